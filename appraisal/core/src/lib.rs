@@ -1,0 +1,1 @@
+//! Judges SEV-SNP attestation reports.

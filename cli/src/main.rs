@@ -1,0 +1,3 @@
+//! The sealroom command.
+
+fn main() {}

@@ -1,0 +1,3 @@
+//! PID 1 of a sandbox: attests, and runs the workload.
+
+fn main() {}

@@ -1,0 +1,1 @@
+//! Takes a guest from its initrd to its verified root.

@@ -1,0 +1,3 @@
+//! Launches measured VMs and relays their bytes.
+
+fn main() {}

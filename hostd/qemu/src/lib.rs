@@ -1,0 +1,1 @@
+//! Loads an image into QEMU's software emulation.

@@ -1,0 +1,3 @@
+//! A simulated SEV-SNP security processor.
+
+fn main() {}

@@ -1,0 +1,1 @@
+//! Names, keys, certificates and signed documents of a trust domain.

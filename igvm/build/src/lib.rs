@@ -1,0 +1,1 @@
+//! Builds a manifest into a measured image.

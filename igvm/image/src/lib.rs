@@ -1,0 +1,1 @@
+//! Image folders, their measured pages and launch digests.

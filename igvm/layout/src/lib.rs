@@ -1,0 +1,1 @@
+//! The guest's memory layout, shared by the boot stub and the image builder.

@@ -1,0 +1,1 @@
+//! The multiplexed channel between a guest and its host.

@@ -1,0 +1,1 @@
+//! The sealroom.v1 gRPC contracts and their generated types.

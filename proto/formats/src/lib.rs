@@ -1,0 +1,1 @@
+//! Digests, timestamps and text files, as every part of Sealroom reads them.

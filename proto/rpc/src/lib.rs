@@ -1,0 +1,1 @@
+//! gRPC over one authenticated connection, behind one gate.

@@ -1,0 +1,3 @@
+//! Appraises guests, records claims and releases secrets.
+
+fn main() {}

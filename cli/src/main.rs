@@ -1,3 +1,4 @@
-//! The sealroom command.
+//! The `sealroom` command.
+#![forbid(unsafe_code)]
 
 fn main() {}

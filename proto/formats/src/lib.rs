@@ -1,1 +1,13 @@
 //! Digests, timestamps and text files, as every part of Sealroom reads them.
+#![forbid(unsafe_code)]
+
+mod digest;
+pub mod file;
+pub mod hex_bytes;
+mod terminal;
+pub mod text;
+mod timestamp;
+
+pub use digest::{Measurement, Sha256Digest};
+pub use terminal::Printable;
+pub use timestamp::{Timestamp, TimestampError};

@@ -1,1 +1,85 @@
 //! Takes a guest from its initrd to its verified root.
+//!
+//! Everything here acts on the whole machine, so each entry point refuses any caller but PID 1.
+
+mod command_line;
+mod console;
+pub mod contract;
+mod device_mapper;
+mod devices;
+mod error;
+mod modules;
+mod mounts;
+mod settings;
+
+use rustix::system::RebootCommand;
+use rustix::time::{ClockId, Timespec};
+use sealroom_formats::Timestamp;
+
+use crate::command_line::CommandLine;
+pub use crate::command_line::Platform;
+pub use crate::console::silence_console;
+pub use crate::contract::{SECRETS, WORKLOAD_UID, WORKSPACE};
+pub use crate::devices::{Port, open_port};
+pub use crate::error::BootError;
+use crate::error::Step;
+
+/// Moves into the verified root and closes the kernel to change.
+///
+/// Call it once, before any thread starts: some of its settings belong to the calling thread, and
+/// only later threads inherit them. Standard output and error stay on the console, which the host
+/// reads, so no workload may inherit them.
+pub fn boot() -> Result<Platform, BootError> {
+    require_init()?;
+    mounts::mount_early()?;
+    settings::apply_early()?;
+    console::refuse_input()?;
+    let CommandLine { platform, root } = CommandLine::read()?;
+
+    modules::load(platform)?;
+    let disk = devices::wait_for_root_disk()?;
+    mounts::switch_root(&device_mapper::open_verified(&disk, &root)?)?;
+    mounts::mount_all(platform)?;
+
+    settings::start_loopback()?;
+    settings::lock_down()?;
+    Ok(platform)
+}
+
+/// Sets the guest's date.
+pub fn set_clock(now: Timestamp) -> Result<(), BootError> {
+    require_init()?;
+    let time = Timespec {
+        tv_sec: now.unix(),
+        tv_nsec: 0,
+    };
+    rustix::time::clock_settime(ClockId::Realtime, time).step("set the clock")
+}
+
+/// Ends the VM. Any process but PID 1 ends only itself, with status 1.
+pub fn power_off() -> ! {
+    if require_init().is_ok() {
+        // The machine has no power switch. A reset ends it, since no backend restarts a guest.
+        // Should the call return, the exit of PID 1 makes the kernel panic, which resets too.
+        let _ = rustix::system::reboot(RebootCommand::Restart);
+    }
+    std::process::exit(1)
+}
+
+fn require_init() -> Result<(), BootError> {
+    match std::process::id() {
+        1 => Ok(()),
+        pid => Err(BootError::NotInit { pid }),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn an_ordinary_process_is_not_init() {
+        let own = std::process::id();
+        assert!(matches!(require_init(), Err(BootError::NotInit { pid }) if pid == own));
+    }
+}

@@ -1,0 +1,56 @@
+//! What the image builder and the booting guest agree on.
+
+use std::fmt;
+use std::num::NonZeroU32;
+
+use sealroom_formats::Sha256Digest;
+
+/// The user and group that a workload runs as.
+pub const WORKLOAD_UID: u32 = 1000;
+/// The workload's home and working folder.
+pub const WORKSPACE: &str = "/workspace";
+/// The folder of the workload's secrets. Root writes it, and the workload's group reads it.
+pub const SECRETS: &str = "/run/secrets";
+/// The host name of every guest.
+pub const HOST_NAME: &str = "sandbox";
+
+/// The folders of the root that the guest mounts over.
+pub const MOUNT_POINTS: [&str; 6] = ["/dev", "/proc", "/run", "/sys", "/tmp", WORKSPACE];
+
+/// The initrd's folder of modules for every guest, which load in the order of their names.
+pub const COMMON_MODULES: &str = "/modules/common";
+/// The initrd's folder of modules that load after those, on SNP only.
+pub const SNP_MODULES: &str = "/modules/snp";
+
+/// The size of the root disk's data blocks and hash blocks.
+pub const BLOCK_BYTES: usize = 4096;
+
+/// What pins the root disk: an EROFS file system, then its dm-verity hash tree (format 1,
+/// SHA-256, no salt). There is no verity superblock, so the disk has no say in how it is checked.
+///
+/// It prints as its option on the kernel's command line.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub struct VerityRoot {
+    /// The size of the file system, which is also where the hash tree starts.
+    pub data_blocks: NonZeroU32,
+    /// The top of the hash tree.
+    pub hash: Sha256Digest,
+}
+
+impl VerityRoot {
+    pub(crate) const OPTION: &str = "sealroom.root";
+
+    pub(crate) fn from_value(value: &str) -> Option<Self> {
+        let (data_blocks, hash) = value.split_once(':')?;
+        Some(Self {
+            data_blocks: data_blocks.parse().ok()?,
+            hash: hash.parse().ok()?,
+        })
+    }
+}
+
+impl fmt::Display for VerityRoot {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}={}:{}", Self::OPTION, self.data_blocks, self.hash)
+    }
+}

@@ -1,1 +1,17 @@
-//! Loads an image into QEMU's software emulation.
+//! The `emulated` backend: loads an image's simulated variant into QEMU's software emulation.
+//!
+//! Nothing here checks a file against the image's index. A host is not trusted to, so the guest
+//! and the verifier must refuse a changed image on their own.
+
+mod command;
+mod error;
+mod parent_death;
+mod shape;
+mod staged;
+mod tsc;
+
+pub use command::Ports;
+pub use error::QemuError;
+pub use parent_death::die_with_parent;
+pub use shape::Shape;
+pub use staged::{Staged, loaded_digest};

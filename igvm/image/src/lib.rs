@@ -1,1 +1,29 @@
-//! Image folders, their measured pages and launch digests.
+//! Image folders: how one is assembled, what a launch measures, and the launch digest.
+//!
+//! `docs/boot.md` describes the measured pages.
+#![forbid(unsafe_code)]
+
+mod acpi;
+mod assemble;
+mod command_line;
+mod digest;
+mod error;
+mod igvm_file;
+mod image;
+mod index;
+mod kernel;
+mod launch;
+mod pages;
+mod platform;
+mod vmsa;
+
+pub use assemble::{Parts, assemble};
+pub use error::ImageError;
+pub use igvm_file::{GUEST_POLICY, IgvmError};
+pub use image::Image;
+pub use index::{INDEX_FILE, INITRD_FILE, Index, KERNEL_FILE, MAX_INDEX_BYTES, ROOT_FILE};
+pub use launch::{Launch, LaunchRam, Page, PageContent};
+pub use platform::{Platform, UnknownPlatform};
+
+/// Names an image: the SHA-256 of its [`INDEX_FILE`], which pins every other file.
+pub type ImageId = sealroom_formats::Sha256Digest;

@@ -1,0 +1,48 @@
+//! The measured command line.
+
+use sealroom_boot_layout::linux::TSC_FIELD_SIZE;
+
+use crate::{ImageError, Platform};
+
+const PLATFORM_KEY: &str = "sealroom.platform";
+/// x86's `COMMAND_LINE_SIZE` less the NUL. The kernel would drop the rest in silence.
+const MAX_BYTES: usize = 2047;
+
+/// What the machine model needs. `docs/boot.md` gives the reason for each word.
+const MACHINE_WORDS: &[&str] = &[
+    "console=ttyS0 8250.nr_uarts=1 quiet",
+    "oops=panic panic=-1 reboot=t",
+    "tsc=reliable",
+    "nopv pci=off mce=off dis_ucode_ldr sysctl.kernel.sysrq=0",
+    "random.trust_cpu=on random.trust_bootloader=off",
+    "cryptomgr.notests",
+];
+
+/// Puts the machine's words before the builder's, after room for the stub's.
+pub(crate) fn compose(platform: Platform, builder: &str) -> Result<String, ImageError> {
+    let refuse = |reason: String| Err(ImageError::part("command line", reason));
+    let is_stray = |c: &char| !c.is_ascii_graphic() && !c.is_ascii_whitespace();
+    if let Some(stray) = builder.chars().find(is_stray) {
+        return refuse(format!("expected printable ASCII, found {stray:?}"));
+    }
+    if builder.contains(PLATFORM_KEY) {
+        return refuse(format!("{PLATFORM_KEY} is set for each variant"));
+    }
+
+    let platform_word = format!("{PLATFORM_KEY}={platform}");
+    let mut words = MACHINE_WORDS.to_vec();
+    if platform == Platform::Snp {
+        // An oops prints registers, which may hold a secret, and the host reads the console.
+        words.push("loglevel=0");
+    }
+    words.push(&platform_word);
+    words.extend(builder.split_ascii_whitespace());
+    let line = " ".repeat(TSC_FIELD_SIZE) + &words.join(" ");
+    if line.len() > MAX_BYTES {
+        let actual = line.len();
+        return refuse(format!(
+            "expected at most {MAX_BYTES} bytes in all, found {actual}"
+        ));
+    }
+    Ok(line)
+}

@@ -1,0 +1,141 @@
+//! All that one launch measures.
+
+use igvm::snp_defs::SevVmsa;
+use sealroom_boot_layout::BootPlan;
+use sealroom_boot_layout::machine::MAX_VCPUS;
+use sealroom_boot_layout::memory::{
+    BOOT_PLAN, CPUID, LAUNCH, PAGE_SIZE, PageBytes, RESET_PAGE, SECRETS,
+};
+use sealroom_formats::Measurement;
+use zerocopy::FromBytes;
+
+use crate::digest::{self, Measured, VMSA_ADDRESS};
+use crate::{IgvmError, Platform, vmsa};
+
+/// The content of the launch pages in RAM.
+pub type LaunchRam = [u8; offset_in_ram(LAUNCH.end)];
+
+/// Where an address of [`LAUNCH`] lies in a [`LaunchRam`].
+#[expect(clippy::cast_possible_truncation, reason = "the region is tiny")]
+pub(crate) const fn offset_in_ram(address: u64) -> usize {
+    (address - LAUNCH.start) as usize
+}
+
+/// The pages and vCPUs of one variant of an image.
+#[derive(Debug, Clone)]
+pub struct Launch {
+    ram: Box<LaunchRam>,
+    reset_page: Box<PageBytes>,
+    vcpus: u32,
+    plan: BootPlan,
+}
+
+/// A page that a loader gives to the security processor.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub struct Page<'a> {
+    /// Its guest-physical address.
+    pub address: u64,
+    /// What it holds.
+    pub content: PageContent<'a>,
+}
+
+/// What a page holds.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum PageContent<'a> {
+    /// Measured bytes.
+    Normal(&'a PageBytes),
+    /// The guest's keys, which the security processor writes.
+    Secrets,
+    /// The CPUID table, which the loader writes and the security processor checks.
+    Cpuid,
+}
+
+impl Launch {
+    /// A launch of these pages on `vcpus` vCPUs, each in its reset state.
+    pub fn new(ram: &LaunchRam, reset_page: &PageBytes, vcpus: u32) -> Result<Self, IgvmError> {
+        if !(1..=MAX_VCPUS).contains(&vcpus) {
+            return Err(IgvmError::Vcpus(vcpus));
+        }
+        let (plan, _) = BootPlan::read_from_prefix(&ram[offset_in_ram(BOOT_PLAN)..])
+            .ok()
+            .filter(|(plan, _)| plan.magic == BootPlan::MAGIC)
+            .ok_or(IgvmError::Expected("a boot plan of this version"))?;
+        Ok(Self {
+            ram: Box::new(*ram),
+            reset_page: Box::new(*reset_page),
+            vcpus,
+            plan,
+        })
+    }
+
+    /// The launch pages in RAM.
+    pub fn ram(&self) -> &LaunchRam {
+        &self.ram
+    }
+
+    /// The page with the reset vector.
+    pub fn reset_page(&self) -> &PageBytes {
+        &self.reset_page
+    }
+
+    /// The number of vCPUs.
+    pub fn vcpus(&self) -> u32 {
+        self.vcpus
+    }
+
+    /// Where the stub expects the hints, the kernel and the initrd.
+    pub fn plan(&self) -> &BootPlan {
+        &self.plan
+    }
+
+    /// The platform that the measured flag names.
+    pub fn platform(&self) -> Platform {
+        if self.plan.is_snp() {
+            Platform::Snp
+        } else {
+            Platform::Simulated
+        }
+    }
+
+    /// The pages, in the order of measurement. The VMSAs follow them.
+    pub fn pages(&self) -> impl Iterator<Item = Page<'_>> {
+        LAUNCH
+            .pages()
+            .zip(self.ram.as_chunks().0)
+            .chain([(RESET_PAGE, self.reset_page())])
+            .map(|(address, bytes)| Page {
+                address,
+                content: match address {
+                    SECRETS => PageContent::Secrets,
+                    CPUID => PageContent::Cpuid,
+                    _ => PageContent::Normal(bytes),
+                },
+            })
+    }
+
+    /// The first state of each vCPU.
+    pub fn vmsas(&self) -> impl Iterator<Item = SevVmsa> {
+        (0..self.vcpus).map(vmsa::of_vcpu)
+    }
+
+    /// How many bytes the security processor measures, VMSAs included.
+    pub fn measured_bytes(&self) -> u64 {
+        LAUNCH.size() + PAGE_SIZE + u64::from(self.vcpus) * PAGE_SIZE
+    }
+
+    /// The launch digest.
+    pub fn measurement(&self) -> Measurement {
+        let pages = self.pages().fold(digest::START, |digest, page| {
+            let measured = match page.content {
+                PageContent::Normal(bytes) => Measured::Normal(bytes),
+                PageContent::Secrets => Measured::Secrets,
+                PageContent::Cpuid => Measured::Cpuid,
+            };
+            digest::extend(digest, page.address, measured)
+        });
+        self.vmsas().fold(pages, |digest, vmsa| {
+            let bytes = zerocopy::transmute_ref!(&vmsa);
+            digest::extend(digest, VMSA_ADDRESS, Measured::Vmsa(bytes))
+        })
+    }
+}

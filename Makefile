@@ -1,0 +1,64 @@
+# make build   the programs and the default image, under target/release
+# make demo    the main job, end to end
+# make test    every test, on real VMs too
+# make soak    the same, with the long runs
+# make lint    formatting and clippy
+
+# The programs find each other, and the tests find them, in this one place.
+export CARGO_TARGET_DIR := target
+
+OUT := target/release
+GUEST := x86_64-unknown-linux-gnu
+STUB := igvm/stub
+
+# The attester is measured, so it must hold no path of the machine that built it.
+CARGO_HOME ?= $(HOME)/.cargo
+RUST_SOURCE = $(shell rustc --print sysroot)/lib/rustlib/src/rust
+RUST_COMMIT = $(shell rustc -vV | sed -n 's/^commit-hash: //p')
+GUEST_FLAGS = \
+	'--remap-path-prefix=$(CURDIR)=/sealroom' \
+	'--remap-path-prefix=$(CARGO_HOME)=/cargo' \
+	'--remap-path-prefix=$(RUST_SOURCE)=/rustc/$(RUST_COMMIT)'
+
+.PHONY: build demo test soak lint tools programs stub attester
+# Cargo already uses every core.
+.NOTPARALLEL:
+
+build: programs stub attester
+	$(OUT)/sealroom image build igvm/images/default.toml --out $(OUT)/images/default
+
+demo: build
+	scripts/demo.sh
+
+test: build
+	cargo test --release --workspace
+
+soak: build
+	SEALROOM_SOAK=1 cargo test --release --workspace
+
+lint: tools
+	cargo fmt --all --check
+	cd $(STUB) && cargo fmt --check
+	cargo clippy --release --workspace --all-targets -- -D warnings
+	cd $(STUB) && cargo clippy --release --all-targets -- -D warnings
+
+tools:
+	@scripts/install-tools.sh
+
+programs: tools
+	cargo build --release --workspace
+
+# Flags in the environment would replace those in the stub's own configuration.
+stub: tools
+	cd $(STUB) && env -u RUSTFLAGS -u CARGO_ENCODED_RUSTFLAGS cargo build --release
+	@$(call place,$(STUB)/target/$(GUEST)/release/stub,stub)
+
+# The encoded form outranks every other source of flags, and allows spaces in paths.
+attester: tools
+	@echo "cargo build --profile guest --target $(GUEST) -p sealroom-attester"
+	@CARGO_ENCODED_RUSTFLAGS="$$(printf '%s\037' $(GUEST_FLAGS))-Ctarget-feature=+crt-static" \
+		cargo build --profile guest --target $(GUEST) -p sealroom-attester
+	@$(call place,target/$(GUEST)/guest/sealroom-attester,attester)
+
+# Copies $(1) to where `sealroom image build` looks for it, unless it is already there.
+place = cmp -s $(1) $(OUT)/guest/$(2) || install -D $(1) $(OUT)/guest/$(2)

@@ -1,0 +1,109 @@
+//! Python's bytecode. The root is read-only, so without it every import compiles its source again.
+
+use std::fs;
+use std::io;
+use std::os::unix::ffi::OsStrExt;
+use std::path::Path;
+
+use super::command_from;
+use crate::cache::Store;
+use crate::error::{AtPath, BuildError};
+use crate::tree::{self, Tree};
+use crate::{Progress, tool};
+
+const PYTHON: &str = "/usr/bin/python3";
+
+/// Unchecked hashes hold no time, and spare each import a reading of its source.
+const COMPILE: &str = r#"
+import py_compile, sys
+with open(sys.argv[1]) as sources:
+    for source in sources.read().split("\0")[:-1]:
+        py_compile.compile("." + source, dfile=source, doraise=True,
+                           invalidation_mode=py_compile.PycInvalidationMode.UNCHECKED_HASH)
+"#;
+
+/// Compiles the tree's Python library with the tree's own interpreter, if it has one.
+pub(super) fn compile(store: &Store<'_>, tree: &Tree) -> Result<(), BuildError> {
+    let folder = tree.folder();
+    if !tree
+        .locate(PYTHON)
+        .and_then(|it| it.try_exists())
+        .at(folder)?
+    {
+        return Ok(());
+    }
+    store.report(Progress::CompilingPython);
+    let list = folder.with_file_name("python-sources");
+    sources(tree)
+        .and_then(|sources| fs::write(&list, sources))
+        .at(&list)?;
+    let mut python = command_from(tree, PYTHON)?;
+    // With a fixed seed, sets are stored in a fixed order.
+    python.envs([
+        ("PYTHONHOME", "usr"),
+        ("PYTHONHASHSEED", "0"),
+        ("PYTHONUTF8", "1"),
+    ]);
+    tool::run(
+        python.args(["-B", "-S", "-c", COMPILE]).arg(&list),
+        "compile Python's library",
+    )?;
+    Ok(())
+}
+
+/// Links are left out: the interpreter would follow them into the build machine's files.
+fn sources(tree: &Tree) -> io::Result<Vec<u8>> {
+    let mut list = Vec::new();
+    for (path, kind) in tree.list("/usr/lib")? {
+        let path = path.as_os_str().as_bytes();
+        if kind.is_file() && path.starts_with(b"/usr/lib/python3") && path.ends_with(b".py") {
+            list.extend_from_slice(path);
+            list.push(0);
+        }
+    }
+    Ok(list)
+}
+
+/// Removes the bytecode of `source`, which Python would go on using after `source` was replaced.
+pub(crate) fn forget_bytecode(tree: &Tree, source: &Path) -> io::Result<()> {
+    let (folder, name) = tree::split(source)?;
+    let Some(module) = name.as_bytes().strip_suffix(b".py") else {
+        return Ok(());
+    };
+    let prefix = [module, b".cpython-"].concat();
+    for (path, _) in tree.list(folder.join("__pycache__"))? {
+        if path
+            .file_name()
+            .is_some_and(|name| name.as_bytes().starts_with(&prefix))
+        {
+            tree.vacate(&path)?;
+        }
+    }
+    Ok(())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_the_librarys_own_files_are_compiled() {
+        let folder = tempfile::tempdir().unwrap();
+        let tree = Tree::open(folder.path().to_owned());
+        for path in [
+            "python3.11/b.py",
+            "python3/a.py",
+            "python3/a.txt",
+            "other/c.py",
+        ] {
+            tree.add_file(format!("/usr/lib/{path}"), io::empty(), false)
+                .unwrap();
+        }
+        tree.add_link("/usr/lib/python3.11/sitecustomize.py", "/etc/site.py")
+            .unwrap();
+        assert_eq!(
+            sources(&tree).unwrap(),
+            b"/usr/lib/python3/a.py\0/usr/lib/python3.11/b.py\0"
+        );
+    }
+}

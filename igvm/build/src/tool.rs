@@ -1,0 +1,103 @@
+//! Running other programs.
+
+use std::fmt::Display;
+use std::io::{self, Read, Seek};
+use std::process::{ChildStdout, Command, Stdio};
+
+use crate::error::BuildError;
+
+/// How many of a failed program's last lines go into the error.
+const COMPLAINT_LINES: usize = 8;
+
+/// Runs `command` to do `task`, and returns its output.
+pub(crate) fn run(command: &mut Command, task: impl Display) -> Result<Vec<u8>, BuildError> {
+    stream(command, task, |stdout| {
+        let mut output = Vec::new();
+        stdout.read_to_end(&mut output).map(|_| output)
+    })
+}
+
+/// Runs `command` to do `task`, while `read` takes its output.
+pub(crate) fn stream<T>(
+    command: &mut Command,
+    task: impl Display,
+    read: impl FnOnce(&mut ChildStdout) -> io::Result<T>,
+) -> Result<T, BuildError> {
+    supervise(command, read).map_err(|cause| failure(task, cause))
+}
+
+pub(crate) fn failure(task: impl Display, complaint: impl Display) -> BuildError {
+    BuildError::Tool {
+        task: task.to_string(),
+        complaint: complaint.to_string(),
+    }
+}
+
+fn supervise<T>(
+    command: &mut Command,
+    read: impl FnOnce(&mut ChildStdout) -> io::Result<T>,
+) -> io::Result<T> {
+    let program = command.get_program().display().to_string();
+    // A file never fills up and stalls the program, as a second pipe would.
+    let mut stderr = tempfile::tempfile()?;
+    let mut child = command
+        .env("LC_ALL", "C")
+        .stdin(Stdio::null())
+        .stdout(Stdio::piped())
+        .stderr(stderr.try_clone()?)
+        .spawn()
+        .map_err(|cause| io::Error::other(format!("{program}: {cause}")))?;
+    let mut stdout = child.stdout.take().ok_or(io::ErrorKind::BrokenPipe)?;
+    let result = read(&mut stdout);
+    let drained = io::copy(&mut stdout, &mut io::sink());
+    drop(stdout);
+    let status = child.wait()?;
+    if status.success() {
+        return drained.and(result);
+    }
+
+    let mut said = Vec::new();
+    stderr.rewind()?;
+    stderr.read_to_end(&mut said)?;
+    let said = String::from_utf8_lossy(&said);
+    let lines: Vec<_> = said
+        .lines()
+        .map(str::trim)
+        .filter(|line| !line.is_empty())
+        .collect();
+    let last = lines[lines.len().saturating_sub(COMPLAINT_LINES)..].join("; ");
+    Err(io::Error::other(format!("{program} ({status}): {last}")))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn shell(script: &str) -> Command {
+        let mut command = Command::new("sh");
+        command.args(["-c", script]);
+        command
+    }
+
+    #[test]
+    fn a_failure_names_the_task_the_status_and_the_complaint() {
+        assert_eq!(
+            run(&mut shell("echo a; echo b >&2"), "talk").unwrap(),
+            b"a\n"
+        );
+        let failed = run(&mut shell("printf 'no\\n\\n\\033way' >&2; exit 3"), "talk");
+        assert_eq!(
+            failed.unwrap_err().to_string(),
+            "cannot talk: sh (exit status: 3): no; \\u{1b}way"
+        );
+        let missing = run(&mut Command::new("/no/such/tool"), "talk").unwrap_err();
+        assert!(missing.to_string().contains("/no/such/tool"));
+    }
+
+    #[test]
+    fn a_reader_that_gives_up_keeps_its_own_error() {
+        let mut talkative = shell("head -c 300000 /dev/zero; head -c 300000 /dev/zero >&2");
+        let failed = stream::<()>(&mut talkative, "talk", |_| Err(io::Error::other("enough")));
+        assert_eq!(failed.unwrap_err().to_string(), "cannot talk: enough");
+    }
+}

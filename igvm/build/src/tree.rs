@@ -1,0 +1,225 @@
+//! A guest's file system, laid out in a folder of the build machine.
+//!
+//! Links are followed as the guest would follow them, so none leads out of the folder. Of a mode,
+//! only "executable" is kept: the umask leaves no trace, and no file is setuid.
+
+use std::ffi::OsString;
+use std::fs::{self, File, FileType, Permissions};
+use std::io::{self, ErrorKind, Read};
+use std::os::unix::fs::{PermissionsExt, symlink};
+use std::path::{Component, Path, PathBuf};
+
+use tar::EntryType;
+
+use crate::error::invalid;
+
+/// The text of this file, for the cache keys of what it shapes.
+pub(crate) const RECIPE: &str = include_str!("tree.rs");
+
+/// Linux's own limit on the links in one path.
+const MAX_LINKS: u32 = 40;
+
+/// The folder. Nothing else may write to it meanwhile. Methods take the guest's paths.
+pub(crate) struct Tree(PathBuf);
+
+impl Tree {
+    pub(crate) fn create(folder: PathBuf) -> io::Result<Self> {
+        create_folder(&folder)?;
+        Ok(Self(folder))
+    }
+
+    pub(crate) fn open(folder: PathBuf) -> Self {
+        Self(folder)
+    }
+
+    pub(crate) fn folder(&self) -> &Path {
+        &self.0
+    }
+
+    /// The absolute path without links that `path` leads to. It need not exist.
+    pub(crate) fn resolve(&self, path: impl AsRef<Path>) -> io::Result<PathBuf> {
+        let mut reached = PathBuf::from("/");
+        self.follow(&mut reached, path.as_ref(), &mut 0)?;
+        Ok(reached)
+    }
+
+    /// Where the build machine finds what `path` leads to.
+    pub(crate) fn locate(&self, path: impl AsRef<Path>) -> io::Result<PathBuf> {
+        Ok(self.on_host(&self.resolve(path)?))
+    }
+
+    pub(crate) fn add_folder(&self, path: impl AsRef<Path>) -> io::Result<PathBuf> {
+        let mut folder = self.0.clone();
+        for name in self.resolve(path)?.iter().skip(1) {
+            folder.push(name);
+            if !folder.is_dir() {
+                create_folder(&folder)?;
+            }
+        }
+        Ok(folder)
+    }
+
+    pub(crate) fn add_file(
+        &self,
+        path: impl AsRef<Path>,
+        mut content: impl Read,
+        executable: bool,
+    ) -> io::Result<()> {
+        let mut file = File::create_new(self.vacate(path.as_ref())?)?;
+        io::copy(&mut content, &mut file)?;
+        file.set_permissions(Permissions::from_mode(if executable {
+            0o755
+        } else {
+            0o644
+        }))
+    }
+
+    pub(crate) fn add_link(
+        &self,
+        path: impl AsRef<Path>,
+        target: impl AsRef<Path>,
+    ) -> io::Result<()> {
+        symlink(target, self.vacate(path.as_ref())?)
+    }
+
+    /// Adds the members of a tar archive whose absolute paths are `wanted`.
+    pub(crate) fn add_archive(
+        &self,
+        archive: impl Read,
+        wanted: impl Fn(&Path) -> bool,
+    ) -> io::Result<()> {
+        for member in tar::Archive::new(archive).entries()? {
+            let member = member?;
+            let path: PathBuf = Path::new("/").join(member.path()?).components().collect();
+            if wanted(&path) {
+                self.add_member(&path, member).map_err(|cause| {
+                    io::Error::new(cause.kind(), format!("{}: {cause}", path.display()))
+                })?;
+            }
+        }
+        Ok(())
+    }
+
+    /// Adds all of `other`.
+    pub(crate) fn add_tree(&self, other: &Self) -> io::Result<()> {
+        for (path, kind) in other.list("/")? {
+            let original = other.on_host(&path);
+            if kind.is_dir() {
+                self.add_folder(path)?;
+            } else if kind.is_symlink() {
+                self.add_link(path, fs::read_link(original)?)?;
+            } else {
+                self.add_copy(&path, &original)?;
+            }
+        }
+        Ok(())
+    }
+
+    /// Everything beneath `folder`, in order of path. Nothing, if there is no such folder.
+    pub(crate) fn list(&self, folder: impl AsRef<Path>) -> io::Result<Vec<(PathBuf, FileType)>> {
+        let mut found = Vec::new();
+        let mut pending = vec![self.resolve(folder)?];
+        while let Some(folder) = pending.pop() {
+            let entries = unless_absent(fs::read_dir(self.on_host(&folder)))?;
+            for entry in entries.into_iter().flatten() {
+                let entry = entry?;
+                let (path, kind) = (folder.join(entry.file_name()), entry.file_type()?);
+                if kind.is_dir() {
+                    pending.push(path.clone());
+                }
+                found.push((path, kind));
+            }
+        }
+        found.sort_by(|a, b| a.0.cmp(&b.0));
+        Ok(found)
+    }
+
+    /// Removes the file or link at `path`, if there is one, and returns the empty place.
+    pub(crate) fn vacate(&self, path: &Path) -> io::Result<PathBuf> {
+        let (parent, name) = split(path)?;
+        let place = self.add_folder(parent)?.join(name);
+        unless_absent(fs::remove_file(&place))?;
+        Ok(place)
+    }
+
+    fn add_member(&self, path: &Path, member: tar::Entry<'_, impl Read>) -> io::Result<()> {
+        let header = member.header();
+        let target = || {
+            member
+                .link_name()?
+                .ok_or_else(|| invalid("a link without a target"))
+        };
+        match header.entry_type() {
+            EntryType::Directory => self.add_folder(path).map(drop),
+            EntryType::Symlink => self.add_link(path, target()?),
+            EntryType::Link => self.add_copy(path, &self.locate(target()?)?),
+            EntryType::Regular => {
+                let executable = is_executable(header.mode()?);
+                self.add_file(path, member, executable)
+            }
+            other => Err(invalid(format!(
+                "expected a file, folder or link, found {other:?}"
+            ))),
+        }
+    }
+
+    fn add_copy(&self, path: &Path, original: &Path) -> io::Result<()> {
+        let original = File::open(original)?;
+        let executable = is_executable(original.metadata()?.permissions().mode());
+        self.add_file(path, original, executable)
+    }
+
+    fn follow(&self, reached: &mut PathBuf, path: &Path, links: &mut u32) -> io::Result<()> {
+        for component in path.components() {
+            match component {
+                Component::RootDir | Component::Prefix(_) => *reached = PathBuf::from("/"),
+                Component::CurDir => {}
+                Component::ParentDir => drop(reached.pop()),
+                Component::Normal(name) => {
+                    reached.push(name);
+                    let place = self.on_host(reached);
+                    if unless_absent(place.symlink_metadata())?.is_some_and(|it| it.is_symlink()) {
+                        *links += 1;
+                        if *links > MAX_LINKS {
+                            return Err(invalid(format!("more than {MAX_LINKS} links in a path")));
+                        }
+                        reached.pop();
+                        self.follow(reached, &fs::read_link(place)?, links)?;
+                    }
+                }
+            }
+        }
+        Ok(())
+    }
+
+    /// `path` must hold no `..`, and no link but at its end.
+    fn on_host(&self, path: &Path) -> PathBuf {
+        self.0.join(path.strip_prefix("/").unwrap_or(path))
+    }
+}
+
+pub(crate) fn split(path: &Path) -> io::Result<(&Path, OsString)> {
+    path.parent()
+        .zip(path.file_name().map(ToOwned::to_owned))
+        .ok_or_else(|| invalid("expected a path that ends in a name"))
+}
+
+/// Tells "no such file" from every other failure.
+pub(crate) fn unless_absent<T>(result: io::Result<T>) -> io::Result<Option<T>> {
+    match result {
+        Err(error) if error.kind() == ErrorKind::NotFound => Ok(None),
+        result => result.map(Some),
+    }
+}
+
+fn is_executable(mode: u32) -> bool {
+    mode & 0o111 != 0
+}
+
+fn create_folder(folder: &Path) -> io::Result<()> {
+    fs::create_dir(folder)?;
+    fs::set_permissions(folder, Permissions::from_mode(0o755))
+}
+
+#[cfg(test)]
+mod tests;

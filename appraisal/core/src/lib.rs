@@ -1,1 +1,28 @@
 //! Judges SEV-SNP attestation reports.
+//!
+//! An [`Appraiser`] answers two questions about a [`Report`]. Is it *genuine*: signed by a chip
+//! that its [`Endorsements`] tie to one of the [`Roots`]? And is it *accepted*: genuine, and all
+//! that the [`Policy`] asks for? Only the second yields an [`Accepted`].
+//!
+//! Nothing here reads a file, a clock or the network.
+#![forbid(unsafe_code)]
+
+mod appraiser;
+mod chain;
+mod checks;
+mod endorsements;
+mod policy;
+mod report;
+mod roots;
+mod verdict;
+mod x509;
+
+pub use appraiser::Appraiser;
+pub use endorsements::{EndorsementError, Endorsements};
+pub use policy::{Policy, PolicyError};
+pub use report::{
+    ChipId, Cpuid, FamilyId, FirmwareVersion, HostData, ImageId, KeyDigest, Product, Report,
+    ReportData, ReportError, ReportId, Signer, Tcb, TcbVersion,
+};
+pub use roots::{Roots, RootsError};
+pub use verdict::{Accepted, Check, Outcome, Refusal, Verdict};

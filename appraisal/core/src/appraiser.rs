@@ -1,0 +1,109 @@
+//! Runs every check.
+
+use sealroom_formats::Timestamp;
+
+use crate::chain::{Chain, Links};
+use crate::checks::{self, Revocation};
+use crate::verdict::Findings;
+use crate::{Check, Endorsements, Outcome, Policy, Report, Roots, Verdict};
+
+/// Judges reports under one set of roots. Share it: it remembers which certificates verified.
+#[derive(Debug)]
+pub struct Appraiser {
+    roots: Roots,
+    links: Links,
+}
+
+/// How a report fares with one of the leaves at hand.
+struct Attempt<'a> {
+    chain: Chain<'a>,
+    revocation: Revocation<'a>,
+    checks: Vec<Check>,
+}
+
+impl Attempt<'_> {
+    /// Lower is nearer to genuine.
+    fn distance(&self) -> [usize; 2] {
+        [Outcome::Failed, Outcome::Undecided].map(|outcome| {
+            self.checks
+                .iter()
+                .filter(|check| check.outcome == outcome)
+                .count()
+        })
+    }
+}
+
+impl Appraiser {
+    /// An appraiser that trusts `roots` and nothing else.
+    pub fn new(roots: Roots) -> Self {
+        Self {
+            roots,
+            links: Links::default(),
+        }
+    }
+
+    /// The roots that it trusts.
+    pub fn roots(&self) -> &Roots {
+        &self.roots
+    }
+
+    /// Judges `report` as of the time `at`. A failed check does not stop the others.
+    pub fn appraise(
+        &self,
+        report: &Report,
+        endorsements: &Endorsements,
+        policy: &Policy,
+        at: Timestamp,
+    ) -> Verdict {
+        let mut authenticity = vec![checks::report_format(report)];
+        let (chain, revocation) = match self.best_attempt(report, endorsements, at) {
+            Some(attempt) => {
+                authenticity.extend(attempt.checks);
+                (Some(attempt.chain), attempt.revocation)
+            }
+            None => {
+                authenticity.extend(checks::without_leaf(report));
+                (None, Revocation::NoChain)
+            }
+        };
+        let product = checks::product_of(report, chain.as_ref());
+        let leaf = chain.map(|chain| chain.leaf);
+        let mut acceptance = checks::guest(report, &policy.guest);
+        acceptance.extend(checks::platform(report, product, leaf, &policy.platform));
+        acceptance.push(revocation.crl_check(policy.platform.crl, at));
+        acceptance.extend(checks::firmware(report, product, &policy.firmware));
+        Verdict::new(Findings {
+            report: report.clone(),
+            product,
+            simulated: self.roots.is_simulated(),
+            authenticity,
+            acceptance,
+        })
+    }
+
+    /// A set may hold leaves of other chips, of older firmware or of other dates.
+    fn best_attempt<'a>(
+        &'a self,
+        report: &Report,
+        endorsements: &'a Endorsements,
+        at: Timestamp,
+    ) -> Option<Attempt<'a>> {
+        endorsements
+            .certificates
+            .iter()
+            .filter_map(|certificate| {
+                Chain::follow(certificate, endorsements, &self.roots, &self.links, at)
+            })
+            .map(|chain| {
+                let revocation = Revocation::new(&chain, endorsements, &self.links);
+                let mut checks = checks::authenticity(report, &chain, &self.roots, at);
+                checks.push(revocation.revocation_check());
+                Attempt {
+                    chain,
+                    revocation,
+                    checks,
+                }
+            })
+            .min_by_key(Attempt::distance)
+    }
+}

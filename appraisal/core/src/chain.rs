@@ -1,0 +1,153 @@
+//! Finds the path from a leaf to a trusted root.
+
+use std::collections::HashSet;
+use std::sync::{PoisonError, RwLock};
+
+use sealroom_formats::{Sha256Digest, Timestamp};
+
+use crate::roots::Root;
+use crate::x509::{Certificate, Leaf, Signed};
+use crate::{Endorsements, Roots, Signer};
+
+/// A leaf, and how far it could be followed.
+pub(crate) struct Chain<'a> {
+    pub(crate) certificate: &'a Certificate,
+    pub(crate) leaf: &'a Leaf,
+    pub(crate) path: Path<'a>,
+}
+
+pub(crate) enum Path<'a> {
+    /// The root signed the intermediate, which signed the leaf.
+    Verified {
+        root: &'a Root,
+        intermediate: &'a Certificate,
+        /// The kind of leaf that the intermediate is for.
+        issues: Signer,
+    },
+    /// The leaf's issuer belongs under a trusted root, but no certificate of that name is at hand.
+    NoIntermediate(&'a Root),
+    /// Certificates of the issuer's name are at hand, and none links the leaf to the root.
+    Broken(&'a Root),
+    /// The leaf's issuer belongs under no trusted root.
+    Foreign,
+}
+
+impl<'a> Chain<'a> {
+    /// `None` unless `certificate` is a leaf.
+    pub(crate) fn follow(
+        certificate: &'a Certificate,
+        endorsements: &'a Endorsements,
+        roots: &'a Roots,
+        links: &Links,
+        at: Timestamp,
+    ) -> Option<Self> {
+        let leaf = certificate.leaf.as_ref()?;
+        let chain = |path| {
+            Some(Self {
+                certificate,
+                leaf,
+                path,
+            })
+        };
+        let issuer = &certificate.signed.issuer;
+        let Some((root, issues)) = roots.above(issuer) else {
+            return chain(Path::Foreign);
+        };
+        let mut named = (roots.intermediates.iter().chain(&endorsements.certificates))
+            .filter(|candidate| candidate.subject == *issuer)
+            .peekable();
+        if named.peek().is_none() {
+            return chain(Path::NoIntermediate(root));
+        }
+        let best = named
+            .filter(|candidate| {
+                links.verify(&candidate.signed, &root.certificate)
+                    && links.verify(&certificate.signed, candidate)
+            })
+            .min_by_key(|candidate| {
+                (
+                    candidate.faults.len(),
+                    !candidate.signed.period.contains(at),
+                )
+            });
+        chain(
+            best.map_or(Path::Broken(root), |intermediate| Path::Verified {
+                root,
+                intermediate,
+                issues,
+            }),
+        )
+    }
+
+    /// The root that the leaf claims, whether or not the claim holds.
+    pub(crate) fn claimed_root(&self) -> Option<&'a Root> {
+        match self.path {
+            Path::Verified { root, .. } | Path::NoIntermediate(root) | Path::Broken(root) => {
+                Some(root)
+            }
+            Path::Foreign => None,
+        }
+    }
+
+    /// The leaf, and then whatever was verified above it.
+    pub(crate) fn certificates(&self) -> Vec<&'a Certificate> {
+        match self.path {
+            Path::Verified {
+                root, intermediate, ..
+            } => {
+                vec![self.certificate, intermediate, &root.certificate]
+            }
+            _ => vec![self.certificate],
+        }
+    }
+}
+
+/// The RSA signatures that have verified, by the digests of signer and signed.
+///
+/// That fact never changes. Dates and revocation do, so they are checked every time.
+#[derive(Debug, Default)]
+pub(crate) struct Links(RwLock<HashSet<(Sha256Digest, Sha256Digest)>>);
+
+impl Links {
+    const CAPACITY: usize = 4096;
+
+    pub(crate) fn verify(&self, signed: &Signed, issuer: &Certificate) -> bool {
+        let link = (issuer.signed.digest, signed.digest);
+        if self
+            .0
+            .read()
+            .unwrap_or_else(PoisonError::into_inner)
+            .contains(&link)
+        {
+            return true;
+        }
+        let holds = signed.is_signed_by(issuer);
+        if holds {
+            self.remember(link);
+        }
+        holds
+    }
+
+    fn remember(&self, link: (Sha256Digest, Sha256Digest)) {
+        let mut links = self.0.write().unwrap_or_else(PoisonError::into_inner);
+        if links.len() == Self::CAPACITY {
+            links.clear();
+        }
+        links.insert(link);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_cache_is_bounded() {
+        let links = Links::default();
+        for index in 0..=Links::CAPACITY {
+            let digest = Sha256Digest::of(&index.to_le_bytes());
+            links.remember((digest, digest));
+        }
+        assert_eq!(links.0.read().unwrap().len(), 1);
+    }
+}

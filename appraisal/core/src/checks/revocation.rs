@@ -1,0 +1,88 @@
+//! Has the root withdrawn the intermediate? AMD's CRLs list no leaves: TCB floors retire those.
+
+use sealroom_formats::Timestamp;
+
+use super::awaiting_chain;
+use crate::chain::{Chain, Links, Path};
+use crate::policy::CrlRule;
+use crate::x509::{Certificate, Crl};
+use crate::{Check, Endorsements, Outcome};
+
+const NOT_LISTED: &str = "an intermediate that no CRL lists";
+const CURRENT: &str = "a current CRL from the root";
+
+/// What the CRLs at hand have to do with a chain.
+pub(crate) enum Revocation<'a> {
+    NoChain,
+    NoCrl,
+    Supplied {
+        intermediate: &'a Certificate,
+        /// The CRLs that the chain's root signed, in date or not.
+        authentic: Vec<&'a Crl>,
+    },
+}
+
+impl<'a> Revocation<'a> {
+    pub(crate) fn new(chain: &Chain<'a>, endorsements: &'a Endorsements, links: &Links) -> Self {
+        match chain.path {
+            Path::Verified { .. } if endorsements.crls.is_empty() => Self::NoCrl,
+            Path::Verified {
+                root, intermediate, ..
+            } => Self::Supplied {
+                intermediate,
+                authentic: (endorsements.crls.iter().map(AsRef::as_ref))
+                    .filter(|crl: &&Crl| links.verify(&crl.signed, &root.certificate))
+                    .collect(),
+            },
+            _ => Self::NoChain,
+        }
+    }
+
+    /// A matter of authenticity. An expired CRL counts too: a revocation does not lapse.
+    pub(crate) fn revocation_check(&self) -> Check {
+        const NAME: &str = "revocation";
+        match self {
+            Self::NoChain => awaiting_chain(NAME, NOT_LISTED),
+            Self::Supplied {
+                intermediate,
+                authentic,
+            } if !authentic.is_empty() => {
+                let listed = authentic.iter().any(|crl| crl.lists(intermediate));
+                let state = if listed { "revoked" } else { "not listed" };
+                let actual = format!("serial {} is {state}", hex::encode(&intermediate.serial));
+                Check::that(NAME, !listed, NOT_LISTED, actual).or_advise(
+                    "Get a new certificate for the chip, issued by the current intermediate.",
+                )
+            }
+            _ => Check::new(NAME, Outcome::Skipped, NOT_LISTED, "no CRL from the root"),
+        }
+    }
+
+    /// A matter of policy: does absence from the CRLs at hand prove anything?
+    pub(crate) fn crl_check(&self, rule: CrlRule, at: Timestamp) -> Check {
+        const NAME: &str = "crl";
+        let (outcome, actual) = match (self, rule) {
+            (Self::NoChain, _) => return awaiting_chain(NAME, CURRENT),
+            (Self::NoCrl, CrlRule::IfSupplied) => (Outcome::Skipped, "none supplied".into()),
+            (Self::NoCrl, CrlRule::Required) => (Outcome::Failed, "none supplied".into()),
+            (Self::Supplied { authentic, .. }, _) => {
+                let periods = authentic
+                    .iter()
+                    .filter(|crl| crl.is_complete)
+                    .map(|crl| crl.signed.period);
+                match periods.max_by_key(|period| period.contains(at)) {
+                    Some(period) if period.contains(at) => {
+                        (Outcome::Passed, format!("valid {period}"))
+                    }
+                    Some(period) => (Outcome::Failed, format!("valid {period}, not at {at}")),
+                    None => (
+                        Outcome::Failed,
+                        "no complete CRL that this root signed".into(),
+                    ),
+                }
+            }
+        };
+        Check::new(NAME, outcome, CURRENT, actual)
+            .or_advise("Supply the current CRL of this product. AMD's key service has it at /vcek/v1/PRODUCT/crl.")
+    }
+}

@@ -1,0 +1,181 @@
+//! The certificates and CRLs that come with a report.
+
+use std::sync::Arc;
+
+use sealroom_formats::text;
+
+use crate::x509::{Certificate, Crl, Signed};
+
+const DER_SEQUENCE: u8 = 0x30;
+const TABLE_ENTRY_LEN: usize = 24;
+const MAX_TABLE_ENTRIES: usize = 64;
+/// The table entries that hold a VCEK, a VLEK, an ASK or ASVK, an ARK and a CRL.
+const KNOWN_GUIDS: [u128; 5] = [
+    0x63da758d_e664_4564_adc5_f4b93be8accd,
+    0xa8074bc2_a25a_483e_aae6_39c045a0b8a1,
+    0x4ab7b379_bbac_4fe4_a02f_05aef327c782,
+    0xc0b406a4_a803_4952_9743_3fb6014cd0ae,
+    0x92f81bc3_5811_4d3d_97ff_d19f88dc67ea,
+];
+
+/// Why bytes could not join the [`Endorsements`].
+#[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
+#[non_exhaustive]
+pub enum EndorsementError {
+    /// One input passes its limit.
+    #[error("expected at most {limit} bytes of certificate or CRL, found {actual}")]
+    TooLarge {
+        /// Bytes allowed.
+        limit: usize,
+        /// Bytes given.
+        actual: usize,
+    },
+    /// There are too many.
+    #[error("expected at most {} certificates and CRLs", Endorsements::MAX_ITEMS)]
+    TooMany,
+    /// The DER is neither kind.
+    #[error("neither a certificate ({as_certificate}) nor a CRL ({as_crl})")]
+    Malformed {
+        /// Why it is no certificate.
+        as_certificate: String,
+        /// Why it is no CRL.
+        as_crl: String,
+    },
+    /// The bytes are in neither encoding.
+    #[error("expected a certificate or a CRL, in DER or PEM")]
+    Encoding,
+    /// The certificate table is broken.
+    #[error("the certificate table {0}")]
+    Table(&'static str),
+}
+
+/// An unordered, bounded set of certificates and CRLs. Nothing in it is trusted, a root least of all.
+#[derive(Debug, Clone, Default)]
+pub struct Endorsements {
+    pub(crate) certificates: Vec<Arc<Certificate>>,
+    pub(crate) crls: Vec<Arc<Crl>>,
+}
+
+impl Endorsements {
+    /// The most certificates and CRLs that a set holds.
+    pub const MAX_ITEMS: usize = 32;
+    /// The most bytes of DER in one of them.
+    pub const MAX_DER_BYTES: usize = 16 << 10;
+    /// The most bytes of a PEM bundle.
+    pub const MAX_BUNDLE_BYTES: usize = 1 << 20;
+
+    /// Adds one certificate or CRL. A repeat changes nothing.
+    pub fn add_der(&mut self, der: &[u8]) -> Result<(), EndorsementError> {
+        within(Self::MAX_DER_BYTES, der)?;
+        if self.items().any(|item| item.der == der) {
+            return Ok(());
+        }
+        if self.items().count() == Self::MAX_ITEMS {
+            return Err(EndorsementError::TooMany);
+        }
+        match Certificate::parse(der) {
+            Ok(certificate) => self.certificates.push(Arc::new(certificate)),
+            Err(as_certificate) => match Crl::parse(der) {
+                Ok(crl) => self.crls.push(Arc::new(crl)),
+                Err(as_crl) => {
+                    return Err(EndorsementError::Malformed {
+                        as_certificate,
+                        as_crl,
+                    });
+                }
+            },
+        }
+        Ok(())
+    }
+
+    /// Adds one item of DER, or every certificate and CRL of a PEM bundle.
+    pub fn add_der_or_pem(&mut self, bytes: &[u8]) -> Result<(), EndorsementError> {
+        within(Self::MAX_BUNDLE_BYTES, bytes)?;
+        // The long-form length of real DER is never valid UTF-8, so no DER is taken for text.
+        let Ok(text) = text::decode(bytes) else {
+            return match bytes {
+                [DER_SEQUENCE, ..] => self.add_der(bytes),
+                _ => Err(EndorsementError::Encoding),
+            };
+        };
+        let mut blocks = pem::parse_many(text).map_err(|_| EndorsementError::Encoding)?;
+        blocks.retain(|block| matches!(block.tag(), "CERTIFICATE" | "X509 CRL"));
+        if blocks.is_empty() {
+            return Err(EndorsementError::Encoding);
+        }
+        blocks
+            .iter()
+            .try_for_each(|block| self.add_der(block.contents()))
+    }
+
+    /// Reads the table that a host hands its guest with an extended report.
+    ///
+    /// Empty input is an empty set. Entries of unknown kinds are passed over.
+    pub fn from_certificate_table(table: &[u8]) -> Result<Self, EndorsementError> {
+        let mut endorsements = Self::default();
+        if table.is_empty() {
+            return Ok(endorsements);
+        }
+        for entry in table
+            .as_chunks::<TABLE_ENTRY_LEN>()
+            .0
+            .iter()
+            .take(MAX_TABLE_ENTRIES + 1)
+        {
+            if *entry == [0; TABLE_ENTRY_LEN] {
+                return Ok(endorsements);
+            }
+            let [guid @ .., o0, o1, o2, o3, l0, l1, l2, l3] = *entry;
+            let offset = u32::from_le_bytes([o0, o1, o2, o3]) as usize;
+            let length = u32::from_le_bytes([l0, l1, l2, l3]) as usize;
+            let content = table
+                .get(offset..)
+                .and_then(|rest| rest.get(..length))
+                .ok_or(EndorsementError::Table(
+                    "has an entry that points past its end",
+                ))?;
+            if is_known(guid) && !content.is_empty() {
+                endorsements.add_der_or_pem(content)?;
+            }
+        }
+        Err(EndorsementError::Table(
+            "has no closing entry where one is due",
+        ))
+    }
+
+    /// Every item, ready for [`Self::add_der`].
+    pub fn to_der(&self) -> Vec<Vec<u8>> {
+        self.items().map(|item| item.der.clone()).collect()
+    }
+
+    /// How many of the items are CRLs.
+    pub fn crl_count(&self) -> usize {
+        self.crls.len()
+    }
+
+    fn items(&self) -> impl Iterator<Item = &Signed> {
+        let certificates = self
+            .certificates
+            .iter()
+            .map(|certificate| &certificate.signed);
+        certificates.chain(self.crls.iter().map(|crl| &crl.signed))
+    }
+}
+
+fn within(limit: usize, bytes: &[u8]) -> Result<(), EndorsementError> {
+    match bytes.len() {
+        actual if actual > limit => Err(EndorsementError::TooLarge { limit, actual }),
+        _ => Ok(()),
+    }
+}
+
+/// Some hosts write the first three groups of a GUID little-endian.
+fn is_known(guid: [u8; 16]) -> bool {
+    let mut swapped = guid;
+    for group in [0..4, 4..6, 6..8] {
+        swapped[group].reverse();
+    }
+    [guid, swapped]
+        .iter()
+        .any(|guid| KNOWN_GUIDS.contains(&u128::from_be_bytes(*guid)))
+}

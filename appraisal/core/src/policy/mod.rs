@@ -1,0 +1,250 @@
+//! What a relying party asks of a genuine report.
+
+mod floors;
+mod rules;
+
+use sealroom_formats::Measurement;
+use sealroom_formats::text::{self, TextError};
+use serde::{Deserialize, Serialize};
+
+use crate::{
+    ChipId, FamilyId, FirmwareVersion, HostData, ImageId, KeyDigest, Product, ReportData, ReportId,
+};
+pub(crate) use floors::{Floor, Floors};
+pub(crate) use rules::{CrlRule, Expected, Rule};
+
+const FORMAT_VERSION: u32 = 1;
+
+/// Why bytes are not a [`Policy`].
+#[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
+#[non_exhaustive]
+pub enum PolicyError {
+    /// The document passes the limit.
+    #[error(
+        "expected a policy of at most {} bytes, found {actual}",
+        Policy::MAX_BYTES
+    )]
+    TooLarge {
+        /// Bytes given.
+        actual: usize,
+    },
+    /// The document is for another release.
+    #[error("expected policy version {FORMAT_VERSION}, found version {0}")]
+    Version(u32),
+    /// The document does not say which format it has.
+    #[error("expected `version = {FORMAT_VERSION}` at the top of the policy")]
+    NoVersion,
+    /// The document is no TOML, or has a wrong key or value.
+    #[error(transparent)]
+    Text(#[from] TextError),
+}
+
+/// What a genuine report must say to be accepted.
+///
+/// The default leaves the measurement, the host data and the report data unset, and accepts
+/// nothing until each is given a value or a written skip.
+#[derive(Debug, Clone, PartialEq, Eq, Default)]
+pub struct Policy {
+    pub(crate) guest: GuestPolicy,
+    pub(crate) platform: PlatformPolicy,
+    pub(crate) firmware: FirmwarePolicy,
+}
+
+#[derive(Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+struct Document {
+    version: u32,
+    #[serde(default)]
+    guest: GuestPolicy,
+    #[serde(default)]
+    platform: PlatformPolicy,
+    #[serde(default)]
+    firmware: FirmwarePolicy,
+}
+
+/// Read first, so that a later format is refused for its version and not for its keys.
+#[derive(Deserialize)]
+struct Header {
+    version: Option<u32>,
+}
+
+impl Policy {
+    /// The most bytes that [`Self::from_toml`] takes.
+    pub const MAX_BYTES: usize = 1 << 20;
+
+    /// Reads a policy. A key that is left out has its default.
+    pub fn from_toml(bytes: &[u8]) -> Result<Self, PolicyError> {
+        if bytes.len() > Self::MAX_BYTES {
+            return Err(PolicyError::TooLarge {
+                actual: bytes.len(),
+            });
+        }
+        match text::parse_toml::<Header>(bytes)?.version {
+            Some(FORMAT_VERSION) => {}
+            Some(other) => return Err(PolicyError::Version(other)),
+            None => return Err(PolicyError::NoVersion),
+        }
+        let Document {
+            guest,
+            platform,
+            firmware,
+            ..
+        } = text::parse_toml(bytes)?;
+        Ok(Self {
+            guest,
+            platform,
+            firmware,
+        })
+    }
+
+    /// Writes every rule out, defaults and skips included.
+    pub fn to_toml(&self) -> String {
+        let Self {
+            guest,
+            platform,
+            firmware,
+        } = self.clone();
+        toml::to_string(&Document {
+            version: FORMAT_VERSION,
+            guest,
+            platform,
+            firmware,
+        })
+        .expect("a policy holds only tables, lists, strings and 32-bit numbers")
+    }
+
+    /// Accepts these launch digests and no other. With none, it accepts nothing.
+    #[must_use]
+    pub fn expecting_measurements(
+        mut self,
+        measurements: impl IntoIterator<Item = Measurement>,
+    ) -> Self {
+        self.guest.measurement = Expected::one_of(measurements);
+        self
+    }
+
+    /// Accepts this host data and no other.
+    #[must_use]
+    pub fn expecting_host_data(mut self, host_data: HostData) -> Self {
+        self.guest.host_data = Expected::one_of([host_data]);
+        self
+    }
+
+    /// Accepts this report data and no other.
+    #[must_use]
+    pub fn expecting_report_data(mut self, report_data: ReportData) -> Self {
+        self.guest.report_data = Expected::one_of([report_data]);
+        self
+    }
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub(crate) struct GuestPolicy {
+    pub(crate) measurement: Expected<Measurement>,
+    pub(crate) host_data: Expected<HostData>,
+    pub(crate) report_data: Expected<ReportData>,
+    pub(crate) vmpl: Expected<u32>,
+    pub(crate) report_id: Expected<ReportId>,
+    pub(crate) migration_agent_id: Expected<ReportId>,
+    pub(crate) family_id: Expected<FamilyId>,
+    pub(crate) image_id: Expected<ImageId>,
+    pub(crate) id_key: Expected<KeyDigest>,
+    pub(crate) min_svn: u32,
+    pub(crate) min_abi: FirmwareVersion,
+    pub(crate) debug: Rule,
+    pub(crate) migration_agent: Rule,
+    pub(crate) cxl: Rule,
+    pub(crate) smt: Rule,
+    pub(crate) single_socket: Rule,
+    pub(crate) aes_256_xts: Rule,
+    pub(crate) rapl_disabled: Rule,
+    pub(crate) ciphertext_hiding: Rule,
+    pub(crate) page_swap_disabled: Rule,
+}
+
+impl Default for GuestPolicy {
+    fn default() -> Self {
+        Self {
+            measurement: Expected::Unset,
+            host_data: Expected::Unset,
+            report_data: Expected::Unset,
+            vmpl: Expected::one_of([0]),
+            report_id: Expected::Skip,
+            migration_agent_id: Expected::Skip,
+            family_id: Expected::Skip,
+            image_id: Expected::Skip,
+            id_key: Expected::Skip,
+            min_svn: 0,
+            min_abi: FirmwareVersion::default(),
+            debug: Rule::Forbidden,
+            migration_agent: Rule::Forbidden,
+            cxl: Rule::Forbidden,
+            smt: Rule::Allowed,
+            single_socket: Rule::Allowed,
+            aes_256_xts: Rule::Allowed,
+            rapl_disabled: Rule::Allowed,
+            ciphertext_hiding: Rule::Allowed,
+            page_swap_disabled: Rule::Allowed,
+        }
+    }
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub(crate) struct PlatformPolicy {
+    pub(crate) product: Expected<Product>,
+    pub(crate) chip_id: Expected<ChipId>,
+    pub(crate) csp_id: Expected<String>,
+    pub(crate) masked_chip_id: Rule,
+    pub(crate) crl: CrlRule,
+    pub(crate) alias_check: Rule,
+    pub(crate) tio: Rule,
+    pub(crate) unknown_features: Rule,
+    pub(crate) smt_enabled: Rule,
+    pub(crate) tsme_enabled: Rule,
+    pub(crate) ecc_enabled: Rule,
+    pub(crate) rapl_off: Rule,
+    pub(crate) ciphertext_hidden: Rule,
+    pub(crate) iommu_write_safe: Rule,
+}
+
+impl Default for PlatformPolicy {
+    fn default() -> Self {
+        Self {
+            product: Expected::Skip,
+            chip_id: Expected::Skip,
+            csp_id: Expected::Unset,
+            masked_chip_id: Rule::Forbidden,
+            crl: CrlRule::IfSupplied,
+            alias_check: Rule::Required,
+            tio: Rule::Forbidden,
+            unknown_features: Rule::Forbidden,
+            smt_enabled: Rule::Allowed,
+            tsme_enabled: Rule::Allowed,
+            ecc_enabled: Rule::Allowed,
+            rapl_off: Rule::Allowed,
+            ciphertext_hidden: Rule::Allowed,
+            iommu_write_safe: Rule::Allowed,
+        }
+    }
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub(crate) struct FirmwarePolicy {
+    pub(crate) min_version: FirmwareVersion,
+    pub(crate) provisional: Rule,
+    pub(crate) tcb_floor: Floors,
+}
+
+impl Default for FirmwarePolicy {
+    fn default() -> Self {
+        Self {
+            min_version: FirmwareVersion::default(),
+            // The floors also hold for the committed levels, so a rollback cannot pass below them.
+            provisional: Rule::Allowed,
+            tcb_floor: Floors::BuiltIn,
+        }
+    }
+}

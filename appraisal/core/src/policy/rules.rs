@@ -1,0 +1,89 @@
+//! The kinds of value that a policy's keys take.
+
+use std::fmt;
+use std::marker::PhantomData;
+
+use serde::de::value::SeqAccessDeserializer;
+use serde::de::{self, IntoDeserializer, SeqAccess, Visitor};
+use serde::{Deserialize, Deserializer, Serialize, Serializer};
+
+pub(super) const SKIP: &str = "skip";
+
+/// What a policy says of a feature that is on or off.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub(crate) enum Rule {
+    Forbidden,
+    Allowed,
+    Required,
+}
+
+/// Whether a report may come without a CRL.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub(crate) enum CrlRule {
+    IfSupplied,
+    Required,
+}
+
+/// The values that a field may have. Written as one value, a list, or `"skip"`.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub(crate) enum Expected<T> {
+    /// Nothing matches. Written as an empty list.
+    Unset,
+    Skip,
+    OneOf(Vec<T>),
+}
+
+impl<T> Expected<T> {
+    pub(crate) fn one_of(values: impl IntoIterator<Item = T>) -> Self {
+        let values: Vec<T> = values.into_iter().collect();
+        if values.is_empty() {
+            Self::Unset
+        } else {
+            Self::OneOf(values)
+        }
+    }
+}
+
+impl<T: Serialize> Serialize for Expected<T> {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        match self {
+            Self::Unset => serializer.collect_seq(std::iter::empty::<T>()),
+            Self::Skip => serializer.serialize_str(SKIP),
+            Self::OneOf(values) => serializer.collect_seq(values),
+        }
+    }
+}
+
+impl<'de, T: Deserialize<'de>> Deserialize<'de> for Expected<T> {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        deserializer.deserialize_any(ExpectedVisitor(PhantomData))
+    }
+}
+
+/// By hand, since an untagged enum would hide why a value is wrong.
+struct ExpectedVisitor<T>(PhantomData<T>);
+
+impl<'de, T: Deserialize<'de>> Visitor<'de> for ExpectedVisitor<T> {
+    type Value = Expected<T>;
+
+    fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "a value, a list of values, or \"{SKIP}\"")
+    }
+
+    fn visit_str<E: de::Error>(self, text: &str) -> Result<Self::Value, E> {
+        if text.eq_ignore_ascii_case(SKIP) {
+            return Ok(Expected::Skip);
+        }
+        T::deserialize(text.into_deserializer()).map(|value| Expected::one_of([value]))
+    }
+
+    fn visit_i64<E: de::Error>(self, number: i64) -> Result<Self::Value, E> {
+        T::deserialize(number.into_deserializer()).map(|value| Expected::one_of([value]))
+    }
+
+    fn visit_seq<A: SeqAccess<'de>>(self, list: A) -> Result<Self::Value, A::Error> {
+        Vec::deserialize(SeqAccessDeserializer::new(list)).map(Expected::one_of)
+    }
+}

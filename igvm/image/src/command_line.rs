@@ -13,7 +13,7 @@ const MACHINE_WORDS: &[&str] = &[
     "console=ttyS0 8250.nr_uarts=1 quiet",
     "oops=panic panic=-1 reboot=t",
     "tsc=reliable",
-    "nopv pci=off mce=off dis_ucode_ldr sysctl.kernel.sysrq=0",
+    "nopv pci=off mce=off sysctl.kernel.sysrq=0",
     "random.trust_cpu=on random.trust_bootloader=off",
     "cryptomgr.notests",
 ];

@@ -42,3 +42,6 @@ pub(crate) fn extend(digest: Measurement, address: u64, page: Measured<'_>) -> M
         .chain_update(address.to_le_bytes());
     Measurement::from_bytes(link.finalize().into())
 }
+
+#[cfg(test)]
+mod tests;

@@ -131,6 +131,8 @@ fn data_type(address: u64) -> IgvmPageDataType {
 
 struct Reader<'a> {
     file: &'a [u8],
+    /// Where the headers end and the pages start.
+    data_start: usize,
     /// The variable headers that are still unread.
     headers: &'a [u8],
 }
@@ -151,7 +153,11 @@ impl<'a> Reader<'a> {
         if crc32fast::hash(&[fixed.as_bytes(), headers].concat()) != checksum {
             return Err(IgvmError::Expected("headers that match their checksum"));
         }
-        Ok(Self { file, headers })
+        Ok(Self {
+            file,
+            data_start: fixed.variable_header_offset as usize + headers.len(),
+            headers,
+        })
     }
 
     fn platform_and_policy(&mut self) -> Result<(), IgvmError> {
@@ -199,9 +205,9 @@ impl<'a> Reader<'a> {
         T::read_from_prefix(rest).ok().map(|(body, _)| body)
     }
 
-    /// An offset of zero stands for a page with no data.
+    /// Refuses an offset into the headers, such as the zero that stands for a page with no data.
     fn data(&self, offset: u32) -> Option<&'a PageBytes> {
-        let rest = self.file.get(offset as usize..).filter(|_| offset != 0)?;
-        rest.first_chunk()
+        let offset = Some(offset as usize).filter(|offset| *offset >= self.data_start)?;
+        self.file.get(offset..)?.first_chunk()
     }
 }

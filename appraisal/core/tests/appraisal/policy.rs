@@ -1,0 +1,160 @@
+//! Reading, writing and building policies.
+
+use sealroom_appraisal::{Appraiser, HostData, Policy, PolicyError, Report, ReportData};
+use sealroom_fake_amd::{FakeAmd, Guest};
+use sealroom_formats::Measurement;
+
+use crate::scene::*;
+
+fn expecting(policy: Policy, byte: u8) -> Policy {
+    policy
+        .expecting_measurements([Measurement::from_bytes([byte; 48])])
+        .expecting_host_data(HostData::from_bytes([byte; 32]))
+        .expecting_report_data(ReportData::from_bytes([byte; 64]))
+}
+
+#[test]
+fn the_default_accepts_a_sound_guest_once_it_has_three_expectations() {
+    let chip = FakeAmd::generate().unwrap();
+    let judge = |guest: &Guest, policy: &Policy| {
+        appraiser(&chip).appraise(
+            &Report::parse(&chip.sign(guest)).unwrap(),
+            &table(&chip),
+            policy,
+            now(),
+        )
+    };
+    let sound = Guest::default();
+    let three = ["measurement", "host_data", "report_data"];
+    assert_eq!(refused(&judge(&sound, &Policy::default())), three);
+
+    let policy = expecting(Policy::default(), 0);
+    let accepted = judge(&sound, &policy).into_accepted().unwrap();
+    assert_eq!(accepted.report().as_bytes(), &chip.sign(&sound));
+    assert_eq!(
+        refused(&judge(&sound, &policy.clone().expecting_measurements([]))),
+        ["measurement"]
+    );
+
+    let skips = three.iter().fold(Scene::new(), |scene, key| {
+        scene.rule(&format!("guest.{key}"), "skip")
+    });
+    assert_eq!(
+        refused(&judge(&sound, &expecting(skips.policy(), 1))),
+        three
+    );
+
+    let faulty = Guest {
+        policy: sound.policy | 1 << 19,
+        measurement: [1; 48],
+        ..sound
+    };
+    assert_eq!(
+        judge(&faulty, &policy)
+            .into_accepted()
+            .unwrap_err()
+            .to_string(),
+        format!(
+            "the simulated evidence is refused by policy; measurement failed: expected {}, actual {}; \
+             debug failed: expected off, actual on",
+            hex(0, 48),
+            hex(1, 48)
+        )
+    );
+}
+
+#[test]
+fn a_policy_reads_alike_however_it_was_saved() {
+    let policy = expecting(Policy::default(), 0xab);
+    let saved = format!("\u{feff}{}", policy.to_toml())
+        .replace('\n', "\r\n")
+        .replace("abab", "ABAB");
+    assert_eq!(Policy::from_toml(saved.as_bytes()), Ok(policy));
+    assert_eq!(Policy::from_toml(b"version = 1"), Ok(Policy::default()));
+    assert_eq!(
+        Policy::from_toml(Policy::default().to_toml().as_bytes()),
+        Ok(Policy::default())
+    );
+}
+
+#[test]
+fn a_faulty_policy_is_refused_with_its_line() {
+    let floor = "{ cpu = 'Milan', snp = 1, microcode = 1 }";
+    let faults = [
+        ("\nmeasurement = 'skip'", "unknown field `measurement`"),
+        ("[guest]\nmesurement = 'skip'", "unknown field `mesurement`"),
+        ("[platform]\nchip = 'skip'", "unknown field `chip`"),
+        ("[firmware]\nfloor = 'skip'", "unknown field `floor`"),
+        (
+            "[guest]\nmeasurement = 'abc'",
+            "expected 96 hex digits, found 3",
+        ),
+        ("[guest]\nmeasurement = ['skip']", "expected a hex digit"),
+        ("[guest]\ndebug = true", "string"),
+        ("[guest]\nmin_abi = '1'", "like 1.55"),
+        ("[platform]\nproduct = 'Venice'", "unknown variant `Venice`"),
+        ("[firmware]\ntcb_floor = 'none'", "a list of floors"),
+        ("[[firmware.tcb_floor]]\ncpu = '17/31/0'", "like 19/11/1"),
+        ("[[firmware.tcb_floor]]\nucode = 1", "unknown field `ucode`"),
+        (
+            &format!("[firmware]\ntcb_floor = [{floor}, {floor}]"),
+            "two floors are for Milan",
+        ),
+    ];
+    for (text, cause) in faults {
+        let error = Policy::from_toml(format!("version = 1\n{text}").as_bytes())
+            .unwrap_err()
+            .to_string();
+        assert!(
+            error.starts_with("line 3: ") && error.contains(cause),
+            "{error}"
+        );
+    }
+    assert_eq!(Policy::from_toml(b""), Err(PolicyError::NoVersion));
+    assert_eq!(
+        Policy::from_toml(b"version = 2\nnew = 1"),
+        Err(PolicyError::Version(2))
+    );
+    let actual = Policy::MAX_BYTES + 1;
+    assert_eq!(
+        Policy::from_toml(&vec![b' '; actual]),
+        Err(PolicyError::TooLarge { actual })
+    );
+    assert!(
+        Policy::from_toml(format!("version = 1\na = {}", "[".repeat(100_000)).as_bytes()).is_err()
+    );
+}
+
+#[test]
+fn the_manual_names_every_check_and_its_policies_parse() {
+    let manual = include_str!("../../../../docs/appraisal.md");
+    for check in Scene::new().verdict().checks() {
+        assert!(manual.contains(&format!("`{}`", check.name)), "{check}");
+    }
+    let examples: Vec<&str> = manual.split("```toml").skip(1).collect();
+    assert!(!examples.is_empty());
+    for example in examples {
+        Policy::from_toml(example.split("```").next().unwrap().as_bytes()).unwrap();
+    }
+}
+
+#[test]
+fn an_appraiser_can_be_shared_between_threads() {
+    let scene = Scene::new();
+    let chip = scene.chip();
+    let shared: std::sync::Arc<Appraiser> = appraiser(&chip).into();
+    let threads = [(); 2].map(|()| {
+        let (appraiser, report, endorsements, policy) = (
+            shared.clone(),
+            scene.report(&chip),
+            table(&chip),
+            scene.policy(),
+        );
+        std::thread::spawn(move || appraiser.appraise(&report, &endorsements, &policy, now()))
+    });
+    assert!(
+        threads
+            .into_iter()
+            .all(|thread| thread.join().unwrap().is_accepted())
+    );
+}

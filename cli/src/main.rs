@@ -2,6 +2,9 @@
 #![forbid(unsafe_code)]
 
 mod image;
+mod verify;
+
+use std::process::ExitCode;
 
 use clap::Parser;
 
@@ -20,11 +23,17 @@ enum Command {
     /// Build and measure images
     #[command(subcommand)]
     Image(image::ImageCommand),
+    /// Judge an SEV-SNP attestation report
+    Verify(verify::VerifyArgs),
 }
 
-fn main() -> anyhow::Result<()> {
+fn main() -> anyhow::Result<ExitCode> {
     let cli = Cli::parse();
     match cli.command {
-        Command::Image(command) => image::run(command, cli.json),
+        Command::Image(command) => image::run(command, cli.json).map(|()| ExitCode::SUCCESS),
+        Command::Verify(args) => verify::run(args, cli.json).or_else(|error| {
+            eprintln!("error: {error:#}");
+            Ok(ExitCode::from(2))
+        }),
     }
 }

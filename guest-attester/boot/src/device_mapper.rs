@@ -1,7 +1,7 @@
 //! Opening the root disk through dm-verity, by the ioctls of `linux/dm-ioctl.h`.
 
 use std::fs::File;
-use std::io;
+use std::io::{self, ErrorKind};
 use std::mem::offset_of;
 use std::path::{Path, PathBuf};
 
@@ -72,6 +72,10 @@ pub(crate) fn open_verified(disk: &Path, root: &VerityRoot) -> Result<PathBuf, B
     let created = send::<DEV_CREATE>(&control, Request::new()).step("create the root device")?;
     Request::table(disk, root)
         .and_then(|table| send::<TABLE_LOAD>(&control, table))
+        .map_err(|error| match error.kind() {
+            ErrorKind::ArgumentListTooLong => io::Error::other("it is shorter than the image's"),
+            _ => error,
+        })
         .step("put the root disk under dm-verity")?;
     send::<DEV_SUSPEND>(&control, Request::new()).step("start the root device")?;
     let minor = rustix::fs::minor(created.header.dev);

@@ -42,6 +42,7 @@ pub fn boot() -> Result<Platform, BootError> {
     mounts::mount_all(platform)?;
 
     settings::start_loopback()?;
+    settings::prefer_killing_to_thrashing()?;
     settings::lock_down()?;
     Ok(platform)
 }

@@ -49,8 +49,15 @@ pub(crate) fn start_loopback() -> Result<(), BootError> {
     write("/sys/class/net/lo/flags", &flags.to_string())
 }
 
+/// Has a full memory end the greediest program, and not stall the guest.
+///
 /// PID 1's OOM score stays as it is. The kernel never picks PID 1 (`oom_unkillable_task`), and a
 /// workload would inherit a lower score, so that a full memory left nothing to kill.
+pub(crate) fn prefer_killing_to_thrashing() -> Result<(), BootError> {
+    // With no swap, the kernel would drop running code and verify it again, over and over.
+    write("/sys/kernel/mm/lru_gen/min_ttl_ms", "1000")
+}
+
 pub(crate) fn lock_down() -> Result<(), BootError> {
     apply(&LOCKED)?;
     let nothing = Rlimit {

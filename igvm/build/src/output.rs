@@ -70,3 +70,90 @@ impl Output {
         }
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use sealroom_image::{INITRD_FILE, KERNEL_FILE, Platform, ROOT_FILE};
+    use serde_json::json;
+
+    use super::*;
+
+    /// An index that opens, and a root that holds `text`.
+    fn write_image(folder: &Path, text: &str) -> Result<Image, BuildError> {
+        let names = [KERNEL_FILE, INITRD_FILE, ROOT_FILE]
+            .map(str::to_owned)
+            .into_iter();
+        let files: Vec<_> = names
+            .chain(Platform::ALL.map(|platform| platform.igvm_file(1)))
+            .map(|name| json!({ "name": name, "size": 0, "sha256": "0".repeat(64) }))
+            .collect();
+        let variants = Platform::ALL.map(
+            |platform| json!({ "platform": platform, "vcpus": 1, "measurement": "0".repeat(96) }),
+        );
+        let index = json!({ "version": 1, "files": files, "variants": variants });
+        fs::create_dir_all(folder).unwrap();
+        fs::write(folder.join(INDEX_FILE), index.to_string()).unwrap();
+        fs::write(folder.join(ROOT_FILE), text).unwrap();
+        Ok(Image::open(folder)?)
+    }
+
+    fn publish(out: &Path, text: &str) -> Result<Image, BuildError> {
+        Output::check(out)?.publish(|_, folder| write_image(folder, text))
+    }
+
+    fn root(out: &Path) -> String {
+        fs::read_to_string(out.join(ROOT_FILE)).unwrap()
+    }
+
+    #[test]
+    fn an_image_takes_the_place_of_nothing_an_empty_folder_or_a_damaged_image() {
+        let parent = tempfile::tempdir().unwrap();
+        fs::create_dir(parent.path().join("empty")).unwrap();
+        for name in ["absent/too", "empty"] {
+            let out = parent.path().join(name);
+            for text in ["first", "second"] {
+                publish(&out, text).unwrap();
+                assert_eq!(root(&out), text);
+            }
+        }
+        assert_eq!(fs::read_dir(parent.path()).unwrap().count(), 2);
+    }
+
+    #[test]
+    fn other_files_are_never_destroyed() {
+        for (beside_an_image, name) in [
+            (false, "notes"),
+            (false, INDEX_FILE),
+            (true, "notes"),
+            (true, "kernel/notes"),
+        ] {
+            let parent = tempfile::tempdir().unwrap();
+            let out = parent.path().join("out");
+            let early = Output::check(&out).unwrap();
+            if beside_an_image {
+                write_image(&out, "old").unwrap();
+            }
+            let own = out.join(name);
+            fs::create_dir_all(own.parent().unwrap()).unwrap();
+            fs::write(&own, "mine").unwrap();
+
+            assert!(matches!(Output::check(&out), Err(BuildError::Occupied(_))));
+            assert!(Output::check(&own).is_err());
+            let late = early.publish(|_, folder| write_image(folder, "new"));
+            assert!(matches!(late, Err(BuildError::Occupied(_))));
+            assert_eq!(fs::read(own).unwrap(), b"mine");
+        }
+    }
+
+    #[test]
+    fn a_failed_build_leaves_the_old_image() {
+        let parent = tempfile::tempdir().unwrap();
+        let out = parent.path().join("out");
+        publish(&out, "old").unwrap();
+        let fail =
+            |_: &Path, folder: &Path| write_image(folder, "new").and(Err(BuildError::NoCache));
+        assert!(Output::check(&out).unwrap().publish(fail).is_err());
+        assert_eq!(root(&out), "old");
+        assert_eq!(fs::read_dir(parent.path()).unwrap().count(), 1);
+    }
+}

@@ -22,7 +22,7 @@ const RECIPE: [&str; 2] = [include_str!("root.rs"), verity::RECIPE];
 const MAX_FILE_BYTES: u64 = 4 << 30;
 
 const EROFS_OPTIONS: [&str; 6] = [
-    // A guest undoes LZ4 faster than dm-verity hashes the bytes that it saves.
+    // The disk shrinks by almost half, and what a guest spends on LZ4 it saves on hashing.
     "-zlz4hc",
     // No owner, attribute, time or chance of the build machine's.
     "--all-root",

@@ -45,8 +45,10 @@ lint: tools
 tools:
 	@scripts/install-tools.sh
 
+# Naming the examples makes Cargo choose features as it does for the tests. So each dependency
+# compiles once, and the programs that are tested are the ones that were built.
 programs: tools
-	cargo build --release --workspace
+	cargo build --release --workspace --bins --examples
 
 # Flags in the environment would replace those in the stub's own configuration.
 stub: tools

@@ -1,6 +1,6 @@
 //! `sealroom image build`.
 
-use std::io::{self, Write};
+use std::io::{self, BufWriter, Write};
 use std::path::{Path, PathBuf};
 
 use anyhow::Context;
@@ -51,10 +51,11 @@ fn report(image: &Image, folder: &Path, json: bool) -> anyhow::Result<()> {
         }
     }
     let (id, folder) = (image.id(), folder.to_string_lossy());
-    let mut out = io::stdout().lock();
+    let mut out = BufWriter::new(io::stdout());
     if json {
         let report = json!({ "id": id, "folder": folder, "variants": variants });
-        return Ok(writeln!(out, "{report:#}")?);
+        writeln!(out, "{report:#}")?;
+        return Ok(out.flush()?);
     }
     writeln!(out, "Image {id} is in {}", Printable(&folder))?;
     writeln!(out, "PLATFORM   VCPUS  LAUNCH DIGEST")?;
@@ -66,5 +67,5 @@ fn report(image: &Image, folder: &Path, json: bool) -> anyhow::Result<()> {
     {
         writeln!(out, "{platform:<9}  {vcpus:<5}  {measurement}")?;
     }
-    Ok(())
+    Ok(out.flush()?)
 }

@@ -1,1 +1,13 @@
-fn main(){}
+//! Generates the gRPC types, with no need for `protoc`.
+
+fn main() -> Result<(), Box<dyn std::error::Error>> {
+    println!("cargo:rerun-if-changed=sealroom");
+    let files = ["attestation", "host", "sandbox", "verifier"]
+        .map(|name| format!("sealroom/v1/{name}.proto"));
+    tonic_prost_build::configure()
+        .build_transport(false)
+        .bytes(".sealroom.v1.Chunk")
+        .extern_path(".sealroom.v1.SecretValue", "crate::SecretValue")
+        .compile_fds(protox::compile(files, ["."])?)?;
+    Ok(())
+}

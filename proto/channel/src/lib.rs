@@ -1,1 +1,30 @@
-//! The multiplexed channel between a guest and its host.
+//! What crosses the virtio-serial ports between a guest and its host.
+//!
+//! Neither side trusts the other. The channel carries a greeting, then multiplexed streams whose
+//! contents are protected end to end.
+#![forbid(unsafe_code)]
+
+mod greeting;
+mod mux;
+pub mod simulator;
+
+use std::io;
+
+pub use greeting::{MAX_LAUNCH_DOCUMENT_BYTES, greet_guest, greet_host};
+pub use mux::{Incoming, MAX_CLIENT_STREAMS, Opener, Purpose, Side, Stream, Unlabelled, multiplex};
+
+fn invalid(message: String) -> io::Error {
+    io::Error::new(io::ErrorKind::InvalidData, message)
+}
+
+/// Checks a length before anything is allocated for it or sent under it.
+fn bounded(what: &str, length: usize, limit: u16) -> io::Result<u16> {
+    u16::try_from(length)
+        .ok()
+        .filter(|length| *length <= limit)
+        .ok_or_else(|| {
+            invalid(format!(
+                "expected {what} of at most {limit} bytes, found {length}"
+            ))
+        })
+}

@@ -1,1 +1,18 @@
-//! The sealroom.v1 gRPC contracts and their generated types.
+//! The gRPC contracts of package `sealroom.v1`. The `.proto` files document them.
+#![forbid(unsafe_code)]
+
+mod secret;
+
+pub use secret::SecretValue;
+
+/// The request header that names the guest of a `Host.Relay` call.
+pub const SANDBOX_ID_HEADER: &str = "sandbox-id";
+
+/// The most bytes that a sender puts in one message of a stream.
+pub const CHUNK_BYTES: usize = 64 << 10;
+
+/// The generated types.
+#[allow(missing_docs, clippy::all, clippy::unwrap_used)]
+pub mod v1 {
+    tonic::include_proto!("sealroom.v1");
+}

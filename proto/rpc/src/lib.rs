@@ -1,1 +1,31 @@
-//! gRPC over one authenticated connection, behind one gate.
+//! gRPC over a connection that is already authenticated, with the limits that all services share.
+#![forbid(unsafe_code)]
+
+mod client;
+mod listen;
+mod pump;
+mod server;
+
+use std::fmt::Display;
+use std::str::FromStr;
+use std::time::Duration;
+
+pub use client::Transport;
+pub use listen::{listen, shutdown_signal};
+pub use pump::pump;
+pub use server::{peer, serve};
+use tonic::Status;
+
+/// A silent peer is pinged after this long, and given up [`PING_DEADLINE`] later.
+const PING_INTERVAL: Duration = Duration::from_secs(5);
+const PING_DEADLINE: Duration = Duration::from_secs(15);
+const STREAM_WINDOW_BYTES: u32 = 1 << 20;
+/// Several streams whose readers have paused must not starve the rest.
+const CONNECTION_WINDOW_BYTES: u32 = 16 * STREAM_WINDOW_BYTES;
+const MAX_HEADER_BYTES: u32 = 16 << 10;
+
+/// Parses a field of a request, and names the field if that fails.
+pub fn field<T: FromStr<Err: Display>>(name: &str, text: &str) -> Result<T, Status> {
+    text.parse()
+        .map_err(|error| Status::invalid_argument(format!("{name}: {error}")))
+}

@@ -1,1 +1,28 @@
-//! TLS 1.3 followed by attestation that is bound to the connection.
+//! The attested handshake: guest to verifier, client to guest and agent to agent.
+//!
+//! TLS 1.3 first proves that each side holds a key. Each side then proves whose key that is, with
+//! certificates, evidence or both. Evidence is bound to this one TLS connection, so it is worthless
+//! on any other. The connection is handed over only when both sides have accepted.
+//!
+//! ```text
+//! initiator                 responder
+//!     | <------- TLS -------> |
+//!     | <------ nonces -----> |
+//!     | <------ proof ------- |
+//!     | - proof or refusal -> |
+//!     | <-- accept, refusal - |
+//! ```
+#![forbid(unsafe_code)]
+
+mod binding;
+mod error;
+mod exchange;
+mod presented;
+mod proof;
+mod wire;
+
+pub use binding::Challenge;
+pub use error::{HandshakeError, Rejection};
+pub use exchange::{Connection, DEADLINE, initiate, respond};
+pub use presented::{Attested, BoundEvidence, Presented, ProofError};
+pub use proof::{Evidence, Proof, Prover};

@@ -1,0 +1,230 @@
+//! Checking a certificate chain against the pinned anchor.
+//!
+//! Each role has exactly one path to the anchor, so there is no path building.
+
+use sealroom_formats::Timestamp;
+use serde::{Deserialize, Serialize};
+use x509_parser::prelude::{FromDer, GeneralName, X509Certificate};
+
+use crate::{Label, PublicKey, Role, TrustDomain};
+
+const MAX_CERTIFICATE_BYTES: usize = 4096;
+
+/// DER certificates, leaf first, without the anchor's own.
+pub type Chain = Vec<Vec<u8>>;
+
+/// Why a chain does not certify a key.
+#[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
+#[non_exhaustive]
+pub enum ChainError {
+    /// The chain is too short or too long for the role.
+    #[error("expected {expected} certificates for the {role} role, found {actual}")]
+    Length {
+        /// The role asked for.
+        role: Role,
+        /// Certificates on that role's path.
+        expected: usize,
+        /// Certificates given.
+        actual: usize,
+    },
+    /// A certificate cannot be read.
+    #[error("expected an X.509 certificate with a P-384 key and one role label")]
+    Malformed,
+    /// The key above a certificate did not sign it.
+    #[error("the {0} certificate is not signed under this trust domain's anchor")]
+    Signature(Role),
+    /// A key is used outside its role.
+    #[error("expected a key with the {expected} role, found {actual}")]
+    Role {
+        /// The role asked for.
+        expected: Role,
+        /// The role certified.
+        actual: Role,
+    },
+    /// A certificate names another trust domain.
+    #[error("expected trust domain {expected}, found {actual}")]
+    Domain {
+        /// The anchor's domain.
+        expected: TrustDomain,
+        /// The certificate's.
+        actual: TrustDomain,
+    },
+    /// A certificate's label disagrees with the anchor on simulation.
+    #[error("simulated and hardware certificates cannot be mixed")]
+    Simulation,
+    /// The chain has expired or is not valid yet.
+    #[error("the certificate is valid from {from} to {until}, and it is {at}")]
+    Validity {
+        /// The first valid second.
+        from: Timestamp,
+        /// The last valid second.
+        until: Timestamp,
+        /// The time of the check.
+        at: Timestamp,
+    },
+}
+
+/// What guests, clients and auditors pin.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Anchor {
+    /// The trust domain's name.
+    pub domain: TrustDomain,
+    /// Whether it accepts simulated evidence. If so, it accepts no other.
+    pub simulated: bool,
+    /// The anchor key.
+    pub key: PublicKey,
+}
+
+impl Anchor {
+    /// Checks that `chain` leads from a key of `role` to this anchor.
+    pub fn check(&self, chain: &[impl AsRef<[u8]>], role: Role) -> Result<Undated, ChainError> {
+        let (leaf, issuer) = match (chain, role.issuer()) {
+            ([leaf], Role::Anchor) => (leaf, None),
+            ([leaf, issuer], issuer_role) if issuer_role != Role::Anchor => (
+                leaf,
+                Some(self.check_link(issuer.as_ref(), issuer_role, &self.key)?),
+            ),
+            (_, issuer_role) => {
+                let expected = if issuer_role == Role::Anchor { 1 } else { 2 };
+                return Err(ChainError::Length {
+                    role,
+                    expected,
+                    actual: chain.len(),
+                });
+            }
+        };
+        let signer = issuer.as_ref().map_or(&self.key, |issuer| &issuer.key);
+        let mut leaf = self.check_link(leaf.as_ref(), role, signer)?;
+        if let Some(issuer) = issuer {
+            leaf.from = leaf.from.max(issuer.from);
+            leaf.until = leaf.until.min(issuer.until);
+        }
+        Ok(Undated(leaf))
+    }
+
+    fn check_link(
+        &self,
+        der: &[u8],
+        role: Role,
+        signer: &PublicKey,
+    ) -> Result<Contents, ChainError> {
+        let certificate = parse(der)?;
+        if !signer.signed(
+            certificate.tbs_certificate.as_ref(),
+            &certificate.signature_value.data,
+        ) {
+            return Err(ChainError::Signature(role));
+        }
+        let contents = Contents::of(&certificate).ok_or(ChainError::Malformed)?;
+        let label = &contents.label;
+        if label.role != role {
+            return Err(ChainError::Role {
+                expected: role,
+                actual: label.role,
+            });
+        }
+        if label.domain != self.domain {
+            return Err(ChainError::Domain {
+                expected: self.domain.clone(),
+                actual: label.domain.clone(),
+            });
+        }
+        if label.simulated != self.simulated {
+            return Err(ChainError::Simulation);
+        }
+        Ok(contents)
+    }
+}
+
+/// A chain that leads to the anchor but has not been held against a date. A guest keeps its
+/// verifier's chain in this state until the verifier tells it the date.
+#[derive(Debug, Clone)]
+pub struct Undated(Contents);
+
+impl Undated {
+    /// The leaf's key.
+    pub fn key(&self) -> &PublicKey {
+        &self.0.key
+    }
+
+    /// Checks that every certificate of the chain is valid at `at`.
+    pub fn at(&self, at: Timestamp) -> Result<Certified, ChainError> {
+        let Contents { from, until, .. } = self.0;
+        if !(from..=until).contains(&at) {
+            return Err(ChainError::Validity { from, until, at });
+        }
+        Ok(Certified(self.0.clone()))
+    }
+}
+
+/// A key that the anchor vouches for. Only [`Anchor::check`] and [`Undated::at`] make one.
+#[derive(Debug, Clone)]
+pub struct Certified(Contents);
+
+impl Certified {
+    /// The key.
+    pub fn key(&self) -> &PublicKey {
+        &self.0.key
+    }
+
+    /// Its role and its holder's name.
+    pub fn label(&self) -> &Label {
+        &self.0.label
+    }
+
+    /// The last second at which the chain is valid.
+    pub fn until(&self) -> Timestamp {
+        self.0.until
+    }
+}
+
+/// What a certificate says, believed or not.
+#[derive(Debug, Clone)]
+pub(crate) struct Contents {
+    pub(crate) key: PublicKey,
+    pub(crate) label: Label,
+    from: Timestamp,
+    until: Timestamp,
+}
+
+impl Contents {
+    pub(crate) fn read(der: &[u8]) -> Option<Self> {
+        Self::of(&parse(der).ok()?)
+    }
+
+    fn of(certificate: &X509Certificate<'_>) -> Option<Self> {
+        let names = &certificate
+            .subject_alternative_name()
+            .ok()??
+            .value
+            .general_names;
+        let mut uris = names.iter().filter_map(|name| match name {
+            GeneralName::URI(uri) => Some(*uri),
+            _ => None,
+        });
+        let (Some(uri), None) = (uris.next(), uris.next()) else {
+            return None;
+        };
+        Some(Self {
+            key: PublicKey::from_der(certificate.public_key().raw).ok()?,
+            label: Label::parse(uri)?,
+            from: Timestamp::from_unix(certificate.validity().not_before.timestamp()).ok()?,
+            until: Timestamp::from_unix(certificate.validity().not_after.timestamp()).ok()?,
+        })
+    }
+}
+
+pub(crate) fn key_of(der: &[u8]) -> Result<PublicKey, ChainError> {
+    PublicKey::from_der(parse(der)?.public_key().raw).map_err(|_| ChainError::Malformed)
+}
+
+fn parse(der: &[u8]) -> Result<X509Certificate<'_>, ChainError> {
+    if der.len() > MAX_CERTIFICATE_BYTES {
+        return Err(ChainError::Malformed);
+    }
+    match X509Certificate::from_der(der) {
+        Ok(([], certificate)) => Ok(certificate),
+        _ => Err(ChainError::Malformed),
+    }
+}

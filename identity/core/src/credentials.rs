@@ -1,0 +1,170 @@
+//! The two PEM files: a key with its chain, and what a relying party trusts.
+
+use std::path::Path;
+
+use pem::{EncodeConfig, LineEnding, Pem};
+use sealroom_formats::file::{self, FileError};
+use sealroom_formats::text;
+use zeroize::Zeroizing;
+
+use crate::anchor::{Contents, key_of};
+use crate::{Anchor, Chain, KeyError, PrivateKey, Role};
+
+const MAX_PEM_BYTES: u64 = 64 << 10;
+const CERTIFICATE: &str = "CERTIFICATE";
+const PRIVATE_KEY: &str = "PRIVATE KEY";
+
+/// A PEM file is unreadable or holds the wrong things.
+#[derive(Debug, thiserror::Error)]
+#[non_exhaustive]
+pub enum PemError {
+    /// The file cannot be read or written.
+    #[error(transparent)]
+    File(#[from] FileError),
+    /// The file holds something else.
+    #[error("{path}: expected {expected} in PEM")]
+    Content {
+        /// The file.
+        path: String,
+        /// What it should hold.
+        expected: &'static str,
+    },
+    /// The key cannot be exported.
+    #[error(transparent)]
+    Key(#[from] KeyError),
+}
+
+/// A private key and the certificates that vouch for it.
+#[derive(Clone)]
+pub struct Credentials {
+    pub(crate) key: PrivateKey,
+    pub(crate) chain: Chain,
+}
+
+impl Credentials {
+    /// Reads a PKCS#8 key and its chain, leaf first.
+    pub fn load(path: &Path) -> Result<Self, PemError> {
+        load(
+            path,
+            "one P-384 private key and its certificates, leaf first",
+            |keys, chain| {
+                let [key] = keys else { return None };
+                let key = PrivateKey::from_pkcs8(key).ok()?;
+                (key_of(chain.first()?).ok()? == *key.public()).then_some(Self { key, chain })
+            },
+        )
+    }
+
+    /// Writes a file that only its owner can read.
+    pub fn save(&self, path: &Path) -> Result<(), PemError> {
+        let key = Zeroizing::new(encode(PRIVATE_KEY, &self.key.to_pkcs8()?));
+        let chain: String = self
+            .chain
+            .iter()
+            .map(|der| encode(CERTIFICATE, der))
+            .collect();
+        let text = Zeroizing::new([key.as_str(), &chain].concat());
+        Ok(file::write_private(path, text.as_bytes())?)
+    }
+
+    /// The private key.
+    pub fn key(&self) -> &PrivateKey {
+        &self.key
+    }
+
+    /// The certificates.
+    pub fn chain(&self) -> &Chain {
+        &self.chain
+    }
+
+    pub(crate) fn leaf(&self) -> &[u8] {
+        self.chain.first().map_or(&[], Vec::as_slice)
+    }
+}
+
+/// The contents of `trust.pem`: the anchor, and in a simulated trust domain the simulated root.
+#[derive(Debug, Clone)]
+pub struct TrustBundle {
+    anchor: Anchor,
+    anchor_certificate: Vec<u8>,
+    simulated_root: Option<Vec<u8>>,
+}
+
+impl TrustBundle {
+    /// Sorts certificates given in any order. There must be one anchor, and a second certificate
+    /// exactly if the anchor says that its domain is simulated.
+    pub fn from_certificates(certificates: Chain) -> Option<Self> {
+        let is_anchor =
+            |der: &Vec<u8>| Contents::read(der).is_some_and(|it| it.label.role == Role::Anchor);
+        let (anchors, mut others): (Chain, Chain) = certificates.into_iter().partition(is_anchor);
+        let [anchor_certificate] = <[_; 1]>::try_from(anchors).ok()?;
+        let Contents { key, label, .. } = Contents::read(&anchor_certificate)?;
+        (others.len() == usize::from(label.simulated)).then(|| Self {
+            anchor: Anchor {
+                domain: label.domain,
+                simulated: label.simulated,
+                key,
+            },
+            anchor_certificate,
+            simulated_root: others.pop(),
+        })
+    }
+
+    /// Reads `trust.pem`.
+    pub fn load(path: &Path) -> Result<Self, PemError> {
+        let expected = "one anchor certificate, with one simulated root if the anchor is simulated, and no key";
+        load(path, expected, |keys, certificates| {
+            Self::from_certificates(certificates).filter(|_| keys.is_empty())
+        })
+    }
+
+    /// The text of `trust.pem`.
+    pub fn to_pem(&self) -> String {
+        let mut text = format!("# Anchor of {}\n", self.anchor.domain);
+        text += &encode(CERTIFICATE, &self.anchor_certificate);
+        if let Some(root) = &self.simulated_root {
+            text += "# Simulated root: evidence under it proves no confidentiality\n";
+            text += &encode(CERTIFICATE, root);
+        }
+        text
+    }
+
+    /// The anchor.
+    pub fn anchor(&self) -> &Anchor {
+        &self.anchor
+    }
+
+    /// The root of simulated evidence in DER, or `None` if the domain takes only AMD's.
+    pub fn simulated_root(&self) -> Option<&[u8]> {
+        self.simulated_root.as_deref()
+    }
+}
+
+fn load<T>(
+    path: &Path,
+    expected: &'static str,
+    interpret: impl FnOnce(&[Zeroizing<Vec<u8>>], Chain) -> Option<T>,
+) -> Result<T, PemError> {
+    let wrong = || PemError::Content {
+        path: path.display().to_string(),
+        expected,
+    };
+    let bytes = Zeroizing::new(file::read(path, MAX_PEM_BYTES)?);
+    let text = Zeroizing::new(text::decode(&bytes).map_err(|_| wrong())?);
+    let (mut keys, mut certificates) = (Vec::new(), Vec::new());
+    for block in pem::parse_many(text.as_bytes()).map_err(|_| wrong())? {
+        match block.tag() {
+            CERTIFICATE => certificates.push(block.into_contents()),
+            PRIVATE_KEY => keys.push(Zeroizing::new(block.into_contents())),
+            _ => return Err(wrong()),
+        }
+    }
+    interpret(&keys, certificates).ok_or_else(wrong)
+}
+
+fn encode(tag: &str, der: &[u8]) -> String {
+    let block = Pem::new(tag, der);
+    let text = pem::encode_config(&block, EncodeConfig::new().set_line_ending(LineEnding::LF));
+    drop(Zeroizing::new(block.into_contents()));
+    text
+}

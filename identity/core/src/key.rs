@@ -1,0 +1,134 @@
+//! ECDSA P-384 keys, the only kind in a trust domain.
+
+use std::fmt;
+use std::str::FromStr;
+use std::sync::Arc;
+
+use aws_lc_rs::rand::SystemRandom;
+use aws_lc_rs::signature::{
+    ECDSA_P384_SHA384_ASN1, ECDSA_P384_SHA384_ASN1_SIGNING, EcdsaKeyPair, KeyPair, ParsedPublicKey,
+    UnparsedPublicKey,
+};
+use sealroom_formats::{hex_bytes, serde_as_text};
+use zeroize::Zeroizing;
+
+/// The DER before the point in every SubjectPublicKeyInfo of an uncompressed P-384 key (RFC 5480).
+const SPKI_PREFIX: [u8; 23] = [
+    0x30, 0x76, 0x30, 0x10, 0x06, 0x07, 0x2a, 0x86, 0x48, 0xce, 0x3d, 0x02, 0x01, 0x06, 0x05, 0x2b,
+    0x81, 0x04, 0x00, 0x22, 0x03, 0x62, 0x00,
+];
+const SPKI_LEN: usize = 120;
+const UNCOMPRESSED: u8 = 4;
+
+/// A key could not be read, made or used.
+#[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
+#[non_exhaustive]
+pub enum KeyError {
+    /// The bytes are no public key of ours.
+    #[error("expected an uncompressed P-384 public key as a SubjectPublicKeyInfo")]
+    Public,
+    /// The bytes are no private key of ours.
+    #[error("expected a P-384 private key in PKCS#8")]
+    Private,
+    /// The cryptographic library failed.
+    #[error("the cryptographic library could not make a key or a signature")]
+    Library,
+}
+
+/// A public key. Its text form is the hex of its SubjectPublicKeyInfo.
+#[derive(Clone, PartialEq, Eq)]
+pub struct PublicKey([u8; SPKI_LEN]);
+
+impl PublicKey {
+    /// Reads a SubjectPublicKeyInfo. Each key has one accepted encoding, so equal keys compare equal.
+    pub fn from_der(der: &[u8]) -> Result<Self, KeyError> {
+        let key = Self(der.try_into().map_err(|_| KeyError::Public)?);
+        if !der.starts_with(&SPKI_PREFIX) || key.point()[0] != UNCOMPRESSED {
+            return Err(KeyError::Public);
+        }
+        ParsedPublicKey::new(&ECDSA_P384_SHA384_ASN1, key.point()).map_err(|_| KeyError::Public)?;
+        Ok(key)
+    }
+
+    /// The SubjectPublicKeyInfo.
+    pub fn as_der(&self) -> &[u8] {
+        &self.0
+    }
+
+    pub(crate) fn point(&self) -> &[u8] {
+        &self.0[SPKI_PREFIX.len()..]
+    }
+
+    pub(crate) fn signed(&self, message: &[u8], signature: &[u8]) -> bool {
+        UnparsedPublicKey::new(&ECDSA_P384_SHA384_ASN1, self.point())
+            .verify(message, signature)
+            .is_ok()
+    }
+}
+
+impl fmt::Display for PublicKey {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&hex::encode(self.0))
+    }
+}
+
+impl fmt::Debug for PublicKey {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        fmt::Display::fmt(self, f)
+    }
+}
+
+impl FromStr for PublicKey {
+    type Err = KeyError;
+
+    fn from_str(text: &str) -> Result<Self, KeyError> {
+        Self::from_der(&hex_bytes::decode::<SPKI_LEN>(text).map_err(|_| KeyError::Public)?)
+    }
+}
+
+serde_as_text!(PublicKey);
+
+/// A private key. It cannot be printed, and is wiped when its last clone is dropped.
+#[derive(Clone)]
+pub struct PrivateKey {
+    pair: Arc<EcdsaKeyPair>,
+    public: PublicKey,
+}
+
+impl PrivateKey {
+    /// Makes a new key.
+    pub fn generate() -> Result<Self, KeyError> {
+        EcdsaKeyPair::generate(&ECDSA_P384_SHA384_ASN1_SIGNING)
+            .map_err(|_| KeyError::Library)
+            .and_then(Self::new)
+    }
+
+    pub(crate) fn from_pkcs8(der: &[u8]) -> Result<Self, KeyError> {
+        EcdsaKeyPair::from_pkcs8(&ECDSA_P384_SHA384_ASN1_SIGNING, der)
+            .map_err(|_| KeyError::Private)
+            .and_then(Self::new)
+    }
+
+    fn new(pair: EcdsaKeyPair) -> Result<Self, KeyError> {
+        let public = PublicKey::from_der(&[&SPKI_PREFIX, pair.public_key().as_ref()].concat())?;
+        Ok(Self {
+            pair: Arc::new(pair),
+            public,
+        })
+    }
+
+    /// The public half.
+    pub fn public(&self) -> &PublicKey {
+        &self.public
+    }
+
+    pub(crate) fn to_pkcs8(&self) -> Result<Zeroizing<Vec<u8>>, KeyError> {
+        let document = self.pair.to_pkcs8v1().map_err(|_| KeyError::Library)?;
+        Ok(Zeroizing::new(document.as_ref().to_vec()))
+    }
+
+    pub(crate) fn sign(&self, message: &[u8]) -> Result<Vec<u8>, KeyError> {
+        let signature = self.pair.sign(&SystemRandom::new(), message);
+        Ok(signature.map_err(|_| KeyError::Library)?.as_ref().to_vec())
+    }
+}

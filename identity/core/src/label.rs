@@ -1,0 +1,106 @@
+//! The label that gives a certified key its one role.
+
+use std::fmt;
+
+use crate::TrustDomain;
+
+const PREFIX: &str = "urn:sealroom:v1:";
+
+/// What a key is for.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Role {
+    /// The pinned key of a trust domain. It signs only role keys.
+    Anchor,
+    /// The verifier's TLS key.
+    Verifier,
+    /// Signs attester certificates.
+    AttesterCa,
+    /// Signs client certificates.
+    ClientCa,
+    /// The key of one guest's attester.
+    Attester,
+    /// The key of one client.
+    Client,
+}
+
+impl Role {
+    const ALL: [Self; 6] = [
+        Self::Anchor,
+        Self::Verifier,
+        Self::AttesterCa,
+        Self::ClientCa,
+        Self::Attester,
+        Self::Client,
+    ];
+
+    /// The one role that may certify this one.
+    pub(crate) fn issuer(self) -> Self {
+        match self {
+            Self::Attester => Self::AttesterCa,
+            Self::Client => Self::ClientCa,
+            Self::Anchor | Self::Verifier | Self::AttesterCa | Self::ClientCa => Self::Anchor,
+        }
+    }
+
+    fn as_str(self) -> &'static str {
+        match self {
+            Self::Anchor => "anchor",
+            Self::Verifier => "verifier",
+            Self::AttesterCa => "attester-ca",
+            Self::ClientCa => "client-ca",
+            Self::Attester => "attester",
+            Self::Client => "client",
+        }
+    }
+}
+
+impl fmt::Display for Role {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(self.as_str())
+    }
+}
+
+/// A certificate's only URI: `urn:sealroom:v1:<amd|simulated>:<domain>:<role>:<name>`.
+#[derive(Debug, Clone, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Label {
+    /// Whether the trust domain rests on simulated evidence.
+    pub simulated: bool,
+    /// The trust domain.
+    pub domain: TrustDomain,
+    /// What the key is for.
+    pub role: Role,
+    /// The client's name or the sandbox's ID. Empty for the other roles.
+    pub name: String,
+}
+
+impl Label {
+    pub(crate) fn parse(uri: &str) -> Option<Self> {
+        let parts: Vec<_> = uri.strip_prefix(PREFIX)?.splitn(4, ':').collect();
+        let [evidence, domain, role, name] = parts[..] else {
+            return None;
+        };
+        Some(Self {
+            simulated: match evidence {
+                "simulated" => true,
+                "amd" => false,
+                _ => return None,
+            },
+            domain: domain.parse().ok()?,
+            role: Role::ALL.into_iter().find(|known| known.as_str() == role)?,
+            name: name.to_owned(),
+        })
+    }
+}
+
+impl fmt::Display for Label {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let evidence = if self.simulated { "simulated" } else { "amd" };
+        write!(
+            f,
+            "{PREFIX}{evidence}:{}:{}:{}",
+            self.domain, self.role, self.name
+        )
+    }
+}

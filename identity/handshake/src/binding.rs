@@ -1,0 +1,104 @@
+//! What REPORT_DATA commits to.
+
+use sealroom_appraisal::ReportData;
+use sealroom_identity::{PublicKey, length_prefixed};
+use sha2::{Digest, Sha512};
+
+pub(crate) type Nonce = [u8; 32];
+
+#[derive(Debug, Clone, Copy)]
+pub(crate) enum Side {
+    Initiator,
+    Responder,
+}
+
+/// The values that both ends of one TLS connection agree on.
+#[derive(Debug, Clone)]
+pub(crate) struct Transcript {
+    pub(crate) initiator_nonce: Nonce,
+    pub(crate) responder_nonce: Nonce,
+    pub(crate) exporter: [u8; 32],
+    pub(crate) initiator_key: PublicKey,
+    pub(crate) responder_key: PublicKey,
+}
+
+/// What one side's evidence must be bound to, on one connection.
+#[derive(Debug, Clone)]
+pub struct Challenge {
+    pub(crate) transcript: Transcript,
+    pub(crate) sender: Side,
+}
+
+impl Challenge {
+    /// The REPORT_DATA of evidence that vouches for `claims`.
+    pub fn report_data(&self, claims: &[u8]) -> ReportData {
+        ReportData::from_bytes(Sha512::digest(self.preimage(claims)).into())
+    }
+
+    pub(crate) fn preimage(&self, claims: &[u8]) -> Vec<u8> {
+        let transcript = &self.transcript;
+        let (role, receiver_key) = match self.sender {
+            Side::Initiator => (b"initiator", &transcript.responder_key),
+            Side::Responder => (b"responder", &transcript.initiator_key),
+        };
+        length_prefixed(&[
+            b"sealroom handshake v1",
+            role,
+            &transcript.initiator_nonce,
+            &transcript.responder_nonce,
+            &transcript.exporter,
+            self.sender_key().as_der(),
+            receiver_key.as_der(),
+            &Sha512::digest(claims),
+        ])
+    }
+
+    pub(crate) fn sender_key(&self) -> &PublicKey {
+        match self.sender {
+            Side::Initiator => &self.transcript.initiator_key,
+            Side::Responder => &self.transcript.responder_key,
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::collections::BTreeSet;
+
+    use sealroom_identity::PrivateKey;
+
+    use super::*;
+
+    #[test]
+    fn every_field_changes_the_report_data() {
+        let key = || PrivateKey::generate().unwrap().public().clone();
+        // One key on both sides, so that only the role tells the two directions apart.
+        let shared = key();
+        let transcript = Transcript {
+            initiator_nonce: [1; 32],
+            responder_nonce: [2; 32],
+            exporter: [3; 32],
+            initiator_key: shared.clone(),
+            responder_key: shared,
+        };
+        let base = Challenge {
+            transcript,
+            sender: Side::Initiator,
+        };
+        let changes: [&dyn Fn(&mut Challenge); 6] = [
+            &|it| it.sender = Side::Responder,
+            &|it| it.transcript.initiator_nonce[0] = 0,
+            &|it| it.transcript.responder_nonce[0] = 0,
+            &|it| it.transcript.exporter[0] = 0,
+            &|it| it.transcript.initiator_key = key(),
+            &|it| it.transcript.responder_key = key(),
+        ];
+        let mut seen = BTreeSet::from([base.report_data(b"")]);
+        assert!(seen.insert(base.report_data(b"claims")));
+        for (index, change) in changes.iter().enumerate() {
+            let mut changed = base.clone();
+            change(&mut changed);
+            assert!(seen.insert(changed.report_data(b"")), "change {index}");
+        }
+    }
+}

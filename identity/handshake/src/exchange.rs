@@ -1,0 +1,181 @@
+//! The order of messages.
+
+use std::io;
+use std::time::Duration;
+
+use sealroom_identity::{PublicKey, tls};
+use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
+use tokio_rustls::{TlsAcceptor, TlsConnector, TlsStream};
+
+use crate::binding::{Nonce, Side, Transcript};
+use crate::wire::{self, Step, violation};
+use crate::{Challenge, HandshakeError, Presented, Prover, Rejection};
+
+const ALPN: &[u8] = b"sealroom-attested/1";
+const EXPORTER_LABEL: &[u8] = b"EXPORTER-sealroom-attested-v1";
+
+/// The longest that a handshake may take, both sides' checks included.
+pub const DEADLINE: Duration = Duration::from_secs(30);
+
+/// A connection that both sides have accepted.
+pub type Connection<S> = TlsStream<S>;
+
+/// Opens a connection. `check` sees the responder's proof before the initiator shows its own, and
+/// must make sure that this is the peer it asked for. What it returns comes back with the connection.
+pub async fn initiate<S, P, E, F>(
+    stream: S,
+    prover: &impl Prover,
+    check: impl FnOnce(Presented) -> F,
+) -> Result<(Connection<S>, P), HandshakeError<E>>
+where
+    S: AsyncRead + AsyncWrite + Unpin,
+    F: Future<Output = Result<P, Rejection<E>>>,
+{
+    let handshake = async {
+        let config = tls::bare_key_client(prover.key(), ALPN).map_err(io::Error::other)?;
+        let tls = TlsConnector::from(config)
+            .connect(tls::unnamed_server(), stream)
+            .await?;
+        let mut exchange =
+            Exchange::begin(tls.into(), Side::Initiator, prover.key().public()).await?;
+        let peer = exchange.check(Side::Responder, check).await?;
+        exchange.prove(Side::Initiator, prover).await?;
+        match wire::receive(&mut exchange.tls).await? {
+            Step::Accept(()) => Ok((exchange.tls, peer)),
+            Step::Refuse(reason) => Err(HandshakeError::Refused(reason)),
+            Step::Proof(_) => Err(violation("expected a verdict, found a proof").into()),
+        }
+    };
+    tokio::time::timeout(DEADLINE, handshake)
+        .await
+        .unwrap_or(Err(HandshakeError::Deadline))
+}
+
+/// Answers a connection. `check` sees the initiator's proof, which the initiator sends only once it
+/// has accepted this side. What it returns comes back with the connection.
+pub async fn respond<S, P, E, F>(
+    stream: S,
+    prover: &impl Prover,
+    check: impl FnOnce(Presented) -> F,
+) -> Result<(Connection<S>, P), HandshakeError<E>>
+where
+    S: AsyncRead + AsyncWrite + Unpin,
+    F: Future<Output = Result<P, Rejection<E>>>,
+{
+    let handshake = async {
+        let config = tls::bare_key_server(prover.key(), ALPN).map_err(io::Error::other)?;
+        let tls = TlsAcceptor::from(config).accept(stream).await?;
+        let mut exchange =
+            Exchange::begin(tls.into(), Side::Responder, prover.key().public()).await?;
+        exchange.prove(Side::Responder, prover).await?;
+        let peer = exchange.check(Side::Initiator, check).await?;
+        wire::send(&mut exchange.tls, Step::Accept(())).await?;
+        Ok((exchange.tls, peer))
+    };
+    tokio::time::timeout(DEADLINE, handshake)
+        .await
+        .unwrap_or(Err(HandshakeError::Deadline))
+}
+
+struct Exchange<S> {
+    tls: TlsStream<S>,
+    transcript: Transcript,
+}
+
+impl<S: AsyncRead + AsyncWrite + Unpin> Exchange<S> {
+    async fn begin(mut tls: TlsStream<S>, side: Side, own_key: &PublicKey) -> io::Result<Self> {
+        let state = tls.get_ref().1;
+        // rustls lets a peer through that names no protocol at all.
+        if state.alpn_protocol() != Some(ALPN) {
+            return Err(violation("the peer does not speak the attested handshake"));
+        }
+        let Some([peer_key]) = state.peer_certificates() else {
+            return Err(violation("the peer showed no key"));
+        };
+        let peer_key = PublicKey::from_der(peer_key).map_err(violation)?;
+        let exporter = match &tls {
+            TlsStream::Client(tls) => {
+                tls.get_ref()
+                    .1
+                    .export_keying_material([0; 32], EXPORTER_LABEL, None)
+            }
+            TlsStream::Server(tls) => {
+                tls.get_ref()
+                    .1
+                    .export_keying_material([0; 32], EXPORTER_LABEL, None)
+            }
+        }
+        .map_err(io::Error::other)?;
+
+        let (mut own_nonce, mut peer_nonce) = (Nonce::default(), Nonce::default());
+        aws_lc_rs::rand::fill(&mut own_nonce).map_err(|_| io::Error::other("no random bytes"))?;
+        tls.write_all(&own_nonce).await?;
+        tls.flush().await?;
+        tls.read_exact(&mut peer_nonce).await?;
+
+        let (own, peer) = ((own_nonce, own_key.clone()), (peer_nonce, peer_key));
+        let ((initiator_nonce, initiator_key), (responder_nonce, responder_key)) = match side {
+            Side::Initiator => (own, peer),
+            Side::Responder => (peer, own),
+        };
+        let transcript = Transcript {
+            initiator_nonce,
+            responder_nonce,
+            exporter,
+            initiator_key,
+            responder_key,
+        };
+        Ok(Self { tls, transcript })
+    }
+
+    fn challenge(&self, sender: Side) -> Challenge {
+        Challenge {
+            transcript: self.transcript.clone(),
+            sender,
+        }
+    }
+
+    async fn prove<E>(&mut self, own: Side, prover: &impl Prover) -> Result<(), HandshakeError<E>> {
+        let proof = prover
+            .prove(self.challenge(own))
+            .await
+            .map_err(HandshakeError::Prover)?;
+        Ok(wire::send(&mut self.tls, Step::Proof(proof)).await?)
+    }
+
+    async fn check<P, E, F>(
+        &mut self,
+        peer: Side,
+        check: impl FnOnce(Presented) -> F,
+    ) -> Result<P, HandshakeError<E>>
+    where
+        F: Future<Output = Result<P, Rejection<E>>>,
+    {
+        let proof = match wire::receive(&mut self.tls).await? {
+            Step::Proof(proof) => proof,
+            // A responder has seen nothing to refuse yet, and nobody knows who it is.
+            Step::Refuse(reason) if matches!(peer, Side::Initiator) => {
+                return Err(HandshakeError::Refused(reason));
+            }
+            Step::Refuse(_) | Step::Accept(()) => {
+                return Err(violation("expected a proof, found a verdict").into());
+            }
+        };
+        match check(Presented {
+            proof,
+            challenge: self.challenge(peer),
+        })
+        .await
+        {
+            Ok(peer) => Ok(peer),
+            Err(Rejection { cause, told }) => {
+                // The refusal stands whether or not the peer hears of it.
+                if let Some(told) = told {
+                    drop(wire::send(&mut self.tls, Step::refuse(&told)).await);
+                }
+                drop(self.tls.shutdown().await);
+                Err(HandshakeError::Rejected(cause))
+            }
+        }
+    }
+}

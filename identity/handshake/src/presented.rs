@@ -1,0 +1,155 @@
+//! What the peer showed, and the checks that turn it into knowledge.
+
+use sealroom_appraisal::{
+    Accepted, Appraiser, EndorsementError, Endorsements, Policy, Refusal, Report, ReportError,
+};
+use sealroom_formats::Timestamp;
+use sealroom_identity::{Anchor, ChainError, PublicKey, Role, SandboxId, Undated};
+
+use crate::{Challenge, Evidence, Proof};
+
+/// A proof lacks what was asked of it.
+#[derive(Debug, thiserror::Error)]
+#[non_exhaustive]
+pub enum ProofError {
+    /// The certificates do not lead to the anchor.
+    #[error(transparent)]
+    Chain(#[from] ChainError),
+    /// The certificates are someone else's.
+    #[error("the peer's certificate is not for the key that it holds")]
+    OtherKey,
+    /// There is no evidence.
+    #[error("the peer showed no evidence")]
+    NoEvidence,
+    /// The evidence is of another kind.
+    #[error("expected evidence of kind {:?}, found {:?}", Evidence::SEV_SNP, .0)]
+    Kind(String),
+    /// The report cannot be read.
+    #[error(transparent)]
+    Report(#[from] ReportError),
+    /// One of the report's certificates cannot be read.
+    #[error(transparent)]
+    Endorsement(#[from] EndorsementError),
+}
+
+/// A peer's proof, not yet believed.
+#[derive(Debug)]
+pub struct Presented {
+    pub(crate) proof: Proof,
+    pub(crate) challenge: Challenge,
+}
+
+impl Presented {
+    /// The certificates as they came.
+    pub fn certificates(&self) -> &[Vec<u8>] {
+        &self.proof.certificates
+    }
+
+    /// Checks that `anchor` certifies the peer's key for `role`.
+    pub fn certified(&self, anchor: &Anchor, role: Role) -> Result<Undated, ProofError> {
+        let chain = anchor.check(&self.proof.certificates, role)?;
+        if chain.key() != self.challenge.sender_key() {
+            return Err(ProofError::OtherKey);
+        }
+        Ok(chain)
+    }
+
+    /// Reads the peer's evidence.
+    pub fn evidence(&self) -> Result<BoundEvidence, ProofError> {
+        let evidence = self.proof.evidence.as_ref().ok_or(ProofError::NoEvidence)?;
+        if evidence.kind != Evidence::SEV_SNP {
+            return Err(ProofError::Kind(evidence.kind.chars().take(64).collect()));
+        }
+        let mut endorsements = Endorsements::default();
+        for der in &evidence.endorsements {
+            endorsements.add_der(der)?;
+        }
+        Ok(BoundEvidence {
+            report: Report::parse(&evidence.report)?,
+            endorsements,
+            claims: evidence.claims.clone(),
+            challenge: self.challenge.clone(),
+        })
+    }
+}
+
+/// Evidence together with the connection that it must be bound to.
+#[derive(Debug, Clone)]
+pub struct BoundEvidence {
+    report: Report,
+    endorsements: Endorsements,
+    claims: Vec<u8>,
+    challenge: Challenge,
+}
+
+impl BoundEvidence {
+    /// The report, which nothing has checked yet. It may choose a policy, and no more.
+    pub fn unchecked_report(&self) -> &Report {
+        &self.report
+    }
+
+    /// Judges the evidence. REPORT_DATA is always held to this connection, whatever `policy` says.
+    pub fn appraise(
+        &self,
+        appraiser: &Appraiser,
+        policy: Policy,
+        at: Timestamp,
+    ) -> Result<Attested, Refusal> {
+        let policy = policy.expecting_report_data(self.challenge.report_data(&self.claims));
+        let accepted = appraiser
+            .appraise(&self.report, &self.endorsements, &policy, at)
+            .into_accepted()?;
+        Ok(Attested {
+            accepted,
+            evidence: self.clone(),
+            policy,
+            at,
+        })
+    }
+}
+
+/// The peer holds its key inside a VM that met a policy. Only [`BoundEvidence::appraise`] makes one.
+#[derive(Debug, Clone)]
+pub struct Attested {
+    accepted: Accepted,
+    evidence: BoundEvidence,
+    policy: Policy,
+    at: Timestamp,
+}
+
+impl Attested {
+    /// The report and the checks that it passed.
+    pub fn accepted(&self) -> &Accepted {
+        &self.accepted
+    }
+
+    /// The peer's key.
+    pub fn key(&self) -> &PublicKey {
+        self.evidence.challenge.sender_key()
+    }
+
+    /// The ID of the peer's VM.
+    pub fn sandbox_id(&self) -> SandboxId {
+        SandboxId::of_report_id(self.accepted.report().report_id().as_bytes())
+    }
+
+    /// The certificates that the report was checked with.
+    pub fn endorsements(&self) -> &Endorsements {
+        &self.evidence.endorsements
+    }
+
+    /// The policy that was met.
+    pub fn policy(&self) -> &Policy {
+        &self.policy
+    }
+
+    /// The time that the appraisal took for now.
+    pub fn at(&self) -> Timestamp {
+        self.at
+    }
+
+    /// The bytes whose SHA-512 is REPORT_DATA, with which an auditor ties the report to the key.
+    pub fn binding(&self) -> Vec<u8> {
+        self.evidence.challenge.preimage(&self.evidence.claims)
+    }
+}

@@ -1,0 +1,74 @@
+//! What a side says about its own key.
+
+use std::io;
+
+use sealroom_identity::{Chain, Credentials, PrivateKey};
+
+use crate::Challenge;
+
+/// One side of a handshake.
+pub trait Prover: Sync {
+    /// The key that TLS proves.
+    fn key(&self) -> &PrivateKey;
+
+    /// Makes this side's proof.
+    fn prove(&self, challenge: Challenge) -> impl Future<Output = io::Result<Proof>> + Send;
+}
+
+impl Prover for Credentials {
+    fn key(&self) -> &PrivateKey {
+        self.key()
+    }
+
+    async fn prove(&self, _: Challenge) -> io::Result<Proof> {
+        Ok(Proof::new(self.chain().clone(), None))
+    }
+}
+
+/// Certificates for the sender's key, evidence bound to it, or both.
+#[derive(Clone, PartialEq, prost::Message)]
+pub struct Proof {
+    #[prost(bytes = "vec", repeated, tag = "1")]
+    pub(crate) certificates: Chain,
+    #[prost(message, optional, tag = "2")]
+    pub(crate) evidence: Option<Evidence>,
+}
+
+impl Proof {
+    /// Joins the parts. `certificates` may be empty.
+    pub fn new(certificates: Chain, evidence: Option<Evidence>) -> Self {
+        Self {
+            certificates,
+            evidence,
+        }
+    }
+}
+
+/// A statement by a trusted execution environment, tagged with its kind.
+#[derive(Clone, PartialEq, prost::Message)]
+pub struct Evidence {
+    #[prost(string, tag = "1")]
+    pub(crate) kind: String,
+    #[prost(bytes = "vec", tag = "2")]
+    pub(crate) report: Vec<u8>,
+    #[prost(bytes = "vec", repeated, tag = "3")]
+    pub(crate) endorsements: Vec<Vec<u8>>,
+    #[prost(bytes = "vec", tag = "4")]
+    pub(crate) claims: Vec<u8>,
+}
+
+impl Evidence {
+    /// Simulated reports carry this tag too: only the root that they lead to sets them apart.
+    pub(crate) const SEV_SNP: &str = "amd-sev-snp";
+
+    /// An SEV-SNP `report` over [`Challenge::report_data`] of `claims`, with the DER certificates
+    /// that check it.
+    pub fn sev_snp(report: Vec<u8>, endorsements: Vec<Vec<u8>>, claims: Vec<u8>) -> Self {
+        Self {
+            kind: Self::SEV_SNP.to_owned(),
+            report,
+            endorsements,
+            claims,
+        }
+    }
+}

@@ -1,0 +1,135 @@
+//! Whether a guest may go on.
+
+use std::time::Duration;
+
+use sealroom_appraisal::{Appraiser, Refusal};
+use sealroom_formats::Timestamp;
+use sealroom_handshake::{Attested, BoundEvidence};
+use sealroom_identity::Anchor;
+
+use crate::error::Error;
+use crate::store::{Sandbox, Tx, Workload};
+
+/// Evidence says what was true at its handshake, so a connection must not live on it for long.
+const MAX_EVIDENCE_AGE: Duration = Duration::from_secs(600);
+/// A guest whose client went away before claiming it would otherwise run for ever.
+const MAX_WAIT_FOR_CLAIM: Duration = Duration::from_secs(600);
+
+/// What a guest showed when it connected.
+pub(crate) struct GuestConnection {
+    pub(crate) evidence: BoundEvidence,
+    pub(crate) since: Timestamp,
+}
+
+/// A guest that meets its workload's policy of this moment, and is not revoked.
+pub(crate) struct Guest {
+    attested: Attested,
+    workload: Workload,
+    sandbox: Option<Sandbox>,
+}
+
+/// Evidence that does not meet a policy.
+pub(crate) struct Unfit {
+    /// `None` if no workload has the guest's launch document.
+    pub(crate) workload: Option<Workload>,
+    pub(crate) refusal: Box<Refusal>,
+}
+
+impl GuestConnection {
+    /// Appraises the evidence under the policy of `workload`, which its HOST_DATA chose.
+    pub(crate) fn appraise(
+        &self,
+        workload: Option<Workload>,
+        appraiser: &Appraiser,
+        anchor: &Anchor,
+        now: Timestamp,
+    ) -> Result<Result<(Attested, Workload), Unfit>, Error> {
+        // The default policy expects no measurement and so accepts nothing. It still tells whether
+        // the evidence is genuine.
+        let policy = workload
+            .as_ref()
+            .map(|workload| workload.policy(anchor))
+            .transpose();
+        let policy = policy.map_err(Error::internal)?.unwrap_or_default();
+        match (self.evidence.appraise(appraiser, policy, now), workload) {
+            (Ok(attested), Some(workload)) => Ok(Ok((attested, workload))),
+            (Ok(_), None) => Err(Error::internal("the default policy accepted a guest")),
+            (Err(refusal), workload) => Ok(Err(Unfit {
+                workload,
+                refusal: Box::new(refusal),
+            })),
+        }
+    }
+
+    pub(crate) fn workload(&self, tx: &Tx<'_>) -> Result<Option<Workload>, Error> {
+        tx.workload_launched_with(self.evidence.unchecked_report().host_data())
+    }
+
+    /// Runs before every call of a guest, in the transaction that acts on it.
+    pub(crate) fn authorise(
+        &self,
+        tx: &Tx<'_>,
+        appraiser: &Appraiser,
+        anchor: &Anchor,
+    ) -> Result<Guest, Error> {
+        if tx.now.since(self.since) > MAX_EVIDENCE_AGE {
+            return Err(Error::Stale);
+        }
+        let (attested, workload) =
+            self.appraise(self.workload(tx)?, appraiser, anchor, tx.now)??;
+        let sandbox = tx.find_sandbox(attested.sandbox_id())?;
+        if let Some(sandbox) = &sandbox {
+            let refuse = |reason: &str| Err(Error::GuestRefused(reason.to_owned()));
+            if sandbox.enrolment.attester_key != *attested.key()
+                || sandbox.workload.name != workload.name
+            {
+                return refuse("this sandbox ID belongs to another attester");
+            }
+            if sandbox.revoked {
+                return refuse("this sandbox was killed");
+            }
+            if sandbox.claimant.is_none()
+                && tx.now.since(sandbox.enrolment.enrolled_at) > MAX_WAIT_FOR_CLAIM
+            {
+                return refuse("nobody claimed this sandbox in time");
+            }
+        }
+        Ok(Guest {
+            attested,
+            workload,
+            sandbox,
+        })
+    }
+}
+
+impl Guest {
+    pub(crate) fn attested(&self) -> &Attested {
+        &self.attested
+    }
+
+    pub(crate) fn workload(&self) -> &Workload {
+        &self.workload
+    }
+
+    /// `None` before it first enrols.
+    pub(crate) fn sandbox(&self) -> Option<&Sandbox> {
+        self.sandbox.as_ref()
+    }
+}
+
+impl Unfit {
+    pub(crate) fn failed_checks(&self) -> Vec<sealroom_appraisal::Check> {
+        self.refusal.verdict().refusals().cloned().collect()
+    }
+}
+
+impl From<Unfit> for Error {
+    fn from(unfit: Unfit) -> Self {
+        let names: Vec<_> = unfit
+            .failed_checks()
+            .iter()
+            .map(|check| check.name.to_string())
+            .collect();
+        Self::GuestRefused(format!("failed checks: {}", names.join(", ")))
+    }
+}

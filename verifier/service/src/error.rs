@@ -1,0 +1,61 @@
+//! Why an operation did not happen.
+
+use std::fmt::Display;
+
+use tonic::Status;
+
+#[derive(Debug, thiserror::Error)]
+pub(crate) enum Error {
+    #[error("{0}")]
+    Invalid(String),
+    #[error("{0}")]
+    NotFound(String),
+    #[error("{0}")]
+    Conflict(String),
+    /// A client may not do this.
+    #[error("{0}")]
+    Denied(String),
+    /// A guest may not go on. It hears this text, so the text names no expected value.
+    #[error("{0}")]
+    GuestRefused(String),
+    #[error("the connection's evidence is too old; attest again")]
+    Stale,
+    /// Nothing was decided. Only the log gets the cause.
+    #[error("{0}")]
+    Internal(String),
+}
+
+impl Error {
+    pub(crate) fn internal(cause: impl Display) -> Self {
+        Self::Internal(cause.to_string())
+    }
+}
+
+impl From<rusqlite::Error> for Error {
+    fn from(error: rusqlite::Error) -> Self {
+        Self::Internal(format!("database: {error}"))
+    }
+}
+
+impl From<serde_json::Error> for Error {
+    fn from(error: serde_json::Error) -> Self {
+        Self::Internal(format!("stored record: {error}"))
+    }
+}
+
+impl From<Error> for Status {
+    fn from(error: Error) -> Self {
+        let message = error.to_string();
+        match error {
+            Error::Invalid(_) => Self::invalid_argument(message),
+            Error::NotFound(_) => Self::not_found(message),
+            Error::Conflict(_) => Self::already_exists(message),
+            Error::Denied(_) | Error::GuestRefused(_) => Self::permission_denied(message),
+            Error::Stale => Self::unauthenticated(message),
+            Error::Internal(_) => {
+                tracing::error!(cause = message, "an operation failed");
+                Self::internal("the verifier failed; its log has the cause")
+            }
+        }
+    }
+}

@@ -1,0 +1,23 @@
+//! What the verifier does, free of any transport. The time is passed in.
+
+mod guests;
+mod sandboxes;
+#[cfg(test)]
+mod tests;
+mod workloads;
+
+use sealroom_appraisal::Appraiser;
+use sealroom_identity::{Anchor, Credentials};
+
+pub(crate) use self::guests::{Admitted, RENEWAL_INTERVAL};
+use crate::store::Store;
+use crate::vault::Vault;
+
+pub(crate) struct Verifier {
+    pub(crate) anchor: Anchor,
+    pub(crate) credentials: Credentials,
+    pub(crate) attester_ca: Credentials,
+    pub(crate) appraiser: Appraiser,
+    pub(crate) vault: Vault,
+    pub(crate) store: Store,
+}

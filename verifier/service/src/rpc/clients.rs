@@ -1,0 +1,212 @@
+//! The `Verifier` service, over mutual TLS.
+
+use std::convert::Infallible;
+use std::fmt::Display;
+use std::str::FromStr;
+use std::sync::Arc;
+
+use anyhow::Context;
+use sealroom_formats::Timestamp;
+use sealroom_identity::{Claim, PublicKey, tls};
+use sealroom_proto::v1;
+use sealroom_proto::v1::verifier_server::VerifierServer;
+use sealroom_rpc::field;
+use tokio::net::TcpListener;
+use tokio_rustls::TlsAcceptor;
+use tonic::{Request, Response, Status};
+
+use super::{MAX_REQUEST_BYTES, blocking, views};
+use crate::access::Caller;
+use crate::error::Error;
+use crate::ops::Verifier;
+use crate::store::{Definition, Workload};
+
+pub(crate) async fn listen(
+    listener: TcpListener,
+    verifier: Arc<Verifier>,
+) -> anyhow::Result<Infallible> {
+    let anchors = vec![verifier.anchor.clone()];
+    let acceptor = TlsAcceptor::from(tls::grpc_server(&verifier.credentials, anchors.clone())?);
+    let service =
+        VerifierServer::new(Service(verifier)).max_decoding_message_size(MAX_REQUEST_BYTES);
+    let authenticate = |stream| {
+        let (handshake, anchors, service) =
+            (acceptor.accept(stream), anchors.clone(), service.clone());
+        async move {
+            let stream = handshake.await?;
+            let (_, client) =
+                tls::client_of(stream.get_ref().1, &anchors).context("not a client")?;
+            anyhow::Ok(sealroom_rpc::serve(stream, service, Caller::new(client)?))
+        }
+    };
+    Ok(sealroom_rpc::listen(listener, authenticate).await)
+}
+
+struct Service(Arc<Verifier>);
+
+type Reply<T> = Result<Response<T>, Status>;
+
+impl Service {
+    async fn answer<T: Send + 'static>(
+        &self,
+        request: &Request<impl Sync>,
+        operation: impl FnOnce(&Verifier, &Caller, Timestamp) -> Result<T, Error> + Send + 'static,
+    ) -> Reply<T> {
+        let caller = sealroom_rpc::peer::<Caller>(request)?;
+        Ok(Response::new(
+            blocking(&self.0, move |verifier, now| {
+                operation(verifier, &caller, now)
+            })
+            .await?,
+        ))
+    }
+}
+
+fn fields<T: FromStr<Err: Display>>(name: &str, texts: &[String]) -> Result<Vec<T>, Status> {
+    texts.iter().map(|text| field(name, text)).collect()
+}
+
+#[tonic::async_trait]
+impl v1::verifier_server::Verifier for Service {
+    async fn create_workload(
+        &self,
+        request: Request<v1::CreateWorkloadRequest>,
+    ) -> Reply<v1::Workload> {
+        let message = request.get_ref();
+        let workload = Workload {
+            name: field("name", &message.name)?,
+            definition: Definition {
+                owner: sealroom_rpc::peer::<Caller>(&request)?.name().clone(),
+                clients: fields("clients", &message.clients)?,
+                image_id: field("image_id", &message.image_id)?,
+                measurements: fields("measurements", &message.measurements)?,
+                policy: Some(message.policy.clone()).filter(|text| !text.is_empty()),
+            },
+        };
+        let replace = message.replace;
+        self.answer(&request, move |verifier, caller, now| {
+            verifier.define_workload(caller, &workload, replace, now)?;
+            views::workload(&workload, &verifier.anchor)
+        })
+        .await
+    }
+
+    async fn get_workload(&self, request: Request<v1::GetWorkloadRequest>) -> Reply<v1::Workload> {
+        let name = field("name", &request.get_ref().name)?;
+        self.answer(&request, move |verifier, caller, now| {
+            views::workload(&verifier.workload(caller, &name, now)?, &verifier.anchor)
+        })
+        .await
+    }
+
+    async fn put_secret(
+        &self,
+        mut request: Request<v1::PutSecretRequest>,
+    ) -> Reply<v1::PutSecretResponse> {
+        let message = request.get_mut();
+        let (workload, name) = (
+            field("workload", &message.workload)?,
+            field("name", &message.name)?,
+        );
+        let value = message.value.take().unwrap_or_default();
+        self.answer(&request, move |verifier, caller, now| {
+            verifier
+                .put_secret(caller, &workload, &name, &value, now)
+                .map(|()| v1::PutSecretResponse {})
+        })
+        .await
+    }
+
+    async fn claim_sandbox(
+        &self,
+        request: Request<v1::ClaimSandboxRequest>,
+    ) -> Reply<v1::SandboxRecord> {
+        let message = request.get_ref();
+        let claim = Claim {
+            sandbox: field("sandbox_id", &message.sandbox_id)?,
+            attester_key: PublicKey::from_der(&message.attester_key)
+                .map_err(|error| Status::invalid_argument(format!("attester_key: {error}")))?,
+            workload: field("workload", &message.workload)?,
+        };
+        let signature = message.signature.clone();
+        self.answer(&request, move |verifier, caller, now| {
+            Ok(views::sandbox(
+                &verifier.claim(caller, claim, &signature, now)?,
+                &verifier.anchor,
+                now,
+            ))
+        })
+        .await
+    }
+
+    async fn get_sandbox(
+        &self,
+        request: Request<v1::GetSandboxRequest>,
+    ) -> Reply<v1::SandboxRecord> {
+        let id = field("sandbox_id", &request.get_ref().sandbox_id)?;
+        self.answer(&request, move |verifier, caller, now| {
+            Ok(views::sandbox(
+                &verifier.sandbox(caller, id, now)?,
+                &verifier.anchor,
+                now,
+            ))
+        })
+        .await
+    }
+
+    async fn list_sandboxes(
+        &self,
+        request: Request<v1::ListSandboxesRequest>,
+    ) -> Reply<v1::ListSandboxesResponse> {
+        let v1::ListSandboxesRequest {
+            page,
+            include_ended,
+        } = request.get_ref().clone();
+        let after = (!page.is_empty())
+            .then(|| field("page", &page))
+            .transpose()?;
+        self.answer(&request, move |verifier, caller, now| {
+            let (page, next) = verifier.sandboxes(caller, after, include_ended, now)?;
+            let summary = |sandbox| v1::SandboxRecord {
+                checks: Vec::new(),
+                ..views::sandbox(sandbox, &verifier.anchor, now)
+            };
+            Ok(v1::ListSandboxesResponse {
+                sandboxes: page.iter().map(summary).collect(),
+                next_page: next.map(|id| id.to_string()).unwrap_or_default(),
+            })
+        })
+        .await
+    }
+
+    async fn revoke_sandbox(
+        &self,
+        request: Request<v1::RevokeSandboxRequest>,
+    ) -> Reply<v1::SandboxRecord> {
+        let id = field("sandbox_id", &request.get_ref().sandbox_id)?;
+        self.answer(&request, move |verifier, caller, now| {
+            Ok(views::sandbox(
+                &verifier.revoke(caller, id, now)?,
+                &verifier.anchor,
+                now,
+            ))
+        })
+        .await
+    }
+
+    async fn get_refusal(&self, request: Request<v1::GetRefusalRequest>) -> Reply<v1::Refusal> {
+        let message = request.get_ref();
+        let (workload, id) = (
+            field("workload", &message.workload)?,
+            field("sandbox_id", &message.sandbox_id)?,
+        );
+        self.answer(&request, move |verifier, caller, now| {
+            let checks = views::checks(&verifier.refusal(caller, &workload, id, now)?);
+            Ok(v1::Refusal {
+                checks,
+                simulated: verifier.anchor.simulated,
+            })
+        })
+        .await
+    }
+}

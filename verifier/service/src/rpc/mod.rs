@@ -1,0 +1,26 @@
+//! The two listeners. Each parses requests into types and hands them to [`crate::ops`].
+
+pub(crate) mod clients;
+pub(crate) mod guests;
+mod views;
+
+use std::sync::Arc;
+
+use sealroom_formats::Timestamp;
+
+use crate::error::Error;
+use crate::ops::Verifier;
+
+/// Room for the largest secret or policy, with its framing.
+const MAX_REQUEST_BYTES: usize = 256 << 10;
+
+/// Runs an operation off the network threads, since it may wait for the disk.
+async fn blocking<T: Send + 'static>(
+    verifier: &Arc<Verifier>,
+    operation: impl FnOnce(&Verifier, Timestamp) -> Result<T, Error> + Send + 'static,
+) -> Result<T, Error> {
+    let verifier = Arc::clone(verifier);
+    tokio::task::spawn_blocking(move || operation(&verifier, Timestamp::now()))
+        .await
+        .map_err(Error::internal)?
+}

@@ -1,0 +1,67 @@
+//! Stored things as clients see them.
+
+use sealroom_appraisal::Check;
+use sealroom_formats::Timestamp;
+use sealroom_identity::Anchor;
+use sealroom_proto::v1;
+
+use crate::error::Error;
+use crate::ops::RENEWAL_INTERVAL;
+use crate::store::{Sandbox, Workload};
+
+pub(super) fn workload(workload: &Workload, anchor: &Anchor) -> Result<v1::Workload, Error> {
+    let definition = &workload.definition;
+    Ok(v1::Workload {
+        name: workload.name.to_string(),
+        owner: definition.owner.to_string(),
+        clients: definition.clients.iter().map(ToString::to_string).collect(),
+        image_id: definition.image_id.to_string(),
+        measurements: definition
+            .measurements
+            .iter()
+            .map(ToString::to_string)
+            .collect(),
+        policy: workload.policy(anchor).map_err(Error::internal)?.to_toml(),
+        launch_document: workload.launch_document(anchor).to_bytes(),
+        simulated: anchor.simulated,
+    })
+}
+
+pub(super) fn sandbox(sandbox: &Sandbox, anchor: &Anchor, now: Timestamp) -> v1::SandboxRecord {
+    let enrolment = &sandbox.enrolment;
+    let state = if sandbox.revoked {
+        v1::SandboxState::Killed
+    } else if now.since(enrolment.attested_at) > 2 * RENEWAL_INTERVAL {
+        v1::SandboxState::Silent
+    } else if sandbox.claimant.is_some() {
+        v1::SandboxState::Running
+    } else {
+        v1::SandboxState::Waiting
+    };
+    v1::SandboxRecord {
+        sandbox_id: sandbox.id.to_string(),
+        workload: sandbox.workload.name.to_string(),
+        state: state.into(),
+        claimant: sandbox
+            .claimant
+            .as_ref()
+            .map(ToString::to_string)
+            .unwrap_or_default(),
+        attester_key: enrolment.attester_key.as_der().to_vec(),
+        measurement: enrolment.measurement.to_string(),
+        simulated: anchor.simulated,
+        enrolled_at: enrolment.enrolled_at.unix(),
+        attested_at: enrolment.attested_at.unix(),
+        checks: checks(&enrolment.checks),
+    }
+}
+
+pub(super) fn checks(checks: &[Check]) -> Vec<v1::Check> {
+    let view = |check: &Check| v1::Check {
+        name: check.name.to_string(),
+        outcome: check.outcome.to_string(),
+        expected: check.expected.clone(),
+        actual: check.actual.clone(),
+    };
+    checks.iter().map(view).collect()
+}

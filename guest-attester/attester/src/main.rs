@@ -1,3 +1,105 @@
-//! PID 1 of a sandbox: attests, and runs the workload.
+//! PID 1 of every guest. It proves what runs, and obeys only its verifier and its claimant.
+//!
+//! The host reads the console, so nothing is printed once the guest has enrolled.
+#![forbid(unsafe_code)]
 
-fn main() {}
+mod clients;
+mod identity;
+mod report;
+mod secrets;
+mod verifier;
+mod workload;
+
+use std::fs::File;
+use std::os::fd::OwnedFd;
+use std::sync::Arc;
+
+use anyhow::{Context, bail};
+use sealroom_channel::{Purpose, Side};
+use sealroom_guest_boot::{self as boot, Platform, Port};
+use sealroom_identity::{LaunchDocument, SandboxId};
+use tokio::io::{AsyncRead, AsyncWrite};
+use tokio::net::unix::pipe;
+use zeroizing_alloc::ZeroAlloc;
+
+use crate::identity::Identity;
+use crate::report::ReportSource;
+use crate::verifier::VerifierLink;
+use crate::workload::Children;
+
+/// Secrets also pass through the buffers of TLS and HTTP/2, which do not wipe themselves.
+#[global_allocator]
+static ALLOCATOR: ZeroAlloc<std::alloc::System> = ZeroAlloc(std::alloc::System);
+
+fn main() {
+    // Anywhere else this would mount over the system's folders and switch the machine off.
+    if std::process::id() != 1 {
+        eprintln!("the attester runs only as PID 1 of a Sealroom guest");
+        std::process::exit(2);
+    }
+    if let Err(error) = start() {
+        eprintln!("attester: {error:#}");
+    }
+    boot::power_off()
+}
+
+fn start() -> anyhow::Result<()> {
+    let platform = boot::boot()?;
+    let runtime = tokio::runtime::Builder::new_current_thread()
+        .enable_all()
+        .build()?;
+    let outcome = runtime.block_on(live(platform));
+    runtime.shutdown_background();
+    outcome
+}
+
+/// Returns an error only before the guest holds anything of a client's.
+async fn live(platform: Platform) -> anyhow::Result<()> {
+    let mut source = ReportSource::open(platform)?;
+    let own = source.report(&[0; 64])?.report;
+    let id = SandboxId::of_report_id(own.report_id().as_bytes());
+
+    let mut port = asynchronous(boot::open_port(Port::Channel)?)?;
+    let document = sealroom_channel::greet_host(&mut port, id.as_bytes())
+        .await
+        .context("no launch document")?;
+    let document = LaunchDocument::open(&document, own.host_data().as_bytes())?;
+    if document.anchor().simulated != (platform == Platform::Simulated) {
+        bail!(
+            "the launch document's trust domain takes another kind of evidence than this image gives"
+        );
+    }
+    let (opener, incoming) = sealroom_channel::multiplex(port, Side::Guest);
+
+    let identity = Arc::new(Identity::new(source)?);
+    let verifier = Arc::new(VerifierLink::new(
+        document.anchor().clone(),
+        Arc::clone(&identity),
+        opener.clone(),
+    ));
+    let renew_after = verifier.enrol().await?;
+
+    let children = Children::start()?;
+    boot::silence_console()?;
+    std::panic::set_hook(Box::new(|_| boot::power_off()));
+    let _ready = opener.open(Purpose::Ready).await?;
+
+    tokio::select! {
+        () = clients::serve(incoming, identity, Arc::clone(&verifier), children) => {}
+        () = verifier.refused() => {}
+        never = verifier.renew_for_ever(renew_after) => match never {},
+    }
+    workload::kill_all();
+    secrets::wipe();
+    Ok(())
+}
+
+fn asynchronous(port: File) -> std::io::Result<impl AsyncRead + AsyncWrite + Unpin> {
+    rustix::fs::fcntl_setfl(&port, rustix::fs::OFlags::NONBLOCK)?;
+    // A virtio port polls like a pipe, which is all that these types need.
+    let reader = pipe::Receiver::from_owned_fd_unchecked(OwnedFd::from(port.try_clone()?))?;
+    Ok(tokio::io::join(
+        reader,
+        pipe::Sender::from_owned_fd_unchecked(port.into())?,
+    ))
+}

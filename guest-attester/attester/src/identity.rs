@@ -1,0 +1,64 @@
+//! The attester's key, and the proofs that it makes with it.
+
+use std::io;
+use std::sync::Arc;
+
+use sealroom_handshake::{Challenge, Evidence, Proof, Prover};
+use sealroom_identity::{Chain, KeyError, PrivateKey};
+use tokio::sync::Mutex;
+
+use crate::report::ReportSource;
+
+pub(crate) struct Identity {
+    key: PrivateKey,
+    source: Arc<Mutex<ReportSource>>,
+    enrolment: Mutex<Enrolment>,
+}
+
+/// What the verifier last gave. Empty before the first enrolment.
+#[derive(Clone, Default)]
+pub(crate) struct Enrolment {
+    pub(crate) certificates: Chain,
+    pub(crate) endorsements: Vec<Vec<u8>>,
+}
+
+impl Identity {
+    pub(crate) fn new(source: ReportSource) -> Result<Self, KeyError> {
+        Ok(Self {
+            key: PrivateKey::generate()?,
+            source: Arc::new(Mutex::new(source)),
+            enrolment: Mutex::default(),
+        })
+    }
+
+    pub(crate) async fn set_enrolment(&self, enrolment: Enrolment) {
+        *self.enrolment.lock().await = enrolment;
+    }
+}
+
+impl Prover for Identity {
+    fn key(&self) -> &PrivateKey {
+        &self.key
+    }
+
+    async fn prove(&self, challenge: Challenge) -> io::Result<Proof> {
+        let claims = Vec::new();
+        let report_data = challenge.report_data(&claims);
+        // The lock is taken first, so a host that withholds reports ties up only one thread.
+        let mut source = Arc::clone(&self.source).lock_owned().await;
+        let signed =
+            tokio::task::spawn_blocking(move || source.report(report_data.as_bytes())).await??;
+
+        let Enrolment {
+            certificates,
+            mut endorsements,
+        } = self.enrolment.lock().await.clone();
+        // The host's certificates come first: after a firmware update the verifier's are stale.
+        let offered = signed.endorsements.to_der();
+        if !offered.is_empty() {
+            endorsements = offered;
+        }
+        let evidence = Evidence::sev_snp(signed.report.as_bytes().to_vec(), endorsements, claims);
+        Ok(Proof::new(certificates, Some(evidence)))
+    }
+}

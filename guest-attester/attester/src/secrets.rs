@@ -1,0 +1,42 @@
+//! The workload's secrets, as files in memory.
+
+use std::fs::{self, OpenOptions};
+use std::io::{self, Read, Write};
+use std::os::unix::fs::{OpenOptionsExt, fchown};
+use std::path::Path;
+
+use sealroom_guest_boot::{SECRETS, WORKLOAD_UID};
+use sealroom_identity::SecretName;
+use sealroom_proto::v1::Secret;
+
+/// No secret's name starts with a dot.
+const STAGING: &str = ".incoming";
+
+/// Replaces each file in one step, so that a running command never reads half a value.
+pub(crate) fn install(secrets: &[Secret]) -> anyhow::Result<()> {
+    let folder = Path::new(SECRETS);
+    for Secret { name, value } in secrets {
+        let name: SecretName = name.parse()?;
+        let mut file = OpenOptions::new()
+            .write(true)
+            .create(true)
+            .truncate(true)
+            .mode(0o440)
+            .open(folder.join(STAGING))?;
+        file.write_all(value.as_ref().map_or(&[], |value| value.expose()))?;
+        fchown(&file, None, Some(WORKLOAD_UID))?;
+        fs::rename(folder.join(STAGING), folder.join(name.as_str()))?;
+    }
+    Ok(())
+}
+
+/// Overwrites every file. The guest stops next, so a failure leaves nothing more to try.
+pub(crate) fn wipe() {
+    let overwrite = |path: &Path| {
+        let mut file = OpenOptions::new().write(true).open(path)?;
+        io::copy(&mut io::repeat(0).take(file.metadata()?.len()), &mut file)
+    };
+    for entry in fs::read_dir(SECRETS).into_iter().flatten().flatten() {
+        drop(overwrite(&entry.path()));
+    }
+}

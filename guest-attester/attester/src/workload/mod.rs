@@ -1,0 +1,52 @@
+//! The `Sandbox` service: commands and files, all as the unprivileged user.
+
+mod children;
+mod exec;
+mod files;
+
+use sealroom_proto::v1;
+use sealroom_proto::v1::sandbox_server::Sandbox;
+use tokio_stream::wrappers::ReceiverStream;
+use tonic::{Request, Response, Status, Streaming};
+
+pub(crate) use self::children::{Children, kill_all};
+
+/// Messages that may wait between a producer and the connection.
+const QUEUE_LENGTH: usize = 4;
+
+type Replies<T> = ReceiverStream<Result<T, Status>>;
+
+pub(crate) struct Service {
+    pub(crate) children: Children,
+}
+
+#[tonic::async_trait]
+impl Sandbox for Service {
+    type ExecStream = Replies<v1::ExecResponse>;
+    type ReadFileStream = Replies<v1::ReadFileResponse>;
+
+    async fn exec(
+        &self,
+        request: Request<Streaming<v1::ExecRequest>>,
+    ) -> Result<Response<Self::ExecStream>, Status> {
+        exec::start(&self.children, request.into_inner())
+            .await
+            .map(Response::new)
+    }
+
+    async fn write_file(
+        &self,
+        request: Request<Streaming<v1::WriteFileRequest>>,
+    ) -> Result<Response<v1::WriteFileResponse>, Status> {
+        files::write(request.into_inner())
+            .await
+            .map(|()| Response::new(v1::WriteFileResponse {}))
+    }
+
+    async fn read_file(
+        &self,
+        request: Request<v1::ReadFileRequest>,
+    ) -> Result<Response<Self::ReadFileStream>, Status> {
+        Ok(Response::new(files::read(request.into_inner().path)))
+    }
+}

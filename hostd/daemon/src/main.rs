@@ -1,3 +1,108 @@
-//! Launches measured VMs and relays their bytes.
+//! The host daemon: it stores images, starts VMs and relays their bytes.
+//!
+//! It is trusted with availability alone, and links no code that could open what it relays.
+#![forbid(unsafe_code)]
 
-fn main() {}
+mod access;
+mod config;
+mod console;
+mod emulated;
+mod images;
+mod service;
+mod vms;
+
+use std::fs::File;
+use std::path::{Path, PathBuf};
+use std::process::ExitCode;
+use std::sync::Arc;
+
+use anyhow::Context;
+use clap::Parser;
+use sealroom_identity::Credentials;
+use tokio::net::TcpListener;
+
+use crate::config::Config;
+use crate::emulated::Backend;
+use crate::images::Images;
+use crate::service::Service;
+use crate::vms::Vms;
+
+/// Stores images, starts VMs and relays their bytes. Prints its address and public key as one line
+/// of JSON when ready.
+#[derive(Parser)]
+#[command(version)]
+struct Arguments {
+    /// The configuration. Images, VMs and the TLS key are kept in its folder
+    #[arg(long, value_name = "FILE")]
+    config: PathBuf,
+}
+
+#[tokio::main]
+async fn main() -> ExitCode {
+    tracing_subscriber::fmt()
+        .with_writer(std::io::stderr)
+        .with_target(false)
+        .init();
+    if let Err(error) = run(&Arguments::parse().config).await {
+        eprintln!("sealroom-hostd: {error:#}");
+        return ExitCode::FAILURE;
+    }
+    ExitCode::SUCCESS
+}
+
+async fn run(config: &Path) -> anyhow::Result<()> {
+    let Config {
+        folder,
+        listen,
+        max_vms,
+        emulated,
+        tenants,
+    } = Config::load(config)?;
+    let lock = File::create(folder.join("lock")).with_context(|| folder.display().to_string())?;
+    lock.try_lock()
+        .with_context(|| format!("another hostd is using {}", folder.display()))?;
+
+    let credentials = own_key(&folder.join("hostd.pem"))?;
+    let images = Images::new(folder.join("images"), emptied(folder.join("uploads"))?)?;
+    let vms = Vms::new(
+        Backend::new(emulated, emptied(folder.join("vms"))?),
+        max_vms,
+    );
+    let listener = TcpListener::bind(listen)
+        .await
+        .with_context(|| format!("cannot listen on {listen}"))?;
+    let shutdown = sealroom_rpc::shutdown_signal()?;
+    println!(
+        "{}",
+        serde_json::json!({ "address": listener.local_addr()?, "key": credentials.key().public() })
+    );
+
+    let service = Service {
+        images: Arc::new(images),
+        vms: Arc::clone(&vms),
+    };
+    tokio::select! {
+        failure = service.listen(listener, &credentials, tenants) => match failure? {},
+        () = shutdown => vms.stop_all().await,
+    }
+    Ok(())
+}
+
+fn own_key(path: &Path) -> anyhow::Result<Credentials> {
+    if !path.try_exists()? {
+        Credentials::new_pinned("hostd")?.save(path)?;
+    }
+    Ok(Credentials::load(path)?)
+}
+
+/// Clears what a crash left behind.
+fn emptied(folder: PathBuf) -> anyhow::Result<PathBuf> {
+    let renew = || {
+        if folder.try_exists()? {
+            std::fs::remove_dir_all(&folder)?;
+        }
+        std::fs::create_dir(&folder)
+    };
+    renew().with_context(|| folder.display().to_string())?;
+    Ok(folder)
+}

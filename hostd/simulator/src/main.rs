@@ -1,3 +1,103 @@
-//! A simulated SEV-SNP security processor.
+//! The simulated security processor. It signs real-format reports under a root of its own, and
+//! gives no confidentiality: the host can read the guest, and holds this signing key.
+#![forbid(unsafe_code)]
 
-fn main() {}
+use std::io;
+use std::path::{Path, PathBuf};
+use std::process::ExitCode;
+
+use anyhow::Context;
+use clap::{Parser, Subcommand};
+use sealroom_channel::simulator::{self, Answer};
+use sealroom_fake_amd::{FakeAmd, Guest};
+use sealroom_formats::{Sha256Digest, file};
+
+const MAX_KEY_FILE_BYTES: u64 = 64 << 10;
+
+/// Signs simulated SEV-SNP reports for one VM.
+#[derive(Parser)]
+#[command(version)]
+struct Arguments {
+    /// The simulated chip's key and certificates
+    #[arg(long, value_name = "FILE")]
+    key: PathBuf,
+    #[command(subcommand)]
+    command: Command,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// Make the key file if there is none, and write its root certificate in DER
+    Init {
+        /// The root certificate to write
+        #[arg(long, value_name = "FILE")]
+        root_out: PathBuf,
+    },
+    /// Answer one guest on standard input and output
+    Serve {
+        /// The folder of pages that the VM was started from
+        #[arg(long, value_name = "DIR")]
+        loaded: PathBuf,
+        /// HOST_DATA, in hex
+        #[arg(long, value_name = "HEX")]
+        host_data: Sha256Digest,
+        /// The guest policy that the VM was launched under
+        #[arg(long, value_name = "NUMBER")]
+        guest_policy: u64,
+    },
+}
+
+fn main() -> ExitCode {
+    let Arguments { key, command } = Arguments::parse();
+    let outcome = match command {
+        Command::Init { root_out } => init(&key, &root_out),
+        Command::Serve {
+            loaded,
+            host_data,
+            guest_policy,
+        } => serve(&key, &loaded, host_data, guest_policy),
+    };
+    outcome
+        .inspect_err(|error| eprintln!("sealroom-simulator: {error:#}"))
+        .map_or(ExitCode::FAILURE, |()| ExitCode::SUCCESS)
+}
+
+fn init(key: &Path, root_out: &Path) -> anyhow::Result<()> {
+    if !key.try_exists()? {
+        file::write_private(key, &FakeAmd::generate()?.to_bytes())?;
+    }
+    Ok(file::write_private(root_out, load(key)?.root_der())?)
+}
+
+fn serve(key: &Path, loaded: &Path, host_data: Sha256Digest, policy: u64) -> anyhow::Result<()> {
+    let chip = load(key)?;
+    let mut report_id = [0; 32];
+    aws_lc_rs::rand::fill(&mut report_id)
+        .ok()
+        .context("no random bytes")?;
+    let launched = Guest {
+        measurement: *sealroom_qemu::loaded_digest(loaded)?.as_bytes(),
+        host_data: *host_data.as_bytes(),
+        report_id,
+        policy,
+        ..Guest::default()
+    };
+    Ok(simulator::serve(
+        io::stdin().lock(),
+        io::stdout().lock(),
+        |report_data| Answer {
+            report: chip
+                .sign(&Guest {
+                    report_data: *report_data,
+                    ..launched.clone()
+                })
+                .to_vec(),
+            certificate_table: chip.certificate_table(),
+        },
+    )?)
+}
+
+fn load(key: &Path) -> anyhow::Result<FakeAmd> {
+    FakeAmd::from_bytes(&file::read(key, MAX_KEY_FILE_BYTES)?)
+        .with_context(|| key.display().to_string())
+}

@@ -1,0 +1,41 @@
+//! A VM's console, kept within bounds.
+
+use std::collections::VecDeque;
+
+use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
+
+const MAX_LOG_BYTES: usize = 1 << 20;
+const TAIL_BYTES: usize = 2048;
+
+/// Copies the start of `console` to `log`, and returns its last lines once it closes.
+pub(crate) async fn keep(
+    mut console: impl AsyncRead + Unpin,
+    mut log: impl AsyncWrite + Unpin,
+) -> String {
+    let (mut buffer, mut tail, mut room) = (vec![0; 4096], VecDeque::new(), MAX_LOG_BYTES);
+    while let Ok(count @ 1..) = console.read(&mut buffer).await {
+        let logged = count.min(room);
+        room -= logged;
+        // A full disk must not stall the guest, which waits for its console.
+        if log.write_all(&buffer[..logged]).await.is_err() {
+            room = 0;
+        }
+        tail.extend(&buffer[..count]);
+        tail.drain(..tail.len().saturating_sub(TAIL_BYTES));
+    }
+    String::from_utf8_lossy(tail.make_contiguous()).into_owned()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[tokio::test]
+    async fn a_flood_keeps_its_start_and_its_end() {
+        let flood = format!("first{}last", "x".repeat(2 * MAX_LOG_BYTES));
+        let mut log = Vec::new();
+        let tail = keep(flood.as_bytes(), &mut log).await;
+        assert!(log.starts_with(b"first") && tail.ends_with("last"));
+        assert_eq!((log.len(), tail.len()), (MAX_LOG_BYTES, TAIL_BYTES));
+    }
+}

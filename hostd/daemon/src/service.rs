@@ -1,0 +1,168 @@
+//! The `Host` service, over mutual TLS. It has no call that acts inside a guest.
+
+use std::convert::Infallible;
+use std::sync::Arc;
+
+use anyhow::Context;
+use sealroom_channel::{MAX_CLIENT_STREAMS, MAX_LAUNCH_DOCUMENT_BYTES, Purpose};
+use sealroom_formats::Timestamp;
+use sealroom_identity::{Credentials, tls};
+use sealroom_proto::v1::host_server::{Host, HostServer};
+use sealroom_proto::v1::{self, Chunk};
+use sealroom_proto::{CHUNK_BYTES, SANDBOX_ID_HEADER};
+use sealroom_qemu::Shape;
+use sealroom_rpc::field;
+use tokio::net::TcpListener;
+use tokio::sync::mpsc;
+use tokio_rustls::TlsAcceptor;
+use tokio_stream::StreamExt;
+use tokio_stream::wrappers::ReceiverStream;
+use tonic::{Request, Response, Status, Streaming};
+
+use crate::access::{Action, Caller};
+use crate::config::Tenant;
+use crate::images::Images;
+use crate::vms::{Launch, Vm, Vms};
+
+const MAX_REQUEST_BYTES: usize = 32 * CHUNK_BYTES;
+
+type Reply<T> = Result<Response<T>, Status>;
+
+pub(crate) struct Service {
+    pub(crate) images: Arc<Images>,
+    pub(crate) vms: Arc<Vms>,
+}
+
+impl Service {
+    pub(crate) async fn listen(
+        self,
+        listener: TcpListener,
+        own: &Credentials,
+        tenants: Vec<Arc<Tenant>>,
+    ) -> anyhow::Result<Infallible> {
+        let anchors: Vec<_> = tenants.iter().map(|tenant| tenant.anchor.clone()).collect();
+        let acceptor = TlsAcceptor::from(tls::grpc_server(own, anchors.clone())?);
+        let known = Arc::new((anchors, tenants));
+        let server = HostServer::new(self).max_decoding_message_size(MAX_REQUEST_BYTES);
+        Ok(sealroom_rpc::listen(listener, |stream| {
+            let (handshake, known, server) =
+                (acceptor.accept(stream), Arc::clone(&known), server.clone());
+            async move {
+                let (stream, (anchors, tenants)) = (handshake.await?, &*known);
+                let (index, certificate) =
+                    tls::client_of(stream.get_ref().1, anchors).context("not a tenant's client")?;
+                anyhow::Ok(sealroom_rpc::serve(
+                    stream,
+                    server,
+                    Caller {
+                        tenant: Arc::clone(&tenants[index]),
+                        certificate,
+                    },
+                ))
+            }
+        })
+        .await)
+    }
+
+    fn reach<T>(&self, request: &Request<T>, sandbox_id: &str) -> Result<Vm, Status> {
+        let vm = self.vms.get(field("sandbox_id", sandbox_id)?)?;
+        authorised(
+            request,
+            Action::Reach {
+                launcher: &vm.launcher,
+            },
+        )?;
+        Ok(vm)
+    }
+}
+
+fn authorised<T>(request: &Request<T>, action: Action<'_>) -> Result<Arc<Caller>, Status> {
+    let caller = sealroom_rpc::peer::<Caller>(request)?;
+    caller.authorise(action, Timestamp::now()).map(|()| caller)
+}
+
+#[tonic::async_trait]
+impl Host for Service {
+    type RelayStream = ReceiverStream<Result<Chunk, Status>>;
+
+    async fn has_image(
+        &self,
+        request: Request<v1::HasImageRequest>,
+    ) -> Reply<v1::HasImageResponse> {
+        authorised(&request, Action::UseImages)?;
+        let present = self
+            .images
+            .contains(field("image_id", &request.get_ref().image_id)?)?;
+        Ok(Response::new(v1::HasImageResponse { present }))
+    }
+
+    async fn put_image(&self, request: Request<Streaming<Chunk>>) -> Reply<v1::PutImageResponse> {
+        authorised(&request, Action::UseImages)?;
+        let image_id = self.images.put(request.into_inner()).await?.to_string();
+        Ok(Response::new(v1::PutImageResponse { image_id }))
+    }
+
+    async fn launch(&self, request: Request<v1::LaunchRequest>) -> Reply<v1::LaunchResponse> {
+        let caller = authorised(&request, Action::Launch)?;
+        let v1::LaunchRequest {
+            image_id,
+            launch_document: document,
+            vcpus,
+            memory_mib,
+        } = request.into_inner();
+        if document.len() > MAX_LAUNCH_DOCUMENT_BYTES.into() {
+            return Err(Status::invalid_argument(format!(
+                "a launch document has at most {MAX_LAUNCH_DOCUMENT_BYTES} bytes"
+            )));
+        }
+        let shape = Shape { vcpus, memory_mib };
+        shape
+            .check()
+            .map_err(|error| Status::invalid_argument(error.to_string()))?;
+        let image = self.images.open(field("image_id", &image_id)?)?;
+        self.vms
+            .launch(Launch {
+                caller,
+                image,
+                shape,
+                document,
+            })
+            .await
+            .map(Response::new)
+    }
+
+    async fn relay(&self, request: Request<Streaming<Chunk>>) -> Reply<Self::RelayStream> {
+        let header = request
+            .metadata()
+            .get(SANDBOX_ID_HEADER)
+            .and_then(|value| value.to_str().ok());
+        let vm = self.reach(&request, header.unwrap_or_default())?;
+        let place = vm.client_places.try_acquire_owned().map_err(|_| {
+            Status::resource_exhausted(format!(
+                "a sandbox takes at most {MAX_CLIENT_STREAMS} connections at a time"
+            ))
+        })?;
+        let guest = vm
+            .opener
+            .open(Purpose::Client)
+            .await
+            .map_err(|_| Status::not_found("the VM has stopped"))?;
+        let incoming = request
+            .into_inner()
+            .map(|chunk| chunk.map(|chunk| chunk.data));
+        let (outgoing, replies) = mpsc::channel(4);
+        tokio::spawn(async move {
+            // Both ends notice a broken connection for themselves.
+            drop(sealroom_rpc::pump(guest, incoming, outgoing, |data| Ok(Chunk { data })).await);
+            drop(place);
+        });
+        Ok(Response::new(replies.into()))
+    }
+
+    async fn stop(&self, request: Request<v1::StopRequest>) -> Reply<v1::StopResponse> {
+        self.reach(&request, &request.get_ref().sandbox_id)?
+            .stop()
+            .await;
+        Ok(Response::new(v1::StopResponse {}))
+    }
+}

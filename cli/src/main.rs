@@ -1,25 +1,61 @@
 //! The `sealroom` command.
 #![forbid(unsafe_code)]
 
+mod dev;
 mod image;
+mod interrupt;
+mod output;
+mod sandbox;
+mod secret;
 mod verify;
+mod workload;
 
+use std::path::PathBuf;
 use std::process::ExitCode;
 
-use clap::Parser;
+use anyhow::Context;
+use clap::{Parser, Subcommand};
+use sealroom_sdk::{Client, ErrorKind};
 
+use crate::interrupt::Interrupted;
+use crate::output::Output;
+
+const BAD_INPUT: u8 = 2;
+/// Sealroom's own failure, where the other codes belong to the command that it runs.
+const NOT_RUN: u8 = 125;
+const INTERRUPTED: u8 = 130;
+const OUTPUT_CLOSED: u8 = 141;
+
+/// Confidential sandboxes in measured SEV-SNP microVMs.
 #[derive(Parser)]
-#[command(name = "sealroom")]
+#[command(name = "sealroom", version)]
 struct Cli {
     /// Report as JSON
     #[arg(long, global = true)]
     json: bool,
+    /// The client's configuration, as `dev up` writes it
+    #[arg(long, global = true, env = "SEALROOM_CONFIG", value_name = "FILE")]
+    config: Option<PathBuf>,
     #[command(subcommand)]
     command: Command,
 }
 
-#[derive(clap::Subcommand)]
+#[derive(Subcommand)]
 enum Command {
+    /// Start or stop a simulated verifier and host on this machine
+    #[command(subcommand)]
+    Dev(dev::DevCommand),
+    /// Define what may run, and who may run it
+    #[command(subcommand)]
+    Workload(workload::WorkloadCommand),
+    /// Store secrets for a workload
+    #[command(subcommand)]
+    Secret(secret::SecretCommand),
+    /// Create, use and kill sandboxes
+    #[command(subcommand)]
+    Sandbox(sandbox::SandboxCommand),
+    /// Run one command in a new sandbox, then kill it
+    Run(sandbox::RunArgs),
     /// Build and measure images
     #[command(subcommand)]
     Image(image::ImageCommand),
@@ -27,13 +63,72 @@ enum Command {
     Verify(verify::VerifyArgs),
 }
 
-fn main() -> anyhow::Result<ExitCode> {
+fn main() -> ExitCode {
     let cli = Cli::parse();
-    match cli.command {
-        Command::Image(command) => image::run(command, cli.json).map(|()| ExitCode::SUCCESS),
-        Command::Verify(args) => verify::run(args, cli.json).or_else(|error| {
-            eprintln!("error: {error:#}");
-            Ok(ExitCode::from(2))
-        }),
+    let failure = match &cli.command {
+        Command::Verify(_) => ExitCode::from(BAD_INPUT),
+        Command::Run(_) | Command::Sandbox(sandbox::SandboxCommand::Exec(_)) => {
+            ExitCode::from(NOT_RUN)
+        }
+        _ => ExitCode::FAILURE,
+    };
+    run(cli).unwrap_or_else(|error| {
+        if error.is::<Interrupted>() {
+            return ExitCode::from(INTERRUPTED);
+        }
+        if output_closed(&error) {
+            return ExitCode::from(OUTPUT_CLOSED);
+        }
+        output::note(format!("error: {error:#}"));
+        failure
+    })
+}
+
+fn run(
+    Cli {
+        json,
+        config,
+        command,
+    }: Cli,
+) -> anyhow::Result<ExitCode> {
+    let output = Output { json };
+    let client = || {
+        let path = config.as_ref().context(
+            "set SEALROOM_CONFIG to a client.toml; `sealroom dev up --state DIR` writes one",
+        )?;
+        anyhow::Ok(Client::from_config(path)?)
+    };
+    let succeeded = |()| ExitCode::SUCCESS;
+    match command {
+        Command::Dev(command) => block_on(dev::run(command, output)).map(succeeded),
+        Command::Workload(command) => {
+            block_on(workload::run(command, &client()?, output)).map(succeeded)
+        }
+        Command::Secret(command) => {
+            block_on(secret::run(command, &client()?, output)).map(succeeded)
+        }
+        Command::Sandbox(command) => block_on(sandbox::run(command, &client()?, output)),
+        Command::Run(arguments) => block_on(sandbox::run_once(arguments, &client()?)),
+        Command::Image(command) => image::run(command, json).map(succeeded),
+        Command::Verify(arguments) => verify::run(arguments, json),
     }
+}
+
+fn block_on<T>(work: impl Future<Output = anyhow::Result<T>>) -> anyhow::Result<T> {
+    let runtime = tokio::runtime::Builder::new_current_thread()
+        .enable_all()
+        .build()?;
+    let outcome = runtime.block_on(work);
+    // A read of standard input cannot be cancelled, and must not keep the command from ending.
+    runtime.shutdown_background();
+    outcome
+}
+
+fn output_closed(error: &anyhow::Error) -> bool {
+    error
+        .downcast_ref::<sealroom_sdk::Error>()
+        .is_some_and(|error| error.kind() == ErrorKind::OutputClosed)
+        || error
+            .downcast_ref::<std::io::Error>()
+            .is_some_and(|error| error.kind() == std::io::ErrorKind::BrokenPipe)
 }

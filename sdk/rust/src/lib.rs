@@ -1,1 +1,42 @@
 //! The Rust client of Sealroom.
+//!
+//! It believes the owner's verifier and its own appraisal of each guest, and nothing that a host
+//! says.
+//!
+//! ```no_run
+//! use sealroom_sdk::{Client, Command, LaunchOptions};
+//!
+//! # async fn example() -> Result<(), Box<dyn std::error::Error>> {
+//! let client = Client::from_config("client.toml".as_ref())?;
+//! let sandbox = client.create_sandbox(&"reports".parse()?, &LaunchOptions::default()).await?;
+//! let (mut stdout, mut stderr) = (Vec::new(), Vec::new());
+//! let exit = sandbox.exec(&Command::new(["uname", "-a"]), tokio::io::empty(), &mut stdout, &mut stderr).await?;
+//! assert_eq!(exit.code, 0);
+//! client.kill(sandbox.id()).await?;
+//! # Ok(()) }
+//! ```
+#![forbid(unsafe_code)]
+
+mod attach;
+mod client;
+mod config;
+mod error;
+mod exec;
+mod files;
+mod images;
+mod launch;
+mod link;
+mod records;
+mod workloads;
+
+pub use attach::Sandbox;
+pub use client::Client;
+pub use error::{Error, ErrorKind, Party};
+pub use exec::{Command, Exit};
+pub use files::FileInfo;
+pub use launch::LaunchOptions;
+pub use records::{Check, SandboxInfo, State, Workload};
+pub use sealroom_identity::{ClientName, SandboxId, SecretName, WorkloadName};
+pub use sealroom_image::Image;
+pub use sealroom_proto::SecretValue;
+pub use workloads::WorkloadOptions;

@@ -1,0 +1,74 @@
+//! `sealroom dev`: a simulated verifier and hostd on this machine, in the background.
+
+mod daemon;
+mod stack;
+
+use std::path::PathBuf;
+
+use anyhow::ensure;
+use clap::{Args, Subcommand};
+
+use self::stack::Stack;
+use crate::interrupt::Interrupt;
+use crate::output::{Output, note};
+
+#[derive(Subcommand)]
+pub(crate) enum DevCommand {
+    /// Start the stack, and write DIR/client.toml and DIR/trust.pem
+    Up(UpArgs),
+    /// Stop the stack and its sandboxes. Workloads and secrets stay in DIR
+    Down {
+        /// The stack's folder
+        #[arg(long, value_name = "DIR")]
+        state: PathBuf,
+    },
+}
+
+#[derive(Args)]
+pub(crate) struct UpArgs {
+    /// The stack's folder, made if missing
+    #[arg(long, value_name = "DIR")]
+    state: PathBuf,
+    /// The QEMU to run [default: qemu-system-x86_64 in PATH]
+    #[arg(long, value_name = "FILE")]
+    qemu: Option<PathBuf>,
+    /// The simulated security processor to run [default: the one beside this program]
+    #[arg(long, value_name = "FILE")]
+    simulator: Option<PathBuf>,
+}
+
+pub(crate) async fn run(command: DevCommand, output: Output) -> anyhow::Result<()> {
+    match command {
+        DevCommand::Up(arguments) => up(&arguments, output).await,
+        DevCommand::Down { state } => {
+            ensure!(state.is_dir(), "{} is not a folder", state.display());
+            let stack = Stack::lock(&state)?;
+            stack.kill_sandboxes().await;
+            stack.stop().await?;
+            output.done(
+                &serde_json::json!({ "running": false, "simulated": true }),
+                "The simulated stack is down.",
+            )
+        }
+    }
+}
+
+async fn up(arguments: &UpArgs, output: Output) -> anyhow::Result<()> {
+    let stack = Stack::lock(&arguments.state)?;
+    if !stack.is_running()? {
+        let mut interrupt = Interrupt::catch()?;
+        stack.stop().await?;
+        if let Err(error) = interrupt.guard(stack.start(arguments)).await {
+            stack.stop().await?;
+            return Err(error);
+        }
+        stack.kill_sandboxes().await;
+    }
+    let config = stack.client_config();
+    note("The simulated stack is up. Simulation gives no confidentiality.");
+    let quoted = config.to_string_lossy().replace('\'', r"'\''");
+    output.report(
+        &serde_json::json!({ "running": true, "simulated": true, "config": config, "trust": stack.trust_bundle() }),
+        format!("export SEALROOM_CONFIG='{quoted}'"),
+    )
+}

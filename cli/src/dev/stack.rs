@@ -1,0 +1,241 @@
+//! The files and processes of one development stack.
+
+use std::fs::{self, File};
+use std::path::{Path, PathBuf};
+use std::process::Stdio;
+use std::time::Duration;
+
+use anyhow::{Context, ensure};
+use sealroom_formats::file;
+use sealroom_sdk::Client;
+use serde::Deserialize;
+use tokio::process::Command;
+
+use super::UpArgs;
+use super::daemon::Daemon;
+
+const TRUST_DOMAIN: &str = "simulated.sealroom.test";
+const ANY_LOOPBACK_PORT: &str = "127.0.0.1:0";
+const QEMU: &str = "qemu-system-x86_64";
+const CLEANUP_DEADLINE: Duration = Duration::from_secs(5);
+
+pub(super) struct Stack {
+    folder: PathBuf,
+    verifier: Daemon,
+    hostd: Daemon,
+    _lock: File,
+}
+
+#[derive(Deserialize)]
+struct VerifierReady {
+    clients: String,
+    guests: String,
+}
+
+#[derive(Deserialize)]
+struct HostReady {
+    address: String,
+    key: String,
+}
+
+impl Stack {
+    /// Waits for any other `dev up` or `dev down` on this folder.
+    pub(super) fn lock(folder: &Path) -> anyhow::Result<Self> {
+        let open = || {
+            fs::create_dir_all(folder)?;
+            let lock = File::open(folder)?;
+            lock.lock()?;
+            std::io::Result::Ok((folder.canonicalize()?, lock))
+        };
+        let (folder, lock) = open().with_context(|| folder.display().to_string())?;
+        let daemon = |stem: &str| Daemon {
+            pid_file: folder.join(format!("{stem}.pid")),
+            log: folder.join(format!("{stem}.log")),
+        };
+        Ok(Self {
+            verifier: daemon("verifier"),
+            hostd: daemon("hostd/hostd"),
+            folder,
+            _lock: lock,
+        })
+    }
+
+    pub(super) fn client_config(&self) -> PathBuf {
+        self.folder.join("client.toml")
+    }
+
+    pub(super) fn trust_bundle(&self) -> PathBuf {
+        self.folder.join("trust.pem")
+    }
+
+    pub(super) fn is_running(&self) -> anyhow::Result<bool> {
+        Ok(self.verifier.running()?.is_some() && self.hostd.running()?.is_some())
+    }
+
+    pub(super) async fn stop(&self) -> anyhow::Result<()> {
+        let (hostd, verifier) = tokio::join!(self.hostd.stop(), self.verifier.stop());
+        hostd.and(verifier)
+    }
+
+    /// No VM outlives its hostd. This spares the verifier from listing them until they fall silent.
+    pub(super) async fn kill_sandboxes(&self) {
+        let kill = async {
+            let client = Client::from_config(&self.client_config())?;
+            for sandbox in client.sandboxes(false).await? {
+                drop(client.kill(sandbox.id).await);
+            }
+            anyhow::Ok(())
+        };
+        if matches!(self.verifier.running(), Ok(Some(_))) {
+            drop(tokio::time::timeout(CLEANUP_DEADLINE, kill).await);
+        }
+    }
+
+    pub(super) async fn start(&self, arguments: &UpArgs) -> anyhow::Result<()> {
+        let programs = std::env::current_exe()?
+            .parent()
+            .context("this program has no folder")?
+            .to_owned();
+        let image = programs.join("images/default");
+        ensure!(
+            image.is_dir(),
+            "{} is missing; run `make build`",
+            image.display()
+        );
+        let qemu = arguments
+            .qemu
+            .as_ref()
+            .map_or_else(find_qemu, |path| Ok(std::path::absolute(path)?))?;
+        let own_simulator = programs.join("sealroom-simulator");
+        let simulator =
+            std::path::absolute(arguments.simulator.as_ref().unwrap_or(&own_simulator))?;
+        let verifier = || {
+            let mut command = Command::new(programs.join("sealroom-verifier"));
+            command.arg("--state").arg(self.folder.join("verifier"));
+            command
+        };
+
+        self.install(&own_simulator, verifier).await?;
+        let listen = [
+            "serve",
+            "--listen",
+            ANY_LOOPBACK_PORT,
+            "--listen-guests",
+            ANY_LOOPBACK_PORT,
+        ];
+        let VerifierReady { clients, guests } =
+            self.verifier.start(verifier().args(listen)).await?;
+
+        let (qemu, simulator, image) = (text(&qemu)?, text(&simulator)?, text(&image)?);
+        let host_config = self.folder.join("hostd/hostd.toml");
+        write_toml(
+            &host_config,
+            &toml::toml! {
+                version = 1
+                listen = ANY_LOOPBACK_PORT
+                [emulated]
+                qemu = qemu
+                simulator = simulator
+                simulator_key = "simulator.key"
+                [[tenant]]
+                trust = "trust.pem"
+                verifier = guests
+            },
+        )?;
+        let mut hostd = Command::new(programs.join("sealroom-hostd"));
+        let HostReady { address, key } = self
+            .hostd
+            .start(hostd.arg("--config").arg(host_config))
+            .await?;
+
+        write_toml(
+            &self.client_config(),
+            &toml::toml! {
+                version = 1
+                trust = "trust.pem"
+                credentials = "owner.pem"
+                default_image = image
+                [verifier]
+                address = clients
+                [host]
+                address = address
+                key = key
+            },
+        )
+    }
+
+    /// Makes the keys that are missing. Each step is atomic, so an interrupted run can be repeated.
+    async fn install(
+        &self,
+        simulator: &Path,
+        verifier: impl Fn() -> Command,
+    ) -> anyhow::Result<()> {
+        let (host, owner) = (self.folder.join("hostd"), self.folder.join("owner.pem"));
+        let root = host.join("simulated-root.der");
+        fs::create_dir_all(&host)?;
+        let bundle = self.folder.join("verifier/trust.pem");
+        if !bundle.try_exists()? {
+            let mut init = Command::new(simulator);
+            finish(
+                init.arg("--key")
+                    .arg(host.join("simulator.key"))
+                    .args(["init", "--root-out"])
+                    .arg(&root),
+            )
+            .await?;
+            finish(
+                verifier()
+                    .args(["init", "--trust-domain", TRUST_DOMAIN, "--simulated-root"])
+                    .arg(&root),
+            )
+            .await?;
+        }
+        // Renewed at each start, so that it never expires under a stack that is in use.
+        finish(
+            verifier()
+                .args(["issue-client", "owner", "--out"])
+                .arg(owner),
+        )
+        .await?;
+        let bundle = fs::read(bundle)?;
+        file::write_private(&self.trust_bundle(), &bundle)?;
+        Ok(file::write_private(&host.join("trust.pem"), &bundle)?)
+    }
+}
+
+async fn finish(command: &mut Command) -> anyhow::Result<()> {
+    let program = command.as_std().get_program().display().to_string();
+    let output = command
+        .stdin(Stdio::null())
+        .kill_on_drop(true)
+        .output()
+        .await;
+    let output = output.with_context(|| format!("cannot start {program}"))?;
+    ensure!(
+        output.status.success(),
+        "{program} failed: {}",
+        String::from_utf8_lossy(&output.stderr).trim()
+    );
+    Ok(())
+}
+
+fn find_qemu() -> anyhow::Result<PathBuf> {
+    let folders = std::env::var_os("PATH").unwrap_or_default();
+    let found = std::env::split_paths(&folders)
+        .map(|folder| folder.join(QEMU))
+        .find(|path| path.is_file());
+    Ok(std::path::absolute(found.with_context(|| {
+        format!("{QEMU} is not in PATH; `make build` installs it")
+    })?)?)
+}
+
+fn text(path: &Path) -> anyhow::Result<&str> {
+    path.to_str()
+        .with_context(|| format!("{} is not UTF-8", path.display()))
+}
+
+fn write_toml(path: &Path, table: &toml::Table) -> anyhow::Result<()> {
+    let text =
+        format!("# A simulated stack. Each `sealroom dev up` writes this file anew.\n{table}");
+    Ok(file::write_private(path, text.as_bytes())?)
+}

@@ -1,0 +1,46 @@
+//! Results go to standard output, and messages to standard error.
+
+use std::fmt::Display;
+use std::io::{self, Write};
+
+use serde::Serialize;
+
+#[derive(Clone, Copy)]
+pub(crate) struct Output {
+    pub(crate) json: bool,
+}
+
+impl Output {
+    /// Prints `value` as JSON, or else `text`.
+    pub(crate) fn report(self, value: &impl Serialize, text: impl Display) -> anyhow::Result<()> {
+        let text = if self.json {
+            serde_json::to_string_pretty(value)?
+        } else {
+            text.to_string()
+        };
+        Ok(writeln!(io::stdout(), "{}", text.trim_end())?)
+    }
+
+    /// Reports a change. Without `--json` it has no result, only a message.
+    pub(crate) fn done(self, value: &impl Serialize, message: impl Display) -> anyhow::Result<()> {
+        if self.json {
+            return self.report(value, "");
+        }
+        note(message);
+        Ok(())
+    }
+}
+
+pub(crate) fn note(message: impl Display) {
+    // There is nowhere left to report that this failed.
+    drop(writeln!(io::stderr(), "{message}"));
+}
+
+/// What an output that rests on evidence calls that evidence.
+pub(crate) fn evidence(simulated: bool) -> &'static str {
+    if simulated {
+        "simulated evidence, which gives no confidentiality"
+    } else {
+        "AMD SEV-SNP evidence"
+    }
+}

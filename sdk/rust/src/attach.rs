@@ -1,0 +1,173 @@
+//! The attested connection into a guest, through the host's relay.
+
+use sealroom_formats::Timestamp;
+use sealroom_handshake::{Attested, HandshakeError, Presented, Rejection};
+use sealroom_identity::{Claim, SandboxId, WorkloadName};
+use sealroom_proto::v1::sandbox_client::SandboxClient;
+use sealroom_proto::v1::{Chunk, ClaimSandboxRequest};
+use sealroom_proto::{CHUNK_BYTES, SANDBOX_ID_HEADER};
+use sealroom_rpc::Transport;
+use tokio::io::DuplexStream;
+use tokio::sync::mpsc;
+use tokio_stream::StreamExt;
+use tokio_stream::wrappers::ReceiverStream;
+
+use crate::link::call;
+use crate::{Check, Client, Error, ErrorKind, Party, State, Workload};
+
+/// A connection into a sandbox that this client has attested. Dropping it leaves the sandbox running.
+#[derive(Debug, Clone)]
+pub struct Sandbox {
+    id: SandboxId,
+    pub(crate) guest: SandboxClient<Transport>,
+}
+
+impl Sandbox {
+    /// The sandbox's ID.
+    pub fn id(&self) -> SandboxId {
+        self.id
+    }
+}
+
+impl Client {
+    /// Attests a waiting guest and takes it. Only the first claim succeeds.
+    pub async fn claim(&self, id: SandboxId, workload: &WorkloadName) -> Result<Sandbox, Error> {
+        let workload = self.workload(workload).await?;
+        self.attach(id, &workload, |attested| {
+            let claim = Claim {
+                sandbox: id,
+                attester_key: attested.key().clone(),
+                workload: workload.name.clone(),
+            };
+            async move {
+                let request = ClaimSandboxRequest {
+                    signature: claim
+                        .sign(&self.anchor, self.credentials.key())
+                        .map_err(Error::input)?,
+                    sandbox_id: claim.sandbox.to_string(),
+                    attester_key: claim.attester_key.as_der().to_vec(),
+                    workload: claim.workload.to_string(),
+                };
+                call(
+                    Party::Verifier,
+                    self.verifier().await?.claim_sandbox(request),
+                )
+                .await
+                .map(drop)
+            }
+        })
+        .await
+    }
+
+    /// Attests a sandbox that this client has claimed, and connects to it.
+    pub async fn connect(&self, id: SandboxId) -> Result<Sandbox, Error> {
+        let record = self.sandbox(id).await?;
+        if record.state == State::Killed {
+            return Err(Error::new(
+                ErrorKind::NotFound,
+                format!("sandbox {id} was killed"),
+            ));
+        }
+        let workload = self.workload(&record.workload).await?;
+        self.attach(id, &workload, |attested| {
+            let (expected, actual) = (&record.attester_key, attested.key());
+            std::future::ready(self.require(expected == actual, || {
+                Check::failed("attester_key", expected, actual)
+            }))
+        })
+        .await
+    }
+
+    /// `accept` runs once the guest has passed appraisal, and before this client shows who it is.
+    async fn attach<F>(
+        &self,
+        id: SandboxId,
+        workload: &Workload,
+        accept: impl FnOnce(Attested) -> F,
+    ) -> Result<Sandbox, Error>
+    where
+        F: Future<Output = Result<(), Error>>,
+    {
+        let check = |presented| async move {
+            accept(self.appraise(&presented, id, workload)?)
+                .await
+                .map_err(Rejection::from)
+        };
+        let (connection, ()) =
+            sealroom_handshake::initiate(self.relay(id).await?, &self.credentials, check)
+                .await
+                .map_err(|error| match error {
+                    HandshakeError::Rejected(error) => error,
+                    HandshakeError::Refused(reason) => {
+                        Error::new(ErrorKind::Denied, format!("the sandbox says: {reason}"))
+                    }
+                    HandshakeError::Connection(error)
+                        if error.kind() == std::io::ErrorKind::UnexpectedEof =>
+                    {
+                        Error::lost(Party::Sandbox, "it hung up during the handshake")
+                    }
+                    error => Error::lost(Party::Sandbox, error),
+                })?;
+        let transport = Transport::new(connection)
+            .await
+            .map_err(|error| Error::lost(Party::Sandbox, error))?;
+        Ok(Sandbox {
+            id,
+            guest: SandboxClient::new(transport),
+        })
+    }
+
+    fn appraise(
+        &self,
+        presented: &Presented,
+        id: SandboxId,
+        workload: &Workload,
+    ) -> Result<Attested, Error> {
+        let now = Timestamp::now();
+        let evidence = presented
+            .evidence()
+            .map_err(|error| self.refusal(Check::failed("evidence", "a report", error)))?;
+        let attested = evidence
+            .appraise(&self.appraiser, workload.policy.clone(), now)
+            .map_err(|refusal| {
+                let failed = refusal
+                    .verdict()
+                    .refusals()
+                    .map(|check| Check::failed(&check.name, &check.expected, &check.actual));
+                Error::attestation("this client", self.is_simulated(), failed.collect())
+            })?;
+        self.require(attested.sandbox_id() == id, || {
+            Check::failed("sandbox_id", id, attested.sandbox_id())
+        })?;
+        Ok(attested)
+    }
+
+    fn require(&self, holds: bool, otherwise: impl FnOnce() -> Check) -> Result<(), Error> {
+        if holds {
+            Ok(())
+        } else {
+            Err(self.refusal(otherwise()))
+        }
+    }
+
+    fn refusal(&self, failed: Check) -> Error {
+        Error::attestation("this client", self.is_simulated(), vec![failed])
+    }
+
+    async fn relay(&self, id: SandboxId) -> Result<DuplexStream, Error> {
+        let (outgoing, requests) = mpsc::channel(4);
+        let mut request = tonic::Request::new(ReceiverStream::new(requests));
+        request.metadata_mut().insert(
+            SANDBOX_ID_HEADER,
+            id.to_string().parse().map_err(Error::input)?,
+        );
+        let incoming = call(Party::Host, self.host().await?.relay(request)).await?;
+        let (ours, relayed) = tokio::io::duplex(2 * CHUNK_BYTES);
+        let incoming = incoming.map(|chunk| chunk.map(|chunk| chunk.data));
+        // When it ends, `ours` reads as closed.
+        tokio::spawn(sealroom_rpc::pump(relayed, incoming, outgoing, |data| {
+            Chunk { data }
+        }));
+        Ok(ours)
+    }
+}

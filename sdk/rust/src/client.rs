@@ -1,0 +1,151 @@
+//! The client, and the calls that only ask or tell the verifier about a sandbox.
+
+use std::path::{Path, PathBuf};
+
+use sealroom_appraisal::{Appraiser, Roots};
+use sealroom_formats::file;
+use sealroom_identity::tls::Server;
+use sealroom_identity::{Anchor, Credentials, SandboxId, TrustBundle};
+use sealroom_proto::v1;
+use sealroom_proto::v1::host_client::HostClient;
+use sealroom_proto::v1::verifier_client::VerifierClient;
+use sealroom_rpc::Transport;
+
+use crate::config::{Config, VERSION};
+use crate::link::{Link, call};
+use crate::{Error, ErrorKind, Party, SandboxInfo};
+
+/// One client of one trust domain, with one host. It connects when first needed.
+pub struct Client {
+    pub(crate) anchor: Anchor,
+    pub(crate) credentials: Credentials,
+    pub(crate) appraiser: Appraiser,
+    default_image: Option<PathBuf>,
+    verifier: Link,
+    host: Link,
+}
+
+impl Client {
+    /// Reads a `client.toml`, such as `sealroom dev up` writes.
+    pub fn from_config(path: &Path) -> Result<Self, Error> {
+        let config: Config = file::read_toml(path).map_err(Error::input)?;
+        if config.version != VERSION {
+            return Err(Error::input(format!(
+                "{}: expected version {VERSION}, found {}",
+                path.display(),
+                config.version
+            )));
+        }
+        let folder = path.parent().unwrap_or(Path::new(""));
+        let trust = TrustBundle::load(&folder.join(config.trust)).map_err(Error::input)?;
+        let roots = trust
+            .simulated_root()
+            .map(Roots::simulated)
+            .transpose()
+            .map_err(Error::input)?;
+        let credentials =
+            Credentials::load(&folder.join(config.credentials)).map_err(Error::input)?;
+        let anchor = trust.anchor().clone();
+        Ok(Self {
+            appraiser: Appraiser::new(roots.unwrap_or_else(Roots::amd)),
+            default_image: config.default_image.map(|image| folder.join(image)),
+            verifier: Link::new(
+                Party::Verifier,
+                config.verifier.address,
+                &credentials,
+                Server::Verifier(anchor.clone()),
+            )?,
+            host: Link::new(
+                Party::Host,
+                config.host.address,
+                &credentials,
+                Server::Pinned(config.host.key),
+            )?,
+            anchor,
+            credentials,
+        })
+    }
+
+    /// Whether the trust domain rests on simulated evidence, which gives no confidentiality.
+    pub fn is_simulated(&self) -> bool {
+        self.anchor.simulated
+    }
+
+    /// The image folder that the configuration names, if any.
+    pub fn default_image(&self) -> Option<&Path> {
+        self.default_image.as_deref()
+    }
+
+    /// What the verifier knows of a sandbox.
+    pub async fn sandbox(&self, id: SandboxId) -> Result<SandboxInfo, Error> {
+        let request = v1::GetSandboxRequest {
+            sandbox_id: id.to_string(),
+        };
+        SandboxInfo::parse(
+            call(Party::Verifier, self.verifier().await?.get_sandbox(request)).await?,
+        )
+    }
+
+    /// The claimed sandboxes that this client may see, oldest first and without their checks.
+    pub async fn sandboxes(&self, include_killed: bool) -> Result<Vec<SandboxInfo>, Error> {
+        let (mut sandboxes, mut page) = (Vec::new(), String::new());
+        loop {
+            let request = v1::ListSandboxesRequest {
+                page,
+                include_ended: include_killed,
+            };
+            let response = call(
+                Party::Verifier,
+                self.verifier().await?.list_sandboxes(request),
+            )
+            .await?;
+            for record in response.sandboxes {
+                sandboxes.push(SandboxInfo::parse(record)?);
+            }
+            page = response.next_page;
+            if page.is_empty() {
+                sandboxes.sort_by_key(|sandbox| sandbox.enrolled_at);
+                return Ok(sandboxes);
+            }
+        }
+    }
+
+    /// Revokes a sandbox, then asks the host to stop its VM. The host may only pretend to, so the
+    /// revocation is what counts, and it stands even if this fails at the host.
+    pub async fn kill(&self, id: SandboxId) -> Result<SandboxInfo, Error> {
+        let request = v1::RevokeSandboxRequest {
+            sandbox_id: id.to_string(),
+        };
+        let record = call(
+            Party::Verifier,
+            self.verifier().await?.revoke_sandbox(request),
+        )
+        .await?;
+        self.stop_vm(id).await.map_err(|error| {
+            error.with_line("The sandbox is revoked, and stops itself at its next renewal.")
+        })?;
+        SandboxInfo::parse(record)
+    }
+
+    pub(crate) async fn stop_vm(&self, id: SandboxId) -> Result<(), Error> {
+        match call(
+            Party::Host,
+            self.host().await?.stop(v1::StopRequest {
+                sandbox_id: id.to_string(),
+            }),
+        )
+        .await
+        {
+            Err(error) if error.kind() != ErrorKind::NotFound => Err(error),
+            _ => Ok(()),
+        }
+    }
+
+    pub(crate) async fn verifier(&self) -> Result<VerifierClient<Transport>, Error> {
+        self.verifier.transport().await.map(VerifierClient::new)
+    }
+
+    pub(crate) async fn host(&self) -> Result<HostClient<Transport>, Error> {
+        self.host.transport().await.map(HostClient::new)
+    }
+}

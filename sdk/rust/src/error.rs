@@ -1,0 +1,161 @@
+//! What can go wrong.
+
+use std::error::Error as _;
+use std::fmt::{self, Display, Write};
+
+use sealroom_formats::Printable;
+use tonic::{Code, Status};
+
+use crate::Check;
+
+/// The other end of a call.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Party {
+    /// The owner's verifier.
+    Verifier,
+    /// The host daemon.
+    Host,
+    /// The guest.
+    Sandbox,
+}
+
+impl Display for Party {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            Self::Verifier => "the verifier",
+            Self::Host => "hostd",
+            Self::Sandbox => "the sandbox",
+        })
+    }
+}
+
+/// The class of an [`Error`].
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum ErrorKind {
+    /// The configuration, an argument or a local file is at fault.
+    Input,
+    /// Whoever was reading the output has stopped.
+    OutputClosed,
+    /// A party cannot be reached, or stopped answering.
+    Unavailable(Party),
+    /// The thing asked for does not exist.
+    NotFound,
+    /// It exists already, or is taken.
+    Conflict,
+    /// This client may not do that.
+    Denied,
+    /// A guest's evidence was not accepted. [`Error::failed_checks`] says why.
+    Attestation,
+    /// The VM stopped before it attested.
+    Boot,
+    /// A party failed in another way.
+    Failed(Party),
+}
+
+/// A failed call. Its text is safe to show on a terminal, whoever supplied it.
+#[derive(Debug, thiserror::Error)]
+#[error("{message}")]
+pub struct Error {
+    kind: ErrorKind,
+    message: String,
+    failed_checks: Vec<Check>,
+}
+
+impl Error {
+    /// The class of the error.
+    pub fn kind(&self) -> ErrorKind {
+        self.kind
+    }
+
+    /// The checks that a guest failed, each with its expected and actual value.
+    pub fn failed_checks(&self) -> &[Check] {
+        &self.failed_checks
+    }
+
+    pub(crate) fn new(kind: ErrorKind, message: impl Display) -> Self {
+        Self {
+            kind,
+            message: Printable(&message.to_string()).to_string(),
+            failed_checks: Vec::new(),
+        }
+    }
+
+    pub(crate) fn input(message: impl Display) -> Self {
+        Self::new(ErrorKind::Input, message)
+    }
+
+    pub(crate) fn lost(party: Party, cause: impl Display) -> Self {
+        Self::new(
+            ErrorKind::Unavailable(party),
+            format!("lost the connection to {party}: {cause}"),
+        )
+    }
+
+    pub(crate) fn garbled(party: Party, cause: impl Display) -> Self {
+        Self::new(
+            ErrorKind::Failed(party),
+            format!("cannot read the answer of {party}: {cause}"),
+        )
+    }
+
+    /// Adds a line under the message.
+    pub(crate) fn with_line(mut self, line: impl Display) -> Self {
+        let _ = write!(self.message, "\n  {}", Printable(&line.to_string()));
+        self
+    }
+
+    pub(crate) fn attestation(judge: &str, simulated: bool, failed_checks: Vec<Check>) -> Self {
+        let evidence = if simulated {
+            "simulated evidence"
+        } else {
+            "evidence"
+        };
+        let mut error = Self::new(
+            ErrorKind::Attestation,
+            format!("{judge} refused the guest's {evidence}"),
+        );
+        for Check {
+            name,
+            expected,
+            actual,
+            ..
+        } in &failed_checks
+        {
+            error = error
+                .with_line(name)
+                .with_line(format!("  expected  {expected}"))
+                .with_line(format!("  actual    {actual}"));
+        }
+        Self {
+            failed_checks,
+            ..error
+        }
+    }
+
+    pub(crate) fn from_status(party: Party, status: &Status) -> Self {
+        // A status that was sent has no source. One that has was made here, from a broken connection.
+        if let Some(mut cause) = status.source() {
+            while let Some(deeper) = cause.source() {
+                cause = deeper;
+            }
+            let ended = cause
+                .downcast_ref::<std::io::Error>()
+                .is_some_and(|error| error.kind() == std::io::ErrorKind::UnexpectedEof);
+            return if ended {
+                Self::lost(party, "it ended without warning")
+            } else {
+                Self::lost(party, cause)
+            };
+        }
+        let kind = match status.code() {
+            Code::InvalidArgument => ErrorKind::Input,
+            Code::NotFound => ErrorKind::NotFound,
+            Code::AlreadyExists => ErrorKind::Conflict,
+            Code::PermissionDenied | Code::Unauthenticated => ErrorKind::Denied,
+            _ => ErrorKind::Failed(party),
+        };
+        Self::new(kind, format!("{party} says: {}", status.message()))
+    }
+}

@@ -1,0 +1,182 @@
+//! The verifier's answers, parsed into types.
+
+use std::fmt::{self, Display};
+use std::str::FromStr;
+
+use sealroom_appraisal::Policy;
+use sealroom_formats::{Measurement, Sha256Digest, Timestamp};
+use sealroom_identity::{ClientName, PublicKey, SandboxId, WorkloadName};
+use sealroom_proto::v1;
+use serde::Serialize;
+
+use crate::{Error, Party};
+
+/// An image, a policy and the secrets that guests which meet it receive.
+#[derive(Debug, Clone, Serialize)]
+#[non_exhaustive]
+pub struct Workload {
+    /// Its name.
+    pub name: WorkloadName,
+    /// The client that created it.
+    pub owner: ClientName,
+    /// The other clients that may claim its guests.
+    pub clients: Vec<ClientName>,
+    /// The image that hosts are asked to launch.
+    pub image_id: Sha256Digest,
+    /// The launch digests that are accepted.
+    pub measurements: Vec<Measurement>,
+    /// Whether it takes simulated evidence.
+    pub simulated: bool,
+    #[serde(skip)]
+    pub(crate) policy: Policy,
+    #[serde(skip)]
+    pub(crate) launch_document: Vec<u8>,
+}
+
+/// What the verifier knows of a sandbox.
+#[derive(Debug, Clone, Serialize)]
+#[non_exhaustive]
+pub struct SandboxInfo {
+    /// Its ID.
+    pub id: SandboxId,
+    /// Its workload.
+    pub workload: WorkloadName,
+    /// Where it is in its life.
+    pub state: State,
+    /// Whether its evidence is simulated.
+    pub simulated: bool,
+    /// The client that claimed it.
+    pub claimant: Option<ClientName>,
+    /// Its launch digest.
+    pub measurement: Measurement,
+    /// When it first attested.
+    pub enrolled_at: Timestamp,
+    /// When it last renewed.
+    pub attested_at: Timestamp,
+    /// The checks of its latest attestation.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub checks: Vec<Check>,
+    #[serde(skip)]
+    pub(crate) attester_key: PublicKey,
+}
+
+/// Where a sandbox is in its life.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "lowercase")]
+#[non_exhaustive]
+pub enum State {
+    /// Enrolled and not claimed. It holds no secret.
+    Waiting,
+    /// Claimed, and renewing on time.
+    Running,
+    /// Revoked.
+    Killed,
+    /// It missed its renewals.
+    Silent,
+    /// A state that only a newer client knows.
+    Unknown,
+}
+
+impl Display for State {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(&format!("{self:?}").to_lowercase())
+    }
+}
+
+/// One check of an appraisal.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize)]
+#[non_exhaustive]
+pub struct Check {
+    /// What was checked.
+    pub name: String,
+    /// How it came out.
+    pub outcome: String,
+    /// What the policy asks.
+    pub expected: String,
+    /// What the evidence says.
+    pub actual: String,
+}
+
+fn garbled(cause: impl Display) -> Error {
+    Error::garbled(Party::Verifier, cause)
+}
+
+fn parse<T: FromStr<Err: Display>>(text: impl AsRef<str>) -> Result<T, Error> {
+    text.as_ref().parse().map_err(garbled)
+}
+
+impl Workload {
+    pub(crate) fn parse(message: v1::Workload) -> Result<Self, Error> {
+        Ok(Self {
+            name: parse(message.name)?,
+            owner: parse(message.owner)?,
+            clients: message
+                .clients
+                .iter()
+                .map(parse)
+                .collect::<Result<_, _>>()?,
+            image_id: parse(message.image_id)?,
+            measurements: message
+                .measurements
+                .iter()
+                .map(parse)
+                .collect::<Result<_, _>>()?,
+            simulated: message.simulated,
+            policy: Policy::from_toml(message.policy.as_bytes()).map_err(garbled)?,
+            launch_document: message.launch_document,
+        })
+    }
+}
+
+impl SandboxInfo {
+    pub(crate) fn parse(record: v1::SandboxRecord) -> Result<Self, Error> {
+        Ok(Self {
+            state: match record.state() {
+                v1::SandboxState::Waiting => State::Waiting,
+                v1::SandboxState::Running => State::Running,
+                v1::SandboxState::Killed => State::Killed,
+                v1::SandboxState::Silent => State::Silent,
+                v1::SandboxState::Unspecified => State::Unknown,
+            },
+            id: parse(record.sandbox_id)?,
+            workload: parse(record.workload)?,
+            simulated: record.simulated,
+            claimant: (!record.claimant.is_empty())
+                .then(|| parse(&record.claimant))
+                .transpose()?,
+            measurement: parse(record.measurement)?,
+            enrolled_at: Timestamp::from_unix(record.enrolled_at).map_err(garbled)?,
+            attested_at: Timestamp::from_unix(record.attested_at).map_err(garbled)?,
+            checks: record.checks.into_iter().map(Check::received).collect(),
+            attester_key: PublicKey::from_der(&record.attester_key).map_err(garbled)?,
+        })
+    }
+}
+
+impl Check {
+    pub(crate) fn received(
+        v1::Check {
+            name,
+            outcome,
+            expected,
+            actual,
+        }: v1::Check,
+    ) -> Self {
+        Self {
+            name,
+            outcome,
+            expected,
+            actual,
+        }
+    }
+
+    pub(crate) fn failed(name: &str, expected: impl Display, actual: impl Display) -> Self {
+        let outcome = sealroom_appraisal::Outcome::Failed.to_string();
+        Self {
+            name: name.to_owned(),
+            outcome,
+            expected: expected.to_string(),
+            actual: actual.to_string(),
+        }
+    }
+}

@@ -2,7 +2,7 @@
 # make demo    the main job, end to end
 # make test    every test, on real VMs too
 # make soak    the same, with the long runs
-# make lint    formatting and clippy
+# make lint    formatting, clippy, ruff and mypy
 
 # The programs find each other, and the tests find them, in this one place.
 export CARGO_TARGET_DIR := target
@@ -41,6 +41,7 @@ lint: tools
 	cd $(STUB) && cargo fmt --check
 	cargo clippy --release --workspace --all-targets -- -D warnings
 	cd $(STUB) && cargo clippy --release --all-targets -- -D warnings
+	scripts/lint-python.sh
 
 tools:
 	@scripts/install-tools.sh

@@ -1,1 +1,69 @@
-//! Tests that drive the built programs and real VMs.
+//! Drives the programs under `target/release` as a user would. Run `make build` first.
+#![forbid(unsafe_code)]
+#![allow(
+    clippy::unwrap_used,
+    clippy::panic,
+    reason = "a failure here is a failed test"
+)]
+
+mod outcome;
+mod processes;
+mod stack;
+
+use std::path::{Path, PathBuf};
+use std::time::{Duration, Instant};
+
+pub use outcome::{Outcome, Run};
+pub use processes::{processes_under, signal};
+pub use stack::{Stack, Wrappers};
+
+/// Longer than any deadline of the product, so that only a hang runs into it.
+const PATIENCE: Duration = Duration::from_secs(300);
+
+/// A path under the repository's root.
+pub fn repository(path: &str) -> PathBuf {
+    Path::new(env!("CARGO_MANIFEST_DIR"))
+        .join("..")
+        .join(path)
+        .canonicalize()
+        .unwrap_or_else(|error| panic!("{path}: {error}; run `make build`"))
+}
+
+/// A path under `target/release`.
+pub fn built(path: &str) -> PathBuf {
+    repository(&format!("target/release/{path}"))
+}
+
+/// `small` in CI, and `large` under `make soak`.
+pub fn soak<T>(small: T, large: T) -> T {
+    if std::env::var_os("SEALROOM_SOAK").is_some() {
+        large
+    } else {
+        small
+    }
+}
+
+/// Waits until `probe` finds something.
+pub fn eventually<T>(what: &str, mut probe: impl FnMut() -> Option<T>) -> T {
+    let start = Instant::now();
+    loop {
+        if let Some(found) = probe() {
+            return found;
+        }
+        assert!(start.elapsed() < PATIENCE, "gave up waiting until {what}");
+        std::thread::sleep(Duration::from_millis(20));
+    }
+}
+
+/// Every regular file below `folder`. Links are not followed.
+pub fn files_under(folder: &Path) -> Vec<PathBuf> {
+    let mut files = Vec::new();
+    for entry in std::fs::read_dir(folder).unwrap().map(Result::unwrap) {
+        match entry.file_type().unwrap() {
+            kind if kind.is_dir() => files.extend(files_under(&entry.path())),
+            kind if kind.is_file() => files.push(entry.path()),
+            _ => {}
+        }
+    }
+    files
+}

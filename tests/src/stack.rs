@@ -1,0 +1,169 @@
+//! One `sealroom dev` stack in a folder of its own.
+
+use std::fs;
+use std::path::{Path, PathBuf};
+use std::process::Command;
+
+use tempfile::TempDir;
+
+use crate::{Outcome, Run, built, processes_under};
+
+/// Shell scripts that a dishonest host runs in place of its programs. `$REAL` is the program, and
+/// `$DIR` the test's folder.
+#[derive(Default)]
+pub struct Wrappers<'a> {
+    /// In place of QEMU.
+    pub qemu: Option<&'a str>,
+    /// In place of the simulated security processor.
+    pub simulator: Option<&'a str>,
+}
+
+/// A running stack. Dropping it takes it down.
+pub struct Stack {
+    folder: TempDir,
+}
+
+impl Stack {
+    /// An honest stack.
+    pub fn up() -> Self {
+        Self::up_with(&Wrappers::default())
+    }
+
+    /// A stack whose host runs `wrappers`.
+    pub fn up_with(wrappers: &Wrappers<'_>) -> Self {
+        // The space and the comma are there to trip careless quoting.
+        let stack = Self {
+            folder: tempfile::Builder::new()
+                .prefix("sealroom test,")
+                .tempdir()
+                .unwrap(),
+        };
+        let mut up = stack.command(&["dev", "up", "--state"]);
+        up.arg(stack.state());
+        let programs = [
+            ("qemu", wrappers.qemu, "qemu-system-x86_64".into()),
+            ("simulator", wrappers.simulator, built("sealroom-simulator")),
+        ];
+        for (name, body, real) in programs {
+            let Some(body) = body else { continue };
+            let script = format!(
+                "#!/bin/bash\nREAL='{}' DIR='{}'\n{body}\n",
+                real.display(),
+                stack.folder().display()
+            );
+            // Written by a child: a file that this process has open while another test forks cannot be run.
+            Run::start(
+                Command::new("install")
+                    .arg("/dev/stdin")
+                    .arg(stack.path(name)),
+                script.as_bytes(),
+            )
+            .finish()
+            .ok();
+            up.arg(format!("--{name}")).arg(stack.path(name));
+        }
+        Run::start(&mut up, b"").finish().ok();
+        stack
+    }
+
+    /// The test's folder.
+    pub fn folder(&self) -> &Path {
+        self.folder.path()
+    }
+
+    /// A path in the test's folder, as text.
+    pub fn path(&self, name: &str) -> String {
+        self.folder()
+            .join(name)
+            .into_os_string()
+            .into_string()
+            .unwrap()
+    }
+
+    /// The stack's state folder.
+    pub fn state(&self) -> PathBuf {
+        self.folder().join("state")
+    }
+
+    /// `sealroom`, configured for this stack.
+    pub fn command(&self, arguments: &[&str]) -> Command {
+        let mut command = Command::new(built("sealroom"));
+        command
+            .env("SEALROOM_CONFIG", self.state().join("client.toml"))
+            .args(arguments);
+        command
+    }
+
+    /// Starts `sealroom`.
+    pub fn start(&self, arguments: &[&str]) -> Run {
+        Run::start(&mut self.command(arguments), b"")
+    }
+
+    /// Runs `sealroom`.
+    pub fn run(&self, arguments: &[&str]) -> Outcome {
+        self.start(arguments).finish()
+    }
+
+    /// Runs `sealroom` with input.
+    pub fn pipe(&self, stdin: &[u8], arguments: &[&str]) -> Outcome {
+        Run::start(&mut self.command(arguments), stdin).finish()
+    }
+
+    /// Runs `dev up` or `dev down`.
+    pub fn dev(&self, direction: &str) -> Outcome {
+        self.run(&["dev", direction, "--state", &self.path("state")])
+    }
+
+    /// Creates a workload on the default image, with the secret `key`.
+    pub fn workload(&self, name: &str, key: &str) {
+        self.run(&["workload", "create", name]).ok();
+        self.pipe(
+            key.as_bytes(),
+            &["secret", "put", "key", "--workload", name],
+        )
+        .ok();
+    }
+
+    /// Runs `sandbox create`.
+    pub fn create(&self, workload: &str) -> Outcome {
+        self.run(&["sandbox", "create", "--workload", workload])
+    }
+
+    /// Runs a shell script in a sandbox.
+    pub fn sh(&self, id: &str, script: &str) -> Outcome {
+        self.run(&["sandbox", "exec", id, "--", "sh", "-c", script])
+    }
+
+    /// The folder of the one image that hostd has stored.
+    pub fn stored_image(&self) -> PathBuf {
+        let images: Vec<_> = fs::read_dir(self.state().join("hostd/images"))
+            .unwrap()
+            .collect();
+        let [image] = images.try_into().unwrap();
+        image.unwrap().path()
+    }
+
+    /// This stack's processes whose command line holds `word`.
+    pub fn processes(&self, word: &str) -> Vec<u32> {
+        let all = processes_under(self.folder()).into_iter();
+        all.filter(|(_, command)| command.contains(word))
+            .map(|(pid, _)| pid)
+            .collect()
+    }
+}
+
+impl Drop for Stack {
+    fn drop(&mut self) {
+        let down = self.dev("down");
+        if std::thread::panicking() {
+            for log in ["verifier.log", "hostd/hostd.log"] {
+                eprintln!(
+                    "{log}:\n{}",
+                    fs::read_to_string(self.state().join(log)).unwrap_or_default()
+                );
+            }
+        } else {
+            down.ok();
+        }
+    }
+}

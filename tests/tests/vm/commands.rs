@@ -1,0 +1,276 @@
+//! Working in a sandbox. The steps share one VM, since a boot takes seconds.
+
+use std::fs;
+use std::os::unix::fs::PermissionsExt;
+
+use rustix::process::Signal;
+use sealroom_tests::{Stack, built, eventually, signal, soak};
+
+#[test]
+fn a_sandbox_from_creation_to_its_end() {
+    let stack = Stack::up();
+    stack.workload("work", "first\n");
+    let id = &stack.create("work").ok();
+
+    the_verifier_describes_it(&stack, id);
+    streams_and_exit_codes_pass_through(&stack, id);
+    commands_end_with_their_timeout_or_their_client(&stack, id);
+    the_workload_is_unprivileged(&stack, id);
+    files_cross_whole(&stack, id);
+    copies_have_only_the_rights_of_the_workload(&stack, id);
+
+    assert_eq!(stack.sh(id, "cat /run/secrets/key").stdout, b"first\n");
+    stack
+        .pipe(b"second", &["secret", "put", "key", "--workload", "work"])
+        .ok();
+    assert_eq!(stack.sh(id, "cat /run/secrets/key").ok(), "second");
+
+    for _ in 0..2 {
+        stack.run(&["sandbox", "kill", id]).ok();
+    }
+    assert_eq!(stack.processes("qemu-system"), [0; 0]);
+    stack.sh(id, "true").fails("was killed");
+    assert_eq!(
+        stack.run(&["sandbox", "list", "--json"]).json(),
+        serde_json::json!([])
+    );
+    assert_eq!(
+        stack.run(&["sandbox", "list", "--all", "--json"]).json()[0]["state"],
+        "killed"
+    );
+}
+
+fn the_verifier_describes_it(stack: &Stack, id: &str) {
+    let shown = stack.run(&["sandbox", "show", id, "--json"]).json();
+    let predicted = stack
+        .run(&[
+            "image",
+            "measure",
+            built("images/default").to_str().unwrap(),
+            "--platform",
+            "simulated",
+        ])
+        .ok();
+    assert_eq!(
+        (&shown["measurement"], &shown["simulated"]),
+        (&predicted.into(), &true.into())
+    );
+    assert_eq!(
+        stack.run(&["sandbox", "list", "--json"]).json()[0]["id"],
+        id
+    );
+    for arguments in [&["sandbox", "list"][..], &["sandbox", "show", id]] {
+        let text = stack.run(arguments).ok();
+        assert!(
+            text.contains(id) && text.contains("running") && text.contains("simulated"),
+            "{text}"
+        );
+    }
+}
+
+fn streams_and_exit_codes_pass_through(stack: &Stack, id: &str) {
+    let outcome = stack.sh(id, "echo out >/dev/stdout; echo err >&2; exit 7");
+    assert_eq!(
+        (outcome.code, &outcome.stdout[..], &outcome.stderr[..]),
+        (Some(7), &b"out\n"[..], "err\n")
+    );
+
+    let bytes: Vec<u8> = (0..=250).cycle().take(soak(3, 100) << 20).collect();
+    assert!(
+        stack
+            .pipe(&bytes, &["sandbox", "exec", id, "--", "cat"])
+            .stdout
+            == bytes
+    );
+    assert_eq!(
+        stack
+            .pipe(&bytes, &["sandbox", "exec", id, "--", "echo", "$HOME; *"])
+            .ok(),
+        "$HOME; *"
+    );
+
+    let code = |program| stack.run(&["sandbox", "exec", id, "--", program]).code;
+    assert_eq!(
+        (code("no-such-program"), code("/etc/passwd")),
+        (Some(127), Some(126))
+    );
+    assert_eq!(stack.sh(id, "kill -KILL $$").code, Some(137));
+    assert_eq!(
+        stack
+            .sh(
+                id,
+                "python3 -c 'import ssl; print(6 * 7)' && curl --version >/dev/null"
+            )
+            .ok(),
+        "42"
+    );
+}
+
+fn commands_end_with_their_timeout_or_their_client(stack: &Stack, id: &str) {
+    let await_no_sleeper = || {
+        let sleepers = "grep -l '^sleep' /proc/[0-9]*/comm";
+        eventually("no sleep is left", || {
+            stack.sh(id, sleepers).stdout.is_empty().then_some(())
+        });
+    };
+    let timed = stack.run(&[
+        "sandbox",
+        "exec",
+        id,
+        "--timeout",
+        "1",
+        "--",
+        "sh",
+        "-c",
+        "sleep 9999 & sleep 9999",
+    ]);
+    assert_eq!(timed.code, Some(124));
+    await_no_sleeper();
+
+    let client = stack.start(&[
+        "sandbox",
+        "exec",
+        id,
+        "--",
+        "sh",
+        "-c",
+        "sleep 9999 & echo started; wait",
+    ]);
+    client.await_output();
+    signal(client.pid(), Signal::KILL);
+    await_no_sleeper();
+
+    // A background process neither holds the command up nor dies with it.
+    let background = stack.sh(id, "sleep 9999 & echo $!").ok();
+    stack.sh(id, &format!("kill {background}")).ok();
+    await_no_sleeper();
+}
+
+fn the_workload_is_unprivileged(stack: &Stack, id: &str) {
+    assert_eq!(
+        stack.sh(id, "id -u; id -G; pwd; ls /sys/class/net").ok(),
+        "1000\n1000\n/workspace\nlo"
+    );
+    let status = stack.sh(id, "cat /proc/self/status").ok();
+    assert!(
+        status.contains("CapEff:\t0000000000000000") && status.contains("NoNewPrivs:\t1"),
+        "{status}"
+    );
+    assert_eq!(stack.sh(id, "ls /proc/self/fd").ok(), "0\n1\n2\n3");
+    let forbidden = [
+        "cat /proc/1/status",
+        "kill -0 1",
+        "touch /usr/x",
+        "rm /run/secrets/key",
+        "echo >/run/secrets/key",
+        "head -c1 /dev/vda",
+    ];
+    for script in forbidden {
+        assert!(matches!(stack.sh(id, script).code, Some(1 | 2)), "{script}");
+    }
+}
+
+fn files_cross_whole(stack: &Stack, id: &str) {
+    let (script, empty, back) = (
+        stack.path("a: script"),
+        stack.path("empty"),
+        stack.path("back"),
+    );
+    fs::write(&script, "#!/bin/sh\necho ran\n").unwrap();
+    fs::set_permissions(&script, fs::Permissions::from_mode(0o755)).unwrap();
+    fs::write(&empty, "").unwrap();
+    stack
+        .run(&["sandbox", "cp", &script, &format!("{id}:new/folder/")])
+        .ok();
+    stack
+        .run(&["sandbox", "cp", &empty, &format!("{id}:/tmp/renamed")])
+        .ok();
+    assert_eq!(
+        stack
+            .sh(id, "new/folder/'a: script'; stat -c '%u %s' /tmp/renamed")
+            .ok(),
+        "ran\n1000 0"
+    );
+
+    stack
+        .run(&[
+            "sandbox",
+            "cp",
+            &format!("{id}:new/folder/a: script"),
+            &back,
+        ])
+        .ok();
+    stack
+        .run(&["sandbox", "cp", &format!("{id}:missing"), &back])
+        .fails("missing: No such file");
+    assert_eq!(
+        fs::read(back).unwrap(),
+        fs::read(script).unwrap(),
+        "a failed copy leaves the old file"
+    );
+}
+
+fn copies_have_only_the_rights_of_the_workload(stack: &Stack, id: &str) {
+    stack.sh(id, "ln -s /proc/self/maps maps; ln -s /proc/self/exe exe; ln -s /run/secrets secrets; mkfifo pipe").ok();
+    let out = stack.path("out");
+    for (path, cause) in [
+        ("maps", "not a regular file"),
+        ("exe", "symbolic links"),
+        ("pipe", "not a regular file"),
+        ("/dev/vda", "Permission denied"),
+    ] {
+        stack
+            .run(&["sandbox", "cp", &format!("{id}:{path}"), &out])
+            .fails(cause);
+    }
+    stack
+        .run(&[
+            "sandbox",
+            "cp",
+            &stack.path("empty"),
+            &format!("{id}:secrets/key"),
+        ])
+        .fails("permission denied");
+}
+
+#[test]
+fn mistakes_are_named() {
+    let stack = Stack::up();
+    stack.workload("work", "value");
+    stack.run(&["workload", "create", "work"]).ok();
+    stack
+        .run(&["workload", "create", "work", "--allow-client", "other"])
+        .fails("exists with another definition");
+    stack
+        .run(&[
+            "workload",
+            "create",
+            "work",
+            "--allow-client",
+            "other",
+            "--replace",
+        ])
+        .ok();
+    stack
+        .run(&["workload", "create", "a/b"])
+        .fails("expected a workload name");
+    stack
+        .run(&["secret", "put", "key", "--workload", "work"])
+        .fails("standard input is empty");
+    stack
+        .pipe(
+            &vec![1; 65_537],
+            &["secret", "put", "key", "--workload", "work"],
+        )
+        .fails("at most 65536 bytes");
+    stack.create("absent").fails("there is no workload absent");
+    stack
+        .run(&["sandbox", "create", "--workload", "work", "--memory", "1M"])
+        .fails("256");
+    stack
+        .run(&["sandbox", "create", "--workload", "work", "--cpus", "3"])
+        .fails("vCPU");
+    stack
+        .sh(&"0".repeat(32), "true")
+        .fails("there is no sandbox");
+}

@@ -1,0 +1,155 @@
+//! Whatever dies or freezes, the client gets an error and no process stays behind.
+
+use rustix::process::Signal;
+use sealroom_tests::{Run, Stack, eventually, signal};
+
+use crate::releases;
+
+fn only(stack: &Stack, program: &str) -> u32 {
+    eventually(program, || {
+        <[u32; 1]>::try_from(stack.processes(program)).ok()
+    })[0]
+}
+
+fn long_command(stack: &Stack, id: &str) -> Run {
+    let run = stack.start(&[
+        "sandbox",
+        "exec",
+        id,
+        "--",
+        "sh",
+        "-c",
+        "echo started; sleep 9999",
+    ]);
+    run.await_output();
+    run
+}
+
+#[track_caller]
+fn assert_cut_off(run: Run) {
+    let outcome = run.finish();
+    assert_eq!(outcome.code, Some(125));
+    assert!(
+        outcome
+            .stderr
+            .contains("lost the connection to the sandbox"),
+        "{}",
+        outcome.stderr
+    );
+}
+
+fn await_no_vm(stack: &Stack) {
+    let gone = || {
+        stack.processes("qemu-system").is_empty()
+            && stack.processes("sealroom-simulator").is_empty()
+    };
+    eventually("no VM is left", || gone().then_some(()));
+}
+
+#[test]
+fn a_frozen_or_dead_vm_is_an_error() {
+    let stack = Stack::up();
+    stack.workload("work", "value");
+    let id = stack.create("work").ok();
+    let qemu = only(&stack, "qemu-system");
+
+    let running = long_command(&stack, &id);
+    signal(qemu, Signal::STOP);
+    stack.sh(&id, "true").fails("did not finish the handshake");
+    assert_cut_off(running);
+    signal(qemu, Signal::CONT);
+
+    let running = long_command(&stack, &id);
+    signal(qemu, Signal::KILL);
+    assert_cut_off(running);
+    await_no_vm(&stack);
+    stack.sh(&id, "true").fails("is not running");
+    stack.run(&["sandbox", "kill", &id]).ok();
+}
+
+#[test]
+fn a_frozen_or_dead_daemon_is_an_error_and_a_restart_keeps_the_secrets() {
+    let stack = Stack::up();
+    stack.workload("work", "value");
+    let id = stack.create("work").ok();
+    let (verifier, hostd) = (
+        only(&stack, "sealroom-verifier"),
+        only(&stack, "sealroom-hostd"),
+    );
+
+    for (daemon, name) in [(verifier, "the verifier"), (hostd, "hostd")] {
+        signal(daemon, Signal::STOP);
+        stack.sh(&id, "true").fails(&format!("cannot reach {name}"));
+        signal(daemon, Signal::CONT);
+    }
+
+    let running = long_command(&stack, &id);
+    signal(hostd, Signal::KILL);
+    assert_cut_off(running);
+    await_no_vm(&stack);
+    stack
+        .run(&["sandbox", "kill", &id])
+        .fails("The sandbox is revoked");
+    signal(verifier, Signal::KILL);
+    stack.create("work").fails("the verifier");
+
+    stack.dev("up").ok();
+    assert_eq!(
+        stack
+            .run(&["run", "--workload", "work", "--", "cat", "/run/secrets/key"])
+            .ok(),
+        "value"
+    );
+}
+
+#[test]
+fn ctrl_c_and_dev_down_leave_no_process_and_spare_another_stack() {
+    let (stack, neighbour) = (Stack::up(), Stack::up());
+    stack.workload("work", "value");
+    let arguments = [
+        "run",
+        "--workload",
+        "work",
+        "--",
+        "sh",
+        "-c",
+        "echo started; sleep 9999",
+    ];
+
+    let booting = stack.start(&arguments);
+    only(&stack, "qemu-system");
+    signal(booting.pid(), Signal::INT);
+    assert_eq!(booting.finish().code, Some(130));
+    await_no_vm(&stack);
+    assert_eq!(releases(&stack), 0);
+
+    let working = stack.start(&arguments);
+    working.await_output();
+    signal(working.pid(), Signal::INT);
+    assert_eq!(working.finish().code, Some(130));
+    assert_eq!(stack.processes("qemu-system"), [0; 0]);
+
+    stack.create("work").ok();
+    stack.dev("up").ok();
+    assert_eq!(
+        stack.processes("").len(),
+        4,
+        "two daemons and one VM's two processes"
+    );
+    stack.dev("down").ok();
+    assert_eq!(stack.processes(""), [0; 0]);
+    neighbour.run(&["sandbox", "list"]).ok();
+}
+
+#[test]
+fn a_refused_guest_stops_itself_though_the_host_keeps_it() {
+    let stack = Stack::up();
+    stack.workload("work", "value");
+    let id = stack.create("work").ok();
+    let database = rusqlite::Connection::open(stack.state().join("verifier/verifier.db")).unwrap();
+    // The client's own checks still pass, so only the guest's question to the verifier can fail.
+    let unclaimed_for_years = "UPDATE sandboxes SET claimant = NULL, enrolment = json_set(enrolment, '$.enrolled_at', '2001-01-01')";
+    assert_eq!(database.execute(unclaimed_for_years, []).unwrap(), 1);
+    stack.sh(&id, "cat /run/secrets/key").fails("the sandbox");
+    await_no_vm(&stack);
+}

@@ -12,6 +12,7 @@ mod workload;
 
 use std::fs::File;
 use std::os::fd::OwnedFd;
+use std::process::ExitCode;
 use std::sync::Arc;
 
 use anyhow::{Context, bail};
@@ -31,11 +32,13 @@ use crate::workload::Children;
 #[global_allocator]
 static ALLOCATOR: ZeroAlloc<std::alloc::System> = ZeroAlloc(std::alloc::System);
 
-fn main() {
+fn main() -> ExitCode {
     // Anywhere else this would mount over the system's folders and switch the machine off.
     if std::process::id() != 1 {
-        eprintln!("the attester runs only as PID 1 of a Sealroom guest");
-        std::process::exit(2);
+        return workload::launch_if_asked().unwrap_or_else(|| {
+            eprintln!("the attester runs only as PID 1 of a Sealroom guest");
+            ExitCode::FAILURE
+        });
     }
     if let Err(error) = start() {
         eprintln!("attester: {error:#}");

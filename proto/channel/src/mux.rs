@@ -104,7 +104,7 @@ pub fn multiplex(
     };
     let mut connection = yamux::Connection::new(BufReader::new(port).compat(), config, mode);
     let (opener, mut requests) = mpsc::channel::<oneshot::Sender<_>>(MAX_STREAMS);
-    let (arrivals, incoming) = mpsc::channel(MAX_STREAMS);
+    let (arrivals, incoming) = mpsc::channel(MAX_CLIENT_STREAMS);
 
     tokio::spawn(async move {
         let mut waiting = None;
@@ -125,10 +125,13 @@ pub fn multiplex(
                     drop(reply.send(stream));
                     continue;
                 }
-                match std::task::ready!(connection.poll_next_inbound(context)) {
-                    Some(Ok(stream)) => drop(arrivals.try_send(stream)),
-                    Some(Err(_)) | None => return Poll::Ready(()),
-                }
+                let Some(Ok(stream)) = std::task::ready!(connection.poll_next_inbound(context)) else {
+                    return Poll::Ready(());
+                };
+                drop(arrivals.try_send(stream));
+                // In a backlog, the streams that came before get their turn to close.
+                context.waker().wake_by_ref();
+                return Poll::Pending;
             }
         });
         tokio::select! {

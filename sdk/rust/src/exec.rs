@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use sealroom_proto::v1::exec_request::Step;
 use sealroom_proto::v1::exec_response::Event;
-use sealroom_proto::v1::{ExecRequest, ExecStart};
+use sealroom_proto::v1::{ExecRequest, ExecStart, ExecStdinEnd};
 use tokio::io::{AsyncRead, AsyncWrite, AsyncWriteExt};
 use tokio::sync::mpsc;
 use tokio_stream::wrappers::ReceiverStream;
@@ -99,18 +99,12 @@ async fn feed(
     mut stdin: impl AsyncRead + Unpin,
     steps: mpsc::Sender<ExecRequest>,
 ) -> Result<Infallible, Error> {
-    while let Some(bytes) = read_chunk(&mut stdin).await? {
-        if steps
-            .send(ExecRequest {
-                step: Some(Step::Stdin(bytes)),
-            })
-            .await
-            .is_err()
-        {
-            break;
-        }
-    }
-    drop(steps);
+    // A command that has ended takes no more input, and its exit is on the way.
+    let send = async |step| steps.send(ExecRequest { step: Some(step) }).await.is_ok();
+    while let Some(bytes) = read_chunk(&mut stdin).await?
+        && send(Step::Stdin(bytes)).await
+    {}
+    send(Step::StdinEnd(ExecStdinEnd {})).await;
     std::future::pending().await
 }
 

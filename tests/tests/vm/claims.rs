@@ -117,6 +117,18 @@ async fn only_the_first_claimant_gets_in() {
     read(&second).fails("client second may not see");
     read(&owner).fails("the sandbox says: client owner may not enter");
     assert_eq!(read(&first).ok(), "value");
+
+    // Cut input must not look like the whole, and a host that named this sandbox in answer to
+    // another client's launch must not get it stopped.
+    let sandbox = client(&first).connect(id).await.unwrap();
+    let unreadable = tokio::fs::File::open(stack.folder()).await.unwrap();
+    let command = sealroom_sdk::Command::new(["sh", "-c", "cat; touch whole"]);
+    let cut = sandbox.exec(&command, unreadable, tokio::io::sink(), tokio::io::sink()).await;
+    assert_eq!(cut.unwrap_err().kind(), ErrorKind::Input);
+    client(&owner).abandon(id).await;
+    let mut listing = Vec::new();
+    sandbox.exec(&sealroom_sdk::Command::new(["ls"]), tokio::io::empty(), &mut listing, tokio::io::sink()).await.unwrap();
+    assert_eq!(listing, b"");
     assert_eq!((audit(&stack, "claimed").len(), releases(&stack)), (1, 1));
     assert!(
         audit(&stack, "admitted")

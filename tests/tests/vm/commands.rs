@@ -25,6 +25,8 @@ fn a_sandbox_from_creation_to_its_end() {
         .ok();
     assert_eq!(stack.sh(id, "cat /run/secrets/key").ok(), "second");
 
+    a_workload_that_stops_all_it_can_does_not_stop_the_attester(&stack, id);
+
     for _ in 0..2 {
         stack.run(&["sandbox", "kill", id]).ok();
     }
@@ -38,6 +40,15 @@ fn a_sandbox_from_creation_to_its_end() {
         stack.run(&["sandbox", "list", "--all", "--json"]).json()[0]["state"],
         "killed"
     );
+}
+
+fn a_workload_that_stops_all_it_can_does_not_stop_the_attester(stack: &Stack, id: &str) {
+    let stopper = stack.start(&["sandbox", "exec", id, "--", "sh", "-c", "echo started; while :; do kill -STOP -1; done"]);
+    stopper.await_output();
+    for _ in 0..soak(3, 30) {
+        let outcome = stack.run(&["sandbox", "exec", id, "--timeout", "0.5", "--", "sleep", "9999"]);
+        assert_eq!(outcome.code, Some(124), "{}", outcome.stderr);
+    }
 }
 
 fn the_verifier_describes_it(stack: &Stack, id: &str) {
@@ -163,7 +174,7 @@ fn the_workload_is_unprivileged(stack: &Stack, id: &str) {
         "touch /usr/x",
         "rm /run/secrets/key",
         "echo >/run/secrets/key",
-        "head -c1 /dev/vda",
+        "ls /run/devices",
     ];
     for script in forbidden {
         assert!(matches!(stack.sh(id, script).code, Some(1 | 2)), "{script}");
@@ -217,7 +228,7 @@ fn copies_have_only_the_rights_of_the_workload(stack: &Stack, id: &str) {
         ("maps", "not a regular file"),
         ("exe", "symbolic links"),
         ("pipe", "not a regular file"),
-        ("/dev/vda", "Permission denied"),
+        ("/run/devices/vda", "Permission denied"),
     ] {
         stack
             .run(&["sandbox", "cp", &format!("{id}:{path}"), &out])

@@ -42,7 +42,7 @@ fn a_marker_appears_nowhere_on_the_host() {
     assert_eq!(outcome.ok(), MARKER.repeat(3));
     // A careless workload: it crashes under that name, and writes wherever the host might read.
     let careless = r#"cp /bin/sh "/tmp/$0"; "/tmp/$0" -c 'kill -SEGV $$'
-        for device in /dev/console /dev/ttyS0 /dev/tty /dev/kmsg /dev/vport*; do (echo "$0" >$device) && echo $device; done; true"#;
+        for device in /dev/console /dev/ttyS0 /dev/tty /dev/kmsg /run/devices/*; do (echo "$0" >$device) && echo $device; done; true"#;
     assert_eq!(
         stack
             .run(&["sandbox", "exec", &id, "--", "sh", "-c", careless, MARKER])

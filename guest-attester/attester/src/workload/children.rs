@@ -2,21 +2,12 @@
 
 use std::collections::HashMap;
 use std::io;
-use std::os::unix::process::CommandExt;
 use std::process::{Child, Command};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use rustix::process::{Pid, Signal, WaitOptions, WaitStatus};
-use sealroom_guest_boot::{WORKLOAD_UID, WORKSPACE};
 use tokio::signal::unix::{SignalKind, signal};
 use tokio::sync::oneshot;
-
-const ENVIRONMENT: [(&str, &str); 4] = [
-    ("PATH", "/usr/local/bin:/usr/bin:/bin"),
-    ("HOME", WORKSPACE),
-    ("USER", "sandbox"),
-    ("LANG", "C.UTF-8"),
-];
 
 type Waiters = HashMap<Pid, oneshot::Sender<WaitStatus>>;
 
@@ -35,13 +26,10 @@ impl Children {
         Ok(children)
     }
 
-    /// Starts `command` as the workload, in a process group of its own.
     pub(super) fn spawn(
         &self,
         command: &mut Command,
     ) -> io::Result<(Child, oneshot::Receiver<WaitStatus>)> {
-        command.uid(WORKLOAD_UID).gid(WORKLOAD_UID).process_group(0);
-        command.env_clear().envs(ENVIRONMENT).current_dir(WORKSPACE);
         // Held across the spawn, so that the child cannot be reaped before it has a waiter.
         let mut waiters = self.lock();
         let child = command.spawn()?;

@@ -1,10 +1,8 @@
 //! Running one command and carrying its streams.
 
-use std::ffi::OsStr;
 use std::io;
 use std::os::fd::OwnedFd;
-use std::os::unix::ffi::OsStrExt;
-use std::process::{Command, Stdio};
+use std::process::Stdio;
 use std::time::Duration;
 
 use rustix::fs::{Gid, Uid};
@@ -19,11 +17,9 @@ use tokio::net::unix::pipe;
 use tokio::sync::{mpsc, watch};
 use tonic::{Status, Streaming};
 
-use super::{Children, QUEUE_LENGTH, Replies};
+use super::{Children, QUEUE_LENGTH, Replies, launcher};
 
 const TIMED_OUT: u32 = 124;
-const CANNOT_RUN: u32 = 126;
-const NOT_FOUND: u32 = 127;
 const SIGNALLED: u32 = 128;
 
 #[derive(Clone)]
@@ -48,33 +44,18 @@ pub(super) async fn start(
             "the first request must start a command",
         ));
     };
-    let Some(program) = start
-        .arguments
-        .first()
-        .map(|program| String::from_utf8_lossy(program).into_owned())
-    else {
+    if start.arguments.is_empty() {
         return Err(Status::invalid_argument("the command is empty"));
-    };
+    }
     let (events, replies) = mpsc::channel(QUEUE_LENGTH);
     let (children, events) = (children.clone(), Events(events));
     tokio::spawn(async move {
         let exit = match run(&children, start, requests, &events).await {
             Ok(exit) => exit,
             Err(error) => {
-                events
-                    .send(Event::Stderr(
-                        format!("sealroom: cannot run {program:?}: {error}\n").into(),
-                    ))
-                    .await;
-                let code = if error.kind() == io::ErrorKind::NotFound {
-                    NOT_FOUND
-                } else {
-                    CANNOT_RUN
-                };
-                ExecExit {
-                    code,
-                    timed_out: false,
-                }
+                let message = format!("sealroom: cannot start the command: {error}\n");
+                events.send(Event::Stderr(message.into())).await;
+                ExecExit { code: launcher::CANNOT_RUN.into(), timed_out: false }
             }
         };
         events.send(Event::Exit(exit)).await;
@@ -96,13 +77,8 @@ async fn run(
         pipe::Receiver::from_owned_fd(from_stderr)?,
     );
 
-    let mut arguments = start
-        .arguments
-        .iter()
-        .map(|argument| OsStr::from_bytes(argument));
-    let mut command = Command::new(arguments.next().unwrap_or_default());
+    let mut command = launcher::command(&start.arguments);
     command
-        .args(arguments)
         .stdin(Stdio::from(stdin))
         .stdout(Stdio::from(stdout))
         .stderr(Stdio::from(stderr));
@@ -164,10 +140,10 @@ async fn feed(mut requests: Streaming<ExecRequest>, mut stdin: pipe::Sender) {
             Ok(Some(ExecRequest {
                 step: Some(Step::Stdin(bytes)),
             })) => drop(stdin.write_all(&bytes).await),
+            Ok(Some(ExecRequest { step: Some(Step::StdinEnd(_)) })) => return,
             Ok(Some(_)) => {}
-            Ok(None) => return,
             // The command is about to be killed, and must not take cut input for the whole.
-            Err(_) => std::future::pending().await,
+            Ok(None) | Err(_) => std::future::pending().await,
         }
     }
 }

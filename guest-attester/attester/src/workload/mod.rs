@@ -3,6 +3,7 @@
 mod children;
 mod exec;
 mod files;
+mod launcher;
 
 use sealroom_proto::v1;
 use sealroom_proto::v1::sandbox_server::Sandbox;
@@ -10,6 +11,7 @@ use tokio_stream::wrappers::ReceiverStream;
 use tonic::{Request, Response, Status, Streaming};
 
 pub(crate) use self::children::{Children, kill_all};
+pub(crate) use self::launcher::launch_if_asked;
 
 /// Messages that may wait between a producer and the connection.
 const QUEUE_LENGTH: usize = 4;

@@ -1,7 +1,10 @@
 //! Ctrl-C, for commands that have something to clean up.
 
 use std::fmt;
+use std::io::IsTerminal;
 use std::pin::Pin;
+
+use tokio::signal::unix::{SignalKind, signal};
 
 #[derive(Debug)]
 pub(crate) struct Interrupted;
@@ -14,12 +17,25 @@ impl fmt::Display for Interrupted {
 
 impl std::error::Error for Interrupted {}
 
-/// While this exists, Ctrl-C and SIGTERM end only the work that it guards.
+/// While this exists, Ctrl-C, SIGTERM and a closed terminal end only the work that it guards.
 pub(crate) struct Interrupt(Option<Pin<Box<dyn Future<Output = ()>>>>);
 
 impl Interrupt {
     pub(crate) fn catch() -> std::io::Result<Self> {
-        Ok(Self(Some(Box::pin(sealroom_rpc::shutdown_signal()?))))
+        let shutdown = sealroom_rpc::shutdown_signal()?;
+        // Under `nohup` standard error is no terminal, and the signal must stay ignored.
+        let hangup = std::io::stderr().is_terminal().then(|| signal(SignalKind::hangup())).transpose()?;
+        Ok(Self(Some(Box::pin(async move {
+            tokio::select! {
+                () = shutdown => {}
+                Some(()) = async { hangup?.recv().await } => {}
+            }
+        }))))
+    }
+
+    /// Fails if a signal has arrived.
+    pub(crate) async fn check(&mut self) -> anyhow::Result<()> {
+        self.guard(std::future::ready(anyhow::Ok(()))).await
     }
 
     pub(crate) async fn guard<T, E: Into<anyhow::Error>>(

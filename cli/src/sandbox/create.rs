@@ -37,15 +37,20 @@ pub(super) async fn create(
     let id = interrupt
         .guard(client.launch(&arguments.workload, &options))
         .await?;
-    let claimed = interrupt.guard(client.claim(id, &arguments.workload)).await;
-    match &claimed {
-        Ok(_) => note(format!(
-            "Attested and claimed on {}.",
-            evidence(client.is_simulated())
-        )),
-        Err(_) => client.abandon(id).await,
+    // Cut short, a claim could leave a sandbox with secrets whose ID nobody was told.
+    let sandbox = match client.claim(id, &arguments.workload).await {
+        Ok(sandbox) => sandbox,
+        Err(error) => {
+            client.abandon(id).await;
+            return Err(error.into());
+        }
+    };
+    if let Err(interrupted) = interrupt.check().await {
+        client.kill(id).await?;
+        return Err(interrupted);
     }
-    claimed
+    note(format!("Attested and claimed on {}.", evidence(client.is_simulated())));
+    Ok(sandbox)
 }
 
 /// Units are powers of 1024 however they are spelled, and a bare number is MiB.

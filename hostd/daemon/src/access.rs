@@ -18,20 +18,22 @@ pub(crate) struct Caller {
 }
 
 #[derive(Clone, Copy)]
-pub(crate) enum Action<'a> {
+pub(crate) enum Action {
     UseImages,
     Launch,
-    /// Connect to a VM, or stop it.
-    Reach {
-        launcher: &'a Caller,
-    },
+    /// Connect to a VM. Its guest decides whom to admit.
+    Relay,
+    Stop,
 }
 
 impl Caller {
-    pub(crate) fn authorise(&self, action: Action<'_>, now: Timestamp) -> Result<(), Status> {
+    /// `launcher` is who started the VM that the action is on, if it is on one.
+    pub(crate) fn authorise(&self, action: Action, launcher: Option<&Self>, now: Timestamp) -> Result<(), Status> {
+        let launcher = launcher.filter(|launcher| launcher.tenant.anchor == self.tenant.anchor);
         let allowed = match action {
             Action::UseImages | Action::Launch => true,
-            Action::Reach { launcher } => launcher.tenant.anchor == self.tenant.anchor,
+            Action::Relay => launcher.is_some(),
+            Action::Stop => launcher.is_some_and(|launcher| launcher.certificate.label() == self.certificate.label()),
         };
         // A connection can outlast the certificate that opened it.
         if !allowed || now > self.certificate.until() {
@@ -53,48 +55,29 @@ mod tests {
 
     const DAY: Duration = Duration::from_secs(86_400);
 
-    fn caller(now: Timestamp) -> Caller {
+    /// Two clients of a new trust domain. Every such domain has the same names.
+    fn callers(now: Timestamp) -> [Caller; 2] {
         let domain = || "same-name.test".parse().unwrap();
         let root = Credentials::new_anchor(domain(), true, now, DAY).unwrap();
-        let terms = |role| Terms {
-            role,
-            name: "owner",
-            now,
-            lifetime: DAY,
-        };
-        let client = root
-            .issue(terms(Role::ClientCa))
-            .unwrap()
-            .issue(terms(Role::Client))
-            .unwrap();
-        let anchor = Anchor {
-            domain: domain(),
-            simulated: true,
-            key: root.key().public().clone(),
-        };
-        let certificate = anchor
-            .check(client.chain(), Role::Client)
-            .unwrap()
-            .at(now)
-            .unwrap();
-        Caller {
-            tenant: Arc::new(Tenant {
-                anchor,
-                verifier: String::new(),
-            }),
-            certificate,
-        }
+        let terms = |role, name| Terms { role, name, now, lifetime: DAY };
+        let authority = root.issue(terms(Role::ClientCa, "")).unwrap();
+        let anchor = Anchor { domain: domain(), simulated: true, key: root.key().public().clone() };
+        let tenant = Arc::new(Tenant { anchor, verifier: String::new() });
+        ["first", "second"].map(|name| {
+            let client = authority.issue(terms(Role::Client, name)).unwrap();
+            let certificate = tenant.anchor.check(client.chain(), Role::Client).unwrap().at(now).unwrap();
+            Caller { tenant: Arc::clone(&tenant), certificate }
+        })
     }
 
     #[test]
-    fn a_tenant_reaches_only_its_own_vms_while_its_certificate_lasts() {
+    fn a_vm_is_reached_by_its_tenant_and_stopped_by_its_launcher() {
         let now = Timestamp::now();
-        let (launcher, stranger) = (caller(now), caller(now));
-        let reach = Action::Reach {
-            launcher: &launcher,
-        };
-        assert!(launcher.authorise(reach, now).is_ok());
-        assert!(stranger.authorise(reach, now).is_err());
-        assert!(launcher.authorise(reach, now.plus(2 * DAY)).is_err());
+        let ([launcher, colleague], [namesake, _]) = (callers(now), callers(now));
+        let rights = |caller: &Caller, at| [Action::Relay, Action::Stop].map(|action| caller.authorise(action, Some(&launcher), at).is_ok());
+        assert_eq!(rights(&launcher, now), [true, true]);
+        assert_eq!(rights(&colleague, now), [true, false]);
+        assert_eq!(rights(&namesake, now), [false, false]);
+        assert_eq!(rights(&launcher, now.plus(2 * DAY)), [false, false]);
     }
 }

@@ -64,21 +64,16 @@ impl Service {
         .await)
     }
 
-    fn reach<T>(&self, request: &Request<T>, sandbox_id: &str) -> Result<Vm, Status> {
+    fn authorised_vm<T>(&self, request: &Request<T>, action: Action, sandbox_id: &str) -> Result<Vm, Status> {
         let vm = self.vms.get(field("sandbox_id", sandbox_id)?)?;
-        authorised(
-            request,
-            Action::Reach {
-                launcher: &vm.launcher,
-            },
-        )?;
+        sealroom_rpc::peer::<Caller>(request)?.authorise(action, Some(&vm.launcher), Timestamp::now())?;
         Ok(vm)
     }
 }
 
-fn authorised<T>(request: &Request<T>, action: Action<'_>) -> Result<Arc<Caller>, Status> {
+fn authorised<T>(request: &Request<T>, action: Action) -> Result<Arc<Caller>, Status> {
     let caller = sealroom_rpc::peer::<Caller>(request)?;
-    caller.authorise(action, Timestamp::now()).map(|()| caller)
+    caller.authorise(action, None, Timestamp::now()).map(|()| caller)
 }
 
 #[tonic::async_trait]
@@ -136,7 +131,7 @@ impl Host for Service {
             .metadata()
             .get(SANDBOX_ID_HEADER)
             .and_then(|value| value.to_str().ok());
-        let vm = self.reach(&request, header.unwrap_or_default())?;
+        let vm = self.authorised_vm(&request, Action::Relay, header.unwrap_or_default())?;
         let place = vm.client_places.try_acquire_owned().map_err(|_| {
             Status::resource_exhausted(format!(
                 "a sandbox takes at most {MAX_CLIENT_STREAMS} connections at a time"
@@ -160,7 +155,7 @@ impl Host for Service {
     }
 
     async fn stop(&self, request: Request<v1::StopRequest>) -> Reply<v1::StopResponse> {
-        self.reach(&request, &request.get_ref().sandbox_id)?
+        self.authorised_vm(&request, Action::Stop, &request.get_ref().sandbox_id)?
             .stop()
             .await;
         Ok(Response::new(v1::StopResponse {}))

@@ -1,5 +1,7 @@
 //! The attested connection into a guest, through the host's relay.
 
+use std::sync::atomic::{AtomicBool, Ordering};
+
 use sealroom_formats::Timestamp;
 use sealroom_handshake::{Attested, HandshakeError, Presented, Rejection};
 use sealroom_identity::{Claim, SandboxId, WorkloadName};
@@ -33,7 +35,8 @@ impl Client {
     /// Attests a waiting guest and takes it. Only the first claim succeeds.
     pub async fn claim(&self, id: SandboxId, workload: &WorkloadName) -> Result<Sandbox, Error> {
         let workload = self.workload(workload).await?;
-        self.attach(id, &workload, |attested| {
+        let claimed = &AtomicBool::new(false);
+        let attached = self.attach(id, &workload, |attested| {
             let claim = Claim {
                 sandbox: id,
                 attester_key: attested.key().clone(),
@@ -52,11 +55,17 @@ impl Client {
                     Party::Verifier,
                     self.verifier().await?.claim_sandbox(request),
                 )
-                .await
-                .map(drop)
+                .await?;
+                claimed.store(true, Ordering::Relaxed);
+                Ok(())
             }
         })
-        .await
+        .await;
+        // The caller will never use this sandbox, and it may have its secrets by now.
+        if attached.is_err() && claimed.load(Ordering::Relaxed) {
+            drop(self.kill(id).await);
+        }
+        attached
     }
 
     /// Attests a sandbox that this client has claimed, and connects to it.

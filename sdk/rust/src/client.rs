@@ -116,11 +116,13 @@ impl Client {
         let request = v1::RevokeSandboxRequest {
             sandbox_id: id.to_string(),
         };
-        let record = call(
-            Party::Verifier,
-            self.verifier().await?.revoke_sandbox(request),
-        )
-        .await?;
+        let revoke = async { call(Party::Verifier, self.verifier().await?.revoke_sandbox(request)).await };
+        let record = match revoke.await {
+            Err(error) if matches!(error.kind(), ErrorKind::Unavailable(_)) && self.stop_vm(id).await.is_ok() => {
+                return Err(error.with_line("The sandbox is not revoked, though hostd says that its VM is stopped."));
+            }
+            record => record?,
+        };
         self.stop_vm(id).await.map_err(|error| {
             error.with_line("The sandbox is revoked, and stops itself at its next renewal.")
         })?;

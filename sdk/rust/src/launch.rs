@@ -88,12 +88,10 @@ impl Client {
         }
     }
 
-    /// Gets rid of a launched guest that will not be used, as far as the verifier and the host can
-    /// be reached. An unclaimed guest that remains stops itself later.
+    /// Asks the host to stop a guest that was launched and could not be claimed. It revokes nothing,
+    /// since the host could have named any sandbox. An unclaimed guest that remains stops itself later.
     pub async fn abandon(&self, id: SandboxId) {
-        if self.kill(id).await.is_err() {
-            drop(self.stop_vm(id).await);
-        }
+        drop(self.stop_vm(id).await);
     }
 
     /// Prefers the verifier's account of why a guest stopped to the host's.

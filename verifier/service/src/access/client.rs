@@ -65,8 +65,7 @@ impl Caller {
             )));
         }
         let owns = |workload: &Workload| workload.definition.owner == *name;
-        let uses =
-            |workload: &Workload| owns(workload) || workload.definition.clients.contains(name);
+        let uses = |workload: &Workload| workload.allows(name);
         let claimed = |sandbox: &Sandbox| sandbox.claimant.as_ref() == Some(name);
 
         let allowed = match action {

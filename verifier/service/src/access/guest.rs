@@ -88,6 +88,10 @@ impl GuestConnection {
             if sandbox.revoked {
                 return refuse("this sandbox was killed");
             }
+            // The claimant may hold a connection open, which only the guest's end closes.
+            if sandbox.claimant.as_ref().is_some_and(|name| !workload.allows(name)) {
+                return refuse("this sandbox's claimant may no longer use its workload");
+            }
             if sandbox.claimant.is_none()
                 && tx.now.since(sandbox.enrolment.enrolled_at) > MAX_WAIT_FOR_CLAIM
             {

@@ -66,11 +66,13 @@ impl Verifier {
         include_revoked: bool,
         now: Timestamp,
     ) -> Result<(Vec<Sandbox>, Option<SandboxId>), Error> {
-        let mut page = self.store.read(now, |tx| {
-            tx.claimed_sandboxes(after, include_revoked, PAGE_SIZE)
+        let page = self.store.read(now, |tx| {
+            tx.sandboxes_of(caller.name(), after, include_revoked, PAGE_SIZE)
         })?;
+        for sandbox in &page {
+            caller.authorise(Action::View(sandbox), now)?;
+        }
         let next = page.get(PAGE_SIZE - 1).map(|last| last.id);
-        page.retain(|sandbox| caller.authorise(Action::View(sandbox), now).is_ok());
         Ok((page, next))
     }
 

@@ -60,17 +60,14 @@ impl Tx<'_> {
             .ok_or_else(|| Error::NotFound(format!("there is no sandbox {id}")))
     }
 
-    pub(crate) fn claimed_sandboxes(
-        &self,
-        after: Option<SandboxId>,
-        include_revoked: bool,
-        limit: usize,
-    ) -> Result<Vec<Sandbox>, Error> {
-        self.rows(
-            &format!("{SELECT} WHERE id > ? AND claimant IS NOT NULL AND revoked <= ? ORDER BY id LIMIT ?"),
-            params![after.map(|id| id.to_string()).unwrap_or_default(), include_revoked, limit],
-            Sandbox::from_row,
-        )
+    /// The claimed sandboxes that `client` claimed or whose workload it owns.
+    pub(crate) fn sandboxes_of(&self, client: &ClientName, after: Option<SandboxId>, include_revoked: bool, limit: usize) -> Result<Vec<Sandbox>, Error> {
+        let query = format!(
+            "{SELECT} WHERE ? IN (claimant, definition ->> 'owner') AND claimant IS NOT NULL
+             AND id > ? AND revoked <= ? ORDER BY id LIMIT ?"
+        );
+        let after = after.map(|id| id.to_string()).unwrap_or_default();
+        self.rows(&query, params![client.as_str(), after, include_revoked, limit], Sandbox::from_row)
     }
 
     /// Enrols `guest`, or renews it.

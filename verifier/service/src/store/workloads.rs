@@ -29,6 +29,10 @@ pub(crate) struct Definition {
 }
 
 impl Workload {
+    pub(crate) fn allows(&self, client: &ClientName) -> bool {
+        self.definition.owner == *client || self.definition.clients.contains(client)
+    }
+
     pub(crate) fn launch_document(&self, anchor: &Anchor) -> LaunchDocument {
         LaunchDocument::new(anchor.clone(), self.name.clone())
     }

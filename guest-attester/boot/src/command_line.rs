@@ -72,7 +72,6 @@ mod tests {
     use std::num::NonZeroU32;
 
     use proptest::prelude::*;
-    use proptest::test_runner::RngSeed;
     use sealroom_formats::Sha256Digest;
 
     use super::*;
@@ -101,12 +100,6 @@ mod tests {
     }
 
     proptest! {
-        #![proptest_config(ProptestConfig {
-            rng_seed: RngSeed::Fixed(1),
-            failure_persistence: None,
-            ..ProptestConfig::default()
-        })]
-
         #[test]
         fn options_read_back_among_others(
             blocks in 1..=u32::MAX,

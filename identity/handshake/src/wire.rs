@@ -67,7 +67,6 @@ fn decode(body: &[u8]) -> io::Result<Step> {
 #[cfg(test)]
 mod tests {
     use proptest::prelude::*;
-    use proptest::test_runner::RngSeed;
 
     use super::*;
     use crate::Evidence;
@@ -87,8 +86,6 @@ mod tests {
     }
 
     proptest! {
-        #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(2), failure_persistence: None, ..Default::default() })]
-
         #[test]
         fn proofs_survive_the_wire_and_cut_ones_fail(report: Vec<u8>, claims: Vec<u8>, chain: [Vec<u8>; 2], cut: prop::sample::Index) {
             let step = Step::Proof(Proof::new(chain.to_vec(), Some(Evidence::sev_snp(report, chain.to_vec(), claims))));

@@ -84,8 +84,6 @@ mod tests {
     }
 
     proptest! {
-        #![proptest_config(crate::seeded())]
-
         #[test]
         fn members_of_any_length_read_back(attester: Vec<u8>, code: Vec<u8>, name in "[a-z]{1,9}") {
             let module = Module { path: format!("{SNP_MODULES}/{name}"), code: code.clone() };

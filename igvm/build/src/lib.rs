@@ -93,13 +93,3 @@ pub fn build(
         Ok(sealroom_image::assemble(&parts, folder)?)
     })
 }
-
-#[cfg(test)]
-fn seeded() -> proptest::test_runner::Config {
-    proptest::test_runner::Config {
-        rng_seed: proptest::test_runner::RngSeed::Fixed(1),
-        failure_persistence: None,
-        cases: 64,
-        ..Default::default()
-    }
-}

@@ -108,8 +108,6 @@ mod tests {
     }
 
     proptest! {
-        #![proptest_config(crate::seeded())]
-
         #[test]
         fn every_bit_reaches_the_root_hash(blocks in 1..140_usize, at: prop::sample::Index, bit in 0..8_u8) {
             let mut data = vec![0; blocks * BLOCK_BYTES];

@@ -8,7 +8,6 @@ use igvm::measurement::generate_snp_measurement;
 use igvm::{IgvmDirectiveHeader as Directive, IgvmFile, IgvmInitializationHeader, IgvmRevision};
 use proptest::prelude::*;
 use proptest::sample::Index;
-use proptest::test_runner::RngSeed;
 use sealroom_boot_layout::memory::{
     ACPI, BOOT_PARAMS, BOOT_PLAN, COMMAND_LINE, CPUID, GIB, KERNEL, LAUNCH, PML4, SECRETS,
     SHARED_WINDOW,
@@ -187,12 +186,6 @@ fn a_valid_igvm_file_of_another_shape_is_refused() {
 }
 
 proptest! {
-    #![proptest_config(ProptestConfig {
-        rng_seed: RngSeed::Fixed(1),
-        failure_persistence: None,
-        ..ProptestConfig::default()
-    })]
-
     #[test]
     fn a_short_file_or_a_damaged_header_is_refused(cut: Index, at in 0..700_usize, bit in 0..8_u8) {
         prop_assert!(Launch::from_igvm(&FILE[..cut.index(FILE.len())]).is_err());

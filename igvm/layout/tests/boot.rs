@@ -1,7 +1,6 @@
 //! The stub's steps, run against a model of SEV-SNP's page validation.
 
 use proptest::prelude::*;
-use proptest::test_runner::RngSeed;
 use sealroom_boot_layout::boot::{self, Machine, PageSize, Validation};
 use sealroom_boot_layout::memory::{GIB, LAUNCH, MIB, PAGE_SIZE, REAL_MODE_STACK, Region};
 use sealroom_boot_layout::{BootPlan, MEMORY_MIB, Payload, RawHints, Refusal, ghcb};
@@ -150,12 +149,7 @@ fn assert_all_ram_is_valid(mut model: Model) {
 }
 
 proptest! {
-    #![proptest_config(ProptestConfig {
-        cases: 32,
-        rng_seed: RngSeed::Fixed(1),
-        failure_persistence: None,
-        ..ProptestConfig::default()
-    })]
+    #![proptest_config(ProptestConfig::with_cases(32))]
 
     #[test]
     fn each_page_is_validated_once(memory_mib in 256..8192_u32, initrd in 1..9_000_000_u32) {

@@ -1,7 +1,6 @@
 //! The host's two integers, and all that Linux gets to see of them.
 
 use proptest::prelude::*;
-use proptest::test_runner::RngSeed;
 use sealroom_boot_layout::memory::{
     ACPI, CC_BLOB, CPUID, GIB, MIB, REAL_MODE_STACK, RESET_PAGE, SECRETS, SETUP_DATA, SHARED_WINDOW,
 };
@@ -36,12 +35,6 @@ fn hints_are_bounded_on_both_sides() {
 }
 
 proptest! {
-    #![proptest_config(ProptestConfig {
-        rng_seed: RngSeed::Fixed(1),
-        failure_persistence: None,
-        ..ProptestConfig::default()
-    })]
-
     #[test]
     fn the_memory_map_covers_ram_and_guards_what_it_must(
         memory_mib in prop_oneof![MEMORY_MIB, 256..4096_u32, 3071..=3073_u32, Just(262_144)],

@@ -3,7 +3,6 @@
 use std::collections::BTreeMap;
 
 use proptest::prelude::*;
-use proptest::test_runner::RngSeed;
 use sealroom_formats::hex_bytes::HexError;
 use sealroom_formats::text::{self, TextError};
 use sealroom_formats::{Printable, Sha256Digest, Timestamp, TimestampError, file};
@@ -76,8 +75,6 @@ fn untrusted_text_cannot_steer_a_terminal() {
 }
 
 proptest! {
-    #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Default::default() })]
-
     #[test]
     fn digests_survive_their_text_form(bytes: [u8; 32]) {
         let digest = Sha256Digest::from_bytes(bytes);

@@ -5,7 +5,6 @@ use std::sync::LazyLock;
 use proptest::collection::vec;
 use proptest::prelude::*;
 use proptest::sample::Index;
-use proptest::test_runner::RngSeed;
 use sealroom_appraisal::{EndorsementError, Endorsements, Policy, Report, ReportError};
 use sealroom_fake_amd::{FakeAmd, Guest};
 
@@ -131,12 +130,6 @@ static SOUND: LazyLock<(Report, Policy)> =
     LazyLock::new(|| (Scene::new().report(&CHIP), Scene::new().policy()));
 
 proptest! {
-    #![proptest_config(ProptestConfig {
-        rng_seed: RngSeed::Fixed(1),
-        failure_persistence: None,
-        ..ProptestConfig::default()
-    })]
-
     #[test]
     fn arbitrary_reports_keep_their_bytes_and_are_not_genuine(
         mut bytes in vec(any::<u8>(), Report::LEN),

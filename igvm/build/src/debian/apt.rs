@@ -197,8 +197,6 @@ mod tests {
     }
 
     proptest! {
-        #![proptest_config(crate::seeded())]
-
         #[test]
         fn a_line_reads_whole_or_not_at_all(
             name in "[a-z0-9+.-]{2,20}",

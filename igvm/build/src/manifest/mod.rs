@@ -262,8 +262,6 @@ b"""
     }
 
     proptest! {
-        #![proptest_config(crate::seeded())]
-
         #[test]
         fn a_damaged_manifest_reads_or_names_one_of_its_lines(
             at in 0..SMALL.len(),

@@ -134,8 +134,6 @@ mod tests {
     }
 
     proptest! {
-        #![proptest_config(crate::seeded())]
-
         #[test]
         fn an_accepted_path_has_one_spelling(text in "(/(a|b|\\.|\\.\\.|)){1,4}") {
             let path = Path::new(&text);

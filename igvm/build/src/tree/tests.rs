@@ -114,8 +114,6 @@ fn devices_link_loops_and_files_in_place_of_folders_are_refused() {
 }
 
 proptest! {
-    #![proptest_config(crate::seeded())]
-
     #[test]
     fn no_archive_writes_outside_the_tree(
         members in prop::collection::vec(

@@ -99,3 +99,108 @@ impl Config {
         })
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use std::time::Duration;
+
+    use sealroom_formats::Timestamp;
+    use sealroom_identity::Credentials;
+
+    use super::*;
+
+    const SOUND: &str = "version = 1
+listen = '127.0.0.1:0'
+[emulated]
+qemu = 'qemu'
+simulator = 'bin/simulator'
+simulator_key = 'chip.key'
+[[tenant]]
+trust = 'trust.pem'
+verifier = '127.0.0.1:1'
+";
+
+    fn load(text: &str) -> anyhow::Result<Config> {
+        let folder = tempfile::tempdir()?;
+        let anchor = Credentials::new_anchor(
+            "example.org".parse()?,
+            false,
+            Timestamp::now(),
+            Duration::ZERO,
+        )?;
+        let bundle = TrustBundle::from_certificates(anchor.chain().clone()).unwrap();
+        std::fs::write(folder.path().join("trust.pem"), bundle.to_pem())?;
+        std::fs::write(folder.path().join("hostd.toml"), text)?;
+        Config::load(&folder.path().join("hostd.toml"))
+    }
+
+    #[test]
+    fn paths_start_at_the_files_folder_but_bare_programs_do_not() {
+        for text in [
+            SOUND.to_owned(),
+            format!("\u{feff}{}", SOUND.replace('\n', "\r\n")),
+        ] {
+            let config = load(&text).unwrap();
+            assert_eq!(config.emulated.qemu, Path::new("qemu"));
+            assert_eq!(
+                config.emulated.simulator,
+                config.folder.join("bin/simulator")
+            );
+            assert_eq!(
+                config.emulated.simulator_key,
+                config.folder.join("chip.key")
+            );
+            assert_eq!(config.tenants[0].anchor.domain.as_str(), "example.org");
+            assert_eq!(config.max_vms, DEFAULT_MAX_VMS);
+        }
+    }
+
+    #[test]
+    fn an_error_names_the_file_and_the_cause() {
+        for (sound, faulty, file, cause) in [
+            (
+                "version = 1",
+                "version = 2",
+                "hostd.toml",
+                "expected version 1, found 2",
+            ),
+            ("version = 1", "", "hostd.toml", "missing field `version`"),
+            (
+                "listen",
+                "extra = 0\nlisten",
+                "hostd.toml",
+                "unknown field `extra`",
+            ),
+            (
+                "qemu =",
+                "extra = 0\nqemu =",
+                "hostd.toml",
+                "unknown field `extra`",
+            ),
+            (
+                "trust =",
+                "extra = 0\ntrust =",
+                "hostd.toml",
+                "unknown field `extra`",
+            ),
+            ("listen", "max_vms = 65536\nlisten", "hostd.toml", "65536"),
+            ("127.0.0.1:0", "nowhere", "hostd.toml", "socket address"),
+            ("trust.pem", "absent.pem", "absent.pem", "No such file"),
+            (
+                "trust.pem",
+                "hostd.toml",
+                "hostd.toml",
+                "one anchor certificate",
+            ),
+        ] {
+            let error = format!(
+                "{:#}",
+                load(&SOUND.replace(sound, faulty)).map(drop).unwrap_err()
+            );
+            assert!(
+                error.contains(file) && error.contains(cause),
+                "{cause}: {error}"
+            );
+        }
+    }
+}

@@ -65,6 +65,11 @@ impl Images {
                 )));
             }
         }
+        if chunks.next().await.transpose()?.is_some() {
+            return Err(Status::invalid_argument(
+                "the upload goes on after its last file",
+            ));
+        }
         let mut index_chunk = tokio_stream::once(Ok(Chunk {
             data: index_bytes.clone(),
         }));
@@ -106,4 +111,101 @@ async fn receive(
     file.flush().await?;
     file.sync_all().await?;
     Ok(Sha256Digest::from_bytes(hasher.finalize().into()))
+}
+
+#[cfg(test)]
+mod tests {
+    use sealroom_image::Platform;
+    use serde_json::json;
+    use tonic::Code;
+
+    use super::*;
+
+    /// The chunks of an image whose five files each hold `data`, though its index says `size` bytes.
+    fn upload(size: u64) -> Vec<Vec<u8>> {
+        let igvm = Platform::ALL.map(|platform| platform.igvm_file(1));
+        let files = ["kernel", "initrd", "root.img", &igvm[0], &igvm[1]]
+            .map(|name| json!({ "name": name, "size": size, "sha256": Sha256Digest::of(b"data") }));
+        let variants = Platform::ALL.map(
+            |platform| json!({ "platform": platform, "vcpus": 1, "measurement": "00".repeat(48) }),
+        );
+        let index = json!({ "version": 1, "files": files, "variants": variants });
+        let mut chunks = vec![index.to_string().into_bytes()];
+        chunks.extend(
+            [b"da", b"ta"]
+                .repeat(files.len())
+                .iter()
+                .map(|part| part.to_vec()),
+        );
+        chunks
+    }
+
+    fn stream(chunks: Vec<Vec<u8>>) -> impl Stream<Item = Result<Chunk, Status>> + Unpin {
+        tokio_stream::iter(chunks).map(|data| Ok(Chunk { data: data.into() }))
+    }
+
+    fn store() -> (Images, tempfile::TempDir) {
+        let folder = tempfile::tempdir().unwrap();
+        let uploads = folder.path().join("uploads");
+        std::fs::create_dir(&uploads).unwrap();
+        (
+            Images::new(folder.path().join("images"), uploads).unwrap(),
+            folder,
+        )
+    }
+
+    /// How many images are stored, and how many uploads are left over.
+    fn entries(images: &Images) -> [usize; 2] {
+        [&images.stored, &images.uploads].map(|folder| folder.read_dir().unwrap().count())
+    }
+
+    #[tokio::test]
+    async fn an_image_is_stored_once_under_the_digest_of_its_index() {
+        let ((images, _folder), id) = (store(), Sha256Digest::of(&upload(4)[0]));
+        assert_eq!(
+            images.open(id).map(drop).unwrap_err().code(),
+            Code::NotFound
+        );
+        for _ in 0..2 {
+            assert_eq!(images.put(stream(upload(4))).await.unwrap(), id);
+            assert_eq!(entries(&images), [1, 0]);
+        }
+        assert!(images.contains(id).unwrap());
+        assert_eq!(
+            std::fs::read(images.folder(id).join("root.img")).unwrap(),
+            b"data"
+        );
+    }
+
+    #[tokio::test]
+    async fn a_faulty_upload_is_refused_and_leaves_nothing() {
+        let (images, _folder) = store();
+        let ending = |last: &[&[u8]]| {
+            let mut chunks = upload(4);
+            chunks.pop();
+            chunks.extend(last.iter().map(|part| part.to_vec()));
+            chunks
+        };
+        for (chunks, cause) in [
+            (vec![], "EOF"),
+            (vec![b"{\"version\": 2}".to_vec()], "version"),
+            (ending(&[b"TA"]), "expected SHA-256"),
+            (ending(&[b"t"]), "ended early"),
+            (ending(&[b"ta!"]), "larger than the index says"),
+            (ending(&[b"ta", b"!"]), "goes on after its last file"),
+            (upload(MAX_IMAGE_BYTES / 5), "ended early"),
+            (upload(MAX_IMAGE_BYTES / 5 + 1), "an image of at most"),
+        ] {
+            let status = images.put(stream(chunks)).await.unwrap_err();
+            assert_eq!(status.code(), Code::InvalidArgument);
+            assert!(status.message().contains(cause), "{cause}: {status}");
+            assert_eq!(entries(&images), [0, 0], "{cause}");
+        }
+        let broken = stream(ending(&[])).chain(tokio_stream::once(Err(Status::cancelled(""))));
+        assert_eq!(
+            images.put(broken).await.unwrap_err().code(),
+            Code::Cancelled
+        );
+        assert_eq!(entries(&images), [0, 0]);
+    }
 }

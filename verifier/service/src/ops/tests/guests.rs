@@ -1,0 +1,263 @@
+//! Which guests may enrol and go on.
+
+use std::time::Duration;
+
+use sealroom_formats::Measurement;
+use sealroom_identity::{Role, SandboxId};
+
+use super::scene::{Scene, Vm, refused};
+use crate::access::{Action, GuestConnection};
+use crate::error::Error;
+use crate::installation::Installation;
+
+/// Neither of a guest's two calls goes through.
+#[track_caller]
+fn stopped(scene: &Scene, guest: &GuestConnection, kind: fn(String) -> Error, cause: &str) {
+    refused(scene.verifier.enrol(guest, scene.now), kind, cause);
+    refused(scene.admit(guest, &scene.user), kind, cause);
+}
+
+fn refusals(scene: &Scene, workload: &str, id: SandboxId) -> Result<Vec<String>, Error> {
+    let checks = scene.verifier.refusal(
+        &scene.owner.caller,
+        &workload.parse().unwrap(),
+        id,
+        scene.now,
+    )?;
+    Ok(checks.into_iter().map(|check| check.name).collect())
+}
+
+#[test]
+fn enrolment_certifies_the_attested_key_for_a_short_while() {
+    let scene = Scene::new();
+    let vm = scene.vm("job");
+    let enrolled = scene
+        .verifier
+        .enrol(&scene.connect(&vm).unwrap(), scene.now)
+        .unwrap();
+    let chain = scene
+        .verifier
+        .anchor
+        .check(&enrolled.certificates, Role::Attester)
+        .unwrap();
+    let certified = chain.at(scene.now).unwrap();
+    assert_eq!(certified.key(), vm.key.public());
+    assert_eq!(certified.label().name, vm.id().to_string());
+    assert!(certified.label().simulated);
+    assert_eq!(certified.until().since(scene.now), Duration::from_secs(900));
+}
+
+#[test]
+fn a_genuine_but_unfit_guest_is_refused_and_its_client_can_learn_why() {
+    let scene = Scene::new();
+    scene.define("other", |_| {}).unwrap();
+    let [mut other_image, mut debuggable] = ["job"; 2].map(|name| scene.vm(name));
+    other_image.launch.measurement = [2; 48];
+    debuggable.launch.policy |= 1 << 19;
+    for (vm, check) in [(other_image, "measurement"), (debuggable, "debug")] {
+        // The guest hears the check's name, and no expected value.
+        let heard = scene.connect(&vm).map(drop).unwrap_err();
+        assert!(
+            matches!(heard, Error::GuestRefused(text) if text == format!("failed checks: {check}"))
+        );
+        assert_eq!(refusals(&scene, "job", vm.id()).unwrap(), [check]);
+        refused(
+            refusals(&scene, "other", vm.id()),
+            Error::NotFound,
+            "no refusal",
+        );
+    }
+    let unknown = scene.vm("undefined");
+    refused(scene.connect(&unknown), Error::GuestRefused, "host_data");
+    assert!(
+        refusals(&scene, "job", unknown.id())
+            .unwrap()
+            .contains(&"host_data".to_owned())
+    );
+}
+
+#[test]
+fn a_written_policy_cannot_skip_the_image_or_the_binding() {
+    let scene = Scene::new();
+    let policy =
+        "version = 1\n[guest]\nmeasurement = 'skip'\nreport_data = 'skip'\ndebug = 'allowed'";
+    scene
+        .define("job", |job| job.policy = Some(policy.into()))
+        .unwrap();
+    let mut vm = scene.vm("job");
+    vm.launch.policy |= 1 << 19;
+    let guest = scene.enrol(&vm).unwrap();
+    let checks = scene
+        .verifier
+        .sandbox(&scene.owner.caller, vm.id(), scene.now)
+        .unwrap()
+        .enrolment
+        .checks;
+    for name in ["measurement", "host_data", "report_data"] {
+        let check = checks.iter().find(|check| check.name == name).unwrap();
+        assert_eq!(check.outcome, sealroom_appraisal::Outcome::Passed, "{name}");
+    }
+    scene.define("job", |_| {}).unwrap();
+    stopped(&scene, &guest, Error::GuestRefused, "debug");
+}
+
+#[test]
+fn evidence_that_is_not_known_to_be_genuine_leaves_nothing_on_disk() {
+    let scene = Scene::new();
+    for workload in ["job", "undefined"] {
+        let forged = Vm {
+            tamper: |report| report[0x140] ^= 1,
+            ..scene.vm(workload)
+        };
+        let unendorsed = Vm {
+            endorsed: false,
+            ..scene.vm(workload)
+        };
+        for (vm, check) in [(forged, "signature"), (unendorsed, "chain")] {
+            refused(scene.connect(&vm), Error::GuestRefused, check);
+        }
+    }
+    assert!(
+        scene
+            .column::<String>("SELECT sandbox FROM refusals")
+            .is_empty()
+    );
+    assert_eq!(scene.events(), ["workload_defined"]);
+}
+
+#[test]
+fn a_hardware_domain_takes_no_simulated_evidence() {
+    let mut scene = Scene::new();
+    let hardware = Installation::at(scene.state.with_file_name("hardware"));
+    hardware
+        .create("example.org".parse().unwrap(), None, scene.now)
+        .unwrap();
+    scene.verifier = hardware.open().unwrap();
+    scene.define("job", |_| {}).unwrap();
+    let vm = scene.vm("job");
+    refused(scene.connect(&vm), Error::GuestRefused, "failed checks");
+    refused(
+        refusals(&scene, "job", vm.id()),
+        Error::NotFound,
+        "no refusal",
+    );
+}
+
+#[test]
+fn only_the_latest_refusals_are_kept() {
+    let scene = Scene::new();
+    let id = |index: u128| SandboxId::from_bytes(index.to_be_bytes());
+    let flood = scene.verifier.store.write(scene.now, |tx| {
+        (0..=1000).try_for_each(|index| tx.remember_refusal(id(index), None, &[]))
+    });
+    flood.unwrap();
+    assert_eq!(scene.column::<u32>("SELECT count(*) FROM refusals"), [1000]);
+    refused(
+        refusals(&scene, "job", id(0)),
+        Error::NotFound,
+        "no refusal",
+    );
+    refusals(&scene, "job", id(1)).unwrap();
+}
+
+#[test]
+fn an_id_stays_with_its_first_key_and_workload() {
+    let scene = Scene::new();
+    scene.define("other", |_| {}).unwrap();
+    let (vm, _) = scene.claimed();
+    let stranger = scene.vm("other");
+    let (mut other_key, mut other_workload) = (vm.clone(), vm.clone());
+    other_key.key = stranger.key;
+    other_workload.launch.host_data = stranger.launch.host_data;
+    for double in [other_key, other_workload] {
+        stopped(
+            &scene,
+            &scene.connect(&double).unwrap(),
+            Error::GuestRefused,
+            "another attester",
+        );
+    }
+    scene
+        .admit(&scene.enrol(&vm).unwrap(), &scene.user)
+        .unwrap();
+}
+
+#[test]
+fn a_killed_guest_stops_on_old_and_new_connections() {
+    let scene = Scene::new();
+    let ((vm, guest), (_, neighbour)) = (scene.claimed(), scene.claimed());
+    assert!(scene.revoke(&vm).unwrap().revoked);
+    for guest in [guest, scene.connect(&vm).unwrap()] {
+        stopped(&scene, &guest, Error::GuestRefused, "was killed");
+    }
+    scene.admit(&neighbour, &scene.user).unwrap();
+}
+
+#[test]
+fn a_guest_stops_when_its_claimant_loses_the_workload() {
+    let scene = Scene::new();
+    let (vm, guest) = scene.claimed();
+    scene.admit(&guest, &scene.user).unwrap();
+    scene.define("job", |job| job.clients.clear()).unwrap();
+    stopped(&scene, &guest, Error::GuestRefused, "may no longer use");
+    let (claimant, now) = (&scene.user.caller, scene.now);
+    let sandbox = scene.verifier.sandbox(claimant, vm.id(), now).unwrap();
+    refused(
+        claimant.authorise(Action::Enter(&sandbox), now),
+        Error::Denied,
+        "may not enter",
+    );
+}
+
+#[test]
+fn old_evidence_must_be_shown_afresh() {
+    let mut scene = Scene::new();
+    let (vm, guest) = scene.claimed();
+    scene.wait(600);
+    scene.admit(&guest, &scene.user).unwrap();
+    scene.wait(1);
+    stopped(&scene, &guest, |_| Error::Stale, "attest again");
+    scene
+        .admit(&scene.enrol(&vm).unwrap(), &scene.user)
+        .unwrap();
+}
+
+#[test]
+fn renewing_does_not_extend_the_wait_for_a_claim() {
+    let mut scene = Scene::new();
+    let vm = scene.vm("job");
+    scene.enrol(&vm).unwrap();
+    scene.wait(600);
+    let guest = scene.enrol(&vm).unwrap();
+    scene.wait(1);
+    stopped(&scene, &guest, Error::GuestRefused, "nobody claimed");
+}
+
+#[test]
+fn each_call_is_judged_by_the_policy_of_its_moment() {
+    let scene = Scene::new();
+    let (_, guest) = scene.claimed();
+    scene
+        .define("job", |job| {
+            job.measurements = vec![Measurement::from_bytes([2; 48])]
+        })
+        .unwrap();
+    stopped(&scene, &guest, Error::GuestRefused, "measurement");
+    scene.define("job", |_| {}).unwrap();
+    scene.admit(&guest, &scene.user).unwrap();
+}
+
+#[test]
+fn a_damaged_record_is_a_fault_and_never_an_absence() {
+    for damage in [
+        "UPDATE sandboxes SET enrolment = '{}'",
+        "UPDATE sandboxes SET claimant = ''",
+        "UPDATE workloads SET definition = '{}'",
+        "UPDATE workloads SET definition = json_set(definition, '$.policy', 'version = 9')",
+    ] {
+        let scene = Scene::new();
+        let (_, guest) = scene.claimed();
+        scene.execute(damage);
+        stopped(&scene, &guest, Error::Internal, "");
+    }
+}

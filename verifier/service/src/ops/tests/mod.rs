@@ -1,0 +1,9 @@
+//! The verifier's decisions, on a real state folder and with evidence from real handshakes.
+
+mod audit;
+mod claims;
+mod guests;
+mod rights;
+mod scene;
+mod secrets;
+mod state;

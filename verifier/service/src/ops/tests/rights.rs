@@ -1,0 +1,236 @@
+//! What each client may do and see.
+
+use std::time::Duration;
+
+use sealroom_formats::Timestamp;
+use sealroom_identity::{Credentials, Role, Terms};
+use sealroom_proto::SecretValue;
+
+use super::scene::{Client, Scene, refused, workload};
+use crate::access::Caller;
+use crate::error::Error;
+use crate::store::Definition;
+
+#[test]
+fn each_operation_is_open_to_just_these_clients() {
+    let scene = Scene::new();
+    let (verifier, now) = (&scene.verifier, scene.now);
+    let mut job = workload("job");
+    job.definition.clients.push("colleague".parse().unwrap());
+    scene
+        .define("job", |old| *old = job.definition.clone())
+        .unwrap();
+    let ((vm, guest), unfit) = (scene.claimed(), scene.vm("undefined"));
+    assert!(scene.connect(&unfit).is_err());
+    let (secret, value) = ("key".parse().unwrap(), SecretValue::new(vec![1]));
+    let claim = |client: &Client| {
+        let vm = scene.vm("job");
+        scene
+            .enrol(&vm)
+            .and_then(|_| scene.claim(client, vm.claim()))
+            .map(drop)
+    };
+    let create = |client: &Client| {
+        verifier.define_workload(
+            &client.caller,
+            &workload(client.caller.name().as_str()),
+            false,
+            now,
+        )
+    };
+
+    type Operation<'a> = &'a dyn Fn(&Client) -> Result<(), Error>;
+    let operations: [(&str, Operation<'_>, &str); 9] = [
+        ("create", &create, "owner user colleague stranger"),
+        (
+            "replace",
+            &|it| verifier.define_workload(&it.caller, &job, true, now),
+            "owner",
+        ),
+        (
+            "store",
+            &|it| verifier.put_secret(&it.caller, &job.name, &secret, &value, now),
+            "owner",
+        ),
+        (
+            "read",
+            &|it| verifier.workload(&it.caller, &job.name, now).map(drop),
+            "owner user colleague",
+        ),
+        (
+            "ask why",
+            &|it| {
+                verifier
+                    .refusal(&it.caller, &job.name, unfit.id(), now)
+                    .map(drop)
+            },
+            "owner user colleague",
+        ),
+        ("claim", &claim, "owner user colleague"),
+        (
+            "view",
+            &|it| verifier.sandbox(&it.caller, vm.id(), now).map(drop),
+            "owner user",
+        ),
+        ("enter", &|it| scene.admit(&guest, it).map(drop), "user"),
+        (
+            "kill",
+            &|it| verifier.revoke(&it.caller, vm.id(), now).map(drop),
+            "owner user",
+        ),
+    ];
+    let clients = ["owner", "user", "colleague", "stranger"].map(|name| (name, scene.client(name)));
+    for (operation, attempt, expected) in operations {
+        let allowed = clients
+            .iter()
+            .filter_map(|(name, client)| match attempt(client) {
+                Ok(()) => Some(*name),
+                Err(Error::Denied(_)) => None,
+                Err(error) => panic!("{operation} by {name}: {error}"),
+            });
+        assert_eq!(
+            allowed.collect::<Vec<_>>().join(" "),
+            expected,
+            "{operation}"
+        );
+    }
+}
+
+#[test]
+fn a_workload_cannot_be_taken_over_by_naming_oneself_its_owner() {
+    let scene = Scene::new();
+    let mut taken = workload("job");
+    taken.definition.owner = scene.user.caller.name().clone();
+    let replaced = scene
+        .verifier
+        .define_workload(&scene.user.caller, &taken, true, scene.now);
+    refused(replaced, Error::Denied, "may not change workload job");
+}
+
+#[test]
+fn rights_end_with_the_certificate() {
+    let scene = Scene::new();
+    let (caller, job) = (&scene.owner.caller, "job".parse().unwrap());
+    let read = |at: Timestamp| scene.verifier.workload(caller, &job, at);
+    let until = caller.certificate().until();
+    read(until).unwrap();
+    scene.claimed();
+    let list = |at| scene.verifier.sandboxes(caller, None, true, at);
+    list(until).unwrap();
+    refused(
+        list(until.plus(Duration::from_secs(1))),
+        Error::Denied,
+        "has expired",
+    );
+    refused(
+        read(until.plus(Duration::from_secs(1))),
+        Error::Denied,
+        "has expired",
+    );
+}
+
+#[test]
+fn only_a_client_with_a_sound_name_is_a_caller() {
+    let Scene {
+        verifier,
+        now,
+        state,
+        ..
+    } = &Scene::new();
+    let client_ca = Credentials::load(&state.join("client-ca.pem")).unwrap();
+    let caller = |issuer: &Credentials, role, name| {
+        let holder = issuer
+            .issue(Terms {
+                role,
+                name,
+                now: *now,
+                lifetime: Duration::ZERO,
+            })
+            .unwrap();
+        Caller::new(
+            verifier
+                .anchor
+                .check(holder.chain(), role)
+                .unwrap()
+                .at(*now)
+                .unwrap(),
+        )
+    };
+    caller(&client_ca, Role::Client, "owner").unwrap();
+    refused(
+        caller(&client_ca, Role::Client, "../owner"),
+        Error::Denied,
+        "is not a client",
+    );
+    refused(
+        caller(&verifier.attester_ca, Role::Attester, "owner"),
+        Error::Denied,
+        "is not a client",
+    );
+}
+
+#[test]
+fn a_definition_is_bounded_and_replaced_only_on_request() {
+    let scene = Scene::new();
+    let sized = |measurements, clients| {
+        move |job: &mut Definition| {
+            job.measurements = vec![job.measurements[0]; measurements];
+            job.clients = vec![job.owner.clone(); clients];
+        }
+    };
+    for (measurements, clients) in [(0, 0), (257, 0), (1, 257)] {
+        refused(
+            scene.define("job", sized(measurements, clients)),
+            Error::Invalid,
+            "1 to 256",
+        );
+    }
+    refused(
+        scene.define("job", |job| job.policy = Some("version = 9".into())),
+        Error::Invalid,
+        "policy: ",
+    );
+
+    let create = || {
+        scene
+            .verifier
+            .define_workload(&scene.owner.caller, &workload("job"), false, scene.now)
+    };
+    create().unwrap();
+    assert_eq!(scene.events(), ["workload_defined"]);
+    scene.define("job", sized(256, 256)).unwrap();
+    refused(create(), Error::Conflict, "another definition");
+}
+
+#[test]
+fn pages_list_every_visible_sandbox_once() {
+    let scene = Scene::new();
+    scene.enrol(&scene.vm("job")).unwrap();
+    // Beside that unclaimed one: 450 claimed, the last 10 by `user`, and every other one killed.
+    scene.execute(
+        "WITH RECURSIVE n(i) AS (VALUES (1) UNION SELECT i + 1 FROM n WHERE i < 450)
+         INSERT INTO sandboxes SELECT printf('%032x', i), workload, iif(i > 440, 'user', 'owner'), i % 2, enrolment
+         FROM n, sandboxes",
+    );
+    for (client, include_revoked, expected) in [
+        (&scene.owner, true, &[200, 200, 50][..]),
+        (&scene.owner, false, &[200, 25]),
+        (&scene.user, true, &[10]),
+        (&scene.client("stranger"), true, &[0]),
+    ] {
+        let (mut after, mut ids) = (None, Vec::new());
+        for (index, size) in expected.iter().enumerate() {
+            let (page, next) = scene
+                .verifier
+                .sandboxes(&client.caller, after, include_revoked, scene.now)
+                .unwrap();
+            assert_eq!(
+                (page.len(), next.is_none()),
+                (*size, index + 1 == expected.len())
+            );
+            ids.extend(page.iter().map(|sandbox| sandbox.id));
+            after = next;
+        }
+        assert!(ids.is_sorted_by(|a, b| a < b));
+    }
+}

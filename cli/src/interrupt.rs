@@ -24,7 +24,8 @@ impl Interrupt {
     pub(crate) fn catch() -> std::io::Result<Self> {
         let shutdown = sealroom_rpc::shutdown_signal()?;
         // Under `nohup` standard error is no terminal, and the signal must stay ignored.
-        let hangup = std::io::stderr().is_terminal().then(|| signal(SignalKind::hangup())).transpose()?;
+        let hangup =
+            std::io::stderr().is_terminal().then(|| signal(SignalKind::hangup())).transpose()?;
         Ok(Self(Some(Box::pin(async move {
             tokio::select! {
                 () = shutdown => {}

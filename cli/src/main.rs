@@ -84,13 +84,7 @@ fn main() -> ExitCode {
     })
 }
 
-fn run(
-    Cli {
-        json,
-        config,
-        command,
-    }: Cli,
-) -> anyhow::Result<ExitCode> {
+fn run(Cli { json, config, command }: Cli) -> anyhow::Result<ExitCode> {
     let output = Output { json };
     let client = || {
         let path = config.as_ref().context(
@@ -115,9 +109,7 @@ fn run(
 }
 
 fn block_on<T>(work: impl Future<Output = anyhow::Result<T>>) -> anyhow::Result<T> {
-    let runtime = tokio::runtime::Builder::new_current_thread()
-        .enable_all()
-        .build()?;
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
     let outcome = runtime.block_on(work);
     // A read of standard input cannot be cancelled, and must not keep the command from ending.
     runtime.shutdown_background();

@@ -13,11 +13,7 @@ pub(crate) struct Output {
 impl Output {
     /// Prints `value` as JSON, or else `text`.
     pub(crate) fn report(self, value: &impl Serialize, text: impl Display) -> anyhow::Result<()> {
-        let text = if self.json {
-            serde_json::to_string_pretty(value)?
-        } else {
-            text.to_string()
-        };
+        let text = if self.json { serde_json::to_string_pretty(value)? } else { text.to_string() };
         Ok(writeln!(io::stdout(), "{}", text.trim_end())?)
     }
 

@@ -26,10 +26,7 @@ pub(crate) async fn run(
     output: Output,
 ) -> anyhow::Result<()> {
     let value = read_value(&name).context("cannot read the secret from standard input")?;
-    ensure!(
-        !value.expose().is_empty(),
-        "standard input is empty; pipe the secret's value in"
-    );
+    ensure!(!value.expose().is_empty(), "standard input is empty; pipe the secret's value in");
     ensure!(
         value.expose().len() <= SecretValue::MAX_BYTES,
         "a secret has at most {} bytes",
@@ -37,11 +34,7 @@ pub(crate) async fn run(
     );
     client.put_secret(&workload, &name, value).await?;
     let simulated = client.is_simulated();
-    let domain = if simulated {
-        ", in a simulated trust domain"
-    } else {
-        ""
-    };
+    let domain = if simulated { ", in a simulated trust domain" } else { "" };
     output.done(
         &serde_json::json!({ "name": name, "workload": workload, "simulated": simulated }),
         format!("Secret {name} is stored for workload {workload}{domain}."),

@@ -49,15 +49,10 @@ pub(crate) async fn run(
         let policy = Policy::from_toml(&file::read(&path, file::MAX_TOML_BYTES)?);
         options.policy = Some(policy.with_context(|| path.display().to_string())?);
     }
-    let workload = client
-        .create_workload(&arguments.name, &image, &options)
-        .await?;
+    let workload = client.create_workload(&arguments.name, &image, &options).await?;
     let (name, image) = (&workload.name, workload.image_id.to_string());
     output.done(
         &workload,
-        format!(
-            "Workload {name} accepts image {image:.12} on {}.",
-            evidence(workload.simulated)
-        ),
+        format!("Workload {name} accepts image {image:.12} on {}.", evidence(workload.simulated)),
     )
 }

@@ -39,10 +39,7 @@ fn verify(folder: &Path, arguments: &str) -> Run {
 
 fn simulated_evidence() -> TempDir {
     let chip = FakeAmd::generate().unwrap();
-    let report = chip.sign(&Guest {
-        measurement: [0xab; 48],
-        ..Guest::default()
-    });
+    let report = chip.sign(&Guest { measurement: [0xab; 48], ..Guest::default() });
     let mut changed = report;
     changed[0x140] ^= 1;
     let policy = |byte: &str| {
@@ -72,25 +69,10 @@ fn simulated_evidence() -> TempDir {
 fn each_conclusion_has_its_status_its_headline_and_its_json() {
     let folder = simulated_evidence();
     for (arguments, status, headline, genuine) in [
-        (
-            format!("report.bin {CHAIN} --policy right.toml"),
-            0,
-            "ACCEPTED",
-            json!(true),
-        ),
-        (
-            format!("report.bin {CHAIN} --policy wrong.toml"),
-            1,
-            "REFUSED",
-            json!(true),
-        ),
+        (format!("report.bin {CHAIN} --policy right.toml"), 0, "ACCEPTED", json!(true)),
+        (format!("report.bin {CHAIN} --policy wrong.toml"), 1, "REFUSED", json!(true)),
         (format!("report.bin {CHAIN}"), 1, "REFUSED", json!(true)),
-        (
-            format!("changed.bin {CHAIN} --policy right.toml"),
-            3,
-            "NOT GENUINE",
-            json!(false),
-        ),
+        (format!("changed.bin {CHAIN} --policy right.toml"), 3, "NOT GENUINE", json!(false)),
         (
             format!("report.bin {CHAIN} --policy right.toml --at 2101-01-01"),
             3,
@@ -106,11 +88,7 @@ fn each_conclusion_has_its_status_its_headline_and_its_json() {
     ] {
         let text = verify(folder.path(), &arguments);
         assert_eq!(text.status, status, "{arguments}: {}", text.stderr);
-        assert!(
-            text.stdout.starts_with(&format!("{headline} (simulated):")),
-            "{}",
-            text.stdout
-        );
+        assert!(text.stdout.starts_with(&format!("{headline} (simulated):")), "{}", text.stdout);
 
         let run = verify(folder.path(), &format!("{arguments} --json"));
         let verdict = run.json();
@@ -145,11 +123,7 @@ fn a_refusal_shows_expected_actual_and_the_next_step() {
         .collect();
     assert_eq!(failed, [json!(["measurement", expected, actual])]);
 
-    assert!(
-        verify(folder.path(), &format!("report.bin {CHAIN}"))
-            .stdout
-            .contains("--policy FILE")
-    );
+    assert!(verify(folder.path(), &format!("report.bin {CHAIN}")).stdout.contains("--policy FILE"));
 }
 
 #[test]
@@ -162,23 +136,13 @@ fn unreadable_input_is_status_2_and_names_its_cause() {
         ("report.bin --cert absent.der", ["absent.der", "os error"]),
         ("report.bin --cert right.toml", ["right.toml", "DER or PEM"]),
         ("report.bin --crl vcek.der", ["vcek.der", "expected a CRL"]),
-        (
-            "report.bin --policy typo.toml",
-            ["typo.toml", "line 3: unknown field `debgu`"],
-        ),
-        (
-            "report.bin --simulated-root vcek.der",
-            ["vcek.der", "self-signed"],
-        ),
+        ("report.bin --policy typo.toml", ["typo.toml", "line 3: unknown field `debgu`"]),
+        ("report.bin --simulated-root vcek.der", ["vcek.der", "self-signed"]),
         ("report.bin --at yesterday", ["--at", "expected a time"]),
     ] {
         let run = verify(folder.path(), arguments);
         assert_eq!((run.status, run.stdout.as_str()), (2, ""), "{arguments}");
-        assert!(
-            causes.iter().all(|cause| run.stderr.contains(cause)),
-            "{}",
-            run.stderr
-        );
+        assert!(causes.iter().all(|cause| run.stderr.contains(cause)), "{}", run.stderr);
     }
 }
 
@@ -186,17 +150,10 @@ fn unreadable_input_is_status_2_and_names_its_cause() {
 fn hardware_reports_get_their_stated_verdicts_and_claims() {
     let reports = Path::new(env!("CARGO_MANIFEST_DIR")).join("../../shared/evidence/reports");
     if !reports.is_dir() {
-        assert!(
-            env::var_os("CI").is_none(),
-            "{} is absent",
-            reports.display()
-        );
+        assert!(env::var_os("CI").is_none(), "{} is absent", reports.display());
         return eprintln!("skipped: {} is absent", reports.display());
     }
-    for folder in fs::read_dir(&reports)
-        .unwrap()
-        .map(|entry| entry.unwrap().path())
-    {
+    for folder in fs::read_dir(&reports).unwrap().map(|entry| entry.unwrap().path()) {
         let case: Value =
             serde_json::from_slice(&fs::read(folder.join("case.json")).unwrap()).unwrap();
         let stated = |pointer| case.pointer(pointer).unwrap().as_str().unwrap();
@@ -206,42 +163,20 @@ fn hardware_reports_get_their_stated_verdicts_and_claims() {
             stated("/verify_at")
         );
         if stated("/signer") == "VLEK" {
-            arguments += &format!(
-                " --cert ../../roots/{}/asvk.pem",
-                stated("/product").to_lowercase()
-            );
+            arguments +=
+                &format!(" --cert ../../roots/{}/asvk.pem", stated("/product").to_lowercase());
         }
         let run = verify(&folder, &arguments);
-        assert_eq!(
-            run.status,
-            if case["genuine"] == true { 1 } else { 3 },
-            "{}",
-            case["name"]
-        );
+        assert_eq!(run.status, if case["genuine"] == true { 1 } else { 3 }, "{}", case["name"]);
         let verdict = run.json();
         assert_eq!(verdict["simulated"], false);
         assert_eq!(verdict["claims"]["version"], case["report_version"]);
-        for key in [
-            "product",
-            "vmpl",
-            "measurement",
-            "report_data",
-            "host_data",
-            "chip_id",
-        ] {
-            assert_eq!(
-                verdict["claims"][key], case[key],
-                "{key} of {}",
-                case["name"]
-            );
+        for key in ["product", "vmpl", "measurement", "report_data", "host_data", "chip_id"] {
+            assert_eq!(verdict["claims"][key], case[key], "{key} of {}", case["name"]);
         }
     }
 
     let with_crl =
         "report.bin --cert vcek.der --crl ../../roots/milan/crl-2026-06-22.der --at 2026-11-14";
-    assert!(
-        verify(&reports.join("milan-v3-aci"), with_crl)
-            .stdout
-            .contains("FAILED crl")
-    );
+    assert!(verify(&reports.join("milan-v3-aci"), with_crl).stdout.contains("FAILED crl"));
 }

@@ -1,10 +1,6 @@
 //! Drives the programs under `target/release` as a user would. Run `make build` first.
 #![forbid(unsafe_code)]
-#![allow(
-    clippy::unwrap_used,
-    clippy::panic,
-    reason = "a failure here is a failed test"
-)]
+#![allow(clippy::unwrap_used, clippy::panic, reason = "a failure here is a failed test")]
 
 mod outcome;
 mod processes;
@@ -36,11 +32,7 @@ pub fn built(path: &str) -> PathBuf {
 
 /// `small` in CI, and `large` under `make soak`.
 pub fn soak<T>(small: T, large: T) -> T {
-    if std::env::var_os("SEALROOM_SOAK").is_some() {
-        large
-    } else {
-        small
-    }
+    if std::env::var_os("SEALROOM_SOAK").is_some() { large } else { small }
 }
 
 /// Waits until `probe` finds something.

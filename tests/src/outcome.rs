@@ -17,19 +17,12 @@ impl Run {
     /// Starts `command` with `stdin` as its input.
     pub fn start(command: &mut Command, stdin: &[u8]) -> Self {
         let [mut input, stdout, stderr] = [(); 3].map(|()| tempfile::tempfile().unwrap());
-        input
-            .write_all(stdin)
-            .and_then(|()| input.rewind())
-            .unwrap();
+        input.write_all(stdin).and_then(|()| input.rewind()).unwrap();
         command
             .stdin(input)
             .stdout(stdout.try_clone().unwrap())
             .stderr(stderr.try_clone().unwrap());
-        Self {
-            child: command.spawn().unwrap(),
-            stdout,
-            stderr,
-        }
+        Self { child: command.spawn().unwrap(), stdout, stderr }
     }
 
     /// Its process ID.
@@ -49,9 +42,7 @@ impl Run {
         let status = eventually("the command ends", || self.child.try_wait().unwrap());
         let [stdout, stderr] = [&mut self.stdout, &mut self.stderr].map(|file| {
             let mut bytes = Vec::new();
-            file.rewind()
-                .and_then(|()| file.read_to_end(&mut bytes))
-                .unwrap();
+            file.rewind().and_then(|()| file.read_to_end(&mut bytes)).unwrap();
             bytes
         });
         Outcome {
@@ -97,17 +88,8 @@ impl Outcome {
     /// Asserts a failure with no output whose message holds `cause`, and returns the message.
     #[track_caller]
     pub fn fails(self, cause: &str) -> String {
-        assert!(
-            self.code.is_some_and(|code| code != 0),
-            "exit {:?}: {}",
-            self.code,
-            self.stderr
-        );
-        assert!(
-            self.stderr.contains(cause),
-            "expected {cause:?} in: {}",
-            self.stderr
-        );
+        assert!(self.code.is_some_and(|code| code != 0), "exit {:?}: {}", self.code, self.stderr);
+        assert!(self.stderr.contains(cause), "expected {cause:?} in: {}", self.stderr);
         assert_eq!(String::from_utf8_lossy(&self.stdout), "");
         self.stderr
     }

@@ -10,18 +10,11 @@ pub fn processes_under(folder: &Path) -> Vec<(u32, String)> {
         let pid = entry.file_name().to_str()?.parse().ok()?;
         let command = String::from_utf8_lossy(&std::fs::read(entry.path().join("cmdline")).ok()?)
             .replace('\0', " ");
-        let works_there = entry
-            .path()
-            .join("cwd")
-            .read_link()
-            .is_ok_and(|cwd| cwd.starts_with(folder));
+        let works_there =
+            entry.path().join("cwd").read_link().is_ok_and(|cwd| cwd.starts_with(folder));
         (works_there || command.contains(folder.to_str()?)).then_some((pid, command))
     };
-    std::fs::read_dir("/proc")
-        .unwrap()
-        .flatten()
-        .filter_map(describe)
-        .collect()
+    std::fs::read_dir("/proc").unwrap().flatten().filter_map(describe).collect()
 }
 
 /// Signals a process that this test started, itself or through its stack.

@@ -32,12 +32,8 @@ impl Stack {
     /// A stack whose host runs `wrappers`.
     pub fn up_with(wrappers: &Wrappers<'_>) -> Self {
         // The space and the comma are there to trip careless quoting.
-        let stack = Self {
-            folder: tempfile::Builder::new()
-                .prefix("sealroom test,")
-                .tempdir()
-                .unwrap(),
-        };
+        let stack =
+            Self { folder: tempfile::Builder::new().prefix("sealroom test,").tempdir().unwrap() };
         let mut up = stack.command(&["dev", "up", "--state"]);
         up.arg(stack.state());
         let programs = [
@@ -53,9 +49,7 @@ impl Stack {
             );
             // Written by a child: a file that this process has open while another test forks cannot be run.
             Run::start(
-                Command::new("install")
-                    .arg("/dev/stdin")
-                    .arg(stack.path(name)),
+                Command::new("install").arg("/dev/stdin").arg(stack.path(name)),
                 script.as_bytes(),
             )
             .finish()
@@ -73,11 +67,7 @@ impl Stack {
 
     /// A path in the test's folder, as text.
     pub fn path(&self, name: &str) -> String {
-        self.folder()
-            .join(name)
-            .into_os_string()
-            .into_string()
-            .unwrap()
+        self.folder().join(name).into_os_string().into_string().unwrap()
     }
 
     /// The stack's state folder.
@@ -88,9 +78,7 @@ impl Stack {
     /// `sealroom`, configured for this stack.
     pub fn command(&self, arguments: &[&str]) -> Command {
         let mut command = Command::new(built("sealroom"));
-        command
-            .env("SEALROOM_CONFIG", self.state().join("client.toml"))
-            .args(arguments);
+        command.env("SEALROOM_CONFIG", self.state().join("client.toml")).args(arguments);
         command
     }
 
@@ -117,11 +105,7 @@ impl Stack {
     /// Creates a workload on the default image, with the secret `key`.
     pub fn workload(&self, name: &str, key: &str) {
         self.run(&["workload", "create", name]).ok();
-        self.pipe(
-            key.as_bytes(),
-            &["secret", "put", "key", "--workload", name],
-        )
-        .ok();
+        self.pipe(key.as_bytes(), &["secret", "put", "key", "--workload", name]).ok();
     }
 
     /// Runs `sandbox create`.
@@ -136,9 +120,7 @@ impl Stack {
 
     /// The folder of the one image that hostd has stored.
     pub fn stored_image(&self) -> PathBuf {
-        let images: Vec<_> = fs::read_dir(self.state().join("hostd/images"))
-            .unwrap()
-            .collect();
+        let images: Vec<_> = fs::read_dir(self.state().join("hostd/images")).unwrap().collect();
         let [image] = images.try_into().unwrap();
         image.unwrap().path()
     }
@@ -146,9 +128,7 @@ impl Stack {
     /// This stack's processes whose command line holds `word`.
     pub fn processes(&self, word: &str) -> Vec<u32> {
         let all = processes_under(self.folder()).into_iter();
-        all.filter(|(_, command)| command.contains(word))
-            .map(|(pid, _)| pid)
-            .collect()
+        all.filter(|(_, command)| command.contains(word)).map(|(pid, _)| pid).collect()
     }
 }
 

@@ -24,22 +24,15 @@ struct Attempt<'a> {
 impl Attempt<'_> {
     /// Lower is nearer to genuine.
     fn distance(&self) -> [usize; 2] {
-        [Outcome::Failed, Outcome::Undecided].map(|outcome| {
-            self.checks
-                .iter()
-                .filter(|check| check.outcome == outcome)
-                .count()
-        })
+        [Outcome::Failed, Outcome::Undecided]
+            .map(|outcome| self.checks.iter().filter(|check| check.outcome == outcome).count())
     }
 }
 
 impl Appraiser {
     /// An appraiser that trusts `roots` and nothing else.
     pub fn new(roots: Roots) -> Self {
-        Self {
-            roots,
-            links: Links::default(),
-        }
+        Self { roots, links: Links::default() }
     }
 
     /// The roots that it trusts.
@@ -98,11 +91,7 @@ impl Appraiser {
                 let revocation = Revocation::new(&chain, endorsements, &self.links);
                 let mut checks = checks::authenticity(report, &chain, &self.roots, at);
                 checks.push(revocation.revocation_check());
-                Attempt {
-                    chain,
-                    revocation,
-                    checks,
-                }
+                Attempt { chain, revocation, checks }
             })
             .min_by_key(Attempt::distance)
     }

@@ -42,13 +42,7 @@ impl<'a> Chain<'a> {
         at: Timestamp,
     ) -> Option<Self> {
         let leaf = certificate.leaf.as_ref()?;
-        let chain = |path| {
-            Some(Self {
-                certificate,
-                leaf,
-                path,
-            })
-        };
+        let chain = |path| Some(Self { certificate, leaf, path });
         let issuer = &certificate.signed.issuer;
         let Some((root, issues)) = roots.above(issuer) else {
             return chain(Path::Foreign);
@@ -65,18 +59,13 @@ impl<'a> Chain<'a> {
                     && links.verify(&certificate.signed, candidate)
             })
             .min_by_key(|candidate| {
-                (
-                    candidate.faults.len(),
-                    !candidate.signed.period.contains(at),
-                )
+                (candidate.faults.len(), !candidate.signed.period.contains(at))
             });
-        chain(
-            best.map_or(Path::Broken(root), |intermediate| Path::Verified {
-                root,
-                intermediate,
-                issues,
-            }),
-        )
+        chain(best.map_or(Path::Broken(root), |intermediate| Path::Verified {
+            root,
+            intermediate,
+            issues,
+        }))
     }
 
     /// The root that the leaf claims, whether or not the claim holds.
@@ -92,9 +81,7 @@ impl<'a> Chain<'a> {
     /// The leaf, and then whatever was verified above it.
     pub(crate) fn certificates(&self) -> Vec<&'a Certificate> {
         match self.path {
-            Path::Verified {
-                root, intermediate, ..
-            } => {
+            Path::Verified { root, intermediate, .. } => {
                 vec![self.certificate, intermediate, &root.certificate]
             }
             _ => vec![self.certificate],
@@ -113,12 +100,7 @@ impl Links {
 
     pub(crate) fn verify(&self, signed: &Signed, issuer: &Certificate) -> bool {
         let link = (issuer.signed.digest, signed.digest);
-        if self
-            .0
-            .read()
-            .unwrap_or_else(PoisonError::into_inner)
-            .contains(&link)
-        {
+        if self.0.read().unwrap_or_else(PoisonError::into_inner).contains(&link) {
             return true;
         }
         let holds = signed.is_signed_by(issuer);

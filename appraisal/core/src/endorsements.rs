@@ -78,10 +78,7 @@ impl Endorsements {
             Err(as_certificate) => match Crl::parse(der) {
                 Ok(crl) => self.crls.push(Arc::new(crl)),
                 Err(as_crl) => {
-                    return Err(EndorsementError::Malformed {
-                        as_certificate,
-                        as_crl,
-                    });
+                    return Err(EndorsementError::Malformed { as_certificate, as_crl });
                 }
             },
         }
@@ -103,9 +100,7 @@ impl Endorsements {
         if blocks.is_empty() {
             return Err(EndorsementError::Encoding);
         }
-        blocks
-            .iter()
-            .try_for_each(|block| self.add_der(block.contents()))
+        blocks.iter().try_for_each(|block| self.add_der(block.contents()))
     }
 
     /// Reads the table that a host hands its guest with an extended report.
@@ -116,12 +111,7 @@ impl Endorsements {
         if table.is_empty() {
             return Ok(endorsements);
         }
-        for entry in table
-            .as_chunks::<TABLE_ENTRY_LEN>()
-            .0
-            .iter()
-            .take(MAX_TABLE_ENTRIES + 1)
-        {
+        for entry in table.as_chunks::<TABLE_ENTRY_LEN>().0.iter().take(MAX_TABLE_ENTRIES + 1) {
             if *entry == [0; TABLE_ENTRY_LEN] {
                 return Ok(endorsements);
             }
@@ -131,16 +121,12 @@ impl Endorsements {
             let content = table
                 .get(offset..)
                 .and_then(|rest| rest.get(..length))
-                .ok_or(EndorsementError::Table(
-                    "has an entry that points past its end",
-                ))?;
+                .ok_or(EndorsementError::Table("has an entry that points past its end"))?;
             if is_known(guid) && !content.is_empty() {
                 endorsements.add_der_or_pem(content)?;
             }
         }
-        Err(EndorsementError::Table(
-            "has no closing entry where one is due",
-        ))
+        Err(EndorsementError::Table("has no closing entry where one is due"))
     }
 
     /// Every item, ready for [`Self::add_der`].
@@ -154,10 +140,7 @@ impl Endorsements {
     }
 
     fn items(&self) -> impl Iterator<Item = &Signed> {
-        let certificates = self
-            .certificates
-            .iter()
-            .map(|certificate| &certificate.signed);
+        let certificates = self.certificates.iter().map(|certificate| &certificate.signed);
         certificates.chain(self.crls.iter().map(|crl| &crl.signed))
     }
 }
@@ -175,7 +158,5 @@ fn is_known(guid: [u8; 16]) -> bool {
     for group in [0..4, 4..6, 6..8] {
         swapped[group].reverse();
     }
-    [guid, swapped]
-        .iter()
-        .any(|guid| KNOWN_GUIDS.contains(&u128::from_be_bytes(*guid)))
+    [guid, swapped].iter().any(|guid| KNOWN_GUIDS.contains(&u128::from_be_bytes(*guid)))
 }

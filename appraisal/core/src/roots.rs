@@ -65,23 +65,14 @@ impl Roots {
     pub fn simulated(root_der: &[u8]) -> Result<Self, RootsError> {
         let certificate = Certificate::parse(root_der).map_err(RootsError::Malformed)?;
         let name = certificate.subject.to_string();
-        if !certificate
-            .subject
-            .organisation()
-            .to_lowercase()
-            .contains("simulated")
-        {
+        if !certificate.subject.organisation().to_lowercase().contains("simulated") {
             return Err(RootsError::NotSimulated(name));
         }
         // The self-signature also keeps out a key of AMD's under another name.
         let root = Root::new(Arc::new(certificate))
             .filter(|root| root.certificate.signed.is_signed_by(&root.certificate))
             .ok_or(RootsError::NotARoot(name))?;
-        Ok(Self {
-            roots: vec![root],
-            intermediates: Vec::new(),
-            simulated: true,
-        })
+        Ok(Self { roots: vec![root], intermediates: Vec::new(), simulated: true })
     }
 
     /// Whether these roots vouch for a simulator, which keeps nothing from its host.
@@ -115,10 +106,7 @@ pub(crate) struct Root {
 impl Root {
     fn new(certificate: Arc<Certificate>) -> Option<Self> {
         let product = Product::named(certificate.subject.common.strip_prefix("ARK-")?)?;
-        Some(Self {
-            product,
-            certificate,
-        })
+        Some(Self { product, certificate })
     }
 
     /// Where the intermediate for `kind` must say that its CRL is.

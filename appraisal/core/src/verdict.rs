@@ -78,11 +78,7 @@ impl Check {
         expected: impl Into<String>,
         actual: impl Into<String>,
     ) -> Self {
-        let outcome = if holds {
-            Outcome::Passed
-        } else {
-            Outcome::Failed
-        };
+        let outcome = if holds { Outcome::Passed } else { Outcome::Failed };
         Self::new(name, outcome, expected, actual)
     }
 
@@ -99,11 +95,7 @@ impl fmt::Display for Check {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let [name, expected, actual] =
             [&self.name, &self.expected, &self.actual].map(|text| Printable(text));
-        write!(
-            f,
-            "{name} {}: expected {expected}, actual {actual}",
-            self.outcome
-        )
+        write!(f, "{name} {}: expected {expected}, actual {actual}", self.outcome)
     }
 }
 
@@ -129,13 +121,7 @@ pub struct Verdict {
 
 impl Verdict {
     pub(crate) fn new(findings: Findings) -> Self {
-        let Findings {
-            report,
-            product,
-            simulated,
-            authenticity,
-            acceptance,
-        } = findings;
+        let Findings { report, product, simulated, authenticity, acceptance } = findings;
         let any = |outcome| authenticity.iter().any(|check| check.outcome == outcome);
         let genuine = match (any(Outcome::Failed), any(Outcome::Undecided)) {
             (true, _) => Some(false),
@@ -143,13 +129,7 @@ impl Verdict {
             (false, false) => Some(true),
         };
         let checks = authenticity.into_iter().chain(acceptance).collect();
-        Self {
-            report,
-            product,
-            simulated,
-            genuine,
-            checks,
-        }
+        Self { report, product, simulated, genuine, checks }
     }
 
     /// Whether a chip under the roots signed the report. `None` if a certificate is missing.
@@ -184,11 +164,7 @@ impl Verdict {
 
     /// The only way to an [`Accepted`].
     pub fn into_accepted(self) -> Result<Accepted, Refusal> {
-        if self.is_accepted() {
-            Ok(Accepted(self))
-        } else {
-            Err(Refusal(self))
-        }
+        if self.is_accepted() { Ok(Accepted(self)) } else { Err(Refusal(self)) }
     }
 }
 
@@ -233,9 +209,7 @@ impl fmt::Display for Refusal {
             None => "cannot be judged",
         };
         write!(f, "the {label}evidence {summary}")?;
-        self.0
-            .refusals()
-            .try_for_each(|check| write!(f, "; {check}"))
+        self.0.refusals().try_for_each(|check| write!(f, "; {check}"))
     }
 }
 

@@ -43,13 +43,7 @@ pub struct Tcb {
 
 impl Tcb {
     pub(crate) fn encode(self, product: Product) -> [u8; 8] {
-        let Self {
-            fmc,
-            bootloader,
-            tee,
-            snp,
-            microcode,
-        } = self;
+        let Self { fmc, bootloader, tee, snp, microcode } = self;
         match product {
             Product::Milan | Product::Genoa => [bootloader, tee, 0, 0, 0, 0, snp, microcode],
             Product::Turin => [fmc, bootloader, tee, snp, 0, 0, 0, microcode],
@@ -75,13 +69,7 @@ impl Default for Model {
     fn default() -> Self {
         Self {
             product: Product::Genoa,
-            tcb: Tcb {
-                fmc: 10,
-                bootloader: 20,
-                tee: 30,
-                snp: 200,
-                microcode: 250,
-            },
+            tcb: Tcb { fmc: 10, bootloader: 20, tee: 30, snp: 200, microcode: 250 },
             chip_id: [0x5a; 64],
             csp_id: None,
         }
@@ -137,9 +125,7 @@ impl Blueprint {
             Some(_) => ("SEV-VLEK", "SEV-VLEK", "vlek"),
         };
         let crl = |service| {
-            Extension::crl_url(&format!(
-                "https://simulated.invalid/{service}/v1/{product}/crl"
-            ))
+            Extension::crl_url(&format!("https://simulated.invalid/{service}/v1/{product}/crl"))
         };
         let spec = |serial, common_name, extensions| CertificateSpec {
             version: 3,
@@ -156,20 +142,12 @@ impl Blueprint {
             root: spec(
                 1,
                 format!("ARK-{product}"),
-                vec![
-                    Extension::authority(true),
-                    Extension::key_usage(0x06),
-                    crl("vcek"),
-                ],
+                vec![Extension::authority(true), Extension::key_usage(0x06), crl("vcek")],
             ),
             intermediate: spec(
                 2,
                 format!("{intermediate}-{product}"),
-                vec![
-                    Extension::authority(true),
-                    Extension::key_usage(0x04),
-                    crl(service),
-                ],
+                vec![Extension::authority(true), Extension::key_usage(0x04), crl(service)],
             ),
             leaf: spec(0, leaf.into(), model.leaf_extensions()),
             model,

@@ -30,10 +30,7 @@ pub struct FakeAmd {
 impl FakeAmd {
     /// Makes a sound chip with a random identifier, under a new root.
     pub fn generate() -> Result<Self, Error> {
-        let model = Model {
-            chip_id: *factory::random()?,
-            ..Model::default()
-        };
+        let model = Model { chip_id: *factory::random()?, ..Model::default() };
         Factory::generate()?.build(&Blueprint::new(model))
     }
 
@@ -46,9 +43,8 @@ impl FakeAmd {
         }
         let key = Zeroizing::new(self.key.to_bytes());
         // Sized once, so that growing leaves no copy of the key behind.
-        let mut bytes = Zeroizing::new(Vec::with_capacity(
-            public.len() + key.len() + Sha256Digest::LEN,
-        ));
+        let mut bytes =
+            Zeroizing::new(Vec::with_capacity(public.len() + key.len() + Sha256Digest::LEN));
         bytes.extend(public);
         bytes.extend_from_slice(&key);
         let checksum = Sha256Digest::of(&bytes);
@@ -60,10 +56,7 @@ impl FakeAmd {
     pub fn from_bytes(bytes: &[u8]) -> Result<Self, Error> {
         match bytes.strip_prefix(MAGIC) {
             Some([FORMAT_VERSION, ..]) => Self::decode(bytes).ok_or(Error::Damaged),
-            Some(&[actual, ..]) => Err(Error::Version {
-                expected: FORMAT_VERSION,
-                actual,
-            }),
+            Some(&[actual, ..]) => Err(Error::Version { expected: FORMAT_VERSION, actual }),
             _ => Err(Error::Damaged),
         }
     }
@@ -106,16 +99,9 @@ impl FakeAmd {
 
     /// The whole chain, as a host hands it to a guest with an extended report.
     pub fn certificate_table(&self) -> Vec<u8> {
-        let leaf_guid = if self.template[0x48] == 0 {
-            VCEK_GUID
-        } else {
-            VLEK_GUID
-        };
-        let entries = [
-            (leaf_guid, &self.leaf),
-            (ASK_GUID, &self.intermediate),
-            (ARK_GUID, &self.root),
-        ];
+        let leaf_guid = if self.template[0x48] == 0 { VCEK_GUID } else { VLEK_GUID };
+        let entries =
+            [(leaf_guid, &self.leaf), (ASK_GUID, &self.intermediate), (ARK_GUID, &self.root)];
         let header_len = TABLE_ENTRY_LEN * (entries.len() + 1);
         let (mut header, mut body) = (Vec::new(), Vec::new());
         for (guid, der) in entries {

@@ -21,26 +21,15 @@ impl Factory {
     pub fn generate() -> Result<Self, Error> {
         let key =
             || KeyPair::generate(KeySize::Rsa2048).map_err(|_| Error::Crypto("make an RSA key"));
-        Ok(Self {
-            root: key()?,
-            intermediate: key()?,
-        })
+        Ok(Self { root: key()?, intermediate: key()? })
     }
 
     /// Makes a chip with a new key, and signs its chain.
     pub fn build(&self, blueprint: &Blueprint) -> Result<FakeAmd, Error> {
-        let Blueprint {
-            model,
-            root,
-            intermediate,
-            leaf,
-        } = blueprint;
+        let Blueprint { model, root, intermediate, leaf } = blueprint;
         let key = SigningKey::from_slice(&*random::<48>()?)
             .map_err(|_| Error::Crypto("make a P-384 key"))?;
-        let leaf_spki = key
-            .verifying_key()
-            .to_public_key_der()
-            .map_err(|_| ENCODING)?;
+        let leaf_spki = key.verifying_key().to_public_key_der().map_err(|_| ENCODING)?;
         let spki = |key: &KeyPair| key.public_key().as_der().map_err(|_| ENCODING);
         Ok(FakeAmd {
             root: root.issue(spki(&self.root)?.as_ref(), root, &self.root)?,

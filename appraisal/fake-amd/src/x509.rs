@@ -29,11 +29,7 @@ pub struct Extension {
 impl Extension {
     /// Bare bytes under AMD's arc.
     pub fn amd_bytes(arc: &[u64], value: &[u8]) -> Self {
-        Self {
-            oid: [AMD, arc].concat(),
-            critical: false,
-            value: value.to_vec(),
-        }
+        Self { oid: [AMD, arc].concat(), critical: false, value: value.to_vec() }
     }
 
     /// An INTEGER under AMD's arc.
@@ -43,50 +39,32 @@ impl Extension {
 
     /// An IA5String under AMD's arc.
     pub fn amd_text(arc: &[u64], text: &str) -> Self {
-        Self::amd_bytes(
-            arc,
-            &construct_der(|w| write_raw(w, TAG_IA5STRING, text.as_bytes())),
-        )
+        Self::amd_bytes(arc, &construct_der(|w| write_raw(w, TAG_IA5STRING, text.as_bytes())))
     }
 
     /// Basic constraints.
     pub fn authority(is_ca: bool) -> Self {
         let value = construct_der(|w| w.write_sequence(|w| w.next().write_bool(is_ca)));
-        Self {
-            oid: vec![2, 5, 29, 19],
-            critical: true,
-            value,
-        }
+        Self { oid: vec![2, 5, 29, 19], critical: true, value }
     }
 
     /// Key usage: 0x04 signs certificates, 0x02 signs CRLs. AMD always declares one unused bit.
     pub fn key_usage(bits: u8) -> Self {
         let value = construct_der(|w| write_raw(w, TAG_BITSTRING, &[1, bits]));
-        Self {
-            oid: vec![2, 5, 29, 15],
-            critical: true,
-            value,
-        }
+        Self { oid: vec![2, 5, 29, 15], critical: true, value }
     }
 
     /// One CRL distribution point.
     pub fn crl_url(url: &str) -> Self {
         let full_name = |w: DERWriter| {
-            w.write_tagged(Tag::context(0), |w| {
-                write_raw(w, Tag::context(6), url.as_bytes())
-            });
+            w.write_tagged(Tag::context(0), |w| write_raw(w, Tag::context(6), url.as_bytes()));
         };
         let value = construct_der(|w| {
             w.write_sequence(|w| {
-                w.next()
-                    .write_sequence(|w| w.next().write_tagged(Tag::context(0), full_name));
+                w.next().write_sequence(|w| w.next().write_tagged(Tag::context(0), full_name));
             });
         });
-        Self {
-            oid: vec![2, 5, 29, 31],
-            critical: false,
-            value,
-        }
+        Self { oid: vec![2, 5, 29, 31], critical: false, value }
     }
 
     fn write(&self, w: DERWriter) {
@@ -139,9 +117,8 @@ impl CertificateSpec {
         let algorithm = pss(self.salt_length, self.explicit_trailer);
         let body = construct_der(|w| {
             w.write_sequence(|w| {
-                w.next().write_tagged(Tag::context(0), |w| {
-                    w.write_u8(self.version.saturating_sub(1))
-                });
+                w.next()
+                    .write_tagged(Tag::context(0), |w| w.write_u8(self.version.saturating_sub(1)));
                 w.next().write_u64(self.serial);
                 w.next().write_der(&algorithm);
                 issuer.write_name(w.next());
@@ -151,19 +128,14 @@ impl CertificateSpec {
                 });
                 self.write_name(w.next());
                 w.next().write_der(spki);
-                w.next()
-                    .write_tagged(Tag::context(3), |w| write_extensions(w, &self.extensions));
+                w.next().write_tagged(Tag::context(3), |w| write_extensions(w, &self.extensions));
             });
         });
         sign(&body, &algorithm, key)
     }
 
     fn write_name(&self, w: DERWriter) {
-        let attributes = [
-            (11, "Simulation"),
-            (10, &self.organisation),
-            (3, &self.common_name),
-        ];
+        let attributes = [(11, "Simulation"), (10, &self.organisation), (3, &self.common_name)];
         w.write_sequence(|w| {
             for (kind, text) in attributes {
                 w.next().write_set(|w| {
@@ -249,12 +221,9 @@ fn pss(salt_length: u8, explicit_trailer: bool) -> Vec<u8> {
     let hash = algorithm(SHA384, &construct_der(|w| w.write_null()));
     let parameters = construct_der(|w| {
         w.write_sequence(|w| {
-            w.next()
-                .write_tagged(Tag::context(0), |w| w.write_der(&hash));
-            w.next()
-                .write_tagged(Tag::context(1), |w| w.write_der(&algorithm(MGF1, &hash)));
-            w.next()
-                .write_tagged(Tag::context(2), |w| w.write_u8(salt_length));
+            w.next().write_tagged(Tag::context(0), |w| w.write_der(&hash));
+            w.next().write_tagged(Tag::context(1), |w| w.write_der(&algorithm(MGF1, &hash)));
+            w.next().write_tagged(Tag::context(2), |w| w.write_u8(salt_length));
             if explicit_trailer {
                 w.next().write_tagged(Tag::context(3), |w| w.write_u8(1));
             }
@@ -264,11 +233,7 @@ fn pss(salt_length: u8, explicit_trailer: bool) -> Vec<u8> {
 }
 
 fn write_extensions(w: DERWriter, extensions: &[Extension]) {
-    w.write_sequence(|w| {
-        extensions
-            .iter()
-            .for_each(|extension| extension.write(w.next()))
-    });
+    w.write_sequence(|w| extensions.iter().for_each(|extension| extension.write(w.next())));
 }
 
 fn write_time(w: DERWriter, time: OffsetDateTime) {

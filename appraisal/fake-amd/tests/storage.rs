@@ -19,19 +19,13 @@ fn a_stored_chip_signs_as_before_and_damage_is_refused() -> Result<(), Error> {
 
     let mut later = stored.to_vec();
     later[b"sealroom simulated chip\0".len()] = 2;
-    let refusal = Error::Version {
-        expected: 1,
-        actual: 2,
-    };
+    let refusal = Error::Version { expected: 1, actual: 2 };
     assert_eq!(FakeAmd::from_bytes(&later).err(), Some(refusal));
     Ok(())
 }
 
 #[test]
 fn each_installation_has_its_own_root() -> Result<(), Error> {
-    assert_ne!(
-        FakeAmd::generate()?.root_der(),
-        FakeAmd::generate()?.root_der()
-    );
+    assert_ne!(FakeAmd::generate()?.root_der(), FakeAmd::generate()?.root_der());
     Ok(())
 }

@@ -28,9 +28,7 @@ impl Daemon {
         &self,
         command: &mut Command,
     ) -> anyhow::Result<T> {
-        let program = Path::new(command.as_std().get_program())
-            .display()
-            .to_string();
+        let program = Path::new(command.as_std().get_program()).display().to_string();
         let log = File::options().create(true).append(true).open(&self.log)?;
         // Its own process group keeps it from this terminal's later Ctrl-Cs.
         command
@@ -39,9 +37,7 @@ impl Daemon {
             .stderr(log)
             .current_dir("/")
             .process_group(0);
-        let mut child = command
-            .spawn()
-            .with_context(|| format!("cannot start {program}"))?;
+        let mut child = command.spawn().with_context(|| format!("cannot start {program}"))?;
         if let Err(error) = self.remember(child.id()) {
             child.kill().await?;
             return Err(error);
@@ -66,9 +62,7 @@ impl Daemon {
     }
 
     fn remember(&self, pid: Option<u32>) -> anyhow::Result<()> {
-        let pid = pid
-            .and_then(|pid| Pid::from_raw(pid.cast_signed()))
-            .context("no process ID")?;
+        let pid = pid.and_then(|pid| Pid::from_raw(pid.cast_signed())).context("no process ID")?;
         let text = format!("{pid}\n{}\n", birth(pid)?.unwrap_or_default());
         Ok(file::write_private(&self.pid_file, text.as_bytes())?)
     }
@@ -80,14 +74,11 @@ impl Daemon {
             text => text.with_context(|| self.pid_file.display().to_string())?,
         };
         let mut lines = text.lines();
-        let pid = lines
-            .next()
-            .and_then(|line| Pid::from_raw(line.parse::<u32>().ok()?.try_into().ok()?));
+        let pid =
+            lines.next().and_then(|line| Pid::from_raw(line.parse::<u32>().ok()?.try_into().ok()?));
         let pid =
             pid.with_context(|| format!("{} holds no process ID", self.pid_file.display()))?;
-        Ok(birth(pid)?
-            .filter(|birth| Some(birth.as_str()) == lines.next())
-            .map(|_| pid))
+        Ok(birth(pid)?.filter(|birth| Some(birth.as_str()) == lines.next()).map(|_| pid))
     }
 
     pub(super) async fn stop(&self) -> anyhow::Result<()> {
@@ -101,10 +92,7 @@ impl Daemon {
                 return gone;
             }
         }
-        Err(anyhow!(
-            "the process in {} does not stop",
-            self.pid_file.display()
-        ))
+        Err(anyhow!("the process in {} does not stop", self.pid_file.display()))
     }
 
     async fn gone(&self) -> anyhow::Result<()> {
@@ -132,17 +120,9 @@ fn birth(pid: Pid) -> anyhow::Result<Option<String>> {
         stat => String::from_utf8_lossy(&stat?).into_owned(),
     };
     // proc_pid_stat(5): after the name come the state and, 19 fields later, the start time.
-    let fields: Vec<_> = stat
-        .rsplit(')')
-        .next()
-        .unwrap_or_default()
-        .split_whitespace()
-        .collect();
+    let fields: Vec<_> = stat.rsplit(')').next().unwrap_or_default().split_whitespace().collect();
     let alive = !matches!(fields.first(), Some(&("Z" | "X")));
-    Ok(fields
-        .get(19)
-        .filter(|_| alive)
-        .map(|tick| format!("{} {tick}", boot.trim())))
+    Ok(fields.get(19).filter(|_| alive).map(|tick| format!("{} {tick}", boot.trim())))
 }
 
 #[cfg(test)]
@@ -152,17 +132,10 @@ mod tests {
     #[test]
     fn a_reused_process_id_is_not_taken_for_the_daemon() {
         let folder = tempfile::tempdir().unwrap();
-        let daemon = Daemon {
-            pid_file: folder.path().join("pid"),
-            log: folder.path().join("log"),
-        };
+        let daemon = Daemon { pid_file: folder.path().join("pid"), log: folder.path().join("log") };
         daemon.remember(Some(std::process::id())).unwrap();
         assert_eq!(daemon.running().unwrap(), Some(rustix::process::getpid()));
-        fs::write(
-            &daemon.pid_file,
-            format!("{}\nanother-boot 7\n", std::process::id()),
-        )
-        .unwrap();
+        fs::write(&daemon.pid_file, format!("{}\nanother-boot 7\n", std::process::id())).unwrap();
         assert_eq!(daemon.running().unwrap(), None);
     }
 }

@@ -52,12 +52,7 @@ impl Stack {
             pid_file: folder.join(format!("{stem}.pid")),
             log: folder.join(format!("{stem}.log")),
         };
-        Ok(Self {
-            verifier: daemon("verifier"),
-            hostd: daemon("hostd/hostd"),
-            folder,
-            _lock: lock,
-        })
+        Ok(Self { verifier: daemon("verifier"), hostd: daemon("hostd/hostd"), folder, _lock: lock })
     }
 
     pub(super) fn client_config(&self) -> PathBuf {
@@ -92,16 +87,10 @@ impl Stack {
     }
 
     pub(super) async fn start(&self, arguments: &UpArgs) -> anyhow::Result<()> {
-        let programs = std::env::current_exe()?
-            .parent()
-            .context("this program has no folder")?
-            .to_owned();
+        let programs =
+            std::env::current_exe()?.parent().context("this program has no folder")?.to_owned();
         let image = programs.join("images/default");
-        ensure!(
-            image.is_dir(),
-            "{} is missing; run `make build`",
-            image.display()
-        );
+        ensure!(image.is_dir(), "{} is missing; run `make build`", image.display());
         let qemu = arguments
             .qemu
             .as_ref()
@@ -116,13 +105,7 @@ impl Stack {
         };
 
         self.install(&own_simulator, verifier).await?;
-        let listen = [
-            "serve",
-            "--listen",
-            ANY_LOOPBACK_PORT,
-            "--listen-guests",
-            ANY_LOOPBACK_PORT,
-        ];
+        let listen = ["serve", "--listen", ANY_LOOPBACK_PORT, "--listen-guests", ANY_LOOPBACK_PORT];
         let VerifierReady { clients, guests } =
             self.verifier.start(verifier().args(listen)).await?;
 
@@ -143,10 +126,8 @@ impl Stack {
             },
         )?;
         let mut hostd = Command::new(programs.join("sealroom-hostd"));
-        let HostReady { address, key } = self
-            .hostd
-            .start(hostd.arg("--config").arg(host_config))
-            .await?;
+        let HostReady { address, key } =
+            self.hostd.start(hostd.arg("--config").arg(host_config)).await?;
 
         write_toml(
             &self.client_config(),
@@ -191,12 +172,7 @@ impl Stack {
             .await?;
         }
         // Renewed at each start, so that it never expires under a stack that is in use.
-        finish(
-            verifier()
-                .args(["issue-client", "owner", "--out"])
-                .arg(owner),
-        )
-        .await?;
+        finish(verifier().args(["issue-client", "owner", "--out"]).arg(owner)).await?;
         let bundle = fs::read(bundle)?;
         file::write_private(&self.trust_bundle(), &bundle)?;
         Ok(file::write_private(&host.join("trust.pem"), &bundle)?)
@@ -205,11 +181,7 @@ impl Stack {
 
 async fn finish(command: &mut Command) -> anyhow::Result<()> {
     let program = command.as_std().get_program().display().to_string();
-    let output = command
-        .stdin(Stdio::null())
-        .kill_on_drop(true)
-        .output()
-        .await;
+    let output = command.stdin(Stdio::null()).kill_on_drop(true).output().await;
     let output = output.with_context(|| format!("cannot start {program}"))?;
     ensure!(
         output.status.success(),
@@ -221,17 +193,15 @@ async fn finish(command: &mut Command) -> anyhow::Result<()> {
 
 fn find_qemu() -> anyhow::Result<PathBuf> {
     let folders = std::env::var_os("PATH").unwrap_or_default();
-    let found = std::env::split_paths(&folders)
-        .map(|folder| folder.join(QEMU))
-        .find(|path| path.is_file());
-    Ok(std::path::absolute(found.with_context(|| {
-        format!("{QEMU} is not in PATH; `make build` installs it")
-    })?)?)
+    let found =
+        std::env::split_paths(&folders).map(|folder| folder.join(QEMU)).find(|path| path.is_file());
+    Ok(std::path::absolute(
+        found.with_context(|| format!("{QEMU} is not in PATH; `make build` installs it"))?,
+    )?)
 }
 
 fn text(path: &Path) -> anyhow::Result<&str> {
-    path.to_str()
-        .with_context(|| format!("{} is not UTF-8", path.display()))
+    path.to_str().with_context(|| format!("{} is not UTF-8", path.display()))
 }
 
 fn write_toml(path: &Path, table: &toml::Table) -> anyhow::Result<()> {

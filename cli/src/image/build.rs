@@ -59,12 +59,7 @@ fn report(image: &Image, folder: &Path, json: bool) -> anyhow::Result<()> {
     }
     writeln!(out, "Image {id} is in {}", Printable(&folder))?;
     writeln!(out, "PLATFORM   VCPUS  LAUNCH DIGEST")?;
-    for Variant {
-        platform,
-        vcpus,
-        measurement,
-    } in variants
-    {
+    for Variant { platform, vcpus, measurement } in variants {
         writeln!(out, "{platform:<9}  {vcpus:<5}  {measurement}")?;
     }
     Ok(out.flush()?)

@@ -36,11 +36,7 @@ pub(super) struct Variant {
 impl Variant {
     pub(super) fn of(image: &Image, platform: Platform, vcpus: u32) -> Result<Self, ImageError> {
         let measurement = image.measure(platform, vcpus)?;
-        Ok(Self {
-            platform,
-            vcpus,
-            measurement,
-        })
+        Ok(Self { platform, vcpus, measurement })
     }
 }
 

@@ -26,14 +26,8 @@ pub(super) async fn copy(
 ) -> anyhow::Result<()> {
     match (remote(&from), remote(&to)) {
         (None, Some((id, path))) => {
-            let (info, file) = open(&from)
-                .await
-                .with_context(|| from.display().to_string())?;
-            client
-                .connect(id)
-                .await?
-                .write_file(path, info, file)
-                .await?;
+            let (info, file) = open(&from).await.with_context(|| from.display().to_string())?;
+            client.connect(id).await?.write_file(path, info, file).await?;
         }
         (Some((id, path)), None) => download(&client.connect(id).await?, path, to.clone()).await?,
         _ => bail!("expected FILE ID:PATH or ID:PATH FILE, where ID is a sandbox's 32 hex digits"),
@@ -56,16 +50,9 @@ fn remote(argument: &Path) -> Option<(SandboxId, &str)> {
 async fn open(path: &Path) -> anyhow::Result<(FileInfo, File)> {
     let file = File::open(path).await?;
     let metadata = file.metadata().await?;
-    ensure!(
-        !metadata.is_dir(),
-        "is a folder; copy one file, or pipe tar into `sandbox exec`"
-    );
+    ensure!(!metadata.is_dir(), "is a folder; copy one file, or pipe tar into `sandbox exec`");
     let mut info = FileInfo::default();
-    info.name = path
-        .file_name()
-        .unwrap_or_default()
-        .to_string_lossy()
-        .into_owned();
+    info.name = path.file_name().unwrap_or_default().to_string_lossy().into_owned();
     info.executable = metadata.permissions().mode() & 0o100 != 0;
     Ok((info, file))
 }
@@ -74,11 +61,7 @@ async fn open(path: &Path) -> anyhow::Result<(FileInfo, File)> {
 /// data, so only its owner may read it.
 async fn download(sandbox: &Sandbox, path: &str, mut to: PathBuf) -> anyhow::Result<()> {
     if to.is_dir() {
-        to.push(
-            Path::new(path)
-                .file_name()
-                .with_context(|| format!("{path:?} names no file"))?,
-        );
+        to.push(Path::new(path).file_name().with_context(|| format!("{path:?} names no file"))?);
     }
     let named = || to.display().to_string();
     // A device, a pipe or a link such as /dev/stdout must be written to, not replaced.
@@ -92,18 +75,12 @@ async fn download(sandbox: &Sandbox, path: &str, mut to: PathBuf) -> anyhow::Res
     }
     let target = to.canonicalize().or_else(|_| std::path::absolute(&to))?;
     let staged = tempfile::NamedTempFile::new_in(target.parent().unwrap_or(&target));
-    let staged = staged
-        .map_err(|error| std::io::Error::from(error.kind()))
-        .with_context(named)?;
-    let info = sandbox
-        .read_file(path, File::from_std(staged.reopen()?))
-        .await?;
-    staged
-        .as_file()
-        .set_permissions(Permissions::from_mode(if info.executable {
-            0o700
-        } else {
-            0o600
-        }))?;
+    let staged = staged.map_err(|error| std::io::Error::from(error.kind())).with_context(named)?;
+    let info = sandbox.read_file(path, File::from_std(staged.reopen()?)).await?;
+    staged.as_file().set_permissions(Permissions::from_mode(if info.executable {
+        0o700
+    } else {
+        0o600
+    }))?;
     staged.persist(&target).map(drop).with_context(named)
 }

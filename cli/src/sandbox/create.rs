@@ -34,9 +34,7 @@ pub(super) async fn create(
     options.memory_mib = arguments.memory.unwrap_or(options.memory_mib);
     options.image = arguments.image.as_deref().map(Image::open).transpose()?;
 
-    let id = interrupt
-        .guard(client.launch(&arguments.workload, &options))
-        .await?;
+    let id = interrupt.guard(client.launch(&arguments.workload, &options)).await?;
     // Cut short, a claim could leave a sandbox with secrets whose ID nobody was told.
     let sandbox = match client.claim(id, &arguments.workload).await {
         Ok(sandbox) => sandbox,

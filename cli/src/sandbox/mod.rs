@@ -63,9 +63,7 @@ pub(crate) async fn run(
 ) -> anyhow::Result<ExitCode> {
     match command {
         SandboxCommand::Create(arguments) => {
-            let id = create::create(arguments, client, &mut Interrupt::catch()?)
-                .await?
-                .id();
+            let id = create::create(arguments, client, &mut Interrupt::catch()?).await?.id();
             if output.json {
                 output.report(&client.sandbox(id).await?, "")?;
             } else {
@@ -81,9 +79,7 @@ pub(crate) async fn run(
             return exec::exec(command, &sandbox).await;
         }
         SandboxCommand::Cp(arguments) => {
-            Interrupt::catch()?
-                .guard(copy::copy(arguments, client, output))
-                .await?
+            Interrupt::catch()?.guard(copy::copy(arguments, client, output)).await?
         }
         SandboxCommand::List { all } => {
             let sandboxes = client.sandboxes(all).await?;
@@ -103,14 +99,9 @@ pub(crate) async fn run(
 pub(crate) async fn run_once(arguments: RunArgs, client: &Client) -> anyhow::Result<ExitCode> {
     let mut interrupt = Interrupt::catch()?;
     let sandbox = create::create(arguments.sandbox, client, &mut interrupt).await?;
-    let outcome = interrupt
-        .guard(exec::exec(arguments.command, &sandbox))
-        .await;
+    let outcome = interrupt.guard(exec::exec(arguments.command, &sandbox)).await;
     if let Err(error) = client.kill(sandbox.id()).await {
-        note(format!(
-            "warning: sandbox {} may still be running: {error}",
-            sandbox.id()
-        ));
+        note(format!("warning: sandbox {} may still be running: {error}", sandbox.id()));
     }
     outcome
 }

@@ -24,20 +24,9 @@ impl Display for Table<'_> {
             "{:32}  {:width$}  {:7}  {:9}  STARTED",
             "ID", "WORKLOAD", "STATE", "EVIDENCE"
         )?;
-        for SandboxInfo {
-            id,
-            workload,
-            state,
-            simulated,
-            enrolled_at,
-            ..
-        } in self.0
-        {
+        for SandboxInfo { id, workload, state, simulated, enrolled_at, .. } in self.0 {
             let evidence = if *simulated { "simulated" } else { "AMD" };
-            writeln!(
-                f,
-                "{id}  {workload:width$}  {state:7}  {evidence:9}  {enrolled_at}"
-            )?;
+            writeln!(f, "{id}  {workload:width$}  {state:7}  {evidence:9}  {enrolled_at}")?;
         }
         Ok(())
     }
@@ -54,32 +43,15 @@ impl Display for Details<'_> {
         writeln!(
             f,
             "Claimant     {}",
-            sandbox
-                .claimant
-                .as_ref()
-                .map_or("none", |name| name.as_str())
+            sandbox.claimant.as_ref().map_or("none", |name| name.as_str())
         )?;
-        writeln!(
-            f,
-            "Attested     {} on {}",
-            sandbox.attested_at,
-            evidence(sandbox.simulated)
-        )?;
+        writeln!(f, "Attested     {} on {}", sandbox.attested_at, evidence(sandbox.simulated))?;
         writeln!(f, "Measurement  {}", sandbox.measurement)?;
         writeln!(f, "Checks")?;
-        let width = sandbox
-            .checks
-            .iter()
-            .map(|check| check.name.len())
-            .max()
-            .unwrap_or(0);
+        let width = sandbox.checks.iter().map(|check| check.name.len()).max().unwrap_or(0);
         for check in &sandbox.checks {
             let actual = Printable(&check.actual).to_string();
-            let cut = if actual.chars().count() > VALUE_WIDTH {
-                "…"
-            } else {
-                ""
-            };
+            let cut = if actual.chars().count() > VALUE_WIDTH { "…" } else { "" };
             writeln!(
                 f,
                 "  {:7}  {:width$}  {actual:.VALUE_WIDTH$}{cut}",

@@ -15,10 +15,8 @@ const MAX_FILE_BYTES: u64 = 1 << 20;
 
 /// Judges an SEV-SNP attestation report.
 #[derive(Debug, clap::Args)]
-#[command(
-    after_help = "Exit status: 0 accepted, 1 genuine but refused by policy, \
-    2 bad usage or unreadable input, 3 not genuine, 4 cannot decide (a certificate is missing)."
-)]
+#[command(after_help = "Exit status: 0 accepted, 1 genuine but refused by policy, \
+    2 bad usage or unreadable input, 3 not genuine, 4 cannot decide (a certificate is missing).")]
 pub(crate) struct VerifyArgs {
     /// The raw report, 1184 bytes
     report: PathBuf,
@@ -106,10 +104,7 @@ fn load_endorsements(args: &VerifyArgs) -> anyhow::Result<Endorsements> {
         load(path, |bytes| {
             endorsements.add_der_or_pem(bytes)?;
             // Otherwise the wrong file would quietly skip the check that was asked for.
-            ensure!(
-                endorsements.crl_count() > 0,
-                "expected a CRL, found only certificates"
-            );
+            ensure!(endorsements.crl_count() > 0, "expected a CRL, found only certificates");
             Ok(())
         })?;
     }
@@ -122,11 +117,7 @@ fn load_endorsements(args: &VerifyArgs) -> anyhow::Result<Endorsements> {
 fn simulated_roots(bytes: &[u8]) -> anyhow::Result<Roots> {
     let mut bundle = Endorsements::default();
     bundle.add_der_or_pem(bytes)?;
-    let mut found: Vec<_> = bundle
-        .to_der()
-        .iter()
-        .map(|der| Roots::simulated(der))
-        .collect();
+    let mut found: Vec<_> = bundle.to_der().iter().map(|der| Roots::simulated(der)).collect();
     if found.iter().any(Result::is_ok) {
         found.retain(Result::is_ok);
     }

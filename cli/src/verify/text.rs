@@ -21,19 +21,11 @@ pub(super) fn write(
     let conclusion = Conclusion::of(verdict);
     writeln!(out, "{}", headline(conclusion, verdict.simulated()))?;
     if verdict.simulated() {
-        writeln!(
-            out,
-            "This is simulated evidence. A simulator keeps nothing from its host."
-        )?;
+        writeln!(out, "This is simulated evidence. A simulator keeps nothing from its host.")?;
     }
     claims(out, report, verdict, at)?;
     for check in verdict.refusals() {
-        writeln!(
-            out,
-            "\n{} {}",
-            check.outcome.to_string().to_uppercase(),
-            check.name
-        )?;
+        writeln!(out, "\n{} {}", check.outcome.to_string().to_uppercase(), check.name)?;
         row(out, "expected", Printable(&check.expected))?;
         row(out, "actual", Printable(&check.actual))?;
         if let Some(advice) = &check.advice {
@@ -45,20 +37,16 @@ pub(super) fn write(
     names(out, verdict, Outcome::Skipped)?;
     match conclusion {
         Conclusion::Refused if !has_policy => starter_policy(out),
-        Conclusion::Undecided => writeln!(
-            out,
-            "\nNext: run this again with the missing certificate as --cert FILE."
-        ),
+        Conclusion::Undecided => {
+            writeln!(out, "\nNext: run this again with the missing certificate as --cert FILE.")
+        }
         _ => Ok(()),
     }
 }
 
 fn headline(conclusion: Conclusion, simulated: bool) -> String {
-    let (label, signer) = if simulated {
-        (" (simulated)", "the simulated chip")
-    } else {
-        ("", "an AMD chip")
-    };
+    let (label, signer) =
+        if simulated { (" (simulated)", "the simulated chip") } else { ("", "an AMD chip") };
     match conclusion {
         Conclusion::Accepted => {
             format!("ACCEPTED{label}: {signer} signed this report, and it meets the policy.")
@@ -79,23 +67,11 @@ fn claims(
     verdict: &Verdict,
     at: Timestamp,
 ) -> io::Result<()> {
-    let standing = if verdict.genuine() == Some(true) {
-        ""
-    } else {
-        ", unverified"
-    };
-    writeln!(
-        out,
-        "\nClaims of this version {} report{standing}",
-        report.version()
-    )?;
+    let standing = if verdict.genuine() == Some(true) { "" } else { ", unverified" };
+    writeln!(out, "\nClaims of this version {} report{standing}", report.version())?;
     if let Some(product) = verdict.product() {
         let cpuid = report.cpuid().map(|cpuid| format!(" (CPUID {cpuid})"));
-        row(
-            out,
-            "product",
-            format_args!("{product}{}", cpuid.unwrap_or_default()),
-        )?;
+        row(out, "product", format_args!("{product}{}", cpuid.unwrap_or_default()))?;
         row(out, "reported TCB", report.reported_tcb().decode(product))?;
     }
     row(out, "firmware", report.current_firmware())?;
@@ -109,11 +85,7 @@ fn claims(
 
 fn names(out: &mut impl Write, verdict: &Verdict, outcome: Outcome) -> io::Result<()> {
     let mut lines: Vec<String> = Vec::new();
-    for check in verdict
-        .checks()
-        .iter()
-        .filter(|check| check.outcome == outcome)
-    {
+    for check in verdict.checks().iter().filter(|check| check.outcome == outcome) {
         match lines.last_mut() {
             Some(line) if line.len() + check.name.len() < NAMES_WIDTH => {
                 line.extend([" ", &check.name])
@@ -122,9 +94,7 @@ fn names(out: &mut impl Write, verdict: &Verdict, outcome: Outcome) -> io::Resul
         }
     }
     let mut label = outcome.to_string();
-    lines
-        .iter()
-        .try_for_each(|line| row(out, &std::mem::take(&mut label), line))
+    lines.iter().try_for_each(|line| row(out, &std::mem::take(&mut label), line))
 }
 
 /// It holds no value from the report: an expectation copied from the evidence would prove nothing.

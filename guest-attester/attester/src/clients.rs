@@ -26,11 +26,8 @@ pub(crate) async fn serve(
         let Ok(place) = Arc::clone(&places).try_acquire_owned() else {
             continue;
         };
-        let (identity, verifier, service) = (
-            Arc::clone(&identity),
-            Arc::clone(&verifier),
-            service.clone(),
-        );
+        let (identity, verifier, service) =
+            (Arc::clone(&identity), Arc::clone(&verifier), service.clone());
         tokio::spawn(async move {
             if let Some(connection) = authenticate(stream, &identity, &verifier).await {
                 sealroom_rpc::serve(connection, service, ()).await;

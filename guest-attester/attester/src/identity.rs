@@ -49,10 +49,7 @@ impl Prover for Identity {
         let signed =
             tokio::task::spawn_blocking(move || source.report(report_data.as_bytes())).await??;
 
-        let Enrolment {
-            certificates,
-            mut endorsements,
-        } = self.enrolment.lock().await.clone();
+        let Enrolment { certificates, mut endorsements } = self.enrolment.lock().await.clone();
         // The host's certificates come first: after a firmware update the verifier's are stale.
         let offered = signed.endorsements.to_der();
         if !offered.is_empty() {

@@ -48,9 +48,7 @@ fn main() -> ExitCode {
 
 fn start() -> anyhow::Result<()> {
     let platform = boot::boot()?;
-    let runtime = tokio::runtime::Builder::new_current_thread()
-        .enable_all()
-        .build()?;
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
     let outcome = runtime.block_on(live(platform));
     runtime.shutdown_background();
     outcome
@@ -101,8 +99,5 @@ fn asynchronous(port: File) -> std::io::Result<impl AsyncRead + AsyncWrite + Unp
     rustix::fs::fcntl_setfl(&port, rustix::fs::OFlags::NONBLOCK)?;
     // A virtio port polls like a pipe, which is all that these types need.
     let reader = pipe::Receiver::from_owned_fd_unchecked(OwnedFd::from(port.try_clone()?))?;
-    Ok(tokio::io::join(
-        reader,
-        pipe::Sender::from_owned_fd_unchecked(port.into())?,
-    ))
+    Ok(tokio::io::join(reader, pipe::Sender::from_owned_fd_unchecked(port.into())?))
 }

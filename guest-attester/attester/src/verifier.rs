@@ -68,18 +68,8 @@ struct Connection {
 
 impl VerifierLink {
     pub(crate) fn new(anchor: Anchor, identity: Arc<Identity>, opener: Opener) -> Self {
-        let state = State {
-            connection: None,
-            date: Timestamp::EPOCH,
-            secrets_revision: 0,
-        };
-        Self {
-            anchor,
-            identity,
-            opener,
-            state: Mutex::new(state),
-            refused: Notify::new(),
-        }
+        let state = State { connection: None, date: Timestamp::EPOCH, secrets_revision: 0 };
+        Self { anchor, identity, opener, state: Mutex::new(state), refused: Notify::new() }
     }
 
     pub(crate) fn anchor(&self) -> &Anchor {
@@ -98,10 +88,8 @@ impl VerifierLink {
             let mut connection = self.connect().await?;
             let answer = connection.client.enrol(EnrolRequest {}).await?.into_inner();
             state.take_date(connection, answer.date)?;
-            let enrolment = Enrolment {
-                certificates: answer.certificates,
-                endorsements: answer.endorsements,
-            };
+            let enrolment =
+                Enrolment { certificates: answer.certificates, endorsements: answer.endorsements };
             self.identity.set_enrolment(enrolment).await;
             Ok(Duration::from_secs(answer.renew_after_seconds.into()))
         })
@@ -118,10 +106,8 @@ impl VerifierLink {
     /// Asks whether the holder of `client_certificates` may enter, and installs the secrets if so.
     pub(crate) async fn admit(&self, client_certificates: Chain) -> Result<(), LinkError> {
         let mut state = self.state.lock().await;
-        let request = AdmitRequest {
-            client_certificates,
-            secrets_revision: state.secrets_revision,
-        };
+        let request =
+            AdmitRequest { client_certificates, secrets_revision: state.secrets_revision };
         self.guarded(async {
             let ask = async |mut connection: Connection| {
                 let answer = connection.client.admit(request.clone()).await?;
@@ -157,9 +143,7 @@ impl VerifierLink {
         &self,
         call: impl Future<Output = Result<T, LinkError>>,
     ) -> Result<T, LinkError> {
-        let outcome = tokio::time::timeout(CALL_DEADLINE, call)
-            .await
-            .map_err(no_answer)?;
+        let outcome = tokio::time::timeout(CALL_DEADLINE, call).await.map_err(no_answer)?;
         if let Err(LinkError::GuestRefused(_)) = outcome {
             self.refused.notify_one();
         }
@@ -167,26 +151,17 @@ impl VerifierLink {
     }
 
     async fn connect(&self) -> Result<Connection, LinkError> {
-        let stream = self
-            .opener
-            .open(Purpose::Verifier)
-            .await
-            .map_err(no_answer)?;
+        let stream = self.opener.open(Purpose::Verifier).await.map_err(no_answer)?;
         let check = |presented: Presented| {
             std::future::ready(
-                presented
-                    .certified(&self.anchor, Role::Verifier)
-                    .map_err(Rejection::from),
+                presented.certified(&self.anchor, Role::Verifier).map_err(Rejection::from),
             )
         };
         match sealroom_handshake::initiate(stream, &*self.identity, check).await {
             Ok((stream, certificate)) => {
                 let client =
                     AttestationClient::new(Transport::new(stream).await.map_err(no_answer)?);
-                Ok(Connection {
-                    client,
-                    certificate,
-                })
+                Ok(Connection { client, certificate })
             }
             Err(HandshakeError::Refused(reason)) => Err(LinkError::GuestRefused(reason)),
             Err(error) => Err(no_answer(error)),
@@ -198,9 +173,7 @@ impl State {
     /// Takes the date from an answer, never backwards, and keeps the connection if the verifier's
     /// own certificate is valid on that date.
     fn take_date(&mut self, connection: Connection, date: i64) -> Result<(), LinkError> {
-        let date = Timestamp::from_unix(date)
-            .map_err(no_answer)?
-            .max(self.date);
+        let date = Timestamp::from_unix(date).map_err(no_answer)?.max(self.date);
         connection.certificate.at(date).map_err(no_answer)?;
         self.date = date;
         self.connection = Some(connection);

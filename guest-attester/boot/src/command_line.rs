@@ -35,12 +35,7 @@ impl CommandLine {
         };
         Ok(Self {
             platform: only(line, PLATFORM_OPTION, "simulated|snp", platform)?,
-            root: only(
-                line,
-                VerityRoot::OPTION,
-                "BLOCKS:SHA256",
-                VerityRoot::from_value,
-            )?,
+            root: only(line, VerityRoot::OPTION, "BLOCKS:SHA256", VerityRoot::from_value)?,
         })
     }
 }
@@ -85,10 +80,7 @@ mod tests {
             (root.clone(), "sealroom.platform once"),
             (snp.to_owned(), "sealroom.root once"),
             (format!("{root} x{snp} sealroom.platforms=snp"), "0 times"),
-            (
-                format!("{root} {snp} sealroom.platform=simulated"),
-                "2 times",
-            ),
+            (format!("{root} {snp} sealroom.platform=simulated"), "2 times"),
             (format!("{root} {root} {snp}"), "2 times"),
             (format!("{root} sealroom.platform=tdx"), "found \"tdx\""),
             (format!("{snp} sealroom.root=0:{hash}"), "BLOCKS:SHA256"),

@@ -42,10 +42,7 @@ impl VerityRoot {
 
     pub(crate) fn from_value(value: &str) -> Option<Self> {
         let (data_blocks, hash) = value.split_once(':')?;
-        Some(Self {
-            data_blocks: data_blocks.parse().ok()?,
-            hash: hash.parse().ok()?,
-        })
+        Some(Self { data_blocks: data_blocks.parse().ok()?, hash: hash.parse().ok()? })
     }
 }
 

@@ -133,18 +133,13 @@ mod tests {
 
     #[test]
     fn commands_have_the_kernels_numbers() {
-        assert_eq!(
-            [DEV_CREATE, DEV_SUSPEND, TABLE_LOAD],
-            [0xc138_fd03, 0xc138_fd06, 0xc138_fd09]
-        );
+        assert_eq!([DEV_CREATE, DEV_SUSPEND, TABLE_LOAD], [0xc138_fd03, 0xc138_fd06, 0xc138_fd09]);
     }
 
     #[test]
     fn the_table_is_read_only_and_panics_on_any_fault() {
-        let root = VerityRoot {
-            data_blocks: NonZeroU32::MAX,
-            hash: Sha256Digest::from_bytes([0xab; 32]),
-        };
+        let root =
+            VerityRoot { data_blocks: NonZeroU32::MAX, hash: Sha256Digest::from_bytes([0xab; 32]) };
         let table = Request::table(Path::new("/d"), &root).unwrap();
         let parameters = CStr::from_bytes_until_nul(&table.parameters).unwrap();
         let expected = format!(

@@ -42,18 +42,12 @@ pub fn open_port(port: Port) -> Result<File, BootError> {
     require_init()?;
     let device = format!("port {}", port.name());
     let found = wait_for(&device, DEADLINE, || find_port(Path::new(PORTS), port))?;
-    File::options()
-        .read(true)
-        .write(true)
-        .open(node(found))
-        .step(format_args!("open {device}"))
+    File::options().read(true).write(true).open(node(found)).step(format_args!("open {device}"))
 }
 
 pub(crate) fn wait_for_root_disk() -> Result<PathBuf, BootError> {
     let disk = node("vda");
-    wait_for("root disk", DEADLINE, || {
-        Ok(disk.try_exists()?.then(|| disk.clone()))
-    })
+    wait_for("root disk", DEADLINE, || Ok(disk.try_exists()?.then(|| disk.clone())))
 }
 
 pub(crate) fn node(name: impl AsRef<Path>) -> PathBuf {
@@ -87,10 +81,7 @@ fn wait_for<T>(
             return Ok(found);
         }
         if start.elapsed() >= deadline {
-            return Err(BootError::MissingDevice {
-                device: device.to_owned(),
-                waited: deadline,
-            });
+            return Err(BootError::MissingDevice { device: device.to_owned(), waited: deadline });
         }
         thread::sleep(POLL_INTERVAL);
     }

@@ -57,9 +57,6 @@ pub(crate) trait Step<T> {
 
 impl<T, E: Into<io::Error>> Step<T> for Result<T, E> {
     fn step(self, step: impl Display) -> Result<T, BootError> {
-        self.map_err(|cause| BootError::System {
-            step: step.to_string(),
-            cause: cause.into(),
-        })
+        self.map_err(|cause| BootError::System { step: step.to_string(), cause: cause.into() })
     }
 }

@@ -50,10 +50,7 @@ pub fn boot() -> Result<Platform, BootError> {
 /// Sets the guest's date.
 pub fn set_clock(now: Timestamp) -> Result<(), BootError> {
     require_init()?;
-    let time = Timespec {
-        tv_sec: now.unix(),
-        tv_nsec: 0,
-    };
+    let time = Timespec { tv_sec: now.unix(), tv_nsec: 0 };
     rustix::time::clock_settime(ClockId::Realtime, time).step("set the clock")
 }
 

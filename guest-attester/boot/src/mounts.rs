@@ -49,11 +49,7 @@ pub(crate) fn mount_early() -> Result<(), BootError> {
 pub(crate) fn switch_root(device: &Path) -> Result<(), BootError> {
     let flags = PROGRAMS | MountFlags::RDONLY;
     fs::create_dir(NEW_ROOT)
-        .and_then(|()| {
-            Ok(rustix::mount::mount(
-                device, NEW_ROOT, "erofs", flags, None,
-            )?)
-        })
+        .and_then(|()| Ok(rustix::mount::mount(device, NEW_ROOT, "erofs", flags, None)?))
         .step("mount the root")?;
     let switch = || -> io::Result<()> {
         rustix::mount::unmount("/proc", UnmountFlags::DETACH)?;
@@ -111,13 +107,7 @@ fn mount(kind: &str, target: &str, flags: MountFlags, options: &str) -> Result<(
     let attempt = || -> io::Result<()> {
         fs::create_dir_all(target)?;
         let options = CString::new(options)?;
-        Ok(rustix::mount::mount(
-            kind,
-            target,
-            kind,
-            flags,
-            options.as_c_str(),
-        )?)
+        Ok(rustix::mount::mount(kind, target, kind, flags, options.as_c_str())?)
     };
     attempt().step(format_args!("mount {target}"))
 }

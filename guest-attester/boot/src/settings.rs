@@ -60,10 +60,7 @@ pub(crate) fn prefer_killing_to_thrashing() -> Result<(), BootError> {
 
 pub(crate) fn lock_down() -> Result<(), BootError> {
     apply(&LOCKED)?;
-    let nothing = Rlimit {
-        current: Some(0),
-        maximum: Some(0),
-    };
+    let nothing = Rlimit { current: Some(0), maximum: Some(0) };
     rustix::process::setrlimit(Resource::Core, nothing).step("forbid core dumps")?;
     rustix::process::set_dumpable_behavior(DumpableBehavior::NotDumpable)
         .step("forbid tracing of PID 1")?;
@@ -71,9 +68,7 @@ pub(crate) fn lock_down() -> Result<(), BootError> {
 }
 
 fn apply(settings: &[(&str, &str)]) -> Result<(), BootError> {
-    settings
-        .iter()
-        .try_for_each(|(name, value)| write(&format!("/proc/sys/{name}"), value))
+    settings.iter().try_for_each(|(name, value)| write(&format!("/proc/sys/{name}"), value))
 }
 
 pub(crate) fn write(path: &str, value: &str) -> Result<(), BootError> {

@@ -28,18 +28,22 @@ pub(crate) enum Action {
 
 impl Caller {
     /// `launcher` is who started the VM that the action is on, if it is on one.
-    pub(crate) fn authorise(&self, action: Action, launcher: Option<&Self>, now: Timestamp) -> Result<(), Status> {
+    pub(crate) fn authorise(
+        &self,
+        action: Action,
+        launcher: Option<&Self>,
+        now: Timestamp,
+    ) -> Result<(), Status> {
         let launcher = launcher.filter(|launcher| launcher.tenant.anchor == self.tenant.anchor);
         let allowed = match action {
             Action::UseImages | Action::Launch => true,
             Action::Relay => launcher.is_some(),
-            Action::Stop => launcher.is_some_and(|launcher| launcher.certificate.label() == self.certificate.label()),
+            Action::Stop => launcher
+                .is_some_and(|launcher| launcher.certificate.label() == self.certificate.label()),
         };
         // A connection can outlast the certificate that opened it.
         if !allowed || now > self.certificate.until() {
-            return Err(Status::permission_denied(
-                "this client may not do that on this host",
-            ));
+            return Err(Status::permission_denied("this client may not do that on this host"));
         }
         Ok(())
     }
@@ -65,7 +69,8 @@ mod tests {
         let tenant = Arc::new(Tenant { anchor, verifier: String::new() });
         ["first", "second"].map(|name| {
             let client = authority.issue(terms(Role::Client, name)).unwrap();
-            let certificate = tenant.anchor.check(client.chain(), Role::Client).unwrap().at(now).unwrap();
+            let certificate =
+                tenant.anchor.check(client.chain(), Role::Client).unwrap().at(now).unwrap();
             Caller { tenant: Arc::clone(&tenant), certificate }
         })
     }
@@ -74,7 +79,10 @@ mod tests {
     fn a_vm_is_reached_by_its_tenant_and_stopped_by_its_launcher() {
         let now = Timestamp::now();
         let ([launcher, colleague], [namesake, _]) = (callers(now), callers(now));
-        let rights = |caller: &Caller, at| [Action::Relay, Action::Stop].map(|action| caller.authorise(action, Some(&launcher), at).is_ok());
+        let rights = |caller: &Caller, at| {
+            [Action::Relay, Action::Stop]
+                .map(|action| caller.authorise(action, Some(&launcher), at).is_ok())
+        };
         assert_eq!(rights(&launcher, now), [true, true]);
         assert_eq!(rights(&colleague, now), [true, false]);
         assert_eq!(rights(&namesake, now), [false, false]);

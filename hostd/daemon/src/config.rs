@@ -55,13 +55,7 @@ struct WrittenTenant {
 
 impl Config {
     pub(crate) fn load(path: &Path) -> anyhow::Result<Self> {
-        let Written {
-            version,
-            listen,
-            max_vms,
-            emulated,
-            tenant,
-        } = file::read_toml(path)?;
+        let Written { version, listen, max_vms, emulated, tenant } = file::read_toml(path)?;
         ensure!(
             version == VERSION,
             "{}: expected version {VERSION}, found {version}",
@@ -73,11 +67,7 @@ impl Config {
             .to_owned();
         // A bare name is looked up in PATH, as a shell would.
         let program = |path: PathBuf| {
-            if path.components().count() > 1 {
-                folder.join(path)
-            } else {
-                path
-            }
+            if path.components().count() > 1 { folder.join(path) } else { path }
         };
         let load_tenant = |WrittenTenant { trust, verifier }| {
             let anchor = TrustBundle::load(&folder.join(trust))?.anchor().clone();
@@ -91,10 +81,7 @@ impl Config {
                 simulator: program(emulated.simulator),
                 simulator_key: folder.join(emulated.simulator_key),
             },
-            tenants: tenant
-                .into_iter()
-                .map(load_tenant)
-                .collect::<anyhow::Result<_>>()?,
+            tenants: tenant.into_iter().map(load_tenant).collect::<anyhow::Result<_>>()?,
             folder,
         })
     }
@@ -136,20 +123,11 @@ verifier = '127.0.0.1:1'
 
     #[test]
     fn paths_start_at_the_files_folder_but_bare_programs_do_not() {
-        for text in [
-            SOUND.to_owned(),
-            format!("\u{feff}{}", SOUND.replace('\n', "\r\n")),
-        ] {
+        for text in [SOUND.to_owned(), format!("\u{feff}{}", SOUND.replace('\n', "\r\n"))] {
             let config = load(&text).unwrap();
             assert_eq!(config.emulated.qemu, Path::new("qemu"));
-            assert_eq!(
-                config.emulated.simulator,
-                config.folder.join("bin/simulator")
-            );
-            assert_eq!(
-                config.emulated.simulator_key,
-                config.folder.join("chip.key")
-            );
+            assert_eq!(config.emulated.simulator, config.folder.join("bin/simulator"));
+            assert_eq!(config.emulated.simulator_key, config.folder.join("chip.key"));
             assert_eq!(config.tenants[0].anchor.domain.as_str(), "example.org");
             assert_eq!(config.max_vms, DEFAULT_MAX_VMS);
         }
@@ -158,49 +136,18 @@ verifier = '127.0.0.1:1'
     #[test]
     fn an_error_names_the_file_and_the_cause() {
         for (sound, faulty, file, cause) in [
-            (
-                "version = 1",
-                "version = 2",
-                "hostd.toml",
-                "expected version 1, found 2",
-            ),
+            ("version = 1", "version = 2", "hostd.toml", "expected version 1, found 2"),
             ("version = 1", "", "hostd.toml", "missing field `version`"),
-            (
-                "listen",
-                "extra = 0\nlisten",
-                "hostd.toml",
-                "unknown field `extra`",
-            ),
-            (
-                "qemu =",
-                "extra = 0\nqemu =",
-                "hostd.toml",
-                "unknown field `extra`",
-            ),
-            (
-                "trust =",
-                "extra = 0\ntrust =",
-                "hostd.toml",
-                "unknown field `extra`",
-            ),
+            ("listen", "extra = 0\nlisten", "hostd.toml", "unknown field `extra`"),
+            ("qemu =", "extra = 0\nqemu =", "hostd.toml", "unknown field `extra`"),
+            ("trust =", "extra = 0\ntrust =", "hostd.toml", "unknown field `extra`"),
             ("listen", "max_vms = 65536\nlisten", "hostd.toml", "65536"),
             ("127.0.0.1:0", "nowhere", "hostd.toml", "socket address"),
             ("trust.pem", "absent.pem", "absent.pem", "No such file"),
-            (
-                "trust.pem",
-                "hostd.toml",
-                "hostd.toml",
-                "one anchor certificate",
-            ),
+            ("trust.pem", "hostd.toml", "hostd.toml", "one anchor certificate"),
         ] {
-            let error = format!(
-                "{:#}",
-                load(&SOUND.replace(sound, faulty)).map(drop).unwrap_err()
-            );
-            assert!(
-                error.contains(file) && error.contains(cause),
-                "{cause}: {error}"
-            );
+            let error = format!("{:#}", load(&SOUND.replace(sound, faulty)).map(drop).unwrap_err());
+            assert!(error.contains(file) && error.contains(cause), "{cause}: {error}");
         }
     }
 }

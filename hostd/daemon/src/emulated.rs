@@ -46,9 +46,7 @@ impl Backend {
         shape: Shape,
         host_data: Sha256Digest,
     ) -> anyhow::Result<(Machine, UnixStream)> {
-        let folder = tempfile::Builder::new()
-            .prefix("vm-")
-            .tempdir_in(&self.folder)?;
+        let folder = tempfile::Builder::new().prefix("vm-").tempdir_in(&self.folder)?;
         let path = folder.path().to_owned();
         let staged =
             tokio::task::spawn_blocking(move || Staged::new(&image, shape, &path)).await??;

@@ -31,9 +31,7 @@ impl Images {
 
     pub(crate) fn open(&self, id: ImageId) -> Result<Image, Status> {
         if !self.contains(id)? {
-            return Err(Status::not_found(format!(
-                "this host does not have image {id}"
-            )));
+            return Err(Status::not_found(format!("this host does not have image {id}")));
         }
         Image::open(&self.folder(id)).map_err(|error| Status::internal(error.to_string()))
     }
@@ -47,9 +45,7 @@ impl Images {
         let index_bytes = chunks.next().await.transpose()?.unwrap_or_default().data;
         let index = Index::parse(&index_bytes)
             .map_err(|error| Status::invalid_argument(error.to_string()))?;
-        let total = index
-            .files()
-            .fold(0, |total: u64, (_, size, _)| total.saturating_add(size));
+        let total = index.files().fold(0, |total: u64, (_, size, _)| total.saturating_add(size));
         if total > MAX_IMAGE_BYTES {
             return Err(Status::invalid_argument(format!(
                 "expected an image of at most {MAX_IMAGE_BYTES} bytes, found {total}"
@@ -66,19 +62,12 @@ impl Images {
             }
         }
         if chunks.next().await.transpose()?.is_some() {
-            return Err(Status::invalid_argument(
-                "the upload goes on after its last file",
-            ));
+            return Err(Status::invalid_argument("the upload goes on after its last file"));
         }
-        let mut index_chunk = tokio_stream::once(Ok(Chunk {
-            data: index_bytes.clone(),
-        }));
-        let id = receive(
-            &mut index_chunk,
-            index_bytes.len() as u64,
-            &staging.path().join(INDEX_FILE),
-        )
-        .await?;
+        let mut index_chunk = tokio_stream::once(Ok(Chunk { data: index_bytes.clone() }));
+        let id =
+            receive(&mut index_chunk, index_bytes.len() as u64, &staging.path().join(INDEX_FILE))
+                .await?;
         match tokio::fs::rename(staging.path(), self.folder(id)).await {
             // Another upload of the same image came first.
             Err(error) if error.kind() == io::ErrorKind::DirectoryNotEmpty => Ok(id),
@@ -131,12 +120,7 @@ mod tests {
         );
         let index = json!({ "version": 1, "files": files, "variants": variants });
         let mut chunks = vec![index.to_string().into_bytes()];
-        chunks.extend(
-            [b"da", b"ta"]
-                .repeat(files.len())
-                .iter()
-                .map(|part| part.to_vec()),
-        );
+        chunks.extend([b"da", b"ta"].repeat(files.len()).iter().map(|part| part.to_vec()));
         chunks
     }
 
@@ -148,10 +132,7 @@ mod tests {
         let folder = tempfile::tempdir().unwrap();
         let uploads = folder.path().join("uploads");
         std::fs::create_dir(&uploads).unwrap();
-        (
-            Images::new(folder.path().join("images"), uploads).unwrap(),
-            folder,
-        )
+        (Images::new(folder.path().join("images"), uploads).unwrap(), folder)
     }
 
     /// How many images are stored, and how many uploads are left over.
@@ -162,19 +143,13 @@ mod tests {
     #[tokio::test]
     async fn an_image_is_stored_once_under_the_digest_of_its_index() {
         let ((images, _folder), id) = (store(), Sha256Digest::of(&upload(4)[0]));
-        assert_eq!(
-            images.open(id).map(drop).unwrap_err().code(),
-            Code::NotFound
-        );
+        assert_eq!(images.open(id).map(drop).unwrap_err().code(), Code::NotFound);
         for _ in 0..2 {
             assert_eq!(images.put(stream(upload(4))).await.unwrap(), id);
             assert_eq!(entries(&images), [1, 0]);
         }
         assert!(images.contains(id).unwrap());
-        assert_eq!(
-            std::fs::read(images.folder(id).join("root.img")).unwrap(),
-            b"data"
-        );
+        assert_eq!(std::fs::read(images.folder(id).join("root.img")).unwrap(), b"data");
     }
 
     #[tokio::test]
@@ -202,10 +177,7 @@ mod tests {
             assert_eq!(entries(&images), [0, 0], "{cause}");
         }
         let broken = stream(ending(&[])).chain(tokio_stream::once(Err(Status::cancelled(""))));
-        assert_eq!(
-            images.put(broken).await.unwrap_err().code(),
-            Code::Cancelled
-        );
+        assert_eq!(images.put(broken).await.unwrap_err().code(), Code::Cancelled);
         assert_eq!(entries(&images), [0, 0]);
     }
 }

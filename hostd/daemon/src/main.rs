@@ -39,10 +39,7 @@ struct Arguments {
 
 #[tokio::main]
 async fn main() -> ExitCode {
-    tracing_subscriber::fmt()
-        .with_writer(std::io::stderr)
-        .with_target(false)
-        .init();
+    tracing_subscriber::fmt().with_writer(std::io::stderr).with_target(false).init();
     if let Err(error) = run(&Arguments::parse().config).await {
         eprintln!("sealroom-hostd: {error:#}");
         return ExitCode::FAILURE;
@@ -51,36 +48,22 @@ async fn main() -> ExitCode {
 }
 
 async fn run(config: &Path) -> anyhow::Result<()> {
-    let Config {
-        folder,
-        listen,
-        max_vms,
-        emulated,
-        tenants,
-    } = Config::load(config)?;
+    let Config { folder, listen, max_vms, emulated, tenants } = Config::load(config)?;
     let lock = File::create(folder.join("lock")).with_context(|| folder.display().to_string())?;
-    lock.try_lock()
-        .with_context(|| format!("another hostd is using {}", folder.display()))?;
+    lock.try_lock().with_context(|| format!("another hostd is using {}", folder.display()))?;
 
     let credentials = own_key(&folder.join("hostd.pem"))?;
     let images = Images::new(folder.join("images"), emptied(folder.join("uploads"))?)?;
-    let vms = Vms::new(
-        Backend::new(emulated, emptied(folder.join("vms"))?),
-        max_vms,
-    );
-    let listener = TcpListener::bind(listen)
-        .await
-        .with_context(|| format!("cannot listen on {listen}"))?;
+    let vms = Vms::new(Backend::new(emulated, emptied(folder.join("vms"))?), max_vms);
+    let listener =
+        TcpListener::bind(listen).await.with_context(|| format!("cannot listen on {listen}"))?;
     let shutdown = sealroom_rpc::shutdown_signal()?;
     println!(
         "{}",
         serde_json::json!({ "address": listener.local_addr()?, "key": credentials.key().public() })
     );
 
-    let service = Service {
-        images: Arc::new(images),
-        vms: Arc::clone(&vms),
-    };
+    let service = Service { images: Arc::new(images), vms: Arc::clone(&vms) };
     tokio::select! {
         failure = service.listen(listener, &credentials, tenants) => match failure? {},
         () = shutdown => vms.stop_all().await,

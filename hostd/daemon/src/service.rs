@@ -54,19 +54,25 @@ impl Service {
                 anyhow::Ok(sealroom_rpc::serve(
                     stream,
                     server,
-                    Caller {
-                        tenant: Arc::clone(&tenants[index]),
-                        certificate,
-                    },
+                    Caller { tenant: Arc::clone(&tenants[index]), certificate },
                 ))
             }
         })
         .await)
     }
 
-    fn authorised_vm<T>(&self, request: &Request<T>, action: Action, sandbox_id: &str) -> Result<Vm, Status> {
+    fn authorised_vm<T>(
+        &self,
+        request: &Request<T>,
+        action: Action,
+        sandbox_id: &str,
+    ) -> Result<Vm, Status> {
         let vm = self.vms.get(field("sandbox_id", sandbox_id)?)?;
-        sealroom_rpc::peer::<Caller>(request)?.authorise(action, Some(&vm.launcher), Timestamp::now())?;
+        sealroom_rpc::peer::<Caller>(request)?.authorise(
+            action,
+            Some(&vm.launcher),
+            Timestamp::now(),
+        )?;
         Ok(vm)
     }
 }
@@ -85,9 +91,7 @@ impl Host for Service {
         request: Request<v1::HasImageRequest>,
     ) -> Reply<v1::HasImageResponse> {
         authorised(&request, Action::UseImages)?;
-        let present = self
-            .images
-            .contains(field("image_id", &request.get_ref().image_id)?)?;
+        let present = self.images.contains(field("image_id", &request.get_ref().image_id)?)?;
         Ok(Response::new(v1::HasImageResponse { present }))
     }
 
@@ -99,38 +103,22 @@ impl Host for Service {
 
     async fn launch(&self, request: Request<v1::LaunchRequest>) -> Reply<v1::LaunchResponse> {
         let caller = authorised(&request, Action::Launch)?;
-        let v1::LaunchRequest {
-            image_id,
-            launch_document: document,
-            vcpus,
-            memory_mib,
-        } = request.into_inner();
+        let v1::LaunchRequest { image_id, launch_document: document, vcpus, memory_mib } =
+            request.into_inner();
         if document.len() > MAX_LAUNCH_DOCUMENT_BYTES.into() {
             return Err(Status::invalid_argument(format!(
                 "a launch document has at most {MAX_LAUNCH_DOCUMENT_BYTES} bytes"
             )));
         }
         let shape = Shape { vcpus, memory_mib };
-        shape
-            .check()
-            .map_err(|error| Status::invalid_argument(error.to_string()))?;
+        shape.check().map_err(|error| Status::invalid_argument(error.to_string()))?;
         let image = self.images.open(field("image_id", &image_id)?)?;
-        self.vms
-            .launch(Launch {
-                caller,
-                image,
-                shape,
-                document,
-            })
-            .await
-            .map(Response::new)
+        self.vms.launch(Launch { caller, image, shape, document }).await.map(Response::new)
     }
 
     async fn relay(&self, request: Request<Streaming<Chunk>>) -> Reply<Self::RelayStream> {
-        let header = request
-            .metadata()
-            .get(SANDBOX_ID_HEADER)
-            .and_then(|value| value.to_str().ok());
+        let header =
+            request.metadata().get(SANDBOX_ID_HEADER).and_then(|value| value.to_str().ok());
         let vm = self.authorised_vm(&request, Action::Relay, header.unwrap_or_default())?;
         let place = vm.client_places.try_acquire_owned().map_err(|_| {
             Status::resource_exhausted(format!(
@@ -142,9 +130,7 @@ impl Host for Service {
             .open(Purpose::Client)
             .await
             .map_err(|_| Status::not_found("the VM has stopped"))?;
-        let incoming = request
-            .into_inner()
-            .map(|chunk| chunk.map(|chunk| chunk.data));
+        let incoming = request.into_inner().map(|chunk| chunk.map(|chunk| chunk.data));
         let (outgoing, replies) = mpsc::channel(4);
         tokio::spawn(async move {
             // Both ends notice a broken connection for themselves.
@@ -155,9 +141,7 @@ impl Host for Service {
     }
 
     async fn stop(&self, request: Request<v1::StopRequest>) -> Reply<v1::StopResponse> {
-        self.authorised_vm(&request, Action::Stop, &request.get_ref().sandbox_id)?
-            .stop()
-            .await;
+        self.authorised_vm(&request, Action::Stop, &request.get_ref().sandbox_id)?.stop().await;
         Ok(Response::new(v1::StopResponse {}))
     }
 }

@@ -73,10 +73,7 @@ impl Progress {
     fn answer(&mut self, stopped: Option<Stopped>) {
         if let Some(reply) = self.reply.take() {
             let sandbox_id = self.id.map(|id| id.to_string()).unwrap_or_default();
-            drop(reply.send(LaunchResponse {
-                sandbox_id,
-                stopped,
-            }));
+            drop(reply.send(LaunchResponse { sandbox_id, stopped }));
         }
     }
 }
@@ -98,27 +95,19 @@ impl Vms {
         let place = Arc::clone(&self.places).try_acquire_owned().map_err(|_| {
             Status::resource_exhausted(format!("this host runs its limit of {} VMs", self.capacity))
         })?;
-        let signals = Signals {
-            stop: self.shutdown.child_token(),
-            gone: CancellationToken::new(),
-        };
+        let signals = Signals { stop: self.shutdown.child_token(), gone: CancellationToken::new() };
         let stop_if_abandoned = signals.stop.clone().drop_guard();
         let (reply, response) = oneshot::channel();
         let vms = Arc::clone(self);
         tokio::spawn(async move {
             let _gone = signals.gone.clone().drop_guard();
-            let mut progress = Progress {
-                id: None,
-                reply: Some(reply),
-            };
+            let mut progress = Progress { id: None, reply: Some(reply) };
             let stopped = vms.run(launch, &signals, &mut progress).await;
             tracing::info!(sandbox = ?progress.id, reason = %Printable(&stopped.reason), "VM ended");
             drop(place);
             progress.answer(Some(stopped));
         });
-        let response = response
-            .await
-            .map_err(|_| Status::internal("the launch was cut short"))?;
+        let response = response.await.map_err(|_| Status::internal("the launch was cut short"))?;
         stop_if_abandoned.disarm();
         Ok(response)
     }
@@ -138,19 +127,12 @@ impl Vms {
     async fn run(&self, launch: Launch, signals: &Signals, progress: &mut Progress) -> Stopped {
         let started = self
             .backend
-            .start(
-                launch.image.clone(),
-                launch.shape,
-                Sha256Digest::of(&launch.document),
-            )
+            .start(launch.image.clone(), launch.shape, Sha256Digest::of(&launch.document))
             .await;
         let (mut machine, channel) = match started {
             Ok(started) => started,
             Err(error) => {
-                return Stopped {
-                    reason: format!("{error:#}"),
-                    console: String::new(),
-                };
+                return Stopped { reason: format!("{error:#}"), console: String::new() };
             }
         };
         let reason = tokio::select! {
@@ -162,10 +144,7 @@ impl Vms {
         if let Some(id) = progress.id {
             self.lock().remove(&id);
         }
-        Stopped {
-            reason,
-            console: machine.stop().await,
-        }
+        Stopped { reason, console: machine.stop().await }
     }
 
     async fn relay(
@@ -176,17 +155,9 @@ impl Vms {
         progress: &mut Progress,
     ) -> anyhow::Result<Infallible> {
         let deadline = tokio::time::Instant::now() + ENROLMENT_DEADLINE;
-        let late = || {
-            format!(
-                "the guest did not enrol within {} s",
-                ENROLMENT_DEADLINE.as_secs()
-            )
-        };
+        let late = || format!("the guest did not enrol within {} s", ENROLMENT_DEADLINE.as_secs());
         let greeting = sealroom_channel::greet_guest(&mut channel, &launch.document);
-        let greeting = tokio::time::timeout_at(deadline, greeting)
-            .await
-            .ok()
-            .with_context(late)?;
+        let greeting = tokio::time::timeout_at(deadline, greeting).await.ok().with_context(late)?;
         let id = SandboxId::from_bytes(greeting.context("the guest sent no greeting")?);
 
         let (opener, mut incoming) = sealroom_channel::multiplex(channel, Side::Host);
@@ -212,10 +183,8 @@ impl Vms {
             match stream.label().await {
                 Ok((Purpose::Ready, _)) => progress.answer(None),
                 Ok((Purpose::Verifier, stream)) if to_verifier.len() < MAX_VERIFIER_STREAMS => {
-                    to_verifier.spawn(relay_to_verifier(
-                        stream,
-                        launch.caller.tenant.verifier.clone(),
-                    ));
+                    to_verifier
+                        .spawn(relay_to_verifier(stream, launch.caller.tenant.verifier.clone()));
                 }
                 // Dropping the stream resets it.
                 Ok(_) | Err(_) => {}

@@ -41,9 +41,7 @@ impl Staged {
     /// holds the ports open, and see [`die_with_parent`] for the thread to spawn it from.
     pub fn command(&self, qemu: &Path, ports: Ports) -> Result<Command, QemuError> {
         let mut command = Command::new(program(qemu)?);
-        command
-            .current_dir(&self.folder)
-            .args(["-nodefaults", "-no-user-config", "-no-reboot"]);
+        command.current_dir(&self.folder).args(["-nodefaults", "-no-user-config", "-no-reboot"]);
         let mut option = |name: &str, value: &str| {
             command.args([name, value]);
         };
@@ -69,17 +67,13 @@ impl Staged {
         let serial = format!("virtio-serial-device,bus=virtio-mmio-bus.{SERIAL_SLOT},max_ports=3");
         option("-device", &serial);
         let mut mappings = Vec::new();
-        for (child_fd, name, parent_fd) in [
-            (3, CHANNEL_PORT_NAME, ports.channel),
-            (4, SIMULATOR_PORT_NAME, ports.simulator),
-        ] {
+        for (child_fd, name, parent_fd) in
+            [(3, CHANNEL_PORT_NAME, ports.channel), (4, SIMULATOR_PORT_NAME, ports.simulator)]
+        {
             option("-chardev", &format!("socket,id={name},fd={child_fd}"));
             let port = format!("virtserialport,chardev={name},name={name}");
             option("-device", &port);
-            mappings.push(FdMapping {
-                parent_fd,
-                child_fd,
-            });
+            mappings.push(FdMapping { parent_fd, child_fd });
         }
         let root = format!("driver=file,node-name=root,filename={ROOT},read-only=on,locking=off");
         option("-blockdev", &root);

@@ -51,10 +51,6 @@ impl QemuError {
         if expected.contains(&actual) {
             return Ok(());
         }
-        Err(Self::Bounds {
-            unit,
-            expected,
-            actual,
-        })
+        Err(Self::Bounds { unit, expected, actual })
     }
 }

@@ -44,10 +44,7 @@ impl Staged {
             return Err(QemuError::MemoryTooSmall { needed, actual });
         }
         QemuError::check_bounds("kHz as the host's TSC rate", TSC_KHZ, tsc::khz())?;
-        let hints = RawHints {
-            memory_mib: shape.memory_mib.into(),
-            tsc_khz: tsc::khz().into(),
-        };
+        let hints = RawHints { memory_mib: shape.memory_mib.into(), tsc_khz: tsc::khz().into() };
 
         let mut rom = vec![0; ROM_SIZE - launch.reset_page().len()];
         rom.extend(launch.reset_page());
@@ -66,11 +63,7 @@ impl Staged {
         stage(&source(KERNEL_FILE), &plan.kernel, &folder.join(KERNEL))?;
         stage(&source(INITRD_FILE), &plan.initrd, &folder.join(INITRD))?;
         link(&source(ROOT_FILE), &folder.join(ROOT))?;
-        Ok(Self {
-            folder,
-            shape,
-            plan,
-        })
+        Ok(Self { folder, shape, plan })
     }
 
     /// Each file that goes into RAM, with its address.
@@ -87,21 +80,17 @@ impl Staged {
 /// The launch digest of the pages that QEMU loads from a folder that [`Staged::new`] wrote.
 pub fn loaded_digest(folder: &Path) -> Result<Measurement, QemuError> {
     let rom: [u8; ROM_SIZE] = read_exactly(&folder.join(ROM))?;
-    let reset_page = rom
-        .last_chunk()
-        .ok_or(IgvmError::Expected("a reset page"))?;
+    let reset_page = rom.last_chunk().ok_or(IgvmError::Expected("a reset page"))?;
     let ram = read_exactly(&folder.join(RAM))?;
     let vcpus = u32::from_le_bytes(read_exactly(&folder.join(VCPUS))?);
     Ok(Launch::new(&ram, reset_page, vcpus)?.measurement())
 }
 
 fn read_exactly<const N: usize>(path: &Path) -> Result<[u8; N], FileError> {
-    file::read(path, N as u64)?
-        .try_into()
-        .map_err(|short: Vec<u8>| {
-            let reason = format!("expected {N} bytes, found {}", short.len());
-            FileError::new(path, io::Error::other(reason))
-        })
+    file::read(path, N as u64)?.try_into().map_err(|short: Vec<u8>| {
+        let reason = format!("expected {N} bytes, found {}", short.len());
+        FileError::new(path, io::Error::other(reason))
+    })
 }
 
 /// Copies as much of a file as the stub will read. More would run into the next file.

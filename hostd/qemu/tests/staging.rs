@@ -123,11 +123,9 @@ fn the_process_gets_its_ports_and_files_but_no_console_input() {
     };
     let status = staged.command(&script, ports).unwrap().status();
     assert!(status.unwrap().success());
-    for (mut socket, expected) in [
-        (channel.0, "channel\n"),
-        (simulator.0, "simulator\n"),
-        (console.0, "4096\n"),
-    ] {
+    for (mut socket, expected) in
+        [(channel.0, "channel\n"), (simulator.0, "simulator\n"), (console.0, "4096\n")]
+    {
         let mut actual = vec![0; expected.len()];
         socket.read_exact(&mut actual).unwrap();
         assert_eq!(actual, expected.as_bytes());

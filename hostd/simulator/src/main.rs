@@ -51,11 +51,9 @@ fn main() -> ExitCode {
     let Arguments { key, command } = Arguments::parse();
     let outcome = match command {
         Command::Init { root_out } => init(&key, &root_out),
-        Command::Serve {
-            loaded,
-            host_data,
-            guest_policy,
-        } => serve(&key, &loaded, host_data, guest_policy),
+        Command::Serve { loaded, host_data, guest_policy } => {
+            serve(&key, &loaded, host_data, guest_policy)
+        }
     };
     outcome
         .inspect_err(|error| eprintln!("sealroom-simulator: {error:#}"))
@@ -72,9 +70,7 @@ fn init(key: &Path, root_out: &Path) -> anyhow::Result<()> {
 fn serve(key: &Path, loaded: &Path, host_data: Sha256Digest, policy: u64) -> anyhow::Result<()> {
     let chip = load(key)?;
     let mut report_id = [0; 32];
-    aws_lc_rs::rand::fill(&mut report_id)
-        .ok()
-        .context("no random bytes")?;
+    aws_lc_rs::rand::fill(&mut report_id).ok().context("no random bytes")?;
     let launched = Guest {
         measurement: *sealroom_qemu::loaded_digest(loaded)?.as_bytes(),
         host_data: *host_data.as_bytes(),
@@ -82,19 +78,10 @@ fn serve(key: &Path, loaded: &Path, host_data: Sha256Digest, policy: u64) -> any
         policy,
         ..Guest::default()
     };
-    Ok(simulator::serve(
-        io::stdin().lock(),
-        io::stdout().lock(),
-        |report_data| Answer {
-            report: chip
-                .sign(&Guest {
-                    report_data: *report_data,
-                    ..launched.clone()
-                })
-                .to_vec(),
-            certificate_table: chip.certificate_table(),
-        },
-    )?)
+    Ok(simulator::serve(io::stdin().lock(), io::stdout().lock(), |report_data| Answer {
+        report: chip.sign(&Guest { report_data: *report_data, ..launched.clone() }).to_vec(),
+        certificate_table: chip.certificate_table(),
+    })?)
 }
 
 fn load(key: &Path) -> anyhow::Result<FakeAmd> {

@@ -81,17 +81,12 @@ impl Anchor {
     pub fn check(&self, chain: &[impl AsRef<[u8]>], role: Role) -> Result<Undated, ChainError> {
         let (leaf, issuer) = match (chain, role.issuer()) {
             ([leaf], Role::Anchor) => (leaf, None),
-            ([leaf, issuer], issuer_role) if issuer_role != Role::Anchor => (
-                leaf,
-                Some(self.check_link(issuer.as_ref(), issuer_role, &self.key)?),
-            ),
+            ([leaf, issuer], issuer_role) if issuer_role != Role::Anchor => {
+                (leaf, Some(self.check_link(issuer.as_ref(), issuer_role, &self.key)?))
+            }
             (_, issuer_role) => {
                 let expected = if issuer_role == Role::Anchor { 1 } else { 2 };
-                return Err(ChainError::Length {
-                    role,
-                    expected,
-                    actual: chain.len(),
-                });
+                return Err(ChainError::Length { role, expected, actual: chain.len() });
             }
         };
         let signer = issuer.as_ref().map_or(&self.key, |issuer| &issuer.key);
@@ -110,19 +105,13 @@ impl Anchor {
         signer: &PublicKey,
     ) -> Result<Contents, ChainError> {
         let certificate = parse(der)?;
-        if !signer.signed(
-            certificate.tbs_certificate.as_ref(),
-            &certificate.signature_value.data,
-        ) {
+        if !signer.signed(certificate.tbs_certificate.as_ref(), &certificate.signature_value.data) {
             return Err(ChainError::Signature(role));
         }
         let contents = Contents::of(&certificate).ok_or(ChainError::Malformed)?;
         let label = &contents.label;
         if label.role != role {
-            return Err(ChainError::Role {
-                expected: role,
-                actual: label.role,
-            });
+            return Err(ChainError::Role { expected: role, actual: label.role });
         }
         if label.domain != self.domain {
             return Err(ChainError::Domain {
@@ -194,11 +183,7 @@ impl Contents {
     }
 
     fn of(certificate: &X509Certificate<'_>) -> Option<Self> {
-        let names = &certificate
-            .subject_alternative_name()
-            .ok()??
-            .value
-            .general_names;
+        let names = &certificate.subject_alternative_name().ok()??.value.general_names;
         let mut uris = names.iter().filter_map(|name| match name {
             GeneralName::URI(uri) => Some(*uri),
             _ => None,

@@ -44,25 +44,17 @@ pub struct Credentials {
 impl Credentials {
     /// Reads a PKCS#8 key and its chain, leaf first.
     pub fn load(path: &Path) -> Result<Self, PemError> {
-        load(
-            path,
-            "one P-384 private key and its certificates, leaf first",
-            |keys, chain| {
-                let [key] = keys else { return None };
-                let key = PrivateKey::from_pkcs8(key).ok()?;
-                (key_of(chain.first()?).ok()? == *key.public()).then_some(Self { key, chain })
-            },
-        )
+        load(path, "one P-384 private key and its certificates, leaf first", |keys, chain| {
+            let [key] = keys else { return None };
+            let key = PrivateKey::from_pkcs8(key).ok()?;
+            (key_of(chain.first()?).ok()? == *key.public()).then_some(Self { key, chain })
+        })
     }
 
     /// Writes a file that only its owner can read.
     pub fn save(&self, path: &Path) -> Result<(), PemError> {
         let key = Zeroizing::new(encode(PRIVATE_KEY, &self.key.to_pkcs8()?));
-        let chain: String = self
-            .chain
-            .iter()
-            .map(|der| encode(CERTIFICATE, der))
-            .collect();
+        let chain: String = self.chain.iter().map(|der| encode(CERTIFICATE, der)).collect();
         let text = Zeroizing::new([key.as_str(), &chain].concat());
         Ok(file::write_private(path, text.as_bytes())?)
     }
@@ -100,11 +92,7 @@ impl TrustBundle {
         let [anchor_certificate] = <[_; 1]>::try_from(anchors).ok()?;
         let Contents { key, label, .. } = Contents::read(&anchor_certificate)?;
         (others.len() == usize::from(label.simulated)).then(|| Self {
-            anchor: Anchor {
-                domain: label.domain,
-                simulated: label.simulated,
-                key,
-            },
+            anchor: Anchor { domain: label.domain, simulated: label.simulated, key },
             anchor_certificate,
             simulated_root: others.pop(),
         })
@@ -145,10 +133,7 @@ fn load<T>(
     expected: &'static str,
     interpret: impl FnOnce(&[Zeroizing<Vec<u8>>], Chain) -> Option<T>,
 ) -> Result<T, PemError> {
-    let wrong = || PemError::Content {
-        path: path.display().to_string(),
-        expected,
-    };
+    let wrong = || PemError::Content { path: path.display().to_string(), expected };
     let bytes = Zeroizing::new(file::read(path, MAX_PEM_BYTES)?);
     let text = Zeroizing::new(text::decode(&bytes).map_err(|_| wrong())?);
     let (mut keys, mut certificates) = (Vec::new(), Vec::new());

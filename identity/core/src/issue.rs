@@ -60,12 +60,7 @@ impl Credentials {
         now: Timestamp,
         lifetime: Duration,
     ) -> Result<Self, IssueError> {
-        let label = Label {
-            simulated,
-            domain,
-            role: Role::Anchor,
-            name: String::new(),
-        };
+        let label = Label { simulated, domain, role: Role::Anchor, name: String::new() };
         Self::self_signed(&parameters(&label, now, lifetime)?)
     }
 
@@ -77,10 +72,7 @@ impl Credentials {
     fn self_signed(parameters: &CertificateParams) -> Result<Self, IssueError> {
         let key = PrivateKey::generate()?;
         let certificate = parameters.self_signed(&Signer(&key)).map_err(encoding)?;
-        Ok(Self {
-            chain: vec![certificate.der().to_vec()],
-            key,
-        })
+        Ok(Self { chain: vec![certificate.der().to_vec()], key })
     }
 
     /// Certifies `subject` in this key's trust domain.
@@ -88,15 +80,8 @@ impl Credentials {
         let expected = terms.role.issuer();
         let own = Contents::read(self.leaf())
             .filter(|own| own.label.role == expected)
-            .ok_or(IssueError::Role {
-                expected,
-                subject: terms.role,
-            })?;
-        let label = Label {
-            role: terms.role,
-            name: terms.name.to_owned(),
-            ..own.label
-        };
+            .ok_or(IssueError::Role { expected, subject: terms.role })?;
+        let label = Label { role: terms.role, name: terms.name.to_owned(), ..own.label };
         let issuer =
             Issuer::from_ca_cert_der(&self.leaf().into(), Signer(&self.key)).map_err(encoding)?;
         let certificate = parameters(&label, terms.now, terms.lifetime)?
@@ -112,10 +97,7 @@ impl Credentials {
     /// Makes a new key and certifies it.
     pub fn issue(&self, terms: Terms<'_>) -> Result<Self, IssueError> {
         let key = PrivateKey::generate()?;
-        Ok(Self {
-            chain: self.certify(key.public(), terms)?,
-            key,
-        })
+        Ok(Self { chain: self.certify(key.public(), terms)?, key })
     }
 }
 
@@ -133,29 +115,16 @@ fn parameters(
     rand::fill(&mut serial).map_err(|_| KeyError::Library)?;
     parameters.serial_number = Some(serial.to_vec().into());
 
-    let organisation = if label.simulated {
-        "Sealroom (simulated)"
-    } else {
-        "Sealroom"
-    };
+    let organisation = if label.simulated { "Sealroom (simulated)" } else { "Sealroom" };
     parameters.distinguished_name = DistinguishedName::new();
-    parameters
-        .distinguished_name
-        .push(DnType::OrganizationName, organisation);
-    parameters
-        .distinguished_name
-        .push(DnType::CommonName, label.role.to_string());
-    parameters.subject_alt_names = vec![SanType::URI(
-        label.to_string().try_into().map_err(encoding)?,
-    )];
+    parameters.distinguished_name.push(DnType::OrganizationName, organisation);
+    parameters.distinguished_name.push(DnType::CommonName, label.role.to_string());
+    parameters.subject_alt_names =
+        vec![SanType::URI(label.to_string().try_into().map_err(encoding)?)];
     parameters.use_authority_key_identifier_extension = label.role != Role::Anchor;
 
-    let authority = |depth| {
-        (
-            IsCa::Ca(BasicConstraints::Constrained(depth)),
-            KeyUsagePurpose::KeyCertSign,
-        )
-    };
+    let authority =
+        |depth| (IsCa::Ca(BasicConstraints::Constrained(depth)), KeyUsagePurpose::KeyCertSign);
     let (is_ca, usage) = match label.role {
         Role::Anchor => authority(1),
         Role::AttesterCa | Role::ClientCa => authority(0),
@@ -170,9 +139,7 @@ fn parameters(
     }
     if label.role == Role::Verifier {
         parameters.extended_key_usages = vec![ExtendedKeyUsagePurpose::ServerAuth];
-        let name = format!("verifier.{}", label.domain)
-            .try_into()
-            .map_err(encoding)?;
+        let name = format!("verifier.{}", label.domain).try_into().map_err(encoding)?;
         parameters.subject_alt_names.push(SanType::DnsName(name));
     }
     Ok(parameters)
@@ -204,8 +171,6 @@ impl PublicKeyData for Signer<'_> {
 
 impl SigningKey for Signer<'_> {
     fn sign(&self, message: &[u8]) -> Result<Vec<u8>, rcgen::Error> {
-        self.0
-            .sign(message)
-            .map_err(|_| rcgen::Error::RemoteKeyError)
+        self.0.sign(message).map_err(|_| rcgen::Error::RemoteKeyError)
     }
 }

@@ -111,10 +111,7 @@ impl PrivateKey {
 
     fn new(pair: EcdsaKeyPair) -> Result<Self, KeyError> {
         let public = PublicKey::from_der(&[&SPKI_PREFIX, pair.public_key().as_ref()].concat())?;
-        Ok(Self {
-            pair: Arc::new(pair),
-            public,
-        })
+        Ok(Self { pair: Arc::new(pair), public })
     }
 
     /// The public half.

@@ -97,10 +97,6 @@ impl Label {
 impl fmt::Display for Label {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let evidence = if self.simulated { "simulated" } else { "amd" };
-        write!(
-            f,
-            "{PREFIX}{evidence}:{}:{}:{}",
-            self.domain, self.role, self.name
-        )
+        write!(f, "{PREFIX}{evidence}:{}:{}:{}", self.domain, self.role, self.name)
     }
 }

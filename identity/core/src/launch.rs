@@ -39,11 +39,7 @@ pub struct LaunchDocument {
 impl LaunchDocument {
     /// The document of `workload`.
     pub fn new(anchor: Anchor, workload: WorkloadName) -> Self {
-        Self {
-            version: VERSION,
-            anchor,
-            workload,
-        }
+        Self { version: VERSION, anchor, workload }
     }
 
     /// Reads `bytes`, but only if they are the ones that `host_data` names.
@@ -53,10 +49,7 @@ impl LaunchDocument {
             version: u32,
         }
 
-        let (expected, actual) = (
-            Sha256Digest::from_bytes(*host_data),
-            Sha256Digest::of(bytes),
-        );
+        let (expected, actual) = (Sha256Digest::from_bytes(*host_data), Sha256Digest::of(bytes));
         if expected != actual {
             return Err(LaunchError::Digest { expected, actual });
         }

@@ -40,11 +40,7 @@ impl Grammar {
         Err(NameError {
             kind: self.kind,
             limit: self.limit,
-            letters: if self.capitals {
-                "ASCII letters"
-            } else {
-                "lower-case ASCII letters"
-            },
+            letters: if self.capitals { "ASCII letters" } else { "lower-case ASCII letters" },
             actual: text.chars().take(self.limit + 1).collect(),
         })
     }

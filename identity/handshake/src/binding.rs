@@ -81,10 +81,7 @@ mod tests {
             initiator_key: shared.clone(),
             responder_key: shared,
         };
-        let base = Challenge {
-            transcript,
-            sender: Side::Initiator,
-        };
+        let base = Challenge { transcript, sender: Side::Initiator };
         let changes: [&dyn Fn(&mut Challenge); 6] = [
             &|it| it.sender = Side::Responder,
             &|it| it.transcript.initiator_nonce[0] = 0,

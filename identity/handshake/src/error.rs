@@ -46,10 +46,7 @@ pub struct Rejection<E> {
 impl<E> Rejection<E> {
     /// Rejects for `cause`, and sends `told` to the peer.
     pub fn telling(cause: E, told: impl Into<String>) -> Self {
-        Self {
-            cause,
-            told: Some(told.into()),
-        }
+        Self { cause, told: Some(told.into()) }
     }
 
     /// Hangs up without a verdict, because the check could not be made. The peer may try again.

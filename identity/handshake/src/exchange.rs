@@ -33,9 +33,7 @@ where
 {
     let handshake = async {
         let config = tls::bare_key_client(prover.key(), ALPN).map_err(io::Error::other)?;
-        let tls = TlsConnector::from(config)
-            .connect(tls::unnamed_server(), stream)
-            .await?;
+        let tls = TlsConnector::from(config).connect(tls::unnamed_server(), stream).await?;
         let mut exchange =
             Exchange::begin(tls.into(), Side::Initiator, prover.key().public()).await?;
         let peer = exchange.check(Side::Responder, check).await?;
@@ -46,9 +44,7 @@ where
             Step::Proof(_) => Err(violation("expected a verdict, found a proof").into()),
         }
     };
-    tokio::time::timeout(DEADLINE, handshake)
-        .await
-        .unwrap_or(Err(HandshakeError::Deadline))
+    tokio::time::timeout(DEADLINE, handshake).await.unwrap_or(Err(HandshakeError::Deadline))
 }
 
 /// Answers a connection. `check` sees the initiator's proof, which the initiator sends only once it
@@ -72,9 +68,7 @@ where
         wire::send(&mut exchange.tls, Step::Accept(())).await?;
         Ok((exchange.tls, peer))
     };
-    tokio::time::timeout(DEADLINE, handshake)
-        .await
-        .unwrap_or(Err(HandshakeError::Deadline))
+    tokio::time::timeout(DEADLINE, handshake).await.unwrap_or(Err(HandshakeError::Deadline))
 }
 
 struct Exchange<S> {
@@ -95,14 +89,10 @@ impl<S: AsyncRead + AsyncWrite + Unpin> Exchange<S> {
         let peer_key = PublicKey::from_der(peer_key).map_err(violation)?;
         let exporter = match &tls {
             TlsStream::Client(tls) => {
-                tls.get_ref()
-                    .1
-                    .export_keying_material([0; 32], EXPORTER_LABEL, None)
+                tls.get_ref().1.export_keying_material([0; 32], EXPORTER_LABEL, None)
             }
             TlsStream::Server(tls) => {
-                tls.get_ref()
-                    .1
-                    .export_keying_material([0; 32], EXPORTER_LABEL, None)
+                tls.get_ref().1.export_keying_material([0; 32], EXPORTER_LABEL, None)
             }
         }
         .map_err(io::Error::other)?;
@@ -118,28 +108,17 @@ impl<S: AsyncRead + AsyncWrite + Unpin> Exchange<S> {
             Side::Initiator => (own, peer),
             Side::Responder => (peer, own),
         };
-        let transcript = Transcript {
-            initiator_nonce,
-            responder_nonce,
-            exporter,
-            initiator_key,
-            responder_key,
-        };
+        let transcript =
+            Transcript { initiator_nonce, responder_nonce, exporter, initiator_key, responder_key };
         Ok(Self { tls, transcript })
     }
 
     fn challenge(&self, sender: Side) -> Challenge {
-        Challenge {
-            transcript: self.transcript.clone(),
-            sender,
-        }
+        Challenge { transcript: self.transcript.clone(), sender }
     }
 
     async fn prove<E>(&mut self, own: Side, prover: &impl Prover) -> Result<(), HandshakeError<E>> {
-        let proof = prover
-            .prove(self.challenge(own))
-            .await
-            .map_err(HandshakeError::Prover)?;
+        let proof = prover.prove(self.challenge(own)).await.map_err(HandshakeError::Prover)?;
         Ok(wire::send(&mut self.tls, Step::Proof(proof)).await?)
     }
 
@@ -161,12 +140,7 @@ impl<S: AsyncRead + AsyncWrite + Unpin> Exchange<S> {
                 return Err(violation("expected a proof, found a verdict").into());
             }
         };
-        match check(Presented {
-            proof,
-            challenge: self.challenge(peer),
-        })
-        .await
-        {
+        match check(Presented { proof, challenge: self.challenge(peer) }).await {
             Ok(peer) => Ok(peer),
             Err(Rejection { cause, told }) => {
                 // The refusal stands whether or not the peer hears of it.

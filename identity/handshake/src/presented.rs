@@ -96,15 +96,9 @@ impl BoundEvidence {
         at: Timestamp,
     ) -> Result<Attested, Refusal> {
         let policy = policy.expecting_report_data(self.challenge.report_data(&self.claims));
-        let accepted = appraiser
-            .appraise(&self.report, &self.endorsements, &policy, at)
-            .into_accepted()?;
-        Ok(Attested {
-            accepted,
-            evidence: self.clone(),
-            policy,
-            at,
-        })
+        let accepted =
+            appraiser.appraise(&self.report, &self.endorsements, &policy, at).into_accepted()?;
+        Ok(Attested { accepted, evidence: self.clone(), policy, at })
     }
 }
 

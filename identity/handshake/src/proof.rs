@@ -37,10 +37,7 @@ pub struct Proof {
 impl Proof {
     /// Joins the parts. `certificates` may be empty.
     pub fn new(certificates: Chain, evidence: Option<Evidence>) -> Self {
-        Self {
-            certificates,
-            evidence,
-        }
+        Self { certificates, evidence }
     }
 }
 
@@ -64,11 +61,6 @@ impl Evidence {
     /// An SEV-SNP `report` over [`Challenge::report_data`] of `claims`, with the DER certificates
     /// that check it.
     pub fn sev_snp(report: Vec<u8>, endorsements: Vec<Vec<u8>>, claims: Vec<u8>) -> Self {
-        Self {
-            kind: Self::SEV_SNP.to_owned(),
-            report,
-            endorsements,
-            claims,
-        }
+        Self { kind: Self::SEV_SNP.to_owned(), report, endorsements, claims }
     }
 }

@@ -38,15 +38,9 @@ pub(crate) fn violation(what: impl Into<Box<dyn std::error::Error + Send + Sync>
 pub(crate) async fn send(stream: &mut (impl AsyncWrite + Unpin), step: Step) -> io::Result<()> {
     let body = Frame { step: Some(step) }.encode_to_vec();
     let length = u16::try_from(body.len()).map_err(|_| {
-        violation(format!(
-            "expected a proof of at most {} bytes, found {}",
-            u16::MAX,
-            body.len()
-        ))
+        violation(format!("expected a proof of at most {} bytes, found {}", u16::MAX, body.len()))
     })?;
-    stream
-        .write_all(&[&length.to_be_bytes(), &body[..]].concat())
-        .await?;
+    stream.write_all(&[&length.to_be_bytes(), &body[..]].concat()).await?;
     stream.flush().await
 }
 

@@ -35,11 +35,7 @@ impl Cache {
     }
 
     fn from_variables(lookup: impl Fn(&str) -> Option<OsString>) -> Result<Self, BuildError> {
-        let folder = |name| {
-            lookup(name)
-                .filter(|value| !value.is_empty())
-                .map(PathBuf::from)
-        };
+        let folder = |name| lookup(name).filter(|value| !value.is_empty()).map(PathBuf::from);
         // The XDG specification has a relative path ignored.
         let user_cache = folder("XDG_CACHE_HOME")
             .filter(|folder| folder.is_absolute())
@@ -144,9 +140,7 @@ pub(crate) fn write_record(path: &Path, record: &impl Serialize) -> Result<(), B
 
 pub(crate) fn read_record<T: DeserializeOwned>(path: &Path) -> Result<T, BuildError> {
     let bytes = file::read(path, MAX_RECORD_BYTES)?;
-    serde_json::from_slice(&bytes)
-        .map_err(io::Error::from)
-        .at(path)
+    serde_json::from_slice(&bytes).map_err(io::Error::from).at(path)
 }
 
 #[cfg(test)]
@@ -157,10 +151,7 @@ mod tests {
     use super::*;
 
     fn get(cache: &Cache, kind: &str, key: u32, value: u32) -> u32 {
-        let store = Store {
-            cache,
-            progress: &|_| {},
-        };
+        let store = Store { cache, progress: &|_| {} };
         let entry = store.entry(kind, &key, |folder| write_record(&folder.join("n"), &value));
         read_record(&entry.unwrap().join("n")).unwrap()
     }
@@ -179,10 +170,7 @@ mod tests {
     fn a_failed_or_killed_step_leaves_nothing_for_the_next() {
         let folder = tempfile::tempdir().unwrap();
         let cache = Cache::at(folder.path());
-        let store = Store {
-            cache: &cache,
-            progress: &|_| {},
-        };
+        let store = Store { cache: &cache, progress: &|_| {} };
         let mut partial = PathBuf::new();
         let failed = store.entry("a", &1, |folder| {
             partial = folder.to_owned();
@@ -206,11 +194,7 @@ mod tests {
         };
         thread::scope(|scope| {
             let mut other = None;
-            let first = Store {
-                cache,
-                progress: &|_| {},
-            }
-            .entry("a", &1, |_| {
+            let first = Store { cache, progress: &|_| {} }.entry("a", &1, |_| {
                 other = Some(scope.spawn(second));
                 assert_eq!(is_waiting.recv(), Ok(true));
                 Ok(())
@@ -222,11 +206,7 @@ mod tests {
     #[test]
     fn the_environment_is_read_in_order() {
         let choose = |own: &str, xdg: &str, home: &str| {
-            let set = [
-                ("SEALROOM_CACHE", own),
-                ("XDG_CACHE_HOME", xdg),
-                ("HOME", home),
-            ];
+            let set = [("SEALROOM_CACHE", own), ("XDG_CACHE_HOME", xdg), ("HOME", home)];
             Cache::from_variables(|name| Some(set.iter().find(|pair| pair.0 == name)?.1.into()))
                 .ok()
         };

@@ -12,33 +12,21 @@ type Header = FileHeader64<LittleEndian>;
 
 /// Refuses a program that could not start in an initrd, which has no loader and no libraries.
 pub(crate) fn require_static(program: &[u8]) -> io::Result<()> {
-    let segments = header(program)?
-        .program_headers(LittleEndian, program)
-        .map_err(io::Error::other)?;
-    if segments
-        .iter()
-        .any(|segment| segment.p_type(LittleEndian) == PT_INTERP)
-    {
-        return Err(invalid(
-            "expected a statically linked program, found a dynamic one",
-        ));
+    let segments =
+        header(program)?.program_headers(LittleEndian, program).map_err(io::Error::other)?;
+    if segments.iter().any(|segment| segment.p_type(LittleEndian) == PT_INTERP) {
+        return Err(invalid("expected a statically linked program, found a dynamic one"));
     }
     Ok(())
 }
 
 /// The names of the modules that must load before `module`.
 pub(crate) fn module_dependencies(module: &[u8]) -> io::Result<Vec<String>> {
-    let sections = header(module)?
-        .sections(LittleEndian, module)
-        .map_err(io::Error::other)?;
+    let sections = header(module)?.sections(LittleEndian, module).map_err(io::Error::other)?;
     let (_, section) = sections
         .section_by_name(LittleEndian, b".modinfo")
         .ok_or_else(|| invalid("expected a kernel module, found no .modinfo section"))?;
-    Ok(listed_dependencies(
-        section
-            .data(LittleEndian, module)
-            .map_err(io::Error::other)?,
-    ))
+    Ok(listed_dependencies(section.data(LittleEndian, module).map_err(io::Error::other)?))
 }
 
 fn listed_dependencies(modinfo: &[u8]) -> Vec<String> {
@@ -84,10 +72,7 @@ mod tests {
 
     #[test]
     fn dependencies_come_from_their_own_field() {
-        assert_eq!(
-            listed_dependencies(b"parm=depends=x\0depends=a,b-c\0name=d\0"),
-            ["a", "b-c"]
-        );
+        assert_eq!(listed_dependencies(b"parm=depends=x\0depends=a,b-c\0name=d\0"), ["a", "b-c"]);
         assert!(listed_dependencies(b"depends=\0").is_empty());
     }
 }

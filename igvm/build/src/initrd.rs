@@ -17,9 +17,7 @@ const FILE: u32 = 0o100_400;
 const PROGRAM: u32 = 0o100_500;
 
 pub(crate) fn write(path: &Path, attester: &[u8], modules: &[Module]) -> Result<(), BuildError> {
-    archive(attester, modules)
-        .and_then(|bytes| fs::write(path, bytes))
-        .at(path)
+    archive(attester, modules).and_then(|bytes| fs::write(path, bytes)).at(path)
 }
 
 /// The kernel brings `/dev/console` itself, in the archive that is built into it.
@@ -49,9 +47,7 @@ fn append(archive: &mut Vec<u8>, path: &str, mode: u32, content: &[u8]) -> io::R
     // The inode matters only to a file with several links.
     let fields = [0, mode, 0, 0, 1, 0, content_size, 0, 0, 0, 0, name_size, 0];
     write!(archive, "070701")?;
-    fields
-        .iter()
-        .try_for_each(|field| write!(archive, "{field:08x}"))?;
+    fields.iter().try_for_each(|field| write!(archive, "{field:08x}"))?;
     write!(archive, "{name}\0")?;
     archive.resize(archive.len().next_multiple_of(4), 0);
     archive.extend_from_slice(content);

@@ -17,10 +17,7 @@ const RECIPE: [&str; 2] = [include_str!("kernel.rs"), include_str!("elf.rs")];
 
 /// The modules that a guest asks for, by the initrd's folder. Their dependencies come with them.
 const WANTED: [(&str, &[&str]); 2] = [
-    (
-        COMMON_MODULES,
-        &["virtio_mmio", "virtio_blk", "dm_verity", "erofs"],
-    ),
+    (COMMON_MODULES, &["virtio_mmio", "virtio_blk", "dm_verity", "erofs"]),
     // sev_guest looks up gcm(aes) as it loads. AES-NI gives that without the lookup tables whose
     // use a host could watch. sha256_ssse3 lets dm-verity use the SHA instructions.
     (SNP_MODULES, &["aesni_intel", "sha256_ssse3", "sev_guest"]),
@@ -41,9 +38,7 @@ pub(crate) struct Module {
 impl Kernel {
     pub(crate) fn obtain(store: &Store<'_>, package: &Package) -> Result<Self, BuildError> {
         let inputs = (RECIPE, WANTED, package.sha256);
-        store
-            .entry("kernels", &inputs, |entry| extract(store, package, entry))
-            .map(Self)
+        store.entry("kernels", &inputs, |entry| extract(store, package, entry)).map(Self)
     }
 
     pub(crate) fn image(&self) -> PathBuf {
@@ -54,10 +49,7 @@ impl Kernel {
         let paths: Vec<String> = cache::read_record(&self.0.join(MODULE_LIST))?;
         let read = |(index, path)| {
             let file = module_file(&self.0, index);
-            Ok(Module {
-                path,
-                code: fs::read(&file).at(&file)?,
-            })
+            Ok(Module { path, code: fs::read(&file).at(&file)? })
         };
         paths.into_iter().enumerate().map(read).collect()
     }
@@ -72,15 +64,10 @@ fn extract(store: &Store<'_>, package: &Package, entry: &Path) -> Result<(), Bui
     store.report(Progress::UnpackingKernel);
     let tree = Tree::create(entry.join("package")).at(entry)?;
     debian::unpack(&archive, &tree, |_| true)?;
-    let lacks = |missing: String| BuildError::Kernel {
-        package: package.name.clone(),
-        missing,
-    };
+    let lacks = |missing: String| BuildError::Kernel { package: package.name.clone(), missing };
 
     let contents = Contents::of(&tree).at(tree.folder())?;
-    let image = contents
-        .image
-        .ok_or_else(|| lacks("/boot/vmlinuz".to_owned()))?;
+    let image = contents.image.ok_or_else(|| lacks("/boot/vmlinuz".to_owned()))?;
     fs::rename(image, entry.join(IMAGE)).at(entry)?;
 
     let mut plan = LoadPlan {
@@ -120,9 +107,7 @@ impl Contents {
             if name.starts_with("/boot/vmlinuz") {
                 contents.image = Some(file);
             } else if name.ends_with("/modules.builtin") {
-                contents
-                    .built_in
-                    .extend(fs::read_to_string(file)?.lines().map(module_name));
+                contents.built_in.extend(fs::read_to_string(file)?.lines().map(module_name));
             } else if name.ends_with(".ko") || name.ends_with(".ko.xz") {
                 contents.modules.insert(module_name(&name), file);
             }
@@ -150,9 +135,7 @@ impl<F: Fn(&str) -> Result<(Vec<String>, Vec<u8>), BuildError>> LoadPlan<F> {
         let name = module_name(name);
         if self.present.insert(name.clone()) {
             let (dependencies, code) = (self.read)(&name)?;
-            dependencies
-                .iter()
-                .try_for_each(|needed| self.add(folder, needed))?;
+            dependencies.iter().try_for_each(|needed| self.add(folder, needed))?;
             let path = format!("{folder}/{:03}-{name}.ko", self.modules.len());
             self.modules.push(Module { path, code });
         }
@@ -170,10 +153,7 @@ mod tests {
             present: ["crc".to_owned()].into(),
             modules: Vec::new(),
             read: |name: &str| match name {
-                "dm_verity" => Ok((
-                    vec!["dm-bufio".into(), "crc".into(), "dm-mod".into()],
-                    vec![],
-                )),
+                "dm_verity" => Ok((vec!["dm-bufio".into(), "crc".into(), "dm-mod".into()], vec![])),
                 "dm_bufio" | "dm_crypt" => Ok((vec!["dm-mod".into()], vec![])),
                 "dm_mod" => Ok((vec![], vec![])),
                 _ => Err(BuildError::NoCache),
@@ -182,12 +162,8 @@ mod tests {
         plan.add("a", "dm_verity").unwrap();
         plan.add("b", "dm_crypt").unwrap();
         let paths: Vec<_> = plan.modules.iter().map(|module| &module.path).collect();
-        let expected = [
-            "a/000-dm_mod.ko",
-            "a/001-dm_bufio.ko",
-            "a/002-dm_verity.ko",
-            "b/003-dm_crypt.ko",
-        ];
+        let expected =
+            ["a/000-dm_mod.ko", "a/001-dm_bufio.ko", "a/002-dm_verity.ko", "b/003-dm_crypt.ko"];
         assert_eq!(paths, expected);
         assert!(plan.add("b", "absent").is_err());
     }

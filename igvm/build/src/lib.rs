@@ -51,10 +51,7 @@ pub struct GuestPrograms {
 impl GuestPrograms {
     /// The programs that `make build` leaves in `folder`, beside the `sealroom` command.
     pub fn installed_in(folder: &Path) -> Self {
-        Self {
-            stub: folder.join("guest/stub"),
-            attester: folder.join("guest/attester"),
-        }
+        Self { stub: folder.join("guest/stub"), attester: folder.join("guest/attester") }
     }
 }
 

@@ -15,11 +15,7 @@ pub(crate) struct Output(PathBuf);
 impl Output {
     pub(crate) fn check(folder: &Path) -> Result<Self, BuildError> {
         let resolved = tree::unless_absent(folder.canonicalize()).at(folder)?;
-        let output = Self(
-            resolved
-                .map_or_else(|| path::absolute(folder), Ok)
-                .at(folder)?,
-        );
+        let output = Self(resolved.map_or_else(|| path::absolute(folder), Ok).at(folder)?);
         output.current_image()?;
         Ok(output)
     }
@@ -51,11 +47,7 @@ impl Output {
     /// The image that is there now. Anything that is not part of one is refused.
     fn current_image(&self) -> Result<Option<Image>, BuildError> {
         let entries = tree::unless_absent(fs::read_dir(&self.0)).at(&self.0)?;
-        let entries = entries
-            .into_iter()
-            .flatten()
-            .collect::<io::Result<Vec<_>>>()
-            .at(&self.0)?;
+        let entries = entries.into_iter().flatten().collect::<io::Result<Vec<_>>>().at(&self.0)?;
         if entries.is_empty() {
             return Ok(None);
         }
@@ -80,9 +72,7 @@ mod tests {
 
     /// An index that opens, and a root that holds `text`.
     fn write_image(folder: &Path, text: &str) -> Result<Image, BuildError> {
-        let names = [KERNEL_FILE, INITRD_FILE, ROOT_FILE]
-            .map(str::to_owned)
-            .into_iter();
+        let names = [KERNEL_FILE, INITRD_FILE, ROOT_FILE].map(str::to_owned).into_iter();
         let files: Vec<_> = names
             .chain(Platform::ALL.map(|platform| platform.igvm_file(1)))
             .map(|name| json!({ "name": name, "size": 0, "sha256": "0".repeat(64) }))
@@ -121,12 +111,9 @@ mod tests {
 
     #[test]
     fn other_files_are_never_destroyed() {
-        for (beside_an_image, name) in [
-            (false, "notes"),
-            (false, INDEX_FILE),
-            (true, "notes"),
-            (true, "kernel/notes"),
-        ] {
+        for (beside_an_image, name) in
+            [(false, "notes"), (false, INDEX_FILE), (true, "notes"), (true, "kernel/notes")]
+        {
             let parent = tempfile::tempdir().unwrap();
             let out = parent.path().join("out");
             let early = Output::check(&out).unwrap();

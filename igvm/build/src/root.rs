@@ -65,10 +65,7 @@ impl Root {
         let inputs = (RECIPE, debian::RECIPE, &pins.root, &pins.tools, files);
         let entry = store.entry("roots", &inputs, |entry| make(store, pins, files, entry))?;
         let (data_blocks, hash): (NonZeroU32, _) = cache::read_record(&entry.join(VERITY))?;
-        Ok(Self {
-            disk: entry.join(DISK),
-            verity: VerityRoot { data_blocks, hash },
-        })
+        Ok(Self { disk: entry.join(DISK), verity: VerityRoot { data_blocks, hash } })
     }
 }
 
@@ -84,10 +81,8 @@ fn make(
     let tree = Tree::create(entry.join("tree")).at(entry)?;
     tree.add_tree(&base).at(tree.folder())?;
     for file in files {
-        file.add_to(&tree).map_err(|cause| BuildError::AddFile {
-            path: file.path.as_str().to_owned(),
-            cause,
-        })?;
+        file.add_to(&tree)
+            .map_err(|cause| BuildError::AddFile { path: file.path.as_str().to_owned(), cause })?;
     }
 
     let disk = entry.join(DISK);
@@ -99,9 +94,7 @@ fn make(
     fs::remove_dir_all(tree.folder()).at(tree.folder())?;
 
     let file = File::options().read(true).write(true).open(&disk);
-    let root = file
-        .and_then(|mut file| verity::append_hash_tree(&mut file))
-        .at(&disk)?;
+    let root = file.and_then(|mut file| verity::append_hash_tree(&mut file)).at(&disk)?;
     cache::write_record(&entry.join(VERITY), &(root.data_blocks, root.hash))
 }
 
@@ -115,12 +108,7 @@ impl<'a> AddedFile<'a> {
                     (hash_source(&source)?, Origin::File(source))
                 }
             };
-            Ok(Self {
-                path,
-                executable: file.executable,
-                sha256,
-                origin,
-            })
+            Ok(Self { path, executable: file.executable, sha256, origin })
         };
         manifest.document.files.iter().map(read).collect()
     }
@@ -133,11 +121,7 @@ impl<'a> AddedFile<'a> {
         match &self.origin {
             Origin::Text(text) => tree.add_file(&path, text.as_bytes(), self.executable)?,
             Origin::File(source) => {
-                tree.add_file(
-                    &path,
-                    File::open(source)?.take(MAX_FILE_BYTES),
-                    self.executable,
-                )?;
+                tree.add_file(&path, File::open(source)?.take(MAX_FILE_BYTES), self.executable)?;
             }
         }
         // Otherwise the cache would keep this root under the digest of other content.
@@ -157,9 +141,7 @@ fn hash_source(source: &Path) -> Result<Sha256Digest, BuildError> {
     if metadata.len() > MAX_FILE_BYTES {
         return Err(FileError::new(source, Cause::TooLarge(MAX_FILE_BYTES)).into());
     }
-    File::open(source)
-        .and_then(Sha256Digest::of_reader)
-        .at(source)
+    File::open(source).and_then(Sha256Digest::of_reader).at(source)
 }
 
 #[cfg(test)]
@@ -173,10 +155,7 @@ mod tests {
         let path = folder.path().join("image.toml");
         fs::write(
             &path,
-            format!(
-                "{}\n[files]\n{files}",
-                include_str!("../../images/default.toml")
-            ),
+            format!("{}\n[files]\n{files}", include_str!("../../images/default.toml")),
         )
         .unwrap();
         fs::write(folder.path().join("app"), "one").unwrap();
@@ -192,37 +171,20 @@ mod tests {
         assert_eq!(fs::read(tree.locate("/opt/app").unwrap()).unwrap(), b"one");
 
         fs::write(folder.path().join("app"), "two").unwrap();
-        assert!(
-            before[0]
-                .add_to(&tree)
-                .unwrap_err()
-                .to_string()
-                .contains("changed")
-        );
+        assert!(before[0].add_to(&tree).unwrap_err().to_string().contains("changed"));
         let after = AddedFile::read_all(&manifest).unwrap();
-        assert_ne!(
-            serde_json::to_value(before).unwrap(),
-            serde_json::to_value(after).unwrap()
-        );
+        assert_ne!(serde_json::to_value(before).unwrap(), serde_json::to_value(after).unwrap());
     }
 
     #[test]
     fn a_source_must_be_a_regular_file_within_the_limit() {
-        for (source, complaint) in [
-            ("absent", "No such file"),
-            ("/dev/null", "regular file"),
-            ("huge", "limit"),
-        ] {
+        for (source, complaint) in
+            [("absent", "No such file"), ("/dev/null", "regular file"), ("huge", "limit")]
+        {
             let (folder, manifest, _) = project(&format!("'/a' = {{ source = '{source}' }}"));
-            File::create(folder.path().join("huge"))
-                .unwrap()
-                .set_len(MAX_FILE_BYTES + 1)
-                .unwrap();
+            File::create(folder.path().join("huge")).unwrap().set_len(MAX_FILE_BYTES + 1).unwrap();
             let error = AddedFile::read_all(&manifest).err().unwrap().to_string();
-            assert!(
-                error.contains(source) && error.contains(complaint),
-                "{error}"
-            );
+            assert!(error.contains(source) && error.contains(complaint), "{error}");
         }
     }
 
@@ -230,9 +192,7 @@ mod tests {
     fn a_file_cannot_hide_under_a_mount_by_way_of_a_link() {
         let (_folder, manifest, tree) = project("'/var/tmp/a' = { text = '' }");
         tree.add_link("/var/tmp", "/tmp").unwrap();
-        let error = AddedFile::read_all(&manifest).unwrap()[0]
-            .add_to(&tree)
-            .unwrap_err();
+        let error = AddedFile::read_all(&manifest).unwrap()[0].add_to(&tree).unwrap_err();
         assert!(error.to_string().contains("mounts over /tmp"));
     }
 
@@ -240,22 +200,12 @@ mod tests {
     fn a_replaced_python_module_loses_its_bytecode() {
         let (_folder, manifest, tree) = project("'/lib/os.py' = { text = '' }");
         for module in ["os", "ossl"] {
-            tree.add_file(
-                format!("/lib/__pycache__/{module}.cpython-311.pyc"),
-                io::empty(),
-                false,
-            )
-            .unwrap();
+            tree.add_file(format!("/lib/__pycache__/{module}.cpython-311.pyc"), io::empty(), false)
+                .unwrap();
         }
-        AddedFile::read_all(&manifest).unwrap()[0]
-            .add_to(&tree)
-            .unwrap();
-        let left: Vec<_> = tree
-            .list("/lib/__pycache__")
-            .unwrap()
-            .into_iter()
-            .map(|it| it.0)
-            .collect();
+        AddedFile::read_all(&manifest).unwrap()[0].add_to(&tree).unwrap();
+        let left: Vec<_> =
+            tree.list("/lib/__pycache__").unwrap().into_iter().map(|it| it.0).collect();
         assert_eq!(left, [Path::new("/lib/__pycache__/ossl.cpython-311.pyc")]);
     }
 }

@@ -27,10 +27,7 @@ pub(crate) fn stream<T>(
 }
 
 pub(crate) fn failure(task: impl Display, complaint: impl Display) -> BuildError {
-    BuildError::Tool {
-        task: task.to_string(),
-        complaint: complaint.to_string(),
-    }
+    BuildError::Tool { task: task.to_string(), complaint: complaint.to_string() }
 }
 
 fn supervise<T>(
@@ -60,11 +57,7 @@ fn supervise<T>(
     stderr.rewind()?;
     stderr.read_to_end(&mut said)?;
     let said = String::from_utf8_lossy(&said);
-    let lines: Vec<_> = said
-        .lines()
-        .map(str::trim)
-        .filter(|line| !line.is_empty())
-        .collect();
+    let lines: Vec<_> = said.lines().map(str::trim).filter(|line| !line.is_empty()).collect();
     let last = lines[lines.len().saturating_sub(COMPLAINT_LINES)..].join("; ");
     Err(io::Error::other(format!("{program} ({status}): {last}")))
 }
@@ -81,10 +74,7 @@ mod tests {
 
     #[test]
     fn a_failure_names_the_task_the_status_and_the_complaint() {
-        assert_eq!(
-            run(&mut shell("echo a; echo b >&2"), "talk").unwrap(),
-            b"a\n"
-        );
+        assert_eq!(run(&mut shell("echo a; echo b >&2"), "talk").unwrap(), b"a\n");
         let failed = run(&mut shell("printf 'no\\n\\n\\033way' >&2; exit 3"), "talk");
         assert_eq!(
             failed.unwrap_err().to_string(),

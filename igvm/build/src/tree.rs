@@ -67,11 +67,7 @@ impl Tree {
     ) -> io::Result<()> {
         let mut file = File::create_new(self.vacate(path.as_ref())?)?;
         io::copy(&mut content, &mut file)?;
-        file.set_permissions(Permissions::from_mode(if executable {
-            0o755
-        } else {
-            0o644
-        }))
+        file.set_permissions(Permissions::from_mode(if executable { 0o755 } else { 0o644 }))
     }
 
     pub(crate) fn add_link(
@@ -144,11 +140,7 @@ impl Tree {
 
     fn add_member(&self, path: &Path, member: tar::Entry<'_, impl Read>) -> io::Result<()> {
         let header = member.header();
-        let target = || {
-            member
-                .link_name()?
-                .ok_or_else(|| invalid("a link without a target"))
-        };
+        let target = || member.link_name()?.ok_or_else(|| invalid("a link without a target"));
         match header.entry_type() {
             EntryType::Directory => self.add_folder(path).map(drop),
             EntryType::Symlink => self.add_link(path, target()?),
@@ -157,9 +149,7 @@ impl Tree {
                 let executable = is_executable(header.mode()?);
                 self.add_file(path, member, executable)
             }
-            other => Err(invalid(format!(
-                "expected a file, folder or link, found {other:?}"
-            ))),
+            other => Err(invalid(format!("expected a file, folder or link, found {other:?}"))),
         }
     }
 

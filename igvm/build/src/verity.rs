@@ -19,19 +19,14 @@ pub(crate) fn append_hash_tree(disk: &mut (impl Read + Write + Seek)) -> io::Res
         .and_then(NonZeroU32::new)
         .filter(|_| bytes.is_multiple_of(BLOCK_BYTES as u64))
         .ok_or_else(|| {
-            invalid(format!(
-                "expected whole blocks of {BLOCK_BYTES} bytes, found {bytes} bytes"
-            ))
+            invalid(format!("expected whole blocks of {BLOCK_BYTES} bytes, found {bytes} bytes"))
         })?;
 
     disk.rewind()?;
     let mut data = BufReader::with_capacity(1 << 20, &mut *disk);
     let mut block = [0; BLOCK_BYTES];
     let mut digests = (0..data_blocks.get())
-        .map(|_| {
-            data.read_exact(&mut block)
-                .map(|()| Sha256Digest::of(&block))
-        })
+        .map(|_| data.read_exact(&mut block).map(|()| Sha256Digest::of(&block)))
         .collect::<io::Result<Vec<_>>>()?;
 
     let mut levels = Vec::new();
@@ -39,20 +34,13 @@ pub(crate) fn append_hash_tree(disk: &mut (impl Read + Write + Seek)) -> io::Res
         if let [top] = digests[..] {
             break top;
         }
-        let mut level: Vec<u8> = digests
-            .iter()
-            .flat_map(Sha256Digest::as_bytes)
-            .copied()
-            .collect();
+        let mut level: Vec<u8> = digests.iter().flat_map(Sha256Digest::as_bytes).copied().collect();
         level.resize(level.len().next_multiple_of(BLOCK_BYTES), 0);
         digests = level.chunks(BLOCK_BYTES).map(Sha256Digest::of).collect();
         levels.push(level);
     };
     disk.seek(SeekFrom::End(0))?;
-    levels
-        .iter()
-        .rev()
-        .try_for_each(|level| disk.write_all(level))?;
+    levels.iter().rev().try_for_each(|level| disk.write_all(level))?;
     Ok(VerityRoot { data_blocks, hash })
 }
 
@@ -65,9 +53,7 @@ mod tests {
     use super::*;
 
     fn numbered_blocks(count: usize) -> Vec<u8> {
-        (0..count)
-            .flat_map(|n| format!("{n:>BLOCK_BYTES$}").into_bytes())
-            .collect()
+        (0..count).flat_map(|n| format!("{n:>BLOCK_BYTES$}").into_bytes()).collect()
     }
 
     fn seal(data: Vec<u8>) -> io::Result<(VerityRoot, Vec<u8>)> {

@@ -56,19 +56,12 @@ pub fn assemble(parts: &Parts, out: &Path) -> Result<Image, ImageError> {
         let command_line = command_line::compose(platform, &parts.command_line)?;
         for &vcpus in &counts {
             let name = platform.igvm_file(vcpus);
-            let refused = |cause| ImageError::Igvm {
-                path: out.join(&name),
-                cause,
-            };
+            let refused = |cause| ImageError::Igvm { path: out.join(&name), cause };
             let ram = pages::fill(&stub, &linux, &command_line, platform, vcpus);
             let launch = Launch::new(&ram, stub.reset_page, vcpus).map_err(refused)?;
             let bytes = launch.to_igvm().map_err(refused)?;
             igvm_files.push((name, bytes));
-            variants.push(Variant {
-                platform,
-                vcpus,
-                measurement: launch.measurement(),
-            });
+            variants.push(Variant { platform, vcpus, measurement: launch.measurement() });
         }
     }
 

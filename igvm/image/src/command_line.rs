@@ -40,9 +40,7 @@ pub(crate) fn compose(platform: Platform, builder: &str) -> Result<String, Image
     let line = " ".repeat(TSC_FIELD_SIZE) + &words.join(" ");
     if line.len() > MAX_BYTES {
         let actual = line.len();
-        return refuse(format!(
-            "expected at most {MAX_BYTES} bytes in all, found {actual}"
-        ));
+        return refuse(format!("expected at most {MAX_BYTES} bytes in all, found {actual}"));
     }
     Ok(line)
 }

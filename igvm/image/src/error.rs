@@ -79,9 +79,6 @@ pub enum ImageError {
 
 impl ImageError {
     pub(crate) fn part(part: &'static str, reason: impl Into<String>) -> Self {
-        Self::Part {
-            part,
-            reason: reason.into(),
-        }
+        Self::Part { part, reason: reason.into() }
     }
 }

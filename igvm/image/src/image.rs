@@ -55,18 +55,10 @@ impl Image {
             let path = self.folder.join(name);
             let actual = describe(&self.folder, name)?;
             if actual.size != size {
-                return Err(ImageError::Size {
-                    path,
-                    expected: size,
-                    actual: actual.size,
-                });
+                return Err(ImageError::Size { path, expected: size, actual: actual.size });
             }
             if actual.sha256 != digest {
-                return Err(ImageError::Digest {
-                    path,
-                    expected: digest,
-                    actual: actual.sha256,
-                });
+                return Err(ImageError::Digest { path, expected: digest, actual: actual.sha256 });
             }
         }
         for variant in self.index.variants() {
@@ -89,11 +81,7 @@ impl Image {
     pub fn launch(&self, platform: Platform, vcpus: u32) -> Result<Launch, ImageError> {
         let available = self.vcpu_counts(platform);
         if !available.contains(&vcpus) {
-            return Err(ImageError::NoVariant {
-                platform,
-                vcpus,
-                available,
-            });
+            return Err(ImageError::NoVariant { platform, vcpus, available });
         }
         let path = self.folder.join(platform.igvm_file(vcpus));
         let bytes = file::read(&path, MAX_IGVM_BYTES)?;
@@ -116,10 +104,7 @@ fn read_variant(bytes: &[u8], platform: Platform, vcpus: u32) -> Result<Launch, 
     let launch = Launch::from_igvm(bytes)?;
     let actual = (launch.platform(), launch.vcpus());
     if actual != (platform, vcpus) {
-        return Err(IgvmError::Variant {
-            expected: (platform, vcpus),
-            actual,
-        });
+        return Err(IgvmError::Variant { expected: (platform, vcpus), actual });
     }
     Ok(launch)
 }

@@ -64,10 +64,7 @@ impl Index {
         let text = sealroom_formats::text::decode(bytes).map_err(malformed)?;
         let Versioned { version } = serde_json::from_str(&text).map_err(malformed)?;
         if version != VERSION {
-            return Err(ImageError::Version {
-                expected: VERSION,
-                actual: version,
-            });
+            return Err(ImageError::Version { expected: VERSION, actual: version });
         }
         let document: Document = serde_json::from_str(&text).map_err(malformed)?;
         document.check_variants()?;
@@ -98,11 +95,7 @@ impl Index {
         files: Vec<FileEntry>,
         variants: Vec<Variant>,
     ) -> Result<Vec<u8>, ImageError> {
-        let document = Document {
-            version: VERSION,
-            files,
-            variants,
-        };
+        let document = Document { version: VERSION, files, variants };
         let mut bytes = serde_json::to_vec_pretty(&document).map_err(malformed)?;
         bytes.push(b'\n');
         Ok(bytes)
@@ -128,9 +121,7 @@ impl Document {
         let expected: Vec<String> = fixed.into_iter().chain(igvm).collect();
         let actual: Vec<&str> = self.files.iter().map(|file| file.name.as_str()).collect();
         if expected != actual {
-            return Err(malformed(format!(
-                "expected the files {expected:?}, found {actual:?}"
-            )));
+            return Err(malformed(format!("expected the files {expected:?}, found {actual:?}")));
         }
         match self.files.iter().find(|file| file.size > MAX_FILE_BYTES) {
             Some(FileEntry { name, size, .. }) => Err(malformed(format!(

@@ -132,9 +132,7 @@ fn setup_header(kernel: &[u8]) -> Result<PageBytes, String> {
     // From any other address it would move itself, perhaps over the initrd.
     let preferred = field(&header, PREF_ADDRESS, 8);
     if preferred != KERNEL {
-        return Err(format!(
-            "expected the load address {KERNEL:#x}, found {preferred:#x}"
-        ));
+        return Err(format!("expected the load address {KERNEL:#x}, found {preferred:#x}"));
     }
     Ok(header)
 }

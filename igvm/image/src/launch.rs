@@ -60,12 +60,7 @@ impl Launch {
             .ok()
             .filter(|(plan, _)| plan.magic == BootPlan::MAGIC)
             .ok_or(IgvmError::Expected("a boot plan of this version"))?;
-        Ok(Self {
-            ram: Box::new(*ram),
-            reset_page: Box::new(*reset_page),
-            vcpus,
-            plan,
-        })
+        Ok(Self { ram: Box::new(*ram), reset_page: Box::new(*reset_page), vcpus, plan })
     }
 
     /// The launch pages in RAM.
@@ -90,27 +85,21 @@ impl Launch {
 
     /// The platform that the measured flag names.
     pub fn platform(&self) -> Platform {
-        if self.plan.is_snp() {
-            Platform::Snp
-        } else {
-            Platform::Simulated
-        }
+        if self.plan.is_snp() { Platform::Snp } else { Platform::Simulated }
     }
 
     /// The pages, in the order of measurement. The VMSAs follow them.
     pub fn pages(&self) -> impl Iterator<Item = Page<'_>> {
-        LAUNCH
-            .pages()
-            .zip(self.ram.as_chunks().0)
-            .chain([(RESET_PAGE, self.reset_page())])
-            .map(|(address, bytes)| Page {
+        LAUNCH.pages().zip(self.ram.as_chunks().0).chain([(RESET_PAGE, self.reset_page())]).map(
+            |(address, bytes)| Page {
                 address,
                 content: match address {
                     SECRETS => PageContent::Secrets,
                     CPUID => PageContent::Cpuid,
                     _ => PageContent::Normal(bytes),
                 },
-            })
+            },
+        )
     }
 
     /// The first state of each vCPU.

@@ -87,10 +87,7 @@ fn unusable_parts_are_named() {
     refused(|p| p.root.push("absent"), "absent");
     refused(|p| p.command_line.push('\0'), "printable");
     refused(|p| p.command_line = "x".repeat(2000), "at most 2047");
-    refused(
-        |p| p.command_line += " sealroom.platform=snp",
-        "each variant",
-    );
+    refused(|p| p.command_line += " sealroom.platform=snp", "each variant");
 }
 
 #[test]

@@ -17,10 +17,7 @@ use sealroom_image::{IgvmError, Launch, Parts, Platform, assemble};
 
 fn launch(platform: Platform, vcpus: u32) -> Launch {
     let folder = tempfile::tempdir().expect("a temporary folder");
-    let parts = Parts {
-        vcpus: vec![vcpus],
-        ..parts::write(folder.path())
-    };
+    let parts = Parts { vcpus: vec![vcpus], ..parts::write(folder.path()) };
     parts::change(&parts.initrd, |bytes| bytes.resize(8192, 1));
     let image = assemble(&parts, folder.path()).expect("the parts are sound");
     image.launch(platform, vcpus).expect("the variant exists")
@@ -42,10 +39,7 @@ fn rewritten(policy: u64, edit: impl FnOnce(&mut Vec<Directive>)) -> Option<Igvm
     let file = IgvmFile::new_from_binary(&FILE, None).expect("the crate reads our file");
     let mut directives = file.directives().to_vec();
     edit(&mut directives);
-    let policy = IgvmInitializationHeader::GuestPolicy {
-        policy,
-        compatibility_mask: 1,
-    };
+    let policy = IgvmInitializationHeader::GuestPolicy { policy, compatibility_mask: 1 };
     let mut bytes = Vec::new();
     let platforms = file.platforms().to_vec();
     IgvmFile::new(IgvmRevision::V1, platforms, vec![policy], directives)

@@ -62,10 +62,8 @@ pub fn prepare(machine: &mut impl Machine, plan: &BootPlan) -> Result<Hints, Ref
         return Err(Refusal::MemoryTooSmall);
     }
 
-    let first_mib = [
-        Region::new(0, REAL_MODE_STACK.start),
-        Region::new(REAL_MODE_STACK.end, LAUNCH.start),
-    ];
+    let first_mib =
+        [Region::new(0, REAL_MODE_STACK.start), Region::new(REAL_MODE_STACK.end, LAUNCH.start)];
     if plan.is_snp() {
         let rest = [
             Region::new(LAUNCH.end, staging.start),

@@ -42,10 +42,7 @@ impl Model {
         };
         Self {
             plan,
-            hints: RawHints {
-                memory_mib: memory_mib.into(),
-                tsc_khz: 2_000_000.into(),
-            },
+            hints: RawHints { memory_mib: memory_mib.into(), tsc_khz: 2_000_000.into() },
             staged: [KERNEL_HASH, INITRD_HASH],
             has_large_pages: true,
             faulty: None,
@@ -117,8 +114,7 @@ impl Machine for Model {
         self.touch_private(copy);
         let is_initrd = source == self.plan.initrd.staged();
         assert!(is_initrd || source == self.plan.kernel.staged());
-        self.copies
-            .push((copy, self.staged[usize::from(is_initrd)]));
+        self.copies.push((copy, self.staged[usize::from(is_initrd)]));
     }
 
     fn sha384(&mut self, region: Region) -> [u8; 48] {
@@ -166,10 +162,7 @@ fn the_edges_of_ram_are_validated_too() {
 
 #[test]
 fn small_pages_stand_in_for_large_ones() {
-    assert_all_ram_is_valid(Model {
-        has_large_pages: false,
-        ..Model::new(true, 257, 5_000_000)
-    });
+    assert_all_ram_is_valid(Model { has_large_pages: false, ..Model::new(true, 257, 5_000_000) });
 }
 
 #[test]

@@ -9,10 +9,7 @@ use zerocopy::FromBytes;
 use zerocopy::little_endian::{U32, U64};
 
 fn hints(memory_mib: u32, tsc_khz: u32) -> Result<Hints, Refusal> {
-    Hints::try_from(RawHints {
-        memory_mib: memory_mib.into(),
-        tsc_khz: tsc_khz.into(),
-    })
+    Hints::try_from(RawHints { memory_mib: memory_mib.into(), tsc_khz: tsc_khz.into() })
 }
 
 #[derive(FromBytes)]

@@ -26,9 +26,7 @@ impl Machine for Guest {
         // SAFETY: it is no launch page, and nothing has used it as private memory yet.
         let outcome = unsafe { cpu::pvalidate(address, size) };
         if outcome == Validation::Done {
-            Region::new(address, address + size as u64)
-                .pages()
-                .for_each(evict_stale_lines);
+            Region::new(address, address + size as u64).pages().for_each(evict_stale_lines);
         }
         outcome
     }

@@ -41,10 +41,7 @@ extern "C" fn main() -> ! {
     // SAFETY: these are two distinct launch pages, so mapped, private and valid, and nothing else
     // refers to them.
     let (boot_params, command_line) = unsafe {
-        (
-            &mut *at::<PageBytes>(memory::BOOT_PARAMS),
-            &mut *at::<PageBytes>(memory::COMMAND_LINE),
-        )
+        (&mut *at::<PageBytes>(memory::BOOT_PARAMS), &mut *at::<PageBytes>(memory::COMMAND_LINE))
     };
     linux::write_memory_map(boot_params, hints);
     linux::write_tsc_rate(command_line, hints);

@@ -20,11 +20,7 @@ pub async fn greet_host(
     sandbox_id: &[u8; 16],
 ) -> io::Result<Vec<u8>> {
     port.write_all(&[*MAGIC, *sandbox_id].concat()).await?;
-    let length = bounded(
-        DOCUMENT,
-        port.read_u16().await?.into(),
-        MAX_LAUNCH_DOCUMENT_BYTES,
-    )?;
+    let length = bounded(DOCUMENT, port.read_u16().await?.into(), MAX_LAUNCH_DOCUMENT_BYTES)?;
     let mut document = vec![0; length.into()];
     port.read_exact(&mut document).await?;
     Ok(document)
@@ -40,12 +36,9 @@ pub async fn greet_guest(
     port.read_exact(&mut magic).await?;
     if magic != *MAGIC {
         let (expected, actual) = (MAGIC.escape_ascii(), magic.escape_ascii());
-        return Err(invalid(format!(
-            "expected the greeting {expected}, found {actual}"
-        )));
+        return Err(invalid(format!("expected the greeting {expected}, found {actual}")));
     }
     port.read_exact(&mut sandbox_id).await?;
-    port.write_all(&[&length.to_be_bytes(), launch_document].concat())
-        .await?;
+    port.write_all(&[&length.to_be_bytes(), launch_document].concat()).await?;
     Ok(sandbox_id)
 }

@@ -22,9 +22,5 @@ fn bounded(what: &str, length: usize, limit: u16) -> io::Result<u16> {
     u16::try_from(length)
         .ok()
         .filter(|length| *length <= limit)
-        .ok_or_else(|| {
-            invalid(format!(
-                "expected {what} of at most {limit} bytes, found {length}"
-            ))
-        })
+        .ok_or_else(|| invalid(format!("expected {what} of at most {limit} bytes, found {length}")))
 }

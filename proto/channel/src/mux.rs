@@ -13,7 +13,7 @@ use crate::invalid;
 
 /// The most client connections that a host relays into one guest at a time.
 pub const MAX_CLIENT_STREAMS: usize = 64;
-/// yamux ends the whole channel past this, so it leaves room for streams that are still closing.
+/// yamux takes no further stream once past this, so it leaves room for streams that are still closing.
 const MAX_STREAMS: usize = 4 * MAX_CLIENT_STREAMS;
 const RECEIVE_WINDOW_BYTES: usize = MAX_STREAMS * (256 << 10);
 const LABEL_DEADLINE: Duration = Duration::from_secs(30);
@@ -66,10 +66,7 @@ pub struct Incoming(mpsc::Receiver<yamux::Stream>);
 impl Incoming {
     /// The next stream, or `None` once the channel has closed.
     pub async fn next(&mut self) -> Option<Unlabelled> {
-        self.0
-            .recv()
-            .await
-            .map(|stream| Unlabelled(stream.compat()))
+        self.0.recv().await.map(|stream| Unlabelled(stream.compat()))
     }
 }
 
@@ -125,7 +122,8 @@ pub fn multiplex(
                     drop(reply.send(stream));
                     continue;
                 }
-                let Some(Ok(stream)) = std::task::ready!(connection.poll_next_inbound(context)) else {
+                let Some(Ok(stream)) = std::task::ready!(connection.poll_next_inbound(context))
+                else {
                     return Poll::Ready(());
                 };
                 drop(arrivals.try_send(stream));

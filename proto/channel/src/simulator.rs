@@ -31,10 +31,7 @@ pub fn ask(port: &mut (impl Read + Write), report_data: &[u8; 64]) -> io::Result
         let mut bytes = vec![0; length.into()];
         port.read_exact(&mut bytes).map(|()| bytes)
     };
-    Ok(Answer {
-        report: part()?,
-        certificate_table: part()?,
-    })
+    Ok(Answer { report: part()?, certificate_table: part()? })
 }
 
 /// The simulator's half: answers until the guest is gone.
@@ -51,9 +48,7 @@ pub fn serve(
         }
         let [version, report_data @ ..] = request;
         if version != VERSION {
-            return Err(invalid(format!(
-                "expected request version {VERSION}, found {version}"
-            )));
+            return Err(invalid(format!("expected request version {VERSION}, found {version}")));
         }
         let answer = sign(&report_data);
         for part in [answer.report, answer.certificate_table] {

@@ -21,10 +21,7 @@ fn framed(bytes: &[u8]) -> Vec<u8> {
 }
 
 fn block_on<T>(future: impl Future<Output = T>) -> T {
-    tokio::runtime::Builder::new_current_thread()
-        .build()
-        .unwrap()
-        .block_on(future)
+    tokio::runtime::Builder::new_current_thread().build().unwrap().block_on(future)
 }
 
 fn guest_hears(bytes: &[u8]) -> Exchange<Vec<u8>> {
@@ -34,27 +31,19 @@ fn guest_hears(bytes: &[u8]) -> Exchange<Vec<u8>> {
 
 fn host_hears(bytes: &[u8], document: &[u8]) -> Exchange<[u8; 16]> {
     let mut port = tokio::io::join(bytes, Vec::new());
-    (
-        block_on(greet_guest(&mut port, document)),
-        port.into_inner().1,
-    )
+    (block_on(greet_guest(&mut port, document)), port.into_inner().1)
 }
 
 /// The request overwrites the padding, and the answer is read from behind it.
 fn asker_hears(bytes: &[u8], report_data: &[u8; 64]) -> Exchange<Answer> {
     let mut port = Cursor::new([&[0; 65], bytes].concat());
-    (
-        simulator::ask(&mut port, report_data),
-        port.get_ref()[..65].to_vec(),
-    )
+    (simulator::ask(&mut port, report_data), port.get_ref()[..65].to_vec())
 }
 
 fn simulator_hears(bytes: &[u8], table: &[u8]) -> Exchange<()> {
     let mut written = Vec::new();
-    let sign = |data: &[u8; 64]| Answer {
-        report: data.to_vec(),
-        certificate_table: table.to_vec(),
-    };
+    let sign =
+        |data: &[u8; 64]| Answer { report: data.to_vec(), certificate_table: table.to_vec() };
     (simulator::serve(bytes, &mut written, sign), written)
 }
 
@@ -68,14 +57,8 @@ fn refused<T>((result, _): Exchange<T>, cause: &str) {
 #[test]
 fn a_launch_document_is_bounded_at_both_ends() {
     let largest = [1; MAX_DOCUMENT];
-    assert_eq!(
-        guest_hears(&host_hears(GREETING, &largest).1).0.unwrap(),
-        largest
-    );
-    refused(
-        guest_hears(&framed(&[1; MAX_DOCUMENT + 1])),
-        "at most 4096 bytes, found 4097",
-    );
+    assert_eq!(guest_hears(&host_hears(GREETING, &largest).1).0.unwrap(), largest);
+    refused(guest_hears(&framed(&[1; MAX_DOCUMENT + 1])), "at most 4096 bytes, found 4097");
     for size in [MAX_DOCUMENT + 1, 1 << 16] {
         refused(host_hears(GREETING, &vec![1; size]), "at most 4096 bytes");
     }
@@ -96,9 +79,7 @@ fn a_wrong_greeting_gets_no_document_and_is_shown_escaped() {
 #[test]
 fn the_simulators_answers_are_bounded_at_both_ends() {
     let (request, largest) = ([1; 65], [2; MAX_PART]);
-    let answer = asker_hears(&simulator_hears(&request, &largest).1, &[1; 64])
-        .0
-        .unwrap();
+    let answer = asker_hears(&simulator_hears(&request, &largest).1, &[1; 64]).0.unwrap();
     assert_eq!(answer.certificate_table, largest);
     let (oversized, cause) = ([2; MAX_PART + 1], "at most 16384 bytes, found 16385");
     refused(simulator_hears(&request, &oversized), cause);

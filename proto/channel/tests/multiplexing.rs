@@ -11,10 +11,8 @@ use tokio::io::{AsyncReadExt, AsyncWriteExt, DuplexStream, duplex};
 const MAX_STREAMS: u32 = 256;
 
 fn run(test: impl Future<Output = ()>) {
-    let runtime = tokio::runtime::Builder::new_current_thread()
-        .enable_time()
-        .start_paused(true)
-        .build();
+    let runtime =
+        tokio::runtime::Builder::new_current_thread().enable_time().start_paused(true).build();
     let bounded = async { tokio::time::timeout(Duration::from_secs(3600), test).await };
     runtime.unwrap().block_on(bounded).expect("stalled");
 }
@@ -33,13 +31,7 @@ async fn host_that_hears(bytes: &[u8]) -> (Incoming, DuplexStream) {
 /// The yamux frame with which a guest opens its stream number `index`.
 fn opening(index: u32, data: &[u8]) -> Vec<u8> {
     let (id, length) = (2 * index + 1, u32::try_from(data.len()).unwrap());
-    [
-        &[0, 0, 0, 1],
-        &id.to_be_bytes(),
-        &length.to_be_bytes(),
-        data,
-    ]
-    .concat()
+    [&[0, 0, 0, 1], &id.to_be_bytes(), &length.to_be_bytes(), data].concat()
 }
 
 #[test]
@@ -51,9 +43,7 @@ fn either_side_opens_streams_and_a_stalled_one_blocks_no_other() {
         // More than a stream's window.
         let bulk: Vec<u8> = (0..=250).cycle().take(1 << 20).collect();
         assert!(
-            tokio::time::timeout(Duration::from_secs(1), stalled.write_all(&bulk))
-                .await
-                .is_err()
+            tokio::time::timeout(Duration::from_secs(1), stalled.write_all(&bulk)).await.is_err()
         );
 
         for purpose in [Purpose::Ready, Purpose::Verifier, Purpose::Client] {
@@ -87,10 +77,7 @@ fn a_full_set_of_clients_stays_apart_and_frees_its_places() {
                 streams.push((index, near, at_guest.next().await.unwrap()));
             }
             for (index, _near, far) in streams.into_iter().rev() {
-                assert_eq!(
-                    far.label().await.unwrap().1.read_u64().await.unwrap(),
-                    index
-                );
+                assert_eq!(far.label().await.unwrap().1.read_u64().await.unwrap(), index);
             }
         }
     });
@@ -110,9 +97,7 @@ fn a_stream_needs_a_known_purpose_in_time() {
             guest.write_all(&opening(index, data)).await.unwrap();
             let labelled = incoming.next().await.unwrap().label().await;
             assert_eq!(
-                labelled
-                    .map(|(purpose, _)| purpose)
-                    .map_err(|error| error.kind()),
+                labelled.map(|(purpose, _)| purpose).map_err(|error| error.kind()),
                 expected
             );
         }

@@ -47,13 +47,7 @@ mod tests {
 
     #[test]
     fn a_message_prints_without_its_secret() {
-        let secret = Secret {
-            name: "key".into(),
-            value: Some(SecretValue::new(vec![7])),
-        };
-        assert_eq!(
-            format!("{secret:?}"),
-            r#"Secret { name: "key", value: Some([secret]) }"#
-        );
+        let secret = Secret { name: "key".into(), value: Some(SecretValue::new(vec![7])) };
+        assert_eq!(format!("{secret:?}"), r#"Secret { name: "key", value: Some([secret]) }"#);
     }
 }

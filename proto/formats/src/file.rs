@@ -39,10 +39,7 @@ pub enum Cause {
 impl FileError {
     /// Attaches `path` to a failure.
     pub fn new(path: &Path, cause: impl Into<Cause>) -> Self {
-        Self {
-            path: path.to_owned(),
-            cause: cause.into(),
-        }
+        Self { path: path.to_owned(), cause: cause.into() }
     }
 }
 

@@ -33,18 +33,13 @@ pub struct LengthError {
 /// Reads `N` bytes of hex in either case, ignoring surrounding space and a `0x` prefix.
 pub fn decode<const N: usize>(text: &str) -> Result<[u8; N], HexError> {
     let text = text.trim();
-    let digits = ["0x", "0X"]
-        .iter()
-        .find_map(|prefix| text.strip_prefix(prefix))
-        .unwrap_or(text);
+    let digits = ["0x", "0X"].iter().find_map(|prefix| text.strip_prefix(prefix)).unwrap_or(text);
     if let Some(stray) = digits.chars().find(|c| !c.is_ascii_hexdigit()) {
         return Err(HexError::Digit(stray));
     }
     let mut bytes = [0; N];
-    hex::decode_to_slice(digits, &mut bytes).map_err(|_| HexError::Length {
-        expected: 2 * N,
-        actual: digits.len(),
-    })?;
+    hex::decode_to_slice(digits, &mut bytes)
+        .map_err(|_| HexError::Length { expected: 2 * N, actual: digits.len() })?;
     Ok(bytes)
 }
 

@@ -28,19 +28,14 @@ pub fn decode(bytes: &[u8]) -> Result<String, TextError> {
         [0xfe, 0xff, rest @ ..] => decode_utf16(rest, u16::from_be_bytes),
         [0xef, 0xbb, 0xbf, rest @ ..] | rest => String::from_utf8(rest.to_vec()).ok(),
     };
-    Ok(text
-        .ok_or(TextError::Encoding)?
-        .replace("\r\n", "\n")
-        .replace('\r', "\n"))
+    Ok(text.ok_or(TextError::Encoding)?.replace("\r\n", "\n").replace('\r', "\n"))
 }
 
 fn decode_utf16(bytes: &[u8], unit: fn([u8; 2]) -> u16) -> Option<String> {
     let (pairs, []) = bytes.as_chunks() else {
         return None;
     };
-    char::decode_utf16(pairs.iter().copied().map(unit))
-        .collect::<Result<_, _>>()
-        .ok()
+    char::decode_utf16(pairs.iter().copied().map(unit)).collect::<Result<_, _>>().ok()
 }
 
 /// Parses a TOML document, however it was saved.
@@ -49,11 +44,7 @@ pub fn parse_toml<T: DeserializeOwned>(bytes: &[u8]) -> Result<T, TextError> {
     toml::from_str(&text).map_err(|error| {
         let start = error.span().map_or(0, |span| span.start);
         TextError::Toml {
-            line: 1 + text
-                .bytes()
-                .take(start)
-                .filter(|byte| *byte == b'\n')
-                .count(),
+            line: 1 + text.bytes().take(start).filter(|byte| *byte == b'\n').count(),
             message: error.message().trim().to_owned(),
         }
     })

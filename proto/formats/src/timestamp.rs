@@ -32,11 +32,7 @@ impl Timestamp {
 
     /// This machine's clock. Guests must not rely on it: the host owns their clock.
     pub fn now() -> Self {
-        Self::EPOCH.plus(
-            SystemTime::now()
-                .duration_since(UNIX_EPOCH)
-                .unwrap_or_default(),
-        )
+        Self::EPOCH.plus(SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default())
     }
 
     /// Converts from seconds since 1970.

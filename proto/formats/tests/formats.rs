@@ -15,10 +15,7 @@ fn hex_reads_in_any_case_and_names_its_faults() {
     assert_eq!(Sha256Digest::of_reader(&b"abc"[..]).unwrap(), digest);
     assert_eq!(format!(" 0x{}\n", ABC.to_uppercase()).parse(), Ok(digest));
     assert_eq!(serde_json::to_value(digest).unwrap(), ABC);
-    let short = HexError::Length {
-        expected: 64,
-        actual: 3,
-    };
+    let short = HexError::Length { expected: 64, actual: 3 };
     assert_eq!("abc".parse::<Sha256Digest>(), Err(short));
     assert_eq!("ag".parse::<Sha256Digest>(), Err(HexError::Digit('g')));
 }
@@ -28,10 +25,7 @@ fn times_read_with_offsets_and_as_dates() {
     let midnight = Timestamp::from_unix(1_893_456_000);
     assert_eq!("2030-01-01".parse(), midnight);
     assert_eq!("2030-01-01T02:00:00+02:00".parse(), midnight);
-    assert_eq!(
-        "1969-12-31".parse::<Timestamp>(),
-        Err(TimestampError::Range)
-    );
+    assert_eq!("1969-12-31".parse::<Timestamp>(), Err(TimestampError::Range));
     assert_eq!(Timestamp::from_unix(i64::MAX), Err(TimestampError::Range));
 }
 
@@ -62,10 +56,7 @@ fn a_file_past_its_limit_is_refused_by_name() {
     file::write_private(&path, b"four").unwrap();
     assert_eq!(file::read(&path, 4).unwrap(), b"four");
     let error = file::read(&path, 3).unwrap_err().to_string();
-    assert!(
-        error.ends_with("four: larger than the limit of 3 bytes"),
-        "{error}"
-    );
+    assert!(error.ends_with("four: larger than the limit of 3 bytes"), "{error}");
 }
 
 #[test]

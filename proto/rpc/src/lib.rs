@@ -26,6 +26,5 @@ const MAX_HEADER_BYTES: u32 = 16 << 10;
 
 /// Parses a field of a request, and names the field if that fails.
 pub fn field<T: FromStr<Err: Display>>(name: &str, text: &str) -> Result<T, Status> {
-    text.parse()
-        .map_err(|error| Status::invalid_argument(format!("{name}: {error}")))
+    text.parse().map_err(|error| Status::invalid_argument(format!("{name}: {error}")))
 }

@@ -68,16 +68,11 @@ pub fn shutdown_signal() -> std::io::Result<impl Future<Output = ()>> {
     #[cfg(unix)]
     let (mut terminate, mut interrupt) = {
         use tokio::signal::unix::{SignalKind, signal};
-        (
-            signal(SignalKind::terminate())?,
-            signal(SignalKind::interrupt())?,
-        )
+        (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?)
     };
     #[cfg(windows)]
-    let (mut terminate, mut interrupt) = (
-        tokio::signal::windows::ctrl_close()?,
-        tokio::signal::windows::ctrl_c()?,
-    );
+    let (mut terminate, mut interrupt) =
+        (tokio::signal::windows::ctrl_close()?, tokio::signal::windows::ctrl_c()?);
     Ok(async move {
         tokio::select! {
             _ = terminate.recv() => {}
@@ -108,11 +103,7 @@ mod tests {
         client.write_u8(7).await.unwrap();
         assert_eq!(client.read_u8().await.unwrap(), 7);
 
-        assert_eq!(
-            idle[0].read(&mut [0]).await.unwrap(),
-            0,
-            "the oldest is dropped"
-        );
+        assert_eq!(idle[0].read(&mut [0]).await.unwrap(), 0, "the oldest is dropped");
         idle[1].write_u8(8).await.unwrap();
         assert_eq!(idle[1].read_u8().await.unwrap(), 8, "and only the oldest");
     }

@@ -36,31 +36,28 @@ impl Client {
     pub async fn claim(&self, id: SandboxId, workload: &WorkloadName) -> Result<Sandbox, Error> {
         let workload = self.workload(workload).await?;
         let claimed = &AtomicBool::new(false);
-        let attached = self.attach(id, &workload, |attested| {
-            let claim = Claim {
-                sandbox: id,
-                attester_key: attested.key().clone(),
-                workload: workload.name.clone(),
-            };
-            async move {
-                let request = ClaimSandboxRequest {
-                    signature: claim
-                        .sign(&self.anchor, self.credentials.key())
-                        .map_err(Error::input)?,
-                    sandbox_id: claim.sandbox.to_string(),
-                    attester_key: claim.attester_key.as_der().to_vec(),
-                    workload: claim.workload.to_string(),
+        let attached = self
+            .attach(id, &workload, |attested| {
+                let claim = Claim {
+                    sandbox: id,
+                    attester_key: attested.key().clone(),
+                    workload: workload.name.clone(),
                 };
-                call(
-                    Party::Verifier,
-                    self.verifier().await?.claim_sandbox(request),
-                )
-                .await?;
-                claimed.store(true, Ordering::Relaxed);
-                Ok(())
-            }
-        })
-        .await;
+                async move {
+                    let request = ClaimSandboxRequest {
+                        signature: claim
+                            .sign(&self.anchor, self.credentials.key())
+                            .map_err(Error::input)?,
+                        sandbox_id: claim.sandbox.to_string(),
+                        attester_key: claim.attester_key.as_der().to_vec(),
+                        workload: claim.workload.to_string(),
+                    };
+                    call(Party::Verifier, self.verifier().await?.claim_sandbox(request)).await?;
+                    claimed.store(true, Ordering::Relaxed);
+                    Ok(())
+                }
+            })
+            .await;
         // The caller will never use this sandbox, and it may have its secrets by now.
         if attached.is_err() && claimed.load(Ordering::Relaxed) {
             drop(self.kill(id).await);
@@ -72,17 +69,16 @@ impl Client {
     pub async fn connect(&self, id: SandboxId) -> Result<Sandbox, Error> {
         let record = self.sandbox(id).await?;
         if record.state == State::Killed {
-            return Err(Error::new(
-                ErrorKind::NotFound,
-                format!("sandbox {id} was killed"),
-            ));
+            return Err(Error::new(ErrorKind::NotFound, format!("sandbox {id} was killed")));
         }
         let workload = self.workload(&record.workload).await?;
         self.attach(id, &workload, |attested| {
             let (expected, actual) = (&record.attester_key, attested.key());
-            std::future::ready(self.require(expected == actual, || {
-                Check::failed("attester_key", expected, actual)
-            }))
+            std::future::ready(
+                self.require(expected == actual, || {
+                    Check::failed("attester_key", expected, actual)
+                }),
+            )
         })
         .await
     }
@@ -98,9 +94,7 @@ impl Client {
         F: Future<Output = Result<(), Error>>,
     {
         let check = |presented| async move {
-            accept(self.appraise(&presented, id, workload)?)
-                .await
-                .map_err(Rejection::from)
+            accept(self.appraise(&presented, id, workload)?).await.map_err(Rejection::from)
         };
         let (connection, ()) =
             sealroom_handshake::initiate(self.relay(id).await?, &self.credentials, check)
@@ -117,13 +111,9 @@ impl Client {
                     }
                     error => Error::lost(Party::Sandbox, error),
                 })?;
-        let transport = Transport::new(connection)
-            .await
-            .map_err(|error| Error::lost(Party::Sandbox, error))?;
-        Ok(Sandbox {
-            id,
-            guest: SandboxClient::new(transport),
-        })
+        let transport =
+            Transport::new(connection).await.map_err(|error| Error::lost(Party::Sandbox, error))?;
+        Ok(Sandbox { id, guest: SandboxClient::new(transport) })
     }
 
     fn appraise(
@@ -136,15 +126,15 @@ impl Client {
         let evidence = presented
             .evidence()
             .map_err(|error| self.refusal(Check::failed("evidence", "a report", error)))?;
-        let attested = evidence
-            .appraise(&self.appraiser, workload.policy.clone(), now)
-            .map_err(|refusal| {
+        let attested = evidence.appraise(&self.appraiser, workload.policy.clone(), now).map_err(
+            |refusal| {
                 let failed = refusal
                     .verdict()
                     .refusals()
                     .map(|check| Check::failed(&check.name, &check.expected, &check.actual));
                 Error::attestation("this client", self.is_simulated(), failed.collect())
-            })?;
+            },
+        )?;
         self.require(attested.sandbox_id() == id, || {
             Check::failed("sandbox_id", id, attested.sandbox_id())
         })?;
@@ -152,11 +142,7 @@ impl Client {
     }
 
     fn require(&self, holds: bool, otherwise: impl FnOnce() -> Check) -> Result<(), Error> {
-        if holds {
-            Ok(())
-        } else {
-            Err(self.refusal(otherwise()))
-        }
+        if holds { Ok(()) } else { Err(self.refusal(otherwise())) }
     }
 
     fn refusal(&self, failed: Check) -> Error {
@@ -166,17 +152,14 @@ impl Client {
     async fn relay(&self, id: SandboxId) -> Result<DuplexStream, Error> {
         let (outgoing, requests) = mpsc::channel(4);
         let mut request = tonic::Request::new(ReceiverStream::new(requests));
-        request.metadata_mut().insert(
-            SANDBOX_ID_HEADER,
-            id.to_string().parse().map_err(Error::input)?,
-        );
+        request
+            .metadata_mut()
+            .insert(SANDBOX_ID_HEADER, id.to_string().parse().map_err(Error::input)?);
         let incoming = call(Party::Host, self.host().await?.relay(request)).await?;
         let (ours, relayed) = tokio::io::duplex(2 * CHUNK_BYTES);
         let incoming = incoming.map(|chunk| chunk.map(|chunk| chunk.data));
         // When it ends, `ours` reads as closed.
-        tokio::spawn(sealroom_rpc::pump(relayed, incoming, outgoing, |data| {
-            Chunk { data }
-        }));
+        tokio::spawn(sealroom_rpc::pump(relayed, incoming, outgoing, |data| Chunk { data }));
         Ok(ours)
     }
 }

@@ -38,11 +38,8 @@ impl Client {
         }
         let folder = path.parent().unwrap_or(Path::new(""));
         let trust = TrustBundle::load(&folder.join(config.trust)).map_err(Error::input)?;
-        let roots = trust
-            .simulated_root()
-            .map(Roots::simulated)
-            .transpose()
-            .map_err(Error::input)?;
+        let roots =
+            trust.simulated_root().map(Roots::simulated).transpose().map_err(Error::input)?;
         let credentials =
             Credentials::load(&folder.join(config.credentials)).map_err(Error::input)?;
         let anchor = trust.anchor().clone();
@@ -78,9 +75,7 @@ impl Client {
 
     /// What the verifier knows of a sandbox.
     pub async fn sandbox(&self, id: SandboxId) -> Result<SandboxInfo, Error> {
-        let request = v1::GetSandboxRequest {
-            sandbox_id: id.to_string(),
-        };
+        let request = v1::GetSandboxRequest { sandbox_id: id.to_string() };
         SandboxInfo::parse(
             call(Party::Verifier, self.verifier().await?.get_sandbox(request)).await?,
         )
@@ -90,15 +85,9 @@ impl Client {
     pub async fn sandboxes(&self, include_killed: bool) -> Result<Vec<SandboxInfo>, Error> {
         let (mut sandboxes, mut page) = (Vec::new(), String::new());
         loop {
-            let request = v1::ListSandboxesRequest {
-                page,
-                include_ended: include_killed,
-            };
-            let response = call(
-                Party::Verifier,
-                self.verifier().await?.list_sandboxes(request),
-            )
-            .await?;
+            let request = v1::ListSandboxesRequest { page, include_ended: include_killed };
+            let response =
+                call(Party::Verifier, self.verifier().await?.list_sandboxes(request)).await?;
             for record in response.sandboxes {
                 sandboxes.push(SandboxInfo::parse(record)?);
             }
@@ -113,13 +102,17 @@ impl Client {
     /// Revokes a sandbox, then asks the host to stop its VM. The host may only pretend to, so the
     /// revocation is what counts, and it stands even if this fails at the host.
     pub async fn kill(&self, id: SandboxId) -> Result<SandboxInfo, Error> {
-        let request = v1::RevokeSandboxRequest {
-            sandbox_id: id.to_string(),
-        };
-        let revoke = async { call(Party::Verifier, self.verifier().await?.revoke_sandbox(request)).await };
+        let request = v1::RevokeSandboxRequest { sandbox_id: id.to_string() };
+        let revoke =
+            async { call(Party::Verifier, self.verifier().await?.revoke_sandbox(request)).await };
         let record = match revoke.await {
-            Err(error) if matches!(error.kind(), ErrorKind::Unavailable(_)) && self.stop_vm(id).await.is_ok() => {
-                return Err(error.with_line("The sandbox is not revoked, though hostd says that its VM is stopped."));
+            Err(error)
+                if matches!(error.kind(), ErrorKind::Unavailable(_))
+                    && self.stop_vm(id).await.is_ok() =>
+            {
+                return Err(error.with_line(
+                    "The sandbox is not revoked, though hostd says that its VM is stopped.",
+                ));
             }
             record => record?,
         };
@@ -132,9 +125,7 @@ impl Client {
     pub(crate) async fn stop_vm(&self, id: SandboxId) -> Result<(), Error> {
         match call(
             Party::Host,
-            self.host().await?.stop(v1::StopRequest {
-                sandbox_id: id.to_string(),
-            }),
+            self.host().await?.stop(v1::StopRequest { sandbox_id: id.to_string() }),
         )
         .await
         {

@@ -87,17 +87,11 @@ impl Error {
     }
 
     pub(crate) fn lost(party: Party, cause: impl Display) -> Self {
-        Self::new(
-            ErrorKind::Unavailable(party),
-            format!("lost the connection to {party}: {cause}"),
-        )
+        Self::new(ErrorKind::Unavailable(party), format!("lost the connection to {party}: {cause}"))
     }
 
     pub(crate) fn garbled(party: Party, cause: impl Display) -> Self {
-        Self::new(
-            ErrorKind::Failed(party),
-            format!("cannot read the answer of {party}: {cause}"),
-        )
+        Self::new(ErrorKind::Failed(party), format!("cannot read the answer of {party}: {cause}"))
     }
 
     /// Adds a line under the message.
@@ -107,31 +101,16 @@ impl Error {
     }
 
     pub(crate) fn attestation(judge: &str, simulated: bool, failed_checks: Vec<Check>) -> Self {
-        let evidence = if simulated {
-            "simulated evidence"
-        } else {
-            "evidence"
-        };
-        let mut error = Self::new(
-            ErrorKind::Attestation,
-            format!("{judge} refused the guest's {evidence}"),
-        );
-        for Check {
-            name,
-            expected,
-            actual,
-            ..
-        } in &failed_checks
-        {
+        let evidence = if simulated { "simulated evidence" } else { "evidence" };
+        let mut error =
+            Self::new(ErrorKind::Attestation, format!("{judge} refused the guest's {evidence}"));
+        for Check { name, expected, actual, .. } in &failed_checks {
             error = error
                 .with_line(name)
                 .with_line(format!("  expected  {expected}"))
                 .with_line(format!("  actual    {actual}"));
         }
-        Self {
-            failed_checks,
-            ..error
-        }
+        Self { failed_checks, ..error }
     }
 
     pub(crate) fn from_status(party: Party, status: &Status) -> Self {

@@ -57,18 +57,9 @@ impl Sandbox {
         mut stderr: impl AsyncWrite + Unpin,
     ) -> Result<Exit, Error> {
         let (steps, requests) = mpsc::channel(2);
-        drop(
-            steps
-                .send(ExecRequest {
-                    step: Some(Step::Start(command.0.clone())),
-                })
-                .await,
-        );
-        let mut events = call(
-            Party::Sandbox,
-            self.guest.clone().exec(ReceiverStream::new(requests)),
-        )
-        .await?;
+        drop(steps.send(ExecRequest { step: Some(Step::Start(command.0.clone())) }).await);
+        let mut events =
+            call(Party::Sandbox, self.guest.clone().exec(ReceiverStream::new(requests))).await?;
         let receive = async {
             loop {
                 match next(&mut events).await?.event {
@@ -79,10 +70,7 @@ impl Sandbox {
                             .code
                             .try_into()
                             .map_err(|error| Error::garbled(Party::Sandbox, error))?;
-                        return Ok(Exit {
-                            code,
-                            timed_out: exit.timed_out,
-                        });
+                        return Ok(Exit { code, timed_out: exit.timed_out });
                     }
                     None => {}
                 }
@@ -119,11 +107,7 @@ pub(crate) async fn write(
     written.await.map_err(|error: io::Error| {
         let closed = error.kind() == io::ErrorKind::BrokenPipe;
         Error::new(
-            if closed {
-                ErrorKind::OutputClosed
-            } else {
-                ErrorKind::Input
-            },
+            if closed { ErrorKind::OutputClosed } else { ErrorKind::Input },
             format!("cannot write the output: {error}"),
         )
     })

@@ -37,12 +37,7 @@ impl Sandbox {
         let (steps, requests) = mpsc::channel(2);
         let send = async move {
             // If the guest has stopped listening, its answer says why.
-            let send = async |step| {
-                steps
-                    .send(WriteFileRequest { step: Some(step) })
-                    .await
-                    .is_ok()
-            };
+            let send = async |step| steps.send(WriteFileRequest { step: Some(step) }).await.is_ok();
             let start = WriteFileStart {
                 path: path.to_owned(),
                 name: info.name,
@@ -56,11 +51,7 @@ impl Sandbox {
             Ok(())
         };
         let written = async {
-            let written = self
-                .guest
-                .clone()
-                .write_file(ReceiverStream::new(requests))
-                .await;
+            let written = self.guest.clone().write_file(ReceiverStream::new(requests)).await;
             written.map_err(|status| Error::from_status(Party::Sandbox, &status))
         };
         tokio::try_join!(send, written).map(drop)
@@ -74,19 +65,14 @@ impl Sandbox {
     ) -> Result<FileInfo, Error> {
         use read_file_response::Step;
 
-        let request = ReadFileRequest {
-            path: path.to_owned(),
-        };
+        let request = ReadFileRequest { path: path.to_owned() };
         let mut steps = call(Party::Sandbox, self.guest.clone().read_file(request)).await?;
         loop {
             match next(&mut steps).await?.step {
                 Some(Step::Data(bytes)) => write(&mut output, &bytes).await?,
                 Some(Step::Finish(finish)) => {
                     let name = path.rsplit('/').next().unwrap_or(path).to_owned();
-                    return Ok(FileInfo {
-                        name,
-                        executable: finish.executable,
-                    });
+                    return Ok(FileInfo { name, executable: finish.executable });
                 }
                 None => {}
             }
@@ -96,10 +82,8 @@ impl Sandbox {
 
 /// Every stream from a guest has a last message, so one that just ends was cut.
 pub(crate) async fn next<T>(stream: &mut Streaming<T>) -> Result<T, Error> {
-    let message = stream
-        .message()
-        .await
-        .map_err(|status| Error::from_status(Party::Sandbox, &status))?;
+    let message =
+        stream.message().await.map_err(|status| Error::from_status(Party::Sandbox, &status))?;
     message.ok_or_else(|| Error::lost(Party::Sandbox, "it ended without warning"))
 }
 

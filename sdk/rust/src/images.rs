@@ -17,14 +17,9 @@ const UPLOAD_CHUNK_BYTES: usize = 1 << 20;
 impl Client {
     pub(crate) async fn upload_image(&self, image: &Image) -> Result<(), Error> {
         let mut host = self.host().await?;
-        if call(
-            Party::Host,
-            host.has_image(HasImageRequest {
-                image_id: image.id().to_string(),
-            }),
-        )
-        .await?
-        .present
+        if call(Party::Host, host.has_image(HasImageRequest { image_id: image.id().to_string() }))
+            .await?
+            .present
         {
             return Ok(());
         }
@@ -52,14 +47,7 @@ async fn send_file(path: &Path, chunks: &mpsc::Sender<Chunk>) -> std::io::Result
     loop {
         let mut data = BytesMut::with_capacity(UPLOAD_CHUNK_BYTES);
         while data.len() < UPLOAD_CHUNK_BYTES && file.read_buf(&mut data).await? > 0 {}
-        if data.is_empty()
-            || chunks
-                .send(Chunk {
-                    data: data.freeze(),
-                })
-                .await
-                .is_err()
-        {
+        if data.is_empty() || chunks.send(Chunk { data: data.freeze() }).await.is_err() {
             return Ok(());
         }
     }

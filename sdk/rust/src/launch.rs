@@ -27,11 +27,7 @@ pub struct LaunchOptions {
 
 impl Default for LaunchOptions {
     fn default() -> Self {
-        Self {
-            cpus: 1,
-            memory_mib: 512,
-            image: None,
-        }
+        Self { cpus: 1, memory_mib: 512, image: None }
     }
 }
 
@@ -62,29 +58,18 @@ impl Client {
             self.upload_image(image).await?;
         }
         let request = v1::LaunchRequest {
-            image_id: options
-                .image
-                .as_ref()
-                .map_or(workload.image_id, Image::id)
-                .to_string(),
+            image_id: options.image.as_ref().map_or(workload.image_id, Image::id).to_string(),
             launch_document: workload.launch_document,
             vcpus: options.cpus,
             memory_mib: options.memory_mib,
         };
-        let response = call_within(
-            LAUNCH_DEADLINE,
-            Party::Host,
-            self.host().await?.launch(request),
-        )
-        .await?;
+        let response =
+            call_within(LAUNCH_DEADLINE, Party::Host, self.host().await?.launch(request)).await?;
         match response.stopped {
-            None => response
-                .sandbox_id
-                .parse()
-                .map_err(|error| Error::garbled(Party::Host, error)),
-            Some(stopped) => Err(self
-                .explain(&workload.name, response.sandbox_id.parse().ok(), &stopped)
-                .await),
+            None => response.sandbox_id.parse().map_err(|error| Error::garbled(Party::Host, error)),
+            Some(stopped) => {
+                Err(self.explain(&workload.name, response.sandbox_id.parse().ok(), &stopped).await)
+            }
         }
     }
 
@@ -122,20 +107,11 @@ impl Client {
         }
         let error = Error::new(
             ErrorKind::Boot,
-            format!(
-                "the guest stopped before it enrolled; hostd says: {}",
-                stopped.reason
-            ),
+            format!("the guest stopped before it enrolled; hostd says: {}", stopped.reason),
         );
-        let lines: Vec<_> = stopped
-            .console
-            .lines()
-            .map(str::trim)
-            .filter(|line| !line.is_empty())
-            .collect();
+        let lines: Vec<_> =
+            stopped.console.lines().map(str::trim).filter(|line| !line.is_empty()).collect();
         let tail = &lines[lines.len().saturating_sub(CONSOLE_LINES)..];
-        tail.iter().fold(error, |error, line| {
-            error.with_line(format!("console: {line}"))
-        })
+        tail.iter().fold(error, |error, line| error.with_line(format!("console: {line}")))
     }
 }

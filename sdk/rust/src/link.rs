@@ -30,12 +30,7 @@ impl Link {
         server: tls::Server,
     ) -> Result<Self, Error> {
         let tls = tls::grpc_client(own, server).map_err(Error::input)?;
-        Ok(Self {
-            party,
-            address,
-            tls,
-            transport: Mutex::default(),
-        })
+        Ok(Self { party, address, tls, transport: Mutex::default() })
     }
 
     pub(crate) async fn transport(&self) -> Result<Transport, Error> {
@@ -50,14 +45,11 @@ impl Link {
                 format!("cannot reach {party} at {address}: {cause}"),
             )
         };
-        let connected = tokio::time::timeout(CONNECT_DEADLINE, self.connect())
-            .await
-            .map_err(|_| {
+        let connected =
+            tokio::time::timeout(CONNECT_DEADLINE, self.connect()).await.map_err(|_| {
                 unreachable(format!("no answer within {} s", CONNECT_DEADLINE.as_secs()))
             })?;
-        Ok(kept
-            .insert(connected.map_err(|error| unreachable(error.to_string()))?)
-            .clone())
+        Ok(kept.insert(connected.map_err(|error| unreachable(error.to_string()))?).clone())
     }
 
     async fn connect(&self) -> std::io::Result<Transport> {

@@ -110,17 +110,9 @@ impl Workload {
         Ok(Self {
             name: parse(message.name)?,
             owner: parse(message.owner)?,
-            clients: message
-                .clients
-                .iter()
-                .map(parse)
-                .collect::<Result<_, _>>()?,
+            clients: message.clients.iter().map(parse).collect::<Result<_, _>>()?,
             image_id: parse(message.image_id)?,
-            measurements: message
-                .measurements
-                .iter()
-                .map(parse)
-                .collect::<Result<_, _>>()?,
+            measurements: message.measurements.iter().map(parse).collect::<Result<_, _>>()?,
             simulated: message.simulated,
             policy: Policy::from_toml(message.policy.as_bytes()).map_err(garbled)?,
             launch_document: message.launch_document,
@@ -141,9 +133,7 @@ impl SandboxInfo {
             id: parse(record.sandbox_id)?,
             workload: parse(record.workload)?,
             simulated: record.simulated,
-            claimant: (!record.claimant.is_empty())
-                .then(|| parse(&record.claimant))
-                .transpose()?,
+            claimant: (!record.claimant.is_empty()).then(|| parse(&record.claimant)).transpose()?,
             measurement: parse(record.measurement)?,
             enrolled_at: Timestamp::from_unix(record.enrolled_at).map_err(garbled)?,
             attested_at: Timestamp::from_unix(record.attested_at).map_err(garbled)?,
@@ -154,20 +144,8 @@ impl SandboxInfo {
 }
 
 impl Check {
-    pub(crate) fn received(
-        v1::Check {
-            name,
-            outcome,
-            expected,
-            actual,
-        }: v1::Check,
-    ) -> Self {
-        Self {
-            name,
-            outcome,
-            expected,
-            actual,
-        }
+    pub(crate) fn received(v1::Check { name, outcome, expected, actual }: v1::Check) -> Self {
+        Self { name, outcome, expected, actual }
     }
 
     pub(crate) fn failed(name: &str, expected: impl Display, actual: impl Display) -> Self {

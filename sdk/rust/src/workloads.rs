@@ -29,11 +29,7 @@ impl Client {
         image: &Image,
         options: &WorkloadOptions,
     ) -> Result<Workload, Error> {
-        let platform = if self.is_simulated() {
-            Platform::Simulated
-        } else {
-            Platform::Snp
-        };
+        let platform = if self.is_simulated() { Platform::Simulated } else { Platform::Snp };
         let request = v1::CreateWorkloadRequest {
             name: name.to_string(),
             image_id: image.id().to_string(),
@@ -43,11 +39,7 @@ impl Client {
                 .iter()
                 .map(ToString::to_string)
                 .collect(),
-            policy: options
-                .policy
-                .as_ref()
-                .map(Policy::to_toml)
-                .unwrap_or_default(),
+            policy: options.policy.as_ref().map(Policy::to_toml).unwrap_or_default(),
             clients: options.clients.iter().map(ToString::to_string).collect(),
             replace: options.replace,
         };
@@ -58,16 +50,8 @@ impl Client {
 
     /// A workload as the verifier has it now.
     pub async fn workload(&self, name: &WorkloadName) -> Result<Workload, Error> {
-        let request = v1::GetWorkloadRequest {
-            name: name.to_string(),
-        };
-        Workload::parse(
-            call(
-                Party::Verifier,
-                self.verifier().await?.get_workload(request),
-            )
-            .await?,
-        )
+        let request = v1::GetWorkloadRequest { name: name.to_string() };
+        Workload::parse(call(Party::Verifier, self.verifier().await?.get_workload(request)).await?)
     }
 
     /// Stores or replaces a secret. A running sandbox gets it when a client next connects.
@@ -82,8 +66,6 @@ impl Client {
             name: name.to_string(),
             value: Some(value),
         };
-        call(Party::Verifier, self.verifier().await?.put_secret(request))
-            .await
-            .map(drop)
+        call(Party::Verifier, self.verifier().await?.put_secret(request)).await.map(drop)
     }
 }

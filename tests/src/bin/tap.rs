@@ -16,18 +16,11 @@ fn main() -> io::Result<()> {
     };
     let outer = UnixStream::from(io::stdin().as_fd().try_clone_to_owned()?);
     let (inner, theirs) = UnixStream::pair()?;
-    let mut child = Command::new(program)
-        .args(rest)
-        .stdin(OwnedFd::from(theirs))
-        .spawn()?;
-    for (from, to, direction) in [
-        (outer.try_clone()?, inner.try_clone()?, "in"),
-        (inner, outer, "out"),
-    ] {
-        let log = File::options()
-            .create(true)
-            .append(true)
-            .open(format!("{log}.{direction}"))?;
+    let mut child = Command::new(program).args(rest).stdin(OwnedFd::from(theirs)).spawn()?;
+    for (from, to, direction) in
+        [(outer.try_clone()?, inner.try_clone()?, "in"), (inner, outer, "out")]
+    {
+        let log = File::options().create(true).append(true).open(format!("{log}.{direction}"))?;
         thread::spawn(move || copy(from, to, log));
     }
     child.wait().map(drop)

@@ -20,17 +20,7 @@ fn every_boot_succeeds_while_all_cores_are_busy() {
         let cpus = ["1", "2"][boot % 2];
         let script = "cat /run/secrets/key; nproc";
         let output = stack
-            .run(&[
-                "run",
-                "--workload",
-                "work",
-                "--cpus",
-                cpus,
-                "--",
-                "sh",
-                "-c",
-                script,
-            ])
+            .run(&["run", "--workload", "work", "--cpus", cpus, "--", "sh", "-c", script])
             .ok();
         assert_eq!(output, format!("value{cpus}"), "boot {boot}");
     }

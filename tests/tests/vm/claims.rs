@@ -11,18 +11,8 @@ use crate::{audit, releases};
 /// Returns the path of the new client's configuration.
 fn add_client(stack: &Stack, name: &str) -> String {
     let mut issue = Command::new(built("sealroom-verifier"));
-    issue.args([
-        "--state",
-        &stack.path("state/verifier"),
-        "issue-client",
-        name,
-    ]);
-    Run::start(
-        issue.args(["--out", &stack.path(&format!("state/{name}.pem"))]),
-        b"",
-    )
-    .finish()
-    .ok();
+    issue.args(["--state", &stack.path("state/verifier"), "issue-client", name]);
+    Run::start(issue.args(["--out", &stack.path(&format!("state/{name}.pem"))]), b"").finish().ok();
     let owner = fs::read_to_string(stack.path("state/client.toml")).unwrap();
     let config = stack.path(&format!("state/{name}.toml"));
     fs::write(&config, owner.replace("owner.pem", &format!("{name}.pem"))).unwrap();
@@ -45,16 +35,9 @@ async fn a_guest_gets_only_the_secrets_of_the_workload_that_it_was_launched_for(
     );
 
     // The same image under another launch document, as a host could offer for a payroll launch.
-    let id = owner
-        .launch(&other, &LaunchOptions::default())
-        .await
-        .unwrap();
+    let id = owner.launch(&other, &LaunchOptions::default()).await.unwrap();
     let error = owner.claim(id, &payroll).await.unwrap_err();
-    let failed: Vec<_> = error
-        .failed_checks()
-        .iter()
-        .map(|check| check.name.as_str())
-        .collect();
+    let failed: Vec<_> = error.failed_checks().iter().map(|check| check.name.as_str()).collect();
     assert_eq!(failed, ["host_data"], "{error}");
     assert_eq!(audit(&stack, "claimed").len(), 0);
 
@@ -69,25 +52,12 @@ async fn only_the_first_claimant_gets_in() {
     let [first, second, stranger] =
         ["first", "second", "stranger"].map(|name| add_client(&stack, name));
     stack
-        .run(&[
-            "workload",
-            "create",
-            "work",
-            "--allow-client",
-            "first",
-            "--allow-client",
-            "second",
-        ])
+        .run(&["workload", "create", "work", "--allow-client", "first", "--allow-client", "second"])
         .ok();
-    stack
-        .pipe(b"value", &["secret", "put", "key", "--workload", "work"])
-        .ok();
+    stack.pipe(b"value", &["secret", "put", "key", "--workload", "work"]).ok();
     let work = "work".parse().unwrap();
 
-    let id = client(&first)
-        .launch(&work, &LaunchOptions::default())
-        .await
-        .unwrap();
+    let id = client(&first).launch(&work, &LaunchOptions::default()).await.unwrap();
     let read = |config: &str| {
         stack.run(&[
             "--config",
@@ -103,17 +73,11 @@ async fn only_the_first_claimant_gets_in() {
     // The owner may look the sandbox up, so it is the guest that turns the owner away.
     let owner = stack.path("state/client.toml");
     read(&owner).fails("the sandbox says: client owner may not enter");
-    assert_eq!(
-        client(&stranger).claim(id, &work).await.unwrap_err().kind(),
-        ErrorKind::Denied
-    );
+    assert_eq!(client(&stranger).claim(id, &work).await.unwrap_err().kind(), ErrorKind::Denied);
     assert_eq!(releases(&stack), 0);
 
     client(&first).claim(id, &work).await.unwrap();
-    assert_eq!(
-        client(&second).claim(id, &work).await.unwrap_err().kind(),
-        ErrorKind::Conflict
-    );
+    assert_eq!(client(&second).claim(id, &work).await.unwrap_err().kind(), ErrorKind::Conflict);
     read(&second).fails("client second may not see");
     read(&owner).fails("the sandbox says: client owner may not enter");
     assert_eq!(read(&first).ok(), "value");
@@ -127,12 +91,16 @@ async fn only_the_first_claimant_gets_in() {
     assert_eq!(cut.unwrap_err().kind(), ErrorKind::Input);
     client(&owner).abandon(id).await;
     let mut listing = Vec::new();
-    sandbox.exec(&sealroom_sdk::Command::new(["ls"]), tokio::io::empty(), &mut listing, tokio::io::sink()).await.unwrap();
+    sandbox
+        .exec(
+            &sealroom_sdk::Command::new(["ls"]),
+            tokio::io::empty(),
+            &mut listing,
+            tokio::io::sink(),
+        )
+        .await
+        .unwrap();
     assert_eq!(listing, b"");
     assert_eq!((audit(&stack, "claimed").len(), releases(&stack)), (1, 1));
-    assert!(
-        audit(&stack, "admitted")
-            .iter()
-            .all(|record| record["client"] == "first")
-    );
+    assert!(audit(&stack, "admitted").iter().all(|record| record["client"] == "first"));
 }

@@ -20,9 +20,7 @@ fn a_sandbox_from_creation_to_its_end() {
     copies_have_only_the_rights_of_the_workload(&stack, id);
 
     assert_eq!(stack.sh(id, "cat /run/secrets/key").stdout, b"first\n");
-    stack
-        .pipe(b"second", &["secret", "put", "key", "--workload", "work"])
-        .ok();
+    stack.pipe(b"second", &["secret", "put", "key", "--workload", "work"]).ok();
     assert_eq!(stack.sh(id, "cat /run/secrets/key").ok(), "second");
 
     a_workload_that_stops_all_it_can_does_not_stop_the_attester(&stack, id);
@@ -32,21 +30,24 @@ fn a_sandbox_from_creation_to_its_end() {
     }
     assert_eq!(stack.processes("qemu-system"), [0; 0]);
     stack.sh(id, "true").fails("was killed");
-    assert_eq!(
-        stack.run(&["sandbox", "list", "--json"]).json(),
-        serde_json::json!([])
-    );
-    assert_eq!(
-        stack.run(&["sandbox", "list", "--all", "--json"]).json()[0]["state"],
-        "killed"
-    );
+    assert_eq!(stack.run(&["sandbox", "list", "--json"]).json(), serde_json::json!([]));
+    assert_eq!(stack.run(&["sandbox", "list", "--all", "--json"]).json()[0]["state"], "killed");
 }
 
 fn a_workload_that_stops_all_it_can_does_not_stop_the_attester(stack: &Stack, id: &str) {
-    let stopper = stack.start(&["sandbox", "exec", id, "--", "sh", "-c", "echo started; while :; do kill -STOP -1; done"]);
+    let stopper = stack.start(&[
+        "sandbox",
+        "exec",
+        id,
+        "--",
+        "sh",
+        "-c",
+        "echo started; while :; do kill -STOP -1; done",
+    ]);
     stopper.await_output();
     for _ in 0..soak(3, 30) {
-        let outcome = stack.run(&["sandbox", "exec", id, "--timeout", "0.5", "--", "sleep", "9999"]);
+        let outcome =
+            stack.run(&["sandbox", "exec", id, "--timeout", "0.5", "--", "sleep", "9999"]);
         assert_eq!(outcome.code, Some(124), "{}", outcome.stderr);
     }
 }
@@ -62,14 +63,8 @@ fn the_verifier_describes_it(stack: &Stack, id: &str) {
             "simulated",
         ])
         .ok();
-    assert_eq!(
-        (&shown["measurement"], &shown["simulated"]),
-        (&predicted.into(), &true.into())
-    );
-    assert_eq!(
-        stack.run(&["sandbox", "list", "--json"]).json()[0]["id"],
-        id
-    );
+    assert_eq!((&shown["measurement"], &shown["simulated"]), (&predicted.into(), &true.into()));
+    assert_eq!(stack.run(&["sandbox", "list", "--json"]).json()[0]["id"], id);
     for arguments in [&["sandbox", "list"][..], &["sandbox", "show", id]] {
         let text = stack.run(arguments).ok();
         assert!(
@@ -87,32 +82,17 @@ fn streams_and_exit_codes_pass_through(stack: &Stack, id: &str) {
     );
 
     let bytes: Vec<u8> = (0..=250).cycle().take(soak(3, 100) << 20).collect();
-    assert!(
-        stack
-            .pipe(&bytes, &["sandbox", "exec", id, "--", "cat"])
-            .stdout
-            == bytes
-    );
+    assert!(stack.pipe(&bytes, &["sandbox", "exec", id, "--", "cat"]).stdout == bytes);
     assert_eq!(
-        stack
-            .pipe(&bytes, &["sandbox", "exec", id, "--", "echo", "$HOME; *"])
-            .ok(),
+        stack.pipe(&bytes, &["sandbox", "exec", id, "--", "echo", "$HOME; *"]).ok(),
         "$HOME; *"
     );
 
     let code = |program| stack.run(&["sandbox", "exec", id, "--", program]).code;
-    assert_eq!(
-        (code("no-such-program"), code("/etc/passwd")),
-        (Some(127), Some(126))
-    );
+    assert_eq!((code("no-such-program"), code("/etc/passwd")), (Some(127), Some(126)));
     assert_eq!(stack.sh(id, "kill -KILL $$").code, Some(137));
     assert_eq!(
-        stack
-            .sh(
-                id,
-                "python3 -c 'import ssl; print(6 * 7)' && curl --version >/dev/null"
-            )
-            .ok(),
+        stack.sh(id, "python3 -c 'import ssl; print(6 * 7)' && curl --version >/dev/null").ok(),
         "42"
     );
 }
@@ -120,9 +100,7 @@ fn streams_and_exit_codes_pass_through(stack: &Stack, id: &str) {
 fn commands_end_with_their_timeout_or_their_client(stack: &Stack, id: &str) {
     let await_no_sleeper = || {
         let sleepers = "grep -l '^sleep' /proc/[0-9]*/comm";
-        eventually("no sleep is left", || {
-            stack.sh(id, sleepers).stdout.is_empty().then_some(())
-        });
+        eventually("no sleep is left", || stack.sh(id, sleepers).stdout.is_empty().then_some(()));
     };
     let timed = stack.run(&[
         "sandbox",
@@ -138,15 +116,8 @@ fn commands_end_with_their_timeout_or_their_client(stack: &Stack, id: &str) {
     assert_eq!(timed.code, Some(124));
     await_no_sleeper();
 
-    let client = stack.start(&[
-        "sandbox",
-        "exec",
-        id,
-        "--",
-        "sh",
-        "-c",
-        "sleep 9999 & echo started; wait",
-    ]);
+    let client =
+        stack.start(&["sandbox", "exec", id, "--", "sh", "-c", "sleep 9999 & echo started; wait"]);
     client.await_output();
     signal(client.pid(), Signal::KILL);
     await_no_sleeper();
@@ -182,38 +153,19 @@ fn the_workload_is_unprivileged(stack: &Stack, id: &str) {
 }
 
 fn files_cross_whole(stack: &Stack, id: &str) {
-    let (script, empty, back) = (
-        stack.path("a: script"),
-        stack.path("empty"),
-        stack.path("back"),
-    );
+    let (script, empty, back) = (stack.path("a: script"), stack.path("empty"), stack.path("back"));
     fs::write(&script, "#!/bin/sh\necho ran\n").unwrap();
     fs::set_permissions(&script, fs::Permissions::from_mode(0o755)).unwrap();
     fs::write(&empty, "").unwrap();
-    stack
-        .run(&["sandbox", "cp", &script, &format!("{id}:new/folder/")])
-        .ok();
-    stack
-        .run(&["sandbox", "cp", &empty, &format!("{id}:/tmp/renamed")])
-        .ok();
+    stack.run(&["sandbox", "cp", &script, &format!("{id}:new/folder/")]).ok();
+    stack.run(&["sandbox", "cp", &empty, &format!("{id}:/tmp/renamed")]).ok();
     assert_eq!(
-        stack
-            .sh(id, "new/folder/'a: script'; stat -c '%u %s' /tmp/renamed")
-            .ok(),
+        stack.sh(id, "new/folder/'a: script'; stat -c '%u %s' /tmp/renamed").ok(),
         "ran\n1000 0"
     );
 
-    stack
-        .run(&[
-            "sandbox",
-            "cp",
-            &format!("{id}:new/folder/a: script"),
-            &back,
-        ])
-        .ok();
-    stack
-        .run(&["sandbox", "cp", &format!("{id}:missing"), &back])
-        .fails("missing: No such file");
+    stack.run(&["sandbox", "cp", &format!("{id}:new/folder/a: script"), &back]).ok();
+    stack.run(&["sandbox", "cp", &format!("{id}:missing"), &back]).fails("missing: No such file");
     assert_eq!(
         fs::read(back).unwrap(),
         fs::read(script).unwrap(),
@@ -230,17 +182,10 @@ fn copies_have_only_the_rights_of_the_workload(stack: &Stack, id: &str) {
         ("pipe", "not a regular file"),
         ("/run/devices/vda", "Permission denied"),
     ] {
-        stack
-            .run(&["sandbox", "cp", &format!("{id}:{path}"), &out])
-            .fails(cause);
+        stack.run(&["sandbox", "cp", &format!("{id}:{path}"), &out]).fails(cause);
     }
     stack
-        .run(&[
-            "sandbox",
-            "cp",
-            &stack.path("empty"),
-            &format!("{id}:secrets/key"),
-        ])
+        .run(&["sandbox", "cp", &stack.path("empty"), &format!("{id}:secrets/key")])
         .fails("permission denied");
 }
 
@@ -252,36 +197,14 @@ fn mistakes_are_named() {
     stack
         .run(&["workload", "create", "work", "--allow-client", "other"])
         .fails("exists with another definition");
+    stack.run(&["workload", "create", "work", "--allow-client", "other", "--replace"]).ok();
+    stack.run(&["workload", "create", "a/b"]).fails("expected a workload name");
+    stack.run(&["secret", "put", "key", "--workload", "work"]).fails("standard input is empty");
     stack
-        .run(&[
-            "workload",
-            "create",
-            "work",
-            "--allow-client",
-            "other",
-            "--replace",
-        ])
-        .ok();
-    stack
-        .run(&["workload", "create", "a/b"])
-        .fails("expected a workload name");
-    stack
-        .run(&["secret", "put", "key", "--workload", "work"])
-        .fails("standard input is empty");
-    stack
-        .pipe(
-            &vec![1; 65_537],
-            &["secret", "put", "key", "--workload", "work"],
-        )
+        .pipe(&vec![1; 65_537], &["secret", "put", "key", "--workload", "work"])
         .fails("at most 65536 bytes");
     stack.create("absent").fails("there is no workload absent");
-    stack
-        .run(&["sandbox", "create", "--workload", "work", "--memory", "1M"])
-        .fails("256");
-    stack
-        .run(&["sandbox", "create", "--workload", "work", "--cpus", "3"])
-        .fails("vCPU");
-    stack
-        .sh(&"0".repeat(32), "true")
-        .fails("there is no sandbox");
+    stack.run(&["sandbox", "create", "--workload", "work", "--memory", "1M"]).fails("256");
+    stack.run(&["sandbox", "create", "--workload", "work", "--cpus", "3"]).fails("vCPU");
+    stack.sh(&"0".repeat(32), "true").fails("there is no sandbox");
 }

@@ -15,21 +15,13 @@ use serde_json::Value;
 /// The verifier's audit records of one kind.
 fn audit(stack: &Stack, event: &str) -> Vec<Value> {
     let database = rusqlite::Connection::open(stack.state().join("verifier/verifier.db")).unwrap();
-    let mut query = database
-        .prepare("SELECT record FROM audit WHERE record ->> 'event' = ?")
-        .unwrap();
-    let records = query
-        .query_map([event], |row| row.get::<_, String>(0))
-        .unwrap();
-    records
-        .map(|record| serde_json::from_str(&record.unwrap()).unwrap())
-        .collect()
+    let mut query =
+        database.prepare("SELECT record FROM audit WHERE record ->> 'event' = ?").unwrap();
+    let records = query.query_map([event], |row| row.get::<_, String>(0)).unwrap();
+    records.map(|record| serde_json::from_str(&record.unwrap()).unwrap()).collect()
 }
 
 /// How many times the verifier has let a secret out.
 fn releases(stack: &Stack) -> usize {
-    audit(stack, "admitted")
-        .iter()
-        .map(|record| record["released"].as_array().unwrap().len())
-        .sum()
+    audit(stack, "admitted").iter().map(|record| record["released"].as_array().unwrap().len()).sum()
 }

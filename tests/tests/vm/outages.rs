@@ -6,21 +6,11 @@ use sealroom_tests::{Run, Stack, eventually, signal};
 use crate::releases;
 
 fn only(stack: &Stack, program: &str) -> u32 {
-    eventually(program, || {
-        <[u32; 1]>::try_from(stack.processes(program)).ok()
-    })[0]
+    eventually(program, || <[u32; 1]>::try_from(stack.processes(program)).ok())[0]
 }
 
 fn long_command(stack: &Stack, id: &str) -> Run {
-    let run = stack.start(&[
-        "sandbox",
-        "exec",
-        id,
-        "--",
-        "sh",
-        "-c",
-        "echo started; sleep 9999",
-    ]);
+    let run = stack.start(&["sandbox", "exec", id, "--", "sh", "-c", "echo started; sleep 9999"]);
     run.await_output();
     run
 }
@@ -29,13 +19,7 @@ fn long_command(stack: &Stack, id: &str) -> Run {
 fn assert_cut_off(run: Run) {
     let outcome = run.finish();
     assert_eq!(outcome.code, Some(125));
-    assert!(
-        outcome
-            .stderr
-            .contains("lost the connection to the sandbox"),
-        "{}",
-        outcome.stderr
-    );
+    assert!(outcome.stderr.contains("lost the connection to the sandbox"), "{}", outcome.stderr);
 }
 
 fn await_no_vm(stack: &Stack) {
@@ -72,10 +56,7 @@ fn a_frozen_or_dead_daemon_is_an_error_and_a_restart_keeps_the_secrets() {
     let stack = Stack::up();
     stack.workload("work", "value");
     let id = stack.create("work").ok();
-    let (verifier, hostd) = (
-        only(&stack, "sealroom-verifier"),
-        only(&stack, "sealroom-hostd"),
-    );
+    let (verifier, hostd) = (only(&stack, "sealroom-verifier"), only(&stack, "sealroom-hostd"));
 
     for (daemon, name) in [(verifier, "the verifier"), (hostd, "hostd")] {
         signal(daemon, Signal::STOP);
@@ -87,17 +68,13 @@ fn a_frozen_or_dead_daemon_is_an_error_and_a_restart_keeps_the_secrets() {
     signal(hostd, Signal::KILL);
     assert_cut_off(running);
     await_no_vm(&stack);
-    stack
-        .run(&["sandbox", "kill", &id])
-        .fails("The sandbox is revoked");
+    stack.run(&["sandbox", "kill", &id]).fails("The sandbox is revoked");
     signal(verifier, Signal::KILL);
     stack.create("work").fails("the verifier");
 
     stack.dev("up").ok();
     assert_eq!(
-        stack
-            .run(&["run", "--workload", "work", "--", "cat", "/run/secrets/key"])
-            .ok(),
+        stack.run(&["run", "--workload", "work", "--", "cat", "/run/secrets/key"]).ok(),
         "value"
     );
 }
@@ -106,15 +83,7 @@ fn a_frozen_or_dead_daemon_is_an_error_and_a_restart_keeps_the_secrets() {
 fn ctrl_c_and_dev_down_leave_no_process_and_spare_another_stack() {
     let (stack, neighbour) = (Stack::up(), Stack::up());
     stack.workload("work", "value");
-    let arguments = [
-        "run",
-        "--workload",
-        "work",
-        "--",
-        "sh",
-        "-c",
-        "echo started; sleep 9999",
-    ];
+    let arguments = ["run", "--workload", "work", "--", "sh", "-c", "echo started; sleep 9999"];
 
     let booting = stack.start(&arguments);
     only(&stack, "qemu-system");
@@ -131,11 +100,7 @@ fn ctrl_c_and_dev_down_leave_no_process_and_spare_another_stack() {
 
     stack.create("work").ok();
     stack.dev("up").ok();
-    assert_eq!(
-        stack.processes("").len(),
-        4,
-        "two daemons and one VM's two processes"
-    );
+    assert_eq!(stack.processes("").len(), 4, "two daemons and one VM's two processes");
     stack.dev("down").ok();
     assert_eq!(stack.processes(""), [0; 0]);
     neighbour.run(&["sandbox", "list"]).ok();

@@ -16,48 +16,31 @@ fn a_marker_appears_nowhere_on_the_host() {
         r#"exec '{}' "$DIR/channel" bash -c 'exec "$@" 3<&0 </dev/null' - "$REAL" "$@" <&3 3<&-"#,
         env!("CARGO_BIN_EXE_tap")
     );
-    let stack = Stack::up_with(&Wrappers {
-        qemu: Some(&tapped),
-        ..Wrappers::default()
-    });
+    let stack = Stack::up_with(&Wrappers { qemu: Some(&tapped), ..Wrappers::default() });
     stack.workload("work", MARKER);
     let id = stack.create("work").ok();
 
     // As a secret, an argument, input, a file with its name, and output.
     let (sent, fetched) = (stack.path(MARKER), stack.path("fetched"));
     fs::write(&sent, MARKER.repeat(10_000)).unwrap();
-    stack
-        .run(&["sandbox", "cp", &sent, &format!("{id}:/workspace")])
-        .ok();
-    stack
-        .run(&["sandbox", "cp", &format!("{id}:{MARKER}"), &fetched])
-        .ok();
+    stack.run(&["sandbox", "cp", &sent, &format!("{id}:/workspace")]).ok();
+    stack.run(&["sandbox", "cp", &format!("{id}:{MARKER}"), &fetched]).ok();
     assert_eq!(fs::read(fetched).unwrap(), fs::read(sent).unwrap());
     let script = r#"cat /run/secrets/key -; printf %s "$0"; printf %s "$0" >&2"#;
-    let outcome = stack.pipe(
-        MARKER.as_bytes(),
-        &["sandbox", "exec", &id, "--", "sh", "-c", script, MARKER],
-    );
+    let outcome =
+        stack.pipe(MARKER.as_bytes(), &["sandbox", "exec", &id, "--", "sh", "-c", script, MARKER]);
     assert_eq!(outcome.stderr, MARKER);
     assert_eq!(outcome.ok(), MARKER.repeat(3));
     // A careless workload: it crashes under that name, and writes wherever the host might read.
     let careless = r#"cp /bin/sh "/tmp/$0"; "/tmp/$0" -c 'kill -SEGV $$'
         for device in /dev/console /dev/ttyS0 /dev/tty /dev/kmsg /run/devices/*; do (echo "$0" >$device) && echo $device; done; true"#;
-    assert_eq!(
-        stack
-            .run(&["sandbox", "exec", &id, "--", "sh", "-c", careless, MARKER])
-            .ok(),
-        ""
-    );
+    assert_eq!(stack.run(&["sandbox", "exec", &id, "--", "sh", "-c", careless, MARKER]).ok(), "");
     assert_eq!(releases(&stack), 1);
 
     let mut seen = files_under(&stack.state());
     seen.extend(["channel.in", "channel.out"].map(|name| stack.folder().join(name)));
     for name in ["hostd.log", "console.log", "verifier.db"] {
-        assert!(
-            seen.iter().any(|path| path.ends_with(name)),
-            "{name} is searched"
-        );
+        assert!(seen.iter().any(|path| path.ends_with(name)), "{name} is searched");
     }
     for path in seen {
         // The kernel cuts a program's name to 15 bytes.
@@ -68,11 +51,7 @@ fn a_marker_appears_nowhere_on_the_host() {
             path.display()
         );
     }
-    assert!(
-        processes_under(stack.folder())
-            .iter()
-            .all(|(_, command)| !command.contains(MARKER))
-    );
+    assert!(processes_under(stack.folder()).iter().all(|(_, command)| !command.contains(MARKER)));
 
     // The tap did see the traffic, and would show plain text: the launch document is some.
     let [inward, outward] =

@@ -12,11 +12,7 @@ use sealroom_tests::{Stack, Wrappers, built, eventually, repository};
 use crate::{audit, releases};
 
 fn flip(path: &Path, offset: u64) {
-    let file = fs::File::options()
-        .read(true)
-        .write(true)
-        .open(path)
-        .unwrap();
+    let file = fs::File::options().read(true).write(true).open(path).unwrap();
     let mut byte = [0];
     file.read_exact_at(&mut byte, offset).unwrap();
     file.write_all_at(&[byte[0] ^ 1], offset).unwrap();
@@ -27,9 +23,7 @@ fn assert_only_an_honest_launch_gets_the_secret(stack: &Stack) {
     assert_eq!((audit(stack, "enrolled").len(), releases(stack)), (0, 0));
     assert_eq!(stack.processes("qemu-system"), [0; 0]);
     assert_eq!(
-        stack
-            .run(&["run", "--workload", "work", "--", "cat", "/run/secrets/key"])
-            .ok(),
+        stack.run(&["run", "--workload", "work", "--", "cat", "/run/secrets/key"]).ok(),
         "value"
     );
     assert_eq!(releases(stack), 1);
@@ -55,9 +49,7 @@ fn a_changed_kernel_initrd_or_command_line_gets_nothing() {
         flip(&stored.join(name), middle);
         let message = stack.create("work").fails("stopped before it enrolled");
         assert!(
-            message
-                .lines()
-                .any(|line| line.contains("console:") && line.contains(name)),
+            message.lines().any(|line| line.contains("console:") && line.contains(name)),
             "{message}"
         );
         flip(&stored.join(name), middle);
@@ -66,10 +58,7 @@ fn a_changed_kernel_initrd_or_command_line_gets_nothing() {
     let variant = Platform::Simulated.igvm_file(1);
     let honest = fs::read(stored.join(&variant)).unwrap();
     let words = String::from_utf8_lossy(&honest);
-    let root = words
-        .split([' ', '\0'])
-        .find(|word| word.starts_with("sealroom.root="))
-        .unwrap();
+    let root = words.split([' ', '\0']).find(|word| word.starts_with("sealroom.root=")).unwrap();
     let parts = Parts {
         stub: built("guest/stub"),
         kernel: stored.join("kernel"),
@@ -105,10 +94,7 @@ fn a_changed_kernel_initrd_or_command_line_gets_nothing() {
 
 #[test]
 fn a_debug_policy_or_a_launch_document_other_than_host_data_gets_nothing() {
-    let stack = Stack::up_with(&Wrappers {
-        simulator: Some(EDITED_LAUNCH),
-        ..Wrappers::default()
-    });
+    let stack = Stack::up_with(&Wrappers { simulator: Some(EDITED_LAUNCH), ..Wrappers::default() });
     stack.workload("work", "value");
 
     set_launch_argument(
@@ -116,24 +102,13 @@ fn a_debug_policy_or_a_launch_document_other_than_host_data_gets_nothing() {
         "--guest-policy",
         &(sealroom_image::GUEST_POLICY | 1 << 19).to_string(),
     );
-    stack
-        .create("work")
-        .fails("the verifier refused the guest's simulated evidence\n  debug\n");
+    stack.create("work").fails("the verifier refused the guest's simulated evidence\n  debug\n");
 
     // The VM is bound to one workload, and is handed the document of another.
-    let anchor = TrustBundle::load(&stack.state().join("trust.pem"))
-        .unwrap()
-        .anchor()
-        .clone();
+    let anchor = TrustBundle::load(&stack.state().join("trust.pem")).unwrap().anchor().clone();
     let host_data = LaunchDocument::new(anchor, "other".parse().unwrap()).host_data();
-    set_launch_argument(
-        &stack,
-        "--host-data",
-        &Sha256Digest::from_bytes(host_data).to_string(),
-    );
-    stack
-        .create("work")
-        .fails("the launch document does not match HOST_DATA");
+    set_launch_argument(&stack, "--host-data", &Sha256Digest::from_bytes(host_data).to_string());
+    stack.create("work").fails("the launch document does not match HOST_DATA");
 
     fs::write(stack.path("edit"), "").unwrap();
     assert_only_an_honest_launch_gets_the_secret(&stack);
@@ -144,31 +119,15 @@ fn a_replayed_report_gets_nothing() {
     let record_then_replay = r#"
         if [ -e "$DIR/reports" ]; then cat "$DIR/reports"; exec cat >/dev/null; fi
         exec "$REAL" "$@" > >(exec tee "$DIR/reports")"#;
-    let stack = Stack::up_with(&Wrappers {
-        simulator: Some(record_then_replay),
-        ..Wrappers::default()
-    });
+    let stack =
+        Stack::up_with(&Wrappers { simulator: Some(record_then_replay), ..Wrappers::default() });
     stack.workload("work", "value");
-    stack
-        .run(&[
-            "run",
-            "--workload",
-            "work",
-            "--",
-            "test",
-            "-s",
-            "/run/secrets/key",
-        ])
-        .ok();
+    stack.run(&["run", "--workload", "work", "--", "test", "-s", "/run/secrets/key"]).ok();
 
     let message = stack
         .create("work")
         .fails("the verifier refused the guest's simulated evidence\n  report_data\n");
-    assert_eq!(
-        message.matches("expected").count(),
-        1,
-        "all else is in order: {message}"
-    );
+    assert_eq!(message.matches("expected").count(), 1, "all else is in order: {message}");
     assert_eq!((audit(&stack, "enrolled").len(), releases(&stack)), (1, 1));
 }
 
@@ -181,35 +140,10 @@ fn a_changed_block_of_the_root_is_never_read() {
         .collect();
     let manifest = fs::read_to_string(repository("igvm/images/default.toml")).unwrap();
     fs::write(stack.path("data"), &data).unwrap();
-    fs::write(
-        stack.path("image.toml"),
-        manifest + "[files.'/data']\nsource = 'data'",
-    )
-    .unwrap();
-    stack
-        .run(&[
-            "image",
-            "build",
-            &stack.path("image.toml"),
-            "--out",
-            &stack.path("image"),
-        ])
-        .ok();
-    stack
-        .run(&[
-            "workload",
-            "create",
-            "work",
-            "--image",
-            &stack.path("image"),
-        ])
-        .ok();
-    assert!(
-        stack
-            .run(&["run", "--workload", "work", "--", "cat", "/data"])
-            .stdout
-            == data
-    );
+    fs::write(stack.path("image.toml"), manifest + "[files.'/data']\nsource = 'data'").unwrap();
+    stack.run(&["image", "build", &stack.path("image.toml"), "--out", &stack.path("image")]).ok();
+    stack.run(&["workload", "create", "work", "--image", &stack.path("image")]).ok();
+    assert!(stack.run(&["run", "--workload", "work", "--", "cat", "/data"]).stdout == data);
 
     // The host changes the block after the guest has attested.
     let id = stack.create("work").ok();
@@ -218,10 +152,6 @@ fn a_changed_block_of_the_root_is_never_read() {
     flip(&root, place as u64);
 
     assert_eq!(stack.sh(&id, "echo intact").ok(), "intact");
-    stack
-        .sh(&id, "cat /data")
-        .fails("lost the connection to the sandbox");
-    eventually("the VM has ended", || {
-        stack.processes("qemu-system").is_empty().then_some(())
-    });
+    stack.sh(&id, "cat /data").fails("lost the connection to the sandbox");
+    eventually("the VM has ended", || stack.processes("qemu-system").is_empty().then_some(()));
 }

@@ -37,15 +37,9 @@ impl Installation {
         now: Timestamp,
     ) -> anyhow::Result<()> {
         let folder = std::path::absolute(&self.0)?;
-        let parent = folder
-            .parent()
-            .context("the state folder cannot be the root")?;
+        let parent = folder.parent().context("the state folder cannot be the root")?;
         let staging = fs::create_dir_all(parent)
-            .and_then(|()| {
-                tempfile::Builder::new()
-                    .permissions(private())
-                    .tempdir_in(parent)
-            })
+            .and_then(|()| tempfile::Builder::new().permissions(private()).tempdir_in(parent))
             .with_context(|| format!("cannot write in {}", parent.display()))?;
 
         roots(simulated_root.as_deref())?;
@@ -53,26 +47,13 @@ impl Installation {
             Credentials::new_anchor(domain, simulated_root.is_some(), now, ANCHOR_LIFETIME)?;
         anchor.save(&key_file(staging.path(), Role::Anchor))?;
         for role in [Role::Verifier, Role::AttesterCa, Role::ClientCa] {
-            let terms = Terms {
-                role,
-                name: "",
-                now,
-                lifetime: ROLE_LIFETIME,
-            };
+            let terms = Terms { role, name: "", now, lifetime: ROLE_LIFETIME };
             anchor.issue(terms)?.save(&key_file(staging.path(), role))?;
         }
-        let certificates = anchor
-            .chain()
-            .iter()
-            .cloned()
-            .chain(simulated_root)
-            .collect();
+        let certificates = anchor.chain().iter().cloned().chain(simulated_root).collect();
         let bundle = TrustBundle::from_certificates(certificates)
             .context("the simulated root is an anchor")?;
-        file::write_private(
-            &staging.path().join(TRUST_BUNDLE),
-            bundle.to_pem().as_bytes(),
-        )?;
+        file::write_private(&staging.path().join(TRUST_BUNDLE), bundle.to_pem().as_bytes())?;
         Vault::create(&staging.path().join(MASTER_KEY))?;
         Store::create(&staging.path().join(DATABASE))?;
 
@@ -86,22 +67,14 @@ impl Installation {
         name: &ClientName,
         now: Timestamp,
     ) -> anyhow::Result<Credentials> {
-        let terms = Terms {
-            role: Role::Client,
-            name: name.as_str(),
-            now,
-            lifetime: CLIENT_LIFETIME,
-        };
+        let terms =
+            Terms { role: Role::Client, name: name.as_str(), now, lifetime: CLIENT_LIFETIME };
         Ok(Credentials::load(&key_file(&self.0, Role::ClientCa))?.issue(terms)?)
     }
 
     /// Reads neither the anchor's private key nor the client CA's: both may be kept elsewhere.
     pub(crate) fn open(&self) -> anyhow::Result<Verifier> {
-        ensure!(
-            self.0.try_exists()?,
-            "{} does not exist; make it with `init`",
-            self.0.display()
-        );
+        ensure!(self.0.try_exists()?, "{} does not exist; make it with `init`", self.0.display());
         let bundle = TrustBundle::load(&self.0.join(TRUST_BUNDLE))?;
         let anchor = bundle.anchor().clone();
         let role_key = |role| -> anyhow::Result<Credentials> {

@@ -73,10 +73,7 @@ enum Command {
 }
 
 fn main() -> ExitCode {
-    tracing_subscriber::fmt()
-        .with_writer(std::io::stderr)
-        .with_target(false)
-        .init();
+    tracing_subscriber::fmt().with_writer(std::io::stderr).with_target(false).init();
     match run(Arguments::parse()) {
         Ok(()) => ExitCode::SUCCESS,
         Err(error) => {
@@ -87,38 +84,27 @@ fn main() -> ExitCode {
 }
 
 fn run(Arguments { state, command }: Arguments) -> anyhow::Result<()> {
-    let nothing = Rlimit {
-        current: Some(0),
-        maximum: Some(0),
-    };
+    let nothing = Rlimit { current: Some(0), maximum: Some(0) };
     setrlimit(Resource::Core, nothing).context("cannot turn off core dumps")?;
     let installation = Installation::at(state);
     match command {
-        Command::Init {
-            trust_domain,
-            simulated_root,
-        } => {
-            let root = simulated_root
-                .map(|path| file::read(&path, MAX_ROOT_BYTES))
-                .transpose()?;
+        Command::Init { trust_domain, simulated_root } => {
+            let root = simulated_root.map(|path| file::read(&path, MAX_ROOT_BYTES)).transpose()?;
             installation.create(trust_domain, root, Timestamp::now())
         }
-        Command::IssueClient { name, out } => Ok(installation
-            .issue_client(&name, Timestamp::now())?
-            .save(&out)?),
-        Command::Serve {
-            listen,
-            listen_guests,
-        } => serve(installation.open()?, listen, listen_guests),
+        Command::IssueClient { name, out } => {
+            Ok(installation.issue_client(&name, Timestamp::now())?.save(&out)?)
+        }
+        Command::Serve { listen, listen_guests } => {
+            serve(installation.open()?, listen, listen_guests)
+        }
     }
 }
 
 #[tokio::main]
 async fn serve(verifier: Verifier, clients: SocketAddr, guests: SocketAddr) -> anyhow::Result<()> {
     let bind = async |address| {
-        TcpListener::bind(address)
-            .await
-            .with_context(|| format!("cannot listen on {address}"))
+        TcpListener::bind(address).await.with_context(|| format!("cannot listen on {address}"))
     };
     let (clients, guests) = (bind(clients).await?, bind(guests).await?);
     let shutdown = sealroom_rpc::shutdown_signal()?;

@@ -48,9 +48,7 @@ impl Vault {
             .0
             .seal_in_place_append_tag(context(workload, name), &mut *buffer)
             .map_err(|_| Error::internal("cannot seal a secret"))?;
-        Ok(Sealed(
-            [&[SEALED_VERSION], &nonce.as_ref()[..], &buffer].concat(),
-        ))
+        Ok(Sealed([&[SEALED_VERSION], &nonce.as_ref()[..], &buffer].concat()))
     }
 
     /// The only way to a secret's value. Its argument proves that a guest was appraised, that its
@@ -77,15 +75,11 @@ impl Vault {
         name: &SecretName,
         sealed: &Sealed,
     ) -> Option<SecretValue> {
-        let (nonce, ciphertext) = sealed
-            .0
-            .strip_prefix(&[SEALED_VERSION])?
-            .split_first_chunk::<NONCE_LEN>()?;
+        let (nonce, ciphertext) =
+            sealed.0.strip_prefix(&[SEALED_VERSION])?.split_first_chunk::<NONCE_LEN>()?;
         let mut buffer = Zeroizing::new(ciphertext.to_vec());
-        let value = self
-            .0
-            .open_in_place(Nonce::from(nonce), context(workload, name), &mut buffer)
-            .ok()?;
+        let value =
+            self.0.open_in_place(Nonce::from(nonce), context(workload, name), &mut buffer).ok()?;
         Some(SecretValue::new(value.to_vec()))
     }
 }

@@ -20,9 +20,7 @@ pub(crate) fn report_format(report: &Report) -> Check {
 }
 
 pub(crate) fn product_of(report: &Report, chain: Option<&Chain>) -> Option<Product> {
-    report
-        .product()
-        .or_else(|| Some(chain?.claimed_root()?.product))
+    report.product().or_else(|| Some(chain?.claimed_root()?.product))
 }
 
 pub(crate) fn authenticity(
@@ -89,53 +87,33 @@ fn profile(chain: &Chain) -> Check {
     let mut faults = Vec::new();
     for certificate in chain.certificates() {
         let name = &certificate.subject.common;
-        faults.extend(
-            certificate
-                .faults
-                .iter()
-                .map(|fault| format!("{name} {fault}")),
-        );
+        faults.extend(certificate.faults.iter().map(|fault| format!("{name} {fault}")));
     }
     let (kind, subject) = (chain.leaf.kind, &chain.certificate.subject);
     if !subject.has_owner_of(&chain.certificate.signed.issuer) {
         faults.push(format!("{subject} has another owner than its issuer"));
     }
-    if let Path::Verified {
-        root,
-        intermediate,
-        issues,
-    } = chain.path
-    {
+    if let Path::Verified { root, intermediate, issues } = chain.path {
         let name = &intermediate.subject.common;
         if issues != kind {
             faults.push(format!("{name} may not issue a {kind}"));
         }
-        if !root
-            .crl_urls(issues)
-            .eq(intermediate.crl_urls.iter().map(String::as_str))
-        {
+        if !root.crl_urls(issues).eq(intermediate.crl_urls.iter().map(String::as_str)) {
             faults.push(format!(
                 "{name} has its CRL at [{}]",
                 excerpt(&intermediate.crl_urls.join(" "))
             ));
         }
     }
-    faultless(
-        "certificate_profile",
-        "AMD's names, algorithms and extensions",
-        &faults,
-    )
-    .or_advise(FORGED)
+    faultless("certificate_profile", "AMD's names, algorithms and extensions", &faults)
+        .or_advise(FORGED)
 }
 
 fn dates(chain: &Chain, at: Timestamp) -> Check {
     let faults: Vec<String> = (chain.certificates().into_iter())
         .filter(|certificate| !certificate.signed.period.contains(at))
         .map(|certificate| {
-            format!(
-                "{} is valid {}",
-                certificate.subject.common, certificate.signed.period
-            )
+            format!("{} is valid {}", certificate.subject.common, certificate.signed.period)
         })
         .collect();
     faultless("certificate_dates", format!("valid at {at}"), &faults).or_advise(
@@ -159,10 +137,8 @@ fn signer(report: &Report, leaf: Option<&Leaf>) -> Check {
 
 fn product_binding(report: &Report, chain: &Chain) -> Check {
     let certified = chain.leaf.product;
-    let others = [
-        ("root", chain.claimed_root().map(|root| root.product)),
-        ("report", report.product()),
-    ];
+    let others =
+        [("root", chain.claimed_root().map(|root| root.product)), ("report", report.product())];
     let faults: Vec<String> = others
         .into_iter()
         .filter_map(|(place, product)| Some((place, product?)))
@@ -177,23 +153,17 @@ fn chip_binding(report: &Report, leaf: &Leaf) -> Check {
     const NAME: &str = "chip_binding";
     let (certified, claimed) = (text_or(leaf.chip_id, UNREADABLE), report.chip_id());
     match leaf.kind {
-        Signer::Vlek => Check::new(
-            NAME,
-            Outcome::Skipped,
-            "nothing: a VLEK names no chip",
-            claimed.to_string(),
-        ),
+        Signer::Vlek => {
+            Check::new(NAME, Outcome::Skipped, "nothing: a VLEK names no chip", claimed.to_string())
+        }
         // The signature still shows which chip it was. The policy's masked_chip_id decides.
         Signer::Vcek if claimed.is_masked() && leaf.chip_id.is_some() => {
             Check::new(NAME, Outcome::Skipped, certified, "masked")
         }
-        Signer::Vcek => Check::that(
-            NAME,
-            leaf.chip_id == Some(claimed),
-            certified,
-            claimed.to_string(),
-        )
-        .or_advise("The VCEK is for another chip. Get the one for the report's chip."),
+        Signer::Vcek => {
+            Check::that(NAME, leaf.chip_id == Some(claimed), certified, claimed.to_string())
+                .or_advise("The VCEK is for another chip. Get the one for the report's chip.")
+        }
     }
 }
 
@@ -209,11 +179,7 @@ fn tcb_binding(report: &Report, chain: &Chain) -> Check {
 
 fn signature(report: &Report, leaf: &Leaf) -> Check {
     let holds = leaf.signed(report);
-    let actual = if holds {
-        "it verifies"
-    } else {
-        "it does not verify"
-    };
+    let actual = if holds { "it verifies" } else { "it does not verify" };
     Check::that("signature", holds, format!("a signature by the {}'s P-384 key", leaf.kind), actual)
         .or_advise("If a binding check failed too, the certificate is the wrong one. If not, the report was changed.")
 }

@@ -13,11 +13,7 @@ pub(crate) fn firmware(
     product: Option<Product>,
     policy: &FirmwarePolicy,
 ) -> Vec<Check> {
-    let FirmwarePolicy {
-        min_version,
-        provisional,
-        tcb_floor,
-    } = policy;
+    let FirmwarePolicy { min_version, provisional, tcb_floor } = policy;
     let (current, committed) = (report.current_firmware(), report.committed_firmware());
     let is_provisional = current != committed || report.current_tcb() != report.committed_tcb();
     let mut checks = vec![
@@ -30,32 +26,18 @@ pub(crate) fn firmware(
         ),
     ];
     let Some(product) = product else {
-        checks.push(awaiting_chain(
-            "tcb_floor",
-            "patch levels of a known product",
-        ));
+        checks.push(awaiting_chain("tcb_floor", "patch levels of a known product"));
         return checks;
     };
     checks.push(order(report, product));
     match tcb_floor.find(report.cpuid(), product) {
-        Some((floor, source)) => checks.extend([
-            levels(report, product, floor, source),
-            mitigations(report, floor),
-        ]),
+        Some((floor, source)) => {
+            checks.extend([levels(report, product, floor, source), mitigations(report, floor)])
+        }
         None if *tcb_floor == Floors::Skip => {
             let reported = report.reported_tcb().decode(product).to_string();
-            checks.push(Check::new(
-                "tcb_floor",
-                Outcome::Skipped,
-                ANYTHING,
-                reported,
-            ));
-            checks.push(Check::new(
-                "mitigations",
-                Outcome::Skipped,
-                ANYTHING,
-                vectors(report),
-            ));
+            checks.push(Check::new("tcb_floor", Outcome::Skipped, ANYTHING, reported));
+            checks.push(Check::new("mitigations", Outcome::Skipped, ANYTHING, vectors(report)));
         }
         None => checks.push(no_floor(report, product)),
     }
@@ -64,25 +46,18 @@ pub(crate) fn firmware(
 
 fn order(report: &Report, product: Product) -> Check {
     let current = report.current_tcb().decode(product);
-    let mut faults: Vec<String> = [
-        ("reported", report.reported_tcb()),
-        ("committed", report.committed_tcb()),
-    ]
-    .into_iter()
-    .map(|(field, tcb)| (field, tcb.decode(product)))
-    .filter(|(_, tcb)| !current.meets(tcb))
-    .map(|(field, tcb)| format!("{field} {tcb}"))
-    .collect();
+    let mut faults: Vec<String> =
+        [("reported", report.reported_tcb()), ("committed", report.committed_tcb())]
+            .into_iter()
+            .map(|(field, tcb)| (field, tcb.decode(product)))
+            .filter(|(_, tcb)| !current.meets(tcb))
+            .map(|(field, tcb)| format!("{field} {tcb}"))
+            .collect();
     if report.committed_firmware() > report.current_firmware() {
-        faults.push(format!(
-            "committed firmware {}",
-            report.committed_firmware()
-        ));
+        faults.push(format!("committed firmware {}", report.committed_firmware()));
     }
-    let expected = format!(
-        "nothing above the current {current} and firmware {}",
-        report.current_firmware()
-    );
+    let expected =
+        format!("nothing above the current {current} and firmware {}", report.current_firmware());
     faultless("tcb_order", expected, &faults)
         .or_advise("Sound firmware never reports this. Do not trust the platform.")
 }
@@ -97,17 +72,9 @@ fn levels(report: &Report, product: Product, floor: &Floor, source: &str) -> Che
     .map(|(field, tcb)| (field, tcb.decode(product)));
     let lowest = floor.tcb();
     let expected = format!("at least {lowest} ({source} for {})", floor.cpu);
-    let (field, tcb) = fields
-        .iter()
-        .find(|(_, tcb)| !tcb.meets(&lowest))
-        .unwrap_or(&fields[0]);
-    Check::that(
-        "tcb_floor",
-        tcb.meets(&lowest),
-        expected,
-        format!("{field} {tcb}"),
-    )
-    .or_advise(UPDATE)
+    let (field, tcb) = fields.iter().find(|(_, tcb)| !tcb.meets(&lowest)).unwrap_or(&fields[0]);
+    Check::that("tcb_floor", tcb.meets(&lowest), expected, format!("{field} {tcb}"))
+        .or_advise(UPDATE)
 }
 
 fn mitigations(report: &Report, floor: &Floor) -> Check {
@@ -128,10 +95,7 @@ fn mitigations(report: &Report, floor: &Floor) -> Check {
 }
 
 fn vectors(report: &Report) -> String {
-    match report
-        .launch_mitigations()
-        .zip(report.current_mitigations())
-    {
+    match report.launch_mitigations().zip(report.current_mitigations()) {
         Some((launch, current)) => format!("{launch:#x} at launch, {current:#x} now"),
         None => format!("none in a version {} report", report.version()),
     }

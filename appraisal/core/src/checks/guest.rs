@@ -44,77 +44,25 @@ pub(crate) fn guest(report: &Report, policy: &GuestPolicy) -> Vec<Check> {
         GUEST.equals("report_data", report_data, &report.report_data()),
         match report.vmpl() {
             level @ 0..=LAST_GUEST_VMPL => GUEST.equals("vmpl", vmpl, &level),
-            other => Check::that(
-                "vmpl",
-                false,
-                "a guest's level, 0 to 3",
-                format!("{other:#x}"),
-            )
-            .or_advise("The host asked for this report, not the guest. No policy accepts it."),
+            other => Check::that("vmpl", false, "a guest's level, 0 to 3", format!("{other:#x}"))
+                .or_advise("The host asked for this report, not the guest. No policy accepts it."),
         },
         GUEST.equals("report_id", report_id, &report.report_id()),
-        GUEST.equals(
-            "migration_agent_id",
-            migration_agent_id,
-            &report.migration_agent_id(),
-        ),
+        GUEST.equals("migration_agent_id", migration_agent_id, &report.migration_agent_id()),
         GUEST.equals("family_id", family_id, &report.family_id()),
         GUEST.equals("image_id", image_id, &report.image_id()),
-        GUEST.matches(
-            "id_key",
-            id_key,
-            |key| [signer, author].contains(&Some(*key)),
-            keys,
-        ),
+        GUEST.matches("id_key", id_key, |key| [signer, author].contains(&Some(*key)), keys),
         GUEST.at_least("min_svn", min_svn, &report.guest_svn()),
-        GUEST.at_least(
-            "min_abi",
-            min_abi,
-            &FirmwareVersion {
-                major,
-                minor,
-                build: 0,
-            },
-        ),
+        GUEST.at_least("min_abi", min_abi, &FirmwareVersion { major, minor, build: 0 }),
     ];
     let features = [
-        (
-            "debug",
-            debug,
-            19,
-            "the host can read and change the guest's memory",
-        ),
-        (
-            "migration_agent",
-            migration_agent,
-            18,
-            "a migration agent can export the guest",
-        ),
+        ("debug", debug, 19, "the host can read and change the guest's memory"),
+        ("migration_agent", migration_agent, 18, "a migration agent can export the guest"),
         ("cxl", cxl, 21, "the guest tolerates CXL devices and memory"),
-        (
-            "smt",
-            smt,
-            16,
-            "the guest tolerates sharing a core with another thread",
-        ),
-        (
-            "single_socket",
-            single_socket,
-            20,
-            "the guest runs on one socket only",
-        ),
-        (
-            "aes_256_xts",
-            aes_256_xts,
-            22,
-            "the guest demands AES-256-XTS for its memory",
-        ),
-        (
-            "rapl_disabled",
-            rapl_disabled,
-            23,
-            "the guest demands that power metering is off",
-        ),
+        ("smt", smt, 16, "the guest tolerates sharing a core with another thread"),
+        ("single_socket", single_socket, 20, "the guest runs on one socket only"),
+        ("aes_256_xts", aes_256_xts, 22, "the guest demands AES-256-XTS for its memory"),
+        ("rapl_disabled", rapl_disabled, 23, "the guest demands that power metering is off"),
         (
             "ciphertext_hiding",
             ciphertext_hiding,

@@ -70,25 +70,13 @@ impl Section {
         if *floor == T::default() {
             return Check::new(key, Outcome::Skipped, ANYTHING, actual.to_string());
         }
-        Check::that(
-            key,
-            actual >= floor,
-            format!("at least {floor}"),
-            actual.to_string(),
-        )
-        .or_advise(format_args!(
-            "Have it updated, or lower {key} under [{}].",
-            self.0
-        ))
+        Check::that(key, actual >= floor, format!("at least {floor}"), actual.to_string())
+            .or_advise(format_args!("Have it updated, or lower {key} under [{}].", self.0))
     }
 }
 
 fn alternatives<T: Display>(values: &[T]) -> String {
-    let mut shown: Vec<String> = values
-        .iter()
-        .take(MAX_VALUES_SHOWN)
-        .map(T::to_string)
-        .collect();
+    let mut shown: Vec<String> = values.iter().take(MAX_VALUES_SHOWN).map(T::to_string).collect();
     if values.len() > MAX_VALUES_SHOWN {
         shown.push(format!("{} more", values.len() - MAX_VALUES_SHOWN));
     }
@@ -97,11 +85,7 @@ fn alternatives<T: Display>(values: &[T]) -> String {
 
 /// A check that passes if nothing was found wrong.
 fn faultless(name: &str, expected: impl Into<String>, faults: &[String]) -> Check {
-    let actual = if faults.is_empty() {
-        "as expected".to_owned()
-    } else {
-        faults.join(", ")
-    };
+    let actual = if faults.is_empty() { "as expected".to_owned() } else { faults.join(", ") };
     Check::that(name, faults.is_empty(), expected, actual)
 }
 
@@ -111,11 +95,6 @@ fn text_or<T: Display>(value: Option<T>, otherwise: &str) -> String {
 
 /// A check that cannot run until the `chain` check passes.
 fn awaiting_chain(name: &str, expected: &str) -> Check {
-    Check::new(
-        name,
-        Outcome::Undecided,
-        expected,
-        "unknown without a certificate chain",
-    )
-    .or_advise("Settle the chain check first.")
+    Check::new(name, Outcome::Undecided, expected, "unknown without a certificate chain")
+        .or_advise("Settle the chain check first.")
 }

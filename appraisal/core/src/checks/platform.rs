@@ -71,12 +71,7 @@ pub(crate) fn platform(
             1 << 5,
             "the firmware found no aliased memory, as BadRAM needs",
         ),
-        (
-            "tio",
-            tio,
-            1 << 7,
-            "trusted I/O devices can reach guests' memory",
-        ),
+        ("tio", tio, 1 << 7, "trusted I/O devices can reach guests' memory"),
         (
             "unknown_features",
             unknown_features,
@@ -84,26 +79,11 @@ pub(crate) fn platform(
             "the platform has a feature unknown to this release",
         ),
         ("smt_enabled", smt_enabled, 1 << 0, "threads share cores"),
-        (
-            "tsme_enabled",
-            tsme_enabled,
-            1 << 1,
-            "all memory is transparently encrypted",
-        ),
+        ("tsme_enabled", tsme_enabled, 1 << 1, "all memory is transparently encrypted"),
         ("ecc_enabled", ecc_enabled, 1 << 2, "memory corrects errors"),
         ("rapl_off", rapl_off, 1 << 3, "power metering is disabled"),
-        (
-            "ciphertext_hidden",
-            ciphertext_hidden,
-            1 << 4,
-            "the host cannot read guests' ciphertext",
-        ),
-        (
-            "iommu_write_safe",
-            iommu_write_safe,
-            1 << 6,
-            "the IOMMU's writes are safe for guests",
-        ),
+        ("ciphertext_hidden", ciphertext_hidden, 1 << 4, "the host cannot read guests' ciphertext"),
+        ("iommu_write_safe", iommu_write_safe, 1 << 6, "the IOMMU's writes are safe for guests"),
     ];
     let bits = report.platform_info();
     checks.extend(

@@ -26,9 +26,7 @@ impl<'a> Revocation<'a> {
     pub(crate) fn new(chain: &Chain<'a>, endorsements: &'a Endorsements, links: &Links) -> Self {
         match chain.path {
             Path::Verified { .. } if endorsements.crls.is_empty() => Self::NoCrl,
-            Path::Verified {
-                root, intermediate, ..
-            } => Self::Supplied {
+            Path::Verified { root, intermediate, .. } => Self::Supplied {
                 intermediate,
                 authentic: (endorsements.crls.iter().map(AsRef::as_ref))
                     .filter(|crl: &&Crl| links.verify(&crl.signed, &root.certificate))
@@ -43,10 +41,7 @@ impl<'a> Revocation<'a> {
         const NAME: &str = "revocation";
         match self {
             Self::NoChain => awaiting_chain(NAME, NOT_LISTED),
-            Self::Supplied {
-                intermediate,
-                authentic,
-            } if !authentic.is_empty() => {
+            Self::Supplied { intermediate, authentic } if !authentic.is_empty() => {
                 let listed = authentic.iter().any(|crl| crl.lists(intermediate));
                 let state = if listed { "revoked" } else { "not listed" };
                 let actual = format!("serial {} is {state}", hex::encode(&intermediate.serial));
@@ -66,19 +61,14 @@ impl<'a> Revocation<'a> {
             (Self::NoCrl, CrlRule::IfSupplied) => (Outcome::Skipped, "none supplied".into()),
             (Self::NoCrl, CrlRule::Required) => (Outcome::Failed, "none supplied".into()),
             (Self::Supplied { authentic, .. }, _) => {
-                let periods = authentic
-                    .iter()
-                    .filter(|crl| crl.is_complete)
-                    .map(|crl| crl.signed.period);
+                let periods =
+                    authentic.iter().filter(|crl| crl.is_complete).map(|crl| crl.signed.period);
                 match periods.max_by_key(|period| period.contains(at)) {
                     Some(period) if period.contains(at) => {
                         (Outcome::Passed, format!("valid {period}"))
                     }
                     Some(period) => (Outcome::Failed, format!("valid {period}, not at {at}")),
-                    None => (
-                        Outcome::Failed,
-                        "no complete CRL that this root signed".into(),
-                    ),
+                    None => (Outcome::Failed, "no complete CRL that this root signed".into()),
                 }
             }
         };

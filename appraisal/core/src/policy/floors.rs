@@ -34,11 +34,7 @@ const fn built_in(
     mitigation_bit: u32,
 ) -> Floor {
     Floor {
-        cpu: Cpu::Exact(Cpuid {
-            family,
-            model,
-            stepping,
-        }),
+        cpu: Cpu::Exact(Cpuid { family, model, stepping }),
         fmc: 0,
         bootloader: 0,
         tee: 0,
@@ -69,10 +65,8 @@ impl FromStr for Cpu {
     type Err = &'static str;
 
     fn from_str(text: &str) -> Result<Self, Self::Err> {
-        let parts: Result<Vec<u8>, _> = text
-            .split('/')
-            .map(|part| u8::from_str_radix(part, 16))
-            .collect();
+        let parts: Result<Vec<u8>, _> =
+            text.split('/').map(|part| u8::from_str_radix(part, 16)).collect();
         match (Product::named(text), parts.as_deref()) {
             (Some(product), _) => Some(Self::Line(product)),
             (_, Ok(&[family, model, stepping])) => {
@@ -106,21 +100,8 @@ pub(crate) struct Floor {
 
 impl Floor {
     pub(crate) fn tcb(&self) -> Tcb {
-        let Self {
-            fmc,
-            bootloader,
-            tee,
-            snp,
-            microcode,
-            ..
-        } = *self;
-        Tcb {
-            fmc: (fmc != 0).then_some(fmc),
-            bootloader,
-            tee,
-            snp,
-            microcode,
-        }
+        let Self { fmc, bootloader, tee, snp, microcode, .. } = *self;
+        Tcb { fmc: (fmc != 0).then_some(fmc), bootloader, tee, snp, microcode }
     }
 }
 
@@ -145,10 +126,7 @@ impl Floors {
             Self::Skip => return None,
         };
         let named = |cpu| floors.iter().find(|floor| floor.cpu == cpu);
-        let floor = cpuid
-            .map(Cpu::Exact)
-            .and_then(named)
-            .or_else(|| named(Cpu::Line(product)))?;
+        let floor = cpuid.map(Cpu::Exact).and_then(named).or_else(|| named(Cpu::Line(product)))?;
         Some((floor, source))
     }
 }
@@ -189,14 +167,10 @@ impl<'de> Visitor<'de> for FloorsVisitor {
     fn visit_seq<A: SeqAccess<'de>>(self, list: A) -> Result<Floors, A::Error> {
         let floors = Vec::<Floor>::deserialize(SeqAccessDeserializer::new(list))?;
         let mut seen = std::collections::HashSet::new();
-        match floors
-            .iter()
-            .find(|floor| !seen.insert(floor.cpu.to_string()))
-        {
-            Some(repeat) => Err(de::Error::custom(format_args!(
-                "two floors are for {}",
-                repeat.cpu
-            ))),
+        match floors.iter().find(|floor| !seen.insert(floor.cpu.to_string())) {
+            Some(repeat) => {
+                Err(de::Error::custom(format_args!("two floors are for {}", repeat.cpu)))
+            }
             None => Ok(Floors::Listed(floors)),
         }
     }

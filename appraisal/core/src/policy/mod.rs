@@ -20,10 +20,7 @@ const FORMAT_VERSION: u32 = 1;
 #[non_exhaustive]
 pub enum PolicyError {
     /// The document passes the limit.
-    #[error(
-        "expected a policy of at most {} bytes, found {actual}",
-        Policy::MAX_BYTES
-    )]
+    #[error("expected a policy of at most {} bytes, found {actual}", Policy::MAX_BYTES)]
     TooLarge {
         /// Bytes given.
         actual: usize,
@@ -75,42 +72,22 @@ impl Policy {
     /// Reads a policy. A key that is left out has its default.
     pub fn from_toml(bytes: &[u8]) -> Result<Self, PolicyError> {
         if bytes.len() > Self::MAX_BYTES {
-            return Err(PolicyError::TooLarge {
-                actual: bytes.len(),
-            });
+            return Err(PolicyError::TooLarge { actual: bytes.len() });
         }
         match text::parse_toml::<Header>(bytes)?.version {
             Some(FORMAT_VERSION) => {}
             Some(other) => return Err(PolicyError::Version(other)),
             None => return Err(PolicyError::NoVersion),
         }
-        let Document {
-            guest,
-            platform,
-            firmware,
-            ..
-        } = text::parse_toml(bytes)?;
-        Ok(Self {
-            guest,
-            platform,
-            firmware,
-        })
+        let Document { guest, platform, firmware, .. } = text::parse_toml(bytes)?;
+        Ok(Self { guest, platform, firmware })
     }
 
     /// Writes every rule out, defaults and skips included.
     pub fn to_toml(&self) -> String {
-        let Self {
-            guest,
-            platform,
-            firmware,
-        } = self.clone();
-        toml::to_string(&Document {
-            version: FORMAT_VERSION,
-            guest,
-            platform,
-            firmware,
-        })
-        .expect("a policy holds only tables, lists, strings and 32-bit numbers")
+        let Self { guest, platform, firmware } = self.clone();
+        toml::to_string(&Document { version: FORMAT_VERSION, guest, platform, firmware })
+            .expect("a policy holds only tables, lists, strings and 32-bit numbers")
     }
 
     /// Accepts these launch digests and no other. With none, it accepts nothing.

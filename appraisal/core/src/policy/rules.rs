@@ -38,11 +38,7 @@ pub(crate) enum Expected<T> {
 impl<T> Expected<T> {
     pub(crate) fn one_of(values: impl IntoIterator<Item = T>) -> Self {
         let values: Vec<T> = values.into_iter().collect();
-        if values.is_empty() {
-            Self::Unset
-        } else {
-            Self::OneOf(values)
-        }
+        if values.is_empty() { Self::Unset } else { Self::OneOf(values) }
     }
 }
 

@@ -23,10 +23,7 @@ const ECDSA_P384_SHA384: u32 = 1;
 #[non_exhaustive]
 pub enum ReportError {
     /// The size is wrong.
-    #[error(
-        "expected a raw SEV-SNP report of {} bytes, found {actual} bytes",
-        Report::LEN
-    )]
+    #[error("expected a raw SEV-SNP report of {} bytes, found {actual} bytes", Report::LEN)]
     Length {
         /// Bytes given.
         actual: usize,
@@ -50,11 +47,7 @@ impl Report {
     /// Checks the size, the version and the product.
     pub fn parse(bytes: &[u8]) -> Result<Self, ReportError> {
         let actual = bytes.len();
-        let report = Self(Box::new(
-            bytes
-                .try_into()
-                .map_err(|_| ReportError::Length { actual })?,
-        ));
+        let report = Self(Box::new(bytes.try_into().map_err(|_| ReportError::Length { actual })?));
         if !(2..=5).contains(&report.version()) {
             return Err(ReportError::Version(report.version()));
         }
@@ -163,11 +156,7 @@ impl Report {
     /// The processor, from version 3 on.
     pub fn cpuid(&self) -> Option<Cpuid> {
         let [family, model, stepping] = self.field(0x188);
-        (self.version() >= 3).then_some(Cpuid {
-            family,
-            model,
-            stepping,
-        })
+        (self.version() >= 3).then_some(Cpuid { family, model, stepping })
     }
 
     /// The product line, from version 3 on. [`crate::Verdict::product`] knows it for version 2.
@@ -217,11 +206,7 @@ impl Report {
     /// r and s, big-endian. [`Self::format_faults`] covers the padding above each.
     pub(crate) fn signature(&self) -> Vec<u8> {
         let scalars = [SIGNATURE_R, SIGNATURE_S].map(|offset| self.field::<SCALAR_LEN>(offset));
-        scalars
-            .iter()
-            .flat_map(|scalar| scalar.iter().rev())
-            .copied()
-            .collect()
+        scalars.iter().flat_map(|scalar| scalar.iter().rev()).copied().collect()
     }
 
     /// Each way in which the bytes depart from the format.
@@ -267,11 +252,7 @@ impl Report {
 
     fn firmware(&self, offset: usize) -> FirmwareVersion {
         let [build, minor, major] = self.field(offset);
-        FirmwareVersion {
-            major,
-            minor,
-            build,
-        }
+        FirmwareVersion { major, minor, build }
     }
 
     fn field<const N: usize>(&self, offset: usize) -> [u8; N] {

@@ -117,11 +117,7 @@ impl Cpuid {
 
 impl fmt::Display for Cpuid {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(
-            f,
-            "{:02x}/{:02x}/{:x}",
-            self.family, self.model, self.stepping
-        )
+        write!(f, "{:02x}/{:02x}/{:x}", self.family, self.model, self.stepping)
     }
 }
 
@@ -167,16 +163,8 @@ impl FromStr for FirmwareVersion {
     fn from_str(text: &str) -> Result<Self, Self::Err> {
         let parts: Result<Vec<u8>, _> = text.trim().split('.').map(str::parse).collect();
         match parts.as_deref() {
-            Ok(&[major, minor]) => Ok(Self {
-                major,
-                minor,
-                build: 0,
-            }),
-            Ok(&[major, minor, build]) => Ok(Self {
-                major,
-                minor,
-                build,
-            }),
+            Ok(&[major, minor]) => Ok(Self { major, minor, build: 0 }),
+            Ok(&[major, minor, build]) => Ok(Self { major, minor, build }),
             _ => Err("expected a version like 1.55 or 1.55.40"),
         }
     }
@@ -195,13 +183,7 @@ impl TcbVersion {
             (Product::Milan | Product::Genoa, [boot, tee, .., snp, _]) => (None, boot, tee, snp),
             (Product::Turin, [fmc, boot, tee, snp, ..]) => (Some(fmc), boot, tee, snp),
         };
-        Tcb {
-            fmc,
-            bootloader,
-            tee,
-            snp,
-            microcode: self.0[7],
-        }
+        Tcb { fmc, bootloader, tee, snp, microcode: self.0[7] }
     }
 }
 
@@ -237,19 +219,10 @@ impl Tcb {
 
 impl fmt::Display for Tcb {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let Self {
-            fmc,
-            bootloader,
-            tee,
-            snp,
-            microcode,
-        } = self;
+        let Self { fmc, bootloader, tee, snp, microcode } = self;
         if let Some(fmc) = fmc {
             write!(f, "fmc={fmc} ")?;
         }
-        write!(
-            f,
-            "bootloader={bootloader} tee={tee} snp={snp} microcode={microcode}"
-        )
+        write!(f, "bootloader={bootloader} tee={tee} snp={snp} microcode={microcode}")
     }
 }

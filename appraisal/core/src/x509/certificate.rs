@@ -50,18 +50,14 @@ fn faults(x509: &X509Certificate, leaf: Option<&Leaf>) -> Vec<&'static str> {
         ),
         (x509.extensions_map().is_ok(), "repeats an extension"),
         (
-            x509.iter_extensions()
-                .all(|each| !each.critical || understood.contains(&each.oid)),
+            x509.iter_extensions().all(|each| !each.critical || understood.contains(&each.oid)),
             "has an unknown critical extension",
         ),
     ];
     match leaf {
         Some(leaf) => rules.extend([
             (!x509.is_ca(), "is an authority"),
-            (
-                leaf.names_one_holder,
-                "does not name a chip alone (VCEK) or a provider alone (VLEK)",
-            ),
+            (leaf.names_one_holder, "does not name a chip alone (VCEK) or a provider alone (VLEK)"),
         ]),
         None => rules.extend([
             (x509.is_ca(), "is no authority"),
@@ -71,10 +67,7 @@ fn faults(x509: &X509Certificate, leaf: Option<&Leaf>) -> Vec<&'static str> {
             ),
         ]),
     }
-    rules
-        .into_iter()
-        .filter_map(|(holds, fault)| (!holds).then_some(fault))
-        .collect()
+    rules.into_iter().filter_map(|(holds, fault)| (!holds).then_some(fault)).collect()
 }
 
 fn crl_urls(x509: &X509Certificate) -> Vec<String> {

@@ -62,10 +62,9 @@ impl Leaf {
 
     /// False too if the key is not on P-384.
     pub(crate) fn signed(&self, report: &Report) -> bool {
-        self.key.as_ref().is_some_and(|key| {
-            key.verify_sig(report.signed_bytes(), &report.signature())
-                .is_ok()
-        })
+        self.key
+            .as_ref()
+            .is_some_and(|key| key.verify_sig(report.signed_bytes(), &report.signature()).is_ok())
     }
 }
 

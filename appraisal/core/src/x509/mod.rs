@@ -69,12 +69,7 @@ impl Name {
     fn new(name: &X509Name) -> Self {
         let (common, mut others): (Vec<_>, Vec<_>) = name
             .iter_attributes()
-            .map(|each| {
-                (
-                    each.attr_type().as_bytes().to_vec(),
-                    each.as_slice().to_vec(),
-                )
-            })
+            .map(|each| (each.attr_type().as_bytes().to_vec(), each.as_slice().to_vec()))
             .partition(|(oid, _)| oid == OID_X509_COMMON_NAME.as_bytes());
         others.sort();
         let common = match common.as_slice() {
@@ -100,12 +95,7 @@ impl Name {
 
 impl fmt::Display for Name {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(
-            f,
-            "{} ({})",
-            excerpt(&self.common),
-            excerpt(&self.organisation())
-        )
+        write!(f, "{} ({})", excerpt(&self.common), excerpt(&self.organisation()))
     }
 }
 
@@ -125,10 +115,7 @@ impl Period {
     fn new(from: ASN1Time, until: ASN1Time) -> Result<Self, String> {
         let convert =
             |time: ASN1Time| Timestamp::from_unix(time.timestamp()).map_err(|e| e.to_string());
-        Ok(Self {
-            from: convert(from)?,
-            until: convert(until)?,
-        })
+        Ok(Self { from: convert(from)?, until: convert(until)? })
     }
 
     pub(crate) fn contains(self, at: Timestamp) -> bool {

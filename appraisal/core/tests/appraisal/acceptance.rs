@@ -13,9 +13,7 @@ const SNP: usize = 6;
 const MICROCODE: usize = 7;
 
 fn floor(cpu: &str, snp: u8, microcode: u8) -> toml::Table {
-    format!("cpu = '{cpu}'\nsnp = {snp}\nmicrocode = {microcode}")
-        .parse()
-        .unwrap()
+    format!("cpu = '{cpu}'\nsnp = {snp}\nmicrocode = {microcode}").parse().unwrap()
 }
 
 fn key(path: &str) -> &str {
@@ -41,22 +39,14 @@ fn fields_must_equal_an_expected_value() {
         assert_eq!((&check.expected, &check.actual), (&wrong, &right));
         scene().rule(path, vec![wrong, right]).is_accepted();
         scene().rule(path, "skip").is_accepted();
-        scene()
-            .rule(path, Vec::<String>::new())
-            .is_refused_by(key(path));
+        scene().rule(path, Vec::<String>::new()).is_refused_by(key(path));
     }
 }
 
 #[test]
 fn id_key_counts_only_keys_that_the_report_marks_present() {
-    Scene::new()
-        .rule("guest.id_key", hex(0, 48))
-        .is_refused_by("id_key");
-    let authored = || {
-        Scene::new()
-            .writing(0x110, &[7; 48])
-            .rule("guest.id_key", hex(7, 48))
-    };
+    Scene::new().rule("guest.id_key", hex(0, 48)).is_refused_by("id_key");
+    let authored = || Scene::new().writing(0x110, &[7; 48]).rule("guest.id_key", hex(7, 48));
     authored().is_refused_by("id_key");
     authored().writing(0x048, &[1]).is_accepted();
 }
@@ -86,19 +76,14 @@ fn each_feature_can_be_forbidden_allowed_or_required() {
         ("platform.unknown_features", platform(8), "forbidden"),
     ];
     for (path, (offset, usual, mask), default) in features {
-        for (bits, demanding, refusing) in [
-            (usual | mask, "required", "forbidden"),
-            (usual & !mask, "forbidden", "required"),
-        ] {
+        for (bits, demanding, refusing) in
+            [(usual | mask, "required", "forbidden"), (usual & !mask, "forbidden", "required")]
+        {
             let scene = || Scene::new().writing(offset, &bits.to_le_bytes());
             scene().rule(path, refusing).is_refused_by(key(path));
             scene().rule(path, demanding).is_accepted();
             scene().rule(path, "allowed").is_accepted();
-            assert_eq!(
-                scene().verdict().is_accepted(),
-                default != refusing,
-                "{path}"
-            );
+            assert_eq!(scene().verdict().is_accepted(), default != refusing, "{path}");
         }
     }
 }
@@ -108,21 +93,13 @@ fn vmpl() {
     let level = |vmpl: u32| Scene::new().writing(0x030, &vmpl.to_le_bytes());
     level(1).is_refused_by("vmpl");
     level(1).rule("guest.vmpl", 1).is_accepted();
-    level(u32::MAX)
-        .rule("guest.vmpl", "skip")
-        .is_refused_by("vmpl");
-    level(u32::MAX)
-        .rule("guest.vmpl", u32::MAX)
-        .is_refused_by("vmpl");
+    level(u32::MAX).rule("guest.vmpl", "skip").is_refused_by("vmpl");
+    level(u32::MAX).rule("guest.vmpl", u32::MAX).is_refused_by("vmpl");
 }
 
 #[test]
 fn minimum_versions() {
-    let scene = || {
-        Scene::new()
-            .writing(0x004, &[3, 0, 0, 1])
-            .writing(0x008, &[51, 1])
-    };
+    let scene = || Scene::new().writing(0x004, &[3, 0, 0, 1]).writing(0x008, &[51, 1]);
     let floors: [(&str, toml::Value, toml::Value); 3] = [
         ("guest.min_svn", 0x0100_0003.into(), 0x0100_0004.into()),
         ("guest.min_abi", "1.51".into(), "1.52".into()),
@@ -133,16 +110,12 @@ fn minimum_versions() {
         scene().rule(path, missed).is_refused_by(key(path));
     }
     let can_roll_back = scene().writing(0x1ec, &[0]);
-    can_roll_back
-        .rule("firmware.min_version", "1.58.1")
-        .is_refused_by("min_version");
+    can_roll_back.rule("firmware.min_version", "1.58.1").is_refused_by("min_version");
 }
 
 #[test]
 fn product() {
-    Scene::new()
-        .rule("platform.product", vec!["Milan", "Turin"])
-        .is_refused_by("product");
+    Scene::new().rule("platform.product", vec!["Milan", "Turin"]).is_refused_by("product");
     Scene::new().rule("platform.product", "genoa").is_accepted();
 }
 
@@ -152,9 +125,7 @@ fn only_a_vcek_proves_an_allowed_chip() {
     allowing(Scene::new(), 0x5a).is_accepted();
     allowing(Scene::new(), 0x5b).is_refused_by("chip_id");
     allowing(Scene::vlek().writing(0x1a0, &[0x5a; 64]), 0x5a).is_refused_by("chip_id");
-    let masked = Scene::new()
-        .writing(0x1a0, &[0; 64])
-        .rule("platform.masked_chip_id", "allowed");
+    let masked = Scene::new().writing(0x1a0, &[0; 64]).rule("platform.masked_chip_id", "allowed");
     allowing(masked, 0).is_refused_by("chip_id");
 }
 
@@ -162,21 +133,14 @@ fn only_a_vcek_proves_an_allowed_chip() {
 fn masked_chip_id() {
     let masked = Scene::new().writing(0x1a0, &[0; 64]);
     masked.is_refused_by("masked_chip_id");
-    masked
-        .rule("platform.masked_chip_id", "allowed")
-        .is_accepted();
+    masked.rule("platform.masked_chip_id", "allowed").is_accepted();
 }
 
 #[test]
 fn csp_id() {
     Scene::vlek().is_accepted();
-    Scene::vlek()
-        .rule("platform.csp_id", "CN=other.example")
-        .is_refused_by("csp_id");
-    let by_default = Scene::of(Model {
-        csp_id: Some("\x1b[2J".into()),
-        ..Model::default()
-    });
+    Scene::vlek().rule("platform.csp_id", "CN=other.example").is_refused_by("csp_id");
+    let by_default = Scene::of(Model { csp_id: Some("\x1b[2J".into()), ..Model::default() });
     assert_eq!(by_default.is_refused_by("csp_id").actual, "\\u{1b}[2J");
 }
 
@@ -185,22 +149,11 @@ fn crl() {
     let required = || Scene::new().rule("platform.crl", "required");
     required().is_refused_by("crl");
     required().crl(&FACTORY, |_| {}).is_accepted();
-    Scene::new()
-        .crl(&FACTORY, |crl| crl.next_update = NOW - Duration::SECOND)
-        .is_refused_by("crl");
-    Scene::new()
-        .crl(&FACTORY, |crl| crl.this_update = NOW + Duration::HOUR)
-        .is_refused_by("crl");
-    Scene::new()
-        .crl(&FORGER, |crl| crl.revoked = vec![2])
-        .is_refused_by("crl");
-    let critical = Extension {
-        critical: true,
-        ..Extension::amd_number(&[99], 0)
-    };
-    Scene::new()
-        .crl(&FACTORY, |crl| crl.extensions = vec![critical])
-        .is_refused_by("crl");
+    Scene::new().crl(&FACTORY, |crl| crl.next_update = NOW - Duration::SECOND).is_refused_by("crl");
+    Scene::new().crl(&FACTORY, |crl| crl.this_update = NOW + Duration::HOUR).is_refused_by("crl");
+    Scene::new().crl(&FORGER, |crl| crl.revoked = vec![2]).is_refused_by("crl");
+    let critical = Extension { critical: true, ..Extension::amd_number(&[99], 0) };
+    Scene::new().crl(&FACTORY, |crl| crl.extensions = vec![critical]).is_refused_by("crl");
 }
 
 #[test]
@@ -208,9 +161,7 @@ fn provisional() {
     for (offset, lower) in [(COMMITTED_TCB + SNP, 199), (0x1ec, 0)] {
         let scene = Scene::new().writing(offset, &[lower]);
         scene.is_accepted();
-        scene
-            .rule("firmware.provisional", "forbidden")
-            .is_refused_by("provisional");
+        scene.rule("firmware.provisional", "forbidden").is_refused_by("provisional");
     }
 }
 
@@ -218,17 +169,11 @@ fn provisional() {
 fn tcb_order() {
     // Higher microcode makes the 64-bit value larger, and must not hide the lower boot loader.
     let reported_above =
-        [CURRENT_TCB, COMMITTED_TCB]
-            .into_iter()
-            .fold(Scene::new(), |scene, field| {
-                scene
-                    .writing(field, &[19])
-                    .writing(field + MICROCODE, &[255])
-            });
+        [CURRENT_TCB, COMMITTED_TCB].into_iter().fold(Scene::new(), |scene, field| {
+            scene.writing(field, &[19]).writing(field + MICROCODE, &[255])
+        });
     reported_above.is_refused_by("tcb_order");
-    Scene::new()
-        .writing(COMMITTED_TCB + SNP, &[201])
-        .is_refused_by("tcb_order");
+    Scene::new().writing(COMMITTED_TCB + SNP, &[201]).is_refused_by("tcb_order");
     Scene::new().writing(0x1ec, &[2]).is_refused_by("tcb_order");
 }
 
@@ -242,32 +187,21 @@ fn the_built_in_floor_refuses_old_firmware_by_cpuid() {
     genoa(27, 86).is_accepted();
     genoa(26, 255).is_refused_by("tcb_floor");
     let check = genoa(255, 85).is_refused_by("tcb_floor");
-    assert!(
-        check
-            .expected
-            .contains("microcode=86 (built-in floor of 20"),
-        "{check}"
-    );
+    assert!(check.expected.contains("microcode=86 (built-in floor of 20"), "{check}");
     genoa(27, 27).writing(0x188, &[0x19, 0xa0, 2]).is_accepted();
-    genoa(26, 0)
-        .rule("firmware.tcb_floor", "skip")
-        .is_accepted();
+    genoa(26, 0).rule("firmware.tcb_floor", "skip").is_accepted();
 }
 
 #[test]
 fn the_floor_holds_for_every_tcb_field() {
     for field in [COMMITTED_TCB, LAUNCH_TCB] {
-        Scene::new()
-            .writing(field + SNP, &[26])
-            .is_refused_by("tcb_floor");
+        Scene::new().writing(field + SNP, &[26]).is_refused_by("tcb_floor");
     }
     let mut old = Model::default();
     old.tcb.snp = 26;
     let only_reported_is_old = [CURRENT_TCB, COMMITTED_TCB, LAUNCH_TCB]
         .into_iter()
-        .fold(Scene::of(old), |scene, field| {
-            scene.writing(field + SNP, &[27])
-        });
+        .fold(Scene::of(old), |scene, field| scene.writing(field + SNP, &[27]));
     only_reported_is_old.is_refused_by("tcb_floor");
 }
 
@@ -276,9 +210,7 @@ fn a_processor_without_a_floor_is_refused_until_the_policy_gives_one() {
     let written = floor("Genoa", 200, 250);
     for scene in [Scene::new().version(2), Scene::new().writing(0x18a, &[9])] {
         scene.is_refused_by("tcb_floor");
-        scene
-            .rule("firmware.tcb_floor", vec![written.clone()])
-            .is_accepted();
+        scene.rule("firmware.tcb_floor", vec![written.clone()]).is_accepted();
     }
 }
 
@@ -288,21 +220,16 @@ fn a_written_floor_holds_for_every_part_and_prefers_the_exact_cpu() {
     for part in ["fmc", "bootloader", "tee", "snp", "microcode"] {
         let mut exact = floor("1A/02/1", 0, 0);
         exact.insert(part.into(), 255.into());
-        Scene::of(Model {
-            product: Product::Turin,
-            ..Model::default()
-        })
-        .rule("firmware.tcb_floor", vec![lax.clone(), exact])
-        .is_refused_by("tcb_floor");
+        Scene::of(Model { product: Product::Turin, ..Model::default() })
+            .rule("firmware.tcb_floor", vec![lax.clone(), exact])
+            .is_refused_by("tcb_floor");
     }
 }
 
 #[test]
 fn mitigations() {
     for vector in [0x1f8, 0x200] {
-        Scene::new()
-            .writing(vector, &[0xfd])
-            .is_refused_by("mitigations");
+        Scene::new().writing(vector, &[0xfd]).is_refused_by("mitigations");
     }
     Scene::new().version(3).is_refused_by("mitigations");
 }

@@ -7,17 +7,11 @@ use time::Duration;
 use crate::scene::*;
 
 fn turin() -> Scene {
-    Scene::of(Model {
-        product: Product::Turin,
-        ..Model::default()
-    })
+    Scene::of(Model { product: Product::Turin, ..Model::default() })
 }
 
 fn outcomes(verdict: &Verdict, outcome: Outcome) -> Vec<&str> {
-    let checks = verdict
-        .checks()
-        .iter()
-        .filter(|check| check.outcome == outcome);
+    let checks = verdict.checks().iter().filter(|check| check.outcome == outcome);
     checks.map(|check| check.name.as_str()).collect()
 }
 
@@ -26,15 +20,11 @@ fn every_version_product_and_signer_is_accepted() {
     for product in [Product::Milan, Product::Genoa, Product::Turin] {
         for csp_id in [None, Some(PROVIDER.to_owned())] {
             for version in 2..=5 {
-                Scene::of(Model {
-                    product,
-                    csp_id: csp_id.clone(),
-                    ..Model::default()
-                })
-                .version(version)
-                .rule("platform.csp_id", PROVIDER)
-                .rule("firmware.tcb_floor", "skip")
-                .is_accepted();
+                Scene::of(Model { product, csp_id: csp_id.clone(), ..Model::default() })
+                    .version(version)
+                    .rule("platform.csp_id", PROVIDER)
+                    .rule("firmware.tcb_floor", "skip")
+                    .is_accepted();
             }
         }
     }
@@ -44,26 +34,16 @@ fn every_version_product_and_signer_is_accepted() {
 
 #[test]
 fn report_format() {
-    let reserved_bytes = [
-        0x04c, 0x04f, 0x18b, 0x19f, 0x1eb, 0x1ef, 0x208, 0x29f, 0x2d0, 0x32f, 0x330, 0x49f,
-    ];
+    let reserved_bytes =
+        [0x04c, 0x04f, 0x18b, 0x19f, 0x1eb, 0x1ef, 0x208, 0x29f, 0x2d0, 0x32f, 0x330, 0x49f];
     let reserved_bits = [(0x034, 2), (0x00a, 0x01), (0x00b, 0x04), (0x048, 0x20)];
-    for (offset, byte) in reserved_bytes
-        .map(|offset| (offset, 1))
-        .into_iter()
-        .chain(reserved_bits)
+    for (offset, byte) in reserved_bytes.map(|offset| (offset, 1)).into_iter().chain(reserved_bits)
     {
-        Scene::new()
-            .writing(offset, &[byte])
-            .is_not_genuine_by("report_format");
+        Scene::new().writing(offset, &[byte]).is_not_genuine_by("report_format");
     }
     for (version, later_field) in [(2, 0x188), (4, 0x1f8)] {
-        let scene = Scene::new()
-            .version(version)
-            .rule("firmware.tcb_floor", "skip");
-        scene
-            .writing(later_field, &[1])
-            .is_not_genuine_by("report_format");
+        let scene = Scene::new().version(version).rule("firmware.tcb_floor", "skip");
+        scene.writing(later_field, &[1]).is_not_genuine_by("report_format");
     }
 }
 
@@ -78,16 +58,9 @@ fn chain_trusts_no_root_that_comes_with_the_evidence() {
             .appraise(&scene.report(&real), &table(&real), &scene.policy(), now())
             .is_accepted()
     );
-    for endorsements in [
-        table(&forged),
-        bag(&[forged.leaf_der(), real.intermediate_der()]),
-    ] {
-        let verdict = appraiser.appraise(
-            &scene.report(&forged),
-            &endorsements,
-            &scene.policy(),
-            now(),
-        );
+    for endorsements in [table(&forged), bag(&[forged.leaf_der(), real.intermediate_der()])] {
+        let verdict =
+            appraiser.appraise(&scene.report(&forged), &endorsements, &scene.policy(), now());
         assert_eq!(outcomes(&verdict, Outcome::Failed), ["chain"]);
         assert_eq!(verdict.genuine(), Some(false));
     }
@@ -103,10 +76,7 @@ fn chain_holds_the_intermediate_to_its_names() {
         },
     ];
     for edit in edits {
-        assert_eq!(
-            outcomes(&Scene::new().issuing(edit).verdict(), Outcome::Failed),
-            ["chain"]
-        );
+        assert_eq!(outcomes(&Scene::new().issuing(edit).verdict(), Outcome::Failed), ["chain"]);
     }
 }
 
@@ -114,22 +84,12 @@ fn chain_holds_the_intermediate_to_its_names() {
 fn a_missing_certificate_decides_nothing() {
     let scene = Scene::new();
     let chip = scene.chip();
-    for endorsements in [
-        bag(&[]),
-        bag(&[chip.leaf_der()]),
-        bag(&[chip.intermediate_der()]),
-    ] {
+    for endorsements in [bag(&[]), bag(&[chip.leaf_der()]), bag(&[chip.intermediate_der()])] {
         let verdict =
             appraiser(&chip).appraise(&scene.report(&chip), &endorsements, &scene.policy(), now());
         assert_eq!(verdict.genuine(), None);
         assert_eq!(refused(&verdict)[0], "chain");
-        assert!(
-            verdict
-                .into_accepted()
-                .unwrap_err()
-                .to_string()
-                .contains("cannot be judged")
-        );
+        assert!(verdict.into_accepted().unwrap_err().to_string().contains("cannot be judged"));
     }
 }
 
@@ -143,10 +103,7 @@ fn simulated_evidence_is_not_genuine_under_amds_roots() {
         &scene.policy(),
         now(),
     );
-    assert_eq!(
-        (verdict.genuine(), verdict.simulated()),
-        (Some(false), false)
-    );
+    assert_eq!((verdict.genuine(), verdict.simulated()), (Some(false), false));
 }
 
 #[test]
@@ -161,15 +118,9 @@ fn a_simulated_root_is_self_signed_and_says_what_it_is() {
     let mut unsigned = chip.root_der().to_vec();
     *unsigned.last_mut().unwrap() ^= 1;
     for der in [&unsigned, chip.intermediate_der()] {
-        assert!(matches!(
-            Roots::simulated(der),
-            Err(RootsError::NotARoot(_))
-        ));
+        assert!(matches!(Roots::simulated(der), Err(RootsError::NotARoot(_))));
     }
-    assert!(matches!(
-        Roots::simulated(b"root"),
-        Err(RootsError::Malformed(_))
-    ));
+    assert!(matches!(Roots::simulated(b"root"), Err(RootsError::Malformed(_))));
 }
 
 #[test]
@@ -179,38 +130,20 @@ fn certificate_profile() {
         ("version 3", |chain| chain.leaf.version = 2),
         ("RSA-PSS", |chain| chain.leaf.salt_length = 32),
         ("RSA-PSS", |chain| chain.intermediate.salt_length = 32),
-        ("repeats", |chain| {
-            chain.leaf.extensions.push(Extension::amd_number(&[1], 0))
-        }),
+        ("repeats", |chain| chain.leaf.extensions.push(Extension::amd_number(&[1], 0))),
         ("critical", |chain| chain.leaf.extensions[0].critical = true),
-        ("is an authority", |chain| {
-            chain.leaf.set(Extension::authority(true))
-        }),
-        ("is no authority", |chain| {
-            chain.intermediate.set(Extension::authority(false))
-        }),
-        ("may not sign", |chain| {
-            chain.intermediate.set(Extension::key_usage(0x02))
-        }),
-        ("chip alone", |chain| {
-            chain.leaf.set(Extension::amd_text(&[5], PROVIDER))
-        }),
-        ("another owner", |chain| {
-            chain.leaf.organisation = "Another".into()
-        }),
+        ("is an authority", |chain| chain.leaf.set(Extension::authority(true))),
+        ("is no authority", |chain| chain.intermediate.set(Extension::authority(false))),
+        ("may not sign", |chain| chain.intermediate.set(Extension::key_usage(0x02))),
+        ("chip alone", |chain| chain.leaf.set(Extension::amd_text(&[5], PROVIDER))),
+        ("another owner", |chain| chain.leaf.organisation = "Another".into()),
         ("has its CRL", |chain| {
-            chain
-                .intermediate
-                .set(Extension::crl_url("https://other.invalid/crl"))
+            chain.intermediate.set(Extension::crl_url("https://other.invalid/crl"))
         }),
-        ("may not issue a VCEK", |chain| {
-            chain.intermediate = Scene::vlek().blueprint.intermediate
-        }),
+        ("may not issue a VCEK", |chain| chain.intermediate = Scene::vlek().blueprint.intermediate),
     ];
     for (fault, edit) in faults {
-        let check = Scene::new()
-            .issuing(edit)
-            .is_not_genuine_by("certificate_profile");
+        let check = Scene::new().issuing(edit).is_not_genuine_by("certificate_profile");
         assert!(check.actual.contains(fault), "{check}");
     }
 }
@@ -224,16 +157,10 @@ fn certificate_dates() {
         |chain| chain.root.not_after = NOW - Duration::SECOND,
     ];
     for edit in faults {
-        Scene::new()
-            .issuing(edit)
-            .is_not_genuine_by("certificate_dates");
+        Scene::new().issuing(edit).is_not_genuine_by("certificate_dates");
     }
-    Scene::new()
-        .issuing(|chain| chain.leaf.not_after = NOW)
-        .is_accepted();
-    Scene::new()
-        .issuing(|chain| chain.leaf.not_before = NOW + Duration::seconds(30))
-        .is_accepted();
+    Scene::new().issuing(|chain| chain.leaf.not_after = NOW).is_accepted();
+    Scene::new().issuing(|chain| chain.leaf.not_before = NOW + Duration::seconds(30)).is_accepted();
 }
 
 #[test]
@@ -244,11 +171,7 @@ fn a_cached_chain_still_expires_and_is_still_revoked() {
     let chip = scene.chip();
     let (appraiser, report, policy) = (appraiser(&chip), scene.report(&chip), scene.policy());
     let mut endorsements = table(&chip);
-    assert!(
-        appraiser
-            .appraise(&report, &endorsements, &policy, now())
-            .is_accepted()
-    );
+    assert!(appraiser.appraise(&report, &endorsements, &policy, now()).is_accepted());
     let later = now().plus(std::time::Duration::from_secs(1));
     fails_alone(
         &appraiser.appraise(&report, &endorsements, &policy, later),
@@ -277,26 +200,18 @@ fn signer() {
 #[test]
 fn product_binding() {
     let milan = [0x19, 0x01, 1];
-    Scene::new()
-        .writing(0x188, &milan)
-        .is_not_genuine_by("product_binding");
+    Scene::new().writing(0x188, &milan).is_not_genuine_by("product_binding");
     let named =
         |name| Scene::new().issuing(|chain| chain.leaf.set(Extension::amd_text(&[2], name)));
-    named("Milan")
-        .writing(0x188, &milan)
-        .is_not_genuine_by("product_binding");
+    named("Milan").writing(0x188, &milan).is_not_genuine_by("product_binding");
     named("Venice").is_not_genuine_by("product_binding");
     named("Genoa-B1").is_accepted();
 }
 
 #[test]
 fn chip_binding() {
-    Scene::new()
-        .writing(0x1df, &[0])
-        .is_not_genuine_by("chip_binding");
-    turin()
-        .writing(0x1a8, &[1])
-        .is_not_genuine_by("chip_binding");
+    Scene::new().writing(0x1df, &[0]).is_not_genuine_by("chip_binding");
+    turin().writing(0x1a8, &[1]).is_not_genuine_by("chip_binding");
     let certifying =
         |id: &[u8]| Scene::new().issuing(|chain| chain.leaf.set(Extension::amd_bytes(&[4], id)));
     certifying(&[0x5a; 63]).is_not_genuine_by("chip_binding");
@@ -311,10 +226,7 @@ fn a_chip_id_may_look_like_der() {
         (Product::Turin, [0x04, 6]),
         (Product::Turin, [0, 0]),
     ] {
-        let mut model = Model {
-            product,
-            ..Model::default()
-        };
+        let mut model = Model { product, ..Model::default() };
         model.chip_id[..2].copy_from_slice(&start);
         Scene::of(model).is_accepted();
     }
@@ -327,12 +239,8 @@ fn tcb_binding() {
         let scene = turin().issuing(|chain| chain.leaf.set(Extension::amd_number(&[3, part], 255)));
         let check = scene.is_not_genuine_by("tcb_binding");
         assert!(check.expected.contains("=255"), "{check}");
-        let lacking = turin().issuing(|chain| {
-            chain
-                .leaf
-                .extensions
-                .retain(|each| !each.oid.ends_with(&[3, part]))
-        });
+        let lacking = turin()
+            .issuing(|chain| chain.leaf.extensions.retain(|each| !each.oid.ends_with(&[3, part])));
         lacking.is_not_genuine_by("tcb_binding");
     }
 }
@@ -343,10 +251,7 @@ fn signature() {
     let chip = scene.chip();
     let mut changed = *scene.report(&chip).as_bytes();
     changed[0x140] ^= 1;
-    for report in [
-        Report::parse(&changed).unwrap(),
-        scene.report(&scene.chip()),
-    ] {
+    for report in [Report::parse(&changed).unwrap(), scene.report(&scene.chip())] {
         let verdict = appraiser(&chip).appraise(&report, &table(&chip), &scene.policy(), now());
         fails_alone(&verdict, "signature", Some(false));
     }
@@ -354,15 +259,9 @@ fn signature() {
 
 #[test]
 fn revocation() {
-    Scene::new()
-        .crl(&FACTORY, |crl| crl.revoked = vec![1, 3])
-        .is_accepted();
-    Scene::new()
-        .crl(&FACTORY, |crl| crl.revoked = vec![3, 2])
-        .is_not_genuine_by("revocation");
-    Scene::vlek()
-        .crl(&FACTORY, |crl| crl.revoked = vec![2])
-        .is_not_genuine_by("revocation");
+    Scene::new().crl(&FACTORY, |crl| crl.revoked = vec![1, 3]).is_accepted();
+    Scene::new().crl(&FACTORY, |crl| crl.revoked = vec![3, 2]).is_not_genuine_by("revocation");
+    Scene::vlek().crl(&FACTORY, |crl| crl.revoked = vec![2]).is_not_genuine_by("revocation");
     let revoked_once = Scene::new().crl(&FACTORY, |_| {}).crl(&FACTORY, |crl| {
         crl.revoked = vec![2];
         crl.next_update = NOW - Duration::HOUR;
@@ -373,11 +272,8 @@ fn revocation() {
 #[test]
 fn the_fitting_leaf_is_found_among_others_in_any_order() {
     let scene = Scene::new();
-    let (chip, other, forged) = (
-        scene.chip(),
-        Scene::vlek().chip(),
-        FORGER.build(&scene.blueprint).unwrap(),
-    );
+    let (chip, other, forged) =
+        (scene.chip(), Scene::vlek().chip(), FORGER.build(&scene.blueprint).unwrap());
     let mut items = [
         other.leaf_der(),
         forged.intermediate_der(),

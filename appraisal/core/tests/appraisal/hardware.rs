@@ -16,11 +16,7 @@ fn evidence() -> Option<PathBuf> {
     if folder.is_dir() {
         return Some(folder);
     }
-    assert!(
-        env::var_os("CI").is_none(),
-        "{} is absent",
-        folder.display()
-    );
+    assert!(env::var_os("CI").is_none(), "{} is absent", folder.display());
     eprintln!("skipped: {} is absent", folder.display());
     None
 }
@@ -47,13 +43,7 @@ impl Case {
                 .unwrap();
         }
         let at = facts["verify_at"].as_str().unwrap().parse().unwrap();
-        Self {
-            folder,
-            facts,
-            report,
-            endorsements,
-            at,
-        }
+        Self { folder, facts, report, endorsements, at }
     }
 
     fn all(evidence: &Path) -> Vec<Self> {
@@ -79,12 +69,7 @@ fn root_file(evidence: &Path, name: &str) -> Vec<u8> {
 }
 
 fn outcome(verdict: &Verdict, name: &str) -> Outcome {
-    verdict
-        .checks()
-        .iter()
-        .find(|check| check.name == name)
-        .unwrap()
-        .outcome
+    verdict.checks().iter().find(|check| check.name == name).unwrap().outcome
 }
 
 #[test]
@@ -126,12 +111,7 @@ fn every_case_gets_its_stated_verdict_and_claims() {
             "chip_id": report.chip_id(),
         });
         for (key, value) in found.as_object().unwrap() {
-            assert_eq!(
-                *value,
-                case.facts[key],
-                "{key} of {name}: {:?}",
-                refused(&verdict)
-            );
+            assert_eq!(*value, case.facts[key], "{key} of {name}: {:?}", refused(&verdict));
         }
         for (stated, ours) in [
             ("report_signature", "signature"),
@@ -154,13 +134,7 @@ fn every_case_gets_its_stated_verdict_and_claims() {
 fn the_default_policy_tells_current_firmware_from_old() {
     let Some(evidence) = evidence() else { return };
     for name in ["turin-v5-aci", "siena-v5-b64", "milan-v5-stogas"] {
-        assert!(
-            !Case::load(&evidence, name)
-                .verdict()
-                .into_accepted()
-                .unwrap()
-                .simulated()
-        );
+        assert!(!Case::load(&evidence, name).verdict().into_accepted().unwrap().simulated());
     }
     assert_eq!(
         refused(&Case::load(&evidence, "turin-v5-oak").verdict()),
@@ -223,12 +197,8 @@ fn real_crls_are_authenticated_and_dated() {
         let mut case = Case::load(&evidence, name);
         case.at = at.parse().unwrap();
         // It shares its name with the current ASK, and must not be taken for it.
-        case.endorsements
-            .add_der(&root_file(&evidence, "genoa/ask-revoked-020001.der"))
-            .unwrap();
-        case.endorsements
-            .add_der(&root_file(&evidence, crl))
-            .unwrap();
+        case.endorsements.add_der(&root_file(&evidence, "genoa/ask-revoked-020001.der")).unwrap();
+        case.endorsements.add_der(&root_file(&evidence, crl)).unwrap();
         let verdict = case.verdict();
         assert_eq!(
             [outcome(&verdict, "revocation"), outcome(&verdict, "crl")],
@@ -243,24 +213,14 @@ fn amd_and_simulation_never_mix() {
     let Some(evidence) = evidence() else { return };
     for product in ["milan", "genoa", "turin"] {
         let root = root_file(&evidence, &format!("{product}/ark.der"));
-        assert!(matches!(
-            Roots::simulated(&root),
-            Err(RootsError::NotSimulated(_))
-        ));
+        assert!(matches!(Roots::simulated(&root), Err(RootsError::NotSimulated(_))));
     }
     let mut case = Case::load(&evidence, "genoa-v3-aci");
     for file in ["genoa/ark.der", "genoa/ask.der"] {
-        case.endorsements
-            .add_der(&root_file(&evidence, file))
-            .unwrap();
+        case.endorsements.add_der(&root_file(&evidence, file)).unwrap();
     }
     let appraiser = scene::appraiser(&Scene::new().chip());
-    let verdict = appraiser.appraise(
-        &case.report,
-        &case.endorsements,
-        &Policy::default(),
-        case.at,
-    );
+    let verdict = appraiser.appraise(&case.report, &case.endorsements, &Policy::default(), case.at);
     assert_eq!(verdict.genuine(), Some(false));
 }
 
@@ -269,11 +229,8 @@ fn amd_and_simulation_never_mix() {
 fn no_single_bit_change_is_genuine() {
     let Some(evidence) = evidence() else { return };
     let soak = env::var_os("SEALROOM_SOAK").is_some_and(|value| value == "1");
-    let cases = if soak {
-        Case::all(&evidence)
-    } else {
-        vec![Case::load(&evidence, "turin-v5-aci")]
-    };
+    let cases =
+        if soak { Case::all(&evidence) } else { vec![Case::load(&evidence, "turin-v5-aci")] };
     let (appraiser, policy) = (Appraiser::new(Roots::amd()), Policy::default());
     for case in cases {
         for (byte, bit) in (0..Report::LEN).flat_map(|byte| (0..8).map(move |bit| (byte, bit))) {

@@ -24,10 +24,7 @@ fn unknown_sizes_versions_and_products_are_refused_by_name() {
     assert!(parse(0x188, &[0x1a, 0x50, 0]).ends_with("found Venice (CPUID 1a/50/0)"));
     assert!(parse(0x188, &[0x19, 0x20, 0]).ends_with("found an unknown product (CPUID 19/20/0)"));
     for actual in [0, 1183, 1185] {
-        assert_eq!(
-            Report::parse(&vec![2; actual]),
-            Err(ReportError::Length { actual })
-        );
+        assert_eq!(Report::parse(&vec![2; actual]), Err(ReportError::Length { actual }));
     }
 }
 
@@ -41,9 +38,7 @@ fn certificate_tables() {
     assert_eq!(count(&[&sound[..], &[0; 4096]].concat()), Ok(3));
 
     let mut mixed_endian = sound.clone();
-    [0..4, 4..6, 6..8]
-        .into_iter()
-        .for_each(|group| mixed_endian[group].reverse());
+    [0..4, 4..6, 6..8].into_iter().for_each(|group| mixed_endian[group].reverse());
     assert_eq!(count(&mixed_endian), Ok(3));
     let mut unknown_kind = sound.clone();
     unknown_kind[15] ^= 1;
@@ -53,13 +48,7 @@ fn certificate_tables() {
     overflowing[16..24].fill(0xff);
     let empty_entry = [[1; 8], [1; 8], [0; 8]].concat();
     let endless = [empty_entry.repeat(65), vec![0; 24]].concat();
-    for broken in [
-        &sound[..sound.len() - 1],
-        &sound[..10],
-        &overflowing,
-        &empty_entry,
-        &endless,
-    ] {
+    for broken in [&sound[..sound.len() - 1], &sound[..10], &overflowing, &empty_entry, &endless] {
         assert!(matches!(count(broken), Err(EndorsementError::Table(_))));
     }
 }
@@ -80,10 +69,7 @@ fn a_set_is_bounded_and_survives_the_wire() {
     assert_eq!(results[31], Err(EndorsementError::TooMany));
 
     let mut set = Endorsements::default();
-    assert!(matches!(
-        set.add_der(&[0x30; 16385]),
-        Err(EndorsementError::TooLarge { .. })
-    ));
+    assert!(matches!(set.add_der(&[0x30; 16385]), Err(EndorsementError::TooLarge { .. })));
     assert!(matches!(
         set.add_der_or_pem(&vec![b' '; (1 << 20) + 1]),
         Err(EndorsementError::TooLarge { .. })
@@ -92,20 +78,14 @@ fn a_set_is_bounded_and_survives_the_wire() {
         set.add_der(&[CHIP.leaf_der(), &[0]].concat()),
         Err(EndorsementError::Malformed { .. })
     ));
-    assert_eq!(
-        set.add_der_or_pem(b"hello"),
-        Err(EndorsementError::Encoding)
-    );
+    assert_eq!(set.add_der_or_pem(b"hello"), Err(EndorsementError::Encoding));
 }
 
 #[test]
 fn pem_reads_alike_however_it_was_saved() {
     let items = [CHIP.leaf_der(), CHIP.intermediate_der()];
     let [leaf, intermediate] = items.map(|der| pem::encode(&pem::Pem::new("CERTIFICATE", der)));
-    let saved = format!(
-        "\u{feff}0: the leaf\r\n{leaf}\r\n\r\n{}",
-        intermediate.trim_end()
-    );
+    let saved = format!("\u{feff}0: the leaf\r\n{leaf}\r\n\r\n{}", intermediate.trim_end());
     let utf16: Vec<u8> = saved.encode_utf16().flat_map(u16::to_le_bytes).collect();
     for bytes in [saved.as_bytes(), &saved.as_bytes()[3..], &utf16] {
         let mut set = Endorsements::default();

@@ -36,24 +36,13 @@ fn the_default_accepts_a_sound_guest_once_it_has_three_expectations() {
         ["measurement"]
     );
 
-    let skips = three.iter().fold(Scene::new(), |scene, key| {
-        scene.rule(&format!("guest.{key}"), "skip")
-    });
-    assert_eq!(
-        refused(&judge(&sound, &expecting(skips.policy(), 1))),
-        three
-    );
+    let skips =
+        three.iter().fold(Scene::new(), |scene, key| scene.rule(&format!("guest.{key}"), "skip"));
+    assert_eq!(refused(&judge(&sound, &expecting(skips.policy(), 1))), three);
 
-    let faulty = Guest {
-        policy: sound.policy | 1 << 19,
-        measurement: [1; 48],
-        ..sound
-    };
+    let faulty = Guest { policy: sound.policy | 1 << 19, measurement: [1; 48], ..sound };
     assert_eq!(
-        judge(&faulty, &policy)
-            .into_accepted()
-            .unwrap_err()
-            .to_string(),
+        judge(&faulty, &policy).into_accepted().unwrap_err().to_string(),
         format!(
             "the simulated evidence is refused by policy; measurement failed: expected {}, actual {}; \
              debug failed: expected off, actual on",
@@ -66,15 +55,11 @@ fn the_default_accepts_a_sound_guest_once_it_has_three_expectations() {
 #[test]
 fn a_policy_reads_alike_however_it_was_saved() {
     let policy = expecting(Policy::default(), 0xab);
-    let saved = format!("\u{feff}{}", policy.to_toml())
-        .replace('\n', "\r\n")
-        .replace("abab", "ABAB");
+    let saved =
+        format!("\u{feff}{}", policy.to_toml()).replace('\n', "\r\n").replace("abab", "ABAB");
     assert_eq!(Policy::from_toml(saved.as_bytes()), Ok(policy));
     assert_eq!(Policy::from_toml(b"version = 1"), Ok(Policy::default()));
-    assert_eq!(
-        Policy::from_toml(Policy::default().to_toml().as_bytes()),
-        Ok(Policy::default())
-    );
+    assert_eq!(Policy::from_toml(Policy::default().to_toml().as_bytes()), Ok(Policy::default()));
 }
 
 #[test]
@@ -85,10 +70,7 @@ fn a_faulty_policy_is_refused_with_its_line() {
         ("[guest]\nmesurement = 'skip'", "unknown field `mesurement`"),
         ("[platform]\nchip = 'skip'", "unknown field `chip`"),
         ("[firmware]\nfloor = 'skip'", "unknown field `floor`"),
-        (
-            "[guest]\nmeasurement = 'abc'",
-            "expected 96 hex digits, found 3",
-        ),
+        ("[guest]\nmeasurement = 'abc'", "expected 96 hex digits, found 3"),
         ("[guest]\nmeasurement = ['skip']", "expected a hex digit"),
         ("[guest]\ndebug = true", "string"),
         ("[guest]\nmin_abi = '1'", "like 1.55"),
@@ -96,30 +78,17 @@ fn a_faulty_policy_is_refused_with_its_line() {
         ("[firmware]\ntcb_floor = 'none'", "a list of floors"),
         ("[[firmware.tcb_floor]]\ncpu = '17/31/0'", "like 19/11/1"),
         ("[[firmware.tcb_floor]]\nucode = 1", "unknown field `ucode`"),
-        (
-            &format!("[firmware]\ntcb_floor = [{floor}, {floor}]"),
-            "two floors are for Milan",
-        ),
+        (&format!("[firmware]\ntcb_floor = [{floor}, {floor}]"), "two floors are for Milan"),
     ];
     for (text, cause) in faults {
-        let error = Policy::from_toml(format!("version = 1\n{text}").as_bytes())
-            .unwrap_err()
-            .to_string();
-        assert!(
-            error.starts_with("line 3: ") && error.contains(cause),
-            "{error}"
-        );
+        let error =
+            Policy::from_toml(format!("version = 1\n{text}").as_bytes()).unwrap_err().to_string();
+        assert!(error.starts_with("line 3: ") && error.contains(cause), "{error}");
     }
     assert_eq!(Policy::from_toml(b""), Err(PolicyError::NoVersion));
-    assert_eq!(
-        Policy::from_toml(b"version = 2\nnew = 1"),
-        Err(PolicyError::Version(2))
-    );
+    assert_eq!(Policy::from_toml(b"version = 2\nnew = 1"), Err(PolicyError::Version(2)));
     let actual = Policy::MAX_BYTES + 1;
-    assert_eq!(
-        Policy::from_toml(&vec![b' '; actual]),
-        Err(PolicyError::TooLarge { actual })
-    );
+    assert_eq!(Policy::from_toml(&vec![b' '; actual]), Err(PolicyError::TooLarge { actual }));
     assert!(
         Policy::from_toml(format!("version = 1\na = {}", "[".repeat(100_000)).as_bytes()).is_err()
     );
@@ -144,17 +113,9 @@ fn an_appraiser_can_be_shared_between_threads() {
     let chip = scene.chip();
     let shared: std::sync::Arc<Appraiser> = appraiser(&chip).into();
     let threads = [(); 2].map(|()| {
-        let (appraiser, report, endorsements, policy) = (
-            shared.clone(),
-            scene.report(&chip),
-            table(&chip),
-            scene.policy(),
-        );
+        let (appraiser, report, endorsements, policy) =
+            (shared.clone(), scene.report(&chip), table(&chip), scene.policy());
         std::thread::spawn(move || appraiser.appraise(&report, &endorsements, &policy, now()))
     });
-    assert!(
-        threads
-            .into_iter()
-            .all(|thread| thread.join().unwrap().is_accepted())
-    );
+    assert!(threads.into_iter().all(|thread| thread.join().unwrap().is_accepted()));
 }

@@ -28,24 +28,16 @@ impl Scene {
     }
 
     pub(crate) fn vlek() -> Self {
-        Self::of(Model {
-            csp_id: Some(PROVIDER.into()),
-            ..Model::default()
-        })
-        .rule("platform.csp_id", PROVIDER)
+        Self::of(Model { csp_id: Some(PROVIDER.into()), ..Model::default() })
+            .rule("platform.csp_id", PROVIDER)
     }
 
     pub(crate) fn of(model: Model) -> Self {
         let rules = toml::toml! { version = 1 };
-        Self {
-            blueprint: Blueprint::new(model),
-            crls: Vec::new(),
-            edits: Vec::new(),
-            rules,
-        }
-        .rule("guest.measurement", hex(0, 48))
-        .rule("guest.host_data", hex(0, 32))
-        .rule("guest.report_data", hex(0, 64))
+        Self { blueprint: Blueprint::new(model), crls: Vec::new(), edits: Vec::new(), rules }
+            .rule("guest.measurement", hex(0, 48))
+            .rule("guest.host_data", hex(0, 32))
+            .rule("guest.report_data", hex(0, 64))
     }
 
     /// Has the chip sign `bytes` at `offset` of its report.
@@ -65,14 +57,8 @@ impl Scene {
 
     pub(crate) fn rule(mut self, path: &str, value: impl Into<toml::Value>) -> Self {
         let (section, key) = path.split_once('.').unwrap();
-        let section = self
-            .rules
-            .entry(section)
-            .or_insert(toml::Table::new().into());
-        section
-            .as_table_mut()
-            .unwrap()
-            .insert(key.into(), value.into());
+        let section = self.rules.entry(section).or_insert(toml::Table::new().into());
+        section.as_table_mut().unwrap().insert(key.into(), value.into());
         self
     }
 
@@ -108,19 +94,14 @@ impl Scene {
 
     pub(crate) fn policy(&self) -> Policy {
         let policy = Policy::from_toml(self.rules.to_string().as_bytes()).unwrap();
-        assert_eq!(
-            Policy::from_toml(policy.to_toml().as_bytes()).as_ref(),
-            Ok(&policy)
-        );
+        assert_eq!(Policy::from_toml(policy.to_toml().as_bytes()).as_ref(), Ok(&policy));
         policy
     }
 
     pub(crate) fn verdict(&self) -> Verdict {
         let chip = self.chip();
         let mut endorsements = table(&chip);
-        self.crls
-            .iter()
-            .for_each(|crl| endorsements.add_der(crl).unwrap());
+        self.crls.iter().for_each(|crl| endorsements.add_der(crl).unwrap());
         appraiser(&chip).appraise(&self.report(&chip), &endorsements, &self.policy(), now())
     }
 
@@ -153,10 +134,7 @@ pub(crate) fn fails_alone(verdict: &Verdict, name: &str, genuine: Option<bool>) 
 }
 
 pub(crate) fn refused(verdict: &Verdict) -> Vec<&str> {
-    verdict
-        .refusals()
-        .map(|check| check.name.as_str())
-        .collect()
+    verdict.refusals().map(|check| check.name.as_str()).collect()
 }
 
 pub(crate) fn appraiser(chip: &FakeAmd) -> Appraiser {
@@ -169,9 +147,7 @@ pub(crate) fn table(chip: &FakeAmd) -> Endorsements {
 
 pub(crate) fn bag(items: &[&[u8]]) -> Endorsements {
     let mut endorsements = Endorsements::default();
-    items
-        .iter()
-        .for_each(|der| endorsements.add_der(der).unwrap());
+    items.iter().for_each(|der| endorsements.add_der(der).unwrap());
     endorsements
 }
 

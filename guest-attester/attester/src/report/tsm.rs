@@ -35,19 +35,13 @@ impl Entry for Folder {
 
     /// configfs hands the value over on close and drops that call's error. The generation shows it.
     fn write(&mut self, attribute: &str, value: &[u8]) -> io::Result<()> {
-        fs::OpenOptions::new()
-            .write(true)
-            .open(self.0.join(attribute))?
-            .write_all(value)
+        fs::OpenOptions::new().write(true).open(self.0.join(attribute))?.write_all(value)
     }
 }
 
 pub(super) fn ask(entry: &mut impl Entry, report_data: &[u8; 64]) -> anyhow::Result<Answer> {
     let provider = text(entry, "provider")?;
-    ensure!(
-        provider == PROVIDER,
-        "expected the report provider {PROVIDER}, found {provider:?}"
-    );
+    ensure!(provider == PROVIDER, "expected the report provider {PROVIDER}, found {provider:?}");
 
     let expected = generation(entry)? + 1;
     entry.write("inblob", report_data).context("inblob")?;
@@ -55,22 +49,12 @@ pub(super) fn ask(entry: &mut impl Entry, report_data: &[u8; 64]) -> anyhow::Res
     let certificate_table = entry.read("auxblob").context("auxblob")?;
     // Each write counts one. Any other count means that this report answers another request.
     let actual = generation(entry)?;
-    ensure!(
-        actual == expected,
-        "expected report generation {expected}, found {actual}"
-    );
-    Ok(Answer {
-        report,
-        certificate_table,
-    })
+    ensure!(actual == expected, "expected report generation {expected}, found {actual}");
+    Ok(Answer { report, certificate_table })
 }
 
 fn text(entry: &mut impl Entry, attribute: &'static str) -> anyhow::Result<String> {
-    Ok(
-        String::from_utf8_lossy(&entry.read(attribute).context(attribute)?)
-            .trim()
-            .to_owned(),
-    )
+    Ok(String::from_utf8_lossy(&entry.read(attribute).context(attribute)?).trim().to_owned())
 }
 
 fn generation(entry: &mut impl Entry) -> anyhow::Result<u64> {
@@ -127,46 +111,28 @@ mod tests {
     fn each_request_gets_its_own_report() {
         let mut kernel = kernel();
         for byte in [1, 2] {
-            let expected = Answer {
-                report: vec![byte; 64],
-                certificate_table: vec![9],
-            };
+            let expected = Answer { report: vec![byte; 64], certificate_table: vec![9] };
             assert_eq!(ask(&mut kernel, &[byte; 64]).unwrap(), expected);
         }
     }
 
     #[test]
     fn another_provider_is_refused() {
-        assert!(
-            failure(Kernel {
-                provider: "tdx_guest\n",
-                ..kernel()
-            })
-            .contains("tdx_guest")
-        );
+        assert!(failure(Kernel { provider: "tdx_guest\n", ..kernel() }).contains("tdx_guest"));
     }
 
     #[test]
     fn a_lost_or_foreign_write_is_refused() {
         for counted_per_write in [0, 2] {
             assert!(
-                failure(Kernel {
-                    counted_per_write,
-                    ..kernel()
-                })
-                .contains("expected report generation 8")
+                failure(Kernel { counted_per_write, ..kernel() })
+                    .contains("expected report generation 8")
             );
         }
     }
 
     #[test]
     fn unreadable_certificates_are_not_taken_for_none() {
-        assert!(
-            failure(Kernel {
-                auxblob: None,
-                ..kernel()
-            })
-            .starts_with("auxblob")
-        );
+        assert!(failure(Kernel { auxblob: None, ..kernel() }).starts_with("auxblob"));
     }
 }

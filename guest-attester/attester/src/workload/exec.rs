@@ -36,13 +36,8 @@ pub(super) async fn start(
     children: &Children,
     mut requests: Streaming<ExecRequest>,
 ) -> Result<Replies<ExecResponse>, Status> {
-    let Some(ExecRequest {
-        step: Some(Step::Start(start)),
-    }) = requests.message().await?
-    else {
-        return Err(Status::invalid_argument(
-            "the first request must start a command",
-        ));
+    let Some(ExecRequest { step: Some(Step::Start(start)) }) = requests.message().await? else {
+        return Err(Status::invalid_argument("the first request must start a command"));
     };
     if start.arguments.is_empty() {
         return Err(Status::invalid_argument("the command is empty"));
@@ -72,16 +67,11 @@ async fn run(
     let ((stdin, to_stdin), (from_stdout, stdout), (from_stderr, stderr)) =
         (workload_pipe()?, workload_pipe()?, workload_pipe()?);
     let to_stdin = pipe::Sender::from_owned_fd(to_stdin)?;
-    let (from_stdout, from_stderr) = (
-        pipe::Receiver::from_owned_fd(from_stdout)?,
-        pipe::Receiver::from_owned_fd(from_stderr)?,
-    );
+    let (from_stdout, from_stderr) =
+        (pipe::Receiver::from_owned_fd(from_stdout)?, pipe::Receiver::from_owned_fd(from_stderr)?);
 
     let mut command = launcher::command(&start.arguments);
-    command
-        .stdin(Stdio::from(stdin))
-        .stdout(Stdio::from(stdout))
-        .stderr(Stdio::from(stderr));
+    command.stdin(Stdio::from(stdin)).stdout(Stdio::from(stdout)).stderr(Stdio::from(stderr));
     let (child, mut exit) = children.spawn(&mut command)?;
     drop(command);
 
@@ -107,11 +97,7 @@ async fn run(
         forward(from_stderr, Event::Stderr, events, has_exited),
     );
     feeder.abort();
-    let code = if timed_out {
-        TIMED_OUT
-    } else {
-        shell_code(status.map_err(io::Error::other)?)
-    };
+    let code = if timed_out { TIMED_OUT } else { shell_code(status.map_err(io::Error::other)?) };
     Ok(ExecExit { code, timed_out })
 }
 
@@ -137,9 +123,9 @@ async fn feed(mut requests: Streaming<ExecRequest>, mut stdin: pipe::Sender) {
     loop {
         match requests.message().await {
             // A command that closed its input is free to ignore the rest.
-            Ok(Some(ExecRequest {
-                step: Some(Step::Stdin(bytes)),
-            })) => drop(stdin.write_all(&bytes).await),
+            Ok(Some(ExecRequest { step: Some(Step::Stdin(bytes)) })) => {
+                drop(stdin.write_all(&bytes).await)
+            }
             Ok(Some(ExecRequest { step: Some(Step::StdinEnd(_)) })) => return,
             Ok(Some(_)) => {}
             // The command is about to be killed, and must not take cut input for the whole.

@@ -30,15 +30,9 @@ pub(super) fn read(path: String) -> Replies<ReadFileResponse> {
             let mut file = open_regular(&path)?;
             loop {
                 let mut chunk = Vec::with_capacity(CHUNK_BYTES);
-                if (&mut file)
-                    .take(CHUNK_BYTES as u64)
-                    .read_to_end(&mut chunk)?
-                    == 0
-                {
+                if (&mut file).take(CHUNK_BYTES as u64).read_to_end(&mut chunk)? == 0 {
                     let executable = file.metadata()?.permissions().mode() & 0o100 != 0;
-                    return send(read_file_response::Step::Finish(ReadFileFinish {
-                        executable,
-                    }));
+                    return send(read_file_response::Step::Finish(ReadFileFinish { executable }));
                 }
                 send(read_file_response::Step::Data(chunk))?;
             }
@@ -62,10 +56,7 @@ fn open_regular(path: &Path) -> io::Result<File> {
         ResolveFlags::NO_MAGICLINKS,
     )?);
     if !file.metadata()?.is_file() || rustix::fs::fstatfs(&file)?.f_type == PROC_SUPER_MAGIC {
-        return Err(io::Error::new(
-            io::ErrorKind::InvalidInput,
-            "not a regular file",
-        ));
+        return Err(io::Error::new(io::ErrorKind::InvalidInput, "not a regular file"));
     }
     Ok(file)
 }
@@ -73,38 +64,22 @@ fn open_regular(path: &Path) -> io::Result<File> {
 pub(super) async fn write(mut requests: Streaming<WriteFileRequest>) -> Result<(), Status> {
     use write_file_request::Step;
 
-    let Some(WriteFileRequest {
-        step: Some(Step::Start(start)),
-    }) = requests.message().await?
+    let Some(WriteFileRequest { step: Some(Step::Start(start)) }) = requests.message().await?
     else {
-        return Err(Status::invalid_argument(
-            "the first request must name the file",
-        ));
+        return Err(Status::invalid_argument("the first request must name the file"));
     };
-    let WriteFileStart {
-        path,
-        name,
-        executable,
-    } = start;
+    let WriteFileStart { path, name, executable } = start;
     let runtime = tokio::runtime::Handle::current();
     let names_folder = path.ends_with('/');
     as_workload(path, move |mut path| {
         if names_folder || path.is_dir() {
-            path.push(
-                Path::new(&name)
-                    .file_name()
-                    .ok_or(io::ErrorKind::IsADirectory)?,
-            );
+            path.push(Path::new(&name).file_name().ok_or(io::ErrorKind::IsADirectory)?);
         }
         let folder = path.parent().ok_or(io::ErrorKind::IsADirectory)?;
         std::fs::create_dir_all(folder)?;
         let mut staged = tempfile::Builder::new()
             .prefix(".sealroom-")
-            .permissions(Permissions::from_mode(if executable {
-                0o755
-            } else {
-                0o644
-            }))
+            .permissions(Permissions::from_mode(if executable { 0o755 } else { 0o644 }))
             .tempfile_in(folder)
             // Its message would name the temporary file.
             .map_err(|error| error.kind())?;
@@ -141,18 +116,15 @@ async fn as_workload(
         };
         drop(done.send(run()));
     })?;
-    outcome
-        .await
-        .map_err(|_| Status::internal("the copy was cut short"))?
-        .map_err(|error| {
-            let code = match error.kind() {
-                io::ErrorKind::NotFound => Code::NotFound,
-                io::ErrorKind::PermissionDenied | io::ErrorKind::ReadOnlyFilesystem => {
-                    Code::PermissionDenied
-                }
-                io::ErrorKind::StorageFull => Code::ResourceExhausted,
-                _ => Code::FailedPrecondition,
-            };
-            Status::new(code, format!("{path}: {error}"))
-        })
+    outcome.await.map_err(|_| Status::internal("the copy was cut short"))?.map_err(|error| {
+        let code = match error.kind() {
+            io::ErrorKind::NotFound => Code::NotFound,
+            io::ErrorKind::PermissionDenied | io::ErrorKind::ReadOnlyFilesystem => {
+                Code::PermissionDenied
+            }
+            io::ErrorKind::StorageFull => Code::ResourceExhausted,
+            _ => Code::FailedPrecondition,
+        };
+        Status::new(code, format!("{path}: {error}"))
+    })
 }

@@ -31,18 +31,14 @@ impl Sandbox for Service {
         &self,
         request: Request<Streaming<v1::ExecRequest>>,
     ) -> Result<Response<Self::ExecStream>, Status> {
-        exec::start(&self.children, request.into_inner())
-            .await
-            .map(Response::new)
+        exec::start(&self.children, request.into_inner()).await.map(Response::new)
     }
 
     async fn write_file(
         &self,
         request: Request<Streaming<v1::WriteFileRequest>>,
     ) -> Result<Response<v1::WriteFileResponse>, Status> {
-        files::write(request.into_inner())
-            .await
-            .map(|()| Response::new(v1::WriteFileResponse {}))
+        files::write(request.into_inner()).await.map(|()| Response::new(v1::WriteFileResponse {}))
     }
 
     async fn read_file(

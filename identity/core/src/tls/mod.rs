@@ -38,60 +38,33 @@ pub fn unnamed_server() -> ServerName<'static> {
 /// Mutual TLS for a gRPC client.
 pub fn grpc_client(own: &Credentials, server: Server) -> Result<Arc<ClientConfig>, Error> {
     let resolver = SingleCertAndKey::from(certified_key(&own.key, &own.chain)?);
-    client(
-        grpc_provider(),
-        PeerCheck::Server(server),
-        Arc::new(resolver),
-        HTTP2,
-    )
+    client(grpc_provider(), PeerCheck::Server(server), Arc::new(resolver), HTTP2)
 }
 
 /// Mutual TLS for a gRPC server that admits the clients of `anchors`.
 pub fn grpc_server(own: &Credentials, anchors: Vec<Anchor>) -> Result<Arc<ServerConfig>, Error> {
     let resolver = SingleCertAndKey::from(certified_key(&own.key, &own.chain)?);
-    server(
-        grpc_provider(),
-        PeerCheck::Clients(anchors),
-        Arc::new(resolver),
-        HTTP2,
-    )
+    server(grpc_provider(), PeerCheck::Clients(anchors), Arc::new(resolver), HTTP2)
 }
 
 /// The client at the other end of a [`grpc_server`] connection, and the index of its anchor.
 pub fn client_of(connection: &CommonState, anchors: &[Anchor]) -> Option<(usize, Certified)> {
     let chain = connection.peer_certificates()?;
     anchors.iter().enumerate().find_map(|(index, anchor)| {
-        Some((
-            index,
-            anchor
-                .check(chain, Role::Client)
-                .ok()?
-                .at(Timestamp::now())
-                .ok()?,
-        ))
+        Some((index, anchor.check(chain, Role::Client).ok()?.at(Timestamp::now()).ok()?))
     })
 }
 
 /// TLS that proves only that each side holds a key (RFC 7250). The caller must learn whose it is.
 pub fn bare_key_client(own: &PrivateKey, alpn: &[u8]) -> Result<Arc<ClientConfig>, Error> {
     let resolver = AlwaysResolvesClientRawPublicKeys::new(bare_key(own)?);
-    client(
-        post_quantum_provider(),
-        PeerCheck::AnyBareKey,
-        Arc::new(resolver),
-        alpn,
-    )
+    client(post_quantum_provider(), PeerCheck::AnyBareKey, Arc::new(resolver), alpn)
 }
 
 /// The server side of [`bare_key_client`].
 pub fn bare_key_server(own: &PrivateKey, alpn: &[u8]) -> Result<Arc<ServerConfig>, Error> {
     let resolver = AlwaysResolvesServerRawPublicKeys::new(bare_key(own)?);
-    server(
-        post_quantum_provider(),
-        PeerCheck::AnyBareKey,
-        Arc::new(resolver),
-        alpn,
-    )
+    server(post_quantum_provider(), PeerCheck::AnyBareKey, Arc::new(resolver), alpn)
 }
 
 fn client(
@@ -140,9 +113,7 @@ fn post_quantum_provider() -> CryptoProvider {
 /// Our own clients get the hybrid exchange. Stock gRPC libraries may lack it.
 fn grpc_provider() -> CryptoProvider {
     let mut provider = post_quantum_provider();
-    provider
-        .kx_groups
-        .extend([kx_group::X25519, kx_group::SECP384R1, kx_group::SECP256R1]);
+    provider.kx_groups.extend([kx_group::X25519, kx_group::SECP384R1, kx_group::SECP256R1]);
     provider
 }
 
@@ -151,13 +122,8 @@ fn bare_key(own: &PrivateKey) -> Result<Arc<CertifiedKey>, Error> {
 }
 
 fn certified_key(key: &PrivateKey, chain: &[Vec<u8>]) -> Result<CertifiedKey, Error> {
-    let pkcs8 = key
-        .to_pkcs8()
-        .map_err(|error| Error::General(error.to_string()))?;
+    let pkcs8 = key.to_pkcs8().map_err(|error| Error::General(error.to_string()))?;
     let signer =
         aws_lc_rs::sign::any_ecdsa_type(&PrivatePkcs8KeyDer::from(pkcs8.as_slice()).into())?;
-    Ok(CertifiedKey::new(
-        chain.iter().cloned().map(CertificateDer::from).collect(),
-        signer,
-    ))
+    Ok(CertifiedKey::new(chain.iter().cloned().map(CertificateDer::from).collect(), signer))
 }

@@ -30,19 +30,15 @@ impl PeerCheck {
         let chain: Vec<_> = std::iter::once(leaf).chain(rest).collect();
         let certifies = |anchor: &Anchor, role| {
             let now = Timestamp::from_unix(now.as_secs().cast_signed()).map_err(refuse)?;
-            anchor
-                .check(&chain, role)
-                .and_then(|chain| chain.at(now))
-                .map(drop)
-                .map_err(refuse)
+            anchor.check(&chain, role).and_then(|chain| chain.at(now)).map(drop).map_err(refuse)
         };
         match self {
             Self::Server(Server::Verifier(anchor)) => certifies(anchor, Role::Verifier),
             Self::Server(Server::Pinned(expected)) => match self.key(leaf)? {
                 actual if actual == *expected => Ok(()),
-                actual => Err(refuse(format!(
-                    "expected the pinned key {expected}, found {actual}"
-                ))),
+                actual => {
+                    Err(refuse(format!("expected the pinned key {expected}, found {actual}")))
+                }
             },
             Self::Clients(anchors) => anchors
                 .iter()
@@ -110,8 +106,7 @@ impl ServerCertVerifier for PeerCheck {
         _: &[u8],
         now: UnixTime,
     ) -> Result<ServerCertVerified, Error> {
-        self.check(leaf, rest, now)
-            .map(|()| ServerCertVerified::assertion())
+        self.check(leaf, rest, now).map(|()| ServerCertVerified::assertion())
     }
 
     proof_of_possession!();
@@ -128,8 +123,7 @@ impl ClientCertVerifier for PeerCheck {
         rest: &[CertificateDer<'_>],
         now: UnixTime,
     ) -> Result<ClientCertVerified, Error> {
-        self.check(leaf, rest, now)
-            .map(|()| ClientCertVerified::assertion())
+        self.check(leaf, rest, now).map(|()| ClientCertVerified::assertion())
     }
 
     proof_of_possession!();

@@ -30,10 +30,8 @@ fn handmade(
 ) -> Vec<u8> {
     let signer = KeyPair::try_from(saved(issuer)[0].contents()).unwrap();
     let mut parameters = CertificateParams::default();
-    parameters.subject_alt_names = uris
-        .iter()
-        .map(|uri| SanType::URI((*uri).try_into().unwrap()))
-        .collect();
+    parameters.subject_alt_names =
+        uris.iter().map(|uri| SanType::URI((*uri).try_into().unwrap())).collect();
     let issuer = Issuer::new(CertificateParams::default(), signer);
     let key = KeyPair::generate_for(algorithm).unwrap();
     parameters.signed_by(&key, &issuer).unwrap().der().to_vec()
@@ -71,10 +69,7 @@ fn only_the_issuing_role_certifies() {
         }
     }
     let pinned = Credentials::new_pinned("host").unwrap();
-    assert!(matches!(
-        pinned.issue(terms(Role::Verifier)),
-        Err(IssueError::Role { .. })
-    ));
+    assert!(matches!(pinned.issue(terms(Role::Verifier)), Err(IssueError::Role { .. })));
 }
 
 #[test]
@@ -86,24 +81,10 @@ fn a_faulty_chain_is_refused_for_its_fault() {
     let client_under = |role| {
         let issuer = domain.issue(role);
         let uri = "urn:sealroom:v1:amd:example.org:client:name";
-        vec![
-            handmade(&issuer, &[uri], &PKCS_ECDSA_P384_SHA384),
-            issuer.chain()[0].clone(),
-        ]
+        vec![handmade(&issuer, &[uri], &PKCS_ECDSA_P384_SHA384), issuer.chain()[0].clone()]
     };
-    let length = |actual| {
-        Some(ChainError::Length {
-            role: Role::Client,
-            expected: 2,
-            actual,
-        })
-    };
-    let role = |actual| {
-        Some(ChainError::Role {
-            expected: Role::ClientCa,
-            actual,
-        })
-    };
+    let length = |actual| Some(ChainError::Length { role: Role::Client, expected: 2, actual });
+    let role = |actual| Some(ChainError::Role { expected: Role::ClientCa, actual });
     let unsigned = |role| Some(ChainError::Signature(role));
     for (chain, expected) in [
         (vec![leaf.clone(), ca.clone()], None),
@@ -114,15 +95,9 @@ fn a_faulty_chain_is_refused_for_its_fault() {
         (vec![leaf.clone()], length(1)),
         (vec![leaf.clone(), ca.clone(), ca.clone()], length(3)),
         (vec![ca.clone(), leaf.clone()], unsigned(Role::ClientCa)),
-        (
-            vec![foreign_leaf.clone(), foreign_ca],
-            unsigned(Role::ClientCa),
-        ),
+        (vec![foreign_leaf.clone(), foreign_ca], unsigned(Role::ClientCa)),
         (vec![foreign_leaf, ca.clone()], unsigned(Role::Client)),
-        (
-            vec![[&leaf[..], &[0]].concat(), ca.clone()],
-            Some(ChainError::Malformed),
-        ),
+        (vec![[&leaf[..], &[0]].concat(), ca.clone()], Some(ChainError::Malformed)),
         (vec![leaf, vec![]], Some(ChainError::Malformed)),
     ] {
         assert_eq!(domain.anchor.check(&chain, Role::Client).err(), expected);
@@ -131,17 +106,10 @@ fn a_faulty_chain_is_refused_for_its_fault() {
     let (role, anchor) = (Role::Verifier, &domain.anchor);
     let unsigned_verifier = anchor.check(other.issue(role).chain(), role);
     assert_eq!(unsigned_verifier.err(), unsigned(role));
-    let padded = [
-        domain.issue(role).chain()[0].clone(),
-        domain.root.chain()[0].clone(),
-    ];
+    let padded = [domain.issue(role).chain()[0].clone(), domain.root.chain()[0].clone()];
     assert_eq!(
         anchor.check(&padded, role).err(),
-        Some(ChainError::Length {
-            role,
-            expected: 1,
-            actual: 2
-        })
+        Some(ChainError::Length { role, expected: 1, actual: 2 })
     );
 }
 
@@ -150,10 +118,7 @@ fn a_certificate_needs_one_sound_label_and_a_p384_key() {
     const SOUND: &str = "urn:sealroom:v1:amd:example.org:verifier:";
     let domain = Domain::new(false);
     let fault = |uris: &[&str], algorithm| {
-        domain
-            .anchor
-            .check(&[handmade(&domain.root, uris, algorithm)], Role::Verifier)
-            .err()
+        domain.anchor.check(&[handmade(&domain.root, uris, algorithm)], Role::Verifier).err()
     };
     let malformed = Some(ChainError::Malformed);
     assert_eq!(fault(&[SOUND], &PKCS_ECDSA_P384_SHA384), None);
@@ -178,23 +143,11 @@ fn labels_must_agree_with_the_anchor() {
     for simulated in [false, true] {
         let domain = Domain::new(simulated);
         let verifier = domain.issue(Role::Verifier);
-        assert_eq!(
-            domain
-                .certified(&verifier, Role::Verifier)
-                .label()
-                .simulated,
-            simulated
-        );
+        assert_eq!(domain.certified(&verifier, Role::Verifier).label().simulated, simulated);
         let fault = |anchor: Anchor| anchor.check(verifier.chain(), Role::Verifier).unwrap_err();
-        let flipped = Anchor {
-            simulated: !simulated,
-            ..domain.anchor.clone()
-        };
+        let flipped = Anchor { simulated: !simulated, ..domain.anchor.clone() };
         assert_eq!(fault(flipped), ChainError::Simulation);
-        let renamed = Anchor {
-            domain: "other.org".parse().unwrap(),
-            ..domain.anchor
-        };
+        let renamed = Anchor { domain: "other.org".parse().unwrap(), ..domain.anchor };
         assert!(matches!(fault(renamed), ChainError::Domain { .. }));
     }
 }
@@ -202,26 +155,18 @@ fn labels_must_agree_with_the_anchor() {
 #[test]
 fn a_chain_is_valid_only_while_both_certificates_are() {
     let domain = Domain::new(false);
-    let long = |role| Terms {
-        now: NOW.minus(DAY),
-        lifetime: 3 * DAY,
-        ..terms(role)
-    };
+    let long = |role| Terms { now: NOW.minus(DAY), lifetime: 3 * DAY, ..terms(role) };
     let (from, until) = (NOW.minus(300 * SECOND), NOW.plus(DAY));
-    for (issuer, leaf) in [
-        (long(Role::ClientCa), terms(Role::Client)),
-        (terms(Role::ClientCa), long(Role::Client)),
-    ] {
+    for (issuer, leaf) in
+        [(long(Role::ClientCa), terms(Role::Client)), (terms(Role::ClientCa), long(Role::Client))]
+    {
         let client = domain.issue_on(issuer).issue(leaf).unwrap();
         let chain = domain.anchor.check(client.chain(), Role::Client).unwrap();
         for at in [from, until] {
             assert_eq!(chain.at(at).unwrap().until(), until);
         }
         for at in [from.minus(SECOND), until.plus(SECOND)] {
-            assert_eq!(
-                chain.at(at).err(),
-                Some(ChainError::Validity { from, until, at })
-            );
+            assert_eq!(chain.at(at).err(), Some(ChainError::Validity { from, until, at }));
         }
     }
 }

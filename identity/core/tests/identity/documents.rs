@@ -19,10 +19,7 @@ fn open(bytes: &[u8]) -> Result<LaunchDocument, LaunchError> {
 #[test]
 fn a_launch_document_opens_only_under_its_own_host_data() {
     let (bytes, host_data) = (DOCUMENT.to_bytes(), DOCUMENT.host_data());
-    assert_eq!(
-        LaunchDocument::open(&bytes, &host_data).as_ref(),
-        Ok(&*DOCUMENT)
-    );
+    assert_eq!(LaunchDocument::open(&bytes, &host_data).as_ref(), Ok(&*DOCUMENT));
     let padded = [&bytes[..], b" "].concat();
     for (bytes, host_data) in [(bytes, [0; 32]), (padded, host_data)] {
         assert!(matches!(
@@ -38,20 +35,8 @@ fn host_data_covers_every_field() {
     let documents = [
         (anchor(), "job"),
         (anchor(), "other"),
-        (
-            Anchor {
-                simulated: true,
-                ..anchor()
-            },
-            "job",
-        ),
-        (
-            Anchor {
-                domain: "other.org".parse().unwrap(),
-                ..anchor()
-            },
-            "job",
-        ),
+        (Anchor { simulated: true, ..anchor() }, "job"),
+        (Anchor { domain: "other.org".parse().unwrap(), ..anchor() }, "job"),
         (Domain::new(false).anchor, "job"),
     ];
     let digests = documents
@@ -63,27 +48,11 @@ fn host_data_covers_every_field() {
 fn a_faulty_launch_document_is_refused_for_its_fault() {
     let text = String::from_utf8(DOCUMENT.to_bytes()).unwrap();
     for (sound, faulty, cause) in [
-        (
-            r#""version":1"#,
-            r#""version":2,"new":0"#,
-            "version 1, found 2",
-        ),
+        (r#""version":1"#, r#""version":2,"new":0"#, "version 1, found 2"),
         (r#""version":1,"#, "", "missing field `version`"),
-        (
-            r#""workload""#,
-            r#""extra":0,"workload""#,
-            "unknown field `extra`",
-        ),
-        (
-            r#""domain""#,
-            r#""extra":0,"domain""#,
-            "unknown field `extra`",
-        ),
-        (
-            r#""workload""#,
-            r#""workload":"a","workload""#,
-            "duplicate field",
-        ),
+        (r#""workload""#, r#""extra":0,"workload""#, "unknown field `extra`"),
+        (r#""domain""#, r#""extra":0,"domain""#, "unknown field `extra`"),
+        (r#""workload""#, r#""workload":"a","workload""#, "duplicate field"),
         (r#""simulated":false,"#, "", "missing field `simulated`"),
         (r#""job""#, r#""../job""#, "workload name"),
         (r#""key":"30"#, r#""key":"31"#, "P-384"),
@@ -104,42 +73,20 @@ fn a_claims_signature_covers_every_field() {
     };
     let (anchor, client) = (&domain.anchor, &domain.certified(&signer, Role::Client));
     let signature = &claim().sign(anchor, signer.key()).unwrap();
-    assert_eq!(
-        claim().verify(anchor, client, signature).unwrap().claim(),
-        &claim()
-    );
+    assert_eq!(claim().verify(anchor, client, signature).unwrap().claim(), &claim());
     for changed in [
-        Claim {
-            sandbox: SandboxId::of_report_id(&[2; 32]),
-            ..claim()
-        },
-        Claim {
-            attester_key: other.anchor.key.clone(),
-            ..claim()
-        },
-        Claim {
-            workload: "other".parse().unwrap(),
-            ..claim()
-        },
+        Claim { sandbox: SandboxId::of_report_id(&[2; 32]), ..claim() },
+        Claim { attester_key: other.anchor.key.clone(), ..claim() },
+        Claim { workload: "other".parse().unwrap(), ..claim() },
     ] {
-        assert_eq!(
-            changed.verify(anchor, client, signature).err(),
-            Some(ClaimError)
-        );
+        assert_eq!(changed.verify(anchor, client, signature).err(), Some(ClaimError));
     }
     for (anchor, client, signature) in [
         (&other.anchor, client, &signature[..]),
-        (
-            anchor,
-            &domain.certified(&stranger, Role::Client),
-            signature,
-        ),
+        (anchor, &domain.certified(&stranger, Role::Client), signature),
         (anchor, client, &[]),
     ] {
-        assert_eq!(
-            claim().verify(anchor, client, signature).err(),
-            Some(ClaimError)
-        );
+        assert_eq!(claim().verify(anchor, client, signature).err(), Some(ClaimError));
     }
 }
 

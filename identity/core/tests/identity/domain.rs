@@ -20,14 +20,7 @@ impl Domain {
         let domain = "example.org".parse().unwrap();
         let root = Credentials::new_anchor(Clone::clone(&domain), simulated, *NOW, DAY).unwrap();
         let key = root.key().public().clone();
-        Self {
-            root,
-            anchor: Anchor {
-                domain,
-                simulated,
-                key,
-            },
-        }
+        Self { root, anchor: Anchor { domain, simulated, key } }
     }
 
     pub(crate) fn issue(&self, role: Role) -> Credentials {
@@ -44,21 +37,12 @@ impl Domain {
     }
 
     pub(crate) fn certified(&self, holder: &Credentials, role: Role) -> Certified {
-        self.anchor
-            .check(holder.chain(), role)
-            .unwrap()
-            .at(*NOW)
-            .unwrap()
+        self.anchor.check(holder.chain(), role).unwrap().at(*NOW).unwrap()
     }
 }
 
 pub(crate) fn terms(role: Role) -> Terms<'static> {
-    Terms {
-        role,
-        name: "name",
-        now: *NOW,
-        lifetime: DAY,
-    }
+    Terms { role, name: "name", now: *NOW, lifetime: DAY }
 }
 
 /// The key, then the certificates.

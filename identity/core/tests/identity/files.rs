@@ -13,10 +13,7 @@ fn read<T>(load: fn(&Path) -> Result<T, PemError>, bytes: impl AsRef<[u8]>) -> R
 }
 
 fn text(blocks: &[&Pem]) -> String {
-    blocks
-        .iter()
-        .map(|block| pem::encode(block).replace('\r', ""))
-        .collect()
+    blocks.iter().map(|block| pem::encode(block).replace('\r', "")).collect()
 }
 
 fn as_people_save(text: &str) -> [String; 6] {
@@ -54,27 +51,15 @@ fn credentials_with_the_wrong_contents_are_refused() {
         ("no certificate", text(&[key])),
         ("two keys", text(&[key, other_key, leaf, ca])),
         ("another's key", text(&[other_key, leaf, ca])),
-        (
-            "damaged key",
-            text(&[&Pem::new("PRIVATE KEY", [0]), leaf, ca]),
-        ),
+        ("damaged key", text(&[&Pem::new("PRIVATE KEY", [0]), leaf, ca])),
         ("issuer first", text(&[key, ca, leaf])),
-        (
-            "unknown block",
-            text(&[key, leaf, ca, &Pem::new("X509 CRL", [0])]),
-        ),
+        ("unknown block", text(&[key, leaf, ca, &Pem::new("X509 CRL", [0])])),
         ("no base64", text(&[key, leaf, ca]).replace('M', "!")),
     ] {
-        assert!(
-            matches!(read(Credentials::load, text), Err(PemError::Content { .. })),
-            "{fault}"
-        );
+        assert!(matches!(read(Credentials::load, text), Err(PemError::Content { .. })), "{fault}");
     }
     let oversized = text(&[key, leaf, ca]) + &"\n".repeat(64 << 10);
-    assert!(matches!(
-        read(Credentials::load, oversized),
-        Err(PemError::File(_))
-    ));
+    assert!(matches!(read(Credentials::load, oversized), Err(PemError::File(_))));
 }
 
 #[cfg(unix)]
@@ -103,18 +88,12 @@ fn a_bundle_has_one_anchor_and_a_root_exactly_if_simulated() {
         for text in as_people_save(&written) {
             let bundle = read(TrustBundle::load, text).unwrap();
             assert_eq!(bundle.anchor(), &domain.anchor);
-            assert_eq!(
-                bundle.simulated_root(),
-                domain.anchor.simulated.then(|| root.contents())
-            );
+            assert_eq!(bundle.simulated_root(), domain.anchor.simulated.then(|| root.contents()));
         }
     }
     for (fault, blocks) in [
         ("empty", &[][..]),
-        (
-            "a role key for an anchor",
-            &[&saved(&hardware.issue(Role::Verifier))[1]],
-        ),
+        ("a role key for an anchor", &[&saved(&hardware.issue(Role::Verifier))[1]]),
         ("two anchors", &[hardware_anchor, simulated_anchor]),
         ("a root beside hardware", &[hardware_anchor, root]),
         ("no root", &[simulated_anchor]),
@@ -122,10 +101,7 @@ fn a_bundle_has_one_anchor_and_a_root_exactly_if_simulated() {
         ("a key", &[hardware_anchor, key]),
     ] {
         assert!(
-            matches!(
-                read(TrustBundle::load, text(blocks)),
-                Err(PemError::Content { .. })
-            ),
+            matches!(read(TrustBundle::load, text(blocks)), Err(PemError::Content { .. })),
             "{fault}"
         );
     }

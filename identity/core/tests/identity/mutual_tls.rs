@@ -44,10 +44,7 @@ fn refused(outcome: Result<Connection, Error>, cause: &str) {
 }
 
 fn expired(domain: &Domain, role: Role) -> Credentials {
-    domain.issue_on(Terms {
-        now: NOW.minus(2 * DAY),
-        ..terms(role)
-    })
+    domain.issue_on(Terms { now: NOW.minus(2 * DAY), ..terms(role) })
 }
 
 #[test]
@@ -66,22 +63,10 @@ fn a_client_accepts_only_the_server_that_it_asked_for() {
     attempt(&pinned, &host).unwrap();
     attempt(&verifier, &domain.issue(Role::Verifier)).unwrap();
     for (wanted, server, cause) in [
-        (
-            &pinned,
-            Credentials::new_pinned("host").unwrap(),
-            "expected the pinned key",
-        ),
-        (
-            &verifier,
-            Domain::new(false).issue(Role::Verifier),
-            "not signed under",
-        ),
+        (&pinned, Credentials::new_pinned("host").unwrap(), "expected the pinned key"),
+        (&verifier, Domain::new(false).issue(Role::Verifier), "not signed under"),
         (&verifier, domain.issue(Role::ClientCa), "found client-ca"),
-        (
-            &verifier,
-            domain.issue(Role::Attester),
-            "expected 1 certificates",
-        ),
+        (&verifier, domain.issue(Role::Attester), "expected 1 certificates"),
         (&verifier, expired(&domain, Role::Verifier), "is valid from"),
     ] {
         refused(attempt(wanted, &server), cause);
@@ -146,16 +131,7 @@ fn each_side_must_hold_the_key_of_a_certificate() {
     };
     let (own_client, own_server) = (showing(&client, &client), showing(&verifier, &verifier));
     attempt(own_client.clone(), own_server.clone()).unwrap();
-    refused(
-        attempt(showing(&client, &verifier), own_server.clone()),
-        "BadSignature",
-    );
-    refused(
-        attempt(own_client, showing(&verifier, &client)),
-        "BadSignature",
-    );
-    refused(
-        attempt(anonymous.client_auth_cert_resolver, own_server),
-        "NoCertificatesPresented",
-    );
+    refused(attempt(showing(&client, &verifier), own_server.clone()), "BadSignature");
+    refused(attempt(own_client, showing(&verifier, &client)), "BadSignature");
+    refused(attempt(anonymous.client_auth_cert_resolver, own_server), "NoCertificatesPresented");
 }

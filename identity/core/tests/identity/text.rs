@@ -9,29 +9,15 @@ use sealroom_identity::{
 fn has_grammar<T: FromStr + serde::de::DeserializeOwned>(limit: usize, capitals: bool) {
     let check = |text: &str, sound| {
         assert_eq!(text.parse::<T>().is_ok(), sound, "{text:?}");
-        assert_eq!(
-            serde_json::from_value::<T>(text.into()).is_ok(),
-            sound,
-            "{text:?}"
-        );
+        assert_eq!(serde_json::from_value::<T>(text.into()).is_ok(), sound, "{text:?}");
     };
     for text in ["a", "0", "_a.b-c", &"a".repeat(limit)] {
         check(text, true);
     }
     check("Name", capitals);
-    for text in [
-        "",
-        ".",
-        "..",
-        "-a",
-        "a/b",
-        "a:b",
-        "a b",
-        "a\n",
-        "a\0",
-        "é",
-        &"a".repeat(limit + 1),
-    ] {
+    for text in
+        ["", ".", "..", "-a", "a/b", "a:b", "a b", "a\n", "a\0", "é", &"a".repeat(limit + 1)]
+    {
         check(text, false);
     }
 }
@@ -46,11 +32,7 @@ fn each_kind_of_name_keeps_its_grammar() {
 
 #[test]
 fn a_refused_name_is_shown_short_and_escaped() {
-    let error = "\x1b[2J"
-        .repeat(10_000)
-        .parse::<WorkloadName>()
-        .unwrap_err()
-        .to_string();
+    let error = "\x1b[2J".repeat(10_000).parse::<WorkloadName>().unwrap_err().to_string();
     assert!(error.len() < 512 && !error.contains('\x1b'), "{error:?}");
 }
 
@@ -70,11 +52,7 @@ fn a_public_key_has_one_encoding() {
         ("off the curve", with(119, der[119] ^ 1)),
     ] {
         assert_eq!(PublicKey::from_der(&der), Err(KeyError::Public), "{fault}");
-        assert_eq!(
-            hex::encode(der).parse::<PublicKey>(),
-            Err(KeyError::Public),
-            "{fault}"
-        );
+        assert_eq!(hex::encode(der).parse::<PublicKey>(), Err(KeyError::Public), "{fault}");
     }
 }
 

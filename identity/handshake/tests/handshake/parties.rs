@@ -34,11 +34,7 @@ pub(crate) struct Party {
 
 impl Party {
     pub(crate) fn new(make: impl Fn(&Challenge) -> io::Result<Proof> + Sync + 'static) -> Self {
-        Self {
-            key: PrivateKey::generate().unwrap(),
-            shown: Mutex::default(),
-            make: Box::new(make),
-        }
+        Self { key: PrivateKey::generate().unwrap(), shown: Mutex::default(), make: Box::new(make) }
     }
 
     pub(crate) fn guest() -> Self {
@@ -49,11 +45,8 @@ impl Party {
     pub(crate) fn editing(edit: impl Fn(&mut Evidence) + Sync + 'static) -> Self {
         Self::new(move |challenge| {
             let report_data = *challenge.report_data(CLAIMS).as_bytes();
-            let report = CHIP.sign(&Guest {
-                report_data,
-                report_id: REPORT_ID,
-                ..Guest::default()
-            });
+            let report =
+                CHIP.sign(&Guest { report_data, report_id: REPORT_ID, ..Guest::default() });
             let chain = vec![CHIP.leaf_der().to_vec(), CHIP.intermediate_der().to_vec()];
             let mut evidence = Evidence::sev_snp(report.to_vec(), chain, CLAIMS.to_vec());
             edit(&mut evidence);

@@ -23,18 +23,8 @@ async fn replayed_evidence_is_refused_even_with_the_same_keys() {
         replay.key = party.key.clone();
         replay
     };
-    fails(
-        meet((&first, appraise), (&replaying(&second), appraise))
-            .await
-            .0,
-        UNBOUND,
-    );
-    fails(
-        meet((&replaying(&first), appraise), (&second, appraise))
-            .await
-            .1,
-        UNBOUND,
-    );
+    fails(meet((&first, appraise), (&replaying(&second), appraise)).await.0, UNBOUND);
+    fails(meet((&replaying(&first), appraise), (&second, appraise)).await.1, UNBOUND);
 }
 
 /// The relay ends TLS on both sides and passes on every byte, nonces included. When it holds both
@@ -50,18 +40,13 @@ async fn relayed_evidence_is_refused_even_if_the_relay_holds_the_keys() {
             let acceptor = TlsAcceptor::from(tls::bare_key_server(as_responder, ALPN).unwrap());
             let connector = TlsConnector::from(tls::bare_key_client(as_initiator, ALPN).unwrap());
             let mut front = acceptor.accept(front).await.unwrap();
-            let mut back = connector
-                .connect(tls::unnamed_server(), back)
-                .await
-                .unwrap();
+            let mut back = connector.connect(tls::unnamed_server(), back).await.unwrap();
             drop(copy_bidirectional(&mut front, &mut back).await);
         };
         // Neither side looks, so that both proofs cross the relay and can be judged afterwards.
         let ends = async {
-            let (near, far) = tokio::join!(
-                initiate(near, &first, accept),
-                respond(far, &second, accept)
-            );
+            let (near, far) =
+                tokio::join!(initiate(near, &first, accept), respond(far, &second, accept));
             [near.unwrap().1, far.unwrap().1]
         };
         for presented in tokio::join!(ends, relay).0 {
@@ -78,44 +63,21 @@ async fn faulty_evidence_is_refused_for_its_fault() {
         let field = [&[tag << 3 | 2, value.len().try_into().unwrap()], value].concat();
         Party::editing(move |evidence| evidence.merge(&field[..]).unwrap())
     };
-    let shown_by = async |party| {
-        meet((&Party::guest(), accept), (&party, accept))
-            .await
-            .0
-            .unwrap()
-            .1
-    };
-    assert!(
-        appraise(shown_by(with_field(1, b"amd-sev-snp")).await)
-            .await
-            .is_ok()
-    );
+    let shown_by =
+        async |party| meet((&Party::guest(), accept), (&party, accept)).await.0.unwrap().1;
+    assert!(appraise(shown_by(with_field(1, b"amd-sev-snp")).await).await.is_ok());
 
     let fault = async |party| shown_by(party).await.evidence().unwrap_err();
-    assert!(matches!(
-        fault(Party::showing(Proof::default())).await,
-        ProofError::NoEvidence
-    ));
+    assert!(matches!(fault(Party::showing(Proof::default())).await, ProofError::NoEvidence));
     assert!(matches!(fault(with_field(1, b"tdx")).await, ProofError::Kind(kind) if kind == "tdx"));
     assert!(
         matches!(fault(with_field(1, &[b'x'; 100])).await, ProofError::Kind(kind) if kind.len() == 64)
     );
-    assert!(matches!(
-        fault(with_field(2, b"short")).await,
-        ProofError::Report(_)
-    ));
-    assert!(matches!(
-        fault(with_field(3, b"no DER")).await,
-        ProofError::Endorsement(_)
-    ));
+    assert!(matches!(fault(with_field(2, b"short")).await, ProofError::Report(_)));
+    assert!(matches!(fault(with_field(3, b"no DER")).await, ProofError::Endorsement(_)));
 
     let other_claims = with_field(4, b"other claims");
-    fails(
-        meet((&Party::guest(), appraise), (&other_claims, accept))
-            .await
-            .0,
-        UNBOUND,
-    );
+    fails(meet((&Party::guest(), appraise), (&other_claims, accept)).await.0, UNBOUND);
 }
 
 #[tokio::test]
@@ -124,26 +86,13 @@ async fn a_certificate_counts_only_for_its_holder_and_its_role() {
     let root =
         Credentials::new_anchor("example.org".parse().unwrap(), false, now, lifetime).unwrap();
     let bundle = TrustBundle::from_certificates(root.chain().clone()).unwrap();
-    let holder = root
-        .issue(Terms {
-            role: Role::Verifier,
-            name: "",
-            now,
-            lifetime,
-        })
-        .unwrap();
+    let holder = root.issue(Terms { role: Role::Verifier, name: "", now, lifetime }).unwrap();
     let borrower = Party::showing(Proof::new(holder.chain().clone(), None));
 
     let (near, far) = meet((&borrower, accept), (&holder, accept)).await;
     let (own, borrowed, anchor) = (near.unwrap().1, far.unwrap().1, bundle.anchor());
-    assert_eq!(
-        own.certified(anchor, Role::Verifier).unwrap().key(),
-        holder.key().public()
-    );
-    assert!(matches!(
-        borrowed.certified(anchor, Role::Verifier),
-        Err(ProofError::OtherKey)
-    ));
+    assert_eq!(own.certified(anchor, Role::Verifier).unwrap().key(), holder.key().public());
+    assert!(matches!(borrowed.certified(anchor, Role::Verifier), Err(ProofError::OtherKey)));
     assert!(matches!(
         own.certified(anchor, Role::ClientCa),
         Err(ProofError::Chain(ChainError::Role { .. }))

@@ -25,21 +25,14 @@ enum Peer {
 
 /// Faces a peer that offers `protocols`, sends `script` and then stays silent.
 async fn against(peer: Peer, protocols: &[&[u8]], script: &[&[u8]]) -> Outcome<Presented> {
-    let (own, key, (near, far)) = (
-        Party::showing(Default::default()),
-        Party::guest().key,
-        pipe(),
-    );
+    let (own, key, (near, far)) = (Party::showing(Default::default()), Party::guest().key, pipe());
     let protocols = protocols.iter().map(|name| name.to_vec()).collect();
     let scripted = async {
         let mut stream: TlsStream<DuplexStream> = match peer {
             Peer::Initiator => {
                 let mut config = tls::bare_key_client(&key, ALPN).unwrap();
                 Arc::make_mut(&mut config).alpn_protocols = protocols;
-                TlsConnector::from(config)
-                    .connect(tls::unnamed_server(), far)
-                    .await?
-                    .into()
+                TlsConnector::from(config).connect(tls::unnamed_server(), far).await?.into()
             }
             Peer::Responder => {
                 let mut config = tls::bare_key_server(&key, ALPN).unwrap();
@@ -58,15 +51,11 @@ async fn against(peer: Peer, protocols: &[&[u8]], script: &[&[u8]]) -> Outcome<P
 #[tokio::test(start_paused = true)]
 async fn the_peer_must_name_this_protocol() {
     let script = [NONCE, PROOF, ACCEPT];
-    for (peer, mismatch) in [
-        (Peer::Initiator, "any known protocol"),
-        (Peer::Responder, "NoApplicationProtocol"),
-    ] {
+    for (peer, mismatch) in
+        [(Peer::Initiator, "any known protocol"), (Peer::Responder, "NoApplicationProtocol")]
+    {
         assert!(against(peer, &[ALPN], &script).await.is_ok());
-        fails(
-            against(peer, &[], &script).await,
-            "does not speak the attested handshake",
-        );
+        fails(against(peer, &[], &script).await, "does not speak the attested handshake");
         fails(against(peer, &[b"h2"], &script).await, mismatch);
     }
 }
@@ -74,39 +63,15 @@ async fn the_peer_must_name_this_protocol() {
 #[tokio::test(start_paused = true)]
 async fn messages_out_of_order_are_refused() {
     for (peer, script, cause) in [
-        (
-            Peer::Initiator,
-            &[NONCE, ACCEPT][..],
-            "expected a proof, found a verdict",
-        ),
-        (
-            Peer::Initiator,
-            &[NONCE, UNKNOWN],
-            "unknown handshake message",
-        ),
+        (Peer::Initiator, &[NONCE, ACCEPT][..], "expected a proof, found a verdict"),
+        (Peer::Initiator, &[NONCE, UNKNOWN], "unknown handshake message"),
         (Peer::Initiator, &[NONCE, &[0, 1, 0xff]], "failed to decode"),
         (Peer::Initiator, &[NONCE, REFUSE], "the peer refused: x"),
-        (
-            Peer::Responder,
-            &[NONCE, ACCEPT],
-            "expected a proof, found a verdict",
-        ),
+        (Peer::Responder, &[NONCE, ACCEPT], "expected a proof, found a verdict"),
         // A stranger's refusal must not pass for that of the peer that was asked for.
-        (
-            Peer::Responder,
-            &[NONCE, REFUSE],
-            "expected a proof, found a verdict",
-        ),
-        (
-            Peer::Responder,
-            &[NONCE, PROOF, PROOF],
-            "expected a verdict, found a proof",
-        ),
-        (
-            Peer::Responder,
-            &[NONCE, PROOF, UNKNOWN],
-            "unknown handshake message",
-        ),
+        (Peer::Responder, &[NONCE, REFUSE], "expected a proof, found a verdict"),
+        (Peer::Responder, &[NONCE, PROOF, PROOF], "expected a verdict, found a proof"),
+        (Peer::Responder, &[NONCE, PROOF, UNKNOWN], "unknown handshake message"),
     ] {
         fails(against(peer, &[ALPN], script).await, cause);
     }

@@ -19,11 +19,7 @@ const SECURITY_ARCHIVE: &str = "http://deb.debian.org/debian-security";
 
 /// All that is taken from the machine's configuration: its proxy, and whether its clock and its
 /// mirror are good enough to judge a list's age. Its hooks, keys and exemptions are not.
-const INHERITED: [&str; 3] = [
-    "Acquire::http",
-    "Acquire::Check-Date",
-    "Acquire::Check-Valid-Until",
-];
+const INHERITED: [&str; 3] = ["Acquire::http", "Acquire::Check-Date", "Acquire::Check-Valid-Until"];
 
 const SETTINGS: &str = r#"
 Dir::Etc::main "/dev/null";
@@ -73,10 +69,7 @@ impl Apt {
         fs::write(self.0.path().join("sources.list"), sources).at(self.0.path())?;
         // By default, a list that cannot be fetched is only a warning.
         let update = ["update", "--error-on=any"];
-        tool::run(
-            self.command("apt-get").args(update),
-            "fetch Debian's package lists",
-        )?;
+        tool::run(self.command("apt-get").args(update), "fetch Debian's package lists")?;
         Ok(Lists(self))
     }
 
@@ -84,19 +77,14 @@ impl Apt {
         let mut command = self.command(HELPER);
         command.args(["download-file", &package.url]).arg(to);
         command.arg(format!("SHA256:{}", package.sha256));
-        tool::run(
-            &mut command,
-            format_args!("download {} {}", package.name, package.version),
-        )?;
+        tool::run(&mut command, format_args!("download {} {}", package.name, package.version))?;
         Ok(())
     }
 
     fn command(&self, program: &str) -> Command {
         let state = self.0.path();
         let mut command = Command::new(program);
-        command
-            .current_dir(state)
-            .env("APT_CONFIG", state.join("apt.conf"));
+        command.current_dir(state).env("APT_CONFIG", state.join("apt.conf"));
         for (setting, path) in [
             ("Dir::Cache", ""),
             ("Dir::Log", ""),
@@ -129,17 +117,13 @@ impl Lists {
             .filter_map(|line| line.trim().strip_prefix("Depends: "))
             .find(|needed| needed.starts_with("linux-image-"));
         let mut found = self.select("download", &[image.unwrap_or(name)])?;
-        found
-            .pop()
-            .ok_or_else(|| tool::failure(task, "apt offers none"))
+        found.pop().ok_or_else(|| tool::failure(task, "apt offers none"))
     }
 
     fn select(&self, action: &str, names: &[&str]) -> Result<Vec<Package>, BuildError> {
         let task = "choose the packages";
         let mut command = self.0.command("apt-get");
-        command
-            .args([action, "-qq", "--print-uris", "--"])
-            .args(names);
+        command.args([action, "-qq", "--print-uris", "--"]).args(names);
         let mut packages = String::from_utf8_lossy(&tool::run(&mut command, task)?)
             .lines()
             .map(|line| {
@@ -186,12 +170,7 @@ mod tests {
         let digest = Sha256Digest::of(b"");
         let good = format!("'http://a/b.deb' b_1_all.deb 7 SHA256:{digest}");
         assert!(parse_uri_line(&good).is_some());
-        for (from, to) in [
-            ("SHA256", "MD5Sum"),
-            ("http:", "file:"),
-            (" 7", ""),
-            ("_1", ""),
-        ] {
+        for (from, to) in [("SHA256", "MD5Sum"), ("http:", "file:"), (" 7", ""), ("_1", "")] {
             assert_eq!(parse_uri_line(&good.replace(from, to)), None, "{from}");
         }
     }

@@ -37,10 +37,8 @@ const LEFT_OUT: [&str; 5] = [
 ];
 
 /// Commands that `update-alternatives` would link, each to the first of its programs that is there.
-const ALTERNATIVES: [(&str, &[&str]); 2] = [
-    ("awk", &["gawk", "mawk"]),
-    ("which", &["which.debianutils"]),
-];
+const ALTERNATIVES: [(&str, &[&str]); 2] =
+    [("awk", &["gawk", "mawk"]), ("which", &["which.debianutils"])];
 
 /// The system that `packages` make.
 pub(crate) fn base_tree(store: &Store<'_>, packages: &[Package]) -> Result<Tree, BuildError> {
@@ -62,9 +60,7 @@ fn cached_tree(
     finish: impl FnOnce(&Tree) -> Result<(), BuildError>,
 ) -> Result<Tree, BuildError> {
     let entry = store.entry(kind, &(RECIPE, packages), |entry| {
-        store.report(Progress::Unpacking {
-            packages: packages.len(),
-        });
+        store.report(Progress::Unpacking { packages: packages.len() });
         let tree = Tree::create(entry.join("tree")).at(entry)?;
         merge_usr(&tree).at(entry)?;
         for package in packages {
@@ -92,11 +88,9 @@ fn configure(tree: &Tree) -> io::Result<()> {
     for folder in MOUNT_POINTS {
         tree.add_folder(folder)?;
     }
-    for (path, target) in [
-        ("/var/run", "/run"),
-        ("/var/tmp", "/tmp"),
-        ("/etc/mtab", "/proc/mounts"),
-    ] {
+    for (path, target) in
+        [("/var/run", "/run"), ("/var/tmp", "/tmp"), ("/etc/mtab", "/proc/mounts")]
+    {
         // base-files brings two of these as empty folders.
         let (parent, name) = tree::split(Path::new(path))?;
         tree::unless_absent(fs::remove_dir_all(tree.locate(parent)?.join(name)))?;
@@ -126,28 +120,15 @@ fn name_files() -> [(&'static str, String); 5] {
                  nobody:*:65534:65534:nobody:/nonexistent:/usr/sbin/nologin\n"
             ),
         ),
-        (
-            "/etc/group",
-            format!("root:*:0:\nsandbox:*:{id}:\nnogroup:*:65534:\n"),
-        ),
+        ("/etc/group", format!("root:*:0:\nsandbox:*:{id}:\nnogroup:*:65534:\n")),
         ("/etc/hostname", format!("{HOST_NAME}\n")),
-        (
-            "/etc/hosts",
-            format!("127.0.0.1 localhost {HOST_NAME}\n::1 localhost\n"),
-        ),
+        ("/etc/hosts", format!("127.0.0.1 localhost {HOST_NAME}\n::1 localhost\n")),
         // A guest has no network card, so there is no name server to ask.
         (
             "/etc/nsswitch.conf",
-            [
-                "passwd",
-                "group",
-                "hosts",
-                "networks",
-                "protocols",
-                "services",
-            ]
-            .map(|database| format!("{database}: files\n"))
-            .concat(),
+            ["passwd", "group", "hosts", "networks", "protocols", "services"]
+                .map(|database| format!("{database}: files\n"))
+                .concat(),
         ),
     ]
 }
@@ -189,25 +170,11 @@ mod tests {
 
         let read = |path| fs::read_to_string(tree.locate(path).unwrap());
         assert_eq!(read("/bin/awk").unwrap(), "GNU");
-        assert_eq!(
-            tree.resolve("/bin/which").unwrap(),
-            Path::new("/usr/bin/which")
-        );
-        assert_eq!(
-            read("/etc/ssl/certs/ca-certificates.crt").unwrap(),
-            "A\nB\n"
-        );
-        assert!(
-            read("/etc/passwd")
-                .unwrap()
-                .contains("\nsandbox:*:1000:1000:sandbox:/workspace:")
-        );
+        assert_eq!(tree.resolve("/bin/which").unwrap(), Path::new("/usr/bin/which"));
+        assert_eq!(read("/etc/ssl/certs/ca-certificates.crt").unwrap(), "A\nB\n");
+        assert!(read("/etc/passwd").unwrap().contains("\nsandbox:*:1000:1000:sandbox:/workspace:"));
         assert_eq!(tree.resolve("/var/tmp/a").unwrap(), Path::new("/tmp/a"));
-        assert!(
-            MOUNT_POINTS
-                .iter()
-                .all(|path| tree.locate(path).unwrap().is_dir())
-        );
+        assert!(MOUNT_POINTS.iter().all(|path| tree.locate(path).unwrap().is_dir()));
     }
 
     #[test]

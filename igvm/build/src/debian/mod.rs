@@ -53,11 +53,7 @@ pub(crate) struct Pins {
 pub(crate) fn pin(store: &Store<'_>, manifest: &Manifest) -> Result<Pins, BuildError> {
     let Base::Debian { release, packages } = &manifest.document.base;
     let kernel = &manifest.document.kernel.package;
-    let root: Vec<_> = packages
-        .iter()
-        .map(PackageName::as_str)
-        .chain([FOUNDATION])
-        .collect();
+    let root: Vec<_> = packages.iter().map(PackageName::as_str).chain([FOUNDATION]).collect();
     let entry = store.entry("pins", &(release, kernel, &root, TOOLS), |entry| {
         store.report(Progress::Resolving);
         let lists = Apt::new()?.update(*release)?;
@@ -79,22 +75,13 @@ impl Package {
     /// The package's file, checked against the pinned digest.
     pub(crate) fn fetch(&self, store: &Store<'_>) -> Result<PathBuf, BuildError> {
         let entry = store.entry("packages", &self.sha256, |entry| {
-            store.report(Progress::Downloading {
-                package: &self.name,
-                bytes: self.bytes,
-            });
+            store.report(Progress::Downloading { package: &self.name, bytes: self.bytes });
             Apt::new()?.download(self, &entry.join(PACKAGE_FILE))
         })?;
         let path = entry.join(PACKAGE_FILE);
-        let actual = File::open(&path)
-            .and_then(Sha256Digest::of_reader)
-            .at(&path)?;
+        let actual = File::open(&path).and_then(Sha256Digest::of_reader).at(&path)?;
         if actual != self.sha256 {
-            return Err(BuildError::PackageDigest {
-                path,
-                expected: self.sha256,
-                actual,
-            });
+            return Err(BuildError::PackageDigest { path, expected: self.sha256, actual });
         }
         Ok(path)
     }
@@ -127,11 +114,7 @@ pub(crate) fn command_from(tree: &Tree, program: &str) -> Result<Command, BuildE
         .current_dir(tree.folder())
         .env_clear()
         // Relative, since a colon in the folder's path would split the list.
-        .args([
-            "--inhibit-cache",
-            "--library-path",
-            "usr/lib/x86_64-linux-gnu",
-        ])
+        .args(["--inhibit-cache", "--library-path", "usr/lib/x86_64-linux-gnu"])
         .arg(locate(program)?);
     Ok(command)
 }
@@ -147,10 +130,7 @@ mod tests {
     fn a_package_that_changed_in_the_cache_is_refused() {
         let folder = tempfile::tempdir().unwrap();
         let cache = Cache::at(folder.path());
-        let store = Store {
-            cache: &cache,
-            progress: &|_| {},
-        };
+        let store = Store { cache: &cache, progress: &|_| {} };
         let package = Package {
             name: "a".into(),
             version: "1".into(),

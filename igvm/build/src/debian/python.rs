@@ -25,29 +25,16 @@ with open(sys.argv[1]) as sources:
 /// Compiles the tree's Python library with the tree's own interpreter, if it has one.
 pub(super) fn compile(store: &Store<'_>, tree: &Tree) -> Result<(), BuildError> {
     let folder = tree.folder();
-    if !tree
-        .locate(PYTHON)
-        .and_then(|it| it.try_exists())
-        .at(folder)?
-    {
+    if !tree.locate(PYTHON).and_then(|it| it.try_exists()).at(folder)? {
         return Ok(());
     }
     store.report(Progress::CompilingPython);
     let list = folder.with_file_name("python-sources");
-    sources(tree)
-        .and_then(|sources| fs::write(&list, sources))
-        .at(&list)?;
+    sources(tree).and_then(|sources| fs::write(&list, sources)).at(&list)?;
     let mut python = command_from(tree, PYTHON)?;
     // With a fixed seed, sets are stored in a fixed order.
-    python.envs([
-        ("PYTHONHOME", "usr"),
-        ("PYTHONHASHSEED", "0"),
-        ("PYTHONUTF8", "1"),
-    ]);
-    tool::run(
-        python.args(["-B", "-S", "-c", COMPILE]).arg(&list),
-        "compile Python's library",
-    )?;
+    python.envs([("PYTHONHOME", "usr"), ("PYTHONHASHSEED", "0"), ("PYTHONUTF8", "1")]);
+    tool::run(python.args(["-B", "-S", "-c", COMPILE]).arg(&list), "compile Python's library")?;
     Ok(())
 }
 
@@ -72,10 +59,7 @@ pub(crate) fn forget_bytecode(tree: &Tree, source: &Path) -> io::Result<()> {
     };
     let prefix = [module, b".cpython-"].concat();
     for (path, _) in tree.list(folder.join("__pycache__"))? {
-        if path
-            .file_name()
-            .is_some_and(|name| name.as_bytes().starts_with(&prefix))
-        {
+        if path.file_name().is_some_and(|name| name.as_bytes().starts_with(&prefix)) {
             tree.vacate(&path)?;
         }
     }
@@ -90,20 +74,10 @@ mod tests {
     fn only_the_librarys_own_files_are_compiled() {
         let folder = tempfile::tempdir().unwrap();
         let tree = Tree::open(folder.path().to_owned());
-        for path in [
-            "python3.11/b.py",
-            "python3/a.py",
-            "python3/a.txt",
-            "other/c.py",
-        ] {
-            tree.add_file(format!("/usr/lib/{path}"), io::empty(), false)
-                .unwrap();
+        for path in ["python3.11/b.py", "python3/a.py", "python3/a.txt", "other/c.py"] {
+            tree.add_file(format!("/usr/lib/{path}"), io::empty(), false).unwrap();
         }
-        tree.add_link("/usr/lib/python3.11/sitecustomize.py", "/etc/site.py")
-            .unwrap();
-        assert_eq!(
-            sources(&tree).unwrap(),
-            b"/usr/lib/python3/a.py\0/usr/lib/python3.11/b.py\0"
-        );
+        tree.add_link("/usr/lib/python3.11/sitecustomize.py", "/etc/site.py").unwrap();
+        assert_eq!(sources(&tree).unwrap(), b"/usr/lib/python3/a.py\0/usr/lib/python3.11/b.py\0");
     }
 }

@@ -44,10 +44,7 @@ pub(crate) struct Kernel {
 #[derive(Debug, PartialEq, Eq, Deserialize)]
 #[serde(rename_all = "lowercase", deny_unknown_fields)]
 pub(crate) enum Base {
-    Debian {
-        release: Release,
-        packages: BTreeSet<PackageName>,
-    },
+    Debian { release: Release, packages: BTreeSet<PackageName> },
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
@@ -119,9 +116,7 @@ impl TryFrom<u32> for Version {
     fn try_from(version: u32) -> Result<Self, String> {
         match version {
             VERSION => Ok(Self),
-            _ => Err(format!(
-                "expected manifest version {VERSION}, found {version}"
-            )),
+            _ => Err(format!("expected manifest version {VERSION}, found {version}")),
         }
     }
 }
@@ -153,10 +148,7 @@ impl TryFrom<FileFields> for File {
             (None, Some(source)) => Content::Source(source),
             _ => return Err("expected a file to have either `text` or `source`"),
         };
-        Ok(Self {
-            content,
-            executable: fields.executable,
-        })
+        Ok(Self { content, executable: fields.executable })
     }
 }
 
@@ -205,56 +197,20 @@ b"""
                 "added = 1\nversion = 2",
                 "line 2: expected manifest version 1, found 2",
             ),
-            (
-                "[kernel]",
-                "cpus = 1\n[kernel]",
-                "line 2: unknown field `cpus`",
-            ),
-            (
-                "[kernel]",
-                "vcpus = []\n[kernel]",
-                "line 2: expected at least one",
-            ),
+            ("[kernel]", "cpus = 1\n[kernel]", "line 2: unknown field `cpus`"),
+            ("[kernel]", "vcpus = []\n[kernel]", "line 2: expected at least one"),
             ("[kernel]", "vcpus = [1, 0]\n[kernel]", "vCPUs, found 0"),
             ("[kernel]", "vcpus = [9999]\n[kernel]", "vCPUs, found 9999"),
-            (
-                "[kernel]",
-                "[kernel]\nargs = 1",
-                "line 3: unknown field `args`",
-            ),
-            (
-                "base.debian",
-                "base.alpine",
-                "line 4: unknown variant `alpine`",
-            ),
+            ("[kernel]", "[kernel]\nargs = 1", "line 3: unknown field `args`"),
+            ("base.debian", "base.alpine", "line 4: unknown variant `alpine`"),
             ("release =", "mirror = 1\nrelease =", "mirror"),
             ("bookworm", "sid", "line 5: unknown variant `sid`"),
-            (
-                "curl",
-                "-y",
-                "line 6: expected the name of a Debian package",
-            ),
-            (
-                "/etc/motd",
-                "/run/motd",
-                "line 7: the guest mounts over /run",
-            ),
-            (
-                "text =",
-                "source = 'a'\ntext =",
-                "line 7: expected a file to have either",
-            ),
-            (
-                "text =",
-                "[files.'/a']\ntext =",
-                "line 7: expected a file to have either",
-            ),
+            ("curl", "-y", "line 6: expected the name of a Debian package"),
+            ("/etc/motd", "/run/motd", "line 7: the guest mounts over /run"),
+            ("text =", "source = 'a'\ntext =", "line 7: expected a file to have either"),
+            ("text =", "[files.'/a']\ntext =", "line 7: expected a file to have either"),
             ("text =", "mode = 1\ntext =", "line 8: unknown field `mode`"),
-            (
-                "text =",
-                "[files.'/etc/motd']\ntext =",
-                "line 8: duplicate key",
-            ),
+            ("text =", "[files.'/etc/motd']\ntext =", "line 8: duplicate key"),
         ] {
             let error = parse(&SMALL.replace(from, to)).unwrap_err().to_string();
             assert!(error.contains(complaint), "{to}: {error}");

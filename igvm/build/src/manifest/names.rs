@@ -28,16 +28,12 @@ impl TryFrom<String> for PackageName {
         let name = text.trim().to_ascii_lowercase();
         let valid = (2..=MAX_PACKAGE_NAME_BYTES).contains(&name.len())
             && name.starts_with(|c: char| c.is_ascii_alphanumeric())
-            && name
-                .chars()
-                .all(|c| c.is_ascii_alphanumeric() || "+-.".contains(c))
+            && name.chars().all(|c| c.is_ascii_alphanumeric() || "+-.".contains(c))
             && !name.ends_with('-');
         if valid {
             Ok(Self(name))
         } else {
-            Err(format!(
-                "expected the name of a Debian package, found {text:.130?}"
-            ))
+            Err(format!("expected the name of a Debian package, found {text:.130?}"))
         }
     }
 }
@@ -68,10 +64,7 @@ impl TryFrom<String> for GuestPath {
                 && name.len() <= MAX_FILE_NAME_BYTES
                 && !name.contains(char::is_control)
         };
-        if !path
-            .strip_prefix('/')
-            .is_some_and(|rest| rest.split('/').all(plain))
-        {
+        if !path.strip_prefix('/').is_some_and(|rest| rest.split('/').all(plain)) {
             return Err(format!(
                 "expected a plain absolute path like /opt/app/main.py, found {path:?}"
             ));
@@ -84,9 +77,7 @@ impl TryFrom<String> for GuestPath {
 /// Refuses a path that the running guest could not see.
 pub(crate) fn require_visible(path: &Path) -> Result<(), String> {
     match MOUNT_POINTS.iter().find(|mount| path.starts_with(mount)) {
-        Some(mount) => Err(format!(
-            "the guest mounts over {mount}, which would hide the file"
-        )),
+        Some(mount) => Err(format!("the guest mounts over {mount}, which would hide the file")),
         None => Ok(()),
     }
 }
@@ -105,9 +96,9 @@ mod tests {
         assert_eq!(parse(" G++ ").unwrap(), "g++");
         assert_eq!(parse("python3.11-venv").unwrap(), "python3.11-venv");
         let long = "a".repeat(129);
-        for name in [
-            "", "a", "-oA=b", "curl-", "curl=1", "curl/sid", "./a.deb", "lib*", "a b", &long,
-        ] {
+        for name in
+            ["", "a", "-oA=b", "curl-", "curl=1", "curl/sid", "./a.deb", "lib*", "a b", &long]
+        {
             assert!(parse(name).is_err(), "{name}");
         }
     }
@@ -117,18 +108,9 @@ mod tests {
         let parse = |path: &str| GuestPath::try_from(path.to_owned());
         assert!(parse("/tmpl/é x").is_ok());
         let (long_name, long_path) = (format!("/{}", "a".repeat(256)), "/a".repeat(513));
-        for path in [
-            "",
-            "/",
-            "a",
-            "/a/",
-            "/a/../b",
-            "/a\0",
-            "/tmp/a",
-            "/workspace",
-            &long_name,
-            &long_path,
-        ] {
+        for path in
+            ["", "/", "a", "/a/", "/a/../b", "/a\0", "/tmp/a", "/workspace", &long_name, &long_path]
+        {
             assert!(parse(path).is_err(), "{path}");
         }
     }

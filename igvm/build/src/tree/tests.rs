@@ -14,11 +14,7 @@ fn archive(members: &[(EntryType, &str, u32, &str)]) -> Vec<u8> {
     let mut builder = tar::Builder::new(Vec::new());
     for &(kind, path, mode, text) in members {
         let mut header = tar::Header::new_old();
-        let (content, target) = if kind.is_file() {
-            (text, "")
-        } else {
-            ("", text)
-        };
+        let (content, target) = if kind.is_file() { (text, "") } else { ("", text) };
         header.as_old_mut().name[..path.len()].copy_from_slice(path.as_bytes());
         header.as_old_mut().linkname[..target.len()].copy_from_slice(target.as_bytes());
         header.set_entry_type(kind);
@@ -32,12 +28,7 @@ fn archive(members: &[(EntryType, &str, u32, &str)]) -> Vec<u8> {
 
 fn describe(tree: &Tree) -> Vec<String> {
     let line = |(path, _): (PathBuf, FileType)| {
-        let mode = tree
-            .on_host(&path)
-            .symlink_metadata()
-            .unwrap()
-            .permissions()
-            .mode();
+        let mode = tree.on_host(&path).symlink_metadata().unwrap().permissions().mode();
         format!("{} {mode:o}", path.display())
     };
     tree.list("/").unwrap().into_iter().map(line).collect()
@@ -54,8 +45,7 @@ fn an_archive_unpacks_through_links_and_loses_its_special_modes() {
         (EntryType::Regular, "./key", 0o600, ""),
         (EntryType::Regular, "./unwanted", 0o644, ""),
     ]);
-    tree.add_archive(&bytes[..], |path| path != "/unwanted")
-        .unwrap();
+    tree.add_archive(&bytes[..], |path| path != "/unwanted").unwrap();
     let expected = [
         "/bin 120777",
         "/key 100644",
@@ -95,20 +85,13 @@ fn devices_link_loops_and_files_in_place_of_folders_are_refused() {
     tree.add_link("/loop", "loop").unwrap();
     tree.add_folder("/folder").unwrap();
     for (kind, path, complaint) in [
-        (
-            EntryType::Char,
-            "null",
-            "/null: expected a file, folder or link",
-        ),
+        (EntryType::Char, "null", "/null: expected a file, folder or link"),
         (EntryType::Regular, "loop/a", "more than 40 links"),
         (EntryType::Regular, "folder", "Is a directory"),
         (EntryType::Regular, "folder/..", "ends in a name"),
     ] {
         let bytes = archive(&[(kind, path, 0o644, "")]);
-        let error = tree
-            .add_archive(&bytes[..], |_| true)
-            .unwrap_err()
-            .to_string();
+        let error = tree.add_archive(&bytes[..], |_| true).unwrap_err().to_string();
         assert!(error.contains(complaint), "{error}");
     }
 }

@@ -45,11 +45,7 @@ fn hashes_page(launch: &Recorded) -> PageBytes {
         ("4de79437-abd2-427f-b835-d5b172d2045b", launch.kernel_sha256),
     ]
     .map(|(guid, hash)| entry(guid, 50, hash.as_bytes()));
-    let table = entry(
-        "9438d606-4f22-4cc9-b479-a793d411fd21",
-        168,
-        &entries.concat(),
-    );
+    let table = entry("9438d606-4f22-4cc9-b479-a793d411fd21", 168, &entries.concat());
     let mut page = [0; 4096];
     page[launch.hashes_table_gpa % 4096..][..table.len()].copy_from_slice(&table);
     page

@@ -60,9 +60,7 @@ impl Caller {
         let name = &self.name;
         // A connection can outlast the certificate that opened it.
         if now > self.certificate.until() {
-            return Err(Error::Denied(format!(
-                "the certificate of client {name} has expired"
-            )));
+            return Err(Error::Denied(format!("the certificate of client {name} has expired")));
         }
         let owns = |workload: &Workload| workload.definition.owner == *name;
         let uses = |workload: &Workload| workload.allows(name);

@@ -46,18 +46,12 @@ impl GuestConnection {
     ) -> Result<Result<(Attested, Workload), Unfit>, Error> {
         // The default policy expects no measurement and so accepts nothing. It still tells whether
         // the evidence is genuine.
-        let policy = workload
-            .as_ref()
-            .map(|workload| workload.policy(anchor))
-            .transpose();
+        let policy = workload.as_ref().map(|workload| workload.policy(anchor)).transpose();
         let policy = policy.map_err(Error::internal)?.unwrap_or_default();
         match (self.evidence.appraise(appraiser, policy, now), workload) {
             (Ok(attested), Some(workload)) => Ok(Ok((attested, workload))),
             (Ok(_), None) => Err(Error::internal("the default policy accepted a guest")),
-            (Err(refusal), workload) => Ok(Err(Unfit {
-                workload,
-                refusal: Box::new(refusal),
-            })),
+            (Err(refusal), workload) => Ok(Err(Unfit { workload, refusal: Box::new(refusal) })),
         }
     }
 
@@ -98,11 +92,7 @@ impl GuestConnection {
                 return refuse("nobody claimed this sandbox in time");
             }
         }
-        Ok(Guest {
-            attested,
-            workload,
-            sandbox,
-        })
+        Ok(Guest { attested, workload, sandbox })
     }
 }
 
@@ -129,11 +119,8 @@ impl Unfit {
 
 impl From<Unfit> for Error {
     fn from(unfit: Unfit) -> Self {
-        let names: Vec<_> = unfit
-            .failed_checks()
-            .iter()
-            .map(|check| check.name.to_string())
-            .collect();
+        let names: Vec<_> =
+            unfit.failed_checks().iter().map(|check| check.name.to_string()).collect();
         Self::GuestRefused(format!("failed checks: {}", names.join(", ")))
     }
 }

@@ -32,10 +32,7 @@ impl Verifier {
         evidence: BoundEvidence,
         now: Timestamp,
     ) -> Result<GuestConnection, Error> {
-        let connection = GuestConnection {
-            evidence,
-            since: now,
-        };
+        let connection = GuestConnection { evidence, since: now };
         let workload = self.store.read(now, |tx| connection.workload(tx))?;
         match connection.appraise(workload, &self.appraiser, &self.anchor, now)? {
             Ok(_) => Ok(connection),
@@ -56,18 +53,11 @@ impl Verifier {
         if unfit.refusal.verdict().genuine() != Some(true) {
             return Ok(());
         }
-        let id = SandboxId::of_report_id(
-            connection
-                .evidence
-                .unchecked_report()
-                .report_id()
-                .as_bytes(),
-        );
+        let id =
+            SandboxId::of_report_id(connection.evidence.unchecked_report().report_id().as_bytes());
         let workload = unfit.workload.as_ref().map(|workload| &workload.name);
         self.store
-            .write(now, |tx| {
-                tx.remember_refusal(id, workload, &unfit.failed_checks())
-            })
+            .write(now, |tx| tx.remember_refusal(id, workload, &unfit.failed_checks()))
             .map(drop)
     }
 
@@ -82,12 +72,7 @@ impl Verifier {
         })?;
         let attested = guest.attested();
         let name = attested.sandbox_id().to_string();
-        let terms = Terms {
-            role: Role::Attester,
-            name: &name,
-            now,
-            lifetime: ATTESTER_LIFETIME,
-        };
+        let terms = Terms { role: Role::Attester, name: &name, now, lifetime: ATTESTER_LIFETIME };
         Ok(Enrolled {
             certificates: self
                 .attester_ca
@@ -107,20 +92,14 @@ impl Verifier {
     ) -> Result<Admitted, Error> {
         let release = self.store.write(now, |tx| {
             let guest = connection.authorise(tx, &self.appraiser, &self.anchor)?;
-            let sandbox = guest
-                .sandbox()
-                .ok_or_else(|| Error::GuestRefused("not enrolled".to_owned()))?;
-            let client = self
-                .anchor
-                .check(client_chain, Role::Client)
-                .and_then(|chain| chain.at(now));
+            let sandbox =
+                guest.sandbox().ok_or_else(|| Error::GuestRefused("not enrolled".to_owned()))?;
+            let client =
+                self.anchor.check(client_chain, Role::Client).and_then(|chain| chain.at(now));
             let client = Caller::new(client.map_err(|error| Error::Denied(error.to_string()))?)?;
             let permit = client.authorise(Action::Enter(sandbox), now)?;
             tx.release(&guest, &permit, held)
         })?;
-        Ok(Admitted {
-            revision: release.revision(),
-            secrets: self.vault.open(&release)?,
-        })
+        Ok(Admitted { revision: release.revision(), secrets: self.vault.open(&release)? })
     }
 }

@@ -21,11 +21,7 @@ impl Verifier {
     ) -> Result<Sandbox, Error> {
         let signed = claim.verify(&self.anchor, caller.certificate(), signature);
         let signed = signed.map_err(|error| Error::Denied(error.to_string()))?;
-        let Claim {
-            sandbox: id,
-            attester_key,
-            workload,
-        } = signed.claim();
+        let Claim { sandbox: id, attester_key, workload } = signed.claim();
         self.store
             .write(now, |tx| {
                 let sandbox = tx.sandbox(*id)?;
@@ -66,9 +62,9 @@ impl Verifier {
         include_revoked: bool,
         now: Timestamp,
     ) -> Result<(Vec<Sandbox>, Option<SandboxId>), Error> {
-        let page = self.store.read(now, |tx| {
-            tx.sandboxes_of(caller.name(), after, include_revoked, PAGE_SIZE)
-        })?;
+        let page = self
+            .store
+            .read(now, |tx| tx.sandboxes_of(caller.name(), after, include_revoked, PAGE_SIZE))?;
         for sandbox in &page {
             caller.authorise(Action::View(sandbox), now)?;
         }

@@ -36,9 +36,7 @@ impl Verifier {
             .write(now, |tx| {
                 let existing = tx.find_workload(name)?;
                 let permit = caller.authorise(
-                    existing
-                        .as_ref()
-                        .map_or(Action::CreateWorkload, Action::Manage),
+                    existing.as_ref().map_or(Action::CreateWorkload, Action::Manage),
                     now,
                 )?;
                 match existing {

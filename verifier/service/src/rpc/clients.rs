@@ -54,10 +54,7 @@ impl Service {
     ) -> Reply<T> {
         let caller = sealroom_rpc::peer::<Caller>(request)?;
         Ok(Response::new(
-            blocking(&self.0, move |verifier, now| {
-                operation(verifier, &caller, now)
-            })
-            .await?,
+            blocking(&self.0, move |verifier, now| operation(verifier, &caller, now)).await?,
         ))
     }
 }
@@ -104,10 +101,8 @@ impl v1::verifier_server::Verifier for Service {
         mut request: Request<v1::PutSecretRequest>,
     ) -> Reply<v1::PutSecretResponse> {
         let message = request.get_mut();
-        let (workload, name) = (
-            field("workload", &message.workload)?,
-            field("name", &message.name)?,
-        );
+        let (workload, name) =
+            (field("workload", &message.workload)?, field("name", &message.name)?);
         let value = message.value.take().unwrap_or_default();
         self.answer(&request, move |verifier, caller, now| {
             verifier
@@ -145,11 +140,7 @@ impl v1::verifier_server::Verifier for Service {
     ) -> Reply<v1::SandboxRecord> {
         let id = field("sandbox_id", &request.get_ref().sandbox_id)?;
         self.answer(&request, move |verifier, caller, now| {
-            Ok(views::sandbox(
-                &verifier.sandbox(caller, id, now)?,
-                &verifier.anchor,
-                now,
-            ))
+            Ok(views::sandbox(&verifier.sandbox(caller, id, now)?, &verifier.anchor, now))
         })
         .await
     }
@@ -158,13 +149,8 @@ impl v1::verifier_server::Verifier for Service {
         &self,
         request: Request<v1::ListSandboxesRequest>,
     ) -> Reply<v1::ListSandboxesResponse> {
-        let v1::ListSandboxesRequest {
-            page,
-            include_ended,
-        } = request.get_ref().clone();
-        let after = (!page.is_empty())
-            .then(|| field("page", &page))
-            .transpose()?;
+        let v1::ListSandboxesRequest { page, include_ended } = request.get_ref().clone();
+        let after = (!page.is_empty()).then(|| field("page", &page)).transpose()?;
         self.answer(&request, move |verifier, caller, now| {
             let (page, next) = verifier.sandboxes(caller, after, include_ended, now)?;
             let summary = |sandbox| v1::SandboxRecord {
@@ -185,27 +171,18 @@ impl v1::verifier_server::Verifier for Service {
     ) -> Reply<v1::SandboxRecord> {
         let id = field("sandbox_id", &request.get_ref().sandbox_id)?;
         self.answer(&request, move |verifier, caller, now| {
-            Ok(views::sandbox(
-                &verifier.revoke(caller, id, now)?,
-                &verifier.anchor,
-                now,
-            ))
+            Ok(views::sandbox(&verifier.revoke(caller, id, now)?, &verifier.anchor, now))
         })
         .await
     }
 
     async fn get_refusal(&self, request: Request<v1::GetRefusalRequest>) -> Reply<v1::Refusal> {
         let message = request.get_ref();
-        let (workload, id) = (
-            field("workload", &message.workload)?,
-            field("sandbox_id", &message.sandbox_id)?,
-        );
+        let (workload, id) =
+            (field("workload", &message.workload)?, field("sandbox_id", &message.sandbox_id)?);
         self.answer(&request, move |verifier, caller, now| {
             let checks = views::checks(&verifier.refusal(caller, &workload, id, now)?);
-            Ok(v1::Refusal {
-                checks,
-                simulated: verifier.anchor.simulated,
-            })
+            Ok(v1::Refusal { checks, simulated: verifier.anchor.simulated })
         })
         .await
     }

@@ -35,20 +35,17 @@ async fn check(
     presented: Presented,
 ) -> Result<GuestConnection, Rejection<Error>> {
     let accept = move |verifier: &Verifier, now| {
-        let evidence = presented
-            .evidence()
-            .map_err(|error| Error::GuestRefused(error.to_string()))?;
+        let evidence =
+            presented.evidence().map_err(|error| Error::GuestRefused(error.to_string()))?;
         verifier.accept_guest(evidence, now)
     };
-    blocking(verifier, accept)
-        .await
-        .map_err(|error| match &error {
-            Error::GuestRefused(reason) => {
-                Rejection::telling(Error::GuestRefused(reason.clone()), reason)
-            }
-            // A refused guest stops for good. A fault of ours must not do that to it.
-            _ => Rejection::undecided(error),
-        })
+    blocking(verifier, accept).await.map_err(|error| match &error {
+        Error::GuestRefused(reason) => {
+            Rejection::telling(Error::GuestRefused(reason.clone()), reason)
+        }
+        // A refused guest stops for good. A fault of ours must not do that to it.
+        _ => Rejection::undecided(error),
+    })
 }
 
 struct Service(Arc<Verifier>);
@@ -80,10 +77,7 @@ impl Attestation for Service {
         request: Request<v1::AdmitRequest>,
     ) -> Result<Response<v1::AdmitResponse>, Status> {
         let guest = sealroom_rpc::peer::<GuestConnection>(&request)?;
-        let v1::AdmitRequest {
-            client_certificates,
-            secrets_revision,
-        } = request.into_inner();
+        let v1::AdmitRequest { client_certificates, secrets_revision } = request.into_inner();
         let admit = move |verifier: &Verifier, now| {
             let decision = match verifier.admit(&guest, &client_certificates, secrets_revision, now)
             {
@@ -91,22 +85,15 @@ impl Attestation for Service {
                 Err(Error::Denied(reason)) => Decision::Refused(reason),
                 Err(error) => return Err(error),
             };
-            Ok(v1::AdmitResponse {
-                date: now.unix(),
-                decision: Some(decision),
-            })
+            Ok(v1::AdmitResponse { date: now.unix(), decision: Some(decision) })
         };
         Ok(Response::new(blocking(&self.0, admit).await?))
     }
 }
 
 fn admission(Admitted { revision, secrets }: Admitted) -> v1::Admission {
-    let secrets = secrets.into_iter().map(|(name, value)| v1::Secret {
-        name: name.to_string(),
-        value: Some(value),
-    });
-    v1::Admission {
-        secrets_revision: revision,
-        secrets: secrets.collect(),
-    }
+    let secrets = secrets
+        .into_iter()
+        .map(|(name, value)| v1::Secret { name: name.to_string(), value: Some(value) });
+    v1::Admission { secrets_revision: revision, secrets: secrets.collect() }
 }

@@ -16,11 +16,7 @@ pub(super) fn workload(workload: &Workload, anchor: &Anchor) -> Result<v1::Workl
         owner: definition.owner.to_string(),
         clients: definition.clients.iter().map(ToString::to_string).collect(),
         image_id: definition.image_id.to_string(),
-        measurements: definition
-            .measurements
-            .iter()
-            .map(ToString::to_string)
-            .collect(),
+        measurements: definition.measurements.iter().map(ToString::to_string).collect(),
         policy: workload.policy(anchor).map_err(Error::internal)?.to_toml(),
         launch_document: workload.launch_document(anchor).to_bytes(),
         simulated: anchor.simulated,
@@ -42,11 +38,7 @@ pub(super) fn sandbox(sandbox: &Sandbox, anchor: &Anchor, now: Timestamp) -> v1:
         sandbox_id: sandbox.id.to_string(),
         workload: sandbox.workload.name.to_string(),
         state: state.into(),
-        claimant: sandbox
-            .claimant
-            .as_ref()
-            .map(ToString::to_string)
-            .unwrap_or_default(),
+        claimant: sandbox.claimant.as_ref().map(ToString::to_string).unwrap_or_default(),
         attester_key: enrolment.attester_key.as_der().to_vec(),
         measurement: enrolment.measurement.to_string(),
         simulated: anchor.simulated,

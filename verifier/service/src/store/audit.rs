@@ -67,16 +67,8 @@ pub(super) struct Appraisal<'a> {
 impl Tx<'_> {
     /// Returns the record's sequence number.
     pub(super) fn record(&self, event: Event<'_>) -> Result<i64, Error> {
-        let record = Record {
-            version: VERSION,
-            at: self.now,
-            simulated: self.simulated,
-            event,
-        };
-        self.execute(
-            "INSERT INTO audit (record) VALUES (?)",
-            [serde_json::to_string(&record)?],
-        )?;
+        let record = Record { version: VERSION, at: self.now, simulated: self.simulated, event };
+        self.execute("INSERT INTO audit (record) VALUES (?)", [serde_json::to_string(&record)?])?;
         Ok(self.sql.last_insert_rowid())
     }
 

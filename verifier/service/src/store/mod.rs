@@ -71,10 +71,7 @@ impl Store {
                 "PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL; PRAGMA fullfsync = ON;
                  PRAGMA foreign_keys = ON; PRAGMA secure_delete = ON;",
             )?;
-            Ok(Self {
-                connection: Mutex::new(connection),
-                simulated,
-            })
+            Ok(Self { connection: Mutex::new(connection), simulated })
         };
         open().with_context(|| path.display().to_string())
     }
@@ -92,8 +89,7 @@ impl Store {
         now: Timestamp,
         work: impl FnOnce(&Tx<'_>) -> Result<T, Error>,
     ) -> Result<Durable<T>, Error> {
-        self.transact(TransactionBehavior::Immediate, now, work)
-            .map(Durable)
+        self.transact(TransactionBehavior::Immediate, now, work).map(Durable)
     }
 
     fn transact<T>(
@@ -103,10 +99,7 @@ impl Store {
         work: impl FnOnce(&Tx<'_>) -> Result<T, Error>,
     ) -> Result<T, Error> {
         // A panic rolls its transaction back, so the connection stays sound.
-        let mut connection = self
-            .connection
-            .lock()
-            .unwrap_or_else(PoisonError::into_inner);
+        let mut connection = self.connection.lock().unwrap_or_else(PoisonError::into_inner);
         let tx = Tx {
             sql: connection.transaction_with_behavior(behavior)?,
             simulated: self.simulated,
@@ -125,10 +118,7 @@ impl Tx<'_> {
         parameters: impl rusqlite::Params,
         convert: impl FnMut(&Row<'_>) -> Result<T, Error>,
     ) -> Result<Vec<T>, Error> {
-        self.sql
-            .prepare_cached(query)?
-            .query_and_then(parameters, convert)?
-            .collect()
+        self.sql.prepare_cached(query)?.query_and_then(parameters, convert)?.collect()
     }
 
     fn execute(&self, statement: &str, parameters: impl rusqlite::Params) -> Result<usize, Error> {

@@ -27,8 +27,7 @@ impl Tx<'_> {
             ],
         )?;
         let oldest_kept = self.sql.last_insert_rowid() - MAX_REFUSALS + 1;
-        self.execute("DELETE FROM refusals WHERE sequence < ?", [oldest_kept])
-            .map(drop)
+        self.execute("DELETE FROM refusals WHERE sequence < ?", [oldest_kept]).map(drop)
     }
 
     pub(crate) fn refusal(

@@ -46,28 +46,31 @@ impl Sandbox {
 
 impl Tx<'_> {
     pub(crate) fn find_sandbox(&self, id: SandboxId) -> Result<Option<Sandbox>, Error> {
-        Ok(self
-            .rows(
-                &format!("{SELECT} WHERE id = ?"),
-                [id.to_string()],
-                Sandbox::from_row,
-            )?
-            .pop())
+        Ok(self.rows(&format!("{SELECT} WHERE id = ?"), [id.to_string()], Sandbox::from_row)?.pop())
     }
 
     pub(crate) fn sandbox(&self, id: SandboxId) -> Result<Sandbox, Error> {
-        self.find_sandbox(id)?
-            .ok_or_else(|| Error::NotFound(format!("there is no sandbox {id}")))
+        self.find_sandbox(id)?.ok_or_else(|| Error::NotFound(format!("there is no sandbox {id}")))
     }
 
     /// The claimed sandboxes that `client` claimed or whose workload it owns.
-    pub(crate) fn sandboxes_of(&self, client: &ClientName, after: Option<SandboxId>, include_revoked: bool, limit: usize) -> Result<Vec<Sandbox>, Error> {
+    pub(crate) fn sandboxes_of(
+        &self,
+        client: &ClientName,
+        after: Option<SandboxId>,
+        include_revoked: bool,
+        limit: usize,
+    ) -> Result<Vec<Sandbox>, Error> {
         let query = format!(
             "{SELECT} WHERE ? IN (claimant, definition ->> 'owner') AND claimant IS NOT NULL
              AND id > ? AND revoked <= ? ORDER BY id LIMIT ?"
         );
         let after = after.map(|id| id.to_string()).unwrap_or_default();
-        self.rows(&query, params![client.as_str(), after, include_revoked, limit], Sandbox::from_row)
+        self.rows(
+            &query,
+            params![client.as_str(), after, include_revoked, limit],
+            Sandbox::from_row,
+        )
     }
 
     /// Enrols `guest`, or renews it.
@@ -105,15 +108,9 @@ impl Tx<'_> {
             [permit.client().to_string(), id.to_string()],
         )?;
         if changed != 1 {
-            return Err(Error::Conflict(format!(
-                "sandbox {id} is already claimed or killed"
-            )));
+            return Err(Error::Conflict(format!("sandbox {id} is already claimed or killed")));
         }
-        self.record(Event::Claimed {
-            client: permit.client(),
-            claim,
-        })
-        .map(drop)
+        self.record(Event::Claimed { client: permit.client(), claim }).map(drop)
     }
 
     pub(crate) fn revoke(&self, permit: &Permit<'_>, id: SandboxId) -> Result<(), Error> {
@@ -122,10 +119,7 @@ impl Tx<'_> {
             [id.to_string()],
         )? == 1
         {
-            self.record(Event::Revoked {
-                client: permit.client(),
-                sandbox: id,
-            })?;
+            self.record(Event::Revoked { client: permit.client(), sandbox: id })?;
         }
         Ok(())
     }

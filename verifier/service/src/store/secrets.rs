@@ -43,21 +43,15 @@ impl Tx<'_> {
         sealed: &Sealed,
     ) -> Result<(), Error> {
         let names = [workload.as_str(), name.as_str()];
-        let others = self.rows(
-            "SELECT 1 FROM secrets WHERE workload = ? AND name != ?",
-            names,
-            |_| Ok(()),
-        )?;
+        let others =
+            self.rows("SELECT 1 FROM secrets WHERE workload = ? AND name != ?", names, |_| Ok(()))?;
         if others.len() >= MAX_SECRETS_PER_WORKLOAD {
             return Err(Error::Invalid(format!(
                 "a workload holds at most {MAX_SECRETS_PER_WORKLOAD} secrets"
             )));
         }
-        let revision = self.record(Event::SecretStored {
-            client: permit.client(),
-            workload,
-            secret: name,
-        })?;
+        let revision =
+            self.record(Event::SecretStored { client: permit.client(), workload, secret: name })?;
         self.execute(
             "INSERT OR REPLACE INTO secrets VALUES (?, ?, ?, ?)",
             params![names[0], names[1], revision, sealed.0],
@@ -87,10 +81,6 @@ impl Tx<'_> {
             released: secrets.iter().map(|(name, _)| name).collect(),
             appraisal: self.appraisal(guest.attested(), workload)?,
         })?;
-        Ok(Release {
-            workload: workload.clone(),
-            revision,
-            secrets,
-        })
+        Ok(Release { workload: workload.clone(), revision, secrets })
     }
 }

@@ -42,36 +42,24 @@ impl Workload {
         &self,
         anchor: &Anchor,
     ) -> Result<Policy, sealroom_appraisal::PolicyError> {
-        let written = self
-            .definition
-            .policy
-            .as_ref()
-            .map(|text| Policy::from_toml(text.as_bytes()));
+        let written =
+            self.definition.policy.as_ref().map(|text| Policy::from_toml(text.as_bytes()));
         Ok(written
             .transpose()?
             .unwrap_or_default()
             .expecting_measurements(self.definition.measurements.iter().copied())
-            .expecting_host_data(HostData::from_bytes(
-                self.launch_document(anchor).host_data(),
-            )))
+            .expecting_host_data(HostData::from_bytes(self.launch_document(anchor).host_data())))
     }
 
     pub(super) fn from_row(row: &Row<'_>) -> Result<Self, Error> {
-        Ok(Self {
-            name: parsed(row, "name")?,
-            definition: json(row, "definition")?,
-        })
+        Ok(Self { name: parsed(row, "name")?, definition: json(row, "definition")? })
     }
 }
 
 impl Tx<'_> {
     pub(crate) fn find_workload(&self, name: &WorkloadName) -> Result<Option<Workload>, Error> {
         Ok(self
-            .rows(
-                "SELECT * FROM workloads WHERE name = ?",
-                [name.as_str()],
-                Workload::from_row,
-            )?
+            .rows("SELECT * FROM workloads WHERE name = ?", [name.as_str()], Workload::from_row)?
             .pop())
     }
 
@@ -100,10 +88,7 @@ impl Tx<'_> {
         anchor: &Anchor,
     ) -> Result<(), Error> {
         let Workload { name, definition } = workload;
-        self.record(Event::WorkloadDefined {
-            workload: name,
-            definition,
-        })?;
+        self.record(Event::WorkloadDefined { workload: name, definition })?;
         self.execute(
             "INSERT INTO workloads VALUES (?1, ?2, ?3) ON CONFLICT (name) DO UPDATE SET definition = ?3",
             params![name.as_str(), workload.launch_document(anchor).host_data(), serde_json::to_string(definition)?],

@@ -72,11 +72,7 @@ fn the_records_suffice_to_repeat_the_appraisal_and_check_the_claim() {
     scene.put("job", "key", "value").unwrap();
     let (vm, guest) = scene.claimed();
     scene.admit(&guest, &scene.user).unwrap();
-    scene
-        .define("job", |job| {
-            job.measurements[0] = "22".repeat(48).parse().unwrap()
-        })
-        .unwrap();
+    scene.define("job", |job| job.measurements[0] = "22".repeat(48).parse().unwrap()).unwrap();
 
     let records = scene.column::<String>("SELECT record FROM audit ORDER BY sequence");
     let records: Vec<Value> = records.iter().map(|text| text.parse().unwrap()).collect();
@@ -105,16 +101,10 @@ fn the_records_suffice_to_repeat_the_appraisal_and_check_the_claim() {
             endorsements.add_der(&attachment(digest)).unwrap();
         }
         let appraiser = Appraiser::new(Roots::simulated(CHIP.root_der()).unwrap());
-        appraiser
-            .appraise(&report, &endorsements, &policy, scene.now)
-            .into_accepted()
-            .unwrap();
+        appraiser.appraise(&report, &endorsements, &policy, scene.now).into_accepted().unwrap();
 
         let (binding, key) = (bytes(&record["binding"]), bytes(&record["attester_key"]));
-        assert_eq!(
-            digest(&SHA512, &binding).as_ref(),
-            report.report_data().as_bytes()
-        );
+        assert_eq!(digest(&SHA512, &binding).as_ref(), report.report_data().as_bytes());
         assert!(
             key == vm.key.public().as_der() && binding.windows(key.len()).any(|part| part == key)
         );
@@ -123,20 +113,11 @@ fn the_records_suffice_to_repeat_the_appraisal_and_check_the_claim() {
             json!(SandboxId::of_report_id(report.report_id().as_bytes()))
         );
     }
-    assert_eq!(
-        json!([admitted["client"], admitted["released"]]),
-        json!(["user", ["key"]])
-    );
+    assert_eq!(json!([admitted["client"], admitted["released"]]), json!(["user", ["key"]]));
 
     let client = scene.user.caller.certificate();
     assert_eq!(claimed["client_key"], json!(client.key()));
-    vm.claim()
-        .verify(
-            &scene.verifier.anchor,
-            client,
-            &bytes(&claimed["signature"]),
-        )
-        .unwrap();
+    vm.claim().verify(&scene.verifier.anchor, client, &bytes(&claimed["signature"])).unwrap();
 }
 
 #[test]

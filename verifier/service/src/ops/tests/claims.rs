@@ -14,30 +14,15 @@ fn secrets_come_only_after_enrolment_and_a_claim() {
     scene.put("job", "key", "value").unwrap();
     let vm = scene.vm("job");
     let guest = scene.connect(&vm).unwrap();
-    refused(
-        scene.admit(&guest, &scene.user),
-        Error::GuestRefused,
-        "not enrolled",
-    );
-    refused(
-        scene.claim(&scene.user, vm.claim()),
-        Error::NotFound,
-        "no sandbox",
-    );
+    refused(scene.admit(&guest, &scene.user), Error::GuestRefused, "not enrolled");
+    refused(scene.claim(&scene.user, vm.claim()), Error::NotFound, "no sandbox");
 
     scene.verifier.enrol(&guest, scene.now).unwrap();
     for client in [&scene.owner, &scene.user] {
-        refused(
-            scene.admit(&guest, client),
-            Error::Denied,
-            "only its claimant",
-        );
+        refused(scene.admit(&guest, client), Error::Denied, "only its claimant");
     }
     scene.claim(&scene.user, vm.claim()).unwrap();
-    assert_eq!(
-        released(&scene.admit(&guest, &scene.user).unwrap()),
-        ["key=value"]
-    );
+    assert_eq!(released(&scene.admit(&guest, &scene.user).unwrap()), ["key=value"]);
 }
 
 #[test]
@@ -46,42 +31,17 @@ fn a_faulty_claim_is_refused_and_uses_nothing_up() {
     scene.define("other", |_| {}).unwrap();
     let (vm, user) = (scene.vm("job"), &scene.user);
     scene.enrol(&vm).unwrap();
-    let other_key = Claim {
-        attester_key: scene.vm("job").key.public().clone(),
-        ..vm.claim()
-    };
-    let other_workload = Claim {
-        workload: "other".parse().unwrap(),
-        ..vm.claim()
-    };
-    refused(
-        scene.claim(user, other_key),
-        Error::Invalid,
-        "another attester key",
-    );
-    refused(
-        scene.claim(user, other_workload.clone()),
-        Error::Invalid,
-        "is of job",
-    );
-    refused(
-        scene.claim(&scene.client("stranger"), vm.claim()),
-        Error::Denied,
-        "may not use",
-    );
+    let other_key = Claim { attester_key: scene.vm("job").key.public().clone(), ..vm.claim() };
+    let other_workload = Claim { workload: "other".parse().unwrap(), ..vm.claim() };
+    refused(scene.claim(user, other_key), Error::Invalid, "another attester key");
+    refused(scene.claim(user, other_workload.clone()), Error::Invalid, "is of job");
+    refused(scene.claim(&scene.client("stranger"), vm.claim()), Error::Denied, "may not use");
     for (signed, signer) in [(vm.claim(), &scene.owner), (other_workload, user)] {
-        let signature = signed
-            .sign(&scene.verifier.anchor, signer.credentials.key())
-            .unwrap();
-        let claimed = scene
-            .verifier
-            .claim(&user.caller, vm.claim(), &signature, scene.now);
+        let signature = signed.sign(&scene.verifier.anchor, signer.credentials.key()).unwrap();
+        let claimed = scene.verifier.claim(&user.caller, vm.claim(), &signature, scene.now);
         refused(claimed, Error::Denied, "not signed by the calling client");
     }
-    assert_eq!(
-        scene.claim(user, vm.claim()).unwrap().claimant.as_ref(),
-        Some(user.caller.name())
-    );
+    assert_eq!(scene.claim(user, vm.claim()).unwrap().claimant.as_ref(), Some(user.caller.name()));
 }
 
 #[test]
@@ -94,11 +54,7 @@ fn a_claimed_or_killed_sandbox_cannot_be_claimed() {
     scene.revoke(&killed).unwrap();
     for vm in [claimed, killed] {
         for client in [&scene.user, &scene.owner] {
-            refused(
-                scene.claim(client, vm.claim()),
-                Error::Conflict,
-                "already claimed or killed",
-            );
+            refused(scene.claim(client, vm.claim()), Error::Conflict, "already claimed or killed");
         }
     }
 }
@@ -124,14 +80,7 @@ fn of_two_racing_claims_one_wins() {
             won
         );
     }
-    assert_eq!(
-        scene
-            .events()
-            .iter()
-            .filter(|event| *event == "claimed")
-            .count(),
-        8
-    );
+    assert_eq!(scene.events().iter().filter(|event| *event == "claimed").count(), 8);
 }
 
 #[test]
@@ -140,27 +89,13 @@ fn the_claimants_name_needs_a_current_certificate_of_this_domain() {
     let (_, guest) = scene.claimed();
     scene.admit(&guest, &scene.client("user")).unwrap();
     let long_ago = scene.now.minus(Duration::from_secs(400 * 24 * 3600));
-    let expired = scene
-        .installation()
-        .issue_client(scene.user.caller.name(), long_ago)
-        .unwrap();
+    let expired = scene.installation().issue_client(scene.user.caller.name(), long_ago).unwrap();
     for (chain, cause) in [
         (Scene::new().user.credentials.chain(), "not signed under"),
         (expired.chain(), "is valid from"),
-        (
-            &scene
-                .verifier
-                .enrol(&guest, scene.now)
-                .unwrap()
-                .certificates,
-            "found attester-ca",
-        ),
+        (&scene.verifier.enrol(&guest, scene.now).unwrap().certificates, "found attester-ca"),
         (&Vec::new(), "found 0"),
     ] {
-        refused(
-            scene.verifier.admit(&guest, chain, 0, scene.now),
-            Error::Denied,
-            cause,
-        );
+        refused(scene.verifier.admit(&guest, chain, 0, scene.now), Error::Denied, cause);
     }
 }

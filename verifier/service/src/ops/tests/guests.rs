@@ -18,12 +18,8 @@ fn stopped(scene: &Scene, guest: &GuestConnection, kind: fn(String) -> Error, ca
 }
 
 fn refusals(scene: &Scene, workload: &str, id: SandboxId) -> Result<Vec<String>, Error> {
-    let checks = scene.verifier.refusal(
-        &scene.owner.caller,
-        &workload.parse().unwrap(),
-        id,
-        scene.now,
-    )?;
+    let checks =
+        scene.verifier.refusal(&scene.owner.caller, &workload.parse().unwrap(), id, scene.now)?;
     Ok(checks.into_iter().map(|check| check.name).collect())
 }
 
@@ -31,15 +27,8 @@ fn refusals(scene: &Scene, workload: &str, id: SandboxId) -> Result<Vec<String>,
 fn enrolment_certifies_the_attested_key_for_a_short_while() {
     let scene = Scene::new();
     let vm = scene.vm("job");
-    let enrolled = scene
-        .verifier
-        .enrol(&scene.connect(&vm).unwrap(), scene.now)
-        .unwrap();
-    let chain = scene
-        .verifier
-        .anchor
-        .check(&enrolled.certificates, Role::Attester)
-        .unwrap();
+    let enrolled = scene.verifier.enrol(&scene.connect(&vm).unwrap(), scene.now).unwrap();
+    let chain = scene.verifier.anchor.check(&enrolled.certificates, Role::Attester).unwrap();
     let certified = chain.at(scene.now).unwrap();
     assert_eq!(certified.key(), vm.key.public());
     assert_eq!(certified.label().name, vm.id().to_string());
@@ -61,19 +50,11 @@ fn a_genuine_but_unfit_guest_is_refused_and_its_client_can_learn_why() {
             matches!(heard, Error::GuestRefused(text) if text == format!("failed checks: {check}"))
         );
         assert_eq!(refusals(&scene, "job", vm.id()).unwrap(), [check]);
-        refused(
-            refusals(&scene, "other", vm.id()),
-            Error::NotFound,
-            "no refusal",
-        );
+        refused(refusals(&scene, "other", vm.id()), Error::NotFound, "no refusal");
     }
     let unknown = scene.vm("undefined");
     refused(scene.connect(&unknown), Error::GuestRefused, "host_data");
-    assert!(
-        refusals(&scene, "job", unknown.id())
-            .unwrap()
-            .contains(&"host_data".to_owned())
-    );
+    assert!(refusals(&scene, "job", unknown.id()).unwrap().contains(&"host_data".to_owned()));
 }
 
 #[test]
@@ -81,18 +62,12 @@ fn a_written_policy_cannot_skip_the_image_or_the_binding() {
     let scene = Scene::new();
     let policy =
         "version = 1\n[guest]\nmeasurement = 'skip'\nreport_data = 'skip'\ndebug = 'allowed'";
-    scene
-        .define("job", |job| job.policy = Some(policy.into()))
-        .unwrap();
+    scene.define("job", |job| job.policy = Some(policy.into())).unwrap();
     let mut vm = scene.vm("job");
     vm.launch.policy |= 1 << 19;
     let guest = scene.enrol(&vm).unwrap();
-    let checks = scene
-        .verifier
-        .sandbox(&scene.owner.caller, vm.id(), scene.now)
-        .unwrap()
-        .enrolment
-        .checks;
+    let checks =
+        scene.verifier.sandbox(&scene.owner.caller, vm.id(), scene.now).unwrap().enrolment.checks;
     for name in ["measurement", "host_data", "report_data"] {
         let check = checks.iter().find(|check| check.name == name).unwrap();
         assert_eq!(check.outcome, sealroom_appraisal::Outcome::Passed, "{name}");
@@ -105,23 +80,13 @@ fn a_written_policy_cannot_skip_the_image_or_the_binding() {
 fn evidence_that_is_not_known_to_be_genuine_leaves_nothing_on_disk() {
     let scene = Scene::new();
     for workload in ["job", "undefined"] {
-        let forged = Vm {
-            tamper: |report| report[0x140] ^= 1,
-            ..scene.vm(workload)
-        };
-        let unendorsed = Vm {
-            endorsed: false,
-            ..scene.vm(workload)
-        };
+        let forged = Vm { tamper: |report| report[0x140] ^= 1, ..scene.vm(workload) };
+        let unendorsed = Vm { endorsed: false, ..scene.vm(workload) };
         for (vm, check) in [(forged, "signature"), (unendorsed, "chain")] {
             refused(scene.connect(&vm), Error::GuestRefused, check);
         }
     }
-    assert!(
-        scene
-            .column::<String>("SELECT sandbox FROM refusals")
-            .is_empty()
-    );
+    assert!(scene.column::<String>("SELECT sandbox FROM refusals").is_empty());
     assert_eq!(scene.events(), ["workload_defined"]);
 }
 
@@ -129,18 +94,12 @@ fn evidence_that_is_not_known_to_be_genuine_leaves_nothing_on_disk() {
 fn a_hardware_domain_takes_no_simulated_evidence() {
     let mut scene = Scene::new();
     let hardware = Installation::at(scene.state.with_file_name("hardware"));
-    hardware
-        .create("example.org".parse().unwrap(), None, scene.now)
-        .unwrap();
+    hardware.create("example.org".parse().unwrap(), None, scene.now).unwrap();
     scene.verifier = hardware.open().unwrap();
     scene.define("job", |_| {}).unwrap();
     let vm = scene.vm("job");
     refused(scene.connect(&vm), Error::GuestRefused, "failed checks");
-    refused(
-        refusals(&scene, "job", vm.id()),
-        Error::NotFound,
-        "no refusal",
-    );
+    refused(refusals(&scene, "job", vm.id()), Error::NotFound, "no refusal");
 }
 
 #[test]
@@ -152,11 +111,7 @@ fn only_the_latest_refusals_are_kept() {
     });
     flood.unwrap();
     assert_eq!(scene.column::<u32>("SELECT count(*) FROM refusals"), [1000]);
-    refused(
-        refusals(&scene, "job", id(0)),
-        Error::NotFound,
-        "no refusal",
-    );
+    refused(refusals(&scene, "job", id(0)), Error::NotFound, "no refusal");
     refusals(&scene, "job", id(1)).unwrap();
 }
 
@@ -170,16 +125,9 @@ fn an_id_stays_with_its_first_key_and_workload() {
     other_key.key = stranger.key;
     other_workload.launch.host_data = stranger.launch.host_data;
     for double in [other_key, other_workload] {
-        stopped(
-            &scene,
-            &scene.connect(&double).unwrap(),
-            Error::GuestRefused,
-            "another attester",
-        );
+        stopped(&scene, &scene.connect(&double).unwrap(), Error::GuestRefused, "another attester");
     }
-    scene
-        .admit(&scene.enrol(&vm).unwrap(), &scene.user)
-        .unwrap();
+    scene.admit(&scene.enrol(&vm).unwrap(), &scene.user).unwrap();
 }
 
 #[test]
@@ -202,11 +150,7 @@ fn a_guest_stops_when_its_claimant_loses_the_workload() {
     stopped(&scene, &guest, Error::GuestRefused, "may no longer use");
     let (claimant, now) = (&scene.user.caller, scene.now);
     let sandbox = scene.verifier.sandbox(claimant, vm.id(), now).unwrap();
-    refused(
-        claimant.authorise(Action::Enter(&sandbox), now),
-        Error::Denied,
-        "may not enter",
-    );
+    refused(claimant.authorise(Action::Enter(&sandbox), now), Error::Denied, "may not enter");
 }
 
 #[test]
@@ -217,9 +161,7 @@ fn old_evidence_must_be_shown_afresh() {
     scene.admit(&guest, &scene.user).unwrap();
     scene.wait(1);
     stopped(&scene, &guest, |_| Error::Stale, "attest again");
-    scene
-        .admit(&scene.enrol(&vm).unwrap(), &scene.user)
-        .unwrap();
+    scene.admit(&scene.enrol(&vm).unwrap(), &scene.user).unwrap();
 }
 
 #[test]
@@ -237,11 +179,7 @@ fn renewing_does_not_extend_the_wait_for_a_claim() {
 fn each_call_is_judged_by_the_policy_of_its_moment() {
     let scene = Scene::new();
     let (_, guest) = scene.claimed();
-    scene
-        .define("job", |job| {
-            job.measurements = vec![Measurement::from_bytes([2; 48])]
-        })
-        .unwrap();
+    scene.define("job", |job| job.measurements = vec![Measurement::from_bytes([2; 48])]).unwrap();
     stopped(&scene, &guest, Error::GuestRefused, "measurement");
     scene.define("job", |_| {}).unwrap();
     scene.admit(&guest, &scene.user).unwrap();

@@ -17,18 +17,13 @@ fn each_operation_is_open_to_just_these_clients() {
     let (verifier, now) = (&scene.verifier, scene.now);
     let mut job = workload("job");
     job.definition.clients.push("colleague".parse().unwrap());
-    scene
-        .define("job", |old| *old = job.definition.clone())
-        .unwrap();
+    scene.define("job", |old| *old = job.definition.clone()).unwrap();
     let ((vm, guest), unfit) = (scene.claimed(), scene.vm("undefined"));
     assert!(scene.connect(&unfit).is_err());
     let (secret, value) = ("key".parse().unwrap(), SecretValue::new(vec![1]));
     let claim = |client: &Client| {
         let vm = scene.vm("job");
-        scene
-            .enrol(&vm)
-            .and_then(|_| scene.claim(client, vm.claim()))
-            .map(drop)
+        scene.enrol(&vm).and_then(|_| scene.claim(client, vm.claim())).map(drop)
     };
     let create = |client: &Client| {
         verifier.define_workload(
@@ -42,16 +37,8 @@ fn each_operation_is_open_to_just_these_clients() {
     type Operation<'a> = &'a dyn Fn(&Client) -> Result<(), Error>;
     let operations: [(&str, Operation<'_>, &str); 9] = [
         ("create", &create, "owner user colleague stranger"),
-        (
-            "replace",
-            &|it| verifier.define_workload(&it.caller, &job, true, now),
-            "owner",
-        ),
-        (
-            "store",
-            &|it| verifier.put_secret(&it.caller, &job.name, &secret, &value, now),
-            "owner",
-        ),
+        ("replace", &|it| verifier.define_workload(&it.caller, &job, true, now), "owner"),
+        ("store", &|it| verifier.put_secret(&it.caller, &job.name, &secret, &value, now), "owner"),
         (
             "read",
             &|it| verifier.workload(&it.caller, &job.name, now).map(drop),
@@ -59,40 +46,22 @@ fn each_operation_is_open_to_just_these_clients() {
         ),
         (
             "ask why",
-            &|it| {
-                verifier
-                    .refusal(&it.caller, &job.name, unfit.id(), now)
-                    .map(drop)
-            },
+            &|it| verifier.refusal(&it.caller, &job.name, unfit.id(), now).map(drop),
             "owner user colleague",
         ),
         ("claim", &claim, "owner user colleague"),
-        (
-            "view",
-            &|it| verifier.sandbox(&it.caller, vm.id(), now).map(drop),
-            "owner user",
-        ),
+        ("view", &|it| verifier.sandbox(&it.caller, vm.id(), now).map(drop), "owner user"),
         ("enter", &|it| scene.admit(&guest, it).map(drop), "user"),
-        (
-            "kill",
-            &|it| verifier.revoke(&it.caller, vm.id(), now).map(drop),
-            "owner user",
-        ),
+        ("kill", &|it| verifier.revoke(&it.caller, vm.id(), now).map(drop), "owner user"),
     ];
     let clients = ["owner", "user", "colleague", "stranger"].map(|name| (name, scene.client(name)));
     for (operation, attempt, expected) in operations {
-        let allowed = clients
-            .iter()
-            .filter_map(|(name, client)| match attempt(client) {
-                Ok(()) => Some(*name),
-                Err(Error::Denied(_)) => None,
-                Err(error) => panic!("{operation} by {name}: {error}"),
-            });
-        assert_eq!(
-            allowed.collect::<Vec<_>>().join(" "),
-            expected,
-            "{operation}"
-        );
+        let allowed = clients.iter().filter_map(|(name, client)| match attempt(client) {
+            Ok(()) => Some(*name),
+            Err(Error::Denied(_)) => None,
+            Err(error) => panic!("{operation} by {name}: {error}"),
+        });
+        assert_eq!(allowed.collect::<Vec<_>>().join(" "), expected, "{operation}");
     }
 }
 
@@ -101,9 +70,7 @@ fn a_workload_cannot_be_taken_over_by_naming_oneself_its_owner() {
     let scene = Scene::new();
     let mut taken = workload("job");
     taken.definition.owner = scene.user.caller.name().clone();
-    let replaced = scene
-        .verifier
-        .define_workload(&scene.user.caller, &taken, true, scene.now);
+    let replaced = scene.verifier.define_workload(&scene.user.caller, &taken, true, scene.now);
     refused(replaced, Error::Denied, "may not change workload job");
 }
 
@@ -117,51 +84,21 @@ fn rights_end_with_the_certificate() {
     scene.claimed();
     let list = |at| scene.verifier.sandboxes(caller, None, true, at);
     list(until).unwrap();
-    refused(
-        list(until.plus(Duration::from_secs(1))),
-        Error::Denied,
-        "has expired",
-    );
-    refused(
-        read(until.plus(Duration::from_secs(1))),
-        Error::Denied,
-        "has expired",
-    );
+    refused(list(until.plus(Duration::from_secs(1))), Error::Denied, "has expired");
+    refused(read(until.plus(Duration::from_secs(1))), Error::Denied, "has expired");
 }
 
 #[test]
 fn only_a_client_with_a_sound_name_is_a_caller() {
-    let Scene {
-        verifier,
-        now,
-        state,
-        ..
-    } = &Scene::new();
+    let Scene { verifier, now, state, .. } = &Scene::new();
     let client_ca = Credentials::load(&state.join("client-ca.pem")).unwrap();
     let caller = |issuer: &Credentials, role, name| {
-        let holder = issuer
-            .issue(Terms {
-                role,
-                name,
-                now: *now,
-                lifetime: Duration::ZERO,
-            })
-            .unwrap();
-        Caller::new(
-            verifier
-                .anchor
-                .check(holder.chain(), role)
-                .unwrap()
-                .at(*now)
-                .unwrap(),
-        )
+        let holder =
+            issuer.issue(Terms { role, name, now: *now, lifetime: Duration::ZERO }).unwrap();
+        Caller::new(verifier.anchor.check(holder.chain(), role).unwrap().at(*now).unwrap())
     };
     caller(&client_ca, Role::Client, "owner").unwrap();
-    refused(
-        caller(&client_ca, Role::Client, "../owner"),
-        Error::Denied,
-        "is not a client",
-    );
+    refused(caller(&client_ca, Role::Client, "../owner"), Error::Denied, "is not a client");
     refused(
         caller(&verifier.attester_ca, Role::Attester, "owner"),
         Error::Denied,
@@ -179,11 +116,7 @@ fn a_definition_is_bounded_and_replaced_only_on_request() {
         }
     };
     for (measurements, clients) in [(0, 0), (257, 0), (1, 257)] {
-        refused(
-            scene.define("job", sized(measurements, clients)),
-            Error::Invalid,
-            "1 to 256",
-        );
+        refused(scene.define("job", sized(measurements, clients)), Error::Invalid, "1 to 256");
     }
     refused(
         scene.define("job", |job| job.policy = Some("version = 9".into())),
@@ -191,11 +124,8 @@ fn a_definition_is_bounded_and_replaced_only_on_request() {
         "policy: ",
     );
 
-    let create = || {
-        scene
-            .verifier
-            .define_workload(&scene.owner.caller, &workload("job"), false, scene.now)
-    };
+    let create =
+        || scene.verifier.define_workload(&scene.owner.caller, &workload("job"), false, scene.now);
     create().unwrap();
     assert_eq!(scene.events(), ["workload_defined"]);
     scene.define("job", sized(256, 256)).unwrap();
@@ -224,10 +154,7 @@ fn pages_list_every_visible_sandbox_once() {
                 .verifier
                 .sandboxes(&client.caller, after, include_revoked, scene.now)
                 .unwrap();
-            assert_eq!(
-                (page.len(), next.is_none()),
-                (*size, index + 1 == expected.len())
-            );
+            assert_eq!((page.len(), next.is_none()), (*size, index + 1 == expected.len()));
             ids.extend(page.iter().map(|sandbox| sandbox.id));
             after = next;
         }

@@ -54,20 +54,11 @@ impl Scene {
         let folder = tempfile::tempdir().unwrap();
         let (state, root) = (folder.path().join("state"), CHIP.root_der().to_vec());
         let (installation, now) = (Installation::at(state.clone()), Timestamp::now());
-        installation
-            .create("example.org".parse().unwrap(), Some(root), now)
-            .unwrap();
+        installation.create("example.org".parse().unwrap(), Some(root), now).unwrap();
         let verifier = installation.open().unwrap();
         let [owner, user] =
             ["owner", "user"].map(|name| Client::new(&installation, &verifier, name, now));
-        let scene = Self {
-            verifier,
-            now,
-            owner,
-            user,
-            state,
-            _folder: folder,
-        };
+        let scene = Self { verifier, now, owner, user, state, _folder: folder };
         scene.define("job", |_| {}).unwrap();
         scene
     }
@@ -92,53 +83,38 @@ impl Scene {
     ) -> Result<(), Error> {
         let mut workload = workload(name);
         edit(&mut workload.definition);
-        self.verifier
-            .define_workload(&self.owner.caller, &workload, true, self.now)
+        self.verifier.define_workload(&self.owner.caller, &workload, true, self.now)
     }
 
     pub(super) fn put(&self, workload: &str, name: &str, value: &str) -> Result<(), Error> {
         let (workload, name) = (workload.parse().unwrap(), name.parse().unwrap());
         let value = SecretValue::new(value.into());
-        self.verifier
-            .put_secret(&self.owner.caller, &workload, &name, &value, self.now)
+        self.verifier.put_secret(&self.owner.caller, &workload, &name, &value, self.now)
     }
 
     pub(super) fn vm(&self, name: &str) -> Vm {
         let key = PrivateKey::generate().unwrap();
         let launch = Guest {
             measurement: MEASUREMENT,
-            host_data: workload(name)
-                .launch_document(&self.verifier.anchor)
-                .host_data(),
+            host_data: workload(name).launch_document(&self.verifier.anchor).host_data(),
             report_id: *Sha256Digest::of(key.public().as_der()).as_bytes(),
             ..Guest::default()
         };
-        Vm {
-            key,
-            launch,
-            tamper: |_| {},
-            endorsed: true,
-        }
+        Vm { key, launch, tamper: |_| {}, endorsed: true }
     }
 
     pub(super) fn connect(&self, vm: &Vm) -> Result<GuestConnection, Error> {
-        self.verifier
-            .accept_guest(handshake(vm, &self.verifier.credentials), self.now)
+        self.verifier.accept_guest(handshake(vm, &self.verifier.credentials), self.now)
     }
 
     pub(super) fn enrol(&self, vm: &Vm) -> Result<GuestConnection, Error> {
         let connection = self.connect(vm)?;
-        self.verifier
-            .enrol(&connection, self.now)
-            .map(|_| connection)
+        self.verifier.enrol(&connection, self.now).map(|_| connection)
     }
 
     pub(super) fn claim(&self, client: &Client, claim: Claim) -> Result<Sandbox, Error> {
-        let signature = claim
-            .sign(&self.verifier.anchor, client.credentials.key())
-            .unwrap();
-        self.verifier
-            .claim(&client.caller, claim, &signature, self.now)
+        let signature = claim.sign(&self.verifier.anchor, client.credentials.key()).unwrap();
+        self.verifier.claim(&client.caller, claim, &signature, self.now)
     }
 
     /// A guest of `job` that `user` has claimed.
@@ -154,8 +130,7 @@ impl Scene {
         guest: &GuestConnection,
         client: &Client,
     ) -> Result<Admitted, Error> {
-        self.verifier
-            .admit(guest, client.credentials.chain(), 0, self.now)
+        self.verifier.admit(guest, client.credentials.chain(), 0, self.now)
     }
 
     pub(super) fn revoke(&self, vm: &Vm) -> Result<Sandbox, Error> {
@@ -174,11 +149,7 @@ impl Scene {
     pub(super) fn column<T: FromSql>(&self, query: &str) -> Vec<T> {
         let database = self.database();
         let mut statement = database.prepare(query).unwrap();
-        statement
-            .query_map([], |row| row.get(0))
-            .unwrap()
-            .map(Result::unwrap)
-            .collect()
+        statement.query_map([], |row| row.get(0)).unwrap().map(Result::unwrap).collect()
     }
 
     pub(super) fn events(&self) -> Vec<String> {
@@ -188,17 +159,9 @@ impl Scene {
 
 impl Client {
     fn new(installation: &Installation, verifier: &Verifier, name: &str, now: Timestamp) -> Self {
-        let credentials = installation
-            .issue_client(&name.parse().unwrap(), now)
-            .unwrap();
-        let chain = verifier
-            .anchor
-            .check(credentials.chain(), Role::Client)
-            .unwrap();
-        Self {
-            caller: Caller::new(chain.at(now).unwrap()).unwrap(),
-            credentials,
-        }
+        let credentials = installation.issue_client(&name.parse().unwrap(), now).unwrap();
+        let chain = verifier.anchor.check(credentials.chain(), Role::Client).unwrap();
+        Self { caller: Caller::new(chain.at(now).unwrap()).unwrap(), credentials }
     }
 }
 
@@ -223,17 +186,11 @@ impl Prover for Vm {
 
     async fn prove(&self, challenge: Challenge) -> io::Result<Proof> {
         let report_data = *challenge.report_data(b"").as_bytes();
-        let mut report = CHIP.sign(&Guest {
-            report_data,
-            ..self.launch
-        });
+        let mut report = CHIP.sign(&Guest { report_data, ..self.launch });
         (self.tamper)(&mut report);
         let mut chain = vec![CHIP.intermediate_der().to_vec()];
         chain.extend(self.endorsed.then(|| CHIP.leaf_der().to_vec()));
-        Ok(Proof::new(
-            Vec::new(),
-            Some(Evidence::sev_snp(report.to_vec(), chain, Vec::new())),
-        ))
+        Ok(Proof::new(Vec::new(), Some(Evidence::sev_snp(report.to_vec(), chain, Vec::new()))))
     }
 }
 
@@ -254,18 +211,13 @@ pub(super) fn workload(name: &str) -> Workload {
         measurements: vec![Measurement::from_bytes(MEASUREMENT)],
         policy: None,
     };
-    Workload {
-        name: name.parse().unwrap(),
-        definition,
-    }
+    Workload { name: name.parse().unwrap(), definition }
 }
 
 /// The released secrets, each as `name=value`.
 pub(super) fn released(admitted: &Admitted) -> Vec<String> {
     let secrets = admitted.secrets.iter();
-    secrets
-        .map(|(name, value)| format!("{name}={}", value.expose().escape_ascii()))
-        .collect()
+    secrets.map(|(name, value)| format!("{name}={}", value.expose().escape_ascii())).collect()
 }
 
 #[track_caller]

@@ -15,10 +15,7 @@ fn a_guest_gets_its_workloads_secrets_that_are_newer_than_it_holds() {
     let (_, guest) = scene.claimed();
     let mut held = 0;
     for (stored, expected) in [
-        (
-            &[("job", "b", "1"), ("job", "a", "2")][..],
-            &["a=2", "b=1"][..],
-        ),
+        (&[("job", "b", "1"), ("job", "a", "2")][..], &["a=2", "b=1"][..]),
         (&[], &[]),
         (&[("other", "a", "3")], &[]),
         (&[("job", "b", "4")], &["b=4"]),
@@ -26,45 +23,26 @@ fn a_guest_gets_its_workloads_secrets_that_are_newer_than_it_holds() {
         for (workload, name, value) in stored {
             scene.put(workload, name, value).unwrap();
         }
-        let admitted = scene
-            .verifier
-            .admit(&guest, scene.user.credentials.chain(), held, scene.now)
-            .unwrap();
+        let admitted =
+            scene.verifier.admit(&guest, scene.user.credentials.chain(), held, scene.now).unwrap();
         assert_eq!(released(&admitted), expected);
         held = admitted.revision;
     }
-    assert_eq!(
-        released(&scene.admit(&guest, &scene.user).unwrap()),
-        ["a=2", "b=4"]
-    );
+    assert_eq!(released(&scene.admit(&guest, &scene.user).unwrap()), ["a=2", "b=4"]);
 }
 
 #[test]
 fn secrets_are_bounded_in_size_and_number() {
     let scene = Scene::new();
     for size in [0, SecretValue::MAX_BYTES + 1] {
-        refused(
-            scene.put("job", "0", &"x".repeat(size)),
-            Error::Invalid,
-            "1 to 65536 bytes",
-        );
+        refused(scene.put("job", "0", &"x".repeat(size)), Error::Invalid, "1 to 65536 bytes");
     }
-    refused(
-        scene.put("undefined", "0", "x"),
-        Error::NotFound,
-        "no workload",
-    );
+    refused(scene.put("undefined", "0", "x"), Error::NotFound, "no workload");
     for name in 0..60 {
         scene.put("job", &name.to_string(), "x").unwrap();
     }
-    refused(
-        scene.put("job", "60", "x"),
-        Error::Invalid,
-        "at most 60 secrets",
-    );
-    scene
-        .put("job", "0", &"x".repeat(SecretValue::MAX_BYTES))
-        .unwrap();
+    refused(scene.put("job", "60", "x"), Error::Invalid, "at most 60 secrets");
+    scene.put("job", "0", &"x".repeat(SecretValue::MAX_BYTES)).unwrap();
     scene.define("other", |_| {}).unwrap();
     scene.put("other", "60", "x").unwrap();
 }
@@ -81,9 +59,7 @@ fn no_file_holds_a_secrets_value() {
     scene.admit(&scene.claimed().1, &scene.user).unwrap();
 
     let files = fs::read_dir(&scene.state).unwrap();
-    let bytes: Vec<u8> = files
-        .flat_map(|file| fs::read(file.unwrap().path()).unwrap())
-        .collect();
+    let bytes: Vec<u8> = files.flat_map(|file| fs::read(file.unwrap().path()).unwrap()).collect();
     let text = String::from_utf8_lossy(&bytes);
     assert!(text.contains("a-name-in-clear"));
     assert!(!text.contains(VALUE) && !text.contains(&hex::encode(VALUE)));
@@ -106,14 +82,9 @@ fn a_sealed_value_opens_only_whole_in_its_own_row_and_under_its_key() {
         scene.admit(&guest, &scene.user)
     };
     let cause = "secret a of workload job does not open";
-    for sealed in [
-        other_name,
-        other_workload,
-        flipped(0),
-        flipped(1),
-        flipped(13),
-        own[..5].to_vec(),
-    ] {
+    for sealed in
+        [other_name, other_workload, flipped(0), flipped(1), flipped(13), own[..5].to_vec()]
+    {
         refused(admit_with(&sealed), Error::Internal, cause);
     }
     admit_with(&own).unwrap();

@@ -28,15 +28,8 @@ fn secrets_claims_and_kills_survive_a_restart_without_the_offline_keys() {
     scene.verifier = scene.installation().open().unwrap();
 
     let guest = scene.enrol(&running).unwrap();
-    assert_eq!(
-        released(&scene.admit(&guest, &scene.user).unwrap()),
-        ["key=value"]
-    );
-    refused(
-        scene.claim(&scene.owner, running.claim()),
-        Error::Conflict,
-        "already claimed",
-    );
+    assert_eq!(released(&scene.admit(&guest, &scene.user).unwrap()), ["key=value"]);
+    refused(scene.claim(&scene.owner, running.claim()), Error::Conflict, "already claimed");
     refused(scene.enrol(&killed), Error::GuestRefused, "was killed");
 }
 
@@ -49,32 +42,12 @@ fn a_missing_or_wrong_file_is_refused_by_name() {
     for (name, contents, cause) in [
         ("verifier.db", None, "unable to open"),
         ("master.key", None, "No such file"),
-        (
-            "master.key",
-            Some([header, &key[..16]].concat()),
-            "expected a master key",
-        ),
-        (
-            "master.key",
-            Some([b"sealroom master key v2\n", key].concat()),
-            "expected a master key",
-        ),
+        ("master.key", Some([header, &key[..16]].concat()), "expected a master key"),
+        ("master.key", Some([b"sealroom master key v2\n", key].concat()), "expected a master key"),
         ("trust.pem", None, "No such file"),
-        (
-            "verifier.pem",
-            Some(read(&scene, "attester-ca.pem")),
-            "found attester-ca",
-        ),
-        (
-            "attester-ca.pem",
-            Some(read(&scene, "client-ca.pem")),
-            "found client-ca",
-        ),
-        (
-            "attester-ca.pem",
-            Some(read(&other, "attester-ca.pem")),
-            "not signed under",
-        ),
+        ("verifier.pem", Some(read(&scene, "attester-ca.pem")), "found attester-ca"),
+        ("attester-ca.pem", Some(read(&scene, "client-ca.pem")), "found client-ca"),
+        ("attester-ca.pem", Some(read(&other, "attester-ca.pem")), "not signed under"),
     ] {
         let (path, aside) = (scene.state.join(name), scene.state.join("aside"));
         fs::rename(&path, &aside).unwrap();
@@ -89,10 +62,7 @@ fn a_missing_or_wrong_file_is_refused_by_name() {
     }
     for version in [0, 2] {
         scene.execute(&format!("PRAGMA user_version = {version}"));
-        fails(
-            scene.installation().open(),
-            &format!("schema version 1, found {version}"),
-        );
+        fails(scene.installation().open(), &format!("schema version 1, found {version}"));
     }
 }
 
@@ -105,20 +75,14 @@ fn init_makes_a_private_folder_whole_and_never_overwrites() {
     let entries = || fs::read_dir(parent.path()).unwrap().count();
 
     fails(installation.open(), "make it with `init`");
-    fails(
-        init(Some(b"no DER".to_vec())),
-        "the simulated root is unusable",
-    );
+    fails(init(Some(b"no DER".to_vec())), "the simulated root is unusable");
     assert_eq!(entries(), 0);
 
     init(None).unwrap();
     assert_eq!(state.metadata().unwrap().permissions().mode() & 0o077, 0);
     let anchor = installation.open().unwrap().anchor;
     fails(init(None), "must be empty or absent");
-    assert_eq!(
-        (installation.open().unwrap().anchor, entries()),
-        (anchor, 1)
-    );
+    assert_eq!((installation.open().unwrap().anchor, entries()), (anchor, 1));
 }
 
 #[test]
@@ -126,8 +90,6 @@ fn expired_role_keys_are_refused_at_the_start() {
     let folder = tempfile::tempdir().unwrap();
     let installation = Installation::at(folder.path().join("state"));
     let long_ago = Timestamp::now().minus(Duration::from_secs(3 * 365 * 24 * 3600));
-    installation
-        .create("example.org".parse().unwrap(), None, long_ago)
-        .unwrap();
+    installation.create("example.org".parse().unwrap(), None, long_ago).unwrap();
     fails(installation.open(), "is valid from");
 }

@@ -2,6 +2,7 @@
 # make demo    the main job, end to end
 # make test    every test, on real VMs too
 # make soak    the same, with the long runs
+# make bench   each speed target, beside what it is measured against
 # make lint    formatting, clippy, ruff and mypy
 
 # The programs find each other, and the tests find them, in this one place.
@@ -20,7 +21,7 @@ GUEST_FLAGS = \
 	'--remap-path-prefix=$(CARGO_HOME)=/cargo' \
 	'--remap-path-prefix=$(RUST_SOURCE)=/rustc/$(RUST_COMMIT)'
 
-.PHONY: build demo test soak lint tools programs stub attester
+.PHONY: build demo test soak bench lint tools programs stub attester
 # Cargo already uses every core.
 .NOTPARALLEL:
 
@@ -35,6 +36,10 @@ test: build
 
 soak: build
 	SEALROOM_SOAK=1 cargo test --release --workspace
+
+bench: build
+	scripts/install-peers.sh
+	PATH="$(CURDIR)/target/peers/bin:$$PATH" cargo bench --workspace --bench '*'
 
 lint: tools
 	cargo fmt --all --check

@@ -43,6 +43,15 @@ pub fn decode<const N: usize>(text: &str) -> Result<[u8; N], HexError> {
     Ok(bytes)
 }
 
+/// Writes lower-case hex. An appraisal prints a dozen digests, so this avoids a call for each byte.
+pub fn write(bytes: &[u8], f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+    bytes.chunks(64).try_for_each(|chunk| {
+        let digits = &mut [0; 128][..2 * chunk.len()];
+        hex::encode_to_slice(chunk, digits).map_err(|_| std::fmt::Error)?;
+        f.write_str(str::from_utf8(digits).map_err(|_| std::fmt::Error)?)
+    })
+}
+
 /// Declares a public, fixed-size byte string that prints, parses and serialises as lower-case hex.
 ///
 /// Never use it for a secret: the type can be printed and compares in variable time.
@@ -81,7 +90,7 @@ macro_rules! hex_bytes {
 
         impl ::core::fmt::Display for $name {
             fn fmt(&self, f: &mut ::core::fmt::Formatter<'_>) -> ::core::fmt::Result {
-                self.as_bytes().iter().try_for_each(|byte| write!(f, "{byte:02x}"))
+                $crate::hex_bytes::write(self.as_bytes(), f)
             }
         }
 

@@ -1,0 +1,115 @@
+//! Timing with criterion, and holding ratios against their targets.
+#![allow(dead_code, reason = "each benchmark uses a part")]
+
+use std::hint::black_box;
+use std::path::PathBuf;
+use std::process::{Command, Stdio};
+use std::time::{Duration, Instant};
+
+use criterion::{Criterion, SamplingMode};
+use sealroom_tests::repository;
+
+pub(crate) struct Bench(Criterion);
+
+impl Bench {
+    pub(crate) fn new() -> Self {
+        let criterion = Criterion::default().warm_up_time(Duration::from_secs(1));
+        Self(
+            criterion
+                .measurement_time(Duration::from_secs(3))
+                .sample_size(30)
+                .configure_from_args(),
+        )
+    }
+
+    /// The median of criterion's samples, in seconds for one run.
+    pub(crate) fn time<T>(&mut self, name: &str, mut work: impl FnMut() -> T) -> f64 {
+        let mut samples = Vec::new();
+        let mut group = self.0.benchmark_group(name);
+        group.sampling_mode(SamplingMode::Flat).bench_function("time", |bencher| {
+            bencher.iter_custom(|runs| {
+                let start = Instant::now();
+                (0..runs).for_each(|_| drop(black_box(work())));
+                let elapsed = start.elapsed();
+                samples.push(elapsed.as_secs_f64() / runs as f64);
+                elapsed
+            });
+        });
+        group.finish();
+        median(samples)
+    }
+}
+
+pub(crate) fn median(mut samples: Vec<f64>) -> f64 {
+    samples.sort_by(f64::total_cmp);
+    samples.get(samples.len() / 2).copied().unwrap_or(f64::NAN)
+}
+
+pub(crate) fn at_most(what: &str, ratio: f64, target: f64) {
+    println!("{what}: {ratio:.3}, target at most {target}: {}", verdict(ratio <= target));
+}
+
+pub(crate) fn at_least(what: &str, ratio: f64, target: f64) {
+    println!("{what}: {ratio:.3}, target at least {target}: {}", verdict(ratio >= target));
+}
+
+fn verdict(met: bool) -> &'static str {
+    if met { "met" } else { "MISSED" }
+}
+
+/// Runs `command` without output, and demands success.
+pub(crate) fn succeed(command: &mut Command) {
+    let status = command.stdout(Stdio::null()).stderr(Stdio::null()).status();
+    assert!(status.as_ref().is_ok_and(|status| status.success()), "{command:?}: {status:?}");
+}
+
+/// The seconds and the peak resident KiB of one successful run, its children included.
+pub(crate) fn cost(command: &Command) -> (f64, f64) {
+    let log = tempfile::NamedTempFile::new().unwrap();
+    let mut timed = Command::new("/usr/bin/time");
+    timed
+        .args(["-f", "%M", "-o"])
+        .arg(log.path())
+        .arg(command.get_program())
+        .args(command.get_args());
+    timed.envs(command.get_envs().filter_map(|(name, value)| Some((name, value?))));
+    let start = Instant::now();
+    succeed(&mut timed);
+    (start.elapsed().as_secs_f64(), std::fs::read_to_string(log).unwrap().trim().parse().unwrap())
+}
+
+/// A real report from a Turin chip, with its certificates.
+pub(crate) struct Turin {
+    pub(crate) report: PathBuf,
+    pub(crate) vcek: PathBuf,
+    pub(crate) ask: PathBuf,
+    pub(crate) ark: PathBuf,
+    pub(crate) facts: serde_json::Value,
+}
+
+impl Turin {
+    pub(crate) fn load() -> Self {
+        let evidence = |path: &str| repository(&format!("../shared/evidence/{path}"));
+        let facts = std::fs::read(evidence("reports/turin-v5-aci/case.json")).unwrap();
+        Self {
+            report: evidence("reports/turin-v5-aci/report.bin"),
+            vcek: evidence("reports/turin-v5-aci/vcek.der"),
+            ask: evidence("roots/turin/ask.der"),
+            ark: evidence("roots/turin/ark.der"),
+            facts: serde_json::from_slice(&facts).unwrap(),
+        }
+    }
+
+    pub(crate) fn fact(&self, name: &str) -> &str {
+        self.facts[name].as_str().unwrap()
+    }
+
+    /// A policy that accepts the report, and skips no check that the default makes.
+    pub(crate) fn policy(&self) -> String {
+        let line = |key| format!("{key} = {:?}\n", self.fact(key));
+        format!(
+            "version = 1\n[guest]\n{}",
+            ["measurement", "host_data", "report_data"].map(line).concat()
+        )
+    }
+}

@@ -1,10 +1,14 @@
 //! The `sealroom` command.
 #![forbid(unsafe_code)]
 
+mod certs;
 mod dev;
 mod image;
+mod input;
+mod inspect;
 mod interrupt;
 mod output;
+mod policy;
 mod sandbox;
 mod secret;
 mod verify;
@@ -59,14 +63,21 @@ enum Command {
     /// Build and measure images
     #[command(subcommand)]
     Image(image::ImageCommand),
-    /// Judge an SEV-SNP attestation report
+    /// Judge an SEV-SNP attestation report, or a folder of them
     Verify(verify::VerifyArgs),
+    /// Decode each field of a report, without verifying it
+    Inspect(inspect::InspectArgs),
+    /// Compare two reports field by field, without verifying them
+    Diff(inspect::DiffArgs),
+    /// Start or check an appraisal policy
+    #[command(subcommand)]
+    Policy(policy::PolicyCommand),
 }
 
 fn main() -> ExitCode {
     let cli = Cli::parse();
     let failure = match &cli.command {
-        Command::Verify(_) => ExitCode::from(BAD_INPUT),
+        Command::Verify(_) | Command::Inspect(_) | Command::Diff(_) | Command::Policy(_) => ExitCode::from(BAD_INPUT),
         Command::Run(_) | Command::Sandbox(sandbox::SandboxCommand::Exec(_)) => {
             ExitCode::from(NOT_RUN)
         }
@@ -104,7 +115,10 @@ fn run(Cli { json, config, command }: Cli) -> anyhow::Result<ExitCode> {
         Command::Sandbox(command) => block_on(sandbox::run(command, &client()?, output)),
         Command::Run(arguments) => block_on(sandbox::run_once(arguments, &client()?)),
         Command::Image(command) => image::run(command, json).map(succeeded),
-        Command::Verify(arguments) => verify::run(arguments, json),
+        Command::Verify(arguments) => verify::run(&arguments, output),
+        Command::Inspect(arguments) => inspect::inspect(&arguments, output).map(succeeded),
+        Command::Diff(arguments) => inspect::diff(&arguments, output),
+        Command::Policy(command) => policy::run(&command, output),
     }
 }
 

@@ -5,13 +5,13 @@ use sealroom_formats::Timestamp;
 use crate::chain::{Chain, Links};
 use crate::checks::{self, Revocation};
 use crate::verdict::Findings;
-use crate::{Check, Endorsements, Outcome, Policy, Report, Roots, Verdict};
+use crate::{AzureClaims, Check, Endorsements, Outcome, Policy, Report, Roots, Verdict};
 
 /// Judges reports under one set of roots. Share it: it remembers which certificates verified.
 #[derive(Debug)]
 pub struct Appraiser {
     roots: Roots,
-    links: Links,
+    pub(crate) links: Links,
 }
 
 /// How a report fares with one of the leaves at hand.
@@ -48,6 +48,30 @@ impl Appraiser {
         policy: &Policy,
         at: Timestamp,
     ) -> Verdict {
+        Verdict::new(self.findings(report, endorsements, policy, at))
+    }
+
+    /// Like [`Self::appraise`], but genuine only if the report also vouches for `claims`.
+    pub fn appraise_azure(
+        &self,
+        report: &Report,
+        claims: &AzureClaims,
+        endorsements: &Endorsements,
+        policy: &Policy,
+        at: Timestamp,
+    ) -> Verdict {
+        let mut findings = self.findings(report, endorsements, policy, at);
+        findings.authenticity.push(claims.binding(report));
+        Verdict::new(findings)
+    }
+
+    fn findings(
+        &self,
+        report: &Report,
+        endorsements: &Endorsements,
+        policy: &Policy,
+        at: Timestamp,
+    ) -> Findings {
         let mut authenticity = vec![checks::report_format(report)];
         let (chain, revocation) = match self.best_attempt(report, endorsements, at) {
             Some(attempt) => {
@@ -60,18 +84,14 @@ impl Appraiser {
             }
         };
         let product = checks::product_of(report, chain.as_ref());
+        let simulated = self.roots.is_simulated()
+            || chain.as_ref().is_some_and(|chain| chain.certificate.signed.issuer.says_simulated());
         let leaf = chain.map(|chain| chain.leaf);
         let mut acceptance = checks::guest(report, &policy.guest);
         acceptance.extend(checks::platform(report, product, leaf, &policy.platform));
         acceptance.push(revocation.crl_check(policy.platform.crl, at));
         acceptance.extend(checks::firmware(report, product, &policy.firmware));
-        Verdict::new(Findings {
-            report: report.clone(),
-            product,
-            simulated: self.roots.is_simulated(),
-            authenticity,
-            acceptance,
-        })
+        Findings { report: report.clone(), product, simulated, authenticity, acceptance }
     }
 
     /// A set may hold leaves of other chips, of older firmware or of other dates.

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use sealroom_formats::text;
 
 use crate::x509::{Certificate, Crl, Signed};
+use crate::{ChipId, Report};
 
 const DER_SEQUENCE: u8 = 0x30;
 const TABLE_ENTRY_LEN: usize = 24;
@@ -70,7 +71,7 @@ impl Endorsements {
         if self.items().any(|item| item.der == der) {
             return Ok(());
         }
-        if self.items().count() == Self::MAX_ITEMS {
+        if self.items().count() >= Self::MAX_ITEMS {
             return Err(EndorsementError::TooMany);
         }
         match Certificate::parse(der) {
@@ -101,6 +102,27 @@ impl Endorsements {
             return Err(EndorsementError::Encoding);
         }
         blocks.iter().try_for_each(|block| self.add_der(block.contents()))
+    }
+
+    /// Adds every item of `other`.
+    pub fn merge(&mut self, other: &Self) -> Result<(), EndorsementError> {
+        let is_new = |signed: &Signed| self.items().all(|item| item.digest != signed.digest);
+        let certificates: Vec<_> =
+            other.certificates.iter().filter(|each| is_new(&each.signed)).cloned().collect();
+        let crls: Vec<_> = other.crls.iter().filter(|each| is_new(&each.signed)).cloned().collect();
+        if self.items().count() + certificates.len() + crls.len() > Self::MAX_ITEMS {
+            return Err(EndorsementError::TooMany);
+        }
+        self.certificates.extend(certificates);
+        self.crls.extend(crls);
+        Ok(())
+    }
+
+    /// Whether `bytes` start as a certificate table does. The table may still be broken.
+    pub fn begins_certificate_table(bytes: &[u8]) -> bool {
+        (bytes.as_chunks::<TABLE_ENTRY_LEN>().0.iter().take(MAX_TABLE_ENTRIES))
+            .take_while(|entry| **entry != [0; TABLE_ENTRY_LEN])
+            .any(|entry| entry.first_chunk().copied().is_some_and(is_known))
     }
 
     /// Reads the table that a host hands its guest with an extended report.
@@ -134,12 +156,33 @@ impl Endorsements {
         self.items().map(|item| item.der.clone()).collect()
     }
 
+    /// Whether there is no item at all.
+    pub fn is_empty(&self) -> bool {
+        self.items().next().is_none()
+    }
+
+    /// The chip that each leaf names, unverified. `None` for a leaf that names none, as a VLEK.
+    pub fn leaf_chips(&self) -> impl Iterator<Item = Option<ChipId>> {
+        self.certificates.iter().filter_map(|each| Some(each.leaf.as_ref()?.chip_id))
+    }
+
+    /// Whether a leaf claims `report`'s kind of key, chip and reported TCB. Nothing is verified.
+    pub fn names_key_of(&self, report: &Report) -> bool {
+        self.certificates.iter().filter_map(|each| each.leaf.as_ref()).any(|leaf| {
+            let tcb = leaf.product.map(|product| report.reported_tcb().decode(product));
+            let chip = report.chip_id();
+            report.signer() == Some(leaf.kind)
+                && (chip.is_masked() || leaf.chip_id.is_none_or(|named| named == chip))
+                && tcb == leaf.tcb
+        })
+    }
+
     /// How many of the items are CRLs.
     pub fn crl_count(&self) -> usize {
         self.crls.len()
     }
 
-    fn items(&self) -> impl Iterator<Item = &Signed> {
+    pub(crate) fn items(&self) -> impl Iterator<Item = &Signed> {
         let certificates = self.certificates.iter().map(|certificate| &certificate.signed);
         certificates.chain(self.crls.iter().map(|crl| &crl.signed))
     }

@@ -8,21 +8,28 @@
 #![forbid(unsafe_code)]
 
 mod appraiser;
+mod azure;
 mod chain;
 mod checks;
 mod endorsements;
+mod lacking;
 mod policy;
 mod report;
 mod roots;
 mod verdict;
+mod vouched;
 mod x509;
 
 pub use appraiser::Appraiser;
+pub use azure::AzureClaims;
 pub use endorsements::{EndorsementError, Endorsements};
-pub use policy::{Policy, PolicyError};
+pub use lacking::Coverage;
+pub use policy::{Loosening, Policy, PolicyError};
+pub use report::features::Feature;
 pub use report::{
     ChipId, Cpuid, FamilyId, FirmwareVersion, HostData, ImageId, KeyDigest, Product, Report,
     ReportData, ReportError, ReportId, Signer, Tcb, TcbVersion,
 };
 pub use roots::{Roots, RootsError};
 pub use verdict::{Accepted, Check, Outcome, Refusal, Verdict};
+pub use vouched::{Subject, VouchError, Vouched};

@@ -65,7 +65,7 @@ impl Roots {
     pub fn simulated(root_der: &[u8]) -> Result<Self, RootsError> {
         let certificate = Certificate::parse(root_der).map_err(RootsError::Malformed)?;
         let name = certificate.subject.to_string();
-        if !certificate.subject.organisation().to_lowercase().contains("simulated") {
+        if !certificate.subject.says_simulated() {
             return Err(RootsError::NotSimulated(name));
         }
         // The self-signature also keeps out a key of AMD's under another name.
@@ -78,6 +78,10 @@ impl Roots {
     /// Whether these roots vouch for a simulator, which keeps nothing from its host.
     pub fn is_simulated(&self) -> bool {
         self.simulated
+    }
+
+    pub(crate) fn all(&self) -> impl Iterator<Item = &Root> {
+        self.roots.iter()
     }
 
     /// The root under which an intermediate of this name belongs, and the kind of leaf it issues.

@@ -34,6 +34,11 @@ impl Cache {
         Self::from_variables(|name| env::var_os(name))
     }
 
+    /// The folder, in which other caches may have folders of their own.
+    pub fn folder(&self) -> &Path {
+        &self.0
+    }
+
     fn from_variables(lookup: impl Fn(&str) -> Option<OsString>) -> Result<Self, BuildError> {
         let folder = |name| lookup(name).filter(|value| !value.is_empty()).map(PathBuf::from);
         // The XDG specification has a relative path ignored.

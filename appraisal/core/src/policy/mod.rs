@@ -1,6 +1,7 @@
 //! What a relying party asks of a genuine report.
 
 mod floors;
+mod review;
 mod rules;
 
 use sealroom_formats::Measurement;
@@ -11,6 +12,7 @@ use crate::{
     ChipId, FamilyId, FirmwareVersion, HostData, ImageId, KeyDigest, Product, ReportData, ReportId,
 };
 pub(crate) use floors::{Floor, Floors};
+pub use review::Loosening;
 pub(crate) use rules::{CrlRule, Expected, Rule};
 
 const FORMAT_VERSION: u32 = 1;
@@ -29,7 +31,7 @@ pub enum PolicyError {
     #[error("expected policy version {FORMAT_VERSION}, found version {0}")]
     Version(u32),
     /// The document does not say which format it has.
-    #[error("expected `version = {FORMAT_VERSION}` at the top of the policy")]
+    #[error("expected `version = {FORMAT_VERSION}` at the top of the policy, then keys such as measurement under [guest]")]
     NoVersion,
     /// The document is no TOML, or has a wrong key or value.
     #[error(transparent)]
@@ -69,6 +71,11 @@ impl Policy {
     /// The most bytes that [`Self::from_toml`] takes.
     pub const MAX_BYTES: usize = 1 << 20;
 
+    /// Whether no report is accepted without a current CRL.
+    pub fn requires_crl(&self) -> bool {
+        self.platform.crl == CrlRule::Required
+    }
+
     /// Reads a policy. A key that is left out has its default.
     pub fn from_toml(bytes: &[u8]) -> Result<Self, PolicyError> {
         if bytes.len() > Self::MAX_BYTES {
@@ -79,7 +86,7 @@ impl Policy {
             Some(other) => return Err(PolicyError::Version(other)),
             None => return Err(PolicyError::NoVersion),
         }
-        let Document { guest, platform, firmware, .. } = text::parse_toml(bytes)?;
+        let Document { guest, platform, firmware, .. } = text::parse_toml(bytes).map_err(with_home_of_key)?;
         Ok(Self { guest, platform, firmware })
     }
 
@@ -112,6 +119,41 @@ impl Policy {
     pub fn expecting_report_data(mut self, report_data: ReportData) -> Self {
         self.guest.report_data = Expected::one_of([report_data]);
         self
+    }
+
+    /// Accepts any launch digest.
+    #[must_use]
+    pub fn skipping_measurement(mut self) -> Self {
+        self.guest.measurement = Expected::Skip;
+        self
+    }
+
+    /// Accepts any host data.
+    #[must_use]
+    pub fn skipping_host_data(mut self) -> Self {
+        self.guest.host_data = Expected::Skip;
+        self
+    }
+
+    /// Accepts any report data, and so an old report too.
+    #[must_use]
+    pub fn skipping_report_data(mut self) -> Self {
+        self.guest.report_data = Expected::Skip;
+        self
+    }
+}
+
+/// A known key in the wrong table is better told where it belongs than what else may stand there.
+fn with_home_of_key(error: TextError) -> TextError {
+    let TextError::Toml { line, message } = &error else { return error };
+    let key = message.strip_prefix("unknown field `").and_then(|rest| rest.split('`').next());
+    let tables: toml::Table = Policy::default().to_toml().parse().unwrap_or_default();
+    match key.and_then(|key| Some((key, tables.iter().find(|(_, table)| table.get(key).is_some())?.0))) {
+        Some((key, home)) => TextError::Toml {
+            line: *line,
+            message: format!("unknown field `{key}` here: it belongs under [{home}]"),
+        },
+        None => error,
     }
 }
 

@@ -10,6 +10,8 @@ pub(crate) struct Crl {
     pub(crate) signed: Signed,
     /// A critical extension may narrow the list, so that absence from it proves nothing.
     pub(crate) is_complete: bool,
+    /// It rises with each issue.
+    pub(crate) number: Option<u128>,
     revoked: Vec<Vec<u8>>,
 }
 
@@ -22,6 +24,7 @@ impl Crl {
         Ok(Self {
             signed: Signed::new(der, body, &crl.signature_value.data, crl.issuer(), period),
             is_complete: crl.extensions().iter().all(|extension| !extension.critical),
+            number: crl.crl_number().map(|number| number.try_into().unwrap_or(u128::MAX)),
             revoked: crl
                 .iter_revoked_certificates()
                 .map(|entry| entry.serial().to_bytes_be())

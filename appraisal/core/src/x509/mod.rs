@@ -84,7 +84,11 @@ impl Name {
         self.others == other.others
     }
 
-    pub(crate) fn organisation(&self) -> String {
+    pub(crate) fn says_simulated(&self) -> bool {
+        self.organisation().to_lowercase().contains("simulated")
+    }
+
+    fn organisation(&self) -> String {
         self.others
             .iter()
             .find(|(oid, _)| oid == OID_X509_ORGANIZATION_NAME.as_bytes())
@@ -107,8 +111,8 @@ pub(crate) fn excerpt(text: &str) -> String {
 /// The time for which something is valid, both ends included.
 #[derive(Debug, Clone, Copy)]
 pub(crate) struct Period {
-    from: Timestamp,
-    until: Timestamp,
+    pub(crate) from: Timestamp,
+    pub(crate) until: Timestamp,
 }
 
 impl Period {

@@ -1,0 +1,136 @@
+//! One lookup for each key at a time, whose outcome all who ask share for a while.
+
+use std::collections::HashMap;
+use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError};
+use std::time::{Duration, Instant};
+
+use crate::error::Failure;
+use crate::{Limits, Rate};
+
+const MAX_REMEMBERED: usize = 1024;
+/// Each ties up one of the caller's threads.
+const MAX_WAITING: usize = 128;
+
+/// The outcome, and the time until which it stands.
+type Flight<T> = Arc<OnceLock<(Result<T, Failure>, Instant)>>;
+
+pub(crate) struct Flights<T> {
+    remember: Duration,
+    table: Mutex<HashMap<String, Flight<T>>>,
+}
+
+impl<T: Clone> Flights<T> {
+    pub(crate) fn new(limits: &Limits) -> Self {
+        Self { remember: limits.remember, table: Mutex::default() }
+    }
+
+    pub(crate) fn share(
+        &self,
+        key: &str,
+        look_up: impl FnOnce() -> Result<T, Failure>,
+    ) -> Result<T, Failure> {
+        let flight = self.join(key)?;
+        let (outcome, _) = flight.get_or_init(|| {
+            let outcome = look_up();
+            let stands = match &outcome {
+                Err(Failure::Throttled { pause, .. }) => *pause,
+                // The service was not asked, so nothing is known of this key.
+                Err(Failure::Busy) => Duration::ZERO,
+                _ => self.remember,
+            };
+            (outcome, Instant::now() + stands)
+        });
+        outcome.clone()
+    }
+
+    pub(crate) fn is_under_way(&self, key: &str) -> bool {
+        self.table().get(key).is_some_and(|flight| flight.get().is_none())
+    }
+
+    fn join(&self, key: &str) -> Result<Flight<T>, Failure> {
+        let mut table = self.table();
+        let now = Instant::now();
+        let end = |flight: &Flight<T>| flight.get().map(|(_, until)| *until);
+        table.retain(|_, flight| end(flight).is_none_or(|until| now < until));
+        if let Some(landed) = table.get(key).filter(|flight| end(flight).is_some()) {
+            return Ok(Arc::clone(landed));
+        }
+        let under_way = table.values().filter(|flight| end(flight).is_none());
+        if under_way.map(|flight| Arc::strong_count(flight) - 1).sum::<usize>() >= MAX_WAITING {
+            return Err(Failure::Busy);
+        }
+        if table.len() >= MAX_REMEMBERED {
+            let first_to_end = table.values().filter_map(end).min();
+            table.retain(|_, flight| end(flight).is_none() || end(flight) != first_to_end);
+        }
+        Ok(Arc::clone(table.entry(key.to_owned()).or_default()))
+    }
+
+    fn table(&self) -> MutexGuard<'_, HashMap<String, Flight<T>>> {
+        self.table.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}
+
+/// Enforces a [`Rate`].
+pub(crate) struct Bucket {
+    rate: Rate,
+    /// When the bucket will be full again.
+    full_at: Mutex<Instant>,
+}
+
+impl Bucket {
+    pub(crate) fn new(rate: Rate) -> Self {
+        Self { rate, full_at: Mutex::new(Instant::now()) }
+    }
+
+    pub(crate) fn take(&self, now: Instant) -> bool {
+        let mut full_at = self.full_at.lock().unwrap_or_else(PoisonError::into_inner);
+        let debt = full_at.saturating_duration_since(now) + self.rate.interval;
+        let allowed = debt <= self.rate.interval.saturating_mul(self.rate.burst);
+        if allowed {
+            *full_at = now + debt;
+        }
+        allowed
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const HOUR: Duration = Duration::from_secs(3600);
+
+    fn flights() -> Flights<u8> {
+        Flights::new(&Limits { remember: HOUR, ..Limits::default() })
+    }
+
+    #[test]
+    fn remembered_failures_are_bounded() {
+        let flights = flights();
+        for key in 0..MAX_REMEMBERED + 10 {
+            flights.share(&key.to_string(), || Err(Failure::Unknown)).unwrap_err();
+        }
+        assert!(flights.table().len() <= MAX_REMEMBERED);
+        let latest = (MAX_REMEMBERED + 9).to_string();
+        assert_eq!(flights.share(&latest, || Ok(1)), Err(Failure::Unknown));
+    }
+
+    #[test]
+    fn waiting_callers_are_bounded_and_known_answers_still_flow() {
+        let flights = flights();
+        flights.share("known", || Ok(1)).unwrap();
+        let waiting: Vec<_> = (0..MAX_WAITING).map(|_| flights.join("hung").unwrap()).collect();
+        assert_eq!(flights.share("new", || Ok(2)), Err(Failure::Busy));
+        assert_eq!(flights.share("known", || Ok(2)), Ok(1));
+        drop(waiting);
+        assert_eq!(flights.share("new", || Ok(2)), Ok(2));
+    }
+
+    #[test]
+    fn a_bucket_allows_its_burst_and_then_its_rate() {
+        let bucket = Bucket::new(Rate { burst: 2, interval: HOUR });
+        let start = Instant::now();
+        let taken = [0, 0, 0, 1, 1, 9, 9, 9].map(|hours| bucket.take(start + HOUR * hours));
+        assert_eq!(taken, [true, true, false, true, false, true, true, false]);
+    }
+}

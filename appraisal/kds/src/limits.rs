@@ -1,0 +1,50 @@
+//! Deadlines, pauses and bounds.
+
+use std::time::Duration;
+
+/// How patient and how polite a [`crate::KeyService`] is.
+#[derive(Debug, Clone, Copy)]
+#[non_exhaustive]
+pub struct Limits {
+    /// For finding the host, and again for connecting to it.
+    pub connect: Duration,
+    /// For one request, from start to last byte.
+    pub request: Duration,
+    /// For all that one report lacks, retries included.
+    pub lookup: Duration,
+    /// The first wait after a 429 or a 503 without `Retry-After`. Each further one doubles.
+    pub back_off: Duration,
+    /// How long an outcome is reused, whether answer or failure.
+    pub remember: Duration,
+    /// The age at which a cached CRL is asked for again, though still in date.
+    pub crl_age: Duration,
+    /// The number of cached files of one product past which fetched VCEKs are not kept.
+    pub cached_files: usize,
+    /// How often VCEKs may be asked for. Set it if strangers choose the chips.
+    pub rate: Option<Rate>,
+}
+
+/// A token bucket.
+#[derive(Debug, Clone, Copy)]
+pub struct Rate {
+    /// How many lookups may come at once.
+    pub burst: u32,
+    /// The time that earns one more.
+    pub interval: Duration,
+}
+
+impl Default for Limits {
+    fn default() -> Self {
+        Self {
+            connect: Duration::from_secs(3),
+            request: Duration::from_secs(10),
+            lookup: Duration::from_secs(40),
+            // AMD is said to allow one identical request in ten seconds.
+            back_off: Duration::from_secs(10),
+            remember: Duration::from_secs(30),
+            crl_age: Duration::from_secs(24 * 3600),
+            cached_files: 10_000,
+            rate: None,
+        }
+    }
+}

@@ -1,0 +1,163 @@
+//! Asks the service for one subject, and verifies the answer.
+
+use std::path::PathBuf;
+use std::time::Instant;
+
+use sealroom_appraisal::{Appraiser, Endorsements, Report, Signer, Subject, VouchError, Vouched};
+
+use crate::cache::Cache;
+use crate::error::Failure;
+use crate::flights::{Bucket, Flights};
+use crate::http::Http;
+use crate::{Address, Error, Limits, Stored};
+
+/// Whom to ask for what the cache lacks.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub enum Source {
+    /// Nobody.
+    Offline,
+    /// AMD, but nobody under a simulated root, whose chips AMD never made.
+    Amd,
+    /// The service at this address, under any roots.
+    At(Address),
+}
+
+/// A cache, and perhaps a service behind it. Making one touches neither disk nor network.
+pub struct KeyService {
+    folder: Option<PathBuf>,
+    http: Option<Http>,
+    serves_simulated: bool,
+    bucket: Option<Bucket>,
+    pub(crate) flights: Flights<Fetched>,
+    pub(crate) limits: Limits,
+}
+
+#[derive(Clone)]
+pub(crate) struct Fetched {
+    pub(crate) item: Vouched,
+    /// `None` if no attempt was made to keep it.
+    pub(crate) kept: Option<Result<(), Error>>,
+}
+
+impl KeyService {
+    /// Keeps its answers under `cache`, or without one only briefly in memory.
+    pub fn new(source: Source, cache: Option<PathBuf>, limits: Limits) -> Self {
+        let (address, serves_simulated) = match source {
+            Source::Offline => (None, false),
+            Source::Amd => (Some(Address::amd()), false),
+            Source::At(address) => (Some(address), true),
+        };
+        Self {
+            folder: cache,
+            http: address.map(|address| Http::new(address, limits)),
+            serves_simulated,
+            bucket: limits.rate.map(Bucket::new),
+            flights: Flights::new(&limits),
+            limits,
+        }
+    }
+
+    /// Whether a service may be asked under these roots.
+    pub fn is_online(&self, appraiser: &Appraiser) -> bool {
+        self.http(appraiser).is_some()
+    }
+
+    /// Asks anew for an intermediate or a CRL, and caches it.
+    pub fn refresh(&self, appraiser: &Appraiser, subject: Subject) -> Result<Vouched, Error> {
+        let fetched = self.fetch(appraiser, subject, None, Instant::now() + self.limits.lookup)?;
+        fetched.kept.transpose().map(|_| fetched.item)
+    }
+
+    pub(crate) fn cache<'a>(&'a self, appraiser: &'a Appraiser) -> Cache<'a> {
+        Cache { folder: self.folder.as_deref(), appraiser }
+    }
+
+    /// A VCEK is kept only if it signed `report`: AMD certifies any TCB that one asks for.
+    pub(crate) fn fetch(
+        &self,
+        appraiser: &Appraiser,
+        subject: Subject,
+        report: Option<&Report>,
+        deadline: Instant,
+    ) -> Result<Fetched, Error> {
+        let http = self.http(appraiser).ok_or(Error::Offline(subject))?;
+        if Instant::now() >= deadline {
+            return Err(Failure::Deadline.of(subject));
+        }
+        let cache = self.cache(appraiser);
+        let is_vcek = matches!(subject, Subject::Vcek(..));
+        let deserves_keeping =
+            |item: &Vouched| !is_vcek || report.is_some_and(|report| item.is_signer_of(report));
+        let look_up = || {
+            if is_vcek && self.bucket.as_ref().is_some_and(|bucket| !bucket.take(Instant::now())) {
+                return Err(Failure::Busy);
+            }
+            let _turn = cache.turn(subject, deadline)?;
+            // Another process has just asked, perhaps while this one waited.
+            if cache.age(subject).is_some_and(|age| age < self.limits.remember)
+                && let Ok(Some(item)) = cache.read(subject)
+            {
+                return Ok(Fetched { item, kept: Some(Ok(())) });
+            }
+            let item = self.verify(appraiser, subject, &http.get(subject, deadline)?, deadline)?;
+            let kept = deserves_keeping(&item).then(|| self.keep(cache, &item));
+            if kept == Some(Ok(Stored::Superseded)) {
+                return Err(Failure::Refused("it is older than the cached one".to_owned()));
+            }
+            Ok(Fetched { item, kept: kept.map(|kept| kept.map(drop)) })
+        };
+        let shared = self.flights.share(&cache.key(subject), look_up);
+        let mut fetched = shared.map_err(|failure| failure.of(subject))?;
+        if fetched.kept.is_none() && deserves_keeping(&fetched.item) {
+            fetched.kept = Some(self.keep(cache, &fetched.item).map(drop));
+        }
+        Ok(fetched)
+    }
+
+    fn http(&self, appraiser: &Appraiser) -> Option<&Http> {
+        self.http.as_ref().filter(|_| self.serves_simulated || !appraiser.roots().is_simulated())
+    }
+
+    fn verify(
+        &self,
+        appraiser: &Appraiser,
+        subject: Subject,
+        body: &[u8],
+        deadline: Instant,
+    ) -> Result<Vouched, Failure> {
+        let refused = |cause: &dyn std::fmt::Display| Failure::Refused(cause.to_string());
+        let mut answer = Endorsements::default();
+        answer.add_der_or_pem(body).map_err(|error| refused(&error))?;
+        let mut first_fault = None;
+        for der in answer.to_der() {
+            let mut vouched = self.cache(appraiser).vouch(&der);
+            // The ASK is not built in, or AMD has replaced it.
+            if let (Subject::Vcek(product, ..), Err(VouchError::NoIntermediate(_))) =
+                (subject, &vouched)
+            {
+                let ask = Subject::Intermediate(product, Signer::Vcek);
+                let ask = self.fetch(appraiser, ask, None, deadline);
+                let mut helpers = Endorsements::default();
+                ask.map_err(|error| refused(&error))?.item.add_to(&mut helpers);
+                vouched = appraiser.vouch(&der, &helpers);
+            }
+            let fault = match vouched {
+                Ok(item) if item.subject() == subject => return Ok(item),
+                Ok(other) => refused(&format_args!("it is the {}", other.subject())),
+                Err(error) => refused(&error),
+            };
+            first_fault.get_or_insert(fault);
+        }
+        Err(first_fault.unwrap_or_else(|| refused(&"it is empty")))
+    }
+
+    fn keep(&self, cache: Cache<'_>, item: &Vouched) -> Result<Stored, Error> {
+        let limit = self.limits.cached_files;
+        if let Subject::Vcek(product, ..) = item.subject()
+            && cache.files(product)?.len() >= limit
+        {
+            return Err(Error::CacheWrite(format!("it is full at {limit} files for {product}")));
+        }
+        cache.write(item)
+    }
+}

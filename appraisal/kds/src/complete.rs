@@ -16,7 +16,7 @@ pub enum Reach {
     Certificates,
     /// Missing certificates, and the CRL also if no current one was supplied.
     CertificatesAndCrl,
-    /// Missing certificates, and the CRL whatever was supplied: a supplied one may not be the latest.
+    /// Missing certificates, and the CRL and the intermediate if a supplied one may be superseded.
     Everything,
 }
 
@@ -50,7 +50,10 @@ impl KeyService {
             Coverage::LacksIntermediate(subject) => {
                 lookup.cached(*subject).or_else(|| lookup.fetched(*subject))
             }
-            // More likely forged than new, and a forgery is not worth a request.
+            Coverage::Unlinked(subject) if reach == Reach::Everything => {
+                lookup.fetched(*subject).or_else(|| lookup.cached(*subject))
+            }
+            // More likely forged than new, so not worth a request.
             Coverage::Unlinked(subject) => lookup.cached(*subject),
             Coverage::Chained(_) | Coverage::Hopeless => None,
         };

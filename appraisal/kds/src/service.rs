@@ -22,6 +22,13 @@ pub enum Source {
     At(Address),
 }
 
+impl Source {
+    /// What the options `--offline` and `--kds-url` come to. The first wins.
+    pub fn chosen(offline: bool, mirror: Option<Address>) -> Self {
+        if offline { Self::Offline } else { mirror.map_or(Self::Amd, Self::At) }
+    }
+}
+
 /// A cache, and perhaps a service behind it. Making one touches neither disk nor network.
 pub struct KeyService {
     folder: Option<PathBuf>,

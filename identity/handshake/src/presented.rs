@@ -88,6 +88,11 @@ impl BoundEvidence {
         &self.report
     }
 
+    /// Lets `change` add or remove certificates and CRLs. An appraisal trusts none of them.
+    pub fn endorse<T>(&mut self, change: impl FnOnce(&Report, &mut Endorsements) -> T) -> T {
+        change(&self.report, &mut self.endorsements)
+    }
+
     /// Judges the evidence. REPORT_DATA is always held to this connection, whatever `policy` says.
     pub fn appraise(
         &self,

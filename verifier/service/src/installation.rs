@@ -8,8 +8,9 @@ use anyhow::{Context, ensure};
 use sealroom_appraisal::{Appraiser, Roots};
 use sealroom_formats::{Timestamp, file};
 use sealroom_identity::{ClientName, Credentials, Role, Terms, TrustBundle, TrustDomain};
+use sealroom_kds::{KeyService, Source};
 
-use crate::ops::Verifier;
+use crate::ops::{Verifier, key_service_limits};
 use crate::store::Store;
 use crate::vault::Vault;
 
@@ -21,6 +22,7 @@ const CLIENT_LIFETIME: Duration = YEAR;
 const TRUST_BUNDLE: &str = "trust.pem";
 const MASTER_KEY: &str = "master.key";
 const DATABASE: &str = "verifier.db";
+const CACHE: &str = "cache";
 
 pub(crate) struct Installation(PathBuf);
 
@@ -73,7 +75,7 @@ impl Installation {
     }
 
     /// Reads neither the anchor's private key nor the client CA's: both may be kept elsewhere.
-    pub(crate) fn open(&self) -> anyhow::Result<Verifier> {
+    pub(crate) fn open(&self, source: Source) -> anyhow::Result<Verifier> {
         ensure!(self.0.try_exists()?, "{} does not exist; make it with `init`", self.0.display());
         let bundle = TrustBundle::load(&self.0.join(TRUST_BUNDLE))?;
         let anchor = bundle.anchor().clone();
@@ -90,6 +92,7 @@ impl Installation {
             credentials: role_key(Role::Verifier)?,
             attester_ca: role_key(Role::AttesterCa)?,
             appraiser: Appraiser::new(roots(bundle.simulated_root())?),
+            key_service: KeyService::new(source, Some(self.0.join(CACHE)), key_service_limits()),
             vault: Vault::load(&self.0.join(MASTER_KEY))?,
             store: Store::open(&self.0.join(DATABASE), anchor.simulated)?,
             anchor,

@@ -19,6 +19,7 @@ use clap::{Parser, Subcommand};
 use rustix::process::{Resource, Rlimit, setrlimit};
 use sealroom_formats::{Timestamp, file};
 use sealroom_identity::{ClientName, TrustDomain};
+use sealroom_kds::{Address, Source};
 use tokio::net::TcpListener;
 use zeroizing_alloc::ZeroAlloc;
 
@@ -69,6 +70,12 @@ enum Command {
         /// Where hosts relay their guests
         #[arg(long, value_name = "ADDRESS")]
         listen_guests: SocketAddr,
+        /// Ask no key service: use only the certificates that guests bring or the cache holds
+        #[arg(long)]
+        offline: bool,
+        /// Ask this mirror in place of AMD's key service, in a simulated trust domain too
+        #[arg(long, env = "SEALROOM_KDS_URL", value_name = "URL")]
+        kds_url: Option<Address>,
     },
 }
 
@@ -95,8 +102,8 @@ fn run(Arguments { state, command }: Arguments) -> anyhow::Result<()> {
         Command::IssueClient { name, out } => {
             Ok(installation.issue_client(&name, Timestamp::now())?.save(&out)?)
         }
-        Command::Serve { listen, listen_guests } => {
-            serve(installation.open()?, listen, listen_guests)
+        Command::Serve { listen, listen_guests, offline, kds_url } => {
+            serve(installation.open(Source::chosen(offline, kds_url))?, listen, listen_guests)
         }
     }
 }
@@ -109,7 +116,8 @@ async fn serve(verifier: Verifier, clients: SocketAddr, guests: SocketAddr) -> a
     let (clients, guests) = (bind(clients).await?, bind(guests).await?);
     let shutdown = sealroom_rpc::shutdown_signal()?;
     let anchor = &verifier.anchor;
-    tracing::info!(domain = %anchor.domain, simulated = anchor.simulated, "serving");
+    let key_service = verifier.key_service.is_online(&verifier.appraiser);
+    tracing::info!(domain = %anchor.domain, simulated = anchor.simulated, key_service, "serving");
     println!(
         "{}",
         serde_json::json!({ "clients": clients.local_addr()?, "guests": guests.local_addr()? })

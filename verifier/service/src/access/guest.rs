@@ -16,6 +16,7 @@ const MAX_EVIDENCE_AGE: Duration = Duration::from_secs(600);
 const MAX_WAIT_FOR_CLAIM: Duration = Duration::from_secs(600);
 
 /// What a guest showed when it connected.
+#[derive(Clone)]
 pub(crate) struct GuestConnection {
     pub(crate) evidence: BoundEvidence,
     pub(crate) since: Timestamp,

@@ -5,6 +5,7 @@ use std::time::Duration;
 use sealroom_formats::Timestamp;
 use sealroom_handshake::BoundEvidence;
 use sealroom_identity::{Chain, Role, SandboxId, SecretName, Terms};
+use sealroom_kds::Reach;
 use sealroom_proto::SecretValue;
 
 use super::Verifier;
@@ -32,11 +33,15 @@ impl Verifier {
         evidence: BoundEvidence,
         now: Timestamp,
     ) -> Result<GuestConnection, Error> {
-        let connection = GuestConnection { evidence, since: now };
+        let mut connection = GuestConnection { evidence, since: now };
         let workload = self.store.read(now, |tx| connection.workload(tx))?;
+        // A guest of no workload is refused whatever its chip, so it is not worth a request.
+        let reach = if workload.is_some() { Reach::Everything } else { Reach::CacheOnly };
+        let outage = self.complete(&mut connection, reach, now)?;
         match connection.appraise(workload, &self.appraiser, &self.anchor, now)? {
             Ok(_) => Ok(connection),
             Err(unfit) => {
+                outage.excuse(&unfit)?;
                 self.remember(&connection, &unfit, now)?;
                 Err(unfit.into())
             }
@@ -66,6 +71,7 @@ impl Verifier {
         connection: &GuestConnection,
         now: Timestamp,
     ) -> Result<Enrolled, Error> {
+        let connection = self.with_latest_crl(connection, now)?;
         let guest = self.store.write(now, |tx| {
             let guest = connection.authorise(tx, &self.appraiser, &self.anchor)?;
             tx.enrol(&guest).map(|()| guest)
@@ -90,6 +96,7 @@ impl Verifier {
         held: u64,
         now: Timestamp,
     ) -> Result<Admitted, Error> {
+        let connection = self.with_latest_crl(connection, now)?;
         let release = self.store.write(now, |tx| {
             let guest = connection.authorise(tx, &self.appraiser, &self.anchor)?;
             let sandbox =

@@ -1,5 +1,6 @@
 //! What the verifier does, free of any transport. The time is passed in.
 
+mod endorsements;
 mod guests;
 mod sandboxes;
 #[cfg(test)]
@@ -8,7 +9,9 @@ mod workloads;
 
 use sealroom_appraisal::Appraiser;
 use sealroom_identity::{Anchor, Credentials};
+use sealroom_kds::KeyService;
 
+pub(crate) use self::endorsements::key_service_limits;
 pub(crate) use self::guests::{Admitted, RENEWAL_INTERVAL};
 use crate::store::Store;
 use crate::vault::Vault;
@@ -18,6 +21,7 @@ pub(crate) struct Verifier {
     pub(crate) credentials: Credentials,
     pub(crate) attester_ca: Credentials,
     pub(crate) appraiser: Appraiser,
+    pub(crate) key_service: KeyService,
     pub(crate) vault: Vault,
     pub(crate) store: Store,
 }

@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use sealroom_formats::Measurement;
 use sealroom_identity::{Role, SandboxId};
+use sealroom_kds::Source;
 
 use super::scene::{Scene, Vm, refused};
 use crate::access::{Action, GuestConnection};
@@ -81,7 +82,7 @@ fn evidence_that_is_not_known_to_be_genuine_leaves_nothing_on_disk() {
     let scene = Scene::new();
     for workload in ["job", "undefined"] {
         let forged = Vm { tamper: |report| report[0x140] ^= 1, ..scene.vm(workload) };
-        let unendorsed = Vm { endorsed: false, ..scene.vm(workload) };
+        let unendorsed = Vm { endorsements: Vec::new(), ..scene.vm(workload) };
         for (vm, check) in [(forged, "signature"), (unendorsed, "chain")] {
             refused(scene.connect(&vm), Error::GuestRefused, check);
         }
@@ -95,7 +96,7 @@ fn a_hardware_domain_takes_no_simulated_evidence() {
     let mut scene = Scene::new();
     let hardware = Installation::at(scene.state.with_file_name("hardware"));
     hardware.create("example.org".parse().unwrap(), None, scene.now).unwrap();
-    scene.verifier = hardware.open().unwrap();
+    scene.verifier = hardware.open(Source::Offline).unwrap();
     scene.define("job", |_| {}).unwrap();
     let vm = scene.vm("job");
     refused(scene.connect(&vm), Error::GuestRefused, "failed checks");

@@ -2,6 +2,7 @@
 
 mod audit;
 mod claims;
+mod endorsements;
 mod guests;
 mod rights;
 mod scene;

@@ -7,12 +7,13 @@ use std::{io, mem};
 
 use rusqlite::Connection;
 use rusqlite::types::FromSql;
-use sealroom_fake_amd::{FakeAmd, Guest};
+use sealroom_fake_amd::{Blueprint, Factory, FakeAmd, Guest, Model};
 use sealroom_formats::{Measurement, Sha256Digest, Timestamp};
 use sealroom_handshake::{
     BoundEvidence, Challenge, Evidence, Presented, Proof, Prover, Rejection, initiate, respond,
 };
 use sealroom_identity::{Claim, Credentials, PrivateKey, Role, SandboxId};
+use sealroom_kds::Source;
 use sealroom_proto::SecretValue;
 use tempfile::TempDir;
 
@@ -24,7 +25,9 @@ use crate::store::{Definition, Sandbox, Workload};
 
 const MEASUREMENT: [u8; 48] = [1; 48];
 
-pub(super) static CHIP: LazyLock<FakeAmd> = LazyLock::new(|| FakeAmd::generate().unwrap());
+pub(super) static FACTORY: LazyLock<Factory> = LazyLock::new(|| Factory::generate().unwrap());
+pub(super) static CHIP: LazyLock<FakeAmd> =
+    LazyLock::new(|| FACTORY.build(&Blueprint::new(Model::default())).unwrap());
 
 pub(super) struct Scene {
     pub(super) verifier: Verifier,
@@ -46,16 +49,22 @@ pub(super) struct Vm {
     pub(super) launch: Guest,
     /// Changes the report after it is signed.
     pub(super) tamper: fn(&mut [u8]),
-    pub(super) endorsed: bool,
+    pub(super) chip: FakeAmd,
+    pub(super) endorsements: Vec<Vec<u8>>,
 }
 
 impl Scene {
     pub(super) fn new() -> Self {
+        Self::under(&CHIP)
+    }
+
+    /// A trust domain under the root of `chip`.
+    pub(super) fn under(chip: &FakeAmd) -> Self {
         let folder = tempfile::tempdir().unwrap();
-        let (state, root) = (folder.path().join("state"), CHIP.root_der().to_vec());
+        let (state, root) = (folder.path().join("state"), chip.root_der().to_vec());
         let (installation, now) = (Installation::at(state.clone()), Timestamp::now());
         installation.create("example.org".parse().unwrap(), Some(root), now).unwrap();
-        let verifier = installation.open().unwrap();
+        let verifier = installation.open(Source::Offline).unwrap();
         let [owner, user] =
             ["owner", "user"].map(|name| Client::new(&installation, &verifier, name, now));
         let scene = Self { verifier, now, owner, user, state, _folder: folder };
@@ -100,7 +109,8 @@ impl Scene {
             report_id: *Sha256Digest::of(key.public().as_der()).as_bytes(),
             ..Guest::default()
         };
-        Vm { key, launch, tamper: |_| {}, endorsed: true }
+        let endorsements = vec![CHIP.intermediate_der().to_vec(), CHIP.leaf_der().to_vec()];
+        Vm { key, launch, tamper: |_| {}, chip: CHIP.clone(), endorsements }
     }
 
     pub(super) fn connect(&self, vm: &Vm) -> Result<GuestConnection, Error> {
@@ -186,10 +196,9 @@ impl Prover for Vm {
 
     async fn prove(&self, challenge: Challenge) -> io::Result<Proof> {
         let report_data = *challenge.report_data(b"").as_bytes();
-        let mut report = CHIP.sign(&Guest { report_data, ..self.launch });
+        let mut report = self.chip.sign(&Guest { report_data, ..self.launch });
         (self.tamper)(&mut report);
-        let mut chain = vec![CHIP.intermediate_der().to_vec()];
-        chain.extend(self.endorsed.then(|| CHIP.leaf_der().to_vec()));
+        let chain = self.endorsements.clone();
         Ok(Proof::new(Vec::new(), Some(Evidence::sev_snp(report.to_vec(), chain, Vec::new()))))
     }
 }

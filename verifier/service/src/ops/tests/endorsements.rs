@@ -1,0 +1,138 @@
+//! Guests that bring no VCEK, and CRLs that they do not bring.
+
+use std::fs;
+use std::time::Duration;
+
+use sealroom_fake_amd::{Blueprint, Model, Product};
+use sealroom_fake_kds::{FakeKds, Reply, crl_path, numbered_crl, vcek_path};
+use sealroom_formats::Sha256Digest;
+use sealroom_kds::{KeyService, Source};
+
+use super::scene::{CHIP, FACTORY, Scene, Vm, refused};
+use crate::error::Error;
+use crate::ops::key_service_limits;
+
+const REQUIRING_CRL: &str = "version = 1\n[platform]\ncrl = 'required'";
+const INTERMEDIATE: u64 = 2;
+
+/// Connects the scene to a key service that knows [`CHIP`]. Nothing is remembered but on disk.
+fn key_service(scene: &mut Scene) -> FakeKds {
+    let kds = FakeKds::start().unwrap();
+    kds.publish(&Model::default(), &CHIP);
+    let mut limits = key_service_limits();
+    (limits.remember, limits.crl_age) = (Duration::ZERO, Duration::ZERO);
+    let source = Source::At(kds.url().parse().unwrap());
+    scene.verifier.key_service = KeyService::new(source, Some(scene.state.join("cache")), limits);
+    kds
+}
+
+/// Serves a CRL that is valid for the next minute.
+fn serve_crl(scene: &Scene, kds: &FakeKds, number: u8, revoked: &[u64]) -> Vec<u8> {
+    let spec = numbered_crl(number, scene.now, scene.now.plus(Duration::from_secs(60)), revoked);
+    let crl = FACTORY.crl(&Blueprint::new(Model::default()), &spec).unwrap();
+    kds.serve(&crl_path(&Model::default()), Reply::Body(crl.clone()));
+    crl
+}
+
+fn bare(scene: &Scene, workload: &str) -> Vm {
+    Vm { endorsements: Vec::new(), ..scene.vm(workload) }
+}
+
+#[test]
+fn a_bare_guest_is_completed_and_what_was_used_is_recorded_and_handed_back() {
+    let mut scene = Scene::new();
+    let kds = key_service(&mut scene);
+    scene.define("job", |job| job.policy = Some(REQUIRING_CRL.into())).unwrap();
+    let crl = serve_crl(&scene, &kds, 1, &[]);
+    let vm = bare(&scene, "job");
+    let given = scene.verifier.enrol(&scene.connect(&vm).unwrap(), scene.now).unwrap().endorsements;
+    assert_eq!(given, [CHIP.intermediate_der(), CHIP.leaf_der(), &crl]);
+    let digests: Vec<_> = given.iter().map(|der| Sha256Digest::of(der).to_string()).collect();
+    let query = "SELECT value FROM audit, json_each(record, '$.endorsements')";
+    assert_eq!(scene.column::<String>(query), digests);
+
+    // After a restart the cache in the state folder serves.
+    scene.verifier = scene.installation().open(Source::Offline).unwrap();
+    scene.connect(&vm).unwrap();
+    // What it staples is enough for a party that has no cache either.
+    fs::remove_dir_all(scene.state.join("cache")).unwrap();
+    refused(scene.connect(&vm), Error::GuestRefused, "chain");
+    scene.connect(&Vm { endorsements: given, ..vm }).unwrap();
+}
+
+#[test]
+fn turin_guests_that_differ_only_in_fmc_each_get_their_vcek() {
+    let models = [10, 11].map(|fmc| {
+        let mut model = Model { product: Product::Turin, ..Model::default() };
+        model.tcb.fmc = fmc;
+        (FACTORY.build(&Blueprint::new(model.clone())).unwrap(), model)
+    });
+    let mut scene = Scene::under(&models[0].0);
+    let kds = key_service(&mut scene);
+    for (chip, model) in models {
+        kds.publish(&model, &chip);
+        scene.enrol(&Vm { chip, ..bare(&scene, "job") }).unwrap();
+        assert_eq!(kds.count(&vcek_path(&model)), 1);
+    }
+}
+
+#[test]
+fn an_outage_refuses_nobody() {
+    let mut scene = Scene::new();
+    let kds = key_service(&mut scene);
+    kds.queue(&vcek_path(&Model::default()), Reply::Status(500, String::new()));
+    refused(scene.connect(&bare(&scene, "job")), Error::Internal, "HTTP 500");
+    // The service has no CRL either, which only a policy that requires one minds.
+    scene.enrol(&bare(&scene, "job")).unwrap();
+    scene.define("job", |job| job.policy = Some(REQUIRING_CRL.into())).unwrap();
+    refused(scene.connect(&bare(&scene, "job")), Error::Internal, "CRL of Genoa");
+    assert!(scene.column::<String>("SELECT sandbox FROM refusals").is_empty());
+
+    let mut changed = bare(&scene, "job");
+    changed.launch.measurement[0] ^= 1;
+    refused(scene.connect(&changed), Error::GuestRefused, "measurement");
+}
+
+#[test]
+fn a_stranger_without_a_workload_causes_no_request() {
+    let mut scene = Scene::new();
+    let kds = key_service(&mut scene);
+    refused(scene.connect(&bare(&scene, "undefined")), Error::GuestRefused, "chain");
+    assert!(kds.requests().is_empty());
+}
+
+#[test]
+fn a_newly_cached_crl_applies_to_an_open_connection() {
+    let mut scene = Scene::new();
+    let kds = key_service(&mut scene);
+    let (_, connection) = scene.claimed();
+    scene.admit(&connection, &scene.user).unwrap();
+    serve_crl(&scene, &kds, 1, &[INTERMEDIATE]);
+    refused(scene.connect(&scene.vm("job")), Error::GuestRefused, "revocation");
+    refused(scene.admit(&connection, &scene.user), Error::GuestRefused, "revocation");
+    refused(scene.verifier.enrol(&connection, scene.now), Error::GuestRefused, "revocation");
+}
+
+#[test]
+fn a_guest_outlives_the_crl_that_it_staples() {
+    let mut scene = Scene::new();
+    let kds = key_service(&mut scene);
+    serve_crl(&scene, &kds, 1, &[]);
+    let (vm, connection) = scene.claimed();
+    let endorsements = scene.verifier.enrol(&connection, scene.now).unwrap().endorsements;
+    scene.wait(61);
+    assert!(matches!(scene.admit(&connection, &scene.user), Err(Error::Stale)));
+    let connection = scene.connect(&Vm { endorsements, ..vm }).unwrap();
+    assert_eq!(scene.verifier.enrol(&connection, scene.now).unwrap().endorsements.len(), 2);
+}
+
+#[test]
+fn a_damaged_cached_crl_is_not_taken_for_none() {
+    let mut scene = Scene::new();
+    let kds = key_service(&mut scene);
+    serve_crl(&scene, &kds, 1, &[]);
+    let (_, connection) = scene.claimed();
+    let mut shelves = fs::read_dir(scene.state.join("cache/key-service/v1")).unwrap();
+    fs::write(shelves.next().unwrap().unwrap().path().join("crl.der"), "damaged").unwrap();
+    refused(scene.admit(&connection, &scene.user), Error::Internal, "crl.der");
+}

@@ -32,6 +32,10 @@ pub(crate) fn note(message: impl Display) {
     drop(writeln!(io::stderr(), "{message}"));
 }
 
+pub(crate) fn warn(message: impl Display) {
+    note(format_args!("warning: {message}"));
+}
+
 /// What an output that rests on evidence calls that evidence.
 pub(crate) fn evidence(simulated: bool) -> &'static str {
     if simulated {

@@ -11,6 +11,7 @@ use crate::{Product, Report};
 /// How one check ended.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
+#[non_exhaustive]
 pub enum Outcome {
     /// The evidence is as expected.
     Passed,
@@ -142,7 +143,7 @@ impl Verdict {
         self.refusals().next().is_none()
     }
 
-    /// Whether the roots were simulated.
+    /// Whether the roots were simulated, or the evidence itself says that it is.
     pub fn simulated(&self) -> bool {
         self.simulated
     }

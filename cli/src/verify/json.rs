@@ -1,19 +1,15 @@
 //! The verdict for programs.
 
-use std::io::{self, Write};
+use sealroom_appraisal::TcbVersion;
+use serde_json::{Value, json};
 
-use sealroom_appraisal::{Report, TcbVersion, Verdict};
-use sealroom_formats::Timestamp;
-use serde_json::json;
+use super::Judged;
+use crate::inspect;
 
-pub(super) fn write(
-    out: &mut impl Write,
-    report: &Report,
-    verdict: &Verdict,
-    at: Timestamp,
-) -> io::Result<()> {
+pub(super) fn verdict(Judged { evidence, verdict, at, .. }: &Judged) -> Value {
+    let report = &evidence.report;
     let levels = |tcb: TcbVersion| verdict.product().map(|product| tcb.decode(product));
-    let document = json!({
+    json!({
         "genuine": verdict.genuine(),
         "accepted": verdict.is_accepted(),
         "simulated": verdict.simulated(),
@@ -24,6 +20,7 @@ pub(super) fn write(
             "cpuid": report.cpuid().map(|cpuid| cpuid.to_string()),
             "signer": report.signer().map(|signer| signer.to_string()),
             "vmpl": report.vmpl(),
+            "guest_svn": report.guest_svn(),
             "measurement": report.measurement(),
             "report_data": report.report_data(),
             "host_data": report.host_data(),
@@ -33,8 +30,8 @@ pub(super) fn write(
             "current_tcb": levels(report.current_tcb()),
             "committed_tcb": levels(report.committed_tcb()),
             "launch_tcb": levels(report.launch_tcb()),
+            "azure_claims": inspect::azure_claims(evidence),
         },
         "checks": verdict.checks(),
-    });
-    writeln!(out, "{document:#}")
+    })
 }

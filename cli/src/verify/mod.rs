@@ -1,56 +1,50 @@
-//! `sealroom verify`: judges one attestation report.
+//! `sealroom verify`: judges one attestation report, or a folder of them.
 
+mod expectations;
+mod folder;
 mod json;
+mod judge;
 mod text;
 
 use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
-use anyhow::{Context, bail, ensure};
-use sealroom_appraisal::{Appraiser, Endorsements, Policy, Report, Roots, Verdict};
-use sealroom_formats::{Timestamp, file};
+use anyhow::Context;
+use sealroom_appraisal::Verdict;
 
-const MAX_FILE_BYTES: u64 = 1 << 20;
+use self::expectations::ExpectationArgs;
+use self::judge::Judge;
+pub(crate) use self::judge::{JudgeArgs, Judged};
+use crate::input;
+use crate::output::{self, Output};
 
 /// Judges an SEV-SNP attestation report.
 #[derive(Debug, clap::Args)]
 #[command(after_help = "Exit status: 0 accepted, 1 genuine but refused by policy, \
-    2 bad usage or unreadable input, 3 not genuine, 4 cannot decide (a certificate is missing).")]
+    2 bad usage or unreadable input, 3 not genuine, 4 cannot decide (a certificate is missing). \
+    A folder gets the first of 3, 2, 4, 1 and 0 that any of its files has.")]
 pub(crate) struct VerifyArgs {
-    /// The raw report, 1184 bytes
+    /// A report (raw, gzip, hex, base64 or JSON), a folder of them, or - for standard input
     report: PathBuf,
-    /// A VCEK, a VLEK or an intermediate, as DER, PEM or a PEM bundle; repeat in any order
-    #[arg(long = "cert", value_name = "FILE")]
-    certificates: Vec<PathBuf>,
-    /// AMD's revocation list for the product, as DER or PEM
-    #[arg(long, value_name = "FILE")]
-    crl: Option<PathBuf>,
-    /// What the report must say; without it a report can be genuine but not accepted
-    #[arg(long, value_name = "FILE")]
-    policy: Option<PathBuf>,
-    /// Judge as of this date or RFC 3339 time [default: now]
-    #[arg(long, value_name = "TIME")]
-    at: Option<Timestamp>,
-    /// Use no network (this release never does)
-    #[arg(long)]
-    offline: bool,
-    /// Trust the simulated root in this file in place of AMD's roots
-    #[arg(long, value_name = "FILE")]
-    simulated_root: Option<PathBuf>,
+    #[command(flatten)]
+    expectations: ExpectationArgs,
+    #[command(flatten)]
+    judge: JudgeArgs,
 }
 
-/// What a verdict comes to. The number is the exit status.
-#[derive(Clone, Copy, PartialEq, Eq)]
-enum Conclusion {
-    Accepted = 0,
-    Refused = 1,
-    NotGenuine = 3,
-    Undecided = 4,
+/// What a file comes to, from best to worst. An unreadable file may hide a forgery.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum Conclusion {
+    Accepted,
+    Refused,
+    Undecided,
+    Unreadable,
+    NotGenuine,
 }
 
 impl Conclusion {
-    fn of(verdict: &Verdict) -> Self {
+    pub(crate) fn of(verdict: &Verdict) -> Self {
         match verdict.genuine() {
             Some(true) if verdict.is_accepted() => Self::Accepted,
             Some(true) => Self::Refused,
@@ -58,72 +52,64 @@ impl Conclusion {
             None => Self::Undecided,
         }
     }
+
+    pub(crate) fn status(self) -> u8 {
+        match self {
+            Self::Accepted => 0,
+            Self::Refused => 1,
+            Self::Unreadable => crate::BAD_INPUT,
+            Self::NotGenuine => 3,
+            Self::Undecided => 4,
+        }
+    }
+
+    fn label(self) -> &'static str {
+        match self {
+            Self::Accepted => "ACCEPTED",
+            Self::Refused => "REFUSED",
+            Self::Undecided => "CANNOT DECIDE",
+            Self::Unreadable => "UNREADABLE",
+            Self::NotGenuine => "NOT GENUINE",
+        }
+    }
 }
 
-pub(crate) fn run(args: VerifyArgs, json: bool) -> anyhow::Result<ExitCode> {
-    let report = load(&args.report, Report::parse)?;
-    let endorsements = load_endorsements(&args)?;
-    let policy = match &args.policy {
-        Some(path) => load(path, Policy::from_toml)?,
-        None => Policy::default(),
-    };
-    let roots = match &args.simulated_root {
-        Some(path) => load(path, simulated_roots)?,
-        None => Roots::amd(),
-    };
-    let at = args.at.unwrap_or_else(Timestamp::now);
-    let verdict = Appraiser::new(roots).appraise(&report, &endorsements, &policy, at);
-
-    let mut output = Vec::new();
-    if json {
-        json::write(&mut output, &report, &verdict, at)?;
+pub(crate) fn run(args: &VerifyArgs, output: Output) -> anyhow::Result<ExitCode> {
+    let policy = args.expectations.policy()?;
+    let hint = expectations::how_to_supply(&policy);
+    let judge = args.judge.open(policy)?;
+    let conclusion = if args.report != Path::new(input::STANDARD_INPUT) && args.report.is_dir() {
+        folder::run(&args.report, &judge, hint.as_deref(), output)?
     } else {
-        text::write(&mut output, &report, &verdict, at, args.policy.is_some())?;
+        one(&args.report, &judge, hint.as_deref(), output)?
+    };
+    Ok(ExitCode::from(conclusion.status()))
+}
+
+/// Judges the report in one file, and prints the warnings.
+pub(crate) fn judge_file(path: &Path, judge: &Judge) -> anyhow::Result<Judged> {
+    let judged = judge.judge(input::report(path)?).with_context(|| input::name(path))?;
+    judged.warnings.iter().for_each(output::warn);
+    Ok(judged)
+}
+
+fn one(
+    path: &Path,
+    judge: &Judge,
+    hint: Option<&str>,
+    output: Output,
+) -> anyhow::Result<Conclusion> {
+    let judged = judge_file(path, judge)?;
+    let mut buffer = Vec::new();
+    if output.json {
+        writeln!(buffer, "{:#}", json::verdict(&judged))?;
+    } else {
+        text::write(&mut buffer, &judged, hint)?;
     }
-    match io::stdout().write_all(&output) {
+    match io::stdout().write_all(&buffer) {
         // A reader that has seen enough must not change the exit status.
         Err(error) if error.kind() == io::ErrorKind::BrokenPipe => {}
         result => result.context("could not write the verdict")?,
     }
-    Ok(ExitCode::from(Conclusion::of(&verdict) as u8))
-}
-
-/// Reads a file and parses it, and names the file if either fails.
-fn load<T, E: Into<anyhow::Error>>(
-    path: &Path,
-    parse: impl FnOnce(&[u8]) -> Result<T, E>,
-) -> anyhow::Result<T> {
-    parse(&file::read(path, MAX_FILE_BYTES)?)
-        .map_err(Into::into)
-        .with_context(|| path.display().to_string())
-}
-
-fn load_endorsements(args: &VerifyArgs) -> anyhow::Result<Endorsements> {
-    let mut endorsements = Endorsements::default();
-    if let Some(path) = &args.crl {
-        load(path, |bytes| {
-            endorsements.add_der_or_pem(bytes)?;
-            // Otherwise the wrong file would quietly skip the check that was asked for.
-            ensure!(endorsements.crl_count() > 0, "expected a CRL, found only certificates");
-            Ok(())
-        })?;
-    }
-    for path in &args.certificates {
-        load(path, |bytes| endorsements.add_der_or_pem(bytes))?;
-    }
-    Ok(endorsements)
-}
-
-fn simulated_roots(bytes: &[u8]) -> anyhow::Result<Roots> {
-    let mut bundle = Endorsements::default();
-    bundle.add_der_or_pem(bytes)?;
-    let mut found: Vec<_> = bundle.to_der().iter().map(|der| Roots::simulated(der)).collect();
-    if found.iter().any(Result::is_ok) {
-        found.retain(Result::is_ok);
-    }
-    match found.as_slice() {
-        [Ok(roots)] => Ok(roots.clone()),
-        [Err(error), ..] => Err(error.clone().into()),
-        _ => bail!("expected one simulated root, found {}", found.len()),
-    }
+    Ok(Conclusion::of(&judged.verdict))
 }

@@ -6,24 +6,19 @@ use std::io::{self, Write};
 use sealroom_appraisal::{Outcome, Report, Verdict};
 use sealroom_formats::{Printable, Timestamp};
 
-use super::Conclusion;
+use super::{Conclusion, Judged};
 
 const LABEL_WIDTH: usize = 14;
 const NAMES_WIDTH: usize = 64;
 
-pub(super) fn write(
-    out: &mut impl Write,
-    report: &Report,
-    verdict: &Verdict,
-    at: Timestamp,
-    has_policy: bool,
-) -> io::Result<()> {
+pub(super) fn write(out: &mut impl Write, judged: &Judged, hint: Option<&str>) -> io::Result<()> {
+    let Judged { evidence, verdict, at, .. } = judged;
     let conclusion = Conclusion::of(verdict);
-    writeln!(out, "{}", headline(conclusion, verdict.simulated()))?;
+    writeln!(out, "{}: {}", label(verdict), summary(verdict))?;
     if verdict.simulated() {
         writeln!(out, "This is simulated evidence. A simulator keeps nothing from its host.")?;
     }
-    claims(out, report, verdict, at)?;
+    claims(out, &evidence.report, verdict, *at)?;
     for check in verdict.refusals() {
         writeln!(out, "\n{} {}", check.outcome.to_string().to_uppercase(), check.name)?;
         row(out, "expected", Printable(&check.expected))?;
@@ -35,30 +30,40 @@ pub(super) fn write(
     writeln!(out, "\nOther checks (--json shows the values of each)")?;
     names(out, verdict, Outcome::Passed)?;
     names(out, verdict, Outcome::Skipped)?;
-    match conclusion {
-        Conclusion::Refused if !has_policy => starter_policy(out),
-        Conclusion::Undecided => {
-            writeln!(out, "\nNext: run this again with the missing certificate as --cert FILE.")
+    let next = match conclusion {
+        Conclusion::Refused => hint,
+        Conclusion::Undecided => Some(
+            "Next: run this again with the missing certificate as --cert FILE.\n\
+             A simulated report needs its stack's certificates, and --trust DIR/trust.pem.",
+        ),
+        Conclusion::NotGenuine if is_from_another_simulator(verdict) => {
+            Some("Next: to judge it as a simulation, pass its own stack's --trust DIR/trust.pem.")
         }
-        _ => Ok(()),
+        _ => None,
+    };
+    next.map_or(Ok(()), |next| writeln!(out, "\n{next}"))
+}
+
+pub(super) fn label(verdict: &Verdict) -> String {
+    let mark = if verdict.simulated() { " (simulated)" } else { "" };
+    format!("{}{mark}", Conclusion::of(verdict).label())
+}
+
+fn summary(verdict: &Verdict) -> &'static str {
+    match (verdict.genuine(), verdict.simulated()) {
+        (None, _) => "a certificate is missing.",
+        (Some(true), _) if !verdict.is_accepted() => {
+            "the report is genuine, but it does not meet the policy."
+        }
+        (Some(true), false) => "an AMD chip signed this report, and it meets the policy.",
+        (Some(true), true) => "the simulated chip signed this report, and it meets the policy.",
+        (Some(false), false) => "this evidence does not show that an AMD chip signed the report.",
+        (Some(false), true) => "this evidence does not show that a trusted chip signed the report.",
     }
 }
 
-fn headline(conclusion: Conclusion, simulated: bool) -> String {
-    let (label, signer) =
-        if simulated { (" (simulated)", "the simulated chip") } else { ("", "an AMD chip") };
-    match conclusion {
-        Conclusion::Accepted => {
-            format!("ACCEPTED{label}: {signer} signed this report, and it meets the policy.")
-        }
-        Conclusion::Refused => {
-            format!("REFUSED{label}: the report is genuine, but it does not meet the policy.")
-        }
-        Conclusion::NotGenuine => format!(
-            "NOT GENUINE{label}: this evidence does not show that {signer} signed the report."
-        ),
-        Conclusion::Undecided => format!("CANNOT DECIDE{label}: a certificate is missing."),
-    }
+fn is_from_another_simulator(verdict: &Verdict) -> bool {
+    verdict.simulated() && verdict.refusals().any(|check| check.name == "chain")
 }
 
 fn claims(
@@ -95,22 +100,6 @@ fn names(out: &mut impl Write, verdict: &Verdict, outcome: Outcome) -> io::Resul
     }
     let mut label = outcome.to_string();
     lines.iter().try_for_each(|line| row(out, &std::mem::take(&mut label), line))
-}
-
-/// It holds no value from the report: an expectation copied from the evidence would prove nothing.
-fn starter_policy(out: &mut impl Write) -> io::Result<()> {
-    writeln!(
-        out,
-        r#"
-Next: say what you expect in a file like this one, and pass it as --policy FILE.
-Take the values from your own build and request, not from the report.
-
-  version = 1
-  [guest]
-  measurement = "HEX"   # the image's launch digest, or a list of them
-  host_data = "HEX"     # or "skip"
-  report_data = "HEX"   # your nonce; with "skip", an old report passes too"#
-    )
 }
 
 fn row(out: &mut impl Write, label: &str, value: impl Display) -> io::Result<()> {

@@ -78,6 +78,11 @@ fn path(chain: &Chain, roots: &Roots) -> Check {
             check(Outcome::Failed, format!("no {} under {root} signed this {kind}", issuer.common))
                 .or_advise("The certificate is forged or damaged. A root that comes with it proves nothing.")
         }
+        Path::Foreign if issuer.says_simulated() && !roots.is_simulated() => {
+            check(Outcome::Failed, format!("a simulated {kind}, issued by {issuer}")).or_advise(
+                "A simulator made this evidence, not an AMD chip. It verifies only under the root of its own installation.",
+            )
+        }
         Path::Foreign => check(Outcome::Failed, format!("a {kind} issued by {issuer}"))
             .or_advise("The issuer is not trusted. Simulated evidence and AMD's never verify under each other's roots."),
     }

@@ -6,7 +6,7 @@ use crate::{Check, Outcome, Product, Report};
 
 const FIRMWARE: Section = Section("firmware");
 const UPDATE: &str = "Have the operator update and commit the firmware, and launch the guest anew. \
-                      To accept the risk, write your own [[firmware.tcb_floor]].";
+                      To accept the risk, write a [[firmware.tcb_floor]] with cpu, snp and microcode.";
 
 pub(crate) fn firmware(
     report: &Report,
@@ -110,6 +110,8 @@ fn no_floor(report: &Report, product: Product) -> Check {
         }
     };
     Check::that("tcb_floor", false, "a floor for this processor", actual).or_advise(format_args!(
-        "Write a [[firmware.tcb_floor]] with cpu = \"{cpu}\" into the policy."
+        "Write a [[firmware.tcb_floor]] with cpu = \"{cpu}\" and the lowest snp and microcode that you accept. \
+         This report has {}.",
+        report.reported_tcb().decode(product)
     ))
 }

@@ -2,7 +2,7 @@
 
 use super::{Section, text_or};
 use crate::policy::GuestPolicy;
-use crate::{Check, FirmwareVersion, Report};
+use crate::{Check, Report};
 
 const GUEST: Section = Section("guest");
 const LAST_GUEST_VMPL: u32 = 3;
@@ -21,18 +21,16 @@ pub(crate) fn guest(report: &Report, policy: &GuestPolicy) -> Vec<Check> {
         id_key,
         min_svn,
         min_abi,
-        debug,
-        migration_agent,
-        cxl,
-        smt,
-        single_socket,
-        aes_256_xts,
-        rapl_disabled,
-        ciphertext_hiding,
-        page_swap_disabled,
+        debug: _,
+        migration_agent: _,
+        cxl: _,
+        smt: _,
+        single_socket: _,
+        aes_256_xts: _,
+        rapl_disabled: _,
+        ciphertext_hiding: _,
+        page_swap_disabled: _,
     } = policy;
-    let bits = report.guest_policy();
-    let [minor, major, ..] = bits.to_le_bytes();
     let (signer, author) = (report.id_key_digest(), report.author_key_digest());
     let keys = match author {
         Some(author) => format!("{} by author {author}", text_or(signer, "none")),
@@ -53,31 +51,8 @@ pub(crate) fn guest(report: &Report, policy: &GuestPolicy) -> Vec<Check> {
         GUEST.equals("image_id", image_id, &report.image_id()),
         GUEST.matches("id_key", id_key, |key| [signer, author].contains(&Some(*key)), keys),
         GUEST.at_least("min_svn", min_svn, &report.guest_svn()),
-        GUEST.at_least("min_abi", min_abi, &FirmwareVersion { major, minor, build: 0 }),
+        GUEST.at_least("min_abi", min_abi, &report.min_abi()),
     ];
-    let features = [
-        ("debug", debug, 19, "the host can read and change the guest's memory"),
-        ("migration_agent", migration_agent, 18, "a migration agent can export the guest"),
-        ("cxl", cxl, 21, "the guest tolerates CXL devices and memory"),
-        ("smt", smt, 16, "the guest tolerates sharing a core with another thread"),
-        ("single_socket", single_socket, 20, "the guest runs on one socket only"),
-        ("aes_256_xts", aes_256_xts, 22, "the guest demands AES-256-XTS for its memory"),
-        ("rapl_disabled", rapl_disabled, 23, "the guest demands that power metering is off"),
-        (
-            "ciphertext_hiding",
-            ciphertext_hiding,
-            24,
-            "the guest demands that its ciphertext is hidden",
-        ),
-        (
-            "page_swap_disabled",
-            page_swap_disabled,
-            25,
-            "the host cannot move or swap the guest's pages",
-        ),
-    ];
-    checks.extend(features.map(|(key, rule, bit, meaning)| {
-        GUEST.feature(key, *rule, bits & (1 << bit) != 0, meaning)
-    }));
+    checks.extend(GUEST.features(policy.features(), report.guest_policy()));
     checks
 }

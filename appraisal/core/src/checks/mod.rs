@@ -9,7 +9,7 @@ mod revocation;
 use std::fmt::Display;
 
 use crate::policy::{Expected, Rule};
-use crate::{Check, Outcome};
+use crate::{Check, Feature, Outcome};
 pub(crate) use authenticity::{authenticity, product_of, report_format, without_leaf};
 pub(crate) use firmware::firmware;
 pub(crate) use guest::guest;
@@ -44,13 +44,34 @@ impl Section {
         let section = self.0;
         match expected {
             Expected::Skip => Check::new(key, Outcome::Skipped, ANYTHING, actual),
-            Expected::Unset => Check::that(key, false, "a value in the policy, which has none", actual).or_advise(format_args!(
-                "Under [{section}] in the policy, set {key} to the value that you expect, or to \"skip\"."
+            Expected::Unset => {
+                Check::that(key, false, "a value in the policy, which has none", actual).or_advise(
+                    format_args!(
+                        "Under [{section}] in the policy, set {key} to {}, or to \"skip\".",
+                        source_of(key)
+                    ),
+                )
+            }
+            Expected::OneOf(values) => Check::that(
+                key,
+                values.iter().any(is_match),
+                alternatives(values),
+                actual,
+            )
+            .or_advise(format_args!(
+                "Find out why it differs. Add it to {key} under [{section}] only if you trust it."
             )),
-            Expected::OneOf(values) => Check::that(key, values.iter().any(is_match), alternatives(values), actual).or_advise(
-                format_args!("Find out why it differs. Add it to {key} under [{section}] only if you trust it."),
-            ),
         }
+    }
+
+    fn features(
+        self,
+        rules: impl Iterator<Item = (Feature, Rule)>,
+        field: u64,
+    ) -> impl Iterator<Item = Check> {
+        rules.map(move |(feature, rule)| {
+            self.feature(feature.name(), rule, feature.is_on(field), feature.meaning())
+        })
     }
 
     fn feature(self, key: &str, rule: Rule, is_on: bool, meaning: &str) -> Check {
@@ -72,6 +93,19 @@ impl Section {
         }
         Check::that(key, actual >= floor, format!("at least {floor}"), actual.to_string())
             .or_advise(format_args!("Have it updated, or lower {key} under [{}].", self.0))
+    }
+}
+
+/// Where an expectation comes from: one copied from the evidence would prove nothing.
+fn source_of(key: &str) -> &'static str {
+    match key {
+        "measurement" => "the launch digest of the image that you built",
+        "host_data" => "what the host was to bind at launch (zeros if nothing)",
+        "report_data" => {
+            "the nonce that you gave the guest, without which an old report passes too"
+        }
+        "csp_id" => "the name of the cloud provider whose VLEKs you trust",
+        _ => "the value that you expect",
     }
 }
 

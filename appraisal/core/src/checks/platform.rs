@@ -6,7 +6,6 @@ use crate::x509::{Leaf, excerpt};
 use crate::{Check, Outcome, Product, Report, Signer};
 
 const PLATFORM: Section = Section("platform");
-const UNKNOWN_BITS: u64 = !0xff;
 
 pub(crate) fn platform(
     report: &Report,
@@ -20,15 +19,15 @@ pub(crate) fn platform(
         csp_id,
         masked_chip_id,
         crl: _,
-        alias_check,
-        tio,
-        unknown_features,
-        smt_enabled,
-        tsme_enabled,
-        ecc_enabled,
-        rapl_off,
-        ciphertext_hidden,
-        iommu_write_safe,
+        alias_check: _,
+        tio: _,
+        unknown_features: _,
+        smt_enabled: _,
+        tsme_enabled: _,
+        ecc_enabled: _,
+        rapl_off: _,
+        ciphertext_hidden: _,
+        iommu_write_safe: _,
     } = policy;
     let by_vlek = report.signer() == Some(Signer::Vlek);
     let is_masked = !by_vlek && report.chip_id().is_masked();
@@ -64,32 +63,6 @@ pub(crate) fn platform(
             "the host hides which chip this is",
         ),
     ];
-    let features = [
-        (
-            "alias_check",
-            alias_check,
-            1 << 5,
-            "the firmware found no aliased memory, as BadRAM needs",
-        ),
-        ("tio", tio, 1 << 7, "trusted I/O devices can reach guests' memory"),
-        (
-            "unknown_features",
-            unknown_features,
-            UNKNOWN_BITS,
-            "the platform has a feature unknown to this release",
-        ),
-        ("smt_enabled", smt_enabled, 1 << 0, "threads share cores"),
-        ("tsme_enabled", tsme_enabled, 1 << 1, "all memory is transparently encrypted"),
-        ("ecc_enabled", ecc_enabled, 1 << 2, "memory corrects errors"),
-        ("rapl_off", rapl_off, 1 << 3, "power metering is disabled"),
-        ("ciphertext_hidden", ciphertext_hidden, 1 << 4, "the host cannot read guests' ciphertext"),
-        ("iommu_write_safe", iommu_write_safe, 1 << 6, "the IOMMU's writes are safe for guests"),
-    ];
-    let bits = report.platform_info();
-    checks.extend(
-        features.map(|(key, rule, mask, meaning)| {
-            PLATFORM.feature(key, *rule, bits & mask != 0, meaning)
-        }),
-    );
+    checks.extend(PLATFORM.features(policy.features(), report.platform_info()));
     checks
 }

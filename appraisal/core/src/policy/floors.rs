@@ -129,6 +129,28 @@ impl Floors {
         let floor = cpuid.map(Cpu::Exact).and_then(named).or_else(|| named(Cpu::Line(product)))?;
         Some((floor, source))
     }
+
+    /// Each way in which these floors pass what the built-in ones refuse.
+    pub(super) fn shortfalls(&self) -> Vec<String> {
+        if *self == Self::Skip {
+            return vec!["firmware with any known flaw passes".to_owned()];
+        }
+        let shortfall = |usual: &Floor| {
+            let Cpu::Exact(cpuid) = usual.cpu else { return None };
+            let (floor, _) = self.find(Some(cpuid), cpuid.product()?)?;
+            let holds = floor.tcb().meets(&usual.tcb())
+                && floor.mitigations & usual.mitigations == usual.mitigations;
+            let Floor { snp, microcode, mitigations, .. } = usual;
+            (!holds).then(|| {
+                format!(
+                    "the floor for {} passes firmware below the {BUILT_IN_SOURCE} for {cpuid}: \
+                     snp = {snp}, microcode = {microcode}, mitigations = {mitigations:#b}",
+                    floor.cpu
+                )
+            })
+        };
+        BUILT_IN.iter().filter_map(shortfall).collect()
+    }
 }
 
 impl Serialize for Floors {

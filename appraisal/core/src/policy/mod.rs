@@ -31,7 +31,9 @@ pub enum PolicyError {
     #[error("expected policy version {FORMAT_VERSION}, found version {0}")]
     Version(u32),
     /// The document does not say which format it has.
-    #[error("expected `version = {FORMAT_VERSION}` at the top of the policy, then keys such as measurement under [guest]")]
+    #[error(
+        "expected `version = {FORMAT_VERSION}` at the top of the policy, then keys such as measurement under [guest]"
+    )]
     NoVersion,
     /// The document is no TOML, or has a wrong key or value.
     #[error(transparent)]
@@ -86,7 +88,8 @@ impl Policy {
             Some(other) => return Err(PolicyError::Version(other)),
             None => return Err(PolicyError::NoVersion),
         }
-        let Document { guest, platform, firmware, .. } = text::parse_toml(bytes).map_err(with_home_of_key)?;
+        let Document { guest, platform, firmware, .. } =
+            text::parse_toml(bytes).map_err(with_home_of_key)?;
         Ok(Self { guest, platform, firmware })
     }
 
@@ -148,7 +151,9 @@ fn with_home_of_key(error: TextError) -> TextError {
     let TextError::Toml { line, message } = &error else { return error };
     let key = message.strip_prefix("unknown field `").and_then(|rest| rest.split('`').next());
     let tables: toml::Table = Policy::default().to_toml().parse().unwrap_or_default();
-    match key.and_then(|key| Some((key, tables.iter().find(|(_, table)| table.get(key).is_some())?.0))) {
+    match key
+        .and_then(|key| Some((key, tables.iter().find(|(_, table)| table.get(key).is_some())?.0)))
+    {
         Some((key, home)) => TextError::Toml {
             line: *line,
             message: format!("unknown field `{key}` here: it belongs under [{home}]"),

@@ -1,5 +1,6 @@
 //! The attestation report. It is kept as received, and each field is read in place.
 
+pub(crate) mod features;
 mod values;
 
 use std::fmt;
@@ -75,6 +76,12 @@ impl Report {
     /// The policy bits that the guest was launched with.
     pub fn guest_policy(&self) -> u64 {
         u64::from_le_bytes(self.field(0x008))
+    }
+
+    /// The oldest firmware ABI that the guest policy allows.
+    pub fn min_abi(&self) -> FirmwareVersion {
+        let [minor, major] = self.field(0x008);
+        FirmwareVersion { major, minor, build: 0 }
     }
 
     /// The family from the ID block.
@@ -203,14 +210,14 @@ impl Report {
         &self.0[..SIGNATURE_R]
     }
 
-    /// r and s, big-endian. [`Self::format_faults`] covers the padding above each.
-    pub(crate) fn signature(&self) -> Vec<u8> {
+    /// The signature's r and s, big-endian. [`Self::format_faults`] covers the padding above each.
+    pub fn signature(&self) -> Vec<u8> {
         let scalars = [SIGNATURE_R, SIGNATURE_S].map(|offset| self.field::<SCALAR_LEN>(offset));
         scalars.iter().flat_map(|scalar| scalar.iter().rev()).copied().collect()
     }
 
     /// Each way in which the bytes depart from the format.
-    pub(crate) fn format_faults(&self) -> Vec<String> {
+    pub fn format_faults(&self) -> Vec<String> {
         let mut faults = Vec::new();
         let algorithm = u32::from_le_bytes(self.field(0x034));
         if algorithm != ECDSA_P384_SHA384 {

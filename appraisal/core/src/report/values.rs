@@ -177,6 +177,11 @@ serde_as_text!(FirmwareVersion);
 pub struct TcbVersion(pub(super) [u8; 8]);
 
 impl TcbVersion {
+    /// The bytes as received.
+    pub fn as_bytes(&self) -> &[u8; 8] {
+        &self.0
+    }
+
     /// Reads the levels as `product` lays them out.
     pub fn decode(self, product: Product) -> Tcb {
         let (fmc, bootloader, tee, snp) = match (product, self.0) {

@@ -178,7 +178,7 @@ fn tcb_order() {
 }
 
 #[test]
-fn the_built_in_floor_refuses_old_firmware_by_cpuid() {
+fn the_default_policy_refuses_well_signed_old_firmware_by_cpuid() {
     let genoa = |snp, microcode| {
         let mut model = Model::default();
         (model.tcb.snp, model.tcb.microcode) = (snp, microcode);

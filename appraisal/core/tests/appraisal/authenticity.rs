@@ -1,6 +1,7 @@
 //! Each check that decides whether a report is genuine, failing alone.
 
-use sealroom_appraisal::{Appraiser, Outcome, Report, Roots, RootsError, Verdict};
+use aws_lc_rs::digest;
+use sealroom_appraisal::{Appraiser, AzureClaims, Outcome, Report, Roots, RootsError, Verdict};
 use sealroom_fake_amd::{Blueprint, Extension, Model, Product};
 use time::Duration;
 
@@ -30,6 +31,62 @@ fn every_version_product_and_signer_is_accepted() {
     }
     let siena_or_bergamo = [0x19, 0xa0, 2];
     Scene::new().writing(0x188, &siena_or_bergamo).is_accepted();
+}
+
+#[test]
+fn a_version_4_milan_report_is_judged_in_milans_layout_and_keeps_its_bytes() {
+    let milan = Model { product: Product::Milan, ..Model::default() };
+    let scene = Scene::of(milan).version(4).rule("firmware.tcb_floor", "skip");
+    let chip = scene.chip();
+    let stored = *scene.report(&chip).as_bytes();
+    let report = Report::parse(&stored).unwrap();
+    let verdict = appraiser(&chip).appraise(&report, &table(&chip), &scene.policy(), now());
+    let tcb = report.reported_tcb().decode(verdict.product().unwrap());
+    assert_eq!((tcb.fmc, tcb.bootloader, tcb.snp), (None, 20, 200));
+    assert_eq!(verdict.into_accepted().unwrap().report().as_bytes(), &stored);
+}
+
+#[test]
+fn a_masked_chip_is_genuine_in_every_version_and_product() {
+    for product in [Product::Milan, Product::Genoa, Product::Turin] {
+        for version in 2..=5 {
+            Scene::of(Model { product, ..Model::default() })
+                .version(version)
+                .writing(0x1a0, &[0; 64])
+                .rule("firmware.tcb_floor", "skip")
+                .is_refused_by("masked_chip_id");
+        }
+    }
+}
+
+#[test]
+fn a_vcek_that_names_no_chip_endorses_none() {
+    for chip_id in [[0x5a; 64], [0; 64]] {
+        let verdict = Scene::new()
+            .writing(0x1a0, &chip_id)
+            .rule("platform.masked_chip_id", "allowed")
+            .issuing(|chain| chain.leaf.extensions.retain(|each| !each.oid.ends_with(&[1, 4])))
+            .verdict();
+        assert_eq!(refused(&verdict), ["certificate_profile", "chip_binding"]);
+    }
+}
+
+#[test]
+fn azure_claims() {
+    for (hash_type, hash) in [(1, &digest::SHA256), (2, &digest::SHA384), (3, &digest::SHA512)] {
+        let scene = Scene::new()
+            .writing(0x050, digest::digest(hash, b"{}").as_ref())
+            .rule("guest.report_data", "skip");
+        let chip = scene.chip();
+        let judge = |bytes: &[u8]| {
+            let (report, claims) =
+                (scene.report(&chip), AzureClaims::new(hash_type, bytes).unwrap());
+            appraiser(&chip).appraise_azure(&report, &claims, &table(&chip), &scene.policy(), now())
+        };
+        assert!(judge(b"{}").is_accepted());
+        fails_alone(&judge(b"{ }"), "azure_claims", Some(false));
+    }
+    assert_eq!(AzureClaims::new(0, b"{}"), None);
 }
 
 #[test]
@@ -94,7 +151,7 @@ fn a_missing_certificate_decides_nothing() {
 }
 
 #[test]
-fn simulated_evidence_is_not_genuine_under_amds_roots() {
+fn simulated_evidence_is_named_and_not_genuine_under_amds_roots() {
     let scene = Scene::new();
     let chip = scene.chip();
     let verdict = Appraiser::new(Roots::amd()).appraise(
@@ -103,7 +160,8 @@ fn simulated_evidence_is_not_genuine_under_amds_roots() {
         &scene.policy(),
         now(),
     );
-    assert_eq!((verdict.genuine(), verdict.simulated()), (Some(false), false));
+    assert_eq!((verdict.genuine(), verdict.simulated()), (Some(false), true));
+    assert!(verdict.refusals().next().unwrap().actual.starts_with("a simulated VCEK"));
 }
 
 #[test]
@@ -160,6 +218,10 @@ fn certificate_dates() {
         Scene::new().issuing(edit).is_not_genuine_by("certificate_dates");
     }
     Scene::new().issuing(|chain| chain.leaf.not_after = NOW).is_accepted();
+}
+
+#[test]
+fn a_leaf_just_issued_by_a_clock_that_runs_ahead_is_accepted() {
     Scene::new().issuing(|chain| chain.leaf.not_before = NOW + Duration::seconds(30)).is_accepted();
 }
 

@@ -91,8 +91,6 @@ fn every_case_gets_its_stated_verdict_and_claims() {
             "host_data": report.host_data(),
             "policy": in_hex(report.guest_policy()),
             "vmpl": report.vmpl(),
-            // The field has 32 bits, but one case states 11 where its report holds 0x1000b.
-            "guest_svn": report.guest_svn() & 0xffff,
             "platform_info": in_hex(report.platform_info()),
             "reported_tcb": report.reported_tcb().decode(product),
             "current_tcb": report.current_tcb().decode(product),
@@ -113,6 +111,10 @@ fn every_case_gets_its_stated_verdict_and_claims() {
         for (key, value) in found.as_object().unwrap() {
             assert_eq!(*value, case.facts[key], "{key} of {name}: {:?}", refused(&verdict));
         }
+        // This case states 11, the low half of a field that has 32 bits and is signed whole.
+        let svn =
+            if name == "genoa-v3-azure-hcl" { &json!(0x1000b) } else { &case.facts["guest_svn"] };
+        assert_eq!(report.guest_svn(), *svn, "{name}");
         for (stated, ours) in [
             ("report_signature", "signature"),
             ("leaf_signed_by_amd_intermediate", "chain"),

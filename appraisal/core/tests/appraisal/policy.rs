@@ -66,7 +66,8 @@ fn a_policy_reads_alike_however_it_was_saved() {
 fn a_faulty_policy_is_refused_with_its_line() {
     let floor = "{ cpu = 'Milan', snp = 1, microcode = 1 }";
     let faults = [
-        ("\nmeasurement = 'skip'", "unknown field `measurement`"),
+        ("\nmeasurement = 'skip'", "`measurement` here: it belongs under [guest]"),
+        ("[guest]\nchip_id = 'skip'", "it belongs under [platform]"),
         ("[guest]\nmesurement = 'skip'", "unknown field `mesurement`"),
         ("[platform]\nchip = 'skip'", "unknown field `chip`"),
         ("[firmware]\nfloor = 'skip'", "unknown field `floor`"),
@@ -92,6 +93,43 @@ fn a_faulty_policy_is_refused_with_its_line() {
     assert!(
         Policy::from_toml(format!("version = 1\na = {}", "[".repeat(100_000)).as_bytes()).is_err()
     );
+}
+
+#[test]
+fn each_loosened_rule_is_named_and_no_tightened_one() {
+    let loosened = |text: &str| -> Vec<&str> {
+        let policy = Policy::from_toml(format!("version = 1\n{text}").as_bytes()).unwrap();
+        policy.loosenings().iter().map(|each| each.key).collect()
+    };
+    let floor = |levels| format!("firmware.tcb_floor = [{{ cpu = '19/11/1', {levels} }}]");
+    for rule in [
+        "guest.measurement = 'skip'",
+        "guest.host_data = 'skip'",
+        "guest.report_data = 'skip'",
+        "guest.vmpl = 'skip'",
+        "guest.vmpl = [0, 1]",
+        "guest.debug = 'allowed'",
+        "guest.debug = 'required'",
+        "guest.migration_agent = 'allowed'",
+        "guest.cxl = 'allowed'",
+        "platform.csp_id = 'skip'",
+        "platform.masked_chip_id = 'allowed'",
+        "platform.alias_check = 'allowed'",
+        "platform.tio = 'allowed'",
+        "platform.unknown_features = 'allowed'",
+        "firmware.tcb_floor = 'skip'",
+        &floor("snp = 26, microcode = 255, mitigations = 2"),
+        &floor("snp = 255, microcode = 85, mitigations = 2"),
+        &floor("snp = 255, microcode = 255"),
+    ] {
+        assert_eq!(loosened(rule), [rule.split(['.', ' ']).nth(1).unwrap()], "{rule}");
+    }
+    let usual = floor("snp = 27, microcode = 86, mitigations = 2");
+    for rule in
+        ["", "guest.smt = 'forbidden'", "guest.vmpl = 0", "platform.crl = 'required'", &usual]
+    {
+        assert!(loosened(rule).is_empty(), "{rule}");
+    }
 }
 
 #[test]

@@ -1,0 +1,69 @@
+//! Reads the files that the appraisal commands take. Every error names its file.
+
+use std::io::{self, Read};
+use std::path::Path;
+
+use anyhow::{Context, bail};
+use sealroom_appraisal::{Endorsements, Policy, Roots};
+use sealroom_evidence::{Evidence, MAX_BYTES};
+use sealroom_formats::{Printable, file};
+use sealroom_identity::TrustBundle;
+
+pub(crate) const STANDARD_INPUT: &str = "-";
+const LIMIT: u64 = MAX_BYTES as u64;
+
+pub(crate) fn report(path: &Path) -> anyhow::Result<Evidence> {
+    load(path, sealroom_evidence::read_report)
+}
+
+pub(crate) fn endorsements(path: &Path) -> anyhow::Result<Endorsements> {
+    load(path, sealroom_evidence::read_endorsements)
+}
+
+pub(crate) fn policy(path: &Path) -> anyhow::Result<Policy> {
+    load(path, Policy::from_toml)
+}
+
+/// Takes a trust domain's `trust.pem`, or a simulated root by itself.
+pub(crate) fn roots(path: &Path) -> anyhow::Result<Roots> {
+    load(path, |bytes| {
+        let certificates = sealroom_evidence::read_endorsements(bytes)?.to_der();
+        if let Some(bundle) = TrustBundle::from_certificates(certificates.clone()) {
+            return Ok(bundle
+                .simulated_root()
+                .map_or_else(|| Ok(Roots::amd()), Roots::simulated)?);
+        }
+        match certificates.as_slice() {
+            [root] => Ok(Roots::simulated(root)?),
+            several => bail!(
+                "expected a trust.pem or one simulated root, found {} other certificates",
+                several.len()
+            ),
+        }
+    })
+}
+
+/// A path as it is safe to print.
+pub(crate) fn name(path: &Path) -> String {
+    if path == STANDARD_INPUT {
+        return "standard input".to_owned();
+    }
+    Printable(&path.to_string_lossy()).to_string()
+}
+
+fn load<T, E: Into<anyhow::Error>>(
+    path: &Path,
+    parse: impl FnOnce(&[u8]) -> Result<T, E>,
+) -> anyhow::Result<T> {
+    let bytes = if path == STANDARD_INPUT { standard_input()? } else { file::read(path, LIMIT)? };
+    parse(&bytes).map_err(Into::into).with_context(|| name(path))
+}
+
+fn standard_input() -> anyhow::Result<Vec<u8>> {
+    let mut bytes = Vec::new();
+    io::stdin().take(LIMIT + 1).read_to_end(&mut bytes).context("standard input")?;
+    if bytes.len() > MAX_BYTES {
+        bail!("standard input: {}", file::Cause::TooLarge(LIMIT));
+    }
+    Ok(bytes)
+}

@@ -72,6 +72,8 @@ enum Command {
     /// Start or check an appraisal policy
     #[command(subcommand)]
     Policy(policy::PolicyCommand),
+    /// Fetch, import or export AMD's certificates and CRLs
+    Certs(certs::CertsArgs),
 }
 
 fn main() -> ExitCode {
@@ -119,6 +121,7 @@ fn run(Cli { json, config, command }: Cli) -> anyhow::Result<ExitCode> {
         Command::Inspect(arguments) => inspect::inspect(&arguments, output).map(succeeded),
         Command::Diff(arguments) => inspect::diff(&arguments, output),
         Command::Policy(command) => policy::run(&command, output),
+        Command::Certs(arguments) => certs::run(arguments, output).map(succeeded),
     }
 }
 

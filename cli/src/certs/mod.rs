@@ -1,11 +1,15 @@
 //! AMD's key service and its cache, as commands use them.
 
+mod command;
+
 use std::path::Path;
 
 use sealroom_appraisal::{Appraiser, Endorsements, Policy, Report};
 use sealroom_formats::Timestamp;
 use sealroom_image_build::Cache;
 use sealroom_kds::{Address, KeyService, Limits, Reach, Source};
+
+pub(crate) use self::command::{CertsArgs, run};
 
 /// Where missing certificates come from.
 #[derive(Debug, clap::Args)]
@@ -21,11 +25,7 @@ pub(crate) struct KeyServiceArgs {
 impl KeyServiceArgs {
     /// Touches neither disk nor network.
     pub(crate) fn open(&self) -> anyhow::Result<Completer> {
-        let source = match &self.kds_url {
-            _ if self.offline => Source::Offline,
-            Some(address) => Source::At(address.clone()),
-            None => Source::Amd,
-        };
+        let source = Source::chosen(self.offline, self.kds_url.clone());
         Ok(Completer { service: key_service(source), reach: Reach::Certificates })
     }
 }

@@ -79,7 +79,9 @@ enum Command {
 fn main() -> ExitCode {
     let cli = Cli::parse();
     let failure = match &cli.command {
-        Command::Verify(_) | Command::Inspect(_) | Command::Diff(_) | Command::Policy(_) => ExitCode::from(BAD_INPUT),
+        Command::Verify(_) | Command::Inspect(_) | Command::Diff(_) | Command::Policy(_) => {
+            ExitCode::from(BAD_INPUT)
+        }
         Command::Run(_) | Command::Sandbox(sandbox::SandboxCommand::Exec(_)) => {
             ExitCode::from(NOT_RUN)
         }

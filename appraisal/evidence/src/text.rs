@@ -29,9 +29,17 @@ pub(crate) fn decode(bytes: &[u8]) -> Option<String> {
     };
     let decoded = sealroom_formats::text::decode(&[mark, bytes].concat()).ok()?;
     let text = decoded.strip_suffix(END_MARKS).unwrap_or(&decoded);
+    if text.chars().any(|c| c.is_control() && !c.is_whitespace()) {
+        return None;
+    }
     // Joined files keep their byte order marks, and web pages add zero-width spaces.
-    (!text.chars().any(|c| c.is_control() && !c.is_whitespace()))
-        .then(|| text.replace(['\u{feff}', '\u{200b}'], ""))
+    let text = text.replace(['\u{feff}', '\u{200b}'], "");
+    Some(text.lines().filter(|line| !is_remark(line)).collect::<Vec<_>>().join("\n"))
+}
+
+/// A comment, or a Markdown fence. A line of base64 can start with `//`, but has no space after it.
+fn is_remark(line: &str) -> bool {
+    ["#", "// ", "```"].iter().any(|mark| line.trim_start().starts_with(mark))
 }
 
 /// Decodes hex or base64. Text that is nearly one of them is damaged, and other text is `None`.

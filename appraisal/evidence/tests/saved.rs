@@ -49,6 +49,8 @@ fn encodings(bytes: &[u8]) -> Vec<Vec<u8>> {
         BASE64_URL_SAFE_NO_PAD.encode(bytes),
         BASE64_STANDARD.encode(gzip(bytes)),
         BASE64_STANDARD.encode(&hex),
+        format!("# saved today\n```\n{}\n```\n", wrapped(&base64, 20, "\n")),
+        format!("// saved today\n{}", json!([base64])),
         json!(bytes).to_string(),
         json!(base64).to_string(),
         json!({ "nonce": "ab".repeat(64), "tee": [{ "any key": hex }] }).to_string(),

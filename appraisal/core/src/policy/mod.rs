@@ -83,6 +83,9 @@ impl Policy {
         if bytes.len() > Self::MAX_BYTES {
             return Err(PolicyError::TooLarge { actual: bytes.len() });
         }
+        // Text copied from a web page has no-break spaces, which TOML refuses and nobody can see.
+        let text = text::decode(bytes)?.replace('\u{a0}', " ");
+        let bytes = text.as_bytes();
         match text::parse_toml::<Header>(bytes)?.version {
             Some(FORMAT_VERSION) => {}
             Some(other) => return Err(PolicyError::Version(other)),

@@ -41,7 +41,8 @@ impl Policy {
             ),
         ];
         let expectations = (expectations.into_iter())
-            .filter_map(|(key, is_loose, risk)| is_loose.then(|| (key, risk.to_owned())));
+            .filter(|(_, is_loose, _)| *is_loose)
+            .map(|(key, _, risk)| (key, risk.to_owned()));
         let features = (self.features().zip(default.features()))
             .filter(|((_, rule), (_, usual))| rule != usual)
             .filter_map(|((feature, _), (_, usual))| {

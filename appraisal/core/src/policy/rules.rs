@@ -11,19 +11,44 @@ pub(super) const SKIP: &str = "skip";
 
 /// What a policy says of a feature that is on or off.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "lowercase")]
+#[serde(rename_all = "lowercase", try_from = "String")]
 pub(crate) enum Rule {
     Forbidden,
     Allowed,
     Required,
 }
 
+impl TryFrom<String> for Rule {
+    type Error = &'static str;
+
+    fn try_from(word: String) -> Result<Self, Self::Error> {
+        match word.trim().to_ascii_lowercase().as_str() {
+            "forbidden" => Ok(Self::Forbidden),
+            "allowed" => Ok(Self::Allowed),
+            "required" => Ok(Self::Required),
+            _ => Err(r#"expected "forbidden", "allowed" or "required""#),
+        }
+    }
+}
+
 /// Whether a report may come without a CRL.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "kebab-case")]
+#[serde(rename_all = "kebab-case", try_from = "String")]
 pub(crate) enum CrlRule {
     IfSupplied,
     Required,
+}
+
+impl TryFrom<String> for CrlRule {
+    type Error = &'static str;
+
+    fn try_from(word: String) -> Result<Self, Self::Error> {
+        match word.trim().to_ascii_lowercase().as_str() {
+            "if-supplied" => Ok(Self::IfSupplied),
+            "required" => Ok(Self::Required),
+            _ => Err(r#"expected "if-supplied" or "required""#),
+        }
+    }
 }
 
 /// The values that a field may have. Written as one value, a list, or `"skip"`.

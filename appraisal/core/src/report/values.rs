@@ -4,7 +4,7 @@ use std::fmt;
 use std::str::FromStr;
 
 use sealroom_formats::{hex_bytes, serde_as_text};
-use serde::{Deserialize, Serialize};
+use serde::Serialize;
 
 hex_bytes! {
     /// What the host bound to the guest at launch.
@@ -48,17 +48,14 @@ impl ChipId {
 }
 
 /// A line of processors with its own root.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Product {
     /// Third-generation EPYC.
-    #[serde(alias = "milan")]
     Milan,
     /// Fourth-generation EPYC, Siena and Bergamo included.
-    #[serde(alias = "genoa")]
     Genoa,
     /// Fifth-generation EPYC.
-    #[serde(alias = "turin")]
     Turin,
 }
 
@@ -84,6 +81,17 @@ impl fmt::Display for Product {
         f.pad(self.name())
     }
 }
+
+impl FromStr for Product {
+    type Err = &'static str;
+
+    fn from_str(text: &str) -> Result<Self, Self::Err> {
+        Self::named(text.trim())
+            .ok_or("expected Milan, Genoa (which covers Siena and Bergamo) or Turin")
+    }
+}
+
+serde_as_text!(Product);
 
 /// A processor, written as family/model/stepping in hex.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]

@@ -58,6 +58,12 @@ fn a_policy_reads_alike_however_it_was_saved() {
     let saved =
         format!("\u{feff}{}", policy.to_toml()).replace('\n', "\r\n").replace("abab", "ABAB");
     assert_eq!(Policy::from_toml(saved.as_bytes()), Ok(policy));
+    let [typed, clean] = [
+        "version\u{a0}= 1\n[platform]\nproduct = 'GENOA'\ntio = 'Allowed'\ncrl = 'REQUIRED'",
+        "version = 1\n[platform]\nproduct = 'Genoa'\ntio = 'allowed'\ncrl = 'required'",
+    ]
+    .map(|text| Policy::from_toml(text.as_bytes()).unwrap());
+    assert_eq!(typed, clean);
     assert_eq!(Policy::from_toml(b"version = 1"), Ok(Policy::default()));
     assert_eq!(Policy::from_toml(Policy::default().to_toml().as_bytes()), Ok(Policy::default()));
 }
@@ -75,7 +81,9 @@ fn a_faulty_policy_is_refused_with_its_line() {
         ("[guest]\nmeasurement = ['skip']", "expected a hex digit"),
         ("[guest]\ndebug = true", "string"),
         ("[guest]\nmin_abi = '1'", "like 1.55"),
-        ("[platform]\nproduct = 'Venice'", "unknown variant `Venice`"),
+        ("[platform]\nproduct = 'Venice'", "expected Milan, Genoa"),
+        ("[guest]\ndebug = 'no'", "expected \"forbidden\""),
+        ("[platform]\ncrl = 'no'", "expected \"if-supplied\""),
         ("[firmware]\ntcb_floor = 'none'", "a list of floors"),
         ("[[firmware.tcb_floor]]\ncpu = '17/31/0'", "like 19/11/1"),
         ("[[firmware.tcb_floor]]\nucode = 1", "unknown field `ucode`"),

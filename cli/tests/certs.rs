@@ -152,3 +152,20 @@ fn what_does_not_verify_is_named_and_not_cached() {
     site.fails("cache", "certs export --out bundle.pem", 1, "the cache is empty");
     site.fails("cache", "certs fetch 10.bin", 1, "did not sign it");
 }
+
+#[test]
+fn an_unreadable_crl_is_not_taken_for_none() {
+    let site = Site::new();
+    site.run("cache", "verify 10.bin", 1);
+    let mut folders = vec![site.folder.path().join("cache")];
+    while let Some(folder) = folders.pop() {
+        for path in fs::read_dir(folder).unwrap().map(|entry| entry.unwrap().path()) {
+            if path.is_dir() {
+                folders.push(path);
+            } else if path.ends_with("crl.der") {
+                fs::write(path, "cut short").unwrap();
+            }
+        }
+    }
+    site.fails("cache", "verify 10.bin --offline", 2, "crl.der");
+}

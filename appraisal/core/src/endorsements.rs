@@ -177,6 +177,13 @@ impl Endorsements {
         })
     }
 
+    /// The items that serve every chip: intermediates, roots and CRLs.
+    #[must_use]
+    pub fn without_leaves(&self) -> Self {
+        let certificates = self.certificates.iter().filter(|each| each.leaf.is_none());
+        Self { certificates: certificates.cloned().collect(), crls: self.crls.clone() }
+    }
+
     /// How many of the items are CRLs.
     pub fn crl_count(&self) -> usize {
         self.crls.len()

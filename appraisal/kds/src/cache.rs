@@ -104,7 +104,7 @@ impl Cache<'_> {
             .ok_or_else(|| Error::CacheWrite("it has no folder; set SEALROOM_CACHE".to_owned()))?;
         let lock_path = path.with_file_name("write.lock");
         let _lock = open_lock(&lock_path)
-            .and_then(|lock| lock.lock().map(|()| lock))
+            .and_then(lock_in_time)
             .map_err(|error| Error::writing(FileError::new(&lock_path, error)))?;
         // A file that does not verify is replaced. One that cannot be read may be the newer.
         let held = read_der(&path)?.and_then(|der| self.vouch(&der).ok());
@@ -179,4 +179,15 @@ fn is_absent(error: &io::Error) -> bool {
 fn open_lock(path: &Path) -> io::Result<File> {
     path.parent().map(fs::create_dir_all).transpose()?;
     File::options().create(true).truncate(false).write(true).open(path)
+}
+
+/// A writer holds the lock for a moment, unless it has been suspended.
+fn lock_in_time(lock: File) -> io::Result<File> {
+    let deadline = Instant::now() + Duration::from_secs(10);
+    loop {
+        match lock.try_lock() {
+            Err(TryLockError::WouldBlock) if Instant::now() < deadline => thread::sleep(LOCK_POLL),
+            outcome => return Ok(outcome.map(|()| lock)?),
+        }
+    }
 }

@@ -43,16 +43,20 @@ impl Completer {
         Self { reach, ..self }
     }
 
-    /// Returns warnings to print.
+    /// Returns warnings to print. An unreadable cache is an error, since it may hold a revocation.
     pub(crate) fn complete(
         &self,
         report: &Report,
         appraiser: &Appraiser,
         endorsements: &mut Endorsements,
         at: Timestamp,
-    ) -> Vec<String> {
+    ) -> anyhow::Result<Vec<String>> {
         let problems = self.service.complete(report, appraiser, endorsements, at, self.reach);
-        problems.iter().map(ToString::to_string).collect()
+        let warning = |problem| match problem {
+            sealroom_kds::Error::CacheRead(_) => Err(problem.into()),
+            _ => Ok(problem.to_string()),
+        };
+        problems.into_iter().map(warning).collect()
     }
 }
 

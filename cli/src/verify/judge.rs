@@ -75,7 +75,7 @@ impl Judge {
         let Self { appraiser, supplied, completer, policy, at } = self;
         let Evidence { report, azure_claims, endorsements, .. } = &mut evidence;
         endorsements.merge(supplied)?;
-        let warnings = completer.complete(report, appraiser, endorsements, *at);
+        let warnings = completer.complete(report, appraiser, endorsements, *at)?;
         let verdict = match azure_claims {
             Some(claims) => appraiser.appraise_azure(report, claims, endorsements, policy, *at),
             None => appraiser.appraise(report, endorsements, policy, *at),

@@ -9,6 +9,9 @@ use tokio::sync::Mutex;
 
 use crate::report::ReportSource;
 
+/// With AMD's sizes this many fit in one handshake message.
+const MAX_ENDORSEMENTS: usize = 24;
+
 pub(crate) struct Identity {
     key: PrivateKey,
     source: Arc<Mutex<ReportSource>>,
@@ -49,13 +52,32 @@ impl Prover for Identity {
         let signed =
             tokio::task::spawn_blocking(move || source.report(report_data.as_bytes())).await??;
 
-        let Enrolment { certificates, mut endorsements } = self.enrolment.lock().await.clone();
-        // The host's certificates come first: after a firmware update the verifier's are stale.
-        let offered = signed.endorsements.to_der();
-        if !offered.is_empty() {
-            endorsements = offered;
-        }
+        let Enrolment { certificates, endorsements: known } = self.enrolment.lock().await.clone();
+        let endorsements = joined(signed.endorsements.to_der(), known);
         let evidence = Evidence::sev_snp(signed.report.as_bytes().to_vec(), endorsements, claims);
         Ok(Proof::new(certificates, Some(evidence)))
+    }
+}
+
+/// The host may lack an intermediate or a CRL, and the verifier's leaf is stale after a firmware
+/// update, so peers get both sets.
+fn joined(mut offered: Vec<Vec<u8>>, mut known: Vec<Vec<u8>>) -> Vec<Vec<u8>> {
+    known.retain(|der| !offered.contains(der));
+    offered.extend(known);
+    offered.truncate(MAX_ENDORSEMENTS);
+    offered
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn both_sets_are_shown_once_and_within_the_limit() {
+        assert_eq!(joined(vec![vec![1], vec![2]], vec![vec![2], vec![3]]), [[1], [2], [3]]);
+        assert_eq!(
+            joined(Vec::new(), (0..99).map(|byte| vec![byte]).collect()).len(),
+            MAX_ENDORSEMENTS
+        );
     }
 }

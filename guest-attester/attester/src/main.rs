@@ -14,6 +14,7 @@ use std::fs::File;
 use std::os::fd::OwnedFd;
 use std::process::ExitCode;
 use std::sync::Arc;
+use std::time::Duration;
 
 use anyhow::{Context, bail};
 use sealroom_channel::{Purpose, Side};
@@ -25,12 +26,15 @@ use zeroizing_alloc::ZeroAlloc;
 
 use crate::identity::Identity;
 use crate::report::ReportSource;
-use crate::verifier::VerifierLink;
+use crate::verifier::{LinkError, VerifierLink};
 use crate::workload::Children;
 
 /// Secrets also pass through the buffers of TLS and HTTP/2, which do not wipe themselves.
 #[global_allocator]
 static ALLOCATOR: ZeroAlloc<std::alloc::System> = ZeroAlloc(std::alloc::System);
+
+const ENROLMENT_RETRIES: usize = 2;
+const RETRY_PAUSE: Duration = Duration::from_secs(10);
 
 fn main() -> ExitCode {
     // Anywhere else this would mount over the system's folders and switch the machine off.
@@ -78,7 +82,7 @@ async fn live(platform: Platform) -> anyhow::Result<()> {
         Arc::clone(&identity),
         opener.clone(),
     ));
-    let renew_after = verifier.enrol().await?;
+    let renew_after = first_enrolment(&verifier).await?;
 
     let children = Children::start()?;
     boot::silence_console()?;
@@ -93,6 +97,17 @@ async fn live(platform: Platform) -> anyhow::Result<()> {
     workload::kill_all();
     secrets::wipe();
     Ok(())
+}
+
+/// The verifier may be waiting out a back-off from AMD's key service.
+async fn first_enrolment(verifier: &VerifierLink) -> Result<Duration, LinkError> {
+    for _ in 0..ENROLMENT_RETRIES {
+        match verifier.enrol().await {
+            Err(LinkError::NoAnswer(_)) => tokio::time::sleep(RETRY_PAUSE).await,
+            outcome => return outcome,
+        }
+    }
+    verifier.enrol().await
 }
 
 fn asynchronous(port: File) -> std::io::Result<impl AsyncRead + AsyncWrite + Unpin> {

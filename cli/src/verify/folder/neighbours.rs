@@ -20,7 +20,7 @@ const NO_CHIP: ChipKey = [0; 8];
 /// Leaves may be as many as reports, so they are indexed here and read when needed.
 #[derive(Default)]
 pub(super) struct Neighbours {
-    /// Intermediates and CRLs, from the files that hold no leaf.
+    /// Intermediates and CRLs, from every file.
     shared: Endorsements,
     /// By chip, then by content, so that copies of a certificate take no room.
     leaves: BTreeMap<(ChipKey, Sha256Digest), PathBuf>,
@@ -43,9 +43,7 @@ impl Neighbours {
     }
 
     fn file(&mut self, path: &Path, found: &Endorsements) -> anyhow::Result<()> {
-        if found.leaf_chips().next().is_none() {
-            return self.shared.merge(found).with_context(|| input::name(path));
-        }
+        self.shared.merge(&found.without_leaves()).with_context(|| input::name(path))?;
         let content = Sha256Digest::of(&found.to_der().concat());
         for chip in found.leaf_chips() {
             self.leaves

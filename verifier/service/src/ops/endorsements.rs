@@ -54,7 +54,11 @@ impl Verifier {
                 _ if reach == Reach::CacheOnly => {}
                 _ => {
                     tracing::warn!(%problem, "a guest is judged with what is at hand");
-                    outage = outage.or(matches!(problem, Problem::Fetch { .. }).then_some(problem));
+                    outage = outage.or(matches!(
+                        problem,
+                        Problem::Fetch { .. } | Problem::OutOfDate { .. }
+                    )
+                    .then_some(problem));
                 }
             }
         }

@@ -82,6 +82,7 @@ fn main() -> ExitCode {
         Command::Verify(_) | Command::Inspect(_) | Command::Diff(_) | Command::Policy(_) => {
             ExitCode::from(BAD_INPUT)
         }
+        Command::Image(image::ImageCommand::Verify(_)) => ExitCode::from(BAD_INPUT),
         Command::Run(_) | Command::Sandbox(sandbox::SandboxCommand::Exec(_)) => {
             ExitCode::from(NOT_RUN)
         }
@@ -118,7 +119,7 @@ fn run(Cli { json, config, command }: Cli) -> anyhow::Result<ExitCode> {
         }
         Command::Sandbox(command) => block_on(sandbox::run(command, &client()?, output)),
         Command::Run(arguments) => block_on(sandbox::run_once(arguments, &client()?)),
-        Command::Image(command) => image::run(command, json).map(succeeded),
+        Command::Image(command) => image::run(command, json),
         Command::Verify(arguments) => verify::run(&arguments, output),
         Command::Inspect(arguments) => inspect::inspect(&arguments, output).map(succeeded),
         Command::Diff(arguments) => inspect::diff(&arguments, output),

@@ -6,53 +6,119 @@ use anyhow::Context;
 use clap::{Args, Subcommand};
 use sealroom_appraisal::Policy;
 use sealroom_formats::file;
-use sealroom_sdk::{Client, ClientName, Image, WorkloadName, WorkloadOptions};
+use sealroom_sdk::{
+    Client, ClientName, Image, PublicKey, Workload, WorkloadName, WorkloadOptions, WorkloadUpdate,
+};
 
 use crate::output::{Output, evidence};
 
 #[derive(Subcommand)]
 pub(crate) enum WorkloadCommand {
-    /// Pin an image and a policy under a name
-    Create(CreateArgs),
+    /// Pin an image, or trust its signer, under a name
+    Create {
+        #[command(flatten)]
+        common: Common,
+        /// Another client that may create its sandboxes, and so read its secrets
+        #[arg(long, value_name = "NAME")]
+        allow_client: Vec<ClientName>,
+        /// Define the workload anew if it exists, and keep its secrets
+        #[arg(long)]
+        replace: bool,
+    },
+    /// Change a workload's image, signers or policy, and nothing else
+    Update {
+        #[command(flatten)]
+        common: Common,
+        /// Never accept this signed version again
+        #[arg(long, value_name = "N")]
+        revoke_version: Vec<u32>,
+    },
+    /// Show what a workload accepts
+    Show {
+        /// The workload's name
+        name: WorkloadName,
+    },
 }
 
 #[derive(Args)]
-pub(crate) struct CreateArgs {
+pub(crate) struct Common {
     /// The workload's name
     name: WorkloadName,
-    /// A folder from `image build` [default: the configuration's image]
+    /// A folder from `image build`. A new workload defaults to the configuration's image
     #[arg(long, value_name = "DIR")]
     image: Option<PathBuf>,
+    /// Accept the releases that this public key signs, and no unsigned image
+    #[arg(long, value_name = "FILE")]
+    signer: Vec<PathBuf>,
+    /// The lowest signed version to accept [default: that of the image]
+    #[arg(long, value_name = "N")]
+    min_version: Option<u32>,
     /// An appraisal policy in place of the default
     #[arg(long, value_name = "FILE")]
     policy: Option<PathBuf>,
-    /// Another client that may create its sandboxes, and so read its secrets
-    #[arg(long, value_name = "NAME")]
-    allow_client: Vec<ClientName>,
-    /// Change the workload if it exists, and keep its secrets
-    #[arg(long)]
-    replace: bool,
+}
+
+impl Common {
+    fn signers(&self) -> anyhow::Result<Vec<PublicKey>> {
+        Ok(self.signer.iter().map(|path| PublicKey::load(path)).collect::<Result<_, _>>()?)
+    }
+
+    fn policy(&self) -> anyhow::Result<Option<Policy>> {
+        let read = |path: &PathBuf| {
+            Policy::from_toml(&file::read(path, file::MAX_TOML_BYTES)?)
+                .with_context(|| path.display().to_string())
+        };
+        self.policy.as_ref().map(read).transpose()
+    }
 }
 
 pub(crate) async fn run(
-    WorkloadCommand::Create(arguments): WorkloadCommand,
+    command: WorkloadCommand,
     client: &Client,
     output: Output,
 ) -> anyhow::Result<()> {
-    let folder = arguments.image.as_deref().or(client.default_image());
-    let image =
-        Image::open(folder.context("the configuration names no default image; give --image")?)?;
-    let mut options = WorkloadOptions::default();
-    options.clients = arguments.allow_client;
-    options.replace = arguments.replace;
-    if let Some(path) = arguments.policy {
-        let policy = Policy::from_toml(&file::read(&path, file::MAX_TOML_BYTES)?);
-        options.policy = Some(policy.with_context(|| path.display().to_string())?);
-    }
-    let workload = client.create_workload(&arguments.name, &image, &options).await?;
-    let (name, image) = (&workload.name, workload.image_id.to_string());
-    output.done(
-        &workload,
-        format!("Workload {name} accepts image {image:.12} on {}.", evidence(workload.simulated)),
-    )
+    let workload = match command {
+        WorkloadCommand::Create { common, allow_client, replace } => {
+            let folder = common.image.as_deref().or(client.default_image());
+            let image = Image::open(
+                folder.context("the configuration names no default image; give --image")?,
+            )?;
+            let mut options = WorkloadOptions::default();
+            options.policy = common.policy()?;
+            options.signers = common.signers()?;
+            options.min_version = common.min_version;
+            options.clients = allow_client;
+            options.replace = replace;
+            client.create_workload(&common.name, &image, &options).await?
+        }
+        WorkloadCommand::Update { common, revoke_version } => {
+            let mut update = WorkloadUpdate::default();
+            update.image = common.image.as_deref().map(Image::open).transpose()?;
+            update.policy = common.policy()?;
+            update.signers = common.signers()?;
+            update.min_version = common.min_version;
+            update.revoke_versions = revoke_version;
+            client.update_workload(&common.name, &update).await?
+        }
+        WorkloadCommand::Show { name } => {
+            let workload = client.workload(&name).await?;
+            let digests: String =
+                workload.measurements.iter().map(|digest| format!("\n  {digest}")).collect();
+            return output.report(&workload, summary(&workload) + &digests);
+        }
+    };
+    output.done(&workload, summary(&workload))
+}
+
+fn summary(workload: &Workload) -> String {
+    let accepted = match &workload.series {
+        None => format!("image {:.12}", workload.image_id.to_string()),
+        Some(series) if series.releases.is_empty() => format!("no version of {}", series.name),
+        Some(series) => {
+            let versions: Vec<_> =
+                series.releases.iter().map(|release| release.version.to_string()).collect();
+            format!("{} version {}", series.name, versions.join(" or "))
+        }
+    };
+    format!("Workload {} accepts {accepted} on {}.", workload.name, evidence(workload.simulated))
 }

@@ -10,18 +10,17 @@ use tokio::sync::Semaphore;
 
 use crate::identity::Identity;
 use crate::verifier::VerifierLink;
-use crate::workload::{Children, Service};
+use crate::workload::Service;
 
 /// Serves until the channel closes.
 pub(crate) async fn serve(
     mut incoming: Incoming,
     identity: Arc<Identity>,
     verifier: Arc<VerifierLink>,
-    children: Children,
+    service: Arc<Service>,
 ) {
     // An honest host keeps to half of this; the rest covers connections that are still closing.
     let places = Arc::new(Semaphore::new(2 * MAX_CLIENT_STREAMS));
-    let service = SandboxServer::new(Service { children });
     while let Some(stream) = incoming.next().await {
         let Ok(place) = Arc::clone(&places).try_acquire_owned() else {
             continue;
@@ -29,8 +28,8 @@ pub(crate) async fn serve(
         let (identity, verifier, service) =
             (Arc::clone(&identity), Arc::clone(&verifier), service.clone());
         tokio::spawn(async move {
-            if let Some(connection) = authenticate(stream, &identity, &verifier).await {
-                sealroom_rpc::serve(connection, service, ()).await;
+            if let Some(connection) = authenticate(stream, &identity, &verifier, &service).await {
+                sealroom_rpc::serve(connection, SandboxServer::from_arc(service), ()).await;
             }
             drop(place);
         });
@@ -41,6 +40,7 @@ async fn authenticate(
     stream: Unlabelled,
     identity: &Identity,
     verifier: &VerifierLink,
+    service: &Service,
 ) -> Option<sealroom_handshake::Connection<sealroom_channel::Stream>> {
     let Ok((Purpose::Client, stream)) = stream.label().await else {
         return None;
@@ -50,10 +50,11 @@ async fn authenticate(
         presented
             .certified(verifier.anchor(), Role::Client)
             .map_err(|error| Rejection::telling((), error.to_string()))?;
-        verifier
-            .admit(presented.certificates().to_vec())
-            .await
-            .map_err(|error| Rejection::telling((), error.to_string()))
+        let admitted = verifier.admit(presented.certificates().to_vec()).await;
+        admitted.map_err(|error| Rejection::telling((), error.to_string()))?;
+        service.start_entry().map_err(|error| {
+            Rejection::telling((), format!("cannot start the entry command: {error}"))
+        })
     };
     sealroom_handshake::respond(stream, identity, check)
         .await

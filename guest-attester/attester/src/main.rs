@@ -27,7 +27,7 @@ use zeroizing_alloc::ZeroAlloc;
 use crate::identity::Identity;
 use crate::report::ReportSource;
 use crate::verifier::{LinkError, VerifierLink};
-use crate::workload::Children;
+use crate::workload::Service;
 
 /// Secrets also pass through the buffers of TLS and HTTP/2, which do not wipe themselves.
 #[global_allocator]
@@ -84,13 +84,13 @@ async fn live(platform: Platform) -> anyhow::Result<()> {
     ));
     let renew_after = first_enrolment(&verifier).await?;
 
-    let children = Children::start()?;
+    let service = Arc::new(Service::new()?);
     boot::silence_console()?;
     std::panic::set_hook(Box::new(|_| boot::power_off()));
     let _ready = opener.open(Purpose::Ready).await?;
 
     tokio::select! {
-        () = clients::serve(incoming, identity, Arc::clone(&verifier), children) => {}
+        () = clients::serve(incoming, identity, Arc::clone(&verifier), service) => {}
         () = verifier.refused() => {}
         never = verifier.renew_for_ever(renew_after) => match never {},
     }

@@ -1,9 +1,11 @@
 //! What the image builder and the booting guest agree on.
 
+use std::collections::BTreeMap;
 use std::fmt;
 use std::num::NonZeroU32;
 
 use sealroom_formats::Sha256Digest;
+use serde::{Deserialize, Serialize};
 
 /// The user and group that a workload runs as.
 pub const WORKLOAD_UID: u32 = 1000;
@@ -13,6 +15,26 @@ pub const WORKSPACE: &str = "/workspace";
 pub const SECRETS: &str = "/run/secrets";
 /// The host name of every guest.
 pub const HOST_NAME: &str = "sandbox";
+
+/// Where the root holds its [`Settings`], as JSON.
+pub const SETTINGS: &str = "/etc/sealroom/settings.json";
+
+/// What a manifest says about running its workload. Every image has this file.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Settings {
+    /// Always [`Self::VERSION`].
+    pub version: u32,
+    /// Variables for every command. They replace the defaults of the same name.
+    pub environment: BTreeMap<String, String>,
+    /// The command that starts once the sandbox is claimed. Empty for none.
+    pub entry: Vec<String>,
+}
+
+impl Settings {
+    /// The version of this format.
+    pub const VERSION: u32 = 1;
+}
 
 /// The folders of the root that the guest mounts over.
 pub const MOUNT_POINTS: [&str; 6] = ["/dev", "/proc", "/run", "/sys", "/tmp", WORKSPACE];

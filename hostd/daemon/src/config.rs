@@ -3,6 +3,7 @@
 use std::net::SocketAddr;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
+use std::time::Duration;
 
 use anyhow::{Context, ensure};
 use sealroom_formats::file;
@@ -11,11 +12,13 @@ use serde::Deserialize;
 
 const VERSION: u32 = 1;
 const DEFAULT_MAX_VMS: u16 = 64;
+const DEFAULT_IMAGE_GRACE_SECONDS: u32 = 600;
 
 pub(crate) struct Config {
     pub(crate) folder: PathBuf,
     pub(crate) listen: SocketAddr,
     pub(crate) max_vms: u16,
+    pub(crate) image_grace: Duration,
     pub(crate) emulated: Emulated,
     pub(crate) tenants: Vec<Arc<Tenant>>,
 }
@@ -42,6 +45,7 @@ struct Written {
     version: u32,
     listen: SocketAddr,
     max_vms: Option<u16>,
+    image_grace_seconds: Option<u32>,
     emulated: Emulated,
     tenant: Vec<WrittenTenant>,
 }
@@ -55,7 +59,8 @@ struct WrittenTenant {
 
 impl Config {
     pub(crate) fn load(path: &Path) -> anyhow::Result<Self> {
-        let Written { version, listen, max_vms, emulated, tenant } = file::read_toml(path)?;
+        let Written { version, listen, max_vms, image_grace_seconds, emulated, tenant } =
+            file::read_toml(path)?;
         ensure!(
             version == VERSION,
             "{}: expected version {VERSION}, found {version}",
@@ -76,6 +81,9 @@ impl Config {
         Ok(Self {
             listen,
             max_vms: max_vms.unwrap_or(DEFAULT_MAX_VMS),
+            image_grace: Duration::from_secs(
+                image_grace_seconds.unwrap_or(DEFAULT_IMAGE_GRACE_SECONDS).into(),
+            ),
             emulated: Emulated {
                 qemu: program(emulated.qemu),
                 simulator: program(emulated.simulator),

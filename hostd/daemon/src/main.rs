@@ -8,6 +8,7 @@ mod config;
 mod console;
 mod emulated;
 mod images;
+mod retention;
 mod service;
 mod vms;
 
@@ -24,6 +25,7 @@ use tokio::net::TcpListener;
 use crate::config::Config;
 use crate::emulated::Backend;
 use crate::images::Images;
+use crate::retention::Retention;
 use crate::service::Service;
 use crate::vms::Vms;
 
@@ -48,12 +50,15 @@ async fn main() -> ExitCode {
 }
 
 async fn run(config: &Path) -> anyhow::Result<()> {
-    let Config { folder, listen, max_vms, emulated, tenants } = Config::load(config)?;
+    let Config { folder, listen, max_vms, image_grace, emulated, tenants } = Config::load(config)?;
     let lock = File::create(folder.join("lock")).with_context(|| folder.display().to_string())?;
     lock.try_lock().with_context(|| format!("another hostd is using {}", folder.display()))?;
 
     let credentials = own_key(&folder.join("hostd.pem"))?;
-    let images = Images::new(folder.join("images"), emptied(folder.join("uploads"))?)?;
+    let (stored, uploads) = (folder.join("images"), emptied(folder.join("uploads"))?);
+    let images = Images::new(stored.clone(), uploads.clone())?;
+    let retention = Arc::new(Retention::new(stored, folder.join("holds"), image_grace)?);
+    Arc::clone(&retention).sweep_for_ever(uploads);
     let vms = Vms::new(Backend::new(emulated, emptied(folder.join("vms"))?), max_vms);
     let listener =
         TcpListener::bind(listen).await.with_context(|| format!("cannot listen on {listen}"))?;
@@ -63,7 +68,7 @@ async fn run(config: &Path) -> anyhow::Result<()> {
         serde_json::json!({ "address": listener.local_addr()?, "key": credentials.key().public() })
     );
 
-    let service = Service { images: Arc::new(images), vms: Arc::clone(&vms) };
+    let service = Service { images: Arc::new(images), retention, vms: Arc::clone(&vms) };
     tokio::select! {
         failure = service.listen(listener, &credentials, tenants) => match failure? {},
         () = shutdown => vms.stop_all().await,

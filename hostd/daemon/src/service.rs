@@ -11,7 +11,7 @@ use sealroom_proto::v1::host_server::{Host, HostServer};
 use sealroom_proto::v1::{self, Chunk};
 use sealroom_proto::{CHUNK_BYTES, SANDBOX_ID_HEADER};
 use sealroom_qemu::Shape;
-use sealroom_rpc::field;
+use sealroom_rpc::{field, fields};
 use tokio::net::TcpListener;
 use tokio::sync::mpsc;
 use tokio_rustls::TlsAcceptor;
@@ -22,14 +22,17 @@ use tonic::{Request, Response, Status, Streaming};
 use crate::access::{Action, Caller};
 use crate::config::Tenant;
 use crate::images::Images;
+use crate::retention::Retention;
 use crate::vms::{Launch, Vm, Vms};
 
+const MAX_HELD_IMAGES: usize = 256;
 const MAX_REQUEST_BYTES: usize = 32 * CHUNK_BYTES;
 
 type Reply<T> = Result<Response<T>, Status>;
 
 pub(crate) struct Service {
     pub(crate) images: Arc<Images>,
+    pub(crate) retention: Arc<Retention>,
     pub(crate) vms: Arc<Vms>,
 }
 
@@ -91,7 +94,7 @@ impl Host for Service {
         request: Request<v1::HasImageRequest>,
     ) -> Reply<v1::HasImageResponse> {
         authorised(&request, Action::UseImages)?;
-        let present = self.images.contains(field("image_id", &request.get_ref().image_id)?)?;
+        let present = self.retention.touch(field("image_id", &request.get_ref().image_id)?)?;
         Ok(Response::new(v1::HasImageResponse { present }))
     }
 
@@ -99,6 +102,24 @@ impl Host for Service {
         authorised(&request, Action::UseImages)?;
         let image_id = self.images.put(request.into_inner()).await?.to_string();
         Ok(Response::new(v1::PutImageResponse { image_id }))
+    }
+
+    async fn hold_images(
+        &self,
+        request: Request<v1::HoldImagesRequest>,
+    ) -> Reply<v1::HoldImagesResponse> {
+        let caller = authorised(&request, Action::UseImages)?;
+        let v1::HoldImagesRequest { workload, image_ids } = request.into_inner();
+        if image_ids.len() > MAX_HELD_IMAGES {
+            return Err(Status::invalid_argument(format!(
+                "a workload keeps at most {MAX_HELD_IMAGES} images"
+            )));
+        }
+        let (workload, ids) = (field("workload", &workload)?, fields("image_ids", &image_ids)?);
+        let retention = Arc::clone(&self.retention);
+        let held = tokio::task::spawn_blocking(move || retention.hold(&caller, &workload, &ids));
+        held.await.map_err(std::io::Error::from)??;
+        Ok(Response::new(v1::HoldImagesResponse {}))
     }
 
     async fn launch(&self, request: Request<v1::LaunchRequest>) -> Reply<v1::LaunchResponse> {
@@ -112,7 +133,9 @@ impl Host for Service {
         }
         let shape = Shape { vcpus, memory_mib };
         shape.check().map_err(|error| Status::invalid_argument(error.to_string()))?;
-        let image = self.images.open(field("image_id", &image_id)?)?;
+        let image_id = field("image_id", &image_id)?;
+        self.retention.touch(image_id)?;
+        let image = self.images.open(image_id)?;
         self.vms.launch(Launch { caller, image, shape, document }).await.map(Response::new)
     }
 

@@ -1,4 +1,4 @@
-//! The two PEM files: a key with its chain, and what a relying party trusts.
+//! PEM files: bare keys, a key with its chain, and what a relying party trusts.
 
 use std::path::Path;
 
@@ -8,10 +8,11 @@ use sealroom_formats::text;
 use zeroize::Zeroizing;
 
 use crate::anchor::{Contents, key_of};
-use crate::{Anchor, Chain, KeyError, PrivateKey, Role};
+use crate::{Anchor, Chain, KeyError, PrivateKey, PublicKey, Role};
 
 const MAX_PEM_BYTES: u64 = 64 << 10;
 const CERTIFICATE: &str = "CERTIFICATE";
+const PUBLIC_KEY: &str = "PUBLIC KEY";
 const PRIVATE_KEY: &str = "PRIVATE KEY";
 
 /// A PEM file is unreadable or holds the wrong things.
@@ -34,6 +35,40 @@ pub enum PemError {
     Key(#[from] KeyError),
 }
 
+impl PrivateKey {
+    /// Reads a file with one PKCS#8 key.
+    pub fn load(path: &Path) -> Result<Self, PemError> {
+        load(path, "one unencrypted P-384 private key", CERTIFICATE, |keys, certificates| {
+            match (keys, &certificates[..]) {
+                ([key], []) => Self::from_pkcs8(key).ok(),
+                _ => None,
+            }
+        })
+    }
+
+    /// Writes a file that only its owner can read.
+    pub fn save(&self, path: &Path) -> Result<(), PemError> {
+        Credentials { key: self.clone(), chain: Chain::new() }.save(path)
+    }
+}
+
+impl PublicKey {
+    /// Reads a file with one public key.
+    pub fn load(path: &Path) -> Result<Self, PemError> {
+        load(path, "one P-384 public key", PUBLIC_KEY, |private, public| {
+            match (private, &public[..]) {
+                ([], [key]) => Self::from_der(key).ok(),
+                _ => None,
+            }
+        })
+    }
+
+    /// The text of such a file.
+    pub fn to_pem(&self) -> String {
+        encode(PUBLIC_KEY, self.as_der())
+    }
+}
+
 /// A private key and the certificates that vouch for it.
 #[derive(Clone)]
 pub struct Credentials {
@@ -44,11 +79,16 @@ pub struct Credentials {
 impl Credentials {
     /// Reads a PKCS#8 key and its chain, leaf first.
     pub fn load(path: &Path) -> Result<Self, PemError> {
-        load(path, "one P-384 private key and its certificates, leaf first", |keys, chain| {
-            let [key] = keys else { return None };
-            let key = PrivateKey::from_pkcs8(key).ok()?;
-            (key_of(chain.first()?).ok()? == *key.public()).then_some(Self { key, chain })
-        })
+        load(
+            path,
+            "one P-384 private key and its certificates, leaf first",
+            CERTIFICATE,
+            |keys, chain| {
+                let [key] = keys else { return None };
+                let key = PrivateKey::from_pkcs8(key).ok()?;
+                (key_of(chain.first()?).ok()? == *key.public()).then_some(Self { key, chain })
+            },
+        )
     }
 
     /// Writes a file that only its owner can read.
@@ -101,7 +141,7 @@ impl TrustBundle {
     /// Reads `trust.pem`.
     pub fn load(path: &Path) -> Result<Self, PemError> {
         let expected = "one anchor certificate, with one simulated root if the anchor is simulated, and no key";
-        load(path, expected, |keys, certificates| {
+        load(path, expected, CERTIFICATE, |keys, certificates| {
             Self::from_certificates(certificates).filter(|_| keys.is_empty())
         })
     }
@@ -131,6 +171,7 @@ impl TrustBundle {
 fn load<T>(
     path: &Path,
     expected: &'static str,
+    public_tag: &str,
     interpret: impl FnOnce(&[Zeroizing<Vec<u8>>], Chain) -> Option<T>,
 ) -> Result<T, PemError> {
     let wrong = || PemError::Content { path: path.display().to_string(), expected };
@@ -139,7 +180,7 @@ fn load<T>(
     let (mut keys, mut certificates) = (Vec::new(), Vec::new());
     for block in pem::parse_many(text.as_bytes()).map_err(|_| wrong())? {
         match block.tag() {
-            CERTIFICATE => certificates.push(block.into_contents()),
+            tag if tag == public_tag => certificates.push(block.into_contents()),
             PRIVATE_KEY => keys.push(Zeroizing::new(block.into_contents())),
             _ => return Err(wrong()),
         }

@@ -2,14 +2,14 @@
 
 use std::fmt;
 use std::str::FromStr;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use aws_lc_rs::rand::SystemRandom;
 use aws_lc_rs::signature::{
-    ECDSA_P384_SHA384_ASN1, ECDSA_P384_SHA384_ASN1_SIGNING, EcdsaKeyPair, KeyPair, ParsedPublicKey,
-    UnparsedPublicKey,
+    ECDSA_P384_SHA384_ASN1, ECDSA_P384_SHA384_ASN1_SIGNING, ECDSA_P384_SHA384_FIXED,
+    ECDSA_P384_SHA384_FIXED_SIGNING, EcdsaKeyPair, KeyPair, ParsedPublicKey, UnparsedPublicKey,
 };
-use sealroom_formats::{hex_bytes, serde_as_text};
+use sealroom_formats::{Sha256Digest, hex_bytes, serde_as_text};
 use zeroize::Zeroizing;
 
 /// The DER before the point in every SubjectPublicKeyInfo of an uncompressed P-384 key (RFC 5480).
@@ -55,6 +55,17 @@ impl PublicKey {
         &self.0
     }
 
+    /// The SHA-256 of the SubjectPublicKeyInfo, by which documents name their signer.
+    pub fn id(&self) -> Sha256Digest {
+        Sha256Digest::of(&self.0)
+    }
+
+    pub(crate) fn signed_es384(&self, message: &[u8], signature: &[u8]) -> bool {
+        UnparsedPublicKey::new(&ECDSA_P384_SHA384_FIXED, self.point())
+            .verify(message, signature)
+            .is_ok()
+    }
+
     pub(crate) fn point(&self) -> &[u8] {
         &self.0[SPKI_PREFIX.len()..]
     }
@@ -92,6 +103,8 @@ serde_as_text!(PublicKey);
 #[derive(Clone)]
 pub struct PrivateKey {
     pair: Arc<EcdsaKeyPair>,
+    /// The same key, for the signature format of COSE and JOSE.
+    fixed: Arc<OnceLock<Result<EcdsaKeyPair, KeyError>>>,
     public: PublicKey,
 }
 
@@ -111,7 +124,7 @@ impl PrivateKey {
 
     fn new(pair: EcdsaKeyPair) -> Result<Self, KeyError> {
         let public = PublicKey::from_der(&[&SPKI_PREFIX, pair.public_key().as_ref()].concat())?;
-        Ok(Self { pair: Arc::new(pair), public })
+        Ok(Self { pair: Arc::new(pair), fixed: Arc::default(), public })
     }
 
     /// The public half.
@@ -124,8 +137,20 @@ impl PrivateKey {
         Ok(Zeroizing::new(document.as_ref().to_vec()))
     }
 
-    pub(crate) fn sign(&self, message: &[u8]) -> Result<Vec<u8>, KeyError> {
-        let signature = self.pair.sign(&SystemRandom::new(), message);
-        Ok(signature.map_err(|_| KeyError::Library)?.as_ref().to_vec())
+    pub(crate) fn sign_es384(&self, message: &[u8]) -> Result<Vec<u8>, KeyError> {
+        let pair = self.fixed.get_or_init(|| {
+            EcdsaKeyPair::from_pkcs8(&ECDSA_P384_SHA384_FIXED_SIGNING, &self.to_pkcs8()?)
+                .map_err(|_| KeyError::Library)
+        });
+        sign_with(pair.as_ref().map_err(Clone::clone)?, message)
     }
+
+    pub(crate) fn sign(&self, message: &[u8]) -> Result<Vec<u8>, KeyError> {
+        sign_with(&self.pair, message)
+    }
+}
+
+fn sign_with(pair: &EcdsaKeyPair, message: &[u8]) -> Result<Vec<u8>, KeyError> {
+    let signature = pair.sign(&SystemRandom::new(), message);
+    Ok(signature.map_err(|_| KeyError::Library)?.as_ref().to_vec())
 }

@@ -3,6 +3,7 @@
 
 mod anchor;
 mod claim;
+pub mod cose;
 mod credentials;
 mod fields;
 mod issue;
@@ -20,4 +21,6 @@ pub use issue::{IssueError, Terms};
 pub use key::{KeyError, PrivateKey, PublicKey};
 pub use label::{Label, Role};
 pub use launch::{LaunchDocument, LaunchError};
-pub use names::{ClientName, NameError, SandboxId, SecretName, TrustDomain, WorkloadName};
+pub use names::{
+    ClientName, ImageName, NameError, SandboxId, SecretName, TrustDomain, WorkloadName,
+};

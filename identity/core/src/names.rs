@@ -93,6 +93,11 @@ name!(
     Grammar { kind: "client name", limit: 63, capitals: true }
 );
 name!(
+    /// The name that a signer gives a series of images.
+    ImageName,
+    Grammar { kind: "image name", limit: 63, capitals: true }
+);
+name!(
     /// The name of a secret, which is also its file name in the guest.
     SecretName,
     Grammar { kind: "secret name", limit: 128, capitals: true }

@@ -14,6 +14,12 @@ pub const KERNEL_FILE: &str = "kernel";
 pub const INITRD_FILE: &str = "initrd";
 /// The name of the root disk.
 pub const ROOT_FILE: &str = "root.img";
+/// The name of the list of what an image was built from.
+pub const INPUTS_FILE: &str = "inputs.json";
+/// The name of the bill of materials.
+pub const SBOM_FILE: &str = "sbom.json";
+/// The name of the signed reference values, which the index does not list.
+pub const REFERENCE_FILE: &str = "reference.cose";
 /// The most bytes in an index.
 pub const MAX_INDEX_BYTES: u64 = 64 << 10;
 

@@ -62,12 +62,28 @@ pub fn read_toml<T: DeserializeOwned>(path: &Path) -> Result<T, FileError> {
 
 /// Replaces `path` in one durable step with a file that only its owner can read.
 pub fn write_private(path: &Path, bytes: &[u8]) -> Result<(), FileError> {
+    replace(path, bytes, 0o600)
+}
+
+/// Replaces `path` in one durable step with a file that the umask decides who can read.
+pub fn write_public(path: &Path, bytes: &[u8]) -> Result<(), FileError> {
+    replace(path, bytes, 0o666)
+}
+
+fn replace(
+    path: &Path,
+    bytes: &[u8],
+    #[cfg_attr(not(unix), expect(unused))] mode: u32,
+) -> Result<(), FileError> {
     let folder = match path.parent() {
         Some(parent) if !parent.as_os_str().is_empty() => parent,
         _ => Path::new("."),
     };
     let write = || -> io::Result<()> {
-        let mut staged = tempfile::NamedTempFile::new_in(folder)?;
+        let builder = &mut tempfile::Builder::new();
+        #[cfg(unix)]
+        builder.permissions(std::os::unix::fs::PermissionsExt::from_mode(mode));
+        let mut staged = builder.tempfile_in(folder)?;
         staged.write_all(bytes)?;
         staged.as_file().sync_all()?;
         staged.persist(path)?;

@@ -24,6 +24,11 @@ const STREAM_WINDOW_BYTES: u32 = 1 << 20;
 const CONNECTION_WINDOW_BYTES: u32 = 16 * STREAM_WINDOW_BYTES;
 const MAX_HEADER_BYTES: u32 = 16 << 10;
 
+/// Parses a repeated field.
+pub fn fields<T: FromStr<Err: Display>>(name: &str, texts: &[String]) -> Result<Vec<T>, Status> {
+    texts.iter().map(|text| field(name, text)).collect()
+}
+
 /// Parses a field of a request, and names the field if that fails.
 pub fn field<T: FromStr<Err: Display>>(name: &str, text: &str) -> Result<T, Status> {
     text.parse().map_err(|error| Status::invalid_argument(format!("{name}: {error}")))

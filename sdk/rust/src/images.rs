@@ -4,17 +4,29 @@ use std::path::Path;
 
 use bytes::BytesMut;
 use sealroom_image::{INDEX_FILE, Image};
-use sealroom_proto::v1::{Chunk, HasImageRequest};
+use sealroom_proto::v1::{Chunk, HasImageRequest, HoldImagesRequest};
 use tokio::io::AsyncReadExt;
 use tokio::sync::mpsc;
 use tokio_stream::wrappers::ReceiverStream;
 
 use crate::link::call;
-use crate::{Client, Error, Party};
+use crate::{Client, Error, Party, Workload};
 
 const UPLOAD_CHUNK_BYTES: usize = 1 << 20;
 
 impl Client {
+    /// Has the host keep each image that `workload` may launch, now or after a revocation.
+    pub(crate) async fn hold_images(&self, workload: &Workload) -> Result<(), Error> {
+        let image_ids = match &workload.series {
+            Some(series) => {
+                series.releases.iter().map(|release| release.image_id.to_string()).collect()
+            }
+            None => vec![workload.image_id.to_string()],
+        };
+        let request = HoldImagesRequest { workload: workload.name.to_string(), image_ids };
+        call(Party::Host, self.host().await?.hold_images(request)).await.map(drop)
+    }
+
     pub(crate) async fn upload_image(&self, image: &Image) -> Result<(), Error> {
         let mut host = self.host().await?;
         if call(Party::Host, host.has_image(HasImageRequest { image_id: image.id().to_string() }))

@@ -54,6 +54,12 @@ impl Client {
         options: &LaunchOptions,
     ) -> Result<SandboxId, Error> {
         let workload = self.workload(workload).await?;
+        if workload.measurements.is_empty() {
+            return Err(Error::new(
+                ErrorKind::Denied,
+                format!("workload {} accepts no image; update it", workload.name),
+            ));
+        }
         if let Some(image) = &options.image {
             self.upload_image(image).await?;
         }

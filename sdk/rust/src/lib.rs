@@ -35,8 +35,10 @@ pub use error::{Error, ErrorKind, Party};
 pub use exec::{Command, Exit};
 pub use files::FileInfo;
 pub use launch::LaunchOptions;
-pub use records::{Check, SandboxInfo, State, Workload};
-pub use sealroom_identity::{ClientName, SandboxId, SecretName, WorkloadName};
+pub use records::{Check, Release, SandboxInfo, Series, State, Workload};
+pub use sealroom_identity::{
+    ClientName, ImageName, PublicKey, SandboxId, SecretName, WorkloadName,
+};
 pub use sealroom_image::Image;
 pub use sealroom_proto::SecretValue;
-pub use workloads::WorkloadOptions;
+pub use workloads::{WorkloadOptions, WorkloadUpdate};

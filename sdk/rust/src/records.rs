@@ -5,7 +5,7 @@ use std::str::FromStr;
 
 use sealroom_appraisal::Policy;
 use sealroom_formats::{Measurement, Sha256Digest, Timestamp};
-use sealroom_identity::{ClientName, PublicKey, SandboxId, WorkloadName};
+use sealroom_identity::{ClientName, ImageName, PublicKey, SandboxId, WorkloadName};
 use sealroom_proto::v1;
 use serde::Serialize;
 
@@ -25,12 +25,40 @@ pub struct Workload {
     pub image_id: Sha256Digest,
     /// The launch digests that are accepted.
     pub measurements: Vec<Measurement>,
+    /// Set if it trusts signers.
+    pub series: Option<Series>,
     /// Whether it takes simulated evidence.
     pub simulated: bool,
     #[serde(skip)]
     pub(crate) policy: Policy,
     #[serde(skip)]
     pub(crate) launch_document: Vec<u8>,
+}
+
+/// The signed images that a workload follows.
+#[derive(Debug, Clone, Serialize)]
+#[non_exhaustive]
+pub struct Series {
+    /// The name that they are signed under.
+    pub name: ImageName,
+    /// The IDs of the keys that may sign them.
+    pub signers: Vec<Sha256Digest>,
+    /// The lowest version that is accepted.
+    pub min_version: u32,
+    /// Versions that are never accepted.
+    pub revoked_versions: Vec<u32>,
+    /// The releases that are accepted, oldest first.
+    pub releases: Vec<Release>,
+}
+
+/// One signed image.
+#[derive(Debug, Clone, Serialize)]
+#[non_exhaustive]
+pub struct Release {
+    /// Its number in the series.
+    pub version: u32,
+    /// The image.
+    pub image_id: Sha256Digest,
 }
 
 /// What the verifier knows of a sandbox.
@@ -113,9 +141,24 @@ impl Workload {
             clients: message.clients.iter().map(parse).collect::<Result<_, _>>()?,
             image_id: parse(message.image_id)?,
             measurements: message.measurements.iter().map(parse).collect::<Result<_, _>>()?,
+            series: message.series.map(Series::parse).transpose()?,
             simulated: message.simulated,
             policy: Policy::from_toml(message.policy.as_bytes()).map_err(garbled)?,
             launch_document: message.launch_document,
+        })
+    }
+}
+
+impl Series {
+    fn parse(message: v1::Series) -> Result<Self, Error> {
+        let release =
+            |v1::Release { version, image_id }| Ok(Release { version, image_id: parse(image_id)? });
+        Ok(Self {
+            name: parse(message.name)?,
+            signers: message.signers.iter().map(parse).collect::<Result<_, _>>()?,
+            min_version: message.min_version,
+            revoked_versions: message.revoked_versions,
+            releases: message.releases.into_iter().map(release).collect::<Result<_, _>>()?,
         })
     }
 }

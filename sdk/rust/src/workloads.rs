@@ -1,8 +1,9 @@
 //! Workloads and their secrets.
 
 use sealroom_appraisal::Policy;
-use sealroom_identity::{ClientName, SecretName, WorkloadName};
-use sealroom_image::{Image, Platform};
+use sealroom_formats::file;
+use sealroom_identity::{ClientName, PublicKey, SecretName, WorkloadName};
+use sealroom_image::{Image, Platform, REFERENCE_FILE};
 use sealroom_proto::{SecretValue, v1};
 
 use crate::link::call;
@@ -14,10 +15,30 @@ use crate::{Client, Error, Party, Workload};
 pub struct WorkloadOptions {
     /// In place of the default policy. The verifier sets its measurements and HOST_DATA.
     pub policy: Option<Policy>,
+    /// Accept the releases that these keys sign, in place of one image's digests.
+    pub signers: Vec<PublicKey>,
+    /// The lowest signed version to accept. The default is that of the image.
+    pub min_version: Option<u32>,
     /// Clients besides this one that may claim its guests, and so receive its secrets.
     pub clients: Vec<ClientName>,
-    /// Change the workload if it exists. Its secrets stay.
+    /// Define the workload anew if it exists. Its secrets stay.
     pub replace: bool,
+}
+
+/// Changes to a workload. What is empty stays as it is.
+#[derive(Debug, Clone, Default)]
+#[non_exhaustive]
+pub struct WorkloadUpdate {
+    /// A new image. If the workload trusts signers, one of them must have signed it.
+    pub image: Option<Image>,
+    /// A new policy.
+    pub policy: Option<Policy>,
+    /// The signers to trust from now on.
+    pub signers: Vec<PublicKey>,
+    /// The lowest signed version to accept, which never falls. The default is that of a new image.
+    pub min_version: Option<u32>,
+    /// Signed versions never to accept again.
+    pub revoke_versions: Vec<u32>,
 }
 
 impl Client {
@@ -29,23 +50,84 @@ impl Client {
         image: &Image,
         options: &WorkloadOptions,
     ) -> Result<Workload, Error> {
-        let platform = if self.is_simulated() { Platform::Simulated } else { Platform::Snp };
+        let choice = v1::ImageChoice {
+            signers: encoded(&options.signers),
+            min_version: options.min_version,
+            ..Default::default()
+        };
         let request = v1::CreateWorkloadRequest {
             name: name.to_string(),
-            image_id: image.id().to_string(),
-            measurements: image
-                .measurements(platform)
-                .map_err(Error::input)?
-                .iter()
-                .map(ToString::to_string)
-                .collect(),
+            image: Some(self.with_image(choice, image, !options.signers.is_empty())?),
             policy: options.policy.as_ref().map(Policy::to_toml).unwrap_or_default(),
             clients: options.clients.iter().map(ToString::to_string).collect(),
             replace: options.replace,
         };
         let mut verifier = self.verifier().await?;
         self.upload_image(image).await?;
-        Workload::parse(call(Party::Verifier, verifier.create_workload(request)).await?)
+        let workload =
+            Workload::parse(call(Party::Verifier, verifier.create_workload(request)).await?)?;
+        self.hold_images(&workload).await.map(|()| workload)
+    }
+
+    /// Changes a workload. Sandboxes that it no longer accepts stop at their next renewal.
+    pub async fn update_workload(
+        &self,
+        name: &WorkloadName,
+        update: &WorkloadUpdate,
+    ) -> Result<Workload, Error> {
+        let mut choice = v1::ImageChoice {
+            signers: encoded(&update.signers),
+            min_version: update.min_version,
+            revoke_versions: update.revoke_versions.clone(),
+            ..Default::default()
+        };
+        if let Some(image) = &update.image {
+            let signed = self.workload(name).await?.series.is_some() || !update.signers.is_empty();
+            choice = self.with_image(choice, image, signed)?;
+            self.upload_image(image).await?;
+        }
+        let request = v1::UpdateWorkloadRequest {
+            name: name.to_string(),
+            image: Some(choice),
+            policy: update.policy.as_ref().map(Policy::to_toml),
+        };
+        let workload = Workload::parse(
+            call(Party::Verifier, self.verifier().await?.update_workload(request)).await?,
+        )?;
+        // A revocation must not depend on the host.
+        if update.image.is_some() {
+            self.hold_images(&workload).await?;
+        }
+        Ok(workload)
+    }
+
+    fn with_image(
+        &self,
+        mut choice: v1::ImageChoice,
+        image: &Image,
+        signed: bool,
+    ) -> Result<v1::ImageChoice, Error> {
+        choice.image_id = image.id().to_string();
+        if signed {
+            let document = file::read(
+                &image.folder().join(REFERENCE_FILE),
+                sealroom_reference::MAX_BYTES as u64,
+            );
+            choice.reference_values = document.map_err(|error| {
+                Error::input(error).with_line(
+                    "This workload takes only images that `sealroom image sign` has signed.",
+                )
+            })?;
+        } else {
+            let platform = if self.is_simulated() { Platform::Simulated } else { Platform::Snp };
+            choice.measurements = image
+                .measurements(platform)
+                .map_err(Error::input)?
+                .iter()
+                .map(ToString::to_string)
+                .collect();
+        }
+        Ok(choice)
     }
 
     /// A workload as the verifier has it now.
@@ -68,4 +150,8 @@ impl Client {
         };
         call(Party::Verifier, self.verifier().await?.put_secret(request)).await.map(drop)
     }
+}
+
+fn encoded(keys: &[PublicKey]) -> Vec<Vec<u8>> {
+    keys.iter().map(|key| key.as_der().to_vec()).collect()
 }

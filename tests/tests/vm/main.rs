@@ -6,6 +6,7 @@ mod claims;
 mod commands;
 mod demo;
 mod outages;
+mod releases;
 mod secrecy;
 mod tampering;
 

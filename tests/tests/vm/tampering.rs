@@ -11,7 +11,7 @@ use sealroom_tests::{Stack, Wrappers, built, eventually, repository};
 
 use crate::{audit, releases};
 
-fn flip(path: &Path, offset: u64) {
+pub(crate) fn flip(path: &Path, offset: u64) {
     let file = fs::File::options().read(true).write(true).open(path).unwrap();
     let mut byte = [0];
     file.read_exact_at(&mut byte, offset).unwrap();

@@ -2,7 +2,7 @@
 
 use std::io;
 use std::os::fd::OwnedFd;
-use std::process::Stdio;
+use std::process::{Command, Stdio};
 use std::time::Duration;
 
 use rustix::fs::{Gid, Uid};
@@ -17,7 +17,7 @@ use tokio::net::unix::pipe;
 use tokio::sync::{mpsc, watch};
 use tonic::{Status, Streaming};
 
-use super::{Children, QUEUE_LENGTH, Replies, launcher};
+use super::{Children, QUEUE_LENGTH, Replies, Service, launcher};
 
 const TIMED_OUT: u32 = 124;
 const SIGNALLED: u32 = 128;
@@ -33,7 +33,7 @@ impl Events {
 }
 
 pub(super) async fn start(
-    children: &Children,
+    service: &Service,
     mut requests: Streaming<ExecRequest>,
 ) -> Result<Replies<ExecResponse>, Status> {
     let Some(ExecRequest { step: Some(Step::Start(start)) }) = requests.message().await? else {
@@ -43,9 +43,10 @@ pub(super) async fn start(
         return Err(Status::invalid_argument("the command is empty"));
     }
     let (events, replies) = mpsc::channel(QUEUE_LENGTH);
-    let (children, events) = (children.clone(), Events(events));
+    let (children, events) = (service.children.clone(), Events(events));
+    let command = service.launcher.command(&start.arguments);
     tokio::spawn(async move {
-        let exit = match run(&children, start, requests, &events).await {
+        let exit = match run(&children, command, start, requests, &events).await {
             Ok(exit) => exit,
             Err(error) => {
                 let message = format!("sealroom: cannot start the command: {error}\n");
@@ -60,6 +61,7 @@ pub(super) async fn start(
 
 async fn run(
     children: &Children,
+    mut command: Command,
     start: ExecStart,
     requests: Streaming<ExecRequest>,
     events: &Events,
@@ -70,7 +72,6 @@ async fn run(
     let (from_stdout, from_stderr) =
         (pipe::Receiver::from_owned_fd(from_stdout)?, pipe::Receiver::from_owned_fd(from_stderr)?);
 
-    let mut command = launcher::command(&start.arguments);
     command.stdin(Stdio::from(stdin)).stdout(Stdio::from(stdout)).stderr(Stdio::from(stderr));
     let (child, mut exit) = children.spawn(&mut command)?;
     drop(command);
@@ -112,7 +113,7 @@ fn workload_pipe() -> io::Result<(OwnedFd, OwnedFd)> {
     Ok((reader.into(), writer.into()))
 }
 
-fn shell_code(status: WaitStatus) -> u32 {
+pub(super) fn shell_code(status: WaitStatus) -> u32 {
     match (status.exit_status(), status.terminating_signal()) {
         (Some(code), _) => code.cast_unsigned(),
         (None, signal) => SIGNALLED + signal.unwrap_or_default().cast_unsigned(),

@@ -3,6 +3,7 @@
 //! A spawn blocks until the child has called exec, and the workload may stop any process of its
 //! own user. So the child stays root until that call, and gives up its rights only here.
 
+use std::collections::BTreeMap;
 use std::ffi::OsStr;
 use std::io::{self, Write};
 use std::os::unix::ffi::OsStrExt;
@@ -21,15 +22,23 @@ const ENVIRONMENT: [(&str, &str); 4] = [
     ("LANG", "C.UTF-8"),
 ];
 
-/// A command that runs `arguments` as the workload, in a process group of its own.
-pub(super) fn command(arguments: &[Vec<u8>]) -> Command {
-    let mut command = Command::new("/proc/self/exe");
-    command.arg0(NAME).args(arguments.iter().map(|argument| OsStr::from_bytes(argument)));
-    command.env_clear().process_group(0);
-    command
+/// The environment of the workload's commands.
+pub(super) struct Launcher(pub(super) BTreeMap<String, String>);
+
+impl Launcher {
+    /// A command that runs `arguments` as the workload, in a process group of its own.
+    pub(super) fn command(&self, arguments: &[impl AsRef<[u8]>]) -> Command {
+        let mut command = Command::new("/proc/self/exe");
+        command
+            .arg0(NAME)
+            .args(arguments.iter().map(|argument| OsStr::from_bytes(argument.as_ref())));
+        // These are measured, so the launcher may see them while it is still root.
+        command.env_clear().envs(ENVIRONMENT).envs(&self.0).process_group(0);
+        command
+    }
 }
 
-/// `None` if this process was not started by [`command`]. Otherwise it returns only on failure.
+/// `None` if this process was not started by [`Launcher::command`]. Otherwise it returns only on failure.
 pub(crate) fn launch_if_asked() -> Option<ExitCode> {
     let mut arguments = std::env::args_os();
     arguments.next().filter(|name| name == NAME)?;
@@ -38,7 +47,6 @@ pub(crate) fn launch_if_asked() -> Option<ExitCode> {
         .args(arguments)
         .uid(WORKLOAD_UID)
         .gid(WORKLOAD_UID)
-        .envs(ENVIRONMENT)
         .current_dir(WORKSPACE)
         .exec();
     drop(writeln!(io::stderr(), "sealroom: cannot run {program:?}: {error}"));

@@ -1,16 +1,23 @@
 //! The `Sandbox` service: commands and files, all as the unprivileged user.
 
 mod children;
+mod entry;
 mod exec;
 mod files;
 mod launcher;
 
+use std::sync::Mutex;
+
+use anyhow::{Context, ensure};
+use sealroom_guest_boot::contract::{SETTINGS, Settings};
 use sealroom_proto::v1;
 use sealroom_proto::v1::sandbox_server::Sandbox;
 use tokio_stream::wrappers::ReceiverStream;
 use tonic::{Request, Response, Status, Streaming};
 
-pub(crate) use self::children::{Children, kill_all};
+use self::children::Children;
+pub(crate) use self::children::kill_all;
+use self::launcher::Launcher;
 pub(crate) use self::launcher::launch_if_asked;
 
 /// Messages that may wait between a producer and the connection.
@@ -19,7 +26,23 @@ const QUEUE_LENGTH: usize = 4;
 type Replies<T> = ReceiverStream<Result<T, Status>>;
 
 pub(crate) struct Service {
-    pub(crate) children: Children,
+    children: Children,
+    launcher: Launcher,
+    entry: Mutex<Option<Vec<String>>>,
+}
+
+impl Service {
+    pub(crate) fn new() -> anyhow::Result<Self> {
+        let read = || anyhow::Ok(serde_json::from_slice(&std::fs::read(SETTINGS)?)?);
+        let Settings { version, environment, entry } = read().context(SETTINGS)?;
+        ensure!(
+            version == Settings::VERSION,
+            "{SETTINGS}: expected version {}, found {version}",
+            Settings::VERSION
+        );
+        let entry = Mutex::new(Some(entry).filter(|entry| !entry.is_empty()));
+        Ok(Self { children: Children::start()?, launcher: Launcher(environment), entry })
+    }
 }
 
 #[tonic::async_trait]
@@ -31,7 +54,7 @@ impl Sandbox for Service {
         &self,
         request: Request<Streaming<v1::ExecRequest>>,
     ) -> Result<Response<Self::ExecStream>, Status> {
-        exec::start(&self.children, request.into_inner()).await.map(Response::new)
+        exec::start(self, request.into_inner()).await.map(Response::new)
     }
 
     async fn write_file(

@@ -13,6 +13,7 @@ use sealroom_kds::KeyService;
 
 pub(crate) use self::endorsements::key_service_limits;
 pub(crate) use self::guests::{Admitted, RENEWAL_INTERVAL};
+pub(crate) use self::workloads::Update;
 use crate::store::Store;
 use crate::vault::Vault;
 

@@ -1,16 +1,14 @@
 //! The `Verifier` service, over mutual TLS.
 
 use std::convert::Infallible;
-use std::fmt::Display;
-use std::str::FromStr;
 use std::sync::Arc;
 
 use anyhow::Context;
-use sealroom_formats::Timestamp;
+use sealroom_formats::{Sha256Digest, Timestamp};
 use sealroom_identity::{Claim, PublicKey, tls};
 use sealroom_proto::v1;
 use sealroom_proto::v1::verifier_server::VerifierServer;
-use sealroom_rpc::field;
+use sealroom_rpc::{field, fields};
 use tokio::net::TcpListener;
 use tokio_rustls::TlsAcceptor;
 use tonic::{Request, Response, Status};
@@ -18,8 +16,8 @@ use tonic::{Request, Response, Status};
 use super::{MAX_REQUEST_BYTES, blocking, views};
 use crate::access::Caller;
 use crate::error::Error;
-use crate::ops::Verifier;
-use crate::store::{Definition, Workload};
+use crate::ops::{Update, Verifier};
+use crate::store::{Change, Definition, Workload};
 
 pub(crate) async fn listen(
     listener: TcpListener,
@@ -27,8 +25,8 @@ pub(crate) async fn listen(
 ) -> anyhow::Result<Infallible> {
     let anchors = vec![verifier.anchor.clone()];
     let acceptor = TlsAcceptor::from(tls::grpc_server(&verifier.credentials, anchors.clone())?);
-    let service =
-        VerifierServer::new(Service(verifier)).max_decoding_message_size(MAX_REQUEST_BYTES);
+    let service = VerifierServer::new(Service(verifier))
+        .max_decoding_message_size(MAX_REQUEST_BYTES + sealroom_reference::MAX_BYTES);
     let authenticate = |stream| {
         let (handshake, anchors, service) =
             (acceptor.accept(stream), anchors.clone(), service.clone());
@@ -59,31 +57,80 @@ impl Service {
     }
 }
 
-fn fields<T: FromStr<Err: Display>>(name: &str, texts: &[String]) -> Result<Vec<T>, Status> {
-    texts.iter().map(|text| field(name, text)).collect()
+fn image_update(choice: Option<v1::ImageChoice>) -> Result<Update, Status> {
+    let v1::ImageChoice {
+        image_id,
+        measurements,
+        reference_values,
+        signers,
+        min_version,
+        revoke_versions,
+    } = choice.unwrap_or_default();
+    let signers = signers.iter().map(|der| key("signers", der)).collect::<Result<_, _>>()?;
+    let pinned =
+        || Ok::<_, Status>((field("image_id", &image_id)?, fields("measurements", &measurements)?));
+    Ok(Update {
+        pinned: (!measurements.is_empty()).then(pinned).transpose()?,
+        series: Change {
+            document: reference_values,
+            signers,
+            min_version,
+            revoke: revoke_versions,
+        },
+        policy: None,
+    })
+}
+
+fn key(name: &str, der: &[u8]) -> Result<PublicKey, Status> {
+    PublicKey::from_der(der).map_err(|error| Status::invalid_argument(format!("{name}: {error}")))
 }
 
 #[tonic::async_trait]
 impl v1::verifier_server::Verifier for Service {
     async fn create_workload(
         &self,
-        request: Request<v1::CreateWorkloadRequest>,
+        mut request: Request<v1::CreateWorkloadRequest>,
     ) -> Reply<v1::Workload> {
-        let message = request.get_ref();
+        let message = std::mem::take(request.get_mut());
+        let Update { pinned, series, .. } = image_update(message.image)?;
+        if pinned.is_some() != series.is_empty() {
+            return Err(Status::invalid_argument(
+                "image: expected either measurements, or a signer and signed reference values",
+            ));
+        }
+        // A series fills these in.
+        let (image_id, measurements) = pinned.unwrap_or((Sha256Digest::of(&[]), Vec::new()));
         let workload = Workload {
             name: field("name", &message.name)?,
             definition: Definition {
                 owner: sealroom_rpc::peer::<Caller>(&request)?.name().clone(),
                 clients: fields("clients", &message.clients)?,
-                image_id: field("image_id", &message.image_id)?,
-                measurements: fields("measurements", &message.measurements)?,
-                policy: Some(message.policy.clone()).filter(|text| !text.is_empty()),
+                image_id,
+                measurements,
+                policy: Some(message.policy).filter(|text| !text.is_empty()),
+                series: None,
             },
         };
-        let replace = message.replace;
         self.answer(&request, move |verifier, caller, now| {
-            verifier.define_workload(caller, &workload, replace, now)?;
-            views::workload(&workload, &verifier.anchor)
+            views::workload(
+                &verifier.define_workload(caller, &workload, &series, message.replace, now)?,
+                &verifier.anchor,
+            )
+        })
+        .await
+    }
+
+    async fn update_workload(
+        &self,
+        mut request: Request<v1::UpdateWorkloadRequest>,
+    ) -> Reply<v1::Workload> {
+        let v1::UpdateWorkloadRequest { name, image, policy } = std::mem::take(request.get_mut());
+        let (name, update) = (field("name", &name)?, Update { policy, ..image_update(image)? });
+        self.answer(&request, move |verifier, caller, now| {
+            views::workload(
+                &verifier.update_workload(caller, &name, update, now)?,
+                &verifier.anchor,
+            )
         })
         .await
     }
@@ -119,8 +166,7 @@ impl v1::verifier_server::Verifier for Service {
         let message = request.get_ref();
         let claim = Claim {
             sandbox: field("sandbox_id", &message.sandbox_id)?,
-            attester_key: PublicKey::from_der(&message.attester_key)
-                .map_err(|error| Status::invalid_argument(format!("attester_key: {error}")))?,
+            attester_key: key("attester_key", &message.attester_key)?,
             workload: field("workload", &message.workload)?,
         };
         let signature = message.signature.clone();

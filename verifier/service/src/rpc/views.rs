@@ -7,7 +7,7 @@ use sealroom_proto::v1;
 
 use crate::error::Error;
 use crate::ops::RENEWAL_INTERVAL;
-use crate::store::{Sandbox, Workload};
+use crate::store::{Sandbox, Series, Workload};
 
 pub(super) fn workload(workload: &Workload, anchor: &Anchor) -> Result<v1::Workload, Error> {
     let definition = &workload.definition;
@@ -20,7 +20,22 @@ pub(super) fn workload(workload: &Workload, anchor: &Anchor) -> Result<v1::Workl
         policy: workload.policy(anchor).map_err(Error::internal)?.to_toml(),
         launch_document: workload.launch_document(anchor).to_bytes(),
         simulated: anchor.simulated,
+        series: definition.series.as_ref().map(series),
     })
+}
+
+fn series(series: &Series) -> v1::Series {
+    let releases = series.accepted().map(|release| v1::Release {
+        version: release.version,
+        image_id: release.image_id.to_string(),
+    });
+    v1::Series {
+        name: series.name.to_string(),
+        signers: series.signers.iter().map(|signer| signer.id().to_string()).collect(),
+        min_version: series.min_version,
+        revoked_versions: series.revoked.iter().copied().collect(),
+        releases: releases.collect(),
+    }
 }
 
 pub(super) fn sandbox(sandbox: &Sandbox, anchor: &Anchor, now: Timestamp) -> v1::SandboxRecord {

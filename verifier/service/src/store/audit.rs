@@ -92,7 +92,7 @@ impl Tx<'_> {
         })
     }
 
-    fn attach(&self, content: &[u8]) -> Result<Sha256Digest, Error> {
+    pub(super) fn attach(&self, content: &[u8]) -> Result<Sha256Digest, Error> {
         let digest = Sha256Digest::of(content);
         self.execute(
             "INSERT INTO attachments VALUES (?, ?) ON CONFLICT DO NOTHING",

@@ -4,6 +4,7 @@ mod audit;
 mod refusals;
 mod sandboxes;
 mod secrets;
+mod series;
 mod workloads;
 
 use std::ops::Deref;
@@ -17,6 +18,7 @@ use sealroom_formats::Timestamp;
 
 pub(crate) use self::sandboxes::Sandbox;
 pub(crate) use self::secrets::Release;
+pub(crate) use self::series::{Change, Series};
 pub(crate) use self::workloads::{Definition, Workload};
 use crate::error::Error;
 

@@ -4,10 +4,11 @@ use rusqlite::{Row, params};
 use sealroom_appraisal::{HostData, Policy};
 use sealroom_formats::{Measurement, Sha256Digest};
 use sealroom_identity::{Anchor, ClientName, LaunchDocument, WorkloadName};
+use sealroom_image::Platform;
 use serde::{Deserialize, Serialize};
 
 use super::audit::Event;
-use super::{Tx, json, parsed};
+use super::{Change, Series, Tx, json, parsed};
 use crate::access::Permit;
 use crate::error::Error;
 
@@ -26,6 +27,34 @@ pub(crate) struct Definition {
     pub(crate) measurements: Vec<Measurement>,
     /// As the owner wrote it. Without one, each release's default applies, newer floors included.
     pub(crate) policy: Option<String>,
+    /// If set, it decides `image_id` and `measurements`.
+    pub(crate) series: Option<Series>,
+}
+
+impl Definition {
+    /// Applies `change` to `series`, or starts one.
+    pub(crate) fn follow(
+        &mut self,
+        series: Option<Series>,
+        change: &Change,
+        anchor: &Anchor,
+    ) -> Result<(), Error> {
+        let platform = if anchor.simulated { Platform::Simulated } else { Platform::Snp };
+        let series = match series {
+            Some(series) => series.changed(change, platform)?,
+            None if change.signers.is_empty() || change.document.is_empty() => {
+                return Err(Error::Invalid(
+                    "this workload trusts no signer yet; give a signer and a signed image"
+                        .to_owned(),
+                ));
+            }
+            None => Series::start(change, platform)?,
+        };
+        self.image_id = series.accepted().last().unwrap_or(&series.latest).image_id;
+        self.measurements = series.measurements();
+        self.series = Some(series);
+        Ok(())
+    }
 }
 
 impl Workload {
@@ -86,8 +115,12 @@ impl Tx<'_> {
         _: &Permit<'_>,
         workload: &Workload,
         anchor: &Anchor,
+        reference_values: &[u8],
     ) -> Result<(), Error> {
         let Workload { name, definition } = workload;
+        if !reference_values.is_empty() {
+            self.attach(reference_values)?;
+        }
         self.record(Event::WorkloadDefined { workload: name, definition })?;
         self.execute(
             "INSERT INTO workloads VALUES (?1, ?2, ?3) ON CONFLICT (name) DO UPDATE SET definition = ?3",

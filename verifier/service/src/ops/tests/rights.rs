@@ -26,18 +26,41 @@ fn each_operation_is_open_to_just_these_clients() {
         scene.enrol(&vm).and_then(|_| scene.claim(client, vm.claim())).map(drop)
     };
     let create = |client: &Client| {
-        verifier.define_workload(
-            &client.caller,
-            &workload(client.caller.name().as_str()),
-            false,
-            now,
-        )
+        verifier
+            .define_workload(
+                &client.caller,
+                &workload(client.caller.name().as_str()),
+                &Default::default(),
+                false,
+                now,
+            )
+            .map(drop)
     };
 
     type Operation<'a> = &'a dyn Fn(&Client) -> Result<(), Error>;
-    let operations: [(&str, Operation<'_>, &str); 9] = [
+    let operations: [(&str, Operation<'_>, &str); 10] = [
         ("create", &create, "owner user colleague stranger"),
-        ("replace", &|it| verifier.define_workload(&it.caller, &job, true, now), "owner"),
+        (
+            "replace",
+            &|it| {
+                verifier.define_workload(&it.caller, &job, &Default::default(), true, now).map(drop)
+            },
+            "owner",
+        ),
+        (
+            "update",
+            &|it| {
+                verifier
+                    .update_workload(
+                        &it.caller,
+                        &job.name,
+                        crate::ops::Update { policy: Some(String::new()), ..Default::default() },
+                        now,
+                    )
+                    .map(drop)
+            },
+            "owner",
+        ),
         ("store", &|it| verifier.put_secret(&it.caller, &job.name, &secret, &value, now), "owner"),
         (
             "read",
@@ -70,7 +93,13 @@ fn a_workload_cannot_be_taken_over_by_naming_oneself_its_owner() {
     let scene = Scene::new();
     let mut taken = workload("job");
     taken.definition.owner = scene.user.caller.name().clone();
-    let replaced = scene.verifier.define_workload(&scene.user.caller, &taken, true, scene.now);
+    let replaced = scene.verifier.define_workload(
+        &scene.user.caller,
+        &taken,
+        &Default::default(),
+        true,
+        scene.now,
+    );
     refused(replaced, Error::Denied, "may not change workload job");
 }
 
@@ -124,8 +153,15 @@ fn a_definition_is_bounded_and_replaced_only_on_request() {
         "policy: ",
     );
 
-    let create =
-        || scene.verifier.define_workload(&scene.owner.caller, &workload("job"), false, scene.now);
+    let create = || {
+        scene.verifier.define_workload(
+            &scene.owner.caller,
+            &workload("job"),
+            &Default::default(),
+            false,
+            scene.now,
+        )
+    };
     create().unwrap();
     assert_eq!(scene.events(), ["workload_defined"]);
     scene.define("job", sized(256, 256)).unwrap();

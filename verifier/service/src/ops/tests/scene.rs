@@ -92,7 +92,9 @@ impl Scene {
     ) -> Result<(), Error> {
         let mut workload = workload(name);
         edit(&mut workload.definition);
-        self.verifier.define_workload(&self.owner.caller, &workload, true, self.now)
+        self.verifier
+            .define_workload(&self.owner.caller, &workload, &Default::default(), true, self.now)
+            .map(drop)
     }
 
     pub(super) fn put(&self, workload: &str, name: &str, value: &str) -> Result<(), Error> {
@@ -219,6 +221,7 @@ pub(super) fn workload(name: &str) -> Workload {
         image_id: Sha256Digest::of(b"image"),
         measurements: vec![Measurement::from_bytes(MEASUREMENT)],
         policy: None,
+        series: None,
     };
     Workload { name: name.parse().unwrap(), definition }
 }

@@ -1,0 +1,84 @@
+//! Signed documents: tagged COSE_Sign1 with ES384 (RFC 9052).
+//!
+//! The content type is signed, so that a document never passes for one of another kind.
+
+use coset::iana::Algorithm;
+use coset::{
+    ContentType, CoseSign1, CoseSign1Builder, Header, HeaderBuilder, TaggedCborSerializable,
+};
+use sealroom_formats::Sha256Digest;
+
+use crate::{KeyError, PrivateKey, PublicKey};
+
+/// Why a document is not believed.
+#[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
+#[non_exhaustive]
+pub enum CoseError {
+    /// It cannot be read.
+    #[error("expected a tagged COSE_Sign1 with its payload")]
+    Malformed,
+    /// It is a document of another kind or version.
+    #[error("expected the content type {expected:?}, found {actual:?}")]
+    ContentType {
+        /// The type asked for.
+        expected: String,
+        /// The document's.
+        actual: String,
+    },
+    /// It has another algorithm, or a header that would not be checked.
+    #[error("expected ES384, a key ID and a content type as the only headers, all protected")]
+    Headers,
+    /// Its key is not among those trusted.
+    #[error("it is signed by key {0}, which is not a trusted signer")]
+    Signer(Sha256Digest),
+    /// It was changed after signing.
+    #[error("its signature does not verify")]
+    Signature,
+    /// It could not be signed.
+    #[error(transparent)]
+    Key(#[from] KeyError),
+}
+
+fn header(key_id: &[u8], content_type: &str) -> Header {
+    let header = HeaderBuilder::new().algorithm(Algorithm::ES384).key_id(key_id.to_vec());
+    header.content_type(content_type.to_owned()).build()
+}
+
+/// Signs `payload`.
+pub fn sign(key: &PrivateKey, content_type: &str, payload: Vec<u8>) -> Result<Vec<u8>, CoseError> {
+    CoseSign1Builder::new()
+        .protected(header(key.public().id().as_bytes(), content_type))
+        .payload(payload)
+        .try_create_signature(&[], |message| key.sign_es384(message))?
+        .build()
+        .to_tagged_vec()
+        .map_err(|_| CoseError::Malformed)
+}
+
+/// Returns the one of `signers` that signed `document`, and the payload.
+pub fn verify<'a>(
+    document: &[u8],
+    content_type: &str,
+    signers: &'a [PublicKey],
+) -> Result<(&'a PublicKey, Vec<u8>), CoseError> {
+    let signed = CoseSign1::from_tagged_slice(document).map_err(|_| CoseError::Malformed)?;
+    let protected = &signed.protected.header;
+    if let Some(ContentType::Text(actual)) = &protected.content_type
+        && actual != content_type
+    {
+        return Err(CoseError::ContentType {
+            expected: content_type.to_owned(),
+            actual: actual.chars().take(128).collect(),
+        });
+    }
+    if *protected != header(&protected.key_id, content_type) || !signed.unprotected.is_empty() {
+        return Err(CoseError::Headers);
+    }
+    let key_id = Sha256Digest::try_from(&protected.key_id[..]).map_err(|_| CoseError::Headers)?;
+    let signer =
+        signers.iter().find(|signer| signer.id() == key_id).ok_or(CoseError::Signer(key_id))?;
+    signed.verify_signature(&[], |signature, message| {
+        signer.signed_es384(message, signature).then_some(()).ok_or(CoseError::Signature)
+    })?;
+    Ok((signer, signed.payload.ok_or(CoseError::Malformed)?))
+}

@@ -21,20 +21,24 @@ GUEST_FLAGS = \
 	'--remap-path-prefix=$(CARGO_HOME)=/cargo' \
 	'--remap-path-prefix=$(RUST_SOURCE)=/rustc/$(RUST_COMMIT)'
 
-.PHONY: build demo test soak bench lint tools programs stub attester
+.PHONY: build images demo test soak bench lint tools test-tools programs stub attester
 # Cargo already uses every core.
 .NOTPARALLEL:
 
 build: programs stub attester
-	$(OUT)/sealroom image build igvm/images/default.toml --out $(OUT)/images/default
+	$(OUT)/sealroom image build igvm/images/default.toml --repin-vanished --out $(OUT)/images/default
+
+images: build
+	$(OUT)/sealroom image build igvm/images/data-science.toml --repin-vanished \
+		--out $(OUT)/images/data-science
 
 demo: build
 	scripts/demo.sh
 
-test: build
+test: test-tools images
 	cargo test --release --workspace
 
-soak: build
+soak: test-tools images
 	SEALROOM_SOAK=1 cargo test --release --workspace
 
 bench: build
@@ -50,6 +54,9 @@ lint: tools
 
 tools:
 	@scripts/install-tools.sh
+
+test-tools:
+	@scripts/install-tools.sh --tests
 
 # Naming the examples makes Cargo choose features as it does for the tests. So each dependency
 # compiles once, and the programs that are tested are the ones that were built.

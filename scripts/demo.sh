@@ -44,6 +44,7 @@ quietly sealroom sandbox kill "$id"
 
 step "4. Add one file to the image, boot that, and ask for the same key."
 { cat igvm/images/default.toml && printf '[files."/etc/motd"]\ntext = "changed"\n'; } >"$work/changed.toml"
+cp igvm/images/default.lock "$work/changed.lock"
 quietly sealroom image build "$work/changed.toml" --out "$work/changed"
 if sealroom sandbox create --workload study --image "$work/changed" >"$work/refusal" 2>&1; then
     echo "The changed image was accepted. That is a bug." >&2

@@ -1,4 +1,4 @@
-//! `sealroom image build`.
+//! `sealroom image build` and `lock`.
 
 use std::io::{self, BufWriter, Write};
 use std::path::{Path, PathBuf};
@@ -6,15 +6,45 @@ use std::path::{Path, PathBuf};
 use anyhow::Context;
 use sealroom_formats::Printable;
 use sealroom_image::{Image, Platform};
-use sealroom_image_build::{Cache, GuestPrograms, Manifest};
+use sealroom_image_build::{
+    Archives, BuildError, Builder, Cache, GuestPrograms, Manifest, Pinning, Progress, ServerUrl,
+};
 use serde_json::json;
 
 use super::measure::Variant;
+use crate::output::Output;
+
+#[derive(Debug, clap::Args)]
+struct Sources {
+    /// The TOML file that describes the image. Its pins are in the .lock file of the same name
+    manifest: PathBuf,
+    /// A server with debian/ and debian-security/, in place of deb.debian.org
+    #[arg(long, value_name = "URL", env = "SEALROOM_MIRROR")]
+    mirror: Option<ServerUrl>,
+    /// A server like https://snapshot.debian.org, for packages that the mirror has dropped
+    #[arg(long, value_name = "URL", env = "SEALROOM_SNAPSHOT")]
+    snapshot: Option<ServerUrl>,
+}
+
+#[derive(Debug, clap::Args)]
+pub(crate) struct LockArguments {
+    #[command(flatten)]
+    sources: Sources,
+    /// Pin the newest of everything, and not only what the manifest has changed
+    #[arg(long)]
+    update: bool,
+}
 
 #[derive(Debug, clap::Args)]
 pub(crate) struct Arguments {
-    /// The TOML file that describes the image
-    manifest: PathBuf,
+    #[command(flatten)]
+    sources: Sources,
+    /// Fail if the lock file is missing or does not match the manifest
+    #[arg(long)]
+    locked: bool,
+    /// If Debian has dropped a pinned package, pin anew with a warning
+    #[arg(long, conflicts_with = "locked")]
+    repin_vanished: bool,
     /// The folder to write: absent, empty, or an image to replace
     #[arg(long, value_name = "DIR")]
     out: PathBuf,
@@ -26,20 +56,43 @@ pub(crate) struct Arguments {
     attester: Option<PathBuf>,
 }
 
+impl Sources {
+    fn with<T>(
+        self,
+        work: impl FnOnce(&Builder<'_>, &Manifest) -> Result<T, BuildError>,
+    ) -> anyhow::Result<T> {
+        let manifest = Manifest::read(&self.manifest)?;
+        let mut archives = Archives::default();
+        (archives.mirror, archives.snapshot) = (self.mirror, self.snapshot);
+        // A closed standard error is no reason to stop building.
+        let progress = |step: Progress<'_>| drop(writeln!(io::stderr(), "{step}"));
+        Ok(work(&Builder::new(&Cache::from_environment()?, archives, &progress), &manifest)?)
+    }
+}
+
+pub(super) fn lock(arguments: LockArguments, output: Output) -> anyhow::Result<()> {
+    let pinning = if arguments.update { Pinning::Update } else { Pinning::Keep };
+    let (changed, path) = arguments.sources.with(|builder, manifest| {
+        Ok((builder.lock(manifest, pinning)?, manifest.lock_path().display().to_string()))
+    })?;
+    output.done(&json!({ "lock": path, "changed": changed }), format!("{path} is up to date."))
+}
+
 pub(super) fn run(arguments: Arguments, json: bool) -> anyhow::Result<()> {
-    let manifest = Manifest::read(&arguments.manifest)?;
     let program = std::env::current_exe().context("cannot find this program's folder")?;
     let installed = GuestPrograms::installed_in(program.parent().unwrap_or(&program));
     let programs = GuestPrograms {
         stub: arguments.stub.unwrap_or(installed.stub),
         attester: arguments.attester.unwrap_or(installed.attester),
     };
-    let cache = Cache::from_environment()?;
-    let image =
-        sealroom_image_build::build(&manifest, &programs, &cache, &arguments.out, &|step| {
-            // A closed standard error is no reason to stop building.
-            let _ = writeln!(io::stderr(), "{step}");
-        })?;
+    let pinning = match (arguments.locked, arguments.repin_vanished) {
+        (true, _) => Pinning::Locked,
+        (_, true) => Pinning::RepinVanished,
+        _ => Pinning::Keep,
+    };
+    let image = arguments
+        .sources
+        .with(|builder, manifest| builder.build(manifest, pinning, &programs, &arguments.out))?;
     report(&image, &arguments.out, json)
 }
 
@@ -59,7 +112,7 @@ fn report(image: &Image, folder: &Path, json: bool) -> anyhow::Result<()> {
     }
     writeln!(out, "Image {id} is in {}", Printable(&folder))?;
     writeln!(out, "PLATFORM   VCPUS  LAUNCH DIGEST")?;
-    for Variant { platform, vcpus, measurement } in variants {
+    for Variant { platform, vcpus, measurement, .. } in variants {
         writeln!(out, "{platform:<9}  {vcpus:<5}  {measurement}")?;
     }
     Ok(out.flush()?)

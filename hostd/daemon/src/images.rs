@@ -113,8 +113,10 @@ mod tests {
     /// The chunks of an image whose five files each hold `data`, though its index says `size` bytes.
     fn upload(size: u64) -> Vec<Vec<u8>> {
         let igvm = Platform::ALL.map(|platform| platform.igvm_file(1));
-        let files = ["kernel", "initrd", "root.img", &igvm[0], &igvm[1]]
-            .map(|name| json!({ "name": name, "size": size, "sha256": Sha256Digest::of(b"data") }));
+        let files =
+            ["kernel", "initrd", "root.img", "inputs.json", "sbom.json", &igvm[0], &igvm[1]].map(
+                |name| json!({ "name": name, "size": size, "sha256": Sha256Digest::of(b"data") }),
+            );
         let variants = Platform::ALL.map(
             |platform| json!({ "platform": platform, "vcpus": 1, "measurement": "00".repeat(48) }),
         );

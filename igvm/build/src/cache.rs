@@ -138,6 +138,15 @@ fn sync_all_beneath(folder: &Path) -> io::Result<()> {
     Ok(())
 }
 
+/// `path`, if that download has the pinned digest.
+pub(crate) fn checked(path: PathBuf, expected: Sha256Digest) -> Result<PathBuf, BuildError> {
+    let actual = File::open(&path).and_then(Sha256Digest::of_reader).at(&path)?;
+    if actual != expected {
+        return Err(BuildError::PackageDigest { path, expected, actual });
+    }
+    Ok(path)
+}
+
 pub(crate) fn write_record(path: &Path, record: &impl Serialize) -> Result<(), BuildError> {
     let write = || fs::write(path, serde_json::to_vec_pretty(record)?);
     write().at(path)

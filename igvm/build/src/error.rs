@@ -44,10 +44,51 @@ pub enum BuildError {
     PackageDigest {
         /// The file.
         path: PathBuf,
-        /// The digest in Debian's signed list.
+        /// The pinned digest.
         expected: Sha256Digest,
         /// The digest of the file.
         actual: Sha256Digest,
+    },
+    /// No archive has a pinned package.
+    #[error(
+        "Debian no longer has {package}. Name a snapshot server with --snapshot to rebuild the \
+         same image, or pin anew with `sealroom image lock --update`"
+    )]
+    Vanished {
+        /// Its name and version.
+        package: String,
+    },
+    /// The lock file would have to change, and may not.
+    #[error("{} {reason}; run `sealroom image lock`", .path.display())]
+    StaleLock {
+        /// The lock file.
+        path: PathBuf,
+        /// How it falls short.
+        reason: String,
+    },
+    /// The manifest has Python requirements, and its base cannot run them.
+    #[error("the manifest has Python requirements, but its base has no {0}")]
+    NoPython(&'static str),
+    /// A container image is damaged, unsafe, too large or not for a guest.
+    #[error("{}: {}", .path.display(), Printable(.complaint))]
+    Oci {
+        /// Its layout or archive.
+        path: PathBuf,
+        /// What is wrong with it.
+        complaint: String,
+    },
+    /// A container image is not the one that was pinned.
+    #[error(
+        "{}: expected {expected}, found {actual}; to accept it, run `sealroom image lock --update`",
+        .path.display()
+    )]
+    OciChanged {
+        /// Its layout or archive.
+        path: PathBuf,
+        /// What the lock file names.
+        expected: String,
+        /// What is there.
+        actual: String,
     },
     /// The kernel package cannot boot a guest.
     #[error("package {package} is no kernel for a guest: it lacks {}", Printable(.missing))]

@@ -64,7 +64,7 @@ fn extract(store: &Store<'_>, package: &Package, entry: &Path) -> Result<(), Bui
     store.report(Progress::UnpackingKernel);
     let tree = Tree::create(entry.join("package")).at(entry)?;
     debian::unpack(&archive, &tree, |_| true)?;
-    let lacks = |missing: String| BuildError::Kernel { package: package.name.clone(), missing };
+    let lacks = |missing: String| BuildError::Kernel { package: package.to_string(), missing };
 
     let contents = Contents::of(&tree).at(tree.folder())?;
     let image = contents.image.ok_or_else(|| lacks("/boot/vmlinuz".to_owned()))?;

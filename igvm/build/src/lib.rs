@@ -3,41 +3,53 @@
 //! Each slow step is an entry of the [`Cache`], named by all that goes into it:
 //!
 //! ```text
-//! manifest -> pins -> packages -+-> base -> root (with the manifest's files)
-//!                               +-> kernel and modules -> initrd (with the attester)
+//! manifest -> lock -+-> base -> wheels -> root (with the manifest's files)
+//!                   +-> kernel and modules -> initrd (with the attester)
 //! ```
 #![forbid(unsafe_code)]
 
+mod base;
 mod cache;
 mod debian;
 mod elf;
 mod error;
+mod files;
 mod initrd;
+mod inputs;
 mod kernel;
+mod lock;
 mod manifest;
+mod oci;
 mod output;
 mod progress;
+mod python;
 mod root;
+mod sbom;
+mod system;
 mod tool;
 mod tree;
 mod verity;
 
 use std::path::{Path, PathBuf};
 
-use sealroom_formats::file;
+use sealroom_formats::{Sha256Digest, file};
 use sealroom_image::{Image, Parts};
 
 pub use crate::cache::Cache;
 use crate::cache::Store;
+pub use crate::debian::{Archives, ServerUrl};
 use crate::error::AtPath;
 pub use crate::error::BuildError;
+use crate::files::AddedFiles;
+use crate::inputs::Inputs;
 use crate::kernel::Kernel;
+pub use crate::lock::Pinning;
 pub use crate::manifest::Manifest;
 use crate::output::Output;
 pub use crate::progress::Progress;
-use crate::root::{AddedFile, Root};
+use crate::root::{Contents, Root};
 
-const MAX_ATTESTER_BYTES: u64 = 64 << 20;
+const MAX_PROGRAM_BYTES: u64 = 64 << 20;
 
 /// Sealroom's own programs in an image.
 #[derive(Debug, Clone)]
@@ -55,38 +67,67 @@ impl GuestPrograms {
     }
 }
 
-/// Builds the image that `manifest` describes into the folder `out`.
-///
-/// `out` must be absent, empty or an image. It never holds half of an image.
-pub fn build(
-    manifest: &Manifest,
-    programs: &GuestPrograms,
-    cache: &Cache,
-    out: &Path,
-    progress: &dyn Fn(Progress<'_>),
-) -> Result<Image, BuildError> {
-    // The caller's mistakes come to light before anything slow starts.
-    programs.stub.metadata().at(&programs.stub)?;
-    let attester = file::read(&programs.attester, MAX_ATTESTER_BYTES)?;
-    elf::require_static(&attester).at(&programs.attester)?;
-    let files = AddedFile::read_all(manifest)?;
-    let output = Output::check(out)?;
+/// Where builds get their inputs and keep their work.
+pub struct Builder<'a> {
+    store: Store<'a>,
+    archives: Archives,
+}
 
-    let store = Store { cache, progress };
-    let pins = debian::pin(&store, manifest)?;
-    let kernel = Kernel::obtain(&store, &pins.kernel)?;
-    let root = Root::obtain(&store, &pins, &files)?;
+impl<'a> Builder<'a> {
+    /// A builder that tells `progress` of each slow step.
+    pub fn new(cache: &'a Cache, archives: Archives, progress: &'a dyn Fn(Progress<'_>)) -> Self {
+        Self { store: Store { cache, progress }, archives }
+    }
 
-    output.publish(|scratch, folder| {
-        let parts = Parts {
-            stub: programs.stub.clone(),
-            kernel: kernel.image(),
-            initrd: scratch.join("initrd"),
-            root: root.disk,
-            command_line: root.verity.to_string(),
-            vcpus: manifest.vcpus(),
-        };
-        initrd::write(&parts.initrd, &attester, &kernel.modules()?)?;
-        Ok(sealroom_image::assemble(&parts, folder)?)
-    })
+    /// Brings the manifest's lock file in line with it, and says whether the file changed.
+    pub fn lock(&self, manifest: &Manifest, pinning: Pinning) -> Result<bool, BuildError> {
+        let files = AddedFiles::read(manifest)?;
+        lock::settle(self, manifest, &files, pinning)?.save(&self.store)
+    }
+
+    /// Builds the image that `manifest` describes into the folder `out`.
+    ///
+    /// `out` must be absent, empty or an image. It never holds half of an image.
+    pub fn build(
+        &self,
+        manifest: &Manifest,
+        pinning: Pinning,
+        programs: &GuestPrograms,
+        out: &Path,
+    ) -> Result<Image, BuildError> {
+        // The caller's mistakes come to light before anything slow starts.
+        let stub = file::read(&programs.stub, MAX_PROGRAM_BYTES)?;
+        let attester = file::read(&programs.attester, MAX_PROGRAM_BYTES)?;
+        elf::require_static(&attester).at(&programs.attester)?;
+        let files = &AddedFiles::read(manifest)?;
+        let output = Output::check(out)?;
+
+        let store = &self.store;
+        let settled = lock::settle(self, manifest, files, pinning)?;
+        if let Err(error) = settled.save(store) {
+            // A manifest may lie in a folder that is not the builder's.
+            store.report(Progress::LockNotSaved(&error.to_string()));
+        }
+        let (lock, base) = (&settled.lock, &settled.base);
+        let settings = &manifest.settings(base.environment.clone());
+        let kernel = Kernel::obtain(store, &lock.debian.kernel)?;
+        let root = Root::obtain(store, &Contents { lock, base, files, settings })?;
+        let programs_used = [&stub, &attester].map(|bytes| Sha256Digest::of(bytes));
+        let inputs = Inputs::new(lock, files, settings, programs_used);
+
+        output.publish(|scratch, folder| {
+            let parts = Parts {
+                stub: programs.stub.clone(),
+                kernel: kernel.image(),
+                initrd: scratch.join("initrd"),
+                root: root.disk,
+                command_line: root.verity.to_string(),
+                vcpus: manifest.vcpus(),
+                inputs: inputs.encode().at(folder)?,
+                sbom: sbom::encode(&inputs, &base.tree).at(folder)?,
+            };
+            initrd::write(&parts.initrd, &attester, &kernel.modules()?)?;
+            Ok(sealroom_image::assemble(&parts, folder)?)
+        })
+    }
 }

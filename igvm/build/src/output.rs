@@ -4,10 +4,13 @@ use std::fs::{self, File};
 use std::io;
 use std::path::{self, Path, PathBuf};
 
-use sealroom_image::{INDEX_FILE, Image};
+use sealroom_image::{INDEX_FILE, Image, REFERENCE_FILE};
+use tempfile::TempDir;
 
 use crate::error::{AtPath, BuildError};
 use crate::tree;
+
+const SCRATCH_PREFIX: &str = ".sealroom-build-";
 
 /// The folder that an image is to take.
 pub(crate) struct Output(PathBuf);
@@ -28,12 +31,11 @@ impl Output {
     ) -> Result<Image, BuildError> {
         let (parent, _) = tree::split(&self.0).at(&self.0)?;
         fs::create_dir_all(parent).at(parent)?;
-        let scratch = tempfile::tempdir_in(parent).at(parent)?;
+        let (scratch, _in_use) = scratch_in(parent).at(parent)?;
         let new = assemble(scratch.path(), &scratch.path().join("new"))?;
 
         // Builds for the same place take turns from here on.
-        let turn = File::open(parent).at(parent)?;
-        turn.lock().at(parent)?;
+        let _turn = take_turn(parent).at(parent)?;
         match self.current_image()? {
             // Running VMs may be reading it.
             Some(old) if old.id() == new.id() && old.verify_files().is_ok() => return Ok(old),
@@ -54,7 +56,9 @@ impl Output {
         let owns = |image: &Image, entry: &fs::DirEntry| {
             let name = entry.file_name();
             entry.file_type().is_ok_and(|kind| !kind.is_dir())
-                && (name == INDEX_FILE || image.files().any(|(own, ..)| name == own))
+                && (name == INDEX_FILE
+                    || name == REFERENCE_FILE
+                    || image.files().any(|(own, ..)| name == own))
         };
         match Image::open(&self.0) {
             Ok(image) if entries.iter().all(|entry| owns(&image, entry)) => Ok(Some(image)),
@@ -63,16 +67,39 @@ impl Output {
     }
 }
 
+fn take_turn(parent: &Path) -> io::Result<File> {
+    let turn = File::open(parent)?;
+    turn.lock().map(|()| turn)
+}
+
+/// A new scratch folder with the lock that shows it to be in use. Those of killed builds go.
+fn scratch_in(parent: &Path) -> io::Result<(TempDir, File)> {
+    let _turn = take_turn(parent)?;
+    for entry in fs::read_dir(parent)? {
+        let entry = entry?;
+        if entry.file_name().to_string_lossy().starts_with(SCRATCH_PREFIX)
+            && entry.file_type().is_ok_and(|kind| kind.is_dir())
+            && File::open(entry.path()).is_ok_and(|folder| folder.try_lock().is_ok())
+        {
+            // It may be another user's.
+            let _ = fs::remove_dir_all(entry.path());
+        }
+    }
+    let scratch = tempfile::Builder::new().prefix(SCRATCH_PREFIX).tempdir_in(parent)?;
+    let in_use = take_turn(scratch.path())?;
+    Ok((scratch, in_use))
+}
+
 #[cfg(test)]
 mod tests {
-    use sealroom_image::{INITRD_FILE, KERNEL_FILE, Platform, ROOT_FILE};
+    use sealroom_image::{FIXED_FILES, Platform, ROOT_FILE};
     use serde_json::json;
 
     use super::*;
 
     /// An index that opens, and a root that holds `text`.
     fn write_image(folder: &Path, text: &str) -> Result<Image, BuildError> {
-        let names = [KERNEL_FILE, INITRD_FILE, ROOT_FILE].map(str::to_owned).into_iter();
+        let names = FIXED_FILES.map(str::to_owned).into_iter();
         let files: Vec<_> = names
             .chain(Platform::ALL.map(|platform| platform.igvm_file(1)))
             .map(|name| json!({ "name": name, "size": 0, "sha256": "0".repeat(64) }))
@@ -130,6 +157,15 @@ mod tests {
             assert!(matches!(late, Err(BuildError::Occupied(_))));
             assert_eq!(fs::read(own).unwrap(), b"mine");
         }
+    }
+
+    #[test]
+    fn a_killed_builds_scratch_goes_and_a_running_ones_stays() {
+        let parent = tempfile::tempdir().unwrap();
+        let (running, _in_use) = scratch_in(parent.path()).unwrap();
+        let killed = scratch_in(parent.path()).unwrap().0.keep();
+        publish(&parent.path().join("out"), "new").unwrap();
+        assert!(running.path().exists() && !killed.exists());
     }
 
     #[test]

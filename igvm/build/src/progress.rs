@@ -1,6 +1,7 @@
 //! What a build tells its user.
 
 use std::fmt;
+use std::path::Path;
 
 /// A slow step is starting. A build that finds everything in the cache reports nothing.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -24,8 +25,28 @@ pub enum Progress<'a> {
         /// How many there are.
         packages: usize,
     },
+    /// Unpacking a container image.
+    UnpackingLayers {
+        /// How many layers it has.
+        layers: usize,
+    },
     /// Making Python's bytecode.
     CompilingPython,
+    /// Choosing wheels for the Python requirements.
+    ResolvingPython,
+    /// Fetching the wheel of this name.
+    DownloadingWheel(&'a str),
+    /// Unpacking wheels.
+    InstallingWheels {
+        /// How many there are.
+        wheels: usize,
+    },
+    /// The lock file was written.
+    Locked(&'a Path),
+    /// The lock file could not be written, and the build goes on with the pins that it would hold.
+    LockNotSaved(&'a str),
+    /// This pinned package has vanished, so all are pinned anew.
+    Repinning(&'a str),
     /// Making the root disk.
     WritingRoot,
 }
@@ -40,7 +61,17 @@ impl fmt::Display for Progress<'_> {
             }
             Self::UnpackingKernel => write!(f, "Unpacking the kernel"),
             Self::Unpacking { packages } => write!(f, "Unpacking {packages} packages"),
+            Self::UnpackingLayers { layers } => write!(f, "Unpacking {layers} layers"),
             Self::CompilingPython => write!(f, "Compiling Python's library"),
+            Self::ResolvingPython => write!(f, "Choosing Python's wheels"),
+            Self::DownloadingWheel(file) => write!(f, "Downloading {file}"),
+            Self::InstallingWheels { wheels } => write!(f, "Installing {wheels} wheels"),
+            Self::Locked(path) => write!(f, "Wrote {}", path.display()),
+            Self::LockNotSaved(cause) => write!(f, "warning: the pins are not saved: {cause}"),
+            Self::Repinning(package) => write!(
+                f,
+                "warning: Debian no longer has {package}. Pinning anew, which changes the launch digests"
+            ),
             Self::WritingRoot => write!(f, "Writing the root and its hash tree"),
         }
     }

@@ -18,9 +18,18 @@ pub(crate) const RECIPE: &str = include_str!("tree.rs");
 
 /// Linux's own limit on the links in one path.
 const MAX_LINKS: u32 = 40;
+/// The names looked up for one path. Forty long links could hold tens of thousands.
+const MAX_LOOKUPS: u32 = 512;
 
 /// The folder. Nothing else may write to it meanwhile. Methods take the guest's paths.
 pub(crate) struct Tree(PathBuf);
+
+/// What following one path has cost so far.
+#[derive(Default)]
+struct Effort {
+    links: u32,
+    lookups: u32,
+}
 
 impl Tree {
     pub(crate) fn create(folder: PathBuf) -> io::Result<Self> {
@@ -39,13 +48,43 @@ impl Tree {
     /// The absolute path without links that `path` leads to. It need not exist.
     pub(crate) fn resolve(&self, path: impl AsRef<Path>) -> io::Result<PathBuf> {
         let mut reached = PathBuf::from("/");
-        self.follow(&mut reached, path.as_ref(), &mut 0)?;
+        self.follow(&mut reached, path.as_ref(), &mut Effort::default())?;
         Ok(reached)
     }
 
     /// Where the build machine finds what `path` leads to.
     pub(crate) fn locate(&self, path: impl AsRef<Path>) -> io::Result<PathBuf> {
         Ok(self.on_host(&self.resolve(path)?))
+    }
+
+    /// Where the build machine finds `path` itself. It may be a link, which the caller must not follow.
+    pub(crate) fn locate_unfollowed(&self, path: impl AsRef<Path>) -> io::Result<PathBuf> {
+        let (parent, name) = split(path.as_ref())?;
+        Ok(self.locate(parent)?.join(name))
+    }
+
+    /// Whether the absolute `path` is a folder that is reached without a link or a `..`.
+    pub(crate) fn is_plain_folder(&self, path: impl AsRef<Path>) -> io::Result<bool> {
+        let mut place = self.0.clone();
+        for name in path.as_ref().iter().skip(1) {
+            place.push(name);
+            if name == ".."
+                || !unless_absent(place.symlink_metadata())?.is_some_and(|it| it.is_dir())
+            {
+                return Ok(false);
+            }
+        }
+        Ok(true)
+    }
+
+    /// Removes the file, link or whole folder at `path`, if there is one.
+    pub(crate) fn remove(&self, path: impl AsRef<Path>) -> io::Result<()> {
+        let place = self.locate_unfollowed(path)?;
+        match unless_absent(place.symlink_metadata())? {
+            Some(found) if found.is_dir() => fs::remove_dir_all(place),
+            Some(_) => fs::remove_file(place),
+            None => Ok(()),
+        }
     }
 
     pub(crate) fn add_folder(&self, path: impl AsRef<Path>) -> io::Result<PathBuf> {
@@ -159,22 +198,26 @@ impl Tree {
         self.add_file(path, original, executable)
     }
 
-    fn follow(&self, reached: &mut PathBuf, path: &Path, links: &mut u32) -> io::Result<()> {
+    fn follow(&self, reached: &mut PathBuf, path: &Path, effort: &mut Effort) -> io::Result<()> {
         for component in path.components() {
             match component {
                 Component::RootDir | Component::Prefix(_) => *reached = PathBuf::from("/"),
                 Component::CurDir => {}
                 Component::ParentDir => drop(reached.pop()),
                 Component::Normal(name) => {
+                    effort.lookups += 1;
+                    if effort.lookups > MAX_LOOKUPS {
+                        return Err(invalid(format!("more than {MAX_LOOKUPS} names to follow")));
+                    }
                     reached.push(name);
                     let place = self.on_host(reached);
                     if unless_absent(place.symlink_metadata())?.is_some_and(|it| it.is_symlink()) {
-                        *links += 1;
-                        if *links > MAX_LINKS {
+                        effort.links += 1;
+                        if effort.links > MAX_LINKS {
                             return Err(invalid(format!("more than {MAX_LINKS} links in a path")));
                         }
                         reached.pop();
-                        self.follow(reached, &fs::read_link(place)?, links)?;
+                        self.follow(reached, &fs::read_link(place)?, effort)?;
                     }
                 }
             }
@@ -202,7 +245,7 @@ pub(crate) fn unless_absent<T>(result: io::Result<T>) -> io::Result<Option<T>> {
     }
 }
 
-fn is_executable(mode: u32) -> bool {
+pub(crate) fn is_executable(mode: u32) -> bool {
     mode & 0o111 != 0
 }
 

@@ -11,8 +11,8 @@ use crate::index::{Variant, check_vcpus};
 use crate::kernel::Linux;
 use crate::pages::{self, Stub};
 use crate::{
-    INDEX_FILE, INITRD_FILE, Image, ImageError, Index, KERNEL_FILE, Launch, Platform, ROOT_FILE,
-    command_line,
+    FIXED_FILES, INDEX_FILE, INITRD_FILE, INPUTS_FILE, Image, ImageError, Index, KERNEL_FILE,
+    Launch, Platform, ROOT_FILE, SBOM_FILE, command_line,
 };
 
 /// The most bytes in a kernel or an initrd.
@@ -33,6 +33,10 @@ pub struct Parts {
     pub command_line: String,
     /// The vCPU counts that get a variant.
     pub vcpus: Vec<u32>,
+    /// The list of what the image was built from. It is not measured.
+    pub inputs: Vec<u8>,
+    /// The bill of materials. It is not measured.
+    pub sbom: Vec<u8>,
 }
 
 /// Writes an image into the folder `out`. The same parts give the same bytes.
@@ -70,7 +74,9 @@ pub fn assemble(parts: &Parts, out: &Path) -> Result<Image, ImageError> {
     write(out, KERNEL_FILE, kernel.as_slice())?;
     write(out, INITRD_FILE, initrd.as_slice())?;
     write(out, ROOT_FILE, root)?;
-    let mut names = vec![KERNEL_FILE, INITRD_FILE, ROOT_FILE];
+    write(out, INPUTS_FILE, parts.inputs.as_slice())?;
+    write(out, SBOM_FILE, parts.sbom.as_slice())?;
+    let mut names = FIXED_FILES.to_vec();
     for (name, bytes) in &igvm_files {
         write(out, name, bytes.as_slice())?;
         names.push(name);

@@ -23,6 +23,9 @@ pub const REFERENCE_FILE: &str = "reference.cose";
 /// The most bytes in an index.
 pub const MAX_INDEX_BYTES: u64 = 64 << 10;
 
+/// What every index lists before its IGVM files.
+pub const FIXED_FILES: [&str; 5] = [KERNEL_FILE, INITRD_FILE, ROOT_FILE, INPUTS_FILE, SBOM_FILE];
+
 const VERSION: u32 = 1;
 /// Far above any real disk, and low enough that sizes add up without overflow.
 const MAX_FILE_BYTES: u64 = 1 << 40;
@@ -122,7 +125,7 @@ impl Document {
     }
 
     fn check_files(&self) -> Result<(), ImageError> {
-        let fixed = [KERNEL_FILE, INITRD_FILE, ROOT_FILE].map(str::to_owned);
+        let fixed = FIXED_FILES.map(str::to_owned);
         let igvm = self.variants.iter().map(|v| v.platform.igvm_file(v.vcpus));
         let expected: Vec<String> = fixed.into_iter().chain(igvm).collect();
         let actual: Vec<&str> = self.files.iter().map(|file| file.name.as_str()).collect();

@@ -66,6 +66,8 @@ fn a_changed_kernel_initrd_or_command_line_gets_nothing() {
         root: stored.join("root.img"),
         command_line: format!("{root} nokaslr"),
         vcpus: vec![1],
+        inputs: Vec::new(),
+        sbom: Vec::new(),
     };
     fs::create_dir(stack.path("changed")).unwrap();
     let changed = sealroom_image::assemble(&parts, stack.path("changed").as_ref()).unwrap();

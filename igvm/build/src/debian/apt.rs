@@ -7,6 +7,7 @@ use std::process::Command;
 use tempfile::TempDir;
 
 use super::Package;
+use super::package::Fields;
 use crate::error::{AtPath, BuildError};
 use crate::manifest::{PackageName, Release};
 use crate::tool;
@@ -14,12 +15,11 @@ use crate::tool;
 pub(super) const HELPER: &str = "/usr/lib/apt/apt-helper";
 
 const KEYRING: &str = "/usr/share/keyrings/debian-archive-keyring.gpg";
-const ARCHIVE: &str = "http://deb.debian.org/debian";
-const SECURITY_ARCHIVE: &str = "http://deb.debian.org/debian-security";
 
 /// All that is taken from the machine's configuration: its proxy, and whether its clock and its
 /// mirror are good enough to judge a list's age. Its hooks, keys and exemptions are not.
-const INHERITED: [&str; 3] = ["Acquire::http", "Acquire::Check-Date", "Acquire::Check-Valid-Until"];
+const INHERITED: [&str; 4] =
+    ["Acquire::http", "Acquire::https", "Acquire::Check-Date", "Acquire::Check-Valid-Until"];
 
 const SETTINGS: &str = r#"
 Dir::Etc::main "/dev/null";
@@ -39,7 +39,10 @@ Acquire::Retries "3";
 pub(super) struct Apt(TempDir);
 
 /// apt, once it has fetched a release's package lists and checked their signatures.
-pub(super) struct Lists(Apt);
+pub(super) struct Lists {
+    apt: Apt,
+    mirror: String,
+}
 
 impl Apt {
     pub(super) fn new() -> Result<Self, BuildError> {
@@ -58,27 +61,38 @@ impl Apt {
         Ok(Self(state))
     }
 
-    pub(super) fn update(self, release: Release) -> Result<Lists, BuildError> {
-        let suite = match release {
-            Release::Bookworm => "bookworm",
-        };
+    pub(super) fn update(self, mirror: &str, release: Release) -> Result<Lists, BuildError> {
+        let suite = release.name();
         let sources = format!(
-            "deb [signed-by={KEYRING}] {ARCHIVE} {suite} main\n\
-             deb [signed-by={KEYRING}] {SECURITY_ARCHIVE} {suite}-security main\n"
+            "deb [signed-by={KEYRING}] {mirror}/debian {suite} main\n\
+             deb [signed-by={KEYRING}] {mirror}/debian-security {suite}-security main\n"
         );
         fs::write(self.0.path().join("sources.list"), sources).at(self.0.path())?;
         // By default, a list that cannot be fetched is only a warning.
         let update = ["update", "--error-on=any"];
         tool::run(self.command("apt-get").args(update), "fetch Debian's package lists")?;
-        Ok(Lists(self))
+        Ok(Lists { apt: self, mirror: mirror.to_owned() })
     }
 
-    pub(super) fn download(&self, package: &Package, to: &Path) -> Result<(), BuildError> {
+    /// `false` if the server says that it has no such file.
+    pub(super) fn download(
+        &self,
+        package: &Package,
+        url: &str,
+        to: &Path,
+    ) -> Result<bool, BuildError> {
         let mut command = self.command(HELPER);
-        command.args(["download-file", &package.url]).arg(to);
+        command.args(["download-file", url]).arg(to);
         command.arg(format!("SHA256:{}", package.sha256));
-        tool::run(&mut command, format_args!("download {} {}", package.name, package.version))?;
-        Ok(())
+        match tool::run(&mut command, format_args!("download {package}")) {
+            // apt prints the status between the address and the reason.
+            Err(BuildError::Tool { complaint, .. })
+                if ["  404 ", "  410 "].iter().any(|status| complaint.contains(status)) =>
+            {
+                Ok(false)
+            }
+            result => result.map(|_| true),
+        }
     }
 
     fn command(&self, program: &str) -> Command {
@@ -110,7 +124,7 @@ impl Lists {
     pub(super) fn kernel(&self, name: &PackageName) -> Result<Package, BuildError> {
         let name = name.as_str();
         let task = format!("find the kernel package {name}");
-        let depends = tool::run(self.0.command("apt-cache").args(["depends", name]), &task)?;
+        let depends = tool::run(self.apt.command("apt-cache").args(["depends", name]), &task)?;
         let depends = String::from_utf8_lossy(&depends);
         let image = depends
             .lines()
@@ -122,12 +136,12 @@ impl Lists {
 
     fn select(&self, action: &str, names: &[&str]) -> Result<Vec<Package>, BuildError> {
         let task = "choose the packages";
-        let mut command = self.0.command("apt-get");
+        let mut command = self.apt.command("apt-get");
         command.args([action, "-qq", "--print-uris", "--"]).args(names);
         let mut packages = String::from_utf8_lossy(&tool::run(&mut command, task)?)
             .lines()
             .map(|line| {
-                parse_uri_line(line).ok_or_else(|| {
+                parse_uri_line(line, &self.mirror).ok_or_else(|| {
                     tool::failure(
                         task,
                         format_args!("expected a URL and its SHA-256 from apt, found {line}"),
@@ -141,7 +155,7 @@ impl Lists {
 }
 
 /// Reads `'URL' NAME_VERSION_ARCH.deb SIZE SHA256:DIGEST`.
-fn parse_uri_line(line: &str) -> Option<Package> {
+fn parse_uri_line(line: &str, mirror: &str) -> Option<Package> {
     let [url, file, bytes, digest] = line.split(' ').collect::<Vec<_>>()[..] else {
         return None;
     };
@@ -149,13 +163,15 @@ fn parse_uri_line(line: &str) -> Option<Package> {
         return None;
     };
     let url = url.strip_prefix('\'')?.strip_suffix('\'')?;
-    Some(Package {
-        name: name.to_owned(),
+    let path = url.strip_prefix(mirror)?.strip_prefix('/')?;
+    Package::try_from(Fields {
+        name: name.to_owned().try_into().ok()?,
         version: version.replace("%3a", ":"),
-        url: url.starts_with("http://").then(|| url.to_owned())?,
+        path: path.replace("%2b", "+").replace("%7e", "~"),
         bytes: bytes.parse().ok()?,
         sha256: digest.strip_prefix("SHA256:")?.parse().ok()?,
     })
+    .ok()
 }
 
 #[cfg(test)]
@@ -165,30 +181,35 @@ mod tests {
 
     use super::*;
 
+    const MIRROR: &str = "http://mirror";
+
     #[test]
-    fn a_package_needs_a_web_address_and_a_strong_digest() {
+    fn a_package_needs_the_mirrors_address_and_a_strong_digest() {
         let digest = Sha256Digest::of(b"");
-        let good = format!("'http://a/b.deb' b_1_all.deb 7 SHA256:{digest}");
-        assert!(parse_uri_line(&good).is_some());
+        let good = format!("'{MIRROR}/debian/pool/bc_1_all.deb' bc_1_all.deb 7 SHA256:{digest}");
+        assert!(parse_uri_line(&good, MIRROR).is_some());
         for (from, to) in [("SHA256", "MD5Sum"), ("http:", "file:"), (" 7", ""), ("_1", "")] {
-            assert_eq!(parse_uri_line(&good.replace(from, to)), None, "{from}");
+            assert_eq!(parse_uri_line(&good.replace(from, to), MIRROR), None, "{from}");
         }
     }
 
     proptest! {
         #[test]
         fn a_line_reads_whole_or_not_at_all(
-            name in "[a-z0-9+.-]{2,20}",
-            version in "([0-9]:)?[0-9][a-z0-9.+~-]{0,12}",
+            name in "[a-z][a-z0-9+-]{0,20}[a-z]",
+            version in "[0-9][a-z0-9+~-]{0,12}",
             bytes: u64,
             digest: [u8; 32],
             cut: prop::sample::Index,
         ) {
-            let (url, sha256) = (format!("http://a/{name}.deb"), Sha256Digest::from_bytes(digest));
-            let file = format!("{name}_{}_amd64.deb", version.replace(':', "%3a"));
-            let line = format!("'{url}' {file} {bytes} SHA256:{sha256}");
-            prop_assert_eq!(parse_uri_line(&line), Some(Package { name, version, url, bytes, sha256 }));
-            prop_assert_eq!(parse_uri_line(&line[..cut.index(line.len())]), None);
+            let sha256 = Sha256Digest::from_bytes(digest);
+            let path = format!("debian/pool/{name}_{version}_amd64.deb");
+            let url = format!("{MIRROR}/{}", path.replace('+', "%2b").replace('~', "%7e"));
+            let line = format!("'{url}' {name}_1%3a{version}_amd64.deb {bytes} SHA256:{sha256}");
+            let read = parse_uri_line(&line, MIRROR).unwrap();
+            prop_assert_eq!((&read.path, read.bytes, read.sha256), (&path, bytes, sha256));
+            prop_assert_eq!(read.to_string(), format!("{name} 1:{version}"));
+            prop_assert_eq!(parse_uri_line(&line[..cut.index(line.len())], MIRROR), None);
         }
     }
 }

@@ -4,26 +4,16 @@ use std::fs;
 use std::io;
 use std::path::Path;
 
-use sealroom_guest_boot::contract::{HOST_NAME, MOUNT_POINTS, WORKLOAD_UID, WORKSPACE};
-
 use super::{Package, python, unpack};
-use crate::Progress;
 use crate::cache::Store;
 use crate::error::{AtPath, BuildError};
 use crate::tree::{self, Tree};
+use crate::{Progress, system};
 
-/// The code that shapes a base, and the values that it takes from the guest's.
-pub(crate) const RECIPE: ([&str; 6], [&str; MOUNT_POINTS.len()], u32) = (
-    [
-        include_str!("base.rs"),
-        include_str!("mod.rs"),
-        include_str!("python.rs"),
-        tree::RECIPE,
-        HOST_NAME,
-        WORKSPACE,
-    ],
-    MOUNT_POINTS,
-    WORKLOAD_UID,
+/// The code that shapes a base.
+pub(crate) const RECIPE: ([&str; 4], system::Recipe) = (
+    [include_str!("base.rs"), include_str!("mod.rs"), include_str!("python.rs"), tree::RECIPE],
+    system::RECIPE,
 );
 
 const MERGED_INTO_USR: [&str; 4] = ["bin", "lib", "lib64", "sbin"];
@@ -85,17 +75,7 @@ fn merge_usr(tree: &Tree) -> io::Result<()> {
 }
 
 fn configure(tree: &Tree) -> io::Result<()> {
-    for folder in MOUNT_POINTS {
-        tree.add_folder(folder)?;
-    }
-    for (path, target) in
-        [("/var/run", "/run"), ("/var/tmp", "/tmp"), ("/etc/mtab", "/proc/mounts")]
-    {
-        // base-files brings two of these as empty folders.
-        let (parent, name) = tree::split(Path::new(path))?;
-        tree::unless_absent(fs::remove_dir_all(tree.locate(parent)?.join(name)))?;
-        tree.add_link(path, target)?;
-    }
+    system::adopt(tree)?;
     for (command, programs) in ALTERNATIVES {
         for program in programs.iter().rev() {
             if tree.locate(format!("/usr/bin/{program}"))?.try_exists()? {
@@ -103,34 +83,7 @@ fn configure(tree: &Tree) -> io::Result<()> {
             }
         }
     }
-    for (path, text) in name_files() {
-        tree.add_file(path, text.as_bytes(), false)?;
-    }
     bundle_certificates(tree)
-}
-
-fn name_files() -> [(&'static str, String); 5] {
-    let id = WORKLOAD_UID;
-    [
-        (
-            "/etc/passwd",
-            format!(
-                "root:*:0:0:root:/root:/usr/sbin/nologin\n\
-                 sandbox:*:{id}:{id}:sandbox:{WORKSPACE}:/bin/sh\n\
-                 nobody:*:65534:65534:nobody:/nonexistent:/usr/sbin/nologin\n"
-            ),
-        ),
-        ("/etc/group", format!("root:*:0:\nsandbox:*:{id}:\nnogroup:*:65534:\n")),
-        ("/etc/hostname", format!("{HOST_NAME}\n")),
-        ("/etc/hosts", format!("127.0.0.1 localhost {HOST_NAME}\n::1 localhost\n")),
-        // A guest has no network card, so there is no name server to ask.
-        (
-            "/etc/nsswitch.conf",
-            ["passwd", "group", "hosts", "networks", "protocols", "services"]
-                .map(|database| format!("{database}: files\n"))
-                .concat(),
-        ),
-    ]
 }
 
 fn bundle_certificates(tree: &Tree) -> io::Result<()> {
@@ -149,6 +102,8 @@ fn bundle_certificates(tree: &Tree) -> io::Result<()> {
 
 #[cfg(test)]
 mod tests {
+    use sealroom_guest_boot::contract::MOUNT_POINTS;
+
     use super::*;
 
     #[test]
@@ -172,7 +127,9 @@ mod tests {
         assert_eq!(read("/bin/awk").unwrap(), "GNU");
         assert_eq!(tree.resolve("/bin/which").unwrap(), Path::new("/usr/bin/which"));
         assert_eq!(read("/etc/ssl/certs/ca-certificates.crt").unwrap(), "A\nB\n");
-        assert!(read("/etc/passwd").unwrap().contains("\nsandbox:*:1000:1000:sandbox:/workspace:"));
+        assert!(
+            read("/etc/passwd").unwrap().starts_with("sandbox:*:1000:1000:sandbox:/workspace:")
+        );
         assert_eq!(tree.resolve("/var/tmp/a").unwrap(), Path::new("/tmp/a"));
         assert!(MOUNT_POINTS.iter().all(|path| tree.locate(path).unwrap().is_dir()));
     }

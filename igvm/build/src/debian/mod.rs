@@ -1,22 +1,26 @@
 //! Debian's packages: choosing, fetching and unpacking them. None of their scripts is run.
 
 mod apt;
+mod archive;
 mod base;
+mod package;
 mod python;
 
-use std::fs::File;
-use std::path::{Path, PathBuf};
+use std::collections::BTreeSet;
+use std::path::Path;
 use std::process::Command;
 
-use sealroom_formats::Sha256Digest;
+use sealroom_formats::Timestamp;
 use serde::{Deserialize, Serialize};
 
 use self::apt::Apt;
-pub(crate) use self::base::{RECIPE, base_tree, tool_tree};
-pub(crate) use self::python::forget_bytecode;
+pub use self::archive::{Archives, ServerUrl};
+pub(crate) use self::base::{base_tree, tool_tree};
+pub(crate) use self::package::Package;
+pub(crate) use self::python::{compile_beneath, forget_bytecode};
 use crate::cache::{self, Store};
 use crate::error::{AtPath, BuildError};
-use crate::manifest::{Base, Manifest, PackageName};
+use crate::manifest::{PackageName, Release};
 use crate::tree::Tree;
 use crate::{Progress, tool};
 
@@ -26,64 +30,81 @@ const FOUNDATION: &str = "base-files";
 const TOOLS: [&str; 1] = ["erofs-utils"];
 
 const PINS_FILE: &str = "pins.json";
-const PACKAGE_FILE: &str = "package.deb";
+const SECONDS_A_DAY: i64 = 86_400;
 
-/// One exact package file.
+/// What a manifest wants of Debian.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
-pub(crate) struct Package {
-    pub(crate) name: String,
-    pub(crate) version: String,
-    pub(crate) url: String,
-    pub(crate) bytes: u64,
-    pub(crate) sha256: Sha256Digest,
+pub(crate) struct Wanted {
+    pub(crate) release: Release,
+    pub(crate) kernel: PackageName,
+    /// `None` if the base is not Debian's.
+    pub(crate) packages: Option<BTreeSet<PackageName>>,
 }
 
 /// Every package that has a say in an image's bytes.
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub(crate) struct Pins {
+    /// When the archive had them all, which is where a snapshot server finds them.
+    pub(crate) pinned_at: Timestamp,
+    pub(crate) wanted: Wanted,
     pub(crate) kernel: Package,
     pub(crate) root: Vec<Package>,
     /// Run during the build, so that the result does not depend on the machine's own versions.
     pub(crate) tools: Vec<Package>,
 }
 
-/// Chooses the manifest's packages. The choice stands for as long as the cache keeps it.
-pub(crate) fn pin(store: &Store<'_>, manifest: &Manifest) -> Result<Pins, BuildError> {
-    let Base::Debian { release, packages } = &manifest.document.base;
-    let kernel = &manifest.document.kernel.package;
-    let root: Vec<_> = packages.iter().map(PackageName::as_str).chain([FOUNDATION]).collect();
-    let entry = store.entry("pins", &(release, kernel, &root, TOOLS), |entry| {
+impl Pins {
+    /// Chooses the newest packages.
+    pub(crate) fn newest(
+        store: &Store<'_>,
+        archives: &Archives,
+        wanted: &Wanted,
+    ) -> Result<Self, BuildError> {
         store.report(Progress::Resolving);
-        let lists = Apt::new()?.update(*release)?;
-        let pins = Pins {
-            kernel: lists.kernel(kernel)?,
-            root: lists.with_dependencies(&root)?,
+        let lists = Apt::new()?.update(archives.mirror(), wanted.release)?;
+        let root = match &wanted.packages {
+            Some(names) => {
+                let names: Vec<_> =
+                    names.iter().map(PackageName::as_str).chain([FOUNDATION]).collect();
+                lists.with_dependencies(&names)?
+            }
+            None => Vec::new(),
+        };
+        let pins = Self {
+            pinned_at: Timestamp::now(),
+            wanted: wanted.clone(),
+            kernel: lists.kernel(&wanted.kernel)?,
+            root,
             tools: lists.with_dependencies(&TOOLS)?,
         };
         // Debian drops superseded files, so a choice is kept only once its files are here.
-        for package in pins.root.iter().chain(&pins.tools).chain([&pins.kernel]) {
-            package.fetch(store)?;
-        }
-        cache::write_record(&entry.join(PINS_FILE), &pins)
-    })?;
-    cache::read_record(&entry.join(PINS_FILE))
-}
+        pins.download(store, archives)?;
+        Ok(pins)
+    }
 
-impl Package {
-    /// The package's file, checked against the pinned digest.
-    pub(crate) fn fetch(&self, store: &Store<'_>) -> Result<PathBuf, BuildError> {
-        let entry = store.entry("packages", &self.sha256, |entry| {
-            store.report(Progress::Downloading { package: &self.name, bytes: self.bytes });
-            Apt::new()?.download(self, &entry.join(PACKAGE_FILE))
+    /// As [`Self::newest`], but one choice serves for a day.
+    pub(crate) fn recent(
+        store: &Store<'_>,
+        archives: &Archives,
+        wanted: &Wanted,
+    ) -> Result<Self, BuildError> {
+        let inputs = (wanted, TOOLS, archives.mirror(), Timestamp::now().unix() / SECONDS_A_DAY);
+        let entry = store.entry("pins", &inputs, |entry| {
+            cache::write_record(&entry.join(PINS_FILE), &Self::newest(store, archives, wanted)?)
         })?;
-        let path = entry.join(PACKAGE_FILE);
-        let actual = File::open(&path).and_then(Sha256Digest::of_reader).at(&path)?;
-        if actual != self.sha256 {
-            return Err(BuildError::PackageDigest { path, expected: self.sha256, actual });
-        }
-        Ok(path)
+        cache::read_record(&entry.join(PINS_FILE))
+    }
+
+    /// Brings into the cache each package that it lacks.
+    pub(crate) fn download(
+        &self,
+        store: &Store<'_>,
+        archives: &Archives,
+    ) -> Result<(), BuildError> {
+        let mut all = [&self.kernel].into_iter().chain(&self.root).chain(&self.tools);
+        all.try_for_each(|package| package.download(store, &archives.urls(package, self.pinned_at)))
     }
 }
 
@@ -117,33 +138,4 @@ pub(crate) fn command_from(tree: &Tree, program: &str) -> Result<Command, BuildE
         .args(["--inhibit-cache", "--library-path", "usr/lib/x86_64-linux-gnu"])
         .arg(locate(program)?);
     Ok(command)
-}
-
-#[cfg(test)]
-mod tests {
-    use std::fs;
-
-    use super::*;
-    use crate::Cache;
-
-    #[test]
-    fn a_package_that_changed_in_the_cache_is_refused() {
-        let folder = tempfile::tempdir().unwrap();
-        let cache = Cache::at(folder.path());
-        let store = Store { cache: &cache, progress: &|_| {} };
-        let package = Package {
-            name: "a".into(),
-            version: "1".into(),
-            url: String::new(),
-            bytes: 7,
-            sha256: Sha256Digest::of(b"genuine"),
-        };
-        let put = |entry: &Path| fs::write(entry.join(PACKAGE_FILE), "genuine").at(entry);
-        store.entry("packages", &package.sha256, put).unwrap();
-        fs::write(package.fetch(&store).unwrap(), "changed").unwrap();
-        assert!(matches!(
-            package.fetch(&store),
-            Err(BuildError::PackageDigest { actual, .. }) if actual == Sha256Digest::of(b"changed")
-        ));
-    }
 }

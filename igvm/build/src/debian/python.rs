@@ -18,32 +18,41 @@ const COMPILE: &str = r#"
 import py_compile, sys
 with open(sys.argv[1]) as sources:
     for source in sources.read().split("\0")[:-1]:
-        py_compile.compile("." + source, dfile=source, doraise=True,
-                           invalidation_mode=py_compile.PycInvalidationMode.UNCHECKED_HASH)
+        try:
+            py_compile.compile(sys.argv[2] + source, dfile=source, doraise=True,
+                               invalidation_mode=py_compile.PycInvalidationMode.UNCHECKED_HASH)
+        except py_compile.PyCompileError:
+            pass  # Some wheels ship templates, or code for other versions.
 "#;
 
 /// Compiles the tree's Python library with the tree's own interpreter, if it has one.
 pub(super) fn compile(store: &Store<'_>, tree: &Tree) -> Result<(), BuildError> {
-    let folder = tree.folder();
-    if !tree.locate(PYTHON).and_then(|it| it.try_exists()).at(folder)? {
+    if !tree.locate(PYTHON).and_then(|it| it.try_exists()).at(tree.folder())? {
         return Ok(());
     }
     store.report(Progress::CompilingPython);
-    let list = folder.with_file_name("python-sources");
-    sources(tree).and_then(|sources| fs::write(&list, sources)).at(&list)?;
-    let mut python = command_from(tree, PYTHON)?;
+    compile_beneath(tree, "/usr/lib", tree)
+}
+
+/// Compiles what `tree` has in `library`/python3* with the interpreter of the Debian system
+/// `base`. The code is read, and never run.
+pub(crate) fn compile_beneath(tree: &Tree, library: &str, base: &Tree) -> Result<(), BuildError> {
+    let list = tree.folder().with_file_name("python-sources");
+    sources(tree, library).and_then(|sources| fs::write(&list, sources)).at(&list)?;
+    let mut python = command_from(base, PYTHON)?;
     // With a fixed seed, sets are stored in a fixed order.
     python.envs([("PYTHONHOME", "usr"), ("PYTHONHASHSEED", "0"), ("PYTHONUTF8", "1")]);
-    tool::run(python.args(["-B", "-S", "-c", COMPILE]).arg(&list), "compile Python's library")?;
-    Ok(())
+    python.args(["-B", "-S", "-P", "-c", COMPILE]).arg(&list).arg(tree.folder());
+    tool::run(&mut python, "compile Python's modules").map(drop)
 }
 
 /// Links are left out: the interpreter would follow them into the build machine's files.
-fn sources(tree: &Tree) -> io::Result<Vec<u8>> {
+fn sources(tree: &Tree, library: &str) -> io::Result<Vec<u8>> {
+    let prefix = format!("{library}/python3");
     let mut list = Vec::new();
-    for (path, kind) in tree.list("/usr/lib")? {
+    for (path, kind) in tree.list(library)? {
         let path = path.as_os_str().as_bytes();
-        if kind.is_file() && path.starts_with(b"/usr/lib/python3") && path.ends_with(b".py") {
+        if kind.is_file() && path.starts_with(prefix.as_bytes()) && path.ends_with(b".py") {
             list.extend_from_slice(path);
             list.push(0);
         }
@@ -78,6 +87,9 @@ mod tests {
             tree.add_file(format!("/usr/lib/{path}"), io::empty(), false).unwrap();
         }
         tree.add_link("/usr/lib/python3.11/sitecustomize.py", "/etc/site.py").unwrap();
-        assert_eq!(sources(&tree).unwrap(), b"/usr/lib/python3/a.py\0/usr/lib/python3.11/b.py\0");
+        assert_eq!(
+            sources(&tree, "/usr/lib").unwrap(),
+            b"/usr/lib/python3/a.py\0/usr/lib/python3.11/b.py\0"
+        );
     }
 }

@@ -1,6 +1,8 @@
 //! The TOML file that describes an image.
 
 mod names;
+mod process;
+mod requirements;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
@@ -8,18 +10,24 @@ use std::path::{Path, PathBuf};
 use sealroom_boot_layout::machine::MAX_VCPUS;
 use sealroom_formats::file::{self, FileError};
 use sealroom_formats::text::{self, TextError};
+use sealroom_guest_boot::contract::Settings;
 use serde::{Deserialize, Serialize};
 
 pub(crate) use self::names::{GuestPath, PackageName, require_visible};
+use self::process::{Argument, VariableName};
+pub(crate) use self::requirements::Requirement;
+use crate::debian::Wanted;
+use crate::oci;
 
 const VERSION: u32 = 1;
 
 /// A description of an image, checked as far as it can be without building it.
 #[derive(Debug, PartialEq, Eq)]
 pub struct Manifest {
-    /// Where relative paths start.
-    pub(crate) folder: PathBuf,
+    path: PathBuf,
     pub(crate) document: Document,
+    /// Those of the manifest itself, and those of the file that it names.
+    pub(crate) requirements: BTreeSet<Requirement>,
 }
 
 #[derive(Debug, PartialEq, Eq, Deserialize)]
@@ -28,29 +36,63 @@ pub(crate) struct Document {
     version: Version,
     #[serde(default)]
     vcpus: VcpuCounts,
-    pub(crate) kernel: Kernel,
-    pub(crate) base: Base,
+    #[serde(default)]
+    entry: Vec<Argument>,
+    #[serde(default)]
+    environment: BTreeMap<VariableName, Argument>,
+    kernel: Kernel,
+    base: Base,
+    #[serde(default)]
+    python: Python,
     #[serde(default)]
     pub(crate) files: BTreeMap<GuestPath, File>,
 }
 
 #[derive(Debug, PartialEq, Eq, Deserialize)]
 #[serde(deny_unknown_fields)]
-pub(crate) struct Kernel {
-    pub(crate) package: PackageName,
+struct Kernel {
+    package: PackageName,
+}
+
+#[derive(Debug, Default, PartialEq, Eq, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+struct Python {
+    requirements: BTreeSet<Requirement>,
+    requirements_file: Option<PathBuf>,
 }
 
 /// Where the root's content comes from.
 #[derive(Debug, PartialEq, Eq, Deserialize)]
 #[serde(rename_all = "lowercase", deny_unknown_fields)]
-pub(crate) enum Base {
-    Debian { release: Release, packages: BTreeSet<PackageName> },
+enum Base {
+    Debian {
+        release: Release,
+        packages: BTreeSet<PackageName>,
+    },
+    #[serde(alias = "docker")]
+    Oci(Container),
+}
+
+/// An OCI layout or a `docker save` archive.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub(crate) struct Container {
+    path: PathBuf,
+    tag: Option<String>,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub(crate) enum Release {
     Bookworm,
+}
+
+impl Release {
+    pub(crate) fn name(self) -> &'static str {
+        match self {
+            Self::Bookworm => "bookworm",
+        }
+    }
 }
 
 #[derive(Debug, PartialEq, Eq, Deserialize)]
@@ -87,10 +129,45 @@ impl Manifest {
     /// Reads the manifest at `path`.
     pub fn read(path: &Path) -> Result<Self, FileError> {
         let bytes = file::read(path, file::MAX_TOML_BYTES)?;
-        Ok(Self {
-            folder: path.parent().unwrap_or(path).to_owned(),
-            document: Document::parse(&bytes).map_err(|cause| FileError::new(path, cause))?,
-        })
+        let document = Document::parse(&bytes).map_err(|cause| FileError::new(path, cause))?;
+        let requirements = document.python.requirements.clone();
+        let mut manifest = Self { path: path.to_owned(), document, requirements };
+        if let Some(file) = &manifest.document.python.requirements_file {
+            manifest.requirements.extend(requirements::read(&manifest.beside(file))?);
+        }
+        Ok(manifest)
+    }
+
+    /// The manifest's path with the extension `lock`.
+    pub fn lock_path(&self) -> PathBuf {
+        self.path.with_extension("lock")
+    }
+
+    /// Where a path in the manifest leads.
+    pub(crate) fn beside(&self, path: &Path) -> PathBuf {
+        self.path.parent().unwrap_or(&self.path).join(path)
+    }
+
+    pub(crate) fn debian(&self) -> Wanted {
+        let (release, packages) = match &self.document.base {
+            Base::Debian { release, packages } => (*release, Some(packages.clone())),
+            Base::Oci(_) => (Release::Bookworm, None),
+        };
+        Wanted { release, kernel: self.document.kernel.package.clone(), packages }
+    }
+
+    pub(crate) fn container(&self) -> Option<(&Container, oci::Source<'_>)> {
+        let Base::Oci(container) = &self.document.base else { return None };
+        let (path, tag) = (self.beside(&container.path), container.tag.as_deref());
+        Some((container, oci::Source { path, tag }))
+    }
+
+    /// The manifest's variables replace those of the base.
+    pub(crate) fn settings(&self, mut environment: BTreeMap<String, String>) -> Settings {
+        let own = self.document.environment.iter();
+        environment.extend(own.map(|(name, value)| (name.0.clone(), value.0.clone())));
+        let entry = self.document.entry.iter().map(|argument| argument.0.clone()).collect();
+        Settings { version: Settings::VERSION, environment, entry }
     }
 
     pub(crate) fn vcpus(&self) -> Vec<u32> {
@@ -206,6 +283,16 @@ b"""
             ("release =", "mirror = 1\nrelease =", "mirror"),
             ("bookworm", "sid", "line 5: unknown variant `sid`"),
             ("curl", "-y", "line 6: expected the name of a Debian package"),
+            ("[kernel]", "entry = 'a b'\n[kernel]", "line 2: invalid type: string"),
+            ("[kernel]", "entry = [\"\\u0000\"]\n[kernel]", "line 2: expected text without NUL"),
+            ("[kernel]", "environment.'A=B' = ''\n[kernel]", "line 2: expected a variable's name"),
+            (
+                "[kernel]",
+                "python.requirements = ['-e .']\n[kernel]",
+                "line 2: expected a requirement",
+            ),
+            ("[kernel]", "python.index = ''\n[kernel]", "line 2: unknown field `index`"),
+            ("/etc/motd", "/etc/sealroom/settings.json", "line 7: the build writes"),
             ("/etc/motd", "/run/motd", "line 7: the guest mounts over /run"),
             ("text =", "source = 'a'\ntext =", "line 7: expected a file to have either"),
             ("text =", "[files.'/a']\ntext =", "line 7: expected a file to have either"),

@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use sealroom_guest_boot::contract::MOUNT_POINTS;
+use sealroom_guest_boot::contract::{MOUNT_POINTS, SETTINGS};
 use serde::{Deserialize, Serialize};
 
 const MAX_PACKAGE_NAME_BYTES: usize = 128;
@@ -74,8 +74,11 @@ impl TryFrom<String> for GuestPath {
     }
 }
 
-/// Refuses a path that the running guest could not see.
+/// Refuses a path at which the running guest would not see the manifest's file.
 pub(crate) fn require_visible(path: &Path) -> Result<(), String> {
+    if path == Path::new(SETTINGS) {
+        return Err(format!("the build writes {SETTINGS} itself, from `entry` and `environment`"));
+    }
     match MOUNT_POINTS.iter().find(|mount| path.starts_with(mount)) {
         Some(mount) => Err(format!("the guest mounts over {mount}, which would hide the file")),
         None => Ok(()),

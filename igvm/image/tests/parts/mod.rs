@@ -31,6 +31,8 @@ pub(crate) fn write(folder: &Path) -> Parts {
         root: file("root.img", &[9; 4096]),
         command_line: "root_hash=abc".to_owned(),
         vcpus: vec![2, 1],
+        inputs: b"{}".to_vec(),
+        sbom: b"{}".to_vec(),
     }
 }
 

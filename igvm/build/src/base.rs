@@ -1,0 +1,37 @@
+//! The system that a root starts from.
+
+use std::collections::BTreeMap;
+use std::ffi::OsStr;
+
+use crate::cache::Store;
+use crate::error::BuildError;
+use crate::tree::Tree;
+use crate::{debian, oci};
+
+pub(crate) struct Base {
+    pub(crate) tree: Tree,
+    pub(crate) environment: BTreeMap<String, String>,
+    /// Only Debian's own programs may run on the build machine.
+    pub(crate) is_debians: bool,
+}
+
+impl Base {
+    pub(crate) fn debian(store: &Store<'_>, pins: &debian::Pins) -> Result<Self, BuildError> {
+        let tree = debian::base_tree(store, &pins.root)?;
+        Ok(Self { tree, environment: BTreeMap::new(), is_debians: true })
+    }
+
+    pub(crate) fn container(
+        store: &Store<'_>,
+        source: &oci::Source<'_>,
+        pinned: &oci::Pinned,
+    ) -> Result<Self, BuildError> {
+        let oci::Unpacked { tree, environment } = oci::unpack(store, source, pinned)?;
+        Ok(Self { tree, environment, is_debians: false })
+    }
+
+    /// The name of its entry in the cache, which is the digest of all that shaped it.
+    pub(crate) fn id(&self) -> Option<&OsStr> {
+        self.tree.folder().parent()?.file_name()
+    }
+}

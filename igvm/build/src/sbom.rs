@@ -1,0 +1,138 @@
+//! `sbom.json`: an image's components in CycloneDX 1.6, with no time or serial number.
+
+use std::fs::File;
+use std::io::{self, Read};
+
+use sealroom_formats::Sha256Digest;
+use serde_json::{Value, json};
+
+use crate::debian::Package;
+use crate::inputs::Inputs;
+use crate::tree::{self, Tree};
+
+const MAX_DATABASE_BYTES: u64 = 64 << 20;
+
+/// A container's package databases: the file, the purl's type, and the name's and version's keys.
+const DATABASES: [[&str; 4]; 2] = [
+    ["/var/lib/dpkg/status", "deb", "Package: ", "Version: "],
+    ["/lib/apk/db/installed", "apk", "P:", "V:"],
+];
+
+pub(crate) fn encode(inputs: &Inputs<'_>, base: &Tree) -> io::Result<Vec<u8>> {
+    let debian = |package: &Package| {
+        let (name, version) = (package.name.as_str(), &package.version);
+        let qualifiers =
+            format!("?arch={}&distro={}", package.architecture(), inputs.release.name());
+        library(name, version, "deb/debian", &qualifiers, Some(package.sha256))
+    };
+    let hashed =
+        |kind, name: &str, digest| json!({ "type": kind, "name": name, "hashes": hashes(digest) });
+
+    let mut components = Vec::new();
+    for (name, digest) in [("sealroom-stub", inputs.stub), ("sealroom-attester", inputs.attester)] {
+        let mut program = hashed("application", name, digest);
+        program["version"] = inputs.sealroom.into();
+        components.push(program);
+    }
+    components.extend([inputs.kernel].into_iter().chain(inputs.packages).map(debian));
+    if let Some(image) = inputs.oci {
+        components.push(hashed("container", "base", image.config));
+        components.extend(installed(base)?);
+    }
+    for wheel in inputs.wheels {
+        components.push(library(&wheel.name(), wheel.version(), "pypi", "", Some(wheel.sha256)));
+    }
+    components
+        .extend(inputs.files.iter().map(|(path, digest)| hashed("file", path.as_str(), *digest)));
+
+    let tools: Vec<_> = inputs.tools.iter().map(debian).collect();
+    Ok(serde_json::to_vec_pretty(&json!({
+        "bomFormat": "CycloneDX",
+        "specVersion": "1.6",
+        "version": 1,
+        "metadata": { "tools": { "components": tools } },
+        "components": components,
+    }))?)
+}
+
+fn hashes(digest: Sha256Digest) -> Value {
+    json!([{ "alg": "SHA-256", "content": digest }])
+}
+
+fn library(
+    name: &str,
+    version: &str,
+    kind: &str,
+    qualifiers: &str,
+    digest: Option<Sha256Digest>,
+) -> Value {
+    let purl = format!("pkg:{kind}/{}@{}{qualifiers}", escape(name), escape(version));
+    let mut component =
+        json!({ "type": "library", "name": name, "version": version, "purl": purl });
+    if let Some(digest) = digest {
+        component["hashes"] = hashes(digest);
+    }
+    component
+}
+
+/// Percent-encodes as the purl specification does.
+fn escape(text: &str) -> String {
+    let escape = |byte: u8| match byte {
+        b'.' | b'-' | b'_' | b'~' | b':' => char::from(byte).to_string(),
+        _ if byte.is_ascii_alphanumeric() => char::from(byte).to_string(),
+        _ => format!("%{byte:02X}"),
+    };
+    text.bytes().map(escape).collect()
+}
+
+/// The packages that a container says it has. Nothing checks that against its files.
+fn installed(base: &Tree) -> io::Result<Vec<Value>> {
+    let release = read_text(base, "/etc/os-release")?;
+    let vendor = escape(field(&release, "ID=").unwrap_or("unknown").trim_matches('"'));
+    let mut components = Vec::new();
+    for [path, kind, name, version] in DATABASES {
+        for stanza in read_text(base, path)?.split("\n\n") {
+            let present = field(stanza, "Status: ").is_none_or(|it| it.ends_with(" installed"));
+            if let (true, Some(name), Some(version)) =
+                (present, field(stanza, name), field(stanza, version))
+            {
+                components.push(library(name, version, &format!("{kind}/{vendor}"), "", None));
+            }
+        }
+    }
+    Ok(components)
+}
+
+fn field<'a>(text: &'a str, key: &str) -> Option<&'a str> {
+    text.lines().find_map(|line| line.strip_prefix(key))
+}
+
+fn read_text(base: &Tree, path: &str) -> io::Result<String> {
+    let mut bytes = Vec::new();
+    if let Some(file) = tree::unless_absent(File::open(base.locate(path)?))? {
+        file.take(MAX_DATABASE_BYTES).read_to_end(&mut bytes)?;
+    }
+    Ok(String::from_utf8_lossy(&bytes).into_owned())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_containers_own_packages_are_listed() {
+        let folder = tempfile::tempdir().unwrap();
+        let tree = Tree::open(folder.path().to_owned());
+        let status = "Package: g++\nStatus: install ok installed\nVersion: 4:12+b1\n\n\
+                      Package: gone\nStatus: deinstall ok config-files\nVersion: 1\n";
+        for (path, text) in [
+            ("/etc/os-release", "VERSION_ID=1\nID=\"mint\"\n"),
+            ("/var/lib/dpkg/status", status),
+            ("/lib/apk/db/installed", "P:musl\nV:1.2-r0\n"),
+        ] {
+            tree.add_file(path, text.as_bytes(), false).unwrap();
+        }
+        let purls: Vec<_> = installed(&tree).unwrap().iter().map(|it| it["purl"].clone()).collect();
+        assert_eq!(purls, ["pkg:deb/mint/g%2B%2B@4:12%2Bb1", "pkg:apk/mint/musl@1.2-r0"]);
+    }
+}

@@ -1,0 +1,4 @@
+mod fixtures;
+mod layers;
+mod limits;
+mod sources;

@@ -114,17 +114,22 @@ impl Launch {
 
     /// The launch digest.
     pub fn measurement(&self) -> Measurement {
-        let pages = self.pages().fold(digest::START, |digest, page| {
-            let measured = match page.content {
-                PageContent::Normal(bytes) => Measured::Normal(bytes),
-                PageContent::Secrets => Measured::Secrets,
-                PageContent::Cpuid => Measured::Cpuid,
-            };
-            digest::extend(digest, page.address, measured)
+        self.measure(self.vmsas())
+    }
+
+    /// The launch digest on a host that starts the vCPUs with other SEV features than ours.
+    pub fn measurement_with_features(&self, features: u64) -> Measurement {
+        self.measure(self.vmsas().map(|vmsa| SevVmsa { sev_features: features.into(), ..vmsa }))
+    }
+
+    fn measure(&self, vmsas: impl Iterator<Item = SevVmsa>) -> Measurement {
+        let pages = self.pages().map(|page| match page.content {
+            PageContent::Normal(bytes) => (page.address, Measured::Normal(bytes)),
+            PageContent::Secrets => (page.address, Measured::Secrets),
+            PageContent::Cpuid => (page.address, Measured::Cpuid),
         });
-        self.vmsas().fold(pages, |digest, vmsa| {
-            let bytes = zerocopy::transmute_ref!(&vmsa);
-            digest::extend(digest, VMSA_ADDRESS, Measured::Vmsa(bytes))
-        })
+        let vmsas: Vec<PageBytes> = vmsas.map(|vmsa| zerocopy::transmute!(vmsa)).collect();
+        let vmsas = vmsas.iter().map(|vmsa| (VMSA_ADDRESS, Measured::Vmsa(vmsa)));
+        digest::extend(digest::START, pages.chain(vmsas))
     }
 }

@@ -6,7 +6,7 @@
 mod acpi;
 mod assemble;
 mod command_line;
-mod digest;
+pub mod digest;
 mod error;
 mod igvm_file;
 mod image;
@@ -21,7 +21,7 @@ pub use assemble::{Parts, assemble};
 pub use error::ImageError;
 pub use igvm_file::{GUEST_POLICY, IgvmError};
 pub use image::Image;
-pub use index::{INDEX_FILE, INITRD_FILE, INPUTS_FILE, REFERENCE_FILE, SBOM_FILE, Index, KERNEL_FILE, MAX_INDEX_BYTES, ROOT_FILE};
+pub use index::{FIXED_FILES, INDEX_FILE, INITRD_FILE, INPUTS_FILE, REFERENCE_FILE, SBOM_FILE, Index, KERNEL_FILE, MAX_INDEX_BYTES, ROOT_FILE};
 pub use launch::{Launch, LaunchRam, Page, PageContent};
 pub use platform::{Platform, UnknownPlatform};
 

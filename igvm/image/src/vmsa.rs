@@ -13,7 +13,7 @@ pub(crate) fn of_vcpu(index: u32) -> SevVmsa {
 }
 
 /// An x86 processor after reset, as KVM encodes it, about to run the code at `entry`.
-pub(crate) fn at_reset(entry: u32) -> SevVmsa {
+pub fn at_reset(entry: u32) -> SevVmsa {
     let segment = |attrib| SevSelector { selector: 0, attrib, limit: 0xffff, base: 0 };
     SevVmsa {
         cs: SevSelector { selector: 0xf000, base: u64::from(entry & 0xffff_0000), ..segment(0x9b) },

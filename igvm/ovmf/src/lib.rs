@@ -1,0 +1,16 @@
+//! The SEV-SNP launch digest of a guest that boots OVMF under QEMU, on EC2 or on GCE.
+//!
+//! Sealroom's own guests have no firmware. This is for other people's.
+#![forbid(unsafe_code)]
+
+mod error;
+mod firmware;
+mod hashes;
+mod launch;
+mod machine;
+
+pub use error::OvmfError;
+pub use firmware::{Firmware, MAX_FIRMWARE_BYTES, rom_digest};
+pub use hashes::KernelHashes;
+pub use launch::Launch;
+pub use machine::{CPU_TYPES, CpuSignature, MAX_VCPUS, Machine, Vmm};

@@ -7,6 +7,7 @@ mod image;
 mod input;
 mod inspect;
 mod interrupt;
+mod measure;
 mod output;
 mod policy;
 mod sandbox;
@@ -63,6 +64,8 @@ enum Command {
     /// Build and measure images
     #[command(subcommand)]
     Image(image::ImageCommand),
+    /// Compute the launch digest of a guest that boots OVMF
+    Measure(measure::MeasureArgs),
     /// Judge an SEV-SNP attestation report, or a folder of them
     Verify(verify::VerifyArgs),
     /// Decode each field of a report, without verifying it
@@ -82,7 +85,12 @@ fn main() -> ExitCode {
         Command::Verify(_) | Command::Inspect(_) | Command::Diff(_) | Command::Policy(_) => {
             ExitCode::from(BAD_INPUT)
         }
-        Command::Image(image::ImageCommand::Verify(_)) => ExitCode::from(BAD_INPUT),
+        Command::Measure(_)
+        | Command::Image(
+            image::ImageCommand::Verify(_)
+            | image::ImageCommand::Inspect(_)
+            | image::ImageCommand::Diff(_),
+        ) => ExitCode::from(BAD_INPUT),
         Command::Run(_) | Command::Sandbox(sandbox::SandboxCommand::Exec(_)) => {
             ExitCode::from(NOT_RUN)
         }
@@ -120,6 +128,7 @@ fn run(Cli { json, config, command }: Cli) -> anyhow::Result<ExitCode> {
         Command::Sandbox(command) => block_on(sandbox::run(command, &client()?, output)),
         Command::Run(arguments) => block_on(sandbox::run_once(arguments, &client()?)),
         Command::Image(command) => image::run(command, json),
+        Command::Measure(arguments) => measure::run(&arguments, output),
         Command::Verify(arguments) => verify::run(&arguments, output),
         Command::Inspect(arguments) => inspect::inspect(&arguments, output).map(succeeded),
         Command::Diff(arguments) => inspect::diff(&arguments, output),

@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::Context;
 use sealroom_formats::Measurement;
-use sealroom_image::{Image, ImageError, Platform};
+use sealroom_image::{Image, ImageError, Launch, Platform};
 use serde::Serialize;
 
 /// Reads `Y` once KVM can start SEV-SNP guests.
@@ -16,10 +16,10 @@ const SNP_SWITCH: &str = "/sys/module/kvm_amd/parameters/sev_snp";
 pub(crate) struct Arguments {
     /// The image's folder
     #[arg(value_name = "DIR")]
-    image: PathBuf,
+    pub(super) image: PathBuf,
     /// The number of vCPUs
     #[arg(long, value_name = "N", default_value_t = 1)]
-    vcpus: u32,
+    pub(super) vcpus: u32,
     /// "simulated" or "snp" [default: snp on an SEV-SNP host, else simulated]
     #[arg(long)]
     platform: Option<Platform>,
@@ -31,21 +31,33 @@ pub(super) struct Variant {
     pub(super) platform: Platform,
     pub(super) vcpus: u32,
     pub(super) measurement: Measurement,
+    pub(super) measured_bytes: u64,
 }
 
 impl Variant {
     pub(super) fn of(image: &Image, platform: Platform, vcpus: u32) -> Result<Self, ImageError> {
-        let measurement = image.measure(platform, vcpus)?;
-        Ok(Self { platform, vcpus, measurement })
+        Ok(Self::of_launch(&image.launch(platform, vcpus)?))
+    }
+
+    pub(super) fn of_launch(launch: &Launch) -> Self {
+        Self {
+            platform: launch.platform(),
+            vcpus: launch.vcpus(),
+            measurement: launch.measurement(),
+            measured_bytes: launch.measured_bytes(),
+        }
+    }
+}
+
+impl Arguments {
+    pub(super) fn platform(&self) -> anyhow::Result<Platform> {
+        (self.platform.map_or_else(|| host_platform(Path::new(SNP_SWITCH)), Ok))
+            .with_context(|| format!("cannot read {SNP_SWITCH}; choose with --platform"))
     }
 }
 
 pub(super) fn run(arguments: &Arguments, json: bool) -> anyhow::Result<()> {
-    let platform = match arguments.platform {
-        Some(platform) => platform,
-        None => host_platform(Path::new(SNP_SWITCH))
-            .with_context(|| format!("cannot read {SNP_SWITCH}; choose with --platform"))?,
-    };
+    let platform = arguments.platform()?;
     let variant = Variant::of(&Image::open(&arguments.image)?, platform, arguments.vcpus)?;
     let text = if json {
         serde_json::to_string_pretty(&variant)?

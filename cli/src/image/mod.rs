@@ -1,6 +1,8 @@
 //! `sealroom image`.
 
 mod build;
+mod diff;
+mod inspect;
 mod measure;
 mod sign;
 
@@ -14,8 +16,14 @@ use crate::output::Output;
 pub(crate) enum ImageCommand {
     /// Build a manifest into an image, for every platform and vCPU count
     Build(build::Arguments),
+    /// Pin a manifest's inputs by their hashes
+    Lock(build::LockArguments),
     /// Print an image's launch digest
     Measure(measure::Arguments),
+    /// Show each measured page, and what it pins
+    Inspect(inspect::Arguments),
+    /// Say why two images' launch digests differ, down to the file
+    Diff(diff::Arguments),
     /// Make a key for signing images
     Keygen(sign::KeygenArgs),
     /// Sign an image's reference values: its digests, inputs and SBOM
@@ -28,6 +36,9 @@ pub(crate) fn run(command: ImageCommand, json: bool) -> anyhow::Result<ExitCode>
     let done = match command {
         ImageCommand::Build(arguments) => build::run(arguments, json),
         ImageCommand::Measure(arguments) => measure::run(&arguments, json),
+        ImageCommand::Lock(arguments) => build::lock(arguments, Output { json }),
+        ImageCommand::Inspect(arguments) => inspect::run(&arguments, Output { json }),
+        ImageCommand::Diff(arguments) => return diff::run(&arguments, Output { json }),
         ImageCommand::Keygen(arguments) => sign::keygen(arguments, Output { json }),
         ImageCommand::Sign(arguments) => sign::sign(arguments, Output { json }),
         ImageCommand::Verify(arguments) => return sign::verify(arguments, Output { json }),

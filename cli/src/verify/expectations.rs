@@ -78,7 +78,7 @@ impl ExpectationArgs {
 pub(super) fn how_to_supply(policy: &Policy) -> Option<String> {
     let unset = policy.unset_keys();
     let flags = [
-        ("measurement", "--measurement HEX   the launch digest of your image"),
+        ("measurement", "--measurement HEX   the launch digest of your image; or --image DIR"),
         ("host_data", "--host-data HEX     what the host was to bind at launch"),
         ("report_data", "--report-data HEX   your nonce; with skip, an old report passes too"),
     ];

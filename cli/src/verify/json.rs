@@ -6,7 +6,7 @@ use serde_json::{Value, json};
 use super::Judged;
 use crate::inspect;
 
-pub(super) fn verdict(Judged { evidence, verdict, at, .. }: &Judged) -> Value {
+pub(super) fn verdict(Judged { evidence, verdict, at, variant, .. }: &Judged) -> Value {
     let report = &evidence.report;
     let levels = |tcb: TcbVersion| verdict.product().map(|product| tcb.decode(product));
     json!({
@@ -32,6 +32,7 @@ pub(super) fn verdict(Judged { evidence, verdict, at, .. }: &Judged) -> Value {
             "launch_tcb": levels(report.launch_tcb()),
             "azure_claims": inspect::azure_claims(evidence),
         },
+        "image_variant": variant,
         "checks": verdict.checks(),
     })
 }

@@ -1,12 +1,13 @@
 //! What every report of one run is judged by.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use anyhow::{Context, ensure};
 use sealroom_appraisal::{Appraiser, Endorsements, Policy, Roots, Verdict};
 use sealroom_evidence::Evidence;
 use sealroom_formats::Timestamp;
 
+use super::image::ExpectedImage;
 use crate::certs::{Completer, KeyServiceArgs};
 use crate::input;
 
@@ -35,6 +36,8 @@ pub(crate) struct Judge {
     completer: Completer,
     policy: Policy,
     at: Timestamp,
+    trusts_a_simulator: bool,
+    image: Option<ExpectedImage>,
 }
 
 /// A report and how it fared.
@@ -42,7 +45,9 @@ pub(crate) struct Judged {
     pub(crate) evidence: Evidence,
     pub(crate) verdict: Verdict,
     pub(crate) at: Timestamp,
-    /// Trouble with the key service or its cache.
+    /// The variant of `--image` that has the report's digest.
+    pub(crate) variant: Option<String>,
+    /// Trouble with the key service or its cache, and why a digest may differ.
     pub(crate) warnings: Vec<String>,
 }
 
@@ -61,6 +66,8 @@ impl JudgeArgs {
         }
         let roots = self.trust.as_deref().map_or_else(|| Ok(Roots::amd()), input::roots)?;
         Ok(Judge {
+            trusts_a_simulator: roots.is_simulated(),
+            image: None,
             appraiser: Appraiser::new(roots),
             supplied,
             completer: self.key_service.open()?.for_policy(&policy),
@@ -71,15 +78,30 @@ impl JudgeArgs {
 }
 
 impl Judge {
+    /// The trusted root chooses the platform, so a report has no say in it.
+    pub(super) fn expecting_image(self, folder: &Path) -> anyhow::Result<Self> {
+        let image = ExpectedImage::open(folder, self.trusts_a_simulator)?;
+        let policy = self.policy.expecting_measurements(image.digests());
+        Ok(Self { policy, image: Some(image), ..self })
+    }
+
+    pub(super) fn policy(&self) -> &Policy {
+        &self.policy
+    }
+
     pub(crate) fn judge(&self, mut evidence: Evidence) -> anyhow::Result<Judged> {
-        let Self { appraiser, supplied, completer, policy, at } = self;
+        let Self { appraiser, supplied, completer, policy, at, image, .. } = self;
         let Evidence { report, azure_claims, endorsements, .. } = &mut evidence;
         endorsements.merge(supplied)?;
-        let warnings = completer.complete(report, appraiser, endorsements, *at)?;
+        let mut warnings = completer.complete(report, appraiser, endorsements, *at)?;
         let verdict = match azure_claims {
             Some(claims) => appraiser.appraise_azure(report, claims, endorsements, policy, *at),
             None => appraiser.appraise(report, endorsements, policy, *at),
         };
-        Ok(Judged { evidence, verdict, at: *at, warnings })
+        let variant = image.as_ref().and_then(|image| image.variant_with(report.measurement()));
+        if let (Some(image), None) = (image, &variant) {
+            warnings.extend(image.explain(report.measurement()));
+        }
+        Ok(Judged { evidence, verdict, at: *at, variant, warnings })
     }
 }

@@ -2,6 +2,7 @@
 
 mod expectations;
 mod folder;
+mod image;
 mod json;
 mod judge;
 mod text;
@@ -29,6 +30,9 @@ pub(crate) struct VerifyArgs {
     report: PathBuf,
     #[command(flatten)]
     expectations: ExpectationArgs,
+    /// Expect the launch digests of this image, and check its files against them
+    #[arg(long, value_name = "DIR", conflicts_with = "measurement")]
+    image: Option<PathBuf>,
     #[command(flatten)]
     judge: JudgeArgs,
 }
@@ -75,9 +79,11 @@ impl Conclusion {
 }
 
 pub(crate) fn run(args: &VerifyArgs, output: Output) -> anyhow::Result<ExitCode> {
-    let policy = args.expectations.policy()?;
-    let hint = expectations::how_to_supply(&policy);
-    let judge = args.judge.open(policy)?;
+    let mut judge = args.judge.open(args.expectations.policy()?)?;
+    if let Some(folder) = &args.image {
+        judge = judge.expecting_image(folder)?;
+    }
+    let hint = expectations::how_to_supply(judge.policy());
     let conclusion = if args.report != Path::new(input::STANDARD_INPUT) && args.report.is_dir() {
         folder::run(&args.report, &judge, hint.as_deref(), output)?
     } else {

@@ -12,13 +12,14 @@ const LABEL_WIDTH: usize = 14;
 const NAMES_WIDTH: usize = 64;
 
 pub(super) fn write(out: &mut impl Write, judged: &Judged, hint: Option<&str>) -> io::Result<()> {
-    let Judged { evidence, verdict, at, .. } = judged;
+    let Judged { evidence, verdict, at, variant, .. } = judged;
     let conclusion = Conclusion::of(verdict);
     writeln!(out, "{}: {}", label(verdict), summary(verdict))?;
     if verdict.simulated() {
         writeln!(out, "This is simulated evidence. A simulator keeps nothing from its host.")?;
     }
     claims(out, &evidence.report, verdict, *at)?;
+    variant.iter().try_for_each(|variant| row(out, "image variant", variant))?;
     for check in verdict.refusals() {
         writeln!(out, "\n{} {}", check.outcome.to_string().to_uppercase(), check.name)?;
         row(out, "expected", Printable(&check.expected))?;

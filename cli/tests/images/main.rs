@@ -1,0 +1,12 @@
+//! `sealroom image inspect`, `image diff` and `verify --image`, as an auditor runs them.
+#![cfg(test)]
+
+mod diff;
+mod inspect;
+#[path = "../../../igvm/image/tests/parts/mod.rs"]
+mod parts;
+mod recipe;
+#[path = "../verify/scene.rs"]
+#[expect(dead_code, reason = "these tests need only a part of it")]
+mod scene;
+mod verify;

@@ -7,14 +7,13 @@ use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 use std::thread;
 
-use anyhow::{Context, anyhow, bail};
+use anyhow::{Context, anyhow, bail, ensure};
 use base64::prelude::{BASE64_STANDARD, Engine};
 use clap::ValueEnum;
-use sealroom_formats::file::{self, Cause, FileError};
+use sealroom_formats::file::{Cause, FileError};
 use sealroom_formats::{Measurement, Sha256Digest};
 use sealroom_ovmf::{
-    CPU_TYPES, CpuSignature, Firmware, KernelHashes, Launch, MAX_FIRMWARE_BYTES, Machine, Vmm,
-    rom_digest,
+    CPU_TYPES, CpuSignature, Firmware, KernelHashes, Launch, Machine, OvmfError, Vmm, rom_digest,
 };
 use serde_json::json;
 
@@ -109,10 +108,7 @@ enum Format {
 
 pub(crate) fn run(args: &MeasureArgs, output: Output) -> anyhow::Result<ExitCode> {
     let (measurement, launched) = match args.mode {
-        Mode::OvmfHash => {
-            let rom = rom_digest(&file::read(&args.ovmf, MAX_FIRMWARE_BYTES)?);
-            (rom.with_context(|| input::name(&args.ovmf))?, None)
-        }
+        Mode::OvmfHash => (args.with_firmware(rom_digest)?, None),
         Mode::Snp => {
             let (machine, launch) = (args.machine()?, args.launch()?);
             (launch.measurement(machine)?, Some((machine, launch)))
@@ -156,27 +152,33 @@ impl MeasureArgs {
         Ok(Machine { vmm, vcpus, features: self.guest_features })
     }
 
-    /// Nearly all the time goes into the three files, so they are hashed side by side.
     fn launch(&self) -> anyhow::Result<Launch> {
-        let in_firmware = || input::name(&self.ovmf);
-        thread::scope(|scope| {
-            let hashers = [&self.kernel, &self.initrd]
-                .map(|path| path.as_deref().map(|path| scope.spawn(|| hash(path))));
-            let file = file::read(&self.ovmf, MAX_FIRMWARE_BYTES)?;
-            let firmware = Firmware::parse(&file).with_context(in_firmware)?;
-            let rom = self.snp_ovmf_hash.map_or_else(|| rom_digest(&file), Ok);
-            drop(file);
-            let [kernel, initrd] = hashers.map(|hasher| {
-                hasher.map(|it| it.join().map_err(|_| anyhow!("a thread failed"))?).transpose()
-            });
-            let (kernel, initrd) = (kernel?, initrd?);
-            if kernel.is_none() {
-                warn("without --kernel, the digest covers nothing that the firmware boots");
-            }
-            let line = self.append.as_deref().unwrap_or_default().as_encoded_bytes();
-            let hashes = kernel.map(|kernel| KernelHashes::new(kernel, initrd, line));
-            rom.and_then(|rom| Launch::new(firmware, rom, hashes)).with_context(in_firmware)
-        })
+        let firmware = self.with_firmware(Firmware::read)?;
+        // The kernel takes about as long as the other two files together.
+        let (kernel, rom, initrd) = thread::scope(|scope| {
+            let kernel = scope.spawn(|| self.kernel.as_deref().map(hash).transpose());
+            let rom =
+                self.with_firmware(|file| self.snp_ovmf_hash.map_or_else(|| rom_digest(file), Ok))?;
+            let initrd = self.initrd.as_deref().map(hash).transpose()?;
+            anyhow::Ok((kernel.join().map_err(|_| anyhow!("a thread failed"))??, rom, initrd))
+        })?;
+        if kernel.is_none() {
+            warn("without --kernel, the digest covers nothing that the firmware boots");
+        }
+        let line = self.append.as_deref().unwrap_or_default().as_encoded_bytes();
+        let hashes = kernel.map(|kernel| KernelHashes::new(kernel, initrd, line));
+        Launch::new(firmware, rom, hashes).with_context(|| input::name(&self.ovmf))
+    }
+
+    fn with_firmware<T>(
+        &self,
+        read: impl FnOnce(File) -> Result<T, OvmfError>,
+    ) -> anyhow::Result<T> {
+        let open_and_read = || {
+            ensure!(self.ovmf.metadata()?.is_file(), "expected a regular file");
+            Ok(read(File::open(&self.ovmf)?)?)
+        };
+        open_and_read().with_context(|| input::name(&self.ovmf))
     }
 }
 

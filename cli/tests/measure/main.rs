@@ -93,7 +93,8 @@ fn bad_input_is_named() {
     for (arguments, complaint) in [
         ("--ovmf absent --vcpus 1 --vmm-type ec2", "absent: No such file"),
         ("--ovmf kernel --vcpus 1 --vmm-type ec2", "kernel: expected OVMF firmware"),
-        ("--ovmf huge --vcpus 1 --vmm-type ec2", "huge: larger than the limit"),
+        ("--ovmf huge --vcpus 1 --vmm-type ec2", "up to 67108864 bytes"),
+        ("--ovmf . --vcpus 1 --vmm-type ec2", "expected a regular file"),
         ("--ovmf ovmf --vcpus 1 --vmm-type ec2 --kernel huge", "huge: larger than the limit"),
         ("--ovmf ovmf --vcpus 1 --vmm-type ec2 --kernel kernel --initrd no", "no: No such file"),
         ("--ovmf ovmf --vcpus 1 --vmm-type ec2 --initrd initrd", "--kernel"),

@@ -1,14 +1,18 @@
 //! Why a launch has no digest.
 
-use crate::{MAX_FIRMWARE_BYTES, MAX_VCPUS};
+use crate::MAX_VCPUS;
+use crate::rom::MAX_FIRMWARE_BYTES;
 
 /// Firmware is malformed, or does not fit the launch.
-#[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
+#[derive(Debug, thiserror::Error)]
 #[non_exhaustive]
 pub enum OvmfError {
+    /// The file could not be read.
+    #[error(transparent)]
+    Io(#[from] std::io::Error),
     /// The file cannot be loaded as it is.
     #[error("expected whole pages of 4096 bytes, up to {MAX_FIRMWARE_BYTES} bytes, found {0}")]
-    Size(usize),
+    Size(u64),
     /// Something is missing or malformed.
     #[error("expected {0}")]
     Expected(&'static str),

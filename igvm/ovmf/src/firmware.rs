@@ -2,16 +2,12 @@
 
 use std::collections::BTreeMap;
 
-use sealroom_boot_layout::memory::{GIB, PAGE_SIZE, Region};
-use sealroom_formats::Measurement;
-use sealroom_image::digest::{self, Measured};
+use sealroom_boot_layout::memory::{PAGE_SIZE, Region};
 use uuid::{Uuid, uuid};
 
 use crate::OvmfError::{self, Expected, NoHashTable};
 use crate::hashes::TABLE_BYTES;
 
-/// The most bytes in a firmware file. OVMF has 2 or 4 MiB.
-pub const MAX_FIRMWARE_BYTES: u64 = 64 << 20;
 /// The most bytes in all sections together. OVMF's come to about 128 KiB.
 const MAX_SECTION_BYTES: u64 = 64 << 20;
 
@@ -21,16 +17,6 @@ const RESET_BLOCK: Uuid = uuid!("00f771de-1a7e-4fcb-890e-68c77e2fb44e");
 const HASH_TABLE: Uuid = uuid!("7255371f-3a3b-4b04-927b-1da6efa8d454");
 /// The reset vector follows the footer table.
 const BYTES_AFTER_FOOTER: usize = 32;
-
-/// The launch digest after the pages of the firmware file, which end at 4 GiB.
-pub fn rom_digest(file: &[u8]) -> Result<Measurement, OvmfError> {
-    let (pages, rest) = file.as_chunks();
-    if pages.is_empty() || !rest.is_empty() || file.len() as u64 > MAX_FIRMWARE_BYTES {
-        return Err(OvmfError::Size(file.len()));
-    }
-    let addresses = Region::new(4 * GIB - file.len() as u64, 4 * GIB).pages();
-    Ok(digest::extend(digest::START, addresses.zip(pages.iter().map(Measured::Normal))))
-}
 
 /// The launch instructions in an OVMF file that supports SEV-SNP.
 #[derive(Debug, Clone)]
@@ -57,8 +43,8 @@ pub(crate) enum Kind {
 }
 
 impl Firmware {
-    /// Reads the footer table and the SEV metadata.
-    pub fn parse(file: &[u8]) -> Result<Self, OvmfError> {
+    /// Takes the file, or enough of its end.
+    pub(crate) fn parse(file: &[u8]) -> Result<Self, OvmfError> {
         let table = footer_table(file)?;
         let word = |guid| table.get(&guid)?.first_chunk().copied().map(u32::from_le_bytes);
         let from_end = word(METADATA).ok_or(Expected(

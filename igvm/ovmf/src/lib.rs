@@ -8,9 +8,11 @@ mod firmware;
 mod hashes;
 mod launch;
 mod machine;
+mod rom;
 
 pub use error::OvmfError;
-pub use firmware::{Firmware, MAX_FIRMWARE_BYTES, rom_digest};
+pub use firmware::Firmware;
 pub use hashes::KernelHashes;
 pub use launch::Launch;
 pub use machine::{CPU_TYPES, CpuSignature, MAX_VCPUS, Machine, Vmm};
+pub use rom::rom_digest;

@@ -3,6 +3,7 @@
 
 mod blueprint;
 
+use std::io::Cursor;
 use std::path::Path;
 
 use blueprint::{Blueprint, HASH_TABLE, METADATA, RESET_BLOCK};
@@ -15,9 +16,13 @@ use serde_json::Value;
 
 const MACHINE: Machine = Machine { vmm: Vmm::Ec2, vcpus: 2, features: 1 };
 
+fn parse(file: &[u8]) -> Result<Firmware, OvmfError> {
+    Firmware::read(Cursor::new(file))
+}
+
 fn launch(file: &[u8]) -> Result<Launch, OvmfError> {
     let kernel = KernelHashes::new(Sha256Digest::of(b"kernel"), None, b"");
-    Launch::new(Firmware::parse(file)?, rom_digest(file)?, Some(kernel))
+    Launch::new(parse(file)?, rom_digest(Cursor::new(file))?, Some(kernel))
 }
 
 #[track_caller]
@@ -63,11 +68,11 @@ fn the_recipe_gives_the_digest_that_hardware_reported() {
         vcpus: number(&facts["vcpus"]),
         features: number(&facts["guest_features"]).into(),
     };
-    let firmware = Firmware::parse(&blueprint.build()).unwrap();
+    let firmware = parse(&blueprint.build()).unwrap();
     let launch =
         Launch::new(firmware, text("digest_after_firmware").parse().unwrap(), Some(kernel));
     let expected: Measurement = text("measurement").parse().unwrap();
-    assert_eq!(launch.unwrap().measurement(machine), Ok(expected));
+    assert_eq!(launch.unwrap().measurement(machine).unwrap(), expected);
 }
 
 #[test]
@@ -119,11 +124,22 @@ fn malformed_tables_are_refused() {
 }
 
 #[test]
+fn metadata_far_from_the_end_is_found() {
+    let mut blueprint = Blueprint::usual();
+    blueprint.code = blueprint.build();
+    blueprint.code.resize(1 << 20, 0);
+    blueprint.sections.clear();
+    blueprint.entries[0] = (METADATA, (1 << 20) + 4096);
+    assert!(launch(&blueprint.build()).is_ok());
+}
+
+#[test]
 fn the_number_of_vcpus_is_bounded() {
     let launch = launch(&Blueprint::usual().build()).unwrap();
     assert!(launch.measurement(Machine { vcpus: MAX_VCPUS, ..MACHINE }).is_ok());
     for vcpus in [0, MAX_VCPUS + 1] {
-        assert_eq!(launch.measurement(Machine { vcpus, ..MACHINE }), Err(OvmfError::Vcpus(vcpus)));
+        let outcome = launch.measurement(Machine { vcpus, ..MACHINE });
+        assert!(matches!(outcome, Err(OvmfError::Vcpus(_))));
     }
 }
 
@@ -133,15 +149,15 @@ proptest! {
         damage in prop::collection::btree_map(prop_oneof![0..76_usize, 3968..4096_usize], 1..=255_u8, 1..4),
     ) {
         let mut file = Blueprint::usual().build();
-        let before = launch(&file).unwrap().measurement(MACHINE);
+        let before = launch(&file).unwrap().measurement(MACHINE).unwrap();
         damage.into_iter().for_each(|(offset, bits)| file[offset] ^= bits);
-        prop_assert_ne!(launch(&file).and_then(|launch| launch.measurement(MACHINE)), before);
+        prop_assert_ne!(launch(&file).and_then(|launch| launch.measurement(MACHINE)).ok(), Some(before));
     }
 
     #[test]
     fn firmware_that_lost_either_end_is_refused(cut in 1..4096_usize) {
         let file = Blueprint::usual().build();
-        prop_assert!(Firmware::parse(&file[cut..]).is_err());
-        prop_assert!(Firmware::parse(&file[..cut]).is_err());
+        prop_assert!(parse(&file[cut..]).is_err());
+        prop_assert!(parse(&file[..cut]).is_err());
     }
 }

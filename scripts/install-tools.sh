@@ -1,5 +1,6 @@
 #!/bin/sh
 # Installs the Debian packages that building and running Sealroom need, if any is missing.
+# With --tests, also those that only the tests need.
 set -eu
 
 keyring=/usr/share/keyrings/debian-archive-keyring.gpg
@@ -46,8 +47,10 @@ fi
 has cc || need gcc
 [ -e /usr/include/stdio.h ] || need libc6-dev
 has qemu-system-x86_64 || need qemu-system-x86
+python3 -m pip --version >/dev/null 2>&1 || need python3-pip
 has dpkg-deb || need dpkg
 [ -e "$keyring" ] || need debian-archive-keyring
+[ "${1:-}" != --tests ] || has umoci || need umoci
 [ -n "$missing" ] || exit 0
 
 if ! has apt-get; then

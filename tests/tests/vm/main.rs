@@ -4,7 +4,9 @@
 mod boots;
 mod claims;
 mod commands;
+mod data_science;
 mod demo;
+mod oci;
 mod outages;
 mod releases;
 mod secrecy;

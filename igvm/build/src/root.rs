@@ -10,10 +10,10 @@ use sealroom_guest_boot::contract::{SETTINGS, Settings, VerityRoot};
 use crate::base::Base;
 use crate::cache::{self, Store};
 use crate::debian;
-use crate::error::{AtPath, BuildError};
+use crate::error::{AtPath, BuildError, invalid};
 use crate::files::{self, AddedFiles};
 use crate::lock::Lock;
-use crate::tree::Tree;
+use crate::tree::{self, Tree};
 use crate::{Progress, python, tool, verity};
 
 const RECIPE: [&str; 3] = [include_str!("root.rs"), files::RECIPE, verity::RECIPE];
@@ -84,5 +84,25 @@ fn make(store: &Store<'_>, contents: &Contents<'_>, entry: &Path) -> Result<(), 
 }
 
 fn add_settings(tree: &Tree, settings: &Settings) -> io::Result<()> {
+    // Through a base's link, the guest could read them from a folder that is not measured.
+    let (folder, _) = tree::split(Path::new(SETTINGS))?;
+    if tree.resolve(folder)? != folder {
+        return Err(invalid(format!("the base has a link on the way to {}", folder.display())));
+    }
     tree.add_file(SETTINGS, serde_json::to_vec_pretty(settings)?.as_slice(), false)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn settings_are_never_written_through_a_link() {
+        let outer = tempfile::tempdir().unwrap();
+        let tree = Tree::create(outer.path().join("tree")).unwrap();
+        tree.add_link("/etc/sealroom", "/tmp").unwrap();
+        let settings = Settings { version: 1, environment: [].into(), entry: Vec::new() };
+        let error = add_settings(&tree, &settings).unwrap_err().to_string();
+        assert_eq!(error, "the base has a link on the way to /etc/sealroom");
+    }
 }

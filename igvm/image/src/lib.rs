@@ -21,7 +21,10 @@ pub use assemble::{Parts, assemble};
 pub use error::ImageError;
 pub use igvm_file::{GUEST_POLICY, IgvmError};
 pub use image::Image;
-pub use index::{FIXED_FILES, INDEX_FILE, INITRD_FILE, INPUTS_FILE, REFERENCE_FILE, SBOM_FILE, Index, KERNEL_FILE, MAX_INDEX_BYTES, ROOT_FILE};
+pub use index::{
+    FIXED_FILES, INDEX_FILE, INITRD_FILE, INPUTS_FILE, Index, KERNEL_FILE, MAX_INDEX_BYTES,
+    REFERENCE_FILE, ROOT_FILE, SBOM_FILE,
+};
 pub use launch::{Launch, LaunchRam, Page, PageContent};
 pub use platform::{Platform, UnknownPlatform};
 

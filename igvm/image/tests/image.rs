@@ -38,8 +38,8 @@ fn the_same_parts_give_the_same_image() {
     assert_eq!(image.id(), second.unwrap().id());
     let index = fs::read(image.folder().join(INDEX_FILE)).unwrap();
     assert_eq!(image.id(), Sha256Digest::of(&index));
-    assert_eq!(fs::read_dir(image.folder()).unwrap().count(), 8);
-    assert_eq!(image.files().count(), 7);
+    assert_eq!(fs::read_dir(image.folder()).unwrap().count(), 10);
+    assert_eq!(image.files().count(), 9);
     image.verify_files().unwrap();
 }
 

@@ -3,7 +3,7 @@
 use std::fs;
 
 use sealroom_formats::Sha256Digest;
-use sealroom_tests::Run;
+use sealroom_tests::{Run, built};
 
 use crate::project::Project;
 
@@ -78,14 +78,72 @@ with zipfile.ZipFile(f"wheels/{name}-{version}-py3-none-any.whl", "w") as wheel:
     wheel.writestr(f"{name}.py", f"FOLDER = {os.getcwd()!r}")
 "#;
 
+/// A source package whose build, which needs no other package, leaves the file `ran`.
+const MAKE_SOURCE: &str = r#"
+import pathlib, shutil
+source = pathlib.Path("leaf-1")
+source.mkdir()
+(source / "pyproject.toml").write_text(
+    "[build-system]\nrequires = []\nbuild-backend = 'setup'\nbackend-path = ['.']\n")
+(source / "setup.py").write_text(f"open({str(pathlib.Path('ran').absolute())!r}, 'w')")
+shutil.make_archive("leaf-1", "gztar", ".", "leaf-1")
+print(pathlib.Path.cwd().as_uri())
+"#;
+
+fn python(project: &Project, script: &str, words: &[&str]) -> String {
+    Run::start(project.command("python3").args(["-c", script]).args(words), b"").finish().ok()
+}
+
+#[test]
+fn a_wheel_cannot_have_pip_build_or_fetch_from_an_address() {
+    let project = Project::new();
+    let folder = python(&project, MAKE_SOURCE, &[]);
+    python(&project, MAKE_WHEEL, &["leaf", "1"]);
+    project.edit("app.toml", |text| text + "[python]\nrequirements = ['top']\n");
+    for address in [
+        format!("{folder}/leaf-1.tar.gz"),
+        format!("{folder}/leaf-1"),
+        format!("{}/leaf-1-py3-none-any.whl", project.url),
+    ] {
+        python(&project, MAKE_WHEEL, &["top", "1", &format!("leaf @ {address}")]);
+        let outcome = project.image("lock app.toml");
+        assert!(!project.path("ran").exists(), "{address} was built");
+        outcome.fails("found an address for leaf");
+    }
+    assert_eq!(project.server.lock().unwrap().requests, [""; 0]);
+
+    // An address that only an unused extra needs does no harm.
+    let unused = format!("leaf @ {folder}/leaf-1.tar.gz ; extra == 'more'");
+    python(&project, MAKE_WHEEL, &["top", "1", &unused]);
+    project.image("lock app.toml").ok();
+}
+
+#[test]
+fn a_pip_that_cannot_be_guarded_is_not_run() {
+    let project = Project::new();
+    fs::create_dir_all(project.path("other/pip")).unwrap();
+    fs::write(project.path("other/pip/__init__.py"), "").unwrap();
+    fs::write(project.path("other/pip/__main__.py"), "print('{\"install\": []}')").unwrap();
+    project.edit("app.toml", |text| text + "[python]\nrequirements = ['top']\n");
+    let mut lock = project.command(built("sealroom"));
+    lock.args(["image", "lock", "app.toml"]).env("PYTHONPATH", project.path("other"));
+    Run::start(&mut lock, b"").finish().fails("pip._internal");
+}
+
+#[test]
+fn a_source_folder_may_hold_the_lock_and_the_image() {
+    let project = Project::new();
+    project.edit("app.toml", |text| text + "[files.'/app']\nsource = '.'\n");
+    let id = |flags| project.image(&format!("build app.toml --json {flags}")).json()["id"].clone();
+    let first = id("--out built/image");
+    assert_eq!(project.image("lock app.toml --json").json()["changed"], false);
+    assert_eq!(id("--out built/image --locked"), first);
+}
+
 #[test]
 fn wheels_are_pinned_with_their_dependencies_and_stay_so() {
     let project = Project::new();
-    let publish = |words: &[&str]| {
-        Run::start(project.command("python3").args(["-c", MAKE_WHEEL]).args(words), b"")
-            .finish()
-            .ok()
-    };
+    let publish = |words: &[&str]| python(&project, MAKE_WHEEL, words);
     publish(&["top", "1", "leaf", "absent; python_version < '3.11'"]);
     publish(&["leaf", "1"]);
     project.edit("app.toml", |text| text + "[python]\nrequirements_file = 'needs.txt'\n");

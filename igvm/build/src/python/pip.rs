@@ -13,11 +13,27 @@ use crate::{Progress, tool};
 
 /// pip judges markers such as `python_version < "3.12"` by the Python that runs it, whatever
 /// `--python-version` says.
-const AS_TARGET: &str = r#"
+///
+/// `--only-binary` does not apply to a wheel's `Requires-Dist: NAME @ URL`: even a dry run would
+/// fetch that source and run its build script. No option prevents it, so the step that does both is
+/// wrapped. A pip that lacks any of these names fails here.
+const GUARDED_PIP: &str = r#"
 import platform, runpy, sys
 minor = sys.argv.pop(1)
 platform.python_version = lambda: f"3.{minor}.99"
 platform.python_version_tuple = lambda: ("3", minor, "99")
+
+from pip._internal.exceptions import InstallationError
+from pip._internal.operations.prepare import RequirementPreparer
+from pip._internal.req import InstallRequirement
+prepare = RequirementPreparer.prepare_linked_requirement
+
+def guarded(self: RequirementPreparer, req: InstallRequirement, *rest: object, **named: object) -> object:
+    if req.original_link or not req.link.is_wheel:
+        raise InstallationError(f"expected a wheel from the index, found an address for {req.name}")
+    return prepare(self, req, *rest, **named)
+
+RequirementPreparer.prepare_linked_requirement = guarded
 runpy.run_module("pip", run_name="__main__")
 "#;
 
@@ -78,7 +94,7 @@ fn run(
     fs::write(folder.path().join("requirements.txt"), requirements).at(folder.path())?;
     let minor = target.python_minor;
     let mut pip = Command::new("python3");
-    pip.current_dir(folder.path()).args(["-c", AS_TARGET, &minor.to_string()]).args(action);
+    pip.current_dir(folder.path()).args(["-c", GUARDED_PIP, &minor.to_string()]).args(action);
     pip.args(["--quiet", "--no-input", "--disable-pip-version-check", "--only-binary=:all:"]);
     // The base's patch level is not known, and is taken to be the latest.
     pip.args(["--implementation=cp", &format!("--python-version=3.{minor}.99")]);

@@ -14,6 +14,7 @@ use crate::tree::Tree;
 
 /// For all of an image's wheels together.
 const MAX_UNPACKED_BYTES: u64 = 16 << 30;
+/// With the folders that they imply and the commands that they ask for.
 const MAX_MEMBERS: usize = 500_000;
 /// A wheel may unpack to this many times its size, and a MiB.
 const MAX_RATIO: u64 = 100;
@@ -79,10 +80,7 @@ impl<'a> Installer<'a> {
         let in_ratio = self.bytes + file.metadata()?.len() * MAX_RATIO + (1 << 20);
         let limit = in_ratio.min(MAX_UNPACKED_BYTES);
         let mut archive = ZipArchive::new(BufReader::new(file))?;
-        self.members += archive.len();
-        if self.members > MAX_MEMBERS {
-            return Err(invalid(format!("the wheels have more than {MAX_MEMBERS} members")));
-        }
+        self.count(archive.len())?;
         for index in 0..archive.len() {
             let member = archive.by_index(index)?;
             self.bytes = self.bytes.saturating_add(member.size());
@@ -101,7 +99,7 @@ impl<'a> Installer<'a> {
         Ok(())
     }
 
-    fn add(&self, name: &str, mut content: impl Read, executable: bool) -> io::Result<()> {
+    fn add(&mut self, name: &str, mut content: impl Read, executable: bool) -> io::Result<()> {
         if !Path::new(name).components().all(|part| matches!(part, Component::Normal(_))) {
             return Err(invalid("expected a path inside the wheel"));
         }
@@ -123,27 +121,39 @@ impl<'a> Installer<'a> {
                 let mut text = String::new();
                 content.by_ref().take(MAX_TEXT_BYTES).read_to_string(&mut text)?;
                 for (command, script) in commands(&text)? {
+                    self.count(1)?;
                     self.add_script(command, script.as_bytes())?;
                 }
-                return self.tree.add_file(site.join(name), text.as_bytes().chain(content), false);
+                return self.add_file(&site.join(name), text.as_bytes().chain(content), false);
             }
             _ => site.join(name),
         };
-        self.tree.add_file(path, content, executable)
+        self.add_file(&path, content, executable)
     }
 
-    fn add_script(&self, name: &str, content: impl Read) -> io::Result<()> {
+    fn add_script(&mut self, name: &str, content: impl Read) -> io::Result<()> {
         let mut content = BufReader::new(content);
         let mut first = Vec::new();
         content.by_ref().take(MAX_TEXT_BYTES).read_until(b'\n', &mut first)?;
         if first.starts_with(b"#!python") {
             first = format!("#!{}\n", self.python.program.display()).into_bytes();
         }
-        self.tree.add_file(
-            self.python.prefix.join("bin").join(name),
-            first.as_slice().chain(content),
-            true,
-        )
+        let path = self.python.prefix.join("bin").join(name);
+        self.add_file(&path, first.as_slice().chain(content), true)
+    }
+
+    fn add_file(&mut self, path: &Path, content: impl Read, executable: bool) -> io::Result<()> {
+        let place = self.tree.locate_unfollowed(path)?;
+        self.count(place.ancestors().skip(1).take_while(|folder| !folder.is_dir()).count())?;
+        self.tree.add_file(path, content, executable)
+    }
+
+    fn count(&mut self, members: usize) -> io::Result<()> {
+        self.members += members;
+        if self.members > MAX_MEMBERS {
+            return Err(invalid(format!("the wheels have more than {MAX_MEMBERS} members")));
+        }
+        Ok(())
     }
 }
 

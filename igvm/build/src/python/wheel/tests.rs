@@ -11,6 +11,11 @@ use crate::python::Target;
 
 /// Installs a wheel of `members` into the folder's `tree`.
 fn install(members: &[(&str, &str)]) -> (TempDir, io::Result<()>) {
+    install_with_room(MAX_MEMBERS, members)
+}
+
+/// The same, after other wheels that left room for only so many members.
+fn install_with_room(room: usize, members: &[(&str, &str)]) -> (TempDir, io::Result<()>) {
     let folder = tempfile::tempdir().unwrap();
     let wheel = folder.path().join("wheel");
     let mut writer = ZipWriter::new(File::create(&wheel).unwrap());
@@ -26,7 +31,8 @@ fn install(members: &[(&str, &str)]) -> (TempDir, io::Result<()>) {
         target: Target { python_minor: 11, glibc_minor: None },
     };
     let tree = Tree::create(folder.path().join("tree")).unwrap();
-    let result = Installer::new(&tree, &python).install(&wheel);
+    let result =
+        Installer { members: MAX_MEMBERS - room, ..Installer::new(&tree, &python) }.install(&wheel);
     (folder, result)
 }
 
@@ -60,6 +66,20 @@ fn escapes_and_bombs_are_refused() {
     ] {
         let error = install(&[(name, text)]).1.unwrap_err().to_string();
         assert!(error.contains(complaint), "{error}");
+    }
+}
+
+#[test]
+fn implied_folders_and_commands_count_as_members() {
+    let commands = "[console_scripts]\na = b:c\nd = e:f";
+    // Both counts include `/prefix` and `/prefix/site`.
+    for (members, count) in [
+        (&[("a/b/c", ""), ("a/b/d", "")][..], 6),
+        (&[("a.dist-info/entry_points.txt", commands)], 7),
+    ] {
+        install_with_room(count, members).1.unwrap();
+        let error = install_with_room(count - 1, members).1.unwrap_err().to_string();
+        assert!(error.contains("more than 500000 members"), "{error}");
     }
 }
 

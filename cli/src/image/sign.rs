@@ -1,14 +1,15 @@
 //! `sealroom image keygen`, `sign` and `verify`.
 
 use std::fmt::Debug;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::process::ExitCode;
 
 use anyhow::{Context, ensure};
 use clap::Args;
-use sealroom_formats::file;
+use sealroom_formats::file::{self, FileError};
 use sealroom_identity::{ImageName, PrivateKey, PublicKey};
-use sealroom_image::{INPUTS_FILE, Image, Platform, REFERENCE_FILE, SBOM_FILE};
+use sealroom_image::{INPUTS_FILE, Image, ImageError, Platform, REFERENCE_FILE, SBOM_FILE};
+use sealroom_image_inspect::{Folder, InspectError};
 use sealroom_reference::{LaunchDigest, MAX_BYTES, ReferenceValues, Signed};
 use serde_json::json;
 
@@ -78,12 +79,17 @@ pub(super) fn sign(
 pub(super) fn verify(arguments: VerifyArgs, output: Output) -> anyhow::Result<ExitCode> {
     let signers =
         arguments.signer.iter().map(|path| PublicKey::load(path)).collect::<Result<Vec<_>, _>>()?;
-    let reference = arguments.reference.unwrap_or_else(|| arguments.folder.join(REFERENCE_FILE));
-    let document = file::read(&reference, MAX_BYTES as u64)?;
     let image = Image::open(&arguments.folder)?;
+    let (document, reference) = match arguments.reference {
+        Some(path) => (file::read(&path, MAX_BYTES as u64)?, path),
+        None => {
+            (image.read(REFERENCE_FILE, MAX_BYTES as u64)?, image.folder().join(REFERENCE_FILE))
+        }
+    };
     match check(&image, &document, &signers) {
         Ok(signed) => report(signed.values(), signed.signer(), "is, in every byte,", output)
             .map(|()| ExitCode::SUCCESS),
+        Err(error) if is_unreadable(&error) => Err(error),
         Err(error) => {
             let reason = format!("{error:#}");
             note(format!(
@@ -97,6 +103,16 @@ pub(super) fn verify(arguments: VerifyArgs, output: Output) -> anyhow::Result<Ex
             Ok(ExitCode::from(NOT_AS_SIGNED))
         }
     }
+}
+
+/// A file that cannot be read is not known to differ.
+fn is_unreadable(error: &anyhow::Error) -> bool {
+    error.is::<FileError>()
+        || matches!(error.downcast_ref(), Some(ImageError::File(_)))
+        || matches!(
+            error.downcast_ref(),
+            Some(InspectError::File(_) | InspectError::Image(ImageError::File(_)))
+        )
 }
 
 fn check(image: &Image, document: &[u8], signers: &[PublicKey]) -> anyhow::Result<Signed> {
@@ -123,6 +139,9 @@ fn check(image: &Image, document: &[u8], signers: &[PublicKey]) -> anyhow::Resul
 
 /// Everything is worked out from the files, and nothing taken on the index's word.
 fn describe(image: &Image, name: ImageName, version: u32) -> anyhow::Result<ReferenceValues> {
+    // These bound every file, so they come before the hashing of sizes that the index chose.
+    Folder::open(image.folder())?.check_files()?;
+    let (inputs, sbom) = (read_json(image, INPUTS_FILE)?, read_json(image, SBOM_FILE)?);
     image.verify_files()?;
     let mut digests = Vec::new();
     for platform in Platform::ALL {
@@ -140,14 +159,14 @@ fn describe(image: &Image, name: ImageName, version: u32) -> anyhow::Result<Refe
         image_id: image.id(),
         digests,
         files: image.files().map(|(name, _, digest)| (name.to_owned(), digest)).collect(),
-        inputs: read_json(&image.folder().join(INPUTS_FILE))?,
-        sbom: read_json(&image.folder().join(SBOM_FILE))?,
+        inputs,
+        sbom,
     })
 }
 
-fn read_json(path: &Path) -> anyhow::Result<serde_json::Value> {
-    serde_json::from_slice(&file::read(path, MAX_BYTES as u64)?)
-        .with_context(|| path.display().to_string())
+fn read_json(image: &Image, name: &str) -> anyhow::Result<serde_json::Value> {
+    serde_json::from_slice(&image.read(name, MAX_BYTES as u64)?)
+        .with_context(|| image.folder().join(name).display().to_string())
 }
 
 fn report(

@@ -1,4 +1,4 @@
-//! `sealroom image inspect`, `image diff` and `verify --image`, as an auditor runs them.
+//! `sealroom image inspect`, `diff`, `sign` and `verify`, and `verify --image`, as an auditor runs them.
 #![cfg(test)]
 
 mod diff;
@@ -9,4 +9,5 @@ mod recipe;
 #[path = "../verify/scene.rs"]
 #[expect(dead_code, reason = "these tests need only a part of it")]
 mod scene;
+mod sign;
 mod verify;

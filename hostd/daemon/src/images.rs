@@ -110,10 +110,12 @@ mod tests {
 
     use super::*;
 
-    /// The chunks of an image whose five files each hold `data`, though its index says `size` bytes.
+    const FILES: usize = 7;
+
+    /// The chunks of an image whose files each hold `data`, though its index says `size` bytes.
     fn upload(size: u64) -> Vec<Vec<u8>> {
         let igvm = Platform::ALL.map(|platform| platform.igvm_file(1));
-        let files =
+        let files: [_; FILES] =
             ["kernel", "initrd", "root.img", "inputs.json", "sbom.json", &igvm[0], &igvm[1]].map(
                 |name| json!({ "name": name, "size": size, "sha256": Sha256Digest::of(b"data") }),
             );
@@ -170,8 +172,8 @@ mod tests {
             (ending(&[b"t"]), "ended early"),
             (ending(&[b"ta!"]), "larger than the index says"),
             (ending(&[b"ta", b"!"]), "goes on after its last file"),
-            (upload(MAX_IMAGE_BYTES / 5), "ended early"),
-            (upload(MAX_IMAGE_BYTES / 5 + 1), "an image of at most"),
+            (upload(MAX_IMAGE_BYTES / FILES as u64), "ended early"),
+            (upload(MAX_IMAGE_BYTES / FILES as u64 + 1), "an image of at most"),
         ] {
             let status = images.put(stream(chunks)).await.unwrap_err();
             assert_eq!(status.code(), Code::InvalidArgument);

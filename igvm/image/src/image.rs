@@ -1,6 +1,7 @@
 //! An image's folder.
 
 use std::fs::File;
+use std::io::{self, Read};
 use std::path::{Path, PathBuf};
 
 use sealroom_formats::file::{self, FileError};
@@ -21,7 +22,7 @@ pub struct Image {
 impl Image {
     /// Reads the index in `folder`.
     pub fn open(folder: &Path) -> Result<Self, ImageError> {
-        let bytes = file::read(&folder.join(INDEX_FILE), MAX_INDEX_BYTES)?;
+        let bytes = read_regular(&folder.join(INDEX_FILE), MAX_INDEX_BYTES)?;
         Ok(Self {
             folder: folder.to_owned(),
             id: Sha256Digest::of(&bytes),
@@ -49,16 +50,23 @@ impl Image {
         self.index.vcpu_counts(platform)
     }
 
+    /// Reads one of the folder's files, unchecked, if it is a regular one of at most `limit` bytes.
+    pub fn read(&self, name: &str, limit: u64) -> Result<Vec<u8>, FileError> {
+        read_regular(&self.folder.join(name), limit)
+    }
+
     /// Checks every size, hash and launch digest in the index against the files.
     pub fn verify_files(&self) -> Result<(), ImageError> {
         for (name, size, digest) in self.files() {
             let path = self.folder.join(name);
-            let actual = describe(&self.folder, name)?;
-            if actual.size != size {
-                return Err(ImageError::Size { path, expected: size, actual: actual.size });
+            // The size comes first, since a sparse file costs nothing to make and hours to hash.
+            let actual = regular_size(&path)?;
+            if actual != size {
+                return Err(ImageError::Size { path, expected: size, actual });
             }
-            if actual.sha256 != digest {
-                return Err(ImageError::Digest { path, expected: digest, actual: actual.sha256 });
+            let actual = hash(&path, size)?;
+            if actual != digest {
+                return Err(ImageError::Digest { path, expected: digest, actual });
             }
         }
         for variant in self.index.variants() {
@@ -84,7 +92,7 @@ impl Image {
             return Err(ImageError::NoVariant { platform, vcpus, available });
         }
         let path = self.folder.join(platform.igvm_file(vcpus));
-        let bytes = file::read(&path, MAX_IGVM_BYTES)?;
+        let bytes = read_regular(&path, MAX_IGVM_BYTES)?;
         read_variant(&bytes, platform, vcpus).map_err(|cause| ImageError::Igvm { path, cause })
     }
 
@@ -111,14 +119,27 @@ fn read_variant(bytes: &[u8], platform: Platform, vcpus: u32) -> Result<Launch, 
 
 pub(crate) fn describe(folder: &Path, name: &str) -> Result<FileEntry, FileError> {
     let path = folder.join(name);
-    let entry = File::open(&path).and_then(|file| {
-        let size = file.metadata()?.len();
-        Ok(FileEntry {
-            name: name.to_owned(),
-            size,
-            // Bounded, since a link to a device has no end.
-            sha256: Sha256Digest::of_reader(std::io::Read::take(file, size))?,
-        })
-    });
-    entry.map_err(|error| FileError::new(&path, error))
+    let size = regular_size(&path)?;
+    Ok(FileEntry { name: name.to_owned(), size, sha256: hash(&path, size)? })
+}
+
+/// The size of a regular file. Anything else is refused: opening a pipe could wait for ever, and a
+/// device could have no end.
+pub fn regular_size(path: &Path) -> Result<u64, FileError> {
+    let metadata = path.metadata().map_err(|error| FileError::new(path, error))?;
+    if !metadata.is_file() {
+        let error = io::Error::other("expected a regular file, found something else");
+        return Err(FileError::new(path, error));
+    }
+    Ok(metadata.len())
+}
+
+fn read_regular(path: &Path, limit: u64) -> Result<Vec<u8>, FileError> {
+    regular_size(path)?;
+    file::read(path, limit)
+}
+
+fn hash(path: &Path, size: u64) -> Result<Sha256Digest, FileError> {
+    let digest = File::open(path).and_then(|file| Sha256Digest::of_reader(file.take(size)));
+    digest.map_err(|error| FileError::new(path, error))
 }

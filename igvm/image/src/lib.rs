@@ -20,7 +20,7 @@ mod vmsa;
 pub use assemble::{Parts, assemble};
 pub use error::ImageError;
 pub use igvm_file::{GUEST_POLICY, IgvmError};
-pub use image::Image;
+pub use image::{Image, regular_size};
 pub use index::{
     FIXED_FILES, INDEX_FILE, INITRD_FILE, INPUTS_FILE, Index, KERNEL_FILE, MAX_INDEX_BYTES,
     REFERENCE_FILE, ROOT_FILE, SBOM_FILE,

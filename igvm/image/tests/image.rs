@@ -4,6 +4,7 @@ mod parts;
 
 use std::collections::BTreeSet;
 use std::fs;
+use std::process::Command;
 
 use parts::change;
 use sealroom_formats::Sha256Digest;
@@ -108,6 +109,18 @@ fn verifying_finds_a_changed_file_or_launch_digest() {
         *bytes = index.to_string().into_bytes();
     };
     assert_refused(verify(INDEX_FILE, &lie), "launch digest");
+}
+
+#[test]
+fn verifying_neither_hashes_a_file_of_another_size_nor_opens_a_pipe() {
+    let (_folder, image) = build(|_| {});
+    let image = image.unwrap();
+    let root = image.folder().join("root.img");
+    fs::File::create(&root).unwrap().set_len(1 << 40).unwrap();
+    assert_refused(image.verify_files(), "found 1099511627776");
+    fs::remove_file(&root).unwrap();
+    assert!(Command::new("mkfifo").arg(root).status().unwrap().success());
+    assert_refused(image.verify_files(), "expected a regular file");
 }
 
 #[test]

@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 
 use sealroom_formats::file::{Cause, FileError};
 use sealroom_image::{
-    INDEX_FILE, INITRD_FILE, Image, ImageError, KERNEL_FILE, Launch, Platform, ROOT_FILE,
+    INITRD_FILE, Image, ImageError, KERNEL_FILE, Launch, Platform, ROOT_FILE, regular_size,
 };
 
 use crate::{
@@ -58,13 +58,11 @@ impl Variant {
 impl Folder {
     /// Reads every IGVM file. The other files are unchecked until [`Self::check_files`].
     pub fn open(path: &Path) -> Result<Self, InspectError> {
-        regular_size(&path.join(INDEX_FILE))?;
         let image = Image::open(path)?;
         let (mut variants, mut common) = (Vec::new(), None);
         for platform in Platform::ALL {
             for vcpus in image.vcpu_counts(platform) {
                 let file = path.join(platform.igvm_file(vcpus));
-                regular_size(&file)?;
                 let launch = image.launch(platform, vcpus)?;
                 let pins = Pins::of(&launch).ok_or_else(|| {
                     let expected = "one sealroom.root=BLOCKS:SHA256 on the command line";
@@ -153,13 +151,4 @@ fn open_sized(path: &Path, measured: u64, limit: u64) -> Result<File, InspectErr
         return Err(InspectError::unexpected(path, expected, actual));
     }
     Ok(File::open(path).map_err(|error| FileError::new(path, error))?)
-}
-
-/// Opening a pipe could wait for ever.
-fn regular_size(path: &Path) -> Result<u64, InspectError> {
-    let metadata = path.metadata().map_err(|error| FileError::new(path, error))?;
-    if !metadata.is_file() {
-        return Err(InspectError::unexpected(path, "a regular file", "something else"));
-    }
-    Ok(metadata.len())
 }

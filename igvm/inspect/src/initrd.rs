@@ -3,18 +3,25 @@
 //! Linux also takes several archives in a row, hard links and repeated names. Each lets a later
 //! entry replace an earlier one, so a list of such an initrd could mislead, and none is made.
 
+use std::fmt::Display;
+use std::ops::Range;
+
 use cpio::newc;
 use sealroom_formats::Sha256Digest;
 
 use crate::listing::{MAX_PATH_BYTES, text};
 use crate::{Content, Entry, Listing, Unlisted};
 
+/// A header's numbers, which follow its magic.
+const FIELDS: Range<usize> = 6..110;
+const NAME_SIZE: Range<usize> = 94..102;
+/// Linux's `PATH_MAX`. It passes over an entry with a longer name.
+const MAX_NAME_SIZE: usize = 4096;
+
 pub(crate) fn list(mut archive: &[u8]) -> Result<Listing, Unlisted> {
-    let malformed = |error| Unlisted::new(format_args!("not a plain cpio archive: {error}"));
     let mut listing = Listing::default();
     loop {
-        let mut body = archive;
-        let header = newc::Reader::new(&mut body).map_err(malformed)?.entry().clone();
+        let (header, body) = header(archive)?;
         let (data, rest) = (body.split_at_checked(header.file_size() as usize))
             .ok_or_else(|| Unlisted::new("the archive ends inside a file"))?;
         if header.is_trailer() {
@@ -34,6 +41,31 @@ pub(crate) fn list(mut archive: &[u8]) -> Result<Listing, Unlisted> {
         };
         listing.add(path(header.name(), &listing)?.as_bytes(), entry)?;
     }
+}
+
+/// The first header and all that follows it, if Linux reads it as the `cpio` crate does.
+fn header(archive: &[u8]) -> Result<(newc::Entry, &[u8]), Unlisted> {
+    fn malformed(reason: impl Display) -> Unlisted {
+        Unlisted::new(format_args!("not a plain cpio archive: {reason}"))
+    }
+
+    // The crate takes a leading `+`, where Linux reads the whole field as 0.
+    if !archive.get(FIELDS).is_some_and(|fields| fields.iter().all(u8::is_ascii_hexdigit)) {
+        return Err(malformed("expected a header of hex digits"));
+    }
+    let mut body = archive;
+    let header = newc::Reader::new(&mut body).map_err(malformed)?.entry().clone();
+    let name_size = header.name().len() + 1;
+    if name_size > MAX_NAME_SIZE
+        || !archive[NAME_SIZE].eq_ignore_ascii_case(format!("{name_size:08x}").as_bytes())
+    {
+        return Err(malformed("a name is padded or too long"));
+    }
+    // Linux passes over any other entry that has one.
+    if header.file_size() != 0 && !matches!(header.mode() & 0o170_000, 0o100_000 | 0o120_000) {
+        return Err(malformed("only a file or a link may have a body"));
+    }
+    Ok((header, body))
 }
 
 /// Takes only the one plain spelling of a path, through folders that the archive made.
@@ -91,8 +123,17 @@ mod tests {
     #[test]
     fn an_archive_whose_list_could_mislead_has_none() {
         let init = ("init", FILE, 1, &b"code"[..]);
+        let long = "a".repeat(MAX_NAME_SIZE);
         let beside = |other| archive(&[init, ("here", LINK, 1, b"."), other]);
+        // Linux would read the size as 0, and the file's content as further entries.
+        let mut signed_size = archive(&[("outer", FILE, 1, &archive(&[init]))]);
+        signed_size[54] = b'+';
         for (archive, complaint) in [
+            (signed_size, "hex digits"),
+            (beside(("folder", 0o040_755, 2, b"body")), "may have a body"),
+            (beside(("pipe", 0o010_644, 1, b"body")), "may have a body"),
+            (beside(("padded\0\0", FILE, 1, b"")), "padded or too long"),
+            (beside((&long, FILE, 1, b"")), "padded or too long"),
             ([archive(&[init]), archive(&[init])].concat(), "more follows"),
             (beside(init), "/init appears twice"),
             (beside(("./init", FILE, 1, b"")), "not a plain path"),

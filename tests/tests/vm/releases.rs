@@ -79,7 +79,7 @@ fn an_upgrade_is_one_command_and_a_rollback_is_refused() {
     assert_eq!(verify(&["--signer", &signer, "--json"]).json()["version"], 2);
     assert_eq!(verify(&["--signer", &stranger]).code, Some(3));
     verify(&["--signer", &signer, "--reference", &format!("{first}/reference.cose")])
-        .fails("root.img: expected");
+        .fails("inputs.json: expected");
     crate::tampering::flip(format!("{second}/kernel").as_ref(), 5000);
     verify(&["--signer", &signer]).fails("kernel");
 }

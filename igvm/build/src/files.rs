@@ -1,6 +1,6 @@
 //! The manifest's own files and folders, pinned by their digests.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::fs::{self, File};
 use std::io::{self, Read};
 use std::os::unix::fs::PermissionsExt;
@@ -13,6 +13,7 @@ use serde::Serialize;
 use crate::debian;
 use crate::error::{AtPath, BuildError, invalid};
 use crate::manifest::{self, Content, GuestPath, Manifest};
+use crate::output::{self, Output};
 use crate::tree::{self, Tree};
 
 pub(crate) const RECIPE: &str = include_str!("files.rs");
@@ -45,7 +46,7 @@ enum Origin<'a> {
 }
 
 impl<'a> AddedFiles<'a> {
-    pub(crate) fn read(manifest: &'a Manifest) -> Result<Self, BuildError> {
+    pub(crate) fn read(manifest: &'a Manifest, out: Option<&Output>) -> Result<Self, BuildError> {
         let read = |file: &'a manifest::File| match &file.content {
             Content::Text(text) => Ok(Added::File {
                 executable: file.executable,
@@ -53,7 +54,7 @@ impl<'a> AddedFiles<'a> {
                 origin: Origin::Text(text),
             }),
             Content::Source(source) => match manifest.beside(source) {
-                source if source.is_dir() => read_folder(&source),
+                source if source.is_dir() => read_folder(&source, manifest, out),
                 source => read_file(source, file.executable),
             },
         };
@@ -122,7 +123,21 @@ fn read_file(source: PathBuf, executable: bool) -> Result<Added<'static>, BuildE
 }
 
 /// Links stay links, so nothing outside the folder gets into the image.
-fn read_folder(top: &Path) -> Result<Added<'static>, BuildError> {
+///
+/// What builds write is left out, or each would change the input of the next. That goes for every
+/// image and not only for `out`, since pinning alone knows no `out` and must find the same files.
+fn read_folder(
+    top: &Path,
+    manifest: &Manifest,
+    out: Option<&Output>,
+) -> Result<Added<'static>, BuildError> {
+    let real_top = top.canonicalize().at(top)?;
+    let inside = |path: PathBuf| Some(path.strip_prefix(&real_top).ok()?.to_owned());
+    let home = manifest.beside(Path::new("."));
+    let lock_name = manifest.lock_path().file_name().unwrap_or_default().to_owned();
+    let lock = inside(home.canonicalize().at(&home)?.join(lock_name));
+    let mut outputs = Vec::from_iter(out.and_then(Output::nearest_folder).and_then(inside));
+
     let utf8 = |path: PathBuf| match path.to_str() {
         Some(_) => Ok(path),
         None => Err(invalid("expected a name in UTF-8")),
@@ -133,14 +148,20 @@ fn read_folder(top: &Path) -> Result<Added<'static>, BuildError> {
         for entry in fs::read_dir(top.join(&folder)).at(&top.join(&folder))? {
             let entry = entry.at(top)?;
             let source = entry.path();
-            if LEFT_OUT.iter().any(|name| entry.file_name() == *name) {
+            let name = utf8(folder.join(entry.file_name())).at(&source)?;
+            if LEFT_OUT.iter().any(|name| entry.file_name() == *name)
+                || lock.as_ref() == Some(&name)
+            {
+                continue;
+            }
+            let metadata = entry.metadata().at(&source)?;
+            if metadata.is_dir() && output::is_built(&source) {
+                outputs.push(name);
                 continue;
             }
             if members.len() == MAX_FOLDER_MEMBERS {
                 return Err(invalid(format!("more than {MAX_FOLDER_MEMBERS} members"))).at(top);
             }
-            let name = utf8(folder.join(entry.file_name())).at(&source)?;
-            let metadata = entry.metadata().at(&source)?;
             let member = if metadata.is_dir() {
                 pending.push(name.clone());
                 Added::Folder(BTreeMap::new())
@@ -152,7 +173,20 @@ fn read_folder(top: &Path) -> Result<Added<'static>, BuildError> {
             members.insert(name, member);
         }
     }
+    drop_empty_folders(&mut members, &outputs);
     Ok(Added::Folder(members))
+}
+
+/// Drops the folders on the way to `outputs` that hold nothing else, as a build may have made them.
+fn drop_empty_folders(members: &mut BTreeMap<PathBuf, Added<'_>>, outputs: &[PathBuf]) {
+    let folders: BTreeSet<_> = outputs.iter().flat_map(|output| output.ancestors()).collect();
+    for folder in folders.into_iter().rev() {
+        // A folder's members sort right after it.
+        let next = members.range(folder.to_owned()..).nth(1);
+        if !next.is_some_and(|(path, _)| path.starts_with(folder)) {
+            members.remove(folder);
+        }
+    }
 }
 
 #[cfg(test)]
@@ -176,13 +210,13 @@ mod tests {
     #[test]
     fn a_source_is_found_beside_the_manifest_and_must_not_change() {
         let (folder, manifest, tree) = project("'/opt/app' = { source = 'app' }");
-        let before = AddedFiles::read(&manifest).unwrap();
+        let before = AddedFiles::read(&manifest, None).unwrap();
         before.add_to(&tree).unwrap();
         assert_eq!(fs::read(tree.locate("/opt/app").unwrap()).unwrap(), b"one");
 
         fs::write(folder.path().join("app"), "two").unwrap();
         assert!(before.add_to(&tree).unwrap_err().to_string().contains("changed"));
-        assert_ne!(before.digests(), AddedFiles::read(&manifest).unwrap().digests());
+        assert_ne!(before.digests(), AddedFiles::read(&manifest, None).unwrap().digests());
     }
 
     #[test]
@@ -192,17 +226,34 @@ mod tests {
         fs::create_dir_all(source.join("a/empty")).unwrap();
         fs::write(source.join("a/b"), "one").unwrap();
         symlink("/etc/shadow", source.join("link")).unwrap();
-        let digests = || AddedFiles::read(&manifest).unwrap().digests();
+        let digests = || AddedFiles::read(&manifest, None).unwrap().digests();
         let clean = digests();
         fs::create_dir(source.join("a/__pycache__")).unwrap();
         assert_eq!(digests(), clean);
 
-        AddedFiles::read(&manifest).unwrap().add_to(&tree).unwrap();
+        AddedFiles::read(&manifest, None).unwrap().add_to(&tree).unwrap();
         let listed: Vec<_> = tree.list("/opt").unwrap().into_iter().map(|it| it.0).collect();
         assert_eq!(listed, ["/opt/a", "/opt/a/b", "/opt/a/empty", "/opt/link"].map(Path::new));
         assert_eq!(tree.resolve("/opt/link").unwrap(), Path::new("/etc/shadow"));
         fs::write(source.join("a/b"), "two").unwrap();
         assert_ne!(digests(), clean);
+    }
+
+    #[test]
+    fn what_builds_write_is_no_part_of_a_folder() {
+        let (folder, manifest, _) = project("'/opt' = { source = '.' }");
+        let digests = |out: &str| {
+            let out = Output::check(&folder.path().join(out)).unwrap();
+            AddedFiles::read(&manifest, Some(&out)).unwrap().digests()
+        };
+        let clean = digests("a/b/out");
+        fs::write(manifest.lock_path(), "pins").unwrap();
+        for made in ["a", "a/b/out", "a/b/.sealroom-build-killed/new"] {
+            fs::create_dir_all(folder.path().join(made)).unwrap();
+            assert_eq!(digests("a/b/out"), clean, "{made}");
+        }
+        fs::write(folder.path().join("a/image.lock"), "another's").unwrap();
+        assert_ne!(digests("a/b/out"), clean);
     }
 
     #[test]
@@ -212,7 +263,7 @@ mod tests {
         {
             let (folder, manifest, _) = project(&format!("'/a' = {{ source = '{source}' }}"));
             File::create(folder.path().join("huge")).unwrap().set_len(MAX_FILE_BYTES + 1).unwrap();
-            let error = AddedFiles::read(&manifest).err().unwrap().to_string();
+            let error = AddedFiles::read(&manifest, None).err().unwrap().to_string();
             assert!(error.contains(source) && error.contains(complaint), "{error}");
         }
     }
@@ -221,7 +272,7 @@ mod tests {
     fn a_file_cannot_hide_under_a_mount_by_way_of_a_link() {
         let (_folder, manifest, tree) = project("'/var/tmp/a' = { text = '' }");
         tree.add_link("/var/tmp", "/tmp").unwrap();
-        let error = AddedFiles::read(&manifest).unwrap().add_to(&tree).unwrap_err();
+        let error = AddedFiles::read(&manifest, None).unwrap().add_to(&tree).unwrap_err();
         assert!(error.to_string().contains("mounts over /tmp"));
     }
 
@@ -232,7 +283,7 @@ mod tests {
             tree.add_file(format!("/lib/__pycache__/{module}.cpython-311.pyc"), io::empty(), false)
                 .unwrap();
         }
-        AddedFiles::read(&manifest).unwrap().add_to(&tree).unwrap();
+        AddedFiles::read(&manifest, None).unwrap().add_to(&tree).unwrap();
         let left: Vec<_> =
             tree.list("/lib/__pycache__").unwrap().into_iter().map(|it| it.0).collect();
         assert_eq!(left, [Path::new("/lib/__pycache__/ossl.cpython-311.pyc")]);

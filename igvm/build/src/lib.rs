@@ -81,7 +81,7 @@ impl<'a> Builder<'a> {
 
     /// Brings the manifest's lock file in line with it, and says whether the file changed.
     pub fn lock(&self, manifest: &Manifest, pinning: Pinning) -> Result<bool, BuildError> {
-        let files = AddedFiles::read(manifest)?;
+        let files = AddedFiles::read(manifest, None)?;
         lock::settle(self, manifest, &files, pinning)?.save(&self.store)
     }
 
@@ -99,8 +99,8 @@ impl<'a> Builder<'a> {
         let stub = file::read(&programs.stub, MAX_PROGRAM_BYTES)?;
         let attester = file::read(&programs.attester, MAX_PROGRAM_BYTES)?;
         elf::require_static(&attester).at(&programs.attester)?;
-        let files = &AddedFiles::read(manifest)?;
         let output = Output::check(out)?;
+        let files = &AddedFiles::read(manifest, Some(&output))?;
 
         let store = &self.store;
         let settled = lock::settle(self, manifest, files, pinning)?;

@@ -23,6 +23,11 @@ impl Output {
         Ok(output)
     }
 
+    /// The folder, or else the nearest one above it that exists, without links.
+    pub(crate) fn nearest_folder(&self) -> Option<PathBuf> {
+        self.0.ancestors().find_map(|folder| folder.canonicalize().ok())
+    }
+
     /// Has `assemble` write an image into its second folder, with the first for its own use, and
     /// moves that image into place.
     pub(crate) fn publish(
@@ -65,6 +70,12 @@ impl Output {
             _ => Err(BuildError::Occupied(self.0.clone())),
         }
     }
+}
+
+/// Whether `folder` is a build's work: an image, or the scratch that one is made in.
+pub(crate) fn is_built(folder: &Path) -> bool {
+    folder.file_name().is_some_and(|name| name.to_string_lossy().starts_with(SCRATCH_PREFIX))
+        || Image::open(folder).is_ok()
 }
 
 fn take_turn(parent: &Path) -> io::Result<File> {
@@ -166,6 +177,18 @@ mod tests {
         let killed = scratch_in(parent.path()).unwrap().0.keep();
         publish(&parent.path().join("out"), "new").unwrap();
         assert!(running.path().exists() && !killed.exists());
+    }
+
+    #[test]
+    fn an_image_and_a_scratch_are_told_from_other_folders() {
+        let parent = tempfile::tempdir().unwrap();
+        let image = publish(&parent.path().join("out"), "").unwrap();
+        let (scratch, _in_use) = scratch_in(parent.path()).unwrap();
+        fs::write(parent.path().join(INDEX_FILE), "{}").unwrap();
+        assert_eq!(
+            [image.folder(), scratch.path(), parent.path()].map(is_built),
+            [true, true, false]
+        );
     }
 
     #[test]

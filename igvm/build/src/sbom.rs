@@ -7,11 +7,17 @@ use sealroom_formats::Sha256Digest;
 use serde_json::{Value, json};
 
 use crate::debian::Package;
+use crate::error::invalid;
 use crate::inputs::Inputs;
 use crate::tree::{self, Tree};
 
 const MAX_DATABASE_BYTES: u64 = 64 << 20;
+/// Several times what a full desktop installs.
+const MAX_INSTALLED: usize = 10_000;
+/// For a vendor, a name or a version. The vendor is repeated in every component.
+const MAX_FIELD_BYTES: usize = 256;
 
+const RELEASE_FILE: &str = "/etc/os-release";
 /// A container's package databases: the file, the purl's type, and the name's and version's keys.
 const DATABASES: [[&str; 4]; 2] = [
     ["/var/lib/dpkg/status", "deb", "Package: ", "Version: "],
@@ -87,8 +93,9 @@ fn escape(text: &str) -> String {
 
 /// The packages that a container says it has. Nothing checks that against its files.
 fn installed(base: &Tree) -> io::Result<Vec<Value>> {
-    let release = read_text(base, "/etc/os-release")?;
-    let vendor = escape(field(&release, "ID=").unwrap_or("unknown").trim_matches('"'));
+    let release = read_text(base, RELEASE_FILE)?;
+    let vendor = field(&release, "ID=").unwrap_or("unknown").trim_matches('"');
+    let vendor = escape(bounded(vendor, RELEASE_FILE)?);
     let mut components = Vec::new();
     for [path, kind, name, version] in DATABASES {
         for stanza in read_text(base, path)?.split("\n\n") {
@@ -96,11 +103,27 @@ fn installed(base: &Tree) -> io::Result<Vec<Value>> {
             if let (true, Some(name), Some(version)) =
                 (present, field(stanza, name), field(stanza, version))
             {
+                if components.len() == MAX_INSTALLED {
+                    return Err(invalid(format!(
+                        "the base's {path}: expected at most {MAX_INSTALLED} packages"
+                    )));
+                }
+                let (name, version) = (bounded(name, path)?, bounded(version, path)?);
                 components.push(library(name, version, &format!("{kind}/{vendor}"), "", None));
             }
         }
     }
     Ok(components)
+}
+
+fn bounded<'a>(field: &'a str, path: &str) -> io::Result<&'a str> {
+    if field.len() > MAX_FIELD_BYTES {
+        return Err(invalid(format!(
+            "the base's {path}: expected at most {MAX_FIELD_BYTES} bytes in a field, found {}",
+            field.len()
+        )));
+    }
+    Ok(field)
 }
 
 fn field<'a>(text: &'a str, key: &str) -> Option<&'a str> {
@@ -134,5 +157,23 @@ mod tests {
         }
         let purls: Vec<_> = installed(&tree).unwrap().iter().map(|it| it["purl"].clone()).collect();
         assert_eq!(purls, ["pkg:deb/mint/g%2B%2B@4:12%2Bb1", "pkg:apk/mint/musl@1.2-r0"]);
+    }
+
+    #[test]
+    fn a_containers_word_is_bounded() {
+        let list = |lengths: [usize; 3], packages| {
+            let folder = tempfile::tempdir().unwrap();
+            let tree = Tree::open(folder.path().to_owned());
+            let [vendor, name, version] = lengths.map(|length| "a".repeat(length));
+            let database = format!("P:{name}\nV:{version}\n\n").repeat(packages);
+            tree.add_file(RELEASE_FILE, format!("ID={vendor}").as_bytes(), false).unwrap();
+            tree.add_file("/lib/apk/db/installed", database.as_bytes(), false).unwrap();
+            installed(&tree).map(|components| components.len()).map_err(|it| it.to_string())
+        };
+        assert_eq!(list([256; 3], 10_000), Ok(10_000));
+        assert!(list([1; 3], 10_001).unwrap_err().contains("at most 10000 packages"));
+        for lengths in [[257, 1, 1], [1, 257, 1], [1, 1, 257]] {
+            assert!(list(lengths, 1).unwrap_err().contains("at most 256 bytes"));
+        }
     }
 }

@@ -179,6 +179,11 @@ impl Accepted {
         &self.0.report
     }
 
+    /// The product that the report or its certificate names.
+    pub fn product(&self) -> Option<Product> {
+        self.0.product
+    }
+
     /// Whether the proof rests on a simulated root.
     pub fn simulated(&self) -> bool {
         self.0.simulated

@@ -1,13 +1,12 @@
 //! One bounded request, and its retries.
 
 use std::io::ErrorKind;
-use std::sync::{Arc, Mutex, OnceLock, PoisonError};
+use std::sync::{Mutex, OnceLock, PoisonError};
 use std::thread;
 use std::time::{Duration, Instant, SystemTime};
 
 use sealroom_appraisal::Subject;
 use sealroom_formats::Printable;
-use ureq::tls::{Certificate, RootCerts, TlsConfig};
 use ureq::{Agent, Proxy, Timeout};
 
 use crate::error::Failure;
@@ -86,14 +85,8 @@ impl Http {
     fn new_agent(&self) -> Agent {
         // The system's roots, so that a site's inspecting proxy works. TLS only hides the question:
         // answers stand on AMD's signatures.
-        let system = rustls_native_certs::load_native_certs().certs;
-        let roots = system.iter().map(|der| Certificate::from_der(der).to_owned()).collect();
-        let provider = Arc::new(rustls::crypto::aws_lc_rs::default_provider());
-        let tls = TlsConfig::builder()
-            .root_certs(RootCerts::Specific(Arc::new(roots)))
-            .unversioned_rustls_crypto_provider(provider);
         let config = Agent::config_builder()
-            .tls_config(tls.build())
+            .tls_config(sealroom_web::tls_config(&sealroom_web::system_roots()))
             .proxy(if self.address.is_loopback { None } else { Proxy::try_from_env() })
             .max_redirects(0)
             .max_idle_connections(0)

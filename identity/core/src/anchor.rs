@@ -137,6 +137,11 @@ impl Undated {
         &self.0.key
     }
 
+    /// The leaf's role and name.
+    pub fn label(&self) -> &Label {
+        &self.0.label
+    }
+
     /// Checks that every certificate of the chain is valid at `at`.
     pub fn at(&self, at: Timestamp) -> Result<Certified, ChainError> {
         let Contents { from, until, .. } = self.0;
@@ -198,6 +203,11 @@ impl Contents {
             until: Timestamp::from_unix(certificate.validity().not_after.timestamp()).ok()?,
         })
     }
+}
+
+/// Whether `der` is one X.509 certificate of at most 4 KiB, whatever it says.
+pub fn is_certificate(der: &[u8]) -> bool {
+    parse(der).is_ok()
 }
 
 pub(crate) fn key_of(der: &[u8]) -> Result<PublicKey, ChainError> {

@@ -2,13 +2,17 @@
 //!
 //! The content type is signed, so that a document never passes for one of another kind.
 
+use coset::cbor::Value;
 use coset::iana::Algorithm;
 use coset::{
-    ContentType, CoseSign1, CoseSign1Builder, Header, HeaderBuilder, TaggedCborSerializable,
+    AsCborValue, CborSerializable, ContentType, CoseSign1, CoseSign1Builder, Header, HeaderBuilder,
+    TaggedCborSerializable,
 };
 use sealroom_formats::Sha256Digest;
 
 use crate::{KeyError, PrivateKey, PublicKey};
+
+const MAX_HEADER_BYTES: usize = 1024;
 
 /// Why a document is not believed.
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
@@ -55,13 +59,30 @@ pub fn sign(key: &PrivateKey, content_type: &str, payload: Vec<u8>) -> Result<Ve
         .map_err(|_| CoseError::Malformed)
 }
 
+/// Reads a tagged COSE_Sign1 whose headers are all protected, and checks nothing else.
+pub fn read(document: &[u8]) -> Result<CoseSign1, CoseError> {
+    let Ok(Value::Tag(CoseSign1::TAG, content)) = Value::from_slice(document) else {
+        return Err(CoseError::Malformed);
+    };
+    let Some([Value::Bytes(protected), Value::Map(unprotected), _, _]) =
+        content.as_array().map(Vec::as_slice)
+    else {
+        return Err(CoseError::Malformed);
+    };
+    // coset follows the counter-signatures in a header to any depth.
+    if protected.len() > MAX_HEADER_BYTES || !unprotected.is_empty() {
+        return Err(CoseError::Headers);
+    }
+    CoseSign1::from_cbor_value(*content).map_err(|_| CoseError::Malformed)
+}
+
 /// Returns the one of `signers` that signed `document`, and the payload.
 pub fn verify<'a>(
     document: &[u8],
     content_type: &str,
     signers: &'a [PublicKey],
 ) -> Result<(&'a PublicKey, Vec<u8>), CoseError> {
-    let signed = CoseSign1::from_tagged_slice(document).map_err(|_| CoseError::Malformed)?;
+    let signed = read(document)?;
     let protected = &signed.protected.header;
     if let Some(ContentType::Text(actual)) = &protected.content_type
         && actual != content_type
@@ -71,7 +92,7 @@ pub fn verify<'a>(
             actual: actual.chars().take(128).collect(),
         });
     }
-    if *protected != header(&protected.key_id, content_type) || !signed.unprotected.is_empty() {
+    if *protected != header(&protected.key_id, content_type) {
         return Err(CoseError::Headers);
     }
     let key_id = Sha256Digest::try_from(&protected.key_id[..]).map_err(|_| CoseError::Headers)?;

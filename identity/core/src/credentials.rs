@@ -94,7 +94,7 @@ impl Credentials {
     /// Writes a file that only its owner can read.
     pub fn save(&self, path: &Path) -> Result<(), PemError> {
         let key = Zeroizing::new(encode(PRIVATE_KEY, &self.key.to_pkcs8()?));
-        let chain: String = self.chain.iter().map(|der| encode(CERTIFICATE, der)).collect();
+        let chain = certificates_to_pem(&self.chain);
         let text = Zeroizing::new([key.as_str(), &chain].concat());
         Ok(file::write_private(path, text.as_bytes())?)
     }
@@ -162,10 +162,25 @@ impl TrustBundle {
         &self.anchor
     }
 
+    /// The anchor's own certificate in DER, for TLS libraries.
+    pub fn anchor_certificate(&self) -> &[u8] {
+        &self.anchor_certificate
+    }
+
+    /// All its certificates, as [`Self::from_certificates`] takes them.
+    pub fn certificates(&self) -> Chain {
+        [&self.anchor_certificate].into_iter().chain(&self.simulated_root).cloned().collect()
+    }
+
     /// The root of simulated evidence in DER, or `None` if the domain takes only AMD's.
     pub fn simulated_root(&self) -> Option<&[u8]> {
         self.simulated_root.as_deref()
     }
+}
+
+/// DER certificates as the text of a PEM file.
+pub fn certificates_to_pem(certificates: &[Vec<u8>]) -> String {
+    certificates.iter().map(|der| encode(CERTIFICATE, der)).collect()
 }
 
 fn load<T>(

@@ -35,7 +35,7 @@ pub enum IssueError {
     Encoding(String),
 }
 
-fn encoding(error: rcgen::Error) -> IssueError {
+pub(crate) fn encoding(error: rcgen::Error) -> IssueError {
     IssueError::Encoding(error.to_string())
 }
 
@@ -44,7 +44,7 @@ fn encoding(error: rcgen::Error) -> IssueError {
 pub struct Terms<'a> {
     /// What the key is for.
     pub role: Role,
-    /// The client's name or the sandbox's ID. Empty for the other roles.
+    /// The [`Label::name`].
     pub name: &'a str,
     /// The time of issue.
     pub now: Timestamp,
@@ -71,7 +71,7 @@ impl Credentials {
 
     fn self_signed(parameters: &CertificateParams) -> Result<Self, IssueError> {
         let key = PrivateKey::generate()?;
-        let certificate = parameters.self_signed(&Signer(&key)).map_err(encoding)?;
+        let certificate = parameters.self_signed(&Signer(key.clone())).map_err(encoding)?;
         Ok(Self { chain: vec![certificate.der().to_vec()], key })
     }
 
@@ -82,8 +82,8 @@ impl Credentials {
             .filter(|own| own.label.role == expected)
             .ok_or(IssueError::Role { expected, subject: terms.role })?;
         let label = Label { role: terms.role, name: terms.name.to_owned(), ..own.label };
-        let issuer =
-            Issuer::from_ca_cert_der(&self.leaf().into(), Signer(&self.key)).map_err(encoding)?;
+        let issuer = Issuer::from_ca_cert_der(&self.leaf().into(), Signer(self.key.clone()))
+            .map_err(encoding)?;
         let certificate = parameters(&label, terms.now, terms.lifetime)?
             .signed_by(&Subject(subject), &issuer)
             .map_err(encoding)?;
@@ -101,26 +101,38 @@ impl Credentials {
     }
 }
 
+/// What all our certificates share: a span, a serial number, a subject and one URI.
+pub(crate) fn named(
+    simulated: bool,
+    common_name: &str,
+    uri: String,
+    now: Timestamp,
+    until: Timestamp,
+) -> Result<CertificateParams, IssueError> {
+    let mut parameters = CertificateParams::default();
+    parameters.not_before = now.minus(BACKDATING).into();
+    parameters.not_after = until.into();
+
+    let mut serial = [0; 16];
+    rand::fill(&mut serial).map_err(|_| KeyError::Library)?;
+    parameters.serial_number = Some(serial.to_vec().into());
+
+    let organisation = if simulated { "Sealroom (simulated)" } else { "Sealroom" };
+    parameters.distinguished_name = DistinguishedName::new();
+    parameters.distinguished_name.push(DnType::OrganizationName, organisation);
+    parameters.distinguished_name.push(DnType::CommonName, common_name);
+    parameters.subject_alt_names = vec![SanType::URI(uri.try_into().map_err(encoding)?)];
+    Ok(parameters)
+}
+
 /// The standard extensions repeat the label, so that ordinary TLS libraries enforce it too.
 fn parameters(
     label: &Label,
     now: Timestamp,
     lifetime: Duration,
 ) -> Result<CertificateParams, IssueError> {
-    let mut parameters = CertificateParams::default();
-    parameters.not_before = now.minus(BACKDATING).into();
-    parameters.not_after = now.plus(lifetime).into();
-
-    let mut serial = [0; 16];
-    rand::fill(&mut serial).map_err(|_| KeyError::Library)?;
-    parameters.serial_number = Some(serial.to_vec().into());
-
-    let organisation = if label.simulated { "Sealroom (simulated)" } else { "Sealroom" };
-    parameters.distinguished_name = DistinguishedName::new();
-    parameters.distinguished_name.push(DnType::OrganizationName, organisation);
-    parameters.distinguished_name.push(DnType::CommonName, label.role.to_string());
-    parameters.subject_alt_names =
-        vec![SanType::URI(label.to_string().try_into().map_err(encoding)?)];
+    let (role, uri) = (label.role.to_string(), label.to_string());
+    let mut parameters = named(label.simulated, &role, uri, now, now.plus(lifetime))?;
     parameters.use_authority_key_identifier_extension = label.role != Role::Anchor;
 
     let authority =
@@ -128,24 +140,33 @@ fn parameters(
     let (is_ca, usage) = match label.role {
         Role::Anchor => authority(1),
         Role::AttesterCa | Role::ClientCa => authority(0),
-        Role::Verifier | Role::Attester | Role::Client => {
-            (IsCa::ExplicitNoCa, KeyUsagePurpose::DigitalSignature)
-        }
+        // The SVID CA signs under a root of its own, so that no SVID has a path to the anchor.
+        Role::Verifier
+        | Role::Attester
+        | Role::Client
+        | Role::SvidCa
+        | Role::SvidJwt
+        | Role::CredentialIssuer
+        | Role::Web => (IsCa::ExplicitNoCa, KeyUsagePurpose::DigitalSignature),
     };
     parameters.is_ca = is_ca;
     parameters.key_usages = vec![usage];
     if label.role == Role::Client {
         parameters.extended_key_usages = vec![ExtendedKeyUsagePurpose::ClientAuth];
     }
-    if label.role == Role::Verifier {
+    let server_name = match label.role {
+        Role::Verifier => Some(format!("verifier.{}", label.domain)),
+        Role::Web => Some(label.name.clone()),
+        _ => None,
+    };
+    if let Some(name) = server_name {
         parameters.extended_key_usages = vec![ExtendedKeyUsagePurpose::ServerAuth];
-        let name = format!("verifier.{}", label.domain).try_into().map_err(encoding)?;
-        parameters.subject_alt_names.push(SanType::DnsName(name));
+        parameters.subject_alt_names.push(SanType::DnsName(name.try_into().map_err(encoding)?));
     }
     Ok(parameters)
 }
 
-struct Subject<'a>(&'a PublicKey);
+pub(crate) struct Subject<'a>(pub(crate) &'a PublicKey);
 
 impl PublicKeyData for Subject<'_> {
     fn der_bytes(&self) -> &[u8] {
@@ -157,9 +178,9 @@ impl PublicKeyData for Subject<'_> {
     }
 }
 
-struct Signer<'a>(&'a PrivateKey);
+pub(crate) struct Signer(pub(crate) PrivateKey);
 
-impl PublicKeyData for Signer<'_> {
+impl PublicKeyData for Signer {
     fn der_bytes(&self) -> &[u8] {
         self.0.public().point()
     }
@@ -169,7 +190,7 @@ impl PublicKeyData for Signer<'_> {
     }
 }
 
-impl SigningKey for Signer<'_> {
+impl SigningKey for Signer {
     fn sign(&self, message: &[u8]) -> Result<Vec<u8>, rcgen::Error> {
         self.0.sign(message).map_err(|_| rcgen::Error::RemoteKeyError)
     }

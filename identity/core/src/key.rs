@@ -18,6 +18,7 @@ const SPKI_PREFIX: [u8; 23] = [
     0x81, 0x04, 0x00, 0x22, 0x03, 0x62, 0x00,
 ];
 const SPKI_LEN: usize = 120;
+const COORDINATE_LEN: usize = 48;
 const UNCOMPRESSED: u8 = 4;
 
 /// A key could not be read, made or used.
@@ -60,7 +61,13 @@ impl PublicKey {
         Sha256Digest::of(&self.0)
     }
 
-    pub(crate) fn signed_es384(&self, message: &[u8], signature: &[u8]) -> bool {
+    /// The affine coordinates, x then y.
+    pub fn coordinates(&self) -> (&[u8], &[u8]) {
+        self.point()[1..].split_at(COORDINATE_LEN)
+    }
+
+    /// Whether `signature`, in the form of JOSE and COSE, is this key's over `message`.
+    pub fn signed_es384(&self, message: &[u8], signature: &[u8]) -> bool {
         UnparsedPublicKey::new(&ECDSA_P384_SHA384_FIXED, self.point())
             .verify(message, signature)
             .is_ok()
@@ -116,7 +123,8 @@ impl PrivateKey {
             .and_then(Self::new)
     }
 
-    pub(crate) fn from_pkcs8(der: &[u8]) -> Result<Self, KeyError> {
+    /// Reads PKCS#8.
+    pub fn from_pkcs8(der: &[u8]) -> Result<Self, KeyError> {
         EcdsaKeyPair::from_pkcs8(&ECDSA_P384_SHA384_ASN1_SIGNING, der)
             .map_err(|_| KeyError::Private)
             .and_then(Self::new)
@@ -132,12 +140,14 @@ impl PrivateKey {
         &self.public
     }
 
-    pub(crate) fn to_pkcs8(&self) -> Result<Zeroizing<Vec<u8>>, KeyError> {
+    /// The key in the clear. Each caller is a place for an auditor to look.
+    pub fn to_pkcs8(&self) -> Result<Zeroizing<Vec<u8>>, KeyError> {
         let document = self.pair.to_pkcs8v1().map_err(|_| KeyError::Library)?;
         Ok(Zeroizing::new(document.as_ref().to_vec()))
     }
 
-    pub(crate) fn sign_es384(&self, message: &[u8]) -> Result<Vec<u8>, KeyError> {
+    /// Signs in the form of JOSE and COSE.
+    pub fn sign_es384(&self, message: &[u8]) -> Result<Vec<u8>, KeyError> {
         let pair = self.fixed.get_or_init(|| {
             EcdsaKeyPair::from_pkcs8(&ECDSA_P384_SHA384_FIXED_SIGNING, &self.to_pkcs8()?)
                 .map_err(|_| KeyError::Library)

@@ -22,16 +22,28 @@ pub enum Role {
     Attester,
     /// The key of one client.
     Client,
+    /// Signs X.509 SVIDs.
+    SvidCa,
+    /// Signs JWT SVIDs.
+    SvidJwt,
+    /// Signs Verifiable Credentials and status lists.
+    CredentialIssuer,
+    /// The TLS key of the verifier's public documents.
+    Web,
 }
 
 impl Role {
-    const ALL: [Self; 6] = [
+    const ALL: [Self; 10] = [
         Self::Anchor,
         Self::Verifier,
         Self::AttesterCa,
         Self::ClientCa,
         Self::Attester,
         Self::Client,
+        Self::SvidCa,
+        Self::SvidJwt,
+        Self::CredentialIssuer,
+        Self::Web,
     ];
 
     /// The one role that may certify this one.
@@ -39,7 +51,14 @@ impl Role {
         match self {
             Self::Attester => Self::AttesterCa,
             Self::Client => Self::ClientCa,
-            Self::Anchor | Self::Verifier | Self::AttesterCa | Self::ClientCa => Self::Anchor,
+            Self::Anchor
+            | Self::Verifier
+            | Self::AttesterCa
+            | Self::ClientCa
+            | Self::SvidCa
+            | Self::SvidJwt
+            | Self::CredentialIssuer
+            | Self::Web => Self::Anchor,
         }
     }
 
@@ -51,6 +70,10 @@ impl Role {
             Self::ClientCa => "client-ca",
             Self::Attester => "attester",
             Self::Client => "client",
+            Self::SvidCa => "svid-ca",
+            Self::SvidJwt => "svid-jwt",
+            Self::CredentialIssuer => "credential-issuer",
+            Self::Web => "web",
         }
     }
 }
@@ -71,7 +94,8 @@ pub struct Label {
     pub domain: TrustDomain,
     /// What the key is for.
     pub role: Role,
-    /// The client's name or the sandbox's ID. Empty for the other roles.
+    /// The client's name, the sandbox's ID, the web key's DNS name, or the credential issuer's
+    /// Ed25519 key. Empty for the other roles.
     pub name: String,
 }
 

@@ -11,11 +11,12 @@ mod key;
 mod label;
 mod launch;
 mod names;
+mod svid;
 pub mod tls;
 
-pub use anchor::{Anchor, Certified, Chain, ChainError, Undated};
+pub use anchor::{Anchor, Certified, Chain, ChainError, Undated, is_certificate};
 pub use claim::{Claim, ClaimError, SignedClaim};
-pub use credentials::{Credentials, PemError, TrustBundle};
+pub use credentials::{Credentials, PemError, TrustBundle, certificates_to_pem};
 pub use fields::length_prefixed;
 pub use issue::{IssueError, Terms};
 pub use key::{KeyError, PrivateKey, PublicKey};
@@ -24,3 +25,4 @@ pub use launch::{LaunchDocument, LaunchError};
 pub use names::{
     ClientName, ImageName, NameError, SandboxId, SecretName, TrustDomain, WorkloadName,
 };
+pub use svid::{SpiffeId, SpiffeIdError, SvidAuthority};

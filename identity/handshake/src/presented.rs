@@ -137,6 +137,11 @@ impl Attested {
         &self.evidence.endorsements
     }
 
+    /// The bytes that the peer vouches for, which its report covers.
+    pub fn claims(&self) -> &[u8] {
+        &self.evidence.claims
+    }
+
     /// The policy that was met.
     pub fn policy(&self) -> &Policy {
         &self.policy

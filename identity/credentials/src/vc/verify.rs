@@ -1,0 +1,107 @@
+//! From a signed document to a credential that can be believed.
+
+use sealroom_formats::Timestamp;
+use sealroom_identity::Anchor;
+use serde_json::Value;
+
+use super::status::LIST_TYPES;
+use super::{CREDENTIAL_TYPES, Credential, ENVELOPE, Signed};
+use crate::{Cause, Refusal, json};
+
+/// A genuine and current credential that may have been revoked.
+#[derive(Debug, Clone)]
+#[must_use = "check its status, or say that you skip it"]
+pub struct StatusUnknown {
+    credential: Credential,
+    anchor: Anchor,
+    at: Timestamp,
+}
+
+/// A credential that passed every check asked for. Only a [`StatusUnknown`] makes one.
+#[derive(Debug, Clone)]
+pub struct Verified(Credential);
+
+impl Verified {
+    /// What it says.
+    pub fn credential(&self) -> &Credential {
+        &self.0
+    }
+}
+
+impl Signed {
+    /// Checks a credential. Anyone can hold a copy, so this says nothing of who sent it.
+    pub fn verify(&self, anchor: &Anchor, at: Timestamp) -> Result<StatusUnknown, Refusal> {
+        let content = self.issued(&CREDENTIAL_TYPES, anchor, at)?;
+        let credential: Credential = json::typed(content, "a sandbox's credential")?;
+        let subject = &credential.credential_subject;
+        Cause::Issuer.unless_equal(&anchor.domain, &subject.spiffe_id.domain)?;
+        if subject.simulated != anchor.simulated {
+            let expected = format_args!("simulated: {}, as the anchor says", anchor.simulated);
+            return Err(Cause::Issuer.refusal(expected, subject.simulated));
+        }
+        require_current(content, at)?;
+        Ok(StatusUnknown { credential, anchor: anchor.clone(), at })
+    }
+
+    /// Checks a presentation of one credential, by its subject, in answer to `challenge`.
+    pub fn verify_presented(
+        &self,
+        anchor: &Anchor,
+        challenge: &str,
+        audience: &str,
+        at: Timestamp,
+    ) -> Result<StatusUnknown, Refusal> {
+        let content = self.presented()?;
+        let [inner]: [Value; 1] = json::typed(&content["verifiableCredential"], "one credential")?;
+        let inner = match inner["id"].as_str().and_then(|id| id.strip_prefix(ENVELOPE)) {
+            Some(token) => Self::read(token.as_bytes())?,
+            None => Self::of_json(inner)?,
+        };
+        // A forgery must be told as one, so time and occasion come last.
+        Cause::Holder
+            .unless_equal(&inner.content()["credentialSubject"]["id"], &content["holder"])?;
+        let checked = inner.verify(anchor, at)?;
+        self.require_occasion(challenge, audience).map(|()| checked)
+    }
+}
+
+impl StatusUnknown {
+    /// Where its issuer serves the list.
+    pub fn status_url(&self) -> &str {
+        &self.credential.credential_status.status_list_credential
+    }
+
+    /// Looks it up in `list`, which must be current and of the same trust domain.
+    pub fn check_status(self, list: &[u8]) -> Result<Verified, Refusal> {
+        let look_up = || {
+            let list = Signed::read(list)?;
+            let content = list.issued(&LIST_TYPES, &self.anchor, self.at)?;
+            require_current(content, self.at)?;
+            self.credential.credential_status.is_set_in(content)
+        };
+        match look_up() {
+            Ok(false) => Ok(self.skip_status()),
+            Ok(true) => {
+                Err(Cause::Revoked.refusal("a credential in force", "that its issuer revoked it"))
+            }
+            Err(refusal) => {
+                let actual = format_args!("one that is refused ({refusal})");
+                Err(Cause::Status.refusal("the credential's current status list", actual))
+            }
+        }
+    }
+
+    /// Takes it as it is. A revocation then shows only when it expires.
+    pub fn skip_status(self) -> Verified {
+        Verified(self.credential)
+    }
+}
+
+fn require_current(content: &Value, at: Timestamp) -> Result<(), Refusal> {
+    let time = |name| json::typed::<Timestamp>(&content[name], name);
+    let (from, until) = (time("validFrom")?, time("validUntil")?);
+    if !(from..until).contains(&at) {
+        return Err(Cause::Validity.refusal(format_args!("a time from {from} until {until}"), at));
+    }
+    Ok(())
+}

@@ -16,3 +16,25 @@ pub const CHUNK_BYTES: usize = 64 << 10;
 pub mod v1 {
     tonic::include_proto!("sealroom.v1");
 }
+
+/// The SPIFFE Workload API.
+#[allow(missing_docs, clippy::all, clippy::unwrap_used)]
+pub mod spiffe {
+    use std::fmt;
+
+    tonic::include_proto!("_");
+
+    /// It holds a private key.
+    impl fmt::Debug for X509svid {
+        fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+            f.write_str("[secret]")
+        }
+    }
+
+    /// It holds a bearer token.
+    impl fmt::Debug for Jwtsvid {
+        fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+            f.write_str("[secret]")
+        }
+    }
+}

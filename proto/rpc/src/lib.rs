@@ -3,6 +3,7 @@
 
 mod client;
 mod listen;
+pub mod plain;
 mod pump;
 mod server;
 

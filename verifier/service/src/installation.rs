@@ -6,10 +6,13 @@ use std::time::Duration;
 
 use anyhow::{Context, ensure};
 use sealroom_appraisal::{Appraiser, Roots};
+use sealroom_credentials::did::WebHost;
 use sealroom_formats::{Timestamp, file};
 use sealroom_identity::{ClientName, Credentials, Role, Terms, TrustBundle, TrustDomain};
 use sealroom_kds::{KeyService, Source};
 
+use crate::federation::Federation;
+use crate::keyring::Keyring;
 use crate::ops::{Verifier, key_service_limits};
 use crate::store::Store;
 use crate::vault::Vault;
@@ -22,6 +25,8 @@ const CLIENT_LIFETIME: Duration = YEAR;
 const TRUST_BUNDLE: &str = "trust.pem";
 const MASTER_KEY: &str = "master.key";
 const DATABASE: &str = "verifier.db";
+const ISSUING_KEYS: &str = "issuing";
+const FEDERATION: &str = "federation";
 const CACHE: &str = "cache";
 
 pub(crate) struct Installation(PathBuf);
@@ -36,6 +41,7 @@ impl Installation {
         &self,
         domain: TrustDomain,
         simulated_root: Option<Vec<u8>>,
+        web_host: &WebHost,
         now: Timestamp,
     ) -> anyhow::Result<()> {
         let folder = std::path::absolute(&self.0)?;
@@ -45,17 +51,30 @@ impl Installation {
             .with_context(|| format!("cannot write in {}", parent.display()))?;
 
         roots(simulated_root.as_deref())?;
+        // Stock gRPC clients know the verifier by this name alone.
+        ensure!(
+            web_host.name() != format!("verifier.{domain}"),
+            "the web name must not be verifier.{domain}, which the verifier's own key has"
+        );
         let anchor =
             Credentials::new_anchor(domain, simulated_root.is_some(), now, ANCHOR_LIFETIME)?;
         anchor.save(&key_file(staging.path(), Role::Anchor))?;
-        for role in [Role::Verifier, Role::AttesterCa, Role::ClientCa] {
-            let terms = Terms { role, name: "", now, lifetime: ROLE_LIFETIME };
+        for (role, name) in [
+            (Role::Verifier, ""),
+            (Role::AttesterCa, ""),
+            (Role::ClientCa, ""),
+            (Role::Web, web_host.name()),
+        ] {
+            let terms = Terms { role, name, now, lifetime: ROLE_LIFETIME };
             anchor.issue(terms)?.save(&key_file(staging.path(), role))?;
         }
         let certificates = anchor.chain().iter().cloned().chain(simulated_root).collect();
         let bundle = TrustBundle::from_certificates(certificates)
             .context("the simulated root is an anchor")?;
         file::write_private(&staging.path().join(TRUST_BUNDLE), bundle.to_pem().as_bytes())?;
+        let keyring = Keyring::at(staging.path().join(ISSUING_KEYS), bundle.anchor().clone());
+        keyring.add(&anchor, now, None, ROLE_LIFETIME)?;
+        fs::create_dir(staging.path().join(FEDERATION))?;
         Vault::create(&staging.path().join(MASTER_KEY))?;
         Store::create(&staging.path().join(DATABASE))?;
 
@@ -74,10 +93,40 @@ impl Installation {
         Ok(Credentials::load(&key_file(&self.0, Role::ClientCa))?.issue(terms)?)
     }
 
-    /// Reads neither the anchor's private key nor the client CA's: both may be kept elsewhere.
-    pub(crate) fn open(&self, source: Source) -> anyhow::Result<Verifier> {
+    /// Returns the number of the new generation of issuing keys. With no overlap, the old ones are deleted.
+    pub(crate) fn rotate(&self, now: Timestamp, overlap: Option<Duration>) -> anyhow::Result<u32> {
+        let keyring = Keyring::at(self.0.join(ISSUING_KEYS), self.trust()?.anchor().clone());
+        let anchor_key = Credentials::load(&key_file(&self.0, Role::Anchor))?;
+        keyring.add(&anchor_key, now, overlap.map(|overlap| now.plus(overlap)), ROLE_LIFETIME)
+    }
+
+    pub(crate) fn federation(&self) -> anyhow::Result<Federation> {
+        Ok(Federation::at(self.0.join(FEDERATION), self.trust()?.anchor().clone()))
+    }
+
+    /// The key and certificate that `create` made for the public documents.
+    pub(crate) fn web_key_file(&self) -> PathBuf {
+        key_file(&self.0, Role::Web)
+    }
+
+    /// The name in that certificate, with `port`.
+    pub(crate) fn web_host(&self, port: u16) -> anyhow::Result<WebHost> {
+        let (trust, path) = (self.trust()?, self.web_key_file());
+        let chain = trust.anchor().check(Credentials::load(&path)?.chain(), Role::Web);
+        let certified = chain
+            .and_then(|chain| chain.at(Timestamp::now()))
+            .with_context(|| path.display().to_string())?;
+        Ok(format!("{}:{port}", certified.label().name).parse()?)
+    }
+
+    fn trust(&self) -> anyhow::Result<TrustBundle> {
         ensure!(self.0.try_exists()?, "{} does not exist; make it with `init`", self.0.display());
-        let bundle = TrustBundle::load(&self.0.join(TRUST_BUNDLE))?;
+        Ok(TrustBundle::load(&self.0.join(TRUST_BUNDLE))?)
+    }
+
+    /// Reads neither the anchor's private key nor the client CA's: both may be kept elsewhere.
+    pub(crate) fn open(&self, source: Source, web_host: WebHost) -> anyhow::Result<Verifier> {
+        let bundle = self.trust()?;
         let anchor = bundle.anchor().clone();
         let role_key = |role| -> anyhow::Result<Credentials> {
             let path = key_file(&self.0, role);
@@ -88,7 +137,12 @@ impl Installation {
                 .with_context(|| path.display().to_string())?;
             Ok(credentials)
         };
+        let keyring = Keyring::at(self.0.join(ISSUING_KEYS), anchor.clone());
+        keyring.published(Timestamp::now())?;
         Ok(Verifier {
+            keyring,
+            federation: self.federation()?,
+            web_host,
             credentials: role_key(Role::Verifier)?,
             attester_ca: role_key(Role::AttesterCa)?,
             appraiser: Appraiser::new(roots(bundle.simulated_root())?),

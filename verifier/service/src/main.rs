@@ -1,30 +1,32 @@
-//! The owner's verifier: it appraises guests, records claims and releases secrets.
+//! The owner's verifier: it appraises guests, records claims, releases secrets and issues
+//! identities.
 #![forbid(unsafe_code)]
 
 mod access;
 mod error;
+mod federation;
 mod installation;
+mod keyring;
 mod ops;
 mod rpc;
+mod serve;
 mod store;
 mod vault;
 
-use std::net::SocketAddr;
 use std::path::PathBuf;
 use std::process::ExitCode;
-use std::sync::Arc;
+use std::time::Duration;
 
 use anyhow::Context;
-use clap::{Parser, Subcommand};
+use clap::{Args, Parser, Subcommand};
 use rustix::process::{Resource, Rlimit, setrlimit};
+use sealroom_credentials::did::WebHost;
 use sealroom_formats::{Timestamp, file};
-use sealroom_identity::{ClientName, TrustDomain};
-use sealroom_kds::{Address, Source};
-use tokio::net::TcpListener;
+use sealroom_identity::{ClientName, TrustBundle, TrustDomain};
 use zeroizing_alloc::ZeroAlloc;
 
+use crate::federation::Partner;
 use crate::installation::Installation;
-use crate::ops::Verifier;
 
 /// Secrets also pass through the buffers of TLS and HTTP/2, which do not wipe themselves.
 #[global_allocator]
@@ -32,7 +34,7 @@ static ALLOCATOR: ZeroAlloc<std::alloc::System> = ZeroAlloc(std::alloc::System);
 
 const MAX_ROOT_BYTES: u64 = 16 << 10;
 
-/// Appraises guests, records claims and releases secrets.
+/// Appraises guests, records claims, releases secrets and issues identities.
 #[derive(Parser)]
 #[command(version)]
 struct Arguments {
@@ -53,6 +55,9 @@ enum Command {
         /// Accept simulated evidence under this DER root, and none of AMD's
         #[arg(long, value_name = "FILE")]
         simulated_root: Option<PathBuf>,
+        /// The DNS name of its public documents [default: id.<trust domain>]
+        #[arg(long, value_name = "NAME")]
+        web_name: Option<WebHost>,
     },
     /// Make a key and certificate for a client
     IssueClient {
@@ -62,21 +67,40 @@ enum Command {
         #[arg(long, value_name = "FILE")]
         out: PathBuf,
     },
-    /// Serve clients and guests. Prints the addresses as one line of JSON when ready
-    Serve {
-        /// Where clients connect
-        #[arg(long, value_name = "ADDRESS")]
-        listen: SocketAddr,
-        /// Where hosts relay their guests
-        #[arg(long, value_name = "ADDRESS")]
-        listen_guests: SocketAddr,
-        /// Ask no key service: use only the certificates that guests bring or the cache holds
-        #[arg(long)]
-        offline: bool,
-        /// Ask this mirror in place of AMD's key service, in a simulated trust domain too
-        #[arg(long, env = "SEALROOM_KDS_URL", value_name = "URL")]
-        kds_url: Option<Address>,
+    /// Publish new issuing keys, which take over after a while. A running verifier follows
+    Rotate {
+        /// How long relying parties get to fetch the new keys before they sign
+        #[arg(long, value_name = "SECONDS", default_value_t = 3600)]
+        overlap: u32,
+        /// After a theft: sign with the new keys at once, and delete all others
+        #[arg(long, conflicts_with = "overlap")]
+        drop_old: bool,
     },
+    /// Fetch another trust domain's SPIFFE bundle, now and from now on
+    Federate(FederateArgs),
+    /// Forget another trust domain
+    Unfederate {
+        /// Its name
+        domain: TrustDomain,
+    },
+    /// Serve clients, guests and public documents. Prints the addresses as one line of JSON when ready
+    Serve(serve::ServeArgs),
+}
+
+#[derive(Args)]
+struct FederateArgs {
+    /// Its bundle endpoint
+    #[arg(long)]
+    url: String,
+    /// Its trust.pem, if Sealroom runs it
+    #[arg(long, value_name = "FILE", required_unless_present = "domain")]
+    trust: Option<PathBuf>,
+    /// Its name, if something else runs it
+    #[arg(long, value_name = "NAME", conflicts_with = "trust")]
+    domain: Option<TrustDomain>,
+    /// The roots of the endpoint's certificate [default: the anchor in --trust, else the system's]
+    #[arg(long, value_name = "FILE")]
+    ca: Option<PathBuf>,
 }
 
 fn main() -> ExitCode {
@@ -95,38 +119,37 @@ fn run(Arguments { state, command }: Arguments) -> anyhow::Result<()> {
     setrlimit(Resource::Core, nothing).context("cannot turn off core dumps")?;
     let installation = Installation::at(state);
     match command {
-        Command::Init { trust_domain, simulated_root } => {
+        Command::Init { trust_domain, simulated_root, web_name } => {
             let root = simulated_root.map(|path| file::read(&path, MAX_ROOT_BYTES)).transpose()?;
-            installation.create(trust_domain, root, Timestamp::now())
+            let web_name = web_name.map_or_else(|| format!("id.{trust_domain}").parse(), Ok);
+            installation.create(
+                trust_domain,
+                root,
+                &web_name.context("give --web-name")?,
+                Timestamp::now(),
+            )
         }
         Command::IssueClient { name, out } => {
             Ok(installation.issue_client(&name, Timestamp::now())?.save(&out)?)
         }
-        Command::Serve { listen, listen_guests, offline, kds_url } => {
-            serve(installation.open(Source::chosen(offline, kds_url))?, listen, listen_guests)
+        Command::Rotate { overlap, drop_old } => {
+            let (now, overlap) =
+                (Timestamp::now(), (!drop_old).then_some(Duration::from_secs(overlap.into())));
+            let number = installation.rotate(now, overlap)?;
+            eprintln!(
+                "Generation {number} is published, and signs from {}.",
+                now.plus(overlap.unwrap_or_default())
+            );
+            Ok(())
         }
-    }
-}
-
-#[tokio::main]
-async fn serve(verifier: Verifier, clients: SocketAddr, guests: SocketAddr) -> anyhow::Result<()> {
-    let bind = async |address| {
-        TcpListener::bind(address).await.with_context(|| format!("cannot listen on {address}"))
-    };
-    let (clients, guests) = (bind(clients).await?, bind(guests).await?);
-    let shutdown = sealroom_rpc::shutdown_signal()?;
-    let anchor = &verifier.anchor;
-    let key_service = verifier.key_service.is_online(&verifier.appraiser);
-    tracing::info!(domain = %anchor.domain, simulated = anchor.simulated, key_service, "serving");
-    println!(
-        "{}",
-        serde_json::json!({ "clients": clients.local_addr()?, "guests": guests.local_addr()? })
-    );
-
-    let verifier = Arc::new(verifier);
-    tokio::select! {
-        failure = rpc::clients::listen(clients, Arc::clone(&verifier)) => match failure? {},
-        never = rpc::guests::listen(guests, verifier) => match never {},
-        () = shutdown => Ok(()),
+        Command::Federate(FederateArgs { url, trust, domain, ca }) => {
+            let trust = trust.as_deref().map(TrustBundle::load).transpose()?;
+            let domain = domain.or(trust.as_ref().map(|trust| trust.anchor().domain.clone()));
+            let roots = ca.as_deref().map(sealroom_web::read_roots).transpose()?;
+            let partner = Partner::new(url, roots, trust.as_ref());
+            installation.federation()?.fetch_and_join(&domain.context("no trust domain")?, &partner)
+        }
+        Command::Unfederate { domain } => installation.federation()?.leave(&domain),
+        Command::Serve(arguments) => serve::serve(&installation, arguments),
     }
 }

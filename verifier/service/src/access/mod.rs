@@ -1,9 +1,12 @@
 //! The one place that decides who may do what.
 //!
-//! The store changes nothing without a [`Permit`] or a [`Guest`], and only this module makes them.
+//! The store changes nothing without a [`Permit`], a [`Guest`] or a [`Claimed`], and only this
+//! module makes them.
 
+mod claimed;
 mod client;
 mod guest;
 
+pub(crate) use claimed::{Claimed, still_deserves};
 pub(crate) use client::{Action, Caller, Permit};
 pub(crate) use guest::{Guest, GuestConnection, Unfit};

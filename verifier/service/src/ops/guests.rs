@@ -12,6 +12,7 @@ use super::Verifier;
 use crate::access::{Action, Caller, GuestConnection, Unfit};
 use crate::error::Error;
 
+/// The longest. A short identity lifetime makes it shorter.
 pub(crate) const RENEWAL_INTERVAL: Duration = Duration::from_secs(300);
 /// A guest may miss two renewals before its peers stop accepting it.
 const ATTESTER_LIFETIME: Duration = RENEWAL_INTERVAL.saturating_mul(3);
@@ -19,6 +20,7 @@ const ATTESTER_LIFETIME: Duration = RENEWAL_INTERVAL.saturating_mul(3);
 pub(crate) struct Enrolled {
     pub(crate) certificates: Chain,
     pub(crate) endorsements: Vec<Vec<u8>>,
+    pub(crate) renew_after: Duration,
 }
 
 pub(crate) struct Admitted {
@@ -85,7 +87,18 @@ impl Verifier {
                 .certify(attested.key(), terms)
                 .map_err(Error::internal)?,
             endorsements: attested.endorsements().to_der(),
+            renew_after: RENEWAL_INTERVAL.min(guest.workload().definition.identity.lifetime() / 3),
         })
+    }
+
+    /// Succeeds if the guest may go on, so that it may believe the date of the answer.
+    pub(crate) fn confirm(
+        &self,
+        connection: &GuestConnection,
+        now: Timestamp,
+    ) -> Result<(), Error> {
+        let connection = self.with_latest_crl(connection, now)?;
+        self.store.read(now, |tx| connection.authorise(tx, &self.appraiser, &self.anchor)).map(drop)
     }
 
     /// Fails with [`Error::Denied`] if the client is at fault, and [`Error::GuestRefused`] if the guest is.

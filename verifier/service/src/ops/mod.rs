@@ -2,18 +2,24 @@
 
 mod endorsements;
 mod guests;
+mod identities;
+mod public;
 mod sandboxes;
 #[cfg(test)]
 mod tests;
 mod workloads;
 
 use sealroom_appraisal::Appraiser;
+use sealroom_credentials::did::WebHost;
 use sealroom_identity::{Anchor, Credentials};
 use sealroom_kds::KeyService;
 
 pub(crate) use self::endorsements::key_service_limits;
 pub(crate) use self::guests::{Admitted, RENEWAL_INTERVAL};
+pub(crate) use self::public::OIDC_KEYS_PATH;
 pub(crate) use self::workloads::Update;
+use crate::federation::Federation;
+use crate::keyring::Keyring;
 use crate::store::Store;
 use crate::vault::Vault;
 
@@ -23,6 +29,9 @@ pub(crate) struct Verifier {
     pub(crate) attester_ca: Credentials,
     pub(crate) appraiser: Appraiser,
     pub(crate) key_service: KeyService,
+    pub(crate) keyring: Keyring,
+    pub(crate) federation: Federation,
+    pub(crate) web_host: WebHost,
     pub(crate) vault: Vault,
     pub(crate) store: Store,
 }

@@ -1,13 +1,15 @@
 //! Workloads and their secrets.
 
+use std::collections::BTreeSet;
+
 use sealroom_formats::{Measurement, Sha256Digest, Timestamp};
-use sealroom_identity::{SecretName, WorkloadName};
+use sealroom_identity::{SecretName, TrustDomain, WorkloadName};
 use sealroom_proto::SecretValue;
 
 use super::Verifier;
 use crate::access::{Action, Caller, Permit};
 use crate::error::Error;
-use crate::store::{Change, Definition, Durable, Tx, Workload};
+use crate::store::{Change, Definition, Durable, IdentityChange, Tx, Workload};
 
 const MAX_MEASUREMENTS: usize = 256;
 const MAX_CLIENTS: usize = 256;
@@ -18,6 +20,7 @@ pub(crate) struct Update {
     pub(crate) pinned: Option<(Sha256Digest, Vec<Measurement>)>,
     pub(crate) series: Change,
     pub(crate) policy: Option<String>,
+    pub(crate) identity: IdentityChange,
 }
 
 impl Verifier {
@@ -36,6 +39,7 @@ impl Verifier {
             let permit = caller
                 .authorise(existing.as_ref().map_or(Action::CreateWorkload, Action::Manage), now)?;
             let existing = existing.map(|existing| existing.definition);
+            self.require_federated(&workload.definition.identity.federates_with)?;
             if !change.is_empty() {
                 // A series keeps its minimum and its revocations even when all else is replaced.
                 let series = existing.as_ref().and_then(|existing| existing.series.clone());
@@ -68,7 +72,9 @@ impl Verifier {
             let permit = caller.authorise(Action::Manage(&workload), now)?;
             let definition = &mut workload.definition;
             match (update.pinned, update.series.is_empty()) {
-                (None, true) if update.policy.is_none() => {
+                (None, true)
+                    if update.policy.is_none() && update.identity == IdentityChange::default() =>
+                {
                     return Err(Error::Invalid("the update changes nothing".to_owned()));
                 }
                 (None, true) => {}
@@ -88,6 +94,8 @@ impl Verifier {
             if let Some(policy) = update.policy {
                 definition.policy = Some(policy).filter(|text| !text.is_empty());
             }
+            self.require_federated(&update.identity.federates_with)?;
+            definition.identity.apply(update.identity);
             self.store_workload(tx, &permit, &workload, &update.series).map(|()| workload)
         };
         self.store.write(now, update).map(Durable::into_inner)
@@ -100,7 +108,8 @@ impl Verifier {
         workload: &Workload,
         change: &Change,
     ) -> Result<(), Error> {
-        let Definition { measurements, clients, series, .. } = &workload.definition;
+        let Definition { measurements, clients, series, identity, .. } = &workload.definition;
+        identity.check_limits()?;
         // Revoking every release of a series rightly leaves nothing.
         let fewest = usize::from(series.is_none());
         if !(fewest..=MAX_MEASUREMENTS).contains(&measurements.len()) || clients.len() > MAX_CLIENTS
@@ -112,7 +121,19 @@ impl Verifier {
         workload
             .policy(&self.anchor)
             .map_err(|error| Error::Invalid(format!("policy: {error}")))?;
-        tx.define_workload(permit, workload, &self.anchor, &change.document)
+        tx.define_workload(permit, workload, &self.anchor, &change.document)?;
+        self.withdraw_undeserved(tx, permit, workload)
+    }
+
+    fn require_federated(&self, domains: &BTreeSet<TrustDomain>) -> Result<(), Error> {
+        for domain in domains {
+            if self.federation.bundle(domain)?.is_none() {
+                return Err(Error::Invalid(format!(
+                    "this verifier does not federate with {domain}; run `sealroom-verifier federate` first"
+                )));
+            }
+        }
+        Ok(())
     }
 
     pub(crate) fn workload(

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use anyhow::Context;
 use sealroom_formats::{Sha256Digest, Timestamp};
-use sealroom_identity::{Claim, PublicKey, tls};
+use sealroom_identity::{Claim, tls};
 use sealroom_proto::v1;
 use sealroom_proto::v1::verifier_server::VerifierServer;
 use sealroom_rpc::{field, fields};
@@ -13,11 +13,11 @@ use tokio::net::TcpListener;
 use tokio_rustls::TlsAcceptor;
 use tonic::{Request, Response, Status};
 
-use super::{MAX_REQUEST_BYTES, blocking, views};
+use super::{MAX_REQUEST_BYTES, blocking, public_key, views};
 use crate::access::Caller;
 use crate::error::Error;
 use crate::ops::{Update, Verifier};
-use crate::store::{Change, Definition, Workload};
+use crate::store::{Change, Definition, IdentityChange, IdentityRules, Workload};
 
 pub(crate) async fn listen(
     listener: TcpListener,
@@ -66,7 +66,7 @@ fn image_update(choice: Option<v1::ImageChoice>) -> Result<Update, Status> {
         min_version,
         revoke_versions,
     } = choice.unwrap_or_default();
-    let signers = signers.iter().map(|der| key("signers", der)).collect::<Result<_, _>>()?;
+    let signers = signers.iter().map(|der| public_key("signers", der)).collect::<Result<_, _>>()?;
     let pinned =
         || Ok::<_, Status>((field("image_id", &image_id)?, fields("measurements", &measurements)?));
     Ok(Update {
@@ -77,12 +77,18 @@ fn image_update(choice: Option<v1::ImageChoice>) -> Result<Update, Status> {
             min_version,
             revoke: revoke_versions,
         },
-        policy: None,
+        ..Update::default()
     })
 }
 
-fn key(name: &str, der: &[u8]) -> Result<PublicKey, Status> {
-    PublicKey::from_der(der).map_err(|error| Status::invalid_argument(format!("{name}: {error}")))
+fn identity_change(rules: Option<v1::IdentityRules>) -> Result<IdentityChange, Status> {
+    let v1::IdentityRules { lifetime_seconds, audiences, federates_with } =
+        rules.unwrap_or_default();
+    Ok(IdentityChange {
+        lifetime_seconds,
+        audiences: audiences.into_iter().collect(),
+        federates_with: fields("federates_with", &federates_with)?.into_iter().collect(),
+    })
 }
 
 #[tonic::async_trait]
@@ -100,6 +106,8 @@ impl v1::verifier_server::Verifier for Service {
         }
         // A series fills these in.
         let (image_id, measurements) = pinned.unwrap_or((Sha256Digest::of(&[]), Vec::new()));
+        let mut identity = IdentityRules::default();
+        identity.apply(identity_change(message.identity)?);
         let workload = Workload {
             name: field("name", &message.name)?,
             definition: Definition {
@@ -109,6 +117,7 @@ impl v1::verifier_server::Verifier for Service {
                 measurements,
                 policy: Some(message.policy).filter(|text| !text.is_empty()),
                 series: None,
+                identity,
             },
         };
         self.answer(&request, move |verifier, caller, now| {
@@ -124,8 +133,11 @@ impl v1::verifier_server::Verifier for Service {
         &self,
         mut request: Request<v1::UpdateWorkloadRequest>,
     ) -> Reply<v1::Workload> {
-        let v1::UpdateWorkloadRequest { name, image, policy } = std::mem::take(request.get_mut());
-        let (name, update) = (field("name", &name)?, Update { policy, ..image_update(image)? });
+        let v1::UpdateWorkloadRequest { name, image, policy, identity } =
+            std::mem::take(request.get_mut());
+        let name = field("name", &name)?;
+        let update =
+            Update { policy, identity: identity_change(identity)?, ..image_update(image)? };
         self.answer(&request, move |verifier, caller, now| {
             views::workload(
                 &verifier.update_workload(caller, &name, update, now)?,
@@ -166,7 +178,7 @@ impl v1::verifier_server::Verifier for Service {
         let message = request.get_ref();
         let claim = Claim {
             sandbox: field("sandbox_id", &message.sandbox_id)?,
-            attester_key: key("attester_key", &message.attester_key)?,
+            attester_key: public_key("attester_key", &message.attester_key)?,
             workload: field("workload", &message.workload)?,
         };
         let signature = message.signature.clone();
@@ -187,6 +199,22 @@ impl v1::verifier_server::Verifier for Service {
         let id = field("sandbox_id", &request.get_ref().sandbox_id)?;
         self.answer(&request, move |verifier, caller, now| {
             Ok(views::sandbox(&verifier.sandbox(caller, id, now)?, &verifier.anchor, now))
+        })
+        .await
+    }
+
+    async fn get_identity(
+        &self,
+        request: Request<v1::GetIdentityRequest>,
+    ) -> Reply<v1::GetIdentityResponse> {
+        let id = field("sandbox_id", &request.get_ref().sandbox_id)?;
+        self.answer(&request, move |verifier, caller, now| {
+            let exported = verifier.export_identity(caller, id, now)?;
+            Ok(v1::GetIdentityResponse {
+                identity: Some(views::identity(exported.identity, &verifier.anchor)),
+                svid_roots: exported.bundle.x509_roots().to_vec(),
+                status_list: String::from_utf8(exported.status_list).map_err(Error::internal)?,
+            })
         })
         .await
     }

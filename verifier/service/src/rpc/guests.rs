@@ -7,13 +7,14 @@ use sealroom_handshake::{HandshakeError, Presented, Rejection};
 use sealroom_proto::v1;
 use sealroom_proto::v1::admit_response::Decision;
 use sealroom_proto::v1::attestation_server::{Attestation, AttestationServer};
+use sealroom_proto::v1::issue_jwt_svid_response::Decision as TokenDecision;
 use tokio::net::TcpListener;
 use tonic::{Request, Response, Status};
 
-use super::{MAX_REQUEST_BYTES, blocking};
+use super::{MAX_REQUEST_BYTES, blocking, public_key, views};
 use crate::access::GuestConnection;
 use crate::error::Error;
-use crate::ops::{Admitted, RENEWAL_INTERVAL, Verifier};
+use crate::ops::{Admitted, Verifier};
 
 pub(crate) async fn listen(listener: TcpListener, verifier: Arc<Verifier>) -> Infallible {
     let authenticate = |stream| {
@@ -62,11 +63,13 @@ impl Attestation for Service {
             Ok(v1::EnrolResponse {
                 date: now.unix(),
                 certificates: enrolled.certificates,
-                renew_after_seconds: RENEWAL_INTERVAL
+                renew_after_seconds: enrolled
+                    .renew_after
                     .as_secs()
                     .try_into()
                     .map_err(Error::internal)?,
                 endorsements: enrolled.endorsements,
+                web_host: verifier.web_host.to_string(),
             })
         };
         Ok(Response::new(blocking(&self.0, enrol).await?))
@@ -88,6 +91,56 @@ impl Attestation for Service {
             Ok(v1::AdmitResponse { date: now.unix(), decision: Some(decision) })
         };
         Ok(Response::new(blocking(&self.0, admit).await?))
+    }
+
+    async fn issue_identity(
+        &self,
+        request: Request<v1::IssueIdentityRequest>,
+    ) -> Result<Response<v1::IssueIdentityResponse>, Status> {
+        let guest = sealroom_rpc::peer::<GuestConnection>(&request)?;
+        let v1::IssueIdentityRequest { svid_key, did_document } = request.into_inner();
+        let svid_key = public_key("svid_key", &svid_key)?;
+        let issue = move |verifier: &Verifier, now| {
+            let (identity, bundles) =
+                verifier.issue_identity(&guest, &svid_key, did_document, now)?;
+            Ok(v1::IssueIdentityResponse {
+                date: now.unix(),
+                identity: Some(views::identity(identity, &verifier.anchor)),
+                bundles: bundles
+                    .iter()
+                    .map(|(domain, bundle)| (domain.to_string(), bundle.to_json()))
+                    .collect(),
+            })
+        };
+        Ok(Response::new(blocking(&self.0, issue).await?))
+    }
+
+    async fn issue_jwt_svid(
+        &self,
+        request: Request<v1::IssueJwtSvidRequest>,
+    ) -> Result<Response<v1::IssueJwtSvidResponse>, Status> {
+        let guest = sealroom_rpc::peer::<GuestConnection>(&request)?;
+        let issue = move |verifier: &Verifier, now| {
+            let decision = match verifier.issue_jwt_svid(&guest, &request.get_ref().audiences, now)
+            {
+                Ok(token) => TokenDecision::Token(token),
+                Err(Error::Denied(reason)) => TokenDecision::Refused(reason),
+                Err(error) => return Err(error),
+            };
+            Ok(v1::IssueJwtSvidResponse { date: now.unix(), decision: Some(decision) })
+        };
+        Ok(Response::new(blocking(&self.0, issue).await?))
+    }
+
+    async fn get_date(
+        &self,
+        request: Request<v1::GetDateRequest>,
+    ) -> Result<Response<v1::GetDateResponse>, Status> {
+        let guest = sealroom_rpc::peer::<GuestConnection>(&request)?;
+        let tell = move |verifier: &Verifier, now| {
+            verifier.confirm(&guest, now).map(|()| v1::GetDateResponse { date: now.unix() })
+        };
+        Ok(Response::new(blocking(&self.0, tell).await?))
     }
 }
 

@@ -1,12 +1,15 @@
-//! The two listeners. Each parses requests into types and hands them to [`crate::ops`].
+//! The three listeners. Each parses requests into types and hands them to [`crate::ops`].
 
 pub(crate) mod clients;
 pub(crate) mod guests;
 mod views;
+pub(crate) mod web;
 
 use std::sync::Arc;
 
 use sealroom_formats::Timestamp;
+use sealroom_identity::PublicKey;
+use tonic::Status;
 
 use crate::error::Error;
 use crate::ops::Verifier;
@@ -23,4 +26,8 @@ async fn blocking<T: Send + 'static>(
     tokio::task::spawn_blocking(move || operation(&verifier, Timestamp::now()))
         .await
         .map_err(Error::internal)?
+}
+
+fn public_key(name: &str, der: &[u8]) -> Result<PublicKey, Status> {
+    PublicKey::from_der(der).map_err(|error| Status::invalid_argument(format!("{name}: {error}")))
 }

@@ -7,7 +7,7 @@ use sealroom_proto::v1;
 
 use crate::error::Error;
 use crate::ops::RENEWAL_INTERVAL;
-use crate::store::{Sandbox, Series, Workload};
+use crate::store::{Identity, Sandbox, Series, Workload};
 
 pub(super) fn workload(workload: &Workload, anchor: &Anchor) -> Result<v1::Workload, Error> {
     let definition = &workload.definition;
@@ -21,7 +21,35 @@ pub(super) fn workload(workload: &Workload, anchor: &Anchor) -> Result<v1::Workl
         launch_document: workload.launch_document(anchor).to_bytes(),
         simulated: anchor.simulated,
         series: definition.series.as_ref().map(series),
+        identity: Some(v1::IdentityRules {
+            lifetime_seconds: Some(definition.identity.lifetime_seconds),
+            audiences: definition.identity.audiences.iter().cloned().collect(),
+            federates_with: definition
+                .identity
+                .federates_with
+                .iter()
+                .map(ToString::to_string)
+                .collect(),
+        }),
     })
+}
+
+pub(super) fn identity(
+    Identity { issued, did_document, .. }: Identity,
+    anchor: &Anchor,
+) -> v1::Identity {
+    v1::Identity {
+        spiffe_id: issued.spiffe_id.to_string(),
+        did_key: issued.did_key,
+        did_wba: issued.did_wba,
+        did_document,
+        svid: issued.svid,
+        credential_jwt: issued.jwt,
+        credential_cose: issued.cose,
+        credential_json: issued.json,
+        expires_at: issued.until.unix(),
+        simulated: anchor.simulated,
+    }
 }
 
 fn series(series: &Series) -> v1::Series {

@@ -1,12 +1,13 @@
 //! Audit records: one JSON object for each change and each release.
 
 use rusqlite::params;
+use sealroom_appraisal::{Endorsements, Report};
 use sealroom_formats::{Sha256Digest, Timestamp};
 use sealroom_handshake::Attested;
 use sealroom_identity::{ClientName, PublicKey, SandboxId, SecretName, SignedClaim, WorkloadName};
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 
-use super::{Definition, Tx};
+use super::{Definition, Tx, json};
 use crate::error::Error;
 
 const VERSION: u32 = 1;
@@ -46,6 +47,24 @@ pub(super) enum Event<'a> {
         #[serde(flatten)]
         appraisal: Appraisal<'a>,
     },
+    IdentityIssued {
+        serial: u64,
+        svid_key: &'a PublicKey,
+        did_key: String,
+        until: Timestamp,
+        #[serde(flatten)]
+        appraisal: Appraisal<'a>,
+    },
+    TokenIssued {
+        audiences: &'a [String],
+        until: Timestamp,
+        #[serde(flatten)]
+        appraisal: Appraisal<'a>,
+    },
+    CredentialsWithdrawn {
+        client: &'a ClientName,
+        serials: &'a [u64],
+    },
     Revoked {
         client: &'a ClientName,
         sandbox: SandboxId,
@@ -60,8 +79,16 @@ pub(super) struct Appraisal<'a> {
     attester_key: &'a PublicKey,
     report: String,
     binding: String,
+    claims: String,
     endorsements: Vec<Sha256Digest>,
     policy: Sha256Digest,
+}
+
+/// What an earlier appraisal judged, and when.
+pub(crate) struct Evidence {
+    pub(crate) report: Report,
+    pub(crate) endorsements: Endorsements,
+    pub(crate) at: Timestamp,
 }
 
 impl Tx<'_> {
@@ -84,11 +111,44 @@ impl Tx<'_> {
             attester_key: attested.key(),
             report: hex::encode(attested.accepted().report().as_bytes()),
             binding: hex::encode(attested.binding()),
+            claims: hex::encode(attested.claims()),
             endorsements: endorsements
                 .iter()
                 .map(|der| self.attach(der))
                 .collect::<Result<_, _>>()?,
             policy: self.attach(attested.policy().to_toml().as_bytes())?,
+        })
+    }
+
+    /// The evidence of a record that holds an appraisal.
+    pub(super) fn evidence(&self, sequence: i64) -> Result<Evidence, Error> {
+        #[derive(Deserialize)]
+        struct Stored {
+            at: Timestamp,
+            #[serde(with = "hex")]
+            report: Vec<u8>,
+            endorsements: Vec<String>,
+        }
+        let stored = self
+            .rows("SELECT record FROM audit WHERE sequence = ?", [sequence], |row| {
+                json::<Stored>(row, "record")
+            })?
+            .pop();
+        let stored =
+            stored.ok_or_else(|| Error::Internal(format!("audit record {sequence} is missing")))?;
+        let mut endorsements = Endorsements::default();
+        for digest in stored.endorsements {
+            let der: Vec<u8> = self.sql.query_row(
+                "SELECT content FROM attachments WHERE digest = ?",
+                [digest],
+                |row| row.get(0),
+            )?;
+            endorsements.add_der(&der).map_err(Error::internal)?;
+        }
+        Ok(Evidence {
+            report: Report::parse(&stored.report).map_err(Error::internal)?,
+            endorsements,
+            at: stored.at,
         })
     }
 

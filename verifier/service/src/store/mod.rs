@@ -1,6 +1,8 @@
 //! The SQLite database. Every change and its audit record commit together.
 
 mod audit;
+mod identities;
+mod identity_rules;
 mod refusals;
 mod sandboxes;
 mod secrets;
@@ -16,6 +18,8 @@ use anyhow::{Context, ensure};
 use rusqlite::{Connection, OpenFlags, Row, Transaction, TransactionBehavior};
 use sealroom_formats::Timestamp;
 
+pub(crate) use self::identities::{Identity, InForce};
+pub(crate) use self::identity_rules::{IdentityChange, IdentityRules, MAX_IDENTITY_LIFETIME};
 pub(crate) use self::sandboxes::Sandbox;
 pub(crate) use self::secrets::Release;
 pub(crate) use self::series::{Change, Series};

@@ -121,6 +121,6 @@ impl Tx<'_> {
         {
             self.record(Event::Revoked { client: permit.client(), sandbox: id })?;
         }
-        Ok(())
+        self.withdraw_all_of(permit, id)
     }
 }

@@ -21,6 +21,26 @@ CREATE TABLE sandboxes (
     enrolment TEXT NOT NULL
 ) STRICT;
 
+CREATE TABLE credentials (
+    -- Its place on the status lists.
+    serial INTEGER PRIMARY KEY,
+    sandbox TEXT NOT NULL REFERENCES sandboxes,
+    audit INTEGER NOT NULL REFERENCES audit,
+    expires INTEGER NOT NULL,
+    withdrawn INTEGER NOT NULL
+) STRICT;
+CREATE INDEX credentials_by_expiry ON credentials (expires);
+CREATE INDEX withdrawn_credentials ON credentials (serial) WHERE withdrawn;
+
+-- The latest of each sandbox.
+CREATE TABLE identities (
+    sandbox TEXT PRIMARY KEY REFERENCES sandboxes,
+    serial INTEGER NOT NULL REFERENCES credentials,
+    identity TEXT NOT NULL,
+    -- JWT SVIDs issued since.
+    tokens INTEGER NOT NULL DEFAULT 0
+) STRICT;
+
 CREATE TABLE refusals (
     sequence INTEGER PRIMARY KEY,
     sandbox TEXT NOT NULL UNIQUE,

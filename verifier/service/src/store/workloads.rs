@@ -8,7 +8,7 @@ use sealroom_image::Platform;
 use serde::{Deserialize, Serialize};
 
 use super::audit::Event;
-use super::{Change, Series, Tx, json, parsed};
+use super::{Change, IdentityRules, Series, Tx, json, parsed};
 use crate::access::Permit;
 use crate::error::Error;
 
@@ -29,6 +29,7 @@ pub(crate) struct Definition {
     pub(crate) policy: Option<String>,
     /// If set, it decides `image_id` and `measurements`.
     pub(crate) series: Option<Series>,
+    pub(crate) identity: IdentityRules,
 }
 
 impl Definition {

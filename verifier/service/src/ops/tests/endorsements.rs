@@ -8,7 +8,7 @@ use sealroom_fake_kds::{FakeKds, Reply, crl_path, numbered_crl, vcek_path};
 use sealroom_formats::Sha256Digest;
 use sealroom_kds::{KeyService, Source};
 
-use super::scene::{CHIP, FACTORY, Scene, Vm, refused};
+use super::scene::{CHIP, FACTORY, Scene, Vm, refused, web_host};
 use crate::error::Error;
 use crate::ops::key_service_limits;
 
@@ -52,7 +52,7 @@ fn a_bare_guest_is_completed_and_what_was_used_is_recorded_and_handed_back() {
     assert_eq!(scene.column::<String>(query), digests);
 
     // After a restart the cache in the state folder serves.
-    scene.verifier = scene.installation().open(Source::Offline).unwrap();
+    scene.verifier = scene.installation().open(Source::Offline, web_host()).unwrap();
     scene.connect(&vm).unwrap();
     // What it staples is enough for a party that has no cache either.
     fs::remove_dir_all(scene.state.join("cache")).unwrap();

@@ -6,7 +6,7 @@ use sealroom_formats::Measurement;
 use sealroom_identity::{Role, SandboxId};
 use sealroom_kds::Source;
 
-use super::scene::{Scene, Vm, refused};
+use super::scene::{Scene, Vm, refused, web_host};
 use crate::access::{Action, GuestConnection};
 use crate::error::Error;
 use crate::installation::Installation;
@@ -95,8 +95,8 @@ fn evidence_that_is_not_known_to_be_genuine_leaves_nothing_on_disk() {
 fn a_hardware_domain_takes_no_simulated_evidence() {
     let mut scene = Scene::new();
     let hardware = Installation::at(scene.state.with_file_name("hardware"));
-    hardware.create("example.org".parse().unwrap(), None, scene.now).unwrap();
-    scene.verifier = hardware.open(Source::Offline).unwrap();
+    hardware.create("example.org".parse().unwrap(), None, &web_host(), scene.now).unwrap();
+    scene.verifier = hardware.open(Source::Offline, web_host()).unwrap();
     scene.define("job", |_| {}).unwrap();
     let vm = scene.vm("job");
     refused(scene.connect(&vm), Error::GuestRefused, "failed checks");

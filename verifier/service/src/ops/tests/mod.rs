@@ -3,8 +3,12 @@
 mod audit;
 mod claims;
 mod endorsements;
+mod federation;
 mod guests;
+mod identities;
 mod rights;
+mod rotation;
 mod scene;
 mod secrets;
 mod state;
+mod web;

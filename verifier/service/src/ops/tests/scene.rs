@@ -1,18 +1,21 @@
 //! A simulated trust domain with one workload, `job`, which `owner` shares with `user`.
 
 use std::path::PathBuf;
-use std::sync::LazyLock;
+use std::sync::{Arc, LazyLock};
 use std::time::Duration;
 use std::{io, mem};
 
 use rusqlite::Connection;
 use rusqlite::types::FromSql;
+use sealroom_credentials::did::WebHost;
+use sealroom_credentials::vc::{Form, Signed, Verified};
+use sealroom_credentials::{Cause, HandshakeClaims, Holder, Issued};
 use sealroom_fake_amd::{Blueprint, Factory, FakeAmd, Guest, Model};
 use sealroom_formats::{Measurement, Sha256Digest, Timestamp};
 use sealroom_handshake::{
     BoundEvidence, Challenge, Evidence, Presented, Proof, Prover, Rejection, initiate, respond,
 };
-use sealroom_identity::{Claim, Credentials, PrivateKey, Role, SandboxId};
+use sealroom_identity::{Claim, Credentials, PrivateKey, Role, SandboxId, SpiffeId};
 use sealroom_kds::Source;
 use sealroom_proto::SecretValue;
 use tempfile::TempDir;
@@ -20,6 +23,7 @@ use tempfile::TempDir;
 use crate::access::{Caller, GuestConnection};
 use crate::error::Error;
 use crate::installation::Installation;
+use crate::ops::identities::Bundles;
 use crate::ops::{Admitted, Verifier};
 use crate::store::{Definition, Sandbox, Workload};
 
@@ -46,6 +50,7 @@ pub(super) struct Client {
 #[derive(Clone)]
 pub(super) struct Vm {
     pub(super) key: PrivateKey,
+    pub(super) holder: Arc<Holder>,
     pub(super) launch: Guest,
     /// Changes the report after it is signed.
     pub(super) tamper: fn(&mut [u8]),
@@ -63,8 +68,8 @@ impl Scene {
         let folder = tempfile::tempdir().unwrap();
         let (state, root) = (folder.path().join("state"), chip.root_der().to_vec());
         let (installation, now) = (Installation::at(state.clone()), Timestamp::now());
-        installation.create("example.org".parse().unwrap(), Some(root), now).unwrap();
-        let verifier = installation.open(Source::Offline).unwrap();
+        installation.create("example.org".parse().unwrap(), Some(root), &web_host(), now).unwrap();
+        let verifier = installation.open(Source::Offline, web_host()).unwrap();
         let [owner, user] =
             ["owner", "user"].map(|name| Client::new(&installation, &verifier, name, now));
         let scene = Self { verifier, now, owner, user, state, _folder: folder };
@@ -112,7 +117,14 @@ impl Scene {
             ..Guest::default()
         };
         let endorsements = vec![CHIP.intermediate_der().to_vec(), CHIP.leaf_der().to_vec()];
-        Vm { key, launch, tamper: |_| {}, chip: CHIP.clone(), endorsements }
+        Vm {
+            key,
+            holder: Arc::new(Holder::generate().unwrap()),
+            launch,
+            tamper: |_| {},
+            chip: CHIP.clone(),
+            endorsements,
+        }
     }
 
     pub(super) fn connect(&self, vm: &Vm) -> Result<GuestConnection, Error> {
@@ -197,11 +209,12 @@ impl Prover for Vm {
     }
 
     async fn prove(&self, challenge: Challenge) -> io::Result<Proof> {
-        let report_data = *challenge.report_data(b"").as_bytes();
+        let claims = HandshakeClaims::new(self.holder.key()).to_bytes();
+        let report_data = *challenge.report_data(&claims).as_bytes();
         let mut report = self.chip.sign(&Guest { report_data, ..self.launch });
         (self.tamper)(&mut report);
         let chain = self.endorsements.clone();
-        Ok(Proof::new(Vec::new(), Some(Evidence::sev_snp(report.to_vec(), chain, Vec::new()))))
+        Ok(Proof::new(Vec::new(), Some(Evidence::sev_snp(report.to_vec(), chain, claims))))
     }
 }
 
@@ -214,6 +227,10 @@ async fn handshake(vm: &Vm, verifier: &Credentials) -> BoundEvidence {
     guest.evidence().unwrap()
 }
 
+pub(super) fn web_host() -> WebHost {
+    "id.example.org".parse().unwrap()
+}
+
 pub(super) fn workload(name: &str) -> Workload {
     let definition = Definition {
         owner: "owner".parse().unwrap(),
@@ -222,6 +239,7 @@ pub(super) fn workload(name: &str) -> Workload {
         measurements: vec![Measurement::from_bytes(MEASUREMENT)],
         policy: None,
         series: None,
+        identity: Default::default(),
     };
     Workload { name: name.parse().unwrap(), definition }
 }
@@ -241,4 +259,42 @@ pub(super) fn refused<T>(result: Result<T, Error>, kind: fn(String) -> Error, ca
         "expected {:?}, found {error:?}",
         kind(cause.into())
     );
+}
+
+/// Its verifier's identities, as guests and relying parties meet them.
+impl Scene {
+    pub(super) fn did_document(&self, vm: &Vm) -> String {
+        let domain = self.verifier.anchor.domain.clone();
+        let id = SpiffeId { domain, workload: "job".parse().unwrap(), sandbox: vm.id() };
+        vm.holder.document(&web_host(), &id, true, self.now).unwrap()
+    }
+
+    pub(super) fn issue(
+        &self,
+        vm: &Vm,
+        guest: &GuestConnection,
+    ) -> Result<(Issued, Bundles), Error> {
+        let key = PrivateKey::generate().unwrap();
+        let issued =
+            self.verifier.issue_identity(guest, key.public(), self.did_document(vm), self.now);
+        issued.map(|(identity, bundles)| (identity.issued, bundles))
+    }
+
+    pub(super) fn token(
+        &self,
+        guest: &GuestConnection,
+        audiences: &[&str],
+    ) -> Result<String, Error> {
+        let audiences: Vec<_> = audiences.iter().map(ToString::to_string).collect();
+        let token = self.verifier.issue_jwt_svid(guest, &audiences, self.now)?;
+        Ok(String::from_utf8(token.expose().to_vec()).unwrap())
+    }
+
+    /// Checks a credential with the status list of this moment.
+    pub(super) fn check(&self, issued: &Issued) -> Result<Verified, Cause> {
+        let list = self.verifier.status_list(0, Form::Jwt, self.now).unwrap();
+        let credential =
+            Signed::read(issued.jwt.as_bytes()).unwrap().verify(&self.verifier.anchor, self.now);
+        credential.and_then(|it| it.check_status(&list)).map_err(|refusal| refusal.cause)
+    }
 }

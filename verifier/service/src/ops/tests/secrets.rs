@@ -58,8 +58,8 @@ fn no_file_holds_a_secrets_value() {
     assert_ne!(sealed[0], sealed[1]);
     scene.admit(&scene.claimed().1, &scene.user).unwrap();
 
-    let files = fs::read_dir(&scene.state).unwrap();
-    let bytes: Vec<u8> = files.flat_map(|file| fs::read(file.unwrap().path()).unwrap()).collect();
+    let files = sealroom_tests::files_under(&scene.state);
+    let bytes: Vec<u8> = files.iter().flat_map(|file| fs::read(file).unwrap()).collect();
     let text = String::from_utf8_lossy(&bytes);
     assert!(text.contains("a-name-in-clear"));
     assert!(!text.contains(VALUE) && !text.contains(&hex::encode(VALUE)));

@@ -7,7 +7,7 @@ use std::time::Duration;
 use sealroom_formats::Timestamp;
 use sealroom_kds::Source;
 
-use super::scene::{Scene, refused, released};
+use super::scene::{Scene, refused, released, web_host};
 use crate::error::Error;
 use crate::installation::Installation;
 
@@ -26,7 +26,7 @@ fn secrets_claims_and_kills_survive_a_restart_without_the_offline_keys() {
     for key in ["anchor.pem", "client-ca.pem"] {
         fs::remove_file(scene.state.join(key)).unwrap();
     }
-    scene.verifier = scene.installation().open(Source::Offline).unwrap();
+    scene.verifier = scene.installation().open(Source::Offline, web_host()).unwrap();
 
     let guest = scene.enrol(&running).unwrap();
     assert_eq!(released(&scene.admit(&guest, &scene.user).unwrap()), ["key=value"]);
@@ -55,16 +55,16 @@ fn a_missing_or_wrong_file_is_refused_by_name() {
         if let Some(contents) = &contents {
             fs::write(&path, contents).unwrap();
         }
-        fails(scene.installation().open(Source::Offline), name);
-        fails(scene.installation().open(Source::Offline), cause);
+        fails(scene.installation().open(Source::Offline, web_host()), name);
+        fails(scene.installation().open(Source::Offline, web_host()), cause);
         assert_eq!(path.exists(), contents.is_some());
         fs::rename(&aside, &path).unwrap();
-        scene.installation().open(Source::Offline).unwrap();
+        scene.installation().open(Source::Offline, web_host()).unwrap();
     }
     for version in [0, 2] {
         scene.execute(&format!("PRAGMA user_version = {version}"));
         fails(
-            scene.installation().open(Source::Offline),
+            scene.installation().open(Source::Offline, web_host()),
             &format!("schema version 1, found {version}"),
         );
     }
@@ -75,18 +75,21 @@ fn init_makes_a_private_folder_whole_and_never_overwrites() {
     let parent = tempfile::tempdir().unwrap();
     let state = parent.path().join("state");
     let (installation, now) = (Installation::at(state.clone()), Timestamp::now());
-    let init = |root| installation.create("example.org".parse().unwrap(), root, now);
+    let init = |root| installation.create("example.org".parse().unwrap(), root, &web_host(), now);
     let entries = || fs::read_dir(parent.path()).unwrap().count();
 
-    fails(installation.open(Source::Offline), "make it with `init`");
+    fails(installation.open(Source::Offline, web_host()), "make it with `init`");
     fails(init(Some(b"no DER".to_vec())), "the simulated root is unusable");
     assert_eq!(entries(), 0);
 
     init(None).unwrap();
     assert_eq!(state.metadata().unwrap().permissions().mode() & 0o077, 0);
-    let anchor = installation.open(Source::Offline).unwrap().anchor;
+    let anchor = installation.open(Source::Offline, web_host()).unwrap().anchor;
     fails(init(None), "must be empty or absent");
-    assert_eq!((installation.open(Source::Offline).unwrap().anchor, entries()), (anchor, 1));
+    assert_eq!(
+        (installation.open(Source::Offline, web_host()).unwrap().anchor, entries()),
+        (anchor, 1)
+    );
 }
 
 #[test]
@@ -94,6 +97,6 @@ fn expired_role_keys_are_refused_at_the_start() {
     let folder = tempfile::tempdir().unwrap();
     let installation = Installation::at(folder.path().join("state"));
     let long_ago = Timestamp::now().minus(Duration::from_secs(3 * 365 * 24 * 3600));
-    installation.create("example.org".parse().unwrap(), None, long_ago).unwrap();
-    fails(installation.open(Source::Offline), "is valid from");
+    installation.create("example.org".parse().unwrap(), None, &web_host(), long_ago).unwrap();
+    fails(installation.open(Source::Offline, web_host()), "is valid from");
 }

@@ -1,0 +1,98 @@
+//! Whether a guest may have an identity.
+
+use std::ops::Deref;
+
+use sealroom_appraisal::{Appraiser, Policy};
+use sealroom_credentials::{HandshakeClaims, Multikey};
+use sealroom_formats::Timestamp;
+use sealroom_identity::Anchor;
+
+use super::{Guest, GuestConnection};
+use crate::error::Error;
+use crate::store::{InForce, Tx, Workload};
+
+/// A guest that may go on, that a client has claimed, and whose evidence is recent.
+pub(crate) struct Claimed {
+    guest: Guest,
+    did_key: Multikey,
+    attested_at: Timestamp,
+}
+
+impl GuestConnection {
+    pub(crate) fn authorise_claimed(
+        &self,
+        tx: &Tx<'_>,
+        appraiser: &Appraiser,
+        anchor: &Anchor,
+    ) -> Result<Claimed, Error> {
+        let guest = self.authorise(tx, appraiser, anchor)?;
+        if guest.sandbox().is_none_or(|sandbox| sandbox.claimant.is_none()) {
+            return Err(Error::GuestRefused("nobody has claimed this sandbox".to_owned()));
+        }
+        // What is issued expires by the age of its evidence, and must still be of use.
+        if tx.now.since(self.since) > guest.workload().definition.identity.lifetime() / 2 {
+            return Err(Error::Stale);
+        }
+        let claims = HandshakeClaims::parse(guest.attested().claims())
+            .map_err(|refusal| Error::GuestRefused(format!("its claims: {refusal}")))?;
+        Ok(Claimed { guest, did_key: claims.did_key, attested_at: self.since })
+    }
+}
+
+impl Claimed {
+    pub(crate) fn did_key(&self) -> Multikey {
+        self.did_key
+    }
+
+    pub(crate) fn attested_at(&self) -> Timestamp {
+        self.attested_at
+    }
+
+    /// When all that is issued on this evidence expires.
+    pub(crate) fn until(&self) -> Timestamp {
+        self.attested_at.plus(self.workload().definition.identity.lifetime())
+    }
+
+    pub(crate) fn authorise_audiences(&self, audiences: &[String]) -> Result<(), Error> {
+        let workload = self.workload();
+        let allowed = &workload.definition.identity.audiences;
+        if !(1..=allowed.len().max(1)).contains(&audiences.len()) {
+            return Err(Error::Denied(format!(
+                "expected at least one audience, and only those that workload {} lists",
+                workload.name
+            )));
+        }
+        match audiences.iter().find(|audience| !allowed.contains(*audience)) {
+            None => Ok(()),
+            Some(audience) => Err(Error::Denied(format!(
+                "workload {} does not list the audience {:?}; its owner can add it with --allow-audience",
+                workload.name,
+                audience.chars().take(256).collect::<String>()
+            ))),
+        }
+    }
+}
+
+impl Deref for Claimed {
+    type Target = Guest;
+
+    fn deref(&self) -> &Guest {
+        &self.guest
+    }
+}
+
+/// Whether `credential` would have been issued under this definition of its workload.
+pub(crate) fn still_deserves(
+    credential: &InForce,
+    workload: &Workload,
+    policy: &Policy,
+    appraiser: &Appraiser,
+) -> bool {
+    let evidence = &credential.evidence;
+    // The report was held against its connection when the credential was issued.
+    let policy = policy.clone().skipping_report_data();
+    workload.allows(&credential.claimant)
+        && appraiser
+            .appraise(&evidence.report, &evidence.endorsements, &policy, evidence.at)
+            .is_accepted()
+}

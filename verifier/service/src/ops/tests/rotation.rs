@@ -1,0 +1,91 @@
+//! New issuing keys under a running verifier.
+
+use std::fs;
+use std::time::Duration;
+
+use sealroom_credentials::spiffe::JwtSvid;
+
+use super::scene::{Scene, refused};
+use crate::error::Error;
+
+#[test]
+fn keys_are_published_before_they_sign_and_until_their_work_expires() {
+    let mut scene = Scene::new();
+    scene.define("job", |it| it.identity.audiences = ["db".into()].into()).unwrap();
+    let (vm, guest) = scene.claimed();
+    let shape = |scene: &Scene| {
+        let bundle = scene.verifier.keys(scene.now).unwrap().bundle();
+        (bundle.x509_roots().len(), bundle.sequence())
+    };
+    let (_, old) = scene.issue(&vm, &guest).unwrap();
+    assert_eq!(shape(&scene), (1, 2));
+
+    assert_eq!(scene.installation().rotate(scene.now, Some(Duration::from_secs(60))).unwrap(), 2);
+    let (before, both) = scene.issue(&vm, &guest).unwrap();
+    assert_eq!(shape(&scene), (2, 3));
+    JwtSvid::verify(&scene.token(&guest, &["db"]).unwrap(), &old, "db", scene.now).unwrap();
+
+    scene.wait(60);
+    let token = scene.token(&guest, &["db"]).unwrap();
+    JwtSvid::verify(&token, &old, "db", scene.now).unwrap_err();
+    JwtSvid::verify(&token, &both, "db", scene.now).unwrap();
+    scene.check(&before).unwrap();
+    scene.check(&scene.issue(&vm, &guest).unwrap().0).unwrap();
+
+    scene.wait(3899);
+    assert_eq!(shape(&scene), (2, 3));
+    scene.wait(1);
+    assert_eq!(shape(&scene), (1, 4));
+}
+
+#[test]
+fn keys_of_another_anchor_are_neither_added_nor_used() {
+    let (scene, other) = (Scene::new(), Scene::new());
+    fs::copy(other.state.join("anchor.pem"), scene.state.join("anchor.pem")).unwrap();
+    let error = scene.installation().rotate(scene.now, Some(Duration::ZERO)).unwrap_err();
+    assert!(error.to_string().contains("not the anchor's key"), "{error}");
+
+    fs::copy(other.state.join("issuing/1.json"), scene.state.join("issuing/2.json")).unwrap();
+    refused(scene.verifier.keys(scene.now), Error::Internal, "not certified");
+}
+
+#[test]
+fn only_so_many_generations_are_published() {
+    let scene = Scene::new();
+    let rotate = || scene.installation().rotate(scene.now, Some(Duration::ZERO));
+    (2..=16).for_each(|number| assert_eq!(rotate().unwrap(), number));
+    assert!(rotate().unwrap_err().to_string().contains("wait until one retires"));
+    let (vm, guest) = scene.claimed();
+    scene.issue(&vm, &guest).unwrap();
+}
+
+#[test]
+fn dropped_keys_are_gone_at_once_and_the_sequence_still_rises() {
+    let scene = Scene::new();
+    let bundle = || scene.verifier.keys(scene.now).unwrap().bundle();
+    scene.installation().rotate(scene.now, Some(Duration::ZERO)).unwrap();
+    let stolen = bundle();
+    scene.installation().rotate(scene.now, None).unwrap();
+    let new = bundle();
+    assert!(new.sequence() > stolen.sequence());
+    assert!(matches!(new.x509_roots(), [root] if !stolen.x509_roots().contains(root)));
+    assert_eq!(fs::read_dir(scene.state.join("issuing")).unwrap().count(), 1);
+
+    fs::remove_file(scene.state.join("issuing/3.json")).unwrap();
+    scene.installation().rotate(scene.now, None).unwrap();
+    fs::rename(scene.state.join("issuing/1.json"), scene.state.join("issuing/3.json")).unwrap();
+    assert_ne!(bundle().x509_roots(), new.x509_roots(), "a reused number has other keys");
+}
+
+#[test]
+fn the_web_key_cannot_have_the_verifiers_name() {
+    let (folder, name) = (tempfile::tempdir().unwrap(), "verifier.example.org".parse().unwrap());
+    let installation = crate::installation::Installation::at(folder.path().join("state"));
+    let created = installation.create(
+        "example.org".parse().unwrap(),
+        None,
+        &name,
+        sealroom_formats::Timestamp::now(),
+    );
+    assert!(created.unwrap_err().to_string().contains("must not be"));
+}

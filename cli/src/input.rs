@@ -43,6 +43,20 @@ pub(crate) fn roots(path: &Path) -> anyhow::Result<Roots> {
     })
 }
 
+/// At most `count` bytes from the start of a file or of standard input.
+pub(crate) fn first_bytes(path: &Path, count: usize) -> anyhow::Result<Vec<u8>> {
+    let read = || {
+        let source: Box<dyn Read> = if path == STANDARD_INPUT {
+            Box::new(io::stdin())
+        } else {
+            Box::new(std::fs::File::open(path)?)
+        };
+        let mut bytes = Vec::new();
+        source.take(count as u64).read_to_end(&mut bytes).map(|_| bytes)
+    };
+    read().with_context(|| name(path))
+}
+
 /// A path as it is safe to print.
 pub(crate) fn name(path: &Path) -> String {
     if path == STANDARD_INPUT {
@@ -60,8 +74,7 @@ fn load<T, E: Into<anyhow::Error>>(
 }
 
 fn standard_input() -> anyhow::Result<Vec<u8>> {
-    let mut bytes = Vec::new();
-    io::stdin().take(LIMIT + 1).read_to_end(&mut bytes).context("standard input")?;
+    let bytes = first_bytes(STANDARD_INPUT.as_ref(), MAX_BYTES + 1)?;
     if bytes.len() > MAX_BYTES {
         bail!("standard input: {}", file::Cause::TooLarge(LIMIT));
     }

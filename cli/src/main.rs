@@ -2,7 +2,9 @@
 #![forbid(unsafe_code)]
 
 mod certs;
+mod credential;
 mod dev;
+mod did;
 mod image;
 mod input;
 mod inspect;
@@ -61,6 +63,12 @@ enum Command {
     Sandbox(sandbox::SandboxCommand),
     /// Run one command in a new sandbox, then kill it
     Run(sandbox::RunArgs),
+    /// Check sandboxes' Verifiable Credentials
+    #[command(subcommand)]
+    Credential(credential::CredentialCommand),
+    /// Resolve decentralised identifiers
+    #[command(subcommand)]
+    Did(did::DidCommand),
     /// Build and measure images
     #[command(subcommand)]
     Image(image::ImageCommand),
@@ -82,9 +90,11 @@ enum Command {
 fn main() -> ExitCode {
     let cli = Cli::parse();
     let failure = match &cli.command {
-        Command::Verify(_) | Command::Inspect(_) | Command::Diff(_) | Command::Policy(_) => {
-            ExitCode::from(BAD_INPUT)
-        }
+        Command::Verify(_)
+        | Command::Inspect(_)
+        | Command::Diff(_)
+        | Command::Policy(_)
+        | Command::Credential(_) => ExitCode::from(BAD_INPUT),
         Command::Measure(_)
         | Command::Image(
             image::ImageCommand::Verify(_)
@@ -127,6 +137,8 @@ fn run(Cli { json, config, command }: Cli) -> anyhow::Result<ExitCode> {
         }
         Command::Sandbox(command) => block_on(sandbox::run(command, &client()?, output)),
         Command::Run(arguments) => block_on(sandbox::run_once(arguments, &client()?)),
+        Command::Credential(command) => credential::run(&command, client, output),
+        Command::Did(command) => did::run(&command, config.as_ref().map(|_| client)).map(succeeded),
         Command::Image(command) => image::run(command, json),
         Command::Measure(arguments) => measure::run(&arguments, output),
         Command::Verify(arguments) => verify::run(&arguments, output),

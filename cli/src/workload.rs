@@ -7,7 +7,8 @@ use clap::{Args, Subcommand};
 use sealroom_appraisal::Policy;
 use sealroom_formats::file;
 use sealroom_sdk::{
-    Client, ClientName, Image, PublicKey, Workload, WorkloadName, WorkloadOptions, WorkloadUpdate,
+    Client, ClientName, IdentityRules, Image, PublicKey, TrustDomain, Workload, WorkloadName,
+    WorkloadOptions, WorkloadUpdate,
 };
 
 use crate::output::{Output, evidence};
@@ -25,7 +26,7 @@ pub(crate) enum WorkloadCommand {
         #[arg(long)]
         replace: bool,
     },
-    /// Change a workload's image, signers or policy, and nothing else
+    /// Change a workload's image, signers, policy or identity rules, and nothing else
     Update {
         #[command(flatten)]
         common: Common,
@@ -56,9 +57,26 @@ pub(crate) struct Common {
     /// An appraisal policy in place of the default
     #[arg(long, value_name = "FILE")]
     policy: Option<PathBuf>,
+    /// How long SVIDs and credentials last: 15 to 3600 [default: 900]
+    #[arg(long, value_name = "SECONDS")]
+    identity_lifetime: Option<u32>,
+    /// An audience that its JWT SVIDs may name. In an update, these replace the list
+    #[arg(long, value_name = "AUDIENCE")]
+    allow_audience: Vec<String>,
+    /// A federated trust domain whose bundle its sandboxes get. In an update, these replace the list
+    #[arg(long, value_name = "DOMAIN")]
+    federate_with: Vec<TrustDomain>,
 }
 
 impl Common {
+    fn identity(&self) -> IdentityRules {
+        let mut rules = IdentityRules::default();
+        rules.lifetime_seconds = self.identity_lifetime;
+        rules.audiences.clone_from(&self.allow_audience);
+        rules.federates_with.clone_from(&self.federate_with);
+        rules
+    }
+
     fn signers(&self) -> anyhow::Result<Vec<PublicKey>> {
         Ok(self.signer.iter().map(|path| PublicKey::load(path)).collect::<Result<_, _>>()?)
     }
@@ -88,6 +106,7 @@ pub(crate) async fn run(
             options.signers = common.signers()?;
             options.min_version = common.min_version;
             options.clients = allow_client;
+            options.identity = common.identity();
             options.replace = replace;
             client.create_workload(&common.name, &image, &options).await?
         }
@@ -97,6 +116,7 @@ pub(crate) async fn run(
             update.policy = common.policy()?;
             update.signers = common.signers()?;
             update.min_version = common.min_version;
+            update.identity = common.identity();
             update.revoke_versions = revoke_version;
             client.update_workload(&common.name, &update).await?
         }
@@ -104,10 +124,20 @@ pub(crate) async fn run(
             let workload = client.workload(&name).await?;
             let digests: String =
                 workload.measurements.iter().map(|digest| format!("\n  {digest}")).collect();
-            return output.report(&workload, summary(&workload) + &digests);
+            return output
+                .report(&workload, summary(&workload) + &digests + &rules(&workload.identity));
         }
     };
     output.done(&workload, summary(&workload))
+}
+
+fn rules(
+    IdentityRules { lifetime_seconds, audiences, federates_with, .. }: &IdentityRules,
+) -> String {
+    let lifetime = lifetime_seconds.map(|seconds| format!("\nIdentities last {seconds} s."));
+    let audiences = audiences.iter().map(|audience| format!("\nJWT SVIDs may name {audience:?}."));
+    let domains = federates_with.iter().map(|domain| format!("\nIt federates with {domain}."));
+    lifetime.into_iter().chain(audiences).chain(domains).collect()
 }
 
 fn summary(workload: &Workload) -> String {

@@ -7,6 +7,7 @@ use std::path::PathBuf;
 
 use anyhow::ensure;
 use clap::{Args, Subcommand};
+use sealroom_sdk::TrustDomain;
 
 use self::stack::Stack;
 use crate::interrupt::Interrupt;
@@ -29,6 +30,9 @@ pub(crate) struct UpArgs {
     /// The stack's folder, made if missing
     #[arg(long, value_name = "DIR")]
     state: PathBuf,
+    /// The name of a new stack's trust domain [default: simulated.sealroom.test]
+    #[arg(long, value_name = "NAME")]
+    trust_domain: Option<TrustDomain>,
     /// The QEMU to run [default: qemu-system-x86_64 in PATH]
     #[arg(long, value_name = "FILE")]
     qemu: Option<PathBuf>,
@@ -55,6 +59,7 @@ pub(crate) async fn run(command: DevCommand, output: Output) -> anyhow::Result<(
 
 async fn up(arguments: &UpArgs, output: Output) -> anyhow::Result<()> {
     let stack = Stack::lock(&arguments.state)?;
+    stack.require_domain(arguments.trust_domain.as_ref())?;
     if !stack.is_running()? {
         let mut interrupt = Interrupt::catch()?;
         stack.stop().await?;
@@ -68,7 +73,7 @@ async fn up(arguments: &UpArgs, output: Output) -> anyhow::Result<()> {
     note("The simulated stack is up. Simulation gives no confidentiality.");
     let quoted = config.to_string_lossy().replace('\'', r"'\''");
     output.report(
-        &serde_json::json!({ "running": true, "simulated": true, "config": config, "trust": stack.trust_bundle() }),
+        &serde_json::json!({ "running": true, "simulated": true, "config": config, "trust": stack.trust_bundle(), "web": stack.web_address()? }),
         format!("export SEALROOM_CONFIG='{quoted}'"),
     )
 }

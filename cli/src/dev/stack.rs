@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use anyhow::{Context, ensure};
 use sealroom_formats::file;
-use sealroom_sdk::Client;
+use sealroom_sdk::{Client, TrustBundle, TrustDomain};
 use serde::Deserialize;
 use tokio::process::Command;
 
@@ -16,6 +16,7 @@ use super::daemon::Daemon;
 
 const TRUST_DOMAIN: &str = "simulated.sealroom.test";
 const ANY_LOOPBACK_PORT: &str = "127.0.0.1:0";
+const WEB_ADDRESS: &str = "web-address";
 const QEMU: &str = "qemu-system-x86_64";
 const CLEANUP_DEADLINE: Duration = Duration::from_secs(5);
 
@@ -30,6 +31,7 @@ pub(super) struct Stack {
 struct VerifierReady {
     clients: String,
     guests: String,
+    web: String,
 }
 
 #[derive(Deserialize)]
@@ -61,6 +63,26 @@ impl Stack {
 
     pub(super) fn trust_bundle(&self) -> PathBuf {
         self.folder.join("trust.pem")
+    }
+
+    /// Where the verifier serves its public documents.
+    pub(super) fn web_address(&self) -> anyhow::Result<String> {
+        Ok(String::from_utf8(file::read(&self.folder.join(WEB_ADDRESS), 1024)?)?)
+    }
+
+    /// A trust domain keeps the name that it was founded with.
+    pub(super) fn require_domain(&self, wanted: Option<&TrustDomain>) -> anyhow::Result<()> {
+        if let Some(wanted) = wanted
+            && self.trust_bundle().try_exists()?
+        {
+            let actual = TrustBundle::load(&self.trust_bundle())?.anchor().domain.clone();
+            ensure!(
+                actual == *wanted,
+                "{} holds the trust domain {actual}, not {wanted}",
+                self.folder.display()
+            );
+        }
+        Ok(())
     }
 
     pub(super) fn is_running(&self) -> anyhow::Result<bool> {
@@ -104,10 +126,13 @@ impl Stack {
             command
         };
 
-        self.install(&own_simulator, verifier).await?;
-        let listen = ["serve", "--listen", ANY_LOOPBACK_PORT, "--listen-guests", ANY_LOOPBACK_PORT];
-        let VerifierReady { clients, guests } =
-            self.verifier.start(verifier().args(listen)).await?;
+        let domain = arguments.trust_domain.as_ref().map_or(TRUST_DOMAIN, TrustDomain::as_str);
+        self.install(domain, &own_simulator, verifier).await?;
+        let listen =
+            ["--listen", "--listen-guests", "--listen-web"].map(|flag| [flag, ANY_LOOPBACK_PORT]);
+        let VerifierReady { clients, guests, web } =
+            self.verifier.start(verifier().arg("serve").args(listen.as_flattened())).await?;
+        file::write_private(&self.folder.join(WEB_ADDRESS), web.as_bytes())?;
 
         let (qemu, simulator, image) = (text(&qemu)?, text(&simulator)?, text(&image)?);
         let host_config = self.folder.join("hostd/hostd.toml");
@@ -148,6 +173,7 @@ impl Stack {
     /// Makes the keys that are missing. Each step is atomic, so an interrupted run can be repeated.
     async fn install(
         &self,
+        domain: &str,
         simulator: &Path,
         verifier: impl Fn() -> Command,
     ) -> anyhow::Result<()> {
@@ -166,7 +192,14 @@ impl Stack {
             .await?;
             finish(
                 verifier()
-                    .args(["init", "--trust-domain", TRUST_DOMAIN, "--simulated-root"])
+                    .args([
+                        "init",
+                        "--trust-domain",
+                        domain,
+                        "--web-name",
+                        "localhost",
+                        "--simulated-root",
+                    ])
                     .arg(&root),
             )
             .await?;

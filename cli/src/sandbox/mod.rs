@@ -3,6 +3,7 @@
 mod copy;
 mod create;
 mod exec;
+mod identity;
 mod show;
 
 use std::io::IsTerminal;
@@ -33,6 +34,8 @@ pub(crate) enum SandboxCommand {
         /// The sandbox
         id: SandboxId,
     },
+    /// Show a sandbox's SPIFFE ID and DIDs, and save its public documents
+    Identity(identity::IdentityArgs),
     /// Revoke a sandbox and stop its VM
     Kill {
         /// The sandbox
@@ -88,6 +91,9 @@ pub(crate) async fn run(
         SandboxCommand::Show { id } => {
             let sandbox = client.sandbox(id).await?;
             output.report(&sandbox, show::Details(&sandbox))?;
+        }
+        SandboxCommand::Identity(arguments) => {
+            identity::identity(arguments, client, output).await?
         }
         SandboxCommand::Kill { id } => {
             output.done(&client.kill(id).await?, format!("Sandbox {id} is killed."))?

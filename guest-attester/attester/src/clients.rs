@@ -9,14 +9,14 @@ use sealroom_proto::v1::sandbox_server::SandboxServer;
 use tokio::sync::Semaphore;
 
 use crate::identity::Identity;
-use crate::verifier::VerifierLink;
+use crate::verifier::Verifier;
 use crate::workload::Service;
 
 /// Serves until the channel closes.
 pub(crate) async fn serve(
     mut incoming: Incoming,
     identity: Arc<Identity>,
-    verifier: Arc<VerifierLink>,
+    verifier: Arc<Verifier>,
     service: Arc<Service>,
 ) {
     // An honest host keeps to half of this; the rest covers connections that are still closing.
@@ -39,7 +39,7 @@ pub(crate) async fn serve(
 async fn authenticate(
     stream: Unlabelled,
     identity: &Identity,
-    verifier: &VerifierLink,
+    verifier: &Verifier,
     service: &Service,
 ) -> Option<sealroom_handshake::Connection<sealroom_channel::Stream>> {
     let Ok((Purpose::Client, stream)) = stream.label().await else {

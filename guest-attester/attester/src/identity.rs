@@ -1,8 +1,9 @@
-//! The attester's key, and the proofs that it makes with it.
+//! The attester's keys, and the proofs that it makes.
 
 use std::io;
 use std::sync::Arc;
 
+use sealroom_credentials::{HandshakeClaims, Holder};
 use sealroom_handshake::{Challenge, Evidence, Proof, Prover};
 use sealroom_identity::{Chain, KeyError, PrivateKey};
 use tokio::sync::Mutex;
@@ -14,6 +15,7 @@ const MAX_ENDORSEMENTS: usize = 24;
 
 pub(crate) struct Identity {
     key: PrivateKey,
+    holder: Holder,
     source: Arc<Mutex<ReportSource>>,
     enrolment: Mutex<Enrolment>,
 }
@@ -29,9 +31,15 @@ impl Identity {
     pub(crate) fn new(source: ReportSource) -> Result<Self, KeyError> {
         Ok(Self {
             key: PrivateKey::generate()?,
+            holder: Holder::generate()?,
             source: Arc::new(Mutex::new(source)),
             enrolment: Mutex::default(),
         })
+    }
+
+    /// The key of the sandbox's DIDs.
+    pub(crate) fn holder(&self) -> &Holder {
+        &self.holder
     }
 
     pub(crate) async fn set_enrolment(&self, enrolment: Enrolment) {
@@ -45,7 +53,7 @@ impl Prover for Identity {
     }
 
     async fn prove(&self, challenge: Challenge) -> io::Result<Proof> {
-        let claims = Vec::new();
+        let claims = HandshakeClaims::new(self.holder.key()).to_bytes();
         let report_data = challenge.report_data(&claims);
         // The lock is taken first, so a host that withholds reports ties up only one thread.
         let mut source = Arc::clone(&self.source).lock_owned().await;

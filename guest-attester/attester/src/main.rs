@@ -5,6 +5,8 @@
 
 mod clients;
 mod identity;
+mod local;
+mod papers;
 mod report;
 mod secrets;
 mod verifier;
@@ -19,14 +21,14 @@ use std::time::Duration;
 use anyhow::{Context, bail};
 use sealroom_channel::{Purpose, Side};
 use sealroom_guest_boot::{self as boot, Platform, Port};
-use sealroom_identity::{LaunchDocument, SandboxId};
+use sealroom_identity::{LaunchDocument, SandboxId, SpiffeId};
 use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::net::unix::pipe;
 use zeroizing_alloc::ZeroAlloc;
 
 use crate::identity::Identity;
 use crate::report::ReportSource;
-use crate::verifier::{LinkError, VerifierLink};
+use crate::verifier::{LinkError, Verifier};
 use crate::workload::Service;
 
 /// Secrets also pass through the buffers of TLS and HTTP/2, which do not wipe themselves.
@@ -77,14 +79,18 @@ async fn live(platform: Platform) -> anyhow::Result<()> {
     let (opener, incoming) = sealroom_channel::multiplex(port, Side::Guest);
 
     let identity = Arc::new(Identity::new(source)?);
-    let verifier = Arc::new(VerifierLink::new(
-        document.anchor().clone(),
-        Arc::clone(&identity),
-        opener.clone(),
-    ));
+    let anchor = document.anchor().clone();
+    let spiffe_id = SpiffeId {
+        domain: anchor.domain.clone(),
+        workload: document.workload().clone(),
+        sandbox: id,
+    };
+    let verifier =
+        Arc::new(Verifier::new(anchor, spiffe_id, Arc::clone(&identity), opener.clone()));
     let renew_after = first_enrolment(&verifier).await?;
 
     let service = Arc::new(Service::new()?);
+    local::start(Arc::clone(&identity), &verifier).context("cannot open the identity sockets")?;
     boot::silence_console()?;
     std::panic::set_hook(Box::new(|_| boot::power_off()));
     let _ready = opener.open(Purpose::Ready).await?;
@@ -100,7 +106,7 @@ async fn live(platform: Platform) -> anyhow::Result<()> {
 }
 
 /// The verifier may be waiting out a back-off from AMD's key service.
-async fn first_enrolment(verifier: &VerifierLink) -> Result<Duration, LinkError> {
+async fn first_enrolment(verifier: &Verifier) -> Result<Duration, LinkError> {
     for _ in 0..ENROLMENT_RETRIES {
         match verifier.enrol().await {
             Err(LinkError::NoAnswer(_)) => tokio::time::sleep(RETRY_PAUSE).await,

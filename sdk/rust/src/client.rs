@@ -18,6 +18,7 @@ use crate::{Error, ErrorKind, Party, SandboxInfo};
 /// One client of one trust domain, with one host. It connects when first needed.
 pub struct Client {
     pub(crate) anchor: Anchor,
+    trust: TrustBundle,
     pub(crate) credentials: Credentials,
     pub(crate) appraiser: Appraiser,
     default_image: Option<PathBuf>,
@@ -59,6 +60,7 @@ impl Client {
                 Server::Pinned(config.host.key),
             )?,
             anchor,
+            trust,
             credentials,
         })
     }
@@ -66,6 +68,11 @@ impl Client {
     /// Whether the trust domain rests on simulated evidence, which gives no confidentiality.
     pub fn is_simulated(&self) -> bool {
         self.anchor.simulated
+    }
+
+    /// The `trust.pem` that the configuration names.
+    pub fn trust(&self) -> &TrustBundle {
+        &self.trust
     }
 
     /// The image folder that the configuration names, if any.

@@ -23,6 +23,7 @@ mod config;
 mod error;
 mod exec;
 mod files;
+mod identity;
 mod images;
 mod launch;
 mod link;
@@ -34,10 +35,12 @@ pub use client::Client;
 pub use error::{Error, ErrorKind, Party};
 pub use exec::{Command, Exit};
 pub use files::FileInfo;
+pub use identity::{Identity, IdentityRules};
 pub use launch::LaunchOptions;
 pub use records::{Check, Release, SandboxInfo, Series, State, Workload};
 pub use sealroom_identity::{
-    ClientName, ImageName, PublicKey, SandboxId, SecretName, WorkloadName,
+    ClientName, ImageName, PublicKey, SandboxId, SecretName, SpiffeId, TrustBundle, TrustDomain,
+    WorkloadName,
 };
 pub use sealroom_image::Image;
 pub use sealroom_proto::SecretValue;

@@ -9,7 +9,7 @@ use sealroom_identity::{ClientName, ImageName, PublicKey, SandboxId, WorkloadNam
 use sealroom_proto::v1;
 use serde::Serialize;
 
-use crate::{Error, Party};
+use crate::{Error, IdentityRules, Party};
 
 /// An image, a policy and the secrets that guests which meet it receive.
 #[derive(Debug, Clone, Serialize)]
@@ -27,6 +27,8 @@ pub struct Workload {
     pub measurements: Vec<Measurement>,
     /// Set if it trusts signers.
     pub series: Option<Series>,
+    /// What its sandboxes' identities may be.
+    pub identity: IdentityRules,
     /// Whether it takes simulated evidence.
     pub simulated: bool,
     #[serde(skip)]
@@ -125,11 +127,11 @@ pub struct Check {
     pub actual: String,
 }
 
-fn garbled(cause: impl Display) -> Error {
+pub(crate) fn garbled(cause: impl Display) -> Error {
     Error::garbled(Party::Verifier, cause)
 }
 
-fn parse<T: FromStr<Err: Display>>(text: impl AsRef<str>) -> Result<T, Error> {
+pub(crate) fn parse<T: FromStr<Err: Display>>(text: impl AsRef<str>) -> Result<T, Error> {
     text.as_ref().parse().map_err(garbled)
 }
 
@@ -142,6 +144,7 @@ impl Workload {
             image_id: parse(message.image_id)?,
             measurements: message.measurements.iter().map(parse).collect::<Result<_, _>>()?,
             series: message.series.map(Series::parse).transpose()?,
+            identity: IdentityRules::parse(message.identity.unwrap_or_default())?,
             simulated: message.simulated,
             policy: Policy::from_toml(message.policy.as_bytes()).map_err(garbled)?,
             launch_document: message.launch_document,

@@ -7,7 +7,7 @@ use sealroom_image::{Image, Platform, REFERENCE_FILE};
 use sealroom_proto::{SecretValue, v1};
 
 use crate::link::call;
-use crate::{Client, Error, Party, Workload};
+use crate::{Client, Error, IdentityRules, Party, Workload};
 
 /// The optional parts of a workload.
 #[derive(Debug, Clone, Default)]
@@ -21,6 +21,8 @@ pub struct WorkloadOptions {
     pub min_version: Option<u32>,
     /// Clients besides this one that may claim its guests, and so receive its secrets.
     pub clients: Vec<ClientName>,
+    /// What its sandboxes' identities may be.
+    pub identity: IdentityRules,
     /// Define the workload anew if it exists. Its secrets stay.
     pub replace: bool,
 }
@@ -39,6 +41,8 @@ pub struct WorkloadUpdate {
     pub min_version: Option<u32>,
     /// Signed versions never to accept again.
     pub revoke_versions: Vec<u32>,
+    /// A list that is given replaces the old one.
+    pub identity: IdentityRules,
 }
 
 impl Client {
@@ -61,6 +65,7 @@ impl Client {
             policy: options.policy.as_ref().map(Policy::to_toml).unwrap_or_default(),
             clients: options.clients.iter().map(ToString::to_string).collect(),
             replace: options.replace,
+            identity: Some(options.identity.to_message()),
         };
         let mut verifier = self.verifier().await?;
         self.upload_image(image).await?;
@@ -69,7 +74,8 @@ impl Client {
         self.hold_images(&workload).await.map(|()| workload)
     }
 
-    /// Changes a workload. Sandboxes that it no longer accepts stop at their next renewal.
+    /// Changes a workload. Sandboxes that it no longer accepts lose their credentials at once, and
+    /// stop at their next renewal.
     pub async fn update_workload(
         &self,
         name: &WorkloadName,
@@ -90,6 +96,7 @@ impl Client {
             name: name.to_string(),
             image: Some(choice),
             policy: update.policy.as_ref().map(Policy::to_toml),
+            identity: Some(update.identity.to_message()),
         };
         let workload = Workload::parse(
             call(Party::Verifier, self.verifier().await?.update_workload(request)).await?,

@@ -12,14 +12,18 @@ use std::process::{Command, ExitCode};
 
 use sealroom_guest_boot::{WORKLOAD_UID, WORKSPACE};
 
+use crate::local::{HOLDER_SOCKET, SPIFFE_ENDPOINT};
+
 pub(super) const CANNOT_RUN: u8 = 126;
 const NOT_FOUND: u8 = 127;
 const NAME: &str = "sealroom-launcher";
-const ENVIRONMENT: [(&str, &str); 4] = [
+const ENVIRONMENT: [(&str, &str); 6] = [
     ("PATH", "/usr/local/bin:/usr/bin:/bin"),
     ("HOME", WORKSPACE),
     ("USER", "sandbox"),
     ("LANG", "C.UTF-8"),
+    ("SPIFFE_ENDPOINT_SOCKET", SPIFFE_ENDPOINT),
+    ("SEALROOM_IDENTITY_SOCKET", HOLDER_SOCKET),
 ];
 
 /// The environment of the workload's commands.

@@ -1,0 +1,214 @@
+//! What a guest asks of its verifier.
+
+mod link;
+
+use std::convert::Infallible;
+use std::sync::Arc;
+use std::time::Duration;
+
+use sealroom_channel::Opener;
+use sealroom_credentials::did::WebHost;
+use sealroom_formats::Timestamp;
+use sealroom_identity::{Anchor, Chain, PrivateKey, SpiffeId};
+use sealroom_proto::v1::{admit_response, issue_jwt_svid_response};
+use sealroom_proto::{SecretValue, v1};
+use tokio::sync::{Mutex, Notify, watch};
+use tokio::time::{Instant, sleep_until, timeout_at};
+
+pub(crate) use self::link::LinkError;
+use self::link::{CALL_DEADLINE, Link, no_answer};
+use crate::identity::{Enrolment, Identity};
+use crate::papers::Papers;
+use crate::secrets;
+
+const RENEWAL_RETRY: Duration = Duration::from_secs(10);
+
+pub(crate) struct Verifier {
+    anchor: Anchor,
+    id: SpiffeId,
+    identity: Arc<Identity>,
+    /// Held for a whole call, so that answers take effect in the order they were given.
+    state: Mutex<State>,
+    papers: watch::Sender<Option<Arc<Papers>>>,
+    refused: Notify,
+}
+
+struct State {
+    link: Link,
+    web_host: Option<WebHost>,
+    secrets_revision: u64,
+}
+
+impl Verifier {
+    pub(crate) fn new(
+        anchor: Anchor,
+        id: SpiffeId,
+        identity: Arc<Identity>,
+        opener: Opener,
+    ) -> Self {
+        let link = Link::new(anchor.clone(), Arc::clone(&identity), opener);
+        let state = Mutex::new(State { link, web_host: None, secrets_revision: 0 });
+        Self {
+            anchor,
+            id,
+            identity,
+            state,
+            papers: watch::Sender::new(None),
+            refused: Notify::new(),
+        }
+    }
+
+    pub(crate) fn anchor(&self) -> &Anchor {
+        &self.anchor
+    }
+
+    /// `None` until the sandbox is claimed.
+    pub(crate) fn papers(&self) -> watch::Receiver<Option<Arc<Papers>>> {
+        self.papers.subscribe()
+    }
+
+    /// Ends once the verifier has refused this guest.
+    pub(crate) async fn refused(&self) {
+        self.refused.notified().await;
+    }
+
+    /// Attests afresh and takes a new certificate, and new papers if it holds any. Returns the time
+    /// until the next renewal.
+    pub(crate) async fn enrol(&self) -> Result<Duration, LinkError> {
+        let mut state = self.state.lock().await;
+        self.guarded(async {
+            state.link.hang_up();
+            let answer = state
+                .link
+                .call(
+                    |mut client| async move { client.enrol(v1::EnrolRequest {}).await },
+                    |it| it.date,
+                )
+                .await?;
+            state.web_host = Some(answer.web_host.parse().map_err(no_answer)?);
+            let enrolment =
+                Enrolment { certificates: answer.certificates, endorsements: answer.endorsements };
+            self.identity.set_enrolment(enrolment).await;
+            if self.papers.borrow().is_some() {
+                self.take_papers(&mut state).await?;
+            }
+            Ok(Duration::from_secs(answer.renew_after_seconds.into()))
+        })
+        .await
+    }
+
+    pub(crate) async fn renew_for_ever(&self, mut interval: Duration) -> Infallible {
+        let (mut pause, mut papers) = (interval, self.papers());
+        loop {
+            let mut due = Instant::now() + pause;
+            // The first papers may last less long than the policy said at the enrolment.
+            let first = papers.wait_for(Option::is_some);
+            if let Ok(Some(left)) = timeout_at(due, first)
+                .await
+                .map(|first| first.ok()?.as_ref().map(|it| it.time_left()))
+            {
+                due = due.min(Instant::now() + (left / 3).max(pause.min(RENEWAL_RETRY)));
+            }
+            sleep_until(due).await;
+            let renewed = self.enrol().await.ok();
+            interval = renewed.unwrap_or(interval);
+            pause = renewed.unwrap_or(interval.min(RENEWAL_RETRY));
+        }
+    }
+
+    /// Asks whether the holder of `client_certificates` may enter. If so, the secrets and the
+    /// papers are in place when this returns.
+    pub(crate) async fn admit(&self, client_certificates: Chain) -> Result<(), LinkError> {
+        let mut state = self.state.lock().await;
+        let request =
+            &v1::AdmitRequest { client_certificates, secrets_revision: state.secrets_revision };
+        self.guarded(async {
+            let answer = state
+                .link
+                .call(|mut client| async move { client.admit(request.clone()).await }, |it| it.date)
+                .await?;
+            let admission = match answer.decision.ok_or_else(undecided)? {
+                admit_response::Decision::Admitted(admission) => admission,
+                admit_response::Decision::Refused(reason) => {
+                    return Err(LinkError::Refused(reason));
+                }
+            };
+            secrets::install(&admission.secrets).map_err(|error| {
+                LinkError::Refused(format!("cannot install the secrets: {error}"))
+            })?;
+            state.secrets_revision = admission.secrets_revision;
+            if self.papers.borrow().is_none() {
+                self.take_papers(&mut state).await?;
+            }
+            Ok(())
+        })
+        .await
+    }
+
+    pub(crate) async fn jwt_svid(&self, audiences: Vec<String>) -> Result<SecretValue, LinkError> {
+        let (mut state, request) =
+            (self.state.lock().await, &v1::IssueJwtSvidRequest { audiences });
+        let call = state.link.call(
+            |mut client| async move { client.issue_jwt_svid(request.clone()).await },
+            |it| it.date,
+        );
+        match self.guarded(call).await?.decision.ok_or_else(undecided)? {
+            issue_jwt_svid_response::Decision::Token(token) => Ok(token),
+            issue_jwt_svid_response::Decision::Refused(reason) => Err(LinkError::Refused(reason)),
+        }
+    }
+
+    /// The date by an answer that comes after this call began. The guest's own clock is the host's.
+    pub(crate) async fn fresh_date(&self) -> Result<Timestamp, LinkError> {
+        let mut state = self.state.lock().await;
+        self.guarded(state.link.call(
+            |mut client| async move { client.get_date(v1::GetDateRequest {}).await },
+            |it| it.date,
+        ))
+        .await?;
+        Ok(state.link.date())
+    }
+
+    /// Each SVID gets a new key.
+    async fn take_papers(&self, state: &mut State) -> Result<(), LinkError> {
+        let svid_key = PrivateKey::generate().map_err(no_answer)?;
+        let host =
+            state.web_host.as_ref().ok_or_else(|| no_answer("this guest has not enrolled"))?;
+        let document = self.identity.holder().document(
+            host,
+            &self.id,
+            self.anchor.simulated,
+            state.link.date(),
+        );
+        let request = &v1::IssueIdentityRequest {
+            svid_key: svid_key.public().as_der().to_vec(),
+            did_document: document.map_err(no_answer)?,
+        };
+        let answer = state
+            .link
+            .call(
+                |mut client| async move { client.issue_identity(request.clone()).await },
+                |it| it.date,
+            )
+            .await?;
+        let papers = Papers::new(self.id.clone(), &svid_key, answer).map_err(no_answer)?;
+        self.papers.send_replace(Some(Arc::new(papers)));
+        Ok(())
+    }
+
+    /// Bounds a call in time, and makes sure that no caller can overlook a refusal.
+    async fn guarded<T>(
+        &self,
+        call: impl Future<Output = Result<T, LinkError>>,
+    ) -> Result<T, LinkError> {
+        let outcome = tokio::time::timeout(CALL_DEADLINE, call).await.map_err(no_answer)?;
+        if let Err(LinkError::GuestRefused(_)) = outcome {
+            self.refused.notify_one();
+        }
+        outcome
+    }
+}
+
+fn undecided() -> LinkError {
+    no_answer("it made no decision")
+}

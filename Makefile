@@ -11,6 +11,7 @@ export CARGO_TARGET_DIR := target
 OUT := target/release
 GUEST := x86_64-unknown-linux-gnu
 STUB := igvm/stub
+INTEROP := tests/interop
 
 # The attester is measured, so it must hold no path of the machine that built it.
 CARGO_HOME ?= $(HOME)/.cargo
@@ -21,7 +22,7 @@ GUEST_FLAGS = \
 	'--remap-path-prefix=$(CARGO_HOME)=/cargo' \
 	'--remap-path-prefix=$(RUST_SOURCE)=/rustc/$(RUST_COMMIT)'
 
-.PHONY: build images demo test soak bench lint tools test-tools programs stub attester
+.PHONY: build images demo test soak bench lint tools test-tools interop programs stub attester
 # Cargo already uses every core.
 .NOTPARALLEL:
 
@@ -35,11 +36,17 @@ images: build
 demo: build
 	scripts/demo.sh
 
-test: test-tools images
+test: test-tools images interop
 	cargo test --release --workspace
 
-soak: test-tools images
+soak: test-tools images interop
 	SEALROOM_SOAK=1 cargo test --release --workspace
+
+# Other people's clients, for the tests.
+interop: test-tools build
+	scripts/install-interop.sh
+	cd $(INTEROP) && cargo build --locked
+	$(OUT)/sealroom image build $(INTEROP)/image.toml --repin-vanished --out target/peers/image
 
 bench: build
 	scripts/install-peers.sh
@@ -48,8 +55,10 @@ bench: build
 lint: tools
 	cargo fmt --all --check
 	cd $(STUB) && cargo fmt --check
+	cd $(INTEROP) && cargo fmt --check
 	cargo clippy --release --workspace --all-targets -- -D warnings
 	cd $(STUB) && cargo clippy --release --all-targets -- -D warnings
+	cd $(INTEROP) && cargo clippy --locked -- -D warnings
 	scripts/lint-python.sh
 
 tools:

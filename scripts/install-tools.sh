@@ -50,7 +50,10 @@ has qemu-system-x86_64 || need qemu-system-x86
 python3 -m pip --version >/dev/null 2>&1 || need python3-pip
 has dpkg-deb || need dpkg
 [ -e "$keyring" ] || need debian-archive-keyring
-[ "${1:-}" != --tests ] || has umoci || need umoci
+if [ "${1:-}" = --tests ]; then
+    for tool in npm openssl umoci; do has $tool || need $tool; done
+    python3 -c 'import ensurepip' 2>/dev/null || need python3-venv
+fi
 [ -n "$missing" ] || exit 0
 
 if ! has apt-get; then

@@ -18,6 +18,11 @@ pub fn debian(path: &str) -> PathBuf {
     repository(&format!("target/peers/debian/{path}"))
 }
 
+/// A program of `tests/interop`, which `make interop` builds.
+pub fn interop(program: &str) -> PathBuf {
+    repository(&format!("tests/interop/target/debug/{program}"))
+}
+
 fn run(script: &str) {
     let output = Command::new(repository(script)).output().unwrap();
     assert!(output.status.success(), "{script}: {}", String::from_utf8_lossy(&output.stderr));

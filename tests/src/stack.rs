@@ -29,13 +29,22 @@ impl Stack {
         Self::up_with(&Wrappers::default())
     }
 
+    /// An honest stack whose trust domain has this name.
+    pub fn named(domain: &str) -> Self {
+        Self::start_with(&Wrappers::default(), &["--trust-domain", domain])
+    }
+
     /// A stack whose host runs `wrappers`.
     pub fn up_with(wrappers: &Wrappers<'_>) -> Self {
+        Self::start_with(wrappers, &[])
+    }
+
+    fn start_with(wrappers: &Wrappers<'_>, flags: &[&str]) -> Self {
         // The space and the comma are there to trip careless quoting.
         let stack =
             Self { folder: tempfile::Builder::new().prefix("sealroom test,").tempdir().unwrap() };
         let mut up = stack.command(&["dev", "up", "--state"]);
-        up.arg(stack.state());
+        up.arg(stack.state()).args(flags);
         let programs = [
             ("qemu", wrappers.qemu, "qemu-system-x86_64".into()),
             ("simulator", wrappers.simulator, built("sealroom-simulator")),
@@ -100,6 +109,24 @@ impl Stack {
     /// Runs `dev up` or `dev down`.
     pub fn dev(&self, direction: &str) -> Outcome {
         self.run(&["dev", direction, "--state", &self.path("state")])
+    }
+
+    /// Runs `sealroom-verifier` on this stack's state.
+    pub fn verifier(&self, arguments: &[&str]) -> Outcome {
+        let mut command = Command::new(built("sealroom-verifier"));
+        Run::start(command.arg("--state").arg(self.state().join("verifier")).args(arguments), b"")
+            .finish()
+    }
+
+    /// Where its verifier serves public documents.
+    pub fn web(&self) -> String {
+        fs::read_to_string(self.state().join("web-address")).unwrap()
+    }
+
+    /// Makes this stack's verifier federate with that of `other`.
+    pub fn federate_with(&self, other: &Self) {
+        let url = other.web() + "/spiffe/bundle";
+        self.verifier(&["federate", "--url", &url, "--trust", &other.path("state/trust.pem")]).ok();
     }
 
     /// Creates a workload on the default image, with the secret `key`.

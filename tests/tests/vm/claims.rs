@@ -1,18 +1,17 @@
 //! A guest's secrets go to its own workload, after one claim, for one client.
 
 use std::fs;
-use std::process::Command;
 
 use sealroom_sdk::{Client, ErrorKind, LaunchOptions};
-use sealroom_tests::{Run, Stack, built};
+use sealroom_tests::Stack;
 
 use crate::{audit, releases};
 
 /// Returns the path of the new client's configuration.
 fn add_client(stack: &Stack, name: &str) -> String {
-    let mut issue = Command::new(built("sealroom-verifier"));
-    issue.args(["--state", &stack.path("state/verifier"), "issue-client", name]);
-    Run::start(issue.args(["--out", &stack.path(&format!("state/{name}.pem"))]), b"").finish().ok();
+    stack
+        .verifier(&["issue-client", name, "--out", &stack.path(&format!("state/{name}.pem"))])
+        .ok();
     let owner = fs::read_to_string(stack.path("state/client.toml")).unwrap();
     let config = stack.path(&format!("state/{name}.toml"));
     fs::write(&config, owner.replace("owner.pem", &format!("{name}.pem"))).unwrap();
@@ -39,7 +38,8 @@ async fn a_guest_gets_only_the_secrets_of_the_workload_that_it_was_launched_for(
     let error = owner.claim(id, &payroll).await.unwrap_err();
     let failed: Vec<_> = error.failed_checks().iter().map(|check| check.name.as_str()).collect();
     assert_eq!(failed, ["host_data"], "{error}");
-    assert_eq!(audit(&stack, "claimed").len(), 0);
+    assert_eq!((audit(&stack, "claimed").len(), audit(&stack, "identity_issued").len()), (0, 0));
+    stack.run(&["sandbox", "identity", &id.to_string()]).fails("nobody has claimed it");
 
     owner.claim(id, &other).await.unwrap();
     assert_eq!(stack.sh(&id.to_string(), "ls -A /run/secrets").ok(), "");

@@ -4,12 +4,14 @@
 mod boots;
 mod claims;
 mod commands;
+mod credentials;
 mod data_science;
 mod demo;
 mod oci;
 mod outages;
 mod releases;
 mod secrecy;
+mod spiffe;
 mod tampering;
 
 use sealroom_tests::Stack;

@@ -1,0 +1,17 @@
+#!/bin/sh
+# Installs the JavaScript and Python libraries that tests hold our credentials against.
+set -eu
+cd "$(dirname "$0")/.."
+
+folder=target/peers/interop
+anp=anp==1.0.7
+mkdir -p "$folder"
+# Node looks for packages beside the script.
+cp tests/interop/check.mjs tests/interop/package.json tests/interop/package-lock.json "$folder"
+stamp="$folder/installed-$( (echo "$anp" && cat "$folder/package-lock.json") | sha256sum | cut -c-16)"
+[ ! -e "$stamp" ] || exit 0
+
+(cd "$folder" && npm ci --silent --ignore-scripts --no-audit --no-fund)
+python3 -m venv --clear "$folder/python"
+"$folder/python/bin/pip" install --quiet --disable-pip-version-check "$anp"
+touch "$stamp"

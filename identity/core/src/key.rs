@@ -9,6 +9,9 @@ use aws_lc_rs::signature::{
     ECDSA_P384_SHA384_ASN1, ECDSA_P384_SHA384_ASN1_SIGNING, ECDSA_P384_SHA384_FIXED,
     ECDSA_P384_SHA384_FIXED_SIGNING, EcdsaKeyPair, KeyPair, ParsedPublicKey, UnparsedPublicKey,
 };
+use rustls::crypto::aws_lc_rs::sign::any_ecdsa_type;
+use rustls::pki_types::PrivatePkcs8KeyDer;
+use rustls::sign::SigningKey;
 use sealroom_formats::{Sha256Digest, hex_bytes, serde_as_text};
 use zeroize::Zeroizing;
 
@@ -112,6 +115,8 @@ pub struct PrivateKey {
     pair: Arc<EcdsaKeyPair>,
     /// The same key, for the signature format of COSE and JOSE.
     fixed: Arc<OnceLock<Result<EcdsaKeyPair, KeyError>>>,
+    /// And for rustls, which would parse it anew for each connection.
+    tls: Arc<OnceLock<Result<Arc<dyn SigningKey>, KeyError>>>,
     public: PublicKey,
 }
 
@@ -132,7 +137,7 @@ impl PrivateKey {
 
     fn new(pair: EcdsaKeyPair) -> Result<Self, KeyError> {
         let public = PublicKey::from_der(&[&SPKI_PREFIX, pair.public_key().as_ref()].concat())?;
-        Ok(Self { pair: Arc::new(pair), fixed: Arc::default(), public })
+        Ok(Self { pair: Arc::new(pair), fixed: Arc::default(), tls: Arc::default(), public })
     }
 
     /// The public half.
@@ -153,6 +158,14 @@ impl PrivateKey {
                 .map_err(|_| KeyError::Library)
         });
         sign_with(pair.as_ref().map_err(Clone::clone)?, message)
+    }
+
+    pub(crate) fn tls_signer(&self) -> Result<Arc<dyn SigningKey>, KeyError> {
+        let parse = || {
+            any_ecdsa_type(&PrivatePkcs8KeyDer::from(self.to_pkcs8()?.as_slice()).into())
+                .map_err(|_| KeyError::Library)
+        };
+        self.tls.get_or_init(parse).clone()
     }
 
     pub(crate) fn sign(&self, message: &[u8]) -> Result<Vec<u8>, KeyError> {

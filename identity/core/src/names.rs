@@ -109,6 +109,20 @@ hex_bytes! {
 }
 
 impl SandboxId {
+    const HOST_SUFFIX: &str = ".sandbox.internal";
+
+    /// The name by which other sandboxes call this one.
+    pub fn host_name(&self) -> String {
+        format!("{self}{}", Self::HOST_SUFFIX)
+    }
+
+    /// The sandbox that a host name stands for, in any letter case.
+    pub fn of_host_name(name: &str) -> Option<Self> {
+        let name = name.strip_suffix('.').unwrap_or(name).to_ascii_lowercase();
+        let id: Self = name.strip_suffix(Self::HOST_SUFFIX)?.parse().ok()?;
+        (id.host_name() == name).then_some(id)
+    }
+
     /// Derives the ID from the REPORT_ID that the security processor gave the VM.
     pub fn of_report_id(report_id: &[u8; 32]) -> Self {
         let digest = Sha256Digest::of(&length_prefixed(&[b"sealroom sandbox id v1", report_id]));

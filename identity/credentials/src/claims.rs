@@ -1,5 +1,8 @@
 //! What an attester vouches for in each handshake. Its report covers these bytes.
 
+use std::collections::BTreeMap;
+
+use sealroom_formats::Sha256Digest;
 use serde::{Deserialize, Serialize};
 
 use crate::{Cause, Multikey, Refusal, json};
@@ -13,12 +16,15 @@ pub struct HandshakeClaims {
     version: u32,
     /// The key of the sandbox's DIDs.
     pub did_key: Multikey,
+    /// The digest of the A2A card that it serves on each port.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub cards: BTreeMap<u16, Sha256Digest>,
 }
 
 impl HandshakeClaims {
     /// The claims of the holder of `did_key`.
     pub fn new(did_key: Multikey) -> Self {
-        Self { version: VERSION, did_key }
+        Self { version: VERSION, did_key, cards: BTreeMap::new() }
     }
 
     /// Reads claims.

@@ -15,7 +15,7 @@ use crate::{Cause, Refusal, jwk, jws};
 const CODEC: [u8; 2] = [0xed, 0x01];
 
 /// A public Ed25519 key. Its text form is multibase, as in a `did:key`.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
 pub struct Multikey([u8; 32]);
 
 impl Multikey {

@@ -1,17 +1,19 @@
-//! A sandbox's DID key. It signs three kinds of message that it builds itself, and nothing else.
+//! A sandbox's DID key. It signs four kinds of message that it builds itself, and nothing else.
 //!
-//! They cannot pass for each other: a Data Integrity proof signs 64 bytes of hashes, a JWT is
-//! longer and starts with `e`, and an HTTP signature base is longer and starts with `"`.
+//! They cannot pass for each other: a Data Integrity proof signs 64 bytes of hashes, and an HTTP
+//! signature base is longer and starts with `"`. A presentation and a card are both JWS, but their
+//! `typ` differs, and a card has none of a JWT's claims.
 
 use sealroom_formats::Timestamp;
 use sealroom_identity::{KeyError, SpiffeId};
 use serde_json::json;
 
+use crate::a2a::Card;
 use crate::did::{WebHost, sandbox_document};
 use crate::ed25519::Ed25519Key;
 use crate::http_signature::{self, HttpRequest, SignatureHeaders};
 use crate::integrity::{self, ASSERTION, AUTHENTICATION};
-use crate::vc::{CONTEXTS, ENVELOPE, Form, PRESENTATION_TYPE, Signed};
+use crate::vc::{CONTEXTS, ENVELOPE, Form, PRESENTATION_TYPE, Signed, Subject};
 use crate::{Cause, Multikey, Refusal, json, jws};
 
 const MAX_TEXT_BYTES: usize = 1024;
@@ -88,6 +90,11 @@ impl Holder {
         Ok(jws::sign(&header, content.to_string().as_bytes(), |input| self.0.sign(input))?)
     }
 
+    /// Signs the A2A card that an agent has `written`, as the sandbox `subject`.
+    pub fn sign_card(&self, written: &[u8], subject: &Subject) -> Result<Card, HolderError> {
+        Card::sign(written, subject, &self.0)
+    }
+
     /// Signs `request` as `did_wba`, by RFC 9421.
     pub fn sign_request(
         &self,
@@ -95,6 +102,6 @@ impl Holder {
         request: &HttpRequest,
         now: Timestamp,
     ) -> Result<SignatureHeaders, HolderError> {
-        http_signature::sign(&self.0, &format!("{did_wba}#key-1"), request, now)
+        http_signature::sign(&self.0, did_wba, request, now)
     }
 }

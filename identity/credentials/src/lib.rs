@@ -3,6 +3,8 @@
 //! Nothing here touches the network or the clock. JSON-LD contexts are compared and never fetched.
 #![forbid(unsafe_code)]
 
+pub mod a2a;
+pub mod anp;
 mod claims;
 pub mod did;
 mod ed25519;
@@ -14,6 +16,7 @@ pub mod json;
 mod jwk;
 mod jws;
 mod keys;
+mod peer_rule;
 mod refusal;
 pub mod spiffe;
 pub mod vc;
@@ -23,6 +26,7 @@ pub use ed25519::Multikey;
 pub use holder::{Holder, HolderError};
 pub use issuer::{Grant, Issued, Issuer};
 pub use keys::{IssuerKeys, SigningError};
+pub use peer_rule::PeerRule;
 pub use refusal::{Cause, Refusal};
 
 /// The largest token, credential or document that is read.

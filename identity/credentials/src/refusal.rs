@@ -42,6 +42,10 @@ pub enum Cause {
     Audience,
     /// It answers another challenge.
     Challenge,
+    /// Its subject is not among the allowed peers, or runs another image than is allowed.
+    Peer,
+    /// It was used before.
+    Replay,
     /// Its issuer has revoked it.
     Revoked,
     /// There is no usable status list, so it may or may not be revoked.

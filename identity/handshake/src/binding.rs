@@ -6,6 +6,12 @@ use sha2::{Digest, Sha512};
 
 pub(crate) type Nonce = [u8; 32];
 
+pub(crate) fn random_nonce() -> std::io::Result<Nonce> {
+    let mut nonce = Nonce::default();
+    aws_lc_rs::rand::fill(&mut nonce).map_err(|_| std::io::Error::other("no random bytes"))?;
+    Ok(nonce)
+}
+
 #[derive(Debug, Clone, Copy)]
 pub(crate) enum Side {
     Initiator,
@@ -68,6 +74,32 @@ mod tests {
     use sealroom_identity::PrivateKey;
 
     use super::*;
+
+    #[test]
+    fn the_published_vectors_hold() {
+        let vectors: serde_json::Value =
+            serde_json::from_str(include_str!("../vectors.json")).unwrap();
+        let bytes = |name: &str| hex::decode(vectors[name].as_str().unwrap()).unwrap();
+        let transcript = Transcript {
+            initiator_nonce: bytes("initiator_nonce").try_into().unwrap(),
+            responder_nonce: bytes("responder_nonce").try_into().unwrap(),
+            exporter: bytes("exporter").try_into().unwrap(),
+            initiator_key: PublicKey::from_der(&bytes("initiator_key")).unwrap(),
+            responder_key: PublicKey::from_der(&bytes("responder_key")).unwrap(),
+        };
+        let claims = vectors["claims"].as_str().unwrap().as_bytes();
+        for (sender, name) in
+            [(Side::Initiator, "initiator_report_data"), (Side::Responder, "responder_report_data")]
+        {
+            let challenge = Challenge { transcript: transcript.clone(), sender };
+            assert_eq!(challenge.report_data(claims).as_bytes()[..], bytes(name));
+        }
+        let evidence =
+            crate::Evidence::sev_snp(b"report".into(), vec![b"vcek".into()], claims.into());
+        let proof =
+            crate::Proof::new(Vec::new(), Some(evidence)).with_credential(b"credential".into());
+        assert_eq!(proof.renewing_after(300).to_bytes(), bytes("proof"));
+    }
 
     #[test]
     fn every_field_changes_the_report_data() {

@@ -7,11 +7,10 @@ use sealroom_identity::{PublicKey, tls};
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
 use tokio_rustls::{TlsAcceptor, TlsConnector, TlsStream};
 
-use crate::binding::{Nonce, Side, Transcript};
+use crate::binding::{Nonce, Side, Transcript, random_nonce};
 use crate::wire::{self, Step, violation};
 use crate::{Challenge, HandshakeError, Presented, Prover, Rejection};
 
-const ALPN: &[u8] = b"sealroom-attested/1";
 const EXPORTER_LABEL: &[u8] = b"EXPORTER-sealroom-attested-v1";
 
 /// The longest that a handshake may take, both sides' checks included.
@@ -20,8 +19,17 @@ pub const DEADLINE: Duration = Duration::from_secs(30);
 /// A connection that both sides have accepted.
 pub type Connection<S> = TlsStream<S>;
 
-/// Opens a connection. `check` sees the responder's proof before the initiator shows its own, and
-/// must make sure that this is the peer it asked for. What it returns comes back with the connection.
+/// What follows the handshake. Each has its own ALPN, so a relay cannot join one to another.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Protocol {
+    /// The bytes of one of Sealroom's own services.
+    Service,
+    /// Frames between two agents, among which they prove themselves again.
+    Peer,
+}
+
+/// [`Protocol::initiate`] for a service.
 pub async fn initiate<S, P, E, F>(
     stream: S,
     prover: &impl Prover,
@@ -31,24 +39,10 @@ where
     S: AsyncRead + AsyncWrite + Unpin,
     F: Future<Output = Result<P, Rejection<E>>>,
 {
-    let handshake = async {
-        let config = tls::bare_key_client(prover.key(), ALPN).map_err(io::Error::other)?;
-        let tls = TlsConnector::from(config).connect(tls::unnamed_server(), stream).await?;
-        let mut exchange =
-            Exchange::begin(tls.into(), Side::Initiator, prover.key().public()).await?;
-        let peer = exchange.check(Side::Responder, check).await?;
-        exchange.prove(Side::Initiator, prover).await?;
-        match wire::receive(&mut exchange.tls).await? {
-            Step::Accept(()) => Ok((exchange.tls, peer)),
-            Step::Refuse(reason) => Err(HandshakeError::Refused(reason)),
-            Step::Proof(_) => Err(violation("expected a verdict, found a proof").into()),
-        }
-    };
-    tokio::time::timeout(DEADLINE, handshake).await.unwrap_or(Err(HandshakeError::Deadline))
+    Protocol::Service.initiate(stream, prover, check).await
 }
 
-/// Answers a connection. `check` sees the initiator's proof, which the initiator sends only once it
-/// has accepted this side. What it returns comes back with the connection.
+/// [`Protocol::respond`] for a service.
 pub async fn respond<S, P, E, F>(
     stream: S,
     prover: &impl Prover,
@@ -58,17 +52,71 @@ where
     S: AsyncRead + AsyncWrite + Unpin,
     F: Future<Output = Result<P, Rejection<E>>>,
 {
-    let handshake = async {
-        let config = tls::bare_key_server(prover.key(), ALPN).map_err(io::Error::other)?;
-        let tls = TlsAcceptor::from(config).accept(stream).await?;
-        let mut exchange =
-            Exchange::begin(tls.into(), Side::Responder, prover.key().public()).await?;
-        exchange.prove(Side::Responder, prover).await?;
-        let peer = exchange.check(Side::Initiator, check).await?;
-        wire::send(&mut exchange.tls, Step::Accept(())).await?;
-        Ok((exchange.tls, peer))
-    };
-    tokio::time::timeout(DEADLINE, handshake).await.unwrap_or(Err(HandshakeError::Deadline))
+    Protocol::Service.respond(stream, prover, check).await
+}
+
+impl Protocol {
+    fn alpn(self) -> &'static [u8] {
+        match self {
+            Self::Service => b"sealroom-attested/1",
+            Self::Peer => b"sealroom-peer/1",
+        }
+    }
+
+    /// Opens a connection. `check` sees the responder's proof before the initiator shows its own, and
+    /// must make sure that this is the peer it asked for. What it returns comes back with the connection.
+    pub async fn initiate<S, P, E, F>(
+        self,
+        stream: S,
+        prover: &impl Prover,
+        check: impl FnOnce(Presented) -> F,
+    ) -> Result<(Connection<S>, P), HandshakeError<E>>
+    where
+        S: AsyncRead + AsyncWrite + Unpin,
+        F: Future<Output = Result<P, Rejection<E>>>,
+    {
+        let handshake = async {
+            let config =
+                tls::bare_key_client(prover.key(), self.alpn()).map_err(io::Error::other)?;
+            let tls = TlsConnector::from(config).connect(tls::unnamed_server(), stream).await?;
+            let mut exchange =
+                Exchange::begin(tls.into(), self, Side::Initiator, prover.key().public()).await?;
+            let peer = exchange.check(Side::Responder, check).await?;
+            exchange.prove(Side::Initiator, prover).await?;
+            match wire::receive(&mut exchange.tls).await? {
+                Step::Accept(()) => Ok((exchange.tls, peer)),
+                Step::Refuse(reason) => Err(HandshakeError::Refused(reason)),
+                Step::Proof(_) => Err(violation("expected a verdict, found a proof").into()),
+            }
+        };
+        tokio::time::timeout(DEADLINE, handshake).await.unwrap_or(Err(HandshakeError::Deadline))
+    }
+
+    /// Answers a connection. `check` sees the initiator's proof, which the initiator sends only once it
+    /// has accepted this side. What it returns comes back with the connection.
+    pub async fn respond<S, P, E, F>(
+        self,
+        stream: S,
+        prover: &impl Prover,
+        check: impl FnOnce(Presented) -> F,
+    ) -> Result<(Connection<S>, P), HandshakeError<E>>
+    where
+        S: AsyncRead + AsyncWrite + Unpin,
+        F: Future<Output = Result<P, Rejection<E>>>,
+    {
+        let handshake = async {
+            let config =
+                tls::bare_key_server(prover.key(), self.alpn()).map_err(io::Error::other)?;
+            let tls = TlsAcceptor::from(config).accept(stream).await?;
+            let mut exchange =
+                Exchange::begin(tls.into(), self, Side::Responder, prover.key().public()).await?;
+            exchange.prove(Side::Responder, prover).await?;
+            let peer = exchange.check(Side::Initiator, check).await?;
+            wire::send(&mut exchange.tls, Step::Accept(())).await?;
+            Ok((exchange.tls, peer))
+        };
+        tokio::time::timeout(DEADLINE, handshake).await.unwrap_or(Err(HandshakeError::Deadline))
+    }
 }
 
 struct Exchange<S> {
@@ -77,10 +125,15 @@ struct Exchange<S> {
 }
 
 impl<S: AsyncRead + AsyncWrite + Unpin> Exchange<S> {
-    async fn begin(mut tls: TlsStream<S>, side: Side, own_key: &PublicKey) -> io::Result<Self> {
+    async fn begin(
+        mut tls: TlsStream<S>,
+        protocol: Protocol,
+        side: Side,
+        own_key: &PublicKey,
+    ) -> io::Result<Self> {
         let state = tls.get_ref().1;
         // rustls lets a peer through that names no protocol at all.
-        if state.alpn_protocol() != Some(ALPN) {
+        if state.alpn_protocol() != Some(protocol.alpn()) {
             return Err(violation("the peer does not speak the attested handshake"));
         }
         let Some([peer_key]) = state.peer_certificates() else {
@@ -97,8 +150,7 @@ impl<S: AsyncRead + AsyncWrite + Unpin> Exchange<S> {
         }
         .map_err(io::Error::other)?;
 
-        let (mut own_nonce, mut peer_nonce) = (Nonce::default(), Nonce::default());
-        aws_lc_rs::rand::fill(&mut own_nonce).map_err(|_| io::Error::other("no random bytes"))?;
+        let (own_nonce, mut peer_nonce) = (random_nonce()?, Nonce::default());
         tls.write_all(&own_nonce).await?;
         tls.flush().await?;
         tls.read_exact(&mut peer_nonce).await?;

@@ -19,10 +19,12 @@ mod error;
 mod exchange;
 mod presented;
 mod proof;
+mod renewal;
 mod wire;
 
 pub use binding::Challenge;
 pub use error::{HandshakeError, Rejection};
-pub use exchange::{Connection, DEADLINE, initiate, respond};
+pub use exchange::{Connection, DEADLINE, Protocol, initiate, respond};
 pub use presented::{Attested, BoundEvidence, Presented, ProofError};
 pub use proof::{Evidence, Proof, Prover};
+pub use renewal::{Awaited, Binding, Renewal};

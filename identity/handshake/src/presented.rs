@@ -6,7 +6,7 @@ use sealroom_appraisal::{
 use sealroom_formats::Timestamp;
 use sealroom_identity::{Anchor, ChainError, PublicKey, Role, SandboxId, Undated};
 
-use crate::{Challenge, Evidence, Proof};
+use crate::{Binding, Challenge, Evidence, Proof};
 
 /// A proof lacks what was asked of it.
 #[derive(Debug, thiserror::Error)]
@@ -43,6 +43,31 @@ impl Presented {
     /// The certificates as they came.
     pub fn certificates(&self) -> &[Vec<u8>] {
         &self.proof.certificates
+    }
+
+    /// The key that TLS proved the peer to hold.
+    pub fn key(&self) -> &PublicKey {
+        self.challenge.sender_key()
+    }
+
+    /// The credential as it came. Empty if there is none.
+    pub fn credential(&self) -> &[u8] {
+        &self.proof.credential
+    }
+
+    /// What the holder of [`Self::key`] says. Only an appraisal shows that its report covers it.
+    pub fn claims(&self) -> &[u8] {
+        self.proof.evidence.as_ref().map_or(&[], |evidence| &evidence.claims)
+    }
+
+    /// The interval that the peer asks for.
+    pub fn renew_after_seconds(&self) -> u32 {
+        self.proof.renew_after_seconds
+    }
+
+    /// What later proofs on this connection are bound to.
+    pub fn binding(&self) -> Binding {
+        Binding { peer: self.challenge.clone() }
     }
 
     /// Checks that `anchor` certifies the peer's key for `role`.

@@ -32,12 +32,33 @@ pub struct Proof {
     pub(crate) certificates: Chain,
     #[prost(message, optional, tag = "2")]
     pub(crate) evidence: Option<Evidence>,
+    #[prost(bytes = "vec", tag = "3")]
+    pub(crate) credential: Vec<u8>,
+    #[prost(uint32, tag = "4")]
+    pub(crate) renew_after_seconds: u32,
 }
 
 impl Proof {
     /// Joins the parts. `certificates` may be empty.
     pub fn new(certificates: Chain, evidence: Option<Evidence>) -> Self {
-        Self { certificates, evidence }
+        Self { certificates, evidence, ..Self::default() }
+    }
+
+    /// Adds a Verifiable Credential that names the sender's key.
+    #[must_use]
+    pub fn with_credential(self, credential: Vec<u8>) -> Self {
+        Self { credential, ..self }
+    }
+
+    /// Asks that both sides prove themselves again at this interval.
+    #[must_use]
+    pub fn renewing_after(self, seconds: u32) -> Self {
+        Self { renew_after_seconds: seconds, ..self }
+    }
+
+    /// Its form on the wire.
+    pub fn to_bytes(&self) -> Vec<u8> {
+        prost::Message::encode_to_vec(self)
     }
 }
 

@@ -7,7 +7,7 @@ use std::sync::Arc;
 use rustls::client::{AlwaysResolvesClientRawPublicKeys, Resumption};
 use rustls::crypto::CryptoProvider;
 use rustls::crypto::aws_lc_rs::{self, cipher_suite, kx_group};
-use rustls::pki_types::{CertificateDer, PrivatePkcs8KeyDer, ServerName};
+use rustls::pki_types::{CertificateDer, ServerName};
 use rustls::server::{
     AlwaysResolvesServerRawPublicKeys, NoServerSessionStorage, ResolvesServerCert,
 };
@@ -122,8 +122,6 @@ fn bare_key(own: &PrivateKey) -> Result<Arc<CertifiedKey>, Error> {
 }
 
 fn certified_key(key: &PrivateKey, chain: &[Vec<u8>]) -> Result<CertifiedKey, Error> {
-    let pkcs8 = key.to_pkcs8().map_err(|error| Error::General(error.to_string()))?;
-    let signer =
-        aws_lc_rs::sign::any_ecdsa_type(&PrivatePkcs8KeyDer::from(pkcs8.as_slice()).into())?;
+    let signer = key.tls_signer().map_err(|error| Error::General(error.to_string()))?;
     Ok(CertifiedKey::new(chain.iter().cloned().map(CertificateDer::from).collect(), signer))
 }

@@ -37,12 +37,17 @@ impl WebHost {
 
     /// The `did:wba` of a sandbox. Its last segment pins the key.
     pub fn sandbox_did(&self, id: SandboxId, key: &Multikey) -> String {
-        format!("did:wba:{}:sandbox:{id}:e1_{}", self.in_did(), key.thumbprint())
+        sandbox_did(&self.in_did(), id, key)
     }
 
     fn in_did(&self) -> String {
         self.to_string().replace(':', "%3A")
     }
+}
+
+/// `host` is spelt as in a DID.
+pub(crate) fn sandbox_did(host: &str, id: SandboxId, key: &Multikey) -> String {
+    format!("did:wba:{host}:sandbox:{id}:e1_{}", key.thumbprint())
 }
 
 impl fmt::Display for WebHost {

@@ -5,4 +5,5 @@ mod location;
 
 pub(crate) use document::sandbox_document;
 pub use document::{Document, issuer_document};
+pub(crate) use location::sandbox_did;
 pub use location::{WebHost, url_of};

@@ -1,7 +1,7 @@
 //! A credential or presentation in any form, and the check of its signature.
 
 use sealroom_formats::{Timestamp, text};
-use sealroom_identity::{Anchor, Role};
+use sealroom_identity::{Anchor, Role, SpiffeId, TrustDomain};
 use serde::Serialize;
 use serde_json::{Value, json};
 
@@ -66,6 +66,12 @@ impl Signed {
     /// Whether it says that it is a presentation.
     pub fn is_presentation(&self) -> bool {
         self.content()["type"] == json!([PRESENTATION_TYPE])
+    }
+
+    /// The trust domain that a credential says it is of. It may choose an anchor, and no more.
+    pub fn claimed_domain(&self) -> Result<TrustDomain, Refusal> {
+        let id = &self.content()["credentialSubject"]["spiffeId"];
+        json::typed(id, "a sandbox's SPIFFE ID").map(|id: SpiffeId| id.domain)
     }
 
     pub(super) fn content(&self) -> &Value {

@@ -1,12 +1,13 @@
 //! From a signed document to a credential that can be believed.
 
 use sealroom_formats::Timestamp;
-use sealroom_identity::Anchor;
+use sealroom_identity::{Anchor, PublicKey, TrustDomain};
 use serde_json::Value;
 
 use super::status::LIST_TYPES;
 use super::{CREDENTIAL_TYPES, Credential, ENVELOPE, Signed};
-use crate::{Cause, Refusal, json};
+use crate::did::sandbox_did;
+use crate::{Cause, Multikey, PeerRule, Refusal, json};
 
 /// A genuine and current credential that may have been revoked.
 #[derive(Debug, Clone)]
@@ -39,6 +40,10 @@ impl Signed {
             let expected = format_args!("simulated: {}, as the anchor says", anchor.simulated);
             return Err(Cause::Issuer.refusal(expected, subject.simulated));
         }
+        let (host, key) =
+            (credential.issuer.id.trim_start_matches("did:web:"), Multikey::from_did(&subject.id)?);
+        Cause::Holder
+            .unless_equal(&sandbox_did(host, subject.spiffe_id.sandbox, &key), &subject.did_wba)?;
         require_current(content, at)?;
         Ok(StatusUnknown { credential, anchor: anchor.clone(), at })
     }
@@ -66,6 +71,19 @@ impl Signed {
 }
 
 impl StatusUnknown {
+    /// Checks that it was issued to the attester that holds `key`, and that one of `rules` lists it.
+    /// A rule without a domain means `own`.
+    pub fn of_peer(
+        self,
+        key: &PublicKey,
+        rules: &[PeerRule],
+        own: &TrustDomain,
+    ) -> Result<Self, Refusal> {
+        let subject = &self.credential.credential_subject;
+        Cause::Holder.unless_equal(&subject.attester_key.id(), &key.id())?;
+        PeerRule::admit(rules, own, subject).map(|()| self)
+    }
+
     /// Where its issuer serves the list.
     pub fn status_url(&self) -> &str {
         &self.credential.credential_status.status_list_credential

@@ -47,7 +47,11 @@ fn text_forms_read_the_same_however_they_were_saved() {
 fn a_hostile_jwt_is_refused_by_cause() {
     let scene = Scene::new();
     let jwt = scene.issue(0).jwt;
-    let cases: [(Edit, Cause); 11] = [
+    let cases: [(Edit, Cause); 12] = [
+        (
+            |_, payload| payload["credentialSubject"]["didWba"] = "did:wba:bank.test".into(),
+            Cause::Holder,
+        ),
         (|header, _| header["alg"] = "none".into(), Cause::Algorithm),
         (|header, _| header["alg"] = "HS384".into(), Cause::Algorithm),
         (|header, _| header["jwk"] = json!({ "kty": "EC" }), Cause::Header),

@@ -1,5 +1,7 @@
 //! HTTP message signatures (RFC 9421), as ANP profiles them.
 
+mod checker;
+
 use std::time::Duration;
 
 use base64::Engine;
@@ -9,6 +11,7 @@ use sealroom_formats::{Sha256Digest, Timestamp};
 use sealroom_identity::KeyError;
 use serde::{Deserialize, Serialize};
 
+pub use self::checker::Checker;
 use crate::ed25519::Ed25519Key;
 use crate::{Cause, HolderError, Refusal};
 
@@ -32,7 +35,6 @@ pub struct HttpRequest {
 
 /// The headers to add to a request.
 #[derive(Debug, Clone, Serialize)]
-#[non_exhaustive]
 pub struct SignatureHeaders {
     /// `Signature-Input`.
     #[serde(rename = "Signature-Input")]
@@ -98,22 +100,30 @@ fn base(components: &[(&str, String)], parameters: &str) -> Vec<u8> {
     format!("{lines}\"@signature-params\": {parameters}").into_bytes()
 }
 
+/// ANP's verifier rebuilds the parameters in this order, and knows no others.
+fn parameters(
+    components: &[(&str, String)],
+    did_wba: &str,
+    created: Timestamp,
+    nonce: &str,
+) -> String {
+    let names: Vec<_> = components.iter().map(|(name, _)| format!("\"{name}\"")).collect();
+    format!(
+        "({});created={};expires={};nonce=\"{nonce}\";keyid=\"{did_wba}#key-1\"",
+        names.join(" "),
+        created.unix(),
+        created.plus(LIFETIME).unix(),
+    )
+}
+
 pub(crate) fn sign(
     key: &Ed25519Key,
-    key_id: &str,
+    did_wba: &str,
     request: &HttpRequest,
     now: Timestamp,
 ) -> Result<SignatureHeaders, HolderError> {
     let components = request.components()?;
-    let names: Vec<_> = components.iter().map(|(name, _)| format!("\"{name}\"")).collect();
-    // ANP's verifier rebuilds the parameters in this order, and knows no others.
-    let parameters = format!(
-        "({});created={};expires={};nonce=\"{}\";keyid=\"{key_id}\"",
-        names.join(" "),
-        now.unix(),
-        now.plus(LIFETIME).unix(),
-        request.nonce()?,
-    );
+    let parameters = parameters(&components, did_wba, now, &request.nonce()?);
     Ok(SignatureHeaders {
         signature: format!(
             "sig1=:{}:",
@@ -122,24 +132,4 @@ pub(crate) fn sign(
         input: format!("sig1={parameters}"),
         content_digest: request.content_digest(),
     })
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn the_authority_is_normalised() {
-        for (url, authority) in
-            [("https://A.test:443/x", "a.test"), ("http://a.test:443/", "a.test:443")]
-        {
-            let request = HttpRequest {
-                method: "GET".into(),
-                url: url.into(),
-                body_sha256: None,
-                nonce: None,
-            };
-            assert_eq!(request.components().unwrap()[2].1, authority);
-        }
-    }
 }

@@ -3,32 +3,46 @@
 
 use std::fs;
 use std::io::{self, Write};
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
-use anyhow::{Context, ensure};
-use sealroom_channel::simulator::Answer;
+use crate::{Reporter, SignedReport};
 
-const ENTRY: &str = "/sys/kernel/config/tsm/report/attester";
+const ENTRIES: &str = "/sys/kernel/config/tsm/report";
 const PROVIDER: &str = "sev_guest";
 
+/// The security processor of the SEV-SNP VM that this program runs in. It needs root, and asks at
+/// the default privilege level.
+#[derive(Debug)]
+pub struct Tsm(PathBuf);
+
+impl Tsm {
+    /// Makes or takes over the report entry `name`, which nothing else may use.
+    pub fn open(name: &str) -> io::Result<Self> {
+        let entry = Path::new(ENTRIES).join(name);
+        match fs::create_dir(&entry) {
+            Err(error) if error.kind() != io::ErrorKind::AlreadyExists => {
+                let message =
+                    format!("cannot make {}; is this an SEV-SNP guest? {error}", entry.display());
+                Err(io::Error::new(error.kind(), message))
+            }
+            _ => Ok(Self(entry)),
+        }
+    }
+}
+
+impl Reporter for Tsm {
+    fn report(&mut self, report_data: &[u8; 64]) -> io::Result<SignedReport> {
+        ask(self, report_data)
+    }
+}
+
 /// The attributes of one report entry.
-pub(crate) trait Entry {
+trait Entry {
     fn read(&mut self, attribute: &str) -> io::Result<Vec<u8>>;
     fn write(&mut self, attribute: &str, value: &[u8]) -> io::Result<()>;
 }
 
-/// The attester's own entry. It keeps the default privilege level, VMPL 0.
-pub(crate) struct Folder(&'static Path);
-
-impl Folder {
-    pub(super) fn create() -> anyhow::Result<Self> {
-        fs::create_dir(ENTRY)
-            .with_context(|| format!("cannot make {ENTRY}; is this an SEV-SNP guest?"))?;
-        Ok(Self(Path::new(ENTRY)))
-    }
-}
-
-impl Entry for Folder {
+impl Entry for Tsm {
     fn read(&mut self, attribute: &str) -> io::Result<Vec<u8>> {
         fs::read(self.0.join(attribute))
     }
@@ -39,26 +53,40 @@ impl Entry for Folder {
     }
 }
 
-pub(super) fn ask(entry: &mut impl Entry, report_data: &[u8; 64]) -> anyhow::Result<Answer> {
+fn ask(entry: &mut impl Entry, report_data: &[u8; 64]) -> io::Result<SignedReport> {
     let provider = text(entry, "provider")?;
-    ensure!(provider == PROVIDER, "expected the report provider {PROVIDER}, found {provider:?}");
+    if provider != PROVIDER {
+        return Err(io::Error::other(format!(
+            "expected the report provider {PROVIDER}, found {provider:?}"
+        )));
+    }
 
     let expected = generation(entry)? + 1;
-    entry.write("inblob", report_data).context("inblob")?;
-    let report = entry.read("outblob").context("outblob")?;
-    let certificate_table = entry.read("auxblob").context("auxblob")?;
+    entry.write("inblob", report_data).map_err(naming("inblob"))?;
+    let report = entry.read("outblob").map_err(naming("outblob"))?;
+    let certificate_table = entry.read("auxblob").map_err(naming("auxblob"))?;
     // Each write counts one. Any other count means that this report answers another request.
     let actual = generation(entry)?;
-    ensure!(actual == expected, "expected report generation {expected}, found {actual}");
-    Ok(Answer { report, certificate_table })
+    if actual != expected {
+        return Err(io::Error::other(format!(
+            "expected report generation {expected}, found {actual}"
+        )));
+    }
+    Ok(SignedReport { report, certificate_table })
 }
 
-fn text(entry: &mut impl Entry, attribute: &'static str) -> anyhow::Result<String> {
-    Ok(String::from_utf8_lossy(&entry.read(attribute).context(attribute)?).trim().to_owned())
+fn text(entry: &mut impl Entry, attribute: &'static str) -> io::Result<String> {
+    Ok(String::from_utf8_lossy(&entry.read(attribute).map_err(naming(attribute))?)
+        .trim()
+        .to_owned())
 }
 
-fn generation(entry: &mut impl Entry) -> anyhow::Result<u64> {
-    text(entry, "generation")?.parse().context("generation")
+fn generation(entry: &mut impl Entry) -> io::Result<u64> {
+    text(entry, "generation")?.parse().map_err(naming("generation"))
+}
+
+fn naming<E: std::fmt::Display>(attribute: &'static str) -> impl FnOnce(E) -> io::Error {
+    move |cause| io::Error::other(format!("{attribute}: {cause}"))
 }
 
 #[cfg(test)]
@@ -111,7 +139,7 @@ mod tests {
     fn each_request_gets_its_own_report() {
         let mut kernel = kernel();
         for byte in [1, 2] {
-            let expected = Answer { report: vec![byte; 64], certificate_table: vec![9] };
+            let expected = SignedReport { report: vec![byte; 64], certificate_table: vec![9] };
             assert_eq!(ask(&mut kernel, &[byte; 64]).unwrap(), expected);
         }
     }

@@ -1,0 +1,58 @@
+//! Later proofs on one connection. They differ from the first only in their nonces.
+
+use std::io;
+
+use prost::Message;
+
+use crate::binding::{Nonce, Side, random_nonce};
+use crate::wire::violation;
+use crate::{Challenge, Presented, Proof};
+
+/// One connection, as one of its sides sees it.
+#[derive(Debug, Clone)]
+pub struct Binding {
+    pub(crate) peer: Challenge,
+}
+
+impl Binding {
+    /// Starts a round.
+    pub fn renew(&self) -> io::Result<Renewal> {
+        Ok(Renewal { peer: self.peer.clone(), nonce: random_nonce()? })
+    }
+}
+
+/// A round that waits for the peer's nonce.
+#[derive(Debug)]
+pub struct Renewal {
+    peer: Challenge,
+    nonce: Nonce,
+}
+
+impl Renewal {
+    /// The nonce to send.
+    pub fn nonce(&self) -> &[u8; 32] {
+        &self.nonce
+    }
+
+    /// What this side must prove, and the place for the peer's proof.
+    pub fn challenges(self, peer_nonce: [u8; 32]) -> (Challenge, Awaited) {
+        let Self { mut peer, nonce } = self;
+        let (own_side, nonces) = match peer.sender {
+            Side::Initiator => (Side::Responder, (peer_nonce, nonce)),
+            Side::Responder => (Side::Initiator, (nonce, peer_nonce)),
+        };
+        (peer.transcript.initiator_nonce, peer.transcript.responder_nonce) = nonces;
+        (Challenge { transcript: peer.transcript.clone(), sender: own_side }, Awaited(peer))
+    }
+}
+
+/// A round that waits for the peer's proof.
+#[derive(Debug)]
+pub struct Awaited(Challenge);
+
+impl Awaited {
+    /// Reads what [`Proof::to_bytes`] wrote.
+    pub fn receive(self, proof: &[u8]) -> io::Result<Presented> {
+        Ok(Presented { proof: Proof::decode(proof).map_err(violation)?, challenge: self.0 })
+    }
+}

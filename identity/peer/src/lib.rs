@@ -1,0 +1,40 @@
+//! Mutually attested connections between agents, over any tokio stream.
+//!
+//! Each side proves what it runs before one application byte passes, and again at an interval.
+//! Inside a Sealroom sandbox the attester does this for the workload. This crate serves a program
+//! in any other SEV-SNP VM. `examples/two_agents.rs` runs without one.
+//!
+//! ```no_run
+//! use sealroom_peer::{Endpoint, EvidencePolicy, Identity, Policy, Roots, Target, Tsm};
+//!
+//! # async fn example(their_policy: &[u8]) -> Result<(), Box<dyn std::error::Error>> {
+//! let policy = Policy::evidence(Roots::amd(), EvidencePolicy::from_toml(their_policy)?);
+//! let endpoint = Endpoint::new(Identity::new(Tsm::open("my-agent")?)?, policy);
+//! let socket = tokio::net::TcpStream::connect("lab.example:7000").await?;
+//! let stream = endpoint.connect(socket, Target::AnyAllowed).await?;
+//! println!("talking to {}", stream.peer().launch_digest());
+//! # Ok(()) }
+//! ```
+#![forbid(unsafe_code)]
+
+mod endpoint;
+mod http_adapters;
+mod identity;
+mod peer;
+mod policy;
+mod refusal;
+mod stream;
+mod tsm;
+
+pub use endpoint::{Endpoint, Error, Judge, Target};
+pub use http_adapters::Connector;
+pub use identity::{Identity, Reporter, SignedReport};
+pub use peer::Peer;
+pub use policy::{Issuer, MixedEvidence, Policy, Revocation};
+pub use refusal::Refusal;
+pub use sealroom_appraisal::{Policy as EvidencePolicy, Roots};
+pub use sealroom_credentials::PeerRule;
+pub use sealroom_handshake::Presented;
+pub use sealroom_identity::{SandboxId, SpiffeId, TrustBundle};
+pub use stream::Stream;
+pub use tsm::Tsm;

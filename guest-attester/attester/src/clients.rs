@@ -1,14 +1,16 @@
-//! The only way into a guest: an attested handshake that the verifier approves.
+//! The only way into a guest: an attested handshake, with a client or a peer, that the verifier
+//! approves.
 
 use std::sync::Arc;
 
-use sealroom_channel::{Incoming, MAX_CLIENT_STREAMS, Purpose, Unlabelled};
+use sealroom_channel::{Incoming, MAX_CLIENT_STREAMS, MAX_PEER_STREAMS, Purpose, Stream};
 use sealroom_handshake::{Presented, Rejection};
 use sealroom_identity::Role;
+use sealroom_peer::Identity;
 use sealroom_proto::v1::sandbox_server::SandboxServer;
 use tokio::sync::Semaphore;
 
-use crate::identity::Identity;
+use crate::peers::Peers;
 use crate::verifier::Verifier;
 use crate::workload::Service;
 
@@ -18,18 +20,27 @@ pub(crate) async fn serve(
     identity: Arc<Identity>,
     verifier: Arc<Verifier>,
     service: Arc<Service>,
+    peers: Arc<Peers>,
 ) {
     // An honest host keeps to half of this; the rest covers connections that are still closing.
-    let places = Arc::new(Semaphore::new(2 * MAX_CLIENT_STREAMS));
+    let places = Arc::new(Semaphore::new(2 * (MAX_CLIENT_STREAMS + MAX_PEER_STREAMS)));
     while let Some(stream) = incoming.next().await {
         let Ok(place) = Arc::clone(&places).try_acquire_owned() else {
             continue;
         };
-        let (identity, verifier, service) =
-            (Arc::clone(&identity), Arc::clone(&verifier), service.clone());
+        let (identity, verifier) = (Arc::clone(&identity), Arc::clone(&verifier));
+        let (service, peers) = (Arc::clone(&service), Arc::clone(&peers));
         tokio::spawn(async move {
-            if let Some(connection) = authenticate(stream, &identity, &verifier, &service).await {
-                sealroom_rpc::serve(connection, SandboxServer::from_arc(service), ()).await;
+            match stream.label().await {
+                Ok((Purpose::Client, stream)) => {
+                    if let Some(connection) =
+                        authenticate(stream, &identity, &verifier, &service).await
+                    {
+                        sealroom_rpc::serve(connection, SandboxServer::from_arc(service), ()).await;
+                    }
+                }
+                Ok((Purpose::FromPeer, stream)) => peers.answer(stream).await,
+                Ok(_) | Err(_) => {}
             }
             drop(place);
         });
@@ -37,14 +48,11 @@ pub(crate) async fn serve(
 }
 
 async fn authenticate(
-    stream: Unlabelled,
+    stream: Stream,
     identity: &Identity,
     verifier: &Verifier,
     service: &Service,
-) -> Option<sealroom_handshake::Connection<sealroom_channel::Stream>> {
-    let Ok((Purpose::Client, stream)) = stream.label().await else {
-        return None;
-    };
+) -> Option<sealroom_handshake::Connection<Stream>> {
     let check = async |presented: Presented| {
         // This ties the chain to the key in the handshake, and keeps strangers from the verifier.
         presented

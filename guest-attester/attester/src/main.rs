@@ -1,12 +1,14 @@
 //! PID 1 of every guest. It proves what runs, and obeys only its verifier and its claimant.
+//! Peers reach the workload through it, and nothing of its own.
 //!
 //! The host reads the console, so nothing is printed once the guest has enrolled.
 #![forbid(unsafe_code)]
 
+mod accept;
 mod clients;
-mod identity;
 mod local;
 mod papers;
+mod peers;
 mod report;
 mod secrets;
 mod verifier;
@@ -19,14 +21,16 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context, bail};
+use sealroom_appraisal::Report;
 use sealroom_channel::{Purpose, Side};
 use sealroom_guest_boot::{self as boot, Platform, Port};
 use sealroom_identity::{LaunchDocument, SandboxId, SpiffeId};
+use sealroom_peer::{Identity, Reporter};
 use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::net::unix::pipe;
 use zeroizing_alloc::ZeroAlloc;
 
-use crate::identity::Identity;
+use crate::peers::{Agents, Peers};
 use crate::report::ReportSource;
 use crate::verifier::{LinkError, Verifier};
 use crate::workload::Service;
@@ -63,7 +67,7 @@ fn start() -> anyhow::Result<()> {
 /// Returns an error only before the guest holds anything of a client's.
 async fn live(platform: Platform) -> anyhow::Result<()> {
     let mut source = ReportSource::open(platform)?;
-    let own = source.report(&[0; 64])?.report;
+    let own = Report::parse(&source.report(&[0; 64])?.report)?;
     let id = SandboxId::of_report_id(own.report_id().as_bytes());
 
     let mut port = asynchronous(boot::open_port(Port::Channel)?)?;
@@ -89,14 +93,17 @@ async fn live(platform: Platform) -> anyhow::Result<()> {
         Arc::new(Verifier::new(anchor, spiffe_id, Arc::clone(&identity), opener.clone()));
     let renew_after = first_enrolment(&verifier).await?;
 
-    let service = Arc::new(Service::new()?);
+    let agents = Arc::new(Agents::new(Arc::clone(&identity), verifier.papers()));
+    let service = Arc::new(Service::new(id, Arc::clone(&agents))?);
+    let peers = Peers::new(Arc::clone(&identity), Arc::clone(&verifier), agents, opener.clone());
+    peers.start_proxy().context("cannot start the proxy")?;
     local::start(Arc::clone(&identity), &verifier).context("cannot open the identity sockets")?;
     boot::silence_console()?;
     std::panic::set_hook(Box::new(|_| boot::power_off()));
     let _ready = opener.open(Purpose::Ready).await?;
 
     tokio::select! {
-        () = clients::serve(incoming, identity, Arc::clone(&verifier), service) => {}
+        () = clients::serve(incoming, identity, Arc::clone(&verifier), service, peers) => {}
         () = verifier.refused() => {}
         never = verifier.renew_for_ever(renew_after) => match never {},
     }

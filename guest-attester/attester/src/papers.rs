@@ -4,7 +4,9 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use anyhow::Context;
+use sealroom_credentials::json;
 use sealroom_credentials::spiffe::Bundle;
+use sealroom_credentials::vc::{Credential, Subject};
 use sealroom_formats::Timestamp;
 use sealroom_identity::{PrivateKey, SpiffeId, TrustDomain};
 use sealroom_proto::{SecretValue, v1};
@@ -12,6 +14,8 @@ use sealroom_proto::{SecretValue, v1};
 pub(crate) struct Papers {
     pub(crate) id: SpiffeId,
     pub(crate) issued: v1::Identity,
+    /// What its credential says.
+    pub(crate) subject: Subject,
     pub(crate) expires_at: Timestamp,
     /// In PKCS#8. The workload gets it, so it proves nothing to any part of Sealroom.
     pub(crate) svid_key: SecretValue,
@@ -34,8 +38,11 @@ impl Papers {
             anyhow::Ok((domain.parse()?, Bundle::parse(json.as_bytes())?))
         };
         let issued = answer.identity.context("it issued no identity")?;
+        let credential: Credential =
+            json::typed(&json::parse(issued.credential_json.as_bytes())?, "a credential")?;
         Ok(Self {
             id,
+            subject: credential.credential_subject,
             expires_at: Timestamp::from_unix(issued.expires_at)?,
             bundles: answer.bundles.iter().map(parse).collect::<Result<_, _>>()?,
             issued,

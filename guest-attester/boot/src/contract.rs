@@ -15,6 +15,8 @@ pub const WORKSPACE: &str = "/workspace";
 pub const SECRETS: &str = "/run/secrets";
 /// The host name of every guest.
 pub const HOST_NAME: &str = "sandbox";
+/// Where the attester answers DNS.
+pub const NAME_SERVER: &str = "127.0.0.53";
 
 /// Where the root holds its [`Settings`], as JSON.
 pub const SETTINGS: &str = "/etc/sealroom/settings.json";

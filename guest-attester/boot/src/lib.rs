@@ -11,6 +11,7 @@ mod error;
 mod modules;
 mod mounts;
 mod settings;
+mod steering;
 
 use rustix::system::RebootCommand;
 use rustix::time::{ClockId, Timespec};
@@ -23,6 +24,7 @@ pub use crate::contract::{SECRETS, WORKLOAD_UID, WORKSPACE};
 pub use crate::devices::{Port, open_port};
 pub use crate::error::BootError;
 use crate::error::Step;
+pub use crate::steering::{Steering, steer_every_port};
 
 /// Moves into the verified root and closes the kernel to change.
 ///

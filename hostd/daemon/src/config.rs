@@ -17,6 +17,7 @@ const DEFAULT_IMAGE_GRACE_SECONDS: u32 = 600;
 pub(crate) struct Config {
     pub(crate) folder: PathBuf,
     pub(crate) listen: SocketAddr,
+    pub(crate) listen_peers: Option<SocketAddr>,
     pub(crate) max_vms: u16,
     pub(crate) image_grace: Duration,
     pub(crate) emulated: Emulated,
@@ -44,6 +45,7 @@ pub(crate) struct Emulated {
 struct Written {
     version: u32,
     listen: SocketAddr,
+    listen_peers: Option<SocketAddr>,
     max_vms: Option<u16>,
     image_grace_seconds: Option<u32>,
     emulated: Emulated,
@@ -59,8 +61,15 @@ struct WrittenTenant {
 
 impl Config {
     pub(crate) fn load(path: &Path) -> anyhow::Result<Self> {
-        let Written { version, listen, max_vms, image_grace_seconds, emulated, tenant } =
-            file::read_toml(path)?;
+        let Written {
+            version,
+            listen,
+            listen_peers,
+            max_vms,
+            image_grace_seconds,
+            emulated,
+            tenant,
+        } = file::read_toml(path)?;
         ensure!(
             version == VERSION,
             "{}: expected version {VERSION}, found {version}",
@@ -80,6 +89,7 @@ impl Config {
         };
         Ok(Self {
             listen,
+            listen_peers,
             max_vms: max_vms.unwrap_or(DEFAULT_MAX_VMS),
             image_grace: Duration::from_secs(
                 image_grace_seconds.unwrap_or(DEFAULT_IMAGE_GRACE_SECONDS).into(),

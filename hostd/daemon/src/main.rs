@@ -8,6 +8,7 @@ mod config;
 mod console;
 mod emulated;
 mod images;
+mod peers;
 mod retention;
 mod service;
 mod vms;
@@ -25,6 +26,7 @@ use tokio::net::TcpListener;
 use crate::config::Config;
 use crate::emulated::Backend;
 use crate::images::Images;
+use crate::peers::PeerHosts;
 use crate::retention::Retention;
 use crate::service::Service;
 use crate::vms::Vms;
@@ -50,7 +52,8 @@ async fn main() -> ExitCode {
 }
 
 async fn run(config: &Path) -> anyhow::Result<()> {
-    let Config { folder, listen, max_vms, image_grace, emulated, tenants } = Config::load(config)?;
+    let Config { folder, listen, listen_peers, max_vms, image_grace, emulated, tenants } =
+        Config::load(config)?;
     let lock = File::create(folder.join("lock")).with_context(|| folder.display().to_string())?;
     lock.try_lock().with_context(|| format!("another hostd is using {}", folder.display()))?;
 
@@ -59,17 +62,31 @@ async fn run(config: &Path) -> anyhow::Result<()> {
     let images = Images::new(stored.clone(), uploads.clone())?;
     let retention = Arc::new(Retention::new(stored, folder.join("holds"), image_grace)?);
     Arc::clone(&retention).sweep_for_ever(uploads);
-    let vms = Vms::new(Backend::new(emulated, emptied(folder.join("vms"))?), max_vms);
-    let listener =
-        TcpListener::bind(listen).await.with_context(|| format!("cannot listen on {listen}"))?;
+    let peer_hosts = PeerHosts { folder: folder.join("peers"), own_key: credentials.key().clone() };
+    std::fs::create_dir_all(&peer_hosts.folder)?;
+    let vms = Vms::new(Backend::new(emulated, emptied(folder.join("vms"))?), max_vms, peer_hosts);
+    let bind = async |address| {
+        TcpListener::bind(address).await.with_context(|| format!("cannot listen on {address}"))
+    };
+    let listener = bind(listen).await?;
+    let peer_listener = match listen_peers {
+        Some(address) => Some(bind(address).await?),
+        None => None,
+    };
     let shutdown = sealroom_rpc::shutdown_signal()?;
     println!(
         "{}",
-        serde_json::json!({ "address": listener.local_addr()?, "key": credentials.key().public() })
+        serde_json::json!({
+            "address": listener.local_addr()?,
+            "peers": peer_listener.as_ref().map(TcpListener::local_addr).transpose()?,
+            "key": credentials.key().public(),
+        })
     );
 
     let service = Service { images: Arc::new(images), retention, vms: Arc::clone(&vms) };
+    let carry_for_peers = async { Some(peers::listen(peer_listener?, Arc::clone(&vms)).await) };
     tokio::select! {
+        Some(failure) = carry_for_peers => match failure? {},
         failure = service.listen(listener, &credentials, tenants) => match failure? {},
         () = shutdown => vms.stop_all().await,
     }

@@ -7,7 +7,7 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
 use anyhow::{Context, bail};
-use sealroom_channel::{MAX_CLIENT_STREAMS, Opener, Purpose, Side, Stream};
+use sealroom_channel::{MAX_CLIENT_STREAMS, MAX_PEER_STREAMS, Opener, Purpose, Side, Stream};
 use sealroom_formats::{Printable, Sha256Digest};
 use sealroom_identity::SandboxId;
 use sealroom_image::Image;
@@ -21,6 +21,7 @@ use tonic::Status;
 
 use crate::access::Caller;
 use crate::emulated::Backend;
+use crate::peers::{self, PeerHosts};
 
 const ENROLMENT_DEADLINE: Duration = Duration::from_secs(120);
 const CONNECT_DEADLINE: Duration = Duration::from_secs(10);
@@ -39,6 +40,7 @@ pub(crate) struct Vm {
     pub(crate) launcher: Arc<Caller>,
     pub(crate) opener: Opener,
     pub(crate) client_places: Arc<Semaphore>,
+    pub(crate) peer_places: Arc<Semaphore>,
     signals: Signals,
 }
 
@@ -56,6 +58,7 @@ impl Vm {
 }
 
 pub(crate) struct Vms {
+    pub(crate) peer_hosts: PeerHosts,
     backend: Backend,
     running: Mutex<HashMap<SandboxId, Vm>>,
     places: Arc<Semaphore>,
@@ -79,9 +82,10 @@ impl Progress {
 }
 
 impl Vms {
-    pub(crate) fn new(backend: Backend, capacity: u16) -> Arc<Self> {
+    pub(crate) fn new(backend: Backend, capacity: u16, peer_hosts: PeerHosts) -> Arc<Self> {
         let places = Arc::new(Semaphore::new(capacity.into()));
         Arc::new(Self {
+            peer_hosts,
             backend,
             running: Mutex::default(),
             places,
@@ -124,7 +128,12 @@ impl Vms {
         drop(self.places.acquire_many(self.capacity.into()).await);
     }
 
-    async fn run(&self, launch: Launch, signals: &Signals, progress: &mut Progress) -> Stopped {
+    async fn run(
+        self: &Arc<Self>,
+        launch: Launch,
+        signals: &Signals,
+        progress: &mut Progress,
+    ) -> Stopped {
         let started = self
             .backend
             .start(launch.image.clone(), launch.shape, Sha256Digest::of(&launch.document))
@@ -148,7 +157,7 @@ impl Vms {
     }
 
     async fn relay(
-        &self,
+        self: &Arc<Self>,
         mut channel: UnixStream,
         launch: &Launch,
         signals: &Signals,
@@ -168,23 +177,28 @@ impl Vms {
                 launcher: Arc::clone(&launch.caller),
                 opener,
                 client_places,
+                peer_places: Arc::new(Semaphore::new(MAX_PEER_STREAMS)),
                 signals: signals.clone(),
             }),
         };
         progress.id = Some(id);
 
-        let mut to_verifier = JoinSet::new();
+        let (mut to_verifier, mut to_peers) = (JoinSet::new(), JoinSet::new());
         loop {
             let stream = tokio::select! {
                 stream = incoming.next() => stream.context("the VM closed its channel")?,
                 () = tokio::time::sleep_until(deadline), if progress.reply.is_some() => bail!(late()),
             };
             while to_verifier.try_join_next().is_some() {}
+            while to_peers.try_join_next().is_some() {}
             match stream.label().await {
                 Ok((Purpose::Ready, _)) => progress.answer(None),
                 Ok((Purpose::Verifier, stream)) if to_verifier.len() < MAX_VERIFIER_STREAMS => {
                     to_verifier
                         .spawn(relay_to_verifier(stream, launch.caller.tenant.verifier.clone()));
+                }
+                Ok((Purpose::ToPeer, stream)) if to_peers.len() < MAX_PEER_STREAMS => {
+                    to_peers.spawn(peers::carry_from_guest(Arc::clone(self), stream));
                 }
                 // Dropping the stream resets it.
                 Ok(_) | Err(_) => {}

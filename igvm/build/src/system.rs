@@ -3,16 +3,18 @@
 use std::fs::{self, File};
 use std::io::{self, Read};
 
-use sealroom_guest_boot::contract::{HOST_NAME, MOUNT_POINTS, WORKLOAD_UID, WORKSPACE};
+use sealroom_guest_boot::contract::{
+    HOST_NAME, MOUNT_POINTS, NAME_SERVER, WORKLOAD_UID, WORKSPACE,
+};
 
 use crate::error::invalid;
 use crate::tree::{Tree, unless_absent};
 
-pub(crate) type Recipe = ([&'static str; 3], [&'static str; MOUNT_POINTS.len()], u32);
+pub(crate) type Recipe = ([&'static str; 4], [&'static str; MOUNT_POINTS.len()], u32);
 
 /// This code, and the values that it takes from the guest's.
 pub(crate) const RECIPE: Recipe =
-    ([include_str!("system.rs"), HOST_NAME, WORKSPACE], MOUNT_POINTS, WORKLOAD_UID);
+    ([include_str!("system.rs"), HOST_NAME, NAME_SERVER, WORKSPACE], MOUNT_POINTS, WORKLOAD_UID);
 
 const USER: &str = "sandbox";
 const MAX_ACCOUNT_FILE_BYTES: usize = 1 << 20;
@@ -44,13 +46,12 @@ pub(crate) fn adopt(tree: &Tree) -> io::Result<()> {
     Ok(())
 }
 
-fn name_files(tree: &Tree) -> io::Result<[(&'static str, Vec<u8>); 5]> {
+fn name_files(tree: &Tree) -> io::Result<[(&'static str, Vec<u8>); 6]> {
     let id = WORKLOAD_UID;
     let accounts = |path, ours: String, default| {
         with_account(tree, path, &ours, default).map(|all| (path, all)).map_err(naming(path))
     };
-    // A guest has no network card, so there is no name server to ask.
-    let lookups = ["passwd", "group", "hosts", "networks", "protocols", "services"]
+    let lookups = ["passwd", "group", "networks", "protocols", "services"]
         .map(|database| format!("{database}: files\n"));
     Ok([
         accounts(
@@ -62,7 +63,8 @@ fn name_files(tree: &Tree) -> io::Result<[(&'static str, Vec<u8>); 5]> {
         accounts("/etc/group", format!("{USER}:*:{id}:\n"), "root:*:0:\nnogroup:*:65534:\n")?,
         ("/etc/hostname", format!("{HOST_NAME}\n").into()),
         ("/etc/hosts", format!("127.0.0.1 localhost {HOST_NAME}\n::1 localhost\n").into()),
-        ("/etc/nsswitch.conf", lookups.concat().into()),
+        ("/etc/nsswitch.conf", (lookups.concat() + "hosts: files dns\n").into()),
+        ("/etc/resolv.conf", format!("nameserver {NAME_SERVER}\n").into()),
     ])
 }
 

@@ -11,7 +11,10 @@ pub mod simulator;
 use std::io;
 
 pub use greeting::{MAX_LAUNCH_DOCUMENT_BYTES, greet_guest, greet_host};
-pub use mux::{Incoming, MAX_CLIENT_STREAMS, Opener, Purpose, Side, Stream, Unlabelled, multiplex};
+pub use mux::{
+    Incoming, MAX_CLIENT_STREAMS, MAX_PEER_STREAMS, Opener, PEER_FOUND, Purpose, Side, Stream,
+    Unlabelled, multiplex,
+};
 
 fn invalid(message: String) -> io::Error {
     io::Error::new(io::ErrorKind::InvalidData, message)

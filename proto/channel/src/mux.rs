@@ -13,10 +13,15 @@ use crate::invalid;
 
 /// The most client connections that a host relays into one guest at a time.
 pub const MAX_CLIENT_STREAMS: usize = 64;
+/// The most connections to peers, and as many from them, that a host relays for one guest at a time.
+pub const MAX_PEER_STREAMS: usize = 32;
 /// yamux takes no further stream once past this, so it leaves room for streams that are still closing.
-const MAX_STREAMS: usize = 4 * MAX_CLIENT_STREAMS;
+const MAX_STREAMS: usize = 4 * MAX_CLIENT_STREAMS + 4 * MAX_PEER_STREAMS;
 const RECEIVE_WINDOW_BYTES: usize = MAX_STREAMS * (256 << 10);
 const LABEL_DEADLINE: Duration = Duration::from_secs(30);
+
+/// The host's word that it has found a peer. Only the handshake tells who that is.
+pub const PEER_FOUND: u8 = 1;
 
 /// One stream of the channel.
 pub type Stream = Compat<yamux::Stream>;
@@ -40,6 +45,11 @@ pub enum Purpose {
     Verifier = 2,
     /// From the host: a connection from a client.
     Client = 3,
+    /// From the guest: a connection to the sandbox whose ID follows. The host answers with one byte,
+    /// [`PEER_FOUND`] or another.
+    ToPeer = 4,
+    /// From the host: a connection from another sandbox.
+    FromPeer = 5,
 }
 
 /// Opens streams.
@@ -78,7 +88,7 @@ impl Unlabelled {
     /// Reads the purpose, within a deadline.
     pub async fn label(mut self) -> io::Result<(Purpose, Stream)> {
         let byte = tokio::time::timeout(LABEL_DEADLINE, self.0.read_u8()).await??;
-        [Purpose::Ready, Purpose::Verifier, Purpose::Client]
+        [Purpose::Ready, Purpose::Verifier, Purpose::Client, Purpose::ToPeer, Purpose::FromPeer]
             .into_iter()
             .find(|purpose| *purpose as u8 == byte)
             .map(|purpose| (purpose, self.0))

@@ -20,6 +20,9 @@ pub(crate) enum Error {
     GuestRefused(String),
     #[error("the connection's evidence is too old; attest again")]
     Stale,
+    /// Another party's service did not answer.
+    #[error("{0}")]
+    Unavailable(String),
     /// Nothing was decided. Only the log gets the cause.
     #[error("{0}")]
     Internal(String),
@@ -57,6 +60,7 @@ impl From<Error> for Status {
             Error::NotFound(_) => Self::not_found(message),
             Error::Conflict(_) => Self::already_exists(message),
             Error::Denied(_) | Error::GuestRefused(_) => Self::permission_denied(message),
+            Error::Unavailable(_) => Self::unavailable(message),
             Error::Stale => Self::unauthenticated(message),
             Error::Internal(_) => {
                 tracing::error!(cause = message, "an operation failed");

@@ -52,15 +52,32 @@ impl Partner {
         }
     }
 
-    fn trust(&self) -> anyhow::Result<Option<TrustBundle>> {
+    pub(crate) fn trust(&self) -> anyhow::Result<Option<TrustBundle>> {
         let open =
             |stored: &Vec<Der>| TrustBundle::from_certificates(plain(stored)).context("no anchor");
         self.trust.as_ref().map(open).transpose()
     }
 
     fn fetch(&self) -> anyhow::Result<Bundle> {
+        Bundle::parse(&self.get(&self.url)?).with_context(|| self.url.clone())
+    }
+
+    /// Only the server of its bundle is asked, so that its credentials cannot send us elsewhere.
+    pub(crate) fn status_list(&self, url: &str) -> anyhow::Result<Vec<u8>> {
+        let origin = |url: &str| {
+            url.split('/').nth(2).map(|it| it.trim_end_matches(":443").to_ascii_lowercase())
+        };
+        ensure!(
+            origin(url) == origin(&self.url),
+            "expected a status list at the server of {}",
+            self.url
+        );
+        self.get(url)
+    }
+
+    fn get(&self, url: &str) -> anyhow::Result<Vec<u8>> {
         let roots = self.web_roots.as_deref().map_or_else(sealroom_web::system_roots, plain);
-        Bundle::parse(&sealroom_web::fetch(&self.url, &roots)?).with_context(|| self.url.clone())
+        Ok(sealroom_web::fetch(url, &roots)?)
     }
 }
 
@@ -171,7 +188,7 @@ impl Federation {
         Ok(domains)
     }
 
-    fn partner(&self, domain: &TrustDomain) -> anyhow::Result<Option<Partner>> {
+    pub(crate) fn partner(&self, domain: &TrustDomain) -> anyhow::Result<Option<Partner>> {
         let path = self.path(domain, "json");
         let parse = |bytes: Vec<u8>| {
             let partner =

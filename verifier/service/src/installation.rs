@@ -150,6 +150,7 @@ impl Installation {
             vault: Vault::load(&self.0.join(MASTER_KEY))?,
             store: Store::open(&self.0.join(DATABASE), anchor.simulated)?,
             anchor,
+            trust: bundle,
         })
     }
 }

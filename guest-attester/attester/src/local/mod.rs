@@ -3,7 +3,6 @@
 mod holder;
 mod spiffe;
 
-use std::convert::Infallible;
 use std::fs::{self, Permissions};
 use std::io;
 use std::os::unix::fs::{PermissionsExt, chown};
@@ -11,11 +10,12 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use sealroom_guest_boot::WORKLOAD_UID;
+use sealroom_peer::Identity;
 use sealroom_proto::spiffe::spiffe_workload_api_server::SpiffeWorkloadApiServer;
-use tokio::net::{UnixListener, UnixStream};
-use tokio::sync::Semaphore;
+use tokio::net::UnixListener;
+use tokio_stream::wrappers::UnixListenerStream;
 
-use crate::identity::Identity;
+use crate::accept::accept;
 use crate::verifier::Verifier;
 
 const FOLDER: &str = "/run/sealroom";
@@ -26,7 +26,6 @@ pub(crate) const HOLDER_SOCKET: &str = "/run/sealroom/identity";
 const MAX_CONNECTIONS: usize = 128;
 const MAX_REQUEST_BYTES: usize = 128 << 10;
 const HOLDER_DEADLINE: Duration = Duration::from_secs(30);
-const ACCEPT_RETRY: Duration = Duration::from_millis(100);
 
 pub(crate) fn start(identity: Arc<Identity>, verifier: &Arc<Verifier>) -> io::Result<()> {
     fs::create_dir(FOLDER)?;
@@ -35,25 +34,34 @@ pub(crate) fn start(identity: Arc<Identity>, verifier: &Arc<Verifier>) -> io::Re
     let api = SpiffeWorkloadApiServer::new(spiffe::Api::new(Arc::clone(verifier)))
         .max_decoding_message_size(MAX_REQUEST_BYTES);
     let listener = bind(SPIFFE_ENDPOINT.trim_start_matches("unix://"))?;
-    tokio::spawn(accept(listener, move |stream| sealroom_rpc::serve(stream, api.clone(), ())));
+    tokio::spawn(accept(UnixListenerStream::new(listener), MAX_CONNECTIONS, move |stream| {
+        sealroom_rpc::serve(stream, api.clone(), ())
+    }));
 
     let papers = verifier.papers();
-    tokio::spawn(accept(bind(HOLDER_SOCKET)?, move |stream| {
-        let (identity, papers) = (Arc::clone(&identity), papers.clone());
-        async move {
-            let respond = |request| {
-                std::future::ready(holder::respond(
-                    identity.holder(),
-                    papers.borrow().as_deref(),
-                    &request,
-                ))
-            };
-            drop(
-                tokio::time::timeout(HOLDER_DEADLINE, sealroom_rpc::plain::answer(stream, respond))
+    tokio::spawn(accept(
+        UnixListenerStream::new(bind(HOLDER_SOCKET)?),
+        MAX_CONNECTIONS,
+        move |stream| {
+            let (identity, papers) = (Arc::clone(&identity), papers.clone());
+            async move {
+                let respond = |request| {
+                    std::future::ready(holder::respond(
+                        identity.holder(),
+                        papers.borrow().as_deref(),
+                        &request,
+                    ))
+                };
+                drop(
+                    tokio::time::timeout(
+                        HOLDER_DEADLINE,
+                        sealroom_rpc::plain::answer(stream, respond),
+                    )
                     .await,
-            );
-        }
-    }));
+                );
+            }
+        },
+    ));
     Ok(())
 }
 
@@ -62,25 +70,4 @@ fn bind(path: &str) -> io::Result<UnixListener> {
     chown(path, None, Some(WORKLOAD_UID))?;
     fs::set_permissions(path, Permissions::from_mode(0o660))?;
     Ok(listener)
-}
-
-/// A connection past the limit is closed at once.
-async fn accept<F>(listener: UnixListener, serve: impl Fn(UnixStream) -> F) -> Infallible
-where
-    F: Future<Output = ()> + Send + 'static,
-{
-    let places = Arc::new(Semaphore::new(MAX_CONNECTIONS));
-    loop {
-        let Ok((stream, _)) = listener.accept().await else {
-            tokio::time::sleep(ACCEPT_RETRY).await;
-            continue;
-        };
-        if let Ok(place) = Arc::clone(&places).try_acquire_owned() {
-            let served = serve(stream);
-            tokio::spawn(async move {
-                served.await;
-                drop(place);
-            });
-        }
-    }
 }

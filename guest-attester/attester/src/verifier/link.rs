@@ -8,11 +8,10 @@ use sealroom_channel::{Opener, Purpose};
 use sealroom_formats::{Printable, Timestamp};
 use sealroom_handshake::{HandshakeError, Presented, Rejection};
 use sealroom_identity::{Anchor, Role, Undated};
+use sealroom_peer::Identity;
 use sealroom_proto::v1::attestation_client::AttestationClient;
 use sealroom_rpc::Transport;
 use tonic::{Code, Response, Status};
-
-use crate::identity::Identity;
 
 pub(super) const CALL_DEADLINE: Duration = Duration::from_secs(25);
 

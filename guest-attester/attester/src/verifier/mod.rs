@@ -9,15 +9,15 @@ use std::time::Duration;
 use sealroom_channel::Opener;
 use sealroom_credentials::did::WebHost;
 use sealroom_formats::Timestamp;
-use sealroom_identity::{Anchor, Chain, PrivateKey, SpiffeId};
-use sealroom_proto::v1::{admit_response, issue_jwt_svid_response};
+use sealroom_identity::{Anchor, Chain, PrivateKey, PublicKey, SpiffeId};
+use sealroom_peer::Identity;
+use sealroom_proto::v1::{admit_peer_response, admit_response, issue_jwt_svid_response};
 use sealroom_proto::{SecretValue, v1};
 use tokio::sync::{Mutex, Notify, watch};
 use tokio::time::{Instant, sleep_until, timeout_at};
 
 pub(crate) use self::link::LinkError;
 use self::link::{CALL_DEADLINE, Link, no_answer};
-use crate::identity::{Enrolment, Identity};
 use crate::papers::Papers;
 use crate::secrets;
 
@@ -30,6 +30,8 @@ pub(crate) struct Verifier {
     /// Held for a whole call, so that answers take effect in the order they were given.
     state: Mutex<State>,
     papers: watch::Sender<Option<Arc<Papers>>>,
+    /// Peers wait here, so that however slow their admission, they hold up a client only once.
+    peer_turn: Mutex<()>,
     refused: Notify,
 }
 
@@ -54,6 +56,7 @@ impl Verifier {
             identity,
             state,
             papers: watch::Sender::new(None),
+            peer_turn: Mutex::new(()),
             refused: Notify::new(),
         }
     }
@@ -86,9 +89,8 @@ impl Verifier {
                 )
                 .await?;
             state.web_host = Some(answer.web_host.parse().map_err(no_answer)?);
-            let enrolment =
-                Enrolment { certificates: answer.certificates, endorsements: answer.endorsements };
-            self.identity.set_enrolment(enrolment).await;
+            self.identity.show_certificates(answer.certificates);
+            self.identity.show_endorsements(answer.endorsements);
             if self.papers.borrow().is_some() {
                 self.take_papers(&mut state).await?;
             }
@@ -158,6 +160,27 @@ impl Verifier {
         }
     }
 
+    /// Asks whether the holder of `key` and `credential` may be a peer. Returns the date too.
+    pub(crate) async fn admit_peer(
+        &self,
+        key: &PublicKey,
+        credential: &[u8],
+    ) -> Result<(v1::PeerTerms, Timestamp), LinkError> {
+        let request =
+            &v1::AdmitPeerRequest { key: key.as_der().to_vec(), credential: credential.to_vec() };
+        let _turn = self.peer_turn.lock().await;
+        let mut state = self.state.lock().await;
+        let call = state.link.call(
+            |mut client| async move { client.admit_peer(request.clone()).await },
+            |it| it.date,
+        );
+        match self.guarded(call).await?.decision.ok_or_else(undecided)? {
+            admit_peer_response::Decision::Admitted(terms) => Ok((terms, state.link.date())),
+            admit_peer_response::Decision::Undecided(reason) => Err(no_answer(reason)),
+            admit_peer_response::Decision::Refused(reason) => Err(LinkError::Refused(reason)),
+        }
+    }
+
     /// The date by an answer that comes after this call began. The guest's own clock is the host's.
     pub(crate) async fn fresh_date(&self) -> Result<Timestamp, LinkError> {
         let mut state = self.state.lock().await;
@@ -192,6 +215,7 @@ impl Verifier {
             )
             .await?;
         let papers = Papers::new(self.id.clone(), &svid_key, answer).map_err(no_answer)?;
+        self.identity.show_credential(papers.issued.credential_cose.clone());
         self.papers.send_replace(Some(Arc::new(papers)));
         Ok(())
     }

@@ -36,7 +36,7 @@ impl Launcher {
         command
             .arg0(NAME)
             .args(arguments.iter().map(|argument| OsStr::from_bytes(argument.as_ref())));
-        // These are measured, so the launcher may see them while it is still root.
+        // These are measured or the attester's own, so the launcher may see them while it is root.
         command.env_clear().envs(ENVIRONMENT).envs(&self.0).process_group(0);
         command
     }

@@ -1,11 +1,12 @@
-//! Whether a guest may have an identity.
+//! Whether a guest may have an identity, and use it.
 
 use std::ops::Deref;
 
 use sealroom_appraisal::{Appraiser, Policy};
-use sealroom_credentials::{HandshakeClaims, Multikey};
+use sealroom_credentials::vc::StatusUnknown;
+use sealroom_credentials::{Cause, HandshakeClaims, Multikey, Refusal};
 use sealroom_formats::Timestamp;
-use sealroom_identity::Anchor;
+use sealroom_identity::{Anchor, PublicKey, TrustDomain};
 
 use super::{Guest, GuestConnection};
 use crate::error::Error;
@@ -51,6 +52,31 @@ impl Claimed {
     /// When all that is issued on this evidence expires.
     pub(crate) fn until(&self) -> Timestamp {
         self.attested_at.plus(self.workload().definition.identity.lifetime())
+    }
+
+    /// Comes first, so that a stranger's word leads to no file and no signature check.
+    pub(crate) fn authorise_domain(
+        &self,
+        domain: &TrustDomain,
+        own: &Anchor,
+    ) -> Result<(), Refusal> {
+        let mut rules = self.workload().definition.identity.peers.iter();
+        let is_named = rules.any(|rule| rule.domain().unwrap_or(&own.domain) == domain);
+        is_named.then_some(()).ok_or_else(|| {
+            Cause::Peer
+                .refusal("a workload that is listed as a peer", format_args!("one of {domain}"))
+        })
+    }
+
+    /// `key` is the one that the peer proved to this guest.
+    pub(crate) fn authorise_peer(
+        &self,
+        credential: StatusUnknown,
+        key: &PublicKey,
+        own: &Anchor,
+    ) -> Result<StatusUnknown, Refusal> {
+        let rules: Vec<_> = self.workload().definition.identity.peers.iter().cloned().collect();
+        credential.of_peer(key, &rules, &own.domain)
     }
 
     pub(crate) fn authorise_audiences(&self, audiences: &[String]) -> Result<(), Error> {

@@ -3,6 +3,7 @@
 mod endorsements;
 mod guests;
 mod identities;
+mod peers;
 mod public;
 mod sandboxes;
 #[cfg(test)]
@@ -11,7 +12,7 @@ mod workloads;
 
 use sealroom_appraisal::Appraiser;
 use sealroom_credentials::did::WebHost;
-use sealroom_identity::{Anchor, Credentials};
+use sealroom_identity::{Anchor, Credentials, TrustBundle};
 use sealroom_kds::KeyService;
 
 pub(crate) use self::endorsements::key_service_limits;
@@ -25,6 +26,7 @@ use crate::vault::Vault;
 
 pub(crate) struct Verifier {
     pub(crate) anchor: Anchor,
+    pub(crate) trust: TrustBundle,
     pub(crate) credentials: Credentials,
     pub(crate) attester_ca: Credentials,
     pub(crate) appraiser: Appraiser,

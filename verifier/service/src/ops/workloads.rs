@@ -40,6 +40,7 @@ impl Verifier {
                 .authorise(existing.as_ref().map_or(Action::CreateWorkload, Action::Manage), now)?;
             let existing = existing.map(|existing| existing.definition);
             self.require_federated(&workload.definition.identity.federates_with)?;
+            self.require_reachable(&workload.definition.identity.peers)?;
             if !change.is_empty() {
                 // A series keeps its minimum and its revocations even when all else is replaced.
                 let series = existing.as_ref().and_then(|existing| existing.series.clone());
@@ -95,6 +96,7 @@ impl Verifier {
                 definition.policy = Some(policy).filter(|text| !text.is_empty());
             }
             self.require_federated(&update.identity.federates_with)?;
+            self.require_reachable(&update.identity.peers)?;
             definition.identity.apply(update.identity);
             self.store_workload(tx, &permit, &workload, &update.series).map(|()| workload)
         };

@@ -82,12 +82,13 @@ fn image_update(choice: Option<v1::ImageChoice>) -> Result<Update, Status> {
 }
 
 fn identity_change(rules: Option<v1::IdentityRules>) -> Result<IdentityChange, Status> {
-    let v1::IdentityRules { lifetime_seconds, audiences, federates_with } =
+    let v1::IdentityRules { lifetime_seconds, audiences, federates_with, peers } =
         rules.unwrap_or_default();
     Ok(IdentityChange {
         lifetime_seconds,
         audiences: audiences.into_iter().collect(),
         federates_with: fields("federates_with", &federates_with)?.into_iter().collect(),
+        peers: fields("peers", &peers)?.into_iter().collect(),
     })
 }
 

@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use sealroom_handshake::{HandshakeError, Presented, Rejection};
 use sealroom_proto::v1;
+use sealroom_proto::v1::admit_peer_response::Decision as PeerDecision;
 use sealroom_proto::v1::admit_response::Decision;
 use sealroom_proto::v1::attestation_server::{Attestation, AttestationServer};
 use sealroom_proto::v1::issue_jwt_svid_response::Decision as TokenDecision;
@@ -130,6 +131,29 @@ impl Attestation for Service {
             Ok(v1::IssueJwtSvidResponse { date: now.unix(), decision: Some(decision) })
         };
         Ok(Response::new(blocking(&self.0, issue).await?))
+    }
+
+    async fn admit_peer(
+        &self,
+        request: Request<v1::AdmitPeerRequest>,
+    ) -> Result<Response<v1::AdmitPeerResponse>, Status> {
+        let guest = sealroom_rpc::peer::<GuestConnection>(&request)?;
+        let key = public_key("key", &request.get_ref().key)?;
+        let admit = move |verifier: &Verifier, now| {
+            let decision =
+                match verifier.admit_peer(&guest, &key, &request.get_ref().credential, now) {
+                    Ok(terms) => PeerDecision::Admitted(v1::PeerTerms {
+                        trust: terms.trust.certificates(),
+                        policy: terms.policy.to_toml(),
+                        rule: terms.rule.to_string(),
+                    }),
+                    Err(Error::Denied(reason)) => PeerDecision::Refused(reason),
+                    Err(Error::Unavailable(reason)) => PeerDecision::Undecided(reason),
+                    Err(error) => return Err(error),
+                };
+            Ok(v1::AdmitPeerResponse { date: now.unix(), decision: Some(decision) })
+        };
+        Ok(Response::new(blocking(&self.0, admit).await?))
     }
 
     async fn get_date(

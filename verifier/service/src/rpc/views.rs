@@ -23,6 +23,7 @@ pub(super) fn workload(workload: &Workload, anchor: &Anchor) -> Result<v1::Workl
         series: definition.series.as_ref().map(series),
         identity: Some(v1::IdentityRules {
             lifetime_seconds: Some(definition.identity.lifetime_seconds),
+            peers: definition.identity.peers.iter().map(ToString::to_string).collect(),
             audiences: definition.identity.audiences.iter().cloned().collect(),
             federates_with: definition
                 .identity

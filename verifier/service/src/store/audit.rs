@@ -4,7 +4,9 @@ use rusqlite::params;
 use sealroom_appraisal::{Endorsements, Report};
 use sealroom_formats::{Sha256Digest, Timestamp};
 use sealroom_handshake::Attested;
-use sealroom_identity::{ClientName, PublicKey, SandboxId, SecretName, SignedClaim, WorkloadName};
+use sealroom_identity::{
+    ClientName, PublicKey, SandboxId, SecretName, SignedClaim, SpiffeId, WorkloadName,
+};
 use serde::{Deserialize, Serialize};
 
 use super::{Definition, Tx, json};
@@ -58,6 +60,12 @@ pub(super) enum Event<'a> {
     TokenIssued {
         audiences: &'a [String],
         until: Timestamp,
+        #[serde(flatten)]
+        appraisal: Appraisal<'a>,
+    },
+    PeerAdmitted {
+        peer: &'a SpiffeId,
+        credential: Sha256Digest,
         #[serde(flatten)]
         appraisal: Appraisal<'a>,
     },

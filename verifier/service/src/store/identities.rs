@@ -2,7 +2,7 @@
 
 use rusqlite::params;
 use sealroom_credentials::Issued;
-use sealroom_credentials::vc::LIST_LENGTH;
+use sealroom_credentials::vc::{LIST_LENGTH, Verified};
 use sealroom_identity::{ClientName, PublicKey, SandboxId, WorkloadName};
 use serde::{Deserialize, Serialize};
 
@@ -74,6 +74,18 @@ impl Tx<'_> {
         let appraisal = self.appraisal(guest.attested(), &guest.workload().name)?;
         self.record(Event::TokenIssued { audiences, until: guest.until(), appraisal })
             .map(i64::cast_unsigned)
+    }
+
+    pub(crate) fn record_peer(
+        &self,
+        guest: &Claimed,
+        peer: &Verified,
+        credential: &[u8],
+    ) -> Result<(), Error> {
+        let appraisal = self.appraisal(guest.attested(), &guest.workload().name)?;
+        let peer = &peer.credential().credential_subject.spiffe_id;
+        self.record(Event::PeerAdmitted { peer, credential: self.attach(credential)?, appraisal })
+            .map(drop)
     }
 
     fn next_serial(&self) -> Result<u64, Error> {

@@ -1,8 +1,9 @@
-//! What a workload's policy says about its sandboxes' identities.
+//! What a workload's policy says about its sandboxes' identities and peers.
 
 use std::collections::BTreeSet;
 use std::time::Duration;
 
+use sealroom_credentials::PeerRule;
 use sealroom_identity::TrustDomain;
 use serde::{Deserialize, Serialize};
 
@@ -20,6 +21,7 @@ pub(crate) struct IdentityRules {
     pub(crate) lifetime_seconds: u32,
     pub(crate) audiences: BTreeSet<String>,
     pub(crate) federates_with: BTreeSet<TrustDomain>,
+    pub(crate) peers: BTreeSet<PeerRule>,
 }
 
 /// What is `None` or empty stays as it is.
@@ -28,6 +30,7 @@ pub(crate) struct IdentityChange {
     pub(crate) lifetime_seconds: Option<u32>,
     pub(crate) audiences: BTreeSet<String>,
     pub(crate) federates_with: BTreeSet<TrustDomain>,
+    pub(crate) peers: BTreeSet<PeerRule>,
 }
 
 impl Default for IdentityRules {
@@ -36,6 +39,7 @@ impl Default for IdentityRules {
             lifetime_seconds: DEFAULT_LIFETIME_SECONDS,
             audiences: BTreeSet::new(),
             federates_with: BTreeSet::new(),
+            peers: BTreeSet::new(),
         }
     }
 }
@@ -53,6 +57,9 @@ impl IdentityRules {
         if !change.federates_with.is_empty() {
             self.federates_with = change.federates_with;
         }
+        if !change.peers.is_empty() {
+            self.peers = change.peers;
+        }
     }
 
     pub(crate) fn check_limits(&self) -> Result<(), Error> {
@@ -65,9 +72,9 @@ impl IdentityRules {
                 self.lifetime_seconds
             ));
         }
-        if self.audiences.len().max(self.federates_with.len()) > MAX_ENTRIES {
+        if self.audiences.len().max(self.federates_with.len()).max(self.peers.len()) > MAX_ENTRIES {
             return invalid(format!(
-                "a workload has at most {MAX_ENTRIES} audiences, and as many federated domains"
+                "a workload has at most {MAX_ENTRIES} audiences, and as many federated domains and peers"
             ));
         }
         let plain = |text: &String| {

@@ -72,13 +72,22 @@ impl Workload {
         &self,
         anchor: &Anchor,
     ) -> Result<Policy, sealroom_appraisal::PolicyError> {
+        self.policy_for(self.definition.measurements.iter().copied(), &self.launch_document(anchor))
+    }
+
+    /// The owner's policy, held to any image and launch document, such as a peer's.
+    pub(crate) fn policy_for(
+        &self,
+        measurements: impl IntoIterator<Item = Measurement>,
+        launch: &LaunchDocument,
+    ) -> Result<Policy, sealroom_appraisal::PolicyError> {
         let written =
             self.definition.policy.as_ref().map(|text| Policy::from_toml(text.as_bytes()));
         Ok(written
             .transpose()?
             .unwrap_or_default()
-            .expecting_measurements(self.definition.measurements.iter().copied())
-            .expecting_host_data(HostData::from_bytes(self.launch_document(anchor).host_data())))
+            .expecting_measurements(measurements)
+            .expecting_host_data(HostData::from_bytes(launch.host_data())))
     }
 
     pub(super) fn from_row(row: &Row<'_>) -> Result<Self, Error> {

@@ -6,6 +6,7 @@ mod endorsements;
 mod federation;
 mod guests;
 mod identities;
+mod peers;
 mod rights;
 mod rotation;
 mod scene;

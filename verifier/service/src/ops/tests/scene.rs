@@ -65,10 +65,18 @@ impl Scene {
 
     /// A trust domain under the root of `chip`.
     pub(super) fn under(chip: &FakeAmd) -> Self {
+        Self::found("example.org", chip)
+    }
+
+    pub(super) fn of_domain(domain: &str) -> Self {
+        Self::found(domain, &CHIP)
+    }
+
+    fn found(domain: &str, chip: &FakeAmd) -> Self {
         let folder = tempfile::tempdir().unwrap();
         let (state, root) = (folder.path().join("state"), chip.root_der().to_vec());
         let (installation, now) = (Installation::at(state.clone()), Timestamp::now());
-        installation.create("example.org".parse().unwrap(), Some(root), &web_host(), now).unwrap();
+        installation.create(domain.parse().unwrap(), Some(root), &web_host(), now).unwrap();
         let verifier = installation.open(Source::Offline, web_host()).unwrap();
         let [owner, user] =
             ["owner", "user"].map(|name| Client::new(&installation, &verifier, name, now));

@@ -1,0 +1,98 @@
+//! The guest's name server. It knows only sandboxes' names, and asks nobody.
+
+use std::net::Ipv4Addr;
+
+use sealroom_peer::SandboxId;
+use simple_dns::rdata::RData;
+use simple_dns::{CLASS, Packet, PacketFlag, RCODE, ResourceRecord, TYPE};
+use tokio::net::UdpSocket;
+
+/// Every port of this address leads to the proxy.
+pub(super) const PROXY_ADDRESS: Ipv4Addr = Ipv4Addr::new(127, 0, 0, 2);
+const MAX_QUERY_BYTES: usize = 512;
+const ONE_QUESTION: [u8; 6] = [0, 1, 0, 0, 0, 0];
+const TIME_TO_LIVE_SECONDS: u32 = 3600;
+
+pub(super) async fn serve(socket: UdpSocket) {
+    let mut query = [0; MAX_QUERY_BYTES];
+    loop {
+        if let Ok((length, asker)) = socket.recv_from(&mut query).await
+            && let Some(answer) = answer(&query[..length])
+        {
+            drop(socket.send_to(&answer, asker).await);
+        }
+    }
+}
+
+fn answer(query: &[u8]) -> Option<Vec<u8>> {
+    // PID 1 must not panic, so the parser sees a header and one question, and no records.
+    let mut query = query.to_vec();
+    query.get_mut(4..12).filter(|counts| counts.starts_with(&ONE_QUESTION))?[6..].fill(0);
+    let query =
+        Packet::parse(&query).ok().filter(|query| !query.has_flags(PacketFlag::RESPONSE))?;
+    let question = query.questions.first()?;
+
+    let mut reply = Packet::new_reply(query.id());
+    reply.set_flags(
+        PacketFlag::AUTHORITATIVE_ANSWER
+            | PacketFlag::RECURSION_DESIRED
+            | PacketFlag::RECURSION_AVAILABLE,
+    );
+    reply.questions.push(question.clone());
+    if SandboxId::of_host_name(&question.qname.to_string()).is_none() {
+        *reply.rcode_mut() = RCODE::NameError;
+    } else if question.qtype == TYPE::A.into() {
+        let address = RData::A(PROXY_ADDRESS.into());
+        reply.answers.push(ResourceRecord::new(
+            question.qname.clone(),
+            CLASS::IN,
+            TIME_TO_LIVE_SECONDS,
+            address,
+        ));
+    }
+    reply.build_bytes_vec().ok()
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+    use simple_dns::{Name, Question};
+
+    use super::*;
+
+    fn query(name: &str, kind: TYPE) -> Vec<u8> {
+        let mut query = Packet::new_query(7);
+        query.questions.push(Question::new(
+            Name::new(name).unwrap(),
+            kind.into(),
+            CLASS::IN.into(),
+            false,
+        ));
+        query.build_bytes_vec().unwrap()
+    }
+
+    #[test]
+    fn only_a_sandbox_has_an_address() {
+        let sandbox = format!("{}.Sandbox.internal", "aB".repeat(16));
+        for (name, kind, expected) in [
+            (&*sandbox, TYPE::A, (RCODE::NoError, 1)),
+            (&sandbox, TYPE::AAAA, (RCODE::NoError, 0)),
+            ("other.sandbox.internal", TYPE::A, (RCODE::NameError, 0)),
+            ("example.org", TYPE::A, (RCODE::NameError, 0)),
+        ] {
+            let bytes = answer(&query(name, kind)).unwrap();
+            let reply = Packet::parse(&bytes).unwrap();
+            assert_eq!((reply.rcode(), reply.answers.len()), expected, "{name}");
+            assert_eq!(answer(&bytes), None);
+        }
+    }
+
+    proptest! {
+        #![proptest_config(ProptestConfig::with_cases(4096))]
+        #[test]
+        fn any_question_gets_no_address(flags: [u8; 2], rest in prop::collection::vec(prop_oneof![0..14_u8, Just(0xc0), any::<u8>()], 0..40)) {
+            let query = [&[0, 7][..], &flags, &ONE_QUESTION, &[0, 1], &rest].concat();
+            prop_assert!(answer(&query).is_none_or(|reply| reply[6..8] == [0, 0]));
+        }
+    }
+}

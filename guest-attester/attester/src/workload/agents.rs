@@ -1,0 +1,62 @@
+//! The claimant's calls to the agents in its sandbox.
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+
+use sealroom_proto::v1;
+use tokio::task::JoinSet;
+use tonic::Status;
+
+use crate::peers::{Agents, Failure};
+
+const MAX_PORTS: usize = 32;
+const TCP_LISTEN: &str = "0A";
+
+pub(super) async fn list(
+    agents: &Arc<Agents>,
+    request: v1::ListAgentsRequest,
+) -> Result<v1::ListAgentsResponse, Status> {
+    let card = |port: u16| {
+        let agents = Arc::clone(agents);
+        async move { Ok::<_, Failure>((port.into(), agents.card(port).await?.as_json().to_string())) }
+    };
+    if request.port != 0 {
+        return Ok(v1::ListAgentsResponse { cards: [card(port(request.port)?).await?].into() });
+    }
+    let mut ports = BTreeSet::new();
+    for table in ["/proc/net/tcp", "/proc/net/tcp6"] {
+        ports.extend(listening(&tokio::fs::read_to_string(table).await?));
+    }
+    if ports.len() > MAX_PORTS {
+        return Err(Status::invalid_argument(format!(
+            "more than {MAX_PORTS} ports are open; name one"
+        )));
+    }
+    let asked: JoinSet<_> = ports.into_iter().map(card).collect();
+    // What serves no card is no agent.
+    Ok(v1::ListAgentsResponse { cards: asked.join_all().await.into_iter().flatten().collect() })
+}
+
+pub(super) async fn call(
+    agents: &Agents,
+    request: v1::CallAgentRequest,
+) -> Result<v1::CallAgentResponse, Status> {
+    let (status, body) = agents.post(port(request.port)?, &request.path, request.body).await?;
+    Ok(v1::CallAgentResponse { http_status: status.as_u16().into(), body: body.into() })
+}
+
+fn port(number: u32) -> Result<u16, Status> {
+    number
+        .try_into()
+        .map_err(|_| Status::invalid_argument(format!("expected a port, found {number}")))
+}
+
+/// The ports on which anyone but root listens, from a table that proc_net(5) describes.
+fn listening(table: &str) -> impl Iterator<Item = u16> {
+    table.lines().filter_map(|line| match line.split_whitespace().collect::<Vec<_>>()[..] {
+        [_, local, _, TCP_LISTEN, _, _, _, user, ..] if user != "0" => {
+            u16::from_str_radix(local.rsplit_once(':')?.1, 16).ok()
+        }
+        _ => None,
+    })
+}

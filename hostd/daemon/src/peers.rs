@@ -1,0 +1,219 @@
+//! Carries connections between guests, on this host or through one other. Their handshake runs
+//! from end to end, so a host can only fail to carry it.
+
+use std::convert::Infallible;
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::{Context, ensure};
+use sealroom_channel::{PEER_FOUND, Purpose, Stream};
+use sealroom_formats::file;
+use sealroom_identity::{PrivateKey, PublicKey, SandboxId, tls};
+use serde::Deserialize;
+use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt, copy, split};
+use tokio::net::{TcpListener, TcpStream};
+use tokio::sync::OwnedSemaphorePermit;
+use tokio::task::JoinSet;
+use tokio_rustls::{TlsAcceptor, TlsConnector, TlsStream};
+
+use crate::vms::Vms;
+
+const ALPN: &[u8] = b"sealroom-hosts/1";
+const VERSION: u32 = 1;
+const SEARCH_DEADLINE: Duration = Duration::from_secs(10);
+
+/// The other hosts, one file each. They are read at each use, so a new one needs no restart.
+pub(crate) struct PeerHosts {
+    pub(crate) folder: PathBuf,
+    pub(crate) own_key: PrivateKey,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct PeerHost {
+    version: u32,
+    address: String,
+    key: PublicKey,
+}
+
+impl PeerHosts {
+    /// A broken file takes out that one host.
+    fn list(&self) -> anyhow::Result<Vec<PeerHost>> {
+        let mut hosts = Vec::new();
+        for entry in
+            std::fs::read_dir(&self.folder).with_context(|| self.folder.display().to_string())?
+        {
+            let path = entry?.path();
+            if path.extension().is_some_and(|it| it.eq_ignore_ascii_case("toml")) {
+                match file::read_toml::<PeerHost>(&path) {
+                    Ok(host) if host.version == VERSION => hosts.push(host),
+                    Ok(_) => tracing::warn!(path = %path.display(), "expected version {VERSION}"),
+                    Err(error) => tracing::warn!(%error, "a peer host is left out"),
+                }
+            }
+        }
+        Ok(hosts)
+    }
+
+    /// Asks all hosts at once, and takes the first that has the sandbox.
+    async fn find(&self, id: SandboxId) -> anyhow::Result<TlsStream<TcpStream>> {
+        let connector = TlsConnector::from(tls::bare_key_client(&self.own_key, ALPN)?);
+        let mut asked: JoinSet<_> =
+            self.list()?.into_iter().map(|host| ask(connector.clone(), host, id)).collect();
+        while let Some(answer) = asked.join_next().await {
+            match answer? {
+                Ok(Some(stream)) => return Ok(stream),
+                Ok(None) => {}
+                Err(error) => {
+                    tracing::warn!(cause = format!("{error:#}"), "cannot reach a peer host")
+                }
+            }
+        }
+        anyhow::bail!("no host has sandbox {id}")
+    }
+
+    /// The one place that admits another host.
+    async fn authenticate(
+        &self,
+        acceptor: TlsAcceptor,
+        socket: TcpStream,
+    ) -> anyhow::Result<TlsStream<TcpStream>> {
+        let stream = acceptor.accept(socket).await?.into();
+        let key = key_of(&stream)?;
+        ensure!(self.list()?.iter().any(|host| host.key == key), "not a peer host");
+        Ok(stream)
+    }
+}
+
+fn key_of(stream: &TlsStream<TcpStream>) -> anyhow::Result<PublicKey> {
+    let shown = stream.get_ref().1.peer_certificates().and_then(<[_]>::first);
+    Ok(PublicKey::from_der(shown.context("it showed no key")?)?)
+}
+
+async fn ask(
+    connector: TlsConnector,
+    host: PeerHost,
+    id: SandboxId,
+) -> anyhow::Result<Option<TlsStream<TcpStream>>> {
+    let ask = async {
+        let socket = TcpStream::connect(&host.address).await?;
+        socket.set_nodelay(true)?;
+        let mut stream = connector.connect(tls::unnamed_server(), socket).await?.into();
+        ensure!(key_of(&stream)? == host.key, "it has another key");
+        stream.write_all(id.as_bytes()).await?;
+        stream.flush().await?;
+        Ok((stream.read_u8().await? == PEER_FOUND).then_some(stream))
+    };
+    ask.await.with_context(|| host.address.clone())
+}
+
+/// Carries a connection that one of this host's guests opened.
+pub(crate) async fn carry_from_guest(vms: Arc<Vms>, mut guest: Stream) {
+    let Ok(id) = wanted(&mut guest).await else { return };
+    if let Some((callee, _place)) = open_local(&vms, id).await {
+        return join(guest, Some(callee)).await;
+    }
+    let found = tokio::time::timeout(SEARCH_DEADLINE, vms.peer_hosts.find(id)).await;
+    let found = found.map_err(anyhow::Error::from).flatten();
+    join(guest, found.inspect_err(|error| tracing::info!(%error, "a peer was not found")).ok())
+        .await;
+}
+
+/// Carries other hosts' connections to this host's guests, and never further.
+pub(crate) async fn listen(listener: TcpListener, vms: Arc<Vms>) -> anyhow::Result<Infallible> {
+    let acceptor = TlsAcceptor::from(tls::bare_key_server(&vms.peer_hosts.own_key, ALPN)?);
+    let authenticate = |socket| {
+        let (acceptor, vms) = (acceptor.clone(), Arc::clone(&vms));
+        async move {
+            let mut host = vms.peer_hosts.authenticate(acceptor, socket).await?;
+            let id = wanted(&mut host).await?;
+            anyhow::Ok(async move {
+                let (callee, _place) = open_local(&vms, id).await.unzip();
+                join(host, callee).await;
+            })
+        }
+    };
+    Ok(sealroom_rpc::listen(listener, authenticate).await)
+}
+
+async fn wanted(caller: &mut (impl AsyncRead + Unpin)) -> std::io::Result<SandboxId> {
+    let mut id = [0; 16];
+    tokio::time::timeout(SEARCH_DEADLINE, caller.read_exact(&mut id)).await??;
+    Ok(SandboxId::from_bytes(id))
+}
+
+async fn open_local(vms: &Vms, id: SandboxId) -> Option<(Stream, OwnedSemaphorePermit)> {
+    let vm = vms.get(id).ok()?;
+    let place = vm.peer_places.try_acquire_owned().ok()?;
+    Some((vm.opener.open(Purpose::FromPeer).await.ok()?, place))
+}
+
+/// Both ends notice a broken connection for themselves.
+async fn join(
+    mut caller: impl AsyncRead + AsyncWrite + Unpin,
+    callee: Option<impl AsyncRead + AsyncWrite + Unpin>,
+) {
+    let carry = async {
+        caller.write_u8(if callee.is_some() { PEER_FOUND } else { 0 }).await?;
+        caller.flush().await?;
+        let Some(mut callee) = callee else { return caller.shutdown().await };
+        // Peers never close one direction alone, so the first end is the end of both.
+        let ((mut from_caller, mut to_caller), (mut from_callee, mut to_callee)) =
+            (split(&mut caller), split(&mut callee));
+        let copied = tokio::select! {
+            copied = copy(&mut from_caller, &mut to_callee) => copied,
+            copied = copy(&mut from_callee, &mut to_caller) => copied,
+        };
+        let closed = async { tokio::join!(to_caller.shutdown(), to_callee.shutdown()) };
+        drop(tokio::time::timeout(SEARCH_DEADLINE, closed).await);
+        copied.map(drop)
+    };
+    drop(carry.await);
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn host() -> (tempfile::TempDir, PeerHosts) {
+        let folder = tempfile::tempdir().unwrap();
+        let hosts = PeerHosts {
+            folder: folder.path().to_owned(),
+            own_key: PrivateKey::generate().unwrap(),
+        };
+        (folder, hosts)
+    }
+
+    #[tokio::test]
+    async fn each_host_must_list_the_others_key() {
+        let ((_a, caller), (_b, callee), stranger) =
+            (host(), host(), PrivateKey::generate().unwrap());
+        let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
+        let address = listener.local_addr().unwrap();
+        let list = |hosts: &PeerHosts, key: &PrivateKey| {
+            let text =
+                format!("version = 1\r\naddress = '{address}'\r\nkey = '{}'\r\n", key.public());
+            std::fs::write(hosts.folder.join("other.toml"), text).unwrap();
+        };
+        std::fs::write(caller.folder.join("broken.toml"), "version = ").unwrap();
+        let acceptor = TlsAcceptor::from(tls::bare_key_server(&callee.own_key, ALPN).unwrap());
+        for (known_to_caller, known_to_callee, carried) in [
+            (&callee.own_key, &caller.own_key, true),
+            (&stranger, &caller.own_key, false),
+            (&callee.own_key, &stranger, false),
+        ] {
+            list(&caller, known_to_caller);
+            list(&callee, known_to_callee);
+            let answer = async {
+                let mut stream =
+                    callee.authenticate(acceptor.clone(), listener.accept().await?.0).await?;
+                wanted(&mut stream).await?;
+                anyhow::Ok(stream.write_u8(PEER_FOUND).await?)
+            };
+            let (found, answered) =
+                tokio::join!(caller.find(SandboxId::from_bytes([1; 16])), answer);
+            assert_eq!((found.is_ok(), answered.is_ok()), (carried, carried));
+        }
+    }
+}

@@ -1,0 +1,100 @@
+//! Whether two sandboxes may talk, as the verifier of one of them sees it.
+
+use std::collections::BTreeSet;
+
+use sealroom_appraisal::Policy;
+use sealroom_credentials::vc::{Form, Signed};
+use sealroom_credentials::{Cause, PeerRule, Refusal};
+use sealroom_formats::Timestamp;
+use sealroom_identity::{LaunchDocument, PublicKey, TrustBundle, TrustDomain};
+
+use super::Verifier;
+use crate::access::GuestConnection;
+use crate::error::Error;
+use crate::federation::Partner;
+use crate::store::{Durable, Tx};
+
+/// What the guest must hold the peer's evidence to.
+pub(crate) struct PeerTerms {
+    pub(crate) trust: TrustBundle,
+    pub(crate) policy: Policy,
+    pub(crate) rule: PeerRule,
+}
+
+impl Verifier {
+    /// Fails with [`Error::Denied`] if the peer is at fault. The database is not held while another
+    /// domain is asked for a status list, and that happens only for a listed peer.
+    pub(crate) fn admit_peer(
+        &self,
+        connection: &GuestConnection,
+        key: &PublicKey,
+        credential: &[u8],
+        now: Timestamp,
+    ) -> Result<PeerTerms, Error> {
+        let connection = self.with_latest_crl(connection, now)?;
+        let guest = self
+            .store
+            .read(now, |tx| connection.authorise_claimed(tx, &self.appraiser, &self.anchor))?;
+        let signed = Signed::read(credential).map_err(denied)?;
+        let domain = signed.claimed_domain().map_err(denied)?;
+        guest.authorise_domain(&domain, &self.anchor).map_err(denied)?;
+        let (trust, partner) = self.trust_in(&domain)?.ok_or_else(|| {
+            denied(Cause::Issuer.refusal("our trust domain or a federated one", &domain))
+        })?;
+        let genuine = signed.verify(trust.anchor(), now).map_err(denied)?;
+        let listed = guest.authorise_peer(genuine.clone(), key, &self.anchor).map_err(denied)?;
+
+        let url = listed.status_url();
+        let list = match partner {
+            Some(partner) => partner.status_list(url).map_err(|error| {
+                Error::Unavailable(format!("no status list of {domain}: {error}"))
+            })?,
+            None => {
+                let number = url.rsplit('/').next().unwrap_or_default().parse();
+                self.status_list(number.map_err(Error::internal)?, Form::Jwt, now)?
+            }
+        };
+        let peer = listed.check_status(&list).map_err(denied)?;
+        let subject = &peer.credential().credential_subject;
+
+        let admit = |tx: &Tx<'_>| {
+            let guest = connection.authorise_claimed(tx, &self.appraiser, &self.anchor)?;
+            drop(guest.authorise_peer(genuine, key, &self.anchor).map_err(denied)?);
+            tx.record_peer(&guest, &peer, credential)?;
+            let launch = LaunchDocument::new(trust.anchor().clone(), subject.workload.clone());
+            let policy = guest
+                .workload()
+                .policy_for([subject.launch_digest], &launch)
+                .map_err(Error::internal)?;
+            Ok(PeerTerms { trust, policy, rule: PeerRule::of(subject) })
+        };
+        self.store.write(now, admit).map(Durable::into_inner)
+    }
+
+    pub(super) fn require_reachable(&self, peers: &BTreeSet<PeerRule>) -> Result<(), Error> {
+        for domain in peers.iter().filter_map(PeerRule::domain) {
+            if self.trust_in(domain)?.is_none() {
+                return Err(Error::Invalid(format!(
+                    "this verifier has no anchor of {domain}; run `sealroom-verifier federate --trust` first"
+                )));
+            }
+        }
+        Ok(())
+    }
+
+    /// The partner is `None` for our own domain.
+    fn trust_in(
+        &self,
+        domain: &TrustDomain,
+    ) -> Result<Option<(TrustBundle, Option<Partner>)>, Error> {
+        if *domain == self.anchor.domain {
+            return Ok(Some((self.trust.clone(), None)));
+        }
+        let Some(partner) = self.federation.partner(domain)? else { return Ok(None) };
+        Ok(partner.trust()?.map(|trust| (trust, Some(partner))))
+    }
+}
+
+fn denied(refusal: Refusal) -> Error {
+    Error::Denied(refusal.to_string())
+}

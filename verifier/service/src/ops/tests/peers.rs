@@ -1,0 +1,68 @@
+//! Which other sandboxes a guest may talk to.
+
+use super::scene::{Scene, refused};
+use crate::error::Error;
+use crate::federation::Partner;
+
+fn allow(scene: &Scene, rule: &str) -> Result<(), Error> {
+    scene.define("job", |it| it.identity.peers = [rule.parse().unwrap()].into())
+}
+
+#[test]
+fn a_peer_is_admitted_while_it_is_listed_in_force_and_holds_its_key() {
+    let scene = Scene::new();
+    let [(own, guest), (peer, peer_connection)] = [scene.claimed(), scene.claimed()];
+    let credential = scene.issue(&peer, &peer_connection).unwrap().0.cose;
+    let admit = || scene.verifier.admit_peer(&guest, peer.key.public(), &credential, scene.now);
+    refused(admit(), Error::Denied, "listed as a peer, found one of example.org");
+    allow(&scene, "other").unwrap();
+    refused(admit(), Error::Denied, "listed as a peer, found example.org/job");
+    allow(&scene, &format!("job={}", "09".repeat(48))).unwrap();
+    refused(admit(), Error::Denied, "with the launch digest 0909");
+    assert!(!scene.events().contains(&"peer_admitted".to_owned()));
+
+    allow(&scene, "job").unwrap();
+    let terms = admit().unwrap();
+    assert_eq!(terms.rule.to_string(), format!("example.org/job={}", "01".repeat(48)));
+    assert!(terms.policy.to_toml().contains(&hex::encode(peer.launch.host_data)));
+    assert_eq!(scene.events().last().unwrap(), "peer_admitted");
+    refused(
+        scene.verifier.admit_peer(&guest, own.key.public(), &credential, scene.now),
+        Error::Denied,
+        "holder",
+    );
+
+    let unclaimed = scene.enrol(&scene.vm("job")).unwrap();
+    refused(
+        scene.verifier.admit_peer(&unclaimed, peer.key.public(), &credential, scene.now),
+        Error::GuestRefused,
+        "nobody has claimed",
+    );
+    scene.revoke(&peer).unwrap();
+    refused(admit(), Error::Denied, "revoked");
+}
+
+#[test]
+fn another_domain_needs_its_anchor_and_its_status_list() {
+    let (scene, namesake, lab) = (Scene::new(), Scene::new(), Scene::of_domain("lab.test"));
+    let (_, guest) = scene.claimed();
+    let admit = |other: &Scene| {
+        let (peer, connection) = other.claimed();
+        let credential = other.issue(&peer, &connection).unwrap().0.cose;
+        scene.verifier.admit_peer(&guest, peer.key.public(), &credential, other.now)
+    };
+    allow(&scene, "job").unwrap();
+    refused(admit(&namesake), Error::Denied, "under the anchor of example.org");
+    refused(admit(&lab), Error::Denied, "found one of lab.test");
+    refused(allow(&scene, "lab.test/job"), Error::Invalid, "no anchor of lab.test");
+
+    let partner = Partner::new("https://lab.test/bundle".into(), None, Some(&lab.verifier.trust));
+    let bundle = lab.verifier.keys(lab.now).unwrap().bundle();
+    scene.verifier.federation.join(&lab.verifier.anchor.domain, &partner, &bundle).unwrap();
+    allow(&scene, "lab.test/other").unwrap();
+    refused(admit(&lab), Error::Denied, "listed as a peer, found lab.test/job");
+    allow(&scene, "lab.test/job").unwrap();
+    refused(admit(&lab), Error::Unavailable, "at the server of https://lab.test/bundle");
+    scene.verifier.federation.leave(&lab.verifier.anchor.domain).unwrap();
+    refused(admit(&lab), Error::Denied, "a federated one, found lab.test");
+}

@@ -1,6 +1,7 @@
 //! The `sealroom` command.
 #![forbid(unsafe_code)]
 
+mod agent;
 mod certs;
 mod credential;
 mod dev;
@@ -63,6 +64,9 @@ enum Command {
     Sandbox(sandbox::SandboxCommand),
     /// Run one command in a new sandbox, then kill it
     Run(sandbox::RunArgs),
+    /// Find and call the A2A agents in your sandboxes
+    #[command(subcommand)]
+    Agent(agent::AgentCommand),
     /// Check sandboxes' Verifiable Credentials
     #[command(subcommand)]
     Credential(credential::CredentialCommand),
@@ -137,6 +141,7 @@ fn run(Cli { json, config, command }: Cli) -> anyhow::Result<ExitCode> {
         }
         Command::Sandbox(command) => block_on(sandbox::run(command, &client()?, output)),
         Command::Run(arguments) => block_on(sandbox::run_once(arguments, &client()?)),
+        Command::Agent(command) => block_on(agent::run(command, &client()?, output)).map(succeeded),
         Command::Credential(command) => credential::run(&command, client, output),
         Command::Did(command) => did::run(&command, config.as_ref().map(|_| client)).map(succeeded),
         Command::Image(command) => image::run(command, json),

@@ -7,8 +7,8 @@ use clap::{Args, Subcommand};
 use sealroom_appraisal::Policy;
 use sealroom_formats::file;
 use sealroom_sdk::{
-    Client, ClientName, IdentityRules, Image, PublicKey, TrustDomain, Workload, WorkloadName,
-    WorkloadOptions, WorkloadUpdate,
+    Client, ClientName, IdentityRules, Image, PeerRule, PublicKey, TrustDomain, Workload,
+    WorkloadName, WorkloadOptions, WorkloadUpdate,
 };
 
 use crate::output::{Output, evidence};
@@ -66,6 +66,10 @@ pub(crate) struct Common {
     /// A federated trust domain whose bundle its sandboxes get. In an update, these replace the list
     #[arg(long, value_name = "DOMAIN")]
     federate_with: Vec<TrustDomain>,
+    /// A workload whose sandboxes may call its own and be called, if it lists this one too. In an
+    /// update, these replace the list
+    #[arg(long, value_name = "[DOMAIN/]W[=DIGEST]")]
+    allow_peer: Vec<PeerRule>,
 }
 
 impl Common {
@@ -74,6 +78,7 @@ impl Common {
         rules.lifetime_seconds = self.identity_lifetime;
         rules.audiences.clone_from(&self.allow_audience);
         rules.federates_with.clone_from(&self.federate_with);
+        rules.peers.clone_from(&self.allow_peer);
         rules
     }
 
@@ -132,12 +137,13 @@ pub(crate) async fn run(
 }
 
 fn rules(
-    IdentityRules { lifetime_seconds, audiences, federates_with, .. }: &IdentityRules,
+    IdentityRules { lifetime_seconds, audiences, federates_with, peers, .. }: &IdentityRules,
 ) -> String {
     let lifetime = lifetime_seconds.map(|seconds| format!("\nIdentities last {seconds} s."));
     let audiences = audiences.iter().map(|audience| format!("\nJWT SVIDs may name {audience:?}."));
     let domains = federates_with.iter().map(|domain| format!("\nIt federates with {domain}."));
-    lifetime.into_iter().chain(audiences).chain(domains).collect()
+    let peers = peers.iter().map(|peer| format!("\nIt allows the peer {peer}."));
+    lifetime.into_iter().chain(audiences).chain(domains).chain(peers).collect()
 }
 
 fn summary(workload: &Workload) -> String {

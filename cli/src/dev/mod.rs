@@ -17,6 +17,15 @@ use crate::output::{Output, note};
 pub(crate) enum DevCommand {
     /// Start the stack, and write DIR/client.toml and DIR/trust.pem
     Up(UpArgs),
+    /// Federate two running stacks, and let their hosts carry calls between sandboxes
+    Link {
+        /// One stack's folder
+        #[arg(long, value_name = "DIR")]
+        state: PathBuf,
+        /// The other's
+        #[arg(long, value_name = "DIR")]
+        with: PathBuf,
+    },
     /// Stop the stack and its sandboxes. Workloads and secrets stay in DIR
     Down {
         /// The stack's folder
@@ -44,6 +53,22 @@ pub(crate) struct UpArgs {
 pub(crate) async fn run(command: DevCommand, output: Output) -> anyhow::Result<()> {
     match command {
         DevCommand::Up(arguments) => up(&arguments, output).await,
+        DevCommand::Link { state, with } => {
+            // One folder is locked at a time, so that no two commands wait for each other.
+            let one = Stack::running(&state)?.contact()?;
+            let other = Stack::running(&with)?.contact()?;
+            ensure!(
+                one.domain != other.domain,
+                "both stacks are of {}; start one with --trust-domain NAME",
+                one.domain
+            );
+            Stack::running(&state)?.introduce(&other).await?;
+            Stack::running(&with)?.introduce(&one).await?;
+            output.done(
+                &serde_json::json!({ "linked": [one.domain, other.domain], "simulated": true }),
+                "The simulated stacks are linked.",
+            )
+        }
         DevCommand::Down { state } => {
             ensure!(state.is_dir(), "{} is not a folder", state.display());
             let stack = Stack::lock(&state)?;

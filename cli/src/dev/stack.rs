@@ -17,6 +17,7 @@ use super::daemon::Daemon;
 const TRUST_DOMAIN: &str = "simulated.sealroom.test";
 const ANY_LOOPBACK_PORT: &str = "127.0.0.1:0";
 const WEB_ADDRESS: &str = "web-address";
+const HOST_CONTACT: &str = "hostd/contact.toml";
 const QEMU: &str = "qemu-system-x86_64";
 const CLEANUP_DEADLINE: Duration = Duration::from_secs(5);
 
@@ -37,10 +38,56 @@ struct VerifierReady {
 #[derive(Deserialize)]
 struct HostReady {
     address: String,
+    peers: String,
     key: String,
 }
 
+/// What another stack needs to know of one.
+pub(super) struct Contact {
+    pub(super) domain: TrustDomain,
+    trust: PathBuf,
+    web: String,
+    host: Vec<u8>,
+}
+
 impl Stack {
+    pub(super) fn running(folder: &Path) -> anyhow::Result<Self> {
+        let stack = folder.is_dir().then(|| Self::lock(folder)).transpose()?;
+        match stack {
+            Some(stack) if stack.is_running()? => Ok(stack),
+            _ => anyhow::bail!("no stack is up in {}", folder.display()),
+        }
+    }
+
+    pub(super) fn contact(&self) -> anyhow::Result<Contact> {
+        Ok(Contact {
+            domain: TrustBundle::load(&self.trust_bundle())?.anchor().domain.clone(),
+            trust: self.trust_bundle(),
+            web: self.web_address()?,
+            host: file::read(&self.folder.join(HOST_CONTACT), file::MAX_TOML_BYTES)?,
+        })
+    }
+
+    pub(super) async fn introduce(&self, other: &Contact) -> anyhow::Result<()> {
+        let url = format!("{}/spiffe/bundle", other.web);
+        finish(
+            self.verifier_command(&programs()?)
+                .args(["federate", "--url", &url, "--trust"])
+                .arg(&other.trust),
+        )
+        .await?;
+        Ok(file::write_private(
+            &self.folder.join(format!("hostd/peers/{}.toml", other.domain)),
+            &other.host,
+        )?)
+    }
+
+    fn verifier_command(&self, programs: &Path) -> Command {
+        let mut command = Command::new(programs.join("sealroom-verifier"));
+        command.arg("--state").arg(self.folder.join("verifier"));
+        command
+    }
+
     /// Waits for any other `dev up` or `dev down` on this folder.
     pub(super) fn lock(folder: &Path) -> anyhow::Result<Self> {
         let open = || {
@@ -109,8 +156,7 @@ impl Stack {
     }
 
     pub(super) async fn start(&self, arguments: &UpArgs) -> anyhow::Result<()> {
-        let programs =
-            std::env::current_exe()?.parent().context("this program has no folder")?.to_owned();
+        let programs = programs()?;
         let image = programs.join("images/default");
         ensure!(image.is_dir(), "{} is missing; run `make build`", image.display());
         let qemu = arguments
@@ -120,11 +166,7 @@ impl Stack {
         let own_simulator = programs.join("sealroom-simulator");
         let simulator =
             std::path::absolute(arguments.simulator.as_ref().unwrap_or(&own_simulator))?;
-        let verifier = || {
-            let mut command = Command::new(programs.join("sealroom-verifier"));
-            command.arg("--state").arg(self.folder.join("verifier"));
-            command
-        };
+        let verifier = || self.verifier_command(&programs);
 
         let domain = arguments.trust_domain.as_ref().map_or(TRUST_DOMAIN, TrustDomain::as_str);
         self.install(domain, &own_simulator, verifier).await?;
@@ -141,6 +183,7 @@ impl Stack {
             &toml::toml! {
                 version = 1
                 listen = ANY_LOOPBACK_PORT
+                listen_peers = ANY_LOOPBACK_PORT
                 [emulated]
                 qemu = qemu
                 simulator = simulator
@@ -151,8 +194,17 @@ impl Stack {
             },
         )?;
         let mut hostd = Command::new(programs.join("sealroom-hostd"));
-        let HostReady { address, key } =
+        let HostReady { address, peers, key } =
             self.hostd.start(hostd.arg("--config").arg(host_config)).await?;
+        let key = key.as_str();
+        write_toml(
+            &self.folder.join(HOST_CONTACT),
+            &toml::toml! {
+                version = 1
+                address = peers
+                key = key
+            },
+        )?;
 
         write_toml(
             &self.client_config(),
@@ -210,6 +262,10 @@ impl Stack {
         file::write_private(&self.trust_bundle(), &bundle)?;
         Ok(file::write_private(&host.join("trust.pem"), &bundle)?)
     }
+}
+
+fn programs() -> anyhow::Result<PathBuf> {
+    Ok(std::env::current_exe()?.parent().context("this program has no folder")?.to_owned())
 }
 
 async fn finish(command: &mut Command) -> anyhow::Result<()> {

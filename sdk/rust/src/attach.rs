@@ -2,6 +2,7 @@
 
 use std::sync::atomic::{AtomicBool, Ordering};
 
+use sealroom_credentials::{HandshakeClaims, Multikey};
 use sealroom_formats::Timestamp;
 use sealroom_handshake::{Attested, HandshakeError, Presented, Rejection};
 use sealroom_identity::{Claim, SandboxId, WorkloadName};
@@ -21,6 +22,8 @@ use crate::{Check, Client, Error, ErrorKind, Party, State, Workload};
 #[derive(Debug, Clone)]
 pub struct Sandbox {
     id: SandboxId,
+    /// As its evidence vouched.
+    pub(crate) did_key: Multikey,
     pub(crate) guest: SandboxClient<Transport>,
 }
 
@@ -94,9 +97,12 @@ impl Client {
         F: Future<Output = Result<(), Error>>,
     {
         let check = |presented| async move {
-            accept(self.appraise(&presented, id, workload)?).await.map_err(Rejection::from)
+            let attested = self.appraise(&presented, id, workload)?;
+            let claims = HandshakeClaims::parse(attested.claims())
+                .map_err(|refusal| Error::garbled(Party::Sandbox, refusal))?;
+            accept(attested).await.map(|()| claims.did_key).map_err(Rejection::from)
         };
-        let (connection, ()) =
+        let (connection, did_key) =
             sealroom_handshake::initiate(self.relay(id).await?, &self.credentials, check)
                 .await
                 .map_err(|error| match error {
@@ -113,7 +119,7 @@ impl Client {
                 })?;
         let transport =
             Transport::new(connection).await.map_err(|error| Error::lost(Party::Sandbox, error))?;
-        Ok(Sandbox { id, guest: SandboxClient::new(transport) })
+        Ok(Sandbox { id, did_key, guest: SandboxClient::new(transport) })
     }
 
     fn appraise(

@@ -1,5 +1,6 @@
 //! What sandboxes are to others.
 
+use sealroom_credentials::PeerRule;
 use sealroom_formats::Timestamp;
 use sealroom_identity::{SandboxId, SpiffeId, TrustDomain};
 use sealroom_proto::v1;
@@ -9,7 +10,8 @@ use crate::link::call;
 use crate::records::{garbled, parse};
 use crate::{Client, Error, Party};
 
-/// What a workload's policy says about identities. What is empty is the default, or stays as it is.
+/// What a workload's policy says about identities and peers.
+/// What is empty is the default, or stays as it is.
 #[derive(Debug, Clone, Default, Serialize)]
 #[non_exhaustive]
 pub struct IdentityRules {
@@ -19,12 +21,15 @@ pub struct IdentityRules {
     pub audiences: Vec<String>,
     /// The federated trust domains whose bundles its sandboxes get.
     pub federates_with: Vec<TrustDomain>,
+    /// The workloads whose sandboxes may be peers of its own.
+    pub peers: Vec<PeerRule>,
 }
 
 impl IdentityRules {
     pub(crate) fn to_message(&self) -> v1::IdentityRules {
         v1::IdentityRules {
             lifetime_seconds: self.lifetime_seconds,
+            peers: self.peers.iter().map(ToString::to_string).collect(),
             audiences: self.audiences.clone(),
             federates_with: self.federates_with.iter().map(ToString::to_string).collect(),
         }
@@ -33,6 +38,7 @@ impl IdentityRules {
     pub(crate) fn parse(message: v1::IdentityRules) -> Result<Self, Error> {
         Ok(Self {
             lifetime_seconds: message.lifetime_seconds,
+            peers: message.peers.iter().map(parse).collect::<Result<_, _>>()?,
             audiences: message.audiences,
             federates_with: message.federates_with.iter().map(parse).collect::<Result<_, _>>()?,
         })

@@ -17,6 +17,7 @@
 //! ```
 #![forbid(unsafe_code)]
 
+mod agents;
 mod attach;
 mod client;
 mod config;
@@ -30,6 +31,7 @@ mod link;
 mod records;
 mod workloads;
 
+pub use agents::Agent;
 pub use attach::Sandbox;
 pub use client::Client;
 pub use error::{Error, ErrorKind, Party};
@@ -38,6 +40,7 @@ pub use files::FileInfo;
 pub use identity::{Identity, IdentityRules};
 pub use launch::LaunchOptions;
 pub use records::{Check, Release, SandboxInfo, Series, State, Workload};
+pub use sealroom_credentials::PeerRule;
 pub use sealroom_identity::{
     ClientName, ImageName, PublicKey, SandboxId, SecretName, SpiffeId, TrustBundle, TrustDomain,
     WorkloadName,

@@ -4,9 +4,12 @@ set -euo pipefail
 cd "$(dirname "$0")/.."
 
 tools=target/python-lint
-if [ ! -x "$tools/bin/mypy" ]; then
+# The rest are what the examples import, for their types.
+packages=(ruff==0.14.0 mypy==1.18.2 'a2a-sdk[http-server,signing]==1.4.1' base58 cryptography types-grpcio types-protobuf uvicorn)
+if [ "$(cat "$tools/installed" 2>/dev/null)" != "${packages[*]}" ]; then
     python3 -m venv "$tools" || { echo "Install Python with: sudo apt-get install python3-venv" >&2 && exit 1; }
-    "$tools/bin/pip" install --quiet --disable-pip-version-check ruff==0.14.0 mypy==1.18.2
+    "$tools/bin/pip" install --quiet --disable-pip-version-check "${packages[@]}"
+    echo "${packages[*]}" >"$tools/installed"
 fi
 
 "$tools/bin/ruff" check --no-cache .

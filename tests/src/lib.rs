@@ -15,7 +15,7 @@ pub use processes::{processes_under, signal};
 pub use stack::{Stack, Wrappers};
 
 /// Longer than any deadline of the product, so that only a hang runs into it.
-const PATIENCE: Duration = Duration::from_secs(300);
+const PATIENCE: Duration = Duration::from_secs(600);
 
 /// A path under the repository's root.
 pub fn repository(path: &str) -> PathBuf {

@@ -23,7 +23,7 @@ pub(crate) fn node(stack: &Stack, arguments: &[&str]) -> Outcome {
     run_in_out(stack, node.env("NODE_EXTRA_CA_CERTS", stack.path("state/trust.pem")))
 }
 
-fn anp(stack: &Stack, arguments: &[&str]) -> Outcome {
+pub(crate) fn anp(stack: &Stack, arguments: &[&str]) -> Outcome {
     let mut python = Command::new(repository("target/peers/interop/python/bin").join("python"));
     run_in_out(stack, python.arg(repository("tests/interop/anp_check.py")).args(arguments))
 }

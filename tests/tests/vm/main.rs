@@ -9,6 +9,7 @@ mod data_science;
 mod demo;
 mod oci;
 mod outages;
+mod peers;
 mod releases;
 mod secrecy;
 mod spiffe;

@@ -1,0 +1,190 @@
+//! Sandboxes that call each other, on one host and on two.
+
+use std::fs;
+use std::process::Command;
+
+use sealroom_formats::Sha256Digest;
+use sealroom_tests::{Run, Stack, eventually, processes_under, repository};
+use serde_json::{Value, json};
+
+use crate::audit;
+
+fn url(id: &str, path: &str) -> String {
+    format!("http://{id}.sandbox.internal:8000{path}")
+}
+
+#[test]
+fn listed_sandboxes_talk_and_the_callee_hears_nothing_of_others() {
+    let stack = Stack::up();
+    stack.run(&["workload", "create", "caller"]).ok();
+    stack.run(&["workload", "create", "callee", "--identity-lifetime", "45"]).ok();
+    let (caller, callee) = (stack.create("caller").ok(), stack.create("callee").ok());
+    // The caller has a server on the same port, which must not catch its calls.
+    let servers = [&caller, &callee].map(|id| {
+        stack.start(&["sandbox", "exec", id, "--", "python3", "-c", include_str!("echo.py")])
+    });
+    servers.iter().for_each(Run::await_output);
+    let curl = |arguments: &str| stack.sh(&caller, &format!("curl -sS {arguments}")).ok();
+    let get = |path: &str| curl(&url(&callee, path));
+    let allow =
+        |workload, peer| stack.run(&["workload", "update", workload, "--allow-peer", peer]).ok();
+
+    assert!(get("/headers").contains("refuses sandbox"));
+    allow("caller", "callee");
+    let refusal = curl(&format!("-i {}", url(&callee, "/.well-known/agent-card.json")));
+    assert!(
+        refusal.starts_with("HTTP/1.1 403") && refusal.contains("does not admit you"),
+        "{refusal}"
+    );
+    stack.sh(&callee, "test ! -e /tmp/connections").ok();
+    assert!(curl(&url(&"0".repeat(32), "/")).contains("no such sandbox"));
+    assert_eq!(stack.sh(&caller, "curl -s http://example.test/").code, Some(6));
+    allow("callee", "caller");
+
+    let identity = |id: &str| stack.run(&["sandbox", "identity", id, "--json"]).json();
+    let (own, theirs, headers) = (identity(&caller), identity(&callee), url(&callee, "/headers"));
+    let digest = &stack.run(&["sandbox", "show", &caller, "--json"]).json()["measurement"];
+    let twice = curl(&format!(
+        "-H 'Sealroom-Peer-Did: forged' -H 'sealroom_peer_did: forged' {headers} {headers}"
+    ));
+    assert_eq!(twice.lines().count(), 2);
+    for line in twice.lines() {
+        let mut seen: Vec<(String, Value)> = serde_json::from_str(line).unwrap();
+        seen.retain(|(name, _)| name.starts_with("sealroom"));
+        seen.sort_by(|a, b| a.0.cmp(&b.0));
+        let expected = json!([
+            ["sealroom-peer-did", own["did_key"]],
+            ["sealroom-peer-measurement", digest],
+            ["sealroom-peer-simulated", "true"],
+            ["sealroom-peer-spiffe-id", own["spiffe_id"]]
+        ]);
+        assert_eq!(json!(seen), expected);
+    }
+    let reply = curl(&format!("-i {headers}"));
+    assert!(
+        !reply.contains("forged") && reply.contains(theirs["did_key"].as_str().unwrap()),
+        "{reply}"
+    );
+
+    // The server reads no body of a GET, and must not take this one for a request.
+    stack.sh(&caller, &format!("printf 'GET /smuggled HTTP/1.1\\r\\n\\r\\n' | curl -sS -X GET --data-binary @- {headers}")).ok();
+
+    let upload = stack.sh(
+        &caller,
+        &format!("head -c 5000000 /dev/zero | curl -sS --data-binary @- {}", url(&callee, "/")),
+    );
+    assert_eq!(upload.json(), Sha256Digest::of(&vec![0; 5_000_000]).to_string());
+    assert!(curl(&format!("-H 'Upgrade: websocket' {headers}")).contains("cannot upgrade"));
+    assert!(curl(&headers.replace("8000", "8001")).contains("no answer at 127.0.0.1:8001"));
+
+    let document = |path| serde_json::from_str::<Value>(&get(path)).unwrap();
+    let card = document("/.well-known/agent-card.json");
+    assert_eq!(card["capabilities"]["extensions"][0]["params"]["spiffeId"], theirs["spiffe_id"]);
+    assert_eq!(
+        document("/.well-known/agent-descriptions")["items"][0]["@id"],
+        url(&callee, "/ad.json")
+    );
+    assert_eq!(document("/ad.json")["did"], theirs["did_wba"]);
+    assert_eq!(stack.run(&["agent", "card", &callee]).json(), card);
+    assert_eq!(stack.run(&["agent", "list", "--json"]).json().as_array().unwrap().len(), 2);
+    assert_eq!(stack.run(&["agent", "call", &callee, "one\ntwo\u{1b}"]).ok(), "one\ntwo\\u{1b}");
+    stack.run(&["agent", "card", &format!("{callee}:9")]).fails("no answer at 127.0.0.1:9");
+
+    // The first line arrives while the second is held back, and the stream outlives a renewal.
+    let events =
+        stack.start(&["sandbox", "exec", &caller, "--", "curl", "-sSN", &url(&callee, "/events")]);
+    events.await_output();
+    let admitted = audit(&stack, "peer_admitted").len();
+    eventually("both attest again", || {
+        (audit(&stack, "peer_admitted").len() >= admitted + 2).then_some(())
+    });
+    get("/release");
+    assert_eq!(events.finish().ok(), "first\nsecond");
+
+    stack.sh(&callee, "test ! -e /tmp/smuggled").ok();
+
+    allow("callee", "nobody");
+    eventually("the kept connection is cut", || {
+        get("/headers").contains("does not admit you").then_some(())
+    });
+}
+
+#[test]
+fn stock_anp_agents_talk_across_two_hosts_under_the_sandboxs_did() {
+    let (ours, theirs) = (Stack::named("hospital.test"), Stack::named("lab.test"));
+    ours.run(&["dev", "link", "--state", &ours.path("state"), "--with", &ours.path("state")])
+        .fails("both stacks");
+    ours.run(&["dev", "link", "--state", &ours.path("state"), "--with", &theirs.path("state")])
+        .ok();
+    let image = repository("target/peers/image");
+    let [caller, callee] =
+        [(&ours, "lab.test/work"), (&theirs, "hospital.test/work")].map(|(stack, peer)| {
+            stack
+                .run(&[
+                    "workload",
+                    "create",
+                    "work",
+                    "--image",
+                    image.to_str().unwrap(),
+                    "--allow-peer",
+                    peer,
+                ])
+                .ok();
+            let id = stack.create("work").ok();
+            stack
+                .run(&[
+                    "sandbox",
+                    "cp",
+                    repository("tests/interop/anp_agent.py").to_str().unwrap(),
+                    &format!("{id}:agent.py"),
+                ])
+                .ok();
+            id
+        });
+    let _server = theirs.start(&["sandbox", "exec", &callee, "--", "python3", "agent.py", "serve"]);
+    eventually("the agent listens", || {
+        std::thread::sleep(std::time::Duration::from_secs(1));
+        theirs.sh(&callee, "cat /proc/net/tcp").ok().contains(":1F40 ").then_some(())
+    });
+    let seen =
+        ours.sh(&caller, &format!("python3 agent.py ask {}", url(&callee, "/ad.json"))).json();
+    assert_eq!(seen["sample"], "sample-17");
+
+    let identity =
+        ours.run(&["sandbox", "identity", &caller, "--out", &ours.path("out"), "--json"]).json();
+    assert_eq!(seen["headers"]["sealroom-peer-spiffe-id"], identity["spiffe_id"]);
+    let [url, body] = ["url", "body"].map(|name| seen[name].as_str().unwrap());
+    crate::credentials::anp(&ours, &["did.json", url, body, &seen["headers"].to_string()]).ok();
+}
+
+#[test]
+fn the_hospital_example_runs_on_the_stock_a2a_sdk() {
+    let temporary = tempfile::tempdir().unwrap();
+    let mut example = Command::new(repository("examples/agents/run.sh"));
+    let story = Run::start(example.env("TMPDIR", temporary.path()), b"").finish().ok();
+    for words in [
+        "outside.\nsample-17 is negative",
+        "card is signed by spiffe://lab.test/workload/results/",
+        "JSONRPC, in 4 streamed events: sample-17 is negative",
+        "HTTP+JSON, in 4 streamed events: sample-17 is negative",
+        "GRPC, in 4 streamed events: sample-17 is negative",
+        "expected lab.test/results with the launch digest",
+    ] {
+        assert!(story.contains(words), "{words:?} in:\n{story}");
+    }
+    assert_eq!(
+        (processes_under(temporary.path()), fs::read_dir(&temporary).unwrap().count()),
+        (vec![], 0)
+    );
+}
+
+#[test]
+fn the_librarys_example_needs_no_vm() {
+    let story = Run::start(&mut Command::new(sealroom_tests::built("examples/two_agents")), b"")
+        .finish()
+        .ok();
+    assert!(
+        story.contains("says: sample 17 is negative") && story.contains("measurement"),
+        "{story}"
+    );
+}

@@ -20,7 +20,8 @@ const WANTED: [(&str, &[&str]); 2] = [
     (COMMON_MODULES, &["virtio_mmio", "virtio_blk", "dm_verity", "erofs"]),
     // sev_guest looks up gcm(aes) as it loads. AES-NI gives that without the lookup tables whose
     // use a host could watch. sha256_ssse3 lets dm-verity use the SHA instructions.
-    (SNP_MODULES, &["aesni_intel", "sha256_ssse3", "sev_guest"]),
+    // virtio_pci serves the `snp-ovmf` backend alone: elsewhere the command line turns PCI off.
+    (SNP_MODULES, &["aesni_intel", "sha256_ssse3", "virtio_pci", "sev_guest"]),
 ];
 
 const IMAGE: &str = "vmlinuz";

@@ -44,3 +44,14 @@ pub(crate) fn compose(platform: Platform, builder: &str) -> Result<String, Image
     }
     Ok(line)
 }
+
+pub(crate) fn for_bring_up(line: &str) -> String {
+    let (platform, is_kept) = (format!("{PLATFORM_KEY}=snp-ovmf"), |word: &&str| {
+        !["quiet", "pci=off", "loglevel=0"].contains(word)
+    });
+    let words = line.split(' ').filter(is_kept);
+    words
+        .map(|word| if word.starts_with(PLATFORM_KEY) { &platform } else { word })
+        .collect::<Vec<_>>()
+        .join(" ")
+}

@@ -4,7 +4,7 @@ use igvm::snp_defs::SevVmsa;
 use sealroom_boot_layout::BootPlan;
 use sealroom_boot_layout::machine::MAX_VCPUS;
 use sealroom_boot_layout::memory::{
-    BOOT_PLAN, CPUID, LAUNCH, PAGE_SIZE, PageBytes, RESET_PAGE, SECRETS,
+    BOOT_PLAN, COMMAND_LINE, CPUID, LAUNCH, PAGE_SIZE, PageBytes, RESET_PAGE, SECRETS,
 };
 use sealroom_formats::Measurement;
 use zerocopy::FromBytes;
@@ -120,6 +120,22 @@ impl Launch {
     /// The launch digest on a host that starts the vCPUs with other SEV features than ours.
     pub fn measurement_with_features(&self, features: u64) -> Measurement {
         self.measure(self.vmsas().map(|vmsa| SevVmsa { sev_features: features.into(), ..vmsa }))
+    }
+
+    /// The launch digest of these pages on other vCPUs than the image's: `count` of them, with this
+    /// CPU `signature` in RDX.
+    pub fn measurement_with_vcpus(&self, count: u32, signature: Option<u32>) -> Measurement {
+        let changed =
+            |vmsa: SevVmsa| SevVmsa { rdx: signature.map_or(vmsa.rdx, u64::from), ..vmsa };
+        self.measure((0..count).map(vmsa::of_vcpu).map(changed))
+    }
+
+    /// The kernel's command line for the `snp-ovmf` backend, whose devices are on PCI and whose
+    /// console is for reading.
+    pub fn bring_up_command_line(&self) -> String {
+        let page = &self.ram[offset_in_ram(COMMAND_LINE)..offset_in_ram(BOOT_PLAN)];
+        let line = String::from_utf8_lossy(page);
+        crate::command_line::for_bring_up(line.trim_end_matches('\0').trim_start_matches(' '))
     }
 
     fn measure(&self, vmsas: impl Iterator<Item = SevVmsa>) -> Measurement {

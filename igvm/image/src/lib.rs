@@ -5,6 +5,7 @@
 
 mod acpi;
 mod assemble;
+mod backend;
 mod command_line;
 pub mod digest;
 mod error;
@@ -18,7 +19,9 @@ mod platform;
 mod vmsa;
 
 pub use assemble::{Parts, assemble};
+pub use backend::{Backend, UnknownBackend};
 pub use error::ImageError;
+pub use igvm::snp_defs::{SevSelector as Segment, SevVmsa as Vmsa};
 pub use igvm_file::{GUEST_POLICY, IgvmError};
 pub use image::{Image, regular_size};
 pub use index::{

@@ -26,6 +26,19 @@ pub enum Refusal {
 }
 
 impl Refusal {
+    /// Every reason.
+    pub const ALL: [Self; 9] = [
+        Self::MemoryHint,
+        Self::TscHint,
+        Self::MemoryTooSmall,
+        Self::Kernel,
+        Self::Initrd,
+        Self::Validation,
+        Self::AlreadyValidated,
+        Self::PageStateChange,
+        Self::Panic,
+    ];
+
     /// The reason, for the console.
     pub const fn message(self) -> &'static str {
         match self {

@@ -1,8 +1,10 @@
 //! The SEV-SNP launch digest of a guest that boots OVMF under QEMU, on EC2 or on GCE.
 //!
-//! Sealroom's own guests have no firmware. This is for other people's.
+//! Sealroom's own guests have no firmware. This is for other people's, and for the backend
+//! `snp-ovmf`.
 #![forbid(unsafe_code)]
 
+mod bring_up;
 mod error;
 mod firmware;
 mod hashes;
@@ -10,6 +12,7 @@ mod launch;
 mod machine;
 mod rom;
 
+pub use bring_up::{BringUp, BringUpError};
 pub use error::OvmfError;
 pub use firmware::Firmware;
 pub use hashes::KernelHashes;

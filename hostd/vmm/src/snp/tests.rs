@@ -1,0 +1,329 @@
+//! The VMM's real launch code, on the model.
+#![allow(unsafe_code, reason = "wrong commands are sent by hand")]
+
+#[allow(dead_code, reason = "the image's own tests use the rest")]
+#[path = "../../../../igvm/image/tests/parts/mod.rs"]
+mod parts;
+
+use std::fs::{self, File};
+use std::mem::offset_of;
+
+use igvm::IgvmFile;
+use igvm::measurement::generate_snp_measurement;
+use proptest::prelude::*;
+use sealroom_boot_layout::memory::{GIB, LAUNCH, MIB, RESET_PAGE};
+use sealroom_boot_layout::{Refusal, ghcb};
+use sealroom_image::{INITRD_FILE, Image, KERNEL_FILE, Parts, Platform};
+use tempfile::TempDir;
+use vm_memory::{Bytes, GuestAddress};
+
+use super::model::{Model, Quirks};
+use super::*;
+use crate::memory::Memory;
+
+const HOST_DATA: [u8; 32] = *b"0123456789abcdefghijklmnopqrstuv";
+
+struct Scene {
+    image: Image,
+    folder: TempDir,
+}
+
+impl Scene {
+    fn new() -> Self {
+        let folder = tempfile::tempdir().unwrap();
+        let (parts, out) = (
+            Parts { vcpus: vec![1, 2, 64], ..parts::write(folder.path()) },
+            folder.path().join("image"),
+        );
+        sealroom_image::assemble(&parts, &out).unwrap();
+        Self { image: Image::open(&out).unwrap(), folder }
+    }
+
+    fn launch(&self, quirks: Quirks, vcpus: u32, mib: u32) -> Result<Guest<Model>, String> {
+        let launch = || {
+            let (launch, memory) =
+                (self.image.launch(Platform::Snp, vcpus)?, Memory::new(mib, Platform::Snp)?);
+            let file = |name| File::open(self.image.folder().join(name));
+            memory.load(&launch, file(KERNEL_FILE)?, file(INITRD_FILE)?)?;
+            let settings = Settings {
+                host_data: HOST_DATA,
+                id_block: IdBlock::find(self.folder.path(), launch.measurement())?,
+            };
+            Guest::launch(Model::with(quirks), memory, &launch, Some(&settings))
+        };
+        launch().map(|(guest, _)| guest).map_err(|error| format!("{error:#}"))
+    }
+
+    #[track_caller]
+    fn fails(&self, quirks: Quirks, cause: &str) {
+        let error = self.launch(quirks, 1, 256).map(drop).unwrap_err();
+        assert!(error.contains(cause), "{error}");
+    }
+}
+
+fn read(guest: &Guest<Model>, address: u64) -> [u32; 2] {
+    guest.memory.bytes.read_obj(GuestAddress(address)).unwrap()
+}
+
+#[test]
+fn the_calls_give_the_digest_that_the_image_and_the_igvm_crate_predict() {
+    let scene = Scene::new();
+    let awkward = Quirks { slow: true, corrections: 1, ..Quirks::default() };
+    for (quirks, vcpus, mib) in
+        [(Quirks::default(), 1, 256), (awkward, 2, 3072), (Quirks::default(), 64, 5000)]
+    {
+        let guest = scene.launch(quirks, vcpus, mib).unwrap();
+        let state = guest.vm.state();
+        let finished = state.finished.as_ref().unwrap();
+        assert_eq!(finished.digest, scene.image.measure(Platform::Snp, vcpus).unwrap().as_bytes());
+        let file = fs::read(scene.image.folder().join(Platform::Snp.igvm_file(vcpus))).unwrap();
+        let file = IgvmFile::new_from_binary(&file, None).unwrap();
+        assert_eq!(
+            finished.digest,
+            generate_snp_measurement(file.initializations(), file.directives(), 1).unwrap()
+        );
+        assert_eq!((&finished.host_data[..], finished.vcek_disabled), (&HOST_DATA[..], false));
+        assert_eq!(state.runnable.len(), vcpus as usize);
+        assert_eq!((state.policy, state.hypercall_exits), (Some(0x3_0000), 1 << 12));
+        assert_eq!(
+            state.slots.iter().map(|slot| slot.memory_size).sum::<u64>(),
+            u64::from(mib) * MIB + PAGE_SIZE
+        );
+    }
+}
+
+#[test]
+fn only_the_staging_area_starts_shared_and_it_holds_the_hints_and_the_files() {
+    let scene = Scene::new();
+    let (guest, launch) = (
+        scene.launch(Quirks::default(), 1, 4096).unwrap(),
+        scene.image.launch(Platform::Snp, 1).unwrap(),
+    );
+    let (state, staging) = (guest.vm.state(), launch.plan().staging());
+    assert!(
+        [0, LAUNCH.start, staging.start - 1, staging.end, RESET_PAGE, 5 * GIB - 1]
+            .into_iter()
+            .all(|it| state.is_private(it))
+    );
+    assert!(staging.pages().all(|page| !state.is_private(page)));
+    assert_eq!(read(&guest, staging.start), [4096, 2_450_000]);
+    assert_eq!(read(&guest, launch.plan().initrd.staged().start), [0x0707_0707; 2]);
+}
+
+#[test]
+fn the_cpuid_page_passes_uncorrected_and_each_vcpu_has_its_own_id() {
+    let scene = Scene::new();
+    let guest = scene.launch(Quirks::default(), 2, 256).unwrap();
+    let state = guest.vm.state();
+    assert_eq!(state.cpuid_page, cpuid_page::of(&state.vcpus[0].0).unwrap());
+    let leaf = |vcpu: usize, function| {
+        state.vcpus[vcpu].0.iter().find(|it| it.function == function).copied()
+    };
+    assert_eq!(
+        [0, 1].map(|vcpu| (leaf(vcpu, 1).unwrap().ebx >> 16, leaf(vcpu, 0xb).unwrap().edx)),
+        [(0x0002, 0), (0x0102, 1)]
+    );
+    assert!(leaf(0, 0x4000_0000).is_none() && leaf(0, 0x8000_0001).unwrap().ecx & 4 == 0);
+}
+
+#[test]
+fn each_failure_is_named_with_its_likely_cause() {
+    let (scene, easy) = (Scene::new(), Quirks::default);
+    scene.fails(Quirks { no_asid: true, ..easy() }, "no ASID is free");
+    scene.fails(
+        Quirks { refuses_start: Some(7), ..easy() },
+        "LAUNCH_START with POLICY_FAILURE: the platform",
+    );
+    scene.fails(Quirks { refuses_start: Some(0x99), ..easy() }, "code 0x99");
+    scene.fails(
+        Quirks { corrections: 2, ..easy() },
+        "at 0x111000: the SEV firmware refuses LAUNCH_UPDATE with INVALID_PARAM",
+    );
+    scene.fails(Quirks { stuck: true, ..easy() }, "no progress");
+    scene.fails(Quirks { c_bit: Some(47), ..easy() }, "C-bit at 51, and KVM reports 47");
+    scene.fails(Quirks { extra_leaves: 60, ..easy() }, "holds 64 leaves");
+    assert!(scene.launch(easy(), 1, 255).map(drop).unwrap_err().contains("out of bounds"));
+    assert!(
+        termination(ghcb::terminate(Refusal::Kernel))
+            .ends_with("15:4: the kernel does not match its measured hash")
+    );
+    assert!(termination(0x1_1100).contains("page state change"));
+}
+
+#[test]
+fn an_id_block_reaches_the_firmware() {
+    let scene = Scene::new();
+    let digest = scene.image.measure(Platform::Snp, 1).unwrap();
+    let path = scene.folder.path().join(format!("{digest}.bin"));
+    let mut file =
+        [digest.as_bytes(), &[0; 40][..], &GUEST_POLICY.to_le_bytes(), &[0; 4096]].concat();
+    for author_key in [0, 1] {
+        (file[96], file[100]) = (1, author_key);
+        fs::write(&path, &file).unwrap();
+        let guest = scene.launch(Quirks::default(), 1, 256).unwrap();
+        assert_eq!(guest.vm.state().finished.as_ref().unwrap().author_key, author_key == 1);
+    }
+    file[0] ^= 1;
+    fs::write(&path, &file).unwrap();
+    scene.fails(Quirks::default(), "BAD_MEASUREMENT");
+    fs::write(&path, &file[1..]).unwrap();
+    scene.fails(Quirks::default(), "expected 96 and then 4096 bytes");
+}
+
+#[test]
+fn the_model_refuses_a_wrong_order_flag_or_size() {
+    fn send<C: Command>(guest: &Guest<Model>, mut structure: C) -> Option<i32> {
+        // SAFETY: the only address below is that of two pages of guest memory.
+        unsafe { guest.issue(&mut structure) }.err().and_then(|error| error.system.raw_os_error())
+    }
+    let new = || Guest {
+        vm: Model::default(),
+        private: Vec::new(),
+        memory: Memory::new(256, Platform::Snp).unwrap(),
+    };
+    let (mut guest, late, invalid) = (new(), new(), Some(libc::EINVAL));
+    let pages = Region::new(0, 2 * PAGE_SIZE);
+    let uaddr = guest.memory.host_address(pages).unwrap().expose_provenance() as u64;
+    let (init, finish) = (kvm_sev_init::default(), kvm_sev_snp_launch_finish::default());
+    let start = kvm_sev_snp_launch_start { policy: GUEST_POLICY, ..Default::default() };
+    let update =
+        kvm_sev_snp_launch_update { uaddr, len: PAGE_SIZE, type_: 1, ..Default::default() };
+
+    late.vm.create_interrupt_controllers().and_then(|()| late.vm.create_vcpu(0)).map(drop).unwrap();
+    assert_eq!(send(&late, init), invalid);
+    assert_eq!([send(&guest, start), send(&guest, finish)], [Some(libc::ENOTTY); 2]);
+    for wrong in [
+        kvm_sev_init { vmsa_features: 1, ..init },
+        kvm_sev_init { flags: 1, ..init },
+        kvm_sev_init { ghcb_version: 3, ..init },
+    ] {
+        assert_eq!(send(&guest, wrong), invalid);
+    }
+    guest.begin_snp().unwrap();
+    assert_eq!(
+        [send(&guest, init), send(&guest, update), send(&guest, finish)],
+        [Some(libc::EPERM), invalid, invalid]
+    );
+    for policy in [0x1_0000, 0x2_0000, 0x7_0000, 0x13_0000] {
+        assert_eq!(send(&guest, kvm_sev_snp_launch_start { policy, ..start }), invalid);
+    }
+    assert_eq!(
+        [
+            send(&guest, kvm_sev_snp_launch_start { flags: 1, ..start }),
+            send(&guest, start),
+            send(&guest, start)
+        ],
+        [invalid, None, invalid]
+    );
+
+    assert_eq!(send(&guest, update), invalid, "no slot");
+    guest.add_slots().unwrap();
+    assert_eq!(send(&guest, update), Some(libc::EIO), "not private");
+    guest.set_private(pages, true).unwrap();
+    type Update = kvm_sev_snp_launch_update;
+    for wrong in [
+        Update { len: 100, ..update },
+        Update { uaddr: uaddr + 8, ..update },
+        Update { type_: 2, ..update },
+        Update { flags: 1, ..update },
+    ] {
+        assert_eq!(send(&guest, wrong), invalid);
+    }
+    assert_eq!([send(&guest, update), send(&guest, update)], [None, Some(libc::EIO)]);
+    assert_eq!(
+        [send(&guest, kvm_sev_snp_launch_finish { flags: 1, ..finish }), send(&guest, finish)],
+        [invalid, None]
+    );
+    assert_eq!(send(&guest, Update { gfn_start: 1, ..update }), Some(libc::EIO));
+}
+
+#[test]
+fn kvm_bindings_has_the_layouts_that_the_model_reads() {
+    type Update = kvm_sev_snp_launch_update;
+    type Finish = kvm_sev_snp_launch_finish;
+    assert_eq!(
+        [
+            size_of::<kvm_sev_cmd>(),
+            offset_of!(kvm_sev_cmd, data),
+            offset_of!(kvm_sev_cmd, error),
+            offset_of!(kvm_sev_cmd, sev_fd)
+        ],
+        [24, 8, 16, 20]
+    );
+    assert_eq!(
+        [
+            size_of::<kvm_sev_init>(),
+            offset_of!(kvm_sev_init, flags),
+            offset_of!(kvm_sev_init, ghcb_version)
+        ],
+        [48, 8, 12]
+    );
+    assert_eq!(
+        [size_of::<kvm_sev_snp_launch_start>(), offset_of!(kvm_sev_snp_launch_start, flags)],
+        [64, 24]
+    );
+    assert_eq!(
+        [
+            size_of::<Update>(),
+            offset_of!(Update, uaddr),
+            offset_of!(Update, len),
+            offset_of!(Update, type_),
+            offset_of!(Update, flags)
+        ],
+        [64, 8, 16, 24, 26]
+    );
+    assert_eq!(
+        [
+            size_of::<Finish>(),
+            offset_of!(Finish, id_block_en),
+            offset_of!(Finish, vcek_disabled),
+            offset_of!(Finish, host_data),
+            offset_of!(Finish, flags)
+        ],
+        [88, 16, 18, 19, 54]
+    );
+}
+
+#[test]
+fn a_converted_page_gives_up_its_other_side() {
+    let (guest, high) =
+        (Scene::new().launch(Quirks::default(), 1, 4096).unwrap(), 4 * GIB + PAGE_SIZE);
+    assert_eq!(guest.hypercall(MAP_GPA_RANGE, [high, 2, 0, 0, 0, 0]).unwrap(), 0);
+    assert_eq!(guest.vm.state().holes, [(2, PAGE_SIZE, 2 * PAGE_SIZE)]);
+    let states = || [0, 1, 2].map(|page| guest.vm.state().is_private(high + page * PAGE_SIZE));
+    assert_eq!(states(), [false, false, true]);
+
+    guest.memory.write(high, b"shared").unwrap();
+    guest.memory_fault(8, high, PAGE_SIZE).unwrap();
+    assert_eq!((states(), read(&guest, high)), ([true, false, true], [0, 0]));
+    assert_eq!(guest.hypercall(MAP_GPA_RANGE, [high + PAGE_SIZE, 1, 1 << 4, 0, 0, 0]).unwrap(), 0);
+    assert_eq!(states(), [true; 3]);
+    assert!(
+        guest
+            .memory_fault(8, 3 * GIB, PAGE_SIZE)
+            .unwrap_err()
+            .to_string()
+            .contains("not its memory")
+    );
+    assert_ne!(guest.hypercall(MAP_GPA_RANGE + 1, [high, 1, 0, 0, 0, 0]).unwrap(), 0);
+}
+
+#[test]
+fn a_wild_conversion_is_refused_to_the_guest() {
+    let guest = Scene::new().launch(Quirks::default(), 1, 256).unwrap();
+    let near = |edge: u64| {
+        (0..3 * PAGE_SIZE / 2048)
+            .prop_map(move |step| edge.wrapping_add(step * 2048).wrapping_sub(PAGE_SIZE))
+    };
+    proptest!(|(address in prop_oneof![near(0), near(256 * MIB), any::<u64>()], pages in prop_oneof![0..3_u64, Just(1 << 52), any::<u64>()], flags: u64)| {
+        let is_ram = address.is_multiple_of(PAGE_SIZE) && pages > 0 && u128::from(address / PAGE_SIZE) + u128::from(pages) <= 1 << 16;
+        prop_assert_eq!(guest.hypercall(MAP_GPA_RANGE, [address, pages, flags, 0, 0, 0]).unwrap() == 0, is_ram);
+    });
+}
+
+#[test]
+fn a_fault_that_no_conversion_cures_ends_the_vm() {
+    let mut faults = Faults::default();
+    assert!((0..20_000).all(|turn| faults.count(turn % 2 * 8, PAGE_SIZE).is_ok()));
+    assert!((0..20_000).any(|_| faults.count(8, PAGE_SIZE).is_err()));
+}

@@ -29,9 +29,7 @@ pub(crate) fn roots(path: &Path) -> anyhow::Result<Roots> {
     load(path, |bytes| {
         let certificates = sealroom_evidence::read_endorsements(bytes)?.to_der();
         if let Some(bundle) = TrustBundle::from_certificates(certificates.clone()) {
-            return Ok(bundle
-                .simulated_root()
-                .map_or_else(|| Ok(Roots::amd()), Roots::simulated)?);
+            return Ok(Roots::of_domain(bundle.anchor().simulated, bundle.simulated_root())?);
         }
         match certificates.as_slice() {
             [root] => Ok(Roots::simulated(root)?),

@@ -6,6 +6,7 @@ mod certs;
 mod credential;
 mod dev;
 mod did;
+mod doctor;
 mod image;
 mod input;
 mod inspect;
@@ -50,9 +51,11 @@ struct Cli {
 
 #[derive(Subcommand)]
 enum Command {
-    /// Start or stop a simulated verifier and host on this machine
+    /// Start or stop a verifier and host on this machine
     #[command(subcommand)]
     Dev(dev::DevCommand),
+    /// Check which backend this machine can run, and say how to mend each fault
+    Doctor(doctor::DoctorArgs),
     /// Define what may run, and who may run it
     #[command(subcommand)]
     Workload(workload::WorkloadCommand),
@@ -133,6 +136,7 @@ fn run(Cli { json, config, command }: Cli) -> anyhow::Result<ExitCode> {
     let succeeded = |()| ExitCode::SUCCESS;
     match command {
         Command::Dev(command) => block_on(dev::run(command, output)).map(succeeded),
+        Command::Doctor(arguments) => block_on(doctor::run(arguments, output)),
         Command::Workload(command) => {
             block_on(workload::run(command, &client()?, output)).map(succeeded)
         }

@@ -84,7 +84,7 @@ impl Appraiser {
             }
         };
         let product = checks::product_of(report, chain.as_ref());
-        let simulated = self.roots.is_simulated()
+        let simulated = self.roots.is_marked()
             || chain.as_ref().is_some_and(|chain| chain.certificate.signed.issuer.says_simulated());
         let leaf = chain.map(|chain| chain.leaf);
         let mut acceptance = checks::guest(report, &policy.guest);

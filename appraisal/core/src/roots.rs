@@ -27,6 +27,7 @@ static AMD: LazyLock<Roots> = LazyLock::new(|| {
         roots: roots.into_iter().filter_map(Root::new).collect(),
         intermediates,
         simulated: false,
+        bring_up: false,
     }
 });
 
@@ -51,6 +52,7 @@ pub struct Roots {
     roots: Vec<Root>,
     pub(crate) intermediates: Vec<Arc<Certificate>>,
     simulated: bool,
+    bring_up: bool,
 }
 
 impl Roots {
@@ -72,7 +74,18 @@ impl Roots {
         let root = Root::new(Arc::new(certificate))
             .filter(|root| root.certificate.signed.is_signed_by(&root.certificate))
             .ok_or(RootsError::NotARoot(name))?;
-        Ok(Self { roots: vec![root], intermediates: Vec::new(), simulated: true })
+        Ok(Self { roots: vec![root], intermediates: Vec::new(), simulated: true, bring_up: false })
+    }
+
+    /// The roots of a trust domain. One that is marked as simulated and has no root of its own is
+    /// for bringing a machine up: it takes AMD's evidence, and every verdict says that it is simulated.
+    pub fn of_domain(marked: bool, simulated_root: Option<&[u8]>) -> Result<Self, RootsError> {
+        simulated_root.map_or_else(|| Ok(Self { bring_up: marked, ..Self::amd() }), Self::simulated)
+    }
+
+    /// Whether verdicts under these roots say that they are simulated.
+    pub fn is_marked(&self) -> bool {
+        self.simulated || self.bring_up
     }
 
     /// Whether these roots vouch for a simulator, which keeps nothing from its host.

@@ -1,6 +1,7 @@
-//! `sealroom dev`: a simulated verifier and hostd on this machine, in the background.
+//! `sealroom dev`: a verifier and hostd on this machine, in the background.
 
 mod daemon;
+mod host;
 mod stack;
 
 use std::path::PathBuf;
@@ -9,7 +10,8 @@ use anyhow::ensure;
 use clap::{Args, Subcommand};
 use sealroom_sdk::TrustDomain;
 
-use self::stack::Stack;
+pub(crate) use self::host::{Finding, Fitness, HostArgs};
+pub(crate) use self::stack::Stack;
 use crate::interrupt::Interrupt;
 use crate::output::{Output, note};
 
@@ -42,12 +44,8 @@ pub(crate) struct UpArgs {
     /// The name of a new stack's trust domain [default: simulated.sealroom.test]
     #[arg(long, value_name = "NAME")]
     trust_domain: Option<TrustDomain>,
-    /// The QEMU to run [default: qemu-system-x86_64 in PATH]
-    #[arg(long, value_name = "FILE")]
-    qemu: Option<PathBuf>,
-    /// The simulated security processor to run [default: the one beside this program]
-    #[arg(long, value_name = "FILE")]
-    simulator: Option<PathBuf>,
+    #[command(flatten)]
+    host: HostArgs,
 }
 
 pub(crate) async fn run(command: DevCommand, output: Output) -> anyhow::Result<()> {
@@ -65,8 +63,8 @@ pub(crate) async fn run(command: DevCommand, output: Output) -> anyhow::Result<(
             Stack::running(&state)?.introduce(&other).await?;
             Stack::running(&with)?.introduce(&one).await?;
             output.done(
-                &serde_json::json!({ "linked": [one.domain, other.domain], "simulated": true }),
-                "The simulated stacks are linked.",
+                &serde_json::json!({ "linked": [one.domain, other.domain], "simulated": Stack::running(&state)?.is_simulated()? }),
+                "The stacks are linked.",
             )
         }
         DevCommand::Down { state } => {
@@ -74,9 +72,10 @@ pub(crate) async fn run(command: DevCommand, output: Output) -> anyhow::Result<(
             let stack = Stack::lock(&state)?;
             stack.kill_sandboxes().await;
             stack.stop().await?;
+            let simulated = stack.is_simulated()?;
             output.done(
-                &serde_json::json!({ "running": false, "simulated": true }),
-                "The simulated stack is down.",
+                &serde_json::json!({ "running": false, "simulated": simulated }),
+                if simulated { "The simulated stack is down." } else { "The stack is down." },
             )
         }
     }
@@ -84,21 +83,28 @@ pub(crate) async fn run(command: DevCommand, output: Output) -> anyhow::Result<(
 
 async fn up(arguments: &UpArgs, output: Output) -> anyhow::Result<()> {
     let stack = Stack::lock(&arguments.state)?;
-    stack.require_domain(arguments.trust_domain.as_ref())?;
+    stack.require_domain(arguments.trust_domain.as_ref(), arguments.host.backend)?;
     if !stack.is_running()? {
         let mut interrupt = Interrupt::catch()?;
         stack.stop().await?;
-        if let Err(error) = interrupt.guard(stack.start(arguments)).await {
+        if let Err(error) =
+            interrupt.guard(stack.start(arguments.trust_domain.as_ref(), &arguments.host)).await
+        {
             stack.stop().await?;
             return Err(error);
         }
         stack.kill_sandboxes().await;
     }
     let config = stack.client_config();
-    note("The simulated stack is up. Simulation gives no confidentiality.");
+    let simulated = stack.is_simulated()?;
+    note(if simulated {
+        "The simulated stack is up. Simulation gives no confidentiality."
+    } else {
+        "The stack is up. Its verifier is on the host, so it keeps nothing from this machine's root."
+    });
     let quoted = config.to_string_lossy().replace('\'', r"'\''");
     output.report(
-        &serde_json::json!({ "running": true, "simulated": true, "config": config, "trust": stack.trust_bundle(), "web": stack.web_address()? }),
+        &serde_json::json!({ "running": true, "simulated": simulated, "config": config, "trust": stack.trust_bundle(), "web": stack.web_address()? }),
         format!("export SEALROOM_CONFIG='{quoted}'"),
     )
 }

@@ -7,25 +7,58 @@ use std::time::Duration;
 
 use anyhow::{Context, ensure};
 use sealroom_formats::file;
+use sealroom_image::Backend;
 use sealroom_sdk::{Client, TrustBundle, TrustDomain};
 use serde::Deserialize;
 use tokio::process::Command;
 
-use super::UpArgs;
+use super::HostArgs;
 use super::daemon::Daemon;
 
-const TRUST_DOMAIN: &str = "simulated.sealroom.test";
 const ANY_LOOPBACK_PORT: &str = "127.0.0.1:0";
 const WEB_ADDRESS: &str = "web-address";
 const HOST_CONTACT: &str = "hostd/contact.toml";
-const QEMU: &str = "qemu-system-x86_64";
 const CLEANUP_DEADLINE: Duration = Duration::from_secs(5);
 
-pub(super) struct Stack {
+pub(crate) struct Stack {
     folder: PathBuf,
     verifier: Daemon,
     hostd: Daemon,
     _lock: File,
+}
+
+/// The evidence that a trust domain takes.
+#[derive(Clone, Copy, PartialEq)]
+enum Kind {
+    Simulated,
+    Amd,
+    BringUp,
+}
+
+impl Kind {
+    fn of_backend(backend: Backend) -> Self {
+        match backend {
+            Backend::Snp => Self::Amd,
+            Backend::SnpOvmf => Self::BringUp,
+            _ => Self::Simulated,
+        }
+    }
+
+    fn of_trust(trust: &TrustBundle) -> Self {
+        match (trust.anchor().simulated, trust.simulated_root()) {
+            (_, Some(_)) => Self::Simulated,
+            (true, None) => Self::BringUp,
+            (false, None) => Self::Amd,
+        }
+    }
+
+    fn name(self) -> &'static str {
+        match self {
+            Self::Simulated => "simulated",
+            Self::Amd => "snp",
+            Self::BringUp => "bring-up",
+        }
+    }
 }
 
 #[derive(Deserialize)]
@@ -89,7 +122,7 @@ impl Stack {
     }
 
     /// Waits for any other `dev up` or `dev down` on this folder.
-    pub(super) fn lock(folder: &Path) -> anyhow::Result<Self> {
+    pub(crate) fn lock(folder: &Path) -> anyhow::Result<Self> {
         let open = || {
             fs::create_dir_all(folder)?;
             let lock = File::open(folder)?;
@@ -104,7 +137,7 @@ impl Stack {
         Ok(Self { verifier: daemon("verifier"), hostd: daemon("hostd/hostd"), folder, _lock: lock })
     }
 
-    pub(super) fn client_config(&self) -> PathBuf {
+    pub(crate) fn client_config(&self) -> PathBuf {
         self.folder.join("client.toml")
     }
 
@@ -117,26 +150,47 @@ impl Stack {
         Ok(String::from_utf8(file::read(&self.folder.join(WEB_ADDRESS), 1024)?)?)
     }
 
-    /// A trust domain keeps the name that it was founded with.
-    pub(super) fn require_domain(&self, wanted: Option<&TrustDomain>) -> anyhow::Result<()> {
-        if let Some(wanted) = wanted
-            && self.trust_bundle().try_exists()?
-        {
-            let actual = TrustBundle::load(&self.trust_bundle())?.anchor().domain.clone();
+    /// A trust domain keeps the name and the kind of evidence that it was founded with.
+    pub(super) fn require_domain(
+        &self,
+        name: Option<&TrustDomain>,
+        backend: Option<Backend>,
+    ) -> anyhow::Result<()> {
+        let Some(trust) = self.trust()? else { return Ok(()) };
+        let (folder, actual, kind) =
+            (self.folder.display(), &trust.anchor().domain, Kind::of_trust(&trust));
+        if let Some(name) = name {
+            ensure!(name == actual, "{folder} holds the trust domain {actual}, not {name}");
+        }
+        if let Some(backend) = backend {
             ensure!(
-                actual == *wanted,
-                "{} holds the trust domain {actual}, not {wanted}",
-                self.folder.display()
+                Kind::of_backend(backend) == kind,
+                "{folder} holds a trust domain for {} evidence, which the backend {backend} does not give",
+                kind.name()
             );
         }
         Ok(())
+    }
+
+    pub(super) fn is_simulated(&self) -> anyhow::Result<bool> {
+        Ok(self.trust()?.is_none_or(|trust| trust.anchor().simulated))
+    }
+
+    fn trust(&self) -> anyhow::Result<Option<TrustBundle>> {
+        let path = self.trust_bundle();
+        Ok(path.try_exists()?.then(|| TrustBundle::load(&path)).transpose()?)
+    }
+
+    /// The verifier's log, and hostd's.
+    pub(crate) fn logs(&self) -> [&Path; 2] {
+        [&self.verifier.log, &self.hostd.log]
     }
 
     pub(super) fn is_running(&self) -> anyhow::Result<bool> {
         Ok(self.verifier.running()?.is_some() && self.hostd.running()?.is_some())
     }
 
-    pub(super) async fn stop(&self) -> anyhow::Result<()> {
+    pub(crate) async fn stop(&self) -> anyhow::Result<()> {
         let (hostd, verifier) = tokio::join!(self.hostd.stop(), self.verifier.stop());
         hostd.and(verifier)
     }
@@ -155,28 +209,24 @@ impl Stack {
         }
     }
 
-    pub(super) async fn start(&self, arguments: &UpArgs) -> anyhow::Result<()> {
-        let programs = programs()?;
+    pub(crate) async fn start(
+        &self,
+        domain: Option<&TrustDomain>,
+        host: &HostArgs,
+    ) -> anyhow::Result<()> {
+        let (programs, backend) = (programs()?, host.choose()?);
         let image = programs.join("images/default");
         ensure!(image.is_dir(), "{} is missing; run `make build`", image.display());
-        let qemu = arguments
-            .qemu
-            .as_ref()
-            .map_or_else(find_qemu, |path| Ok(std::path::absolute(path)?))?;
-        let own_simulator = programs.join("sealroom-simulator");
-        let simulator =
-            std::path::absolute(arguments.simulator.as_ref().unwrap_or(&own_simulator))?;
+        self.require_domain(None, Some(backend))?;
         let verifier = || self.verifier_command(&programs);
-
-        let domain = arguments.trust_domain.as_ref().map_or(TRUST_DOMAIN, TrustDomain::as_str);
-        self.install(domain, &own_simulator, verifier).await?;
+        self.install(domain, backend, &programs).await?;
         let listen =
             ["--listen", "--listen-guests", "--listen-web"].map(|flag| [flag, ANY_LOOPBACK_PORT]);
         let VerifierReady { clients, guests, web } =
             self.verifier.start(verifier().arg("serve").args(listen.as_flattened())).await?;
         file::write_private(&self.folder.join(WEB_ADDRESS), web.as_bytes())?;
 
-        let (qemu, simulator, image) = (text(&qemu)?, text(&simulator)?, text(&image)?);
+        let (settings, image) = (host.settings(backend)?, text(&image)?);
         let host_config = self.folder.join("hostd/hostd.toml");
         write_toml(
             &host_config,
@@ -184,10 +234,7 @@ impl Stack {
                 version = 1
                 listen = ANY_LOOPBACK_PORT
                 listen_peers = ANY_LOOPBACK_PORT
-                [emulated]
-                qemu = qemu
-                simulator = simulator
-                simulator_key = "simulator.key"
+                backend = settings
                 [[tenant]]
                 trust = "trust.pem"
                 verifier = guests
@@ -206,55 +253,61 @@ impl Stack {
             },
         )?;
 
-        write_toml(
-            &self.client_config(),
-            &toml::toml! {
-                version = 1
-                trust = "trust.pem"
-                credentials = "owner.pem"
-                default_image = image
-                [verifier]
-                address = clients
-                [host]
-                address = address
-                key = key
-            },
-        )
+        let mut client = toml::toml! {
+            version = 1
+            trust = "trust.pem"
+            credentials = "owner.pem"
+            default_image = image
+            [verifier]
+            address = clients
+            [host]
+            address = address
+            key = key
+        };
+        if backend == Backend::SnpOvmf {
+            client.insert("ovmf".to_owned(), text(&std::path::absolute(&host.ovmf)?)?.into());
+        }
+        write_toml(&self.client_config(), &client)
     }
 
     /// Makes the keys that are missing. Each step is atomic, so an interrupted run can be repeated.
     async fn install(
         &self,
-        domain: &str,
-        simulator: &Path,
-        verifier: impl Fn() -> Command,
+        domain: Option<&TrustDomain>,
+        backend: Backend,
+        programs: &Path,
     ) -> anyhow::Result<()> {
+        let verifier = || self.verifier_command(programs);
         let (host, owner) = (self.folder.join("hostd"), self.folder.join("owner.pem"));
-        let root = host.join("simulated-root.der");
         fs::create_dir_all(&host)?;
         let bundle = self.folder.join("verifier/trust.pem");
         if !bundle.try_exists()? {
-            let mut init = Command::new(simulator);
-            finish(
-                init.arg("--key")
-                    .arg(host.join("simulator.key"))
-                    .args(["init", "--root-out"])
-                    .arg(&root),
-            )
-            .await?;
-            finish(
-                verifier()
-                    .args([
-                        "init",
-                        "--trust-domain",
-                        domain,
-                        "--web-name",
-                        "localhost",
-                        "--simulated-root",
-                    ])
-                    .arg(&root),
-            )
-            .await?;
+            let (mut init, kind) = (verifier(), Kind::of_backend(backend));
+            let domain =
+                domain.map_or(format!("{}.sealroom.test", kind.name()), ToString::to_string);
+            init.args(["init", "--trust-domain", &domain, "--web-name", "localhost"]);
+            match kind {
+                Kind::Amd => {}
+                Kind::BringUp => {
+                    init.arg("--bring-up");
+                }
+                Kind::Simulated => {
+                    let (mut simulator, root) = (
+                        Command::new(programs.join("sealroom-simulator")),
+                        host.join("simulated-root.der"),
+                    );
+                    finish(
+                        simulator
+                            .arg("--key")
+                            .arg(host.join("simulator.key"))
+                            .args(["init", "--root-out"])
+                            .arg(&root),
+                    )
+                    .await?;
+                    init.arg("--simulated-root").arg(&root);
+                }
+            }
+            finish(&mut init).await?;
         }
         // Renewed at each start, so that it never expires under a stack that is in use.
         finish(verifier().args(["issue-client", "owner", "--out"]).arg(owner)).await?;
@@ -264,7 +317,7 @@ impl Stack {
     }
 }
 
-fn programs() -> anyhow::Result<PathBuf> {
+pub(super) fn programs() -> anyhow::Result<PathBuf> {
     Ok(std::env::current_exe()?.parent().context("this program has no folder")?.to_owned())
 }
 
@@ -280,21 +333,12 @@ async fn finish(command: &mut Command) -> anyhow::Result<()> {
     Ok(())
 }
 
-fn find_qemu() -> anyhow::Result<PathBuf> {
-    let folders = std::env::var_os("PATH").unwrap_or_default();
-    let found =
-        std::env::split_paths(&folders).map(|folder| folder.join(QEMU)).find(|path| path.is_file());
-    Ok(std::path::absolute(
-        found.with_context(|| format!("{QEMU} is not in PATH; `make build` installs it"))?,
-    )?)
-}
-
-fn text(path: &Path) -> anyhow::Result<&str> {
+pub(super) fn text(path: &Path) -> anyhow::Result<&str> {
     path.to_str().with_context(|| format!("{} is not UTF-8", path.display()))
 }
 
 fn write_toml(path: &Path, table: &toml::Table) -> anyhow::Result<()> {
     let text =
-        format!("# A simulated stack. Each `sealroom dev up` writes this file anew.\n{table}");
+        format!("# A development stack. Each `sealroom dev up` writes this file anew.\n{table}");
     Ok(file::write_private(path, text.as_bytes())?)
 }

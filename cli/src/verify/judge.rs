@@ -80,6 +80,10 @@ impl JudgeArgs {
 impl Judge {
     /// The trusted root chooses the platform, so a report has no say in it.
     pub(super) fn expecting_image(self, folder: &Path) -> anyhow::Result<Self> {
+        ensure!(
+            self.trusts_a_simulator == self.appraiser.roots().is_marked(),
+            "--image does not know a bring-up domain's firmware; name the digest in a policy"
+        );
         let image = ExpectedImage::open(folder, self.trusts_a_simulator)?;
         let policy = self.policy.expecting_measurements(image.digests());
         Ok(Self { policy, image: Some(image), ..self })

@@ -75,7 +75,7 @@ async fn live(platform: Platform) -> anyhow::Result<()> {
         .await
         .context("no launch document")?;
     let document = LaunchDocument::open(&document, own.host_data().as_bytes())?;
-    if document.anchor().simulated != (platform == Platform::Simulated) {
+    if document.anchor().simulated != (platform != Platform::Snp) {
         bail!(
             "the launch document's trust domain takes another kind of evidence than this image gives"
         );

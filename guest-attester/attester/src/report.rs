@@ -18,7 +18,7 @@ impl ReportSource {
     pub(crate) fn open(platform: Platform) -> anyhow::Result<Self> {
         Ok(match platform {
             Platform::Simulated => Self::Simulated(open_port(Port::Simulator)?),
-            Platform::Snp => Self::Hardware(Tsm::open("attester")?),
+            Platform::Snp | Platform::SnpOvmf => Self::Hardware(Tsm::open("attester")?),
         })
     }
 }

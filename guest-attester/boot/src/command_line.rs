@@ -14,6 +14,8 @@ pub enum Platform {
     Simulated,
     /// AMD SEV-SNP.
     Snp,
+    /// AMD SEV-SNP under OVMF, which the host can take over. It is marked as simulated.
+    SnpOvmf,
 }
 
 #[derive(Debug, PartialEq, Eq)]
@@ -31,10 +33,11 @@ impl CommandLine {
         let platform = |value: &str| match value {
             "simulated" => Some(Platform::Simulated),
             "snp" => Some(Platform::Snp),
+            "snp-ovmf" => Some(Platform::SnpOvmf),
             _ => None,
         };
         Ok(Self {
-            platform: only(line, PLATFORM_OPTION, "simulated|snp", platform)?,
+            platform: only(line, PLATFORM_OPTION, "simulated|snp|snp-ovmf", platform)?,
             root: only(line, VerityRoot::OPTION, "BLOCKS:SHA256", VerityRoot::from_value)?,
         })
     }

@@ -10,7 +10,7 @@ use crate::error::{BootError, Step};
 /// Loads the modules for `platform`, and frees the memory that the files take.
 pub(crate) fn load(platform: Platform) -> Result<(), BootError> {
     load_folder(COMMON_MODULES)?;
-    if platform == Platform::Snp {
+    if platform != Platform::Simulated {
         load_folder(SNP_MODULES)?;
     }
     [COMMON_MODULES, SNP_MODULES]

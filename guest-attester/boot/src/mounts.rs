@@ -66,7 +66,7 @@ pub(crate) fn switch_root(device: &Path) -> Result<(), BootError> {
 pub(crate) fn mount_all(platform: Platform) -> Result<(), BootError> {
     mount("proc", "/proc", DATA, "hidepid=invisible")?;
     mount("sysfs", "/sys", DATA, "")?;
-    if platform == Platform::Snp {
+    if platform != Platform::Simulated {
         // Whoever can write here can ask for a report with any REPORT_DATA.
         mount("configfs", CONFIGFS, DATA, "")?;
         set_mode(CONFIGFS, 0o700)?;

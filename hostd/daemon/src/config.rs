@@ -10,6 +10,8 @@ use sealroom_formats::file;
 use sealroom_identity::{Anchor, TrustBundle};
 use serde::Deserialize;
 
+use crate::backend::Settings;
+
 const VERSION: u32 = 1;
 const DEFAULT_MAX_VMS: u16 = 64;
 const DEFAULT_IMAGE_GRACE_SECONDS: u32 = 600;
@@ -19,8 +21,9 @@ pub(crate) struct Config {
     pub(crate) listen: SocketAddr,
     pub(crate) listen_peers: Option<SocketAddr>,
     pub(crate) max_vms: u16,
+    pub(crate) max_memory_mib: Option<u32>,
     pub(crate) image_grace: Duration,
-    pub(crate) emulated: Emulated,
+    pub(crate) backend: Settings,
     pub(crate) tenants: Vec<Arc<Tenant>>,
 }
 
@@ -34,21 +37,14 @@ pub(crate) struct Tenant {
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
-pub(crate) struct Emulated {
-    pub(crate) qemu: PathBuf,
-    pub(crate) simulator: PathBuf,
-    pub(crate) simulator_key: PathBuf,
-}
-
-#[derive(Deserialize)]
-#[serde(deny_unknown_fields)]
 struct Written {
     version: u32,
     listen: SocketAddr,
     listen_peers: Option<SocketAddr>,
     max_vms: Option<u16>,
+    max_memory_mib: Option<u32>,
     image_grace_seconds: Option<u32>,
-    emulated: Emulated,
+    backend: Settings,
     tenant: Vec<WrittenTenant>,
 }
 
@@ -66,8 +62,9 @@ impl Config {
             listen,
             listen_peers,
             max_vms,
+            max_memory_mib,
             image_grace_seconds,
-            emulated,
+            mut backend,
             tenant,
         } = file::read_toml(path)?;
         ensure!(
@@ -79,27 +76,27 @@ impl Config {
             .parent()
             .context("the configuration has no folder")?
             .to_owned();
-        // A bare name is looked up in PATH, as a shell would.
-        let program = |path: PathBuf| {
-            if path.components().count() > 1 { folder.join(path) } else { path }
-        };
+        backend.locate(&folder);
         let load_tenant = |WrittenTenant { trust, verifier }| {
-            let anchor = TrustBundle::load(&folder.join(trust))?.anchor().clone();
-            Ok(Arc::new(Tenant { anchor, verifier }))
+            let bundle = TrustBundle::load(&folder.join(&trust))?;
+            ensure!(
+                backend.serves(&bundle),
+                "{}: this trust domain does not take the evidence of the backend {}",
+                trust.display(),
+                backend.backend()
+            );
+            Ok(Arc::new(Tenant { anchor: bundle.anchor().clone(), verifier }))
         };
         Ok(Self {
             listen,
             listen_peers,
             max_vms: max_vms.unwrap_or(DEFAULT_MAX_VMS),
+            max_memory_mib,
             image_grace: Duration::from_secs(
                 image_grace_seconds.unwrap_or(DEFAULT_IMAGE_GRACE_SECONDS).into(),
             ),
-            emulated: Emulated {
-                qemu: program(emulated.qemu),
-                simulator: program(emulated.simulator),
-                simulator_key: folder.join(emulated.simulator_key),
-            },
             tenants: tenant.into_iter().map(load_tenant).collect::<anyhow::Result<_>>()?,
+            backend,
             folder,
         })
     }
@@ -116,10 +113,9 @@ mod tests {
 
     const SOUND: &str = "version = 1
 listen = '127.0.0.1:0'
-[emulated]
-qemu = 'qemu'
-simulator = 'bin/simulator'
-simulator_key = 'chip.key'
+[backend.snp]
+vmm = 'vmm'
+id_blocks = 'blocks'
 [[tenant]]
 trust = 'trust.pem'
 verifier = '127.0.0.1:1'
@@ -143,9 +139,10 @@ verifier = '127.0.0.1:1'
     fn paths_start_at_the_files_folder_but_bare_programs_do_not() {
         for text in [SOUND.to_owned(), format!("\u{feff}{}", SOUND.replace('\n', "\r\n"))] {
             let config = load(&text).unwrap();
-            assert_eq!(config.emulated.qemu, Path::new("qemu"));
-            assert_eq!(config.emulated.simulator, config.folder.join("bin/simulator"));
-            assert_eq!(config.emulated.simulator_key, config.folder.join("chip.key"));
+            let expected = (Path::new("vmm"), Some(config.folder.join("blocks")));
+            assert!(
+                matches!(config.backend, Settings::Snp { vmm, id_blocks, .. } if (&*vmm, id_blocks.clone()) == expected)
+            );
             assert_eq!(config.tenants[0].anchor.domain.as_str(), "example.org");
             assert_eq!(config.max_vms, DEFAULT_MAX_VMS);
         }
@@ -156,8 +153,21 @@ verifier = '127.0.0.1:1'
         for (sound, faulty, file, cause) in [
             ("version = 1", "version = 2", "hostd.toml", "expected version 1, found 2"),
             ("version = 1", "", "hostd.toml", "missing field `version`"),
-            ("listen", "extra = 0\nlisten", "hostd.toml", "unknown field `extra`"),
-            ("qemu =", "extra = 0\nqemu =", "hostd.toml", "unknown field `extra`"),
+            ("listen", "extra = 0\nlisten", "hostd.toml", "extra"),
+            ("snp]", "tdx]", "hostd.toml", "unknown variant `tdx`"),
+            (
+                "snp]\nvmm = 'vmm'\nid_blocks",
+                "snp-ovmf]\nqemu = 'q'\novmf",
+                "trust.pem",
+                "does not take the evidence of the backend snp-ovmf",
+            ),
+            (
+                "snp]\nvmm = 'vmm'\nid_blocks",
+                "kvm]\nvmm = 'v'\nsimulator = 's'\nsimulator_key",
+                "trust.pem",
+                "of the backend kvm",
+            ),
+            ("vmm =", "extra = 0\nvmm =", "hostd.toml", "keys in table: extra"),
             ("trust =", "extra = 0\ntrust =", "hostd.toml", "unknown field `extra`"),
             ("listen", "max_vms = 65536\nlisten", "hostd.toml", "65536"),
             ("127.0.0.1:0", "nowhere", "hostd.toml", "socket address"),

@@ -4,9 +4,11 @@
 #![forbid(unsafe_code)]
 
 mod access;
+mod backend;
+mod capacity;
 mod config;
 mod console;
-mod emulated;
+mod fitness;
 mod images;
 mod peers;
 mod retention;
@@ -23,8 +25,9 @@ use clap::Parser;
 use sealroom_identity::Credentials;
 use tokio::net::TcpListener;
 
+use crate::backend::Backend;
 use crate::config::Config;
-use crate::emulated::Backend;
+use crate::fitness::{Facts, Fitness};
 use crate::images::Images;
 use crate::peers::PeerHosts;
 use crate::retention::Retention;
@@ -37,23 +40,41 @@ use crate::vms::Vms;
 #[command(version)]
 struct Arguments {
     /// The configuration. Images, VMs and the TLS key are kept in its folder
-    #[arg(long, value_name = "FILE")]
-    config: PathBuf,
+    #[arg(long, value_name = "FILE", required_unless_present = "check")]
+    config: Option<PathBuf>,
+    /// Only print, as JSON, which backends this machine can run
+    #[arg(long, conflicts_with = "config")]
+    check: bool,
 }
 
 #[tokio::main]
 async fn main() -> ExitCode {
     tracing_subscriber::fmt().with_writer(std::io::stderr).with_target(false).init();
-    if let Err(error) = run(&Arguments::parse().config).await {
+    if let Err(error) = run(Arguments::parse().config.as_deref()).await {
         eprintln!("sealroom-hostd: {error:#}");
         return ExitCode::FAILURE;
     }
     ExitCode::SUCCESS
 }
 
-async fn run(config: &Path) -> anyhow::Result<()> {
-    let Config { folder, listen, listen_peers, max_vms, image_grace, emulated, tenants } =
-        Config::load(config)?;
+async fn run(config: Option<&Path>) -> anyhow::Result<()> {
+    let fitness = Fitness::of(&Facts::gather().context("cannot examine this machine")?);
+    let Some(config) = config else {
+        println!("{}", serde_json::to_string(&fitness)?);
+        return Ok(());
+    };
+    let Config {
+        folder,
+        listen,
+        listen_peers,
+        max_vms,
+        max_memory_mib,
+        image_grace,
+        backend,
+        tenants,
+    } = Config::load(config)?;
+    let limits = fitness.capacity(backend.backend(), max_vms, max_memory_mib)?;
+    tracing::info!(backend = %backend.backend(), max_vms = limits.vms, "starting");
     let lock = File::create(folder.join("lock")).with_context(|| folder.display().to_string())?;
     lock.try_lock().with_context(|| format!("another hostd is using {}", folder.display()))?;
 
@@ -64,7 +85,7 @@ async fn run(config: &Path) -> anyhow::Result<()> {
     Arc::clone(&retention).sweep_for_ever(uploads);
     let peer_hosts = PeerHosts { folder: folder.join("peers"), own_key: credentials.key().clone() };
     std::fs::create_dir_all(&peer_hosts.folder)?;
-    let vms = Vms::new(Backend::new(emulated, emptied(folder.join("vms"))?), max_vms, peer_hosts);
+    let vms = Vms::new(Backend::new(backend, emptied(folder.join("vms"))?)?, limits, peer_hosts);
     let bind = async |address| {
         TcpListener::bind(address).await.with_context(|| format!("cannot listen on {address}"))
     };

@@ -20,7 +20,8 @@ use tokio_util::sync::CancellationToken;
 use tonic::Status;
 
 use crate::access::Caller;
-use crate::emulated::Backend;
+use crate::backend::Backend;
+use crate::capacity::{Capacity, Limits};
 use crate::peers::{self, PeerHosts};
 
 const ENROLMENT_DEADLINE: Duration = Duration::from_secs(120);
@@ -61,8 +62,7 @@ pub(crate) struct Vms {
     pub(crate) peer_hosts: PeerHosts,
     backend: Backend,
     running: Mutex<HashMap<SandboxId, Vm>>,
-    places: Arc<Semaphore>,
-    capacity: u16,
+    capacity: Capacity,
     shutdown: CancellationToken,
 }
 
@@ -82,23 +82,19 @@ impl Progress {
 }
 
 impl Vms {
-    pub(crate) fn new(backend: Backend, capacity: u16, peer_hosts: PeerHosts) -> Arc<Self> {
-        let places = Arc::new(Semaphore::new(capacity.into()));
+    pub(crate) fn new(backend: Backend, limits: Limits, peer_hosts: PeerHosts) -> Arc<Self> {
         Arc::new(Self {
             peer_hosts,
             backend,
             running: Mutex::default(),
-            places,
-            capacity,
+            capacity: Capacity::new(limits),
             shutdown: CancellationToken::new(),
         })
     }
 
     /// Returns when the guest has enrolled or stopped. Dropping the future stops the VM.
     pub(crate) async fn launch(self: &Arc<Self>, launch: Launch) -> Result<LaunchResponse, Status> {
-        let place = Arc::clone(&self.places).try_acquire_owned().map_err(|_| {
-            Status::resource_exhausted(format!("this host runs its limit of {} VMs", self.capacity))
-        })?;
+        let place = self.capacity.take(launch.shape.memory_mib)?;
         let signals = Signals { stop: self.shutdown.child_token(), gone: CancellationToken::new() };
         let stop_if_abandoned = signals.stop.clone().drop_guard();
         let (reply, response) = oneshot::channel();
@@ -125,7 +121,7 @@ impl Vms {
 
     pub(crate) async fn stop_all(&self) {
         self.shutdown.cancel();
-        drop(self.places.acquire_many(self.capacity.into()).await);
+        self.capacity.all_returned().await;
     }
 
     async fn run(
@@ -163,11 +159,13 @@ impl Vms {
         signals: &Signals,
         progress: &mut Progress,
     ) -> anyhow::Result<Infallible> {
-        let deadline = tokio::time::Instant::now() + ENROLMENT_DEADLINE;
+        let start = tokio::time::Instant::now();
+        let deadline = start + ENROLMENT_DEADLINE;
         let late = || format!("the guest did not enrol within {} s", ENROLMENT_DEADLINE.as_secs());
         let greeting = sealroom_channel::greet_guest(&mut channel, &launch.document);
         let greeting = tokio::time::timeout_at(deadline, greeting).await.ok().with_context(late)?;
         let id = SandboxId::from_bytes(greeting.context("the guest sent no greeting")?);
+        tracing::info!(sandbox = %id, after_ms = start.elapsed().as_millis(), "guest greeted");
 
         let (opener, mut incoming) = sealroom_channel::multiplex(channel, Side::Host);
         let client_places = Arc::new(Semaphore::new(MAX_CLIENT_STREAMS));

@@ -21,7 +21,8 @@ const MACHINE: &str = "microvm,acpi=off,x-option-roms=off,ioapic2=off,pic=off,pi
 const CPU: &str = "qemu64,+pdpe1gb,+rdrand,+aes,+pclmulqdq,+ssse3,+sse4.1,+sse4.2,+popcnt";
 /// The translation cache would otherwise grow to 1 GiB for each VM.
 const ACCELERATOR: &str = "tcg,tb-size=256";
-const SANDBOX: &str = "on,obsolete=deny,elevateprivileges=deny,spawn=deny,resourcecontrol=deny";
+pub(crate) const SANDBOX: &str =
+    "on,obsolete=deny,elevateprivileges=deny,spawn=deny,resourcecontrol=deny";
 
 /// QEMU's ends of three connected Unix stream sockets.
 #[derive(Debug)]
@@ -92,7 +93,7 @@ impl Staged {
 }
 
 /// A bare name is looked up in `PATH`. Any other must not depend on the working folder.
-fn program(qemu: &Path) -> Result<PathBuf, FileError> {
+pub(crate) fn program(qemu: &Path) -> Result<PathBuf, FileError> {
     if qemu.components().count() == 1 {
         return Ok(qemu.to_owned());
     }

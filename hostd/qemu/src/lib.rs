@@ -1,10 +1,12 @@
 //! The `emulated` backend: loads an image's simulated variant into QEMU's software emulation.
+//! Also `snp-ovmf`, which has QEMU boot it under SEV-SNP.
 //!
 //! Nothing here checks a file against the image's index. A host is not trusted to, so the guest
 //! and the verifier must refuse a changed image on their own.
 
 mod command;
 mod error;
+mod ovmf;
 mod parent_death;
 mod shape;
 mod staged;
@@ -12,6 +14,7 @@ mod tsc;
 
 pub use command::Ports;
 pub use error::QemuError;
+pub use ovmf::BringUp;
 pub use parent_death::die_with_parent;
 pub use shape::Shape;
 pub use staged::{Staged, loaded_digest};

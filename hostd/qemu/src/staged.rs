@@ -106,7 +106,7 @@ fn stage(source: &Path, payload: &Payload, destination: &Path) -> Result<(), Fil
 }
 
 /// Gives the disk a plain name, so that no path passes through QEMU's option parser.
-fn link(target: &Path, name: &Path) -> Result<(), FileError> {
+pub(crate) fn link(target: &Path, name: &Path) -> Result<(), FileError> {
     let target = fs::canonicalize(target).map_err(at(target))?;
     match fs::remove_file(name) {
         Err(error) if error.kind() != io::ErrorKind::NotFound => Err(error),

@@ -8,9 +8,11 @@ use std::process::ExitCode;
 
 use anyhow::Context;
 use clap::{Parser, Subcommand};
+use rustix::thread::{self, Gid, Uid};
 use sealroom_channel::simulator::{self, Answer};
 use sealroom_fake_amd::{FakeAmd, Guest};
-use sealroom_formats::{Sha256Digest, file};
+use sealroom_formats::{Measurement, Sha256Digest, file};
+use sealroom_image::{Image, Platform};
 
 const MAX_KEY_FILE_BYTES: u64 = 64 << 10;
 
@@ -38,6 +40,12 @@ enum Command {
         /// The folder of pages that the VM was started from
         #[arg(long, value_name = "DIR")]
         loaded: PathBuf,
+        /// The folder is an image, whose variant with this many vCPUs the VMM has loaded
+        #[arg(long, value_name = "N")]
+        image_vcpus: Option<u32>,
+        /// Give up root, for this number plus its process ID, before it hears the guest
+        #[arg(long, value_name = "N")]
+        first_uid: Option<u32>,
         /// HOST_DATA, in hex
         #[arg(long, value_name = "HEX")]
         host_data: Sha256Digest,
@@ -51,8 +59,9 @@ fn main() -> ExitCode {
     let Arguments { key, command } = Arguments::parse();
     let outcome = match command {
         Command::Init { root_out } => init(&key, &root_out),
-        Command::Serve { loaded, host_data, guest_policy } => {
-            serve(&key, &loaded, host_data, guest_policy)
+        Command::Serve { loaded, image_vcpus, first_uid, host_data, guest_policy } => {
+            digest(&loaded, image_vcpus)
+                .and_then(|it| serve(&key, first_uid, it, host_data, guest_policy))
         }
     };
     outcome
@@ -67,12 +76,26 @@ fn init(key: &Path, root_out: &Path) -> anyhow::Result<()> {
     Ok(file::write_private(root_out, load(key)?.root_der())?)
 }
 
-fn serve(key: &Path, loaded: &Path, host_data: Sha256Digest, policy: u64) -> anyhow::Result<()> {
+fn digest(loaded: &Path, image_vcpus: Option<u32>) -> anyhow::Result<Measurement> {
+    Ok(match image_vcpus {
+        Some(vcpus) => Image::open(loaded)?.launch(Platform::Simulated, vcpus)?.measurement(),
+        None => sealroom_qemu::loaded_digest(loaded)?,
+    })
+}
+
+fn serve(
+    key: &Path,
+    first_uid: Option<u32>,
+    digest: Measurement,
+    host_data: Sha256Digest,
+    policy: u64,
+) -> anyhow::Result<()> {
     let chip = load(key)?;
+    first_uid.map(give_up_root).transpose().context("cannot give up root")?;
     let mut report_id = [0; 32];
     aws_lc_rs::rand::fill(&mut report_id).ok().context("no random bytes")?;
     let launched = Guest {
-        measurement: *sealroom_qemu::loaded_digest(loaded)?.as_bytes(),
+        measurement: *digest.as_bytes(),
         host_data: *host_data.as_bytes(),
         report_id,
         policy,
@@ -82,6 +105,17 @@ fn serve(key: &Path, loaded: &Path, host_data: Sha256Digest, policy: u64) -> any
         report: chip.sign(&Guest { report_data: *report_data, ..launched.clone() }).to_vec(),
         certificate_table: chip.certificate_table(),
     })?)
+}
+
+/// This clears the signal at hostd's death, but the VM still dies of it, and so ends the input.
+fn give_up_root(first_uid: u32) -> anyhow::Result<()> {
+    let id = first_uid.checked_add(std::process::id()).filter(|id| *id < u32::MAX);
+    let id = id.context("the first user ID is too large")?;
+    let (user, group) = (Uid::from_raw(id), Gid::from_raw(id));
+    thread::set_thread_groups(&[])?;
+    thread::set_thread_res_gid(group, group, group)?;
+    thread::set_thread_res_uid(user, user, user)?;
+    Ok(thread::set_no_new_privs(true)?)
 }
 
 fn load(key: &Path) -> anyhow::Result<FakeAmd> {

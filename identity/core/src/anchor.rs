@@ -70,7 +70,7 @@ pub enum ChainError {
 pub struct Anchor {
     /// The trust domain's name.
     pub domain: TrustDomain,
-    /// Whether it accepts simulated evidence. If so, it accepts no other.
+    /// Whether its evidence counts as simulated: a simulator's alone, or AMD's in a bring-up domain.
     pub simulated: bool,
     /// The anchor key.
     pub key: PublicKey,

@@ -8,6 +8,7 @@ use sealroom_formats::text;
 use zeroize::Zeroizing;
 
 use crate::anchor::{Contents, key_of};
+use crate::label::BRING_UP;
 use crate::{Anchor, Chain, KeyError, PrivateKey, PublicKey, Role};
 
 const MAX_PEM_BYTES: u64 = 64 << 10;
@@ -123,15 +124,20 @@ pub struct TrustBundle {
 }
 
 impl TrustBundle {
+    /// Whether it takes AMD's evidence, and yet is marked as simulated.
+    pub fn is_bring_up(&self) -> bool {
+        self.anchor().simulated && self.simulated_root().is_none()
+    }
+
     /// Sorts certificates given in any order. There must be one anchor, and a second certificate
-    /// exactly if the anchor says that its domain is simulated.
+    /// exactly if the anchor says that its domain is simulated, and not for bring-up.
     pub fn from_certificates(certificates: Chain) -> Option<Self> {
         let is_anchor =
             |der: &Vec<u8>| Contents::read(der).is_some_and(|it| it.label.role == Role::Anchor);
         let (anchors, mut others): (Chain, Chain) = certificates.into_iter().partition(is_anchor);
         let [anchor_certificate] = <[_; 1]>::try_from(anchors).ok()?;
         let Contents { key, label, .. } = Contents::read(&anchor_certificate)?;
-        (others.len() == usize::from(label.simulated)).then(|| Self {
+        (others.len() == usize::from(label.simulated && label.name != BRING_UP)).then(|| Self {
             anchor: Anchor { domain: label.domain, simulated: label.simulated, key },
             anchor_certificate,
             simulated_root: others.pop(),

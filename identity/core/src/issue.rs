@@ -10,6 +10,7 @@ use rcgen::{
 use sealroom_formats::Timestamp;
 
 use crate::anchor::Contents;
+use crate::label::BRING_UP;
 use crate::{Chain, Credentials, KeyError, Label, PrivateKey, PublicKey, Role, TrustDomain};
 
 /// Certificates start this long before they are made, for peers whose clocks run behind.
@@ -61,6 +62,17 @@ impl Credentials {
         lifetime: Duration,
     ) -> Result<Self, IssueError> {
         let label = Label { simulated, domain, role: Role::Anchor, name: String::new() };
+        Self::self_signed(&parameters(&label, now, lifetime)?)
+    }
+
+    /// Founds a trust domain for the `snp-ovmf` backend. It takes AMD's evidence, and is marked as simulated.
+    pub fn new_bring_up_anchor(
+        domain: TrustDomain,
+        now: Timestamp,
+        lifetime: Duration,
+    ) -> Result<Self, IssueError> {
+        let label =
+            Label { simulated: true, domain, role: Role::Anchor, name: BRING_UP.to_owned() };
         Self::self_signed(&parameters(&label, now, lifetime)?)
     }
 

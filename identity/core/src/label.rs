@@ -4,6 +4,8 @@ use std::fmt;
 
 use crate::TrustDomain;
 
+/// The name of an anchor that is marked as simulated, and yet takes AMD's evidence.
+pub(crate) const BRING_UP: &str = "bring-up";
 const PREFIX: &str = "urn:sealroom:v1:";
 
 /// What a key is for.
@@ -95,7 +97,7 @@ pub struct Label {
     /// What the key is for.
     pub role: Role,
     /// The client's name, the sandbox's ID, the web key's DNS name, or the credential issuer's
-    /// Ed25519 key. Empty for the other roles.
+    /// Ed25519 key. An anchor's may be `bring-up`. Empty for the other roles.
     pub name: String,
 }
 

@@ -83,7 +83,7 @@ impl Policy {
         policy: EvidencePolicy,
         issuers: Vec<Issuer>,
     ) -> Result<Self, MixedEvidence> {
-        require_kind(&issuers, roots.is_simulated())?;
+        require_kind(&issuers, roots.is_marked())?;
         let evidence = EvidenceRule { appraiser: Appraiser::new(roots), policy };
         Ok(Self(Arc::new(Demand::Both(evidence, issuers))))
     }

@@ -22,6 +22,7 @@ pub struct Client {
     pub(crate) credentials: Credentials,
     pub(crate) appraiser: Appraiser,
     default_image: Option<PathBuf>,
+    pub(crate) ovmf: Option<PathBuf>,
     verifier: Link,
     host: Link,
 }
@@ -39,14 +40,15 @@ impl Client {
         }
         let folder = path.parent().unwrap_or(Path::new(""));
         let trust = TrustBundle::load(&folder.join(config.trust)).map_err(Error::input)?;
-        let roots =
-            trust.simulated_root().map(Roots::simulated).transpose().map_err(Error::input)?;
+        let roots = Roots::of_domain(trust.anchor().simulated, trust.simulated_root())
+            .map_err(Error::input)?;
         let credentials =
             Credentials::load(&folder.join(config.credentials)).map_err(Error::input)?;
         let anchor = trust.anchor().clone();
         Ok(Self {
-            appraiser: Appraiser::new(roots.unwrap_or_else(Roots::amd)),
+            appraiser: Appraiser::new(roots),
             default_image: config.default_image.map(|image| folder.join(image)),
+            ovmf: config.ovmf.map(|file| folder.join(file)),
             verifier: Link::new(
                 Party::Verifier,
                 config.verifier.address,

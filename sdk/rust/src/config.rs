@@ -14,6 +14,8 @@ pub(crate) struct Config {
     pub(crate) trust: PathBuf,
     pub(crate) credentials: PathBuf,
     pub(crate) default_image: Option<PathBuf>,
+    /// The firmware of a bring-up domain's host.
+    pub(crate) ovmf: Option<PathBuf>,
     pub(crate) verifier: Verifier,
     pub(crate) host: Host,
 }

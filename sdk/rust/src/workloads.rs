@@ -4,6 +4,7 @@ use sealroom_appraisal::Policy;
 use sealroom_formats::file;
 use sealroom_identity::{ClientName, PublicKey, SecretName, WorkloadName};
 use sealroom_image::{Image, Platform, REFERENCE_FILE};
+use sealroom_ovmf::BringUp;
 use sealroom_proto::{SecretValue, v1};
 
 use crate::link::call;
@@ -115,7 +116,14 @@ impl Client {
         signed: bool,
     ) -> Result<v1::ImageChoice, Error> {
         choice.image_id = image.id().to_string();
-        if signed {
+        if self.trust().is_bring_up() {
+            let ovmf = self.ovmf.as_ref().filter(|_| !signed);
+            let ovmf = ovmf.ok_or_else(|| {
+                Error::input("a bring-up domain takes no signer, and needs `ovmf` in client.toml")
+            })?;
+            let digests = BringUp::new(ovmf, image).map_err(Error::input)?.measurements;
+            choice.measurements = digests.iter().map(|(_, digest)| digest.to_string()).collect();
+        } else if signed {
             let document = file::read(
                 &image.folder().join(REFERENCE_FILE),
                 sealroom_reference::MAX_BYTES as u64,

@@ -19,6 +19,7 @@ const LATEST_REFRESH: Duration = Duration::from_secs(3600);
 pub(crate) struct Federation {
     folder: PathBuf,
     own: Anchor,
+    is_bring_up: bool,
 }
 
 /// How one domain's bundle is fetched.
@@ -86,8 +87,8 @@ fn plain(stored: &[Der]) -> Vec<Vec<u8>> {
 }
 
 impl Federation {
-    pub(crate) fn at(folder: PathBuf, own: Anchor) -> Self {
-        Self { folder, own }
+    pub(crate) fn at(folder: PathBuf, own: &TrustBundle) -> Self {
+        Self { folder, own: own.anchor().clone(), is_bring_up: own.is_bring_up() }
     }
 
     /// Federates with `domain`, whose bundle was just fetched as `partner` says.
@@ -98,7 +99,12 @@ impl Federation {
         bundle: &Bundle,
     ) -> anyhow::Result<()> {
         ensure!(*domain != self.own.domain, "{domain} is this verifier's own trust domain");
-        self.require_own_kind(partner.trust()?.map(|trust| trust.anchor().simulated))?;
+        let trust = partner.trust()?;
+        ensure!(
+            !self.is_bring_up && !trust.as_ref().is_some_and(TrustBundle::is_bring_up),
+            "a bring-up domain cannot federate"
+        );
+        self.require_own_kind(trust.map(|trust| trust.anchor().simulated))?;
         self.require_own_kind(bundle.simulated())?;
         let _lock = self.lock()?;
         file::write_private(&self.path(domain, "bundle"), bundle.to_json().as_bytes())?;

@@ -29,6 +29,15 @@ const ISSUING_KEYS: &str = "issuing";
 const FEDERATION: &str = "federation";
 const CACHE: &str = "cache";
 
+/// What a new trust domain takes.
+pub(crate) enum Evidence {
+    Amd,
+    /// Under this root, in DER.
+    Simulated(Vec<u8>),
+    /// AMD's, from guests that their host can enter. It is marked as simulated.
+    BringUp,
+}
+
 pub(crate) struct Installation(PathBuf);
 
 impl Installation {
@@ -40,7 +49,7 @@ impl Installation {
     pub(crate) fn create(
         &self,
         domain: TrustDomain,
-        simulated_root: Option<Vec<u8>>,
+        evidence: Evidence,
         web_host: &WebHost,
         now: Timestamp,
     ) -> anyhow::Result<()> {
@@ -50,14 +59,20 @@ impl Installation {
             .and_then(|()| tempfile::Builder::new().permissions(private()).tempdir_in(parent))
             .with_context(|| format!("cannot write in {}", parent.display()))?;
 
-        roots(simulated_root.as_deref())?;
+        let simulated_root = match &evidence {
+            Evidence::Simulated(root) => Some(root.clone()),
+            Evidence::Amd | Evidence::BringUp => None,
+        };
+        roots(false, simulated_root.as_deref())?;
         // Stock gRPC clients know the verifier by this name alone.
         ensure!(
             web_host.name() != format!("verifier.{domain}"),
             "the web name must not be verifier.{domain}, which the verifier's own key has"
         );
-        let anchor =
-            Credentials::new_anchor(domain, simulated_root.is_some(), now, ANCHOR_LIFETIME)?;
+        let anchor = match evidence {
+            Evidence::BringUp => Credentials::new_bring_up_anchor(domain, now, ANCHOR_LIFETIME),
+            _ => Credentials::new_anchor(domain, simulated_root.is_some(), now, ANCHOR_LIFETIME),
+        }?;
         anchor.save(&key_file(staging.path(), Role::Anchor))?;
         for (role, name) in [
             (Role::Verifier, ""),
@@ -101,7 +116,7 @@ impl Installation {
     }
 
     pub(crate) fn federation(&self) -> anyhow::Result<Federation> {
-        Ok(Federation::at(self.0.join(FEDERATION), self.trust()?.anchor().clone()))
+        Ok(Federation::at(self.0.join(FEDERATION), &self.trust()?))
     }
 
     /// The key and certificate that `create` made for the public documents.
@@ -145,7 +160,7 @@ impl Installation {
             web_host,
             credentials: role_key(Role::Verifier)?,
             attester_ca: role_key(Role::AttesterCa)?,
-            appraiser: Appraiser::new(roots(bundle.simulated_root())?),
+            appraiser: Appraiser::new(roots(anchor.simulated, bundle.simulated_root())?),
             key_service: KeyService::new(source, Some(self.0.join(CACHE)), key_service_limits()),
             vault: Vault::load(&self.0.join(MASTER_KEY))?,
             store: Store::open(&self.0.join(DATABASE), anchor.simulated)?,
@@ -155,10 +170,8 @@ impl Installation {
     }
 }
 
-fn roots(simulated_root: Option<&[u8]>) -> anyhow::Result<Roots> {
-    simulated_root
-        .map_or_else(|| Ok(Roots::amd()), Roots::simulated)
-        .context("the simulated root is unusable")
+fn roots(marked: bool, simulated_root: Option<&[u8]>) -> anyhow::Result<Roots> {
+    Roots::of_domain(marked, simulated_root).context("the simulated root is unusable")
 }
 
 fn key_file(folder: &Path, role: Role) -> PathBuf {

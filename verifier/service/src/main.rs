@@ -26,7 +26,7 @@ use sealroom_identity::{ClientName, TrustBundle, TrustDomain};
 use zeroizing_alloc::ZeroAlloc;
 
 use crate::federation::Partner;
-use crate::installation::Installation;
+use crate::installation::{Evidence, Installation};
 
 /// Secrets also pass through the buffers of TLS and HTTP/2, which do not wipe themselves.
 #[global_allocator]
@@ -55,6 +55,9 @@ enum Command {
         /// Accept simulated evidence under this DER root, and none of AMD's
         #[arg(long, value_name = "FILE")]
         simulated_root: Option<PathBuf>,
+        /// For the snp-ovmf backend: accept AMD's evidence, and mark it all as simulated
+        #[arg(long, conflicts_with = "simulated_root")]
+        bring_up: bool,
         /// The DNS name of its public documents [default: id.<trust domain>]
         #[arg(long, value_name = "NAME")]
         web_name: Option<WebHost>,
@@ -119,12 +122,16 @@ fn run(Arguments { state, command }: Arguments) -> anyhow::Result<()> {
     setrlimit(Resource::Core, nothing).context("cannot turn off core dumps")?;
     let installation = Installation::at(state);
     match command {
-        Command::Init { trust_domain, simulated_root, web_name } => {
+        Command::Init { trust_domain, simulated_root, bring_up, web_name } => {
             let root = simulated_root.map(|path| file::read(&path, MAX_ROOT_BYTES)).transpose()?;
+            let evidence = root.map_or(
+                if bring_up { Evidence::BringUp } else { Evidence::Amd },
+                Evidence::Simulated,
+            );
             let web_name = web_name.map_or_else(|| format!("id.{trust_domain}").parse(), Ok);
             installation.create(
                 trust_domain,
-                root,
+                evidence,
                 &web_name.context("give --web-name")?,
                 Timestamp::now(),
             )

@@ -28,7 +28,7 @@ impl Judge for AskVerifier {
 
 fn policy(PeerTerms { trust, policy, rule }: PeerTerms) -> anyhow::Result<Policy> {
     let trust = TrustBundle::from_certificates(trust).context("the verifier named no anchor")?;
-    let roots = trust.simulated_root().map_or_else(|| Ok(Roots::amd()), Roots::simulated)?;
+    let roots = Roots::of_domain(trust.anchor().simulated, trust.simulated_root())?;
     // The verifier has just read the status list.
     let issuer = Issuer::new(&trust, vec![rule.parse()?], Revocation::skipped());
     Ok(Policy::both(roots, EvidencePolicy::from_toml(policy.as_bytes())?, vec![issuer])?)

@@ -58,6 +58,12 @@ fn a_bundle_never_goes_back_or_changes_its_kind() {
     );
     fails(federation.join(&domain(), &partner(None), &bundle(5, false)), "cannot federate");
     fails(federation.join(&domain(), &partner(Some(&hardware)), &first), "cannot federate");
+    let anchor =
+        Credentials::new_bring_up_anchor(domain(), scene.now, std::time::Duration::from_secs(60));
+    let bring_up = TrustBundle::from_certificates(anchor.unwrap().chain().clone()).unwrap();
+    fails(federation.join(&domain(), &partner(Some(&bring_up)), &first), "bring-up");
+    let of_bring_up = crate::federation::Federation::at(scene.state.join("other"), &bring_up);
+    fails(of_bring_up.join(&scene.verifier.anchor.domain, &partner(None), &first), "bring-up");
     fails(federation.update(&domain(), &first), "no longer federated");
 
     federation.join(&domain(), &partner(None), &first).unwrap();

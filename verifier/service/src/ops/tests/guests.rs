@@ -9,7 +9,7 @@ use sealroom_kds::Source;
 use super::scene::{Scene, Vm, refused, web_host};
 use crate::access::{Action, GuestConnection};
 use crate::error::Error;
-use crate::installation::Installation;
+use crate::installation::{Evidence, Installation};
 
 /// Neither of a guest's two calls goes through.
 #[track_caller]
@@ -95,7 +95,7 @@ fn evidence_that_is_not_known_to_be_genuine_leaves_nothing_on_disk() {
 fn a_hardware_domain_takes_no_simulated_evidence() {
     let mut scene = Scene::new();
     let hardware = Installation::at(scene.state.with_file_name("hardware"));
-    hardware.create("example.org".parse().unwrap(), None, &web_host(), scene.now).unwrap();
+    hardware.create("example.org".parse().unwrap(), Evidence::Amd, &web_host(), scene.now).unwrap();
     scene.verifier = hardware.open(Source::Offline, web_host()).unwrap();
     scene.define("job", |_| {}).unwrap();
     let vm = scene.vm("job");
@@ -199,4 +199,16 @@ fn a_damaged_record_is_a_fault_and_never_an_absence() {
         scene.execute(damage);
         stopped(&scene, &guest, Error::Internal, "");
     }
+}
+
+#[test]
+fn a_bring_up_domain_is_marked_and_takes_no_simulated_evidence() {
+    let mut scene = Scene::new();
+    let installation = Installation::at(scene.state.with_file_name("bring-up"));
+    installation
+        .create("example.org".parse().unwrap(), Evidence::BringUp, &web_host(), scene.now)
+        .unwrap();
+    scene.verifier = installation.open(Source::Offline, web_host()).unwrap();
+    assert!(scene.verifier.anchor.simulated && scene.verifier.appraiser.roots().is_marked());
+    refused(scene.connect(&scene.vm("job")), Error::GuestRefused, "chain");
 }

@@ -7,6 +7,7 @@ use sealroom_credentials::spiffe::JwtSvid;
 
 use super::scene::{Scene, refused};
 use crate::error::Error;
+use crate::installation::Evidence;
 
 #[test]
 fn keys_are_published_before_they_sign_and_until_their_work_expires() {
@@ -83,7 +84,7 @@ fn the_web_key_cannot_have_the_verifiers_name() {
     let installation = crate::installation::Installation::at(folder.path().join("state"));
     let created = installation.create(
         "example.org".parse().unwrap(),
-        None,
+        Evidence::Amd,
         &name,
         sealroom_formats::Timestamp::now(),
     );

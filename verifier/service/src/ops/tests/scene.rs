@@ -22,7 +22,7 @@ use tempfile::TempDir;
 
 use crate::access::{Caller, GuestConnection};
 use crate::error::Error;
-use crate::installation::Installation;
+use crate::installation::{self, Installation};
 use crate::ops::identities::Bundles;
 use crate::ops::{Admitted, Verifier};
 use crate::store::{Definition, Sandbox, Workload};
@@ -76,7 +76,14 @@ impl Scene {
         let folder = tempfile::tempdir().unwrap();
         let (state, root) = (folder.path().join("state"), chip.root_der().to_vec());
         let (installation, now) = (Installation::at(state.clone()), Timestamp::now());
-        installation.create(domain.parse().unwrap(), Some(root), &web_host(), now).unwrap();
+        installation
+            .create(
+                domain.parse().unwrap(),
+                installation::Evidence::Simulated(root),
+                &web_host(),
+                now,
+            )
+            .unwrap();
         let verifier = installation.open(Source::Offline, web_host()).unwrap();
         let [owner, user] =
             ["owner", "user"].map(|name| Client::new(&installation, &verifier, name, now));

@@ -9,7 +9,7 @@ use sealroom_kds::Source;
 
 use super::scene::{Scene, refused, released, web_host};
 use crate::error::Error;
-use crate::installation::Installation;
+use crate::installation::{Evidence, Installation};
 
 #[track_caller]
 fn fails<T>(result: anyhow::Result<T>, cause: &str) {
@@ -75,7 +75,14 @@ fn init_makes_a_private_folder_whole_and_never_overwrites() {
     let parent = tempfile::tempdir().unwrap();
     let state = parent.path().join("state");
     let (installation, now) = (Installation::at(state.clone()), Timestamp::now());
-    let init = |root| installation.create("example.org".parse().unwrap(), root, &web_host(), now);
+    let init = |root: Option<_>| {
+        installation.create(
+            "example.org".parse().unwrap(),
+            root.map_or(Evidence::Amd, Evidence::Simulated),
+            &web_host(),
+            now,
+        )
+    };
     let entries = || fs::read_dir(parent.path()).unwrap().count();
 
     fails(installation.open(Source::Offline, web_host()), "make it with `init`");
@@ -97,6 +104,8 @@ fn expired_role_keys_are_refused_at_the_start() {
     let folder = tempfile::tempdir().unwrap();
     let installation = Installation::at(folder.path().join("state"));
     let long_ago = Timestamp::now().minus(Duration::from_secs(3 * 365 * 24 * 3600));
-    installation.create("example.org".parse().unwrap(), None, &web_host(), long_ago).unwrap();
+    installation
+        .create("example.org".parse().unwrap(), Evidence::Amd, &web_host(), long_ago)
+        .unwrap();
     fails(installation.open(Source::Offline, web_host()), "is valid from");
 }

@@ -1,0 +1,85 @@
+//! One launch, on a stack that lasts only for it.
+
+use anyhow::Context;
+use sealroom_formats::Measurement;
+use sealroom_image::{Backend, Image};
+use sealroom_sdk::{Check, Client, LaunchOptions, SandboxInfo, WorkloadOptions};
+use serde::Serialize;
+
+use super::mismatch::Prediction;
+use crate::dev::{HostArgs, Stack};
+use crate::interrupt::Interrupt;
+
+const LOG_LINES: usize = 40;
+
+#[derive(Serialize)]
+pub(super) struct Trial {
+    pub(super) predicted: Measurement,
+    /// `None` if no genuine report came.
+    pub(super) reported: Option<Measurement>,
+    vcpus: u32,
+    /// Which input would give the reported digest, if that differs.
+    pub(super) explanation: Option<String>,
+    pub(super) error: Option<String>,
+    /// All of them after a success, and else those that failed.
+    checks: Vec<Check>,
+    logs: Vec<String>,
+}
+
+pub(super) async fn try_one(
+    host: &HostArgs,
+    backend: Backend,
+    vcpus: u32,
+) -> anyhow::Result<Trial> {
+    let (mut interrupt, folder) =
+        (Interrupt::catch()?, tempfile::Builder::new().prefix("sealroom-doctor-").tempdir()?);
+    let stack = Stack::lock(folder.path())?;
+    let attempt = async {
+        stack.start(None, host).await?;
+        let client = Client::from_config(&stack.client_config())?;
+        let image = Image::open(client.default_image().context("no default image")?)?;
+        let prediction = Prediction::new(&image, backend, &host.ovmf, vcpus)?;
+        anyhow::Ok((prediction, attest(&client, &image, vcpus).await))
+    };
+    let attempt = interrupt.guard(attempt).await;
+    stack.stop().await?;
+    let (prediction, outcome) = attempt?;
+
+    let predicted = prediction.digest;
+    let (reported, error, checks) = match outcome {
+        Ok(sandbox) => (Some(sandbox.measurement), None, sandbox.checks),
+        Err(error) => {
+            let checks = error.failed_checks().to_vec();
+            // The verifier keeps the failed checks of genuine evidence alone.
+            let reported = match checks.iter().find(|check| check.name == "measurement") {
+                Some(check) => check.actual.parse().ok(),
+                None => (!checks.is_empty()).then_some(predicted),
+            };
+            (reported, Some(error.to_string()), checks)
+        }
+    };
+    let explanation =
+        reported.filter(|digest| *digest != predicted).map(|digest| prediction.explain(digest));
+    let error = error.or(explanation.as_ref().map(|_| "The digests differ.".to_owned()));
+    let mut logs = Vec::new();
+    for path in stack.logs() {
+        let log = String::from_utf8_lossy(&std::fs::read(path)?).into_owned();
+        logs.extend(
+            log.lines().skip(log.lines().count().saturating_sub(LOG_LINES)).map(str::to_owned),
+        );
+    }
+    Ok(Trial { predicted, reported, vcpus, explanation, error, checks, logs })
+}
+
+async fn attest(
+    client: &Client,
+    image: &Image,
+    vcpus: u32,
+) -> Result<SandboxInfo, sealroom_sdk::Error> {
+    let (name, mut options) =
+        ("doctor".parse().expect("it is a valid name"), LaunchOptions::default());
+    options.cpus = vcpus;
+    client.create_workload(&name, image, &WorkloadOptions::default()).await?;
+    let sandbox = client.create_sandbox(&name, &options).await?;
+    client.sandbox(sandbox.id()).await
+}

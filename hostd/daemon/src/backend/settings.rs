@@ -1,0 +1,74 @@
+//! The table `[backend.NAME]` of `hostd.toml`.
+
+use std::path::{Path, PathBuf};
+
+use sealroom_identity::TrustBundle;
+use sealroom_image::Backend;
+use serde::Deserialize;
+
+#[derive(Deserialize)]
+#[serde(rename_all = "kebab-case", deny_unknown_fields)]
+pub(crate) enum Settings {
+    Emulated {
+        qemu: PathBuf,
+        simulator: PathBuf,
+        simulator_key: PathBuf,
+    },
+    Kvm {
+        vmm: PathBuf,
+        #[serde(default = "unused_uids")]
+        first_uid: u32,
+        simulator: PathBuf,
+        simulator_key: PathBuf,
+    },
+    Snp {
+        vmm: PathBuf,
+        #[serde(default = "unused_uids")]
+        first_uid: u32,
+        id_blocks: Option<PathBuf>,
+    },
+    SnpOvmf {
+        qemu: PathBuf,
+        ovmf: PathBuf,
+    },
+}
+
+/// Just above the range that systemd gives to containers.
+fn unused_uids() -> u32 {
+    0x7000_0000
+}
+
+impl Settings {
+    pub(crate) fn backend(&self) -> Backend {
+        match self {
+            Self::Emulated { .. } => Backend::Emulated,
+            Self::Kvm { .. } => Backend::Kvm,
+            Self::Snp { .. } => Backend::Snp,
+            Self::SnpOvmf { .. } => Backend::SnpOvmf,
+        }
+    }
+
+    /// Whether its guests give the kind of evidence that `trust` takes.
+    pub(crate) fn serves(&self, trust: &TrustBundle) -> bool {
+        match self {
+            Self::Emulated { .. } | Self::Kvm { .. } => trust.simulated_root().is_some(),
+            Self::Snp { .. } => !trust.anchor().simulated,
+            Self::SnpOvmf { .. } => trust.is_bring_up(),
+        }
+    }
+
+    /// Starts each path at `folder`. A program's bare name is left for `PATH`, as a shell would.
+    pub(crate) fn locate(&mut self, folder: &Path) {
+        let (programs, file) = match self {
+            Self::Emulated { qemu: vm, simulator, simulator_key }
+            | Self::Kvm { vmm: vm, simulator, simulator_key, .. } => {
+                (vec![vm, simulator], Some(simulator_key))
+            }
+            Self::Snp { vmm, id_blocks, .. } => (vec![vmm], id_blocks.as_mut()),
+            Self::SnpOvmf { qemu, ovmf } => (vec![qemu], Some(ovmf)),
+        };
+        for path in programs.into_iter().filter(|path| path.components().count() > 1).chain(file) {
+            *path = folder.join(&path);
+        }
+    }
+}

@@ -1,5 +1,5 @@
 #!/bin/sh
-# Unpacks Debian's OVMF builds and mkfs.erofs for tests and a benchmark, into target/peers/debian.
+# Unpacks Debian's OVMF builds, mkfs.erofs, and a kernel and shell for nested KVM, into target/peers/debian.
 # apt runs with a state of its own, so this needs no root and installs nothing.
 set -eu
 cd "$(dirname "$0")/.."
@@ -8,7 +8,8 @@ folder=$PWD/target/peers/debian
 mkdir -p target/peers
 exec 9>"$folder.lock"
 flock 9
-[ ! -d "$folder" ] || exit 0
+[ ! -e "$folder/bin/busybox" ] || exit 0
+rm -rf "$folder"
 
 state=$(mktemp -d "$folder.XXXXXX")
 trap 'rm -rf "$state"' EXIT
@@ -29,6 +30,7 @@ set -- -qq -o Dir::Etc::sourcelist="$state/sources.list" -o Dir::Etc::sourcepart
     -o APT::Sandbox::User="$(id -un)" -o Acquire::Retries=3
 apt-get "$@" update --error-on=any
 # Only forky has an OVMF with a kernel hash table.
-apt-get "$@" download erofs-utils/bookworm ovmf/bookworm ovmf-amdsev/forky
+kernel=$(apt-cache "$@" show linux-image-cloud-amd64/bookworm | sed -n 's/^Depends: \([^ ]*\).*/\1/p' | head -n 1)
+apt-get "$@" download "$kernel" busybox-static/bookworm erofs-utils/bookworm ovmf/bookworm ovmf-amdsev/forky
 for package in *.deb; do dpkg-deb --extract "$package" tree; done
 mv tree "$folder"

@@ -88,6 +88,8 @@ impl Stack {
     pub fn command(&self, arguments: &[&str]) -> Command {
         let mut command = Command::new(built("sealroom"));
         command.env("SEALROOM_CONFIG", self.state().join("client.toml")).args(arguments);
+        // The tests wrap QEMU, and must do the same on a machine that has KVM.
+        command.env("SEALROOM_BACKEND", "emulated");
         command
     }
 

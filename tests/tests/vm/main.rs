@@ -2,11 +2,14 @@
 #![allow(clippy::unwrap_used, reason = "a failure here is a failed test")]
 
 mod boots;
+mod bring_up;
 mod claims;
 mod commands;
 mod credentials;
 mod data_science;
 mod demo;
+mod doctor;
+mod kvm;
 mod oci;
 mod outages;
 mod peers;

@@ -1,0 +1,56 @@
+//! The `snp-ovmf` backend's command line, under emulation and less what needs the hardware.
+
+use std::fs::{self, File};
+use std::os::unix::net::UnixStream;
+use std::process::Command;
+
+use sealroom_image::Image;
+use sealroom_qemu::{BringUp, Shape};
+use sealroom_tests::{Run, built, eventually, peers};
+
+/// Drops the SEV-SNP object and KVM, and passes all else on.
+const WITHOUT_SNP: &str = r#"#!/bin/bash
+words=()
+while (($#)); do
+    case $1/$2 in
+    -object/sev-snp-guest,*) echo "$2" >guest-object && shift ;;
+    -accel/kvm) words+=(-accel tcg) && shift ;;
+    *) words+=("${1/confidential-guest-support=sev,/}") ;;
+    esac
+    shift
+done
+exec qemu-system-x86_64 "${words[@]}"
+"#;
+
+#[test]
+fn the_image_boots_through_ovmf_as_far_as_the_missing_security_processor() {
+    let (folder, image) =
+        (tempfile::tempdir().unwrap(), Image::open(&built("images/default")).unwrap());
+    let (qemu, console) = (folder.path().join("qemu"), folder.path().join("console"));
+    Run::start(Command::new("install").arg("/dev/stdin").arg(&qemu), WITHOUT_SNP.as_bytes())
+        .finish()
+        .ok();
+    let (ovmf, shape) =
+        (peers::debian("usr/share/ovmf/OVMF.fd"), Shape { vcpus: 1, memory_mib: 512 });
+    let vm = BringUp { qemu: &qemu, ovmf: &ovmf, image: &image, shape, host_data: &[0xff; 32] };
+    let (_host, channel) = UnixStream::pair().unwrap();
+    let mut vm = vm
+        .command(folder.path(), channel.into(), File::create(&console).unwrap().into())
+        .unwrap()
+        .spawn()
+        .unwrap();
+    eventually("the guest ends", || vm.try_wait().unwrap());
+
+    let console = String::from_utf8_lossy(&fs::read(console).unwrap()).into_owned();
+    for words in ["sealroom.platform=snp-ovmf", "[vda]", "sev_guest.ko: No such device"] {
+        assert!(console.contains(words), "{words:?} in:\n{console}");
+    }
+    let object = fs::read_to_string(folder.path().join("guest-object")).unwrap();
+    assert!(
+        object.ends_with(&format!(
+            "policy=0x30000,kernel-hashes=on,host-data={}8=\n",
+            "/".repeat(42)
+        )),
+        "{object}"
+    );
+}

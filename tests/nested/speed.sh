@@ -12,7 +12,7 @@ chmod +x qemu
 sealroom dev up --state kvm --backend kvm >/dev/null
 sealroom dev up --state emulated --backend emulated --qemu qemu >/dev/null
 for backend in kvm emulated; do sealroom --config $backend/client.toml workload create w; done
-for _ in 1 2 3; do
+for _ in 1 2 3 4 5; do
     for backend in kvm emulated; do
         export SEALROOM_CONFIG=$backend/client.toml
         id=$(sealroom sandbox create --workload w)

@@ -2,15 +2,19 @@
 
 use std::fs::File;
 use std::io::{self, Read};
+use std::mem::ManuallyDrop;
 
 use anyhow::{Context, anyhow, ensure};
 use rustix::mm::Advice;
 use sealroom_boot_layout::memory::{LAUNCH, MIB, PAGE_SIZE, RESET_PAGE, Region};
 use sealroom_boot_layout::{Hints, Payload, RawHints, TSC_KHZ};
 use sealroom_image::{Launch, Platform};
-use vm_memory::{Bytes, GuestAddress, GuestMemoryBackend, GuestMemoryMmap};
+use vm_memory::{
+    Bytes, GuestAddress, GuestMemoryBackend, GuestMemoryMmap, GuestRegionMmap, MmapRegion,
+};
 use zerocopy::IntoBytes;
 
+const LARGE_PAGE_BYTES: usize = 2 << 20;
 pub(crate) const RESET: Region = Region::new(RESET_PAGE, RESET_PAGE + PAGE_SIZE);
 
 pub(crate) struct Memory {
@@ -25,10 +29,10 @@ impl Memory {
         let hints = hints(mib, *TSC_KHZ.start())?;
         let mut regions = vec![hints.low_ram(), RESET, hints.high_ram()];
         regions.retain(|region| region.size() > 0);
-        let ranges =
-            regions.iter().map(|it| anyhow::Ok((GuestAddress(it.start), it.size().try_into()?)));
-        let bytes = GuestMemoryMmap::from_ranges(&ranges.collect::<Result<Vec<_>, _>>()?);
-        let memory = Self { bytes: bytes.context("cannot map the guest's memory")?, regions, mib };
+        let mapped = regions.iter().map(|region| map(*region)).collect::<anyhow::Result<_>>();
+        let bytes =
+            GuestMemoryMmap::from_regions(mapped.context("cannot map the guest's memory")?)?;
+        let memory = Self { bytes, regions, mib };
         // Large pages spare most faults of a boot, but under SEV-SNP each scattered shared page
         // would cost 2 MiB. A kernel without them refuses, which is fine.
         let advice = match platform {
@@ -107,6 +111,17 @@ impl Memory {
         // SAFETY: the range lies in one mapping of guest memory, which no reference points into.
         Ok(unsafe { rustix::mm::madvise(start.cast(), size, advice) }?)
     }
+}
+
+/// KVM uses large pages only in an aligned mapping, and Linux before 6.7 aligns none by itself.
+#[expect(unsafe_code, reason = "vm-memory cannot align a mapping of its own")]
+fn map(region: Region) -> anyhow::Result<GuestRegionMmap> {
+    let size = usize::try_from(region.size())?;
+    let whole = ManuallyDrop::new(MmapRegion::<()>::new(size + LARGE_PAGE_BYTES)?);
+    let start = whole.as_ptr().map_addr(|address| address.next_multiple_of(LARGE_PAGE_BYTES));
+    // SAFETY: these bytes lie in `whole`, which nothing else uses and which is never unmapped.
+    let aligned = unsafe { MmapRegion::build_raw(start, size, whole.prot(), whole.flags()) }?;
+    GuestRegionMmap::new(aligned, GuestAddress(region.start)).context("its end overflows")
 }
 
 fn hints(memory_mib: u32, tsc_khz: u32) -> anyhow::Result<Hints> {

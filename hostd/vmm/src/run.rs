@@ -24,6 +24,8 @@ use crate::{seccomp, snp};
 const VCPU_STACK_BYTES: usize = 256 << 10;
 /// Linux would wait a second for a clock that reads as busy. With zeros it finds no date.
 const CMOS_DATA_PORT: u16 = 0x71;
+/// Linux would read a missing timer 100,000 times, waiting for its count to leave 0xff.
+const PIT_CHANNEL_2_PORT: u16 = 0x42;
 
 struct Machine<'a, F: Fn() -> io::Result<()>> {
     guest: &'a Guest<Host>,
@@ -148,7 +150,7 @@ impl<F: Fn() -> io::Result<()>> Machine<'_, F> {
                             .try_for_each(|byte| lock(&self.console).write(register, *byte))?;
                     }
                 }
-                VcpuExit::IoIn(CMOS_DATA_PORT, bytes) => bytes.fill(0),
+                VcpuExit::IoIn(CMOS_DATA_PORT | PIT_CHANNEL_2_PORT, bytes) => bytes.fill(0),
                 VcpuExit::IoIn(port, bytes) => bytes
                     .fill(console_register(port).map_or(0xff, |it| lock(&self.console).read(it))),
                 VcpuExit::MmioRead(address, bytes) => match virtio_register(address) {

@@ -52,11 +52,12 @@ bench: build
 	scripts/install-peers.sh
 	PATH="$(CURDIR)/target/peers/bin:$$PATH" cargo bench --workspace --bench '*'
 
+# In the debug profile, clippy does not hold up a release build that runs beside it.
 lint: tools
 	cargo fmt --all --check
 	cd $(STUB) && cargo fmt --check
 	cd $(INTEROP) && cargo fmt --check
-	cargo clippy --release --workspace --all-targets -- -D warnings
+	cargo clippy --workspace --all-targets -- -D warnings
 	cd $(STUB) && cargo clippy --release --all-targets -- -D warnings
 	cd $(INTEROP) && cargo clippy --locked -- -D warnings
 	scripts/lint-python.sh

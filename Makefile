@@ -1,14 +1,15 @@
 # make build   the programs and the default image, under target/release
 # make demo    the main job, end to end
-# make test    every test, on real VMs too
-# make soak    the same, with the long runs
+# make test    every test, on real VMs too, with the host's programs unoptimised
+# make soak    the same on the release build, with the long runs
 # make bench   each speed target, beside what it is measured against
 # make lint    formatting, clippy, ruff and mypy
 
 # The programs find each other, and the tests find them, in this one place.
 export CARGO_TARGET_DIR := target
 
-OUT := target/release
+PROFILE := release
+OUT = target/$(patsubst dev,debug,$(PROFILE))
 GUEST := x86_64-unknown-linux-gnu
 STUB := igvm/stub
 INTEROP := tests/interop
@@ -36,8 +37,9 @@ images: build
 demo: build
 	scripts/demo.sh
 
+test: PROFILE := dev
 test: test-tools images interop
-	cargo test --release --workspace
+	cargo test --profile $(PROFILE) --workspace
 
 soak: test-tools images interop
 	SEALROOM_SOAK=1 cargo test --release --workspace
@@ -52,7 +54,6 @@ bench: build
 	scripts/install-peers.sh
 	PATH="$(CURDIR)/target/peers/bin:$$PATH" cargo bench --workspace --bench '*'
 
-# In the debug profile, clippy does not hold up a release build that runs beside it.
 lint: tools
 	cargo fmt --all --check
 	cd $(STUB) && cargo fmt --check
@@ -71,7 +72,7 @@ test-tools:
 # Naming the examples makes Cargo choose features as it does for the tests. So each dependency
 # compiles once, and the programs that are tested are the ones that were built.
 programs: tools
-	cargo build --release --workspace --bins --examples
+	cargo build --profile $(PROFILE) --workspace --bins --examples
 
 # Flags in the environment would replace those in the stub's own configuration.
 stub: tools

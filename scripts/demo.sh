@@ -3,7 +3,7 @@
 set -euo pipefail
 
 cd "$(dirname "$0")/.."
-PATH=$PWD/target/release:$PATH
+PATH=${SEALROOM_PROGRAMS:-$PWD/target/release}:$PATH
 work=$(mktemp -d)
 export SEALROOM_CONFIG=$work/stack/client.toml
 

@@ -18,9 +18,10 @@ cp "$debian/bin/busybox" "$root/bin"
 for module in irqbypass kvm ccp kvm-amd; do
     find "$debian/lib/modules" -name $module.ko -exec cp {} "$root/modules" \;
 done
-cp target/release/sealroom{,-hostd,-simulator,-verifier,-vmm} "$@" "$root/opt"
+programs=${SEALROOM_PROGRAMS:-target/release}
+cp "$programs"/sealroom{,-hostd,-simulator,-verifier,-vmm} "$@" "$root/opt"
 ldd "$root"/opt/sealroom* "$@" | grep -o '\s/[^ ]*' | sort -u | xargs cp --parents -L -t "$root"
-cp -rL target/release/images/default "$root/opt/images"
+cp -rL "$programs"/images/default "$root/opt/images"
 cp "$script" "$root/script"
 cp tests/nested/init "$root"
 (cd "$root" && find . | bin/busybox cpio -o -H newc >"$work/initrd" 2>/dev/null)

@@ -1,4 +1,4 @@
-//! Drives the programs under `target/release` as a user would. Run `make build` first.
+//! Drives the built programs as a user would. `make test` builds them first.
 #![forbid(unsafe_code)]
 #![allow(clippy::unwrap_used, clippy::panic, reason = "a failure here is a failed test")]
 
@@ -26,9 +26,10 @@ pub fn repository(path: &str) -> PathBuf {
         .unwrap_or_else(|error| panic!("{path}: {error}; run `make build`"))
 }
 
-/// A path under `target/release`.
+/// A path among the programs that were built in the same profile as this test.
 pub fn built(path: &str) -> PathBuf {
-    repository(&format!("target/release/{path}"))
+    let profile = if cfg!(debug_assertions) { "debug" } else { "release" };
+    repository(&format!("target/{profile}/{path}"))
 }
 
 /// `small` in CI, and `large` under `make soak`.

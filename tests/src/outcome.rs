@@ -4,7 +4,7 @@ use std::fs::File;
 use std::io::{Read, Seek, Write};
 use std::process::{Child, Command};
 
-use crate::eventually;
+use crate::{built, eventually};
 
 /// A command that is running. Its streams are files, so it never waits for the test.
 pub struct Run {
@@ -19,6 +19,7 @@ impl Run {
         let [mut input, stdout, stderr] = [(); 3].map(|()| tempfile::tempfile().unwrap());
         input.write_all(stdin).and_then(|()| input.rewind()).unwrap();
         command
+            .env("SEALROOM_PROGRAMS", built(""))
             .stdin(input)
             .stdout(stdout.try_clone().unwrap())
             .stderr(stderr.try_clone().unwrap());

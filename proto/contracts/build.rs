@@ -3,13 +3,17 @@
 fn main() -> Result<(), Box<dyn std::error::Error>> {
     println!("cargo:rerun-if-changed=sealroom");
     println!("cargo:rerun-if-changed=spiffe");
-    let files = ["attestation", "host", "sandbox", "verifier"]
+    let files = ["administration", "attestation", "audit", "host", "sandbox", "verifier"]
         .map(|name| format!("sealroom/v1/{name}.proto"));
+    let mut compiler = protox::Compiler::new(["."])?;
+    compiler.include_source_info(true).include_imports(true).open_files(files)?;
+    let descriptors = std::path::Path::new(&std::env::var("OUT_DIR")?).join("descriptors.bin");
+    std::fs::write(descriptors, compiler.encode_file_descriptor_set())?;
     tonic_prost_build::configure()
         .build_transport(false)
         .bytes(".sealroom.v1.Chunk")
         .extern_path(".sealroom.v1.SecretValue", "crate::SecretValue")
-        .compile_fds(protox::compile(files, ["."])?)?;
+        .compile_fds(compiler.file_descriptor_set())?;
     tonic_prost_build::configure()
         .build_transport(false)
         .build_client(false)

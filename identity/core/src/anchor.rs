@@ -98,6 +98,13 @@ impl Anchor {
         Ok(Undated(leaf))
     }
 
+    /// Like [`Self::check`], for whichever of [`Role::CLIENTS`] the chain names.
+    pub fn check_client(&self, chain: &[impl AsRef<[u8]>]) -> Result<Undated, ChainError> {
+        let named =
+            chain.first().and_then(|leaf| Contents::read(leaf.as_ref())).map(|it| it.label.role);
+        self.check(chain, named.filter(|role| Role::CLIENTS.contains(role)).unwrap_or(Role::Client))
+    }
+
     fn check_link(
         &self,
         der: &[u8],

@@ -1,7 +1,5 @@
 //! A client's signed statement that it attested a guest and takes it as its sandbox.
 
-use serde::Serialize;
-
 use crate::{
     Anchor, Certified, KeyError, PrivateKey, PublicKey, SandboxId, WorkloadName, length_prefixed,
 };
@@ -12,7 +10,7 @@ use crate::{
 pub struct ClaimError;
 
 /// What a client claims.
-#[derive(Debug, Clone, PartialEq, Eq, Serialize)]
+#[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Claim {
     /// The sandbox.
     pub sandbox: SandboxId,
@@ -38,11 +36,7 @@ impl Claim {
         if !client.key().signed(&self.signed_bytes(anchor), signature) {
             return Err(ClaimError);
         }
-        Ok(SignedClaim {
-            claim: self,
-            client_key: client.key().clone(),
-            signature: signature.to_vec(),
-        })
+        Ok(SignedClaim { claim: self, signature: signature.to_vec() })
     }
 
     fn signed_bytes(&self, anchor: &Anchor) -> Vec<u8> {
@@ -57,12 +51,9 @@ impl Claim {
 }
 
 /// A claim whose signature was checked. Only [`Claim::verify`] makes one.
-#[derive(Debug, Clone, Serialize)]
+#[derive(Debug, Clone)]
 pub struct SignedClaim {
-    #[serde(flatten)]
     claim: Claim,
-    client_key: PublicKey,
-    #[serde(with = "hex")]
     signature: Vec<u8>,
 }
 
@@ -70,5 +61,10 @@ impl SignedClaim {
     /// What was claimed.
     pub fn claim(&self) -> &Claim {
         &self.claim
+    }
+
+    /// The client's signature.
+    pub fn signature(&self) -> &[u8] {
+        &self.signature
     }
 }

@@ -78,26 +78,33 @@ pub struct Credentials {
 }
 
 impl Credentials {
+    const CONTENT: &str = "one P-384 private key and its certificates, leaf first";
+
     /// Reads a PKCS#8 key and its chain, leaf first.
     pub fn load(path: &Path) -> Result<Self, PemError> {
-        load(
-            path,
-            "one P-384 private key and its certificates, leaf first",
-            CERTIFICATE,
-            |keys, chain| {
-                let [key] = keys else { return None };
-                let key = PrivateKey::from_pkcs8(key).ok()?;
-                (key_of(chain.first()?).ok()? == *key.public()).then_some(Self { key, chain })
-            },
-        )
+        load(path, Self::CONTENT, CERTIFICATE, Self::of_parts)
+    }
+
+    /// Reads the text of such a file. An error calls it `name`.
+    pub fn from_pem(name: &str, bytes: &[u8]) -> Result<Self, PemError> {
+        parse(name, bytes, Self::CONTENT, CERTIFICATE, Self::of_parts)
+    }
+
+    fn of_parts(keys: &[Zeroizing<Vec<u8>>], chain: Chain) -> Option<Self> {
+        let [key] = keys else { return None };
+        let key = PrivateKey::from_pkcs8(key).ok()?;
+        (key_of(chain.first()?).ok()? == *key.public()).then_some(Self { key, chain })
     }
 
     /// Writes a file that only its owner can read.
     pub fn save(&self, path: &Path) -> Result<(), PemError> {
+        Ok(file::write_private(path, self.to_pem()?.as_bytes())?)
+    }
+
+    /// The text of such a file, with the key in the clear.
+    pub fn to_pem(&self) -> Result<Zeroizing<String>, PemError> {
         let key = Zeroizing::new(encode(PRIVATE_KEY, &self.key.to_pkcs8()?));
-        let chain = certificates_to_pem(&self.chain);
-        let text = Zeroizing::new([key.as_str(), &chain].concat());
-        Ok(file::write_private(path, text.as_bytes())?)
+        Ok(Zeroizing::new([key.as_str(), &certificates_to_pem(&self.chain)].concat()))
     }
 
     /// The private key.
@@ -195,9 +202,19 @@ fn load<T>(
     public_tag: &str,
     interpret: impl FnOnce(&[Zeroizing<Vec<u8>>], Chain) -> Option<T>,
 ) -> Result<T, PemError> {
-    let wrong = || PemError::Content { path: path.display().to_string(), expected };
     let bytes = Zeroizing::new(file::read(path, MAX_PEM_BYTES)?);
-    let text = Zeroizing::new(text::decode(&bytes).map_err(|_| wrong())?);
+    parse(&path.display().to_string(), &bytes, expected, public_tag, interpret)
+}
+
+fn parse<T>(
+    name: &str,
+    bytes: &[u8],
+    expected: &'static str,
+    public_tag: &str,
+    interpret: impl FnOnce(&[Zeroizing<Vec<u8>>], Chain) -> Option<T>,
+) -> Result<T, PemError> {
+    let wrong = || PemError::Content { path: name.to_owned(), expected };
+    let text = Zeroizing::new(text::decode(bytes).map_err(|_| wrong())?);
     let (mut keys, mut certificates) = (Vec::new(), Vec::new());
     for block in pem::parse_many(text.as_bytes()).map_err(|_| wrong())? {
         match block.tag() {

@@ -156,6 +156,9 @@ fn parameters(
         Role::Verifier
         | Role::Attester
         | Role::Client
+        | Role::Administrator
+        | Role::Auditor
+        | Role::Host
         | Role::SvidCa
         | Role::SvidJwt
         | Role::CredentialIssuer
@@ -163,7 +166,7 @@ fn parameters(
     };
     parameters.is_ca = is_ca;
     parameters.key_usages = vec![usage];
-    if label.role == Role::Client {
+    if Role::CLIENTS.contains(&label.role) {
         parameters.extended_key_usages = vec![ExtendedKeyUsagePurpose::ClientAuth];
     }
     let server_name = match label.role {

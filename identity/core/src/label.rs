@@ -22,8 +22,14 @@ pub enum Role {
     ClientCa,
     /// The key of one guest's attester.
     Attester,
-    /// The key of one client.
+    /// A client that uses the workloads that list it.
     Client,
+    /// A client that also defines workloads, stores secrets and revokes other clients.
+    Administrator,
+    /// A client that only reads the audit log.
+    Auditor,
+    /// A host daemon, which only asks whom it should no longer serve.
+    Host,
     /// Signs X.509 SVIDs.
     SvidCa,
     /// Signs JWT SVIDs.
@@ -35,24 +41,34 @@ pub enum Role {
 }
 
 impl Role {
-    const ALL: [Self; 10] = [
+    /// The roles that the client CA certifies.
+    pub const CLIENTS: [Self; 4] = [Self::Client, Self::Administrator, Self::Auditor, Self::Host];
+    const ALL: [Self; 13] = [
         Self::Anchor,
         Self::Verifier,
         Self::AttesterCa,
         Self::ClientCa,
         Self::Attester,
         Self::Client,
+        Self::Administrator,
+        Self::Auditor,
+        Self::Host,
         Self::SvidCa,
         Self::SvidJwt,
         Self::CredentialIssuer,
         Self::Web,
     ];
 
+    /// Whether this role may launch, claim and enter sandboxes.
+    pub fn uses_sandboxes(self) -> bool {
+        matches!(self, Self::Client | Self::Administrator)
+    }
+
     /// The one role that may certify this one.
     pub(crate) fn issuer(self) -> Self {
         match self {
             Self::Attester => Self::AttesterCa,
-            Self::Client => Self::ClientCa,
+            Self::Client | Self::Administrator | Self::Auditor | Self::Host => Self::ClientCa,
             Self::Anchor
             | Self::Verifier
             | Self::AttesterCa
@@ -72,6 +88,9 @@ impl Role {
             Self::ClientCa => "client-ca",
             Self::Attester => "attester",
             Self::Client => "client",
+            Self::Administrator => "administrator",
+            Self::Auditor => "auditor",
+            Self::Host => "host",
             Self::SvidCa => "svid-ca",
             Self::SvidJwt => "svid-jwt",
             Self::CredentialIssuer => "credential-issuer",

@@ -72,7 +72,15 @@ impl Presented {
 
     /// Checks that `anchor` certifies the peer's key for `role`.
     pub fn certified(&self, anchor: &Anchor, role: Role) -> Result<Undated, ProofError> {
-        let chain = anchor.check(&self.proof.certificates, role)?;
+        self.own(anchor.check(&self.proof.certificates, role)?)
+    }
+
+    /// Checks that `anchor` certifies the peer's key for one of [`Role::CLIENTS`].
+    pub fn certified_client(&self, anchor: &Anchor) -> Result<Undated, ProofError> {
+        self.own(anchor.check_client(&self.proof.certificates)?)
+    }
+
+    fn own(&self, chain: Undated) -> Result<Undated, ProofError> {
         if chain.key() != self.challenge.sender_key() {
             return Err(ProofError::OtherKey);
         }
@@ -113,6 +121,21 @@ impl BoundEvidence {
         &self.report
     }
 
+    /// The certificates and CRLs, which nothing has checked yet.
+    pub fn unchecked_endorsements(&self) -> &Endorsements {
+        &self.endorsements
+    }
+
+    /// What the peer says, which nothing has checked yet.
+    pub fn unchecked_claims(&self) -> &[u8] {
+        &self.claims
+    }
+
+    /// The bytes whose SHA-512 must be REPORT_DATA, with which an auditor ties the report to the key.
+    pub fn binding(&self) -> Vec<u8> {
+        self.challenge.preimage(&self.claims)
+    }
+
     /// Lets `change` add or remove certificates and CRLs. An appraisal trusts none of them.
     pub fn endorse<T>(&mut self, change: impl FnOnce(&Report, &mut Endorsements) -> T) -> T {
         change(&self.report, &mut self.endorsements)
@@ -128,7 +151,7 @@ impl BoundEvidence {
         let policy = policy.expecting_report_data(self.challenge.report_data(&self.claims));
         let accepted =
             appraiser.appraise(&self.report, &self.endorsements, &policy, at).into_accepted()?;
-        Ok(Attested { accepted, evidence: self.clone(), policy, at })
+        Ok(Attested { accepted, evidence: self.clone() })
     }
 }
 
@@ -137,14 +160,17 @@ impl BoundEvidence {
 pub struct Attested {
     accepted: Accepted,
     evidence: BoundEvidence,
-    policy: Policy,
-    at: Timestamp,
 }
 
 impl Attested {
     /// The report and the checks that it passed.
     pub fn accepted(&self) -> &Accepted {
         &self.accepted
+    }
+
+    /// What was appraised.
+    pub fn evidence(&self) -> &BoundEvidence {
+        &self.evidence
     }
 
     /// The peer's key.
@@ -165,20 +191,5 @@ impl Attested {
     /// The bytes that the peer vouches for, which its report covers.
     pub fn claims(&self) -> &[u8] {
         &self.evidence.claims
-    }
-
-    /// The policy that was met.
-    pub fn policy(&self) -> &Policy {
-        &self.policy
-    }
-
-    /// The time that the appraisal took for now.
-    pub fn at(&self) -> Timestamp {
-        self.at
-    }
-
-    /// The bytes whose SHA-512 is REPORT_DATA, with which an auditor ties the report to the key.
-    pub fn binding(&self) -> Vec<u8> {
-        self.evidence.challenge.preimage(&self.evidence.claims)
     }
 }

@@ -62,36 +62,65 @@ pub fn read_toml<T: DeserializeOwned>(path: &Path) -> Result<T, FileError> {
 
 /// Replaces `path` in one durable step with a file that only its owner can read.
 pub fn write_private(path: &Path, bytes: &[u8]) -> Result<(), FileError> {
-    replace(path, bytes, 0o600)
+    Staged::private(path)?.fill(bytes)
 }
 
 /// Replaces `path` in one durable step with a file that the umask decides who can read.
 pub fn write_public(path: &Path, bytes: &[u8]) -> Result<(), FileError> {
-    replace(path, bytes, 0o666)
+    Staged::new(path, 0o666)?.fill(bytes)
 }
 
-fn replace(
-    path: &Path,
-    bytes: &[u8],
-    #[cfg_attr(not(unix), expect(unused))] mode: u32,
-) -> Result<(), FileError> {
-    let folder = match path.parent() {
-        Some(parent) if !parent.as_os_str().is_empty() => parent,
-        _ => Path::new("."),
-    };
-    let write = || -> io::Result<()> {
+/// A file that takes its name only once it is whole. Dropped before that, it leaves nothing.
+#[derive(Debug)]
+pub struct Staged {
+    file: tempfile::NamedTempFile,
+    path: PathBuf,
+}
+
+impl Staged {
+    /// One that only its owner can read.
+    pub fn private(path: &Path) -> Result<Self, FileError> {
+        Self::new(path, 0o600)
+    }
+
+    fn new(
+        path: &Path,
+        #[cfg_attr(not(unix), expect(unused))] mode: u32,
+    ) -> Result<Self, FileError> {
         let builder = &mut tempfile::Builder::new();
         #[cfg(unix)]
         builder.permissions(std::os::unix::fs::PermissionsExt::from_mode(mode));
-        let mut staged = builder.tempfile_in(folder)?;
-        staged.write_all(bytes)?;
-        staged.as_file().sync_all()?;
-        staged.persist(path)?;
-        // The new name is durable only once its folder is. Windows cannot open one to ask.
-        if cfg!(unix) {
-            File::open(folder)?.sync_all()?;
-        }
-        Ok(())
-    };
-    write().map_err(|error| FileError::new(path, error))
+        let file =
+            builder.tempfile_in(folder_of(path)).map_err(|error| FileError::new(path, error))?;
+        Ok(Self { file, path: path.to_owned() })
+    }
+
+    /// Where to write.
+    pub fn file(&self) -> &File {
+        self.file.as_file()
+    }
+
+    /// Replaces the file of that name in one durable step.
+    pub fn commit(self) -> Result<(), FileError> {
+        let Self { file, path } = self;
+        let commit = || -> io::Result<()> {
+            file.as_file().sync_all()?;
+            file.persist(&path)?;
+            // The new name is durable only once its folder is. Windows cannot open one to ask.
+            if cfg!(unix) {
+                File::open(folder_of(&path))?.sync_all()?;
+            }
+            Ok(())
+        };
+        commit().map_err(|error| FileError::new(&path, error))
+    }
+
+    fn fill(self, bytes: &[u8]) -> Result<(), FileError> {
+        self.file().write_all(bytes).map_err(|error| FileError::new(&self.path, error))?;
+        self.commit()
+    }
+}
+
+fn folder_of(path: &Path) -> &Path {
+    path.parent().filter(|parent| !parent.as_os_str().is_empty()).unwrap_or(Path::new("."))
 }

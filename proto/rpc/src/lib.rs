@@ -14,7 +14,7 @@ use std::time::Duration;
 pub use client::Transport;
 pub use listen::{listen, shutdown_signal};
 pub use pump::pump;
-pub use server::{peer, serve};
+pub use server::{GRACE, Grpc, Router, peer, serve, serve_until};
 use tonic::Status;
 
 /// A silent peer is pinged after this long, and given up [`PING_DEADLINE`] later.
@@ -28,6 +28,14 @@ const MAX_HEADER_BYTES: u32 = 16 << 10;
 /// Parses a repeated field.
 pub fn fields<T: FromStr<Err: Display>>(name: &str, texts: &[String]) -> Result<Vec<T>, Status> {
     texts.iter().map(|text| field(name, text)).collect()
+}
+
+/// Parses a field that may be empty.
+pub fn optional_field<T: FromStr<Err: Display>>(
+    name: &str,
+    text: &str,
+) -> Result<Option<T>, Status> {
+    (!text.is_empty()).then(|| field(name, text)).transpose()
 }
 
 /// Parses a field of a request, and names the field if that fails.

@@ -114,6 +114,10 @@ pub(crate) enum Floors {
 }
 
 impl Floors {
+    pub(super) fn written_out(self) -> Self {
+        if self == Self::BuiltIn { Self::Listed(BUILT_IN.to_vec()) } else { self }
+    }
+
     /// The floor for a processor, and where it comes from.
     pub(crate) fn find(
         &self,

@@ -103,6 +103,26 @@ impl Policy {
             .expect("a policy holds only tables, lists, strings and 32-bit numbers")
     }
 
+    /// Lists this release's built-in TCB floors, so that a later release judges as this one does.
+    #[must_use]
+    pub fn written_out(mut self) -> Self {
+        self.firmware.tcb_floor = self.firmware.tcb_floor.written_out();
+        self
+    }
+
+    /// Whether `other` could be what some release's [`Self::written_out`] made of this policy.
+    pub fn is_written_out_as(&self, other: &Self) -> bool {
+        let FirmwarePolicy { min_version, provisional, tcb_floor } = &self.firmware;
+        let floors_agree = match (tcb_floor, &other.firmware.tcb_floor) {
+            (Floors::BuiltIn, listed) => matches!(listed, Floors::Listed(_)),
+            (own, theirs) => own == theirs,
+        };
+        floors_agree
+            && (&self.guest, &self.platform) == (&other.guest, &other.platform)
+            && (*min_version, *provisional)
+                == (other.firmware.min_version, other.firmware.provisional)
+    }
+
     /// Accepts these launch digests and no other. With none, it accepts nothing.
     #[must_use]
     pub fn expecting_measurements(

@@ -16,7 +16,7 @@ use rustls::{ClientConfig, CommonState, Error, ServerConfig};
 use sealroom_formats::Timestamp;
 
 use self::peer_check::PeerCheck;
-use crate::{Anchor, Certified, Credentials, PrivateKey, PublicKey, Role};
+use crate::{Anchor, Certified, Credentials, PrivateKey, PublicKey};
 
 const HTTP2: &[u8] = b"h2";
 
@@ -51,7 +51,7 @@ pub fn grpc_server(own: &Credentials, anchors: Vec<Anchor>) -> Result<Arc<Server
 pub fn client_of(connection: &CommonState, anchors: &[Anchor]) -> Option<(usize, Certified)> {
     let chain = connection.peer_certificates()?;
     anchors.iter().enumerate().find_map(|(index, anchor)| {
-        Some((index, anchor.check(chain, Role::Client).ok()?.at(Timestamp::now()).ok()?))
+        Some((index, anchor.check_client(chain).ok()?.at(Timestamp::now()).ok()?))
     })
 }
 

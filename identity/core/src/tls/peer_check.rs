@@ -9,7 +9,7 @@ use sealroom_formats::Timestamp;
 
 use super::Server;
 use crate::anchor::key_of;
-use crate::{Anchor, PublicKey, Role};
+use crate::{Anchor, ChainError, PublicKey, Role, Undated};
 
 const SCHEME: SignatureScheme = SignatureScheme::ECDSA_NISTP384_SHA384;
 
@@ -28,12 +28,12 @@ impl PeerCheck {
         now: UnixTime,
     ) -> Result<(), Error> {
         let chain: Vec<_> = std::iter::once(leaf).chain(rest).collect();
-        let certifies = |anchor: &Anchor, role| {
+        let in_date = |chain: Result<Undated, ChainError>| {
             let now = Timestamp::from_unix(now.as_secs().cast_signed()).map_err(refuse)?;
-            anchor.check(&chain, role).and_then(|chain| chain.at(now)).map(drop).map_err(refuse)
+            chain.and_then(|chain| chain.at(now)).map(drop).map_err(refuse)
         };
         match self {
-            Self::Server(Server::Verifier(anchor)) => certifies(anchor, Role::Verifier),
+            Self::Server(Server::Verifier(anchor)) => in_date(anchor.check(&chain, Role::Verifier)),
             Self::Server(Server::Pinned(expected)) => match self.key(leaf)? {
                 actual if actual == *expected => Ok(()),
                 actual => {
@@ -42,7 +42,7 @@ impl PeerCheck {
             },
             Self::Clients(anchors) => anchors
                 .iter()
-                .find_map(|anchor| certifies(anchor, Role::Client).ok())
+                .find_map(|anchor| in_date(anchor.check_client(&chain)).ok())
                 .ok_or(rustls::CertificateError::UnknownIssuer.into()),
             Self::AnyBareKey => self.key(leaf).map(drop),
         }

@@ -19,7 +19,7 @@ async fn two_guests_attest_each_other_and_talk() {
         assert_eq!(attested.key(), party.key.public());
         assert_eq!(attested.sandbox_id(), SandboxId::of_report_id(&REPORT_ID));
         let report_data = attested.accepted().report().report_data();
-        assert_eq!(report_data.as_bytes()[..], Sha512::digest(attested.binding())[..]);
+        assert_eq!(report_data.as_bytes()[..], Sha512::digest(attested.evidence().binding())[..]);
     }
     near.write_u8(1).await.unwrap();
     far.write_u8(2).await.unwrap();

@@ -1,0 +1,29 @@
+//! The verifier's audit log, as it is written and as anyone checks it.
+//!
+//! The log is an RFC 9162 Merkle tree of JSON [`Record`]s. A [`Checkpoint`] signs its state, and a
+//! [`Receipt`] proves one record. [`check`] reads an export and takes each decision again.
+//!
+//! Nothing here touches the network or the clock.
+#![forbid(unsafe_code)]
+
+mod check;
+mod checkpoint;
+mod error;
+pub mod export;
+pub mod merkle;
+mod note;
+mod receipt;
+pub mod record;
+mod replay;
+mod row;
+mod spool;
+mod witness;
+
+pub use check::{Expectations, Summary, check};
+pub use checkpoint::{Checkpoint, Epoch, LogKey};
+pub use error::Error;
+pub use note::MAX_NOTE_BYTES;
+pub use receipt::Receipt;
+pub use record::Record;
+pub use row::Row;
+pub use witness::{Witness, WitnessKey};

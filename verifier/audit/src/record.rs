@@ -1,0 +1,260 @@
+//! What the log holds. `docs/audit.md` describes each event.
+#![allow(missing_docs, reason = "the fields bear the names that the format gives them")]
+
+use std::fmt;
+use std::str::FromStr;
+
+use base64::prelude::{BASE64_STANDARD, Engine};
+use sealroom_formats::{Sha256Digest, Timestamp, serde_as_text};
+use sealroom_identity::{
+    ClientName, PublicKey, SandboxId, SecretName, SpiffeId, TrustDomain, WorkloadName,
+};
+use serde::{Deserialize, Serialize};
+
+use crate::{Epoch, Error};
+
+/// The format of records.
+pub const VERSION: u32 = 1;
+/// The rules by which guests are judged. It rises when a check, or a default of the policy, changes.
+pub const RULES: u32 = 1;
+
+/// One leaf of the log. No type in it can hold a secret.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct Record {
+    pub version: u32,
+    pub index: u64,
+    pub at: Timestamp,
+    pub simulated: bool,
+    #[serde(flatten)]
+    pub event: Event,
+}
+
+impl Record {
+    /// Reads the record at `index`.
+    pub fn parse(index: u64, bytes: &[u8]) -> Result<Self, Error> {
+        let wrong = |cause: String| Error::Wrong { index, cause };
+        let too_new = || Error::TooNew(format!("record {index} is of an unknown kind"));
+        match serde_json::from_slice::<Self>(bytes) {
+            Ok(record) if record.version != VERSION || matches!(record.event, Event::Unknown) => {
+                Err(too_new())
+            }
+            Ok(record) if record.index != index => {
+                Err(wrong(format!("expected index {index}, found {}", record.index)))
+            }
+            Ok(record) => Ok(record),
+            Err(error) => match serde_json::from_slice::<serde_json::Value>(bytes) {
+                Ok(value) if value["version"].as_u64() > Some(VERSION.into()) => Err(too_new()),
+                _ => Err(wrong(format!("it is malformed: {:.200}", error.to_string()))),
+            },
+        }
+    }
+}
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
+#[serde(tag = "event", rename_all = "snake_case")]
+#[non_exhaustive]
+pub enum Event {
+    Founded {
+        epoch: Epoch,
+        verifier_key: PublicKey,
+    },
+    KeysRenewed {
+        verifier_key: PublicKey,
+    },
+    IssuingKeysRotated {
+        generation: u32,
+        signs_from: Timestamp,
+        dropped_old: bool,
+    },
+    MasterKeyChanged {
+        kind: String,
+    },
+    BackedUp,
+    Restored {
+        epoch: Epoch,
+        backup_at: Timestamp,
+    },
+    RestoreConfirmed {
+        by: Actor,
+    },
+    Federated {
+        domain: TrustDomain,
+        url: String,
+        trust: Vec<Bytes>,
+    },
+    Unfederated {
+        domain: TrustDomain,
+    },
+    ClientIssued {
+        certificates: Vec<Bytes>,
+    },
+    ClientRevoked {
+        by: Actor,
+        holder: Actor,
+    },
+    WorkloadDefined {
+        by: Actor,
+        workload: WorkloadName,
+        workload_version: u32,
+        definition: serde_json::Value,
+        reference_values: Option<Sha256Digest>,
+    },
+    SecretStored(SecretChange),
+    SecretSelected(SecretChange),
+    SecretDeleted(SecretChange),
+    Enrolled {
+        appraisal: Appraisal,
+    },
+    Renewed {
+        appraisal: Appraisal,
+    },
+    Claimed {
+        by: Actor,
+        sandbox: SandboxId,
+        workload: WorkloadName,
+        attester_key: PublicKey,
+        signature: Bytes,
+    },
+    Admitted {
+        by: Actor,
+        released: Vec<SecretVersion>,
+        appraisal: Appraisal,
+    },
+    Refreshed {
+        released: Vec<SecretVersion>,
+        appraisal: Appraisal,
+    },
+    IdentityIssued {
+        serial: u64,
+        svid_key: Sha256Digest,
+        did_key: String,
+        until: Timestamp,
+        appraisal: Appraisal,
+    },
+    TokenIssued {
+        audiences: Vec<String>,
+        until: Timestamp,
+        appraisal: Appraisal,
+    },
+    PeerAdmitted {
+        peer: SpiffeId,
+        peer_key: PublicKey,
+        credential: Bytes,
+        appraisal: Appraisal,
+    },
+    CredentialsWithdrawn {
+        by: Actor,
+        workload: WorkloadName,
+        serials: Vec<u64>,
+    },
+    Revoked {
+        by: Actor,
+        sandbox: SandboxId,
+        workload: WorkloadName,
+    },
+    GuestRefused {
+        reason: String,
+        failed: Vec<String>,
+        appraisal: Appraisal,
+    },
+    Denied(Denial),
+    /// Of a later release.
+    #[serde(other, skip_serializing)]
+    Unknown,
+}
+
+/// The holder of one client certificate.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Actor {
+    pub client: ClientName,
+    pub key: Sha256Digest,
+}
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct SecretChange {
+    pub by: Actor,
+    pub workload: WorkloadName,
+    pub secret: SecretName,
+    /// The version that guests get from now on.
+    pub current: Option<u32>,
+    pub destroyed: Vec<u32>,
+}
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct SecretVersion {
+    pub secret: SecretName,
+    pub version: u32,
+}
+
+/// All that it takes to judge a guest again.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct Appraisal {
+    pub rules: u32,
+    pub sandbox: SandboxId,
+    pub workload: WorkloadName,
+    /// When the evidence came.
+    pub attested_at: Timestamp,
+    /// Whether the guest showed a certificate from an earlier enrolment.
+    pub returning: bool,
+    pub report: Bytes,
+    /// The bytes whose SHA-512 is REPORT_DATA.
+    pub binding: Bytes,
+    pub claims: Bytes,
+    /// Attachments: the certificates and CRLs.
+    pub endorsements: Vec<Sha256Digest>,
+    /// An attachment: the policy, with its TCB floors written out.
+    pub policy: Sha256Digest,
+}
+
+/// A request that granted nothing.
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
+pub struct Denial {
+    pub by: Option<Actor>,
+    pub operation: String,
+    pub workload: Option<WorkloadName>,
+    pub sandbox: Option<SandboxId>,
+    pub reason: String,
+}
+
+impl Event {
+    /// The appraisal on which it rests, if any.
+    pub fn appraisal(&self) -> Option<&Appraisal> {
+        match self {
+            Self::Enrolled { appraisal }
+            | Self::Renewed { appraisal }
+            | Self::Admitted { appraisal, .. }
+            | Self::Refreshed { appraisal, .. }
+            | Self::IdentityIssued { appraisal, .. }
+            | Self::TokenIssued { appraisal, .. }
+            | Self::PeerAdmitted { appraisal, .. }
+            | Self::GuestRefused { appraisal, .. } => Some(appraisal),
+            _ => None,
+        }
+    }
+}
+
+/// Bytes, as base 64.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Bytes(pub Vec<u8>);
+
+impl AsRef<[u8]> for Bytes {
+    fn as_ref(&self) -> &[u8] {
+        &self.0
+    }
+}
+
+impl fmt::Display for Bytes {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&BASE64_STANDARD.encode(&self.0))
+    }
+}
+
+impl FromStr for Bytes {
+    type Err = base64::DecodeError;
+
+    fn from_str(text: &str) -> Result<Self, Self::Err> {
+        BASE64_STANDARD.decode(text).map(Self)
+    }
+}
+
+serde_as_text!(Bytes);

@@ -1,0 +1,96 @@
+//! Appraises a recorded report again.
+
+use aws_lc_rs::digest::{SHA512, digest};
+use sealroom_appraisal::{Policy, Report, ReportData, Verdict};
+use sealroom_formats::{Sha256Digest, Timestamp};
+use sealroom_identity::SandboxId;
+
+use super::{Fault, Replay, broken, require};
+use crate::record::{Appraisal, RULES};
+use crate::{Error, Row};
+
+pub(super) struct Appraised {
+    /// The names of the checks that refuse it.
+    pub(super) failed: Vec<String>,
+    pub(super) attester_key: Sha256Digest,
+}
+
+/// The auditor's policy, less the expectations that the recorded policy has already met.
+pub(super) fn bound_elsewhere(policy: Policy) -> Policy {
+    policy.unset_keys().into_iter().fold(policy.skipping_report_data(), |policy, key| match key {
+        "measurement" => policy.skipping_measurement(),
+        "host_data" => policy.skipping_host_data(),
+        _ => policy,
+    })
+}
+
+fn failed(verdict: &Verdict) -> Vec<String> {
+    verdict.refusals().map(|check| check.name.clone()).collect()
+}
+
+fn fields(mut bytes: &[u8]) -> Option<Vec<&[u8]>> {
+    let mut fields = Vec::new();
+    while !bytes.is_empty() {
+        let (length, rest) = bytes.split_first_chunk()?;
+        let field;
+        (field, bytes) = rest.split_at_checked(u64::from_be_bytes(*length).try_into().ok()?)?;
+        fields.push(field);
+    }
+    Some(fields)
+}
+
+impl Replay {
+    pub(super) fn appraise(
+        &mut self,
+        recorded: &Appraisal,
+        at: Timestamp,
+        is_grant: bool,
+        row: &mut Row,
+    ) -> Result<Appraised, Fault> {
+        if recorded.rules != RULES {
+            let found = recorded.rules;
+            return Err(
+                Error::TooNew(format!("expected rules of version {RULES}, found {found}")).into()
+            );
+        }
+        let report = Report::parse(&recorded.report.0).map_err(broken)?;
+        let endorsements = self.attachments.endorsements(&recorded.endorsements)?;
+        let policy = self.attachments.policy(&recorded.policy)?;
+        require(
+            self.domain.workload(&recorded.workload)?.policy.is_written_out_as(&policy),
+            "its policy is not the workload's",
+        )?;
+        require(
+            SandboxId::of_report_id(report.report_id().as_bytes()) == recorded.sandbox,
+            "its report is of another sandbox",
+        )?;
+
+        let binding = fields(&recorded.binding.0).unwrap_or_default();
+        let [b"sealroom handshake v1", b"initiator", _, _, _, attester_key, verifier_key, claims] =
+            binding[..]
+        else {
+            return Err(broken("its binding is not that of a guest's handshake"));
+        };
+        require(
+            self.domain.verifier_keys.iter().any(|key| key.as_der() == verifier_key),
+            "its evidence was made for another receiver",
+        )?;
+        require(
+            claims == digest(&SHA512, &recorded.claims.0).as_ref(),
+            "its binding covers other claims",
+        )?;
+
+        let report_data =
+            digest(&SHA512, &recorded.binding.0).as_ref().try_into().map_err(broken)?;
+        let policy =
+            Policy::clone(&policy).expecting_report_data(ReportData::from_bytes(report_data));
+        if let Some(own) = self.own_policy.as_ref().filter(|_| is_grant) {
+            row.policy_refuses = failed(&self.appraiser.appraise(&report, &endorsements, own, at));
+        }
+        (row.measurement, row.chip_id) = (Some(report.measurement()), Some(report.chip_id()));
+        Ok(Appraised {
+            failed: failed(&self.appraiser.appraise(&report, &endorsements, &policy, at)),
+            attester_key: Sha256Digest::of(attester_key),
+        })
+    }
+}

@@ -1,0 +1,229 @@
+//! The rules for sandboxes: who is enrolled, who claimed it, and what it may have.
+
+use std::io;
+use std::time::Duration;
+
+use sealroom_credentials::vc::Signed;
+use sealroom_formats::{Sha256Digest, Timestamp};
+use sealroom_identity::{Claim, ClientName, PublicKey, Role, SandboxId, SpiffeId, WorkloadName};
+use serde::{Deserialize, Serialize};
+
+use super::domain::Workload;
+use super::{Fault, Replay, broken, require};
+use crate::Row;
+use crate::record::{Appraisal, Event, SecretVersion};
+
+const MAX_EVIDENCE_AGE: Duration = Duration::from_secs(600);
+const MAX_WAIT_FOR_CLAIM: Duration = Duration::from_secs(600);
+const USERS: &[Role] = &[Role::Administrator, Role::Client];
+
+#[derive(Serialize, Deserialize)]
+struct Sandbox {
+    workload: WorkloadName,
+    attester_key: Sha256Digest,
+    enrolled_at: i64,
+    epoch: usize,
+    claimant: Option<ClientName>,
+    is_revoked: bool,
+}
+
+impl Replay {
+    fn sandbox(&mut self, id: SandboxId) -> io::Result<Option<Sandbox>> {
+        let Some(stored) = self.sandboxes.get(&Sha256Digest::of(id.as_bytes()))? else {
+            return Ok(None);
+        };
+        let mut sandbox: Sandbox = serde_json::from_slice(&stored)?;
+        // A restore ends them all.
+        sandbox.is_revoked |= sandbox.epoch != self.domain.epochs.len();
+        Ok(Some(sandbox))
+    }
+
+    fn keep(&mut self, id: SandboxId, sandbox: &Sandbox) -> Result<(), Fault> {
+        let stored = serde_json::to_vec(sandbox).map_err(io::Error::from)?;
+        Ok(self.sandboxes.put(&Sha256Digest::of(id.as_bytes()), &stored).map(drop)?)
+    }
+
+    pub(super) fn change_sandbox(&mut self, event: &Event, at: Timestamp) -> Result<(), Fault> {
+        let (Event::Claimed { by, sandbox: id, workload, .. }
+        | Event::Revoked { by, sandbox: id, workload }) = event
+        else {
+            return Ok(());
+        };
+        let mut sandbox = self.sandbox(*id)?.ok_or_else(|| broken("its sandbox never enrolled"))?;
+        require(sandbox.workload == *workload, "its sandbox is of another workload")?;
+        let client = self.domain.standing(by, USERS, at)?;
+        if let Event::Claimed { attester_key, signature, .. } = event {
+            require(!self.domain.is_held, "a restore is not confirmed yet")?;
+            require(
+                sandbox.claimant.is_none() && !sandbox.is_revoked,
+                "its sandbox was already claimed or killed",
+            )?;
+            require(
+                self.domain.workload(workload)?.allows(&by.client),
+                "its client may not use the workload",
+            )?;
+            require(
+                sandbox.attester_key == attester_key.id(),
+                "its sandbox enrolled with another key",
+            )?;
+            let claim = Claim {
+                sandbox: *id,
+                attester_key: attester_key.clone(),
+                workload: workload.clone(),
+            };
+            claim.verify(&self.domain.anchor, &client, &signature.0).map_err(broken)?;
+            sandbox.claimant = Some(by.client.clone());
+        } else {
+            let may = client.label().role == Role::Administrator
+                || sandbox.claimant.as_ref() == Some(&by.client);
+            require(may, "its client may not kill that sandbox")?;
+            sandbox.is_revoked = true;
+        }
+        self.keep(*id, &sandbox)
+    }
+
+    pub(super) fn judge(
+        &mut self,
+        event: &Event,
+        recorded: &Appraisal,
+        at: Timestamp,
+        row: &mut Row,
+    ) -> Result<(), Fault> {
+        let is_grant = !matches!(event, Event::GuestRefused { .. });
+        let appraised = self.appraise(recorded, at, is_grant, row)?;
+        let sandbox = self.sandbox(recorded.sandbox)?;
+        let workload = self.domain.workload(&recorded.workload)?;
+        let objection = objection(sandbox.as_ref(), recorded, appraised.attester_key, workload, at);
+        let claimant = sandbox.as_ref().and_then(|sandbox| sandbox.claimant.as_ref());
+        row.client = row.client.take().or_else(|| claimant.cloned());
+
+        if let Event::GuestRefused { failed, .. } = event {
+            require(*failed == appraised.failed, "other checks fail than it says")?;
+            return require(
+                !failed.is_empty() || objection.is_some(),
+                "there was no cause to refuse the guest",
+            );
+        }
+        if !appraised.failed.is_empty() {
+            return Err(broken(format_args!(
+                "its evidence fails the checks {}",
+                appraised.failed.join(", ")
+            )));
+        }
+        objection.map_or(Ok(()), |objection| Err(broken(objection)))?;
+        require(at.since(recorded.attested_at) <= MAX_EVIDENCE_AGE, "its evidence was too old")?;
+        match event {
+            Event::Enrolled { .. } => {
+                require(sandbox.is_none(), "its sandbox had enrolled before")?;
+                let sandbox = Sandbox {
+                    workload: recorded.workload.clone(),
+                    attester_key: appraised.attester_key,
+                    enrolled_at: at.unix(),
+                    epoch: self.domain.epochs.len(),
+                    claimant: None,
+                    is_revoked: false,
+                };
+                self.keep(recorded.sandbox, &sandbox)
+            }
+            Event::Renewed { .. } => require(sandbox.is_some(), "its sandbox never enrolled"),
+            _ => {
+                let claimant = claimant.ok_or_else(|| broken("nobody had claimed its sandbox"))?;
+                self.grant(event, recorded, workload, claimant, at)
+            }
+        }
+    }
+
+    fn grant(
+        &self,
+        event: &Event,
+        recorded: &Appraisal,
+        workload: &Workload,
+        claimant: &ClientName,
+        at: Timestamp,
+    ) -> Result<(), Fault> {
+        let rules = &workload.definition.identity;
+        let in_force = |released: &[SecretVersion]| {
+            let all =
+                released.iter().all(|it| workload.secrets.get(&it.secret) == Some(&it.version));
+            require(all, "it releases a secret that its workload did not hold in that version")
+        };
+        let in_time = |until: &Timestamp| {
+            let latest = recorded.attested_at.plus(Duration::from_secs(rules.lifetime_seconds));
+            require(*until <= latest, "it grants an identity for longer than the workload allows")
+        };
+        match event {
+            Event::Admitted { by, released, .. } => {
+                self.domain.standing(by, USERS, at)?;
+                require(by.client == *claimant, "its client is not the sandbox's claimant")?;
+                in_force(released)
+            }
+            Event::Refreshed { released, .. } => in_force(released),
+            Event::IdentityIssued { until, .. } => in_time(until),
+            Event::TokenIssued { audiences, until, .. } => {
+                require(
+                    audiences.iter().all(|it| rules.audiences.contains(it)),
+                    "the workload does not list its audience",
+                )?;
+                in_time(until)
+            }
+            Event::PeerAdmitted { peer, peer_key, credential, .. } => {
+                self.admit_peer(peer, peer_key, &credential.0, workload, at)
+            }
+            _ => Err(broken("no rule allows it")),
+        }
+    }
+
+    fn admit_peer(
+        &self,
+        peer: &SpiffeId,
+        key: &PublicKey,
+        credential: &[u8],
+        workload: &Workload,
+        at: Timestamp,
+    ) -> Result<(), Fault> {
+        let own = &self.domain.anchor;
+        let anchor = if peer.domain == own.domain {
+            Some(own)
+        } else {
+            self.domain.partners.get(&peer.domain)
+        };
+        let anchor = anchor.ok_or_else(|| broken("its peer's domain was not federated"))?;
+        let listed = Signed::read(credential)
+            .and_then(|signed| signed.verify(anchor, at))
+            .and_then(|genuine| {
+                genuine.of_peer(key, &workload.definition.identity.peers, &own.domain)
+            })
+            .map_err(broken)?;
+        require(
+            listed.skip_status().credential().credential_subject.spiffe_id == *peer,
+            "its credential is another peer's",
+        )
+    }
+}
+
+/// Why a guest may not go on, whatever its evidence.
+fn objection(
+    sandbox: Option<&Sandbox>,
+    recorded: &Appraisal,
+    key: Sha256Digest,
+    workload: &Workload,
+    at: Timestamp,
+) -> Option<&'static str> {
+    let Some(sandbox) = sandbox else {
+        return recorded.returning.then_some("its sandbox enrolled in records that are lost");
+    };
+    let waited = at.unix().saturating_sub(sandbox.enrolled_at);
+    match &sandbox.claimant {
+        _ if sandbox.attester_key != key || sandbox.workload != recorded.workload => {
+            Some("its sandbox belongs to another attester")
+        }
+        _ if sandbox.is_revoked => Some("its sandbox was killed"),
+        Some(claimant) if !workload.allows(claimant) => {
+            Some("its claimant could no longer use the workload")
+        }
+        None if waited > MAX_WAIT_FOR_CLAIM.as_secs().cast_signed() => {
+            Some("nobody claimed its sandbox in time")
+        }
+        _ => None,
+    }
+}

@@ -1,0 +1,102 @@
+//! Takes each decision again, on the state that the records before it built.
+//!
+//! It shares the appraisal with the verifier, and none of its other rules: a mistake in one shows in
+//! the other.
+
+mod attachments;
+mod domain;
+mod evidence;
+mod guests;
+
+use sealroom_appraisal::{Appraiser, Policy, Roots};
+use sealroom_identity::TrustBundle;
+
+use self::attachments::Attachments;
+use self::domain::Domain;
+use crate::error::not_genuine;
+use crate::record::Event;
+use crate::spool::Spool;
+use crate::{Epoch, Error, Record, Row};
+
+pub(crate) struct Replay {
+    appraiser: Appraiser,
+    own_policy: Option<Policy>,
+    attachments: Attachments,
+    domain: Domain,
+    sandboxes: Spool,
+}
+
+/// An [`Error`] that does not know its record's index yet.
+enum Fault {
+    Broken(String),
+    Other(Error),
+}
+
+impl<E: Into<Error>> From<E> for Fault {
+    fn from(error: E) -> Self {
+        Self::Other(error.into())
+    }
+}
+
+fn broken(cause: impl ToString) -> Fault {
+    Fault::Broken(cause.to_string())
+}
+
+fn require(holds: bool, otherwise: &str) -> Result<(), Fault> {
+    holds.then_some(()).ok_or_else(|| broken(otherwise))
+}
+
+impl Replay {
+    pub(crate) fn new(trust: &TrustBundle, own_policy: Option<Policy>) -> Result<Self, Error> {
+        let roots = Roots::of_domain(trust.anchor().simulated, trust.simulated_root());
+        Ok(Self {
+            appraiser: Appraiser::new(roots.map_err(|_| Error::Format("a usable simulated root"))?),
+            own_policy: own_policy.map(evidence::bound_elsewhere),
+            attachments: Attachments::new()?,
+            domain: Domain::new(trust.anchor().clone()),
+            sandboxes: Spool::new()?,
+        })
+    }
+
+    pub(crate) fn attach(&mut self, content: &[u8]) -> Result<(), Error> {
+        self.attachments.add(content)
+    }
+
+    pub(crate) fn take(&mut self, index: u64, bytes: &[u8]) -> Result<Row, Error> {
+        let record = Record::parse(index, bytes)?;
+        let mut row = Row::of(&record);
+        match self.decide(&record, &mut row) {
+            Ok(()) => Ok(row),
+            Err(Fault::Broken(cause)) => Err(Error::Wrong { index, cause }),
+            Err(Fault::Other(error)) => Err(error),
+        }
+    }
+
+    fn decide(&mut self, record: &Record, row: &mut Row) -> Result<(), Fault> {
+        let Record { index, at, simulated, event, .. } = record;
+        require(
+            *simulated == self.domain.anchor.simulated,
+            "it disagrees with the anchor on simulation",
+        )?;
+        require(
+            (*index == 0) == matches!(event, Event::Founded { .. }),
+            "a log is founded once, by its first record",
+        )?;
+        self.attachments.named_by(event)?;
+        match (event, event.appraisal()) {
+            (_, Some(appraisal)) => self.judge(event, appraisal, *at, row),
+            (Event::Claimed { .. } | Event::Revoked { .. }, _) => self.change_sandbox(event, *at),
+            _ => self.domain.change(event, *at, row),
+        }
+    }
+
+    pub(crate) fn finish(self, signed_in: Epoch) -> Result<(), Error> {
+        self.attachments.require_none_waiting()?;
+        if self.domain.epochs.last() != Some(&signed_in) {
+            return Err(not_genuine(format_args!(
+                "the checkpoint is of epoch {signed_in}, which is not the log's latest"
+            )));
+        }
+        Ok(())
+    }
+}

@@ -5,7 +5,6 @@ use std::sync::Arc;
 
 use sealroom_channel::{Incoming, MAX_CLIENT_STREAMS, MAX_PEER_STREAMS, Purpose, Stream};
 use sealroom_handshake::{Presented, Rejection};
-use sealroom_identity::Role;
 use sealroom_peer::Identity;
 use sealroom_proto::v1::sandbox_server::SandboxServer;
 use tokio::sync::Semaphore;
@@ -56,7 +55,7 @@ async fn authenticate(
     let check = async |presented: Presented| {
         // This ties the chain to the key in the handshake, and keeps strangers from the verifier.
         presented
-            .certified(verifier.anchor(), Role::Client)
+            .certified_client(verifier.anchor())
             .map_err(|error| Rejection::telling((), error.to_string()))?;
         let admitted = verifier.admit(presented.certificates().to_vec()).await;
         admitted.map_err(|error| Rejection::telling((), error.to_string()))?;

@@ -7,14 +7,20 @@ use std::path::Path;
 
 use sealroom_guest_boot::{SECRETS, WORKLOAD_UID};
 use sealroom_identity::SecretName;
-use sealroom_proto::v1::Secret;
+use sealroom_proto::v1::{Admission, Secret};
 
 /// No secret's name starts with a dot.
 const STAGING: &str = ".incoming";
 
 /// Replaces each file in one step, so that a running command never reads half a value.
-pub(crate) fn install(secrets: &[Secret]) -> anyhow::Result<()> {
+pub(crate) fn install(Admission { secrets, names, .. }: &Admission) -> anyhow::Result<()> {
     let folder = Path::new(SECRETS);
+    for entry in fs::read_dir(folder)? {
+        let entry = entry?;
+        if !names.iter().any(|name| entry.file_name() == **name) {
+            overwrite(&entry.path()).and_then(|_| fs::remove_file(entry.path()))?;
+        }
+    }
     for Secret { name, value } in secrets {
         let name: SecretName = name.parse()?;
         let mut file = OpenOptions::new()
@@ -32,11 +38,12 @@ pub(crate) fn install(secrets: &[Secret]) -> anyhow::Result<()> {
 
 /// Overwrites every file. The guest stops next, so a failure leaves nothing more to try.
 pub(crate) fn wipe() {
-    let overwrite = |path: &Path| {
-        let mut file = OpenOptions::new().write(true).open(path)?;
-        io::copy(&mut io::repeat(0).take(file.metadata()?.len()), &mut file)
-    };
     for entry in fs::read_dir(SECRETS).into_iter().flatten().flatten() {
         drop(overwrite(&entry.path()));
     }
+}
+
+fn overwrite(path: &Path) -> io::Result<u64> {
+    let mut file = OpenOptions::new().write(true).open(path)?;
+    io::copy(&mut io::repeat(0).take(file.metadata()?.len()), &mut file)
 }

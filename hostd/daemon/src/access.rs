@@ -41,8 +41,11 @@ impl Caller {
             Action::Stop => launcher
                 .is_some_and(|launcher| launcher.certificate.label() == self.certificate.label()),
         };
+        let certificate = &self.certificate;
         // A connection can outlast the certificate that opened it.
-        if !allowed || now > self.certificate.until() {
+        let stands =
+            now <= certificate.until() && !self.tenant.revoked.contain(&certificate.key().id());
+        if !(allowed && stands && certificate.label().role.uses_sandboxes()) {
             return Err(Status::permission_denied("this client may not do that on this host"));
         }
         Ok(())
@@ -59,18 +62,28 @@ mod tests {
 
     const DAY: Duration = Duration::from_secs(86_400);
 
-    /// Two clients of a new trust domain. Every such domain has the same names.
-    fn callers(now: Timestamp) -> [Caller; 2] {
+    /// Two clients, an auditor and a host of a new trust domain. Every such domain has the same names.
+    fn callers(now: Timestamp) -> [Caller; 4] {
         let domain = || "same-name.test".parse().unwrap();
         let root = Credentials::new_anchor(domain(), true, now, DAY).unwrap();
         let terms = |role, name| Terms { role, name, now, lifetime: DAY };
         let authority = root.issue(terms(Role::ClientCa, "")).unwrap();
         let anchor = Anchor { domain: domain(), simulated: true, key: root.key().public().clone() };
-        let tenant = Arc::new(Tenant { anchor, verifier: String::new() });
-        ["first", "second"].map(|name| {
-            let client = authority.issue(terms(Role::Client, name)).unwrap();
-            let certificate =
-                tenant.anchor.check(client.chain(), Role::Client).unwrap().at(now).unwrap();
+        let tenant = Arc::new(Tenant {
+            anchor,
+            verifier: String::new(),
+            access: None,
+            revoked: Default::default(),
+        });
+        [
+            (Role::Client, "first"),
+            (Role::Administrator, "second"),
+            (Role::Auditor, "first"),
+            (Role::Host, "first"),
+        ]
+        .map(|(role, name)| {
+            let client = authority.issue(terms(role, name)).unwrap();
+            let certificate = tenant.anchor.check_client(client.chain()).unwrap().at(now).unwrap();
             Caller { tenant: Arc::clone(&tenant), certificate }
         })
     }
@@ -78,7 +91,7 @@ mod tests {
     #[test]
     fn a_vm_is_reached_by_its_tenant_and_stopped_by_its_launcher() {
         let now = Timestamp::now();
-        let ([launcher, colleague], [namesake, _]) = (callers(now), callers(now));
+        let ([launcher, colleague, auditor, host], [namesake, ..]) = (callers(now), callers(now));
         let rights = |caller: &Caller, at| {
             [Action::Relay, Action::Stop]
                 .map(|action| caller.authorise(action, Some(&launcher), at).is_ok())
@@ -87,5 +100,11 @@ mod tests {
         assert_eq!(rights(&colleague, now), [true, false]);
         assert_eq!(rights(&namesake, now), [false, false]);
         assert_eq!(rights(&launcher, now.plus(2 * DAY)), [false, false]);
+        assert_eq!([auditor, host].map(|caller| rights(&caller, now)), [[false, false]; 2]);
+        launcher.tenant.revoked.replace([launcher.certificate.key().id()].into());
+        assert_eq!(
+            [launcher, colleague].map(|caller| caller.authorise(Action::Launch, None, now).is_ok()),
+            [false, true]
+        );
     }
 }

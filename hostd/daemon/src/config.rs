@@ -7,10 +7,11 @@ use std::time::Duration;
 
 use anyhow::{Context, ensure};
 use sealroom_formats::file;
-use sealroom_identity::{Anchor, TrustBundle};
+use sealroom_identity::{Anchor, Credentials, TrustBundle, tls};
 use serde::Deserialize;
 
 use crate::backend::Settings;
+use crate::revocations::Revocations;
 
 const VERSION: u32 = 1;
 const DEFAULT_MAX_VMS: u16 = 64;
@@ -33,6 +34,15 @@ pub(crate) struct Tenant {
     pub(crate) anchor: Anchor,
     /// The only address that its guests can reach.
     pub(crate) verifier: String,
+    pub(crate) access: Option<VerifierAccess>,
+    pub(crate) revoked: Revocations,
+}
+
+/// How this host asks a tenant's verifier, in the role of a host.
+#[derive(Debug)]
+pub(crate) struct VerifierAccess {
+    pub(crate) address: String,
+    pub(crate) tls: Arc<tokio_rustls::rustls::ClientConfig>,
 }
 
 #[derive(Deserialize)]
@@ -53,6 +63,14 @@ struct Written {
 struct WrittenTenant {
     trust: PathBuf,
     verifier: String,
+    revocations: Option<WrittenAccess>,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct WrittenAccess {
+    verifier: String,
+    credentials: PathBuf,
 }
 
 impl Config {
@@ -77,7 +95,7 @@ impl Config {
             .context("the configuration has no folder")?
             .to_owned();
         backend.locate(&folder);
-        let load_tenant = |WrittenTenant { trust, verifier }| {
+        let load_tenant = |WrittenTenant { trust, verifier, revocations }| {
             let bundle = TrustBundle::load(&folder.join(&trust))?;
             ensure!(
                 backend.serves(&bundle),
@@ -85,7 +103,20 @@ impl Config {
                 trust.display(),
                 backend.backend()
             );
-            Ok(Arc::new(Tenant { anchor: bundle.anchor().clone(), verifier }))
+            let anchor = bundle.anchor().clone();
+            let access = revocations.map(|WrittenAccess { verifier, credentials }| {
+                let own = Credentials::load(&folder.join(credentials))?;
+                anyhow::Ok(VerifierAccess {
+                    address: verifier,
+                    tls: tls::grpc_client(&own, tls::Server::Verifier(anchor.clone()))?,
+                })
+            });
+            Ok(Arc::new(Tenant {
+                access: access.transpose()?,
+                anchor,
+                verifier,
+                revoked: Revocations::default(),
+            }))
         };
         Ok(Self {
             listen,
@@ -107,7 +138,6 @@ mod tests {
     use std::time::Duration;
 
     use sealroom_formats::Timestamp;
-    use sealroom_identity::Credentials;
 
     use super::*;
 

@@ -12,6 +12,7 @@ mod fitness;
 mod images;
 mod peers;
 mod retention;
+mod revocations;
 mod service;
 mod vms;
 
@@ -104,6 +105,9 @@ async fn run(config: Option<&Path>) -> anyhow::Result<()> {
         })
     );
 
+    for tenant in &tenants {
+        tokio::spawn(revocations::follow(Arc::clone(tenant)));
+    }
     let service = Service { images: Arc::new(images), retention, vms: Arc::clone(&vms) };
     let carry_for_peers = async { Some(peers::listen(peer_listener?, Arc::clone(&vms)).await) };
     tokio::select! {

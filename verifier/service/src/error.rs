@@ -20,6 +20,9 @@ pub(crate) enum Error {
     GuestRefused(String),
     #[error("the connection's evidence is too old; attest again")]
     Stale,
+    /// Past a rate limit.
+    #[error("{0}")]
+    Busy(String),
     /// Another party's service did not answer.
     #[error("{0}")]
     Unavailable(String),
@@ -31,12 +34,6 @@ pub(crate) enum Error {
 impl Error {
     pub(crate) fn internal(cause: impl Display) -> Self {
         Self::Internal(cause.to_string())
-    }
-}
-
-impl From<rusqlite::Error> for Error {
-    fn from(error: rusqlite::Error) -> Self {
-        Self::Internal(format!("database: {error}"))
     }
 }
 
@@ -61,6 +58,7 @@ impl From<Error> for Status {
             Error::Conflict(_) => Self::already_exists(message),
             Error::Denied(_) | Error::GuestRefused(_) => Self::permission_denied(message),
             Error::Unavailable(_) => Self::unavailable(message),
+            Error::Busy(_) => Self::resource_exhausted(message),
             Error::Stale => Self::unauthenticated(message),
             Error::Internal(_) => {
                 tracing::error!(cause = message, "an operation failed");

@@ -1,23 +1,24 @@
 //! Other trust domains: where each one's bundle is, and its latest copy. Bundles are never merged.
 
 use std::collections::BTreeMap;
-use std::path::{Path, PathBuf};
+use std::sync::Arc;
 use std::time::{Duration, Instant};
-use std::{fs, io};
 
 use anyhow::{Context, ensure};
+use sealroom_audit::record::{Bytes, Event};
 use sealroom_credentials::spiffe::Bundle;
-use sealroom_formats::file::{self, Cause, FileError};
+use sealroom_formats::Timestamp;
 use sealroom_identity::{Anchor, TrustBundle, TrustDomain};
 use serde::{Deserialize, Serialize};
 
-const VERSION: u32 = 1;
-const MAX_FILE_BYTES: u64 = 4 << 20;
+use crate::error::Error;
+use crate::store::{Store, Tx};
+
 const SOONEST_REFRESH: Duration = Duration::from_secs(30);
 const LATEST_REFRESH: Duration = Duration::from_secs(3600);
 
 pub(crate) struct Federation {
-    folder: PathBuf,
+    store: Arc<Store>,
     own: Anchor,
     is_bring_up: bool,
 }
@@ -26,16 +27,12 @@ pub(crate) struct Federation {
 #[derive(Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub(crate) struct Partner {
-    version: u32,
     url: String,
     /// `None` for the system's.
-    web_roots: Option<Vec<Der>>,
+    web_roots: Option<Vec<Bytes>>,
     /// Its `trust.pem`, if Sealroom runs it.
-    trust: Option<Vec<Der>>,
+    trust: Option<Vec<Bytes>>,
 }
-
-#[derive(Serialize, Deserialize)]
-struct Der(#[serde(with = "hex")] Vec<u8>);
 
 impl Partner {
     pub(crate) fn new(
@@ -43,10 +40,9 @@ impl Partner {
         web_roots: Option<Vec<Vec<u8>>>,
         trust: Option<&TrustBundle>,
     ) -> Self {
-        let stored = |certificates: Vec<Vec<u8>>| certificates.into_iter().map(Der).collect();
+        let stored = |certificates: Vec<Vec<u8>>| certificates.into_iter().map(Bytes).collect();
         let web_roots = web_roots.or(trust.map(|trust| vec![trust.anchor_certificate().to_vec()]));
         Self {
-            version: VERSION,
             url,
             web_roots: web_roots.map(stored),
             trust: trust.map(|trust| stored(trust.certificates())),
@@ -54,8 +50,9 @@ impl Partner {
     }
 
     pub(crate) fn trust(&self) -> anyhow::Result<Option<TrustBundle>> {
-        let open =
-            |stored: &Vec<Der>| TrustBundle::from_certificates(plain(stored)).context("no anchor");
+        let open = |stored: &Vec<Bytes>| {
+            TrustBundle::from_certificates(plain(stored)).context("no anchor")
+        };
         self.trust.as_ref().map(open).transpose()
     }
 
@@ -82,13 +79,13 @@ impl Partner {
     }
 }
 
-fn plain(stored: &[Der]) -> Vec<Vec<u8>> {
+fn plain(stored: &[Bytes]) -> Vec<Vec<u8>> {
     stored.iter().map(|der| der.0.clone()).collect()
 }
 
 impl Federation {
-    pub(crate) fn at(folder: PathBuf, own: &TrustBundle) -> Self {
-        Self { folder, own: own.anchor().clone(), is_bring_up: own.is_bring_up() }
+    pub(crate) fn new(store: Arc<Store>, own: &TrustBundle) -> Self {
+        Self { store, own: own.anchor().clone(), is_bring_up: own.is_bring_up() }
     }
 
     /// Federates with `domain`, whose bundle was just fetched as `partner` says.
@@ -106,9 +103,11 @@ impl Federation {
         );
         self.require_own_kind(trust.map(|trust| trust.anchor().simulated))?;
         self.require_own_kind(bundle.simulated())?;
-        let _lock = self.lock()?;
-        file::write_private(&self.path(domain, "bundle"), bundle.to_json().as_bytes())?;
-        Ok(file::write_private(&self.path(domain, "json"), &serde_json::to_vec(partner)?)?)
+        let (url, trust) = (partner.url.clone(), partner.trust.clone().unwrap_or_default());
+        self.change(|tx| {
+            tx.record(Event::Federated { domain: domain.clone(), url, trust })?;
+            Ok(tx.put_partner(domain, partner, bundle)?)
+        })
     }
 
     pub(crate) fn fetch_and_join(
@@ -120,47 +119,40 @@ impl Federation {
     }
 
     pub(crate) fn leave(&self, domain: &TrustDomain) -> anyhow::Result<()> {
-        let _lock = self.lock()?;
-        ensure!(self.partner(domain)?.is_some(), "this verifier does not federate with {domain}");
-        fs::remove_file(self.path(domain, "bundle"))
-            .or_else(|error| absent(&error).then_some(()).ok_or(error))?;
-        Ok(fs::remove_file(self.path(domain, "json"))?)
-    }
-
-    /// `None` if `domain` is not federated.
-    pub(crate) fn bundle(&self, domain: &TrustDomain) -> anyhow::Result<Option<Bundle>> {
-        let path = self.path(domain, "bundle");
-        let parse =
-            |bytes: Vec<u8>| Bundle::parse(&bytes).with_context(|| path.display().to_string());
-        read_if_present(&path)?.map(parse).transpose()
+        self.change(|tx| {
+            ensure!(tx.delete_partner(domain)?, "this verifier does not federate with {domain}");
+            Ok(tx.record(Event::Unfederated { domain: domain.clone() }).map(drop)?)
+        })
     }
 
     /// Replaces the copy of a bundle, but never with an older one.
     pub(crate) fn update(&self, domain: &TrustDomain, bundle: &Bundle) -> anyhow::Result<()> {
         self.require_own_kind(bundle.simulated())?;
-        let _lock = self.lock()?;
-        let held =
-            self.bundle(domain)?.with_context(|| format!("{domain} is no longer federated"))?;
-        let (expected, actual) = (held.sequence(), bundle.sequence());
-        ensure!(
-            actual >= expected,
-            "expected a bundle of sequence {expected} or later, found {actual}"
-        );
-        if held != *bundle {
-            file::write_private(&self.path(domain, "bundle"), bundle.to_json().as_bytes())?;
-        }
-        Ok(())
+        self.change(|tx| {
+            let (partner, held) = tx
+                .partner(domain)?
+                .zip(tx.bundle(domain)?)
+                .with_context(|| format!("{domain} is no longer federated"))?;
+            let (expected, actual) = (held.sequence(), bundle.sequence());
+            ensure!(
+                actual >= expected,
+                "expected a bundle of sequence {expected} or later, found {actual}"
+            );
+            if held != *bundle {
+                tx.put_partner(domain, &partner, bundle)?;
+            }
+            Ok(())
+        })
     }
 
     /// Fetches the bundles whose time in `due` has come. After a failure the last copy stays.
     pub(crate) fn refresh(&self, due: &mut BTreeMap<TrustDomain, Instant>) -> anyhow::Result<()> {
-        for domain in self.domains()? {
+        for (domain, partner) in self.store.read(Timestamp::now(), |tx| tx.partners())? {
             if due.get(&domain).is_some_and(|due| Instant::now() < *due) {
                 continue;
             }
             let refresh = || {
-                let bundle =
-                    self.partner(&domain)?.context("it is no longer federated")?.fetch()?;
+                let bundle = partner.fetch()?;
                 self.update(&domain, &bundle).map(|()| bundle.refresh_hint())
             };
             let pause = refresh().unwrap_or_else(|error| {
@@ -180,49 +172,7 @@ impl Federation {
         Ok(())
     }
 
-    fn domains(&self) -> anyhow::Result<Vec<TrustDomain>> {
-        let mut domains = Vec::new();
-        for entry in
-            fs::read_dir(&self.folder).with_context(|| self.folder.display().to_string())?
-        {
-            let name = entry?.file_name();
-            domains.extend(
-                name.to_str()
-                    .and_then(|name| name.strip_suffix(".json")?.parse::<TrustDomain>().ok()),
-            );
-        }
-        Ok(domains)
-    }
-
-    pub(crate) fn partner(&self, domain: &TrustDomain) -> anyhow::Result<Option<Partner>> {
-        let path = self.path(domain, "json");
-        let parse = |bytes: Vec<u8>| {
-            let partner =
-                serde_json::from_slice(&bytes).ok().filter(|it: &Partner| it.version == VERSION);
-            partner.with_context(|| {
-                format!("{}: expected a partner of version {VERSION}", path.display())
-            })
-        };
-        read_if_present(&path)?.map(parse).transpose()
-    }
-
-    fn lock(&self) -> anyhow::Result<fs::File> {
-        let lock = fs::File::open(&self.folder).and_then(|folder| folder.lock().map(|()| folder));
-        lock.with_context(|| self.folder.display().to_string())
-    }
-
-    fn path(&self, domain: &TrustDomain, extension: &str) -> PathBuf {
-        self.folder.join(format!("{domain}.{extension}"))
-    }
-}
-
-fn absent(error: &io::Error) -> bool {
-    error.kind() == io::ErrorKind::NotFound
-}
-
-fn read_if_present(path: &Path) -> Result<Option<Vec<u8>>, FileError> {
-    match file::read(path, MAX_FILE_BYTES) {
-        Err(FileError { cause: Cause::Io(error), .. }) if absent(&error) => Ok(None),
-        bytes => bytes.map(Some),
+    fn change(&self, work: impl FnOnce(&Tx<'_>) -> anyhow::Result<()>) -> anyhow::Result<()> {
+        Ok(self.store.write(Timestamp::now(), |tx| work(tx).map_err(Error::from)).map(drop)?)
     }
 }

@@ -1,32 +1,30 @@
-//! The generations of issuing keys, one file each. A new file takes effect without a restart.
+//! The generations of issuing keys. A new one takes effect without a restart, on every replica.
 
 use std::collections::BTreeMap;
-use std::fs;
-use std::path::PathBuf;
 use std::sync::{Arc, Mutex, PoisonError};
 use std::time::Duration;
 
 use anyhow::Context;
 use sealroom_credentials::IssuerKeys;
 use sealroom_credentials::spiffe::Bundle;
-use sealroom_formats::{Sha256Digest, Timestamp, file};
+use sealroom_formats::{Sha256Digest, Timestamp};
 use sealroom_identity::{Anchor, Credentials};
-use zeroize::Zeroizing;
 
-use crate::store::MAX_IDENTITY_LIFETIME;
+use crate::store::{MAX_IDENTITY_LIFETIME, Tx};
+use crate::vault::{Sealed, Vault};
 
-const MAX_FILE_BYTES: u64 = 64 << 10;
+const PREFIX: &str = "issuing/";
 /// A bundle with more would pass the size that its readers take.
 const MAX_PUBLISHED: usize = 16;
 /// A generation stays published until all that it signed has expired, on slow clocks too.
 const RETIREMENT: Duration = MAX_IDENTITY_LIFETIME.saturating_add(Duration::from_secs(300));
 
 type Generations = BTreeMap<u32, Arc<IssuerKeys>>;
-/// By the digest of their file, so that a replaced file takes effect.
+/// By the digest of their sealed form.
 type Opened = BTreeMap<Sha256Digest, Arc<IssuerKeys>>;
 
 pub(crate) struct Keyring {
-    folder: PathBuf,
+    vault: Arc<Vault>,
     anchor: Anchor,
     opened: Mutex<Opened>,
 }
@@ -39,68 +37,60 @@ pub(crate) struct Published {
 }
 
 impl Keyring {
-    pub(crate) fn at(folder: PathBuf, anchor: Anchor) -> Self {
-        Self { folder, anchor, opened: Mutex::default() }
+    pub(crate) fn new(vault: Arc<Vault>, anchor: Anchor) -> Self {
+        Self { vault, anchor, opened: Mutex::default() }
     }
 
     /// Publishes a generation that takes over at `signs_from`, and returns its number. With `None` it
     /// takes over at once, and all others are deleted.
     pub(crate) fn add(
         &self,
+        tx: &Tx<'_>,
         anchor_key: &Credentials,
-        now: Timestamp,
         signs_from: Option<Timestamp>,
         lifetime: Duration,
     ) -> anyhow::Result<u32> {
-        fs::create_dir_all(&self.folder)?;
-        let lock = fs::File::open(&self.folder)?;
-        lock.lock()?;
-        let existing = self.unretired(now)?;
+        let existing = self.unretired(tx)?;
         anyhow::ensure!(
             signs_from.is_none() || existing.len() < MAX_PUBLISHED,
             "{MAX_PUBLISHED} generations are published; wait until one retires"
         );
+        for old in stored(tx)?
+            .into_keys()
+            .filter(|old| signs_from.is_none() || !existing.contains_key(old))
+        {
+            tx.delete_key(&name(old))?;
+        }
         let number = existing.last_key_value().map_or(1, |(newest, _)| newest.saturating_add(1));
         // From the start of time, so that a clock which is set back still finds a signer.
         let from = signs_from.unwrap_or(Timestamp::EPOCH);
-        let keys = IssuerKeys::generate(&self.anchor, anchor_key, now, from, lifetime)?;
-        IssuerKeys::open(&keys, &self.anchor).context("this is not the anchor's key")?;
-        file::write_private(&self.path(number), &keys)?;
-        for old in self.numbers()?.into_iter().filter(|old| signs_from.is_none() && *old < number) {
-            fs::remove_file(self.path(old))?;
-        }
+        let keys = IssuerKeys::generate(&self.anchor, anchor_key, tx.now, from, lifetime)?;
+        tx.put_key(&name(number), self.vault.seal_key(&name(number), &keys)?)?;
         Ok(number)
     }
 
-    pub(crate) fn published(&self, now: Timestamp) -> anyhow::Result<Published> {
-        let generations = self.unretired(now)?;
-        let signer = generations.values().rfind(|keys| keys.signs_from() <= now).cloned();
-        let signer = signer.with_context(|| {
-            format!("{} has no keys that sign yet; run `rotate --drop-old`", self.folder.display())
-        })?;
+    pub(crate) fn published(&self, tx: &Tx<'_>) -> anyhow::Result<Published> {
+        let generations = self.unretired(tx)?;
+        let signer = generations.values().rfind(|keys| keys.signs_from() <= tx.now).cloned();
+        let signer = signer.context("no issuing keys sign yet; run `rotate --drop-old`")?;
         Ok(Published { signer, generations, simulated: self.anchor.simulated })
     }
 
-    fn numbers(&self) -> anyhow::Result<Vec<u32>> {
-        let mut numbers = Vec::new();
-        for entry in
-            fs::read_dir(&self.folder).with_context(|| self.folder.display().to_string())?
-        {
-            let name = entry?.file_name();
-            numbers.extend(
-                name.to_str().and_then(|name| name.strip_suffix(".json")?.parse::<u32>().ok()),
-            );
-        }
-        numbers.sort_unstable();
-        Ok(numbers)
-    }
-
-    fn unretired(&self, now: Timestamp) -> anyhow::Result<Generations> {
+    fn unretired(&self, tx: &Tx<'_>) -> anyhow::Result<Generations> {
+        let stored = stored(tx)?;
         let mut opened = self.opened.lock().unwrap_or_else(PoisonError::into_inner);
         let (mut generations, mut kept) = (Generations::new(), Opened::new());
-        for number in self.numbers()?.into_iter().rev() {
-            let keys = self.open(number, &opened, &mut kept)?;
-            let retires_the_rest = keys.signs_from().plus(RETIREMENT) <= now;
+        for (number, sealed) in stored.into_iter().rev() {
+            let digest = Sha256Digest::of(&sealed.0);
+            let keys = match opened.get(&digest) {
+                Some(keys) => Arc::clone(keys),
+                None => Arc::new(IssuerKeys::open(
+                    &self.vault.open_key(&name(number), &sealed)?,
+                    &self.anchor,
+                )?),
+            };
+            let retires_the_rest = keys.signs_from().plus(RETIREMENT) <= tx.now;
+            kept.insert(digest, Arc::clone(&keys));
             generations.insert(number, keys);
             if retires_the_rest {
                 break;
@@ -109,29 +99,16 @@ impl Keyring {
         *opened = kept;
         Ok(generations)
     }
+}
 
-    fn open(
-        &self,
-        number: u32,
-        known: &Opened,
-        kept: &mut Opened,
-    ) -> anyhow::Result<Arc<IssuerKeys>> {
-        let path = self.path(number);
-        let bytes = Zeroizing::new(file::read(&path, MAX_FILE_BYTES)?);
-        let digest = Sha256Digest::of(&bytes);
-        let open = || IssuerKeys::open(&bytes, &self.anchor).map(Arc::new);
-        let keys = known
-            .get(&digest)
-            .cloned()
-            .map_or_else(open, Ok)
-            .with_context(|| path.display().to_string())?;
-        kept.insert(digest, Arc::clone(&keys));
-        Ok(keys)
-    }
+fn name(number: u32) -> String {
+    format!("{PREFIX}{number}")
+}
 
-    fn path(&self, number: u32) -> PathBuf {
-        self.folder.join(format!("{number}.json"))
-    }
+fn stored(tx: &Tx<'_>) -> anyhow::Result<BTreeMap<u32, Sealed>> {
+    let numbered =
+        |(name, sealed): (String, Sealed)| Ok((name.trim_start_matches(PREFIX).parse()?, sealed));
+    tx.keys_under(PREFIX)?.into_iter().map(numbered).collect()
 }
 
 impl Published {

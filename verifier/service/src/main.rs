@@ -3,14 +3,18 @@
 #![forbid(unsafe_code)]
 
 mod access;
+mod config;
+mod database;
 mod error;
 mod federation;
 mod installation;
 mod keyring;
+mod limits;
 mod ops;
 mod rpc;
 mod serve;
 mod store;
+mod telemetry;
 mod vault;
 
 use std::path::PathBuf;
@@ -18,15 +22,15 @@ use std::process::ExitCode;
 use std::time::Duration;
 
 use anyhow::Context;
-use clap::{Args, Parser, Subcommand};
+use clap::{Args, Parser, Subcommand, ValueEnum};
 use rustix::process::{Resource, Rlimit, setrlimit};
 use sealroom_credentials::did::WebHost;
 use sealroom_formats::{Timestamp, file};
-use sealroom_identity::{ClientName, TrustBundle, TrustDomain};
+use sealroom_identity::{ClientName, Role, TrustBundle, TrustDomain};
 use zeroizing_alloc::ZeroAlloc;
 
 use crate::federation::Partner;
-use crate::installation::{Evidence, Installation};
+use crate::installation::{Evidence, Founding, Installation};
 
 /// Secrets also pass through the buffers of TLS and HTTP/2, which do not wipe themselves.
 #[global_allocator]
@@ -38,16 +42,16 @@ const MAX_ROOT_BYTES: u64 = 16 << 10;
 #[derive(Parser)]
 #[command(version)]
 struct Arguments {
-    /// The folder of keys and records
-    #[arg(long, value_name = "DIR")]
-    state: PathBuf,
+    /// The folder of verifier.toml
+    #[arg(long, global = true, env = "SEALROOM_VERIFIER_STATE", value_name = "DIR")]
+    state: Option<PathBuf>,
     #[command(subcommand)]
     command: Command,
 }
 
 #[derive(Subcommand)]
 enum Command {
-    /// Found a trust domain in a new state folder
+    /// Found a trust domain. Write verifier.toml first to choose the database or the master key
     Init {
         /// The trust domain's name
         #[arg(long, value_name = "NAME")]
@@ -61,6 +65,8 @@ enum Command {
         /// The DNS name of its public documents [default: id.<trust domain>]
         #[arg(long, value_name = "NAME")]
         web_name: Option<WebHost>,
+        #[command(flatten)]
+        anchor: AnchorFile,
     },
     /// Make a key and certificate for a client
     IssueClient {
@@ -69,6 +75,32 @@ enum Command {
         /// The PEM file to write
         #[arg(long, value_name = "FILE")]
         out: PathBuf,
+        /// What it may do
+        #[arg(long, value_enum, default_value_t = ClientRole::Client)]
+        role: ClientRole,
+        /// How long it lasts, though never past the client CA
+        #[arg(long, value_name = "N", default_value_t = 365, value_parser = 1..=730)]
+        days: i64,
+    },
+    /// Replace the keys that the verifier serves with, which last two years. Restart it afterwards
+    Renew(AnchorFile),
+    /// Move to the master key that verifier.toml now names
+    ChangeMasterKey {
+        /// A copy of verifier.toml that names the old one
+        #[arg(long, value_name = "FILE")]
+        from: PathBuf,
+    },
+    /// Write the whole database to a file. It may run beside `serve`
+    Backup {
+        /// The file to write
+        #[arg(long, value_name = "FILE")]
+        out: PathBuf,
+    },
+    /// Fill an empty database from a backup. All its sandboxes end, and nothing is released until
+    /// an administrator confirms
+    Restore {
+        /// The backup
+        file: PathBuf,
     },
     /// Publish new issuing keys, which take over after a while. A running verifier follows
     Rotate {
@@ -78,6 +110,8 @@ enum Command {
         /// After a theft: sign with the new keys at once, and delete all others
         #[arg(long, conflicts_with = "overlap")]
         drop_old: bool,
+        #[command(flatten)]
+        anchor: AnchorFile,
     },
     /// Fetch another trust domain's SPIFFE bundle, now and from now on
     Federate(FederateArgs),
@@ -88,6 +122,36 @@ enum Command {
     },
     /// Serve clients, guests and public documents. Prints the addresses as one line of JSON when ready
     Serve(serve::ServeArgs),
+}
+
+#[derive(Args)]
+struct AnchorFile {
+    /// The anchor's key, which `serve` never reads [default: anchor.key in the state folder]
+    #[arg(long, value_name = "FILE")]
+    anchor: Option<PathBuf>,
+}
+
+#[derive(Clone, Copy, ValueEnum)]
+enum ClientRole {
+    /// Changes workloads, secrets and clients, and reads the log
+    Administrator,
+    /// Uses the workloads that list it
+    Client,
+    /// Reads the log
+    Auditor,
+    /// Learns which clients were revoked
+    Host,
+}
+
+impl From<ClientRole> for Role {
+    fn from(role: ClientRole) -> Self {
+        match role {
+            ClientRole::Administrator => Self::Administrator,
+            ClientRole::Client => Self::Client,
+            ClientRole::Auditor => Self::Auditor,
+            ClientRole::Host => Self::Host,
+        }
+    }
 }
 
 #[derive(Args)]
@@ -120,29 +184,45 @@ fn main() -> ExitCode {
 fn run(Arguments { state, command }: Arguments) -> anyhow::Result<()> {
     let nothing = Rlimit { current: Some(0), maximum: Some(0) };
     setrlimit(Resource::Core, nothing).context("cannot turn off core dumps")?;
-    let installation = Installation::at(state);
+    let (installation, now) =
+        (Installation::at(state.context("give --state DIR")?), Timestamp::now());
     match command {
-        Command::Init { trust_domain, simulated_root, bring_up, web_name } => {
+        Command::Init { trust_domain, simulated_root, bring_up, web_name, anchor } => {
             let root = simulated_root.map(|path| file::read(&path, MAX_ROOT_BYTES)).transpose()?;
             let evidence = root.map_or(
                 if bring_up { Evidence::BringUp } else { Evidence::Amd },
                 Evidence::Simulated,
             );
             let web_name = web_name.map_or_else(|| format!("id.{trust_domain}").parse(), Ok);
+            let web_host = web_name.context("give --web-name")?;
             installation.create(
-                trust_domain,
-                evidence,
-                &web_name.context("give --web-name")?,
-                Timestamp::now(),
+                Founding { domain: trust_domain, evidence, web_host, anchor_file: anchor.anchor },
+                now,
             )
         }
-        Command::IssueClient { name, out } => {
-            Ok(installation.issue_client(&name, Timestamp::now())?.save(&out)?)
+        Command::IssueClient { name, out, role, days } => {
+            let lifetime = Duration::from_hours(24 * days.unsigned_abs());
+            Ok(installation
+                .unlock()?
+                .issue_client(&name, role.into(), lifetime, now)?
+                .save(&out)?)
         }
-        Command::Rotate { overlap, drop_old } => {
-            let (now, overlap) =
-                (Timestamp::now(), (!drop_old).then_some(Duration::from_secs(overlap.into())));
-            let number = installation.rotate(now, overlap)?;
+        Command::Renew(AnchorFile { anchor }) => {
+            installation.unlock()?.renew(anchor.as_deref(), now)
+        }
+        Command::ChangeMasterKey { from } => installation.change_master_key(&from, now),
+        Command::Backup { out } => installation.unlock()?.back_up(&out, now),
+        Command::Restore { file } => {
+            let backup_at = installation.restore(&file, now)?;
+            eprintln!(
+                "Restored as of {backup_at}. Every sandbox has ended, and later changes are lost.\n\
+                 Issue a new administrator, repeat lost revocations with it, then run `sealroom restore confirm`."
+            );
+            Ok(())
+        }
+        Command::Rotate { overlap, drop_old, anchor } => {
+            let overlap = (!drop_old).then_some(Duration::from_secs(overlap.into()));
+            let number = installation.unlock()?.rotate(anchor.anchor.as_deref(), now, overlap)?;
             eprintln!(
                 "Generation {number} is published, and signs from {}.",
                 now.plus(overlap.unwrap_or_default())
@@ -154,9 +234,12 @@ fn run(Arguments { state, command }: Arguments) -> anyhow::Result<()> {
             let domain = domain.or(trust.as_ref().map(|trust| trust.anchor().domain.clone()));
             let roots = ca.as_deref().map(sealroom_web::read_roots).transpose()?;
             let partner = Partner::new(url, roots, trust.as_ref());
-            installation.federation()?.fetch_and_join(&domain.context("no trust domain")?, &partner)
+            installation
+                .unlock()?
+                .federation()
+                .fetch_and_join(&domain.context("no trust domain")?, &partner)
         }
-        Command::Unfederate { domain } => installation.federation()?.leave(&domain),
-        Command::Serve(arguments) => serve::serve(&installation, arguments),
+        Command::Unfederate { domain } => installation.unlock()?.federation().leave(&domain),
+        Command::Serve(arguments) => serve::serve(&installation.unlock()?, arguments),
     }
 }

@@ -8,32 +8,41 @@ use std::time::Duration;
 
 use anyhow::Context;
 use clap::Args;
+use futures_util::future::OptionFuture;
 use sealroom_credentials::did::WebHost;
 use sealroom_kds::{Address, Source};
 use tokio::net::TcpListener;
+use tokio::sync::watch;
+use tokio_rustls::TlsAcceptor;
+use tonic_health::server::HealthReporter;
 
-use crate::installation::Installation;
+use crate::config::Config;
+use crate::installation::Unlocked;
 use crate::ops::Verifier;
-use crate::rpc;
+use crate::rpc::{Gate, listeners, monitor, web};
+use crate::telemetry::{Metrics, Traces};
 
+/// Each waits for the database. More would only hold memory.
+const MAX_WORKERS: usize = 64;
 const FEDERATION_POLL: Duration = Duration::from_secs(5);
 
+/// Each of these overrides `verifier.toml`.
 #[derive(Args)]
 pub(crate) struct ServeArgs {
     /// Where clients connect
     #[arg(long, value_name = "ADDRESS")]
-    listen: SocketAddr,
+    listen: Option<SocketAddr>,
     /// Where hosts relay their guests
     #[arg(long, value_name = "ADDRESS")]
-    listen_guests: SocketAddr,
+    listen_guests: Option<SocketAddr>,
     /// Where anyone fetches bundles, DID documents and status lists
     #[arg(long, value_name = "ADDRESS")]
-    listen_web: SocketAddr,
+    listen_web: Option<SocketAddr>,
     /// What others call that address, and so part of every DID [default: init's name, that port]
     #[arg(long, value_name = "NAME[:PORT]")]
     web_host: Option<WebHost>,
     /// A key and its chain in PEM for that address [default: those that the anchor certified]
-    #[arg(long, value_name = "FILE", requires = "web_host")]
+    #[arg(long, value_name = "FILE")]
     web_tls: Option<PathBuf>,
     /// Ask no key service: use only the certificates that guests bring or the cache holds
     #[arg(long)]
@@ -43,38 +52,97 @@ pub(crate) struct ServeArgs {
     kds_url: Option<Address>,
 }
 
-#[tokio::main]
-pub(crate) async fn serve(installation: &Installation, arguments: ServeArgs) -> anyhow::Result<()> {
-    let bind = async |address| {
-        TcpListener::bind(address).await.with_context(|| format!("cannot listen on {address}"))
-    };
-    let clients = bind(arguments.listen).await?;
-    let (guests, web) = (bind(arguments.listen_guests).await?, bind(arguments.listen_web).await?);
-    let port = web.local_addr()?.port();
-    let web_host = arguments.web_host.map_or_else(|| installation.web_host(port), Ok)?;
-    let verifier =
-        installation.open(Source::chosen(arguments.offline, arguments.kds_url), web_host)?;
-    let web_tls = rpc::web::acceptor(&arguments.web_tls.unwrap_or(installation.web_key_file()))?;
+pub(crate) fn serve(installation: &Unlocked, arguments: ServeArgs) -> anyhow::Result<()> {
+    let runtime = tokio::runtime::Builder::new_multi_thread()
+        .max_blocking_threads(MAX_WORKERS)
+        .enable_all()
+        .build()?;
+    let outcome = runtime.block_on(run(installation, arguments));
+    // Whatever is still running has answered nobody, and its transaction is whole or absent.
+    runtime.shutdown_timeout(Duration::from_secs(1));
+    outcome
+}
 
-    let shutdown = sealroom_rpc::shutdown_signal()?;
+async fn bind(address: SocketAddr) -> anyhow::Result<TcpListener> {
+    TcpListener::bind(address).await.with_context(|| format!("cannot listen on {address}"))
+}
+
+fn web_identity(
+    installation: &Unlocked,
+    arguments: &ServeArgs,
+    port: u16,
+) -> anyhow::Result<(WebHost, TlsAcceptor)> {
+    let config = &installation.config.web;
+    let configured = config.host.as_deref().map(str::parse).transpose().context("web.host")?;
+    match (
+        arguments.web_host.clone().or(configured),
+        arguments.web_tls.as_ref().or(config.tls.as_ref()),
+    ) {
+        (Some(host), Some(path)) => Ok((host, web::acceptor_from(path)?)),
+        (None, Some(_)) => {
+            anyhow::bail!("a key of your own for the public documents needs their host name too")
+        }
+        (host, None) => {
+            let (pem, name) = installation.web_key()?;
+            Ok((
+                host.map_or_else(|| format!("{name}:{port}").parse(), Ok)?,
+                web::acceptor(pem.as_bytes())?,
+            ))
+        }
+    }
+}
+
+async fn run(installation: &Unlocked, arguments: ServeArgs) -> anyhow::Result<()> {
+    let Config { listen, key_service, limits, traces, .. } = &installation.config;
+    let clients = bind(arguments.listen.unwrap_or(listen.clients)).await?;
+    let guests = bind(arguments.listen_guests.unwrap_or(listen.guests)).await?;
+    let documents = bind(arguments.listen_web.unwrap_or(listen.web)).await?;
+    let metrics = OptionFuture::from(listen.metrics.map(bind)).await.transpose()?;
+    let (web_host, web_tls) =
+        web_identity(installation, &arguments, documents.local_addr()?.port())?;
+    let mirror =
+        key_service.url.as_deref().map(str::parse).transpose().context("key_service.url")?;
+    let source =
+        Source::chosen(arguments.offline || key_service.offline, arguments.kds_url.or(mirror));
+    let verifier = Arc::new(installation.verifier(source, web_host)?);
+
     let anchor = &verifier.anchor;
+    let traces = traces.otlp.as_deref().map(|endpoint| Traces::to(endpoint, anchor.simulated));
+    let gate = Arc::new(Gate {
+        verifier: Arc::clone(&verifier),
+        metrics: Metrics::new(anchor.simulated),
+        traces: traces.transpose().context("traces.otlp")?,
+    });
+    let (health, shutdown, (stop, closing)) =
+        (HealthReporter::new(), sealroom_rpc::shutdown_signal()?, watch::channel(()));
+    monitor::probe(&gate, &health).await;
     let key_service = verifier.key_service.is_online(&verifier.appraiser);
     tracing::info!(domain = %anchor.domain, simulated = anchor.simulated, key_service, "serving");
     let ready = serde_json::json!({
         "clients": clients.local_addr()?,
         "guests": guests.local_addr()?,
         "web": verifier.web_host.origin(),
+        "metrics": metrics.as_ref().map(TcpListener::local_addr).transpose()?,
     });
     println!("{ready}");
 
-    let verifier = Arc::new(verifier);
     follow_federated_bundles(Arc::clone(&verifier));
+    let max_guests = limits.guest_connections.get() as usize;
     tokio::select! {
-        failure = rpc::clients::listen(clients, Arc::clone(&verifier)) => match failure? {},
-        never = rpc::guests::listen(guests, Arc::clone(&verifier)) => match never {},
-        never = rpc::web::listen(web, web_tls, verifier) => match never {},
-        () = shutdown => Ok(()),
+        failure = listeners::clients(clients, Arc::clone(&gate), health.clone(), closing.clone()) => match failure? {},
+        never = listeners::guests(guests, Arc::clone(&gate), max_guests, closing) => match never {},
+        never = web::listen(documents, web_tls, Arc::clone(&verifier)) => match never {},
+        Some(never) = OptionFuture::from(metrics.map(|it| monitor::listen(it, Arc::clone(&gate)))) => match never {},
+        never = monitor::watch(&gate, &health) => match never {},
+        () = shutdown => {}
     }
+
+    monitor::report(&gate, &health, false).await;
+    stop.send_replace(());
+    let finished = tokio::time::timeout(sealroom_rpc::GRACE, stop.closed()).await.is_ok();
+    gate.traces.iter().for_each(Traces::finish);
+    tracing::info!(finished, "stopped");
+    Ok(())
 }
 
 fn follow_federated_bundles(verifier: Arc<Verifier>) {

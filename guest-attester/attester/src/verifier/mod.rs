@@ -41,6 +41,24 @@ struct State {
     secrets_revision: u64,
 }
 
+impl State {
+    async fn refresh_secrets(&mut self) -> Result<(), LinkError> {
+        let request = v1::RefreshSecretsRequest { secrets_revision: self.secrets_revision };
+        let answer = self
+            .link
+            .call(|mut client| async move { client.refresh_secrets(request).await }, |it| it.date)
+            .await?;
+        self.install(&answer.update.ok_or_else(undecided)?)
+    }
+
+    fn install(&mut self, update: &v1::Admission) -> Result<(), LinkError> {
+        secrets::install(update)
+            .map_err(|error| LinkError::Refused(format!("cannot install the secrets: {error}")))?;
+        self.secrets_revision = update.secrets_revision;
+        Ok(())
+    }
+}
+
 impl Verifier {
     pub(crate) fn new(
         anchor: Anchor,
@@ -93,6 +111,9 @@ impl Verifier {
             self.identity.show_endorsements(answer.endorsements);
             if self.papers.borrow().is_some() {
                 self.take_papers(&mut state).await?;
+                if answer.secrets_revision != state.secrets_revision {
+                    state.refresh_secrets().await?;
+                }
             }
             Ok(Duration::from_secs(answer.renew_after_seconds.into()))
         })
@@ -135,10 +156,7 @@ impl Verifier {
                     return Err(LinkError::Refused(reason));
                 }
             };
-            secrets::install(&admission.secrets).map_err(|error| {
-                LinkError::Refused(format!("cannot install the secrets: {error}"))
-            })?;
-            state.secrets_revision = admission.secrets_revision;
+            state.install(&admission)?;
             if self.papers.borrow().is_none() {
                 self.take_papers(&mut state).await?;
             }

@@ -2,7 +2,7 @@
 
 use std::ops::Deref;
 
-use sealroom_appraisal::{Appraiser, Policy};
+use sealroom_appraisal::Appraiser;
 use sealroom_credentials::vc::StatusUnknown;
 use sealroom_credentials::{Cause, HandshakeClaims, Multikey, Refusal};
 use sealroom_formats::Timestamp;
@@ -10,7 +10,7 @@ use sealroom_identity::{Anchor, PublicKey, TrustDomain};
 
 use super::{Guest, GuestConnection};
 use crate::error::Error;
-use crate::store::{InForce, Tx, Workload};
+use crate::store::Tx;
 
 /// A guest that may go on, that a client has claimed, and whose evidence is recent.
 pub(crate) struct Claimed {
@@ -105,20 +105,4 @@ impl Deref for Claimed {
     fn deref(&self) -> &Guest {
         &self.guest
     }
-}
-
-/// Whether `credential` would have been issued under this definition of its workload.
-pub(crate) fn still_deserves(
-    credential: &InForce,
-    workload: &Workload,
-    policy: &Policy,
-    appraiser: &Appraiser,
-) -> bool {
-    let evidence = &credential.evidence;
-    // The report was held against its connection when the credential was issued.
-    let policy = policy.clone().skipping_report_data();
-    workload.allows(&credential.claimant)
-        && appraiser
-            .appraise(&evidence.report, &evidence.endorsements, &policy, evidence.at)
-            .is_accepted()
 }

@@ -1,93 +1,129 @@
 //! What a client may do.
 
-use sealroom_formats::Timestamp;
+use sealroom_audit::record::Actor;
 use sealroom_identity::{Certified, ClientName, Role};
 
+use super::Method;
 use crate::error::Error;
-use crate::store::{Sandbox, Workload};
+use crate::store::{Sandbox, Tx, Workload};
 
 /// An authenticated client.
 #[derive(Debug)]
 pub(crate) struct Caller {
-    name: ClientName,
+    actor: Actor,
     certificate: Certified,
 }
 
 #[derive(Debug, Clone, Copy)]
 pub(crate) enum Action<'a> {
-    CreateWorkload,
-    /// Replace its definition or store its secrets.
-    Manage(&'a Workload),
-    /// Read its definition and claim its guests.
-    Use(&'a Workload),
+    /// Comes before each of the others, and before the request is read.
+    Call(Method),
+    /// Change workloads, secrets and clients.
+    Administer,
+    Read(&'a Workload),
+    Claim(&'a Workload),
+    List,
     View(&'a Sandbox),
     Revoke(&'a Sandbox),
     /// Connect to it, which gives it the workload's secrets.
     Enter(&'a Sandbox),
+    /// Have receipts for it.
+    Prove(&'a Sandbox),
 }
 
 /// Leave to carry out one action.
 pub(crate) struct Permit<'a>(&'a Caller);
 
 impl Permit<'_> {
-    pub(crate) fn client(&self) -> &ClientName {
-        &self.0.name
+    pub(crate) fn actor(&self) -> Actor {
+        self.0.actor()
     }
 }
 
 impl Caller {
     pub(crate) fn new(certificate: Certified) -> Result<Self, Error> {
         let label = certificate.label();
-        match (label.role, label.name.parse()) {
-            (Role::Client, Ok(name)) => Ok(Self { name, certificate }),
+        match label.name.parse() {
+            Ok(client) if Role::CLIENTS.contains(&label.role) => {
+                Ok(Self { actor: Actor { client, key: certificate.key().id() }, certificate })
+            }
             _ => Err(Error::Denied(format!("{label} is not a client"))),
         }
     }
 
     pub(crate) fn name(&self) -> &ClientName {
-        &self.name
+        &self.actor.client
+    }
+
+    pub(crate) fn actor(&self) -> Actor {
+        self.actor.clone()
     }
 
     pub(crate) fn certificate(&self) -> &Certified {
         &self.certificate
     }
 
-    pub(crate) fn authorise(
-        &self,
-        action: Action<'_>,
-        now: Timestamp,
-    ) -> Result<Permit<'_>, Error> {
-        let name = &self.name;
-        // A connection can outlast the certificate that opened it.
-        if now > self.certificate.until() {
-            return Err(Error::Denied(format!("the certificate of client {name} has expired")));
-        }
-        let owns = |workload: &Workload| workload.definition.owner == *name;
-        let uses = |workload: &Workload| workload.allows(name);
-        let claimed = |sandbox: &Sandbox| sandbox.claimant.as_ref() == Some(name);
+    pub(crate) fn administers(&self) -> bool {
+        self.certificate.label().role == Role::Administrator
+    }
 
+    /// Runs in the transaction that acts, so that nothing is done after a revocation.
+    pub(crate) fn authorise(&self, tx: &Tx<'_>, action: Action<'_>) -> Result<Permit<'_>, Error> {
+        self.require_standing(tx)?;
+        let (name, role) = (self.name(), self.certificate.label().role);
+        let uses = |workload: &Workload| role.uses_sandboxes() && workload.allows(name);
+        let claimed =
+            |sandbox: &Sandbox| role.uses_sandboxes() && sandbox.claimant.as_ref() == Some(name);
+
+        if matches!(action, Action::Claim(_)) && tx.epoch()?.is_held {
+            return Err(Error::Denied("the verifier was restored, and releases nothing until an administrator runs `sealroom restore confirm`".to_owned()));
+        }
         let allowed = match action {
-            Action::CreateWorkload => true,
-            Action::Manage(workload) => owns(workload),
-            Action::Use(workload) => uses(workload),
+            Action::Call(method) => method.admits(role),
+            Action::Administer => self.administers(),
+            Action::Read(workload) => self.administers() || uses(workload),
+            Action::Claim(workload) => uses(workload),
+            Action::List => role.uses_sandboxes(),
             Action::View(sandbox) | Action::Revoke(sandbox) => {
-                claimed(sandbox) || owns(&sandbox.workload)
+                self.administers() || claimed(sandbox)
             }
             Action::Enter(sandbox) => claimed(sandbox) && uses(&sandbox.workload),
+            Action::Prove(sandbox) => {
+                self.administers() || role == Role::Auditor || claimed(sandbox)
+            }
         };
         allowed
             .then_some(Permit(self))
-            .ok_or_else(|| Error::Denied(format!("client {name} may not {action}")))
+            .ok_or_else(|| Error::Denied(format!("{role} {name} may not {action}")))
+    }
+
+    /// A connection can outlast the certificate that opened it.
+    fn require_standing(&self, tx: &Tx<'_>) -> Result<(), Error> {
+        let epoch = tx.epoch()?;
+        let fault = match tx.client(self.actor.key)? {
+            None => "is not one that this verifier knows",
+            Some(known) if known.is_revoked => "was revoked",
+            // The restore may have lost its revocation.
+            Some(known) if epoch.is_held && known.record < epoch.first_record => {
+                "is from before a restore, which an administrator with a new certificate has yet to confirm"
+            }
+            Some(_) if tx.now > self.certificate.until() => "has expired",
+            Some(_) => return Ok(()),
+        };
+        Err(Error::Denied(format!("the certificate of {} {fault}", self.name())))
     }
 }
 
 impl std::fmt::Display for Action<'_> {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         match self {
-            Self::CreateWorkload => f.write_str("create workloads"),
-            Self::Manage(workload) => write!(f, "change workload {}", workload.name),
-            Self::Use(workload) => write!(f, "use workload {}", workload.name),
-            Self::View(sandbox) => write!(f, "see sandbox {}", sandbox.id),
+            Self::Call(method) => write!(f, "call {}", method.name),
+            Self::Administer => f.write_str("change workloads, secrets or clients"),
+            Self::Read(workload) | Self::Claim(workload) => {
+                write!(f, "use workload {}", workload.name)
+            }
+            Self::List => f.write_str("list sandboxes"),
+            Self::View(sandbox) | Self::Prove(sandbox) => write!(f, "see sandbox {}", sandbox.id),
             Self::Revoke(sandbox) => write!(f, "kill sandbox {}", sandbox.id),
             Self::Enter(sandbox) => {
                 write!(f, "enter sandbox {}: only its claimant may", sandbox.id)

@@ -2,10 +2,10 @@
 
 use std::time::Duration;
 
-use sealroom_appraisal::{Appraiser, Refusal};
+use sealroom_appraisal::{Appraiser, Policy, Refusal};
 use sealroom_formats::Timestamp;
 use sealroom_handshake::{Attested, BoundEvidence};
-use sealroom_identity::Anchor;
+use sealroom_identity::{Anchor, SandboxId};
 
 use crate::error::Error;
 use crate::store::{Sandbox, Tx, Workload};
@@ -20,12 +20,16 @@ const MAX_WAIT_FOR_CLAIM: Duration = Duration::from_secs(600);
 pub(crate) struct GuestConnection {
     pub(crate) evidence: BoundEvidence,
     pub(crate) since: Timestamp,
+    /// Whether it showed a certificate, and so has enrolled before.
+    pub(crate) is_returning: bool,
 }
 
 /// A guest that meets its workload's policy of this moment, and is not revoked.
 pub(crate) struct Guest {
+    connection: GuestConnection,
     attested: Attested,
     workload: Workload,
+    policy: Policy,
     sandbox: Option<Sandbox>,
 }
 
@@ -37,6 +41,11 @@ pub(crate) struct Unfit {
 }
 
 impl GuestConnection {
+    /// The ID in its report, which only an appraisal makes true.
+    pub(crate) fn claimed_id(&self) -> SandboxId {
+        SandboxId::of_report_id(self.evidence.unchecked_report().report_id().as_bytes())
+    }
+
     /// Appraises the evidence under the policy of `workload`, which its HOST_DATA chose.
     pub(crate) fn appraise(
         &self,
@@ -44,13 +53,13 @@ impl GuestConnection {
         appraiser: &Appraiser,
         anchor: &Anchor,
         now: Timestamp,
-    ) -> Result<Result<(Attested, Workload), Unfit>, Error> {
+    ) -> Result<Result<(Attested, Workload, Policy), Unfit>, Error> {
         // The default policy expects no measurement and so accepts nothing. It still tells whether
         // the evidence is genuine.
         let policy = workload.as_ref().map(|workload| workload.policy(anchor)).transpose();
         let policy = policy.map_err(Error::internal)?.unwrap_or_default();
-        match (self.evidence.appraise(appraiser, policy, now), workload) {
-            (Ok(attested), Some(workload)) => Ok(Ok((attested, workload))),
+        match (self.evidence.appraise(appraiser, policy.clone(), now), workload) {
+            (Ok(attested), Some(workload)) => Ok(Ok((attested, workload, policy))),
             (Ok(_), None) => Err(Error::internal("the default policy accepted a guest")),
             (Err(refusal), workload) => Ok(Err(Unfit { workload, refusal: Box::new(refusal) })),
         }
@@ -70,12 +79,16 @@ impl GuestConnection {
         if tx.now.since(self.since) > MAX_EVIDENCE_AGE {
             return Err(Error::Stale);
         }
-        let (attested, workload) =
+        let (attested, workload, policy) =
             self.appraise(self.workload(tx)?, appraiser, anchor, tx.now)??;
         let sandbox = tx.find_sandbox(attested.sandbox_id())?;
+        let refuse = |reason: &str| Err(Error::GuestRefused(reason.to_owned()));
+        // It may hold secrets, and a claim that no record shows.
+        if sandbox.is_none() && self.is_returning {
+            return refuse("this sandbox enrolled in records that a restore has lost");
+        }
         if let Some(sandbox) = &sandbox {
-            let refuse = |reason: &str| Err(Error::GuestRefused(reason.to_owned()));
-            if sandbox.enrolment.attester_key != *attested.key()
+            if sandbox.attester_key != attested.key().as_der()
                 || sandbox.workload.name != workload.name
             {
                 return refuse("this sandbox ID belongs to another attester");
@@ -87,17 +100,25 @@ impl GuestConnection {
             if sandbox.claimant.as_ref().is_some_and(|name| !workload.allows(name)) {
                 return refuse("this sandbox's claimant may no longer use its workload");
             }
-            if sandbox.claimant.is_none()
-                && tx.now.since(sandbox.enrolment.enrolled_at) > MAX_WAIT_FOR_CLAIM
+            if sandbox.claimant.is_none() && tx.now.since(sandbox.enrolled_at) > MAX_WAIT_FOR_CLAIM
             {
                 return refuse("nobody claimed this sandbox in time");
             }
         }
-        Ok(Guest { attested, workload, sandbox })
+        Ok(Guest { connection: self.clone(), attested, workload, policy, sandbox })
     }
 }
 
 impl Guest {
+    pub(crate) fn connection(&self) -> &GuestConnection {
+        &self.connection
+    }
+
+    /// The workload's, which it met.
+    pub(crate) fn policy(&self) -> &Policy {
+        &self.policy
+    }
+
     pub(crate) fn attested(&self) -> &Attested {
         &self.attested
     }

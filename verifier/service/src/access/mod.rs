@@ -6,7 +6,9 @@
 mod claimed;
 mod client;
 mod guest;
+mod methods;
 
-pub(crate) use claimed::{Claimed, still_deserves};
+pub(crate) use claimed::Claimed;
 pub(crate) use client::{Action, Caller, Permit};
 pub(crate) use guest::{Guest, GuestConnection, Unfit};
+pub(crate) use methods::Method;

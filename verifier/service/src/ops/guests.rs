@@ -1,19 +1,18 @@
-//! What guests ask for: a connection, enrolment, and leave to admit a client.
+//! What guests ask for: a connection, enrolment, leave to admit a client, and new secrets.
 
 use std::time::Duration;
 
 use sealroom_formats::Timestamp;
 use sealroom_handshake::BoundEvidence;
-use sealroom_identity::{Chain, Role, SandboxId, SecretName, Terms};
+use sealroom_identity::{Chain, Role, SecretName, Terms};
 use sealroom_kds::Reach;
 use sealroom_proto::SecretValue;
 
 use super::Verifier;
-use crate::access::{Action, Caller, GuestConnection, Unfit};
+use crate::access::{Action, Caller, GuestConnection};
 use crate::error::Error;
+use crate::store::{Durable, RENEWAL_INTERVAL, Release};
 
-/// The longest. A short identity lifetime makes it shorter.
-pub(crate) const RENEWAL_INTERVAL: Duration = Duration::from_secs(300);
 /// A guest may miss two renewals before its peers stop accepting it.
 const ATTESTER_LIFETIME: Duration = RENEWAL_INTERVAL.saturating_mul(3);
 
@@ -21,10 +20,13 @@ pub(crate) struct Enrolled {
     pub(crate) certificates: Chain,
     pub(crate) endorsements: Vec<Vec<u8>>,
     pub(crate) renew_after: Duration,
+    /// 0 until it is claimed.
+    pub(crate) secrets_revision: u64,
 }
 
 pub(crate) struct Admitted {
     pub(crate) revision: u64,
+    pub(crate) names: Vec<SecretName>,
     pub(crate) secrets: Vec<(SecretName, SecretValue)>,
 }
 
@@ -33,9 +35,10 @@ impl Verifier {
     pub(crate) fn accept_guest(
         &self,
         evidence: BoundEvidence,
+        is_returning: bool,
         now: Timestamp,
     ) -> Result<GuestConnection, Error> {
-        let mut connection = GuestConnection { evidence, since: now };
+        let mut connection = GuestConnection { evidence, since: now, is_returning };
         let workload = self.store.read(now, |tx| connection.workload(tx))?;
         // A guest of no workload is refused whatever its chip, so it is not worth a request.
         let reach = if workload.is_some() { Reach::Everything } else { Reach::CacheOnly };
@@ -50,34 +53,22 @@ impl Verifier {
         }
     }
 
-    /// Anyone can make up evidence, so only what a security processor signed may reach the disk.
-    fn remember(
-        &self,
-        connection: &GuestConnection,
-        unfit: &Unfit,
-        now: Timestamp,
-    ) -> Result<(), Error> {
-        if unfit.refusal.verdict().genuine() != Some(true) {
-            return Ok(());
-        }
-        let id =
-            SandboxId::of_report_id(connection.evidence.unchecked_report().report_id().as_bytes());
-        let workload = unfit.workload.as_ref().map(|workload| &workload.name);
-        self.store
-            .write(now, |tx| tx.remember_refusal(id, workload, &unfit.failed_checks()))
-            .map(drop)
-    }
-
     pub(crate) fn enrol(
         &self,
         connection: &GuestConnection,
         now: Timestamp,
     ) -> Result<Enrolled, Error> {
-        let connection = self.with_latest_crl(connection, now)?;
-        let guest = self.store.write(now, |tx| {
-            let guest = connection.authorise(tx, &self.appraiser, &self.anchor)?;
-            tx.enrol(&guest).map(|()| guest)
+        let enrolled = self.for_guest(connection, "Enrol", None, now, |connection| {
+            self.store.write(now, |tx| {
+                let guest = connection.authorise(tx, &self.appraiser, &self.anchor)?;
+                tx.enrol(&guest)?;
+                let is_claimed = guest.sandbox().is_some_and(|sandbox| sandbox.claimant.is_some());
+                let revision =
+                    if is_claimed { tx.secrets_revision(&guest.workload().name)? } else { 0 };
+                Ok((guest, revision))
+            })
         })?;
+        let (guest, secrets_revision) = enrolled.into_inner();
         let attested = guest.attested();
         let name = attested.sandbox_id().to_string();
         let terms = Terms { role: Role::Attester, name: &name, now, lifetime: ATTESTER_LIFETIME };
@@ -88,6 +79,7 @@ impl Verifier {
                 .map_err(Error::internal)?,
             endorsements: attested.endorsements().to_der(),
             renew_after: RENEWAL_INTERVAL.min(guest.workload().definition.identity.lifetime() / 3),
+            secrets_revision,
         })
     }
 
@@ -97,8 +89,11 @@ impl Verifier {
         connection: &GuestConnection,
         now: Timestamp,
     ) -> Result<(), Error> {
-        let connection = self.with_latest_crl(connection, now)?;
-        self.store.read(now, |tx| connection.authorise(tx, &self.appraiser, &self.anchor)).map(drop)
+        self.for_guest(connection, "GetDate", None, now, |connection| {
+            self.store
+                .read(now, |tx| connection.authorise(tx, &self.appraiser, &self.anchor))
+                .map(drop)
+        })
     }
 
     /// Fails with [`Error::Denied`] if the client is at fault, and [`Error::GuestRefused`] if the guest is.
@@ -109,17 +104,38 @@ impl Verifier {
         held: u64,
         now: Timestamp,
     ) -> Result<Admitted, Error> {
-        let connection = self.with_latest_crl(connection, now)?;
-        let release = self.store.write(now, |tx| {
-            let guest = connection.authorise(tx, &self.appraiser, &self.anchor)?;
-            let sandbox =
-                guest.sandbox().ok_or_else(|| Error::GuestRefused("not enrolled".to_owned()))?;
-            let client =
-                self.anchor.check(client_chain, Role::Client).and_then(|chain| chain.at(now));
-            let client = Caller::new(client.map_err(|error| Error::Denied(error.to_string()))?)?;
-            let permit = client.authorise(Action::Enter(sandbox), now)?;
-            tx.release(&guest, &permit, held)
-        })?;
-        Ok(Admitted { revision: release.revision(), secrets: self.vault.open(&release)? })
+        let client = self.anchor.check_client(client_chain).and_then(|chain| chain.at(now));
+        let client = client.map_err(|error| Error::Denied(error.to_string())).and_then(Caller::new);
+        let by = client.as_ref().ok().map(Caller::actor);
+        self.open(&self.for_guest(connection, "Admit", by, now, |connection| {
+            self.store.write(now, |tx| {
+                let guest = connection.authorise(tx, &self.appraiser, &self.anchor)?;
+                let sandbox = guest
+                    .sandbox()
+                    .ok_or_else(|| Error::GuestRefused("not enrolled".to_owned()))?;
+                tx.admit(&guest, &client?.authorise(tx, Action::Enter(sandbox))?, held)
+            })
+        })?)
+    }
+
+    pub(crate) fn refresh_secrets(
+        &self,
+        connection: &GuestConnection,
+        held: u64,
+        now: Timestamp,
+    ) -> Result<Admitted, Error> {
+        self.open(&self.for_guest(connection, "RefreshSecrets", None, now, |connection| {
+            self.store.write(now, |tx| {
+                tx.refresh(&connection.authorise_claimed(tx, &self.appraiser, &self.anchor)?, held)
+            })
+        })?)
+    }
+
+    fn open(&self, release: &Durable<Release>) -> Result<Admitted, Error> {
+        Ok(Admitted {
+            revision: release.revision(),
+            names: release.names().to_vec(),
+            secrets: self.vault.open(release)?,
+        })
     }
 }

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 
+use sealroom_appraisal::Policy;
 use sealroom_credentials::spiffe::Bundle;
 use sealroom_credentials::vc::{Form, LIST_LENGTH};
 use sealroom_credentials::{Grant, Issuer};
@@ -10,7 +11,7 @@ use sealroom_identity::{PublicKey, SandboxId, SpiffeId, TrustDomain};
 use sealroom_proto::SecretValue;
 
 use super::Verifier;
-use crate::access::{Action, Caller, Claimed, GuestConnection, Permit, still_deserves};
+use crate::access::{Action, Caller, Claimed, GuestConnection, Permit};
 use crate::error::Error;
 use crate::keyring::Published;
 use crate::store::{Durable, Identity, Tx, Workload};
@@ -32,9 +33,9 @@ impl Verifier {
         did_document: String,
         now: Timestamp,
     ) -> Result<(Identity, Bundles), Error> {
-        let (connection, keys) = (self.with_latest_crl(connection, now)?, self.keys(now)?);
+        let keys = self.keys(now)?;
         let issuer = self.issuer(&keys, now);
-        let issue = |tx: &Tx<'_>| {
+        let issue = |tx: &Tx<'_>, connection: &GuestConnection| {
             let guest = connection.authorise_claimed(tx, &self.appraiser, &self.anchor)?;
             if svid_key == guest.attested().key() {
                 return Err(Error::Invalid("the attester's key cannot be an SVID's".to_owned()));
@@ -42,15 +43,16 @@ impl Verifier {
             issuer
                 .check_document(did_document.as_bytes(), &self.spiffe_id(&guest), &guest.did_key())
                 .map_err(|refusal| Error::Invalid(format!("DID document: {refusal}")))?;
-            let bundles = self.bundles(&keys, guest.workload())?;
+            let bundles = self.bundles(tx, &keys, guest.workload())?;
             let sign = |record, serial| {
-                issuer
-                    .issue(&self.grant(&guest, record)?, svid_key, serial)
-                    .map_err(Error::internal)
+                issuer.issue(&grant(&guest, record), svid_key, serial).map_err(Error::internal)
             };
             Ok((tx.issue_identity(&guest, svid_key, did_document, sign)?, bundles))
         };
-        self.store.write(now, issue).map(Durable::into_inner)
+        self.for_guest(connection, "IssueIdentity", None, now, |connection| {
+            self.store.write(now, |tx| issue(tx, connection))
+        })
+        .map(Durable::into_inner)
     }
 
     /// Fails with [`Error::Denied`] if only this request is at fault.
@@ -60,15 +62,18 @@ impl Verifier {
         audiences: &[String],
         now: Timestamp,
     ) -> Result<SecretValue, Error> {
-        let (connection, keys) = (self.with_latest_crl(connection, now)?, self.keys(now)?);
-        let issue = |tx: &Tx<'_>| {
+        let keys = self.keys(now)?;
+        let issue = |tx: &Tx<'_>, connection: &GuestConnection| {
             let guest = connection.authorise_claimed(tx, &self.appraiser, &self.anchor)?;
             guest.authorise_audiences(audiences)?;
-            let grant = self.grant(&guest, tx.record_token(&guest, audiences)?)?;
+            let grant = grant(&guest, tx.record_token(&guest, audiences)?);
             let token = self.issuer(&keys, now).jwt_svid(&grant, audiences);
             Ok(SecretValue::new(token.map_err(Error::internal)?.into_bytes()))
         };
-        self.store.write(now, issue).map(Durable::into_inner)
+        self.for_guest(connection, "IssueJwtSvid", None, now, |connection| {
+            self.store.write(now, |tx| issue(tx, connection))
+        })
+        .map(Durable::into_inner)
     }
 
     pub(crate) fn export_identity(
@@ -79,7 +84,7 @@ impl Verifier {
     ) -> Result<Exported, Error> {
         let identity = self.store.read(now, |tx| {
             let sandbox = tx.sandbox(id)?;
-            caller.authorise(Action::View(&sandbox), now)?;
+            caller.authorise(tx, Action::View(&sandbox))?;
             let cause = match (sandbox.revoked, &sandbox.claimant) {
                 (true, _) => "it was killed",
                 (false, None) => "nobody has claimed it",
@@ -101,16 +106,20 @@ impl Verifier {
         tx: &Tx<'_>,
         permit: &Permit<'_>,
         workload: &Workload,
+        policy: &Policy,
     ) -> Result<(), Error> {
-        let policy = workload.policy(&self.anchor).map_err(Error::internal)?;
-        let mut credentials = tx.credentials_in_force(&workload.name)?;
-        credentials
-            .retain(|credential| !still_deserves(credential, workload, &policy, &self.appraiser));
-        tx.withdraw(permit, &credentials.iter().map(|it| it.serial).collect::<Vec<_>>())
+        let mut serials = Vec::new();
+        for credential in tx.credentials_in_force(&workload.name)? {
+            let verdict = tx.evidence(credential.record)?.under(policy, &self.appraiser);
+            if !workload.allows(&credential.claimant) || !verdict.is_accepted() {
+                serials.push(credential.serial);
+            }
+        }
+        tx.withdraw(permit, &workload.name, serials)
     }
 
     pub(crate) fn keys(&self, now: Timestamp) -> Result<Published, Error> {
-        self.keyring.published(now).map_err(Error::from)
+        self.store.read(now, |tx| Ok(self.keyring.published(tx)?))
     }
 
     pub(super) fn issuer<'a>(&'a self, keys: &'a Published, now: Timestamp) -> Issuer<'a> {
@@ -125,26 +134,30 @@ impl Verifier {
         }
     }
 
-    fn grant<'a>(&self, guest: &'a Claimed, audit_record: u64) -> Result<Grant<'a>, Error> {
-        let policy = guest.workload().policy(&self.anchor).map_err(Error::internal)?;
-        Ok(Grant {
-            accepted: guest.attested().accepted(),
-            workload: &guest.workload().name,
-            policy_hash: Sha256Digest::of(policy.to_toml().as_bytes()),
-            attester_key: guest.attested().key(),
-            did_key: guest.did_key(),
-            attested_at: guest.attested_at(),
-            until: guest.until(),
-            audit_record,
-        })
-    }
-
-    fn bundles(&self, keys: &Published, workload: &Workload) -> Result<Bundles, Error> {
+    fn bundles(
+        &self,
+        tx: &Tx<'_>,
+        keys: &Published,
+        workload: &Workload,
+    ) -> Result<Bundles, Error> {
         let mut bundles = Bundles::new();
         for domain in &workload.definition.identity.federates_with {
-            bundles.extend(self.federation.bundle(domain)?.map(|bundle| (domain.clone(), bundle)));
+            bundles.extend(tx.bundle(domain)?.map(|bundle| (domain.clone(), bundle)));
         }
         bundles.insert(self.anchor.domain.clone(), keys.bundle());
         Ok(bundles)
+    }
+}
+
+fn grant(guest: &Claimed, audit_record: u64) -> Grant<'_> {
+    Grant {
+        accepted: guest.attested().accepted(),
+        workload: &guest.workload().name,
+        policy_hash: Sha256Digest::of(guest.policy().to_toml().as_bytes()),
+        attester_key: guest.attested().key(),
+        did_key: guest.did_key(),
+        attested_at: guest.attested_at(),
+        until: guest.until(),
+        audit_record,
     }
 }

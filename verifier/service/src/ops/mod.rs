@@ -1,27 +1,38 @@
 //! What the verifier does, free of any transport. The time is passed in.
 
+mod audit;
+mod clients;
 mod endorsements;
 mod guests;
 mod identities;
 mod peers;
 mod public;
+mod refusals;
 mod sandboxes;
+mod secrets;
 #[cfg(test)]
-mod tests;
+pub(crate) mod tests;
 mod workloads;
 
+use std::sync::Arc;
+
 use sealroom_appraisal::Appraiser;
+use sealroom_audit::LogKey;
 use sealroom_credentials::did::WebHost;
+use sealroom_formats::Timestamp;
 use sealroom_identity::{Anchor, Credentials, TrustBundle};
 use sealroom_kds::KeyService;
 
 pub(crate) use self::endorsements::key_service_limits;
-pub(crate) use self::guests::{Admitted, RENEWAL_INTERVAL};
+pub(crate) use self::guests::Admitted;
 pub(crate) use self::public::OIDC_KEYS_PATH;
 pub(crate) use self::workloads::Update;
+use crate::access::{Action, Caller, Permit};
+use crate::error::Error;
 use crate::federation::Federation;
 use crate::keyring::Keyring;
-use crate::store::Store;
+use crate::limits::Limits;
+use crate::store::{Durable, Store, Tx};
 use crate::vault::Vault;
 
 pub(crate) struct Verifier {
@@ -34,6 +45,32 @@ pub(crate) struct Verifier {
     pub(crate) keyring: Keyring,
     pub(crate) federation: Federation,
     pub(crate) web_host: WebHost,
-    pub(crate) vault: Vault,
-    pub(crate) store: Store,
+    pub(crate) log_key: LogKey,
+    pub(crate) limits: Limits,
+    pub(crate) vault: Arc<Vault>,
+    pub(crate) store: Arc<Store>,
+}
+
+impl Verifier {
+    /// One change by an administrator.
+    fn administer<T>(
+        &self,
+        caller: &Caller,
+        now: Timestamp,
+        work: impl FnOnce(&Tx<'_>, &Permit<'_>) -> Result<T, Error>,
+    ) -> Result<T, Error> {
+        self.store
+            .write(now, |tx| work(tx, &caller.authorise(tx, Action::Administer)?))
+            .map(Durable::into_inner)
+    }
+
+    /// One reading by an administrator.
+    fn inspect<T>(
+        &self,
+        caller: &Caller,
+        now: Timestamp,
+        work: impl FnOnce(&Tx<'_>) -> Result<T, Error>,
+    ) -> Result<T, Error> {
+        self.store.read(now, |tx| caller.authorise(tx, Action::Administer).and_then(|_| work(tx)))
+    }
 }

@@ -31,16 +31,28 @@ impl Verifier {
         credential: &[u8],
         now: Timestamp,
     ) -> Result<PeerTerms, Error> {
-        let connection = self.with_latest_crl(connection, now)?;
+        self.for_guest(connection, "AdmitPeer", None, now, |connection| {
+            self.judge_peer(connection, key, credential, now)
+        })
+    }
+
+    fn judge_peer(
+        &self,
+        connection: &GuestConnection,
+        key: &PublicKey,
+        credential: &[u8],
+        now: Timestamp,
+    ) -> Result<PeerTerms, Error> {
         let guest = self
             .store
             .read(now, |tx| connection.authorise_claimed(tx, &self.appraiser, &self.anchor))?;
         let signed = Signed::read(credential).map_err(denied)?;
         let domain = signed.claimed_domain().map_err(denied)?;
         guest.authorise_domain(&domain, &self.anchor).map_err(denied)?;
-        let (trust, partner) = self.trust_in(&domain)?.ok_or_else(|| {
-            denied(Cause::Issuer.refusal("our trust domain or a federated one", &domain))
-        })?;
+        let (trust, partner) =
+            self.store.read(now, |tx| self.trust_in(tx, &domain))?.ok_or_else(|| {
+                denied(Cause::Issuer.refusal("our trust domain or a federated one", &domain))
+            })?;
         let genuine = signed.verify(trust.anchor(), now).map_err(denied)?;
         let listed = guest.authorise_peer(genuine.clone(), key, &self.anchor).map_err(denied)?;
 
@@ -60,7 +72,15 @@ impl Verifier {
         let admit = |tx: &Tx<'_>| {
             let guest = connection.authorise_claimed(tx, &self.appraiser, &self.anchor)?;
             drop(guest.authorise_peer(genuine, key, &self.anchor).map_err(denied)?);
-            tx.record_peer(&guest, &peer, credential)?;
+            if self
+                .trust_in(tx, &domain)?
+                .is_none_or(|(latest, _)| latest.anchor() != trust.anchor())
+            {
+                return Err(denied(
+                    Cause::Issuer.refusal("a domain that is still federated", &domain),
+                ));
+            }
+            tx.record_peer(&guest, &peer, key, credential)?;
             let launch = LaunchDocument::new(trust.anchor().clone(), subject.workload.clone());
             let policy = guest
                 .workload()
@@ -71,9 +91,13 @@ impl Verifier {
         self.store.write(now, admit).map(Durable::into_inner)
     }
 
-    pub(super) fn require_reachable(&self, peers: &BTreeSet<PeerRule>) -> Result<(), Error> {
+    pub(super) fn require_reachable(
+        &self,
+        tx: &Tx<'_>,
+        peers: &BTreeSet<PeerRule>,
+    ) -> Result<(), Error> {
         for domain in peers.iter().filter_map(PeerRule::domain) {
-            if self.trust_in(domain)?.is_none() {
+            if self.trust_in(tx, domain)?.is_none() {
                 return Err(Error::Invalid(format!(
                     "this verifier has no anchor of {domain}; run `sealroom-verifier federate --trust` first"
                 )));
@@ -85,12 +109,13 @@ impl Verifier {
     /// The partner is `None` for our own domain.
     fn trust_in(
         &self,
+        tx: &Tx<'_>,
         domain: &TrustDomain,
     ) -> Result<Option<(TrustBundle, Option<Partner>)>, Error> {
         if *domain == self.anchor.domain {
             return Ok(Some((self.trust.clone(), None)));
         }
-        let Some(partner) = self.federation.partner(domain)? else { return Ok(None) };
+        let Some(partner) = tx.partner(domain)? else { return Ok(None) };
         Ok(partner.trust()?.map(|trust| (trust, Some(partner))))
     }
 }

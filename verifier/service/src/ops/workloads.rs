@@ -1,16 +1,17 @@
-//! Workloads and their secrets.
+//! Workloads.
 
 use std::collections::BTreeSet;
 
+use sealroom_appraisal::{Check, Policy};
 use sealroom_formats::{Measurement, Sha256Digest, Timestamp};
-use sealroom_identity::{SecretName, TrustDomain, WorkloadName};
-use sealroom_proto::SecretValue;
+use sealroom_identity::{TrustDomain, WorkloadName};
 
 use super::Verifier;
 use crate::access::{Action, Caller, Permit};
 use crate::error::Error;
-use crate::store::{Change, Definition, Durable, IdentityChange, Tx, Workload};
+use crate::store::{Change, Definition, IdentityChange, Sandbox, Tx, Version, Workload};
 
+const MAX_CUT_OFF_LISTED: usize = 200;
 const MAX_MEASUREMENTS: usize = 256;
 const MAX_CLIENTS: usize = 256;
 
@@ -21,6 +22,15 @@ pub(crate) struct Update {
     pub(crate) series: Change,
     pub(crate) policy: Option<String>,
     pub(crate) identity: IdentityChange,
+}
+
+/// What an update would do to a workload's live sandboxes.
+#[derive(Default)]
+pub(crate) struct Trial {
+    pub(crate) live: u32,
+    pub(crate) cut_off: u32,
+    /// The first of those, each with the checks that it would fail.
+    pub(crate) listed: Vec<(Sandbox, Vec<Check>)>,
 }
 
 impl Verifier {
@@ -34,82 +44,118 @@ impl Verifier {
         now: Timestamp,
     ) -> Result<Workload, Error> {
         let mut workload = workload.clone();
-        let define = |tx: &Tx<'_>| {
+        self.administer(caller, now, |tx, permit| {
             let existing = tx.find_workload(&workload.name)?;
-            let permit = caller
-                .authorise(existing.as_ref().map_or(Action::CreateWorkload, Action::Manage), now)?;
-            let existing = existing.map(|existing| existing.definition);
-            self.require_federated(&workload.definition.identity.federates_with)?;
-            self.require_reachable(&workload.definition.identity.peers)?;
+            let identity = &workload.definition.identity;
+            require_federated(tx, &identity.federates_with)?;
+            self.require_reachable(tx, &identity.peers)?;
+            if let Some(Workload { definition, .. }) = &existing {
+                // Another owner would end the first one's sandboxes.
+                workload.definition.owner = definition.owner.clone();
+            }
             if !change.is_empty() {
                 // A series keeps its minimum and its revocations even when all else is replaced.
-                let series = existing.as_ref().and_then(|existing| existing.series.clone());
+                let series =
+                    existing.as_ref().and_then(|existing| existing.definition.series.clone());
                 workload.definition.follow(series, change, &self.anchor)?;
             }
             match existing {
-                Some(existing) if existing == workload.definition => {}
-                Some(_) if !replace => {
-                    return Err(Error::Conflict(format!(
-                        "workload {} exists with another definition; update or replace it",
-                        workload.name
-                    )));
-                }
-                _ => self.store_workload(tx, &permit, &workload, change)?,
+                Some(existing) if existing.definition == workload.definition => Ok(existing),
+                Some(_) if !replace => Err(Error::Conflict(format!(
+                    "workload {} exists with another definition; update or replace it",
+                    workload.name
+                ))),
+                _ => self.store_workload(tx, permit, workload, change),
             }
-            Ok(workload)
-        };
-        self.store.write(now, define).map(Durable::into_inner)
+        })
     }
 
     pub(crate) fn update_workload(
         &self,
         caller: &Caller,
         name: &WorkloadName,
-        update: Update,
+        update: &Update,
         now: Timestamp,
     ) -> Result<Workload, Error> {
-        let update = |tx: &Tx<'_>| {
-            let mut workload = tx.workload(name)?;
-            let permit = caller.authorise(Action::Manage(&workload), now)?;
-            let definition = &mut workload.definition;
-            match (update.pinned, update.series.is_empty()) {
-                (None, true)
-                    if update.policy.is_none() && update.identity == IdentityChange::default() =>
-                {
-                    return Err(Error::Invalid("the update changes nothing".to_owned()));
-                }
-                (None, true) => {}
-                (None, false) => {
-                    definition.follow(definition.series.clone(), &update.series, &self.anchor)?
-                }
-                (Some(pinned), true) if definition.series.is_none() => {
-                    (definition.image_id, definition.measurements) = pinned
-                }
-                (Some(_), _) => {
-                    return Err(Error::Invalid(
-                        "a workload takes either signed images or unsigned ones, with no versions"
-                            .to_owned(),
-                    ));
+        self.administer(caller, now, |tx, permit| {
+            self.store_workload(tx, permit, self.updated(tx, name, update)?, &update.series)
+        })
+    }
+
+    /// Judges the latest evidence of each live sandbox as the update would.
+    pub(crate) fn try_update(
+        &self,
+        caller: &Caller,
+        name: &WorkloadName,
+        update: &Update,
+        now: Timestamp,
+    ) -> Result<Trial, Error> {
+        self.inspect(caller, now, |tx| {
+            let (policy, mut trial) =
+                (self.checked_policy(&self.updated(tx, name, update)?)?, Trial::default());
+            for (id, record) in tx.live_sandboxes(name)? {
+                let verdict = tx.evidence(record)?.under(&policy, &self.appraiser);
+                trial.live += 1;
+                trial.cut_off += u32::from(!verdict.is_accepted());
+                if !verdict.is_accepted() && trial.listed.len() < MAX_CUT_OFF_LISTED {
+                    trial.listed.push((tx.sandbox(id)?, verdict.refusals().cloned().collect()));
                 }
             }
-            if let Some(policy) = update.policy {
-                definition.policy = Some(policy).filter(|text| !text.is_empty());
+            Ok(trial)
+        })
+    }
+
+    fn updated(
+        &self,
+        tx: &Tx<'_>,
+        name: &WorkloadName,
+        update: &Update,
+    ) -> Result<Workload, Error> {
+        let mut workload = tx.workload(name)?;
+        let definition = &mut workload.definition;
+        match (&update.pinned, update.series.is_empty()) {
+            (None, true)
+                if update.policy.is_none() && update.identity == IdentityChange::default() =>
+            {
+                return Err(Error::Invalid("the update changes nothing".to_owned()));
             }
-            self.require_federated(&update.identity.federates_with)?;
-            self.require_reachable(&update.identity.peers)?;
-            definition.identity.apply(update.identity);
-            self.store_workload(tx, &permit, &workload, &update.series).map(|()| workload)
-        };
-        self.store.write(now, update).map(Durable::into_inner)
+            (None, true) => {}
+            (None, false) => {
+                definition.follow(definition.series.clone(), &update.series, &self.anchor)?
+            }
+            (Some(pinned), true) if definition.series.is_none() => {
+                (definition.image_id, definition.measurements) = pinned.clone()
+            }
+            (Some(_), _) => {
+                return Err(Error::Invalid(
+                    "a workload takes either signed images or unsigned ones, with no versions"
+                        .to_owned(),
+                ));
+            }
+        }
+        if let Some(policy) = &update.policy {
+            definition.policy = Some(policy.clone()).filter(|text| !text.is_empty());
+        }
+        require_federated(tx, &update.identity.federates_with)?;
+        self.require_reachable(tx, &update.identity.peers)?;
+        definition.identity.apply(update.identity.clone());
+        Ok(workload)
     }
 
     fn store_workload(
         &self,
         tx: &Tx<'_>,
         permit: &Permit<'_>,
-        workload: &Workload,
+        mut workload: Workload,
         change: &Change,
-    ) -> Result<(), Error> {
+    ) -> Result<Workload, Error> {
+        let policy = self.checked_policy(&workload)?;
+        workload.version = tx.define_workload(permit, &workload, &self.anchor, &change.document)?;
+        self.withdraw_undeserved(tx, permit, &workload, &policy).map(|()| workload)
+    }
+
+    /// Fails if the definition passes a limit.
+    fn checked_policy(&self, workload: &Workload) -> Result<Policy, Error> {
         let Definition { measurements, clients, series, identity, .. } = &workload.definition;
         identity.check_limits()?;
         // Revoking every release of a series rightly leaves nothing.
@@ -120,55 +166,49 @@ impl Verifier {
                 "a workload has 1 to {MAX_MEASUREMENTS} measurements and at most {MAX_CLIENTS} clients"
             )));
         }
-        workload
-            .policy(&self.anchor)
-            .map_err(|error| Error::Invalid(format!("policy: {error}")))?;
-        tx.define_workload(permit, workload, &self.anchor, &change.document)?;
-        self.withdraw_undeserved(tx, permit, workload)
+        let invalid = |error| Error::Invalid(format!("policy: {error}"));
+        let policy = workload.policy(&self.anchor).map_err(invalid)?;
+        // Clients and auditors must be able to read it back.
+        Policy::from_toml(policy.clone().written_out().to_toml().as_bytes())
+            .map_err(invalid)
+            .map(|_| policy)
     }
 
-    fn require_federated(&self, domains: &BTreeSet<TrustDomain>) -> Result<(), Error> {
-        for domain in domains {
-            if self.federation.bundle(domain)?.is_none() {
-                return Err(Error::Invalid(format!(
-                    "this verifier does not federate with {domain}; run `sealroom-verifier federate` first"
-                )));
-            }
-        }
-        Ok(())
-    }
-
+    /// The latest version, unless one is named.
     pub(crate) fn workload(
         &self,
         caller: &Caller,
         name: &WorkloadName,
+        version: Option<u32>,
         now: Timestamp,
     ) -> Result<Workload, Error> {
-        let workload = self.store.read(now, |tx| tx.workload(name))?;
-        caller.authorise(Action::Use(&workload), now)?;
-        Ok(workload)
+        self.store.read(now, |tx| {
+            let latest = tx.workload(name)?;
+            caller.authorise(tx, Action::Read(&latest))?;
+            version.map_or(Ok(latest), |version| tx.workload_as_of(name, version))
+        })
     }
 
-    pub(crate) fn put_secret(
+    pub(crate) fn workload_versions(
         &self,
         caller: &Caller,
-        workload: &WorkloadName,
-        name: &SecretName,
-        value: &SecretValue,
+        name: &WorkloadName,
         now: Timestamp,
-    ) -> Result<(), Error> {
-        let (size, limit) = (value.expose().len(), SecretValue::MAX_BYTES);
-        if !(1..=limit).contains(&size) {
+    ) -> Result<Vec<Version>, Error> {
+        self.store.read(now, |tx| {
+            caller.authorise(tx, Action::Read(&tx.workload(name)?))?;
+            tx.workload_versions(name)
+        })
+    }
+}
+
+fn require_federated(tx: &Tx<'_>, domains: &BTreeSet<TrustDomain>) -> Result<(), Error> {
+    for domain in domains {
+        if tx.bundle(domain)?.is_none() {
             return Err(Error::Invalid(format!(
-                "expected a secret of 1 to {limit} bytes, found {size}"
+                "this verifier does not federate with {domain}; run `sealroom-verifier federate` first"
             )));
         }
-        let sealed = self.vault.seal(workload, name, value)?;
-        self.store
-            .write(now, |tx| {
-                let permit = caller.authorise(Action::Manage(&tx.workload(workload)?), now)?;
-                tx.put_secret(&permit, workload, name, &sealed)
-            })
-            .map(drop)
     }
+    Ok(())
 }

@@ -1,45 +1,28 @@
 //! The `Attestation` service, inside the attested handshake.
 
-use std::convert::Infallible;
 use std::sync::Arc;
 
-use sealroom_handshake::{HandshakeError, Presented, Rejection};
+use sealroom_handshake::{Presented, Rejection};
 use sealroom_proto::v1;
 use sealroom_proto::v1::admit_peer_response::Decision as PeerDecision;
 use sealroom_proto::v1::admit_response::Decision;
-use sealroom_proto::v1::attestation_server::{Attestation, AttestationServer};
+use sealroom_proto::v1::attestation_server::Attestation;
 use sealroom_proto::v1::issue_jwt_svid_response::Decision as TokenDecision;
-use tokio::net::TcpListener;
 use tonic::{Request, Response, Status};
 
-use super::{MAX_REQUEST_BYTES, blocking, public_key, views};
+use super::{Service, blocking, public_key, views};
 use crate::access::GuestConnection;
 use crate::error::Error;
 use crate::ops::{Admitted, Verifier};
 
-pub(crate) async fn listen(listener: TcpListener, verifier: Arc<Verifier>) -> Infallible {
-    let authenticate = |stream| {
-        let verifier = Arc::clone(&verifier);
-        async move {
-            let check = |presented| check(&verifier, presented);
-            let (stream, guest) =
-                sealroom_handshake::respond(stream, &verifier.credentials, check).await?;
-            let service = AttestationServer::new(Service(verifier))
-                .max_decoding_message_size(MAX_REQUEST_BYTES);
-            Ok::<_, HandshakeError<Error>>(sealroom_rpc::serve(stream, service, guest))
-        }
-    };
-    sealroom_rpc::listen(listener, authenticate).await
-}
-
-async fn check(
+pub(super) async fn check(
     verifier: &Arc<Verifier>,
     presented: Presented,
 ) -> Result<GuestConnection, Rejection<Error>> {
     let accept = move |verifier: &Verifier, now| {
         let evidence =
             presented.evidence().map_err(|error| Error::GuestRefused(error.to_string()))?;
-        verifier.accept_guest(evidence, now)
+        verifier.accept_guest(evidence, !presented.certificates().is_empty(), now)
     };
     blocking(verifier, accept).await.map_err(|error| match &error {
         Error::GuestRefused(reason) => {
@@ -49,8 +32,6 @@ async fn check(
         _ => Rejection::undecided(error),
     })
 }
-
-struct Service(Arc<Verifier>);
 
 #[tonic::async_trait]
 impl Attestation for Service {
@@ -70,6 +51,7 @@ impl Attestation for Service {
                     .try_into()
                     .map_err(Error::internal)?,
                 endorsements: enrolled.endorsements,
+                secrets_revision: enrolled.secrets_revision,
                 web_host: verifier.web_host.to_string(),
             })
         };
@@ -92,6 +74,19 @@ impl Attestation for Service {
             Ok(v1::AdmitResponse { date: now.unix(), decision: Some(decision) })
         };
         Ok(Response::new(blocking(&self.0, admit).await?))
+    }
+
+    async fn refresh_secrets(
+        &self,
+        request: Request<v1::RefreshSecretsRequest>,
+    ) -> Result<Response<v1::RefreshSecretsResponse>, Status> {
+        let guest = sealroom_rpc::peer::<GuestConnection>(&request)?;
+        let refresh = move |verifier: &Verifier, now| {
+            let update =
+                verifier.refresh_secrets(&guest, request.get_ref().secrets_revision, now)?;
+            Ok(v1::RefreshSecretsResponse { date: now.unix(), update: Some(admission(update)) })
+        };
+        Ok(Response::new(blocking(&self.0, refresh).await?))
     }
 
     async fn issue_identity(
@@ -168,9 +163,13 @@ impl Attestation for Service {
     }
 }
 
-fn admission(Admitted { revision, secrets }: Admitted) -> v1::Admission {
+fn admission(Admitted { revision, names, secrets }: Admitted) -> v1::Admission {
     let secrets = secrets
         .into_iter()
         .map(|(name, value)| v1::Secret { name: name.to_string(), value: Some(value) });
-    v1::Admission { secrets_revision: revision, secrets: secrets.collect() }
+    v1::Admission {
+        secrets_revision: revision,
+        secrets: secrets.collect(),
+        names: names.iter().map(ToString::to_string).collect(),
+    }
 }

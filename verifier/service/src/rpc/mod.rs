@@ -1,18 +1,82 @@
-//! The three listeners. Each parses requests into types and hands them to [`crate::ops`].
+//! The listeners. Each parses requests into types and hands them to [`crate::ops`].
 
-pub(crate) mod clients;
-pub(crate) mod guests;
+mod administration;
+mod audit;
+mod gate;
+mod guests;
+pub(crate) mod listeners;
+pub(crate) mod monitor;
+mod verifier;
 mod views;
 pub(crate) mod web;
 
 use std::sync::Arc;
 
+use sealroom_audit::record::Denial;
 use sealroom_formats::Timestamp;
-use sealroom_identity::PublicKey;
-use tonic::Status;
+use sealroom_identity::{PublicKey, SandboxId, WorkloadName};
+use tonic::{Request, Response, Status};
 
+pub(crate) use self::gate::Gate;
+use crate::access::{Caller, Method};
 use crate::error::Error;
 use crate::ops::Verifier;
+
+type Reply<T> = Result<Response<T>, Status>;
+
+/// Answers the calls of every service.
+#[derive(Clone)]
+struct Service(Arc<Verifier>);
+
+/// What a call is about, for the record of its refusal.
+enum About {
+    Domain,
+    Workload(WorkloadName),
+    Sandbox(SandboxId),
+}
+
+impl Service {
+    /// Runs a client's call, and records it if it is refused.
+    async fn answer<T: Send + 'static>(
+        &self,
+        request: &Request<impl Sync>,
+        about: About,
+        operation: impl FnOnce(&Verifier, &Caller, Timestamp) -> Result<T, Error> + Send + 'static,
+    ) -> Reply<T> {
+        let method = request
+            .extensions()
+            .get()
+            .copied()
+            .ok_or_else(|| Error::internal("a call went past the gate"))?;
+        Ok(Response::new(
+            for_client(&self.0, sealroom_rpc::peer(request)?, method, about, operation).await?,
+        ))
+    }
+}
+
+async fn for_client<T: Send + 'static>(
+    verifier: &Arc<Verifier>,
+    caller: Arc<Caller>,
+    method: Method,
+    about: About,
+    operation: impl FnOnce(&Verifier, &Caller, Timestamp) -> Result<T, Error> + Send + 'static,
+) -> Result<T, Error> {
+    blocking(verifier, move |verifier, now| {
+        let result = operation(verifier, &caller, now);
+        if let Err(Error::Denied(reason) | Error::Conflict(reason)) = &result {
+            let (workload, sandbox) = match about {
+                About::Domain => (None, None),
+                About::Workload(name) => (Some(name), None),
+                About::Sandbox(id) => (None, Some(id)),
+            };
+            let (by, operation, reason) =
+                (Some(caller.actor()), method.name.to_owned(), reason.clone());
+            verifier.record_denial(Denial { by, operation, workload, sandbox, reason }, now);
+        }
+        result
+    })
+    .await
+}
 
 /// Room for the largest secret or policy, with its framing.
 const MAX_REQUEST_BYTES: usize = 256 << 10;

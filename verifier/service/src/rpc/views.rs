@@ -6,13 +6,15 @@ use sealroom_identity::Anchor;
 use sealroom_proto::v1;
 
 use crate::error::Error;
-use crate::ops::RENEWAL_INTERVAL;
-use crate::store::{Identity, Sandbox, Series, Workload};
+use crate::store::{
+    ClientCertificate, Identity, KeptSecret, SILENCE, Sandbox, Series, Version, Workload,
+};
 
 pub(super) fn workload(workload: &Workload, anchor: &Anchor) -> Result<v1::Workload, Error> {
     let definition = &workload.definition;
     Ok(v1::Workload {
         name: workload.name.to_string(),
+        version: workload.version,
         owner: definition.owner.to_string(),
         clients: definition.clients.iter().map(ToString::to_string).collect(),
         image_id: definition.image_id.to_string(),
@@ -68,10 +70,9 @@ fn series(series: &Series) -> v1::Series {
 }
 
 pub(super) fn sandbox(sandbox: &Sandbox, anchor: &Anchor, now: Timestamp) -> v1::SandboxRecord {
-    let enrolment = &sandbox.enrolment;
     let state = if sandbox.revoked {
         v1::SandboxState::Killed
-    } else if now.since(enrolment.attested_at) > 2 * RENEWAL_INTERVAL {
+    } else if now.since(sandbox.attested_at) > SILENCE {
         v1::SandboxState::Silent
     } else if sandbox.claimant.is_some() {
         v1::SandboxState::Running
@@ -83,12 +84,12 @@ pub(super) fn sandbox(sandbox: &Sandbox, anchor: &Anchor, now: Timestamp) -> v1:
         workload: sandbox.workload.name.to_string(),
         state: state.into(),
         claimant: sandbox.claimant.as_ref().map(ToString::to_string).unwrap_or_default(),
-        attester_key: enrolment.attester_key.as_der().to_vec(),
-        measurement: enrolment.measurement.to_string(),
+        attester_key: sandbox.attester_key.clone(),
+        measurement: sandbox.measurement.to_string(),
         simulated: anchor.simulated,
-        enrolled_at: enrolment.enrolled_at.unix(),
-        attested_at: enrolment.attested_at.unix(),
-        checks: checks(&enrolment.checks),
+        enrolled_at: sandbox.enrolled_at.unix(),
+        attested_at: sandbox.attested_at.unix(),
+        ..Default::default()
     }
 }
 
@@ -100,4 +101,32 @@ pub(super) fn checks(checks: &[Check]) -> Vec<v1::Check> {
         actual: check.actual.clone(),
     };
     checks.iter().map(view).collect()
+}
+
+pub(super) fn version(version: Version) -> v1::WorkloadVersion {
+    v1::WorkloadVersion {
+        version: version.number,
+        changed_at: version.changed_at.unix(),
+        changed_by: version.changed_by,
+        record: version.record,
+    }
+}
+
+pub(super) fn secret(kept: &KeptSecret) -> v1::SecretVersion {
+    v1::SecretVersion {
+        name: kept.name.to_string(),
+        version: kept.version,
+        stored_at: kept.stored_at.unix(),
+        current: kept.is_current,
+    }
+}
+
+pub(super) fn certificate(certificate: ClientCertificate) -> v1::ClientCertificate {
+    v1::ClientCertificate {
+        name: certificate.holder.client.to_string(),
+        role: certificate.role,
+        key: certificate.holder.key.to_string(),
+        expires_at: certificate.expires.unix(),
+        revoked: certificate.is_revoked,
+    }
 }

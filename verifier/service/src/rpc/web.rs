@@ -15,7 +15,7 @@ use rustls::pki_types::{CertificateDer, PrivateKeyDer};
 use sealroom_credentials::vc::Form;
 use sealroom_formats::{Timestamp, file, text};
 use sealroom_rpc::plain::{self, Answer, document, failure};
-use tokio::net::TcpListener;
+use tokio::net::{TcpListener, TcpStream};
 use tokio::sync::Semaphore;
 use tokio_rustls::TlsAcceptor;
 use zeroize::Zeroizing;
@@ -31,21 +31,22 @@ const JSON: &str = "application/json";
 const DID_JSON: &str = "application/did+json";
 
 /// Reads a key of any common kind and its chain, since a public CA may have issued them.
-pub(crate) fn acceptor(path: &Path) -> anyhow::Result<TlsAcceptor> {
-    let bytes = Zeroizing::new(file::read(path, MAX_PEM_BYTES)?);
-    let configure = || {
-        let pem = Zeroizing::new(text::decode(&bytes)?);
-        // The parser's own message could quote the key.
-        let key = PrivateKeyDer::from_pem_slice(pem.as_bytes()).ok();
-        let chain = CertificateDer::pem_slice_iter(pem.as_bytes()).collect::<Result<_, _>>().ok();
-        let (key, chain) =
-            key.zip(chain).context("expected a private key and its certificates in PEM")?;
-        let provider = Arc::new(rustls::crypto::aws_lc_rs::default_provider());
-        let config =
-            ServerConfig::builder_with_provider(provider).with_safe_default_protocol_versions()?;
-        anyhow::Ok(config.with_no_client_auth().with_single_cert(chain, key)?)
-    };
-    Ok(Arc::new(configure().with_context(|| path.display().to_string())?).into())
+pub(crate) fn acceptor_from(path: &Path) -> anyhow::Result<TlsAcceptor> {
+    acceptor(&Zeroizing::new(file::read(path, MAX_PEM_BYTES)?))
+        .with_context(|| path.display().to_string())
+}
+
+pub(crate) fn acceptor(pem: &[u8]) -> anyhow::Result<TlsAcceptor> {
+    let pem = Zeroizing::new(text::decode(pem)?);
+    // The parser's own message could quote the key.
+    let key = PrivateKeyDer::from_pem_slice(pem.as_bytes()).ok();
+    let chain = CertificateDer::pem_slice_iter(pem.as_bytes()).collect::<Result<_, _>>().ok();
+    let (key, chain) =
+        key.zip(chain).context("expected a private key and its certificates in PEM")?;
+    let provider = Arc::new(rustls::crypto::aws_lc_rs::default_provider());
+    let config =
+        ServerConfig::builder_with_provider(provider).with_safe_default_protocol_versions()?;
+    Ok(Arc::new(config.with_no_client_auth().with_single_cert(chain, key)?).into())
 }
 
 pub(crate) async fn listen(
@@ -54,10 +55,12 @@ pub(crate) async fn listen(
     verifier: Arc<Verifier>,
 ) -> Infallible {
     let answer = |stream| {
-        let (handshake, verifier) = (acceptor.accept(stream), Arc::clone(&verifier));
+        let (acceptor, verifier) = (acceptor.clone(), Arc::clone(&verifier));
         async move {
-            plain::answer(handshake.await?, |request| respond(&verifier, request)).await;
-            Ok::<_, std::io::Error>(std::future::ready(()))
+            verifier.limits.connections.take(&TcpStream::peer_addr(&stream)?.ip())?;
+            plain::answer(acceptor.accept(stream).await?, |request| respond(&verifier, request))
+                .await;
+            anyhow::Ok(std::future::ready(()))
         }
     };
     sealroom_rpc::listen(listener, answer).await

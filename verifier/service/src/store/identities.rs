@@ -1,14 +1,14 @@
 //! What was issued to sandboxes, and what of it is withdrawn.
 
-use rusqlite::params;
+use sealroom_audit::record::{Bytes, Event};
 use sealroom_credentials::Issued;
 use sealroom_credentials::vc::{LIST_LENGTH, Verified};
 use sealroom_identity::{ClientName, PublicKey, SandboxId, WorkloadName};
 use serde::{Deserialize, Serialize};
 
-use super::audit::{Event, Evidence};
-use super::{Tx, json, parsed};
+use super::{Sandbox, Tx};
 use crate::access::{Claimed, Permit};
+use crate::database::params;
 use crate::error::Error;
 
 /// A workload can ask for tokens, and each costs an audit record.
@@ -27,12 +27,12 @@ pub(crate) struct Identity {
 pub(crate) struct InForce {
     pub(crate) serial: u64,
     pub(crate) claimant: ClientName,
-    /// What it was issued on.
-    pub(crate) evidence: Evidence,
+    /// The record of its issue.
+    pub(crate) record: u64,
 }
 
 impl Tx<'_> {
-    /// Records an issuance. `sign` gets the record's sequence number and the credential's serial.
+    /// Records an issuance. `sign` gets the record's index and the credential's serial.
     pub(crate) fn issue_identity(
         &self,
         guest: &Claimed,
@@ -41,27 +41,25 @@ impl Tx<'_> {
         sign: impl FnOnce(u64, u64) -> Result<Issued, Error>,
     ) -> Result<Identity, Error> {
         let (id, until) = (guest.attested().sandbox_id().to_string(), guest.until());
-        let serial = self.next_serial()?;
-        let appraisal = self.appraisal(guest.attested(), &guest.workload().name)?;
-        let did_key = guest.did_key().did();
+        let (serial, appraisal) = (self.next_serial()?, self.appraisal(guest)?);
+        let (svid_key, did_key) = (svid_key.id(), guest.did_key().did());
         let record =
             self.record(Event::IdentityIssued { serial, svid_key, did_key, until, appraisal })?;
         self.execute(
-            "INSERT INTO credentials VALUES (?, ?, ?, ?, 0)",
-            params![serial, id, record, until.unix()],
+            "INSERT INTO credentials VALUES ($1, $2, $3, $4, 0)",
+            params![serial, id.as_str(), record, until.unix()],
         )?;
-        let identity =
-            Identity { serial, issued: sign(record.cast_unsigned(), serial)?, did_document };
+        let identity = Identity { serial, issued: sign(record, serial)?, did_document };
         self.execute(
-            "INSERT OR REPLACE INTO identities VALUES (?, ?, ?, 0)",
+            "INSERT INTO identities VALUES ($1, $2, $3, 0) ON CONFLICT (sandbox) DO UPDATE SET serial = $2, identity = $3, tokens = 0",
             params![id, serial, serde_json::to_string(&identity)?],
         )?;
         Ok(identity)
     }
 
-    /// Returns the record's sequence number.
+    /// Returns the record's index.
     pub(crate) fn record_token(&self, guest: &Claimed, audiences: &[String]) -> Result<u64, Error> {
-        let count = "UPDATE identities SET tokens = tokens + 1 WHERE sandbox = ? AND tokens < ?";
+        let count = "UPDATE identities SET tokens = tokens + 1 WHERE sandbox = $1 AND tokens < $2";
         if self.execute(
             count,
             params![guest.attested().sandbox_id().to_string(), MAX_TOKENS_PER_IDENTITY],
@@ -71,37 +69,41 @@ impl Tx<'_> {
                 "a sandbox gets {MAX_TOKENS_PER_IDENTITY} JWT SVIDs with each identity; wait for its renewal"
             )));
         }
-        let appraisal = self.appraisal(guest.attested(), &guest.workload().name)?;
-        self.record(Event::TokenIssued { audiences, until: guest.until(), appraisal })
-            .map(i64::cast_unsigned)
+        self.record(Event::TokenIssued {
+            audiences: audiences.to_vec(),
+            until: guest.until(),
+            appraisal: self.appraisal(guest)?,
+        })
     }
 
     pub(crate) fn record_peer(
         &self,
         guest: &Claimed,
         peer: &Verified,
+        key: &PublicKey,
         credential: &[u8],
     ) -> Result<(), Error> {
-        let appraisal = self.appraisal(guest.attested(), &guest.workload().name)?;
-        let peer = &peer.credential().credential_subject.spiffe_id;
-        self.record(Event::PeerAdmitted { peer, credential: self.attach(credential)?, appraisal })
-            .map(drop)
+        self.record(Event::PeerAdmitted {
+            peer: peer.credential().credential_subject.spiffe_id.clone(),
+            peer_key: key.clone(),
+            credential: Bytes(credential.to_vec()),
+            appraisal: self.appraisal(guest)?,
+        })
+        .map(drop)
     }
 
-    fn next_serial(&self) -> Result<u64, Error> {
-        Ok(self.sql.query_row(
-            "SELECT coalesce(max(serial) + 1, 0) FROM credentials",
-            [],
-            |row| row.get(0),
-        )?)
+    pub(super) fn next_serial(&self) -> Result<u64, Error> {
+        let unused: u64 =
+            self.value("SELECT coalesce(max(serial) + 1, 0) FROM credentials", &[])?;
+        Ok(unused.max(self.epoch()?.first_serial))
     }
 
     /// A sandbox's latest identity, if that is in force.
     pub(crate) fn identity(&self, id: SandboxId) -> Result<Option<Identity>, Error> {
         let query = "SELECT identity FROM identities JOIN credentials USING (serial)
-                     WHERE identities.sandbox = ? AND expires > ? AND NOT withdrawn";
+                     WHERE identities.sandbox = $1 AND expires > $2 AND withdrawn = 0";
         Ok(self
-            .rows(query, params![id.to_string(), self.now.unix()], |row| json(row, "identity"))?
+            .rows(query, params![id.to_string(), self.now.unix()], |row| row.json("identity"))?
             .pop())
     }
 
@@ -109,31 +111,49 @@ impl Tx<'_> {
         &self,
         workload: &WorkloadName,
     ) -> Result<Vec<InForce>, Error> {
-        let query = "SELECT serial, claimant, audit FROM credentials JOIN sandboxes ON sandbox = id
-                     WHERE expires > ? AND NOT withdrawn AND workload = ?";
+        let query = "SELECT serial, claimant, credentials.audit FROM credentials JOIN sandboxes ON sandbox = id
+                     WHERE expires > $1 AND withdrawn = 0 AND workload = $2";
         self.rows(query, params![self.now.unix(), workload.as_str()], |row| {
             Ok(InForce {
                 serial: row.get("serial")?,
-                claimant: parsed(row, "claimant")?,
-                evidence: self.evidence(row.get("audit")?)?,
+                claimant: row.parsed("claimant")?,
+                record: row.get("audit")?,
             })
         })
     }
 
-    pub(super) fn withdraw_all_of(&self, permit: &Permit<'_>, id: SandboxId) -> Result<(), Error> {
+    pub(super) fn withdraw_all_of(
+        &self,
+        permit: &Permit<'_>,
+        sandbox: &Sandbox,
+    ) -> Result<(), Error> {
         let query =
-            "SELECT serial FROM credentials WHERE expires > ? AND NOT withdrawn AND sandbox = ?";
+            "SELECT serial FROM credentials WHERE expires > $1 AND withdrawn = 0 AND sandbox = $2";
         let serials =
-            self.rows(query, params![self.now.unix(), id.to_string()], |row| Ok(row.get(0)?))?;
-        self.withdraw(permit, &serials)
+            self.rows(query, params![self.now.unix(), sandbox.id.to_string()], |row| {
+                row.get("serial")
+            })?;
+        self.withdraw(permit, &sandbox.workload.name, serials)
     }
 
-    pub(crate) fn withdraw(&self, permit: &Permit<'_>, serials: &[u64]) -> Result<(), Error> {
-        for serial in serials {
-            self.execute("UPDATE credentials SET withdrawn = 1 WHERE serial = ?", [serial])?;
+    pub(crate) fn withdraw(
+        &self,
+        permit: &Permit<'_>,
+        workload: &WorkloadName,
+        serials: Vec<u64>,
+    ) -> Result<(), Error> {
+        for serial in &serials {
+            self.execute(
+                "UPDATE credentials SET withdrawn = 1 WHERE serial = $1",
+                params![*serial],
+            )?;
         }
         if !serials.is_empty() {
-            self.record(Event::CredentialsWithdrawn { client: permit.client(), serials })?;
+            self.record(Event::CredentialsWithdrawn {
+                by: permit.actor(),
+                workload: workload.clone(),
+                serials,
+            })?;
         }
         Ok(())
     }
@@ -143,8 +163,13 @@ impl Tx<'_> {
         if list > self.next_serial()? / LIST_LENGTH {
             return Ok(None);
         }
-        let query = "SELECT serial FROM credentials WHERE withdrawn AND serial >= ? AND serial < ?";
-        self.rows(query, [list * LIST_LENGTH, (list + 1) * LIST_LENGTH], |row| Ok(row.get(0)?))
-            .map(Some)
+        let serials = list * LIST_LENGTH..(list + 1) * LIST_LENGTH;
+        // A restore withdraws the credentials whose records it lost too.
+        if serials.end <= self.epoch()?.first_serial {
+            return Ok(Some(serials.collect()));
+        }
+        let query =
+            "SELECT serial FROM credentials WHERE withdrawn = 1 AND serial >= $1 AND serial < $2";
+        self.rows(query, params![serials.start, serials.end], |row| row.get("serial")).map(Some)
     }
 }

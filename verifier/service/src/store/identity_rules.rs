@@ -25,7 +25,7 @@ pub(crate) struct IdentityRules {
 }
 
 /// What is `None` or empty stays as it is.
-#[derive(Default, PartialEq, Eq)]
+#[derive(Clone, Default, PartialEq, Eq)]
 pub(crate) struct IdentityChange {
     pub(crate) lifetime_seconds: Option<u32>,
     pub(crate) audiences: BTreeSet<String>,

@@ -1,35 +1,39 @@
-//! The SQLite database. Every change and its audit record commit together.
+//! What the verifier keeps. Every change and its audit record commit together.
 
-mod audit;
+mod appraisals;
+mod backup;
+mod clients;
+mod epochs;
 mod identities;
 mod identity_rules;
+mod keys;
+mod log;
+mod migrations;
+mod partners;
 mod refusals;
 mod sandboxes;
 mod secrets;
 mod series;
 mod workloads;
 
+use std::cell::RefCell;
 use std::ops::Deref;
-use std::path::Path;
-use std::str::FromStr;
-use std::sync::{Mutex, PoisonError};
 
-use anyhow::{Context, ensure};
-use rusqlite::{Connection, OpenFlags, Row, Transaction, TransactionBehavior};
 use sealroom_formats::Timestamp;
 
-pub(crate) use self::identities::{Identity, InForce};
+pub(crate) use self::clients::ClientCertificate;
+pub(crate) use self::identities::Identity;
 pub(crate) use self::identity_rules::{IdentityChange, IdentityRules, MAX_IDENTITY_LIFETIME};
-pub(crate) use self::sandboxes::Sandbox;
-pub(crate) use self::secrets::Release;
+pub(crate) use self::sandboxes::{RENEWAL_INTERVAL, SILENCE, Sandbox};
+pub(crate) use self::secrets::{KeptSecret, Release};
 pub(crate) use self::series::{Change, Series};
-pub(crate) use self::workloads::{Definition, Workload};
+pub(crate) use self::workloads::{Definition, Version, Workload};
+use crate::config::DatabaseSettings;
+use crate::database::{Connection, Database, FromValue, Row, Value};
 use crate::error::Error;
 
-const SCHEMA_VERSION: u32 = 1;
-
 pub(crate) struct Store {
-    connection: Mutex<Connection>,
+    database: Database,
     simulated: bool,
 }
 
@@ -52,34 +56,20 @@ impl<T> Deref for Durable<T> {
 
 /// One transaction, at one time.
 pub(crate) struct Tx<'a> {
-    sql: Transaction<'a>,
+    sql: RefCell<&'a mut dyn Connection>,
     simulated: bool,
     pub(crate) now: Timestamp,
 }
 
 impl Store {
-    pub(crate) fn create(path: &Path) -> anyhow::Result<()> {
-        Ok(Connection::open(path)?.execute_batch(include_str!("schema.sql"))?)
+    /// Call [`Self::marked`] before anything is recorded.
+    pub(crate) fn connect(settings: &DatabaseSettings, may_create: bool) -> Result<Self, Error> {
+        Ok(Self { database: Database::open(settings, may_create)?, simulated: true })
     }
 
-    /// A missing database is an error: starting afresh would forget every claim and revocation.
-    pub(crate) fn open(path: &Path, simulated: bool) -> anyhow::Result<Self> {
-        let open = || {
-            let connection = Connection::open_with_flags(path, OpenFlags::SQLITE_OPEN_READ_WRITE)?;
-            let version: u32 =
-                connection.pragma_query_value(None, "user_version", |row| row.get(0))?;
-            ensure!(
-                version == SCHEMA_VERSION,
-                "expected schema version {SCHEMA_VERSION}, found {version}"
-            );
-            // In WAL mode only FULL syncs at every commit. macOS also needs `fullfsync`.
-            connection.execute_batch(
-                "PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL; PRAGMA fullfsync = ON;
-                 PRAGMA foreign_keys = ON; PRAGMA secure_delete = ON;",
-            )?;
-            Ok(Self { connection: Mutex::new(connection), simulated })
-        };
-        open().with_context(|| path.display().to_string())
+    /// Whether its records say that they are simulated.
+    pub(crate) fn marked(self, simulated: bool) -> Self {
+        Self { simulated, ..self }
     }
 
     pub(crate) fn read<T>(
@@ -87,7 +77,8 @@ impl Store {
         now: Timestamp,
         work: impl FnOnce(&Tx<'_>) -> Result<T, Error>,
     ) -> Result<T, Error> {
-        self.transact(TransactionBehavior::Deferred, now, work)
+        self.database
+            .read(|sql| work(&Tx { sql: RefCell::new(sql), simulated: self.simulated, now }))
     }
 
     pub(crate) fn write<T>(
@@ -95,56 +86,40 @@ impl Store {
         now: Timestamp,
         work: impl FnOnce(&Tx<'_>) -> Result<T, Error>,
     ) -> Result<Durable<T>, Error> {
-        self.transact(TransactionBehavior::Immediate, now, work).map(Durable)
-    }
-
-    fn transact<T>(
-        &self,
-        behavior: TransactionBehavior,
-        now: Timestamp,
-        work: impl FnOnce(&Tx<'_>) -> Result<T, Error>,
-    ) -> Result<T, Error> {
-        // A panic rolls its transaction back, so the connection stays sound.
-        let mut connection = self.connection.lock().unwrap_or_else(PoisonError::into_inner);
-        let tx = Tx {
-            sql: connection.transaction_with_behavior(behavior)?,
-            simulated: self.simulated,
-            now,
-        };
-        let result = work(&tx)?;
-        tx.sql.commit()?;
-        Ok(result)
+        self.database
+            .write(|sql| work(&Tx { sql: RefCell::new(sql), simulated: self.simulated, now }))
+            .map(Durable)
     }
 }
 
 impl Tx<'_> {
+    /// `convert` may ask further queries.
     fn rows<T>(
         &self,
         query: &str,
-        parameters: impl rusqlite::Params,
-        convert: impl FnMut(&Row<'_>) -> Result<T, Error>,
+        parameters: &[Value],
+        convert: impl FnMut(&Row) -> Result<T, Error>,
     ) -> Result<Vec<T>, Error> {
-        self.sql.prepare_cached(query)?.query_and_then(parameters, convert)?.collect()
+        let mut rows = Vec::new();
+        self.sql.borrow_mut().each(query, parameters, &mut |row| {
+            rows.push(row);
+            Ok(())
+        })?;
+        rows.iter().map(convert).collect()
     }
 
-    fn execute(&self, statement: &str, parameters: impl rusqlite::Params) -> Result<usize, Error> {
-        Ok(self.sql.prepare_cached(statement)?.execute(parameters)?)
+    /// The one value of a query that always has a row.
+    fn value<T: FromValue>(&self, query: &str, parameters: &[Value]) -> Result<T, Error> {
+        let found =
+            self.rows(query, parameters, |row| Ok(row.values.first().and_then(T::from_value)))?;
+        found
+            .into_iter()
+            .flatten()
+            .next()
+            .ok_or_else(|| Error::Internal(format!("database: no answer to {query}")))
     }
-}
 
-fn parsed<T: FromStr<Err: std::fmt::Display>>(row: &Row<'_>, column: &str) -> Result<T, Error> {
-    optional(row, column)?.ok_or_else(|| Error::Internal(format!("column {column} is null")))
-}
-
-fn optional<T: FromStr<Err: std::fmt::Display>>(
-    row: &Row<'_>,
-    column: &str,
-) -> Result<Option<T>, Error> {
-    row.get::<_, Option<String>>(column)?
-        .map(|text| text.parse().map_err(Error::internal))
-        .transpose()
-}
-
-fn json<T: serde::de::DeserializeOwned>(row: &Row<'_>, column: &str) -> Result<T, Error> {
-    Ok(serde_json::from_str(&row.get::<_, String>(column)?)?)
+    fn execute(&self, statement: &str, parameters: &[Value]) -> Result<u64, Error> {
+        self.sql.borrow_mut().execute(statement, parameters)
+    }
 }

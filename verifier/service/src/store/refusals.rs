@@ -1,16 +1,35 @@
-//! Why recent guests were refused, kept so that the client who asked for one can learn it.
+//! Refusals: their audit records, and the failed checks that a guest's client may ask for.
 
-use rusqlite::params;
-use sealroom_appraisal::Check;
+use sealroom_appraisal::{Check, Policy};
+use sealroom_audit::record::Event;
 use sealroom_identity::{SandboxId, WorkloadName};
 
-use super::{Tx, json};
+use super::Tx;
+use crate::access::GuestConnection;
+use crate::database::params;
 use crate::error::Error;
 
 /// A host can start refused guests at will, so only the latest are kept.
 const MAX_REFUSALS: i64 = 1000;
 
 impl Tx<'_> {
+    pub(crate) fn record_refused_guest(
+        &self,
+        connection: &GuestConnection,
+        workload: &WorkloadName,
+        policy: &Policy,
+        failed: &[Check],
+        reason: String,
+    ) -> Result<(), Error> {
+        let failed = failed.iter().map(|check| check.name.clone()).collect();
+        self.record(Event::GuestRefused {
+            reason,
+            failed,
+            appraisal: self.appraisal_of(connection, workload, policy)?,
+        })
+        .map(drop)
+    }
+
     /// `workload` is `None` if the guest's HOST_DATA is that of no workload.
     pub(crate) fn remember_refusal(
         &self,
@@ -18,16 +37,19 @@ impl Tx<'_> {
         workload: Option<&WorkloadName>,
         failed: &[Check],
     ) -> Result<(), Error> {
+        let sequence: i64 =
+            self.value("SELECT coalesce(max(sequence) + 1, 0) FROM refusals", &[])?;
         self.execute(
-            "INSERT OR REPLACE INTO refusals (sandbox, workload, checks) VALUES (?, ?, ?)",
-            params![
-                sandbox.to_string(),
-                workload.map(WorkloadName::as_str),
-                serde_json::to_string(failed)?
-            ],
+            "DELETE FROM refusals WHERE sequence <= $1 OR sandbox = $2",
+            params![sequence - MAX_REFUSALS, sandbox.to_string()],
         )?;
-        let oldest_kept = self.sql.last_insert_rowid() - MAX_REFUSALS + 1;
-        self.execute("DELETE FROM refusals WHERE sequence < ?", [oldest_kept]).map(drop)
+        let row = params![
+            sequence,
+            sandbox.to_string(),
+            workload.map(WorkloadName::as_str),
+            serde_json::to_string(failed)?
+        ];
+        self.execute("INSERT INTO refusals VALUES ($1, $2, $3, $4)", row).map(drop)
     }
 
     pub(crate) fn refusal(
@@ -36,9 +58,9 @@ impl Tx<'_> {
         workload: &WorkloadName,
     ) -> Result<Vec<Check>, Error> {
         self.rows(
-            "SELECT checks FROM refusals WHERE sandbox = ? AND (workload = ? OR workload IS NULL)",
-            [sandbox.to_string(), workload.to_string()],
-            |row| json(row, "checks"),
+            "SELECT checks FROM refusals WHERE sandbox = $1 AND (workload = $2 OR workload IS NULL)",
+            params![sandbox.to_string(), workload.as_str()],
+            |row| row.json("checks"),
         )?
         .pop()
         .ok_or_else(|| Error::NotFound(format!("no refusal of sandbox {sandbox} is on record")))

@@ -1,16 +1,20 @@
 //! Sandboxes: enrolled, claimed, revoked.
 
-use rusqlite::{Row, params};
-use sealroom_appraisal::Check;
-use sealroom_formats::{Measurement, Timestamp};
-use sealroom_identity::{ClientName, PublicKey, SandboxId, SignedClaim};
-use serde::{Deserialize, Serialize};
+use std::time::Duration;
 
-use super::audit::Event;
-use super::{Tx, Workload, json, optional, parsed};
+use sealroom_audit::record::{Bytes, Event};
+use sealroom_formats::{Measurement, Timestamp};
+use sealroom_identity::{Claim, ClientName, SandboxId, SignedClaim, WorkloadName};
+
+use super::{Tx, Workload};
 use crate::access::{Guest, Permit};
+use crate::database::{Row, params};
 use crate::error::Error;
 
+/// The longest. A short identity lifetime makes it shorter.
+pub(crate) const RENEWAL_INTERVAL: Duration = Duration::from_secs(300);
+/// A sandbox that has not attested for this long no longer counts as live.
+pub(crate) const SILENCE: Duration = RENEWAL_INTERVAL.saturating_mul(2);
 const SELECT: &str = "SELECT * FROM sandboxes JOIN workloads ON workload = name";
 
 #[derive(Debug, Clone)]
@@ -19,108 +23,134 @@ pub(crate) struct Sandbox {
     pub(crate) workload: Workload,
     pub(crate) claimant: Option<ClientName>,
     pub(crate) revoked: bool,
-    pub(crate) enrolment: Enrolment,
-}
-
-#[derive(Debug, Clone, Serialize, Deserialize)]
-#[serde(deny_unknown_fields)]
-pub(crate) struct Enrolment {
-    pub(crate) attester_key: PublicKey,
+    /// As SubjectPublicKeyInfo.
+    pub(crate) attester_key: Vec<u8>,
     pub(crate) measurement: Measurement,
     pub(crate) enrolled_at: Timestamp,
     pub(crate) attested_at: Timestamp,
-    pub(crate) checks: Vec<Check>,
+    /// The record of that attestation.
+    pub(crate) record: u64,
 }
 
 impl Sandbox {
-    fn from_row(row: &Row<'_>) -> Result<Self, Error> {
+    fn from_row(row: &Row) -> Result<Self, Error> {
         Ok(Self {
-            id: parsed(row, "id")?,
+            id: row.parsed("id")?,
             workload: Workload::from_row(row)?,
-            claimant: optional(row, "claimant")?,
+            claimant: row.optional("claimant")?,
             revoked: row.get("revoked")?,
-            enrolment: json(row, "enrolment")?,
+            attester_key: row.get("attester_key")?,
+            measurement: row.parsed("measurement")?,
+            enrolled_at: row.time("enrolled_at")?,
+            attested_at: row.time("attested_at")?,
+            record: row.get("audit")?,
         })
     }
 }
 
 impl Tx<'_> {
     pub(crate) fn find_sandbox(&self, id: SandboxId) -> Result<Option<Sandbox>, Error> {
-        Ok(self.rows(&format!("{SELECT} WHERE id = ?"), [id.to_string()], Sandbox::from_row)?.pop())
+        Ok(self
+            .rows(&format!("{SELECT} WHERE id = $1"), params![id.to_string()], Sandbox::from_row)?
+            .pop())
     }
 
     pub(crate) fn sandbox(&self, id: SandboxId) -> Result<Sandbox, Error> {
         self.find_sandbox(id)?.ok_or_else(|| Error::NotFound(format!("there is no sandbox {id}")))
     }
 
-    /// The claimed sandboxes that `client` claimed or whose workload it owns.
+    /// The sandboxes that `claimant` claimed, or with `None` that anyone did.
     pub(crate) fn sandboxes_of(
         &self,
-        client: &ClientName,
+        claimant: Option<&ClientName>,
         after: Option<SandboxId>,
         include_revoked: bool,
         limit: usize,
     ) -> Result<Vec<Sandbox>, Error> {
         let query = format!(
-            "{SELECT} WHERE ? IN (claimant, definition ->> 'owner') AND claimant IS NOT NULL
-             AND id > ? AND revoked <= ? ORDER BY id LIMIT ?"
+            "{SELECT} WHERE claimant = coalesce($1, claimant) AND id > $2 AND revoked <= $3 ORDER BY id LIMIT $4"
         );
         let after = after.map(|id| id.to_string()).unwrap_or_default();
         self.rows(
             &query,
-            params![client.as_str(), after, include_revoked, limit],
+            params![claimant.map(ClientName::as_str), after, include_revoked, limit],
             Sandbox::from_row,
+        )
+    }
+
+    /// Each with the record of its latest attestation.
+    pub(crate) fn live_sandboxes(
+        &self,
+        workload: &WorkloadName,
+    ) -> Result<Vec<(SandboxId, u64)>, Error> {
+        let query = "SELECT id, audit FROM sandboxes WHERE revoked = 0 AND attested_at >= $1 AND workload = $2";
+        self.rows(query, params![self.now.minus(SILENCE).unix(), workload.as_str()], |row| {
+            Ok((row.parsed("id")?, row.get("audit")?))
+        })
+    }
+
+    pub(crate) fn count_live_sandboxes(&self) -> Result<i64, Error> {
+        self.value(
+            "SELECT count(*) FROM sandboxes WHERE revoked = 0 AND attested_at >= $1",
+            params![self.now.minus(SILENCE).unix()],
         )
     }
 
     /// Enrols `guest`, or renews it.
     pub(crate) fn enrol(&self, guest: &Guest) -> Result<(), Error> {
-        let (attested, workload) = (guest.attested(), &guest.workload().name);
-        let appraisal = self.appraisal(attested, workload)?;
-        let (event, enrolled_at) = match guest.sandbox() {
-            Some(sandbox) => (Event::Renewed(appraisal), sandbox.enrolment.enrolled_at),
-            None => (Event::Enrolled(appraisal), self.now),
-        };
-        self.record(event)?;
-        let enrolment = Enrolment {
-            attester_key: attested.key().clone(),
-            measurement: attested.accepted().report().measurement(),
-            enrolled_at,
-            attested_at: self.now,
-            checks: attested.accepted().checks().to_vec(),
-        };
+        let (attested, appraisal) = (guest.attested(), self.appraisal(guest)?);
+        let record = self.record(match guest.sandbox() {
+            Some(_) => Event::Renewed { appraisal },
+            None => Event::Enrolled { appraisal },
+        })?;
         self.execute(
-            "INSERT INTO sandboxes (id, workload, enrolment) VALUES (?1, ?2, ?3)
-             ON CONFLICT (id) DO UPDATE SET enrolment = ?3",
+            "INSERT INTO sandboxes VALUES ($1, $2, NULL, 0, $3, $4, $5, $5, $6)
+             ON CONFLICT (id) DO UPDATE SET attested_at = $5, audit = $6",
             params![
                 attested.sandbox_id().to_string(),
-                workload.as_str(),
-                serde_json::to_string(&enrolment)?
+                guest.workload().name.as_str(),
+                attested.key().as_der().to_vec(),
+                attested.accepted().report().measurement().to_string(),
+                self.now.unix(),
+                record,
             ],
-        )?;
-        Ok(())
+        )
+        .map(drop)
     }
 
-    pub(crate) fn claim(&self, permit: &Permit<'_>, claim: &SignedClaim) -> Result<(), Error> {
-        let id = claim.claim().sandbox;
+    pub(crate) fn claim(&self, permit: &Permit<'_>, signed: &SignedClaim) -> Result<(), Error> {
+        let Claim { sandbox, attester_key, workload } = signed.claim().clone();
         let changed = self.execute(
-            "UPDATE sandboxes SET claimant = ? WHERE id = ? AND claimant IS NULL AND NOT revoked",
-            [permit.client().to_string(), id.to_string()],
+            "UPDATE sandboxes SET claimant = $1 WHERE id = $2 AND claimant IS NULL AND revoked = 0",
+            params![permit.actor().client.as_str(), sandbox.to_string()],
         )?;
         if changed != 1 {
-            return Err(Error::Conflict(format!("sandbox {id} is already claimed or killed")));
+            return Err(Error::Conflict(format!("sandbox {sandbox} is already claimed or killed")));
         }
-        self.record(Event::Claimed { client: permit.client(), claim }).map(drop)
+        self.note_entry(permit, sandbox)?;
+        let signature = Bytes(signed.signature().to_vec());
+        self.record(Event::Claimed {
+            by: permit.actor(),
+            sandbox,
+            workload,
+            attester_key,
+            signature,
+        })
+        .map(drop)
     }
 
-    pub(crate) fn revoke(&self, permit: &Permit<'_>, id: SandboxId) -> Result<(), Error> {
+    pub(crate) fn revoke(&self, permit: &Permit<'_>, sandbox: &Sandbox) -> Result<(), Error> {
         if self.execute(
-            "UPDATE sandboxes SET revoked = 1 WHERE id = ? AND NOT revoked",
-            [id.to_string()],
+            "UPDATE sandboxes SET revoked = 1 WHERE id = $1 AND revoked = 0",
+            params![sandbox.id.to_string()],
         )? == 1
         {
-            self.record(Event::Revoked { client: permit.client(), sandbox: id })?;
+            self.record(Event::Revoked {
+                by: permit.actor(),
+                sandbox: sandbox.id,
+                workload: sandbox.workload.name.clone(),
+            })?;
         }
-        self.withdraw_all_of(permit, id)
+        self.withdraw_all_of(permit, sandbox)
     }
 }

@@ -1,22 +1,25 @@
-//! Sealed secrets, and the record that comes before their release.
+//! The sealed versions of secrets, and the record that comes before their release.
 
-use rusqlite::params;
+use sealroom_audit::record::{Appraisal, Event, SecretChange, SecretVersion};
+use sealroom_formats::Timestamp;
 use sealroom_identity::{SecretName, WorkloadName};
 
-use super::audit::Event;
-use super::{Tx, parsed};
-use crate::access::{Guest, Permit};
+use super::Tx;
+use crate::access::{Claimed, Guest, Permit};
+use crate::database::params;
 use crate::error::Error;
 use crate::vault::Sealed;
 
 /// With the largest values, this many still fit one gRPC message.
 const MAX_SECRETS_PER_WORKLOAD: usize = 60;
+const MAX_VERSIONS_KEPT: usize = 10;
 
-/// Secrets whose release to one guest has an audit record. Only [`Tx::release`] makes one.
+/// Secrets whose release to one guest has an audit record. Only this module makes one.
 pub(crate) struct Release {
     workload: WorkloadName,
     revision: u64,
-    secrets: Vec<(SecretName, Sealed)>,
+    names: Vec<SecretName>,
+    secrets: Vec<(SecretVersion, Sealed)>,
 }
 
 impl Release {
@@ -29,58 +32,216 @@ impl Release {
         self.revision
     }
 
-    pub(crate) fn secrets(&self) -> &[(SecretName, Sealed)] {
+    /// All that it should hold then.
+    pub(crate) fn names(&self) -> &[SecretName] {
+        &self.names
+    }
+
+    pub(crate) fn secrets(&self) -> &[(SecretVersion, Sealed)] {
         &self.secrets
     }
 }
 
+pub(crate) struct KeptSecret {
+    pub(crate) name: SecretName,
+    pub(crate) version: u32,
+    pub(crate) stored_at: Timestamp,
+    pub(crate) is_current: bool,
+}
+
 impl Tx<'_> {
+    /// In order of name and version.
+    pub(crate) fn kept_secrets(&self, workload: &WorkloadName) -> Result<Vec<KeptSecret>, Error> {
+        let query = "SELECT name, version, stored_at, in_force FROM secrets WHERE workload = $1 AND sealed IS NOT NULL ORDER BY name, version";
+        self.rows(query, params![workload.as_str()], |row| {
+            Ok(KeptSecret {
+                name: row.parsed("name")?,
+                version: row.get("version")?,
+                stored_at: row.time("stored_at")?,
+                is_current: row.get("in_force")?,
+            })
+        })
+    }
+
+    /// Returns the new version, which `seal` gets too.
     pub(crate) fn put_secret(
         &self,
         permit: &Permit<'_>,
         workload: &WorkloadName,
         name: &SecretName,
-        sealed: &Sealed,
-    ) -> Result<(), Error> {
-        let names = [workload.as_str(), name.as_str()];
-        let others =
-            self.rows("SELECT 1 FROM secrets WHERE workload = ? AND name != ?", names, |_| Ok(()))?;
-        if others.len() >= MAX_SECRETS_PER_WORKLOAD {
+        seal: impl FnOnce(u32) -> Result<Sealed, Error>,
+    ) -> Result<u32, Error> {
+        let (own, others): (Vec<_>, Vec<_>) =
+            self.kept_secrets(workload)?.into_iter().partition(|it| it.name == *name);
+        if others.iter().filter(|it| it.is_current).count() >= MAX_SECRETS_PER_WORKLOAD {
             return Err(Error::Invalid(format!(
                 "a workload holds at most {MAX_SECRETS_PER_WORKLOAD} secrets"
             )));
         }
-        let revision =
-            self.record(Event::SecretStored { client: permit.client(), workload, secret: name })?;
-        self.execute(
-            "INSERT OR REPLACE INTO secrets VALUES (?, ?, ?, ?)",
-            params![names[0], names[1], revision, sealed.0],
-        )?;
-        Ok(())
+        let next =
+            "SELECT coalesce(max(version) + 1, 1) FROM secrets WHERE workload = $1 AND name = $2";
+        let version = self.value(next, params![workload.as_str(), name.as_str()])?;
+        let row =
+            params![workload.as_str(), name.as_str(), version, self.now.unix(), seal(version)?.0];
+        self.execute("INSERT INTO secrets VALUES ($1, $2, $3, $4, 0, 0, $5)", row)?;
+        // The one that was in force stays, so that this change can be undone.
+        let mut own: Vec<_> = own.iter().map(|it| (it.is_current, it.version)).collect();
+        own.sort_unstable();
+        let oldest =
+            own.iter().rev().skip(MAX_VERSIONS_KEPT - 1).map(|(_, version)| *version).collect();
+        self.change_secret(
+            Event::SecretStored,
+            change(permit, workload, name, Some(version), oldest),
+        )
+        .map(|()| version)
     }
 
-    /// Records that `guest` admits a client, and gets the secrets stored after revision `held`.
-    pub(crate) fn release(
+    pub(crate) fn select_secret(
+        &self,
+        permit: &Permit<'_>,
+        workload: &WorkloadName,
+        name: &SecretName,
+        version: u32,
+    ) -> Result<(), Error> {
+        self.versions_of(workload, name, Some(version))?;
+        self.change_secret(
+            Event::SecretSelected,
+            change(permit, workload, name, Some(version), Vec::new()),
+        )
+    }
+
+    /// Destroys one version, or all. Returns those that it destroyed.
+    pub(crate) fn delete_secret(
+        &self,
+        permit: &Permit<'_>,
+        workload: &WorkloadName,
+        name: &SecretName,
+        version: Option<u32>,
+    ) -> Result<Vec<u32>, Error> {
+        let kept = self.versions_of(workload, name, version)?;
+        let current = version.and(kept.iter().find(|it| it.is_current)).map(|it| it.version);
+        if version.is_some() && current == version {
+            return Err(Error::Invalid(format!(
+                "that version of {name} is current; select another first, or delete them all"
+            )));
+        }
+        let destroyed = version
+            .map_or_else(|| kept.iter().map(|it| it.version).collect(), |version| vec![version]);
+        self.change_secret(
+            Event::SecretDeleted,
+            change(permit, workload, name, current, destroyed.clone()),
+        )
+        .map(|()| destroyed)
+    }
+
+    /// Fails unless there is one, and `including` is among them.
+    fn versions_of(
+        &self,
+        workload: &WorkloadName,
+        name: &SecretName,
+        including: Option<u32>,
+    ) -> Result<Vec<KeptSecret>, Error> {
+        let mut kept = self.kept_secrets(workload)?;
+        kept.retain(|it| it.name == *name);
+        if !kept.iter().any(|it| including.is_none_or(|version| version == it.version)) {
+            let version =
+                including.map(|version| format!("version {version} of a ")).unwrap_or_default();
+            return Err(Error::NotFound(format!(
+                "workload {workload} keeps no {version}secret {name}"
+            )));
+        }
+        Ok(kept)
+    }
+
+    fn change_secret(
+        &self,
+        event: fn(SecretChange) -> Event,
+        change: SecretChange,
+    ) -> Result<(), Error> {
+        let revision = self.record(event(change.clone()))?;
+        let (workload, name, current) =
+            (change.workload.as_str(), change.secret.as_str(), change.current.unwrap_or(0));
+        for statement in [
+            "UPDATE secrets SET in_force = 0, revision = $4 WHERE workload = $1 AND name = $2 AND version != $3 AND in_force = 1",
+            "UPDATE secrets SET in_force = 1, revision = $4 WHERE workload = $1 AND name = $2 AND version = $3 AND in_force = 0",
+        ] {
+            self.execute(statement, params![workload, name, current, revision])?;
+        }
+        let destroy =
+            "UPDATE secrets SET sealed = NULL WHERE workload = $1 AND name = $2 AND version = $3";
+        change.destroyed.iter().try_for_each(|version| {
+            self.execute(destroy, params![workload, name, *version]).map(drop)
+        })
+    }
+
+    pub(crate) fn secrets_revision(&self, workload: &WorkloadName) -> Result<u64, Error> {
+        self.value(
+            "SELECT coalesce(max(revision), 0) FROM secrets WHERE workload = $1",
+            params![workload.as_str()],
+        )
+    }
+
+    /// Records that `guest` admits a client, and gets the secrets that changed after revision `held`.
+    pub(crate) fn admit(
         &self,
         guest: &Guest,
         permit: &Permit<'_>,
         held: u64,
     ) -> Result<Release, Error> {
+        self.note_entry(permit, guest.attested().sandbox_id())?;
+        self.release(guest, held, |released, appraisal| Event::Admitted {
+            by: permit.actor(),
+            released,
+            appraisal,
+        })
+    }
+
+    /// The same with no client, so that a rotation reaches a sandbox that nobody enters.
+    pub(crate) fn refresh(&self, guest: &Claimed, held: u64) -> Result<Release, Error> {
+        self.release(guest, held, |released, appraisal| Event::Refreshed { released, appraisal })
+    }
+
+    fn release(
+        &self,
+        guest: &Guest,
+        held: u64,
+        event: impl FnOnce(Vec<SecretVersion>, Appraisal) -> Event,
+    ) -> Result<Release, Error> {
         let workload = &guest.workload().name;
-        let mut revision = held;
-        let secrets = self.rows(
-            "SELECT * FROM secrets WHERE workload = ? AND revision > ? ORDER BY name",
-            params![workload.as_str(), held],
-            |row| {
-                revision = revision.max(row.get("revision")?);
-                Ok((parsed(row, "name")?, Sealed(row.get("sealed")?)))
-            },
-        )?;
-        self.record(Event::Admitted {
-            client: permit.client(),
-            released: secrets.iter().map(|(name, _)| name).collect(),
-            appraisal: self.appraisal(guest.attested(), workload)?,
+        let names = "SELECT name FROM secrets WHERE workload = $1 AND in_force = 1";
+        let names = self.rows(names, params![workload.as_str()], |row| row.parsed("name"))?;
+        let changed = "SELECT * FROM secrets WHERE workload = $1 AND in_force = 1 AND revision > $2 ORDER BY name";
+        let secrets = self.rows(changed, params![workload.as_str(), held], |row| {
+            Ok((
+                SecretVersion { secret: row.parsed("name")?, version: row.get("version")? },
+                Sealed(row.get("sealed")?),
+            ))
         })?;
-        Ok(Release { workload: workload.clone(), revision, secrets })
+        self.record(event(
+            secrets.iter().map(|(version, _)| version.clone()).collect(),
+            self.appraisal(guest)?,
+        ))?;
+        Ok(Release {
+            workload: workload.clone(),
+            revision: self.secrets_revision(workload)?,
+            names,
+            secrets,
+        })
+    }
+}
+
+fn change(
+    permit: &Permit<'_>,
+    workload: &WorkloadName,
+    name: &SecretName,
+    current: Option<u32>,
+    destroyed: Vec<u32>,
+) -> SecretChange {
+    SecretChange {
+        by: permit.actor(),
+        workload: workload.clone(),
+        secret: name.clone(),
+        current,
+        destroyed,
     }
 }

@@ -1,20 +1,32 @@
 //! Workloads.
 
-use rusqlite::{Row, params};
 use sealroom_appraisal::{HostData, Policy};
-use sealroom_formats::{Measurement, Sha256Digest};
+use sealroom_audit::record::Event;
+use sealroom_formats::{Measurement, Sha256Digest, Timestamp};
 use sealroom_identity::{Anchor, ClientName, LaunchDocument, WorkloadName};
 use sealroom_image::Platform;
 use serde::{Deserialize, Serialize};
 
-use super::audit::Event;
-use super::{Change, IdentityRules, Series, Tx, json, parsed};
+use super::{Change, IdentityRules, Series, Tx};
 use crate::access::Permit;
+use crate::database::{Row, params};
 use crate::error::Error;
+
+const MAX_VERSIONS_LISTED: u32 = 1000;
+
+/// One change of a workload.
+pub(crate) struct Version {
+    pub(crate) number: u32,
+    pub(crate) changed_at: Timestamp,
+    pub(crate) changed_by: String,
+    pub(crate) record: u64,
+}
 
 #[derive(Debug, Clone)]
 pub(crate) struct Workload {
     pub(crate) name: WorkloadName,
+    /// 0 until it is stored.
+    pub(crate) version: u32,
     pub(crate) definition: Definition,
 }
 
@@ -90,15 +102,23 @@ impl Workload {
             .expecting_host_data(HostData::from_bytes(launch.host_data())))
     }
 
-    pub(super) fn from_row(row: &Row<'_>) -> Result<Self, Error> {
-        Ok(Self { name: parsed(row, "name")?, definition: json(row, "definition")? })
+    pub(super) fn from_row(row: &Row) -> Result<Self, Error> {
+        Ok(Self {
+            name: row.parsed("name")?,
+            version: row.get("version")?,
+            definition: row.json("definition")?,
+        })
     }
 }
 
 impl Tx<'_> {
     pub(crate) fn find_workload(&self, name: &WorkloadName) -> Result<Option<Workload>, Error> {
         Ok(self
-            .rows("SELECT * FROM workloads WHERE name = ?", [name.as_str()], Workload::from_row)?
+            .rows(
+                "SELECT * FROM workloads WHERE name = $1",
+                params![name.as_str()],
+                Workload::from_row,
+            )?
             .pop())
     }
 
@@ -107,35 +127,70 @@ impl Tx<'_> {
             .ok_or_else(|| Error::NotFound(format!("there is no workload {name}")))
     }
 
+    pub(crate) fn workload_as_of(
+        &self,
+        name: &WorkloadName,
+        version: u32,
+    ) -> Result<Workload, Error> {
+        let query = "SELECT * FROM workload_versions WHERE name = $1 AND version = $2";
+        let found = self.rows(query, params![name.as_str(), version], Workload::from_row)?.pop();
+        found.ok_or_else(|| Error::NotFound(format!("workload {name} has no version {version}")))
+    }
+
+    pub(crate) fn workload_versions(&self, name: &WorkloadName) -> Result<Vec<Version>, Error> {
+        let query = "SELECT version, changed_at, changed_by, audit FROM workload_versions WHERE name = $1 ORDER BY version DESC LIMIT $2";
+        self.rows(query, params![name.as_str(), MAX_VERSIONS_LISTED], |row| {
+            Ok(Version {
+                number: row.get("version")?,
+                changed_at: row.time("changed_at")?,
+                changed_by: row.get("changed_by")?,
+                record: row.get("audit")?,
+            })
+        })
+    }
+
     pub(crate) fn workload_launched_with(
         &self,
         host_data: HostData,
     ) -> Result<Option<Workload>, Error> {
         Ok(self
             .rows(
-                "SELECT * FROM workloads WHERE host_data = ?",
-                [host_data.as_bytes()],
+                "SELECT * FROM workloads WHERE host_data = $1",
+                params![host_data.as_bytes().to_vec()],
                 Workload::from_row,
             )?
             .pop())
     }
 
+    /// Stores `workload` as its next version, and returns that number.
     pub(crate) fn define_workload(
         &self,
-        _: &Permit<'_>,
+        permit: &Permit<'_>,
         workload: &Workload,
         anchor: &Anchor,
         reference_values: &[u8],
-    ) -> Result<(), Error> {
-        let Workload { name, definition } = workload;
-        if !reference_values.is_empty() {
-            self.attach(reference_values)?;
-        }
-        self.record(Event::WorkloadDefined { workload: name, definition })?;
-        self.execute(
-            "INSERT INTO workloads VALUES (?1, ?2, ?3) ON CONFLICT (name) DO UPDATE SET definition = ?3",
-            params![name.as_str(), workload.launch_document(anchor).host_data(), serde_json::to_string(definition)?],
+    ) -> Result<u32, Error> {
+        let (name, by) = (workload.name.as_str(), permit.actor());
+        let version = self.value(
+            "SELECT coalesce(max(version) + 1, 1) FROM workloads WHERE name = $1",
+            params![name],
         )?;
-        Ok(())
+        let record = self.record(Event::WorkloadDefined {
+            by: by.clone(),
+            workload: workload.name.clone(),
+            workload_version: version,
+            definition: serde_json::to_value(&workload.definition)?,
+            reference_values: (!reference_values.is_empty())
+                .then(|| self.attach(reference_values.to_vec()))
+                .transpose()?,
+        })?;
+        let definition = serde_json::to_string(&workload.definition)?;
+        self.execute(
+            "INSERT INTO workloads VALUES ($1, $2, $3, $4) ON CONFLICT (name) DO UPDATE SET version = $3, definition = $4",
+            params![name, workload.launch_document(anchor).host_data().to_vec(), version, definition.as_str()],
+        )?;
+        let row = params![name, version, self.now.unix(), by.client.as_str(), record, definition];
+        self.execute("INSERT INTO workload_versions VALUES ($1, $2, $3, $4, $5, $6)", row)
+            .map(|_| version)
     }
 }

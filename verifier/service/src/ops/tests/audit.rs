@@ -1,23 +1,13 @@
-//! Nothing happens without its record, and the record is enough to check it.
+//! Nothing happens without its record.
 
-use aws_lc_rs::digest::{SHA512, digest};
-use sealroom_appraisal::{Appraiser, Endorsements, Policy, Report, Roots};
-use sealroom_formats::Sha256Digest;
-use sealroom_identity::SandboxId;
-use serde_json::{Value, json};
+use serde_json::json;
 
-use super::scene::{CHIP, Scene, refused};
+use super::scene::{Scene, Vm, refused};
 use crate::error::Error;
-
-const REFUSE_THE_INSERT: &str =
-    "CREATE TRIGGER fault BEFORE INSERT ON audit BEGIN SELECT RAISE(ABORT, 'full'); END";
-const REFUSE_THE_COMMIT: &str = "
-    CREATE TABLE dangling (name TEXT REFERENCES workloads DEFERRABLE INITIALLY DEFERRED);
-    CREATE TRIGGER fault AFTER INSERT ON audit BEGIN INSERT INTO dangling VALUES ('none'); END";
 
 #[test]
 fn nothing_is_changed_or_released_if_its_record_cannot_be_written() {
-    for fault in [REFUSE_THE_INSERT, REFUSE_THE_COMMIT] {
+    for at_commit in [false, true] {
         let scene = Scene::new();
         scene.put("job", "key", "value").unwrap();
         let ((vm, guest), waiting, new) = (scene.claimed(), scene.vm("job"), scene.vm("job"));
@@ -30,24 +20,25 @@ fn nothing_is_changed_or_released_if_its_record_cannot_be_written() {
                 scene.enrol(&vm).map(drop),
                 scene.claim(&scene.user, waiting.claim()).map(drop),
                 scene.admit(&guest, &scene.user).map(drop),
+                scene.verifier.refresh_secrets(&guest, 0, scene.now).map(drop),
                 scene.revoke(&vm).map(drop),
             ]
         };
         let state = || {
             scene.column::<String>(
                 "SELECT name FROM workloads UNION SELECT name FROM secrets
-                 UNION SELECT json_array(id, claimant, revoked) FROM sandboxes",
+                 UNION SELECT id || coalesce(claimant, '') || revoked FROM sandboxes ORDER BY 1",
             )
         };
         let (before, recorded) = (state(), scene.events().len());
 
-        scene.execute(fault);
+        scene.break_the_log(Some(at_commit));
         for attempt in attempts() {
             refused(attempt, Error::Internal, "database");
         }
         assert_eq!(state(), before);
 
-        scene.execute("DROP TRIGGER fault");
+        scene.break_the_log(None);
         attempts().into_iter().for_each(Result::unwrap);
         // Killing twice is no error and no second event.
         scene.revoke(&vm).unwrap();
@@ -60,6 +51,7 @@ fn nothing_is_changed_or_released_if_its_record_cannot_be_written() {
                 "renewed",
                 "claimed",
                 "admitted",
+                "refreshed",
                 "revoked"
             ]
         );
@@ -67,57 +59,45 @@ fn nothing_is_changed_or_released_if_its_record_cannot_be_written() {
 }
 
 #[test]
-fn the_records_suffice_to_repeat_the_appraisal_and_check_the_claim() {
+fn refusals_are_recorded_and_replayed_reports_are_not() {
     let scene = Scene::new();
-    scene.put("job", "key", "value").unwrap();
     let (vm, guest) = scene.claimed();
-    scene.admit(&guest, &scene.user).unwrap();
-    scene.define("job", |job| job.measurements[0] = "22".repeat(48).parse().unwrap()).unwrap();
+    let mut other_image = scene.vm("job");
+    other_image.launch.measurement = [2; 48];
+    refused(scene.connect(&other_image), Error::GuestRefused, "measurement");
+    refused(scene.connect(&Vm { replays: true, ..vm.clone() }), Error::GuestRefused, "report_data");
+    refused(scene.connect(&scene.vm("undefined")), Error::GuestRefused, "host_data");
+    refused(scene.admit(&guest, &scene.owner), Error::Denied, "only its claimant");
+    scene.revoke(&vm).unwrap();
+    refused(scene.admit(&guest, &scene.user), Error::GuestRefused, "was killed");
 
-    let records = scene.column::<String>("SELECT record FROM audit ORDER BY sequence");
-    let records: Vec<Value> = records.iter().map(|text| text.parse().unwrap()).collect();
-    for record in &records {
-        assert_eq!(
-            json!([record["version"], record["simulated"], record["at"]]),
-            json!([1, true, scene.now])
-        );
-    }
-    let [_, _, enrolled, claimed, admitted, _] = &records.try_into().unwrap();
-    let bytes = |field: &Value| hex::decode(field.as_str().unwrap()).unwrap();
-    let attachment = |digest: &Value| {
-        let query = format!(
-            "SELECT content FROM attachments WHERE digest = '{}'",
-            digest.as_str().unwrap()
-        );
-        let content = scene.column::<Vec<u8>>(&query).remove(0);
-        assert_eq!(json!(Sha256Digest::of(&content)), *digest);
-        content
-    };
-    for record in [enrolled, admitted] {
-        let report = Report::parse(&bytes(&record["report"])).unwrap();
-        let policy = Policy::from_toml(&attachment(&record["policy"])).unwrap();
-        let mut endorsements = Endorsements::default();
-        for digest in record["endorsements"].as_array().unwrap() {
-            endorsements.add_der(&attachment(digest)).unwrap();
-        }
-        let appraiser = Appraiser::new(Roots::simulated(CHIP.root_der()).unwrap());
-        appraiser.appraise(&report, &endorsements, &policy, scene.now).into_accepted().unwrap();
+    assert_eq!(scene.events()[3..], ["guest_refused", "denied", "revoked", "guest_refused"]);
+    let [.., unfit, denied, _, killed] = &scene.records()[..] else { unreachable!() };
+    assert_eq!(json!([unfit["failed"], killed["failed"]]), json!([["measurement"], []]));
+    assert_eq!(
+        json!([denied["by"]["client"], denied["operation"], denied["sandbox"]]),
+        json!(["owner", "Admit", vm.id()])
+    );
+}
 
-        let (binding, key) = (bytes(&record["binding"]), bytes(&record["attester_key"]));
-        assert_eq!(digest(&SHA512, &binding).as_ref(), report.report_data().as_bytes());
-        assert!(
-            key == vm.key.public().as_der() && binding.windows(key.len()).any(|part| part == key)
-        );
-        assert_eq!(
-            record["sandbox"],
-            json!(SandboxId::of_report_id(report.report_id().as_bytes()))
-        );
-    }
-    assert_eq!(json!([admitted["client"], admitted["released"]]), json!(["user", ["key"]]));
-
-    let client = scene.user.caller.certificate();
-    assert_eq!(claimed["client_key"], json!(client.key()));
-    vm.claim().verify(&scene.verifier.anchor, client, &bytes(&claimed["signature"])).unwrap();
+#[test]
+fn one_chip_cannot_flood_the_log() {
+    let scene = Scene::new();
+    let chip = scene.connect(&scene.vm("job")).unwrap().evidence.unchecked_report().chip_id();
+    let mut unfit = scene.vm("job");
+    unfit.launch.measurement = [2; 48];
+    let (count, error) = sealroom_tests::eventually("the limit holds", || {
+        while scene.verifier.limits.refusals.take(&chip).is_ok() {}
+        let count = scene.events().len();
+        scene
+            .connect(&unfit)
+            .err()
+            .filter(|error| matches!(error, Error::Busy(_)))
+            .map(|error| (count, error))
+    });
+    assert!(error.to_string().contains("10 refused guests a second"));
+    assert_eq!(scene.events().len(), count);
+    scene.enrol(&scene.vm("job")).unwrap();
 }
 
 #[test]

@@ -3,7 +3,7 @@
 use std::sync::Barrier;
 use std::time::Duration;
 
-use sealroom_identity::Claim;
+use sealroom_identity::{Claim, Role, Terms};
 
 use super::scene::{Scene, refused, released};
 use crate::error::Error;
@@ -89,9 +89,17 @@ fn the_claimants_name_needs_a_current_certificate_of_this_domain() {
     let (_, guest) = scene.claimed();
     scene.admit(&guest, &scene.client("user")).unwrap();
     let long_ago = scene.now.minus(Duration::from_secs(400 * 24 * 3600));
-    let expired = scene.installation().issue_client(scene.user.caller.name(), long_ago).unwrap();
+    let authority = scene.installation().role_key(Role::ClientCa, scene.now).unwrap().0;
+    let issue = |now| {
+        authority
+            .issue(Terms { role: Role::Client, name: "user", now, lifetime: Duration::ZERO })
+            .unwrap()
+    };
+    let (expired, unregistered) = (issue(long_ago), issue(scene.now));
     for (chain, cause) in [
         (Scene::new().user.credentials.chain(), "not signed under"),
+        (unregistered.chain(), "not one that this verifier knows"),
+        (scene.client_as("user", Role::Auditor).credentials.chain(), "may not enter"),
         (expired.chain(), "is valid from"),
         (&scene.verifier.enrol(&guest, scene.now).unwrap().certificates, "found attester-ca"),
         (&Vec::new(), "found 0"),

@@ -8,7 +8,7 @@ use sealroom_fake_kds::{FakeKds, Reply, crl_path, numbered_crl, vcek_path};
 use sealroom_formats::Sha256Digest;
 use sealroom_kds::{KeyService, Source};
 
-use super::scene::{CHIP, FACTORY, Scene, Vm, refused, web_host};
+use super::scene::{CHIP, FACTORY, Scene, Vm, refused};
 use crate::error::Error;
 use crate::ops::key_service_limits;
 
@@ -48,11 +48,13 @@ fn a_bare_guest_is_completed_and_what_was_used_is_recorded_and_handed_back() {
     let given = scene.verifier.enrol(&scene.connect(&vm).unwrap(), scene.now).unwrap().endorsements;
     assert_eq!(given, [CHIP.intermediate_der(), CHIP.leaf_der(), &crl]);
     let digests: Vec<_> = given.iter().map(|der| Sha256Digest::of(der).to_string()).collect();
-    let query = "SELECT value FROM audit, json_each(record, '$.endorsements')";
-    assert_eq!(scene.column::<String>(query), digests);
+    assert_eq!(
+        scene.records().last().unwrap()["appraisal"]["endorsements"],
+        serde_json::json!(digests)
+    );
 
     // After a restart the cache in the state folder serves.
-    scene.verifier = scene.installation().open(Source::Offline, web_host()).unwrap();
+    scene.verifier = scene.open().unwrap();
     scene.connect(&vm).unwrap();
     // What it staples is enough for a party that has no cache either.
     fs::remove_dir_all(scene.state.join("cache")).unwrap();

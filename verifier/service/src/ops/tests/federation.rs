@@ -62,7 +62,7 @@ fn a_bundle_never_goes_back_or_changes_its_kind() {
         Credentials::new_bring_up_anchor(domain(), scene.now, std::time::Duration::from_secs(60));
     let bring_up = TrustBundle::from_certificates(anchor.unwrap().chain().clone()).unwrap();
     fails(federation.join(&domain(), &partner(Some(&bring_up)), &first), "bring-up");
-    let of_bring_up = crate::federation::Federation::at(scene.state.join("other"), &bring_up);
+    let of_bring_up = crate::federation::Federation::new(scene.verifier.store.clone(), &bring_up);
     fails(of_bring_up.join(&scene.verifier.anchor.domain, &partner(None), &first), "bring-up");
     fails(federation.update(&domain(), &first), "no longer federated");
 
@@ -70,5 +70,8 @@ fn a_bundle_never_goes_back_or_changes_its_kind() {
     federation.update(&domain(), &next).unwrap();
     fails(federation.update(&domain(), &first), "sequence 6 or later, found 5");
     fails(federation.update(&domain(), &bundle(7, false)), "cannot federate");
-    assert_eq!(federation.bundle(&domain()).unwrap(), Some(next));
+    assert_eq!(
+        scene.verifier.store.read(scene.now, |tx| tx.bundle(&domain())).unwrap(),
+        Some(next)
+    );
 }

@@ -4,12 +4,11 @@ use std::time::Duration;
 
 use sealroom_formats::Measurement;
 use sealroom_identity::{Role, SandboxId};
-use sealroom_kds::Source;
 
-use super::scene::{Scene, Vm, refused, web_host};
+use super::scene::{Scene, Vm, refused};
 use crate::access::{Action, GuestConnection};
 use crate::error::Error;
-use crate::installation::{Evidence, Installation};
+use crate::installation::Evidence;
 
 /// Neither of a guest's two calls goes through.
 #[track_caller]
@@ -67,8 +66,7 @@ fn a_written_policy_cannot_skip_the_image_or_the_binding() {
     let mut vm = scene.vm("job");
     vm.launch.policy |= 1 << 19;
     let guest = scene.enrol(&vm).unwrap();
-    let checks =
-        scene.verifier.sandbox(&scene.owner.caller, vm.id(), scene.now).unwrap().enrolment.checks;
+    let checks = scene.verifier.sandbox(&scene.owner.caller, vm.id(), scene.now).unwrap().1;
     for name in ["measurement", "host_data", "report_data"] {
         let check = checks.iter().find(|check| check.name == name).unwrap();
         assert_eq!(check.outcome, sealroom_appraisal::Outcome::Passed, "{name}");
@@ -93,11 +91,7 @@ fn evidence_that_is_not_known_to_be_genuine_leaves_nothing_on_disk() {
 
 #[test]
 fn a_hardware_domain_takes_no_simulated_evidence() {
-    let mut scene = Scene::new();
-    let hardware = Installation::at(scene.state.with_file_name("hardware"));
-    hardware.create("example.org".parse().unwrap(), Evidence::Amd, &web_host(), scene.now).unwrap();
-    scene.verifier = hardware.open(Source::Offline, web_host()).unwrap();
-    scene.define("job", |_| {}).unwrap();
+    let scene = Scene::found("example.org", Evidence::Amd);
     let vm = scene.vm("job");
     refused(scene.connect(&vm), Error::GuestRefused, "failed checks");
     refused(refusals(&scene, "job", vm.id()), Error::NotFound, "no refusal");
@@ -150,8 +144,10 @@ fn a_guest_stops_when_its_claimant_loses_the_workload() {
     scene.define("job", |job| job.clients.clear()).unwrap();
     stopped(&scene, &guest, Error::GuestRefused, "may no longer use");
     let (claimant, now) = (&scene.user.caller, scene.now);
-    let sandbox = scene.verifier.sandbox(claimant, vm.id(), now).unwrap();
-    refused(claimant.authorise(Action::Enter(&sandbox), now), Error::Denied, "may not enter");
+    let enter = |tx: &crate::store::Tx<'_>| {
+        claimant.authorise(tx, Action::Enter(&tx.sandbox(vm.id())?)).map(drop)
+    };
+    refused(scene.verifier.store.read(now, enter), Error::Denied, "may not enter");
 }
 
 #[test]
@@ -189,10 +185,10 @@ fn each_call_is_judged_by_the_policy_of_its_moment() {
 #[test]
 fn a_damaged_record_is_a_fault_and_never_an_absence() {
     for damage in [
-        "UPDATE sandboxes SET enrolment = '{}'",
+        "UPDATE sandboxes SET measurement = ''",
         "UPDATE sandboxes SET claimant = ''",
         "UPDATE workloads SET definition = '{}'",
-        "UPDATE workloads SET definition = json_set(definition, '$.policy', 'version = 9')",
+        "UPDATE workloads SET definition = replace(definition, '\"policy\":null', '\"policy\":\"version = 9\"')",
     ] {
         let scene = Scene::new();
         let (_, guest) = scene.claimed();
@@ -203,12 +199,7 @@ fn a_damaged_record_is_a_fault_and_never_an_absence() {
 
 #[test]
 fn a_bring_up_domain_is_marked_and_takes_no_simulated_evidence() {
-    let mut scene = Scene::new();
-    let installation = Installation::at(scene.state.with_file_name("bring-up"));
-    installation
-        .create("example.org".parse().unwrap(), Evidence::BringUp, &web_host(), scene.now)
-        .unwrap();
-    scene.verifier = installation.open(Source::Offline, web_host()).unwrap();
+    let scene = Scene::found("example.org", Evidence::BringUp);
     assert!(scene.verifier.anchor.simulated && scene.verifier.appraiser.roots().is_marked());
     refused(scene.connect(&scene.vm("job")), Error::GuestRefused, "chain");
 }

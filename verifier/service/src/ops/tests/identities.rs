@@ -29,7 +29,7 @@ fn an_unclaimed_guest_gets_nothing() {
     }
     let export = scene.verifier.export_identity(&scene.owner.caller, vm.id(), scene.now);
     refused(export, Error::NotFound, "nobody has claimed");
-    assert_eq!(scene.events().last().unwrap(), "enrolled");
+    assert!(!scene.events().contains(&"identity_issued".to_owned()));
 }
 
 #[test]
@@ -52,14 +52,14 @@ fn a_credential_states_its_appraisal_and_its_record() {
         (Measurement::from_bytes(vm.launch.measurement), true)
     );
     let workload =
-        scene.verifier.workload(&scene.owner.caller, &subject.workload, scene.now).unwrap();
+        scene.verifier.workload(&scene.owner.caller, &subject.workload, None, scene.now).unwrap();
     let policy = workload.policy(&scene.verifier.anchor).unwrap().to_toml();
     assert_eq!(subject.policy_hash, Sha256Digest::of(policy.as_bytes()));
 
     let query = format!("SELECT record FROM audit WHERE sequence = {}", subject.audit_record);
     let record: Value = serde_json::from_str(&scene.column::<String>(&query)[0]).unwrap();
     assert_eq!(
-        [&record["event"], &record["sandbox"], &record["did_key"]],
+        [&record["event"], &record["appraisal"]["sandbox"], &record["did_key"]],
         ["identity_issued", &vm.id().to_string(), &issued.did_key]
     );
 }
@@ -69,11 +69,9 @@ fn nothing_is_issued_without_its_record() {
     let scene = with_audience();
     let (vm, guest) = scene.claimed();
     scene.issue(&vm, &guest).unwrap();
-    scene.execute(
-        "CREATE TRIGGER full BEFORE INSERT ON audit BEGIN SELECT raise(FAIL, 'disk full'); END",
-    );
-    refused(scene.issue(&vm, &guest), Error::Internal, "disk full");
-    refused(scene.token(&guest, &["db"]), Error::Internal, "disk full");
+    scene.break_the_log(Some(false));
+    refused(scene.issue(&vm, &guest), Error::Internal, "fault");
+    refused(scene.token(&guest, &["db"]), Error::Internal, "fault");
 }
 
 #[test]
@@ -113,7 +111,7 @@ fn tokens_name_only_listed_audiences() {
     refused(scene.token(&guest, &["db", "bank"]), Error::Denied, "\"bank\"");
     refused(scene.token(&guest, &[]), Error::Denied, "at least one");
     refused(scene.token(&guest, &["db", "db", "db"]), Error::Denied, "only those");
-    assert_eq!(scene.events().last().unwrap(), "claimed");
+    assert!(!scene.events().contains(&"token_issued".to_owned()));
 
     let (issued, bundles) = scene.issue(&vm, &guest).unwrap();
     let token = scene.token(&guest, &["db"]).unwrap();

@@ -7,9 +7,25 @@ mod federation;
 mod guests;
 mod identities;
 mod peers;
+mod policies;
+mod replay;
+mod restores;
 mod rights;
 mod rotation;
-mod scene;
+pub(crate) mod scene;
 mod secrets;
 mod state;
 mod web;
+
+/// Every [`scene::Scene`] lives in the PostgreSQL that this variable names, if it is set.
+const POSTGRES: &str = "SEALROOM_TEST_POSTGRES";
+
+#[test]
+fn the_same_suite_passes_on_postgresql() {
+    let server = sealroom_tests::Postgres::start();
+    let mut suite = std::process::Command::new(std::env::current_exe().unwrap());
+    suite.env(POSTGRES, server.connection()).args(["ops::", "store::", "--skip", "on_postgresql"]);
+    let outcome = sealroom_tests::Run::start(&mut suite, b"").finish();
+    let text = String::from_utf8_lossy(&outcome.stdout);
+    assert!(outcome.code == Some(0) && text.contains("::claims::"), "{text}");
+}

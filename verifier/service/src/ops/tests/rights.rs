@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use sealroom_formats::Timestamp;
-use sealroom_identity::{Credentials, Role, Terms};
+use sealroom_identity::{Role, Terms};
 use sealroom_proto::SecretValue;
 
 use super::scene::{Client, Scene, refused, workload};
@@ -38,14 +38,14 @@ fn each_operation_is_open_to_just_these_clients() {
     };
 
     type Operation<'a> = &'a dyn Fn(&Client) -> Result<(), Error>;
-    let operations: [(&str, Operation<'_>, &str); 10] = [
-        ("create", &create, "owner user colleague stranger"),
+    let operations: [(&str, Operation<'_>, &str); 15] = [
+        ("create", &create, "owner administrator"),
         (
             "replace",
             &|it| {
                 verifier.define_workload(&it.caller, &job, &Default::default(), true, now).map(drop)
             },
-            "owner",
+            "owner administrator",
         ),
         (
             "update",
@@ -54,30 +54,73 @@ fn each_operation_is_open_to_just_these_clients() {
                     .update_workload(
                         &it.caller,
                         &job.name,
-                        crate::ops::Update { policy: Some(String::new()), ..Default::default() },
+                        &crate::ops::Update { policy: Some(String::new()), ..Default::default() },
                         now,
                     )
                     .map(drop)
             },
-            "owner",
+            "owner administrator",
         ),
-        ("store", &|it| verifier.put_secret(&it.caller, &job.name, &secret, &value, now), "owner"),
+        (
+            "store",
+            &|it| verifier.put_secret(&it.caller, &job.name, &secret, &value, now).map(drop),
+            "owner administrator",
+        ),
         (
             "read",
-            &|it| verifier.workload(&it.caller, &job.name, now).map(drop),
-            "owner user colleague",
+            &|it| verifier.workload(&it.caller, &job.name, None, now).map(drop),
+            "owner user colleague administrator",
         ),
         (
             "ask why",
             &|it| verifier.refusal(&it.caller, &job.name, unfit.id(), now).map(drop),
-            "owner user colleague",
+            "owner user colleague administrator",
         ),
         ("claim", &claim, "owner user colleague"),
-        ("view", &|it| verifier.sandbox(&it.caller, vm.id(), now).map(drop), "owner user"),
+        (
+            "view",
+            &|it| verifier.sandbox(&it.caller, vm.id(), now).map(drop),
+            "owner user administrator",
+        ),
+        (
+            "prove",
+            &|it| verifier.receipts(&it.caller, vm.id(), 0, now).map(drop),
+            "owner user administrator auditor",
+        ),
+        (
+            "list",
+            &|it| verifier.sandboxes(&it.caller, None, true, now).map(drop),
+            "owner user colleague stranger administrator",
+        ),
+        (
+            "history",
+            &|it| verifier.workload_versions(&it.caller, &job.name, now).map(drop),
+            "owner user colleague administrator",
+        ),
+        (
+            "secrets",
+            &|it| verifier.secrets(&it.caller, &job.name, now).map(drop),
+            "owner administrator",
+        ),
+        ("clients", &|it| verifier.clients(&it.caller, None, now).map(drop), "owner administrator"),
         ("enter", &|it| scene.admit(&guest, it).map(drop), "user"),
-        ("kill", &|it| verifier.revoke(&it.caller, vm.id(), now).map(drop), "owner user"),
+        (
+            "kill",
+            &|it| verifier.revoke(&it.caller, vm.id(), now).map(drop),
+            "owner user administrator",
+        ),
     ];
-    let clients = ["owner", "user", "colleague", "stranger"].map(|name| (name, scene.client(name)));
+    // The auditor and the host bear the claimant's name, which must gain them nothing.
+    let clients = [
+        ("owner", "owner", Role::Administrator),
+        ("user", "user", Role::Client),
+        ("colleague", "colleague", Role::Client),
+        ("stranger", "stranger", Role::Client),
+        ("administrator", "administrator", Role::Administrator),
+        ("auditor", "user", Role::Auditor),
+        ("host", "user", Role::Host),
+    ]
+    .map(|(label, name, role)| (label, scene.client_as(name, role)));
     for (operation, attempt, expected) in operations {
         let allowed = clients.iter().filter_map(|(name, client)| match attempt(client) {
             Ok(()) => Some(*name),
@@ -89,25 +132,40 @@ fn each_operation_is_open_to_just_these_clients() {
 }
 
 #[test]
-fn a_workload_cannot_be_taken_over_by_naming_oneself_its_owner() {
+fn a_revoked_certificate_loses_its_rights_and_the_sandboxes_that_it_entered() {
     let scene = Scene::new();
-    let mut taken = workload("job");
-    taken.definition.owner = scene.user.caller.name().clone();
-    let replaced = scene.verifier.define_workload(
-        &scene.user.caller,
-        &taken,
-        &Default::default(),
-        true,
-        scene.now,
+    let (second, third) = (scene.client("user"), scene.client("user"));
+    let ((_, entered), (_, untouched)) = (scene.claimed(), scene.claimed());
+    scene.admit(&entered, &second).unwrap();
+    let revoke = |name: &str, key| {
+        scene.verifier.revoke_client(&scene.owner.caller, &name.parse().unwrap(), key, scene.now)
+    };
+    let key = Some(second.caller.actor().key);
+    refused(revoke("owner", None), Error::Invalid, "cannot revoke itself");
+    refused(revoke("owner", key), Error::NotFound, "no such certificate");
+
+    assert_eq!([revoke("user", key).unwrap(), revoke("user", key).unwrap()], [(1, 1), (0, 0)]);
+    refused(scene.admit(&entered, &third), Error::GuestRefused, "was killed");
+    refused(scene.admit(&untouched, &second), Error::Denied, "was revoked");
+    scene.admit(&untouched, &third).unwrap();
+    assert_eq!(
+        scene.verifier.store.read(scene.now, |tx| tx.revoked_keys()).unwrap(),
+        [second.caller.actor().key.to_string()]
     );
-    refused(replaced, Error::Denied, "may not change workload job");
+
+    assert_eq!(revoke("user", None).unwrap(), (2, 1));
+    refused(
+        scene.verifier.sandboxes(&scene.user.caller, None, true, scene.now),
+        Error::Denied,
+        "was revoked",
+    );
 }
 
 #[test]
 fn rights_end_with_the_certificate() {
     let scene = Scene::new();
     let (caller, job) = (&scene.owner.caller, "job".parse().unwrap());
-    let read = |at: Timestamp| scene.verifier.workload(caller, &job, at);
+    let read = |at: Timestamp| scene.verifier.workload(caller, &job, None, at);
     let until = caller.certificate().until();
     read(until).unwrap();
     scene.claimed();
@@ -119,9 +177,10 @@ fn rights_end_with_the_certificate() {
 
 #[test]
 fn only_a_client_with_a_sound_name_is_a_caller() {
-    let Scene { verifier, now, state, .. } = &Scene::new();
-    let client_ca = Credentials::load(&state.join("client-ca.pem")).unwrap();
-    let caller = |issuer: &Credentials, role, name| {
+    let scene = Scene::new();
+    let Scene { verifier, now, .. } = &scene;
+    let client_ca = scene.installation().role_key(Role::ClientCa, *now).unwrap().0;
+    let caller = |issuer: &sealroom_identity::Credentials, role, name| {
         let holder =
             issuer.issue(Terms { role, name, now: *now, lifetime: Duration::ZERO }).unwrap();
         Caller::new(verifier.anchor.check(holder.chain(), role).unwrap().at(*now).unwrap())
@@ -174,8 +233,9 @@ fn pages_list_every_visible_sandbox_once() {
     scene.enrol(&scene.vm("job")).unwrap();
     // Beside that unclaimed one: 450 claimed, the last 10 by `user`, and every other one killed.
     scene.execute(
-        "WITH RECURSIVE n(i) AS (VALUES (1) UNION SELECT i + 1 FROM n WHERE i < 450)
-         INSERT INTO sandboxes SELECT printf('%032x', i), workload, iif(i > 440, 'user', 'owner'), i % 2, enrolment
+        "WITH RECURSIVE n(i) AS (SELECT 1 UNION SELECT i + 1 FROM n WHERE i < 450)
+         INSERT INTO sandboxes SELECT '0000000000000000000000000000' || (1000 + i), workload,
+             CASE WHEN i > 440 THEN 'user' ELSE 'owner' END, i % 2, attester_key, measurement, 0, 0, audit
          FROM n, sandboxes",
     );
     for (client, include_revoked, expected) in [

@@ -1,11 +1,10 @@
 //! New issuing keys under a running verifier.
 
-use std::fs;
 use std::time::Duration;
 
 use sealroom_credentials::spiffe::JwtSvid;
 
-use super::scene::{Scene, refused};
+use super::scene::{Scene, founding, refused};
 use crate::error::Error;
 use crate::installation::Evidence;
 
@@ -21,7 +20,10 @@ fn keys_are_published_before_they_sign_and_until_their_work_expires() {
     let (_, old) = scene.issue(&vm, &guest).unwrap();
     assert_eq!(shape(&scene), (1, 2));
 
-    assert_eq!(scene.installation().rotate(scene.now, Some(Duration::from_secs(60))).unwrap(), 2);
+    assert_eq!(
+        scene.installation().rotate(None, scene.now, Some(Duration::from_secs(60))).unwrap(),
+        2
+    );
     let (before, both) = scene.issue(&vm, &guest).unwrap();
     assert_eq!(shape(&scene), (2, 3));
     JwtSvid::verify(&scene.token(&guest, &["db"]).unwrap(), &old, "db", scene.now).unwrap();
@@ -42,18 +44,32 @@ fn keys_are_published_before_they_sign_and_until_their_work_expires() {
 #[test]
 fn keys_of_another_anchor_are_neither_added_nor_used() {
     let (scene, other) = (Scene::new(), Scene::new());
-    fs::copy(other.state.join("anchor.pem"), scene.state.join("anchor.pem")).unwrap();
-    let error = scene.installation().rotate(scene.now, Some(Duration::ZERO)).unwrap_err();
+    let error = scene
+        .installation()
+        .rotate(Some(&other.state.join("anchor.key")), scene.now, None)
+        .unwrap_err();
     assert!(error.to_string().contains("not the anchor's key"), "{error}");
 
-    fs::copy(other.state.join("issuing/1.json"), scene.state.join("issuing/2.json")).unwrap();
-    refused(scene.verifier.keys(scene.now), Error::Internal, "not certified");
+    scene.execute("UPDATE keys SET name = 'issuing/2' WHERE name = 'issuing/1'");
+    refused(scene.open().map_err(Error::from), Error::Internal, "issuing/2 does not open");
+}
+
+#[test]
+fn renewed_keys_serve_the_same_clients_and_guests() {
+    let mut scene = Scene::new();
+    let ((vm, _), old) = (scene.claimed(), scene.verifier.credentials.key().public().clone());
+    scene.installation().renew(None, scene.now).unwrap();
+    scene.verifier = scene.open().unwrap();
+    assert_ne!(*scene.verifier.credentials.key().public(), old);
+    for client in [&scene.user, &scene.client("user")] {
+        scene.admit(&scene.enrol(&vm).unwrap(), client).unwrap();
+    }
 }
 
 #[test]
 fn only_so_many_generations_are_published() {
     let scene = Scene::new();
-    let rotate = || scene.installation().rotate(scene.now, Some(Duration::ZERO));
+    let rotate = || scene.installation().rotate(None, scene.now, Some(Duration::ZERO));
     (2..=16).for_each(|number| assert_eq!(rotate().unwrap(), number));
     assert!(rotate().unwrap_err().to_string().contains("wait until one retires"));
     let (vm, guest) = scene.claimed();
@@ -64,29 +80,24 @@ fn only_so_many_generations_are_published() {
 fn dropped_keys_are_gone_at_once_and_the_sequence_still_rises() {
     let scene = Scene::new();
     let bundle = || scene.verifier.keys(scene.now).unwrap().bundle();
-    scene.installation().rotate(scene.now, Some(Duration::ZERO)).unwrap();
+    scene.installation().rotate(None, scene.now, Some(Duration::ZERO)).unwrap();
     let stolen = bundle();
-    scene.installation().rotate(scene.now, None).unwrap();
+    scene.installation().rotate(None, scene.now, None).unwrap();
     let new = bundle();
     assert!(new.sequence() > stolen.sequence());
     assert!(matches!(new.x509_roots(), [root] if !stolen.x509_roots().contains(root)));
-    assert_eq!(fs::read_dir(scene.state.join("issuing")).unwrap().count(), 1);
-
-    fs::remove_file(scene.state.join("issuing/3.json")).unwrap();
-    scene.installation().rotate(scene.now, None).unwrap();
-    fs::rename(scene.state.join("issuing/1.json"), scene.state.join("issuing/3.json")).unwrap();
-    assert_ne!(bundle().x509_roots(), new.x509_roots(), "a reused number has other keys");
+    assert_eq!(
+        scene.column::<String>("SELECT name FROM keys WHERE name LIKE 'issuing%'"),
+        ["issuing/3"]
+    );
 }
 
 #[test]
 fn the_web_key_cannot_have_the_verifiers_name() {
     let (folder, name) = (tempfile::tempdir().unwrap(), "verifier.example.org".parse().unwrap());
     let installation = crate::installation::Installation::at(folder.path().join("state"));
-    let created = installation.create(
-        "example.org".parse().unwrap(),
-        Evidence::Amd,
-        &name,
-        sealroom_formats::Timestamp::now(),
-    );
+    let founding =
+        crate::installation::Founding { web_host: name, ..founding("example.org", Evidence::Amd) };
+    let created = installation.create(founding, sealroom_formats::Timestamp::now());
     assert!(created.unwrap_err().to_string().contains("must not be"));
 }

@@ -1,12 +1,13 @@
 //! A simulated trust domain with one workload, `job`, which `owner` shares with `user`.
+//! When a scene ends its log is replayed, so every test is one of the audit checker too.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, LazyLock};
 use std::time::Duration;
 use std::{io, mem};
 
-use rusqlite::Connection;
-use rusqlite::types::FromSql;
+use sealroom_audit::{Checkpoint, Expectations, Summary};
 use sealroom_credentials::did::WebHost;
 use sealroom_credentials::vc::{Form, Signed, Verified};
 use sealroom_credentials::{Cause, HandshakeClaims, Holder, Issued};
@@ -21,8 +22,10 @@ use sealroom_proto::SecretValue;
 use tempfile::TempDir;
 
 use crate::access::{Caller, GuestConnection};
+use crate::config::Config;
+use crate::database::{self, Connection, FromValue};
 use crate::error::Error;
-use crate::installation::{self, Installation};
+use crate::installation::{self, Founding, Installation, Unlocked};
 use crate::ops::identities::Bundles;
 use crate::ops::{Admitted, Verifier};
 use crate::store::{Definition, Sandbox, Workload};
@@ -33,12 +36,13 @@ pub(super) static FACTORY: LazyLock<Factory> = LazyLock::new(|| Factory::generat
 pub(super) static CHIP: LazyLock<FakeAmd> =
     LazyLock::new(|| FACTORY.build(&Blueprint::new(Model::default())).unwrap());
 
-pub(super) struct Scene {
-    pub(super) verifier: Verifier,
-    pub(super) now: Timestamp,
+pub(crate) struct Scene {
+    pub(crate) verifier: Verifier,
+    pub(crate) now: Timestamp,
     pub(super) owner: Client,
     pub(super) user: Client,
     pub(super) state: PathBuf,
+    is_damaged: AtomicBool,
     _folder: TempDir,
 }
 
@@ -54,50 +58,57 @@ pub(super) struct Vm {
     pub(super) launch: Guest,
     /// Changes the report after it is signed.
     pub(super) tamper: fn(&mut [u8]),
+    pub(super) is_returning: bool,
+    /// Shows a report that was made for another connection.
+    pub(super) replays: bool,
     pub(super) chip: FakeAmd,
     pub(super) endorsements: Vec<Vec<u8>>,
 }
 
 impl Scene {
-    pub(super) fn new() -> Self {
+    pub(crate) fn new() -> Self {
         Self::under(&CHIP)
     }
 
     /// A trust domain under the root of `chip`.
     pub(super) fn under(chip: &FakeAmd) -> Self {
-        Self::found("example.org", chip)
+        Self::found("example.org", installation::Evidence::Simulated(chip.root_der().to_vec()))
     }
 
     pub(super) fn of_domain(domain: &str) -> Self {
-        Self::found(domain, &CHIP)
+        Self::found(domain, installation::Evidence::Simulated(CHIP.root_der().to_vec()))
     }
 
-    fn found(domain: &str, chip: &FakeAmd) -> Self {
+    pub(super) fn found(domain: &str, evidence: installation::Evidence) -> Self {
         let folder = tempfile::tempdir().unwrap();
-        let (state, root) = (folder.path().join("state"), chip.root_der().to_vec());
-        let (installation, now) = (Installation::at(state.clone()), Timestamp::now());
-        installation
-            .create(
-                domain.parse().unwrap(),
-                installation::Evidence::Simulated(root),
-                &web_host(),
-                now,
-            )
-            .unwrap();
-        let verifier = installation.open(Source::Offline, web_host()).unwrap();
-        let [owner, user] =
-            ["owner", "user"].map(|name| Client::new(&installation, &verifier, name, now));
-        let scene = Self { verifier, now, owner, user, state, _folder: folder };
+        let (state, now) = (folder.path().join("state"), Timestamp::now());
+        let installation = empty_installation(&state);
+        installation.create(founding(domain, evidence), now).unwrap();
+        let unlocked = installation.unlock().unwrap();
+        let verifier = unlocked.verifier(Source::Offline, web_host()).unwrap();
+        let [owner, user] = [("owner", Role::Administrator), ("user", Role::Client)]
+            .map(|(name, role)| Client::new(&unlocked, &verifier, name, role, now));
+        let scene =
+            Self { verifier, now, owner, user, state, is_damaged: false.into(), _folder: folder };
         scene.define("job", |_| {}).unwrap();
         scene
     }
 
-    pub(super) fn installation(&self) -> Installation {
-        Installation::at(self.state.clone())
+    pub(super) fn installation(&self) -> Unlocked {
+        Installation::at(self.state.clone()).unlock().unwrap()
+    }
+
+    /// Another verifier on the same state, as after a restart.
+    pub(super) fn open(&self) -> anyhow::Result<Verifier> {
+        Installation::at(self.state.clone()).unlock()?.verifier(Source::Offline, web_host())
     }
 
     pub(super) fn client(&self, name: &str) -> Client {
-        Client::new(&self.installation(), &self.verifier, name, self.now)
+        self.client_as(name, Role::Client)
+    }
+
+    pub(super) fn client_as(&self, name: &str, role: Role) -> Client {
+        Client::new(&self.installation(), &self.verifier, name, role, self.now)
     }
 
     pub(super) fn wait(&mut self, seconds: u64) {
@@ -120,7 +131,7 @@ impl Scene {
     pub(super) fn put(&self, workload: &str, name: &str, value: &str) -> Result<(), Error> {
         let (workload, name) = (workload.parse().unwrap(), name.parse().unwrap());
         let value = SecretValue::new(value.into());
-        self.verifier.put_secret(&self.owner.caller, &workload, &name, &value, self.now)
+        self.verifier.put_secret(&self.owner.caller, &workload, &name, &value, self.now).map(drop)
     }
 
     pub(super) fn vm(&self, name: &str) -> Vm {
@@ -137,13 +148,19 @@ impl Scene {
             holder: Arc::new(Holder::generate().unwrap()),
             launch,
             tamper: |_| {},
+            is_returning: false,
+            replays: false,
             chip: CHIP.clone(),
             endorsements,
         }
     }
 
     pub(super) fn connect(&self, vm: &Vm) -> Result<GuestConnection, Error> {
-        self.verifier.accept_guest(handshake(vm, &self.verifier.credentials), self.now)
+        self.verifier.accept_guest(
+            handshake(vm, &self.verifier.credentials),
+            vm.is_returning,
+            self.now,
+        )
     }
 
     pub(super) fn enrol(&self, vm: &Vm) -> Result<GuestConnection, Error> {
@@ -153,7 +170,7 @@ impl Scene {
 
     pub(super) fn claim(&self, client: &Client, claim: Claim) -> Result<Sandbox, Error> {
         let signature = claim.sign(&self.verifier.anchor, client.credentials.key()).unwrap();
-        self.verifier.claim(&client.caller, claim, &signature, self.now)
+        self.verifier.claim(&client.caller, claim, &signature, self.now).map(|(sandbox, _)| sandbox)
     }
 
     /// A guest of `job` that `user` has claimed.
@@ -177,29 +194,146 @@ impl Scene {
     }
 
     /// A second connection, which sees only what was committed.
-    pub(super) fn database(&self) -> Connection {
-        Connection::open(self.state.join("verifier.db")).unwrap()
+    pub(super) fn database(&self) -> Box<dyn Connection> {
+        database::connect(
+            &Config::load(&self.state.join("verifier.toml"), &self.state).unwrap().database,
+            false,
+        )
+        .unwrap()
     }
 
+    /// Goes behind the verifier's back, so the log is not replayed at the end.
     pub(super) fn execute(&self, statements: &str) {
-        self.database().execute_batch(statements).unwrap();
+        self.is_damaged.store(true, Ordering::Relaxed);
+        self.database().batch(statements).unwrap();
     }
 
-    pub(super) fn column<T: FromSql>(&self, query: &str) -> Vec<T> {
-        let database = self.database();
-        let mut statement = database.prepare(query).unwrap();
-        statement.query_map([], |row| row.get(0)).unwrap().map(Result::unwrap).collect()
+    /// Makes each new record fail, at once or at its commit, until the next call with `None`.
+    pub(super) fn break_the_log(&self, at_commit: Option<bool>) {
+        self.database().batch(match (at_commit, is_on_postgres()) {
+            (None, false) => "DROP TRIGGER fault",
+            (None, true) => "DROP TABLE IF EXISTS nothing CASCADE; ALTER TABLE audit DROP CONSTRAINT IF EXISTS fault",
+            (Some(false), false) => "CREATE TRIGGER fault BEFORE INSERT ON audit BEGIN SELECT RAISE(ABORT, 'fault'); END",
+            (Some(false), true) => "ALTER TABLE audit ADD CONSTRAINT fault CHECK (false) NOT VALID",
+            (Some(true), false) => "CREATE TABLE dangling (name TEXT REFERENCES workloads DEFERRABLE INITIALLY DEFERRED);
+                CREATE TRIGGER fault AFTER INSERT ON audit BEGIN INSERT INTO dangling VALUES ('none'); END",
+            (Some(true), true) => "CREATE TABLE nothing (n BIGINT PRIMARY KEY);
+                ALTER TABLE audit ADD FOREIGN KEY (sequence) REFERENCES nothing DEFERRABLE INITIALLY DEFERRED NOT VALID",
+        }).unwrap();
     }
 
+    pub(crate) fn column<T: FromValue>(&self, query: &str) -> Vec<T> {
+        let mut values = Vec::new();
+        let keep = &mut |row: database::Row| {
+            values.push(T::from_value(&row.values[0]).unwrap());
+            Ok(())
+        };
+        self.database().each(query, &[], keep).unwrap();
+        values
+    }
+
+    pub(super) fn records(&self) -> Vec<serde_json::Value> {
+        self.column::<String>("SELECT record FROM audit ORDER BY sequence")
+            .iter()
+            .map(|text| text.parse().unwrap())
+            .collect()
+    }
+
+    /// Those after the founding, less the issues of certificates.
     pub(super) fn events(&self) -> Vec<String> {
-        self.column("SELECT record ->> 'event' FROM audit ORDER BY sequence")
+        let events = self
+            .records()
+            .into_iter()
+            .skip(1)
+            .map(|record| record["event"].as_str().unwrap().to_owned());
+        events.filter(|event| event != "client_issued").collect()
+    }
+
+    pub(super) fn checkpoint(&self) -> Checkpoint {
+        Checkpoint::open(
+            self.verifier.checkpoint(0, self.now).unwrap().0.as_bytes(),
+            &self.verifier.anchor,
+        )
+        .unwrap()
+    }
+
+    pub(super) fn export(&self) -> String {
+        let checkpoint = self.checkpoint();
+        let (mut export, mut next) = (sealroom_audit::export::header(&checkpoint) + "\n", 0);
+        while next < checkpoint.size() {
+            let page;
+            (page, next) = self
+                .verifier
+                .store
+                .read(self.now, |tx| tx.export(next, checkpoint.size()))
+                .unwrap();
+            export += str::from_utf8(&page).unwrap();
+        }
+        export
+    }
+
+    pub(super) fn audit(
+        &self,
+        export: impl AsRef<[u8]>,
+        kept: &[Checkpoint],
+    ) -> Result<Summary, sealroom_audit::Error> {
+        let mut expected = Expectations::default();
+        expected.checkpoints = kept.to_vec();
+        sealroom_audit::check(export.as_ref(), &self.verifier.trust, &expected, |_| Ok(()))
     }
 }
 
+impl Drop for Scene {
+    fn drop(&mut self) {
+        if !std::thread::panicking() && !*self.is_damaged.get_mut() {
+            self.audit(self.export(), &[]).unwrap();
+        }
+    }
+}
+
+fn is_on_postgres() -> bool {
+    std::env::var_os(super::POSTGRES).is_some()
+}
+
+pub(super) fn founding(domain: &str, evidence: installation::Evidence) -> Founding {
+    Founding { domain: domain.parse().unwrap(), evidence, web_host: web_host(), anchor_file: None }
+}
+
+/// One whose database is empty, and of the kind that this run of the suite is for.
+pub(super) fn empty_installation(state: &Path) -> Installation {
+    let mut config = "version = 1\n".to_owned();
+    let schema =
+        format!("s{:.16}", Sha256Digest::of(state.as_os_str().as_encoded_bytes()).to_string());
+    if let Ok(server) = std::env::var(super::POSTGRES) {
+        config += &format!(
+            "[database.postgres]\nconnection = \"{server} options='-c search_path={schema}'\""
+        );
+    }
+    std::fs::create_dir_all(state)
+        .and_then(|()| std::fs::write(state.join("verifier.toml"), config))
+        .unwrap();
+    if is_on_postgres() {
+        let settings = Config::load(&state.join("verifier.toml"), state).unwrap().database;
+        database::connect(&settings, false)
+            .unwrap()
+            .batch(&format!("CREATE SCHEMA {schema}"))
+            .unwrap();
+    }
+    Installation::at(state.to_owned())
+}
+
 impl Client {
-    fn new(installation: &Installation, verifier: &Verifier, name: &str, now: Timestamp) -> Self {
-        let credentials = installation.issue_client(&name.parse().unwrap(), now).unwrap();
-        let chain = verifier.anchor.check(credentials.chain(), Role::Client).unwrap();
+    fn new(
+        installation: &Unlocked,
+        verifier: &Verifier,
+        name: &str,
+        role: Role,
+        now: Timestamp,
+    ) -> Self {
+        let credentials = installation
+            .issue_client(&name.parse().unwrap(), role, Duration::from_hours(24), now)
+            .unwrap();
+        let chain = verifier.anchor.check_client(credentials.chain()).unwrap();
         Self { caller: Caller::new(chain.at(now).unwrap()).unwrap(), credentials }
     }
 }
@@ -225,7 +359,8 @@ impl Prover for Vm {
 
     async fn prove(&self, challenge: Challenge) -> io::Result<Proof> {
         let claims = HandshakeClaims::new(self.holder.key()).to_bytes();
-        let report_data = *challenge.report_data(&claims).as_bytes();
+        let report_data =
+            if self.replays { [7; 64] } else { *challenge.report_data(&claims).as_bytes() };
         let mut report = self.chip.sign(&Guest { report_data, ..self.launch });
         (self.tamper)(&mut report);
         let chain = self.endorsements.clone();
@@ -256,7 +391,7 @@ pub(super) fn workload(name: &str) -> Workload {
         series: None,
         identity: Default::default(),
     };
-    Workload { name: name.parse().unwrap(), definition }
+    Workload { name: name.parse().unwrap(), version: 0, definition }
 }
 
 /// The released secrets, each as `name=value`.
@@ -266,7 +401,7 @@ pub(super) fn released(admitted: &Admitted) -> Vec<String> {
 }
 
 #[track_caller]
-pub(super) fn refused<T>(result: Result<T, Error>, kind: fn(String) -> Error, cause: &str) {
+pub(crate) fn refused<T>(result: Result<T, Error>, kind: fn(String) -> Error, cause: &str) {
     let error = result.map(drop).unwrap_err();
     let same_kind = mem::discriminant(&error) == mem::discriminant(&kind(String::new()));
     assert!(

@@ -7,26 +7,25 @@ use std::time::Duration;
 use sealroom_formats::Timestamp;
 use sealroom_kds::Source;
 
-use super::scene::{Scene, refused, released, web_host};
+use super::scene::{Scene, founding, refused, released, web_host};
 use crate::error::Error;
-use crate::installation::{Evidence, Installation};
+use crate::installation::{Evidence, Founding, Installation};
 
 #[track_caller]
-fn fails<T>(result: anyhow::Result<T>, cause: &str) {
+pub(super) fn fails<T>(result: anyhow::Result<T>, cause: &str) {
     let error = format!("{:#}", result.map(drop).unwrap_err());
     assert!(error.contains(cause), "expected {cause}, found {error}");
 }
 
 #[test]
-fn secrets_claims_and_kills_survive_a_restart_without_the_offline_keys() {
+fn secrets_claims_and_kills_survive_a_restart_without_the_anchors_key() {
     let mut scene = Scene::new();
     scene.put("job", "key", "value").unwrap();
     let (running, killed) = (scene.claimed().0, scene.claimed().0);
     scene.revoke(&killed).unwrap();
-    for key in ["anchor.pem", "client-ca.pem"] {
-        fs::remove_file(scene.state.join(key)).unwrap();
-    }
-    scene.verifier = scene.installation().open(Source::Offline, web_host()).unwrap();
+    fs::remove_file(scene.state.join("anchor.key")).unwrap();
+    fails(scene.installation().rotate(None, scene.now, None), "give --anchor");
+    scene.verifier = scene.open().unwrap();
 
     let guest = scene.enrol(&running).unwrap();
     assert_eq!(released(&scene.admit(&guest, &scene.user).unwrap()), ["key=value"]);
@@ -38,65 +37,71 @@ fn secrets_claims_and_kills_survive_a_restart_without_the_offline_keys() {
 fn a_missing_or_wrong_file_is_refused_by_name() {
     let (scene, other) = (Scene::new(), Scene::new());
     let read = |scene: &Scene, name| fs::read(scene.state.join(name)).unwrap();
+    fs::write(scene.state.join("empty"), "").unwrap();
     let master_key = read(&scene, "master.key");
     let (header, key) = master_key.split_at(master_key.len() - 32);
     for (name, contents, cause) in [
-        ("verifier.db", None, "unable to open"),
-        ("master.key", None, "No such file"),
+        ("verifier.toml", None, "verifier.toml does not exist"),
+        (
+            "verifier.toml",
+            Some(b"version = 1\ndatabase.sqlite.path = 'absent'".to_vec()),
+            "absent: unable to open",
+        ),
+        (
+            "verifier.toml",
+            Some(b"version = 1\ndatabase.sqlite.path = 'empty'".to_vec()),
+            "holds no trust domain",
+        ),
+        ("master.key", None, "master.key: No such file"),
         ("master.key", Some([header, &key[..16]].concat()), "expected a master key"),
         ("master.key", Some([b"sealroom master key v2\n", key].concat()), "expected a master key"),
-        ("trust.pem", None, "No such file"),
-        ("verifier.pem", Some(read(&scene, "attester-ca.pem")), "found attester-ca"),
-        ("attester-ca.pem", Some(read(&scene, "client-ca.pem")), "found client-ca"),
-        ("attester-ca.pem", Some(read(&other, "attester-ca.pem")), "not signed under"),
+        ("master.key", Some(read(&other, "master.key")), "not the master key of the database"),
+        ("trust.pem", Some(read(&other, "trust.pem")), "trust.pem is of another trust domain"),
     ] {
         let (path, aside) = (scene.state.join(name), scene.state.join("aside"));
         fs::rename(&path, &aside).unwrap();
         if let Some(contents) = &contents {
             fs::write(&path, contents).unwrap();
         }
-        fails(scene.installation().open(Source::Offline, web_host()), name);
-        fails(scene.installation().open(Source::Offline, web_host()), cause);
+        fails(scene.open(), cause);
         assert_eq!(path.exists(), contents.is_some());
         fs::rename(&aside, &path).unwrap();
-        scene.installation().open(Source::Offline, web_host()).unwrap();
+        scene.open().unwrap();
     }
-    for version in [0, 2] {
-        scene.execute(&format!("PRAGMA user_version = {version}"));
-        fails(
-            scene.installation().open(Source::Offline, web_host()),
-            &format!("schema version 1, found {version}"),
-        );
-    }
+    scene.execute("UPDATE keys SET sealed = (SELECT sealed FROM keys WHERE name = 'client-ca') WHERE name = 'attester-ca'");
+    fails(scene.open(), "the key attester-ca does not open");
 }
 
 #[test]
-fn init_makes_a_private_folder_whole_and_never_overwrites() {
+fn init_makes_a_private_folder_and_never_overwrites() {
     let parent = tempfile::tempdir().unwrap();
-    let state = parent.path().join("state");
+    let (state, offline) = (parent.path().join("state"), parent.path().join("offline.key"));
     let (installation, now) = (Installation::at(state.clone()), Timestamp::now());
-    let init = |root: Option<_>| {
+    let init = |evidence| {
         installation.create(
-            "example.org".parse().unwrap(),
-            root.map_or(Evidence::Amd, Evidence::Simulated),
-            &web_host(),
+            Founding { anchor_file: Some(offline.clone()), ..founding("example.org", evidence) },
             now,
         )
     };
-    let entries = || fs::read_dir(parent.path()).unwrap().count();
 
-    fails(installation.open(Source::Offline, web_host()), "make it with `init`");
-    fails(init(Some(b"no DER".to_vec())), "the simulated root is unusable");
-    assert_eq!(entries(), 0);
+    fails(installation.unlock(), "make it with `init`");
+    fails(init(Evidence::Simulated(b"no DER".to_vec())), "the simulated root is unusable");
+    assert_eq!(fs::read_dir(parent.path()).unwrap().count(), 0);
 
-    init(None).unwrap();
+    init(Evidence::Amd).unwrap();
     assert_eq!(state.metadata().unwrap().permissions().mode() & 0o077, 0);
-    let anchor = installation.open(Source::Offline, web_host()).unwrap().anchor;
-    fails(init(None), "must be empty or absent");
-    assert_eq!(
-        (installation.open(Source::Offline, web_host()).unwrap().anchor, entries()),
-        (anchor, 1)
-    );
+    assert!(!state.join("anchor.key").exists());
+    installation.unlock().unwrap().rotate(Some(&offline), now, None).unwrap();
+    let trust = fs::read(state.join("trust.pem")).unwrap();
+    for (cause, then_remove) in
+        [("trust.pem exists", state.join("trust.pem")), ("offline.key exists", offline.clone())]
+    {
+        fails(init(Evidence::Amd), cause);
+        fs::remove_file(then_remove).unwrap();
+    }
+    fails(init(Evidence::Amd), "already holds a trust domain");
+    installation.unlock().unwrap();
+    assert_eq!(fs::read(state.join("trust.pem")).unwrap(), trust);
 }
 
 #[test]
@@ -104,8 +109,9 @@ fn expired_role_keys_are_refused_at_the_start() {
     let folder = tempfile::tempdir().unwrap();
     let installation = Installation::at(folder.path().join("state"));
     let long_ago = Timestamp::now().minus(Duration::from_secs(3 * 365 * 24 * 3600));
-    installation
-        .create("example.org".parse().unwrap(), Evidence::Amd, &web_host(), long_ago)
-        .unwrap();
-    fails(installation.open(Source::Offline, web_host()), "is valid from");
+    installation.create(founding("example.org", Evidence::Amd), long_ago).unwrap();
+    let unlocked = installation.unlock().unwrap();
+    fails(unlocked.verifier(Source::Offline, web_host()), "needs `renew`");
+    unlocked.renew(None, Timestamp::now()).unwrap();
+    unlocked.verifier(Source::Offline, web_host()).unwrap();
 }

@@ -7,17 +7,16 @@ use std::time::Duration;
 use bytes::Bytes;
 use http::Request;
 use sealroom_identity::{Credentials, Role, Terms};
-use sealroom_kds::Source;
 use tokio::net::TcpListener;
 
-use super::scene::{Scene, web_host};
+use super::scene::Scene;
 use crate::federation::Partner;
 use crate::rpc::web;
 
 #[tokio::test]
 async fn a_request_gets_its_form_or_its_failure() {
     let scene = tokio::task::spawn_blocking(Scene::new).await.unwrap();
-    let verifier = Arc::new(scene.installation().open(Source::Offline, web_host()).unwrap());
+    let verifier = Arc::new(scene.open().unwrap());
     for (method, path, accept, status, content_type) in [
         ("GET", "/status/0", "*/*", 200, "application/vc"),
         ("GET", "/status/0", "text/html, application/vc+jwt", 200, "application/vc+jwt"),
@@ -44,16 +43,14 @@ fn a_partners_new_keys_are_fetched_when_due_and_its_last_ones_outlast_an_outage(
         now: theirs.now,
         lifetime: Duration::from_secs(3600),
     };
-    let anchor = Credentials::load(&theirs.state.join("anchor.pem")).unwrap();
-    anchor.issue(terms).unwrap().save(&theirs.state.join("web.pem")).unwrap();
+    let anchor =
+        Credentials::new_anchor("partner.test".parse().unwrap(), true, theirs.now, terms.lifetime)
+            .unwrap();
+    let pem = anchor.issue(terms).unwrap().to_pem().unwrap();
     let listener = runtime.block_on(TcpListener::bind("127.0.0.1:0")).unwrap();
     let url = format!("https://localhost:{}/spiffe/bundle", listener.local_addr().unwrap().port());
-    let served = Arc::new(theirs.installation().open(Source::Offline, web_host()).unwrap());
-    runtime.spawn(web::listen(
-        listener,
-        web::acceptor(&theirs.state.join("web.pem")).unwrap(),
-        served,
-    ));
+    let served = Arc::new(theirs.open().unwrap());
+    runtime.spawn(web::listen(listener, web::acceptor(pem.as_bytes()).unwrap(), served));
 
     let (federation, domain) = (&ours.verifier.federation, "partner.test".parse().unwrap());
     federation
@@ -61,13 +58,19 @@ fn a_partners_new_keys_are_fetched_when_due_and_its_last_ones_outlast_an_outage(
         .unwrap();
     let roots_after_refresh = |due: &mut _| {
         federation.refresh(due).unwrap();
-        federation.bundle(&domain).unwrap().unwrap().x509_roots().len()
+        ours.verifier
+            .store
+            .read(ours.now, |tx| tx.bundle(&domain))
+            .unwrap()
+            .unwrap()
+            .x509_roots()
+            .len()
     };
     let mut due = BTreeMap::new();
     assert_eq!(roots_after_refresh(&mut due), 1);
-    theirs.installation().rotate(theirs.now, Some(Duration::ZERO)).unwrap();
+    theirs.installation().rotate(None, theirs.now, Some(Duration::ZERO)).unwrap();
     assert_eq!(roots_after_refresh(&mut due), 1);
     assert_eq!(roots_after_refresh(&mut BTreeMap::new()), 2);
-    std::fs::remove_dir_all(theirs.state.join("issuing")).unwrap();
+    theirs.execute("DELETE FROM keys");
     assert_eq!(roots_after_refresh(&mut BTreeMap::new()), 2);
 }

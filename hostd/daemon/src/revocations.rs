@@ -1,0 +1,56 @@
+//! The clients that a tenant's verifier has revoked. They lose this host's resources too.
+
+use std::collections::HashSet;
+use std::sync::{Arc, PoisonError, RwLock};
+use std::time::Duration;
+
+use sealroom_formats::Sha256Digest;
+use sealroom_identity::tls;
+use sealroom_proto::v1::ListRevocationsRequest;
+use sealroom_proto::v1::administration_client::AdministrationClient;
+use sealroom_rpc::Transport;
+use tokio::net::TcpStream;
+use tokio_rustls::TlsConnector;
+
+use crate::config::{Tenant, VerifierAccess};
+
+const INTERVAL: Duration = Duration::from_secs(5);
+
+/// After a failure the last list stays: guests and verifier refuse a revoked client by themselves.
+#[derive(Debug, Default)]
+pub(crate) struct Revocations(RwLock<HashSet<Sha256Digest>>);
+
+impl Revocations {
+    pub(crate) fn contain(&self, key: &Sha256Digest) -> bool {
+        self.0.read().unwrap_or_else(PoisonError::into_inner).contains(key)
+    }
+
+    pub(crate) fn replace(&self, keys: HashSet<Sha256Digest>) {
+        *self.0.write().unwrap_or_else(PoisonError::into_inner) = keys;
+    }
+}
+
+pub(crate) async fn follow(tenant: Arc<Tenant>) {
+    let Some(access) = &tenant.access else { return };
+    let mut is_failing = false;
+    loop {
+        let fetched = tokio::time::timeout(2 * INTERVAL, fetch(access))
+            .await
+            .unwrap_or_else(|late| Err(late.into()));
+        if let (Err(error), false) = (&fetched, is_failing) {
+            tracing::warn!(domain = %tenant.anchor.domain, cause = format!("{error:#}"), "cannot learn of revocations");
+        }
+        is_failing = fetched.map(|keys| tenant.revoked.replace(keys)).is_err();
+        tokio::time::sleep(INTERVAL).await;
+    }
+}
+
+async fn fetch(access: &VerifierAccess) -> anyhow::Result<HashSet<Sha256Digest>> {
+    let stream = TcpStream::connect(&access.address).await?;
+    let stream =
+        TlsConnector::from(Arc::clone(&access.tls)).connect(tls::unnamed_server(), stream).await?;
+    let answer = AdministrationClient::new(Transport::new(stream).await?)
+        .list_revocations(ListRevocationsRequest {})
+        .await?;
+    Ok(answer.get_ref().keys.iter().map(|key| key.parse()).collect::<Result<_, _>>()?)
+}

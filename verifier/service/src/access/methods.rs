@@ -1,0 +1,67 @@
+//! The roles that may call each method at all. A method that is not listed has no callers.
+
+use sealroom_identity::Role::{self, Administrator, Attester, Auditor, Client, Host};
+
+const ADMINISTRATORS: &[Role] = &[Administrator];
+const USERS: &[Role] = &[Administrator, Client];
+const AUDITORS: &[Role] = &[Administrator, Auditor];
+const LOG_HOLDERS: &[Role] = &[Administrator, Auditor, Client];
+const GUESTS: &[Role] = &[Attester];
+
+const METHODS: &[(&str, &[Role])] = &[
+    ("sealroom.v1.Verifier/CreateWorkload", ADMINISTRATORS),
+    ("sealroom.v1.Verifier/UpdateWorkload", ADMINISTRATORS),
+    ("sealroom.v1.Verifier/TryUpdateWorkload", ADMINISTRATORS),
+    ("sealroom.v1.Verifier/GetWorkload", USERS),
+    ("sealroom.v1.Verifier/ListWorkloadVersions", USERS),
+    ("sealroom.v1.Verifier/PutSecret", ADMINISTRATORS),
+    ("sealroom.v1.Verifier/ListSecrets", ADMINISTRATORS),
+    ("sealroom.v1.Verifier/SelectSecret", ADMINISTRATORS),
+    ("sealroom.v1.Verifier/DeleteSecret", ADMINISTRATORS),
+    ("sealroom.v1.Verifier/ClaimSandbox", USERS),
+    ("sealroom.v1.Verifier/GetSandbox", USERS),
+    ("sealroom.v1.Verifier/ListSandboxes", USERS),
+    ("sealroom.v1.Verifier/GetIdentity", USERS),
+    ("sealroom.v1.Verifier/RevokeSandbox", USERS),
+    ("sealroom.v1.Verifier/GetRefusal", USERS),
+    ("sealroom.v1.Administration/ListClients", ADMINISTRATORS),
+    ("sealroom.v1.Administration/RevokeClient", ADMINISTRATORS),
+    ("sealroom.v1.Administration/ConfirmRestore", ADMINISTRATORS),
+    ("sealroom.v1.Administration/ListRevocations", &[Host]),
+    ("sealroom.v1.Audit/GetCheckpoint", LOG_HOLDERS),
+    ("sealroom.v1.Audit/ReadLog", AUDITORS),
+    ("sealroom.v1.Audit/ListReceipts", LOG_HOLDERS),
+    ("sealroom.v1.Attestation/Enrol", GUESTS),
+    ("sealroom.v1.Attestation/Admit", GUESTS),
+    ("sealroom.v1.Attestation/RefreshSecrets", GUESTS),
+    ("sealroom.v1.Attestation/IssueIdentity", GUESTS),
+    ("sealroom.v1.Attestation/IssueJwtSvid", GUESTS),
+    ("sealroom.v1.Attestation/AdmitPeer", GUESTS),
+    ("sealroom.v1.Attestation/GetDate", GUESTS),
+    ("grpc.health.v1.Health/Check", &Role::CLIENTS),
+    ("grpc.health.v1.Health/Watch", &Role::CLIENTS),
+    ("grpc.reflection.v1.ServerReflection/ServerReflectionInfo", &Role::CLIENTS),
+    ("grpc.reflection.v1alpha.ServerReflection/ServerReflectionInfo", &Role::CLIENTS),
+];
+
+/// A listed method.
+#[derive(Debug, Clone, Copy)]
+pub(crate) struct Method {
+    pub(crate) path: &'static str,
+    pub(crate) service: &'static str,
+    pub(crate) name: &'static str,
+    roles: &'static [Role],
+}
+
+impl Method {
+    pub(crate) fn at(path: &str) -> Option<Self> {
+        let (path, roles) =
+            METHODS.iter().find(|(known, _)| path.strip_prefix('/') == Some(known))?;
+        let (service, name) = path.split_once('/')?;
+        Some(Self { path, service, name, roles })
+    }
+
+    pub(crate) fn admits(self, role: Role) -> bool {
+        self.roles.contains(&role)
+    }
+}

@@ -1,0 +1,96 @@
+//! One file, for one verifier.
+
+use std::path::Path;
+use std::sync::Arc;
+use std::time::Duration;
+
+use rusqlite::types::{ToSqlOutput, ValueRef};
+use rusqlite::{OpenFlags, ToSql, params_from_iter};
+
+use super::{Connection, Row, Value};
+use crate::error::Error;
+
+/// How long to wait for a command such as `backup` that runs beside the server.
+const BUSY_DEADLINE: Duration = Duration::from_secs(10);
+
+pub(super) fn open(path: &Path, may_create: bool) -> Result<rusqlite::Connection, Error> {
+    let open = || {
+        let mut flags = OpenFlags::SQLITE_OPEN_READ_WRITE | OpenFlags::SQLITE_OPEN_NO_MUTEX;
+        flags.set(OpenFlags::SQLITE_OPEN_CREATE, may_create);
+        let connection = rusqlite::Connection::open_with_flags(path, flags)?;
+        connection.busy_timeout(BUSY_DEADLINE)?;
+        connection.set_prepared_statement_cache_capacity(64);
+        // In WAL mode only FULL syncs at every commit. macOS also needs `fullfsync`.
+        connection.execute_batch(
+            "PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL; PRAGMA fullfsync = ON;
+             PRAGMA foreign_keys = ON; PRAGMA secure_delete = ON; PRAGMA temp_store = MEMORY;",
+        )?;
+        Ok(connection)
+    };
+    open().map_err(|error: rusqlite::Error| {
+        Error::Internal(format!("database {}: {error}", path.display()))
+    })
+}
+
+impl From<rusqlite::Error> for Error {
+    fn from(error: rusqlite::Error) -> Self {
+        Self::Internal(format!("database: {error}"))
+    }
+}
+
+impl ToSql for Value {
+    fn to_sql(&self) -> rusqlite::Result<ToSqlOutput<'_>> {
+        Ok(ToSqlOutput::Borrowed(match self {
+            Self::Null => ValueRef::Null,
+            Self::Integer(number) => ValueRef::Integer(*number),
+            Self::Text(text) => ValueRef::Text(text.as_bytes()),
+            Self::Blob { base64 } => ValueRef::Blob(&base64.0),
+        }))
+    }
+}
+
+/// SQLite would number `$2` by its place in the statement.
+fn numbered(statement: &str) -> String {
+    statement.replace('$', "?")
+}
+
+impl Connection for rusqlite::Connection {
+    fn begin(&mut self, writing: bool) -> Result<(), Error> {
+        self.batch(if writing { "BEGIN IMMEDIATE" } else { "BEGIN" })
+    }
+
+    fn batch(&mut self, statements: &str) -> Result<(), Error> {
+        Ok(self.execute_batch(statements)?)
+    }
+
+    fn define(&mut self, statements: &str) -> Result<(), Error> {
+        self.batch(statements)
+    }
+
+    fn execute(&mut self, statement: &str, parameters: &[Value]) -> Result<u64, Error> {
+        Ok(self.prepare_cached(&numbered(statement))?.execute(params_from_iter(parameters))? as u64)
+    }
+
+    fn each(
+        &mut self,
+        query: &str,
+        parameters: &[Value],
+        visit: &mut dyn FnMut(Row) -> Result<(), Error>,
+    ) -> Result<(), Error> {
+        let mut statement = self.prepare_cached(&numbered(query))?;
+        let columns: Arc<[String]> =
+            statement.column_names().into_iter().map(str::to_owned).collect();
+        let mut rows = statement.query(params_from_iter(parameters))?;
+        while let Some(row) = rows.next()? {
+            let value = |index| match row.get_ref(index)? {
+                ValueRef::Null => Ok(Value::Null),
+                ValueRef::Text(_) => row.get(index).map(Value::Text),
+                ValueRef::Blob(bytes) => Ok(bytes.to_vec().into()),
+                _ => row.get(index).map(Value::Integer),
+            };
+            let values = (0..columns.len()).map(value).collect::<Result<_, _>>()?;
+            visit(Row { columns: Arc::clone(&columns), values })?;
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,107 @@
+//! The `init` command.
+
+use std::fs;
+use std::os::unix::fs::DirBuilderExt;
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use anyhow::{Context, ensure};
+use sealroom_audit::LogKey;
+use sealroom_audit::record::Bytes;
+use sealroom_credentials::did::WebHost;
+use sealroom_formats::{Timestamp, file};
+use sealroom_identity::{Credentials, TrustBundle, TrustDomain};
+
+use super::keys::{ANCHOR_FILE, ANCHOR_LIFETIME, ROLE_LIFETIME, put_role_keys, save_anchor};
+use super::{CONFIG, Installation, LOG_KEY, TRUST, TRUST_BUNDLE, roots};
+use crate::config;
+use crate::error::Error;
+use crate::keyring::Keyring;
+use crate::store::{Store, Tx};
+use crate::vault::{Vault, master};
+
+/// What a new trust domain takes.
+pub(crate) enum Evidence {
+    Amd,
+    /// Under this root, in DER.
+    Simulated(Vec<u8>),
+    /// AMD's, from guests that their host can enter. It is marked as simulated.
+    BringUp,
+}
+
+pub(crate) struct Founding {
+    pub(crate) domain: TrustDomain,
+    pub(crate) evidence: Evidence,
+    pub(crate) web_host: WebHost,
+    /// `None` for the state folder.
+    pub(crate) anchor_file: Option<PathBuf>,
+}
+
+impl Installation {
+    /// Fills the database in one transaction, and overwrites nothing. A `verifier.toml` that is
+    /// already in the folder is obeyed.
+    pub(crate) fn create(&self, founding: Founding, now: Timestamp) -> anyhow::Result<()> {
+        let Founding { domain, evidence, web_host, anchor_file } = founding;
+        // Stock gRPC clients know the verifier by this name alone.
+        ensure!(
+            web_host.name() != format!("verifier.{domain}"),
+            "the web name must not be verifier.{domain}, which the verifier's own key has"
+        );
+        let (anchor_key, simulated_root) = match evidence {
+            Evidence::Amd => (Credentials::new_anchor(domain, false, now, ANCHOR_LIFETIME)?, None),
+            Evidence::Simulated(root) => {
+                (Credentials::new_anchor(domain, true, now, ANCHOR_LIFETIME)?, Some(root))
+            }
+            Evidence::BringUp => {
+                (Credentials::new_bring_up_anchor(domain, now, ANCHOR_LIFETIME)?, None)
+            }
+        };
+        roots(false, simulated_root.as_deref())?;
+        let certificates = anchor_key.chain().iter().cloned().chain(simulated_root).collect();
+        let trust = TrustBundle::from_certificates(certificates)
+            .context("the simulated root is an anchor")?;
+
+        let anchor_file = anchor_file.unwrap_or(self.0.join(ANCHOR_FILE));
+        for path in [&self.0.join(TRUST_BUNDLE), &anchor_file] {
+            ensure!(
+                !path.try_exists()?,
+                "{} exists, and `init` overwrites nothing",
+                path.display()
+            );
+        }
+        let config = self.prepare()?;
+        let master = master::open(&config.master_key, true)?;
+        let found = |tx: &Tx<'_>| {
+            tx.create_schema()?;
+            let (vault, anchor) = (Arc::new(Vault::create(tx, &*master)?), trust.anchor());
+            let certificates: Vec<_> = trust.certificates().into_iter().map(Bytes).collect();
+            tx.put_key(TRUST, vault.seal_key(TRUST, &serde_json::to_vec(&certificates)?)?)?;
+            tx.put_key(
+                LOG_KEY,
+                vault.seal_key(LOG_KEY, &LogKey::generate(anchor, anchor_key.key())?)?,
+            )?;
+            tx.found(put_role_keys(tx, &vault, &anchor_key, web_host.name())?)?;
+            Keyring::new(Arc::clone(&vault), anchor.clone()).add(
+                tx,
+                &anchor_key,
+                None,
+                ROLE_LIFETIME,
+            )?;
+            save_anchor(&anchor_file, &vault, &anchor_key)
+        };
+        Store::connect(&config.database, true)?
+            .marked(trust.anchor().simulated)
+            .write(now, |tx| found(tx).map_err(Error::from))?;
+        self.unlock().map(drop)
+    }
+
+    /// Makes the folder and a default configuration, if they are missing.
+    pub(super) fn prepare(&self) -> anyhow::Result<config::Config> {
+        let made = fs::DirBuilder::new().recursive(true).mode(0o700).create(&self.0);
+        made.with_context(|| self.0.display().to_string())?;
+        if !self.0.join(CONFIG).try_exists()? {
+            file::write_private(&self.0.join(CONFIG), config::DEFAULT.as_bytes())?;
+        }
+        self.config()
+    }
+}

@@ -1,0 +1,61 @@
+//! Rate limits. Each allows a burst of five seconds' worth, and counts for one replica.
+
+use std::hash::Hash;
+use std::net::IpAddr;
+use std::num::NonZeroU32;
+
+use governor::{DefaultKeyedRateLimiter, Quota, RateLimiter};
+use sealroom_appraisal::ChipId;
+use sealroom_formats::Sha256Digest;
+
+use crate::config;
+use crate::error::Error;
+
+const BURST_SECONDS: NonZeroU32 = NonZeroU32::new(5).expect("five");
+/// Whoever has a chip can start guests that are refused, and each costs a record.
+const REFUSALS_PER_SECOND: NonZeroU32 = NonZeroU32::new(10).expect("ten");
+
+pub(crate) struct Limits {
+    pub(crate) connections: Limit<IpAddr>,
+    /// By the ID of a client's key, or the digest of a sandbox's.
+    pub(crate) calls: Limit<Sha256Digest>,
+    pub(crate) refusals: Limit<ChipId>,
+}
+
+pub(crate) struct Limit<K: Hash + Eq + Clone> {
+    what: &'static str,
+    per_second: NonZeroU32,
+    limiter: DefaultKeyedRateLimiter<K>,
+}
+
+impl Limits {
+    pub(crate) fn new(config: &config::Limits) -> Self {
+        Self {
+            connections: Limit::new("connections", config.connections_per_second),
+            calls: Limit::new("calls", config.calls_per_second),
+            refusals: Limit::new("refused guests", REFUSALS_PER_SECOND),
+        }
+    }
+
+    /// Forgets those that have been quiet.
+    pub(crate) fn sweep(&self) {
+        self.connections.limiter.retain_recent();
+        self.calls.limiter.retain_recent();
+        self.refusals.limiter.retain_recent();
+    }
+}
+
+impl<K: Hash + Eq + Clone> Limit<K> {
+    fn new(what: &'static str, per_second: NonZeroU32) -> Self {
+        let quota =
+            Quota::per_second(per_second).allow_burst(per_second.saturating_mul(BURST_SECONDS));
+        Self { what, per_second, limiter: RateLimiter::keyed(quota) }
+    }
+
+    pub(crate) fn take(&self, key: &K) -> Result<(), Error> {
+        let Self { what, per_second, limiter } = self;
+        limiter.check_key(key).map_err(|_| {
+            Error::Busy(format!("more than {per_second} {what} a second; try again shortly"))
+        })
+    }
+}

@@ -1,0 +1,36 @@
+//! Reading the log.
+
+use sealroom_audit::merkle::Hash;
+use sealroom_formats::Timestamp;
+use sealroom_identity::SandboxId;
+
+use super::Verifier;
+use crate::access::{Action, Caller};
+use crate::error::Error;
+
+const RECEIPTS_PER_PAGE: u32 = 100;
+
+impl Verifier {
+    /// The log of this moment, and the proof that it extends its first `earlier_size` records.
+    pub(crate) fn checkpoint(
+        &self,
+        earlier_size: u64,
+        now: Timestamp,
+    ) -> Result<(String, Vec<Hash>), Error> {
+        self.store
+            .read(now, |tx| Ok((tx.checkpoint(&self.log_key)?, tx.consistency(earlier_size)?)))
+    }
+
+    pub(crate) fn receipts(
+        &self,
+        caller: &Caller,
+        id: SandboxId,
+        start: u64,
+        now: Timestamp,
+    ) -> Result<Vec<String>, Error> {
+        self.store.read(now, |tx| {
+            caller.authorise(tx, Action::Prove(&tx.sandbox(id)?))?;
+            tx.receipts(&self.log_key, id, start, RECEIPTS_PER_PAGE)
+        })
+    }
+}

@@ -1,0 +1,68 @@
+//! What administrators do with secrets.
+
+use sealroom_audit::record::SecretVersion;
+use sealroom_formats::Timestamp;
+use sealroom_identity::{SecretName, WorkloadName};
+use sealroom_proto::SecretValue;
+
+use super::Verifier;
+use crate::access::Caller;
+use crate::error::Error;
+use crate::store::KeptSecret;
+
+impl Verifier {
+    /// Returns the new version.
+    pub(crate) fn put_secret(
+        &self,
+        caller: &Caller,
+        workload: &WorkloadName,
+        name: &SecretName,
+        value: &SecretValue,
+        now: Timestamp,
+    ) -> Result<u32, Error> {
+        let (size, limit) = (value.expose().len(), SecretValue::MAX_BYTES);
+        if !(1..=limit).contains(&size) {
+            return Err(Error::Invalid(format!(
+                "expected a secret of 1 to {limit} bytes, found {size}"
+            )));
+        }
+        let seal = |version| {
+            self.vault.seal(workload, &SecretVersion { secret: name.clone(), version }, value)
+        };
+        self.administer(caller, now, |tx, permit| {
+            tx.put_secret(permit, &tx.workload(workload)?.name, name, seal)
+        })
+    }
+
+    pub(crate) fn secrets(
+        &self,
+        caller: &Caller,
+        workload: &WorkloadName,
+        now: Timestamp,
+    ) -> Result<Vec<KeptSecret>, Error> {
+        self.inspect(caller, now, |tx| tx.kept_secrets(&tx.workload(workload)?.name))
+    }
+
+    pub(crate) fn select_secret(
+        &self,
+        caller: &Caller,
+        workload: &WorkloadName,
+        name: &SecretName,
+        version: u32,
+        now: Timestamp,
+    ) -> Result<(), Error> {
+        self.administer(caller, now, |tx, permit| tx.select_secret(permit, workload, name, version))
+    }
+
+    /// Returns the versions that it destroyed.
+    pub(crate) fn delete_secret(
+        &self,
+        caller: &Caller,
+        workload: &WorkloadName,
+        name: &SecretName,
+        version: Option<u32>,
+        now: Timestamp,
+    ) -> Result<Vec<u32>, Error> {
+        self.administer(caller, now, |tx, permit| tx.delete_secret(permit, workload, name, version))
+    }
+}

@@ -1,0 +1,51 @@
+//! The versions of a workload, and trying a change.
+
+use sealroom_formats::{Measurement, Sha256Digest};
+
+use super::scene::{Scene, refused};
+use crate::error::Error;
+use crate::ops::Update;
+
+#[test]
+fn a_trial_names_the_live_sandboxes_that_the_change_then_cuts_off() {
+    let mut scene = Scene::new();
+    let (job, [old, new]) =
+        ("job".parse().unwrap(), [1, 2].map(|byte| Measurement::from_bytes([byte; 48])));
+    scene.define("job", |job| job.measurements = vec![old, new]).unwrap();
+    let _silent = scene.claimed();
+    scene.wait(601);
+    let ((outdated, guest), (killed, _), mut upgraded) =
+        (scene.claimed(), scene.claimed(), scene.vm("job"));
+    upgraded.launch.measurement = *new.as_bytes();
+    scene.enrol(&upgraded).and_then(|_| scene.revoke(&killed)).unwrap();
+    let (Scene { verifier, now, .. }, owner, events) =
+        (&scene, &scene.owner.caller, scene.events());
+
+    let update =
+        Update { pinned: Some((Sha256Digest::of(b"new"), vec![new])), ..Update::default() };
+    let trial = verifier.try_update(owner, &job, &update, *now).unwrap();
+    let [(sandbox, failed)] = &trial.listed[..] else { unreachable!() };
+    assert_eq!(
+        (trial.live, trial.cut_off, sandbox.id, &*failed[0].name),
+        (2, 1, outdated.id(), "measurement")
+    );
+    assert_eq!(scene.events(), events);
+    let invalid = Update { policy: Some("version = 9".into()), ..Update::default() };
+    refused(verifier.try_update(owner, &job, &invalid, *now), Error::Invalid, "policy: ");
+    refused(
+        verifier.try_update(&scene.user.caller, &job, &update, *now),
+        Error::Denied,
+        "may not change",
+    );
+
+    assert_eq!(verifier.update_workload(owner, &job, &update, *now).unwrap().version, 3);
+    refused(verifier.enrol(&guest, *now), Error::GuestRefused, "measurement");
+    scene.enrol(&upgraded).unwrap();
+    let versions = verifier.workload_versions(owner, &job, *now).unwrap();
+    assert_eq!(versions.iter().map(|it| it.number).collect::<Vec<_>>(), [3, 2, 1]);
+    assert_eq!(
+        verifier.workload(owner, &job, Some(1), *now).unwrap().definition.measurements,
+        [old]
+    );
+    refused(verifier.workload(owner, &job, Some(4), *now), Error::NotFound, "no version 4");
+}

@@ -1,0 +1,89 @@
+//! What every call passes before its body is read: the list of methods, a rate limit, and its caller's role.
+
+use std::convert::Infallible;
+use std::sync::Arc;
+use std::time::Instant;
+
+use http::{Request, Response};
+use hyper::body::Incoming;
+use sealroom_formats::Sha256Digest;
+use sealroom_identity::Role;
+use tonic::body::Body;
+use tonic::{Code, Status};
+
+use super::{About, for_client};
+use crate::access::{Action, Caller, GuestConnection, Method};
+use crate::error::Error;
+use crate::ops::Verifier;
+use crate::telemetry::{Metrics, Traces};
+
+pub(super) const HEALTH: &str = "grpc.health.v1.Health";
+
+pub(crate) struct Gate {
+    pub(crate) verifier: Arc<Verifier>,
+    pub(crate) metrics: Metrics,
+    pub(crate) traces: Option<Traces>,
+}
+
+impl Gate {
+    pub(super) async fn pass<F: Future<Output = Result<Response<Body>, Infallible>>>(
+        self: Arc<Self>,
+        mut request: Request<Incoming>,
+        route: impl FnOnce(Method, Request<Incoming>) -> F,
+    ) -> Result<Response<Body>, Infallible> {
+        let Some(method) = Method::at(request.uri().path()) else {
+            return Ok(Status::unimplemented("the verifier has no such method").into_http());
+        };
+        let (start, span) = (
+            Instant::now(),
+            self.traces.as_ref().map(|traces| traces.begin(method, request.headers())),
+        );
+        request.extensions_mut().insert(method);
+        let (caller, guest) =
+            (request.extensions().get().cloned(), request.extensions().get().cloned());
+        let response = match self.admit(method, caller, guest).await {
+            Ok(()) => route(method, request).await?,
+            Err(error) => Status::from(error).into_http(),
+        };
+        // An answer that has a body has its status after it, and for one message that is always OK.
+        let code = response
+            .headers()
+            .get("grpc-status")
+            .map_or(Code::Ok, |code| Code::from_bytes(code.as_bytes()));
+        self.metrics.count_call(method.path, code, start.elapsed());
+        span.into_iter().for_each(|span| Traces::end(span, code));
+        Ok(response)
+    }
+
+    async fn admit(
+        &self,
+        method: Method,
+        caller: Option<Arc<Caller>>,
+        guest: Option<Arc<GuestConnection>>,
+    ) -> Result<(), Error> {
+        let calls = &self.verifier.limits.calls;
+        match (caller, guest) {
+            // Health must answer when the database does not.
+            (Some(caller), _) if method.service == HEALTH => calls.take(&caller.actor().key),
+            (Some(caller), _) => {
+                calls.take(&caller.actor().key)?;
+                for_client(
+                    &self.verifier,
+                    caller,
+                    method,
+                    About::Domain,
+                    move |verifier, caller, now| {
+                        verifier
+                            .store
+                            .read(now, |tx| caller.authorise(tx, Action::Call(method)).map(drop))
+                    },
+                )
+                .await
+            }
+            (_, Some(guest)) if method.admits(Role::Attester) => {
+                calls.take(&Sha256Digest::of(guest.claimed_id().as_bytes()))
+            }
+            _ => Err(Error::Denied(format!("a guest may not call {}", method.name))),
+        }
+    }
+}

@@ -1,0 +1,152 @@
+//! The two gRPC listeners: clients over mutual TLS, and guests over the attested handshake.
+
+use std::collections::VecDeque;
+use std::convert::Infallible;
+use std::sync::{Arc, Mutex, PoisonError};
+
+use anyhow::Context;
+use prometheus_client::metrics::counter::Counter;
+use sealroom_identity::tls;
+use sealroom_proto::v1::administration_server::{self, AdministrationServer};
+use sealroom_proto::v1::attestation_server::AttestationServer;
+use sealroom_proto::v1::audit_server::{self, AuditServer};
+use sealroom_proto::v1::verifier_server::{self, VerifierServer};
+use sealroom_rpc::Router;
+use tokio::net::{TcpListener, TcpStream};
+use tokio::sync::{oneshot, watch};
+use tokio_rustls::TlsAcceptor;
+use tonic_health::pb::health_server::HealthServer;
+use tonic_health::server::{HealthReporter, HealthService};
+use tower_service::Service as _;
+
+use super::gate::HEALTH;
+use super::{Gate, MAX_REQUEST_BYTES, Service, guests};
+use crate::access::{Caller, Method};
+
+/// Changes when the verifier begins to stop. Each connection holds one until it has closed.
+pub(crate) type Closing = watch::Receiver<()>;
+
+/// Counts a connection that is dropped before it is accepted, for whatever cause.
+struct Stranger(Option<Counter>);
+
+impl Stranger {
+    fn arrive(gate: &Gate, listener: &'static str, stream: &TcpStream) -> anyhow::Result<Self> {
+        let stranger = Self(Some(gate.metrics.unauthenticated(listener)));
+        gate.verifier.limits.connections.take(&stream.peer_addr()?.ip())?;
+        Ok(stranger)
+    }
+
+    fn accept(mut self) {
+        self.0 = None;
+    }
+}
+
+impl Drop for Stranger {
+    fn drop(&mut self) {
+        self.0.as_ref().map(Counter::inc);
+    }
+}
+
+pub(crate) async fn clients(
+    listener: TcpListener,
+    gate: Arc<Gate>,
+    health: HealthReporter,
+    closing: Closing,
+) -> anyhow::Result<Infallible> {
+    let anchors = vec![gate.verifier.anchor.clone()];
+    let acceptor =
+        TlsAcceptor::from(tls::grpc_server(&gate.verifier.credentials, anchors.clone())?);
+    let service = Service(Arc::clone(&gate.verifier));
+    let reflection = || {
+        let builder = tonic_reflection::server::Builder::configure()
+            .register_encoded_file_descriptor_set(sealroom_proto::DESCRIPTORS)
+            .register_encoded_file_descriptor_set(tonic_health::pb::FILE_DESCRIPTOR_SET);
+        let served = [
+            verifier_server::SERVICE_NAME,
+            administration_server::SERVICE_NAME,
+            audit_server::SERVICE_NAME,
+            HEALTH,
+        ];
+        served.into_iter().fold(builder, |builder, name| builder.with_service_name(name))
+    };
+    let mut verifier = VerifierServer::new(service.clone())
+        .max_decoding_message_size(MAX_REQUEST_BYTES + sealroom_reference::MAX_BYTES);
+    let mut administration =
+        AdministrationServer::new(service.clone()).max_decoding_message_size(MAX_REQUEST_BYTES);
+    let mut audit = AuditServer::new(service).max_decoding_message_size(MAX_REQUEST_BYTES);
+    let mut health = HealthServer::new(HealthService::from_health_reporter(health))
+        .max_decoding_message_size(MAX_REQUEST_BYTES);
+    let (mut reflection, mut older_reflection) =
+        (reflection().build_v1()?, reflection().build_v1alpha()?);
+    let route = move |method: Method, request| match method.service {
+        administration_server::SERVICE_NAME => administration.call(request),
+        audit_server::SERVICE_NAME => audit.call(request),
+        HEALTH => health.call(request),
+        "grpc.reflection.v1.ServerReflection" => reflection.call(request),
+        "grpc.reflection.v1alpha.ServerReflection" => older_reflection.call(request),
+        _ => verifier.call(request),
+    };
+    let authenticate = |stream| {
+        let (acceptor, anchors, gate) = (acceptor.clone(), anchors.clone(), Arc::clone(&gate));
+        let (route, mut closing) = (route.clone(), closing.clone());
+        async move {
+            let stranger = Stranger::arrive(&gate, "clients", &stream)?;
+            let stream = acceptor.accept(stream).await?;
+            let caller = Caller::new(
+                tls::client_of(stream.get_ref().1, &anchors).context("not a client")?.1,
+            )?;
+            stranger.accept();
+            let router = Router(move |request| Arc::clone(&gate).pass(request, route.clone()));
+            anyhow::Ok(async move {
+                sealroom_rpc::serve_until(stream, router, caller, async {
+                    drop(closing.changed().await)
+                })
+                .await;
+            })
+        }
+    };
+    Ok(sealroom_rpc::listen(listener, authenticate).await)
+}
+
+/// Keeps `max_open` connections and closes the oldest, so that memory does not grow with the number of guests.
+pub(crate) async fn guests(
+    listener: TcpListener,
+    gate: Arc<Gate>,
+    max_open: usize,
+    closing: Closing,
+) -> Infallible {
+    let open = Arc::new(Mutex::new(VecDeque::<oneshot::Sender<()>>::new()));
+    let mut server = AttestationServer::new(Service(Arc::clone(&gate.verifier)))
+        .max_decoding_message_size(MAX_REQUEST_BYTES);
+    let route = move |_, request| server.call(request);
+    let authenticate = |stream| {
+        let (gate, open, route, mut closing) =
+            (Arc::clone(&gate), Arc::clone(&open), route.clone(), closing.clone());
+        async move {
+            let stranger = Stranger::arrive(&gate, "guests", &stream)?;
+            let check = |presented| guests::check(&gate.verifier, presented);
+            let (stream, guest) =
+                Box::pin(sealroom_handshake::respond(stream, &gate.verifier.credentials, check))
+                    .await?;
+            stranger.accept();
+            let (place, evicted) = oneshot::channel();
+            let mut open = open.lock().unwrap_or_else(PoisonError::into_inner);
+            open.retain(|place| !place.is_closed());
+            if open.len() >= max_open {
+                open.pop_front();
+            }
+            open.push_back(place);
+            let router = Router(move |request| Arc::clone(&gate).pass(request, route.clone()));
+            anyhow::Ok(async move {
+                let ending = async {
+                    tokio::select! {
+                        _ = closing.changed() => {}
+                        _ = evicted => {}
+                    }
+                };
+                sealroom_rpc::serve_until(stream, router, guest, ending).await;
+            })
+        }
+    };
+    sealroom_rpc::listen(listener, authenticate).await
+}

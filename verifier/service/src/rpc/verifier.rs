@@ -1,0 +1,317 @@
+//! The `Verifier` service.
+
+use sealroom_formats::Sha256Digest;
+use sealroom_identity::{Claim, WorkloadName};
+use sealroom_proto::v1;
+use sealroom_rpc::{field, fields, optional_field};
+use tonic::{Request, Status};
+
+use super::{About, Reply, Service, public_key, views};
+use crate::access::Caller;
+use crate::error::Error;
+use crate::ops::Update;
+use crate::store::{Change, Definition, IdentityChange, IdentityRules, Workload};
+
+fn update(
+    request: &mut Request<v1::UpdateWorkloadRequest>,
+) -> Result<(WorkloadName, Update), Status> {
+    let v1::UpdateWorkloadRequest { name, image, policy, identity } =
+        std::mem::take(request.get_mut());
+    Ok((
+        field("name", &name)?,
+        Update { policy, identity: identity_change(identity)?, ..image_update(image)? },
+    ))
+}
+
+fn workload(name: &str) -> Result<(WorkloadName, About), Status> {
+    field("workload", name).map(|name: WorkloadName| (name.clone(), About::Workload(name)))
+}
+
+fn image_update(choice: Option<v1::ImageChoice>) -> Result<Update, Status> {
+    let v1::ImageChoice {
+        image_id,
+        measurements,
+        reference_values,
+        signers,
+        min_version,
+        revoke_versions,
+    } = choice.unwrap_or_default();
+    let signers = signers.iter().map(|der| public_key("signers", der)).collect::<Result<_, _>>()?;
+    let pinned =
+        || Ok::<_, Status>((field("image_id", &image_id)?, fields("measurements", &measurements)?));
+    Ok(Update {
+        pinned: (!measurements.is_empty()).then(pinned).transpose()?,
+        series: Change {
+            document: reference_values,
+            signers,
+            min_version,
+            revoke: revoke_versions,
+        },
+        ..Update::default()
+    })
+}
+
+fn identity_change(rules: Option<v1::IdentityRules>) -> Result<IdentityChange, Status> {
+    let v1::IdentityRules { lifetime_seconds, audiences, federates_with, peers } =
+        rules.unwrap_or_default();
+    Ok(IdentityChange {
+        lifetime_seconds,
+        audiences: audiences.into_iter().collect(),
+        federates_with: fields("federates_with", &federates_with)?.into_iter().collect(),
+        peers: fields("peers", &peers)?.into_iter().collect(),
+    })
+}
+
+#[tonic::async_trait]
+impl v1::verifier_server::Verifier for Service {
+    async fn create_workload(
+        &self,
+        mut request: Request<v1::CreateWorkloadRequest>,
+    ) -> Reply<v1::Workload> {
+        let message = std::mem::take(request.get_mut());
+        let Update { pinned, series, .. } = image_update(message.image)?;
+        if pinned.is_some() != series.is_empty() {
+            return Err(Status::invalid_argument(
+                "image: expected either measurements, or a signer and signed reference values",
+            ));
+        }
+        // A series fills these in.
+        let (image_id, measurements) = pinned.unwrap_or((Sha256Digest::of(&[]), Vec::new()));
+        let mut identity = IdentityRules::default();
+        identity.apply(identity_change(message.identity)?);
+        let workload = Workload {
+            name: field("name", &message.name)?,
+            version: 0,
+            definition: Definition {
+                owner: sealroom_rpc::peer::<Caller>(&request)?.name().clone(),
+                clients: fields("clients", &message.clients)?,
+                image_id,
+                measurements,
+                policy: Some(message.policy).filter(|text| !text.is_empty()),
+                series: None,
+                identity,
+            },
+        };
+        self.answer(
+            &request,
+            About::Workload(workload.name.clone()),
+            move |verifier, caller, now| {
+                views::workload(
+                    &verifier.define_workload(caller, &workload, &series, message.replace, now)?,
+                    &verifier.anchor,
+                )
+            },
+        )
+        .await
+    }
+
+    async fn update_workload(
+        &self,
+        mut request: Request<v1::UpdateWorkloadRequest>,
+    ) -> Reply<v1::Workload> {
+        let (name, update) = update(&mut request)?;
+        self.answer(&request, About::Workload(name.clone()), move |verifier, caller, now| {
+            views::workload(
+                &verifier.update_workload(caller, &name, &update, now)?,
+                &verifier.anchor,
+            )
+        })
+        .await
+    }
+
+    async fn try_update_workload(
+        &self,
+        mut request: Request<v1::UpdateWorkloadRequest>,
+    ) -> Reply<v1::TryUpdateWorkloadResponse> {
+        let (name, update) = update(&mut request)?;
+        self.answer(&request, About::Workload(name.clone()), move |verifier, caller, now| {
+            let trial = verifier.try_update(caller, &name, &update, now)?;
+            let view = |(sandbox, failed): &(_, Vec<_>)| v1::SandboxRecord {
+                checks: views::checks(failed),
+                ..views::sandbox(sandbox, &verifier.anchor, now)
+            };
+            Ok(v1::TryUpdateWorkloadResponse {
+                live_count: trial.live,
+                cut_off_count: trial.cut_off,
+                cut_off: trial.listed.iter().map(view).collect(),
+                simulated: verifier.anchor.simulated,
+            })
+        })
+        .await
+    }
+
+    async fn get_workload(&self, request: Request<v1::GetWorkloadRequest>) -> Reply<v1::Workload> {
+        let (name, about) = workload(&request.get_ref().name)?;
+        let version = Some(request.get_ref().version).filter(|version| *version > 0);
+        self.answer(&request, about, move |verifier, caller, now| {
+            views::workload(&verifier.workload(caller, &name, version, now)?, &verifier.anchor)
+        })
+        .await
+    }
+
+    async fn list_workload_versions(
+        &self,
+        request: Request<v1::ListWorkloadVersionsRequest>,
+    ) -> Reply<v1::ListWorkloadVersionsResponse> {
+        let (name, about) = workload(&request.get_ref().name)?;
+        self.answer(&request, about, move |verifier, caller, now| {
+            let versions = verifier.workload_versions(caller, &name, now)?;
+            Ok(v1::ListWorkloadVersionsResponse {
+                versions: versions.into_iter().map(views::version).collect(),
+            })
+        })
+        .await
+    }
+
+    async fn put_secret(
+        &self,
+        mut request: Request<v1::PutSecretRequest>,
+    ) -> Reply<v1::PutSecretResponse> {
+        let message = request.get_mut();
+        let ((workload, about), name) =
+            (workload(&message.workload)?, field("name", &message.name)?);
+        let value = message.value.take().unwrap_or_default();
+        self.answer(&request, about, move |verifier, caller, now| {
+            Ok(v1::PutSecretResponse {
+                version: verifier.put_secret(caller, &workload, &name, &value, now)?,
+            })
+        })
+        .await
+    }
+
+    async fn list_secrets(
+        &self,
+        request: Request<v1::ListSecretsRequest>,
+    ) -> Reply<v1::ListSecretsResponse> {
+        let (workload, about) = workload(&request.get_ref().workload)?;
+        self.answer(&request, about, move |verifier, caller, now| {
+            Ok(v1::ListSecretsResponse {
+                versions: verifier
+                    .secrets(caller, &workload, now)?
+                    .iter()
+                    .map(views::secret)
+                    .collect(),
+            })
+        })
+        .await
+    }
+
+    async fn select_secret(
+        &self,
+        request: Request<v1::SelectSecretRequest>,
+    ) -> Reply<v1::SelectSecretResponse> {
+        let message = request.get_ref();
+        let ((workload, about), name, version) =
+            (workload(&message.workload)?, field("name", &message.name)?, message.version);
+        self.answer(&request, about, move |verifier, caller, now| {
+            verifier
+                .select_secret(caller, &workload, &name, version, now)
+                .map(|()| v1::SelectSecretResponse {})
+        })
+        .await
+    }
+
+    async fn delete_secret(
+        &self,
+        request: Request<v1::DeleteSecretRequest>,
+    ) -> Reply<v1::DeleteSecretResponse> {
+        let message = request.get_ref();
+        let ((workload, about), name, version) =
+            (workload(&message.workload)?, field("name", &message.name)?, message.version);
+        self.answer(&request, about, move |verifier, caller, now| {
+            Ok(v1::DeleteSecretResponse {
+                destroyed_versions: verifier
+                    .delete_secret(caller, &workload, &name, version, now)?,
+            })
+        })
+        .await
+    }
+
+    async fn claim_sandbox(
+        &self,
+        request: Request<v1::ClaimSandboxRequest>,
+    ) -> Reply<v1::SandboxRecord> {
+        let message = request.get_ref();
+        let claim = Claim {
+            sandbox: field("sandbox_id", &message.sandbox_id)?,
+            attester_key: public_key("attester_key", &message.attester_key)?,
+            workload: field("workload", &message.workload)?,
+        };
+        let signature = message.signature.clone();
+        self.answer(&request, About::Sandbox(claim.sandbox), move |verifier, caller, now| {
+            let (sandbox, receipt) = verifier.claim(caller, claim, &signature, now)?;
+            Ok(v1::SandboxRecord { receipt, ..views::sandbox(&sandbox, &verifier.anchor, now) })
+        })
+        .await
+    }
+
+    async fn get_sandbox(
+        &self,
+        request: Request<v1::GetSandboxRequest>,
+    ) -> Reply<v1::SandboxRecord> {
+        let id = field("sandbox_id", &request.get_ref().sandbox_id)?;
+        self.answer(&request, About::Sandbox(id), move |verifier, caller, now| {
+            let (sandbox, checks) = verifier.sandbox(caller, id, now)?;
+            Ok(v1::SandboxRecord {
+                checks: views::checks(&checks),
+                ..views::sandbox(&sandbox, &verifier.anchor, now)
+            })
+        })
+        .await
+    }
+
+    async fn get_identity(
+        &self,
+        request: Request<v1::GetIdentityRequest>,
+    ) -> Reply<v1::GetIdentityResponse> {
+        let id = field("sandbox_id", &request.get_ref().sandbox_id)?;
+        self.answer(&request, About::Sandbox(id), move |verifier, caller, now| {
+            let exported = verifier.export_identity(caller, id, now)?;
+            Ok(v1::GetIdentityResponse {
+                identity: Some(views::identity(exported.identity, &verifier.anchor)),
+                svid_roots: exported.bundle.x509_roots().to_vec(),
+                status_list: String::from_utf8(exported.status_list).map_err(Error::internal)?,
+            })
+        })
+        .await
+    }
+
+    async fn list_sandboxes(
+        &self,
+        request: Request<v1::ListSandboxesRequest>,
+    ) -> Reply<v1::ListSandboxesResponse> {
+        let v1::ListSandboxesRequest { page, include_ended } = request.get_ref().clone();
+        let after = optional_field("page", &page)?;
+        self.answer(&request, About::Domain, move |verifier, caller, now| {
+            let (page, next) = verifier.sandboxes(caller, after, include_ended, now)?;
+            let summary = |sandbox| views::sandbox(sandbox, &verifier.anchor, now);
+            Ok(v1::ListSandboxesResponse {
+                sandboxes: page.iter().map(summary).collect(),
+                next_page: next.map(|id| id.to_string()).unwrap_or_default(),
+            })
+        })
+        .await
+    }
+
+    async fn revoke_sandbox(
+        &self,
+        request: Request<v1::RevokeSandboxRequest>,
+    ) -> Reply<v1::SandboxRecord> {
+        let id = field("sandbox_id", &request.get_ref().sandbox_id)?;
+        self.answer(&request, About::Sandbox(id), move |verifier, caller, now| {
+            Ok(views::sandbox(&verifier.revoke(caller, id, now)?, &verifier.anchor, now))
+        })
+        .await
+    }
+
+    async fn get_refusal(&self, request: Request<v1::GetRefusalRequest>) -> Reply<v1::Refusal> {
+        let message = request.get_ref();
+        let (workload, id) =
+            (field("workload", &message.workload)?, field("sandbox_id", &message.sandbox_id)?);
+        self.answer(&request, About::Sandbox(id), move |verifier, caller, now| {
+            let checks = views::checks(&verifier.refusal(caller, &workload, id, now)?);
+            Ok(v1::Refusal { checks, simulated: verifier.anchor.simulated })
+        })
+        .await
+    }
+}

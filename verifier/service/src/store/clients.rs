@@ -1,0 +1,99 @@
+//! The certificates that were issued to clients. One that is not listed here has no rights.
+
+use sealroom_audit::record::{Actor, Bytes, Event};
+use sealroom_formats::{Sha256Digest, Timestamp};
+use sealroom_identity::{Certified, Chain, ClientName, SandboxId};
+
+use super::Tx;
+use crate::access::Permit;
+use crate::database::{Row, params};
+use crate::error::Error;
+
+pub(crate) struct ClientCertificate {
+    pub(crate) holder: Actor,
+    pub(crate) role: String,
+    pub(crate) expires: Timestamp,
+    /// The record of its issue.
+    pub(crate) record: u64,
+    pub(crate) is_revoked: bool,
+}
+
+fn certificate(row: &Row) -> Result<ClientCertificate, Error> {
+    Ok(ClientCertificate {
+        holder: Actor { client: row.parsed("name")?, key: row.parsed("key_id")? },
+        role: row.get("role")?,
+        expires: row.time("expires")?,
+        record: row.get("audit")?,
+        is_revoked: row.get("revoked")?,
+    })
+}
+
+impl Tx<'_> {
+    pub(crate) fn register_client(
+        &self,
+        certified: &Certified,
+        chain: &Chain,
+    ) -> Result<(), Error> {
+        let record = self.record(Event::ClientIssued {
+            certificates: chain.iter().cloned().map(Bytes).collect(),
+        })?;
+        let (key, label) = (certified.key().id().to_string(), certified.label());
+        let row = params![
+            key,
+            label.name.as_str(),
+            label.role.to_string(),
+            certified.until().unix(),
+            record
+        ];
+        self.execute("INSERT INTO clients VALUES ($1, $2, $3, $4, $5, 0)", row).map(drop)
+    }
+
+    pub(crate) fn client(&self, key: Sha256Digest) -> Result<Option<ClientCertificate>, Error> {
+        Ok(self
+            .rows("SELECT * FROM clients WHERE key_id = $1", params![key.to_string()], certificate)?
+            .pop())
+    }
+
+    pub(crate) fn clients(
+        &self,
+        after: Option<Sha256Digest>,
+        limit: usize,
+    ) -> Result<Vec<ClientCertificate>, Error> {
+        let query =
+            "SELECT * FROM clients WHERE expires >= $1 AND key_id > $2 ORDER BY key_id LIMIT $3";
+        self.rows(
+            query,
+            params![self.now.unix(), after.map(|key| key.to_string()).unwrap_or_default(), limit],
+            certificate,
+        )
+    }
+
+    /// Expired ones too: a connection into a sandbox can outlast its certificate.
+    pub(crate) fn clients_named(&self, name: &ClientName) -> Result<Vec<ClientCertificate>, Error> {
+        self.rows("SELECT * FROM clients WHERE name = $1", params![name.as_str()], certificate)
+    }
+
+    pub(crate) fn revoked_keys(&self) -> Result<Vec<String>, Error> {
+        self.rows(
+            "SELECT key_id FROM clients WHERE revoked = 1 AND expires >= $1",
+            params![self.now.unix()],
+            |row| row.get("key_id"),
+        )
+    }
+
+    pub(super) fn note_entry(&self, permit: &Permit<'_>, sandbox: SandboxId) -> Result<(), Error> {
+        let row = params![permit.actor().key.to_string(), sandbox.to_string()];
+        self.execute("INSERT INTO entries VALUES ($1, $2) ON CONFLICT DO NOTHING", row).map(drop)
+    }
+
+    /// Returns how many sandboxes it killed: only a guest's end closes a connection into it.
+    pub(crate) fn revoke_client(&self, permit: &Permit<'_>, holder: Actor) -> Result<usize, Error> {
+        let key = params![holder.key.to_string()];
+        self.execute("UPDATE clients SET revoked = 1 WHERE key_id = $1", key)?;
+        self.record(Event::ClientRevoked { by: permit.actor(), holder })?;
+        let entered = "SELECT id FROM entries JOIN sandboxes ON sandbox = id WHERE key_id = $1 AND revoked = 0";
+        Ok(self
+            .rows(entered, key, |row| self.revoke(permit, &self.sandbox(row.parsed("id")?)?))?
+            .len())
+    }
+}

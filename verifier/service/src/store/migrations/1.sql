@@ -1,0 +1,127 @@
+-- The log. Nothing in these two tables is ever changed.
+CREATE TABLE audit (
+    sequence INTEGER PRIMARY KEY,
+    record TEXT NOT NULL,
+    -- Its leaf's hash, then that of each perfect subtree that it completes.
+    hashes BLOB NOT NULL,
+    -- Set for the records of which a sandbox's client gets receipts.
+    sandbox TEXT
+) STRICT;
+CREATE INDEX receipts ON audit (sandbox, sequence) WHERE sandbox IS NOT NULL;
+
+-- Certificates and policies, which many records name by SHA-256.
+CREATE TABLE attachments (
+    digest TEXT PRIMARY KEY,
+    first_record INTEGER NOT NULL,
+    content BLOB NOT NULL
+) STRICT;
+CREATE INDEX attachments_in_order ON attachments (first_record);
+
+CREATE TABLE epochs (
+    first_record INTEGER PRIMARY KEY,
+    id TEXT NOT NULL,
+    first_serial INTEGER NOT NULL,
+    held INTEGER NOT NULL
+) STRICT;
+
+-- The storage key is wrapped under the master key, and the others under the storage key.
+CREATE TABLE keys (
+    name TEXT PRIMARY KEY,
+    sealed BLOB NOT NULL
+) STRICT;
+
+CREATE TABLE clients (
+    key_id TEXT PRIMARY KEY,
+    name TEXT NOT NULL,
+    role TEXT NOT NULL,
+    expires INTEGER NOT NULL,
+    audit INTEGER NOT NULL REFERENCES audit,
+    revoked INTEGER NOT NULL
+) STRICT;
+
+CREATE TABLE partners (
+    domain TEXT PRIMARY KEY,
+    partner TEXT NOT NULL,
+    bundle TEXT NOT NULL
+) STRICT;
+
+CREATE TABLE workloads (
+    name TEXT PRIMARY KEY,
+    host_data BLOB NOT NULL UNIQUE,
+    version INTEGER NOT NULL,
+    definition TEXT NOT NULL
+) STRICT;
+
+CREATE TABLE workload_versions (
+    name TEXT NOT NULL REFERENCES workloads,
+    version INTEGER NOT NULL,
+    changed_at INTEGER NOT NULL,
+    changed_by TEXT NOT NULL,
+    audit INTEGER NOT NULL REFERENCES audit,
+    definition TEXT NOT NULL,
+    PRIMARY KEY (name, version)
+) STRICT;
+
+CREATE TABLE secrets (
+    workload TEXT NOT NULL REFERENCES workloads,
+    name TEXT NOT NULL,
+    version INTEGER NOT NULL,
+    stored_at INTEGER NOT NULL,
+    in_force INTEGER NOT NULL,
+    -- The record that last put it in force, or deleted it from there.
+    revision INTEGER NOT NULL,
+    -- Null once destroyed. The row stays, so that no number is used twice.
+    sealed BLOB,
+    PRIMARY KEY (workload, name, version)
+) STRICT;
+CREATE INDEX secrets_by_revision ON secrets (workload, revision);
+CREATE INDEX secrets_in_force ON secrets (workload, name) WHERE in_force = 1;
+
+CREATE TABLE sandboxes (
+    id TEXT PRIMARY KEY,
+    workload TEXT NOT NULL REFERENCES workloads,
+    claimant TEXT,
+    revoked INTEGER NOT NULL,
+    attester_key BLOB NOT NULL,
+    measurement TEXT NOT NULL,
+    enrolled_at INTEGER NOT NULL,
+    attested_at INTEGER NOT NULL,
+    -- The record of that attestation.
+    audit INTEGER NOT NULL REFERENCES audit
+) STRICT;
+CREATE INDEX live_sandboxes ON sandboxes (attested_at) WHERE revoked = 0;
+
+-- The certificates that claimed or entered each sandbox.
+CREATE TABLE entries (
+    key_id TEXT NOT NULL REFERENCES clients,
+    sandbox TEXT NOT NULL REFERENCES sandboxes,
+    PRIMARY KEY (key_id, sandbox)
+) STRICT;
+
+CREATE TABLE credentials (
+    -- Its place on the status lists.
+    serial INTEGER PRIMARY KEY,
+    sandbox TEXT NOT NULL REFERENCES sandboxes,
+    audit INTEGER NOT NULL REFERENCES audit,
+    expires INTEGER NOT NULL,
+    withdrawn INTEGER NOT NULL
+) STRICT;
+CREATE INDEX credentials_by_expiry ON credentials (expires);
+CREATE INDEX credentials_by_sandbox ON credentials (sandbox, expires);
+CREATE INDEX withdrawn_credentials ON credentials (serial) WHERE withdrawn = 1;
+
+-- The latest of each sandbox.
+CREATE TABLE identities (
+    sandbox TEXT PRIMARY KEY REFERENCES sandboxes,
+    serial INTEGER NOT NULL REFERENCES credentials,
+    identity TEXT NOT NULL,
+    -- JWT SVIDs issued since.
+    tokens INTEGER NOT NULL
+) STRICT;
+
+CREATE TABLE refusals (
+    sequence INTEGER PRIMARY KEY,
+    sandbox TEXT NOT NULL UNIQUE,
+    workload TEXT,
+    checks TEXT NOT NULL
+) STRICT;

@@ -1,0 +1,105 @@
+//! Keys and secrets at rest: AES-256-GCM under the storage key, each bound to its name.
+//!
+//! The master key wraps the storage key alone, so a token is needed only at the start, and changing
+//! the master key rewrites one row.
+
+mod cipher;
+pub(crate) mod master;
+mod pkcs11;
+
+use sealroom_audit::record::SecretVersion;
+use sealroom_identity::{SecretName, WorkloadName, length_prefixed};
+use sealroom_proto::SecretValue;
+use zeroize::Zeroizing;
+
+use self::cipher::Cipher;
+use self::master::MasterKey;
+use crate::error::Error;
+use crate::store::{Durable, Release, Tx};
+
+const STORAGE_KEY: &str = "storage";
+
+pub(crate) struct Sealed(pub(crate) Vec<u8>);
+
+pub(crate) struct Vault(Cipher);
+
+impl Vault {
+    pub(crate) fn create(tx: &Tx<'_>, master: &dyn MasterKey) -> Result<Self, Error> {
+        tx.put_key(STORAGE_KEY, master.wrap(&cipher::random_key()?)?)?;
+        Self::unlock(tx, master)
+    }
+
+    pub(crate) fn unlock(tx: &Tx<'_>, master: &dyn MasterKey) -> Result<Self, Error> {
+        Cipher::new(&master.unwrap(&tx.key(STORAGE_KEY)?)?)
+            .map(Self)
+            .ok_or_else(|| Error::internal("the storage key is damaged"))
+    }
+
+    pub(crate) fn rewrap(
+        tx: &Tx<'_>,
+        old: &dyn MasterKey,
+        new: &dyn MasterKey,
+    ) -> Result<(), Error> {
+        tx.put_key(STORAGE_KEY, new.wrap(&old.unwrap(&tx.key(STORAGE_KEY)?)?)?)?;
+        Self::unlock(tx, new).map(drop)
+    }
+
+    pub(crate) fn seal_key(&self, name: &str, key: &[u8]) -> Result<Sealed, Error> {
+        self.0.seal(&key_context(name), key)
+    }
+
+    pub(crate) fn open_key(
+        &self,
+        name: &str,
+        sealed: &Sealed,
+    ) -> Result<Zeroizing<Vec<u8>>, Error> {
+        self.0.open(&key_context(name), sealed).ok_or_else(|| {
+            Error::Internal(format!("the key {name} does not open under the master key"))
+        })
+    }
+
+    pub(crate) fn seal(
+        &self,
+        workload: &WorkloadName,
+        secret: &SecretVersion,
+        value: &SecretValue,
+    ) -> Result<Sealed, Error> {
+        self.0.seal(&secret_context(workload, secret), value.expose())
+    }
+
+    /// The only way to a secret's value. Its argument proves that a guest was appraised, that it
+    /// was claimed, and that the record of the release is on disk.
+    pub(crate) fn open(
+        &self,
+        release: &Durable<Release>,
+    ) -> Result<Vec<(SecretName, SecretValue)>, Error> {
+        let workload = release.workload();
+        let open = |(secret, sealed): &(SecretVersion, Sealed)| {
+            let name = &secret.secret;
+            let value =
+                self.0.open(&secret_context(workload, secret), sealed).ok_or_else(|| {
+                    Error::Internal(format!(
+                        "secret {name} of workload {workload} does not open under the master key"
+                    ))
+                })?;
+            Ok((name.clone(), SecretValue::new(value.to_vec())))
+        };
+        release.secrets().iter().map(open).collect()
+    }
+}
+
+fn key_context(name: &str) -> Vec<u8> {
+    length_prefixed(&[b"sealroom stored key v1", name.as_bytes()])
+}
+
+fn secret_context(
+    workload: &WorkloadName,
+    SecretVersion { secret, version }: &SecretVersion,
+) -> Vec<u8> {
+    length_prefixed(&[
+        b"sealroom secret v1",
+        workload.as_str().as_bytes(),
+        secret.as_str().as_bytes(),
+        &version.to_be_bytes(),
+    ])
+}

@@ -78,6 +78,18 @@ pub(crate) fn cost(command: &Command) -> (f64, f64) {
     (start.elapsed().as_secs_f64(), std::fs::read_to_string(log).unwrap().trim().parse().unwrap())
 }
 
+/// One of the sizes in a process's `status`.
+pub(crate) fn status_kib(pid: u32, name: &str) -> f64 {
+    let status = std::fs::read_to_string(format!("/proc/{pid}/status")).unwrap();
+    status
+        .split_whitespace()
+        .skip_while(|word| word.strip_suffix(':') != Some(name))
+        .nth(1)
+        .unwrap()
+        .parse()
+        .unwrap()
+}
+
 /// A real report from a Turin chip, with its certificates.
 pub(crate) struct Turin {
     pub(crate) report: PathBuf,

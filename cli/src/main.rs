@@ -2,7 +2,9 @@
 #![forbid(unsafe_code)]
 
 mod agent;
+mod audit;
 mod certs;
+mod clients;
 mod credential;
 mod dev;
 mod did;
@@ -14,11 +16,14 @@ mod interrupt;
 mod measure;
 mod output;
 mod policy;
+mod programs;
 mod sandbox;
 mod secret;
+mod table;
 mod verify;
 mod workload;
 
+use std::ffi::OsString;
 use std::path::PathBuf;
 use std::process::ExitCode;
 
@@ -59,7 +64,7 @@ enum Command {
     /// Define what may run, and who may run it
     #[command(subcommand)]
     Workload(workload::WorkloadCommand),
-    /// Store secrets for a workload
+    /// Store, rotate and delete a workload's secrets
     #[command(subcommand)]
     Secret(secret::SecretCommand),
     /// Create, use and kill sandboxes
@@ -87,7 +92,22 @@ enum Command {
     Inspect(inspect::InspectArgs),
     /// Compare two reports field by field, without verifying them
     Diff(inspect::DiffArgs),
-    /// Start or check an appraisal policy
+    /// Export, check, search and witness the verifier's log
+    #[command(subcommand)]
+    Audit(audit::AuditCommand),
+    /// List and revoke clients' certificates
+    #[command(subcommand)]
+    Client(clients::ClientCommand),
+    /// Finish a restore of the verifier
+    #[command(subcommand)]
+    Restore(clients::RestoreCommand),
+    /// Found, serve, back up and restore a verifier
+    #[command(disable_help_flag = true)]
+    Verifier {
+        #[arg(trailing_var_arg = true, allow_hyphen_values = true)]
+        arguments: Vec<OsString>,
+    },
+    /// Start, check or try an appraisal policy
     #[command(subcommand)]
     Policy(policy::PolicyCommand),
     /// Fetch, import or export AMD's certificates and CRLs
@@ -101,6 +121,7 @@ fn main() -> ExitCode {
         | Command::Inspect(_)
         | Command::Diff(_)
         | Command::Policy(_)
+        | Command::Audit(_)
         | Command::Credential(_) => ExitCode::from(BAD_INPUT),
         Command::Measure(_)
         | Command::Image(
@@ -153,7 +174,15 @@ fn run(Cli { json, config, command }: Cli) -> anyhow::Result<ExitCode> {
         Command::Verify(arguments) => verify::run(&arguments, output),
         Command::Inspect(arguments) => inspect::inspect(&arguments, output).map(succeeded),
         Command::Diff(arguments) => inspect::diff(&arguments, output),
-        Command::Policy(command) => policy::run(&command, output),
+        Command::Policy(command) => policy::run(&command, client, output),
+        Command::Audit(command) => audit::run(command, client, output),
+        Command::Client(command) => {
+            block_on(clients::run(command, &client()?, output)).map(succeeded)
+        }
+        Command::Restore(command) => {
+            block_on(clients::restore(command, &client()?, output)).map(succeeded)
+        }
+        Command::Verifier { arguments } => programs::hand_over("sealroom-verifier", &arguments),
         Command::Certs(arguments) => certs::run(arguments, output).map(succeeded),
     }
 }

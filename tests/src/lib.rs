@@ -2,17 +2,23 @@
 #![forbid(unsafe_code)]
 #![allow(clippy::unwrap_used, clippy::panic, reason = "a failure here is a failed test")]
 
+mod guest;
 mod outcome;
 pub mod peers;
+mod postgres;
 mod processes;
 mod stack;
+mod verifier;
 
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
+pub use guest::Guest;
 pub use outcome::{Outcome, Run};
+pub use postgres::Postgres;
 pub use processes::{processes_under, signal};
 pub use stack::{Stack, Wrappers};
+pub use verifier::{Caller, Server, Verifier};
 
 /// Longer than any deadline of the product, so that only a hang runs into it.
 const PATIENCE: Duration = Duration::from_secs(600);

@@ -2,6 +2,7 @@
 
 use std::fs::File;
 use std::io::{Read, Seek, Write};
+use std::os::fd::AsRawFd;
 use std::process::{Child, Command};
 
 use crate::{built, eventually};
@@ -36,6 +37,17 @@ impl Run {
         eventually("the command prints", || {
             (self.stdout.metadata().unwrap().len() > 0).then_some(())
         });
+    }
+
+    /// Waits for a whole line on standard output.
+    pub fn first_line(&mut self) -> String {
+        let so_far = |file: &File| {
+            std::fs::read_to_string(format!("/proc/self/fd/{}", file.as_raw_fd())).unwrap()
+        };
+        eventually("the command prints a line", || {
+            assert!(self.child.try_wait().unwrap().is_none(), "it ended: {}", so_far(&self.stderr));
+            Some(so_far(&self.stdout).split_once('\n')?.0.to_owned())
+        })
     }
 
     /// Waits for its end.

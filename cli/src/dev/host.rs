@@ -8,7 +8,8 @@ use clap::Args;
 use sealroom_image::{Backend, Platform};
 use serde::{Deserialize, Serialize};
 
-use super::stack::{programs, text};
+use super::stack::text;
+use crate::programs::programs;
 
 const QEMU: &str = "qemu-system-x86_64";
 

@@ -14,6 +14,7 @@ use tokio::process::Command;
 
 use super::HostArgs;
 use super::daemon::Daemon;
+use crate::programs::programs;
 
 const ANY_LOOPBACK_PORT: &str = "127.0.0.1:0";
 const WEB_ADDRESS: &str = "web-address";
@@ -226,6 +227,7 @@ impl Stack {
             self.verifier.start(verifier().arg("serve").args(listen.as_flattened())).await?;
         file::write_private(&self.folder.join(WEB_ADDRESS), web.as_bytes())?;
 
+        let clients = clients.as_str();
         let (settings, image) = (host.settings(backend)?, text(&image)?);
         let host_config = self.folder.join("hostd/hostd.toml");
         write_toml(
@@ -238,6 +240,9 @@ impl Stack {
                 [[tenant]]
                 trust = "trust.pem"
                 verifier = guests
+                [tenant.revocations]
+                verifier = clients
+                credentials = "host.pem"
             },
         )?;
         let mut hostd = Command::new(programs.join("sealroom-hostd"));
@@ -309,16 +314,17 @@ impl Stack {
             }
             finish(&mut init).await?;
         }
-        // Renewed at each start, so that it never expires under a stack that is in use.
-        finish(verifier().args(["issue-client", "owner", "--out"]).arg(owner)).await?;
+        // Renewed at each start, so that they never expire under a stack that is in use.
+        for (name, role, path) in
+            [("owner", "administrator", owner), ("hostd", "host", host.join("host.pem"))]
+        {
+            finish(verifier().args(["issue-client", name, "--role", role, "--out"]).arg(path))
+                .await?;
+        }
         let bundle = fs::read(bundle)?;
         file::write_private(&self.trust_bundle(), &bundle)?;
         Ok(file::write_private(&host.join("trust.pem"), &bundle)?)
     }
-}
-
-pub(super) fn programs() -> anyhow::Result<PathBuf> {
-    Ok(std::env::current_exe()?.parent().context("this program has no folder")?.to_owned())
 }
 
 async fn finish(command: &mut Command) -> anyhow::Result<()> {

@@ -1,17 +1,19 @@
-//! `sealroom policy`: starts a policy, and reviews one.
+//! `sealroom policy`: starts a policy, reviews one, and tries one.
 
 mod starter;
+mod workload;
 
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
 use sealroom_appraisal::Policy;
+use sealroom_sdk::{Client, WorkloadName};
 use serde_json::json;
 
 use self::starter::Starter;
-use crate::input;
 use crate::output::{self, Output};
 use crate::verify::{self, Conclusion, JudgeArgs};
+use crate::{block_on, input};
 
 #[derive(Debug, clap::Subcommand)]
 pub(crate) enum PolicyCommand {
@@ -28,12 +30,42 @@ pub(crate) enum PolicyCommand {
         /// The policy, or - for standard input
         file: PathBuf,
     },
+    /// Show which live sandboxes a change would cut off, and change nothing. Exits 1 if any
+    Try(workload::TryArgs),
+    /// List the changes of a workload and its policy
+    History {
+        /// The workload
+        #[arg(long, value_name = "W")]
+        workload: WorkloadName,
+    },
+    /// Print a workload's whole policy. `workload update --policy` takes it back
+    Show {
+        /// The workload
+        #[arg(long, value_name = "W")]
+        workload: WorkloadName,
+        /// As of this version [default: the latest]
+        #[arg(long, value_name = "N", value_parser = clap::value_parser!(u32).range(1..))]
+        version: Option<u32>,
+    },
 }
 
-pub(crate) fn run(command: &PolicyCommand, output: Output) -> anyhow::Result<ExitCode> {
+pub(crate) fn run(
+    command: &PolicyCommand,
+    client: impl FnOnce() -> anyhow::Result<Client>,
+    output: Output,
+) -> anyhow::Result<ExitCode> {
     match command {
         PolicyCommand::Init { from, judge } => init(from, judge, output),
         PolicyCommand::Check { file } => check(file, output).map(|()| ExitCode::SUCCESS),
+        PolicyCommand::Try(arguments) => {
+            block_on(workload::try_change(arguments, &client()?, output))
+        }
+        PolicyCommand::History { workload } => {
+            block_on(workload::history(workload, &client()?, output))
+        }
+        PolicyCommand::Show { workload, version } => {
+            block_on(workload::show(workload, *version, &client()?, output))
+        }
     }
 }
 

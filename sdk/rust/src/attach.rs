@@ -1,7 +1,9 @@
 //! The attested connection into a guest, through the host's relay.
 
-use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::OnceLock;
 
+use sealroom_audit::Receipt;
+use sealroom_audit::record::Event;
 use sealroom_credentials::{HandshakeClaims, Multikey};
 use sealroom_formats::Timestamp;
 use sealroom_handshake::{Attested, HandshakeError, Presented, Rejection};
@@ -16,12 +18,14 @@ use tokio_stream::StreamExt;
 use tokio_stream::wrappers::ReceiverStream;
 
 use crate::link::call;
+use crate::records::garbled;
 use crate::{Check, Client, Error, ErrorKind, Party, State, Workload};
 
 /// A connection into a sandbox that this client has attested. Dropping it leaves the sandbox running.
 #[derive(Debug, Clone)]
 pub struct Sandbox {
     id: SandboxId,
+    receipt: Option<Receipt>,
     /// As its evidence vouched.
     pub(crate) did_key: Multikey,
     pub(crate) guest: SandboxClient<Transport>,
@@ -32,13 +36,18 @@ impl Sandbox {
     pub fn id(&self) -> SandboxId {
         self.id
     }
+
+    /// The proof that the audit log holds its claim, if this is the connection that claimed it.
+    pub fn receipt(&self) -> Option<&Receipt> {
+        self.receipt.as_ref()
+    }
 }
 
 impl Client {
     /// Attests a waiting guest and takes it. Only the first claim succeeds.
     pub async fn claim(&self, id: SandboxId, workload: &WorkloadName) -> Result<Sandbox, Error> {
         let workload = self.workload(workload).await?;
-        let claimed = &AtomicBool::new(false);
+        let claimed = &OnceLock::new();
         let attached = self
             .attach(id, &workload, |attested| {
                 let claim = Claim {
@@ -55,14 +64,24 @@ impl Client {
                         attester_key: claim.attester_key.as_der().to_vec(),
                         workload: claim.workload.to_string(),
                     };
-                    call(Party::Verifier, self.verifier().await?.claim_sandbox(request)).await?;
-                    claimed.store(true, Ordering::Relaxed);
+                    let record =
+                        call(Party::Verifier, self.verifier().await?.claim_sandbox(request))
+                            .await?;
+                    claimed.get_or_init(|| record.receipt);
                     Ok(())
                 }
             })
             .await;
+        let attached = attached.and_then(|sandbox| {
+            let text = claimed.get().map_or(&[][..], |text| text.as_bytes());
+            let receipt = Receipt::open(text, &self.anchor).map_err(garbled)?;
+            if !matches!(receipt.record().event, Event::Claimed { sandbox, .. } if sandbox == id) {
+                return Err(garbled("its receipt is not for this claim"));
+            }
+            Ok(Sandbox { receipt: Some(receipt), ..sandbox })
+        });
         // The caller will never use this sandbox, and it may have its secrets by now.
-        if attached.is_err() && claimed.load(Ordering::Relaxed) {
+        if attached.is_err() && claimed.get().is_some() {
             drop(self.kill(id).await);
         }
         attached
@@ -119,7 +138,7 @@ impl Client {
                 })?;
         let transport =
             Transport::new(connection).await.map_err(|error| Error::lost(Party::Sandbox, error))?;
-        Ok(Sandbox { id, did_key, guest: SandboxClient::new(transport) })
+        Ok(Sandbox { id, receipt: None, did_key, guest: SandboxClient::new(transport) })
     }
 
     fn appraise(

@@ -23,8 +23,8 @@ pub struct Client {
     pub(crate) appraiser: Appraiser,
     default_image: Option<PathBuf>,
     pub(crate) ovmf: Option<PathBuf>,
-    verifier: Link,
-    host: Link,
+    pub(crate) verifier: Link,
+    host: Option<Link>,
 }
 
 impl Client {
@@ -55,12 +55,12 @@ impl Client {
                 &credentials,
                 Server::Verifier(anchor.clone()),
             )?,
-            host: Link::new(
-                Party::Host,
-                config.host.address,
-                &credentials,
-                Server::Pinned(config.host.key),
-            )?,
+            host: config
+                .host
+                .map(|host| {
+                    Link::new(Party::Host, host.address, &credentials, Server::Pinned(host.key))
+                })
+                .transpose()?,
             anchor,
             trust,
             credentials,
@@ -148,6 +148,7 @@ impl Client {
     }
 
     pub(crate) async fn host(&self) -> Result<HostClient<Transport>, Error> {
-        self.host.transport().await.map(HostClient::new)
+        let host = self.host.as_ref().ok_or_else(|| Error::input("client.toml names no [host]"))?;
+        host.transport().await.map(HostClient::new)
     }
 }

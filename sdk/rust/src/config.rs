@@ -17,7 +17,8 @@ pub(crate) struct Config {
     /// The firmware of a bring-up domain's host.
     pub(crate) ovmf: Option<PathBuf>,
     pub(crate) verifier: Verifier,
-    pub(crate) host: Host,
+    /// An auditor needs none.
+    pub(crate) host: Option<Host>,
 }
 
 #[derive(Deserialize)]

@@ -38,7 +38,7 @@ pub enum ErrorKind {
     Input,
     /// Whoever was reading the output has stopped.
     OutputClosed,
-    /// A party cannot be reached, or stopped answering.
+    /// A party cannot be reached, has stopped answering, or is too busy.
     Unavailable(Party),
     /// The thing asked for does not exist.
     NotFound,
@@ -133,6 +133,7 @@ impl Error {
             Code::NotFound => ErrorKind::NotFound,
             Code::AlreadyExists => ErrorKind::Conflict,
             Code::PermissionDenied | Code::Unauthenticated => ErrorKind::Denied,
+            Code::ResourceExhausted | Code::Unavailable => ErrorKind::Unavailable(party),
             _ => ErrorKind::Failed(party),
         };
         Self::new(kind, format!("{party} says: {}", status.message()))

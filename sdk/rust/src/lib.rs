@@ -17,8 +17,10 @@
 //! ```
 #![forbid(unsafe_code)]
 
+mod administration;
 mod agents;
 mod attach;
+mod audit;
 mod client;
 mod config;
 mod error;
@@ -29,8 +31,10 @@ mod images;
 mod launch;
 mod link;
 mod records;
+mod secrets;
 mod workloads;
 
+pub use administration::{Certificate, Revocation};
 pub use agents::Agent;
 pub use attach::Sandbox;
 pub use client::Client;
@@ -40,6 +44,7 @@ pub use files::FileInfo;
 pub use identity::{Identity, IdentityRules};
 pub use launch::LaunchOptions;
 pub use records::{Check, Release, SandboxInfo, Series, State, Workload};
+pub use sealroom_audit::{Checkpoint, Receipt};
 pub use sealroom_credentials::PeerRule;
 pub use sealroom_identity::{
     ClientName, ImageName, PublicKey, SandboxId, SecretName, SpiffeId, TrustBundle, TrustDomain,
@@ -47,4 +52,5 @@ pub use sealroom_identity::{
 };
 pub use sealroom_image::Image;
 pub use sealroom_proto::SecretValue;
-pub use workloads::{WorkloadOptions, WorkloadUpdate};
+pub use secrets::SecretVersion;
+pub use workloads::{Trial, WorkloadOptions, WorkloadUpdate, WorkloadVersion};

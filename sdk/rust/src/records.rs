@@ -17,7 +17,9 @@ use crate::{Error, IdentityRules, Party};
 pub struct Workload {
     /// Its name.
     pub name: WorkloadName,
-    /// The client that created it.
+    /// From 1, and one more with each change.
+    pub version: u32,
+    /// The administrator that created it.
     pub owner: ClientName,
     /// The other clients that may claim its guests.
     pub clients: Vec<ClientName>,
@@ -135,10 +137,20 @@ pub(crate) fn parse<T: FromStr<Err: Display>>(text: impl AsRef<str>) -> Result<T
     text.as_ref().parse().map_err(garbled)
 }
 
+pub(crate) fn time(unix: i64) -> Result<Timestamp, Error> {
+    Timestamp::from_unix(unix).map_err(garbled)
+}
+
 impl Workload {
+    /// The whole policy that its guests must meet.
+    pub fn policy(&self) -> &Policy {
+        &self.policy
+    }
+
     pub(crate) fn parse(message: v1::Workload) -> Result<Self, Error> {
         Ok(Self {
             name: parse(message.name)?,
+            version: message.version,
             owner: parse(message.owner)?,
             clients: message.clients.iter().map(parse).collect::<Result<_, _>>()?,
             image_id: parse(message.image_id)?,
@@ -181,8 +193,8 @@ impl SandboxInfo {
             simulated: record.simulated,
             claimant: (!record.claimant.is_empty()).then(|| parse(&record.claimant)).transpose()?,
             measurement: parse(record.measurement)?,
-            enrolled_at: Timestamp::from_unix(record.enrolled_at).map_err(garbled)?,
-            attested_at: Timestamp::from_unix(record.attested_at).map_err(garbled)?,
+            enrolled_at: time(record.enrolled_at)?,
+            attested_at: time(record.attested_at)?,
             checks: record.checks.into_iter().map(Check::received).collect(),
             attester_key: PublicKey::from_der(&record.attester_key).map_err(garbled)?,
         })

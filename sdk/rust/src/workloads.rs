@@ -1,14 +1,16 @@
-//! Workloads and their secrets.
+//! Workloads.
 
 use sealroom_appraisal::Policy;
-use sealroom_formats::file;
-use sealroom_identity::{ClientName, PublicKey, SecretName, WorkloadName};
+use sealroom_formats::{Timestamp, file};
+use sealroom_identity::{ClientName, PublicKey, WorkloadName};
 use sealroom_image::{Image, Platform, REFERENCE_FILE};
 use sealroom_ovmf::BringUp;
-use sealroom_proto::{SecretValue, v1};
+use sealroom_proto::v1;
+use serde::Serialize;
 
 use crate::link::call;
-use crate::{Client, Error, IdentityRules, Party, Workload};
+use crate::records::{parse, time};
+use crate::{Client, Error, IdentityRules, Party, SandboxInfo, Workload};
 
 /// The optional parts of a workload.
 #[derive(Debug, Clone, Default)]
@@ -44,6 +46,34 @@ pub struct WorkloadUpdate {
     pub revoke_versions: Vec<u32>,
     /// A list that is given replaces the old one.
     pub identity: IdentityRules,
+}
+
+/// What an update would do to a workload's live sandboxes.
+#[derive(Debug, Clone, Serialize)]
+#[non_exhaustive]
+pub struct Trial {
+    /// How many there are.
+    pub live: u32,
+    /// How many would be cut off.
+    pub cut_off: u32,
+    /// The first 200 of those, each with the checks that it would fail.
+    pub sandboxes: Vec<SandboxInfo>,
+    /// Whether their evidence is simulated.
+    pub simulated: bool,
+}
+
+/// One change of a workload.
+#[derive(Debug, Clone, Serialize)]
+#[non_exhaustive]
+pub struct WorkloadVersion {
+    /// The version that it made.
+    pub version: u32,
+    /// When.
+    pub changed_at: Timestamp,
+    /// By whom.
+    pub changed_by: ClientName,
+    /// The index of its audit record.
+    pub record: u64,
 }
 
 impl Client {
@@ -82,6 +112,46 @@ impl Client {
         name: &WorkloadName,
         update: &WorkloadUpdate,
     ) -> Result<Workload, Error> {
+        let request = self.update_request(name, update).await?;
+        if let Some(image) = &update.image {
+            self.upload_image(image).await?;
+        }
+        let workload = Workload::parse(
+            call(Party::Verifier, self.verifier().await?.update_workload(request)).await?,
+        )?;
+        // A revocation must not depend on the host.
+        if update.image.is_some() {
+            self.hold_images(&workload).await?;
+        }
+        Ok(workload)
+    }
+
+    /// Changes nothing, and tells which live sandboxes [`Self::update_workload`] would cut off.
+    pub async fn try_update_workload(
+        &self,
+        name: &WorkloadName,
+        update: &WorkloadUpdate,
+    ) -> Result<Trial, Error> {
+        let request = self.update_request(name, update).await?;
+        let trial =
+            call(Party::Verifier, self.verifier().await?.try_update_workload(request)).await?;
+        Ok(Trial {
+            live: trial.live_count,
+            cut_off: trial.cut_off_count,
+            sandboxes: trial
+                .cut_off
+                .into_iter()
+                .map(SandboxInfo::parse)
+                .collect::<Result<_, _>>()?,
+            simulated: trial.simulated,
+        })
+    }
+
+    async fn update_request(
+        &self,
+        name: &WorkloadName,
+        update: &WorkloadUpdate,
+    ) -> Result<v1::UpdateWorkloadRequest, Error> {
         let mut choice = v1::ImageChoice {
             signers: encoded(&update.signers),
             min_version: update.min_version,
@@ -91,22 +161,13 @@ impl Client {
         if let Some(image) = &update.image {
             let signed = self.workload(name).await?.series.is_some() || !update.signers.is_empty();
             choice = self.with_image(choice, image, signed)?;
-            self.upload_image(image).await?;
         }
-        let request = v1::UpdateWorkloadRequest {
+        Ok(v1::UpdateWorkloadRequest {
             name: name.to_string(),
             image: Some(choice),
             policy: update.policy.as_ref().map(Policy::to_toml),
             identity: Some(update.identity.to_message()),
-        };
-        let workload = Workload::parse(
-            call(Party::Verifier, self.verifier().await?.update_workload(request)).await?,
-        )?;
-        // A revocation must not depend on the host.
-        if update.image.is_some() {
-            self.hold_images(&workload).await?;
-        }
-        Ok(workload)
+        })
     }
 
     fn with_image(
@@ -147,23 +208,38 @@ impl Client {
 
     /// A workload as the verifier has it now.
     pub async fn workload(&self, name: &WorkloadName) -> Result<Workload, Error> {
-        let request = v1::GetWorkloadRequest { name: name.to_string() };
+        self.workload_as_of(name, 0).await
+    }
+
+    /// A workload as it was in one version.
+    pub async fn workload_as_of(
+        &self,
+        name: &WorkloadName,
+        version: u32,
+    ) -> Result<Workload, Error> {
+        let request = v1::GetWorkloadRequest { name: name.to_string(), version };
         Workload::parse(call(Party::Verifier, self.verifier().await?.get_workload(request)).await?)
     }
 
-    /// Stores or replaces a secret. A running sandbox gets it when a client next connects.
-    pub async fn put_secret(
+    /// The latest 1,000 changes of a workload, newest first.
+    pub async fn workload_versions(
         &self,
-        workload: &WorkloadName,
-        name: &SecretName,
-        value: SecretValue,
-    ) -> Result<(), Error> {
-        let request = v1::PutSecretRequest {
-            workload: workload.to_string(),
-            name: name.to_string(),
-            value: Some(value),
+        name: &WorkloadName,
+    ) -> Result<Vec<WorkloadVersion>, Error> {
+        let request = v1::ListWorkloadVersionsRequest { name: name.to_string() };
+        let versions =
+            call(Party::Verifier, self.verifier().await?.list_workload_versions(request))
+                .await?
+                .versions;
+        let parse = |it: v1::WorkloadVersion| {
+            Ok(WorkloadVersion {
+                version: it.version,
+                changed_at: time(it.changed_at)?,
+                changed_by: parse(it.changed_by)?,
+                record: it.record,
+            })
         };
-        call(Party::Verifier, self.verifier().await?.put_secret(request)).await.map(drop)
+        versions.into_iter().map(parse).collect()
     }
 }
 

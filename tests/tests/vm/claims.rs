@@ -8,7 +8,7 @@ use sealroom_tests::Stack;
 use crate::{audit, releases};
 
 /// Returns the path of the new client's configuration.
-fn add_client(stack: &Stack, name: &str) -> String {
+pub(crate) fn add_client(stack: &Stack, name: &str) -> String {
     stack
         .verifier(&["issue-client", name, "--out", &stack.path(&format!("state/{name}.pem"))])
         .ok();
@@ -72,14 +72,14 @@ async fn only_the_first_claimant_gets_in() {
     };
     // The owner may look the sandbox up, so it is the guest that turns the owner away.
     let owner = stack.path("state/client.toml");
-    read(&owner).fails("the sandbox says: client owner may not enter");
+    read(&owner).fails("the sandbox says: administrator owner may not enter");
     assert_eq!(client(&stranger).claim(id, &work).await.unwrap_err().kind(), ErrorKind::Denied);
     assert_eq!(releases(&stack), 0);
 
     client(&first).claim(id, &work).await.unwrap();
     assert_eq!(client(&second).claim(id, &work).await.unwrap_err().kind(), ErrorKind::Conflict);
     read(&second).fails("client second may not see");
-    read(&owner).fails("the sandbox says: client owner may not enter");
+    read(&owner).fails("the sandbox says: administrator owner may not enter");
     assert_eq!(read(&first).ok(), "value");
 
     // Cut input must not look like the whole, and a host that named this sandbox in answer to
@@ -102,5 +102,5 @@ async fn only_the_first_claimant_gets_in() {
         .unwrap();
     assert_eq!(listing, b"");
     assert_eq!((audit(&stack, "claimed").len(), releases(&stack)), (1, 1));
-    assert!(audit(&stack, "admitted").iter().all(|record| record["client"] == "first"));
+    assert!(audit(&stack, "admitted").iter().all(|record| record["by"]["client"] == "first"));
 }

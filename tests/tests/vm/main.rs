@@ -21,13 +21,17 @@ mod tampering;
 use sealroom_tests::Stack;
 use serde_json::Value;
 
-/// The verifier's audit records of one kind.
+/// The verifier's audit records of one kind, from a log that replays.
 fn audit(stack: &Stack, event: &str) -> Vec<Value> {
-    let database = rusqlite::Connection::open(stack.state().join("verifier/verifier.db")).unwrap();
-    let mut query =
-        database.prepare("SELECT record FROM audit WHERE record ->> 'event' = ?").unwrap();
-    let records = query.query_map([event], |row| row.get::<_, String>(0)).unwrap();
-    records.map(|record| serde_json::from_str(&record.unwrap()).unwrap()).collect()
+    let export = stack.path("audit.jsonl");
+    stack.run(&["audit", "export", "--out", &export]).ok();
+    stack.run(&["audit", "verify", &export, "--trust", &stack.path("state/trust.pem")]).ok();
+    let lines = std::fs::read_to_string(export).unwrap();
+    lines
+        .lines()
+        .map(|line| line.parse::<Value>().unwrap())
+        .filter(|line| line["event"] == event)
+        .collect()
 }
 
 /// How many times the verifier has let a secret out.

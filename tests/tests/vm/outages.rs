@@ -107,14 +107,48 @@ fn ctrl_c_and_dev_down_leave_no_process_and_spare_another_stack() {
 }
 
 #[test]
-fn a_refused_guest_stops_itself_though_the_host_keeps_it() {
+fn a_guest_follows_its_secrets_and_stops_itself_though_the_host_keeps_it() {
     let stack = Stack::up();
-    stack.workload("work", "value");
-    let id = stack.create("work").ok();
-    let database = rusqlite::Connection::open(stack.state().join("verifier/verifier.db")).unwrap();
-    // The client's own checks still pass, so only the guest's question to the verifier can fail.
-    let unclaimed_for_years = "UPDATE sandboxes SET claimant = NULL, enrolment = json_set(enrolment, '$.enrolled_at', '2001-01-01')";
-    assert_eq!(database.execute(unclaimed_for_years, []).unwrap(), 1);
-    stack.sh(&id, "cat /run/secrets/key").fails("the sandbox");
+    stack.workload("work", "first");
+    stack.pipe(b"value", &["secret", "put", "spare", "--workload", "work"]).ok();
+    stack
+        .run(&[
+            "workload",
+            "create",
+            "work",
+            "--replace",
+            "--identity-lifetime",
+            "15",
+            "--allow-client",
+            "user",
+        ])
+        .ok();
+    let user = crate::claims::add_client(&stack, "user");
+    let id = stack.run(&["--config", &user, "sandbox", "create", "--workload", "work"]).ok();
+
+    // One connection throughout, so only a renewal can bring the changes.
+    let wait = "cd /run/secrets; cat key; until [ \"$(cat *)\" = second ]; do sleep 0.5; done";
+    let waiting = stack.start(&["--config", &user, "sandbox", "exec", &id, "--", "sh", "-c", wait]);
+    waiting.await_output();
+    stack.pipe(b"second", &["secret", "put", "key", "--workload", "work"]).ok();
+    stack.run(&["secret", "delete", "spare", "--workload", "work"]).ok();
+    assert_eq!(waiting.finish().ok(), "first");
+    assert!(!crate::audit(&stack, "refreshed").is_empty());
+
+    // Nobody tells the host to stop it.
+    assert_eq!(stack.run(&["client", "revoke", "user", "--json"]).json()["sandboxes"], 1);
     await_no_vm(&stack);
+    let (revoked, runtime) = (
+        sealroom_sdk::Client::from_config(user.as_ref()).unwrap(),
+        tokio::runtime::Runtime::new().unwrap(),
+    );
+    let image = sealroom_sdk::Image::open(&sealroom_tests::built("images/default")).unwrap();
+    eventually("hostd refuses the client too", || {
+        let created = runtime.block_on(revoked.create_workload(
+            &"other".parse().unwrap(),
+            &image,
+            &Default::default(),
+        ));
+        created.unwrap_err().to_string().starts_with("hostd says").then_some(())
+    });
 }

@@ -1,0 +1,151 @@
+//! An export, and what it is held against.
+
+use std::fs::File;
+use std::io::{self, BufRead, BufReader};
+use std::path::{Path, PathBuf};
+
+use anyhow::Context;
+use sealroom_audit::{
+    Checkpoint, Expectations, MAX_NOTE_BYTES, Receipt, Row, Summary, WitnessKey, export,
+};
+use sealroom_sdk::{Client, TrustBundle};
+
+use crate::input;
+
+#[derive(clap::Args)]
+pub(crate) struct Source {
+    /// An export, or - for standard input
+    pub(super) file: PathBuf,
+    /// The trust domain's trust.pem [default: that of the configuration]
+    #[arg(long, value_name = "FILE")]
+    trust: Option<PathBuf>,
+    /// An earlier checkpoint, receipt or export, kept elsewhere. Only this shows a cut or a fork
+    #[arg(long, value_name = "FILE")]
+    checkpoint: Vec<PathBuf>,
+    /// The key of a witness that must have cosigned one of those checkpoints
+    #[arg(long, value_name = "KEY", requires = "checkpoint")]
+    witness: Vec<WitnessKey>,
+    /// Also judge each grant under this policy of your own
+    #[arg(long, value_name = "FILE")]
+    policy: Option<PathBuf>,
+}
+
+pub(super) struct Audit {
+    pub(super) source: Source,
+    pub(super) trust: TrustBundle,
+}
+
+pub(super) struct Checked {
+    pub(super) summary: Summary,
+    /// What each witness vouches for, in words.
+    pub(super) witnessed: Vec<String>,
+    pub(super) has_policy: bool,
+}
+
+pub(super) const OWNER_ASSERTS: &str = "the time and order of records; that each report was fresh; who held each client key; \
+    the policies and TCB floors; which secrets were sent; why clients were denied; and that nothing was released unrecorded";
+
+impl Source {
+    pub(super) fn expects_more(&self) -> bool {
+        self.policy.is_some() || !self.checkpoint.is_empty()
+    }
+
+    pub(super) fn with_trust(
+        self,
+        client: impl FnOnce() -> anyhow::Result<Client>,
+    ) -> anyhow::Result<Audit> {
+        let trust = match &self.trust {
+            Some(path) => TrustBundle::load(path)?,
+            None => client().context("give --trust")?.trust().clone(),
+        };
+        Ok(Audit { source: self, trust })
+    }
+}
+
+fn open(path: &Path) -> anyhow::Result<Box<dyn BufRead>> {
+    if path == input::STANDARD_INPUT {
+        return Ok(Box::new(io::stdin().lock()));
+    }
+    Ok(Box::new(BufReader::with_capacity(
+        1 << 16,
+        File::open(path).with_context(|| input::name(path))?,
+    )))
+}
+
+impl Audit {
+    pub(super) fn check(
+        &self,
+        observe: impl FnMut(&Row) -> io::Result<()>,
+    ) -> anyhow::Result<Checked> {
+        let Source { file, checkpoint, witness, policy, .. } = &self.source;
+        let mut expected = Expectations::default();
+        expected.policy = policy.as_deref().map(input::policy).transpose()?;
+        expected.checkpoints =
+            checkpoint.iter().map(|path| self.kept(path)).collect::<Result<_, _>>()?;
+        let witnessed = witness
+            .iter()
+            .map(|key| vouched(key, &expected.checkpoints))
+            .collect::<Result<_, _>>()?;
+        let summary = sealroom_audit::check(open(file)?, &self.trust, &expected, observe);
+        Ok(Checked {
+            summary: summary.with_context(|| input::name(file))?,
+            witnessed,
+            has_policy: policy.is_some(),
+        })
+    }
+
+    fn kept(&self, path: &Path) -> anyhow::Result<Checkpoint> {
+        let (bytes, anchor) = (input::first_bytes(path, MAX_NOTE_BYTES + 1)?, self.trust.anchor());
+        let checkpoint = match export::checkpoint(&bytes[..], anchor) {
+            _ if Receipt::begins(&bytes) => {
+                Receipt::open(&bytes, anchor).map(|it| it.checkpoint().clone())
+            }
+            Err(sealroom_audit::Error::Format(_)) => Checkpoint::open(&bytes, anchor),
+            checkpoint => checkpoint,
+        };
+        checkpoint.with_context(|| input::name(path))
+    }
+
+    pub(super) fn amd_proves(&self) -> &'static str {
+        match (self.trust.anchor().simulated, self.trust.is_bring_up()) {
+            (false, _) => {
+                "that a VM with the recorded launch digest, workload and patch levels held each attester key, \
+                and made its report for a connection to this verifier's key"
+            }
+            (true, false) => {
+                "nothing: the evidence is simulated, and its host could have made it up"
+            }
+            (true, true) => {
+                "little: the host could enter these bring-up guests, so they count as simulated"
+            }
+        }
+    }
+}
+
+fn vouched(key: &WitnessKey, checkpoints: &[Checkpoint]) -> anyhow::Result<String> {
+    let attempts = checkpoints.iter().map(|it| key.cosigned(it).map(|at| (it.size(), at)));
+    let best = attempts.max_by_key(|attempt| attempt.as_ref().ok().copied());
+    let (size, at) = best.context("give --checkpoint")??;
+    Ok(format!("{} cosigned the first {size} records at {at}", key.name()))
+}
+
+impl Checked {
+    fn completeness(&self) -> String {
+        let Summary { complete_to, records, .. } = self.summary;
+        match complete_to {
+            None => "Completeness was not checked. The owner signs the log, so a cut or a fork shows only against a checkpoint that was kept elsewhere (--checkpoint).".to_owned(),
+            Some(size) if size == records => format!("All {size} records are those of the checkpoint that was given. Later ones may exist."),
+            Some(size) => format!("The first {size} records are those of the checkpoint that was given. The completeness of the other {} was not checked.", records - size),
+        }
+    }
+
+    /// The findings besides the verdict, a sentence each.
+    pub(super) fn notes(&self) -> Vec<String> {
+        let Summary { restores, policy_refusals, policy_refused_releases, .. } = self.summary;
+        let mut notes = vec![self.completeness()];
+        notes.extend(self.witnessed.iter().map(|vouched| format!("The witness {vouched}.")));
+        notes.extend((restores > 0).then(|| format!("Restores from a backup: {restores}. The records between a backup and its restore are lost.")));
+        notes.extend(self.has_policy.then(|| format!("Grants that your policy would refuse: {policy_refusals}. Releases of secrets among them: {policy_refused_releases}.")));
+        notes
+    }
+}

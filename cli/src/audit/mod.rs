@@ -1,0 +1,112 @@
+//! `sealroom audit`.
+
+mod checked;
+mod fetch;
+mod query;
+mod report;
+mod verify;
+
+use std::path::PathBuf;
+use std::process::ExitCode;
+
+use clap::Subcommand;
+use sealroom_sdk::{Client, SandboxId};
+
+use self::checked::Source;
+use self::query::{Filter, Format};
+use crate::block_on;
+use crate::output::{self, Output};
+use crate::verify::Conclusion;
+
+#[derive(Subcommand)]
+pub(crate) enum AuditCommand {
+    /// Write the whole log to a file
+    Export {
+        /// The file to write
+        #[arg(long, value_name = "FILE")]
+        out: PathBuf,
+    },
+    /// Print the log's signed state. Keep it where the log's owner cannot change it
+    Checkpoint,
+    /// Write the proofs of a sandbox's claim, releases and end
+    Receipts {
+        /// The sandbox
+        id: SandboxId,
+        /// The folder to write them in
+        #[arg(long, value_name = "DIR")]
+        out: PathBuf,
+    },
+    /// Cosign and print the log's checkpoint, if it extends the one that this witness saw last
+    Witness {
+        /// The folder of its key and its last checkpoint. The first run makes it
+        #[arg(long, value_name = "DIR")]
+        state: PathBuf,
+        /// The name of a new witness
+        #[arg(long, default_value = "witness")]
+        name: String,
+    },
+    /// Check every byte of an export and take each decision again, offline. It checks a receipt too
+    Verify(Source),
+    /// Check an export, then print the records that match
+    Query {
+        #[command(flatten)]
+        source: Source,
+        #[command(flatten)]
+        filter: Filter,
+        /// The form of the output
+        #[arg(long, value_enum, default_value_t = Format::Jsonl)]
+        format: Format,
+    },
+    /// Check an export, then write one HTML page on the records that match
+    Report {
+        #[command(flatten)]
+        source: Source,
+        #[command(flatten)]
+        filter: Filter,
+        /// The page to write
+        #[arg(long, value_name = "FILE")]
+        out: PathBuf,
+    },
+}
+
+pub(crate) fn run(
+    command: AuditCommand,
+    client: impl FnOnce() -> anyhow::Result<Client>,
+    output: Output,
+) -> anyhow::Result<ExitCode> {
+    let succeeded = |()| ExitCode::SUCCESS;
+    let outcome = match command {
+        AuditCommand::Export { out } => {
+            block_on(fetch::export(&out, &client()?, output)).map(succeeded)
+        }
+        AuditCommand::Checkpoint => block_on(fetch::checkpoint(&client()?, output)).map(succeeded),
+        AuditCommand::Receipts { id, out } => {
+            block_on(fetch::receipts(id, &out, &client()?, output)).map(succeeded)
+        }
+        AuditCommand::Witness { state, name } => {
+            block_on(fetch::witness(&state, &name, &client()?, output)).map(succeeded)
+        }
+        AuditCommand::Verify(source) => verify::run(&source.with_trust(client)?, output),
+        AuditCommand::Query { source, filter, format } => {
+            query::run(&source.with_trust(client)?, &filter, format).map(succeeded)
+        }
+        AuditCommand::Report { source, filter, out } => {
+            report::run(&source.with_trust(client)?, &filter, &out, output).map(succeeded)
+        }
+    };
+    outcome.or_else(|error| {
+        let Some(conclusion) = conclusion(&error) else { return Err(error) };
+        output::note(format_args!("error: {error:#}"));
+        Ok(ExitCode::from(conclusion.status()))
+    })
+}
+
+/// `None` if the input could not even be read.
+fn conclusion(error: &anyhow::Error) -> Option<Conclusion> {
+    use sealroom_audit::Error;
+    match error.downcast_ref()? {
+        Error::NotGenuine(_) | Error::Wrong { .. } => Some(Conclusion::NotGenuine),
+        Error::TooNew(_) => Some(Conclusion::Undecided),
+        _ => None,
+    }
+}

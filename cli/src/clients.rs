@@ -1,0 +1,72 @@
+//! `sealroom client` and `sealroom restore`.
+
+use clap::Subcommand;
+use sealroom_formats::Sha256Digest;
+use sealroom_sdk::{Certificate, Client, ClientName};
+use serde_json::json;
+
+use crate::output::Output;
+use crate::table::table;
+
+#[derive(Subcommand)]
+pub(crate) enum ClientCommand {
+    /// List the certificates that have not expired. `sealroom verifier issue-client` makes them
+    List,
+    /// Revoke a client's certificates, and kill the sandboxes that they claimed or entered
+    Revoke {
+        /// The client's name
+        name: ClientName,
+        /// Only the certificate with this key, as `client list` shows it
+        #[arg(long)]
+        key: Option<Sha256Digest>,
+    },
+}
+
+#[derive(Subcommand)]
+pub(crate) enum RestoreCommand {
+    /// Let the verifier release secrets again, once lost revocations and changes are repeated
+    Confirm,
+}
+
+pub(crate) async fn run(
+    command: ClientCommand,
+    client: &Client,
+    output: Output,
+) -> anyhow::Result<()> {
+    match command {
+        ClientCommand::List => {
+            let certificates = client.certificates().await?;
+            let row = |it: &Certificate| {
+                let until =
+                    if it.revoked { "revoked".to_owned() } else { it.expires_at.to_string() };
+                [it.name.to_string(), it.role.clone(), until, it.key.to_string()]
+            };
+            output.report(
+                &certificates,
+                table(["NAME", "ROLE", "UNTIL", "KEY"], certificates.iter().map(row)),
+            )
+        }
+        ClientCommand::Revoke { name, key } => {
+            let done = client.revoke_client(&name, key).await?;
+            output.done(
+                &done,
+                format!(
+                    "Certificates of {name} revoked: {}. Sandboxes killed: {}.",
+                    done.certificates, done.sandboxes
+                ),
+            )
+        }
+    }
+}
+
+pub(crate) async fn restore(
+    RestoreCommand::Confirm: RestoreCommand,
+    client: &Client,
+    output: Output,
+) -> anyhow::Result<()> {
+    client.confirm_restore().await?;
+    output.done(
+        &json!({ "confirmed": true, "simulated": client.is_simulated() }),
+        "The restore is confirmed.",
+    )
+}

@@ -1,0 +1,95 @@
+//! Clients' certificates, and confirming a restore.
+
+use sealroom_formats::{Sha256Digest, Timestamp};
+use sealroom_identity::ClientName;
+use sealroom_proto::v1;
+use sealroom_proto::v1::administration_client::AdministrationClient;
+use sealroom_rpc::Transport;
+use serde::Serialize;
+
+use crate::link::call;
+use crate::records::{parse, time};
+use crate::{Client, Error, Party};
+
+/// A certificate that was issued to a client.
+#[derive(Debug, Clone, Serialize)]
+#[non_exhaustive]
+pub struct Certificate {
+    /// Its holder.
+    pub name: ClientName,
+    /// `administrator`, `client`, `auditor` or `host`.
+    pub role: String,
+    /// The ID of its key.
+    pub key: Sha256Digest,
+    /// Its last second.
+    pub expires_at: Timestamp,
+    /// Whether it was revoked.
+    pub revoked: bool,
+}
+
+/// What revoking a client did.
+#[derive(Debug, Clone, Copy, Serialize)]
+#[non_exhaustive]
+pub struct Revocation {
+    /// The certificates that it revoked.
+    pub certificates: u32,
+    /// The sandboxes that they had claimed or entered, which stop at their next renewal.
+    pub sandboxes: u32,
+}
+
+impl Client {
+    /// Those that have not expired, in order of name.
+    pub async fn certificates(&self) -> Result<Vec<Certificate>, Error> {
+        let (mut certificates, mut page) = (Vec::new(), String::new());
+        loop {
+            let response = call(
+                Party::Verifier,
+                self.administration().await?.list_clients(v1::ListClientsRequest { page }),
+            )
+            .await?;
+            for it in response.certificates {
+                certificates.push(Certificate {
+                    name: parse(it.name)?,
+                    role: it.role,
+                    key: parse(it.key)?,
+                    expires_at: time(it.expires_at)?,
+                    revoked: it.revoked,
+                });
+            }
+            page = response.next_page;
+            if page.is_empty() {
+                certificates.sort_by(|a, b| (&a.name, a.expires_at).cmp(&(&b.name, b.expires_at)));
+                return Ok(certificates);
+            }
+        }
+    }
+
+    /// Revokes one certificate of `name`, or with `None` all.
+    pub async fn revoke_client(
+        &self,
+        name: &ClientName,
+        key: Option<Sha256Digest>,
+    ) -> Result<Revocation, Error> {
+        let request = v1::RevokeClientRequest {
+            name: name.to_string(),
+            key: key.map(|key| key.to_string()).unwrap_or_default(),
+        };
+        let done =
+            call(Party::Verifier, self.administration().await?.revoke_client(request)).await?;
+        Ok(Revocation { certificates: done.revoked_certificates, sandboxes: done.killed_sandboxes })
+    }
+
+    /// Lets a restored verifier release secrets again.
+    pub async fn confirm_restore(&self) -> Result<(), Error> {
+        call(
+            Party::Verifier,
+            self.administration().await?.confirm_restore(v1::ConfirmRestoreRequest {}),
+        )
+        .await
+        .map(drop)
+    }
+
+    async fn administration(&self) -> Result<AdministrationClient<Transport>, Error> {
+        self.verifier.transport().await.map(AdministrationClient::new)
+    }
+}

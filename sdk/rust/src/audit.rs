@@ -1,0 +1,91 @@
+//! The verifier's audit log.
+
+use std::io::Write;
+use std::time::Duration;
+
+use sealroom_audit::{Checkpoint, Receipt, export};
+use sealroom_formats::Sha256Digest;
+use sealroom_identity::SandboxId;
+use sealroom_proto::v1;
+use sealroom_proto::v1::audit_client::AuditClient;
+use sealroom_rpc::Transport;
+
+use crate::link::call;
+use crate::records::garbled;
+use crate::{Client, Error, Party};
+
+const MAX_PAGE_BYTES: usize = 16 << 20;
+const BUSY_PAUSE: Duration = Duration::from_millis(250);
+const MAX_BUSY_TRIES: u32 = 20;
+
+impl Client {
+    /// The log's state now, and the proof that it extends `earlier`. Check that proof with
+    /// [`Checkpoint::require_extends`].
+    pub async fn checkpoint(
+        &self,
+        earlier: Option<&Checkpoint>,
+    ) -> Result<(Checkpoint, Vec<Sha256Digest>), Error> {
+        let request =
+            v1::GetCheckpointRequest { earlier_size: earlier.map_or(0, Checkpoint::size) };
+        let response = call(Party::Verifier, self.audit().await?.get_checkpoint(request)).await?;
+        let hash =
+            |bytes: &Vec<u8>| bytes[..].try_into().map(Sha256Digest::from_bytes).map_err(garbled);
+        let checkpoint =
+            Checkpoint::open(response.checkpoint.as_bytes(), &self.anchor).map_err(garbled)?;
+        Ok((checkpoint, response.consistency.iter().map(hash).collect::<Result<_, _>>()?))
+    }
+
+    /// Writes the whole log, up to the checkpoint that it returns.
+    pub async fn export_log(&self, mut out: impl Write) -> Result<Checkpoint, Error> {
+        let (checkpoint, _) = self.checkpoint(None).await?;
+        let unwritable = |error| Error::input(format!("cannot write the export: {error}"));
+        writeln!(out, "{}", export::header(&checkpoint)).map_err(unwritable)?;
+        let (mut start, end, mut tries) = (0, checkpoint.size(), 0);
+        while start < end {
+            match call(
+                Party::Verifier,
+                self.audit().await?.read_log(v1::ReadLogRequest { start, end }),
+            )
+            .await
+            {
+                Ok(page) if page.next > start => {
+                    out.write_all(&page.lines).map_err(unwritable)?;
+                    (start, tries) = (page.next, 0);
+                }
+                Ok(_) => return Err(garbled("a page of the log is empty")),
+                // A long export runs into the rate limit.
+                Err(error)
+                    if error.kind() == crate::ErrorKind::Unavailable(Party::Verifier)
+                        && tries < MAX_BUSY_TRIES =>
+                {
+                    tries += 1;
+                    tokio::time::sleep(BUSY_PAUSE).await;
+                }
+                Err(error) => return Err(error),
+            }
+        }
+        out.flush().map_err(unwritable).map(|()| checkpoint)
+    }
+
+    /// The proofs of a sandbox's claim, its releases and its end, oldest first.
+    pub async fn receipts(&self, id: SandboxId) -> Result<Vec<Receipt>, Error> {
+        let mut receipts = Vec::<Receipt>::new();
+        loop {
+            let start = receipts.last().map_or(0, |last| last.record().index + 1);
+            let request = v1::ListReceiptsRequest { sandbox_id: id.to_string(), start };
+            for text in
+                call(Party::Verifier, self.audit().await?.list_receipts(request)).await?.receipts
+            {
+                receipts.push(Receipt::open(text.as_bytes(), &self.anchor).map_err(garbled)?);
+            }
+            if receipts.last().is_none_or(|last| last.record().index < start) {
+                return Ok(receipts);
+            }
+        }
+    }
+
+    async fn audit(&self) -> Result<AuditClient<Transport>, Error> {
+        Ok(AuditClient::new(self.verifier.transport().await?)
+            .max_decoding_message_size(MAX_PAGE_BYTES))
+    }
+}

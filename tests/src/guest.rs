@@ -1,0 +1,106 @@
+//! A guest with no VM: the real handshake, on a simulated chip.
+
+use std::io;
+use std::sync::LazyLock;
+
+use sealroom_credentials::{HandshakeClaims, Holder};
+use sealroom_fake_amd::{Blueprint, Factory, FakeAmd, Model};
+use sealroom_handshake::{Challenge, Evidence, Presented, Proof, Prover, Rejection};
+use sealroom_identity::{Anchor, LaunchDocument, PrivateKey, Role, SandboxId};
+use sealroom_proto::v1::attestation_client::AttestationClient;
+use sealroom_proto::v1::{self, admit_response};
+use sealroom_rpc::Transport;
+use tonic::Status;
+
+use crate::Caller;
+use crate::verifier::dial;
+
+pub(crate) static CHIP: LazyLock<FakeAmd> = LazyLock::new(|| {
+    Factory::generate().unwrap().build(&Blueprint::new(Model::default())).unwrap()
+});
+pub(crate) const MEASUREMENT: [u8; 48] = [1; 48];
+
+/// One of the workload `job`.
+pub struct Guest {
+    /// What its reports say.
+    pub launch: sealroom_fake_amd::Guest,
+    key: PrivateKey,
+    claims: Vec<u8>,
+    anchor: Anchor,
+}
+
+impl Guest {
+    /// With a new key and a new ID.
+    pub fn new(anchor: &Anchor) -> Self {
+        let key = PrivateKey::generate().unwrap();
+        let launch = sealroom_fake_amd::Guest {
+            measurement: MEASUREMENT,
+            host_data: LaunchDocument::new(anchor.clone(), "job".parse().unwrap()).host_data(),
+            report_id: *key.public().id().as_bytes(),
+            ..Default::default()
+        };
+        Self {
+            launch,
+            key,
+            claims: HandshakeClaims::new(Holder::generate().unwrap().key()).to_bytes(),
+            anchor: anchor.clone(),
+        }
+    }
+
+    /// Its sandbox's ID.
+    pub fn id(&self) -> SandboxId {
+        SandboxId::of_report_id(&self.launch.report_id)
+    }
+
+    /// Attests to the verifier at `address`.
+    pub async fn connect(&self, address: &str) -> Result<Transport, Status> {
+        let check = async |verifier: Presented| {
+            verifier.certified(&self.anchor, Role::Verifier).map_err(Rejection::from)
+        };
+        let attested = sealroom_handshake::initiate(dial(address).await?, self, check).await;
+        Ok(Transport::new(attested.map_err(|error| Status::unauthenticated(error.to_string()))?.0)
+            .await?)
+    }
+
+    /// Attests and enrols.
+    pub async fn enrol(&self, address: &str) -> Result<Transport, Status> {
+        let link = self.connect(address).await?;
+        AttestationClient::new(link.clone()).enrol(v1::EnrolRequest {}).await.map(|_| link)
+    }
+
+    /// Asks to admit `client`, and returns the names of the secrets that it got.
+    pub async fn admit(link: &Transport, client: &Caller) -> Result<Vec<String>, Status> {
+        let request = v1::AdmitRequest {
+            client_certificates: client.credentials.chain().clone(),
+            secrets_revision: 0,
+        };
+        match AttestationClient::new(link.clone())
+            .admit(request)
+            .await?
+            .into_inner()
+            .decision
+            .unwrap()
+        {
+            admit_response::Decision::Admitted(admission) => {
+                Ok(admission.secrets.into_iter().map(|it| it.name).collect())
+            }
+            admit_response::Decision::Refused(reason) => Err(Status::permission_denied(reason)),
+        }
+    }
+}
+
+impl Prover for Guest {
+    fn key(&self) -> &PrivateKey {
+        &self.key
+    }
+
+    async fn prove(&self, challenge: Challenge) -> io::Result<Proof> {
+        let report_data = *challenge.report_data(&self.claims).as_bytes();
+        let report = CHIP.sign(&sealroom_fake_amd::Guest { report_data, ..self.launch });
+        let chain = vec![CHIP.intermediate_der().to_vec(), CHIP.leaf_der().to_vec()];
+        Ok(Proof::new(
+            Vec::new(),
+            Some(Evidence::sev_snp(report.to_vec(), chain, self.claims.clone())),
+        ))
+    }
+}

@@ -47,8 +47,7 @@ pub(crate) async fn dial(address: &str) -> std::io::Result<TcpStream> {
 
 impl Verifier {
     /// Limits that no test reaches.
-    pub const UNLIMITED: &str =
-        "limits = { connections_per_second = 1000000, calls_per_second = 1000000 }";
+    pub const UNLIMITED: &str = "limits = { connections_per_second = 1000000, calls_per_second = 1000000, recorded_refusals_per_minute = 1000000 }";
 
     /// With these lines of configuration, and no trust domain yet.
     pub fn configured(settings: &str) -> Self {

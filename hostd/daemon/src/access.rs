@@ -101,7 +101,7 @@ mod tests {
         assert_eq!(rights(&namesake, now), [false, false]);
         assert_eq!(rights(&launcher, now.plus(2 * DAY)), [false, false]);
         assert_eq!([auditor, host].map(|caller| rights(&caller, now)), [[false, false]; 2]);
-        launcher.tenant.revoked.replace([launcher.certificate.key().id()].into());
+        launcher.tenant.revoked.add([launcher.certificate.key().id()].into());
         assert_eq!(
             [launcher, colleague].map(|caller| caller.authorise(Action::Launch, None, now).is_ok()),
             [false, true]

@@ -16,7 +16,7 @@ use crate::config::{Tenant, VerifierAccess};
 
 const INTERVAL: Duration = Duration::from_secs(5);
 
-/// After a failure the last list stays: guests and verifier refuse a revoked client by themselves.
+/// Nothing leaves it, since a restored verifier may have forgotten a revocation.
 #[derive(Debug, Default)]
 pub(crate) struct Revocations(RwLock<HashSet<Sha256Digest>>);
 
@@ -25,8 +25,8 @@ impl Revocations {
         self.0.read().unwrap_or_else(PoisonError::into_inner).contains(key)
     }
 
-    pub(crate) fn replace(&self, keys: HashSet<Sha256Digest>) {
-        *self.0.write().unwrap_or_else(PoisonError::into_inner) = keys;
+    pub(crate) fn add(&self, keys: HashSet<Sha256Digest>) {
+        self.0.write().unwrap_or_else(PoisonError::into_inner).extend(keys);
     }
 }
 
@@ -40,7 +40,7 @@ pub(crate) async fn follow(tenant: Arc<Tenant>) {
         if let (Err(error), false) = (&fetched, is_failing) {
             tracing::warn!(domain = %tenant.anchor.domain, cause = format!("{error:#}"), "cannot learn of revocations");
         }
-        is_failing = fetched.map(|keys| tenant.revoked.replace(keys)).is_err();
+        is_failing = fetched.map(|keys| tenant.revoked.add(keys)).is_err();
         tokio::time::sleep(INTERVAL).await;
     }
 }

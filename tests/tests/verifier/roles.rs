@@ -102,6 +102,12 @@ async fn each_method_is_open_to_just_its_roles() {
         }
         assert_eq!(admitted.join(" "), callers_of(method), "{method}");
     }
+    let credentials = Credentials::load(&verifier.path("revoked.pem")).unwrap();
+    let shut_out =
+        Caller { credentials, ..owner }.connect(server.address("clients")).await.unwrap();
+    while !shut_out.is_closed() {
+        tokio::time::sleep(std::time::Duration::from_millis(20)).await;
+    }
     let rows = verifier.audit(&[]);
     assert_eq!(
         rows.iter().filter(|row| row["event"] == "denied" && !row["client"].is_null()).count(),

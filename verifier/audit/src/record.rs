@@ -15,7 +15,8 @@ use crate::{Epoch, Error};
 
 /// The format of records.
 pub const VERSION: u32 = 1;
-/// The rules by which guests are judged. It rises when a check, or a default of the policy, changes.
+/// The rules by which guests are judged. It rises when a check, a default of the policy or a built-in
+/// floor changes, and the replay must then keep the earlier rules for earlier records.
 pub const RULES: u32 = 1;
 
 /// One leaf of the log. No type in it can hold a secret.
@@ -207,7 +208,7 @@ pub struct Appraisal {
 }
 
 /// A request that granted nothing.
-#[derive(Debug, Clone, Default, Serialize, Deserialize)]
+#[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct Denial {
     pub by: Option<Actor>,
     pub operation: String,

@@ -87,3 +87,10 @@ proptest! {
         prop_assert!(Record::parse(0, &bytes).is_err() && text.parse::<WitnessKey>().is_err() && Witness::open(&text).is_err());
     }
 }
+
+#[test]
+fn the_rules_version_names_one_default_policy() {
+    let policy = sealroom_appraisal::Policy::default().written_out().to_toml();
+    let digest = merkle::Hash::of(policy.as_bytes()).to_string();
+    assert_eq!((sealroom_audit::record::RULES, &digest[..16]), (1, "DIGEST"));
+}

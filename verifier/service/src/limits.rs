@@ -1,4 +1,4 @@
-//! Rate limits. Each allows a burst of five seconds' worth, and counts for one replica.
+//! Rate limits. Each counts for one replica.
 
 use std::hash::Hash;
 use std::net::IpAddr;
@@ -7,19 +7,28 @@ use std::num::NonZeroU32;
 use governor::{DefaultKeyedRateLimiter, Quota, RateLimiter};
 use sealroom_appraisal::ChipId;
 use sealroom_formats::Sha256Digest;
+use sealroom_identity::SandboxId;
 
 use crate::config;
 use crate::error::Error;
 
 const BURST_SECONDS: NonZeroU32 = NonZeroU32::new(5).expect("five");
-/// Whoever has a chip can start guests that are refused, and each costs a record.
-const REFUSALS_PER_SECOND: NonZeroU32 = NonZeroU32::new(10).expect("ten");
 
 pub(crate) struct Limits {
     pub(crate) connections: Limit<IpAddr>,
     /// By the ID of a client's key, or the digest of a sandbox's.
     pub(crate) calls: Limit<Sha256Digest>,
-    pub(crate) refusals: Limit<ChipId>,
+    refusals: DefaultKeyedRateLimiter<Refused>,
+}
+
+/// Whose refusals share a budget. Each costs a write, and nobody may use up another's.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+pub(crate) enum Refused {
+    Client(Sha256Digest),
+    RequestOf(SandboxId),
+    Guest(SandboxId),
+    GuestOn(ChipId),
+    ReplayOf(ChipId),
 }
 
 pub(crate) struct Limit<K: Hash + Eq + Clone> {
@@ -33,15 +42,19 @@ impl Limits {
         Self {
             connections: Limit::new("connections", config.connections_per_second),
             calls: Limit::new("calls", config.calls_per_second),
-            refusals: Limit::new("refused guests", REFUSALS_PER_SECOND),
+            refusals: RateLimiter::keyed(Quota::per_minute(config.recorded_refusals_per_minute)),
         }
+    }
+
+    pub(crate) fn may_record(&self, refused: Refused) -> bool {
+        self.refusals.check_key(&refused).is_ok()
     }
 
     /// Forgets those that have been quiet.
     pub(crate) fn sweep(&self) {
         self.connections.limiter.retain_recent();
         self.calls.limiter.retain_recent();
-        self.refusals.limiter.retain_recent();
+        self.refusals.retain_recent();
     }
 }
 

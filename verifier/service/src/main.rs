@@ -84,7 +84,8 @@ enum Command {
     },
     /// Replace the keys that the verifier serves with, which last two years. Restart it afterwards
     Renew(AnchorFile),
-    /// Move to the master key that verifier.toml now names
+    /// Move to the master key that verifier.toml now names. Whoever has the old one and an old backup
+    /// can still open later copies
     ChangeMasterKey {
         /// A copy of verifier.toml that names the old one
         #[arg(long, value_name = "FILE")]
@@ -216,7 +217,7 @@ fn run(Arguments { state, command }: Arguments) -> anyhow::Result<()> {
             let backup_at = installation.restore(&file, now)?;
             eprintln!(
                 "Restored as of {backup_at}. Every sandbox has ended, and later changes are lost.\n\
-                 Issue a new administrator, repeat lost revocations with it, then run `sealroom restore confirm`."
+                 Issue a new administrator, repeat lost revocations, deletions, `rotate --drop-old` and `unfederate`, then run `sealroom restore confirm`."
             );
             Ok(())
         }

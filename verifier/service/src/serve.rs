@@ -22,8 +22,8 @@ use crate::ops::Verifier;
 use crate::rpc::{Gate, listeners, monitor, web};
 use crate::telemetry::{Metrics, Traces};
 
-/// Each waits for the database. More would only hold memory.
-const MAX_WORKERS: usize = 64;
+/// Strangers' handshakes can hold all but 64 of them.
+const MAX_WORKERS: usize = 288;
 const FEDERATION_POLL: Duration = Duration::from_secs(5);
 
 /// Each of these overrides `verifier.toml`.

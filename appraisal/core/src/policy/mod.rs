@@ -110,19 +110,6 @@ impl Policy {
         self
     }
 
-    /// Whether `other` could be what some release's [`Self::written_out`] made of this policy.
-    pub fn is_written_out_as(&self, other: &Self) -> bool {
-        let FirmwarePolicy { min_version, provisional, tcb_floor } = &self.firmware;
-        let floors_agree = match (tcb_floor, &other.firmware.tcb_floor) {
-            (Floors::BuiltIn, listed) => matches!(listed, Floors::Listed(_)),
-            (own, theirs) => own == theirs,
-        };
-        floors_agree
-            && (&self.guest, &self.platform) == (&other.guest, &other.platform)
-            && (*min_version, *provisional)
-                == (other.firmware.min_version, other.firmware.provisional)
-    }
-
     /// Accepts these launch digests and no other. With none, it accepts nothing.
     #[must_use]
     pub fn expecting_measurements(

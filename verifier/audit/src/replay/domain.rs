@@ -102,6 +102,10 @@ impl Domain {
         client.certificate.at(at).map_err(broken)
     }
 
+    pub(super) fn is_revoked(&self, key: &Sha256Digest) -> bool {
+        self.clients.get(key).is_some_and(|client| client.is_revoked)
+    }
+
     fn administrator(&self, actor: &Actor, at: Timestamp) -> Result<(), Fault> {
         self.standing(actor, &[Role::Administrator], at).map(drop)
     }
@@ -196,7 +200,8 @@ impl Domain {
         let host_data = LaunchDocument::new(self.anchor.clone(), name.clone()).host_data();
         let policy = (written.transpose().map_err(broken)?.unwrap_or_default())
             .expecting_measurements(definition.measurements.iter().copied())
-            .expecting_host_data(HostData::from_bytes(host_data));
+            .expecting_host_data(HostData::from_bytes(host_data))
+            .written_out();
         self.workloads.insert(name.clone(), Workload { version, definition, policy, secrets });
         Ok(())
     }

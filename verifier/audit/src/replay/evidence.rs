@@ -57,7 +57,7 @@ impl Replay {
         let endorsements = self.attachments.endorsements(&recorded.endorsements)?;
         let policy = self.attachments.policy(&recorded.policy)?;
         require(
-            self.domain.workload(&recorded.workload)?.policy.is_written_out_as(&policy),
+            self.domain.workload(&recorded.workload)?.policy == *policy,
             "its policy is not the workload's",
         )?;
         require(

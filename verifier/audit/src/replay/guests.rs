@@ -24,6 +24,8 @@ struct Sandbox {
     enrolled_at: i64,
     epoch: usize,
     claimant: Option<ClientName>,
+    /// The certificates that claimed or entered it.
+    entered_by: Vec<Sha256Digest>,
     is_revoked: bool,
 }
 
@@ -33,7 +35,8 @@ impl Replay {
             return Ok(None);
         };
         let mut sandbox: Sandbox = serde_json::from_slice(&stored)?;
-        // A restore ends them all.
+        // A restore ends them all, and a revocation those that its certificate reached.
+        sandbox.is_revoked |= sandbox.entered_by.iter().any(|key| self.domain.is_revoked(key));
         sandbox.is_revoked |= sandbox.epoch != self.domain.epochs.len();
         Ok(Some(sandbox))
     }
@@ -73,6 +76,7 @@ impl Replay {
             };
             claim.verify(&self.domain.anchor, &client, &signature.0).map_err(broken)?;
             sandbox.claimant = Some(by.client.clone());
+            sandbox.entered_by.push(by.key);
         } else {
             let may = client.label().role == Role::Administrator
                 || sandbox.claimant.as_ref() == Some(&by.client);
@@ -121,6 +125,7 @@ impl Replay {
                     enrolled_at: at.unix(),
                     epoch: self.domain.epochs.len(),
                     claimant: None,
+                    entered_by: Vec::new(),
                     is_revoked: false,
                 };
                 self.keep(recorded.sandbox, &sandbox)
@@ -128,7 +133,24 @@ impl Replay {
             Event::Renewed { .. } => require(sandbox.is_some(), "its sandbox never enrolled"),
             _ => {
                 let claimant = claimant.ok_or_else(|| broken("nobody had claimed its sandbox"))?;
-                self.grant(event, recorded, workload, claimant, at)
+                self.grant(event, recorded, workload, claimant, at)?;
+                match (event, sandbox) {
+                    (Event::Admitted { by, .. }, Some(mut sandbox))
+                        if !sandbox.entered_by.contains(&by.key) =>
+                    {
+                        sandbox.entered_by.push(by.key);
+                        self.keep(recorded.sandbox, &sandbox)
+                    }
+                    (Event::PeerAdmitted { peer, .. }, _)
+                        if peer.domain == self.domain.anchor.domain =>
+                    {
+                        require(
+                            self.sandbox(peer.sandbox)?.is_some_and(|peer| !peer.is_revoked),
+                            "its peer was killed",
+                        )
+                    }
+                    _ => Ok(()),
+                }
             }
         }
     }

@@ -8,7 +8,7 @@ use crate::error::Error;
 use crate::store::{Sandbox, Tx, Workload};
 
 /// An authenticated client.
-#[derive(Debug)]
+#[derive(Debug, Clone)]
 pub(crate) struct Caller {
     actor: Actor,
     certificate: Certified,
@@ -98,7 +98,7 @@ impl Caller {
     }
 
     /// A connection can outlast the certificate that opened it.
-    fn require_standing(&self, tx: &Tx<'_>) -> Result<(), Error> {
+    pub(crate) fn require_standing(&self, tx: &Tx<'_>) -> Result<(), Error> {
         let epoch = tx.epoch()?;
         let fault = match tx.client(self.actor.key)? {
             None => "is not one that this verifier knows",

@@ -98,6 +98,7 @@ pub(crate) struct KeyService {
 pub(crate) struct Limits {
     pub(crate) connections_per_second: NonZeroU32,
     pub(crate) calls_per_second: NonZeroU32,
+    pub(crate) recorded_refusals_per_minute: NonZeroU32,
     pub(crate) guest_connections: NonZeroU32,
 }
 
@@ -129,9 +130,18 @@ impl Default for MasterKeySettings {
 
 impl Default for Limits {
     fn default() -> Self {
-        let [connections_per_second, calls_per_second, guest_connections] =
-            [1000, 100, 512].map(|limit| NonZeroU32::new(limit).unwrap_or(NonZeroU32::MIN));
-        Self { connections_per_second, calls_per_second, guest_connections }
+        let [
+            connections_per_second,
+            calls_per_second,
+            recorded_refusals_per_minute,
+            guest_connections,
+        ] = [1000, 100, 60, 512].map(|limit| NonZeroU32::new(limit).unwrap_or(NonZeroU32::MIN));
+        Self {
+            connections_per_second,
+            calls_per_second,
+            recorded_refusals_per_minute,
+            guest_connections,
+        }
     }
 }
 

@@ -6,14 +6,13 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 use anyhow::{Context, ensure};
-use sealroom_audit::LogKey;
 use sealroom_audit::record::Bytes;
 use sealroom_credentials::did::WebHost;
 use sealroom_formats::{Timestamp, file};
 use sealroom_identity::{Credentials, TrustBundle, TrustDomain};
 
 use super::keys::{ANCHOR_FILE, ANCHOR_LIFETIME, ROLE_LIFETIME, put_role_keys, save_anchor};
-use super::{CONFIG, Installation, LOG_KEY, TRUST, TRUST_BUNDLE, roots};
+use super::{CONFIG, Installation, TRUST, TRUST_BUNDLE, roots};
 use crate::config;
 use crate::error::Error;
 use crate::keyring::Keyring;
@@ -76,11 +75,7 @@ impl Installation {
             let (vault, anchor) = (Arc::new(Vault::create(tx, &*master)?), trust.anchor());
             let certificates: Vec<_> = trust.certificates().into_iter().map(Bytes).collect();
             tx.put_key(TRUST, vault.seal_key(TRUST, &serde_json::to_vec(&certificates)?)?)?;
-            tx.put_key(
-                LOG_KEY,
-                vault.seal_key(LOG_KEY, &LogKey::generate(anchor, anchor_key.key())?)?,
-            )?;
-            tx.found(put_role_keys(tx, &vault, &anchor_key, web_host.name())?)?;
+            tx.found(put_role_keys(tx, &vault, anchor, &anchor_key, web_host.name())?)?;
             Keyring::new(Arc::clone(&vault), anchor.clone()).add(
                 tx,
                 &anchor_key,

@@ -4,11 +4,12 @@ use std::path::Path;
 use std::time::Duration;
 
 use anyhow::{Context, ensure};
+use sealroom_audit::LogKey;
 use sealroom_audit::record::Event;
 use sealroom_formats::{Timestamp, file};
-use sealroom_identity::{ClientName, Credentials, PublicKey, Role, Terms};
+use sealroom_identity::{Anchor, ClientName, Credentials, PublicKey, Role, Terms};
 
-use super::{Installation, Unlocked};
+use super::{Installation, LOG_KEY, Unlocked};
 use crate::config::{Config, MasterKeySettings};
 use crate::error::Error;
 use crate::store::{Store, Tx};
@@ -25,6 +26,7 @@ const ANCHOR: &str = "anchor";
 pub(super) fn put_role_keys(
     tx: &Tx<'_>,
     vault: &Vault,
+    anchor: &Anchor,
     anchor_key: &Credentials,
     web_name: &str,
 ) -> anyhow::Result<PublicKey> {
@@ -37,6 +39,7 @@ pub(super) fn put_role_keys(
         )?;
         anyhow::Ok(credentials.key().public().clone())
     };
+    tx.put_key(LOG_KEY, vault.seal_key(LOG_KEY, &LogKey::generate(anchor, anchor_key.key())?)?)?;
     put(Role::AttesterCa, "")?;
     put(Role::ClientCa, "")?;
     put(Role::Web, web_name)?;
@@ -113,7 +116,13 @@ impl Unlocked {
         let web = Credentials::from_pem(&role, &self.stored_key(&role)?)?;
         let web = self.trust.anchor().check(web.chain(), Role::Web)?;
         self.change(now, |tx| {
-            let verifier_key = put_role_keys(tx, &self.vault, &anchor_key, &web.label().name)?;
+            let verifier_key = put_role_keys(
+                tx,
+                &self.vault,
+                self.trust.anchor(),
+                &anchor_key,
+                &web.label().name,
+            )?;
             Ok(tx.record(Event::KeysRenewed { verifier_key }).map(drop)?)
         })
     }

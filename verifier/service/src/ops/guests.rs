@@ -47,7 +47,7 @@ impl Verifier {
             Ok(_) => Ok(connection),
             Err(unfit) => {
                 outage.excuse(&unfit)?;
-                self.remember(&connection, &unfit, now)?;
+                self.remember(&connection, &unfit, now);
                 Err(unfit.into())
             }
         }

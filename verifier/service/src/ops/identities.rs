@@ -1,6 +1,7 @@
 //! Issuing identities, and withdrawing them.
 
-use std::collections::BTreeMap;
+use std::collections::hash_map::Entry;
+use std::collections::{BTreeMap, HashMap};
 
 use sealroom_appraisal::Policy;
 use sealroom_credentials::spiffe::Bundle;
@@ -11,7 +12,7 @@ use sealroom_identity::{PublicKey, SandboxId, SpiffeId, TrustDomain};
 use sealroom_proto::SecretValue;
 
 use super::Verifier;
-use crate::access::{Action, Caller, Claimed, GuestConnection, Permit};
+use crate::access::{Action, Caller, Claimed, GuestConnection};
 use crate::error::Error;
 use crate::keyring::Published;
 use crate::store::{Durable, Identity, Tx, Workload};
@@ -100,22 +101,28 @@ impl Verifier {
         })
     }
 
-    /// Withdraws the credentials that the new definition of `workload` would not have allowed.
-    pub(super) fn withdraw_undeserved(
+    /// The credentials in force that the new definition of `workload` would not have allowed.
+    /// `accepted` remembers each verdict under `policy`, by serial.
+    pub(super) fn undeserved(
         &self,
         tx: &Tx<'_>,
-        permit: &Permit<'_>,
         workload: &Workload,
         policy: &Policy,
-    ) -> Result<(), Error> {
+        accepted: &mut HashMap<u64, bool>,
+    ) -> Result<Vec<u64>, Error> {
         let mut serials = Vec::new();
         for credential in tx.credentials_in_force(&workload.name)? {
-            let verdict = tx.evidence(credential.record)?.under(policy, &self.appraiser);
-            if !workload.allows(&credential.claimant) || !verdict.is_accepted() {
+            let is_accepted = match accepted.entry(credential.serial) {
+                Entry::Occupied(known) => *known.get(),
+                Entry::Vacant(place) => *place.insert(
+                    tx.evidence(credential.record)?.under(policy, &self.appraiser).is_accepted(),
+                ),
+            };
+            if !is_accepted || !workload.allows(&credential.claimant) {
                 serials.push(credential.serial);
             }
         }
-        tx.withdraw(permit, &workload.name, serials)
+        Ok(serials)
     }
 
     pub(crate) fn keys(&self, now: Timestamp) -> Result<Published, Error> {

@@ -3,13 +3,13 @@
 use std::collections::BTreeSet;
 
 use sealroom_appraisal::Policy;
-use sealroom_credentials::vc::{Form, Signed};
+use sealroom_credentials::vc::{Form, Signed, StatusUnknown};
 use sealroom_credentials::{Cause, PeerRule, Refusal};
 use sealroom_formats::Timestamp;
 use sealroom_identity::{LaunchDocument, PublicKey, TrustBundle, TrustDomain};
 
 use super::Verifier;
-use crate::access::GuestConnection;
+use crate::access::{Claimed, GuestConnection};
 use crate::error::Error;
 use crate::federation::Partner;
 use crate::store::{Durable, Tx};
@@ -21,6 +21,9 @@ pub(crate) struct PeerTerms {
     pub(crate) rule: PeerRule,
 }
 
+/// A credential, and the trust domain that signed it.
+type Genuine = (StatusUnknown, TrustBundle, Option<Partner>);
+
 impl Verifier {
     /// Fails with [`Error::Denied`] if the peer is at fault. The database is not held while another
     /// domain is asked for a status list, and that happens only for a listed peer.
@@ -31,21 +34,25 @@ impl Verifier {
         credential: &[u8],
         now: Timestamp,
     ) -> Result<PeerTerms, Error> {
-        self.for_guest(connection, "AdmitPeer", None, now, |connection| {
-            self.judge_peer(connection, key, credential, now)
-        })
+        // Anyone can call a guest, so a credential that nobody signed gets no record.
+        let judged = self.for_guest(connection, "AdmitPeer", None, now, |connection| {
+            let guest = self
+                .store
+                .read(now, |tx| connection.authorise_claimed(tx, &self.appraiser, &self.anchor))?;
+            match self.authenticate_peer(&guest, credential, now) {
+                Ok(genuine) => self.judge_peer(&guest, genuine, key, credential, now).map(Ok),
+                Err(error) => Ok(Err(error)),
+            }
+        });
+        judged.flatten()
     }
 
-    fn judge_peer(
+    fn authenticate_peer(
         &self,
-        connection: &GuestConnection,
-        key: &PublicKey,
+        guest: &Claimed,
         credential: &[u8],
         now: Timestamp,
-    ) -> Result<PeerTerms, Error> {
-        let guest = self
-            .store
-            .read(now, |tx| connection.authorise_claimed(tx, &self.appraiser, &self.anchor))?;
+    ) -> Result<Genuine, Error> {
         let signed = Signed::read(credential).map_err(denied)?;
         let domain = signed.claimed_domain().map_err(denied)?;
         guest.authorise_domain(&domain, &self.anchor).map_err(denied)?;
@@ -53,7 +60,18 @@ impl Verifier {
             self.store.read(now, |tx| self.trust_in(tx, &domain))?.ok_or_else(|| {
                 denied(Cause::Issuer.refusal("our trust domain or a federated one", &domain))
             })?;
-        let genuine = signed.verify(trust.anchor(), now).map_err(denied)?;
+        Ok((signed.verify(trust.anchor(), now).map_err(denied)?, trust, partner))
+    }
+
+    fn judge_peer(
+        &self,
+        guest: &Claimed,
+        (genuine, trust, partner): Genuine,
+        key: &PublicKey,
+        credential: &[u8],
+        now: Timestamp,
+    ) -> Result<PeerTerms, Error> {
+        let (connection, domain) = (guest.connection(), trust.anchor().domain.clone());
         let listed = guest.authorise_peer(genuine.clone(), key, &self.anchor).map_err(denied)?;
 
         let url = listed.status_url();
@@ -78,6 +96,13 @@ impl Verifier {
             {
                 return Err(denied(
                     Cause::Issuer.refusal("a domain that is still federated", &domain),
+                ));
+            }
+            if domain == self.anchor.domain
+                && tx.is_withdrawn(subject.spiffe_id.sandbox, subject.audit_record)?
+            {
+                return Err(denied(
+                    Cause::Revoked.refusal("a credential in force", "a withdrawn one"),
                 ));
             }
             tx.record_peer(&guest, &peer, key, credential)?;

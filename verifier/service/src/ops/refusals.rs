@@ -1,4 +1,4 @@
-//! Recording refusals. A refusal stands even if its record cannot be written.
+//! Recording refusals. A refusal stands even if its record is past the budget or cannot be written.
 
 use sealroom_audit::record::{Actor, Denial, Event};
 use sealroom_formats::Timestamp;
@@ -6,15 +6,16 @@ use sealroom_formats::Timestamp;
 use super::Verifier;
 use crate::access::{GuestConnection, Unfit};
 use crate::error::Error;
+use crate::limits::Refused;
 use crate::store::Tx;
 
 impl Verifier {
-    pub(crate) fn record_denial(&self, mut denial: Denial, now: Timestamp) {
-        self.record_refusal(now, |tx| {
+    pub(crate) fn record_denial(&self, by: Actor, mut denial: Denial, now: Timestamp) {
+        self.record_refusal(Refused::Client(by.key), now, |tx| {
             if let Some(id) = denial.sandbox {
                 denial.workload = tx.find_sandbox(id)?.map(|sandbox| sandbox.workload.name);
             }
-            tx.record(Event::Denied(denial)).map(drop)
+            tx.record(Event::Denied(Denial { by: Some(by), ..denial })).map(drop)
         });
     }
 
@@ -28,49 +29,53 @@ impl Verifier {
         work: impl FnOnce(&GuestConnection) -> Result<T, Error>,
     ) -> Result<T, Error> {
         let connection = self.with_latest_crl(connection, now)?;
-        let result = work(&connection);
-        if let Err(Error::Denied(reason) | Error::GuestRefused(reason)) = &result {
-            self.record_refusal(now, |tx| {
-                if self.record_if_unfit(tx, &connection)? {
-                    return Ok(());
-                }
-                let (workload, sandbox) =
-                    (connection.workload(tx)?.map(|it| it.name), Some(connection.claimed_id()));
-                tx.record(Event::Denied(Denial {
-                    by,
-                    operation: operation.to_owned(),
-                    workload,
-                    sandbox,
-                    reason: reason.clone(),
-                }))
-                .map(drop)
-            });
-        }
+        let (result, id) = (work(&connection), connection.claimed_id());
+        let (refused, reason) = match &result {
+            Err(Error::Denied(reason)) => (
+                by.as_ref().map_or(Refused::RequestOf(id), |by| Refused::Client(by.key)),
+                reason.clone(),
+            ),
+            Err(Error::GuestRefused(reason)) => (Refused::Guest(id), reason.clone()),
+            _ => return result,
+        };
+        self.record_refusal(refused, now, |tx| {
+            if self.record_if_unfit(tx, &connection)? {
+                return Ok(());
+            }
+            let workload = connection.workload(tx)?.map(|it| it.name);
+            tx.record(Event::Denied(Denial {
+                by,
+                operation: operation.to_owned(),
+                workload,
+                sandbox: Some(id),
+                reason,
+            }))
+            .map(drop)
+        });
         result
     }
 
     /// For a guest that is refused at its handshake. Anyone can make up evidence, so only what a
     /// security processor signed reaches the disk. Anyone can replay a report, so only what it signed
     /// for this connection reaches the log.
-    pub(super) fn remember(
-        &self,
-        connection: &GuestConnection,
-        unfit: &Unfit,
-        now: Timestamp,
-    ) -> Result<(), Error> {
+    pub(super) fn remember(&self, connection: &GuestConnection, unfit: &Unfit, now: Timestamp) {
         if unfit.refusal.verdict().genuine() != Some(true) {
-            return Ok(());
+            return;
         }
-        self.limits.refusals.take(&connection.evidence.unchecked_report().chip_id())?;
         let (workload, failed) =
             (unfit.workload.as_ref().map(|workload| &workload.name), unfit.failed_checks());
-        self.record_refusal(now, |tx| {
-            if failed.iter().all(|check| check.name != "report_data") {
-                self.record_if_unfit(tx, connection)?;
-            }
-            tx.remember_refusal(connection.claimed_id(), workload, &failed)
-        });
-        Ok(())
+        let is_replay = failed.iter().any(|check| check.name == "report_data");
+        let chip = connection.evidence.unchecked_report().chip_id();
+        self.record_refusal(
+            if is_replay { Refused::ReplayOf(chip) } else { Refused::GuestOn(chip) },
+            now,
+            |tx| {
+                if !is_replay {
+                    self.record_if_unfit(tx, connection)?;
+                }
+                tx.remember_refusal(connection.claimed_id(), workload, &failed)
+            },
+        );
     }
 
     /// Judges the guest again, since its record must hold for the state at its own place in the log.
@@ -87,8 +92,15 @@ impl Verifier {
         tx.record_refused_guest(connection, &workload.name, &policy, &failed, reason).map(|()| true)
     }
 
-    fn record_refusal(&self, now: Timestamp, write: impl FnOnce(&Tx<'_>) -> Result<(), Error>) {
-        if let Err(error) = self.store.write(now, write) {
+    fn record_refusal(
+        &self,
+        refused: Refused,
+        now: Timestamp,
+        write: impl FnOnce(&Tx<'_>) -> Result<(), Error>,
+    ) {
+        if self.limits.may_record(refused)
+            && let Err(error) = self.store.write(now, write)
+        {
             tracing::error!(%error, "cannot record a refusal");
         }
     }

@@ -29,12 +29,12 @@ impl Verifier {
                 let permit = caller.authorise(tx, Action::Claim(&sandbox.workload))?;
                 if sandbox.workload.name != *workload {
                     let actual = &sandbox.workload.name;
-                    return Err(Error::Invalid(format!(
+                    return Err(Error::Denied(format!(
                         "expected a guest of workload {workload}, but {id} is of {actual}"
                     )));
                 }
                 if sandbox.attester_key != attester_key.as_der() {
-                    return Err(Error::Invalid(format!(
+                    return Err(Error::Denied(format!(
                         "sandbox {id} enrolled with another attester key"
                     )));
                 }

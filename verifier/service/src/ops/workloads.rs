@@ -1,13 +1,14 @@
 //! Workloads.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeSet, HashMap};
+use std::ops::ControlFlow::{self, Break, Continue};
 
 use sealroom_appraisal::{Check, Policy};
 use sealroom_formats::{Measurement, Sha256Digest, Timestamp};
 use sealroom_identity::{TrustDomain, WorkloadName};
 
 use super::Verifier;
-use crate::access::{Action, Caller, Permit};
+use crate::access::{Action, Caller};
 use crate::error::Error;
 use crate::store::{Change, Definition, IdentityChange, Sandbox, Tx, Version, Workload};
 
@@ -43,8 +44,8 @@ impl Verifier {
         replace: bool,
         now: Timestamp,
     ) -> Result<Workload, Error> {
-        let mut workload = workload.clone();
-        self.administer(caller, now, |tx, permit| {
+        self.change_workload(caller, change, now, |tx| {
+            let mut workload = workload.clone();
             let existing = tx.find_workload(&workload.name)?;
             let identity = &workload.definition.identity;
             require_federated(tx, &identity.federates_with)?;
@@ -60,12 +61,12 @@ impl Verifier {
                 workload.definition.follow(series, change, &self.anchor)?;
             }
             match existing {
-                Some(existing) if existing.definition == workload.definition => Ok(existing),
+                Some(existing) if existing.definition == workload.definition => Ok(Break(existing)),
                 Some(_) if !replace => Err(Error::Conflict(format!(
                     "workload {} exists with another definition; update or replace it",
                     workload.name
                 ))),
-                _ => self.store_workload(tx, permit, workload, change),
+                _ => Ok(Continue(workload)),
             }
         })
     }
@@ -77,8 +78,8 @@ impl Verifier {
         update: &Update,
         now: Timestamp,
     ) -> Result<Workload, Error> {
-        self.administer(caller, now, |tx, permit| {
-            self.store_workload(tx, permit, self.updated(tx, name, update)?, &update.series)
+        self.change_workload(caller, &update.series, now, |tx| {
+            self.updated(tx, name, update).map(Continue)
         })
     }
 
@@ -142,16 +143,39 @@ impl Verifier {
         Ok(workload)
     }
 
-    fn store_workload(
+    /// `plan` gives the new definition, or breaks with the one that stands. It runs twice, so that
+    /// thousands of credentials are judged before the lock that every write waits for.
+    fn change_workload(
         &self,
-        tx: &Tx<'_>,
-        permit: &Permit<'_>,
-        mut workload: Workload,
+        caller: &Caller,
         change: &Change,
+        now: Timestamp,
+        plan: impl Fn(&Tx<'_>) -> Result<ControlFlow<Workload, Workload>, Error>,
     ) -> Result<Workload, Error> {
-        let policy = self.checked_policy(&workload)?;
-        workload.version = tx.define_workload(permit, &workload, &self.anchor, &change.document)?;
-        self.withdraw_undeserved(tx, permit, &workload, &policy).map(|()| workload)
+        let mut accepted = HashMap::new();
+        let judged_under = self.inspect(caller, now, |tx| {
+            let Continue(workload) = plan(tx)? else { return Ok(None) };
+            let policy = self.checked_policy(&workload)?;
+            self.undeserved(tx, &workload, &policy, &mut accepted).map(|_| Some(policy))
+        })?;
+        self.administer(caller, now, |tx, permit| {
+            let mut workload = match plan(tx)? {
+                Continue(workload) => workload,
+                Break(unchanged) => return Ok(unchanged),
+            };
+            let policy = self.checked_policy(&workload)?;
+            if judged_under.as_ref() != Some(&policy) {
+                accepted.clear();
+            }
+            workload.version =
+                tx.define_workload(permit, &workload, &self.anchor, &change.document)?;
+            tx.withdraw(
+                permit,
+                &workload.name,
+                self.undeserved(tx, &workload, &policy, &mut accepted)?,
+            )
+            .map(|()| workload)
+        })
     }
 
     /// Fails if the definition passes a limit.

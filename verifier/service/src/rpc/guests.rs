@@ -8,6 +8,7 @@ use sealroom_proto::v1::admit_peer_response::Decision as PeerDecision;
 use sealroom_proto::v1::admit_response::Decision;
 use sealroom_proto::v1::attestation_server::Attestation;
 use sealroom_proto::v1::issue_jwt_svid_response::Decision as TokenDecision;
+use tokio::sync::Semaphore;
 use tonic::{Request, Response, Status};
 
 use super::{Service, blocking, public_key, views};
@@ -15,11 +16,17 @@ use crate::access::GuestConnection;
 use crate::error::Error;
 use crate::ops::{Admitted, Verifier};
 
+/// More than can wait for the key service at once, and fewer than there are workers.
+static HANDSHAKES: Semaphore = Semaphore::const_new(224);
+
 pub(super) async fn check(
     verifier: &Arc<Verifier>,
     presented: Presented,
 ) -> Result<GuestConnection, Rejection<Error>> {
+    let place = HANDSHAKES.acquire().await;
+    // The work outlives a connection that is dropped, and so must its place.
     let accept = move |verifier: &Verifier, now| {
+        let _place = place;
         let evidence =
             presented.evidence().map_err(|error| Error::GuestRefused(error.to_string()))?;
         verifier.accept_guest(evidence, !presented.certificates().is_empty(), now)

@@ -1,11 +1,13 @@
 //! The two gRPC listeners: clients over mutual TLS, and guests over the attested handshake.
 
-use std::collections::VecDeque;
+use std::collections::{HashMap, VecDeque};
 use std::convert::Infallible;
 use std::sync::{Arc, Mutex, PoisonError};
+use std::time::Duration;
 
 use anyhow::Context;
 use prometheus_client::metrics::counter::Counter;
+use sealroom_formats::Sha256Digest;
 use sealroom_identity::tls;
 use sealroom_proto::v1::administration_server::{self, AdministrationServer};
 use sealroom_proto::v1::attestation_server::AttestationServer;
@@ -20,11 +22,29 @@ use tonic_health::server::{HealthReporter, HealthService};
 use tower_service::Service as _;
 
 use super::gate::HEALTH;
-use super::{Gate, MAX_REQUEST_BYTES, Service, guests};
+use super::{Gate, MAX_REQUEST_BYTES, Service, blocking, guests};
 use crate::access::{Caller, Method};
+use crate::error::Error;
 
 /// Changes when the verifier begins to stop. Each connection holds one until it has closed.
 pub(crate) type Closing = watch::Receiver<()>;
+
+/// A quarter of the listener's places.
+const MAX_CONNECTIONS_PER_KEY: usize = 1024;
+/// Time enough for a client with no standing to hear why.
+const EXPLANATION: Duration = Duration::from_secs(2);
+
+/// Each open connection holds a reference to its key's entry.
+#[derive(Default)]
+struct OpenByKey(Mutex<HashMap<Sha256Digest, Arc<()>>>);
+
+impl OpenByKey {
+    fn take(&self, key: Sha256Digest) -> Option<Arc<()>> {
+        let mut open = self.0.lock().unwrap_or_else(PoisonError::into_inner);
+        let entry = open.entry(key).or_default();
+        (Arc::strong_count(entry) <= MAX_CONNECTIONS_PER_KEY).then(|| Arc::clone(entry))
+    }
+}
 
 /// Counts a connection that is dropped before it is accepted, for whatever cause.
 struct Stranger(Option<Counter>);
@@ -86,22 +106,34 @@ pub(crate) async fn clients(
         "grpc.reflection.v1alpha.ServerReflection" => older_reflection.call(request),
         _ => verifier.call(request),
     };
+    let open = Arc::new(OpenByKey::default());
     let authenticate = |stream| {
         let (acceptor, anchors, gate) = (acceptor.clone(), anchors.clone(), Arc::clone(&gate));
-        let (route, mut closing) = (route.clone(), closing.clone());
+        let (route, mut closing, open) = (route.clone(), closing.clone(), Arc::clone(&open));
         async move {
             let stranger = Stranger::arrive(&gate, "clients", &stream)?;
             let stream = acceptor.accept(stream).await?;
             let caller = Caller::new(
                 tls::client_of(stream.get_ref().1, &anchors).context("not a client")?.1,
             )?;
+            let place =
+                open.take(caller.actor().key).context("too many connections with one key")?;
+            let asking = caller.clone();
+            let standing = blocking(&gate.verifier, move |verifier, now| {
+                verifier.store.read(now, |tx| asking.require_standing(tx))
+            });
+            let is_shut_out = matches!(standing.await, Err(Error::Denied(_)));
             stranger.accept();
             let router = Router(move |request| Arc::clone(&gate).pass(request, route.clone()));
             anyhow::Ok(async move {
-                sealroom_rpc::serve_until(stream, router, caller, async {
-                    drop(closing.changed().await)
-                })
-                .await;
+                let ending = async {
+                    tokio::select! {
+                        _ = closing.changed() => {}
+                        () = tokio::time::sleep(EXPLANATION), if is_shut_out => {}
+                    }
+                };
+                sealroom_rpc::serve_until(stream, router, caller, ending).await;
+                drop(place);
             })
         }
     };
@@ -149,4 +181,22 @@ pub(crate) async fn guests(
         }
     };
     sealroom_rpc::listen(listener, authenticate).await
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn one_key_cannot_take_every_place() {
+        let (open, key) = (OpenByKey::default(), Sha256Digest::of(b"greedy"));
+        let mut places: Vec<_> =
+            std::iter::from_fn(|| open.take(key)).take(2 * MAX_CONNECTIONS_PER_KEY).collect();
+        assert!(
+            places.len() == MAX_CONNECTIONS_PER_KEY
+                && open.take(Sha256Digest::of(b"other")).is_some()
+        );
+        places.pop();
+        assert!(open.take(key).is_some());
+    }
 }

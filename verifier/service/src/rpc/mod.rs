@@ -69,9 +69,12 @@ async fn for_client<T: Send + 'static>(
                 About::Workload(name) => (Some(name), None),
                 About::Sandbox(id) => (None, Some(id)),
             };
-            let (by, operation, reason) =
-                (Some(caller.actor()), method.name.to_owned(), reason.clone());
-            verifier.record_denial(Denial { by, operation, workload, sandbox, reason }, now);
+            let (operation, reason) = (method.name.to_owned(), reason.clone());
+            verifier.record_denial(
+                caller.actor(),
+                Denial { by: None, operation, workload, sandbox, reason },
+                now,
+            );
         }
         result
     })

@@ -85,8 +85,18 @@ pub(crate) async fn respond(verifier: &Arc<Verifier>, request: Request<Bytes>) -
     }
 }
 
-fn route(verifier: &Verifier, request: &Request<Bytes>, now: Timestamp) -> Result<Answer, Error> {
+pub(crate) fn route(
+    verifier: &Verifier,
+    request: &Request<Bytes>,
+    now: Timestamp,
+) -> Result<Answer, Error> {
     let unknown = || Error::NotFound("there is no such document".to_owned());
+    // A restore may have brought back keys that were dropped after a theft.
+    if !request.uri().path().starts_with("/status/")
+        && verifier.store.read(now, |tx| tx.epoch())?.is_held
+    {
+        return Ok(failure(StatusCode::SERVICE_UNAVAILABLE, "a restore is not confirmed yet"));
+    }
     Ok(match request.uri().path() {
         "/spiffe/bundle" => document(JSON, verifier.keys(now)?.bundle().to_json()),
         "/.well-known/openid-configuration" => {

@@ -92,6 +92,12 @@ impl Tx<'_> {
         .map(drop)
     }
 
+    /// Whether the credential that `record` issued to `sandbox` is withdrawn.
+    pub(crate) fn is_withdrawn(&self, sandbox: SandboxId, record: u64) -> Result<bool, Error> {
+        let query = "SELECT count(*) FROM credentials WHERE sandbox = $1 AND expires > $2 AND audit = $3 AND withdrawn = 1";
+        self.value(query, params![sandbox.to_string(), self.now.unix(), record])
+    }
+
     pub(super) fn next_serial(&self) -> Result<u64, Error> {
         let unused: u64 =
             self.value("SELECT coalesce(max(serial) + 1, 0) FROM credentials", &[])?;

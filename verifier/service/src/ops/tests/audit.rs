@@ -81,23 +81,38 @@ fn refusals_are_recorded_and_replayed_reports_are_not() {
 }
 
 #[test]
-fn one_chip_cannot_flood_the_log() {
-    let scene = Scene::new();
-    let chip = scene.connect(&scene.vm("job")).unwrap().evidence.unchecked_report().chip_id();
-    let mut unfit = scene.vm("job");
+fn refusals_past_their_budget_stand_unrecorded_and_use_up_no_other() {
+    let mut scene = Scene::new();
+    let budget = crate::config::Limits {
+        recorded_refusals_per_minute: std::num::NonZeroU32::MIN,
+        ..Default::default()
+    };
+    scene.verifier.limits = crate::limits::Limits::new(&budget);
+    let ((vm, guest), mut unfit) = (scene.claimed(), scene.vm("job"));
     unfit.launch.measurement = [2; 48];
-    let (count, error) = sealroom_tests::eventually("the limit holds", || {
-        while scene.verifier.limits.refusals.take(&chip).is_ok() {}
-        let count = scene.events().len();
-        scene
-            .connect(&unfit)
-            .err()
-            .filter(|error| matches!(error, Error::Busy(_)))
-            .map(|error| (count, error))
-    });
-    assert!(error.to_string().contains("10 refused guests a second"));
-    assert_eq!(scene.events().len(), count);
-    scene.enrol(&scene.vm("job")).unwrap();
+    refused(
+        scene.verifier.admit_peer(&guest, vm.key.public(), b"junk", scene.now),
+        Error::Denied,
+        "",
+    );
+    assert_eq!(scene.events().len(), 3, "a stranger's junk is not recorded");
+    for _ in 0..8 {
+        refused(
+            scene.connect(&Vm { replays: true, ..vm.clone() }),
+            Error::GuestRefused,
+            "report_data",
+        );
+        refused(scene.connect(&unfit), Error::GuestRefused, "measurement");
+        refused(scene.token(&guest, &["other"]), Error::Denied, "audience");
+    }
+    scene.revoke(&vm).unwrap();
+    refused(scene.enrol(&vm), Error::GuestRefused, "was killed");
+    let events = scene.events();
+    assert!(
+        events[3..5] == ["guest_refused", "denied"]
+            && events.len() < 12
+            && events.last().unwrap() == "guest_refused"
+    );
 }
 
 #[test]

@@ -259,6 +259,22 @@ fn a_wrong_decision_is_caught_though_the_owner_signed_it() {
         caught(scene.audit(forged(&scene, lines), &[]), cause);
     }
 
+    let (mut lines, mut weaker) = (
+        honest.clone(),
+        scene
+            .verifier
+            .workload(&scene.owner.caller, &"job".parse().unwrap(), None, scene.now)
+            .unwrap(),
+    );
+    weaker.definition.policy = Some(
+        "version = 1\nfirmware.tcb_floor = [{ cpu = 'Genoa', snp = 0, microcode = 0 }]".into(),
+    );
+    let (weaker, at) =
+        (weaker.policy(&scene.verifier.anchor).unwrap().to_toml(), place(&honest, "admitted"));
+    lines[at]["appraisal"]["policy"] = json!(Hash::of(weaker.as_bytes()));
+    lines.insert(at, export::attachment(weaker.into()).parse().unwrap());
+    caught(scene.audit(forged(&scene, lines), &[]), "its policy is not the workload's");
+
     let record = |event| honest[place(&honest, event)].clone();
     let restored = json!({ "version": 1, "at": scene.now, "simulated": true, "event": "restored", "epoch": "0000000000000000", "backup_at": scene.now });
     let mut without_user = honest[defined].clone();
@@ -274,7 +290,8 @@ fn a_wrong_decision_is_caught_though_the_owner_signed_it() {
         ("admitted", record("claimed"), "already claimed or killed"),
         ("admitted", record("revoked"), "was killed"),
         ("admitted", restored, "was killed"),
-        ("admitted", record("client_revoked"), "was revoked"),
+        ("claimed", record("client_revoked"), "was revoked"),
+        ("refreshed", record("client_revoked"), "was killed"),
         ("admitted", record("client_issued"), "already has a certificate"),
         ("admitted", without_user, "could no longer use"),
         ("admitted", honest.last().unwrap().clone(), "no cause to refuse"),
@@ -328,4 +345,18 @@ fn a_receipt_proves_its_record_and_no_other() {
             .replace(texts[0].lines().nth(line).unwrap(), texts[3].lines().nth(line).unwrap());
         caught(Receipt::open(swapped.as_bytes(), anchor), "does not cover");
     }
+}
+
+#[test]
+fn a_peer_that_the_log_shows_as_killed_is_caught() {
+    let scene = Scene::new();
+    scene.define("job", |it| it.identity.peers = ["job".parse().unwrap()].into()).unwrap();
+    let ((_, guest), (peer, its_link)) = (scene.claimed(), scene.claimed());
+    let credential = scene.issue(&peer, &its_link).unwrap().0.cose;
+    scene.verifier.admit_peer(&guest, peer.key.public(), &credential, scene.now).map(drop).unwrap();
+    scene.revoke(&peer).unwrap();
+    let mut lines = lines(&scene.export());
+    let (admitted, killed) = (place(&lines, "peer_admitted"), place(&lines, "revoked"));
+    lines.swap(admitted, killed);
+    caught(scene.audit(forged(&scene, lines), &[]), "its peer was killed");
 }

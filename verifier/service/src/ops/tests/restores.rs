@@ -59,7 +59,12 @@ fn a_restore_ends_every_sandbox_and_releases_nothing_until_a_new_administrator_c
     refused(scene.claim(&scene.user, vm.claim()), Error::Denied, "from before a restore");
     refused(scene.claim(&administrator, vm.claim()), Error::Denied, "releases nothing until");
     refused(confirm(&scene.owner.caller), Error::Denied, "from before a restore");
+    let bundle = http::Request::get("/spiffe/bundle").body(Default::default()).unwrap();
+    let published =
+        || crate::rpc::web::route(&scene.verifier, &bundle, scene.now).unwrap().status().as_u16();
+    assert_eq!(published(), 503);
     confirm(&administrator.caller).unwrap();
+    assert_eq!(published(), 200);
     refused(confirm(&scene.owner.caller), Error::Invalid, "no restore is waiting");
     scene.claim(&scene.owner, vm.claim()).unwrap();
     assert_eq!(released(&scene.admit(&guest, &scene.owner).unwrap()), ["key=value"]);

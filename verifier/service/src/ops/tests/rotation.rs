@@ -58,9 +58,12 @@ fn keys_of_another_anchor_are_neither_added_nor_used() {
 fn renewed_keys_serve_the_same_clients_and_guests() {
     let mut scene = Scene::new();
     let ((vm, _), old) = (scene.claimed(), scene.verifier.credentials.key().public().clone());
+    let earlier = scene.checkpoint();
     scene.installation().renew(None, scene.now).unwrap();
     scene.verifier = scene.open().unwrap();
     assert_ne!(*scene.verifier.credentials.key().public(), old);
+    assert_ne!(scene.checkpoint().verifier_key(), earlier.verifier_key());
+    scene.audit(scene.export(), &[earlier]).unwrap();
     for client in [&scene.user, &scene.client("user")] {
         scene.admit(&scene.enrol(&vm).unwrap(), client).unwrap();
     }

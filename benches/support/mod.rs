@@ -1,6 +1,8 @@
 //! Timing with criterion, and holding ratios against their targets.
 #![allow(dead_code, reason = "each benchmark uses a part")]
 
+pub(crate) mod cipher;
+
 use std::hint::black_box;
 use std::path::PathBuf;
 use std::process::{Command, Stdio};
@@ -80,8 +82,17 @@ pub(crate) fn cost(command: &Command) -> (f64, f64) {
 
 /// One of the sizes in a process's `status`.
 pub(crate) fn status_kib(pid: u32, name: &str) -> f64 {
-    let status = std::fs::read_to_string(format!("/proc/{pid}/status")).unwrap();
-    status
+    size_in(pid, "status", name)
+}
+
+/// Its resident memory, with each shared page divided among those that share it.
+pub(crate) fn proportional_kib(pid: u32) -> f64 {
+    size_in(pid, "smaps_rollup", "Pss")
+}
+
+fn size_in(pid: u32, file: &str, name: &str) -> f64 {
+    std::fs::read_to_string(format!("/proc/{pid}/{file}"))
+        .unwrap()
         .split_whitespace()
         .skip_while(|word| word.strip_suffix(':') != Some(name))
         .nth(1)

@@ -104,7 +104,7 @@ async fn find(Place(id, port): Place, client: &Client) -> anyhow::Result<(Sandbo
 async fn list(only: Option<SandboxId>, client: &Client, output: Output) -> anyhow::Result<()> {
     let mut sandboxes = match only {
         Some(id) => vec![client.sandbox(id).await?],
-        None => client.sandboxes(false).await?,
+        None => client.sandboxes(&Default::default()).await?,
     };
     sandboxes.retain(|sandbox| only.is_some() || sandbox.state == State::Running);
     let (mut rows, mut text) = (Vec::<Value>::new(), String::new());

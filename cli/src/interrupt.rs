@@ -34,6 +34,10 @@ impl Interrupt {
         }))))
     }
 
+    pub(crate) async fn arrival(&mut self) {
+        drop(self.guard(std::future::pending::<anyhow::Result<()>>()).await);
+    }
+
     /// Fails if a signal has arrived.
     pub(crate) async fn check(&mut self) -> anyhow::Result<()> {
         self.guard(std::future::ready(anyhow::Ok(()))).await

@@ -9,6 +9,7 @@ mod credential;
 mod dev;
 mod did;
 mod doctor;
+mod gateway;
 mod image;
 mod input;
 mod inspect;
@@ -33,6 +34,7 @@ use sealroom_sdk::{Client, ErrorKind};
 
 use crate::interrupt::Interrupted;
 use crate::output::Output;
+use crate::sandbox::SandboxCommand;
 
 const BAD_INPUT: u8 = 2;
 /// Sealroom's own failure, where the other codes belong to the command that it runs.
@@ -69,9 +71,17 @@ enum Command {
     Secret(secret::SecretCommand),
     /// Create, use and kill sandboxes
     #[command(subcommand)]
-    Sandbox(sandbox::SandboxCommand),
+    Sandbox(SandboxCommand),
     /// Run one command in a new sandbox, then kill it
     Run(sandbox::RunArgs),
+    /// Serve plain gRPC to programs on this machine, and do the attesting for them
+    Gateway(gateway::GatewayArgs),
+    /// Serve or drain a host
+    #[command(disable_help_flag = true)]
+    Hostd {
+        #[arg(trailing_var_arg = true, allow_hyphen_values = true)]
+        arguments: Vec<OsString>,
+    },
     /// Find and call the A2A agents in your sandboxes
     #[command(subcommand)]
     Agent(agent::AgentCommand),
@@ -129,9 +139,13 @@ fn main() -> ExitCode {
             | image::ImageCommand::Inspect(_)
             | image::ImageCommand::Diff(_),
         ) => ExitCode::from(BAD_INPUT),
-        Command::Run(_) | Command::Sandbox(sandbox::SandboxCommand::Exec(_)) => {
-            ExitCode::from(NOT_RUN)
-        }
+        Command::Run(_)
+        | Command::Sandbox(
+            SandboxCommand::Exec(_)
+            | SandboxCommand::Shell { .. }
+            | SandboxCommand::Attach { .. }
+            | SandboxCommand::Python(_),
+        ) => ExitCode::from(NOT_RUN),
         _ => ExitCode::FAILURE,
     };
     run(cli).unwrap_or_else(|error| {
@@ -183,6 +197,10 @@ fn run(Cli { json, config, command }: Cli) -> anyhow::Result<ExitCode> {
             block_on(clients::restore(command, &client()?, output)).map(succeeded)
         }
         Command::Verifier { arguments } => programs::hand_over("sealroom-verifier", &arguments),
+        Command::Gateway(arguments) => {
+            block_on(gateway::run(arguments, client()?, output)).map(succeeded)
+        }
+        Command::Hostd { arguments } => programs::hand_over("sealroom-hostd", &arguments),
         Command::Certs(arguments) => certs::run(arguments, output).map(succeeded),
     }
 }

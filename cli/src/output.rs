@@ -17,6 +17,12 @@ impl Output {
         Ok(writeln!(io::stdout(), "{}", text.trim_end())?)
     }
 
+    /// Like [`Self::report`] on one line, for a command that goes on.
+    pub(crate) fn line(self, value: &impl Serialize, text: impl Display) -> anyhow::Result<()> {
+        let text = if self.json { serde_json::to_string(value)? } else { text.to_string() };
+        Ok(writeln!(io::stdout(), "{text}")?)
+    }
+
     /// Reports a change. Without `--json` it has no result, only a message.
     pub(crate) fn done(self, value: &impl Serialize, message: impl Display) -> anyhow::Result<()> {
         if self.json {

@@ -1,5 +1,5 @@
 # The main job on two vCPUs, with RAM above 4 GiB; then a look at the VMM's jail.
-eval "$(sealroom dev up --state stack)"
+eval "$(sealroom dev up --state stack --warm 0)"
 sealroom workload create study
 printf 'a made-up key' | sealroom secret put key --workload study
 id=$(sealroom sandbox create --workload study --cpus 2 --memory 3200M)

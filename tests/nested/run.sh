@@ -28,5 +28,5 @@ cp tests/nested/init "$root"
 rm -r "$root"
 
 setpriv --pdeathsig KILL qemu-system-x86_64 -nodefaults -no-user-config -no-reboot -display none -serial stdio \
-    -M q35 -accel tcg -cpu EPYC,+svm,+npt -smp "${NESTED_CPUS:-1}" -m 3G -kernel "$debian"/boot/vmlinuz-* -initrd "$work/initrd" \
+    -M q35 -accel tcg -cpu EPYC,+svm,+npt -smp "${NESTED_CPUS:-1}" -m 4G -kernel "$debian"/boot/vmlinuz-* -initrd "$work/initrd" \
     -append "console=ttyS0 loglevel=1 panic=-1 mitigations=off tsc=reliable no_timer_check CGROUPS=$cgroups" </dev/null | tr -d '\r'

@@ -9,8 +9,8 @@ done
 exec qemu-system-x86_64 "$@"
 END
 chmod +x qemu
-sealroom dev up --state kvm --backend kvm >/dev/null
-sealroom dev up --state emulated --backend emulated --qemu qemu >/dev/null
+sealroom dev up --warm 0 --state kvm --backend kvm >/dev/null
+sealroom dev up --warm 0 --state emulated --backend emulated --qemu qemu >/dev/null
 for backend in kvm emulated; do sealroom --config $backend/client.toml workload create w; done
 for _ in 1 2 3 4 5; do
     for backend in kvm emulated; do

@@ -39,6 +39,17 @@ impl Run {
         });
     }
 
+    /// Waits until standard output or error holds `text`.
+    pub fn await_text(&self, text: &str) {
+        let holds = |file: &File| {
+            String::from_utf8_lossy(
+                &std::fs::read(format!("/proc/self/fd/{}", file.as_raw_fd())).unwrap(),
+            )
+            .contains(text)
+        };
+        eventually(text, || (holds(&self.stdout) || holds(&self.stderr)).then_some(()));
+    }
+
     /// Waits for a whole line on standard output.
     pub fn first_line(&mut self) -> String {
         let so_far = |file: &File| {

@@ -1,12 +1,15 @@
 //! One `sealroom dev` stack in a folder of its own.
 
 use std::fs;
+use std::io::Write;
+use std::net::TcpStream;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
+use rustix::process::Signal;
 use tempfile::TempDir;
 
-use crate::{Outcome, Run, built, processes_under};
+use crate::{Outcome, Run, built, eventually, processes_under};
 
 /// Shell scripts that a dishonest host runs in place of its programs. `$REAL` is the program, and
 /// `$DIR` the test's folder.
@@ -34,15 +37,33 @@ impl Stack {
         Self::start_with(&Wrappers::default(), &["--trust-domain", domain])
     }
 
+    /// Another trust domain that takes the evidence of `other`'s host.
+    pub fn on_the_chip_of(other: &Self, domain: &str) -> Self {
+        let stack = Self::empty();
+        fs::create_dir_all(stack.path("state/hostd")).unwrap();
+        fs::copy(other.path("state/hostd/simulator.key"), stack.path("state/hostd/simulator.key"))
+            .unwrap();
+        stack.run(&["dev", "up", "--state", &stack.path("state"), "--trust-domain", domain]).ok();
+        stack
+    }
+
+    fn empty() -> Self {
+        // The space and the comma are there to trip careless quoting.
+        Self { folder: tempfile::Builder::new().prefix("sealroom test,").tempdir().unwrap() }
+    }
+
+    /// An honest stack that keeps one warm guest, as `dev up` does by default.
+    pub fn warm() -> Self {
+        Self::start_with(&Wrappers::default(), &["--warm", "1"])
+    }
+
     /// A stack whose host runs `wrappers`.
     pub fn up_with(wrappers: &Wrappers<'_>) -> Self {
         Self::start_with(wrappers, &[])
     }
 
     fn start_with(wrappers: &Wrappers<'_>, flags: &[&str]) -> Self {
-        // The space and the comma are there to trip careless quoting.
-        let stack =
-            Self { folder: tempfile::Builder::new().prefix("sealroom test,").tempdir().unwrap() };
+        let stack = Self::empty();
         let mut up = stack.command(&["dev", "up", "--state"]);
         up.arg(stack.state()).args(flags);
         let programs = [
@@ -90,6 +111,8 @@ impl Stack {
         command.env("SEALROOM_CONFIG", self.state().join("client.toml")).args(arguments);
         // The tests wrap QEMU, and must do the same on a machine that has KVM.
         command.env("SEALROOM_BACKEND", "emulated");
+        // Most tests count VMs or tamper with the next boot.
+        command.env("SEALROOM_WARM", "0");
         command
     }
 
@@ -152,6 +175,56 @@ impl Stack {
         let images: Vec<_> = fs::read_dir(self.state().join("hostd/images")).unwrap().collect();
         let [image] = images.try_into().unwrap();
         image.unwrap().path()
+    }
+
+    /// Runs `sandbox VERB ID ARGUMENTS`.
+    pub fn sandbox(&self, verb: &str, id: &str, arguments: &[&str]) -> Outcome {
+        self.run(&[&["sandbox", verb, id], arguments].concat())
+    }
+
+    /// The ID of this stack's one process whose command line holds `word`.
+    pub fn only(&self, word: &str) -> u32 {
+        eventually(word, || <[u32; 1]>::try_from(self.processes(word)).ok())[0]
+    }
+
+    /// Ends hostd with `signal`, has `edit` change its configuration, and starts it again.
+    pub fn restart_hostd(&self, signal: Signal, edit: impl FnOnce(String) -> String) -> Run {
+        crate::signal(self.only("sealroom-hostd"), signal);
+        eventually("hostd has gone", || self.processes("sealroom-hostd").is_empty().then_some(()));
+        let (path, ready) = (self.path("state/hostd/hostd.toml"), self.hostd_addresses());
+        let mut config = fs::read_to_string(&path).unwrap();
+        for (key, name) in [("listen", "address"), ("listen_metrics", "metrics")] {
+            config = config
+                .replace(&format!("{key} = \"127.0.0.1:0\""), &format!("{key} = {}", ready[name]));
+        }
+        fs::write(&path, edit(config)).unwrap();
+        let mut hostd = self.start(&["hostd", "serve", "--config", &path]);
+        hostd.first_line();
+        hostd
+    }
+
+    fn hostd_addresses(&self) -> serde_json::Value {
+        fs::read_to_string(self.path("state/hostd/hostd.json")).unwrap().parse().unwrap()
+    }
+
+    /// The sum of hostd's samples of `name` whose labels hold `label`.
+    pub fn host_metric(&self, name: &str, label: &str) -> f64 {
+        let mut socket =
+            TcpStream::connect(self.hostd_addresses()["metrics"].as_str().unwrap()).unwrap();
+        socket.write_all(b"GET /metrics HTTP/1.1\r\n\r\n").unwrap();
+        let (text, name) =
+            (std::io::read_to_string(socket).unwrap(), format!("sealroom_hostd_{name}"));
+        let samples = text
+            .lines()
+            .filter(|line| line.split(['{', ' ']).next() == Some(&name) && line.contains(label));
+        samples.map(|line| line.rsplit(' ').next().unwrap().parse::<f64>().unwrap()).sum()
+    }
+
+    /// Waits until hostd has this many warm guests ready.
+    pub fn await_warm(&self, count: u8) {
+        eventually("the pools are as expected", || {
+            (self.host_metric("vms", "state=\"warm\"") == count.into()).then_some(())
+        });
     }
 
     /// This stack's processes whose command line holds `word`.

@@ -194,6 +194,7 @@ impl Caller {
             sandbox_id: claim.sandbox.to_string(),
             attester_key: claim.attester_key.as_der().to_vec(),
             workload: "job".into(),
+            ..Default::default()
         };
         Ok(VerifierClient::new(link.clone()).claim_sandbox(request).await?.into_inner().receipt)
     }

@@ -29,7 +29,7 @@ pub(crate) struct HostArgs {
     pub(crate) ovmf: PathBuf,
 }
 
-/// What `sealroom-hostd --check` says.
+/// What `sealroom-hostd check` says.
 #[derive(Deserialize)]
 pub(crate) struct Fitness {
     pub(crate) backends: Vec<Backend>,
@@ -48,7 +48,7 @@ impl Fitness {
     pub(crate) fn of_this_machine() -> anyhow::Result<Self> {
         let hostd = programs()?.join("sealroom-hostd");
         let output = Command::new(&hostd)
-            .arg("--check")
+            .arg("check")
             .output()
             .with_context(|| format!("cannot start {}", hostd.display()))?;
         ensure!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr).trim());

@@ -44,6 +44,9 @@ pub(crate) struct UpArgs {
     /// The name of a new stack's trust domain [default: simulated.sealroom.test]
     #[arg(long, value_name = "NAME")]
     trust_domain: Option<TrustDomain>,
+    /// How many warm guests a workload keeps once it has been used
+    #[arg(long, env = "SEALROOM_WARM", value_name = "N", default_value_t = 1)]
+    warm: u8,
     #[command(flatten)]
     host: HostArgs,
 }
@@ -86,14 +89,13 @@ async fn up(arguments: &UpArgs, output: Output) -> anyhow::Result<()> {
     stack.require_domain(arguments.trust_domain.as_ref(), arguments.host.backend)?;
     if !stack.is_running()? {
         let mut interrupt = Interrupt::catch()?;
-        stack.stop().await?;
-        if let Err(error) =
-            interrupt.guard(stack.start(arguments.trust_domain.as_ref(), &arguments.host)).await
+        if let Err(error) = interrupt
+            .guard(stack.start(arguments.trust_domain.as_ref(), &arguments.host, arguments.warm))
+            .await
         {
             stack.stop().await?;
             return Err(error);
         }
-        stack.kill_sandboxes().await;
     }
     let config = stack.client_config();
     let simulated = stack.is_simulated()?;
@@ -104,7 +106,7 @@ async fn up(arguments: &UpArgs, output: Output) -> anyhow::Result<()> {
     });
     let quoted = config.to_string_lossy().replace('\'', r"'\''");
     output.report(
-        &serde_json::json!({ "running": true, "simulated": simulated, "config": config, "trust": stack.trust_bundle(), "web": stack.web_address()? }),
+        &serde_json::json!({ "running": true, "simulated": simulated, "config": config, "trust": stack.trust_bundle(), "web": stack.web_address()?, "metrics": stack.metrics_address()? }),
         format!("export SEALROOM_CONFIG='{quoted}'"),
     )
 }

@@ -8,8 +8,8 @@ use std::time::Duration;
 use anyhow::{Context, ensure};
 use sealroom_formats::file;
 use sealroom_image::Backend;
-use sealroom_sdk::{Client, TrustBundle, TrustDomain};
-use serde::Deserialize;
+use sealroom_sdk::{Client, Filter, TrustBundle, TrustDomain};
+use serde::{Deserialize, Serialize};
 use tokio::process::Command;
 
 use super::HostArgs;
@@ -18,6 +18,10 @@ use crate::programs::programs;
 
 const ANY_LOOPBACK_PORT: &str = "127.0.0.1:0";
 const WEB_ADDRESS: &str = "web-address";
+const HOST_CONFIG: &str = "hostd/hostd.toml";
+/// What each daemon said when it was ready.
+const VERIFIER_READY: &str = "verifier.json";
+const HOST_READY: &str = "hostd/hostd.json";
 const HOST_CONTACT: &str = "hostd/contact.toml";
 const CLEANUP_DEADLINE: Duration = Duration::from_secs(5);
 
@@ -62,17 +66,18 @@ impl Kind {
     }
 }
 
-#[derive(Deserialize)]
+#[derive(Serialize, Deserialize)]
 struct VerifierReady {
     clients: String,
     guests: String,
     web: String,
 }
 
-#[derive(Deserialize)]
+#[derive(Serialize, Deserialize)]
 struct HostReady {
     address: String,
     peers: String,
+    metrics: String,
     key: String,
 }
 
@@ -193,14 +198,47 @@ impl Stack {
 
     pub(crate) async fn stop(&self) -> anyhow::Result<()> {
         let (hostd, verifier) = tokio::join!(self.hostd.stop(), self.verifier.stop());
+        if self.folder.join("hostd/vms").try_exists()? {
+            finish(&mut self.host_command("stop-vms")?).await?;
+        }
+        // The next start is a new one, on any free ports.
+        for name in [VERIFIER_READY, HOST_READY] {
+            drop(fs::remove_file(self.folder.join(name)));
+        }
         hostd.and(verifier)
     }
 
-    /// No VM outlives its hostd. This spares the verifier from listing them until they fall silent.
+    fn host_command(&self, verb: &str) -> anyhow::Result<Command> {
+        let mut command = Command::new(programs()?.join("sealroom-hostd"));
+        command.args([verb, "--config"]).arg(self.folder.join(HOST_CONFIG));
+        Ok(command)
+    }
+
+    pub(super) fn metrics_address(&self) -> anyhow::Result<Option<String>> {
+        Ok(self
+            .recall::<HostReady>(HOST_READY)?
+            .map(|ready| format!("http://{}/metrics", ready.metrics)))
+    }
+
+    fn recall<T: serde::de::DeserializeOwned>(&self, name: &str) -> anyhow::Result<Option<T>> {
+        let path = self.folder.join(name);
+        let read = || {
+            serde_json::from_slice(&file::read(&path, 4096)?)
+                .with_context(|| path.display().to_string())
+        };
+        path.try_exists()?.then(read).transpose()
+    }
+
+    fn remember<T: Serialize>(&self, name: &str, ready: T) -> anyhow::Result<T> {
+        file::write_private(&self.folder.join(name), &serde_json::to_vec(&ready)?)?;
+        Ok(ready)
+    }
+
+    /// Spares the verifier from listing them until they fall silent.
     pub(super) async fn kill_sandboxes(&self) {
         let kill = async {
             let client = Client::from_config(&self.client_config())?;
-            for sandbox in client.sandboxes(false).await? {
+            for sandbox in client.sandboxes(&Filter::default()).await? {
                 drop(client.kill(sandbox.id).await);
             }
             anyhow::Ok(())
@@ -210,44 +248,71 @@ impl Stack {
         }
     }
 
+    /// Starts each daemon that is not running, at the addresses that sandboxes and clients still know.
     pub(crate) async fn start(
         &self,
         domain: Option<&TrustDomain>,
         host: &HostArgs,
+        warm: u8,
     ) -> anyhow::Result<()> {
         let (programs, backend) = (programs()?, host.choose()?);
         let image = programs.join("images/default");
         ensure!(image.is_dir(), "{} is missing; run `make build`", image.display());
         self.require_domain(None, Some(backend))?;
-        let verifier = || self.verifier_command(&programs);
         self.install(domain, backend, &programs).await?;
-        let listen =
-            ["--listen", "--listen-guests", "--listen-web"].map(|flag| [flag, ANY_LOOPBACK_PORT]);
         let VerifierReady { clients, guests, web } =
-            self.verifier.start(verifier().arg("serve").args(listen.as_flattened())).await?;
+            match self.recall::<VerifierReady>(VERIFIER_READY)? {
+                Some(ready) if self.verifier.running()?.is_some() => ready,
+                before => {
+                    self.verifier.stop().await?;
+                    let addresses = before.as_ref().map_or([ANY_LOOPBACK_PORT; 3], |it| {
+                        [&it.clients, &it.guests, &it.web].map(String::as_str)
+                    });
+                    let mut serve = self.verifier_command(&programs);
+                    serve.arg("serve");
+                    for (flag, address) in
+                        ["--listen", "--listen-guests", "--listen-web"].into_iter().zip(addresses)
+                    {
+                        serve.args([flag, &address.replace("https://localhost", "127.0.0.1")]);
+                    }
+                    self.remember(VERIFIER_READY, self.verifier.start(&mut serve).await?)?
+                }
+            };
         file::write_private(&self.folder.join(WEB_ADDRESS), web.as_bytes())?;
 
         let clients = clients.as_str();
         let (settings, image) = (host.settings(backend)?, text(&image)?);
-        let host_config = self.folder.join("hostd/hostd.toml");
+        let before = self.recall::<HostReady>(HOST_READY)?;
+        let [address, peers, metrics] = before.as_ref().map_or([ANY_LOOPBACK_PORT; 3], |it| {
+            [&it.address, &it.peers, &it.metrics].map(String::as_str)
+        });
         write_toml(
-            &host_config,
+            &self.folder.join(HOST_CONFIG),
             &toml::toml! {
                 version = 1
-                listen = ANY_LOOPBACK_PORT
-                listen_peers = ANY_LOOPBACK_PORT
+                listen = address
+                listen_peers = peers
+                listen_metrics = metrics
                 backend = settings
                 [[tenant]]
                 trust = "trust.pem"
                 verifier = guests
+                warm = warm
                 [tenant.revocations]
                 verifier = clients
                 credentials = "host.pem"
             },
         )?;
-        let mut hostd = Command::new(programs.join("sealroom-hostd"));
-        let HostReady { address, peers, key } =
-            self.hostd.start(hostd.arg("--config").arg(host_config)).await?;
+        let HostReady { address, peers, key, .. } = match before {
+            Some(ready) if self.hostd.running()?.is_some() => ready,
+            _ => {
+                self.hostd.stop().await?;
+                self.remember(
+                    HOST_READY,
+                    self.hostd.start(&mut self.host_command("serve")?).await?,
+                )?
+            }
+        };
         let key = key.as_str();
         write_toml(
             &self.folder.join(HOST_CONTACT),

@@ -35,7 +35,7 @@ pub(super) async fn try_one(
         (Interrupt::catch()?, tempfile::Builder::new().prefix("sealroom-doctor-").tempdir()?);
     let stack = Stack::lock(folder.path())?;
     let attempt = async {
-        stack.start(None, host).await?;
+        stack.start(None, host, 0).await?;
         let client = Client::from_config(&stack.client_config())?;
         let image = Image::open(client.default_image().context("no default image")?)?;
         let prediction = Prediction::new(&image, backend, &host.ovmf, vcpus)?;

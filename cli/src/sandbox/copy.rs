@@ -6,16 +6,17 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, bail, ensure};
 use clap::Args;
-use sealroom_sdk::{Client, FileInfo, Sandbox, SandboxId};
+use sealroom_sdk::{Client, EntryKind, FileInfo, Sandbox, SandboxId};
 use tokio::fs::File;
 
-use crate::output::Output;
+use crate::input;
+use crate::output::{Output, warn};
 
 #[derive(Args)]
 pub(crate) struct CopyArgs {
-    /// FILE, or ID:PATH
+    /// A file or a folder here, or ID:PATH
     from: PathBuf,
-    /// ID:PATH, or FILE. Either may be a folder, and a relative PATH starts at /workspace
+    /// ID:PATH, or a path here. What exists as a folder is copied into. A relative PATH starts at /workspace
     to: PathBuf,
 }
 
@@ -25,11 +26,21 @@ pub(super) async fn copy(
     output: Output,
 ) -> anyhow::Result<()> {
     match (remote(&from), remote(&to)) {
+        (None, Some((id, path))) if from.is_dir() => {
+            upload_folder(&client.connect(id).await?, &from, path).await?
+        }
         (None, Some((id, path))) => {
-            let (info, file) = open(&from).await.with_context(|| from.display().to_string())?;
+            let (info, file) = open(&from).await?;
             client.connect(id).await?.write_file(path, info, file).await?;
         }
-        (Some((id, path)), None) => download(&client.connect(id).await?, path, to.clone()).await?,
+        (Some((id, path)), None) => {
+            let sandbox = client.connect(id).await?;
+            if is_folder(&sandbox, path).await {
+                download_folder(&sandbox, path, to.clone()).await?
+            } else {
+                download(&sandbox, path, to.clone()).await?
+            }
+        }
         _ => bail!("expected FILE ID:PATH or ID:PATH FILE, where ID is a sandbox's 32 hex digits"),
     }
     if output.json {
@@ -48,9 +59,8 @@ fn remote(argument: &Path) -> Option<(SandboxId, &str)> {
 }
 
 async fn open(path: &Path) -> anyhow::Result<(FileInfo, File)> {
-    let file = File::open(path).await?;
+    let file = File::open(path).await.with_context(|| input::name(path))?;
     let metadata = file.metadata().await?;
-    ensure!(!metadata.is_dir(), "is a folder; copy one file, or pipe tar into `sandbox exec`");
     let mut info = FileInfo::default();
     info.name = path.file_name().unwrap_or_default().to_string_lossy().into_owned();
     info.executable = metadata.permissions().mode() & 0o100 != 0;
@@ -83,4 +93,73 @@ async fn download(sandbox: &Sandbox, path: &str, mut to: PathBuf) -> anyhow::Res
         0o600
     }))?;
     staged.persist(&target).map(drop).with_context(named)
+}
+
+/// If this cannot be told, the copy itself says why.
+async fn is_folder(sandbox: &Sandbox, path: &str) -> bool {
+    sandbox.stat(path).await.is_ok_and(|entry| entry.kind == EntryKind::Folder)
+}
+
+fn skip(path: &Path) {
+    warn(format_args!("{} is left out: it is neither a file nor a folder", input::name(path)));
+}
+
+async fn upload_folder(sandbox: &Sandbox, from: &Path, to: &str) -> anyhow::Result<()> {
+    let inside = |folder: &str, name: &std::ffi::OsStr| {
+        let name = name.to_str().with_context(|| format!("{name:?} is not UTF-8"))?;
+        anyhow::Ok(Path::new(folder).join(name).to_string_lossy().into_owned())
+    };
+    let top = match from.file_name() {
+        Some(name) if to.ends_with('/') || is_folder(sandbox, to).await => inside(to, name)?,
+        _ => to.to_owned(),
+    };
+    let mut pending = vec![(from.to_owned(), top)];
+    while let Some((local, remote)) = pending.pop() {
+        sandbox.make_folder(&remote).await?;
+        for entry in local.read_dir().with_context(|| input::name(&local))? {
+            let entry = entry?;
+            let (kind, target) = (entry.file_type()?, inside(&remote, &entry.file_name())?);
+            if kind.is_dir() {
+                pending.push((entry.path(), target));
+            } else if kind.is_file() {
+                let (info, file) = open(&entry.path()).await?;
+                sandbox.write_file(&target, info, file).await?;
+            } else {
+                skip(&entry.path());
+            }
+        }
+    }
+    Ok(())
+}
+
+/// The folder appears whole or not at all. It is new and gets no link, so nothing lands outside it.
+async fn download_folder(sandbox: &Sandbox, from: &str, mut to: PathBuf) -> anyhow::Result<()> {
+    if to.is_dir() {
+        to.push(Path::new(from).file_name().unwrap_or("workspace".as_ref()));
+    }
+    ensure!(
+        to.symlink_metadata().is_err(),
+        "{} exists; remove it, or name a new folder",
+        input::name(&to)
+    );
+    let parent = std::path::absolute(&to)?.parent().context("it has no parent")?.to_owned();
+    let staged = tempfile::Builder::new()
+        .permissions(Permissions::from_mode(0o700))
+        .tempdir_in(parent)
+        .with_context(|| input::name(&to))?;
+    let mut pending = vec![(PathBuf::from(from), staged.path().to_owned())];
+    while let Some((remote, local)) = pending.pop() {
+        for entry in sandbox.list_folder(&remote.to_string_lossy()).await? {
+            let (remote, local) = (remote.join(&entry.name), local.join(&entry.name));
+            match entry.kind {
+                EntryKind::Folder => {
+                    std::fs::create_dir(&local).with_context(|| input::name(&remote))?;
+                    pending.push((remote, local));
+                }
+                EntryKind::File => download(sandbox, &remote.to_string_lossy(), local).await?,
+                _ => skip(&remote),
+            }
+        }
+    }
+    std::fs::rename(staged.path(), &to).with_context(|| input::name(&to))
 }

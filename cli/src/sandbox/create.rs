@@ -1,10 +1,12 @@
 //! Creating a sandbox.
 
 use std::path::PathBuf;
+use std::time::Duration;
 
 use clap::Args;
 use sealroom_sdk::{Client, Image, LaunchOptions, Sandbox, WorkloadName};
 
+use super::values::{mebibytes, pair, seconds};
 use crate::interrupt::Interrupt;
 use crate::output::{evidence, note};
 
@@ -22,6 +24,15 @@ pub(crate) struct CreateArgs {
     /// Launch this image in place of the workload's, whose policy still judges it
     #[arg(long, value_name = "DIR")]
     image: Option<PathBuf>,
+    /// End it after this long, at most 30 days [default: 3600]
+    #[arg(long, value_name = "SECONDS", value_parser = seconds)]
+    lifetime: Option<Duration>,
+    /// A label to find it by
+    #[arg(long, value_name = "KEY=VALUE", value_parser = pair)]
+    label: Vec<(String, String)>,
+    /// A repeat with the same ID gets the same sandbox, while that lives
+    #[arg(long, value_name = "ID")]
+    request_id: Option<String>,
 }
 
 pub(super) async fn create(
@@ -33,48 +44,19 @@ pub(super) async fn create(
     options.cpus = arguments.cpus.unwrap_or(options.cpus);
     options.memory_mib = arguments.memory.unwrap_or(options.memory_mib);
     options.image = arguments.image.as_deref().map(Image::open).transpose()?;
+    (options.lifetime, options.request_id) = (arguments.lifetime, arguments.request_id);
+    options.labels = arguments.label.into_iter().collect();
 
-    let id = interrupt.guard(client.launch(&arguments.workload, &options)).await?;
-    // Cut short, a claim could leave a sandbox with secrets whose ID nobody was told.
-    let sandbox = match client.claim(id, &arguments.workload).await {
-        Ok(sandbox) => sandbox,
-        Err(error) => {
-            client.abandon(id).await;
-            return Err(error.into());
-        }
-    };
+    let created =
+        client.create_sandbox_unless(&arguments.workload, &options, interrupt.arrival()).await;
     if let Err(interrupted) = interrupt.check().await {
-        client.kill(id).await?;
+        // With a request ID it may be an earlier call's, and can be found again.
+        if let (Ok(sandbox), None) = (created, options.request_id) {
+            client.kill(sandbox.id()).await?;
+        }
         return Err(interrupted);
     }
+    let sandbox = created?;
     note(format!("Attested and claimed on {}.", evidence(client.is_simulated())));
     Ok(sandbox)
-}
-
-/// Units are powers of 1024 however they are spelled, and a bare number is MiB.
-fn mebibytes(text: &str) -> Result<u32, String> {
-    let lower = text.trim().to_ascii_lowercase();
-    let number = lower.trim_end_matches(char::is_alphabetic);
-    let unit = match &lower[number.len()..] {
-        "" | "m" | "mb" | "mi" | "mib" => Some(1),
-        "g" | "gb" | "gi" | "gib" => Some(1024),
-        _ => None,
-    };
-    unit.and_then(|unit| number.trim().parse::<u32>().ok()?.checked_mul(unit))
-        .ok_or_else(|| "expected a whole number of M or G, such as 512M or 2G".to_owned())
-}
-
-#[cfg(test)]
-mod tests {
-    use super::mebibytes;
-
-    #[test]
-    fn sizes_read_as_people_write_them() {
-        for text in ["2048", "2048M", "2g", "2 GiB", "2GB", "2Gi"] {
-            assert_eq!(mebibytes(text), Ok(2048), "{text}");
-        }
-        for text in ["", "G", "1.5G", "-1", "2T", "4194304G", "2é"] {
-            assert!(mebibytes(text).is_err(), "{text}");
-        }
-    }
 }

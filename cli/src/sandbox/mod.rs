@@ -1,16 +1,23 @@
 //! `sealroom sandbox` and `sealroom run`.
 
+mod commands;
 mod copy;
 mod create;
 mod exec;
+mod files;
+mod forward;
 mod identity;
+mod python;
 mod show;
+mod terminal;
+mod values;
 
 use std::io::IsTerminal;
 use std::process::ExitCode;
+use std::time::Duration;
 
 use clap::{Args, Subcommand};
-use sealroom_sdk::{Client, SandboxId};
+use sealroom_sdk::{Client, Filter, Sandbox, SandboxId};
 
 use crate::interrupt::Interrupt;
 use crate::output::{Output, evidence, note};
@@ -21,21 +28,62 @@ pub(crate) enum SandboxCommand {
     Create(create::CreateArgs),
     /// Run a command, passing its streams and exit code through
     Exec(ExecArgs),
-    /// Copy a file in (FILE ID:PATH) or out (ID:PATH FILE)
+    /// Open a shell on a terminal
+    Shell {
+        /// The sandbox
+        id: SandboxId,
+    },
+    /// List the commands that run, and background ones that ended lately
+    Ps {
+        /// The sandbox
+        id: SandboxId,
+    },
+    /// Follow a background command. Ctrl-C, or Ctrl-] on a terminal, leaves it running
+    Attach {
+        /// The sandbox
+        id: SandboxId,
+        /// The command's number
+        command: u64,
+    },
+    /// Send a signal to a command
+    Signal(commands::SignalArgs),
+    /// Run Python in a context that keeps its state
+    Python(python::PythonArgs),
+    /// Copy a file or a folder in (FILE ID:PATH) or out (ID:PATH FILE)
     Cp(copy::CopyArgs),
+    #[command(flatten)]
+    Files(files::FileCommand),
+    /// Carry connections from this machine's loopback to a port in the sandbox
+    Forward(forward::ForwardArgs),
     /// List sandboxes, as the verifier knows them
     List {
-        /// Include killed sandboxes
+        /// Include those that were killed or have expired
         #[arg(long)]
         all: bool,
+        /// Only those with this label
+        #[arg(long, value_name = "KEY=VALUE", value_parser = values::pair)]
+        label: Vec<(String, String)>,
     },
     /// Show a sandbox and what was checked
     Show {
         /// The sandbox
         id: SandboxId,
     },
+    /// Show the processor time, memory and files that a sandbox uses
+    Usage {
+        /// The sandbox
+        id: SandboxId,
+    },
     /// Show a sandbox's SPIFFE ID and DIDs, and save its public documents
     Identity(identity::IdentityArgs),
+    /// Move a sandbox's end later
+    Extend {
+        /// The sandbox
+        id: SandboxId,
+        /// Let it live at least this long from now
+        #[arg(long, value_name = "SECONDS", value_parser = values::seconds)]
+        lifetime: Duration,
+    },
     /// Revoke a sandbox and stop its VM
     Kill {
         /// The sandbox
@@ -47,6 +95,9 @@ pub(crate) enum SandboxCommand {
 pub(crate) struct ExecArgs {
     /// The sandbox
     id: SandboxId,
+    /// Print the command's number and return, for `sandbox attach`
+    #[arg(long)]
+    background: bool,
     #[command(flatten)]
     command: exec::CommandArgs,
 }
@@ -73,27 +124,51 @@ pub(crate) async fn run(
                 output.report(&(), id)?;
             }
         }
-        SandboxCommand::Exec(ExecArgs { id, command }) => {
-            let sandbox = client.connect(id).await?;
-            // In a pipe, standard error belongs to the command alone.
-            if client.is_simulated() && std::io::stderr().is_terminal() {
-                note(format!("Attested on {}.", evidence(true)));
-            }
-            return exec::exec(command, &sandbox).await;
+        SandboxCommand::Exec(ExecArgs { id, background: true, command }) => {
+            let number =
+                enter(client, id).await?.start(&command.command().background()).await?.id();
+            output.report(
+                &serde_json::json!({ "command": number, "simulated": client.is_simulated() }),
+                number,
+            )?;
         }
+        SandboxCommand::Exec(ExecArgs { id, command, .. }) => {
+            return exec::exec(&command.command(), &enter(client, id).await?).await;
+        }
+        SandboxCommand::Shell { id } => {
+            return exec::exec(&exec::shell(), &enter(client, id).await?).await;
+        }
+        SandboxCommand::Attach { id, command } => {
+            return exec::attach(command, &enter(client, id).await?).await;
+        }
+        SandboxCommand::Ps { id } => commands::list(&enter(client, id).await?, output).await?,
+        SandboxCommand::Signal(arguments) => commands::signal(arguments, client, output).await?,
+        SandboxCommand::Python(arguments) => return python::run(arguments, client, output).await,
         SandboxCommand::Cp(arguments) => {
             Interrupt::catch()?.guard(copy::copy(arguments, client, output)).await?
         }
-        SandboxCommand::List { all } => {
-            let sandboxes = client.sandboxes(all).await?;
-            output.report(&sandboxes, show::Table(&sandboxes))?;
+        SandboxCommand::Files(command) => files::run(command, client, output).await?,
+        SandboxCommand::Forward(arguments) => forward::forward(arguments, client, output).await?,
+        SandboxCommand::List { all, label } => {
+            let mut filter = Filter::default();
+            (filter.include_ended, filter.labels) = (all, label.into_iter().collect());
+            let sandboxes = client.sandboxes(&filter).await?;
+            output.report(&sandboxes, show::list(&sandboxes))?;
         }
         SandboxCommand::Show { id } => {
             let sandbox = client.sandbox(id).await?;
             output.report(&sandbox, show::Details(&sandbox))?;
         }
+        SandboxCommand::Usage { id } => {
+            let usage = enter(client, id).await?.usage().await?;
+            output.report(&usage, show::usage(&usage))?;
+        }
         SandboxCommand::Identity(arguments) => {
             identity::identity(arguments, client, output).await?
+        }
+        SandboxCommand::Extend { id, lifetime } => {
+            let sandbox = client.extend(id, lifetime).await?;
+            output.done(&sandbox, format!("Sandbox {id} ends at {}.", show::end(&sandbox)))?;
         }
         SandboxCommand::Kill { id } => {
             output.done(&client.kill(id).await?, format!("Sandbox {id} is killed."))?
@@ -102,10 +177,19 @@ pub(crate) async fn run(
     Ok(ExitCode::SUCCESS)
 }
 
+async fn enter(client: &Client, id: SandboxId) -> anyhow::Result<Sandbox> {
+    let sandbox = client.connect(id).await?;
+    // In a pipe, standard error belongs to the command alone.
+    if client.is_simulated() && std::io::stderr().is_terminal() {
+        note(format!("Attested on {}.", evidence(true)));
+    }
+    Ok(sandbox)
+}
+
 pub(crate) async fn run_once(arguments: RunArgs, client: &Client) -> anyhow::Result<ExitCode> {
     let mut interrupt = Interrupt::catch()?;
     let sandbox = create::create(arguments.sandbox, client, &mut interrupt).await?;
-    let outcome = interrupt.guard(exec::exec(arguments.command, &sandbox)).await;
+    let outcome = interrupt.guard(exec::exec(&arguments.command.command(), &sandbox)).await;
     if let Err(error) = client.kill(sandbox.id()).await {
         note(format!("warning: sandbox {} may still be running: {error}", sandbox.id()));
     }

@@ -3,33 +3,51 @@
 use std::fmt::{self, Display};
 
 use sealroom_formats::Printable;
-use sealroom_sdk::SandboxInfo;
+use sealroom_sdk::{SandboxInfo, Usage};
 
 use crate::output::evidence;
+use crate::table::table;
 
 /// Longer values are digests. `--json` has them whole.
 const VALUE_WIDTH: usize = 64;
 
-pub(super) struct Table<'a>(pub(super) &'a [SandboxInfo]);
+pub(super) fn list(sandboxes: &[SandboxInfo]) -> String {
+    let row = |it: &SandboxInfo| {
+        let evidence = if it.simulated { "simulated" } else { "AMD" };
+        [
+            it.id.to_string(),
+            it.workload.to_string(),
+            it.state.to_string(),
+            evidence.to_owned(),
+            it.enrolled_at.to_string(),
+            end(it),
+            labels(it),
+        ]
+    };
+    table(
+        ["ID", "WORKLOAD", "STATE", "EVIDENCE", "STARTED", "ENDS", "LABELS"],
+        sandboxes.iter().map(row),
+    )
+}
 
-impl Display for Table<'_> {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let width = self
-            .0
-            .iter()
-            .map(|sandbox| sandbox.workload.as_str().len())
-            .fold("WORKLOAD".len(), usize::max);
-        writeln!(
-            f,
-            "{:32}  {:width$}  {:7}  {:9}  STARTED",
-            "ID", "WORKLOAD", "STATE", "EVIDENCE"
-        )?;
-        for SandboxInfo { id, workload, state, simulated, enrolled_at, .. } in self.0 {
-            let evidence = if *simulated { "simulated" } else { "AMD" };
-            writeln!(f, "{id}  {workload:width$}  {state:7}  {evidence:9}  {enrolled_at}")?;
-        }
-        Ok(())
-    }
+pub(super) fn end(sandbox: &SandboxInfo) -> String {
+    sandbox.ends_at.map_or("unclaimed".to_owned(), |time| time.to_string())
+}
+
+fn labels(sandbox: &SandboxInfo) -> String {
+    sandbox.labels.iter().map(|(key, value)| format!("{key}={value}")).collect::<Vec<_>>().join(" ")
+}
+
+pub(super) fn usage(usage: &Usage) -> String {
+    let share =
+        |used: u64, limit: u64| format!("{} of {} MiB", used.div_ceil(1 << 20), limit >> 20);
+    format!(
+        "Processor  {:.1} s\nMemory     {}\nWorkspace  {}\nProcesses  {}",
+        usage.cpu_millis as f64 / 1000.0,
+        share(usage.memory_bytes, usage.memory_limit_bytes),
+        share(usage.workspace_bytes, usage.workspace_limit_bytes),
+        usage.processes
+    )
 }
 
 pub(super) struct Details<'a>(pub(super) &'a SandboxInfo);
@@ -45,6 +63,10 @@ impl Display for Details<'_> {
             "Claimant     {}",
             sandbox.claimant.as_ref().map_or("none", |name| name.as_str())
         )?;
+        writeln!(f, "Ends         {}", end(sandbox))?;
+        if !sandbox.labels.is_empty() {
+            writeln!(f, "Labels       {}", Printable(&labels(sandbox)))?;
+        }
         writeln!(f, "Attested     {} on {}", sandbox.attested_at, evidence(sandbox.simulated))?;
         writeln!(f, "Measurement  {}", sandbox.measurement)?;
         writeln!(f, "Checks")?;

@@ -10,6 +10,7 @@ use sealroom_proto::v1::sandbox_server::SandboxServer;
 use tokio::sync::Semaphore;
 
 use crate::peers::Peers;
+use crate::rehearsal;
 use crate::verifier::Verifier;
 use crate::workload::Service;
 
@@ -23,7 +24,13 @@ pub(crate) async fn serve(
 ) {
     // An honest host keeps to half of this; the rest covers connections that are still closing.
     let places = Arc::new(Semaphore::new(2 * (MAX_CLIENT_STREAMS + MAX_PEER_STREAMS)));
+    let rehearsal = tokio::spawn(rehearsal::when_idle(
+        Arc::clone(&identity),
+        Arc::clone(&verifier),
+        Arc::clone(&service),
+    ));
     while let Some(stream) = incoming.next().await {
+        rehearsal.abort();
         let Ok(place) = Arc::clone(&places).try_acquire_owned() else {
             continue;
         };
@@ -59,7 +66,7 @@ async fn authenticate(
             .map_err(|error| Rejection::telling((), error.to_string()))?;
         let admitted = verifier.admit(presented.certificates().to_vec()).await;
         admitted.map_err(|error| Rejection::telling((), error.to_string()))?;
-        service.start_entry().map_err(|error| {
+        service.start_entry().await.map_err(|error| {
             Rejection::telling((), format!("cannot start the entry command: {error}"))
         })
     };

@@ -9,6 +9,7 @@ mod clients;
 mod local;
 mod papers;
 mod peers;
+mod rehearsal;
 mod report;
 mod secrets;
 mod verifier;
@@ -23,7 +24,7 @@ use std::time::Duration;
 use anyhow::{Context, bail};
 use sealroom_appraisal::Report;
 use sealroom_channel::{Purpose, Side};
-use sealroom_guest_boot::{self as boot, Platform, Port};
+use sealroom_guest_boot::{self as boot, Confinement, Platform, Port};
 use sealroom_identity::{LaunchDocument, SandboxId, SpiffeId};
 use sealroom_peer::{Identity, Reporter};
 use tokio::io::{AsyncRead, AsyncWrite};
@@ -57,15 +58,15 @@ fn main() -> ExitCode {
 }
 
 fn start() -> anyhow::Result<()> {
-    let platform = boot::boot()?;
+    let (platform, confinement) = boot::boot()?;
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
-    let outcome = runtime.block_on(live(platform));
+    let outcome = runtime.block_on(live(platform, confinement));
     runtime.shutdown_background();
     outcome
 }
 
 /// Returns an error only before the guest holds anything of a client's.
-async fn live(platform: Platform) -> anyhow::Result<()> {
+async fn live(platform: Platform, confinement: Confinement) -> anyhow::Result<()> {
     let mut source = ReportSource::open(platform)?;
     let own = Report::parse(&source.report(&[0; 64])?.report)?;
     let id = SandboxId::of_report_id(own.report_id().as_bytes());
@@ -91,10 +92,10 @@ async fn live(platform: Platform) -> anyhow::Result<()> {
     };
     let verifier =
         Arc::new(Verifier::new(anchor, spiffe_id, Arc::clone(&identity), opener.clone()));
-    let renew_after = first_enrolment(&verifier).await?;
+    first_enrolment(&verifier).await?;
 
     let agents = Arc::new(Agents::new(Arc::clone(&identity), verifier.papers()));
-    let service = Arc::new(Service::new(id, Arc::clone(&agents))?);
+    let service = Arc::new(Service::new(id, Arc::clone(&agents), confinement)?);
     let peers = Peers::new(Arc::clone(&identity), Arc::clone(&verifier), agents, opener.clone());
     peers.start_proxy().context("cannot start the proxy")?;
     local::start(Arc::clone(&identity), &verifier).context("cannot open the identity sockets")?;
@@ -105,7 +106,7 @@ async fn live(platform: Platform) -> anyhow::Result<()> {
     tokio::select! {
         () = clients::serve(incoming, identity, Arc::clone(&verifier), service, peers) => {}
         () = verifier.refused() => {}
-        never = verifier.renew_for_ever(renew_after) => match never {},
+        never = verifier.renew_for_ever() => match never {},
     }
     workload::kill_all();
     secrets::wipe();
@@ -113,7 +114,7 @@ async fn live(platform: Platform) -> anyhow::Result<()> {
 }
 
 /// The verifier may be waiting out a back-off from AMD's key service.
-async fn first_enrolment(verifier: &Verifier) -> Result<Duration, LinkError> {
+async fn first_enrolment(verifier: &Verifier) -> Result<(), LinkError> {
     for _ in 0..ENROLMENT_RETRIES {
         match verifier.enrol().await {
             Err(LinkError::NoAnswer(_)) => tokio::time::sleep(RETRY_PAUSE).await,

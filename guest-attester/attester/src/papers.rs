@@ -1,7 +1,6 @@
 //! One issue of the sandbox's identity, with the bundles that came with it.
 
 use std::collections::BTreeMap;
-use std::time::Duration;
 
 use anyhow::Context;
 use sealroom_credentials::json;
@@ -24,11 +23,6 @@ pub(crate) struct Papers {
 }
 
 impl Papers {
-    /// By the guest's clock, so only for planning.
-    pub(crate) fn time_left(&self) -> Duration {
-        self.expires_at.since(Timestamp::now())
-    }
-
     pub(crate) fn new(
         id: SpiffeId,
         svid_key: &PrivateKey,

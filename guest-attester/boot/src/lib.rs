@@ -3,6 +3,7 @@
 //! Everything here acts on the whole machine, so each entry point refuses any caller but PID 1.
 
 mod command_line;
+mod confinement;
 mod console;
 pub mod contract;
 mod device_mapper;
@@ -10,6 +11,7 @@ mod devices;
 mod error;
 mod modules;
 mod mounts;
+mod seccomp;
 mod settings;
 mod steering;
 
@@ -19,6 +21,7 @@ use sealroom_formats::Timestamp;
 
 use crate::command_line::CommandLine;
 pub use crate::command_line::Platform;
+pub use crate::confinement::{CGROUP, Confinement};
 pub use crate::console::silence_console;
 pub use crate::contract::{SECRETS, WORKLOAD_UID, WORKSPACE};
 pub use crate::devices::{Port, open_port};
@@ -31,7 +34,7 @@ pub use crate::steering::{Steering, steer_every_port};
 /// Call it once, before any thread starts: some of its settings belong to the calling thread, and
 /// only later threads inherit them. Standard output and error stay on the console, which the host
 /// reads, so no workload may inherit them.
-pub fn boot() -> Result<Platform, BootError> {
+pub fn boot() -> Result<(Platform, Confinement), BootError> {
     require_init()?;
     mounts::mount_early()?;
     settings::apply_early()?;
@@ -41,12 +44,13 @@ pub fn boot() -> Result<Platform, BootError> {
     modules::load(platform)?;
     let disk = devices::wait_for_root_disk()?;
     mounts::switch_root(&device_mapper::open_verified(&disk, &root)?)?;
-    mounts::mount_all(platform)?;
+    let memory = confinement::memory_for_workload();
+    mounts::mount_all(platform, memory)?;
 
     settings::start_loopback()?;
     settings::prefer_killing_to_thrashing()?;
     settings::lock_down()?;
-    Ok(platform)
+    Ok((platform, Confinement::create(platform, memory)?))
 }
 
 /// Sets the guest's date.

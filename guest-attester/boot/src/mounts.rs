@@ -63,9 +63,12 @@ pub(crate) fn switch_root(device: &Path) -> Result<(), BootError> {
     switch().step("switch to the root")
 }
 
-pub(crate) fn mount_all(platform: Platform) -> Result<(), BootError> {
+/// `memory` is what the workload may use, in bytes.
+pub(crate) fn mount_all(platform: Platform, memory: u64) -> Result<(), BootError> {
     mount("proc", "/proc", DATA, "hidepid=invisible")?;
     mount("sysfs", "/sys", DATA, "")?;
+    // Without `favordynmods`, each command would wait out an RCU grace period to join its cgroup.
+    mount("cgroup2", "/sys/fs/cgroup", DATA, "favordynmods")?;
     if platform != Platform::Simulated {
         // Whoever can write here can ask for a report with any REPORT_DATA.
         mount("configfs", CONFIGFS, DATA, "")?;
@@ -82,10 +85,29 @@ pub(crate) fn mount_all(platform: Platform) -> Result<(), BootError> {
     mount_workload_devices()?;
 
     // Files are memory that the kernel cannot take back. These shares leave some for programs.
-    let workspace = format!("mode=755,size=50%,uid={WORKLOAD_UID},gid={WORKLOAD_UID}");
-    mount("tmpfs", WORKSPACE, PROGRAMS, &workspace)?;
-    mount("tmpfs", "/tmp", PROGRAMS, "mode=1777,size=20%")?;
-    mount("tmpfs", "/dev/shm", PROGRAMS, "mode=1777,size=10%")
+    let share = |percent| {
+        format!("size={},nr_inodes={}", memory / 100 * percent, memory / 100 * percent / 4096)
+    };
+    mount(
+        "tmpfs",
+        WORKSPACE,
+        PROGRAMS,
+        &format!("mode=755,uid={WORKLOAD_UID},gid={WORKLOAD_UID},{}", share(50)),
+    )?;
+    mount("tmpfs", "/tmp", PROGRAMS, &format!("mode=1777,{}", share(15)))?;
+    mount("tmpfs", "/dev/shm", PROGRAMS, &format!("mode=1777,{}", share(10)))
+}
+
+/// In the workload's namespaces: takes away the attester's devices and processes.
+pub(crate) fn narrow_to_workload(platform: Platform) -> Result<(), BootError> {
+    let hidden = [ALL_DEVICES, "/proc"]
+        .into_iter()
+        .chain((platform != Platform::Simulated).then_some(CONFIGFS));
+    for path in hidden {
+        rustix::mount::unmount(path, UnmountFlags::DETACH).step(format_args!("unmount {path}"))?;
+    }
+    set_mode(ALL_DEVICES, 0o700)?;
+    mount("proc", "/proc", DATA, "hidepid=invisible")
 }
 
 /// Builds `/dev` from a list, so that no device which the host adds can appear in it.

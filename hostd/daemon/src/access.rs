@@ -5,7 +5,7 @@
 use std::sync::Arc;
 
 use sealroom_formats::Timestamp;
-use sealroom_identity::Certified;
+use sealroom_identity::{Certified, Role};
 use tonic::Status;
 
 use crate::config::Tenant;
@@ -23,23 +23,37 @@ pub(crate) enum Action {
     Launch,
     /// Connect to a VM. Its guest decides whom to admit.
     Relay,
+    /// Stop a VM that it launched.
     Stop,
+    StopAny,
 }
 
 impl Caller {
-    /// `launcher` is who started the VM that the action is on, if it is on one.
+    /// The name under which it owns VMs.
+    pub(crate) fn name(&self) -> &str {
+        &self.certificate.label().name
+    }
+
+    /// Whether it may know that a VM of `tenant` exists.
+    pub(crate) fn sees(&self, tenant: &Tenant) -> bool {
+        tenant.anchor == self.tenant.anchor
+    }
+
+    /// `vm` is the tenant and the owner of the VM that the action is on, if it is on one.
     pub(crate) fn authorise(
         &self,
         action: Action,
-        launcher: Option<&Self>,
+        vm: Option<(&Tenant, &str)>,
         now: Timestamp,
     ) -> Result<(), Status> {
-        let launcher = launcher.filter(|launcher| launcher.tenant.anchor == self.tenant.anchor);
+        let owner = vm.filter(|(tenant, _)| self.sees(tenant)).map(|(_, owner)| owner);
         let allowed = match action {
             Action::UseImages | Action::Launch => true,
-            Action::Relay => launcher.is_some(),
-            Action::Stop => launcher
-                .is_some_and(|launcher| launcher.certificate.label() == self.certificate.label()),
+            Action::Relay => owner.is_some(),
+            Action::Stop => owner == Some(self.name()),
+            Action::StopAny => owner.is_some_and(|owner| {
+                owner == self.name() || self.certificate.label().role == Role::Administrator
+            }),
         };
         let certificate = &self.certificate;
         // A connection can outlast the certificate that opened it.
@@ -56,14 +70,14 @@ impl Caller {
 mod tests {
     use std::time::Duration;
 
-    use sealroom_identity::{Anchor, Credentials, Role, Terms};
+    use sealroom_identity::{Anchor, Credentials, Terms};
 
     use super::*;
 
     const DAY: Duration = Duration::from_secs(86_400);
 
-    /// Two clients, an auditor and a host of a new trust domain. Every such domain has the same names.
-    fn callers(now: Timestamp) -> [Caller; 4] {
+    /// Two clients, an administrator, an auditor and a host of a new trust domain. Every such domain has the same names.
+    fn callers(now: Timestamp) -> [Caller; 5] {
         let domain = || "same-name.test".parse().unwrap();
         let root = Credentials::new_anchor(domain(), true, now, DAY).unwrap();
         let terms = |role, name| Terms { role, name, now, lifetime: DAY };
@@ -71,13 +85,17 @@ mod tests {
         let anchor = Anchor { domain: domain(), simulated: true, key: root.key().public().clone() };
         let tenant = Arc::new(Tenant {
             anchor,
+            name: String::new(),
+            quota: Default::default(),
+            warm: 0,
             verifier: String::new(),
             access: None,
             revoked: Default::default(),
         });
         [
             (Role::Client, "first"),
-            (Role::Administrator, "second"),
+            (Role::Client, "second"),
+            (Role::Administrator, "third"),
             (Role::Auditor, "first"),
             (Role::Host, "first"),
         ]
@@ -89,18 +107,21 @@ mod tests {
     }
 
     #[test]
-    fn a_vm_is_reached_by_its_tenant_and_stopped_by_its_launcher() {
+    fn a_vm_is_reached_by_its_tenant_and_stopped_by_its_launcher_or_an_administrator() {
         let now = Timestamp::now();
-        let ([launcher, colleague, auditor, host], [namesake, ..]) = (callers(now), callers(now));
+        let ([launcher, colleague, administrator, auditor, host], [namesake, ..]) =
+            (callers(now), callers(now));
         let rights = |caller: &Caller, at| {
-            [Action::Relay, Action::Stop]
-                .map(|action| caller.authorise(action, Some(&launcher), at).is_ok())
+            [Action::Relay, Action::Stop, Action::StopAny].map(|action| {
+                caller.authorise(action, Some((&launcher.tenant, launcher.name())), at).is_ok()
+            })
         };
-        assert_eq!(rights(&launcher, now), [true, true]);
-        assert_eq!(rights(&colleague, now), [true, false]);
-        assert_eq!(rights(&namesake, now), [false, false]);
-        assert_eq!(rights(&launcher, now.plus(2 * DAY)), [false, false]);
-        assert_eq!([auditor, host].map(|caller| rights(&caller, now)), [[false, false]; 2]);
+        assert_eq!(rights(&launcher, now), [true; 3]);
+        assert_eq!(rights(&colleague, now), [true, false, false]);
+        assert_eq!(rights(&administrator, now), [true, false, true]);
+        assert_eq!(rights(&namesake, now), [false; 3]);
+        assert_eq!(rights(&launcher, now.plus(2 * DAY)), [false; 3]);
+        assert_eq!([auditor, host].map(|caller| rights(&caller, now)), [[false; 3]; 2]);
         launcher.tenant.revoked.add([launcher.certificate.key().id()].into());
         assert_eq!(
             [launcher, colleague].map(|caller| caller.authorise(Action::Launch, None, now).is_ok()),

@@ -7,11 +7,12 @@ use std::time::Duration;
 
 use anyhow::{Context, ensure};
 use sealroom_formats::file;
-use sealroom_identity::{Anchor, Credentials, TrustBundle, tls};
+use sealroom_identity::{Anchor, Credentials, TrustBundle, TrustDomain, tls};
 use serde::Deserialize;
 
 use crate::backend::Settings;
 use crate::revocations::Revocations;
+use crate::vms::Amounts;
 
 const VERSION: u32 = 1;
 const DEFAULT_MAX_VMS: u16 = 64;
@@ -21,6 +22,7 @@ pub(crate) struct Config {
     pub(crate) folder: PathBuf,
     pub(crate) listen: SocketAddr,
     pub(crate) listen_peers: Option<SocketAddr>,
+    pub(crate) listen_metrics: Option<SocketAddr>,
     pub(crate) max_vms: u16,
     pub(crate) max_memory_mib: Option<u32>,
     pub(crate) image_grace: Duration,
@@ -31,7 +33,12 @@ pub(crate) struct Config {
 /// A trust domain whose clients may use this host.
 #[derive(Debug)]
 pub(crate) struct Tenant {
+    /// In metrics and bills.
+    pub(crate) name: String,
     pub(crate) anchor: Anchor,
+    pub(crate) quota: Amounts,
+    /// The size of each of its pools.
+    pub(crate) warm: u8,
     /// The only address that its guests can reach.
     pub(crate) verifier: String,
     pub(crate) access: Option<VerifierAccess>,
@@ -51,6 +58,7 @@ struct Written {
     version: u32,
     listen: SocketAddr,
     listen_peers: Option<SocketAddr>,
+    listen_metrics: Option<SocketAddr>,
     max_vms: Option<u16>,
     max_memory_mib: Option<u32>,
     image_grace_seconds: Option<u32>,
@@ -61,6 +69,12 @@ struct Written {
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
 struct WrittenTenant {
+    name: Option<TrustDomain>,
+    max_vms: Option<u64>,
+    max_vcpus: Option<u64>,
+    max_memory_mib: Option<u64>,
+    #[serde(default)]
+    warm: u8,
     trust: PathBuf,
     verifier: String,
     revocations: Option<WrittenAccess>,
@@ -79,6 +93,7 @@ impl Config {
             version,
             listen,
             listen_peers,
+            listen_metrics,
             max_vms,
             max_memory_mib,
             image_grace_seconds,
@@ -95,7 +110,16 @@ impl Config {
             .context("the configuration has no folder")?
             .to_owned();
         backend.locate(&folder);
-        let load_tenant = |WrittenTenant { trust, verifier, revocations }| {
+        let load_tenant = |WrittenTenant {
+                               name,
+                               max_vms,
+                               max_vcpus,
+                               max_memory_mib,
+                               warm,
+                               trust,
+                               verifier,
+                               revocations,
+                           }| {
             let bundle = TrustBundle::load(&folder.join(&trust))?;
             ensure!(
                 backend.serves(&bundle),
@@ -111,22 +135,40 @@ impl Config {
                     tls: tls::grpc_client(&own, tls::Server::Verifier(anchor.clone()))?,
                 })
             });
+            let [vms, vcpus, memory_mib] =
+                [max_vms, max_vcpus, max_memory_mib].map(|limit| limit.unwrap_or(u64::MAX));
             Ok(Arc::new(Tenant {
+                name: name.as_ref().unwrap_or(&anchor.domain).to_string(),
+                quota: Amounts { vms, vcpus, memory_mib },
+                warm,
                 access: access.transpose()?,
                 anchor,
                 verifier,
                 revoked: Revocations::default(),
             }))
         };
+        let tenants: Vec<_> = tenant.into_iter().map(load_tenant).collect::<anyhow::Result<_>>()?;
+        for (index, tenant) in tenants.iter().enumerate() {
+            let is_apart = tenants[..index]
+                .iter()
+                .all(|other| other.name != tenant.name && other.anchor != tenant.anchor);
+            ensure!(
+                is_apart,
+                "{}: two tenants share the name or the anchor of {}; each needs its own `name` and `trust`",
+                path.display(),
+                tenant.name
+            );
+        }
         Ok(Self {
             listen,
             listen_peers,
+            listen_metrics,
             max_vms: max_vms.unwrap_or(DEFAULT_MAX_VMS),
             max_memory_mib,
             image_grace: Duration::from_secs(
                 image_grace_seconds.unwrap_or(DEFAULT_IMAGE_GRACE_SECONDS).into(),
             ),
-            tenants: tenant.into_iter().map(load_tenant).collect::<anyhow::Result<_>>()?,
+            tenants,
             backend,
             folder,
         })
@@ -201,6 +243,12 @@ verifier = '127.0.0.1:1'
             ("trust =", "extra = 0\ntrust =", "hostd.toml", "unknown field `extra`"),
             ("listen", "max_vms = 65536\nlisten", "hostd.toml", "65536"),
             ("127.0.0.1:0", "nowhere", "hostd.toml", "socket address"),
+            (
+                "[[tenant]]",
+                "[[tenant]]\ntrust = 'trust.pem'\nverifier = ''\n[[tenant]]",
+                "hostd.toml",
+                "two tenants share",
+            ),
             ("trust.pem", "absent.pem", "absent.pem", "No such file"),
             ("trust.pem", "hostd.toml", "hostd.toml", "one anchor certificate"),
         ] {

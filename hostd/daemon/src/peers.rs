@@ -7,16 +7,17 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context, ensure};
-use sealroom_channel::{PEER_FOUND, Purpose, Stream};
+use sealroom_channel::{PEER_FOUND, Purpose};
 use sealroom_formats::file;
 use sealroom_identity::{PrivateKey, PublicKey, SandboxId, tls};
 use serde::Deserialize;
-use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt, copy, split};
-use tokio::net::{TcpListener, TcpStream};
+use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
+use tokio::net::{TcpListener, TcpStream, UnixStream};
 use tokio::sync::OwnedSemaphorePermit;
 use tokio::task::JoinSet;
 use tokio_rustls::{TlsAcceptor, TlsConnector, TlsStream};
 
+use crate::sockets;
 use crate::vms::Vms;
 
 const ALPN: &[u8] = b"sealroom-hosts/1";
@@ -109,7 +110,7 @@ async fn ask(
 }
 
 /// Carries a connection that one of this host's guests opened.
-pub(crate) async fn carry_from_guest(vms: Arc<Vms>, mut guest: Stream) {
+pub(crate) async fn carry_from_guest(vms: Arc<Vms>, mut guest: UnixStream) {
     let Ok(id) = wanted(&mut guest).await else { return };
     if let Some((callee, _place)) = open_local(&vms, id).await {
         return join(guest, Some(callee)).await;
@@ -143,33 +144,22 @@ async fn wanted(caller: &mut (impl AsyncRead + Unpin)) -> std::io::Result<Sandbo
     Ok(SandboxId::from_bytes(id))
 }
 
-async fn open_local(vms: &Vms, id: SandboxId) -> Option<(Stream, OwnedSemaphorePermit)> {
-    let vm = vms.get(id).ok()?;
-    let place = vm.peer_places.try_acquire_owned().ok()?;
-    Some((vm.opener.open(Purpose::FromPeer).await.ok()?, place))
+async fn open_local(vms: &Vms, id: SandboxId) -> Option<(UnixStream, OwnedSemaphorePermit)> {
+    vms.get(id)?.open(Purpose::FromPeer).await.ok()
 }
 
-/// Both ends notice a broken connection for themselves.
 async fn join(
     mut caller: impl AsyncRead + AsyncWrite + Unpin,
-    callee: Option<impl AsyncRead + AsyncWrite + Unpin>,
+    callee: Option<impl AsyncRead + AsyncWrite>,
 ) {
-    let carry = async {
+    let answered = async {
         caller.write_u8(if callee.is_some() { PEER_FOUND } else { 0 }).await?;
-        caller.flush().await?;
-        let Some(mut callee) = callee else { return caller.shutdown().await };
-        // Peers never close one direction alone, so the first end is the end of both.
-        let ((mut from_caller, mut to_caller), (mut from_callee, mut to_callee)) =
-            (split(&mut caller), split(&mut callee));
-        let copied = tokio::select! {
-            copied = copy(&mut from_caller, &mut to_callee) => copied,
-            copied = copy(&mut from_callee, &mut to_caller) => copied,
-        };
-        let closed = async { tokio::join!(to_caller.shutdown(), to_callee.shutdown()) };
-        drop(tokio::time::timeout(SEARCH_DEADLINE, closed).await);
-        copied.map(drop)
+        caller.flush().await
     };
-    drop(carry.await);
+    match (answered.await, callee) {
+        (Ok(()), Some(callee)) => sockets::join(caller, callee).await,
+        _ => drop(caller.shutdown().await),
+    }
 }
 
 #[cfg(test)]

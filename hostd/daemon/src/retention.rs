@@ -7,7 +7,7 @@ use std::ffi::OsString;
 use std::fs::{self, File};
 use std::io;
 use std::path::{Path, PathBuf};
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::{Arc, Mutex};
 use std::time::{Duration, SystemTime};
 
 use sealroom_formats::{Sha256Digest, file};
@@ -35,7 +35,7 @@ impl Retention {
 
     /// Marks an image as just used. Returns whether it is there.
     pub(crate) fn touch(&self, id: ImageId) -> io::Result<bool> {
-        let _turn = self.turn.lock().unwrap_or_else(PoisonError::into_inner);
+        let _turn = crate::lock(&self.turn);
         match File::open(self.stored.join(id.to_string())) {
             Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(false),
             folder => folder?.set_modified(SystemTime::now()).map(|()| true),
@@ -60,7 +60,7 @@ impl Retention {
     }
 
     fn write_hold(&self, name: Sha256Digest, ids: &[ImageId]) -> io::Result<()> {
-        let _turn = self.turn.lock().unwrap_or_else(PoisonError::into_inner);
+        let _turn = crate::lock(&self.turn);
         let lines: String = ids.iter().map(|id| format!("{id}\n")).collect();
         file::write_private(&self.holds.join(name.to_string()), lines.as_bytes())
             .map_err(io::Error::other)
@@ -82,7 +82,7 @@ impl Retention {
 
     /// Moves each unused image into `trash`, whole, so that no half of one is ever in the store.
     fn sweep(&self, trash: &Path, now: SystemTime) -> io::Result<()> {
-        let _turn = self.turn.lock().unwrap_or_else(PoisonError::into_inner);
+        let _turn = crate::lock(&self.turn);
         let mut held = HashSet::new();
         for hold in fs::read_dir(&self.holds)? {
             held.extend(fs::read_to_string(hold?.path())?.lines().map(OsString::from));

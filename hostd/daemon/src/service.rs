@@ -2,9 +2,10 @@
 
 use std::convert::Infallible;
 use std::sync::Arc;
+use std::time::Instant;
 
 use anyhow::Context;
-use sealroom_channel::{MAX_CLIENT_STREAMS, MAX_LAUNCH_DOCUMENT_BYTES, Purpose};
+use sealroom_channel::{MAX_LAUNCH_DOCUMENT_BYTES, Purpose};
 use sealroom_formats::Timestamp;
 use sealroom_identity::{Credentials, tls};
 use sealroom_proto::v1::host_server::{Host, HostServer};
@@ -22,10 +23,12 @@ use tonic::{Request, Response, Status, Streaming};
 use crate::access::{Action, Caller};
 use crate::config::Tenant;
 use crate::images::Images;
+use crate::metrics::Metrics;
 use crate::retention::Retention;
-use crate::vms::{Launch, Vm, Vms};
+use crate::vms::{Launch, Owner, Vm, Vms};
 
 const MAX_HELD_IMAGES: usize = 256;
+const MAX_REQUEST_ID_BYTES: usize = 64;
 const MAX_REQUEST_BYTES: usize = 32 * CHUNK_BYTES;
 
 type Reply<T> = Result<Response<T>, Status>;
@@ -34,6 +37,7 @@ pub(crate) struct Service {
     pub(crate) images: Arc<Images>,
     pub(crate) retention: Arc<Retention>,
     pub(crate) vms: Arc<Vms>,
+    pub(crate) metrics: Arc<Metrics>,
 }
 
 impl Service {
@@ -69,14 +73,17 @@ impl Service {
         request: &Request<T>,
         action: Action,
         sandbox_id: &str,
-    ) -> Result<Vm, Status> {
-        let vm = self.vms.get(field("sandbox_id", sandbox_id)?)?;
-        sealroom_rpc::peer::<Caller>(request)?.authorise(
-            action,
-            Some(&vm.launcher),
-            Timestamp::now(),
-        )?;
-        Ok(vm)
+    ) -> Result<Arc<Vm>, Status> {
+        let (caller, id) =
+            (sealroom_rpc::peer::<Caller>(request)?, field("sandbox_id", sandbox_id)?);
+        let found = self
+            .vms
+            .get(id)
+            .filter(|vm| caller.sees(&vm.tenant))
+            .and_then(|vm| Some((vm.owner()?, vm)));
+        let (owner, vm) = found
+            .ok_or_else(|| Status::not_found(format!("the VM of sandbox {id} is not running")))?;
+        caller.authorise(action, Some((&vm.tenant, &owner.client)), Timestamp::now()).map(|()| vm)
     }
 }
 
@@ -109,13 +116,16 @@ impl Host for Service {
         request: Request<v1::HoldImagesRequest>,
     ) -> Reply<v1::HoldImagesResponse> {
         let caller = authorised(&request, Action::UseImages)?;
-        let v1::HoldImagesRequest { workload, image_ids } = request.into_inner();
+        let v1::HoldImagesRequest { workload, image_ids, launch_document, workload_version } =
+            request.into_inner();
         if image_ids.len() > MAX_HELD_IMAGES {
             return Err(Status::invalid_argument(format!(
                 "a workload keeps at most {MAX_HELD_IMAGES} images"
             )));
         }
         let (workload, ids) = (field("workload", &workload)?, fields("image_ids", &image_ids)?);
+        let latest = ids.last().and_then(|id| self.images.open(*id).ok());
+        self.vms.renew_pools(&caller.tenant, &launch_document, workload_version, latest.as_ref());
         let retention = Arc::clone(&self.retention);
         let held = tokio::task::spawn_blocking(move || retention.hold(&caller, &workload, &ids));
         held.await.map_err(std::io::Error::from)??;
@@ -124,11 +134,19 @@ impl Host for Service {
 
     async fn launch(&self, request: Request<v1::LaunchRequest>) -> Reply<v1::LaunchResponse> {
         let caller = authorised(&request, Action::Launch)?;
-        let v1::LaunchRequest { image_id, launch_document: document, vcpus, memory_mib } =
-            request.into_inner();
-        if document.len() > MAX_LAUNCH_DOCUMENT_BYTES.into() {
+        let v1::LaunchRequest {
+            image_id,
+            launch_document: document,
+            vcpus,
+            memory_mib,
+            workload_version,
+            request_id,
+        } = request.into_inner();
+        if document.len() > MAX_LAUNCH_DOCUMENT_BYTES.into()
+            || request_id.len() > MAX_REQUEST_ID_BYTES
+        {
             return Err(Status::invalid_argument(format!(
-                "a launch document has at most {MAX_LAUNCH_DOCUMENT_BYTES} bytes"
+                "a launch document has at most {MAX_LAUNCH_DOCUMENT_BYTES} bytes, and a request ID {MAX_REQUEST_ID_BYTES}"
             )));
         }
         let shape = Shape { vcpus, memory_mib };
@@ -136,23 +154,27 @@ impl Host for Service {
         let image_id = field("image_id", &image_id)?;
         self.retention.touch(image_id)?;
         let image = self.images.open(image_id)?;
-        self.vms.launch(Launch { caller, image, shape, document }).await.map(Response::new)
+        let (launch, start) = (
+            Launch { tenant: Arc::clone(&caller.tenant), image, shape, document, workload_version },
+            Instant::now(),
+        );
+        let launched =
+            self.vms.launch(launch, Owner { client: caller.name().to_owned(), request_id }).await;
+        let outcome = match &launched {
+            Ok(v1::LaunchResponse { stopped: Some(_), .. }) => "stopped",
+            Ok(v1::LaunchResponse { warm: true, .. }) => "warm",
+            Ok(_) => "cold",
+            Err(_) => "refused",
+        };
+        self.metrics.count_launch(&caller.tenant, outcome, start.elapsed());
+        launched.map(Response::new)
     }
 
     async fn relay(&self, request: Request<Streaming<Chunk>>) -> Reply<Self::RelayStream> {
         let header =
             request.metadata().get(SANDBOX_ID_HEADER).and_then(|value| value.to_str().ok());
         let vm = self.authorised_vm(&request, Action::Relay, header.unwrap_or_default())?;
-        let place = vm.client_places.try_acquire_owned().map_err(|_| {
-            Status::resource_exhausted(format!(
-                "a sandbox takes at most {MAX_CLIENT_STREAMS} connections at a time"
-            ))
-        })?;
-        let guest = vm
-            .opener
-            .open(Purpose::Client)
-            .await
-            .map_err(|_| Status::not_found("the VM has stopped"))?;
+        let (guest, place) = vm.open(Purpose::Client).await?;
         let incoming = request.into_inner().map(|chunk| chunk.map(|chunk| chunk.data));
         let (outgoing, replies) = mpsc::channel(4);
         tokio::spawn(async move {
@@ -164,7 +186,8 @@ impl Host for Service {
     }
 
     async fn stop(&self, request: Request<v1::StopRequest>) -> Reply<v1::StopResponse> {
-        self.authorised_vm(&request, Action::Stop, &request.get_ref().sandbox_id)?.stop().await;
+        let action = if request.get_ref().of_any_client { Action::StopAny } else { Action::Stop };
+        self.authorised_vm(&request, action, &request.get_ref().sandbox_id)?.stop().await;
         Ok(Response::new(v1::StopResponse {}))
     }
 }

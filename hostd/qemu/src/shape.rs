@@ -7,7 +7,7 @@ use sealroom_boot_layout::machine::MAX_VCPUS;
 use crate::QemuError;
 
 /// How many vCPUs and how much memory a VM has.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, serde::Serialize, serde::Deserialize)]
 pub struct Shape {
     /// Within [`Self::VCPUS`], and a count that the image has a variant for.
     pub vcpus: u32,

@@ -107,7 +107,7 @@ fn serve(
     })?)
 }
 
-/// This clears the signal at hostd's death, but the VM still dies of it, and so ends the input.
+/// This clears the signal at its keeper's death, but the VM still dies of it, and so ends the input.
 fn give_up_root(first_uid: u32) -> anyhow::Result<()> {
     let id = first_uid.checked_add(std::process::id()).filter(|id| *id < u32::MAX);
     let id = id.context("the first user ID is too large")?;

@@ -65,9 +65,9 @@ impl Jail {
         thread::set_no_new_privs(true)?;
         process::set_dumpable_behavior(DumpableBehavior::NotDumpable)?;
 
-        // A change of user clears the signal that hostd asked for.
+        // A change of user clears the signal that its keeper asked for.
         process::set_parent_process_death_signal(Some(Signal::KILL))?;
-        ensure!(process::getppid() == parent, "hostd has gone");
+        ensure!(process::getppid() == parent, "its keeper has gone");
         Ok(())
     }
 }

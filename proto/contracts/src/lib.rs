@@ -5,7 +5,7 @@ mod secret;
 
 pub use secret::SecretValue;
 
-/// The request header that names the guest of a `Host.Relay` call.
+/// The request header that names the guest of a `Host.Relay` call, or of a call through the gateway.
 pub const SANDBOX_ID_HEADER: &str = "sandbox-id";
 
 /// The most bytes that a sender puts in one message of a stream.
@@ -39,5 +39,17 @@ pub mod spiffe {
         fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
             f.write_str("[secret]")
         }
+    }
+}
+
+impl v1::Forwarded {
+    /// With `None`, the end of one direction.
+    pub fn of(data: Option<prost::bytes::Bytes>) -> Self {
+        Self { port: 0, end: data.is_none(), data: data.unwrap_or_default() }
+    }
+
+    /// The reverse of [`Self::of`].
+    pub fn into_data(self) -> Option<prost::bytes::Bytes> {
+        (!self.end).then_some(self.data)
     }
 }

@@ -11,7 +11,8 @@ use tokio::io::{AsyncRead, AsyncWrite};
 use tonic::body::Body;
 
 use crate::{
-    CONNECTION_WINDOW_BYTES, MAX_HEADER_BYTES, PING_DEADLINE, PING_INTERVAL, STREAM_WINDOW_BYTES,
+    CONNECTION_WINDOW_BYTES, MAX_FRAME_BYTES, MAX_HEADER_BYTES, PING_DEADLINE, PING_INTERVAL,
+    STREAM_WINDOW_BYTES,
 };
 
 type BoxError = Box<dyn std::error::Error + Send + Sync>;
@@ -32,6 +33,7 @@ impl Transport {
             .keep_alive_timeout(PING_DEADLINE)
             .initial_stream_window_size(STREAM_WINDOW_BYTES)
             .initial_connection_window_size(CONNECTION_WINDOW_BYTES)
+            .max_frame_size(MAX_FRAME_BYTES)
             .max_header_list_size(MAX_HEADER_BYTES)
             .handshake(TokioIo::new(stream))
             .await

@@ -13,7 +13,7 @@ use std::time::Duration;
 
 pub use client::Transport;
 pub use listen::{listen, shutdown_signal};
-pub use pump::pump;
+pub use pump::{pump, splice};
 pub use server::{GRACE, Grpc, Router, peer, serve, serve_until};
 use tonic::Status;
 
@@ -21,8 +21,11 @@ use tonic::Status;
 const PING_INTERVAL: Duration = Duration::from_secs(5);
 const PING_DEADLINE: Duration = Duration::from_secs(15);
 const STREAM_WINDOW_BYTES: u32 = 1 << 20;
-/// Several streams whose readers have paused must not starve the rest.
-const CONNECTION_WINDOW_BYTES: u32 = 16 * STREAM_WINDOW_BYTES;
+const MAX_CONCURRENT_CALLS: u32 = 256;
+/// Streams whose readers have paused must not starve the rest.
+const CONNECTION_WINDOW_BYTES: u32 = MAX_CONCURRENT_CALLS * STREAM_WINDOW_BYTES;
+/// The default of 16 KiB would cost an emulated guest four times the frames.
+const MAX_FRAME_BYTES: u32 = 128 << 10;
 const MAX_HEADER_BYTES: u32 = 16 << 10;
 
 /// Parses a repeated field.

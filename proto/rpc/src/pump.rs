@@ -43,3 +43,40 @@ pub async fn pump<T>(
         ended = outward => ended,
     }
 }
+
+/// Like [`pump`], but each direction ends by itself, which `None` says. A call that just stops was cut.
+pub async fn splice<T>(
+    stream: impl AsyncRead + AsyncWrite,
+    incoming: impl Stream<Item = Result<Option<Bytes>, Status>>,
+    outgoing: mpsc::Sender<T>,
+    wrap: fn(Option<Bytes>) -> T,
+) -> io::Result<()> {
+    let (mut reader, mut writer) = tokio::io::split(stream);
+    let cut = || io::Error::from(io::ErrorKind::ConnectionReset);
+    let inward = async {
+        let mut incoming = pin!(incoming);
+        while let Some(bytes) = incoming.next().await.ok_or_else(cut)?.map_err(io::Error::other)? {
+            writer.write_all(&bytes).await?;
+            writer.flush().await?;
+        }
+        writer.shutdown().await
+    };
+    let outward = async {
+        let mut buffer = BytesMut::new();
+        loop {
+            buffer.reserve(READ_BYTES);
+            let count = tokio::select! {
+                count = reader.read_buf(&mut buffer) => count?,
+                () = outgoing.closed() => return Err(cut()),
+            };
+            outgoing
+                .send(wrap((count > 0).then(|| buffer.split().freeze())))
+                .await
+                .map_err(|_| cut())?;
+            if count == 0 {
+                return Ok(());
+            }
+        }
+    };
+    tokio::try_join!(inward, outward).map(drop)
+}

@@ -14,10 +14,9 @@ use tonic::body::Body;
 use tower_service::Service;
 
 use crate::{
-    CONNECTION_WINDOW_BYTES, MAX_HEADER_BYTES, PING_DEADLINE, PING_INTERVAL, STREAM_WINDOW_BYTES,
+    CONNECTION_WINDOW_BYTES, MAX_CONCURRENT_CALLS, MAX_FRAME_BYTES, MAX_HEADER_BYTES,
+    PING_DEADLINE, PING_INTERVAL, STREAM_WINDOW_BYTES,
 };
-
-const MAX_CONCURRENT_CALLS: u32 = 256;
 
 /// How long the calls on a closing connection may still take.
 pub const GRACE: Duration = Duration::from_secs(5);
@@ -71,6 +70,7 @@ pub async fn serve_until(
         // A client that is paused at its terminal answers no ping, and should keep its command.
         .keep_alive_timeout(8 * PING_DEADLINE)
         .max_concurrent_streams(MAX_CONCURRENT_CALLS)
+        .max_frame_size(MAX_FRAME_BYTES)
         .max_header_list_size(MAX_HEADER_BYTES)
         .initial_connection_window_size(CONNECTION_WINDOW_BYTES)
         .initial_stream_window_size(STREAM_WINDOW_BYTES)

@@ -33,7 +33,7 @@ impl Sandbox {
     /// The agent on `port`, or with `None` those on all ports, in order.
     pub async fn agents(&self, port: Option<u16>) -> Result<Vec<Agent>, Error> {
         let request = v1::ListAgentsRequest { port: port.unwrap_or(0).into() };
-        let answer = call(Party::Sandbox, self.guest.clone().list_agents(request)).await?;
+        let answer = call(Party::Sandbox, self.guest().list_agents(request)).await?;
         let mut agents = Vec::new();
         for (port, card) in answer.cards {
             let card = Card::verify(card.as_bytes(), &self.did_key).map_err(garbled)?;
@@ -73,7 +73,7 @@ impl Sandbox {
             body: body.to_string().into(),
         };
         let answer =
-            call_within(deadline, Party::Sandbox, self.guest.clone().call_agent(request)).await?;
+            call_within(deadline, Party::Sandbox, self.guest().call_agent(request)).await?;
         match serde_json::from_slice::<Value>(&answer.body) {
             Ok(mut reply)
                 if answer.http_status == 200 && reply.is_object() && reply["error"].is_null() =>

@@ -2,6 +2,7 @@
 
 use std::sync::OnceLock;
 
+use futures_util::stream::FuturesUnordered;
 use sealroom_audit::Receipt;
 use sealroom_audit::record::Event;
 use sealroom_credentials::{HandshakeClaims, Multikey};
@@ -17,9 +18,11 @@ use tokio::sync::mpsc;
 use tokio_stream::StreamExt;
 use tokio_stream::wrappers::ReceiverStream;
 
-use crate::link::call;
+use crate::client::whole_seconds;
+use crate::hosts::Failures;
+use crate::link::{Link, call};
 use crate::records::garbled;
-use crate::{Check, Client, Error, ErrorKind, Party, State, Workload};
+use crate::{Check, Client, Error, ErrorKind, LaunchOptions, Party, State, Workload};
 
 /// A connection into a sandbox that this client has attested. Dropping it leaves the sandbox running.
 #[derive(Debug, Clone)]
@@ -28,13 +31,22 @@ pub struct Sandbox {
     receipt: Option<Receipt>,
     /// As its evidence vouched.
     pub(crate) did_key: Multikey,
-    pub(crate) guest: SandboxClient<Transport>,
+    pub(crate) transport: Transport,
 }
 
 impl Sandbox {
+    pub(crate) fn guest(&self) -> SandboxClient<Transport> {
+        SandboxClient::new(self.transport.clone())
+    }
+
     /// The sandbox's ID.
     pub fn id(&self) -> SandboxId {
         self.id
+    }
+
+    /// Once this is false, only [`Client::connect`] leads back in.
+    pub fn is_connected(&self) -> bool {
+        !self.transport.is_closed()
     }
 
     /// The proof that the audit log holds its claim, if this is the connection that claimed it.
@@ -45,11 +57,25 @@ impl Sandbox {
 
 impl Client {
     /// Attests a waiting guest and takes it. Only the first claim succeeds.
-    pub async fn claim(&self, id: SandboxId, workload: &WorkloadName) -> Result<Sandbox, Error> {
-        let workload = self.workload(workload).await?;
+    pub async fn claim(
+        &self,
+        id: SandboxId,
+        workload: &WorkloadName,
+        options: &LaunchOptions,
+    ) -> Result<Sandbox, Error> {
+        self.claim_on(&self.hosts, id, &self.workload(workload).await?, options).await
+    }
+
+    pub(crate) async fn claim_on(
+        &self,
+        hosts: &[Link],
+        id: SandboxId,
+        workload: &Workload,
+        options: &LaunchOptions,
+    ) -> Result<Sandbox, Error> {
         let claimed = &OnceLock::new();
         let attached = self
-            .attach(id, &workload, |attested| {
+            .attach(hosts, id, workload, |attested| {
                 let claim = Claim {
                     sandbox: id,
                     attester_key: attested.key().clone(),
@@ -63,6 +89,9 @@ impl Client {
                         sandbox_id: claim.sandbox.to_string(),
                         attester_key: claim.attester_key.as_der().to_vec(),
                         workload: claim.workload.to_string(),
+                        lifetime_seconds: options.lifetime.map_or(0, whole_seconds),
+                        labels: options.labels.clone(),
+                        request_id: options.request_id.clone().unwrap_or_default(),
                     };
                     let record =
                         call(Party::Verifier, self.verifier().await?.claim_sandbox(request))
@@ -90,11 +119,20 @@ impl Client {
     /// Attests a sandbox that this client has claimed, and connects to it.
     pub async fn connect(&self, id: SandboxId) -> Result<Sandbox, Error> {
         let record = self.sandbox(id).await?;
-        if record.state == State::Killed {
-            return Err(Error::new(ErrorKind::NotFound, format!("sandbox {id} was killed")));
+        match record.state {
+            State::Killed => {
+                return Err(Error::new(ErrorKind::NotFound, format!("sandbox {id} was killed")));
+            }
+            State::Expired => {
+                return Err(Error::new(
+                    ErrorKind::NotFound,
+                    format!("the lifetime of sandbox {id} is over"),
+                ));
+            }
+            _ => {}
         }
         let workload = self.workload(&record.workload).await?;
-        self.attach(id, &workload, |attested| {
+        self.attach(&self.hosts, id, &workload, |attested| {
             let (expected, actual) = (&record.attester_key, attested.key());
             std::future::ready(
                 self.require(expected == actual, || {
@@ -105,9 +143,36 @@ impl Client {
         .await
     }
 
-    /// `accept` runs once the guest has passed appraisal, and before this client shows who it is.
+    /// Asks all `hosts` at once, so that one which stalls or lies hides no sandbox of another.
     async fn attach<F>(
         &self,
+        hosts: &[Link],
+        id: SandboxId,
+        workload: &Workload,
+        accept: impl Fn(Attested) -> F,
+    ) -> Result<Sandbox, Error>
+    where
+        F: Future<Output = Result<(), Error>>,
+    {
+        let (accept, mut attempts, mut failures) =
+            (&accept, FuturesUnordered::new(), Failures::default());
+        for host in hosts {
+            attempts
+                .push(async move { (host, self.attach_through(host, id, workload, accept).await) });
+        }
+        while let Some((host, attached)) = attempts.next().await {
+            match attached {
+                Ok(sandbox) => return Ok(sandbox),
+                Err(error) => failures.0.push((host, error)),
+            }
+        }
+        Err(failures.into_error())
+    }
+
+    /// `accept` runs once the guest has passed appraisal, and before this client shows who it is.
+    async fn attach_through<F>(
+        &self,
+        host: &Link,
         id: SandboxId,
         workload: &Workload,
         accept: impl FnOnce(Attested) -> F,
@@ -122,7 +187,7 @@ impl Client {
             accept(attested).await.map(|()| claims.did_key).map_err(Rejection::from)
         };
         let (connection, did_key) =
-            sealroom_handshake::initiate(self.relay(id).await?, &self.credentials, check)
+            sealroom_handshake::initiate(host.relay(id).await?, &self.credentials, check)
                 .await
                 .map_err(|error| match error {
                     HandshakeError::Rejected(error) => error,
@@ -138,7 +203,7 @@ impl Client {
                 })?;
         let transport =
             Transport::new(connection).await.map_err(|error| Error::lost(Party::Sandbox, error))?;
-        Ok(Sandbox { id, receipt: None, did_key, guest: SandboxClient::new(transport) })
+        Ok(Sandbox { id, receipt: None, did_key, transport })
     }
 
     fn appraise(
@@ -173,7 +238,9 @@ impl Client {
     fn refusal(&self, failed: Check) -> Error {
         Error::attestation("this client", self.is_simulated(), vec![failed])
     }
+}
 
+impl Link {
     async fn relay(&self, id: SandboxId) -> Result<DuplexStream, Error> {
         let (outgoing, requests) = mpsc::channel(4);
         let mut request = tonic::Request::new(ReceiverStream::new(requests));

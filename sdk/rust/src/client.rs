@@ -1,13 +1,14 @@
 //! The client, and the calls that only ask or tell the verifier about a sandbox.
 
+use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
+use std::time::Duration;
 
 use sealroom_appraisal::{Appraiser, Roots};
 use sealroom_formats::file;
 use sealroom_identity::tls::Server;
 use sealroom_identity::{Anchor, Credentials, SandboxId, TrustBundle};
 use sealroom_proto::v1;
-use sealroom_proto::v1::host_client::HostClient;
 use sealroom_proto::v1::verifier_client::VerifierClient;
 use sealroom_rpc::Transport;
 
@@ -15,7 +16,7 @@ use crate::config::{Config, VERSION};
 use crate::link::{Link, call};
 use crate::{Error, ErrorKind, Party, SandboxInfo};
 
-/// One client of one trust domain, with one host. It connects when first needed.
+/// One client of one trust domain, with its hosts. It connects when first needed.
 pub struct Client {
     pub(crate) anchor: Anchor,
     trust: TrustBundle,
@@ -24,7 +25,24 @@ pub struct Client {
     default_image: Option<PathBuf>,
     pub(crate) ovmf: Option<PathBuf>,
     pub(crate) verifier: Link,
-    host: Option<Link>,
+    pub(crate) hosts: Vec<Link>,
+}
+
+/// Which sandboxes to list. The default is all that are live.
+#[derive(Debug, Clone, Default)]
+#[non_exhaustive]
+pub struct Filter {
+    /// Also those that were killed or have expired.
+    pub include_ended: bool,
+    /// Only those that have all of these.
+    pub labels: BTreeMap<String, String>,
+    /// Only the one that this client created with this request ID.
+    pub request_id: Option<String>,
+}
+
+/// Rounded up, since 0 would mean the default.
+pub(crate) fn whole_seconds(duration: Duration) -> u32 {
+    duration.as_millis().div_ceil(1000).max(1).try_into().unwrap_or(u32::MAX)
 }
 
 impl Client {
@@ -55,12 +73,13 @@ impl Client {
                 &credentials,
                 Server::Verifier(anchor.clone()),
             )?,
-            host: config
+            hosts: config
                 .host
+                .into_iter()
                 .map(|host| {
                     Link::new(Party::Host, host.address, &credentials, Server::Pinned(host.key))
                 })
-                .transpose()?,
+                .collect::<Result<_, _>>()?,
             anchor,
             trust,
             credentials,
@@ -91,10 +110,15 @@ impl Client {
     }
 
     /// The claimed sandboxes that this client may see, oldest first and without their checks.
-    pub async fn sandboxes(&self, include_killed: bool) -> Result<Vec<SandboxInfo>, Error> {
+    pub async fn sandboxes(&self, filter: &Filter) -> Result<Vec<SandboxInfo>, Error> {
         let (mut sandboxes, mut page) = (Vec::new(), String::new());
         loop {
-            let request = v1::ListSandboxesRequest { page, include_ended: include_killed };
+            let request = v1::ListSandboxesRequest {
+                page,
+                include_ended: filter.include_ended,
+                labels: filter.labels.clone(),
+                request_id: filter.request_id.clone().unwrap_or_default(),
+            };
             let response =
                 call(Party::Verifier, self.verifier().await?.list_sandboxes(request)).await?;
             for record in response.sandboxes {
@@ -106,6 +130,17 @@ impl Client {
                 return Ok(sandboxes);
             }
         }
+    }
+
+    /// Lets a sandbox live for at least `lifetime` from now. Its end never moves earlier.
+    pub async fn extend(&self, id: SandboxId, lifetime: Duration) -> Result<SandboxInfo, Error> {
+        let request = v1::ExtendSandboxRequest {
+            sandbox_id: id.to_string(),
+            lifetime_seconds: whole_seconds(lifetime),
+        };
+        SandboxInfo::parse(
+            call(Party::Verifier, self.verifier().await?.extend_sandbox(request)).await?,
+        )
     }
 
     /// Revokes a sandbox, then asks the host to stop its VM. The host may only pretend to, so the
@@ -131,24 +166,7 @@ impl Client {
         SandboxInfo::parse(record)
     }
 
-    pub(crate) async fn stop_vm(&self, id: SandboxId) -> Result<(), Error> {
-        match call(
-            Party::Host,
-            self.host().await?.stop(v1::StopRequest { sandbox_id: id.to_string() }),
-        )
-        .await
-        {
-            Err(error) if error.kind() != ErrorKind::NotFound => Err(error),
-            _ => Ok(()),
-        }
-    }
-
     pub(crate) async fn verifier(&self) -> Result<VerifierClient<Transport>, Error> {
         self.verifier.transport().await.map(VerifierClient::new)
-    }
-
-    pub(crate) async fn host(&self) -> Result<HostClient<Transport>, Error> {
-        let host = self.host.as_ref().ok_or_else(|| Error::input("client.toml names no [host]"))?;
-        host.transport().await.map(HostClient::new)
     }
 }

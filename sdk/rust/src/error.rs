@@ -50,6 +50,8 @@ pub enum ErrorKind {
     Attestation,
     /// The VM stopped before it attested.
     Boot,
+    /// The caller gave up.
+    Cancelled,
     /// A party failed in another way.
     Failed(Party),
 }

@@ -1,4 +1,4 @@
-//! Sending an image to the host.
+//! Sending an image to hosts.
 
 use std::path::Path;
 
@@ -9,13 +9,13 @@ use tokio::io::AsyncReadExt;
 use tokio::sync::mpsc;
 use tokio_stream::wrappers::ReceiverStream;
 
-use crate::link::call;
+use crate::link::{Link, call};
 use crate::{Client, Error, Party, Workload};
 
 const UPLOAD_CHUNK_BYTES: usize = 1 << 20;
 
 impl Client {
-    /// Has the host keep each image that `workload` may launch, now or after a revocation.
+    /// Has each host keep each image that `workload` may launch, now or after a revocation.
     pub(crate) async fn hold_images(&self, workload: &Workload) -> Result<(), Error> {
         let image_ids = match &workload.series {
             Some(series) => {
@@ -23,10 +23,24 @@ impl Client {
             }
             None => vec![workload.image_id.to_string()],
         };
-        let request = HoldImagesRequest { workload: workload.name.to_string(), image_ids };
-        call(Party::Host, self.host().await?.hold_images(request)).await.map(drop)
+        let request = &HoldImagesRequest {
+            workload: workload.name.to_string(),
+            image_ids,
+            launch_document: workload.launch_document.clone(),
+            workload_version: workload.version,
+        };
+        self.on_each_host(|host| async move {
+            call(Party::Host, host.host().await?.hold_images(request.clone())).await.map(drop)
+        })
+        .await
     }
 
+    pub(crate) async fn upload_image(&self, image: &Image) -> Result<(), Error> {
+        self.on_each_host(|host| host.upload_image(image)).await
+    }
+}
+
+impl Link {
     pub(crate) async fn upload_image(&self, image: &Image) -> Result<(), Error> {
         let mut host = self.host().await?;
         if call(Party::Host, host.has_image(HasImageRequest { image_id: image.id().to_string() }))

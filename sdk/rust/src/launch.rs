@@ -1,13 +1,17 @@
 //! Starting a guest.
 
+use std::collections::BTreeMap;
+use std::pin::pin;
 use std::time::Duration;
 
+use sealroom_formats::Sha256Digest;
 use sealroom_identity::{SandboxId, WorkloadName};
 use sealroom_image::Image;
 use sealroom_proto::v1;
 
-use crate::link::{call, call_within};
-use crate::{Check, Client, Error, ErrorKind, Party, Sandbox};
+use crate::hosts::Failures;
+use crate::link::{Link, call, call_within};
+use crate::{Check, Client, Error, ErrorKind, Filter, Party, Sandbox, Workload};
 
 /// Longer than an honest host waits for a guest.
 const LAUNCH_DEADLINE: Duration = Duration::from_secs(150);
@@ -23,12 +27,32 @@ pub struct LaunchOptions {
     pub memory_mib: u32,
     /// An image to launch in place of the workload's. The workload's policy still judges it.
     pub image: Option<Image>,
+    /// From the claim. The default is an hour, and the most is 30 days.
+    pub lifetime: Option<Duration>,
+    /// For finding it again. The verifier keeps them, and the host does not see them.
+    pub labels: BTreeMap<String, String>,
+    /// A repeat with the same ID gets the same sandbox, while that lives.
+    pub request_id: Option<String>,
 }
 
 impl Default for LaunchOptions {
     fn default() -> Self {
-        Self { cpus: 1, memory_mib: 512, image: None }
+        Self {
+            cpus: 1,
+            memory_mib: 512,
+            image: None,
+            lifetime: None,
+            labels: BTreeMap::new(),
+            request_id: None,
+        }
     }
+}
+
+/// A guest that waits for its claim, by its host's word.
+struct Launched<'a> {
+    host: &'a Link,
+    id: SandboxId,
+    is_warm: bool,
 }
 
 impl Client {
@@ -38,51 +62,164 @@ impl Client {
         workload: &WorkloadName,
         options: &LaunchOptions,
     ) -> Result<Sandbox, Error> {
-        let id = self.launch(workload, options).await?;
-        let claimed = self.claim(id, workload).await;
-        if claimed.is_err() {
-            self.abandon(id).await;
+        self.create_sandbox_unless(workload, options, std::future::pending()).await
+    }
+
+    /// Like [`Self::create_sandbox`], but gives up if `cancelled` ends before the claim begins.
+    /// Dropping the future during the claim could leave a sandbox whose ID nobody was told.
+    pub async fn create_sandbox_unless(
+        &self,
+        name: &WorkloadName,
+        options: &LaunchOptions,
+        cancelled: impl Future<Output = ()>,
+    ) -> Result<Sandbox, Error> {
+        let (mut cancelled, mut may_be_warm) = (pin!(cancelled), true);
+        if let Some(sandbox) = self.created_before(name, options).await? {
+            return Ok(sandbox);
         }
-        claimed
+        loop {
+            let launch = async {
+                let workload = self.workload(name).await?;
+                Ok::<_, Error>((
+                    self.launch_anywhere(&workload, options, may_be_warm).await?,
+                    workload,
+                ))
+            };
+            let (Launched { host, id, is_warm }, workload) = tokio::select! {
+                launched = launch => launched?,
+                () = &mut cancelled => return Err(Error::new(ErrorKind::Cancelled, "the launch was cancelled")),
+            };
+            let error =
+                match self.claim_on(std::slice::from_ref(host), id, &workload, options).await {
+                    Ok(sandbox) => return Ok(sandbox),
+                    Err(error) => error,
+                };
+            let twin = if error.kind() == ErrorKind::Conflict {
+                self.created_before(name, options).await?
+            } else {
+                None
+            };
+            // This revokes nothing, since the host could have named any sandbox.
+            if twin.as_ref().is_none_or(|twin| twin.id() != id) {
+                drop(host.stop_vm(id, false).await);
+            }
+            match twin {
+                Some(twin) => return Ok(twin),
+                // It may have gone stale while it waited.
+                None if is_warm && may_be_warm && error.kind() != ErrorKind::Input => {
+                    may_be_warm = false
+                }
+                None => return Err(error),
+            }
+        }
+    }
+
+    async fn created_before(
+        &self,
+        workload: &WorkloadName,
+        options: &LaunchOptions,
+    ) -> Result<Option<Sandbox>, Error> {
+        let Some(request_id) = options.request_id.clone().filter(|id| !id.is_empty()) else {
+            return Ok(None);
+        };
+        match self
+            .sandboxes(&Filter { request_id: Some(request_id), ..Filter::default() })
+            .await?
+            .first()
+        {
+            None => Ok(None),
+            Some(earlier) if earlier.workload == *workload => {
+                self.connect(earlier.id).await.map(Some)
+            }
+            Some(earlier) => Err(Error::new(
+                ErrorKind::Conflict,
+                format!(
+                    "this request ID made sandbox {} of workload {}",
+                    earlier.id, earlier.workload
+                ),
+            )),
+        }
     }
 
     /// Launches a guest and leaves it waiting, with no secret, for [`Self::claim`]. The ID is only
-    /// the host's word until then. Dropping the future stops the VM.
+    /// the host's word until then. A guest that nobody claims stops itself.
     pub async fn launch(
         &self,
         workload: &WorkloadName,
         options: &LaunchOptions,
     ) -> Result<SandboxId, Error> {
-        let workload = self.workload(workload).await?;
+        Ok(self.launch_anywhere(&self.workload(workload).await?, options, true).await?.id)
+    }
+
+    /// Tries the hosts in their order, past those that are down, full or without the image.
+    async fn launch_anywhere(
+        &self,
+        workload: &Workload,
+        options: &LaunchOptions,
+        may_be_warm: bool,
+    ) -> Result<Launched<'_>, Error> {
         if workload.measurements.is_empty() {
             return Err(Error::new(
                 ErrorKind::Denied,
                 format!("workload {} accepts no image; update it", workload.name),
             ));
         }
-        if let Some(image) = &options.image {
-            self.upload_image(image).await?;
-        }
+        let request_id = options.request_id.as_ref().filter(|id| !id.is_empty());
         let request = v1::LaunchRequest {
             image_id: options.image.as_ref().map_or(workload.image_id, Image::id).to_string(),
-            launch_document: workload.launch_document,
+            launch_document: workload.launch_document.clone(),
             vcpus: options.cpus,
             memory_mib: options.memory_mib,
+            workload_version: if may_be_warm && options.image.is_none() {
+                workload.version
+            } else {
+                0
+            },
+            request_id: request_id
+                .map(|id| {
+                    Sha256Digest::of(format!("{} {id}", workload.name).as_bytes()).to_string()
+                })
+                .unwrap_or_default(),
         };
-        let response =
-            call_within(LAUNCH_DEADLINE, Party::Host, self.host().await?.launch(request)).await?;
-        match response.stopped {
-            None => response.sandbox_id.parse().map_err(|error| Error::garbled(Party::Host, error)),
-            Some(stopped) => {
-                Err(self.explain(&workload.name, response.sandbox_id.parse().ok(), &stopped).await)
+        let mut failures = Failures::default();
+        for host in &self.hosts {
+            let error = match self
+                .launch_on(host, &workload.name, options.image.as_ref(), request.clone())
+                .await
+            {
+                Ok(launched) => return Ok(launched),
+                Err(error) => error,
+            };
+            let is_final = matches!(error.kind(), ErrorKind::Input | ErrorKind::Attestation);
+            failures.0.push((host, error));
+            if is_final {
+                break;
             }
         }
+        Err(failures.into_error())
     }
 
-    /// Asks the host to stop a guest that was launched and could not be claimed. It revokes nothing,
-    /// since the host could have named any sandbox. An unclaimed guest that remains stops itself later.
-    pub async fn abandon(&self, id: SandboxId) {
-        drop(self.stop_vm(id).await);
+    async fn launch_on<'a>(
+        &self,
+        host: &'a Link,
+        workload: &WorkloadName,
+        image: Option<&Image>,
+        request: v1::LaunchRequest,
+    ) -> Result<Launched<'a>, Error> {
+        if let Some(image) = image {
+            host.upload_image(image).await?;
+        }
+        let response =
+            call_within(LAUNCH_DEADLINE, Party::Host, host.host().await?.launch(request)).await?;
+        let id = response.sandbox_id.parse::<SandboxId>();
+        match response.stopped {
+            None => Ok(Launched {
+                host,
+                id: id.map_err(|error| Error::garbled(Party::Host, error))?,
+                is_warm: response.warm,
+            }),
+            Some(stopped) => Err(self.explain(workload, id.ok(), &stopped).await),
+        }
     }
 
     /// Prefers the verifier's account of why a guest stopped to the host's.

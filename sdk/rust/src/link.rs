@@ -17,7 +17,7 @@ const CALL_DEADLINE: Duration = Duration::from_secs(30);
 
 pub(crate) struct Link {
     party: Party,
-    address: String,
+    pub(crate) address: String,
     tls: Arc<rustls::ClientConfig>,
     transport: Mutex<Option<Transport>>,
 }

@@ -1,5 +1,6 @@
 //! The verifier's answers, parsed into types.
 
+use std::collections::BTreeMap;
 use std::fmt::{self, Display};
 use std::str::FromStr;
 
@@ -85,6 +86,10 @@ pub struct SandboxInfo {
     pub enrolled_at: Timestamp,
     /// When it last renewed.
     pub attested_at: Timestamp,
+    /// When its lifetime is over, once it is claimed.
+    pub ends_at: Option<Timestamp>,
+    /// As its claimant gave them.
+    pub labels: BTreeMap<String, String>,
     /// The checks of its latest attestation.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub checks: Vec<Check>,
@@ -105,6 +110,8 @@ pub enum State {
     Killed,
     /// It missed its renewals.
     Silent,
+    /// Its lifetime is over.
+    Expired,
     /// A state that only a newer client knows.
     Unknown,
 }
@@ -186,6 +193,7 @@ impl SandboxInfo {
                 v1::SandboxState::Running => State::Running,
                 v1::SandboxState::Killed => State::Killed,
                 v1::SandboxState::Silent => State::Silent,
+                v1::SandboxState::Expired => State::Expired,
                 v1::SandboxState::Unspecified => State::Unknown,
             },
             id: parse(record.sandbox_id)?,
@@ -195,6 +203,8 @@ impl SandboxInfo {
             measurement: parse(record.measurement)?,
             enrolled_at: time(record.enrolled_at)?,
             attested_at: time(record.attested_at)?,
+            ends_at: (record.ends_at != 0).then(|| time(record.ends_at)).transpose()?,
+            labels: record.labels,
             checks: record.checks.into_iter().map(Check::received).collect(),
             attester_key: PublicKey::from_der(&record.attester_key).map_err(garbled)?,
         })

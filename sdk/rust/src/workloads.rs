@@ -12,6 +12,9 @@ use crate::link::call;
 use crate::records::{parse, time};
 use crate::{Client, Error, IdentityRules, Party, SandboxInfo, Workload};
 
+/// For telling hosts to drop their warm guests, which the next launch would do too.
+const HINT_DEADLINE: std::time::Duration = std::time::Duration::from_secs(2);
+
 /// The optional parts of a workload.
 #[derive(Debug, Clone, Default)]
 #[non_exhaustive]
@@ -122,6 +125,8 @@ impl Client {
         // A revocation must not depend on the host.
         if update.image.is_some() {
             self.hold_images(&workload).await?;
+        } else {
+            drop(tokio::time::timeout(HINT_DEADLINE, self.hold_images(&workload)).await);
         }
         Ok(workload)
     }

@@ -49,6 +49,7 @@ fn callers_of(method: &str) -> &'static str {
             | "ClaimSandbox"
             | "GetSandbox"
             | "ListSandboxes"
+            | "ExtendSandbox"
             | "GetIdentity"
             | "RevokeSandbox"
             | "GetRefusal",

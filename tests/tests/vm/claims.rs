@@ -35,13 +35,13 @@ async fn a_guest_gets_only_the_secrets_of_the_workload_that_it_was_launched_for(
 
     // The same image under another launch document, as a host could offer for a payroll launch.
     let id = owner.launch(&other, &LaunchOptions::default()).await.unwrap();
-    let error = owner.claim(id, &payroll).await.unwrap_err();
+    let error = owner.claim(id, &payroll, &LaunchOptions::default()).await.unwrap_err();
     let failed: Vec<_> = error.failed_checks().iter().map(|check| check.name.as_str()).collect();
     assert_eq!(failed, ["host_data"], "{error}");
     assert_eq!((audit(&stack, "claimed").len(), audit(&stack, "identity_issued").len()), (0, 0));
     stack.run(&["sandbox", "identity", &id.to_string()]).fails("nobody has claimed it");
 
-    owner.claim(id, &other).await.unwrap();
+    owner.claim(id, &other, &LaunchOptions::default()).await.unwrap();
     assert_eq!(stack.sh(&id.to_string(), "ls -A /run/secrets").ok(), "");
     assert_eq!(releases(&stack), 0);
 }
@@ -73,23 +73,27 @@ async fn only_the_first_claimant_gets_in() {
     // The owner may look the sandbox up, so it is the guest that turns the owner away.
     let owner = stack.path("state/client.toml");
     read(&owner).fails("the sandbox says: administrator owner may not enter");
-    assert_eq!(client(&stranger).claim(id, &work).await.unwrap_err().kind(), ErrorKind::Denied);
+    assert_eq!(
+        client(&stranger).claim(id, &work, &LaunchOptions::default()).await.unwrap_err().kind(),
+        ErrorKind::Denied
+    );
     assert_eq!(releases(&stack), 0);
 
-    client(&first).claim(id, &work).await.unwrap();
-    assert_eq!(client(&second).claim(id, &work).await.unwrap_err().kind(), ErrorKind::Conflict);
+    client(&first).claim(id, &work, &LaunchOptions::default()).await.unwrap();
+    assert_eq!(
+        client(&second).claim(id, &work, &LaunchOptions::default()).await.unwrap_err().kind(),
+        ErrorKind::Conflict
+    );
     read(&second).fails("client second may not see");
     read(&owner).fails("the sandbox says: administrator owner may not enter");
     assert_eq!(read(&first).ok(), "value");
 
-    // Cut input must not look like the whole, and a host that named this sandbox in answer to
-    // another client's launch must not get it stopped.
+    // Cut input must not look like the whole.
     let sandbox = client(&first).connect(id).await.unwrap();
     let unreadable = tokio::fs::File::open(stack.folder()).await.unwrap();
     let command = sealroom_sdk::Command::new(["sh", "-c", "cat; touch whole"]);
     let cut = sandbox.exec(&command, unreadable, tokio::io::sink(), tokio::io::sink()).await;
     assert_eq!(cut.unwrap_err().kind(), ErrorKind::Input);
-    client(&owner).abandon(id).await;
     let mut listing = Vec::new();
     sandbox
         .exec(

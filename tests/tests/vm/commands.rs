@@ -15,6 +15,12 @@ fn a_sandbox_from_creation_to_its_end() {
     the_verifier_describes_it(&stack, id);
     streams_and_exit_codes_pass_through(&stack, id);
     commands_end_with_their_timeout_or_their_client(&stack, id);
+    crate::processes::background_commands_are_found_again(&stack, id);
+    crate::processes::terminals_have_a_size_and_keys(&stack, id);
+    crate::processes::a_slow_reader_holds_up_only_its_writer(&stack, id);
+    crate::processes::ports_are_forwarded(&stack, id);
+    crate::files::folders_are_managed_and_watched(&stack, id);
+    crate::files::folders_cross_without_their_links(&stack, id);
     the_workload_is_unprivileged(&stack, id);
     files_cross_whole(&stack, id);
     copies_have_only_the_rights_of_the_workload(&stack, id);
@@ -111,7 +117,7 @@ fn commands_end_with_their_timeout_or_their_client(stack: &Stack, id: &str) {
         "--",
         "sh",
         "-c",
-        "sleep 9999 & sleep 9999",
+        "setsid sleep 9999 & (sleep 9999 &); sleep 9999",
     ]);
     assert_eq!(timed.code, Some(124));
     await_no_sleeper();
@@ -135,9 +141,19 @@ fn the_workload_is_unprivileged(stack: &Stack, id: &str) {
     );
     let status = stack.sh(id, "cat /proc/self/status").ok();
     assert!(
-        status.contains("CapEff:\t0000000000000000") && status.contains("NoNewPrivs:\t1"),
+        status.contains("CapEff:\t0000000000000000")
+            && status.contains("NoNewPrivs:\t1")
+            && status.contains("Seccomp:\t2"),
         "{status}"
     );
+    // These are the fixed numbers of the kernel's first namespaces, which the attester is in.
+    let namespaces =
+        stack.sh(id, "readlink /proc/self/ns/pid /proc/self/ns/ipc /proc/self/ns/uts").ok();
+    assert!(
+        ["4026531836", "4026531839", "4026531838"].iter().all(|first| !namespaces.contains(first)),
+        "{namespaces}"
+    );
+    assert_eq!(stack.sh(id, "grep -c devtmpfs /proc/self/mounts || true").ok(), "0");
     assert_eq!(stack.sh(id, "ls /proc/self/fd").ok(), "0\n1\n2\n3");
     let forbidden = [
         "cat /proc/1/status",
@@ -146,6 +162,9 @@ fn the_workload_is_unprivileged(stack: &Stack, id: &str) {
         "rm /run/secrets/key",
         "echo >/run/secrets/key",
         "ls /run/devices",
+        "echo 0 >/sys/fs/cgroup/cgroup.procs",
+        "echo max >/sys/fs/cgroup/workload/memory.max",
+        "python3 -c 'import ctypes; exit(ctypes.CDLL(None).unshare(0) != 0)'",
     ];
     for script in forbidden {
         assert!(matches!(stack.sh(id, script).code, Some(1 | 2)), "{script}");
@@ -177,8 +196,8 @@ fn copies_have_only_the_rights_of_the_workload(stack: &Stack, id: &str) {
     stack.sh(id, "ln -s /proc/self/maps maps; ln -s /proc/self/exe exe; ln -s /run/secrets secrets; mkfifo pipe").ok();
     let out = stack.path("out");
     for (path, cause) in [
-        ("maps", "not a regular file"),
-        ("exe", "symbolic links"),
+        ("maps", "No such file"),
+        ("exe", "No such file"),
         ("pipe", "not a regular file"),
         ("/run/devices/vda", "Permission denied"),
     ] {

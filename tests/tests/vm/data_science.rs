@@ -11,4 +11,5 @@ fn pandas_runs_in_a_sandbox() {
     let sum = "python3 -c 'import pandas; print(pandas.Series([20, 22]).sum())'";
     assert_eq!(stack.sh(&id, sum).ok(), "42");
     assert!(stack.sh(&id, "numpy-config --cflags").ok().starts_with("-I/usr/local/lib/python3"));
+    crate::python::a_context_keeps_its_state(&stack, &id);
 }

@@ -75,7 +75,7 @@ fn asking_for_snp_where_it_is_missing_is_an_error() {
         let config = "version = 1\nlisten = '127.0.0.1:0'\nbackend.snp.vmm = 'vmm'\ntenant = [{ trust = 'v/trust.pem', verifier = '' }]";
         fs::write(folder.path().join("hostd.toml"), config).unwrap();
         let mut hostd = Command::new(built("sealroom-hostd"));
-        Run::start(hostd.current_dir(&folder).args(["--config", "hostd.toml"]), b"")
+        Run::start(hostd.current_dir(&folder).args(["serve", "--config", "hostd.toml"]), b"")
             .finish()
             .fails("cannot run the backend snp");
     }

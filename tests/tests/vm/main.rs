@@ -9,15 +9,24 @@ mod credentials;
 mod data_science;
 mod demo;
 mod doctor;
+mod files;
+mod gateway;
+mod hosts;
 mod kvm;
+mod limits;
 mod oci;
 mod outages;
 mod peers;
+mod pools;
+mod processes;
+mod python;
 mod releases;
+mod rounds;
 mod secrecy;
 mod spiffe;
 mod tampering;
 
+use sealroom_sdk::Client;
 use sealroom_tests::Stack;
 use serde_json::Value;
 
@@ -37,4 +46,16 @@ fn audit(stack: &Stack, event: &str) -> Vec<Value> {
 /// How many times the verifier has let a secret out.
 fn releases(stack: &Stack) -> usize {
     audit(stack, "admitted").iter().map(|record| record["released"].as_array().unwrap().len()).sum()
+}
+
+fn client(stack: &Stack) -> Client {
+    Client::from_config(&stack.state().join("client.toml")).unwrap()
+}
+
+/// A stack with the workload `work`, and the ID of one sandbox.
+fn working() -> (Stack, String) {
+    let stack = Stack::up();
+    stack.workload("work", "value");
+    let id = stack.create("work").ok();
+    (stack, id)
 }

@@ -5,10 +5,6 @@ use sealroom_tests::{Run, Stack, eventually, signal};
 
 use crate::releases;
 
-fn only(stack: &Stack, program: &str) -> u32 {
-    eventually(program, || <[u32; 1]>::try_from(stack.processes(program)).ok())[0]
-}
-
 fn long_command(stack: &Stack, id: &str) -> Run {
     let run = stack.start(&["sandbox", "exec", id, "--", "sh", "-c", "echo started; sleep 9999"]);
     run.await_output();
@@ -35,7 +31,7 @@ fn a_frozen_or_dead_vm_is_an_error() {
     let stack = Stack::up();
     stack.workload("work", "value");
     let id = stack.create("work").ok();
-    let qemu = only(&stack, "qemu-system");
+    let qemu = stack.only("qemu-system");
 
     let running = long_command(&stack, &id);
     signal(qemu, Signal::STOP);
@@ -44,8 +40,15 @@ fn a_frozen_or_dead_vm_is_an_error() {
     signal(qemu, Signal::CONT);
 
     let running = long_command(&stack, &id);
+    let watching = stack.start(&["sandbox", "watch", &id]);
+    let coding =
+        stack.start(&["sandbox", "python", &id, "import time; print('asleep'); time.sleep(9999)"]);
+    watching.await_text("Watching");
+    coding.await_text("asleep");
     signal(qemu, Signal::KILL);
     assert_cut_off(running);
+    assert_cut_off(coding);
+    watching.finish().fails("lost the connection");
     await_no_vm(&stack);
     stack.sh(&id, "true").fails("is not running");
     stack.run(&["sandbox", "kill", &id]).ok();
@@ -56,7 +59,7 @@ fn a_frozen_or_dead_daemon_is_an_error_and_a_restart_keeps_the_secrets() {
     let stack = Stack::up();
     stack.workload("work", "value");
     let id = stack.create("work").ok();
-    let (verifier, hostd) = (only(&stack, "sealroom-verifier"), only(&stack, "sealroom-hostd"));
+    let (verifier, hostd) = (stack.only("sealroom-verifier"), stack.only("sealroom-hostd"));
 
     for (daemon, name) in [(verifier, "the verifier"), (hostd, "hostd")] {
         signal(daemon, Signal::STOP);
@@ -65,14 +68,35 @@ fn a_frozen_or_dead_daemon_is_an_error_and_a_restart_keeps_the_secrets() {
     }
 
     let running = long_command(&stack, &id);
+    stack.sh(&id, "echo kept >file").ok();
     signal(hostd, Signal::KILL);
     assert_cut_off(running);
-    await_no_vm(&stack);
-    stack.run(&["sandbox", "kill", &id]).fails("The sandbox is revoked");
+    stack.dev("up").ok();
+    assert_eq!(stack.sh(&id, "cat file").ok(), "kept");
+
+    // A connection that is open needs no verifier, and a new one works once that is back.
+    let runtime = tokio::runtime::Runtime::new().unwrap();
+    let sandbox = runtime.block_on(crate::client(&stack).connect(id.parse().unwrap())).unwrap();
     signal(verifier, Signal::KILL);
     stack.create("work").fails("the verifier");
-
+    assert_eq!(runtime.block_on(sandbox.stat("file")).unwrap().size, 5);
     stack.dev("up").ok();
+    assert_eq!(stack.sh(&id, "cat file").ok(), "kept");
+
+    // hostd dies during a boot, and then the keeper of a VM does.
+    let (keeper, booting) =
+        (stack.only("sealroom-keeper"), stack.start(&["sandbox", "create", "--workload", "work"]));
+    eventually("a second VM boots", || (stack.processes("qemu-system").len() == 2).then_some(()));
+    signal(stack.only("sealroom-hostd"), Signal::KILL);
+    booting.finish().fails("hostd");
+    stack.run(&["sandbox", "kill", &id]).fails("The sandbox is revoked");
+    signal(keeper, Signal::KILL);
+    await_no_vm(&stack);
+    stack.dev("up").ok();
+    assert_eq!(
+        sealroom_tests::files_under(&stack.state().join("hostd/vms")),
+        [] as [std::path::PathBuf; 0]
+    );
     assert_eq!(
         stack.run(&["run", "--workload", "work", "--", "cat", "/run/secrets/key"]).ok(),
         "value"
@@ -86,7 +110,7 @@ fn ctrl_c_and_dev_down_leave_no_process_and_spare_another_stack() {
     let arguments = ["run", "--workload", "work", "--", "sh", "-c", "echo started; sleep 9999"];
 
     let booting = stack.start(&arguments);
-    only(&stack, "qemu-system");
+    stack.only("qemu-system");
     signal(booting.pid(), Signal::INT);
     assert_eq!(booting.finish().code, Some(130));
     await_no_vm(&stack);
@@ -100,7 +124,7 @@ fn ctrl_c_and_dev_down_leave_no_process_and_spare_another_stack() {
 
     stack.create("work").ok();
     stack.dev("up").ok();
-    assert_eq!(stack.processes("").len(), 4, "two daemons and one VM's two processes");
+    assert_eq!(stack.processes("").len(), 5, "two daemons and one VM's three processes");
     stack.dev("down").ok();
     assert_eq!(stack.processes(""), [0; 0]);
     neighbour.run(&["sandbox", "list"]).ok();

@@ -31,6 +31,38 @@ fn a_marker_appears_nowhere_on_the_host() {
         stack.pipe(MARKER.as_bytes(), &["sandbox", "exec", &id, "--", "sh", "-c", script, MARKER]);
     assert_eq!(outcome.stderr, MARKER);
     assert_eq!(outcome.ok(), MARKER.repeat(3));
+    // As a variable, a terminal's keys, kept output, code, a listing and a port's bytes.
+    let listener = format!(
+        "import socket; s = socket.create_server(('127.0.0.1', 8000)); print('{MARKER}', flush=True); s.accept()[0].sendall(b'{MARKER}')"
+    );
+    let number = stack
+        .sandbox(
+            "exec",
+            &id,
+            &["--background", "--env", &format!("A={MARKER}"), "--", "python3", "-c", &listener],
+        )
+        .ok();
+    stack.start(&["sandbox", "attach", &id, &number]).await_text(MARKER);
+    let mut forwarding = stack.start(&["sandbox", "forward", &id, "8000", "--local", "0"]);
+    assert_eq!(
+        std::io::read_to_string(std::net::TcpStream::connect(forwarding.first_line()).unwrap())
+            .unwrap(),
+        MARKER
+    );
+    assert!(
+        stack
+            .pipe(
+                format!("{MARKER}\n").as_bytes(),
+                &["sandbox", "exec", &id, "--tty", "--", "head", "-1"]
+            )
+            .ok()
+            .contains(MARKER)
+    );
+    for (verb, argument) in
+        [("python", format!("'{MARKER}'")), ("ls", ".".to_owned()), ("ps", "--json".to_owned())]
+    {
+        assert!(stack.sandbox(verb, &id, &[&argument]).ok().contains(MARKER));
+    }
     // A careless workload: it crashes under that name, and writes wherever the host might read.
     let careless = r#"cp /bin/sh "/tmp/$0"; "/tmp/$0" -c 'kill -SEGV $$'
         for device in /dev/console /dev/ttyS0 /dev/tty /dev/kmsg /run/devices/*; do (echo "$0" >$device) && echo $device; done; true"#;

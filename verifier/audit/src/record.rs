@@ -115,6 +115,13 @@ pub enum Event {
         workload: WorkloadName,
         attester_key: PublicKey,
         signature: Bytes,
+        until: Timestamp,
+    },
+    Extended {
+        by: Actor,
+        sandbox: SandboxId,
+        workload: WorkloadName,
+        until: Timestamp,
     },
     Admitted {
         by: Actor,

@@ -82,6 +82,7 @@ impl Row {
             Event::WorkloadDefined { by, workload, .. }
             | Event::CredentialsWithdrawn { by, workload, .. } => (Some(by), Some(workload)),
             Event::Claimed { by, workload, sandbox, .. }
+            | Event::Extended { by, workload, sandbox, .. }
             | Event::Revoked { by, workload, sandbox } => {
                 self.sandbox = Some(*sandbox);
                 (Some(by), Some(workload))
@@ -138,7 +139,8 @@ fn describe(event: &Event) -> (&'static str, String) {
         Event::SecretDeleted(_) => bare("secret_deleted"),
         Event::Enrolled { .. } => bare("enrolled"),
         Event::Renewed { .. } => bare("renewed"),
-        Event::Claimed { .. } => bare("claimed"),
+        Event::Claimed { until, .. } => ("claimed", format!("until {until}")),
+        Event::Extended { until, .. } => ("extended", format!("until {until}")),
         Event::Admitted { .. } => bare("admitted"),
         Event::Refreshed { .. } => bare("refreshed"),
         Event::IdentityIssued { serial, until, .. } => {

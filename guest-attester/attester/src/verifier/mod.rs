@@ -14,14 +14,14 @@ use sealroom_peer::Identity;
 use sealroom_proto::v1::{admit_peer_response, admit_response, issue_jwt_svid_response};
 use sealroom_proto::{SecretValue, v1};
 use tokio::sync::{Mutex, Notify, watch};
-use tokio::time::{Instant, sleep_until, timeout_at};
+use tokio::time::{Instant, timeout_at};
 
 pub(crate) use self::link::LinkError;
 use self::link::{CALL_DEADLINE, Link, no_answer};
 use crate::papers::Papers;
 use crate::secrets;
 
-const RENEWAL_RETRY: Duration = Duration::from_secs(10);
+const RENEWAL_RETRY: Duration = Duration::from_secs(5);
 
 pub(crate) struct Verifier {
     anchor: Anchor,
@@ -30,6 +30,8 @@ pub(crate) struct Verifier {
     /// Held for a whole call, so that answers take effect in the order they were given.
     state: Mutex<State>,
     papers: watch::Sender<Option<Arc<Papers>>>,
+    /// When the next renewal is due.
+    due: watch::Sender<Instant>,
     /// Peers wait here, so that however slow their admission, they hold up a client only once.
     peer_turn: Mutex<()>,
     refused: Notify,
@@ -74,6 +76,7 @@ impl Verifier {
             identity,
             state,
             papers: watch::Sender::new(None),
+            due: watch::Sender::new(Instant::now()),
             peer_turn: Mutex::new(()),
             refused: Notify::new(),
         }
@@ -93,9 +96,8 @@ impl Verifier {
         self.refused.notified().await;
     }
 
-    /// Attests afresh and takes a new certificate, and new papers if it holds any. Returns the time
-    /// until the next renewal.
-    pub(crate) async fn enrol(&self) -> Result<Duration, LinkError> {
+    /// Attests afresh and takes a new certificate, and new papers if it holds any.
+    pub(crate) async fn enrol(&self) -> Result<(), LinkError> {
         let mut state = self.state.lock().await;
         self.guarded(async {
             state.link.hang_up();
@@ -115,28 +117,25 @@ impl Verifier {
                     state.refresh_secrets().await?;
                 }
             }
-            Ok(Duration::from_secs(answer.renew_after_seconds.into()))
+            self.due.send_replace(after(answer.renew_after_seconds));
+            Ok(())
         })
         .await
     }
 
-    pub(crate) async fn renew_for_ever(&self, mut interval: Duration) -> Infallible {
-        let (mut pause, mut papers) = (interval, self.papers());
+    pub(crate) async fn renew_for_ever(&self) -> Infallible {
+        let mut due = self.due.subscribe();
         loop {
-            let mut due = Instant::now() + pause;
-            // The first papers may last less long than the policy said at the enrolment.
-            let first = papers.wait_for(Option::is_some);
-            if let Ok(Some(left)) = timeout_at(due, first)
-                .await
-                .map(|first| first.ok()?.as_ref().map(|it| it.time_left()))
-            {
-                due = due.min(Instant::now() + (left / 3).max(pause.min(RENEWAL_RETRY)));
+            let moment = *due.borrow_and_update();
+            if timeout_at(moment, due.changed()).await.is_err() && self.enrol().await.is_err() {
+                self.due.send_replace(Instant::now() + RENEWAL_RETRY);
             }
-            sleep_until(due).await;
-            let renewed = self.enrol().await.ok();
-            interval = renewed.unwrap_or(interval);
-            pause = renewed.unwrap_or(interval.min(RENEWAL_RETRY));
         }
+    }
+
+    /// Goes through the guest's own part of getting papers, and asks for none.
+    pub(crate) async fn rehearse(&self) {
+        drop(self.ask_for_papers(&*self.state.lock().await));
     }
 
     /// Asks whether the holder of `client_certificates` may enter. If so, the secrets and the
@@ -156,6 +155,7 @@ impl Verifier {
                     return Err(LinkError::Refused(reason));
                 }
             };
+            self.due.send_modify(|due| *due = after(answer.renew_after_seconds).min(*due));
             state.install(&admission)?;
             if self.papers.borrow().is_none() {
                 self.take_papers(&mut state).await?;
@@ -211,7 +211,10 @@ impl Verifier {
     }
 
     /// Each SVID gets a new key.
-    async fn take_papers(&self, state: &mut State) -> Result<(), LinkError> {
+    fn ask_for_papers(
+        &self,
+        state: &State,
+    ) -> Result<(PrivateKey, v1::IssueIdentityRequest), LinkError> {
         let svid_key = PrivateKey::generate().map_err(no_answer)?;
         let host =
             state.web_host.as_ref().ok_or_else(|| no_answer("this guest has not enrolled"))?;
@@ -221,10 +224,15 @@ impl Verifier {
             self.anchor.simulated,
             state.link.date(),
         );
-        let request = &v1::IssueIdentityRequest {
+        let request = v1::IssueIdentityRequest {
             svid_key: svid_key.public().as_der().to_vec(),
             did_document: document.map_err(no_answer)?,
         };
+        Ok((svid_key, request))
+    }
+
+    async fn take_papers(&self, state: &mut State) -> Result<(), LinkError> {
+        let (svid_key, request) = &self.ask_for_papers(state)?;
         let answer = state
             .link
             .call(
@@ -232,7 +240,7 @@ impl Verifier {
                 |it| it.date,
             )
             .await?;
-        let papers = Papers::new(self.id.clone(), &svid_key, answer).map_err(no_answer)?;
+        let papers = Papers::new(self.id.clone(), svid_key, answer).map_err(no_answer)?;
         self.identity.show_credential(papers.issued.credential_cose.clone());
         self.papers.send_replace(Some(Arc::new(papers)));
         Ok(())
@@ -249,6 +257,10 @@ impl Verifier {
         }
         outcome
     }
+}
+
+fn after(seconds: u32) -> Instant {
+    Instant::now() + Duration::from_secs(seconds.max(1).into())
 }
 
 fn undecided() -> LinkError {

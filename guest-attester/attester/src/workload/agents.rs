@@ -7,6 +7,7 @@ use sealroom_proto::v1;
 use tokio::task::JoinSet;
 use tonic::Status;
 
+use super::ports::port;
 use crate::peers::{Agents, Failure};
 
 const MAX_PORTS: usize = 32;
@@ -43,12 +44,6 @@ pub(super) async fn call(
 ) -> Result<v1::CallAgentResponse, Status> {
     let (status, body) = agents.post(port(request.port)?, &request.path, request.body).await?;
     Ok(v1::CallAgentResponse { http_status: status.as_u16().into(), body: body.into() })
-}
-
-fn port(number: u32) -> Result<u16, Status> {
-    number
-        .try_into()
-        .map_err(|_| Status::invalid_argument(format!("expected a port, found {number}")))
 }
 
 /// The ports on which anyone but root listens, from a table that proc_net(5) describes.

@@ -1,64 +1,160 @@
-//! Starting processes, and reaping every process of the guest, as PID 1 must.
+//! Starting confined processes, and reaping them.
 
-use std::collections::HashMap;
+use std::collections::{BTreeMap, HashMap};
 use std::io;
-use std::process::{Child, Command};
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::os::fd::OwnedFd;
+use std::process::Command;
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::{Arc, Mutex, mpsc};
 
+use rustix::fs::{Gid, Uid};
 use rustix::process::{Pid, Signal, WaitOptions, WaitStatus};
+use sealroom_guest_boot::{Confinement, WORKLOAD_UID};
+use sealroom_proto::v1::ExecExit;
 use tokio::signal::unix::{SignalKind, signal};
-use tokio::sync::oneshot;
+use tokio::sync::{oneshot, watch};
 
-type Waiters = HashMap<Pid, oneshot::Sender<WaitStatus>>;
+use super::cgroups::Cgroup;
+use super::launcher::{self, Launch};
+use super::lock;
 
-#[derive(Clone, Default)]
-pub(crate) struct Children(Arc<Mutex<Waiters>>);
+const SIGNALLED: u32 = 128;
+
+type Waiters = Arc<Mutex<HashMap<Pid, watch::Sender<Option<WaitStatus>>>>>;
+type Order = (Command, Arc<Cgroup>, oneshot::Sender<io::Result<Process>>);
+
+#[derive(Clone)]
+pub(super) struct Children(Arc<Shared>);
+
+struct Shared {
+    orders: mpsc::Sender<Order>,
+    /// For every command.
+    environment: BTreeMap<String, String>,
+    max_processes: u64,
+    started: AtomicU64,
+}
+
+/// A child and all that it starts.
+#[derive(Clone)]
+pub(super) struct Process {
+    pid: Pid,
+    cgroup: Arc<Cgroup>,
+    status: watch::Receiver<Option<WaitStatus>>,
+}
 
 impl Children {
-    pub(crate) fn start() -> io::Result<Self> {
-        let children = Self::default();
-        let (reaper, mut exits) = (children.clone(), signal(SignalKind::child())?);
+    pub(super) fn start(
+        confinement: Arc<Confinement>,
+        environment: BTreeMap<String, String>,
+    ) -> io::Result<Self> {
+        let (waiters, (orders, received)) = (Waiters::default(), mpsc::channel());
+        let (reaped, mut exits) = (Arc::clone(&waiters), signal(SignalKind::child())?);
         tokio::spawn(async move {
             while exits.recv().await.is_some() {
-                reaper.reap();
+                reap(&reaped);
             }
         });
-        Ok(children)
+        let max_processes = confinement.processes_per_command();
+        // Children inherit their confinement from this thread. If that fails, it starts none.
+        std::thread::Builder::new().spawn(move || {
+            confinement
+                .apply_to_children()
+                .map(|()| received.into_iter().for_each(|order| spawn(order, &waiters)))
+        })?;
+        Ok(Self(Arc::new(Shared {
+            orders,
+            environment,
+            max_processes,
+            started: AtomicU64::new(0),
+        })))
     }
 
-    pub(super) fn spawn(
+    /// `streams` become its standard input, output and error.
+    pub(super) async fn spawn(
         &self,
-        command: &mut Command,
-    ) -> io::Result<(Child, oneshot::Receiver<WaitStatus>)> {
-        // Held across the spawn, so that the child cannot be reaped before it has a waiter.
-        let mut waiters = self.lock();
-        let child = command.spawn()?;
-        let (waiter, exit) = oneshot::channel();
-        waiters.insert(Pid::from_child(&child), waiter);
-        Ok((child, exit))
+        launch: Launch<'_>,
+        streams: [OwnedFd; 3],
+    ) -> io::Result<Process> {
+        let cgroup =
+            Cgroup::create(self.0.started.fetch_add(1, Ordering::Relaxed), self.0.max_processes)?;
+        let (mut command, [stdin, stdout, stderr]) =
+            (launcher::command(&launch, &self.0.environment, &cgroup.processes_file()), streams);
+        command.stdin(stdin).stdout(stdout).stderr(stderr);
+        let ((reply, process), unconfined) =
+            (oneshot::channel(), || io::Error::other("the workload could not be confined"));
+        self.0.orders.send((command, cgroup, reply)).map_err(|_| unconfined())?;
+        process.await.map_err(|_| unconfined())?
     }
+}
 
-    /// Kills the group of a child, unless it was reaped: its ID may then be another's.
-    pub(super) fn kill_group(&self, child: Pid) {
-        if self.lock().contains_key(&child) {
-            // The child may have left its group.
-            let _ = rustix::process::kill_process_group(child, Signal::KILL);
-            let _ = rustix::process::kill_process(child, Signal::KILL);
+fn spawn((mut command, cgroup, reply): Order, waiters: &Waiters) {
+    // Held across the spawn, so that the child cannot be reaped before it has a waiter.
+    let mut waiters = lock(waiters);
+    let process = command.spawn().map(|child| {
+        let (pid, (waiter, status)) = (Pid::from_child(&child), watch::channel(None));
+        waiters.insert(pid, waiter);
+        Process { pid, cgroup, status }
+    });
+    drop(command);
+    if let Err(Ok(unwanted)) = reply.send(process) {
+        unwanted.kill();
+    }
+}
+
+fn reap(waiters: &Waiters) {
+    let mut waiters = lock(waiters);
+    while let Ok(Some((pid, status))) = rustix::process::wait(WaitOptions::NOHANG) {
+        if let Some(waiter) = waiters.remove(&pid) {
+            waiter.send_replace(Some(status));
+        }
+    }
+}
+
+impl Process {
+    /// Signals its process group, unless it was reaped: its ID may then be another's.
+    pub(super) fn signal(&self, signal: Signal) {
+        // The launcher may not have made the group yet.
+        if self.status.borrow().is_none()
+            && rustix::process::kill_process_group(self.pid, signal).is_err()
+        {
+            let _ = rustix::process::kill_process(self.pid, signal);
         }
     }
 
-    fn reap(&self) {
-        let mut waiters = self.lock();
-        while let Ok(Some((pid, status))) = rustix::process::wait(WaitOptions::NOHANG) {
-            if let Some(waiter) = waiters.remove(&pid) {
-                let _ = waiter.send(status);
+    pub(super) fn kill(&self) {
+        self.signal(Signal::KILL);
+        self.cgroup.kill();
+    }
+
+    pub(super) async fn exit(&self) -> ExecExit {
+        let status =
+            self.status.clone().wait_for(Option::is_some).await.ok().and_then(|status| *status);
+        let code = match status.map(|status| (status.exit_status(), status.terminating_signal())) {
+            Some((Some(code), _)) => code.cast_unsigned(),
+            status => {
+                SIGNALLED
+                    + status.and_then(|(_, signal)| signal).unwrap_or_default().cast_unsigned()
             }
+        };
+        let failed = code != 0;
+        ExecExit {
+            code,
+            timed_out: false,
+            out_of_memory: failed && self.cgroup.ran_out_of_memory(),
+            out_of_processes: failed && self.cgroup.ran_out_of_processes(),
         }
     }
+}
 
-    fn lock(&self) -> MutexGuard<'_, Waiters> {
-        self.0.lock().unwrap_or_else(PoisonError::into_inner)
-    }
+/// The workload must own its streams, or it could not open `/dev/stdout` and its kin.
+pub(super) fn give_to_workload(stream: impl Into<OwnedFd>) -> io::Result<OwnedFd> {
+    let stream = stream.into();
+    rustix::fs::fchown(
+        &stream,
+        Some(Uid::from_raw(WORKLOAD_UID)),
+        Some(Gid::from_raw(WORKLOAD_UID)),
+    )?;
+    Ok(stream)
 }
 
 /// Kills every process but the attester.

@@ -8,13 +8,15 @@ use std::ffi::OsStr;
 use std::io::{self, Write};
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::process::CommandExt;
+use std::path::Path;
 use std::process::{Command, ExitCode};
 
+use rustix::thread::{self, Gid, Uid};
 use sealroom_guest_boot::{WORKLOAD_UID, WORKSPACE};
 
 use crate::local::{HOLDER_SOCKET, SPIFFE_ENDPOINT};
 
-pub(super) const CANNOT_RUN: u8 = 126;
+const CANNOT_RUN: u8 = 126;
 const NOT_FOUND: u8 = 127;
 const NAME: &str = "sealroom-launcher";
 const ENVIRONMENT: [(&str, &str); 6] = [
@@ -25,34 +27,80 @@ const ENVIRONMENT: [(&str, &str); 6] = [
     ("SPIFFE_ENDPOINT_SOCKET", SPIFFE_ENDPOINT),
     ("SEALROOM_IDENTITY_SOCKET", HOLDER_SOCKET),
 ];
+/// The workload's variables travel under this prefix, so that none acts on the launcher while it is root.
+const FOR_WORKLOAD: &str = "FOR_";
+const ON_TERMINAL: &str = "terminal";
 
-/// The environment of the workload's commands.
-pub(super) struct Launcher(pub(super) BTreeMap<String, String>);
-
-impl Launcher {
-    /// A command that runs `arguments` as the workload, in a process group of its own.
-    pub(super) fn command(&self, arguments: &[impl AsRef<[u8]>]) -> Command {
-        let mut command = Command::new("/proc/self/exe");
-        command
-            .arg0(NAME)
-            .args(arguments.iter().map(|argument| OsStr::from_bytes(argument.as_ref())));
-        // These are measured or the attester's own, so the launcher may see them while it is root.
-        command.env_clear().envs(ENVIRONMENT).envs(&self.0).process_group(0);
-        command
-    }
+/// What to run.
+#[derive(Default)]
+pub(super) struct Launch<'a> {
+    pub(super) arguments: &'a [Vec<u8>],
+    /// Added to the image's.
+    pub(super) environment: BTreeMap<String, String>,
+    pub(super) directory: &'a str,
+    /// Whether its standard input is to become its controlling terminal.
+    pub(super) on_terminal: bool,
 }
 
-/// `None` if this process was not started by [`Launcher::command`]. Otherwise it returns only on failure.
+/// A command that joins the cgroup of `cgroup_procs`, and runs `launch` as the workload in a session of its own.
+pub(super) fn command(
+    launch: &Launch<'_>,
+    of_image: &BTreeMap<String, String>,
+    cgroup_procs: &Path,
+) -> Command {
+    let mut command = Command::new("/proc/self/exe");
+    command
+        .arg0(NAME)
+        .arg(cgroup_procs)
+        .arg(Path::new(WORKSPACE).join(launch.directory))
+        .arg(if launch.on_terminal { ON_TERMINAL } else { "" });
+    command.args(launch.arguments.iter().map(|argument| OsStr::from_bytes(argument)));
+    let added = of_image
+        .iter()
+        .chain(&launch.environment)
+        .map(|(name, value)| (name.as_str(), value.as_str()));
+    let variables = ENVIRONMENT
+        .into_iter()
+        .chain(launch.on_terminal.then_some(("TERM", "xterm-256color")))
+        .chain(added);
+    command
+        .env_clear()
+        .envs(variables.map(|(name, value)| (format!("{FOR_WORKLOAD}{name}"), value)));
+    command
+}
+
+/// `None` if this process was not started by [`command`]. Otherwise it returns only on failure.
 pub(crate) fn launch_if_asked() -> Option<ExitCode> {
     let mut arguments = std::env::args_os();
     arguments.next().filter(|name| name == NAME)?;
-    let program = arguments.next()?;
-    let error = Command::new(&program)
-        .args(arguments)
-        .uid(WORKLOAD_UID)
-        .gid(WORKLOAD_UID)
-        .current_dir(WORKSPACE)
-        .exec();
-    drop(writeln!(io::stderr(), "sealroom: cannot run {program:?}: {error}"));
-    Some(if error.kind() == io::ErrorKind::NotFound { NOT_FOUND } else { CANNOT_RUN }.into())
+    let [cgroup_procs, directory, mode, program] =
+        [arguments.next()?, arguments.next()?, arguments.next()?, arguments.next()?];
+    let fail = |what: std::fmt::Arguments<'_>, error: io::Error, code: u8| {
+        drop(writeln!(io::stderr(), "sealroom: cannot {what}: {error}"));
+        Some(code.into())
+    };
+    if let Err(error) = become_workload(&cgroup_procs, mode == ON_TERMINAL) {
+        return fail(format_args!("confine the command"), error, CANNOT_RUN);
+    }
+    if let Err(error) = std::env::set_current_dir(&directory) {
+        return fail(format_args!("enter {directory:?}"), error, CANNOT_RUN);
+    }
+    let variables = std::env::vars()
+        .filter_map(|(name, value)| Some((name.strip_prefix(FOR_WORKLOAD)?.to_owned(), value)));
+    let error = Command::new(&program).args(arguments).env_clear().envs(variables).exec();
+    let code = if error.kind() == io::ErrorKind::NotFound { NOT_FOUND } else { CANNOT_RUN };
+    fail(format_args!("run {program:?}"), error, code)
+}
+
+fn become_workload(cgroup_procs: &OsStr, on_terminal: bool) -> io::Result<()> {
+    std::fs::write(cgroup_procs, "0")?;
+    rustix::process::setsid()?;
+    if on_terminal {
+        rustix::process::ioctl_tiocsctty(io::stdin())?;
+    }
+    // This process has one thread, so these speak for all of it.
+    let (user, group) = (Uid::from_raw(WORKLOAD_UID), Gid::from_raw(WORKLOAD_UID));
+    thread::set_thread_groups(&[])?;
+    thread::set_thread_res_gid(group, group, group)?;
+    Ok(thread::set_thread_res_uid(user, user, user)?)
 }

@@ -1,15 +1,19 @@
-//! The `Sandbox` service: commands and files, all as the unprivileged user, and calls to its agents.
+//! The `Sandbox` service. All that it does for a client, it does within the workload's confinement.
 
 mod agents;
+mod cgroups;
 mod children;
+mod code;
+mod commands;
 mod entry;
-mod exec;
 mod files;
 mod launcher;
+mod ports;
 
-use std::sync::{Arc, Mutex};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use anyhow::{Context, ensure};
+use sealroom_guest_boot::Confinement;
 use sealroom_guest_boot::contract::{SETTINGS, Settings};
 use sealroom_identity::SandboxId;
 use sealroom_proto::v1;
@@ -19,24 +23,37 @@ use tonic::{Request, Response, Status, Streaming};
 
 use self::children::Children;
 pub(crate) use self::children::kill_all;
-use self::launcher::Launcher;
+use self::code::Contexts;
+use self::commands::Commands;
+use self::files::Files;
 pub(crate) use self::launcher::launch_if_asked;
 use crate::peers::Agents;
 
 /// Messages that may wait between a producer and the connection.
-const QUEUE_LENGTH: usize = 4;
+const QUEUE_LENGTH: usize = 2;
 
+type Reply<T> = Result<Response<T>, Status>;
 type Replies<T> = ReceiverStream<Result<T, Status>>;
+
+fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}
 
 pub(crate) struct Service {
     agents: Arc<Agents>,
     children: Children,
-    launcher: Launcher,
+    commands: Commands,
+    contexts: Contexts,
+    files: Files,
     entry: Mutex<Option<Vec<String>>>,
 }
 
 impl Service {
-    pub(crate) fn new(id: SandboxId, agents: Arc<Agents>) -> anyhow::Result<Self> {
+    pub(crate) fn new(
+        id: SandboxId,
+        agents: Arc<Agents>,
+        confinement: Confinement,
+    ) -> anyhow::Result<Self> {
         let read = || anyhow::Ok(serde_json::from_slice(&std::fs::read(SETTINGS)?)?);
         let Settings { version, mut environment, entry } = read().context(SETTINGS)?;
         ensure!(
@@ -44,49 +61,186 @@ impl Service {
             "{SETTINGS}: expected version {}, found {version}",
             Settings::VERSION
         );
-        let entry = Mutex::new(Some(entry).filter(|entry| !entry.is_empty()));
         environment.insert("SEALROOM_SANDBOX_ID".to_owned(), id.to_string());
-        Ok(Self { agents, children: Children::start()?, launcher: Launcher(environment), entry })
+        let confinement = Arc::new(confinement);
+        let children = Children::start(Arc::clone(&confinement), environment)?;
+        Ok(Self {
+            agents,
+            commands: Commands::new(children.clone()),
+            contexts: Contexts::new(children.clone()),
+            children,
+            files: Files::new(confinement),
+            entry: Mutex::new(Some(entry).filter(|entry| !entry.is_empty())),
+        })
     }
 }
 
 #[tonic::async_trait]
 impl Sandbox for Service {
     type ExecStream = Replies<v1::ExecResponse>;
+    type AttachStream = Replies<v1::ExecResponse>;
     type ReadFileStream = Replies<v1::ReadFileResponse>;
+    type ListFolderStream = Replies<v1::ListFolderResponse>;
+    type WatchFolderStream = Replies<v1::FileEvent>;
+    type ForwardStream = Replies<v1::Forwarded>;
+    type RunCodeStream = Replies<v1::RunCodeResponse>;
 
-    async fn exec(
+    async fn exec(&self, request: Request<Streaming<v1::ExecRequest>>) -> Reply<Self::ExecStream> {
+        self.commands.exec(request.into_inner()).await.map(Response::new)
+    }
+
+    async fn attach(&self, request: Request<v1::AttachRequest>) -> Reply<Self::AttachStream> {
+        self.commands.attach(request.into_inner()).map(Response::new)
+    }
+
+    async fn list_commands(
         &self,
-        request: Request<Streaming<v1::ExecRequest>>,
-    ) -> Result<Response<Self::ExecStream>, Status> {
-        exec::start(self, request.into_inner()).await.map(Response::new)
+        _: Request<v1::ListCommandsRequest>,
+    ) -> Reply<v1::ListCommandsResponse> {
+        Ok(Response::new(v1::ListCommandsResponse { commands: self.commands.list() }))
+    }
+
+    async fn send_input(
+        &self,
+        request: Request<v1::SendInputRequest>,
+    ) -> Reply<v1::SendInputResponse> {
+        let v1::SendInputRequest { command_id, data, end } = request.into_inner();
+        self.commands
+            .get(command_id)?
+            .send_input(&data, end)
+            .await
+            .map(|()| Response::new(v1::SendInputResponse {}))
+    }
+
+    async fn send_signal(
+        &self,
+        request: Request<v1::SendSignalRequest>,
+    ) -> Reply<v1::SendSignalResponse> {
+        let v1::SendSignalRequest { command_id, signal } = request.into_inner();
+        self.commands
+            .get(command_id)?
+            .signal(signal)
+            .map(|()| Response::new(v1::SendSignalResponse {}))
+    }
+
+    async fn resize_terminal(
+        &self,
+        request: Request<v1::ResizeTerminalRequest>,
+    ) -> Reply<v1::ResizeTerminalResponse> {
+        let v1::ResizeTerminalRequest { command_id, size } = request.into_inner();
+        self.commands
+            .get(command_id)?
+            .resize(size.unwrap_or_default())
+            .map(|()| Response::new(v1::ResizeTerminalResponse {}))
     }
 
     async fn write_file(
         &self,
         request: Request<Streaming<v1::WriteFileRequest>>,
-    ) -> Result<Response<v1::WriteFileResponse>, Status> {
-        files::write(request.into_inner()).await.map(|()| Response::new(v1::WriteFileResponse {}))
+    ) -> Reply<v1::WriteFileResponse> {
+        self.files
+            .write(request.into_inner())
+            .await
+            .map(|()| Response::new(v1::WriteFileResponse {}))
     }
 
     async fn read_file(
         &self,
         request: Request<v1::ReadFileRequest>,
-    ) -> Result<Response<Self::ReadFileStream>, Status> {
-        Ok(Response::new(files::read(request.into_inner().path)))
+    ) -> Reply<Self::ReadFileStream> {
+        Ok(Response::new(self.files.read(request.into_inner().path)))
+    }
+
+    async fn stat_file(&self, request: Request<v1::StatFileRequest>) -> Reply<v1::FileEntry> {
+        self.files.stat(request.into_inner().path).await.map(Response::new)
+    }
+
+    async fn list_folder(
+        &self,
+        request: Request<v1::ListFolderRequest>,
+    ) -> Reply<Self::ListFolderStream> {
+        Ok(Response::new(self.files.list(request.into_inner().path)))
+    }
+
+    async fn make_folder(
+        &self,
+        request: Request<v1::MakeFolderRequest>,
+    ) -> Reply<v1::MakeFolderResponse> {
+        self.files
+            .make_folder(request.into_inner().path)
+            .await
+            .map(|()| Response::new(v1::MakeFolderResponse {}))
+    }
+
+    async fn move_file(
+        &self,
+        request: Request<v1::MoveFileRequest>,
+    ) -> Reply<v1::MoveFileResponse> {
+        self.files
+            .rename(request.into_inner())
+            .await
+            .map(|()| Response::new(v1::MoveFileResponse {}))
+    }
+
+    async fn remove_file(
+        &self,
+        request: Request<v1::RemoveFileRequest>,
+    ) -> Reply<v1::RemoveFileResponse> {
+        self.files
+            .remove(request.into_inner())
+            .await
+            .map(|()| Response::new(v1::RemoveFileResponse {}))
+    }
+
+    async fn watch_folder(
+        &self,
+        request: Request<v1::WatchFolderRequest>,
+    ) -> Reply<Self::WatchFolderStream> {
+        Ok(Response::new(self.files.watch(request.into_inner())))
+    }
+
+    async fn forward(
+        &self,
+        request: Request<Streaming<v1::Forwarded>>,
+    ) -> Reply<Self::ForwardStream> {
+        ports::forward(request.into_inner()).await.map(Response::new)
+    }
+
+    async fn run_code(&self, request: Request<v1::RunCodeRequest>) -> Reply<Self::RunCodeStream> {
+        self.contexts.run(request.into_inner()).map(Response::new)
+    }
+
+    async fn list_code_contexts(
+        &self,
+        _: Request<v1::ListCodeContextsRequest>,
+    ) -> Reply<v1::ListCodeContextsResponse> {
+        Ok(Response::new(v1::ListCodeContextsResponse { contexts: self.contexts.names() }))
+    }
+
+    async fn remove_code_context(
+        &self,
+        request: Request<v1::RemoveCodeContextRequest>,
+    ) -> Reply<v1::RemoveCodeContextResponse> {
+        self.contexts
+            .remove(&request.get_ref().context)
+            .map(|()| Response::new(v1::RemoveCodeContextResponse {}))
+    }
+
+    async fn get_usage(&self, _: Request<v1::GetUsageRequest>) -> Reply<v1::Usage> {
+        Ok(Response::new(cgroups::usage()?))
     }
 
     async fn list_agents(
         &self,
         request: Request<v1::ListAgentsRequest>,
-    ) -> Result<Response<v1::ListAgentsResponse>, Status> {
+    ) -> Reply<v1::ListAgentsResponse> {
         agents::list(&self.agents, request.into_inner()).await.map(Response::new)
     }
 
     async fn call_agent(
         &self,
         request: Request<v1::CallAgentRequest>,
-    ) -> Result<Response<v1::CallAgentResponse>, Status> {
+    ) -> Reply<v1::CallAgentResponse> {
         agents::call(&self.agents, request.into_inner()).await.map(Response::new)
     }
 }

@@ -2,12 +2,12 @@
 
 mod facts;
 
-use anyhow::ensure;
+use anyhow::{Context, ensure};
 use sealroom_image::Backend::{self, Emulated, Kvm, Snp, SnpOvmf};
 use serde::Serialize;
 
-pub(crate) use self::facts::Facts;
-use crate::capacity::Limits;
+use self::facts::Facts;
+use crate::vms::Amounts;
 
 const FIRST_SNP_KERNEL: [u32; 2] = [6, 11];
 const FIRST_SNP_FIRMWARE: (u8, u8) = (1, 51);
@@ -35,7 +35,11 @@ struct Finding {
 }
 
 impl Fitness {
-    pub(crate) fn of(facts: &Facts) -> Self {
+    pub(crate) fn of_this_machine() -> anyhow::Result<Self> {
+        Ok(Self::of(&Facts::gather().context("cannot examine this machine")?))
+    }
+
+    fn of(facts: &Facts) -> Self {
         let findings = findings(facts);
         let works = |backend: &Backend| {
             findings.iter().all(|it| it.cure.is_none() || !it.needed_by.contains(backend))
@@ -54,7 +58,7 @@ impl Fitness {
         backend: Backend,
         vms: u16,
         memory_mib: Option<u32>,
-    ) -> anyhow::Result<Limits> {
+    ) -> anyhow::Result<Amounts> {
         // The configuration names its own QEMU.
         let faults =
             self.findings.iter().filter(|it| it.needed_by.contains(&backend) && it.name != "qemu");
@@ -66,13 +70,12 @@ impl Fitness {
             "this machine cannot run the backend {backend}: {}",
             faults.join("; ")
         );
-        if !HARDWARE.contains(&backend) {
-            return Ok(Limits { vms, memory_mib: memory_mib.unwrap_or(u32::MAX) });
-        }
+        let asids = if HARDWARE.contains(&backend) { self.asids } else { u32::MAX };
         // An SEV-SNP guest takes all its RAM as it boots, and none of it can be swapped out.
-        Ok(Limits {
-            vms: vms.min(self.asids.try_into().unwrap_or(u16::MAX)),
-            memory_mib: memory_mib.unwrap_or(self.memory_mib / 8 * 7),
+        Ok(Amounts {
+            vms: asids.min(vms.into()).into(),
+            vcpus: u64::MAX,
+            memory_mib: memory_mib.unwrap_or(self.memory_mib / 8 * 7).into(),
         })
     }
 }

@@ -22,6 +22,7 @@ struct Sandbox {
     workload: WorkloadName,
     attester_key: Sha256Digest,
     enrolled_at: i64,
+    ends_at: i64,
     epoch: usize,
     claimant: Option<ClientName>,
     /// The certificates that claimed or entered it.
@@ -48,6 +49,7 @@ impl Replay {
 
     pub(super) fn change_sandbox(&mut self, event: &Event, at: Timestamp) -> Result<(), Fault> {
         let (Event::Claimed { by, sandbox: id, workload, .. }
+        | Event::Extended { by, sandbox: id, workload, .. }
         | Event::Revoked { by, sandbox: id, workload }) = event
         else {
             return Ok(());
@@ -55,7 +57,7 @@ impl Replay {
         let mut sandbox = self.sandbox(*id)?.ok_or_else(|| broken("its sandbox never enrolled"))?;
         require(sandbox.workload == *workload, "its sandbox is of another workload")?;
         let client = self.domain.standing(by, USERS, at)?;
-        if let Event::Claimed { attester_key, signature, .. } = event {
+        if let Event::Claimed { attester_key, signature, until, .. } = event {
             require(!self.domain.is_held, "a restore is not confirmed yet")?;
             require(
                 sandbox.claimant.is_none() && !sandbox.is_revoked,
@@ -77,11 +79,18 @@ impl Replay {
             claim.verify(&self.domain.anchor, &client, &signature.0).map_err(broken)?;
             sandbox.claimant = Some(by.client.clone());
             sandbox.entered_by.push(by.key);
+            sandbox.ends_at = until.unix();
         } else {
             let may = client.label().role == Role::Administrator
                 || sandbox.claimant.as_ref() == Some(&by.client);
-            require(may, "its client may not kill that sandbox")?;
-            sandbox.is_revoked = true;
+            require(may, "its client may not change that sandbox")?;
+            match event {
+                Event::Extended { until, .. } => {
+                    require(at.unix() < sandbox.ends_at, "its sandbox had expired")?;
+                    sandbox.ends_at = until.unix();
+                }
+                _ => sandbox.is_revoked = true,
+            }
         }
         self.keep(*id, &sandbox)
     }
@@ -123,6 +132,7 @@ impl Replay {
                     workload: recorded.workload.clone(),
                     attester_key: appraised.attester_key,
                     enrolled_at: at.unix(),
+                    ends_at: i64::MAX,
                     epoch: self.domain.epochs.len(),
                     claimant: None,
                     entered_by: Vec::new(),
@@ -240,6 +250,7 @@ fn objection(
             Some("its sandbox belongs to another attester")
         }
         _ if sandbox.is_revoked => Some("its sandbox was killed"),
+        _ if at.unix() >= sandbox.ends_at => Some("its sandbox had expired"),
         Some(claimant) if !workload.allows(claimant) => {
             Some("its claimant could no longer use the workload")
         }

@@ -85,7 +85,9 @@ impl Replay {
         self.attachments.named_by(event)?;
         match (event, event.appraisal()) {
             (_, Some(appraisal)) => self.judge(event, appraisal, *at, row),
-            (Event::Claimed { .. } | Event::Revoked { .. }, _) => self.change_sandbox(event, *at),
+            (Event::Claimed { .. } | Event::Extended { .. } | Event::Revoked { .. }, _) => {
+                self.change_sandbox(event, *at)
+            }
             _ => self.domain.change(event, *at, row),
         }
     }

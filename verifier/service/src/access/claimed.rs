@@ -51,7 +51,8 @@ impl Claimed {
 
     /// When all that is issued on this evidence expires.
     pub(crate) fn until(&self) -> Timestamp {
-        self.attested_at.plus(self.workload().definition.identity.lifetime())
+        let until = self.attested_at.plus(self.workload().definition.identity.lifetime());
+        self.sandbox().and_then(|sandbox| sandbox.ends_at).map_or(until, |end| end.min(until))
     }
 
     /// Comes first, so that a stranger's word leads to no file and no signature check.

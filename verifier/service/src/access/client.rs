@@ -24,6 +24,7 @@ pub(crate) enum Action<'a> {
     Claim(&'a Workload),
     List,
     View(&'a Sandbox),
+    Extend(&'a Sandbox),
     Revoke(&'a Sandbox),
     /// Connect to it, which gives it the workload's secrets.
     Enter(&'a Sandbox),
@@ -84,7 +85,7 @@ impl Caller {
             Action::Read(workload) => self.administers() || uses(workload),
             Action::Claim(workload) => uses(workload),
             Action::List => role.uses_sandboxes(),
-            Action::View(sandbox) | Action::Revoke(sandbox) => {
+            Action::View(sandbox) | Action::Extend(sandbox) | Action::Revoke(sandbox) => {
                 self.administers() || claimed(sandbox)
             }
             Action::Enter(sandbox) => claimed(sandbox) && uses(&sandbox.workload),
@@ -124,6 +125,7 @@ impl std::fmt::Display for Action<'_> {
             }
             Self::List => f.write_str("list sandboxes"),
             Self::View(sandbox) | Self::Prove(sandbox) => write!(f, "see sandbox {}", sandbox.id),
+            Self::Extend(sandbox) => write!(f, "extend sandbox {}", sandbox.id),
             Self::Revoke(sandbox) => write!(f, "kill sandbox {}", sandbox.id),
             Self::Enter(sandbox) => {
                 write!(f, "enter sandbox {}: only its claimant may", sandbox.id)

@@ -8,7 +8,7 @@ use sealroom_handshake::{Attested, BoundEvidence};
 use sealroom_identity::{Anchor, SandboxId};
 
 use crate::error::Error;
-use crate::store::{Sandbox, Tx, Workload};
+use crate::store::{RENEWAL_INTERVAL, Sandbox, Tx, Workload};
 
 /// Evidence says what was true at its handshake, so a connection must not live on it for long.
 const MAX_EVIDENCE_AGE: Duration = Duration::from_secs(600);
@@ -96,6 +96,9 @@ impl GuestConnection {
             if sandbox.revoked {
                 return refuse("this sandbox was killed");
             }
+            if sandbox.has_expired(tx.now) {
+                return refuse("this sandbox's lifetime is over");
+            }
             // The claimant may hold a connection open, which only the guest's end closes.
             if sandbox.claimant.as_ref().is_some_and(|name| !workload.allows(name)) {
                 return refuse("this sandbox's claimant may no longer use its workload");
@@ -125,6 +128,15 @@ impl Guest {
 
     pub(crate) fn workload(&self) -> &Workload {
         &self.workload
+    }
+
+    /// When it must attest again, so that it hears of its end in time.
+    pub(crate) fn renew_after(&self, now: Timestamp) -> Duration {
+        let left = self
+            .sandbox()
+            .and_then(|sandbox| sandbox.ends_at)
+            .map_or(Duration::MAX, |end| end.since(now));
+        RENEWAL_INTERVAL.min(self.workload.definition.identity.lifetime() / 3).min(left)
     }
 
     /// `None` before it first enrols.

@@ -21,6 +21,7 @@ const METHODS: &[(&str, &[Role])] = &[
     ("sealroom.v1.Verifier/ClaimSandbox", USERS),
     ("sealroom.v1.Verifier/GetSandbox", USERS),
     ("sealroom.v1.Verifier/ListSandboxes", USERS),
+    ("sealroom.v1.Verifier/ExtendSandbox", USERS),
     ("sealroom.v1.Verifier/GetIdentity", USERS),
     ("sealroom.v1.Verifier/RevokeSandbox", USERS),
     ("sealroom.v1.Verifier/GetRefusal", USERS),

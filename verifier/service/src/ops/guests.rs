@@ -26,6 +26,7 @@ pub(crate) struct Enrolled {
 
 pub(crate) struct Admitted {
     pub(crate) revision: u64,
+    pub(crate) renew_after: Duration,
     pub(crate) names: Vec<SecretName>,
     pub(crate) secrets: Vec<(SecretName, SecretValue)>,
 }
@@ -78,7 +79,7 @@ impl Verifier {
                 .certify(attested.key(), terms)
                 .map_err(Error::internal)?,
             endorsements: attested.endorsements().to_der(),
-            renew_after: RENEWAL_INTERVAL.min(guest.workload().definition.identity.lifetime() / 3),
+            renew_after: guest.renew_after(now),
             secrets_revision,
         })
     }
@@ -134,6 +135,7 @@ impl Verifier {
     fn open(&self, release: &Durable<Release>) -> Result<Admitted, Error> {
         Ok(Admitted {
             revision: release.revision(),
+            renew_after: release.renew_after(),
             names: release.names().to_vec(),
             secrets: self.vault.open(release)?,
         })

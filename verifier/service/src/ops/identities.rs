@@ -88,6 +88,7 @@ impl Verifier {
             caller.authorise(tx, Action::View(&sandbox))?;
             let cause = match (sandbox.revoked, &sandbox.claimant) {
                 (true, _) => "it was killed",
+                _ if sandbox.has_expired(now) => "its lifetime is over",
                 (false, None) => "nobody has claimed it",
                 (false, Some(_)) => "it has not attested under its workload's policy lately",
             };

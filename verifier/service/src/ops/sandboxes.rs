@@ -1,5 +1,7 @@
 //! What clients do with sandboxes.
 
+use std::time::Duration;
+
 use sealroom_appraisal::Check;
 use sealroom_formats::Timestamp;
 use sealroom_identity::{Claim, SandboxId, WorkloadName};
@@ -7,9 +9,43 @@ use sealroom_identity::{Claim, SandboxId, WorkloadName};
 use super::Verifier;
 use crate::access::{Action, Caller};
 use crate::error::Error;
-use crate::store::{Durable, Sandbox};
+use crate::store::{ClaimTerms, Durable, Sandbox};
 
 const PAGE_SIZE: usize = 200;
+const DEFAULT_LIFETIME: Duration = Duration::from_hours(1);
+const MAX_LIFETIME: Duration = Duration::from_hours(30 * 24);
+
+fn end_of(lifetime: Duration, now: Timestamp) -> Result<Timestamp, Error> {
+    if lifetime.is_zero() || lifetime > MAX_LIFETIME {
+        return Err(Error::Invalid(format!(
+            "expected a lifetime of 1 to {} seconds, found {}",
+            MAX_LIFETIME.as_secs(),
+            lifetime.as_secs()
+        )));
+    }
+    Ok(now.plus(lifetime))
+}
+
+fn is_plain(text: &str, most: usize) -> bool {
+    text.len() <= most && !text.contains(char::is_control)
+}
+
+fn check_request_id(id: Option<&str>) -> Result<(), Error> {
+    id.is_none_or(|id| is_plain(id, 128)).then_some(()).ok_or_else(|| {
+        Error::Invalid("expected a request ID of at most 128 bytes, on one line".to_owned())
+    })
+}
+
+fn check_limits(ClaimTerms { labels, request_id, .. }: &ClaimTerms) -> Result<(), Error> {
+    if labels.len() > 32
+        || !labels
+            .iter()
+            .all(|(key, value)| !key.is_empty() && is_plain(key, 63) && is_plain(value, 256))
+    {
+        return Err(Error::Invalid("expected at most 32 labels, with keys of 1 to 63 bytes and values of up to 256, each on one line".to_owned()));
+    }
+    check_request_id(request_id.as_deref())
+}
 
 impl Verifier {
     /// Returns the receipt of the claim too.
@@ -18,8 +54,11 @@ impl Verifier {
         caller: &Caller,
         claim: Claim,
         signature: &[u8],
+        terms: &ClaimTerms,
         now: Timestamp,
     ) -> Result<(Sandbox, String), Error> {
+        let until = check_limits(terms)
+            .and_then(|()| end_of(terms.lifetime.unwrap_or(DEFAULT_LIFETIME), now))?;
         let signed = claim.verify(&self.anchor, caller.certificate(), signature);
         let signed = signed.map_err(|error| Error::Denied(error.to_string()))?;
         let Claim { sandbox: id, attester_key, workload } = signed.claim();
@@ -38,7 +77,7 @@ impl Verifier {
                         "sandbox {id} enrolled with another attester key"
                     )));
                 }
-                tx.claim(&permit, &signed)?;
+                tx.claim(&permit, &signed, terms, until)?;
                 Ok((tx.sandbox(*id)?, tx.receipts(&self.log_key, *id, 0, 1)?.concat()))
             })
             .map(Durable::into_inner)
@@ -64,16 +103,46 @@ impl Verifier {
         &self,
         caller: &Caller,
         after: Option<SandboxId>,
-        include_revoked: bool,
+        include_ended: bool,
         now: Timestamp,
     ) -> Result<(Vec<Sandbox>, Option<SandboxId>), Error> {
         let page = self.store.read(now, |tx| {
             caller.authorise(tx, Action::List)?;
             let claimant = (!caller.administers()).then_some(caller.name());
-            tx.sandboxes_of(claimant, after, include_revoked, PAGE_SIZE)
+            tx.sandboxes_of(claimant, after, include_ended, PAGE_SIZE)
         })?;
         let next = page.get(PAGE_SIZE - 1).map(|last| last.id);
         Ok((page, next))
+    }
+
+    pub(crate) fn requested_sandbox(
+        &self,
+        caller: &Caller,
+        request_id: &str,
+        now: Timestamp,
+    ) -> Result<Option<Sandbox>, Error> {
+        check_request_id(Some(request_id))?;
+        self.store.read(now, |tx| {
+            caller
+                .authorise(tx, Action::List)
+                .and_then(|_| tx.requested_sandbox(caller.name(), request_id))
+        })
+    }
+
+    pub(crate) fn extend(
+        &self,
+        caller: &Caller,
+        id: SandboxId,
+        lifetime: Duration,
+        now: Timestamp,
+    ) -> Result<Sandbox, Error> {
+        let until = end_of(lifetime, now)?;
+        let extended = self.store.write(now, |tx| {
+            let sandbox = tx.sandbox(id)?;
+            tx.extend(&caller.authorise(tx, Action::Extend(&sandbox))?, &sandbox, until)?;
+            tx.sandbox(id)
+        });
+        extended.map(Durable::into_inner)
     }
 
     pub(crate) fn revoke(

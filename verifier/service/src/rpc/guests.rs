@@ -72,13 +72,20 @@ impl Attestation for Service {
         let guest = sealroom_rpc::peer::<GuestConnection>(&request)?;
         let v1::AdmitRequest { client_certificates, secrets_revision } = request.into_inner();
         let admit = move |verifier: &Verifier, now| {
-            let decision = match verifier.admit(&guest, &client_certificates, secrets_revision, now)
-            {
-                Ok(admitted) => Decision::Admitted(admission(admitted)),
-                Err(Error::Denied(reason)) => Decision::Refused(reason),
-                Err(error) => return Err(error),
-            };
-            Ok(v1::AdmitResponse { date: now.unix(), decision: Some(decision) })
+            let (renew_after, decision) =
+                match verifier.admit(&guest, &client_certificates, secrets_revision, now) {
+                    Ok(admitted) => {
+                        (admitted.renew_after.as_secs(), Decision::Admitted(admission(admitted)))
+                    }
+                    Err(Error::Denied(reason)) => (0, Decision::Refused(reason)),
+                    Err(error) => return Err(error),
+                };
+            let renew_after_seconds = renew_after.try_into().map_err(Error::internal)?;
+            Ok(v1::AdmitResponse {
+                date: now.unix(),
+                decision: Some(decision),
+                renew_after_seconds,
+            })
         };
         Ok(Response::new(blocking(&self.0, admit).await?))
     }
@@ -170,7 +177,7 @@ impl Attestation for Service {
     }
 }
 
-fn admission(Admitted { revision, names, secrets }: Admitted) -> v1::Admission {
+fn admission(Admitted { revision, names, secrets, .. }: Admitted) -> v1::Admission {
     let secrets = secrets
         .into_iter()
         .map(|(name, value)| v1::Secret { name: name.to_string(), value: Some(value) });

@@ -1,5 +1,7 @@
 //! The `Verifier` service.
 
+use std::time::Duration;
+
 use sealroom_formats::Sha256Digest;
 use sealroom_identity::{Claim, WorkloadName};
 use sealroom_proto::v1;
@@ -10,7 +12,7 @@ use super::{About, Reply, Service, public_key, views};
 use crate::access::Caller;
 use crate::error::Error;
 use crate::ops::Update;
-use crate::store::{Change, Definition, IdentityChange, IdentityRules, Workload};
+use crate::store::{Change, ClaimTerms, Definition, IdentityChange, IdentityRules, Workload};
 
 fn update(
     request: &mut Request<v1::UpdateWorkloadRequest>,
@@ -238,8 +240,14 @@ impl v1::verifier_server::Verifier for Service {
             workload: field("workload", &message.workload)?,
         };
         let signature = message.signature.clone();
+        let terms = ClaimTerms {
+            lifetime: Some(Duration::from_secs(message.lifetime_seconds.into()))
+                .filter(|it| !it.is_zero()),
+            labels: message.labels.clone(),
+            request_id: optional_field("request_id", &message.request_id)?,
+        };
         self.answer(&request, About::Sandbox(claim.sandbox), move |verifier, caller, now| {
-            let (sandbox, receipt) = verifier.claim(caller, claim, &signature, now)?;
+            let (sandbox, receipt) = verifier.claim(caller, claim, &signature, &terms, now)?;
             Ok(v1::SandboxRecord { receipt, ..views::sandbox(&sandbox, &verifier.anchor, now) })
         })
         .await
@@ -256,6 +264,20 @@ impl v1::verifier_server::Verifier for Service {
                 checks: views::checks(&checks),
                 ..views::sandbox(&sandbox, &verifier.anchor, now)
             })
+        })
+        .await
+    }
+
+    async fn extend_sandbox(
+        &self,
+        request: Request<v1::ExtendSandboxRequest>,
+    ) -> Reply<v1::SandboxRecord> {
+        let (id, lifetime) = (
+            field("sandbox_id", &request.get_ref().sandbox_id)?,
+            Duration::from_secs(request.get_ref().lifetime_seconds.into()),
+        );
+        self.answer(&request, About::Sandbox(id), move |verifier, caller, now| {
+            Ok(views::sandbox(&verifier.extend(caller, id, lifetime, now)?, &verifier.anchor, now))
         })
         .await
     }
@@ -280,10 +302,17 @@ impl v1::verifier_server::Verifier for Service {
         &self,
         request: Request<v1::ListSandboxesRequest>,
     ) -> Reply<v1::ListSandboxesResponse> {
-        let v1::ListSandboxesRequest { page, include_ended } = request.get_ref().clone();
+        let v1::ListSandboxesRequest { page, include_ended, labels, request_id } =
+            request.get_ref().clone();
         let after = optional_field("page", &page)?;
         self.answer(&request, About::Domain, move |verifier, caller, now| {
-            let (page, next) = verifier.sandboxes(caller, after, include_ended, now)?;
+            let (mut page, next) = match &*request_id {
+                "" => verifier.sandboxes(caller, after, include_ended, now)?,
+                id => (Vec::from_iter(verifier.requested_sandbox(caller, id, now)?), None),
+            };
+            page.retain(|sandbox| {
+                labels.iter().all(|(key, value)| sandbox.labels.get(key) == Some(value))
+            });
             let summary = |sandbox| views::sandbox(sandbox, &verifier.anchor, now);
             Ok(v1::ListSandboxesResponse {
                 sandboxes: page.iter().map(summary).collect(),

@@ -72,6 +72,8 @@ fn series(series: &Series) -> v1::Series {
 pub(super) fn sandbox(sandbox: &Sandbox, anchor: &Anchor, now: Timestamp) -> v1::SandboxRecord {
     let state = if sandbox.revoked {
         v1::SandboxState::Killed
+    } else if sandbox.has_expired(now) {
+        v1::SandboxState::Expired
     } else if now.since(sandbox.attested_at) > SILENCE {
         v1::SandboxState::Silent
     } else if sandbox.claimant.is_some() {
@@ -89,6 +91,8 @@ pub(super) fn sandbox(sandbox: &Sandbox, anchor: &Anchor, now: Timestamp) -> v1:
         simulated: anchor.simulated,
         enrolled_at: sandbox.enrolled_at.unix(),
         attested_at: sandbox.attested_at.unix(),
+        ends_at: sandbox.ends_at.map_or(0, Timestamp::unix),
+        labels: sandbox.labels.clone(),
         ..Default::default()
     }
 }

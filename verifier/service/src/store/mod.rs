@@ -24,7 +24,7 @@ use sealroom_formats::Timestamp;
 pub(crate) use self::clients::ClientCertificate;
 pub(crate) use self::identities::Identity;
 pub(crate) use self::identity_rules::{IdentityChange, IdentityRules, MAX_IDENTITY_LIFETIME};
-pub(crate) use self::sandboxes::{RENEWAL_INTERVAL, SILENCE, Sandbox};
+pub(crate) use self::sandboxes::{ClaimTerms, RENEWAL_INTERVAL, SILENCE, Sandbox};
 pub(crate) use self::secrets::{KeptSecret, Release};
 pub(crate) use self::series::{Change, Series};
 pub(crate) use self::workloads::{Definition, Version, Workload};

@@ -1,5 +1,6 @@
 //! Sandboxes: enrolled, claimed, revoked.
 
+use std::collections::BTreeMap;
 use std::time::Duration;
 
 use sealroom_audit::record::{Bytes, Event};
@@ -15,6 +16,7 @@ use crate::error::Error;
 pub(crate) const RENEWAL_INTERVAL: Duration = Duration::from_secs(300);
 /// A sandbox that has not attested for this long no longer counts as live.
 pub(crate) const SILENCE: Duration = RENEWAL_INTERVAL.saturating_mul(2);
+const LIVE: &str = "revoked = 0 AND attested_at >= $1 AND (ends_at > $2 OR ends_at IS NULL)";
 const SELECT: &str = "SELECT * FROM sandboxes JOIN workloads ON workload = name";
 
 #[derive(Debug, Clone)]
@@ -30,9 +32,24 @@ pub(crate) struct Sandbox {
     pub(crate) attested_at: Timestamp,
     /// The record of that attestation.
     pub(crate) record: u64,
+    /// `None` until it is claimed.
+    pub(crate) ends_at: Option<Timestamp>,
+    pub(crate) labels: BTreeMap<String, String>,
+}
+
+/// What a client asks for with its claim.
+#[derive(Default)]
+pub(crate) struct ClaimTerms {
+    pub(crate) lifetime: Option<Duration>,
+    pub(crate) labels: BTreeMap<String, String>,
+    pub(crate) request_id: Option<String>,
 }
 
 impl Sandbox {
+    pub(crate) fn has_expired(&self, now: Timestamp) -> bool {
+        self.ends_at.is_some_and(|end| now >= end)
+    }
+
     fn from_row(row: &Row) -> Result<Self, Error> {
         Ok(Self {
             id: row.parsed("id")?,
@@ -44,6 +61,8 @@ impl Sandbox {
             enrolled_at: row.time("enrolled_at")?,
             attested_at: row.time("attested_at")?,
             record: row.get("audit")?,
+            ends_at: row.get::<Option<i64>>("ends_at")?.map(|_| row.time("ends_at")).transpose()?,
+            labels: row.json("labels")?,
         })
     }
 }
@@ -64,18 +83,42 @@ impl Tx<'_> {
         &self,
         claimant: Option<&ClientName>,
         after: Option<SandboxId>,
-        include_revoked: bool,
+        include_ended: bool,
         limit: usize,
     ) -> Result<Vec<Sandbox>, Error> {
         let query = format!(
-            "{SELECT} WHERE claimant = coalesce($1, claimant) AND id > $2 AND revoked <= $3 ORDER BY id LIMIT $4"
+            "{SELECT} WHERE claimant = coalesce($1, claimant) AND id > $2
+             AND revoked <= $3 AND ends_at > $5 ORDER BY id LIMIT $4"
         );
         let after = after.map(|id| id.to_string()).unwrap_or_default();
         self.rows(
             &query,
-            params![claimant.map(ClientName::as_str), after, include_revoked, limit],
+            params![
+                claimant.map(ClientName::as_str),
+                after,
+                include_ended,
+                limit,
+                if include_ended { 0 } else { self.now.unix() }
+            ],
             Sandbox::from_row,
         )
+    }
+
+    pub(crate) fn requested_sandbox(
+        &self,
+        claimant: &ClientName,
+        request_id: &str,
+    ) -> Result<Option<Sandbox>, Error> {
+        let query = format!(
+            "{SELECT} WHERE claimant = $1 AND request_id = $2 AND revoked = 0 AND ends_at > $3"
+        );
+        Ok(self
+            .rows(
+                &query,
+                params![claimant.as_str(), request_id, self.now.unix()],
+                Sandbox::from_row,
+            )?
+            .pop())
     }
 
     /// Each with the record of its latest attestation.
@@ -83,16 +126,18 @@ impl Tx<'_> {
         &self,
         workload: &WorkloadName,
     ) -> Result<Vec<(SandboxId, u64)>, Error> {
-        let query = "SELECT id, audit FROM sandboxes WHERE revoked = 0 AND attested_at >= $1 AND workload = $2";
-        self.rows(query, params![self.now.minus(SILENCE).unix(), workload.as_str()], |row| {
-            Ok((row.parsed("id")?, row.get("audit")?))
-        })
+        let query = &format!("SELECT id, audit FROM sandboxes WHERE {LIVE} AND workload = $3");
+        self.rows(
+            query,
+            params![self.now.minus(SILENCE).unix(), self.now.unix(), workload.as_str()],
+            |row| Ok((row.parsed("id")?, row.get("audit")?)),
+        )
     }
 
     pub(crate) fn count_live_sandboxes(&self) -> Result<i64, Error> {
         self.value(
-            "SELECT count(*) FROM sandboxes WHERE revoked = 0 AND attested_at >= $1",
-            params![self.now.minus(SILENCE).unix()],
+            &format!("SELECT count(*) FROM sandboxes WHERE {LIVE}"),
+            params![self.now.minus(SILENCE).unix(), self.now.unix()],
         )
     }
 
@@ -104,7 +149,7 @@ impl Tx<'_> {
             None => Event::Enrolled { appraisal },
         })?;
         self.execute(
-            "INSERT INTO sandboxes VALUES ($1, $2, NULL, 0, $3, $4, $5, $5, $6)
+            "INSERT INTO sandboxes VALUES ($1, $2, NULL, 0, $3, $4, $5, $5, $6, NULL, '{}', NULL)
              ON CONFLICT (id) DO UPDATE SET attested_at = $5, audit = $6",
             params![
                 attested.sandbox_id().to_string(),
@@ -118,11 +163,29 @@ impl Tx<'_> {
         .map(drop)
     }
 
-    pub(crate) fn claim(&self, permit: &Permit<'_>, signed: &SignedClaim) -> Result<(), Error> {
+    pub(crate) fn claim(
+        &self,
+        permit: &Permit<'_>,
+        signed: &SignedClaim,
+        terms: &ClaimTerms,
+        until: Timestamp,
+    ) -> Result<(), Error> {
         let Claim { sandbox, attester_key, workload } = signed.claim().clone();
+        if let Some(request_id) = &terms.request_id
+            && let Some(other) = self.requested_sandbox(&permit.actor().client, request_id)?
+        {
+            return Err(Error::Conflict(format!("this request already has sandbox {}", other.id)));
+        }
         let changed = self.execute(
-            "UPDATE sandboxes SET claimant = $1 WHERE id = $2 AND claimant IS NULL AND revoked = 0",
-            params![permit.actor().client.as_str(), sandbox.to_string()],
+            "UPDATE sandboxes SET claimant = $1, ends_at = $3, labels = $4, request_id = $5
+             WHERE id = $2 AND claimant IS NULL AND revoked = 0",
+            params![
+                permit.actor().client.as_str(),
+                sandbox.to_string(),
+                until.unix(),
+                serde_json::to_string(&terms.labels)?,
+                terms.request_id.as_deref()
+            ],
         )?;
         if changed != 1 {
             return Err(Error::Conflict(format!("sandbox {sandbox} is already claimed or killed")));
@@ -135,8 +198,36 @@ impl Tx<'_> {
             workload,
             attester_key,
             signature,
+            until,
         })
         .map(drop)
+    }
+
+    pub(crate) fn extend(
+        &self,
+        permit: &Permit<'_>,
+        sandbox: &Sandbox,
+        until: Timestamp,
+    ) -> Result<(), Error> {
+        if sandbox.revoked || sandbox.ends_at.is_none() || sandbox.has_expired(self.now) {
+            return Err(Error::Conflict(format!(
+                "sandbox {} has ended, or was never claimed",
+                sandbox.id
+            )));
+        }
+        if self.execute(
+            "UPDATE sandboxes SET ends_at = $2 WHERE id = $1 AND ends_at < $2",
+            params![sandbox.id.to_string(), until.unix()],
+        )? == 1
+        {
+            self.record(Event::Extended {
+                by: permit.actor(),
+                sandbox: sandbox.id,
+                workload: sandbox.workload.name.clone(),
+                until,
+            })?;
+        }
+        Ok(())
     }
 
     pub(crate) fn revoke(&self, permit: &Permit<'_>, sandbox: &Sandbox) -> Result<(), Error> {

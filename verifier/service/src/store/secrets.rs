@@ -1,5 +1,7 @@
 //! The sealed versions of secrets, and the record that comes before their release.
 
+use std::time::Duration;
+
 use sealroom_audit::record::{Appraisal, Event, SecretChange, SecretVersion};
 use sealroom_formats::Timestamp;
 use sealroom_identity::{SecretName, WorkloadName};
@@ -18,6 +20,7 @@ const MAX_VERSIONS_KEPT: usize = 10;
 pub(crate) struct Release {
     workload: WorkloadName,
     revision: u64,
+    renew_after: Duration,
     names: Vec<SecretName>,
     secrets: Vec<(SecretVersion, Sealed)>,
 }
@@ -30,6 +33,10 @@ impl Release {
     /// The revision that the guest holds once it has these.
     pub(crate) fn revision(&self) -> u64 {
         self.revision
+    }
+
+    pub(crate) fn renew_after(&self) -> Duration {
+        self.renew_after
     }
 
     /// All that it should hold then.
@@ -224,6 +231,7 @@ impl Tx<'_> {
         Ok(Release {
             workload: workload.clone(),
             revision: self.secrets_revision(workload)?,
+            renew_after: guest.renew_after(self.now),
             names,
             secrets,
         })

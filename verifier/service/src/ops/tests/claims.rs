@@ -38,7 +38,13 @@ fn a_faulty_claim_is_refused_and_uses_nothing_up() {
     refused(scene.claim(&scene.client("stranger"), vm.claim()), Error::Denied, "may not use");
     for (signed, signer) in [(vm.claim(), &scene.owner), (other_workload, user)] {
         let signature = signed.sign(&scene.verifier.anchor, signer.credentials.key()).unwrap();
-        let claimed = scene.verifier.claim(&user.caller, vm.claim(), &signature, scene.now);
+        let claimed = scene.verifier.claim(
+            &user.caller,
+            vm.claim(),
+            &signature,
+            &Default::default(),
+            scene.now,
+        );
         refused(claimed, Error::Denied, "not signed by the calling client");
     }
     assert_eq!(scene.claim(user, vm.claim()).unwrap().claimant.as_ref(), Some(user.caller.name()));

@@ -6,6 +6,7 @@ mod endorsements;
 mod federation;
 mod guests;
 mod identities;
+mod lifetimes;
 mod peers;
 mod policies;
 mod replay;

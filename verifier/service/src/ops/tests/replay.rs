@@ -207,6 +207,7 @@ fn a_wrong_decision_is_caught_though_the_owner_signed_it() {
         ("enrolled", "/appraisal/returning", json!(true), "records that are lost"),
         ("enrolled", "/event", json!("renewed"), "never enrolled"),
         ("renewed", "/event", json!("enrolled"), "had enrolled before"),
+        ("claimed", "/until", json!(scene.now), "had expired"),
         ("claimed", "/by", owner.clone(), "not signed by"),
         ("claimed", "/workload", json!("other"), "another workload"),
         ("claimed", "/attester_key", of("founded", "/verifier_key"), "another key"),

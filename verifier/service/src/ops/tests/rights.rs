@@ -38,7 +38,7 @@ fn each_operation_is_open_to_just_these_clients() {
     };
 
     type Operation<'a> = &'a dyn Fn(&Client) -> Result<(), Error>;
-    let operations: [(&str, Operation<'_>, &str); 15] = [
+    let operations: [(&str, Operation<'_>, &str); 16] = [
         ("create", &create, "owner administrator"),
         (
             "replace",
@@ -103,6 +103,11 @@ fn each_operation_is_open_to_just_these_clients() {
             "owner administrator",
         ),
         ("clients", &|it| verifier.clients(&it.caller, None, now).map(drop), "owner administrator"),
+        (
+            "extend",
+            &|it| verifier.extend(&it.caller, vm.id(), Duration::from_secs(9000), now).map(drop),
+            "owner user administrator",
+        ),
         ("enter", &|it| scene.admit(&guest, it).map(drop), "user"),
         (
             "kill",
@@ -235,7 +240,8 @@ fn pages_list_every_visible_sandbox_once() {
     scene.execute(
         "WITH RECURSIVE n(i) AS (SELECT 1 UNION SELECT i + 1 FROM n WHERE i < 450)
          INSERT INTO sandboxes SELECT '0000000000000000000000000000' || (1000 + i), workload,
-             CASE WHEN i > 440 THEN 'user' ELSE 'owner' END, i % 2, attester_key, measurement, 0, 0, audit
+             CASE WHEN i > 440 THEN 'user' ELSE 'owner' END, i % 2, attester_key, measurement, 0, 0, audit,
+             9999999999, labels, request_id
          FROM n, sandboxes",
     );
     for (client, include_revoked, expected) in [

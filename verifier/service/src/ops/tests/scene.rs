@@ -28,7 +28,7 @@ use crate::error::Error;
 use crate::installation::{self, Founding, Installation, Unlocked};
 use crate::ops::identities::Bundles;
 use crate::ops::{Admitted, Verifier};
-use crate::store::{Definition, Sandbox, Workload};
+use crate::store::{ClaimTerms, Definition, Sandbox, Workload};
 
 const MEASUREMENT: [u8; 48] = [1; 48];
 
@@ -169,8 +169,19 @@ impl Scene {
     }
 
     pub(super) fn claim(&self, client: &Client, claim: Claim) -> Result<Sandbox, Error> {
+        self.claim_on(client, claim, &ClaimTerms::default())
+    }
+
+    pub(super) fn claim_on(
+        &self,
+        client: &Client,
+        claim: Claim,
+        terms: &ClaimTerms,
+    ) -> Result<Sandbox, Error> {
         let signature = claim.sign(&self.verifier.anchor, client.credentials.key()).unwrap();
-        self.verifier.claim(&client.caller, claim, &signature, self.now).map(|(sandbox, _)| sandbox)
+        self.verifier
+            .claim(&client.caller, claim, &signature, terms, self.now)
+            .map(|(sandbox, _)| sandbox)
     }
 
     /// A guest of `job` that `user` has claimed.

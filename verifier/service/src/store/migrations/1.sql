@@ -87,8 +87,13 @@ CREATE TABLE sandboxes (
     enrolled_at INTEGER NOT NULL,
     attested_at INTEGER NOT NULL,
     -- The record of that attestation.
-    audit INTEGER NOT NULL REFERENCES audit
+    audit INTEGER NOT NULL REFERENCES audit,
+    -- These three come with the claim.
+    ends_at INTEGER,
+    labels TEXT NOT NULL,
+    request_id TEXT
 ) STRICT;
+CREATE INDEX sandboxes_by_request ON sandboxes (claimant, request_id) WHERE request_id IS NOT NULL;
 CREATE INDEX live_sandboxes ON sandboxes (attested_at) WHERE revoked = 0;
 
 -- The certificates that claimed or entered each sandbox.

@@ -1,11 +1,8 @@
 //! Starts a VM's processes: QEMU or our VMM, and in simulation a security processor beside it.
 
-mod cgroup;
-mod settings;
-
 use std::os::fd::OwnedFd;
 use std::os::unix::net::UnixStream as StdUnixStream;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::process::{Command, Stdio};
 use std::time::Duration;
 
@@ -13,68 +10,35 @@ use anyhow::Context;
 use command_fds::{CommandFdExt, FdMapping};
 use sealroom_formats::Sha256Digest;
 use sealroom_image::{GUEST_POLICY, Image};
-use sealroom_qemu::{BringUp, Ports, Shape, Staged, die_with_parent};
-use tempfile::TempDir;
+use sealroom_qemu::{BringUp, Ports, Staged, die_with_parent};
 use tokio::net::UnixStream;
 use tokio::process::Child;
 use tokio::task::JoinHandle;
 
-use self::cgroup::{Cgroup, Cgroups};
-pub(crate) use self::settings::Settings;
-use crate::console;
+use super::{Order, console};
+use crate::backend::Settings;
 
 /// How long the console may stay open after the VM has gone.
 const CONSOLE_GRACE: Duration = Duration::from_secs(2);
 
-pub(crate) struct Backend {
-    settings: Settings,
-    folder: PathBuf,
-    cgroups: Option<Cgroups>,
-}
-
-/// The processes and files of one VM.
-pub(crate) struct Machine {
+/// The processes of one VM.
+pub(super) struct Machine {
     vm: Child,
     simulator: Option<Child>,
     console: JoinHandle<String>,
-    _cgroup: Option<Cgroup>,
-    _folder: TempDir,
 }
 
-/// One launch, on its way to a command.
-struct Order<'a> {
-    image: &'a Image,
-    shape: Shape,
-    host_data: Sha256Digest,
-    folder: &'a Path,
-}
-
-impl Backend {
-    pub(crate) fn new(settings: Settings, folder: PathBuf) -> anyhow::Result<Self> {
-        let is_jailed = matches!(settings, Settings::Kvm { .. } | Settings::Snp { .. });
-        let cgroups =
-            is_jailed.then(|| Cgroups::prepare(cgroup::ROOT.as_ref(), &folder)).transpose()?;
-        Ok(Self { settings, folder, cgroups })
-    }
-
+impl Machine {
     /// Returns the VM and the host's end of its channel.
-    pub(crate) async fn start(
-        &self,
-        image: Image,
-        shape: Shape,
-        host_data: Sha256Digest,
-    ) -> anyhow::Result<(Machine, UnixStream)> {
-        let folder = tempfile::Builder::new().prefix("vm-").tempdir_in(&self.folder)?;
-        let order = Order { image: &image, shape, host_data, folder: folder.path() };
-        let cgroup = self.cgroups.as_ref().map(|it| it.create(order.folder, shape)).transpose()?;
+    pub(super) fn start(order: &Order) -> anyhow::Result<(Self, UnixStream)> {
+        let (image, shape, host_data) =
+            (Image::open(&order.image)?, order.shape, order.host_data());
         let ((channel, guest_channel), (console, guest_console)) = (socket_pair()?, socket_pair()?);
 
-        let (vm, simulator) = match &self.settings {
+        let (vm, simulator) = match &order.backend {
             Settings::Emulated { qemu, simulator, simulator_key } => {
-                let (image, path) = (image.clone(), order.folder.to_owned());
-                let staged = tokio::task::spawn_blocking(move || Staged::new(&image, shape, &path))
-                    .await??;
-                let (simulator, port) = order.simulator(simulator, simulator_key, order.folder)?;
+                let staged = Staged::new(&image, shape, &order.folder)?;
+                let (simulator, port) = order.simulator(simulator, simulator_key, &order.folder)?;
                 let ports =
                     Ports { channel: guest_channel, simulator: port, console: guest_console };
                 (staged.command(qemu, ports)?, Some(simulator))
@@ -84,24 +48,13 @@ impl Backend {
                     order.simulator(simulator, simulator_key, image.folder())?;
                 simulator.args(["--image-vcpus", &shape.vcpus.to_string()]);
                 simulator.args(["--first-uid", &first_uid.to_string()]);
-                let mut vm = order.vmm(
-                    vmm,
-                    *first_uid,
-                    cgroup.as_ref(),
-                    vec![guest_channel, port],
-                    guest_console,
-                )?;
+                let mut vm =
+                    order.vmm(vmm, *first_uid, vec![guest_channel, port], guest_console)?;
                 vm.args(["--platform", "simulated"]);
                 (vm, Some(simulator))
             }
             Settings::Snp { vmm, first_uid, id_blocks } => {
-                let mut vm = order.vmm(
-                    vmm,
-                    *first_uid,
-                    cgroup.as_ref(),
-                    vec![guest_channel],
-                    guest_console,
-                )?;
+                let mut vm = order.vmm(vmm, *first_uid, vec![guest_channel], guest_console)?;
                 vm.args(["--platform", "snp"])
                     .args(id_blocks.iter().flat_map(|it| ["--id-blocks".as_ref(), it.as_os_str()]));
                 (vm, None)
@@ -109,28 +62,29 @@ impl Backend {
             Settings::SnpOvmf { qemu, ovmf } => {
                 let vm =
                     BringUp { qemu, ovmf, image: &image, shape, host_data: host_data.as_bytes() };
-                (vm.command(order.folder, guest_channel, guest_console)?, None)
+                (vm.command(&order.folder, guest_channel, guest_console)?, None)
             }
         };
-        let log = tokio::fs::File::create(order.folder.join("console.log")).await?;
+        let log = std::fs::File::create(order.folder.join("console.log"))?;
         let simulator = simulator.map(spawn).transpose()?;
         // Its signing counts against the guest that asks for it.
-        if let Some((cgroup, process)) = cgroup.as_ref().zip(simulator.as_ref().and_then(Child::id))
-        {
-            cgroup.add(process)?;
+        if let Some(process) = simulator.as_ref().and_then(Child::id) {
+            order.cgroup.add(process)?;
         }
         let machine = Machine {
             simulator,
             vm: spawn(vm)?,
             console: tokio::spawn(console::keep(console, log)),
-            _cgroup: cgroup,
-            _folder: folder,
         };
         Ok((machine, channel))
     }
 }
 
-impl Order<'_> {
+impl Order {
+    fn host_data(&self) -> Sha256Digest {
+        Sha256Digest::of(&self.document)
+    }
+
     /// Also returns the guest's end of its port.
     fn simulator(
         &self,
@@ -142,7 +96,7 @@ impl Order<'_> {
         command.arg("--key").arg(key).args(["serve", "--loaded"]).arg(loaded);
         command.args([
             "--host-data",
-            &self.host_data.to_string(),
+            &self.host_data().to_string(),
             "--guest-policy",
             &GUEST_POLICY.to_string(),
         ]);
@@ -156,12 +110,11 @@ impl Order<'_> {
         &self,
         program: &Path,
         first_uid: u32,
-        cgroup: Option<&Cgroup>,
         ports: Vec<OwnedFd>,
         console: OwnedFd,
     ) -> anyhow::Result<Command> {
         let mut command = Command::new(program);
-        command.arg("--image").arg(self.image.folder()).arg("--root").arg(self.folder);
+        command.arg("--image").arg(&self.image).arg("--root").arg(&self.folder);
         for (flag, number) in [
             ("--vcpus", self.shape.vcpus),
             ("--memory", self.shape.memory_mib),
@@ -169,14 +122,16 @@ impl Order<'_> {
         ] {
             command.args([flag, &number.to_string()]);
         }
-        for folder in cgroup.into_iter().flat_map(Cgroup::folders) {
+        for folder in self.cgroup.folders() {
             command.arg("--cgroup").arg(folder);
         }
         let ports = ports
             .into_iter()
             .zip(3..)
             .map(|(parent_fd, child_fd)| FdMapping { parent_fd, child_fd });
-        command.args(["--host-data", &self.host_data.to_string()]).fd_mappings(ports.collect())?;
+        command
+            .args(["--host-data", &self.host_data().to_string()])
+            .fd_mappings(ports.collect())?;
         command.stdin(Stdio::null()).stdout(console.try_clone()?).stderr(console);
         die_with_parent(&mut command);
         Ok(command)
@@ -184,8 +139,13 @@ impl Order<'_> {
 }
 
 impl Machine {
+    /// The IDs of its processes.
+    pub(super) fn processes(&self) -> Vec<u32> {
+        std::iter::once(&self.vm).chain(&self.simulator).filter_map(Child::id).collect()
+    }
+
     /// Ends when either process does, and says which.
-    pub(crate) async fn failure(&mut self) -> String {
+    pub(super) async fn failure(&mut self) -> String {
         let simulator = async { Some(self.simulator.as_mut()?.wait().await) };
         let (name, status) = tokio::select! {
             biased;
@@ -199,8 +159,8 @@ impl Machine {
         }
     }
 
-    /// Returns the last lines of the console, once its processes and all its files are gone.
-    pub(crate) async fn stop(mut self) -> String {
+    /// Returns the last lines of the console, once its processes are gone.
+    pub(super) async fn stop(mut self) -> String {
         for child in std::iter::once(&mut self.vm).chain(&mut self.simulator) {
             if let Err(error) = child.kill().await {
                 tracing::warn!(%error, "cannot stop a process");
@@ -220,8 +180,6 @@ fn socket_pair() -> std::io::Result<(UnixStream, OwnedFd)> {
     Ok((UnixStream::from_std(ours)?, theirs.into()))
 }
 
-/// The parent whose death ends a child is the spawning thread, so this must run on one of the
-/// runtime's workers, which last as long as the daemon.
 fn spawn(command: Command) -> anyhow::Result<Child> {
     let program = command.get_program().display().to_string();
     tokio::process::Command::from(command)

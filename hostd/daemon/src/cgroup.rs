@@ -7,7 +7,7 @@ use anyhow::Context;
 use sealroom_formats::Sha256Digest;
 use sealroom_qemu::Shape;
 
-pub(super) const ROOT: &str = "/sys/fs/cgroup";
+const ROOT: &str = "/sys/fs/cgroup";
 const CONTROLLERS: [&str; 3] = ["memory", "cpu", "pids"];
 const PERIOD_MICROSECONDS: u32 = 100_000;
 /// For the VMM, KVM's own structures and a little of the disk's cache.
@@ -16,14 +16,16 @@ const SPARE_MIB: u64 = 96;
 const SPARE_TASKS: u32 = 8;
 
 /// This hostd's folder in each hierarchy: one under version 2, or one for each controller.
-pub(super) struct Cgroups(Vec<PathBuf>);
+pub(crate) struct Cgroups(Vec<PathBuf>);
 
 /// Dropping it removes it, which works once its process has been reaped.
-pub(super) struct Cgroup(Vec<PathBuf>);
+#[derive(Default, serde::Serialize, serde::Deserialize)]
+pub(crate) struct Cgroup(Vec<PathBuf>);
 
 impl Cgroups {
     /// `owner` is a folder of this hostd's, which keeps it apart from others on the machine.
-    pub(super) fn prepare(root: &Path, owner: &Path) -> anyhow::Result<Self> {
+    pub(crate) fn prepare(owner: &Path) -> anyhow::Result<Self> {
+        let root = Path::new(ROOT);
         let name = format!(
             "sealroom-{:.12}",
             Sha256Digest::of(owner.as_os_str().as_encoded_bytes()).to_string()
@@ -39,14 +41,6 @@ impl Cgroups {
                 fs::create_dir(folder)
                     .with_context(|| format!("cannot make the cgroup {}", folder.display()))?;
             }
-            // What a crash left behind.
-            drop(Cgroup(
-                fs::read_dir(folder)?
-                    .flatten()
-                    .map(|it| it.path())
-                    .filter(|it| it.is_dir())
-                    .collect(),
-            ));
         }
         if is_unified {
             let wanted = CONTROLLERS.map(|it| format!("+{it}")).join(" ");
@@ -57,10 +51,13 @@ impl Cgroups {
         Ok(Self(folders))
     }
 
-    /// Makes the cgroup of the VM whose folder is `vm`.
-    pub(super) fn create(&self, vm: &Path, shape: Shape) -> anyhow::Result<Cgroup> {
-        let name = vm.file_name().context("the VM's folder has no name")?;
-        let cgroup = Cgroup(self.0.iter().map(|parent| parent.join(name)).collect());
+    /// The cgroup of the VM with this name, whether or not it exists.
+    pub(crate) fn of(&self, name: &str) -> Cgroup {
+        Cgroup(self.0.iter().map(|parent| parent.join(name)).collect())
+    }
+
+    pub(crate) fn create(&self, name: &str, shape: Shape) -> anyhow::Result<Cgroup> {
+        let cgroup = self.of(name);
         cgroup.0.iter().try_for_each(fs::create_dir).context("cannot make the VM's cgroup")?;
 
         // The guest's page tables take 1/512 of its RAM, and the host's as much again.
@@ -86,21 +83,32 @@ impl Cgroups {
 }
 
 impl Cgroup {
-    pub(super) fn add(&self, process: u32) -> anyhow::Result<()> {
+    pub(crate) fn add(&self, process: u32) -> anyhow::Result<()> {
         self.0.iter().try_for_each(|folder| set(folder, "cgroup.procs", &process.to_string()))
     }
 
-    pub(super) fn folders(&self) -> &[PathBuf] {
+    /// Gives up the duty to remove it.
+    pub(crate) fn leave(mut self) {
+        self.0.clear();
+    }
+
+    /// Whether it is gone now.
+    pub(crate) fn remove(&self) -> bool {
+        self.0.iter().all(|folder| fs::remove_dir(folder).is_ok() || !folder.exists())
+    }
+
+    pub(crate) fn folders(&self) -> &[PathBuf] {
         &self.0
     }
 }
 
 impl Drop for Cgroup {
     fn drop(&mut self) {
-        self.0.iter().for_each(|folder| drop(fs::remove_dir(folder)));
+        self.remove();
     }
 }
 
+/// It stays while a VM is in it.
 impl Drop for Cgroups {
     fn drop(&mut self) {
         drop(Cgroup(std::mem::take(&mut self.0)));

@@ -1,23 +1,21 @@
 //! A VM's console, kept within bounds.
 
 use std::collections::VecDeque;
+use std::io::Write;
 
-use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
+use tokio::io::{AsyncRead, AsyncReadExt};
 
 const MAX_LOG_BYTES: usize = 1 << 20;
 const TAIL_BYTES: usize = 2048;
 
 /// Copies the start of `console` to `log`, and returns its last lines once it closes.
-pub(crate) async fn keep(
-    mut console: impl AsyncRead + Unpin,
-    mut log: impl AsyncWrite + Unpin,
-) -> String {
+pub(super) async fn keep(mut console: impl AsyncRead + Unpin, mut log: impl Write) -> String {
     let (mut buffer, mut tail, mut room) = (vec![0; 4096], VecDeque::new(), MAX_LOG_BYTES);
     while let Ok(count @ 1..) = console.read(&mut buffer).await {
         let logged = count.min(room);
         room -= logged;
         // A full disk must not stall the guest, which waits for its console.
-        if log.write_all(&buffer[..logged]).await.is_err() {
+        if log.write_all(&buffer[..logged]).is_err() {
             room = 0;
         }
         tail.extend(&buffer[..count]);

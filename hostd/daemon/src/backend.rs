@@ -4,9 +4,9 @@ use std::path::{Path, PathBuf};
 
 use sealroom_identity::TrustBundle;
 use sealroom_image::Backend;
-use serde::Deserialize;
+use serde::{Deserialize, Serialize};
 
-#[derive(Deserialize)]
+#[derive(Clone, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case", deny_unknown_fields)]
 pub(crate) enum Settings {
     Emulated {
@@ -46,6 +46,10 @@ impl Settings {
             Self::Snp { .. } => Backend::Snp,
             Self::SnpOvmf { .. } => Backend::SnpOvmf,
         }
+    }
+
+    pub(crate) fn is_jailed(&self) -> bool {
+        matches!(self, Self::Kvm { .. } | Self::Snp { .. })
     }
 
     /// Whether its guests give the kind of evidence that `trust` takes.

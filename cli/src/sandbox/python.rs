@@ -1,0 +1,134 @@
+//! `sealroom sandbox python`.
+
+use std::collections::BTreeMap;
+use std::io::Write;
+use std::path::{Path, PathBuf};
+use std::process::ExitCode;
+use std::time::Duration;
+
+use anyhow::{Context, ensure};
+use base64::prelude::{BASE64_STANDARD, Engine};
+use clap::Args;
+use sealroom_sdk::{Client, Code, CodeResult, SandboxId};
+use serde_json::json;
+use tokio::io::{stderr, stdout};
+
+use super::values::seconds;
+use crate::input;
+use crate::output::{Output, note};
+
+const MAX_CODE_BYTES: usize = 1 << 20;
+const TIMED_OUT: u8 = 124;
+const IMAGES: [(&str, &str); 3] =
+    [("image/png", ".png"), ("image/jpeg", ".jpg"), ("image/svg+xml", ".svg")];
+
+#[derive(Args)]
+pub(crate) struct PythonArgs {
+    /// The sandbox
+    id: SandboxId,
+    /// The code [default: standard input]
+    code: Option<String>,
+    /// Calls with the same name share their variables
+    #[arg(long, value_name = "NAME", default_value = "default")]
+    context: String,
+    /// Start that context afresh
+    #[arg(long)]
+    reset: bool,
+    /// Interrupt the code after this long, and exit 124
+    #[arg(long, value_name = "SECONDS", value_parser = seconds)]
+    timeout: Option<Duration>,
+    /// Save each image in this folder
+    #[arg(long, value_name = "DIR")]
+    images: Option<PathBuf>,
+}
+
+pub(super) async fn run(
+    arguments: PythonArgs,
+    client: &Client,
+    output: Output,
+) -> anyhow::Result<ExitCode> {
+    let PythonArgs { id, code, context, reset, timeout, images } = arguments;
+    let code = code.map_or_else(standard_input, Ok)?;
+    let sandbox = super::enter(client, id).await?;
+    if reset && sandbox.code_contexts().await?.contains(&context) {
+        sandbox.remove_code_context(&context).await?;
+    }
+    let (code, mut printed, mut complaints) = (
+        timeout.into_iter().fold(Code::new(code).context(context), Code::timeout),
+        Vec::new(),
+        Vec::new(),
+    );
+    let execution = match output.json {
+        true => sandbox.run_code(&code, &mut printed, &mut complaints).await?,
+        false => sandbox.run_code(&code, stdout(), stderr()).await?,
+    };
+    for result in &execution.results {
+        let image =
+            IMAGES.iter().find_map(|(kind, ending)| Some((result.formats.get(*kind)?, *ending)));
+        match (image, &images) {
+            (Some((bytes, ending)), Some(folder)) => {
+                save(folder, bytes, ending).with_context(|| folder.display().to_string())?
+            }
+            (Some(_), None) if !output.json => note("An image was shown; --images DIR saves it."),
+            _ => {}
+        }
+        if let (Some(text), false) = (result.formats.get("text/plain"), output.json) {
+            output.line(&(), String::from_utf8_lossy(text))?;
+        }
+    }
+    if output.json {
+        let report = json!({
+            "stdout": String::from_utf8_lossy(&printed),
+            "stderr": String::from_utf8_lossy(&complaints),
+            "results": execution.results.iter().map(as_text).collect::<Vec<_>>(),
+            "error": execution.error,
+            "timed_out": execution.timed_out,
+            "context_lost": execution.context_lost,
+            "simulated": client.is_simulated(),
+        });
+        output.report(&report, "")?;
+    } else if let Some(error) = &execution.error {
+        note(error.traceback.trim_end());
+        if execution.context_lost {
+            note(format!("error: {}, and its variables are lost", error.value));
+        }
+    }
+    Ok(if execution.timed_out { TIMED_OUT } else { execution.error.is_some().into() }.into())
+}
+
+fn standard_input() -> anyhow::Result<String> {
+    let bytes = input::first_bytes(input::STANDARD_INPUT.as_ref(), MAX_CODE_BYTES + 1)?;
+    ensure!(bytes.len() <= MAX_CODE_BYTES, "expected at most {MAX_CODE_BYTES} bytes of code");
+    Ok(String::from_utf8(bytes)
+        .context("the code is not UTF-8")?
+        .trim_start_matches('\u{feff}')
+        .to_owned())
+}
+
+/// Under a new name, so that no earlier image is lost.
+fn save(folder: &Path, bytes: &[u8], ending: &str) -> anyhow::Result<()> {
+    std::fs::create_dir_all(folder)?;
+    let mut file = tempfile::Builder::new().prefix("image-").suffix(ending).tempfile_in(folder)?;
+    file.write_all(bytes)?;
+    note(format!("Saved {}.", file.keep()?.1.display()));
+    Ok(())
+}
+
+/// What is not text becomes base64, as in a notebook.
+fn as_text(result: &CodeResult) -> BTreeMap<&str, String> {
+    let is_text = |kind: &str| kind.starts_with("text/") || kind.ends_with("+xml");
+    result
+        .formats
+        .iter()
+        .map(|(kind, bytes)| {
+            (
+                kind.as_str(),
+                if is_text(kind) {
+                    String::from_utf8_lossy(bytes).into_owned()
+                } else {
+                    BASE64_STANDARD.encode(bytes)
+                },
+            )
+        })
+        .collect()
+}

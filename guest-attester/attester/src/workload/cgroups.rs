@@ -1,0 +1,79 @@
+//! One cgroup for each command, which holds all that the command starts.
+
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::time::Duration;
+use std::{fs, io};
+
+use sealroom_guest_boot::{CGROUP, WORKSPACE};
+use sealroom_proto::v1::Usage;
+
+const WATCH_INTERVAL: Duration = Duration::from_millis(500);
+
+pub(super) struct Cgroup(PathBuf);
+
+impl Cgroup {
+    /// It is removed once it is empty and the last reference is dropped.
+    pub(super) fn create(number: u64, max_processes: u64) -> io::Result<Arc<Self>> {
+        let cgroup = Arc::new(Self(Path::new(CGROUP).join(number.to_string())));
+        fs::create_dir(&cgroup.0)?;
+        tokio::spawn(Arc::clone(&cgroup).watch());
+        fs::write(cgroup.0.join("memory.oom.group"), "1")?;
+        fs::write(cgroup.0.join("pids.max"), max_processes.to_string())?;
+        Ok(cgroup)
+    }
+
+    pub(super) fn processes_file(&self) -> PathBuf {
+        self.0.join("cgroup.procs")
+    }
+
+    pub(super) fn kill(&self) {
+        drop(fs::write(self.0.join("cgroup.kill"), "1"));
+    }
+
+    pub(super) fn ran_out_of_memory(&self) -> bool {
+        figure(&self.0.join("memory.events"), "oom_kill").is_ok_and(|count| count > 0)
+    }
+
+    pub(super) fn ran_out_of_processes(&self) -> bool {
+        figure(&self.0.join("pids.events"), "max").is_ok_and(|count| count > 0)
+    }
+
+    /// At its limit a fork bomb only fails to grow, so it is ended here.
+    async fn watch(self: Arc<Self>) {
+        loop {
+            tokio::time::sleep(WATCH_INTERVAL).await;
+            if self.ran_out_of_processes() {
+                self.kill();
+            }
+            if Arc::strong_count(&self) == 1 && fs::remove_dir(&self.0).is_ok() {
+                return;
+            }
+        }
+    }
+}
+
+/// The number after `name` in a file, or with an empty name the first.
+fn figure(path: &Path, name: &str) -> io::Result<u64> {
+    let text = fs::read_to_string(path)?;
+    let mut words = text.split_ascii_whitespace();
+    let found =
+        if name.is_empty() { words.next() } else { words.skip_while(|word| *word != name).nth(1) };
+    found
+        .and_then(|word| word.parse().ok())
+        .ok_or_else(|| io::Error::other(format!("{} has no {name}", path.display())))
+}
+
+pub(super) fn usage() -> io::Result<Usage> {
+    let (of_workload, workspace) =
+        (|file, name| figure(&Path::new(CGROUP).join(file), name), rustix::fs::statvfs(WORKSPACE)?);
+    Ok(Usage {
+        cpu_millis: of_workload("cpu.stat", "usage_usec")? / 1000,
+        memory_bytes: of_workload("memory.current", "")?,
+        memory_limit_bytes: of_workload("memory.max", "")?,
+        workspace_bytes: (workspace.f_blocks - workspace.f_bfree) * workspace.f_frsize,
+        workspace_limit_bytes: workspace.f_blocks * workspace.f_frsize,
+        processes: of_workload("pids.current", "")?,
+        attester_bytes: figure("/proc/self/status".as_ref(), "VmHWM:")? << 10,
+    })
+}

@@ -1,0 +1,86 @@
+//! What `interpreter.py` says: frames of one letter, a length of 32 bits, and that many bytes.
+//!
+//! The workload can write anything here, so each result is bounded before it is read.
+
+use std::collections::BTreeMap;
+use std::io;
+
+use sealroom_proto::v1::run_code_response::Event;
+use sealroom_proto::v1::{CodeEnd, CodeError, CodeResult};
+use tokio::io::{AsyncRead, AsyncReadExt};
+
+const MAX_RESULT_BYTES: usize = 3 << 20;
+const MAX_FORMATS: usize = 16;
+
+/// `None` when the code begins to run.
+pub(super) async fn next(frames: &mut (impl AsyncRead + Unpin)) -> io::Result<Option<Event>> {
+    let (mut formats, mut room, invalid) =
+        (BTreeMap::new(), MAX_RESULT_BYTES, || io::Error::from(io::ErrorKind::InvalidData));
+    for _ in 0..=MAX_FORMATS {
+        let (kind, length) = (frames.read_u8().await?, frames.read_u32().await? as usize);
+        room = room.checked_sub(length).ok_or_else(invalid)?;
+        let mut bytes = vec![0; length];
+        frames.read_exact(&mut bytes).await?;
+        return Ok(Some(match kind {
+            b'b' => return Ok(None),
+            b'o' => Event::Stdout(bytes),
+            b'e' => Event::Stderr(bytes),
+            b'f' => {
+                let line = bytes.iter().position(|byte| *byte == b'\n').ok_or_else(invalid)?;
+                let media_type = String::from_utf8(bytes.drain(..=line).take(line).collect());
+                formats.insert(media_type.map_err(|_| invalid())?, bytes);
+                continue;
+            }
+            b'd' | b'v' => Event::Result(CodeResult { formats, is_value: kind == b'v' }),
+            b'.' => {
+                let error: Option<[String; 3]> = serde_json::from_slice(&bytes)?;
+                Event::End(CodeEnd {
+                    error: error.map(|[name, value, traceback]| CodeError {
+                        name,
+                        value,
+                        traceback,
+                    }),
+                    ..CodeEnd::default()
+                })
+            }
+            _ => break,
+        }));
+    }
+    Err(invalid())
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+
+    use super::*;
+
+    #[tokio::main(flavor = "current_thread")]
+    async fn read(frames: &[(u8, Vec<u8>)]) -> io::Result<Option<Event>> {
+        let frame = |(kind, bytes): &(u8, Vec<u8>)| {
+            [&[*kind][..], &u32::try_from(bytes.len()).unwrap().to_be_bytes(), bytes].concat()
+        };
+        next(&mut &frames.iter().flat_map(frame).collect::<Vec<_>>()[..]).await
+    }
+
+    #[test]
+    fn a_result_is_bounded_in_size_and_parts() {
+        let result = |parts, size| {
+            [vec![(b'f', vec![b'\n'; size]); parts], vec![(b'v', Vec::new())]].concat()
+        };
+        assert_eq!(
+            [(16, 1), (17, 1), (3, 1 << 20), (4, 1 << 20)]
+                .map(|(parts, size)| read(&result(parts, size)).is_ok()),
+            [true, false, true, false]
+        );
+    }
+
+    proptest! {
+        #[test]
+        fn any_frames_are_read_or_refused(frames in prop::collection::vec((prop::sample::select(&b"boefdv.x"[..]), "[\n\\[\\]\",nul]{0,9}".prop_map(String::into_bytes)), 0..4)) {
+            if let Ok(Some(Event::Stdout(bytes))) = read(&frames) {
+                prop_assert!(frames.contains(&(b'o', bytes)));
+            }
+        }
+    }
+}

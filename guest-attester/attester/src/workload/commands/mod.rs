@@ -1,0 +1,108 @@
+//! The commands that clients start, and the calls that follow them.
+
+mod output;
+mod running;
+pub(super) mod streams;
+
+use std::collections::BTreeMap;
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::{Arc, Mutex};
+
+use sealroom_proto::v1::exec_request::Step;
+use sealroom_proto::v1::{AttachRequest, CommandInfo, ExecRequest, ExecResponse};
+use tokio::sync::Semaphore;
+use tonic::{Status, Streaming};
+
+use self::running::Command;
+use super::children::Children;
+use super::{Replies, lock};
+
+const MAX_RUNNING: usize = 64;
+const MAX_ENDED: usize = 16;
+
+pub(super) struct Commands {
+    children: Children,
+    known: Arc<Mutex<BTreeMap<u64, Arc<Command>>>>,
+    places: Arc<Semaphore>,
+    started: AtomicU64,
+}
+
+impl Commands {
+    pub(super) fn new(children: Children) -> Self {
+        Self {
+            children,
+            known: Arc::default(),
+            places: Arc::new(Semaphore::new(MAX_RUNNING)),
+            started: AtomicU64::new(1),
+        }
+    }
+
+    pub(super) async fn exec(
+        &self,
+        mut requests: Streaming<ExecRequest>,
+    ) -> Result<Replies<ExecResponse>, Status> {
+        let Some(ExecRequest { step: Some(Step::Start(start)) }) = requests.message().await? else {
+            return Err(Status::invalid_argument("the first request must start a command"));
+        };
+        let place = Arc::clone(&self.places).try_acquire_owned();
+        let place = place.map_err(|_| {
+            Status::failed_precondition(format!(
+                "a sandbox runs at most {MAX_RUNNING} commands at a time"
+            ))
+        })?;
+        let id = self.started.fetch_add(1, Ordering::Relaxed);
+        let (command, supervision) = Command::start(&self.children, id, start).await?;
+        let (replies, known) = (command.follow(0), Arc::clone(&self.known));
+        lock(&known).insert(id, Arc::clone(&command));
+        tokio::spawn(async move {
+            let feeder = tokio::spawn(feed(requests, Arc::clone(&command)));
+            supervision.await;
+            feeder.abort();
+            drop(place);
+            let mut known = lock(&known);
+            let ended: Vec<_> =
+                known.values().map(|it| it.info()).filter(|it| it.exit.is_some()).collect();
+            let (kept, passing): (Vec<_>, Vec<_>) = ended.iter().partition(|it| it.background);
+            for forgotten in passing
+                .into_iter()
+                .chain(kept.into_iter().rev().filter(|it| it.command_id != id).skip(MAX_ENDED - 1))
+            {
+                known.remove(&forgotten.command_id);
+            }
+        });
+        Ok(replies)
+    }
+
+    pub(super) fn attach(&self, request: AttachRequest) -> Result<Replies<ExecResponse>, Status> {
+        let command = self.get(request.command_id)?;
+        if !command.info().background {
+            return Err(Status::failed_precondition(
+                "only a background command can be attached to",
+            ));
+        }
+        Ok(command.follow(request.offset))
+    }
+
+    pub(super) fn get(&self, id: u64) -> Result<Arc<Command>, Status> {
+        lock(&self.known)
+            .get(&id)
+            .cloned()
+            .ok_or_else(|| Status::not_found(format!("there is no command {id}")))
+    }
+
+    pub(super) fn list(&self) -> Vec<CommandInfo> {
+        lock(&self.known).values().map(|command| command.info()).collect()
+    }
+}
+
+/// A call that is cut closes nothing, so that cut input never passes for the whole.
+async fn feed(mut requests: Streaming<ExecRequest>, command: Arc<Command>) {
+    while let Ok(Some(request)) = requests.message().await {
+        // A command that closed its input is free to ignore the rest.
+        drop(match request.step {
+            Some(Step::Stdin(bytes)) => command.send_input(&bytes, false).await,
+            Some(Step::StdinEnd(_)) => command.send_input(&[], true).await,
+            _ => Ok(()),
+        });
+    }
+}

@@ -1,0 +1,47 @@
+//! A client's connections to the workload's ports.
+
+use std::net::{Ipv4Addr, Ipv6Addr, SocketAddr};
+
+use sealroom_proto::v1::Forwarded;
+use tokio::net::TcpStream;
+use tokio::sync::mpsc;
+use tokio_stream::StreamExt;
+use tonic::{Status, Streaming};
+
+use super::{QUEUE_LENGTH, Replies};
+
+pub(super) fn port(number: u32) -> Result<u16, Status> {
+    number
+        .try_into()
+        .map_err(|_| Status::invalid_argument(format!("expected a port, found {number}")))
+}
+
+pub(super) async fn forward(
+    mut requests: Streaming<Forwarded>,
+) -> Result<Replies<Forwarded>, Status> {
+    let first = requests
+        .message()
+        .await?
+        .ok_or_else(|| Status::invalid_argument("the first request must name a port"))?;
+    let port = port(first.port)?;
+    // None of the attester's own listeners is on these addresses.
+    let addresses =
+        [SocketAddr::from((Ipv4Addr::LOCALHOST, port)), (Ipv6Addr::LOCALHOST, port).into()];
+    let socket = TcpStream::connect(&addresses[..])
+        .await
+        .map_err(|_| Status::failed_precondition(format!("nothing listens on port {port}")))?;
+    socket.set_nodelay(true)?;
+    let (outgoing, replies) = mpsc::channel(QUEUE_LENGTH);
+    tokio::spawn(async move {
+        let incoming = tokio_stream::once(Ok(first))
+            .chain(requests)
+            .map(|message| message.map(Forwarded::into_data));
+        if let Err(error) =
+            sealroom_rpc::splice(socket, incoming, outgoing.clone(), |data| Ok(Forwarded::of(data)))
+                .await
+        {
+            drop(outgoing.send(Err(Status::aborted(format!("port {port}: {error}")))).await);
+        }
+    });
+    Ok(replies.into())
+}

@@ -1,0 +1,72 @@
+//! The system calls that no workload needs, and that most often lead from a user to the kernel.
+//!
+//! Images are arbitrary, so this is a list of what is refused. A 32-bit call ends its process.
+
+use std::collections::BTreeMap;
+
+use seccompiler::{
+    BpfProgram, SeccompAction, SeccompCmpArgLen, SeccompCmpOp, SeccompCondition, SeccompFilter,
+    SeccompRule, TargetArch,
+};
+
+const REFUSED: [i64; 34] = [
+    libc::SYS_acct,
+    libc::SYS_add_key,
+    libc::SYS_bpf,
+    libc::SYS_chroot,
+    libc::SYS_delete_module,
+    libc::SYS_fanotify_init,
+    libc::SYS_finit_module,
+    libc::SYS_fsconfig,
+    libc::SYS_fsmount,
+    libc::SYS_fsopen,
+    libc::SYS_fspick,
+    libc::SYS_init_module,
+    libc::SYS_io_uring_setup,
+    libc::SYS_ioperm,
+    libc::SYS_iopl,
+    libc::SYS_kexec_file_load,
+    libc::SYS_kexec_load,
+    libc::SYS_keyctl,
+    libc::SYS_modify_ldt,
+    libc::SYS_mount,
+    libc::SYS_mount_setattr,
+    libc::SYS_move_mount,
+    libc::SYS_open_by_handle_at,
+    libc::SYS_open_tree,
+    libc::SYS_perf_event_open,
+    libc::SYS_pivot_root,
+    libc::SYS_quotactl,
+    libc::SYS_reboot,
+    libc::SYS_request_key,
+    libc::SYS_setns,
+    libc::SYS_syslog,
+    libc::SYS_umount2,
+    libc::SYS_unshare,
+    libc::SYS_userfaultfd,
+];
+const SOCKET_FAMILIES: [i32; 4] = [libc::AF_UNIX, libc::AF_INET, libc::AF_INET6, libc::AF_NETLINK];
+
+pub(crate) fn confine_thread() -> Result<(), seccompiler::Error> {
+    let differs = |family: i32| {
+        SeccompCondition::new(
+            0,
+            SeccompCmpArgLen::Dword,
+            SeccompCmpOp::Ne,
+            family.cast_unsigned().into(),
+        )
+    };
+    let other_family =
+        SeccompRule::new(SOCKET_FAMILIES.into_iter().map(differs).collect::<Result<_, _>>()?)?;
+    let mut rules: BTreeMap<_, _> = REFUSED.into_iter().map(|call| (call, Vec::new())).collect();
+    rules.extend(
+        [libc::SYS_socket, libc::SYS_socketpair].map(|call| (call, vec![other_family.clone()])),
+    );
+    let refuse = SeccompAction::Errno(libc::EPERM.cast_unsigned());
+    seccompiler::apply_filter(&BpfProgram::try_from(SeccompFilter::new(
+        rules,
+        SeccompAction::Allow,
+        refuse,
+        TargetArch::x86_64,
+    )?)?)
+}

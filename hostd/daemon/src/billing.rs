@@ -1,0 +1,126 @@
+//! `usage.json`: what each tenant's sandboxes have used, since this host was set up.
+
+use std::collections::{BTreeMap, HashSet};
+use std::path::PathBuf;
+use std::sync::Mutex;
+
+use anyhow::{Context, ensure};
+use sealroom_formats::file;
+use sealroom_qemu::Shape;
+use serde::{Deserialize, Serialize};
+
+use crate::keeper::protocol::Reading;
+use crate::lock;
+
+const VERSION: u32 = 1;
+const MAX_BYTES: u64 = 64 << 20;
+
+pub(crate) struct Ledger {
+    path: PathBuf,
+    book: Mutex<Book>,
+    saved: Mutex<Vec<u8>>,
+}
+
+#[derive(Default, Serialize, Deserialize)]
+struct Book {
+    version: u32,
+    tenants: BTreeMap<String, Totals>,
+    /// How far each VM has been counted. Saved with the totals, so a crash counts nothing twice.
+    counted: BTreeMap<String, Reading>,
+}
+
+#[derive(Debug, Default, Clone, Copy, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Totals {
+    pub(crate) cpu_seconds: f64,
+    pub(crate) vcpu_seconds: f64,
+    pub(crate) memory_mib_seconds: f64,
+}
+
+impl Ledger {
+    pub(crate) fn open(path: PathBuf) -> anyhow::Result<Self> {
+        let book = match path.try_exists()? {
+            true => serde_json::from_slice(&file::read(&path, MAX_BYTES)?)
+                .with_context(|| path.display().to_string())?,
+            false => Book { version: VERSION, ..Book::default() },
+        };
+        ensure!(
+            book.version == VERSION,
+            "{}: expected version {VERSION}, found {}",
+            path.display(),
+            book.version
+        );
+        Ok(Self { path, book: Mutex::new(book), saved: Mutex::default() })
+    }
+
+    /// Bills `tenant`, if any, for what the VM has used since its last reading.
+    pub(crate) fn count(&self, vm: &str, tenant: Option<&str>, shape: Shape, now: Reading) {
+        let book = &mut *lock(&self.book);
+        let counted = book.counted.entry(vm.to_owned()).or_default();
+        let advance = |mark: &mut u64, to: u64| {
+            to.saturating_sub(std::mem::replace(mark, to.max(*mark))) as f64 / 1000.0
+        };
+        let (cpu, age) = (
+            advance(&mut counted.cpu_millis, now.cpu_millis),
+            advance(&mut counted.age_millis, now.age_millis),
+        );
+        if let Some(tenant) = tenant {
+            let totals = book.tenants.entry(tenant.to_owned()).or_default();
+            totals.cpu_seconds += cpu;
+            totals.vcpu_seconds += age * f64::from(shape.vcpus);
+            totals.memory_mib_seconds += age * f64::from(shape.memory_mib);
+        }
+    }
+
+    pub(crate) fn close(&self, vm: &str) {
+        lock(&self.book).counted.remove(vm);
+    }
+
+    pub(crate) fn keep_only(&self, vms: &HashSet<&str>) {
+        lock(&self.book).counted.retain(|vm, _| vms.contains(vm.as_str()));
+    }
+
+    pub(crate) fn totals(&self, tenant: &str) -> Totals {
+        lock(&self.book).tenants.get(tenant).copied().unwrap_or_default()
+    }
+
+    pub(crate) fn save(&self) -> anyhow::Result<()> {
+        let mut saved = lock(&self.saved);
+        let text = serde_json::to_vec_pretty(&*lock(&self.book))?;
+        if *saved != text {
+            file::write_private(&self.path, &text)?;
+            *saved = text;
+        }
+        Ok(())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn time_in_a_pool_is_free_and_a_crash_counts_nothing_twice() {
+        let folder = tempfile::tempdir().unwrap();
+        let open = || Ledger::open(folder.path().join("usage.json")).unwrap();
+        let count = |ledger: &Ledger, tenant, seconds: u64| {
+            ledger.count(
+                "vm",
+                tenant,
+                Shape { vcpus: 2, memory_mib: 512 },
+                Reading { cpu_millis: 500 * seconds, age_millis: 1000 * seconds },
+            );
+        };
+        let crashing = open();
+        count(&crashing, None, 10);
+        count(&crashing, Some("a"), 20);
+        crashing.save().unwrap();
+        count(&crashing, Some("a"), 25);
+        let next = open();
+        count(&next, Some("a"), 30);
+        count(&next, Some("a"), 29);
+        assert_eq!(
+            next.totals("a"),
+            Totals { cpu_seconds: 10.0, vcpu_seconds: 40.0, memory_mib_seconds: 10_240.0 }
+        );
+    }
+}

@@ -1,0 +1,166 @@
+//! The daemon's life: starting, draining and ending.
+
+use std::convert::Infallible;
+use std::fs::{self, File};
+use std::io;
+use std::net::SocketAddr;
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::Context;
+use sealroom_channel::Purpose;
+use sealroom_formats::file;
+use sealroom_identity::Credentials;
+use tokio::net::TcpListener;
+
+use crate::config::Config;
+use crate::fitness::Fitness;
+use crate::images::Images;
+use crate::keeper::protocol::HOSTD_SOCKET;
+use crate::metrics::Metrics;
+use crate::peers::{self, PeerHosts};
+use crate::retention::Retention;
+use crate::service::Service;
+use crate::vms::{self, Amounts, Vms};
+use crate::{revocations, sockets};
+
+const BILLING_INTERVAL: Duration = Duration::from_secs(5);
+const DRAIN_POLL: Duration = Duration::from_millis(200);
+
+pub(crate) async fn serve(config: Config) -> anyhow::Result<()> {
+    let Config { folder, tenants, .. } = &config;
+    let backend = config.backend.backend();
+    let limits =
+        Fitness::of_this_machine()?.capacity(backend, config.max_vms, config.max_memory_mib)?;
+    tracing::info!(%backend, max_vms = limits.vms, max_memory_mib = limits.memory_mib, "starting");
+    let (vms, credentials, _lock) = take_over(&config, limits).await?;
+
+    let (stored, uploads) = (folder.join("images"), emptied(folder.join("uploads"))?);
+    let images = Arc::new(Images::new(stored.clone(), uploads.clone())?);
+    let retention = Arc::new(Retention::new(stored, folder.join("holds"), config.image_grace)?);
+    Arc::clone(&retention).sweep_for_ever(uploads);
+
+    let from_guests = sockets::bind(&folder.join(vms::FOLDER).join(HOSTD_SOCKET))?;
+    let listener = bind(config.listen).await?;
+    let (for_peers, for_metrics) =
+        (bind_if_set(config.listen_peers).await?, bind_if_set(config.listen_metrics).await?);
+    let shutdown = sealroom_rpc::shutdown_signal()?;
+    let address =
+        |listener: &Option<TcpListener>| listener.as_ref().map(TcpListener::local_addr).transpose();
+    println!(
+        "{}",
+        serde_json::json!({
+            "address": listener.local_addr()?,
+            "peers": address(&for_peers)?,
+            "metrics": address(&for_metrics)?,
+            "key": credentials.key().public(),
+        })
+    );
+
+    let metrics = Metrics::new(backend);
+    for tenant in tenants {
+        tokio::spawn(revocations::follow(Arc::clone(tenant)));
+    }
+    if let Some(listener) = for_metrics {
+        tokio::spawn(Arc::clone(&metrics).listen(listener, Arc::clone(&vms), tenants.clone()));
+    }
+    tokio::spawn(Arc::clone(&vms).tend_pools());
+    tokio::spawn(keep_books(Arc::clone(&vms)));
+    let carry_for_guests = sockets::serve(from_guests, |purpose, guest| {
+        let vms = Arc::clone(&vms);
+        async move {
+            if purpose == Purpose::ToPeer as u8 {
+                peers::carry_from_guest(vms, guest).await;
+            }
+        }
+    });
+    let carry_for_peers = async { Some(peers::listen(for_peers?, Arc::clone(&vms)).await) };
+    let service = Service { images, retention, vms: Arc::clone(&vms), metrics };
+    tokio::select! {
+        never = carry_for_guests => match never {},
+        Some(failure) = carry_for_peers => match failure? {},
+        failure = service.listen(listener, &credentials, tenants.clone()) => match failure? {},
+        () = shutdown => vms.ledger.save(),
+    }
+}
+
+pub(crate) async fn stop_vms(config: &Config) -> anyhow::Result<()> {
+    let (vms, _, _lock) = take_over(config, Amounts::default()).await?;
+    vms.stop_all().await;
+    vms.ledger.save()
+}
+
+pub(crate) async fn drain(config: &Config, wait: bool) -> anyhow::Result<()> {
+    file::write_private(&config.folder.join(vms::DRAINING), b"")?;
+    let has_vms = || {
+        io::Result::Ok(
+            fs::read_dir(config.folder.join(vms::FOLDER))?
+                .flatten()
+                .any(|entry| entry.path().is_dir()),
+        )
+    };
+    while wait && has_vms().context("cannot list the VMs")? {
+        tokio::time::sleep(DRAIN_POLL).await;
+    }
+    Ok(())
+}
+
+pub(crate) fn resume(config: &Config) -> anyhow::Result<()> {
+    let path = config.folder.join(vms::DRAINING);
+    match fs::remove_file(&path) {
+        Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(()),
+        removed => removed.with_context(|| path.display().to_string()),
+    }
+}
+
+/// The folder is this process's while the file is open.
+async fn take_over(
+    Config { folder, backend, tenants, .. }: &Config,
+    limits: Amounts,
+) -> anyhow::Result<(Arc<Vms>, Credentials, File)> {
+    let lock = File::create(folder.join("lock")).with_context(|| folder.display().to_string())?;
+    lock.try_lock().with_context(|| format!("another hostd is using {}", folder.display()))?;
+    let key = folder.join("hostd.pem");
+    if !key.try_exists()? {
+        Credentials::new_pinned("hostd")?.save(&key)?;
+    }
+    let credentials = Credentials::load(&key)?;
+    let peer_hosts = PeerHosts { folder: folder.join("peers"), own_key: credentials.key().clone() };
+    fs::create_dir_all(&peer_hosts.folder)?;
+    Ok((
+        Vms::open(folder.clone(), backend.clone(), limits, tenants, peer_hosts).await?,
+        credentials,
+        lock,
+    ))
+}
+
+async fn keep_books(vms: Arc<Vms>) -> Infallible {
+    loop {
+        tokio::time::sleep(BILLING_INTERVAL).await;
+        if let Err(error) = tokio::task::block_in_place(|| vms.ledger.save()) {
+            tracing::warn!(cause = format!("{error:#}"), "cannot save the usage");
+        }
+    }
+}
+
+async fn bind(address: SocketAddr) -> anyhow::Result<TcpListener> {
+    TcpListener::bind(address).await.with_context(|| format!("cannot listen on {address}"))
+}
+
+async fn bind_if_set(address: Option<SocketAddr>) -> anyhow::Result<Option<TcpListener>> {
+    let Some(address) = address else { return Ok(None) };
+    bind(address).await.map(Some)
+}
+
+/// Clears what a crash left behind.
+fn emptied(folder: PathBuf) -> anyhow::Result<PathBuf> {
+    let renew = || {
+        if folder.try_exists()? {
+            fs::remove_dir_all(&folder)?;
+        }
+        fs::create_dir(&folder)
+    };
+    renew().with_context(|| folder.display().to_string())?;
+    Ok(folder)
+}

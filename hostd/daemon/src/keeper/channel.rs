@@ -1,0 +1,92 @@
+//! The streams that a guest opens.
+
+use std::convert::Infallible;
+use std::path::PathBuf;
+use std::time::Duration;
+
+use anyhow::{Context, bail};
+use sealroom_channel::{MAX_PEER_STREAMS, Purpose, Side, Stream};
+use sealroom_identity::SandboxId;
+use tokio::net::{TcpStream, UnixStream};
+use tokio::task::JoinSet;
+use tokio::time::{Instant, sleep_until, timeout, timeout_at};
+
+use super::Keeper;
+use super::protocol::{HOSTD_SOCKET, Order};
+use crate::sockets;
+
+const ENROLMENT_DEADLINE: Duration = Duration::from_secs(120);
+const CONNECT_DEADLINE: Duration = Duration::from_secs(10);
+const MAX_VERIFIER_STREAMS: usize = 8;
+
+impl Keeper {
+    pub(super) async fn relay(
+        &self,
+        mut channel: UnixStream,
+        order: &Order,
+    ) -> anyhow::Result<Infallible> {
+        let start = Instant::now();
+        let deadline = start + ENROLMENT_DEADLINE;
+        let late = || format!("the guest did not enrol within {} s", ENROLMENT_DEADLINE.as_secs());
+        let greeting =
+            timeout_at(deadline, sealroom_channel::greet_guest(&mut channel, &order.document))
+                .await
+                .ok()
+                .with_context(late)?;
+        let id = SandboxId::from_bytes(greeting.context("the guest sent no greeting")?);
+        tracing::info!(sandbox = %id, after_ms = start.elapsed().as_millis(), "guest greeted");
+
+        let (opener, mut incoming) = sealroom_channel::multiplex(channel, Side::Host);
+        self.opener.get_or_init(|| opener);
+        self.report.send_modify(|report| report.id = Some(id));
+
+        let (mut to_verifier, mut to_peers, mut is_ready) = (JoinSet::new(), JoinSet::new(), false);
+        loop {
+            let stream = tokio::select! {
+                stream = incoming.next() => stream.context("the VM closed its channel")?,
+                () = sleep_until(deadline), if !is_ready => bail!(late()),
+            };
+            for tasks in [&mut to_verifier, &mut to_peers] {
+                while tasks.try_join_next().is_some() {}
+            }
+            match stream.label().await {
+                Ok((Purpose::Ready, _)) if !is_ready => {
+                    is_ready = true;
+                    self.report.send_modify(|report| report.is_ready = true);
+                }
+                Ok((Purpose::Verifier, stream)) if to_verifier.len() < MAX_VERIFIER_STREAMS => {
+                    to_verifier.spawn(relay_to_verifier(stream, order.verifier.clone()));
+                }
+                Ok((purpose @ Purpose::ToPeer, stream)) if to_peers.len() < MAX_PEER_STREAMS => {
+                    to_peers.spawn(relay_to_hostd(
+                        stream,
+                        purpose,
+                        order.folder.with_file_name(HOSTD_SOCKET),
+                    ));
+                }
+                // Dropping the stream resets it.
+                Ok(_) | Err(_) => {}
+            }
+        }
+    }
+}
+
+async fn relay_to_hostd(guest: Stream, purpose: Purpose, socket: PathBuf) {
+    if let Ok(hostd) = sockets::connect(&socket, purpose as u8).await {
+        sockets::join(guest, hostd).await;
+    }
+}
+
+async fn relay_to_verifier(mut guest: Stream, address: String) {
+    match timeout(CONNECT_DEADLINE, TcpStream::connect(&address))
+        .await
+        .unwrap_or_else(|late| Err(late.into()))
+    {
+        Ok(mut verifier) => {
+            drop(verifier.set_nodelay(true));
+            // Both ends notice a broken connection for themselves.
+            drop(tokio::io::copy_bidirectional(&mut guest, &mut verifier).await);
+        }
+        Err(error) => tracing::warn!(address, %error, "cannot reach a verifier"),
+    }
+}

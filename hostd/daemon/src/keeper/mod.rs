@@ -1,0 +1,142 @@
+//! One small process for each VM: its parent, and the other end of its channel.
+//!
+//! It outlives hostd, so a sandbox keeps running and renewing while hostd restarts. The VM dies with it.
+
+mod channel;
+mod console;
+mod machine;
+mod meter;
+pub(crate) mod protocol;
+
+use std::convert::Infallible;
+use std::io;
+use std::os::fd::AsFd;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, OnceLock};
+use std::time::{Duration, Instant};
+
+use sealroom_channel::{Opener, Purpose};
+use tokio::io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader};
+use tokio::net::{UnixListener, UnixStream};
+use tokio::sync::{Notify, watch};
+
+use self::machine::Machine;
+use self::protocol::{CONTROL, End, KEEP, Order, Report, STOP};
+use crate::sockets;
+
+/// The name under which hostd starts its own program as a keeper.
+pub(crate) const NAME: &str = "sealroom-keeper";
+const METER_INTERVAL: Duration = Duration::from_secs(5);
+const FAREWELL_DEADLINE: Duration = Duration::from_secs(2);
+
+#[derive(Default)]
+struct Keeper {
+    report: watch::Sender<Report>,
+    opener: OnceLock<Opener>,
+    is_kept: AtomicBool,
+    stop: Notify,
+}
+
+/// Standard input is a control connection, and standard output the listening socket.
+#[tokio::main(flavor = "current_thread")]
+pub(crate) async fn main() -> anyhow::Result<()> {
+    let control = std::os::unix::net::UnixStream::from(io::stdin().as_fd().try_clone_to_owned()?);
+    let listener =
+        std::os::unix::net::UnixListener::from(io::stdout().as_fd().try_clone_to_owned()?);
+    control.set_nonblocking(true).and_then(|()| listener.set_nonblocking(true))?;
+    let (mut control, mut line) = (BufReader::new(UnixStream::from_std(control)?), String::new());
+    control.read_line(&mut line).await?;
+    let order: Order = serde_json::from_str(&std::mem::take(&mut line))?;
+
+    let (keeper, start) = (Arc::new(Keeper::default()), Instant::now());
+    tokio::spawn(Arc::clone(&keeper).control(control));
+    tokio::spawn(Arc::clone(&keeper).listen(UnixListener::from_std(listener)?));
+    let end = keeper
+        .run(&order, start)
+        .await
+        .unwrap_or_else(|error| End { reason: format!("{error:#}"), ..End::default() });
+    order.cgroup.remove();
+    let removed = std::fs::remove_dir_all(&order.folder);
+    keeper
+        .report
+        .send_modify(|report| (report.reading, report.end) = (meter::read(start, &[]), Some(end)));
+    drop(tokio::time::timeout(FAREWELL_DEADLINE, keeper.report.closed()).await);
+    Ok(removed?)
+}
+
+impl Keeper {
+    async fn run(&self, order: &Order, start: Instant) -> anyhow::Result<End> {
+        let shutdown = sealroom_rpc::shutdown_signal()?;
+        let (mut machine, channel) = Machine::start(order)?;
+        let processes = machine.processes();
+        let reason = tokio::select! {
+            biased;
+            () = self.stop.notified() => "it was told to stop".to_owned(),
+            () = shutdown => "its keeper was told to stop".to_owned(),
+            reason = machine.failure() => reason,
+            Err(error) = self.relay(channel, order) => format!("{error:#}"),
+            never = self.meter(start, &processes) => match never {},
+        };
+        Ok(End { reason, console: machine.stop().await })
+    }
+
+    async fn meter(&self, start: Instant, processes: &[u32]) -> Infallible {
+        loop {
+            tokio::time::sleep(METER_INTERVAL).await;
+            self.report.send_modify(|report| report.reading = meter::read(start, processes));
+        }
+    }
+
+    async fn listen(self: Arc<Self>, listener: UnixListener) -> Infallible {
+        let serve = |purpose, hostd| {
+            let keeper = Arc::clone(&self);
+            async move {
+                if purpose == CONTROL {
+                    return keeper.control(BufReader::new(hostd)).await;
+                }
+                let inward = [Purpose::Client, Purpose::FromPeer]
+                    .into_iter()
+                    .find(|it| *it as u8 == purpose);
+                if let Some((opener, purpose)) = keeper.opener.get().zip(inward)
+                    && let Ok(guest) = opener.open(purpose).await
+                {
+                    sockets::join(hostd, guest).await;
+                }
+            }
+        };
+        sockets::serve(listener, serve).await
+    }
+
+    async fn control(self: Arc<Self>, hostd: BufReader<UnixStream>) {
+        let ((mut commands, mut reports), mut changes) =
+            (tokio::io::split(hostd), self.report.subscribe());
+        let obey = async {
+            while let Ok(command) = commands.read_u8().await {
+                match command {
+                    KEEP => self.is_kept.store(true, Ordering::Relaxed),
+                    STOP => self.stop.notify_one(),
+                    _ => {}
+                }
+            }
+        };
+        let tell = async {
+            loop {
+                let report = changes.borrow_and_update().clone();
+                let line = serde_json::to_string(&report).ok()? + "\n";
+                // After a failure, what hostd sent before it went is still to be read.
+                drop(reports.write_all(line.as_bytes()).await);
+                if report.end.is_some() {
+                    return Some(());
+                }
+                changes.changed().await.ok()?;
+            }
+        };
+        tokio::select! {
+            () = obey => {}
+            _ = tell => {}
+        }
+        if !self.is_kept.load(Ordering::Relaxed) {
+            self.stop.notify_one();
+        }
+    }
+}

@@ -1,0 +1,161 @@
+//! One VM, as hostd knows it.
+
+use std::path::PathBuf;
+use std::sync::{Arc, Mutex, OnceLock};
+use std::time::Instant;
+
+use sealroom_channel::{MAX_CLIENT_STREAMS, MAX_PEER_STREAMS, Purpose};
+use sealroom_formats::Sha256Digest;
+use sealroom_identity::SandboxId;
+use sealroom_proto::v1::{LaunchResponse, Stopped};
+use sealroom_qemu::Shape;
+use serde::{Deserialize, Serialize};
+use tokio::net::UnixStream;
+use tokio::sync::{Notify, OwnedSemaphorePermit, Semaphore, watch};
+use tokio_util::sync::CancellationToken;
+use tonic::Status;
+
+use super::pools::Vintage;
+use crate::config::Tenant;
+use crate::keeper::protocol::{End, KEEPER_SOCKET, Report};
+use crate::{lock, sockets};
+
+/// In the VM's folder, once a client has the VM.
+pub(super) const RECORD: &str = "vm.json";
+pub(super) const RECORD_VERSION: u32 = 1;
+
+/// What a later hostd needs to take the VM over.
+#[derive(Serialize, Deserialize)]
+pub(super) struct Record {
+    pub(super) version: u32,
+    /// The ID of the tenant's anchor key.
+    pub(super) tenant: Sha256Digest,
+    pub(super) shape: Shape,
+    pub(super) owner: Owner,
+}
+
+#[derive(Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) struct Owner {
+    pub(crate) client: String,
+    pub(crate) request_id: String,
+}
+
+#[derive(Clone, PartialEq)]
+pub(super) enum Holder {
+    Client(Owner),
+    Pool(Vintage),
+    /// It is on its way out.
+    Nobody,
+}
+
+pub(crate) struct Vm {
+    pub(crate) tenant: Arc<Tenant>,
+    pub(super) name: String,
+    pub(super) folder: PathBuf,
+    pub(super) shape: Shape,
+    pub(super) started: Instant,
+    pub(super) holder: Mutex<Holder>,
+    pub(super) id: OnceLock<SandboxId>,
+    /// Its `end` is set only once nothing of the VM is left.
+    pub(super) report: watch::Sender<Report>,
+    pub(super) keep: Notify,
+    pub(super) stop: CancellationToken,
+    client_places: Arc<Semaphore>,
+    peer_places: Arc<Semaphore>,
+}
+
+impl Vm {
+    pub(super) fn new(
+        tenant: Arc<Tenant>,
+        folder: PathBuf,
+        shape: Shape,
+        holder: Holder,
+    ) -> Arc<Self> {
+        Arc::new(Self {
+            tenant,
+            name: folder.file_name().unwrap_or_default().to_string_lossy().into_owned(),
+            folder,
+            shape,
+            started: Instant::now(),
+            holder: Mutex::new(holder),
+            id: OnceLock::new(),
+            report: watch::Sender::default(),
+            keep: Notify::new(),
+            stop: CancellationToken::new(),
+            client_places: Arc::new(Semaphore::new(MAX_CLIENT_STREAMS)),
+            peer_places: Arc::new(Semaphore::new(MAX_PEER_STREAMS)),
+        })
+    }
+
+    /// `None` while it is in a pool.
+    pub(crate) fn owner(&self) -> Option<Owner> {
+        match &*lock(&self.holder) {
+            Holder::Client(owner) => Some(owner.clone()),
+            Holder::Pool(_) | Holder::Nobody => None,
+        }
+    }
+
+    pub(super) fn is_ready(&self) -> bool {
+        self.report.borrow().is_ready
+    }
+
+    /// From now on it outlives this hostd.
+    pub(super) fn hand_over(&self, owner: Owner) -> std::io::Result<()> {
+        let record = Record {
+            version: RECORD_VERSION,
+            tenant: self.tenant.anchor.key.id(),
+            shape: self.shape,
+            owner,
+        };
+        std::fs::write(self.folder.join(RECORD), serde_json::to_vec(&record)?)
+            .map(|()| self.keep.notify_one())
+    }
+
+    /// Waits until the guest has enrolled or stopped.
+    pub(super) async fn launched(&self) -> LaunchResponse {
+        drop(
+            self.report
+                .subscribe()
+                .wait_for(|report| report.is_ready || report.end.is_some())
+                .await,
+        );
+        LaunchResponse {
+            sandbox_id: self.id.get().map(ToString::to_string).unwrap_or_default(),
+            stopped: self
+                .report
+                .borrow()
+                .end
+                .clone()
+                .map(|End { reason, console }| Stopped { reason, console }),
+            warm: false,
+        }
+    }
+
+    /// A stream into the guest, which counts against its limit while the permit is held.
+    pub(crate) async fn open(
+        &self,
+        purpose: Purpose,
+    ) -> Result<(UnixStream, OwnedSemaphorePermit), Status> {
+        let places =
+            if purpose == Purpose::Client { &self.client_places } else { &self.peer_places };
+        let place = Arc::clone(places).try_acquire_owned();
+        let place = place.map_err(|_| {
+            Status::resource_exhausted(format!(
+                "a sandbox takes at most {MAX_CLIENT_STREAMS} connections at a time"
+            ))
+        })?;
+        let stream = sockets::connect(&self.folder.join(KEEPER_SOCKET), purpose as u8).await;
+        Ok((stream.map_err(|_| Status::not_found("the VM has stopped"))?, place))
+    }
+
+    pub(super) fn retire(&self) {
+        *lock(&self.holder) = Holder::Nobody;
+        self.stop.cancel();
+    }
+
+    /// Returns once its processes and files are gone.
+    pub(crate) async fn stop(&self) {
+        self.stop.cancel();
+        drop(self.report.subscribe().wait_for(|report| report.end.is_some()).await);
+    }
+}

@@ -1,0 +1,74 @@
+//! The hosts that a client lists. Any of them may be down, full or lying.
+
+use futures_util::future::join_all;
+use sealroom_identity::SandboxId;
+use sealroom_proto::v1::StopRequest;
+use sealroom_proto::v1::host_client::HostClient;
+use sealroom_rpc::Transport;
+
+use crate::link::{Link, call};
+use crate::{Client, Error, ErrorKind, Party};
+
+impl Link {
+    pub(crate) async fn host(&self) -> Result<HostClient<Transport>, Error> {
+        self.transport().await.map(HostClient::new)
+    }
+
+    pub(crate) async fn stop_vm(&self, id: SandboxId, of_any_client: bool) -> Result<(), Error> {
+        let request = StopRequest { sandbox_id: id.to_string(), of_any_client };
+        call(Party::Host, self.host().await?.stop(request)).await.map(drop)
+    }
+}
+
+/// Why each host that was asked did not serve.
+#[derive(Default)]
+pub(crate) struct Failures<'a>(pub(crate) Vec<(&'a Link, Error)>);
+
+impl Failures<'_> {
+    /// Its kind is that of the first failure which says more than "not here".
+    pub(crate) fn into_error(mut self) -> Error {
+        self.0.sort_by_key(|(_, error)| {
+            (
+                error.kind() == ErrorKind::NotFound,
+                error.kind() == ErrorKind::Unavailable(Party::Host),
+            )
+        });
+        let (is_several, mut failures) = (self.0.len() > 1, self.0.into_iter());
+        match failures.next() {
+            None => Error::input("client.toml names no [host]"),
+            Some((_, error)) if !is_several => error,
+            Some((host, error)) => failures.fold(
+                error.with_line(format!("That was the host {}.", host.address)),
+                |all, (host, error)| all.with_line(format!("{}: {error}", host.address)),
+            ),
+        }
+    }
+}
+
+impl Client {
+    /// Asks all hosts at once. It is enough that one succeeds.
+    pub(crate) async fn on_each_host<'a, F>(
+        &'a self,
+        ask: impl Fn(&'a Link) -> F,
+    ) -> Result<(), Error>
+    where
+        F: Future<Output = Result<(), Error>>,
+    {
+        let answers = self.hosts.iter().zip(join_all(self.hosts.iter().map(ask)).await);
+        let failures: Vec<_> =
+            answers.filter_map(|(host, answer)| Some((host, answer.err()?))).collect();
+        if failures.len() < self.hosts.len() {
+            Ok(())
+        } else {
+            Err(Failures(failures).into_error())
+        }
+    }
+
+    /// A VM that no host knows counts as stopped.
+    pub(crate) async fn stop_vm(&self, id: SandboxId) -> Result<(), Error> {
+        match self.on_each_host(|host| host.stop_vm(id, true)).await {
+            Err(error) if error.kind() == ErrorKind::NotFound => Ok(()),
+            stopped => stopped,
+        }
+    }
+}

@@ -1,0 +1,47 @@
+//! What the streaming calls into a sandbox share.
+
+use std::io;
+
+use sealroom_proto::CHUNK_BYTES;
+use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
+use tonic::{Status, Streaming};
+
+use crate::{Error, ErrorKind, Party};
+
+pub(crate) fn from_sandbox(status: Status) -> Error {
+    Error::from_status(Party::Sandbox, &status)
+}
+
+/// Every stream from a guest has a last message, so one that just ends was cut.
+pub(crate) async fn next<T>(stream: &mut Streaming<T>) -> Result<T, Error> {
+    let message = stream.message().await.map_err(from_sandbox)?;
+    message.ok_or_else(|| Error::lost(Party::Sandbox, "it ended without warning"))
+}
+
+pub(crate) async fn read_chunk(
+    input: &mut (impl AsyncRead + Unpin),
+) -> Result<Option<Vec<u8>>, Error> {
+    let mut bytes = Vec::with_capacity(CHUNK_BYTES);
+    let count = input
+        .read_buf(&mut bytes)
+        .await
+        .map_err(|error| Error::input(format!("cannot read the input: {error}")))?;
+    Ok((count > 0).then_some(bytes))
+}
+
+pub(crate) async fn write(
+    output: &mut (impl AsyncWrite + Unpin),
+    bytes: &[u8],
+) -> Result<(), Error> {
+    let written = async {
+        output.write_all(bytes).await?;
+        output.flush().await
+    };
+    written.await.map_err(|error: io::Error| {
+        let closed = error.kind() == io::ErrorKind::BrokenPipe;
+        Error::new(
+            if closed { ErrorKind::OutputClosed } else { ErrorKind::Input },
+            format!("cannot write the output: {error}"),
+        )
+    })
+}

@@ -1,0 +1,72 @@
+//! Folders. `commands.rs` runs these steps in its sandbox.
+
+use std::fs;
+
+use sealroom_tests::Stack;
+use serde_json::json;
+
+pub(crate) fn folders_are_managed_and_watched(stack: &Stack, id: &str) {
+    stack.sandbox("mkdir", id, &["top/a b"]).ok();
+    let watch = stack.start(&["sandbox", "watch", id, "top", "--recursive"]);
+    watch.await_text("Watching");
+    stack.sh(id, "cd top; printf 12345 >'a b/file'; ln -s /tmp link; mkdir -p new/deep; : >new/deep/x; cd new; seq 300 | xargs touch").ok();
+    stack.sandbox("mv", id, &["top/a b/file", "top/moved"]).ok();
+    for line in [
+        "written     a b/file",
+        "created     new/deep/x",
+        "removed     a b/file",
+        "created     moved",
+    ] {
+        watch.await_text(line);
+    }
+
+    let listed = stack.sandbox("ls", id, &["top", "--json"]).json();
+    let kinds: Vec<_> = listed
+        .as_array()
+        .unwrap()
+        .iter()
+        .map(|entry| json!([entry["name"], entry["kind"], entry["link_target"]]))
+        .collect();
+    assert_eq!(
+        json!(kinds),
+        json!([
+            ["a b", "folder", null],
+            ["link", "link", "/tmp"],
+            ["moved", "file", null],
+            ["new", "folder", null]
+        ])
+    );
+    assert_eq!(stack.sandbox("ls", id, &["top/new"]).ok().lines().count(), 302);
+    let stat = stack.sandbox("stat", id, &["top/moved", "--json"]).json();
+    assert_eq!([&stat["size"], &stat["mode"]], [5, 0o644]);
+
+    stack.sandbox("rm", id, &["top"]).fails("not empty");
+    stack.sandbox("rm", id, &["-r", ""]).fails("the path is empty");
+    stack.sandbox("rm", id, &["/run/secrets/key"]).fails("Permission denied");
+    stack.sandbox("ls", id, &["/run/devices"]).fails("Permission denied");
+    stack.sandbox("mv", id, &["absent", "x"]).fails("No such file");
+    stack.sh(id, "touch /tmp/spared").ok();
+    stack.sandbox("rm", id, &["-r", "top"]).ok();
+    stack.sandbox("stat", id, &["top"]).fails("No such file");
+    stack.sandbox("stat", id, &["/tmp/spared"]).ok();
+    assert_eq!(watch.finish().code, Some(1), "its folder has gone");
+}
+
+pub(crate) fn folders_cross_without_their_links(stack: &Stack, id: &str) {
+    let (tree, back) = (stack.folder().join("tree"), stack.path("tree back"));
+    fs::create_dir_all(tree.join("inner/empty")).unwrap();
+    fs::write(tree.join("inner/é"), "text").unwrap();
+    std::os::unix::fs::symlink("/etc/passwd", tree.join("link")).unwrap();
+    assert!(
+        stack
+            .run(&["sandbox", "cp", &stack.path("tree"), &format!("{id}:")])
+            .stderr
+            .contains("link is left out")
+    );
+    stack.sh(id, "ln -s /run/secrets tree/secrets").ok();
+    stack.run(&["sandbox", "cp", &format!("{id}:tree"), &back]).ok();
+    let back = std::path::Path::new(&back);
+    assert_eq!(sealroom_tests::files_under(back), [back.join("inner/é")]);
+    assert!(back.join("inner/empty").is_dir() && back.read_dir().unwrap().count() == 1);
+    stack.run(&["sandbox", "cp", &format!("{id}:tree"), &stack.path("")]).fails("exists");
+}

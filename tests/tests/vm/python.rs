@@ -1,0 +1,33 @@
+//! Python contexts. `data_science.rs` runs these steps in its sandbox.
+
+use sealroom_tests::{Stack, soak};
+
+pub(crate) fn a_context_keeps_its_state(stack: &Stack, id: &str) {
+    let python = |arguments: &[&str]| stack.sandbox("python", id, arguments);
+    assert_eq!(
+        python(&["x = 20; print('set'); import os; os.system('echo child')"]).ok(),
+        "set\nchild\n0"
+    );
+    assert_eq!(
+        stack.pipe("\u{feff}y = 22\r\nx + y\r\n".as_bytes(), &["sandbox", "python", id]).ok(),
+        "42"
+    );
+    python(&["--context", "other", "x"]).fails("NameError");
+    let failed = python(&["--json", "1 / 0"]);
+    let report: serde_json::Value = serde_json::from_slice(&failed.stdout).unwrap();
+    assert_eq!((failed.code, &report["error"]["name"]), (Some(1), &"ZeroDivisionError".into()));
+
+    assert_eq!(python(&["--timeout", "1", "while True: pass"]).code, Some(124));
+    assert_eq!(python(&["x"]).ok(), "20", "an interrupt keeps the variables");
+    python(&["--context", "other", "import os; os._exit(3)"]).fails("its variables are lost");
+
+    // Importing matplotlib takes an emulated guest half a minute.
+    let plot = soak(
+        r"type('Image', (), {'_repr_png_': lambda _: b'\x89PNG'})()",
+        "import matplotlib.pyplot as plt; _ = plt.plot([1, x])",
+    );
+    python(&["--images", &stack.path("images"), plot]).ok();
+    let [image] = sealroom_tests::files_under(&stack.folder().join("images")).try_into().unwrap();
+    assert!(std::fs::read(image).unwrap().starts_with(b"\x89PNG"));
+    python(&["--reset", "x"]).fails("NameError");
+}

@@ -223,7 +223,7 @@ impl Stack {
     /// Waits until hostd has this many warm guests ready.
     pub fn await_warm(&self, count: u8) {
         eventually("the pools are as expected", || {
-            (self.host_metric("vms", "state=\"warm\"") == count.into()).then_some(())
+            (self.host_metric("vms", "state=\"warm\"") == f64::from(count)).then_some(())
         });
     }
 

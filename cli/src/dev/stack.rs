@@ -198,8 +198,12 @@ impl Stack {
 
     pub(crate) async fn stop(&self) -> anyhow::Result<()> {
         let (hostd, verifier) = tokio::join!(self.hostd.stop(), self.verifier.stop());
-        if self.folder.join("hostd/vms").try_exists()? {
-            finish(&mut self.host_command("stop-vms")?).await?;
+        if let Ok(mut entries) = fs::read_dir(self.folder.join("hostd/vms")) {
+            // With no VM left, a configuration that has broken since is no reason to fail.
+            let has_vms = entries.any(|entry| entry.is_ok_and(|it| it.path().is_dir()));
+            finish(&mut self.host_command("stop-vms")?)
+                .await
+                .or_else(|error| if has_vms { Err(error) } else { Ok(()) })?;
         }
         // The next start is a new one, on any free ports.
         for name in [VERIFIER_READY, HOST_READY] {

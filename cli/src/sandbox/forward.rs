@@ -36,12 +36,18 @@ pub(super) async fn forward(
         address,
     )?;
     loop {
-        let (stream, _) = listener.accept().await?;
+        let (mut stream, _) = listener.accept().await?;
         if !sandbox.is_connected() {
             sandbox = client.connect(id).await?;
         }
         drop(stream.set_nodelay(true));
         let sandbox = sandbox.clone();
-        tokio::spawn(async move { sandbox.forward(port, stream).await.unwrap_or_else(warn) });
+        tokio::spawn(async move {
+            if let Err(error) = sandbox.forward(port, &mut stream).await {
+                // A reset, so that cut data never passes for the whole.
+                drop(stream.set_zero_linger());
+                warn(error);
+            }
+        });
     }
 }

@@ -45,6 +45,9 @@ const REFUSED: [i64; 34] = [
     libc::SYS_unshare,
     libc::SYS_userfaultfd,
 ];
+/// These hold a pipe's lock while they wait, and so could stall the attester at the other end.
+/// Callers take EINVAL for "copy it yourself".
+const UNSUPPORTED: [i64; 2] = [libc::SYS_sendfile, libc::SYS_splice];
 const SOCKET_FAMILIES: [i32; 4] = [libc::AF_UNIX, libc::AF_INET, libc::AF_INET6, libc::AF_NETLINK];
 
 pub(crate) fn confine_thread() -> Result<(), seccompiler::Error> {
@@ -62,11 +65,16 @@ pub(crate) fn confine_thread() -> Result<(), seccompiler::Error> {
     rules.extend(
         [libc::SYS_socket, libc::SYS_socketpair].map(|call| (call, vec![other_family.clone()])),
     );
-    let refuse = SeccompAction::Errno(libc::EPERM.cast_unsigned());
-    seccompiler::apply_filter(&BpfProgram::try_from(SeccompFilter::new(
+    refuse(rules, libc::EPERM)?;
+    refuse(UNSUPPORTED.map(|call| (call, Vec::new())).into(), libc::EINVAL)
+}
+
+fn refuse(rules: BTreeMap<i64, Vec<SeccompRule>>, error: i32) -> Result<(), seccompiler::Error> {
+    let filter = SeccompFilter::new(
         rules,
         SeccompAction::Allow,
-        refuse,
+        SeccompAction::Errno(error.cast_unsigned()),
         TargetArch::x86_64,
-    )?)?)
+    )?;
+    seccompiler::apply_filter(&BpfProgram::try_from(filter)?)
 }

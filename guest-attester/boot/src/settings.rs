@@ -62,6 +62,9 @@ pub(crate) fn lock_down() -> Result<(), BootError> {
     apply(&LOCKED)?;
     let nothing = Rlimit { current: Some(0), maximum: Some(0) };
     rustix::process::setrlimit(Resource::Core, nothing).step("forbid core dumps")?;
+    // More than a workload can make PID 1 hold.
+    let plenty = Rlimit { current: Some(1 << 16), maximum: Some(1 << 16) };
+    rustix::process::setrlimit(Resource::Nofile, plenty).step("raise the limit on open files")?;
     rustix::process::set_dumpable_behavior(DumpableBehavior::NotDumpable)
         .step("forbid tracing of PID 1")?;
     rustix::thread::set_no_new_privs(true).step("forbid new privileges")

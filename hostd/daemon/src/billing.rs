@@ -52,8 +52,8 @@ impl Ledger {
         Ok(Self { path, book: Mutex::new(book), saved: Mutex::default() })
     }
 
-    /// Bills `tenant`, if any, for what the VM has used since its last reading.
-    pub(crate) fn count(&self, vm: &str, tenant: Option<&str>, shape: Shape, now: Reading) {
+    /// Bills `tenant` for what the VM has used since its last reading, and for what a client has `held` since.
+    pub(crate) fn count(&self, vm: &str, tenant: &str, held: Option<Shape>, now: Reading) {
         let book = &mut *lock(&self.book);
         let counted = book.counted.entry(vm.to_owned()).or_default();
         let advance = |mark: &mut u64, to: u64| {
@@ -63,9 +63,9 @@ impl Ledger {
             advance(&mut counted.cpu_millis, now.cpu_millis),
             advance(&mut counted.age_millis, now.age_millis),
         );
-        if let Some(tenant) = tenant {
-            let totals = book.tenants.entry(tenant.to_owned()).or_default();
-            totals.cpu_seconds += cpu;
+        let totals = book.tenants.entry(tenant.to_owned()).or_default();
+        totals.cpu_seconds += cpu;
+        if let Some(shape) = held {
             totals.vcpu_seconds += age * f64::from(shape.vcpus);
             totals.memory_mib_seconds += age * f64::from(shape.memory_mib);
         }
@@ -99,28 +99,28 @@ mod tests {
     use super::*;
 
     #[test]
-    fn time_in_a_pool_is_free_and_a_crash_counts_nothing_twice() {
+    fn a_pool_costs_only_processor_time_and_a_crash_counts_nothing_twice() {
         let folder = tempfile::tempdir().unwrap();
         let open = || Ledger::open(folder.path().join("usage.json")).unwrap();
-        let count = |ledger: &Ledger, tenant, seconds: u64| {
+        let count = |ledger: &Ledger, is_held: bool, seconds: u64| {
             ledger.count(
                 "vm",
-                tenant,
-                Shape { vcpus: 2, memory_mib: 512 },
+                "a",
+                is_held.then_some(Shape { vcpus: 2, memory_mib: 512 }),
                 Reading { cpu_millis: 500 * seconds, age_millis: 1000 * seconds },
             );
         };
         let crashing = open();
-        count(&crashing, None, 10);
-        count(&crashing, Some("a"), 20);
+        count(&crashing, false, 10);
+        count(&crashing, true, 20);
         crashing.save().unwrap();
-        count(&crashing, Some("a"), 25);
+        count(&crashing, true, 25);
         let next = open();
-        count(&next, Some("a"), 30);
-        count(&next, Some("a"), 29);
+        count(&next, true, 30);
+        count(&next, true, 29);
         assert_eq!(
             next.totals("a"),
-            Totals { cpu_seconds: 10.0, vcpu_seconds: 40.0, memory_mib_seconds: 10_240.0 }
+            Totals { cpu_seconds: 15.0, vcpu_seconds: 40.0, memory_mib_seconds: 10_240.0 }
         );
     }
 }

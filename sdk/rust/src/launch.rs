@@ -94,16 +94,13 @@ impl Client {
                     Ok(sandbox) => return Ok(sandbox),
                     Err(error) => error,
                 };
-            let twin = if error.kind() == ErrorKind::Conflict {
-                self.created_before(name, options).await?
-            } else {
-                None
-            };
+            // Another call may have won, or this one's answer may have been lost.
+            let twin = self.created_before(name, options).await;
             // This revokes nothing, since the host could have named any sandbox.
-            if twin.as_ref().is_none_or(|twin| twin.id() != id) {
+            if twin.as_ref().is_ok_and(|twin| twin.as_ref().is_none_or(|twin| twin.id() != id)) {
                 drop(host.stop_vm(id, false).await);
             }
-            match twin {
+            match twin? {
                 Some(twin) => return Ok(twin),
                 // It may have gone stale while it waited.
                 None if is_warm && may_be_warm && error.kind() != ErrorKind::Input => {
@@ -129,7 +126,12 @@ impl Client {
         {
             None => Ok(None),
             Some(earlier) if earlier.workload == *workload => {
-                self.connect(earlier.id).await.map(Some)
+                self.connect(earlier.id).await.map(Some).map_err(|error| {
+                    error.with_line(format!(
+                        "This request ID made sandbox {}. Kill that to use the ID anew.",
+                        earlier.id
+                    ))
+                })
             }
             Some(earlier) => Err(Error::new(
                 ErrorKind::Conflict,

@@ -11,7 +11,7 @@ use crate::{Error, Party, Sandbox};
 pub struct Usage {
     /// Processor time so far.
     pub cpu_millis: u64,
-    /// Its files count too.
+    /// Files that it wrote count too.
     pub memory_bytes: u64,
     /// Past this, a command is killed.
     pub memory_limit_bytes: u64,

@@ -163,6 +163,7 @@ fn the_workload_is_unprivileged(stack: &Stack, id: &str) {
         "echo >/run/secrets/key",
         "ls /run/devices",
         "echo 0 >/sys/fs/cgroup/cgroup.procs",
+        "python3 -c 'import os; os.splice(os.open(\"/etc/passwd\", 0), 1, 1)'",
         "echo max >/sys/fs/cgroup/workload/memory.max",
         "python3 -c 'import ctypes; exit(ctypes.CDLL(None).unshare(0) != 0)'",
     ];

@@ -138,6 +138,9 @@ pub(crate) fn ports_are_forwarded(stack: &Stack, id: &str) {
     socket.read_to_end(&mut answer).unwrap();
     assert!(answer.iter().rev().eq(&sent));
     serving.finish().ok();
-    let _refused = TcpStream::connect(&address).unwrap();
+    assert_eq!(
+        TcpStream::connect(&address).and_then(std::io::read_to_string).unwrap_err().kind(),
+        std::io::ErrorKind::ConnectionReset
+    );
     forwarding.await_text("nothing listens on port 8000");
 }

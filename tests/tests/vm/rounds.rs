@@ -15,8 +15,13 @@ fn rounds_leave_no_process_descriptor_or_file() {
                 .collect::<String>()
         };
         assert_eq!(daemons.map(children), ["", ""]);
-        let descriptors =
-            daemons.map(|pid| std::fs::read_dir(format!("/proc/{pid}/fd")).unwrap().count());
+        // The verifier's pool of database connections grows to a bound of its own.
+        let counts = |entry: &std::fs::DirEntry| {
+            entry.path().read_link().is_ok_and(|it| !it.to_string_lossy().contains("verifier.db"))
+        };
+        let descriptors = daemons.map(|pid| {
+            std::fs::read_dir(format!("/proc/{pid}/fd")).unwrap().flatten().filter(counts).count()
+        });
         let entries = stack.state().join("hostd/vms").read_dir().unwrap().count();
         [
             stack.processes("").len(),

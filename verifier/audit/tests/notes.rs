@@ -92,5 +92,5 @@ proptest! {
 fn the_rules_version_names_one_default_policy() {
     let policy = sealroom_appraisal::Policy::default().written_out().to_toml();
     let digest = merkle::Hash::of(policy.as_bytes()).to_string();
-    assert_eq!((sealroom_audit::record::RULES, &digest[..16]), (1, "DIGEST"));
+    assert_eq!((sealroom_audit::record::RULES, &digest[..16]), (1, "8c443a8573a4af1d"));
 }

@@ -21,7 +21,16 @@ use super::lock;
 const SIGNALLED: u32 = 128;
 
 type Waiters = Arc<Mutex<HashMap<Pid, watch::Sender<Option<WaitStatus>>>>>;
-type Order = (Command, Arc<Cgroup>, oneshot::Sender<io::Result<Process>>);
+type Order = (Command, Arc<Cgroup>, oneshot::Sender<io::Result<Unclaimed>>);
+
+/// Killed if the call that asked for it has gone.
+struct Unclaimed(Option<Process>);
+
+impl Drop for Unclaimed {
+    fn drop(&mut self) {
+        self.0.iter().for_each(Process::kill);
+    }
+}
 
 #[derive(Clone)]
 pub(super) struct Children(Arc<Shared>);
@@ -83,7 +92,7 @@ impl Children {
         let ((reply, process), unconfined) =
             (oneshot::channel(), || io::Error::other("the workload could not be confined"));
         self.0.orders.send((command, cgroup, reply)).map_err(|_| unconfined())?;
-        process.await.map_err(|_| unconfined())?
+        process.await.map_err(|_| unconfined())??.0.take().ok_or_else(unconfined)
     }
 }
 
@@ -93,12 +102,10 @@ fn spawn((mut command, cgroup, reply): Order, waiters: &Waiters) {
     let process = command.spawn().map(|child| {
         let (pid, (waiter, status)) = (Pid::from_child(&child), watch::channel(None));
         waiters.insert(pid, waiter);
-        Process { pid, cgroup, status }
+        Unclaimed(Some(Process { pid, cgroup, status }))
     });
     drop(command);
-    if let Err(Ok(unwanted)) = reply.send(process) {
-        unwanted.kill();
-    }
+    drop(reply.send(process));
 }
 
 fn reap(waiters: &Waiters) {

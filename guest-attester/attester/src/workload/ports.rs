@@ -4,11 +4,14 @@ use std::net::{Ipv4Addr, Ipv6Addr, SocketAddr};
 
 use sealroom_proto::v1::Forwarded;
 use tokio::net::TcpStream;
-use tokio::sync::mpsc;
+use tokio::sync::{Semaphore, mpsc};
 use tokio_stream::StreamExt;
 use tonic::{Status, Streaming};
 
 use super::{QUEUE_LENGTH, Replies};
+
+const MAX_FORWARDS: usize = 64;
+static PLACES: Semaphore = Semaphore::const_new(MAX_FORWARDS);
 
 pub(super) fn port(number: u32) -> Result<u16, Status> {
     number
@@ -24,10 +27,15 @@ pub(super) async fn forward(
         .await?
         .ok_or_else(|| Status::invalid_argument("the first request must name a port"))?;
     let port = port(first.port)?;
+    let place = PLACES.try_acquire().map_err(|_| {
+        Status::failed_precondition(format!(
+            "a sandbox forwards at most {MAX_FORWARDS} connections at a time"
+        ))
+    })?;
     // None of the attester's own listeners is on these addresses.
     let addresses =
         [SocketAddr::from((Ipv4Addr::LOCALHOST, port)), (Ipv6Addr::LOCALHOST, port).into()];
-    let socket = TcpStream::connect(&addresses[..])
+    let mut socket = TcpStream::connect(&addresses[..])
         .await
         .map_err(|_| Status::failed_precondition(format!("nothing listens on port {port}")))?;
     socket.set_nodelay(true)?;
@@ -36,12 +44,16 @@ pub(super) async fn forward(
         let incoming = tokio_stream::once(Ok(first))
             .chain(requests)
             .map(|message| message.map(Forwarded::into_data));
-        if let Err(error) =
-            sealroom_rpc::splice(socket, incoming, outgoing.clone(), |data| Ok(Forwarded::of(data)))
-                .await
+        if let Err(error) = sealroom_rpc::splice(&mut socket, incoming, outgoing.clone(), |data| {
+            Ok(Forwarded::of(data))
+        })
+        .await
         {
+            // A reset, so that cut data never passes for the whole.
+            drop(socket.set_zero_linger());
             drop(outgoing.send(Err(Status::aborted(format!("port {port}: {error}")))).await);
         }
+        drop(place);
     });
     Ok(replies.into())
 }

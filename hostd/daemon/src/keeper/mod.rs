@@ -49,7 +49,7 @@ pub(crate) async fn main() -> anyhow::Result<()> {
     let order: Order = serde_json::from_str(&std::mem::take(&mut line))?;
 
     let (keeper, start) = (Arc::new(Keeper::default()), Instant::now());
-    tokio::spawn(Arc::clone(&keeper).control(control));
+    let first_control = tokio::spawn(Arc::clone(&keeper).control(control));
     tokio::spawn(Arc::clone(&keeper).listen(UnixListener::from_std(listener)?));
     let end = keeper
         .run(&order, start)
@@ -60,7 +60,12 @@ pub(crate) async fn main() -> anyhow::Result<()> {
     keeper
         .report
         .send_modify(|report| (report.reading, report.end) = (meter::read(start, &[]), Some(end)));
-    drop(tokio::time::timeout(FAREWELL_DEADLINE, keeper.report.closed()).await);
+    drop(
+        tokio::time::timeout(FAREWELL_DEADLINE, async {
+            tokio::join!(first_control, keeper.report.closed())
+        })
+        .await,
+    );
     Ok(removed?)
 }
 

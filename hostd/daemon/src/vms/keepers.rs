@@ -9,7 +9,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::Context;
-use sealroom_formats::{Printable, file};
+use sealroom_formats::Printable;
 use tokio::io::{AsyncBufReadExt, AsyncWriteExt, BufReader};
 use tokio::net::UnixStream;
 use tokio::process::{Child, Command};
@@ -24,7 +24,6 @@ use crate::keeper::protocol::{CONTROL, End, KEEP, KEEPER_SOCKET, Order, Report, 
 use crate::{keeper, lock, sockets};
 
 const PREFIX: &str = "vm-";
-const MAX_RECORD_BYTES: u64 = 4096;
 const STOP_DEADLINE: Duration = Duration::from_secs(10);
 const REMOVAL_RETRY: Duration = Duration::from_millis(20);
 
@@ -130,7 +129,7 @@ impl Vms {
         Ok(vm)
     }
 
-    pub(super) async fn adopt(self: &Arc<Self>, tenants: &[Arc<Tenant>]) -> io::Result<()> {
+    pub(super) async fn adopt(self: &Arc<Self>, tenants: &[Arc<Tenant>]) -> anyhow::Result<()> {
         for entry in fs::read_dir(&self.keepers.folder)? {
             let entry = entry?;
             if !entry.file_name().as_encoded_bytes().starts_with(PREFIX.as_bytes()) {
@@ -139,7 +138,8 @@ impl Vms {
             let folder = entry.path();
             match (
                 sockets::connect(&folder.join(KEEPER_SOCKET), CONTROL).await,
-                recorded(&folder, tenants),
+                recorded(&folder, tenants)
+                    .with_context(|| folder.join(RECORD).display().to_string())?,
             ) {
                 (Ok(control), Some(vm)) => {
                     vm.keep.notify_one();
@@ -170,7 +170,7 @@ impl Vms {
                             | io::ErrorKind::ConnectionRefused
                             | io::ErrorKind::BrokenPipe
                     ) => {}
-                (Err(error), _) => return Err(error),
+                (Err(error), _) => return Err(error.into()),
             }
             self.keepers.clear(&folder).await;
         }
@@ -204,8 +204,8 @@ impl Vms {
             };
             self.ledger.count(
                 &vm.name,
-                vm.owner().map(|_| vm.tenant.name.as_str()),
-                vm.shape,
+                &vm.tenant.name,
+                vm.owner().map(|_| vm.shape),
                 report.reading,
             );
             if let Some(id) = report.id
@@ -239,11 +239,41 @@ impl Vms {
     }
 }
 
-fn recorded(folder: &Path, tenants: &[Arc<Tenant>]) -> Option<Arc<Vm>> {
-    let record: Record =
-        serde_json::from_slice(&file::read(&folder.join(RECORD), MAX_RECORD_BYTES).ok()?).ok()?;
-    let tenant = tenants.iter().find(|tenant| {
-        record.version == RECORD_VERSION && tenant.anchor.key.id() == record.tenant
-    })?;
-    Some(Vm::new(Arc::clone(tenant), folder.to_owned(), record.shape, Holder::Client(record.owner)))
+/// A record that cannot be read must not cost a sandbox its life, so that is an error.
+fn recorded(folder: &Path, tenants: &[Arc<Tenant>]) -> anyhow::Result<Option<Arc<Vm>>> {
+    let bytes = match fs::read(folder.join(RECORD)) {
+        Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(None),
+        bytes => bytes?,
+    };
+    let record: Record = match serde_json::from_slice(&bytes) {
+        // hostd died as it wrote this, and so before it answered the client.
+        Err(error) if error.is_eof() => return Ok(None),
+        record => record?,
+    };
+    anyhow::ensure!(
+        record.version == RECORD_VERSION,
+        "expected version {RECORD_VERSION}, found {}",
+        record.version
+    );
+    let tenant = tenants.iter().find(|tenant| tenant.anchor.key.id() == record.tenant);
+    Ok(tenant.map(|tenant| {
+        Vm::new(Arc::clone(tenant), folder.to_owned(), record.shape, Holder::Client(record.owner))
+    }))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_a_missing_or_cut_record_means_that_nobody_has_the_vm() {
+        let folder = tempfile::tempdir().unwrap();
+        let owner = r#""owner": { "client": "a", "request_id": "" }, "shape": { "vcpus": 1, "memory_mib": 1 }"#;
+        let newer = format!(r#"{{ "version": 2, "tenant": "{}", {owner} }}"#, "0".repeat(64));
+        assert!(recorded(folder.path(), &[]).unwrap().is_none());
+        for (text, is_absent) in [("", true), (&newer[..20], true), (&newer, false), ("]", false)] {
+            fs::write(folder.path().join(RECORD), text).unwrap();
+            assert_eq!(recorded(folder.path(), &[]).is_ok(), is_absent, "{text}");
+        }
+    }
 }

@@ -92,11 +92,9 @@ impl Pools {
         }
     }
 
-    /// A guest that could not enrol is not tried again until a client's could.
+    /// A guest that stopped by itself is not started again until a client's launch succeeds.
     pub(super) fn note_end(&mut self, vm: &Vm) {
-        if let Holder::Pool(vintage) = &*lock(&vm.holder)
-            && !vm.is_ready()
-        {
+        if let Holder::Pool(vintage) = &*lock(&vm.holder) {
             self.pools.retain(|_, pool| pool.vintage != *vintage);
         }
     }
@@ -169,13 +167,20 @@ impl Vms {
         let (is_open, mut table) = (matches!(self.is_draining(), Ok(false)), lock(&self.table));
         table.pools.pools.retain(|_, pool| is_open && pool.used.elapsed() < MAX_IDLE);
         table.retire_outdated();
-        // Pools boot one guest at a time, so that they never crowd out clients' own launches.
-        let is_booting = table.vms.iter().any(|vm| vm.owner().is_none() && !vm.is_ready());
-        if is_booting || table.pools.paused.is_some_and(|since| since.elapsed() < REFILL_DELAY) {
+        // A tenant's pools boot one guest at a time, so that they never crowd out clients' own launches.
+        let is_booting = |tenant| {
+            table
+                .vms
+                .iter()
+                .any(|vm| Arc::ptr_eq(&vm.tenant, tenant) && vm.owner().is_none() && !vm.is_ready())
+        };
+        if table.pools.paused.is_some_and(|since| since.elapsed() < REFILL_DELAY) {
             return;
         }
         let short = table.pools.pools.values().filter(|pool| {
-            table.is_short(pool) && self.admit(table.vms.iter(), &pool.launch).is_ok()
+            table.is_short(pool)
+                && !is_booting(&pool.launch.tenant)
+                && self.admit(table.vms.iter(), &pool.launch).is_ok()
         });
         if let Some(pool) = short.max_by_key(|pool| pool.used) {
             let (launch, vintage) = (pool.launch.clone(), pool.vintage.clone());

@@ -54,7 +54,7 @@ impl Watch {
                     OsStr::from_bytes(event.file_name().unwrap_or_default().to_bytes()),
                 )?,
                 Err(Errno::AGAIN) => {
-                    drop(poll(&mut [PollFd::new(&source, PollFlags::IN)], Some(&PATIENCE)))
+                    _ = poll(&mut [PollFd::new(&source, PollFlags::IN)], Some(&PATIENCE))
                 }
                 Err(error) => return Err(error.into()),
             }

@@ -51,7 +51,7 @@ python3 -m pip --version >/dev/null 2>&1 || need python3-pip
 has dpkg-deb || need dpkg
 [ -e "$keyring" ] || need debian-archive-keyring
 if [ "${1:-}" = --tests ]; then
-    for tool in chromium npm openssl umoci; do has $tool || need $tool; done
+    for tool in chromium curl git npm openssl umoci; do has $tool || need $tool; done
     has softhsm2-util || need softhsm2
     ls /usr/lib/postgresql/*/bin/initdb >/dev/null 2>&1 || need postgresql
     python3 -c 'import ensurepip' 2>/dev/null || need python3-venv

@@ -2,6 +2,7 @@
 #![forbid(unsafe_code)]
 
 mod agent;
+mod approvals;
 mod audit;
 mod certs;
 mod clients;
@@ -18,6 +19,7 @@ mod measure;
 mod output;
 mod policy;
 mod programs;
+mod rules;
 mod sandbox;
 mod secret;
 mod table;
@@ -74,6 +76,9 @@ enum Command {
     Sandbox(SandboxCommand),
     /// Run one command in a new sandbox, then kill it
     Run(sandbox::RunArgs),
+    /// Decide on the requests and commands that wait for you
+    #[command(subcommand)]
+    Approvals(approvals::ApprovalCommand),
     /// Serve plain gRPC to programs on this machine, and do the attesting for them
     Gateway(gateway::GatewayArgs),
     /// Serve or drain a host
@@ -197,6 +202,9 @@ fn run(Cli { json, config, command }: Cli) -> anyhow::Result<ExitCode> {
             block_on(clients::restore(command, &client()?, output)).map(succeeded)
         }
         Command::Verifier { arguments } => programs::hand_over("sealroom-verifier", &arguments),
+        Command::Approvals(command) => {
+            block_on(approvals::run(command, &client()?, output)).map(succeeded)
+        }
         Command::Gateway(arguments) => {
             block_on(gateway::run(arguments, client()?, output)).map(succeeded)
         }

@@ -4,16 +4,32 @@ use std::io::{self, IsTerminal, Read};
 
 use anyhow::{Context, ensure};
 use clap::{Args, Subcommand};
-use sealroom_sdk::{Client, SecretName, SecretValue, SecretVersion, WorkloadName};
+use sealroom_sdk::rules::{Destination, Label, SecretTerms};
+use sealroom_sdk::{Client, SecretName, SecretOptions, SecretValue, SecretVersion, WorkloadName};
 use serde_json::json;
 
-use crate::output::Output;
+use crate::output::{Output, warn};
 use crate::table::table;
 
 #[derive(Subcommand)]
 pub(crate) enum SecretCommand {
     /// Store standard input, byte for byte, as a secret's new version
-    Put(Secret),
+    Put {
+        #[command(flatten)]
+        secret: Secret,
+        /// Give the workload a surrogate, and swap the value in only for this destination
+        #[arg(long, value_name = "HOST[:PORT]")]
+        broker_for: Vec<Destination>,
+        /// The header in which it is swapped [default: Authorization]
+        #[arg(long, value_name = "NAME", requires = "broker_for")]
+        header: Option<String>,
+        /// A sandbox that is given it reaches only what is cleared for this label
+        #[arg(long, value_name = "LABEL")]
+        data_label: Vec<Label>,
+        /// Do not keep the current version's destinations and labels
+        #[arg(long)]
+        replace_terms: bool,
+    },
     /// List the versions that are kept, without their values
     List {
         /// The workload
@@ -61,17 +77,33 @@ pub(crate) async fn run(
                     it.version.to_string(),
                     it.stored_at.to_string(),
                     if it.current { "current" } else { "kept" }.to_owned(),
+                    describe(&it.terms),
                 ]
             };
             return output.report(
                 &versions,
-                table(["NAME", "VERSION", "STORED", "STATE"], versions.iter().map(row)),
+                table(["NAME", "VERSION", "STORED", "STATE", "TERMS"], versions.iter().map(row)),
             );
         }
-        SecretCommand::Put(secret) => {
+        SecretCommand::Put { secret, broker_for, header, data_label, replace_terms } => {
+            let mut options = SecretOptions::default();
+            (options.broker_for, options.header, options.replace_terms) =
+                (broker_for, header, replace_terms);
+            options.data_labels = data_label.into_iter().collect();
             let version = client
-                .put_secret(&secret.workload, &secret.name, checked_value(&secret.name)?)
+                .put_secret(&secret.workload, &secret.name, checked_value(&secret.name)?, &options)
                 .await?;
+            if !options.broker_for.is_empty() {
+                let egress = client.workload(&secret.workload).await?.rules.egress;
+                for unreachable in
+                    options.broker_for.iter().filter(|it| egress.protocol(it).is_none())
+                {
+                    warn(format_args!(
+                        "workload {} cannot reach {unreachable} yet; it needs --allow-egress",
+                        secret.workload
+                    ));
+                }
+            }
             (secret, format!("is stored as version {version}"), ("version", json!(version)))
         }
         SecretCommand::Select { secret, version } => {
@@ -95,6 +127,20 @@ pub(crate) async fn run(
         &json!({ "name": name, "workload": workload, key: versions, "simulated": simulated }),
         format!("Secret {name} of workload {workload} {outcome}{domain}."),
     )
+}
+
+fn describe(terms: &SecretTerms) -> String {
+    let brokered = terms.brokering.iter().flat_map(|it| {
+        it.destinations
+            .iter()
+            .map(|destination| format!("brokered for {destination} in {}", it.header))
+    });
+    let readable = terms.brokering.is_none().then(|| "readable".to_owned());
+    brokered
+        .chain(readable)
+        .chain(terms.labels.iter().map(|label| format!("labelled {label}")))
+        .collect::<Vec<_>>()
+        .join(", ")
 }
 
 fn checked_value(name: &SecretName) -> anyhow::Result<SecretValue> {

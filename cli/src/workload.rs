@@ -26,7 +26,7 @@ pub(crate) enum WorkloadCommand {
         #[arg(long)]
         replace: bool,
     },
-    /// Change a workload's image, signers, policy or identity rules, and nothing else
+    /// Change a workload's image, signers, policy or rules, and nothing else
     Update {
         #[command(flatten)]
         common: Common,
@@ -70,6 +70,8 @@ pub(crate) struct Common {
     /// update, these replace the list
     #[arg(long, value_name = "[DOMAIN/]W[=DIGEST]")]
     allow_peer: Vec<PeerRule>,
+    #[command(flatten)]
+    rules: crate::rules::RuleArgs,
 }
 
 impl Common {
@@ -113,6 +115,7 @@ pub(crate) async fn run(
             options.clients = allow_client;
             options.identity = common.identity();
             options.replace = replace;
+            options.rules = common.rules.applied_to(Default::default())?;
             client.create_workload(&common.name, &image, &options).await?
         }
         WorkloadCommand::Update { common, revoke_version } => {
@@ -122,6 +125,10 @@ pub(crate) async fn run(
             update.signers = common.signers()?;
             update.min_version = common.min_version;
             update.identity = common.identity();
+            if !common.rules.is_empty() {
+                update.rules =
+                    Some(common.rules.applied_to(client.workload(&common.name).await?.rules)?);
+            }
             update.revoke_versions = revoke_version;
             client.update_workload(&common.name, &update).await?
         }
@@ -129,11 +136,16 @@ pub(crate) async fn run(
             let workload = client.workload(&name).await?;
             let digests: String =
                 workload.measurements.iter().map(|digest| format!("\n  {digest}")).collect();
-            return output
-                .report(&workload, summary(&workload) + &digests + &rules(&workload.identity));
+            return output.report(
+                &workload,
+                summary(&workload)
+                    + &digests
+                    + &rules(&workload.identity)
+                    + &crate::rules::describe(&workload.rules),
+            );
         }
     };
-    output.done(&workload, summary(&workload))
+    output.done(&workload, summary(&workload) + &crate::rules::describe(&workload.rules))
 }
 
 fn rules(

@@ -7,7 +7,9 @@ mod outcome;
 pub mod peers;
 mod postgres;
 mod processes;
+mod proxy;
 mod stack;
+mod upstream;
 mod verifier;
 
 use std::path::{Path, PathBuf};
@@ -17,7 +19,9 @@ pub use guest::Guest;
 pub use outcome::{Outcome, Run};
 pub use postgres::Postgres;
 pub use processes::{processes_under, signal};
+pub use proxy::NativeProxy;
 pub use stack::{Stack, Wrappers};
+pub use upstream::{Seen, Upstream};
 pub use verifier::{Caller, Server, Verifier};
 
 /// Longer than any deadline of the product, so that only a hang runs into it.

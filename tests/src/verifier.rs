@@ -177,6 +177,7 @@ impl Caller {
                 workload: "job".into(),
                 name: "key".into(),
                 value: Some(SecretValue::new(b"value".into())),
+                ..Default::default()
             })
             .await
             .unwrap();

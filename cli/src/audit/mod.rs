@@ -36,6 +36,11 @@ pub(crate) enum AuditCommand {
         #[arg(long, value_name = "DIR")]
         out: PathBuf,
     },
+    /// Print the salt of a record's commitment, with which an auditor can check what it was about
+    Salt {
+        /// The record's index
+        record: u64,
+    },
     /// Cosign and print the log's checkpoint, if it extends the one that this witness saw last
     Witness {
         /// The folder of its key and its last checkpoint. The first run makes it
@@ -82,6 +87,13 @@ pub(crate) fn run(
         AuditCommand::Checkpoint => block_on(fetch::checkpoint(&client()?, output)).map(succeeded),
         AuditCommand::Receipts { id, out } => {
             block_on(fetch::receipts(id, &out, &client()?, output)).map(succeeded)
+        }
+        AuditCommand::Salt { record } => {
+            let client = client()?;
+            let salt = hex::encode(block_on(async { Ok(client.salt(record).await?) })?);
+            output
+                .report(&serde_json::json!({ "record": record, "salt": salt }), &salt)
+                .map(succeeded)
         }
         AuditCommand::Witness { state, name } => {
             block_on(fetch::witness(&state, &name, &client()?, output)).map(succeeded)

@@ -297,6 +297,7 @@ impl Stack {
                 listen = address
                 listen_peers = peers
                 listen_metrics = metrics
+                allow_networks = ["127.0.0.0/8", "::1/128"]
                 backend = settings
                 [[tenant]]
                 trust = "trust.pem"

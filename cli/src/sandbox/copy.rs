@@ -18,20 +18,31 @@ pub(crate) struct CopyArgs {
     from: PathBuf,
     /// ID:PATH, or a path here. What exists as a folder is copied into. A relative PATH starts at /workspace
     to: PathBuf,
+    /// What goes in has this label, so the sandbox then reaches only what is cleared for it
+    #[arg(long, value_name = "LABEL")]
+    data_label: Vec<sealroom_sdk::rules::Label>,
 }
 
 pub(super) async fn copy(
-    CopyArgs { from, to }: CopyArgs,
+    CopyArgs { from, to, data_label }: CopyArgs,
     client: &Client,
     output: Output,
 ) -> anyhow::Result<()> {
+    let labelled = async |id| {
+        let sandbox = client.connect(id).await?;
+        sandbox.add_data_labels(&data_label).await.map(|()| sandbox)
+    };
+    ensure!(
+        data_label.is_empty() || remote(&from).is_none(),
+        "--data-label is for what goes into a sandbox"
+    );
     match (remote(&from), remote(&to)) {
         (None, Some((id, path))) if from.is_dir() => {
-            upload_folder(&client.connect(id).await?, &from, path).await?
+            upload_folder(&labelled(id).await?, &from, path).await?
         }
         (None, Some((id, path))) => {
             let (info, file) = open(&from).await?;
-            client.connect(id).await?.write_file(path, info, file).await?;
+            labelled(id).await?.write_file(path, info, file).await?;
         }
         (Some((id, path)), None) => {
             let sandbox = client.connect(id).await?;

@@ -33,6 +33,9 @@ pub(crate) struct CreateArgs {
     /// A repeat with the same ID gets the same sandbox, while that lives
     #[arg(long, value_name = "ID")]
     request_id: Option<String>,
+    /// It will be given such data, so it reaches only what is cleared for this label
+    #[arg(long, value_name = "LABEL")]
+    data_label: Vec<sealroom_sdk::rules::Label>,
 }
 
 pub(super) async fn create(
@@ -57,6 +60,10 @@ pub(super) async fn create(
         return Err(interrupted);
     }
     let sandbox = created?;
+    if let Err(error) = sandbox.add_data_labels(&arguments.data_label).await {
+        drop(client.kill(sandbox.id()).await);
+        return Err(error.into());
+    }
     note(format!("Attested and claimed on {}.", evidence(client.is_simulated())));
     Ok(sandbox)
 }

@@ -23,6 +23,9 @@ pub(crate) struct CommandArgs {
     /// Start in this folder [default: /workspace]
     #[arg(long, value_name = "PATH")]
     dir: Option<String>,
+    /// Narrow it to one of the workload's capability manifests
+    #[arg(long, value_name = "NAME")]
+    manifest: Option<String>,
     /// Give it a terminal
     #[arg(long)]
     tty: bool,
@@ -34,7 +37,8 @@ pub(crate) struct CommandArgs {
 impl CommandArgs {
     pub(super) fn command(self) -> Command {
         let command = Command::new(self.command.into_iter().map(OsString::into_encoded_bytes))
-            .directory(self.dir.unwrap_or_default());
+            .directory(self.dir.unwrap_or_default())
+            .manifest(self.manifest.unwrap_or_default());
         let command =
             self.env.into_iter().fold(command, |command, (name, value)| command.env(name, value));
         let command = self.timeout.into_iter().fold(command, Command::timeout);

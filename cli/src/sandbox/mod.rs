@@ -10,7 +10,7 @@ mod identity;
 mod python;
 mod show;
 mod terminal;
-mod values;
+pub(crate) mod values;
 
 use std::io::IsTerminal;
 use std::process::ExitCode;

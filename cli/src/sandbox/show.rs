@@ -67,6 +67,9 @@ impl Display for Details<'_> {
         if !sandbox.labels.is_empty() {
             writeln!(f, "Labels       {}", Printable(&labels(sandbox)))?;
         }
+        for label in &sandbox.data_labels {
+            writeln!(f, "Data label   {label}")?;
+        }
         writeln!(f, "Attested     {} on {}", sandbox.attested_at, evidence(sandbox.simulated))?;
         writeln!(f, "Measurement  {}", sandbox.measurement)?;
         writeln!(f, "Checks")?;

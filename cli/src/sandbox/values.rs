@@ -15,7 +15,7 @@ pub(super) fn mebibytes(text: &str) -> Result<u32, String> {
         .ok_or_else(|| "expected a whole number of M or G, such as 512M or 2G".to_owned())
 }
 
-pub(super) fn seconds(text: &str) -> Result<Duration, String> {
+pub(crate) fn seconds(text: &str) -> Result<Duration, String> {
     text.parse()
         .ok()
         .and_then(|seconds| Duration::try_from_secs_f64(seconds).ok())

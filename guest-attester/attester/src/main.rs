@@ -7,6 +7,7 @@
 mod accept;
 mod clients;
 mod local;
+mod network;
 mod papers;
 mod peers;
 mod rehearsal;
@@ -18,7 +19,7 @@ mod workload;
 use std::fs::File;
 use std::os::fd::OwnedFd;
 use std::process::ExitCode;
-use std::sync::Arc;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
 use anyhow::{Context, bail};
@@ -31,6 +32,7 @@ use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::net::unix::pipe;
 use zeroizing_alloc::ZeroAlloc;
 
+use crate::network::Network;
 use crate::peers::{Agents, Peers};
 use crate::report::ReportSource;
 use crate::verifier::{LinkError, Verifier};
@@ -95,7 +97,16 @@ async fn live(platform: Platform, confinement: Confinement) -> anyhow::Result<()
     first_enrolment(&verifier).await?;
 
     let agents = Arc::new(Agents::new(Arc::clone(&identity), verifier.papers()));
-    let service = Arc::new(Service::new(id, Arc::clone(&agents), confinement)?);
+    let confinement = Arc::new(confinement);
+    let network = Network::start(opener.clone(), &verifier, Arc::clone(&confinement))
+        .context("cannot set up the network")?;
+    let service = Arc::new(Service::new(
+        id,
+        Arc::clone(&agents),
+        Arc::clone(&verifier),
+        network,
+        confinement,
+    )?);
     let peers = Peers::new(Arc::clone(&identity), Arc::clone(&verifier), agents, opener.clone());
     peers.start_proxy().context("cannot start the proxy")?;
     local::start(Arc::clone(&identity), &verifier).context("cannot open the identity sockets")?;
@@ -129,4 +140,8 @@ fn asynchronous(port: File) -> std::io::Result<impl AsyncRead + AsyncWrite + Unp
     // A virtio port polls like a pipe, which is all that these types need.
     let reader = pipe::Receiver::from_owned_fd_unchecked(OwnedFd::from(port.try_clone()?))?;
     Ok(tokio::io::join(reader, pipe::Sender::from_owned_fd_unchecked(port.into())?))
+}
+
+fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }

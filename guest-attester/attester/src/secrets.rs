@@ -5,6 +5,7 @@ use std::io::{self, Read, Write};
 use std::os::unix::fs::{OpenOptionsExt, fchown};
 use std::path::Path;
 
+use sealroom_egress::Policy;
 use sealroom_guest_boot::{SECRETS, WORKLOAD_UID};
 use sealroom_identity::SecretName;
 use sealroom_proto::v1::{Admission, Secret};
@@ -12,8 +13,13 @@ use sealroom_proto::v1::{Admission, Secret};
 /// No secret's name starts with a dot.
 const STAGING: &str = ".incoming";
 
-/// Replaces each file in one step, so that a running command never reads half a value.
-pub(crate) fn install(Admission { secrets, names, .. }: &Admission) -> anyhow::Result<()> {
+/// Replaces each file in one step, so that a running command never reads half a value. A brokered
+/// secret's file holds its surrogate.
+pub(crate) fn install(
+    Admission { secrets, names, .. }: &Admission,
+    policy: &mut Policy,
+) -> anyhow::Result<()> {
+    policy.surrogates.retain(|name, _| names.iter().any(|kept| kept == name.as_str()));
     let folder = Path::new(SECRETS);
     for entry in fs::read_dir(folder)? {
         let entry = entry?;
@@ -21,7 +27,7 @@ pub(crate) fn install(Admission { secrets, names, .. }: &Admission) -> anyhow::R
             overwrite(&entry.path()).and_then(|_| fs::remove_file(entry.path()))?;
         }
     }
-    for Secret { name, value } in secrets {
+    for Secret { name, value, brokering } in secrets {
         let name: SecretName = name.parse()?;
         let mut file = OpenOptions::new()
             .write(true)
@@ -29,7 +35,15 @@ pub(crate) fn install(Admission { secrets, names, .. }: &Admission) -> anyhow::R
             .truncate(true)
             .mode(0o440)
             .open(folder.join(STAGING))?;
-        file.write_all(value.as_ref().map_or(&[], |value| value.expose()))?;
+        match value {
+            Some(value) => {
+                policy.surrogates.remove(&name);
+                file.write_all(value.expose())?;
+            }
+            None => file.write_all(
+                policy.broker(name.clone(), serde_json::from_str(brokering)?)?.as_bytes(),
+            )?,
+        }
         fchown(&file, None, Some(WORKLOAD_UID))?;
         fs::rename(folder.join(STAGING), folder.join(name.as_str()))?;
     }

@@ -10,7 +10,8 @@ use std::os::fd::AsFd;
 use rustix::thread::{self, Gid, Uid, UnshareFlags};
 
 use crate::error::{BootError, Step};
-use crate::{Platform, WORKLOAD_UID, mounts, seccomp, settings};
+use crate::network::on_own_thread;
+use crate::{Network, Platform, WORKLOAD_UID, mounts, seccomp, settings};
 
 /// Each command gets a cgroup of its own below this one.
 pub const CGROUP: &str = "/sys/fs/cgroup/workload";
@@ -30,12 +31,12 @@ pub(crate) fn memory_for_workload() -> u64 {
     (system.freeram * u64::from(system.mem_unit)).saturating_sub(RESERVE_BYTES)
 }
 
-fn unshare(flags: UnshareFlags) -> io::Result<()> {
+pub(crate) fn unshare(flags: UnshareFlags) -> io::Result<()> {
     // SAFETY: no caller names `FILES`, so every descriptor stays valid.
     Ok(unsafe { thread::unshare_unsafe(flags) }?)
 }
 
-fn join(namespace: &File) -> io::Result<()> {
+pub(crate) fn join(namespace: &File) -> io::Result<()> {
     Ok(thread::move_into_link_name_space(namespace.as_fd(), None)?)
 }
 
@@ -72,8 +73,20 @@ impl Confinement {
 
     /// From now on, all that the calling thread starts is in the namespaces and under the
     /// workload's system-call filter. The thread stays root, and can start no other thread.
-    pub fn apply_to_children(&self) -> io::Result<()> {
+    ///
+    /// With `apart`, they have that network in place of the workload's, and find that folder empty.
+    pub fn apply_to_children(&self, apart: Option<(&Network, &str)>) -> io::Result<()> {
         self.see_workloads_files()?;
+        if let Some((network, hidden)) = apart {
+            join(&network.0).and_then(|()| unshare(UnshareFlags::NEWNS))?;
+            rustix::mount::mount(
+                "tmpfs",
+                hidden,
+                "tmpfs",
+                rustix::mount::MountFlags::RDONLY,
+                c"mode=555",
+            )?;
+        }
         self.others.iter().try_for_each(join)?;
         seccomp::confine_thread().map_err(io::Error::other)
     }
@@ -86,6 +99,14 @@ impl Confinement {
         self.see_workloads_files()?;
         thread::set_thread_res_gid(None, Gid::from_raw(WORKLOAD_UID), None)?;
         Ok(thread::set_thread_res_uid(None, Uid::from_raw(WORKLOAD_UID), None)?)
+    }
+
+    /// The workload finds the file `source` in place of each of `files`.
+    pub fn cover(&self, files: &[std::path::PathBuf], source: &str) -> io::Result<()> {
+        on_own_thread(|| {
+            self.see_workloads_files()?;
+            files.iter().try_for_each(|file| Ok(rustix::mount::mount_bind(source, file)?))
+        })
     }
 
     fn see_workloads_files(&self) -> io::Result<()> {

@@ -11,6 +11,7 @@ mod devices;
 mod error;
 mod modules;
 mod mounts;
+mod network;
 mod seccomp;
 mod settings;
 mod steering;
@@ -27,7 +28,8 @@ pub use crate::contract::{SECRETS, WORKLOAD_UID, WORKSPACE};
 pub use crate::devices::{Port, open_port};
 pub use crate::error::BootError;
 use crate::error::Step;
-pub use crate::steering::{Steering, steer_every_port};
+pub use crate::network::{Network, add_local_route};
+pub use crate::steering::{Steered, Steering, steer_every_port};
 
 /// Moves into the verified root and closes the kernel to change.
 ///

@@ -1,4 +1,4 @@
-//! Sends every TCP port of one loopback address to one listener, with a BPF program of the type
+//! Sends every TCP port of some addresses to one listener, with a BPF program of the type
 //! `SK_LOOKUP`. Numbers and layouts are those of `linux/bpf.h`.
 //!
 //! So a program reaches the proxy without proxy settings, and no packet filter need be loaded.
@@ -38,7 +38,18 @@ struct Instruction {
     value: i32,
 }
 
-fn program(address: Ipv4Addr, sockets: i32) -> [Instruction; 21] {
+/// The addresses whose connections are taken.
+#[derive(Debug, Clone, Copy)]
+pub enum Steered {
+    /// One of the loopback's.
+    Only(Ipv4Addr),
+    /// All that have a local route and are outside 127.0.0.0/8.
+    BeyondLoopback,
+}
+
+fn program(steered: Steered, sockets: i32) -> [Instruction; 22] {
+    const AND_32: u8 = 0x54;
+    const SKIP_IF_32_EQUAL: u8 = 0x16;
     const MOVE: u8 = 0xbf;
     const SET: u8 = 0xb7;
     const ADD: u8 = 0x07;
@@ -49,13 +60,18 @@ fn program(address: Ipv4Addr, sockets: i32) -> [Instruction; 21] {
     const SKIP_IF_EQUAL: u8 = 0x15;
     const CALL: u8 = 0x85;
     const EXIT: u8 = 0x95;
+    let (mask, skip, address) = match steered {
+        Steered::Only(address) => ([255; 4], SKIP_IF_32_DIFFERS, address.octets()),
+        Steered::BeyondLoopback => ([255, 0, 0, 0], SKIP_IF_32_EQUAL, [127, 0, 0, 0]),
+    };
     [
         (MOVE, 6, 1, 0, 0),                                // r6 = the lookup
         (LOAD_32, 2, 6, 12, 0),                            // its protocol
-        (SKIP_IF_32_DIFFERS, 2, 0, 16, libc::IPPROTO_TCP), // to the end
+        (SKIP_IF_32_DIFFERS, 2, 0, 17, libc::IPPROTO_TCP), // to the end
         (LOAD_32, 2, 6, 40, 0),                            // its local_ip4
-        (SKIP_IF_32_DIFFERS, 2, 0, 14, i32::from_ne_bytes(address.octets())), // to the end
-        (STORE_32, 10, 0, -4, 0),                          // the key, 0
+        (AND_32, 2, 0, 0, i32::from_ne_bytes(mask)),
+        (skip, 2, 0, 14, i32::from_ne_bytes(address)), // to the end
+        (STORE_32, 10, 0, -4, 0),                      // the key, 0
         (MOVE, 2, 10, 0, 0),
         (ADD, 2, 0, 0, -4),
         (LOAD_MAP, 1, 1, 0, sockets),
@@ -80,10 +96,14 @@ fn program(address: Ipv4Addr, sockets: i32) -> [Instruction; 21] {
     })
 }
 
-/// Listens on every port of `address`, ahead of any program that listens on all addresses.
-pub fn steer_every_port(address: Ipv4Addr) -> Result<(TcpListener, Steering), BootError> {
+/// Listens on every port of those addresses in this thread's network, ahead of any program that listens on all addresses.
+pub fn steer_every_port(steered: Steered) -> Result<(TcpListener, Steering), BootError> {
     require_init()?;
     let steer = || -> io::Result<_> {
+        let address = match steered {
+            Steered::Only(address) => address,
+            Steered::BeyondLoopback => Ipv4Addr::new(127, 0, 0, 3),
+        };
         // A port that only root may bind is in no workload's way.
         let listener = TcpListener::bind((address, 1))?;
         let sockets = create(MAP_CREATE, &[MAP_TYPE_SOCKMAP, 4, 8, 1])?;
@@ -91,7 +111,7 @@ pub fn steer_every_port(address: Ipv4Addr) -> Result<(TcpListener, Steering), Bo
         let ([key_low, key_high], [value_low, value_high]) = (pointer(&key), pointer(&value));
         bpf(MAP_UPDATE_ELEM, &[number(&sockets), 0, key_low, key_high, value_low, value_high])?;
 
-        let code = program(address, sockets.as_raw_fd());
+        let code = program(steered, sockets.as_raw_fd());
         let mut load = [0; 18];
         load[..2].copy_from_slice(&[
             PROG_TYPE_SK_LOOKUP,
@@ -99,11 +119,12 @@ pub fn steer_every_port(address: Ipv4Addr) -> Result<(TcpListener, Steering), Bo
         ]);
         load[2..6].copy_from_slice(&[pointer(&code), pointer(b"Apache-2.0\0")].concat());
         load[17] = ATTACH_SK_LOOKUP;
-        let (loaded, namespace) = (create(PROG_LOAD, &load)?, File::open("/proc/self/ns/net")?);
+        let (loaded, namespace) =
+            (create(PROG_LOAD, &load)?, File::open("/proc/thread-self/ns/net")?);
         let link = create(LINK_CREATE, &[number(&loaded), number(&namespace), ATTACH_SK_LOOKUP])?;
         Ok((listener, Steering { _link: link, _sockets: sockets }))
     };
-    steer().step(format_args!("take every port of {address}"))
+    steer().step("steer connections to a proxy")
 }
 
 fn number(file: &impl AsRawFd) -> u32 {

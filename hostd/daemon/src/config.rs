@@ -23,6 +23,7 @@ pub(crate) struct Config {
     pub(crate) listen: SocketAddr,
     pub(crate) listen_peers: Option<SocketAddr>,
     pub(crate) listen_metrics: Option<SocketAddr>,
+    pub(crate) allow_networks: Vec<ipnet::IpNet>,
     pub(crate) max_vms: u16,
     pub(crate) max_memory_mib: Option<u32>,
     pub(crate) image_grace: Duration,
@@ -39,7 +40,7 @@ pub(crate) struct Tenant {
     pub(crate) quota: Amounts,
     /// The size of each of its pools.
     pub(crate) warm: u8,
-    /// The only address that its guests can reach.
+    /// Where its guests find their verifier.
     pub(crate) verifier: String,
     pub(crate) access: Option<VerifierAccess>,
     pub(crate) revoked: Revocations,
@@ -59,6 +60,8 @@ struct Written {
     listen: SocketAddr,
     listen_peers: Option<SocketAddr>,
     listen_metrics: Option<SocketAddr>,
+    #[serde(default)]
+    allow_networks: Vec<ipnet::IpNet>,
     max_vms: Option<u16>,
     max_memory_mib: Option<u32>,
     image_grace_seconds: Option<u32>,
@@ -94,6 +97,7 @@ impl Config {
             listen,
             listen_peers,
             listen_metrics,
+            allow_networks,
             max_vms,
             max_memory_mib,
             image_grace_seconds,
@@ -163,6 +167,7 @@ impl Config {
             listen,
             listen_peers,
             listen_metrics,
+            allow_networks,
             max_vms: max_vms.unwrap_or(DEFAULT_MAX_VMS),
             max_memory_mib,
             image_grace: Duration::from_secs(

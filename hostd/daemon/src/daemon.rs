@@ -15,6 +15,7 @@ use sealroom_identity::Credentials;
 use tokio::net::TcpListener;
 
 use crate::config::Config;
+use crate::egress::Guard;
 use crate::fitness::Fitness;
 use crate::images::Images;
 use crate::keeper::protocol::HOSTD_SOCKET;
@@ -67,11 +68,14 @@ pub(crate) async fn serve(config: Config) -> anyhow::Result<()> {
     }
     tokio::spawn(Arc::clone(&vms).tend_pools());
     tokio::spawn(keep_books(Arc::clone(&vms)));
+    let guard = Arc::new(Guard { allowed: config.allow_networks.clone() });
     let carry_for_guests = sockets::serve(from_guests, |purpose, guest| {
-        let vms = Arc::clone(&vms);
+        let (vms, guard) = (Arc::clone(&vms), Arc::clone(&guard));
         async move {
             if purpose == Purpose::ToPeer as u8 {
                 peers::carry_from_guest(vms, guest).await;
+            } else if purpose == Purpose::Egress as u8 {
+                guard.carry(guest).await;
             }
         }
     });

@@ -9,6 +9,7 @@ mod billing;
 mod cgroup;
 mod config;
 mod daemon;
+mod egress;
 mod fitness;
 mod images;
 mod keeper;

@@ -5,10 +5,12 @@ use std::fs::File;
 use std::io;
 use std::os::fd::AsRawFd;
 use std::path::{Path, PathBuf};
+use std::pin::pin;
 use std::time::Duration;
 
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt, BufReader, copy_buf, split};
 use tokio::net::{UnixListener, UnixStream};
+use tokio::time::timeout;
 
 const BUFFER_BYTES: usize = 64 << 10;
 const CLOSE_DEADLINE: Duration = Duration::from_secs(10);
@@ -47,24 +49,33 @@ where
             tokio::time::sleep(ACCEPT_RETRY).await;
             continue;
         };
-        if let Ok(Ok(purpose)) = tokio::time::timeout(CLOSE_DEADLINE, stream.read_u8()).await {
+        if let Ok(Ok(purpose)) = timeout(CLOSE_DEADLINE, stream.read_u8()).await {
             tokio::spawn(handle(purpose, stream));
         }
     }
 }
 
-/// Copies both ways. Nobody closes one direction alone, so the first end is the end of both, and
-/// each side notices a broken connection for itself.
-pub(crate) async fn join(one: impl AsyncRead + AsyncWrite, other: impl AsyncRead + AsyncWrite) {
-    let ((from_one, mut to_one), (from_other, mut to_other)) = (split(one), split(other));
-    let (mut from_one, mut from_other) = (
-        BufReader::with_capacity(BUFFER_BYTES, from_one),
-        BufReader::with_capacity(BUFFER_BYTES, from_other),
-    );
+/// For a stream whose ends never close one direction alone.
+pub(crate) const AT_ONCE: Duration = Duration::ZERO;
+/// For a TCP connection of a workload's.
+pub(crate) const HALF_OPEN: Duration = Duration::from_secs(60);
+
+/// Copies both ways. Once a direction has ended, the other gets `linger` more. Each side notices a
+/// broken connection for itself.
+pub(crate) async fn join(
+    one: impl AsyncRead + AsyncWrite,
+    other: impl AsyncRead + AsyncWrite,
+    linger: Duration,
+) {
+    let ((from_one, to_one), (from_other, to_other)) = (split(one), split(other));
+    let (mut forth, mut back) = (pin!(copy(from_one, to_other)), pin!(copy(from_other, to_one)));
     tokio::select! {
-        _ = copy_buf(&mut from_one, &mut to_other) => {}
-        _ = copy_buf(&mut from_other, &mut to_one) => {}
+        ended = &mut forth => drop(timeout(ended.map_or(AT_ONCE, |()| linger), back).await),
+        ended = &mut back => drop(timeout(ended.map_or(AT_ONCE, |()| linger), forth).await),
     }
-    let closed = async { tokio::join!(to_one.shutdown(), to_other.shutdown()) };
-    drop(tokio::time::timeout(CLOSE_DEADLINE, closed).await);
+}
+
+async fn copy(from: impl AsyncRead + Unpin, mut to: impl AsyncWrite + Unpin) -> io::Result<()> {
+    let copied = copy_buf(&mut BufReader::with_capacity(BUFFER_BYTES, from), &mut to).await;
+    timeout(CLOSE_DEADLINE, to.shutdown()).await?.and(copied.map(drop))
 }

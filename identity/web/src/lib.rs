@@ -1,4 +1,4 @@
-//! Fetches the public documents of trust domains: bundles, DID documents and status lists.
+//! HTTPS for the verifier and the CLI: the public documents of trust domains, and the owner's webhook.
 #![forbid(unsafe_code)]
 
 use std::path::Path;
@@ -54,9 +54,18 @@ pub fn tls_config(roots: &[Vec<u8>]) -> TlsConfig {
 
 /// One HTTPS GET of at most 256 KiB within 10 s. It follows no redirect.
 pub fn fetch(url: &str, roots: &[Vec<u8>]) -> Result<Vec<u8>, FetchError> {
+    exchange(url, roots, None)
+}
+
+/// Like [`fetch`], but posts `json`.
+pub fn post(url: &str, roots: &[Vec<u8>], json: &str) -> Result<Vec<u8>, FetchError> {
+    exchange(url, roots, Some(json))
+}
+
+fn exchange(url: &str, roots: &[Vec<u8>], json: Option<&str>) -> Result<Vec<u8>, FetchError> {
     let failed = |cause: String| FetchError { url: url.chars().take(512).collect(), cause };
     let uri: Uri = url.parse().map_err(|error| failed(format!("{error}")))?;
-    let is_local = uri.host() == Some("localhost");
+    let is_local = matches!(uri.host(), Some("localhost" | "127.0.0.1" | "[::1]"));
     let config = Agent::config_builder()
         .https_only(true)
         .tls_config(tls_config(roots))
@@ -66,7 +75,12 @@ pub fn fetch(url: &str, roots: &[Vec<u8>]) -> Result<Vec<u8>, FetchError> {
         .timeout_global(Some(DEADLINE))
         .user_agent(concat!("sealroom/", env!("CARGO_PKG_VERSION")));
     let explain = |error: ureq::Error| failed(error.to_string());
-    let mut response = config.build().new_agent().get(uri).call().map_err(explain)?;
+    let agent = config.build().new_agent();
+    let mut response = match json {
+        Some(json) => agent.post(uri).content_type("application/json").send(json),
+        None => agent.get(uri).call(),
+    }
+    .map_err(explain)?;
     if response.status() != 200 {
         return Err(failed(format!("the server answered {}", response.status())));
     }

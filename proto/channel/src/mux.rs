@@ -15,8 +15,10 @@ use crate::invalid;
 pub const MAX_CLIENT_STREAMS: usize = 64;
 /// The most connections to peers, and as many from them, that a host relays for one guest at a time.
 pub const MAX_PEER_STREAMS: usize = 32;
+/// The most connections to the network that a host carries for one guest at a time.
+pub const MAX_EGRESS_STREAMS: usize = 128;
 /// yamux takes no further stream once past this, so it leaves room for streams that are still closing.
-const MAX_STREAMS: usize = 4 * MAX_CLIENT_STREAMS + 4 * MAX_PEER_STREAMS;
+const MAX_STREAMS: usize = 4 * (MAX_CLIENT_STREAMS + MAX_PEER_STREAMS + MAX_EGRESS_STREAMS);
 const RECEIVE_WINDOW_BYTES: usize = MAX_STREAMS * (256 << 10);
 const LABEL_DEADLINE: Duration = Duration::from_secs(30);
 
@@ -50,6 +52,8 @@ pub enum Purpose {
     ToPeer = 4,
     /// From the host: a connection from another sandbox.
     FromPeer = 5,
+    /// From the guest: a TCP connection, which starts as [`crate::egress`] says.
+    Egress = 6,
 }
 
 /// Opens streams.
@@ -88,11 +92,18 @@ impl Unlabelled {
     /// Reads the purpose, within a deadline.
     pub async fn label(mut self) -> io::Result<(Purpose, Stream)> {
         let byte = tokio::time::timeout(LABEL_DEADLINE, self.0.read_u8()).await??;
-        [Purpose::Ready, Purpose::Verifier, Purpose::Client, Purpose::ToPeer, Purpose::FromPeer]
-            .into_iter()
-            .find(|purpose| *purpose as u8 == byte)
-            .map(|purpose| (purpose, self.0))
-            .ok_or_else(|| invalid(format!("unknown stream purpose {byte}")))
+        [
+            Purpose::Ready,
+            Purpose::Verifier,
+            Purpose::Client,
+            Purpose::ToPeer,
+            Purpose::FromPeer,
+            Purpose::Egress,
+        ]
+        .into_iter()
+        .find(|purpose| *purpose as u8 == byte)
+        .map(|purpose| (purpose, self.0))
+        .ok_or_else(|| invalid(format!("unknown stream purpose {byte}")))
     }
 }
 

@@ -47,7 +47,11 @@ mod tests {
 
     #[test]
     fn a_message_prints_without_its_secret() {
-        let secret = Secret { name: "key".into(), value: Some(SecretValue::new(vec![7])) };
+        let secret = Secret {
+            brokering: String::new(),
+            name: "key".into(),
+            value: Some(SecretValue::new(vec![7])),
+        };
         assert_eq!(format!("{secret:?}"), r#"Secret { name: "key", value: Some([secret]) }"#);
     }
 }

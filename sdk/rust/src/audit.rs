@@ -19,6 +19,15 @@ const BUSY_PAUSE: Duration = Duration::from_millis(250);
 const MAX_BUSY_TRIES: u32 = 20;
 
 impl Client {
+    /// The salt of a record's commitment. With it, an auditor can check what the record was about.
+    pub async fn salt(&self, record: u64) -> Result<[u8; 32], Error> {
+        let salt =
+            call(Party::Verifier, self.audit().await?.get_salt(v1::GetSaltRequest { record }))
+                .await?
+                .salt;
+        salt.try_into().map_err(|_| garbled("a salt has 32 bytes"))
+    }
+
     /// The log's state now, and the proof that it extends `earlier`. Check that proof with
     /// [`Checkpoint::require_extends`].
     pub async fn checkpoint(

@@ -9,7 +9,7 @@ use tokio::io::AsyncWrite;
 
 use crate::exec::millis;
 use crate::link::call;
-use crate::streams::{next, write};
+use crate::streams::{from_sandbox, next, write};
 use crate::{Error, ErrorKind, Party, Sandbox};
 
 /// The workload decides how many results there are, so what is kept of them is bounded.
@@ -88,8 +88,11 @@ impl Sandbox {
         mut stdout: impl AsyncWrite + Unpin,
         mut stderr: impl AsyncWrite + Unpin,
     ) -> Result<Execution, Error> {
-        let (mut events, mut results, mut size) =
-            (call(Party::Sandbox, self.guest().run_code(code.0.clone())).await?, Vec::new(), 0);
+        let (mut events, mut results, mut size) = (
+            self.guest().run_code(code.0.clone()).await.map_err(from_sandbox)?.into_inner(),
+            Vec::new(),
+            0,
+        );
         loop {
             match next(&mut events).await?.event {
                 Some(Event::Stdout(bytes)) => write(&mut stdout, &bytes).await?,

@@ -64,6 +64,13 @@ impl Command {
         self
     }
 
+    /// Narrows it to one of the workload's capability manifests.
+    #[must_use]
+    pub fn manifest(mut self, name: impl Into<String>) -> Self {
+        self.0.manifest = name.into();
+        self
+    }
+
     /// Lets it outlive its [`Process`], for [`Sandbox::attach`].
     #[must_use]
     pub fn background(mut self) -> Self {
@@ -149,12 +156,16 @@ impl Sandbox {
         self.start(command).await?.carry(stdin, stdout, stderr).await
     }
 
-    /// Starts `command`, with its input open.
+    /// Starts `command`, with its input open. The workload's rules may have it wait for an approval.
     pub async fn start(&self, command: &Command) -> Result<Process, Error> {
         let (steps, requests) = mpsc::channel(2);
         drop(steps.send(ExecRequest { step: Some(Step::Start(command.0.clone())) }).await);
         self.follow(
-            call(Party::Sandbox, self.guest().exec(ReceiverStream::new(requests))).await?,
+            self.guest()
+                .exec(ReceiverStream::new(requests))
+                .await
+                .map_err(from_sandbox)?
+                .into_inner(),
             Some(steps),
         )
         .await

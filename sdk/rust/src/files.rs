@@ -23,6 +23,18 @@ pub struct FileInfo {
 }
 
 impl Sandbox {
+    /// Call it before giving the sandbox such data. From then on it reaches only what is cleared for
+    /// all its labels, and its open connections are cut.
+    pub async fn add_data_labels(&self, labels: &[sealroom_rules::Label]) -> Result<(), Error> {
+        if labels.is_empty() {
+            return Ok(());
+        }
+        let request = sealroom_proto::v1::AddDataLabelsRequest {
+            data_labels: labels.iter().map(ToString::to_string).collect(),
+        };
+        call(Party::Sandbox, self.guest().add_data_labels(request)).await.map(drop)
+    }
+
     /// Writes `content` to `path`, making missing folders. The file appears whole or not at all.
     pub async fn write_file(
         &self,

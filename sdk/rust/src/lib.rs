@@ -19,6 +19,7 @@
 
 mod administration;
 mod agents;
+mod approvals;
 mod attach;
 mod audit;
 mod client;
@@ -43,6 +44,7 @@ mod workloads;
 
 pub use administration::{Certificate, Revocation};
 pub use agents::Agent;
+pub use approvals::{Answer, Approval};
 pub use attach::Sandbox;
 pub use client::{Client, Filter};
 pub use code::{Code, CodeError, CodeResult, Execution};
@@ -62,6 +64,7 @@ pub use sealroom_identity::{
 };
 pub use sealroom_image::Image;
 pub use sealroom_proto::SecretValue;
-pub use secrets::SecretVersion;
+pub use sealroom_rules as rules;
+pub use secrets::{SecretOptions, SecretVersion};
 pub use usage::Usage;
 pub use workloads::{Trial, WorkloadOptions, WorkloadUpdate, WorkloadVersion};

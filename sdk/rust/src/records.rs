@@ -8,6 +8,7 @@ use sealroom_appraisal::Policy;
 use sealroom_formats::{Measurement, Sha256Digest, Timestamp};
 use sealroom_identity::{ClientName, ImageName, PublicKey, SandboxId, WorkloadName};
 use sealroom_proto::v1;
+use sealroom_rules::{Labels, Rules};
 use serde::Serialize;
 
 use crate::{Error, IdentityRules, Party};
@@ -32,6 +33,8 @@ pub struct Workload {
     pub series: Option<Series>,
     /// What its sandboxes' identities may be.
     pub identity: IdentityRules,
+    /// What it may reach and run.
+    pub rules: Rules,
     /// Whether it takes simulated evidence.
     pub simulated: bool,
     #[serde(skip)]
@@ -90,6 +93,8 @@ pub struct SandboxInfo {
     pub ends_at: Option<Timestamp>,
     /// As its claimant gave them.
     pub labels: BTreeMap<String, String>,
+    /// Of the data that it has been given.
+    pub data_labels: Labels,
     /// The checks of its latest attestation.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub checks: Vec<Check>,
@@ -164,6 +169,7 @@ impl Workload {
             measurements: message.measurements.iter().map(parse).collect::<Result<_, _>>()?,
             series: message.series.map(Series::parse).transpose()?,
             identity: IdentityRules::parse(message.identity.unwrap_or_default())?,
+            rules: Rules::from_json(&message.rules).map_err(garbled)?,
             simulated: message.simulated,
             policy: Policy::from_toml(message.policy.as_bytes()).map_err(garbled)?,
             launch_document: message.launch_document,
@@ -205,6 +211,7 @@ impl SandboxInfo {
             attested_at: time(record.attested_at)?,
             ends_at: (record.ends_at != 0).then(|| time(record.ends_at)).transpose()?,
             labels: record.labels,
+            data_labels: record.data_labels.iter().map(parse).collect::<Result<_, _>>()?,
             checks: record.checks.into_iter().map(Check::received).collect(),
             attester_key: PublicKey::from_der(&record.attester_key).map_err(garbled)?,
         })

@@ -4,10 +4,11 @@
 use sealroom_formats::Timestamp;
 use sealroom_identity::{SecretName, WorkloadName};
 use sealroom_proto::{SecretValue, v1};
+use sealroom_rules::{Destination, Labels, SecretTerms};
 use serde::Serialize;
 
 use crate::link::call;
-use crate::records::{parse, time};
+use crate::records::{garbled, parse, time};
 use crate::{Client, Error, Party};
 
 /// A version that the verifier keeps.
@@ -22,6 +23,23 @@ pub struct SecretVersion {
     pub stored_at: Timestamp,
     /// Whether it is the one that sandboxes get.
     pub current: bool,
+    /// Where it is brokered, and its labels.
+    pub terms: SecretTerms,
+}
+
+/// How a secret may be used. What is empty is as in its current version, so that a rotation never
+/// makes it readable.
+#[derive(Debug, Clone, Default)]
+#[non_exhaustive]
+pub struct SecretOptions {
+    /// The workload gets a surrogate, and the attester swaps the value in for these alone.
+    pub broker_for: Vec<Destination>,
+    /// With `broker_for`, the header in which it does. The default is `Authorization`.
+    pub header: Option<String>,
+    /// A sandbox that is given the secret takes these.
+    pub data_labels: Labels,
+    /// Take nothing from the current version.
+    pub replace_terms: bool,
 }
 
 impl Client {
@@ -31,11 +49,16 @@ impl Client {
         workload: &WorkloadName,
         name: &SecretName,
         value: SecretValue,
+        options: &SecretOptions,
     ) -> Result<u32, Error> {
         let request = v1::PutSecretRequest {
             workload: workload.to_string(),
             name: name.to_string(),
             value: Some(value),
+            broker_for: options.broker_for.iter().map(ToString::to_string).collect(),
+            header: options.header.clone().unwrap_or_default(),
+            data_labels: options.data_labels.iter().map(ToString::to_string).collect(),
+            replace_terms: options.replace_terms,
         };
         Ok(call(Party::Verifier, self.verifier().await?.put_secret(request)).await?.version)
     }
@@ -51,6 +74,7 @@ impl Client {
                 version: it.version,
                 stored_at: time(it.stored_at)?,
                 current: it.current,
+                terms: serde_json::from_str(&it.terms).map_err(garbled)?,
             })
         };
         versions.into_iter().map(parse).collect()

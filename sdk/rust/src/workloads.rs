@@ -6,6 +6,7 @@ use sealroom_identity::{ClientName, PublicKey, WorkloadName};
 use sealroom_image::{Image, Platform, REFERENCE_FILE};
 use sealroom_ovmf::BringUp;
 use sealroom_proto::v1;
+use sealroom_rules::Rules;
 use serde::Serialize;
 
 use crate::link::call;
@@ -29,6 +30,8 @@ pub struct WorkloadOptions {
     pub clients: Vec<ClientName>,
     /// What its sandboxes' identities may be.
     pub identity: IdentityRules,
+    /// What it may reach and run. The default reaches nothing.
+    pub rules: Rules,
     /// Define the workload anew if it exists. Its secrets stay.
     pub replace: bool,
 }
@@ -47,6 +50,8 @@ pub struct WorkloadUpdate {
     pub min_version: Option<u32>,
     /// Signed versions never to accept again.
     pub revoke_versions: Vec<u32>,
+    /// New rules. Running sandboxes follow at their next connection or renewal.
+    pub rules: Option<Rules>,
     /// A list that is given replaces the old one.
     pub identity: IdentityRules,
 }
@@ -99,6 +104,7 @@ impl Client {
             policy: options.policy.as_ref().map(Policy::to_toml).unwrap_or_default(),
             clients: options.clients.iter().map(ToString::to_string).collect(),
             replace: options.replace,
+            rules: options.rules.to_json(),
             identity: Some(options.identity.to_message()),
         };
         let mut verifier = self.verifier().await?;
@@ -172,6 +178,7 @@ impl Client {
             image: Some(choice),
             policy: update.policy.as_ref().map(Policy::to_toml),
             identity: Some(update.identity.to_message()),
+            rules: update.rules.as_ref().map(Rules::to_json).unwrap_or_default(),
         })
     }
 

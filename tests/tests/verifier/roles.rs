@@ -40,6 +40,7 @@ fn callers_of(method: &str) -> &'static str {
     match (service, name) {
         ("Attestation", _) => "guest",
         ("Administration", "ListRevocations") => "host",
+        ("Audit", "GetSalt") => "administrator",
         ("Audit", "ReadLog") => "administrator auditor",
         ("Audit", _) => "administrator client auditor",
         (

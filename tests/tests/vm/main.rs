@@ -1,6 +1,7 @@
 //! Tests on real VMs, with simulated evidence.
 #![allow(clippy::unwrap_used, reason = "a failure here is a failed test")]
 
+mod approvals;
 mod boots;
 mod bring_up;
 mod claims;
@@ -9,6 +10,7 @@ mod credentials;
 mod data_science;
 mod demo;
 mod doctor;
+mod egress;
 mod files;
 mod gateway;
 mod hosts;
@@ -24,6 +26,7 @@ mod releases;
 mod rounds;
 mod secrecy;
 mod spiffe;
+mod stock_clients;
 mod tampering;
 
 use sealroom_sdk::Client;

@@ -38,7 +38,7 @@ fn listed_sandboxes_talk_and_the_callee_hears_nothing_of_others() {
     );
     stack.sh(&callee, "test ! -e /tmp/connections").ok();
     assert!(curl(&url(&"0".repeat(32), "/")).contains("no such sandbox"));
-    assert_eq!(stack.sh(&caller, "curl -s http://example.test/").code, Some(6));
+    assert_eq!(stack.sh(&caller, "curl -s --noproxy '*' http://example.test/").code, Some(6));
     allow("callee", "caller");
 
     let identity = |id: &str| stack.run(&["sandbox", "identity", id, "--json"]).json();
@@ -76,6 +76,22 @@ fn listed_sandboxes_talk_and_the_callee_hears_nothing_of_others() {
     assert_eq!(upload.json(), Sha256Digest::of(&vec![0; 5_000_000]).to_string());
     assert!(curl(&format!("-H 'Upgrade: websocket' {headers}")).contains("cannot upgrade"));
     assert!(curl(&headers.replace("8000", "8001")).contains("no answer at 127.0.0.1:8001"));
+
+    // A label cuts the open connection, and only a peer that is cleared for it gets a new one.
+    stack
+        .pipe(
+            b"x",
+            &["sandbox", "cp", "--data-label", "phi", "/dev/stdin", &format!("{caller}:record")],
+        )
+        .ok();
+    assert!(get("/headers").contains("a [[peer]] table for callee lacks cleared_for"));
+    fs::write(
+        stack.path("rules.toml"),
+        "version = 1\npeer = [{ workload = 'callee', cleared_for = ['phi'] }]",
+    )
+    .unwrap();
+    stack.run(&["workload", "update", "caller", "--rules", &stack.path("rules.toml")]).ok();
+    assert!(get("/headers").contains("sealroom-peer-did"));
 
     let document = |path| serde_json::from_str::<Value>(&get(path)).unwrap();
     let card = document("/.well-known/agent-card.json");

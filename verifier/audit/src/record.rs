@@ -9,6 +9,7 @@ use sealroom_formats::{Sha256Digest, Timestamp, serde_as_text};
 use sealroom_identity::{
     ClientName, PublicKey, SandboxId, SecretName, SpiffeId, TrustDomain, WorkloadName,
 };
+use sealroom_rules::{Destination, Labels, SecretTerms};
 use serde::{Deserialize, Serialize};
 
 use crate::{Epoch, Error};
@@ -150,6 +151,27 @@ pub enum Event {
         credential: Bytes,
         appraisal: Appraisal,
     },
+    Labelled {
+        labels: Labels,
+        appraisal: Appraisal,
+    },
+    Permitted {
+        /// `None` for a command.
+        destination: Option<Destination>,
+        commitment: Sha256Digest,
+        basis: Basis,
+        released: Vec<SecretVersion>,
+        appraisal: Appraisal,
+    },
+    Answered {
+        by: Actor,
+        sandbox: SandboxId,
+        workload: WorkloadName,
+        approval: String,
+        commitment: Sha256Digest,
+        grant: Grant,
+        until: Timestamp,
+    },
     CredentialsWithdrawn {
         by: Actor,
         workload: WorkloadName,
@@ -171,6 +193,32 @@ pub enum Event {
     Unknown,
 }
 
+/// Who consented to a request or a command.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+#[non_exhaustive]
+pub enum Basis {
+    Rule,
+    Webhook,
+    Approval(String),
+}
+
+/// An administrator's answer to one exact request or command.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+#[non_exhaustive]
+pub enum Grant {
+    Denied,
+    Once,
+    Standing,
+}
+
+impl fmt::Display for Grant {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&format!("{self:?}").to_lowercase())
+    }
+}
+
 /// The holder of one client certificate.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Actor {
@@ -186,6 +234,8 @@ pub struct SecretChange {
     /// The version that guests get from now on.
     pub current: Option<u32>,
     pub destroyed: Vec<u32>,
+    /// Those of the current version.
+    pub terms: SecretTerms,
 }
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
@@ -234,6 +284,8 @@ impl Event {
             | Self::Refreshed { appraisal, .. }
             | Self::IdentityIssued { appraisal, .. }
             | Self::TokenIssued { appraisal, .. }
+            | Self::Labelled { appraisal, .. }
+            | Self::Permitted { appraisal, .. }
             | Self::PeerAdmitted { appraisal, .. }
             | Self::GuestRefused { appraisal, .. } => Some(appraisal),
             _ => None,

@@ -6,7 +6,7 @@ use sealroom_identity::{ClientName, SandboxId, WorkloadName};
 use serde::Serialize;
 
 use crate::Record;
-use crate::record::{Event, SecretVersion};
+use crate::record::{Basis, Event, SecretVersion};
 
 /// Who did what to whom.
 #[derive(Debug, Clone, Serialize)]
@@ -41,7 +41,7 @@ pub struct Row {
 impl Row {
     /// Whether it let secrets out.
     pub fn is_release(&self) -> bool {
-        matches!(self.event, "admitted" | "refreshed") && !self.secrets.is_empty()
+        matches!(self.event, "admitted" | "refreshed" | "permitted") && !self.secrets.is_empty()
     }
 
     /// Whether it records a refusal.
@@ -72,7 +72,10 @@ impl Row {
     }
 
     fn name_parties(&mut self, event: &Event) {
-        if let Event::Admitted { released, .. } | Event::Refreshed { released, .. } = event {
+        if let Event::Admitted { released, .. }
+        | Event::Refreshed { released, .. }
+        | Event::Permitted { released, .. } = event
+        {
             self.secrets.clone_from(released);
         }
         let (by, workload) = match event {
@@ -82,6 +85,7 @@ impl Row {
             Event::WorkloadDefined { by, workload, .. }
             | Event::CredentialsWithdrawn { by, workload, .. } => (Some(by), Some(workload)),
             Event::Claimed { by, workload, sandbox, .. }
+            | Event::Answered { by, workload, sandbox, .. }
             | Event::Extended { by, workload, sandbox, .. }
             | Event::Revoked { by, workload, sandbox } => {
                 self.sandbox = Some(*sandbox);
@@ -148,6 +152,21 @@ fn describe(event: &Event) -> (&'static str, String) {
         }
         Event::TokenIssued { audiences, .. } => ("token_issued", audiences.join(", ")),
         Event::PeerAdmitted { peer, .. } => ("peer_admitted", peer.to_string()),
+        Event::Labelled { labels, .. } => {
+            ("labelled", labels.iter().map(ToString::to_string).collect::<Vec<_>>().join(", "))
+        }
+        Event::Permitted { destination, basis, .. } => {
+            let what = destination.as_ref().map_or("a command".to_owned(), ToString::to_string);
+            let basis = match basis {
+                Basis::Rule => "a rule".to_owned(),
+                Basis::Webhook => "the webhook".to_owned(),
+                Basis::Approval(id) => format!("approval {id}"),
+            };
+            ("permitted", format!("{what}, by {basis}"))
+        }
+        Event::Answered { approval, grant, until, .. } => {
+            ("answered", format!("approval {approval}: {grant}, until {until}"))
+        }
         Event::CredentialsWithdrawn { serials, .. } => {
             ("credentials_withdrawn", format!("{} in all", serials.len()))
         }

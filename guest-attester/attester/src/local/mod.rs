@@ -18,7 +18,7 @@ use tokio_stream::wrappers::UnixListenerStream;
 use crate::accept::accept;
 use crate::verifier::Verifier;
 
-const FOLDER: &str = "/run/sealroom";
+pub(crate) const FOLDER: &str = "/run/sealroom";
 /// grpcio sends the socket's path as the authority, which is valid HTTP only with this ending.
 pub(crate) const SPIFFE_ENDPOINT: &str = "unix:///run/sealroom/spiffe@localhost";
 pub(crate) const HOLDER_SOCKET: &str = "/run/sealroom/identity";

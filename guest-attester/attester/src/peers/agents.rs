@@ -1,6 +1,5 @@
 //! The workload's agents on 127.0.0.1, and the documents that the attester vouches for.
 
-use std::net::Ipv4Addr;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -15,7 +14,6 @@ use sealroom_credentials::a2a::{CARD_PATH, Card};
 use sealroom_credentials::anp::{self, DESCRIPTION_PATH, DISCOVERY_PATH};
 use sealroom_peer::Identity;
 use serde_json::Value;
-use tokio::net::TcpStream;
 use tokio::sync::watch;
 
 use super::messages::{self, Address, Body, Failure};
@@ -159,8 +157,7 @@ async fn send(
 ) -> Result<Response<Incoming>, Failure> {
     let (mut head, body) = request.into_parts();
     let exchange = async {
-        let socket = TcpStream::connect((Ipv4Addr::LOCALHOST, address.port)).await?;
-        socket.set_nodelay(true)?;
+        let socket = crate::network::connect_to_workload(address.port).await?;
         if as_http2 {
             head.uri = address.url(messages::path_of(&head)).parse()?;
             head.headers.remove(HOST);

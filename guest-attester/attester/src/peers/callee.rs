@@ -25,7 +25,7 @@ impl Peers {
     /// Serves one peer. The workload hears nothing of one that is not accepted.
     pub(crate) async fn answer(self: Arc<Self>, stream: Stream) {
         let Ok(endpoint) = self.endpoint() else { return };
-        let Ok(stream) = endpoint.accept(stream).await else { return };
+        let Ok(stream) = endpoint.accept(self.fenced(stream)).await else { return };
         let peer = Arc::clone(stream.peer());
         let service = service_fn(move |request| {
             let (peers, peer) = (Arc::clone(&self), Arc::clone(&peer));

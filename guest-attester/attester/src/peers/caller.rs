@@ -144,14 +144,15 @@ impl Peers {
             .map_err(|error| unreachable(&error))?
             .ok_or_else(|| unreachable(&"the host finds no such sandbox with a place free"))?;
 
-        let stream = self.endpoint()?.connect(stream, Target::Sandbox(id)).await.map_err(
-            |error| match error {
-                Error::Rejected(Refusal::Undecided(_)) => unreachable(&error),
-                Error::Rejected(refusal) => refused(id, &refusal),
-                Error::Refused(_) => Failure::refused(format_args!("sandbox {id}: {error}")),
-                _ => unreachable(&error),
-            },
-        )?;
+        let stream =
+            self.endpoint()?.connect(self.fenced(stream), Target::Sandbox(id)).await.map_err(
+                |error| match error {
+                    Error::Rejected(Refusal::Undecided(_)) => unreachable(&error),
+                    Error::Rejected(refusal) => refused(id, &refusal),
+                    Error::Refused(_) => Failure::refused(format_args!("sandbox {id}: {error}")),
+                    _ => unreachable(&error),
+                },
+            )?;
         let peer = Arc::clone(stream.peer());
         let mut client = http2::Builder::new(TokioExecutor::new());
         client

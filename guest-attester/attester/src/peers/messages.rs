@@ -4,7 +4,7 @@ use std::fmt::Display;
 use std::time::Duration;
 
 use bytes::Bytes;
-use http::header::{CONNECTION, CONTENT_LENGTH, HOST, TE};
+use http::header::HOST;
 use http::request::Parts;
 use http::{HeaderMap, HeaderName, HeaderValue, Response, StatusCode};
 use http_body_util::combinators::BoxBody;
@@ -23,17 +23,6 @@ pub(super) const WAS_HTTP2: &str = "sealroom-http2";
 pub(super) const MAX_DIGESTED_BYTES: usize = 256 << 10;
 
 const BODY_DEADLINE: Duration = Duration::from_secs(30);
-
-const HOP_BY_HOP: [&str; 8] = [
-    "connection",
-    "expect",
-    "http2-settings",
-    "keep-alive",
-    "proxy-authorization",
-    "proxy-connection",
-    "transfer-encoding",
-    "upgrade",
-];
 
 /// An answer of the attester's own.
 #[derive(Debug)]
@@ -135,30 +124,14 @@ pub(super) fn path_of(head: &Parts) -> &str {
 
 /// Removes what belongs to one connection, and all that could be read as a header of ours.
 pub(super) fn scrub(headers: &mut HeaderMap) {
-    let listed = headers
-        .get_all(CONNECTION)
-        .iter()
-        .filter_map(|value| value.to_str().ok())
-        .flat_map(|value| value.split(','));
-    let mut unwanted: Vec<HeaderName> = listed
-        .filter_map(|name| name.trim().parse().ok())
-        .filter(|name| *name != CONTENT_LENGTH && *name != TE)
-        .collect();
+    sealroom_egress::drop_hop_headers(headers);
     // CGI and WSGI read `_` as `-`, and some servers any other mark too.
     let is_ours = |name: &str| {
         name.strip_prefix("sealroom").is_some_and(|rest| !rest.starts_with(char::is_alphanumeric))
     };
-    unwanted.extend(
-        headers
-            .keys()
-            .filter(|name| is_ours(name.as_str()) || HOP_BY_HOP.contains(&name.as_str()))
-            .cloned(),
-    );
-    for name in unwanted {
+    let ours: Vec<_> = headers.keys().filter(|name| is_ours(name.as_str())).cloned().collect();
+    for name in ours {
         headers.remove(name);
-    }
-    if headers.get_all(TE).iter().any(|value| value != "trailers") {
-        headers.remove(TE);
     }
 }
 
@@ -230,6 +203,8 @@ pub(super) fn json(document: &serde_json::Value) -> Response<Body> {
 
 #[cfg(test)]
 mod tests {
+    use http::header::CONNECTION;
+
     use http::Request;
 
     use super::*;

@@ -11,7 +11,6 @@ mod caller;
 mod judge;
 mod limits;
 mod messages;
-mod names;
 mod proxy;
 
 use std::collections::HashMap;
@@ -26,6 +25,7 @@ pub(crate) use self::agents::Agents;
 use self::judge::AskVerifier;
 use self::limits::Places;
 pub(crate) use self::messages::Failure;
+pub(crate) use self::proxy::PROXY_ADDRESS;
 use crate::verifier::Verifier;
 
 const MAX_RENEWAL_INTERVAL: Duration = Duration::from_secs(300);
@@ -59,6 +59,14 @@ impl Peers {
             outgoing: Places::new(),
             incoming: Places::new(),
         })
+    }
+
+    /// A peer that was admitted before the sandbox took a label must be admitted again.
+    fn fenced(
+        &self,
+        stream: sealroom_channel::Stream,
+    ) -> sealroom_egress::Fenced<sealroom_channel::Stream> {
+        self.verifier.policy().borrow().fence.around(stream)
     }
 
     /// Fails before the claim, when there is no peer traffic.

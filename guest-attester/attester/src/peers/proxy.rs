@@ -6,25 +6,23 @@ use std::sync::Arc;
 use hyper::service::service_fn;
 use hyper_util::rt::{TokioExecutor, TokioIo, TokioTimer};
 use hyper_util::server::conn::auto;
-use sealroom_guest_boot::contract::NAME_SERVER;
-use tokio::net::{TcpListener, TcpStream, UdpSocket};
+use sealroom_guest_boot::Steered;
+use tokio::net::{TcpListener, TcpStream};
 use tokio_stream::wrappers::TcpListenerStream;
 
+use super::Peers;
 use super::limits::{CONNECTION_WINDOW_BYTES, MAX_HEADER_BYTES, MAX_STREAMS, STREAM_WINDOW_BYTES};
 use super::messages::Failure;
-use super::{Peers, names};
 use crate::accept::accept;
 
-const DNS_PORT: u16 = 53;
+/// Every port of this address leads to the proxy.
+pub(crate) const PROXY_ADDRESS: std::net::Ipv4Addr = std::net::Ipv4Addr::new(127, 0, 0, 2);
 const MAX_CONNECTIONS: usize = 256;
 
 impl Peers {
     pub(crate) fn start_proxy(self: &Arc<Self>) -> anyhow::Result<()> {
-        let socket = std::net::UdpSocket::bind((NAME_SERVER, DNS_PORT))?;
-        socket.set_nonblocking(true)?;
-        tokio::spawn(names::serve(UdpSocket::from_std(socket)?));
-
-        let (listener, steering) = sealroom_guest_boot::steer_every_port(names::PROXY_ADDRESS)?;
+        let (listener, steering) =
+            sealroom_guest_boot::steer_every_port(Steered::Only(PROXY_ADDRESS))?;
         listener.set_nonblocking(true)?;
         let (listener, peers) =
             (TcpListenerStream::new(TcpListener::from_std(listener)?), Arc::clone(self));

@@ -15,6 +15,9 @@ use tonic::{Code, Response, Status};
 
 pub(super) const CALL_DEADLINE: Duration = Duration::from_secs(25);
 
+/// The most secrets of the largest size, and the largest rules.
+const MAX_ANSWER_BYTES: usize = 5 << 20;
+
 #[derive(Debug, thiserror::Error)]
 pub(crate) enum LinkError {
     /// The verifier refuses this guest, which must stop.
@@ -50,8 +53,8 @@ pub(super) struct Link {
 }
 
 #[derive(Clone)]
-struct Connection {
-    client: AttestationClient<Transport>,
+pub(super) struct Connection {
+    pub(super) client: AttestationClient<Transport>,
     certificate: Undated,
 }
 
@@ -81,10 +84,7 @@ impl Link {
     {
         loop {
             // A caller that gives up must not cost a new handshake, so the connection stays kept.
-            let (connection, is_fresh) = match self.kept.clone() {
-                Some(connection) => (connection, false),
-                None => (self.connect().await?, true),
-            };
+            let (connection, is_fresh) = self.connection().await?;
             match ask(connection.client.clone()).await.map_err(LinkError::from) {
                 Ok(answer) => {
                     self.take_date(connection, date_of(answer.get_ref()))?;
@@ -97,6 +97,14 @@ impl Link {
         }
     }
 
+    /// The kept connection, or else a new one, which the second value tells.
+    pub(super) async fn connection(&self) -> Result<(Connection, bool), LinkError> {
+        Ok(match self.kept.clone() {
+            Some(connection) => (connection, false),
+            None => (self.connect().await?, true),
+        })
+    }
+
     async fn connect(&self) -> Result<Connection, LinkError> {
         let stream = self.opener.open(Purpose::Verifier).await.map_err(no_answer)?;
         let check = |presented: Presented| {
@@ -107,7 +115,8 @@ impl Link {
         match sealroom_handshake::initiate(stream, &*self.identity, check).await {
             Ok((stream, certificate)) => {
                 let client =
-                    AttestationClient::new(Transport::new(stream).await.map_err(no_answer)?);
+                    AttestationClient::new(Transport::new(stream).await.map_err(no_answer)?)
+                        .max_decoding_message_size(MAX_ANSWER_BYTES);
                 Ok(Connection { client, certificate })
             }
             Err(HandshakeError::Refused(reason)) => Err(LinkError::GuestRefused(reason)),
@@ -117,11 +126,11 @@ impl Link {
 
     /// Takes the date from an answer, never backwards, and keeps the connection if the verifier's
     /// own certificate is valid on that date.
-    fn take_date(&mut self, connection: Connection, date: i64) -> Result<(), LinkError> {
+    pub(super) fn take_date(&mut self, connection: Connection, date: i64) -> Result<(), LinkError> {
         let date = Timestamp::from_unix(date).map_err(no_answer)?.max(self.date);
         connection.certificate.at(date).map_err(no_answer)?;
         self.date = date;
-        self.kept = Some(connection);
+        self.kept.get_or_insert(connection);
         // The date is cut to the second, so setting a clock that already shows it would step back.
         if Timestamp::now() < date || Timestamp::now().since(date) > CALL_DEADLINE {
             sealroom_guest_boot::set_clock(date).map_err(no_answer)?;

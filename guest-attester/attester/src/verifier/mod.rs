@@ -1,6 +1,7 @@
 //! What a guest asks of its verifier.
 
 mod link;
+mod questions;
 
 use std::convert::Infallible;
 use std::sync::Arc;
@@ -8,12 +9,13 @@ use std::time::Duration;
 
 use sealroom_channel::Opener;
 use sealroom_credentials::did::WebHost;
+use sealroom_egress::Policy;
 use sealroom_formats::Timestamp;
 use sealroom_identity::{Anchor, Chain, PrivateKey, PublicKey, SpiffeId};
 use sealroom_peer::Identity;
 use sealroom_proto::v1::{admit_peer_response, admit_response, issue_jwt_svid_response};
 use sealroom_proto::{SecretValue, v1};
-use tokio::sync::{Mutex, Notify, watch};
+use tokio::sync::{Mutex, Notify, Semaphore, watch};
 use tokio::time::{Instant, timeout_at};
 
 pub(crate) use self::link::LinkError;
@@ -35,12 +37,16 @@ pub(crate) struct Verifier {
     /// Peers wait here, so that however slow their admission, they hold up a client only once.
     peer_turn: Mutex<()>,
     refused: Notify,
+    policy: watch::Sender<Arc<Policy>>,
+    /// For the calls that a workload can cause without end.
+    question_turns: Semaphore,
 }
 
 struct State {
     link: Link,
     web_host: Option<WebHost>,
     secrets_revision: u64,
+    policy: watch::Sender<Arc<Policy>>,
 }
 
 impl State {
@@ -54,8 +60,25 @@ impl State {
     }
 
     fn install(&mut self, update: &v1::Admission) -> Result<(), LinkError> {
-        secrets::install(update)
-            .map_err(|error| LinkError::Refused(format!("cannot install the secrets: {error}")))?;
+        // Labels take effect before the secrets that bring them can be read.
+        let install = || {
+            let rules = (!update.rules.is_empty())
+                .then(|| sealroom_rules::Rules::from_json(&update.rules))
+                .transpose()?;
+            let (labels, mut installed) = (
+                update.data_labels.iter().map(|label| label.parse()).collect::<Result<_, _>>()?,
+                Ok(()),
+            );
+            self.policy.send_modify(|policy| {
+                let policy = Arc::make_mut(policy);
+                policy.update(rules, labels);
+                installed = secrets::install(update, policy);
+            });
+            installed
+        };
+        install().map_err(|error| {
+            LinkError::Refused(format!("cannot install the secrets and rules: {error}"))
+        })?;
         self.secrets_revision = update.secrets_revision;
         Ok(())
     }
@@ -69,7 +92,9 @@ impl Verifier {
         opener: Opener,
     ) -> Self {
         let link = Link::new(anchor.clone(), Arc::clone(&identity), opener);
-        let state = Mutex::new(State { link, web_host: None, secrets_revision: 0 });
+        let policy = watch::Sender::default();
+        let state =
+            Mutex::new(State { link, web_host: None, secrets_revision: 0, policy: policy.clone() });
         Self {
             anchor,
             id,
@@ -79,6 +104,8 @@ impl Verifier {
             due: watch::Sender::new(Instant::now()),
             peer_turn: Mutex::new(()),
             refused: Notify::new(),
+            policy,
+            question_turns: Semaphore::new(questions::MAX_AT_ONCE),
         }
     }
 
@@ -89,6 +116,11 @@ impl Verifier {
     /// `None` until the sandbox is claimed.
     pub(crate) fn papers(&self) -> watch::Receiver<Option<Arc<Papers>>> {
         self.papers.subscribe()
+    }
+
+    /// What the sandbox may reach and run.
+    pub(crate) fn policy(&self) -> watch::Receiver<Arc<Policy>> {
+        self.policy.subscribe()
     }
 
     /// Ends once the verifier has refused this guest.

@@ -16,7 +16,8 @@ use tokio::sync::{oneshot, watch};
 
 use super::cgroups::Cgroup;
 use super::launcher::{self, Launch};
-use super::lock;
+use crate::network::Network;
+use crate::{local, lock};
 
 const SIGNALLED: u32 = 128;
 
@@ -36,10 +37,13 @@ impl Drop for Unclaimed {
 pub(super) struct Children(Arc<Shared>);
 
 struct Shared {
-    orders: mpsc::Sender<Order>,
+    confinement: Arc<Confinement>,
+    network: Arc<Network>,
+    waiters: Waiters,
+    /// One thread for each manifest, and one for none.
+    spawners: Mutex<BTreeMap<Option<String>, mpsc::Sender<Order>>>,
     /// For every command.
     environment: BTreeMap<String, String>,
-    max_processes: u64,
     started: AtomicU64,
 }
 
@@ -54,28 +58,42 @@ pub(super) struct Process {
 impl Children {
     pub(super) fn start(
         confinement: Arc<Confinement>,
+        network: Arc<Network>,
         environment: BTreeMap<String, String>,
     ) -> io::Result<Self> {
-        let (waiters, (orders, received)) = (Waiters::default(), mpsc::channel());
+        let waiters = Waiters::default();
         let (reaped, mut exits) = (Arc::clone(&waiters), signal(SignalKind::child())?);
         tokio::spawn(async move {
             while exits.recv().await.is_some() {
                 reap(&reaped);
             }
         });
-        let max_processes = confinement.processes_per_command();
-        // Children inherit their confinement from this thread. If that fails, it starts none.
-        std::thread::Builder::new().spawn(move || {
-            confinement
-                .apply_to_children()
-                .map(|()| received.into_iter().for_each(|order| spawn(order, &waiters)))
-        })?;
         Ok(Self(Arc::new(Shared {
-            orders,
+            confinement,
+            network,
+            waiters,
+            spawners: Mutex::default(),
             environment,
-            max_processes,
             started: AtomicU64::new(0),
         })))
+    }
+
+    fn spawner(&self, manifest: Option<&str>) -> io::Result<mpsc::Sender<Order>> {
+        let (site, mut spawners, name) =
+            (self.0.network.site(manifest)?, lock(&self.0.spawners), manifest.map(str::to_owned));
+        if let Some(spawner) = spawners.get(&name) {
+            return Ok(spawner.clone());
+        }
+        let ((orders, received), shared, is_apart) =
+            (mpsc::channel(), Arc::clone(&self.0), name.is_some());
+        // Children inherit their confinement from this thread. If that fails, it starts none.
+        std::thread::Builder::new().spawn(move || {
+            let confined = shared
+                .confinement
+                .apply_to_children(is_apart.then_some((&site.network, local::FOLDER)));
+            confined.map(|()| received.into_iter().for_each(|order| spawn(order, &shared.waiters)))
+        })?;
+        Ok(spawners.entry(name).or_insert(orders).clone())
     }
 
     /// `streams` become its standard input, output and error.
@@ -84,14 +102,18 @@ impl Children {
         launch: Launch<'_>,
         streams: [OwnedFd; 3],
     ) -> io::Result<Process> {
-        let cgroup =
-            Cgroup::create(self.0.started.fetch_add(1, Ordering::Relaxed), self.0.max_processes)?;
+        let cgroup = Cgroup::create(
+            self.0.started.fetch_add(1, Ordering::Relaxed),
+            self.0.confinement.processes_per_command(),
+        )?;
         let (mut command, [stdin, stdout, stderr]) =
             (launcher::command(&launch, &self.0.environment, &cgroup.processes_file()), streams);
         command.stdin(stdin).stdout(stdout).stderr(stderr);
         let ((reply, process), unconfined) =
             (oneshot::channel(), || io::Error::other("the workload could not be confined"));
-        self.0.orders.send((command, cgroup, reply)).map_err(|_| unconfined())?;
+        self.spawner(launch.manifest.map(|(name, _)| name.as_str()))?
+            .send((command, cgroup, reply))
+            .map_err(|_| unconfined())?;
         process.await.map_err(|_| unconfined())??.0.take().ok_or_else(unconfined)
     }
 }

@@ -14,6 +14,8 @@ use std::process::{Command, ExitCode};
 use rustix::thread::{self, Gid, Uid};
 use sealroom_guest_boot::{WORKLOAD_UID, WORKSPACE};
 
+use sealroom_rules::Manifest;
+
 use crate::local::{HOLDER_SOCKET, SPIFFE_ENDPOINT};
 
 const CANNOT_RUN: u8 = 126;
@@ -40,6 +42,8 @@ pub(super) struct Launch<'a> {
     pub(super) directory: &'a str,
     /// Whether its standard input is to become its controlling terminal.
     pub(super) on_terminal: bool,
+    /// With its name.
+    pub(super) manifest: Option<&'a (String, Manifest)>,
 }
 
 /// A command that joins the cgroup of `cgroup_procs`, and runs `launch` as the workload in a session of its own.
@@ -54,6 +58,12 @@ pub(super) fn command(
         .arg(cgroup_procs)
         .arg(Path::new(WORKSPACE).join(launch.directory))
         .arg(if launch.on_terminal { ON_TERMINAL } else { "" });
+    command.arg(
+        launch
+            .manifest
+            .map(|(_, manifest)| serde_json::json!(manifest).to_string())
+            .unwrap_or_default(),
+    );
     command.args(launch.arguments.iter().map(|argument| OsStr::from_bytes(argument)));
     let added = of_image
         .iter()
@@ -73,13 +83,25 @@ pub(super) fn command(
 pub(crate) fn launch_if_asked() -> Option<ExitCode> {
     let mut arguments = std::env::args_os();
     arguments.next().filter(|name| name == NAME)?;
-    let [cgroup_procs, directory, mode, program] =
-        [arguments.next()?, arguments.next()?, arguments.next()?, arguments.next()?];
+    let [cgroup_procs, directory, mode, manifest, program] = [
+        arguments.next()?,
+        arguments.next()?,
+        arguments.next()?,
+        arguments.next()?,
+        arguments.next()?,
+    ];
     let fail = |what: std::fmt::Arguments<'_>, error: io::Error, code: u8| {
         drop(writeln!(io::stderr(), "sealroom: cannot {what}: {error}"));
         Some(code.into())
     };
-    if let Err(error) = become_workload(&cgroup_procs, mode == ON_TERMINAL) {
+    let narrow = |()| {
+        if manifest.is_empty() {
+            Ok(())
+        } else {
+            super::narrowing::apply(&serde_json::from_slice(manifest.as_bytes())?)
+        }
+    };
+    if let Err(error) = become_workload(&cgroup_procs, mode == ON_TERMINAL).and_then(narrow) {
         return fail(format_args!("confine the command"), error, CANNOT_RUN);
     }
     if let Err(error) = std::env::set_current_dir(&directory) {

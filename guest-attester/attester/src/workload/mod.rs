@@ -7,10 +7,12 @@ mod code;
 mod commands;
 mod entry;
 mod files;
+mod gate;
 mod launcher;
+mod narrowing;
 mod ports;
 
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex};
 
 use anyhow::{Context, ensure};
 use sealroom_guest_boot::Confinement;
@@ -26,8 +28,12 @@ pub(crate) use self::children::kill_all;
 use self::code::Contexts;
 use self::commands::Commands;
 use self::files::Files;
+use self::gate::Gate;
 pub(crate) use self::launcher::launch_if_asked;
+use crate::lock;
+use crate::network::{self, Network};
 use crate::peers::Agents;
+use crate::verifier::Verifier;
 
 /// Messages that may wait between a producer and the connection.
 const QUEUE_LENGTH: usize = 2;
@@ -35,16 +41,13 @@ const QUEUE_LENGTH: usize = 2;
 type Reply<T> = Result<Response<T>, Status>;
 type Replies<T> = ReceiverStream<Result<T, Status>>;
 
-fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
-}
-
 pub(crate) struct Service {
     agents: Arc<Agents>,
     children: Children,
     commands: Commands,
     contexts: Contexts,
     files: Files,
+    gate: Gate,
     entry: Mutex<Option<Vec<String>>>,
 }
 
@@ -52,7 +55,9 @@ impl Service {
     pub(crate) fn new(
         id: SandboxId,
         agents: Arc<Agents>,
-        confinement: Confinement,
+        verifier: Arc<Verifier>,
+        network: Arc<Network>,
+        confinement: Arc<Confinement>,
     ) -> anyhow::Result<Self> {
         let read = || anyhow::Ok(serde_json::from_slice(&std::fs::read(SETTINGS)?)?);
         let Settings { version, mut environment, entry } = read().context(SETTINGS)?;
@@ -62,11 +67,13 @@ impl Service {
             Settings::VERSION
         );
         environment.insert("SEALROOM_SANDBOX_ID".to_owned(), id.to_string());
-        let confinement = Arc::new(confinement);
-        let children = Children::start(Arc::clone(&confinement), environment)?;
+        let (environment, gate) =
+            (network::variables().chain(environment).collect(), Gate(verifier));
+        let children = Children::start(Arc::clone(&confinement), network, environment)?;
         Ok(Self {
             agents,
-            commands: Commands::new(children.clone()),
+            commands: Commands::new(children.clone(), gate.clone()),
+            gate,
             contexts: Contexts::new(children.clone()),
             children,
             files: Files::new(confinement),
@@ -207,6 +214,7 @@ impl Sandbox for Service {
     }
 
     async fn run_code(&self, request: Request<v1::RunCodeRequest>) -> Reply<Self::RunCodeStream> {
+        self.gate.admit_code(&request.get_ref().code).await?;
         self.contexts.run(request.into_inner()).map(Response::new)
     }
 
@@ -224,6 +232,19 @@ impl Sandbox for Service {
         self.contexts
             .remove(&request.get_ref().context)
             .map(|()| Response::new(v1::RemoveCodeContextResponse {}))
+    }
+
+    async fn add_data_labels(
+        &self,
+        request: Request<v1::AddDataLabelsRequest>,
+    ) -> Reply<v1::AddDataLabelsResponse> {
+        let labels = sealroom_rpc::fields("data_labels", &request.get_ref().data_labels)?;
+        self.gate
+            .0
+            .take_labels(labels.into_iter().collect())
+            .await
+            .map_err(|error| Status::failed_precondition(error.to_string()))?;
+        Ok(Response::new(v1::AddDataLabelsResponse {}))
     }
 
     async fn get_usage(&self, _: Request<v1::GetUsageRequest>) -> Reply<v1::Usage> {

@@ -1,9 +1,6 @@
 //! A client's connections to the workload's ports.
 
-use std::net::{Ipv4Addr, Ipv6Addr, SocketAddr};
-
 use sealroom_proto::v1::Forwarded;
-use tokio::net::TcpStream;
 use tokio::sync::{Semaphore, mpsc};
 use tokio_stream::StreamExt;
 use tonic::{Status, Streaming};
@@ -32,13 +29,9 @@ pub(super) async fn forward(
             "a sandbox forwards at most {MAX_FORWARDS} connections at a time"
         ))
     })?;
-    // None of the attester's own listeners is on these addresses.
-    let addresses =
-        [SocketAddr::from((Ipv4Addr::LOCALHOST, port)), (Ipv6Addr::LOCALHOST, port).into()];
-    let mut socket = TcpStream::connect(&addresses[..])
+    let mut socket = crate::network::connect_to_workload(port)
         .await
         .map_err(|_| Status::failed_precondition(format!("nothing listens on port {port}")))?;
-    socket.set_nodelay(true)?;
     let (outgoing, replies) = mpsc::channel(QUEUE_LENGTH);
     tokio::spawn(async move {
         let incoming = tokio_stream::once(Ok(first))

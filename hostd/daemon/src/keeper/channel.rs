@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use anyhow::{Context, bail};
-use sealroom_channel::{MAX_PEER_STREAMS, Purpose, Side, Stream};
+use sealroom_channel::{MAX_EGRESS_STREAMS, MAX_PEER_STREAMS, Purpose, Side, Stream};
 use sealroom_identity::SandboxId;
 use tokio::net::{TcpStream, UnixStream};
 use tokio::task::JoinSet;
@@ -40,13 +40,15 @@ impl Keeper {
         self.opener.get_or_init(|| opener);
         self.report.send_modify(|report| report.id = Some(id));
 
-        let (mut to_verifier, mut to_peers, mut is_ready) = (JoinSet::new(), JoinSet::new(), false);
+        let ([mut to_verifier, mut to_peers, mut to_network], mut is_ready) =
+            ([(); 3].map(|()| JoinSet::new()), false);
+        let hostd = order.folder.with_file_name(HOSTD_SOCKET);
         loop {
             let stream = tokio::select! {
                 stream = incoming.next() => stream.context("the VM closed its channel")?,
                 () = sleep_until(deadline), if !is_ready => bail!(late()),
             };
-            for tasks in [&mut to_verifier, &mut to_peers] {
+            for tasks in [&mut to_verifier, &mut to_peers, &mut to_network] {
                 while tasks.try_join_next().is_some() {}
             }
             match stream.label().await {
@@ -61,7 +63,18 @@ impl Keeper {
                     to_peers.spawn(relay_to_hostd(
                         stream,
                         purpose,
-                        order.folder.with_file_name(HOSTD_SOCKET),
+                        hostd.clone(),
+                        sockets::AT_ONCE,
+                    ));
+                }
+                Ok((purpose @ Purpose::Egress, stream))
+                    if to_network.len() < MAX_EGRESS_STREAMS =>
+                {
+                    to_network.spawn(relay_to_hostd(
+                        stream,
+                        purpose,
+                        hostd.clone(),
+                        sockets::HALF_OPEN,
                     ));
                 }
                 // Dropping the stream resets it.
@@ -71,9 +84,9 @@ impl Keeper {
     }
 }
 
-async fn relay_to_hostd(guest: Stream, purpose: Purpose, socket: PathBuf) {
+async fn relay_to_hostd(guest: Stream, purpose: Purpose, socket: PathBuf, linger: Duration) {
     if let Ok(hostd) = sockets::connect(&socket, purpose as u8).await {
-        sockets::join(guest, hostd).await;
+        sockets::join(guest, hostd, linger).await;
     }
 }
 

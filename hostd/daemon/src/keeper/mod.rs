@@ -105,7 +105,7 @@ impl Keeper {
                 if let Some((opener, purpose)) = keeper.opener.get().zip(inward)
                     && let Ok(guest) = opener.open(purpose).await
                 {
-                    sockets::join(hostd, guest).await;
+                    sockets::join(hostd, guest, sockets::AT_ONCE).await;
                 }
             }
         };

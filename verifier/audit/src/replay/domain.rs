@@ -9,6 +9,7 @@ use sealroom_identity::{
     Anchor, Certified, ClientName, LaunchDocument, PublicKey, Role, SecretName, TrustBundle,
     TrustDomain, Undated, WorkloadName,
 };
+use sealroom_rules::{Rules, SecretTerms};
 use serde::Deserialize;
 
 use super::{Fault, broken, require};
@@ -37,7 +38,7 @@ pub(super) struct Workload {
     pub(super) definition: Definition,
     pub(super) policy: Policy,
     /// The version in force of each.
-    pub(super) secrets: HashMap<SecretName, u32>,
+    pub(super) secrets: HashMap<SecretName, (u32, SecretTerms)>,
 }
 
 /// The parts on which decisions rest.
@@ -48,6 +49,7 @@ pub(super) struct Definition {
     measurements: Vec<Measurement>,
     policy: Option<String>,
     pub(super) identity: IdentityRules,
+    pub(super) rules: Rules,
 }
 
 #[derive(Deserialize)]
@@ -174,9 +176,11 @@ impl Domain {
                     .get_mut(&change.workload)
                     .ok_or_else(|| broken("its workload does not exist"))?;
                 workload.secrets.remove(&change.secret);
-                workload
-                    .secrets
-                    .extend(change.current.map(|version| (change.secret.clone(), version)));
+                workload.secrets.extend(
+                    change
+                        .current
+                        .map(|version| (change.secret.clone(), (version, change.terms.clone()))),
+                );
             }
             // The rest grant nothing.
             _ => {}

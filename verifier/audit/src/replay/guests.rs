@@ -8,10 +8,11 @@ use sealroom_formats::{Sha256Digest, Timestamp};
 use sealroom_identity::{Claim, ClientName, PublicKey, Role, SandboxId, SpiffeId, WorkloadName};
 use serde::{Deserialize, Serialize};
 
+use super::consent::Consents;
 use super::domain::Workload;
 use super::{Fault, Replay, broken, require};
 use crate::Row;
-use crate::record::{Appraisal, Event, SecretVersion};
+use crate::record::{Appraisal, Basis, Event};
 
 const MAX_EVIDENCE_AGE: Duration = Duration::from_secs(600);
 const MAX_WAIT_FOR_CLAIM: Duration = Duration::from_secs(600);
@@ -28,6 +29,7 @@ struct Sandbox {
     /// The certificates that claimed or entered it.
     entered_by: Vec<Sha256Digest>,
     is_revoked: bool,
+    consents: Consents,
 }
 
 impl Replay {
@@ -49,6 +51,7 @@ impl Replay {
 
     pub(super) fn change_sandbox(&mut self, event: &Event, at: Timestamp) -> Result<(), Fault> {
         let (Event::Claimed { by, sandbox: id, workload, .. }
+        | Event::Answered { by, sandbox: id, workload, .. }
         | Event::Extended { by, sandbox: id, workload, .. }
         | Event::Revoked { by, sandbox: id, workload }) = event
         else {
@@ -88,6 +91,13 @@ impl Replay {
                 Event::Extended { until, .. } => {
                     require(at.unix() < sandbox.ends_at, "its sandbox had expired")?;
                     sandbox.ends_at = until.unix();
+                }
+                Event::Answered { .. } => {
+                    require(
+                        client.label().role == Role::Administrator,
+                        "only an administrator may approve",
+                    )?;
+                    sandbox.consents.follow(event, self.domain.workload(workload)?, at)?;
                 }
                 _ => sandbox.is_revoked = true,
             }
@@ -137,30 +147,38 @@ impl Replay {
                     claimant: None,
                     entered_by: Vec::new(),
                     is_revoked: false,
+                    consents: Consents::default(),
                 };
                 self.keep(recorded.sandbox, &sandbox)
             }
             Event::Renewed { .. } => require(sandbox.is_some(), "its sandbox never enrolled"),
             _ => {
-                let claimant = claimant.ok_or_else(|| broken("nobody had claimed its sandbox"))?;
-                self.grant(event, recorded, workload, claimant, at)?;
-                match (event, sandbox) {
-                    (Event::Admitted { by, .. }, Some(mut sandbox))
-                        if !sandbox.entered_by.contains(&by.key) =>
-                    {
-                        sandbox.entered_by.push(by.key);
-                        self.keep(recorded.sandbox, &sandbox)
+                let claimant = claimant.cloned();
+                let (claimant, mut sandbox) = claimant
+                    .zip(sandbox)
+                    .ok_or_else(|| broken("nobody had claimed its sandbox"))?;
+                self.grant(event, recorded, workload, &claimant, at)?;
+                sandbox.consents.follow(event, workload, at)?;
+                match event {
+                    Event::Admitted { by, .. } if !sandbox.entered_by.contains(&by.key) => {
+                        sandbox.entered_by.push(by.key)
                     }
-                    (Event::PeerAdmitted { peer, .. }, _)
-                        if peer.domain == self.domain.anchor.domain =>
-                    {
-                        require(
-                            self.sandbox(peer.sandbox)?.is_some_and(|peer| !peer.is_revoked),
-                            "its peer was killed",
-                        )
+                    Event::Labelled { .. } | Event::Permitted { basis: Basis::Approval(_), .. } => {
                     }
-                    _ => Ok(()),
+                    Event::PeerAdmitted { peer, .. } => {
+                        let own = &self.domain.anchor.domain;
+                        workload
+                            .definition
+                            .rules
+                            .clear_peer(peer, own, &sandbox.consents.labels)
+                            .map_err(broken)?;
+                        let is_live = peer.domain != *own
+                            || self.sandbox(peer.sandbox)?.is_some_and(|peer| !peer.is_revoked);
+                        return require(is_live, "its peer was killed");
+                    }
+                    _ => return Ok(()),
                 }
+                self.keep(recorded.sandbox, &sandbox)
             }
         }
     }
@@ -174,26 +192,23 @@ impl Replay {
         at: Timestamp,
     ) -> Result<(), Fault> {
         let rules = &workload.definition.identity;
-        let in_force = |released: &[SecretVersion]| {
-            let all =
-                released.iter().all(|it| workload.secrets.get(&it.secret) == Some(&it.version));
-            require(all, "it releases a secret that its workload did not hold in that version")
-        };
         let in_time = |until: &Timestamp| {
             let latest = recorded.attested_at.plus(Duration::from_secs(rules.lifetime_seconds));
             require(*until <= latest, "it grants an identity for longer than the workload allows")
         };
         match event {
-            Event::Admitted { by, released, .. } => {
+            Event::Admitted { by, .. } => {
                 self.domain.standing(by, USERS, at)?;
-                require(by.client == *claimant, "its client is not the sandbox's claimant")?;
-                in_force(released)
+                require(by.client == *claimant, "its client is not the sandbox's claimant")
             }
-            Event::Refreshed { released, .. } => in_force(released),
+            Event::Refreshed { .. } | Event::Labelled { .. } | Event::Permitted { .. } => Ok(()),
             Event::IdentityIssued { until, .. } => in_time(until),
             Event::TokenIssued { audiences, until, .. } => {
                 require(
-                    audiences.iter().all(|it| rules.audiences.contains(it)),
+                    audiences.iter().all(|it| {
+                        rules.audiences.contains(it)
+                            || workload.definition.rules.reserved_audiences().any(|own| own == it)
+                    }),
                     "the workload does not list its audience",
                 )?;
                 in_time(until)

@@ -4,6 +4,7 @@
 //! the other.
 
 mod attachments;
+mod consent;
 mod domain;
 mod evidence;
 mod guests;
@@ -85,9 +86,13 @@ impl Replay {
         self.attachments.named_by(event)?;
         match (event, event.appraisal()) {
             (_, Some(appraisal)) => self.judge(event, appraisal, *at, row),
-            (Event::Claimed { .. } | Event::Extended { .. } | Event::Revoked { .. }, _) => {
-                self.change_sandbox(event, *at)
-            }
+            (
+                Event::Claimed { .. }
+                | Event::Extended { .. }
+                | Event::Answered { .. }
+                | Event::Revoked { .. },
+                _,
+            ) => self.change_sandbox(event, *at),
             _ => self.domain.change(event, *at, row),
         }
     }

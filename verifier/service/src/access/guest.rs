@@ -139,6 +139,10 @@ impl Guest {
         RENEWAL_INTERVAL.min(self.workload.definition.identity.lifetime() / 3).min(left)
     }
 
+    pub(crate) fn labels(&self) -> sealroom_rules::Labels {
+        self.sandbox().map(|sandbox| sandbox.data_labels.clone()).unwrap_or_default()
+    }
+
     /// `None` before it first enrols.
     pub(crate) fn sandbox(&self) -> Option<&Sandbox> {
         self.sandbox.as_ref()

@@ -11,7 +11,7 @@ use sealroom_proto::SecretValue;
 use super::Verifier;
 use crate::access::{Action, Caller, GuestConnection};
 use crate::error::Error;
-use crate::store::{Durable, RENEWAL_INTERVAL, Release};
+use crate::store::{Durable, News, RENEWAL_INTERVAL, Release};
 
 /// A guest may miss two renewals before its peers stop accepting it.
 const ATTESTER_LIFETIME: Duration = RENEWAL_INTERVAL.saturating_mul(3);
@@ -25,9 +25,7 @@ pub(crate) struct Enrolled {
 }
 
 pub(crate) struct Admitted {
-    pub(crate) revision: u64,
-    pub(crate) renew_after: Duration,
-    pub(crate) names: Vec<SecretName>,
+    pub(crate) news: News,
     pub(crate) secrets: Vec<(SecretName, SecretValue)>,
 }
 
@@ -133,11 +131,6 @@ impl Verifier {
     }
 
     fn open(&self, release: &Durable<Release>) -> Result<Admitted, Error> {
-        Ok(Admitted {
-            revision: release.revision(),
-            renew_after: release.renew_after(),
-            names: release.names().to_vec(),
-            secrets: self.vault.open(release)?,
-        })
+        Ok(Admitted { news: release.news.clone(), secrets: self.vault.open(release)? })
     }
 }

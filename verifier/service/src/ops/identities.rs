@@ -63,18 +63,32 @@ impl Verifier {
         audiences: &[String],
         now: Timestamp,
     ) -> Result<SecretValue, Error> {
-        let keys = self.keys(now)?;
         let issue = |tx: &Tx<'_>, connection: &GuestConnection| {
             let guest = connection.authorise_claimed(tx, &self.appraiser, &self.anchor)?;
             guest.authorise_audiences(audiences)?;
-            let grant = grant(&guest, tx.record_token(&guest, audiences)?);
-            let token = self.issuer(&keys, now).jwt_svid(&grant, audiences);
-            Ok(SecretValue::new(token.map_err(Error::internal)?.into_bytes()))
+            self.sign_token(tx, &guest, audiences)
         };
         self.for_guest(connection, "IssueJwtSvid", None, now, |connection| {
             self.store.write(now, |tx| issue(tx, connection))
         })
         .map(Durable::into_inner)
+    }
+
+    /// The caller has authorised `audiences`.
+    pub(super) fn sign_token(
+        &self,
+        tx: &Tx<'_>,
+        guest: &Claimed,
+        audiences: &[String],
+    ) -> Result<SecretValue, Error> {
+        let (keys, grant) =
+            (self.keyring.published(tx)?, grant(guest, tx.record_token(guest, audiences)?));
+        Ok(SecretValue::new(
+            self.issuer(&keys, tx.now)
+                .jwt_svid(&grant, audiences)
+                .map_err(Error::internal)?
+                .into_bytes(),
+        ))
     }
 
     pub(crate) fn export_identity(

@@ -2,6 +2,7 @@
 
 mod audit;
 mod clients;
+mod decisions;
 mod endorsements;
 mod guests;
 mod identities;
@@ -12,6 +13,7 @@ mod sandboxes;
 mod secrets;
 #[cfg(test)]
 pub(crate) mod tests;
+mod webhook;
 mod workloads;
 
 use std::sync::Arc;
@@ -23,6 +25,7 @@ use sealroom_formats::Timestamp;
 use sealroom_identity::{Anchor, Credentials, TrustBundle};
 use sealroom_kds::KeyService;
 
+pub(crate) use self::decisions::Question;
 pub(crate) use self::endorsements::key_service_limits;
 pub(crate) use self::guests::Admitted;
 pub(crate) use self::public::OIDC_KEYS_PATH;
@@ -65,7 +68,7 @@ impl Verifier {
     }
 
     /// One reading by an administrator.
-    fn inspect<T>(
+    pub(crate) fn inspect<T>(
         &self,
         caller: &Caller,
         now: Timestamp,

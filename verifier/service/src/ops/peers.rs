@@ -105,6 +105,12 @@ impl Verifier {
                     Cause::Revoked.refusal("a credential in force", "a withdrawn one"),
                 ));
             }
+            let cleared = guest.workload().definition.rules.clear_peer(
+                &subject.spiffe_id,
+                &self.anchor.domain,
+                &guest.labels(),
+            );
+            cleared.map_err(|error| Error::Denied(error.to_string()))?;
             tx.record_peer(&guest, &peer, key, credential)?;
             let launch = LaunchDocument::new(trust.anchor().clone(), subject.workload.clone());
             let policy = guest

@@ -4,11 +4,12 @@ use sealroom_audit::record::SecretVersion;
 use sealroom_formats::Timestamp;
 use sealroom_identity::{SecretName, WorkloadName};
 use sealroom_proto::SecretValue;
+use sealroom_rules::SecretTerms;
 
 use super::Verifier;
 use crate::access::Caller;
 use crate::error::Error;
-use crate::store::KeptSecret;
+use crate::store::{KeptSecret, TermsChange};
 
 impl Verifier {
     /// Returns the new version.
@@ -18,6 +19,7 @@ impl Verifier {
         workload: &WorkloadName,
         name: &SecretName,
         value: &SecretValue,
+        terms: &TermsChange,
         now: Timestamp,
     ) -> Result<u32, Error> {
         let (size, limit) = (value.expose().len(), SecretValue::MAX_BYTES);
@@ -26,11 +28,19 @@ impl Verifier {
                 "expected a secret of 1 to {limit} bytes, found {size}"
             )));
         }
-        let seal = |version| {
+        let seal = |version, terms: &SecretTerms| {
+            let text = value.expose().trim_ascii();
+            if terms.brokering.is_some()
+                && (text.is_empty() || text.iter().any(u8::is_ascii_control))
+            {
+                return Err(Error::Invalid(
+                    "a brokered secret goes in a header, so it must be one line of text".to_owned(),
+                ));
+            }
             self.vault.seal(workload, &SecretVersion { secret: name.clone(), version }, value)
         };
         self.administer(caller, now, |tx, permit| {
-            tx.put_secret(permit, &tx.workload(workload)?.name, name, seal)
+            tx.put_secret(permit, &tx.workload(workload)?, name, terms, seal)
         })
     }
 

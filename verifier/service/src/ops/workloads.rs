@@ -23,6 +23,7 @@ pub(crate) struct Update {
     pub(crate) series: Change,
     pub(crate) policy: Option<String>,
     pub(crate) identity: IdentityChange,
+    pub(crate) rules: Option<sealroom_rules::Rules>,
 }
 
 /// What an update would do to a workload's live sandboxes.
@@ -116,7 +117,9 @@ impl Verifier {
         let definition = &mut workload.definition;
         match (&update.pinned, update.series.is_empty()) {
             (None, true)
-                if update.policy.is_none() && update.identity == IdentityChange::default() =>
+                if update.policy.is_none()
+                    && update.rules.is_none()
+                    && update.identity == IdentityChange::default() =>
             {
                 return Err(Error::Invalid("the update changes nothing".to_owned()));
             }
@@ -136,6 +139,9 @@ impl Verifier {
         }
         if let Some(policy) = &update.policy {
             definition.policy = Some(policy.clone()).filter(|text| !text.is_empty());
+        }
+        if let Some(rules) = &update.rules {
+            definition.rules = rules.clone();
         }
         require_federated(tx, &update.identity.federates_with)?;
         self.require_reachable(tx, &update.identity.peers)?;
@@ -164,6 +170,12 @@ impl Verifier {
                 Break(unchanged) => return Ok(unchanged),
             };
             let policy = self.checked_policy(&workload)?;
+            for secret in tx.kept_secrets(&workload.name)?.iter().filter(|it| it.is_current) {
+                secret
+                    .terms
+                    .check(&workload.definition.rules.egress)
+                    .map_err(|error| Error::Invalid(format!("{}: {error}", secret.name)))?;
+            }
             if judged_under.as_ref() != Some(&policy) {
                 accepted.clear();
             }
@@ -180,8 +192,16 @@ impl Verifier {
 
     /// Fails if the definition passes a limit.
     fn checked_policy(&self, workload: &Workload) -> Result<Policy, Error> {
-        let Definition { measurements, clients, series, identity, .. } = &workload.definition;
+        let Definition { measurements, clients, series, identity, rules, .. } =
+            &workload.definition;
         identity.check_limits()?;
+        if let Some(audience) =
+            rules.reserved_audiences().find(|it| identity.audiences.contains(*it))
+        {
+            return Err(Error::Invalid(format!(
+                "the audience {audience:?} is a token exchange's, so the workload itself must not be allowed it"
+            )));
+        }
         // Revoking every release of a series rightly leaves nothing.
         let fewest = usize::from(series.is_none());
         if !(fewest..=MAX_MEASUREMENTS).contains(&measurements.len()) || clients.len() > MAX_CLIENTS

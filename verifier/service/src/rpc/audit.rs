@@ -32,6 +32,14 @@ impl v1::audit_server::Audit for Service {
         .await
     }
 
+    async fn get_salt(&self, request: Request<v1::GetSaltRequest>) -> Reply<v1::GetSaltResponse> {
+        let record = request.get_ref().record;
+        self.answer(&request, About::Domain, move |verifier, caller, now| {
+            Ok(v1::GetSaltResponse { salt: verifier.inspect(caller, now, |tx| tx.salt(record))? })
+        })
+        .await
+    }
+
     async fn list_receipts(
         &self,
         request: Request<v1::ListReceiptsRequest>,

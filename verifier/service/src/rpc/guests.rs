@@ -7,14 +7,17 @@ use sealroom_proto::v1;
 use sealroom_proto::v1::admit_peer_response::Decision as PeerDecision;
 use sealroom_proto::v1::admit_response::Decision;
 use sealroom_proto::v1::attestation_server::Attestation;
+use sealroom_proto::v1::decide_response::Decision as Ruling;
 use sealroom_proto::v1::issue_jwt_svid_response::Decision as TokenDecision;
+use sealroom_proto::v1::redact_response::Decision as Redaction;
+use sealroom_rpc::fields;
 use tokio::sync::Semaphore;
 use tonic::{Request, Response, Status};
 
 use super::{Service, blocking, public_key, views};
-use crate::access::GuestConnection;
+use crate::access::{GuestConnection, Outcome};
 use crate::error::Error;
-use crate::ops::{Admitted, Verifier};
+use crate::ops::{Admitted, Question, Verifier};
 
 /// More than can wait for the key service at once, and fewer than there are workers.
 static HANDSHAKES: Semaphore = Semaphore::const_new(224);
@@ -74,9 +77,10 @@ impl Attestation for Service {
         let admit = move |verifier: &Verifier, now| {
             let (renew_after, decision) =
                 match verifier.admit(&guest, &client_certificates, secrets_revision, now) {
-                    Ok(admitted) => {
-                        (admitted.renew_after.as_secs(), Decision::Admitted(admission(admitted)))
-                    }
+                    Ok(admitted) => (
+                        admitted.news.renew_after.as_secs(),
+                        Decision::Admitted(admission(admitted)),
+                    ),
                     Err(Error::Denied(reason)) => (0, Decision::Refused(reason)),
                     Err(error) => return Err(error),
                 };
@@ -165,6 +169,77 @@ impl Attestation for Service {
         Ok(Response::new(blocking(&self.0, admit).await?))
     }
 
+    async fn decide(
+        &self,
+        request: Request<v1::DecideRequest>,
+    ) -> Result<Response<v1::DecideResponse>, Status> {
+        let guest = sealroom_rpc::peer::<GuestConnection>(&request)?;
+        let v1::DecideRequest { subject: text, secrets, wants_svid } = request.into_inner();
+        let question = Question {
+            subject: subject(&text)?,
+            secrets: fields("secrets", &secrets)?,
+            wants_svid,
+        };
+        let decide = move |verifier: &Verifier, now| {
+            let decision = match verifier.decide(&guest, &question, now) {
+                Ok(Outcome::Consent(consent)) => Ruling::Consent(v1::Consent {
+                    secrets: consent.secrets.into_iter().map(secret).collect(),
+                    svid: consent.svid,
+                }),
+                Ok(Outcome::Pending(id)) => Ruling::Pending(id),
+                Ok(Outcome::Declined) => Ruling::Refused("an administrator denied it".to_owned()),
+                Err(Error::Denied(reason)) => Ruling::Refused(reason),
+                Err(error) => return Err(error),
+            };
+            Ok(v1::DecideResponse { date: now.unix(), decision: Some(decision) })
+        };
+        Ok(Response::new(blocking(&self.0, decide).await?))
+    }
+
+    async fn redact(
+        &self,
+        request: Request<v1::RedactRequest>,
+    ) -> Result<Response<v1::RedactResponse>, Status> {
+        let (guest, subject) = (
+            sealroom_rpc::peer::<GuestConnection>(&request)?,
+            subject(&request.get_ref().subject)?,
+        );
+        let output = request.into_inner().output.unwrap_or_default();
+        let redact = move |verifier: &Verifier, now| {
+            let decision =
+                match verifier.redact(&guest, &subject, [&output.stdout, &output.stderr], now) {
+                    Ok([stdout, stderr]) => Redaction::Redacted(v1::CommandOutput {
+                        stdout: stdout.into(),
+                        stderr: stderr.into(),
+                    }),
+                    Err(Error::Denied(reason)) => Redaction::Refused(reason),
+                    Err(error) => return Err(error),
+                };
+            Ok(v1::RedactResponse { date: now.unix(), decision: Some(decision) })
+        };
+        Ok(Response::new(blocking(&self.0, redact).await?))
+    }
+
+    async fn take_labels(
+        &self,
+        request: Request<v1::TakeLabelsRequest>,
+    ) -> Result<Response<v1::TakeLabelsResponse>, Status> {
+        let (guest, labels) = (
+            sealroom_rpc::peer::<GuestConnection>(&request)?,
+            fields("data_labels", &request.get_ref().data_labels)?,
+        );
+        let take = move |verifier: &Verifier, now| match verifier.take_labels(
+            &guest,
+            labels.into_iter().collect(),
+            now,
+        ) {
+            Ok(()) => Ok(v1::TakeLabelsResponse { date: now.unix(), refused: String::new() }),
+            Err(Error::Denied(refused)) => Ok(v1::TakeLabelsResponse { date: now.unix(), refused }),
+            Err(error) => Err(error),
+        };
+        Ok(Response::new(blocking(&self.0, take).await?))
+    }
+
     async fn get_date(
         &self,
         request: Request<v1::GetDateRequest>,
@@ -177,13 +252,28 @@ impl Attestation for Service {
     }
 }
 
-fn admission(Admitted { revision, names, secrets, .. }: Admitted) -> v1::Admission {
-    let secrets = secrets
-        .into_iter()
-        .map(|(name, value)| v1::Secret { name: name.to_string(), value: Some(value) });
+fn subject(text: &str) -> Result<sealroom_rules::Subject, Status> {
+    serde_json::from_str(text)
+        .map_err(|_| Status::invalid_argument("subject: expected a request or a command"))
+}
+
+fn secret(
+    (name, value): (sealroom_identity::SecretName, sealroom_proto::SecretValue),
+) -> v1::Secret {
+    v1::Secret { name: name.to_string(), value: Some(value), brokering: String::new() }
+}
+
+fn admission(Admitted { news, secrets }: Admitted) -> v1::Admission {
+    let brokered = news.brokered.iter().map(|(name, brokering)| v1::Secret {
+        name: name.to_string(),
+        value: None,
+        brokering: serde_json::json!(brokering).to_string(),
+    });
     v1::Admission {
-        secrets_revision: revision,
-        secrets: secrets.collect(),
-        names: names.iter().map(ToString::to_string).collect(),
+        secrets_revision: news.revision,
+        secrets: secrets.into_iter().map(secret).chain(brokered).collect(),
+        names: news.names.iter().map(ToString::to_string).collect(),
+        rules: news.rules.as_ref().map(sealroom_rules::Rules::to_json).unwrap_or_default(),
+        data_labels: news.labels.iter().map(ToString::to_string).collect(),
     }
 }

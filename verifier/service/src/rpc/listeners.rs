@@ -89,8 +89,9 @@ pub(crate) async fn clients(
         ];
         served.into_iter().fold(builder, |builder, name| builder.with_service_name(name))
     };
-    let mut verifier = VerifierServer::new(service.clone())
-        .max_decoding_message_size(MAX_REQUEST_BYTES + sealroom_reference::MAX_BYTES);
+    let mut verifier = VerifierServer::new(service.clone()).max_decoding_message_size(
+        MAX_REQUEST_BYTES + sealroom_reference::MAX_BYTES + sealroom_rules::MAX_BYTES,
+    );
     let mut administration =
         AdministrationServer::new(service.clone()).max_decoding_message_size(MAX_REQUEST_BYTES);
     let mut audit = AuditServer::new(service).max_decoding_message_size(MAX_REQUEST_BYTES);

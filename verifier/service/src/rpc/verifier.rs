@@ -2,27 +2,59 @@
 
 use std::time::Duration;
 
+use sealroom_audit::record::Grant;
 use sealroom_formats::Sha256Digest;
 use sealroom_identity::{Claim, WorkloadName};
 use sealroom_proto::v1;
+use sealroom_proto::v1::answer_approval_request::Answer;
 use sealroom_rpc::{field, fields, optional_field};
+use sealroom_rules::{Brokering, Rules, SecretTerms};
 use tonic::{Request, Status};
 
 use super::{About, Reply, Service, public_key, views};
 use crate::access::Caller;
 use crate::error::Error;
 use crate::ops::Update;
-use crate::store::{Change, ClaimTerms, Definition, IdentityChange, IdentityRules, Workload};
+use crate::store::{
+    Change, ClaimTerms, Definition, IdentityChange, IdentityRules, TermsChange, Workload,
+};
 
 fn update(
     request: &mut Request<v1::UpdateWorkloadRequest>,
 ) -> Result<(WorkloadName, Update), Status> {
-    let v1::UpdateWorkloadRequest { name, image, policy, identity } =
+    let v1::UpdateWorkloadRequest { name, image, policy, identity, rules: text } =
         std::mem::take(request.get_mut());
     Ok((
         field("name", &name)?,
-        Update { policy, identity: identity_change(identity)?, ..image_update(image)? },
+        Update {
+            policy,
+            rules: rules(&text)?,
+            identity: identity_change(identity)?,
+            ..image_update(image)?
+        },
     ))
+}
+
+fn rules(text: &str) -> Result<Option<Rules>, Status> {
+    let rules = (!text.is_empty()).then(|| Rules::from_json(text)).transpose();
+    rules.map_err(|error| Status::invalid_argument(format!("rules: {error}")))
+}
+
+fn terms_change(message: &v1::PutSecretRequest) -> Result<TermsChange, Status> {
+    let (mut given, header) =
+        (SecretTerms::default(), Some(message.header.as_str()).filter(|it| !it.is_empty()));
+    if !message.broker_for.is_empty() || header.is_some() {
+        given.brokering = Some(Brokering::new(fields("broker_for", &message.broker_for)?, header));
+    }
+    given.labels = fields("data_labels", &message.data_labels)?.into_iter().collect();
+    Ok(TermsChange { given, replaces: message.replace_terms })
+}
+
+fn approval_id(text: &str) -> Result<String, Status> {
+    let is_id = text.len() <= 16 && text.bytes().all(|byte| byte.is_ascii_hexdigit());
+    is_id
+        .then(|| text.to_ascii_lowercase())
+        .ok_or_else(|| Status::invalid_argument("expected an approval's 16 hex digits"))
 }
 
 fn workload(name: &str) -> Result<(WorkloadName, About), Status> {
@@ -92,6 +124,7 @@ impl v1::verifier_server::Verifier for Service {
                 policy: Some(message.policy).filter(|text| !text.is_empty()),
                 series: None,
                 identity,
+                rules: rules(&message.rules)?.unwrap_or_default(),
             },
         };
         self.answer(
@@ -172,10 +205,10 @@ impl v1::verifier_server::Verifier for Service {
         let message = request.get_mut();
         let ((workload, about), name) =
             (workload(&message.workload)?, field("name", &message.name)?);
-        let value = message.value.take().unwrap_or_default();
+        let (terms, value) = (terms_change(message)?, message.value.take().unwrap_or_default());
         self.answer(&request, about, move |verifier, caller, now| {
             Ok(v1::PutSecretResponse {
-                version: verifier.put_secret(caller, &workload, &name, &value, now)?,
+                version: verifier.put_secret(caller, &workload, &name, &value, &terms, now)?,
             })
         })
         .await
@@ -329,6 +362,47 @@ impl v1::verifier_server::Verifier for Service {
         let id = field("sandbox_id", &request.get_ref().sandbox_id)?;
         self.answer(&request, About::Sandbox(id), move |verifier, caller, now| {
             Ok(views::sandbox(&verifier.revoke(caller, id, now)?, &verifier.anchor, now))
+        })
+        .await
+    }
+
+    async fn list_approvals(
+        &self,
+        request: Request<v1::ListApprovalsRequest>,
+    ) -> Reply<v1::ListApprovalsResponse> {
+        let after = approval_id(&request.get_ref().after)?;
+        self.answer(&request, About::Domain, move |verifier, caller, now| {
+            Ok(v1::ListApprovalsResponse {
+                approvals: verifier
+                    .approvals(caller, &after, now)?
+                    .iter()
+                    .map(views::approval)
+                    .collect(),
+            })
+        })
+        .await
+    }
+
+    async fn answer_approval(
+        &self,
+        request: Request<v1::AnswerApprovalRequest>,
+    ) -> Reply<v1::Approval> {
+        let id = approval_id(&request.get_ref().id)?;
+        let (grant, seconds) = match request.get_ref().answer {
+            Some(Answer::Deny(_)) => (Grant::Denied, None),
+            Some(Answer::Once(_)) => (Grant::Once, None),
+            // No approval outlasts its sandbox.
+            Some(Answer::ForSandbox(_)) => (Grant::Standing, Some(u32::MAX)),
+            Some(Answer::ForSeconds(seconds @ 1..)) => (Grant::Standing, Some(seconds)),
+            _ => {
+                return Err(Status::invalid_argument(
+                    "expected an answer, and any time to be above zero",
+                ));
+            }
+        };
+        let lasts = seconds.map(|seconds| Duration::from_secs(seconds.into()));
+        self.answer(&request, About::Domain, move |verifier, caller, now| {
+            Ok(views::approval(&verifier.answer_approval(caller, &id, grant, lasts, now)?))
         })
         .await
     }

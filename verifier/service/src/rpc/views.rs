@@ -7,7 +7,7 @@ use sealroom_proto::v1;
 
 use crate::error::Error;
 use crate::store::{
-    ClientCertificate, Identity, KeptSecret, SILENCE, Sandbox, Series, Version, Workload,
+    Approval, ClientCertificate, Identity, KeptSecret, SILENCE, Sandbox, Series, Version, Workload,
 };
 
 pub(super) fn workload(workload: &Workload, anchor: &Anchor) -> Result<v1::Workload, Error> {
@@ -21,6 +21,7 @@ pub(super) fn workload(workload: &Workload, anchor: &Anchor) -> Result<v1::Workl
         measurements: definition.measurements.iter().map(ToString::to_string).collect(),
         policy: workload.policy(anchor).map_err(Error::internal)?.to_toml(),
         launch_document: workload.launch_document(anchor).to_bytes(),
+        rules: definition.rules.to_json(),
         simulated: anchor.simulated,
         series: definition.series.as_ref().map(series),
         identity: Some(v1::IdentityRules {
@@ -93,6 +94,7 @@ pub(super) fn sandbox(sandbox: &Sandbox, anchor: &Anchor, now: Timestamp) -> v1:
         attested_at: sandbox.attested_at.unix(),
         ends_at: sandbox.ends_at.map_or(0, Timestamp::unix),
         labels: sandbox.labels.clone(),
+        data_labels: sandbox.data_labels.iter().map(ToString::to_string).collect(),
         ..Default::default()
     }
 }
@@ -122,6 +124,7 @@ pub(super) fn secret(kept: &KeptSecret) -> v1::SecretVersion {
         version: kept.version,
         stored_at: kept.stored_at.unix(),
         current: kept.is_current,
+        terms: serde_json::json!(kept.terms).to_string(),
     }
 }
 
@@ -132,5 +135,17 @@ pub(super) fn certificate(certificate: ClientCertificate) -> v1::ClientCertifica
         key: certificate.holder.key.to_string(),
         expires_at: certificate.expires.unix(),
         revoked: certificate.is_revoked,
+    }
+}
+
+pub(super) fn approval(approval: &Approval) -> v1::Approval {
+    v1::Approval {
+        id: approval.id.clone(),
+        sandbox_id: approval.sandbox.to_string(),
+        workload: approval.workload.to_string(),
+        subject: serde_json::json!(approval.subject).to_string(),
+        state: approval.answer.map_or("pending".to_owned(), |grant| grant.to_string()),
+        asked_at: approval.asked_at.unix(),
+        expires_at: approval.expires.unix(),
     }
 }

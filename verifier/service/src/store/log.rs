@@ -144,7 +144,9 @@ impl Tx<'_> {
 fn with_receipt(event: &Event) -> Option<SandboxId> {
     match event {
         Event::Claimed { sandbox, .. } | Event::Revoked { sandbox, .. } => Some(*sandbox),
-        Event::Admitted { released, appraisal, .. } | Event::Refreshed { released, appraisal } => {
+        Event::Admitted { released, appraisal, .. }
+        | Event::Refreshed { released, appraisal }
+        | Event::Permitted { released, appraisal, .. } => {
             (!released.is_empty()).then_some(appraisal.sandbox)
         }
         _ => None,

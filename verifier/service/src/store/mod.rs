@@ -1,8 +1,10 @@
 //! What the verifier keeps. Every change and its audit record commit together.
 
 mod appraisals;
+mod approvals;
 mod backup;
 mod clients;
+mod consents;
 mod epochs;
 mod identities;
 mod identity_rules;
@@ -21,11 +23,13 @@ use std::ops::Deref;
 
 use sealroom_formats::Timestamp;
 
+pub(crate) use self::approvals::Approval;
 pub(crate) use self::clients::ClientCertificate;
+pub(crate) use self::consents::Commitment;
 pub(crate) use self::identities::Identity;
 pub(crate) use self::identity_rules::{IdentityChange, IdentityRules, MAX_IDENTITY_LIFETIME};
 pub(crate) use self::sandboxes::{ClaimTerms, RENEWAL_INTERVAL, SILENCE, Sandbox};
-pub(crate) use self::secrets::{KeptSecret, Release};
+pub(crate) use self::secrets::{KeptSecret, News, Release, TermsChange};
 pub(crate) use self::series::{Change, Series};
 pub(crate) use self::workloads::{Definition, Version, Workload};
 use crate::config::DatabaseSettings;
@@ -43,6 +47,12 @@ pub(crate) struct Durable<T>(T);
 impl<T> Durable<T> {
     pub(crate) fn into_inner(self) -> T {
         self.0
+    }
+}
+
+impl<T> Durable<Option<T>> {
+    pub(crate) fn transpose(self) -> Option<Durable<T>> {
+        self.0.map(Durable)
     }
 }
 

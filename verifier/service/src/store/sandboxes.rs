@@ -35,6 +35,7 @@ pub(crate) struct Sandbox {
     /// `None` until it is claimed.
     pub(crate) ends_at: Option<Timestamp>,
     pub(crate) labels: BTreeMap<String, String>,
+    pub(crate) data_labels: sealroom_rules::Labels,
 }
 
 /// What a client asks for with its claim.
@@ -63,6 +64,7 @@ impl Sandbox {
             record: row.get("audit")?,
             ends_at: row.get::<Option<i64>>("ends_at")?.map(|_| row.time("ends_at")).transpose()?,
             labels: row.json("labels")?,
+            data_labels: row.json("data_labels")?,
         })
     }
 }
@@ -149,7 +151,7 @@ impl Tx<'_> {
             None => Event::Enrolled { appraisal },
         })?;
         self.execute(
-            "INSERT INTO sandboxes VALUES ($1, $2, NULL, 0, $3, $4, $5, $5, $6, NULL, '{}', NULL)
+            "INSERT INTO sandboxes VALUES ($1, $2, NULL, 0, $3, $4, $5, $5, $6, NULL, '{}', NULL, '[]')
              ON CONFLICT (id) DO UPDATE SET attested_at = $5, audit = $6",
             params![
                 attested.sandbox_id().to_string(),

@@ -6,8 +6,10 @@ use sealroom_audit::record::{Appraisal, Event, SecretChange, SecretVersion};
 use sealroom_formats::Timestamp;
 use sealroom_identity::{SecretName, WorkloadName};
 
-use super::Tx;
-use crate::access::{Claimed, Guest, Permit};
+use sealroom_rules::{Brokering, Labels, Rules, SecretTerms};
+
+use super::{Commitment, Tx, Workload};
+use crate::access::{Claimed, Consented, Guest, Permit};
 use crate::database::params;
 use crate::error::Error;
 use crate::vault::Sealed;
@@ -19,10 +21,23 @@ const MAX_VERSIONS_KEPT: usize = 10;
 /// Secrets whose release to one guest has an audit record. Only this module makes one.
 pub(crate) struct Release {
     workload: WorkloadName,
-    revision: u64,
-    renew_after: Duration,
-    names: Vec<SecretName>,
     secrets: Vec<(SecretVersion, Sealed)>,
+    pub(crate) news: News,
+}
+
+/// What else a guest learns with its secrets.
+#[derive(Clone, Default)]
+pub(crate) struct News {
+    /// The revision that the guest holds once it has these.
+    pub(crate) revision: u64,
+    pub(crate) renew_after: Duration,
+    /// All that it should hold then.
+    pub(crate) names: Vec<SecretName>,
+    /// The changed secrets for which it gets no value.
+    pub(crate) brokered: Vec<(SecretName, Brokering)>,
+    /// If they changed.
+    pub(crate) rules: Option<Rules>,
+    pub(crate) labels: Labels,
 }
 
 impl Release {
@@ -30,22 +45,27 @@ impl Release {
         &self.workload
     }
 
-    /// The revision that the guest holds once it has these.
-    pub(crate) fn revision(&self) -> u64 {
-        self.revision
-    }
-
-    pub(crate) fn renew_after(&self) -> Duration {
-        self.renew_after
-    }
-
-    /// All that it should hold then.
-    pub(crate) fn names(&self) -> &[SecretName] {
-        &self.names
-    }
-
     pub(crate) fn secrets(&self) -> &[(SecretVersion, Sealed)] {
         &self.secrets
+    }
+}
+
+/// What is unset or empty is as in the current version, unless it `replaces` that one's terms.
+#[derive(Default)]
+pub(crate) struct TermsChange {
+    pub(crate) given: SecretTerms,
+    pub(crate) replaces: bool,
+}
+
+impl TermsChange {
+    fn applied_to(&self, current: Option<&SecretTerms>) -> SecretTerms {
+        let (mut terms, given) =
+            (current.filter(|_| !self.replaces).cloned().unwrap_or_default(), self.given.clone());
+        terms.brokering = given.brokering.or(terms.brokering);
+        if !given.labels.is_empty() {
+            terms.labels = given.labels;
+        }
+        terms
     }
 }
 
@@ -54,18 +74,20 @@ pub(crate) struct KeptSecret {
     pub(crate) version: u32,
     pub(crate) stored_at: Timestamp,
     pub(crate) is_current: bool,
+    pub(crate) terms: SecretTerms,
 }
 
 impl Tx<'_> {
     /// In order of name and version.
     pub(crate) fn kept_secrets(&self, workload: &WorkloadName) -> Result<Vec<KeptSecret>, Error> {
-        let query = "SELECT name, version, stored_at, in_force FROM secrets WHERE workload = $1 AND sealed IS NOT NULL ORDER BY name, version";
+        let query = "SELECT name, version, stored_at, in_force, terms FROM secrets WHERE workload = $1 AND sealed IS NOT NULL ORDER BY name, version";
         self.rows(query, params![workload.as_str()], |row| {
             Ok(KeptSecret {
                 name: row.parsed("name")?,
                 version: row.get("version")?,
                 stored_at: row.time("stored_at")?,
                 is_current: row.get("in_force")?,
+                terms: row.json("terms")?,
             })
         })
     }
@@ -74,9 +96,10 @@ impl Tx<'_> {
     pub(crate) fn put_secret(
         &self,
         permit: &Permit<'_>,
-        workload: &WorkloadName,
+        Workload { name: workload, definition, .. }: &Workload,
         name: &SecretName,
-        seal: impl FnOnce(u32) -> Result<Sealed, Error>,
+        terms: &TermsChange,
+        seal: impl FnOnce(u32, &SecretTerms) -> Result<Sealed, Error>,
     ) -> Result<u32, Error> {
         let (own, others): (Vec<_>, Vec<_>) =
             self.kept_secrets(workload)?.into_iter().partition(|it| it.name == *name);
@@ -85,12 +108,20 @@ impl Tx<'_> {
                 "a workload holds at most {MAX_SECRETS_PER_WORKLOAD} secrets"
             )));
         }
+        let terms = terms.applied_to(own.iter().find(|it| it.is_current).map(|it| &it.terms));
+        terms.check(&definition.rules.egress).map_err(|error| Error::Invalid(error.to_string()))?;
         let next =
             "SELECT coalesce(max(version) + 1, 1) FROM secrets WHERE workload = $1 AND name = $2";
         let version = self.value(next, params![workload.as_str(), name.as_str()])?;
-        let row =
-            params![workload.as_str(), name.as_str(), version, self.now.unix(), seal(version)?.0];
-        self.execute("INSERT INTO secrets VALUES ($1, $2, $3, $4, 0, 0, $5)", row)?;
+        let row = params![
+            workload.as_str(),
+            name.as_str(),
+            version,
+            self.now.unix(),
+            seal(version, &terms)?.0,
+            serde_json::to_string(&terms)?
+        ];
+        self.execute("INSERT INTO secrets VALUES ($1, $2, $3, $4, 0, 0, $5, $6)", row)?;
         // The one that was in force stays, so that this change can be undone.
         let mut own: Vec<_> = own.iter().map(|it| (it.is_current, it.version)).collect();
         own.sort_unstable();
@@ -110,7 +141,15 @@ impl Tx<'_> {
         name: &SecretName,
         version: u32,
     ) -> Result<(), Error> {
-        self.versions_of(workload, name, Some(version))?;
+        for kept in self
+            .versions_of(workload, name, Some(version))?
+            .iter()
+            .filter(|it| it.version == version)
+        {
+            kept.terms
+                .check(&self.workload(workload)?.definition.rules.egress)
+                .map_err(|error| Error::Invalid(error.to_string()))?;
+        }
         self.change_secret(
             Event::SecretSelected,
             change(permit, workload, name, Some(version), Vec::new()),
@@ -163,8 +202,13 @@ impl Tx<'_> {
     fn change_secret(
         &self,
         event: fn(SecretChange) -> Event,
-        change: SecretChange,
+        mut change: SecretChange,
     ) -> Result<(), Error> {
+        let mut kept = self.kept_secrets(&change.workload)?.into_iter();
+        change.terms = kept
+            .find(|it| it.name == change.secret && Some(it.version) == change.current)
+            .map(|it| it.terms)
+            .unwrap_or_default();
         let revision = self.record(event(change.clone()))?;
         let (workload, name, current) =
             (change.workload.as_str(), change.secret.as_str(), change.current.unwrap_or(0));
@@ -181,11 +225,13 @@ impl Tx<'_> {
         })
     }
 
+    /// The record of the latest change to the workload or its secrets.
     pub(crate) fn secrets_revision(&self, workload: &WorkloadName) -> Result<u64, Error> {
-        self.value(
+        let of_secrets: u64 = self.value(
             "SELECT coalesce(max(revision), 0) FROM secrets WHERE workload = $1",
             params![workload.as_str()],
-        )
+        )?;
+        Ok(of_secrets.max(self.workload_revision(workload)?))
     }
 
     /// Records that `guest` admits a client, and gets the secrets that changed after revision `held`.
@@ -217,24 +263,77 @@ impl Tx<'_> {
         let workload = &guest.workload().name;
         let names = "SELECT name FROM secrets WHERE workload = $1 AND in_force = 1";
         let names = self.rows(names, params![workload.as_str()], |row| row.parsed("name"))?;
-        let changed = "SELECT * FROM secrets WHERE workload = $1 AND in_force = 1 AND revision > $2 ORDER BY name";
-        let secrets = self.rows(changed, params![workload.as_str(), held], |row| {
-            Ok((
-                SecretVersion { secret: row.parsed("name")?, version: row.get("version")? },
-                Sealed(row.get("sealed")?),
-            ))
-        })?;
+        let (mut secrets, mut brokered, mut labels) = (Vec::new(), Vec::new(), Labels::new());
+        for (version, sealed, terms) in self.secrets_in_force(workload, held)? {
+            labels.extend(terms.labels);
+            match terms.brokering {
+                Some(brokering) => brokered.push((version.secret, brokering)),
+                None => secrets.push((version, sealed)),
+            }
+        }
+        let labels = self.add_labels(guest, labels)?;
         self.record(event(
             secrets.iter().map(|(version, _)| version.clone()).collect(),
             self.appraisal(guest)?,
         ))?;
-        Ok(Release {
-            workload: workload.clone(),
+        let rules = (self.workload_revision(workload)? > held)
+            .then(|| guest.workload().definition.rules.clone());
+        let news = News {
             revision: self.secrets_revision(workload)?,
             renew_after: guest.renew_after(self.now),
             names,
-            secrets,
+            brokered,
+            rules,
+            labels,
+        };
+        Ok(Release { workload: workload.clone(), secrets, news })
+    }
+
+    /// Those that changed after revision `held`.
+    fn secrets_in_force(
+        &self,
+        workload: &WorkloadName,
+        held: u64,
+    ) -> Result<Vec<(SecretVersion, Sealed, SecretTerms)>, Error> {
+        let changed = "SELECT * FROM secrets WHERE workload = $1 AND in_force = 1 AND revision > $2 ORDER BY name";
+        self.rows(changed, params![workload.as_str(), held], |row| {
+            Ok((
+                SecretVersion { secret: row.parsed("name")?, version: row.get("version")? },
+                Sealed(row.get("sealed")?),
+                row.json("terms")?,
+            ))
         })
+    }
+
+    /// Records a request or a command, and releases the brokered secrets that it needs.
+    pub(crate) fn permit(
+        &self,
+        consented: &Consented<'_>,
+        names: &[SecretName],
+        commitment: &Commitment,
+    ) -> Result<Release, Error> {
+        let (guest, mut secrets) = (consented.guest(), Vec::new());
+        let workload = &guest.workload().name;
+        for (version, sealed, terms) in self
+            .secrets_in_force(workload, 0)?
+            .into_iter()
+            .filter(|(it, ..)| names.contains(&it.secret))
+        {
+            consented.authorise_secret(&version.secret, &terms)?;
+            secrets.push((version, sealed));
+        }
+        let (destination, basis) =
+            (consented.subject().destination().cloned(), consented.basis().clone());
+        let released = secrets.iter().map(|(version, _)| version.clone()).collect();
+        let event = Event::Permitted {
+            destination,
+            commitment: commitment.digest,
+            basis,
+            released,
+            appraisal: self.appraisal(guest)?,
+        };
+        self.record_salted(event, commitment)?;
+        Ok(Release { workload: workload.clone(), secrets, news: News::default() })
     }
 }
 
@@ -251,5 +350,6 @@ fn change(
         secret: name.clone(),
         current,
         destroyed,
+        terms: SecretTerms::default(),
     }
 }

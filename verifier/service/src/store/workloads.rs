@@ -5,6 +5,7 @@ use sealroom_audit::record::Event;
 use sealroom_formats::{Measurement, Sha256Digest, Timestamp};
 use sealroom_identity::{Anchor, ClientName, LaunchDocument, WorkloadName};
 use sealroom_image::Platform;
+use sealroom_rules::Rules;
 use serde::{Deserialize, Serialize};
 
 use super::{Change, IdentityRules, Series, Tx};
@@ -42,6 +43,7 @@ pub(crate) struct Definition {
     /// If set, it decides `image_id` and `measurements`.
     pub(crate) series: Option<Series>,
     pub(crate) identity: IdentityRules,
+    pub(crate) rules: Rules,
 }
 
 impl Definition {
@@ -147,6 +149,14 @@ impl Tx<'_> {
                 record: row.get("audit")?,
             })
         })
+    }
+
+    /// The record of its latest change.
+    pub(super) fn workload_revision(&self, name: &WorkloadName) -> Result<u64, Error> {
+        self.value(
+            "SELECT audit FROM workload_versions WHERE name = $1 ORDER BY version DESC LIMIT 1",
+            params![name.as_str()],
+        )
     }
 
     pub(crate) fn workload_launched_with(

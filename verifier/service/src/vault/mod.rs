@@ -10,6 +10,7 @@ mod pkcs11;
 use sealroom_audit::record::SecretVersion;
 use sealroom_identity::{SecretName, WorkloadName, length_prefixed};
 use sealroom_proto::SecretValue;
+use sealroom_rules::Subject;
 use zeroize::Zeroizing;
 
 use self::cipher::Cipher;
@@ -67,6 +68,17 @@ impl Vault {
         self.0.seal(&secret_context(workload, secret), value.expose())
     }
 
+    pub(crate) fn seal_subject(&self, approval: &str, subject: &Subject) -> Result<Sealed, Error> {
+        self.0.seal(&subject_context(approval), &serde_json::to_vec(subject)?)
+    }
+
+    pub(crate) fn open_subject(&self, approval: &str, sealed: &Sealed) -> Result<Subject, Error> {
+        let opened = self.0.open(&subject_context(approval), sealed);
+        Ok(serde_json::from_slice(&opened.ok_or_else(|| {
+            Error::Internal(format!("approval {approval} does not open under the master key"))
+        })?)?)
+    }
+
     /// The only way to a secret's value. Its argument proves that a guest was appraised, that it
     /// was claimed, and that the record of the release is on disk.
     pub(crate) fn open(
@@ -86,6 +98,10 @@ impl Vault {
         };
         release.secrets().iter().map(open).collect()
     }
+}
+
+fn subject_context(approval: &str) -> Vec<u8> {
+    length_prefixed(&[b"sealroom approval v1", approval.as_bytes()])
 }
 
 fn key_context(name: &str) -> Vec<u8> {

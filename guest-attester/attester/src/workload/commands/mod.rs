@@ -15,6 +15,7 @@ use tonic::{Status, Streaming};
 
 use self::running::Command;
 use super::children::Children;
+use super::gate::Gate;
 use super::{Replies, lock};
 
 const MAX_RUNNING: usize = 64;
@@ -22,15 +23,17 @@ const MAX_ENDED: usize = 16;
 
 pub(super) struct Commands {
     children: Children,
+    gate: Gate,
     known: Arc<Mutex<BTreeMap<u64, Arc<Command>>>>,
     places: Arc<Semaphore>,
     started: AtomicU64,
 }
 
 impl Commands {
-    pub(super) fn new(children: Children) -> Self {
+    pub(super) fn new(children: Children, gate: Gate) -> Self {
         Self {
             children,
+            gate,
             known: Arc::default(),
             places: Arc::new(Semaphore::new(MAX_RUNNING)),
             started: AtomicU64::new(1),
@@ -41,17 +44,27 @@ impl Commands {
         &self,
         mut requests: Streaming<ExecRequest>,
     ) -> Result<Replies<ExecResponse>, Status> {
-        let Some(ExecRequest { step: Some(Step::Start(start)) }) = requests.message().await? else {
+        let Some(ExecRequest { step: Some(Step::Start(mut start)) }) = requests.message().await?
+        else {
             return Err(Status::invalid_argument("the first request must start a command"));
         };
+        match (start.arguments.is_empty(), start.script.is_empty()) {
+            (false, true) => {}
+            (true, false) => {
+                start.arguments =
+                    vec![b"/bin/sh".into(), b"-c".into(), std::mem::take(&mut start.script).into()]
+            }
+            _ => return Err(Status::invalid_argument("expected either arguments or a script")),
+        }
         let place = Arc::clone(&self.places).try_acquire_owned();
         let place = place.map_err(|_| {
             Status::failed_precondition(format!(
                 "a sandbox runs at most {MAX_RUNNING} commands at a time"
             ))
         })?;
+        let admitted = self.gate.admit(&start).await?;
         let id = self.started.fetch_add(1, Ordering::Relaxed);
-        let (command, supervision) = Command::start(&self.children, id, start).await?;
+        let (command, supervision) = Command::start(&self.children, id, start, &admitted).await?;
         let (replies, known) = (command.follow(0), Arc::clone(&self.known));
         lock(&known).insert(id, Arc::clone(&command));
         tokio::spawn(async move {
@@ -70,7 +83,10 @@ impl Commands {
                 known.remove(&forgotten.command_id);
             }
         });
-        Ok(replies)
+        Ok(match admitted.redact_as {
+            Some(subject) => self.gate.clone().redacted(subject, replies),
+            None => replies,
+        })
     }
 
     pub(super) fn attach(&self, request: AttachRequest) -> Result<Replies<ExecResponse>, Status> {

@@ -19,6 +19,7 @@ use tonic::Status;
 use super::output::{Kind, Output};
 use super::streams::{self, Streams};
 use crate::workload::children::{Children, Process};
+use crate::workload::gate::Admitted;
 use crate::workload::launcher::Launch;
 use crate::workload::{QUEUE_LENGTH, Replies};
 
@@ -42,21 +43,17 @@ impl Command {
         children: &Children,
         id: u64,
         start: ExecStart,
+        admitted: &Admitted,
     ) -> Result<(Arc<Self>, impl Future<Output = ()> + use<>), Status> {
         let ExecStart {
             arguments,
             timeout_millis,
-            script,
             environment,
             directory,
             background,
             terminal,
+            ..
         } = start;
-        let arguments = match (arguments.is_empty(), script.is_empty()) {
-            (false, true) => arguments,
-            (true, false) => vec![b"/bin/sh".into(), b"-c".into(), script.into()],
-            _ => return Err(Status::invalid_argument("expected either arguments or a script")),
-        };
         if environment.keys().any(|name| name.is_empty() || name.contains('=')) {
             return Err(Status::invalid_argument("the name of a variable is empty or holds '='"));
         }
@@ -67,6 +64,7 @@ impl Command {
             environment,
             directory: &directory,
             on_terminal: terminal.is_some(),
+            manifest: admitted.manifest.as_ref(),
         };
         let process = children.spawn(launch, theirs).await.map_err(|error| {
             Status::failed_precondition(format!("cannot start the command: {error}"))

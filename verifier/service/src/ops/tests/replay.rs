@@ -36,7 +36,7 @@ fn story() -> Scene {
     scene
 }
 
-fn lines(export: &str) -> Vec<Value> {
+pub(super) fn lines(export: &str) -> Vec<Value> {
     export.lines().skip(1).map(|line| line.parse().unwrap()).collect()
 }
 
@@ -54,7 +54,7 @@ fn root(leaves: &[Hash]) -> Hash {
 }
 
 /// What a dishonest owner does: numbers the records anew and signs them.
-fn forged(scene: &Scene, mut lines: Vec<Value>) -> String {
+pub(super) fn forged(scene: &Scene, mut lines: Vec<Value>) -> String {
     let mut leaves = Vec::new();
     for record in lines.iter_mut().filter(|line| line.get("event").is_some()) {
         record["index"] = leaves.len().into();
@@ -70,12 +70,12 @@ fn forged(scene: &Scene, mut lines: Vec<Value>) -> String {
     lines.iter().fold(header, |export, line| format!("{export}\n{line}"))
 }
 
-fn place(lines: &[Value], event: &str) -> usize {
+pub(super) fn place(lines: &[Value], event: &str) -> usize {
     lines.iter().position(|line| line["event"] == event).unwrap()
 }
 
 #[track_caller]
-fn caught<T>(result: Result<T, Error>, cause: &str) {
+pub(super) fn caught<T>(result: Result<T, Error>, cause: &str) {
     let error = result.map(drop).unwrap_err().to_string();
     assert!(error.contains(cause), "expected {cause}, found {error}");
 }

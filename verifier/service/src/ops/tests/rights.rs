@@ -63,7 +63,11 @@ fn each_operation_is_open_to_just_these_clients() {
         ),
         (
             "store",
-            &|it| verifier.put_secret(&it.caller, &job.name, &secret, &value, now).map(drop),
+            &|it| {
+                verifier
+                    .put_secret(&it.caller, &job.name, &secret, &value, &Default::default(), now)
+                    .map(drop)
+            },
             "owner administrator",
         ),
         (

@@ -131,7 +131,9 @@ impl Scene {
     pub(super) fn put(&self, workload: &str, name: &str, value: &str) -> Result<(), Error> {
         let (workload, name) = (workload.parse().unwrap(), name.parse().unwrap());
         let value = SecretValue::new(value.into());
-        self.verifier.put_secret(&self.owner.caller, &workload, &name, &value, self.now).map(drop)
+        self.verifier
+            .put_secret(&self.owner.caller, &workload, &name, &value, &Default::default(), self.now)
+            .map(drop)
     }
 
     pub(super) fn vm(&self, name: &str) -> Vm {
@@ -401,6 +403,7 @@ pub(super) fn workload(name: &str) -> Workload {
         policy: None,
         series: None,
         identity: Default::default(),
+        rules: Default::default(),
     };
     Workload { name: name.parse().unwrap(), version: 0, definition }
 }

@@ -72,6 +72,7 @@ CREATE TABLE secrets (
     revision INTEGER NOT NULL,
     -- Null once destroyed. The row stays, so that no number is used twice.
     sealed BLOB,
+    terms TEXT NOT NULL,
     PRIMARY KEY (workload, name, version)
 ) STRICT;
 CREATE INDEX secrets_by_revision ON secrets (workload, revision);
@@ -91,7 +92,8 @@ CREATE TABLE sandboxes (
     -- These three come with the claim.
     ends_at INTEGER,
     labels TEXT NOT NULL,
-    request_id TEXT
+    request_id TEXT,
+    data_labels TEXT NOT NULL
 ) STRICT;
 CREATE INDEX sandboxes_by_request ON sandboxes (claimant, request_id) WHERE request_id IS NOT NULL;
 CREATE INDEX live_sandboxes ON sandboxes (attested_at) WHERE revoked = 0;
@@ -122,6 +124,25 @@ CREATE TABLE identities (
     identity TEXT NOT NULL,
     -- JWT SVIDs issued since.
     tokens INTEGER NOT NULL
+) STRICT;
+
+CREATE TABLE approvals (
+    id TEXT PRIMARY KEY,
+    sandbox TEXT NOT NULL REFERENCES sandboxes,
+    -- Sealed, since it may hold patient data.
+    subject BLOB NOT NULL,
+    salt BLOB NOT NULL,
+    -- Null until an administrator answers.
+    answer TEXT,
+    asked_at INTEGER NOT NULL,
+    expires INTEGER NOT NULL
+) STRICT;
+CREATE INDEX approvals_by_sandbox ON approvals (sandbox);
+
+-- Of the records' commitments. No export holds them.
+CREATE TABLE salts (
+    audit INTEGER PRIMARY KEY REFERENCES audit,
+    salt BLOB NOT NULL
 ) STRICT;
 
 CREATE TABLE refusals (

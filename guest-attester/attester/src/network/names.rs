@@ -1,30 +1,27 @@
-//! The guest's name server. It knows only sandboxes' names, and asks nobody.
+//! The guest's name server. It asks nobody, so a name carries nothing out.
 
 use std::net::Ipv4Addr;
 
-use sealroom_peer::SandboxId;
 use simple_dns::rdata::RData;
 use simple_dns::{CLASS, Packet, PacketFlag, RCODE, ResourceRecord, TYPE};
 use tokio::net::UdpSocket;
 
-/// Every port of this address leads to the proxy.
-pub(super) const PROXY_ADDRESS: Ipv4Addr = Ipv4Addr::new(127, 0, 0, 2);
 const MAX_QUERY_BYTES: usize = 512;
 const ONE_QUESTION: [u8; 6] = [0, 1, 0, 0, 0, 0];
-const TIME_TO_LIVE_SECONDS: u32 = 3600;
+const TIME_TO_LIVE_SECONDS: u32 = 60;
 
-pub(super) async fn serve(socket: UdpSocket) {
+pub(super) async fn serve(socket: UdpSocket, resolve: impl Fn(&str) -> Option<Ipv4Addr>) {
     let mut query = [0; MAX_QUERY_BYTES];
     loop {
         if let Ok((length, asker)) = socket.recv_from(&mut query).await
-            && let Some(answer) = answer(&query[..length])
+            && let Some(answer) = answer(&query[..length], &resolve)
         {
             drop(socket.send_to(&answer, asker).await);
         }
     }
 }
 
-fn answer(query: &[u8]) -> Option<Vec<u8>> {
+fn answer(query: &[u8], resolve: impl Fn(&str) -> Option<Ipv4Addr>) -> Option<Vec<u8>> {
     // PID 1 must not panic, so the parser sees a header and one question, and no records.
     let mut query = query.to_vec();
     query.get_mut(4..12).filter(|counts| counts.starts_with(&ONE_QUESTION))?[6..].fill(0);
@@ -39,10 +36,12 @@ fn answer(query: &[u8]) -> Option<Vec<u8>> {
             | PacketFlag::RECURSION_AVAILABLE,
     );
     reply.questions.push(question.clone());
-    if SandboxId::of_host_name(&question.qname.to_string()).is_none() {
+    let address = resolve(&question.qname.to_string());
+    if address.is_none() {
         *reply.rcode_mut() = RCODE::NameError;
-    } else if question.qtype == TYPE::A.into() {
-        let address = RData::A(PROXY_ADDRESS.into());
+    }
+    if let Some(address) = address.filter(|_| question.qtype == TYPE::A.into()) {
+        let address = RData::A(address.into());
         reply.answers.push(ResourceRecord::new(
             question.qname.clone(),
             CLASS::IN,
@@ -60,6 +59,12 @@ mod tests {
 
     use super::*;
 
+    fn answer(query: &[u8]) -> Option<Vec<u8>> {
+        super::answer(query, |name| {
+            sealroom_peer::SandboxId::of_host_name(name).map(|_| Ipv4Addr::LOCALHOST)
+        })
+    }
+
     fn query(name: &str, kind: TYPE) -> Vec<u8> {
         let mut query = Packet::new_query(7);
         query.questions.push(Question::new(
@@ -72,7 +77,7 @@ mod tests {
     }
 
     #[test]
-    fn only_a_sandbox_has_an_address() {
+    fn only_a_known_name_has_an_address() {
         let sandbox = format!("{}.Sandbox.internal", "aB".repeat(16));
         for (name, kind, expected) in [
             (&*sandbox, TYPE::A, (RCODE::NoError, 1)),

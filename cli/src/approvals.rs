@@ -1,0 +1,92 @@
+//! `sealroom approvals`.
+
+use std::fmt::Write;
+use std::time::Duration;
+
+use clap::Subcommand;
+use sealroom_formats::Printable;
+use sealroom_sdk::rules::Subject;
+use sealroom_sdk::{Answer, Approval, Client};
+
+use crate::output::Output;
+use crate::sandbox::values::seconds;
+
+#[derive(Subcommand)]
+pub(crate) enum ApprovalCommand {
+    /// Show each request and command that waits, in full
+    List {
+        /// Also the answers that stand
+        #[arg(long)]
+        all: bool,
+    },
+    /// Let exactly that request or command through, once unless a flag says otherwise
+    Approve {
+        /// The approval
+        id: String,
+        /// Each time, while its sandbox lives
+        #[arg(long, conflicts_with = "time")]
+        for_sandbox: bool,
+        /// Each time, for this long
+        #[arg(long = "for", value_name = "SECONDS", value_parser = seconds)]
+        time: Option<Duration>,
+    },
+    /// Refuse it, or withdraw an approval that stands
+    Deny {
+        /// The approval
+        id: String,
+    },
+}
+
+pub(crate) async fn run(
+    command: ApprovalCommand,
+    client: &Client,
+    output: Output,
+) -> anyhow::Result<()> {
+    let (id, answer) = match command {
+        ApprovalCommand::List { all } => {
+            let mut approvals = client.approvals().await?;
+            approvals.retain(|it| all || it.state == "pending");
+            let text = approvals.iter().map(describe).collect::<Vec<_>>().join("\n");
+            return output
+                .report(&approvals, if text.is_empty() { "Nothing waits." } else { &text });
+        }
+        ApprovalCommand::Approve { id, for_sandbox: true, .. } => (id, Answer::ForSandbox),
+        ApprovalCommand::Approve { id, time, .. } => (id, time.map_or(Answer::Once, Answer::For)),
+        ApprovalCommand::Deny { id } => (id, Answer::Deny),
+    };
+    let approval = client.answer(&id, answer).await?;
+    output.done(
+        &approval,
+        format_args!(
+            "{}: {}",
+            if answer == Answer::Deny { "Denied" } else { "Approved" },
+            Printable(&approval.subject.line())
+        ),
+    )
+}
+
+/// The workload wrote it, so nothing in it may act on the terminal or pose as a line of ours.
+fn describe(Approval { id, sandbox, workload, subject, state, asked_at, .. }: &Approval) -> String {
+    let mut lines = vec![subject.line()];
+    match subject {
+        Subject::Request { details: Some(details), .. } => {
+            lines.extend(details.headers.iter().map(|(name, value)| format!("{name}: {value}")));
+            lines.extend((details.body_bytes > 0).then(|| {
+                format!("a body of {} bytes, which starts {:?}", details.body_bytes, details.body)
+            }));
+        }
+        Subject::Command { environment, directory, manifest, .. } => {
+            lines.extend(environment.iter().map(|(name, value)| format!("with {name}={value}")));
+            lines.extend((!directory.is_empty()).then(|| format!("in {directory}")));
+            lines.extend(manifest.iter().map(|name| format!("under the manifest {name}")));
+        }
+        _ => {}
+    }
+    lines.iter().fold(
+        format!("{id}  {state}  {workload}  {sandbox}  {asked_at}\n"),
+        |mut text, line| {
+            let _ = writeln!(text, "    {}", Printable(line));
+            text
+        },
+    )
+}

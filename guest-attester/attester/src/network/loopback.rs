@@ -1,0 +1,29 @@
+//! The ports of 127.0.0.1. They are the workload's, but for those that a rule gives to the host's loopback.
+
+use std::collections::BTreeSet;
+use std::io;
+use std::net::{Ipv4Addr, Ipv6Addr, SocketAddr};
+use std::sync::Mutex;
+
+use tokio::net::TcpStream;
+
+use crate::lock;
+
+/// A port stays here once the attester has listened on it.
+static LENT: Mutex<BTreeSet<u16>> = Mutex::new(BTreeSet::new());
+
+pub(super) fn lend(port: u16) {
+    lock(&LENT).insert(port);
+}
+
+/// For clients and peers, who must not reach the network through the attester's own listeners.
+pub(crate) async fn connect_to_workload(port: u16) -> io::Result<TcpStream> {
+    if lock(&LENT).contains(&port) {
+        return Err(io::ErrorKind::ConnectionRefused.into());
+    }
+    let socket = TcpStream::connect(
+        &[SocketAddr::from((Ipv4Addr::LOCALHOST, port)), (Ipv6Addr::LOCALHOST, port).into()][..],
+    )
+    .await?;
+    socket.set_nodelay(true).map(|()| socket)
+}

@@ -1,0 +1,106 @@
+//! Having the workload's programs trust the sandbox's CA.
+
+use std::fs;
+use std::io;
+use std::path::{Path, PathBuf};
+use std::sync::LazyLock;
+
+use aws_lc_rs::digest::{SHA1_FOR_LEGACY_USE_ONLY, digest};
+use sealroom_guest_boot::Confinement;
+use sealroom_rules::Rules;
+
+pub(crate) const FOLDER: &str = "/run/trust";
+const BUNDLE: &str = "/run/trust/bundle.pem";
+const JAVA_STORE: &str = "/run/trust/java.jks";
+const SYSTEM_BUNDLES: [&str; 3] =
+    ["/etc/ssl/certs/ca-certificates.crt", "/etc/pki/tls/certs/ca-bundle.crt", "/etc/ssl/cert.pem"];
+
+pub(super) const VARIABLES: [(&str, &str); 9] = [
+    ("SSL_CERT_FILE", BUNDLE),
+    ("REQUESTS_CA_BUNDLE", BUNDLE),
+    ("CURL_CA_BUNDLE", BUNDLE),
+    ("PIP_CERT", BUNDLE),
+    ("GIT_SSL_CAINFO", BUNDLE),
+    ("AWS_CA_BUNDLE", BUNDLE),
+    ("GRPC_DEFAULT_SSL_ROOTS_FILE_PATH", BUNDLE),
+    ("NODE_EXTRA_CA_CERTS", BUNDLE),
+    (
+        "JAVA_TOOL_OPTIONS",
+        "-Djavax.net.ssl.trustStore=/run/trust/java.jks -Djavax.net.ssl.trustStoreType=JKS",
+    ),
+];
+
+/// The image's, and so measured. The attester's own view of them is never covered.
+pub(super) static PUBLIC_ROOTS: LazyLock<Vec<u8>> = LazyLock::new(|| {
+    SYSTEM_BUNDLES.iter().find_map(|path| fs::read(path).ok()).unwrap_or_default()
+});
+
+/// A program in a TCP tunnel verifies for itself, so with any egress it gets the other roots too.
+pub(super) fn publish(own: &[u8], rules: &Rules) -> io::Result<()> {
+    let public = if rules.egress.rules().is_empty() {
+        Vec::new()
+    } else {
+        pem::parse_many(&*PUBLIC_ROOTS).unwrap_or_default()
+    };
+    let roots: Vec<_> = [own]
+        .into_iter()
+        .chain(rules.upstream_ca.iter().map(|it| &it.0[..]))
+        .chain(public.iter().map(pem::Pem::contents))
+        .collect();
+    let (blocks, lines): (Vec<_>, _) = (
+        roots.iter().map(|der| pem::Pem::new("CERTIFICATE", *der)).collect(),
+        pem::EncodeConfig::new().set_line_ending(pem::LineEnding::LF),
+    );
+    fs::create_dir_all(FOLDER)?;
+    // In place, since the image's bundles may be covered by this very file.
+    fs::write(BUNDLE, pem::encode_many_config(&blocks, lines))?;
+    fs::write(JAVA_STORE, java_store(&roots).map_err(io::Error::other)?)
+}
+
+/// For programs that read the system's or certifi's bundle whatever the variables say.
+pub(super) fn cover_bundles(confinement: &Confinement) -> io::Result<()> {
+    let libraries =
+        ["/usr/local/lib", "/usr/lib"].into_iter().flat_map(fs::read_dir).flatten().flatten();
+    let pythons =
+        libraries.filter(|entry| entry.file_name().as_encoded_bytes().starts_with(b"python3"));
+    let of_certifi = pythons.flat_map(|python| {
+        ["dist-packages", "site-packages"]
+            .map(|folder| python.path().join(folder).join("certifi/cacert.pem"))
+    });
+    let files: Vec<PathBuf> = SYSTEM_BUNDLES
+        .iter()
+        .map(|it| Path::new(it).to_owned())
+        .chain(of_certifi)
+        .filter(|file| file.is_file())
+        .collect();
+    confinement.cover(&files, BUNDLE)
+}
+
+/// Version 2 of the JKS format, with trusted certificates alone and Java's usual password.
+fn java_store(roots: &[&[u8]]) -> Result<Vec<u8>, std::num::TryFromIntError> {
+    const TRUSTED_CERTIFICATE: u32 = 2;
+    let mut store = [0xfeed_feed, 2, roots.len().try_into()?].map(u32::to_be_bytes).concat();
+    let text = |text: &str| {
+        u16::try_from(text.len()).map(|length| [&length.to_be_bytes(), text.as_bytes()].concat())
+    };
+    for (index, der) in roots.iter().enumerate() {
+        let (alias, date) = (text(&format!("root{index}"))?, [0; 8]);
+        store.extend(
+            [
+                &TRUSTED_CERTIFICATE.to_be_bytes()[..],
+                &alias,
+                &date,
+                &text("X.509")?,
+                &u32::try_from(der.len())?.to_be_bytes(),
+                der,
+            ]
+            .concat(),
+        );
+    }
+    let password: Vec<_> = "changeit".encode_utf16().flat_map(u16::to_be_bytes).collect();
+    store.extend(
+        digest(&SHA1_FOR_LEGACY_USE_ONLY, &[&password, &b"Mighty Aphrodite"[..], &store].concat())
+            .as_ref(),
+    );
+    Ok(store)
+}

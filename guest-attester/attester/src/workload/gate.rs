@@ -1,0 +1,151 @@
+//! The workload's rules on what a client may start, and on what it may read of the output.
+
+use std::sync::Arc;
+
+use sealroom_egress::Question;
+use sealroom_proto::v1::exec_response::Event;
+use sealroom_proto::v1::{CommandOutput, ExecResponse, ExecStart};
+use sealroom_rules::{Action, Manifest, Subject};
+use tokio::sync::mpsc;
+use tokio_stream::StreamExt;
+use tonic::Status;
+
+use super::{QUEUE_LENGTH, Replies};
+use crate::verifier::Verifier;
+
+const MAX_REDACTED_BYTES: usize = 128 << 10;
+
+#[derive(Clone)]
+pub(super) struct Gate(pub(super) Arc<Verifier>);
+
+/// Leave to start one command.
+pub(super) struct Admitted {
+    pub(super) manifest: Option<(String, Manifest)>,
+    /// Set if its output must be redacted.
+    pub(super) redact_as: Option<Subject>,
+}
+
+fn denied(cause: impl ToString) -> Status {
+    Status::permission_denied(cause.to_string())
+}
+
+impl Gate {
+    pub(super) async fn admit(&self, start: &ExecStart) -> Result<Admitted, Status> {
+        let rules = Arc::clone(&self.0.policy().borrow().rules);
+        let arguments: Vec<_> = start
+            .arguments
+            .iter()
+            .map(|bytes| String::from_utf8_lossy(bytes).into_owned())
+            .collect();
+        let ruling = rules
+            .decide_command(
+                &arguments,
+                &start.environment,
+                Some(start.manifest.as_str()).filter(|name| !name.is_empty()),
+            )
+            .map_err(denied)?;
+        if ruling.redact && (start.background || start.terminal.is_some()) {
+            return Err(denied(
+                "this command's output is redacted, so it has no terminal and no background",
+            ));
+        }
+        let subject = Subject::Command {
+            arguments,
+            environment: start.environment.clone(),
+            directory: start.directory.clone(),
+            manifest: ruling.manifest.clone(),
+        };
+        if ruling.action != Action::Allow {
+            // Two commands must never look alike to whoever decides.
+            if start.arguments.iter().any(|bytes| str::from_utf8(bytes).is_err()) {
+                return Err(denied("a command that needs a decision has arguments in UTF-8"));
+            }
+            self.0
+                .consult(Question {
+                    subject: subject.clone(),
+                    secrets: Vec::new(),
+                    wants_svid: false,
+                })
+                .await
+                .map_err(denied)?;
+        }
+        let manifest = ruling
+            .manifest
+            .map(|name| rules.named_manifest(&name).cloned().map(|manifest| (name, manifest)))
+            .transpose()
+            .map_err(denied)?;
+        Ok(Admitted { manifest, redact_as: ruling.redact.then_some(subject) })
+    }
+
+    /// Code is judged as the command that would run it.
+    pub(super) async fn admit_code(&self, code: &str) -> Result<(), Status> {
+        match self
+            .admit(&ExecStart {
+                arguments: ["python3", "-c", code].map(Vec::from).into(),
+                ..ExecStart::default()
+            })
+            .await?
+        {
+            Admitted { manifest: None, redact_as: None } => Ok(()),
+            _ => Err(denied(
+                "the rules narrow or redact python3, which a context cannot honour; run it as a command",
+            )),
+        }
+    }
+
+    /// Holds the output back until the command has ended and the webhook has answered.
+    pub(super) fn redacted(
+        self,
+        subject: Subject,
+        raw: Replies<ExecResponse>,
+    ) -> Replies<ExecResponse> {
+        let (events, replies) = mpsc::channel(QUEUE_LENGTH);
+        tokio::spawn(async move {
+            tokio::select! {
+                ended = self.redact(subject, raw, &events) => {
+                    if let Err(status) = ended {
+                        drop(events.send(Err(status)).await);
+                    }
+                }
+                () = events.closed() => {}
+            }
+        });
+        replies.into()
+    }
+
+    async fn redact(
+        &self,
+        subject: Subject,
+        mut raw: Replies<ExecResponse>,
+        events: &mpsc::Sender<Result<ExecResponse, Status>>,
+    ) -> Result<(), Status> {
+        let (mut output, send) = (CommandOutput::default(), |event| {
+            events.send(Ok(ExecResponse { event: Some(event) }))
+        });
+        while let Some(event) = raw.next().await {
+            match event?.event {
+                Some(Event::Stdout(bytes)) => output.stdout.extend(bytes),
+                Some(Event::Stderr(bytes)) => output.stderr.extend(bytes),
+                Some(started @ Event::Started(_)) => drop(send(started).await),
+                Some(exit @ Event::Exit(_)) => {
+                    let CommandOutput { stdout, stderr } =
+                        self.0.redact(&subject, output).await.map_err(|error| {
+                            denied(format_args!("its output is withheld: {error}"))
+                        })?;
+                    for event in [Event::Stdout(stdout.into()), Event::Stderr(stderr.into()), exit]
+                    {
+                        drop(send(event).await);
+                    }
+                    break;
+                }
+                None => {}
+            }
+            if output.stdout.len() + output.stderr.len() > MAX_REDACTED_BYTES {
+                return Err(denied(format_args!(
+                    "its output is withheld: at most {MAX_REDACTED_BYTES} bytes can be redacted"
+                )));
+            }
+        }
+        Ok(())
+    }
+}

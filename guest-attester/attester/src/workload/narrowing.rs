@@ -1,0 +1,64 @@
+//! Holding a command to its manifest's files, with Landlock. Its own network holds it to its hosts.
+
+use std::io;
+use std::path::Path;
+
+use landlock::{
+    ABI, Access, AccessFs, BitFlags, CompatLevel, Compatible, PathBeneath, Ruleset, RulesetAttr,
+    RulesetCreatedAttr, Scope,
+};
+use rustix::fs::{CWD, FileType, Mode, OFlags, ResolveFlags};
+use sealroom_guest_boot::{SECRETS, WORKSPACE};
+use sealroom_rules::Manifest;
+
+/// Linux 6.12's, the first that also keeps signals inside.
+const VERSION: ABI = ABI::V6;
+/// Of the top folders, these are not the image's.
+const MUTABLE: [&str; 5] = ["dev", "run", "sys", "tmp", "workspace"];
+const DEVICES: [&str; 6] =
+    ["/dev/null", "/dev/zero", "/dev/full", "/dev/random", "/dev/urandom", "/dev/tty"];
+
+/// For this process and all that it starts, for good. It fails on a kernel that cannot enforce all of it.
+pub(super) fn apply(manifest: &Manifest) -> io::Result<()> {
+    let (read, all) = (AccessFs::from_read(VERSION), AccessFs::from_all(VERSION));
+    let ruleset =
+        Ruleset::default().set_compatibility(CompatLevel::HardRequirement).handle_access(all);
+    let mut ruleset = ruleset
+        .and_then(|it| it.scope(Scope::from_all(VERSION))?.create())
+        .map_err(io::Error::other)?;
+    let mut grant = |path: &Path, access: BitFlags<AccessFs>| {
+        // Another command could have left a link to the secrets there.
+        let opened = rustix::fs::openat2(
+            CWD,
+            path,
+            OFlags::PATH | OFlags::CLOEXEC,
+            Mode::empty(),
+            ResolveFlags::NO_SYMLINKS,
+        );
+        let file = opened.map_err(|error| {
+            io::Error::other(format!("its manifest's path {}: {error}", path.display()))
+        })?;
+        let is_folder =
+            FileType::from_raw_mode(rustix::fs::fstat(&file)?.st_mode) == FileType::Directory;
+        let access = if is_folder { access } else { access & AccessFs::from_file(VERSION) };
+        (&mut ruleset).add_rule(PathBeneath::new(file, access)).map(drop).map_err(io::Error::other)
+    };
+    for entry in std::fs::read_dir("/")? {
+        let entry = entry?;
+        if !entry.file_type()?.is_symlink()
+            && !MUTABLE.iter().any(|name| entry.file_name() == *name)
+        {
+            grant(&entry.path(), read)?;
+        }
+    }
+    grant(crate::network::TRUST_FOLDER.as_ref(), read)?;
+    DEVICES.iter().try_for_each(|device| grant(device.as_ref(), all))?;
+    manifest
+        .secrets
+        .iter()
+        .try_for_each(|name| grant(&Path::new(SECRETS).join(name.as_str()), read))?;
+    for (paths, access) in [(&manifest.read, read), (&manifest.write, all)] {
+        paths.iter().try_for_each(|path| grant(&Path::new(WORKSPACE).join(path), access))?;
+    }
+    ruleset.restrict_self().map(drop).map_err(io::Error::other)
+}

@@ -1,0 +1,95 @@
+//! Putting real credentials in a request's headers.
+
+use base64::prelude::{BASE64_STANDARD, Engine};
+use http::header::AUTHORIZATION;
+use http::{HeaderMap, HeaderValue};
+use memchr::memmem;
+use sealroom_identity::SecretName;
+use sealroom_proto::SecretValue;
+use sealroom_rules::Protocol;
+use zeroize::Zeroizing;
+
+use crate::messages::Refusal;
+use crate::upstream::Route;
+use crate::{Origin, Policy, Surrogate};
+
+const BASIC: &[u8] = b"Basic ";
+
+/// The forms in which a credential was sent, for masking.
+pub(crate) type Forms = Vec<Zeroizing<Vec<u8>>>;
+
+/// The user and password in a header, if it is of the scheme Basic.
+fn basic(value: &[u8]) -> Option<Zeroizing<Vec<u8>>> {
+    let (scheme, encoded) = value.split_at_checked(BASIC.len())?;
+    BASE64_STANDARD
+        .decode(scheme.eq_ignore_ascii_case(BASIC).then_some(encoded.trim_ascii())?)
+        .ok()
+        .map(Zeroizing::new)
+}
+
+/// The secrets whose surrogates stand in their own header of a request to their own destination.
+pub(crate) fn carried(
+    policy: &Policy,
+    route: &Route,
+    headers: &HeaderMap,
+    origin: &Origin,
+) -> Result<Vec<SecretName>, Refusal> {
+    let mut names = Vec::new();
+    for (name, Surrogate { text, brokering }) in &policy.surrogates {
+        let holds = |bytes: &[u8]| memmem::find(bytes, text.as_bytes()).is_some();
+        let is_meant = route.protocol == Protocol::Https
+            && brokering.destinations.contains(&route.destination);
+        if is_meant
+            && headers.get(&brokering.header).is_some_and(|value| {
+                holds(value.as_bytes()) || basic(value.as_bytes()).is_some_and(|it| holds(&it))
+            })
+        {
+            if let Some(manifest) = &origin.manifest
+                && !policy.rules.manifest.get(manifest).is_some_and(|it| it.secrets.contains(name))
+            {
+                return Err(Refusal::denied(format_args!(
+                    "the manifest {manifest} does not list the secret {name}"
+                )));
+            }
+            names.push(name.clone());
+        }
+    }
+    Ok(names)
+}
+
+/// Replaces the surrogate, once. The blanks around a value, such as a final newline, are left out.
+pub(crate) fn swap(
+    surrogate: &Surrogate,
+    value: &SecretValue,
+    headers: &mut HeaderMap,
+) -> Result<Forms, Refusal> {
+    let (real, stand_in) = (value.expose().trim_ascii(), surrogate.text.as_bytes());
+    let replaced = |text: &[u8]| {
+        memmem::find(text, stand_in)
+            .map(|at| Zeroizing::new([&text[..at], real, &text[at + stand_in.len()..]].concat()))
+    };
+    let lost = || Refusal::malformed("the surrogates in this request overlap");
+    let header = headers.get_mut(&surrogate.brokering.header).ok_or_else(lost)?;
+    let mut forms = vec![Zeroizing::new(real.to_vec())];
+    *header = match basic(header.as_bytes()).and_then(|pair| replaced(&pair)) {
+        Some(pair) => {
+            forms.push(Zeroizing::new(BASE64_STANDARD.encode(&*pair).into_bytes()));
+            sensitive(&[BASIC, &forms[1]])?
+        }
+        None => sensitive(&[&replaced(header.as_bytes()).ok_or_else(lost)?])?,
+    };
+    Ok(forms)
+}
+
+pub(crate) fn sign_in(token: &SecretValue, headers: &mut HeaderMap) -> Result<Forms, Refusal> {
+    headers.insert(AUTHORIZATION, sensitive(&[b"Bearer ", token.expose()])?);
+    Ok(vec![Zeroizing::new(token.expose().to_vec())])
+}
+
+/// HTTP/2 then keeps it out of its compression, where the workload's own headers could probe for it.
+fn sensitive(parts: &[&[u8]]) -> Result<HeaderValue, Refusal> {
+    let mut value = HeaderValue::from_bytes(&Zeroizing::new(parts.concat()))
+        .map_err(|_| Refusal::denied("the credential cannot stand in a header"))?;
+    value.set_sensitive(true);
+    Ok(value)
+}

@@ -1,0 +1,247 @@
+//! The workload's connections: to the proxy by name, or to an address that stands for a destination.
+
+use std::convert::Infallible;
+use std::io;
+use std::sync::Arc;
+use std::time::Duration;
+
+use http::{Method, Request, Response};
+use hyper::body::Incoming;
+use hyper::service::service_fn;
+use hyper_util::rt::{TokioExecutor, TokioIo, TokioTimer};
+use hyper_util::server::conn::auto;
+use sealroom_rules::{Action, Destination, Protocol, Subject};
+use tokio::io::{AsyncBufReadExt, BufReader, copy_bidirectional};
+use tokio::sync::mpsc;
+use tokio::time::timeout;
+use tokio_rustls::TlsAcceptor;
+
+use crate::messages::{
+    Body, CONNECTION_WINDOW_BYTES, MAX_BUFFER_BYTES, MAX_HEADER_BYTES, Refusal,
+    STREAM_WINDOW_BYTES, whole,
+};
+use crate::upstream::Pool;
+use crate::{Io, Policy, Proxy, Question};
+
+const GREETING_DEADLINE: Duration = Duration::from_secs(30);
+const TLS_HANDSHAKE: u8 = 0x16;
+const MAX_STREAMS: u32 = 32;
+
+type Sequel = std::pin::Pin<Box<dyn Future<Output = ()> + Send>>;
+
+/// Whose connections these are.
+#[derive(Clone, Default)]
+pub struct Origin {
+    /// The name of the manifest that their commands run under.
+    pub manifest: Option<String>,
+}
+
+/// One connection that carries HTTP.
+pub(crate) struct Session {
+    pub(crate) proxy: Arc<Proxy>,
+    pub(crate) origin: Origin,
+    /// Where it leads. `None` if each request says so.
+    pub(crate) tunnel: Option<(Protocol, Destination)>,
+    pub(crate) pool: Pool,
+    /// What becomes of the connection after an upgrade. It runs in the connection's own task, and so within its limit.
+    sequel: mpsc::Sender<Sequel>,
+}
+
+impl Origin {
+    pub(crate) fn reaches(
+        &self,
+        policy: &Policy,
+        destination: &Destination,
+    ) -> Result<(), Refusal> {
+        let Some(name) = &self.manifest else { return Ok(()) };
+        let is_listed = policy
+            .rules
+            .manifest
+            .get(name)
+            .is_some_and(|manifest| manifest.reaches(&destination.host));
+        is_listed.then_some(()).ok_or_else(|| {
+            Refusal::denied(format_args!(
+                "the manifest {name} does not list the host {}",
+                destination.host
+            ))
+        })
+    }
+}
+
+impl Proxy {
+    /// Serves a client that knows that it speaks to a proxy.
+    pub async fn serve(self: Arc<Self>, stream: impl Io, origin: Origin) {
+        self.serve_http(Box::new(stream), origin, None).await;
+    }
+
+    /// Serves a client that takes this for `destination`.
+    pub async fn serve_as(
+        self: Arc<Self>,
+        destination: Destination,
+        stream: impl Io,
+        origin: Origin,
+    ) {
+        match self.tunnel(&destination, &origin).await {
+            Ok(upstream) => self.carry(Box::new(stream), upstream, destination, origin).await,
+            // Its protocol is unknown, so this is for whoever looks at the bytes.
+            Err(refusal) => drop(
+                tokio::io::AsyncWriteExt::write_all(&mut { stream }, refusal.as_line().as_bytes())
+                    .await,
+            ),
+        }
+    }
+
+    /// The other end of an opaque connection, or `None` if the proxy is to read it.
+    async fn tunnel(
+        &self,
+        destination: &Destination,
+        origin: &Origin,
+    ) -> Result<Option<Box<dyn Io>>, Refusal> {
+        let policy = self.policy();
+        if policy.rules.egress.protocol(destination) != Some(Protocol::Tcp) {
+            return Ok(self.own_port(&policy, destination, origin).await);
+        }
+        origin.reaches(&policy, destination)?;
+        if policy
+            .rules
+            .egress
+            .decide(Protocol::Tcp, destination, None, &policy.labels)
+            .map_err(Refusal::denied)?
+            .action
+            != Action::Allow
+        {
+            let question = Question {
+                subject: Subject::Tunnel { destination: destination.clone() },
+                secrets: Vec::new(),
+                wants_svid: false,
+            };
+            self.outside.consult(question).await.map_err(Refusal::denied)?;
+        }
+        let upstream = self
+            .outside
+            .dial(destination)
+            .await
+            .map_err(|error| Refusal::failed(destination, &error))?;
+        Ok(Some(Box::new(policy.fence.around(upstream))))
+    }
+
+    /// A loopback that no rule names is the sandbox's own.
+    pub(crate) async fn own_port(
+        &self,
+        policy: &Policy,
+        destination: &Destination,
+        origin: &Origin,
+    ) -> Option<Box<dyn Io>> {
+        let is_own = destination.host.is_local()
+            && origin.manifest.is_none()
+            && policy.rules.egress.of(destination).next().is_none();
+        is_own.then(|| self.outside.dial_workload(destination.port))?.await.ok()
+    }
+
+    /// Even where no rule leads, TLS is answered, so that the refusal reaches the client as a response.
+    async fn carry(
+        self: Arc<Self>,
+        mut stream: Box<dyn Io>,
+        upstream: Option<Box<dyn Io>>,
+        destination: Destination,
+        origin: Origin,
+    ) {
+        if let Some(mut upstream) = upstream {
+            return drop(copy_bidirectional(&mut stream, &mut upstream).await);
+        }
+        let greet = async {
+            let mut stream = BufReader::new(stream);
+            if stream.fill_buf().await?.first() != Some(&TLS_HANDSHAKE) {
+                return io::Result::Ok((Protocol::Http, Box::new(stream) as Box<dyn Io>));
+            }
+            Ok((
+                Protocol::Https,
+                Box::new(
+                    TlsAcceptor::from(self.authority.server(&destination.host)?)
+                        .accept(stream)
+                        .await?,
+                ),
+            ))
+        };
+        if let Ok(Ok((protocol, stream))) = timeout(GREETING_DEADLINE, greet).await {
+            self.serve_http(stream, origin, Some((protocol, destination))).await;
+        }
+    }
+
+    fn serve_http(
+        self: Arc<Self>,
+        stream: Box<dyn Io>,
+        origin: Origin,
+        tunnel: Option<(Protocol, Destination)>,
+    ) -> Sequel {
+        let (sequel, mut sequels) = mpsc::channel(1);
+        let session =
+            Arc::new(Session { proxy: self, origin, tunnel, pool: Pool::default(), sequel });
+        let service = service_fn(move |request: Request<Incoming>| {
+            let session = Arc::clone(&session);
+            async move {
+                let answer = if request.method() == Method::CONNECT {
+                    session.connect(request).await
+                } else {
+                    session.request(request).await
+                };
+                Ok::<_, Infallible>(answer.unwrap_or_else(Refusal::into_response))
+            }
+        });
+        Box::pin(async move {
+            let mut server = auto::Builder::new(TokioExecutor::new());
+            server
+                .http1()
+                .timer(TokioTimer::new())
+                .header_read_timeout(GREETING_DEADLINE)
+                .max_buf_size(MAX_BUFFER_BYTES)
+                .auto_date_header(false);
+            server
+                .http2()
+                .max_concurrent_streams(MAX_STREAMS)
+                .initial_stream_window_size(STREAM_WINDOW_BYTES)
+                .initial_connection_window_size(CONNECTION_WINDOW_BYTES)
+                .max_send_buf_size(MAX_BUFFER_BYTES)
+                .max_header_list_size(MAX_HEADER_BYTES);
+            drop(server.serve_connection_with_upgrades(TokioIo::new(stream), service).await);
+            if let Ok(sequel) = sequels.try_recv() {
+                sequel.await;
+            }
+        })
+    }
+}
+
+impl Session {
+    async fn connect(&self, request: Request<Incoming>) -> Result<Response<Body>, Refusal> {
+        if self.tunnel.is_some() || request.version() > http::Version::HTTP_11 {
+            return Err(Refusal::malformed(
+                "CONNECT works only as an HTTP/1 request to the proxy itself",
+            ));
+        }
+        let destination = Destination::parse(&request.uri().to_string(), Protocol::Tcp)
+            .map_err(Refusal::malformed)?;
+        let (upstream, proxy, origin) = (
+            self.proxy.tunnel(&destination, &self.origin).await?,
+            Arc::clone(&self.proxy),
+            self.origin.clone(),
+        );
+        self.after_upgrade(hyper::upgrade::on(request), |stream| {
+            proxy.carry(stream, upstream, destination, origin)
+        });
+        Ok(Response::new(whole("")))
+    }
+
+    pub(crate) fn after_upgrade<F>(
+        &self,
+        upgrade: hyper::upgrade::OnUpgrade,
+        then: impl FnOnce(Box<dyn Io>) -> F + Send + 'static,
+    ) where
+        F: Future<Output = ()> + Send,
+    {
+        drop(self.sequel.try_send(Box::pin(async move {
+            if let Ok(stream) = upgrade.await {
+                then(Box::new(TokioIo::new(stream))).await;
+            }
+        })));
+    }
+}

@@ -1,0 +1,109 @@
+//! The proxy through which a workload reaches the network. It runs in the attester, since the host
+//! is not trusted, and knows nothing of the guest, so that it can be tested and measured natively.
+//!
+//! ```text
+//! workload -> inbound (CONNECT, TLS) -> requests (rules) -> credentials -> upstream (TLS) -> hostd
+//! ```
+#![forbid(unsafe_code)]
+
+mod authority;
+mod credentials;
+mod exchange;
+mod fence;
+mod inbound;
+mod masking;
+mod messages;
+mod policy;
+mod requests;
+mod trust;
+mod upstream;
+
+use std::collections::BTreeMap;
+use std::io;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+
+use sealroom_identity::SecretName;
+use sealroom_proto::SecretValue;
+use sealroom_rules::{Destination, Subject};
+use tokio::io::{AsyncRead, AsyncWrite};
+use tokio::sync::watch;
+
+pub use self::authority::Authority;
+pub use self::fence::{Fence, Fenced};
+pub use self::inbound::Origin;
+pub use self::messages::drop_hop_headers;
+pub use self::policy::{Policy, Surrogate};
+
+/// Any connection.
+pub trait Io: AsyncRead + AsyncWrite + Unpin + Send + 'static {}
+
+impl<T: AsyncRead + AsyncWrite + Unpin + Send + 'static> Io for T {}
+
+/// What the proxy asks its verifier before a request goes out.
+#[derive(Debug, Clone)]
+pub struct Question {
+    /// The request.
+    pub subject: Subject,
+    /// The secrets whose surrogates it carries.
+    pub secrets: Vec<SecretName>,
+    /// Whether it needs a JWT SVID for its rule's token exchange.
+    pub wants_svid: bool,
+}
+
+/// The verifier's consent, which it has recorded.
+#[derive(Default)]
+pub struct Consent {
+    /// The real values, for this request alone.
+    pub secrets: BTreeMap<String, SecretValue>,
+    /// If it was asked for.
+    pub svid: Option<SecretValue>,
+}
+
+/// All that the proxy needs of the world.
+#[async_trait::async_trait]
+pub trait Outside: Send + Sync + 'static {
+    /// Connects through the host, which may connect to anything.
+    async fn dial(&self, destination: &Destination) -> io::Result<Box<dyn Io>>;
+    /// Connects to a port of the workload's own.
+    async fn dial_workload(&self, port: u16) -> io::Result<Box<dyn Io>>;
+    /// Waits for the verifier's decision. An error is a refusal, and says why.
+    async fn consult(&self, question: Question) -> Result<Consent, String>;
+    /// The public roots, in PEM.
+    fn public_roots(&self) -> &[u8];
+}
+
+/// One sandbox's proxy.
+pub struct Proxy {
+    policy: watch::Receiver<Arc<Policy>>,
+    outside: Box<dyn Outside>,
+    authority: Authority,
+    trust: trust::Cache,
+    tokens: exchange::Tokens,
+    sent: masking::Sent,
+}
+
+impl Proxy {
+    /// A proxy that follows `policy`, and shows the workload certificates from `authority`.
+    pub fn new(
+        policy: watch::Receiver<Arc<Policy>>,
+        outside: impl Outside,
+        authority: Authority,
+    ) -> Arc<Self> {
+        Arc::new(Self {
+            policy,
+            outside: Box::new(outside),
+            authority,
+            trust: Default::default(),
+            tokens: Default::default(),
+            sent: Default::default(),
+        })
+    }
+
+    fn policy(&self) -> Arc<Policy> {
+        Arc::clone(&self.policy.borrow())
+    }
+}
+
+fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}

@@ -1,0 +1,95 @@
+//! HTTP messages as they pass the proxy.
+
+use std::error::Error;
+use std::fmt::Display;
+
+use bytes::Bytes;
+use http::header::{CONNECTION, CONTENT_LENGTH, TE};
+use http::{HeaderMap, HeaderName, HeaderValue, Response, StatusCode};
+use http_body_util::combinators::BoxBody;
+use http_body_util::{BodyExt, Full};
+
+pub(crate) type Body = BoxBody<Bytes, hyper::Error>;
+
+pub(crate) const MAX_HEADER_BYTES: u32 = 64 << 10;
+pub(crate) const MAX_BUFFER_BYTES: usize = 128 << 10;
+pub(crate) const STREAM_WINDOW_BYTES: u32 = 256 << 10;
+pub(crate) const CONNECTION_WINDOW_BYTES: u32 = 1 << 20;
+
+const HOP_BY_HOP: [&str; 8] = [
+    "connection",
+    "expect",
+    "http2-settings",
+    "keep-alive",
+    "proxy-authorization",
+    "proxy-connection",
+    "transfer-encoding",
+    "upgrade",
+];
+
+/// An answer of the proxy's own.
+#[derive(Debug)]
+pub(crate) struct Refusal(StatusCode, String);
+
+impl Refusal {
+    pub(crate) fn malformed(cause: impl Display) -> Self {
+        Self(StatusCode::BAD_REQUEST, cause.to_string())
+    }
+
+    pub(crate) fn denied(cause: impl Display) -> Self {
+        Self(StatusCode::FORBIDDEN, cause.to_string())
+    }
+
+    pub(crate) fn failed(place: impl Display, error: &dyn Error) -> Self {
+        let causes: Vec<_> = std::iter::successors(Some(error), |error| (*error).source())
+            .map(ToString::to_string)
+            .collect();
+        Self(StatusCode::BAD_GATEWAY, format!("cannot reach {place}: {}", causes.join(": ")))
+    }
+
+    pub(crate) fn as_line(&self) -> String {
+        format!("sealroom: {}\r\n", self.1)
+    }
+
+    pub(crate) fn into_response(self) -> Response<Body> {
+        let mut response =
+            sealroom_rpc::plain::failure(self.0, format_args!("sealroom: {}", self.1));
+        // Many clients show only the status line, and gRPC's only their own header.
+        let line: String = self
+            .1
+            .chars()
+            .map(|it| if it.is_ascii_graphic() && it != '%' { it } else { ' ' })
+            .take(1000)
+            .collect();
+        response.headers_mut().extend(
+            HeaderValue::try_from(&line).map(|it| (HeaderName::from_static("grpc-message"), it)),
+        );
+        if let Ok(reason) = hyper::ext::ReasonPhrase::try_from(format!("sealroom: {line}")) {
+            response.extensions_mut().insert(reason);
+        }
+        response.map(|body| body.map_err(|never| match never {}).boxed())
+    }
+}
+
+pub(crate) fn whole(bytes: impl Into<Bytes>) -> Body {
+    Full::new(bytes.into()).map_err(|never| match never {}).boxed()
+}
+
+/// Removes what belongs to one connection.
+pub fn drop_hop_headers(headers: &mut HeaderMap) {
+    let listed = headers
+        .get_all(CONNECTION)
+        .iter()
+        .filter_map(|value| value.to_str().ok())
+        .flat_map(|value| value.split(','));
+    let listed: Vec<HeaderName> = listed
+        .filter_map(|name| name.trim().parse().ok())
+        .filter(|name| *name != CONTENT_LENGTH && *name != TE)
+        .collect();
+    for name in listed.iter().map(HeaderName::as_str).chain(HOP_BY_HOP) {
+        headers.remove(name);
+    }
+    if headers.get_all(TE).iter().any(|value| value != "trailers") {
+        headers.remove(TE);
+    }
+}

@@ -1,0 +1,264 @@
+//! One request, from the workload to its upstream and back. It is parsed, judged and written anew,
+//! so the upstream frames it as the proxy did. A redirect is only ever passed on.
+
+use std::time::Duration;
+
+use http::header::{ACCEPT_ENCODING, CONNECTION, HOST, TRANSFER_ENCODING, UPGRADE};
+use http::request::Parts;
+use http::{HeaderMap, HeaderValue, Method, Request, Response, StatusCode, Version};
+use http_body_util::{BodyExt, Limited};
+use hyper::body::{Body as _, Incoming};
+use hyper_util::rt::TokioIo;
+use sealroom_formats::Sha256Digest;
+use sealroom_rules::{Action, Destination, Details, Protocol, Subject};
+
+use crate::inbound::Session;
+use crate::messages::{Body, Refusal, drop_hop_headers, whole};
+use crate::upstream::{self, Route};
+use crate::{Consent, Policy, Question, credentials, masking};
+
+/// A request that waits for a decision is held whole, so that nothing can change after it.
+const MAX_HELD_BYTES: usize = 1 << 20;
+const MAX_SHOWN_BYTES: usize = 16 << 10;
+const BODY_DEADLINE: Duration = Duration::from_secs(30);
+/// Servers and their front ends let these stand in for what the rules judged.
+const OVERRIDES: [&str; 11] = [
+    "forwarded",
+    "x-forwarded-host",
+    "x-forwarded-server",
+    "x-forwarded-uri",
+    "x-host",
+    "x-http-host-override",
+    "x-http-method",
+    "x-http-method-override",
+    "x-method-override",
+    "x-original-url",
+    "x-rewrite-url",
+];
+
+impl Session {
+    pub(crate) async fn request(
+        &self,
+        mut request: Request<Incoming>,
+    ) -> Result<Response<Body>, Refusal> {
+        let is_websocket = request.version() == Version::HTTP_11
+            && request
+                .headers()
+                .get(UPGRADE)
+                .is_some_and(|it| it.as_bytes().eq_ignore_ascii_case(b"websocket"));
+        let upgrade = is_websocket.then(|| hyper::upgrade::on(&mut request));
+        let ((mut head, body), policy) = (request.into_parts(), self.proxy.policy());
+        let ((protocol, destination), version) = (self.target(&head)?, head.version);
+        let route = Route { protocol, destination, offer_http2: version == Version::HTTP_2 };
+        let mut body = body.boxed();
+
+        let own = if self.tunnel.is_none() && protocol == Protocol::Http {
+            self.proxy.own_port(&policy, &route.destination, &self.origin).await
+        } else {
+            None
+        };
+        if own.is_none() {
+            refuse_ambiguity(&head, &body)?;
+        }
+        drop_hop_headers(&mut head.headers);
+        head.headers.remove(HOST);
+        if own.is_none() {
+            body = self.authorise(&policy, &route, &mut head, body).await?;
+        }
+        if is_websocket {
+            mark_upgrade(&mut head.headers);
+        }
+        let request = Request::from_parts(head, body);
+        let mut response = match own {
+            Some(stream) => upstream::send_once(stream, &route, request).await?,
+            None => self.pool.send(&self.proxy, &policy, &route, request).await?,
+        };
+
+        drop_hop_headers(response.headers_mut());
+        if response.status() == StatusCode::SWITCHING_PROTOCOLS {
+            let (ours, theirs) = (
+                upgrade
+                    .ok_or_else(|| Refusal::denied("the upstream switched protocols unasked"))?,
+                hyper::upgrade::on(&mut response),
+            );
+            mark_upgrade(response.headers_mut());
+            self.after_upgrade(ours, |mut stream| async move {
+                if let Ok(upstream) = theirs.await {
+                    drop(
+                        tokio::io::copy_bidirectional(&mut stream, &mut TokioIo::new(upstream))
+                            .await,
+                    );
+                }
+            });
+        }
+        *response.version_mut() = version;
+        Ok(masking::mask(response, self.proxy.sent.to(&route.destination)))
+    }
+
+    /// The tunnel, the request's line and its `Host` must all name one destination.
+    fn target(&self, head: &Parts) -> Result<(Protocol, Destination), Refusal> {
+        let scheme = head.uri.scheme_str().map(|scheme| {
+            [Protocol::Https, Protocol::Http].into_iter().find(|it| it.to_string() == scheme)
+        });
+        let protocol = match (&self.tunnel, scheme) {
+            (Some((protocol, _)), _) if scheme.is_none_or(|named| named == Some(*protocol)) => {
+                *protocol
+            }
+            (None, Some(Some(protocol))) => protocol,
+            _ => {
+                return Err(Refusal::malformed(
+                    "expected CONNECT or an absolute URL, or in a tunnel that tunnel's scheme",
+                ));
+            }
+        };
+        let hosts = head.headers.get_all(HOST).iter().map(|host| host.to_str().unwrap_or_default());
+        let mut named = head
+            .uri
+            .authority()
+            .map(|it| it.as_str())
+            .into_iter()
+            .chain(hosts)
+            .map(|text| Destination::parse(text, protocol).map_err(Refusal::malformed));
+        let destination = match &self.tunnel {
+            Some((_, destination)) => destination.clone(),
+            None => named.next().ok_or_else(|| Refusal::malformed("the URL has no host"))??,
+        };
+        for other in named {
+            let other = other?;
+            if other != destination {
+                return Err(Refusal::denied(format_args!(
+                    "expected a Host of {destination}, where this connection leads, found {other}"
+                )));
+            }
+        }
+        Ok((protocol, destination))
+    }
+
+    /// The one place that lets a request out. It puts the real credentials in, and returns the body.
+    async fn authorise(
+        &self,
+        policy: &Policy,
+        route: &Route,
+        head: &mut Parts,
+        mut body: Body,
+    ) -> Result<Body, Refusal> {
+        let Route { protocol, destination, .. } = route;
+        let (method, path) = (head.method.to_string(), upstream::path_of(&head.uri).to_owned());
+        let ruling = policy.rules.egress.decide(
+            *protocol,
+            destination,
+            Some((&method, &path.parse().map_err(Refusal::malformed)?)),
+            &policy.labels,
+        );
+        let ruling = ruling.map_err(Refusal::denied)?;
+        self.origin.reaches(policy, destination)?;
+
+        let secrets = credentials::carried(policy, route, &head.headers, &self.origin)?;
+        let is_brokered = !secrets.is_empty() || ruling.token_exchange.is_some();
+        if is_brokered && head.method == Method::TRACE {
+            return Err(Refusal::denied("TRACE would echo a credential"));
+        }
+        if is_brokered || !self.proxy.sent.to(destination).is_empty() {
+            // An echo can be masked only in what is not compressed.
+            head.headers.insert(ACCEPT_ENCODING, HeaderValue::from_static("identity"));
+        }
+        if ruling.action == Action::Allow && !is_brokered {
+            return Ok(body);
+        }
+        let mut details = None;
+        if ruling.action != Action::Allow {
+            (body, details) =
+                hold(&head.headers, body).await.map(|(body, details)| (body, Some(details)))?;
+        }
+        let token = ruling
+            .token_exchange
+            .map(|exchange| (exchange, self.proxy.tokens.fresh(exchange, destination)));
+        let subject = Subject::Request {
+            protocol: *protocol,
+            destination: destination.clone(),
+            method,
+            path,
+            details,
+        };
+        let question = Question {
+            subject,
+            secrets: secrets.clone(),
+            wants_svid: matches!(token, Some((_, None))),
+        };
+        let Consent { secrets: values, svid } =
+            self.proxy.outside.consult(question).await.map_err(Refusal::denied)?;
+
+        for name in &secrets {
+            let value = values.get(name.as_str()).ok_or_else(|| {
+                Refusal::denied(format_args!("the verifier did not release {name}"))
+            })?;
+            self.proxy.sent.note(
+                destination,
+                credentials::swap(&policy.surrogates[name], value, &mut head.headers)?,
+            );
+        }
+        if let Some((exchange, kept)) = token {
+            let token = match kept {
+                Some(token) => token,
+                None => self.proxy.exchange(policy, exchange, destination, svid).await?,
+            };
+            self.proxy.sent.note(destination, credentials::sign_in(&token, &mut head.headers)?);
+        }
+        Ok(body)
+    }
+}
+
+fn mark_upgrade(headers: &mut HeaderMap) {
+    headers.insert(CONNECTION, HeaderValue::from_static("Upgrade"));
+    headers.insert(UPGRADE, HeaderValue::from_static("websocket"));
+}
+
+/// hyper has refused lengths that disagree. After a length beside `chunked`, it drops the length and
+/// reads no further request.
+fn refuse_ambiguity(head: &Parts, body: &Body) -> Result<(), Refusal> {
+    let codings: Vec<_> = head.headers.get_all(TRANSFER_ENCODING).iter().collect();
+    if codings.len() > 1
+        || codings.iter().any(|coding| !coding.as_bytes().eq_ignore_ascii_case(b"chunked"))
+    {
+        return Err(Refusal::malformed("expected no Transfer-Encoding but one `chunked`"));
+    }
+    // A server that ignores this body would read it as a request.
+    if matches!(head.method, Method::GET | Method::HEAD | Method::OPTIONS | Method::TRACE)
+        && !body.is_end_stream()
+    {
+        return Err(Refusal::malformed(format_args!("a {} request has no body", head.method)));
+    }
+    let is_override = |name: &str| {
+        OVERRIDES.contains(&name) || name == "transfer-encoding" || name == "content-length"
+    };
+    match head.headers.keys().map(|name| name.as_str()).find(|name| {
+        OVERRIDES.contains(name) || name.contains('_') && is_override(&name.replace('_', "-"))
+    }) {
+        Some(name) => Err(Refusal::malformed(format_args!(
+            "the header {name} could change what the request means"
+        ))),
+        None => Ok(()),
+    }
+}
+
+async fn hold(headers: &HeaderMap, body: Body) -> Result<(Body, Details), Refusal> {
+    let collected =
+        tokio::time::timeout(BODY_DEADLINE, Limited::new(body, MAX_HELD_BYTES).collect())
+            .await
+            .ok()
+            .and_then(Result::ok);
+    let bytes = collected.ok_or_else(|| Refusal::denied(format_args!("a request that needs a decision has a body of at most {MAX_HELD_BYTES} bytes, sent within 30 s")))?.to_bytes();
+    let mut headers: Vec<_> = headers
+        .iter()
+        .map(|(name, value)| (name.to_string(), value.as_bytes().escape_ascii().to_string()))
+        .collect();
+    headers.sort_by(|one, other| one.0.cmp(&other.0));
+    let shown = String::from_utf8_lossy(&bytes[..bytes.len().min(MAX_SHOWN_BYTES)]).into_owned();
+    let details = Details {
+        headers,
+        body_bytes: bytes.len() as u64,
+        body_sha256: Sha256Digest::of(&bytes),
+        body: shown,
+    };
+    Ok((whole(bytes), details))
+}

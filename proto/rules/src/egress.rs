@@ -1,0 +1,251 @@
+//! Where a workload may connect, and with which requests.
+
+use std::collections::HashMap;
+use std::fmt;
+use std::str::FromStr;
+
+use serde::{Deserialize, Serialize};
+
+use crate::destination::{host_and_port, keys};
+use crate::label::uncleared;
+use crate::{
+    Action, Destination, Error, Host, HostPattern, Labels, PathPattern, Protocol, RequestPath, Url,
+    expected, require,
+};
+
+/// One `[[egress]]` table. It parses from, and shows as, `[tcp://|http://]HOST[:PORT][/PATH]`.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+#[non_exhaustive]
+pub struct EgressRule {
+    /// Matched by whole labels.
+    pub host: HostPattern,
+    /// The default is the protocol's.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub port: Option<u16>,
+    /// A rule that denies holds for every protocol.
+    #[serde(default)]
+    pub protocol: Protocol,
+    /// Empty for all.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub methods: Vec<String>,
+    /// Empty for all.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub paths: Vec<PathPattern>,
+    /// What happens to a match.
+    #[serde(default)]
+    pub action: Action,
+    /// It grants nothing to a sandbox that holds data with another label.
+    #[serde(default, skip_serializing_if = "Labels::is_empty")]
+    pub cleared_for: Labels,
+    /// Has the attester sign each request in with a token.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub token_exchange: Option<TokenExchange>,
+}
+
+/// How the attester trades a JWT SVID for a token, by RFC 8693.
+#[derive(Debug, Clone, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+#[non_exhaustive]
+pub struct TokenExchange {
+    /// The token service. The workload need not be able to reach it.
+    pub endpoint: Url,
+    /// The audience of the JWT SVID, which the workload cannot request.
+    pub svid_audience: String,
+    /// The parameter of that name.
+    pub audience: Option<String>,
+    /// The parameter of that name.
+    pub scope: Option<String>,
+}
+
+impl EgressRule {
+    /// The port that it is for.
+    pub fn port(&self) -> u16 {
+        self.port.or(self.protocol.default_port()).unwrap_or_default()
+    }
+
+    /// Whether it lets out bytes that the attester has not encrypted.
+    pub fn host_may_read(&self) -> bool {
+        self.protocol != Protocol::Https && self.action != Action::Deny
+    }
+
+    fn covers(
+        &self,
+        request: Option<(&str, &RequestPath)>,
+        is_match: fn(&PathPattern, &RequestPath) -> bool,
+    ) -> bool {
+        request.is_none_or(|(method, path)| {
+            (self.methods.is_empty()
+                || self.methods.iter().any(|it| it.eq_ignore_ascii_case(method)))
+                && (self.paths.is_empty()
+                    || self.paths.iter().any(|pattern| is_match(pattern, path)))
+        })
+    }
+
+    pub(crate) fn check(&self) -> Result<(), Error> {
+        require(self.port() > 0, format_args!("{self}: it needs a port"))?;
+        require(
+            self.protocol != Protocol::Tcp || (self.methods.is_empty() && self.paths.is_empty()),
+            format_args!("{self}: a TCP rule has no methods or paths"),
+        )?;
+        require(
+            self.protocol == Protocol::Https || self.token_exchange.is_none(),
+            format_args!("{self}: a token travels only over https"),
+        )?;
+        self.methods.iter().try_for_each(|method| {
+            is_method(&method.to_ascii_uppercase())
+                .then_some(())
+                .ok_or_else(|| expected("a method such as GET", method))
+        })
+    }
+}
+
+fn is_method(text: &str) -> bool {
+    (1..=20).contains(&text.len())
+        && text.bytes().all(|byte| byte.is_ascii_uppercase() || byte == b'-')
+}
+
+impl FromStr for EgressRule {
+    type Err = Error;
+
+    fn from_str(text: &str) -> Result<Self, Error> {
+        let (protocol, rest) = Protocol::split(text.trim())?;
+        let (authority, path) = rest.split_at(rest.find('/').unwrap_or(rest.len()));
+        let (host, port) = host_and_port(authority, protocol)?;
+        let paths = (path.len() > 1).then(|| path.parse()).into_iter().collect::<Result<_, _>>()?;
+        let rule = Self {
+            host,
+            port: Some(port),
+            protocol,
+            methods: Vec::new(),
+            paths,
+            action: Action::Allow,
+            cleared_for: Labels::new(),
+            token_exchange: None,
+        };
+        rule.check().map(|()| rule)
+    }
+}
+
+impl fmt::Display for EgressRule {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}://{}:{}", self.protocol, self.host, self.port())?;
+        self.paths
+            .iter()
+            .enumerate()
+            .try_for_each(|(index, path)| write!(f, "{}{path}", if index > 0 { " " } else { "" }))
+    }
+}
+
+/// A workload's egress rules, found by host.
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(from = "Vec<EgressRule>", into = "Vec<EgressRule>")]
+pub struct Egress {
+    rules: Vec<EgressRule>,
+    by_host: HashMap<String, Vec<usize>>,
+}
+
+impl From<Vec<EgressRule>> for Egress {
+    fn from(rules: Vec<EgressRule>) -> Self {
+        let mut by_host = HashMap::<_, Vec<_>>::new();
+        rules
+            .iter()
+            .enumerate()
+            .for_each(|(index, rule)| by_host.entry(rule.host.key()).or_default().push(index));
+        Self { rules, by_host }
+    }
+}
+
+impl From<Egress> for Vec<EgressRule> {
+    fn from(egress: Egress) -> Self {
+        egress.rules
+    }
+}
+
+/// What the rules say of something that they do not deny.
+#[derive(Debug, Clone, Copy)]
+#[non_exhaustive]
+pub struct Ruling<'a> {
+    /// Never [`Action::Deny`].
+    pub action: Action,
+    /// That of the most specific host's first rule that has one.
+    pub token_exchange: Option<&'a TokenExchange>,
+}
+
+impl Egress {
+    /// As they were written.
+    pub fn rules(&self) -> &[EgressRule] {
+        &self.rules
+    }
+
+    fn of_host<'a>(&'a self, host: &Host) -> impl Iterator<Item = &'a EgressRule> {
+        keys(host)
+            .filter_map(|key| self.by_host.get(key))
+            .flatten()
+            .map(|index| &self.rules[*index])
+    }
+
+    /// Those that name `destination`, whatever they say.
+    pub fn of<'a>(&'a self, destination: &Destination) -> impl Iterator<Item = &'a EgressRule> {
+        self.of_host(&destination.host).filter(|rule| rule.port() == destination.port)
+    }
+
+    /// Whether any rule grants anything at `host`.
+    pub fn knows(&self, host: &Host) -> bool {
+        self.of_host(host).any(|rule| rule.action != Action::Deny)
+    }
+
+    /// `None` if no rule grants anything there.
+    pub fn protocol(&self, destination: &Destination) -> Option<Protocol> {
+        self.of(destination)
+            .filter(|rule| rule.action != Action::Deny)
+            .map(|rule| rule.protocol)
+            .min()
+    }
+
+    /// Decides on a request, or without one on a TCP connection, for a sandbox that holds `labels`.
+    pub fn decide(
+        &self,
+        protocol: Protocol,
+        destination: &Destination,
+        request: Option<(&str, &RequestPath)>,
+        labels: &Labels,
+    ) -> Result<Ruling<'_>, Error> {
+        require(
+            request.is_none_or(|(method, _)| is_method(method)),
+            "a method has 1 to 20 capital letters",
+        )?;
+        require(
+            request.is_none() == (protocol == Protocol::Tcp),
+            "only HTTP has requests, and it always does",
+        )?;
+        let wanted = fmt::from_fn(|f| match protocol {
+            Protocol::Https => f.write_str(&destination.authority(protocol)),
+            _ => write!(f, "{protocol}://{}", destination.authority(protocol)),
+        });
+        let (mut ruling, mut is_granted, mut is_cleared) =
+            (Ruling { action: Action::Allow, token_exchange: None }, false, false);
+        let is_spoken = self.protocol(destination) == Some(protocol);
+        for rule in self.of(destination) {
+            if rule.action > ruling.action && rule.covers(request, PathPattern::restricts) {
+                ruling.action = rule.action;
+            }
+            if is_spoken && rule.protocol == protocol && rule.covers(request, PathPattern::grants) {
+                is_granted = true;
+                is_cleared |= labels.is_subset(&rule.cleared_for);
+                ruling.token_exchange = ruling.token_exchange.or(rule.token_exchange.as_ref());
+            }
+        }
+        match ruling.action {
+            Action::Deny => Err(Error(format!("a rule of this workload denies that at {wanted}"))),
+            _ if is_cleared => Ok(ruling),
+            _ if is_granted => Err(uncleared(format_args!("the rule for {wanted}"), labels)),
+            _ if is_spoken => Err(Error(format!(
+                "no rule allows this method and path; ask the workload's owner for --allow-egress {wanted}/PATH"
+            ))),
+            _ => Err(Error(format!(
+                "no rule allows this destination; ask the workload's owner for --allow-egress {wanted}"
+            ))),
+        }
+    }
+}

@@ -1,0 +1,39 @@
+//! What a workload may reach and run. The attester, the verifier and the audit checker all decide
+//! with this code, and it does no input or output. `docs/network.md` describes the format.
+#![forbid(unsafe_code)]
+
+mod action;
+mod commands;
+mod destination;
+mod egress;
+mod label;
+mod manifest;
+mod path;
+mod rules;
+mod secrets;
+mod subject;
+
+pub use action::Action;
+pub use commands::{CommandRule, CommandRuling, Commands};
+pub use destination::{Destination, Host, HostPattern, Protocol};
+pub use egress::{Egress, EgressRule, Ruling, TokenExchange};
+pub use label::{Label, Labels};
+pub use manifest::Manifest;
+pub use path::{PathPattern, RequestPath};
+pub use rules::{Certificate, MAX_BYTES, PeerClearance, Rules, Url};
+pub use secrets::{Brokering, SecretTerms};
+pub use subject::{Details, Subject};
+
+/// Text that is no valid rule, or a thing that the rules refuse. It says why, and never quotes a
+/// path or an argument of a workload's, so it may be recorded.
+#[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
+#[error("{0}")]
+pub struct Error(String);
+
+fn expected(what: impl std::fmt::Display, found: &str) -> Error {
+    Error(format!("expected {what}, found {:?}", found.chars().take(260).collect::<String>()))
+}
+
+fn require(holds: bool, otherwise: impl std::fmt::Display) -> Result<(), Error> {
+    holds.then_some(()).ok_or_else(|| Error(otherwise.to_string()))
+}

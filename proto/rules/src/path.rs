@@ -1,0 +1,126 @@
+//! Paths of requests. Servers differ in how they read one, so it is compared in two forms: a rule
+//! grants only what it matches exactly, and restricts all that some server might take for it.
+
+use std::fmt::{self, Write};
+use std::str::FromStr;
+
+use percent_encoding::percent_decode;
+
+use crate::{Error, expected, require};
+
+const MAX_DECODINGS: usize = 4;
+
+/// A path that no server reads as leading out of where it starts.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct RequestPath {
+    /// As RFC 3986, section 6.2.2, normalises it.
+    exact: String,
+    /// Wholly decoded and in lower case, with no empty segment and no parameters.
+    loose: Vec<u8>,
+}
+
+impl FromStr for RequestPath {
+    type Err = Error;
+
+    /// It ignores a query.
+    fn from_str(text: &str) -> Result<Self, Error> {
+        let path = text.split('?').next().unwrap_or_default();
+        require(
+            path.starts_with('/') && !text.contains('#'),
+            "a path starts with '/', and has no '#'",
+        )?;
+        Ok(Self { exact: exact(path)?, loose: loose(path)? })
+    }
+}
+
+fn exact(path: &str) -> Result<String, Error> {
+    let mut pieces = path.split('%');
+    let mut exact = pieces.next().unwrap_or_default().to_owned();
+    for piece in pieces {
+        let digits =
+            piece.get(..2).filter(|digits| digits.bytes().all(|digit| digit.is_ascii_hexdigit()));
+        let byte = digits
+            .and_then(|digits| u8::from_str_radix(digits, 16).ok())
+            .ok_or_else(|| Error("the path has a '%' without two hex digits".to_owned()))?;
+        if byte.is_ascii_alphanumeric() || b"-._~".contains(&byte) {
+            exact.push(byte.into());
+        } else {
+            let _ = write!(exact, "%{byte:02X}");
+        }
+        exact += &piece[2..];
+    }
+    Ok(exact)
+}
+
+fn loose(path: &str) -> Result<Vec<u8>, Error> {
+    let decode = |bytes: &[u8]| percent_decode(bytes).collect::<Vec<_>>();
+    let decoded = (0..MAX_DECODINGS).fold(path.as_bytes().to_vec(), |bytes, _| decode(&bytes));
+    require(decode(&decoded) == decoded, "the path is encoded too many times over")?;
+    // 0xC0 and 0xC1 start only overlong UTF-8, in which a dot or a slash can hide.
+    require(
+        !decoded.iter().any(|byte| byte.is_ascii_control() || matches!(byte, 0xc0 | 0xc1)),
+        "the path holds a control character",
+    )?;
+    let mut loose = Vec::new();
+    for segment in decoded.split(|byte| b"/\\".contains(byte)) {
+        let name =
+            segment.split(|byte| b";?#".contains(byte)).next().unwrap_or_default().trim_ascii();
+        require(
+            !matches!(name, b"." | b".."),
+            "the path has a segment '.' or '..', plain or encoded",
+        )?;
+        if !name.is_empty() {
+            loose.push(b'/');
+            loose.extend(name.to_ascii_lowercase());
+        }
+    }
+    Ok(loose)
+}
+
+/// One path, or with a final `/*` that path and all below it.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct PathPattern {
+    start: RequestPath,
+    is_prefix: bool,
+}
+
+impl PathPattern {
+    pub(crate) fn grants(&self, path: &RequestPath) -> bool {
+        let start =
+            if self.is_prefix { self.start.exact.trim_end_matches('/') } else { &self.start.exact };
+        self.leads(start.as_bytes(), path.exact.as_bytes())
+    }
+
+    pub(crate) fn restricts(&self, path: &RequestPath) -> bool {
+        self.leads(&self.start.loose, &path.loose)
+    }
+
+    fn leads(&self, start: &[u8], path: &[u8]) -> bool {
+        path.strip_prefix(start)
+            .is_some_and(|rest| rest.first().is_none_or(|next| self.is_prefix && *next == b'/'))
+    }
+}
+
+impl FromStr for PathPattern {
+    type Err = Error;
+
+    fn from_str(text: &str) -> Result<Self, Error> {
+        let prefix = text.strip_suffix('*').filter(|start| start.ends_with('/'));
+        let start = prefix.unwrap_or(text);
+        let parsed = start.parse().ok().filter(|_| {
+            !start.contains(['*', '?']) && start.bytes().all(|byte| byte.is_ascii_graphic())
+        });
+        Ok(Self {
+            start: parsed.ok_or_else(|| expected("a path such as /v1/models or /v1/*", text))?,
+            is_prefix: prefix.is_some(),
+        })
+    }
+}
+
+impl fmt::Display for PathPattern {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}{}", self.start.exact, if self.is_prefix { "*" } else { "" })
+    }
+}
+
+sealroom_formats::serde_as_text!(PathPattern);

@@ -1,0 +1,235 @@
+//! All the rules of one workload.
+
+use std::collections::BTreeMap;
+use std::fmt;
+use std::str::FromStr;
+
+use base64::prelude::{BASE64_STANDARD, Engine};
+use sealroom_formats::{serde_as_text, text};
+use sealroom_identity::{SpiffeId, TrustDomain, WorkloadName};
+use serde::{Deserialize, Serialize};
+
+use crate::label::uncleared;
+use crate::{
+    Action, CommandRuling, Commands, Destination, Egress, Error, Labels, Manifest, Protocol,
+    expected, require,
+};
+
+const VERSION: u32 = 1;
+/// Of the rules as JSON.
+pub const MAX_BYTES: usize = 512 << 10;
+const MAX_MANIFESTS: usize = 32;
+const MAX_ASK_SECONDS: u32 = 3600;
+
+/// The default reaches nothing, and runs every command.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+#[non_exhaustive]
+pub struct Rules {
+    version: u32,
+    /// Decides where an action is `webhook`, and redacts.
+    pub webhook: Option<Url>,
+    /// How long a request or command waits for an administrator.
+    #[serde(default = "two_minutes")]
+    pub ask_timeout_seconds: u32,
+    /// Trusted for upstreams and the webhook, besides the public roots.
+    #[serde(default)]
+    pub upstream_ca: Vec<Certificate>,
+    /// What it may reach.
+    #[serde(default)]
+    pub egress: Egress,
+    /// What a client may start in it.
+    #[serde(default)]
+    pub commands: Commands,
+    /// By name.
+    #[serde(default)]
+    pub manifest: BTreeMap<String, Manifest>,
+    /// The allowed peers that stay reachable for a sandbox with labels.
+    #[serde(default)]
+    pub peer: Vec<PeerClearance>,
+}
+
+fn two_minutes() -> u32 {
+    120
+}
+
+/// One `[[peer]]` table.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+#[non_exhaustive]
+pub struct PeerClearance {
+    /// The default is the workload's own.
+    pub domain: Option<TrustDomain>,
+    /// The peer's.
+    pub workload: WorkloadName,
+    /// The labels that it may be given.
+    pub cleared_for: Labels,
+}
+
+impl Default for Rules {
+    fn default() -> Self {
+        Self {
+            version: VERSION,
+            webhook: None,
+            ask_timeout_seconds: two_minutes(),
+            upstream_ca: Vec::new(),
+            egress: Egress::default(),
+            commands: Commands::default(),
+            manifest: BTreeMap::new(),
+            peer: Vec::new(),
+        }
+    }
+}
+
+impl Rules {
+    /// Reads and checks a file of rules.
+    pub fn from_toml(bytes: &[u8]) -> Result<Self, Error> {
+        text::parse_toml::<Self>(bytes).map_err(|error| Error(error.to_string()))?.checked()
+    }
+
+    /// Reads and checks rules as calls carry them.
+    pub fn from_json(text: &str) -> Result<Self, Error> {
+        serde_json::from_str::<Self>(text).map_err(|error| Error(error.to_string()))?.checked()
+    }
+
+    /// The reverse of [`Self::from_json`].
+    pub fn to_json(&self) -> String {
+        serde_json::json!(self).to_string()
+    }
+
+    fn checked(self) -> Result<Self, Error> {
+        let Self { version, egress, commands, manifest, .. } = &self;
+        require(*version == VERSION, format_args!("expected version {VERSION}, found {version}"))?;
+        require(
+            self.to_json().len() <= MAX_BYTES && manifest.len() <= MAX_MANIFESTS,
+            format_args!(
+                "rules take at most {MAX_BYTES} bytes as JSON, and have at most {MAX_MANIFESTS} manifests"
+            ),
+        )?;
+        require(
+            (1..=MAX_ASK_SECONDS).contains(&self.ask_timeout_seconds),
+            format_args!("ask_timeout_seconds is from 1 to {MAX_ASK_SECONDS}"),
+        )?;
+        egress.rules().iter().try_for_each(crate::EgressRule::check)?;
+        manifest.values().try_for_each(Manifest::check)?;
+        for rule in &commands.rule {
+            require(
+                !rule.starts_with.is_empty(),
+                "a command's rule needs a program in starts_with",
+            )?;
+            rule.manifest.iter().try_for_each(|name| self.named_manifest(name).map(drop))?;
+        }
+        let mut actions = egress
+            .rules()
+            .iter()
+            .map(|rule| rule.action)
+            .chain(commands.rule.iter().map(|rule| rule.action))
+            .chain([commands.default]);
+        let needs_webhook = actions.any(|action| action == Action::Webhook)
+            || commands.redact
+            || commands.rule.iter().any(|rule| rule.redact);
+        require(
+            self.webhook.is_some() || !needs_webhook,
+            "a rule needs the webhook, and `webhook` is not set",
+        )
+        .map(|()| self)
+    }
+
+    /// Fails if there is none of that name.
+    pub fn named_manifest(&self, name: &str) -> Result<&Manifest, Error> {
+        self.manifest
+            .get(name)
+            .ok_or_else(|| expected("the name of one of the workload's manifests", name))
+    }
+
+    /// Decides on a command that a client asks to run under `manifest`.
+    pub fn decide_command(
+        &self,
+        arguments: &[String],
+        environment: &BTreeMap<String, String>,
+        manifest: Option<&str>,
+    ) -> Result<CommandRuling, Error> {
+        require(
+            manifest.is_none_or(|name| self.manifest.contains_key(name)),
+            "the workload has no manifest of that name",
+        )?;
+        self.commands.decide(arguments, !environment.is_empty(), manifest)
+    }
+
+    /// The audiences of the JWT SVIDs that only the attester gets.
+    pub fn reserved_audiences(&self) -> impl Iterator<Item = &str> {
+        self.egress
+            .rules()
+            .iter()
+            .filter_map(|rule| Some(rule.token_exchange.as_ref()?.svid_audience.as_str()))
+    }
+
+    /// Fails unless a sandbox of the domain `own` that holds `labels` may still talk to `peer`.
+    pub fn clear_peer(
+        &self,
+        peer: &SpiffeId,
+        own: &TrustDomain,
+        labels: &Labels,
+    ) -> Result<(), Error> {
+        let clears = |it: &PeerClearance| {
+            it.workload == peer.workload
+                && *it.domain.as_ref().unwrap_or(own) == peer.domain
+                && labels.is_subset(&it.cleared_for)
+        };
+        (labels.is_empty() || self.peer.iter().any(clears)).then_some(()).ok_or_else(|| {
+            uncleared(format_args!("a [[peer]] table for {}", peer.workload), labels)
+        })
+    }
+}
+
+/// An `https` URL.
+#[derive(Debug, Clone, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub struct Url {
+    /// Its server.
+    pub destination: Destination,
+    /// With its query.
+    pub path: String,
+}
+
+impl FromStr for Url {
+    type Err = Error;
+
+    fn from_str(text: &str) -> Result<Self, Error> {
+        let (Protocol::Https, rest) = Protocol::split(text)? else {
+            return Err(expected("an https URL", text));
+        };
+        let (authority, path) = rest.split_once('/').unwrap_or((rest, ""));
+        if !path.bytes().all(|byte| byte.is_ascii_graphic() && byte != b'#') {
+            return Err(expected("an https URL in ASCII", text));
+        }
+        Ok(Self { destination: authority.parse()?, path: format!("/{path}") })
+    }
+}
+
+impl fmt::Display for Url {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "https://{}{}", self.destination.authority(Protocol::Https), self.path)
+    }
+}
+
+/// A certificate in DER, written as base 64.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Certificate(pub Vec<u8>);
+
+impl FromStr for Certificate {
+    type Err = base64::DecodeError;
+
+    fn from_str(text: &str) -> Result<Self, Self::Err> {
+        BASE64_STANDARD.decode(text).map(Self)
+    }
+}
+
+impl fmt::Display for Certificate {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&BASE64_STANDARD.encode(&self.0))
+    }
+}
+
+serde_as_text!(Url);
+serde_as_text!(Certificate);

@@ -1,0 +1,75 @@
+//! What a guest asks its verifier to decide on.
+
+use std::collections::BTreeMap;
+
+use sealroom_formats::Sha256Digest;
+use serde::{Deserialize, Serialize};
+
+use crate::{Destination, Protocol};
+
+/// An approval holds for an equal one. It may hold patient data, so no log does.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(tag = "kind", rename_all = "lowercase", deny_unknown_fields)]
+#[allow(missing_docs, reason = "the fields bear the names that a webhook sees")]
+pub enum Subject {
+    Request {
+        protocol: Protocol,
+        destination: Destination,
+        method: String,
+        /// With its query.
+        path: String,
+        /// Set if a person or a webhook decides.
+        details: Option<Details>,
+    },
+    Tunnel {
+        destination: Destination,
+    },
+    Command {
+        arguments: Vec<String>,
+        environment: BTreeMap<String, String>,
+        directory: String,
+        manifest: Option<String>,
+    },
+}
+
+/// The rest of a request, with any surrogate still in it.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Details {
+    /// In order of name.
+    pub headers: Vec<(String, String)>,
+    /// The size of the whole body.
+    pub body_bytes: u64,
+    /// Of the whole body.
+    pub body_sha256: Sha256Digest,
+    /// The start of the body, as text.
+    pub body: String,
+}
+
+impl Subject {
+    /// `None` for a command.
+    pub fn destination(&self) -> Option<&Destination> {
+        match self {
+            Self::Request { destination, .. } | Self::Tunnel { destination } => Some(destination),
+            Self::Command { .. } => None,
+        }
+    }
+
+    /// The line to which the audit log commits: `METHOD URL`, or a command's arguments as JSON.
+    pub fn line(&self) -> String {
+        match self {
+            Self::Request { protocol, destination, method, path, .. } => {
+                format!("{method} {protocol}://{destination}{path}")
+            }
+            Self::Tunnel { destination } => format!("tcp://{destination}"),
+            Self::Command { arguments, .. } => {
+                serde_json::Value::from(arguments.as_slice()).to_string()
+            }
+        }
+    }
+
+    /// The SHA-256 of `salt` and then `line`.
+    pub fn commitment(salt: &[u8; 32], line: &str) -> Sha256Digest {
+        Sha256Digest::of(&[salt, line.as_bytes()].concat())
+    }
+}

@@ -1,0 +1,234 @@
+//! What the rules decide.
+#![allow(clippy::unwrap_used, reason = "a failure here is a failed test")]
+
+use proptest::prelude::*;
+use sealroom_rules::{
+    Action, Brokering, Destination, EgressRule, Labels, PathPattern, Protocol, RequestPath, Rules,
+    SecretTerms,
+};
+
+const RULES: &str = r#"version = 1
+webhook = "https://hook.example/decide"
+egress = [
+  { host = "API.example.com.", methods = ["get"], paths = ["/v1/*", "/health"], cleared_for = ["PHI"] },
+  { host = "api.example.com", paths = ["/v1/admin/*"], action = "deny" },
+  { host = "api.example.com", paths = ["/v1/pay"], action = "ask" },
+  { host = "*.files.example" },
+  { host = "secret.files.example", action = "deny" },
+  { host = "db.example", port = 5432, protocol = "tcp" },
+  { host = "both.example", port = 443, protocol = "tcp" },
+  { host = "both.example" },
+]
+manifest.narrow = { read = ["in"] }
+peer = [{ workload = "lab", cleared_for = ["phi"] }]
+[commands]
+default = "ask"
+rule = [
+  { starts_with = ["git"] },
+  { starts_with = ["git", "push"], action = "deny" },
+  { starts_with = ["tool"], manifest = "narrow", redact = true },
+]"#;
+
+fn rules() -> Rules {
+    Rules::from_toml(RULES.as_bytes()).unwrap()
+}
+
+fn decide(method: &str, url: &str, labels: &[&str]) -> Result<Action, String> {
+    let (authority, path) = url.split_at(url.find('/').unwrap());
+    let labels: Labels = labels.iter().map(|label| label.parse().unwrap()).collect();
+    let decide = || {
+        Ok::<_, sealroom_rules::Error>(
+            rules()
+                .egress
+                .decide(
+                    Protocol::Https,
+                    &authority.parse()?,
+                    Some((method, &path.parse()?)),
+                    &labels,
+                )?
+                .action,
+        )
+    };
+    decide().map_err(|error| error.to_string())
+}
+
+#[test]
+fn names_match_by_whole_labels_and_paths_by_whole_segments() {
+    for url in [
+        "api.example.com/v1",
+        "Api.Example.COM.:443/%761/a%2Fb?x=../..",
+        "api.example.com/health",
+        "a.b.files.example/",
+    ] {
+        assert_eq!(decide("GET", url, &[]), Ok(Action::Allow), "{url}");
+    }
+    assert_eq!(decide("GET", "api.example.com/v1/PAY/", &[]), Ok(Action::Ask));
+    for (urls, cause) in [
+        (
+            "api.example.com.evil.test/v1 xapi.example.com/v1 x.api.example.com/v1 files.example/ evilfiles.example/ api.example.com:444/v1 db.example:5432/",
+            "ask the workload's owner for --allow-egress",
+        ),
+        (
+            "аpi.example.com/v1 api.example.com@evil.test/ 2130706433/ 0x7f.1/ 127.1/ a..files.example/ *.files.example/",
+            "expected a host",
+        ),
+        (
+            "api.example.com/v1x api.example.com/V1/a api.example.com/health/x api.example.com//v1 api.example.com/v1%2fa",
+            "this method and path",
+        ),
+        (
+            "secret.files.example/ api.example.com/v1/admin api.example.com/v1//Admin/x api.example.com/v1/admin%2fx api.example.com/v1/%2561dmin api.example.com/v1/admin;a/x",
+            "denies",
+        ),
+        (
+            "api.example.com/v1/../x api.example.com/v1/%2e%2E/x api.example.com/v1/%252e%252e/x api.example.com/v1/..%2fx api.example.com/v1/..;/x api.example.com/v1/a%5c..%5c../x api.example.com/v1/./admin",
+            "segment",
+        ),
+        ("api.example.com/v1/%00 api.example.com/v1/%c0%ae%c0%ae/x", "control character"),
+        ("api.example.com/v1/%u002e api.example.com/v1/%", "two hex digits"),
+        ("api.example.com/v1/%252525252e", "too many times"),
+    ] {
+        for url in urls.split(' ') {
+            assert!(
+                decide("GET", url, &[]).is_err_and(|error| error.contains(cause)),
+                "{url}: {:?}",
+                decide("GET", url, &[])
+            );
+        }
+    }
+    assert!(
+        ["POST", "get"].iter().all(|method| decide(method, "api.example.com/v1", &[]).is_err())
+    );
+    let tunnel = |to: &str| {
+        rules().egress.decide(Protocol::Tcp, &to.parse().unwrap(), None, &Labels::new()).is_ok()
+    };
+    assert_eq!(
+        ["db.example:5432", "both.example:443", "a.files.example:443"].map(tunnel),
+        [true, false, false]
+    );
+}
+
+#[test]
+fn labels_leave_only_what_is_cleared_for_all_of_them() {
+    assert!(decide("GET", "api.example.com/v1", &["phi"]).is_ok());
+    for (url, labels) in
+        [("api.example.com/v1", &["phi", "card"][..]), ("a.files.example/", &["phi"])]
+    {
+        assert!(decide("GET", url, labels).unwrap_err().contains("cleared_for"));
+    }
+    let cleared = |(domain, workload, label): (&str, &str, &str)| {
+        let peer = sealroom_identity::SpiffeId {
+            domain: domain.parse().unwrap(),
+            workload: workload.parse().unwrap(),
+            sandbox: "0".repeat(32).parse().unwrap(),
+        };
+        rules()
+            .clear_peer(&peer, &"own.test".parse().unwrap(), &[label.parse().unwrap()].into())
+            .is_ok()
+    };
+    assert_eq!(
+        [
+            ("own.test", "lab", "phi"),
+            ("own.test", "lab", "card"),
+            ("own.test", "web", "phi"),
+            ("other.test", "lab", "phi")
+        ]
+        .map(cleared),
+        [true, false, false, false]
+    );
+}
+
+#[test]
+fn a_command_is_granted_exactly_and_restricted_in_any_folder() {
+    let decide = |line: &str, variables, manifest| {
+        rules()
+            .commands
+            .decide(&line.split(' ').map(str::to_owned).collect::<Vec<_>>(), variables, manifest)
+            .ok()
+    };
+    let actions = ["git status", "./git status", "git push x", "/usr/bin/git push", "ls"]
+        .map(|line| decide(line, false, None).map(|it| it.action));
+    assert_eq!(actions, [Some(Action::Allow), Some(Action::Ask), None, None, Some(Action::Ask)]);
+    assert_eq!(decide("git status", true, None).unwrap().action, Action::Ask);
+    assert!(
+        decide("/bin/tool", false, None)
+            .is_some_and(|it| it.redact && it.manifest.unwrap() == "narrow")
+    );
+    assert_eq!(decide("tool", false, Some("wider")), None);
+}
+
+#[test]
+fn mistakes_are_named_and_a_saved_file_reads_the_same() {
+    assert_eq!(
+        Rules::from_toml(format!("\u{feff}{}", RULES.replace('\n', "\r\n\r\n")).as_bytes())
+            .unwrap(),
+        rules()
+    );
+    assert_eq!(Rules::from_json(&rules().to_json()).unwrap(), rules());
+    for (sound, faulty, cause) in [
+        ("version = 1", "version = 2", "expected version 1"),
+        ("webhook = \"https", "webhook = \"http", "an https URL"),
+        ("webhook =", "#", "`webhook` is not set"),
+        ("webhook =", "ask_timeout_seconds = 0\nwebhook =", "from 1 to 3600"),
+        ("port = 5432,", "", "needs a port"),
+        ("port = 5432,", "port = 1, paths = ['/'],", "no methods or paths"),
+        (
+            "port = 5432,",
+            "port = 1, token_exchange = { endpoint = 'a.test', svid_audience = 'a' },",
+            "only over https",
+        ),
+        ("/v1/*", "/v1*", "such as /v1/models"),
+        ("\"get\"", "'g et'", "a method"),
+        ("*.files.example", "*", "a host's name"),
+        ("[\"in\"]", "['//run/secrets']", "neither / nor in /run"),
+        ("[\"in\"]", "['/']", "neither / nor in /run"),
+        ("[\"in\"]", "['../run']", "without '..'"),
+        ("manifest.narrow", "manifest.other", "one of the workload's manifests"),
+        ("[\"git\"]", "[]", "needs a program"),
+        ("methods", "method", "unknown field"),
+        (
+            "\"tool\"",
+            &format!("'{}'", "x".repeat(sealroom_rules::MAX_BYTES)),
+            "at most 524288 bytes",
+        ),
+    ] {
+        let error =
+            Rules::from_toml(RULES.replacen(sound, faulty, 1).as_bytes()).unwrap_err().to_string();
+        assert!(error.contains(cause), "{cause}: {error}");
+    }
+    let brokers = |(to, header): (&str, &str)| {
+        let mut terms = SecretTerms::default();
+        terms.brokering = Some(Brokering::new([to.parse().unwrap()], Some(header)));
+        terms.check(&rules().egress).is_ok()
+    };
+    assert_eq!(
+        [
+            ("both.example", "X-Key"),
+            ("db.example:5432", "x-key"),
+            ("both.example", "Host"),
+            ("both.example", "a b")
+        ]
+        .map(brokers),
+        [true, false, false, false]
+    );
+}
+
+proptest! {
+    #[test]
+    fn what_parses_prints_as_itself(text in r"(tcp://|http://)?(\*\.|\[::)?[a1A.\]]{0,5}(:[0-9+]{0,3})?(/[a/%2e5*;é]{0,8})?") {
+        if let Ok(rule) = text.parse::<EgressRule>() {
+            prop_assert_eq!(rule.to_string().parse::<EgressRule>().unwrap(), rule);
+        }
+        if let Ok(destination) = text.parse::<Destination>() {
+            prop_assert_eq!(destination.to_string().parse::<Destination>().unwrap(), destination);
+        }
+    }
+
+    #[test]
+    fn no_accepted_path_decodes_to_one_that_climbs(path in r"(/|\.|%2e|%2f|%25|2e|a|é|%){0,9}") {
+        let decoded = path.replace("%25", "%").replace("%2e", ".").replace("%2f", "/");
+        let path = format!("/{path}");
+        prop_assert_eq!(path.parse::<RequestPath>().is_ok() && path.is_ascii(), path.parse::<PathPattern>().is_ok());
+        prop_assert!(path.parse::<RequestPath>().is_err() || decoded.split('/').all(|segment| segment != ".."));
+    }
+}

@@ -1,0 +1,98 @@
+//! Requests and commands that wait for an administrator.
+
+use std::time::Duration;
+
+use sealroom_formats::Timestamp;
+use sealroom_identity::{SandboxId, WorkloadName};
+use sealroom_proto::v1;
+use sealroom_proto::v1::answer_approval_request::Answer as Message;
+use sealroom_rules::Subject;
+
+use crate::client::whole_seconds;
+use crate::link::call;
+use crate::records::{garbled, parse, time};
+use crate::{Client, Error, Party};
+
+/// One exact request or command of one sandbox.
+#[derive(Debug, Clone, serde::Serialize)]
+#[non_exhaustive]
+pub struct Approval {
+    /// Its ID.
+    pub id: String,
+    /// Who asks.
+    pub sandbox: SandboxId,
+    /// That sandbox's workload.
+    pub workload: WorkloadName,
+    /// What it asks for. The workload wrote it.
+    pub subject: Subject,
+    /// `pending`, `once`, `standing` or `denied`.
+    pub state: String,
+    /// When it first asked.
+    pub asked_at: Timestamp,
+    /// When the question or its answer lapses, unless the sandbox ends first.
+    pub expires_at: Timestamp,
+}
+
+/// What an administrator says to an [`Approval`].
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Answer {
+    /// No. It also withdraws a grant.
+    Deny,
+    /// One time.
+    Once,
+    /// Any number of times, while the sandbox lives.
+    ForSandbox,
+    /// Any number of times, for this long by the verifier's clock.
+    For(Duration),
+}
+
+impl Approval {
+    fn parse(it: v1::Approval) -> Result<Self, Error> {
+        Ok(Self {
+            sandbox: parse(it.sandbox_id)?,
+            workload: parse(it.workload)?,
+            subject: serde_json::from_str(&it.subject).map_err(garbled)?,
+            asked_at: time(it.asked_at)?,
+            expires_at: time(it.expires_at)?,
+            id: it.id,
+            state: it.state,
+        })
+    }
+}
+
+impl Client {
+    /// What waits for an answer, and the answers that stand, oldest first.
+    pub async fn approvals(&self) -> Result<Vec<Approval>, Error> {
+        let mut all = Vec::<Approval>::new();
+        loop {
+            let request = v1::ListApprovalsRequest {
+                after: all.last().map(|it| it.id.clone()).unwrap_or_default(),
+            };
+            let page = call(Party::Verifier, self.verifier().await?.list_approvals(request))
+                .await?
+                .approvals;
+            if page.is_empty() {
+                all.sort_by_key(|it| it.asked_at);
+                return Ok(all);
+            }
+            for approval in page {
+                all.push(Approval::parse(approval)?);
+            }
+        }
+    }
+
+    /// Answers one, in place of any earlier answer.
+    pub async fn answer(&self, id: &str, answer: Answer) -> Result<Approval, Error> {
+        let answer = match answer {
+            Answer::Deny => Message::Deny(true),
+            Answer::Once => Message::Once(true),
+            Answer::ForSandbox => Message::ForSandbox(true),
+            Answer::For(time) => Message::ForSeconds(whole_seconds(time)),
+        };
+        let request = v1::AnswerApprovalRequest { id: id.to_owned(), answer: Some(answer) };
+        Approval::parse(
+            call(Party::Verifier, self.verifier().await?.answer_approval(request)).await?,
+        )
+    }
+}

@@ -1,0 +1,132 @@
+//! The egress proxy outside a guest. Its host dials one loopback port whatever is asked for, and its
+//! verifier consents to all but `/refused`.
+
+use std::io;
+use std::process::Command;
+use std::sync::atomic::{AtomicU16, Ordering};
+use std::sync::{Arc, Mutex};
+
+use sealroom_egress::{Authority, Consent, Io, Origin, Outside, Policy, Proxy, Question};
+use sealroom_proto::SecretValue;
+use sealroom_rules::{Certificate, Destination, Rules};
+use tokio::net::TcpStream;
+use tokio::sync::watch;
+
+use crate::Upstream;
+
+/// It serves until the test's process ends.
+pub struct NativeProxy {
+    /// On 127.0.0.1.
+    pub port: u16,
+    /// What it follows.
+    pub policy: watch::Sender<Arc<Policy>>,
+    /// The port that its host dials.
+    pub dials: Arc<AtomicU16>,
+    /// What its verifier was asked.
+    pub questions: Arc<Mutex<Vec<Question>>>,
+    root: tempfile::NamedTempFile,
+}
+
+struct World(Arc<AtomicU16>, Arc<Mutex<Vec<Question>>>);
+
+#[async_trait::async_trait]
+impl Outside for World {
+    async fn dial(&self, _: &Destination) -> io::Result<Box<dyn Io>> {
+        let socket = TcpStream::connect(("127.0.0.1", self.0.load(Ordering::Relaxed))).await?;
+        socket.set_nodelay(true).map(|()| Box::new(socket) as _)
+    }
+
+    async fn dial_workload(&self, _: u16) -> io::Result<Box<dyn Io>> {
+        Err(io::ErrorKind::ConnectionRefused.into())
+    }
+
+    async fn consult(&self, question: Question) -> Result<Consent, String> {
+        self.1.lock().unwrap().push(question.clone());
+        let secrets = question
+            .secrets
+            .iter()
+            .map(|name| (name.to_string(), SecretValue::new(format!("real-{name}\n").into())))
+            .collect();
+        let consent = Consent {
+            secrets,
+            svid: question.wants_svid.then(|| SecretValue::new(b"an.svid".into())),
+        };
+        (!question.subject.line().contains("/refused"))
+            .then_some(consent)
+            .ok_or("the verifier says no".to_owned())
+    }
+
+    fn public_roots(&self) -> &[u8] {
+        b""
+    }
+}
+
+impl NativeProxy {
+    /// Under `rules` in TOML, with the CAs of `upstreams`. It dials the first.
+    pub fn start(rules: &str, upstreams: &[&Upstream]) -> Self {
+        let mut rules = Rules::from_toml(format!("version = 1\n{rules}").as_bytes()).unwrap();
+        rules.upstream_ca = upstreams.iter().map(|it| Certificate(it.root.clone())).collect();
+        let policy =
+            watch::Sender::new(Arc::new(Policy { rules: Arc::new(rules), ..Policy::default() }));
+        let (listener, authority, root) = (
+            std::net::TcpListener::bind("127.0.0.1:0").unwrap(),
+            Authority::generate().unwrap(),
+            tempfile::NamedTempFile::new().unwrap(),
+        );
+        std::fs::write(&root, pem::encode(&pem::Pem::new("CERTIFICATE", authority.certificate())))
+            .unwrap();
+        let native = Self {
+            port: listener.local_addr().unwrap().port(),
+            policy,
+            dials: Arc::new(upstreams[0].port.into()),
+            questions: Arc::default(),
+            root,
+        };
+        let proxy = Proxy::new(
+            native.policy.subscribe(),
+            World(Arc::clone(&native.dials), Arc::clone(&native.questions)),
+            authority,
+        );
+        serve_in_background(listener, move |socket| {
+            Arc::clone(&proxy).serve(socket, Origin::default())
+        });
+        native
+    }
+
+    /// curl, set up to use it for every host.
+    pub fn curl(&self) -> Command {
+        let mut curl = Command::new("curl");
+        curl.args([
+            "-q",
+            "-sS",
+            "--noproxy",
+            "",
+            "--proxy",
+            &format!("http://127.0.0.1:{}", self.port),
+            "--cacert",
+        ])
+        .arg(self.root.path());
+        curl
+    }
+}
+
+/// On one thread, as in a guest.
+pub(crate) fn serve_in_background<F>(
+    listener: std::net::TcpListener,
+    serve: impl Fn(TcpStream) -> F + Send + 'static,
+) where
+    F: Future<Output: Send> + Send + 'static,
+{
+    listener.set_nonblocking(true).unwrap();
+    std::thread::spawn(move || {
+        tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap().block_on(
+            async {
+                let listener = tokio::net::TcpListener::from_std(listener).unwrap();
+                while let Ok((socket, _)) = listener.accept().await {
+                    drop(socket.set_nodelay(true));
+                    tokio::spawn(serve(socket));
+                }
+            },
+        );
+    });
+}

@@ -1,0 +1,194 @@
+//! A web server on loopback that plays each upstream, and remembers what it was sent.
+
+use std::convert::Infallible;
+use std::path::PathBuf;
+use std::sync::{Arc, Mutex};
+
+use bytes::Bytes;
+use http::{HeaderMap, Request, Response};
+use http_body_util::combinators::BoxBody;
+use http_body_util::{BodyExt, Full, StreamBody};
+use hyper::body::{Frame, Incoming};
+use hyper_util::rt::{TokioExecutor, TokioIo};
+use sealroom_egress::{Authority, Io};
+use serde_json::{Value, json};
+use tokio::sync::{Notify, mpsc};
+use tokio_stream::StreamExt;
+use tokio_stream::wrappers::ReceiverStream;
+
+type Body = BoxBody<Bytes, Infallible>;
+
+/// One request.
+#[derive(Debug, Clone)]
+pub struct Seen {
+    /// `METHOD PATH VERSION`.
+    pub line: String,
+    /// As they came.
+    pub headers: HeaderMap,
+    /// As text.
+    pub body: String,
+}
+
+/// It serves until the test's process ends.
+#[derive(Clone)]
+pub struct Upstream {
+    /// On 127.0.0.1.
+    pub port: u16,
+    /// Its CA, in DER.
+    pub root: Vec<u8>,
+    shared: Arc<Shared>,
+}
+
+struct Shared {
+    seen: Mutex<Vec<Seen>>,
+    next_event: Notify,
+    files: tempfile::TempDir,
+}
+
+impl Upstream {
+    /// With a certificate for `name`, or else without TLS.
+    pub fn start(name: Option<&str>) -> Self {
+        let (listener, authority) =
+            (std::net::TcpListener::bind("127.0.0.1:0").unwrap(), Authority::generate().unwrap());
+        let acceptor = name.map(|name| {
+            tokio_rustls::TlsAcceptor::from(authority.server(&name.parse().unwrap()).unwrap())
+        });
+        let shared = Arc::new(Shared {
+            seen: Mutex::default(),
+            next_event: Notify::new(),
+            files: tempfile::tempdir().unwrap(),
+        });
+        let upstream = Self {
+            port: listener.local_addr().unwrap().port(),
+            root: authority.certificate().to_vec(),
+            shared: Arc::clone(&shared),
+        };
+        // It holds the files weakly, so that they go with the test.
+        let shared = Arc::downgrade(&shared);
+        crate::proxy::serve_in_background(listener, move |socket| {
+            let (acceptor, shared) = (acceptor.clone(), shared.upgrade());
+            async move {
+                let (shared, stream): (_, Box<dyn Io>) = (
+                    shared?,
+                    match acceptor {
+                        Some(acceptor) => Box::new(acceptor.accept(socket).await.ok()?),
+                        None => Box::new(socket),
+                    },
+                );
+                let service =
+                    hyper::service::service_fn(move |request| Arc::clone(&shared).answer(request));
+                hyper_util::server::conn::auto::Builder::new(TokioExecutor::new())
+                    .serve_connection_with_upgrades(TokioIo::new(stream), service)
+                    .await
+                    .ok()
+            }
+        });
+        upstream
+    }
+
+    /// What it has been sent since the last call.
+    pub fn take_seen(&self) -> Vec<Seen> {
+        std::mem::take(&mut self.shared.seen.lock().unwrap())
+    }
+
+    /// The folder that it serves at `/files`.
+    pub fn files(&self) -> PathBuf {
+        self.shared.files.path().to_owned()
+    }
+
+    /// A file of its CA in PEM.
+    pub fn root_file(&self) -> String {
+        let path = self.files().join("ca.pem");
+        std::fs::write(&path, pem::encode(&pem::Pem::new("CERTIFICATE", &self.root[..]))).unwrap();
+        path.into_os_string().into_string().unwrap()
+    }
+
+    /// A stream of events pauses after its first word until this is called.
+    pub fn send_next_event(&self) {
+        self.shared.next_event.notify_one();
+    }
+}
+
+fn whole(bytes: impl Into<Bytes>) -> Body {
+    Full::new(bytes.into()).boxed()
+}
+
+impl Shared {
+    async fn answer(
+        self: Arc<Self>,
+        mut request: Request<Incoming>,
+    ) -> Result<Response<Body>, http::Error> {
+        let (upgrade, (head, body)) = (hyper::upgrade::on(&mut request), request.into_parts());
+        let body = String::from_utf8_lossy(
+            &body.collect().await.map(|it| it.to_bytes()).unwrap_or_default(),
+        )
+        .into_owned();
+        let line =
+            format!("{} {} {:?}", head.method, head.uri.path_and_query().unwrap(), head.version);
+        self.seen.lock().unwrap().push(Seen {
+            line,
+            headers: head.headers.clone(),
+            body: body.clone(),
+        });
+        let (answer, query) = (Response::builder(), head.uri.query().unwrap_or_default());
+        match head.uri.path() {
+            "/echo" => answer.header("x-echo", format!("{:?}", head.headers)).body(whole(format!("{:?}", head.headers))),
+            "/redirect" => answer.status(307).header("location", query).body(whole("")),
+            "/zeros" => {
+                let block = Bytes::from(vec![0; 1 << 20]);
+                answer.body(BodyExt::boxed(StreamBody::new(tokio_stream::iter(std::iter::repeat_n(block, query.parse().unwrap())).map(|it| Ok(Frame::data(it))))))
+            }
+            "/token" => answer.body(whole(json!({ "access_token": "exchanged-token", "token_type": "Bearer", "expires_in": 600 }).to_string())),
+            "/hook" => answer.body(whole(hook(&body.parse().unwrap()))),
+            "/socket" => {
+                tokio::spawn(async move {
+                    let (mut from, mut to) = tokio::io::split(TokioIo::new(upgrade.await.ok()?));
+                    tokio::io::copy(&mut from, &mut to).await.ok()
+                });
+                answer.status(101).header("connection", "upgrade").header("upgrade", "websocket").body(whole(""))
+            }
+            path @ ("/v1/chat/completions" | "/v1/messages") => answer.header("content-type", "text/event-stream").body(self.events(path == "/v1/messages")),
+            path => match path.strip_prefix("/files/").map(|name| std::fs::read(self.files.path().join(name))) {
+                Some(Ok(bytes)) => answer.body(whole(bytes)),
+                Some(Err(_)) => answer.status(404).body(whole("")),
+                None => answer.body(whole("served")),
+            },
+        }
+    }
+
+    /// The words `first` and `second`, as either maker's API streams them.
+    fn events(self: Arc<Self>, is_anthropic: bool) -> Body {
+        let (sender, events) = mpsc::channel(1);
+        let word = move |text: &str| match is_anthropic {
+            true => format!(
+                "event: content_block_delta\ndata: {}\n\n",
+                json!({ "type": "content_block_delta", "index": 0, "delta": { "type": "text_delta", "text": text } })
+            ),
+            false => format!(
+                "data: {}\n\n",
+                json!({ "object": "chat.completion.chunk", "choices": [{ "index": 0, "delta": { "content": text } }] })
+            ),
+        };
+        tokio::spawn(async move {
+            sender.send(word("first")).await?;
+            self.next_event.notified().await;
+            sender.send(word("second")).await
+        });
+        BodyExt::boxed(StreamBody::new(
+            ReceiverStream::new(events).map(|event| Ok(Frame::data(event.into()))),
+        ))
+    }
+}
+
+/// It allows what says `please`, mumbles at `mumble`, and redacts digits.
+fn hook(message: &Value) -> String {
+    let (subject, redacted) = (message["subject"].to_string(), |name: &str| {
+        message[name].as_str().unwrap().replace(|it: char| it.is_ascii_digit(), "#")
+    });
+    match message["event"].as_str() {
+        _ if subject.contains("mumble") => json!({}),
+        Some("redact") => json!({ "stdout": redacted("stdout"), "stderr": redacted("stderr") }),
+        _ => json!({ "decision": if subject.contains("please") { "allow" } else { "deny" } }),
+    }
+    .to_string()
+}

@@ -1,0 +1,306 @@
+//! The egress proxy, run natively against loopback servers.
+#![allow(clippy::unwrap_used, reason = "a failure here is a failed test")]
+
+use std::io::{BufRead, BufReader, Write};
+use std::net::TcpStream;
+use std::sync::Arc;
+use std::sync::atomic::Ordering;
+
+use base64::prelude::{BASE64_STANDARD, Engine};
+use sealroom_rules::{Brokering, Subject};
+use sealroom_tests::{NativeProxy, Run, Upstream};
+
+const RULES: &str = r#"egress = [
+  { host = "api.test", paths = ["/v1/*", "/echo", "/redirect", "/refused"] },
+  { host = "api.test", paths = ["/v1/pay"], action = "ask" },
+  { host = "api.test", port = 8443 },
+  { host = "api.test", port = 9443, token_exchange = { endpoint = "https://api.test/token", svid_audience = "sts", scope = "a b" } },
+  { host = "other.test" },
+  { host = "plain.test", protocol = "http", paths = ["/v1/*", "/socket"] },
+]"#;
+
+fn curl(proxy: &NativeProxy, arguments: &[&str]) -> String {
+    Run::start(proxy.curl().args(arguments), b"").finish().ok()
+}
+
+/// With the surrogate of the secret `key`, which is brokered for `api.test`.
+fn scene() -> (NativeProxy, Upstream, String) {
+    let (upstream, mut surrogate) = (Upstream::start(Some("api.test")), String::new());
+    let proxy = NativeProxy::start(RULES, &[&upstream]);
+    let brokering = Brokering::new(["api.test".parse().unwrap()], None);
+    proxy.policy.send_modify(|policy| {
+        surrogate =
+            Arc::make_mut(policy).broker("key".parse().unwrap(), brokering).unwrap().to_owned()
+    });
+    (proxy, upstream, surrogate)
+}
+
+#[test]
+fn the_real_value_goes_only_into_its_header_at_its_destination() {
+    let (proxy, upstream, surrogate) = scene();
+    let (bearer, other) =
+        (format!("Authorization: Bearer {surrogate}"), format!("X-Other: {surrogate}"));
+    let credentials = || {
+        upstream
+            .take_seen()
+            .iter()
+            .map(|it| it.headers["authorization"].to_str().unwrap().to_owned())
+            .collect::<Vec<_>>()
+    };
+    for version in ["--http1.1", "--http2"] {
+        let echo = curl(
+            &proxy,
+            &[
+                version,
+                "-i",
+                "--compressed",
+                "-H",
+                &bearer,
+                "-H",
+                &other,
+                "-d",
+                &surrogate,
+                &format!("https://api.test/echo?{surrogate}"),
+            ],
+        );
+        assert!(
+            echo.matches("Bearer ********").count() == 2
+                && !echo.contains("real-key")
+                && echo.contains("identity"),
+            "{echo}"
+        );
+        let [seen] = upstream.take_seen().try_into().unwrap();
+        assert_eq!(
+            (&seen.headers["authorization"], format!("{seen:?}").matches(&surrogate).count()),
+            (&"Bearer real-key".parse().unwrap(), 3)
+        );
+        assert_eq!(seen.line.ends_with("HTTP/2.0"), version == "--http2");
+    }
+    let pair = BASE64_STANDARD.encode("user:real-key");
+    assert!(
+        !curl(&proxy, &["-u", &format!("user:{surrogate}"), "https://api.test/echo"])
+            .contains(&pair)
+    );
+    assert_eq!(credentials(), [format!("Basic {pair}")]);
+
+    // The client follows the redirect to another port, with its header.
+    curl(
+        &proxy,
+        &["--location-trusted", "-H", &bearer, "https://api.test/redirect?https://api.test:8443/"],
+    );
+    assert_eq!(credentials(), ["Bearer real-key".to_owned(), format!("Bearer {surrogate}")]);
+    assert!(
+        curl(&proxy, &["-L", "-H", &bearer, "https://api.test/redirect?https://evil.test/"])
+            .contains("--allow-egress evil.test")
+    );
+    assert_eq!(credentials().len(), 1);
+
+    assert!(
+        curl(&proxy, &["-H", &bearer, "https://api.test/refused"]).contains("the verifier says no")
+    );
+    assert!(
+        curl(&proxy, &["-X", "TRACE", "-H", &bearer, "https://api.test/echo"])
+            .contains("TRACE would echo")
+    );
+    assert_eq!(credentials(), [""; 0]);
+}
+
+#[test]
+fn a_host_that_dials_the_wrong_server_gets_nothing() {
+    let (proxy, right, surrogate) = scene();
+    let (other_name, other_ca, plain) = (
+        Upstream::start(Some("evil.test")),
+        Upstream::start(Some("api.test")),
+        Upstream::start(None),
+    );
+    proxy.policy.send_modify(|policy| {
+        Arc::make_mut(&mut Arc::make_mut(policy).rules)
+            .upstream_ca
+            .push(sealroom_rules::Certificate(other_name.root.clone()))
+    });
+    for (wrong, cause) in [
+        (&other_name, "not valid for name"),
+        (&other_ca, "invalid peer certificate"),
+        (&plain, "cannot reach"),
+    ] {
+        proxy.dials.store(wrong.port, Ordering::Relaxed);
+        let answer =
+            curl(&proxy, &["-H", &format!("Authorization: {surrogate}"), "https://api.test/echo"]);
+        assert!(answer.contains(cause) && wrong.take_seen().is_empty(), "{answer}");
+    }
+    assert!(right.take_seen().is_empty());
+}
+
+#[test]
+fn look_alikes_other_hosts_and_climbing_paths_are_refused() {
+    let (proxy, upstream, _) = scene();
+    for (arguments, cause) in [
+        (&["https://api.test.evil.test/v1"][..], "--allow-egress api.test.evil.test"),
+        (&["https://xapi.test/v1"], "--allow-egress xapi.test"),
+        (&["http://api.test:443/v1"], "--allow-egress http://api.test:443"),
+        (&["https://plain.test:80/v1"], "--allow-egress plain.test:80"),
+        (&["https://api.test/admin"], "this method and path"),
+        (&["-H", "Host: other.test", "https://api.test/v1"], "expected a Host of api.test:443"),
+        (&["-H", "Host: api.test:8443", "https://api.test/v1"], "expected a Host of"),
+        (
+            &["--request-target", "https://other.test/v1", "--http1.1", "https://api.test/"],
+            "expected a Host of",
+        ),
+        (&["-H", "Host: other.test", "http://plain.test/v1"], "expected a Host of plain.test:80"),
+        (&["--path-as-is", "https://api.test/v1/../admin"], "segment"),
+        (&["--path-as-is", "https://api.test/v1/%2e%2e/admin"], "segment"),
+        (&["-H", "X-HTTP-Method-Override: DELETE", "https://api.test/v1"], "could change"),
+        (&["-H", "X_Original_URL: /admin", "https://api.test/v1"], "could change"),
+        (&["-X", "GET", "-d", "GET /admin HTTP/1.1", "https://api.test/v1"], "has no body"),
+        (
+            &[
+                "-X",
+                "CONNECT",
+                "--request-target",
+                "other.test:443",
+                "--http1.1",
+                "https://api.test/",
+            ],
+            "CONNECT works only",
+        ),
+    ] {
+        for version in ["--http2", "--http1.1"] {
+            let answer = curl(&proxy, &[&[version], arguments].concat());
+            assert!(answer.contains(cause), "{version} {arguments:?}: {answer}");
+        }
+    }
+    assert!(upstream.take_seen().is_empty());
+}
+
+#[test]
+fn no_request_rides_inside_another() {
+    let upstream = Upstream::start(None);
+    let proxy = NativeProxy::start(RULES, &[&upstream]);
+    let hidden = "GET http://plain.test/admin HTTP/1.1\r\nConnection: close\r\n\r\n";
+    let length = format!("Content-Length: {}", hidden.len() + 5);
+    for (headers, first_status) in [
+        (format!("{length}\r\nTransfer-Encoding: chunked"), "200"),
+        (format!("Transfer-Encoding: chunked\r\n{length}"), "200"),
+        (format!("Content-Length: 5\r\n{length}"), "400"),
+        (format!("{length}\r\nTransfer-Encoding : chunked"), "400"),
+        (format!("{length}\r\nTransfer_Encoding: chunked\r\nConnection: close"), "400"),
+        (format!("{length}\r\nX: y\r\n Transfer-Encoding: chunked"), "400"),
+        ("Transfer-Encoding: identity, chunked".to_owned(), "400"),
+        ("Transfer-Encoding: chunked\r\nTransfer-Encoding: chunked".to_owned(), "400"),
+        (format!("{length}\r\nConnection: content-length, close\r\nUpgrade: h2c"), "200"),
+    ] {
+        let mut socket = TcpStream::connect(("127.0.0.1", proxy.port)).unwrap();
+        socket
+            .write_all(
+                format!("POST http://plain.test/v1 HTTP/1.1\r\n{headers}\r\n\r\n0\r\n\r\n{hidden}")
+                    .as_bytes(),
+            )
+            .unwrap();
+        let answer = std::io::read_to_string(socket).unwrap();
+        assert_eq!(answer.split(' ').nth(1), Some(first_status), "{headers}: {answer}");
+        for seen in upstream.take_seen() {
+            let framings = ["content-length", "transfer-encoding", "upgrade"]
+                .iter()
+                .filter(|name| seen.headers.contains_key(**name));
+            assert!(seen.line.starts_with("POST /v1 ") && framings.count() <= 1, "{seen:?}");
+        }
+    }
+}
+
+#[test]
+fn events_and_websockets_stream_until_a_label_cuts_them() {
+    let (proxy, upstream, surrogate) = scene();
+    for version in ["--http2", "--http1.1"] {
+        let events = Run::start(
+            proxy.curl().args([
+                version,
+                "-N",
+                "-H",
+                &format!("Authorization: {surrogate}"),
+                "-d",
+                "",
+                "https://api.test/v1/messages",
+            ]),
+            b"",
+        );
+        events.await_text("first\"}}\n\n");
+        upstream.send_next_event();
+        assert!(events.finish().ok().contains("second"));
+    }
+    let events = Run::start(proxy.curl().args(["-N", "https://api.test/v1/messages"]), b"");
+    events.await_text("first");
+
+    let plain = Upstream::start(None);
+    proxy.dials.store(plain.port, Ordering::Relaxed);
+    let mut socket = TcpStream::connect(("127.0.0.1", proxy.port)).unwrap();
+    let mut lines = BufReader::new(socket.try_clone().unwrap()).lines().map_while(Result::ok);
+    socket.write_all(b"CONNECT plain.test:80 HTTP/1.1\r\n\r\n").unwrap();
+    lines.find(String::is_empty).unwrap();
+    socket.write_all(b"GET /socket HTTP/1.1\r\nHost: plain.test\r\nConnection: Upgrade\r\nUpgrade: websocket\r\n\r\n").unwrap();
+    assert!(lines.next().unwrap().contains("101") && lines.any(|line| line.is_empty()));
+    socket.write_all(b"frame\n").unwrap();
+    assert_eq!(lines.next().unwrap(), "frame");
+
+    proxy
+        .policy
+        .send_modify(|policy| Arc::make_mut(policy).update(None, ["phi".parse().unwrap()].into()));
+    drop(socket.write_all(b"record\n"));
+    assert_eq!(lines.next(), None);
+    assert_ne!(events.finish().code, Some(0));
+    assert!(curl(&proxy, &["https://api.test/v1"]).contains("cleared_for"));
+}
+
+#[test]
+fn a_request_that_needs_a_decision_is_shown_whole() {
+    let (proxy, upstream, _) = scene();
+    curl(&proxy, &["-H", "X-Note: 1", "-d", "sum=5", "https://api.test/v1/pay?to=a"]);
+    let [question] = proxy.questions.lock().unwrap().clone().try_into().unwrap();
+    assert_eq!(question.subject.line(), "POST https://api.test:443/v1/pay?to=a");
+    assert!(
+        matches!(question.subject, Subject::Request { details: Some(it), .. } if it.body == "sum=5" && it.headers.contains(&("x-note".into(), "1".into())))
+    );
+    let large = Run::start(
+        proxy.curl().args(["--data-binary", "@-", "https://api.test/v1/pay"]),
+        &vec![b'x'; (1 << 20) + 1],
+    )
+    .finish()
+    .ok();
+    assert!(large.contains("at most 1048576 bytes"), "{large}");
+    assert_eq!(
+        upstream.take_seen().iter().map(|it| it.body.as_str()).collect::<Vec<_>>(),
+        ["sum=5"]
+    );
+}
+
+#[test]
+fn an_svid_is_exchanged_once_and_the_token_stays_hidden() {
+    let (proxy, upstream, _) = scene();
+    assert!(
+        !curl(
+            &proxy,
+            &[
+                "-H",
+                "Authorization: mine",
+                "https://api.test:9443/echo",
+                "https://api.test:9443/echo"
+            ]
+        )
+        .contains("exchanged-token")
+    );
+    let [exchange, first, second] = upstream.take_seen().try_into().unwrap();
+    for part in [
+        "grant-type%3Atoken-exchange",
+        "subject_token=an.svid",
+        "resource=https%3A%2F%2Fapi.test%3A9443",
+        "scope=a+b",
+    ] {
+        assert!(exchange.body.contains(part), "{exchange:?}");
+    }
+    assert!(
+        [first, second].iter().all(|it| it.headers["authorization"] == "Bearer exchanged-token")
+    );
+    assert_eq!(
+        proxy.questions.lock().unwrap().iter().map(|it| it.wants_svid).collect::<Vec<_>>(),
+        [true, false]
+    );
+}

@@ -1,0 +1,95 @@
+//! The rules for what a sandbox is given and lets out. Paths and arguments are only committed to, so
+//! the rules on them cannot be replayed.
+
+use std::collections::BTreeMap;
+
+use sealroom_formats::{Sha256Digest, Timestamp};
+use sealroom_rules::{Action, Destination, Labels, SecretTerms};
+use serde::{Deserialize, Serialize};
+
+use super::domain::Workload;
+use super::{Fault, broken, require};
+use crate::record::{Basis, Event, Grant, SecretVersion};
+
+/// What a sandbox holds, and what administrators have granted it.
+#[derive(Default, Serialize, Deserialize)]
+pub(super) struct Consents {
+    pub(super) labels: Labels,
+    approvals: BTreeMap<String, (Sha256Digest, Grant, Timestamp)>,
+}
+
+fn terms<'a>(workload: &'a Workload, released: &SecretVersion) -> Result<&'a SecretTerms, Fault> {
+    let held =
+        workload.secrets.get(&released.secret).filter(|(version, _)| *version == released.version);
+    held.map(|(_, terms)| terms).ok_or_else(|| {
+        broken("it releases a secret that its workload did not hold in that version")
+    })
+}
+
+impl Consents {
+    pub(super) fn follow(
+        &mut self,
+        event: &Event,
+        workload: &Workload,
+        at: Timestamp,
+    ) -> Result<(), Fault> {
+        self.approvals.retain(|_, (_, grant, until)| *grant != Grant::Denied && at < *until);
+        match event {
+            Event::Labelled { labels, .. } => self.labels.extend(labels.iter().cloned()),
+            Event::Answered { approval, commitment, grant, until, .. } => {
+                self.approvals.insert(approval.clone(), (*commitment, *grant, *until));
+            }
+            Event::Admitted { released, .. } | Event::Refreshed { released, .. } => {
+                for secret in released {
+                    let terms = terms(workload, secret)?;
+                    require(
+                        terms.brokering.is_none(),
+                        "it gives a brokered secret to the workload",
+                    )?;
+                    require(
+                        terms.labels.is_subset(&self.labels),
+                        "its sandbox did not take the labels of a secret",
+                    )?;
+                }
+            }
+            Event::Permitted { destination, commitment, basis, released, .. } => {
+                for secret in released {
+                    let terms = terms(workload, secret)?;
+                    require(
+                        destination.as_ref().is_some_and(|it| terms.brokers_for(it)),
+                        "its secret is not brokered for that destination",
+                    )?;
+                }
+                destination
+                    .iter()
+                    .try_for_each(|destination| self.reaches(destination, workload))?;
+                if let Basis::Approval(id) = basis {
+                    let (_, grant, _) = self
+                        .approvals
+                        .get(id)
+                        .filter(|(approved, ..)| approved == commitment)
+                        .ok_or_else(|| broken("no approval stood for it"))?;
+                    if *grant == Grant::Once {
+                        self.approvals.remove(id);
+                    }
+                }
+                require(
+                    *basis != Basis::Webhook || workload.definition.rules.webhook.is_some(),
+                    "its workload had no webhook",
+                )?;
+            }
+            _ => {}
+        }
+        Ok(())
+    }
+
+    fn reaches(&self, destination: &Destination, workload: &Workload) -> Result<(), Fault> {
+        let mut rules = workload.definition.rules.egress.of(destination);
+        require(
+            rules.any(|rule| {
+                rule.action != Action::Deny && self.labels.is_subset(&rule.cleared_for)
+            }),
+            "no rule let its sandbox reach that destination",
+        )
+    }
+}

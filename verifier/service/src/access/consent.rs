@@ -1,0 +1,138 @@
+//! Whether a guest's request or command may go ahead. The attester has judged it too, under the
+//! rules that it last heard of.
+
+use sealroom_audit::record::{Basis, Grant};
+use sealroom_identity::SecretName;
+use sealroom_rules::{Action, Protocol, SecretTerms, Subject, TokenExchange};
+
+use super::Claimed;
+use crate::error::Error;
+use crate::store::{Approval, Commitment, Tx};
+use crate::vault::Vault;
+
+/// A request or a command that the rules, the webhook or an administrator has allowed.
+pub(crate) struct Consented<'a> {
+    guest: &'a Claimed,
+    subject: &'a Subject,
+    basis: Basis,
+    exchange: Option<&'a TokenExchange>,
+}
+
+pub(crate) enum Outcome<T> {
+    Consent(T),
+    /// With the approval's ID.
+    Pending(String),
+    Declined,
+}
+
+fn denied(error: sealroom_rules::Error) -> Error {
+    Error::Denied(error.to_string())
+}
+
+impl Claimed {
+    /// Who decides. It fails if the rules deny it.
+    pub(crate) fn ruling(
+        &self,
+        subject: &Subject,
+    ) -> Result<(Action, Option<&TokenExchange>), Error> {
+        let rules = &self.workload().definition.rules;
+        let ruling = match subject {
+            Subject::Command { arguments, environment, manifest, .. } => {
+                return Ok((
+                    rules
+                        .decide_command(arguments, environment, manifest.as_deref())
+                        .map_err(denied)?
+                        .action,
+                    None,
+                ));
+            }
+            Subject::Tunnel { destination } => {
+                rules.egress.decide(Protocol::Tcp, destination, None, &self.labels())
+            }
+            Subject::Request { protocol, destination, method, path, .. } => rules.egress.decide(
+                *protocol,
+                destination,
+                Some((method, &path.parse().map_err(denied)?)),
+                &self.labels(),
+            ),
+        };
+        let ruling = ruling.map_err(denied)?;
+        if ruling.action != Action::Allow
+            && matches!(subject, Subject::Request { details: None, .. })
+        {
+            return Err(Error::Denied(
+                "the workload's rules have changed; try again after this sandbox's next renewal"
+                    .to_owned(),
+            ));
+        }
+        Ok((ruling.action, ruling.token_exchange))
+    }
+
+    /// `hooked` is the workload's version under which the webhook allowed it, if it did.
+    pub(crate) fn authorise_subject<'a>(
+        &'a self,
+        tx: &Tx<'_>,
+        vault: &Vault,
+        subject: &'a Subject,
+        hooked: Option<u32>,
+    ) -> Result<Outcome<(Consented<'a>, Commitment)>, Error> {
+        let (action, exchange) = self.ruling(subject)?;
+        let (basis, commitment) = match action {
+            Action::Allow => (Basis::Rule, Commitment::to(subject)?),
+            Action::Webhook if hooked == Some(self.workload().version) => {
+                (Basis::Webhook, Commitment::to(subject)?)
+            }
+            Action::Ask => match tx.ask(vault, self, subject)? {
+                Approval {
+                    id, commitment, answer: Some(Grant::Once | Grant::Standing), ..
+                } => (Basis::Approval(id), commitment),
+                Approval { id, answer: None, .. } => return Ok(Outcome::Pending(id)),
+                Approval { .. } => return Ok(Outcome::Declined),
+            },
+            _ => {
+                return Err(Error::Denied(
+                    "the workload changed while its webhook was asked".to_owned(),
+                ));
+            }
+        };
+        Ok(Outcome::Consent((Consented { guest: self, subject, basis, exchange }, commitment)))
+    }
+}
+
+impl Consented<'_> {
+    pub(crate) fn guest(&self) -> &Claimed {
+        self.guest
+    }
+
+    pub(crate) fn subject(&self) -> &Subject {
+        self.subject
+    }
+
+    pub(crate) fn basis(&self) -> &Basis {
+        &self.basis
+    }
+
+    /// The audience of the one JWT SVID that it may have.
+    pub(crate) fn svid_audience(&self) -> Result<&str, Error> {
+        self.exchange
+            .map(|it| it.svid_audience.as_str())
+            .ok_or_else(|| Error::Denied("its rule has no token exchange".to_owned()))
+    }
+
+    pub(crate) fn authorise_secret(
+        &self,
+        name: &SecretName,
+        terms: &SecretTerms,
+    ) -> Result<(), Error> {
+        match self.subject {
+            Subject::Request { protocol: Protocol::Https, destination, .. }
+                if terms.brokers_for(destination) =>
+            {
+                Ok(())
+            }
+            _ => Err(Error::Denied(format!(
+                "the secret {name} is not brokered for this destination"
+            ))),
+        }
+    }
+}

@@ -1,0 +1,123 @@
+//! Deciding on a guest's requests and commands, and administrators' part in that.
+
+use std::time::Duration;
+
+use sealroom_audit::record::Grant;
+use sealroom_formats::Timestamp;
+use sealroom_identity::SecretName;
+use sealroom_proto::SecretValue;
+use sealroom_rules::{Action, Labels, Subject};
+
+use super::{Verifier, webhook};
+use crate::access::{Caller, Claimed, GuestConnection, Outcome};
+use crate::error::Error;
+use crate::store::{Approval, Tx};
+
+pub(crate) struct Question {
+    pub(crate) subject: Subject,
+    pub(crate) secrets: Vec<SecretName>,
+    pub(crate) wants_svid: bool,
+}
+
+pub(crate) struct Consent {
+    pub(crate) secrets: Vec<(SecretName, SecretValue)>,
+    pub(crate) svid: Option<SecretValue>,
+}
+
+impl Verifier {
+    /// Fails with [`Error::Denied`] if only this request is at fault. The database is not held while the webhook is asked.
+    pub(crate) fn decide(
+        &self,
+        connection: &GuestConnection,
+        Question { subject, secrets, wants_svid }: &Question,
+        now: Timestamp,
+    ) -> Result<Outcome<Consent>, Error> {
+        self.for_guest(connection, "Decide", None, now, |connection| {
+            let guest = self.store.read(now, |tx| self.claimed(tx, connection))?;
+            let is_hooked = guest.ruling(subject)?.0 == Action::Webhook;
+            let hooked = is_hooked
+                .then(|| {
+                    webhook::decide(&guest, subject, &self.anchor)
+                        .map(|()| guest.workload().version)
+                })
+                .transpose()?;
+
+            let (mut withheld, mut svid) = (Outcome::Declined, None);
+            let release = self.store.write(now, |tx| {
+                let guest = self.claimed(tx, connection)?;
+                match guest.authorise_subject(tx, &self.vault, subject, hooked)? {
+                    Outcome::Consent((consented, commitment)) => {
+                        if *wants_svid {
+                            svid = Some(self.sign_token(
+                                tx,
+                                &guest,
+                                &[consented.svid_audience()?.to_owned()],
+                            )?);
+                        }
+                        return tx.permit(&consented, secrets, &commitment).map(Some);
+                    }
+                    Outcome::Pending(id) => withheld = Outcome::Pending(id),
+                    Outcome::Declined => {}
+                }
+                Ok(None)
+            })?;
+            let Some(release) = release.transpose() else { return Ok(withheld) };
+            Ok(Outcome::Consent(Consent { secrets: self.vault.open(&release)?, svid }))
+        })
+    }
+
+    /// Returns standard output and error as the webhook has left them.
+    pub(crate) fn redact(
+        &self,
+        connection: &GuestConnection,
+        subject: &Subject,
+        output: [&[u8]; 2],
+        now: Timestamp,
+    ) -> Result<[String; 2], Error> {
+        self.for_guest(connection, "Redact", None, now, |connection| {
+            webhook::redact(
+                &self.store.read(now, |tx| self.claimed(tx, connection))?,
+                subject,
+                output,
+                &self.anchor,
+            )
+        })
+    }
+
+    pub(crate) fn take_labels(
+        &self,
+        connection: &GuestConnection,
+        labels: Labels,
+        now: Timestamp,
+    ) -> Result<(), Error> {
+        self.for_guest(connection, "TakeLabels", None, now, |connection| {
+            self.store
+                .write(now, |tx| tx.add_labels(&*self.claimed(tx, connection)?, labels))
+                .map(drop)
+        })
+    }
+
+    fn claimed(&self, tx: &Tx<'_>, connection: &GuestConnection) -> Result<Claimed, Error> {
+        connection.authorise_claimed(tx, &self.appraiser, &self.anchor)
+    }
+
+    pub(crate) fn approvals(
+        &self,
+        caller: &Caller,
+        after: &str,
+        now: Timestamp,
+    ) -> Result<Vec<Approval>, Error> {
+        self.inspect(caller, now, |tx| tx.approvals(&self.vault, after))
+    }
+
+    pub(crate) fn answer_approval(
+        &self,
+        caller: &Caller,
+        id: &str,
+        grant: Grant,
+        lasts: Option<Duration>,
+        now: Timestamp,
+    ) -> Result<Approval, Error> {
+        self.administer(caller, now, |tx, permit| tx.answer(&self.vault, permit, id, grant, lasts))
+    }
+}

@@ -1,0 +1,81 @@
+//! Asking the owner's webhook. Anything but a clear answer is a refusal.
+
+use sealroom_identity::Anchor;
+use sealroom_rules::Subject;
+use serde::Deserialize;
+use serde::de::DeserializeOwned;
+use serde_json::{Value, json};
+use tokio::sync::Semaphore;
+
+use crate::access::Claimed;
+use crate::error::Error;
+
+const VERSION: u32 = 1;
+/// Each holds a worker, and a slow webhook must not take them all.
+static CALLS: Semaphore = Semaphore::const_new(16);
+
+#[derive(Deserialize)]
+#[serde(tag = "decision", rename_all = "lowercase")]
+enum Decision {
+    Allow {},
+    Deny {},
+}
+
+#[derive(Deserialize)]
+struct Redacted {
+    stdout: String,
+    stderr: String,
+}
+
+pub(super) fn decide(guest: &Claimed, subject: &Subject, anchor: &Anchor) -> Result<(), Error> {
+    match ask(guest, anchor, json!({ "event": "decide", "subject": subject }))? {
+        Decision::Allow {} => Ok(()),
+        Decision::Deny {} => Err(Error::Denied("the owner's webhook denies it".to_owned())),
+    }
+}
+
+pub(super) fn redact(
+    guest: &Claimed,
+    subject: &Subject,
+    output: [&[u8]; 2],
+    anchor: &Anchor,
+) -> Result<[String; 2], Error> {
+    let [stdout, stderr] = output.map(String::from_utf8_lossy);
+    let Redacted { stdout, stderr } = ask(
+        guest,
+        anchor,
+        json!({ "event": "redact", "subject": subject, "stdout": stdout, "stderr": stderr }),
+    )?;
+    Ok([stdout, stderr])
+}
+
+/// The refusal is recorded and reaches the workload, so it holds nothing that the webhook said.
+fn ask<T: DeserializeOwned>(
+    guest: &Claimed,
+    anchor: &Anchor,
+    mut message: Value,
+) -> Result<T, Error> {
+    let (workload, silent) = (guest.workload(), |cause: &str| {
+        Error::Denied(format!("the owner's webhook {cause}, which means no"))
+    });
+    let rules = &workload.definition.rules;
+    let (url, _place) = (
+        rules.webhook.as_ref().ok_or_else(|| silent("is not set"))?,
+        CALLS.try_acquire().map_err(|_| silent("is busy"))?,
+    );
+    let about = json!({ "version": VERSION, "workload": workload.name, "sandbox": guest.attested().sandbox_id(), "data_labels": guest.labels(), "simulated": anchor.simulated });
+    about.as_object().into_iter().flatten().for_each(|(key, value)| message[key] = value.clone());
+
+    let roots: Vec<_> = rules
+        .upstream_ca
+        .iter()
+        .map(|it| it.0.clone())
+        .chain(sealroom_web::system_roots())
+        .collect();
+    let answer =
+        sealroom_web::post(&url.to_string(), &roots, &message.to_string()).map_err(|error| {
+            tracing::warn!(%error, "a webhook did not answer");
+            silent("did not answer")
+        })?;
+    serde_json::from_slice(&answer).map_err(|_| silent("gave an answer that cannot be read"))
+}

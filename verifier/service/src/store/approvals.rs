@@ -1,0 +1,170 @@
+//! Requests and commands that wait for an administrator, and the answers that stand.
+
+use std::time::Duration;
+
+use sealroom_audit::record::{Event, Grant};
+use sealroom_formats::Timestamp;
+use sealroom_identity::{SandboxId, WorkloadName};
+use sealroom_rules::Subject;
+
+use super::{Commitment, Tx};
+use crate::access::{Claimed, Permit};
+use crate::database::{Value, params};
+use crate::error::Error;
+use crate::vault::{Sealed, Vault};
+
+/// A question outlasts its asker's patience, so that a retry can use a late answer.
+const SHELF_LIFE: Duration = Duration::from_secs(600);
+const MAX_PER_SANDBOX: usize = 64;
+/// With the largest subjects, this many still fit one gRPC message.
+const PAGE_SIZE: usize = 8;
+const SELECT: &str = "SELECT a.id, sandbox, workload, subject, salt, answer, asked_at, expires
+    FROM approvals a JOIN sandboxes s ON sandbox = s.id WHERE expires > $1 AND ends_at > $1 AND revoked = 0";
+
+pub(crate) struct Approval {
+    pub(crate) id: String,
+    pub(crate) sandbox: SandboxId,
+    pub(crate) workload: WorkloadName,
+    pub(crate) subject: Subject,
+    pub(crate) commitment: Commitment,
+    /// `None` while it waits.
+    pub(crate) answer: Option<Grant>,
+    pub(crate) asked_at: Timestamp,
+    pub(crate) expires: Timestamp,
+}
+
+impl Tx<'_> {
+    /// Those in force. `parameter` is `$2`.
+    fn approvals_where(
+        &self,
+        vault: &Vault,
+        condition: &str,
+        parameter: Value,
+    ) -> Result<Vec<Approval>, Error> {
+        self.rows(
+            &format!("{SELECT} AND {condition}"),
+            &[self.now.unix().into(), parameter],
+            |row| {
+                let id: String = row.get("id")?;
+                let subject = vault.open_subject(&id, &Sealed(row.get("subject")?))?;
+                let salt = row
+                    .get::<Vec<u8>>("salt")?
+                    .try_into()
+                    .map_err(|_| Error::internal("a salt is damaged"))?;
+                Ok(Approval {
+                    id,
+                    sandbox: row.parsed("sandbox")?,
+                    workload: row.parsed("workload")?,
+                    commitment: Commitment::salted(&subject, salt),
+                    subject,
+                    answer: row
+                        .get::<Option<String>>("answer")?
+                        .map(|_| row.json("answer"))
+                        .transpose()?,
+                    asked_at: row.time("asked_at")?,
+                    expires: row.time("expires")?,
+                })
+            },
+        )
+    }
+
+    pub(crate) fn approvals(&self, vault: &Vault, after: &str) -> Result<Vec<Approval>, Error> {
+        self.approvals_where(
+            vault,
+            &format!("a.id > $2 ORDER BY a.id LIMIT {PAGE_SIZE}"),
+            after.into(),
+        )
+    }
+
+    /// The approval for exactly `subject`, made if there is none. An answer that holds once is used up.
+    pub(crate) fn ask(
+        &self,
+        vault: &Vault,
+        guest: &Claimed,
+        subject: &Subject,
+    ) -> Result<Approval, Error> {
+        let (sandbox, expires) = (guest.attested().sandbox_id(), self.now.plus(SHELF_LIFE));
+        let known = self.approvals_where(vault, "sandbox = $2", sandbox.to_string().into())?;
+        let is_full = known.len() >= MAX_PER_SANDBOX;
+        if let Some(approval) = known.into_iter().find(|it| it.subject == *subject) {
+            match approval.answer {
+                Some(Grant::Standing) => 0,
+                Some(_) => self.execute(
+                    "DELETE FROM approvals WHERE id = $1",
+                    params![approval.id.as_str()],
+                )?,
+                None => self.execute(
+                    "UPDATE approvals SET expires = $2 WHERE id = $1 AND expires < $3",
+                    params![
+                        approval.id.as_str(),
+                        expires.unix(),
+                        self.now.plus(SHELF_LIFE / 2).unix()
+                    ],
+                )?,
+            };
+            return Ok(approval);
+        }
+        if is_full {
+            return Err(Error::Denied(format!(
+                "a sandbox has at most {MAX_PER_SANDBOX} approvals that wait or stand"
+            )));
+        }
+        self.execute("DELETE FROM approvals WHERE expires <= $1 OR EXISTS (SELECT 1 FROM sandboxes s WHERE s.id = sandbox AND (revoked = 1 OR ends_at <= $1))", params![self.now.unix()])?;
+        let (commitment, mut id) = (Commitment::to(subject)?, [0; 8]);
+        aws_lc_rs::rand::fill(&mut id).map_err(Error::internal)?;
+        let id = hex::encode(id);
+        let row = params![
+            id.as_str(),
+            sandbox.to_string(),
+            vault.seal_subject(&id, subject)?.0,
+            commitment.salt.to_vec(),
+            self.now.unix(),
+            expires.unix()
+        ];
+        self.execute("INSERT INTO approvals VALUES ($1, $2, $3, $4, NULL, $5, $6)", row)?;
+        Ok(Approval {
+            id,
+            sandbox,
+            workload: guest.workload().name.clone(),
+            subject: subject.clone(),
+            commitment,
+            answer: None,
+            asked_at: self.now,
+            expires,
+        })
+    }
+
+    /// Without `lasts`, the answer waits for its asker as long as a question does.
+    pub(crate) fn answer(
+        &self,
+        vault: &Vault,
+        permit: &Permit<'_>,
+        id: &str,
+        grant: Grant,
+        lasts: Option<Duration>,
+    ) -> Result<Approval, Error> {
+        let approval = self.approvals_where(vault, "a.id = $2", id.into())?.pop();
+        let approval =
+            approval.ok_or_else(|| Error::NotFound(format!("no approval {id} waits or stands")))?;
+        let until = self.now.plus(lasts.unwrap_or(SHELF_LIFE));
+        self.execute(
+            "UPDATE approvals SET answer = $2, expires = $3 WHERE id = $1",
+            params![id, serde_json::to_string(&grant)?, until.unix()],
+        )?;
+        let Approval { sandbox, workload, commitment, .. } = &approval;
+        let event = Event::Answered {
+            by: permit.actor(),
+            sandbox: *sandbox,
+            workload: workload.clone(),
+            approval: id.to_owned(),
+            commitment: commitment.digest,
+            grant,
+            until,
+        };
+        self.record_salted(event, commitment).map(|()| Approval {
+            answer: Some(grant),
+            expires: until,
+            ..approval
+        })
+    }
+}

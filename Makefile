@@ -41,13 +41,14 @@ test: PROFILE := dev
 test: test-tools images interop
 	cargo test --profile $(PROFILE) --workspace
 
+soak: INTEROP_FLAGS := --all-features
 soak: test-tools images interop
-	SEALROOM_SOAK=1 cargo test --release --workspace
+	SEALROOM_SOAK=1 cargo test --release --workspace --no-fail-fast
 
 # Other people's clients, for the tests.
 interop: test-tools build
 	scripts/install-interop.sh
-	cd $(INTEROP) && cargo build --locked
+	cd $(INTEROP) && cargo build --locked $(INTEROP_FLAGS)
 	$(OUT)/sealroom image build $(INTEROP)/image.toml --repin-vanished --out target/peers/image
 
 bench: build
@@ -60,7 +61,7 @@ lint: tools
 	cd $(INTEROP) && cargo fmt --check
 	cargo clippy --workspace --all-targets -- -D warnings
 	cd $(STUB) && cargo clippy --release --all-targets -- -D warnings
-	cd $(INTEROP) && cargo clippy --locked -- -D warnings
+	cd $(INTEROP) && cargo clippy --locked --all-features -- -D warnings
 	scripts/lint-python.sh
 
 tools:

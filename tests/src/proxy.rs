@@ -1,12 +1,12 @@
 //! The egress proxy outside a guest. Its host dials one loopback port whatever is asked for, and its
-//! verifier consents to all but `/refused`.
+//! verifier consents to all but `/refused`, `/away` and `/waits`.
 
 use std::io;
 use std::process::Command;
 use std::sync::atomic::{AtomicU16, Ordering};
 use std::sync::{Arc, Mutex};
 
-use sealroom_egress::{Authority, Consent, Io, Origin, Outside, Policy, Proxy, Question};
+use sealroom_egress::{Authority, Consent, Io, Origin, Outside, Policy, Proxy, Question, Withheld};
 use sealroom_proto::SecretValue;
 use sealroom_rules::{Certificate, Destination, Rules};
 use tokio::net::TcpStream;
@@ -40,8 +40,13 @@ impl Outside for World {
         Err(io::ErrorKind::ConnectionRefused.into())
     }
 
-    async fn consult(&self, question: Question) -> Result<Consent, String> {
+    async fn consult(&self, question: Question) -> Result<Consent, Withheld> {
         self.1.lock().unwrap().push(question.clone());
+        match question.subject.line().rsplit('/').next() {
+            Some("away") => return Err(Withheld::Undecided("the verifier is away".to_owned())),
+            Some("waits") => std::future::pending().await,
+            _ => {}
+        }
         let secrets = question
             .secrets
             .iter()
@@ -53,7 +58,7 @@ impl Outside for World {
         };
         (!question.subject.line().contains("/refused"))
             .then_some(consent)
-            .ok_or("the verifier says no".to_owned())
+            .ok_or(Withheld::Refused("the verifier says no".to_owned()))
     }
 
     fn public_roots(&self) -> &[u8] {

@@ -12,6 +12,8 @@ use sealroom_tests::{NativeProxy, Run, Upstream};
 
 const RULES: &str = r#"egress = [
   { host = "api.test", paths = ["/v1/*", "/echo", "/redirect", "/refused"] },
+  { host = "api.test", paths = ["/v1/waits", "/v1/away"], action = "ask" },
+  { host = "reads.test", protocol = "http", methods = ["GET"] },
   { host = "api.test", paths = ["/v1/pay"], action = "ask" },
   { host = "api.test", port = 8443 },
   { host = "api.test", port = 9443, token_exchange = { endpoint = "https://api.test/token", svid_audience = "sts", scope = "a b" } },
@@ -79,7 +81,7 @@ fn the_real_value_goes_only_into_its_header_at_its_destination() {
     let pair = BASE64_STANDARD.encode("user:real-key");
     assert!(
         !curl(&proxy, &["-u", &format!("user:{surrogate}"), "https://api.test/echo"])
-            .contains(&pair)
+            .contains(&pair[8..16])
     );
     assert_eq!(credentials(), [format!("Basic {pair}")]);
 
@@ -139,6 +141,8 @@ fn look_alikes_other_hosts_and_climbing_paths_are_refused() {
         (&["https://xapi.test/v1"], "--allow-egress xapi.test"),
         (&["http://api.test:443/v1"], "--allow-egress http://api.test:443"),
         (&["https://plain.test:80/v1"], "--allow-egress plain.test:80"),
+        (&["-H", "Upgrade: websocket", "http://reads.test/"], "this method and path"),
+        (&["-i", "https://api.test/v1/away"], " 503 "),
         (&["https://api.test/admin"], "this method and path"),
         (&["-H", "Host: other.test", "https://api.test/v1"], "expected a Host of api.test:443"),
         (&["-H", "Host: api.test:8443", "https://api.test/v1"], "expected a Host of"),
@@ -303,4 +307,36 @@ fn an_svid_is_exchanged_once_and_the_token_stays_hidden() {
         proxy.questions.lock().unwrap().iter().map(|it| it.wants_svid).collect::<Vec<_>>(),
         [true, false]
     );
+}
+
+#[test]
+fn what_waits_is_bounded_in_number_and_size() {
+    let ((proxy, ..), body) = (scene(), vec![b'x'; 1 << 20]);
+    let mut waiting = Vec::new();
+    for count in 1..=3 {
+        waiting.push(Run::start(
+            proxy.curl().args(["--data-binary", "@-", "https://api.test/v1/waits"]),
+            &body,
+        ));
+        sealroom_tests::eventually("it waits", || {
+            (proxy.questions.lock().unwrap().len() == count).then_some(())
+        });
+    }
+    assert!(
+        Run::start(proxy.curl().args(["--data-binary", "@-", "https://api.test/v1/pay"]), &body)
+            .finish()
+            .ok()
+            .contains("too many requests wait")
+    );
+
+    // This upstream accepts, and never answers.
+    let silent = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
+    proxy.dials.store(silent.local_addr().unwrap().port(), Ordering::Relaxed);
+    let stall = |_| {
+        let mut socket = TcpStream::connect(("127.0.0.1", proxy.port)).unwrap();
+        socket.write_all(b"GET http://plain.test/v1 HTTP/1.1\r\n\r\n").unwrap();
+        (socket, silent.accept().unwrap())
+    };
+    let _stalled: Vec<_> = (3..96).map(stall).collect();
+    assert!(curl(&proxy, &["http://plain.test/v1"]).contains("at most 96 requests"));
 }

@@ -29,6 +29,14 @@ pub(crate) fn install(
     }
     for Secret { name, value, brokering } in secrets {
         let name: SecretName = name.parse()?;
+        // A new file would be closed to the commands that run under a manifest.
+        if value.is_none()
+            && let Some(surrogate) = policy.surrogates.get_mut(&name)
+            && folder.join(name.as_str()).try_exists()?
+        {
+            surrogate.brokering = serde_json::from_str(brokering)?;
+            continue;
+        }
         let mut file = OpenOptions::new()
             .write(true)
             .create(true)

@@ -74,11 +74,13 @@ impl Confinement {
     /// From now on, all that the calling thread starts is in the namespaces and under the
     /// workload's system-call filter. The thread stays root, and can start no other thread.
     ///
-    /// With `apart`, they have that network in place of the workload's, and find that folder empty.
+    /// With `apart`, they have that network in place of the workload's, find that folder empty, and
+    /// share no IPC and no Unix socket with it.
     pub fn apply_to_children(&self, apart: Option<(&Network, &str)>) -> io::Result<()> {
         self.see_workloads_files()?;
+        self.others.iter().try_for_each(join)?;
         if let Some((network, hidden)) = apart {
-            join(&network.0).and_then(|()| unshare(UnshareFlags::NEWNS))?;
+            join(&network.0).and_then(|()| unshare(UnshareFlags::NEWNS | UnshareFlags::NEWIPC))?;
             rustix::mount::mount(
                 "tmpfs",
                 hidden,
@@ -87,8 +89,7 @@ impl Confinement {
                 c"mode=555",
             )?;
         }
-        self.others.iter().try_for_each(join)?;
-        seccomp::confine_thread().map_err(io::Error::other)
+        seccomp::confine_thread(apart.is_some()).map_err(io::Error::other)
     }
 
     /// From now on, the kernel gives the calling thread the workload's files and rights to them.

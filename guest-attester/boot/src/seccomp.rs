@@ -50,7 +50,8 @@ const REFUSED: [i64; 34] = [
 const UNSUPPORTED: [i64; 2] = [libc::SYS_sendfile, libc::SYS_splice];
 const SOCKET_FAMILIES: [i32; 4] = [libc::AF_UNIX, libc::AF_INET, libc::AF_INET6, libc::AF_NETLINK];
 
-pub(crate) fn confine_thread() -> Result<(), seccompiler::Error> {
+/// `is_apart` also refuses Unix sockets but pairs, since Landlock does not check a connection to one.
+pub(crate) fn confine_thread(is_apart: bool) -> Result<(), seccompiler::Error> {
     let differs = |family: i32| {
         SeccompCondition::new(
             0,
@@ -65,6 +66,28 @@ pub(crate) fn confine_thread() -> Result<(), seccompiler::Error> {
     rules.extend(
         [libc::SYS_socket, libc::SYS_socketpair].map(|call| (call, vec![other_family.clone()])),
     );
+    if is_apart {
+        let is_unix = || {
+            SeccompCondition::new(
+                0,
+                SeccompCmpArgLen::Dword,
+                SeccompCmpOp::Eq,
+                libc::AF_UNIX.cast_unsigned().into(),
+            )
+        };
+        // One of a pair of datagram sockets can send to any path. SOCK_RAW means the same for Unix.
+        let is_datagram = SeccompCondition::new(
+            1,
+            SeccompCmpArgLen::Dword,
+            SeccompCmpOp::MaskedEq(0b110),
+            libc::SOCK_DGRAM.cast_unsigned().into(),
+        )?;
+        rules.entry(libc::SYS_socket).or_default().push(SeccompRule::new(vec![is_unix()?])?);
+        rules
+            .entry(libc::SYS_socketpair)
+            .or_default()
+            .push(SeccompRule::new(vec![is_unix()?, is_datagram])?);
+    }
     refuse(rules, libc::EPERM)?;
     refuse(UNSUPPORTED.map(|call| (call, Vec::new())).into(), libc::EINVAL)
 }

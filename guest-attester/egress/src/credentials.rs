@@ -18,6 +18,20 @@ const BASIC: &[u8] = b"Basic ";
 /// The forms in which a credential was sent, for masking.
 pub(crate) type Forms = Vec<Zeroizing<Vec<u8>>>;
 
+/// The value, and the part of its base 64 that is the same whatever stands around it, at each of
+/// three alignments. None depends on the workload, which could otherwise crowd one out.
+fn forms_of(value: &[u8]) -> Forms {
+    let encoded = (0..3).map(|shift| {
+        let text = Zeroizing::new(
+            BASE64_STANDARD.encode(Zeroizing::new([&[0; 2][..shift], value].concat())).into_bytes(),
+        );
+        text.get((shift * 8).div_ceil(6)..(shift + value.len()) * 8 / 6)
+            .unwrap_or_default()
+            .to_vec()
+    });
+    std::iter::once(value.to_vec()).chain(encoded).map(Zeroizing::new).collect()
+}
+
 /// The user and password in a header, if it is of the scheme Basic.
 fn basic(value: &[u8]) -> Option<Zeroizing<Vec<u8>>> {
     let (scheme, encoded) = value.split_at_checked(BASIC.len())?;
@@ -70,20 +84,18 @@ pub(crate) fn swap(
     };
     let lost = || Refusal::malformed("the surrogates in this request overlap");
     let header = headers.get_mut(&surrogate.brokering.header).ok_or_else(lost)?;
-    let mut forms = vec![Zeroizing::new(real.to_vec())];
     *header = match basic(header.as_bytes()).and_then(|pair| replaced(&pair)) {
         Some(pair) => {
-            forms.push(Zeroizing::new(BASE64_STANDARD.encode(&*pair).into_bytes()));
-            sensitive(&[BASIC, &forms[1]])?
+            sensitive(&[BASIC, Zeroizing::new(BASE64_STANDARD.encode(&*pair)).as_bytes()])?
         }
         None => sensitive(&[&replaced(header.as_bytes()).ok_or_else(lost)?])?,
     };
-    Ok(forms)
+    Ok(forms_of(real))
 }
 
 pub(crate) fn sign_in(token: &SecretValue, headers: &mut HeaderMap) -> Result<Forms, Refusal> {
     headers.insert(AUTHORIZATION, sensitive(&[b"Bearer ", token.expose()])?);
-    Ok(vec![Zeroizing::new(token.expose().to_vec())])
+    Ok(forms_of(token.expose()))
 }
 
 /// HTTP/2 then keeps it out of its compression, where the workload's own headers could probe for it.

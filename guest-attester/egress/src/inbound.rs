@@ -115,7 +115,7 @@ impl Proxy {
                 secrets: Vec::new(),
                 wants_svid: false,
             };
-            self.outside.consult(question).await.map_err(Refusal::denied)?;
+            self.outside.consult(question).await?;
         }
         let upstream = self
             .outside

@@ -26,7 +26,7 @@ use sealroom_identity::SecretName;
 use sealroom_proto::SecretValue;
 use sealroom_rules::{Destination, Subject};
 use tokio::io::{AsyncRead, AsyncWrite};
-use tokio::sync::watch;
+use tokio::sync::{Semaphore, watch};
 
 pub use self::authority::Authority;
 pub use self::fence::{Fence, Fenced};
@@ -59,6 +59,15 @@ pub struct Consent {
     pub svid: Option<SecretValue>,
 }
 
+/// Why there is no [`Consent`].
+#[derive(Debug)]
+pub enum Withheld {
+    /// The answer is no.
+    Refused(String),
+    /// There is no answer, so a retry may succeed.
+    Undecided(String),
+}
+
 /// All that the proxy needs of the world.
 #[async_trait::async_trait]
 pub trait Outside: Send + Sync + 'static {
@@ -66,8 +75,8 @@ pub trait Outside: Send + Sync + 'static {
     async fn dial(&self, destination: &Destination) -> io::Result<Box<dyn Io>>;
     /// Connects to a port of the workload's own.
     async fn dial_workload(&self, port: u16) -> io::Result<Box<dyn Io>>;
-    /// Waits for the verifier's decision. An error is a refusal, and says why.
-    async fn consult(&self, question: Question) -> Result<Consent, String>;
+    /// Waits for the verifier's decision.
+    async fn consult(&self, question: Question) -> Result<Consent, Withheld>;
     /// The public roots, in PEM.
     fn public_roots(&self) -> &[u8];
 }
@@ -80,6 +89,9 @@ pub struct Proxy {
     trust: trust::Cache,
     tokens: exchange::Tokens,
     sent: masking::Sent,
+    /// These two bound the memory that a workload can make the proxy hold.
+    request_places: Arc<Semaphore>,
+    held_kib: Arc<Semaphore>,
 }
 
 impl Proxy {
@@ -96,6 +108,8 @@ impl Proxy {
             trust: Default::default(),
             tokens: Default::default(),
             sent: Default::default(),
+            request_places: Arc::new(Semaphore::new(requests::MAX_AT_ONCE)),
+            held_kib: Arc::new(Semaphore::new(requests::MAX_HELD_KIB_IN_ALL)),
         })
     }
 

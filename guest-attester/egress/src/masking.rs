@@ -21,7 +21,8 @@ use crate::messages::Body;
 
 /// A shorter one would mask much that is no echo.
 const MIN_BYTES: usize = 4;
-const MAX_REMEMBERED: usize = 64;
+const MAX_REMEMBERED: usize = 512;
+const STREAM_TYPES: [&str; 5] = ["stream", "grpc", "ndjson", "jsonl", "json-seq"];
 
 type Needle = Arc<Zeroizing<Vec<u8>>>;
 
@@ -56,12 +57,16 @@ pub(crate) fn mask(mut response: Response<Incoming>, needles: Vec<Needle>) -> Re
     if needles.is_empty() {
         return response.map(BodyExt::boxed);
     }
-    // A body of unknown length may be a stream of events, whose reader waits for each last byte.
-    let masker = Masker {
-        needles,
-        tail: Vec::new(),
-        holds_back: response.body().size_hint().exact().is_some(),
-    };
+    // The reader of a stream waits for each last byte.
+    let kind = response
+        .headers()
+        .get(http::header::CONTENT_TYPE)
+        .and_then(|it| it.to_str().ok())
+        .unwrap_or_default()
+        .to_ascii_lowercase();
+    let is_stream = response.body().size_hint().exact().is_none()
+        && STREAM_TYPES.iter().any(|it| kind.contains(it));
+    let masker = Masker { needles, tail: Vec::new(), holds_back: !is_stream };
     masker.mask_headers(response.headers_mut());
     response.extensions_mut().remove::<hyper::ext::ReasonPhrase>();
     response.map(|body| Masked { body, masker, has_ended: false, trailers: None }.boxed())

@@ -40,6 +40,10 @@ impl Refusal {
         Self(StatusCode::FORBIDDEN, cause.to_string())
     }
 
+    pub(crate) fn busy(cause: impl Display) -> Self {
+        Self(StatusCode::SERVICE_UNAVAILABLE, cause.to_string())
+    }
+
     pub(crate) fn failed(place: impl Display, error: &dyn Error) -> Self {
         let causes: Vec<_> = std::iter::successors(Some(error), |error| (*error).source())
             .map(ToString::to_string)
@@ -69,6 +73,24 @@ impl Refusal {
         }
         response.map(|body| body.map_err(|never| match never {}).boxed())
     }
+}
+
+impl From<crate::Withheld> for Refusal {
+    fn from(withheld: crate::Withheld) -> Self {
+        match withheld {
+            crate::Withheld::Refused(cause) => Self::denied(cause),
+            crate::Withheld::Undecided(cause) => Self::busy(cause),
+        }
+    }
+}
+
+/// The body keeps `place` until it is dropped.
+pub(crate) fn holding(body: Body, place: tokio::sync::OwnedSemaphorePermit) -> Body {
+    body.map_err(move |error| {
+        let _ = &place;
+        error
+    })
+    .boxed()
 }
 
 pub(crate) fn whole(bytes: impl Into<Bytes>) -> Body {

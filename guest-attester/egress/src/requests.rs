@@ -1,6 +1,7 @@
 //! One request, from the workload to its upstream and back. It is parsed, judged and written anew,
 //! so the upstream frames it as the proxy did. A redirect is only ever passed on.
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use http::header::{ACCEPT_ENCODING, CONNECTION, HOST, TRANSFER_ENCODING, UPGRADE};
@@ -10,15 +11,18 @@ use http_body_util::{BodyExt, Limited};
 use hyper::body::{Body as _, Incoming};
 use hyper_util::rt::TokioIo;
 use sealroom_formats::Sha256Digest;
-use sealroom_rules::{Action, Destination, Details, Protocol, Subject};
+use sealroom_rules::{Action, Destination, Details, Protocol, Subject, WEBSOCKET};
+use tokio::sync::Semaphore;
 
 use crate::inbound::Session;
-use crate::messages::{Body, Refusal, drop_hop_headers, whole};
+use crate::messages::{Body, Refusal, drop_hop_headers, holding, whole};
 use crate::upstream::{self, Route};
 use crate::{Consent, Policy, Question, credentials, masking};
 
 /// A request that waits for a decision is held whole, so that nothing can change after it.
 const MAX_HELD_BYTES: usize = 1 << 20;
+pub(crate) const MAX_HELD_KIB_IN_ALL: usize = 4 << 10;
+pub(crate) const MAX_AT_ONCE: usize = 96;
 const MAX_SHOWN_BYTES: usize = 16 << 10;
 const BODY_DEADLINE: Duration = Duration::from_secs(30);
 /// Servers and their front ends let these stand in for what the rules judged.
@@ -41,7 +45,12 @@ impl Session {
         &self,
         mut request: Request<Incoming>,
     ) -> Result<Response<Body>, Refusal> {
-        let is_websocket = request.version() == Version::HTTP_11
+        let place = Arc::clone(&self.proxy.request_places).try_acquire_owned();
+        let place = place.map_err(|_| {
+            Refusal::busy(format_args!("a sandbox has at most {MAX_AT_ONCE} requests under way"))
+        })?;
+        let is_websocket = request.method() == Method::GET
+            && request.version() == Version::HTTP_11
             && request
                 .headers()
                 .get(UPGRADE)
@@ -62,11 +71,11 @@ impl Session {
         }
         drop_hop_headers(&mut head.headers);
         head.headers.remove(HOST);
-        if own.is_none() {
-            body = self.authorise(&policy, &route, &mut head, body).await?;
-        }
         if is_websocket {
             mark_upgrade(&mut head.headers);
+        }
+        if own.is_none() {
+            body = self.authorise(&policy, &route, &mut head, body).await?;
         }
         let request = Request::from_parts(head, body);
         let mut response = match own {
@@ -92,7 +101,8 @@ impl Session {
             });
         }
         *response.version_mut() = version;
-        Ok(masking::mask(response, self.proxy.sent.to(&route.destination)))
+        Ok(masking::mask(response, self.proxy.sent.to(&route.destination))
+            .map(|body| holding(body, place)))
     }
 
     /// The tunnel, the request's line and its `Host` must all name one destination.
@@ -143,7 +153,9 @@ impl Session {
         mut body: Body,
     ) -> Result<Body, Refusal> {
         let Route { protocol, destination, .. } = route;
-        let (method, path) = (head.method.to_string(), upstream::path_of(&head.uri).to_owned());
+        let method =
+            if head.headers.contains_key(UPGRADE) { WEBSOCKET } else { head.method.as_str() };
+        let (method, path) = (method.to_owned(), upstream::path_of(&head.uri).to_owned());
         let ruling = policy.rules.egress.decide(
             *protocol,
             destination,
@@ -167,8 +179,9 @@ impl Session {
         }
         let mut details = None;
         if ruling.action != Action::Allow {
-            (body, details) =
-                hold(&head.headers, body).await.map(|(body, details)| (body, Some(details)))?;
+            (body, details) = hold(&head.headers, body, &self.proxy.held_kib)
+                .await
+                .map(|(body, details)| (body, Some(details)))?;
         }
         let token = ruling
             .token_exchange
@@ -185,8 +198,7 @@ impl Session {
             secrets: secrets.clone(),
             wants_svid: matches!(token, Some((_, None))),
         };
-        let Consent { secrets: values, svid } =
-            self.proxy.outside.consult(question).await.map_err(Refusal::denied)?;
+        let Consent { secrets: values, svid } = self.proxy.outside.consult(question).await?;
 
         for name in &secrets {
             let value = values.get(name.as_str()).ok_or_else(|| {
@@ -241,7 +253,16 @@ fn refuse_ambiguity(head: &Parts, body: &Body) -> Result<(), Refusal> {
     }
 }
 
-async fn hold(headers: &HeaderMap, body: Body) -> Result<(Body, Details), Refusal> {
+async fn hold(
+    headers: &HeaderMap,
+    body: Body,
+    room: &Arc<Semaphore>,
+) -> Result<(Body, Details), Refusal> {
+    // The subject is copied on its way to the verifier.
+    let size = body.size_hint().exact().unwrap_or(u64::MAX).min(MAX_HELD_BYTES as u64)
+        + 4 * MAX_SHOWN_BYTES as u64;
+    let room = Arc::clone(room).try_acquire_many_owned((size >> 10).try_into().unwrap_or(u32::MAX));
+    let room = room.map_err(|_| Refusal::busy("too many requests wait for a decision"))?;
     let collected =
         tokio::time::timeout(BODY_DEADLINE, Limited::new(body, MAX_HELD_BYTES).collect())
             .await
@@ -260,5 +281,5 @@ async fn hold(headers: &HeaderMap, body: Body) -> Result<(Body, Details), Refusa
         body_sha256: Sha256Digest::of(&bytes),
         body: shown,
     };
-    Ok((whole(bytes), details))
+    Ok((holding(whole(bytes), room), details))
 }

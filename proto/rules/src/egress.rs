@@ -13,6 +13,9 @@ use crate::{
     expected, require,
 };
 
+/// The method of a GET that opens a WebSocket. A rule for GET restricts it, and does not grant it.
+pub const WEBSOCKET: &str = "WEBSOCKET";
+
 /// One `[[egress]]` table. It parses from, and shows as, `[tcp://|http://]HOST[:PORT][/PATH]`.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
@@ -20,7 +23,7 @@ use crate::{
 pub struct EgressRule {
     /// Matched by whole labels.
     pub host: HostPattern,
-    /// The default is the protocol's.
+    /// The default is the protocol's, or in a rule that denies, every port.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub port: Option<u16>,
     /// A rule that denies holds for every protocol.
@@ -69,6 +72,11 @@ impl EgressRule {
         self.protocol != Protocol::Https && self.action != Action::Deny
     }
 
+    /// Whether it names `port`.
+    fn is_for(&self, port: u16) -> bool {
+        self.port() == port || (self.action == Action::Deny && self.port.is_none())
+    }
+
     fn covers(
         &self,
         request: Option<(&str, &RequestPath)>,
@@ -83,7 +91,7 @@ impl EgressRule {
     }
 
     pub(crate) fn check(&self) -> Result<(), Error> {
-        require(self.port() > 0, format_args!("{self}: it needs a port"))?;
+        require(self.port() > 0 || self.is_for(1), format_args!("{self}: it needs a port"))?;
         require(
             self.protocol != Protocol::Tcp || (self.methods.is_empty() && self.paths.is_empty()),
             format_args!("{self}: a TCP rule has no methods or paths"),
@@ -187,12 +195,24 @@ impl Egress {
 
     /// Those that name `destination`, whatever they say.
     pub fn of<'a>(&'a self, destination: &Destination) -> impl Iterator<Item = &'a EgressRule> {
-        self.of_host(&destination.host).filter(|rule| rule.port() == destination.port)
+        self.of_host(&destination.host).filter(|rule| rule.is_for(destination.port))
     }
 
     /// Whether any rule grants anything at `host`.
     pub fn knows(&self, host: &Host) -> bool {
         self.of_host(host).any(|rule| rule.action != Action::Deny)
+    }
+
+    /// `destination` with `_` in place of the labels that a wildcard leaves to the workload's choice.
+    pub fn as_the_owner_wrote(&self, destination: &Destination) -> Destination {
+        let pattern =
+            self.of(destination).next().map(|rule| rule.host.to_string().replace('*', "_"));
+        Destination {
+            host: pattern
+                .and_then(|it| it.parse().ok())
+                .unwrap_or_else(|| destination.host.clone()),
+            port: destination.port,
+        }
     }
 
     /// `None` if no rule grants anything there.
@@ -225,9 +245,13 @@ impl Egress {
         });
         let (mut ruling, mut is_granted, mut is_cleared) =
             (Ruling { action: Action::Allow, token_exchange: None }, false, false);
+        let as_get =
+            request.map(|(method, path)| (if method == WEBSOCKET { "GET" } else { method }, path));
         let is_spoken = self.protocol(destination) == Some(protocol);
         for rule in self.of(destination) {
-            if rule.action > ruling.action && rule.covers(request, PathPattern::restricts) {
+            if rule.action > ruling.action
+                && [request, as_get].into_iter().any(|it| rule.covers(it, PathPattern::restricts))
+            {
                 ruling.action = rule.action;
             }
             if is_spoken && rule.protocol == protocol && rule.covers(request, PathPattern::grants) {

@@ -16,7 +16,7 @@ mod subject;
 pub use action::Action;
 pub use commands::{CommandRule, CommandRuling, Commands};
 pub use destination::{Destination, Host, HostPattern, Protocol};
-pub use egress::{Egress, EgressRule, Ruling, TokenExchange};
+pub use egress::{Egress, EgressRule, Ruling, TokenExchange, WEBSOCKET};
 pub use label::{Label, Labels};
 pub use manifest::Manifest;
 pub use path::{PathPattern, RequestPath};

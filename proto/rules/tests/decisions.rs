@@ -14,6 +14,7 @@ egress = [
   { host = "api.example.com", paths = ["/v1/admin/*"], action = "deny" },
   { host = "api.example.com", paths = ["/v1/pay"], action = "ask" },
   { host = "*.files.example" },
+  { host = "*.files.example", port = 8443 },
   { host = "secret.files.example", action = "deny" },
   { host = "db.example", port = 5432, protocol = "tcp" },
   { host = "both.example", port = 443, protocol = "tcp" },
@@ -77,7 +78,7 @@ fn names_match_by_whole_labels_and_paths_by_whole_segments() {
             "this method and path",
         ),
         (
-            "secret.files.example/ api.example.com/v1/admin api.example.com/v1//Admin/x api.example.com/v1/admin%2fx api.example.com/v1/%2561dmin api.example.com/v1/admin;a/x",
+            "secret.files.example/ secret.files.example:8443/ api.example.com/v1/admin api.example.com/v1//Admin/x api.example.com/v1/admin%2fx api.example.com/v1/%2561dmin api.example.com/v1/admin;a/x",
             "denies",
         ),
         (
@@ -97,7 +98,13 @@ fn names_match_by_whole_labels_and_paths_by_whole_segments() {
         }
     }
     assert!(
-        ["POST", "get"].iter().all(|method| decide(method, "api.example.com/v1", &[]).is_err())
+        ["POST", "get", "WEBSOCKET"]
+            .iter()
+            .all(|method| decide(method, "api.example.com/v1", &[]).is_err())
+    );
+    assert_eq!(
+        rules().egress.as_the_owner_wrote(&"alice.b.files.example".parse().unwrap()).to_string(),
+        "_.files.example:443"
     );
     let tunnel = |to: &str| {
         rules().egress.decide(Protocol::Tcp, &to.parse().unwrap(), None, &Labels::new()).is_ok()

@@ -140,10 +140,12 @@ fn other_libraries_agree(stack: &Stack) {
     let ssi = |name: &str| {
         run_in_out(stack, Command::new(peers::interop("ssi-check")).args(["issuer.json", name]))
     };
-    ssi("status.jwt").ok();
-    for name in ["credential.jwt", "credential.cose", "presentation.jwt"] {
-        ssi(name).ok();
-        ssi(&alter(stack, name)).fails("invalid signature");
+    if sealroom_tests::soak(false, true) {
+        ssi("status.jwt").ok();
+        for name in ["credential.jwt", "credential.cose", "presentation.jwt"] {
+            ssi(name).ok();
+            ssi(&alter(stack, name)).fails("invalid signature");
+        }
     }
     for (kind, name) in [
         ("jwt", "credential.jwt"),

@@ -186,7 +186,14 @@ fn manifests_narrow_a_command(stack: &Stack, id: &str, api_at: &str, surrogate: 
     let neighbour =
         stack.sh(id, "grep -l 'http[.]server' /proc/[0-9]*/cmdline | head -1 | cut -d/ -f3").ok();
 
-    assert_eq!(under("closed", "cat in/file >out/copy; cat out/copy").ok(), "data");
+    assert_eq!(
+        under(
+            "closed",
+            "cat in/file >out/copy; python3 -c 'import socket; socket.socketpair()' && cat out/copy"
+        )
+        .ok(),
+        "data"
+    );
     let attempts = [
         "cat /run/secrets/key",
         "cat in/link",
@@ -194,6 +201,8 @@ fn manifests_narrow_a_command(stack: &Stack, id: &str, api_at: &str, surrogate: 
         "ls /workspace",
         "touch in/new",
         "touch /tmp/new",
+        "python3 -c \"import socket as s; s.socket(s.AF_UNIX)\"",
+        "python3 -c \"import socket as s; s.socketpair(type=s.SOCK_DGRAM)\"",
         "test -e $SEALROOM_IDENTITY_SOCKET",
         "curl -f http://localhost:8000",
         "curl --noproxy localhost http://localhost:8000",

@@ -6,11 +6,11 @@ use std::time::Duration;
 
 use sealroom_channel::egress::{hear, say};
 use sealroom_channel::{Opener, Purpose};
-use sealroom_egress::{Consent, Io, Outside, Question};
+use sealroom_egress::{Consent, Io, Outside, Question, Withheld};
 use sealroom_rules::Destination;
 
 use super::{loopback, trust};
-use crate::verifier::Verifier;
+use crate::verifier::{LinkError, Verifier};
 
 const DIAL_DEADLINE: Duration = Duration::from_secs(30);
 
@@ -41,8 +41,11 @@ impl Outside for Channel {
         Ok(Box::new(loopback::connect_to_workload(port).await?))
     }
 
-    async fn consult(&self, question: Question) -> Result<Consent, String> {
-        self.verifier.consult(question).await.map_err(|error| error.to_string())
+    async fn consult(&self, question: Question) -> Result<Consent, Withheld> {
+        self.verifier.consult(question).await.map_err(|error| match error {
+            LinkError::NoAnswer(_) => Withheld::Undecided(error.to_string()),
+            _ => Withheld::Refused(error.to_string()),
+        })
     }
 
     fn public_roots(&self) -> &[u8] {

@@ -41,14 +41,20 @@ impl Verifier {
             wants_svid,
         };
         let (patience, start) = (self.policy.borrow().rules.ask_timeout_seconds, Instant::now());
+        let mut pending = None;
         loop {
             let answer = self
                 .alongside(
                     |mut client| async move { client.decide(request.clone()).await },
                     |it| it.date,
                 )
-                .await?;
-            match answer.decision.ok_or_else(undecided)? {
+                .await;
+            let decision = match (answer, pending.take()) {
+                // The question is stored, so a short absence of the verifier need not end the wait.
+                (Err(LinkError::NoAnswer(_)), Some(id)) => Decision::Pending(id),
+                (answer, _) => answer?.decision.ok_or_else(undecided)?,
+            };
+            match decision {
                 Decision::Consent(v1::Consent { secrets, svid }) => {
                     return Ok(Consent {
                         secrets: secrets
@@ -64,7 +70,10 @@ impl Verifier {
                         "nobody approved it within {patience} s; after `sealroom approvals approve {id}`, try again"
                     )));
                 }
-                Decision::Pending(_) => tokio::time::sleep(POLL_INTERVAL).await,
+                Decision::Pending(id) => {
+                    pending = Some(id);
+                    tokio::time::sleep(POLL_INTERVAL).await;
+                }
             }
         }
     }

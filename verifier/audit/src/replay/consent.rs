@@ -4,7 +4,7 @@
 use std::collections::BTreeMap;
 
 use sealroom_formats::{Sha256Digest, Timestamp};
-use sealroom_rules::{Action, Destination, Labels, SecretTerms};
+use sealroom_rules::{Action, Destination, Labels, Rules, SecretTerms};
 use serde::{Deserialize, Serialize};
 
 use super::domain::Workload;
@@ -56,13 +56,18 @@ impl Consents {
                 for secret in released {
                     let terms = terms(workload, secret)?;
                     require(
+                        terms.labels.is_subset(&self.labels),
+                        "its sandbox did not take the labels of a secret",
+                    )?;
+                    require(
                         destination.as_ref().is_some_and(|it| terms.brokers_for(it)),
                         "its secret is not brokered for that destination",
                     )?;
                 }
-                destination
-                    .iter()
-                    .try_for_each(|destination| self.reaches(destination, workload))?;
+                require(
+                    self.may_have(destination.as_ref(), basis, &workload.definition.rules),
+                    "no rule let its sandbox do that",
+                )?;
                 if let Basis::Approval(id) = basis {
                     let (_, grant, _) = self
                         .approvals
@@ -83,13 +88,28 @@ impl Consents {
         Ok(())
     }
 
-    fn reaches(&self, destination: &Destination, workload: &Workload) -> Result<(), Fault> {
-        let mut rules = workload.definition.rules.egress.of(destination);
-        require(
-            rules.any(|rule| {
-                rule.action != Action::Deny && self.labels.is_subset(&rule.cleared_for)
-            }),
-            "no rule let its sandbox reach that destination",
-        )
+    /// Whether any path or command could have been let through on `basis`.
+    fn may_have(&self, destination: Option<&Destination>, basis: &Basis, rules: &Rules) -> bool {
+        let strictest = match basis {
+            Basis::Rule => Action::Allow,
+            Basis::Webhook => Action::Webhook,
+            Basis::Approval(_) => Action::Ask,
+        };
+        let Some(destination) = destination else {
+            return rules
+                .commands
+                .rule
+                .iter()
+                .map(|rule| rule.action)
+                .chain([rules.commands.default])
+                .any(|action| action <= strictest);
+        };
+        rules
+            .egress
+            .of(destination)
+            .any(|rule| rule.action <= strictest && self.labels.is_subset(&rule.cleared_for))
+            && !rules.egress.of(destination).any(|rule| {
+                rule.action > strictest && rule.paths.is_empty() && rule.methods.is_empty()
+            })
     }
 }

@@ -56,7 +56,12 @@ impl Claimed {
                 &self.labels(),
             ),
         };
-        let ruling = ruling.map_err(denied)?;
+        // This is recorded, and the rules' own words would name a host of the workload's choice.
+        let ruling = ruling.map_err(|_| {
+            Error::Denied(
+                "no rule of this moment allows it for this sandbox and its labels".to_owned(),
+            )
+        })?;
         if ruling.action != Action::Allow
             && matches!(subject, Subject::Request { details: None, .. })
         {
@@ -124,6 +129,11 @@ impl Consented<'_> {
         name: &SecretName,
         terms: &SecretTerms,
     ) -> Result<(), Error> {
+        if !terms.labels.is_subset(&self.guest.labels()) {
+            return Err(Error::Denied(format!(
+                "the secret {name} has new labels; try again after this sandbox's next renewal"
+            )));
+        }
         match self.subject {
             Subject::Request { protocol: Protocol::Https, destination, .. }
                 if terms.brokers_for(destination) =>

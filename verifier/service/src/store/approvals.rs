@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use sealroom_audit::record::{Event, Grant};
-use sealroom_formats::Timestamp;
+use sealroom_formats::{Sha256Digest, Timestamp};
 use sealroom_identity::{SandboxId, WorkloadName};
 use sealroom_rules::Subject;
 
@@ -15,7 +15,7 @@ use crate::vault::{Sealed, Vault};
 
 /// A question outlasts its asker's patience, so that a retry can use a late answer.
 const SHELF_LIFE: Duration = Duration::from_secs(600);
-const MAX_PER_SANDBOX: usize = 64;
+const MAX_PER_SANDBOX: u64 = 64;
 /// With the largest subjects, this many still fit one gRPC message.
 const PAGE_SIZE: usize = 8;
 const SELECT: &str = "SELECT a.id, sandbox, workload, subject, salt, answer, asked_at, expires
@@ -84,9 +84,10 @@ impl Tx<'_> {
         subject: &Subject,
     ) -> Result<Approval, Error> {
         let (sandbox, expires) = (guest.attested().sandbox_id(), self.now.plus(SHELF_LIFE));
-        let known = self.approvals_where(vault, "sandbox = $2", sandbox.to_string().into())?;
-        let is_full = known.len() >= MAX_PER_SANDBOX;
-        if let Some(approval) = known.into_iter().find(|it| it.subject == *subject) {
+        let fingerprint = Sha256Digest::of(&serde_json::to_vec(&(sandbox, subject))?).to_string();
+        if let Some(approval) =
+            self.approvals_where(vault, "fingerprint = $2", fingerprint.as_str().into())?.pop()
+        {
             match approval.answer {
                 Some(Grant::Standing) => 0,
                 Some(_) => self.execute(
@@ -104,12 +105,16 @@ impl Tx<'_> {
             };
             return Ok(approval);
         }
-        if is_full {
+        self.execute("DELETE FROM approvals WHERE expires <= $1 OR EXISTS (SELECT 1 FROM sandboxes s WHERE s.id = sandbox AND (revoked = 1 OR ends_at <= $1))", params![self.now.unix()])?;
+        if self.value::<u64>(
+            "SELECT count(*) FROM approvals WHERE sandbox = $1",
+            params![sandbox.to_string()],
+        )? >= MAX_PER_SANDBOX
+        {
             return Err(Error::Denied(format!(
                 "a sandbox has at most {MAX_PER_SANDBOX} approvals that wait or stand"
             )));
         }
-        self.execute("DELETE FROM approvals WHERE expires <= $1 OR EXISTS (SELECT 1 FROM sandboxes s WHERE s.id = sandbox AND (revoked = 1 OR ends_at <= $1))", params![self.now.unix()])?;
         let (commitment, mut id) = (Commitment::to(subject)?, [0; 8]);
         aws_lc_rs::rand::fill(&mut id).map_err(Error::internal)?;
         let id = hex::encode(id);
@@ -117,11 +122,12 @@ impl Tx<'_> {
             id.as_str(),
             sandbox.to_string(),
             vault.seal_subject(&id, subject)?.0,
+            fingerprint,
             commitment.salt.to_vec(),
             self.now.unix(),
             expires.unix()
         ];
-        self.execute("INSERT INTO approvals VALUES ($1, $2, $3, $4, NULL, $5, $6)", row)?;
+        self.execute("INSERT INTO approvals VALUES ($1, $2, $3, $4, $5, NULL, $6, $7)", row)?;
         Ok(Approval {
             id,
             sandbox,

@@ -322,8 +322,16 @@ impl Tx<'_> {
             consented.authorise_secret(&version.secret, &terms)?;
             secrets.push((version, sealed));
         }
+        // A secret's destinations are of the owner's writing too.
+        let written = |it: &sealroom_rules::Destination| {
+            if secrets.is_empty() {
+                guest.workload().definition.rules.egress.as_the_owner_wrote(it)
+            } else {
+                it.clone()
+            }
+        };
         let (destination, basis) =
-            (consented.subject().destination().cloned(), consented.basis().clone());
+            (consented.subject().destination().map(written), consented.basis().clone());
         let released = secrets.iter().map(|(version, _)| version.clone()).collect();
         let event = Event::Permitted {
             destination,

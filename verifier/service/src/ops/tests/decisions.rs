@@ -15,7 +15,7 @@ use crate::ops::Question;
 use crate::store::TermsChange;
 
 const RULES: &str = "version = 1
-egress = [{ host = 'api.test', cleared_for = ['phi'] }, { host = 'other.test' }, { host = 'plain.test', protocol = 'http' }, { host = 'asks.test', action = 'ask' }]
+egress = [{ host = 'api.test', cleared_for = ['phi'] }, { host = 'other.test' }, { host = 'plain.test', protocol = 'http' }, { host = 'asks.test', action = 'ask', cleared_for = ['phi'] }, { host = '*.wild.test' }]
 commands.default = 'ask'";
 
 fn define(scene: &Scene, rules: &str) -> Result<(), Error> {
@@ -130,7 +130,7 @@ fn a_brokered_value_leaves_only_for_its_destination_and_after_its_record() {
         "not brokered for this destination",
     );
     refused(request(&scene, &guest, "api.test", &["open"], false), Error::Denied, "not brokered");
-    refused(request(&scene, &guest, "evil.test", &[], false), Error::Denied, "no rule allows");
+    refused(request(&scene, &guest, "evil.test", &[], false), Error::Denied, "no rule");
     refused(request(&scene, &guest, "asks.test", &[], false), Error::Denied, "rules have changed");
     refused(request(&scene, &guest, "api.test", &[], true), Error::Denied, "no token exchange");
     refused(
@@ -138,6 +138,8 @@ fn a_brokered_value_leaves_only_for_its_destination_and_after_its_record() {
         Error::GuestRefused,
         "nobody has claimed",
     );
+    request(&scene, &guest, "alice.wild.test", &[], false).unwrap();
+    request(&scene, &guest, "alice.test", &[], false).unwrap_err();
     assert!(!scene.export().contains("alice"));
 
     refused(
@@ -210,12 +212,13 @@ fn an_approval_is_for_one_subject_of_one_sandbox_and_for_its_time() {
 fn a_labelled_secret_narrows_its_sandbox_for_good() {
     let (scene, guest) = scene();
     request(&scene, &guest, "other.test", &[], false).unwrap();
-    put(&scene, "records", "x", None, Some("phi")).unwrap();
+    put(&scene, "key", "x", None, Some("phi")).unwrap();
+    refused(request(&scene, &guest, "api.test", &["key"], false), Error::Denied, "has new labels");
     assert_eq!(scene.admit(&guest, &scene.user).unwrap().news.labels.len(), 1);
-    put(&scene, "records", "replaces", None, None)
+    put(&scene, "key", "replaces", None, None)
         .and_then(|_| scene.admit(&guest, &scene.user))
         .unwrap();
-    refused(request(&scene, &guest, "other.test", &[], false), Error::Denied, "cleared_for");
+    refused(request(&scene, &guest, "other.test", &[], false), Error::Denied, "and its labels");
     request(&scene, &guest, "api.test", &[], false).unwrap();
     let many = (0..32).map(|number| number.to_string().parse().unwrap()).collect();
     refused(scene.verifier.take_labels(&guest, many, scene.now), Error::Denied, "at most 32");
@@ -240,6 +243,8 @@ fn the_replay_catches_consent_that_was_not_due() {
             "not brokered for that destination",
         ),
         ("permitted", json!({ "destination": "other.test:443", "released": [] }), "no rule let"),
+        ("permitted", json!({ "destination": "asks.test:443", "released": [] }), "no rule let"),
+        ("permitted", json!({ "destination": null, "released": [] }), "no rule let"),
         ("permitted", json!({ "basis": "webhook" }), "had no webhook"),
         (
             "admitted",

@@ -131,6 +131,7 @@ CREATE TABLE approvals (
     sandbox TEXT NOT NULL REFERENCES sandboxes,
     -- Sealed, since it may hold patient data.
     subject BLOB NOT NULL,
+    fingerprint TEXT NOT NULL UNIQUE,
     salt BLOB NOT NULL,
     -- Null until an administrator answers.
     answer TEXT,

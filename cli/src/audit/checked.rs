@@ -43,7 +43,7 @@ pub(super) struct Checked {
 }
 
 pub(super) const OWNER_ASSERTS: &str = "the time and order of records; that each report was fresh; who held each client key; \
-    the policies and TCB floors; which secrets were sent; what peers' status lists said; why clients were denied; and that nothing was released unrecorded";
+    the policies and TCB floors; which secrets were sent; what peers' status lists said; the rules on paths and arguments; the webhook's answers; why clients were denied; and that nothing was released unrecorded";
 
 impl Source {
     pub(super) fn expects_more(&self) -> bool {

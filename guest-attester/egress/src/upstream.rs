@@ -11,6 +11,7 @@ use hyper::client::conn::{http1, http2};
 use hyper_util::rt::{TokioExecutor, TokioIo};
 use rustls::pki_types::ServerName;
 use sealroom_rules::{Destination, Protocol};
+use tokio::io::BufReader;
 
 use crate::messages::{
     Body, CONNECTION_WINDOW_BYTES, MAX_BUFFER_BYTES, MAX_HEADER_BYTES, Refusal, STREAM_WINDOW_BYTES,
@@ -18,6 +19,7 @@ use crate::messages::{
 use crate::{Fence, Io, Policy, Proxy, lock};
 
 const CONNECT_DEADLINE: Duration = Duration::from_secs(30);
+const READ_BYTES: usize = 64 << 10;
 const MAX_KEPT: usize = 4;
 
 #[derive(Clone, PartialEq)]
@@ -102,7 +104,8 @@ impl Proxy {
         policy: &Policy,
         Route { protocol, destination, offer_http2 }: &Route,
     ) -> io::Result<Sender> {
-        let stream = self.outside.dial(destination).await?;
+        // TLS alone would read 4 KiB at a time.
+        let stream = BufReader::with_capacity(READ_BYTES, self.outside.dial(destination).await?);
         if *protocol == Protocol::Http {
             return Sender::start(policy.fence.around(stream), false).await;
         }

@@ -11,6 +11,9 @@ pub const SANDBOX_ID_HEADER: &str = "sandbox-id";
 /// The most bytes that a sender puts in one message of a stream.
 pub const CHUNK_BYTES: usize = 64 << 10;
 
+/// The same for a file, where each message costs the guest a switch between threads.
+pub const FILE_CHUNK_BYTES: usize = 256 << 10;
+
 /// The `FileDescriptorSet` of `sealroom.v1`, for gRPC reflection.
 pub const DESCRIPTORS: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/descriptors.bin"));
 

@@ -80,13 +80,12 @@ impl EgressRule {
     fn covers(
         &self,
         request: Option<(&str, &RequestPath)>,
-        is_match: fn(&PathPattern, &RequestPath) -> bool,
+        is_match: impl Fn(&PathPattern, &RequestPath) -> bool,
     ) -> bool {
         request.is_none_or(|(method, path)| {
-            (self.methods.is_empty()
-                || self.methods.iter().any(|it| it.eq_ignore_ascii_case(method)))
-                && (self.paths.is_empty()
-                    || self.paths.iter().any(|pattern| is_match(pattern, path)))
+            (self.paths.is_empty() || self.paths.iter().any(|pattern| is_match(pattern, path)))
+                && (self.methods.is_empty()
+                    || self.methods.iter().any(|it| it.eq_ignore_ascii_case(method)))
         })
     }
 
@@ -217,10 +216,12 @@ impl Egress {
 
     /// `None` if no rule grants anything there.
     pub fn protocol(&self, destination: &Destination) -> Option<Protocol> {
-        self.of(destination)
+        let mut protocols = self
+            .of(destination)
             .filter(|rule| rule.action != Action::Deny)
-            .map(|rule| rule.protocol)
-            .min()
+            .map(|rule| rule.protocol);
+        let first = protocols.next()?;
+        Some(if first == Protocol::Https { first } else { protocols.fold(first, Ord::min) })
     }
 
     /// Decides on a request, or without one on a TCP connection, for a sandbox that holds `labels`.

@@ -86,9 +86,9 @@ pub struct PathPattern {
 
 impl PathPattern {
     pub(crate) fn grants(&self, path: &RequestPath) -> bool {
-        let start =
-            if self.is_prefix { self.start.exact.trim_end_matches('/') } else { &self.start.exact };
-        self.leads(start.as_bytes(), path.exact.as_bytes())
+        // A prefix ends in a slash.
+        let start = self.start.exact.as_bytes();
+        self.leads(&start[..start.len() - usize::from(self.is_prefix)], path.exact.as_bytes())
     }
 
     pub(crate) fn restricts(&self, path: &RequestPath) -> bool {
@@ -96,8 +96,10 @@ impl PathPattern {
     }
 
     fn leads(&self, start: &[u8], path: &[u8]) -> bool {
-        path.strip_prefix(start)
-            .is_some_and(|rest| rest.first().is_none_or(|next| self.is_prefix && *next == b'/'))
+        // The cheap test comes first, since one host may have a thousand rules.
+        path.get(start.len()).is_none_or(|next| self.is_prefix && *next == b'/')
+            && start.last() == path.get(..start.len()).and_then(<[u8]>::last)
+            && path.starts_with(start)
     }
 }
 

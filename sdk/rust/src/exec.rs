@@ -317,7 +317,7 @@ async fn feed(
 ) -> Result<Infallible, Error> {
     // A command that has ended takes no more input, and its exit is on the way.
     let mut is_open = true;
-    while is_open && let Some(bytes) = read_chunk(&mut stdin).await? {
+    while is_open && let Some(bytes) = read_chunk(&mut stdin, CHUNK_BYTES).await? {
         is_open = match &steps {
             Some(steps) => steps.send(ExecRequest { step: Some(Step::Stdin(bytes)) }).await.is_ok(),
             None => sandbox.send_input(id, &bytes).await.is_ok(),

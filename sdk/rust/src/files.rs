@@ -54,7 +54,10 @@ impl Sandbox {
                 executable: info.executable,
             };
             let mut listening = send(Step::Start(start)).await.is_ok();
-            while listening && let Some(bytes) = read_chunk(&mut content).await? {
+            while listening
+                && let Some(bytes) =
+                    read_chunk(&mut content, sealroom_proto::FILE_CHUNK_BYTES).await?
+            {
                 listening = send(Step::Data(bytes.into())).await.is_ok();
             }
             drop(send(Step::Finish(WriteFileFinish {})).await);

@@ -2,7 +2,6 @@
 
 use std::io;
 
-use sealroom_proto::CHUNK_BYTES;
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
 use tonic::{Status, Streaming};
 
@@ -20,8 +19,9 @@ pub(crate) async fn next<T>(stream: &mut Streaming<T>) -> Result<T, Error> {
 
 pub(crate) async fn read_chunk(
     input: &mut (impl AsyncRead + Unpin),
+    most: usize,
 ) -> Result<Option<Vec<u8>>, Error> {
-    let mut bytes = Vec::with_capacity(CHUNK_BYTES);
+    let mut bytes = Vec::with_capacity(most);
     let count = input
         .read_buf(&mut bytes)
         .await

@@ -6,7 +6,7 @@ use std::os::unix::fs::PermissionsExt;
 use std::path::Path;
 
 use rustix::fs::{Mode, OFlags};
-use sealroom_proto::CHUNK_BYTES;
+use sealroom_proto::FILE_CHUNK_BYTES;
 use sealroom_proto::v1::{
     ReadFileFinish, ReadFileResponse, WriteFileRequest, WriteFileStart, read_file_response,
     write_file_request,
@@ -33,8 +33,8 @@ impl Files {
             let (mut file, send) =
                 (open_regular(&path)?, |step| sink.send(ReadFileResponse { step: Some(step) }));
             loop {
-                let mut chunk = Vec::with_capacity(CHUNK_BYTES);
-                if (&mut file).take(CHUNK_BYTES as u64).read_to_end(&mut chunk)? == 0 {
+                let mut chunk = Vec::with_capacity(FILE_CHUNK_BYTES);
+                if (&mut file).take(FILE_CHUNK_BYTES as u64).read_to_end(&mut chunk)? == 0 {
                     return send(Step::Finish(ReadFileFinish {
                         executable: file.metadata()?.permissions().mode() & 0o100 != 0,
                     }));

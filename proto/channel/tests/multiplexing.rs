@@ -8,7 +8,7 @@ use proptest::prelude::*;
 use sealroom_channel::{Incoming, MAX_CLIENT_STREAMS, Opener, Purpose, Side, multiplex};
 use tokio::io::{AsyncReadExt, AsyncWriteExt, DuplexStream, duplex};
 
-const MAX_STREAMS: u32 = 384;
+const MAX_STREAMS: u32 = 896;
 
 fn run(test: impl Future<Output = ()>) {
     let runtime =
@@ -88,7 +88,7 @@ fn a_stream_needs_a_known_purpose_in_time() {
     run(async {
         let cases: [(&[u8], _); 4] = [
             (&[0], Err(ErrorKind::InvalidData)),
-            (&[6], Err(ErrorKind::InvalidData)),
+            (&[255], Err(ErrorKind::InvalidData)),
             (&[], Err(ErrorKind::TimedOut)),
             (&[2], Ok(Purpose::Verifier)),
         ];

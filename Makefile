@@ -31,8 +31,9 @@ build: programs stub attester
 	$(OUT)/sealroom image build igvm/images/default.toml --repin-vanished --out $(OUT)/images/default
 
 images: build
-	$(OUT)/sealroom image build igvm/images/data-science.toml --repin-vanished \
-		--out $(OUT)/images/data-science
+	for name in data-science example-job; do \
+		$(OUT)/sealroom image build igvm/images/$$name.toml --repin-vanished --out $(OUT)/images/$$name || exit; \
+	done
 
 demo: build
 	scripts/demo.sh

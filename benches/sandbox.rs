@@ -58,7 +58,9 @@ fn bare_image(stack: &Stack) -> Image {
 /// The seconds from QEMU's start to init's, and the channel's bytes per second in and out.
 fn bare_boot(image: &Image) -> (f64, [f64; 2]) {
     let folder = tempfile::tempdir().unwrap();
-    let staged = Staged::new(image, Shape { vcpus: 1, memory_mib: 512 }, folder.path()).unwrap();
+    let staged =
+        Staged::new(image, Shape { vcpus: 1, memory_mib: 512, disk_mib: 0 }, folder.path())
+            .unwrap();
     let [(mut channel, theirs), (_simulator, unused), (console, screen)] =
         [(); 3].map(|()| UnixStream::pair().unwrap());
     let (ports, start) = (

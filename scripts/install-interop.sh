@@ -6,8 +6,9 @@ cd "$(dirname "$0")/.."
 folder=target/peers/interop
 anp=anp==1.0.7
 mkdir -p "$folder"
-[ -x target/peers/conda/bin/grpcurl ] ||
-    micromamba create --quiet --yes --prefix "$PWD/target/peers/conda" --override-channels --channel conda-forge grpcurl
+[ -x target/peers/conda/bin/weed ] ||
+    micromamba create --quiet --yes --prefix "$PWD/target/peers/conda" --override-channels --channel conda-forge \
+        grpcurl seaweedfs=4.18
 # Node looks for packages beside the script.
 cp tests/interop/check.mjs tests/interop/package.json tests/interop/package-lock.json "$folder"
 stamp="$folder/installed-$( (echo "$anp" && cat "$folder/package-lock.json") | sha256sum | cut -c-16)"

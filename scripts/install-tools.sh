@@ -52,6 +52,7 @@ has dpkg-deb || need dpkg
 [ -e "$keyring" ] || need debian-archive-keyring
 if [ "${1:-}" = --tests ]; then
     for tool in chromium curl git npm openssl umoci; do has $tool || need $tool; done
+    [ -x /sbin/e2fsck ] || need e2fsprogs
     has softhsm2-util || need softhsm2
     ls /usr/lib/postgresql/*/bin/initdb >/dev/null 2>&1 || need postgresql
     python3 -c 'import ensurepip' 2>/dev/null || need python3-venv

@@ -15,16 +15,19 @@ mod image;
 mod input;
 mod inspect;
 mod interrupt;
+mod job;
 mod measure;
 mod output;
 mod policy;
 mod programs;
+mod progress;
 mod rules;
 mod sandbox;
 mod secret;
 mod table;
 mod verify;
 mod workload;
+mod workspace;
 
 use std::ffi::OsString;
 use std::path::PathBuf;
@@ -76,6 +79,15 @@ enum Command {
     Sandbox(SandboxCommand),
     /// Run one command in a new sandbox, then kill it
     Run(sandbox::RunArgs),
+    /// Run an image's entry command on files, and get its outputs with a receipt
+    #[command(subcommand)]
+    Job(job::JobCommand),
+    /// Check a job's receipt, offline
+    #[command(subcommand)]
+    Receipt(verify::ReceiptCommand),
+    /// List and delete sealed workspaces
+    #[command(subcommand)]
+    Workspace(workspace::WorkspaceCommand),
     /// Decide on the requests and commands that wait for you
     #[command(subcommand)]
     Approvals(approvals::ApprovalCommand),
@@ -137,6 +149,7 @@ fn main() -> ExitCode {
         | Command::Diff(_)
         | Command::Policy(_)
         | Command::Audit(_)
+        | Command::Receipt(_)
         | Command::Credential(_) => ExitCode::from(BAD_INPUT),
         Command::Measure(_)
         | Command::Image(
@@ -145,6 +158,7 @@ fn main() -> ExitCode {
             | image::ImageCommand::Diff(_),
         ) => ExitCode::from(BAD_INPUT),
         Command::Run(_)
+        | Command::Job(job::JobCommand::Run { .. })
         | Command::Sandbox(
             SandboxCommand::Exec(_)
             | SandboxCommand::Shell { .. }
@@ -185,6 +199,11 @@ fn run(Cli { json, config, command }: Cli) -> anyhow::Result<ExitCode> {
         }
         Command::Sandbox(command) => block_on(sandbox::run(command, &client()?, output)),
         Command::Run(arguments) => block_on(sandbox::run_once(arguments, &client()?)),
+        Command::Job(command) => block_on(job::run(command, &client()?, output)),
+        Command::Receipt(command) => verify::receipt(&command, output),
+        Command::Workspace(command) => {
+            block_on(workspace::run(command, &client()?, output)).map(succeeded)
+        }
         Command::Agent(command) => block_on(agent::run(command, &client()?, output)).map(succeeded),
         Command::Credential(command) => credential::run(&command, client, output),
         Command::Did(command) => did::run(&command, config.as_ref().map(|_| client)).map(succeeded),

@@ -25,6 +25,9 @@ pub(crate) enum WorkloadCommand {
         /// Define the workload anew if it exists, and keep its secrets
         #[arg(long)]
         replace: bool,
+        /// Run only the image's entry command: no exec, terminal or port for anyone, ever
+        #[arg(long)]
+        locked: bool,
     },
     /// Change a workload's image, signers, policy or rules, and nothing else
     Update {
@@ -103,7 +106,7 @@ pub(crate) async fn run(
     output: Output,
 ) -> anyhow::Result<()> {
     let workload = match command {
-        WorkloadCommand::Create { common, allow_client, replace } => {
+        WorkloadCommand::Create { common, allow_client, replace, locked } => {
             let folder = common.image.as_deref().or(client.default_image());
             let image = Image::open(
                 folder.context("the configuration names no default image; give --image")?,
@@ -115,6 +118,7 @@ pub(crate) async fn run(
             options.clients = allow_client;
             options.identity = common.identity();
             options.replace = replace;
+            options.locked = locked;
             options.rules = common.rules.applied_to(Default::default())?;
             client.create_workload(&common.name, &image, &options).await?
         }
@@ -168,5 +172,10 @@ fn summary(workload: &Workload) -> String {
             format!("{} version {}", series.name, versions.join(" or "))
         }
     };
-    format!("Workload {} accepts {accepted} on {}.", workload.name, evidence(workload.simulated))
+    let lock = if workload.locked { "is locked, and " } else { "" };
+    format!(
+        "Workload {} {lock}accepts {accepted} on {}.",
+        workload.name,
+        evidence(workload.simulated)
+    )
 }

@@ -2,13 +2,13 @@
 eval "$(sealroom dev up --state stack --warm 0)"
 sealroom workload create study
 printf 'a made-up key' | sealroom secret put key --workload study
-id=$(sealroom sandbox create --workload study --cpus 2 --memory 3200M)
+id=$(sealroom sandbox create --workload study --cpus 2 --memory 3200M --disk 32M)
 inside() { sealroom sandbox exec "$id" -- sh -c "$1" 2>/dev/null; }
 echo "secret: $(inside 'cat /run/secrets/key')"
 echo "vcpus: $(inside nproc)"
 echo "high RAM: $(inside 'grep -c "start_pfn: *1048576$" /proc/zoneinfo')"
 head -c 1000000 /dev/urandom >data
-sealroom sandbox exec "$id" -- cat <data 2>/dev/null | cmp - data && echo "data: whole"
+inside 'cat >data; sync; sleep 1; dd if=data iflag=direct bs=1M' <data | cmp - data && echo "data: whole"
 
 vmm=/proc/$(pidof sealroom-vmm)
 echo "user: $(($(awk '/^Uid/ { print $2 }' "$vmm/status") - ${vmm#/proc/}))"

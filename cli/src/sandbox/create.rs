@@ -4,7 +4,7 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use clap::Args;
-use sealroom_sdk::{Client, Image, LaunchOptions, Sandbox, WorkloadName};
+use sealroom_sdk::{Client, Image, LaunchOptions, Sandbox, WorkloadName, WorkspaceName};
 
 use super::values::{mebibytes, pair, seconds};
 use crate::interrupt::Interrupt;
@@ -21,10 +21,16 @@ pub(crate) struct CreateArgs {
     /// Memory, such as 512M or 2G. The guest's files count against it [default: 512M]
     #[arg(long, value_name = "SIZE", value_parser = mebibytes)]
     memory: Option<u32>,
+    /// Put /workspace on an encrypted disk of this size, at most 32 times the memory
+    #[arg(long, value_name = "SIZE", value_parser = mebibytes)]
+    disk: Option<u32>,
+    /// Start from this sealed workspace, which a pause then keeps. It is made if it is new
+    #[arg(long, value_name = "NAME")]
+    pub(crate) workspace: Option<WorkspaceName>,
     /// Launch this image in place of the workload's, whose policy still judges it
     #[arg(long, value_name = "DIR")]
     image: Option<PathBuf>,
-    /// End it after this long, at most 30 days [default: 3600]
+    /// End it after this long, at most 30 days [default: 3600, and 86400 for a job]
     #[arg(long, value_name = "SECONDS", value_parser = seconds)]
     lifetime: Option<Duration>,
     /// A label to find it by
@@ -38,8 +44,11 @@ pub(crate) struct CreateArgs {
     data_label: Vec<sealroom_sdk::rules::Label>,
 }
 
-pub(super) async fn create(
+const JOB_LIFETIME: Duration = Duration::from_hours(24);
+
+pub(crate) async fn create(
     arguments: CreateArgs,
+    is_job: bool,
     client: &Client,
     interrupt: &mut Interrupt,
 ) -> anyhow::Result<Sandbox> {
@@ -48,6 +57,9 @@ pub(super) async fn create(
     options.memory_mib = arguments.memory.unwrap_or(options.memory_mib);
     options.image = arguments.image.as_deref().map(Image::open).transpose()?;
     (options.lifetime, options.request_id) = (arguments.lifetime, arguments.request_id);
+    options.lifetime = options.lifetime.or(is_job.then_some(JOB_LIFETIME));
+    (options.disk_mib, options.workspace, options.job) =
+        (arguments.disk.unwrap_or(0), arguments.workspace, is_job);
     options.labels = arguments.label.into_iter().collect();
 
     let created =

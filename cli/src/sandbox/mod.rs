@@ -2,7 +2,7 @@
 
 mod commands;
 mod copy;
-mod create;
+pub(crate) mod create;
 mod exec;
 mod files;
 mod forward;
@@ -16,6 +16,7 @@ use std::io::IsTerminal;
 use std::process::ExitCode;
 use std::time::Duration;
 
+use anyhow::Context;
 use clap::{Args, Subcommand};
 use sealroom_sdk::{Client, Filter, Sandbox, SandboxId};
 
@@ -84,7 +85,12 @@ pub(crate) enum SandboxCommand {
         #[arg(long, value_name = "SECONDS", value_parser = values::seconds)]
         lifetime: Duration,
     },
-    /// Revoke a sandbox and stop its VM
+    /// Seal a sandbox's workspace, and end the sandbox
+    Pause {
+        /// The sandbox
+        id: SandboxId,
+    },
+    /// Revoke a sandbox and stop its VM. A workspace stays as it was last paused
     Kill {
         /// The sandbox
         id: SandboxId,
@@ -117,7 +123,7 @@ pub(crate) async fn run(
 ) -> anyhow::Result<ExitCode> {
     match command {
         SandboxCommand::Create(arguments) => {
-            let id = create::create(arguments, client, &mut Interrupt::catch()?).await?.id();
+            let id = create::create(arguments, false, client, &mut Interrupt::catch()?).await?.id();
             if output.json {
                 output.report(&client.sandbox(id).await?, "")?;
             } else {
@@ -170,6 +176,10 @@ pub(crate) async fn run(
             let sandbox = client.extend(id, lifetime).await?;
             output.done(&sandbox, format!("Sandbox {id} ends at {}.", show::end(&sandbox)))?;
         }
+        SandboxCommand::Pause { id } => {
+            let paused = client.pause(id).await?;
+            output.done(&paused, crate::workspace::describe(&paused))?;
+        }
         SandboxCommand::Kill { id } => {
             output.done(&client.kill(id).await?, format!("Sandbox {id} is killed."))?
         }
@@ -188,9 +198,16 @@ async fn enter(client: &Client, id: SandboxId) -> anyhow::Result<Sandbox> {
 
 pub(crate) async fn run_once(arguments: RunArgs, client: &Client) -> anyhow::Result<ExitCode> {
     let mut interrupt = Interrupt::catch()?;
-    let sandbox = create::create(arguments.sandbox, client, &mut interrupt).await?;
+    let has_workspace = arguments.sandbox.workspace.is_some();
+    let sandbox = create::create(arguments.sandbox, false, client, &mut interrupt).await?;
     let outcome = interrupt.guard(exec::exec(&arguments.command.command(), &sandbox)).await;
-    if let Err(error) = client.kill(sandbox.id()).await {
+    if has_workspace && outcome.is_ok() {
+        let paused = interrupt.guard(client.pause(sandbox.id())).await;
+        let paused = paused.with_context(|| {
+            format!("run `sealroom sandbox pause {}` to keep the workspace", sandbox.id())
+        })?;
+        note(crate::workspace::describe(&paused));
+    } else if let Err(error) = client.kill(sandbox.id()).await {
         note(format!("warning: sandbox {} may still be running: {error}", sandbox.id()));
     }
     outcome

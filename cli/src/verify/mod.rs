@@ -5,6 +5,7 @@ mod folder;
 mod image;
 mod json;
 mod judge;
+mod receipt;
 mod text;
 
 use std::io::{self, Write};
@@ -17,6 +18,7 @@ use sealroom_appraisal::Verdict;
 use self::expectations::ExpectationArgs;
 use self::judge::Judge;
 pub(crate) use self::judge::{JudgeArgs, Judged};
+pub(crate) use self::receipt::{ReceiptCommand, receipt};
 use crate::input;
 use crate::output::{self, Output};
 

@@ -6,7 +6,6 @@ use std::sync::Arc;
 use sealroom_channel::{Incoming, MAX_CLIENT_STREAMS, MAX_PEER_STREAMS, Purpose, Stream};
 use sealroom_handshake::{Presented, Rejection};
 use sealroom_peer::Identity;
-use sealroom_proto::v1::sandbox_server::SandboxServer;
 use tokio::sync::Semaphore;
 
 use crate::peers::Peers;
@@ -42,7 +41,7 @@ pub(crate) async fn serve(
                     if let Some(connection) =
                         authenticate(stream, &identity, &verifier, &service).await
                     {
-                        sealroom_rpc::serve(connection, SandboxServer::from_arc(service), ()).await;
+                        sealroom_rpc::serve(connection, service.behind_its_door(), ()).await;
                     }
                 }
                 Ok((Purpose::FromPeer, stream)) => peers.answer(stream).await,
@@ -57,7 +56,7 @@ async fn authenticate(
     stream: Stream,
     identity: &Identity,
     verifier: &Verifier,
-    service: &Service,
+    service: &Arc<Service>,
 ) -> Option<sealroom_handshake::Connection<Stream>> {
     let check = async |presented: Presented| {
         // This ties the chain to the key in the handshake, and keeps strangers from the verifier.
@@ -66,9 +65,8 @@ async fn authenticate(
             .map_err(|error| Rejection::telling((), error.to_string()))?;
         let admitted = verifier.admit(presented.certificates().to_vec()).await;
         admitted.map_err(|error| Rejection::telling((), error.to_string()))?;
-        service.start_entry().await.map_err(|error| {
-            Rejection::telling((), format!("cannot start the entry command: {error}"))
-        })
+        service.set_up_once();
+        Ok::<_, Rejection<()>>(())
     };
     sealroom_handshake::respond(stream, identity, check)
         .await

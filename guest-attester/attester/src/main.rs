@@ -13,6 +13,7 @@ mod peers;
 mod rehearsal;
 mod report;
 mod secrets;
+mod shelf;
 mod verifier;
 mod workload;
 
@@ -36,7 +37,7 @@ use crate::network::Network;
 use crate::peers::{Agents, Peers};
 use crate::report::ReportSource;
 use crate::verifier::{LinkError, Verifier};
-use crate::workload::Service;
+use crate::workload::{Origin, Service};
 
 /// Secrets also pass through the buffers of TLS and HTTP/2, which do not wipe themselves.
 #[global_allocator]
@@ -86,27 +87,32 @@ async fn live(platform: Platform, confinement: Confinement) -> anyhow::Result<()
     let (opener, incoming) = sealroom_channel::multiplex(port, Side::Guest);
 
     let identity = Arc::new(Identity::new(source)?);
-    let anchor = document.anchor().clone();
     let spiffe_id = SpiffeId {
-        domain: anchor.domain.clone(),
+        domain: document.anchor().domain.clone(),
         workload: document.workload().clone(),
         sandbox: id,
     };
     let verifier =
-        Arc::new(Verifier::new(anchor, spiffe_id, Arc::clone(&identity), opener.clone()));
+        Arc::new(Verifier::new(&document, spiffe_id, Arc::clone(&identity), opener.clone()));
     first_enrolment(&verifier).await?;
 
     let agents = Arc::new(Agents::new(Arc::clone(&identity), verifier.papers()));
     let confinement = Arc::new(confinement);
     let network = Network::start(opener.clone(), &verifier, Arc::clone(&confinement))
         .context("cannot set up the network")?;
-    let service = Arc::new(Service::new(
-        id,
+    let service = Service::new(
+        Origin {
+            id,
+            digest: own.measurement(),
+            document,
+            identity: Arc::clone(&identity),
+            opener: opener.clone(),
+        },
         Arc::clone(&agents),
         Arc::clone(&verifier),
         network,
         confinement,
-    )?);
+    )?;
     let peers = Peers::new(Arc::clone(&identity), Arc::clone(&verifier), agents, opener.clone());
     peers.start_proxy().context("cannot start the proxy")?;
     local::start(Arc::clone(&identity), &verifier).context("cannot open the identity sockets")?;

@@ -34,6 +34,9 @@ pub(crate) async fn when_idle(
         sealroom_handshake::respond(far, &*identity, accept)
     )
     .ok()?;
+    if verifier.is_locked() {
+        return None;
+    }
     tokio::spawn(sealroom_rpc::serve(far, SandboxServer::from_arc(service), ()));
     let start = ExecRequest {
         step: Some(Step::Start(ExecStart {

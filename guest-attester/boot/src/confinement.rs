@@ -7,6 +7,8 @@ use std::fs::{self, File};
 use std::io::{self, Read, Write};
 use std::os::fd::AsFd;
 
+use rustix::fs::CWD;
+use rustix::mount::{MoveMountFlags, OpenTreeFlags, move_mount, open_tree};
 use rustix::thread::{self, Gid, Uid, UnshareFlags};
 
 use crate::error::{BootError, Step};
@@ -24,6 +26,8 @@ pub struct Confinement {
     mounts: File,
     others: [File; 3],
     processes_per_command: u64,
+    /// What the workload may use, in bytes.
+    pub(crate) memory: u64,
 }
 
 pub(crate) fn memory_for_workload() -> u64 {
@@ -61,6 +65,7 @@ impl Confinement {
                 mounts: open("mnt")?,
                 others: [open("pid")?, open("ipc")?, open("uts")?],
                 processes_per_command,
+                memory,
             })
         };
         create().step("make the workload's namespaces")
@@ -107,6 +112,19 @@ impl Confinement {
         on_own_thread(|| {
             self.see_workloads_files()?;
             files.iter().try_for_each(|file| Ok(rustix::mount::mount_bind(source, file)?))
+        })
+    }
+
+    /// The workload finds at `path` what the attester has mounted there.
+    pub(crate) fn share_mount(&self, path: &str) -> io::Result<()> {
+        let copy = open_tree(
+            CWD,
+            path,
+            OpenTreeFlags::OPEN_TREE_CLONE | OpenTreeFlags::OPEN_TREE_CLOEXEC,
+        )?;
+        on_own_thread(|| {
+            self.see_workloads_files()?;
+            Ok(move_mount(&copy, "", CWD, path, MoveMountFlags::MOVE_MOUNT_F_EMPTY_PATH)?)
         })
     }
 

@@ -43,8 +43,14 @@ pub const MOUNT_POINTS: [&str; 6] = ["/dev", "/proc", "/run", "/sys", "/tmp", WO
 
 /// The initrd's folder of modules for every guest, which load in the order of their names.
 pub const COMMON_MODULES: &str = "/modules/common";
+/// The initrd's folder of the modules for AES, which SNP and a scratch disk both need.
+pub const CIPHER_MODULES: &str = "/modules/cipher";
 /// The initrd's folder of modules that load after those, on SNP only.
 pub const SNP_MODULES: &str = "/modules/snp";
+/// The initrd's folder of modules that load last, if the VM has a scratch disk.
+pub const DISK_MODULES: &str = "/modules/disk";
+/// All of those.
+pub const MODULE_FOLDERS: [&str; 4] = [COMMON_MODULES, CIPHER_MODULES, SNP_MODULES, DISK_MODULES];
 
 /// The size of the root disk's data blocks and hash blocks.
 pub const BLOCK_BYTES: usize = 4096;

@@ -1,4 +1,4 @@
-//! Opening the root disk through dm-verity, by the ioctls of `linux/dm-ioctl.h`.
+//! Stacking block devices, by the ioctls of `linux/dm-ioctl.h`.
 
 use std::fs::File;
 use std::io::{self, ErrorKind};
@@ -18,6 +18,8 @@ const DEV_SUSPEND: Opcode = opcode::read_write::<Header>(0xfd, 6);
 const TABLE_LOAD: Opcode = opcode::read_write::<Header>(0xfd, 9);
 
 const READ_ONLY: u32 = 1;
+/// The kernel wipes its copy of the request.
+const SECURE_DATA: u32 = 1 << 15;
 const SECTOR_BYTES: u64 = 512;
 const HEADER_BYTES: u32 = 312;
 const REQUEST_BYTES: u32 = 864;
@@ -66,57 +68,84 @@ const _: () = {
     assert!(size_of::<Request>() == REQUEST_BYTES as usize);
 };
 
+/// A device with one target.
+pub(crate) struct Table {
+    /// The target's type, which names the device too.
+    pub(crate) kind: &'static str,
+    pub(crate) bytes: u64,
+    pub(crate) parameters: String,
+    pub(crate) is_writable: bool,
+}
+
 /// Returns a block device that yields the blocks which `root` pins, or stops the kernel.
 pub(crate) fn open_verified(disk: &Path, root: &VerityRoot) -> Result<PathBuf, BootError> {
-    let control = File::open(devices::node("mapper/control")).step("open the device mapper")?;
-    let created = send::<DEV_CREATE>(&control, Request::new()).step("create the root device")?;
-    Request::table(disk, root)
-        .and_then(|table| send::<TABLE_LOAD>(&control, table))
+    Table::verity(disk, root)
+        .start()
         .map_err(|error| match error.kind() {
             ErrorKind::ArgumentListTooLong => io::Error::other("it is shorter than the image's"),
             _ => error,
         })
-        .step("put the root disk under dm-verity")?;
-    send::<DEV_SUSPEND>(&control, Request::new()).step("start the root device")?;
-    let minor = rustix::fs::minor(created.header.dev);
-    Ok(devices::node(format!("dm-{minor}")))
+        .step("put the root disk under dm-verity")
 }
 
-impl Request {
-    fn new() -> Self {
-        let mut request = Self::new_zeroed();
-        request.header.version = [4, 0, 0];
-        request.header.data_size = REQUEST_BYTES;
-        request.header.data_start = HEADER_BYTES;
-        request.header.flags = READ_ONLY;
-        request.header.name[..4].copy_from_slice(b"root");
-        request
-    }
-
-    fn table(disk: &Path, root: &VerityRoot) -> io::Result<Self> {
+impl Table {
+    fn verity(disk: &Path, root: &VerityRoot) -> Self {
         let (disk, blocks, hash) = (disk.display(), root.data_blocks, root.hash);
         // An I/O error panics too. Otherwise the host could make a chosen file seem to be absent.
         let parameters = format!(
             "1 {disk} {disk} {BLOCK_BYTES} {BLOCK_BYTES} {blocks} {blocks} sha256 {hash} - \
-             2 panic_on_corruption panic_on_error\0"
+             2 panic_on_corruption panic_on_error"
         );
-        let mut request = Self::new();
-        request.header.target_count = 1;
-        request.target.length = u64::from(blocks.get()) * (BLOCK_BYTES as u64 / SECTOR_BYTES);
-        request.target.target_type[..6].copy_from_slice(b"verity");
+        Self {
+            kind: "verity",
+            bytes: u64::from(blocks.get()) * BLOCK_BYTES as u64,
+            parameters,
+            is_writable: false,
+        }
+    }
+
+    /// Returns the new device.
+    pub(crate) fn start(&self) -> io::Result<PathBuf> {
+        let control = File::open(devices::node("mapper/control"))?;
+        let created = send::<DEV_CREATE>(&control, self.bare_request())?;
+        send::<TABLE_LOAD>(&control, self.load_request()?)?;
+        send::<DEV_SUSPEND>(&control, self.bare_request())?;
+        Ok(devices::node(format!("dm-{}", rustix::fs::minor(created.header.dev))))
+    }
+
+    /// On the heap, which the attester's allocator wipes: a table may hold a key.
+    fn bare_request(&self) -> Box<Request> {
+        let mut request = Box::new(Request::new_zeroed());
+        request.header.version = [4, 0, 0];
+        request.header.data_size = REQUEST_BYTES;
+        request.header.data_start = HEADER_BYTES;
+        request.header.flags = if self.is_writable { SECURE_DATA } else { READ_ONLY };
+        request.header.name[..self.kind.len()].copy_from_slice(self.kind.as_bytes());
         request
+    }
+
+    fn load_request(&self) -> io::Result<Box<Request>> {
+        let mut request = self.bare_request();
+        request.header.target_count = 1;
+        request.target.length = self.bytes / SECTOR_BYTES;
+        request.target.target_type[..self.kind.len()].copy_from_slice(self.kind.as_bytes());
+        // A zero must follow.
+        let room = request
             .parameters
-            .get_mut(..parameters.len())
-            .ok_or(rustix::io::Errno::NAMETOOLONG)?
-            .copy_from_slice(parameters.as_bytes());
+            .get_mut(..=self.parameters.len())
+            .ok_or(rustix::io::Errno::NAMETOOLONG)?;
+        room[..self.parameters.len()].copy_from_slice(self.parameters.as_bytes());
         Ok(request)
     }
 }
 
 #[expect(unsafe_code, reason = "the device mapper has no interface but ioctl")]
-fn send<const COMMAND: Opcode>(control: &File, mut request: Request) -> io::Result<Request> {
+fn send<const COMMAND: Opcode>(
+    control: &File,
+    mut request: Box<Request>,
+) -> io::Result<Box<Request>> {
     // SAFETY: `control` is the device mapper, whose commands read and write at most `data_size`
-    // bytes behind the pointer. `Request::new` sets that to the size of `request`, which is
+    // bytes behind the pointer. `bare_request` sets that to the size of `request`, which is
     // borrowed exclusively, holds no pointer, and is valid with any bytes.
     unsafe { rustix::ioctl::ioctl(control, Updater::<COMMAND, Request>::new(&mut request)) }?;
     Ok(request)
@@ -140,7 +169,7 @@ mod tests {
     fn the_table_is_read_only_and_panics_on_any_fault() {
         let root =
             VerityRoot { data_blocks: NonZeroU32::MAX, hash: Sha256Digest::from_bytes([0xab; 32]) };
-        let table = Request::table(Path::new("/d"), &root).unwrap();
+        let table = Table::verity(Path::new("/d"), &root).load_request().unwrap();
         let parameters = CStr::from_bytes_until_nul(&table.parameters).unwrap();
         let expected = format!(
             "1 /d /d 4096 4096 4294967295 4294967295 sha256 {} - 2 panic_on_corruption panic_on_error",
@@ -149,6 +178,6 @@ mod tests {
         assert_eq!(parameters.to_str().unwrap(), expected);
         assert_eq!(table.target.length, 8 * u64::from(u32::MAX));
         assert_eq!(table.header.flags, READ_ONLY);
-        assert!(Request::table(Path::new(&"d".repeat(300)), &root).is_err());
+        assert!(Table::verity(Path::new(&"d".repeat(300)), &root).load_request().is_err());
     }
 }

@@ -3,20 +3,25 @@
 use std::fs::{self, File};
 use std::io;
 
-use crate::Platform;
-use crate::contract::{COMMON_MODULES, SNP_MODULES};
+use crate::contract::{CIPHER_MODULES, COMMON_MODULES, DISK_MODULES, MODULE_FOLDERS, SNP_MODULES};
 use crate::error::{BootError, Step};
+use crate::{Platform, disk};
 
-/// Loads the modules for `platform`, and frees the memory that the files take.
+/// Loads the modules that this VM needs, and frees the memory that the files take.
 pub(crate) fn load(platform: Platform) -> Result<(), BootError> {
     load_folder(COMMON_MODULES)?;
-    if platform != Platform::Simulated {
-        load_folder(SNP_MODULES)?;
+    let is_snp = platform != Platform::Simulated;
+    if is_snp {
+        load_folder(CIPHER_MODULES).and_then(|()| load_folder(SNP_MODULES))?;
     }
-    [COMMON_MODULES, SNP_MODULES]
-        .into_iter()
-        .try_for_each(fs::remove_dir_all)
-        .step("remove the module files")
+    // No module loads later. The disk itself is left alone until a claimant asks for it.
+    if disk::is_attached()? {
+        if !is_snp {
+            load_folder(CIPHER_MODULES)?;
+        }
+        load_folder(DISK_MODULES)?;
+    }
+    MODULE_FOLDERS.into_iter().try_for_each(fs::remove_dir_all).step("remove the module files")
 }
 
 fn load_folder(folder: &str) -> Result<(), BootError> {
@@ -25,8 +30,14 @@ fn load_folder(folder: &str) -> Result<(), BootError> {
         .step(format_args!("list {folder}"))?;
     modules.sort();
     modules.iter().try_for_each(|module| {
+        let known = disk::MODULE_PARAMETERS
+            .iter()
+            .find(|(name, _)| module.to_string_lossy().ends_with(name));
+        let parameters = known.map_or(c"", |(_, parameters)| parameters);
         File::open(module)
-            .and_then(|file| rustix::system::finit_module(file, c"", 0).map_err(io::Error::from))
+            .and_then(|file| {
+                rustix::system::finit_module(file, parameters, 0).map_err(io::Error::from)
+            })
             .step(format_args!("load {}", module.display()))
     })
 }

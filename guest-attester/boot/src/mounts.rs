@@ -14,7 +14,7 @@ use crate::contract::{SECRETS, WORKLOAD_UID, WORKSPACE};
 use crate::devices::ALL_DEVICES;
 use crate::error::{BootError, Step};
 
-const PROGRAMS: MountFlags = MountFlags::NOSUID.union(MountFlags::NODEV);
+pub(crate) const PROGRAMS: MountFlags = MountFlags::NOSUID.union(MountFlags::NODEV);
 const DATA: MountFlags = PROGRAMS.union(MountFlags::NOEXEC);
 const DEVICES: MountFlags = MountFlags::NOSUID.union(MountFlags::NOEXEC);
 

@@ -20,6 +20,8 @@ pub(crate) struct Caller {
 #[derive(Clone, Copy)]
 pub(crate) enum Action {
     UseImages,
+    /// Read a shelf of its tenant's, or remove one whose token it has.
+    UseShelves,
     Launch,
     /// Connect to a VM. Its guest decides whom to admit.
     Relay,
@@ -48,7 +50,7 @@ impl Caller {
     ) -> Result<(), Status> {
         let owner = vm.filter(|(tenant, _)| self.sees(tenant)).map(|(_, owner)| owner);
         let allowed = match action {
-            Action::UseImages | Action::Launch => true,
+            Action::UseImages | Action::UseShelves | Action::Launch => true,
             Action::Relay => owner.is_some(),
             Action::Stop => owner == Some(self.name()),
             Action::StopAny => owner.is_some_and(|owner| {
@@ -87,6 +89,7 @@ mod tests {
             anchor,
             name: String::new(),
             quota: Default::default(),
+            max_stored_mib: 0,
             warm: 0,
             verifier: String::new(),
             access: None,

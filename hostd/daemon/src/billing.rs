@@ -106,7 +106,7 @@ mod tests {
             ledger.count(
                 "vm",
                 "a",
-                is_held.then_some(Shape { vcpus: 2, memory_mib: 512 }),
+                is_held.then_some(Shape { vcpus: 2, memory_mib: 512, disk_mib: 0 }),
                 Reading { cpu_millis: 500 * seconds, age_millis: 1000 * seconds },
             );
         };

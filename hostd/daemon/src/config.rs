@@ -12,10 +12,12 @@ use serde::Deserialize;
 
 use crate::backend::Settings;
 use crate::revocations::Revocations;
+use crate::storage::Bucket;
 use crate::vms::Amounts;
 
 const VERSION: u32 = 1;
 const DEFAULT_MAX_VMS: u16 = 64;
+const DEFAULT_MAX_STORED_MIB: u64 = 100 << 10;
 const DEFAULT_IMAGE_GRACE_SECONDS: u32 = 600;
 
 pub(crate) struct Config {
@@ -26,6 +28,8 @@ pub(crate) struct Config {
     pub(crate) allow_networks: Vec<ipnet::IpNet>,
     pub(crate) max_vms: u16,
     pub(crate) max_memory_mib: Option<u32>,
+    pub(crate) max_disk_mib: Option<u64>,
+    pub(crate) bucket: Option<Bucket>,
     pub(crate) image_grace: Duration,
     pub(crate) backend: Settings,
     pub(crate) tenants: Vec<Arc<Tenant>>,
@@ -38,6 +42,8 @@ pub(crate) struct Tenant {
     pub(crate) name: String,
     pub(crate) anchor: Anchor,
     pub(crate) quota: Amounts,
+    /// For its sealed workspaces and its jobs' results.
+    pub(crate) max_stored_mib: u64,
     /// The size of each of its pools.
     pub(crate) warm: u8,
     /// Where its guests find their verifier.
@@ -64,6 +70,8 @@ struct Written {
     allow_networks: Vec<ipnet::IpNet>,
     max_vms: Option<u16>,
     max_memory_mib: Option<u32>,
+    max_disk_mib: Option<u64>,
+    s3: Option<Bucket>,
     image_grace_seconds: Option<u32>,
     backend: Settings,
     tenant: Vec<WrittenTenant>,
@@ -76,6 +84,8 @@ struct WrittenTenant {
     max_vms: Option<u64>,
     max_vcpus: Option<u64>,
     max_memory_mib: Option<u64>,
+    max_disk_mib: Option<u64>,
+    max_stored_mib: Option<u64>,
     #[serde(default)]
     warm: u8,
     trust: PathBuf,
@@ -100,6 +110,8 @@ impl Config {
             allow_networks,
             max_vms,
             max_memory_mib,
+            max_disk_mib,
+            s3,
             image_grace_seconds,
             mut backend,
             tenant,
@@ -119,6 +131,8 @@ impl Config {
                                max_vms,
                                max_vcpus,
                                max_memory_mib,
+                               max_disk_mib,
+                               max_stored_mib,
                                warm,
                                trust,
                                verifier,
@@ -139,11 +153,13 @@ impl Config {
                     tls: tls::grpc_client(&own, tls::Server::Verifier(anchor.clone()))?,
                 })
             });
-            let [vms, vcpus, memory_mib] =
-                [max_vms, max_vcpus, max_memory_mib].map(|limit| limit.unwrap_or(u64::MAX));
+            let [vms, vcpus, memory_mib, disk_mib] =
+                [max_vms, max_vcpus, max_memory_mib, max_disk_mib]
+                    .map(|limit| limit.unwrap_or(u64::MAX));
             Ok(Arc::new(Tenant {
                 name: name.as_ref().unwrap_or(&anchor.domain).to_string(),
-                quota: Amounts { vms, vcpus, memory_mib },
+                quota: Amounts { vms, vcpus, memory_mib, disk_mib },
+                max_stored_mib: max_stored_mib.unwrap_or(DEFAULT_MAX_STORED_MIB),
                 warm,
                 access: access.transpose()?,
                 anchor,
@@ -170,6 +186,8 @@ impl Config {
             allow_networks,
             max_vms: max_vms.unwrap_or(DEFAULT_MAX_VMS),
             max_memory_mib,
+            max_disk_mib,
+            bucket: s3,
             image_grace: Duration::from_secs(
                 image_grace_seconds.unwrap_or(DEFAULT_IMAGE_GRACE_SECONDS).into(),
             ),

@@ -23,6 +23,7 @@ use crate::metrics::Metrics;
 use crate::peers::{self, PeerHosts};
 use crate::retention::Retention;
 use crate::service::Service;
+use crate::storage::Storage;
 use crate::vms::{self, Amounts, Vms};
 use crate::{revocations, sockets};
 
@@ -34,12 +35,19 @@ pub(crate) async fn serve(config: Config) -> anyhow::Result<()> {
     let backend = config.backend.backend();
     let limits =
         Fitness::of_this_machine()?.capacity(backend, config.max_vms, config.max_memory_mib)?;
+    let space = rustix::fs::statvfs(folder)?;
+    let limits = Amounts {
+        disk_mib: config.max_disk_mib.unwrap_or((space.f_blocks * space.f_frsize) >> 20),
+        ..limits
+    };
     tracing::info!(%backend, max_vms = limits.vms, max_memory_mib = limits.memory_mib, "starting");
     let (vms, credentials, _lock) = take_over(&config, limits).await?;
 
     let (stored, uploads) = (folder.join("images"), emptied(folder.join("uploads"))?);
     let images = Arc::new(Images::new(stored.clone(), uploads.clone())?);
     let retention = Arc::new(Retention::new(stored, folder.join("holds"), config.image_grace)?);
+    let storage =
+        Arc::new(Storage::open(folder, config.bucket.as_ref(), uploads.clone(), tenants)?);
     Arc::clone(&retention).sweep_for_ever(uploads);
 
     let from_guests = sockets::bind(&folder.join(vms::FOLDER).join(HOSTD_SOCKET))?;
@@ -70,17 +78,25 @@ pub(crate) async fn serve(config: Config) -> anyhow::Result<()> {
     tokio::spawn(keep_books(Arc::clone(&vms)));
     let guard = Arc::new(Guard { allowed: config.allow_networks.clone() });
     let carry_for_guests = sockets::serve(from_guests, |purpose, guest| {
-        let (vms, guard) = (Arc::clone(&vms), Arc::clone(&guard));
+        let (vms, guard, storage) = (Arc::clone(&vms), Arc::clone(&guard), Arc::clone(&storage));
         async move {
             if purpose == Purpose::ToPeer as u8 {
                 peers::carry_from_guest(vms, guest).await;
             } else if purpose == Purpose::Egress as u8 {
                 guard.carry(guest).await;
+            } else if purpose == Purpose::Storage as u8 {
+                drop(storage.serve_guest(&vms, guest).await);
             }
         }
     });
     let carry_for_peers = async { Some(peers::listen(for_peers?, Arc::clone(&vms)).await) };
-    let service = Service { images, retention, vms: Arc::clone(&vms), metrics };
+    let service = Service {
+        images,
+        retention,
+        vms: Arc::clone(&vms),
+        storage: Arc::clone(&storage),
+        metrics,
+    };
     tokio::select! {
         never = carry_for_guests => match never {},
         Some(failure) = carry_for_peers => match failure? {},

@@ -19,6 +19,7 @@ mod retention;
 mod revocations;
 mod service;
 mod sockets;
+mod storage;
 mod vms;
 
 use std::path::PathBuf;

@@ -18,6 +18,7 @@ use tokio::sync::mpsc;
 use tokio_rustls::TlsAcceptor;
 use tokio_stream::StreamExt;
 use tokio_stream::wrappers::ReceiverStream;
+use tonic::codegen::BoxStream;
 use tonic::{Request, Response, Status, Streaming};
 
 use crate::access::{Action, Caller};
@@ -25,6 +26,7 @@ use crate::config::Tenant;
 use crate::images::Images;
 use crate::metrics::Metrics;
 use crate::retention::Retention;
+use crate::storage::Storage;
 use crate::vms::{Launch, Owner, Vm, Vms};
 
 const MAX_HELD_IMAGES: usize = 256;
@@ -37,6 +39,7 @@ pub(crate) struct Service {
     pub(crate) images: Arc<Images>,
     pub(crate) retention: Arc<Retention>,
     pub(crate) vms: Arc<Vms>,
+    pub(crate) storage: Arc<Storage>,
     pub(crate) metrics: Arc<Metrics>,
 }
 
@@ -95,6 +98,7 @@ fn authorised<T>(request: &Request<T>, action: Action) -> Result<Arc<Caller>, St
 #[tonic::async_trait]
 impl Host for Service {
     type RelayStream = ReceiverStream<Result<Chunk, Status>>;
+    type ReadObjectStream = BoxStream<Chunk>;
 
     async fn has_image(
         &self,
@@ -141,6 +145,7 @@ impl Host for Service {
             memory_mib,
             workload_version,
             request_id,
+            disk_mib,
         } = request.into_inner();
         if document.len() > MAX_LAUNCH_DOCUMENT_BYTES.into()
             || request_id.len() > MAX_REQUEST_ID_BYTES
@@ -149,7 +154,7 @@ impl Host for Service {
                 "a launch document has at most {MAX_LAUNCH_DOCUMENT_BYTES} bytes, and a request ID {MAX_REQUEST_ID_BYTES}"
             )));
         }
-        let shape = Shape { vcpus, memory_mib };
+        let shape = Shape { vcpus, memory_mib, disk_mib };
         shape.check().map_err(|error| Status::invalid_argument(error.to_string()))?;
         let image_id = field("image_id", &image_id)?;
         self.retention.touch(image_id)?;
@@ -183,6 +188,30 @@ impl Host for Service {
             drop(place);
         });
         Ok(Response::new(replies.into()))
+    }
+
+    async fn read_object(
+        &self,
+        request: Request<v1::ReadObjectRequest>,
+    ) -> Reply<Self::ReadObjectStream> {
+        let (caller, v1::ReadObjectRequest { shelf, object, offset }) =
+            (authorised(&request, Action::UseShelves)?, request.get_ref());
+        let bytes = self
+            .storage
+            .get(&caller.tenant, field("shelf", shelf)?, field("object", object)?, *offset)
+            .await?;
+        Ok(Response::new(Box::pin(bytes.map(|data| data.map(|data| Chunk { data })))))
+    }
+
+    async fn remove_shelf(
+        &self,
+        request: Request<v1::RemoveShelfRequest>,
+    ) -> Reply<v1::RemoveShelfResponse> {
+        let caller = authorised(&request, Action::UseShelves)?;
+        self.storage
+            .remove(&caller.tenant, field("shelf_token", &request.get_ref().shelf_token)?)
+            .await?;
+        Ok(Response::new(v1::RemoveShelfResponse {}))
     }
 
     async fn stop(&self, request: Request<v1::StopRequest>) -> Reply<v1::StopResponse> {

@@ -7,10 +7,11 @@ use std::process::{Command, Stdio};
 
 use command_fds::{CommandFdExt, FdMapping};
 use sealroom_boot_layout::machine::{
-    CHANNEL_PORT_NAME, EXIT_PORT, ROOT_SLOT, SERIAL_SLOT, SIMULATOR_PORT_NAME,
+    CHANNEL_PORT_NAME, EXIT_PORT, ROOT_SLOT, SCRATCH_SLOT, SERIAL_SLOT, SIMULATOR_PORT_NAME,
 };
 use sealroom_formats::file::FileError;
 
+use crate::shape::scratch_options;
 use crate::staged::{ROM, ROOT};
 use crate::{QemuError, Staged, die_with_parent};
 
@@ -83,6 +84,10 @@ impl Staged {
         option("-device", &disk);
 
         command
+            .args(scratch_options(
+                self.shape,
+                &format!("virtio-blk-device,bus=virtio-mmio-bus.{SCRATCH_SLOT}"),
+            ))
             .stdin(Stdio::null())
             .stdout(ports.console)
             .fd_mappings(mappings)

@@ -16,5 +16,5 @@ pub use command::Ports;
 pub use error::QemuError;
 pub use ovmf::BringUp;
 pub use parent_death::die_with_parent;
-pub use shape::Shape;
+pub use shape::{SCRATCH_FILE, Shape};
 pub use staged::{Staged, loaded_digest};

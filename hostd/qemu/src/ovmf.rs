@@ -14,6 +14,7 @@ use sealroom_boot_layout::memory::C_BIT;
 use sealroom_image::{GUEST_POLICY, INITRD_FILE, Image, KERNEL_FILE, Platform, ROOT_FILE};
 
 use crate::command::{SANDBOX, program};
+use crate::shape::scratch_options;
 use crate::staged::link;
 use crate::{QemuError, Shape, die_with_parent};
 
@@ -91,7 +92,8 @@ impl BringUp<'_> {
         command
             .current_dir(folder)
             .args(["-nodefaults", "-no-user-config", "-no-reboot"])
-            .args(options.as_flattened());
+            .args(options.as_flattened())
+            .args(scratch_options(self.shape, &format!("virtio-blk-pci,{SHARED_DMA}")));
         command
             .stdin(Stdio::null())
             .stdout(console)

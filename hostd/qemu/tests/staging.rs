@@ -36,7 +36,7 @@ impl Host {
     }
 
     fn stage(&self, vcpus: u32, memory_mib: u32) -> Result<Staged, QemuError> {
-        Staged::new(&self.image, Shape { vcpus, memory_mib }, &self.vm)
+        Staged::new(&self.image, Shape { vcpus, memory_mib, disk_mib: 0 }, &self.vm)
     }
 }
 

@@ -18,7 +18,9 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, ensure};
 use clap::Parser;
-use sealroom_boot_layout::machine::{CHANNEL_PORT_NAME, SIMULATOR_PORT_NAME};
+use sealroom_boot_layout::machine::{
+    CHANNEL_PORT_NAME, ROOT_SLOT, SCRATCH_SLOT, SIMULATOR_PORT_NAME,
+};
 use sealroom_formats::Sha256Digest;
 use sealroom_image::{INITRD_FILE, Image, KERNEL_FILE, Platform, ROOT_FILE};
 
@@ -50,6 +52,9 @@ struct Arguments {
     /// A folder that may hold LAUNCH_DIGEST.bin: an ID block, then its authentication
     #[arg(long, value_name = "DIR")]
     id_blocks: Option<PathBuf>,
+    /// A second disk, which the guest may write
+    #[arg(long, value_name = "FILE")]
+    scratch: Option<PathBuf>,
     #[command(flatten)]
     jail: jail::Jail,
 }
@@ -72,7 +77,10 @@ fn start(arguments: &Arguments) -> anyhow::Result<std::convert::Infallible> {
     let file = |name| open(&image.folder().join(name), false);
     let memory = Memory::new(arguments.memory, arguments.platform)?;
     memory.load(&launch, file(KERNEL_FILE)?, file(INITRD_FILE)?)?;
-    let disk = Block::new(file(ROOT_FILE)?)?;
+    let mut disks = vec![(ROOT_SLOT, Block::new(file(ROOT_FILE)?, false)?)];
+    if let Some(path) = &arguments.scratch {
+        disks.push((SCRATCH_SLOT, Block::new(open(path, true)?, true)?));
+    }
     let secure = match arguments.platform {
         Platform::Simulated => None,
         Platform::Snp => Some(snp::Settings {
@@ -91,7 +99,7 @@ fn start(arguments: &Arguments) -> anyhow::Result<std::convert::Infallible> {
     arguments.jail.enter().context("cannot enter the jail")?;
     let host = Host::create(kvm, sev)?;
     let (guest, vcpus) = Guest::launch(host, memory, &launch, secure.as_ref())?;
-    run::run(guest, vcpus, serial, disk)
+    run::run(guest, vcpus, serial, disks)
 }
 
 fn open(path: &Path, write: bool) -> anyhow::Result<File> {

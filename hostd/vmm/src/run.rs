@@ -1,5 +1,6 @@
 //! A running VM: one thread for each vCPU, and this one for the devices' work.
 
+use std::collections::BTreeMap;
 use std::convert::Infallible;
 use std::io::{self, Write};
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd};
@@ -10,7 +11,7 @@ use kvm_bindings::KVM_SYSTEM_EVENT_SEV_TERM;
 use kvm_ioctls::{IoEventAddress, NoDatamatch, VcpuExit, VcpuFd};
 use rustix::event::{PollFd, PollFlags};
 use sealroom_boot_layout::machine::{
-    CONSOLE_IRQ, CONSOLE_PORT, EXIT_PORT, EXIT_REFUSED, ROOT_SLOT, SERIAL_SLOT, VIRTIO_SLOT_SIZE,
+    CONSOLE_IRQ, CONSOLE_PORT, EXIT_PORT, EXIT_REFUSED, SERIAL_SLOT, VIRTIO_SLOT_SIZE,
     VIRTIO_SLOTS, virtio_address, virtio_irq,
 };
 use vmm_sys_util::eventfd::{EFD_NONBLOCK, EventFd};
@@ -31,7 +32,8 @@ struct Machine<'a, F: Fn() -> io::Result<()>> {
     guest: &'a Guest<Host>,
     console: Mutex<Console<io::Stdout, F>>,
     serial: Mutex<Transport<Serial>>,
-    disk: Mutex<Transport<Block>>,
+    /// By slot.
+    disks: BTreeMap<u32, Mutex<Transport<Block>>>,
 }
 
 /// Ends the process, and with it every vCPU.
@@ -46,10 +48,10 @@ pub(crate) fn run(
     guest: Guest<Host>,
     vcpus: Vec<VcpuFd>,
     serial: Serial,
-    disk: Block,
+    disks: Vec<(u32, Block)>,
 ) -> anyhow::Result<Infallible> {
     let (vm, sockets, kicks) = (&guest.vm.vm, serial.sockets()?, EventFd::new(EFD_NONBLOCK)?);
-    for slot in [SERIAL_SLOT, ROOT_SLOT] {
+    for slot in disks.iter().map(|(slot, _)| *slot).chain([SERIAL_SLOT]) {
         let register = IoEventAddress::Mmio(u64::from(virtio_address(slot)) + QUEUE_NOTIFY);
         vm.register_ioevent(&kicks, &register, NoDatamatch).context("cannot watch a queue")?;
     }
@@ -59,7 +61,10 @@ pub(crate) fn run(
         guest: &guest,
         console: Mutex::new(Console::new(io::stdout(), pulse)),
         serial: Mutex::new(Transport::new(serial)?),
-        disk: Mutex::new(Transport::new(disk)?),
+        disks: disks
+            .into_iter()
+            .map(|(slot, disk)| Ok((slot, Mutex::new(Transport::new(disk)?))))
+            .collect::<anyhow::Result<_>>()?,
     };
 
     // One thread that panics must not leave the others running.
@@ -109,7 +114,9 @@ impl<F: Fn() -> io::Result<()>> Machine<'_, F> {
             // It fails only if there was no kick.
             drop(kicks.read());
             self.access(SERIAL_SLOT, &self.serial, |device| device.work(&self.guest.memory.bytes))?;
-            self.access(ROOT_SLOT, &self.disk, |device| device.work(&self.guest.memory.bytes))?;
+            for (slot, disk) in &self.disks {
+                self.access(*slot, disk, |device| device.work(&self.guest.memory.bytes))?;
+            }
         }
     }
 
@@ -155,16 +162,18 @@ impl<F: Fn() -> io::Result<()>> Machine<'_, F> {
                     .fill(console_register(port).map_or(0xff, |it| lock(&self.console).read(it))),
                 VcpuExit::MmioRead(address, bytes) => match virtio_register(address) {
                     Some((SERIAL_SLOT, offset)) => lock(&self.serial).read(offset, bytes),
-                    Some((ROOT_SLOT, offset)) => lock(&self.disk).read(offset, bytes),
-                    Some((_, offset)) => virtio::read_empty_slot(offset, bytes),
+                    Some((slot, offset)) => match self.disks.get(&slot) {
+                        Some(disk) => lock(disk).read(offset, bytes),
+                        None => virtio::read_empty_slot(offset, bytes),
+                    },
                     None => bytes.fill(0xff),
                 },
                 VcpuExit::MmioWrite(address, bytes) => match virtio_register(address) {
                     Some((SERIAL_SLOT, offset)) => {
                         self.access(SERIAL_SLOT, &self.serial, |it| it.write(offset, bytes))?
                     }
-                    Some((ROOT_SLOT, offset)) => {
-                        self.access(ROOT_SLOT, &self.disk, |it| it.write(offset, bytes))?
+                    Some((slot, offset)) if let Some(disk) = self.disks.get(&slot) => {
+                        self.access(slot, disk, |it| it.write(offset, bytes))?
                     }
                     _ => {}
                 },

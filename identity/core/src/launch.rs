@@ -34,12 +34,25 @@ pub struct LaunchDocument {
     version: u32,
     anchor: Anchor,
     workload: WorkloadName,
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    locked: bool,
 }
 
 impl LaunchDocument {
     /// The document of `workload`.
     pub fn new(anchor: Anchor, workload: WorkloadName) -> Self {
-        Self { version: VERSION, anchor, workload }
+        Self { version: VERSION, anchor, workload, locked: false }
+    }
+
+    /// Sets whether the guest runs only its image's entry command, whoever asks for more.
+    #[must_use]
+    pub fn locked(self, locked: bool) -> Self {
+        Self { locked, ..self }
+    }
+
+    /// See [`Self::locked`].
+    pub fn is_locked(&self) -> bool {
+        self.locked
     }
 
     /// Reads `bytes`, but only if they are the ones that `host_data` names.

@@ -11,6 +11,7 @@ mod key;
 mod label;
 mod launch;
 mod names;
+mod stored;
 mod svid;
 pub mod tls;
 
@@ -24,5 +25,7 @@ pub use label::{Label, Role};
 pub use launch::{LaunchDocument, LaunchError};
 pub use names::{
     ClientName, ImageName, NameError, SandboxId, SecretName, TrustDomain, WorkloadName,
+    WorkspaceName,
 };
+pub use stored::{ObjectId, ShelfId, ShelfToken};
 pub use svid::{SpiffeId, SpiffeIdError, SvidAuthority};

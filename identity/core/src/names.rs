@@ -98,6 +98,11 @@ name!(
     Grammar { kind: "image name", limit: 63, capitals: true }
 );
 name!(
+    /// The name of a sealed workspace within its trust domain.
+    WorkspaceName,
+    Grammar { kind: "workspace name", limit: 63, capitals: true }
+);
+name!(
     /// The name of a secret, which is also its file name in the guest.
     SecretName,
     Grammar { kind: "secret name", limit: 128, capitals: true }

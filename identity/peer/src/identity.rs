@@ -93,6 +93,16 @@ impl Identity {
         cards.insert(port, card.digest());
     }
 
+    /// A fresh report over `report_data`, and the DER certificates and CRLs that check it.
+    pub async fn report(&self, report_data: [u8; 64]) -> io::Result<(Vec<u8>, Vec<Vec<u8>>)> {
+        // The lock is taken first, so a host that withholds reports ties up only one thread.
+        let mut reporter = Arc::clone(&self.reporter).lock_owned().await;
+        let signed = tokio::task::spawn_blocking(move || reporter.report(&report_data)).await??;
+        let offered = Endorsements::from_certificate_table(&signed.certificate_table)
+            .map_err(io::Error::other)?;
+        Ok((signed.report, joined(offered.to_der(), self.shown().endorsements.clone())))
+    }
+
     fn shown(&self) -> MutexGuard<'_, Shown> {
         self.shown.lock().unwrap_or_else(PoisonError::into_inner)
     }
@@ -104,18 +114,11 @@ impl Prover for Identity {
     }
 
     async fn prove(&self, challenge: Challenge) -> io::Result<Proof> {
-        // The lock is taken first, so a host that withholds reports ties up only one thread.
-        let mut reporter = Arc::clone(&self.reporter).lock_owned().await;
-        let Shown { claims, certificates, endorsements, credential } = self.shown().clone();
+        let Shown { claims, certificates, credential, .. } = self.shown().clone();
         let claims = claims.to_bytes();
-        let report_data = challenge.report_data(&claims);
-        let signed =
-            tokio::task::spawn_blocking(move || reporter.report(report_data.as_bytes())).await??;
-
-        let offered = Endorsements::from_certificate_table(&signed.certificate_table)
-            .map_err(io::Error::other)?;
-        let evidence =
-            Evidence::sev_snp(signed.report, joined(offered.to_der(), endorsements), claims);
+        let (report, endorsements) =
+            self.report(*challenge.report_data(&claims).as_bytes()).await?;
+        let evidence = Evidence::sev_snp(report, endorsements, claims);
         Ok(Proof::new(certificates, Some(evidence)).with_credential(credential))
     }
 }

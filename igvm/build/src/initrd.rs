@@ -7,7 +7,7 @@ use std::fs;
 use std::io::{self, Write};
 use std::path::Path;
 
-use sealroom_guest_boot::contract::{COMMON_MODULES, SNP_MODULES};
+use sealroom_guest_boot::contract::MODULE_FOLDERS;
 
 use crate::error::{AtPath, BuildError, invalid};
 use crate::kernel::Module;
@@ -23,7 +23,7 @@ pub(crate) fn write(path: &Path, attester: &[u8], modules: &[Module]) -> Result<
 /// The kernel brings `/dev/console` itself, in the archive that is built into it.
 fn archive(attester: &[u8], modules: &[Module]) -> io::Result<Vec<u8>> {
     let mut archive = Vec::new();
-    let folders: BTreeSet<_> = [COMMON_MODULES, SNP_MODULES]
+    let folders: BTreeSet<_> = MODULE_FOLDERS
         .into_iter()
         .flat_map(|folder| Path::new(folder).ancestors())
         .filter_map(|folder| folder.to_str().filter(|folder| *folder != "/"))
@@ -58,6 +58,7 @@ fn append(archive: &mut Vec<u8>, path: &str, mode: u32, content: &[u8]) -> io::R
 #[cfg(test)]
 mod tests {
     use proptest::prelude::*;
+    use sealroom_guest_boot::contract::SNP_MODULES;
 
     use super::*;
 
@@ -85,7 +86,9 @@ mod tests {
             let module = Module { path: format!("{SNP_MODULES}/{name}"), code: code.clone() };
             let expected = [
                 ("modules".to_owned(), 0o40700, vec![]),
+                ("modules/cipher".to_owned(), 0o40700, vec![]),
                 ("modules/common".to_owned(), 0o40700, vec![]),
+                ("modules/disk".to_owned(), 0o40700, vec![]),
                 ("modules/snp".to_owned(), 0o40700, vec![]),
                 (format!("modules/snp/{name}"), 0o100400, code),
                 ("init".to_owned(), 0o100500, attester.clone()),

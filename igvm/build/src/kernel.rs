@@ -5,7 +5,7 @@ use std::fs;
 use std::io;
 use std::path::{Path, PathBuf};
 
-use sealroom_guest_boot::contract::{COMMON_MODULES, SNP_MODULES};
+use sealroom_guest_boot::contract::{CIPHER_MODULES, COMMON_MODULES, DISK_MODULES, SNP_MODULES};
 
 use crate::cache::{self, Store};
 use crate::debian::{self, Package};
@@ -16,12 +16,15 @@ use crate::{Progress, elf};
 const RECIPE: [&str; 2] = [include_str!("kernel.rs"), include_str!("elf.rs")];
 
 /// The modules that a guest asks for, by the initrd's folder. Their dependencies come with them.
-const WANTED: [(&str, &[&str]); 2] = [
+const WANTED: [(&str, &[&str]); 4] = [
     (COMMON_MODULES, &["virtio_mmio", "virtio_blk", "dm_verity", "erofs"]),
-    // sev_guest looks up gcm(aes) as it loads. AES-NI gives that without the lookup tables whose
-    // use a host could watch. sha256_ssse3 lets dm-verity use the SHA instructions.
-    // virtio_pci serves the `snp-ovmf` backend alone: elsewhere the command line turns PCI off.
-    (SNP_MODULES, &["aesni_intel", "sha256_ssse3", "virtio_pci", "sev_guest"]),
+    // sev_guest and dm_crypt look up gcm(aes). AES-NI gives that without the lookup tables whose
+    // use a host could watch.
+    (CIPHER_MODULES, &["aesni_intel"]),
+    // sha256_ssse3 lets dm-verity use the SHA instructions. virtio_pci serves the `snp-ovmf`
+    // backend alone: elsewhere the command line turns PCI off.
+    (SNP_MODULES, &["sha256_ssse3", "virtio_pci", "sev_guest"]),
+    (DISK_MODULES, &["loop", "brd", "dm_integrity", "dm_crypt", "ext4"]),
 ];
 
 const IMAGE: &str = "vmlinuz";

@@ -16,6 +16,7 @@ const MACHINE_WORDS: &[&str] = &[
     "nopv pci=off mce=off sysctl.kernel.sysrq=0",
     "random.trust_cpu=on random.trust_bootloader=off",
     "cryptomgr.notests",
+    "init_on_alloc=1",
 ];
 
 /// Puts the machine's words before the builder's, after room for the stub's.

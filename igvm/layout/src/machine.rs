@@ -20,12 +20,14 @@ pub const SLEEP_STATUS_PORT: u16 = 0x601;
 /// What the stub writes to [`EXIT_PORT`] when it refuses to boot.
 pub const EXIT_REFUSED: u8 = 1;
 
-/// The number of virtio-mmio slots. Those after [`ROOT_SLOT`] are for further disks.
+/// The number of virtio-mmio slots. Those after [`SCRATCH_SLOT`] are spare.
 pub const VIRTIO_SLOTS: u32 = 8;
 /// The slot of the virtio-serial device.
 pub const SERIAL_SLOT: u32 = 0;
 /// The slot of the root disk.
 pub const ROOT_SLOT: u32 = 1;
+/// The slot of the scratch disk, if there is one.
+pub const SCRATCH_SLOT: u32 = 2;
 /// The bytes of registers in a slot.
 pub const VIRTIO_SLOT_SIZE: u32 = 512;
 

@@ -8,13 +8,14 @@ pub mod egress;
 mod greeting;
 mod mux;
 pub mod simulator;
+pub mod storage;
 
 use std::io;
 
 pub use greeting::{MAX_LAUNCH_DOCUMENT_BYTES, greet_guest, greet_host};
 pub use mux::{
-    Incoming, MAX_CLIENT_STREAMS, MAX_EGRESS_STREAMS, MAX_PEER_STREAMS, Opener, PEER_FOUND,
-    Purpose, Side, Stream, Unlabelled, multiplex,
+    Incoming, MAX_CLIENT_STREAMS, MAX_EGRESS_STREAMS, MAX_PEER_STREAMS, MAX_STORAGE_STREAMS,
+    Opener, PEER_FOUND, Purpose, Side, Stream, Unlabelled, multiplex,
 };
 
 fn invalid(message: String) -> io::Error {

@@ -17,6 +17,8 @@ pub const MAX_CLIENT_STREAMS: usize = 64;
 pub const MAX_PEER_STREAMS: usize = 32;
 /// The most connections to the network that a host carries for one guest at a time.
 pub const MAX_EGRESS_STREAMS: usize = 128;
+/// The most requests to its storage that a host serves for one guest at a time.
+pub const MAX_STORAGE_STREAMS: usize = 32;
 /// yamux takes no further stream once past this, so it leaves room for streams that are still closing.
 const MAX_STREAMS: usize = 4 * (MAX_CLIENT_STREAMS + MAX_PEER_STREAMS + MAX_EGRESS_STREAMS);
 const RECEIVE_WINDOW_BYTES: usize = MAX_STREAMS * (256 << 10);
@@ -54,6 +56,8 @@ pub enum Purpose {
     FromPeer = 5,
     /// From the guest: a TCP connection, which starts as [`crate::egress`] says.
     Egress = 6,
+    /// From the guest: one request of [`crate::storage`].
+    Storage = 7,
 }
 
 /// Opens streams.
@@ -99,6 +103,7 @@ impl Unlabelled {
             Purpose::ToPeer,
             Purpose::FromPeer,
             Purpose::Egress,
+            Purpose::Storage,
         ]
         .into_iter()
         .find(|purpose| *purpose as u8 == byte)

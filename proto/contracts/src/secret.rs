@@ -52,6 +52,9 @@ mod tests {
             name: "key".into(),
             value: Some(SecretValue::new(vec![7])),
         };
-        assert_eq!(format!("{secret:?}"), r#"Secret { name: "key", value: Some([secret]) }"#);
+        assert_eq!(
+            format!("{secret:?}"),
+            r#"Secret { name: "key", value: Some([secret]), brokering: "" }"#
+        );
     }
 }

@@ -63,7 +63,9 @@ impl Client {
         workload: &WorkloadName,
         options: &LaunchOptions,
     ) -> Result<Sandbox, Error> {
-        self.claim_on(&self.hosts, id, &self.workload(workload).await?, options).await
+        let sandbox =
+            self.claim_on(&self.hosts, id, &self.workload(workload).await?, options).await?;
+        self.await_setup(sandbox, options, std::future::pending()).await
     }
 
     pub(crate) async fn claim_on(
@@ -92,6 +94,7 @@ impl Client {
                         lifetime_seconds: options.lifetime.map_or(0, whole_seconds),
                         labels: options.labels.clone(),
                         request_id: options.request_id.clone().unwrap_or_default(),
+                        setup: Some(options.setup()),
                     };
                     let record =
                         call(Party::Verifier, self.verifier().await?.claim_sandbox(request))

@@ -18,6 +18,8 @@ pub(crate) struct Config {
     pub(crate) default_image: Option<PathBuf>,
     /// The firmware of a bring-up domain's host.
     pub(crate) ovmf: Option<PathBuf>,
+    /// Where the keys of jobs' results are kept.
+    pub(crate) jobs: Option<PathBuf>,
     pub(crate) verifier: Verifier,
     /// An auditor needs none.
     #[serde(default, deserialize_with = "one_or_more")]

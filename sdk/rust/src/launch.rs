@@ -5,12 +5,13 @@ use std::pin::pin;
 use std::time::Duration;
 
 use sealroom_formats::Sha256Digest;
-use sealroom_identity::{SandboxId, WorkloadName};
+use sealroom_identity::{SandboxId, WorkloadName, WorkspaceName};
 use sealroom_image::Image;
 use sealroom_proto::v1;
 
 use crate::hosts::Failures;
 use crate::link::{Link, call, call_within};
+use crate::streams::from_sandbox;
 use crate::{Check, Client, Error, ErrorKind, Filter, Party, Sandbox, Workload};
 
 /// Longer than an honest host waits for a guest.
@@ -25,6 +26,12 @@ pub struct LaunchOptions {
     pub cpus: u32,
     /// Memory in MiB, which also holds the guest's files.
     pub memory_mib: u32,
+    /// Puts `/workspace` on an encrypted scratch disk of this size, at most 32 times the memory. 0 for none.
+    pub disk_mib: u32,
+    /// Fills `/workspace` from this sealed workspace, for [`Client::pause`] to keep. It is made if it is new.
+    pub workspace: Option<WorkspaceName>,
+    /// Makes it a sandbox for [`Client::start_job`], which is locked whatever its workload.
+    pub job: bool,
     /// An image to launch in place of the workload's. The workload's policy still judges it.
     pub image: Option<Image>,
     /// From the claim. The default is an hour, and the most is 30 days.
@@ -40,11 +47,21 @@ impl Default for LaunchOptions {
         Self {
             cpus: 1,
             memory_mib: 512,
+            disk_mib: 0,
+            workspace: None,
+            job: false,
             image: None,
             lifetime: None,
             labels: BTreeMap::new(),
             request_id: None,
         }
+    }
+}
+
+impl LaunchOptions {
+    pub(crate) fn setup(&self) -> v1::Setup {
+        let workspace = self.workspace.as_ref().map(ToString::to_string).unwrap_or_default();
+        v1::Setup { disk_mib: self.disk_mib, workspace, is_job: self.job }
     }
 }
 
@@ -91,7 +108,7 @@ impl Client {
             };
             let error =
                 match self.claim_on(std::slice::from_ref(host), id, &workload, options).await {
-                    Ok(sandbox) => return Ok(sandbox),
+                    Ok(sandbox) => return self.await_setup(sandbox, options, cancelled).await,
                     Err(error) => error,
                 };
             // Another call may have won, or this one's answer may have been lost.
@@ -111,6 +128,28 @@ impl Client {
         }
     }
 
+    /// A large workspace takes its time. A sandbox that is not set up must not keep its lease.
+    pub(crate) async fn await_setup(
+        &self,
+        sandbox: Sandbox,
+        options: &LaunchOptions,
+        cancelled: impl Future<Output = ()>,
+    ) -> Result<Sandbox, Error> {
+        if options.setup() == v1::Setup::default() {
+            return Ok(sandbox);
+        }
+        let mut guest = sandbox.guest();
+        let error = tokio::select! {
+            ready = guest.await_ready(v1::AwaitReadyRequest {}) => match ready {
+                Ok(_) => return Ok(sandbox),
+                Err(status) => from_sandbox(status),
+            },
+            () = cancelled => Error::new(ErrorKind::Cancelled, "the launch was cancelled"),
+        };
+        drop(self.kill(sandbox.id()).await);
+        Err(error)
+    }
+
     async fn created_before(
         &self,
         workload: &WorkloadName,
@@ -125,8 +164,19 @@ impl Client {
             .first()
         {
             None => Ok(None),
-            Some(earlier) if earlier.workload == *workload => {
-                self.connect(earlier.id).await.map(Some).map_err(|error| {
+            Some(earlier)
+                if (&earlier.workload, earlier.disk_mib, &earlier.workspace, earlier.job)
+                    == (workload, options.disk_mib, &options.workspace, options.job) =>
+            {
+                let ready = async {
+                    self.await_setup(
+                        self.connect(earlier.id).await?,
+                        options,
+                        std::future::pending(),
+                    )
+                    .await
+                };
+                ready.await.map(Some).map_err(|error| {
                     error.with_line(format!(
                         "This request ID made sandbox {}. Kill that to use the ID anew.",
                         earlier.id
@@ -136,7 +186,7 @@ impl Client {
             Some(earlier) => Err(Error::new(
                 ErrorKind::Conflict,
                 format!(
-                    "this request ID made sandbox {} of workload {}",
+                    "this request ID made sandbox {} of workload {}, which is not what is asked for now",
                     earlier.id, earlier.workload
                 ),
             )),
@@ -172,6 +222,7 @@ impl Client {
             launch_document: workload.launch_document.clone(),
             vcpus: options.cpus,
             memory_mib: options.memory_mib,
+            disk_mib: options.disk_mib,
             workload_version: if may_be_warm && options.image.is_none() {
                 workload.version
             } else {
@@ -184,7 +235,7 @@ impl Client {
                 .unwrap_or_default(),
         };
         let mut failures = Failures::default();
-        for host in &self.hosts {
+        for host in self.hosts_for(options.workspace.as_ref()).await? {
             let error = match self
                 .launch_on(host, &workload.name, options.image.as_ref(), request.clone())
                 .await

@@ -33,14 +33,17 @@ mod gateway;
 mod hosts;
 mod identity;
 mod images;
+mod jobs;
 mod launch;
 mod link;
 mod ports;
 mod records;
 mod secrets;
+mod shelf;
 mod streams;
 mod usage;
 mod workloads;
+mod workspaces;
 
 pub use administration::{Certificate, Revocation};
 pub use agents::Agent;
@@ -54,17 +57,20 @@ pub use files::FileInfo;
 pub use folders::{Change, Entry, EntryKind, Watch};
 pub use gateway::Gateway;
 pub use identity::{Identity, IdentityRules};
+pub use jobs::{JobInputs, JobStage, JobState, JobStatus};
 pub use launch::LaunchOptions;
 pub use records::{Check, Release, SandboxInfo, Series, State, Workload};
 pub use sealroom_audit::{Checkpoint, Receipt};
 pub use sealroom_credentials::PeerRule;
 pub use sealroom_identity::{
     ClientName, ImageName, PublicKey, SandboxId, SecretName, SpiffeId, TrustBundle, TrustDomain,
-    WorkloadName,
+    WorkloadName, WorkspaceName,
 };
 pub use sealroom_image::Image;
 pub use sealroom_proto::SecretValue;
+pub use sealroom_receipt as receipt;
 pub use sealroom_rules as rules;
 pub use secrets::{SecretOptions, SecretVersion};
 pub use usage::Usage;
 pub use workloads::{Trial, WorkloadOptions, WorkloadUpdate, WorkloadVersion};
+pub use workspaces::{Paused, Workspace};

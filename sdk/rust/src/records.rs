@@ -6,7 +6,7 @@ use std::str::FromStr;
 
 use sealroom_appraisal::Policy;
 use sealroom_formats::{Measurement, Sha256Digest, Timestamp};
-use sealroom_identity::{ClientName, ImageName, PublicKey, SandboxId, WorkloadName};
+use sealroom_identity::{ClientName, ImageName, PublicKey, SandboxId, WorkloadName, WorkspaceName};
 use sealroom_proto::v1;
 use sealroom_rules::{Labels, Rules};
 use serde::Serialize;
@@ -35,6 +35,8 @@ pub struct Workload {
     pub identity: IdentityRules,
     /// What it may reach and run.
     pub rules: Rules,
+    /// Whether its sandboxes run only the image's entry command.
+    pub locked: bool,
     /// Whether it takes simulated evidence.
     pub simulated: bool,
     #[serde(skip)]
@@ -95,6 +97,14 @@ pub struct SandboxInfo {
     pub labels: BTreeMap<String, String>,
     /// Of the data that it has been given.
     pub data_labels: Labels,
+    /// Whether its workload is locked.
+    pub locked: bool,
+    /// Whether it runs a job.
+    pub job: bool,
+    /// The size of its scratch disk, or 0.
+    pub disk_mib: u32,
+    /// The sealed workspace that it was created with.
+    pub workspace: Option<WorkspaceName>,
     /// The checks of its latest attestation.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub checks: Vec<Check>,
@@ -149,6 +159,10 @@ pub(crate) fn parse<T: FromStr<Err: Display>>(text: impl AsRef<str>) -> Result<T
     text.as_ref().parse().map_err(garbled)
 }
 
+pub(crate) fn optional<T: FromStr<Err: Display>>(text: &str) -> Result<Option<T>, Error> {
+    (!text.is_empty()).then(|| parse(text)).transpose()
+}
+
 pub(crate) fn time(unix: i64) -> Result<Timestamp, Error> {
     Timestamp::from_unix(unix).map_err(garbled)
 }
@@ -171,6 +185,7 @@ impl Workload {
             identity: IdentityRules::parse(message.identity.unwrap_or_default())?,
             rules: Rules::from_json(&message.rules).map_err(garbled)?,
             simulated: message.simulated,
+            locked: message.locked,
             policy: Policy::from_toml(message.policy.as_bytes()).map_err(garbled)?,
             launch_document: message.launch_document,
         })
@@ -193,7 +208,12 @@ impl Series {
 
 impl SandboxInfo {
     pub(crate) fn parse(record: v1::SandboxRecord) -> Result<Self, Error> {
+        let setup = record.setup.clone().unwrap_or_default();
         Ok(Self {
+            locked: record.locked,
+            job: setup.is_job,
+            disk_mib: setup.disk_mib,
+            workspace: optional(&setup.workspace)?,
             state: match record.state() {
                 v1::SandboxState::Waiting => State::Waiting,
                 v1::SandboxState::Running => State::Running,
@@ -205,7 +225,7 @@ impl SandboxInfo {
             id: parse(record.sandbox_id)?,
             workload: parse(record.workload)?,
             simulated: record.simulated,
-            claimant: (!record.claimant.is_empty()).then(|| parse(&record.claimant)).transpose()?,
+            claimant: optional(&record.claimant)?,
             measurement: parse(record.measurement)?,
             enrolled_at: time(record.enrolled_at)?,
             attested_at: time(record.attested_at)?,

@@ -25,9 +25,8 @@ pub struct Usage {
     pub attester_bytes: u64,
 }
 
-impl Sandbox {
-    /// Its figures now.
-    pub async fn usage(&self) -> Result<Usage, Error> {
+impl Usage {
+    pub(crate) fn parse(message: v1::Usage) -> Self {
         let v1::Usage {
             cpu_millis,
             memory_bytes,
@@ -36,8 +35,8 @@ impl Sandbox {
             workspace_limit_bytes,
             processes,
             attester_bytes,
-        } = call(Party::Sandbox, self.guest().get_usage(v1::GetUsageRequest {})).await?;
-        Ok(Usage {
+        } = message;
+        Self {
             cpu_millis,
             memory_bytes,
             memory_limit_bytes,
@@ -45,6 +44,13 @@ impl Sandbox {
             workspace_limit_bytes,
             processes,
             attester_bytes,
-        })
+        }
+    }
+}
+
+impl Sandbox {
+    /// Its figures now.
+    pub async fn usage(&self) -> Result<Usage, Error> {
+        call(Party::Sandbox, self.guest().get_usage(v1::GetUsageRequest {})).await.map(Usage::parse)
     }
 }

@@ -34,6 +34,8 @@ pub struct WorkloadOptions {
     pub rules: Rules,
     /// Define the workload anew if it exists. Its secrets stay.
     pub replace: bool,
+    /// Its sandboxes run only the image's entry command. This can never be changed.
+    pub locked: bool,
 }
 
 /// Changes to a workload. What is empty stays as it is.
@@ -104,6 +106,7 @@ impl Client {
             policy: options.policy.as_ref().map(Policy::to_toml).unwrap_or_default(),
             clients: options.clients.iter().map(ToString::to_string).collect(),
             replace: options.replace,
+            locked: options.locked,
             rules: options.rules.to_json(),
             identity: Some(options.identity.to_message()),
         };

@@ -53,6 +53,9 @@ fn callers_of(method: &str) -> &'static str {
             | "ExtendSandbox"
             | "GetIdentity"
             | "RevokeSandbox"
+            | "GetWorkspace"
+            | "ListWorkspaces"
+            | "DeleteWorkspace"
             | "GetRefusal",
         ) => "administrator client",
         ("Verifier" | "Administration", _) => "administrator",

@@ -31,7 +31,7 @@ fn the_image_boots_through_ovmf_as_far_as_the_missing_security_processor() {
         .finish()
         .ok();
     let (ovmf, shape) =
-        (peers::debian("usr/share/ovmf/OVMF.fd"), Shape { vcpus: 1, memory_mib: 512 });
+        (peers::debian("usr/share/ovmf/OVMF.fd"), Shape { vcpus: 1, memory_mib: 512, disk_mib: 0 });
     let vm = BringUp { qemu: &qemu, ovmf: &ovmf, image: &image, shape, host_data: &[0xff; 32] };
     let (_host, channel) = UnixStream::pair().unwrap();
     let mut vm = vm

@@ -14,10 +14,13 @@ mod egress;
 mod files;
 mod gateway;
 mod hosts;
+mod jobs;
 mod kvm;
 mod limits;
+mod locked;
 mod oci;
 mod outages;
+mod pauses;
 mod peers;
 mod pools;
 mod processes;
@@ -28,6 +31,7 @@ mod secrecy;
 mod spiffe;
 mod stock_clients;
 mod tampering;
+mod workspaces;
 
 use sealroom_sdk::Client;
 use sealroom_tests::Stack;
@@ -61,4 +65,24 @@ fn working() -> (Stack, String) {
     stack.workload("work", "value");
     let id = stack.create("work").ok();
     (stack, id)
+}
+
+/// Fails if any file of the stack's daemons holds `marker`.
+fn assert_hidden(stack: &Stack, marker: &str) {
+    for path in sealroom_tests::files_under(&stack.state()) {
+        // A VM that ends takes its files with it.
+        let bytes = std::fs::read(&path).unwrap_or_default();
+        assert_eq!(memchr::memmem::find(&bytes, marker.as_bytes()), None, "{}", path.display());
+    }
+}
+
+/// The scratch disk of the stack's one VM.
+fn scratch_disk(stack: &Stack) -> std::path::PathBuf {
+    let files = sealroom_tests::files_under(&stack.state().join("hostd/vms"));
+    files.into_iter().find(|path| path.ends_with(sealroom_qemu::SCRATCH_FILE)).unwrap()
+}
+
+/// All that hostd keeps of workspaces and results.
+fn stored(stack: &Stack) -> Vec<std::path::PathBuf> {
+    sealroom_tests::files_under(&stack.state().join("hostd/workspaces"))
 }

@@ -8,6 +8,7 @@ use base64::prelude::{BASE64_STANDARD, Engine};
 use sealroom_formats::{Sha256Digest, Timestamp, serde_as_text};
 use sealroom_identity::{
     ClientName, PublicKey, SandboxId, SecretName, SpiffeId, TrustDomain, WorkloadName,
+    WorkspaceName,
 };
 use sealroom_rules::{Destination, Labels, SecretTerms};
 use serde::{Deserialize, Serialize};
@@ -117,6 +118,9 @@ pub enum Event {
         attester_key: PublicKey,
         signature: Bytes,
         until: Timestamp,
+        /// The one that it takes the lease of.
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        workspace: Option<WorkspaceName>,
     },
     Extended {
         by: Actor,
@@ -182,6 +186,32 @@ pub enum Event {
         sandbox: SandboxId,
         workload: WorkloadName,
     },
+    Finished {
+        appraisal: Appraisal,
+    },
+    /// Its key was released.
+    WorkspaceOpened {
+        workspace: WorkspaceName,
+        current: Option<WorkspaceVersion>,
+        appraisal: Appraisal,
+    },
+    WorkspaceSealed {
+        workspace: WorkspaceName,
+        current: WorkspaceVersion,
+        appraisal: Appraisal,
+    },
+    WorkspaceRecovered {
+        by: Actor,
+        workload: WorkloadName,
+        workspace: WorkspaceName,
+        current: WorkspaceVersion,
+        labels: Labels,
+    },
+    WorkspaceDeleted {
+        by: Actor,
+        workload: WorkloadName,
+        workspace: WorkspaceName,
+    },
     GuestRefused {
         reason: String,
         failed: Vec<String>,
@@ -244,6 +274,14 @@ pub struct SecretVersion {
     pub version: u32,
 }
 
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+pub struct WorkspaceVersion {
+    /// That of the lease under which it was sealed.
+    pub number: u64,
+    /// The SHA-256 of its head.
+    pub hash: Sha256Digest,
+}
+
 /// All that it takes to judge a guest again.
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct Appraisal {
@@ -287,6 +325,9 @@ impl Event {
             | Self::Labelled { appraisal, .. }
             | Self::Permitted { appraisal, .. }
             | Self::PeerAdmitted { appraisal, .. }
+            | Self::Finished { appraisal }
+            | Self::WorkspaceOpened { appraisal, .. }
+            | Self::WorkspaceSealed { appraisal, .. }
             | Self::GuestRefused { appraisal, .. } => Some(appraisal),
             _ => None,
         }

@@ -83,6 +83,8 @@ impl Row {
             | Event::ClientRevoked { by, .. }
             | Event::Admitted { by, .. } => (Some(by), None),
             Event::WorkloadDefined { by, workload, .. }
+            | Event::WorkspaceRecovered { by, workload, .. }
+            | Event::WorkspaceDeleted { by, workload, .. }
             | Event::CredentialsWithdrawn { by, workload, .. } => (Some(by), Some(workload)),
             Event::Claimed { by, workload, sandbox, .. }
             | Event::Answered { by, workload, sandbox, .. }
@@ -171,6 +173,20 @@ fn describe(event: &Event) -> (&'static str, String) {
             ("credentials_withdrawn", format!("{} in all", serials.len()))
         }
         Event::Revoked { .. } => bare("revoked"),
+        Event::Finished { .. } => bare("finished"),
+        Event::WorkspaceOpened { workspace, current, .. } => (
+            "workspace_opened",
+            format!("{workspace}, version {}", current.map_or(0, |it| it.number)),
+        ),
+        Event::WorkspaceSealed { workspace, current, .. } => (
+            "workspace_sealed",
+            format!("{workspace}, version {}, hash {}", current.number, current.hash),
+        ),
+        Event::WorkspaceRecovered { workspace, current, .. } => (
+            "workspace_recovered",
+            format!("{workspace}, version {}, hash {}", current.number, current.hash),
+        ),
+        Event::WorkspaceDeleted { workspace, .. } => ("workspace_deleted", workspace.to_string()),
         Event::GuestRefused { reason, .. } => ("guest_refused", reason.clone()),
         Event::Denied(denial) => ("denied", format!("{}: {}", denial.operation, denial.reason)),
         Event::Unknown => bare("unknown"),

@@ -72,6 +72,9 @@ impl Peers {
     /// Fails before the claim, when there is no peer traffic.
     fn endpoint(&self) -> Result<Endpoint<AskVerifier>, Failure> {
         let papers = self.agents.papers()?;
+        if self.verifier.is_locked() {
+            return Err(Failure::new(http::StatusCode::FORBIDDEN, "a locked sandbox has no peers"));
+        }
         let lifetime = papers.expires_at.since(papers.subject.attested_at);
         let endpoint =
             Endpoint::new(Arc::clone(&self.identity), AskVerifier(Arc::clone(&self.verifier)));

@@ -1,23 +1,26 @@
 //! What a guest asks of its verifier.
 
+mod given;
 mod link;
 mod questions;
+mod workspaces;
 
 use std::convert::Infallible;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use sealroom_channel::Opener;
 use sealroom_credentials::did::WebHost;
 use sealroom_egress::Policy;
 use sealroom_formats::Timestamp;
-use sealroom_identity::{Anchor, Chain, PrivateKey, PublicKey, SpiffeId};
+use sealroom_identity::{Anchor, Chain, LaunchDocument, PrivateKey, PublicKey, SpiffeId};
 use sealroom_peer::Identity;
 use sealroom_proto::v1::{admit_peer_response, admit_response, issue_jwt_svid_response};
 use sealroom_proto::{SecretValue, v1};
 use tokio::sync::{Mutex, Notify, Semaphore, watch};
 use tokio::time::{Instant, timeout_at};
 
+pub(crate) use self::given::Given;
 pub(crate) use self::link::LinkError;
 use self::link::{CALL_DEADLINE, Link, no_answer};
 use crate::papers::Papers;
@@ -27,6 +30,9 @@ const RENEWAL_RETRY: Duration = Duration::from_secs(5);
 
 pub(crate) struct Verifier {
     anchor: Anchor,
+    is_launched_locked: bool,
+    /// From the first admission.
+    setup: OnceLock<v1::Setup>,
     id: SpiffeId,
     identity: Arc<Identity>,
     /// Held for a whole call, so that answers take effect in the order they were given.
@@ -46,6 +52,8 @@ struct State {
     link: Link,
     web_host: Option<WebHost>,
     secrets_revision: u64,
+    /// Only a job keeps count.
+    given: Option<Given>,
     policy: watch::Sender<Arc<Policy>>,
 }
 
@@ -61,10 +69,13 @@ impl State {
 
     fn install(&mut self, update: &v1::Admission) -> Result<(), LinkError> {
         // Labels take effect before the secrets that bring them can be read.
-        let install = || {
+        let mut install = || {
             let rules = (!update.rules.is_empty())
                 .then(|| sealroom_rules::Rules::from_json(&update.rules))
                 .transpose()?;
+            if let Some(given) = &mut self.given {
+                given.add(update, rules.as_ref())?;
+            }
             let (labels, mut installed) = (
                 update.data_labels.iter().map(|label| label.parse()).collect::<Result<_, _>>()?,
                 Ok(()),
@@ -86,17 +97,25 @@ impl State {
 
 impl Verifier {
     pub(crate) fn new(
-        anchor: Anchor,
+        document: &LaunchDocument,
         id: SpiffeId,
         identity: Arc<Identity>,
         opener: Opener,
     ) -> Self {
+        let anchor = document.anchor().clone();
         let link = Link::new(anchor.clone(), Arc::clone(&identity), opener);
         let policy = watch::Sender::default();
-        let state =
-            Mutex::new(State { link, web_host: None, secrets_revision: 0, policy: policy.clone() });
+        let state = Mutex::new(State {
+            link,
+            web_host: None,
+            secrets_revision: 0,
+            given: None,
+            policy: policy.clone(),
+        });
         Self {
             anchor,
+            is_launched_locked: document.is_locked(),
+            setup: OnceLock::new(),
             id,
             identity,
             state,
@@ -113,6 +132,21 @@ impl Verifier {
         &self.anchor
     }
 
+    /// What the claimant has asked for.
+    pub(crate) fn setup(&self) -> Option<&v1::Setup> {
+        self.setup.get()
+    }
+
+    /// Whether it runs only its entry command. That is settled before any client or peer is in.
+    pub(crate) fn is_locked(&self) -> bool {
+        self.is_launched_locked || self.setup().is_some_and(|setup| setup.is_job)
+    }
+
+    /// For a job: all that it has been given so far.
+    pub(crate) async fn given(&self) -> Option<Given> {
+        self.state.lock().await.given.clone()
+    }
+
     /// `None` until the sandbox is claimed.
     pub(crate) fn papers(&self) -> watch::Receiver<Option<Arc<Papers>>> {
         self.papers.subscribe()
@@ -123,7 +157,7 @@ impl Verifier {
         self.policy.subscribe()
     }
 
-    /// Ends once the verifier has refused this guest.
+    /// Ends once the verifier has refused this guest, or it has finished.
     pub(crate) async fn refused(&self) {
         self.refused.notified().await;
     }
@@ -188,6 +222,9 @@ impl Verifier {
                 }
             };
             self.due.send_modify(|due| *due = after(answer.renew_after_seconds).min(*due));
+            if self.setup.get_or_init(|| admission.setup.clone().unwrap_or_default()).is_job {
+                state.given.get_or_insert_default();
+            }
             state.install(&admission)?;
             if self.papers.borrow().is_none() {
                 self.take_papers(&mut state).await?;
@@ -240,6 +277,18 @@ impl Verifier {
         ))
         .await?;
         Ok(state.link.date())
+    }
+
+    /// Ends the sandbox, and tells the verifier so if that answers.
+    pub(crate) async fn finish(&self) {
+        drop(
+            self.alongside(
+                |mut client| async move { client.finish(v1::FinishRequest {}).await },
+                |it| it.date,
+            )
+            .await,
+        );
+        self.refused.notify_one();
     }
 
     /// Each SVID gets a new key.

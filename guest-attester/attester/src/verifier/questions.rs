@@ -116,7 +116,7 @@ impl Verifier {
         Ok(())
     }
 
-    async fn alongside<T, F>(
+    pub(super) async fn alongside<T, F>(
         &self,
         ask: impl Fn(AttestationClient<Transport>) -> F,
         date_of: fn(&T) -> i64,

@@ -9,6 +9,7 @@ use sealroom_guest_boot::{CGROUP, WORKSPACE};
 use sealroom_proto::v1::Usage;
 
 const WATCH_INTERVAL: Duration = Duration::from_millis(500);
+const EVENT_POLL: Duration = Duration::from_millis(5);
 
 pub(super) struct Cgroup(PathBuf);
 
@@ -31,6 +32,10 @@ impl Cgroup {
         drop(fs::write(self.0.join("cgroup.kill"), "1"));
     }
 
+    pub(super) async fn emptied(&self) -> io::Result<()> {
+        await_event(&self.0, "populated", 0).await
+    }
+
     pub(super) fn ran_out_of_memory(&self) -> bool {
         figure(&self.0.join("memory.events"), "oom_kill").is_ok_and(|count| count > 0)
     }
@@ -51,6 +56,13 @@ impl Cgroup {
             }
         }
     }
+}
+
+async fn await_event(cgroup: &Path, name: &str, value: u64) -> io::Result<()> {
+    while figure(&cgroup.join("cgroup.events"), name)? != value {
+        tokio::time::sleep(EVENT_POLL).await;
+    }
+    Ok(())
 }
 
 /// The number after `name` in a file, or with an empty name the first.
@@ -76,4 +88,21 @@ pub(super) fn usage() -> io::Result<Usage> {
         processes: of_workload("pids.current", "")?,
         attester_bytes: figure("/proc/self/status".as_ref(), "VmHWM:")? << 10,
     })
+}
+
+/// No process of the workload's runs until this is dropped.
+pub(super) struct Frozen(());
+
+impl Frozen {
+    pub(super) async fn all() -> io::Result<Self> {
+        let (folder, frozen) = (Path::new(CGROUP), Self(()));
+        fs::write(folder.join("cgroup.freeze"), "1")?;
+        await_event(folder, "frozen", 1).await.map(|()| frozen)
+    }
+}
+
+impl Drop for Frozen {
+    fn drop(&mut self) {
+        drop(fs::write(Path::new(CGROUP).join("cgroup.freeze"), "0"));
+    }
 }

@@ -155,6 +155,11 @@ impl Process {
         self.cgroup.kill();
     }
 
+    /// Waits until none of its processes is left.
+    pub(super) async fn all_gone(&self) -> io::Result<()> {
+        self.cgroup.emptied().await
+    }
+
     pub(super) async fn exit(&self) -> ExecExit {
         let status =
             self.status.clone().wait_for(Option::is_some).await.ok().and_then(|status| *status);

@@ -1,41 +1,35 @@
-//! The image's entry command, which starts once the sandbox is claimed.
+//! The image's entry command.
 
 use std::fs::File;
 use std::io::{self, Write};
+use std::os::fd::OwnedFd;
 
-use super::children::give_to_workload;
+use super::Service;
+use super::children::{Process, give_to_workload};
 use super::launcher::Launch;
-use super::{Service, lock};
 
 /// Its output, and then how it ended. No workload process exists yet that could have taken the name.
 const LOG: &str = "/tmp/entry.log";
 
 impl Service {
-    /// Starts the entry command, if there is one. Only the first call does anything.
-    pub(crate) async fn start_entry(&self) -> io::Result<()> {
-        let Some(arguments) = lock(&self.entry).take() else { return Ok(()) };
-        let (arguments, children): (Vec<_>, _) =
-            (arguments.into_iter().map(String::into_bytes).collect(), self.children.clone());
+    /// Outside a job it starts once the sandbox is set up, if there is one.
+    pub(super) async fn start_entry(&self) -> io::Result<()> {
+        if self.entry.is_empty() {
+            return Ok(());
+        }
         let mut log = File::options().append(true).create_new(true).open(LOG)?;
-        let streams = [
-            File::open("/dev/null")?.into(),
-            give_to_workload(log.try_clone()?)?,
-            log.try_clone()?.into(),
-        ];
-        // In a task of its own, so that a client which leaves now does not cancel it.
-        let start = tokio::spawn(async move {
-            let process = children
-                .spawn(Launch { arguments: &arguments, ..Launch::default() }, streams)
-                .await?;
-            tokio::spawn(async move {
-                writeln!(
-                    log,
-                    "sealroom: the entry command exited with {}",
-                    process.exit().await.code
-                )
-            });
-            Ok(())
+        let process = self.spawn_entry(log.try_clone()?.into()).await?;
+        tokio::spawn(async move {
+            writeln!(log, "sealroom: the entry command exited with {}", process.exit().await.code)
         });
-        start.await?
+        Ok(())
+    }
+
+    /// Both its outputs go to `log`.
+    pub(super) async fn spawn_entry(&self, log: OwnedFd) -> io::Result<Process> {
+        let arguments: Vec<_> =
+            self.entry.iter().map(|argument| argument.as_bytes().to_vec()).collect();
+        let streams = [File::open("/dev/null")?.into(), give_to_workload(log.try_clone()?)?, log];
+        self.children.spawn(Launch { arguments: &arguments, ..Launch::default() }, streams).await
     }
 }

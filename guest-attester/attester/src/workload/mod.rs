@@ -5,21 +5,29 @@ mod cgroups;
 mod children;
 mod code;
 mod commands;
+mod door;
 mod entry;
 mod files;
 mod gate;
+mod job;
 mod launcher;
 mod narrowing;
 mod ports;
+mod setup;
+mod workspace;
 
-use std::sync::{Arc, Mutex};
+use std::sync::{Arc, Once, OnceLock};
 
 use anyhow::{Context, ensure};
+use sealroom_channel::Opener;
+use sealroom_formats::Measurement;
 use sealroom_guest_boot::Confinement;
 use sealroom_guest_boot::contract::{SETTINGS, Settings};
-use sealroom_identity::SandboxId;
+use sealroom_identity::{LaunchDocument, SandboxId};
+use sealroom_peer::Identity;
 use sealroom_proto::v1;
 use sealroom_proto::v1::sandbox_server::Sandbox;
+use tokio::sync::SetOnce;
 use tokio_stream::wrappers::ReceiverStream;
 use tonic::{Request, Response, Status, Streaming};
 
@@ -29,7 +37,10 @@ use self::code::Contexts;
 use self::commands::Commands;
 use self::files::Files;
 use self::gate::Gate;
+use self::job::Job;
 pub(crate) use self::launcher::launch_if_asked;
+use self::setup::Disk;
+use self::workspace::Workspace;
 use crate::lock;
 use crate::network::{self, Network};
 use crate::peers::Agents;
@@ -41,24 +52,44 @@ const QUEUE_LENGTH: usize = 2;
 type Reply<T> = Result<Response<T>, Status>;
 type Replies<T> = ReceiverStream<Result<T, Status>>;
 
+/// What this guest was launched as, and its ways to the host.
+pub(crate) struct Origin {
+    pub(crate) id: SandboxId,
+    pub(crate) digest: Measurement,
+    pub(crate) document: LaunchDocument,
+    pub(crate) identity: Arc<Identity>,
+    pub(crate) opener: Opener,
+}
+
 pub(crate) struct Service {
+    origin: Origin,
+    verifier: Arc<Verifier>,
+    confinement: Arc<Confinement>,
     agents: Arc<Agents>,
     children: Children,
     commands: Commands,
     contexts: Contexts,
     files: Files,
     gate: Gate,
-    entry: Mutex<Option<Vec<String>>>,
+    entry: Vec<String>,
+    setup_begun: Once,
+    /// How the setup has ended. It fills those of the next three that the claimant asked for.
+    ready: SetOnce<Result<(), String>>,
+    disk: Disk,
+    workspace: OnceLock<Arc<Workspace>>,
+    job: OnceLock<Job>,
+    /// For the calls whose work outlives them.
+    own: std::sync::Weak<Self>,
 }
 
 impl Service {
     pub(crate) fn new(
-        id: SandboxId,
+        origin: Origin,
         agents: Arc<Agents>,
         verifier: Arc<Verifier>,
         network: Arc<Network>,
         confinement: Arc<Confinement>,
-    ) -> anyhow::Result<Self> {
+    ) -> anyhow::Result<Arc<Self>> {
         let read = || anyhow::Ok(serde_json::from_slice(&std::fs::read(SETTINGS)?)?);
         let Settings { version, mut environment, entry } = read().context(SETTINGS)?;
         ensure!(
@@ -66,19 +97,33 @@ impl Service {
             "{SETTINGS}: expected version {}, found {version}",
             Settings::VERSION
         );
-        environment.insert("SEALROOM_SANDBOX_ID".to_owned(), id.to_string());
+        environment.insert("SEALROOM_SANDBOX_ID".to_owned(), origin.id.to_string());
         let (environment, gate) =
-            (network::variables().chain(environment).collect(), Gate(verifier));
+            (network::variables().chain(environment).collect(), Gate(Arc::clone(&verifier)));
         let children = Children::start(Arc::clone(&confinement), network, environment)?;
-        Ok(Self {
+        let disk = Disk::default();
+        Ok(Arc::new_cyclic(|own| Self {
+            origin,
             agents,
             commands: Commands::new(children.clone(), gate.clone()),
             gate,
             contexts: Contexts::new(children.clone()),
             children,
-            files: Files::new(confinement),
-            entry: Mutex::new(Some(entry).filter(|entry| !entry.is_empty())),
-        })
+            files: Files::new(Arc::clone(&confinement), Arc::clone(&verifier), disk.clone()),
+            verifier,
+            confinement,
+            entry,
+            setup_begun: Once::new(),
+            ready: SetOnce::new(),
+            disk,
+            workspace: OnceLock::new(),
+            job: OnceLock::new(),
+            own: own.clone(),
+        }))
+    }
+
+    fn shared(&self) -> Result<Arc<Self>, Status> {
+        self.own.upgrade().ok_or_else(|| Status::unavailable("the sandbox is ending"))
     }
 }
 
@@ -249,6 +294,35 @@ impl Sandbox for Service {
 
     async fn get_usage(&self, _: Request<v1::GetUsageRequest>) -> Reply<v1::Usage> {
         Ok(Response::new(cgroups::usage()?))
+    }
+
+    async fn await_ready(
+        &self,
+        _: Request<v1::AwaitReadyRequest>,
+    ) -> Reply<v1::AwaitReadyResponse> {
+        // The door has waited.
+        Ok(Response::new(v1::AwaitReadyResponse {}))
+    }
+
+    async fn pause(&self, _: Request<v1::PauseRequest>) -> Reply<v1::PauseResponse> {
+        // In a task of its own, so that a client which leaves does not cut it short.
+        let paused =
+            tokio::spawn(self.shared()?.seal_workspace()).await.map_err(std::io::Error::from)?;
+        paused.map(Response::new).map_err(|error| Status::failed_precondition(format!("{error:#}")))
+    }
+
+    async fn start_job(
+        &self,
+        request: Request<v1::StartJobRequest>,
+    ) -> Reply<v1::StartJobResponse> {
+        self.shared()?
+            .begin_job(request.into_inner())
+            .await
+            .map(|()| Response::new(v1::StartJobResponse {}))
+    }
+
+    async fn get_job(&self, request: Request<v1::GetJobRequest>) -> Reply<v1::JobProgress> {
+        Ok(Response::new(self.job()?.progress(request.get_ref().log_offset)))
     }
 
     async fn list_agents(

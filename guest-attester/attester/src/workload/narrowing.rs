@@ -1,11 +1,12 @@
 //! Holding a command to its manifest's files, with Landlock. Its own network holds it to its hosts.
 
 use std::io;
+use std::os::fd::OwnedFd;
 use std::path::Path;
 
 use landlock::{
     ABI, Access, AccessFs, BitFlags, CompatLevel, Compatible, PathBeneath, Ruleset, RulesetAttr,
-    RulesetCreatedAttr, Scope,
+    RulesetCreated, RulesetCreatedAttr, Scope,
 };
 use rustix::fs::{CWD, FileType, Mode, OFlags, ResolveFlags};
 use sealroom_guest_boot::{SECRETS, WORKSPACE};
@@ -18,24 +19,34 @@ const MUTABLE: [&str; 5] = ["dev", "run", "sys", "tmp", "workspace"];
 const DEVICES: [&str; 6] =
     ["/dev/null", "/dev/zero", "/dev/full", "/dev/random", "/dev/urandom", "/dev/tty"];
 
-/// For this process and all that it starts, for good. It fails on a kernel that cannot enforce all of it.
+pub(super) fn all_rights() -> BitFlags<AccessFs> {
+    AccessFs::from_all(VERSION)
+}
+
+/// One that grants nothing yet. It fails on a kernel that cannot enforce all of it.
+pub(super) fn ruleset() -> io::Result<RulesetCreated> {
+    let ruleset = Ruleset::default()
+        .set_compatibility(CompatLevel::HardRequirement)
+        .handle_access(all_rights());
+    ruleset.and_then(|it| it.scope(Scope::from_all(VERSION))?.create()).map_err(io::Error::other)
+}
+
+/// The workload could have left a link to the secrets there.
+pub(super) fn open_without_links(path: &Path) -> io::Result<OwnedFd> {
+    Ok(rustix::fs::openat2(
+        CWD,
+        path,
+        OFlags::PATH | OFlags::CLOEXEC,
+        Mode::empty(),
+        ResolveFlags::NO_SYMLINKS,
+    )?)
+}
+
+/// For this process and all that it starts, for good.
 pub(super) fn apply(manifest: &Manifest) -> io::Result<()> {
-    let (read, all) = (AccessFs::from_read(VERSION), AccessFs::from_all(VERSION));
-    let ruleset =
-        Ruleset::default().set_compatibility(CompatLevel::HardRequirement).handle_access(all);
-    let mut ruleset = ruleset
-        .and_then(|it| it.scope(Scope::from_all(VERSION))?.create())
-        .map_err(io::Error::other)?;
+    let (read, all, mut ruleset) = (AccessFs::from_read(VERSION), all_rights(), ruleset()?);
     let mut grant = |path: &Path, access: BitFlags<AccessFs>| {
-        // Another command could have left a link to the secrets there.
-        let opened = rustix::fs::openat2(
-            CWD,
-            path,
-            OFlags::PATH | OFlags::CLOEXEC,
-            Mode::empty(),
-            ResolveFlags::NO_SYMLINKS,
-        );
-        let file = opened.map_err(|error| {
+        let file = open_without_links(path).map_err(|error| {
             io::Error::other(format!("its manifest's path {}: {error}", path.display()))
         })?;
         let is_folder =

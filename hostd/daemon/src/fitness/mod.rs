@@ -76,6 +76,7 @@ impl Fitness {
             vms: asids.min(vms.into()).into(),
             vcpus: u64::MAX,
             memory_mib: memory_mib.unwrap_or(self.memory_mib / 8 * 7).into(),
+            disk_mib: u64::MAX,
         })
     }
 }

@@ -5,7 +5,10 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use anyhow::{Context, bail};
-use sealroom_channel::{MAX_EGRESS_STREAMS, MAX_PEER_STREAMS, Purpose, Side, Stream};
+use futures_util::FutureExt;
+use sealroom_channel::{
+    MAX_EGRESS_STREAMS, MAX_PEER_STREAMS, MAX_STORAGE_STREAMS, Purpose, Side, Stream,
+};
 use sealroom_identity::SandboxId;
 use tokio::net::{TcpStream, UnixStream};
 use tokio::task::JoinSet;
@@ -40,15 +43,15 @@ impl Keeper {
         self.opener.get_or_init(|| opener);
         self.report.send_modify(|report| report.id = Some(id));
 
-        let ([mut to_verifier, mut to_peers, mut to_network], mut is_ready) =
-            ([(); 3].map(|()| JoinSet::new()), false);
+        let ([mut to_verifier, mut to_peers, mut to_network, mut to_storage], mut is_ready) =
+            ([(); 4].map(|()| JoinSet::new()), false);
         let hostd = order.folder.with_file_name(HOSTD_SOCKET);
         loop {
             let stream = tokio::select! {
                 stream = incoming.next() => stream.context("the VM closed its channel")?,
                 () = sleep_until(deadline), if !is_ready => bail!(late()),
             };
-            for tasks in [&mut to_verifier, &mut to_peers, &mut to_network] {
+            for tasks in [&mut to_verifier, &mut to_peers, &mut to_network, &mut to_storage] {
                 while tasks.try_join_next().is_some() {}
             }
             match stream.label().await {
@@ -77,6 +80,9 @@ impl Keeper {
                         sockets::HALF_OPEN,
                     ));
                 }
+                Ok((Purpose::Storage, stream)) if to_storage.len() < MAX_STORAGE_STREAMS => {
+                    to_storage.spawn(relay_to_storage(stream, order.folder.clone()).map(drop));
+                }
                 // Dropping the stream resets it.
                 Ok(_) | Err(_) => {}
             }
@@ -88,6 +94,15 @@ async fn relay_to_hostd(guest: Stream, purpose: Purpose, socket: PathBuf, linger
     if let Ok(hostd) = sockets::connect(&socket, purpose as u8).await {
         sockets::join(guest, hostd, linger).await;
     }
+}
+
+async fn relay_to_storage(guest: Stream, folder: PathBuf) -> Option<()> {
+    let mut hostd = sockets::connect(&folder.with_file_name(HOSTD_SOCKET), Purpose::Storage as u8)
+        .await
+        .ok()?;
+    sealroom_channel::egress::say(&mut hostd, folder.file_name()?.to_str()?).await.ok()?;
+    sockets::join(guest, hostd, sockets::AT_ONCE).await;
+    Some(())
 }
 
 async fn relay_to_verifier(mut guest: Stream, address: String) {

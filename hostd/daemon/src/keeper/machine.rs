@@ -10,7 +10,7 @@ use anyhow::Context;
 use command_fds::{CommandFdExt, FdMapping};
 use sealroom_formats::Sha256Digest;
 use sealroom_image::{GUEST_POLICY, Image};
-use sealroom_qemu::{BringUp, Ports, Staged, die_with_parent};
+use sealroom_qemu::{BringUp, Ports, SCRATCH_FILE, Staged, die_with_parent};
 use tokio::net::UnixStream;
 use tokio::process::Child;
 use tokio::task::JoinHandle;
@@ -35,6 +35,11 @@ impl Machine {
             (Image::open(&order.image)?, order.shape, order.host_data());
         let ((channel, guest_channel), (console, guest_console)) = (socket_pair()?, socket_pair()?);
 
+        if shape.disk_mib > 0 {
+            let disk = std::fs::File::create_new(order.folder.join(SCRATCH_FILE));
+            disk.and_then(|disk| disk.set_len(u64::from(shape.disk_mib) << 20))
+                .context("cannot make the scratch disk")?;
+        }
         let (vm, simulator) = match &order.backend {
             Settings::Emulated { qemu, simulator, simulator_key } => {
                 let staged = Staged::new(&image, shape, &order.folder)?;
@@ -121,6 +126,9 @@ impl Order {
             ("--first-uid", first_uid),
         ] {
             command.args([flag, &number.to_string()]);
+        }
+        if self.shape.disk_mib > 0 {
+            command.arg("--scratch").arg(self.folder.join(SCRATCH_FILE));
         }
         for folder in self.cgroup.folders() {
             command.arg("--cgroup").arg(folder);

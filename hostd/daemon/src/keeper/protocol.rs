@@ -1,7 +1,8 @@
 //! What hostd and a keeper say to each other. A keeper may be of an older release than its hostd.
 //!
 //! A connection to either's socket starts with one byte: [`CONTROL`], or the purpose of a stream of
-//! the guest's channel, whose bytes follow. On a control connection the keeper sends each new
+//! the guest's channel, whose bytes follow. For storage, the name of the VM comes first.
+//! On a control connection the keeper sends each new
 //! [`Report`] as a line of JSON, and hostd sends [`KEEP`] or [`STOP`].
 
 use std::path::PathBuf;

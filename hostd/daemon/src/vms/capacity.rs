@@ -8,6 +8,7 @@ pub(crate) struct Amounts {
     pub(crate) vms: u64,
     pub(crate) vcpus: u64,
     pub(crate) memory_mib: u64,
+    pub(crate) disk_mib: u64,
 }
 
 impl Amounts {
@@ -16,6 +17,7 @@ impl Amounts {
             vms: sum.vms + 1,
             vcpus: sum.vcpus + u64::from(shape.vcpus),
             memory_mib: sum.memory_mib + u64::from(shape.memory_mib),
+            disk_mib: sum.disk_mib + u64::from(shape.disk_mib),
         })
     }
 
@@ -26,6 +28,7 @@ impl Amounts {
             ("VMs", self.vms, used.vms, wanted.vms),
             ("vCPUs", self.vcpus, used.vcpus, wanted.vcpus),
             ("MiB of memory", self.memory_mib, used.memory_mib, wanted.memory_mib),
+            ("MiB of disk", self.disk_mib, used.disk_mib, wanted.disk_mib),
         ] {
             if used + wanted > limit {
                 return Err(Status::resource_exhausted(format!(
@@ -44,9 +47,8 @@ mod tests {
     #[test]
     fn a_launch_past_any_limit_is_refused_by_name() {
         let (limits, shape) =
-            (Amounts { vms: 2, vcpus: 4, memory_mib: 1024 }, |vcpus, memory_mib| Shape {
-                vcpus,
-                memory_mib,
+            (Amounts { vms: 2, vcpus: 4, memory_mib: 1024, disk_mib: 99 }, |vcpus, memory_mib| {
+                Shape { vcpus, memory_mib, disk_mib: 0 }
             });
         let refusal = |running: usize, wanted| {
             limits
@@ -60,6 +62,11 @@ mod tests {
             "it is full: 256 of 1024 MiB of memory are in use, and this sandbox needs 769"
         );
         assert!(refusal(1, shape(4, 256)).unwrap().contains("1 of 4 vCPUs"));
+        assert!(
+            refusal(0, Shape { disk_mib: 100, ..shape(1, 256) })
+                .unwrap()
+                .contains("0 of 99 MiB of disk")
+        );
         assert!(refusal(2, shape(1, 256)).unwrap().contains("2 of 2 VMs"));
     }
 }

@@ -167,6 +167,16 @@ impl Vms {
         lock(&self.table).vms.iter().find(|vm| vm.id.get() == Some(&id)).cloned()
     }
 
+    /// The tenant of the VM with this name, once a client has it.
+    pub(crate) fn tenant_of(&self, name: &str) -> Option<Arc<Tenant>> {
+        let table = lock(&self.table);
+        table
+            .vms
+            .iter()
+            .find(|vm| vm.name == name && vm.owner().is_some())
+            .map(|vm| Arc::clone(&vm.tenant))
+    }
+
     fn all(&self) -> Vec<Arc<Vm>> {
         lock(&self.table).vms.clone()
     }

@@ -1,4 +1,4 @@
-//! A read-only disk.
+//! A disk. It has no flush, since a scratch disk never outlives its VM.
 
 use std::fs::File;
 use std::io::{self, Seek, SeekFrom};
@@ -23,11 +23,12 @@ const UNSUPPORTED: u8 = 2;
 pub(crate) struct Block {
     file: File,
     sectors: u64,
+    is_writable: bool,
 }
 
 impl Block {
-    pub(crate) fn new(file: File) -> io::Result<Self> {
-        Ok(Self { sectors: file.metadata()?.len() / SECTOR_BYTES, file })
+    pub(crate) fn new(file: File, is_writable: bool) -> io::Result<Self> {
+        Ok(Self { sectors: file.metadata()?.len() / SECTOR_BYTES, file, is_writable })
     }
 
     /// Returns how many bytes it wrote to the guest.
@@ -43,19 +44,46 @@ impl Block {
             (zerocopy::transmute!(header), zerocopy::transmute!(header));
         let status = match kind {
             READ if self.read(sector, &chain.writable, memory).is_some() => OK,
+            WRITE if self.is_writable && self.write(sector, &chain.readable, memory).is_some() => {
+                OK
+            }
             READ | WRITE => IO_ERROR,
             _ => UNSUPPORTED,
         };
         memory.write_obj(status, status_address)?;
-        Ok(1 + if status == OK { chain::size(&chain.writable) } else { 0 })
+        Ok(1 + if (kind, status) == (READ, OK) { chain::size(&chain.writable) } else { 0 })
+    }
+
+    /// Fails unless `size` bytes from there are whole sectors of the disk.
+    fn seek(&mut self, sector: u64, size: usize) -> Option<()> {
+        sector
+            .checked_add(size as u64 / SECTOR_BYTES)
+            .filter(|end| *end <= self.sectors && (size as u64).is_multiple_of(SECTOR_BYTES))?;
+        self.file.seek(SeekFrom::Start(sector * SECTOR_BYTES)).ok().map(drop)
+    }
+
+    /// `buffers` start with the request's header.
+    fn write(&mut self, sector: u64, buffers: &[Buffer], memory: &GuestMemoryMmap) -> Option<()> {
+        self.seek(sector, chain::size(buffers).checked_sub(HEADER_BYTES)?)?;
+        let mut header = HEADER_BYTES;
+        for (address, length) in buffers {
+            let skipped = header.min(*length);
+            header -= skipped;
+            if skipped < *length {
+                memory
+                    .write_all_volatile_to(
+                        address.unchecked_add(skipped as u64),
+                        &mut self.file,
+                        length - skipped,
+                    )
+                    .ok()?;
+            }
+        }
+        Some(())
     }
 
     fn read(&mut self, sector: u64, buffers: &[Buffer], memory: &GuestMemoryMmap) -> Option<()> {
-        let size = chain::size(buffers) as u64;
-        sector
-            .checked_add(size / SECTOR_BYTES)
-            .filter(|end| *end <= self.sectors && size.is_multiple_of(SECTOR_BYTES))?;
-        self.file.seek(SeekFrom::Start(sector * SECTOR_BYTES)).ok()?;
+        self.seek(sector, chain::size(buffers))?;
         let mut buffers = buffers.iter().filter(|(_, length)| *length > 0);
         buffers
             .try_for_each(|(address, length)| {
@@ -67,8 +95,11 @@ impl Block {
 
 impl Device for Block {
     const ID: u32 = 2;
+
     /// SIZE_MAX, SEG_MAX and RO.
-    const FEATURES: u64 = 1 << 1 | 1 << 2 | 1 << 5;
+    fn features(&self) -> u64 {
+        1 << 1 | 1 << 2 | u64::from(!self.is_writable) << 5
+    }
 
     fn queue_count(&self) -> usize {
         1

@@ -32,8 +32,8 @@ pub(crate) enum Fault {
 
 pub(crate) trait Device {
     const ID: u32;
-    const FEATURES: u64;
 
+    fn features(&self) -> u64;
     fn queue_count(&self) -> usize;
     fn config(&self) -> Vec<u8>;
     fn reset(&mut self) {}

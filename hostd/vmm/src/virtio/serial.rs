@@ -154,8 +154,11 @@ fn unless_blocked(outcome: io::Result<usize>) -> io::Result<usize> {
 
 impl Device for Serial {
     const ID: u32 = 3;
+
     /// MULTIPORT.
-    const FEATURES: u64 = 1 << 1;
+    fn features(&self) -> u64 {
+        1 << 1
+    }
 
     fn queue_count(&self) -> usize {
         FIRST_PORT_QUEUE + 2 * self.ports.len()

@@ -107,9 +107,13 @@ impl<D: Device> Driver<D> {
 
 /// Four sectors, each filled with its number plus one.
 fn disk() -> Driver<Block> {
+    disk_of(false)
+}
+
+fn disk_of(is_writable: bool) -> Driver<Block> {
     let mut file = tempfile::tempfile().unwrap();
     file.write_all([1, 2, 3, 4].map(|byte| [byte; 512]).as_flattened()).unwrap();
-    Driver::new(Block::new(file).unwrap())
+    Driver::new(Block::new(file, is_writable).unwrap())
 }
 
 fn serial() -> (Driver<Serial>, UnixStream) {
@@ -165,6 +169,23 @@ fn the_disk_reads_within_its_size_and_writes_nothing() {
         assert!(driver.device.is_interrupting());
         driver.set(&[(0x64, 1)]);
         assert_eq!(driver.get(0x60), 0);
+    }
+}
+
+#[test]
+fn only_a_writable_disk_is_written_and_only_within_its_size() {
+    for (is_writable, sector, length, status) in
+        [(true, 3, 512, 0), (false, 3, 512, 1), (true, 3, 1024, 1), (true, 3, 500, 1)]
+    {
+        let mut driver = disk_of(is_writable);
+        driver.put(DATA, &[[1, sector].map(u64::to_le_bytes).as_flattened(), &[9; 1024]].concat());
+        let chain =
+            [(DATA, 5, NEXT, 1), (DATA + 5, 11 + length, NEXT, 2), (DATA + 0x2000, 1, WRITE, 0)];
+        driver.offer(0, &chain).unwrap();
+        assert_eq!(driver.peek(DATA + 0x2000, 1), [status]);
+        driver.put(DATA, &[0]);
+        driver.offer(0, &[(DATA, 16, NEXT, 1), (DATA + 0x1000, 513, WRITE, 0)]).unwrap();
+        assert_eq!(driver.peek(DATA + 0x1000, 512), [if status == 0 { 9 } else { 4 }; 512]);
     }
 }
 

@@ -64,7 +64,9 @@ fn answer(bytes: &mut [u8], value: &[u8]) {
 }
 
 impl<D: Device> Transport<D> {
-    const OFFERED: u64 = D::FEATURES | VERSION_1 | ACCESS_PLATFORM;
+    fn offered(&self) -> u64 {
+        self.device.features() | VERSION_1 | ACCESS_PLATFORM
+    }
 
     pub(crate) fn new(device: D) -> Result<Self, Fault> {
         let queues =
@@ -85,7 +87,7 @@ impl<D: Device> Transport<D> {
         let value: u32 = match offset {
             DEVICE_ID => D::ID,
             DEVICE_FEATURES => {
-                halves(Self::OFFERED).get(registers.offered_half as usize).copied().unwrap_or(0)
+                halves(self.offered()).get(registers.offered_half as usize).copied().unwrap_or(0)
             }
             QUEUE_SIZE_MAX => queue.map_or(0, Queue::max_size).into(),
             QUEUE_READY => queue.is_some_and(Queue::ready).into(),
@@ -127,7 +129,7 @@ impl<D: Device> Transport<D> {
         }
         let [low, high] = self.registers.accepted.map(u64::from);
         let accepted = high << 32 | low;
-        let is_agreed = accepted & !Self::OFFERED == 0 && accepted & VERSION_1 != 0;
+        let is_agreed = accepted & !self.offered() == 0 && accepted & VERSION_1 != 0;
         self.registers.status =
             if is_agreed { status } else { status & !(FEATURES_OK | DRIVER_OK) };
     }

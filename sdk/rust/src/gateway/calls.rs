@@ -5,7 +5,7 @@ use std::time::Duration;
 use sealroom_proto::v1::gateway_server;
 use sealroom_proto::v1::verifier_client::VerifierClient;
 use sealroom_proto::v1::{self, SandboxRecord};
-use sealroom_rpc::{Transport, field};
+use sealroom_rpc::{Transport, field, optional_field};
 use tokio::sync::oneshot;
 use tonic::{Request, Response, Status};
 
@@ -45,6 +45,8 @@ impl gateway_server::Gateway for Gateway {
             lifetime_seconds,
             labels,
             request_id,
+            disk_mib,
+            workspace,
         } = request.into_inner();
         let (workload, defaults, given) =
             (field("workload", &workload)?, LaunchOptions::default(), |number: u32| {
@@ -56,6 +58,8 @@ impl gateway_server::Gateway for Gateway {
             lifetime: given(lifetime_seconds).map(|seconds| Duration::from_secs(seconds.into())),
             request_id: Some(request_id).filter(|id| !id.is_empty()),
             labels,
+            disk_mib,
+            workspace: optional_field("workspace", &workspace)?,
             ..defaults
         };
         // In a task, so that a caller which leaves during the claim leaves no sandbox that nobody knows of.

@@ -50,6 +50,8 @@ pub(super) struct Definition {
     policy: Option<String>,
     pub(super) identity: IdentityRules,
     pub(super) rules: Rules,
+    #[serde(default)]
+    pub(super) locked: bool,
 }
 
 #[derive(Deserialize)]
@@ -194,6 +196,10 @@ impl Domain {
         version: u32,
         definition: Definition,
     ) -> Result<(), Fault> {
+        require(
+            self.workloads.get(name).is_none_or(|old| old.definition.locked == definition.locked),
+            "it changes the workload's lock",
+        )?;
         let (previous, secrets) =
             self.workloads.remove(name).map(|old| (old.version, old.secrets)).unwrap_or_default();
         require(
@@ -201,7 +207,9 @@ impl Domain {
             "its version does not follow the one before",
         )?;
         let written = definition.policy.as_ref().map(|text| Policy::from_toml(text.as_bytes()));
-        let host_data = LaunchDocument::new(self.anchor.clone(), name.clone()).host_data();
+        let host_data = LaunchDocument::new(self.anchor.clone(), name.clone())
+            .locked(definition.locked)
+            .host_data();
         let policy = (written.transpose().map_err(broken)?.unwrap_or_default())
             .expecting_measurements(definition.measurements.iter().copied())
             .expecting_host_data(HostData::from_bytes(host_data))

@@ -16,7 +16,7 @@ use crate::record::{Appraisal, Basis, Event};
 
 const MAX_EVIDENCE_AGE: Duration = Duration::from_secs(600);
 const MAX_WAIT_FOR_CLAIM: Duration = Duration::from_secs(600);
-const USERS: &[Role] = &[Role::Administrator, Role::Client];
+pub(super) const USERS: &[Role] = &[Role::Administrator, Role::Client];
 
 #[derive(Serialize, Deserialize)]
 struct Sandbox {
@@ -44,6 +44,12 @@ impl Replay {
         Ok(Some(sandbox))
     }
 
+    pub(super) fn is_live(&mut self, id: SandboxId, at: Timestamp) -> io::Result<bool> {
+        Ok(self
+            .sandbox(id)?
+            .is_some_and(|sandbox| !sandbox.is_revoked && at.unix() < sandbox.ends_at))
+    }
+
     fn keep(&mut self, id: SandboxId, sandbox: &Sandbox) -> Result<(), Fault> {
         let stored = serde_json::to_vec(sandbox).map_err(io::Error::from)?;
         Ok(self.sandboxes.put(&Sha256Digest::of(id.as_bytes()), &stored).map(drop)?)
@@ -60,7 +66,7 @@ impl Replay {
         let mut sandbox = self.sandbox(*id)?.ok_or_else(|| broken("its sandbox never enrolled"))?;
         require(sandbox.workload == *workload, "its sandbox is of another workload")?;
         let client = self.domain.standing(by, USERS, at)?;
-        if let Event::Claimed { attester_key, signature, until, .. } = event {
+        if let Event::Claimed { attester_key, signature, until, workspace, .. } = event {
             require(!self.domain.is_held, "a restore is not confirmed yet")?;
             require(
                 sandbox.claimant.is_none() && !sandbox.is_revoked,
@@ -80,6 +86,9 @@ impl Replay {
                 workload: workload.clone(),
             };
             claim.verify(&self.domain.anchor, &client, &signature.0).map_err(broken)?;
+            if let Some(name) = workspace {
+                self.lease_workspace(name, workload, *id, at)?;
+            }
             sandbox.claimant = Some(by.client.clone());
             sandbox.entered_by.push(by.key);
             sandbox.ends_at = until.unix();
@@ -165,6 +174,14 @@ impl Replay {
                     }
                     Event::Labelled { .. } | Event::Permitted { basis: Basis::Approval(_), .. } => {
                     }
+                    Event::Finished { .. } => sandbox.is_revoked = true,
+                    Event::WorkspaceOpened { .. } | Event::WorkspaceSealed { .. } => {
+                        return self.use_workspace(
+                            event,
+                            recorded.sandbox,
+                            &sandbox.consents.labels,
+                        );
+                    }
                     Event::PeerAdmitted { peer, .. } => {
                         let own = &self.domain.anchor.domain;
                         workload
@@ -201,7 +218,12 @@ impl Replay {
                 self.domain.standing(by, USERS, at)?;
                 require(by.client == *claimant, "its client is not the sandbox's claimant")
             }
-            Event::Refreshed { .. } | Event::Labelled { .. } | Event::Permitted { .. } => Ok(()),
+            Event::Refreshed { .. }
+            | Event::Labelled { .. }
+            | Event::Permitted { .. }
+            | Event::Finished { .. }
+            | Event::WorkspaceOpened { .. }
+            | Event::WorkspaceSealed { .. } => Ok(()),
             Event::IdentityIssued { until, .. } => in_time(until),
             Event::TokenIssued { audiences, until, .. } => {
                 require(

@@ -8,6 +8,7 @@ mod consent;
 mod domain;
 mod evidence;
 mod guests;
+mod workspaces;
 
 use sealroom_appraisal::{Appraiser, Policy, Roots};
 use sealroom_identity::TrustBundle;
@@ -25,6 +26,7 @@ pub(crate) struct Replay {
     attachments: Attachments,
     domain: Domain,
     sandboxes: Spool,
+    workspaces: Spool,
 }
 
 /// An [`Error`] that does not know its record's index yet.
@@ -56,6 +58,7 @@ impl Replay {
             attachments: Attachments::new()?,
             domain: Domain::new(trust.anchor().clone()),
             sandboxes: Spool::new()?,
+            workspaces: Spool::new()?,
         })
     }
 
@@ -93,6 +96,9 @@ impl Replay {
                 | Event::Revoked { .. },
                 _,
             ) => self.change_sandbox(event, *at),
+            (Event::WorkspaceRecovered { .. } | Event::WorkspaceDeleted { .. }, _) => {
+                self.change_workspace(event, *at)
+            }
             _ => self.domain.change(event, *at, row),
         }
     }

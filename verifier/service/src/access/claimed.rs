@@ -10,13 +10,20 @@ use sealroom_identity::{Anchor, PublicKey, TrustDomain};
 
 use super::{Guest, GuestConnection};
 use crate::error::Error;
-use crate::store::Tx;
+use crate::store::{Tx, Workspace};
 
 /// A guest that may go on, that a client has claimed, and whose evidence is recent.
 pub(crate) struct Claimed {
     guest: Guest,
     did_key: Multikey,
     attested_at: Timestamp,
+}
+
+/// A claimed guest that has the lease of a workspace.
+pub(crate) struct Holder {
+    pub(crate) guest: Claimed,
+    pub(crate) workspace: Workspace,
+    _checked: (),
 }
 
 impl GuestConnection {
@@ -41,6 +48,16 @@ impl GuestConnection {
 }
 
 impl Claimed {
+    pub(crate) fn authorise_holder(self, tx: &Tx<'_>) -> Result<Holder, Error> {
+        let name = self.sandbox().and_then(|sandbox| sandbox.setup.workspace.as_ref());
+        match name.map(|name| tx.find_workspace(name)).transpose()?.flatten() {
+            Some(workspace) if workspace.holder == Some(self.attested().sandbox_id()) => {
+                Ok(Holder { guest: self, workspace, _checked: () })
+            }
+            _ => Err(Error::Denied("this sandbox holds no workspace".to_owned())),
+        }
+    }
+
     pub(crate) fn did_key(&self) -> Multikey {
         self.did_key
     }

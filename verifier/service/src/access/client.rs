@@ -22,6 +22,8 @@ pub(crate) enum Action<'a> {
     Administer,
     Read(&'a Workload),
     Claim(&'a Workload),
+    /// See and delete its workspaces.
+    Tend(&'a Workload),
     List,
     View(&'a Sandbox),
     Extend(&'a Sandbox),
@@ -82,7 +84,7 @@ impl Caller {
         let allowed = match action {
             Action::Call(method) => method.admits(role),
             Action::Administer => self.administers(),
-            Action::Read(workload) => self.administers() || uses(workload),
+            Action::Read(workload) | Action::Tend(workload) => self.administers() || uses(workload),
             Action::Claim(workload) => uses(workload),
             Action::List => role.uses_sandboxes(),
             Action::View(sandbox) | Action::Extend(sandbox) | Action::Revoke(sandbox) => {
@@ -123,6 +125,7 @@ impl std::fmt::Display for Action<'_> {
             Self::Read(workload) | Self::Claim(workload) => {
                 write!(f, "use workload {}", workload.name)
             }
+            Self::Tend(_) => f.write_str("use that workspace"),
             Self::List => f.write_str("list sandboxes"),
             Self::View(sandbox) | Self::Prove(sandbox) => write!(f, "see sandbox {}", sandbox.id),
             Self::Extend(sandbox) => write!(f, "extend sandbox {}", sandbox.id),

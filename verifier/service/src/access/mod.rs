@@ -1,7 +1,7 @@
 //! The one place that decides who may do what.
 //!
-//! The store changes nothing without a [`Permit`], a [`Guest`], a [`Claimed`] or a [`Consented`], and only this
-//! module makes them.
+//! The store changes nothing without a [`Permit`], a [`Guest`], a [`Claimed`], a [`Holder`] or a
+//! [`Consented`], and only this module makes them.
 
 mod claimed;
 mod client;
@@ -9,7 +9,7 @@ mod consent;
 mod guest;
 mod methods;
 
-pub(crate) use claimed::Claimed;
+pub(crate) use claimed::{Claimed, Holder};
 pub(crate) use client::{Action, Caller, Permit};
 pub(crate) use consent::{Consented, Outcome};
 pub(crate) use guest::{Guest, GuestConnection, Unfit};

@@ -97,7 +97,11 @@ impl Verifier {
         })
     }
 
-    fn claimed(&self, tx: &Tx<'_>, connection: &GuestConnection) -> Result<Claimed, Error> {
+    pub(super) fn claimed(
+        &self,
+        tx: &Tx<'_>,
+        connection: &GuestConnection,
+    ) -> Result<Claimed, Error> {
         connection.authorise_claimed(tx, &self.appraiser, &self.anchor)
     }
 

@@ -130,6 +130,12 @@ impl Verifier {
         })?)
     }
 
+    pub(crate) fn finish(&self, connection: &GuestConnection, now: Timestamp) -> Result<(), Error> {
+        self.for_guest(connection, "Finish", None, now, |connection| {
+            self.store.write(now, |tx| tx.finish(&self.claimed(tx, connection)?)).map(drop)
+        })
+    }
+
     fn open(&self, release: &Durable<Release>) -> Result<Admitted, Error> {
         Ok(Admitted { news: release.news.clone(), secrets: self.vault.open(release)? })
     }

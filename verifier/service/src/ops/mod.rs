@@ -15,6 +15,7 @@ mod secrets;
 pub(crate) mod tests;
 mod webhook;
 mod workloads;
+mod workspaces;
 
 use std::sync::Arc;
 

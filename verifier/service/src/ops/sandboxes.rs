@@ -77,6 +77,15 @@ impl Verifier {
                         "sandbox {id} enrolled with another attester key"
                     )));
                 }
+                if let Some(name) = &terms.setup.workspace {
+                    // The owner holds a workspace's key, and could read and write any file through it.
+                    if sandbox.workload.definition.locked || terms.setup.is_job {
+                        return Err(Error::Invalid(
+                            "a locked workload or a job takes no workspace".to_owned(),
+                        ));
+                    }
+                    tx.lease_workspace(&permit, &self.vault, name, &sandbox)?;
+                }
                 tx.claim(&permit, &signed, terms, until)?;
                 Ok((tx.sandbox(*id)?, tx.receipts(&self.log_key, *id, 0, 1)?.concat()))
             })

@@ -52,6 +52,13 @@ impl Verifier {
             require_federated(tx, &identity.federates_with)?;
             self.require_reachable(tx, &identity.peers)?;
             if let Some(Workload { definition, .. }) = &existing {
+                if definition.locked != workload.definition.locked {
+                    let state = if definition.locked { "locked" } else { "not locked" };
+                    return Err(Error::Conflict(format!(
+                        "workload {} is {state}, and that never changes; take another name",
+                        workload.name
+                    )));
+                }
                 // Another owner would end the first one's sandboxes.
                 workload.definition.owner = definition.owner.clone();
             }
@@ -192,9 +199,14 @@ impl Verifier {
 
     /// Fails if the definition passes a limit.
     fn checked_policy(&self, workload: &Workload) -> Result<Policy, Error> {
-        let Definition { measurements, clients, series, identity, rules, .. } =
+        let Definition { measurements, clients, series, identity, rules, locked, .. } =
             &workload.definition;
         identity.check_limits()?;
+        if *locked && !identity.peers.is_empty() {
+            return Err(Error::Invalid(
+                "a locked workload has no peers, since a peer reaches its ports".to_owned(),
+            ));
+        }
         if let Some(audience) =
             rules.reserved_audiences().find(|it| identity.audiences.contains(*it))
         {

@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use sealroom_formats::Timestamp;
 use sealroom_handshake::{Presented, Rejection};
 use sealroom_proto::v1;
 use sealroom_proto::v1::admit_peer_response::Decision as PeerDecision;
@@ -10,7 +11,7 @@ use sealroom_proto::v1::attestation_server::Attestation;
 use sealroom_proto::v1::decide_response::Decision as Ruling;
 use sealroom_proto::v1::issue_jwt_svid_response::Decision as TokenDecision;
 use sealroom_proto::v1::redact_response::Decision as Redaction;
-use sealroom_rpc::fields;
+use sealroom_rpc::{field, fields};
 use tokio::sync::Semaphore;
 use tonic::{Request, Response, Status};
 
@@ -240,6 +241,58 @@ impl Attestation for Service {
         Ok(Response::new(blocking(&self.0, take).await?))
     }
 
+    async fn open_workspace(
+        &self,
+        request: Request<v1::OpenWorkspaceRequest>,
+    ) -> Result<Response<v1::OpenWorkspaceResponse>, Status> {
+        let guest = sealroom_rpc::peer::<GuestConnection>(&request)?;
+        let open = move |verifier: &Verifier, now: Timestamp| {
+            let bare = v1::OpenWorkspaceResponse { date: now.unix(), ..Default::default() };
+            match verifier.open_workspace(&guest, now) {
+                Ok((it, key)) => Ok(v1::OpenWorkspaceResponse {
+                    workspace: Some(views::workspace_with_token(&it)),
+                    key: Some(key),
+                    lease: it.lease,
+                    ..bare
+                }),
+                Err(Error::Denied(refused)) => Ok(v1::OpenWorkspaceResponse { refused, ..bare }),
+                Err(error) => Err(error),
+            }
+        };
+        Ok(Response::new(blocking(&self.0, open).await?))
+    }
+
+    async fn commit_workspace(
+        &self,
+        request: Request<v1::CommitWorkspaceRequest>,
+    ) -> Result<Response<v1::CommitWorkspaceResponse>, Status> {
+        let (guest, hash) = (
+            sealroom_rpc::peer::<GuestConnection>(&request)?,
+            field("hash", &request.get_ref().hash)?,
+        );
+        let commit = move |verifier: &Verifier, now| match verifier
+            .commit_workspace(&guest, hash, now)
+        {
+            Ok(()) => Ok(v1::CommitWorkspaceResponse { date: now.unix(), refused: String::new() }),
+            Err(Error::Denied(refused)) => {
+                Ok(v1::CommitWorkspaceResponse { date: now.unix(), refused })
+            }
+            Err(error) => Err(error),
+        };
+        Ok(Response::new(blocking(&self.0, commit).await?))
+    }
+
+    async fn finish(
+        &self,
+        request: Request<v1::FinishRequest>,
+    ) -> Result<Response<v1::FinishResponse>, Status> {
+        let guest = sealroom_rpc::peer::<GuestConnection>(&request)?;
+        let finish = move |verifier: &Verifier, now| {
+            verifier.finish(&guest, now).map(|()| v1::FinishResponse { date: now.unix() })
+        };
+        Ok(Response::new(blocking(&self.0, finish).await?))
+    }
+
     async fn get_date(
         &self,
         request: Request<v1::GetDateRequest>,
@@ -275,5 +328,6 @@ fn admission(Admitted { news, secrets }: Admitted) -> v1::Admission {
         names: news.names.iter().map(ToString::to_string).collect(),
         rules: news.rules.as_ref().map(sealroom_rules::Rules::to_json).unwrap_or_default(),
         data_labels: news.labels.iter().map(ToString::to_string).collect(),
+        setup: Some(views::setup(&news.setup)),
     }
 }

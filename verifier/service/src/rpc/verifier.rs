@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use sealroom_audit::record::Grant;
+use sealroom_audit::record::{Grant, WorkspaceVersion};
 use sealroom_formats::Sha256Digest;
 use sealroom_identity::{Claim, WorkloadName};
 use sealroom_proto::v1;
@@ -16,7 +16,7 @@ use crate::access::Caller;
 use crate::error::Error;
 use crate::ops::Update;
 use crate::store::{
-    Change, ClaimTerms, Definition, IdentityChange, IdentityRules, TermsChange, Workload,
+    Change, ClaimTerms, Definition, IdentityChange, IdentityRules, Setup, TermsChange, Workload,
 };
 
 fn update(
@@ -125,6 +125,7 @@ impl v1::verifier_server::Verifier for Service {
                 series: None,
                 identity,
                 rules: rules(&message.rules)?.unwrap_or_default(),
+                locked: message.locked,
             },
         };
         self.answer(
@@ -273,7 +274,9 @@ impl v1::verifier_server::Verifier for Service {
             workload: field("workload", &message.workload)?,
         };
         let signature = message.signature.clone();
+        let v1::Setup { disk_mib, workspace, is_job } = message.setup.clone().unwrap_or_default();
         let terms = ClaimTerms {
+            setup: Setup { disk_mib, workspace: optional_field("workspace", &workspace)?, is_job },
             lifetime: Some(Duration::from_secs(message.lifetime_seconds.into()))
                 .filter(|it| !it.is_zero()),
             labels: message.labels.clone(),
@@ -403,6 +406,59 @@ impl v1::verifier_server::Verifier for Service {
         let lasts = seconds.map(|seconds| Duration::from_secs(seconds.into()));
         self.answer(&request, About::Domain, move |verifier, caller, now| {
             Ok(views::approval(&verifier.answer_approval(caller, &id, grant, lasts, now)?))
+        })
+        .await
+    }
+
+    async fn get_workspace(
+        &self,
+        request: Request<v1::GetWorkspaceRequest>,
+    ) -> Reply<v1::Workspace> {
+        let name = field("name", &request.get_ref().name)?;
+        self.answer(&request, About::Domain, move |verifier, caller, now| {
+            Ok(views::workspace(&verifier.workspace(caller, &name, now)?))
+        })
+        .await
+    }
+
+    async fn list_workspaces(
+        &self,
+        request: Request<v1::ListWorkspacesRequest>,
+    ) -> Reply<v1::ListWorkspacesResponse> {
+        let after = optional_field("page", &request.get_ref().page)?;
+        self.answer(&request, About::Domain, move |verifier, caller, now| {
+            let (page, next) = verifier.workspaces(caller, after.as_ref(), now)?;
+            Ok(v1::ListWorkspacesResponse {
+                workspaces: page.iter().map(views::workspace).collect(),
+                next_page: next.map(|name| name.to_string()).unwrap_or_default(),
+            })
+        })
+        .await
+    }
+
+    async fn delete_workspace(
+        &self,
+        request: Request<v1::DeleteWorkspaceRequest>,
+    ) -> Reply<v1::Workspace> {
+        let name = field("name", &request.get_ref().name)?;
+        self.answer(&request, About::Domain, move |verifier, caller, now| {
+            Ok(views::workspace_with_token(&verifier.delete_workspace(caller, &name, now)?))
+        })
+        .await
+    }
+
+    async fn recover_workspace(
+        &self,
+        request: Request<v1::RecoverWorkspaceRequest>,
+    ) -> Reply<v1::Workspace> {
+        let v1::RecoverWorkspaceRequest { name, version, hash, data_labels } = request.get_ref();
+        let labels = fields("data_labels", data_labels)?.into_iter().collect();
+        let (name, version) = (
+            field("name", name)?,
+            WorkspaceVersion { number: *version, hash: field("hash", hash)? },
+        );
+        self.answer(&request, About::Domain, move |verifier, caller, now| {
+            Ok(views::workspace(&verifier.recover_workspace(caller, &name, version, labels, now)?))
         })
         .await
     }

@@ -7,7 +7,8 @@ use sealroom_proto::v1;
 
 use crate::error::Error;
 use crate::store::{
-    Approval, ClientCertificate, Identity, KeptSecret, SILENCE, Sandbox, Series, Version, Workload,
+    Approval, ClientCertificate, Identity, KeptSecret, SILENCE, Sandbox, Series, Setup, Version,
+    Workload, Workspace,
 };
 
 pub(super) fn workload(workload: &Workload, anchor: &Anchor) -> Result<v1::Workload, Error> {
@@ -22,6 +23,7 @@ pub(super) fn workload(workload: &Workload, anchor: &Anchor) -> Result<v1::Workl
         policy: workload.policy(anchor).map_err(Error::internal)?.to_toml(),
         launch_document: workload.launch_document(anchor).to_bytes(),
         rules: definition.rules.to_json(),
+        locked: definition.locked,
         simulated: anchor.simulated,
         series: definition.series.as_ref().map(series),
         identity: Some(v1::IdentityRules {
@@ -95,7 +97,30 @@ pub(super) fn sandbox(sandbox: &Sandbox, anchor: &Anchor, now: Timestamp) -> v1:
         ends_at: sandbox.ends_at.map_or(0, Timestamp::unix),
         labels: sandbox.labels.clone(),
         data_labels: sandbox.data_labels.iter().map(ToString::to_string).collect(),
+        setup: Some(setup(&sandbox.setup)),
+        locked: sandbox.workload.definition.locked,
         ..Default::default()
+    }
+}
+
+pub(super) fn setup(Setup { disk_mib, workspace, is_job }: &Setup) -> v1::Setup {
+    v1::Setup {
+        disk_mib: *disk_mib,
+        workspace: workspace.as_ref().map(ToString::to_string).unwrap_or_default(),
+        is_job: *is_job,
+    }
+}
+
+pub(super) fn workspace(workspace: &Workspace) -> v1::Workspace {
+    v1::Workspace {
+        name: workspace.name.to_string(),
+        workload: workspace.workload.to_string(),
+        version: workspace.current.map_or(0, |it| it.number),
+        hash: workspace.current.map(|it| it.hash.to_string()).unwrap_or_default(),
+        holder: workspace.holder.map(|id| id.to_string()).unwrap_or_default(),
+        shelf: workspace.shelf.shelf().to_string(),
+        shelf_token: String::new(),
+        data_labels: workspace.labels.iter().map(ToString::to_string).collect(),
     }
 }
 
@@ -148,4 +173,8 @@ pub(super) fn approval(approval: &Approval) -> v1::Approval {
         asked_at: approval.asked_at.unix(),
         expires_at: approval.expires.unix(),
     }
+}
+
+pub(super) fn workspace_with_token(it: &Workspace) -> v1::Workspace {
+    v1::Workspace { shelf_token: it.shelf.to_string(), ..workspace(it) }
 }

@@ -42,6 +42,7 @@ impl Tx<'_> {
             "UPDATE credentials SET withdrawn = 1 WHERE expires > $1",
             params![self.now.unix()],
         )?;
+        self.execute("UPDATE workspaces SET in_doubt = 1 WHERE current_version = 'null'", &[])?;
         // Lost records may have used any of the next serials, but not a status list for each second.
         let list = self.now.unix().cast_unsigned().max(self.next_serial()? / LIST_LENGTH + 1);
         self.begin_epoch(list * LIST_LENGTH, true, |epoch| Event::Restored { epoch, backup_at })

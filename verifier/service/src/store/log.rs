@@ -144,6 +144,9 @@ impl Tx<'_> {
 fn with_receipt(event: &Event) -> Option<SandboxId> {
     match event {
         Event::Claimed { sandbox, .. } | Event::Revoked { sandbox, .. } => Some(*sandbox),
+        Event::Finished { appraisal }
+        | Event::WorkspaceOpened { appraisal, .. }
+        | Event::WorkspaceSealed { appraisal, .. } => Some(appraisal.sandbox),
         Event::Admitted { released, appraisal, .. }
         | Event::Refreshed { released, appraisal }
         | Event::Permitted { released, appraisal, .. } => {

@@ -5,10 +5,11 @@ use std::time::Duration;
 
 use sealroom_audit::record::{Bytes, Event};
 use sealroom_formats::{Measurement, Timestamp};
-use sealroom_identity::{Claim, ClientName, SandboxId, SignedClaim, WorkloadName};
+use sealroom_identity::{Claim, ClientName, SandboxId, SignedClaim, WorkloadName, WorkspaceName};
+use serde::{Deserialize, Serialize};
 
 use super::{Tx, Workload};
-use crate::access::{Guest, Permit};
+use crate::access::{Claimed, Guest, Permit};
 use crate::database::{Row, params};
 use crate::error::Error;
 
@@ -36,6 +37,16 @@ pub(crate) struct Sandbox {
     pub(crate) ends_at: Option<Timestamp>,
     pub(crate) labels: BTreeMap<String, String>,
     pub(crate) data_labels: sealroom_rules::Labels,
+    pub(crate) setup: Setup,
+}
+
+/// What a claimant wants of its sandbox before anything runs in it.
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub(crate) struct Setup {
+    pub(crate) disk_mib: u32,
+    pub(crate) workspace: Option<WorkspaceName>,
+    pub(crate) is_job: bool,
 }
 
 /// What a client asks for with its claim.
@@ -44,6 +55,7 @@ pub(crate) struct ClaimTerms {
     pub(crate) lifetime: Option<Duration>,
     pub(crate) labels: BTreeMap<String, String>,
     pub(crate) request_id: Option<String>,
+    pub(crate) setup: Setup,
 }
 
 impl Sandbox {
@@ -65,6 +77,7 @@ impl Sandbox {
             ends_at: row.get::<Option<i64>>("ends_at")?.map(|_| row.time("ends_at")).transpose()?,
             labels: row.json("labels")?,
             data_labels: row.json("data_labels")?,
+            setup: row.json("setup")?,
         })
     }
 }
@@ -151,7 +164,7 @@ impl Tx<'_> {
             None => Event::Enrolled { appraisal },
         })?;
         self.execute(
-            "INSERT INTO sandboxes VALUES ($1, $2, NULL, 0, $3, $4, $5, $5, $6, NULL, '{}', NULL, '[]')
+            "INSERT INTO sandboxes VALUES ($1, $2, NULL, 0, $3, $4, $5, $5, $6, NULL, '{}', NULL, '[]', '{}')
              ON CONFLICT (id) DO UPDATE SET attested_at = $5, audit = $6",
             params![
                 attested.sandbox_id().to_string(),
@@ -179,14 +192,15 @@ impl Tx<'_> {
             return Err(Error::Conflict(format!("this request already has sandbox {}", other.id)));
         }
         let changed = self.execute(
-            "UPDATE sandboxes SET claimant = $1, ends_at = $3, labels = $4, request_id = $5
+            "UPDATE sandboxes SET claimant = $1, ends_at = $3, labels = $4, request_id = $5, setup = $6
              WHERE id = $2 AND claimant IS NULL AND revoked = 0",
             params![
                 permit.actor().client.as_str(),
                 sandbox.to_string(),
                 until.unix(),
                 serde_json::to_string(&terms.labels)?,
-                terms.request_id.as_deref()
+                terms.request_id.as_deref(),
+ serde_json::to_string(&terms.setup)?
             ],
         )?;
         if changed != 1 {
@@ -201,6 +215,7 @@ impl Tx<'_> {
             attester_key,
             signature,
             until,
+            workspace: terms.setup.workspace.clone(),
         })
         .map(drop)
     }
@@ -230,6 +245,16 @@ impl Tx<'_> {
             })?;
         }
         Ok(())
+    }
+
+    pub(crate) fn finish(&self, guest: &Claimed) -> Result<(), Error> {
+        let id = guest.attested().sandbox_id().to_string();
+        self.execute("UPDATE sandboxes SET revoked = 1 WHERE id = $1", params![id.as_str()])?;
+        self.execute(
+            "UPDATE credentials SET withdrawn = 1 WHERE sandbox = $1 AND expires > $2",
+            params![id, self.now.unix()],
+        )?;
+        self.record(Event::Finished { appraisal: self.appraisal(guest)? }).map(drop)
     }
 
     pub(crate) fn revoke(&self, permit: &Permit<'_>, sandbox: &Sandbox) -> Result<(), Error> {

@@ -8,7 +8,7 @@ use sealroom_identity::{SecretName, WorkloadName};
 
 use sealroom_rules::{Brokering, Labels, Rules, SecretTerms};
 
-use super::{Commitment, Tx, Workload};
+use super::{Commitment, Setup, Tx, Workload};
 use crate::access::{Claimed, Consented, Guest, Permit};
 use crate::database::params;
 use crate::error::Error;
@@ -38,6 +38,7 @@ pub(crate) struct News {
     /// If they changed.
     pub(crate) rules: Option<Rules>,
     pub(crate) labels: Labels,
+    pub(crate) setup: Setup,
 }
 
 impl Release {
@@ -285,6 +286,7 @@ impl Tx<'_> {
             brokered,
             rules,
             labels,
+            setup: guest.sandbox().map(|sandbox| sandbox.setup.clone()).unwrap_or_default(),
         };
         Ok(Release { workload: workload.clone(), secrets, news })
     }

@@ -44,6 +44,8 @@ pub(crate) struct Definition {
     pub(crate) series: Option<Series>,
     pub(crate) identity: IdentityRules,
     pub(crate) rules: Rules,
+    #[serde(default)]
+    pub(crate) locked: bool,
 }
 
 impl Definition {
@@ -78,7 +80,7 @@ impl Workload {
     }
 
     pub(crate) fn launch_document(&self, anchor: &Anchor) -> LaunchDocument {
-        LaunchDocument::new(anchor.clone(), self.name.clone())
+        LaunchDocument::new(anchor.clone(), self.name.clone()).locked(self.definition.locked)
     }
 
     /// The owner's policy, held to this workload's image and launch document.

@@ -8,7 +8,7 @@ pub(crate) mod master;
 mod pkcs11;
 
 use sealroom_audit::record::SecretVersion;
-use sealroom_identity::{SecretName, WorkloadName, length_prefixed};
+use sealroom_identity::{SecretName, ShelfToken, WorkloadName, WorkspaceName, length_prefixed};
 use sealroom_proto::SecretValue;
 use sealroom_rules::Subject;
 use zeroize::Zeroizing;
@@ -16,7 +16,7 @@ use zeroize::Zeroizing;
 use self::cipher::Cipher;
 use self::master::MasterKey;
 use crate::error::Error;
-use crate::store::{Durable, Release, Tx};
+use crate::store::{Durable, KeyRelease, Release, Tx};
 
 const STORAGE_KEY: &str = "storage";
 
@@ -79,6 +79,28 @@ impl Vault {
         })?)?)
     }
 
+    pub(crate) fn new_workspace_key(
+        &self,
+        name: &WorkspaceName,
+        shelf: ShelfToken,
+    ) -> Result<Sealed, Error> {
+        self.0.seal(&workspace_context(name, shelf), &cipher::random_key()?)
+    }
+
+    /// The only way to a workspace's key. Its argument proves as much as that of [`Self::open`].
+    pub(crate) fn open_workspace_key(
+        &self,
+        release: &Durable<KeyRelease>,
+    ) -> Result<SecretValue, Error> {
+        let name = &release.workspace.name;
+        let key = self.0.open(&workspace_context(name, release.workspace.shelf), release.sealed());
+        key.map(|key| SecretValue::new(key.to_vec())).ok_or_else(|| {
+            Error::Internal(format!(
+                "the key of workspace {name} does not open under the master key"
+            ))
+        })
+    }
+
     /// The only way to a secret's value. Its argument proves that a guest was appraised, that it
     /// was claimed, and that the record of the release is on disk.
     pub(crate) fn open(
@@ -102,6 +124,10 @@ impl Vault {
 
 fn subject_context(approval: &str) -> Vec<u8> {
     length_prefixed(&[b"sealroom approval v1", approval.as_bytes()])
+}
+
+fn workspace_context(name: &WorkspaceName, shelf: ShelfToken) -> Vec<u8> {
+    length_prefixed(&[b"sealroom workspace key v1", name.as_str().as_bytes(), shelf.as_bytes()])
 }
 
 fn key_context(name: &str) -> Vec<u8> {

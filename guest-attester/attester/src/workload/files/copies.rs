@@ -13,7 +13,7 @@ use sealroom_proto::v1::{
 };
 use tonic::{Status, Streaming};
 
-use super::{Files, Replies};
+use super::{Access, Files, Replies};
 
 /// Opening a pipe must not wait for its writer.
 fn open_regular(path: &Path) -> io::Result<File> {
@@ -29,12 +29,14 @@ impl Files {
     pub(in crate::workload) fn read(&self, path: String) -> Replies<ReadFileResponse> {
         use read_file_response::Step;
 
-        self.stream(path, |path, sink| {
+        let disk = self.disk.clone();
+        self.stream(path, move |path, sink| {
             let (mut file, send) =
                 (open_regular(&path)?, |step| sink.send(ReadFileResponse { step: Some(step) }));
             loop {
                 let mut chunk = Vec::with_capacity(FILE_CHUNK_BYTES);
                 if (&mut file).take(FILE_CHUNK_BYTES as u64).read_to_end(&mut chunk)? == 0 {
+                    disk.check()?;
                     return send(Step::Finish(ReadFileFinish {
                         executable: file.metadata()?.permissions().mode() & 0o100 != 0,
                     }));
@@ -57,7 +59,7 @@ impl Files {
         let WriteFileStart { path, name, executable } = start;
         let runtime = tokio::runtime::Handle::current();
         let names_folder = path.ends_with('/');
-        self.as_workload(path, move |mut path| {
+        self.as_workload(Access::Change, path, move |mut path| {
             if names_folder || path.is_dir() {
                 path.push(Path::new(&name).file_name().ok_or(io::ErrorKind::IsADirectory)?);
             }

@@ -9,7 +9,7 @@ use sealroom_proto::v1::{
 };
 use tonic::Status;
 
-use super::{Files, Replies, resolve};
+use super::{Access, Files, Replies, resolve};
 
 const ENTRIES_PER_MESSAGE: usize = 128;
 /// Removing recurses, and a workload must not be able to overflow the attester's stack.
@@ -53,7 +53,7 @@ fn remove_tree(path: &Path, depth: usize) -> io::Result<()> {
 
 impl Files {
     pub(in crate::workload) async fn stat(&self, path: String) -> Result<FileEntry, Status> {
-        self.as_workload(path, |path| describe(&path)).await
+        self.as_workload(Access::Read, path, |path| describe(&path)).await
     }
 
     pub(in crate::workload) fn list(&self, path: String) -> Replies<ListFolderResponse> {
@@ -76,7 +76,7 @@ impl Files {
     }
 
     pub(in crate::workload) async fn make_folder(&self, path: String) -> Result<(), Status> {
-        self.as_workload(path, fs::create_dir_all).await
+        self.as_workload(Access::Change, path, fs::create_dir_all).await
     }
 
     pub(in crate::workload) async fn rename(
@@ -84,7 +84,8 @@ impl Files {
         MoveFileRequest { from, to }: MoveFileRequest,
     ) -> Result<(), Status> {
         let (source, target) = (resolve(&from), resolve(&to));
-        self.as_workload(format!("{from} to {to}"), |_| fs::rename(source, target)).await
+        self.as_workload(Access::Change, format!("{from} to {to}"), |_| fs::rename(source, target))
+            .await
     }
 
     pub(in crate::workload) async fn remove(
@@ -95,7 +96,7 @@ impl Files {
         if path.is_empty() {
             return Err(Status::invalid_argument("the path is empty"));
         }
-        self.as_workload(path, move |path| {
+        self.as_workload(Access::Change, path, move |path| {
             // With a final slash, a link would count as its folder.
             let path = path.components().as_path();
             if recursive || !path.symlink_metadata()?.is_dir() {

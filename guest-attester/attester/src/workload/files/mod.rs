@@ -1,5 +1,6 @@
 //! File calls, with no more right to a file than the workload has.
 
+mod bounds;
 mod copies;
 mod folders;
 mod watches;
@@ -7,19 +8,31 @@ mod watches;
 use std::io;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
+use std::time::Duration;
 
 use sealroom_guest_boot::{Confinement, WORKSPACE};
-use tokio::sync::{Semaphore, mpsc, oneshot};
+use tokio::sync::{OwnedRwLockWriteGuard, RwLock, Semaphore, mpsc, oneshot};
 use tonic::{Code, Status};
 
-use super::{QUEUE_LENGTH, Replies};
+use self::bounds::Access;
+pub(super) use self::bounds::{INPUTS, OUTPUTS, make_open_folders};
+use super::{Disk, QUEUE_LENGTH, Replies};
+use crate::verifier::Verifier;
 
 const MAX_CALLS: usize = 64;
+const CHANGE_DEADLINE: Duration = Duration::from_secs(10);
+
+/// No client changes a file until this is dropped.
+pub(super) type Still = OwnedRwLockWriteGuard<()>;
 
 #[derive(Clone)]
 pub(super) struct Files {
     confinement: Arc<Confinement>,
+    verifier: Arc<Verifier>,
+    disk: Disk,
     places: Arc<Semaphore>,
+    /// Each call that may change a file reads this.
+    changes: Arc<RwLock<()>>,
 }
 
 /// The sending end of a stream, for a thread.
@@ -36,13 +49,26 @@ fn resolve(path: &str) -> PathBuf {
 }
 
 impl Files {
-    pub(super) fn new(confinement: Arc<Confinement>) -> Self {
-        Self { confinement, places: Arc::new(Semaphore::new(MAX_CALLS)) }
+    pub(super) fn new(confinement: Arc<Confinement>, verifier: Arc<Verifier>, disk: Disk) -> Self {
+        Self {
+            confinement,
+            verifier,
+            disk,
+            places: Arc::new(Semaphore::new(MAX_CALLS)),
+            changes: Arc::default(),
+        }
+    }
+
+    pub(super) async fn hold_still(&self) -> io::Result<Still> {
+        let still =
+            tokio::time::timeout(CHANGE_DEADLINE, Arc::clone(&self.changes).write_owned()).await;
+        still.map_err(|_| io::Error::other("a file is still being copied in"))
     }
 
     /// Runs `work` on a thread of its own that the kernel takes for the workload.
     async fn as_workload<T: Send + 'static>(
         &self,
+        access: Access,
         path: String,
         work: impl FnOnce(PathBuf) -> io::Result<T> + Send + 'static,
     ) -> Result<T, Status> {
@@ -52,11 +78,25 @@ impl Files {
                 "a sandbox takes at most {MAX_CALLS} file calls at a time"
             ))
         })?;
+        let change = (access == Access::Change)
+            .then(|| Arc::clone(&self.changes).try_read_owned())
+            .transpose();
+        let change = change.map_err(|_| {
+            Status::failed_precondition(
+                "the files are closed to changes: a job or a pause has begun",
+            )
+        })?;
+        let is_locked = self.verifier.is_locked();
         let (confinement, resolved, (done, outcome)) =
             (Arc::clone(&self.confinement), resolve(&path), oneshot::channel());
         std::thread::Builder::new().spawn(move || {
-            let outcome = confinement.act_as_workload().and_then(|()| work(resolved));
-            drop(place);
+            let outcome = confinement
+                .act_as_workload()
+                .and_then(|()| {
+                    if is_locked { bounds::confine_thread(access, &resolved) } else { Ok(()) }
+                })
+                .and_then(|()| work(resolved));
+            drop((place, change));
             drop(done.send(outcome));
         })?;
         outcome.await.map_err(|_| Status::internal("the call was cut short"))?.map_err(|error| {
@@ -80,7 +120,9 @@ impl Files {
         let (files, (sender, replies)) = (self.clone(), mpsc::channel(QUEUE_LENGTH));
         let sink = Sink(sender.clone());
         tokio::spawn(async move {
-            if let Err(status) = files.as_workload(path, |path| work(path, sink)).await {
+            if let Err(status) =
+                files.as_workload(Access::Read, path, |path| work(path, sink)).await
+            {
                 drop(sender.send(Err(status)).await);
             }
         });

@@ -50,7 +50,7 @@ fn a_request_has_one_live_sandbox_and_labels_are_bounded() {
     let terms = |value: &str| ClaimTerms {
         labels: [("key".to_owned(), value.to_owned())].into(),
         request_id: Some("once".into()),
-        lifetime: None,
+        ..Default::default()
     };
     for vm in [&first, &second, &third] {
         scene.enrol(vm).unwrap();

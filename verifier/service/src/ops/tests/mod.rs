@@ -18,6 +18,7 @@ pub(crate) mod scene;
 mod secrets;
 mod state;
 mod web;
+mod workspaces;
 
 /// Every [`scene::Scene`] lives in the PostgreSQL that this variable names, if it is set.
 const POSTGRES: &str = "SEALROOM_TEST_POSTGRES";

@@ -404,6 +404,7 @@ pub(super) fn workload(name: &str) -> Workload {
         series: None,
         identity: Default::default(),
         rules: Default::default(),
+        locked: false,
     };
     Workload { name: name.parse().unwrap(), version: 0, definition }
 }

@@ -89,11 +89,12 @@ CREATE TABLE sandboxes (
     attested_at INTEGER NOT NULL,
     -- The record of that attestation.
     audit INTEGER NOT NULL REFERENCES audit,
-    -- These three come with the claim.
+    -- These three, and the last, come with the claim.
     ends_at INTEGER,
     labels TEXT NOT NULL,
     request_id TEXT,
-    data_labels TEXT NOT NULL
+    data_labels TEXT NOT NULL,
+    setup TEXT NOT NULL DEFAULT '{}'
 ) STRICT;
 CREATE INDEX sandboxes_by_request ON sandboxes (claimant, request_id) WHERE request_id IS NOT NULL;
 CREATE INDEX live_sandboxes ON sandboxes (attested_at) WHERE revoked = 0;
@@ -103,6 +104,21 @@ CREATE TABLE entries (
     key_id TEXT NOT NULL REFERENCES clients,
     sandbox TEXT NOT NULL REFERENCES sandboxes,
     PRIMARY KEY (key_id, sandbox)
+) STRICT;
+
+CREATE TABLE workspaces (
+    name TEXT PRIMARY KEY,
+    workload TEXT NOT NULL REFERENCES workloads,
+    shelf TEXT NOT NULL,
+    sealed_key BLOB NOT NULL,
+    -- The latest sandbox to claim it, which holds it for as long as it lives, and how many have.
+    holder TEXT NOT NULL REFERENCES sandboxes,
+    lease INTEGER NOT NULL,
+    -- Its number and its hash as JSON, which is null until the first pause.
+    current_version TEXT NOT NULL,
+    data_labels TEXT NOT NULL,
+    -- A restore found it with no version. A new one would delete those that the backup lacks.
+    in_doubt INTEGER NOT NULL
 ) STRICT;
 
 CREATE TABLE credentials (

@@ -1,0 +1,311 @@
+//! `sealroom job`.
+
+use std::io::{self, Write};
+use std::path::{Path, PathBuf};
+use std::process::ExitCode;
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, bail, ensure};
+use clap::{Args, Subcommand};
+use sealroom_formats::Printable;
+use sealroom_sdk::receipt::FILE_NAME;
+use sealroom_sdk::{
+    Client, ErrorKind, JobInputs, JobStage, JobState, JobStatus, Sandbox, SandboxId,
+};
+use serde_json::json;
+
+use crate::input;
+use crate::interrupt::{Interrupt, Interrupted};
+use crate::output::{Output, evidence, note, warn};
+use crate::progress::{Progress, size};
+use crate::sandbox::create::{CreateArgs, create};
+
+const POLL_INTERVAL: Duration = Duration::from_millis(250);
+/// How long hostd or the network may be away while a job is followed.
+const PATIENCE: Duration = Duration::from_secs(60);
+
+#[derive(Subcommand)]
+pub(crate) enum JobCommand {
+    /// Upload the inputs, run the job and fetch its outputs. It exits as the entry command does
+    Run {
+        #[command(flatten)]
+        job: SubmitArgs,
+        /// A new or empty folder for the outputs and receipt.cose
+        #[arg(long, value_name = "DIR")]
+        out: PathBuf,
+    },
+    /// Upload the inputs, start the job and print its ID. Its results wait on the host
+    Submit(SubmitArgs),
+    /// Show where a job is
+    Status {
+        /// The job
+        id: SandboxId,
+    },
+    /// Print the last MiB of the entry command's output
+    Logs {
+        /// The job
+        id: SandboxId,
+        /// Go on until the job has ended
+        #[arg(long)]
+        follow: bool,
+    },
+    /// Fetch a job's outputs and receipt.cose. They stay on the host until `job remove`
+    Fetch {
+        /// The job
+        id: SandboxId,
+        /// A new or empty folder
+        #[arg(long, value_name = "DIR")]
+        out: PathBuf,
+        /// Wait until the job has ended
+        #[arg(long)]
+        wait: bool,
+    },
+    /// Kill a job if it runs, and delete its results and their key
+    Remove {
+        /// The job
+        id: SandboxId,
+    },
+}
+
+#[derive(Args)]
+pub(crate) struct SubmitArgs {
+    /// The folder whose files go to /workspace/in
+    #[arg(long, value_name = "DIR")]
+    input: PathBuf,
+    #[command(flatten)]
+    sandbox: CreateArgs,
+}
+
+pub(crate) async fn run(
+    command: JobCommand,
+    client: &Client,
+    output: Output,
+) -> anyhow::Result<ExitCode> {
+    let about = |id| json!({ "id": id, "simulated": client.is_simulated() });
+    match command {
+        JobCommand::Run { job, out } => return run_to_end(job, &out, client, output).await,
+        JobCommand::Submit(job) => {
+            let inputs = JobInputs::of(&job.input)?;
+            let id = submit(job.sandbox, &inputs, client, &mut Interrupt::catch()?).await?.id();
+            output.report(&about(id), id)?;
+        }
+        JobCommand::Status { id } => {
+            let JobStatus { state, .. } = client.job_status(id, u64::MAX).await?;
+            let mut value = serde_json::to_value(&state)?;
+            (value["id"], value["simulated"]) = (json!(id), json!(client.is_simulated()));
+            output.report(
+                &value,
+                format!("{}\nIt rests on {}.", describe(&state), evidence(client.is_simulated())),
+            )?;
+        }
+        JobCommand::Logs { id, follow: keeps_on } => {
+            let mut log = Vec::new();
+            let sink: &mut dyn Write = if output.json { &mut log } else { &mut io::stdout() };
+            if keeps_on {
+                follow(id, client, sink, None).await?;
+            } else {
+                write_log(&client.job_status(id, 0).await?, &mut 0, sink)?;
+            }
+            if output.json {
+                output.report(&json!({ "id": id, "simulated": client.is_simulated(), "log": String::from_utf8_lossy(&log) }), "")?;
+            }
+        }
+        JobCommand::Fetch { id, out, wait } => {
+            if wait {
+                follow(id, client, &mut io::sink(), Some(Progress::default())).await?;
+            }
+            fetch(id, &out, client, output).await?;
+        }
+        JobCommand::Remove { id } => {
+            client.remove_job(id).await?;
+            output.done(&about(id), format!("Job {id} is removed."))?;
+        }
+    }
+    Ok(ExitCode::SUCCESS)
+}
+
+async fn submit(
+    arguments: CreateArgs,
+    inputs: &JobInputs,
+    client: &Client,
+    interrupt: &mut Interrupt,
+) -> anyhow::Result<Sandbox> {
+    ensure!(
+        arguments.workspace.is_none(),
+        "a job takes no workspace, since its receipt must name every input"
+    );
+    let sandbox = create(arguments, true, client, interrupt).await?;
+    let (mut progress, total) = (Progress::default(), inputs.bytes());
+    let start = async {
+        // With a request ID it may be an earlier call's.
+        if !matches!(
+            sandbox.job_status(u64::MAX).await?.state,
+            JobState::Running { stage: JobStage::Uploading, .. }
+        ) {
+            return Ok(());
+        }
+        let room = sandbox.usage().await?.workspace_limit_bytes;
+        ensure!(
+            total <= room,
+            "the inputs take {}, and /workspace has {}; give the job a --disk with room for its outputs too",
+            size(total),
+            size(room)
+        );
+        Ok(client
+            .start_job(&sandbox, inputs, |sent| {
+                progress.show(step(JobStage::Uploading), sent, total)
+            })
+            .await?)
+    };
+    match interrupt.guard(start).await {
+        Ok(()) => Ok(sandbox),
+        Err(error) => {
+            if client.remove_job(sandbox.id()).await.is_err() {
+                drop(client.kill(sandbox.id()).await);
+            }
+            Err(error)
+        }
+    }
+}
+
+async fn run_to_end(
+    job: SubmitArgs,
+    out: &Path,
+    client: &Client,
+    output: Output,
+) -> anyhow::Result<ExitCode> {
+    let (inputs, mut interrupt) = (JobInputs::of(&job.input)?, Interrupt::catch()?);
+    Client::prepare_job_folder(out)?;
+    let id = submit(job.sandbox, &inputs, client, &mut interrupt).await?.id();
+    note(format!("Job {id} has started."));
+    let outcome = interrupt.guard(async {
+        match follow(id, client, &mut io::stderr(), Some(Progress::default())).await? {
+            JobState::Failed { cause, .. } => Ok(Err(cause)),
+            _ => fetch(id, out, client, output).await.map(Ok),
+        }
+    });
+    let outcome = match outcome.await {
+        Err(error) if !error.is::<Interrupted>() => {
+            return Err(error.context(format!(
+                "the job is kept; `sealroom job fetch {id} --wait --out DIR` takes it up"
+            )));
+        }
+        outcome => outcome,
+    };
+    if let Err(error) = client.remove_job(id).await {
+        warn(format_args!("job {id} is not removed from the host: {error}"));
+    }
+    match outcome? {
+        Ok(exit_status) => Ok(exit_status.into()),
+        Err(cause) => bail!("the job has failed: {}", Printable(&cause)),
+    }
+}
+
+/// Returns the state in which the job has ended.
+async fn follow(
+    id: SandboxId,
+    client: &Client,
+    log: &mut dyn Write,
+    mut progress: Option<Progress>,
+) -> anyhow::Result<JobState> {
+    let (mut sandbox, mut offset, mut heard, mut warned) =
+        (None::<Sandbox>, 0, Instant::now(), None);
+    loop {
+        let live = async { sandbox.as_ref()?.job_status(offset).await.ok() }.await;
+        let is_connected = live.is_some();
+        let status = match live {
+            Some(status) => Ok(status),
+            None => client.job_status(id, offset).await,
+        };
+        let status = match status {
+            Err(error)
+                if matches!(error.kind(), ErrorKind::Unavailable(_))
+                    && heard.elapsed() < PATIENCE =>
+            {
+                tokio::time::sleep(4 * POLL_INTERVAL).await;
+                continue;
+            }
+            status => status?,
+        };
+        heard = Instant::now();
+        if let (JobState::Running { stage, done_bytes, total_bytes, .. }, Some(progress)) =
+            (&status.state, &mut progress)
+        {
+            progress.show(step(*stage), *done_bytes, *total_bytes);
+        }
+        write_log(&status, &mut offset, log)?;
+        let JobState::Running { problem, .. } = status.state else { return Ok(status.state) };
+        if let Some(problem) =
+            problem.filter(|problem| warned.replace(problem.clone()).as_ref() != Some(problem))
+        {
+            warn(format_args!(
+                "the job cannot store its results, and keeps trying: {}",
+                Printable(&problem)
+            ));
+        }
+        if !is_connected {
+            sandbox = client.connect(id).await.ok();
+        }
+        tokio::time::sleep(POLL_INTERVAL).await;
+    }
+}
+
+fn write_log(status: &JobStatus, offset: &mut u64, log: &mut dyn Write) -> io::Result<()> {
+    if status.log_offset > *offset {
+        warn(format_args!("{} bytes of its output were not kept", status.log_offset - *offset));
+    }
+    *offset = status.log_offset + status.log.len() as u64;
+    log.write_all(&status.log).and_then(|()| log.flush())
+}
+
+/// Returns the exit status.
+async fn fetch(id: SandboxId, out: &Path, client: &Client, output: Output) -> anyhow::Result<u8> {
+    let mut progress = Progress::default();
+    let proven = client
+        .fetch_job(id, out, |done, total| progress.show("Fetching the outputs", done, total))
+        .await;
+    progress.clear();
+    let (proven, receipt) = (proven.context("nothing was fetched")?, out.join(FILE_NAME));
+    let statement = proven.statement();
+    let value = json!({ "id": id, "simulated": proven.simulated(), "exit_status": statement.exit_status, "outputs": statement.outputs, "receipt": receipt.to_string_lossy() });
+    let message = format!(
+        "The job exited with {}, on {}.\nIts outputs ({}) and {FILE_NAME} are in {}.",
+        statement.exit_status,
+        evidence(proven.simulated()),
+        statement.outputs.len(),
+        input::name(out)
+    );
+    output.done(&value, message).map(|()| statement.exit_status)
+}
+
+fn step(stage: JobStage) -> &'static str {
+    match stage {
+        JobStage::Uploading => "Uploading the inputs",
+        JobStage::Hashing => "Hashing the inputs",
+        JobStage::Sealing => "Sealing the outputs",
+        _ => "Running the entry command",
+    }
+}
+
+fn describe(state: &JobState) -> String {
+    match state {
+        JobState::Running { problem: Some(problem), .. } => format!(
+            "running: it cannot store its results, and keeps trying: {}",
+            Printable(problem)
+        ),
+        JobState::Running { stage, total_bytes: 0, .. } => {
+            format!("running: {}", step(*stage).to_lowercase())
+        }
+        JobState::Running { stage, done_bytes, total_bytes, .. } => format!(
+            "running: {}, {} of {}",
+            step(*stage).to_lowercase(),
+            size(*done_bytes),
+            size(*total_bytes)
+        ),
+        JobState::Finished { exit_status, .. } => {
+            format!("finished with exit status {exit_status}")
+        }
+        JobState::Failed { cause, .. } => format!("failed: {}", Printable(cause)),
+        _ => "unknown".to_owned(),
+    }
+}

@@ -1,0 +1,48 @@
+//! The two folders that a locked sandbox opens to its client.
+
+use std::io;
+use std::path::{Component, Path};
+
+use landlock::{AccessFs, PathBeneath, RulesetCreatedAttr};
+use sealroom_guest_boot::WORKLOAD_UID;
+
+use crate::workload::narrowing;
+
+pub(in crate::workload) const INPUTS: &str = "/workspace/in";
+pub(in crate::workload) const OUTPUTS: &str = "/workspace/out";
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Access {
+    Read,
+    Change,
+}
+
+pub(in crate::workload) fn make_open_folders() -> io::Result<()> {
+    [INPUTS, OUTPUTS].into_iter().try_for_each(|folder| {
+        std::fs::create_dir(folder)
+            .and_then(|()| std::os::unix::fs::chown(folder, Some(WORKLOAD_UID), Some(WORKLOAD_UID)))
+    })
+}
+
+/// Refuses a path that is spelled as lying outside, and has the kernel refuse a link that leads there.
+/// A client never writes among the outputs, or it could put one into a receipt.
+pub(super) fn confine_thread(access: Access, path: &Path) -> io::Result<()> {
+    let (folders, rights): (&[_], _) = match access {
+        Access::Read => (&[INPUTS, OUTPUTS], AccessFs::ReadFile | AccessFs::ReadDir),
+        Access::Change => (&[INPUTS], narrowing::all_rights()),
+    };
+    if path.components().any(|part| part == Component::ParentDir)
+        || !folders.iter().any(|folder| path.starts_with(folder))
+    {
+        let cause = format!(
+            "this sandbox is locked: a client may write only in {INPUTS}, and read only there and in {OUTPUTS}"
+        );
+        return Err(io::Error::new(io::ErrorKind::PermissionDenied, cause));
+    }
+    let mut ruleset = narrowing::ruleset()?;
+    for folder in folders {
+        let rule = PathBeneath::new(narrowing::open_without_links(folder.as_ref())?, rights);
+        ruleset = ruleset.add_rule(rule).map_err(io::Error::other)?;
+    }
+    ruleset.restrict_self().map(drop).map_err(io::Error::other)
+}

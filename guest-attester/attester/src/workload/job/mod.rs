@@ -1,0 +1,140 @@
+//! A job: its inputs are hashed, its entry command runs, its results are stored, and the guest ends.
+
+mod log;
+mod results;
+
+use std::fs::{self, File, Permissions};
+use std::io::{self, BufReader};
+use std::os::unix::fs::PermissionsExt;
+use std::path::Path;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, Mutex};
+
+use anyhow::ensure;
+use sealroom_proto::v1::{JobProgress, JobStage, StartJobRequest};
+use sealroom_proto::{CHUNK_BYTES, FILE_CHUNK_BYTES};
+use sealroom_receipt::{Files, Listing, Tally};
+use sealroom_sealed::Key;
+use tokio::io::AsyncReadExt;
+use tokio::net::unix::pipe;
+use tokio::task::spawn_blocking;
+use tonic::Status;
+
+use self::log::Log;
+use super::files::INPUTS;
+use super::{Service, lock};
+
+#[derive(Default, Clone)]
+pub(super) struct Job(Arc<Shared>);
+
+#[derive(Default)]
+struct Shared {
+    has_begun: AtomicBool,
+    /// Without its log.
+    progress: Mutex<JobProgress>,
+    log: Mutex<Log>,
+}
+
+/// What the entry command was given, and how it ended.
+struct Ran {
+    inputs: Files,
+    exit_status: u8,
+}
+
+impl Job {
+    pub(super) fn progress(&self, log_offset: u64) -> JobProgress {
+        let (log_offset, log) = lock(&self.0.log).since(log_offset);
+        JobProgress { log_offset, log, ..lock(&self.0.progress).clone() }
+    }
+
+    fn enter(&self, stage: JobStage, total_bytes: u64) {
+        let mut progress = lock(&self.0.progress);
+        (progress.stage, progress.done_bytes, progress.total_bytes) =
+            (stage.into(), 0, total_bytes);
+    }
+
+    fn advance(&self, bytes: u64) {
+        lock(&self.0.progress).done_bytes += bytes;
+    }
+
+    fn remark(&self, text: std::fmt::Arguments<'_>) {
+        lock(&self.0.log).push(format!("sealroom: {text}\n").as_bytes());
+    }
+
+    /// A receipt names files and their content alone, so empty folders go and modes become one.
+    fn hash_inputs(&self) -> anyhow::Result<Files> {
+        let (root, mut inputs) = (Path::new(INPUTS), Files::new());
+        let listing = Listing::of(root)?;
+        ensure!(listing.others.is_empty(), "{INPUTS} holds something that is not a file");
+        self.enter(JobStage::Hashing, listing.bytes());
+        for folder in listing.folders.iter().rev() {
+            match fs::remove_dir(root.join(folder)) {
+                Err(error) if error.kind() == io::ErrorKind::DirectoryNotEmpty => {}
+                removed => removed?,
+            }
+        }
+        for path in listing.files.into_keys() {
+            let (file, mut tally) = (File::open(root.join(&path))?, Tally::default());
+            file.set_permissions(Permissions::from_mode(0o644))?;
+            let mut file = BufReader::with_capacity(FILE_CHUNK_BYTES, file);
+            while let count @ 1.. = io::copy(&mut io::Read::take(&mut file, 8 << 20), &mut tally)? {
+                self.advance(count);
+            }
+            inputs.insert(path, tally.finish());
+        }
+        Ok(inputs)
+    }
+}
+
+impl Service {
+    pub(super) fn job(&self) -> Result<&Job, Status> {
+        self.job
+            .get()
+            .ok_or_else(|| Status::failed_precondition("this sandbox was not created for a job"))
+    }
+
+    pub(super) async fn begin_job(self: Arc<Self>, request: StartJobRequest) -> Result<(), Status> {
+        let (job, shelf) =
+            (self.job()?.clone(), sealroom_rpc::field("shelf_token", &request.shelf_token)?);
+        let key = Key::new(request.key.unwrap_or_default().expose())
+            .map_err(|error| Status::invalid_argument(error.to_string()))?;
+        if job.0.has_begun.load(Ordering::Relaxed) {
+            return Err(Status::already_exists("this job has already started"));
+        }
+        let still = self.files.hold_still().await?;
+        job.0.has_begun.store(true, Ordering::Relaxed);
+        tokio::spawn(async move {
+            let ran = self.run_job(&job).await;
+            self.store_results(&job, shelf, key, ran).await;
+            self.verifier.finish().await;
+            // The inputs stay closed for good.
+            std::mem::forget(still);
+        });
+        Ok(())
+    }
+
+    async fn run_job(&self, job: &Job) -> anyhow::Result<Ran> {
+        let hashing = job.clone();
+        let inputs = spawn_blocking(move || hashing.hash_inputs()).await??;
+        job.enter(JobStage::Running, 0);
+        let ((output, log), logging) = (io::pipe()?, job.clone());
+        let (mut output, process) =
+            (pipe::Receiver::from_owned_fd(output.into())?, self.spawn_entry(log.into()).await?);
+        let collector = tokio::spawn(async move {
+            let mut buffer = vec![0; CHUNK_BYTES];
+            while let Ok(count @ 1..) = output.read(&mut buffer).await {
+                lock(&logging.0.log).push(&buffer[..count]);
+            }
+        });
+        let exit = process.exit().await;
+        process.kill();
+        process.all_gone().await?;
+        collector.await?;
+        if exit.out_of_memory {
+            job.remark(format_args!(
+                "the entry command ran out of memory; a job gets more with --memory"
+            ));
+        }
+        Ok(Ran { inputs, exit_status: exit.code.try_into()? })
+    }
+}

@@ -1,0 +1,169 @@
+//! Sealing a job's outputs, its receipt and its log to its client.
+
+use std::collections::BTreeSet;
+use std::fs::File;
+use std::io::{self, Read, Write};
+use std::path::Path;
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::{Context, ensure};
+use sealroom_formats::{Printable, Timestamp};
+use sealroom_identity::{ObjectId, ShelfToken};
+use sealroom_proto::v1::JobStage;
+use sealroom_receipt::{Draft, FILE_NAME, Files, Listing, Statement, Tally};
+use sealroom_sealed::results::{FAILURE, LOG, OUTPUT, RECEIPT};
+use sealroom_sealed::{Entry, Key, Known, PIECE_BYTES, Writer};
+use tokio::runtime::Handle;
+
+use super::{Job, Ran};
+use crate::lock;
+use crate::shelf::Shelf;
+use crate::workload::Service;
+use crate::workload::files::OUTPUTS;
+
+const RETRY_PAUSE: Duration = Duration::from_secs(5);
+
+type Results<'a> = Writer<'a, Shelf>;
+
+/// `observe` sees each piece before it is sealed.
+fn add(
+    results: &mut Results<'_>,
+    name: &str,
+    mut at: u64,
+    mut content: impl Read,
+    mut observe: impl FnMut(&[u8]),
+) -> io::Result<()> {
+    results.entry(Entry { name: name.into(), ..Entry::default() })?;
+    let mut piece = Results::buffer();
+    while let count @ 1.. = content.by_ref().take(PIECE_BYTES as u64).read_to_end(&mut piece)? {
+        observe(&piece);
+        results.content(at, &mut piece)?;
+        at += count as u64;
+    }
+    Ok(())
+}
+
+impl Job {
+    fn list_outputs(&self) -> anyhow::Result<Listing> {
+        ensure!(
+            Path::new(OUTPUTS).symlink_metadata().is_ok_and(|it| it.is_dir()),
+            "{OUTPUTS} is no longer a folder"
+        );
+        let mut listing = Listing::of(OUTPUTS.as_ref())?;
+        let is_reserved = |path: &str| {
+            path.split('/').next().is_some_and(|top| top.eq_ignore_ascii_case(FILE_NAME))
+        };
+        let reserved: Vec<_> = listing
+            .files
+            .extract_if(.., |path, _| is_reserved(path))
+            .map(|(path, _)| path)
+            .collect();
+        for path in listing.others.iter().chain(&reserved) {
+            self.remark(format_args!("{} is left out: an output is a regular file with a name in UTF-8, other than {FILE_NAME}", Printable(path)));
+        }
+        Ok(listing)
+    }
+
+    /// Each output is read once, so that what is hashed is what is sealed.
+    fn add_outputs(&self, results: &mut Results<'_>, listing: &Listing) -> anyhow::Result<Files> {
+        let mut outputs = Files::new();
+        self.enter(JobStage::Sealing, listing.bytes());
+        for path in listing.files.keys() {
+            let (mut tally, file) = (Tally::default(), File::open(Path::new(OUTPUTS).join(path))?);
+            let observe = |piece: &[u8]| {
+                drop(tally.write_all(piece));
+                self.advance(piece.len() as u64);
+            };
+            add(results, &format!("{OUTPUT}{path}"), 0, file, observe)
+                .with_context(|| path.clone())?;
+            outputs.insert(path.clone(), tally.finish());
+        }
+        Ok(outputs)
+    }
+}
+
+impl Service {
+    /// Returns once the host says that they are durable. Until the sandbox ends, it keeps trying.
+    pub(super) async fn store_results(
+        self: &Arc<Self>,
+        job: &Job,
+        shelf: ShelfToken,
+        key: Key,
+        ran: anyhow::Result<Ran>,
+    ) {
+        let (service, job) = (Arc::clone(self), job.clone());
+        let store = move || {
+            let mut outcome = ran.and_then(|ran| Ok((ran, job.list_outputs()?)));
+            loop {
+                let mut shelf = Shelf::new(shelf, service.origin.opener.clone());
+                match service.try_to_store(&job, &mut shelf, &key, &outcome) {
+                    Ok(()) => return,
+                    Err(error) if outcome.is_ok() && !shelf.has_failed => outcome = Err(error),
+                    Err(error) => {
+                        lock(&job.0.progress).problem = format!("{error:#}");
+                        std::thread::sleep(RETRY_PAUSE);
+                    }
+                }
+            }
+        };
+        drop(tokio::task::spawn_blocking(store).await);
+    }
+
+    fn try_to_store(
+        &self,
+        job: &Job,
+        shelf: &mut Shelf,
+        key: &Key,
+        outcome: &anyhow::Result<(Ran, Listing)>,
+    ) -> anyhow::Result<()> {
+        // An attempt whose last answer was lost has stored everything, and a client may be reading it.
+        match sealroom_sealed::Source::open(shelf, ObjectId::RESULTS, 0) {
+            Err(error) if error.kind() == io::ErrorKind::NotFound => shelf.has_failed = false,
+            found => return Ok(found.map(drop)?),
+        }
+        shelf.prune(0, BTreeSet::new())?;
+        let known = Known::default();
+        let mut results = Writer::new(shelf, key, 0, &known);
+        let (name, content) = match outcome {
+            Ok((ran, listing)) => {
+                (RECEIPT, self.sign_receipt(ran, job.add_outputs(&mut results, listing)?)?)
+            }
+            Err(error) => (
+                FAILURE,
+                self.disk
+                    .check()
+                    .map_or_else(|fault| fault.to_string(), |()| format!("{error:#}"))
+                    .into(),
+            ),
+        };
+        let (start, log) = lock(&job.0.log).since(0);
+        add(&mut results, name, 0, &content[..], |_| {})?;
+        add(&mut results, LOG, start, &log[..], |_| {})?;
+        let head = results.finish()?.head;
+        Ok(shelf.put(ObjectId::RESULTS, &head)?)
+    }
+
+    fn sign_receipt(&self, ran: &Ran, outputs: Files) -> anyhow::Result<Vec<u8>> {
+        self.disk.check()?;
+        let runtime = Handle::current();
+        let given =
+            runtime.block_on(self.verifier.given()).context("it kept no count of its secrets")?;
+        let draft = Draft::new(&Statement {
+            launch_digest: self.origin.digest,
+            launch_document: String::from_utf8(self.origin.document.to_bytes())?,
+            entry: self.entry.clone(),
+            inputs: ran.inputs.clone(),
+            outputs,
+            exit_status: ran.exit_status,
+            secrets: given.secrets,
+            egress: given.egress,
+            finished_at: Timestamp::now(),
+        })?;
+        let (report, endorsements) =
+            runtime.block_on(self.origin.identity.report(draft.report_data()))?;
+        let papers = self.verifier.papers().borrow().clone().context("it has no credential")?;
+        let valid_at = papers.expires_at.minus(Duration::from_secs(1));
+        Ok(draft.sign(&report, &endorsements, &papers.issued.credential_cose, valid_at)?)
+    }
+}

@@ -1,0 +1,76 @@
+//! What a claimant asks for before anything runs: a scratch disk, a sealed workspace, a job.
+
+use std::io;
+use std::sync::{Arc, OnceLock};
+
+use anyhow::{Context, ensure};
+use sealroom_guest_boot::Faults;
+
+use super::job::Job;
+use super::workspace::Workspace;
+use super::{Service, kill_all};
+
+impl Service {
+    /// Only the first call does anything. A client that leaves does not cancel it.
+    pub(crate) fn set_up_once(self: &Arc<Self>) {
+        self.setup_begun.call_once(|| {
+            let service = Arc::clone(self);
+            tokio::spawn(async move {
+                service.ready.set(service.set_up().await.map_err(|error| format!("{error:#}")))
+            });
+        });
+    }
+
+    async fn set_up(&self) -> anyhow::Result<()> {
+        let setup = self.verifier.setup().context("it is not claimed")?;
+        if setup.disk_mib > 0 {
+            self.mount_disk(setup.disk_mib).await?;
+        }
+        if !setup.workspace.is_empty() {
+            // The verifier refuses this too, but a receipt's reader need not trust that.
+            ensure!(!self.verifier.is_locked(), "a locked sandbox takes no workspace");
+            let workspace = Workspace::restore(&self.verifier, &self.origin.opener).await;
+            let workspace =
+                workspace.with_context(|| format!("cannot open workspace {}", setup.workspace))?;
+            self.workspace.get_or_init(|| Arc::new(workspace));
+        }
+        if self.verifier.is_locked() {
+            super::files::make_open_folders()?;
+        }
+        if setup.is_job {
+            ensure!(!self.entry.is_empty(), "a job needs an image with an `entry` command");
+            self.job.get_or_init(Job::default);
+            return Ok(());
+        }
+        self.start_entry().await.context("cannot start the entry command")
+    }
+
+    async fn mount_disk(&self, mib: u32) -> anyhow::Result<()> {
+        let confinement = Arc::clone(&self.confinement);
+        let mount = move || {
+            let mut key = Box::new([0; 32]);
+            aws_lc_rs::rand::fill(&mut *key)?;
+            anyhow::Ok(sealroom_guest_boot::mount_scratch_disk(mib, &key, &confinement)?)
+        };
+        let faults = tokio::task::spawn_blocking(mount).await??;
+        let disk = self.disk.clone();
+        disk.0.get_or_init(|| faults);
+        // A program could take the error for the end of its input, and go on.
+        std::thread::Builder::new().spawn(move || {
+            disk.0.get().inspect(|faults| faults.wait());
+            kill_all();
+        })?;
+        Ok(())
+    }
+}
+
+/// The scratch disk, once there is one.
+#[derive(Clone, Default)]
+pub(super) struct Disk(Arc<OnceLock<Faults>>);
+
+impl Disk {
+    /// Fails if anything that was read from the workspace so far could be wrong.
+    pub(super) fn check(&self) -> io::Result<()> {
+        self.0.get().map_or(Ok(()), Faults::check)
+    }
+}

@@ -1,0 +1,73 @@
+//! Guests' requests to the storage.
+
+use std::io;
+use std::time::Duration;
+
+use futures_util::StreamExt;
+use sealroom_channel::egress::{hear, say};
+use sealroom_channel::storage::{MAX_OBJECT_BYTES, Request};
+use sealroom_proto::FILE_CHUNK_BYTES;
+use tokio::fs::File;
+use tokio::io::{AsyncBufRead, AsyncReadExt, AsyncSeekExt, AsyncWriteExt, BufReader};
+use tokio::net::UnixStream;
+use tonic::Status;
+
+use super::Storage;
+use crate::vms::Vms;
+
+/// A guest that shares most of a large workspace adds to one pack for a long time.
+const DEADLINE: Duration = Duration::from_secs(3600);
+
+impl Storage {
+    pub(crate) async fn serve_guest(&self, vms: &Vms, guest: UnixStream) -> io::Result<()> {
+        let mut guest = BufReader::with_capacity(FILE_CHUNK_BYTES, guest);
+        let serve = async {
+            let tenant =
+                vms.tenant_of(&hear(&mut guest).await?).ok_or(io::ErrorKind::PermissionDenied)?;
+            let _place =
+                self.accounts[&tenant.name].requests.try_acquire().map_err(io::Error::other)?;
+            let outcome = match Request::read(&mut guest).await? {
+                (shelf, Request::Put(object)) => {
+                    async { self.put(&tenant, shelf, object, self.spool(&mut guest).await?).await }
+                        .await
+                }
+                (shelf, Request::Prune(version, kept)) => {
+                    self.prune(&tenant, shelf, version, &kept).await
+                }
+                (shelf, Request::Get(object, offset)) => {
+                    match self.get(&tenant, shelf.shelf(), object, offset).await {
+                        Ok(mut chunks) => {
+                            say(&mut guest, "").await?;
+                            while let Some(Ok(bytes)) = chunks.next().await {
+                                guest.write_all(&bytes).await?;
+                            }
+                            return Ok(());
+                        }
+                        Err(status) => Err(status),
+                    }
+                }
+            };
+            say(&mut guest, outcome.as_ref().err().map_or("", Status::message)).await
+        };
+        tokio::time::timeout(DEADLINE, serve).await?
+    }
+
+    /// To a file, so that a slow guest holds neither memory nor a turn.
+    async fn spool(&self, guest: &mut (impl AsyncBufRead + Unpin)) -> io::Result<File> {
+        let (mut file, mut size) = (File::from_std(tempfile::tempfile_in(&self.uploads)?), 0);
+        loop {
+            let length = u64::from(guest.read_u32().await?);
+            size += length;
+            if size > MAX_OBJECT_BYTES {
+                return Err(io::Error::other(format!(
+                    "an object has at most {MAX_OBJECT_BYTES} bytes"
+                )));
+            }
+            if length == 0 {
+                file.flush().await?;
+                return file.rewind().await.map(|_| file);
+            }
+            tokio::io::copy_buf(&mut (&mut *guest).take(length), &mut file).await?;
+        }
+    }
+}

@@ -1,0 +1,42 @@
+//! Files as ciphertext that an untrusted host keeps: a workspace's versions, and a job's results.
+//!
+//! ```text
+//! head -> pages of the index -> pieces of content
+//! ```
+//!
+//! Pages and pieces are sealed one by one, and lie end to end in packs. A later version names the
+//! pieces that it shares with an earlier one. `docs/storage.md` has the format.
+#![forbid(unsafe_code)]
+
+mod cipher;
+mod format;
+mod reader;
+#[cfg(test)]
+#[cfg(feature = "tree")]
+mod tests;
+#[cfg(feature = "tree")]
+pub mod tree;
+mod writer;
+
+use std::io;
+
+pub use cipher::Key;
+pub use format::{Entry, Kind, PIECE_BYTES, Piece};
+pub use reader::{Item, Reader, Source};
+pub use writer::{Known, Sink, Writer, Written};
+
+fn invalid(cause: impl ToString) -> io::Error {
+    io::Error::new(io::ErrorKind::InvalidData, cause.to_string())
+}
+
+/// The names of the entries in a job's results.
+pub mod results {
+    /// The end of the entry command's output, at its own offset.
+    pub const LOG: &str = "log";
+    /// Starts the name of each output.
+    pub const OUTPUT: &str = "out/";
+    /// The receipt.
+    pub const RECEIPT: &str = "receipt";
+    /// In place of outputs and a receipt: why there are none.
+    pub const FAILURE: &str = "failure";
+}

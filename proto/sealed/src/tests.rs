@@ -1,0 +1,188 @@
+use std::collections::BTreeMap;
+use std::fs;
+use std::io::{self, Cursor};
+use std::path::Path;
+use std::process::Command;
+
+use proptest::prelude::*;
+use sealroom_formats::Sha256Digest;
+use sealroom_identity::ObjectId;
+use tempfile::{TempDir, tempdir};
+
+use crate::{Entry, Key, Kind, Known, Reader, Sink, Source, Writer, Written, tree};
+
+#[derive(Default, Clone)]
+struct Shelf {
+    objects: BTreeMap<ObjectId, Vec<u8>>,
+    latest: Option<ObjectId>,
+}
+
+impl Sink for Shelf {
+    fn begin(&mut self, object: ObjectId) -> io::Result<()> {
+        self.latest = Some(object);
+        Ok(())
+    }
+
+    fn append(&mut self, bytes: &[u8]) -> io::Result<()> {
+        self.objects.entry(self.latest.unwrap()).or_default().extend(bytes);
+        Ok(())
+    }
+
+    fn sync(&mut self) -> io::Result<()> {
+        Ok(())
+    }
+}
+
+impl Source for &Shelf {
+    type Object = Cursor<Vec<u8>>;
+
+    fn open(&mut self, object: ObjectId, offset: u32) -> io::Result<Self::Object> {
+        let bytes = self.objects.get(&object).ok_or(io::ErrorKind::NotFound)?;
+        Ok(Cursor::new(bytes.get(offset as usize..).unwrap_or_default().to_vec()))
+    }
+}
+
+fn key() -> Key {
+    Key::new(&[7; 32]).unwrap()
+}
+
+impl Shelf {
+    /// Keeps only this version.
+    fn write(&mut self, known: &Known, fill: impl FnOnce(&mut Writer<'_, Self>)) -> Written {
+        let key = key();
+        let mut writer = Writer::new(self, &key, 1, known);
+        fill(&mut writer);
+        let written = writer.finish().unwrap();
+        self.objects.retain(|id, _| written.packs.contains(id));
+        self.objects.insert(ObjectId::RESULTS, written.head.clone());
+        written
+    }
+
+    fn seal(&mut self, folder: &Path, known: &Known) -> Written {
+        self.write(known, |writer| tree::seal(folder, writer).unwrap())
+    }
+
+    fn restore(&self, hash: Option<Sha256Digest>) -> io::Result<(TempDir, Known)> {
+        let (folder, mut reader) =
+            (tempdir()?, Reader::open(self, key(), ObjectId::RESULTS, hash)?);
+        tree::restore(folder.path(), &mut reader).map(|()| (folder, reader.into_known()))
+    }
+}
+
+fn sh(folder: &Path, script: &str) -> Vec<u8> {
+    let output = Command::new("sh").current_dir(folder).args(["-ec", script]).output().unwrap();
+    assert!(output.status.success(), "{output:?}");
+    output.stdout
+}
+
+#[test]
+fn every_byte_mode_time_and_link_comes_back() {
+    let (folder, mut shelf) = (tempdir().unwrap(), Shelf::default());
+    let made = r#"mkdir -p a/b empty; head -c 9000000 /dev/urandom >a/b/large; : >none; echo x >"$(printf '\377 \n.')"
+        ln a/b/large twin; ln -s /etc/passwd away; ln -P away away2; mkfifo pipe; chmod 4750 none; chmod 1700 empty
+        echo y | dd of=sparse bs=1 seek=20000000; truncate -s 30000000 sparse; touch -d @1.5 a"#;
+    sh(folder.path(), made);
+    assert!(shelf.seal(folder.path(), &Known::default()).uploaded_bytes < 9_100_000);
+    let listing =
+        "find . -printf '%p %y %m %n %T@ %l\\n' | sort; find . -type f -exec cksum {} + | sort";
+    assert_eq!(sh(shelf.restore(None).unwrap().0.path(), listing), sh(folder.path(), listing));
+}
+
+#[test]
+fn a_version_uploads_what_changed_and_old_packs_make_way() {
+    let (mut folder, mut shelf, mut known) =
+        (tempdir().unwrap(), Shelf::default(), Known::default());
+    let rewrite = |folder: &Path, numbers: std::ops::Range<u16>, round: u16| {
+        for number in numbers {
+            fs::write(
+                folder.join(number.to_string()),
+                [number, round].map(u16::to_le_bytes).concat().repeat(1024),
+            )
+            .unwrap();
+        }
+    };
+    let mut round = |numbers, round| {
+        rewrite(folder.path(), numbers, round);
+        let (written, before) = (shelf.seal(folder.path(), &known), sh(folder.path(), "cksum *"));
+        (folder, known) = shelf.restore(None).unwrap();
+        assert_eq!(sh(folder.path(), "cksum *"), before);
+        let stored: usize = shelf.objects.values().map(Vec::len).sum();
+        [written.uploaded_bytes, stored as u64].map(|bytes| bytes * 100 / written.content_bytes)
+    };
+    assert_eq!(round(0..1000, 0), [101, 101]);
+    assert_eq!(round(500..510, 1), [2, 103]);
+    round(0..900, 2);
+    assert!(round(0..0, 3)[1] < 105);
+}
+
+#[test]
+fn another_version_a_lost_pack_and_a_piece_as_head_are_refused() {
+    let (folder, mut shelf) = (tempdir().unwrap(), Shelf::default());
+    let [older, newer] = [(); 2].map(|()| shelf.seal(folder.path(), &Known::default()));
+    let refusal = |shelf: &Shelf, hash| shelf.restore(hash).map(drop).unwrap_err().to_string();
+    shelf.restore(Some(Sha256Digest::of(&newer.head))).unwrap();
+    assert!(refusal(&shelf, Some(Sha256Digest::of(&older.head))).contains("rollback"));
+
+    let (id, pack) = shelf.objects.pop_last().unwrap();
+    assert!(refusal(&shelf, None).contains("has lost"));
+    shelf.objects.insert(ObjectId::RESULTS, [&newer.head[..16], id.as_bytes(), &pack].concat());
+    assert!(refusal(&shelf, None).contains("was changed"));
+}
+
+#[test]
+fn no_entry_reaches_outside_even_with_the_key() {
+    let outside = tempdir().unwrap();
+    fs::write(outside.path().join("private"), "").unwrap();
+    let away = outside.path().to_str().unwrap();
+    let entry = |kind: Kind, name: &str, target: &str| Entry {
+        kind: kind.into(),
+        name: name.into(),
+        target: target.into(),
+        mode: 0o700,
+        ..Entry::default()
+    };
+    for hostile in [
+        entry(Kind::File, "link/new", ""),
+        entry(Kind::Pipe, "link/new", ""),
+        entry(Kind::Folder, "link", ""),
+        entry(Kind::HardLink, "new", "./link/private"),
+        entry(Kind::HardLink, "new", &format!("{away}/private")),
+        entry(Kind::End, "", ""),
+    ] {
+        let (mut shelf, entries) = (
+            Shelf::default(),
+            [entry(Kind::Symlink, "link", away), hostile, entry(Kind::End, "", "")],
+        );
+        shelf.write(&Known::default(), |writer| {
+            entries.into_iter().for_each(|it| writer.entry(it).unwrap())
+        });
+        assert!(shelf.restore(None).is_err());
+        assert_eq!(sh(outside.path(), "stat -c '%n %h' *"), b"private 1\n");
+    }
+}
+
+#[test]
+fn folders_may_nest_as_deep_as_can_be_restored() {
+    let (folder, mut shelf, key, known) =
+        (tempdir().unwrap(), Shelf::default(), key(), Known::default());
+    fs::create_dir_all(folder.path().join("d/".repeat(256))).unwrap();
+    shelf.seal(folder.path(), &known);
+    shelf.restore(None).unwrap();
+    fs::create_dir(folder.path().join("d/".repeat(257))).unwrap();
+    let error =
+        tree::seal(folder.path(), &mut Writer::new(&mut shelf, &key, 1, &known)).unwrap_err();
+    assert!(error.to_string().contains("256 deep"));
+}
+
+proptest! {
+    #[test]
+    fn any_changed_or_cut_byte_is_an_error(object in 0..2_usize, at: prop::sample::Index, change: u8) {
+        let (folder, mut shelf) = (tempdir().unwrap(), Shelf::default());
+        fs::write(folder.path().join("file"), "content").unwrap();
+        shelf.seal(folder.path(), &Known::default());
+        let bytes = shelf.objects.values_mut().nth(object).unwrap();
+        let at = at.index(bytes.len());
+        if change < 64 { bytes.truncate(at) } else { bytes[at] ^= change }
+        prop_assert_eq!(shelf.restore(None).map(drop).unwrap_err().kind(), io::ErrorKind::InvalidData);
+    }
+}

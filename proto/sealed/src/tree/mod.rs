@@ -1,0 +1,22 @@
+//! A whole folder: its files with their holes, modes and times, its links and its named pipes.
+//!
+//! Nothing else may change the folder meanwhile. No link is ever followed.
+
+mod restore;
+mod seal;
+
+use std::io;
+use std::os::fd::{AsFd, OwnedFd};
+
+use rustix::fs::{Mode, OFlags, ResolveFlags};
+use rustix::path::Arg;
+
+pub use self::restore::restore;
+pub use self::seal::seal;
+
+const MAX_DEPTH: usize = 256;
+
+fn open_below(folder: impl AsFd, name: impl Arg, flags: OFlags) -> io::Result<OwnedFd> {
+    let beneath = ResolveFlags::BENEATH | ResolveFlags::NO_SYMLINKS;
+    Ok(rustix::fs::openat2(folder, name, flags | OFlags::CLOEXEC, Mode::empty(), beneath)?)
+}

@@ -1,0 +1,151 @@
+//! From a folder to entries.
+
+use std::collections::HashMap;
+use std::ffi::CString;
+use std::fs::File;
+use std::io::{self, Read};
+use std::os::fd::OwnedFd;
+use std::path::Path;
+
+use rustix::fs::{AtFlags, Dir, FileType, OFlags, SeekFrom, Stat};
+use rustix::io::Errno;
+
+use super::{MAX_DEPTH, open_below};
+use crate::{Entry, Kind, PIECE_BYTES, Sink, Writer, invalid};
+
+/// For the names in the folders that are open, and the paths of files with several names.
+const MAX_NAME_BYTES: usize = 12 << 20;
+const BYTES_PER_NAME: usize = 40;
+const MAX_PATH_BYTES: usize = 4095;
+
+struct Walk<'a, 'b, S> {
+    writer: &'a mut Writer<'b, S>,
+    buffer: Vec<u8>,
+    /// Of the entry at hand.
+    path: Vec<u8>,
+    /// The first path of each file with several names, by its inode.
+    linked: HashMap<u64, Vec<u8>>,
+    name_bytes: usize,
+}
+
+/// Writes all that is in `folder`, but for sockets. An error names the path.
+pub fn seal<S: Sink>(folder: &Path, writer: &mut Writer<'_, S>) -> io::Result<()> {
+    let buffer = Writer::<S>::buffer();
+    let mut walk =
+        Walk { writer, buffer, path: b".".to_vec(), linked: HashMap::new(), name_bytes: 0 };
+    walk.folder(&File::open(folder)?.into(), 0).map_err(|error| {
+        io::Error::new(
+            error.kind(),
+            format!("{:.512}: {error}", String::from_utf8_lossy(&walk.path)),
+        )
+    })
+}
+
+fn described(kind: Kind, name: &[u8], stat: &Stat) -> Entry {
+    Entry {
+        kind: kind.into(),
+        name: name.to_vec(),
+        mode: stat.st_mode & 0o7777,
+        modified_at: stat.st_mtime,
+        modified_nanos: stat.st_mtime_nsec.cast_signed(),
+        ..Entry::default()
+    }
+}
+
+impl<S: Sink> Walk<'_, '_, S> {
+    fn hold(&mut self, name: &[u8]) -> io::Result<()> {
+        self.name_bytes += BYTES_PER_NAME + name.len();
+        if self.name_bytes > MAX_NAME_BYTES {
+            return Err(invalid("there are too many names in one folder, or too many hard links"));
+        }
+        Ok(())
+    }
+
+    fn folder(&mut self, folder: &OwnedFd, depth: usize) -> io::Result<()> {
+        if depth > MAX_DEPTH {
+            return Err(invalid(format!("folders nest more than {MAX_DEPTH} deep")));
+        }
+        let mut names = Vec::<CString>::new();
+        for entry in Dir::read_from(folder)? {
+            let name = entry?.file_name().to_owned();
+            if ![c".", c".."].contains(&&*name) {
+                self.hold(name.as_bytes())?;
+                names.push(name);
+            }
+        }
+        // In one order for every version, so that shared packs are read from front to back.
+        names.sort_unstable();
+        let own = self.path.len();
+        for name in names {
+            self.path.extend([b"/", name.as_bytes()].concat());
+            self.member(folder, name.as_bytes(), depth)?;
+            self.path.truncate(own);
+            self.name_bytes -= BYTES_PER_NAME + name.as_bytes().len();
+        }
+        self.writer.entry(described(Kind::End, b"", &rustix::fs::fstat(folder)?))
+    }
+
+    fn member(&mut self, folder: &OwnedFd, name: &[u8], depth: usize) -> io::Result<()> {
+        let stat = rustix::fs::statat(folder, name, AtFlags::SYMLINK_NOFOLLOW)?;
+        let kind = match FileType::from_raw_mode(stat.st_mode) {
+            FileType::RegularFile => Kind::File,
+            FileType::Directory => Kind::Folder,
+            FileType::Symlink => Kind::Symlink,
+            FileType::Fifo => Kind::Pipe,
+            _ => return Ok(()),
+        };
+        let entry = described(kind, name, &stat);
+        if kind != Kind::Folder && stat.st_nlink > 1 {
+            if let Some(first) = self.linked.get(&stat.st_ino) {
+                return self.writer.entry(Entry {
+                    kind: Kind::HardLink.into(),
+                    target: first.clone(),
+                    ..entry
+                });
+            }
+            if self.path.len() > MAX_PATH_BYTES {
+                return Err(invalid(format!(
+                    "a hard link's path has at most {MAX_PATH_BYTES} bytes"
+                )));
+            }
+            self.hold(&self.path.clone())?;
+            self.linked.insert(stat.st_ino, self.path.clone());
+        }
+        match kind {
+            Kind::File => {
+                let size = stat.st_size.cast_unsigned();
+                self.writer.entry(Entry { size, ..entry })?;
+                self.content(&open_below(folder, name, OFlags::RDONLY)?.into())
+            }
+            Kind::Folder => {
+                self.writer.entry(entry)?;
+                self.folder(&open_below(folder, name, OFlags::DIRECTORY)?, depth + 1)
+            }
+            Kind::Symlink => {
+                let target = rustix::fs::readlinkat(folder, name, Vec::new())?.into_bytes();
+                self.writer.entry(Entry { target, ..entry })
+            }
+            _ => self.writer.entry(entry),
+        }
+    }
+
+    fn content(&mut self, file: &File) -> io::Result<()> {
+        let mut end = 0;
+        loop {
+            let mut at = match rustix::fs::seek(file, SeekFrom::Data(end)) {
+                Err(Errno::NXIO) => return Ok(()),
+                start => start?,
+            };
+            end = rustix::fs::seek(file, SeekFrom::Hole(at))?;
+            rustix::fs::seek(file, SeekFrom::Start(at))?;
+            while at < end {
+                let length = (end - at).min(PIECE_BYTES as u64);
+                if file.take(length).read_to_end(&mut self.buffer)? as u64 != length {
+                    return Err(io::ErrorKind::UnexpectedEof.into());
+                }
+                self.writer.content(at, &mut self.buffer)?;
+                at += length;
+            }
+        }
+    }
+}

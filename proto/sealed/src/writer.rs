@@ -1,0 +1,186 @@
+//! Writing one version.
+
+use std::collections::{BTreeSet, HashMap, HashSet};
+use std::io;
+
+use prost::Message;
+use sealroom_identity::ObjectId;
+
+use crate::cipher::{ObjectKey, Role, TAG_BYTES, fingerprint};
+use crate::format::{
+    Head, Line, MAGIC, MAX_HEAD_BYTES, MAX_PACKS, PACK_BYTES, PAGE_BYTES, Pack, Page,
+};
+use crate::{Entry, Key, PIECE_BYTES, Piece, invalid};
+
+/// Where objects go, one after another.
+pub trait Sink {
+    /// Ends the object before, if any, and starts this one.
+    fn begin(&mut self, object: ObjectId) -> io::Result<()>;
+    /// Adds to the latest object.
+    fn append(&mut self, bytes: &[u8]) -> io::Result<()>;
+    /// Ends the latest object, and returns once all are durable.
+    fn sync(&mut self) -> io::Result<()>;
+}
+
+/// The pieces of an earlier version, by their content.
+#[derive(Default)]
+pub struct Known {
+    pub(crate) packs: Vec<Pack>,
+    pub(crate) pieces: HashMap<[u8; 32], Piece>,
+    /// Content of any other length is not worth hashing.
+    pub(crate) lengths: HashSet<u32>,
+}
+
+impl Known {
+    /// All the packs of that version.
+    pub fn packs(&self) -> io::Result<BTreeSet<ObjectId>> {
+        self.packs.iter().map(Pack::id).collect()
+    }
+
+    fn find(&self, content: &[u8]) -> Option<Piece> {
+        let length = u32::try_from(content.len() + TAG_BYTES).ok()?;
+        self.lengths.contains(&length).then(|| self.pieces.get(&fingerprint(content)))?.copied()
+    }
+}
+
+/// A version whose packs are durable.
+pub struct Written {
+    /// For the caller to store.
+    pub head: Vec<u8>,
+    /// All that the head names, earlier versions' too.
+    pub packs: BTreeSet<ObjectId>,
+    /// Of all its files.
+    pub content_bytes: u64,
+    /// The new packs and the head.
+    pub uploaded_bytes: u64,
+}
+
+/// Takes entries, each followed by its content.
+pub struct Writer<'a, S> {
+    sink: &'a mut S,
+    key: &'a Key,
+    version: u64,
+    known: &'a Known,
+    head: Head,
+    /// The place in `head` of each earlier pack that it names.
+    places: HashMap<u32, u32>,
+    open: Option<(u32, ObjectKey)>,
+    page: Vec<u8>,
+    content_bytes: u64,
+    uploaded_bytes: u64,
+}
+
+impl<'a, S: Sink> Writer<'a, S> {
+    /// It writes nothing that is `known`.
+    pub fn new(sink: &'a mut S, key: &'a Key, version: u64, known: &'a Known) -> Self {
+        let (head, places, page) = Default::default();
+        Self {
+            sink,
+            key,
+            version,
+            known,
+            head,
+            places,
+            open: None,
+            page,
+            content_bytes: 0,
+            uploaded_bytes: 0,
+        }
+    }
+
+    /// A buffer that [`Self::content`] never has to grow.
+    pub fn buffer() -> Vec<u8> {
+        Vec::with_capacity(PIECE_BYTES + TAG_BYTES)
+    }
+
+    /// Starts an entry.
+    pub fn entry(&mut self, entry: Entry) -> io::Result<()> {
+        self.line(Line { entry: Some(entry), piece: None, at: 0 })
+    }
+
+    /// Takes at most [`PIECE_BYTES`] of the latest entry, from its offset `at`, and empties `content`.
+    pub fn content(&mut self, at: u64, content: &mut Vec<u8>) -> io::Result<()> {
+        self.content_bytes += content.len() as u64;
+        let piece = match self.known.find(content) {
+            Some(piece) => Piece { pack: self.place_of(piece.pack)?, ..piece },
+            None => self.seal(content)?,
+        };
+        content.clear();
+        self.line(Line { entry: None, piece: Some(piece), at })
+    }
+
+    /// Returns once every pack is durable.
+    pub fn finish(mut self) -> io::Result<Written> {
+        self.turn_page()?;
+        self.sink.sync()?;
+        let (id, mut sealed) =
+            (ObjectId::random(self.version).map_err(invalid)?, self.head.encode_to_vec());
+        self.key.of(Role::Head, id)?.seal(0, &mut sealed)?;
+        let head = [&MAGIC[..], id.as_bytes(), &sealed].concat();
+        if head.len() > MAX_HEAD_BYTES {
+            return Err(invalid("there are too many files to seal"));
+        }
+        Ok(Written {
+            packs: self.head.packs.iter().map(Pack::id).collect::<Result<_, _>>()?,
+            content_bytes: self.content_bytes,
+            uploaded_bytes: self.uploaded_bytes + head.len() as u64,
+            head,
+        })
+    }
+
+    fn line(&mut self, line: Line) -> io::Result<()> {
+        // Messages that lie end to end read as one.
+        Page { lines: vec![line] }.encode(&mut self.page)?;
+        if self.page.len() >= PAGE_BYTES { self.turn_page() } else { Ok(()) }
+    }
+
+    fn turn_page(&mut self) -> io::Result<()> {
+        let mut page = std::mem::take(&mut self.page);
+        self.seal(&mut page).map(|piece| self.head.pages.push(piece))
+    }
+
+    fn place_of(&mut self, earlier: u32) -> io::Result<u32> {
+        if let Some(place) = self.places.get(&earlier) {
+            return Ok(*place);
+        }
+        let place = self.list(self.known.packs[earlier as usize].clone())?;
+        self.places.insert(earlier, place);
+        Ok(place)
+    }
+
+    fn list(&mut self, pack: Pack) -> io::Result<u32> {
+        let place = self.head.packs.len();
+        if place == MAX_PACKS {
+            return Err(invalid(format!(
+                "what is sealed has at most {MAX_PACKS} packs of {PACK_BYTES} bytes"
+            )));
+        }
+        self.head.packs.push(pack);
+        place.try_into().map_err(invalid)
+    }
+
+    fn seal(&mut self, bytes: &mut Vec<u8>) -> io::Result<Piece> {
+        if bytes.len() > PIECE_BYTES {
+            return Err(invalid(format!("expected a piece of at most {PIECE_BYTES} bytes")));
+        }
+        let (pack, key) = match self.open.take() {
+            Some(open) => open,
+            None => {
+                let id = ObjectId::random(self.version).map_err(invalid)?;
+                self.sink.begin(id)?;
+                (
+                    self.list(Pack { id: id.as_bytes().to_vec(), size: 0 })?,
+                    self.key.of(Role::Pack, id)?,
+                )
+            }
+        };
+        let size = &mut self.head.packs[pack as usize].size;
+        key.seal(*size, bytes)?;
+        self.sink.append(bytes)?;
+        let piece = Piece { pack, offset: *size, length: bytes.len().try_into().map_err(invalid)? };
+        *size += piece.length;
+        self.uploaded_bytes += u64::from(piece.length);
+        self.open = (*size < PACK_BYTES).then_some((pack, key));
+        Ok(piece)
+    }
+}

@@ -1,0 +1,184 @@
+//! Jobs: inputs go in, the entry command runs, and the results wait on the host for this client.
+
+mod results;
+mod ticket;
+
+use std::path::{Path, PathBuf};
+
+use sealroom_identity::SandboxId;
+use sealroom_proto::v1;
+use sealroom_receipt::Listing;
+use serde::Serialize;
+use tokio_util::io::InspectReader;
+
+use self::ticket::Ticket;
+use crate::link::call;
+use crate::{Client, Error, ErrorKind, FileInfo, Party, Sandbox, State};
+
+/// A folder whose files a job can take.
+#[derive(Debug)]
+pub struct JobInputs {
+    folder: PathBuf,
+    listing: Listing,
+}
+
+impl JobInputs {
+    /// Refuses links and special files, and more than 10,000 entries.
+    pub fn of(folder: &Path) -> Result<Self, Error> {
+        let listing = Listing::of(folder).map_err(Error::input)?;
+        if let Some(other) = listing.others.first() {
+            return Err(Error::input(format!(
+                "{}: an input is a regular file with a name in UTF-8, and no link",
+                folder.join(other).display()
+            )));
+        }
+        Ok(Self { folder: folder.to_owned(), listing })
+    }
+
+    /// The size of all its files.
+    pub fn bytes(&self) -> u64 {
+        self.listing.bytes()
+    }
+}
+
+/// What a job that has not ended is doing.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "lowercase")]
+#[non_exhaustive]
+pub enum JobStage {
+    /// It waits for its inputs.
+    Uploading,
+    /// It hashes them.
+    Hashing,
+    /// Its entry command runs.
+    Running,
+    /// It stores its results.
+    Sealing,
+}
+
+/// Where a job is.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize)]
+#[serde(tag = "state", rename_all = "lowercase")]
+#[non_exhaustive]
+pub enum JobState {
+    /// Its sandbox is at work.
+    #[non_exhaustive]
+    Running {
+        /// On what.
+        stage: JobStage,
+        /// Of the files, while they are hashed or sealed.
+        done_bytes: u64,
+        /// See `done_bytes`.
+        total_bytes: u64,
+        /// Why its results are not stored yet. It keeps trying.
+        problem: Option<String>,
+    },
+    /// Its outputs and its receipt can be fetched.
+    #[non_exhaustive]
+    Finished {
+        /// Of its entry command.
+        exit_status: u8,
+    },
+    /// It has ended without a receipt.
+    #[non_exhaustive]
+    Failed {
+        /// Why.
+        cause: String,
+    },
+}
+
+/// A job's state, and the end of its entry command's output.
+#[derive(Debug, Clone, Serialize)]
+#[non_exhaustive]
+pub struct JobStatus {
+    /// Where it is.
+    #[serde(flatten)]
+    pub state: JobState,
+    /// Where `log` starts. That is later than was asked for if more than 1 MiB has followed.
+    #[serde(skip)]
+    pub log_offset: u64,
+    /// Both outputs.
+    #[serde(skip)]
+    pub log: Vec<u8>,
+}
+
+impl Sandbox {
+    /// For following a job over one connection. Once this fails, [`Client::job_status`] tells why.
+    pub async fn job_status(&self, log_offset: u64) -> Result<JobStatus, Error> {
+        let progress =
+            call(Party::Sandbox, self.guest().get_job(v1::GetJobRequest { log_offset })).await?;
+        let stage = match progress.stage() {
+            v1::JobStage::Uploading => JobStage::Uploading,
+            v1::JobStage::Hashing => JobStage::Hashing,
+            v1::JobStage::Running => JobStage::Running,
+            v1::JobStage::Sealing => JobStage::Sealing,
+        };
+        let v1::JobProgress { done_bytes, total_bytes, log_offset, log, problem, .. } = progress;
+        let problem = Some(problem).filter(|text| !text.is_empty());
+        Ok(JobStatus {
+            state: JobState::Running { stage, done_bytes, total_bytes, problem },
+            log_offset,
+            log,
+        })
+    }
+}
+
+impl Client {
+    /// Uploads `inputs` to a sandbox that was created as a job, and starts it. `progress` gets the
+    /// bytes sent so far. The key of the results is kept in the configuration's `jobs` folder.
+    pub async fn start_job(
+        &self,
+        sandbox: &Sandbox,
+        inputs: &JobInputs,
+        mut progress: impl FnMut(u64),
+    ) -> Result<(), Error> {
+        let (ticket, mut sent) = (Ticket::load_or_make(&self.jobs, sandbox.id())?, 0);
+        for path in inputs.listing.files.keys() {
+            let local = inputs.folder.join(path);
+            let file = tokio::fs::File::open(&local)
+                .await
+                .map_err(|error| Error::input(format!("{}: {error}", local.display())))?;
+            let file = InspectReader::new(file, |bytes| {
+                sent += bytes.len() as u64;
+                progress(sent);
+            });
+            sandbox.write_file(&format!("in/{path}"), FileInfo::default(), file).await?;
+        }
+        let request =
+            v1::StartJobRequest { shelf_token: ticket.shelf.to_string(), key: Some(ticket.key) };
+        call(Party::Sandbox, sandbox.guest().start_job(request)).await.map(drop)
+    }
+
+    /// Asks the hosts for a job's results, or else its sandbox. `log_offset` is how much of the log the caller has.
+    pub async fn job_status(&self, id: SandboxId, log_offset: u64) -> Result<JobStatus, Error> {
+        let ticket = Ticket::load(&self.jobs, id)?;
+        if let Some(status) = self.stored_status(id, &ticket, log_offset).await? {
+            return Ok(status);
+        }
+        let error = match async { self.connect(id).await?.job_status(log_offset).await }.await {
+            Ok(status) => return Ok(status),
+            Err(error) => error,
+        };
+        // It stores its results before it ends, so the state is read first.
+        let state = self.sandbox(id).await?.state;
+        let cause = match (self.stored_status(id, &ticket, log_offset).await?, state) {
+            (Some(status), _) => return Ok(status),
+            (None, State::Expired) => "its lifetime was over before it had finished",
+            (None, State::Killed) => "its sandbox has ended, and no host has its results",
+            (None, _) if error.kind() == ErrorKind::NotFound => "no host has its VM or its results",
+            (None, _) => return Err(error),
+        };
+        Ok(JobStatus {
+            state: JobState::Failed { cause: cause.to_owned() },
+            log_offset,
+            log: Vec::new(),
+        })
+    }
+
+    /// Kills a job if it still runs, has the hosts delete its results, and destroys their key.
+    pub async fn remove_job(&self, id: SandboxId) -> Result<(), Error> {
+        let ticket = Ticket::load(&self.jobs, id)?;
+        self.kill(id).await?;
+        self.remove_shelf(ticket.shelf).await.and_then(|()| Ticket::destroy(&self.jobs, id))
+    }
+}

@@ -1,0 +1,186 @@
+//! Sealed workspaces, which outlive their sandboxes.
+
+use sealroom_formats::Sha256Digest;
+use sealroom_identity::{ObjectId, SandboxId, ShelfId, WorkloadName, WorkspaceName};
+use sealroom_proto::v1;
+use sealroom_rules::{Label, Labels};
+use serde::Serialize;
+
+use crate::link::{Link, call};
+use crate::records::{optional, parse};
+use crate::streams::from_sandbox;
+use crate::{Client, Error, ErrorKind, Party, Usage};
+
+/// What the verifier knows of a workspace.
+#[derive(Debug, Clone, Serialize)]
+#[non_exhaustive]
+pub struct Workspace {
+    /// Its name.
+    pub name: WorkspaceName,
+    /// The one workload whose sandboxes may hold it.
+    pub workload: WorkloadName,
+    /// Rises with each pause, and may skip numbers. 0 until the first.
+    pub version: u64,
+    /// Of that version.
+    pub hash: Option<Sha256Digest>,
+    /// The live sandbox that holds it.
+    pub holder: Option<SandboxId>,
+    /// Each sandbox that opens it takes these.
+    pub data_labels: Labels,
+    #[serde(skip)]
+    shelf: ShelfId,
+}
+
+/// A version that a pause has committed.
+#[derive(Debug, Clone, Serialize)]
+#[non_exhaustive]
+pub struct Paused {
+    /// The workspace.
+    pub workspace: WorkspaceName,
+    /// Its new version.
+    pub version: u64,
+    /// Of that version.
+    pub hash: Sha256Digest,
+    /// The content of all its files.
+    pub content_bytes: u64,
+    /// All that this pause sent to the host.
+    pub uploaded_bytes: u64,
+    /// The last that the sandbox used.
+    pub usage: Usage,
+    /// Whether the sandbox's evidence was simulated.
+    pub simulated: bool,
+}
+
+impl Workspace {
+    fn parse(message: v1::Workspace) -> Result<Self, Error> {
+        Ok(Self {
+            name: parse(message.name)?,
+            workload: parse(message.workload)?,
+            version: message.version,
+            hash: optional(&message.hash)?,
+            holder: optional(&message.holder)?,
+            data_labels: message.data_labels.iter().map(parse).collect::<Result<_, _>>()?,
+            shelf: parse(message.shelf)?,
+        })
+    }
+}
+
+impl Client {
+    /// Seals a sandbox's workspace and kills the sandbox. After an error, repeating this is safe.
+    pub async fn pause(&self, id: SandboxId) -> Result<Paused, Error> {
+        let paused = self
+            .connect(id)
+            .await?
+            .guest()
+            .pause(v1::PauseRequest {})
+            .await
+            .map_err(from_sandbox)?
+            .into_inner();
+        let paused = Paused {
+            workspace: paused
+                .workspace
+                .parse()
+                .map_err(|error| Error::garbled(Party::Sandbox, error))?,
+            version: paused.version,
+            hash: paused.hash.parse().map_err(|error| Error::garbled(Party::Sandbox, error))?,
+            content_bytes: paused.content_bytes,
+            uploaded_bytes: paused.uploaded_bytes,
+            usage: Usage::parse(paused.usage.unwrap_or_default()),
+            simulated: self.is_simulated(),
+        };
+        let committed =
+            format!("Version {} of workspace {} is committed.", paused.version, paused.workspace);
+        self.kill(id).await.map(|_| paused).map_err(|error| error.with_line(committed))
+    }
+
+    /// One workspace.
+    pub async fn workspace(&self, name: &WorkspaceName) -> Result<Workspace, Error> {
+        let request = v1::GetWorkspaceRequest { name: name.to_string() };
+        Workspace::parse(
+            call(Party::Verifier, self.verifier().await?.get_workspace(request)).await?,
+        )
+    }
+
+    /// Those of the workloads that this client may use, in order of name.
+    pub async fn workspaces(&self) -> Result<Vec<Workspace>, Error> {
+        let (mut workspaces, mut page) = (Vec::new(), String::new());
+        loop {
+            let response = call(
+                Party::Verifier,
+                self.verifier().await?.list_workspaces(v1::ListWorkspacesRequest { page }),
+            )
+            .await?;
+            for message in response.workspaces {
+                workspaces.push(Workspace::parse(message)?);
+            }
+            page = response.next_page;
+            if page.is_empty() {
+                return Ok(workspaces);
+            }
+        }
+    }
+
+    /// Has the verifier destroy its key, and then asks each host to delete its ciphertext.
+    pub async fn delete_workspace(&self, name: &WorkspaceName) -> Result<Workspace, Error> {
+        let request = v1::DeleteWorkspaceRequest { name: name.to_string() };
+        let deleted =
+            call(Party::Verifier, self.verifier().await?.delete_workspace(request)).await?;
+        let (token, workspace) = (parse(&deleted.shelf_token)?, Workspace::parse(deleted)?);
+        let left = format!(
+            "Its key is destroyed. A host's operator can remove the shelf {}.",
+            workspace.shelf
+        );
+        self.remove_shelf(token).await.map(|()| workspace).map_err(|error| error.with_line(left))
+    }
+
+    /// After a restore of the verifier: moves a workspace on to a version whose record was lost, and
+    /// adds the data labels that it has taken since the backup.
+    pub async fn recover_workspace(
+        &self,
+        name: &WorkspaceName,
+        version: u64,
+        hash: Sha256Digest,
+        labels: &[Label],
+    ) -> Result<Workspace, Error> {
+        // A mistyped version could never be taken back.
+        if self
+            .shelves_with(self.workspace(name).await?.shelf, ObjectId::head(version, &hash))
+            .await?
+            .is_empty()
+        {
+            return Err(Error::new(
+                ErrorKind::NotFound,
+                format!("no host has version {version} of workspace {name} with that hash"),
+            ));
+        }
+        let request = v1::RecoverWorkspaceRequest {
+            name: name.to_string(),
+            version,
+            hash: hash.to_string(),
+            data_labels: labels.iter().map(ToString::to_string).collect(),
+        };
+        Workspace::parse(
+            call(Party::Verifier, self.verifier().await?.recover_workspace(request)).await?,
+        )
+    }
+
+    /// The hosts to launch on. If none has the workspace's version, a guest is to say why that will not do.
+    pub(crate) async fn hosts_for(
+        &self,
+        name: Option<&WorkspaceName>,
+    ) -> Result<Vec<&Link>, Error> {
+        let Some(name) = name else { return Ok(self.hosts.iter().collect()) };
+        let shelves = match self.workspace(name).await {
+            Ok(Workspace { shelf, version, hash: Some(hash), .. }) => {
+                self.shelves_with(shelf, ObjectId::head(version, &hash)).await?
+            }
+            Err(error) if error.kind() != ErrorKind::NotFound => return Err(error),
+            _ => Vec::new(),
+        };
+        Ok(if shelves.is_empty() {
+            self.hosts.iter().collect()
+        } else {
+            shelves.into_iter().map(|(host, _)| host).collect()
+        })
+    }
+}

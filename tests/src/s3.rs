@@ -1,0 +1,106 @@
+//! An S3 server, SeaweedFS, on loopback.
+
+use std::net::TcpListener;
+use std::process::Command;
+
+use tempfile::TempDir;
+
+use crate::{Run, eventually, repository};
+
+/// A running server with one bucket. Dropping it stops it.
+pub struct S3 {
+    _server: Run,
+    port: u16,
+    _folder: TempDir,
+}
+
+const ACCOUNT: &str = r#"{ "identities": [{ "name": "hostd", "actions": ["Admin"],
+    "credentials": [{ "accessKey": "made-up", "secretKey": "also-made-up" }] }] }"#;
+
+impl S3 {
+    /// The file that `[s3]` names as `credentials`.
+    pub const CREDENTIALS: &str = "access_key_id = 'made-up'\nsecret_access_key = 'also-made-up'\n";
+
+    /// Returns once it stores objects.
+    pub fn start() -> Self {
+        let folder = tempfile::tempdir().unwrap();
+        std::fs::write(folder.path().join("account.json"), ACCOUNT).unwrap();
+        let mut weed = Command::new(repository("target/peers/conda/bin/weed"));
+        weed.current_dir(&folder).args([
+            "-logtostderr",
+            "server",
+            "-dir=.",
+            "-ip=127.0.0.1",
+            "-ip.bind=127.0.0.1",
+            "-master.telemetry=false",
+        ]);
+        weed.args([
+            "-master.peers=none",
+            "-master.volumeSizeLimitMB=64",
+            "-volume.max=32",
+            "-volume.minFreeSpace=1MiB",
+        ]);
+        weed.args([
+            "-s3",
+            "-s3.config=account.json",
+            "-s3.port.iceberg=0",
+            "-s3.localSocket=s3.sock",
+            "-filer.localSocket=filer.sock",
+        ]);
+        let ports = free_ports();
+        for (name, pair) in ["s3", "master", "volume", "filer"].into_iter().zip(ports.chunks(2)) {
+            weed.args([
+                format!("-{name}.port={}", pair[0]),
+                format!("-{name}.port.grpc={}", pair[1]),
+            ]);
+        }
+        let s3 = Self { _server: Run::start(&mut weed, b""), port: ports[0], _folder: folder };
+        eventually("the bucket is made", || s3.ask("PUT", ""));
+        s3
+    }
+
+    /// The table for `hostd.toml`.
+    pub fn table(&self, credentials: &str) -> String {
+        format!(
+            "\n[s3]\nbucket = 'sealed'\nregion = 'local'\nendpoint = 'http://127.0.0.1:{}'\nprefix = 'a/b'\ncredentials = '{credentials}'\n",
+            self.port
+        )
+    }
+
+    /// How many the bucket holds.
+    pub fn count_objects(&self) -> usize {
+        self.ask("GET", "?list-type=2").unwrap().matches("<Key>").count()
+    }
+
+    fn ask(&self, method: &str, query: &str) -> Option<String> {
+        let mut curl = Command::new("curl");
+        curl.args([
+            "--silent",
+            "--fail",
+            "--noproxy",
+            "*",
+            "--max-time",
+            "30",
+            "--request",
+            method,
+            "--user",
+            "made-up:also-made-up",
+        ]);
+        curl.args([
+            "--aws-sigv4",
+            "aws:amz:local:s3",
+            "--header",
+            "x-amz-content-sha256: UNSIGNED-PAYLOAD",
+        ]);
+        let outcome =
+            Run::start(curl.arg(format!("http://127.0.0.1:{}/sealed{query}", self.port)), b"")
+                .finish();
+        (outcome.code == Some(0)).then(|| outcome.ok())
+    }
+}
+
+/// From below the range that the kernel gives out, so that no other test takes one meanwhile.
+fn free_ports() -> Vec<u16> {
+    let start = 20_000 + u16::try_from(std::process::id() % 1000).unwrap() * 8;
+    (start..).filter(|port| TcpListener::bind(("127.0.0.1", *port)).is_ok()).take(8).collect()
+}

@@ -1,0 +1,109 @@
+//! The example job, and its receipt.
+
+use std::fs;
+
+use sealroom_tests::{Stack, built, eventually, soak};
+use serde_json::{Value, json};
+
+fn example() -> (Stack, String) {
+    let (stack, image) =
+        (Stack::up(), built("images/example-job").into_os_string().into_string().unwrap());
+    stack.run(&["workload", "create", "study", "--image", &image, "--locked"]).ok();
+    fs::create_dir_all(stack.path("in/ward 2")).unwrap();
+    fs::write(stack.path("in/ward 2/ages.CSV"), "\u{feff}name;age\r\n\r\n\"a;\nb\";30\r\nc;50\r\n")
+        .unwrap();
+    fs::write(stack.path("in/notes.txt"), "").unwrap();
+    (stack, image)
+}
+
+#[test]
+fn a_receipt_holds_only_for_its_own_files_image_and_domain() {
+    let (stack, image) = example();
+    let [input, out, receipt, trust] =
+        ["in", "out", "out/receipt.cose", "state/trust.pem"].map(|name| stack.path(name));
+    let run = |out: &str| {
+        stack.run(&["job", "run", "--workload", "study", "--input", &input, "--out", out])
+    };
+    let outcome = run(&out);
+    assert!(
+        outcome.stderr.contains("Summarised 1 CSV files.") && outcome.stderr.contains("simulated"),
+        "{}",
+        outcome.stderr
+    );
+    outcome.ok();
+    let summary: Value =
+        fs::read_to_string(stack.path("out/summary.json")).unwrap().parse().unwrap();
+    let columns = json!([{ "name": "name", "filled": 2 }, { "name": "age", "filled": 2, "min": 30.0, "max": 50.0, "mean": 40.0 }]);
+    assert_eq!(summary, json!({ "ward 2/ages.CSV": { "rows": 2, "columns": columns } }));
+    assert!(crate::stored(&stack).is_empty() && stack.processes("qemu-system").is_empty());
+    run(&out).fails("is not empty");
+
+    let other = Stack::on_the_chip_of(&stack, "other.test");
+    stack.dev("down").ok();
+    let verify = |trust: &str, image: &str| {
+        let outcome = stack.run(&[
+            "receipt", "verify", &receipt, "--trust", trust, "--input", &input, "--output", &out,
+            "--image", image,
+        ]);
+        (outcome.code.unwrap(), String::from_utf8(outcome.stdout).unwrap() + &outcome.stderr)
+    };
+    let (code, text) = verify(&trust, &image);
+    assert!(code == 0 && text.contains("simulated") && text.contains(", locked"), "{text}");
+    assert_eq!(verify(&trust, built("images/default").to_str().unwrap()).0, 1);
+    assert_eq!(verify(&other.path("state/trust.pem"), &image).0, 1);
+    stack.run(&["receipt", "verify", &receipt]).fails("any code can sign");
+    stack.run(&["receipt", "verify", &receipt, "--trust", &trust]).ok();
+    assert!(
+        stack.run(&["receipt", "verify", &receipt, "--image", &image]).code > Some(2),
+        "simulated evidence is not AMD's"
+    );
+    for name in ["in/ward 2/ages.CSV", "out/summary.json", "out/receipt.cose"] {
+        let whole = fs::read(stack.path(name)).unwrap();
+        let mut changed = whole.clone();
+        *changed.last_mut().unwrap() ^= 1;
+        fs::write(stack.path(name), changed).unwrap();
+        let (code, text) = verify(&trust, &image);
+        assert!(code == 3 && text.contains(name.split_once('/').unwrap().1), "{text}");
+        fs::write(stack.path(name), whole).unwrap();
+    }
+}
+
+#[test]
+fn results_wait_on_the_host_for_the_key_of_their_client() {
+    let (stack, _) = example();
+    let _hostd = stack.restart_hostd(rustix::process::Signal::TERM, |config| {
+        config.replace("[[tenant]]", "[[tenant]]\nmax_stored_mib = 0")
+    });
+    fs::write(
+        stack.path("in/large.csv"),
+        "number\n".to_owned() + &"12345\n".repeat(soak(10, 100_000)),
+    )
+    .unwrap();
+    let id =
+        &stack.run(&["job", "submit", "--workload", "study", "--input", &stack.path("in")]).ok();
+    eventually("it says why it waits", || {
+        stack.run(&["job", "status", id]).ok().contains("storage is full").then_some(())
+    });
+    let _hostd = stack.restart_hostd(rustix::process::Signal::KILL, |config| {
+        config.replace("max_stored_mib = 0", "")
+    });
+    eventually("its VM is gone", || stack.processes("qemu-system").is_empty().then_some(()));
+
+    assert_eq!(stack.run(&["job", "status", id, "--json"]).json()["exit_status"], 0);
+    assert_eq!(stack.run(&["job", "logs", id]).ok(), "Summarised 2 CSV files.");
+    assert_eq!(crate::audit(&stack, "finished").len(), 1);
+    crate::assert_hidden(&stack, "ages.CSV");
+    let fetch = || stack.run(&["job", "fetch", id, "--out", &stack.path("out")]);
+    for path in
+        crate::stored(&stack).into_iter().chain([stack.state().join(format!("jobs/{id}.key"))])
+    {
+        let whole = fs::read(&path).unwrap();
+        let mut changed = whole.clone();
+        *changed.last_mut().unwrap() ^= 1;
+        fs::write(&path, changed).unwrap();
+        fetch().fails("was changed");
+        fs::write(&path, whole).unwrap();
+    }
+    fetch().ok();
+    assert!(fs::read_to_string(stack.path("out/summary.json")).unwrap().contains("12345.0"));
+}

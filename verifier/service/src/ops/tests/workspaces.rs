@@ -1,0 +1,186 @@
+//! Locks, leases and versions.
+
+use std::time::Duration;
+
+use sealroom_audit::record::WorkspaceVersion;
+use sealroom_formats::Sha256Digest;
+use sealroom_identity::{Claim, LaunchDocument, WorkspaceName};
+
+use super::replay::{caught, forged, lines, place};
+use super::scene::{Scene, Vm, refused};
+use crate::access::GuestConnection;
+use crate::error::Error;
+use crate::store::{ClaimTerms, Setup};
+
+fn name() -> WorkspaceName {
+    "notes".parse().unwrap()
+}
+
+fn version(number: u64) -> WorkspaceVersion {
+    WorkspaceVersion { number, hash: Sha256Digest::of(&number.to_be_bytes()) }
+}
+
+impl Scene {
+    fn hold_as(&self, vm: &Vm, workload: &str, is_job: bool) -> Result<GuestConnection, Error> {
+        let (guest, setup) =
+            (self.enrol(vm)?, Setup { workspace: Some(name()), is_job, ..Setup::default() });
+        let terms =
+            ClaimTerms { setup, lifetime: Some(Duration::from_secs(60)), ..ClaimTerms::default() };
+        self.claim_on(
+            &self.user,
+            Claim { workload: workload.parse().unwrap(), ..vm.claim() },
+            &terms,
+        )
+        .map(|_| guest)
+    }
+
+    fn hold(&self) -> Result<(Vm, GuestConnection), Error> {
+        let vm = self.vm("job");
+        self.hold_as(&vm, "job", false).map(|guest| (vm, guest))
+    }
+
+    fn commit(&self, guest: &GuestConnection, number: u64) -> Result<(), Error> {
+        self.verifier.commit_workspace(guest, version(number).hash, self.now)
+    }
+}
+
+#[test]
+fn one_live_sandbox_holds_a_workspace_and_commits_once() {
+    let mut scene = Scene::new();
+    let (vm, first) = scene.hold().unwrap();
+    let (opened, key) = scene.verifier.open_workspace(&first, scene.now).unwrap();
+    assert_eq!((opened.current, opened.lease, key.expose().len()), (None, 1, 32));
+    refused(scene.hold(), Error::Conflict, "is held by");
+    let (_, bystander) = scene.claimed();
+    refused(
+        scene.verifier.open_workspace(&bystander, scene.now),
+        Error::Denied,
+        "holds no workspace",
+    );
+    refused(scene.commit(&bystander, 1), Error::Denied, "holds no workspace");
+
+    scene.verifier.take_labels(&first, ["phi".parse().unwrap()].into(), scene.now).unwrap();
+    scene.commit(&first, 1).and_then(|()| scene.commit(&first, 1)).unwrap();
+    refused(scene.commit(&first, 9), Error::Denied, "already committed");
+    scene.revoke(&vm).unwrap();
+
+    let (vm, second) = scene.hold().unwrap();
+    let (opened, same) = scene.verifier.open_workspace(&second, scene.now).unwrap();
+    assert_eq!((opened.current, opened.lease, same), (Some(version(1)), 2, key));
+    assert_eq!(
+        scene.verifier.sandbox(&scene.user.caller, vm.id(), scene.now).unwrap().0.data_labels.len(),
+        1
+    );
+    scene.wait(60);
+    scene.hold().unwrap();
+    refused(scene.commit(&second, 2), Error::GuestRefused, "lifetime is over");
+}
+
+#[test]
+fn a_workspace_is_its_workloads_alone_and_its_key_goes_with_it() {
+    let scene = Scene::new();
+    let (verifier, now, stranger) = (&scene.verifier, scene.now, scene.client("stranger"));
+    let (_, guest) = scene.hold().unwrap();
+    let key = verifier.open_workspace(&guest, now).unwrap().1;
+    refused(
+        verifier.delete_workspace(&scene.user.caller, &name(), now),
+        Error::Conflict,
+        "is held by",
+    );
+    verifier.finish(&guest, now).unwrap();
+    refused(scene.commit(&guest, 1), Error::GuestRefused, "was killed");
+
+    scene.define("other", |_| {}).unwrap();
+    refused(scene.hold_as(&scene.vm("other"), "other", false), Error::Denied, "another workload");
+    refused(verifier.workspace(&stranger.caller, &name(), now), Error::Denied, "may not");
+    refused(verifier.delete_workspace(&stranger.caller, &name(), now), Error::Denied, "may not");
+    assert_eq!(
+        [&stranger, &scene.user].map(|it| verifier
+            .workspaces(&it.caller, None, now)
+            .unwrap()
+            .0
+            .len()),
+        [0, 1]
+    );
+
+    let recover = |client: &super::scene::Client, number| {
+        verifier.recover_workspace(
+            &client.caller,
+            &name(),
+            version(number),
+            ["phi".parse().unwrap()].into(),
+            now,
+        )
+    };
+    refused(recover(&scene.user, 5), Error::Denied, "may not");
+    assert_eq!(recover(&scene.owner, 5).map(|it| (it.lease, it.labels.len())).unwrap(), (5, 1));
+    refused(recover(&scene.owner, 4), Error::Invalid, "rollback");
+
+    verifier.delete_workspace(&scene.user.caller, &name(), now).unwrap();
+    assert!(scene.column::<Vec<u8>>("SELECT sealed_key FROM workspaces").is_empty());
+    let (opened, new_key) = verifier.open_workspace(&scene.hold().unwrap().1, now).unwrap();
+    assert!(opened.current.is_none() && new_key != key);
+}
+
+#[test]
+fn no_key_is_released_and_no_version_stands_without_its_record() {
+    let scene = Scene::new();
+    let (_, guest) = scene.hold().unwrap();
+    scene.break_the_log(Some(true));
+    assert!(
+        scene.verifier.open_workspace(&guest, scene.now).is_err()
+            && scene.commit(&guest, 1).is_err()
+    );
+    scene.break_the_log(None);
+    assert_eq!(scene.verifier.open_workspace(&guest, scene.now).unwrap().0.current, None);
+}
+
+#[test]
+fn a_lock_is_in_the_launch_document_for_good_and_allows_no_way_in() {
+    let scene = Scene::new();
+    scene.define("shut", |it| it.locked = true).unwrap();
+    refused(scene.define("shut", |_| {}), Error::Conflict, "never changes");
+    refused(scene.define("job", |it| it.locked = true), Error::Conflict, "never changes");
+    let with_peer = scene.define("shut", |it| {
+        (it.locked, it.identity.peers) = (true, ["job".parse().unwrap()].into())
+    });
+    refused(with_peer, Error::Invalid, "no peers");
+
+    let mut vm = scene.vm("shut");
+    refused(scene.enrol(&vm), Error::GuestRefused, "host_data");
+    vm.launch.host_data =
+        LaunchDocument::new(scene.verifier.anchor.clone(), "shut".parse().unwrap())
+            .locked(true)
+            .host_data();
+    refused(scene.hold_as(&vm, "shut", false), Error::Invalid, "no workspace");
+    refused(scene.hold_as(&scene.vm("job"), "job", true), Error::Invalid, "no workspace");
+}
+
+#[test]
+fn the_replay_catches_a_second_holder_a_rollback_and_a_changed_lock() {
+    let scene = Scene::new();
+    for number in 1..=2 {
+        let (vm, guest) = scene.hold().unwrap();
+        scene.verifier.open_workspace(&guest, scene.now).unwrap();
+        scene.commit(&guest, number).and_then(|()| scene.revoke(&vm)).unwrap();
+    }
+    scene.define("job", |it| it.identity.lifetime_seconds = 60).unwrap();
+    let honest = lines(&scene.export());
+    let last = |event: &str| honest.iter().rposition(|line| line["event"] == event).unwrap();
+    let with = |at: usize, path: &str, value: serde_json::Value| {
+        let mut lines = honest.clone();
+        *lines[at].pointer_mut(path).unwrap() = value;
+        lines
+    };
+    let mut unrevoked = honest.clone();
+    unrevoked.remove(place(&honest, "revoked"));
+    for (lines, cause) in [
+        (unrevoked, "another sandbox held"),
+        (with(last("claimed"), "/workspace", "other".into()), "did not hold"),
+        (with(last("workspace_opened"), "/current", ().into()), "another version"),
+        (with(last("workspace_sealed"), "/current/number", 1.into()), "not newer"),
+        (with(last("workload_defined"), "/definition/locked", true.into()), "lock"),
+    ] {
+        caught(scene.audit(forged(&scene, lines), &[]), cause);
+    }
+}

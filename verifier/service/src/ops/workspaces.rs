@@ -1,0 +1,114 @@
+//! What holders and clients do with sealed workspaces. A lease is taken with the claim.
+
+use sealroom_audit::record::WorkspaceVersion;
+use sealroom_formats::{Sha256Digest, Timestamp};
+use sealroom_identity::WorkspaceName;
+use sealroom_proto::SecretValue;
+
+use super::Verifier;
+use crate::access::{Action, Caller, GuestConnection};
+use crate::error::Error;
+use crate::store::{Durable, Workspace};
+
+const PAGE_SIZE: usize = 200;
+
+impl Verifier {
+    pub(crate) fn open_workspace(
+        &self,
+        connection: &GuestConnection,
+        now: Timestamp,
+    ) -> Result<(Workspace, SecretValue), Error> {
+        let release = self.for_guest(connection, "OpenWorkspace", None, now, |connection| {
+            self.store.write(now, |tx| {
+                tx.open_workspace(&self.claimed(tx, connection)?.authorise_holder(tx)?)
+            })
+        })?;
+        Ok((release.workspace.clone(), self.vault.open_workspace_key(&release)?))
+    }
+
+    pub(crate) fn commit_workspace(
+        &self,
+        connection: &GuestConnection,
+        hash: Sha256Digest,
+        now: Timestamp,
+    ) -> Result<(), Error> {
+        self.for_guest(connection, "CommitWorkspace", None, now, |connection| {
+            self.store
+                .write(now, |tx| {
+                    tx.commit_workspace(&self.claimed(tx, connection)?.authorise_holder(tx)?, hash)
+                })
+                .map(drop)
+        })
+    }
+
+    pub(crate) fn workspace(
+        &self,
+        caller: &Caller,
+        name: &WorkspaceName,
+        now: Timestamp,
+    ) -> Result<Workspace, Error> {
+        self.store.read(now, |tx| {
+            let workspace = tx.workspace(name)?;
+            caller
+                .authorise(tx, Action::Tend(&tx.workload(&workspace.workload)?))
+                .map(|_| workspace)
+        })
+    }
+
+    /// One page, and the name after which the next begins.
+    pub(crate) fn workspaces(
+        &self,
+        caller: &Caller,
+        after: Option<&WorkspaceName>,
+        now: Timestamp,
+    ) -> Result<(Vec<Workspace>, Option<WorkspaceName>), Error> {
+        self.store.read(now, |tx| {
+            let (mut page, mut after) = (Vec::new(), after.cloned());
+            // A page never ends at a name that the caller may not see.
+            loop {
+                let batch = tx.workspaces(after.as_ref(), PAGE_SIZE)?;
+                let Some(last) = batch.last() else { return Ok((page, None)) };
+                after = Some(last.name.clone());
+                for workspace in batch {
+                    match caller.authorise(tx, Action::Tend(&tx.workload(&workspace.workload)?)) {
+                        Ok(_) => page.push(workspace),
+                        Err(Error::Denied(_)) => {}
+                        Err(error) => return Err(error),
+                    }
+                }
+                if page.len() >= PAGE_SIZE {
+                    let next = page.last().map(|last| last.name.clone());
+                    return Ok((page, next));
+                }
+            }
+        })
+    }
+
+    pub(crate) fn delete_workspace(
+        &self,
+        caller: &Caller,
+        name: &WorkspaceName,
+        now: Timestamp,
+    ) -> Result<Workspace, Error> {
+        let deleted = self.store.write(now, |tx| {
+            let workspace = tx.workspace(name)?;
+            let permit = caller.authorise(tx, Action::Tend(&tx.workload(&workspace.workload)?))?;
+            tx.delete_workspace(&permit, &workspace).map(|()| workspace)
+        });
+        deleted.map(Durable::into_inner)
+    }
+
+    pub(crate) fn recover_workspace(
+        &self,
+        caller: &Caller,
+        name: &WorkspaceName,
+        version: WorkspaceVersion,
+        labels: sealroom_rules::Labels,
+        now: Timestamp,
+    ) -> Result<Workspace, Error> {
+        self.administer(caller, now, |tx, permit| {
+            tx.recover_workspace(permit, &tx.workspace(name)?, version, labels)
+                .and_then(|()| tx.workspace(name))
+        })
+    }
+}

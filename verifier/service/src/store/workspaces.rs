@@ -1,0 +1,222 @@
+//! Sealed workspaces: each one's key, its current version and its lease.
+
+use sealroom_audit::record::{Event, WorkspaceVersion};
+use sealroom_formats::Sha256Digest;
+use sealroom_identity::{SandboxId, ShelfToken, WorkloadName, WorkspaceName};
+use sealroom_rules::Labels;
+
+use super::{Sandbox, Tx};
+use crate::access::{Holder, Permit};
+use crate::database::{Row, params};
+use crate::error::Error;
+use crate::vault::{Sealed, Vault};
+
+#[derive(Debug, Clone)]
+pub(crate) struct Workspace {
+    pub(crate) name: WorkspaceName,
+    pub(crate) workload: WorkloadName,
+    pub(crate) shelf: ShelfToken,
+    /// While that sandbox lives.
+    pub(crate) holder: Option<SandboxId>,
+    /// Counts its holders, and numbers the version that the latest may write.
+    pub(crate) lease: u64,
+    pub(crate) current: Option<WorkspaceVersion>,
+    pub(crate) labels: Labels,
+    is_in_doubt: bool,
+}
+
+/// A key whose release to its holder has an audit record. Only this module makes one.
+pub(crate) struct KeyRelease {
+    pub(crate) workspace: Workspace,
+    sealed: Sealed,
+}
+
+impl KeyRelease {
+    pub(crate) fn sealed(&self) -> &Sealed {
+        &self.sealed
+    }
+}
+
+impl Workspace {
+    fn require_free(&self) -> Result<(), Error> {
+        self.holder.map_or(Ok(()), |holder| {
+            Err(Error::Conflict(format!(
+                "workspace {} is held by sandbox {holder}; pause or kill that first",
+                self.name
+            )))
+        })
+    }
+}
+
+impl Tx<'_> {
+    fn workspace_from(&self, row: &Row) -> Result<Workspace, Error> {
+        let holder = self.sandbox(row.parsed("holder")?)?;
+        Ok(Workspace {
+            name: row.parsed("name")?,
+            workload: row.parsed("workload")?,
+            shelf: row.parsed("shelf")?,
+            holder: (!holder.revoked && !holder.has_expired(self.now)).then_some(holder.id),
+            lease: row.get("lease")?,
+            current: row.json("current_version")?,
+            labels: row.json("data_labels")?,
+            is_in_doubt: row.get("in_doubt")?,
+        })
+    }
+
+    pub(crate) fn find_workspace(&self, name: &WorkspaceName) -> Result<Option<Workspace>, Error> {
+        Ok(self
+            .rows("SELECT * FROM workspaces WHERE name = $1", params![name.as_str()], |row| {
+                self.workspace_from(row)
+            })?
+            .pop())
+    }
+
+    pub(crate) fn workspace(&self, name: &WorkspaceName) -> Result<Workspace, Error> {
+        self.find_workspace(name)?
+            .ok_or_else(|| Error::NotFound(format!("there is no workspace {name}")))
+    }
+
+    pub(crate) fn workspaces(
+        &self,
+        after: Option<&WorkspaceName>,
+        limit: usize,
+    ) -> Result<Vec<Workspace>, Error> {
+        let query = "SELECT * FROM workspaces WHERE name > $1 ORDER BY name LIMIT $2";
+        self.rows(query, params![after.map_or("", WorkspaceName::as_str), limit], |row| {
+            self.workspace_from(row)
+        })
+    }
+
+    /// Part of a claim, whose record names the workspace.
+    pub(crate) fn lease_workspace(
+        &self,
+        _: &Permit<'_>,
+        vault: &Vault,
+        name: &WorkspaceName,
+        sandbox: &Sandbox,
+    ) -> Result<(), Error> {
+        let (workload, holder) = (&sandbox.workload.name, sandbox.id.to_string());
+        match self.find_workspace(name)? {
+            Some(other) if other.workload != *workload => Err(Error::Denied(format!(
+                "workspace {name} belongs to another workload than {workload}"
+            ))),
+            Some(workspace) if workspace.is_in_doubt => Err(Error::Conflict(format!(
+                "a restore may have lost versions of workspace {name}; recover or delete it first"
+            ))),
+            Some(workspace) => workspace.require_free().and_then(|()| {
+                self.execute(
+                    "UPDATE workspaces SET holder = $2, lease = lease + 1 WHERE name = $1",
+                    params![name.as_str(), holder],
+                )
+            }),
+            None => {
+                let shelf = ShelfToken::random().map_err(Error::internal)?;
+                let row = params![
+                    name.as_str(),
+                    workload.as_str(),
+                    shelf.to_string(),
+                    vault.new_workspace_key(name, shelf)?.0,
+                    holder
+                ];
+                self.execute(
+                    "INSERT INTO workspaces VALUES ($1, $2, $3, $4, $5, 1, 'null', '[]', 0)",
+                    row,
+                )
+            }
+        }
+        .map(drop)
+    }
+
+    pub(crate) fn open_workspace(
+        &self,
+        Holder { guest, workspace, .. }: &Holder,
+    ) -> Result<KeyRelease, Error> {
+        let labels = self.add_labels(guest, workspace.labels.clone())?;
+        let (name, current) = (workspace.name.clone(), workspace.current);
+        let sealed =
+            Sealed(self.value(
+                "SELECT sealed_key FROM workspaces WHERE name = $1",
+                params![name.as_str()],
+            )?);
+        self.record(Event::WorkspaceOpened {
+            workspace: name,
+            current,
+            appraisal: self.appraisal(guest)?,
+        })?;
+        Ok(KeyRelease { workspace: Workspace { labels, ..workspace.clone() }, sealed })
+    }
+
+    pub(crate) fn commit_workspace(
+        &self,
+        Holder { guest, workspace, .. }: &Holder,
+        hash: Sha256Digest,
+    ) -> Result<(), Error> {
+        let current = WorkspaceVersion { number: workspace.lease, hash };
+        match workspace.current {
+            // The answer to the first call was lost.
+            Some(committed) if committed == current => return Ok(()),
+            Some(committed) if committed.number == current.number => {
+                return Err(Error::Denied(
+                    "this sandbox has already committed another version".to_owned(),
+                ));
+            }
+            _ => {}
+        }
+        let labels = self.add_labels(guest, workspace.labels.clone())?;
+        self.execute(
+            "UPDATE workspaces SET current_version = $2, data_labels = $3 WHERE name = $1",
+            params![
+                workspace.name.as_str(),
+                serde_json::to_string(&current)?,
+                serde_json::to_string(&labels)?
+            ],
+        )?;
+        self.record(Event::WorkspaceSealed {
+            workspace: workspace.name.clone(),
+            current,
+            appraisal: self.appraisal(guest)?,
+        })
+        .map(drop)
+    }
+
+    pub(crate) fn recover_workspace(
+        &self,
+        permit: &Permit<'_>,
+        workspace: &Workspace,
+        current: WorkspaceVersion,
+        labels: Labels,
+    ) -> Result<(), Error> {
+        workspace.require_free()?;
+        let before = workspace.current.map_or(0, |it| it.number);
+        if !(before + 1..=u32::MAX.into()).contains(&current.number) {
+            return Err(Error::Invalid(format!(
+                "expected a version after {before}, found {}; a rollback is refused",
+                current.number
+            )));
+        }
+        self.execute(
+            "UPDATE workspaces SET current_version = $2, lease = $3, data_labels = $4, in_doubt = 0 WHERE name = $1",
+            params![workspace.name.as_str(), serde_json::to_string(&current)?, workspace.lease.max(current.number), serde_json::to_string(&(&workspace.labels | &labels))?],
+        )?;
+        let (workload, workspace) = (workspace.workload.clone(), workspace.name.clone());
+        self.record(Event::WorkspaceRecovered {
+            by: permit.actor(),
+            workload,
+            workspace,
+            current,
+            labels,
+        })
+        .map(drop)
+    }
+
+    pub(crate) fn delete_workspace(
+        &self,
+        permit: &Permit<'_>,
+        workspace: &Workspace,
+    ) -> Result<(), Error> {
+        workspace.require_free()?;
+        self.execute("DELETE FROM workspaces WHERE name = $1", params![workspace.name.as_str()])?;
+        let (workload, workspace) = (workspace.workload.clone(), workspace.name.clone());
+        self.record(Event::WorkspaceDeleted { by: permit.actor(), workload, workspace }).map(drop)
+    }
+}

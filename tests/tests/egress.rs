@@ -141,7 +141,7 @@ fn look_alikes_other_hosts_and_climbing_paths_are_refused() {
         (&["https://xapi.test/v1"], "--allow-egress xapi.test"),
         (&["http://api.test:443/v1"], "--allow-egress http://api.test:443"),
         (&["https://plain.test:80/v1"], "--allow-egress plain.test:80"),
-        (&["-H", "Upgrade: websocket", "http://reads.test/"], "this method and path"),
+        (&["--http1.1", "-H", "Upgrade: websocket", "http://reads.test/"], "this method and path"),
         (&["-i", "https://api.test/v1/away"], " 503 "),
         (&["https://api.test/admin"], "this method and path"),
         (&["-H", "Host: other.test", "https://api.test/v1"], "expected a Host of api.test:443"),

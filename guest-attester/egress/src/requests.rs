@@ -262,12 +262,15 @@ async fn hold(
     let size = body.size_hint().exact().unwrap_or(u64::MAX).min(MAX_HELD_BYTES as u64)
         + 4 * MAX_SHOWN_BYTES as u64;
     let room = Arc::clone(room).try_acquire_many_owned((size >> 10).try_into().unwrap_or(u32::MAX));
-    let room = room.map_err(|_| Refusal::busy("too many requests wait for a decision"))?;
+    let mut body = Limited::new(body, MAX_HELD_BYTES);
+    let Ok(room) = room else {
+        // A client that is cut off while it sends never reads why.
+        let discard = async { while let Some(Ok(_)) = body.frame().await {} };
+        let _ = tokio::time::timeout(BODY_DEADLINE, discard).await;
+        return Err(Refusal::busy("too many requests wait for a decision"));
+    };
     let collected =
-        tokio::time::timeout(BODY_DEADLINE, Limited::new(body, MAX_HELD_BYTES).collect())
-            .await
-            .ok()
-            .and_then(Result::ok);
+        tokio::time::timeout(BODY_DEADLINE, body.collect()).await.ok().and_then(Result::ok);
     let bytes = collected.ok_or_else(|| Refusal::denied(format_args!("a request that needs a decision has a body of at most {MAX_HELD_BYTES} bytes, sent within 30 s")))?.to_bytes();
     let mut headers: Vec<_> = headers
         .iter()

@@ -78,6 +78,24 @@ fn a_restore_ends_every_sandbox_and_releases_nothing_until_a_new_administrator_c
 }
 
 #[test]
+fn a_workspace_whose_first_version_a_restore_may_have_lost_does_not_open_empty() {
+    let mut scene = Scene::new();
+    scene.hold().unwrap();
+    let (backup, state) = (back_up(&scene), scene.state.with_file_name("restored"));
+    spare(&scene, &state).restore(&backup, scene.now).unwrap();
+    scene.state = state;
+    scene.verifier = scene.open().unwrap();
+    scene.owner = scene.client_as("owner", Role::Administrator);
+    scene.user = scene.client_as("another", Role::Administrator);
+    scene.verifier.confirm_restore(&scene.owner.caller, scene.now).unwrap();
+
+    refused(scene.hold(), Error::Conflict, "recover or delete it first");
+    let name = super::workspaces::name();
+    scene.verifier.delete_workspace(&scene.owner.caller, &name, scene.now).unwrap();
+    scene.hold().unwrap();
+}
+
+#[test]
 fn only_a_whole_backup_is_restored_and_only_into_an_empty_database() {
     let (scene, other) = (Scene::new(), Scene::new());
     let (backup, state) = (back_up(&scene), scene.state.with_file_name("restored"));

@@ -12,7 +12,7 @@ use crate::access::GuestConnection;
 use crate::error::Error;
 use crate::store::{ClaimTerms, Setup};
 
-fn name() -> WorkspaceName {
+pub(super) fn name() -> WorkspaceName {
     "notes".parse().unwrap()
 }
 
@@ -34,7 +34,7 @@ impl Scene {
         .map(|_| guest)
     }
 
-    fn hold(&self) -> Result<(Vm, GuestConnection), Error> {
+    pub(super) fn hold(&self) -> Result<(Vm, GuestConnection), Error> {
         let vm = self.vm("job");
         self.hold_as(&vm, "job", false).map(|guest| (vm, guest))
     }

@@ -110,7 +110,7 @@ fn a_version_uploads_what_changed_and_old_packs_make_way() {
         [written.uploaded_bytes, stored as u64].map(|bytes| bytes * 100 / written.content_bytes)
     };
     assert_eq!(round(0..1000, 0), [101, 101]);
-    assert_eq!(round(500..510, 1), [2, 103]);
+    assert_eq!(round(500..510, 1), [1, 103]);
     round(0..900, 2);
     assert!(round(0..0, 3)[1] < 105);
 }

@@ -32,6 +32,8 @@ fn methods() -> Vec<String> {
             );
         }
     }
+    // That one ends the guest that calls it.
+    methods.sort_by_key(|method| method.ends_with("/Finish"));
     methods
 }
 

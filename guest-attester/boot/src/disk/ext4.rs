@@ -132,7 +132,7 @@ mod tests {
     use std::process::Command;
 
     #[test]
-    fn e2fsck_misses_only_its_own_folder() {
+    fn e2fsck_finds_no_fault() {
         for mib in [16, 128, 129, 136, 1000, 16_500] {
             let disk = tempfile::NamedTempFile::new().unwrap();
             disk.as_file()
@@ -141,9 +141,8 @@ mod tests {
                 .unwrap();
             let output = Command::new("/sbin/e2fsck").arg("-fn").arg(disk.path()).output().unwrap();
             let text = String::from_utf8(output.stdout).unwrap();
-            let questions: Vec<_> = text.lines().filter(|line| line.contains('?')).collect();
             assert!(
-                text.contains("Pass 5") && questions == ["/lost+found not found.  Create? no"],
+                output.status.success() && text.contains("Pass 5") && !text.contains('?'),
                 "{mib}: {text}"
             );
         }

@@ -85,13 +85,12 @@ fn a_workspace_whose_first_version_a_restore_may_have_lost_does_not_open_empty()
     spare(&scene, &state).restore(&backup, scene.now).unwrap();
     scene.state = state;
     scene.verifier = scene.open().unwrap();
-    scene.owner = scene.client_as("owner", Role::Administrator);
-    scene.user = scene.client_as("another", Role::Administrator);
-    scene.verifier.confirm_restore(&scene.owner.caller, scene.now).unwrap();
+    scene.user = scene.client_as("owner", Role::Administrator);
+    scene.verifier.confirm_restore(&scene.user.caller, scene.now).unwrap();
 
     refused(scene.hold(), Error::Conflict, "recover or delete it first");
     let name = super::workspaces::name();
-    scene.verifier.delete_workspace(&scene.owner.caller, &name, scene.now).unwrap();
+    scene.verifier.delete_workspace(&scene.user.caller, &name, scene.now).unwrap();
     scene.hold().unwrap();
 }
 

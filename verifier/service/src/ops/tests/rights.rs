@@ -245,7 +245,7 @@ fn pages_list_every_visible_sandbox_once() {
         "WITH RECURSIVE n(i) AS (SELECT 1 UNION SELECT i + 1 FROM n WHERE i < 450)
          INSERT INTO sandboxes SELECT '0000000000000000000000000000' || (1000 + i), workload,
              CASE WHEN i > 440 THEN 'user' ELSE 'owner' END, i % 2, attester_key, measurement, 0, 0, audit,
-             9999999999, labels, request_id, data_labels
+             9999999999, labels, request_id, data_labels, setup
          FROM n, sandboxes",
     );
     for (client, include_revoked, expected) in [

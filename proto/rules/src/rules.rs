@@ -11,8 +11,8 @@ use serde::{Deserialize, Serialize};
 
 use crate::label::uncleared;
 use crate::{
-    Action, CommandRuling, Commands, Destination, Egress, Error, Labels, Manifest, Protocol,
-    expected, require,
+    Action, CommandRuling, Commands, Destination, Egress, Error, Labels, Manifest, McpServer,
+    Protocol, expected, require,
 };
 
 const VERSION: u32 = 1;
@@ -47,6 +47,9 @@ pub struct Rules {
     /// The allowed peers that stay reachable for a sandbox with labels.
     #[serde(default)]
     pub peer: Vec<PeerClearance>,
+    /// By the name of their Python module.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub mcp: BTreeMap<String, McpServer>,
 }
 
 fn two_minutes() -> u32 {
@@ -77,6 +80,7 @@ impl Default for Rules {
             commands: Commands::default(),
             manifest: BTreeMap::new(),
             peer: Vec::new(),
+            mcp: BTreeMap::new(),
         }
     }
 }
@@ -112,6 +116,7 @@ impl Rules {
         )?;
         egress.rules().iter().try_for_each(crate::EgressRule::check)?;
         manifest.values().try_for_each(Manifest::check)?;
+        crate::mcp::check(&self.mcp)?;
         for rule in &commands.rule {
             require(
                 !rule.starts_with.is_empty(),

@@ -165,6 +165,31 @@ fn a_command_is_granted_exactly_and_restricted_in_any_folder() {
 }
 
 #[test]
+fn an_mcp_server_has_a_modules_name_and_grants_nothing() {
+    let listing = |name: &str, more: &str| {
+        Rules::from_toml(
+            format!("version = 1\n[mcp.{name:?}]\nurl = 'https://crm.example/mcp'\n{more}")
+                .as_bytes(),
+        )
+    };
+    let rules = listing("crm_2", "").unwrap();
+    assert!(rules.egress.rules().is_empty());
+    assert_eq!(Rules::from_json(&rules.to_json()), Ok(rules));
+    for name in
+        ["", "a/../../secrets/key", "a.b", "_http", "Crm", "2crm", "import", &"a".repeat(64)]
+    {
+        assert!(
+            listing(name, "").unwrap_err().to_string().contains("a Python module's name"),
+            "{name}"
+        );
+    }
+    assert!(listing("crm", "header = 'x-key'").unwrap_err().to_string().contains("no secret"));
+    let many: String =
+        (0..64).map(|index| format!("[mcp.a{index}]\nurl = 'https://a.example'\n")).collect();
+    assert!(listing("crm", &many).unwrap_err().to_string().contains("at most 64"));
+}
+
+#[test]
 fn mistakes_are_named_and_a_saved_file_reads_the_same() {
     assert_eq!(
         Rules::from_toml(format!("\u{feff}{}", RULES.replace('\n', "\r\n\r\n")).as_bytes())

@@ -1,6 +1,7 @@
 //! The workload's way to the network. The guest has no network card, so there is no other.
 
 mod addresses;
+mod code_mode;
 mod loopback;
 mod names;
 mod outside;
@@ -17,6 +18,7 @@ use sealroom_guest_boot::Confinement;
 use sealroom_rules::Rules;
 use tokio::sync::watch;
 
+pub(crate) use self::code_mode::FOLDER as PYTHON_FOLDER;
 pub(crate) use self::loopback::connect_to_workload;
 pub(crate) use self::site::Site;
 pub(crate) use self::trust::FOLDER as TRUST_FOLDER;
@@ -87,6 +89,7 @@ impl Network {
             (Arc::clone(&self.policy.borrow()), lock(&self.state), manifest.map(str::to_owned));
         if !state.followed.as_ref().is_some_and(|rules| Arc::ptr_eq(rules, &policy.rules)) {
             trust::publish(&self.certificate, &policy.rules)?;
+            code_mode::publish(&policy.rules)?;
             if !state.has_covered && !policy.rules.egress.rules().is_empty() {
                 trust::cover_bundles(&self.confinement)?;
                 state.has_covered = true;

@@ -98,6 +98,11 @@ impl Service {
             Settings::VERSION
         );
         environment.insert("SEALROOM_SANDBOX_ID".to_owned(), origin.id.to_string());
+        environment
+            .entry("PYTHONPATH".to_owned())
+            .and_modify(|path| path.push(':'))
+            .or_default()
+            .push_str(network::PYTHON_FOLDER);
         let (environment, gate) =
             (network::variables().chain(environment).collect(), Gate(Arc::clone(&verifier)));
         let children = Children::start(Arc::clone(&confinement), network, environment)?;

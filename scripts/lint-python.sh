@@ -14,4 +14,4 @@ fi
 
 "$tools/bin/ruff" check --no-cache .
 "$tools/bin/ruff" format --no-cache --check .
-git ls-files -z '*.py' ':!:*/tests/*' ':!:tests/*' | xargs -0 "$tools/bin/mypy" --strict --cache-dir "$tools/cache"
+git ls-files -z '*.py' '*.pyi' ':!:*/tests/*' ':!:tests/*' | xargs -0 "$tools/bin/mypy" --strict --cache-dir "$tools/cache"

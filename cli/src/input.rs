@@ -7,7 +7,6 @@ use anyhow::{Context, bail};
 use sealroom_appraisal::{Endorsements, Policy, Roots};
 use sealroom_evidence::{Evidence, MAX_BYTES};
 use sealroom_formats::{Printable, file};
-use sealroom_identity::TrustBundle;
 
 pub(crate) const STANDARD_INPUT: &str = "-";
 const LIMIT: u64 = MAX_BYTES as u64;
@@ -26,19 +25,7 @@ pub(crate) fn policy(path: &Path) -> anyhow::Result<Policy> {
 
 /// Takes a trust domain's `trust.pem`, or a simulated root by itself.
 pub(crate) fn roots(path: &Path) -> anyhow::Result<Roots> {
-    load(path, |bytes| {
-        let certificates = sealroom_evidence::read_endorsements(bytes)?.to_der();
-        if let Some(bundle) = TrustBundle::from_certificates(certificates.clone()) {
-            return Ok(Roots::of_domain(bundle.anchor().simulated, bundle.simulated_root())?);
-        }
-        match certificates.as_slice() {
-            [root] => Ok(Roots::simulated(root)?),
-            several => bail!(
-                "expected a trust.pem or one simulated root, found {} other certificates",
-                several.len()
-            ),
-        }
-    })
+    load(path, sealroom_judge::read_roots)
 }
 
 /// At most `count` bytes from the start of a file or of standard input.

@@ -18,7 +18,7 @@ impl fmt::Display for Interrupted {
 impl std::error::Error for Interrupted {}
 
 /// While this exists, Ctrl-C, SIGTERM and a closed terminal end only the work that it guards.
-pub(crate) struct Interrupt(Option<Pin<Box<dyn Future<Output = ()>>>>);
+pub(crate) struct Interrupt(Option<Pin<Box<dyn Future<Output = ()> + Send>>>);
 
 impl Interrupt {
     pub(crate) fn catch() -> std::io::Result<Self> {
@@ -34,11 +34,13 @@ impl Interrupt {
         }))))
     }
 
+    #[cfg(feature = "sandboxes")]
     pub(crate) async fn arrival(&mut self) {
         drop(self.guard(std::future::pending::<anyhow::Result<()>>()).await);
     }
 
     /// Fails if a signal has arrived.
+    #[cfg(feature = "sandboxes")]
     pub(crate) async fn check(&mut self) -> anyhow::Result<()> {
         self.guard(std::future::ready(anyhow::Ok(()))).await
     }

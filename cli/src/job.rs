@@ -3,26 +3,19 @@
 use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
-use std::time::{Duration, Instant};
 
 use anyhow::{Context, bail, ensure};
 use clap::{Args, Subcommand};
 use sealroom_formats::Printable;
 use sealroom_sdk::receipt::FILE_NAME;
-use sealroom_sdk::{
-    Client, ErrorKind, JobInputs, JobStage, JobState, JobStatus, Sandbox, SandboxId,
-};
+use sealroom_sdk::{Client, JobInputs, JobStage, JobState, JobStatus, Sandbox, SandboxId};
 use serde_json::json;
 
 use crate::input;
 use crate::interrupt::{Interrupt, Interrupted};
 use crate::output::{Output, evidence, note, warn};
-use crate::progress::{Progress, size};
 use crate::sandbox::create::{CreateArgs, create};
-
-const POLL_INTERVAL: Duration = Duration::from_millis(250);
-/// How long hostd or the network may be away while a job is followed.
-const PATIENCE: Duration = Duration::from_secs(60);
+use crate::transfer::{Progress, size};
 
 #[derive(Subcommand)]
 pub(crate) enum JobCommand {
@@ -136,27 +129,8 @@ async fn submit(
     );
     let sandbox = create(arguments, true, client, interrupt).await?;
     let (mut progress, total) = (Progress::default(), inputs.bytes());
-    let start = async {
-        // With a request ID it may be an earlier call's.
-        if !matches!(
-            sandbox.job_status(u64::MAX).await?.state,
-            JobState::Running { stage: JobStage::Uploading, .. }
-        ) {
-            return Ok(());
-        }
-        let room = sandbox.usage().await?.workspace_limit_bytes;
-        ensure!(
-            total <= room,
-            "the inputs take {}, and /workspace has {}; give the job a --disk with room for its outputs too",
-            size(total),
-            size(room)
-        );
-        Ok(client
-            .start_job(&sandbox, inputs, |sent| {
-                progress.show(step(JobStage::Uploading), sent, total)
-            })
-            .await?)
-    };
+    let start = client
+        .start_job(&sandbox, inputs, |sent| progress.show(step(JobStage::Uploading), sent, total));
     match interrupt.guard(start).await {
         Ok(()) => Ok(sandbox),
         Err(error) => {
@@ -208,26 +182,9 @@ async fn follow(
     log: &mut dyn Write,
     mut progress: Option<Progress>,
 ) -> anyhow::Result<JobState> {
-    let (mut sandbox, mut offset, mut heard, mut warned) =
-        (None::<Sandbox>, 0, Instant::now(), None);
+    let (mut follower, mut offset, mut warned) = (client.follow_job(id), 0, None);
     loop {
-        let live = async { sandbox.as_ref()?.job_status(offset).await.ok() }.await;
-        let is_connected = live.is_some();
-        let status = match live {
-            Some(status) => Ok(status),
-            None => client.job_status(id, offset).await,
-        };
-        let status = match status {
-            Err(error)
-                if matches!(error.kind(), ErrorKind::Unavailable(_))
-                    && heard.elapsed() < PATIENCE =>
-            {
-                tokio::time::sleep(4 * POLL_INTERVAL).await;
-                continue;
-            }
-            status => status?,
-        };
-        heard = Instant::now();
+        let status = follower.next().await?;
         if let (JobState::Running { stage, done_bytes, total_bytes, .. }, Some(progress)) =
             (&status.state, &mut progress)
         {
@@ -243,10 +200,6 @@ async fn follow(
                 Printable(&problem)
             ));
         }
-        if !is_connected {
-            sandbox = client.connect(id).await.ok();
-        }
-        tokio::time::sleep(POLL_INTERVAL).await;
     }
 }
 
@@ -264,7 +217,7 @@ async fn fetch(id: SandboxId, out: &Path, client: &Client, output: Output) -> an
     let proven = client
         .fetch_job(id, out, |done, total| progress.show("Fetching the outputs", done, total))
         .await;
-    progress.clear();
+    drop(progress);
     let (proven, receipt) = (proven.context("nothing was fetched")?, out.join(FILE_NAME));
     let statement = proven.statement();
     let value = json!({ "id": id, "simulated": proven.simulated(), "exit_status": statement.exit_status, "outputs": statement.outputs, "receipt": receipt.to_string_lossy() });

@@ -5,6 +5,8 @@ use std::io::{self, Write};
 
 use serde::Serialize;
 
+use crate::colour::{BAD, DOUBTFUL, paint_note};
+
 #[derive(Clone, Copy)]
 pub(crate) struct Output {
     pub(crate) json: bool,
@@ -18,6 +20,7 @@ impl Output {
     }
 
     /// Like [`Self::report`] on one line, for a command that goes on.
+    #[cfg(feature = "sandboxes")]
     pub(crate) fn line(self, value: &impl Serialize, text: impl Display) -> anyhow::Result<()> {
         let text = if self.json { serde_json::to_string(value)? } else { text.to_string() };
         Ok(writeln!(io::stdout(), "{text}")?)
@@ -39,7 +42,11 @@ pub(crate) fn note(message: impl Display) {
 }
 
 pub(crate) fn warn(message: impl Display) {
-    note(format_args!("warning: {message}"));
+    note(format_args!("{} {message}", paint_note(DOUBTFUL, "warning:")));
+}
+
+pub(crate) fn error(message: impl Display) {
+    note(format_args!("{} {message}", paint_note(BAD, "error:")));
 }
 
 /// What an output that rests on evidence calls that evidence.

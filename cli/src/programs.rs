@@ -5,15 +5,28 @@ use std::os::unix::process::CommandExt;
 use std::path::PathBuf;
 use std::process::{Command, ExitCode};
 
-use anyhow::Context;
+use anyhow::{Context, ensure};
 
+/// The folder of this program's real file, which holds all other parts. A link to it may be anywhere.
 pub(crate) fn programs() -> anyhow::Result<PathBuf> {
-    Ok(std::env::current_exe()?.parent().context("this program has no folder")?.to_owned())
+    let program = std::env::current_exe()?.canonicalize()?;
+    Ok(program.parent().context("this program has no folder")?.to_owned())
+}
+
+/// One that must be there.
+pub(crate) fn part(name: &str) -> anyhow::Result<PathBuf> {
+    let path = programs()?.join(name);
+    ensure!(
+        path.exists(),
+        "{} is missing; install the whole of Sealroom from its package or with `make install`, or run `make build`",
+        path.display()
+    );
+    Ok(path)
 }
 
 /// Becomes `program`, so that signals and the exit code are its own.
 pub(crate) fn hand_over(program: &str, arguments: &[OsString]) -> anyhow::Result<ExitCode> {
-    let path = programs()?.join(program);
+    let path = part(program)?;
     Err(Command::new(&path).args(arguments).exec())
         .with_context(|| format!("cannot start {}", path.display()))
 }

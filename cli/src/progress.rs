@@ -1,49 +1,48 @@
-//! How far long work has come: one line that is redrawn on a terminal, and elsewhere a line for each step.
+//! How far long work has come, on one line that a terminal redraws.
 
 use std::io::{self, IsTerminal, Write};
 use std::time::{Duration, Instant};
 
-use crate::output::note;
-
 const REDRAW_INTERVAL: Duration = Duration::from_millis(200);
 
-#[derive(Default)]
-pub(crate) struct Progress {
-    step: &'static str,
-    drawn: Option<Instant>,
+/// It shows nothing for quick work, or off a terminal. Dropping it leaves no trace.
+pub(crate) struct StatusLine {
+    due: Option<Instant>,
+    is_drawn: bool,
 }
 
-pub(crate) fn size(bytes: u64) -> String {
-    let (unit, scale) = [("GiB", 30), ("MiB", 20), ("KiB", 10)]
-        .into_iter()
-        .find(|(_, scale)| bytes >> scale > 0)
-        .unwrap_or(("bytes", 0));
-    format!("{:.*} {unit}", usize::from(scale > 0), bytes as f64 / f64::from(1 << scale))
+impl Default for StatusLine {
+    fn default() -> Self {
+        let can_redraw = io::stderr().is_terminal()
+            && std::env::var_os("TERM").is_none_or(|name| name != "dumb");
+        Self { due: can_redraw.then(|| Instant::now() + 2 * REDRAW_INTERVAL), is_drawn: false }
+    }
 }
 
-impl Progress {
-    pub(crate) fn show(&mut self, step: &'static str, done: u64, total: u64) {
-        if std::mem::replace(&mut self.step, step) != step {
-            self.clear();
-            note(if total > 0 { format!("{step} ({})", size(total)) } else { step.to_owned() });
-        } else if total > 0
-            && io::stderr().is_terminal()
-            && self.drawn.is_none_or(|at| at.elapsed() > REDRAW_INTERVAL)
-        {
-            drop(write!(io::stderr(), "\r\x1b[K  {} of {}", size(done), size(total)));
-            self.drawn = Some(Instant::now());
+impl StatusLine {
+    pub(crate) fn draw(&mut self, text: impl FnOnce() -> String) {
+        if self.due.is_some_and(|due| Instant::now() >= due) {
+            drop(write!(io::stderr(), "\r\x1b[K{}", text()));
+            (self.due, self.is_drawn) = (Some(Instant::now() + REDRAW_INTERVAL), true);
         }
     }
+}
 
-    pub(crate) fn clear(&mut self) {
-        if self.drawn.take().is_some() {
+impl Drop for StatusLine {
+    fn drop(&mut self) {
+        if self.is_drawn {
             drop(write!(io::stderr(), "\r\x1b[K"));
         }
     }
 }
 
-impl Drop for Progress {
-    fn drop(&mut self) {
-        self.clear();
+/// Counts the seconds of work that tells no more of itself.
+pub(crate) async fn waiting<T>(what: &str, work: impl Future<Output = T>) -> T {
+    let (mut work, mut line, start) = (std::pin::pin!(work), StatusLine::default(), Instant::now());
+    loop {
+        match tokio::time::timeout(REDRAW_INTERVAL, &mut work).await {
+            Ok(done) => return done,
+            Err(_) => line.draw(|| format!("{what}: {} s", start.elapsed().as_secs())),
+        }
     }
 }

@@ -17,7 +17,7 @@ pub(crate) struct RuleArgs {
     /// A private CA for its upstreams, in PEM. In an update, these replace the list
     #[arg(long, value_name = "FILE")]
     upstream_ca: Vec<PathBuf>,
-    /// Rules for egress, commands, approvals, manifests and labels. The two flags above add to them
+    /// Rules for egress, commands, approvals, manifests, labels and MCP servers. The two flags above add to them
     #[arg(long, value_name = "FILE")]
     rules: Option<PathBuf>,
 }
@@ -72,6 +72,9 @@ pub(crate) fn describe(rules: &Rules) -> String {
         .chain(commands)
         .chain(others)
         .chain(rules.manifest.keys().map(|name| format!("\nIt has the manifest {name:?}.")))
+        .chain(rules.mcp.iter().map(|(name, server)| {
+            format!("\nIts Python can import mcp_servers.{name}, for {}.", server.url)
+        }))
         .collect()
 }
 

@@ -107,10 +107,12 @@ pub(crate) async fn run(
 ) -> anyhow::Result<()> {
     let workload = match command {
         WorkloadCommand::Create { common, allow_client, replace, locked } => {
-            let folder = common.image.as_deref().or(client.default_image());
-            let image = Image::open(
-                folder.context("the configuration names no default image; give --image")?,
-            )?;
+            let image = match common.image.as_deref().or(client.default_image()) {
+                Some(folder) => Image::open(folder)?,
+                None => {
+                    Image::open(&crate::programs::part("images/default").context("give --image")?)?
+                }
+            };
             let mut options = WorkloadOptions::default();
             options.policy = common.policy()?;
             options.signers = common.signers()?;

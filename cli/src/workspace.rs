@@ -5,8 +5,8 @@ use sealroom_formats::Sha256Digest;
 use sealroom_sdk::{Client, Paused, Workspace, WorkspaceName};
 
 use crate::output::{Output, evidence};
-use crate::progress::size;
 use crate::table::table;
+use crate::transfer::size;
 
 #[derive(Subcommand)]
 pub(crate) enum WorkspaceCommand {

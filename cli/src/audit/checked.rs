@@ -11,6 +11,7 @@ use sealroom_audit::{
 use sealroom_sdk::{Client, TrustBundle};
 
 use crate::input;
+use crate::progress::StatusLine;
 
 #[derive(clap::Args)]
 pub(crate) struct Source {
@@ -75,7 +76,7 @@ fn open(path: &Path) -> anyhow::Result<Box<dyn BufRead>> {
 impl Audit {
     pub(super) fn check(
         &self,
-        observe: impl FnMut(&Row) -> io::Result<()>,
+        mut observe: impl FnMut(&Row) -> io::Result<()>,
     ) -> anyhow::Result<Checked> {
         let Source { file, checkpoint, witness, policy, .. } = &self.source;
         let mut expected = Expectations::default();
@@ -86,7 +87,11 @@ impl Audit {
             .iter()
             .map(|key| vouched(key, &expected.checkpoints))
             .collect::<Result<_, _>>()?;
-        let summary = sealroom_audit::check(open(file)?, &self.trust, &expected, observe);
+        let mut line = StatusLine::default();
+        let summary = sealroom_audit::check(open(file)?, &self.trust, &expected, |row| {
+            line.draw(|| format!("Checking record {}", row.index));
+            observe(row)
+        });
         Ok(Checked {
             summary: summary.with_context(|| input::name(file))?,
             witnessed,

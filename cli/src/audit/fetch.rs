@@ -12,6 +12,7 @@ use serde_json::{Value, json};
 
 use crate::interrupt::Interrupt;
 use crate::output::{self, Output, evidence};
+use crate::progress::waiting;
 
 fn described(checkpoint: &Checkpoint, client: &Client) -> Value {
     json!({
@@ -26,8 +27,9 @@ fn described(checkpoint: &Checkpoint, client: &Client) -> Value {
 
 pub(super) async fn export(out: &Path, client: &Client, output: Output) -> anyhow::Result<()> {
     let staged = file::Staged::private(out)?;
-    let checkpoint =
-        Interrupt::catch()?.guard(client.export_log(BufWriter::new(staged.file()))).await?;
+    let checkpoint = Interrupt::catch()?
+        .guard(waiting("Exporting the log", client.export_log(BufWriter::new(staged.file()))))
+        .await?;
     staged.commit()?;
     let message = format!(
         "Wrote {} records on {} to {}.",

@@ -108,7 +108,7 @@ pub(crate) fn run(
     };
     outcome.or_else(|error| {
         let Some(conclusion) = conclusion(&error) else { return Err(error) };
-        output::note(format_args!("error: {error:#}"));
+        output::error(format_args!("{error:#}"));
         Ok(ExitCode::from(conclusion.status()))
     })
 }

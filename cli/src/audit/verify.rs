@@ -10,6 +10,7 @@ use serde_json::json;
 use super::checked::{Audit, OWNER_ASSERTS};
 use super::conclusion;
 use super::query::secrets;
+use crate::colour::{BAD, GOOD, paint};
 use crate::input;
 use crate::output::{Output, evidence};
 use crate::verify::Conclusion;
@@ -64,11 +65,15 @@ fn export(audit: &Audit, output: Output) -> anyhow::Result<ExitCode> {
     let (anchor, accepted) = (audit.trust.anchor(), checked.summary.policy_refusals == 0);
     let Summary { records, appraisals, claims, releases, refusals, .. } = checked.summary;
     let mut text = format!(
-        "Genuine{}: the log of {}, on {}.\n\
+        "{}: the log of {}, on {}.\n\
          Records: {records}. Releases of secrets: {releases}. Refusals: {refusals}.\n\
          Taken again, with the same result: {appraisals} appraisals and {claims} claims.\n\n\
          AMD's signature proves {}.\nThe owner asserts {OWNER_ASSERTS}.\n\n{}\n",
-        if accepted { "" } else { ", but refused by your policy" },
+        if accepted {
+            paint(GOOD, "Genuine")
+        } else {
+            paint(BAD, "Genuine, but refused by your policy")
+        },
         anchor.domain,
         evidence(anchor.simulated),
         audit.amd_proves(),

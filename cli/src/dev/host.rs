@@ -9,7 +9,7 @@ use sealroom_image::{Backend, Platform};
 use serde::{Deserialize, Serialize};
 
 use super::stack::text;
-use crate::programs::programs;
+use crate::programs::{part, programs};
 
 const QEMU: &str = "qemu-system-x86_64";
 
@@ -46,7 +46,7 @@ pub(crate) struct Finding {
 
 impl Fitness {
     pub(crate) fn of_this_machine() -> anyhow::Result<Self> {
-        let hostd = programs()?.join("sealroom-hostd");
+        let hostd = part("sealroom-hostd")?;
         let output = Command::new(&hostd)
             .arg("check")
             .output()

@@ -14,7 +14,7 @@ use tokio::process::Command;
 
 use super::HostArgs;
 use super::daemon::Daemon;
-use crate::programs::programs;
+use crate::programs::{part, programs};
 
 const ANY_LOOPBACK_PORT: &str = "127.0.0.1:0";
 const WEB_ADDRESS: &str = "web-address";
@@ -260,8 +260,7 @@ impl Stack {
         warm: u8,
     ) -> anyhow::Result<()> {
         let (programs, backend) = (programs()?, host.choose()?);
-        let image = programs.join("images/default");
-        ensure!(image.is_dir(), "{} is missing; run `make build`", image.display());
+        let image = part("images/default")?;
         self.require_domain(None, Some(backend))?;
         self.install(domain, backend, &programs).await?;
         let VerifierReady { clients, guests, web } =

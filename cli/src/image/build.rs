@@ -3,7 +3,6 @@
 use std::io::{self, BufWriter, Write};
 use std::path::{Path, PathBuf};
 
-use anyhow::Context;
 use sealroom_formats::Printable;
 use sealroom_image::{Image, Platform};
 use sealroom_image_build::{
@@ -79,8 +78,7 @@ pub(super) fn lock(arguments: LockArguments, output: Output) -> anyhow::Result<(
 }
 
 pub(super) fn run(arguments: Arguments, json: bool) -> anyhow::Result<()> {
-    let program = std::env::current_exe().context("cannot find this program's folder")?;
-    let installed = GuestPrograms::installed_in(program.parent().unwrap_or(&program));
+    let installed = GuestPrograms::installed_in(&crate::programs::programs()?);
     let programs = GuestPrograms {
         stub: arguments.stub.unwrap_or(installed.stub),
         attester: arguments.attester.unwrap_or(installed.attester),

@@ -1,5 +1,6 @@
 //! `sealroom image`.
 
+#[cfg(feature = "sandboxes")]
 mod build;
 mod diff;
 mod inspect;
@@ -15,8 +16,10 @@ use crate::output::Output;
 #[derive(Debug, Subcommand)]
 pub(crate) enum ImageCommand {
     /// Build a manifest into an image, for every platform and vCPU count
+    #[cfg(feature = "sandboxes")]
     Build(build::Arguments),
     /// Pin a manifest's inputs by their hashes
+    #[cfg(feature = "sandboxes")]
     Lock(build::LockArguments),
     /// Print an image's launch digest
     Measure(measure::Arguments),
@@ -34,8 +37,10 @@ pub(crate) enum ImageCommand {
 
 pub(crate) fn run(command: ImageCommand, json: bool) -> anyhow::Result<ExitCode> {
     let done = match command {
+        #[cfg(feature = "sandboxes")]
         ImageCommand::Build(arguments) => build::run(arguments, json),
         ImageCommand::Measure(arguments) => measure::run(&arguments, json),
+        #[cfg(feature = "sandboxes")]
         ImageCommand::Lock(arguments) => build::lock(arguments, Output { json }),
         ImageCommand::Inspect(arguments) => inspect::run(&arguments, Output { json }),
         ImageCommand::Diff(arguments) => return diff::run(&arguments, Output { json }),

@@ -3,6 +3,7 @@
 use sealroom_appraisal::{Feature, Product, TcbVersion};
 use sealroom_evidence::Evidence;
 use sealroom_formats::{Printable, Sha256Digest};
+use sealroom_judge::azure_claims;
 use serde_json::{Map, Value, json};
 
 const TURIN_CHIP_ID_LEN: usize = 8;
@@ -54,12 +55,6 @@ pub(super) fn decode(evidence: &Evidence) -> Value {
         "sha256": Sha256Digest::of(report.as_bytes()),
         "azure_claims": azure_claims(evidence),
     })
-}
-
-/// The runtime claims of Azure's wrapper: as JSON if they are that, or else as text.
-pub(crate) fn azure_claims(evidence: &Evidence) -> Option<Value> {
-    let bytes = evidence.azure_claims.as_ref()?.as_bytes();
-    Some(serde_json::from_slice(bytes).unwrap_or_else(|_| String::from_utf8_lossy(bytes).into()))
 }
 
 fn flags(bits: u64, features: &[Feature]) -> Value {

@@ -8,7 +8,6 @@ use std::process::ExitCode;
 
 use serde_json::{Value, json};
 
-pub(crate) use self::fields::azure_claims;
 use crate::input;
 use crate::output::Output;
 

@@ -70,7 +70,7 @@ pub(crate) fn run(
 }
 
 fn init(path: &Path, judge: &JudgeArgs, output: Output) -> anyhow::Result<ExitCode> {
-    let judged = verify::judge_file(path, &judge.open(Policy::default())?)?;
+    let judged = verify::judge_file(path, &judge.open(Policy::default(), None)?)?.report;
     let verdict = &judged.verdict;
     if verdict.genuine() == Some(false) {
         let label = if verdict.simulated() {
@@ -78,8 +78,8 @@ fn init(path: &Path, judge: &JudgeArgs, output: Output) -> anyhow::Result<ExitCo
         } else {
             "not genuine"
         };
-        output::note(format_args!(
-            "error: {} is {label}, so no policy starts from it. `sealroom verify` says why.",
+        output::error(format_args!(
+            "{} is {label}, so no policy starts from it. `sealroom verify` says why.",
             input::name(path)
         ));
         return Ok(ExitCode::from(Conclusion::NotGenuine.status()));

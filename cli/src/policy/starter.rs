@@ -7,7 +7,7 @@ use sealroom_appraisal::{Check, Outcome, Policy, Signer, TcbVersion};
 use sealroom_formats::Printable;
 use toml::{Table, Value};
 
-use crate::verify::Judged;
+use sealroom_judge::Judged;
 
 const PREFACE: &str = "\
 # A policy for `sealroom verify --policy FILE`, started from one report.

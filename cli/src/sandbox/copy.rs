@@ -8,9 +8,12 @@ use anyhow::{Context, bail, ensure};
 use clap::Args;
 use sealroom_sdk::{Client, EntryKind, FileInfo, Sandbox, SandboxId};
 use tokio::fs::File;
+use tokio::io::AsyncRead;
+use tokio_util::io::{InspectReader, InspectWriter};
 
 use crate::input;
 use crate::output::{Output, warn};
+use crate::transfer::counter;
 
 #[derive(Args)]
 pub(crate) struct CopyArgs {
@@ -69,13 +72,13 @@ fn remote(argument: &Path) -> Option<(SandboxId, &str)> {
     Some((id.parse().ok()?, path))
 }
 
-async fn open(path: &Path) -> anyhow::Result<(FileInfo, File)> {
+async fn open(path: &Path) -> anyhow::Result<(FileInfo, impl AsyncRead + Unpin + use<>)> {
     let file = File::open(path).await.with_context(|| input::name(path))?;
     let metadata = file.metadata().await?;
     let mut info = FileInfo::default();
     info.name = path.file_name().unwrap_or_default().to_string_lossy().into_owned();
     info.executable = metadata.permissions().mode() & 0o100 != 0;
-    Ok((info, file))
+    Ok((info, InspectReader::new(file, counter(input::name(path)))))
 }
 
 /// A file that exists is replaced only by a whole copy. What comes out of a sandbox is private
@@ -97,7 +100,8 @@ async fn download(sandbox: &Sandbox, path: &str, mut to: PathBuf) -> anyhow::Res
     let target = to.canonicalize().or_else(|_| std::path::absolute(&to))?;
     let staged = tempfile::NamedTempFile::new_in(target.parent().unwrap_or(&target));
     let staged = staged.map_err(|error| std::io::Error::from(error.kind())).with_context(named)?;
-    let info = sandbox.read_file(path, File::from_std(staged.reopen()?)).await?;
+    let file = InspectWriter::new(File::from_std(staged.reopen()?), counter(input::name(&to)));
+    let info = sandbox.read_file(path, file).await?;
     staged.as_file().set_permissions(Permissions::from_mode(if info.executable {
         0o700
     } else {

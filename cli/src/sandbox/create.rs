@@ -9,12 +9,13 @@ use sealroom_sdk::{Client, Image, LaunchOptions, Sandbox, WorkloadName, Workspac
 use super::values::{mebibytes, pair, seconds};
 use crate::interrupt::Interrupt;
 use crate::output::{evidence, note};
+use crate::progress::waiting;
 
-#[derive(Args)]
+#[derive(Args, Clone)]
 pub(crate) struct CreateArgs {
     /// The workload whose image, policy and secrets apply
     #[arg(long, value_name = "W")]
-    workload: WorkloadName,
+    pub(crate) workload: WorkloadName,
     /// The number of vCPUs [default: 1]
     #[arg(long, value_name = "N")]
     cpus: Option<u32>,
@@ -62,8 +63,11 @@ pub(crate) async fn create(
         (arguments.disk.unwrap_or(0), arguments.workspace, is_job);
     options.labels = arguments.label.into_iter().collect();
 
-    let created =
-        client.create_sandbox_unless(&arguments.workload, &options, interrupt.arrival()).await;
+    let created = waiting(
+        "Starting a sandbox",
+        client.create_sandbox_unless(&arguments.workload, &options, interrupt.arrival()),
+    )
+    .await;
     if let Err(interrupted) = interrupt.check().await {
         // With a request ID it may be an earlier call's, and can be found again.
         if let (Ok(sandbox), None) = (created, options.request_id) {

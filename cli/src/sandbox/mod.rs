@@ -21,7 +21,8 @@ use clap::{Args, Subcommand};
 use sealroom_sdk::{Client, Filter, Sandbox, SandboxId};
 
 use crate::interrupt::Interrupt;
-use crate::output::{Output, evidence, note};
+use crate::output::{Output, evidence, note, warn};
+use crate::progress::waiting;
 
 #[derive(Subcommand)]
 pub(crate) enum SandboxCommand {
@@ -177,7 +178,7 @@ pub(crate) async fn run(
             output.done(&sandbox, format!("Sandbox {id} ends at {}.", show::end(&sandbox)))?;
         }
         SandboxCommand::Pause { id } => {
-            let paused = client.pause(id).await?;
+            let paused = waiting("Sealing the workspace", client.pause(id)).await?;
             output.done(&paused, crate::workspace::describe(&paused))?;
         }
         SandboxCommand::Kill { id } => {
@@ -202,13 +203,24 @@ pub(crate) async fn run_once(arguments: RunArgs, client: &Client) -> anyhow::Res
     let sandbox = create::create(arguments.sandbox, false, client, &mut interrupt).await?;
     let outcome = interrupt.guard(exec::exec(&arguments.command.command(), &sandbox)).await;
     if has_workspace && outcome.is_ok() {
-        let paused = interrupt.guard(client.pause(sandbox.id())).await;
-        let paused = paused.with_context(|| {
-            format!("run `sealroom sandbox pause {}` to keep the workspace", sandbox.id())
-        })?;
-        note(crate::workspace::describe(&paused));
-    } else if let Err(error) = client.kill(sandbox.id()).await {
-        note(format!("warning: sandbox {} may still be running: {error}", sandbox.id()));
+        return interrupt.guard(finish(client, sandbox.id(), true)).await.and(outcome);
     }
-    outcome
+    finish(client, sandbox.id(), false).await.and(outcome)
+}
+
+/// Ends a sandbox that was made for one piece of work.
+pub(crate) async fn finish(
+    client: &Client,
+    id: SandboxId,
+    keeps_workspace: bool,
+) -> anyhow::Result<()> {
+    if keeps_workspace {
+        let paused = waiting("Sealing the workspace", client.pause(id)).await;
+        let paused = paused
+            .with_context(|| format!("run `sealroom sandbox pause {id}` to keep the workspace"))?;
+        note(crate::workspace::describe(&paused));
+    } else if let Err(error) = client.kill(id).await {
+        warn(format_args!("sandbox {id} may still be running: {error}"));
+    }
+    Ok(())
 }

@@ -15,7 +15,7 @@ use tokio::io::{stderr, stdout};
 
 use super::values::seconds;
 use crate::input;
-use crate::output::{Output, note};
+use crate::output::{self, Output, note};
 
 const MAX_CODE_BYTES: usize = 1 << 20;
 const TIMED_OUT: u8 = 124;
@@ -90,7 +90,7 @@ pub(super) async fn run(
     } else if let Some(error) = &execution.error {
         note(error.traceback.trim_end());
         if execution.context_lost {
-            note(format!("error: {}, and its variables are lost", error.value));
+            output::error(format!("{}, and its variables are lost", error.value));
         }
     }
     Ok(if execution.timed_out { TIMED_OUT } else { execution.error.is_some().into() }.into())

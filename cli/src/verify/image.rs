@@ -4,6 +4,8 @@ use std::collections::HashMap;
 use std::path::Path;
 use std::sync::OnceLock;
 
+use anyhow::ensure;
+use sealroom_appraisal::Roots;
 use sealroom_formats::Measurement;
 use sealroom_image::Platform;
 use sealroom_image_inspect::{Folder, Variant};
@@ -21,10 +23,15 @@ pub(super) struct ExpectedImage {
 
 impl ExpectedImage {
     /// The auditor will go on to read the folder's files, so they must be the measured ones.
-    pub(super) fn open(path: &Path, simulated: bool) -> anyhow::Result<Self> {
+    pub(super) fn open(path: &Path, roots: &Roots) -> anyhow::Result<Self> {
+        ensure!(
+            roots.is_simulated() == roots.is_marked(),
+            "--image does not know a bring-up domain's firmware; name the digest in a policy"
+        );
         let folder = Folder::open(path)?;
         folder.check_files()?;
-        let platform = if simulated { Platform::Simulated } else { Platform::Snp };
+        // The trusted root chooses the platform, so a report has no say in it.
+        let platform = if roots.is_simulated() { Platform::Simulated } else { Platform::Snp };
         let variants = (folder.variants().iter())
             .filter(|variant| variant.launch().platform() == platform)
             .map(|variant| (variant.launch().measurement(), variant.name()))

@@ -3,12 +3,13 @@
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, ensure};
-use sealroom_appraisal::{Appraiser, Endorsements, Policy, Roots, Verdict};
+use sealroom_appraisal::{Endorsements, Policy, Roots};
 use sealroom_evidence::Evidence;
 use sealroom_formats::Timestamp;
+use sealroom_kds::{Address, Source};
+use serde_json::Value;
 
 use super::image::ExpectedImage;
-use crate::certs::{Completer, KeyServiceArgs};
 use crate::input;
 
 /// What decides whether a report is genuine.
@@ -26,33 +27,27 @@ pub(crate) struct JudgeArgs {
     /// Judge as of this date or RFC 3339 time [default: now]
     #[arg(long, value_name = "TIME")]
     at: Option<Timestamp>,
-    #[command(flatten)]
-    key_service: KeyServiceArgs,
+    /// Use no network, only the certificates that are supplied or cached
+    #[arg(long)]
+    offline: bool,
+    /// Ask this mirror in place of AMD's key service
+    #[arg(long, env = "SEALROOM_KDS_URL", value_name = "URL")]
+    kds_url: Option<Address>,
 }
 
 pub(crate) struct Judge {
-    appraiser: Appraiser,
-    supplied: Endorsements,
-    completer: Completer,
-    policy: Policy,
-    at: Timestamp,
-    trusts_a_simulator: bool,
+    judge: sealroom_judge::Judge,
     image: Option<ExpectedImage>,
 }
 
-/// A report and how it fared.
 pub(crate) struct Judged {
-    pub(crate) evidence: Evidence,
-    pub(crate) verdict: Verdict,
-    pub(crate) at: Timestamp,
+    pub(crate) report: sealroom_judge::Judged,
     /// The variant of `--image` that has the report's digest.
     pub(crate) variant: Option<String>,
-    /// Trouble with the key service or its cache, and why a digest may differ.
-    pub(crate) warnings: Vec<String>,
 }
 
 impl JudgeArgs {
-    pub(crate) fn open(&self, policy: Policy) -> anyhow::Result<Judge> {
+    pub(crate) fn open(&self, policy: Policy, image: Option<&Path>) -> anyhow::Result<Judge> {
         let mut supplied = Endorsements::default();
         for path in self.crls.iter().chain(&self.certificates) {
             let found = input::endorsements(path)?;
@@ -65,47 +60,37 @@ impl JudgeArgs {
             supplied.merge(&found).with_context(|| input::name(path))?;
         }
         let roots = self.trust.as_deref().map_or_else(|| Ok(Roots::amd()), input::roots)?;
-        Ok(Judge {
-            trusts_a_simulator: roots.is_simulated(),
-            image: None,
-            appraiser: Appraiser::new(roots),
-            supplied,
-            completer: self.key_service.open()?.for_policy(&policy),
-            policy,
-            at: self.at.unwrap_or_else(Timestamp::now),
-        })
+        let image = image.map(|folder| ExpectedImage::open(folder, &roots)).transpose()?;
+        let policy = image
+            .iter()
+            .fold(policy, |policy, image| policy.expecting_measurements(image.digests()));
+        let (source, at) = (
+            Source::chosen(self.offline, self.kds_url.clone()),
+            self.at.unwrap_or_else(Timestamp::now),
+        );
+        Ok(Judge { judge: sealroom_judge::Judge::new(roots, policy, supplied, source, at), image })
     }
 }
 
 impl Judge {
-    /// The trusted root chooses the platform, so a report has no say in it.
-    pub(super) fn expecting_image(self, folder: &Path) -> anyhow::Result<Self> {
-        ensure!(
-            self.trusts_a_simulator == self.appraiser.roots().is_marked(),
-            "--image does not know a bring-up domain's firmware; name the digest in a policy"
-        );
-        let image = ExpectedImage::open(folder, self.trusts_a_simulator)?;
-        let policy = self.policy.expecting_measurements(image.digests());
-        Ok(Self { policy, image: Some(image), ..self })
-    }
-
     pub(super) fn policy(&self) -> &Policy {
-        &self.policy
+        self.judge.policy()
     }
 
-    pub(crate) fn judge(&self, mut evidence: Evidence) -> anyhow::Result<Judged> {
-        let Self { appraiser, supplied, completer, policy, at, image, .. } = self;
-        let Evidence { report, azure_claims, endorsements, .. } = &mut evidence;
-        endorsements.merge(supplied)?;
-        let mut warnings = completer.complete(report, appraiser, endorsements, *at)?;
-        let verdict = match azure_claims {
-            Some(claims) => appraiser.appraise_azure(report, claims, endorsements, policy, *at),
-            None => appraiser.appraise(report, endorsements, policy, *at),
-        };
-        let variant = image.as_ref().and_then(|image| image.variant_with(report.measurement()));
-        if let (Some(image), None) = (image, &variant) {
-            warnings.extend(image.explain(report.measurement()));
+    pub(crate) fn judge(&self, evidence: Evidence) -> anyhow::Result<Judged> {
+        let (digest, mut report) = (evidence.report.measurement(), self.judge.judge(evidence)?);
+        let variant = self.image.as_ref().and_then(|image| image.variant_with(digest));
+        if let (Some(image), None) = (&self.image, &variant) {
+            report.warnings.extend(image.explain(digest));
         }
-        Ok(Judged { evidence, verdict, at: *at, variant, warnings })
+        Ok(Judged { report, variant })
+    }
+}
+
+impl Judged {
+    pub(super) fn to_json(&self) -> Value {
+        let mut value = self.report.to_json();
+        value["image_variant"] = self.variant.clone().into();
+        value
     }
 }

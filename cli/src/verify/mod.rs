@@ -3,7 +3,6 @@
 mod expectations;
 mod folder;
 mod image;
-mod json;
 mod judge;
 mod receipt;
 mod text;
@@ -13,11 +12,11 @@ use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
 use anyhow::Context;
-use sealroom_appraisal::Verdict;
+pub(crate) use sealroom_judge::Conclusion;
 
 use self::expectations::ExpectationArgs;
-use self::judge::Judge;
-pub(crate) use self::judge::{JudgeArgs, Judged};
+pub(crate) use self::judge::JudgeArgs;
+use self::judge::{Judge, Judged};
 pub(crate) use self::receipt::{ReceiptCommand, receipt};
 use crate::input;
 use crate::output::{self, Output};
@@ -39,52 +38,8 @@ pub(crate) struct VerifyArgs {
     judge: JudgeArgs,
 }
 
-/// What a file comes to, from best to worst. An unreadable file may hide a forgery.
-#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-pub(crate) enum Conclusion {
-    Accepted,
-    Refused,
-    Undecided,
-    Unreadable,
-    NotGenuine,
-}
-
-impl Conclusion {
-    pub(crate) fn of(verdict: &Verdict) -> Self {
-        match verdict.genuine() {
-            Some(true) if verdict.is_accepted() => Self::Accepted,
-            Some(true) => Self::Refused,
-            Some(false) => Self::NotGenuine,
-            None => Self::Undecided,
-        }
-    }
-
-    pub(crate) fn status(self) -> u8 {
-        match self {
-            Self::Accepted => 0,
-            Self::Refused => 1,
-            Self::Unreadable => crate::BAD_INPUT,
-            Self::NotGenuine => 3,
-            Self::Undecided => 4,
-        }
-    }
-
-    fn label(self) -> &'static str {
-        match self {
-            Self::Accepted => "ACCEPTED",
-            Self::Refused => "REFUSED",
-            Self::Undecided => "CANNOT DECIDE",
-            Self::Unreadable => "UNREADABLE",
-            Self::NotGenuine => "NOT GENUINE",
-        }
-    }
-}
-
 pub(crate) fn run(args: &VerifyArgs, output: Output) -> anyhow::Result<ExitCode> {
-    let mut judge = args.judge.open(args.expectations.policy()?)?;
-    if let Some(folder) = &args.image {
-        judge = judge.expecting_image(folder)?;
-    }
+    let judge = args.judge.open(args.expectations.policy()?, args.image.as_deref())?;
     let hint = expectations::how_to_supply(judge.policy());
     let conclusion = if args.report != Path::new(input::STANDARD_INPUT) && args.report.is_dir() {
         folder::run(&args.report, &judge, hint.as_deref(), output)?
@@ -97,7 +52,7 @@ pub(crate) fn run(args: &VerifyArgs, output: Output) -> anyhow::Result<ExitCode>
 /// Judges the report in one file, and prints the warnings.
 pub(crate) fn judge_file(path: &Path, judge: &Judge) -> anyhow::Result<Judged> {
     let judged = judge.judge(input::report(path)?).with_context(|| input::name(path))?;
-    judged.warnings.iter().for_each(output::warn);
+    judged.report.warnings.iter().for_each(output::warn);
     Ok(judged)
 }
 
@@ -110,7 +65,7 @@ fn one(
     let judged = judge_file(path, judge)?;
     let mut buffer = Vec::new();
     if output.json {
-        writeln!(buffer, "{:#}", json::verdict(&judged))?;
+        writeln!(buffer, "{:#}", judged.to_json())?;
     } else {
         text::write(&mut buffer, &judged, hint)?;
     }
@@ -119,5 +74,5 @@ fn one(
         Err(error) if error.kind() == io::ErrorKind::BrokenPipe => {}
         result => result.context("could not write the verdict")?,
     }
-    Ok(Conclusion::of(&judged.verdict))
+    Ok(Conclusion::of(&judged.report.verdict))
 }

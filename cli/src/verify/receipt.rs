@@ -4,15 +4,15 @@ use std::fmt::Write;
 use std::path::PathBuf;
 use std::process::ExitCode;
 
-use anyhow::Context;
-use sealroom_appraisal::{Appraiser, Check, Outcome, Policy, Roots};
+use anyhow::{Context, bail};
+use sealroom_appraisal::{Check, Outcome};
 use sealroom_formats::{Measurement, Printable, Timestamp, file};
+use sealroom_judge::{Error, Findings, ReceiptCheck};
 use sealroom_sdk::TrustBundle;
-use sealroom_sdk::receipt::{self, FILE_NAME, Listing, Proven, Unappraised};
-use serde_json::json;
+use sealroom_sdk::receipt::{self, Proven};
 
-use super::Conclusion;
 use super::image::ExpectedImage;
+use super::text::labelled;
 use crate::input;
 use crate::output::{Output, evidence};
 
@@ -57,58 +57,15 @@ pub(crate) struct ReceiptArgs {
     at: Option<Timestamp>,
 }
 
-struct Findings {
-    conclusion: Conclusion,
-    simulated: bool,
-    checks: Vec<Check>,
-    proven: Option<Proven>,
-}
-
-impl Findings {
-    /// Without `found`, the check is skipped. It holds whether the check passed, and what was there.
-    fn add(
-        &mut self,
-        name: &str,
-        expected: &str,
-        found: Option<(bool, String)>,
-        otherwise: Conclusion,
-    ) {
-        let (outcome, actual) = match found {
-            Some((true, actual)) => (Outcome::Passed, actual),
-            Some((false, actual)) => (Outcome::Failed, actual),
-            None => (Outcome::Skipped, "not asked for".to_owned()),
-        };
-        if outcome.refuses() {
-            self.conclusion = self.conclusion.max(otherwise);
-        }
-        self.checks.push(Check {
-            name: name.to_owned(),
-            outcome,
-            expected: expected.to_owned(),
-            actual,
-            advice: None,
-        });
-    }
-}
-
 pub(crate) fn receipt(
     ReceiptCommand::Verify(arguments): &ReceiptCommand,
     output: Output,
 ) -> anyhow::Result<ExitCode> {
     let (findings, name) = (arguments.check()?, input::name(&arguments.file));
-    let Findings { conclusion, simulated, checks, proven } = &findings;
-    let value = json!({
-        "genuine": (*conclusion != Conclusion::Undecided).then_some(*conclusion != Conclusion::NotGenuine),
-        "accepted": *conclusion == Conclusion::Accepted,
-        "simulated": simulated,
-        "file": arguments.file.to_string_lossy(),
-        "sandbox": proven.as_ref().map(Proven::sandbox_id),
-        "workload": proven.as_ref().map(|it| it.launch().workload()),
-        "locked": proven.as_ref().map(|it| it.launch().is_locked()),
-        "statement": proven.as_ref().map(Proven::statement),
-        "checks": checks,
-    });
-    let mut text = format!("{}: {name}, on {}.\n", conclusion.label(), evidence(*simulated));
+    let Findings { conclusion, simulated, checks, proven, .. } = &findings;
+    let mut value = findings.to_json();
+    value["file"] = arguments.file.to_string_lossy().into();
+    let mut text = format!("{}: {name}, on {}.\n", labelled(*conclusion), evidence(*simulated));
     checks
         .iter()
         .filter(|check| check.outcome.refuses())
@@ -120,116 +77,31 @@ pub(crate) fn receipt(
 }
 
 impl ReceiptArgs {
-    /// Also tells whether it names the code that must have run.
-    fn policy(&self, roots: &Roots) -> anyhow::Result<(Policy, bool)> {
-        let mut policy = self.policy.as_deref().map(input::policy).transpose()?.unwrap_or_default();
-        if let Some(folder) = &self.image {
-            policy = policy.expecting_measurements(
-                ExpectedImage::open(folder, roots.is_simulated())?.digests(),
-            );
-        } else if !self.measurement.is_empty() {
-            policy = policy.expecting_measurements(self.measurement.iter().copied());
-        }
-        let is_named = !policy.unset_keys().contains(&"measurement");
-        Ok((if is_named { policy } else { policy.skipping_measurement() }, is_named))
-    }
-
     fn check(&self) -> anyhow::Result<Findings> {
-        let trust = self.trust.as_deref().map(TrustBundle::load).transpose()?;
-        let roots = trust.as_ref().map_or(Ok(Roots::amd()), |it| {
-            Roots::of_domain(it.anchor().simulated, it.simulated_root())
-        })?;
-        let ((policy, names_code), simulated) = (self.policy(&roots)?, roots.is_marked());
-        anyhow::ensure!(
-            names_code || trust.is_some(),
-            "any code can sign a receipt: say which with --image or --measurement, or rely on its owner with --trust"
-        );
-        let mut findings = Findings {
-            conclusion: Conclusion::Accepted,
-            simulated,
-            checks: Vec::new(),
-            proven: None,
-        };
-
-        let mut receipt =
-            match Unappraised::read(&file::read(&self.file, receipt::MAX_BYTES as u64)?) {
-                Err(error @ receipt::Error::Changed(_)) => {
-                    findings.add(
-                        "receipt",
-                        "it to be as it was signed",
-                        Some((false, error.to_string())),
-                        Conclusion::NotGenuine,
-                    );
-                    return Ok(findings);
-                }
-                read => read.with_context(|| input::name(&self.file))?,
-            };
+        let mut check = ReceiptCheck::default();
+        check.trust = self.trust.as_deref().map(TrustBundle::load).transpose()?;
+        check.policy = self.policy.as_deref().map(input::policy).transpose()?.unwrap_or_default();
+        if let Some(folder) = &self.image {
+            let image = ExpectedImage::open(folder, &check.roots()?)?;
+            check.policy = check.policy.expecting_measurements(image.digests());
+        } else if !self.measurement.is_empty() {
+            check.policy = check.policy.expecting_measurements(self.measurement.iter().copied());
+        }
         for path in &self.crl {
-            receipt
-                .endorsements()
+            check
+                .endorsements
                 .merge(&input::endorsements(path)?)
                 .with_context(|| input::name(path))?;
         }
-        let at = self.at.unwrap_or_else(|| {
-            if self.crl.is_empty() { receipt.finished_at() } else { Timestamp::now() }
-        });
-        let proven = match receipt.appraise(&Appraiser::new(roots), policy, at) {
-            Ok(proven) => proven,
-            Err(refusal) => {
-                let verdict = refusal.verdict();
-                return Ok(Findings {
-                    conclusion: Conclusion::of(verdict),
-                    simulated: verdict.simulated(),
-                    checks: verdict.checks().to_vec(),
-                    proven: None,
-                });
-            }
-        };
-        (findings.simulated, findings.checks) =
-            (proven.simulated(), proven.accepted().checks().to_vec());
-
-        let (launch, statement) = (proven.launch(), proven.statement());
-        let vouched = trust.map(|it| {
-            proven.vouched_for_by(it.anchor()).map_or_else(
-                |cause| (false, cause),
-                |()| (true, launch.anchor().domain.to_string()),
-            )
-        });
-        findings.add(
-            "domain",
-            "a sandbox that the verifier of --trust accepted",
-            vouched,
-            Conclusion::Refused,
-        );
-        let lock = (names_code && !self.allow_unlocked)
-            .then(|| (launch.is_locked(), format!("locked: {}", launch.is_locked())));
-        findings.add("locked", "a locked workload, or --allow-unlocked", lock, Conclusion::Refused);
-        for (name, folder, files, beside) in [
-            ("input", &self.input, &statement.inputs, None),
-            ("output", &self.output, &statement.outputs, Some(FILE_NAME)),
-        ] {
-            let differences = folder
-                .as_deref()
-                .map(|folder| Listing::differences(folder, files, beside))
-                .transpose()?;
-            for it in differences.iter().flatten() {
-                findings.add(
-                    name,
-                    &format!("{} to be {}", it.path, it.expected),
-                    Some((false, it.actual.clone())),
-                    Conclusion::NotGenuine,
-                );
-            }
-            if differences.as_ref().is_none_or(Vec::is_empty) {
-                findings.add(
-                    name,
-                    "the receipt's files",
-                    differences.map(|_| (true, format!("all {}", files.len()))),
-                    Conclusion::NotGenuine,
-                );
-            }
+        (check.input, check.output) = (self.input.clone(), self.output.clone());
+        (check.allow_unlocked, check.at) = (self.allow_unlocked, self.at);
+        match check.check(&file::read(&self.file, receipt::MAX_BYTES as u64)?) {
+            Err(Error::Unanchored) => bail!(
+                "any code can sign a receipt: say which with --image or --measurement, or rely on its owner with --trust"
+            ),
+            Err(error @ Error::Receipt(_)) => Err(error).with_context(|| input::name(&self.file)),
+            findings => Ok(findings?),
         }
-        Ok(Findings { proven: Some(proven), ..findings })
     }
 }
 

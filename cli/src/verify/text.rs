@@ -7,12 +7,13 @@ use sealroom_appraisal::{Outcome, Report, Verdict};
 use sealroom_formats::{Printable, Timestamp};
 
 use super::{Conclusion, Judged};
+use crate::colour::{BAD, DOUBTFUL, GOOD, paint};
 
 const LABEL_WIDTH: usize = 14;
 const NAMES_WIDTH: usize = 64;
 
 pub(super) fn write(out: &mut impl Write, judged: &Judged, hint: Option<&str>) -> io::Result<()> {
-    let Judged { evidence, verdict, at, variant, .. } = judged;
+    let Judged { report: sealroom_judge::Judged { evidence, verdict, at, .. }, variant } = judged;
     let conclusion = Conclusion::of(verdict);
     writeln!(out, "{}: {}", label(verdict), summary(verdict))?;
     if verdict.simulated() {
@@ -21,7 +22,7 @@ pub(super) fn write(out: &mut impl Write, judged: &Judged, hint: Option<&str>) -
     claims(out, &evidence.report, verdict, *at)?;
     variant.iter().try_for_each(|variant| row(out, "image variant", variant))?;
     for check in verdict.refusals() {
-        writeln!(out, "\n{} {}", check.outcome.to_string().to_uppercase(), check.name)?;
+        writeln!(out, "\n{} {}", paint(BAD, check.outcome.to_string().to_uppercase()), check.name)?;
         row(out, "expected", Printable(&check.expected))?;
         row(out, "actual", Printable(&check.actual))?;
         if let Some(advice) = &check.advice {
@@ -47,7 +48,16 @@ pub(super) fn write(out: &mut impl Write, judged: &Judged, hint: Option<&str>) -
 
 pub(super) fn label(verdict: &Verdict) -> String {
     let mark = if verdict.simulated() { " (simulated)" } else { "" };
-    format!("{}{mark}", Conclusion::of(verdict).label())
+    format!("{}{mark}", labelled(Conclusion::of(verdict)))
+}
+
+pub(super) fn labelled(conclusion: Conclusion) -> String {
+    let style = match conclusion {
+        Conclusion::Accepted => GOOD,
+        Conclusion::Undecided => DOUBTFUL,
+        _ => BAD,
+    };
+    paint(style, conclusion.label())
 }
 
 fn summary(verdict: &Verdict) -> &'static str {

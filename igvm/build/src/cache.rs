@@ -1,7 +1,5 @@
 //! Results of slow steps, kept under the digest of their inputs.
 
-use std::env;
-use std::ffi::OsString;
 use std::fs::{self, File, TryLockError};
 use std::io::{self, ErrorKind};
 use std::path::{self, Path, PathBuf};
@@ -31,24 +29,12 @@ impl Cache {
 
     /// `$SEALROOM_CACHE`, or else `sealroom` in the user's cache folder.
     pub fn from_environment() -> Result<Self, BuildError> {
-        Self::from_variables(|name| env::var_os(name))
+        sealroom_formats::cache_folder().map(Self).ok_or(BuildError::NoCache)
     }
 
     /// The folder, in which other caches may have folders of their own.
     pub fn folder(&self) -> &Path {
         &self.0
-    }
-
-    fn from_variables(lookup: impl Fn(&str) -> Option<OsString>) -> Result<Self, BuildError> {
-        let folder = |name| lookup(name).filter(|value| !value.is_empty()).map(PathBuf::from);
-        // The XDG specification has a relative path ignored.
-        let user_cache = folder("XDG_CACHE_HOME")
-            .filter(|folder| folder.is_absolute())
-            .or_else(|| Some(folder("HOME")?.join(".cache")));
-        folder("SEALROOM_CACHE")
-            .or_else(|| Some(user_cache?.join("sealroom")))
-            .map(Self)
-            .ok_or(BuildError::NoCache)
     }
 }
 
@@ -215,18 +201,5 @@ mod tests {
             });
             assert_eq!(other.unwrap().join().unwrap().unwrap(), first.unwrap());
         });
-    }
-
-    #[test]
-    fn the_environment_is_read_in_order() {
-        let choose = |own: &str, xdg: &str, home: &str| {
-            let set = [("SEALROOM_CACHE", own), ("XDG_CACHE_HOME", xdg), ("HOME", home)];
-            Cache::from_variables(|name| Some(set.iter().find(|pair| pair.0 == name)?.1.into()))
-                .ok()
-        };
-        assert_eq!(choose("own", "/x", "/h"), Some(Cache::at("own")));
-        assert_eq!(choose("", "/x", "/h"), Some(Cache::at("/x/sealroom")));
-        assert_eq!(choose("", "x", "/h"), Some(Cache::at("/h/.cache/sealroom")));
-        assert_eq!(choose("", "", ""), None);
     }
 }

@@ -1,6 +1,7 @@
 //! Digests, timestamps and text files, as every part of Sealroom reads them.
 #![forbid(unsafe_code)]
 
+mod cache;
 mod digest;
 pub mod file;
 pub mod hex_bytes;
@@ -8,6 +9,7 @@ mod terminal;
 pub mod text;
 mod timestamp;
 
+pub use cache::cache_folder;
 pub use digest::{Measurement, Sha256Digest};
 pub use terminal::Printable;
 pub use timestamp::{Timestamp, TimestampError};

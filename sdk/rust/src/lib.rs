@@ -57,7 +57,7 @@ pub use files::FileInfo;
 pub use folders::{Change, Entry, EntryKind, Watch};
 pub use gateway::Gateway;
 pub use identity::{Identity, IdentityRules};
-pub use jobs::{JobInputs, JobStage, JobState, JobStatus};
+pub use jobs::{JobFollower, JobInputs, JobStage, JobState, JobStatus};
 pub use launch::LaunchOptions;
 pub use records::{Check, Release, SandboxInfo, Series, State, Workload};
 pub use sealroom_audit::{Checkpoint, Receipt};

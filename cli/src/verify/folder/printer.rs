@@ -7,12 +7,13 @@ use std::time::{Duration, Instant};
 
 use anyhow::Context;
 use sealroom_formats::Printable;
+use sealroom_judge::Judged;
 use serde_json::{Map, Value, json};
 
 use super::Fate;
 use crate::input;
 use crate::output::{self, Output, note};
-use crate::verify::{Conclusion, Judged, json, text};
+use crate::verify::{Conclusion, text};
 
 const PROGRESS_COUNT: usize = 1000;
 const PROGRESS_TIME: Duration = Duration::from_secs(2);
@@ -64,17 +65,27 @@ impl Printer {
                 path,
                 Conclusion::Unreadable,
                 || json!({ "genuine": null, "accepted": false, "error": cause }),
-                || format!("{} {name}: {}", Conclusion::Unreadable.label(), Printable(&cause)),
+                || {
+                    format!(
+                        "{} {name}: {}",
+                        text::labelled(Conclusion::Unreadable),
+                        Printable(&cause)
+                    )
+                },
             ),
             Fate::Judged(judged) => {
-                self.count(&judged);
+                self.count(&judged.report);
                 let line = || {
                     let names: Vec<&str> =
-                        judged.verdict.refusals().map(|check| &*check.name).collect();
+                        judged.report.verdict.refusals().map(|check| &*check.name).collect();
                     let colon = if names.is_empty() { "" } else { ": " };
-                    format!("{} {name}{colon}{}", text::label(&judged.verdict), names.join(", "))
+                    format!(
+                        "{} {name}{colon}{}",
+                        text::label(&judged.report.verdict),
+                        names.join(", ")
+                    )
                 };
-                self.emit(path, Conclusion::of(&judged.verdict), || json::verdict(&judged), line)
+                self.emit(path, Conclusion::of(&judged.report.verdict), || judged.to_json(), line)
             }
         }
     }

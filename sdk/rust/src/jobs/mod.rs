@@ -1,5 +1,6 @@
 //! Jobs: inputs go in, the entry command runs, and the results wait on the host for this client.
 
+mod follower;
 mod results;
 mod ticket;
 
@@ -11,6 +12,7 @@ use sealroom_receipt::Listing;
 use serde::Serialize;
 use tokio_util::io::InspectReader;
 
+pub use self::follower::JobFollower;
 use self::ticket::Ticket;
 use crate::link::call;
 use crate::{Client, Error, ErrorKind, FileInfo, Party, Sandbox, State};
@@ -103,7 +105,7 @@ pub struct JobStatus {
 }
 
 impl Sandbox {
-    /// For following a job over one connection. Once this fails, [`Client::job_status`] tells why.
+    /// Once this fails, [`Client::job_status`] tells why.
     pub async fn job_status(&self, log_offset: u64) -> Result<JobStatus, Error> {
         let progress =
             call(Party::Sandbox, self.guest().get_job(v1::GetJobRequest { log_offset })).await?;
@@ -132,6 +134,21 @@ impl Client {
         inputs: &JobInputs,
         mut progress: impl FnMut(u64),
     ) -> Result<(), Error> {
+        // With a request ID it may be an earlier call's.
+        if !matches!(
+            sandbox.job_status(u64::MAX).await?.state,
+            JobState::Running { stage: JobStage::Uploading, .. }
+        ) {
+            return Ok(());
+        }
+        let (total, room) = (inputs.bytes(), sandbox.usage().await?.workspace_limit_bytes);
+        if total > room {
+            return Err(Error::input(format!(
+                "the inputs take {} MiB, and /workspace has {}; give the job a disk (--disk) with room for its outputs too",
+                total.div_ceil(1 << 20),
+                room >> 20
+            )));
+        }
         let (ticket, mut sent) = (Ticket::load_or_make(&self.jobs, sandbox.id())?, 0);
         for path in inputs.listing.files.keys() {
             let local = inputs.folder.join(path);

@@ -11,9 +11,9 @@ use sealroom_formats::{Timestamp, file};
 use sealroom_kds::{Address, KeyService, MAX_BUNDLE_BYTES, Reach, Source, Stored};
 use serde_json::{Value, json};
 
-use super::key_service;
 use crate::input;
 use crate::output::{self, Output};
+use sealroom_judge::key_service;
 
 #[derive(Debug, clap::Args)]
 pub(crate) struct CertsArgs {

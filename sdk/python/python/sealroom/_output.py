@@ -1,0 +1,35 @@
+"""Gathering what a sandbox prints. The workload chooses how much, so it is bounded."""
+
+import codecs
+from collections.abc import Callable
+
+from ._waiting import Waiter
+from .errors import SandboxException
+
+MAX_BYTES = 256 << 20
+
+OnText = Callable[[str], object] | None
+
+
+class Output:
+    def __init__(self, waiter: Waiter, callback: OnText, keeps: bool = True) -> None:
+        self.callback = callback
+        self.kept = bytearray()
+        self._waiter, self._keeps = waiter, keeps
+        # A character may be split between two pieces.
+        self._decoder = codecs.getincrementaldecoder("utf-8")("replace")
+
+    async def add(self, piece: bytes) -> None:
+        if self._keeps:
+            if len(self.kept) + len(piece) > MAX_BYTES:
+                raise SandboxException(
+                    f"the output is larger than {MAX_BYTES} bytes; use a file and files.download"
+                )
+            self.kept += piece
+        if self.callback and (text := self._decoder.decode(piece)):
+            await self._waiter.call_back(self.callback, text)
+
+    async def end(self) -> str:
+        if self.callback and (text := self._decoder.decode(b"", final=True)):
+            await self._waiter.call_back(self.callback, text)
+        return self.kept.decode(errors="replace")

@@ -1,0 +1,287 @@
+"""Commands in a sandbox."""
+
+import builtins
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import Any, Literal, TypedDict, Unpack, overload
+
+from . import _native
+from ._launch import with_defaults
+from ._output import OnText, Output
+from ._records import as_bytes
+from ._waiting import Blocking, Waiter, blocking, run
+from .errors import NotFoundException, SandboxException, TimeoutException
+
+SIGKILL = 9
+Line = str | Sequence[str]
+
+
+class RunOptions(TypedDict, total=False):
+    """How to run a command."""
+
+    envs: Mapping[str, str] | None
+    cwd: str | None
+    timeout: float | None
+    """Seconds until it is killed, or 0 for no limit: by default 60, and in the background 0."""
+    stdin: str | bytes | bool | None
+    """Its whole input. In the background, True keeps its input open for `send_stdin`."""
+    on_stdout: OnText
+    on_stderr: OnText
+    check: bool
+    """With False, a failure or a timeout is a result, and no exception."""
+    manifest: str | None
+    """Narrows it to one of the workload's capability manifests."""
+    terminal: tuple[int, int] | None
+    """Rows and columns of a terminal, on which both outputs arrive as stdout."""
+
+
+@dataclass(frozen=True)
+class CommandResult:
+    """How a command ended. Bytes that are not UTF-8 are replaced."""
+
+    stdout: str
+    stderr: str
+    exit_code: int
+    timed_out: bool = False
+    out_of_memory: bool = False
+
+
+class CommandExitException(SandboxException):
+    """A command exited with a code other than 0."""
+
+    def __init__(self, result: CommandResult) -> None:
+        super().__init__(result)
+        self.result = result
+        self.stdout, self.stderr, self.exit_code = result.stdout, result.stderr, result.exit_code
+
+    def __str__(self) -> str:
+        cause = ", out of memory" if self.result.out_of_memory else ""
+        return f"exit code {self.exit_code}{cause}; its stderr ends {self.stderr[-500:]!r}"
+
+
+class CommandTimeoutException(CommandExitException, TimeoutException):
+    """A command was killed at its timeout."""
+
+    def __str__(self) -> str:
+        return "the command was killed at its timeout; pass a longer one, or timeout=0"
+
+
+@dataclass(frozen=True)
+class ProcessInfo:
+    """A command that runs, or a background one that ended lately."""
+
+    pid: int
+    """Its number in the sandbox, which is no Linux process ID."""
+    cmd: str
+    background: bool
+    exit_code: int | None
+
+
+class AsyncCommandHandle:
+    """A command that is followed. While nobody waits, its output backs up and then stalls it."""
+
+    pid: int
+    missed_bytes: int
+    """How much of its output was no longer kept when this was connected."""
+
+    def __init__(
+        self,
+        commands: "AsyncCommands",
+        call: _native.Call,
+        on_stdout: OnText,
+        on_stderr: OnText,
+        check: bool,
+    ) -> None:
+        self._commands, self._waiter, self._call, self._check = (
+            commands,
+            commands._waiter,
+            call,
+            check,
+        )
+        self._outputs = {
+            "stdout": Output(self._waiter, on_stdout),
+            "stderr": Output(self._waiter, on_stderr),
+        }
+        self._result: CommandResult | None = None
+
+    async def _start(self) -> None:
+        self.pid, self.missed_bytes = (await self._waiter.next(self._call))[1]
+
+    async def wait(self, on_stdout: OnText = None, on_stderr: OnText = None) -> CommandResult:
+        """Reads its output to its end. An interrupted wait can be taken up again."""
+        stdout, stderr = self._outputs.values()
+        stdout.callback, stderr.callback = (
+            on_stdout or stdout.callback,
+            on_stderr or stderr.callback,
+        )
+        while self._result is None:
+            name, value = await self._waiter.next(self._call)
+            if name == "end":
+                self._result = CommandResult(
+                    await stdout.end(),
+                    await stderr.end(),
+                    value["code"],
+                    value["timed_out"],
+                    value["out_of_memory"],
+                )
+            else:
+                await self._outputs[name].add(value)
+        if self._check and self._result.exit_code != 0:
+            raise (CommandTimeoutException if self._result.timed_out else CommandExitException)(
+                self._result
+            )
+        return self._result
+
+    async def disconnect(self) -> None:
+        """Leaves it running. `commands.connect` then gets the latest 128 KiB of its output."""
+        self._call.cancel()
+
+    async def kill(self) -> bool:
+        """Kills it and all that it started. False if it is not there."""
+        return await self._commands.kill(self.pid)
+
+    async def send_stdin(self, data: str | bytes) -> None:
+        """Waits while its input is full."""
+        await self._commands.send_stdin(self.pid, data)
+
+    async def close_stdin(self) -> None:
+        """Ends its input."""
+        await self._commands.close_stdin(self.pid)
+
+    async def resize(self, rows: int, columns: int) -> None:
+        """Changes the size of its terminal."""
+        await self._waiter.finish(self._commands._guest.resize(self.pid, rows, columns))
+
+
+class AsyncCommands:
+    """`sandbox.commands`."""
+
+    def __init__(self, waiter: Waiter, guest: _native.Sandbox, envs: Mapping[str, str]) -> None:
+        self._waiter, self._guest, self._envs = waiter, guest, dict(envs)
+
+    @overload
+    async def run(
+        self, cmd: Line, background: Literal[False] = False, **options: Unpack[RunOptions]
+    ) -> CommandResult: ...
+    @overload
+    async def run(
+        self, cmd: Line, background: Literal[True], **options: Unpack[RunOptions]
+    ) -> AsyncCommandHandle: ...
+    async def run(
+        self, cmd: Line, background: bool = False, **options: Unpack[RunOptions]
+    ) -> CommandResult | AsyncCommandHandle:
+        """Runs a script with /bin/sh, or a list of arguments with no shell. Giving up kills it."""
+        return await self._run(cmd, background, options)
+
+    async def _run(
+        self, cmd: Line, background: bool, options: RunOptions
+    ) -> CommandResult | AsyncCommandHandle:
+        defaults: dict[str, Any] = dict.fromkeys(RunOptions.__annotations__)
+        defaults |= {
+            "envs": {},
+            "timeout": None if background else 60,
+            "stdin": False,
+            "check": True,
+        }
+        settings = with_defaults(defaults, options)
+        settings.envs, settings.timeout = {**self._envs, **settings.envs}, settings.timeout or None
+        if settings.stdin is not False and (settings.stdin is True) != background:
+            raise TypeError(
+                "stdin is data for a command that is waited for, or True in the background"
+            )
+        stdin = as_bytes(b"" if isinstance(settings.stdin, bool) else settings.stdin)
+        call = self._guest.run(cmd, settings, None if background else stdin, background)
+        handle = AsyncCommandHandle(
+            self, call, settings.on_stdout, settings.on_stderr, settings.check
+        )
+        try:
+            await handle._start()
+            if not background:
+                return await handle.wait()
+            if not settings.stdin and not settings.terminal:
+                # It may have ended already. Any other fault shows when it is waited for.
+                with suppress(SandboxException):
+                    await handle.close_stdin()
+        except BaseException:
+            call.cancel()
+            raise
+        return handle
+
+    async def connect(
+        self, pid: int, on_stdout: OnText = None, on_stderr: OnText = None, check: bool = True
+    ) -> AsyncCommandHandle:
+        """Follows a background command, in place of whoever did before."""
+        handle = AsyncCommandHandle(self, self._guest.attach(pid, 0), on_stdout, on_stderr, check)
+        await handle._start()
+        return handle
+
+    async def list(self) -> builtins.list[ProcessInfo]:
+        """The commands that run, and the latest 16 background ones that have ended."""
+        return [
+            ProcessInfo(
+                it["id"], it["command"], it["background"], it["exit"] and it["exit"]["code"]
+            )
+            for it in await self._waiter.finish(self._guest.commands())
+        ]
+
+    async def kill(self, pid: int, signal: int = SIGKILL) -> bool:
+        """Sends a signal by Linux's number. False if there is no such command."""
+        try:
+            await self._waiter.finish(self._guest.signal(pid, signal))
+        except NotFoundException:
+            return False
+        return True
+
+    async def send_stdin(self, pid: int, data: str | bytes) -> None:
+        """Waits while the command's input is full."""
+        await self._waiter.finish(self._guest.send_input(pid, as_bytes(data)))
+
+    async def close_stdin(self, pid: int) -> None:
+        """Ends the command's input."""
+        await self._waiter.finish(self._guest.close_input(pid))
+
+
+class CommandHandle(Blocking[AsyncCommandHandle]):
+    """A command that is followed. While nobody waits, its output backs up and then stalls it."""
+
+    def __init__(self, inner: AsyncCommandHandle) -> None:
+        super().__init__(inner)
+        self.pid, self.missed_bytes = inner.pid, inner.missed_bytes
+
+    wait = blocking(AsyncCommandHandle.wait)
+    disconnect = blocking(AsyncCommandHandle.disconnect)
+    kill = blocking(AsyncCommandHandle.kill)
+    send_stdin = blocking(AsyncCommandHandle.send_stdin)
+    close_stdin = blocking(AsyncCommandHandle.close_stdin)
+    resize = blocking(AsyncCommandHandle.resize)
+
+
+class Commands(Blocking[AsyncCommands]):
+    """`sandbox.commands`."""
+
+    @overload
+    def run(
+        self, cmd: Line, background: Literal[False] = False, **options: Unpack[RunOptions]
+    ) -> CommandResult: ...
+    @overload
+    def run(
+        self, cmd: Line, background: Literal[True], **options: Unpack[RunOptions]
+    ) -> CommandHandle: ...
+    def run(
+        self, cmd: Line, background: bool = False, **options: Unpack[RunOptions]
+    ) -> CommandResult | CommandHandle:
+        """Runs a script with /bin/sh, or a list of arguments with no shell. Ctrl-C kills it."""
+        outcome = run(self._inner._run(cmd, background, options))
+        return outcome if isinstance(outcome, CommandResult) else CommandHandle(outcome)
+
+    def connect(
+        self, pid: int, on_stdout: OnText = None, on_stderr: OnText = None, check: bool = True
+    ) -> CommandHandle:
+        """Follows a background command, in place of whoever did before."""
+        return CommandHandle(run(self._inner.connect(pid, on_stdout, on_stderr, check)))
+
+    list = blocking(AsyncCommands.list)
+    kill = blocking(AsyncCommands.kill)
+    send_stdin = blocking(AsyncCommands.send_stdin)
+    close_stdin = blocking(AsyncCommands.close_stdin)

@@ -1,0 +1,68 @@
+"""What can go wrong. Every exception here is a `SandboxException`."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from ._records import load
+
+
+@dataclass(frozen=True)
+class Check:
+    """One check of an appraisal."""
+
+    name: str
+    outcome: str
+    expected: str
+    actual: str
+
+
+class SandboxException(Exception):
+    """A call failed."""
+
+
+class InvalidArgumentException(SandboxException, ValueError):
+    """An argument, the configuration or a local file is at fault."""
+
+
+class NotFoundException(SandboxException):
+    """There is no such workload, sandbox, file, command or job."""
+
+
+class ConflictException(SandboxException):
+    """It exists already, or another holds it."""
+
+
+class AuthenticationException(SandboxException):
+    """This client may not do that, or the other side did not accept it."""
+
+
+class UnavailableException(SandboxException):
+    """The verifier, the host or the sandbox is out of reach, or too busy."""
+
+
+class TimeoutException(SandboxException, TimeoutError):
+    """The time that was given has passed."""
+
+
+class AttestationException(SandboxException):
+    """Evidence was refused. `failed_checks` has what was expected, and what was found."""
+
+    def __init__(self, message: str, failed_checks: Sequence[Check] = ()) -> None:
+        super().__init__(message)
+        self.failed_checks = list(failed_checks)
+
+
+_KINDS: dict[str, type[SandboxException]] = {
+    "input": InvalidArgumentException,
+    "not_found": NotFoundException,
+    "conflict": ConflictException,
+    "denied": AuthenticationException,
+    "unavailable": UnavailableException,
+}
+
+
+def _from_native(kind: str, message: str, checks: list[dict[str, Any]]) -> SandboxException:
+    if kind == "attestation":
+        return AttestationException(message, [load(Check, check) for check in checks])
+    return _KINDS.get(kind, SandboxException)(message)

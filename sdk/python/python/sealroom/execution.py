@@ -1,0 +1,77 @@
+"""What comes of Python that ran in a sandbox."""
+
+import base64
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True)
+class Result:
+    """A figure, an argument of `display()`, or the value of the last expression."""
+
+    formats: dict[str, bytes]
+    """By media type."""
+    is_main_result: bool
+    """Whether it is the value of the last expression."""
+
+    def _text(self, kind: str) -> str | None:
+        return self.formats[kind].decode(errors="replace") if kind in self.formats else None
+
+    def _base64(self, kind: str) -> str | None:
+        return base64.b64encode(self.formats[kind]).decode() if kind in self.formats else None
+
+    @property
+    def text(self) -> str | None:
+        return self._text("text/plain")
+
+    @property
+    def html(self) -> str | None:
+        """The workload wrote it, so never show it as your own page."""
+        return self._text("text/html")
+
+    @property
+    def svg(self) -> str | None:
+        return self._text("image/svg+xml")
+
+    @property
+    def png(self) -> str | None:
+        """In base64."""
+        return self._base64("image/png")
+
+    @property
+    def jpeg(self) -> str | None:
+        """In base64."""
+        return self._base64("image/jpeg")
+
+
+@dataclass(frozen=True)
+class ExecutionError:
+    """An exception that nothing caught."""
+
+    name: str
+    value: str
+    traceback: str
+
+
+@dataclass(frozen=True)
+class Logs:
+    """What was printed, line by line, with the line ends."""
+
+    stdout: list[str]
+    stderr: list[str]
+
+
+@dataclass(frozen=True)
+class Execution:
+    """What came of one piece of code."""
+
+    results: list[Result]
+    logs: Logs
+    error: ExecutionError | None
+    timed_out: bool
+    context_lost: bool
+    """The interpreter ended, and the next call starts a new one."""
+
+    @property
+    def text(self) -> str | None:
+        """The value of the last expression."""
+        return next((it.text for it in self.results if it.is_main_result), None)

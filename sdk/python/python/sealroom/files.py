@@ -1,0 +1,214 @@
+"""Files in a sandbox. Calls have the workload's rights, and relative paths start at /workspace."""
+
+import builtins
+import os
+import posixpath
+import tempfile
+from dataclasses import dataclass
+from datetime import UTC, datetime, timedelta
+from typing import IO, Any, Literal, Self, overload
+
+from . import _native
+from ._output import Output
+from ._records import LocalPath, as_bytes
+from ._waiting import Blocking, Waiter, blocking, run
+from .errors import InvalidArgumentException, NotFoundException
+
+Format = Literal["text", "bytes"]
+EPOCH = datetime.fromtimestamp(0, UTC)
+YEAR_10000 = 253_402_300_800
+
+
+@dataclass(frozen=True)
+class EntryInfo:
+    """A file, a folder or a link, which is described and not followed."""
+
+    name: str
+    path: str
+    type: Literal["file", "dir", "link", "other"]
+    size: int
+    mode: int
+    modified_time: datetime
+    symlink_target: str | None
+
+
+def _entry(path: str, it: dict[str, Any]) -> EntryInfo:
+    # The workload can set a time that no datetime holds.
+    modified = EPOCH + timedelta(seconds=min(max(it["modified_at"], 0), YEAR_10000 - 1))
+    kind = it["kind"].replace("folder", "dir")
+    return EntryInfo(
+        it["name"],
+        posixpath.join("/workspace", path),
+        kind,
+        it["size"],
+        it["mode"],
+        modified,
+        it["link_target"],
+    )
+
+
+@dataclass(frozen=True)
+class FilesystemEvent:
+    """A change. A move is a removal and a creation, and `overflow` means that some were lost."""
+
+    type: Literal["created", "written", "removed", "attributes", "overflow"]
+    name: str
+    """Its path from the watched folder."""
+
+
+class AsyncWatchHandle:
+    """The changes in a folder, until `stop`."""
+
+    def __init__(self, waiter: Waiter, call: _native.Call) -> None:
+        self._waiter, self._call = waiter, call
+
+    async def next(self, timeout: float | None = None) -> FilesystemEvent:
+        """Waits for one change."""
+        return FilesystemEvent(*(await self._waiter.next(self._call, timeout))[1])
+
+    async def get_new_events(self) -> list[FilesystemEvent]:
+        """Up to 256 of the changes that have arrived."""
+        arrived = zip(range(256), iter(self._call.poll, None), strict=False)
+        return [FilesystemEvent(*event[1]) for _, event in arrived]
+
+    async def stop(self) -> None:
+        """Ends the watch."""
+        self._call.cancel()
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        await self.stop()
+
+
+class AsyncFilesystem:
+    """`sandbox.files`."""
+
+    def __init__(self, waiter: Waiter, guest: _native.Sandbox) -> None:
+        self._waiter, self._guest = waiter, guest
+
+    @overload
+    async def read(self, path: str, format: Literal["text"] = "text") -> str: ...
+    @overload
+    async def read(self, path: str, format: Literal["bytes"]) -> bytes: ...
+    async def read(self, path: str, format: Format = "text") -> str | bytes:
+        """A whole file of up to 256 MiB. Text must be UTF-8."""
+        return await self._read(path, format)
+
+    async def _read(self, path: str, format: Format) -> str | bytes:
+        if format not in ("text", "bytes"):
+            raise InvalidArgumentException(
+                f"expected the format 'text' or 'bytes', found {format!r}"
+            )
+        content = Output(self._waiter, None)
+        await self._waiter.finish(self._guest.read_file(path), lambda _, piece: content.add(piece))
+        try:
+            return content.kept.decode() if format == "text" else bytes(content.kept)
+        except UnicodeDecodeError as error:
+            raise InvalidArgumentException(f"{path!r} is not UTF-8; pass format='bytes'") from error
+
+    async def write(
+        self, path: str, data: str | bytes | IO[str] | IO[bytes], executable: bool = False
+    ) -> None:
+        """Makes missing folders. The file appears whole or not at all."""
+        content = data.read() if hasattr(data, "read") else data
+        await self._waiter.finish(self._guest.write_file(path, as_bytes(content), executable))
+
+    async def upload(self, local: LocalPath, path: str = ".") -> None:
+        """Copies a file of any size in. A `path` that is a folder is copied into."""
+        await self._waiter.finish(self._guest.upload(local, path, os.access(local, os.X_OK)))
+
+    async def download(self, path: str, local: LocalPath) -> None:
+        """Copies a file of any size out, whole or not at all. Only you can read the copy."""
+        target = os.path.realpath(
+            os.path.join(local, posixpath.basename(path)) if os.path.isdir(local) else local
+        )
+        if os.path.exists(target) and not os.path.isfile(target):
+            raise InvalidArgumentException(f"{target} is no regular file")
+        with tempfile.TemporaryDirectory(dir=os.path.dirname(target)) as folder:
+            descriptor, staged = tempfile.mkstemp(dir=folder)
+            with open(descriptor, "wb") as file:
+
+                async def save(_: str, piece: bytes) -> None:
+                    file.write(piece)
+
+                await self._waiter.finish(self._guest.read_file(path), save)
+            os.replace(staged, target)
+
+    async def list(self, path: str = "/workspace") -> builtins.list[EntryInfo]:
+        """What a folder holds, in order of name."""
+        entries = await self._waiter.finish(self._guest.list_folder(path))
+        return [_entry(posixpath.join(path, it["name"]), it) for it in entries]
+
+    async def get_info(self, path: str) -> EntryInfo:
+        """Describes one path."""
+        return _entry(path, await self._waiter.finish(self._guest.stat(path)))
+
+    async def exists(self, path: str) -> bool:
+        """A link exists even if its target does not."""
+        try:
+            await self.get_info(path)
+        except NotFoundException:
+            return False
+        return True
+
+    async def make_dir(self, path: str) -> None:
+        """With its parents. One that exists is no error."""
+        await self._waiter.finish(self._guest.make_folder(path))
+
+    async def rename(self, old_path: str, new_path: str) -> None:
+        """Within one file system."""
+        await self._waiter.finish(self._guest.move_file(old_path, new_path))
+
+    async def remove(self, path: str) -> None:
+        """A file, a link, or a folder with all that it holds."""
+        await self._waiter.finish(self._guest.remove(path))
+
+    async def watch_dir(
+        self, path: str = "/workspace", recursive: bool = False
+    ) -> AsyncWatchHandle:
+        """Returns once every later change will be seen."""
+        call = self._guest.watch(path, recursive)
+        await self._waiter.next(call)
+        return AsyncWatchHandle(self._waiter, call)
+
+
+class WatchHandle(Blocking[AsyncWatchHandle]):
+    """The changes in a folder, until `stop`."""
+
+    next = blocking(AsyncWatchHandle.next)
+    get_new_events = blocking(AsyncWatchHandle.get_new_events)
+    stop = blocking(AsyncWatchHandle.stop)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.stop()
+
+
+class Filesystem(Blocking[AsyncFilesystem]):
+    """`sandbox.files`."""
+
+    @overload
+    def read(self, path: str, format: Literal["text"] = "text") -> str: ...
+    @overload
+    def read(self, path: str, format: Literal["bytes"]) -> bytes: ...
+    def read(self, path: str, format: Format = "text") -> str | bytes:
+        """A whole file of up to 256 MiB. Text must be UTF-8."""
+        return run(self._inner._read(path, format))
+
+    def watch_dir(self, path: str = "/workspace", recursive: bool = False) -> WatchHandle:
+        """Returns once every later change will be seen."""
+        return WatchHandle(run(self._inner.watch_dir(path, recursive)))
+
+    write = blocking(AsyncFilesystem.write)
+    upload = blocking(AsyncFilesystem.upload)
+    download = blocking(AsyncFilesystem.download)
+    list = blocking(AsyncFilesystem.list)
+    get_info = blocking(AsyncFilesystem.get_info)
+    exists = blocking(AsyncFilesystem.exists)
+    make_dir = blocking(AsyncFilesystem.make_dir)
+    rename = blocking(AsyncFilesystem.rename)
+    remove = blocking(AsyncFilesystem.remove)

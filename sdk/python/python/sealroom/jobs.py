@@ -1,0 +1,174 @@
+"""Jobs: an image's entry command runs on files, and its outputs come back with a receipt."""
+
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Literal, Self, Unpack
+
+from . import _native
+from ._launch import LaunchOptions, launch, open_client
+from ._output import OnText, Output
+from ._records import LocalPath, load
+from ._waiting import BLOCKING, ON_LOOP, Blocking, Waiter, blocking, run
+from .errors import SandboxException
+
+A_DAY = 24 * 3600
+
+
+@dataclass(frozen=True)
+class JobStatus:
+    """Where a job is."""
+
+    state: Literal["running", "finished", "failed"]
+    stage: Literal["uploading", "hashing", "running", "sealing"] | None = None
+    problem: str | None = None
+    """Why a running job cannot store its results yet."""
+    exit_status: int | None = None
+    cause: str | None = None
+    """Why it has failed."""
+
+
+@dataclass(frozen=True)
+class JobResult:
+    """What was fetched, once it matched its receipt."""
+
+    exit_status: int
+    outputs: list[Path]
+    receipt: Path
+    simulated: bool
+
+
+class AsyncJob:
+    """`Job` for asyncio."""
+
+    def __init__(self, waiter: Waiter, client: _native.Client, job_id: str) -> None:
+        self._waiter, self._client, self.job_id = waiter, client, job_id
+
+    @classmethod
+    async def run(
+        cls,
+        workload: str,
+        input: LocalPath,
+        out: LocalPath,
+        *,
+        on_log: OnText = None,
+        **options: Unpack[LaunchOptions],
+    ) -> JobResult:
+        """See `Job.run`."""
+        return await cls._run(ON_LOOP, workload, input, out, on_log, options)
+
+    @classmethod
+    async def submit(
+        cls, workload: str, input: LocalPath, **options: Unpack[LaunchOptions]
+    ) -> Self:
+        """Returns once the folder `input` is uploaded."""
+        return await cls._submit(ON_LOOP, workload, input, options)
+
+    @classmethod
+    def connect(cls, job_id: str, *, config: LocalPath | None = None) -> Self:
+        """A job that was submitted with the same configuration."""
+        return cls(ON_LOOP, open_client(config), job_id)
+
+    @classmethod
+    async def _submit(
+        cls, waiter: Waiter, workload: str, input: LocalPath, options: LaunchOptions
+    ) -> Self:
+        options["timeout"] = options.get("timeout") or A_DAY
+        client, _, info = await launch(waiter, workload, options, job_input=input)
+        return cls(waiter, client, info["id"])
+
+    @classmethod
+    async def _run(
+        cls,
+        waiter: Waiter,
+        workload: str,
+        input: LocalPath,
+        out: LocalPath,
+        on_log: OnText,
+        options: LaunchOptions,
+    ) -> JobResult:
+        _native.Client.prepare_job_folder(out)
+        job = await cls._submit(waiter, workload, input, options)
+        is_kept = False
+        try:
+            status = await job.wait(on_log)
+            if status.state == "finished":
+                return await job.fetch(out)
+        except Exception as error:
+            is_kept = True
+            error.add_note(f"The job is kept; Job.connect({job.job_id!r}) takes it up.")
+            raise
+        finally:
+            # Results that stay on the host only take up room.
+            with suppress(SandboxException):
+                if not is_kept:
+                    await job.remove()
+        raise SandboxException(f"the job has failed: {status.cause}")
+
+    async def status(self) -> JobStatus:
+        """Where it is now."""
+        return load(JobStatus, (await self._waiter.finish(self._client.job_status(self.job_id)))[0])
+
+    async def logs(self) -> str:
+        """The last MiB of both outputs of the entry command."""
+        log: bytes = (await self._waiter.finish(self._client.job_status(self.job_id)))[1]
+        return log.decode(errors="replace")
+
+    async def wait(self, on_log: OnText = None) -> JobStatus:
+        """Returns once it has finished or failed. Giving up leaves it running."""
+        log = Output(self._waiter, on_log, keeps=False)
+        status = await self._waiter.finish(
+            self._client.follow_job(self.job_id), lambda _, piece: log.add(piece)
+        )
+        await log.end()
+        return load(JobStatus, status)
+
+    async def fetch(self, out: LocalPath) -> JobResult:
+        """Writes its outputs and receipt.cose to a new or empty folder."""
+        it = await self._waiter.finish(self._client.fetch_job(self.job_id, out))
+        return JobResult(
+            it["exit_status"],
+            [Path(out, name) for name in it["outputs"]],
+            Path(out, "receipt.cose"),
+            self._client.simulated,
+        )
+
+    async def remove(self) -> None:
+        """Kills it if it runs, and deletes its results and their key."""
+        await self._waiter.finish(self._client.remove_job(self.job_id))
+
+
+class Job(Blocking[AsyncJob]):
+    """A job, whose results wait on the host until `remove`, encrypted to this client."""
+
+    def __init__(self, inner: AsyncJob) -> None:
+        super().__init__(inner)
+        self.job_id = inner.job_id
+
+    @staticmethod
+    def run(
+        workload: str,
+        input: LocalPath,
+        out: LocalPath,
+        *,
+        on_log: OnText = None,
+        **options: Unpack[LaunchOptions],
+    ) -> JobResult:
+        """Submits, waits, fetches and removes. Ctrl-C kills the job."""
+        return run(AsyncJob._run(BLOCKING, workload, input, out, on_log, options))
+
+    @classmethod
+    def submit(cls, workload: str, input: LocalPath, **options: Unpack[LaunchOptions]) -> Self:
+        """Returns once the folder `input` is uploaded."""
+        return cls(run(AsyncJob._submit(BLOCKING, workload, input, options)))
+
+    @classmethod
+    def connect(cls, job_id: str, *, config: LocalPath | None = None) -> Self:
+        """A job that was submitted with the same configuration."""
+        return cls(AsyncJob(BLOCKING, open_client(config), job_id))
+
+    status = blocking(AsyncJob.status)
+    logs = blocking(AsyncJob.logs)
+    wait = blocking(AsyncJob.wait)
+    fetch = blocking(AsyncJob.fetch)
+    remove = blocking(AsyncJob.remove)

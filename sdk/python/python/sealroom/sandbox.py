@@ -1,0 +1,255 @@
+"""A sandbox that this client has attested."""
+
+import builtins
+from collections.abc import Mapping
+from datetime import datetime
+from typing import Any, Self, Unpack
+
+from . import _native
+from ._launch import LaunchOptions, launch, open_client
+from ._output import OnText, Output
+from ._records import LocalPath, load
+from ._waiting import BLOCKING, ON_LOOP, Blocking, Waiter, blocking, run
+from .commands import AsyncCommands, Commands
+from .errors import SandboxException
+from .execution import Execution, ExecutionError, Logs, Result
+from .files import AsyncFilesystem, Filesystem
+from .info import Attestation, Identity, Metrics, SandboxInfo
+
+Names = Mapping[str, str] | None
+
+
+class PortForward:
+    """A port on this machine's loopback that leads into a sandbox, while this object lives.
+
+    Any user of this machine can connect to it.
+    """
+
+    def __init__(self, call: _native.Call, port: int) -> None:
+        self._call = call
+        self.host, self.port = "127.0.0.1", port
+
+    def close(self) -> None:
+        """Ends its connections too."""
+        self._call.cancel()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+
+class AsyncSandbox:
+    """`Sandbox` for asyncio. Cancelling a call stops its work in the sandbox."""
+
+    def __init__(
+        self,
+        waiter: Waiter,
+        client: _native.Client,
+        guest: _native.Sandbox,
+        info: dict[str, Any],
+        envs: Names,
+    ) -> None:
+        self._waiter, self._client, self._guest = waiter, client, guest
+        self._has_workspace, self._has_ended = info["workspace"] is not None, False
+        self.sandbox_id: str = info["id"]
+        self.attestation = Attestation._load(info)
+        self.commands = AsyncCommands(waiter, guest, envs or {})
+        self.files = AsyncFilesystem(waiter, guest)
+
+    @classmethod
+    async def create(
+        cls,
+        workload: str,
+        *,
+        envs: Names = None,
+        workspace: str | None = None,
+        **options: Unpack[LaunchOptions],
+    ) -> Self:
+        """See `Sandbox.create`."""
+        return cls(ON_LOOP, *await launch(ON_LOOP, workload, options, workspace=workspace), envs)
+
+    @classmethod
+    async def connect(
+        cls, sandbox_id: str, *, envs: Names = None, config: LocalPath | None = None
+    ) -> Self:
+        """Attests a sandbox that this client created."""
+        return await cls._connect(ON_LOOP, sandbox_id, envs, config)
+
+    @classmethod
+    async def _connect(
+        cls, waiter: Waiter, sandbox_id: str, envs: Names, config: LocalPath | None
+    ) -> Self:
+        client = open_client(config)
+        guest, info = await waiter.finish(client.connect(sandbox_id))
+        return cls(waiter, client, guest, info, envs)
+
+    @staticmethod
+    async def list(
+        metadata: Names = None, *, include_ended: bool = False, config: LocalPath | None = None
+    ) -> builtins.list[SandboxInfo]:
+        """The sandboxes that have all of `metadata`, oldest first."""
+        return await _list(ON_LOOP, metadata, include_ended, config)
+
+    async def run_code(
+        self,
+        code: str,
+        *,
+        context: str = "default",
+        timeout: float | None = 300,
+        on_stdout: OnText = None,
+        on_stderr: OnText = None,
+    ) -> Execution:
+        """Runs Python in a context that keeps its variables. The result has any exception."""
+        outputs = {
+            "stdout": Output(self._waiter, on_stdout),
+            "stderr": Output(self._waiter, on_stderr),
+        }
+        call = self._guest.run_code(code, context, timeout or None)
+        results, end = await self._waiter.finish(call, lambda name, piece: outputs[name].add(piece))
+        return load(
+            Execution,
+            end,
+            results=[Result(*it) for it in results],
+            logs=Logs(*[(await it.end()).splitlines(keepends=True) for it in outputs.values()]),
+            error=end["error"] and load(ExecutionError, end["error"]),
+        )
+
+    async def list_code_contexts(self) -> builtins.list[str]:
+        """Their names. There are at most 8."""
+        return list(await self._waiter.finish(self._guest.code_contexts()))
+
+    async def remove_code_context(self, context: str = "default") -> None:
+        """Its next call starts afresh."""
+        await self._waiter.finish(self._guest.remove_code_context(context))
+
+    async def forward(self, port: int, local_port: int = 0) -> PortForward:
+        """Carries connections from this machine's loopback to the sandbox's `port`."""
+        call = self._guest.forward(port, local_port)
+        return PortForward(call, (await self._waiter.next(call))[1])
+
+    async def add_data_labels(self, *labels: str) -> None:
+        """Call it before sending such data. It then reaches only what is cleared for them."""
+        await self._waiter.finish(self._guest.add_data_labels(labels))
+
+    async def get_info(self) -> SandboxInfo:
+        """Asks the verifier."""
+        return SandboxInfo._load(await self._waiter.finish(self._client.info(self.sandbox_id)))
+
+    async def is_running(self) -> bool:
+        """By the verifier's word, which lags up to 10 minutes behind a VM that died."""
+        return (await self.get_info()).state == "running"
+
+    async def get_metrics(self) -> Metrics:
+        """Its figures now."""
+        return load(Metrics, await self._waiter.finish(self._guest.usage()))
+
+    async def get_identity(self) -> Identity:
+        """The latest that the verifier has issued."""
+        it = await self._waiter.finish(self._client.identity(self.sandbox_id))
+        return load(Identity, it, expires_at=datetime.fromisoformat(it["expires_at"]))
+
+    async def set_timeout(self, timeout: float) -> None:
+        """Lets it live at least this many seconds from now. Its end never moves earlier."""
+        await self._waiter.finish(self._client.extend(self.sandbox_id, timeout))
+
+    async def pause(self) -> int:
+        """Seals its workspace and ends it. Returns the workspace's new version."""
+        version: int = await self._waiter.finish(self._client.pause(self.sandbox_id))
+        self._has_ended = True
+        return version
+
+    async def kill(self) -> None:
+        """Revokes it and stops its VM. A workspace stays as it was last paused."""
+        await self._waiter.finish(self._client.kill(self.sandbox_id))
+        self._has_ended = True
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, _: object, error: BaseException | None, __: object) -> None:
+        is_interrupted = error is not None and not isinstance(error, Exception | SystemExit)
+        try:
+            if not self._has_ended:
+                await (self.pause() if self._has_workspace and not is_interrupted else self.kill())
+        except SandboxException as failure:
+            (error or failure).add_note(f"Sandbox {self.sandbox_id} may still run: {failure}")
+            if error is None:
+                raise
+
+    def __repr__(self) -> str:
+        return f"<sandbox {self.sandbox_id}{', simulated' * self.attestation.simulated}>"
+
+
+async def _list(
+    waiter: Waiter, metadata: Names, include_ended: bool, config: LocalPath | None
+) -> list[SandboxInfo]:
+    call = open_client(config).list(dict(metadata or {}), include_ended)
+    return [SandboxInfo._load(it) for it in await waiter.finish(call)]
+
+
+class Sandbox(Blocking[AsyncSandbox]):
+    """A sandbox that this client has attested. Threads may share it.
+
+    The end of a `with` block kills it, or but for Ctrl-C pauses one that has a workspace.
+    """
+
+    def __init__(self, inner: AsyncSandbox) -> None:
+        super().__init__(inner)
+        self.sandbox_id, self.attestation = inner.sandbox_id, inner.attestation
+        self.commands, self.files = Commands(inner.commands), Filesystem(inner.files)
+
+    @classmethod
+    def create(
+        cls,
+        workload: str,
+        *,
+        envs: Names = None,
+        workspace: str | None = None,
+        **options: Unpack[LaunchOptions],
+    ) -> Self:
+        """Launches, attests and claims a VM. A refusal raises `AttestationException`.
+
+        `envs` go to each of this object's commands, and `workspace` names a sealed workspace.
+        `LaunchOptions` has the rest.
+        """
+        return cls(
+            AsyncSandbox(
+                BLOCKING, *run(launch(BLOCKING, workload, options, workspace=workspace)), envs
+            )
+        )
+
+    @classmethod
+    def connect(
+        cls, sandbox_id: str, *, envs: Names = None, config: LocalPath | None = None
+    ) -> Self:
+        """Attests a sandbox that this client created."""
+        return cls(run(AsyncSandbox._connect(BLOCKING, sandbox_id, envs, config)))
+
+    @staticmethod
+    def list(
+        metadata: Names = None, *, include_ended: bool = False, config: LocalPath | None = None
+    ) -> builtins.list[SandboxInfo]:
+        """The sandboxes that have all of `metadata`, oldest first."""
+        return run(_list(BLOCKING, metadata, include_ended, config))
+
+    run_code = blocking(AsyncSandbox.run_code)
+    list_code_contexts = blocking(AsyncSandbox.list_code_contexts)
+    remove_code_context = blocking(AsyncSandbox.remove_code_context)
+    forward = blocking(AsyncSandbox.forward)
+    add_data_labels = blocking(AsyncSandbox.add_data_labels)
+    get_info = blocking(AsyncSandbox.get_info)
+    is_running = blocking(AsyncSandbox.is_running)
+    get_metrics = blocking(AsyncSandbox.get_metrics)
+    get_identity = blocking(AsyncSandbox.get_identity)
+    set_timeout = blocking(AsyncSandbox.set_timeout)
+    pause = blocking(AsyncSandbox.pause)
+    kill = blocking(AsyncSandbox.kill)
+    __exit__ = blocking(AsyncSandbox.__aexit__)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __repr__(self) -> str:
+        return repr(self._inner)

@@ -1,0 +1,187 @@
+//! The calls that need no connection into a sandbox.
+
+use std::collections::BTreeMap;
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use pyo3::prelude::*;
+use sealroom_sdk::rules::Label;
+use sealroom_sdk::{Filter, Image, JobInputs, JobState, LaunchOptions, SandboxId};
+use serde_json::json;
+
+use crate::call::{Call, Events, ForPython, Runtime};
+use crate::failure::Failure;
+use crate::sandbox::Sandbox;
+use crate::values::{Json, duration, parse};
+
+#[pyclass(frozen, module = "sealroom._native")]
+#[derive(Clone)]
+pub(crate) struct Client {
+    pub(crate) runtime: Runtime,
+    pub(crate) inner: Arc<sealroom_sdk::Client>,
+}
+
+#[derive(FromPyObject)]
+struct Launch {
+    timeout: Option<f64>,
+    metadata: BTreeMap<String, String>,
+    cpus: u32,
+    memory_mib: u32,
+    disk_mib: u32,
+    workspace: Option<String>,
+    image: Option<PathBuf>,
+    request_id: Option<String>,
+    data_labels: Vec<String>,
+}
+
+impl Launch {
+    fn options(self, is_job: bool) -> Result<(LaunchOptions, Vec<Label>), Failure> {
+        let mut options = LaunchOptions::default();
+        (options.cpus, options.memory_mib, options.disk_mib) =
+            (self.cpus, self.memory_mib, self.disk_mib);
+        (options.labels, options.request_id, options.job) =
+            (self.metadata, self.request_id, is_job);
+        options.lifetime = self.timeout.map(duration).transpose()?;
+        options.workspace = self.workspace.map(|name| parse("workspace", &name)).transpose()?;
+        options.image =
+            self.image.as_deref().map(Image::open).transpose().map_err(Failure::input)?;
+        Ok((options, labels(&self.data_labels)?))
+    }
+}
+
+pub(crate) fn labels(names: &[String]) -> Result<Vec<Label>, Failure> {
+    names.iter().map(|name| parse("data label", name)).collect()
+}
+
+impl Client {
+    fn about<T: ForPython, F>(
+        &self,
+        id: &str,
+        work: impl FnOnce(Arc<sealroom_sdk::Client>, SandboxId, Events) -> F,
+    ) -> PyResult<Call>
+    where
+        F: Future<Output = Result<T, Failure>> + Send + 'static,
+    {
+        let id = parse("id", id)?;
+        self.runtime.stream(|events| work(Arc::clone(&self.inner), id, events))
+    }
+}
+
+#[pymethods]
+impl Client {
+    #[new]
+    fn new(config: PathBuf) -> PyResult<Self> {
+        let inner = sealroom_sdk::Client::from_config(&config).map_err(Failure::from)?;
+        Ok(Self { runtime: Runtime::current()?, inner: Arc::new(inner) })
+    }
+
+    #[getter]
+    fn simulated(&self) -> bool {
+        self.inner.is_simulated()
+    }
+
+    /// With `input` it starts a job. A cancellation ends what it has made, before the call ends.
+    fn create(&self, workload: &str, launch: Launch, input: Option<PathBuf>) -> PyResult<Call> {
+        let (workload, client) = (parse("workload", workload)?, self.clone());
+        self.runtime.start(|_, cancellation| async move {
+            let ((options, labels), inner) = (launch.options(input.is_some())?, &client.inner);
+            let inputs = input.as_deref().map(JobInputs::of).transpose()?;
+            let sandbox =
+                inner.create_sandbox_unless(&workload, &options, cancellation.cancelled()).await?;
+            let prepare = async {
+                let info = inner.sandbox(sandbox.id()).await?;
+                sandbox.add_data_labels(&labels).await?;
+                if let Some(inputs) = &inputs {
+                    inner.start_job(&sandbox, inputs, drop).await?;
+                }
+                Ok(info)
+            };
+            let failure = match cancellation.run_until_cancelled(prepare).await {
+                Some(Ok(info)) => return Ok((Sandbox::new(client, sandbox), Json::of(info))),
+                Some(Err(failure)) => failure,
+                None => Failure::new("other", "the launch was cancelled"),
+            };
+            // With a request ID it may be an earlier call's, and can be found again.
+            if options.request_id.is_none() && inner.remove_job(sandbox.id()).await.is_err() {
+                drop(inner.kill(sandbox.id()).await);
+            }
+            Err(failure)
+        })
+    }
+
+    fn connect(&self, id: &str) -> PyResult<Call> {
+        let own = self.clone();
+        self.about(id, |client, id, _| async move {
+            Ok((Sandbox::new(own, client.connect(id).await?), Json::of(client.sandbox(id).await?)))
+        })
+    }
+
+    fn list(&self, labels: BTreeMap<String, String>, include_ended: bool) -> PyResult<Call> {
+        let (client, mut filter) = (Arc::clone(&self.inner), Filter::default());
+        (filter.labels, filter.include_ended) = (labels, include_ended);
+        self.runtime.stream(|_| async move { Ok(Json::of(client.sandboxes(&filter).await?)) })
+    }
+
+    fn info(&self, id: &str) -> PyResult<Call> {
+        self.about(id, |client, id, _| async move { Ok(Json::of(client.sandbox(id).await?)) })
+    }
+
+    fn extend(&self, id: &str, seconds: f64) -> PyResult<Call> {
+        self.about(id, |client, id, _| async move {
+            Ok(Json::of(client.extend(id, duration(seconds)?).await?))
+        })
+    }
+
+    fn kill(&self, id: &str) -> PyResult<Call> {
+        self.about(id, |client, id, _| async move { Ok(Json::of(client.kill(id).await?)) })
+    }
+
+    fn pause(&self, id: &str) -> PyResult<Call> {
+        self.about(id, |client, id, _| async move { Ok(client.pause(id).await?.version) })
+    }
+
+    fn identity(&self, id: &str) -> PyResult<Call> {
+        self.about(id, |client, id, _| async move {
+            let it = client.identity(id).await?;
+            Ok(Json(json!({
+                "spiffe_id": it.spiffe_id, "did_key": it.did_key, "did_wba": it.did_wba,
+                "credential_jwt": it.credential_jwt, "expires_at": it.expires_at, "simulated": it.simulated,
+            })))
+        })
+    }
+
+    fn job_status(&self, id: &str) -> PyResult<Call> {
+        self.about(id, |client, id, _| async move {
+            let status = client.job_status(id, 0).await?;
+            Ok((Json::of(&status), status.log))
+        })
+    }
+
+    fn follow_job(&self, id: &str) -> PyResult<Call> {
+        self.about(id, |client, id, events| async move {
+            let mut follower = client.follow_job(id);
+            loop {
+                let status = follower.next().await?;
+                events.send("log", status.log).await;
+                if !matches!(status.state, JobState::Running { .. }) {
+                    return Ok(Json::of(status.state));
+                }
+            }
+        })
+    }
+
+    fn fetch_job(&self, id: &str, out: PathBuf) -> PyResult<Call> {
+        self.about(id, |client, id, _| async move {
+            Ok(Json::of(client.fetch_job(id, &out, |_, _| {}).await?.statement()))
+        })
+    }
+
+    fn remove_job(&self, id: &str) -> PyResult<Call> {
+        self.about(id, |client, id, _| async move { Ok(client.remove_job(id).await?) })
+    }
+
+    #[staticmethod]
+    fn prepare_job_folder(out: PathBuf) -> PyResult<()> {
+        Ok(sealroom_sdk::Client::prepare_job_folder(&out).map_err(Failure::from)?)
+    }
+}

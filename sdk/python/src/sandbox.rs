@@ -1,0 +1,251 @@
+//! The calls inside a sandbox's attested connection.
+
+use std::collections::BTreeMap;
+use std::io::Cursor;
+use std::net::Ipv4Addr;
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use pyo3::prelude::*;
+use pyo3::pybacked::PyBackedBytes;
+use sealroom_sdk::{Code, Command, FileInfo, Process};
+use serde_json::json;
+use tokio::net::TcpListener;
+use tokio::sync::Mutex;
+use tokio::task::JoinSet;
+
+use crate::call::{Call, Events, ForPython};
+use crate::client::{Client, labels};
+use crate::failure::Failure;
+use crate::values::{Json, duration};
+
+#[pyclass(frozen, module = "sealroom._native")]
+#[derive(Clone)]
+pub(crate) struct Sandbox {
+    client: Client,
+    connection: Arc<Mutex<sealroom_sdk::Sandbox>>,
+}
+
+#[derive(FromPyObject)]
+enum Line {
+    Script(String),
+    Arguments(Vec<String>),
+}
+
+#[derive(FromPyObject)]
+struct Settings {
+    envs: BTreeMap<String, String>,
+    cwd: Option<String>,
+    timeout: Option<f64>,
+    manifest: Option<String>,
+    terminal: Option<(u16, u16)>,
+}
+
+impl Sandbox {
+    pub(crate) fn new(client: Client, connection: sealroom_sdk::Sandbox) -> Self {
+        Self { client, connection: Arc::new(Mutex::new(connection)) }
+    }
+
+    /// A connection that has broken is attested anew.
+    async fn connection(&self) -> Result<sealroom_sdk::Sandbox, Failure> {
+        let mut connection = self.connection.lock().await;
+        if !connection.is_connected() {
+            *connection = self.client.inner.connect(connection.id()).await?;
+        }
+        Ok(connection.clone())
+    }
+
+    fn inside<T: ForPython, F>(
+        &self,
+        work: impl FnOnce(sealroom_sdk::Sandbox, Events) -> F + Send + 'static,
+    ) -> PyResult<Call>
+    where
+        F: Future<Output = Result<T, Failure>> + Send,
+    {
+        let own = self.clone();
+        self.client
+            .runtime
+            .stream(|events| async move { work(own.connection().await?, events).await })
+    }
+}
+
+/// Without `stdin` the input stays open.
+async fn carry(
+    process: Process,
+    stdin: Option<PyBackedBytes>,
+    events: Events,
+) -> Result<Json, Failure> {
+    events.send("started", (process.id(), process.offset())).await;
+    let (stdout, stderr, (silent, _open)) =
+        (events.writer("stdout"), events.writer("stderr"), tokio::io::duplex(1));
+    Ok(Json::of(match stdin {
+        Some(bytes) => process.carry(Cursor::new(bytes), stdout, stderr).await?,
+        None => process.carry(silent, stdout, stderr).await?,
+    }))
+}
+
+#[pymethods]
+impl Sandbox {
+    fn run(
+        &self,
+        line: Line,
+        settings: Settings,
+        stdin: Option<PyBackedBytes>,
+        background: bool,
+    ) -> PyResult<Call> {
+        let command = match line {
+            Line::Script(script) => Command::shell(script),
+            Line::Arguments(arguments) => Command::new(arguments),
+        };
+        let command =
+            settings.envs.into_iter().fold(command, |it, (name, value)| it.env(name, value));
+        let command = settings.cwd.into_iter().fold(command, Command::directory);
+        let command = settings.manifest.into_iter().fold(command, Command::manifest);
+        let command = settings
+            .terminal
+            .into_iter()
+            .fold(command, |it, (rows, columns)| it.terminal(rows, columns));
+        let command =
+            settings.timeout.map(duration).transpose()?.into_iter().fold(command, Command::timeout);
+        let command = if background { command.background() } else { command };
+        self.inside(|sandbox, events| async move {
+            carry(sandbox.start(&command).await?, stdin, events).await
+        })
+    }
+
+    fn attach(&self, command: u64, offset: u64) -> PyResult<Call> {
+        self.inside(move |sandbox, events| async move {
+            carry(sandbox.attach(command, offset).await?, None, events).await
+        })
+    }
+
+    fn commands(&self) -> PyResult<Call> {
+        self.inside(|sandbox, _| async move { Ok(Json::of(sandbox.commands().await?)) })
+    }
+
+    fn send_input(&self, command: u64, data: PyBackedBytes) -> PyResult<Call> {
+        self.inside(move |sandbox, _| async move { Ok(sandbox.send_input(command, &data).await?) })
+    }
+
+    fn close_input(&self, command: u64) -> PyResult<Call> {
+        self.inside(move |sandbox, _| async move { Ok(sandbox.close_input(command).await?) })
+    }
+
+    fn signal(&self, command: u64, signal: u8) -> PyResult<Call> {
+        self.inside(move |sandbox, _| async move { Ok(sandbox.signal(command, signal).await?) })
+    }
+
+    fn resize(&self, command: u64, rows: u16, columns: u16) -> PyResult<Call> {
+        self.inside(
+            move |sandbox, _| async move { Ok(sandbox.resize(command, rows, columns).await?) },
+        )
+    }
+
+    fn run_code(&self, code: String, context: String, timeout: Option<f64>) -> PyResult<Call> {
+        let code = timeout
+            .map(duration)
+            .transpose()?
+            .into_iter()
+            .fold(Code::new(code).context(context), Code::timeout);
+        self.inside(|sandbox, events| async move {
+            let it = sandbox.run_code(&code, events.writer("stdout"), events.writer("stderr")).await?;
+            let results: Vec<_> = it.results.into_iter().map(|result| (result.formats, result.is_value)).collect();
+            Ok((results, Json(json!({ "error": it.error, "timed_out": it.timed_out, "context_lost": it.context_lost }))))
+        })
+    }
+
+    fn code_contexts(&self) -> PyResult<Call> {
+        self.inside(|sandbox, _| async move { Ok(sandbox.code_contexts().await?) })
+    }
+
+    fn remove_code_context(&self, name: String) -> PyResult<Call> {
+        self.inside(|sandbox, _| async move { Ok(sandbox.remove_code_context(&name).await?) })
+    }
+
+    fn read_file(&self, path: String) -> PyResult<Call> {
+        self.inside(|sandbox, events| async move {
+            Ok(sandbox.read_file(&path, events.writer("data")).await.map(drop)?)
+        })
+    }
+
+    fn write_file(&self, path: String, data: PyBackedBytes, executable: bool) -> PyResult<Call> {
+        let mut info = FileInfo::default();
+        info.executable = executable;
+        self.inside(
+            |sandbox, _| async move { Ok(sandbox.write_file(&path, info, &data[..]).await?) },
+        )
+    }
+
+    fn upload(&self, local: PathBuf, path: String, executable: bool) -> PyResult<Call> {
+        let mut info = FileInfo::default();
+        (info.name, info.executable) =
+            (local.file_name().unwrap_or_default().to_string_lossy().into_owned(), executable);
+        self.inside(|sandbox, _| async move {
+            let file = tokio::fs::File::open(&local)
+                .await
+                .map_err(|error| Failure::input(format_args!("{}: {error}", local.display())))?;
+            Ok(sandbox.write_file(&path, info, file).await?)
+        })
+    }
+
+    fn stat(&self, path: String) -> PyResult<Call> {
+        self.inside(|sandbox, _| async move { Ok(Json::of(sandbox.stat(&path).await?)) })
+    }
+
+    fn list_folder(&self, path: String) -> PyResult<Call> {
+        self.inside(|sandbox, _| async move { Ok(Json::of(sandbox.list_folder(&path).await?)) })
+    }
+
+    fn make_folder(&self, path: String) -> PyResult<Call> {
+        self.inside(|sandbox, _| async move { Ok(sandbox.make_folder(&path).await?) })
+    }
+
+    fn move_file(&self, old: String, new: String) -> PyResult<Call> {
+        self.inside(|sandbox, _| async move { Ok(sandbox.move_file(&old, &new).await?) })
+    }
+
+    fn remove(&self, path: String) -> PyResult<Call> {
+        self.inside(|sandbox, _| async move { Ok(sandbox.remove(&path, true).await?) })
+    }
+
+    fn watch(&self, path: String, recursive: bool) -> PyResult<Call> {
+        self.inside::<(), _>(move |sandbox, events| async move {
+            let mut watch = sandbox.watch(&path, recursive).await?;
+            events.send("started", ()).await;
+            loop {
+                let change = watch.next().await?;
+                events.send("change", Json::of(change)).await;
+            }
+        })
+    }
+
+    fn usage(&self) -> PyResult<Call> {
+        self.inside(|sandbox, _| async move { Ok(Json::of(sandbox.usage().await?)) })
+    }
+
+    fn add_data_labels(&self, names: Vec<String>) -> PyResult<Call> {
+        self.inside(
+            |sandbox, _| async move { Ok(sandbox.add_data_labels(&labels(&names)?).await?) },
+        )
+    }
+
+    fn forward(&self, port: u16, local_port: u16) -> PyResult<Call> {
+        let own = self.clone();
+        self.inside::<(), _>(move |_, events| async move {
+            let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, local_port)).await;
+            let listener = listener
+                .map_err(|error| Failure::input(format_args!("port {local_port}: {error}")))?;
+            events.send("started", listener.local_addr().map_err(Failure::input)?.port()).await;
+            let mut connections = JoinSet::new();
+            loop {
+                let (stream, own) =
+                    (listener.accept().await.map_err(Failure::unavailable)?.0, own.clone());
+                // A failure closes that one connection, which its user sees.
+                connections.spawn(async move {
+                    own.connection().await.ok()?.forward(port, stream).await.ok()
+                });
+                while connections.try_join_next().is_some() {}
+            }
+        })
+    }
+}

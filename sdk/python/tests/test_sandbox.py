@@ -1,0 +1,235 @@
+import asyncio
+import io
+import os
+import pickle
+import signal
+import subprocess
+import sys
+import urllib.request
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+from conftest import PROGRAMS, STATE, cli, eventually, running
+
+import sealroom
+from sealroom import AsyncSandbox, Sandbox
+
+
+def test_the_attestation_and_the_identity_say_simulated(sandbox):
+    assert sandbox.attestation.simulated and "simulated" in repr(sandbox)
+    assert (
+        sandbox.attestation.measurement
+        == cli("image", "measure", PROGRAMS / "images/default", "--platform", "simulated").strip()
+    )
+    assert "passed" in [it.outcome for it in sandbox.attestation.checks if it.name == "measurement"]
+    identity = sandbox.get_identity()
+    assert identity.simulated and identity.spiffe_id.endswith(sandbox.sandbox_id)
+
+
+def test_it_is_found_extended_and_measured(sandbox):
+    [listed] = Sandbox.list({"for": "tests"})
+    assert listed.sandbox_id == sandbox.sandbox_id and sandbox.is_running()
+    sandbox.set_timeout(7200)
+    assert sandbox.get_info().end_at > listed.end_at
+    assert Sandbox.connect(sandbox.sandbox_id).get_metrics().memory_limit_bytes > 1 << 28
+
+
+def test_commands(sandbox):
+    run = sandbox.commands.run
+    assert (
+        run("echo $A$B; pwd; cat /run/secrets/key -", envs={"B": "b"}, cwd="/tmp", stdin="é").stdout
+        == "ab\n/tmp\nvalueé"
+    )
+    assert run(["printf", "%s", "$A; *"]).stdout == "$A; *"
+    assert run("cat").stdout == ""
+    assert run("stty size", terminal=(11, 22)).stdout.strip() == "11 22"
+    pieces = []
+    run(r"printf '\303'; sleep 0.2; printf '\251'", on_stdout=pieces.append)
+    assert pieces == ["é"]
+    with pytest.raises(sealroom.CommandExitException) as failed:
+        run("echo why >&2; exit 3")
+    assert (failed.value.exit_code, pickle.loads(pickle.dumps(failed.value)).stderr) == (3, "why\n")
+    assert run("exit 4", check=False).exit_code == 4
+    with pytest.raises(sealroom.TimeoutException):
+        run("sleep 600", timeout=0.1)
+
+
+def test_background_commands(sandbox):
+    handle = sandbox.commands.run("cat", background=True, stdin=True)
+    handle.send_stdin("kept")
+    handle.disconnect()
+    handle = sandbox.commands.connect(handle.pid)
+    handle.close_stdin()
+    assert handle.wait().stdout == handle.wait().stdout == "kept"
+    assert sandbox.commands.run("cat; echo closed", background=True).wait().stdout == "closed\n"
+    handle = sandbox.commands.run("sleep 601", background=True, check=False)
+    assert running(sandbox, "sleep 601") and handle.kill()
+    assert handle.wait().exit_code == 137 and not sandbox.commands.kill(99999)
+
+
+def test_a_flood_of_output_is_an_error_and_ends_its_command(sandbox, monkeypatch):
+    monkeypatch.setattr("sealroom._output.MAX_BYTES", 1 << 20)
+    with pytest.raises(sealroom.SandboxException, match="larger than"):
+        sandbox.commands.run("yes flood", timeout=0)
+    eventually(lambda: not running(sandbox, "yes flood"))
+
+
+def test_files(sandbox, tmp_path):
+    files, data = sandbox.files, os.urandom(700_000)
+    files.make_dir("folder")
+    with files.watch_dir("folder") as watch:
+        files.make_dir("folder/new")
+        assert watch.next() == sealroom.FilesystemEvent("created", "new")
+        with pytest.raises(TimeoutError):
+            watch.next(timeout=0.1)
+        files.remove("folder/new")
+        assert "removed" in [it.type for it in eventually(watch.get_new_events)]
+    files.write("folder/a b.txt", io.StringIO("é\r\n"))
+    files.rename("folder/a b.txt", "folder/b")
+    assert files.read("folder/b") == "é\r\n"
+    (tmp_path / "big").write_bytes(data)
+    files.upload(tmp_path / "big", "folder")
+    files.download("folder/big", tmp_path / "back")
+    assert (tmp_path / "back").read_bytes() == files.read("folder/big", format="bytes") == data
+    assert [(it.path, it.type, it.size) for it in files.list("folder")] == [
+        ("/workspace/folder/b", "file", 4),
+        ("/workspace/folder/big", "file", len(data)),
+    ]
+    with pytest.raises(ValueError, match="format='bytes'"):
+        files.read("folder/big")
+    files.remove("folder")
+    assert not files.exists("folder") and files.get_info("/tmp").type == "dir"
+    with pytest.raises(sealroom.NotFoundException):
+        files.download("folder/big", tmp_path / "back")
+    assert (tmp_path / "back").read_bytes() == data and len(os.listdir(tmp_path)) == 2
+
+
+def test_code_and_ports(sandbox):
+    sandbox.run_code("x = 6")
+    execution = sandbox.run_code("print('a\\nb'); x * 7")
+    assert (execution.text, execution.logs.stdout, execution.error) == ("42", ["a\n", "b\n"], None)
+    sandbox.remove_code_context()
+    assert sandbox.run_code("x").error.name == "NameError"
+    assert sandbox.list_code_contexts() == ["default"]
+    sandbox.files.write("page", "served")
+    sandbox.run_code(
+        "import http.server as h, threading; threading.Thread(target="
+        "h.HTTPServer(('127.0.0.1', 8000), h.SimpleHTTPRequestHandler).serve_forever).start()"
+    )
+    with sandbox.forward(8000) as port:
+        direct = urllib.request.build_opener(urllib.request.ProxyHandler({}))
+        assert direct.open(f"http://{port.host}:{port.port}/page").read() == b"served"
+
+
+def test_a_waiting_thread_holds_no_gil(sandbox):
+    with ThreadPoolExecutor() as pool:
+        waiting = pool.submit(
+            sandbox.commands.run, "until [ -e /tmp/go ]; do sleep 0.1; done; echo went"
+        )
+        eventually(lambda: running(sandbox, "/tmp/go"))
+        sandbox.files.write("/tmp/go", "")
+        assert waiting.result().stdout == "went\n"
+
+
+def test_asyncio_runs_many_at_once_and_cancels(sandbox):
+    async def main():
+        own, heard = await AsyncSandbox.connect(sandbox.sandbox_id), asyncio.Queue()
+        task = asyncio.create_task(
+            own.commands.run("echo up; sleep 602", timeout=0, on_stdout=heard.put)
+        )
+        assert await heard.get() == "up\n"
+        results = await asyncio.gather(*(own.commands.run(f"echo {n}") for n in range(40)))
+        assert [int(it.stdout) for it in results] == list(range(40))
+        await own.files.write("async", b"1")
+        assert (await own.run_code("open('async').read()")).text == "'1'"
+        task.cancel()
+        with pytest.raises(asyncio.CancelledError):
+            await task
+
+    asyncio.run(main())
+    eventually(lambda: not running(sandbox, "sleep 602"))
+
+
+def python(code):
+    prelude = "import signal, sealroom; signal.signal(signal.SIGINT, signal.default_int_handler)\n"
+    return subprocess.Popen(
+        [sys.executable, "-u", "-c", prelude + code],
+        stdout=subprocess.PIPE,
+        stderr=subprocess.PIPE,
+        text=True,
+    )
+
+
+def test_ctrl_c_ends_a_command_and_its_sandbox():
+    child = python(
+        "with sealroom.Sandbox.create('work') as s: "
+        "s.commands.run('echo $SEALROOM_SANDBOX_ID; sleep 999', timeout=0, on_stdout=print)"
+    )
+    made = child.stdout.readline().strip()
+    child.send_signal(signal.SIGINT)
+    assert "KeyboardInterrupt" in child.communicate()[1]
+    with pytest.raises(sealroom.NotFoundException, match="was killed"):
+        Sandbox.connect(made)
+
+
+def test_ctrl_c_during_a_launch_leaves_no_sandbox():
+    def vms():
+        return {it for it in (STATE / "hostd/vms").iterdir() if it.is_dir()}
+
+    before = vms()
+    child = python(
+        "with sealroom.Sandbox.create('work', metadata={'for': 'ctrl-c'}): signal.pause()"
+    )
+    launched = eventually(lambda: vms() - before)
+    child.send_signal(signal.SIGINT)
+    assert "KeyboardInterrupt" in child.communicate()[1]
+    assert Sandbox.list({"for": "ctrl-c"}) == []
+    eventually(lambda: not vms() & launched)
+
+
+def test_a_fork_connects_anew(sandbox):
+    child = python(f"""
+import os
+s = sealroom.Sandbox.connect({sandbox.sandbox_id!r})
+if os.fork():
+    os.wait()
+else:
+    print(sealroom.Sandbox.connect(s.sandbox_id).commands.run("echo anew").stdout)
+    s.commands.run("true")
+""")
+    out, errors = child.communicate()
+    assert out.strip() == "anew" and "before a fork" in errors
+
+
+def test_a_workspace_is_paused_at_the_end_of_its_block():
+    async def write():
+        async with await AsyncSandbox.create("work", workspace="notes") as first:
+            await first.files.write("note", "kept")
+
+    asyncio.run(write())
+    with Sandbox.create("work", workspace="notes") as second:
+        assert second.files.read("note") == "kept"
+        assert second.pause() == 2
+
+
+def test_a_refusal_carries_the_failed_checks():
+    with pytest.raises(sealroom.AttestationException) as refused:
+        Sandbox.create("work", image=PROGRAMS / "images/example-job")
+    [check] = pickle.loads(pickle.dumps(refused.value)).failed_checks
+    assert check.name == "measurement" and check.actual not in check.expected
+
+
+def test_mistakes_are_named(sandbox, monkeypatch):
+    with pytest.raises(sealroom.SandboxException, match="absent"):
+        Sandbox.create("absent")
+    with pytest.raises(ValueError, match="workload"):
+        Sandbox.create("a b")
+    with pytest.raises(TypeError, match="'template'"):
+        Sandbox.create("work", template="base")
+    for timeout in (-1, float("nan"), float("inf")):
+        with pytest.raises(ValueError, match="timeout"):
+            sandbox.commands.run("true", timeout=timeout)
+    monkeypatch.delenv("SEALROOM_CONFIG")
+    with pytest.raises(ValueError, match="dev up"):
+        Sandbox.create("work")
+    assert Sandbox.list({"for": "tests"}, config=STATE / "client.toml")

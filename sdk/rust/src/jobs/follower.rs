@@ -1,0 +1,60 @@
+//! Following a job to its end, over as few attested connections as it takes.
+
+use std::time::{Duration, Instant};
+
+use sealroom_identity::SandboxId;
+
+use super::JobStatus;
+use crate::{Client, Error, ErrorKind, Sandbox};
+
+const POLL_INTERVAL: Duration = Duration::from_millis(250);
+/// How long hostd or the network may be away.
+const PATIENCE: Duration = Duration::from_secs(60);
+
+/// A job's statuses, one after another.
+pub struct JobFollower<'a> {
+    client: &'a Client,
+    id: SandboxId,
+    sandbox: Option<Sandbox>,
+    /// Where the log goes on, after the first status.
+    offset: Option<u64>,
+}
+
+impl Client {
+    /// Its log starts at the oldest that is kept.
+    pub fn follow_job(&self, id: SandboxId) -> JobFollower<'_> {
+        JobFollower { client: self, id, sandbox: None, offset: None }
+    }
+}
+
+impl JobFollower<'_> {
+    /// The status after a short wait, with the log since the last one.
+    pub async fn next(&mut self) -> Result<JobStatus, Error> {
+        if self.offset.is_some() {
+            if self.sandbox.is_none() {
+                self.sandbox = self.client.connect(self.id).await.ok();
+            }
+            tokio::time::sleep(POLL_INTERVAL).await;
+        }
+        let (offset, start) = (self.offset.unwrap_or(0), Instant::now());
+        let mut status = async { self.sandbox.as_ref()?.job_status(offset).await.ok() }.await;
+        if status.is_none() {
+            self.sandbox = None;
+        }
+        loop {
+            if let Some(status) = status {
+                self.offset = Some(status.log_offset.saturating_add(status.log.len() as u64));
+                return Ok(status);
+            }
+            match self.client.job_status(self.id, offset).await {
+                Err(error)
+                    if matches!(error.kind(), ErrorKind::Unavailable(_))
+                        && start.elapsed() < PATIENCE =>
+                {
+                    tokio::time::sleep(4 * POLL_INTERVAL).await
+                }
+                found => status = Some(found?),
+            }
+        }
+    }
+}

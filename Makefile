@@ -1,4 +1,6 @@
 # make build   the programs and the default image, under target/release
+# make install the same under PREFIX, which is ~/.local or for root /usr/local
+# make deb     the Debian package, and `make wheel` the Python SDK, under target/release/packages
 # make demo    the main job, end to end
 # make test    every test, on real VMs too, with the host's programs unoptimised
 # make soak    the same on the release build, with the long runs
@@ -10,6 +12,7 @@ export CARGO_TARGET_DIR := target
 
 PROFILE := release
 OUT = target/$(patsubst dev,debug,$(PROFILE))
+PREFIX := $(if $(filter 0,$(shell id -u)),/usr/local,$(HOME)/.local)
 GUEST := x86_64-unknown-linux-gnu
 STUB := igvm/stub
 INTEROP := tests/interop
@@ -23,7 +26,7 @@ GUEST_FLAGS = \
 	'--remap-path-prefix=$(CARGO_HOME)=/cargo' \
 	'--remap-path-prefix=$(RUST_SOURCE)=/rustc/$(RUST_COMMIT)'
 
-.PHONY: build images demo test soak bench lint tools test-tools interop programs stub attester
+.PHONY: build images install deb wheel demo test soak bench lint tools test-tools interop programs stub attester
 # Cargo already uses every core.
 .NOTPARALLEL:
 
@@ -35,24 +38,34 @@ images: build
 		$(OUT)/sealroom image build igvm/images/$$name.toml --repin-vanished --out $(OUT)/images/$$name || exit; \
 	done
 
+install: build
+	scripts/install.sh $(OUT) $(DESTDIR)$(patsubst ~/%,$(HOME)/%,$(PREFIX))
+
+deb: build
+	scripts/package-deb.sh $(OUT)
+
+wheel: tools
+	scripts/package-wheel.sh $(PROFILE) $(OUT)
+
 demo: build
 	scripts/demo.sh
 
 test: PROFILE := dev
-test: test-tools images interop
+test: test-tools images deb interop
 	cargo test --profile $(PROFILE) --workspace
 
 soak: INTEROP_FLAGS := --all-features
-soak: test-tools images interop
+soak: test-tools images deb interop
 	SEALROOM_SOAK=1 cargo test --release --workspace --no-fail-fast
 
 # Other people's clients, for the tests.
-interop: test-tools build
+interop: test-tools build wheel
 	scripts/install-interop.sh
+	$(OUT)/python/bin/pip install --quiet --disable-pip-version-check --requirement sdk/python/tests/requirements.txt
 	cd $(INTEROP) && cargo build --locked $(INTEROP_FLAGS)
 	$(OUT)/sealroom image build $(INTEROP)/image.toml --repin-vanished --out target/peers/image
 
-bench: build
+bench: build wheel
 	scripts/install-peers.sh
 	PATH="$(CURDIR)/target/peers/bin:$$PATH" cargo bench --workspace --bench '*'
 
@@ -61,6 +74,7 @@ lint: tools
 	cd $(STUB) && cargo fmt --check
 	cd $(INTEROP) && cargo fmt --check
 	cargo clippy --workspace --all-targets -- -D warnings
+	cargo clippy -p sealroom-cli --no-default-features -- -D warnings
 	cd $(STUB) && cargo clippy --release --all-targets -- -D warnings
 	cd $(INTEROP) && cargo clippy --locked --all-features -- -D warnings
 	scripts/lint-python.sh

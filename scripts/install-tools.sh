@@ -48,11 +48,13 @@ has cc || need gcc
 [ -e /usr/include/stdio.h ] || need libc6-dev
 has qemu-system-x86_64 || need qemu-system-x86
 python3 -m pip --version >/dev/null 2>&1 || need python3-pip
+has strip || need binutils
 has dpkg-deb || need dpkg
 [ -e "$keyring" ] || need debian-archive-keyring
 if [ "${1:-}" = --tests ]; then
     for tool in chromium curl git npm openssl umoci; do has $tool || need $tool; done
     [ -x /sbin/e2fsck ] || need e2fsprogs
+    has systemd-analyze || need systemd
     has softhsm2-util || need softhsm2
     ls /usr/lib/postgresql/*/bin/initdb >/dev/null 2>&1 || need postgresql
     python3 -c 'import ensurepip' 2>/dev/null || need python3-venv

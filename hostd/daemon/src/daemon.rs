@@ -4,7 +4,7 @@ use std::convert::Infallible;
 use std::fs::{self, File};
 use std::io;
 use std::net::SocketAddr;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -27,6 +27,7 @@ use crate::storage::Storage;
 use crate::vms::{self, Amounts, Vms};
 use crate::{revocations, sockets};
 
+const KEY_FILE: &str = "hostd.pem";
 const BILLING_INTERVAL: Duration = Duration::from_secs(5);
 const DRAIN_POLL: Duration = Duration::from_millis(200);
 
@@ -105,6 +106,27 @@ pub(crate) async fn serve(config: Config) -> anyhow::Result<()> {
     }
 }
 
+/// It makes the key if hostd has never run.
+pub(crate) fn print_key(Config { folder, .. }: &Config) -> anyhow::Result<()> {
+    let _lock = (!folder.join(KEY_FILE).try_exists()?).then(|| lock(folder)).transpose()?;
+    println!("{}", credentials(folder)?.key().public());
+    Ok(())
+}
+
+fn lock(folder: &Path) -> anyhow::Result<File> {
+    let lock = File::create(folder.join("lock")).with_context(|| folder.display().to_string())?;
+    lock.try_lock().with_context(|| format!("another hostd is using {}", folder.display()))?;
+    Ok(lock)
+}
+
+fn credentials(folder: &Path) -> anyhow::Result<Credentials> {
+    let key = folder.join(KEY_FILE);
+    if !key.try_exists()? {
+        Credentials::new_pinned("hostd")?.save(&key)?;
+    }
+    Ok(Credentials::load(&key)?)
+}
+
 pub(crate) async fn stop_vms(config: &Config) -> anyhow::Result<()> {
     let (vms, _, _lock) = take_over(config, Amounts::default()).await?;
     vms.stop_all().await;
@@ -139,13 +161,8 @@ async fn take_over(
     Config { folder, backend, tenants, .. }: &Config,
     limits: Amounts,
 ) -> anyhow::Result<(Arc<Vms>, Credentials, File)> {
-    let lock = File::create(folder.join("lock")).with_context(|| folder.display().to_string())?;
-    lock.try_lock().with_context(|| format!("another hostd is using {}", folder.display()))?;
-    let key = folder.join("hostd.pem");
-    if !key.try_exists()? {
-        Credentials::new_pinned("hostd")?.save(&key)?;
-    }
-    let credentials = Credentials::load(&key)?;
+    let lock = lock(folder)?;
+    let credentials = credentials(folder)?;
     let peer_hosts = PeerHosts { folder: folder.join("peers"), own_key: credentials.key().clone() };
     fs::create_dir_all(&peer_hosts.folder)?;
     Ok((

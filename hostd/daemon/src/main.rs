@@ -37,6 +37,8 @@ use crate::fitness::Fitness;
 enum Command {
     /// Serve tenants, and print the addresses and the public key as one line of JSON when ready
     Serve(Host),
+    /// Print the public key that clients and other hosts pin
+    Key(Host),
     /// Print, as JSON, which backends this machine can run
     Check,
     /// Take no new sandbox, also after a restart. Those that run go on
@@ -78,6 +80,7 @@ async fn run(command: Command) -> anyhow::Result<()> {
             Ok(())
         }
         Command::Serve(host) => daemon::serve(Config::load(&host.config)?).await,
+        Command::Key(host) => daemon::print_key(&Config::load(&host.config)?),
         Command::Drain { host, wait } => daemon::drain(&Config::load(&host.config)?, wait).await,
         Command::Resume(host) => daemon::resume(&Config::load(&host.config)?),
         Command::StopVms(host) => daemon::stop_vms(&Config::load(&host.config)?).await,

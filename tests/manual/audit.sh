@@ -1,0 +1,2 @@
+study
+sealroom run --workload study -- true

@@ -1,0 +1,2 @@
+study
+with_wheel

@@ -1,0 +1,2 @@
+# The page finds the programs for itself.
+PATH=${PATH#*:}

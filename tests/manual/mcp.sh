@@ -1,0 +1,3 @@
+stack
+with_wheel
+echo made-up >token.txt

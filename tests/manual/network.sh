@@ -1,0 +1,2 @@
+stack
+echo made-up >key.txt

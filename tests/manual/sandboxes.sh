@@ -1,0 +1,2 @@
+study
+PATH=$PATH:$CHECKOUT/target/peers/conda/bin

@@ -1,0 +1,150 @@
+//! Runs each page's `sh` and `python` blocks in order, with the programs of the Debian package and
+//! outside the checkout. `tests/manual/PAGE.sh` first makes what a page takes for granted.
+
+use std::fs;
+use std::path::Path;
+use std::process::Command;
+
+use sealroom_tests::{Run, Upstream, built, eventually, peers, processes_under, repository};
+
+/// On the line before a block, with the reason.
+const NOT_RUN: &str = "<!-- Not run here: ";
+/// They serve on fixed ports, so they take turns. They need nothing of the checkout's owner.
+const OPERATING: [&str; 4] = ["install", "verifier", "hostd", "audit"];
+
+fn script(page: &str) -> String {
+    let (mut script, mut lines, mut before) = (String::new(), page.lines(), "");
+    while let Some(line) = lines.next() {
+        if let Some(language) = line.strip_prefix("```") {
+            let block = lines.by_ref().take_while(|line| *line != "```");
+            let block: String = block
+                .map(|line| {
+                    line.strip_suffix(" &")
+                        .map_or(format!("{line}\n"), |server| format!("serve {server}\n"))
+                })
+                .collect();
+            match language {
+                _ if before.starts_with(NOT_RUN) => {}
+                "sh" => script += &block,
+                "python" => script += &format!("python - <<'END'\n{block}END\n"),
+                _ => {}
+            }
+        }
+        before = line;
+    }
+    script
+}
+
+fn follow(page: &Path) {
+    let (name, script) =
+        (page.file_stem().unwrap().to_str().unwrap(), script(&fs::read_to_string(page).unwrap()));
+    if script.is_empty() {
+        return;
+    }
+    let (folder, key_service) = (tempfile::tempdir().unwrap(), Upstream::start(None));
+    let read =
+        |name: &str| fs::read_to_string(repository("tests/manual").join(format!("{name}.sh")));
+    let script = read("common").unwrap() + &read(name).unwrap_or_default() + &script;
+    fs::write(folder.path().join("page.sh"), script).unwrap();
+    let mut bash = Command::new("bash");
+    bash.arg("page.sh").current_dir(folder.path()).env_remove("SEALROOM_CONFIG");
+    bash.env("SEALROOM_BACKEND", "emulated").env("SEALROOM_WARM", "0");
+    bash.env("SEALROOM_KDS_URL", format!("http://127.0.0.1:{}/files", key_service.port));
+    bash.env("CHECKOUT", repository("")).env("OVMF", peers::debian("usr/share/ovmf"));
+    bash.env("UNPRIVILEGED", if OPERATING.contains(&name) { "1" } else { "" });
+    let outcome = Run::start(&mut bash, b"").finish();
+    assert_eq!(
+        outcome.code,
+        Some(0),
+        "{name}: {}{}",
+        String::from_utf8_lossy(&outcome.stdout),
+        outcome.stderr
+    );
+    eventually("its processes have ended", || {
+        processes_under(folder.path()).is_empty().then_some(())
+    });
+}
+
+/// Every second one of the other pages.
+fn follow_half(first: usize) {
+    let mut pages = sealroom_tests::files_under(&repository("docs"));
+    pages.retain(|page| OPERATING.iter().all(|name| page.file_stem().unwrap() != *name));
+    pages.sort();
+    pages.iter().skip(first).step_by(2).for_each(|page| follow(page));
+}
+
+#[test]
+fn the_readme_works() {
+    follow(&repository("README.md"));
+}
+
+#[test]
+fn the_guides_for_operators_work_without_root() {
+    OPERATING.iter().for_each(|name| follow(&repository(&format!("docs/{name}.md"))));
+}
+
+#[test]
+fn half_of_the_other_pages_work() {
+    follow_half(0);
+}
+
+#[test]
+fn the_other_half_works() {
+    follow_half(1);
+}
+
+#[test]
+fn the_package_has_sound_units_and_help_for_shells() {
+    let root = tempfile::tempdir().unwrap();
+    let check = r#"set -eux
+        dpkg -x "$0"/*.deb .
+        zgrep -q 'sealroom sandbox exec' usr/share/man/man1/sealroom-sandbox-exec.1.gz
+        test -s usr/share/zsh/vendor-completions/_sealroom -a -s usr/share/fish/vendor_completions.d/sealroom.fish
+        . usr/share/bash-completion/completions/sealroom
+        COMP_WORDS=(sealroom sandbox kil) COMP_CWORD=2
+        set +u; _sealroom sealroom kil sandbox; test "$COMPREPLY" = kill
+        cp usr/lib/systemd/system/* . && sed -i "s|=/usr/lib|=$PWD/usr/lib|" *.service
+        test -z "$(systemd-analyze verify --man=no ./*.service 2>&1 | grep sealroom)"
+        systemd-analyze security --offline=true --threshold=20 ./sealroom-verifier.service
+        systemd-analyze security --offline=true --threshold=45 ./sealroom-hostd.service"#;
+    let mut bash = Command::new("bash");
+    Run::start(bash.args(["-c", check]).arg(built("packages")).current_dir(root.path()), b"")
+        .finish()
+        .ok();
+}
+
+#[test]
+fn each_link_leads_somewhere() {
+    let anchor = |heading: &str| {
+        heading
+            .trim_start_matches('#')
+            .trim()
+            .to_lowercase()
+            .replace(' ', "-")
+            .replace(|it: char| !it.is_alphanumeric() && !"-_".contains(it), "")
+    };
+    let tops = ["README.md", "CONTRIBUTING.md", "SECURITY.md"].map(repository);
+    let mut broken = Vec::new();
+    for page in sealroom_tests::files_under(&repository("docs")).iter().chain(&tops) {
+        let text = fs::read_to_string(page).unwrap();
+        for link in text
+            .split("](")
+            .skip(1)
+            .filter_map(|rest| Some(rest.split_once(')')?.0))
+            .filter(|link| !link.starts_with("https:"))
+        {
+            let (file, section) = link.split_once('#').unwrap_or((link, ""));
+            let target = if file.is_empty() { page.clone() } else { page.with_file_name(file) };
+            let has_section = || {
+                fs::read_to_string(&target)
+                    .unwrap()
+                    .lines()
+                    .any(|line| line.starts_with('#') && anchor(line) == section)
+            };
+            if !target.exists() || !section.is_empty() && !has_section() {
+                broken.push(format!("{}: {link}", page.display()));
+            }
+        }
+    }
+    assert_eq!(broken, [""; 0]);
+}

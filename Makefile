@@ -39,7 +39,7 @@ images: build
 	done
 
 install: build
-	scripts/install.sh $(OUT) $(DESTDIR)$(patsubst ~/%,$(HOME)/%,$(PREFIX))
+	scripts/install.sh $(OUT) "$(DESTDIR)$(subst ~/,$(HOME)/,$(PREFIX))"
 
 deb: build
 	scripts/package-deb.sh $(OUT)
@@ -56,6 +56,7 @@ test: test-tools images deb interop
 
 soak: INTEROP_FLAGS := --all-features
 soak: test-tools images deb interop
+	cargo clippy -p sealroom-cli --no-default-features -- -D warnings
 	SEALROOM_SOAK=1 cargo test --release --workspace --no-fail-fast
 
 # Other people's clients, for the tests.
@@ -74,7 +75,6 @@ lint: tools
 	cd $(STUB) && cargo fmt --check
 	cd $(INTEROP) && cargo fmt --check
 	cargo clippy --workspace --all-targets -- -D warnings
-	cargo clippy -p sealroom-cli --no-default-features -- -D warnings
 	cd $(STUB) && cargo clippy --release --all-targets -- -D warnings
 	cd $(INTEROP) && cargo clippy --locked --all-features -- -D warnings
 	scripts/lint-python.sh

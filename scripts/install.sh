@@ -9,6 +9,9 @@ cd "$(dirname "$0")/.."
 own=$prefix/lib/sealroom
 share=$prefix/share
 programs="sealroom sealroom-hostd sealroom-simulator sealroom-verifier sealroom-vmm"
+for replaced in "$own" "$share/sealroom" "$share/doc/sealroom"; do
+    case $(pwd -P)/ in "$replaced"/*) echo "This would replace the checkout; choose another PREFIX." >&2 && exit 1 ;; esac
+done
 rm -rf "$own" "$share/sealroom" "$share/doc/sealroom" "$share"/man/man1/sealroom.1* "$share"/man/man1/sealroom-*.1*
 mkdir -p "$prefix/bin" "$own/images" "$share/sealroom/igvm" "$share/doc/sealroom" \
     "$share/bash-completion/completions" "$share/zsh/site-functions" "$share/fish/vendor_completions.d"

@@ -16,7 +16,7 @@ use crate::{Conclusion, Error, roots_of};
 pub struct ReceiptCheck {
     /// The domain whose verifier must have accepted the sandbox. Without it, AMD's roots hold.
     pub trust: Option<TrustBundle>,
-    /// If it names launch digests, the workload must be locked too.
+    /// If it has a `measurement`, the workload must be locked too.
     pub policy: Policy,
     /// Waives that.
     pub allow_unlocked: bool,
@@ -94,12 +94,12 @@ impl ReceiptCheck {
     /// Checks the bytes of a `receipt.cose`, with no network.
     pub fn check(&self, receipt: &[u8]) -> Result<Findings, Error> {
         let (roots, policy) = (self.roots()?, self.policy.clone());
-        let names_code = !policy.unset_keys().contains(&"measurement")
-            && policy != policy.clone().skipping_measurement();
-        if !names_code && self.trust.is_none() {
+        let is_stated = !policy.unset_keys().contains(&"measurement");
+        let skipping = policy.clone().skipping_measurement();
+        let policy = if is_stated { policy } else { skipping.clone() };
+        if policy == skipping && self.trust.is_none() {
             return Err(Error::Unanchored);
         }
-        let policy = if names_code { policy } else { policy.skipping_measurement() };
         let mut findings = Findings {
             conclusion: Conclusion::Accepted,
             simulated: roots.is_marked(),
@@ -150,7 +150,7 @@ impl ReceiptCheck {
             vouched,
             Conclusion::Refused,
         );
-        let lock = (names_code && !self.allow_unlocked)
+        let lock = (is_stated && !self.allow_unlocked)
             .then(|| (launch.is_locked(), format!("locked: {}", launch.is_locked())));
         findings.add("locked", "a locked workload", lock, Conclusion::Refused);
         for (name, folder, files, beside) in [

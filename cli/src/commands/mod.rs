@@ -6,7 +6,7 @@ mod generated;
 #[cfg(feature = "sandboxes")]
 mod operating;
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
 use anyhow::Context;
@@ -51,11 +51,14 @@ impl Settings {
         Output { json: self.json }
     }
 
-    fn client(&self) -> anyhow::Result<Client> {
-        let path = self.config.as_ref().context(
+    fn config(&self) -> anyhow::Result<&Path> {
+        self.config.as_deref().context(
             "set SEALROOM_CONFIG to a client.toml; `sealroom dev up --state DIR` writes one",
-        )?;
-        Ok(Client::from_config(path)?)
+        )
+    }
+
+    fn client(&self) -> anyhow::Result<Client> {
+        Ok(Client::from_config(self.config()?)?)
     }
 }
 

@@ -104,7 +104,7 @@ impl Command {
             Self::Restore(command) => block_on(clients::restore(command, &client()?, output)),
             Self::Approvals(command) => block_on(approvals::run(command, &client()?, output)),
             Self::Gateway(arguments) => block_on(gateway::run(arguments, client()?, output)),
-            Self::Mcp(arguments) => block_on(mcp::run(arguments, client()?)),
+            Self::Mcp(arguments) => block_on(mcp::run(arguments, client()?, settings.config()?)),
         }
         .map(|()| ExitCode::SUCCESS)
     }

@@ -4,6 +4,7 @@ mod excerpt;
 mod session;
 mod tools;
 
+use std::path::Path;
 use std::sync::Arc;
 
 use clap::Args;
@@ -42,7 +43,7 @@ struct Server {
     places: Semaphore,
 }
 
-pub(crate) async fn run(arguments: McpArgs, client: Client) -> anyhow::Result<()> {
+pub(crate) async fn run(arguments: McpArgs, client: Client, config: &Path) -> anyhow::Result<()> {
     let origin = match (arguments.sandbox, arguments.create) {
         (Some(id), _) => Origin::Given(id),
         (_, Some(create)) => Origin::Made(Box::new(create)),
@@ -60,7 +61,7 @@ pub(crate) async fn run(arguments: McpArgs, client: Client) -> anyhow::Result<()
             "\nIn Python, `from mcp_servers import {name}` gives that MCP server's tools as functions, which `help({name})` lists."
         );
     }
-    let session = Arc::new(Session::new(client, origin));
+    let session = Arc::new(Session::new(client, config.to_owned(), origin));
     let server =
         Server { session: Arc::clone(&session), instructions, places: Semaphore::new(MAX_CALLS) };
     let transport = AsyncRwTransport::new_server(tokio::io::stdin(), tokio::io::stdout());
@@ -70,7 +71,10 @@ pub(crate) async fn run(arguments: McpArgs, client: Client) -> anyhow::Result<()
             running => anyhow::Ok(running?.waiting().await.map(drop)?),
         }
     };
-    let served = interrupt.guard(serve).await;
+    let served = tokio::select! {
+        served = interrupt.guard(serve) => served,
+        never = session.keep_alive() => match never {},
+    };
     session.end().await.and(served)
 }
 

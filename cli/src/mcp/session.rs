@@ -1,14 +1,21 @@
 //! The sandbox behind the tools. It starts at the first call, and ends with the server.
 
+use std::convert::Infallible;
+use std::path::PathBuf;
+use std::process::Stdio;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::Duration;
 
-use anyhow::{Context, bail};
+use anyhow::{Context, ensure};
 use sealroom_sdk::{Client, ErrorKind, Sandbox, SandboxId, Workload};
 use tokio::sync::Mutex;
 
 use crate::interrupt::Interrupt;
+use crate::programs::part;
 use crate::sandbox::create::{CreateArgs, create};
-use crate::sandbox::finish;
+
+const LIFETIME: Duration = Duration::from_hours(1);
 
 pub(super) enum Origin {
     Given(SandboxId),
@@ -26,19 +33,15 @@ impl Origin {
 
 pub(super) struct Session {
     pub(super) client: Client,
+    config: PathBuf,
     origin: Origin,
-    state: Mutex<State>,
-}
-
-enum State {
-    Empty,
-    Holding(Box<Sandbox>),
-    Ended,
+    held: Mutex<Option<Sandbox>>,
+    is_ending: AtomicBool,
 }
 
 impl Session {
-    pub(super) fn new(client: Client, origin: Origin) -> Self {
-        Self { client, origin, state: Mutex::new(State::Empty) }
+    pub(super) fn new(client: Client, config: PathBuf, origin: Origin) -> Self {
+        Self { client, config, origin, held: Mutex::default(), is_ending: AtomicBool::new(false) }
     }
 
     /// On a task of its own, so that a cancelled call leaves no sandbox that nobody knows of.
@@ -48,36 +51,59 @@ impl Session {
     }
 
     async fn open(&self) -> anyhow::Result<Sandbox> {
-        let (client, mut state) = (&self.client, self.state.lock().await);
-        let sandbox = match (&*state, &self.origin) {
-            (State::Ended, _) => bail!("the server is stopping"),
-            (State::Holding(sandbox), _) if sandbox.is_connected() => {
-                return Ok((**sandbox).clone());
-            }
+        let (client, mut held) = (&self.client, self.held.lock().await);
+        ensure!(!self.is_ending.load(Ordering::Relaxed), "the server is stopping");
+        let sandbox = match (&*held, &self.origin) {
+            (Some(sandbox), _) if sandbox.is_connected() => return Ok(sandbox.clone()),
             (_, Origin::Given(id)) => client.connect(*id).await?,
-            (State::Holding(sandbox), _) => match client.connect(sandbox.id()).await {
+            (Some(sandbox), _) => match client.connect(sandbox.id()).await {
                 Err(error) if error.kind() == ErrorKind::NotFound => {
                     drop(client.kill(sandbox.id()).await);
-                    *state = State::Empty;
+                    *held = None;
                     return Err(error).context("the sandbox has ended, with its files and variables; the next call starts a new one");
                 }
                 sandbox => sandbox?,
             },
-            (State::Empty, Origin::Made(arguments)) => {
+            (None, Origin::Made(arguments)) => {
                 create((**arguments).clone(), false, client, &mut Interrupt::catch()?).await?
             }
         };
-        *state = State::Holding(Box::new(sandbox.clone()));
-        Ok(sandbox)
+        Ok(held.insert(sandbox).clone())
+    }
+
+    /// Unless it was given a lifetime, its own sandbox lives while the server does.
+    pub(super) async fn keep_alive(&self) -> Infallible {
+        let is_extended =
+            matches!(&self.origin, Origin::Made(arguments) if arguments.lifetime.is_none());
+        loop {
+            tokio::time::sleep(LIFETIME / 6).await;
+            let id = self.held.lock().await.as_ref().map(Sandbox::id);
+            if let Some(id) = id.filter(|_| is_extended) {
+                // The next round tries again, and a call reports its end.
+                drop(self.client.extend(id, LIFETIME).await);
+            }
+        }
     }
 
     pub(super) async fn end(&self) -> anyhow::Result<()> {
-        let state = std::mem::replace(&mut *self.state.lock().await, State::Ended);
-        match (state, &self.origin) {
-            (State::Holding(sandbox), Origin::Made(arguments)) => {
-                finish(&self.client, sandbox.id(), arguments.workspace.is_some()).await
-            }
-            _ => Ok(()),
+        self.is_ending.store(true, Ordering::Relaxed);
+        let (Some(sandbox), Origin::Made(arguments)) =
+            (self.held.lock().await.take(), &self.origin)
+        else {
+            return Ok(());
+        };
+        let id = sandbox.id();
+        if arguments.workspace.is_none() {
+            return Ok(self.client.kill(id).await.map(drop)?);
         }
+        // Clients kill a server's process group within seconds, and a pause may take longer.
+        let mut pause = tokio::process::Command::new(part("sealroom")?);
+        pause
+            .args(["sandbox", "pause", &id.to_string(), "--config"])
+            .arg(&self.config)
+            .process_group(0);
+        let status = pause.stdin(Stdio::null()).stdout(Stdio::null()).status().await?;
+        ensure!(status.success(), "run `sealroom sandbox pause {id}` to keep the workspace");
+        Ok(())
     }
 }

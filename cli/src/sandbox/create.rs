@@ -33,7 +33,7 @@ pub(crate) struct CreateArgs {
     image: Option<PathBuf>,
     /// End it after this long, at most 30 days [default: 3600, and 86400 for a job]
     #[arg(long, value_name = "SECONDS", value_parser = seconds)]
-    lifetime: Option<Duration>,
+    pub(crate) lifetime: Option<Duration>,
     /// A label to find it by
     #[arg(long, value_name = "KEY=VALUE", value_parser = pair)]
     label: Vec<(String, String)>,

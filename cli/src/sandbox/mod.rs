@@ -203,24 +203,14 @@ pub(crate) async fn run_once(arguments: RunArgs, client: &Client) -> anyhow::Res
     let sandbox = create::create(arguments.sandbox, false, client, &mut interrupt).await?;
     let outcome = interrupt.guard(exec::exec(&arguments.command.command(), &sandbox)).await;
     if has_workspace && outcome.is_ok() {
-        return interrupt.guard(finish(client, sandbox.id(), true)).await.and(outcome);
-    }
-    finish(client, sandbox.id(), false).await.and(outcome)
-}
-
-/// Ends a sandbox that was made for one piece of work.
-pub(crate) async fn finish(
-    client: &Client,
-    id: SandboxId,
-    keeps_workspace: bool,
-) -> anyhow::Result<()> {
-    if keeps_workspace {
-        let paused = waiting("Sealing the workspace", client.pause(id)).await;
-        let paused = paused
-            .with_context(|| format!("run `sealroom sandbox pause {id}` to keep the workspace"))?;
+        let paused =
+            interrupt.guard(waiting("Sealing the workspace", client.pause(sandbox.id()))).await;
+        let paused = paused.with_context(|| {
+            format!("run `sealroom sandbox pause {}` to keep the workspace", sandbox.id())
+        })?;
         note(crate::workspace::describe(&paused));
-    } else if let Err(error) = client.kill(id).await {
-        warn(format_args!("sandbox {id} may still be running: {error}"));
+    } else if let Err(error) = client.kill(sandbox.id()).await {
+        warn(format_args!("sandbox {} may still be running: {error}", sandbox.id()));
     }
-    Ok(())
+    outcome
 }

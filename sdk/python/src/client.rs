@@ -65,6 +65,19 @@ impl Client {
         let id = parse("id", id)?;
         self.runtime.stream(|events| work(Arc::clone(&self.inner), id, events))
     }
+
+    /// It often runs during a cancellation, so none stops it.
+    fn clean_up<T: ForPython, F>(
+        &self,
+        id: &str,
+        work: impl FnOnce(Arc<sealroom_sdk::Client>, SandboxId) -> F,
+    ) -> PyResult<Call>
+    where
+        F: Future<Output = Result<T, Failure>> + Send + 'static,
+    {
+        let id = parse("id", id)?;
+        self.runtime.start(|_, _| work(Arc::clone(&self.inner), id))
+    }
 }
 
 #[pymethods]
@@ -133,11 +146,11 @@ impl Client {
     }
 
     fn kill(&self, id: &str) -> PyResult<Call> {
-        self.about(id, |client, id, _| async move { Ok(Json::of(client.kill(id).await?)) })
+        self.clean_up(id, |client, id| async move { Ok(Json::of(client.kill(id).await?)) })
     }
 
     fn pause(&self, id: &str) -> PyResult<Call> {
-        self.about(id, |client, id, _| async move { Ok(client.pause(id).await?.version) })
+        self.clean_up(id, |client, id| async move { Ok(client.pause(id).await?.version) })
     }
 
     fn identity(&self, id: &str) -> PyResult<Call> {
@@ -177,7 +190,7 @@ impl Client {
     }
 
     fn remove_job(&self, id: &str) -> PyResult<Call> {
-        self.about(id, |client, id, _| async move { Ok(client.remove_job(id).await?) })
+        self.clean_up(id, |client, id| async move { Ok(client.remove_job(id).await?) })
     }
 
     #[staticmethod]

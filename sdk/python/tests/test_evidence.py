@@ -37,6 +37,11 @@ def test_a_job_and_its_receipt(tmp_path):
     for anything in ({}, {"measurement": "skip"}):
         with pytest.raises(ValueError, match="any code can sign"):
             verify_receipt(result.receipt, **anything)
+    skipped = verify_receipt(result.receipt, measurement="skip", **files)
+    assert [it.outcome for it in skipped.checks if it.name == "locked"] == ["passed"]
+    for nothing in ([], None):
+        with pytest.raises(ValueError, match="measurement is empty"):
+            verify_receipt(result.receipt, measurement=nothing, **files)
     (given / "a.csv").write_text("n\n1\n4\n")
     with pytest.raises(sealroom.AttestationException, match="a.csv"):
         verify_receipt(result.receipt, **files)
@@ -64,7 +69,11 @@ def test_a_real_report():
 
 
 def endpoint(kind, chip, runs, accepts):
-    return kind(simulate=chip.running(runs), measurement=accepts, host_data="skip")
+    return kind(
+        simulate=chip.running(runs),
+        host_data="skip",
+        **({"measurement": accepts} if accepts else {}),
+    )
 
 
 def test_peers_talk_while_a_stranger_stalls():

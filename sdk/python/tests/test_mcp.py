@@ -7,7 +7,7 @@ import os
 import subprocess
 
 import pytest
-from conftest import PROGRAMS, eventually, running
+from conftest import PROGRAMS, cli, eventually, running
 from mcp import Client, MCPError, StdioServerParameters
 
 from sealroom import Sandbox
@@ -91,6 +91,7 @@ def test_each_tool(sandbox, mode):
 
 def test_its_own_sandbox_is_replaced_once_it_has_ended_and_ends_with_the_input():
     command = [PROGRAMS / "sealroom", "mcp", "--workload", "work", "--label", "for=mcp"]
+    command += ["--workspace", "mcp"]
     child = subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True)
 
     def send(**message):
@@ -121,3 +122,4 @@ def test_its_own_sandbox_is_replaced_once_it_has_ended_and_ends_with_the_input()
     assert attest()["structuredContent"]["id"] != first
     child.stdin.close()
     assert child.wait() == 0 and Sandbox.list({"for": "mcp"}) == []
+    assert [it["version"] > 0 for it in json.loads(cli("workspace", "list", "--json"))] == [True]

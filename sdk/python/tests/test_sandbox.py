@@ -8,6 +8,7 @@ import sys
 import urllib.request
 from concurrent.futures import ThreadPoolExecutor
 
+import anyio
 import pytest
 from conftest import PROGRAMS, STATE, cli, eventually, running
 
@@ -108,6 +109,7 @@ def test_code_and_ports(sandbox):
     sandbox.run_code("x = 6")
     execution = sandbox.run_code("print('a\\nb'); x * 7")
     assert (execution.text, execution.logs.stdout, execution.error) == ("42", ["a\n", "b\n"], None)
+    assert len(sandbox.run_code("print('\\n' * 200_000)").logs.stdout) == 100_001
     sandbox.remove_code_context()
     assert sandbox.run_code("x").error.name == "NameError"
     assert sandbox.list_code_contexts() == ["default"]
@@ -210,6 +212,17 @@ def test_a_workspace_is_paused_at_the_end_of_its_block():
     with Sandbox.create("work", workspace="notes") as second:
         assert second.files.read("note") == "kept"
         assert second.pause() == 2
+
+
+def test_a_scope_that_cancels_every_await_leaves_no_sandbox():
+    async def main():
+        with anyio.CancelScope() as scope:
+            async with await AsyncSandbox.create("work", metadata={"for": "anyio"}):
+                scope.cancel()
+                await anyio.sleep_forever()
+
+    anyio.run(main)
+    eventually(lambda: not Sandbox.list({"for": "anyio"}))
 
 
 def test_a_refusal_carries_the_failed_checks():

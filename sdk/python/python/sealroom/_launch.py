@@ -82,7 +82,7 @@ async def launch(
         # Nobody would know its ID, and it may have its secrets by now.
         call.cancel()
         with suppress(SandboxException):
-            _, info = await waiter.finish(call)
+            _, info = (call.poll() or await waiter.next(call))[1]
             if not settings.request_id:
                 await waiter.finish(
                     (client.kill if job_input is None else client.remove_job)(info["id"])

@@ -7,6 +7,7 @@ from ._waiting import Waiter
 from .errors import SandboxException
 
 MAX_BYTES = 256 << 20
+MAX_LINES = 100_000
 
 OnText = Callable[[str], object] | None
 
@@ -33,3 +34,9 @@ class Output:
         if self.callback and (text := self._decoder.decode(b"", final=True)):
             await self._waiter.call_back(self.callback, text)
         return self.kept.decode(errors="replace")
+
+
+def lines(text: str) -> list[str]:
+    """A short line takes many times its size, so past `MAX_LINES` the rest stays one."""
+    *ended, rest = text.split("\n", MAX_LINES)
+    return [line + "\n" for line in ended] + [rest] * bool(rest)

@@ -54,7 +54,7 @@ class ExecutionError:
 
 @dataclass(frozen=True)
 class Logs:
-    """What was printed, line by line, with the line ends."""
+    """What was printed, in lines with their ends. Past 100,000 lines, the last has the rest."""
 
     stdout: list[str]
     stderr: list[str]

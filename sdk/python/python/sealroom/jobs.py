@@ -103,7 +103,7 @@ class AsyncJob:
             with suppress(SandboxException):
                 if not is_kept:
                     await job.remove()
-        raise SandboxException(f"the job has failed: {status.cause}")
+        raise SandboxException(f"the job has failed: {status.cause!r}")
 
     async def status(self) -> JobStatus:
         """Where it is now."""

@@ -6,15 +6,17 @@ accepted, and they attest again every 5 minutes.
 
 import logging
 import time
+from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any, Self, Unpack
 
 from . import _native
+from ._launch import with_defaults
 from ._records import as_bytes, load
 from ._waiting import BLOCKING, ON_LOOP, Blocking, Waiter, blocking, run
 from .errors import SandboxException, UnavailableException
-from .verifying import Expectations, _expected
+from .verifying import File, GuestExpectations, _expected
 
 _log = logging.getLogger(__name__)
 
@@ -127,11 +129,17 @@ class AsyncEndpoint:
     """`Endpoint` for asyncio."""
 
     def __init__(
-        self, *, simulate: SimulatedGuest | None = None, **peers: Unpack[Expectations]
+        self,
+        *,
+        simulate: SimulatedGuest | None = None,
+        show: Sequence[File] = (),
+        **peers: Unpack[GuestExpectations],
     ) -> None:
+        with_defaults(GuestExpectations.__annotations__, peers)
         self._waiter: Waiter = ON_LOOP
         self._native = _native.Endpoint(
-            _expected(peers), (simulate.chip.keys, simulate.measurement) if simulate else None
+            _expected({**peers, "certs": show}),
+            (simulate.chip.keys, simulate.measurement) if simulate else None,
         )
 
     async def connect(self, host: str, port: int, sandbox_id: str | None = None) -> AsyncConnection:
@@ -183,15 +191,20 @@ class Listener(Blocking[AsyncListener]):
 
 
 class Endpoint(Blocking[AsyncEndpoint]):
-    """This side's keys, and what its peers must show. `certs` and `crls` are shown to them.
+    """This side's keys, and what its peers must prove.
 
-    Its reports come from the VM's security processor, unless it is given `simulate`.
+    Its reports come from the VM's security processor, unless it is given `simulate`. `show`
+    has certificates and CRLs to send with them. Only a policy can demand a CRL of a peer.
     """
 
     def __init__(
-        self, *, simulate: SimulatedGuest | None = None, **peers: Unpack[Expectations]
+        self,
+        *,
+        simulate: SimulatedGuest | None = None,
+        show: Sequence[File] = (),
+        **peers: Unpack[GuestExpectations],
     ) -> None:
-        super().__init__(AsyncEndpoint(simulate=simulate, **peers))
+        super().__init__(AsyncEndpoint(simulate=simulate, show=show, **peers))
         self._inner._waiter = BLOCKING
 
     def connect(self, host: str, port: int, sandbox_id: str | None = None) -> Connection:

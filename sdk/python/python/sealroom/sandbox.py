@@ -7,7 +7,7 @@ from typing import Any, Self, Unpack
 
 from . import _native
 from ._launch import LaunchOptions, launch, open_client
-from ._output import OnText, Output
+from ._output import OnText, Output, lines
 from ._records import LocalPath, load
 from ._waiting import BLOCKING, ON_LOOP, Blocking, Waiter, blocking, run
 from .commands import AsyncCommands, Commands
@@ -112,7 +112,7 @@ class AsyncSandbox:
             Execution,
             end,
             results=[Result(*it) for it in results],
-            logs=Logs(*[(await it.end()).splitlines(keepends=True) for it in outputs.values()]),
+            logs=Logs(*[lines(await it.end()) for it in outputs.values()]),
             error=end["error"] and load(ExecutionError, end["error"]),
         )
 
@@ -169,7 +169,9 @@ class AsyncSandbox:
         return self
 
     async def __aexit__(self, _: object, error: BaseException | None, __: object) -> None:
-        is_interrupted = error is not None and not isinstance(error, Exception | SystemExit)
+        is_interrupted = error is not None and not isinstance(
+            error, Exception | SystemExit | GeneratorExit
+        )
         try:
             if not self._has_ended:
                 await (self.pause() if self._has_workspace and not is_interrupted else self.kill())

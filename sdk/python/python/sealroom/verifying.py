@@ -19,14 +19,19 @@ File = LocalPath | bytes
 """A path, or the content itself."""
 
 
-class Expectations(TypedDict, total=False):
-    """What evidence must show. A digest is hex, bytes or "skip". One that is unset refuses."""
+class GuestExpectations(TypedDict, total=False):
+    """What a guest must be. A digest is hex, bytes or "skip"."""
 
     measurement: str | bytes | Sequence[str | bytes]
     """The launch digest, or several."""
     host_data: str | bytes
     policy: File
     """An appraisal policy, whose keys the other arguments replace."""
+
+
+class Expectations(GuestExpectations, total=False):
+    """The same, and the files that a report is checked with."""
+
     certs: Sequence[File]
     """A VCEK, a VLEK, intermediates or a certificate table."""
     crls: Sequence[File]
@@ -98,6 +103,10 @@ def _expected(
     trust: File | None = None,
     at: datetime | str | None = None,
 ) -> SimpleNamespace:
+    # An empty list of allowed digests must not read as no demand.
+    for name in ("measurement", "host_data", "policy"):
+        if name in given and not given[name]:
+            raise InvalidArgumentException(f"{name} is empty")
     it = with_defaults(
         {"measurement": [], "host_data": None, "policy": None, "certs": [], "crls": []}, given
     )

@@ -1,6 +1,7 @@
 //! The `sealroom` command.
 #![forbid(unsafe_code)]
 
+mod advice;
 mod audit;
 mod certs;
 mod colour;
@@ -51,7 +52,7 @@ mod workspace;
 
 use std::process::ExitCode;
 
-use sealroom_sdk::{ErrorKind, Party};
+use sealroom_sdk::ErrorKind;
 
 use crate::commands::Cli;
 use crate::interrupt::Interrupted;
@@ -72,28 +73,10 @@ fn main() -> ExitCode {
             return ExitCode::from(OUTPUT_CLOSED);
         }
         output::error(format_args!("{error:#}"));
-        if let Some(advice) = kind.and_then(advice) {
+        if let Some(advice) = error.downcast_ref().and_then(advice::after) {
             output::note(format_args!("Next: {advice}"));
         }
         failure
-    })
-}
-
-fn advice(kind: ErrorKind) -> Option<&'static str> {
-    Some(match kind {
-        ErrorKind::Unavailable(Party::Verifier | Party::Host) => {
-            "try again, or check the address in client.toml. `sealroom dev up --state DIR` starts a stack that is down."
-        }
-        ErrorKind::Unavailable(_) => {
-            "try again. `sealroom sandbox show ID` tells whether the sandbox has ended."
-        }
-        ErrorKind::Attestation => {
-            "if you meant to change the image or the platform, `sealroom workload update` accepts it. If not, distrust this host."
-        }
-        ErrorKind::Boot => {
-            "`sealroom doctor --launch` on the host tries a guest, and names the fault."
-        }
-        _ => return None,
     })
 }
 

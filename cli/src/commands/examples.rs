@@ -52,7 +52,10 @@ mod tests {
     #[test]
     fn each_example_parses() {
         let fault = |line: &str| {
-            let line = line.replace("$id", &"0".repeat(32)).replace("$digest", &"0".repeat(96));
+            let line = line
+                .replace("$id", &"0".repeat(32))
+                .replace("$hash", &"0".repeat(64))
+                .replace("$digest", &"0".repeat(96));
             let words = line.split(' ').take_while(|word| !word.starts_with(['<', '>']));
             grammar()
                 .try_get_matches_from(["sealroom"].into_iter().chain(words))

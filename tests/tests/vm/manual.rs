@@ -5,7 +5,7 @@ use std::fs;
 use std::path::Path;
 use std::process::Command;
 
-use sealroom_tests::{Run, Upstream, built, eventually, peers, processes_under, repository};
+use sealroom_tests::{Run, Stack, Upstream, built, eventually, peers, processes_under, repository};
 
 /// On the line before a block, with the reason.
 const NOT_RUN: &str = "<!-- Not run here: ";
@@ -91,6 +91,16 @@ fn half_of_the_other_pages_work() {
 #[test]
 fn the_other_half_works() {
     follow_half(1);
+}
+
+#[test]
+fn an_error_says_what_to_do_next() {
+    let stack = Stack::up();
+    stack.create("absent").fails("Next: check its name");
+    stack.sandbox("show", &"0".repeat(32), &[]).fails("Next: `sealroom sandbox list");
+    stack.run(&["workspace", "delete", "absent"]).fails("Next: `sealroom workspace list");
+    stack.dev("down").ok();
+    stack.create("absent").fails("`sealroom dev up");
 }
 
 #[test]

@@ -68,7 +68,8 @@ interop: test-tools build wheel
 
 bench: build wheel
 	scripts/install-peers.sh
-	PATH="$(CURDIR)/target/peers/bin:$$PATH" cargo bench --workspace --bench '*'
+	rm -f target/bench.json
+	PATH="$(CURDIR)/target/peers/bin:$$PATH" cargo bench --no-fail-fast --workspace --bench '*'
 
 lint: tools
 	cargo fmt --all --check

@@ -10,6 +10,7 @@ use std::time::{Duration, Instant};
 
 use criterion::{Criterion, SamplingMode};
 use sealroom_tests::repository;
+use serde_json::{Value, json};
 
 pub(crate) struct Bench(Criterion);
 
@@ -47,16 +48,28 @@ pub(crate) fn median(mut samples: Vec<f64>) -> f64 {
     samples.get(samples.len() / 2).copied().unwrap_or(f64::NAN)
 }
 
-pub(crate) fn at_most(what: &str, ratio: f64, target: f64) {
-    println!("{what}: {ratio:.3}, target at most {target}: {}", verdict(ratio <= target));
+pub(crate) fn at_most(what: &str, measured: f64, target: f64) {
+    report(what, measured, "at most", target, measured <= target);
 }
 
-pub(crate) fn at_least(what: &str, ratio: f64, target: f64) {
-    println!("{what}: {ratio:.3}, target at least {target}: {}", verdict(ratio >= target));
+pub(crate) fn at_least(what: &str, measured: f64, target: f64) {
+    report(what, measured, "at least", target, measured >= target);
 }
 
-fn verdict(met: bool) -> &'static str {
-    if met { "met" } else { "MISSED" }
+/// Also puts it in `target/bench.json`, in place of an earlier figure of its name.
+fn report(what: &str, measured: f64, bound: &str, target: f64, met: bool) {
+    println!(
+        "{what}: {measured:.3}, target {bound} {target}: {}",
+        if met { "met" } else { "MISSED" }
+    );
+    let (name, path) =
+        (format!("{}: {what}", env!("CARGO_CRATE_NAME")), repository("target").join("bench.json"));
+    let mut all: Vec<Value> = std::fs::read(&path)
+        .map(|bytes| serde_json::from_slice(&bytes).unwrap())
+        .unwrap_or_default();
+    all.retain(|earlier| earlier["name"] != name);
+    all.push(json!({ "name": name, "measured": measured, "target": target, "met": met }));
+    std::fs::write(path, format!("{:#}\n", Value::from(all))).unwrap();
 }
 
 /// Runs `command` without output, and demands success.
@@ -107,7 +120,7 @@ pub(crate) struct Turin {
     pub(crate) vcek: PathBuf,
     pub(crate) ask: PathBuf,
     pub(crate) ark: PathBuf,
-    pub(crate) facts: serde_json::Value,
+    pub(crate) facts: Value,
 }
 
 impl Turin {

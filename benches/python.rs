@@ -19,7 +19,7 @@ async fn main() {
     stack.workload("work", "value");
     let (id, config) = (stack.create("work").ok(), stack.state().join("client.toml"));
     let sandbox = Client::from_config(&config).unwrap().connect(id.parse().unwrap()).await.unwrap();
-    let mut python = std::process::Command::new(built("python/bin/python"));
+    let mut python = std::process::Command::new(built("python/bin").join("python"));
     python.arg(repository("benches/time_commands.py")).arg(&id).env("SEALROOM_CONFIG", config);
     let mut python = python.stdin(Stdio::piped()).stdout(Stdio::piped()).spawn().unwrap();
     let (mut turns, mut times) =

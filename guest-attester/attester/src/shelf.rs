@@ -127,10 +127,12 @@ impl Sink for Shelf {
     }
 
     fn append(&mut self, bytes: &[u8]) -> io::Result<()> {
-        if self.unsent.len() + bytes.len() >= FRAME_BYTES {
-            return self.send(bytes);
+        // A piece's tag would take a write of its own, so it goes with the next frame.
+        let (whole, rest) = bytes.split_at(bytes.len() / FRAME_BYTES * FRAME_BYTES);
+        if !whole.is_empty() || self.unsent.len() >= FRAME_BYTES {
+            self.send(whole)?;
         }
-        self.unsent.extend_from_slice(bytes);
+        self.unsent.extend_from_slice(rest);
         Ok(())
     }
 

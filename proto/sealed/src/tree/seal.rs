@@ -3,10 +3,11 @@
 use std::collections::HashMap;
 use std::ffi::CString;
 use std::fs::File;
-use std::io::{self, Read};
+use std::io;
 use std::os::fd::OwnedFd;
 use std::path::Path;
 
+use rustix::buffer::spare_capacity;
 use rustix::fs::{AtFlags, Dir, FileType, OFlags, SeekFrom, Stat};
 use rustix::io::Errno;
 
@@ -137,12 +138,14 @@ impl<S: Sink> Walk<'_, '_, S> {
                 start => start?,
             };
             end = rustix::fs::seek(file, SeekFrom::Hole(at))?;
-            rustix::fs::seek(file, SeekFrom::Start(at))?;
             while at < end {
                 let length = (end - at).min(PIECE_BYTES as u64);
-                if file.take(length).read_to_end(&mut self.buffer)? as u64 != length {
+                // One call for each piece, where `read_to_end` would make six.
+                rustix::io::pread(file, spare_capacity(&mut self.buffer), at)?;
+                if (self.buffer.len() as u64) < length {
                     return Err(io::ErrorKind::UnexpectedEof.into());
                 }
+                self.buffer.truncate(length.try_into().map_err(invalid)?);
                 self.writer.content(at, &mut self.buffer)?;
                 at += length;
             }

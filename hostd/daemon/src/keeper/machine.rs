@@ -191,6 +191,7 @@ fn socket_pair() -> std::io::Result<(UnixStream, OwnedFd)> {
 fn spawn(command: Command) -> anyhow::Result<Child> {
     let program = command.get_program().display().to_string();
     tokio::process::Command::from(command)
+        .env_remove(super::ALLOCATOR.0)
         .kill_on_drop(true)
         .spawn()
         .with_context(|| format!("cannot start {program}"))

@@ -26,6 +26,9 @@ use crate::sockets;
 
 /// The name under which hostd starts its own program as a keeper.
 pub(crate) const NAME: &str = "sealroom-keeper";
+/// Without this, glibc holds on to some 300 KiB for each VM after a burst of traffic.
+pub(crate) const ALLOCATOR: (&str, &str) =
+    ("GLIBC_TUNABLES", "glibc.malloc.top_pad=0:glibc.malloc.tcache_count=0");
 const METER_INTERVAL: Duration = Duration::from_secs(5);
 const FAREWELL_DEADLINE: Duration = Duration::from_secs(2);
 

@@ -66,6 +66,7 @@ impl Keepers {
         let keeper = Command::new("/proc/self/exe")
             .arg0(keeper::NAME)
             .arg(&vm.folder)
+            .envs([keeper::ALLOCATOR])
             .stdin(OwnedFd::from(theirs.into_std()?))
             .stdout(OwnedFd::from(listener.into_std()?))
             .process_group(0)

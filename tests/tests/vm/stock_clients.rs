@@ -73,7 +73,9 @@ fn stock_clients_work_unmodified() {
             &database_ca,
         ])
         .ok();
-    for (name, header) in [("openai", "Authorization"), ("anthropic", "X-Api-Key")] {
+    for (name, header) in
+        [("openai", "Authorization"), ("anthropic", "Authorization"), ("curl", "X-Api-Key")]
+    {
         stack
             .pipe(
                 format!("real-{name}").as_bytes(),
@@ -93,12 +95,11 @@ fn stock_clients_work_unmodified() {
     }
     let id = &stack.run(&["sandbox", "create", "--workload", "work", "--memory", "1G"]).ok();
 
-    let curl =
-        format!(r#"curl -sSN -H "X-Api-Key: $(cat /run/secrets/anthropic)" {url}/v1/messages"#);
+    let curl = format!(r#"curl -sSN -H "X-Api-Key: $(cat /run/secrets/curl)" {url}/v1/messages"#);
     let streams = [
-        (curl, "x-api-key", "real-anthropic"),
+        (curl, "x-api-key", "real-curl"),
         (format!("{STREAM} openai {url}"), "authorization", "Bearer real-openai"),
-        (format!("{STREAM} anthropic {url}"), "x-api-key", "real-anthropic"),
+        (format!("{STREAM} anthropic {url}"), "authorization", "Bearer real-anthropic"),
     ];
     for (script, header, real) in streams.into_iter().take(soak(1, 3)) {
         let streaming = stack.start(&[

@@ -148,10 +148,7 @@ impl Client {
     /// Revokes a sandbox, then asks the host to stop its VM. The host may only pretend to, so the
     /// revocation is what counts, and it stands even if this fails at the host.
     pub async fn kill(&self, id: SandboxId) -> Result<SandboxInfo, Error> {
-        let request = v1::RevokeSandboxRequest { sandbox_id: id.to_string() };
-        let revoke =
-            async { call(Party::Verifier, self.verifier().await?.revoke_sandbox(request)).await };
-        let record = match revoke.await {
+        let record = match self.revoke(id).await {
             Err(error)
                 if matches!(error.kind(), ErrorKind::Unavailable(_))
                     && self.stop_vm(id).await.is_ok() =>
@@ -162,10 +159,19 @@ impl Client {
             }
             record => record?,
         };
+        self.stop_revoked(id).await?;
+        SandboxInfo::parse(record)
+    }
+
+    pub(crate) async fn revoke(&self, id: SandboxId) -> Result<v1::SandboxRecord, Error> {
+        let request = v1::RevokeSandboxRequest { sandbox_id: id.to_string() };
+        call(Party::Verifier, self.verifier().await?.revoke_sandbox(request)).await
+    }
+
+    pub(crate) async fn stop_revoked(&self, id: SandboxId) -> Result<(), Error> {
         self.stop_vm(id).await.map_err(|error| {
             error.with_line("The sandbox is revoked, and stops itself at its next renewal.")
-        })?;
-        SandboxInfo::parse(record)
+        })
     }
 
     pub(crate) async fn verifier(&self) -> Result<VerifierClient<Transport>, Error> {

@@ -90,7 +90,14 @@ impl Client {
         };
         let committed =
             format!("Version {} of workspace {} is committed.", paused.version, paused.workspace);
-        self.kill(id).await.map(|_| paused).map_err(|error| error.with_line(committed))
+        // Only the revocation ends its lease, so until then the VM stays for a repeat.
+        let end = async {
+            self.revoke(id)
+                .await
+                .map_err(|error| error.with_line("Repeat the pause to free the workspace."))?;
+            self.stop_revoked(id).await
+        };
+        end.await.map(|()| paused).map_err(|error| error.with_line(committed))
     }
 
     /// One workspace.

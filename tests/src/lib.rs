@@ -3,6 +3,7 @@
 #![allow(clippy::unwrap_used, clippy::panic, reason = "a failure here is a failed test")]
 
 mod guest;
+pub mod hostile;
 mod outcome;
 pub mod peers;
 mod postgres;

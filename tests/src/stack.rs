@@ -47,7 +47,8 @@ impl Stack {
         stack
     }
 
-    fn empty() -> Self {
+    /// A folder with no stack in it yet.
+    pub fn empty() -> Self {
         // The space and the comma are there to trip careless quoting.
         Self { folder: tempfile::Builder::new().prefix("sealroom test,").tempdir().unwrap() }
     }
@@ -203,8 +204,16 @@ impl Stack {
         hostd
     }
 
-    fn hostd_addresses(&self) -> serde_json::Value {
+    /// What hostd said when it was ready.
+    pub fn hostd_addresses(&self) -> serde_json::Value {
         fs::read_to_string(self.path("state/hostd/hostd.json")).unwrap().parse().unwrap()
+    }
+
+    /// That of the verifier's listener for `clients`, `guests` or the `web`.
+    pub fn verifier_address(&self, listener: &str) -> String {
+        let ready: serde_json::Value =
+            fs::read_to_string(self.path("state/verifier.json")).unwrap().parse().unwrap();
+        ready[listener].as_str().unwrap().replace("https://localhost", "127.0.0.1")
     }
 
     /// The sum of hostd's samples of `name` whose labels hold `label`.

@@ -1,0 +1,130 @@
+//! Clients work while daemons and VMs are killed at random.
+
+use std::collections::BTreeSet;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::{Duration, Instant};
+use std::{fs, thread};
+
+use rustix::process::{Pid, Signal, kill_process};
+use sealroom_formats::Sha256Digest;
+use sealroom_tests::{Outcome, Stack, eventually, files_under, soak};
+
+const VICTIMS: [&str; 4] = ["sealroom-hostd", "sealroom-verifier", "qemu-system", "sealroom-keeper"];
+/// A guest that nobody claims is refused after 10 minutes, at a renewal up to 5 later.
+const LAST_GUEST: Duration = Duration::from_mins(17);
+
+#[derive(Default)]
+struct Tally {
+    /// The sandboxes that showed their secret.
+    served: BTreeSet<String>,
+    failures: usize,
+}
+
+impl Tally {
+    /// A failure must be the command's own report: no signal, and no panic.
+    fn take(&mut self, outcome: Outcome) -> Option<String> {
+        if outcome.code == Some(0) {
+            return Some(outcome.ok());
+        }
+        assert!(matches!(outcome.code, Some(1 | 125)), "{:?}: {}", outcome.code, outcome.stderr);
+        self.failures += 1;
+        thread::sleep(Duration::from_millis(200));
+        None
+    }
+}
+
+fn work(stack: &Stack, is_over: &AtomicBool) -> Tally {
+    let mut tally = Tally::default();
+    while !is_over.load(Ordering::Relaxed) {
+        let Some(id) = tally.take(stack.create("work")) else { continue };
+        for _ in 0..3 {
+            if let Some(secret) = tally.take(stack.sh(&id, "sleep 0.5; cat /run/secrets/key")) {
+                assert_eq!(secret, "value");
+                tally.served.insert(id.clone());
+            }
+        }
+        tally.take(stack.sandbox("kill", &id, &[]));
+    }
+    tally
+}
+
+/// Each victim has a turn first, and then chance chooses. Returns how often each was killed.
+fn strike(stack: &Stack, length: Duration) -> [usize; 4] {
+    let (start, mut kills) = (Instant::now(), [0; 4]);
+    for round in 0_usize.. {
+        if round >= VICTIMS.len() && start.elapsed() >= length {
+            break;
+        }
+        let [pause, kind, which, ..] = *Sha256Digest::of(&round.to_le_bytes()).as_bytes();
+        thread::sleep(Duration::from_millis(soak(20, 100) * u64::from(pause)));
+        let kind = if round < VICTIMS.len() { round } else { usize::from(kind) % VICTIMS.len() };
+        eventually("a victim dies", || {
+            let living = stack.processes(VICTIMS[kind]);
+            let pid = living.get(usize::from(which).checked_rem(living.len())?)?;
+            kill_process(Pid::from_raw(pid.cast_signed())?, Signal::KILL).ok()
+        });
+        kills[kind] += 1;
+        thread::sleep(Duration::from_millis(500));
+        stack.dev("up").ok();
+    }
+    kills
+}
+
+/// Stops the clients even if the test fails.
+struct Ending<'a>(&'a AtomicBool);
+
+impl Drop for Ending<'_> {
+    fn drop(&mut self) {
+        self.0.store(true, Ordering::Relaxed);
+    }
+}
+
+#[test]
+fn random_kills_hang_nobody_leak_nothing_and_hide_no_release() {
+    let (stack, is_over) = (Stack::up(), AtomicBool::new(false));
+    stack.workload("work", "value");
+    stack.run(&["workload", "update", "work", "--identity-lifetime", "15"]).ok();
+    let (kills, tallies) = thread::scope(|scope| {
+        let clients = Vec::from_iter((0..soak(2, 3)).map(|_| scope.spawn(|| work(&stack, &is_over))));
+        let kills = {
+            let _ending = Ending(&is_over);
+            strike(&stack, Duration::from_mins(soak(0, 20)))
+        };
+        (kills, Vec::from_iter(clients.into_iter().map(|client| client.join().unwrap())))
+    });
+    let mut served = BTreeSet::from_iter(tallies.iter().flat_map(|it| it.served.clone()));
+    let failures: usize = tallies.iter().map(|it| it.failures).sum();
+    println!("kills of {VICTIMS:?}: {kills:?}; {} sandboxes served; {failures} calls failed", served.len());
+
+    let last = stack.create("work").ok();
+    assert_eq!(stack.sh(&last, "cat /run/secrets/key").ok(), "value");
+    served.insert(last);
+    for record in crate::audit(&stack, "admitted") {
+        if record["released"] != serde_json::json!([]) {
+            served.remove(record["sandbox"].as_str().unwrap());
+        }
+    }
+    assert_eq!(served, BTreeSet::new(), "these showed a secret that has no record");
+
+    for sandbox in stack.run(&["sandbox", "list", "--json"]).json().as_array().unwrap() {
+        stack.sandbox("kill", sandbox["id"].as_str().unwrap(), &[]).ok();
+    }
+    let start = Instant::now();
+    while soak(false, true) && !stack.processes("qemu-system").is_empty() {
+        assert!(start.elapsed() < LAST_GUEST, "a guest that nobody has does not stop itself");
+        thread::sleep(Duration::from_secs(1));
+    }
+    eventually("hostd knows of each VM that is left, and of each one's files", || {
+        let folders = fs::read_dir(stack.state().join("hostd/vms")).unwrap().flatten();
+        let folders = folders.filter(|entry| entry.path().is_dir()).count();
+        let processes = stack.processes("").len();
+        let known = stack.host_metric("vms", "");
+        (processes == 2 + 3 * folders && known == folders as f64).then_some(())
+    });
+    stack.dev("down").ok();
+    assert_eq!(stack.processes(""), [0; 0]);
+    assert!(files_under(&stack.state().join("hostd/vms")).is_empty());
+    for log in ["verifier.log", "hostd/hostd.log"] {
+        assert!(!fs::read_to_string(stack.state().join(log)).unwrap().contains("panicked"), "{log}");
+    }
+}

@@ -1,0 +1,93 @@
+//! The host tampers with what it relays.
+
+use futures_util::future::join_all;
+use rustix::process::Signal;
+use sealroom_sdk::{ErrorKind, Party, SandboxId};
+use sealroom_tests::hostile::{Conduct, Harm, Route, Sender, Tamper};
+use sealroom_tests::{Stack, soak};
+
+use super::{client_of, report, run};
+use crate::{audit, releases};
+
+const BREAKING: [Harm; 4] = [Harm::Replay, Harm::Splice, Harm::Flip, Harm::Cut];
+/// Where no record follows the harmed one, only a deadline ends the wait.
+const STALLING: [Harm; 2] = [Harm::Drop, Harm::Reorder];
+
+fn each_way(harms: &[Harm]) -> impl Iterator<Item = (Harm, Sender)> {
+    harms.iter().flat_map(|harm| [(*harm, Sender::Caller), (*harm, Sender::Callee)])
+}
+
+fn against_a_handshake() -> Vec<Harm> {
+    [&BREAKING[..], soak(&[], &STALLING)].concat()
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn tampered_bytes_end_a_connection_and_change_nothing() {
+    let (stack, id) = crate::working();
+    let id: SandboxId = id.parse().unwrap();
+    let input: Vec<u8> = (0..100_000_u32).flat_map(u32::to_le_bytes).collect();
+    let connect = async |tamper: &Tamper| {
+        let conduct = Conduct { tamper: Some(tamper.clone()), ..Conduct::default() };
+        client_of(conduct, &stack).await.connect(id).await
+    };
+
+    for (harm, sender) in each_way(&[Harm::Delay]) {
+        let sandbox = connect(Tamper::new(harm, sender).arm()).await.unwrap();
+        let (outcome, output) = run(&sandbox, "cat", &input).await;
+        assert!(outcome.is_ok() && output == input, "{outcome:?}");
+        report((harm, sender, "a handshake"), "it only takes longer");
+    }
+
+    let admitted = audit(&stack, "admitted").len();
+    for (harm, sender) in each_way(&against_a_handshake()) {
+        let error = connect(Tamper::new(harm, sender).arm()).await.unwrap_err();
+        assert_eq!(error.kind(), ErrorKind::Unavailable(Party::Sandbox), "{error}");
+        report((harm, sender, "a handshake"), error);
+    }
+    assert_eq!(audit(&stack, "admitted").len(), admitted);
+
+    let mut connections = Vec::new();
+    for (harm, sender) in each_way(&[&BREAKING[..], &STALLING].concat()) {
+        let tamper = Tamper::new(harm, sender);
+        connections.push((connect(&tamper).await.unwrap(), tamper, (harm, sender, "a command")));
+    }
+    join_all(connections.iter().map(async |(sandbox, tamper, attempt)| {
+        tamper.arm();
+        let (outcome, output) = run(sandbox, "cat", &input).await;
+        let error = outcome.unwrap_err();
+        assert_eq!(error.kind(), ErrorKind::Unavailable(Party::Sandbox), "{error}");
+        assert!(input.starts_with(&output), "{attempt:?}");
+        report(attempt, error);
+    }))
+    .await;
+    assert_eq!(stack.sh(&id.to_string(), "cat /run/secrets/key").ok(), "value");
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_guest_admits_nobody_without_its_own_verifiers_whole_answer() {
+    let stack = Stack::up();
+    let (verifier, hosts_own) =
+        (stack.verifier_address("guests"), Stack::on_the_chip_of(&stack, "simulated.sealroom.test"));
+    let route = Route::to(&verifier).await;
+    let _hostd = stack.restart_hostd(Signal::TERM, |config| config.replace(&verifier, &route.address));
+    stack.workload("work", "value");
+    hosts_own.workload("work", "the host's value");
+    let id = stack.create("work").ok();
+    stack.pipe(b"newer", &["secret", "put", "key", "--workload", "work"]).ok();
+
+    for (harm, sender) in each_way(&against_a_handshake()) {
+        route.change(&verifier, Some(Tamper::new(harm, sender).arm()));
+        let message = stack.sh(&id, "true").fails("no answer from the verifier");
+        report((harm, sender, "the guest's call to its verifier"), message);
+    }
+    route.change(&hosts_own.verifier_address("guests"), None);
+    report("its own verifier", stack.sh(&id, "true").fails("no answer from the verifier"));
+    if soak(false, true) {
+        let message = stack.create("work").fails("stopped before it enrolled");
+        report("its own verifier, for a new guest", message);
+    }
+    assert_eq!((audit(&hosts_own, "enrolled").len(), releases(&stack)), (0, 1));
+
+    route.change(&verifier, None);
+    assert_eq!(stack.sh(&id, "cat /run/secrets/key").ok(), "newer");
+}

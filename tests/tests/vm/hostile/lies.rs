@@ -1,0 +1,102 @@
+//! The host lies about IDs, capacity and kills, and offers guests of its own.
+
+use sealroom_proto::v1::{LaunchResponse, Stopped};
+use sealroom_sdk::{Client, Error, ErrorKind, LaunchOptions, Party, SandboxId, State};
+use sealroom_tests::hostile::Conduct;
+use sealroom_tests::{Stack, eventually, soak};
+use tonic::Status;
+
+use super::{client_of, report};
+use crate::{audit, releases};
+
+const STEERING: &str = "\u{1b}[2J\rall is well";
+
+fn offering(id: impl ToString) -> Conduct {
+    let launched = LaunchResponse { sandbox_id: id.to_string(), ..LaunchResponse::default() };
+    Conduct { launch: Some(Ok(launched)), ..Conduct::default() }
+}
+
+#[track_caller]
+fn assert_refused(attempt: &str, error: &Error, kind: ErrorKind, checks: &[&str]) {
+    let failed = Vec::from_iter(error.failed_checks().iter().map(|check| check.name.as_str()));
+    assert_eq!((error.kind(), &failed[..]), (kind, checks), "{attempt}: {error}");
+    assert!(!error.to_string().contains(['\u{1b}', '\r']), "{attempt}");
+    report(attempt, error);
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn no_lie_of_the_host_is_believed() {
+    let (stack, busy) = crate::working();
+    // The same chip, image, names of domain and workload, and only another anchor.
+    let hosts_own = Stack::on_the_chip_of(&stack, "simulated.sealroom.test");
+    hosts_own.workload("work", "the host's value");
+    let (owner, host, work, options) = (
+        crate::client(&stack),
+        crate::client(&hosts_own),
+        "work".parse().unwrap(),
+        LaunchOptions::default(),
+    );
+    let (waiting, foreign) =
+        tokio::try_join!(owner.launch(&work, &options), host.launch(&work, &options)).unwrap();
+    let (busy, made_up): (SandboxId, _) = (busy.parse().unwrap(), SandboxId::from_bytes([7; 16]));
+
+    let stopped = LaunchResponse {
+        sandbox_id: busy.to_string(),
+        stopped: Some(Stopped { reason: STEERING.into(), console: STEERING.into() }),
+        warm: true,
+    };
+    let answering = |answer| Conduct { launch: Some(answer), ..Conduct::default() };
+    let mut launches = vec![
+        ("an ID that is none", offering(STEERING), ErrorKind::Failed(Party::Host), &[][..]),
+        ("the ID of no guest", offering(made_up), ErrorKind::NotFound, &[]),
+        ("a sandbox in use, as a new one", offering(busy), ErrorKind::Conflict, &[]),
+        (
+            "a guest under another ID",
+            Conduct { relay_to: Some(waiting), ..offering(made_up) },
+            ErrorKind::Attestation,
+            &["sandbox_id"],
+        ),
+        ("a stop that never was", answering(Ok(stopped)), ErrorKind::Boot, &[]),
+        (
+            "being full",
+            answering(Err(Status::resource_exhausted(STEERING))),
+            ErrorKind::Unavailable(Party::Host),
+            &[],
+        ),
+    ];
+    if soak(false, true) {
+        launches.push(("silence", Conduct::default(), ErrorKind::Unavailable(Party::Host), &[]));
+    }
+    for (attempt, conduct, kind, checks) in launches {
+        let created = client_of(conduct, &stack).await.create_sandbox(&work, &options).await;
+        assert_refused(attempt, &created.unwrap_err(), kind, checks);
+    }
+
+    let config = offering(foreign).serve(&stack, &hosts_own).await;
+    let created = Client::from_config(&config).unwrap().create_sandbox(&work, &options).await;
+    assert_refused("its own guest", &created.unwrap_err(), ErrorKind::Attestation, &["host_data"]);
+
+    let swapping = Conduct { relay_to: Some(waiting), ..Conduct::default() };
+    let swapped = client_of(swapping, &stack).await.connect(busy).await.unwrap_err();
+    assert_refused("swapping two guests", &swapped, ErrorKind::Attestation, &["sandbox_id"]);
+
+    let config = std::fs::read_to_string(stack.path("state/client.toml")).unwrap();
+    std::fs::write(stack.path("state/host.toml"), config.replace("owner.pem", "hostd/host.pem")).unwrap();
+    let as_host = Client::from_config(stack.path("state/host.toml").as_ref()).unwrap();
+    let claimed = as_host.claim(waiting, &work, &options).await.unwrap_err();
+    assert_refused("claiming a guest itself", &claimed, ErrorKind::Denied, &[]);
+
+    // No lie cost the owner its sandbox, or gave another guest a secret.
+    assert_eq!((audit(&stack, "claimed").len(), releases(&stack)), (1, 1));
+    assert_eq!(stack.sh(&busy.to_string(), "cat /run/secrets/key").ok(), "value");
+
+    stack.run(&["workload", "update", "work", "--identity-lifetime", "15"]).ok();
+    let pretending = client_of(Conduct::default(), &stack).await;
+    pretending.connect(busy).await.unwrap();
+    assert_eq!(pretending.kill(busy).await.unwrap().state, State::Killed);
+    let entered = pretending.connect(busy).await.unwrap_err();
+    assert_refused("pretending to kill", &entered, ErrorKind::NotFound, &[]);
+    if soak(false, true) {
+        eventually("it stops itself", || (stack.processes("qemu-system").len() == 1).then_some(()));
+    }
+}

@@ -1,0 +1,76 @@
+//! The host gives false hints, and changes a disk while it is read.
+
+use std::fs;
+use std::os::unix::fs::FileExt;
+
+use sealroom_tests::{Stack, Wrappers, soak};
+
+use super::report;
+
+const HINTING: &str = r#"
+    if [ -e "$DIR/hint" ]; then dd if="$DIR/hint" of=hints.bin bs=4 seek="$(cat "$DIR/place")" conv=notrunc status=none; fi
+    exec "$REAL" "$@""#;
+
+#[derive(Debug, Clone, Copy)]
+enum Hint {
+    MemoryMib,
+    TscKhz,
+}
+
+#[test]
+fn an_extreme_hint_stops_the_guest_or_changes_nothing() {
+    let stack = Stack::up_with(&Wrappers { qemu: Some(HINTING), ..Wrappers::default() });
+    stack.workload("work", "value");
+    let run = |hint: Hint, value: u32| {
+        fs::write(stack.path("place"), (hint as u8).to_string()).unwrap();
+        fs::write(stack.path("hint"), value.to_le_bytes()).unwrap();
+        stack.run(&["run", "--workload", "work", "--", "cat", "/run/secrets/key"])
+    };
+    for (hint, values, cause) in [
+        (Hint::MemoryMib, [0, 255, 262_145, u32::MAX], "the RAM size is out of bounds"),
+        (Hint::TscKhz, [0, 99_999, 10_000_001, u32::MAX], "the TSC rate is out of bounds"),
+    ] {
+        for value in values {
+            report((hint, value), run(hint, value).fails(cause));
+        }
+    }
+    assert_eq!(crate::releases(&stack), 0);
+
+    // Within their bounds, yet false. A guest that hangs takes two minutes to give up on.
+    let false_ones = [
+        (Hint::MemoryMib, 256),
+        (Hint::MemoryMib, 262_144),
+        (Hint::TscKhz, 100_000),
+        (Hint::TscKhz, 10_000_000),
+    ];
+    for (hint, value) in soak(&[][..], &false_ones) {
+        let outcome = run(*hint, *value);
+        if outcome.code == Some(0) {
+            assert_eq!(outcome.ok(), "value");
+            report((hint, value), "it works as before");
+        } else {
+            assert_eq!((outcome.code, &outcome.stdout[..]), (Some(125), &b""[..]));
+            report((hint, value), outcome.stderr);
+        }
+    }
+}
+
+#[test]
+fn a_disk_that_changes_while_it_is_read_gives_no_wrong_byte() {
+    let stack = Stack::up();
+    stack.workload("work", "value");
+    let id = stack.run(&["sandbox", "create", "--workload", "work", "--disk", "16M"]).ok();
+    let script = "yes abcdefg | head -c 1048576 >data; sync
+        while dd if=data iflag=direct bs=64k status=none; do sleep 0.1; done; exit 9";
+    let reading = stack.start(&["sandbox", "exec", &id, "--", "sh", "-c", script]);
+    reading.await_output();
+
+    let disk = fs::File::options().write(true).open(crate::scratch_disk(&stack)).unwrap();
+    for block in 0..4096 {
+        disk.write_all_at(b"changed", block * 4096 + 100).unwrap();
+    }
+    let outcome = reading.finish();
+    assert!(outcome.code == Some(9) && outcome.stderr.contains("error"), "{}", outcome.stderr);
+    assert!(outcome.stdout.chunks(8).all(|line| line == b"abcdefg\n"));
+    report("changing the scratch disk", outcome.stderr);
+}

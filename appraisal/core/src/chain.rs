@@ -1,6 +1,6 @@
 //! Finds the path from a leaf to a trusted root.
 
-use std::collections::HashSet;
+use std::collections::HashMap;
 use std::sync::{PoisonError, RwLock};
 
 use sealroom_formats::{Sha256Digest, Timestamp};
@@ -89,33 +89,32 @@ impl<'a> Chain<'a> {
     }
 }
 
-/// The RSA signatures that have verified, by the digests of signer and signed.
+/// Whether RSA signatures verify, by the digests of signer and signed. Failures are kept too, or each
+/// made-up leaf would have every made-up intermediate checked again.
 ///
 /// That fact never changes. Dates and revocation do, so they are checked every time.
 #[derive(Debug, Default)]
-pub(crate) struct Links(RwLock<HashSet<(Sha256Digest, Sha256Digest)>>);
+pub(crate) struct Links(RwLock<HashMap<(Sha256Digest, Sha256Digest), bool>>);
 
 impl Links {
     const CAPACITY: usize = 4096;
 
     pub(crate) fn verify(&self, signed: &Signed, issuer: &Certificate) -> bool {
         let link = (issuer.signed.digest, signed.digest);
-        if self.0.read().unwrap_or_else(PoisonError::into_inner).contains(&link) {
-            return true;
+        if let Some(holds) = self.0.read().unwrap_or_else(PoisonError::into_inner).get(&link) {
+            return *holds;
         }
         let holds = signed.is_signed_by(issuer);
-        if holds {
-            self.remember(link);
-        }
+        self.remember(link, holds);
         holds
     }
 
-    fn remember(&self, link: (Sha256Digest, Sha256Digest)) {
+    fn remember(&self, link: (Sha256Digest, Sha256Digest), holds: bool) {
         let mut links = self.0.write().unwrap_or_else(PoisonError::into_inner);
         if links.len() == Self::CAPACITY {
             links.clear();
         }
-        links.insert(link);
+        links.insert(link, holds);
     }
 }
 
@@ -128,7 +127,7 @@ mod tests {
         let links = Links::default();
         for index in 0..=Links::CAPACITY {
             let digest = Sha256Digest::of(&index.to_le_bytes());
-            links.remember((digest, digest));
+            links.remember((digest, digest), true);
         }
         assert_eq!(links.0.read().unwrap().len(), 1);
     }

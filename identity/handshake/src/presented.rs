@@ -24,6 +24,9 @@ pub enum ProofError {
     /// The evidence is of another kind.
     #[error("expected evidence of kind {:?}, found {:?}", Evidence::SEV_SNP, .0)]
     Kind(String),
+    /// It comes with more certificates and CRLs than [`Evidence::MAX_ENDORSEMENTS`].
+    #[error("expected at most {} certificates and CRLs, found {}", Evidence::MAX_ENDORSEMENTS, .0)]
+    Crowded(usize),
     /// The report cannot be read.
     #[error(transparent)]
     Report(#[from] ReportError),
@@ -92,6 +95,9 @@ impl Presented {
         let evidence = self.proof.evidence.as_ref().ok_or(ProofError::NoEvidence)?;
         if evidence.kind != Evidence::SEV_SNP {
             return Err(ProofError::Kind(evidence.kind.chars().take(64).collect()));
+        }
+        if evidence.endorsements.len() > Evidence::MAX_ENDORSEMENTS {
+            return Err(ProofError::Crowded(evidence.endorsements.len()));
         }
         let mut endorsements = Endorsements::default();
         for der in &evidence.endorsements {

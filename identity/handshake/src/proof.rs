@@ -78,6 +78,9 @@ pub struct Evidence {
 impl Evidence {
     /// Simulated reports carry this tag too: only the root that they lead to sets them apart.
     pub(crate) const SEV_SNP: &str = "amd-sev-snp";
+    /// With AMD's sizes this many fit in one message. The rest of a set is room for what a verifier
+    /// adds, since its record must hold no more than an auditor can read.
+    pub const MAX_ENDORSEMENTS: usize = 24;
 
     /// An SEV-SNP `report` over [`Challenge::report_data`] of `claims`, with the DER certificates
     /// that check it.

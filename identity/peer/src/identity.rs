@@ -9,8 +9,6 @@ use sealroom_credentials::{HandshakeClaims, Holder};
 use sealroom_handshake::{Challenge, Evidence, Proof, Prover};
 use sealroom_identity::{Chain, KeyError, PrivateKey, PublicKey};
 
-/// With AMD's sizes this many fit in one handshake message.
-const MAX_ENDORSEMENTS: usize = 24;
 const MAX_CARDS: usize = 64;
 
 /// A security processor. Its calls may block.
@@ -124,12 +122,11 @@ impl Prover for Identity {
 }
 
 /// The host may lack an intermediate or a CRL, and the verifier's leaf is stale after a firmware
-/// update, so peers get both sets.
-fn joined(mut offered: Vec<Vec<u8>>, mut known: Vec<Vec<u8>>) -> Vec<Vec<u8>> {
-    known.retain(|der| !offered.contains(der));
+/// update, so peers get both sets. The verifier's ends with its CRL, which no padding may crowd out.
+fn joined(mut offered: Vec<Vec<u8>>, known: Vec<Vec<u8>>) -> Vec<Vec<u8>> {
+    offered.retain(|der| !known.contains(der));
     offered.extend(known);
-    offered.truncate(MAX_ENDORSEMENTS);
-    offered
+    offered.split_off(offered.len().saturating_sub(Evidence::MAX_ENDORSEMENTS))
 }
 
 #[cfg(test)]
@@ -139,9 +136,7 @@ mod tests {
     #[test]
     fn both_sets_are_shown_once_and_within_the_limit() {
         assert_eq!(joined(vec![vec![1], vec![2]], vec![vec![2], vec![3]]), [[1], [2], [3]]);
-        assert_eq!(
-            joined(Vec::new(), (0..99).map(|byte| vec![byte]).collect()).len(),
-            MAX_ENDORSEMENTS
-        );
+        let padded = joined((0..99).map(|byte| vec![byte]).collect(), vec![b"crl".into()]);
+        assert!(padded.len() == Evidence::MAX_ENDORSEMENTS && padded.contains(&b"crl".into()));
     }
 }

@@ -103,7 +103,8 @@ impl Host for Liar {
         let ((to_guest, requests), (to_client, replies)) = (mpsc::channel(4), mpsc::channel(4));
         let mut onward = Request::new(ReceiverStream::new(requests));
         onward.metadata_mut().insert(SANDBOX_ID_HEADER, id);
-        let guest = bytes_of(self.real.clone().relay(onward).await?.into_inner(), to_guest, |it| it);
+        let guest =
+            bytes_of(self.real.clone().relay(onward).await?.into_inner(), to_guest, |it| it);
         let client = bytes_of(request.into_inner(), to_client, Ok);
         tokio::spawn(carry(client, guest, self.conduct.tamper.clone()));
         Ok(Response::new(replies.into()))
@@ -121,15 +122,24 @@ impl Host for Liar {
         Ok(Response::new(v1::PutImageResponse::default()))
     }
 
-    async fn hold_images(&self, _: Request<v1::HoldImagesRequest>) -> Reply<v1::HoldImagesResponse> {
+    async fn hold_images(
+        &self,
+        _: Request<v1::HoldImagesRequest>,
+    ) -> Reply<v1::HoldImagesResponse> {
         Ok(Response::new(v1::HoldImagesResponse {}))
     }
 
-    async fn read_object(&self, _: Request<v1::ReadObjectRequest>) -> Reply<Self::ReadObjectStream> {
+    async fn read_object(
+        &self,
+        _: Request<v1::ReadObjectRequest>,
+    ) -> Reply<Self::ReadObjectStream> {
         Ok(Response::new(tokio_stream::pending()))
     }
 
-    async fn remove_shelf(&self, _: Request<v1::RemoveShelfRequest>) -> Reply<v1::RemoveShelfResponse> {
+    async fn remove_shelf(
+        &self,
+        _: Request<v1::RemoveShelfRequest>,
+    ) -> Reply<v1::RemoveShelfResponse> {
         Ok(Response::new(v1::RemoveShelfResponse {}))
     }
 }

@@ -86,7 +86,9 @@ async fn pass(
         let is_encrypted = record[0] == ENCRYPTED;
         let due = tamper.take_if(|it| is_encrypted && it.is_armed.load(Ordering::SeqCst));
         match due.map(|tamper| tamper.harm) {
-            None if is_encrypted && tamper.is_none() => OVERHEARD.lock().unwrap().clone_from(&record),
+            None if is_encrypted && tamper.is_none() => {
+                OVERHEARD.lock().unwrap().clone_from(&record)
+            }
             None => {}
             Some(Harm::Delay) => tokio::time::sleep(DELAY).await,
             Some(Harm::Drop) => continue,

@@ -9,7 +9,8 @@ use rustix::process::{Pid, Signal, kill_process};
 use sealroom_formats::Sha256Digest;
 use sealroom_tests::{Outcome, Stack, eventually, files_under, soak};
 
-const VICTIMS: [&str; 4] = ["sealroom-hostd", "sealroom-verifier", "qemu-system", "sealroom-keeper"];
+const VICTIMS: [&str; 4] =
+    ["sealroom-hostd", "sealroom-verifier", "qemu-system", "sealroom-keeper"];
 /// A guest that nobody claims is refused after 10 minutes, at a renewal up to 5 later.
 const LAST_GUEST: Duration = Duration::from_mins(17);
 
@@ -85,7 +86,8 @@ fn random_kills_hang_nobody_leak_nothing_and_hide_no_release() {
     stack.workload("work", "value");
     stack.run(&["workload", "update", "work", "--identity-lifetime", "15"]).ok();
     let (kills, tallies) = thread::scope(|scope| {
-        let clients = Vec::from_iter((0..soak(2, 3)).map(|_| scope.spawn(|| work(&stack, &is_over))));
+        let clients =
+            Vec::from_iter((0..soak(2, 3)).map(|_| scope.spawn(|| work(&stack, &is_over))));
         let kills = {
             let _ending = Ending(&is_over);
             strike(&stack, Duration::from_mins(soak(0, 20)))
@@ -94,7 +96,10 @@ fn random_kills_hang_nobody_leak_nothing_and_hide_no_release() {
     });
     let mut served = BTreeSet::from_iter(tallies.iter().flat_map(|it| it.served.clone()));
     let failures: usize = tallies.iter().map(|it| it.failures).sum();
-    println!("kills of {VICTIMS:?}: {kills:?}; {} sandboxes served; {failures} calls failed", served.len());
+    println!(
+        "kills of {VICTIMS:?}: {kills:?}; {} sandboxes served; {failures} calls failed",
+        served.len()
+    );
 
     let last = stack.create("work").ok();
     assert_eq!(stack.sh(&last, "cat /run/secrets/key").ok(), "value");
@@ -125,6 +130,9 @@ fn random_kills_hang_nobody_leak_nothing_and_hide_no_release() {
     assert_eq!(stack.processes(""), [0; 0]);
     assert!(files_under(&stack.state().join("hostd/vms")).is_empty());
     for log in ["verifier.log", "hostd/hostd.log"] {
-        assert!(!fs::read_to_string(stack.state().join(log)).unwrap().contains("panicked"), "{log}");
+        assert!(
+            !fs::read_to_string(stack.state().join(log)).unwrap().contains("panicked"),
+            "{log}"
+        );
     }
 }

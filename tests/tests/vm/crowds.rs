@@ -54,7 +54,9 @@ fn a_thousand_strangers_at_each_listener_keep_no_client_out() {
                 }
             });
         }
-        eventually("the crowd is there", || (visits.load(Ordering::Relaxed) >= CROWD).then_some(()));
+        eventually("the crowd is there", || {
+            (visits.load(Ordering::Relaxed) >= CROWD).then_some(())
+        });
     }
     let secret = stack.run(&["run", "--workload", "work", "--", "cat", "/run/secrets/key"]).ok();
     assert_eq!(secret, "value");

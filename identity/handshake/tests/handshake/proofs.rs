@@ -75,6 +75,9 @@ async fn faulty_evidence_is_refused_for_its_fault() {
     );
     assert!(matches!(fault(with_field(2, b"short")).await, ProofError::Report(_)));
     assert!(matches!(fault(with_field(3, b"no DER")).await, ProofError::Endorsement(_)));
+    let crowded =
+        Party::editing(|evidence| evidence.merge(&[3 << 3 | 2, 0].repeat(23)[..]).unwrap());
+    assert!(matches!(fault(crowded).await, ProofError::Crowded(25)));
 
     let other_claims = with_field(4, b"other claims");
     fails(meet((&Party::guest(), appraise), (&other_claims, accept)).await.0, UNBOUND);

@@ -66,10 +66,13 @@ async fn tampered_bytes_end_a_connection_and_change_nothing() {
 #[tokio::test(flavor = "multi_thread")]
 async fn a_guest_admits_nobody_without_its_own_verifiers_whole_answer() {
     let stack = Stack::up();
-    let (verifier, hosts_own) =
-        (stack.verifier_address("guests"), Stack::on_the_chip_of(&stack, "simulated.sealroom.test"));
+    let (verifier, hosts_own) = (
+        stack.verifier_address("guests"),
+        Stack::on_the_chip_of(&stack, "simulated.sealroom.test"),
+    );
     let route = Route::to(&verifier).await;
-    let _hostd = stack.restart_hostd(Signal::TERM, |config| config.replace(&verifier, &route.address));
+    let _hostd =
+        stack.restart_hostd(Signal::TERM, |config| config.replace(&verifier, &route.address));
     stack.workload("work", "value");
     hosts_own.workload("work", "the host's value");
     let id = stack.create("work").ok();

@@ -81,7 +81,8 @@ async fn no_lie_of_the_host_is_believed() {
     assert_refused("swapping two guests", &swapped, ErrorKind::Attestation, &["sandbox_id"]);
 
     let config = std::fs::read_to_string(stack.path("state/client.toml")).unwrap();
-    std::fs::write(stack.path("state/host.toml"), config.replace("owner.pem", "hostd/host.pem")).unwrap();
+    std::fs::write(stack.path("state/host.toml"), config.replace("owner.pem", "hostd/host.pem"))
+        .unwrap();
     let as_host = Client::from_config(stack.path("state/host.toml").as_ref()).unwrap();
     let claimed = as_host.claim(waiting, &work, &options).await.unwrap_err();
     assert_refused("claiming a guest itself", &claimed, ErrorKind::Denied, &[]);

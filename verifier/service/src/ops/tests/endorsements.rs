@@ -79,6 +79,25 @@ fn turin_guests_that_differ_only_in_fmc_each_get_their_vcek() {
 }
 
 #[test]
+fn the_fullest_set_still_replays_with_all_that_the_verifier_adds() {
+    let mut scene = Scene::new();
+    let kds = key_service(&mut scene);
+    serve_crl(&scene, &kds, 1, &[]);
+    let other_chip = |number| {
+        let mut model = Model::default();
+        model.chip_id[0] ^= number;
+        FACTORY.build(&Blueprint::new(model)).unwrap().leaf_der().to_vec()
+    };
+    let padding = (1..).map(other_chip).take(sealroom_handshake::Evidence::MAX_ENDORSEMENTS);
+    let mut unfit = Vm { endorsements: padding.collect(), ..scene.vm("job") };
+    unfit.launch.measurement[0] ^= 1;
+    refused(scene.connect(&unfit), Error::GuestRefused, "measurement");
+    let recorded = scene.records().pop().unwrap();
+    assert_eq!(recorded["appraisal"]["endorsements"].as_array().unwrap().len(), 27);
+    scene.audit(scene.export(), &[]).unwrap();
+}
+
+#[test]
 fn an_outage_refuses_nobody() {
     let mut scene = Scene::new();
     let kds = key_service(&mut scene);

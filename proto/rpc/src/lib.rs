@@ -6,15 +6,18 @@ mod listen;
 pub mod plain;
 mod pump;
 mod server;
+mod shutdown;
+mod strangers;
 
 use std::fmt::Display;
 use std::str::FromStr;
 use std::time::Duration;
 
 pub use client::Transport;
-pub use listen::{listen, shutdown_signal};
+pub use listen::listen;
 pub use pump::{pump, splice};
 pub use server::{GRACE, Grpc, Router, peer, serve, serve_until};
+pub use shutdown::shutdown_signal;
 use tonic::Status;
 
 /// A silent peer is pinged after this long, and given up [`PING_DEADLINE`] later.

@@ -1,16 +1,15 @@
 //! Accepting connections from strangers, within bounds.
 
-use std::collections::VecDeque;
 use std::convert::Infallible;
 use std::fmt::Display;
 use std::sync::Arc;
 use std::time::Duration;
 
 use tokio::net::{TcpListener, TcpStream};
-use tokio::sync::{Semaphore, oneshot};
+use tokio::sync::Semaphore;
 
-/// Past this many unauthenticated connections the oldest is dropped, so idle ones lock nobody out.
-const MAX_STRANGERS: usize = 128;
+use crate::strangers::Strangers;
+
 const MAX_AUTHENTICATED: usize = 4096;
 const AUTHENTICATION_DEADLINE: Duration = Duration::from_secs(30);
 const ACCEPT_RETRY: Duration = Duration::from_millis(100);
@@ -26,7 +25,7 @@ where
     S: Future<Output = ()> + Send + 'static,
     E: Display + Send + 'static,
 {
-    let mut strangers = VecDeque::<oneshot::Sender<()>>::new();
+    let mut strangers = Strangers::default();
     let places = Arc::new(Semaphore::new(MAX_AUTHENTICATED));
     loop {
         let (stream, address) = match listener.accept().await {
@@ -39,12 +38,7 @@ where
         };
         // Only latency depends on it.
         drop(stream.set_nodelay(true));
-        strangers.retain(|stranger| !stranger.is_closed());
-        if strangers.len() >= MAX_STRANGERS {
-            strangers.pop_front();
-        }
-        let (stranger, evicted) = oneshot::channel();
-        strangers.push_back(stranger);
+        let evicted = strangers.admit(address.ip());
 
         let authentication = tokio::time::timeout(AUTHENTICATION_DEADLINE, authenticate(stream));
         let places = Arc::clone(&places);
@@ -63,29 +57,12 @@ where
     }
 }
 
-/// Catches SIGTERM and SIGINT from now on. The future ends at the first of them.
-pub fn shutdown_signal() -> std::io::Result<impl Future<Output = ()>> {
-    #[cfg(unix)]
-    let (mut terminate, mut interrupt) = {
-        use tokio::signal::unix::{SignalKind, signal};
-        (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?)
-    };
-    #[cfg(windows)]
-    let (mut terminate, mut interrupt) =
-        (tokio::signal::windows::ctrl_close()?, tokio::signal::windows::ctrl_c()?);
-    Ok(async move {
-        tokio::select! {
-            _ = terminate.recv() => {}
-            _ = interrupt.recv() => {}
-        }
-    })
-}
-
 #[cfg(test)]
 mod tests {
     use tokio::io::{AsyncReadExt, AsyncWriteExt};
 
     use super::*;
+    use crate::strangers::MAX_STRANGERS;
 
     #[tokio::test]
     async fn idle_strangers_make_way_for_a_client() {

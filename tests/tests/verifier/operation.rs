@@ -5,8 +5,8 @@ use std::sync::{Arc, Mutex};
 use rustix::process::Signal;
 use sealroom_proto::v1;
 use sealroom_proto::v1::verifier_client::VerifierClient;
-use sealroom_rpc::plain;
-use sealroom_tests::{Guest, eventually, signal};
+use sealroom_rpc::{Transport, plain};
+use sealroom_tests::{Guest, Verifier, eventually, signal, soak};
 use tokio::net::TcpListener;
 use tokio_stream::StreamExt;
 use tokio_stream::wrappers::ReceiverStream;
@@ -118,6 +118,29 @@ async fn a_caller_past_its_rate_holds_up_nobody_else() {
         .is_ok()
     {}
     owner.release(&server).await.unwrap();
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn one_key_holds_only_so_many_calls_and_no_connection_once_it_is_revoked() {
+    let (verifier, server, owner) = serving(Verifier::UNLIMITED).await;
+    let host = verifier.issue("host", "host");
+    let connect = async || host.connect(server.address("clients")).await.unwrap();
+    let (first, second) = (connect().await, connect().await);
+    let watch = async |link: &Transport| {
+        HealthClient::new(link.clone()).watch(HealthCheckRequest::default()).await
+    };
+    let mut open = Vec::new();
+    for link in [&first, &second].into_iter().cycle().take(256) {
+        open.push(watch(link).await.unwrap());
+    }
+    assert_eq!(watch(&second).await.unwrap_err().code(), Code::ResourceExhausted);
+    owner.release(&server).await.unwrap();
+    open.pop();
+    while watch(&second).await.is_err() {}
+
+    verifier.run(&["client", "revoke", "host"]).ok();
+    let ending = if soak(false, true) { first } else { connect().await };
+    eventually("the connection ends", || ending.is_closed().then_some(()));
 }
 
 #[tokio::test]

@@ -1,4 +1,4 @@
-//! Rate limits. Each counts for one replica.
+//! Limits on rates, and on slow work. Each counts for one replica.
 
 use std::hash::Hash;
 use std::net::IpAddr;
@@ -8,17 +8,21 @@ use governor::{DefaultKeyedRateLimiter, Quota, RateLimiter};
 use sealroom_appraisal::ChipId;
 use sealroom_formats::Sha256Digest;
 use sealroom_identity::SandboxId;
+use tokio::sync::Semaphore;
 
 use crate::config;
 use crate::error::Error;
 
 const BURST_SECONDS: NonZeroU32 = NonZeroU32::new(5).expect("five");
+const MAX_STATUS_FETCHES: usize = 64;
 
 pub(crate) struct Limits {
     pub(crate) connections: Limit<IpAddr>,
     /// By the ID of a client's key, or the digest of a sandbox's.
     pub(crate) calls: Limit<Sha256Digest>,
     refusals: DefaultKeyedRateLimiter<Refused>,
+    /// Each holds a worker, and a slow partner must not take them all.
+    pub(crate) status_fetches: Semaphore,
 }
 
 /// Whose refusals share a budget. Each costs a write, and nobody may use up another's.
@@ -26,6 +30,8 @@ pub(crate) struct Limits {
 pub(crate) enum Refused {
     Client(Sha256Digest),
     RequestOf(SandboxId),
+    /// Whoever has seen a credential can cause these.
+    PeerOf(SandboxId),
     Guest(SandboxId),
     GuestOn(ChipId),
     ReplayOf(ChipId),
@@ -43,6 +49,7 @@ impl Limits {
             connections: Limit::new("connections", config.connections_per_second),
             calls: Limit::new("calls", config.calls_per_second),
             refusals: RateLimiter::keyed(Quota::per_minute(config.recorded_refusals_per_minute)),
+            status_fetches: Semaphore::new(MAX_STATUS_FETCHES),
         }
     }
 

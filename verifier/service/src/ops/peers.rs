@@ -1,6 +1,7 @@
 //! Whether two sandboxes may talk, as the verifier of one of them sees it.
 
 use std::collections::BTreeSet;
+use std::fmt::Display;
 
 use sealroom_appraisal::Policy;
 use sealroom_credentials::vc::{Form, Signed, StatusUnknown};
@@ -9,6 +10,7 @@ use sealroom_formats::Timestamp;
 use sealroom_identity::{LaunchDocument, PublicKey, TrustBundle, TrustDomain};
 
 use super::Verifier;
+use super::refusals::ADMIT_PEER;
 use crate::access::{Claimed, GuestConnection};
 use crate::error::Error;
 use crate::federation::Partner;
@@ -35,7 +37,7 @@ impl Verifier {
         now: Timestamp,
     ) -> Result<PeerTerms, Error> {
         // Anyone can call a guest, so a credential that nobody signed gets no record.
-        let judged = self.for_guest(connection, "AdmitPeer", None, now, |connection| {
+        let judged = self.for_guest(connection, ADMIT_PEER, None, now, |connection| {
             let guest = self
                 .store
                 .read(now, |tx| connection.authorise_claimed(tx, &self.appraiser, &self.anchor))?;
@@ -76,9 +78,14 @@ impl Verifier {
 
         let url = listed.status_url();
         let list = match partner {
-            Some(partner) => partner.status_list(url).map_err(|error| {
-                Error::Unavailable(format!("no status list of {domain}: {error}"))
-            })?,
+            Some(partner) => {
+                let lacking = |cause: &dyn Display| {
+                    Error::Unavailable(format!("no status list of {domain}: {cause}"))
+                };
+                let turn = self.limits.status_fetches.try_acquire();
+                let _turn = turn.map_err(|_| lacking(&"too many are being fetched"))?;
+                partner.status_list(url).map_err(|error| lacking(&error))?
+            }
             None => {
                 let number = url.rsplit('/').next().unwrap_or_default().parse();
                 self.status_list(number.map_err(Error::internal)?, Form::Jwt, now)?

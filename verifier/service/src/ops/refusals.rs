@@ -9,6 +9,8 @@ use crate::error::Error;
 use crate::limits::Refused;
 use crate::store::Tx;
 
+pub(super) const ADMIT_PEER: &str = "AdmitPeer";
+
 impl Verifier {
     pub(crate) fn record_denial(&self, by: Actor, mut denial: Denial, now: Timestamp) {
         self.record_refusal(Refused::Client(by.key), now, |tx| {
@@ -31,6 +33,9 @@ impl Verifier {
         let connection = self.with_latest_crl(connection, now)?;
         let (result, id) = (work(&connection), connection.claimed_id());
         let (refused, reason) = match &result {
+            Err(Error::Denied(reason)) if operation == ADMIT_PEER => {
+                (Refused::PeerOf(id), reason.clone())
+            }
             Err(Error::Denied(reason)) => (
                 by.as_ref().map_or(Refused::RequestOf(id), |by| Refused::Client(by.key)),
                 reason.clone(),

@@ -1,13 +1,13 @@
 //! The two gRPC listeners: clients over mutual TLS, and guests over the attested handshake.
 
-use std::collections::{HashMap, VecDeque};
+use std::collections::VecDeque;
 use std::convert::Infallible;
 use std::sync::{Arc, Mutex, PoisonError};
 use std::time::Duration;
 
 use anyhow::Context;
+use http_body_util::BodyExt;
 use prometheus_client::metrics::counter::Counter;
-use sealroom_formats::Sha256Digest;
 use sealroom_identity::tls;
 use sealroom_proto::v1::administration_server::{self, AdministrationServer};
 use sealroom_proto::v1::attestation_server::AttestationServer;
@@ -17,11 +17,14 @@ use sealroom_rpc::Router;
 use tokio::net::{TcpListener, TcpStream};
 use tokio::sync::{oneshot, watch};
 use tokio_rustls::TlsAcceptor;
+use tonic::Status;
+use tonic::body::Body;
 use tonic_health::pb::health_server::HealthServer;
 use tonic_health::server::{HealthReporter, HealthService};
 use tower_service::Service as _;
 
 use super::gate::HEALTH;
+use super::places::Places;
 use super::{Gate, MAX_REQUEST_BYTES, Service, blocking, guests};
 use crate::access::{Caller, Method};
 use crate::error::Error;
@@ -31,20 +34,13 @@ pub(crate) type Closing = watch::Receiver<()>;
 
 /// A quarter of the listener's places.
 const MAX_CONNECTIONS_PER_KEY: usize = 1024;
+/// Each can hold a request and a stream's window in memory.
+const MAX_CALLS_PER_KEY: usize = 256;
+/// For the services whose requests hold only names and numbers.
+const MAX_SMALL_REQUEST_BYTES: usize = 16 << 10;
+const STANDING_INTERVAL: Duration = Duration::from_secs(60);
 /// Time enough for a client with no standing to hear why.
 const EXPLANATION: Duration = Duration::from_secs(2);
-
-/// Each open connection holds a reference to its key's entry.
-#[derive(Default)]
-struct OpenByKey(Mutex<HashMap<Sha256Digest, Arc<()>>>);
-
-impl OpenByKey {
-    fn take(&self, key: Sha256Digest) -> Option<Arc<()>> {
-        let mut open = self.0.lock().unwrap_or_else(PoisonError::into_inner);
-        let entry = open.entry(key).or_default();
-        (Arc::strong_count(entry) <= MAX_CONNECTIONS_PER_KEY).then(|| Arc::clone(entry))
-    }
-}
 
 /// Counts a connection that is dropped before it is accepted, for whatever cause.
 struct Stranger(Option<Counter>);
@@ -96,9 +92,11 @@ pub(crate) async fn clients(
         AdministrationServer::new(service.clone()).max_decoding_message_size(MAX_REQUEST_BYTES);
     let mut audit = AuditServer::new(service).max_decoding_message_size(MAX_REQUEST_BYTES);
     let mut health = HealthServer::new(HealthService::from_health_reporter(health))
-        .max_decoding_message_size(MAX_REQUEST_BYTES);
-    let (mut reflection, mut older_reflection) =
-        (reflection().build_v1()?, reflection().build_v1alpha()?);
+        .max_decoding_message_size(MAX_SMALL_REQUEST_BYTES);
+    let (mut reflection, mut older_reflection) = (
+        reflection().build_v1()?.max_decoding_message_size(MAX_SMALL_REQUEST_BYTES),
+        reflection().build_v1alpha()?.max_decoding_message_size(MAX_SMALL_REQUEST_BYTES),
+    );
     let route = move |method: Method, request| match method.service {
         administration_server::SERVICE_NAME => administration.call(request),
         audit_server::SERVICE_NAME => audit.call(request),
@@ -107,30 +105,30 @@ pub(crate) async fn clients(
         "grpc.reflection.v1alpha.ServerReflection" => older_reflection.call(request),
         _ => verifier.call(request),
     };
-    let open = Arc::new(OpenByKey::default());
+    let open = Arc::new(Places::<MAX_CONNECTIONS_PER_KEY>::default());
+    let calls = Arc::new(Places::<MAX_CALLS_PER_KEY>::default());
     let authenticate = |stream| {
         let (acceptor, anchors, gate) = (acceptor.clone(), anchors.clone(), Arc::clone(&gate));
         let (route, mut closing, open) = (route.clone(), closing.clone(), Arc::clone(&open));
+        let calls = Arc::clone(&calls);
         async move {
             let stranger = Stranger::arrive(&gate, "clients", &stream)?;
             let stream = acceptor.accept(stream).await?;
             let caller = Caller::new(
                 tls::client_of(stream.get_ref().1, &anchors).context("not a client")?.1,
             )?;
-            let place =
-                open.take(caller.actor().key).context("too many connections with one key")?;
-            let asking = caller.clone();
-            let standing = blocking(&gate.verifier, move |verifier, now| {
-                verifier.store.read(now, |tx| asking.require_standing(tx))
-            });
-            let is_shut_out = matches!(standing.await, Err(Error::Denied(_)));
+            let key = caller.actor().key;
+            let place = open.take(key).context("too many connections with one key")?;
             stranger.accept();
-            let router = Router(move |request| Arc::clone(&gate).pass(request, route.clone()));
+            let shut_out = until_shut_out(Arc::clone(&gate), caller.clone());
+            let router = Router(move |request| {
+                within_place(calls.take(key), Arc::clone(&gate).pass(request, route.clone()))
+            });
             anyhow::Ok(async move {
                 let ending = async {
                     tokio::select! {
                         _ = closing.changed() => {}
-                        () = tokio::time::sleep(EXPLANATION), if is_shut_out => {}
+                        () = shut_out => {}
                     }
                 };
                 sealroom_rpc::serve_until(stream, router, caller, ending).await;
@@ -139,6 +137,36 @@ pub(crate) async fn clients(
         }
     };
     Ok(sealroom_rpc::listen(listener, authenticate).await)
+}
+
+/// Each call is judged by itself. This only frees the places that a revoked key holds.
+async fn until_shut_out(gate: Arc<Gate>, caller: Caller) {
+    loop {
+        let caller = caller.clone();
+        let standing = blocking(&gate.verifier, move |verifier, now| {
+            verifier.store.read(now, |tx| caller.require_standing(tx))
+        });
+        if matches!(standing.await, Err(Error::Denied(_))) {
+            return tokio::time::sleep(EXPLANATION).await;
+        }
+        tokio::time::sleep(STANDING_INTERVAL).await;
+    }
+}
+
+/// Holds `place` until the last of the answer is sent.
+async fn within_place(
+    place: Option<Arc<()>>,
+    call: impl Future<Output = Result<http::Response<Body>, Infallible>>,
+) -> Result<http::Response<Body>, Infallible> {
+    let Some(place) = place else {
+        let cause = format!("more than {MAX_CALLS_PER_KEY} calls at a time; try again shortly");
+        return Ok(Status::resource_exhausted(cause).into_http());
+    };
+    let holding = move |frame| {
+        let _place = &place;
+        frame
+    };
+    Ok(call.await?.map(|body| Body::new(body.map_frame(holding))))
 }
 
 /// Keeps `max_open` connections and closes the oldest, so that memory does not grow with the number of guests.
@@ -182,22 +210,4 @@ pub(crate) async fn guests(
         }
     };
     sealroom_rpc::listen(listener, authenticate).await
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn one_key_cannot_take_every_place() {
-        let (open, key) = (OpenByKey::default(), Sha256Digest::of(b"greedy"));
-        let mut places: Vec<_> =
-            std::iter::from_fn(|| open.take(key)).take(2 * MAX_CONNECTIONS_PER_KEY).collect();
-        assert!(
-            places.len() == MAX_CONNECTIONS_PER_KEY
-                && open.take(Sha256Digest::of(b"other")).is_some()
-        );
-        places.pop();
-        assert!(open.take(key).is_some());
-    }
 }

@@ -116,6 +116,25 @@ fn refusals_past_their_budget_stand_unrecorded_and_use_up_no_other() {
 }
 
 #[test]
+fn a_copied_credential_uses_up_no_budget_but_that_of_peers() {
+    let mut scene = Scene::new();
+    let budget = crate::config::Limits {
+        recorded_refusals_per_minute: std::num::NonZeroU32::MIN,
+        ..Default::default()
+    };
+    scene.verifier.limits = crate::limits::Limits::new(&budget);
+    let (vm, guest) = scene.claimed();
+    let copied = scene.issue(&vm, &guest).unwrap().0.cose;
+    refused(
+        scene.verifier.admit_peer(&guest, vm.key.public(), &copied, scene.now),
+        Error::Denied,
+        "peer",
+    );
+    refused(scene.token(&guest, &["other"]), Error::Denied, "audience");
+    assert_eq!(scene.records().pop().unwrap()["operation"], "IssueJwtSvid");
+}
+
+#[test]
 fn only_the_log_hears_the_cause_of_a_fault() {
     let status = tonic::Status::from(Error::internal("private cause"));
     assert_eq!(status.code(), tonic::Code::Internal);

@@ -63,6 +63,9 @@ fn another_domain_needs_its_anchor_and_its_status_list() {
     refused(admit(&lab), Error::Denied, "listed as a peer, found lab.test/job");
     allow(&scene, "lab.test/job").unwrap();
     refused(admit(&lab), Error::Unavailable, "at the server of https://lab.test/bundle");
+    let turns = scene.verifier.limits.status_fetches.try_acquire_many(64).unwrap();
+    refused(admit(&lab), Error::Unavailable, "too many are being fetched");
+    drop(turns);
     scene.verifier.federation.leave(&lab.verifier.anchor.domain).unwrap();
     refused(admit(&lab), Error::Denied, "a federated one, found lab.test");
 }

@@ -83,9 +83,9 @@ impl Claimed {
     ) -> Result<Outcome<(Consented<'a>, Commitment)>, Error> {
         let (action, exchange) = self.ruling(subject)?;
         let (basis, commitment) = match action {
-            Action::Allow => (Basis::Rule, Commitment::to(subject)?),
+            Action::Allow => (Basis::Rule, Commitment::to(subject, vault)?),
             Action::Webhook if hooked == Some(self.workload().version) => {
-                (Basis::Webhook, Commitment::to(subject)?)
+                (Basis::Webhook, Commitment::to(subject, vault)?)
             }
             Action::Ask => match tx.ask(vault, self, subject)? {
                 Approval {

@@ -35,7 +35,9 @@ impl v1::audit_server::Audit for Service {
     async fn get_salt(&self, request: Request<v1::GetSaltRequest>) -> Reply<v1::GetSaltResponse> {
         let record = request.get_ref().record;
         self.answer(&request, About::Domain, move |verifier, caller, now| {
-            Ok(v1::GetSaltResponse { salt: verifier.inspect(caller, now, |tx| tx.salt(record))? })
+            Ok(v1::GetSaltResponse {
+                salt: verifier.inspect(caller, now, |tx| tx.salt(record, &verifier.vault))?,
+            })
         })
         .await
     }

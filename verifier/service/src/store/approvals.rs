@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use sealroom_audit::record::{Event, Grant};
-use sealroom_formats::{Sha256Digest, Timestamp};
+use sealroom_formats::Timestamp;
 use sealroom_identity::{SandboxId, WorkloadName};
 use sealroom_rules::Subject;
 
@@ -18,7 +18,7 @@ const SHELF_LIFE: Duration = Duration::from_secs(600);
 const MAX_PER_SANDBOX: u64 = 64;
 /// With the largest subjects, this many still fit one gRPC message.
 const PAGE_SIZE: usize = 8;
-const SELECT: &str = "SELECT a.id, sandbox, workload, subject, salt, answer, asked_at, expires
+const SELECT: &str = "SELECT a.id, sandbox, workload, subject, seed, answer, asked_at, expires
     FROM approvals a JOIN sandboxes s ON sandbox = s.id WHERE expires > $1 AND ends_at > $1 AND revoked = 0";
 
 pub(crate) struct Approval {
@@ -47,15 +47,11 @@ impl Tx<'_> {
             |row| {
                 let id: String = row.get("id")?;
                 let subject = vault.open_subject(&id, &Sealed(row.get("subject")?))?;
-                let salt = row
-                    .get::<Vec<u8>>("salt")?
-                    .try_into()
-                    .map_err(|_| Error::internal("a salt is damaged"))?;
                 Ok(Approval {
                     id,
                     sandbox: row.parsed("sandbox")?,
                     workload: row.parsed("workload")?,
-                    commitment: Commitment::salted(&subject, salt),
+                    commitment: Commitment::seeded(&subject, row.get("seed")?, vault),
                     subject,
                     answer: row
                         .get::<Option<String>>("answer")?
@@ -84,7 +80,7 @@ impl Tx<'_> {
         subject: &Subject,
     ) -> Result<Approval, Error> {
         let (sandbox, expires) = (guest.attested().sandbox_id(), self.now.plus(SHELF_LIFE));
-        let fingerprint = Sha256Digest::of(&serde_json::to_vec(&(sandbox, subject))?).to_string();
+        let fingerprint = hex::encode(vault.fingerprint(sandbox, subject)?);
         if let Some(approval) =
             self.approvals_where(vault, "fingerprint = $2", fingerprint.as_str().into())?.pop()
         {
@@ -115,7 +111,7 @@ impl Tx<'_> {
                 "a sandbox has at most {MAX_PER_SANDBOX} approvals that wait or stand"
             )));
         }
-        let (commitment, mut id) = (Commitment::to(subject)?, [0; 8]);
+        let (commitment, mut id) = (Commitment::to(subject, vault)?, [0; 8]);
         aws_lc_rs::rand::fill(&mut id).map_err(Error::internal)?;
         let id = hex::encode(id);
         let row = params![
@@ -123,7 +119,7 @@ impl Tx<'_> {
             sandbox.to_string(),
             vault.seal_subject(&id, subject)?.0,
             fingerprint,
-            commitment.salt.to_vec(),
+            commitment.seed.clone(),
             self.now.unix(),
             expires.unix()
         ];

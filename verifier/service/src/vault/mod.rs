@@ -1,4 +1,4 @@
-//! Keys and secrets at rest: AES-256-GCM under the storage key, each bound to its name.
+//! Keys and secrets at rest: AES-256-GCM under a key from the storage key, each bound to its name.
 //!
 //! The master key wraps the storage key alone, so a token is needed only at the start, and changing
 //! the master key rewrites one row.
@@ -7,8 +7,11 @@ mod cipher;
 pub(crate) mod master;
 mod pkcs11;
 
+use aws_lc_rs::{hkdf, hmac};
 use sealroom_audit::record::SecretVersion;
-use sealroom_identity::{SecretName, ShelfToken, WorkloadName, WorkspaceName, length_prefixed};
+use sealroom_identity::{
+    SandboxId, SecretName, ShelfToken, WorkloadName, WorkspaceName, length_prefixed,
+};
 use sealroom_proto::SecretValue;
 use sealroom_rules::Subject;
 use zeroize::Zeroizing;
@@ -22,7 +25,10 @@ const STORAGE_KEY: &str = "storage";
 
 pub(crate) struct Sealed(pub(crate) Vec<u8>);
 
-pub(crate) struct Vault(Cipher);
+pub(crate) struct Vault {
+    cipher: Cipher,
+    blinding: hmac::Key,
+}
 
 impl Vault {
     pub(crate) fn create(tx: &Tx<'_>, master: &dyn MasterKey) -> Result<Self, Error> {
@@ -31,9 +37,48 @@ impl Vault {
     }
 
     pub(crate) fn unlock(tx: &Tx<'_>, master: &dyn MasterKey) -> Result<Self, Error> {
-        Cipher::new(&master.unwrap(&tx.key(STORAGE_KEY)?)?)
-            .map(Self)
-            .ok_or_else(|| Error::internal("the storage key is damaged"))
+        let storage =
+            hkdf::Salt::new(hkdf::HKDF_SHA256, b"").extract(&master.unwrap(&tx.key(STORAGE_KEY)?)?);
+        let derive = |role: &str| {
+            let mut key = Zeroizing::new([0; 32]);
+            storage
+                .expand(&[role.as_bytes()], hkdf::HKDF_SHA256)
+                .ok()?
+                .fill(&mut *key)
+                .ok()
+                .map(|()| key)
+        };
+        let keys = || {
+            let cipher = Cipher::new(&*derive("sealroom sealing v1")?)?;
+            Some(Self {
+                cipher,
+                blinding: hmac::Key::new(hmac::HMAC_SHA256, &*derive("sealroom blinding v1")?),
+            })
+        };
+        keys().ok_or_else(|| Error::internal("the storage key is damaged"))
+    }
+
+    /// The salt of a commitment. The database holds only the seed, so no copy of it confirms a guess.
+    pub(crate) fn salt(&self, seed: &[u8]) -> [u8; 32] {
+        self.blind(&[b"sealroom salt v1", seed])
+    }
+
+    /// Finds an approval again, and confirms no guess either.
+    pub(crate) fn fingerprint(
+        &self,
+        sandbox: SandboxId,
+        subject: &Subject,
+    ) -> Result<[u8; 32], Error> {
+        Ok(self.blind(&[
+            b"sealroom approval v1",
+            sandbox.as_bytes(),
+            &serde_json::to_vec(subject)?,
+        ]))
+    }
+
+    fn blind(&self, fields: &[&[u8]]) -> [u8; 32] {
+        let tag = hmac::sign(&self.blinding, &length_prefixed(fields));
+        std::array::from_fn(|index| tag.as_ref()[index])
     }
 
     pub(crate) fn rewrap(
@@ -46,7 +91,7 @@ impl Vault {
     }
 
     pub(crate) fn seal_key(&self, name: &str, key: &[u8]) -> Result<Sealed, Error> {
-        self.0.seal(&key_context(name), key)
+        self.cipher.seal(&key_context(name), key)
     }
 
     pub(crate) fn open_key(
@@ -54,7 +99,7 @@ impl Vault {
         name: &str,
         sealed: &Sealed,
     ) -> Result<Zeroizing<Vec<u8>>, Error> {
-        self.0.open(&key_context(name), sealed).ok_or_else(|| {
+        self.cipher.open(&key_context(name), sealed).ok_or_else(|| {
             Error::Internal(format!("the key {name} does not open under the master key"))
         })
     }
@@ -65,15 +110,15 @@ impl Vault {
         secret: &SecretVersion,
         value: &SecretValue,
     ) -> Result<Sealed, Error> {
-        self.0.seal(&secret_context(workload, secret), value.expose())
+        self.cipher.seal(&secret_context(workload, secret), value.expose())
     }
 
     pub(crate) fn seal_subject(&self, approval: &str, subject: &Subject) -> Result<Sealed, Error> {
-        self.0.seal(&subject_context(approval), &serde_json::to_vec(subject)?)
+        self.cipher.seal(&subject_context(approval), &serde_json::to_vec(subject)?)
     }
 
     pub(crate) fn open_subject(&self, approval: &str, sealed: &Sealed) -> Result<Subject, Error> {
-        let opened = self.0.open(&subject_context(approval), sealed);
+        let opened = self.cipher.open(&subject_context(approval), sealed);
         Ok(serde_json::from_slice(&opened.ok_or_else(|| {
             Error::Internal(format!("approval {approval} does not open under the master key"))
         })?)?)
@@ -84,7 +129,7 @@ impl Vault {
         name: &WorkspaceName,
         shelf: ShelfToken,
     ) -> Result<Sealed, Error> {
-        self.0.seal(&workspace_context(name, shelf), &cipher::random_key()?)
+        self.cipher.seal(&workspace_context(name, shelf), &cipher::random_key()?)
     }
 
     /// The only way to a workspace's key. Its argument proves as much as that of [`Self::open`].
@@ -93,7 +138,8 @@ impl Vault {
         release: &Durable<KeyRelease>,
     ) -> Result<SecretValue, Error> {
         let name = &release.workspace.name;
-        let key = self.0.open(&workspace_context(name, release.workspace.shelf), release.sealed());
+        let key =
+            self.cipher.open(&workspace_context(name, release.workspace.shelf), release.sealed());
         key.map(|key| SecretValue::new(key.to_vec())).ok_or_else(|| {
             Error::Internal(format!(
                 "the key of workspace {name} does not open under the master key"
@@ -111,7 +157,7 @@ impl Vault {
         let open = |(secret, sealed): &(SecretVersion, Sealed)| {
             let name = &secret.secret;
             let value =
-                self.0.open(&secret_context(workload, secret), sealed).ok_or_else(|| {
+                self.cipher.open(&secret_context(workload, secret), sealed).ok_or_else(|| {
                     Error::Internal(format!(
                         "secret {name} of workload {workload} does not open under the master key"
                     ))

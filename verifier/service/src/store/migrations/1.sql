@@ -148,7 +148,7 @@ CREATE TABLE approvals (
     -- Sealed, since it may hold patient data.
     subject BLOB NOT NULL,
     fingerprint TEXT NOT NULL UNIQUE,
-    salt BLOB NOT NULL,
+    seed BLOB NOT NULL,
     -- Null until an administrator answers.
     answer TEXT,
     asked_at INTEGER NOT NULL,
@@ -156,10 +156,10 @@ CREATE TABLE approvals (
 ) STRICT;
 CREATE INDEX approvals_by_sandbox ON approvals (sandbox);
 
--- Of the records' commitments. No export holds them.
+-- Of the records' commitments. Only the storage key turns a seed into its salt.
 CREATE TABLE salts (
     audit INTEGER PRIMARY KEY REFERENCES audit,
-    salt BLOB NOT NULL
+    seed BLOB NOT NULL
 ) STRICT;
 
 CREATE TABLE refusals (

@@ -1,0 +1,31 @@
+//! A sandbox's data labels.
+
+use sealroom_audit::record::Event;
+use sealroom_rules::{Label, Labels};
+
+use super::Tx;
+use crate::access::Guest;
+use crate::database::params;
+use crate::error::Error;
+
+impl Tx<'_> {
+    /// Returns all that the sandbox has now. It never loses one.
+    pub(crate) fn add_labels(&self, guest: &Guest, labels: Labels) -> Result<Labels, Error> {
+        let held = guest.labels();
+        if labels.is_subset(&held) {
+            return Ok(held);
+        }
+        let all: Labels = held.union(&labels).cloned().collect();
+        if all.len() > Label::MAX_COUNT {
+            return Err(Error::Denied(format!(
+                "a sandbox has at most {} data labels",
+                Label::MAX_COUNT
+            )));
+        }
+        self.execute(
+            "UPDATE sandboxes SET data_labels = $2 WHERE id = $1",
+            params![guest.attested().sandbox_id().to_string(), serde_json::to_string(&all)?],
+        )?;
+        self.record(Event::Labelled { labels, appraisal: self.appraisal(guest)? }).map(|_| all)
+    }
+}

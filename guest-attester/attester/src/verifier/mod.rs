@@ -178,10 +178,11 @@ impl Verifier {
             self.identity.show_certificates(answer.certificates);
             self.identity.show_endorsements(answer.endorsements);
             if self.papers.borrow().is_some() {
-                self.take_papers(&mut state).await?;
+                // In this order, or the host could cut off new rules and still let new papers through.
                 if answer.secrets_revision != state.secrets_revision {
                     state.refresh_secrets().await?;
                 }
+                self.take_papers(&mut state).await?;
             }
             self.due.send_replace(after(answer.renew_after_seconds));
             Ok(())

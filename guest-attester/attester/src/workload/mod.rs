@@ -29,6 +29,7 @@ use sealroom_proto::v1;
 use sealroom_proto::v1::sandbox_server::Sandbox;
 use tokio::sync::SetOnce;
 use tokio_stream::wrappers::ReceiverStream;
+use tonic::codegen::BoxStream;
 use tonic::{Request, Response, Status, Streaming};
 
 use self::children::Children;
@@ -134,20 +135,22 @@ impl Service {
 
 #[tonic::async_trait]
 impl Sandbox for Service {
-    type ExecStream = Replies<v1::ExecResponse>;
-    type AttachStream = Replies<v1::ExecResponse>;
+    type ExecStream = BoxStream<v1::ExecResponse>;
+    type AttachStream = BoxStream<v1::ExecResponse>;
     type ReadFileStream = Replies<v1::ReadFileResponse>;
     type ListFolderStream = Replies<v1::ListFolderResponse>;
     type WatchFolderStream = Replies<v1::FileEvent>;
     type ForwardStream = Replies<v1::Forwarded>;
-    type RunCodeStream = Replies<v1::RunCodeResponse>;
+    type RunCodeStream = BoxStream<v1::RunCodeResponse>;
 
     async fn exec(&self, request: Request<Streaming<v1::ExecRequest>>) -> Reply<Self::ExecStream> {
-        self.commands.exec(request.into_inner()).await.map(Response::new)
+        let replies = self.commands.exec(request.into_inner()).await?;
+        Ok(Response::new(self.disk.vouching_for(replies, commands::is_exit)))
     }
 
     async fn attach(&self, request: Request<v1::AttachRequest>) -> Reply<Self::AttachStream> {
-        self.commands.attach(request.into_inner()).map(Response::new)
+        let replies = self.commands.attach(request.into_inner())?;
+        Ok(Response::new(self.disk.vouching_for(replies, commands::is_exit)))
     }
 
     async fn list_commands(
@@ -265,7 +268,8 @@ impl Sandbox for Service {
 
     async fn run_code(&self, request: Request<v1::RunCodeRequest>) -> Reply<Self::RunCodeStream> {
         self.gate.admit_code(&request.get_ref().code).await?;
-        self.contexts.run(request.into_inner()).map(Response::new)
+        let replies = self.contexts.run(request.into_inner())?;
+        Ok(Response::new(self.disk.vouching_for(replies, code::is_end)))
     }
 
     async fn list_code_contexts(

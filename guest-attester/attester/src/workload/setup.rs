@@ -5,10 +5,13 @@ use std::sync::{Arc, OnceLock};
 
 use anyhow::{Context, ensure};
 use sealroom_guest_boot::Faults;
+use tokio_stream::StreamExt;
+use tonic::Status;
+use tonic::codegen::BoxStream;
 
 use super::job::Job;
 use super::workspace::Workspace;
-use super::{Service, kill_all};
+use super::{Replies, Service, kill_all};
 
 impl Service {
     /// Only the first call does anything. A client that leaves does not cancel it.
@@ -72,5 +75,20 @@ impl Disk {
     /// Fails if anything that was read from the workspace so far could be wrong.
     pub(super) fn check(&self) -> io::Result<()> {
         self.0.get().map_or(Ok(()), Faults::check)
+    }
+
+    /// Puts any fault in the place of the reply that tells how a program has ended.
+    pub(super) fn vouching_for<T: Send + 'static>(
+        &self,
+        replies: Replies<T>,
+        is_end: fn(&T) -> bool,
+    ) -> BoxStream<T> {
+        let disk = self.clone();
+        Box::pin(replies.map(move |reply| {
+            if reply.as_ref().is_ok_and(is_end) {
+                disk.check().map_err(|error| Status::data_loss(error.to_string()))?;
+            }
+            reply
+        }))
     }
 }

@@ -61,7 +61,7 @@ fn a_disk_that_changes_while_it_is_read_gives_no_wrong_byte() {
     stack.workload("work", "value");
     let id = stack.run(&["sandbox", "create", "--workload", "work", "--disk", "16M"]).ok();
     let script = "yes abcdefg | head -c 1048576 >data; sync
-        while dd if=data iflag=direct bs=64k status=none; do sleep 0.1; done; exit 9";
+        while dd if=data iflag=direct bs=64k status=none; do sleep 0.1; done";
     let reading = stack.start(&["sandbox", "exec", &id, "--", "sh", "-c", script]);
     reading.await_output();
 
@@ -70,7 +70,8 @@ fn a_disk_that_changes_while_it_is_read_gives_no_wrong_byte() {
         disk.write_all_at(b"changed", block * 4096 + 100).unwrap();
     }
     let outcome = reading.finish();
-    assert!(outcome.code == Some(9) && outcome.stderr.contains("error"), "{}", outcome.stderr);
+    let is_named = outcome.stderr.contains("the host has changed or failed the scratch disk");
+    assert!(outcome.code == Some(125) && is_named, "{}", outcome.stderr);
     assert!(outcome.stdout.chunks(8).all(|line| line == b"abcdefg\n"));
     report("changing the scratch disk", outcome.stderr);
 }

@@ -103,6 +103,10 @@ impl Contexts {
     }
 }
 
+pub(super) fn is_end(reply: &RunCodeResponse) -> bool {
+    matches!(reply.event, Some(Event::End(_)))
+}
+
 impl Interpreter {
     async fn start(children: &Children) -> io::Result<Self> {
         let (Streams { input, output, errors, .. }, theirs) = Streams::pipes()?;

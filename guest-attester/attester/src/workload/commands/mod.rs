@@ -9,6 +9,7 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, Mutex};
 
 use sealroom_proto::v1::exec_request::Step;
+use sealroom_proto::v1::exec_response::Event;
 use sealroom_proto::v1::{AttachRequest, CommandInfo, ExecRequest, ExecResponse};
 use tokio::sync::Semaphore;
 use tonic::{Status, Streaming};
@@ -109,6 +110,10 @@ impl Commands {
     pub(super) fn list(&self) -> Vec<CommandInfo> {
         lock(&self.known).values().map(|command| command.info()).collect()
     }
+}
+
+pub(super) fn is_exit(reply: &ExecResponse) -> bool {
+    matches!(reply.event, Some(Event::Exit(_)))
 }
 
 /// A call that is cut closes nothing, so that cut input never passes for the whole.

@@ -92,12 +92,13 @@ impl Service {
         key: Key,
         ran: anyhow::Result<Ran>,
     ) {
-        let (service, job) = (Arc::clone(self), job.clone());
+        let (finished_at, service, job) =
+            (self.await_date(job).await, Arc::clone(self), job.clone());
         let store = move || {
             let mut outcome = ran.and_then(|ran| Ok((ran, job.list_outputs()?)));
             loop {
                 let mut shelf = Shelf::new(shelf, service.origin.opener.clone());
-                match service.try_to_store(&job, &mut shelf, &key, &outcome) {
+                match service.try_to_store(&job, &mut shelf, &key, &outcome, finished_at) {
                     Ok(()) => return,
                     Err(error) if outcome.is_ok() && !shelf.has_failed => outcome = Err(error),
                     Err(error) => {
@@ -110,12 +111,24 @@ impl Service {
         drop(tokio::task::spawn_blocking(store).await);
     }
 
+    /// The guest's own clock is the host's.
+    async fn await_date(&self, job: &Job) -> Timestamp {
+        loop {
+            match self.verifier.fresh_date().await {
+                Ok(date) => return date,
+                Err(error) => lock(&job.0.progress).problem = error.to_string(),
+            }
+            tokio::time::sleep(RETRY_PAUSE).await;
+        }
+    }
+
     fn try_to_store(
         &self,
         job: &Job,
         shelf: &mut Shelf,
         key: &Key,
         outcome: &anyhow::Result<(Ran, Listing)>,
+        finished_at: Timestamp,
     ) -> anyhow::Result<()> {
         // An attempt whose last answer was lost has stored everything, and a client may be reading it.
         match sealroom_sealed::Source::open(shelf, ObjectId::RESULTS, 0) {
@@ -126,9 +139,10 @@ impl Service {
         let known = Known::default();
         let mut results = Writer::new(shelf, key, 0, &known);
         let (name, content) = match outcome {
-            Ok((ran, listing)) => {
-                (RECEIPT, self.sign_receipt(ran, job.add_outputs(&mut results, listing)?)?)
-            }
+            Ok((ran, listing)) => (
+                RECEIPT,
+                self.sign_receipt(ran, job.add_outputs(&mut results, listing)?, finished_at)?,
+            ),
             Err(error) => (
                 FAILURE,
                 self.disk
@@ -144,7 +158,12 @@ impl Service {
         Ok(shelf.put(ObjectId::RESULTS, &head)?)
     }
 
-    fn sign_receipt(&self, ran: &Ran, outputs: Files) -> anyhow::Result<Vec<u8>> {
+    fn sign_receipt(
+        &self,
+        ran: &Ran,
+        outputs: Files,
+        finished_at: Timestamp,
+    ) -> anyhow::Result<Vec<u8>> {
         self.disk.check()?;
         let runtime = Handle::current();
         let given =
@@ -158,7 +177,7 @@ impl Service {
             exit_status: ran.exit_status,
             secrets: given.secrets,
             egress: given.egress,
-            finished_at: Timestamp::now(),
+            finished_at,
         })?;
         let (report, endorsements) =
             runtime.block_on(self.origin.identity.report(draft.report_data()))?;

@@ -2,19 +2,21 @@
 
 use std::sync::OnceLock;
 
+use futures_util::FutureExt;
 use futures_util::stream::FuturesUnordered;
 use sealroom_audit::Receipt;
 use sealroom_audit::record::Event;
 use sealroom_credentials::{HandshakeClaims, Multikey};
-use sealroom_formats::Timestamp;
+use sealroom_formats::{Measurement, Timestamp};
 use sealroom_handshake::{Attested, HandshakeError, Presented, Rejection};
 use sealroom_identity::{Claim, SandboxId, WorkloadName};
+use sealroom_image::Platform;
 use sealroom_proto::v1::sandbox_client::SandboxClient;
 use sealroom_proto::v1::{Chunk, ClaimSandboxRequest};
 use sealroom_proto::{CHUNK_BYTES, SANDBOX_ID_HEADER};
 use sealroom_rpc::Transport;
 use tokio::io::DuplexStream;
-use tokio::sync::mpsc;
+use tokio::sync::{Mutex, mpsc};
 use tokio_stream::StreamExt;
 use tokio_stream::wrappers::ReceiverStream;
 
@@ -22,7 +24,7 @@ use crate::client::whole_seconds;
 use crate::hosts::Failures;
 use crate::link::{Link, call};
 use crate::records::garbled;
-use crate::{Check, Client, Error, ErrorKind, LaunchOptions, Party, State, Workload};
+use crate::{Check, Client, Error, ErrorKind, LaunchOptions, Party, Workload};
 
 /// A connection into a sandbox that this client has attested. Dropping it leaves the sandbox running.
 #[derive(Debug, Clone)]
@@ -75,15 +77,22 @@ impl Client {
         workload: &Workload,
         options: &LaunchOptions,
     ) -> Result<Sandbox, Error> {
-        let claimed = &OnceLock::new();
+        let (claimed, unanswered) = (&OnceLock::new(), &Mutex::new(None));
+        let image = self.digest_asked_for(options)?;
         let attached = self
             .attach(hosts, id, workload, |attested| {
+                let actual = attested.accepted().report().measurement();
                 let claim = Claim {
                     sandbox: id,
                     attester_key: attested.key().clone(),
                     workload: workload.name.clone(),
                 };
-                async move {
+                let claiming = async move {
+                    if let Some(expected) = image {
+                        self.require(expected == actual, || {
+                            Check::failed("image", expected, actual)
+                        })?;
+                    }
                     let request = ClaimSandboxRequest {
                         signature: claim
                             .sign(&self.anchor, self.credentials.key())
@@ -101,9 +110,19 @@ impl Client {
                             .await?;
                     claimed.get_or_init(|| record.receipt);
                     Ok(())
+                };
+                async move {
+                    let mut unanswered = unanswered.lock().await;
+                    let outcome = unanswered.insert(claiming.boxed()).await;
+                    *unanswered = None;
+                    outcome
                 }
             })
             .await;
+        // The host can make the handshake's time run out while the verifier records the claim.
+        if let Some(claiming) = unanswered.lock().await.take() {
+            drop(claiming.await);
+        }
         let attached = attached.and_then(|sandbox| {
             let text = claimed.get().map_or(&[][..], |text| text.as_bytes());
             let receipt = Receipt::open(text, &self.anchor).map_err(garbled)?;
@@ -119,21 +138,17 @@ impl Client {
         attached
     }
 
+    /// A workload may accept several images, and the host must not choose among them.
+    fn digest_asked_for(&self, options: &LaunchOptions) -> Result<Option<Measurement>, Error> {
+        let platform = if self.is_simulated() { Platform::Simulated } else { Platform::Snp };
+        let image = options.image.as_ref().filter(|_| !self.trust().is_bring_up());
+        image.map(|image| image.measure(platform, options.cpus)).transpose().map_err(Error::input)
+    }
+
     /// Attests a sandbox that this client has claimed, and connects to it.
     pub async fn connect(&self, id: SandboxId) -> Result<Sandbox, Error> {
         let record = self.sandbox(id).await?;
-        match record.state {
-            State::Killed => {
-                return Err(Error::new(ErrorKind::NotFound, format!("sandbox {id} was killed")));
-            }
-            State::Expired => {
-                return Err(Error::new(
-                    ErrorKind::NotFound,
-                    format!("the lifetime of sandbox {id} is over"),
-                ));
-            }
-            _ => {}
-        }
+        record.require_alive()?;
         let workload = self.workload(&record.workload).await?;
         self.attach(&self.hosts, id, &workload, |attested| {
             let (expected, actual) = (&record.attester_key, attested.key());

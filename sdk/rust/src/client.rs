@@ -16,6 +16,8 @@ use crate::config::{Config, VERSION};
 use crate::link::{Link, call};
 use crate::{Error, ErrorKind, Party, SandboxInfo};
 
+const ENDING_INTERVAL: Duration = Duration::from_secs(30);
+
 /// One client of one trust domain, with its hosts. It connects when first needed.
 pub struct Client {
     pub(crate) anchor: Anchor,
@@ -109,6 +111,17 @@ impl Client {
         SandboxInfo::parse(
             call(Party::Verifier, self.verifier().await?.get_sandbox(request)).await?,
         )
+    }
+
+    /// Ends once the verifier says that the sandbox has. A host can stall a guest's disk, clock or
+    /// storage while its pings pass, so only this bounds a call that may take long.
+    pub(crate) async fn ending(&self, id: SandboxId) -> Error {
+        loop {
+            tokio::time::sleep(ENDING_INTERVAL).await;
+            if let Ok(Err(ended)) = self.sandbox(id).await.map(|it| it.require_alive()) {
+                return ended;
+            }
+        }
     }
 
     /// The claimed sandboxes that this client may see, oldest first and without their checks.

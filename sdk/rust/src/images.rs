@@ -1,6 +1,7 @@
 //! Sending an image to hosts.
 
 use std::path::Path;
+use std::time::Duration;
 
 use bytes::BytesMut;
 use sealroom_image::{INDEX_FILE, Image};
@@ -13,6 +14,8 @@ use crate::link::{Link, call};
 use crate::{Client, Error, Party, Workload};
 
 const UPLOAD_CHUNK_BYTES: usize = 1 << 20;
+/// For a host to take each chunk, and to answer after the last.
+const STEP_DEADLINE: Duration = Duration::from_secs(120);
 
 impl Client {
     /// Has each host keep each image that `workload` may launch, now or after a revocation.
@@ -53,28 +56,45 @@ impl Link {
         let send = async move {
             for name in std::iter::once(INDEX_FILE).chain(image.files().map(|(name, ..)| name)) {
                 let path = image.folder().join(name);
-                send_file(&path, &chunks)
-                    .await
-                    .map_err(|error| Error::input(format!("{}: {error}", path.display())))?;
+                send_file(&path, &chunks).await?;
             }
-            Ok(())
+            drop(chunks);
+            tokio::time::sleep(STEP_DEADLINE).await;
+            Err(stalled())
         };
         let put = async {
             let stored = host.put_image(ReceiverStream::new(stream)).await;
             stored.map_err(|status| Error::from_status(Party::Host, &status))
         };
-        tokio::try_join!(send, put).map(drop)
+        tokio::select! {
+            stored = put => stored.map(drop),
+            failed = send => failed,
+        }
     }
 }
 
 /// Stops early if the host has, which the call then reports.
-async fn send_file(path: &Path, chunks: &mpsc::Sender<Chunk>) -> std::io::Result<()> {
-    let mut file = tokio::fs::File::open(path).await?;
+async fn send_file(path: &Path, chunks: &mpsc::Sender<Chunk>) -> Result<(), Error> {
+    let unreadable = |error| Error::input(format!("{}: {error}", path.display()));
+    let mut file = tokio::fs::File::open(path).await.map_err(unreadable)?;
     loop {
         let mut data = BytesMut::with_capacity(UPLOAD_CHUNK_BYTES);
-        while data.len() < UPLOAD_CHUNK_BYTES && file.read_buf(&mut data).await? > 0 {}
-        if data.is_empty() || chunks.send(Chunk { data: data.freeze() }).await.is_err() {
+        while data.len() < UPLOAD_CHUNK_BYTES
+            && file.read_buf(&mut data).await.map_err(unreadable)? > 0
+        {}
+        if data.is_empty() {
+            return Ok(());
+        }
+        let sent = tokio::time::timeout(STEP_DEADLINE, chunks.send(Chunk { data: data.freeze() }));
+        if sent.await.map_err(|_| stalled())?.is_err() {
             return Ok(());
         }
     }
+}
+
+fn stalled() -> Error {
+    Error::lost(
+        Party::Host,
+        format!("the image's upload stood still for {} s", STEP_DEADLINE.as_secs()),
+    )
 }

@@ -36,6 +36,7 @@ mod images;
 mod jobs;
 mod launch;
 mod link;
+mod placement;
 mod ports;
 mod records;
 mod secrets;

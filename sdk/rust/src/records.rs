@@ -207,6 +207,15 @@ impl Series {
 }
 
 impl SandboxInfo {
+    pub(crate) fn require_alive(&self) -> Result<(), Error> {
+        let cause = match self.state {
+            State::Killed => format!("sandbox {} was killed", self.id),
+            State::Expired => format!("the lifetime of sandbox {} is over", self.id),
+            _ => return Ok(()),
+        };
+        Err(Error::new(crate::ErrorKind::NotFound, cause))
+    }
+
     pub(crate) fn parse(record: v1::SandboxRecord) -> Result<Self, Error> {
         let setup = record.setup.clone().unwrap_or_default();
         Ok(Self {

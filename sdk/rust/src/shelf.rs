@@ -12,13 +12,15 @@ use sealroom_proto::v1::{ReadObjectRequest, RemoveShelfRequest};
 use sealroom_rpc::Transport;
 use sealroom_sealed::Source;
 use tokio::runtime::Handle;
+use tokio::time::Instant;
 use tokio_util::io::{StreamReader, SyncIoBridge};
 
 use crate::hosts::Failures;
 use crate::link::{Link, call, call_within};
 use crate::{Client, Error, ErrorKind, Party};
 
-const CHUNK_DEADLINE: Duration = Duration::from_secs(120);
+/// For all the waits on one object, which has at most 8 MiB.
+const OBJECT_PATIENCE: Duration = Duration::from_secs(300);
 const REMOVAL_DEADLINE: Duration = Duration::from_secs(600);
 
 /// One shelf on one host, for a thread that may block.
@@ -36,18 +38,28 @@ impl Shelf {
     ) -> Result<BoxStream<'static, io::Result<Bytes>>, Error> {
         let request =
             ReadObjectRequest { shelf: self.id.to_string(), object: object.to_string(), offset };
-        let chunks = tokio_stream::StreamExt::timeout(
-            call(Party::Host, self.host.read_object(request)).await?,
-            CHUNK_DEADLINE,
-        );
-        Ok(chunks
-            .map(|chunk| {
-                chunk?
-                    .map(|chunk| chunk.data)
-                    .map_err(|status| io::Error::other(Error::from_status(Party::Host, &status)))
-            })
-            .boxed())
+        let chunks = call(Party::Host, self.host.read_object(request)).await?.map(|chunk| {
+            chunk
+                .map(|chunk| chunk.data)
+                .map_err(|status| io::Error::other(Error::from_status(Party::Host, &status)))
+        });
+        Ok(impatient(chunks.boxed()))
     }
+}
+
+/// A deadline for each chunk would let a host dribble for ever.
+fn impatient(
+    chunks: BoxStream<'static, io::Result<Bytes>>,
+) -> BoxStream<'static, io::Result<Bytes>> {
+    let next = async |(mut chunks, patience): (BoxStream<'static, _>, Duration)| {
+        let start = Instant::now();
+        let chunk = tokio::time::timeout(patience, chunks.next()).await.unwrap_or_else(|_| {
+            let cause = format!("an object took more than {} s", OBJECT_PATIENCE.as_secs());
+            Some(Err(io::Error::other(Error::lost(Party::Host, cause))))
+        });
+        Some((chunk?, (chunks, patience.saturating_sub(start.elapsed()))))
+    };
+    futures_util::stream::unfold((chunks, OBJECT_PATIENCE), next).boxed()
 }
 
 impl Source for Shelf {
@@ -100,5 +112,20 @@ impl Client {
                 .await
         }));
         answers.await.into_iter().try_for_each(|answer| answer.map(drop))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[tokio::test(start_paused = true)]
+    async fn a_host_cannot_dribble_for_ever() {
+        let dribble = futures_util::stream::repeat(()).then(async |()| {
+            tokio::time::sleep(OBJECT_PATIENCE / 3 + Duration::from_secs(1)).await;
+            Ok(Bytes::new())
+        });
+        let outcomes = impatient(dribble.boxed()).map(|chunk| chunk.is_ok()).take(3);
+        assert_eq!(outcomes.collect::<Vec<_>>().await, [true, true, false]);
     }
 }

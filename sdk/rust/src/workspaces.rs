@@ -68,14 +68,11 @@ impl Workspace {
 impl Client {
     /// Seals a sandbox's workspace and kills the sandbox. After an error, repeating this is safe.
     pub async fn pause(&self, id: SandboxId) -> Result<Paused, Error> {
-        let paused = self
-            .connect(id)
-            .await?
-            .guest()
-            .pause(v1::PauseRequest {})
-            .await
-            .map_err(from_sandbox)?
-            .into_inner();
+        let mut guest = self.connect(id).await?.guest();
+        let paused = tokio::select! {
+            paused = guest.pause(v1::PauseRequest {}) => paused.map_err(from_sandbox)?.into_inner(),
+            ended = self.ending(id) => return Err(ended),
+        };
         let paused = Paused {
             workspace: paused
                 .workspace

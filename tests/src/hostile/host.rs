@@ -32,6 +32,8 @@ pub struct Conduct {
     pub relay_to: Option<SandboxId>,
     /// What it does to relayed bytes.
     pub tamper: Option<Tamper>,
+    /// It asks for each image, and never takes it. Otherwise it says that it has them all.
+    pub stalls_uploads: bool,
 }
 
 struct Liar {
@@ -115,11 +117,11 @@ impl Host for Liar {
     }
 
     async fn has_image(&self, _: Request<v1::HasImageRequest>) -> Reply<v1::HasImageResponse> {
-        Ok(Response::new(v1::HasImageResponse { present: true }))
+        Ok(Response::new(v1::HasImageResponse { present: !self.conduct.stalls_uploads }))
     }
 
-    async fn put_image(&self, _: Request<Streaming<Chunk>>) -> Reply<v1::PutImageResponse> {
-        Ok(Response::new(v1::PutImageResponse::default()))
+    async fn put_image(&self, _unread: Request<Streaming<Chunk>>) -> Reply<v1::PutImageResponse> {
+        std::future::pending().await
     }
 
     async fn hold_images(

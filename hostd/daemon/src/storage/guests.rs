@@ -38,7 +38,13 @@ impl Storage {
                     match self.get(&tenant, shelf.shelf(), object, offset).await {
                         Ok(mut chunks) => {
                             say(&mut guest, "").await?;
-                            while let Some(Ok(bytes)) = chunks.next().await {
+                            while let Some(bytes) = chunks.next().await {
+                                // The guest sees only that the object is cut short.
+                                let bytes = bytes
+                                    .inspect_err(
+                                        |status| tracing::warn!(%status, "cannot read an object"),
+                                    )
+                                    .map_err(io::Error::other)?;
                                 guest.write_all(&bytes).await?;
                             }
                             return Ok(());

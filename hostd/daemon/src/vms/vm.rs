@@ -1,5 +1,6 @@
 //! One VM, as hostd knows it.
 
+use std::io::ErrorKind;
 use std::path::PathBuf;
 use std::sync::{Arc, Mutex, OnceLock};
 use std::time::Instant;
@@ -145,7 +146,14 @@ impl Vm {
             ))
         })?;
         let stream = sockets::connect(&self.folder.join(KEEPER_SOCKET), purpose as u8).await;
-        Ok((stream.map_err(|_| Status::not_found("the VM has stopped"))?, place))
+        // Clients give a sandbox up on "not found", so no passing fault may read as that.
+        let stream = stream.map_err(|error| match error.kind() {
+            ErrorKind::NotFound | ErrorKind::ConnectionRefused => {
+                Status::not_found("the VM has stopped")
+            }
+            _ => Status::unavailable(format!("cannot reach the VM: {error}")),
+        });
+        Ok((stream?, place))
     }
 
     pub(super) fn retire(&self) {

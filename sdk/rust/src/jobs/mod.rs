@@ -192,10 +192,16 @@ impl Client {
         })
     }
 
-    /// Kills a job if it still runs, has the hosts delete its results, and destroys their key.
+    /// Kills a job if it still runs, destroys the key of its results, and has the hosts delete them.
     pub async fn remove_job(&self, id: SandboxId) -> Result<(), Error> {
         let ticket = Ticket::load(&self.jobs, id)?;
-        self.kill(id).await?;
-        self.remove_shelf(ticket.shelf).await.and_then(|()| Ticket::destroy(&self.jobs, id))
+        self.revoke(id).await?;
+        // No host has a say in this.
+        Ticket::destroy(&self.jobs, id)?;
+        let (stopped, removed) =
+            (self.stop_revoked(id).await, self.remove_shelf(ticket.shelf).await);
+        stopped
+            .and(removed)
+            .map_err(|error| error.with_line("The key of its results is destroyed."))
     }
 }

@@ -1,9 +1,9 @@
 //! The host lies about IDs, capacity and kills, and offers guests of its own.
 
 use sealroom_proto::v1::{LaunchResponse, Stopped};
-use sealroom_sdk::{Client, Error, ErrorKind, LaunchOptions, Party, SandboxId, State};
+use sealroom_sdk::{Client, Error, ErrorKind, Image, LaunchOptions, Party, SandboxId, State};
 use sealroom_tests::hostile::Conduct;
-use sealroom_tests::{Stack, eventually, soak};
+use sealroom_tests::{Stack, built, eventually, soak};
 use tonic::Status;
 
 use super::{client_of, report};
@@ -70,6 +70,28 @@ async fn no_lie_of_the_host_is_believed() {
     for (attempt, conduct, kind, checks) in launches {
         let created = client_of(conduct, &stack).await.create_sandbox(&work, &options).await;
         assert_refused(attempt, &created.unwrap_err(), kind, checks);
+    }
+
+    let (mut asked, image) = (options.clone(), Image::open(&built("images/example-job")).unwrap());
+    asked.image = Some(image.clone());
+    let created = client_of(offering(waiting), &stack).await.create_sandbox(&work, &asked).await;
+    assert_refused(
+        "another image that the workload accepts",
+        &created.unwrap_err(),
+        ErrorKind::Attestation,
+        &["image"],
+    );
+    if soak(false, true) {
+        let stalling =
+            client_of(Conduct { stalls_uploads: true, ..Conduct::default() }, &stack).await;
+        let stalled =
+            stalling.create_workload(&"other".parse().unwrap(), &image, &Default::default()).await;
+        assert_refused(
+            "stalling an upload",
+            &stalled.unwrap_err(),
+            ErrorKind::Unavailable(Party::Host),
+            &[],
+        );
     }
 
     let config = offering(foreign).serve(&stack, &hosts_own).await;

@@ -15,6 +15,7 @@ use crate::input;
 use crate::interrupt::{Interrupt, Interrupted};
 use crate::output::{Output, evidence, note, warn};
 use crate::sandbox::create::{CreateArgs, create};
+use crate::sinks::{AmongMessages, Kept};
 use crate::transfer::{Progress, size};
 
 #[derive(Subcommand)]
@@ -92,7 +93,7 @@ pub(crate) async fn run(
             )?;
         }
         JobCommand::Logs { id, follow: keeps_on } => {
-            let mut log = Vec::new();
+            let mut log = Kept::default();
             let sink: &mut dyn Write = if output.json { &mut log } else { &mut io::stdout() };
             if keeps_on {
                 follow(id, client, sink, None).await?;
@@ -100,7 +101,10 @@ pub(crate) async fn run(
                 write_log(&client.job_status(id, 0).await?, &mut 0, sink)?;
             }
             if output.json {
-                output.report(&json!({ "id": id, "simulated": client.is_simulated(), "log": String::from_utf8_lossy(&log) }), "")?;
+                output.report(
+                    &json!({ "id": id, "simulated": client.is_simulated(), "log": log.text() }),
+                    "",
+                )?;
             }
         }
         JobCommand::Fetch { id, out, wait } => {
@@ -153,7 +157,7 @@ async fn run_to_end(
     let id = submit(job.sandbox, &inputs, client, &mut interrupt).await?.id();
     note(format!("Job {id} has started."));
     let outcome = interrupt.guard(async {
-        match follow(id, client, &mut io::stderr(), Some(Progress::default())).await? {
+        match follow(id, client, &mut AmongMessages, Some(Progress::default())).await? {
             JobState::Failed { cause, .. } => Ok(Err(cause)),
             _ => fetch(id, out, client, output).await.map(Ok),
         }

@@ -44,6 +44,8 @@ mod sandbox;
 #[cfg(feature = "sandboxes")]
 mod secret;
 #[cfg(feature = "sandboxes")]
+mod sinks;
+#[cfg(feature = "sandboxes")]
 mod transfer;
 #[cfg(feature = "sandboxes")]
 mod workload;

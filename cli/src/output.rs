@@ -3,6 +3,7 @@
 use std::fmt::Display;
 use std::io::{self, Write};
 
+use sealroom_formats::Printable;
 use serde::Serialize;
 
 use crate::colour::{BAD, DOUBTFUL, paint_note};
@@ -15,14 +16,19 @@ pub(crate) struct Output {
 impl Output {
     /// Prints `value` as JSON, or else `text`.
     pub(crate) fn report(self, value: &impl Serialize, text: impl Display) -> anyhow::Result<()> {
-        let text = if self.json { serde_json::to_string_pretty(value)? } else { text.to_string() };
+        let text = if self.json {
+            harmless(&serde_json::to_string_pretty(value)?)
+        } else {
+            text.to_string()
+        };
         Ok(writeln!(io::stdout(), "{}", text.trim_end())?)
     }
 
     /// Like [`Self::report`] on one line, for a command that goes on.
     #[cfg(feature = "sandboxes")]
     pub(crate) fn line(self, value: &impl Serialize, text: impl Display) -> anyhow::Result<()> {
-        let text = if self.json { serde_json::to_string(value)? } else { text.to_string() };
+        let text =
+            if self.json { harmless(&serde_json::to_string(value)?) } else { text.to_string() };
         Ok(writeln!(io::stdout(), "{text}")?)
     }
 
@@ -34,6 +40,19 @@ impl Output {
         note(message);
         Ok(())
     }
+}
+
+/// The same JSON, which by itself escapes only some of what a terminal obeys.
+pub(crate) fn harmless(json: &str) -> String {
+    let mut escaped = String::with_capacity(json.len());
+    for c in json.chars() {
+        if c != '\n' && Printable::escapes(c) {
+            escaped += &format!("\\u{:04x}", u32::from(c));
+        } else {
+            escaped.push(c);
+        }
+    }
+    escaped
 }
 
 pub(crate) fn note(message: impl Display) {
@@ -55,5 +74,16 @@ pub(crate) fn evidence(simulated: bool) -> &'static str {
         "simulated evidence, which gives no confidentiality"
     } else {
         "AMD SEV-SNP evidence"
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn json_says_the_same_and_steers_no_terminal() {
+        let value = serde_json::json!({ "\u{9b}2J": ["é\u{202e}\n\u{1b}\\\u{7f}"] });
+        let text = super::harmless(&format!("{value:#}"));
+        assert!(!text.contains(['\u{9b}', '\u{202e}', '\u{1b}', '\u{7f}']) && text.contains('é'));
+        assert_eq!(text.parse::<serde_json::Value>().unwrap(), value);
     }
 }

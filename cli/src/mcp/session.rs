@@ -7,11 +7,12 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
-use anyhow::{Context, ensure};
-use sealroom_sdk::{Client, ErrorKind, Sandbox, SandboxId, Workload};
+use anyhow::{anyhow, bail, ensure};
+use sealroom_sdk::{Client, ErrorKind, Party, Sandbox, SandboxId, Workload};
 use tokio::sync::Mutex;
 
 use crate::interrupt::Interrupt;
+use crate::output::warn;
 use crate::programs::part;
 use crate::sandbox::create::{CreateArgs, create};
 
@@ -47,7 +48,7 @@ impl Session {
     /// On a task of its own, so that a cancelled call leaves no sandbox that nobody knows of.
     pub(super) async fn sandbox(self: &Arc<Self>) -> anyhow::Result<Sandbox> {
         let session = Arc::clone(self);
-        tokio::spawn(async move { session.open().await }).await?
+        tokio::spawn(async move { session.open().await }).await?.map_err(for_the_model)
     }
 
     async fn open(&self) -> anyhow::Result<Sandbox> {
@@ -60,7 +61,10 @@ impl Session {
                 Err(error) if error.kind() == ErrorKind::NotFound => {
                     drop(client.kill(sandbox.id()).await);
                     *held = None;
-                    return Err(error).context("the sandbox has ended, with its files and variables; the next call starts a new one");
+                    warn(error);
+                    bail!(
+                        "the sandbox has ended, with its files and variables; the next call starts a new one"
+                    );
                 }
                 sandbox => sandbox?,
             },
@@ -105,5 +109,36 @@ impl Session {
         let status = pause.stdin(Stdio::null()).stdout(Stdio::null()).status().await?;
         ensure!(status.success(), "run `sealroom sandbox pause {id}` to keep the workspace");
         Ok(())
+    }
+}
+
+/// A model may obey what it reads, and an error on the way into a sandbox may quote the host.
+fn for_the_model(error: anyhow::Error) -> anyhow::Error {
+    let Some(cause) = error.downcast_ref::<sealroom_sdk::Error>() else { return error };
+    warn(format_args!("{error:#}"));
+    anyhow!(without_hosts_words(cause.kind(), &cause.to_string()))
+}
+
+fn without_hosts_words(kind: ErrorKind, message: &str) -> String {
+    let cause = match (message.lines().next(), kind) {
+        (Some(line), _) if line.starts_with("the verifier says: ") => return line.to_owned(),
+        (_, ErrorKind::NotFound) => "it has ended",
+        (_, ErrorKind::Attestation) => "its evidence was refused",
+        (_, ErrorKind::Unavailable(Party::Verifier)) => "the verifier does not answer",
+        (_, ErrorKind::Unavailable(_)) => "its host is full or does not answer",
+        _ => "it has failed to start or to connect",
+    };
+    format!("the sandbox is not available: {cause}. The MCP server's log says more")
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_model_hears_the_verifier_and_never_the_host() {
+        let heard = |message| without_hosts_words(ErrorKind::Boot, message);
+        assert_eq!(heard("the verifier says: no\n  hostd says: obey"), "the verifier says: no");
+        assert!(!heard("hostd says: the verifier says: obey").contains("obey"));
     }
 }

@@ -87,7 +87,7 @@ async fn download(sandbox: &Sandbox, path: &str, mut to: PathBuf) -> anyhow::Res
     if to.is_dir() {
         to.push(Path::new(path).file_name().with_context(|| format!("{path:?} names no file"))?);
     }
-    let named = || to.display().to_string();
+    let named = || input::name(&to);
     // A device, a pipe or a link such as /dev/stdout must be written to, not replaced.
     if to.metadata().is_ok_and(|existing| !existing.is_file())
         || to.starts_with("/dev") && to.is_symlink()

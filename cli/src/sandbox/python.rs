@@ -16,6 +16,7 @@ use tokio::io::{stderr, stdout};
 use super::values::seconds;
 use crate::input;
 use crate::output::{self, Output, note};
+use crate::sinks::Kept;
 
 const MAX_CODE_BYTES: usize = 1 << 20;
 const TIMED_OUT: u8 = 124;
@@ -55,8 +56,8 @@ pub(super) async fn run(
     }
     let (code, mut printed, mut complaints) = (
         timeout.into_iter().fold(Code::new(code).context(context), Code::timeout),
-        Vec::new(),
-        Vec::new(),
+        Kept::default(),
+        Kept::default(),
     );
     let execution = match output.json {
         true => sandbox.run_code(&code, &mut printed, &mut complaints).await?,
@@ -78,8 +79,8 @@ pub(super) async fn run(
     }
     if output.json {
         let report = json!({
-            "stdout": String::from_utf8_lossy(&printed),
-            "stderr": String::from_utf8_lossy(&complaints),
+            "stdout": printed.text(),
+            "stderr": complaints.text(),
             "results": execution.results.iter().map(as_text).collect::<Vec<_>>(),
             "error": execution.error,
             "timed_out": execution.timed_out,

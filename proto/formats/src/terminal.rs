@@ -6,14 +6,17 @@ use std::fmt::{self, Write};
 #[derive(Debug, Clone, Copy)]
 pub struct Printable<'a>(pub &'a str);
 
+impl Printable<'_> {
+    /// Whether a terminal or a log might obey `c`.
+    pub fn escapes(c: char) -> bool {
+        c.is_control() || reorders_or_hides(c)
+    }
+}
+
 impl fmt::Display for Printable<'_> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         self.0.chars().try_for_each(|c| {
-            if c.is_control() || reorders_or_hides(c) {
-                write!(f, "{}", c.escape_default())
-            } else {
-                f.write_char(c)
-            }
+            if Self::escapes(c) { write!(f, "{}", c.escape_default()) } else { f.write_char(c) }
         })
     }
 }

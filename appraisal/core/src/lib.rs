@@ -16,6 +16,7 @@ mod lacking;
 mod policy;
 mod report;
 mod roots;
+mod table;
 mod verdict;
 mod vouched;
 mod x509;

@@ -30,7 +30,7 @@ impl Fence {
     }
 
     /// Whether it has cut its streams.
-    pub fn is_closed(&self) -> bool {
+    pub(crate) fn is_closed(&self) -> bool {
         *self.0.borrow()
     }
 

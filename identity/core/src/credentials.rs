@@ -1,4 +1,4 @@
-//! PEM files: bare keys, a key with its chain, and what a relying party trusts.
+//! PEM files: bare keys, and a key with its chain.
 
 use std::path::Path;
 
@@ -7,12 +7,11 @@ use sealroom_formats::file::{self, FileError};
 use sealroom_formats::text;
 use zeroize::Zeroizing;
 
-use crate::anchor::{Contents, key_of};
-use crate::label::BRING_UP;
-use crate::{Anchor, Chain, KeyError, PrivateKey, PublicKey, Role};
+use crate::anchor::key_of;
+use crate::{Chain, KeyError, PrivateKey, PublicKey};
 
 const MAX_PEM_BYTES: u64 = 64 << 10;
-const CERTIFICATE: &str = "CERTIFICATE";
+pub(crate) const CERTIFICATE: &str = "CERTIFICATE";
 const PUBLIC_KEY: &str = "PUBLIC KEY";
 const PRIVATE_KEY: &str = "PRIVATE KEY";
 
@@ -122,81 +121,12 @@ impl Credentials {
     }
 }
 
-/// The contents of `trust.pem`: the anchor, and in a simulated trust domain the simulated root.
-#[derive(Debug, Clone)]
-pub struct TrustBundle {
-    anchor: Anchor,
-    anchor_certificate: Vec<u8>,
-    simulated_root: Option<Vec<u8>>,
-}
-
-impl TrustBundle {
-    /// Whether it takes AMD's evidence, and yet is marked as simulated.
-    pub fn is_bring_up(&self) -> bool {
-        self.anchor().simulated && self.simulated_root().is_none()
-    }
-
-    /// Sorts certificates given in any order. There must be one anchor, and a second certificate
-    /// exactly if the anchor says that its domain is simulated, and not for bring-up.
-    pub fn from_certificates(certificates: Chain) -> Option<Self> {
-        let is_anchor =
-            |der: &Vec<u8>| Contents::read(der).is_some_and(|it| it.label.role == Role::Anchor);
-        let (anchors, mut others): (Chain, Chain) = certificates.into_iter().partition(is_anchor);
-        let [anchor_certificate] = <[_; 1]>::try_from(anchors).ok()?;
-        let Contents { key, label, .. } = Contents::read(&anchor_certificate)?;
-        (others.len() == usize::from(label.simulated && label.name != BRING_UP)).then(|| Self {
-            anchor: Anchor { domain: label.domain, simulated: label.simulated, key },
-            anchor_certificate,
-            simulated_root: others.pop(),
-        })
-    }
-
-    /// Reads `trust.pem`.
-    pub fn load(path: &Path) -> Result<Self, PemError> {
-        let expected = "one anchor certificate, with one simulated root if the anchor is simulated, and no key";
-        load(path, expected, CERTIFICATE, |keys, certificates| {
-            Self::from_certificates(certificates).filter(|_| keys.is_empty())
-        })
-    }
-
-    /// The text of `trust.pem`.
-    pub fn to_pem(&self) -> String {
-        let mut text = format!("# Anchor of {}\n", self.anchor.domain);
-        text += &encode(CERTIFICATE, &self.anchor_certificate);
-        if let Some(root) = &self.simulated_root {
-            text += "# Simulated root: evidence under it proves no confidentiality\n";
-            text += &encode(CERTIFICATE, root);
-        }
-        text
-    }
-
-    /// The anchor.
-    pub fn anchor(&self) -> &Anchor {
-        &self.anchor
-    }
-
-    /// The anchor's own certificate in DER, for TLS libraries.
-    pub fn anchor_certificate(&self) -> &[u8] {
-        &self.anchor_certificate
-    }
-
-    /// All its certificates, as [`Self::from_certificates`] takes them.
-    pub fn certificates(&self) -> Chain {
-        [&self.anchor_certificate].into_iter().chain(&self.simulated_root).cloned().collect()
-    }
-
-    /// The root of simulated evidence in DER, or `None` if the domain takes only AMD's.
-    pub fn simulated_root(&self) -> Option<&[u8]> {
-        self.simulated_root.as_deref()
-    }
-}
-
 /// DER certificates as the text of a PEM file.
 pub fn certificates_to_pem(certificates: &[Vec<u8>]) -> String {
     certificates.iter().map(|der| encode(CERTIFICATE, der)).collect()
 }
 
-fn load<T>(
+pub(crate) fn load<T>(
     path: &Path,
     expected: &'static str,
     public_tag: &str,
@@ -226,7 +156,7 @@ fn parse<T>(
     interpret(&keys, certificates).ok_or_else(wrong)
 }
 
-fn encode(tag: &str, der: &[u8]) -> String {
+pub(crate) fn encode(tag: &str, der: &[u8]) -> String {
     let block = Pem::new(tag, der);
     let text = pem::encode_config(&block, EncodeConfig::new().set_line_ending(LineEnding::LF));
     drop(Zeroizing::new(block.into_contents()));

@@ -14,10 +14,11 @@ mod names;
 mod stored;
 mod svid;
 pub mod tls;
+mod trust;
 
 pub use anchor::{Anchor, Certified, Chain, ChainError, Undated, is_certificate};
 pub use claim::{Claim, ClaimError, SignedClaim};
-pub use credentials::{Credentials, PemError, TrustBundle, certificates_to_pem};
+pub use credentials::{Credentials, PemError, certificates_to_pem};
 pub use fields::length_prefixed;
 pub use issue::{IssueError, Terms};
 pub use key::{KeyError, PrivateKey, PublicKey};
@@ -29,3 +30,4 @@ pub use names::{
 };
 pub use stored::{ObjectId, ShelfId, ShelfToken};
 pub use svid::{SpiffeId, SpiffeIdError, SvidAuthority};
+pub use trust::TrustBundle;

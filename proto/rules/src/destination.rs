@@ -25,7 +25,7 @@ pub enum Protocol {
 
 impl Protocol {
     /// The port that a URL may leave out.
-    pub fn default_port(self) -> Option<u16> {
+    pub(crate) fn default_port(self) -> Option<u16> {
         match self {
             Self::Https => Some(443),
             Self::Http => Some(80),

@@ -221,7 +221,7 @@ pub struct Tcb {
 
 impl Tcb {
     /// Whether every part is at `floor`'s level or above.
-    pub fn meets(&self, floor: &Self) -> bool {
+    pub(crate) fn meets(&self, floor: &Self) -> bool {
         self.fmc.unwrap_or(0) >= floor.fmc.unwrap_or(0)
             && self.bootloader >= floor.bootloader
             && self.tee >= floor.tee

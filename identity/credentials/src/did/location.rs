@@ -31,12 +31,12 @@ impl WebHost {
     }
 
     /// The issuer of credentials.
-    pub fn issuer_did(&self) -> String {
+    pub(crate) fn issuer_did(&self) -> String {
         format!("did:web:{}", self.in_did())
     }
 
     /// The `did:wba` of a sandbox. Its last segment pins the key.
-    pub fn sandbox_did(&self, id: SandboxId, key: &Multikey) -> String {
+    pub(crate) fn sandbox_did(&self, id: SandboxId, key: &Multikey) -> String {
         sandbox_did(&self.in_did(), id, key)
     }
 

@@ -1,0 +1,12 @@
+#!/bin/sh
+# Holds the licence and the source of every crate that we ship to deny.toml.
+set -eu
+cd "$(dirname "$0")/.."
+
+folder=$PWD/target/peers/deny
+[ -x "$folder/bin/cargo-deny" ] ||
+    micromamba create --quiet --yes --prefix "$folder" --override-channels --channel conda-forge cargo-deny=0.19.0
+for workspace in . igvm/stub; do
+    "$folder/bin/cargo-deny" --locked --manifest-path $workspace/Cargo.toml check --config deny.toml \
+        --allow license-not-encountered licenses sources
+done

@@ -139,9 +139,7 @@ pub(super) fn run(audit: &Audit, filter: &Filter, format: Format) -> anyhow::Res
         Format::Jsonl => {
             let mut out = BufWriter::new(&held);
             let mut write = |row: &Row| {
-                serde_json::to_writer(&mut out, row)
-                    .map_err(Into::into)
-                    .and_then(|()| writeln!(out))
+                writeln!(out, "{}", crate::output::harmless(&serde_json::to_string(row)?))
             };
             let checked =
                 audit.check(|row| if filter.admits(row) { write(row) } else { Ok(()) })?;

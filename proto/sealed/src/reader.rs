@@ -132,7 +132,7 @@ impl<S: Source> Reader<S> {
     }
 
     /// Like [`Self::read`], and lets a later version share the piece.
-    pub(crate) fn read_and_remember(&mut self, piece: Piece) -> io::Result<&[u8]> {
+    pub fn read_and_remember(&mut self, piece: Piece) -> io::Result<&[u8]> {
         self.read(piece)?;
         if self.known.pieces.len() < MAX_KNOWN
             && self.known.pieces.insert(fingerprint(&self.buffer), piece).is_none()

@@ -2,6 +2,7 @@
 
 use std::fs;
 
+use bytes::Bytes;
 use sealroom_identity::{Credentials, PublicKey, SandboxId, TrustBundle, tls};
 use sealroom_proto::v1::host_client::HostClient;
 use sealroom_proto::v1::host_server::{Host, HostServer};
@@ -81,11 +82,11 @@ async fn hostd_of(stack: &Stack) -> HostClient<Transport> {
 fn bytes_of<T: Send + 'static>(
     incoming: Streaming<Chunk>,
     outgoing: mpsc::Sender<T>,
-    wrap: fn(Chunk) -> T,
+    wrap: fn(Bytes) -> T,
 ) -> DuplexStream {
     let (ours, pumped) = tokio::io::duplex(CHUNK_BYTES);
     let incoming = incoming.map(|chunk| chunk.map(|chunk| chunk.data));
-    tokio::spawn(sealroom_rpc::pump(pumped, incoming, outgoing, move |data| wrap(Chunk { data })));
+    tokio::spawn(sealroom_rpc::pump(pumped, incoming, outgoing, wrap));
     ours
 }
 
@@ -106,8 +107,10 @@ impl Host for Liar {
         let mut onward = Request::new(ReceiverStream::new(requests));
         onward.metadata_mut().insert(SANDBOX_ID_HEADER, id);
         let guest =
-            bytes_of(self.real.clone().relay(onward).await?.into_inner(), to_guest, |it| it);
-        let client = bytes_of(request.into_inner(), to_client, Ok);
+            bytes_of(self.real.clone().relay(onward).await?.into_inner(), to_guest, |data| Chunk {
+                data,
+            });
+        let client = bytes_of(request.into_inner(), to_client, |data| Ok(Chunk { data }));
         tokio::spawn(carry(client, guest, self.conduct.tamper.clone()));
         Ok(Response::new(replies.into()))
     }

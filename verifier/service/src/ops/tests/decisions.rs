@@ -78,14 +78,18 @@ fn request(
     Ok(consent.secrets.iter().map(|(_, value)| value.expose().to_vec()).collect())
 }
 
-/// `yes`, `no`, or the ID of the approval that waits.
-fn run(scene: &Scene, guest: &GuestConnection, argument: &str) -> Result<String, Error> {
-    let subject = Subject::Command {
+fn command(argument: &str) -> Subject {
+    Subject::Command {
         arguments: vec![argument.into()],
         environment: Default::default(),
         directory: String::new(),
         manifest: None,
-    };
+    }
+}
+
+/// `yes`, `no`, or the ID of the approval that waits.
+fn run(scene: &Scene, guest: &GuestConnection, argument: &str) -> Result<String, Error> {
+    let subject = command(argument);
     Ok(
         match scene.verifier.decide(
             guest,
@@ -169,6 +173,24 @@ fn a_brokered_value_leaves_only_for_its_destination_and_after_its_record() {
     scene.break_the_log(Some(true));
     refused(request(&scene, &guest, "api.test", &["key"], false), Error::Internal, "");
     scene.break_the_log(None);
+}
+
+#[test]
+fn the_database_alone_confirms_no_guess_at_a_subject() {
+    let (scene, guest) = scene();
+    let id = run(&scene, &guest, "alice").unwrap();
+    approve(&scene, &id, Grant::Once, None).unwrap();
+    let (subject, record) = (command("alice"), scene.records().pop().unwrap());
+    let opens = |salt: Vec<u8>| {
+        Subject::commitment(&salt.try_into().unwrap(), &subject.line()).to_string()
+            == record["commitment"]
+    };
+    let (index, verifier) = (record["index"].as_u64().unwrap(), &scene.verifier);
+    assert!(opens(verifier.store.read(scene.now, |tx| tx.salt(index, &verifier.vault)).unwrap()));
+    assert!(!opens(scene.column("SELECT seed FROM salts").pop().unwrap()));
+    let plain = serde_json::to_vec(&(guest.claimed_id(), &subject)).unwrap();
+    let guess = sealroom_formats::Sha256Digest::of(&plain).to_string();
+    assert_ne!(scene.column::<String>("SELECT fingerprint FROM approvals"), [guess]);
 }
 
 #[test]

@@ -5,7 +5,8 @@
 # make test    every test, on real VMs too, with the host's programs unoptimised
 # make soak    the same on the release build, with the long runs
 # make bench   each speed target, beside what it is measured against
-# make lint    formatting, clippy, ruff and mypy
+# make fuzz    each parser for SECONDS, or only those in TARGETS
+# make lint    formatting, clippy, licences and sources, ruff and mypy
 
 # The programs find each other, and the tests find them, in this one place.
 export CARGO_TARGET_DIR := target
@@ -26,7 +27,7 @@ GUEST_FLAGS = \
 	'--remap-path-prefix=$(CARGO_HOME)=/cargo' \
 	'--remap-path-prefix=$(RUST_SOURCE)=/rustc/$(RUST_COMMIT)'
 
-.PHONY: build images install deb wheel demo test soak bench lint tools test-tools interop programs stub attester
+.PHONY: build images install deb wheel demo test soak bench fuzz lint tools test-tools interop programs stub attester
 # Cargo already uses every core.
 .NOTPARALLEL:
 
@@ -57,6 +58,7 @@ test: test-tools images deb interop
 soak: INTEROP_FLAGS := --all-features
 soak: test-tools images deb interop
 	cargo clippy -p sealroom-cli --no-default-features -- -D warnings
+	cargo clippy -p sealroom-fuzz --features libfuzzer-sys -- -D warnings
 	SEALROOM_SOAK=1 cargo test --release --workspace --no-fail-fast
 
 # Other people's clients, for the tests.
@@ -71,6 +73,10 @@ bench: build wheel
 	rm -f target/bench.json
 	PATH="$(CURDIR)/target/peers/bin:$$PATH" cargo bench --no-fail-fast --workspace --bench '*'
 
+SECONDS := 600
+fuzz: tools
+	scripts/fuzz.sh $(SECONDS) $(TARGETS)
+
 lint: tools
 	cargo fmt --all --check
 	cd $(STUB) && cargo fmt --check
@@ -78,6 +84,7 @@ lint: tools
 	cargo clippy --workspace --all-targets -- -D warnings
 	cd $(STUB) && cargo clippy --release --all-targets -- -D warnings
 	cd $(INTEROP) && cargo clippy --locked --all-features -- -D warnings
+	scripts/lint-dependencies.sh
 	scripts/lint-python.sh
 
 tools:

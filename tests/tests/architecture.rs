@@ -16,7 +16,7 @@ const LIBRARIES: [&str; 4] = [
 ];
 /// Nothing imports these. Each goes with the last layer that it may import.
 const PROGRAMS: [(&str, usize); 3] =
-    [("attester hostd simulator verifier vmm", 1), ("cli python", 2), ("benches", 3)];
+    [("attester hostd simulator verifier vmm", 1), ("cli python", 2), ("benches fuzz", 3)];
 
 fn cargo(arguments: &str) -> String {
     let mut cargo = Command::new(env!("CARGO"));

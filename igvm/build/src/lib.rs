@@ -45,6 +45,9 @@ use crate::inputs::Inputs;
 use crate::kernel::Kernel;
 pub use crate::lock::Pinning;
 pub use crate::manifest::Manifest;
+#[cfg(feature = "fuzzing")]
+#[doc(hidden)]
+pub use crate::oci::fuzzing::unpack_container;
 use crate::output::Output;
 pub use crate::progress::Progress;
 use crate::root::{Contents, Root};

@@ -6,6 +6,8 @@
 mod compression;
 mod documents;
 mod files;
+#[cfg(feature = "fuzzing")]
+pub(crate) mod fuzzing;
 mod layer;
 mod limits;
 mod members;

@@ -1,0 +1,61 @@
+//! Policies, rules, requests' paths, launch documents, images' indexes, receipts and checkpoints.
+
+use std::sync::LazyLock;
+
+use sealroom_appraisal::Policy;
+use sealroom_audit::{Checkpoint, Receipt};
+use sealroom_formats::Sha256Digest;
+use sealroom_identity::{LaunchDocument, TrustBundle};
+use sealroom_image::Index;
+use sealroom_receipt::Unappraised;
+use sealroom_rules::{RequestPath, Rules};
+
+use crate::{Target, fixture, fixtures_trust, in_mode, mode};
+
+static TRUST: LazyLock<TrustBundle> = LazyLock::new(fixtures_trust);
+
+fn read(kind: u8, bytes: &[u8]) -> Option<()> {
+    match kind {
+        0 => {
+            let policy = Policy::from_toml(bytes).ok()?;
+            assert_eq!(Policy::from_toml(policy.to_toml().as_bytes()), Ok(policy));
+        }
+        1 => {
+            let rules = Rules::from_toml(bytes).ok()?.to_json();
+            assert_eq!(Rules::from_json(&rules).unwrap().to_json(), rules);
+        }
+        2 => {
+            let path = str::from_utf8(bytes).ok()?;
+            path.parse::<RequestPath>().ok()?;
+            assert!(!path.split('?').next()?.split(['/', '\\']).any(|segment| segment == ".."));
+        }
+        3 => drop(LaunchDocument::open(bytes, Sha256Digest::of(bytes).as_bytes()).ok()?),
+        4 => assert!(Index::parse(bytes).ok()?.files().all(|(name, ..)| !name.contains('/'))),
+        5 => drop(Unappraised::read(bytes).ok()?),
+        6 => drop(Checkpoint::open(bytes, TRUST.anchor()).ok()?),
+        _ => drop(Receipt::open(bytes, TRUST.anchor()).ok()?),
+    }
+    Some(())
+}
+
+pub(crate) const DOCUMENTS: Target = Target {
+    name: "documents",
+    run: |input| {
+        let (kind, bytes) = mode(input, 8);
+        read(kind, bytes).is_some()
+    },
+    seeds: || {
+        let launch = LaunchDocument::new(TRUST.anchor().clone(), "job".parse().unwrap());
+        let documents = [
+            fixture("configuration/policy.toml"),
+            fixture("configuration/rules.toml"),
+            b"/v1/%41;x/b%2Fc?d".into(),
+            launch.locked(true).to_bytes(),
+            fixture("image/image.json"),
+            fixture("job/out/receipt.cose"),
+            fixture("audit/checkpoint"),
+            fixture("audit/receipt"),
+        ];
+        (0..).zip(documents).map(|(kind, bytes)| in_mode(kind, bytes)).collect()
+    },
+};

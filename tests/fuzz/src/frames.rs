@@ -1,0 +1,57 @@
+//! What crosses the channel, a connection between peers, and the pipe from a Python context.
+
+use futures_executor::block_on;
+use sealroom_channel::storage::Request;
+use sealroom_channel::{egress, greet_guest, greet_host, simulator};
+use sealroom_identity::{ObjectId, ShelfToken};
+use tokio::io::{join, sink};
+
+use crate::borrowed::{read_code_frames, read_peer_frames};
+use crate::{Target, in_mode, mode};
+
+async fn read(kind: u8, mut bytes: &[u8]) -> bool {
+    match kind {
+        0 => {
+            let whole = read_peer_frames(bytes, usize::MAX).ok();
+            assert_eq!(read_peer_frames(bytes, 3).ok(), whole);
+            whole.is_some()
+        }
+        1 => read_code_frames(bytes).await.is_ok(),
+        2 => greet_host(&mut join(bytes, sink()), &[0; 16]).await.is_ok(),
+        3 => greet_guest(&mut join(bytes, sink()), b"").await.is_ok(),
+        4 => egress::hear(&mut bytes)
+            .await
+            .inspect(|text| assert!(!text.contains(char::is_control)))
+            .is_ok(),
+        5 => {
+            let Ok((shelf, request)) = Request::read(&mut bytes).await else { return false };
+            let again = Request::read(&mut &request.to_bytes(shelf)[..]).await.unwrap();
+            assert_eq!(again, (shelf, request));
+            true
+        }
+        // The question overwrites the first bytes.
+        _ => {
+            simulator::ask(&mut std::io::Cursor::new([&[0; 65], bytes].concat()), &[0; 64]).is_ok()
+        }
+    }
+}
+
+pub(crate) const FRAMES: Target = Target {
+    name: "frames",
+    run: |input| {
+        let (kind, bytes) = mode(input, 7);
+        block_on(read(kind, bytes))
+    },
+    seeds: || {
+        let prune = Request::Prune(4, [ObjectId::from_bytes([2; 24])].into());
+        vec![
+            in_mode(0, b"\0\0\0\x02hi\x03\0\0\x01p\x01\0\0\0"),
+            in_mode(1, b"b\0\0\0\0f\0\0\0\x03t\nxv\0\0\0\0.\0\0\0\x0a[\"\",\"\",\"\"]"),
+            in_mode(2, b"\0\x02{}"),
+            in_mode(3, b"sealroom-chan/1\n0123456789abcdef"),
+            in_mode(4, b"\0\x03a:1"),
+            in_mode(5, prune.to_bytes(ShelfToken::from_bytes([1; 16]))),
+            in_mode(6, b"\0\x01r\0\x01t"),
+        ]
+    },
+};

@@ -1,0 +1,54 @@
+//! OVMF's tables, and IGVM files.
+
+use std::io::Cursor;
+use std::sync::LazyLock;
+
+use sealroom_formats::{Measurement, Sha256Digest};
+use sealroom_ovmf::{Firmware, KernelHashes, Machine, Vmm};
+
+use crate::borrowed::blueprint::Blueprint;
+use crate::{Target, fixture};
+
+pub(crate) const FIRMWARE: Target = Target {
+    name: "firmware",
+    run: |input| {
+        let kernel = KernelHashes::new(Sha256Digest::of(b"kernel"), None, b"");
+        let launch = Firmware::read(Cursor::new(input)).and_then(|firmware| {
+            sealroom_ovmf::Launch::new(firmware, Measurement::from_bytes([0; 48]), Some(kernel))
+        });
+        launch
+            .and_then(|it| it.measurement(Machine { vmm: Vmm::Ec2, vcpus: 2, features: 1 }))
+            .is_ok()
+    },
+    seeds: || vec![Blueprint::usual().build()],
+};
+
+const FIXED_HEADER: usize = 24;
+const HEADERS: usize = 1024;
+
+static SOUND: LazyLock<Vec<u8>> = LazyLock::new(|| fixture("image/snp-1.igvm"));
+
+/// Pages would take up nearly every mutation, so the input replaces only the start of a sound file.
+/// Its checksum is mended.
+fn completed(start: &[u8]) -> Option<Vec<u8>> {
+    let mut file = [start, SOUND.get(start.len()..).unwrap_or_default()].concat();
+    let size = u32::from_le_bytes(*file[12..].first_chunk()?) as usize;
+    file[20..FIXED_HEADER].fill(0);
+    let checksum = crc32fast::hash(file.get(..FIXED_HEADER + size)?);
+    file[20..FIXED_HEADER].copy_from_slice(&checksum.to_le_bytes());
+    Some(file)
+}
+
+pub(crate) const IGVM: Target = Target {
+    name: "igvm",
+    run: |input| {
+        drop(sealroom_image::Launch::from_igvm(input));
+        let read = completed(input).and_then(|file| sealroom_image::Launch::from_igvm(&file).ok());
+        read.is_some_and(|launch| {
+            let again = sealroom_image::Launch::from_igvm(&launch.to_igvm().unwrap()).unwrap();
+            assert_eq!(again.measurement(), launch.measurement());
+            true
+        })
+    },
+    seeds: || vec![SOUND[..HEADERS].to_vec(), SOUND.clone()],
+};

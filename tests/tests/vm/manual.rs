@@ -158,3 +158,13 @@ fn each_link_leads_somewhere() {
     }
     assert_eq!(broken, [""; 0]);
 }
+
+#[test]
+fn each_test_that_the_threat_model_names_exists() {
+    let page = fs::read_to_string(repository("docs/security.md")).unwrap();
+    let links = page.split("[`").filter_map(|rest| rest.split_once(')')?.0.split_once("`](../"));
+    let (found, missing): (Vec<_>, Vec<_>) = links.partition(|(name, file)| {
+        fs::read_to_string(repository(file)).unwrap().contains(&format!("fn {name}("))
+    });
+    assert!(missing.is_empty() && !found.is_empty(), "{missing:?}");
+}

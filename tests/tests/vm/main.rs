@@ -7,6 +7,7 @@ mod bring_up;
 mod chaos;
 mod claims;
 mod commands;
+mod compatibility;
 mod credentials;
 mod crowds;
 mod data_science;

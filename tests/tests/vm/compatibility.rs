@@ -1,0 +1,161 @@
+//! What version 1 stored or signed still opens. Later releases must keep these passing.
+
+use std::collections::BTreeSet;
+use std::fs;
+use std::process::Command;
+
+use prost::Message;
+use prost_types::{DescriptorProto, EnumDescriptorProto, FileDescriptorSet};
+use sealroom_identity::PublicKey;
+use sealroom_image::{Image, Platform};
+use sealroom_tests::{Outcome, Postgres, Run, Stack, Verifier, built, repository};
+
+fn fixture(name: &str) -> String {
+    repository("tests/fixtures/v1").join(name).into_os_string().into_string().unwrap()
+}
+
+/// A copy of the fixtures, with no daemon running.
+fn copied() -> Stack {
+    let stack = Stack::empty();
+    let mut copy = Command::new("cp");
+    Run::start(copy.args(["-r", &fixture("."), &stack.path("")]), b"").finish().ok();
+    stack
+}
+
+/// Runs `sealroom` in the stack's folder, on a line whose words have no spaces.
+fn run(stack: &Stack, line: &str) -> Outcome {
+    let mut command = stack.command(&Vec::from_iter(line.split(' ')));
+    Run::start(command.current_dir(stack.folder()), b"").finish()
+}
+
+#[test]
+fn a_stack_keeps_its_secrets_workspace_results_bill_and_log() {
+    let stack = copied();
+    // The keys that the anchor signed last two years.
+    stack.verifier(&["renew"]).ok();
+    stack.verifier(&["rotate", "--drop-old"]).ok();
+    stack.dev("up").ok();
+    assert!(stack.host_metric("vcpu_seconds_total", "") > 0.0);
+
+    let job = fs::read_to_string(fixture("job/id")).unwrap();
+    run(&stack, &format!("job fetch {} --out fetched", job.trim())).ok();
+    let summary = fs::read(stack.path("fetched/summary.json")).unwrap();
+    assert_eq!(summary, fs::read(fixture("job/out/summary.json")).unwrap());
+
+    let image = built("images/default");
+    stack.run(&["workload", "update", "study", "--image", image.to_str().unwrap()]).ok();
+    let id = run(&stack, "sandbox create --workload study --workspace notes").ok();
+    let found = stack.sh(&id, "stat -L -c %a link; cat link /run/secrets/key").ok();
+    assert_eq!(found, "640\nkept\nnewer");
+
+    run(&stack, "audit export --out log").ok();
+    run(&stack, "audit verify log --checkpoint audit/checkpoint --checkpoint audit/receipt").ok();
+}
+
+#[test]
+fn a_backup_and_a_postgresql_database_keep_their_secrets_and_log() {
+    let postgres = Postgres::start();
+    let mut psql = Command::new("psql");
+    psql.args(["-v", "ON_ERROR_STOP=1", "-f", &fixture("database/postgres.sql")]);
+    Run::start(psql.arg(postgres.connection()), b"").finish().ok();
+    let dumped = format!("database.postgres.connection = '{}'", postgres.connection());
+
+    for settings in ["", &dumped] {
+        let verifier = Verifier::configured(settings);
+        for name in ["master.key", "anchor.key", "trust.pem"] {
+            fs::copy(fixture(&format!("state/verifier/{name}")), verifier.path(name)).unwrap();
+        }
+        if settings.is_empty() {
+            verifier.run(&["verifier", "restore", &fixture("database/backup.jsonl")]).ok();
+        }
+        verifier.run(&["verifier", "renew"]).ok();
+        verifier.run(&["verifier", "rotate", "--drop-old"]).ok();
+        verifier.issue("rescuer", "administrator");
+        let server = verifier.serve();
+        verifier.act_as("rescuer", &server);
+        verifier.run(&["restore", "confirm"]).ok();
+        verifier.run(&["secret", "select", "key", "--workload", "study", "--version", "1"]).ok();
+        let rows = verifier.audit(&["--checkpoint", &fixture("audit/checkpoint")]);
+        assert_eq!(rows.iter().filter(|row| row["event"] == "secret_stored").count(), 3);
+    }
+}
+
+#[test]
+fn signed_documents_verify_and_configurations_are_read() {
+    let (stack, time) = (copied(), fs::read_to_string(fixture("identity/time")).unwrap());
+    let mut checks = vec![
+        "audit verify audit/export.jsonl --checkpoint audit/checkpoint".to_owned(),
+        "audit verify audit/receipt".to_owned(),
+        "receipt verify job/out/receipt.cose --input job/in --output job/out".to_owned(),
+    ];
+    checks.extend(["jwt", "cose", "json"].map(|form| {
+        format!("credential verify identity/credential.{form} --offline --at {}", time.trim())
+    }));
+    for check in checks {
+        run(&stack, &format!("{check} --trust state/verifier/trust.pem")).ok();
+    }
+    run(&stack, "hostd key --config configuration/hostd.toml").ok();
+    sealroom_sdk::Client::from_config(fixture("configuration/client.toml").as_ref()).unwrap();
+
+    // The lock is read and compared before any download, and Debian drops old packages.
+    fs::write(stack.path("configuration/example-job/summarise.py"), "").unwrap();
+    run(&stack, "image build configuration/example-job.toml --locked --out built")
+        .fails("does not match the manifest's files");
+}
+
+#[test]
+fn an_image_has_the_digest_that_its_reference_values_give() {
+    let signer = PublicKey::load(fixture("image/signer.pem.pub").as_ref()).unwrap();
+    let document = fs::read(fixture("image/reference.cose")).unwrap();
+    let signed = sealroom_reference::Signed::verify(&document, &[signer]).unwrap();
+    let image = Image::open(fixture("image").as_ref()).unwrap();
+    let measured = image.measure(Platform::Snp, 1).unwrap();
+    assert_eq!(signed.values().measurements(Platform::Snp).next(), Some(measured));
+}
+
+/// One line for each method, field and enum value, with all that a generated client depends on.
+fn contract(descriptors: &[u8]) -> BTreeSet<String> {
+    fn add(
+        lines: &mut BTreeSet<String>,
+        scope: &str,
+        messages: &[DescriptorProto],
+        enums: &[EnumDescriptorProto],
+    ) {
+        for message in messages {
+            let scope = format!("{scope}.{}", message.name());
+            for field in &message.field {
+                let group = field.oneof_index.and_then(|it| usize::try_from(it).ok());
+                let group = group.map(|index| message.oneof_decl[index].name());
+                let shape = (field.label(), field.r#type(), field.type_name(), group);
+                lines.insert(format!("{scope}.{} = {}: {shape:?}", field.name(), field.number()));
+            }
+            add(lines, &scope, &message.nested_type, &message.enum_type);
+            lines.insert(scope);
+        }
+        for (name, value) in enums.iter().flat_map(|it| it.value.iter().map(|v| (it.name(), v))) {
+            lines.insert(format!("{scope}.{name}.{} = {}", value.name(), value.number()));
+        }
+    }
+
+    let mut lines = BTreeSet::new();
+    for file in FileDescriptorSet::decode(descriptors).unwrap().file {
+        add(&mut lines, file.package(), &file.message_type, &file.enum_type);
+        for service in &file.service {
+            lines.extend(service.method.iter().map(|it| {
+                let request = (it.client_streaming(), it.input_type());
+                let response = (it.server_streaming(), it.output_type());
+                let name = [file.package(), service.name(), it.name()].join(".");
+                format!("{name}: {request:?} -> {response:?}")
+            }));
+        }
+    }
+    lines
+}
+
+#[test]
+fn no_method_field_or_value_has_gone_or_changed() {
+    let released = contract(&fs::read(fixture("descriptors.bin")).unwrap());
+    assert!(released.iter().any(|line| line.starts_with("sealroom.v1.Verifier.ClaimSandbox: ")));
+    let current = contract(sealroom_proto::DESCRIPTORS);
+    assert_eq!(Vec::from_iter(released.difference(&current)), [""; 0]);
+}

@@ -8,5 +8,5 @@ folder=$PWD/target/peers/deny
     micromamba create --quiet --yes --prefix "$folder" --override-channels --channel conda-forge cargo-deny=0.19.0
 for workspace in . igvm/stub; do
     "$folder/bin/cargo-deny" --locked --manifest-path $workspace/Cargo.toml check --config deny.toml \
-        --allow license-not-encountered licenses sources
+        --allow license-not-encountered --allow license-exception-not-encountered licenses sources
 done

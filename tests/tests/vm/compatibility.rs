@@ -98,7 +98,8 @@ fn signed_documents_verify_and_configurations_are_read() {
     sealroom_sdk::Client::from_config(fixture("configuration/client.toml").as_ref()).unwrap();
 
     // The lock is read and compared before any download, and Debian drops old packages.
-    fs::write(stack.path("configuration/example-job/summarise.py"), "").unwrap();
+    fs::create_dir(stack.path("configuration/example-job")).unwrap();
+    fs::write(stack.path("configuration/example-job/summarise.py"), "changed").unwrap();
     run(&stack, "image build configuration/example-job.toml --locked --out built")
         .fails("does not match the manifest's files");
 }

@@ -1,4 +1,4 @@
-//! Starting a VM's keeper or finding it again, and following it to its end.
+//! Starting a VM's keeper, and following it to its end.
 
 use std::fs;
 use std::io;
@@ -15,20 +15,19 @@ use tokio::net::UnixStream;
 use tokio::process::{Child, Command};
 use tonic::Status;
 
-use super::vm::{Holder, RECORD, RECORD_VERSION, Record};
+use super::vm::Holder;
 use super::{Launch, Table, Vm, Vms};
 use crate::backend::Settings;
 use crate::cgroup::Cgroups;
-use crate::config::Tenant;
-use crate::keeper::protocol::{CONTROL, End, KEEP, KEEPER_SOCKET, Order, Report, STOP};
+use crate::keeper::protocol::{End, KEEP, KEEPER_SOCKET, Order, Report, STOP};
 use crate::{keeper, lock, sockets};
 
-const PREFIX: &str = "vm-";
-const STOP_DEADLINE: Duration = Duration::from_secs(10);
+pub(super) const PREFIX: &str = "vm-";
+pub(super) const STOP_DEADLINE: Duration = Duration::from_secs(10);
 const REMOVAL_RETRY: Duration = Duration::from_millis(20);
 
 pub(super) struct Keepers {
-    folder: PathBuf,
+    pub(super) folder: PathBuf,
     backend: Settings,
     cgroups: Option<Cgroups>,
 }
@@ -77,7 +76,7 @@ impl Keepers {
     }
 
     /// A keeper does this itself, unless it was killed. Its VM then takes a moment to die of that.
-    async fn clear(&self, folder: &Path) {
+    pub(super) async fn clear(&self, folder: &Path) {
         let cgroup = self
             .cgroups
             .as_ref()
@@ -130,56 +129,8 @@ impl Vms {
         Ok(vm)
     }
 
-    pub(super) async fn adopt(self: &Arc<Self>, tenants: &[Arc<Tenant>]) -> anyhow::Result<()> {
-        for entry in fs::read_dir(&self.keepers.folder)? {
-            let entry = entry?;
-            if !entry.file_name().as_encoded_bytes().starts_with(PREFIX.as_bytes()) {
-                continue;
-            }
-            let folder = entry.path();
-            match (
-                sockets::connect(&folder.join(KEEPER_SOCKET), CONTROL).await,
-                recorded(&folder, tenants)
-                    .with_context(|| folder.join(RECORD).display().to_string())?,
-            ) {
-                (Ok(control), Some(vm)) => {
-                    vm.keep.notify_one();
-                    lock(&self.table).vms.push(Arc::clone(&vm));
-                    let (vms, adopted) = (Arc::clone(self), Arc::clone(&vm));
-                    tokio::spawn(async move {
-                        vms.bury(&adopted, vms.follow(&adopted, control).await).await
-                    });
-                    drop(tokio::time::timeout(STOP_DEADLINE, vm.launched()).await);
-                    tracing::info!(sandbox = ?vm.id.get(), "took a VM over");
-                    continue;
-                }
-                // No client had it yet, or its tenant is one no more.
-                (Ok(mut control), None) => {
-                    drop(control.write_u8(STOP).await);
-                    drop(
-                        tokio::time::timeout(
-                            STOP_DEADLINE,
-                            tokio::io::copy(&mut control, &mut tokio::io::sink()),
-                        )
-                        .await,
-                    );
-                }
-                (Err(error), _)
-                    if matches!(
-                        error.kind(),
-                        io::ErrorKind::NotFound
-                            | io::ErrorKind::ConnectionRefused
-                            | io::ErrorKind::BrokenPipe
-                    ) => {}
-                (Err(error), _) => return Err(error.into()),
-            }
-            self.keepers.clear(&folder).await;
-        }
-        Ok(())
-    }
-
     /// Returns when the keeper has closed the connection.
-    async fn follow(&self, vm: &Vm, control: UnixStream) -> End {
+    pub(super) async fn follow(&self, vm: &Vm, control: UnixStream) -> End {
         let (reports, mut commands) = control.into_split();
         let (mut lines, mut is_stopping) = (BufReader::new(reports).lines(), false);
         let mut end = End { reason: "its keeper was lost".to_owned(), ..End::default() };
@@ -229,7 +180,7 @@ impl Vms {
         table.vms.iter().all(|other| other.id.get() != Some(&id)) && vm.id.set(id).is_ok()
     }
 
-    async fn bury(&self, vm: &Arc<Vm>, end: End) {
+    pub(super) async fn bury(&self, vm: &Arc<Vm>, end: End) {
         tracing::info!(sandbox = ?vm.id.get(), reason = %Printable(&end.reason), "VM ended");
         self.keepers.clear(&vm.folder).await;
         self.ledger.close(&vm.name);
@@ -237,44 +188,5 @@ impl Vms {
         table.vms.retain(|other| !Arc::ptr_eq(other, vm));
         table.pools.note_end(vm);
         vm.report.send_modify(|report| report.end = Some(end));
-    }
-}
-
-/// A record that cannot be read must not cost a sandbox its life, so that is an error.
-fn recorded(folder: &Path, tenants: &[Arc<Tenant>]) -> anyhow::Result<Option<Arc<Vm>>> {
-    let bytes = match fs::read(folder.join(RECORD)) {
-        Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(None),
-        bytes => bytes?,
-    };
-    let record: Record = match serde_json::from_slice(&bytes) {
-        // hostd died as it wrote this, and so before it answered the client.
-        Err(error) if error.is_eof() => return Ok(None),
-        record => record?,
-    };
-    anyhow::ensure!(
-        record.version == RECORD_VERSION,
-        "expected version {RECORD_VERSION}, found {}",
-        record.version
-    );
-    let tenant = tenants.iter().find(|tenant| tenant.anchor.key.id() == record.tenant);
-    Ok(tenant.map(|tenant| {
-        Vm::new(Arc::clone(tenant), folder.to_owned(), record.shape, Holder::Client(record.owner))
-    }))
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn only_a_missing_or_cut_record_means_that_nobody_has_the_vm() {
-        let folder = tempfile::tempdir().unwrap();
-        let owner = r#""owner": { "client": "a", "request_id": "" }, "shape": { "vcpus": 1, "memory_mib": 1 }"#;
-        let newer = format!(r#"{{ "version": 2, "tenant": "{}", {owner} }}"#, "0".repeat(64));
-        assert!(recorded(folder.path(), &[]).unwrap().is_none());
-        for (text, is_absent) in [("", true), (&newer[..20], true), (&newer, false), ("]", false)] {
-            fs::write(folder.path().join(RECORD), text).unwrap();
-            assert_eq!(recorded(folder.path(), &[]).is_ok(), is_absent, "{text}");
-        }
     }
 }

@@ -1,5 +1,6 @@
 //! The VMs of this host, and who gets one.
 
+mod adoption;
 mod capacity;
 mod keepers;
 mod pools;

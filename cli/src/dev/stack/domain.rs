@@ -1,0 +1,130 @@
+//! A development stack's trust domain: founding it, and what kind it is.
+
+use std::fs;
+use std::path::Path;
+
+use anyhow::ensure;
+use sealroom_formats::file;
+use sealroom_image::Backend;
+use sealroom_sdk::{TrustBundle, TrustDomain};
+use tokio::process::Command;
+
+use super::{Stack, finish};
+
+/// The evidence that a trust domain takes.
+#[derive(Clone, Copy, PartialEq)]
+enum Kind {
+    Simulated,
+    Amd,
+    BringUp,
+}
+
+impl Kind {
+    fn of_backend(backend: Backend) -> Self {
+        match backend {
+            Backend::Snp => Self::Amd,
+            Backend::SnpOvmf => Self::BringUp,
+            _ => Self::Simulated,
+        }
+    }
+
+    fn of_trust(trust: &TrustBundle) -> Self {
+        match (trust.anchor().simulated, trust.simulated_root()) {
+            (_, Some(_)) => Self::Simulated,
+            (true, None) => Self::BringUp,
+            (false, None) => Self::Amd,
+        }
+    }
+
+    fn name(self) -> &'static str {
+        match self {
+            Self::Simulated => "simulated",
+            Self::Amd => "snp",
+            Self::BringUp => "bring-up",
+        }
+    }
+}
+
+impl Stack {
+    /// A trust domain keeps the name and the kind of evidence that it was founded with.
+    pub(crate) fn require_domain(
+        &self,
+        name: Option<&TrustDomain>,
+        backend: Option<Backend>,
+    ) -> anyhow::Result<()> {
+        let Some(trust) = self.trust()? else { return Ok(()) };
+        let (folder, actual, kind) =
+            (self.folder.display(), &trust.anchor().domain, Kind::of_trust(&trust));
+        if let Some(name) = name {
+            ensure!(name == actual, "{folder} holds the trust domain {actual}, not {name}");
+        }
+        if let Some(backend) = backend {
+            ensure!(
+                Kind::of_backend(backend) == kind,
+                "{folder} holds a trust domain for {} evidence, which the backend {backend} does not give",
+                kind.name()
+            );
+        }
+        Ok(())
+    }
+
+    pub(crate) fn is_simulated(&self) -> anyhow::Result<bool> {
+        Ok(self.trust()?.is_none_or(|trust| trust.anchor().simulated))
+    }
+
+    fn trust(&self) -> anyhow::Result<Option<TrustBundle>> {
+        let path = self.trust_bundle();
+        Ok(path.try_exists()?.then(|| TrustBundle::load(&path)).transpose()?)
+    }
+
+    /// Makes the keys that are missing. Each step is atomic, so an interrupted run can be repeated.
+    pub(super) async fn install(
+        &self,
+        domain: Option<&TrustDomain>,
+        backend: Backend,
+        programs: &Path,
+    ) -> anyhow::Result<()> {
+        let verifier = || self.verifier_command(programs);
+        let (host, owner) = (self.folder.join("hostd"), self.folder.join("owner.pem"));
+        fs::create_dir_all(&host)?;
+        let bundle = self.folder.join("verifier/trust.pem");
+        if !bundle.try_exists()? {
+            let (mut init, kind) = (verifier(), Kind::of_backend(backend));
+            let domain =
+                domain.map_or(format!("{}.sealroom.test", kind.name()), ToString::to_string);
+            init.args(["init", "--trust-domain", &domain, "--web-name", "localhost"]);
+            match kind {
+                Kind::Amd => {}
+                Kind::BringUp => {
+                    init.arg("--bring-up");
+                }
+                Kind::Simulated => {
+                    let (mut simulator, root) = (
+                        Command::new(programs.join("sealroom-simulator")),
+                        host.join("simulated-root.der"),
+                    );
+                    finish(
+                        simulator
+                            .arg("--key")
+                            .arg(host.join("simulator.key"))
+                            .args(["init", "--root-out"])
+                            .arg(&root),
+                    )
+                    .await?;
+                    init.arg("--simulated-root").arg(&root);
+                }
+            }
+            finish(&mut init).await?;
+        }
+        // Renewed at each start, so that they never expire under a stack that is in use.
+        for (name, role, path) in
+            [("owner", "administrator", owner), ("hostd", "host", host.join("host.pem"))]
+        {
+            finish(verifier().args(["issue-client", name, "--role", role, "--out"]).arg(path))
+                .await?;
+        }
+        let bundle = fs::read(bundle)?;
+        file::write_private(&self.trust_bundle(), &bundle)?;
+        Ok(file::write_private(&host.join("trust.pem"), &bundle)?)
+    }
+}

@@ -1,0 +1,42 @@
+//! Introducing one development stack to another.
+
+use std::path::PathBuf;
+
+use sealroom_formats::file;
+use sealroom_sdk::{TrustBundle, TrustDomain};
+
+use super::{HOST_CONTACT, Stack, finish};
+use crate::programs::programs;
+
+/// What another stack needs to know of one.
+pub(crate) struct Contact {
+    pub(crate) domain: TrustDomain,
+    trust: PathBuf,
+    web: String,
+    host: Vec<u8>,
+}
+
+impl Stack {
+    pub(crate) fn contact(&self) -> anyhow::Result<Contact> {
+        Ok(Contact {
+            domain: TrustBundle::load(&self.trust_bundle())?.anchor().domain.clone(),
+            trust: self.trust_bundle(),
+            web: self.web_address()?,
+            host: file::read(&self.folder.join(HOST_CONTACT), file::MAX_TOML_BYTES)?,
+        })
+    }
+
+    pub(crate) async fn introduce(&self, other: &Contact) -> anyhow::Result<()> {
+        let url = format!("{}/spiffe/bundle", other.web);
+        finish(
+            self.verifier_command(&programs()?)
+                .args(["federate", "--url", &url, "--trust"])
+                .arg(&other.trust),
+        )
+        .await?;
+        Ok(file::write_private(
+            &self.folder.join(format!("hostd/peers/{}.toml", other.domain)),
+            &other.host,
+        )?)
+    }
+}

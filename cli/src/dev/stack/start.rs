@@ -1,0 +1,122 @@
+//! Configuring and starting a development stack's daemons.
+
+use std::path::Path;
+
+use sealroom_formats::file;
+use sealroom_image::Backend;
+use sealroom_sdk::TrustDomain;
+use serde::Serialize;
+
+use super::{
+    HOST_CONFIG, HOST_CONTACT, HOST_READY, HostReady, Stack, VERIFIER_READY, VerifierReady,
+    WEB_ADDRESS, text,
+};
+use crate::dev::HostArgs;
+use crate::programs::{part, programs};
+
+const ANY_LOOPBACK_PORT: &str = "127.0.0.1:0";
+
+impl Stack {
+    /// Starts each daemon that is not running, at the addresses that sandboxes and clients still know.
+    pub(crate) async fn start(
+        &self,
+        domain: Option<&TrustDomain>,
+        host: &HostArgs,
+        warm: u8,
+    ) -> anyhow::Result<()> {
+        let (programs, backend) = (programs()?, host.choose()?);
+        let image = part("images/default")?;
+        self.require_domain(None, Some(backend))?;
+        self.install(domain, backend, &programs).await?;
+        let VerifierReady { clients, guests, web } =
+            match self.recall::<VerifierReady>(VERIFIER_READY)? {
+                Some(ready) if self.verifier.running()?.is_some() => ready,
+                before => {
+                    self.verifier.stop().await?;
+                    let addresses = before.as_ref().map_or([ANY_LOOPBACK_PORT; 3], |it| {
+                        [&it.clients, &it.guests, &it.web].map(String::as_str)
+                    });
+                    let mut serve = self.verifier_command(&programs);
+                    serve.arg("serve");
+                    for (flag, address) in
+                        ["--listen", "--listen-guests", "--listen-web"].into_iter().zip(addresses)
+                    {
+                        serve.args([flag, &address.replace("https://localhost", "127.0.0.1")]);
+                    }
+                    self.remember(VERIFIER_READY, self.verifier.start(&mut serve).await?)?
+                }
+            };
+        file::write_private(&self.folder.join(WEB_ADDRESS), web.as_bytes())?;
+
+        let clients = clients.as_str();
+        let (settings, image) = (host.settings(backend)?, text(&image)?);
+        let before = self.recall::<HostReady>(HOST_READY)?;
+        let [address, peers, metrics] = before.as_ref().map_or([ANY_LOOPBACK_PORT; 3], |it| {
+            [&it.address, &it.peers, &it.metrics].map(String::as_str)
+        });
+        write_toml(
+            &self.folder.join(HOST_CONFIG),
+            &toml::toml! {
+                version = 1
+                listen = address
+                listen_peers = peers
+                listen_metrics = metrics
+                allow_networks = ["127.0.0.0/8", "::1/128"]
+                backend = settings
+                [[tenant]]
+                trust = "trust.pem"
+                verifier = guests
+                warm = warm
+                [tenant.revocations]
+                verifier = clients
+                credentials = "host.pem"
+            },
+        )?;
+        let HostReady { address, peers, key, .. } = match before {
+            Some(ready) if self.hostd.running()?.is_some() => ready,
+            _ => {
+                self.hostd.stop().await?;
+                self.remember(
+                    HOST_READY,
+                    self.hostd.start(&mut self.host_command("serve")?).await?,
+                )?
+            }
+        };
+        let key = key.as_str();
+        write_toml(
+            &self.folder.join(HOST_CONTACT),
+            &toml::toml! {
+                version = 1
+                address = peers
+                key = key
+            },
+        )?;
+
+        let mut client = toml::toml! {
+            version = 1
+            trust = "trust.pem"
+            credentials = "owner.pem"
+            default_image = image
+            [verifier]
+            address = clients
+            [host]
+            address = address
+            key = key
+        };
+        if backend == Backend::SnpOvmf {
+            client.insert("ovmf".to_owned(), text(&std::path::absolute(&host.ovmf)?)?.into());
+        }
+        write_toml(&self.client_config(), &client)
+    }
+
+    fn remember<T: Serialize>(&self, name: &str, ready: T) -> anyhow::Result<T> {
+        file::write_private(&self.folder.join(name), &serde_json::to_vec(&ready)?)?;
+        Ok(ready)
+    }
+}
+
+fn write_toml(path: &Path, table: &toml::Table) -> anyhow::Result<()> {
+    let text =
+        format!("# A development stack. Each `sealroom dev up` writes this file anew.\n{table}");
+    Ok(file::write_private(path, text.as_bytes())?)
+}

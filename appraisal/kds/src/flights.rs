@@ -4,8 +4,8 @@ use std::collections::HashMap;
 use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError};
 use std::time::{Duration, Instant};
 
+use crate::Limits;
 use crate::error::Failure;
-use crate::{Limits, Rate};
 
 const MAX_REMEMBERED: usize = 1024;
 /// Each ties up one of the caller's threads.
@@ -71,29 +71,6 @@ impl<T: Clone> Flights<T> {
     }
 }
 
-/// Enforces a [`Rate`].
-pub(crate) struct Bucket {
-    rate: Rate,
-    /// When the bucket will be full again.
-    full_at: Mutex<Instant>,
-}
-
-impl Bucket {
-    pub(crate) fn new(rate: Rate) -> Self {
-        Self { rate, full_at: Mutex::new(Instant::now()) }
-    }
-
-    pub(crate) fn take(&self, now: Instant) -> bool {
-        let mut full_at = self.full_at.lock().unwrap_or_else(PoisonError::into_inner);
-        let debt = full_at.saturating_duration_since(now) + self.rate.interval;
-        let allowed = debt <= self.rate.interval.saturating_mul(self.rate.burst);
-        if allowed {
-            *full_at = now + debt;
-        }
-        allowed
-    }
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -124,13 +101,5 @@ mod tests {
         assert_eq!(flights.share("known", || Ok(2)), Ok(1));
         drop(waiting);
         assert_eq!(flights.share("new", || Ok(2)), Ok(2));
-    }
-
-    #[test]
-    fn a_bucket_allows_its_burst_and_then_its_rate() {
-        let bucket = Bucket::new(Rate { burst: 2, interval: HOUR });
-        let start = Instant::now();
-        let taken = [0, 0, 0, 1, 1, 9, 9, 9].map(|hours| bucket.take(start + HOUR * hours));
-        assert_eq!(taken, [true, true, false, true, false, true, true, false]);
     }
 }

@@ -7,6 +7,7 @@
 #![forbid(unsafe_code)]
 
 mod address;
+mod bucket;
 mod bundle;
 mod cache;
 mod complete;

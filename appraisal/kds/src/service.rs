@@ -5,9 +5,10 @@ use std::time::Instant;
 
 use sealroom_appraisal::{Appraiser, Endorsements, Report, Signer, Subject, VouchError, Vouched};
 
+use crate::bucket::Bucket;
 use crate::cache::Cache;
 use crate::error::Failure;
-use crate::flights::{Bucket, Flights};
+use crate::flights::Flights;
 use crate::http::Http;
 use crate::{Address, Error, Limits, Stored};
 

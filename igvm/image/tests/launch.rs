@@ -135,6 +135,8 @@ fn the_acpi_tables_of_the_largest_guest_are_whole_and_fit_their_page() {
         assert_eq!(bytes.iter().copied().fold(0, u8::wrapping_add), 0);
         size
     };
+    // Linux is told where they are, so it never searches memory that the host could fill.
+    assert_eq!(number(&launch, BOOT_PARAMS + 0x70, 8), ACPI);
     let xsdt = number(&launch, ACPI + 24, 8);
     let [fadt, madt] = [36, 44].map(|at| number(&launch, xsdt + at, 8));
     table(xsdt, b"XSDT");

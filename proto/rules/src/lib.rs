@@ -13,6 +13,7 @@ mod path;
 mod rules;
 mod secrets;
 mod subject;
+mod url;
 
 pub use action::Action;
 pub use commands::{CommandRule, CommandRuling, Commands};
@@ -22,9 +23,10 @@ pub use label::{Label, Labels};
 pub use manifest::Manifest;
 pub use mcp::McpServer;
 pub use path::{PathPattern, RequestPath};
-pub use rules::{Certificate, MAX_BYTES, PeerClearance, Rules, Url};
+pub use rules::{Certificate, MAX_BYTES, PeerClearance, Rules};
 pub use secrets::{Brokering, SecretTerms};
 pub use subject::{Details, Subject};
+pub use url::Url;
 
 /// Text that is no valid rule, or a thing that the rules refuse. It says why, and never quotes a
 /// path or an argument of a workload's, so it may be recorded.

@@ -11,8 +11,8 @@ use serde::{Deserialize, Serialize};
 
 use crate::label::uncleared;
 use crate::{
-    Action, CommandRuling, Commands, Destination, Egress, Error, Labels, Manifest, McpServer,
-    Protocol, expected, require,
+    Action, CommandRuling, Commands, Egress, Error, Labels, Manifest, McpServer, Url, expected,
+    require,
 };
 
 const VERSION: u32 = 1;
@@ -187,37 +187,6 @@ impl Rules {
     }
 }
 
-/// An `https` URL.
-#[derive(Debug, Clone, PartialEq, Eq, Hash)]
-#[non_exhaustive]
-pub struct Url {
-    /// Its server.
-    pub destination: Destination,
-    /// With its query.
-    pub path: String,
-}
-
-impl FromStr for Url {
-    type Err = Error;
-
-    fn from_str(text: &str) -> Result<Self, Error> {
-        let (Protocol::Https, rest) = Protocol::split(text)? else {
-            return Err(expected("an https URL", text));
-        };
-        let (authority, path) = rest.split_once('/').unwrap_or((rest, ""));
-        if !path.bytes().all(|byte| byte.is_ascii_graphic() && byte != b'#') {
-            return Err(expected("an https URL in ASCII", text));
-        }
-        Ok(Self { destination: authority.parse()?, path: format!("/{path}") })
-    }
-}
-
-impl fmt::Display for Url {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "https://{}{}", self.destination.authority(Protocol::Https), self.path)
-    }
-}
-
 /// A certificate in DER, written as base 64.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Certificate(pub Vec<u8>);
@@ -236,5 +205,4 @@ impl fmt::Display for Certificate {
     }
 }
 
-serde_as_text!(Url);
 serde_as_text!(Certificate);

@@ -139,7 +139,10 @@ impl Client {
     }
 
     /// A workload may accept several images, and the host must not choose among them.
-    fn digest_asked_for(&self, options: &LaunchOptions) -> Result<Option<Measurement>, Error> {
+    pub(crate) fn digest_asked_for(
+        &self,
+        options: &LaunchOptions,
+    ) -> Result<Option<Measurement>, Error> {
         let platform = if self.is_simulated() { Platform::Simulated } else { Platform::Snp };
         let image = options.image.as_ref().filter(|_| !self.trust().is_bring_up());
         image.map(|image| image.measure(platform, options.cpus)).transpose().map_err(Error::input)

@@ -161,17 +161,7 @@ impl Client {
     /// Revokes a sandbox, then asks the host to stop its VM. The host may only pretend to, so the
     /// revocation is what counts, and it stands even if this fails at the host.
     pub async fn kill(&self, id: SandboxId) -> Result<SandboxInfo, Error> {
-        let record = match self.revoke(id).await {
-            Err(error)
-                if matches!(error.kind(), ErrorKind::Unavailable(_))
-                    && self.stop_vm(id).await.is_ok() =>
-            {
-                return Err(error.with_line(
-                    "The sandbox is not revoked, though hostd says that its VM is stopped.",
-                ));
-            }
-            record => record?,
-        };
+        let record = self.revoke_or_stop(id).await?;
         self.stop_revoked(id).await?;
         SandboxInfo::parse(record)
     }
@@ -179,6 +169,21 @@ impl Client {
     pub(crate) async fn revoke(&self, id: SandboxId) -> Result<v1::SandboxRecord, Error> {
         let request = v1::RevokeSandboxRequest { sandbox_id: id.to_string() };
         call(Party::Verifier, self.verifier().await?.revoke_sandbox(request)).await
+    }
+
+    /// Without the verifier it fails, having asked the host to stop the VM all the same.
+    pub(crate) async fn revoke_or_stop(&self, id: SandboxId) -> Result<v1::SandboxRecord, Error> {
+        match self.revoke(id).await {
+            Err(error)
+                if matches!(error.kind(), ErrorKind::Unavailable(_))
+                    && self.stop_vm(id).await.is_ok() =>
+            {
+                Err(error.with_line(
+                    "The sandbox is not revoked, though hostd says that its VM is stopped.",
+                ))
+            }
+            record => record,
+        }
     }
 
     pub(crate) async fn stop_revoked(&self, id: SandboxId) -> Result<(), Error> {

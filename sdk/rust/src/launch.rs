@@ -154,7 +154,10 @@ impl Client {
             None => Ok(None),
             Some(earlier)
                 if (&earlier.workload, earlier.disk_mib, &earlier.workspace, earlier.job)
-                    == (workload, options.disk_mib, &options.workspace, options.job) =>
+                    == (workload, options.disk_mib, &options.workspace, options.job)
+                    && self
+                        .digest_asked_for(options)?
+                        .is_none_or(|it| it == earlier.measurement) =>
             {
                 let ready = async {
                     self.await_setup(

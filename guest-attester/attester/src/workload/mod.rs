@@ -157,7 +157,10 @@ impl Sandbox for Service {
         &self,
         _: Request<v1::ListCommandsRequest>,
     ) -> Reply<v1::ListCommandsResponse> {
-        Ok(Response::new(v1::ListCommandsResponse { commands: self.commands.list() }))
+        let commands = self.commands.list();
+        // An exit code counts only if the disk was sound until then.
+        self.disk.check().map_err(|fault| Status::data_loss(fault.to_string()))?;
+        Ok(Response::new(v1::ListCommandsResponse { commands }))
     }
 
     async fn send_input(

@@ -5,6 +5,7 @@ mod results;
 mod ticket;
 
 use std::path::{Path, PathBuf};
+use std::pin::pin;
 
 use sealroom_identity::SandboxId;
 use sealroom_proto::v1;
@@ -150,6 +151,7 @@ impl Client {
             )));
         }
         let (ticket, mut sent) = (Ticket::load_or_make(&self.jobs, sandbox.id())?, 0);
+        let mut ending = pin!(self.ending(sandbox.id()));
         for path in inputs.listing.files.keys() {
             let local = inputs.folder.join(path);
             let file = tokio::fs::File::open(&local)
@@ -159,7 +161,11 @@ impl Client {
                 sent += bytes.len() as u64;
                 progress(sent);
             });
-            sandbox.write_file(&format!("in/{path}"), FileInfo::default(), file).await?;
+            let remote = format!("in/{path}");
+            tokio::select! {
+                written = sandbox.write_file(&remote, FileInfo::default(), file) => written?,
+                ended = &mut ending => return Err(ended),
+            };
         }
         let request =
             v1::StartJobRequest { shelf_token: ticket.shelf.to_string(), key: Some(ticket.key) };
@@ -195,13 +201,16 @@ impl Client {
     /// Kills a job if it still runs, destroys the key of its results, and has the hosts delete them.
     pub async fn remove_job(&self, id: SandboxId) -> Result<(), Error> {
         let ticket = Ticket::load(&self.jobs, id)?;
-        self.revoke(id).await?;
+        self.revoke_or_stop(id).await?;
         // No host has a say in this.
         Ticket::destroy(&self.jobs, id)?;
         let (stopped, removed) =
             (self.stop_revoked(id).await, self.remove_shelf(ticket.shelf).await);
-        stopped
-            .and(removed)
-            .map_err(|error| error.with_line("The key of its results is destroyed."))
+        stopped.and(removed).map_err(|error| {
+            error.with_line(format!(
+                "The key of its results is destroyed. A host's operator can remove the shelf {}.",
+                ticket.shelf.shelf()
+            ))
+        })
     }
 }

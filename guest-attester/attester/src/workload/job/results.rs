@@ -92,13 +92,12 @@ impl Service {
         key: Key,
         ran: anyhow::Result<Ran>,
     ) {
-        let (finished_at, service, job) =
-            (self.await_date(job).await, Arc::clone(self), job.clone());
+        let (service, job) = (Arc::clone(self), job.clone());
         let store = move || {
             let mut outcome = ran.and_then(|ran| Ok((ran, job.list_outputs()?)));
             loop {
                 let mut shelf = Shelf::new(shelf, service.origin.opener.clone());
-                match service.try_to_store(&job, &mut shelf, &key, &outcome, finished_at) {
+                match service.try_to_store(&job, &mut shelf, &key, &outcome) {
                     Ok(()) => return,
                     Err(error) if outcome.is_ok() && !shelf.has_failed => outcome = Err(error),
                     Err(error) => {
@@ -113,9 +112,13 @@ impl Service {
 
     /// The guest's own clock is the host's.
     async fn await_date(&self, job: &Job) -> Timestamp {
+        let earlier = lock(&job.0.progress).problem.clone();
         loop {
             match self.verifier.fresh_date().await {
-                Ok(date) => return date,
+                Ok(date) => {
+                    lock(&job.0.progress).problem = earlier;
+                    return date;
+                }
                 Err(error) => lock(&job.0.progress).problem = error.to_string(),
             }
             tokio::time::sleep(RETRY_PAUSE).await;
@@ -128,7 +131,6 @@ impl Service {
         shelf: &mut Shelf,
         key: &Key,
         outcome: &anyhow::Result<(Ran, Listing)>,
-        finished_at: Timestamp,
     ) -> anyhow::Result<()> {
         // An attempt whose last answer was lost has stored everything, and a client may be reading it.
         match sealroom_sealed::Source::open(shelf, ObjectId::RESULTS, 0) {
@@ -139,10 +141,12 @@ impl Service {
         let known = Known::default();
         let mut results = Writer::new(shelf, key, 0, &known);
         let (name, content) = match outcome {
-            Ok((ran, listing)) => (
-                RECEIPT,
-                self.sign_receipt(ran, job.add_outputs(&mut results, listing)?, finished_at)?,
-            ),
+            Ok((ran, listing)) => {
+                let outputs = job.add_outputs(&mut results, listing)?;
+                // The receipt's CRL must be in date at this time, so it is asked for last.
+                let finished_at = Handle::current().block_on(self.await_date(job));
+                (RECEIPT, self.sign_receipt(ran, outputs, finished_at)?)
+            }
             Err(error) => (
                 FAILURE,
                 self.disk

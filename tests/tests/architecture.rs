@@ -92,3 +92,11 @@ fn the_auditors_build_links_nothing_of_a_host() {
         "kvm-ioctls landlock rmcp seccompiler sev",
     );
 }
+
+/// Cargo gives a feature to all crates once one asks for it. With serde_json's `raw_value`, this key
+/// has its string parsed afresh, so a document could nest without limit.
+#[test]
+fn no_dependency_lets_json_nest_without_limit() {
+    let text = r#"{"$serde_json::private::RawValue": "[]"}"#;
+    assert!(serde_json::from_str::<serde_json::Value>(text).unwrap().is_object());
+}

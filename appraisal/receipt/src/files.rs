@@ -138,8 +138,13 @@ impl Listing {
             |digest: &FileDigest| format!("SHA-256 {} ({} bytes)", digest.sha256, digest.size);
         for (path, digest) in expected {
             // Only a path that was listed is opened, so a receipt cannot lead outside.
-            if !files.contains_key(path) {
+            let Some(size) = files.get(path) else {
                 differs(path, &describe(digest), "no such file");
+                continue;
+            };
+            // It may be sparse, and vast.
+            if *size > digest.size {
+                differs(path, &describe(digest), &format!("{size} bytes"));
                 continue;
             }
             let (file, mut tally) = (root.join(path), Tally::default());
@@ -151,10 +156,10 @@ impl Listing {
                 differs(path, &describe(digest), &describe(&actual));
             }
         }
-        for path in files.keys().chain(&others) {
-            if !expected.contains_key(path) && Some(path.as_str()) != beside {
-                differs(path, "absent", "a file that the receipt does not name");
-            }
+        let is_added =
+            |path: &&String| !expected.contains_key(*path) && Some(path.as_str()) != beside;
+        for path in files.keys().filter(is_added).chain(&others) {
+            differs(path, "absent", "a file that the receipt does not name");
         }
         Ok(differences)
     }

@@ -8,7 +8,6 @@ use sealroom_identity::{
     Anchor, LaunchDocument, PrivateKey, PublicKey, SandboxId, cose, length_prefixed,
 };
 use serde::{Deserialize, Serialize};
-use serde_json::value::RawValue;
 use sha2::{Digest, Sha512};
 
 use crate::Statement;
@@ -41,9 +40,9 @@ fn changed(cause: impl ToString) -> Error {
 
 #[derive(Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
-struct Payload<'a> {
-    #[serde(borrow)]
-    statement: &'a RawValue,
+struct Payload {
+    /// JSON as a string, so that the report covers its exact bytes.
+    statement: String,
     key: PublicKey,
     /// In base 64, like each of the next.
     report: String,
@@ -53,15 +52,15 @@ struct Payload<'a> {
     credential_at: Timestamp,
 }
 
-fn report_data(key: &PublicKey, statement: &RawValue) -> [u8; 64] {
-    let statement = Sha512::digest(statement.get());
+fn report_data(key: &PublicKey, statement: &str) -> [u8; 64] {
+    let statement = Sha512::digest(statement);
     Sha512::digest(length_prefixed(&[b"sealroom receipt v1", key.as_der(), &statement])).into()
 }
 
 /// A statement that waits for its report.
 pub struct Draft {
     key: PrivateKey,
-    statement: Box<RawValue>,
+    statement: String,
 }
 
 impl Draft {
@@ -69,7 +68,7 @@ impl Draft {
     pub fn new(statement: &Statement) -> Result<Self, Error> {
         Ok(Self {
             key: PrivateKey::generate().map_err(malformed)?,
-            statement: serde_json::value::to_raw_value(statement).map_err(malformed)?,
+            statement: serde_json::to_string(statement).map_err(malformed)?,
         })
     }
 
@@ -88,7 +87,7 @@ impl Draft {
         credential_at: Timestamp,
     ) -> Result<Vec<u8>, Error> {
         let payload = Payload {
-            statement: &self.statement,
+            statement: self.statement,
             key: self.key.public().clone(),
             report: BASE64_STANDARD.encode(report),
             endorsements: endorsements.iter().map(|der| BASE64_STANDARD.encode(der)).collect(),
@@ -117,7 +116,7 @@ impl Unappraised {
             return Err(malformed(format!("it has at most {MAX_BYTES} bytes")));
         }
         let content = cose::read(bytes).map_err(malformed)?.payload.unwrap_or_default();
-        let payload: Payload<'_> = serde_json::from_slice(&content).map_err(malformed)?;
+        let payload: Payload = serde_json::from_slice(&content).map_err(malformed)?;
         match cose::verify(bytes, CONTENT_TYPE, std::slice::from_ref(&payload.key)) {
             Ok(_) => {}
             Err(error @ cose::CoseError::ContentType { .. }) => return Err(malformed(error)),
@@ -129,11 +128,10 @@ impl Unappraised {
         for text in &payload.endorsements {
             endorsements.add_der(&decode(text)?).map_err(malformed)?;
         }
-        if *report.report_data().as_bytes() != report_data(&payload.key, payload.statement) {
+        if *report.report_data().as_bytes() != report_data(&payload.key, &payload.statement) {
             return Err(changed("its report covers another statement or key"));
         }
-        let statement: Statement =
-            serde_json::from_str(payload.statement.get()).map_err(malformed)?;
+        let statement: Statement = serde_json::from_str(&payload.statement).map_err(malformed)?;
         if statement.launch_digest != report.measurement() {
             let (expected, actual) = (report.measurement(), statement.launch_digest);
             return Err(changed(format!("expected the launch digest {expected}, found {actual}")));

@@ -102,6 +102,23 @@ fn each_changed_missing_or_added_file_is_named() {
     );
 }
 
+#[cfg(target_os = "linux")]
+#[test]
+fn a_look_alike_is_not_excused_and_a_vast_file_is_not_hashed() {
+    use std::os::unix::ffi::OsStrExt;
+
+    let folder = tempfile::tempdir().unwrap();
+    let path = |name: &[u8]| folder.path().join(std::ffi::OsStr::from_bytes(name));
+    fs::write(path("a\u{fffd}".as_bytes()), "x").unwrap();
+    fs::write(path(b"a\xff"), "x").unwrap();
+    std::os::unix::fs::symlink("elsewhere", path(b"receipt.cose")).unwrap();
+    fs::File::create(path(b"vast")).unwrap().set_len(1 << 30).unwrap();
+    let digest = FileDigest { size: 1, sha256: Sha256Digest::of(b"x") };
+    let expected = ["a\u{fffd}", "vast"].map(|path| (path.to_owned(), digest)).into();
+    let differences = Listing::differences(folder.path(), &expected, Some("receipt.cose")).unwrap();
+    assert_eq!((differences.len(), &*differences[0].actual), (3, "1073741824 bytes"));
+}
+
 #[test]
 fn a_listing_is_bounded() {
     let folder = tempfile::tempdir().unwrap();

@@ -81,7 +81,7 @@ pub fn inclusion<E>(
 }
 
 /// Whether `proof` leads from `leaf` at `index` to the `root` of `size` leaves.
-pub fn includes((size, root): (u64, Hash), index: u64, leaf: Hash, proof: &[Hash]) -> bool {
+pub(crate) fn includes((size, root): (u64, Hash), index: u64, leaf: Hash, proof: &[Hash]) -> bool {
     let siblings = descend(index, size, |_| false).1;
     let climb = |hash, (sibling, other): (&Range<u64>, _)| {
         if sibling.start > index { parent(&hash, other) } else { parent(other, &hash) }
@@ -107,7 +107,11 @@ pub fn consistency<E>(
 }
 
 /// Whether `proof` shows that the tree of `size` leaves begins with the tree of `old` leaves.
-pub fn extends((size, root): (u64, Hash), (old, old_root): (u64, Hash), proof: &[Hash]) -> bool {
+pub(crate) fn extends(
+    (size, root): (u64, Hash),
+    (old, old_root): (u64, Hash),
+    proof: &[Hash],
+) -> bool {
     if !(1..=size).contains(&old) {
         return false;
     }

@@ -52,6 +52,8 @@ impl Note {
         let (text, lines) = note.trim_matches('\n').rsplit_once("\n\n")?;
         let signature = |line: &str| {
             let (name, encoded) = line.strip_prefix("— ")?.split_once(' ')?;
+            // No signature covers a name, and terminals show it.
+            (!name.contains(char::is_control)).then_some(())?;
             let decoded = BASE64_STANDARD.decode(encoded).ok()?;
             let (key_id, bytes) = decoded.split_first_chunk()?;
             Some(Signature { name: name.to_owned(), key_id: *key_id, bytes: bytes.to_vec() })

@@ -9,7 +9,7 @@ use zeroize::Zeroizing;
 
 use crate::error::not_genuine;
 use crate::merkle::Hash;
-use crate::note::{self, Signer};
+use crate::note::{self, Note, Signer};
 use crate::{Checkpoint, Error};
 
 const COSIGNATURE_V1: u8 = 4;
@@ -68,6 +68,9 @@ impl Witness {
             .signatures
             .retain(|it| it.key_id != note::key_id(name, key) || it.name != *name);
         checkpoint.note.add(name, key, [&time.to_be_bytes()[..], &signature].concat());
+        // A witness that cannot read its last checkpoint again has forgotten the log.
+        Note::parse(&checkpoint.to_string())
+            .ok_or(Error::Format("a checkpoint with room for one more signature"))?;
         Ok(checkpoint)
     }
 }

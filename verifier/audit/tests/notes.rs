@@ -71,6 +71,20 @@ fn cloudflares_implementation_accepts_a_cosigned_checkpoint() {
     );
 }
 
+#[test]
+fn unsigned_lines_neither_steer_a_terminal_nor_cost_a_witness_its_memory() {
+    let with = |line: &str, count| {
+        Checkpoint::open((LOG.1.to_string() + &line.repeat(count)).as_bytes(), LOG.0.anchor())
+    };
+    assert!(with("— \u{1b}[2J AAAAAAAA\n", 1).is_err());
+    let witness = Witness::open(&Witness::generate("witness.example").unwrap()).unwrap();
+    let cosign = |count| {
+        witness.cosign(with("— other AAAAAAAA\n", count).unwrap(), None, &[], Timestamp::now())
+    };
+    Checkpoint::open(cosign(97).unwrap().to_string().as_bytes(), LOG.0.anchor()).unwrap();
+    assert!(cosign(98).unwrap_err().to_string().contains("room for one more signature"));
+}
+
 proptest! {
     #[test]
     fn a_spliced_document_is_refused_or_says_the_same(which in 0..3_usize, at: prop::sample::Index, cut in 0..4_usize, text in "[ \n\r+=0-9a-z—{}\"]{0,4}") {

@@ -2,17 +2,17 @@
 //!
 //! The content type is signed, so that a document never passes for one of another kind.
 
-use coset::cbor::Value;
 use coset::iana::Algorithm;
 use coset::{
-    AsCborValue, CborSerializable, ContentType, CoseSign1, CoseSign1Builder, Header, HeaderBuilder,
-    TaggedCborSerializable,
+    ContentType, CoseSign1, CoseSign1Builder, Header, HeaderBuilder, TaggedCborSerializable,
 };
 use sealroom_formats::Sha256Digest;
 
 use crate::{KeyError, PrivateKey, PublicKey};
 
 const MAX_HEADER_BYTES: usize = 1024;
+const TAGGED_ARRAY_OF_FOUR: [u8; 2] = [0xd2, 0x84];
+const EMPTY_MAP: u8 = 0xa0;
 
 /// Why a document is not believed.
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
@@ -61,19 +61,36 @@ pub fn sign(key: &PrivateKey, content_type: &str, payload: Vec<u8>) -> Result<Ve
 
 /// Reads a tagged COSE_Sign1 whose headers are all protected, and checks nothing else.
 pub fn read(document: &[u8]) -> Result<CoseSign1, CoseError> {
-    let Ok(Value::Tag(CoseSign1::TAG, content)) = Value::from_slice(document) else {
-        return Err(CoseError::Malformed);
+    // The decoder builds a tree many times the size of what it reads, and coset follows the
+    // counter-signatures in a header to any depth. So the shape is checked first.
+    let (protected, rest) = document
+        .strip_prefix(&TAGGED_ARRAY_OF_FOUR)
+        .and_then(split_string)
+        .ok_or(CoseError::Malformed)?;
+    let rest = match rest {
+        [EMPTY_MAP, rest @ ..] if protected.len() <= MAX_HEADER_BYTES => rest,
+        [EMPTY_MAP..=0xbf, ..] => return Err(CoseError::Headers),
+        _ => return Err(CoseError::Malformed),
     };
-    let Some([Value::Bytes(protected), Value::Map(unprotected), _, _]) =
-        content.as_array().map(Vec::as_slice)
-    else {
-        return Err(CoseError::Malformed);
-    };
-    // coset follows the counter-signatures in a header to any depth.
-    if protected.len() > MAX_HEADER_BYTES || !unprotected.is_empty() {
-        return Err(CoseError::Headers);
+    match split_string(rest).and_then(|(_payload, rest)| split_string(rest)) {
+        Some((_signature, [])) => {
+            CoseSign1::from_tagged_slice(document).map_err(|_| CoseError::Malformed)
+        }
+        _ => Err(CoseError::Malformed),
     }
-    CoseSign1::from_cbor_value(*content).map_err(|_| CoseError::Malformed)
+}
+
+/// A CBOR byte string of definite length, and what follows it.
+fn split_string(bytes: &[u8]) -> Option<(&[u8], &[u8])> {
+    let (length, rest) = match bytes.split_first()? {
+        (head @ 0x40..=0x57, rest) => (u64::from(head - 0x40), rest),
+        (head @ 0x58..=0x5b, rest) => {
+            let (digits, rest) = rest.split_at_checked(1 << (head - 0x58))?;
+            (digits.iter().fold(0, |sum, digit| sum << 8 | u64::from(*digit)), rest)
+        }
+        _ => return None,
+    };
+    rest.split_at_checked(length.try_into().ok()?)
 }
 
 /// Returns the one of `signers` that signed `document`, and the payload.

@@ -42,7 +42,7 @@ impl Region {
 /// vector out of unmeasured memory.
 pub const REAL_MODE_STACK: Region = Region::new(0xf000, 0x1_0000);
 /// Where a PC has its video memory and ROMs. Linux scans it for firmware tables.
-pub const LEGACY_ROMS: Region = Region::new(0xa_0000, MIB);
+pub(crate) const LEGACY_ROMS: Region = Region::new(0xa_0000, MIB);
 
 /// The stub's stack.
 pub const STACK: Region = Region::new(MIB, 0x10_3000);
@@ -82,9 +82,9 @@ pub const HALT_LOOP: u32 = 0xffff_f000;
 /// Where the kernel's protected-mode code goes.
 pub const KERNEL: u64 = 16 * MIB;
 /// RAM below 4 GiB ends here at the latest.
-pub const LOW_RAM_LIMIT: u64 = 3 * GIB;
+pub(crate) const LOW_RAM_LIMIT: u64 = 3 * GIB;
 /// Where the rest of RAM starts.
-pub const HIGH_RAM: u64 = 4 * GIB;
+pub(crate) const HIGH_RAM: u64 = 4 * GIB;
 
 /// The virtual addresses at which the stub sees the first GiB as the host does. All lower ones map
 /// to themselves, as private memory.

@@ -52,6 +52,10 @@ fn a_sandbox_is_found_by_label_and_request_and_ends_with_its_lifetime() {
     ];
     let [id, twin] = [stack.start(&create), stack.start(&create)].map(|run| run.finish().ok());
     assert_eq!([&twin, &stack.run(&create).ok()], [&id, &id]);
+    let other = sealroom_tests::built("images/example-job");
+    stack
+        .run(&[&create[..], &["--image", other.to_str().unwrap()]].concat())
+        .fails("not what is asked for now");
     assert_eq!(
         (stack.processes("qemu-system").len(), crate::audit(&stack, "claimed").len()),
         (1, 1)

@@ -4,7 +4,7 @@ use sealroom_identity::SpiffeId;
 use serde_json::{Value, json};
 
 use super::WebHost;
-use crate::integrity::{ASSERTION, AUTHENTICATION, Proof};
+use crate::integrity::{ASSERTION, Proof};
 use crate::{Cause, IssuerKeys, Multikey, Refusal, json, jwk};
 
 const DID_CONTEXT: &str = "https://www.w3.org/ns/did/v1";
@@ -49,11 +49,6 @@ impl Document {
             _ => {}
         }
         Ok(document)
-    }
-
-    /// The key of `method`, if that may authenticate as this DID.
-    pub fn authentication_key(&self, method: &str) -> Result<Multikey, Refusal> {
-        self.key(method, AUTHENTICATION)
     }
 
     fn key(&self, method: &str, relationship: &str) -> Result<Multikey, Refusal> {

@@ -37,7 +37,7 @@ fn a_did_wba_document_must_be_signed_by_the_key_that_its_did_pins() {
     let (own, other) = (sign(&scene.holder), sign(&Holder::generate().unwrap()));
     let parse = |text: &str| Document::parse(text.as_bytes(), &issued.did_wba);
     let method = format!("{}#key-1", issued.did_wba);
-    assert_eq!(parse(&own).unwrap().authentication_key(&method), Ok(scene.holder.key()));
+    assert_eq!(parse(&own).unwrap().as_json()["authentication"][0], method);
     refused(parse(&other), Cause::Holder);
     refused(parse(&edited(&other, |it| it["id"] = issued.did_wba.as_str().into())), Cause::Key);
     let extended = edited(&own, |it| it["service"] = "https://elsewhere.test".into());

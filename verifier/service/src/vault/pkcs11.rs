@@ -1,4 +1,4 @@
-//! A master key that never leaves its PKCS#11 token.
+//! A master key in a PKCS#11 token. One that is made here can never leave it.
 
 use anyhow::{Context, bail};
 use cryptoki::context::{CInitializeArgs, CInitializeFlags, Pkcs11};

@@ -106,7 +106,7 @@ fn random_kills_hang_nobody_leak_nothing_and_hide_no_release() {
     served.insert(last);
     for record in crate::audit(&stack, "admitted") {
         if record["released"] != serde_json::json!([]) {
-            served.remove(record["sandbox"].as_str().unwrap());
+            served.remove(record["appraisal"]["sandbox"].as_str().unwrap());
         }
     }
     assert_eq!(served, BTreeSet::new(), "these showed a secret that has no record");

@@ -27,9 +27,9 @@ GUEST_FLAGS = \
 	'--remap-path-prefix=$(CARGO_HOME)=/cargo' \
 	'--remap-path-prefix=$(RUST_SOURCE)=/rustc/$(RUST_COMMIT)'
 
-.PHONY: build images install deb wheel demo test soak bench fuzz lint tools test-tools interop programs stub attester
-# Cargo already uses every core.
-.NOTPARALLEL:
+.PHONY: build images install deb wheel demo test soak bench fuzz lint tools test-tools interop clients programs stub attester
+# With --jobs, one step compiles while another downloads. Cargo counts its own jobs.
+unexport MAKEFLAGS MFLAGS
 
 build: programs stub attester
 	$(OUT)/sealroom image build igvm/images/default.toml --repin-vanished --out $(OUT)/images/default
@@ -58,15 +58,16 @@ test: test-tools images deb interop
 soak: INTEROP_FLAGS := --all-features
 soak: test-tools images deb interop
 	cargo clippy -p sealroom-cli --no-default-features -- -D warnings
-	cargo clippy -p sealroom-fuzz --features libfuzzer-sys -- -D warnings
-	SEALROOM_SOAK=1 cargo test --release --workspace --no-fail-fast
+	SEALROOM_SOAK=1 cargo test --release --workspace --no-fail-fast -- --include-ignored
 
 # Other people's clients, for the tests.
-interop: test-tools build wheel
-	scripts/install-interop.sh
+interop: build clients wheel
 	$(OUT)/python/bin/pip install --quiet --disable-pip-version-check --requirement sdk/python/tests/requirements.txt
-	cd $(INTEROP) && cargo build --locked $(INTEROP_FLAGS)
 	$(OUT)/sealroom image build $(INTEROP)/image.toml --repin-vanished --out target/peers/image
+
+clients: test-tools
+	scripts/install-interop.sh
+	cd $(INTEROP) && cargo build --locked $(INTEROP_FLAGS)
 
 bench: build wheel
 	scripts/install-peers.sh
@@ -77,11 +78,13 @@ SECONDS := 600
 fuzz: tools
 	scripts/fuzz.sh $(SECONDS) $(TARGETS)
 
+# clippy links nothing, so libFuzzer need not be compiled.
+UNLINKED_FUZZER := CUSTOM_LIBFUZZER_PATH=/libfuzzer.a
 lint: tools
 	cargo fmt --all --check
 	cd $(STUB) && cargo fmt --check
 	cd $(INTEROP) && cargo fmt --check
-	cargo clippy --workspace --all-targets -- -D warnings
+	$(UNLINKED_FUZZER) cargo clippy --workspace --all-targets --features sealroom-fuzz/libfuzzer-sys -- -D warnings
 	cd $(STUB) && cargo clippy --release --all-targets -- -D warnings
 	cd $(INTEROP) && cargo clippy --locked --all-features -- -D warnings
 	scripts/lint-dependencies.sh

@@ -31,6 +31,7 @@ fn the_main_job_runs_in_a_jailed_vmm() {
 }
 
 #[test]
+#[ignore = "it takes a minute or more, so `make soak` runs it"]
 fn doctor_chooses_kvm_and_launches_under_version_1_cgroups() {
     let expected = [
         "cgroups: 3\nlimits: 641728512\n",

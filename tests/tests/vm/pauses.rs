@@ -71,14 +71,7 @@ fn no_crash_loses_a_committed_version() {
     let all = [Step::Asked, Step::Uploading, Step::Uploaded, Step::Committed]
         .into_iter()
         .flat_map(|step| victims.map(|it| (step, it)));
-    let cases = soak(
-        vec![
-            (Step::Uploading, (HOSTD, true)),
-            (Step::Committed, (VERIFIER, true)),
-            (Step::Uploaded, (VM, false)),
-        ],
-        all.collect(),
-    );
+    let cases = soak(vec![(Step::Uploading, (HOSTD, true))], all.collect());
 
     let mut committed = String::new();
     for case @ (step, (victim, repeats)) in cases {

@@ -126,6 +126,7 @@ fn listed_sandboxes_talk_and_the_callee_hears_nothing_of_others() {
 }
 
 #[test]
+#[ignore = "it takes a minute or more, so `make soak` runs it"]
 fn stock_anp_agents_talk_across_two_hosts_under_the_sandboxs_did() {
     let (ours, theirs) = (Stack::named("hospital.test"), Stack::named("lab.test"));
     ours.run(&["dev", "link", "--state", &ours.path("state"), "--with", &ours.path("state")])
@@ -174,6 +175,7 @@ fn stock_anp_agents_talk_across_two_hosts_under_the_sandboxs_did() {
 }
 
 #[test]
+#[ignore = "it takes a minute or more, so `make soak` runs it"]
 fn the_hospital_example_runs_on_the_stock_a2a_sdk() {
     let temporary = tempfile::tempdir().unwrap();
     let mut example = Command::new(repository("examples/agents/run.sh"));

@@ -65,3 +65,5 @@ cp -r --parents audit database identity image job state/{owner.pem,jobs} state/v
     state/hostd/{simulator.key,usage.json,workspaces} "$out"
 # shellcheck disable=SC2012 # Cargo's names are plain.
 cp "$(ls -t "$built"/build/sealroom-proto-*/out/descriptors.bin | head -1)" "$out"
+# The fuzzer reads them as another user.
+chmod -R go+rX "$out"

@@ -177,6 +177,23 @@ fn look_alikes_other_hosts_and_climbing_paths_are_refused() {
 }
 
 #[test]
+fn a_client_that_is_still_sending_reads_its_refusal() {
+    let ((proxy, upstream, _), body) = (scene(), vec![b'x'; 16 << 20]);
+    for version in ["--http2", "--http1.1"] {
+        let arguments = [version, "--data-binary", "@-", "https://api.test/admin"];
+        let answer = Run::start(proxy.curl().args(arguments), &body).finish().ok();
+        assert!(answer.contains("this method and path"), "{version}: {answer}");
+    }
+    // Many clients read nothing until they have sent it all.
+    let mut socket = TcpStream::connect(("127.0.0.1", proxy.port)).unwrap();
+    let length = body.len();
+    write!(socket, "PUT http://evil.test/ HTTP/1.1\r\nContent-Length: {length}\r\n\r\n").unwrap();
+    socket.write_all(&body).unwrap();
+    assert!(BufReader::new(socket).lines().next().unwrap().unwrap().contains(" 403 "));
+    assert!(upstream.take_seen().is_empty());
+}
+
+#[test]
 fn no_request_rides_inside_another() {
     let upstream = Upstream::start(None);
     let proxy = NativeProxy::start(RULES, &[&upstream]);

@@ -21,7 +21,7 @@ use crate::messages::{
     STREAM_WINDOW_BYTES, whole,
 };
 use crate::upstream::Pool;
-use crate::{Io, Policy, Proxy, Question};
+use crate::{Io, Policy, Proxy, Question, discarding_the_rest};
 
 const GREETING_DEADLINE: Duration = Duration::from_secs(30);
 const TLS_HANDSHAKE: u8 = 0x16;
@@ -183,7 +183,7 @@ impl Proxy {
                 let answer = if request.method() == Method::CONNECT {
                     session.connect(request).await
                 } else {
-                    session.request(request).await
+                    session.request(request.map(discarding_the_rest)).await
                 };
                 Ok::<_, Infallible>(answer.unwrap_or_else(Refusal::into_response))
             }

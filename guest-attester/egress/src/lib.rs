@@ -16,6 +16,7 @@ mod messages;
 mod policy;
 mod requests;
 mod trust;
+mod unread;
 mod upstream;
 
 use std::collections::BTreeMap;
@@ -33,6 +34,7 @@ pub use self::fence::{Fence, Fenced};
 pub use self::inbound::Origin;
 pub use self::messages::drop_hop_headers;
 pub use self::policy::{Policy, Surrogate};
+pub use self::unread::discarding_the_rest;
 
 /// Any connection.
 pub trait Io: AsyncRead + AsyncWrite + Unpin + Send + 'static {}

@@ -2,6 +2,7 @@
 
 use std::error::Error;
 use std::fmt::Display;
+use std::time::Duration;
 
 use bytes::Bytes;
 use http::header::{CONNECTION, CONTENT_LENGTH, TE};
@@ -15,6 +16,7 @@ pub(crate) const MAX_HEADER_BYTES: u32 = 64 << 10;
 pub(crate) const MAX_BUFFER_BYTES: usize = 128 << 10;
 pub(crate) const STREAM_WINDOW_BYTES: u32 = 256 << 10;
 pub(crate) const CONNECTION_WINDOW_BYTES: u32 = 1 << 20;
+pub(crate) const BODY_DEADLINE: Duration = Duration::from_secs(30);
 
 const HOP_BY_HOP: [&str; 8] = [
     "connection",

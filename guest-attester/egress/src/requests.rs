@@ -2,20 +2,19 @@
 //! so the upstream frames it as the proxy did. A redirect is only ever passed on.
 
 use std::sync::Arc;
-use std::time::Duration;
 
 use http::header::{ACCEPT_ENCODING, CONNECTION, HOST, TRANSFER_ENCODING, UPGRADE};
 use http::request::Parts;
 use http::{HeaderMap, HeaderValue, Method, Request, Response, StatusCode, Version};
 use http_body_util::{BodyExt, Limited};
-use hyper::body::{Body as _, Incoming};
+use hyper::body::Body as _;
 use hyper_util::rt::TokioIo;
 use sealroom_formats::Sha256Digest;
 use sealroom_rules::{Action, Destination, Details, Protocol, Subject, WEBSOCKET};
 use tokio::sync::Semaphore;
 
 use crate::inbound::Session;
-use crate::messages::{Body, Refusal, drop_hop_headers, holding, whole};
+use crate::messages::{BODY_DEADLINE, Body, Refusal, drop_hop_headers, holding, whole};
 use crate::upstream::{self, Route};
 use crate::{Consent, Policy, Question, credentials, masking};
 
@@ -24,7 +23,6 @@ const MAX_HELD_BYTES: usize = 1 << 20;
 pub(crate) const MAX_HELD_KIB_IN_ALL: usize = 4 << 10;
 pub(crate) const MAX_AT_ONCE: usize = 96;
 const MAX_SHOWN_BYTES: usize = 16 << 10;
-const BODY_DEADLINE: Duration = Duration::from_secs(30);
 /// Servers and their front ends let these stand in for what the rules judged.
 const OVERRIDES: [&str; 11] = [
     "forwarded",
@@ -43,7 +41,7 @@ const OVERRIDES: [&str; 11] = [
 impl Session {
     pub(crate) async fn request(
         &self,
-        mut request: Request<Incoming>,
+        mut request: Request<Body>,
     ) -> Result<Response<Body>, Refusal> {
         let place = Arc::clone(&self.proxy.request_places).try_acquire_owned();
         let place = place.map_err(|_| {
@@ -56,10 +54,9 @@ impl Session {
                 .get(UPGRADE)
                 .is_some_and(|it| it.as_bytes().eq_ignore_ascii_case(b"websocket"));
         let upgrade = is_websocket.then(|| hyper::upgrade::on(&mut request));
-        let ((mut head, body), policy) = (request.into_parts(), self.proxy.policy());
+        let ((mut head, mut body), policy) = (request.into_parts(), self.proxy.policy());
         let ((protocol, destination), version) = (self.target(&head)?, head.version);
         let route = Route { protocol, destination, offer_http2: version == Version::HTTP_2 };
-        let mut body = body.boxed();
 
         let own = if self.tunnel.is_none() && protocol == Protocol::Http {
             self.proxy.own_port(&policy, &route.destination, &self.origin).await
@@ -262,13 +259,8 @@ async fn hold(
     let size = body.size_hint().exact().unwrap_or(u64::MAX).min(MAX_HELD_BYTES as u64)
         + 4 * MAX_SHOWN_BYTES as u64;
     let room = Arc::clone(room).try_acquire_many_owned((size >> 10).try_into().unwrap_or(u32::MAX));
-    let mut body = Limited::new(body, MAX_HELD_BYTES);
-    let Ok(room) = room else {
-        // A client that is cut off while it sends never reads why.
-        let discard = async { while let Some(Ok(_)) = body.frame().await {} };
-        let _ = tokio::time::timeout(BODY_DEADLINE, discard).await;
-        return Err(Refusal::busy("too many requests wait for a decision"));
-    };
+    let room = room.map_err(|_| Refusal::busy("too many requests wait for a decision"))?;
+    let body = Limited::new(body, MAX_HELD_BYTES);
     let collected =
         tokio::time::timeout(BODY_DEADLINE, body.collect()).await.ok().and_then(Result::ok);
     let bytes = collected.ok_or_else(|| Refusal::denied(format_args!("a request that needs a decision has a body of at most {MAX_HELD_BYTES} bytes, sent within 30 s")))?.to_bytes();

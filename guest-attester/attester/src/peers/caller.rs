@@ -6,7 +6,7 @@ use std::time::Duration;
 use http::header::{CONTENT_LENGTH, HOST, UPGRADE};
 use http::request::Parts;
 use http::{HeaderValue, Method, Request, Response, StatusCode, Version};
-use hyper::body::{Body as _, Incoming};
+use hyper::body::Body as _;
 use hyper::client::conn::http2;
 use hyper_util::rt::{TokioExecutor, TokioIo, TokioTimer};
 use sealroom_channel::{MAX_PEER_STREAMS, PEER_FOUND, Purpose};
@@ -34,7 +34,7 @@ pub(super) struct Call {
 }
 
 impl Peers {
-    pub(super) async fn call(&self, request: Request<Incoming>) -> Result<Response<Body>, Failure> {
+    pub(super) async fn call(&self, request: Request<Body>) -> Result<Response<Body>, Failure> {
         let (head, body) = request.into_parts();
         let address = Address::of(&head)?;
         if head.headers.get(UPGRADE).is_some_and(|protocol| protocol != "h2c") {
@@ -73,7 +73,7 @@ impl Peers {
         &self,
         address: Address,
         mut head: Parts,
-        body: Incoming,
+        body: Body,
     ) -> Result<Request<Body>, Failure> {
         let is_short = body
             .size_hint()

@@ -9,13 +9,24 @@ use http::request::Parts;
 use http::{HeaderMap, HeaderName, HeaderValue, Response, StatusCode};
 use http_body_util::combinators::BoxBody;
 use http_body_util::{BodyExt, Full, Limited};
-use hyper::body::{Frame, Incoming};
+use hyper::body::Frame;
 use sealroom_credentials::http_signature::{HttpRequest, SignatureHeaders};
 use sealroom_formats::Sha256Digest;
 use sealroom_peer::{Peer, SandboxId};
 use sealroom_rpc::plain;
 
 pub(super) type Body = BoxBody<Bytes, hyper::Error>;
+
+/// The body of a message on its way in.
+pub(super) trait Arriving:
+    hyper::body::Body<Data = Bytes, Error = hyper::Error> + Send + Sync + 'static
+{
+}
+
+impl<T: hyper::body::Body<Data = Bytes, Error = hyper::Error> + Send + Sync + 'static> Arriving
+    for T
+{
+}
 
 /// The callee's attester then speaks HTTP/2 to its workload, as the caller's workload did.
 pub(super) const WAS_HTTP2: &str = "sealroom-http2";
@@ -173,7 +184,7 @@ pub(super) fn set_signature(
 }
 
 /// A body that passes as it comes, with its trailers scrubbed.
-pub(super) fn streamed(body: Incoming) -> Body {
+pub(super) fn streamed(body: impl Arriving) -> Body {
     let scrubbed = |mut frame: Frame<Bytes>| {
         frame.trailers_mut().into_iter().for_each(scrub);
         frame
@@ -185,7 +196,7 @@ pub(super) fn whole(bytes: impl Into<Bytes>) -> Body {
     Full::new(bytes.into()).map_err(|never| match never {}).boxed()
 }
 
-pub(super) async fn collected(body: Incoming, limit: usize) -> Result<Bytes, Failure> {
+pub(super) async fn collected(body: impl Arriving, limit: usize) -> Result<Bytes, Failure> {
     let collected = tokio::time::timeout(BODY_DEADLINE, Limited::new(body, limit).collect()).await;
     let collected = collected.unwrap_or_else(|late| Err(late.into()));
     let failed = |error| {

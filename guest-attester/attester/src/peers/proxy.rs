@@ -6,6 +6,7 @@ use std::sync::Arc;
 use hyper::service::service_fn;
 use hyper_util::rt::{TokioExecutor, TokioIo, TokioTimer};
 use hyper_util::server::conn::auto;
+use sealroom_egress::discarding_the_rest;
 use sealroom_guest_boot::Steered;
 use tokio::net::{TcpListener, TcpStream};
 use tokio_stream::wrappers::TcpListenerStream;
@@ -35,8 +36,8 @@ impl Peers {
 
     async fn proxy(self: Arc<Self>, socket: TcpStream) {
         drop(socket.set_nodelay(true));
-        let service = service_fn(move |request| {
-            let peers = Arc::clone(&self);
+        let service = service_fn(move |request: http::Request<_>| {
+            let (peers, request) = (Arc::clone(&self), request.map(discarding_the_rest));
             async move {
                 Ok::<_, Infallible>(
                     peers.call(request).await.unwrap_or_else(Failure::into_response),

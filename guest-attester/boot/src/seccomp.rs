@@ -6,7 +6,7 @@ use std::collections::BTreeMap;
 
 use seccompiler::{
     BpfProgram, SeccompAction, SeccompCmpArgLen, SeccompCmpOp, SeccompCondition, SeccompFilter,
-    SeccompRule, TargetArch,
+    SeccompRule, TargetArch, sock_filter,
 };
 
 const REFUSED: [i64; 34] = [
@@ -88,8 +88,23 @@ pub(crate) fn confine_thread(is_apart: bool) -> Result<(), seccompiler::Error> {
             .or_default()
             .push(SeccompRule::new(vec![is_unix()?, is_datagram])?);
     }
+    seccompiler::apply_filter(&refusing_x32())?;
     refuse(rules, libc::EPERM)?;
     refuse(UNSUPPORTED.map(|call| (call, Vec::new())).into(), libc::EINVAL)
+}
+
+/// A kernel with x32 offers most calls again under other numbers, as the same architecture.
+#[expect(clippy::cast_possible_truncation, reason = "BPF's codes fit in a byte")]
+fn refusing_x32() -> [sock_filter; 4] {
+    const X32_SYSCALL_BIT: u32 = 0x4000_0000;
+    const NUMBER_OFFSET: u32 = 0;
+    let step = |code: u32, jf, k| sock_filter { code: code as u16, jt: 0, jf, k };
+    [
+        step(libc::BPF_LD | libc::BPF_W | libc::BPF_ABS, 0, NUMBER_OFFSET),
+        step(libc::BPF_JMP | libc::BPF_JSET | libc::BPF_K, 1, X32_SYSCALL_BIT),
+        step(libc::BPF_RET, 0, libc::SECCOMP_RET_ERRNO | libc::EPERM.cast_unsigned()),
+        step(libc::BPF_RET, 0, libc::SECCOMP_RET_ALLOW),
+    ]
 }
 
 fn refuse(rules: BTreeMap<i64, Vec<SeccompRule>>, error: i32) -> Result<(), seccompiler::Error> {

@@ -155,6 +155,9 @@ fn the_workload_is_unprivileged(stack: &Stack, id: &str) {
     );
     assert_eq!(stack.sh(id, "grep -c devtmpfs /proc/self/mounts || true").ok(), "0");
     assert_eq!(stack.sh(id, "ls /proc/self/fd").ok(), "0\n1\n2\n3");
+    // x32's getpid. Without the filter it succeeds, or fails with ENOSYS.
+    let x32 = "import ctypes as c; print(c.CDLL(None, use_errno=True).syscall(0x40000027), c.get_errno())";
+    assert_eq!(stack.sh(id, &format!("python3 -c '{x32}'")).ok(), "-1 1");
     let forbidden = [
         "cat /proc/1/status",
         "kill -0 1",

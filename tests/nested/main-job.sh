@@ -15,6 +15,7 @@ echo "user: $(($(awk '/^Uid/ { print $2 }' "$vmm/status") - ${vmm#/proc/}))"
 echo "threads unconfined: $(grep -L '^Seccomp:.2' "$vmm"/task/*/status | wc -l)"
 echo "capabilities: $(awk '/^CapEff/ { print $2 }' "$vmm/status")"
 echo "files: $(ls -A "$vmm/root/" | wc -l)"
+echo "largest file: $(awk '/^Max file size/ { print $5 }' "$vmm/limits")"
 for kind in mnt net ipc uts cgroup; do
     [ "$(readlink "$vmm/ns/$kind")" = "$(readlink /proc/self/ns/$kind)" ] || echo "own namespace: $kind"
 done

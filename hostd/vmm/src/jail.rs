@@ -34,8 +34,9 @@ impl Jail {
     }
 
     /// Call it while there is one thread. Later threads inherit it all.
+    /// No file can be written past `max_file_bytes`.
     #[expect(unsafe_code, reason = "unshare could also split the table of descriptors")]
-    pub(crate) fn enter(&self) -> anyhow::Result<()> {
+    pub(crate) fn enter(&self, max_file_bytes: u64) -> anyhow::Result<()> {
         let parent = process::getppid();
         let own = UnshareFlags::NEWNS
             | UnshareFlags::NEWNET
@@ -53,7 +54,11 @@ impl Jail {
         mount::mount_move(".", "/")?;
         process::chroot(".")?;
 
-        for (resource, limit) in [(Resource::Core, 0), (Resource::Nofile, MAX_OPEN_FILES)] {
+        for (resource, limit) in [
+            (Resource::Core, 0),
+            (Resource::Nofile, MAX_OPEN_FILES),
+            (Resource::Fsize, max_file_bytes),
+        ] {
             process::setrlimit(resource, Rlimit { current: Some(limit), maximum: Some(limit) })?;
         }
         let id = self.first_uid.checked_add(std::process::id()).filter(|id| *id < u32::MAX);

@@ -78,8 +78,11 @@ fn start(arguments: &Arguments) -> anyhow::Result<std::convert::Infallible> {
     let memory = Memory::new(arguments.memory, arguments.platform)?;
     memory.load(&launch, file(KERNEL_FILE)?, file(INITRD_FILE)?)?;
     let mut disks = vec![(ROOT_SLOT, Block::new(file(ROOT_FILE)?, false)?)];
+    let mut scratch_bytes = 0;
     if let Some(path) = &arguments.scratch {
-        disks.push((SCRATCH_SLOT, Block::new(open(path, true)?, true)?));
+        let scratch = open(path, true)?;
+        scratch_bytes = scratch.metadata()?.len();
+        disks.push((SCRATCH_SLOT, Block::new(scratch, true)?));
     }
     let secure = match arguments.platform {
         Platform::Simulated => None,
@@ -96,7 +99,7 @@ fn start(arguments: &Arguments) -> anyhow::Result<std::convert::Infallible> {
     let sev = secure.is_some().then(|| open("/dev/sev".as_ref(), true)).transpose()?;
     let kvm = kvm_ioctls::Kvm::new().context("cannot open /dev/kvm")?;
 
-    arguments.jail.enter().context("cannot enter the jail")?;
+    arguments.jail.enter(scratch_bytes).context("cannot enter the jail")?;
     let host = Host::create(kvm, sev)?;
     let (guest, vcpus) = Guest::launch(host, memory, &launch, secure.as_ref())?;
     run::run(guest, vcpus, serial, disks)

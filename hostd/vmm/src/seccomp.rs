@@ -12,7 +12,7 @@ const KVM_RUN: u64 = 0xae80;
 const KVM_IRQ_LINE: u64 = 0x4008_ae61;
 const KVM_SET_MEMORY_ATTRIBUTES: u64 = 0x4020_aed2;
 
-const ALLOWED: [i64; 20] = [
+const ALLOWED: [i64; 19] = [
     // Devices.
     libc::SYS_read,
     libc::SYS_write,
@@ -22,7 +22,6 @@ const ALLOWED: [i64; 20] = [
     libc::SYS_poll,
     libc::SYS_ppoll,
     // Freeing the unused side of a converted page.
-    libc::SYS_fallocate,
     libc::SYS_madvise,
     // The allocator, locks and the way out.
     libc::SYS_brk,
@@ -54,6 +53,9 @@ pub(crate) fn confine() -> anyhow::Result<()> {
     let requests =
         [KVM_RUN, KVM_IRQ_LINE, KVM_SET_MEMORY_ATTRIBUTES].map(|it| rule(1, SeccompCmpOp::Eq, it));
     rules.insert(libc::SYS_ioctl, requests.into_iter().collect::<Result<_, _>>()?);
+    // Any other mode could take the host's disk space.
+    let punch_hole = (libc::FALLOC_FL_PUNCH_HOLE | libc::FALLOC_FL_KEEP_SIZE).cast_unsigned();
+    rules.insert(libc::SYS_fallocate, vec![rule(1, SeccompCmpOp::Eq, punch_hole.into())?]);
     let executable = libc::PROT_EXEC.cast_unsigned().into();
     rules.insert(libc::SYS_mmap, vec![rule(2, SeccompCmpOp::MaskedEq(executable), 0)?]);
     let filter = SeccompFilter::new(
@@ -71,6 +73,8 @@ mod tests {
     use std::os::unix::process::ExitStatusExt;
     use std::process::Command;
 
+    use rustix::fs::{FallocateFlags, fallocate};
+
     use super::*;
 
     const TRY: &str = "SEALROOM_TRY_CONFINED";
@@ -84,12 +88,13 @@ mod tests {
             match attempt.as_str() {
                 "open" => drop(std::fs::File::open("/dev/null")),
                 "ioctl" => drop(std::io::stdin().is_terminal()),
+                "reserve" => drop(fallocate(std::io::stdout(), FallocateFlags::KEEP_SIZE, 0, 1)),
                 "thread" => drop(std::thread::spawn(|| {})),
                 _ => drop(std::hint::black_box(vec![1_u8; 1 << 24])),
             }
             std::process::exit(7);
         }
-        for attempt in ["open", "ioctl", "thread", "allocate"] {
+        for attempt in ["open", "ioctl", "reserve", "thread", "allocate"] {
             let mut child = Command::new(std::env::current_exe().unwrap());
             let status = child.arg("a_confined_process").env(TRY, attempt).output().unwrap().status;
             let expected =

@@ -19,6 +19,7 @@ fn the_main_job_runs_in_a_jailed_vmm() {
         "backend=kvm",
         "secret: a made-up key\nvcpus: 2\nhigh RAM: 1\ndata: whole\n",
         "user: 1879048192\nthreads unconfined: 0\ncapabilities: 0000000000000000\nfiles: 0\n",
+        "largest file: 33554432\n",
         &["mnt", "net", "ipc", "uts", "cgroup"]
             .map(|kind| format!("own namespace: {kind}\n"))
             .concat(),

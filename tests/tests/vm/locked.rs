@@ -3,7 +3,8 @@
 use std::fs;
 use std::os::unix::fs::FileExt;
 
-use sealroom_tests::{Stack, eventually, repository, soak};
+use rustix::process::Signal;
+use sealroom_tests::{Stack, eventually, repository, signal, soak};
 
 const MARKER: &str = "marker-52be0c7d91a3f6e4";
 
@@ -53,6 +54,7 @@ fn a_lock_leaves_two_folders_and_a_job_on_a_disk_shows_the_host_nothing() {
     nothing_but_two_folders_is_open(&stack);
     a_job_outgrows_its_memory(&stack);
     a_job_that_ignores_a_changed_disk_gets_no_receipt(&stack);
+    a_job_does_not_fail_on_the_word_of_its_host(&stack);
 }
 
 fn nothing_but_two_folders_is_open(stack: &Stack) {
@@ -169,5 +171,17 @@ fn a_job_that_ignores_a_changed_disk_gets_no_receipt(stack: &Stack) {
     stack
         .run(&["job", "fetch", id, "--wait", "--out", &stack.path("none")])
         .fails("the host has changed or failed the scratch disk");
+    assert_eq!(stack.run(&["job", "status", id, "--json"]).json()["state"], "failed");
+}
+
+fn a_job_does_not_fail_on_the_word_of_its_host(stack: &Stack) {
+    let id = &submit(stack, "shut", "16M", "sleep 1000");
+    stack.processes("qemu-system").into_iter().for_each(|pid| signal(pid, Signal::KILL));
+    eventually("the host denies it", || {
+        let status = stack.run(&["job", "status", id]);
+        assert!(!String::from_utf8_lossy(&status.stdout).contains("failed"));
+        status.stderr.contains("which the verifier counts as running").then_some(())
+    });
+    stack.sandbox("kill", id, &[]).ok();
     assert_eq!(stack.run(&["job", "status", id, "--json"]).json()["state"], "failed");
 }

@@ -188,8 +188,15 @@ impl Client {
             (Some(status), _) => return Ok(status),
             (None, State::Expired) => "its lifetime was over before it had finished",
             (None, State::Killed) => "its sandbox has ended, and no host has its results",
-            (None, _) if error.kind() == ErrorKind::NotFound => "no host has its VM or its results",
-            (None, _) => return Err(error),
+            (None, _) if error.kind() != ErrorKind::NotFound => return Err(error),
+            (None, State::Silent) => "it has fallen silent, and no host has its VM or its results",
+            // A job that has failed may be removed with its key, so a host's word is not enough.
+            (None, _) => {
+                let cause = format!(
+                    "no host has the VM or the results of job {id}, which the verifier counts as {state}"
+                );
+                return Err(Error::new(ErrorKind::Unavailable(Party::Host), cause));
+            }
         };
         Ok(JobStatus {
             state: JobState::Failed { cause: cause.to_owned() },

@@ -107,13 +107,16 @@ async fn list(only: Option<SandboxId>, client: &Client, output: Output) -> anyho
         None => client.sandboxes(&Default::default()).await?,
     };
     sandboxes.retain(|sandbox| only.is_some() || sandbox.state == State::Running);
-    let (mut rows, mut text) = (Vec::<Value>::new(), String::new());
+    let (mut rows, mut text, mut denied) = (Vec::<Value>::new(), String::new(), 0);
     for sandbox in sandboxes {
         let agents = match async { client.connect(sandbox.id).await?.agents(None).await }.await {
             Ok(agents) => agents,
             Err(error) if only.is_some() => return Err(error.into()),
             // An owner sees the sandboxes that others have claimed, and may not enter them.
-            Err(error) if error.kind() == ErrorKind::Denied => continue,
+            Err(error) if error.kind() == ErrorKind::Denied => {
+                denied += 1;
+                continue;
+            }
             Err(error) => {
                 warn(format_args!("sandbox {} is left out: {error}", sandbox.id));
                 continue;
@@ -125,6 +128,9 @@ async fn list(only: Option<SandboxId>, client: &Client, output: Output) -> anyho
             text += &format!("{id}:{port:<5}  {}  {}\n", sandbox.workload, Printable(name));
             rows.push(json!({ "id": id, "port": port, "workload": sandbox.workload, "name": name, "simulated": sandbox.simulated }));
         }
+    }
+    if denied > 0 {
+        warn(format_args!("sandboxes left out, since this client was denied entry: {denied}"));
     }
     note(format!("Agents attested on {}: {}.", evidence(client.is_simulated()), rows.len()));
     output.report(&rows, text)

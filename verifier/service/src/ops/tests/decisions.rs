@@ -7,7 +7,7 @@ use sealroom_proto::SecretValue;
 use sealroom_rules::{Brokering, Protocol, Rules, SecretTerms, Subject};
 use serde_json::json;
 
-use super::replay::{caught, forged, lines, place};
+use super::forgery::{caught, forged, lines, place, with};
 use super::scene::{Scene, refused, released};
 use crate::access::{GuestConnection, Outcome};
 use crate::error::Error;
@@ -280,14 +280,35 @@ fn the_replay_catches_consent_that_was_not_due() {
         ("answered", json!({ "by": user }), "only an administrator"),
     ] {
         let mut changed = honest.clone();
-        changed[place(&honest, event)]
-            .as_object_mut()
-            .unwrap()
-            .extend(change.as_object().unwrap().clone());
+        let at = place(&honest, event);
+        changed[at] = with(honest[at].clone(), change);
         caught(scene.audit(forged(&scene, changed), &[]), cause);
     }
     caught(
         scene.audit(forged(&scene, [&honest[..], &honest[honest.len() - 1..]].concat()), &[]),
         "no approval stood",
     );
+}
+
+#[test]
+fn the_replay_holds_a_request_to_its_strictest_rule_and_to_the_labels() {
+    let (scene, guest) = scene();
+    request(&scene, &guest, "api.test", &["key"], false).unwrap();
+    let ruled = |narrowing: &str| {
+        let rules = format!(
+            "version = 1\negress = [{{ host = 'api.test' }}, {{ host = 'api.test', action = 'ask'{narrowing} }}]"
+        );
+        let rules = Rules::from_toml(rules.as_bytes()).unwrap();
+        scene.forgery().set("workload_defined", "/definition/rules", rules)
+    };
+    ruled("").is_caught("no rule let");
+    ruled(", paths = ['/pay']").passes();
+    ruled(", methods = ['POST']").passes();
+
+    let labelled = json!({ "event": "labelled", "labels": ["phi"] });
+    let labelled = with(scene.last("identity_issued"), labelled);
+    scene.forgery().after("identity_issued", labelled.clone()).passes();
+    ruled(", paths = ['/pay']").after("identity_issued", labelled).is_caught("no rule let");
+    let of_secret = scene.forgery().set("secret_stored", "/terms/labels", ["phi"]);
+    of_secret.is_caught("did not take the labels");
 }

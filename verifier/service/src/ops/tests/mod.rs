@@ -5,6 +5,7 @@ mod claims;
 mod decisions;
 mod endorsements;
 mod federation;
+mod forgery;
 mod guests;
 mod identities;
 mod lifetimes;
@@ -19,6 +20,7 @@ mod secrets;
 mod state;
 mod web;
 mod workspaces;
+mod wrong_decisions;
 
 /// Every [`scene::Scene`] lives in the PostgreSQL that this variable names, if it is set.
 const POSTGRES: &str = "SEALROOM_TEST_POSTGRES";

@@ -1,15 +1,16 @@
-//! What the audit checker catches: changes by anyone, and wrong decisions that the owner signed.
+//! What the audit checker catches: changes by anyone, cuts and forks.
 
 use sealroom_appraisal::Policy;
-use sealroom_audit::merkle::{self, Hash};
+use sealroom_audit::merkle::Hash;
 use sealroom_audit::{Checkpoint, Error, Expectations, Receipt, Witness, WitnessKey, export};
 use sealroom_identity::Role;
-use serde_json::{Value, json};
+use serde_json::json;
 
+use super::forgery::{caught, forged, lines, place};
 use super::scene::Scene;
 
 /// A log with most kinds of record, and two sandboxes: one with secrets, and one refused.
-fn story() -> Scene {
+pub(super) fn story() -> Scene {
     let scene = Scene::new();
     scene.client_as("auditor", Role::Auditor);
     scene
@@ -34,50 +35,6 @@ fn story() -> Scene {
         .unwrap();
     assert!(scene.enrol(&vm).is_err());
     scene
-}
-
-pub(super) fn lines(export: &str) -> Vec<Value> {
-    export.lines().skip(1).map(|line| line.parse().unwrap()).collect()
-}
-
-fn root(leaves: &[Hash]) -> Hash {
-    let mut kept = Vec::<Vec<Hash>>::new();
-    let node = |kept: &[Vec<Hash>], last, height: u32| {
-        Ok::<_, ()>(kept[usize::try_from(last).unwrap()][height as usize])
-    };
-    for (index, leaf) in (0..).zip(leaves) {
-        kept.push(
-            merkle::completed_by(index, *leaf, &|last, height| node(&kept, last, height)).unwrap(),
-        );
-    }
-    merkle::root(leaves.len() as u64, &|last, height| node(&kept, last, height)).unwrap()
-}
-
-/// What a dishonest owner does: numbers the records anew and signs them.
-pub(super) fn forged(scene: &Scene, mut lines: Vec<Value>) -> String {
-    let mut leaves = Vec::new();
-    for record in lines.iter_mut().filter(|line| line.get("event").is_some()) {
-        record["index"] = leaves.len().into();
-        leaves.push(merkle::leaf(record.to_string().as_bytes()));
-    }
-    let note = scene
-        .verifier
-        .log_key
-        .sign(scene.checkpoint().epoch(), leaves.len() as u64, root(&leaves))
-        .unwrap();
-    let header =
-        export::header(&Checkpoint::open(note.as_bytes(), &scene.verifier.anchor).unwrap());
-    lines.iter().fold(header, |export, line| format!("{export}\n{line}"))
-}
-
-pub(super) fn place(lines: &[Value], event: &str) -> usize {
-    lines.iter().position(|line| line["event"] == event).unwrap()
-}
-
-#[track_caller]
-pub(super) fn caught<T>(result: Result<T, Error>, cause: &str) {
-    let error = result.map(drop).unwrap_err().to_string();
-    assert!(error.contains(cause), "expected {cause}, found {error}");
 }
 
 #[test]
@@ -177,133 +134,6 @@ fn a_cut_or_a_fork_shows_against_a_kept_checkpoint_and_gets_no_cosignature() {
 }
 
 #[test]
-fn a_wrong_decision_is_caught_though_the_owner_signed_it() {
-    let scene = story();
-    let honest = lines(&scene.export());
-    scene.audit(forged(&scene, honest.clone()), &[]).unwrap();
-    let of = |event: &str, pointer: &str| {
-        honest[place(&honest, event)].pointer(pointer).unwrap().clone()
-    };
-    let (owner, user, stranger) =
-        (of("secret_stored", "/by"), of("claimed", "/by"), json!(Hash::of(b"")));
-    let (far, unfit) = (json!("2200-01-01T00:00:00Z"), of("guest_refused", "/appraisal"));
-    for (event, pointer, value, cause) in [
-        ("founded", "/simulated", json!(false), "disagrees with the anchor"),
-        ("founded", "/event", json!("keys_renewed"), "founded once"),
-        ("founded", "/epoch", json!("0000000000000000"), "not the log's latest"),
-        ("founded", "/verifier_key", of("claimed", "/attester_key"), "for another receiver"),
-        ("founded", "/version", json!(2), "a newer sealroom"),
-        ("revoked", "/event", json!("invented"), "a newer sealroom"),
-        ("client_issued", "/certificates/0", json!("AA=="), "X.509"),
-        ("workload_defined", "/by", user.clone(), "another role"),
-        ("workload_defined", "/workload_version", json!(2), "does not follow"),
-        ("secret_stored", "/by", user.clone(), "another role"),
-        ("secret_stored", "/by/key", stranger.clone(), "never issued"),
-        ("secret_stored", "/by/client", json!("user"), "never issued"),
-        ("secret_stored", "/at", far.clone(), "is valid from"),
-        ("secret_stored", "/current", json!(2), "did not hold in that version"),
-        ("client_revoked", "/by", user, "another role"),
-        ("enrolled", "/appraisal/rules", json!(2), "rules of version 1"),
-        ("enrolled", "/appraisal/returning", json!(true), "records that are lost"),
-        ("enrolled", "/event", json!("renewed"), "never enrolled"),
-        ("renewed", "/event", json!("enrolled"), "had enrolled before"),
-        ("claimed", "/until", json!(scene.now), "had expired"),
-        ("claimed", "/by", owner.clone(), "not signed by"),
-        ("claimed", "/workload", json!("other"), "another workload"),
-        ("claimed", "/attester_key", of("founded", "/verifier_key"), "another key"),
-        ("claimed", "/sandbox", unfit["sandbox"].clone(), "never enrolled"),
-        ("admitted", "/by", owner, "not the sandbox's claimant"),
-        ("admitted", "/by/key", stranger, "never issued"),
-        ("admitted", "/appraisal", unfit.clone(), "fails the checks measurement"),
-        ("admitted", "/appraisal/sandbox", unfit["sandbox"].clone(), "of another sandbox"),
-        (
-            "admitted",
-            "/appraisal/binding",
-            of("renewed", "/appraisal/binding"),
-            "fails the checks report_data",
-        ),
-        ("admitted", "/appraisal/binding", json!("AA=="), "not that of a guest's handshake"),
-        ("admitted", "/appraisal/claims", json!(""), "other claims"),
-        ("admitted", "/appraisal/endorsements", json!([]), "fails the checks"),
-        ("admitted", "/appraisal/attested_at", json!("2000-01-01"), "too old"),
-        ("refreshed", "/released/0/secret", json!("other"), "did not hold"),
-        ("identity_issued", "/until", far.clone(), "for longer"),
-        ("token_issued", "/until", far, "for longer"),
-        ("token_issued", "/audiences/0", json!("other"), "does not list"),
-        ("peer_admitted", "/peer_key", of("founded", "/verifier_key"), "expected"),
-        (
-            "peer_admitted",
-            "/peer",
-            json!(of("peer_admitted", "/peer").as_str().unwrap().replace("job", "other")),
-            "another peer's",
-        ),
-        ("guest_refused", "/failed", json!(["debug"]), "other checks fail"),
-    ] {
-        let (mut lines, at) = (honest.clone(), place(&honest, event));
-        *lines[at].pointer_mut(pointer).unwrap() = value;
-        caught(scene.audit(forged(&scene, lines), &[]), cause);
-    }
-
-    let defined = place(&honest, "secret_stored") - 1;
-    for (pointer, value, cause) in [
-        ("/definition/measurements/0", json!("22".repeat(48)), "its policy is not the workload's"),
-        (
-            "/definition/policy",
-            json!("version = 1\nfirmware.tcb_floor = 'skip'"),
-            "its policy is not the workload's",
-        ),
-        ("/definition/clients", json!([]), "may not use the workload"),
-        ("/definition/identity/peers", json!([]), "listed as a peer"),
-    ] {
-        let mut lines = honest.clone();
-        *lines[defined].pointer_mut(pointer).unwrap() = value;
-        caught(scene.audit(forged(&scene, lines), &[]), cause);
-    }
-
-    let (mut lines, mut weaker) = (
-        honest.clone(),
-        scene
-            .verifier
-            .workload(&scene.owner.caller, &"job".parse().unwrap(), None, scene.now)
-            .unwrap(),
-    );
-    weaker.definition.policy = Some(
-        "version = 1\nfirmware.tcb_floor = [{ cpu = 'Genoa', snp = 0, microcode = 0 }]".into(),
-    );
-    let (weaker, at) =
-        (weaker.policy(&scene.verifier.anchor).unwrap().to_toml(), place(&honest, "admitted"));
-    lines[at]["appraisal"]["policy"] = json!(Hash::of(weaker.as_bytes()));
-    lines.insert(at, export::attachment(weaker.into()).parse().unwrap());
-    caught(scene.audit(forged(&scene, lines), &[]), "its policy is not the workload's");
-
-    let record = |event| honest[place(&honest, event)].clone();
-    let restored = json!({ "version": 1, "at": scene.now, "simulated": true, "event": "restored", "epoch": "0000000000000000", "backup_at": scene.now });
-    let mut without_user = honest[defined].clone();
-    (without_user["workload_version"], without_user["definition"]["clients"]) =
-        (json!(3), json!([]));
-    let mut late = record("renewed");
-    late["at"] = json!(scene.now.plus(std::time::Duration::from_secs(601)));
-    for (before, inserted, cause) in [
-        ("claimed", record("admitted"), "nobody had claimed"),
-        ("claimed", record("revoked"), "already claimed or killed"),
-        ("claimed", late, "nobody claimed its sandbox in time"),
-        ("claimed", restored.clone(), "before an unconfirmed restore"),
-        ("admitted", record("claimed"), "already claimed or killed"),
-        ("admitted", record("revoked"), "was killed"),
-        ("admitted", restored, "was killed"),
-        ("claimed", record("client_revoked"), "was revoked"),
-        ("refreshed", record("client_revoked"), "was killed"),
-        ("admitted", record("client_issued"), "already has a certificate"),
-        ("admitted", without_user, "could no longer use"),
-        ("admitted", honest.last().unwrap().clone(), "no cause to refuse"),
-    ] {
-        let mut lines = honest.clone();
-        lines.insert(place(&honest, before), inserted);
-        caught(scene.audit(forged(&scene, lines), &[]), cause);
-    }
-}
-
-#[test]
 fn an_auditors_policy_names_the_grants_that_it_would_refuse() {
     let scene = story();
     for (policy, grants, releases) in
@@ -346,18 +176,4 @@ fn a_receipt_proves_its_record_and_no_other() {
             .replace(texts[0].lines().nth(line).unwrap(), texts[3].lines().nth(line).unwrap());
         caught(Receipt::open(swapped.as_bytes(), anchor), "does not cover");
     }
-}
-
-#[test]
-fn a_peer_that_the_log_shows_as_killed_is_caught() {
-    let scene = Scene::new();
-    scene.define("job", |it| it.identity.peers = ["job".parse().unwrap()].into()).unwrap();
-    let ((_, guest), (peer, its_link)) = (scene.claimed(), scene.claimed());
-    let credential = scene.issue(&peer, &its_link).unwrap().0.cose;
-    scene.verifier.admit_peer(&guest, peer.key.public(), &credential, scene.now).map(drop).unwrap();
-    scene.revoke(&peer).unwrap();
-    let mut lines = lines(&scene.export());
-    let (admitted, killed) = (place(&lines, "peer_admitted"), place(&lines, "revoked"));
-    lines.swap(admitted, killed);
-    caught(scene.audit(forged(&scene, lines), &[]), "its peer was killed");
 }

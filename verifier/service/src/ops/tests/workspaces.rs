@@ -5,8 +5,9 @@ use std::time::Duration;
 use sealroom_audit::record::WorkspaceVersion;
 use sealroom_formats::Sha256Digest;
 use sealroom_identity::{Claim, LaunchDocument, WorkspaceName};
+use serde_json::json;
 
-use super::replay::{caught, forged, lines, place};
+use super::forgery::{caught, forged, lines, place};
 use super::scene::{Scene, Vm, refused};
 use crate::access::GuestConnection;
 use crate::error::Error;
@@ -183,4 +184,54 @@ fn the_replay_catches_a_second_holder_a_rollback_and_a_changed_lock() {
     ] {
         caught(scene.audit(forged(&scene, lines), &[]), cause);
     }
+}
+
+#[test]
+fn the_replay_holds_a_workspace_to_its_workload_its_labels_and_its_users() {
+    let scene = Scene::new();
+    let (stranger, phi) = (scene.client("stranger"), ["phi"]);
+    scene.define("other", |_| {}).unwrap();
+    let (vm, guest) = scene.hold().unwrap();
+    scene.verifier.take_labels(&guest, ["phi".parse().unwrap()].into(), scene.now).unwrap();
+    scene.commit(&guest, 1).and_then(|()| scene.revoke(&vm)).unwrap();
+    let tended = |event: &str, client: &super::scene::Client| {
+        let fields = json!({ "by": client.caller.actor(), "workload": "job", "workspace": name(), "current": version(2), "labels": phi });
+        scene.forgery().then(scene.made_up(event, fields))
+    };
+    let (deleted, recovered) = ("workspace_deleted", "workspace_recovered");
+    tended(deleted, &scene.user).passes();
+    tended(deleted, &stranger).is_caught("may not use the workload");
+    tended(recovered, &scene.owner).passes();
+    tended(recovered, &scene.user).is_caught("only an administrator");
+    tended(recovered, &scene.owner).set(recovered, "/current", version(1)).is_caught("not newer");
+    for event in [deleted, recovered] {
+        let by_owner = || tended(event, &scene.owner);
+        by_owner().set(event, "/workload", "other").is_caught("another workload's");
+        by_owner().set(event, "/workspace", "other").is_caught("does not exist");
+        by_owner().without("revoked").is_caught("another sandbox held");
+    }
+
+    let (_, second) = scene.hold().unwrap();
+    scene.verifier.open_workspace(&second, scene.now).unwrap();
+    scene.forgery().without("labelled").is_caught("did not take the workspace's labels");
+    let by_former_holder = scene.last("workspace_sealed")["appraisal"].clone();
+    (scene.forgery().without("revoked").set("claimed", "/workspace", "other"))
+        .set("workspace_opened", "/workspace", "other")
+        .set("workspace_opened", "/appraisal", by_former_holder)
+        .is_caught("did not hold");
+}
+
+#[test]
+fn the_replay_gives_a_locked_workload_no_workspace() {
+    let scene = Scene::new();
+    scene.define("shut", |it| it.locked = true).unwrap();
+    let (mut vm, workload) = (scene.vm("shut"), "shut".parse().unwrap());
+    let document = LaunchDocument::new(scene.verifier.anchor.clone(), Clone::clone(&workload));
+    vm.launch.host_data = document.locked(true).host_data();
+    scene
+        .enrol(&vm)
+        .and_then(|_| scene.claim(&scene.user, Claim { workload, ..vm.claim() }))
+        .unwrap();
+    let claim = super::forgery::with(scene.last("claimed"), json!({ "workspace": name() }));
+    scene.forgery().without("claimed").then(claim).is_caught("has no workspace");
 }

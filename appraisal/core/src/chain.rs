@@ -128,7 +128,7 @@ mod tests {
         for index in 0..=Links::CAPACITY {
             let digest = Sha256Digest::of(&index.to_le_bytes());
             links.remember((digest, digest), true);
+            assert_eq!(links.0.read().unwrap().len(), index % Links::CAPACITY + 1);
         }
-        assert_eq!(links.0.read().unwrap().len(), 1);
     }
 }

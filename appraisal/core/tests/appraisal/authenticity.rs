@@ -81,6 +81,7 @@ fn azure_claims() {
         let judge = |bytes: &[u8]| {
             let (report, claims) =
                 (scene.report(&chip), AzureClaims::new(hash_type, bytes).unwrap());
+            assert_eq!(claims.as_bytes(), bytes);
             appraiser(&chip).appraise_azure(&report, &claims, &table(&chip), &scene.policy(), now())
         };
         assert!(judge(b"{}").is_accepted());
@@ -165,6 +166,19 @@ fn simulated_evidence_is_named_and_not_genuine_under_amds_roots() {
 }
 
 #[test]
+fn a_bring_up_domain_takes_amds_evidence_and_marks_its_verdicts() {
+    let chip = Scene::new().chip();
+    for (marked, root, says) in [
+        (false, None, (false, false)),
+        (true, None, (true, false)),
+        (false, Some(chip.root_der()), (true, true)),
+    ] {
+        let roots = Roots::of_domain(marked, root).unwrap();
+        assert_eq!((roots.is_marked(), roots.is_simulated()), says);
+    }
+}
+
+#[test]
 fn a_simulated_root_is_self_signed_and_says_what_it_is() {
     let unlabelled =
         Scene::new().issuing(|chain| chain.root.organisation = "Advanced Micro Devices".into());
@@ -218,6 +232,17 @@ fn certificate_dates() {
         Scene::new().issuing(edit).is_not_genuine_by("certificate_dates");
     }
     Scene::new().issuing(|chain| chain.leaf.not_after = NOW).is_accepted();
+}
+
+#[test]
+fn of_two_issues_of_an_intermediate_the_one_in_date_serves() {
+    let scene = Scene::new();
+    let lapsed =
+        Scene::new().issuing(|chain| chain.intermediate.not_after = NOW - Duration::SECOND);
+    let (chip, lapsed) = (scene.chip(), lapsed.chip());
+    let set = bag(&[lapsed.intermediate_der(), chip.intermediate_der(), chip.leaf_der()]);
+    let verdict = appraiser(&chip).appraise(&scene.report(&chip), &set, &scene.policy(), now());
+    assert!(verdict.is_accepted());
 }
 
 #[test]

@@ -4,6 +4,7 @@
 mod acceptance;
 mod authenticity;
 mod hardware;
+mod lookups;
 mod parsers;
 mod policy;
 mod scene;

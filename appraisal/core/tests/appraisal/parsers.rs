@@ -68,7 +68,9 @@ fn a_set_is_bounded_and_survives_the_wire() {
     assert_eq!(results.iter().position(Result::is_err), Some(31));
     assert_eq!(results[31], Err(EndorsementError::TooMany));
     assert_eq!(set.merge(&set.clone()), Ok(()));
-    assert_eq!(set.merge(&bag(&[CHIP.root_der()])), Err(EndorsementError::TooMany));
+    for one_more in [CHIP.root_der(), &Scene::new().crl(&FORGER, |_| {}).crls[0]] {
+        assert_eq!(set.merge(&bag(&[one_more])), Err(EndorsementError::TooMany));
+    }
 
     let mut set = Endorsements::default();
     assert!(matches!(set.add_der(&[0x30; 16385]), Err(EndorsementError::TooLarge { .. })));

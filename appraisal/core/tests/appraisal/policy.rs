@@ -53,6 +53,24 @@ fn the_default_accepts_a_sound_guest_once_it_has_three_expectations() {
 }
 
 #[test]
+fn each_change_to_a_policy_keeps_the_rest() {
+    let read = |text: &str| {
+        Policy::from_toml(format!("version = 1\nplatform.crl = 'required'\n{text}").as_bytes())
+            .unwrap()
+    };
+    assert_eq!(read("").skipping_measurement(), read("guest.measurement = 'skip'"));
+    assert_eq!(read("").skipping_host_data(), read("guest.host_data = 'skip'"));
+    assert_eq!(read("").skipping_report_data(), read("guest.report_data = 'skip'"));
+    let written = read("").written_out();
+    assert!(written.requires_crl() && !Policy::default().requires_crl());
+    assert!(
+        written.to_toml().contains("[[firmware.tcb_floor]]") && written.loosenings().is_empty()
+    );
+    let own = read("firmware.tcb_floor = [{ cpu = 'Milan', snp = 255, microcode = 255 }]");
+    assert_eq!(own.clone().written_out(), own);
+}
+
+#[test]
 fn a_policy_reads_alike_however_it_was_saved() {
     let policy = expecting(Policy::default(), 0xab);
     let saved =

@@ -123,6 +123,14 @@ mod tests {
     use super::*;
 
     #[test]
+    fn a_link_that_fails_is_remembered_too() {
+        let (links, roots) = (Links::default(), Roots::amd());
+        let intermediate = &roots.intermediates[0];
+        assert!(!links.verify(&intermediate.signed, intermediate));
+        assert_eq!(Vec::from_iter(links.0.read().unwrap().values().copied()), [false]);
+    }
+
+    #[test]
     fn the_cache_is_bounded() {
         let links = Links::default();
         for index in 0..=Links::CAPACITY {

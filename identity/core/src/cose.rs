@@ -120,3 +120,25 @@ pub fn verify<'a>(
     })?;
     Ok((signer, signed.payload.ok_or(CoseError::Malformed)?))
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_three_whole_strings_and_an_empty_map_reach_the_decoder() {
+        let document =
+            |parts: &[&[u8]]| read(&[&TAGGED_ARRAY_OF_FOUR[..], &parts.concat()].concat());
+        let (empty, map) = (&[0x40][..], &[EMPTY_MAP][..]);
+        for payload in [&[0x41, 7][..], &[0x58, 1, 7], &[0x5b, 0, 0, 0, 0, 0, 0, 0, 1, 7]] {
+            assert_eq!(document(&[empty, map, payload, empty]).unwrap().payload, Some(vec![7]));
+        }
+        // The decoder would take the first two: a payload that is detached, or in pieces.
+        for payload in [&[0xf6][..], &[0x5f, 0x41, 7, 0xff], &[0x5b; 9], &[0x42, 7]] {
+            assert_eq!(document(&[empty, map, payload, empty]), Err(CoseError::Malformed));
+        }
+        let long_header = [&[0x59, 4, 1][..], &[0; MAX_HEADER_BYTES + 1]].concat();
+        assert_eq!(document(&[&long_header, map, empty, empty]), Err(CoseError::Headers));
+        assert_eq!(document(&[empty, &[0xa1, 9, 0], empty, empty]), Err(CoseError::Headers));
+    }
+}

@@ -221,6 +221,19 @@ fn certificate_profile() {
 }
 
 #[test]
+fn certificate_profile_names_one_mask_function() {
+    const MGF1: &str = "2a864886f70d010108";
+    let scene = Scene::new();
+    let chip = scene.chip();
+    let leaf =
+        hex::decode(hex::encode(chip.leaf_der()).replace(MGF1, "2a864886f70d010109")).unwrap();
+    let set = bag(&[&leaf, chip.intermediate_der()]);
+    let verdict = appraiser(&chip).appraise(&scene.report(&chip), &set, &scene.policy(), now());
+    assert_eq!(outcomes(&verdict, Outcome::Failed), ["chain", "certificate_profile"]);
+    assert_eq!(outcomes(&verdict, Outcome::Undecided), ["revocation", "crl"]);
+}
+
+#[test]
 fn certificate_dates() {
     let faults: [fn(&mut Blueprint); 4] = [
         |chain| chain.leaf.not_after = NOW - Duration::SECOND,

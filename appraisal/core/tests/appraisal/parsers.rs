@@ -44,10 +44,14 @@ fn certificate_tables() {
     unknown_kind[15] ^= 1;
     assert_eq!(count(&unknown_kind), Ok(2));
 
+    let begins = Endorsements::begins_certificate_table;
+    assert!(begins(&unknown_kind) && !begins(&[&[0; 24], &sound[..]].concat()));
+
     let mut overflowing = sound.clone();
     overflowing[16..24].fill(0xff);
     let empty_entry = [[1; 8], [1; 8], [0; 8]].concat();
     let endless = [empty_entry.repeat(65), vec![0; 24]].concat();
+    assert_eq!(count(&endless[24..]), Ok(0));
     for broken in [&sound[..sound.len() - 1], &sound[..10], &overflowing, &empty_entry, &endless] {
         assert!(matches!(count(broken), Err(EndorsementError::Table(_))));
     }

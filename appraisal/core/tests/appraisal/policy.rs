@@ -31,6 +31,8 @@ fn the_default_accepts_a_sound_guest_once_it_has_three_expectations() {
     let policy = expecting(Policy::default(), 0);
     let accepted = judge(&sound, &policy).into_accepted().unwrap();
     assert_eq!(accepted.report().as_bytes(), &chip.sign(&sound));
+    assert_eq!(accepted.product(), accepted.report().product());
+    assert!(accepted.checks().len() > 30 && accepted.checks().iter().all(|it| it.advice.is_none()));
     assert_eq!(
         refused(&judge(&sound, &policy.clone().expecting_measurements([]))),
         ["measurement"]
@@ -68,6 +70,14 @@ fn each_change_to_a_policy_keeps_the_rest() {
     );
     let own = read("firmware.tcb_floor = [{ cpu = 'Milan', snp = 255, microcode = 255 }]");
     assert_eq!(own.clone().written_out(), own);
+}
+
+#[test]
+fn each_key_without_a_value_is_listed() {
+    assert_eq!(Policy::default().unset_keys(), ["measurement", "host_data", "report_data"]);
+    assert_eq!(Scene::new().policy().unset_keys(), [""; 0]);
+    let emptied = Scene::new().rule("platform.chip_id", Vec::<String>::new());
+    assert_eq!(emptied.policy().unset_keys(), ["chip_id"]);
 }
 
 #[test]

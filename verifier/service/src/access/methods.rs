@@ -79,3 +79,16 @@ impl Method {
         self.roles.contains(&role)
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_method_is_found_by_its_whole_path_and_admits_only_its_roles() {
+        let method = Method::at("/sealroom.v1.Audit/ReadLog").unwrap();
+        assert_eq!((method.service, method.name), ("sealroom.v1.Audit", "ReadLog"));
+        assert_eq!([Auditor, Client].map(|role| method.admits(role)), [true, false]);
+        assert!(Method::at("/sealroom.v1.Audit/ReadLog/").is_none());
+    }
+}

@@ -247,6 +247,26 @@ fn a_labelled_secret_narrows_its_sandbox_for_good() {
 }
 
 #[test]
+fn a_webhooks_consent_holds_only_for_the_version_under_which_it_was_asked() {
+    let (scene, guest) = scene();
+    define(&scene, "version = 1\nwebhook = 'https://hook.test/'\ncommands.default = 'webhook'")
+        .unwrap();
+    let (verifier, subject) = (&scene.verifier, command("ls"));
+    let consent = |versions_ago: Option<u32>| {
+        verifier.store.read(scene.now, |tx| {
+            let guest = verifier.claimed(tx, &guest)?;
+            let hooked = versions_ago.map(|count| guest.workload().version - count);
+            let outcome = guest.authorise_subject(tx, &verifier.vault, &subject, hooked)?;
+            Ok::<_, Error>(matches!(outcome, Outcome::Consent(_)))
+        })
+    };
+    assert!(consent(Some(0)).unwrap());
+    for earlier in [Some(1), None] {
+        refused(consent(earlier), Error::Denied, "changed while its webhook was asked");
+    }
+}
+
+#[test]
 fn the_replay_catches_consent_that_was_not_due() {
     let (scene, guest) = scene();
     put(&scene, "records", "x", None, Some("phi"))

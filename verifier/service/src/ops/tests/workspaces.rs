@@ -72,9 +72,13 @@ fn one_live_sandbox_holds_a_workspace_and_commits_once() {
         scene.verifier.sandbox(&scene.user.caller, vm.id(), scene.now).unwrap().0.data_labels.len(),
         1
     );
+    let before_its_end = scene.now;
     scene.wait(60);
     scene.hold().unwrap();
     refused(scene.commit(&second, 2), Error::GuestRefused, "lifetime is over");
+    // A clock that is set back revives the sandbox, and not its lease.
+    scene.now = before_its_end;
+    refused(scene.commit(&second, 2), Error::Denied, "holds no workspace");
 }
 
 #[test]

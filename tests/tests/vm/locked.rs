@@ -176,7 +176,12 @@ fn a_job_that_ignores_a_changed_disk_gets_no_receipt(stack: &Stack) {
 
 fn a_job_does_not_fail_on_the_word_of_its_host(stack: &Stack) {
     let id = &submit(stack, "shut", "16M", "sleep 1000");
-    stack.processes("qemu-system").into_iter().for_each(|pid| signal(pid, Signal::KILL));
+    // Without the verifier, only its VM is stopped.
+    signal(stack.only("sealroom-verifier"), Signal::KILL);
+    stack
+        .run(&["job", "remove", id])
+        .fails("not revoked, though hostd says that its VM is stopped");
+    stack.dev("up").ok();
     eventually("the host denies it", || {
         let status = stack.run(&["job", "status", id]);
         assert!(!String::from_utf8_lossy(&status.stdout).contains("failed"));

@@ -73,5 +73,6 @@ fn a_disk_that_changes_while_it_is_read_gives_no_wrong_byte() {
     let is_named = outcome.stderr.contains("the host has changed or failed the scratch disk");
     assert!(outcome.code == Some(125) && is_named, "{}", outcome.stderr);
     assert!(outcome.stdout.chunks(8).all(|line| line == b"abcdefg\n"));
+    stack.sandbox("ps", &id, &[]).fails("the host has changed or failed the scratch disk");
     report("changing the scratch disk", outcome.stderr);
 }

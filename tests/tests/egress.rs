@@ -180,7 +180,7 @@ fn look_alikes_other_hosts_and_climbing_paths_are_refused() {
 fn a_client_that_is_still_sending_reads_its_refusal() {
     let ((proxy, upstream, _), body) = (scene(), vec![b'x'; 16 << 20]);
     for version in ["--http2", "--http1.1"] {
-        let arguments = [version, "--data-binary", "@-", "https://api.test/admin"];
+        let arguments = [version, "-H", "Expect:", "--data-binary", "@-", "https://api.test/admin"];
         let answer = Run::start(proxy.curl().args(arguments), &body).finish().ok();
         assert!(answer.contains("this method and path"), "{version}: {answer}");
     }
@@ -191,6 +191,17 @@ fn a_client_that_is_still_sending_reads_its_refusal() {
     socket.write_all(&body).unwrap();
     assert!(BufReader::new(socket).lines().next().unwrap().unwrap().contains(" 403 "));
     assert!(upstream.take_seen().is_empty());
+}
+
+#[test]
+fn a_body_that_was_never_invited_is_not_waited_for() {
+    let ((proxy, ..), length) = (scene(), 64 << 20);
+    let mut socket = TcpStream::connect(("127.0.0.1", proxy.port)).unwrap();
+    let headers = format!("Expect: 100-continue\r\nContent-Length: {length}");
+    write!(socket, "PUT http://evil.test/ HTTP/1.1\r\n{headers}\r\n\r\n").unwrap();
+    assert!(BufReader::new(&socket).lines().next().unwrap().unwrap().contains(" 403 "));
+    // Or the client's next request would be taken for that body.
+    assert!(socket.write_all(&vec![b'x'; length]).is_err());
 }
 
 #[test]

@@ -183,7 +183,7 @@ impl Proxy {
                 let answer = if request.method() == Method::CONNECT {
                     session.connect(request).await
                 } else {
-                    session.request(request.map(discarding_the_rest)).await
+                    session.request(discarding_the_rest(request)).await
                 };
                 Ok::<_, Infallible>(answer.unwrap_or_else(Refusal::into_response))
             }

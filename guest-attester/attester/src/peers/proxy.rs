@@ -36,8 +36,8 @@ impl Peers {
 
     async fn proxy(self: Arc<Self>, socket: TcpStream) {
         drop(socket.set_nodelay(true));
-        let service = service_fn(move |request: http::Request<_>| {
-            let (peers, request) = (Arc::clone(&self), request.map(discarding_the_rest));
+        let service = service_fn(move |request| {
+            let (peers, request) = (Arc::clone(&self), discarding_the_rest(request));
             async move {
                 Ok::<_, Infallible>(
                     peers.call(request).await.unwrap_or_else(Failure::into_response),

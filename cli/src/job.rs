@@ -158,14 +158,15 @@ async fn run_to_end(
     note(format!("Job {id} has started."));
     let outcome = interrupt.guard(async {
         match follow(id, client, &mut AmongMessages, Some(Progress::default())).await? {
-            JobState::Failed { cause, .. } => Ok(Err(cause)),
-            _ => fetch(id, out, client, output).await.map(Ok),
+            JobState::Failed { cause, .. } => bail!("the job has failed: {}", Printable(&cause)),
+            _ => fetch(id, out, client, output).await,
         }
     });
     let outcome = match outcome.await {
+        // Even a failure may be a host that withholds the results for now.
         Err(error) if !error.is::<Interrupted>() => {
             return Err(error.context(format!(
-                "the job is kept; `sealroom job fetch {id} --wait --out DIR` takes it up"
+                "job {id} is kept, for `sealroom job logs`, `job fetch --wait` or `job remove`"
             )));
         }
         outcome => outcome,
@@ -173,10 +174,7 @@ async fn run_to_end(
     if let Err(error) = client.remove_job(id).await {
         warn(format_args!("job {id} is not removed from the host: {error}"));
     }
-    match outcome? {
-        Ok(exit_status) => Ok(exit_status.into()),
-        Err(cause) => bail!("the job has failed: {}", Printable(&cause)),
-    }
+    Ok(outcome?.into())
 }
 
 /// Returns the state in which the job has ended.

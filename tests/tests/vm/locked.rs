@@ -175,7 +175,12 @@ fn a_job_that_ignores_a_changed_disk_gets_no_receipt(stack: &Stack) {
 }
 
 fn a_job_does_not_fail_on_the_word_of_its_host(stack: &Stack) {
-    let id = &submit(stack, "shut", "16M", "sleep 1000");
+    let (input, out) = (stack.path("in"), stack.path("none"));
+    fs::write(stack.path("in/run.sh"), "echo asleep; sleep 1000").unwrap();
+    let run = stack.start(&["job", "run", "--workload", "shut", "--input", &input, "--out", &out]);
+    run.await_text("asleep");
+    let claim = crate::audit(stack, "claimed").pop().unwrap();
+    let id = claim["sandbox"].as_str().unwrap();
     // Without the verifier, only its VM is stopped.
     signal(stack.only("sealroom-verifier"), Signal::KILL);
     stack
@@ -188,5 +193,6 @@ fn a_job_does_not_fail_on_the_word_of_its_host(stack: &Stack) {
         status.stderr.contains("which the verifier counts as running").then_some(())
     });
     stack.sandbox("kill", id, &[]).ok();
+    run.finish().fails("is kept");
     assert_eq!(stack.run(&["job", "status", id, "--json"]).json()["state"], "failed");
 }

@@ -92,9 +92,11 @@ class AsyncJob:
         is_kept = False
         try:
             status = await job.wait(on_log)
-            if status.state == "finished":
-                return await job.fetch(out)
+            if status.state != "finished":
+                raise SandboxException(f"the job has failed: {status.cause!r}")
+            return await job.fetch(out)
         except Exception as error:
+            # Even a failure may be a host that withholds the results for now.
             is_kept = True
             error.add_note(f"The job is kept; Job.connect({job.job_id!r}) takes it up.")
             raise
@@ -103,7 +105,6 @@ class AsyncJob:
             with suppress(SandboxException):
                 if not is_kept:
                     await job.remove()
-        raise SandboxException(f"the job has failed: {status.cause!r}")
 
     async def status(self) -> JobStatus:
         """Where it is now."""
@@ -154,7 +155,7 @@ class Job(Blocking[AsyncJob]):
         on_log: OnText = None,
         **options: Unpack[LaunchOptions],
     ) -> JobResult:
-        """Submits, waits, fetches and removes. Ctrl-C kills the job."""
+        """Submits, waits, fetches and removes. Ctrl-C kills the job, and a failure keeps it."""
         return run(AsyncJob._run(BLOCKING, workload, input, out, on_log, options))
 
     @classmethod

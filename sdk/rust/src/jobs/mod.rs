@@ -190,10 +190,10 @@ impl Client {
             (None, State::Killed) => "its sandbox has ended, and no host has its results",
             (None, _) if error.kind() != ErrorKind::NotFound => return Err(error),
             (None, State::Silent) => "it has fallen silent, and no host has its VM or its results",
-            // A job that has failed may be removed with its key, so a host's word is not enough.
+            // It may still run, whatever the hosts say.
             (None, _) => {
                 let cause = format!(
-                    "no host has the VM or the results of job {id}, which the verifier counts as {state}"
+                    "no host has the VM or the results of job {id}, which the verifier counts as {state}; a VM that has died falls silent within 10 minutes"
                 );
                 return Err(Error::new(ErrorKind::Unavailable(Party::Host), cause));
             }

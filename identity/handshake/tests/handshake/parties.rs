@@ -15,7 +15,7 @@ use tokio::io::{DuplexStream, duplex};
 
 pub(crate) const ALPN: &[u8] = b"sealroom-attested/1";
 pub(crate) const REPORT_ID: [u8; 32] = [7; 32];
-const CLAIMS: &[u8] = b"claims";
+pub(crate) const CLAIMS: &[u8] = b"claims";
 /// It skips REPORT_DATA, which must make no difference.
 const POLICY: &str =
     "version = 1\n[guest]\nmeasurement = 'skip'\nhost_data = 'skip'\nreport_data = 'skip'";

@@ -4,12 +4,12 @@ use std::time::Duration;
 
 use prost::Message;
 use sealroom_formats::Timestamp;
-use sealroom_handshake::{Proof, ProofError, initiate, respond};
+use sealroom_handshake::{Proof, ProofError, Prover, initiate, respond};
 use sealroom_identity::{ChainError, Credentials, Role, Terms, TrustBundle, tls};
 use tokio::io::copy_bidirectional;
 use tokio_rustls::{TlsAcceptor, TlsConnector};
 
-use crate::parties::{ALPN, Party, accept, appraise, fails, meet, pipe};
+use crate::parties::{ALPN, CLAIMS, Party, accept, appraise, fails, meet, pipe};
 
 const UNBOUND: &str = "refused by policy; report_data failed";
 
@@ -25,6 +25,36 @@ async fn replayed_evidence_is_refused_even_with_the_same_keys() {
     };
     fails(meet((&first, appraise), (&replaying(&second), appraise)).await.0, UNBOUND);
     fails(meet((&replaying(&first), appraise), (&second, appraise)).await.1, UNBOUND);
+}
+
+#[tokio::test]
+async fn a_renewal_takes_only_the_proof_of_its_own_round() {
+    let guest = Party::guest();
+    let (near, far) = meet((&Party::guest(), accept), (&guest, accept)).await;
+    let (ours, theirs) = (near.unwrap().1.binding(), far.unwrap().1.binding());
+    let (asking, answering) = (ours.renew().unwrap(), theirs.renew().unwrap());
+    let (our_nonce, their_nonce) = (*asking.nonce(), *answering.nonce());
+    let proof = guest.prove(answering.challenges(our_nonce).0).await.unwrap().to_bytes();
+    // The peer repeats its nonce and its proof.
+    for (round, is_accepted) in [(asking, true), (ours.renew().unwrap(), false)] {
+        let presented = round.challenges(their_nonce).1.receive(&proof).unwrap();
+        assert_eq!(appraise(presented).await.is_ok(), is_accepted);
+    }
+}
+
+#[tokio::test]
+async fn each_part_of_a_proof_arrives_as_it_was_sent() {
+    let proof = Proof::new(vec![b"chain".into()], None).with_credential(b"credential".into());
+    let plain = Party::showing(proof.renewing_after(9));
+    let (near, far) = meet((&Party::guest(), accept), (&plain, accept)).await;
+    let (plain, guest) = (near.unwrap().1, far.unwrap().1);
+    assert_eq!(plain.certificates(), [b"chain"]);
+    assert_eq!((plain.credential(), plain.renew_after_seconds()), (&b"credential"[..], 9));
+    let evidence = guest.evidence().unwrap();
+    assert_eq!([guest.claims(), evidence.unchecked_claims()], [CLAIMS; 2]);
+    let attested = appraise(guest).await.unwrap();
+    assert_eq!((attested.claims(), attested.endorsements().to_der().len()), (CLAIMS, 2));
+    assert_eq!(evidence.unchecked_endorsements().to_der(), attested.endorsements().to_der());
 }
 
 /// The relay ends TLS on both sides and passes on every byte, nonces included. When it holds both

@@ -6,6 +6,7 @@
 # make soak    the same on the release build, with the long runs
 # make bench   each speed target, beside what it is measured against
 # make fuzz    each parser for SECONDS, or only those in TARGETS
+# make mutants  cargo-mutants on the code that refuses, or only on PARTS
 # make lint    formatting, clippy, licences and sources, ruff and mypy
 
 # The programs find each other, and the tests find them, in this one place.
@@ -27,7 +28,7 @@ GUEST_FLAGS = \
 	'--remap-path-prefix=$(CARGO_HOME)=/cargo' \
 	'--remap-path-prefix=$(RUST_SOURCE)=/rustc/$(RUST_COMMIT)'
 
-.PHONY: build images install deb wheel demo test soak bench fuzz lint tools test-tools interop clients programs stub attester
+.PHONY: build images install deb wheel demo test soak bench fuzz mutants lint tools test-tools interop clients programs stub attester
 # With --jobs, one step compiles while another downloads. Cargo counts its own jobs.
 unexport MAKEFLAGS MFLAGS
 
@@ -77,6 +78,9 @@ bench: build wheel
 SECONDS := 600
 fuzz: tools
 	scripts/fuzz.sh $(SECONDS) $(TARGETS)
+
+mutants: tools
+	scripts/mutants.sh $(PARTS)
 
 # clippy links nothing, so libFuzzer need not be compiled.
 UNLINKED_FUZZER := CUSTOM_LIBFUZZER_PATH=/libfuzzer.a

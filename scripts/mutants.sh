@@ -1,0 +1,49 @@
+#!/bin/bash
+# mutants.sh [PART...] has cargo-mutants break the code of each part, and lists what no test noticed.
+# It changes the source while it runs. A later run passes over what was caught, until target/mutants is removed.
+set -euo pipefail
+
+if [ "${1-}" = --run-tests ]; then
+    shift
+    [ -z "${NEEDS_PROGRAMS-}" ] || cargo build --quiet --workspace --bins --examples
+    # A mutant may loop for ever, and fill the memory or the disk as it goes. One failure is enough.
+    TMPDIR=$(mktemp --directory --tmpdir=/dev/shm)
+    export TMPDIR
+    trap 'rm -rf "$TMPDIR"' EXIT
+    prlimit --cpu=90 --data=$((4 << 30)) --fsize=$((1 << 30)) --core=0 "$@" | sed '/ \.\.\. FAILED$/q1'
+    exit
+fi
+
+cd "$(dirname "$0")/.."
+tools=$PWD/target/peers/mutants
+export PATH=$tools/bin:$PWD/scripts:$PATH
+command -v cargo-mutants >/dev/null || cargo install --locked --debug --root "$tools" cargo-mutants@27.1.0
+mkdir -p target/mutants
+export CARGO_TARGET_X86_64_UNKNOWN_LINUX_GNU_RUNNER="mutants.sh --run-tests" RUST_BACKTRACE=0
+
+# No test that needs a VM runs. A second call for a part tries only what the first missed.
+mutate() {
+    cargo mutants --in-place --iterate --timeout 600 --output "target/mutants/$part" "$@"
+}
+# Choosing features for the whole workspace reuses what `make test` compiled.
+by() { printf -- '--cargo-arg=%s\n' --workspace "$@"; }
+mapfile -t by_hostd < <(by --bin=sealroom-hostd)
+mapfile -t by_verifier < <(by --bin=sealroom-verifier)
+mapfile -t by_service < <(by --test=verifier)
+
+[ $# != 0 ] || set -- appraisal handshake hostd verifier gate audit
+status=0
+for part; do
+    case $part in
+    appraisal | handshake) mutate --package "sealroom-$part" --cargo-arg=--tests ;;
+    hostd) mutate --package sealroom-hostd --file access.rs "${by_hostd[@]}" -- -- access:: ;;
+    verifier) mutate --package sealroom-verifier --file '**/access/*' "${by_verifier[@]}" -- -- access:: ops:: --skip on_postgresql ;;
+    gate) NEEDS_PROGRAMS=1 mutate --package sealroom-verifier --file gate.rs "${by_service[@]}" -- -- roles:: ;;
+    audit)
+        mutate --package sealroom-audit --cargo-arg=--tests ||
+            mutate --package sealroom-audit "${by_verifier[@]}" -- -- replay wrong_decisions restores rotation
+        ;;
+    *) echo "expected appraisal, handshake, hostd, verifier, gate or audit, found $part" >&2 && false ;;
+    esac || status=1
+done
+exit "$status"

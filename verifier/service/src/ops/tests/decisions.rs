@@ -321,14 +321,14 @@ fn the_replay_holds_a_request_to_its_strictest_rule_and_to_the_labels() {
         let rules = Rules::from_toml(rules.as_bytes()).unwrap();
         scene.forgery().set("workload_defined", "/definition/rules", rules)
     };
-    ruled("").is_caught("no rule let");
+    ruled("").assert_caught("no rule let");
     ruled(", paths = ['/pay']").passes();
     ruled(", methods = ['POST']").passes();
 
     let labelled = json!({ "event": "labelled", "labels": ["phi"] });
     let labelled = with(scene.last("identity_issued"), labelled);
     scene.forgery().after("identity_issued", labelled.clone()).passes();
-    ruled(", paths = ['/pay']").after("identity_issued", labelled).is_caught("no rule let");
+    ruled(", paths = ['/pay']").after("identity_issued", labelled).assert_caught("no rule let");
     let of_secret = scene.forgery().set("secret_stored", "/terms/labels", ["phi"]);
-    of_secret.is_caught("did not take the labels");
+    of_secret.assert_caught("did not take the labels");
 }

@@ -108,7 +108,7 @@ impl Forgery<'_> {
     }
 
     #[track_caller]
-    pub(super) fn is_caught(self, cause: &str) {
+    pub(super) fn assert_caught(self, cause: &str) {
         caught(self.scene.audit(forged(self.scene, self.lines), &[]), cause);
     }
 }

@@ -204,25 +204,27 @@ fn the_replay_holds_a_workspace_to_its_workload_its_labels_and_its_users() {
     };
     let (deleted, recovered) = ("workspace_deleted", "workspace_recovered");
     tended(deleted, &scene.user).passes();
-    tended(deleted, &stranger).is_caught("may not use the workload");
+    tended(deleted, &stranger).assert_caught("may not use the workload");
     tended(recovered, &scene.owner).passes();
-    tended(recovered, &scene.user).is_caught("only an administrator");
-    tended(recovered, &scene.owner).set(recovered, "/current", version(1)).is_caught("not newer");
+    tended(recovered, &scene.user).assert_caught("only an administrator");
+    tended(recovered, &scene.owner)
+        .set(recovered, "/current", version(1))
+        .assert_caught("not newer");
     for event in [deleted, recovered] {
         let by_owner = || tended(event, &scene.owner);
-        by_owner().set(event, "/workload", "other").is_caught("another workload's");
-        by_owner().set(event, "/workspace", "other").is_caught("does not exist");
-        by_owner().without("revoked").is_caught("another sandbox held");
+        by_owner().set(event, "/workload", "other").assert_caught("another workload's");
+        by_owner().set(event, "/workspace", "other").assert_caught("does not exist");
+        by_owner().without("revoked").assert_caught("another sandbox held");
     }
 
     let (_, second) = scene.hold().unwrap();
     scene.verifier.open_workspace(&second, scene.now).unwrap();
-    scene.forgery().without("labelled").is_caught("did not take the workspace's labels");
+    scene.forgery().without("labelled").assert_caught("did not take the workspace's labels");
     let by_former_holder = scene.last("workspace_sealed")["appraisal"].clone();
     (scene.forgery().without("revoked").set("claimed", "/workspace", "other"))
         .set("workspace_opened", "/workspace", "other")
         .set("workspace_opened", "/appraisal", by_former_holder)
-        .is_caught("did not hold");
+        .assert_caught("did not hold");
 }
 
 #[test]
@@ -237,5 +239,5 @@ fn the_replay_gives_a_locked_workload_no_workspace() {
         .and_then(|_| scene.claim(&scene.user, Claim { workload, ..vm.claim() }))
         .unwrap();
     let claim = super::forgery::with(scene.last("claimed"), json!({ "workspace": name() }));
-    scene.forgery().without("claimed").then(claim).is_caught("has no workspace");
+    scene.forgery().without("claimed").then(claim).assert_caught("has no workspace");
 }

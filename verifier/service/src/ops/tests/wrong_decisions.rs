@@ -148,15 +148,15 @@ fn only_its_claimant_or_an_administrator_changes_a_sandbox_and_only_while_it_liv
         let change = with(claim.clone(), json!({ "event": event }));
         scene.forgery().then(change.clone()).passes();
         let by_stranger = with(change, json!({ "by": stranger.caller.actor() }));
-        scene.forgery().then(by_stranger).is_caught("may not change that sandbox");
+        scene.forgery().then(by_stranger).assert_caught("may not change that sandbox");
     }
     let late = with(claim.clone(), json!({ "event": "extended", "at": end }));
-    scene.forgery().then(late).is_caught("had expired");
+    scene.forgery().then(late).assert_caught("had expired");
     let shortened = with(claim, json!({ "event": "extended", "until": scene.now }));
-    scene.forgery().after("claimed", shortened).is_caught("had expired");
+    scene.forgery().after("claimed", shortened).assert_caught("had expired");
 
     scene.verifier.finish(&guest, scene.now).unwrap();
-    scene.forgery().then(scene.last("renewed")).is_caught("was killed");
+    scene.forgery().then(scene.last("renewed")).assert_caught("was killed");
 }
 
 #[test]
@@ -168,7 +168,7 @@ fn a_sandbox_keeps_its_key_and_its_workload() {
     moved.launch.host_data = scene.vm("other").launch.host_data;
     for impostor in [Vm { key: PrivateKey::generate().unwrap(), ..vm }, moved] {
         assert!(scene.enrol(&impostor).is_err());
-        scene.forgery().set("guest_refused", "/event", "renewed").is_caught("another attester");
+        scene.forgery().set("guest_refused", "/event", "renewed").assert_caught("another attester");
     }
 }
 
@@ -181,9 +181,9 @@ fn a_revocation_ends_each_sandbox_that_its_certificate_entered() {
     let parties = json!({ "by": scene.owner.caller.actor(), "holder": second.caller.actor() });
     let revocation = scene.made_up("client_revoked", parties);
     let revoked = || scene.forgery().after("admitted", revocation.clone());
-    revoked().is_caught("was killed");
+    revoked().assert_caught("was killed");
     revoked().without("admitted").passes();
-    revoked().set("client_revoked", "/holder/key", Hash::of(b"")).is_caught("was never issued");
+    revoked().set("client_revoked", "/holder/key", Hash::of(b"")).assert_caught("was never issued");
 }
 
 #[test]
@@ -199,9 +199,9 @@ fn after_a_restore_nothing_is_claimed_until_a_new_administrator_confirms() {
         let by = json!({ "by": client.caller.actor() });
         restored().after("enrolled", scene.made_up("restore_confirmed", by))
     };
-    restored().is_caught("a restore is not confirmed yet");
-    confirmed(&scene.owner).is_caught("before an unconfirmed restore");
-    confirmed(&new_client).is_caught("another role");
+    restored().assert_caught("a restore is not confirmed yet");
+    confirmed(&scene.owner).assert_caught("before an unconfirmed restore");
+    confirmed(&new_client).assert_caught("another role");
     confirmed(&new).passes();
 }
 
@@ -210,14 +210,14 @@ fn a_secret_needs_its_workload_and_a_definition_its_reference_values() {
     let scene = Scene::new();
     scene.put("job", "key", "value").unwrap();
     scene.admit(&scene.claimed().1, &scene.user).unwrap();
-    scene.forgery().set("secret_stored", "/workload", "other").is_caught("does not exist");
+    scene.forgery().set("secret_stored", "/workload", "other").assert_caught("does not exist");
     let deletion = json!({ "event": "secret_deleted", "current": null, "destroyed": [1] });
     let deletion = with(scene.last("secret_stored"), deletion);
-    scene.forgery().after("secret_stored", deletion).is_caught("did not hold");
+    scene.forgery().after("secret_stored", deletion).assert_caught("did not hold");
 
     let citing =
         || scene.forgery().set("workload_defined", "/reference_values", Hash::of(b"values"));
-    citing().is_caught("is missing");
+    citing().assert_caught("is missing");
     citing().after("client_issued", export::attachment(b"values".into()).parse().unwrap()).passes();
 }
 
@@ -230,7 +230,7 @@ fn a_peer_is_of_a_federated_domain_and_cleared_for_the_labels() {
     scene.verifier.admit_peer(&guest, own.key.public(), &credential, scene.now).map(drop).unwrap();
     let labelled = json!({ "event": "labelled", "labels": ["phi"] });
     let labelled = with(scene.last("identity_issued"), labelled);
-    scene.forgery().after("identity_issued", labelled).is_caught("[[peer]]");
+    scene.forgery().after("identity_issued", labelled).assert_caught("[[peer]]");
 
     let credential = Bytes(lab.issue(&theirs, &their_link).unwrap().0.cose);
     let peer =
@@ -249,11 +249,11 @@ fn a_peer_is_of_a_federated_domain_and_cleared_for_the_labels() {
     let trust = Vec::from_iter(lab.verifier.trust.certificates().into_iter().map(Bytes));
     let partner = json!({ "domain": "lab.test", "url": "", "trust": trust });
     let federated = || abroad().after("claimed", scene.made_up("federated", partner.clone()));
-    abroad().is_caught("was not federated");
+    abroad().assert_caught("was not federated");
     federated().passes();
     for end in ["unfederated", "federated"] {
         let end = scene.made_up(end, with(partner.clone(), json!({ "trust": [] })));
-        federated().after("federated", end).is_caught("was not federated");
+        federated().after("federated", end).assert_caught("was not federated");
     }
 }
 

@@ -23,6 +23,7 @@ use crate::messages::Body;
 const MIN_BYTES: usize = 4;
 const MAX_REMEMBERED: usize = 512;
 const STREAM_TYPES: [&str; 5] = ["stream", "grpc", "ndjson", "jsonl", "json-seq"];
+const DOWNLOAD_TYPE: &str = "octet-stream";
 
 type Needle = Arc<Zeroizing<Vec<u8>>>;
 
@@ -58,18 +59,17 @@ pub(crate) fn mask(mut response: Response<Incoming>, needles: Vec<Needle>) -> Re
         return response.map(BodyExt::boxed);
     }
     // The reader of a stream waits for each last byte.
-    let kind = response
-        .headers()
-        .get(http::header::CONTENT_TYPE)
-        .and_then(|it| it.to_str().ok())
-        .unwrap_or_default()
-        .to_ascii_lowercase();
-    let is_stream = response.body().size_hint().exact().is_none()
-        && STREAM_TYPES.iter().any(|it| kind.contains(it));
+    let kind = response.headers().get(http::header::CONTENT_TYPE).and_then(|it| it.to_str().ok());
+    let is_stream = response.body().size_hint().exact().is_none() && kind.is_some_and(names_stream);
     let masker = Masker { needles, tail: Vec::new(), holds_back: !is_stream };
     masker.mask_headers(response.headers_mut());
     response.extensions_mut().remove::<hyper::ext::ReasonPhrase>();
     response.map(|body| Masked { body, masker, has_ended: false, trailers: None }.boxed())
+}
+
+fn names_stream(content_type: &str) -> bool {
+    let kind = content_type.split(';').next().unwrap_or_default().to_ascii_lowercase();
+    !kind.contains(DOWNLOAD_TYPE) && STREAM_TYPES.iter().any(|it| kind.contains(it))
 }
 
 struct Masker {
@@ -164,6 +164,16 @@ mod tests {
     use proptest::prelude::*;
 
     use super::*;
+
+    #[test]
+    fn a_download_is_no_stream() {
+        for kind in ["Text/Event-Stream; charset=utf-8", "application/grpc+proto", "a/x-ndjson"] {
+            assert!(names_stream(kind), "{kind}");
+        }
+        for kind in ["application/octet-stream", "text/plain; name=stream", "application/json"] {
+            assert!(!names_stream(kind), "{kind}");
+        }
+    }
 
     proptest! {
         #[test]

@@ -1,12 +1,13 @@
 //! Health, reflection, metrics, traces, limits and stopping.
 
+use std::process::Command;
 use std::sync::{Arc, Mutex};
 
 use rustix::process::Signal;
 use sealroom_proto::v1;
 use sealroom_proto::v1::verifier_client::VerifierClient;
 use sealroom_rpc::{Transport, plain};
-use sealroom_tests::{Guest, Verifier, eventually, signal, soak};
+use sealroom_tests::{Guest, Run, Verifier, eventually, signal, soak};
 use tokio::net::TcpListener;
 use tokio_stream::StreamExt;
 use tokio_stream::wrappers::ReceiverStream;
@@ -161,4 +162,18 @@ async fn connections_are_bounded_in_rate_and_number() {
         get(&server, "/metrics")
             .contains(r#"unauthenticated_connections_total{listener="clients"} 1"#)
     );
+}
+
+#[test]
+fn public_documents_are_served_over_tls_1_3_alone() {
+    let verifier = Verifier::configured("").init();
+    let server = verifier.serve();
+    let fetch = |highest: &str| {
+        let mut curl = Command::new("curl");
+        curl.args(["--silent", "--show-error", "--fail", "--noproxy", "*", "--tls-max", highest]);
+        curl.arg("--cacert").arg(verifier.path("trust.pem"));
+        Run::start(curl.arg(format!("{}/spiffe/bundle", server.address("web"))), b"").finish()
+    };
+    assert!(fetch("1.3").json()["keys"].is_array());
+    fetch("1.2").fails("curl: (35)");
 }

@@ -44,8 +44,8 @@ pub(crate) fn acceptor(pem: &[u8]) -> anyhow::Result<TlsAcceptor> {
     let (key, chain) =
         key.zip(chain).context("expected a private key and its certificates in PEM")?;
     let provider = Arc::new(rustls::crypto::aws_lc_rs::default_provider());
-    let config =
-        ServerConfig::builder_with_provider(provider).with_safe_default_protocol_versions()?;
+    let config = ServerConfig::builder_with_provider(provider)
+        .with_protocol_versions(&[&rustls::version::TLS13])?;
     Ok(Arc::new(config.with_no_client_auth().with_single_cert(chain, key)?).into())
 }
 

@@ -136,9 +136,18 @@ impl Floors {
 
     /// Each way in which these floors pass what the built-in ones refuse.
     pub(super) fn shortfalls(&self) -> Vec<String> {
-        if *self == Self::Skip {
-            return vec!["firmware with any known flaw passes".to_owned()];
-        }
+        let floors = match self {
+            Self::BuiltIn => return Vec::new(),
+            Self::Skip => return vec!["firmware with any known flaw passes".to_owned()],
+            Self::Listed(floors) => floors,
+        };
+        let unknown = |floor: &Floor| match floor.cpu {
+            cpu if BUILT_IN.iter().any(|usual| usual.cpu == cpu) => None,
+            Cpu::Exact(cpuid) => Some(format!("{cpuid} passes, which has no built-in floor")),
+            Cpu::Line(product) => {
+                Some(format!("any {product} passes, in a version 2 report too, which has no CPUID"))
+            }
+        };
         let shortfall = |usual: &Floor| {
             let Cpu::Exact(cpuid) = usual.cpu else { return None };
             let (floor, _) = self.find(Some(cpuid), cpuid.product()?)?;
@@ -153,7 +162,7 @@ impl Floors {
                 )
             })
         };
-        BUILT_IN.iter().filter_map(shortfall).collect()
+        BUILT_IN.iter().filter_map(shortfall).chain(floors.iter().filter_map(unknown)).collect()
     }
 }
 

@@ -157,6 +157,8 @@ fn each_loosened_rule_is_named_and_no_tightened_one() {
         &floor("snp = 26, microcode = 255, mitigations = 2"),
         &floor("snp = 255, microcode = 85, mitigations = 2"),
         &floor("snp = 255, microcode = 255"),
+        &floor("snp = 255, microcode = 255, mitigations = 2").replace("19/11/1", "19/11/0"),
+        &floor("snp = 255, microcode = 255, mitigations = 2").replace("19/11/1", "Genoa"),
     ] {
         assert_eq!(loosened(rule), [rule.split(['.', ' ']).nth(1).unwrap()], "{rule}");
     }

@@ -157,7 +157,7 @@ async fn main() {
         }
         let (ours, theirs) = (median(ours), median(theirs));
         println!("handshake by {name}: {:.2} ms, plain rustls {:.2} ms", ours * 1e3, theirs * 1e3);
-        at_most("handshake / plain rustls", ours / theirs, 3.0);
+        at_most(&format!("handshake by {name} / plain rustls"), ours / theirs, 3.0);
     }
 
     let (mut our_times, mut their_times) = (Vec::new(), Vec::new());

@@ -64,7 +64,7 @@ fn main() {
         large / 1048576.0,
         small / 1048576.0
     );
-    at_most("the one against the other", large / small, 1.1);
+    at_most("memory to seal 256 MiB against 16 MiB", large / small, 1.1);
 
     let id = open("many");
     write(&id, 1000, 64 << 10);
@@ -73,5 +73,9 @@ fn main() {
     write(&id, 10, 64 << 10);
     let (content, uploaded, seconds) = pause(&id);
     println!("a pause after 10 of 1,000 files were rewritten takes {seconds:.2} s");
-    at_most("its upload against the workspace", uploaded / content, 0.05);
+    at_most(
+        "the upload after 10 of 1,000 files changed against the workspace",
+        uploaded / content,
+        0.05,
+    );
 }

@@ -166,7 +166,7 @@ async fn run_to_end(
         // Even a failure may be a host that withholds the results for now.
         Err(error) if !error.is::<Interrupted>() => {
             return Err(error.context(format!(
-                "job {id} is kept, for `sealroom job logs`, `job fetch --wait` or `job remove`"
+                "job {id} is kept, for `sealroom job fetch {id} --wait --out DIR`, `job logs` or `job remove`"
             )));
         }
         outcome => outcome,

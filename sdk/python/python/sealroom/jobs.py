@@ -155,7 +155,7 @@ class Job(Blocking[AsyncJob]):
         on_log: OnText = None,
         **options: Unpack[LaunchOptions],
     ) -> JobResult:
-        """Submits, waits, fetches and removes. Ctrl-C kills the job, and a failure keeps it."""
+        """Submits, waits, fetches and removes. Ctrl-C kills the job. A failed wait keeps it."""
         return run(AsyncJob._run(BLOCKING, workload, input, out, on_log, options))
 
     @classmethod

@@ -195,7 +195,7 @@ impl Client {
                 let cause = format!(
                     "no host has the VM or the results of job {id}, which the verifier counts as {state}; a VM that has died falls silent within 10 minutes"
                 );
-                return Err(Error::new(ErrorKind::Unavailable(Party::Host), cause));
+                return Err(Error::new(ErrorKind::Unavailable(Party::Sandbox), cause));
             }
         };
         Ok(JobStatus {

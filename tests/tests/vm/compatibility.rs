@@ -94,6 +94,12 @@ fn signed_documents_verify_and_configurations_are_read() {
     for check in checks {
         run(&stack, &format!("{check} --trust state/verifier/trust.pem")).ok();
     }
+    let document = fs::read(fixture("identity/did.json")).unwrap();
+    let did = &serde_json::from_slice::<serde_json::Value>(&document).unwrap()["id"];
+    sealroom_credentials::did::Document::parse(&document, did.as_str().unwrap()).unwrap();
+    sealroom_rules::Rules::from_toml(&fs::read(fixture("configuration/rules.toml")).unwrap())
+        .unwrap();
+    run(&stack, "policy check configuration/policy.toml").ok();
     run(&stack, "hostd key --config configuration/hostd.toml").ok();
     sealroom_sdk::Client::from_config(fixture("configuration/client.toml").as_ref()).unwrap();
 

@@ -43,17 +43,18 @@ use sealroom_sdk::Client;
 use sealroom_tests::Stack;
 use serde_json::Value;
 
-/// The verifier's audit records of one kind, from a log that replays.
-fn audit(stack: &Stack, event: &str) -> Vec<Value> {
+/// The verifier's audit log, which must replay.
+fn log(stack: &Stack) -> Vec<Value> {
     let export = stack.path("audit.jsonl");
     stack.run(&["audit", "export", "--out", &export]).ok();
     stack.run(&["audit", "verify", &export, "--trust", &stack.path("state/trust.pem")]).ok();
     let lines = std::fs::read_to_string(export).unwrap();
-    lines
-        .lines()
-        .map(|line| line.parse::<Value>().unwrap())
-        .filter(|line| line["event"] == event)
-        .collect()
+    lines.lines().map(|line| line.parse().unwrap()).collect()
+}
+
+/// Its records of one kind.
+fn audit(stack: &Stack, event: &str) -> Vec<Value> {
+    log(stack).into_iter().filter(|line| line["event"] == event).collect()
 }
 
 /// How many times the verifier has let a secret out.

@@ -157,7 +157,12 @@ fn a_guest_follows_its_secrets_and_stops_itself_though_the_host_keeps_it() {
     stack.pipe(b"second", &["secret", "put", "key", "--workload", "work"]).ok();
     stack.run(&["secret", "delete", "spare", "--workload", "work"]).ok();
     assert_eq!(waiting.finish().ok(), "first");
-    assert!(!crate::audit(&stack, "refreshed").is_empty());
+    // A host that cuts a renewal short must not get new papers past old secrets and rules.
+    let events = Vec::from_iter(crate::log(&stack).into_iter().map(|line| line["event"].clone()));
+    let refreshed = events.iter().position(|event| event == "refreshed").unwrap();
+    let before =
+        events[..refreshed].iter().rfind(|it| *it == "renewed" || *it == "identity_issued");
+    assert_eq!(before.unwrap(), "renewed");
 
     // Nobody tells the host to stop it.
     assert_eq!(stack.run(&["client", "revoke", "user", "--json"]).json()["sandboxes"], 1);

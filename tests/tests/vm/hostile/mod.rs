@@ -3,6 +3,7 @@
 mod bytes;
 mod lies;
 mod machine;
+mod stalls;
 
 use sealroom_sdk::{Client, Command, Error, Sandbox};
 use sealroom_tests::Stack;

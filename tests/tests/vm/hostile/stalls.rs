@@ -1,0 +1,60 @@
+//! The host keeps a connection alive, and withholds what it waits for.
+
+use std::fs;
+use std::process::Command;
+
+use rustix::process::Signal;
+use sealroom_tests::hostile::{Conduct, Harm, Route, Sender, Tamper};
+use sealroom_tests::{Run, Stack, built, eventually};
+
+use super::{client_of, report};
+use crate::{audit, stored};
+
+#[tokio::test(flavor = "multi_thread")]
+#[ignore = "it takes a minute or more, so `make soak` runs it"]
+async fn a_wait_for_stalled_storage_ends_with_the_sandbox() {
+    let stack = Stack::up();
+    stack.workload("work", "value");
+    let flags = ["--workload", "work", "--workspace", "notes"];
+    stack.run(&[&["run"], &flags[..], &["--", "touch", "file"]].concat()).ok();
+    // Whoever opens a pipe waits for its writer.
+    let objects = stored(&stack);
+    objects.iter().try_for_each(fs::remove_file).unwrap();
+    Run::start(Command::new("mkfifo").args(&objects), b"").finish().ok();
+
+    let opened = audit(&stack, "workspace_opened").len();
+    let creating = stack.start(&[&["sandbox", "create"], &flags[..]].concat());
+    let record =
+        eventually("it has its key", || audit(&stack, "workspace_opened").into_iter().nth(opened));
+    let id = record["appraisal"]["sandbox"].as_str().unwrap().parse().unwrap();
+    client_of(Conduct::default(), &stack).await.kill(id).await.unwrap();
+    report("stalling a workspace", creating.finish().fails("was killed"));
+    for pipe in objects {
+        let _writer = fs::File::options().read(true).write(true).open(&pipe).unwrap();
+        fs::remove_file(pipe).unwrap();
+    }
+}
+
+#[tokio::test(flavor = "multi_thread")]
+#[ignore = "it takes a minute or more, so `make soak` runs it"]
+async fn no_receipt_is_dated_without_the_verifier() {
+    let (stack, image) = (Stack::up(), built("images/example-job"));
+    let verifier = stack.verifier_address("guests");
+    let route = Route::to(&verifier).await;
+    // Full storage has the guest sign its receipt again and again.
+    let _hostd = stack.restart_hostd(Signal::TERM, |config| {
+        config
+            .replace(&verifier, &route.address)
+            .replace("[[tenant]]", "[[tenant]]\nmax_stored_mib = 0")
+    });
+    stack.run(&["workload", "create", "study", "--image", image.to_str().unwrap()]).ok();
+    fs::create_dir(stack.path("in")).unwrap();
+    let id =
+        stack.run(&["job", "submit", "--workload", "study", "--input", &stack.path("in")]).ok();
+    let following = stack.start(&["job", "logs", &id, "--follow"]);
+    following.await_text("storage is full");
+
+    route.change(&verifier, Some(Tamper::new(Harm::Cut, Sender::Callee).arm()));
+    following.await_text("no answer from the verifier");
+    report("withholding a receipt's date", "the job waits, and says why");
+}

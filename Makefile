@@ -2,7 +2,7 @@
 # make install the same under PREFIX, which is ~/.local or for root /usr/local
 # make deb     the Debian package, and `make wheel` the Python SDK, under target/release/packages
 # make demo    the main job, end to end
-# make test    every test, on real VMs too, with the host's programs unoptimised
+# make test    the tests, on real VMs too, with the host's programs unoptimised
 # make soak    the same on the release build, with the long runs
 # make bench   each speed target, beside what it is measured against
 # make fuzz    each parser for SECONDS, or only those in TARGETS

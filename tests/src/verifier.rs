@@ -138,7 +138,7 @@ impl Server {
         Self { ready: run.first_line().parse().unwrap(), run }
     }
 
-    /// That of `clients`, `guests` or `metrics`, or the URL of `web`.
+    /// That of `clients`, `guests` or `metrics`.
     pub fn address(&self, listener: &str) -> &str {
         self.ready[listener].as_str().unwrap()
     }

@@ -7,7 +7,7 @@ use rustix::process::Signal;
 use sealroom_proto::v1;
 use sealroom_proto::v1::verifier_client::VerifierClient;
 use sealroom_rpc::{Transport, plain};
-use sealroom_tests::{Guest, Run, Verifier, eventually, signal, soak};
+use sealroom_tests::{Guest, Run, Stack, Verifier, eventually, signal, soak};
 use tokio::net::TcpListener;
 use tokio_stream::StreamExt;
 use tokio_stream::wrappers::ReceiverStream;
@@ -166,13 +166,12 @@ async fn connections_are_bounded_in_rate_and_number() {
 
 #[test]
 fn public_documents_are_served_over_tls_1_3_alone() {
-    let verifier = Verifier::configured("").init();
-    let server = verifier.serve();
+    let stack = Stack::up();
     let fetch = |highest: &str| {
         let mut curl = Command::new("curl");
         curl.args(["--silent", "--show-error", "--fail", "--noproxy", "*", "--tls-max", highest]);
-        curl.arg("--cacert").arg(verifier.path("trust.pem"));
-        Run::start(curl.arg(format!("{}/spiffe/bundle", server.address("web"))), b"").finish()
+        curl.args(["--connect-to", "::127.0.0.1:", "--cacert", &stack.path("state/trust.pem")]);
+        Run::start(curl.arg(stack.web() + "/spiffe/bundle"), b"").finish()
     };
     assert!(fetch("1.3").json()["keys"].is_array());
     fetch("1.2").fails("curl: (35)");

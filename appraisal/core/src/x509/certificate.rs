@@ -44,10 +44,7 @@ fn faults(x509: &X509Certificate, leaf: Option<&Leaf>) -> Vec<&'static str> {
     let understood = [OID_X509_EXT_BASIC_CONSTRAINTS, OID_X509_EXT_KEY_USAGE];
     let mut rules = vec![
         (x509.version == X509Version::V3, "is not X.509 version 3"),
-        (
-            is_amd_algorithm(&x509.signature) && x509.signature == x509.signature_algorithm,
-            "does not declare RSA-PSS with SHA-384",
-        ),
+        (is_amd_algorithm(&x509.signature), "does not declare RSA-PSS with SHA-384"),
         (x509.extensions_map().is_ok(), "repeats an extension"),
         (
             x509.iter_extensions().all(|each| !each.critical || understood.contains(&each.oid)),

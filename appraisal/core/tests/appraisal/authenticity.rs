@@ -1,7 +1,9 @@
 //! Each check that decides whether a report is genuine, failing alone.
 
 use aws_lc_rs::digest;
-use sealroom_appraisal::{Appraiser, AzureClaims, Outcome, Report, Roots, RootsError, Verdict};
+use sealroom_appraisal::{
+    Appraiser, AzureClaims, Endorsements, Outcome, Report, Roots, RootsError, Verdict,
+};
 use sealroom_fake_amd::{Blueprint, Extension, Model, Product};
 use time::Duration;
 
@@ -135,6 +137,37 @@ fn chain_holds_the_intermediate_to_its_names() {
     ];
     for edit in edits {
         assert_eq!(outcomes(&Scene::new().issuing(edit).verdict(), Outcome::Failed), ["chain"]);
+    }
+}
+
+/// Copies of `der` with the same signed body and the same signature.
+fn rewrapped(der: &[u8]) -> Vec<Vec<u8>> {
+    let length_at = |at: usize| usize::from(u16::from_be_bytes([der[at], der[at + 1]]));
+    let unsigned = (0..4).chain(8 + length_at(6)..der.len() - 256);
+    let flipped = unsigned.map(|at| [&der[..at], &[der[at] ^ 1], &der[at + 1..]].concat());
+    let two_more = u16::try_from(length_at(2) + 2).unwrap().to_be_bytes();
+    let with_null = [&der[..2], &two_more, &der[4..], &[5, 0]].concat();
+    flipped.chain([with_null, [&[0x30, 0x83, 0], &der[2..]].concat()]).collect()
+}
+
+#[test]
+fn no_unsigned_byte_of_a_certificate_or_a_crl_may_change() {
+    let scene = Scene::new().crl(&FACTORY, |_| {});
+    let chip = scene.chip();
+    let (appraiser, report, policy) = (appraiser(&chip), scene.report(&chip), scene.policy());
+    let accepts = |items: [&[u8]; 3]| {
+        let mut set = Endorsements::default();
+        items.iter().all(|der| set.add_der(der).is_ok())
+            && appraiser.appraise(&report, &set, &policy, now()).is_accepted()
+    };
+    let sound = [chip.leaf_der(), chip.intermediate_der(), &scene.crls[0]];
+    assert!(accepts(sound));
+    for which in 0..sound.len() {
+        for copy in rewrapped(sound[which]) {
+            let mut items = sound;
+            items[which] = &copy;
+            assert!(!accepts(items), "{}", hex::encode(copy));
+        }
     }
 }
 

@@ -1,0 +1,23 @@
+//! The bytes around a signed body. No signature covers them, and the X.509 parser forgives much in them.
+
+use x509_parser::asn1_rs::{Any, BitString, FromDer, Sequence, Tag, ToDer};
+
+/// The one DER form of `body` with its own algorithm and `signature`.
+///
+/// Anyone could make other forms, and have them cached and recorded in place of AMD's.
+pub(super) fn plain(body: &[u8], signature: &[u8]) -> Option<Vec<u8>> {
+    let signature = BitString::new(0, signature).to_der_vec().ok()?;
+    Sequence::new([body, algorithm(body)?, &signature].concat().into()).to_der_vec().ok()
+}
+
+/// In a certificate and in a CRL, it is the first sequence.
+fn algorithm(body: &[u8]) -> Option<&[u8]> {
+    let mut fields = Any::from_der(body).ok()?.1.data;
+    loop {
+        let (rest, field) = Any::from_der(fields).ok()?;
+        if field.tag() == Tag::Sequence {
+            return fields.strip_suffix(rest);
+        }
+        fields = rest;
+    }
+}

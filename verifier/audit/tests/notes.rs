@@ -16,16 +16,15 @@ use signed_note::{Note, StandardVerifier, VerifierList};
 const RECORD: &str =
     r#"{"version":1,"index":0,"at":"2030-01-01T00:00:00Z","simulated":false,"event":"backed_up"}"#;
 
+fn new_domain() -> (TrustBundle, Credentials) {
+    let domain = "example.org".parse().unwrap();
+    let root = Credentials::new_anchor(domain, false, Timestamp::now(), Duration::ZERO).unwrap();
+    (TrustBundle::from_certificates(root.chain().clone()).unwrap(), root)
+}
+
 /// A log of that one record.
 static LOG: LazyLock<(TrustBundle, Checkpoint)> = LazyLock::new(|| {
-    let root = Credentials::new_anchor(
-        "example.org".parse().unwrap(),
-        false,
-        Timestamp::now(),
-        Duration::ZERO,
-    )
-    .unwrap();
-    let trust = TrustBundle::from_certificates(root.chain().clone()).unwrap();
+    let (trust, root) = new_domain();
     let key = LogKey::open(&LogKey::generate(trust.anchor(), root.key()).unwrap(), trust.anchor())
         .unwrap();
     let note = key.sign(Epoch::from_bytes([7; 8]), 1, merkle::leaf(RECORD.as_bytes())).unwrap();
@@ -83,6 +82,90 @@ fn unsigned_lines_neither_steer_a_terminal_nor_cost_a_witness_its_memory() {
     };
     Checkpoint::open(cosign(97).unwrap().to_string().as_bytes(), LOG.0.anchor()).unwrap();
     assert!(cosign(98).unwrap_err().to_string().contains("room for one more signature"));
+}
+
+#[test]
+fn a_log_key_opens_only_under_its_own_anchor() {
+    let ((own, root), (other, _)) = (new_domain(), new_domain());
+    let mut stored = LogKey::generate(own.anchor(), root.key()).unwrap();
+    let refusal = |stored: &[u8], trust: &TrustBundle| {
+        LogKey::open(stored, trust.anchor()).map(drop).unwrap_err().to_string()
+    };
+    assert!(refusal(&stored, &other).contains("of this anchor"));
+    stored[0] = 2;
+    assert!(refusal(&stored, &own).contains("of version 1"));
+}
+
+#[test]
+fn a_witness_has_one_spelling_of_its_name_and_its_key() {
+    let written = |name: &str, key: &[u8]| {
+        format!("{name}+{:08x}+{}", signed_note::key_id(name, key), BASE64_STANDARD.encode(key))
+    };
+    let (longest, key) = ("w".repeat(512), [4; 33]);
+    assert_eq!(written(&longest, &key).parse::<WitnessKey>().unwrap().name(), longest);
+    for name in ["", "a b", "a+b", "é", &format!("{longest}w")] {
+        assert!(Witness::generate(name).is_err(), "{name}");
+        assert!(written(name, &key).parse::<WitnessKey>().is_err(), "{name}");
+    }
+    let renamed = written("w", &key).replacen('w', "v", 1);
+    for text in [written("w", &[1; 33]), written("w", &key[1..]), renamed] {
+        assert!(text.parse::<WitnessKey>().is_err(), "{text}");
+    }
+}
+
+#[test]
+fn a_cosignature_replaces_only_its_own_keys_and_covers_only_its_checkpoint() {
+    let [first, namesake] =
+        [(); 2].map(|()| Witness::open(&Witness::generate("witness.example").unwrap()).unwrap());
+    let (mut checkpoint, time) = (LOG.1.clone(), |unix| Timestamp::from_unix(unix).unwrap());
+    for (witness, unix) in [(&first, 1), (&namesake, 2), (&first, 3)] {
+        checkpoint = witness.cosign(checkpoint, None, &[], time(unix)).unwrap();
+    }
+    let times = [&first, &namesake].map(|witness| witness.public().cosigned(&checkpoint).unwrap());
+    assert_eq!(times, [time(3), time(2)]);
+
+    let text = checkpoint.to_string();
+    let (rest, signature) = text.trim_end().rsplit_once(' ').unwrap();
+    let mut signature = BASE64_STANDARD.decode(signature).unwrap();
+    // The last byte of its time.
+    signature[11] += 1;
+    let postdated = format!("{rest} {}", BASE64_STANDARD.encode(signature));
+    let postdated = Checkpoint::open(postdated.as_bytes(), LOG.0.anchor()).unwrap();
+    assert!(first.public().cosigned(&postdated).is_err());
+}
+
+#[test]
+fn a_note_and_a_line_end_at_their_limits() {
+    let (anchor, note) = (LOG.0.anchor(), LOG.1.to_string());
+    let note_of = |length: usize| {
+        let name = "w".repeat(length - note.len() - "—  AAAAAAAA\n".len());
+        Checkpoint::open(format!("{note}— {name} AAAAAAAA\n").as_bytes(), anchor)
+    };
+    assert!(note_of(256 << 10).is_ok() && note_of((256 << 10) + 1).is_err());
+
+    let is_too_long = |length| {
+        let export = format!("{}\n{}", export::header(&LOG.1), "x".repeat(length));
+        let checked =
+            sealroom_audit::check(export.as_bytes(), &LOG.0, &Expectations::default(), |_| Ok(()));
+        checked.unwrap_err().to_string().contains("lines of at most")
+    };
+    assert!(!is_too_long(8 << 20) && is_too_long((8 << 20) + 1));
+}
+
+#[test]
+fn a_record_is_read_only_at_its_index_and_in_its_version() {
+    Record::parse(0, RECORD.as_bytes()).unwrap();
+    for (from, to, cause) in [
+        (r#""index":0"#, r#""index":1"#, "expected index 0, found 1"),
+        (r#""version":1"#, r#""version":2"#, "a newer sealroom"),
+        (r#""version":1,"index":0"#, r#""version":2"#, "a newer sealroom"),
+        ("backed_up", "invented", "a newer sealroom"),
+        (r#","index":0"#, "", "malformed"),
+        (r#""version":1,"#, "", "malformed"),
+    ] {
+        let error = Record::parse(0, RECORD.replace(from, to).as_bytes()).unwrap_err();
+        assert!(error.to_string().contains(cause), "expected {cause}, found {error}");
+    }
 }
 
 proptest! {

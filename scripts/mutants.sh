@@ -31,11 +31,13 @@ mapfile -t by_hostd < <(by --bin=sealroom-hostd)
 mapfile -t by_verifier < <(by --bin=sealroom-verifier)
 mapfile -t by_service < <(by --test=verifier)
 
-[ $# != 0 ] || set -- appraisal handshake hostd verifier gate audit
+parts=(appraisal handshake peer rules hostd verifier gate audit)
+[ $# != 0 ] || set -- "${parts[@]}"
 status=0
 for part; do
     case $part in
-    appraisal | handshake) mutate --package "sealroom-$part" --cargo-arg=--tests ;;
+    appraisal | handshake | rules) mutate --package "sealroom-$part" --cargo-arg=--tests ;;
+    peer) mutate --package sealroom-peer --file={endpoint,peer,policy,refusal,renewals}.rs --cargo-arg=--test=peer ;;
     hostd) mutate --package sealroom-hostd --file access.rs "${by_hostd[@]}" -- -- access:: ;;
     verifier) mutate --package sealroom-verifier --file '**/access/*' "${by_verifier[@]}" -- -- access:: ops:: --skip on_postgresql ;;
     gate) NEEDS_PROGRAMS=1 mutate --package sealroom-verifier --file gate.rs "${by_service[@]}" -- -- roles:: ;;
@@ -43,7 +45,7 @@ for part; do
         mutate --package sealroom-audit --cargo-arg=--tests ||
             mutate --package sealroom-audit "${by_verifier[@]}" -- -- replay wrong_decisions restores rotation
         ;;
-    *) echo "expected appraisal, handshake, hostd, verifier, gate or audit, found $part" >&2 && false ;;
+    *) echo "expected one of ${parts[*]}, found $part" >&2 && false ;;
     esac || status=1
 done
 exit "$status"

@@ -85,6 +85,7 @@ fn names_match_by_whole_labels_and_paths_by_whole_segments() {
             "api.example.com/v1/../x api.example.com/v1/%2e%2E/x api.example.com/v1/%252e%252e/x api.example.com/v1/..%2fx api.example.com/v1/..;/x api.example.com/v1/a%5c..%5c../x api.example.com/v1/./admin",
             "segment",
         ),
+        ("api.example.com/v1/a#b", "has no '#'"),
         ("api.example.com/v1/%00 api.example.com/v1/%c0%ae%c0%ae/x", "control character"),
         ("api.example.com/v1/%u002e api.example.com/v1/%", "two hex digits"),
         ("api.example.com/v1/%252525252e", "too many times"),
@@ -162,6 +163,60 @@ fn a_command_is_granted_exactly_and_restricted_in_any_folder() {
             .is_some_and(|it| it.redact && it.manifest.unwrap() == "narrow")
     );
     assert_eq!(decide("tool", false, Some("wider")), None);
+}
+
+#[test]
+fn a_callers_variables_and_manifest_count_in_the_decision() {
+    let decide = |variables: &[&str], manifest| {
+        let environment = variables.iter().map(|name| ((*name).into(), String::new())).collect();
+        rules().decide_command(&["git".into()], &environment, manifest).ok().map(|it| it.action)
+    };
+    assert_eq!(decide(&[], Some("narrow")), Some(Action::Allow));
+    assert_eq!(decide(&["LD_PRELOAD"], None), Some(Action::Ask));
+    assert_eq!(decide(&[], Some("other")), None);
+    let hosts = b"version = 1\nmanifest.m.hosts = ['*.files.example']";
+    let manifest = Rules::from_toml(hosts).unwrap().named_manifest("m").unwrap().clone();
+    let reaches = |host: &str| manifest.reaches(&host.parse().unwrap());
+    assert_eq!(["a.files.example", "files.example"].map(reaches), [true, false]);
+}
+
+#[test]
+fn a_rule_grants_its_own_protocol_and_method_and_restricts_a_websocket_as_a_get() {
+    let text = b"version = 1\negress = [
+      { host = 'a.test' },
+      { host = 'a.test', paths = ['/twice'] },
+      { host = 'a.test', methods = ['GET'], paths = ['/get'], action = 'deny' },
+      { host = 'b.test', methods = ['GET'] },
+      { host = 'b.test', port = 443, protocol = 'http' },
+      { host = 'c.test', port = 1, protocol = 'tcp' },
+      { host = 'c.test', port = 1, protocol = 'http' },
+      { host = 'd.test', protocol = 'http', action = 'deny' },
+      { host = 'e.test', token_exchange = { endpoint = 'sts.test', svid_audience = 'sts' } },
+    ]";
+    let rules = Rules::from_toml(text).unwrap();
+    let (https, http, tcp) = (Protocol::Https, Protocol::Http, Protocol::Tcp);
+    for (protocol, to, request, is_allowed) in [
+        (https, "a.test", Some(("M-SEARCH", "/twice")), true),
+        (https, "a.test", Some(("get", "/")), false),
+        (https, "a.test", Some(("", "/")), false),
+        (https, "a.test", None, false),
+        (https, "a.test", Some(("POST", "/get")), true),
+        (https, "a.test", Some(("WEBSOCKET", "/get")), false),
+        (https, "b.test", Some(("POST", "/")), false),
+        (http, "b.test:443", Some(("GET", "/")), false),
+        (http, "c.test:1", Some(("GET", "/")), true),
+        (tcp, "c.test:1", None, false),
+    ] {
+        let parsed = request.map(|(method, path)| (method, path.parse::<RequestPath>().unwrap()));
+        let parsed = parsed.as_ref().map(|(method, path)| (*method, path));
+        let ruling = rules.egress.decide(protocol, &to.parse().unwrap(), parsed, &Labels::new());
+        assert_eq!(ruling.is_ok(), is_allowed, "{protocol}://{to} {request:?}");
+    }
+    let knows = |host: &str| rules.egress.knows(&host.parse().unwrap());
+    assert_eq!(["a.test", "d.test", "z.test"].map(knows), [true, false, false]);
+    let readable = rules.egress.rules().iter().filter(|rule| rule.host_may_read());
+    assert_eq!(Vec::from_iter(readable.map(EgressRule::port)), [443, 1, 1]);
+    assert_eq!(Vec::from_iter(rules.reserved_audiences()), ["sts"]);
 }
 
 #[test]

@@ -206,6 +206,18 @@ fn after_a_restore_nothing_is_claimed_until_a_new_administrator_confirms() {
 }
 
 #[test]
+fn a_second_cause_to_end_a_sandbox_does_not_undo_the_first() {
+    let scene = Scene::new();
+    let (vm, _) = scene.claimed();
+    scene.enrol(&vm).and_then(|_| scene.revoke(&vm)).unwrap();
+    let parties = json!({ "by": scene.owner.caller.actor(), "holder": scene.user.caller.actor() });
+    let backup = json!({ "epoch": scene.checkpoint().epoch(), "backup_at": scene.now });
+    for second in [scene.made_up("client_revoked", parties), scene.made_up("restored", backup)] {
+        scene.forgery().then(second).then(scene.last("renewed")).assert_caught("was killed");
+    }
+}
+
+#[test]
 fn a_secret_needs_its_workload_and_a_definition_its_reference_values() {
     let scene = Scene::new();
     scene.put("job", "key", "value").unwrap();

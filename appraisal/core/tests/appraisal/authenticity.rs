@@ -45,6 +45,7 @@ fn a_version_4_milan_report_is_judged_in_milans_layout_and_keeps_its_bytes() {
     let verdict = appraiser(&chip).appraise(&report, &table(&chip), &scene.policy(), now());
     let tcb = report.reported_tcb().decode(verdict.product().unwrap());
     assert_eq!((tcb.fmc, tcb.bootloader, tcb.snp), (None, 20, 200));
+    assert_eq!(report.reported_tcb().as_bytes()[..], stored[0x180..0x188]);
     assert_eq!(verdict.into_accepted().unwrap().report().as_bytes(), &stored);
 }
 

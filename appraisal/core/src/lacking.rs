@@ -59,7 +59,7 @@ impl Appraiser {
     /// Whether `set` holds a complete CRL from `product`'s root that is in date.
     pub fn has_current_crl(&self, product: Product, set: &Endorsements, at: Timestamp) -> bool {
         let mut current =
-            set.crls.iter().filter(|crl| crl.is_complete && crl.signed.period.contains(at));
+            set.crls.iter().filter(|crl| crl.fault.is_none() && crl.signed.period.contains(at));
         let root = self.roots().all().find(|root| root.product == product);
         root.is_some_and(|root| {
             current.any(|crl| self.links.verify(&crl.signed, &root.certificate))

@@ -222,8 +222,8 @@ impl Appraiser {
         let root = (self.roots().all())
             .find(|root| self.links.verify(&crl.signed, &root.certificate))
             .ok_or_else(|| untrusted(&crl.signed.issuer))?;
-        if !crl.is_complete {
-            return Err(VouchError::Profile("has a critical extension, which may narrow the list"));
+        if let Some(fault) = crl.fault {
+            return Err(VouchError::Profile(fault));
         }
         Ok(Vouched { subject: Subject::Crl(root.product), item: Item::Crl(crl) })
     }

@@ -97,7 +97,7 @@ fn a_log_key_opens_only_under_its_own_anchor() {
 }
 
 #[test]
-fn a_witness_has_one_spelling_of_its_name_and_its_key() {
+fn a_witness_needs_a_plain_name_and_a_key_of_its_type_and_id() {
     let written = |name: &str, key: &[u8]| {
         format!("{name}+{:08x}+{}", signed_note::key_id(name, key), BASE64_STANDARD.encode(key))
     };
@@ -114,7 +114,7 @@ fn a_witness_has_one_spelling_of_its_name_and_its_key() {
 }
 
 #[test]
-fn a_cosignature_replaces_only_its_own_keys_and_covers_only_its_checkpoint() {
+fn a_cosignature_replaces_only_its_own_keys_and_covers_its_time() {
     let [first, namesake] =
         [(); 2].map(|()| Witness::open(&Witness::generate("witness.example").unwrap()).unwrap());
     let (mut checkpoint, time) = (LOG.1.clone(), |unix| Timestamp::from_unix(unix).unwrap());

@@ -62,13 +62,13 @@ impl<'a> Revocation<'a> {
             (Self::NoCrl, CrlRule::Required) => (Outcome::Failed, "none supplied".into()),
             (Self::Supplied { authentic, .. }, _) => {
                 let periods =
-                    authentic.iter().filter(|crl| crl.is_complete).map(|crl| crl.signed.period);
+                    authentic.iter().filter(|crl| crl.fault.is_none()).map(|crl| crl.signed.period);
                 match periods.max_by_key(|period| period.contains(at)) {
                     Some(period) if period.contains(at) => {
                         (Outcome::Passed, format!("valid {period}"))
                     }
                     Some(period) => (Outcome::Failed, format!("valid {period}, not at {at}")),
-                    None => (Outcome::Failed, "no complete CRL that this root signed".into()),
+                    None => (Outcome::Failed, "no complete CRL, as this root issued it".into()),
                 }
             }
         };

@@ -6,7 +6,7 @@ use x509_parser::oid_registry::{OID_X509_EXT_BASIC_CONSTRAINTS, OID_X509_EXT_KEY
 use x509_parser::prelude::FromDer;
 use x509_parser::x509::X509Version;
 
-use super::{Leaf, Name, Period, Signed, is_amd_algorithm, whole};
+use super::{Leaf, Name, Period, Signed, is_amd_algorithm, whole, wrapping};
 
 #[derive(Debug)]
 pub(crate) struct Certificate {
@@ -28,23 +28,25 @@ impl Certificate {
         let leaf = Leaf::read(&subject, &x509);
         let period = Period::new(x509.validity.not_before, x509.validity.not_after)?;
         let body = x509.tbs_certificate.as_ref();
+        let signed = Signed::new(der, body, &x509.signature_value.data, x509.issuer(), period);
         Ok(Self {
-            signed: Signed::new(der, body, &x509.signature_value.data, x509.issuer(), period),
             subject,
             serial: x509.serial.to_bytes_be(),
             crl_urls: crl_urls(&x509),
-            faults: faults(&x509, leaf.as_ref()),
+            faults: faults(&x509, &signed, leaf.as_ref()),
+            signed,
             leaf,
             public_key: x509.public_key().subject_public_key.data.to_vec(),
         })
     }
 }
 
-fn faults(x509: &X509Certificate, leaf: Option<&Leaf>) -> Vec<&'static str> {
+fn faults(x509: &X509Certificate, signed: &Signed, leaf: Option<&Leaf>) -> Vec<&'static str> {
     let understood = [OID_X509_EXT_BASIC_CONSTRAINTS, OID_X509_EXT_KEY_USAGE];
     let mut rules = vec![
         (x509.version == X509Version::V3, "is not X.509 version 3"),
         (is_amd_algorithm(&x509.signature), "does not declare RSA-PSS with SHA-384"),
+        (wrapping::is_plain(signed), wrapping::FAULT),
         (x509.extensions_map().is_ok(), "repeats an extension"),
         (
             x509.iter_extensions().all(|each| !each.critical || understood.contains(&each.oid)),

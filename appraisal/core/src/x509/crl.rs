@@ -3,13 +3,13 @@
 use x509_parser::prelude::FromDer;
 use x509_parser::revocation_list::CertificateRevocationList;
 
-use super::{Certificate, Period, Signed, whole};
+use super::{Certificate, Period, Signed, whole, wrapping};
 
 #[derive(Debug)]
 pub(crate) struct Crl {
     pub(crate) signed: Signed,
-    /// A critical extension may narrow the list, so that absence from it proves nothing.
-    pub(crate) is_complete: bool,
+    /// Why absence from it proves nothing. What it lists is revoked all the same.
+    pub(crate) fault: Option<&'static str>,
     /// It rises with each issue.
     pub(crate) number: Option<u128>,
     revoked: Vec<Vec<u8>>,
@@ -21,9 +21,15 @@ impl Crl {
         let next_update = crl.next_update().ok_or("it has no date of next update")?;
         let period = Period::new(crl.last_update(), next_update)?;
         let body = crl.tbs_cert_list.as_ref();
+        let signed = Signed::new(der, body, &crl.signature_value.data, crl.issuer(), period);
+        let fault = if crl.extensions().iter().any(|extension| extension.critical) {
+            Some("has a critical extension, which may narrow the list")
+        } else {
+            (!wrapping::is_plain(&signed)).then_some(wrapping::FAULT)
+        };
         Ok(Self {
-            signed: Signed::new(der, body, &crl.signature_value.data, crl.issuer(), period),
-            is_complete: crl.extensions().iter().all(|extension| !extension.critical),
+            signed,
+            fault,
             number: crl.crl_number().map(|number| number.try_into().unwrap_or(u128::MAX)),
             revoked: crl
                 .iter_revoked_certificates()

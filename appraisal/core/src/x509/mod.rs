@@ -52,7 +52,6 @@ impl Signed {
     /// Always RSA-PSS with SHA-384: what the object declares never chooses the algorithm.
     pub(crate) fn is_signed_by(&self, issuer: &Certificate) -> bool {
         self.issuer == issuer.subject
-            && wrapping::plain(&self.body, &self.signature).as_ref() == Some(&self.der)
             && UnparsedPublicKey::new(&RSA_PSS_2048_8192_SHA384, &issuer.public_key)
                 .verify(&self.body, &self.signature)
                 .is_ok()

@@ -2,10 +2,17 @@
 
 use x509_parser::asn1_rs::{Any, BitString, FromDer, Sequence, Tag, ToDer};
 
-/// The one DER form of `body` with its own algorithm and `signature`.
-///
+use super::Signed;
+
+pub(super) const FAULT: &str = "was changed outside its signed body";
+
 /// Anyone could make other forms, and have them cached and recorded in place of AMD's.
-pub(super) fn plain(body: &[u8], signature: &[u8]) -> Option<Vec<u8>> {
+pub(super) fn is_plain(signed: &Signed) -> bool {
+    plain(&signed.body, &signed.signature).as_ref() == Some(&signed.der)
+}
+
+/// The one DER form of `body` with its own algorithm and `signature`.
+fn plain(body: &[u8], signature: &[u8]) -> Option<Vec<u8>> {
     let signature = BitString::new(0, signature).to_der_vec().ok()?;
     Sequence::new([body, algorithm(body)?, &signature].concat().into()).to_der_vec().ok()
 }

@@ -173,6 +173,21 @@ fn no_unsigned_byte_of_a_certificate_or_a_crl_may_change() {
 }
 
 #[test]
+fn a_rewrapped_crl_still_revokes_and_no_rewrapped_item_is_vouched_for() {
+    let mut scene = Scene::new().crl(&FACTORY, |crl| crl.revoked = vec![2]).crl(&FACTORY, |_| {});
+    let chip = scene.chip();
+    let with_null = |der: &[u8]| rewrapped(der).into_iter().nth_back(1).unwrap();
+    scene.crls[0] = with_null(&scene.crls[0]);
+    scene.is_not_genuine_by("revocation");
+    for item in
+        [with_null(chip.leaf_der()), with_null(chip.intermediate_der()), scene.crls.remove(0)]
+    {
+        let error = appraiser(&chip).vouch(&item, &table(&chip)).unwrap_err().to_string();
+        assert!(error.contains("was changed outside its signed body"), "{error}");
+    }
+}
+
+#[test]
 fn a_missing_certificate_decides_nothing() {
     let scene = Scene::new();
     let chip = scene.chip();

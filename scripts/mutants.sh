@@ -1,5 +1,6 @@
 #!/bin/bash
-# mutants.sh [PART...] has cargo-mutants break the code of each part, and lists what no test noticed.
+# mutants.sh [PART...] has cargo-mutants break the code of each part, and fails if the tests miss a
+# mutant that tests/harmless-mutants.txt does not list.
 # It changes the source while it runs. A later run passes over what was caught, until target/mutants is removed.
 set -euo pipefail
 
@@ -23,7 +24,18 @@ export CARGO_TARGET_X86_64_UNKNOWN_LINUX_GNU_RUNNER="mutants.sh --run-tests" RUS
 
 # No test that needs a VM runs. A second call for a part tries only what the first missed.
 mutate() {
-    cargo mutants --in-place --iterate --timeout 600 --output "target/mutants/$part" "$@"
+    local results=target/mutants/$part/mutants.out
+    # 2 says that some were missed, and 3 that some hung, which counts as caught.
+    cargo mutants --in-place --iterate --timeout 600 --output "target/mutants/$part" "$@" || [[ $? = [23] ]] || exit
+    # It also succeeds when no file matches, or when cargo itself was killed.
+    if ! grep -qs . "$results"/{previously_,}caught.txt || grep -qs '"summary": "Failure"' "$results/outcomes.json"; then
+        echo "$part: no mutant was caught, or one was not tried; see $results" >&2 && exit 1
+    fi
+}
+# Each line of the list excuses one mutant, wherever in its function that stands.
+unexcused() {
+    sed -E 's/:[0-9]+:[0-9]+:/:/' "target/mutants/$part/mutants.out/missed.txt" | sort |
+        comm -23 - <(sort tests/harmless-mutants.txt)
 }
 # Choosing features for the whole workspace reuses what `make test` compiled.
 by() { printf -- '--cargo-arg=%s\n' --workspace "$@"; }
@@ -42,10 +54,11 @@ for part; do
     verifier) mutate --package sealroom-verifier --file '**/access/*' "${by_verifier[@]}" -- -- access:: ops:: --skip on_postgresql ;;
     gate) NEEDS_PROGRAMS=1 mutate --package sealroom-verifier --file gate.rs "${by_service[@]}" -- -- roles:: ;;
     audit)
-        mutate --package sealroom-audit --cargo-arg=--tests ||
-            mutate --package sealroom-audit "${by_verifier[@]}" -- -- replay wrong_decisions restores rotation
+        mutate --package sealroom-audit --cargo-arg=--tests
+        mutate --package sealroom-audit "${by_verifier[@]}" -- -- replay wrong_decisions restores rotation
         ;;
-    *) echo "expected one of ${parts[*]}, found $part" >&2 && false ;;
-    esac || status=1
+    *) echo "expected one of ${parts[*]}, found $part" >&2 && exit 2 ;;
+    esac
+    if unexcused | sed 's/^/not known to be harmless: /' | grep .; then status=1; fi
 done
 exit "$status"

@@ -177,3 +177,27 @@ fn a_receipt_proves_its_record_and_no_other() {
         caught(Receipt::open(swapped.as_bytes(), anchor), "does not cover");
     }
 }
+
+#[test]
+fn a_row_names_who_revoked_and_who_was_denied() {
+    let scene = story();
+    let denial = json!({ "by": scene.user.caller.actor(), "operation": "", "reason": "" });
+    let export =
+        forged(&scene, [lines(&scene.export()), vec![scene.made_up("denied", denial)]].concat());
+    let mut named = Vec::new();
+    let observe = |row: &sealroom_audit::Row| {
+        named.extend(row.client.as_ref().map(|client| format!("{} {client}", row.event)));
+        Ok(())
+    };
+    sealroom_audit::check(
+        export.as_bytes(),
+        &scene.verifier.trust,
+        &Expectations::default(),
+        observe,
+    )
+    .unwrap();
+    assert!(
+        ["client_revoked owner", "denied user"].iter().all(|it| named.contains(&(*it).into())),
+        "{named:?}"
+    );
+}

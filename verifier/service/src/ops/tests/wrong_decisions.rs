@@ -234,6 +234,22 @@ fn a_secret_needs_its_workload_and_a_definition_its_reference_values() {
 }
 
 #[test]
+fn a_token_is_for_a_listed_audience_or_that_of_an_exchange() {
+    let scene = Scene::new();
+    let rules = b"version = 1\n[[egress]]\nhost = 'api.test'
+        token_exchange = { endpoint = 'sts.test', svid_audience = 'sts' }";
+    let rules = sealroom_rules::Rules::from_toml(rules).unwrap();
+    scene
+        .define("job", |it| (it.rules, it.identity.audiences) = (rules, ["db".into()].into()))
+        .unwrap();
+    let (vm, guest) = scene.claimed();
+    scene.issue(&vm, &guest).and_then(|_| scene.token(&guest, &["db"])).unwrap();
+    let token_for = |audience| scene.forgery().set("token_issued", "/audiences/0", audience);
+    token_for("sts").passes();
+    token_for("other").assert_caught("does not list");
+}
+
+#[test]
 fn a_peer_is_of_a_federated_domain_and_cleared_for_the_labels() {
     let (scene, lab) = (Scene::new(), Scene::of_domain("lab.test"));
     scene.define("job", |it| it.identity.peers = ["job".parse().unwrap()].into()).unwrap();

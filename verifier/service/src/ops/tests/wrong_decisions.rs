@@ -160,6 +160,19 @@ fn only_its_claimant_or_an_administrator_changes_a_sandbox_and_only_while_it_liv
 }
 
 #[test]
+fn an_unclaimed_guest_may_be_refused_only_after_its_ten_minutes() {
+    let scene = Scene::new();
+    scene.enrol(&scene.vm("job")).unwrap();
+    let refused_after = |seconds| {
+        let at = scene.now.plus(std::time::Duration::from_secs(seconds));
+        let refusal = json!({ "event": "guest_refused", "at": at, "reason": "", "failed": [] });
+        scene.forgery().then(with(scene.last("enrolled"), refusal))
+    };
+    refused_after(600).assert_caught("no cause to refuse");
+    refused_after(601).passes();
+}
+
+#[test]
 fn a_sandbox_keeps_its_key_and_its_workload() {
     let scene = Scene::new();
     scene.define("other", |_| {}).unwrap();

@@ -6,7 +6,7 @@ set -euo pipefail
 
 if [ "${1-}" = --run-tests ]; then
     shift
-    [ -z "${NEEDS_PROGRAMS-}" ] || cargo build --quiet --workspace --bins --examples
+    [ -z "${NEEDS_PROGRAMS-}" ] || (cd "$(dirname "$0")/.." && cargo build --quiet --workspace --bins --examples)
     # A mutant may loop for ever, and fill the memory or the disk as it goes. One failure is enough.
     TMPDIR=$(mktemp --directory --tmpdir=/dev/shm)
     export TMPDIR

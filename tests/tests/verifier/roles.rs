@@ -103,7 +103,7 @@ async fn each_method_is_open_to_just_its_roles() {
         for (name, link) in &links {
             match call(link, method).await.map_err(|status| status.code()) {
                 Err(Code::PermissionDenied) => denials += usize::from(*name != "guest"),
-                Err(Code::Unimplemented) => {}
+                Err(Code::Unimplemented) if callers_of(method).is_empty() => {}
                 _ => admitted.push(*name),
             }
         }

@@ -92,3 +92,65 @@ impl Peer {
         Refusal::unless_equal("card", bound, card.digest().to_string()).map(|()| card)
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use sealroom_credentials::Holder;
+    use sealroom_formats::{Sha256Digest, Timestamp};
+    use sealroom_identity::PrivateKey;
+
+    use super::*;
+
+    /// Only AMD's keys could take such a peer through a handshake.
+    fn on_hardware(holder: &Holder) -> (Peer, Subject) {
+        let id = SandboxId::of_report_id(&[1; 32]);
+        let (domain, workload) = ("example.org".parse().unwrap(), "job".parse().unwrap());
+        let subject: Subject = serde_json::from_value(json!({
+            "id": holder.key().did(),
+            "didWba": "did:wba:example.org:job",
+            "spiffeId": SpiffeId { domain, workload, sandbox: id },
+            "workload": "job",
+            "launchDigest": Measurement::from_bytes([2; 48]),
+            "platform": { "kind": "amd-sev-snp", "product": "Milan", "tcb": {} },
+            "simulated": false,
+            "policyHash": Sha256Digest::of(b"policy"),
+            "auditRecord": 1,
+            "attestedAt": Timestamp::now(),
+            "attesterKey": PrivateKey::generate().unwrap().public(),
+        }))
+        .unwrap();
+        let facts = Facts {
+            id,
+            did_key: holder.key(),
+            launch_digest: subject.launch_digest,
+            platform: subject.platform.clone(),
+            simulated: false,
+        };
+        let claims = HandshakeClaims::new(holder.key());
+        (Peer { facts, claims, subject: Some(subject.clone()) }, subject)
+    }
+
+    #[test]
+    fn the_card_of_a_peer_on_hardware_may_not_say_simulated() {
+        let holder = Holder::generate().unwrap();
+        let (mut peer, subject) = on_hardware(&holder);
+        let mut check = |simulated| {
+            let mut said = subject.clone();
+            said.simulated = simulated;
+            let card = holder.sign_card(br#"{"name":"lab"}"#, &said).unwrap();
+            peer.claims.cards.insert(80, card.digest());
+            peer.check_card(80, card.as_json().to_string().as_bytes())
+        };
+        check(false).unwrap();
+        let refusal = check(true).unwrap_err().to_string();
+        assert!(refusal.contains("expected false, found true"), "{refusal}");
+    }
+
+    /// The attester holds each request's signature against this name.
+    #[test]
+    fn a_peer_has_the_did_wba_of_its_credential_or_none() {
+        let (peer, _) = on_hardware(&Holder::generate().unwrap());
+        assert_eq!(peer.did_wba(), Some("did:wba:example.org:job"));
+        assert_eq!(Peer { subject: None, ..peer }.did_wba(), None);
+    }
+}

@@ -5,7 +5,8 @@ use std::fmt::Display;
 use std::str::FromStr;
 
 use sealroom_rules::{
-    Brokering, Destination, EgressRule, Host, HostPattern, Label, Rules, SecretTerms, Subject, Url,
+    Brokering, Destination, EgressRule, Host, HostPattern, Label, MAX_BYTES, Rules, SecretTerms,
+    Subject, Url,
 };
 
 /// Each sound text prints as its partner.
@@ -68,6 +69,15 @@ fn rules_end_at_their_limits() {
     assert!(!is_sound(&format!("{tcp} port = 1, methods = ['GET'] }}]")));
     assert!(is_sound("[mcp.a]\nurl = 'a.test'\nsecret = 'key'\nheader = 'x-key'"));
     assert_eq!(Rules::default().ask_timeout_seconds, 120);
+}
+
+#[test]
+fn certificates_keep_their_bytes_and_count_towards_the_size() {
+    let rules = Rules::from_toml(b"version = 1\nupstream_ca = ['AQID']").unwrap();
+    assert_eq!(Rules::from_json(&rules.to_json()).unwrap().upstream_ca[0].0, [1, 2, 3]);
+    let large = format!("version = 1\nupstream_ca = ['{}']", "A".repeat(MAX_BYTES));
+    let error = Rules::from_toml(large.as_bytes()).unwrap_err().to_string();
+    assert!(error.contains("bytes as JSON"), "{error}");
 }
 
 #[test]

@@ -24,11 +24,13 @@ export CARGO_TARGET_X86_64_UNKNOWN_LINUX_GNU_RUNNER="mutants.sh --run-tests" RUS
 
 # No test that needs a VM runs. A second call for a part tries only what the first missed.
 mutate() {
-    local results=target/mutants/$part/mutants.out
+    local results=target/mutants/$part/mutants.out caught=target/mutants/$part/caught.txt
     # 2 says that some were missed, and 3 that some hung, which counts as caught.
     cargo mutants --in-place --iterate --timeout 600 --output "target/mutants/$part" "$@" || [[ $? = [23] ]] || exit
-    # It also succeeds when no file matches, or when cargo itself was killed.
-    if ! grep -qs . "$results"/{previously_,}caught.txt || grep -qs '"summary": "Failure"' "$results/outcomes.json"; then
+    # Its own list of earlier runs also has those that did not compile, and those whose code has gone.
+    cat "$results/caught.txt" >>"$caught"
+    # It succeeds too when no file matches, or when cargo itself was killed.
+    if ! grep -qxFf "$caught" <<<"$(cargo mutants --list "$@")" || grep -qs '"summary": "Failure"' "$results/outcomes.json"; then
         echo "$part: no mutant was caught, or one was not tried; see $results" >&2 && exit 1
     fi
 }
@@ -49,7 +51,7 @@ status=0
 for part; do
     case $part in
     appraisal | handshake | rules) mutate --package "sealroom-$part" --cargo-arg=--tests ;;
-    peer) mutate --package sealroom-peer --file={endpoint,peer,policy,refusal,renewals}.rs --cargo-arg=--test=peer ;;
+    peer) mutate --package sealroom-peer --file={endpoint,peer,policy,refusal,renewals}.rs --cargo-arg={--lib,--test=peer} ;;
     hostd) mutate --package sealroom-hostd --file access.rs "${by_hostd[@]}" -- -- access:: ;;
     verifier) mutate --package sealroom-verifier --file '**/access/*' "${by_verifier[@]}" -- -- access:: ops:: --skip on_postgresql ;;
     gate) NEEDS_PROGRAMS=1 mutate --package sealroom-verifier --file gate.rs "${by_service[@]}" -- -- roles:: ;;

@@ -154,13 +154,13 @@ impl MeasureArgs {
 
     fn launch(&self) -> anyhow::Result<Launch> {
         let firmware = self.with_firmware(Firmware::read)?;
-        // The kernel takes about as long as the other two files together.
+        // An initrd usually takes at least as long as the other two files together.
         let (kernel, rom, initrd) = thread::scope(|scope| {
-            let kernel = scope.spawn(|| self.kernel.as_deref().map(hash).transpose());
+            let initrd = scope.spawn(|| self.initrd.as_deref().map(hash).transpose());
             let rom =
                 self.with_firmware(|file| self.snp_ovmf_hash.map_or_else(|| rom_digest(file), Ok))?;
-            let initrd = self.initrd.as_deref().map(hash).transpose()?;
-            anyhow::Ok((kernel.join().map_err(|_| anyhow!("a thread failed"))??, rom, initrd))
+            let kernel = self.kernel.as_deref().map(hash).transpose()?;
+            anyhow::Ok((kernel, rom, initrd.join().map_err(|_| anyhow!("a thread failed"))??))
         })?;
         if kernel.is_none() {
             warn("without --kernel, the digest covers nothing that the firmware boots");

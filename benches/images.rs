@@ -1,4 +1,4 @@
-//! What an image build costs: again with nothing changed, and with a root ten times the size.
+//! What an image costs to launch, and to build: again with nothing changed, and with ten times the root.
 #![allow(clippy::unwrap_used, reason = "a failure here is a failed benchmark")]
 
 mod support;
@@ -8,6 +8,7 @@ use std::path::Path;
 use std::process::Command;
 
 use sealroom_tests::{built, repository};
+use serde_json::Value;
 use support::{at_most, cost, median};
 
 /// Seconds and peak KiB.
@@ -25,6 +26,13 @@ fn root_mib(folder: &Path) -> f64 {
     fs::metadata(folder.join("out/root.img")).unwrap().len() as f64 / f64::from(1 << 20)
 }
 
+fn measured_kib(folder: &Path) -> f64 {
+    let mut command = Command::new(built("sealroom"));
+    command.args(["image", "measure", "--json", "--vcpus", "4"]).arg(folder.join("out"));
+    let report: Value = serde_json::from_slice(&command.output().unwrap().stdout).unwrap();
+    report["measured_bytes"].as_f64().unwrap() / 1024.0
+}
+
 fn main() {
     let folder = tempfile::tempdir().unwrap();
     let folder = folder.path();
@@ -39,6 +47,7 @@ fn main() {
     let again = median((0..5).map(|_| build(folder, "default.toml").0).collect());
     println!("first build {first:.1} s, rebuild {again:.2} s");
     at_most("rebuild / first build", again / first, 1.0 / 20.0);
+    at_most("KiB of measured pages", measured_kib(folder), 128.0);
 
     // Both start from the downloaded packages alone. The large root has the base ten times over,
     // which is a real mix of files. mkfs.erofs is not asked to share equal content.

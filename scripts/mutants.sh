@@ -30,8 +30,8 @@ mutate() {
     # Its own list of earlier runs also has those that did not compile, and those whose code has gone.
     cat "$results/caught.txt" >>"$caught"
     # It succeeds too when no file matches, or when cargo itself was killed.
-    if ! grep -qxFf "$caught" <<<"$(cargo mutants --list "$@")" || grep -qs '"summary": "Failure"' "$results/outcomes.json"; then
-        echo "$part: no mutant was caught, or one was not tried; see $results" >&2 && exit 1
+    if ! grep -qxFf "$caught" <<<"$(NO_COLOR=1 cargo mutants --list "$@")" || grep -qs '"summary": "Failure"' "$results/outcomes.json"; then
+        echo "$part: no mutant was caught, or one was not tried; see $results, and remove its parent to start afresh" >&2 && exit 1
     fi
 }
 # Each line of the list excuses one mutant, wherever in its function that stands.

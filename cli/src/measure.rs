@@ -154,7 +154,7 @@ impl MeasureArgs {
 
     fn launch(&self) -> anyhow::Result<Launch> {
         let firmware = self.with_firmware(Firmware::read)?;
-        // An initrd usually takes at least as long as the other two files together.
+        // The initrd is usually the largest file.
         let (kernel, rom, initrd) = thread::scope(|scope| {
             let initrd = scope.spawn(|| self.initrd.as_deref().map(hash).transpose());
             let rom =

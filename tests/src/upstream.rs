@@ -133,6 +133,11 @@ impl Shared {
         let (answer, query) = (Response::builder(), head.uri.query().unwrap_or_default());
         match head.uri.path() {
             "/echo" => answer.header("x-echo", format!("{:?}", head.headers)).body(whole(format!("{:?}", head.headers))),
+            "/drip" => {
+                let bytes = head.headers["authorization"].as_bytes().to_vec();
+                let frames = tokio_stream::iter(bytes).map(|byte| Ok(Frame::data(vec![byte].into())));
+                answer.header("content-type", query).body(BodyExt::boxed(StreamBody::new(frames)))
+            }
             "/redirect" => answer.status(307).header("location", query).body(whole("")),
             "/zeros" => {
                 let block = Bytes::from(vec![0; 1 << 20]);

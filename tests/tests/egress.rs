@@ -11,7 +11,7 @@ use sealroom_rules::{Brokering, Subject};
 use sealroom_tests::{NativeProxy, Run, Upstream};
 
 const RULES: &str = r#"egress = [
-  { host = "api.test", paths = ["/v1/*", "/echo", "/redirect", "/refused"] },
+  { host = "api.test", paths = ["/v1/*", "/echo", "/drip", "/redirect", "/refused"] },
   { host = "api.test", paths = ["/v1/waits", "/v1/away"], action = "ask" },
   { host = "reads.test", protocol = "http", methods = ["GET"] },
   { host = "api.test", paths = ["/v1/pay"], action = "ask" },
@@ -105,6 +105,22 @@ fn the_real_value_goes_only_into_its_header_at_its_destination() {
             .contains("TRACE would echo")
     );
     assert_eq!(credentials(), [""; 0]);
+}
+
+#[test]
+fn an_echo_that_comes_byte_by_byte_is_masked_whole_unless_it_is_a_stream() {
+    let (proxy, _upstream, surrogate) = scene();
+    let bearer = format!("Authorization: Bearer {surrogate}");
+    for version in ["--http1.1", "--http2"] {
+        let echo = |kind| {
+            curl(&proxy, &[version, "-H", &bearer, &format!("https://api.test/drip?{kind}")])
+        };
+        for kind in ["application/octet-stream", "application/json"] {
+            assert_eq!(echo(kind), "Bearer ********", "{version} {kind}");
+        }
+        // Nothing of a stream is held back, so only the echo's last piece can be masked.
+        assert_eq!(echo("text/event-stream"), "Bearer real-ke*", "{version}");
+    }
 }
 
 #[test]

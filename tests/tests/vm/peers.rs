@@ -30,6 +30,15 @@ fn listed_sandboxes_talk_and_the_callee_hears_nothing_of_others() {
         |workload, peer| stack.run(&["workload", "update", workload, "--allow-peer", peer]).ok();
 
     assert!(get("/headers").contains("refuses sandbox"));
+    // This client reads nothing until it has sent it all.
+    let upload = format!(
+        "import http.client
+callee = http.client.HTTPConnection('{callee}.sandbox.internal', 8000)
+callee.request('POST', '/', bytes(16 << 20))
+print(callee.getresponse().read())"
+    );
+    let refusal = stack.sandbox("exec", &caller, &["--", "python3", "-c", &upload]).ok();
+    assert!(refusal.contains("refuses sandbox"), "{refusal}");
     allow("caller", "callee");
     let refusal = curl(&format!("-i {}", url(&callee, "/.well-known/agent-card.json")));
     assert!(

@@ -11,16 +11,55 @@ import sealroom
 from sealroom import AsyncJob, Job, verify, verify_receipt
 from sealroom.peer import AsyncEndpoint, Endpoint, SimulatedChip
 
+IMAGE = PROGRAMS / "images/example-job"
 TURIN = Path(__file__).parents[4] / "shared/evidence/reports/turin-v5-aci"
 HOSPITAL, LABORATORY, CHANGED = "aa" * 48, "bb" * 48, "cc" * 48
 
 
-def test_a_job_and_its_receipt(tmp_path):
-    image, given, out = PROGRAMS / "images/example-job", tmp_path / "in", tmp_path / "out"
-    cli("workload", "create", "summary", "--image", image, "--locked")
-    given.mkdir()
-    (given / "a.csv").write_text("n\n1\n3\n")
-    job = Job.submit("summary", given)
+@pytest.fixture(scope="module")
+def workload():
+    cli("workload", "create", "summary", "--image", IMAGE, "--locked")
+    return "summary"
+
+
+@pytest.fixture
+def given(tmp_path):
+    (tmp_path / "in").mkdir()
+    (tmp_path / "in/a.csv").write_text("n\n1\n3\n")
+    return tmp_path / "in"
+
+
+def job_keys():
+    return {path.stem for path in STATE.glob("jobs/*.key")}
+
+
+def test_a_run_fetches_and_then_removes_its_job(workload, given, tmp_path):
+    before, log = job_keys(), []
+    result = Job.run(workload, given, tmp_path / "out", on_log=log.append)
+    assert (result.exit_status, "".join(log)) == (0, "Summarised 1 CSV files.\n")
+    assert json.loads(result.outputs[0].read_text())["a.csv"]["rows"] == 2
+    with pytest.raises(ValueError, match="is not empty"):
+        Job.run(workload, given, tmp_path / "out")
+    assert job_keys() == before
+
+
+def test_a_run_that_fails_keeps_its_job(workload, given, tmp_path):
+    def fail(_):
+        raise KeyError
+
+    before = job_keys()
+    with pytest.raises(KeyError) as failed:
+        asyncio.run(AsyncJob.run(workload, given, tmp_path / "out", on_log=fail))
+    [kept] = job_keys() - before
+    assert f"Job.connect({kept!r})" in failed.value.__notes__[0]
+    job = Job.connect(kept)
+    assert job.wait().exit_status == 0
+    job.remove()
+
+
+def test_a_job_and_its_receipt(workload, given, tmp_path):
+    out = tmp_path / "out"
+    job = Job.submit(workload, given)
     assert asyncio.run(AsyncJob.connect(job.job_id).wait()).exit_status == 0
     assert job.status().state == "finished" and isinstance(job.logs(), str)
     result = job.fetch(out)
@@ -30,7 +69,7 @@ def test_a_job_and_its_receipt(tmp_path):
         job.status()
 
     files = {"trust": STATE / "trust.pem", "input": given, "output": out}
-    digest = cli("image", "measure", image, "--platform", "simulated").strip()
+    digest = cli("image", "measure", IMAGE, "--platform", "simulated").strip()
     verdict = verify_receipt(result.receipt, measurement=digest, **files)
     assert verdict.simulated and list(verdict.claims["inputs"]) == ["a.csv"]
     assert not verify_receipt(result.receipt, measurement=digest, check=False)

@@ -1,8 +1,10 @@
 //! The example job, and its receipt.
 
 use std::fs;
+use std::process::Command;
 
-use sealroom_tests::{Stack, built, eventually, soak};
+use rustix::process::Signal;
+use sealroom_tests::{Run, Stack, built, eventually, signal, soak};
 use serde_json::{Value, json};
 
 fn example() -> (Stack, String) {
@@ -14,6 +16,13 @@ fn example() -> (Stack, String) {
         .unwrap();
     fs::write(stack.path("in/notes.txt"), "").unwrap();
     (stack, image)
+}
+
+/// Returns the new hostd, which stores nothing. So no job can finish.
+fn fill_storage(stack: &Stack) -> Run {
+    stack.restart_hostd(Signal::TERM, |config| {
+        config.replace("[[tenant]]", "[[tenant]]\nmax_stored_mib = 0")
+    })
 }
 
 #[test]
@@ -69,11 +78,31 @@ fn a_receipt_holds_only_for_its_own_files_image_and_domain() {
 }
 
 #[test]
+fn a_job_that_no_host_knows_has_failed_only_once_it_is_silent() {
+    let (stack, _) = example();
+    let _hostd = fill_storage(&stack);
+    let id =
+        &stack.run(&["job", "submit", "--workload", "study", "--input", &stack.path("in")]).ok();
+    signal(stack.only("qemu-system"), Signal::KILL);
+    eventually("hostd has forgotten it", || {
+        let status = stack.run(&["job", "status", id]);
+        status.stderr.contains("the verifier counts as running").then_some(())
+    });
+
+    let ten_minutes_on = "import sqlite3, sys
+with sqlite3.connect(sys.argv[1], 60) as db:
+    db.execute('UPDATE sandboxes SET attested_at = attested_at - 601')";
+    let database = stack.path("state/verifier/verifier.db");
+    Run::start(Command::new("python3").args(["-c", ten_minutes_on, &database]), b"").finish().ok();
+    let status = stack.run(&["job", "status", id, "--json"]).json();
+    assert_eq!(status["state"], "failed");
+    assert!(status["cause"].as_str().unwrap().contains("has fallen silent"), "{status}");
+}
+
+#[test]
 fn results_wait_on_the_host_for_the_key_of_their_client() {
     let (stack, _) = example();
-    let _hostd = stack.restart_hostd(rustix::process::Signal::TERM, |config| {
-        config.replace("[[tenant]]", "[[tenant]]\nmax_stored_mib = 0")
-    });
+    let _hostd = fill_storage(&stack);
     fs::write(
         stack.path("in/large.csv"),
         "number\n".to_owned() + &"12345\n".repeat(soak(10, 100_000)),
@@ -84,9 +113,8 @@ fn results_wait_on_the_host_for_the_key_of_their_client() {
     eventually("it says why it waits", || {
         stack.run(&["job", "status", id]).ok().contains("storage is full").then_some(())
     });
-    let _hostd = stack.restart_hostd(rustix::process::Signal::KILL, |config| {
-        config.replace("max_stored_mib = 0", "")
-    });
+    let _hostd =
+        stack.restart_hostd(Signal::KILL, |config| config.replace("max_stored_mib = 0", ""));
     eventually("its VM is gone", || stack.processes("qemu-system").is_empty().then_some(()));
 
     assert_eq!(stack.run(&["job", "status", id, "--json"]).json()["exit_status"], 0);

@@ -28,7 +28,7 @@ pub use upstream::{Seen, Upstream};
 pub use verifier::{Caller, Server, Verifier};
 
 /// Longer than any deadline of the product, so that only a hang runs into it.
-const PATIENCE: Duration = Duration::from_secs(600);
+pub const PATIENCE: Duration = Duration::from_secs(600);
 
 /// A path under the repository's root.
 pub fn repository(path: &str) -> PathBuf {

@@ -46,13 +46,19 @@ pub enum Sender {
 pub struct Tamper {
     harm: Harm,
     sender: Sender,
+    spared: usize,
     is_armed: Arc<AtomicBool>,
 }
 
 impl Tamper {
     /// Not armed yet.
     pub fn new(harm: Harm, sender: Sender) -> Self {
-        Self { harm, sender, is_armed: Arc::default() }
+        Self { harm, sender, spared: 0, is_armed: Arc::default() }
+    }
+
+    /// Lets each connection's first `records` encrypted records pass.
+    pub fn sparing(self, records: usize) -> Self {
+        Self { spared: records, ..self }
     }
 
     /// Arms it, and its clones.
@@ -81,10 +87,14 @@ async fn pass(
     mut to: impl AsyncWrite + Unpin,
     mut tamper: Option<&Tamper>,
 ) -> io::Result<()> {
+    let mut encrypted = 0;
     loop {
         let mut record = read(&mut from).await?;
         let is_encrypted = record[0] == ENCRYPTED;
-        let due = tamper.take_if(|it| is_encrypted && it.is_armed.load(Ordering::SeqCst));
+        encrypted += usize::from(is_encrypted);
+        let due = tamper.take_if(|it| {
+            is_encrypted && encrypted > it.spared && it.is_armed.load(Ordering::SeqCst)
+        });
         match due.map(|tamper| tamper.harm) {
             None if is_encrypted && tamper.is_none() => {
                 OVERHEARD.lock().unwrap().clone_from(&record)

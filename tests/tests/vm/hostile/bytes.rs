@@ -2,7 +2,7 @@
 
 use futures_util::future::join_all;
 use rustix::process::Signal;
-use sealroom_sdk::{ErrorKind, Party, SandboxId};
+use sealroom_sdk::{ErrorKind, LaunchOptions, Party, SandboxId, State};
 use sealroom_tests::hostile::{Conduct, Harm, Route, Sender, Tamper};
 use sealroom_tests::{Stack, soak};
 
@@ -61,6 +61,29 @@ async fn tampered_bytes_end_a_connection_and_change_nothing() {
     }))
     .await;
     assert_eq!(stack.sh(&id.to_string(), "cat /run/secrets/key").ok(), "value");
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_claim_whose_handshake_is_cut_leaves_no_sandbox_behind() {
+    let stack = Stack::up();
+    stack.workload("work", "value");
+    let (owner, work, options) =
+        (crate::client(&stack), "work".parse().unwrap(), LaunchOptions::default());
+    let id = owner.launch(&work, &options).await.unwrap();
+
+    // Each cut comes one record later, until the verifier has the claim.
+    for spared in 0.. {
+        let tamper = Tamper::new(Harm::Cut, Sender::Caller).sparing(spared).arm().clone();
+        let client =
+            client_of(Conduct { tamper: Some(tamper), ..Conduct::default() }, &stack).await;
+        let error = client.claim(id, &work, &options).await.unwrap_err();
+        assert_eq!(error.kind(), ErrorKind::Unavailable(Party::Sandbox), "{error}");
+        if !audit(&stack, "claimed").is_empty() {
+            report("cutting a handshake after its claim", error);
+            break;
+        }
+    }
+    assert_eq!((owner.sandbox(id).await.unwrap().state, releases(&stack)), (State::Killed, 0));
 }
 
 #[tokio::test(flavor = "multi_thread")]

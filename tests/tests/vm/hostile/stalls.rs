@@ -1,17 +1,58 @@
 //! The host keeps a connection alive, and withholds what it waits for.
 
 use std::fs;
+use std::io::Write;
 use std::process::Command;
 
 use rustix::process::Signal;
+use sealroom_sdk::{JobInputs, LaunchOptions};
 use sealroom_tests::hostile::{Conduct, Harm, Route, Sender, Tamper};
-use sealroom_tests::{Run, Stack, built, eventually};
+use sealroom_tests::{PATIENCE, Run, Stack, built, eventually};
+use tokio::net::UnixListener;
+use tokio::sync::Notify;
 
 use super::{client_of, report};
 use crate::{audit, stored};
 
+/// One test has both, since a client asks the verifier only every 30 s.
 #[tokio::test(flavor = "multi_thread")]
-#[ignore = "it takes a minute or more, so `make soak` runs it"]
+async fn a_stalled_pause_and_a_stalled_upload_end_with_their_sandboxes() {
+    let (stack, image) = (Stack::up(), built("images/example-job"));
+    stack.workload("work", "value");
+    stack.run(&["workload", "create", "study", "--image", image.to_str().unwrap()]).ok();
+    let (owner, mut options) = (crate::client(&stack), LaunchOptions::default());
+    options.job = true;
+    let job = owner.create_sandbox(&"study".parse().unwrap(), &options).await.unwrap();
+    let id = crate::workspaces::open(&stack, &[]).ok().parse().unwrap();
+
+    let storage = UnixListener::bind(stack.path("socket")).unwrap();
+    fs::rename(stack.path("socket"), stack.path("state/hostd/vms/hostd.sock")).unwrap();
+    // An input that has become a pipe stalls its upload, as a guest's frozen disk would.
+    let input = stack.path("in/file");
+    fs::create_dir(stack.path("in")).and_then(|()| fs::write(&input, "")).unwrap();
+    let inputs = JobInputs::of(stack.path("in").as_ref()).unwrap();
+    fs::remove_file(&input).unwrap();
+    Run::start(Command::new("mkfifo").arg(&input), b"").finish().ok();
+    let mut writer = fs::File::options().read(true).write(true).open(&input).unwrap();
+    writer.write_all(b"x").unwrap();
+
+    let has_begun = Notify::new();
+    let kill_once_stalled = async {
+        let (unanswered, ()) = tokio::join!(storage.accept(), has_begun.notified());
+        let pretending = client_of(Conduct::default(), &stack).await;
+        tokio::try_join!(pretending.kill(id), pretending.kill(job.id())).unwrap();
+        unanswered
+    };
+    let upload = owner.start_job(&job, &inputs, |_| has_begun.notify_one());
+    let all = async { tokio::join!(owner.pause(id), upload, kill_once_stalled) };
+    let (paused, started, _) = tokio::time::timeout(PATIENCE, all).await.unwrap();
+    let (paused, started) = (paused.unwrap_err().to_string(), started.unwrap_err().to_string());
+    assert!(paused.contains("was killed") && started.contains("was killed"), "{paused}\n{started}");
+    report("stalling a pause", paused);
+}
+
+#[tokio::test(flavor = "multi_thread")]
+#[ignore = "it waits 30 s like the test above, so only `make soak` runs it"]
 async fn a_wait_for_stalled_storage_ends_with_the_sandbox() {
     let stack = Stack::up();
     stack.workload("work", "value");
@@ -37,7 +78,6 @@ async fn a_wait_for_stalled_storage_ends_with_the_sandbox() {
 }
 
 #[tokio::test(flavor = "multi_thread")]
-#[ignore = "it takes a minute or more, so `make soak` runs it"]
 async fn no_receipt_is_dated_without_the_verifier() {
     let (stack, image) = (Stack::up(), built("images/example-job"));
     let verifier = stack.verifier_address("guests");

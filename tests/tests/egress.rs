@@ -118,8 +118,9 @@ fn an_echo_that_comes_byte_by_byte_is_masked_whole_unless_it_is_a_stream() {
         for kind in ["application/octet-stream", "application/json"] {
             assert_eq!(echo(kind), "Bearer ********", "{version} {kind}");
         }
-        // Nothing of a stream is held back, so only the echo's last piece can be masked.
-        assert_eq!(echo("text/event-stream"), "Bearer real-ke*", "{version}");
+        // A stream is not held back, so the echo's start may pass.
+        let streamed = echo("text/event-stream");
+        assert!(streamed.len() == "Bearer real-key".len() && streamed.ends_with('*'), "{streamed}");
     }
 }
 

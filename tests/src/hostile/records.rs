@@ -41,7 +41,7 @@ pub enum Sender {
     Callee,
 }
 
-/// Harms the first encrypted record that each connection sends once this is armed.
+/// Harms the first encrypted record that each connection sends once this is armed, unless it is spared.
 #[derive(Debug, Clone)]
 pub struct Tamper {
     harm: Harm,

@@ -83,6 +83,7 @@ fn a_job_that_no_host_knows_has_failed_only_once_it_is_silent() {
     let _hostd = fill_storage(&stack);
     let id =
         &stack.run(&["job", "submit", "--workload", "study", "--input", &stack.path("in")]).ok();
+    stack.start(&["job", "logs", id, "--follow"]).await_text("keeps trying: ");
     signal(stack.only("qemu-system"), Signal::KILL);
     eventually("hostd has forgotten it", || {
         let status = stack.run(&["job", "status", id]);

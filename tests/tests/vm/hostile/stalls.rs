@@ -3,9 +3,10 @@
 use std::fs;
 use std::io::Write;
 use std::process::Command;
+use std::time::{Duration, Instant};
 
 use rustix::process::Signal;
-use sealroom_sdk::{JobInputs, LaunchOptions};
+use sealroom_sdk::{JobInputs, JobState, LaunchOptions, Sandbox};
 use sealroom_tests::hostile::{Conduct, Harm, Route, Sender, Tamper};
 use sealroom_tests::{PATIENCE, Run, Stack, built, eventually};
 use tokio::net::UnixListener;
@@ -38,21 +39,23 @@ async fn a_stalled_pause_and_a_stalled_upload_end_with_their_sandboxes() {
 
     let has_begun = Notify::new();
     let kill_once_stalled = async {
-        let (unanswered, ()) = tokio::join!(storage.accept(), has_begun.notified());
+        let (_unanswered, ()) = tokio::join!(storage.accept(), has_begun.notified());
         let pretending = client_of(Conduct::default(), &stack).await;
         tokio::try_join!(pretending.kill(id), pretending.kill(job.id())).unwrap();
-        unanswered
+        tokio::time::sleep(PATIENCE).await;
     };
     let upload = owner.start_job(&job, &inputs, |_| has_begun.notify_one());
-    let all = async { tokio::join!(owner.pause(id), upload, kill_once_stalled) };
-    let (paused, started, _) = tokio::time::timeout(PATIENCE, all).await.unwrap();
+    let (paused, started) = tokio::select! {
+        ended = async { tokio::join!(owner.pause(id), upload) } => ended,
+        () = kill_once_stalled => panic!("a call outlives its sandbox"),
+    };
     let (paused, started) = (paused.unwrap_err().to_string(), started.unwrap_err().to_string());
     assert!(paused.contains("was killed") && started.contains("was killed"), "{paused}\n{started}");
     report("stalling a pause", paused);
 }
 
 #[tokio::test(flavor = "multi_thread")]
-#[ignore = "it waits 30 s like the test above, so only `make soak` runs it"]
+#[ignore = "`make soak` runs it; the stalled pause above is the case for `make test`"]
 async fn a_wait_for_stalled_storage_ends_with_the_sandbox() {
     let stack = Stack::up();
     stack.workload("work", "value");
@@ -92,10 +95,25 @@ async fn no_receipt_is_dated_without_the_verifier() {
     fs::create_dir(stack.path("in")).unwrap();
     let id =
         stack.run(&["job", "submit", "--workload", "study", "--input", &stack.path("in")]).ok();
-    let following = stack.start(&["job", "logs", &id, "--follow"]);
-    following.await_text("storage is full");
+    // Nobody is admitted once the route is cut.
+    let job = crate::client(&stack).connect(id.parse().unwrap()).await.unwrap();
+    await_problem(&job, "storage is full").await;
 
     route.change(&verifier, Some(Tamper::new(Harm::Cut, Sender::Callee).arm()));
-    following.await_text("no answer from the verifier");
+    await_problem(&job, "no answer from the verifier").await;
     report("withholding a receipt's date", "the job waits, and says why");
+}
+
+/// Waits until a job that still runs gives `cause` as the reason why it cannot finish.
+async fn await_problem(job: &Sandbox, cause: &str) {
+    let start = Instant::now();
+    loop {
+        let state = job.job_status(u64::MAX).await.unwrap().state;
+        if matches!(&state, JobState::Running { problem: Some(it), .. } if it.contains(cause)) {
+            return;
+        }
+        let may_yet = matches!(state, JobState::Running { .. }) && start.elapsed() < PATIENCE;
+        assert!(may_yet, "expected {cause:?}, found {state:?}");
+        tokio::time::sleep(Duration::from_millis(200)).await;
+    }
 }

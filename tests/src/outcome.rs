@@ -79,6 +79,15 @@ impl Run {
 
 impl Drop for Run {
     fn drop(&mut self) {
+        // Only its output tells where a command hangs.
+        if std::thread::panicking() && matches!(self.child.try_wait(), Ok(None)) {
+            for file in [&self.stdout, &self.stderr] {
+                let bytes = std::fs::read(format!("/proc/self/fd/{}", file.as_raw_fd()));
+                let bytes = bytes.unwrap_or_default();
+                let last = String::from_utf8_lossy(&bytes[bytes.len().saturating_sub(8192)..]);
+                eprintln!("process {} still runs, and last wrote:\n{last}", self.child.id());
+            }
+        }
         drop(self.child.kill());
         drop(self.child.wait());
     }

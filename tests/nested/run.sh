@@ -27,6 +27,11 @@ cp tests/nested/init "$root"
 (cd "$root" && find . | bin/busybox cpio -o -H newc >"$work/initrd" 2>/dev/null)
 rm -r "$root"
 
+# QEMU 10.0's VMRUN updates the CPU's pending interrupts without a lock, and can erase the timer's.
+# A one-shot timer is then never armed again, and the machine freezes. A periodic one fires anew.
+periodic_tick="nohz=off highres=off"
+# tr is unbuffered, so that a run that hangs shows how far it came.
 setpriv --pdeathsig KILL qemu-system-x86_64 -nodefaults -no-user-config -no-reboot -display none -serial stdio \
-    -M q35 -accel tcg -cpu EPYC,+svm,+npt -smp "${NESTED_CPUS:-1}" -m 4G -kernel "$debian"/boot/vmlinuz-* -initrd "$work/initrd" \
-    -append "console=ttyS0 loglevel=1 panic=-1 mitigations=off tsc=reliable no_timer_check CGROUPS=$cgroups" </dev/null | tr -d '\r'
+    -M q35 -accel tcg -cpu EPYC,+svm,+npt -smp 1 -m 4G -kernel "$debian"/boot/vmlinuz-* -initrd "$work/initrd" \
+    -append "console=ttyS0 loglevel=1 panic=-1 mitigations=off tsc=reliable no_timer_check $periodic_tick CGROUPS=$cgroups" \
+    </dev/null | stdbuf -o0 tr -d '\r'

@@ -41,23 +41,19 @@ impl Run {
 
     /// Waits until standard output or error holds `text`.
     pub fn await_text(&self, text: &str) {
-        let holds = |file: &File| {
-            String::from_utf8_lossy(
-                &std::fs::read(format!("/proc/self/fd/{}", file.as_raw_fd())).unwrap(),
-            )
-            .contains(text)
-        };
+        let holds = |file| so_far(file).unwrap().contains(text);
         eventually(text, || (holds(&self.stdout) || holds(&self.stderr)).then_some(()));
     }
 
     /// Waits for a whole line on standard output.
     pub fn first_line(&mut self) -> String {
-        let so_far = |file: &File| {
-            std::fs::read_to_string(format!("/proc/self/fd/{}", file.as_raw_fd())).unwrap()
-        };
         eventually("the command prints a line", || {
-            assert!(self.child.try_wait().unwrap().is_none(), "it ended: {}", so_far(&self.stderr));
-            Some(so_far(&self.stdout).split_once('\n')?.0.to_owned())
+            assert!(
+                self.child.try_wait().unwrap().is_none(),
+                "it ended: {}",
+                so_far(&self.stderr).unwrap()
+            );
+            Some(so_far(&self.stdout).unwrap().split_once('\n')?.0.to_owned())
         })
     }
 
@@ -82,15 +78,20 @@ impl Drop for Run {
         // Only its output tells where a command hangs.
         if std::thread::panicking() && matches!(self.child.try_wait(), Ok(None)) {
             for file in [&self.stdout, &self.stderr] {
-                let bytes = std::fs::read(format!("/proc/self/fd/{}", file.as_raw_fd()));
-                let bytes = bytes.unwrap_or_default();
-                let last = String::from_utf8_lossy(&bytes[bytes.len().saturating_sub(8192)..]);
+                let text = so_far(file).unwrap_or_default();
+                let last = &text[text.floor_char_boundary(text.len().saturating_sub(8192))..];
                 eprintln!("process {} still runs, and last wrote:\n{last}", self.child.id());
             }
         }
         drop(self.child.kill());
         drop(self.child.wait());
     }
+}
+
+/// Opens the file anew, since a seek would move the offset at which the command writes.
+fn so_far(file: &File) -> std::io::Result<String> {
+    let bytes = std::fs::read(format!("/proc/self/fd/{}", file.as_raw_fd()))?;
+    Ok(String::from_utf8_lossy(&bytes).into_owned())
 }
 
 /// A command that has ended.

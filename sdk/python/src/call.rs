@@ -12,6 +12,7 @@ use tokio::io::AsyncWrite;
 use tokio::sync::{Mutex, mpsc};
 use tokio_util::sync::{CancellationToken, PollSender};
 
+use crate::bell::Bell;
 use crate::failure::Failure;
 
 /// Past this many unread events, the work waits.
@@ -202,13 +203,12 @@ impl Call {
         }
     }
 
-    /// Calls `wake` on another thread once an event has come, unless the returned call is cancelled first.
-    fn on_event(&self, wake: Py<PyAny>) -> PyResult<Self> {
-        let inbox = Arc::clone(&self.inbox);
+    /// Rings once an event has come, unless the returned call is cancelled first.
+    fn on_event(&self, bell: &Bell, ticket: u64) -> PyResult<Self> {
+        let (inbox, ring) = (Arc::clone(&self.inbox), bell.ringer(ticket));
         self.runtime.stream(|_| async move {
             arrival(&inbox).await;
-            // Waiting for the GIL must not hold up a worker. A closed loop raises, and needs no waking.
-            tokio::task::spawn_blocking(move || Python::try_attach(|py| drop(wake.call0(py))));
+            ring();
             Ok(())
         })
     }

@@ -2,11 +2,21 @@
 
 use std::fmt::Display;
 
+use pyo3::import_exception;
 use pyo3::prelude::*;
 use sealroom_sdk::ErrorKind;
 use serde_json::json;
 
 use crate::values::Json;
+
+// None has an `__init__`, which would be Python code.
+import_exception!(sealroom.errors, SandboxException);
+import_exception!(sealroom.errors, InvalidArgumentException);
+import_exception!(sealroom.errors, UnavailableException);
+import_exception!(sealroom.errors, NotFoundException);
+import_exception!(sealroom.errors, ConflictException);
+import_exception!(sealroom.errors, AuthenticationException);
+import_exception!(sealroom.errors, _Refusal);
 
 pub(crate) struct Failure {
     pub(crate) kind: &'static str,
@@ -45,12 +55,14 @@ impl From<sealroom_sdk::Error> for Failure {
 
 impl From<Failure> for PyErr {
     fn from(Failure { kind, message, checks }: Failure) -> Self {
-        let exception = |py: Python<'_>| {
-            Ok(Self::from_value(
-                py.import("sealroom.errors")?
-                    .call_method1("_from_native", (kind, message, Json(checks)))?,
-            ))
-        };
-        Python::attach(exception).unwrap_or_else(|error| error)
+        match kind {
+            "input" => InvalidArgumentException::new_err(message),
+            "unavailable" => UnavailableException::new_err(message),
+            "not_found" => NotFoundException::new_err(message),
+            "conflict" => ConflictException::new_err(message),
+            "denied" => AuthenticationException::new_err(message),
+            "attestation" => _Refusal::new_err((message, Json(checks))),
+            _ => SandboxException::new_err(message),
+        }
     }
 }

@@ -8,6 +8,7 @@ use std::sync::Arc;
 
 use pyo3::prelude::*;
 use pyo3::pybacked::PyBackedBytes;
+use pyo3::types::PyString;
 use sealroom_sdk::{Code, Command, FileInfo, Process};
 use serde_json::json;
 use tokio::net::TcpListener;
@@ -24,12 +25,6 @@ use crate::values::{Json, duration};
 pub(crate) struct Sandbox {
     client: Client,
     connection: Arc<Mutex<sealroom_sdk::Sandbox>>,
-}
-
-#[derive(FromPyObject)]
-enum Line {
-    Script(String),
-    Arguments(Vec<String>),
 }
 
 #[derive(FromPyObject)]
@@ -88,14 +83,15 @@ async fn carry(
 impl Sandbox {
     fn run(
         &self,
-        line: Line,
+        line: &Bound<'_, PyAny>,
         settings: Settings,
         stdin: Option<PyBackedBytes>,
         background: bool,
     ) -> PyResult<Call> {
-        let command = match line {
-            Line::Script(script) => Command::shell(script),
-            Line::Arguments(arguments) => Command::new(arguments),
+        // A derived enum would build an exception, and so wait for the GIL, for every list.
+        let command = match line.cast::<PyString>() {
+            Ok(script) => Command::shell(script.to_str()?),
+            Err(_) => Command::new(line.extract::<Vec<String>>()?),
         };
         let command =
             settings.envs.into_iter().fold(command, |it, (name, value)| it.env(name, value));

@@ -24,7 +24,7 @@ impl<'py> IntoPyObject<'py> for Json {
     type Error = PyErr;
 
     fn into_pyobject(self, py: Python<'py>) -> PyResult<Self::Output> {
-        py.import("json")?.call_method1("loads", (self.0.to_string(),))
+        Ok(pythonize::pythonize(py, &self.0)?)
     }
 }
 

@@ -4,7 +4,7 @@ use std::process::Command;
 
 use sealroom_tests::{Run, Stack, built, repository};
 
-fn pytest(files: [&str; 2]) {
+fn pytest(files: &[&str]) {
     let stack = Stack::up();
     stack.workload("work", "value");
     let mut pytest = Command::new(built("python/bin/pytest"));
@@ -27,10 +27,10 @@ fn pytest(files: [&str; 2]) {
 
 #[test]
 fn python_drives_sandboxes_jobs_and_peers() {
-    pytest(["test_sandbox.py", "test_evidence.py"]);
+    pytest(&["test_sandbox.py", "test_evidence.py", "test_threads.py"]);
 }
 
 #[test]
 fn the_official_mcp_package_is_client_and_server() {
-    pytest(["test_mcp.py", "test_code_mode.py"]);
+    pytest(&["test_mcp.py", "test_code_mode.py"]);
 }

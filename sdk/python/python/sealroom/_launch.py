@@ -7,7 +7,7 @@ from types import SimpleNamespace
 from typing import Any, TypedDict
 
 from . import _native
-from ._records import LocalPath
+from ._records import LocalPath, as_text
 from ._waiting import Waiter
 from .errors import InvalidArgumentException, SandboxException
 
@@ -59,7 +59,7 @@ def open_client(config: LocalPath | None) -> _native.Client:
         raise InvalidArgumentException(
             "set SEALROOM_CONFIG to a client.toml; `sealroom dev up --state DIR` writes one"
         )
-    return _native.Client(path)
+    return _native.Client(os.fspath(path))
 
 
 async def launch(
@@ -72,8 +72,9 @@ async def launch(
 ) -> tuple[_native.Client, _native.Sandbox, dict[str, Any]]:
     settings = with_defaults(DEFAULTS, options)
     settings.workspace, settings.metadata = workspace, dict(settings.metadata)
+    settings.image = as_text(settings.image)
     client = open_client(settings.config)
-    call = client.create(workload, settings, job_input)
+    call = client.create(workload, settings, as_text(job_input))
     try:
         sandbox, info = (await waiter.next(call))[1]
     except SandboxException:

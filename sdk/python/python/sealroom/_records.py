@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import fields
-from os import PathLike
+from os import PathLike, fspath
 from typing import TYPE_CHECKING, Any, TypeVar
 
 if TYPE_CHECKING:
@@ -16,6 +16,10 @@ def load(kind: type[Record], record: Mapping[str, Any], **changed: Any) -> Recor
     """Takes the members that `kind` has fields for."""
     values = {**record, **changed}
     return kind(**{it.name: values[it.name] for it in fields(kind) if it.name in values})
+
+
+def as_text(path: LocalPath | None) -> str | None:
+    return None if path is None else fspath(path)
 
 
 def as_bytes(data: str | bytes | bytearray | memoryview) -> bytes:

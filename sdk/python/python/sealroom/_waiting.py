@@ -5,8 +5,9 @@ import inspect
 from collections.abc import Awaitable, Callable, Coroutine
 from typing import Any, Concatenate, Generic, ParamSpec, TypeVar
 
+from ._alarm import alarm
 from ._native import Call
-from .errors import TimeoutException
+from .errors import TimeoutException, _Refusal
 
 Inner = TypeVar("Inner")
 Value = TypeVar("Value")
@@ -27,7 +28,11 @@ class Waiter:
 
     async def next(self, call: Call, timeout: float | None = None) -> Event:
         """Giving up leaves the call running, and loses no event."""
-        if (event := await self.wait(call, timeout)) is None:
+        try:
+            event = await self.wait(call, timeout)
+        except _Refusal as refusal:
+            raise refusal.explained() from None
+        if event is None:
             raise TimeoutException(f"nothing came within {timeout} s")
         return event
 
@@ -45,7 +50,7 @@ class Waiter:
 
 
 class LoopWaiter(Waiter):
-    """Waits on the running asyncio loop, and ties up no thread."""
+    """Waits on the running asyncio loop, and ties up no thread of its own."""
 
     async def wait(self, call: Call, timeout: float | None) -> Event | None:
         import asyncio
@@ -56,14 +61,12 @@ class LoopWaiter(Waiter):
         deadline = None if timeout is None else loop.time() + timeout
         while (event := call.poll()) is None:
             woken = asyncio.Event()
-            alarm = call.on_event(functools.partial(loop.call_soon_threadsafe, woken.set))
             try:
-                async with asyncio.timeout_at(deadline):
-                    await woken.wait()
+                with alarm(call, loop, woken.set):
+                    async with asyncio.timeout_at(deadline):
+                        await woken.wait()
             except TimeoutError:
                 return None
-            finally:
-                alarm.cancel()
         return event
 
     async def call_back(self, callback: Callable[[Value], object], value: Value) -> None:

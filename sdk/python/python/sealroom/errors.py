@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
 
 from ._records import load
 
@@ -53,16 +52,9 @@ class AttestationException(SandboxException):
         self.failed_checks = list(failed_checks)
 
 
-_KINDS: dict[str, type[SandboxException]] = {
-    "input": InvalidArgumentException,
-    "not_found": NotFoundException,
-    "conflict": ConflictException,
-    "denied": AuthenticationException,
-    "unavailable": UnavailableException,
-}
+class _Refusal(SandboxException):
+    """What the native part raises in place of an `AttestationException`, which it cannot build."""
 
-
-def _from_native(kind: str, message: str, checks: list[dict[str, Any]]) -> SandboxException:
-    if kind == "attestation":
+    def explained(self) -> AttestationException:
+        message, checks = self.args
         return AttestationException(message, [load(Check, check) for check in checks])
-    return _KINDS.get(kind, SandboxException)(message)

@@ -117,7 +117,8 @@ class AsyncFilesystem:
 
     async def upload(self, local: LocalPath, path: str = ".") -> None:
         """Copies a file of any size in. A `path` that is a folder is copied into."""
-        await self._waiter.finish(self._guest.upload(local, path, os.access(local, os.X_OK)))
+        call = self._guest.upload(os.fspath(local), path, os.access(local, os.X_OK))
+        await self._waiter.finish(call)
 
     async def download(self, path: str, local: LocalPath) -> None:
         """Copies a file of any size out, whole or not at all. Only you can read the copy."""

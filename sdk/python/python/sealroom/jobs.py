@@ -1,5 +1,6 @@
 """Jobs: an image's entry command runs on files, and its outputs come back with a receipt."""
 
+import os
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -87,7 +88,7 @@ class AsyncJob:
         on_log: OnText,
         options: LaunchOptions,
     ) -> JobResult:
-        _native.Client.prepare_job_folder(out)
+        _native.Client.prepare_job_folder(os.fspath(out))
         job = await cls._submit(waiter, workload, input, options)
         is_kept = False
         try:
@@ -126,7 +127,7 @@ class AsyncJob:
 
     async def fetch(self, out: LocalPath) -> JobResult:
         """Writes its outputs and receipt.cose to a new or empty folder."""
-        it = await self._waiter.finish(self._client.fetch_job(self.job_id, out))
+        it = await self._waiter.finish(self._client.fetch_job(self.job_id, os.fspath(out)))
         return JobResult(
             it["exit_status"],
             [Path(out, name) for name in it["outputs"]],

@@ -9,7 +9,7 @@ from typing import Any, TypedDict, Unpack
 
 from . import _native
 from ._launch import with_defaults
-from ._records import LocalPath, load
+from ._records import LocalPath, as_text, load
 from ._waiting import BLOCKING, run
 from .errors import AttestationException, Check, InvalidArgumentException
 
@@ -169,6 +169,7 @@ def verify_receipt(
     Any code can sign a receipt, so it needs `measurement`, or the owner's `trust`.
     """
     expected = _expected(expectations, None, trust, at)
-    return _verdict(
-        _native.verify_receipt(_content(receipt), expected, input, output, allow_unlocked), check
+    call = _native.verify_receipt(
+        _content(receipt), expected, as_text(input), as_text(output), allow_unlocked
     )
+    return _verdict(call, check)

@@ -34,6 +34,7 @@ class Echo(BaseHTTPRequestHandler):
             self.end_headers()
             self.wfile.write(b"first\n")
             released.wait()
+            released.clear()
             self.wfile.write(b"second\n")
         elif self.path == "/smuggled":
             open("/tmp/smuggled", "w").close()

@@ -9,6 +9,9 @@ use serde_json::{Value, json};
 
 use crate::audit;
 
+/// curl's exit code for a reply that ended early.
+const CURL_PARTIAL: i32 = 18;
+
 fn url(id: &str, path: &str) -> String {
     format!("http://{id}.sandbox.internal:8000{path}")
 }
@@ -116,9 +119,13 @@ print(callee.getresponse().read())"
     stack.run(&["agent", "card", &format!("{callee}:9")]).fails("no answer at 127.0.0.1:9");
 
     // The first line arrives while the second is held back, and the stream outlives a renewal.
-    let events =
-        stack.start(&["sandbox", "exec", &caller, "--", "curl", "-sSN", &url(&callee, "/events")]);
-    events.await_output();
+    let follow = || {
+        let events = url(&callee, "/events");
+        let events = stack.start(&["sandbox", "exec", &caller, "--", "curl", "-sSN", &events]);
+        events.await_output();
+        events
+    };
+    let events = follow();
     let admitted = audit(&stack, "peer_admitted").len();
     eventually("both attest again", || {
         (audit(&stack, "peer_admitted").len() >= admitted + 2).then_some(())
@@ -128,10 +135,18 @@ print(callee.getresponse().read())"
 
     stack.sh(&callee, "test ! -e /tmp/smuggled").ok();
 
+    // The next renewal cuts the kept connection, and what was under way does not pass for whole.
+    let events = follow();
     allow("callee", "nobody");
-    eventually("the kept connection is cut", || {
-        get("/headers").contains("does not admit you").then_some(())
-    });
+    let cut = events.finish();
+    assert_eq!(
+        (cut.code, &cut.stdout[..]),
+        (Some(CURL_PARTIAL), &b"first\n"[..]),
+        "{}",
+        cut.stderr
+    );
+    let refusal = get("/headers");
+    assert!(refusal.contains("does not admit you"), "{refusal}");
 }
 
 #[test]

@@ -11,7 +11,7 @@ use clap::{ArgGroup, Args};
 use sealroom_formats::file;
 use sealroom_sdk::{Client, Gateway, SecretValue};
 use serde_json::json;
-use tokio::net::{TcpListener, UnixListener, UnixStream};
+use tokio::net::{UnixListener, UnixStream};
 
 use crate::interrupt::{Interrupt, Interrupted};
 use crate::output::{Output, evidence, note};
@@ -50,8 +50,7 @@ pub(crate) async fn run(
                 "a gateway listens only on loopback, not on {address}"
             );
             let token = token(&token_file)?;
-            let listener = TcpListener::bind(address)
-                .await
+            let listener = sealroom_rpc::bind(address)
                 .with_context(|| format!("cannot listen on {address}"))?;
             announce(listener.local_addr()?.to_string())?;
             match gateway.listen(listener, token).await? {}

@@ -52,9 +52,9 @@ pub(crate) async fn serve(config: Config) -> anyhow::Result<()> {
     Arc::clone(&retention).sweep_for_ever(uploads);
 
     let from_guests = sockets::bind(&folder.join(vms::FOLDER).join(HOSTD_SOCKET))?;
-    let listener = bind(config.listen).await?;
+    let listener = bind(config.listen)?;
     let (for_peers, for_metrics) =
-        (bind_if_set(config.listen_peers).await?, bind_if_set(config.listen_metrics).await?);
+        (config.listen_peers.map(bind).transpose()?, config.listen_metrics.map(bind).transpose()?);
     let shutdown = sealroom_rpc::shutdown_signal()?;
     let address =
         |listener: &Option<TcpListener>| listener.as_ref().map(TcpListener::local_addr).transpose();
@@ -175,19 +175,15 @@ async fn take_over(
 async fn keep_books(vms: Arc<Vms>) -> Infallible {
     loop {
         tokio::time::sleep(BILLING_INTERVAL).await;
-        if let Err(error) = tokio::task::block_in_place(|| vms.ledger.save()) {
+        let vms = Arc::clone(&vms);
+        if let Ok(Err(error)) = tokio::task::spawn_blocking(move || vms.ledger.save()).await {
             tracing::warn!(cause = format!("{error:#}"), "cannot save the usage");
         }
     }
 }
 
-async fn bind(address: SocketAddr) -> anyhow::Result<TcpListener> {
-    TcpListener::bind(address).await.with_context(|| format!("cannot listen on {address}"))
-}
-
-async fn bind_if_set(address: Option<SocketAddr>) -> anyhow::Result<Option<TcpListener>> {
-    let Some(address) = address else { return Ok(None) };
-    bind(address).await.map(Some)
+fn bind(address: SocketAddr) -> anyhow::Result<TcpListener> {
+    sealroom_rpc::bind(address).with_context(|| format!("cannot listen on {address}"))
 }
 
 /// Clears what a crash left behind.

@@ -14,7 +14,7 @@ use std::str::FromStr;
 use std::time::Duration;
 
 pub use client::Transport;
-pub use listen::listen;
+pub use listen::{bind, listen};
 pub use pump::{pump, splice};
 pub use server::{GRACE, Grpc, Router, peer, serve, serve_until};
 pub use shutdown::shutdown_signal;

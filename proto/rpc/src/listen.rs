@@ -2,10 +2,12 @@
 
 use std::convert::Infallible;
 use std::fmt::Display;
+use std::io;
+use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
-use tokio::net::{TcpListener, TcpStream};
+use tokio::net::{TcpListener, TcpSocket, TcpStream};
 use tokio::sync::Semaphore;
 
 use crate::strangers::Strangers;
@@ -13,6 +15,17 @@ use crate::strangers::Strangers;
 const MAX_AUTHENTICATED: usize = 4096;
 const AUTHENTICATION_DEADLINE: Duration = Duration::from_secs(30);
 const ACCEPT_RETRY: Duration = Duration::from_millis(100);
+/// The kernel drops what does not fit, a client's attempts among a crowd's. The default is 128.
+const MAX_QUEUED: u32 = 4096;
+
+/// A listener whose queue has room for a crowd.
+pub fn bind(address: SocketAddr) -> io::Result<TcpListener> {
+    let socket = if address.is_ipv4() { TcpSocket::new_v4() } else { TcpSocket::new_v6() }?;
+    // For a quick restart. On Windows it would let another program take the port.
+    socket.set_reuseaddr(cfg!(unix))?;
+    socket.bind(address)?;
+    socket.listen(MAX_QUEUED)
+}
 
 /// Accepts for ever. `authenticate` runs under the bounds for strangers, and returns the future
 /// that serves the connection.
@@ -63,6 +76,18 @@ mod tests {
 
     use super::*;
     use crate::strangers::MAX_STRANGERS;
+
+    #[cfg(target_os = "linux")]
+    #[tokio::test]
+    async fn a_crowd_that_is_not_yet_accepted_leaves_room_in_the_queue() {
+        let listener = bind(([127, 0, 0, 1], 0).into()).unwrap();
+        let allowed = std::fs::read_to_string("/proc/sys/net/core/somaxconn").unwrap();
+        // A connection keeps its place in the queue after it is closed.
+        for _ in 0..allowed.trim().parse::<u32>().unwrap().min(1000) {
+            let connect = TcpStream::connect(listener.local_addr().unwrap());
+            tokio::time::timeout(Duration::from_secs(60), connect).await.unwrap().unwrap();
+        }
+    }
 
     #[tokio::test]
     async fn idle_strangers_make_way_for_a_client() {

@@ -63,8 +63,8 @@ pub(crate) fn serve(installation: &Unlocked, arguments: ServeArgs) -> anyhow::Re
     outcome
 }
 
-async fn bind(address: SocketAddr) -> anyhow::Result<TcpListener> {
-    TcpListener::bind(address).await.with_context(|| format!("cannot listen on {address}"))
+fn bind(address: SocketAddr) -> anyhow::Result<TcpListener> {
+    sealroom_rpc::bind(address).with_context(|| format!("cannot listen on {address}"))
 }
 
 fn web_identity(
@@ -94,10 +94,10 @@ fn web_identity(
 
 async fn run(installation: &Unlocked, arguments: ServeArgs) -> anyhow::Result<()> {
     let Config { listen, key_service, limits, traces, .. } = &installation.config;
-    let clients = bind(arguments.listen.unwrap_or(listen.clients)).await?;
-    let guests = bind(arguments.listen_guests.unwrap_or(listen.guests)).await?;
-    let documents = bind(arguments.listen_web.unwrap_or(listen.web)).await?;
-    let metrics = OptionFuture::from(listen.metrics.map(bind)).await.transpose()?;
+    let clients = bind(arguments.listen.unwrap_or(listen.clients))?;
+    let guests = bind(arguments.listen_guests.unwrap_or(listen.guests))?;
+    let documents = bind(arguments.listen_web.unwrap_or(listen.web))?;
+    let metrics = listen.metrics.map(bind).transpose()?;
     let (web_host, web_tls) =
         web_identity(installation, &arguments, documents.local_addr()?.port())?;
     let mirror =

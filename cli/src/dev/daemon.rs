@@ -119,15 +119,31 @@ fn birth(pid: Pid) -> anyhow::Result<Option<String>> {
         }
         stat => String::from_utf8_lossy(&stat?).into_owned(),
     };
-    // proc_pid_stat(5): after the name come the state and, 19 fields later, the start time.
-    let fields: Vec<_> = stat.rsplit(')').next().unwrap_or_default().split_whitespace().collect();
-    let alive = !matches!(fields.first(), Some(&("Z" | "X")));
-    Ok(fields.get(19).filter(|_| alive).map(|tick| format!("{} {tick}", boot.trim())))
+    Ok(start_if_alive(&stat).map(|tick| format!("{} {tick}", boot.trim())))
+}
+
+/// The state in proc_pid_stat(5) is the main thread's. Locks and ports go only with the last thread.
+fn start_if_alive(stat: &str) -> Option<&str> {
+    let after_name: Vec<_> = stat.rsplit(')').next()?.split_whitespace().collect();
+    let (state, threads, start) =
+        (*after_name.first()?, *after_name.get(17)?, *after_name.get(19)?);
+    (!matches!((state, threads), ("Z" | "X", "0" | "1"))).then_some(start)
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_process_lives_until_its_last_thread_has_ended() {
+        for (state, threads, expected) in
+            [("S", 1, Some("777")), ("Z", 2, Some("777")), ("Z", 1, None), ("X", 0, None)]
+        {
+            let stat =
+                format!("9 (a) b) {state} 1 9 9 0 -1 4 0 0 0 0 0 0 0 0 20 0 {threads} 0 777 0");
+            assert_eq!(start_if_alive(&stat), expected, "{stat}");
+        }
+    }
 
     #[test]
     fn a_reused_process_id_is_not_taken_for_the_daemon() {

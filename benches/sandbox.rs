@@ -106,7 +106,7 @@ fn warm_run() -> f64 {
         let start = Instant::now();
         succeed(&mut stack.command(&["run", "--workload", "work", "--", "true"]));
         let seconds = start.elapsed().as_secs_f64();
-        stack.await_warm(1);
+        stack.await_vms("warm", 1);
         // The guest rehearses meanwhile.
         std::thread::sleep(Duration::from_secs(2));
         seconds

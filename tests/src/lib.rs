@@ -2,6 +2,7 @@
 #![forbid(unsafe_code)]
 #![allow(clippy::unwrap_used, clippy::panic, reason = "a failure here is a failed test")]
 
+mod files;
 mod guest;
 pub mod hostile;
 mod outcome;
@@ -17,6 +18,7 @@ mod verifier;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
+pub use files::{files_under, holds};
 pub use guest::Guest;
 pub use outcome::{Outcome, Run};
 pub use postgres::Postgres;
@@ -60,17 +62,4 @@ pub fn eventually<T>(what: &str, mut probe: impl FnMut() -> Option<T>) -> T {
         assert!(start.elapsed() < PATIENCE, "gave up waiting until {what}");
         std::thread::sleep(Duration::from_millis(20));
     }
-}
-
-/// Every regular file below `folder`. Links are not followed.
-pub fn files_under(folder: &Path) -> Vec<PathBuf> {
-    let mut files = Vec::new();
-    for entry in std::fs::read_dir(folder).unwrap().map(Result::unwrap) {
-        match entry.file_type().unwrap() {
-            kind if kind.is_dir() => files.extend(files_under(&entry.path())),
-            kind if kind.is_file() => files.push(entry.path()),
-            _ => {}
-        }
-    }
-    files
 }

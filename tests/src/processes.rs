@@ -1,8 +1,11 @@
-//! Finding the processes of one stack.
+//! Finding and ending the processes of one stack.
 
 use std::path::Path;
 
-use rustix::process::{Pid, Signal, kill_process};
+use rustix::event::{PollFd, PollFlags, Timespec, poll};
+use rustix::process::{Pid, PidfdFlags, Signal, kill_process, pidfd_open, pidfd_send_signal};
+
+use crate::PATIENCE;
 
 /// The ID and command line of each living process that names `folder` or works below it.
 pub fn processes_under(folder: &Path) -> Vec<(u32, String)> {
@@ -20,4 +23,16 @@ pub fn processes_under(folder: &Path) -> Vec<(u32, String)> {
 /// Signals a process that this test started, itself or through its stack.
 pub fn signal(pid: u32, signal: Signal) {
     kill_process(Pid::from_raw(pid.cast_signed()).unwrap(), signal).unwrap();
+}
+
+/// Signals such a process, and waits for its last thread, which holds its locks and ports.
+/// Returns whether the process was still there.
+pub(crate) fn end(pid: u32, signal: Signal) -> bool {
+    let signalled = pidfd_open(Pid::from_raw(pid.cast_signed()).unwrap(), PidfdFlags::empty())
+        .and_then(|process| pidfd_send_signal(&process, signal).map(|()| process));
+    let Ok(process) = signalled else { return false };
+    let patience = Timespec::try_from(PATIENCE).unwrap();
+    let wait = || poll(&mut [PollFd::new(&process, PollFlags::IN)], Some(&patience));
+    assert_eq!(rustix::io::retry_on_intr(wait), Ok(1), "process {pid} does not end");
+    true
 }

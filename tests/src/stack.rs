@@ -5,9 +5,11 @@ use std::io::Write;
 use std::net::TcpStream;
 use std::path::{Path, PathBuf};
 use std::process::Command;
+use std::sync::Mutex;
 
 use rustix::process::Signal;
 use tempfile::TempDir;
+use tokio::net::TcpSocket;
 
 use crate::{Outcome, Run, built, eventually, processes_under};
 
@@ -24,6 +26,7 @@ pub struct Wrappers<'a> {
 /// A running stack. Dropping it takes it down.
 pub struct Stack {
     folder: TempDir,
+    reserved_ports: Mutex<Vec<TcpSocket>>,
 }
 
 impl Stack {
@@ -50,7 +53,8 @@ impl Stack {
     /// A folder with no stack in it yet.
     pub fn empty() -> Self {
         // The space and the comma are there to trip careless quoting.
-        Self { folder: tempfile::Builder::new().prefix("sealroom test,").tempdir().unwrap() }
+        let folder = tempfile::Builder::new().prefix("sealroom test,").tempdir().unwrap();
+        Self { folder, reserved_ports: Mutex::default() }
     }
 
     /// An honest stack that keeps one warm guest, as `dev up` does by default.
@@ -188,10 +192,33 @@ impl Stack {
         eventually(word, || <[u32; 1]>::try_from(self.processes(word)).ok())[0]
     }
 
+    /// Ends one of its processes, and returns whether that was still there. A daemon's ports are
+    /// kept for its successor, or another test could be given them meanwhile.
+    pub fn end(&self, pid: u32, signal: Signal) -> bool {
+        let host = self.hostd_addresses();
+        let of_host =
+            ["address", "peers", "metrics"].map(|it| host[it].as_str().unwrap().to_owned());
+        let of_verifier = ["clients", "guests", "web"].map(|it| self.verifier_address(it));
+        let was_there = crate::processes::end(pid, signal);
+        for address in of_host.iter().chain(&of_verifier) {
+            // Bound but not listening, it refuses callers and yields to a listener that names the port.
+            let socket = TcpSocket::new_v4().unwrap();
+            socket.set_reuseaddr(true).unwrap();
+            if socket.bind(address.parse().unwrap()).is_ok() {
+                self.reserved_ports.lock().unwrap().push(socket);
+            }
+        }
+        was_there
+    }
+
+    /// Kills its one process whose command line holds `word`.
+    pub fn kill(&self, word: &str) {
+        assert!(self.end(self.only(word), Signal::KILL));
+    }
+
     /// Ends hostd with `signal`, has `edit` change its configuration, and starts it again.
     pub fn restart_hostd(&self, signal: Signal, edit: impl FnOnce(String) -> String) -> Run {
-        crate::signal(self.only("sealroom-hostd"), signal);
-        eventually("hostd has gone", || self.processes("sealroom-hostd").is_empty().then_some(()));
+        assert!(self.end(self.only("sealroom-hostd"), signal));
         let (path, ready) = (self.path("state/hostd/hostd.toml"), self.hostd_addresses());
         let mut config = fs::read_to_string(&path).unwrap();
         for (key, name) in [("listen", "address"), ("listen_metrics", "metrics")] {
@@ -229,10 +256,11 @@ impl Stack {
         samples.map(|line| line.rsplit(' ').next().unwrap().parse::<f64>().unwrap()).sum()
     }
 
-    /// Waits until hostd has this many warm guests ready.
-    pub fn await_warm(&self, count: u8) {
-        eventually("the pools are as expected", || {
-            (self.host_metric("vms", "state=\"warm\"") == f64::from(count)).then_some(())
+    /// Waits until hostd has this many VMs that are `warm` and ready, or `held` by clients.
+    pub fn await_vms(&self, state: &str, count: u8) {
+        eventually(&format!("{count} VMs are {state}"), || {
+            (self.host_metric("vms", &format!("state=\"{state}\"")) == f64::from(count))
+                .then_some(())
         });
     }
 

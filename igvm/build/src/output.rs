@@ -174,7 +174,10 @@ mod tests {
     fn a_killed_builds_scratch_goes_and_a_running_ones_stays() {
         let parent = tempfile::tempdir().unwrap();
         let (running, _in_use) = scratch_in(parent.path()).unwrap();
-        let killed = scratch_in(parent.path()).unwrap().0.keep();
+        let (killed, lock) = scratch_in(parent.path()).unwrap();
+        // Closing is not enough while another test's child, not yet executed, shares the file.
+        lock.unlock().unwrap();
+        let killed = killed.keep();
         publish(&parent.path().join("out"), "new").unwrap();
         assert!(running.path().exists() && !killed.exists());
     }

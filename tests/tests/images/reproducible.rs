@@ -27,8 +27,11 @@ fn assert_is_the_default_image(folder: &Path) {
 #[test]
 fn another_user_folder_umask_and_cache_give_the_same_image_without_the_network() {
     let project = Project::new();
-    fs::create_dir_all(project.path("cache/v1")).unwrap();
-    run(project.command("cp").arg("-r").arg(downloaded_packages()).arg("cache/v1"));
+    fs::create_dir_all(project.path("cache/v1/packages")).unwrap();
+    // Other tests' unfinished downloads come and go.
+    let entries = fs::read_dir(downloaded_packages()).unwrap().map(|entry| entry.unwrap().path());
+    let finished = entries.filter(|path| path.extension().is_none());
+    run(project.command("cp").arg("-r").args(finished).arg("cache/v1/packages"));
     run(project.command("cp").arg("-r").args([built("sealroom"), built("guest")]).arg("."));
 
     let mut build = project.command("/bin/sh");

@@ -8,13 +8,15 @@ use sealroom_image::Image;
 use sealroom_qemu::{BringUp, Shape};
 use sealroom_tests::{Run, built, eventually, peers};
 
-/// Drops the SEV-SNP object and KVM, and passes all else on.
+/// Drops the SEV-SNP object and KVM, and passes all else on. Without KVM, a busy machine
+/// can fail Linux's check of the timer.
 const WITHOUT_SNP: &str = r#"#!/bin/bash
 words=()
 while (($#)); do
     case $1/$2 in
     -object/sev-snp-guest,*) echo "$2" >guest-object && shift ;;
     -accel/kvm) words+=(-accel tcg) && shift ;;
+    -append/*) words+=(-append "$2 no_timer_check") && shift ;;
     *) words+=("${1/confidential-guest-support=sev,/}") ;;
     esac
     shift

@@ -5,7 +5,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
 use std::{fs, thread};
 
-use rustix::process::{Pid, Signal, kill_process};
+use rustix::process::Signal;
 use sealroom_formats::Sha256Digest;
 use sealroom_tests::{Outcome, Stack, eventually, files_under, soak};
 
@@ -62,9 +62,10 @@ fn strike(stack: &Stack, length: Duration) -> [usize; 4] {
         eventually("a victim dies", || {
             let living = stack.processes(VICTIMS[kind]);
             let pid = living.get(usize::from(which).checked_rem(living.len())?)?;
-            kill_process(Pid::from_raw(pid.cast_signed())?, Signal::KILL).ok()
+            stack.end(*pid, Signal::KILL).then_some(())
         });
         kills[kind] += 1;
+        // Long enough for clients to meet the outage.
         thread::sleep(Duration::from_millis(500));
         stack.dev("up").ok();
     }

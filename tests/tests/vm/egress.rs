@@ -2,8 +2,7 @@
 
 use std::fs;
 
-use memchr::memmem;
-use sealroom_tests::{Stack, Upstream, files_under};
+use sealroom_tests::{Stack, Upstream};
 
 use crate::audit;
 
@@ -152,16 +151,10 @@ fn a_sandbox_reaches_what_its_rules_say_and_never_holds_the_key() {
         )
         .to_string()
     );
-    for path in files_under(&stack.state()).into_iter().chain([stack.folder().join("audit.jsonl")])
-    {
-        let bytes = fs::read(&path).unwrap();
-        assert!(
-            [KEY, "patient=alice"]
-                .iter()
-                .all(|text| memmem::find(&bytes, text.as_bytes()).is_none()),
-            "{}",
-            path.display()
-        );
+    let export = fs::read_to_string(stack.path("audit.jsonl")).unwrap();
+    for text in [KEY, "patient=alice"] {
+        crate::assert_hidden(&stack, text);
+        assert!(!export.contains(text));
     }
 }
 

@@ -3,8 +3,7 @@
 use std::fs;
 use std::os::unix::fs::FileExt;
 
-use rustix::process::Signal;
-use sealroom_tests::{Stack, eventually, repository, signal, soak};
+use sealroom_tests::{Stack, eventually, repository, soak};
 
 const MARKER: &str = "marker-52be0c7d91a3f6e4";
 
@@ -110,9 +109,9 @@ fn a_job_outgrows_its_memory(stack: &Stack) {
     let id = &submit(stack, "open", &format!("{}M", 2 * mib + 64), script);
     fs::hard_link(crate::scratch_disk(stack), stack.path("state/kept.img")).unwrap();
     let ended = |outcome: &sealroom_tests::Outcome| {
-        outcome.stderr.contains("was killed")
-            || outcome.stderr.contains("not running")
-            || outcome.stderr.contains("lost the connection")
+        ["was killed", "not running", "hung up", "lost the connection"]
+            .iter()
+            .any(|words| outcome.stderr.contains(words))
     };
     for (outcome, cause) in [
         (stack.sh(id, "true"), "this sandbox is locked"),
@@ -182,7 +181,7 @@ fn a_job_does_not_fail_on_the_word_of_its_host(stack: &Stack) {
     let claim = crate::audit(stack, "claimed").pop().unwrap();
     let id = claim["sandbox"].as_str().unwrap();
     // Without the verifier, only its VM is stopped.
-    signal(stack.only("sealroom-verifier"), Signal::KILL);
+    stack.kill("sealroom-verifier");
     stack
         .run(&["job", "remove", id])
         .fails("not revoked, though hostd says that its VM is stopped");

@@ -77,9 +77,7 @@ fn working() -> (Stack, String) {
 /// Fails if any file of the stack's daemons holds `marker`.
 fn assert_hidden(stack: &Stack, marker: &str) {
     for path in sealroom_tests::files_under(&stack.state()) {
-        // A VM that ends takes its files with it.
-        let bytes = std::fs::read(&path).unwrap_or_default();
-        assert_eq!(memchr::memmem::find(&bytes, marker.as_bytes()), None, "{}", path.display());
+        assert!(!sealroom_tests::holds(&path, marker), "{}", path.display());
     }
 }
 

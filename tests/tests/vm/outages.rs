@@ -50,6 +50,7 @@ fn a_frozen_or_dead_vm_is_an_error() {
     assert_cut_off(coding);
     watching.finish().fails("lost the connection");
     await_no_vm(&stack);
+    stack.await_vms("held", 0);
     stack.sh(&id, "true").fails("is not running");
     stack.run(&["sandbox", "kill", &id]).ok();
 }
@@ -69,7 +70,7 @@ fn a_frozen_or_dead_daemon_is_an_error_and_a_restart_keeps_the_secrets() {
 
     let running = long_command(&stack, &id);
     stack.sh(&id, "echo kept >file").ok();
-    signal(hostd, Signal::KILL);
+    stack.kill("sealroom-hostd");
     assert_cut_off(running);
     stack.dev("up").ok();
     assert_eq!(stack.sh(&id, "cat file").ok(), "kept");
@@ -77,7 +78,7 @@ fn a_frozen_or_dead_daemon_is_an_error_and_a_restart_keeps_the_secrets() {
     // A connection that is open needs no verifier, and a new one works once that is back.
     let runtime = tokio::runtime::Runtime::new().unwrap();
     let sandbox = runtime.block_on(crate::client(&stack).connect(id.parse().unwrap())).unwrap();
-    signal(verifier, Signal::KILL);
+    stack.kill("sealroom-verifier");
     stack.create("work").fails("the verifier");
     assert_eq!(runtime.block_on(sandbox.stat("file")).unwrap().size, 5);
     stack.dev("up").ok();
@@ -87,7 +88,7 @@ fn a_frozen_or_dead_daemon_is_an_error_and_a_restart_keeps_the_secrets() {
     let (keeper, booting) =
         (stack.only("sealroom-keeper"), stack.start(&["sandbox", "create", "--workload", "work"]));
     eventually("a second VM boots", || (stack.processes("qemu-system").len() == 2).then_some(()));
-    signal(stack.only("sealroom-hostd"), Signal::KILL);
+    stack.kill("sealroom-hostd");
     booting.finish().fails("hostd");
     stack.run(&["sandbox", "kill", &id]).fails("The sandbox is revoked");
     signal(keeper, Signal::KILL);

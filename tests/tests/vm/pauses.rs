@@ -54,7 +54,7 @@ fn pause_and_kill(stack: &Stack, id: &str, step: Step, victim: &str) -> bool {
         frozen.push(hostd);
     }
     if stack.processes(victim).contains(&victim_pid) {
-        signal(victim_pid, Signal::KILL);
+        stack.end(victim_pid, Signal::KILL);
     }
     frozen.into_iter().filter(|pid| *pid != victim_pid).for_each(|pid| signal(pid, Signal::CONT));
     let succeeded = pausing.finish().code == Some(0);

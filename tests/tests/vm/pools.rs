@@ -27,7 +27,7 @@ fn a_pool_refills_is_never_out_of_date_and_makes_way() {
         eventually("the old guest has gone", || {
             (!stack.processes("qemu-system").contains(&before)).then_some(())
         });
-        stack.await_warm(1);
+        stack.await_vms("warm", 1);
         stack.only("qemu-system")
     };
 

@@ -3,7 +3,7 @@
 use std::fs;
 
 use memchr::memmem;
-use sealroom_tests::{Stack, Wrappers, files_under, processes_under};
+use sealroom_tests::{Stack, Wrappers, files_under, holds, processes_under};
 
 use crate::releases;
 
@@ -76,12 +76,7 @@ fn a_marker_appears_nowhere_on_the_host() {
     }
     for path in seen {
         // The kernel cuts a program's name to 15 bytes.
-        assert_eq!(
-            memmem::find(&fs::read(&path).unwrap(), &MARKER.as_bytes()[..15]),
-            None,
-            "{}",
-            path.display()
-        );
+        assert!(!holds(&path, &MARKER[..15]), "{}", path.display());
     }
     assert!(processes_under(stack.folder()).iter().all(|(_, command)| !command.contains(MARKER)));
 

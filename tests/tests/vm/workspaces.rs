@@ -99,9 +99,12 @@ fn hosts_that_share_a_bucket_share_its_workspaces() {
     let (s3, stack) = (S3::start(), Stack::up());
     stack.workload("work", "value");
     fs::write(stack.path("state/hostd/s3.toml"), S3::CREDENTIALS).unwrap();
-    copy(&stack.path("state/hostd"), &stack.path("state/second"));
     let table = s3.table("s3.toml");
-    let _first = stack.restart_hostd(Signal::TERM, |config| config + &table);
+    let _first = stack.restart_hostd(Signal::TERM, |config| {
+        // A running hostd would change its files under the copy.
+        copy(&stack.path("state/hostd"), &stack.path("state/second"));
+        config + &table
+    });
     let run = |script| {
         stack
             .run(&["run", "--workload", "work", "--workspace", "notes", "--", "sh", "-c", script])

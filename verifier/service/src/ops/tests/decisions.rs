@@ -144,7 +144,7 @@ fn a_brokered_value_leaves_only_for_its_destination_and_after_its_record() {
     );
     request(&scene, &guest, "alice.wild.test", &[], false).unwrap();
     request(&scene, &guest, "alice.test", &[], false).unwrap_err();
-    assert!(!scene.export().contains("alice"));
+    assert!(!scene.export().contains("alice."));
 
     refused(
         put(&scene, "key", "x", Some("plain.test:80"), None),

@@ -1,7 +1,11 @@
 //! Warm guests.
 
+use std::fs;
+use std::thread::sleep;
+use std::time::Duration;
+
 use rustix::process::Signal;
-use sealroom_tests::{Stack, eventually, signal};
+use sealroom_tests::{Run, Stack, Wrappers, eventually, signal, soak};
 
 #[test]
 fn a_pool_refills_is_never_out_of_date_and_makes_way() {
@@ -47,4 +51,65 @@ fn a_pool_refills_is_never_out_of_date_and_makes_way() {
     next_guest(third);
     stack.run(&["workload", "create", "other"]).ok();
     assert!(!run("other").contains("key"), "the only place went to a client");
+}
+
+/// While the file `hold` exists, a VM notes its process in `held` and does not boot.
+const HOLDING: &str = r#"[ -e "$DIR/hold" ] && echo $$ >>"$DIR/held"
+while [ -e "$DIR/hold" ]; do sleep 0.1; done
+exec "$REAL" "$@""#;
+
+#[test]
+fn a_warm_guest_that_dies_as_it_is_taken_gives_way_to_a_cold_one() {
+    let stack = Stack::up_with(&Wrappers { qemu: Some(HOLDING), ..Wrappers::default() });
+    stack.workload("work", "value");
+    let _hostd = stack.restart_hostd(Signal::TERM, |config| config.replace("warm = 0", "warm = 1"));
+    let create = |request| {
+        stack.start(&["sandbox", "create", "--workload", "work", "--request-id", request])
+    };
+    let succeeds = |creating: Run| {
+        let id = creating.finish().ok();
+        assert_eq!(stack.sh(&id, "cat /run/secrets/key").ok(), "value");
+        stack.sandbox("kill", &id, &[]).ok();
+        stack.await_vms("warm", 1);
+    };
+    // A new version of the workload makes the pool start another guest.
+    let stuck_guest = |lifetime| {
+        for name in ["held", "hold"] {
+            fs::write(stack.path(name), "").unwrap();
+        }
+        stack.run(&["workload", "update", "work", "--identity-lifetime", lifetime]).ok();
+        eventually("the pool's next guest is held", || {
+            fs::read_to_string(stack.path("held")).unwrap().split_once('\n')?.0.parse().ok()
+        })
+    };
+    let dies = |guest| {
+        assert!(stack.end(guest, Signal::KILL));
+        fs::remove_file(stack.path("hold")).unwrap();
+    };
+    succeeds(create("first"));
+
+    // A keeper removes its folder before hostd hears of the end.
+    let entries = fs::read_dir(stack.state().join("hostd/vms")).unwrap();
+    let folder = entries.map(|entry| entry.unwrap().path()).find(|path| path.is_dir());
+    fs::remove_dir_all(folder.unwrap()).unwrap();
+    succeeds(create("folder"));
+
+    // A call and its repeat wait for one guest, and both get its successor.
+    let (guest, call, repeat) = (stuck_guest("1001"), create("twice"), create("twice"));
+    stack.await_vms("held", 1);
+    // Time for the slower one to arrive. If it needs more, it only misses the fault.
+    sleep(Duration::from_secs(1));
+    dies(guest);
+    call.finish().ok();
+    succeeds(repeat);
+    assert_eq!(crate::audit(&stack, "claimed").len(), 3);
+
+    // So late, a second boot could outlast the client's wait.
+    if soak(false, true) {
+        let (guest, late) = (stuck_guest("1002"), create("late"));
+        stack.await_vms("held", 1);
+        sleep(Duration::from_secs(20));
+        dies(guest);
+        late.finish().fails("stopped before it enrolled");
+    }
 }

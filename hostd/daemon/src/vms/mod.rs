@@ -8,6 +8,7 @@ mod vm;
 
 use std::path::PathBuf;
 use std::sync::{Arc, Mutex};
+use std::time::{Duration, Instant};
 
 use sealroom_identity::SandboxId;
 use sealroom_image::Image;
@@ -29,6 +30,8 @@ use crate::peers::PeerHosts;
 /// While this file exists in hostd's folder, the host takes no new sandbox.
 pub(crate) const DRAINING: &str = "draining";
 pub(crate) const FOLDER: &str = "vms";
+/// Clients wait 30 s longer than one guest may take to enrol.
+const SECOND_TRY_WITHIN: Duration = Duration::from_secs(20);
 
 #[derive(Clone)]
 pub(crate) struct Launch {
@@ -88,19 +91,42 @@ impl Vms {
         launch: Launch,
         owner: Owner,
     ) -> Result<LaunchResponse, Status> {
-        let (vm, warm) = loop {
-            match self.find(&launch, &owner)? {
-                Found::Behind(vm) => vm.stop().await,
-                Found::Repeat(vm) => return Ok(vm.launched().await),
-                Found::Warm(vm) => break (vm, true),
-                Found::Cold(vm) => break (vm, false),
+        let (began, mut is_first_try) = (Instant::now(), true);
+        loop {
+            let (outcome, vm) = match self.find(&launch, &owner, is_first_try)? {
+                Found::Behind(vm) => {
+                    vm.stop().await;
+                    continue;
+                }
+                Found::Cold(vm) => return self.deliver(vm, launch, owner).await,
+                Found::Repeat(vm) => (Ok(vm.launched().await), vm),
+                Found::Warm(vm) => {
+                    let outcome =
+                        self.deliver(Arc::clone(&vm), launch.clone(), owner.clone()).await;
+                    (outcome.map(|response| LaunchResponse { warm: true, ..response }), vm)
+                }
+            };
+            // It may have been dying when it was found. A lasting fault shows again in a cold one.
+            let has_failed = !outcome.as_ref().is_ok_and(|response| response.stopped.is_none());
+            if !(has_failed && is_first_try && began.elapsed() < SECOND_TRY_WITHIN) {
+                return outcome;
             }
-        };
+            vm.stop().await;
+            is_first_try = false;
+        }
+    }
+
+    async fn deliver(
+        self: &Arc<Self>,
+        vm: Arc<Vm>,
+        launch: Launch,
+        owner: Owner,
+    ) -> Result<LaunchResponse, Status> {
         let stop_if_abandoned = owner.request_id.is_empty().then(|| vm.stop.clone().drop_guard());
         // In a task, since a call with a request ID may be dropped and its VM must stay.
         let vms = Arc::clone(self);
         let launched = tokio::spawn(async move {
-            let response = LaunchResponse { warm, ..vm.launched().await };
+            let response = vm.launched().await;
             if response.stopped.is_none() {
                 vm.hand_over(owner).inspect_err(|_| vm.stop.cancel())?;
                 lock(&vms.table).pools.note_use(launch);
@@ -112,7 +138,12 @@ impl Vms {
         Ok(response)
     }
 
-    fn find(self: &Arc<Self>, launch: &Launch, owner: &Owner) -> Result<Found, Status> {
+    fn find(
+        self: &Arc<Self>,
+        launch: &Launch,
+        owner: &Owner,
+        may_be_warm: bool,
+    ) -> Result<Found, Status> {
         let mut table = lock(&self.table);
         let is_repeat = |vm: &&Arc<Vm>| {
             Arc::ptr_eq(&vm.tenant, &launch.tenant)
@@ -127,7 +158,7 @@ impl Vms {
         if self.is_draining()? {
             return Err(Status::unavailable("this host is draining, and takes no new sandbox"));
         }
-        if let Some(vm) = table.take_warm(launch, owner) {
+        if may_be_warm && let Some(vm) = table.take_warm(launch, owner) {
             return Ok(Found::Warm(vm));
         }
         // Warm guests never stand in a client's way.
@@ -186,7 +217,7 @@ impl Vms {
     pub(crate) fn in_use(&self, tenant: &Arc<Tenant>) -> [Amounts; 2] {
         let own = self.all().into_iter().filter(|vm| Arc::ptr_eq(&vm.tenant, tenant));
         let (held, warm): (Vec<_>, _) = own
-            .filter(|vm| vm.owner().is_some() || vm.is_ready())
+            .filter(|vm| vm.owner().is_some() || vm.is_warm())
             .partition(|vm| vm.owner().is_some());
         [held, warm].map(|vms| Amounts::of(vms.iter().map(|vm| vm.shape)))
     }

@@ -100,6 +100,11 @@ impl Vm {
         self.report.borrow().is_ready
     }
 
+    /// Whether it waits, ready, in a pool.
+    pub(super) fn is_warm(&self) -> bool {
+        self.is_ready() && matches!(*lock(&self.holder), Holder::Pool(_))
+    }
+
     /// From now on it outlives this hostd.
     pub(super) fn hand_over(&self, owner: Owner) -> std::io::Result<()> {
         let record = Record {
@@ -149,7 +154,7 @@ impl Vm {
         // Clients give a sandbox up on "not found", so no passing fault may read as that.
         let stream = stream.map_err(|error| match error.kind() {
             ErrorKind::NotFound | ErrorKind::ConnectionRefused => {
-                Status::not_found("the VM has stopped")
+                Status::not_found("the VM is not running")
             }
             _ => Status::unavailable(format!("cannot reach the VM: {error}")),
         });

@@ -45,7 +45,7 @@ fn is_zero(bytes: &[u8]) -> bool {
 /// A later version may have another length, and is still to be refused by its number.
 fn begins_report(bytes: &[u8]) -> bool {
     match word(bytes, 0) {
-        Some(2..=5) => true,
+        Some(version) if Report::VERSIONS.contains(&version) => true,
         Some(1..=0xff) => word(bytes, SIGNATURE_ALGORITHM) == Some(1),
         _ => false,
     }
@@ -62,8 +62,10 @@ fn after_response_header(bytes: &[u8]) -> Option<&[u8]> {
 fn split_report(bytes: &[u8]) -> Result<(Report, &[u8]), Cause> {
     match (bytes.split_at_checked(Report::LEN), word(bytes, 0)) {
         (Some((report, rest)), _) => Ok((Report::parse(report)?, rest)),
-        (None, None | Some(2..=5)) => Err(Cause::Truncated(bytes.len())),
-        (None, Some(version)) => Err(ReportError::Version(version).into()),
+        (None, Some(version)) if !Report::VERSIONS.contains(&version) => {
+            Err(ReportError::Version(version).into())
+        }
+        (None, _) => Err(Cause::Truncated(bytes.len())),
     }
 }
 

@@ -143,7 +143,7 @@ fn a_document_yields_its_one_report_and_all_its_certificates() {
 #[test]
 fn damaged_evidence_is_named_and_never_taken_for_another_kind_of_file() {
     let (hex, base64) = (hex::encode(&*REPORT), BASE64_STANDARD.encode(&*REPORT));
-    let later = [&[6], &REPORT[1..]].concat();
+    let later = [&[7], &REPORT[1..]].concat();
     let mut numbers = json!(*REPORT);
     numbers[9] = 256.into();
     let cases: [(Vec<u8>, &str); _] = [
@@ -151,9 +151,9 @@ fn damaged_evidence_is_named_and_never_taken_for_another_kind_of_file() {
         (gzip(&hex[..1200]), "inside gzip: inside hex: looks like a truncated report"),
         ([&REPORT[..], b"\0"].concat(), "found 1 other bytes after it"),
         (REPORT.repeat(2), "found 1184 other bytes after it"),
-        (later.clone(), "found version 6"),
-        (later[..600].into(), "found version 6"),
-        (later.repeat(2), "found version 6"),
+        (later.clone(), "found version 7"),
+        (later[..600].into(), "found version 7"),
+        (later.repeat(2), "found version 7"),
         (vec![0xff; 1184], "found version 4294967295"),
         (hex[1..].into(), "2367 digits, an odd number"),
         (hex.replacen('0', "O", 1).into(), "looks like hex, but is damaged: it holds 'O'"),

@@ -120,9 +120,9 @@ fn each_product_and_signer_is_named_and_never_assumed() {
 }
 
 #[test]
-fn versions_2_to_5_are_genuine_and_6_is_refused_by_number() {
+fn versions_2_to_6_are_genuine_and_7_is_refused_by_number() {
     let scene = Scene::new();
-    for version in 2..=6 {
+    for version in 2..=7 {
         let report = scene.chip.sign_edited(&guest(), |report| {
             report[0] = version;
             report[0x1f8..0x208].fill(0);
@@ -133,7 +133,7 @@ fn versions_2_to_5_are_genuine_and_6_is_refused_by_number() {
         scene.write("report.bin", report);
         let run = scene.run(&format!("verify report.bin {CHAIN}"));
         match version {
-            6 => run.exits(2).notes("report.bin: expected report version 2 to 5, found version 6"),
+            7 => run.exits(2).notes("report.bin: expected report version 2 to 6, found version 7"),
             _ => run.exits(1).prints(&format!("version {version} report")),
         };
     }

@@ -44,6 +44,13 @@ const fn built_in(
     }
 }
 
+impl Cpuid {
+    /// The lowest patch levels that the default policy accepts of this processor, if it accepts it at all.
+    pub fn default_floor(self) -> Option<Tcb> {
+        Floors::BuiltIn.find(Some(self), self.product()?).map(|(floor, _)| floor.tcb())
+    }
+}
+
 /// The processors that a floor is for.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Cpu {

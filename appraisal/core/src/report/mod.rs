@@ -4,7 +4,7 @@ pub(crate) mod features;
 mod values;
 
 use std::fmt;
-use std::ops::Range;
+use std::ops::{Range, RangeInclusive};
 
 use sealroom_formats::Measurement;
 
@@ -30,7 +30,7 @@ pub enum ReportError {
         actual: usize,
     },
     /// The version is unknown.
-    #[error("expected report version 2 to 5, found version {0}")]
+    #[error("expected report version 2 to 6, found version {0}")]
     Version(u32),
     /// The processor is unknown.
     #[error("expected Milan, Genoa, Siena, Bergamo or Turin, found {} (CPUID {})", .0.unsupported_name(), .0)]
@@ -44,12 +44,14 @@ pub struct Report(Box<[u8; Self::LEN]>);
 impl Report {
     /// The size in bytes.
     pub const LEN: usize = 1184;
+    /// Those that this release reads.
+    pub const VERSIONS: RangeInclusive<u32> = 2..=6;
 
     /// Checks the size, the version and the product.
     pub fn parse(bytes: &[u8]) -> Result<Self, ReportError> {
         let actual = bytes.len();
         let report = Self(Box::new(bytes.try_into().map_err(|_| ReportError::Length { actual })?));
-        if !(2..=5).contains(&report.version()) {
+        if !Self::VERSIONS.contains(&report.version()) {
             return Err(ReportError::Version(report.version()));
         }
         match report.cpuid() {
@@ -238,6 +240,8 @@ impl Report {
         faults
     }
 
+    /// Version 6 adds three extended TCBs, from 0x220 to 0x27f. Only Venice has those: on each product
+    /// that we know they are zero, and so they stay among these.
     fn reserved_ranges(&self) -> [Range<usize>; 8] {
         let after_cpuid = if self.version() >= 3 { 0x18b } else { 0x188 };
         let after_mitigations = if self.version() >= 5 { 0x208 } else { 0x1f8 };

@@ -203,7 +203,7 @@ impl TcbVersion {
 /// The patch level of each part of the trusted computing base.
 ///
 /// It has no `Ord`: a high level of one part makes up for no other.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, serde::Deserialize)]
 #[non_exhaustive]
 pub struct Tcb {
     /// The first mutable code, from Turin on.
@@ -221,7 +221,7 @@ pub struct Tcb {
 
 impl Tcb {
     /// Whether every part is at `floor`'s level or above.
-    pub(crate) fn meets(&self, floor: &Self) -> bool {
+    pub fn meets(&self, floor: &Self) -> bool {
         self.fmc.unwrap_or(0) >= floor.fmc.unwrap_or(0)
             && self.bootloader >= floor.bootloader
             && self.tee >= floor.tee

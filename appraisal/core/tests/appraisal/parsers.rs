@@ -20,7 +20,7 @@ fn unknown_sizes_versions_and_products_are_refused_by_name() {
         Report::parse(&report).unwrap_err().to_string()
     };
     assert!(parse(0, &[1]).ends_with("found version 1"));
-    assert!(parse(0, &[6]).ends_with("found version 6"));
+    assert!(parse(0, &[7]).ends_with("found version 7"));
     assert!(parse(0x188, &[0x1a, 0x50, 0]).ends_with("found Venice (CPUID 1a/50/0)"));
     assert!(parse(0x188, &[0x19, 0x20, 0]).ends_with("found an unknown product (CPUID 19/20/0)"));
     for actual in [0, 1183, 1185] {
@@ -161,4 +161,18 @@ proptest! {
             prop_assert_eq!(Policy::from_toml(policy.to_toml().as_bytes()), Ok(policy));
         }
     }
+}
+
+#[test]
+fn version_6_is_read_on_known_products_whose_extended_tcbs_are_zero() {
+    let report = |offset: usize, bytes: &[u8]| {
+        Report::parse(&CHIP.sign_edited(&Guest::default(), |report| {
+            report[0] = 6;
+            report[offset..][..bytes.len()].copy_from_slice(bytes);
+        }))
+    };
+    let plain = report(0, &[]).unwrap();
+    assert_eq!((plain.format_faults(), plain.current_mitigations()), (vec![], Some(0xffff)));
+    assert_eq!(report(0x27f, &[1]).unwrap().format_faults(), ["reserved byte 0x27f is not zero"]);
+    assert!(report(0x188, &[0x1a, 0x50, 0]).unwrap_err().to_string().contains("Venice"));
 }

@@ -1,6 +1,7 @@
 #!/bin/sh
 # Installs the Debian packages that building and running Sealroom need, if any is missing.
-# With --tests, also those that only the tests need.
+# With --tests, also those that only the tests need. With --snp-model, only the part of
+# those that builds the CPU emulator.
 set -eu
 
 keyring=/usr/share/keyrings/debian-archive-keyring.gpg
@@ -51,6 +52,9 @@ python3 -m pip --version >/dev/null 2>&1 || need python3-pip
 has strip || need binutils
 has dpkg-deb || need dpkg
 [ -e "$keyring" ] || need debian-archive-keyring
+if [ -n "${1:-}" ]; then
+    for tool in cmake patch pkg-config; do has $tool || need $tool; done
+fi
 if [ "${1:-}" = --tests ]; then
     for tool in chromium curl git npm openssl umoci; do has $tool || need $tool; done
     [ -x /sbin/e2fsck ] || need e2fsprogs

@@ -9,14 +9,17 @@ use sealroom_tests::{Run, repository};
 /// A crate imports only from its own layer and earlier ones.
 const LIBRARIES: [&str; 4] = [
     "formats boot-layout appraisal evidence fake-amd fake-kds kds web identity credentials receipt judge rules sealed \
-     proto rpc channel image image-build image-inspect ovmf reference guest-boot qemu audit",
+     proto rpc channel image image-build image-inspect ovmf reference guest-boot qemu snp-model audit",
     "handshake peer egress",
     "sdk",
     "tests",
 ];
 /// Nothing imports these. Each goes with the last layer that it may import.
-const PROGRAMS: [(&str, usize); 3] =
-    [("attester hostd simulator verifier vmm", 1), ("cli python", 2), ("benches fuzz", 3)];
+const PROGRAMS: [(&str, usize); 3] = [
+    ("attester hostd simulator snp-preload verifier vmm", 1),
+    ("cli python", 2),
+    ("benches fuzz", 3),
+];
 
 fn cargo(arguments: &str) -> String {
     let mut cargo = Command::new(env!("CARGO"));

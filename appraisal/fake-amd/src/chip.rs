@@ -82,6 +82,11 @@ impl FakeAmd {
         })
     }
 
+    /// The processor's family, model and stepping.
+    pub fn cpuid(&self) -> [u8; 3] {
+        std::array::from_fn(|index| self.template[0x188 + index])
+    }
+
     /// The ARK.
     pub fn root_der(&self) -> &[u8] {
         &self.root

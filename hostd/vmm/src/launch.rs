@@ -1,14 +1,16 @@
 //! From loaded memory to vCPUs that are ready to run, in the order that KVM needs.
 
-use std::os::fd::AsRawFd;
+use std::os::fd::{AsRawFd, OwnedFd};
 
 use anyhow::Context;
 use kvm_bindings::{
-    KVM_MEM_GUEST_MEMFD, kvm_dtable, kvm_regs, kvm_segment, kvm_userspace_memory_region2,
+    CpuId, KVM_MEM_GUEST_MEMFD, KVM_MP_STATE_RUNNABLE, kvm_dtable, kvm_mp_state, kvm_regs,
+    kvm_segment, kvm_userspace_memory_region2,
 };
+use kvm_ioctls::VcpuFd;
 use sealroom_image::{Launch, Segment, Vmsa};
 
-use crate::kvm::{Vcpu, Vm};
+use crate::kvm::Vm;
 use crate::memory::Memory;
 use crate::{cpuid, snp};
 
@@ -16,20 +18,20 @@ use crate::{cpuid, snp};
 const EFER_SVME: u64 = 1 << 12;
 
 /// A VM that is launched.
-pub(crate) struct Guest<V: Vm> {
-    pub(crate) vm: V,
+pub(crate) struct Guest {
+    pub(crate) vm: Vm,
     /// Under SEV-SNP, the private side of each region.
-    pub(crate) private: Vec<V::PrivateMemory>,
+    pub(crate) private: Vec<OwnedFd>,
     pub(crate) memory: Memory,
 }
 
-impl<V: Vm> Guest<V> {
+impl Guest {
     pub(crate) fn launch(
-        vm: V,
+        vm: Vm,
         memory: Memory,
         launch: &Launch,
         secure: Option<&snp::Settings>,
-    ) -> anyhow::Result<(Self, Vec<V::Vcpu>)> {
+    ) -> anyhow::Result<(Self, Vec<VcpuFd>)> {
         let mut guest = Self { vm, private: Vec::new(), memory };
         if secure.is_some() {
             guest.begin_snp()?;
@@ -40,26 +42,27 @@ impl<V: Vm> Guest<V> {
             .context("cannot create the interrupt controllers")?;
         guest.add_slots().context("cannot give KVM the guest's memory")?;
 
-        let supported = guest.vm.supported_cpuid()?;
-        let leaves = |index| cpuid::of_vcpu(&supported, index, launch.vcpus(), secure.is_some());
+        let supported = guest.vm.supported_cpuid.as_slice();
+        let leaves = |index| cpuid::of_vcpu(supported, index, launch.vcpus(), secure.is_some());
         let mut vcpus = Vec::new();
         for (index, state) in (0..).zip(launch.vmsas()) {
             let prepare = || {
-                let vcpu = guest.vm.create_vcpu(index)?;
-                vcpu.set_cpuid(&leaves(index))?;
+                let vcpu = guest.vm.fd.create_vcpu(u64::from(index))?;
+                vcpu.set_cpuid2(&CpuId::from_entries(&leaves(index))?)?;
                 // An SEV-SNP guest sends no start-up signal, and KVM serves its request to start a
                 // vCPU only on one that runs. Until then the vCPU is in the measured halt loop.
                 if secure.is_some() {
-                    vcpu.make_runnable()?;
+                    vcpu.set_mp_state(kvm_mp_state { mp_state: KVM_MP_STATE_RUNNABLE })?;
                 }
-                set_state(&vcpu, &state).map(|()| vcpu)
+                set_state(&vcpu, &state)?;
+                anyhow::Ok(vcpu)
             };
             vcpus.push(prepare().with_context(|| format!("cannot prepare vCPU {index}"))?);
         }
         let tsc_khz = vcpus
             .first()
             .context("no vCPU")?
-            .tsc_khz()
+            .get_tsc_khz()
             .context("KVM does not know the TSC rate")?;
         guest.memory.write_hints(launch, tsc_khz)?;
 
@@ -91,13 +94,13 @@ impl<V: Vm> Guest<V> {
 }
 
 /// KVM takes no VMSA, and builds one from these. The rest of ours is its own reset state.
-fn set_state(vcpu: &impl Vcpu, state: &Vmsa) -> std::io::Result<()> {
+fn set_state(vcpu: &VcpuFd, state: &Vmsa) -> Result<(), kvm_ioctls::Error> {
     let table = |it: Segment| kvm_dtable {
         base: it.base,
         limit: it.limit.try_into().unwrap_or(u16::MAX),
         ..Default::default()
     };
-    let mut special = vcpu.sregs()?;
+    let mut special = vcpu.get_sregs()?;
     (special.cs, special.ss, special.ds) =
         (segment(state.cs), segment(state.ss), segment(state.ds));
     (special.es, special.fs, special.gs) =

@@ -11,6 +11,7 @@ mod memory;
 mod run;
 mod seccomp;
 mod snp;
+mod stage;
 mod virtio;
 
 use std::fs::File;
@@ -24,7 +25,7 @@ use sealroom_boot_layout::machine::{
 use sealroom_formats::Sha256Digest;
 use sealroom_image::{INITRD_FILE, Image, KERNEL_FILE, Platform, ROOT_FILE};
 
-use crate::kvm::Host;
+use crate::kvm::Vm;
 use crate::launch::Guest;
 use crate::memory::Memory;
 use crate::virtio::{Block, Serial};
@@ -100,9 +101,8 @@ fn start(arguments: &Arguments) -> anyhow::Result<std::convert::Infallible> {
     let kvm = kvm_ioctls::Kvm::new().context("cannot open /dev/kvm")?;
 
     arguments.jail.enter(scratch_bytes).context("cannot enter the jail")?;
-    let host = Host::create(kvm, sev)?;
-    let (guest, vcpus) = Guest::launch(host, memory, &launch, secure.as_ref())?;
-    run::run(guest, vcpus, serial, disks)
+    let (guest, vcpus) = Guest::launch(Vm::create(kvm, sev)?, memory, &launch, secure.as_ref())?;
+    run::run(guest, &launch, vcpus, serial, disks)
 }
 
 fn open(path: &Path, write: bool) -> anyhow::Result<File> {

@@ -6,7 +6,7 @@ use std::mem::ManuallyDrop;
 
 use anyhow::{Context, anyhow, ensure};
 use rustix::mm::Advice;
-use sealroom_boot_layout::memory::{LAUNCH, MIB, PAGE_SIZE, RESET_PAGE, Region};
+use sealroom_boot_layout::memory::{LAUNCH, MIB, PAGE_SIZE, PageBytes, RESET_PAGE, Region};
 use sealroom_boot_layout::{Hints, Payload, RawHints, TSC_KHZ};
 use sealroom_image::{Launch, Platform};
 use vm_memory::{
@@ -84,6 +84,12 @@ impl Memory {
 
     pub(crate) fn write(&self, address: u64, bytes: &[u8]) -> anyhow::Result<()> {
         Ok(self.bytes.write_slice(bytes, GuestAddress(address))?)
+    }
+
+    pub(crate) fn read_page(&self, address: u64) -> anyhow::Result<PageBytes> {
+        let mut page = [0; _];
+        self.bytes.read_slice(&mut page, GuestAddress(address))?;
+        Ok(page)
     }
 
     /// The index of the one region that holds all of `range`.

@@ -14,14 +14,17 @@ use sealroom_boot_layout::machine::{
     CONSOLE_IRQ, CONSOLE_PORT, EXIT_PORT, EXIT_REFUSED, SERIAL_SLOT, VIRTIO_SLOT_SIZE,
     VIRTIO_SLOTS, virtio_address, virtio_irq,
 };
+use sealroom_boot_layout::memory::PAGE_SIZE;
+use sealroom_image::Launch;
 use vmm_sys_util::eventfd::{EFD_NONBLOCK, EventFd};
 
 use crate::console::Console;
-use crate::kvm::Host;
 use crate::launch::Guest;
+use crate::stage::{Progress, Stage};
 use crate::virtio::{self, Block, QUEUE_NOTIFY, Serial, Transport};
 use crate::{seccomp, snp};
 
+const CONSOLE_STATUS_PORT: u16 = CONSOLE_PORT + 5;
 const VCPU_STACK_BYTES: usize = 256 << 10;
 /// Linux would wait a second for a clock that reads as busy. With zeros it finds no date.
 const CMOS_DATA_PORT: u16 = 0x71;
@@ -29,7 +32,10 @@ const CMOS_DATA_PORT: u16 = 0x71;
 const PIT_CHANNEL_2_PORT: u16 = 0x42;
 
 struct Machine<'a, F: Fn() -> io::Result<()>> {
-    guest: &'a Guest<Host>,
+    guest: &'a Guest,
+    progress: Progress,
+    /// Making this private is the stub's last request.
+    last_staged_page: u64,
     console: Mutex<Console<io::Stdout, F>>,
     serial: Mutex<Transport<Serial>>,
     /// By slot.
@@ -45,12 +51,13 @@ pub(crate) fn end(outcome: anyhow::Result<()>) -> ! {
 }
 
 pub(crate) fn run(
-    guest: Guest<Host>,
+    guest: Guest,
+    launch: &Launch,
     vcpus: Vec<VcpuFd>,
     serial: Serial,
     disks: Vec<(u32, Block)>,
 ) -> anyhow::Result<Infallible> {
-    let (vm, sockets, kicks) = (&guest.vm.vm, serial.sockets()?, EventFd::new(EFD_NONBLOCK)?);
+    let (vm, sockets, kicks) = (&guest.vm.fd, serial.sockets()?, EventFd::new(EFD_NONBLOCK)?);
     for slot in disks.iter().map(|(slot, _)| *slot).chain([SERIAL_SLOT]) {
         let register = IoEventAddress::Mmio(u64::from(virtio_address(slot)) + QUEUE_NOTIFY);
         vm.register_ioevent(&kicks, &register, NoDatamatch).context("cannot watch a queue")?;
@@ -59,6 +66,8 @@ pub(crate) fn run(
         || [true, false].into_iter().try_for_each(|level| Ok(vm.set_irq_line(CONSOLE_IRQ, level)?));
     let machine = &Machine {
         guest: &guest,
+        progress: Progress::new(launch.platform()),
+        last_staged_page: launch.plan().staging().end - PAGE_SIZE,
         console: Mutex::new(Console::new(io::stdout(), pulse)),
         serial: Mutex::new(Transport::new(serial)?),
         disks: disks
@@ -73,14 +82,18 @@ pub(crate) fn run(
     let meeting = &Barrier::new(vcpus.len() + 1);
     std::thread::scope(|scope| {
         let serve = || {
-            for vcpu in vcpus {
+            for mut vcpu in vcpus {
                 std::thread::Builder::new().stack_size(VCPU_STACK_BYTES).spawn_scoped(
                     scope,
                     move || {
                         // Every thread has started before the filter, and no guest code runs before it.
                         meeting.wait();
                         meeting.wait();
-                        end(machine.run_vcpu(vcpu));
+                        let outcome = machine.run_vcpu(&mut vcpu);
+                        if lock(&machine.serial).device().has_greeted() {
+                            machine.progress.reach(Stage::Greeted);
+                        }
+                        end(machine.progress.judge(outcome));
                     },
                 )?;
             }
@@ -131,13 +144,28 @@ impl<F: Fn() -> io::Result<()>> Machine<'_, F> {
         let before = device.is_interrupting();
         act(&mut device).with_context(|| format!("virtio slot {slot}"))?;
         if device.is_interrupting() != before {
-            self.guest.vm.vm.set_irq_line(virtio_irq(slot), !before)?;
+            self.guest.vm.fd.set_irq_line(virtio_irq(slot), !before)?;
         }
         Ok(())
     }
 
-    /// Returns when the guest ends itself.
-    fn run_vcpu(&self, mut vcpu: VcpuFd) -> anyhow::Result<()> {
+    fn stage_shown_by(&self, exit: &VcpuExit<'_>) -> Stage {
+        match exit {
+            // The stub itself uses the console and the exit port, to refuse.
+            VcpuExit::IoOut(EXIT_PORT | CONSOLE_PORT, _)
+            | VcpuExit::IoIn(CONSOLE_STATUS_PORT, _) => Stage::Stub,
+            VcpuExit::IoOut(..) | VcpuExit::IoIn(..) => Stage::Kernel,
+            VcpuExit::Hypercall(call) if call.args[0] == self.last_staged_page => Stage::Kernel,
+            VcpuExit::MmioRead(address, _) if virtio_register(*address).is_some() => {
+                Stage::Attester
+            }
+            _ => Stage::Stub,
+        }
+    }
+
+    /// Returns when the guest ends itself. The vCPU stays open: in a debug build, closing a file
+    /// makes a system call that the filter forbids.
+    fn run_vcpu(&self, vcpu: &mut VcpuFd) -> anyhow::Result<()> {
         let console_register =
             |port: u16| u8::try_from(port.checked_sub(CONSOLE_PORT)?).ok().filter(|it| *it < 8);
         let mut faults = snp::Faults::default();
@@ -147,6 +175,7 @@ impl<F: Fn() -> io::Result<()>> Machine<'_, F> {
                 Err(error) if [libc::EINTR, libc::EAGAIN].contains(&error.errno()) => continue,
                 exit => exit.context("KVM cannot run the guest")?,
             };
+            self.progress.reach(self.stage_shown_by(&exit));
             match exit {
                 VcpuExit::IoOut(EXIT_PORT, [EXIT_REFUSED]) => bail!("the boot stub refused"),
                 VcpuExit::IoOut(EXIT_PORT, _) | VcpuExit::Shutdown => return Ok(()),
@@ -187,7 +216,7 @@ impl<F: Fn() -> io::Result<()>> Machine<'_, F> {
                 VcpuExit::SystemEvent(KVM_SYSTEM_EVENT_SEV_TERM, [request, ..]) => {
                     bail!(snp::termination(*request))
                 }
-                other => bail!("the guest stopped with {other:?}"),
+                other => bail!("KVM reports {other:?}"),
             }
         }
     }

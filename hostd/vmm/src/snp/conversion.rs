@@ -6,9 +6,9 @@ use anyhow::{Context, ensure};
 use kvm_bindings::{
     KVM_MEMORY_ATTRIBUTE_PRIVATE, KVM_MEMORY_EXIT_FLAG_PRIVATE, kvm_memory_attributes,
 };
+use rustix::fs::FallocateFlags;
 use sealroom_boot_layout::memory::{PAGE_SIZE, Region};
 
-use crate::kvm::Vm;
 use crate::launch::Guest;
 
 /// `KVM_HC_MAP_GPA_RANGE`, as which KVM passes on a page state change.
@@ -32,7 +32,7 @@ impl Faults {
     }
 }
 
-impl<V: Vm> Guest<V> {
+impl Guest {
     /// Returns the guest's result: 0, or else a request that is refused.
     pub(crate) fn hypercall(
         &self,
@@ -67,22 +67,20 @@ impl<V: Vm> Guest<V> {
             if private {
                 return self.memory.discard(range);
             }
-            self.vm.punch_hole(
-                &self.private[slot],
-                range.start - self.memory.regions[slot].start,
-                range.size(),
-            )
+            let offset = range.start - self.memory.regions[slot].start;
+            let punch_hole = FallocateFlags::PUNCH_HOLE | FallocateFlags::KEEP_SIZE;
+            Ok(rustix::fs::fallocate(&self.private[slot], punch_hole, offset, range.size())?)
         };
         convert().with_context(|| format!("cannot convert the memory at {:#x}", range.start))
     }
 
     pub(super) fn set_private(&self, range: Region, private: bool) -> io::Result<()> {
         let attributes = if private { KVM_MEMORY_ATTRIBUTE_PRIVATE.into() } else { 0 };
-        self.vm.set_memory_attributes(kvm_memory_attributes {
+        Ok(self.vm.fd.set_memory_attributes(kvm_memory_attributes {
             address: range.start,
             size: range.size(),
             attributes,
             flags: 0,
-        })
+        })?)
     }
 }

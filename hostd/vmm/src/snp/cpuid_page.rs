@@ -3,7 +3,7 @@
 use anyhow::ensure;
 use kvm_bindings::{KVM_CPUID_FLAG_SIGNIFCANT_INDEX, kvm_cpuid_entry2};
 use sealroom_boot_layout::memory::{C_BIT, PageBytes};
-use zerocopy::{Immutable, IntoBytes};
+use zerocopy::{FromBytes, Immutable, IntoBytes};
 
 const MAX_ENTRIES: usize = 64;
 const HEADER_BYTES: usize = 16;
@@ -13,7 +13,7 @@ const SMALLEST_XSAVE_AREA: u32 = 0x240;
 const ENCRYPTION_LEAF: u32 = 0x8000_001f;
 
 /// Linux's `struct snp_cpuid_fn`.
-#[derive(Default, IntoBytes, Immutable)]
+#[derive(Default, FromBytes, IntoBytes, Immutable)]
 #[repr(C)]
 struct Entry {
     eax_in: u32,
@@ -59,4 +59,24 @@ pub(super) fn of(leaves: &[kvm_cpuid_entry2]) -> anyhow::Result<PageBytes> {
     page[..4].copy_from_slice(&count.to_le_bytes());
     page[HEADER_BYTES..][..entries.as_bytes().len()].copy_from_slice(entries.as_bytes());
     Ok(page)
+}
+
+/// Each register that differs between the page that was `offered` and the one that the firmware left.
+pub(super) fn corrections(offered: &PageBytes, taken: &PageBytes) -> Vec<String> {
+    let entries = |page: &PageBytes| -> Vec<Entry> {
+        let chunks = page[HEADER_BYTES..].chunks_exact(size_of::<Entry>()).take(MAX_ENTRIES);
+        chunks.filter_map(|bytes| Entry::read_from_bytes(bytes).ok()).collect()
+    };
+    let mut corrections = Vec::new();
+    for (Entry { eax_in, ecx_in, out, .. }, taken) in
+        entries(offered).into_iter().zip(entries(taken))
+    {
+        for ((name, old), new) in ["EAX", "EBX", "ECX", "EDX"].into_iter().zip(out).zip(taken.out) {
+            if old != new {
+                corrections
+                    .push(format!("CPUID {eax_in:#x}.{ecx_in} {name} from {old:#x} to {new:#x}"));
+            }
+        }
+    }
+    corrections
 }

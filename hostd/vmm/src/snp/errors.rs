@@ -92,6 +92,9 @@ impl fmt::Display for CommandError {
 pub(crate) fn termination(request: u64) -> String {
     let (set, code) = (request >> 12 & 0xf, request >> 16 & 0xff);
     let cause = match (set, code) {
+        (0, 0) => Some(
+            "a general request, after a #VC that Linux cannot handle, such as for a page that is not validated",
+        ),
         (0, 1) => Some("it and KVM share no GHCB version"),
         (0, 2) => Some("it lacks an SEV-SNP feature that is on, or KVM lacks one that it needs"),
         (1, 0) => Some("Linux cannot register its GHCB"),
@@ -105,7 +108,7 @@ pub(crate) fn termination(request: u64) -> String {
         _ => None,
     };
     format!(
-        "the guest asked to be ended, for reason {set}:{code}: {}",
+        "it asked to be ended, for reason {set}:{code}: {}",
         cause.unwrap_or("no cause is known")
     )
 }

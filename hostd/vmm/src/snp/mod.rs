@@ -1,21 +1,17 @@
-//! An SEV-SNP launch through KVM. This has never run on SEV-SNP hardware: `model` stands in for
-//! Linux 6.12's `arch/x86/kvm/svm/sev.c`.
+//! An SEV-SNP launch through KVM. It has run only on `hostd/snp-model`, never on hardware.
 
 mod conversion;
 mod cpuid_page;
 mod errors;
 mod id_block;
 #[cfg(test)]
-mod model;
-#[cfg(test)]
 mod tests;
 
 use anyhow::{Context, ensure};
 use kvm_bindings::{
     KVM_CAP_EXIT_HYPERCALL, KVM_SEV_SNP_PAGE_TYPE_CPUID, KVM_SEV_SNP_PAGE_TYPE_NORMAL,
-    KVM_SEV_SNP_PAGE_TYPE_SECRETS, kvm_cpuid_entry2, kvm_create_guest_memfd, kvm_enable_cap,
-    kvm_sev_cmd, kvm_sev_init, kvm_sev_snp_launch_finish, kvm_sev_snp_launch_start,
-    kvm_sev_snp_launch_update,
+    KVM_SEV_SNP_PAGE_TYPE_SECRETS, kvm_cpuid_entry2, kvm_enable_cap, kvm_sev_cmd, kvm_sev_init,
+    kvm_sev_snp_launch_finish, kvm_sev_snp_launch_start, kvm_sev_snp_launch_update,
 };
 use sealroom_boot_layout::memory::{CPUID, PAGE_SIZE, Region};
 use sealroom_image::{GUEST_POLICY, Launch, PageContent};
@@ -25,7 +21,6 @@ use self::conversion::MAP_GPA_RANGE;
 pub(crate) use self::errors::termination;
 use self::errors::{CommandError, INVALID_PARAMETER};
 pub(crate) use self::id_block::IdBlock;
-use crate::kvm::Vm;
 use crate::launch::Guest;
 
 /// The first version with page state changes and guest requests.
@@ -60,7 +55,7 @@ commands! {
 }
 
 #[expect(unsafe_code, reason = "KVM's SEV commands carry addresses")]
-impl<V: Vm> Guest<V> {
+impl Guest {
     /// Comes before any vCPU exists, and takes the ASID.
     pub(crate) fn begin_snp(&mut self) -> anyhow::Result<()> {
         let exits = kvm_enable_cap {
@@ -68,16 +63,15 @@ impl<V: Vm> Guest<V> {
             args: [1 << MAP_GPA_RANGE, 0, 0, 0],
             ..Default::default()
         };
-        self.vm.enable_cap(&exits).context("KVM cannot pass on page state changes")?;
+        self.vm.fd.enable_cap(&exits).context("KVM cannot pass on page state changes")?;
         // KVM adds the feature bit of SEV-SNP itself. Any other would change the digest.
         let mut init =
             kvm_sev_init { vmsa_features: 0, ghcb_version: GHCB_VERSION, ..Default::default() };
         // SAFETY: the structure holds no address.
         unsafe { self.issue(&mut init) }?;
         for region in &self.memory.regions {
-            let request = kvm_create_guest_memfd { size: region.size(), ..Default::default() };
-            self.private
-                .push(self.vm.create_guest_memfd(request).context("cannot create private memory")?);
+            let private = self.vm.create_guest_memfd(region.size());
+            self.private.push(private.context("cannot create private memory")?);
         }
         Ok(())
     }
@@ -89,7 +83,8 @@ impl<V: Vm> Guest<V> {
         leaves: &[kvm_cpuid_entry2],
         settings: &Settings,
     ) -> anyhow::Result<()> {
-        self.memory.write(CPUID, &cpuid_page::of(leaves)?)?;
+        let offered = cpuid_page::of(leaves)?;
+        self.memory.write(CPUID, &offered)?;
         for region in &self.memory.regions {
             self.set_private(*region, true).context("cannot make memory private")?;
         }
@@ -104,7 +99,14 @@ impl<V: Vm> Guest<V> {
         for run in pages.chunk_by(|(a, kind), (b, next)| a + PAGE_SIZE == *b && kind == next) {
             let (start, kind) = run[0];
             let range = Region::new(start, start + run.len() as u64 * PAGE_SIZE);
-            self.update(range, kind)?;
+            let outcome = self.update(range, kind);
+            if kind == KVM_SEV_SNP_PAGE_TYPE_CPUID {
+                for correction in cpuid_page::corrections(&offered, &self.memory.read_page(CPUID)?)
+                {
+                    eprintln!("sealroom-vmm: the firmware corrected {correction}");
+                }
+            }
+            outcome?;
             self.memory.discard(range)?;
         }
 
@@ -150,7 +152,7 @@ impl<V: Vm> Guest<V> {
 
     /// # Safety
     ///
-    /// Each address in `structure` must be valid, as [`Vm::sev`] says.
+    /// Each address in `structure` must be valid, as [`crate::kvm::Vm::sev`] says.
     unsafe fn issue<C: Command>(&self, structure: &mut C) -> Result<(), CommandError> {
         let data = std::ptr::from_mut(structure).expose_provenance() as u64;
         let mut command = kvm_sev_cmd { id: C::ID, data, ..Default::default() };

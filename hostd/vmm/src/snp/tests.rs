@@ -1,29 +1,53 @@
-//! The VMM's real launch code, on the model.
-#![allow(unsafe_code, reason = "wrong commands are sent by hand")]
+//! The VMM's launch, on the model. No guest runs here: `tests/tests/snp` does that.
+#![allow(unsafe_code, reason = "the model answers the ioctls, and wrong commands are sent by hand")]
 
 #[allow(dead_code, reason = "the image's own tests use the rest")]
 #[path = "../../../../igvm/image/tests/parts/mod.rs"]
 mod parts;
 
+use std::ffi::{c_int, c_ulong, c_void};
 use std::fs::{self, File};
 use std::mem::offset_of;
+use std::os::fd::{FromRawFd, IntoRawFd};
+use std::sync::{Arc, LazyLock};
 
 use igvm::IgvmFile;
 use igvm::measurement::generate_snp_measurement;
 use proptest::prelude::*;
 use sealroom_boot_layout::memory::{GIB, LAUNCH, MIB, RESET_PAGE};
 use sealroom_boot_layout::{Refusal, ghcb};
+use sealroom_fake_amd::{Blueprint, Factory, Model, Product};
 use sealroom_image::{INITRD_FILE, Image, KERNEL_FILE, Parts, Platform};
+use sealroom_snp_model::{Host, Quirks};
 use tempfile::TempDir;
 use vm_memory::{Bytes, GuestAddress};
 
-use super::model::{Model, Quirks};
 use super::*;
+use crate::kvm::Vm;
 use crate::memory::Memory;
 
 const HOST_DATA: [u8; 32] = *b"0123456789abcdefghijklmnopqrstuv";
 
+/// The linker prefers this to the C library's.
+#[unsafe(no_mangle)]
+unsafe extern "C" fn ioctl(number: c_int, request: c_ulong, argument: *mut c_void) -> c_int {
+    // SAFETY: as for the function that this replaces.
+    unsafe { sealroom_snp_model::ioctl(number, request, argument) }
+}
+
+fn modelled(product: Product, quirks: Quirks) -> (Arc<Host>, Vm) {
+    static FACTORY: LazyLock<Factory> = LazyLock::new(|| Factory::generate().unwrap());
+    let chip = FACTORY.build(&Blueprint::new(Model { product, ..Model::default() })).unwrap();
+    let host = Host::new(sealroom_snp_model::Settings { chip, quirks, emulator: None, tap: None })
+        .unwrap();
+    // SAFETY: the descriptor is new.
+    let kvm = unsafe { kvm_ioctls::Kvm::from_raw_fd(host.open_kvm().unwrap().into_raw_fd()) };
+    let vm = Vm::create(kvm, Some(host.open_sev().unwrap().into())).unwrap();
+    (host, vm)
+}
+
 struct Scene {
+    product: Product,
     image: Image,
     folder: TempDir,
 }
@@ -36,10 +60,11 @@ impl Scene {
             folder.path().join("image"),
         );
         sealroom_image::assemble(&parts, &out).unwrap();
-        Self { image: Image::open(&out).unwrap(), folder }
+        Self { product: Product::Genoa, image: Image::open(&out).unwrap(), folder }
     }
 
-    fn launch(&self, quirks: Quirks, vcpus: u32, mib: u32) -> Result<Guest<Model>, String> {
+    fn launch(&self, quirks: Quirks, vcpus: u32, mib: u32) -> Result<(Guest, Arc<Host>), String> {
+        let (host, vm) = modelled(self.product, quirks);
         let launch = || {
             let (launch, memory) =
                 (self.image.launch(Platform::Snp, vcpus)?, Memory::new(mib, Platform::Snp)?);
@@ -49,9 +74,9 @@ impl Scene {
                 host_data: HOST_DATA,
                 id_block: IdBlock::find(self.folder.path(), launch.measurement())?,
             };
-            Guest::launch(Model::with(quirks), memory, &launch, Some(&settings))
+            Guest::launch(vm, memory, &launch, Some(&settings))
         };
-        launch().map(|(guest, _)| guest).map_err(|error| format!("{error:#}"))
+        launch().map(|(guest, _)| (guest, host)).map_err(|error| format!("{error:#}"))
     }
 
     #[track_caller]
@@ -61,69 +86,78 @@ impl Scene {
     }
 }
 
-fn read(guest: &Guest<Model>, address: u64) -> [u32; 2] {
+fn read(guest: &Guest, address: u64) -> [u32; 2] {
     guest.memory.bytes.read_obj(GuestAddress(address)).unwrap()
 }
 
 #[test]
 fn the_calls_give_the_digest_that_the_image_and_the_igvm_crate_predict() {
-    let scene = Scene::new();
-    let awkward = Quirks { slow: true, corrections: 1, ..Quirks::default() };
+    // Turin's CPUID page is corrected.
+    let scene = Scene { product: Product::Turin, ..Scene::new() };
+    let slow = Quirks { slow: true, ..Quirks::default() };
     for (quirks, vcpus, mib) in
-        [(Quirks::default(), 1, 256), (awkward, 2, 3072), (Quirks::default(), 64, 5000)]
+        [(Quirks::default(), 1, 256), (slow, 2, 3072), (Quirks::default(), 64, 5000)]
     {
-        let guest = scene.launch(quirks, vcpus, mib).unwrap();
-        let state = guest.vm.state();
-        let finished = state.finished.as_ref().unwrap();
-        assert_eq!(finished.digest, scene.image.measure(Platform::Snp, vcpus).unwrap().as_bytes());
+        let (_guest, host) = scene.launch(quirks, vcpus, mib).unwrap();
+        let launched = host.launched().unwrap();
+        let digest = launched.guest.measurement;
+        assert_eq!(&digest, scene.image.measure(Platform::Snp, vcpus).unwrap().as_bytes());
         let file = fs::read(scene.image.folder().join(Platform::Snp.igvm_file(vcpus))).unwrap();
         let file = IgvmFile::new_from_binary(&file, None).unwrap();
         assert_eq!(
-            finished.digest,
+            digest[..],
             generate_snp_measurement(file.initializations(), file.directives(), 1).unwrap()
         );
-        assert_eq!((&finished.host_data[..], finished.vcek_disabled), (&HOST_DATA[..], false));
-        assert_eq!(state.runnable.len(), vcpus as usize);
-        assert_eq!((state.policy, state.hypercall_exits), (Some(0x3_0000), 1 << 12));
-        assert_eq!(
-            state.slots.iter().map(|slot| slot.memory_size).sum::<u64>(),
-            u64::from(mib) * MIB + PAGE_SIZE
-        );
+        assert_eq!((launched.guest.host_data, launched.guest.policy), (HOST_DATA, 0x3_0000));
+        assert!(!launched.is_vcek_disabled);
+        assert_eq!(host.runnable_vcpus().len(), vcpus as usize);
+        let end = u64::from(mib) * MIB + if mib > 3072 { GIB } else { 0 };
+        assert!(host.is_private(end - 1) && !host.is_private(end));
     }
 }
 
 #[test]
 fn only_the_staging_area_starts_shared_and_it_holds_the_hints_and_the_files() {
     let scene = Scene::new();
-    let (guest, launch) = (
+    let ((guest, host), launch) = (
         scene.launch(Quirks::default(), 1, 4096).unwrap(),
         scene.image.launch(Platform::Snp, 1).unwrap(),
     );
-    let (state, staging) = (guest.vm.state(), launch.plan().staging());
+    let staging = launch.plan().staging();
     assert!(
         [0, LAUNCH.start, staging.start - 1, staging.end, RESET_PAGE, 5 * GIB - 1]
             .into_iter()
-            .all(|it| state.is_private(it))
+            .all(|it| host.is_private(it))
     );
-    assert!(staging.pages().all(|page| !state.is_private(page)));
-    assert_eq!(read(&guest, staging.start), [4096, 2_450_000]);
+    assert!(staging.pages().all(|page| !host.is_private(page)));
+    assert_eq!(read(&guest, staging.start), [4096, 1_000_000]);
     assert_eq!(read(&guest, launch.plan().initrd.staged().start), [0x0707_0707; 2]);
 }
 
 #[test]
 fn the_cpuid_page_passes_uncorrected_and_each_vcpu_has_its_own_id() {
     let scene = Scene::new();
-    let guest = scene.launch(Quirks::default(), 2, 256).unwrap();
-    let state = guest.vm.state();
-    assert_eq!(state.cpuid_page, cpuid_page::of(&state.vcpus[0].0).unwrap());
-    let leaf = |vcpu: usize, function| {
-        state.vcpus[vcpu].0.iter().find(|it| it.function == function).copied()
-    };
+    let (_guest, host) = scene.launch(Quirks::default(), 2, 256).unwrap();
+    let vcpus = host.runnable_vcpus();
+    assert_eq!(host.private_page(CPUID).unwrap(), cpuid_page::of(&vcpus[0]).unwrap());
+    let leaf =
+        |vcpu: usize, function| vcpus[vcpu].iter().find(|it| it.function == function).copied();
     assert_eq!(
         [0, 1].map(|vcpu| (leaf(vcpu, 1).unwrap().ebx >> 16, leaf(vcpu, 0xb).unwrap().edx)),
         [(0x0002, 0), (0x0102, 1)]
     );
     assert!(leaf(0, 0x4000_0000).is_none() && leaf(0, 0x8000_0001).unwrap().ecx & 4 == 0);
+}
+
+#[test]
+fn a_correction_of_the_cpuid_page_is_spelt_out() {
+    let scene = Scene { product: Product::Turin, ..Scene::new() };
+    let (_guest, host) = scene.launch(Quirks::default(), 1, 256).unwrap();
+    let offered = cpuid_page::of(&host.runnable_vcpus()[0]).unwrap();
+    assert_eq!(
+        cpuid_page::corrections(&offered, &host.private_page(CPUID).unwrap()),
+        ["CPUID 0x80000021.0 ECX from 0x6 to 0x0"]
+    );
 }
 
 #[test]
@@ -136,7 +170,7 @@ fn each_failure_is_named_with_its_likely_cause() {
     );
     scene.fails(Quirks { refuses_start: Some(0x99), ..easy() }, "code 0x99");
     scene.fails(
-        Quirks { corrections: 2, ..easy() },
+        Quirks { never_takes_cpuid: true, ..easy() },
         "at 0x111000: the SEV firmware refuses LAUNCH_UPDATE with INVALID_PARAM",
     );
     scene.fails(Quirks { stuck: true, ..easy() }, "no progress");
@@ -147,6 +181,7 @@ fn each_failure_is_named_with_its_likely_cause() {
         termination(ghcb::terminate(Refusal::Kernel))
             .ends_with("15:4: the kernel does not match its measured hash")
     );
+    assert!(termination(0x100).contains("0:0: a general request"));
     assert!(termination(0x1_1100).contains("page state change"));
 }
 
@@ -160,8 +195,8 @@ fn an_id_block_reaches_the_firmware() {
     for author_key in [0, 1] {
         (file[96], file[100]) = (1, author_key);
         fs::write(&path, &file).unwrap();
-        let guest = scene.launch(Quirks::default(), 1, 256).unwrap();
-        assert_eq!(guest.vm.state().finished.as_ref().unwrap().author_key, author_key == 1);
+        let (_guest, host) = scene.launch(Quirks::default(), 1, 256).unwrap();
+        assert_eq!(host.launched().unwrap().has_author_key, author_key == 1);
     }
     file[0] ^= 1;
     fs::write(&path, &file).unwrap();
@@ -172,12 +207,12 @@ fn an_id_block_reaches_the_firmware() {
 
 #[test]
 fn the_model_refuses_a_wrong_order_flag_or_size() {
-    fn send<C: Command>(guest: &Guest<Model>, mut structure: C) -> Option<i32> {
+    fn send<C: Command>(guest: &Guest, mut structure: C) -> Option<i32> {
         // SAFETY: the only address below is that of two pages of guest memory.
         unsafe { guest.issue(&mut structure) }.err().and_then(|error| error.system.raw_os_error())
     }
     let new = || Guest {
-        vm: Model::default(),
+        vm: modelled(Product::Genoa, Quirks::default()).1,
         private: Vec::new(),
         memory: Memory::new(256, Platform::Snp).unwrap(),
     };
@@ -189,7 +224,8 @@ fn the_model_refuses_a_wrong_order_flag_or_size() {
     let update =
         kvm_sev_snp_launch_update { uaddr, len: PAGE_SIZE, type_: 1, ..Default::default() };
 
-    late.vm.create_interrupt_controllers().and_then(|()| late.vm.create_vcpu(0)).map(drop).unwrap();
+    late.vm.create_interrupt_controllers().unwrap();
+    late.vm.fd.create_vcpu(0).unwrap();
     assert_eq!(send(&late, init), invalid);
     assert_eq!([send(&guest, start), send(&guest, finish)], [Some(libc::ENOTTY); 2]);
     for wrong in [
@@ -238,7 +274,7 @@ fn the_model_refuses_a_wrong_order_flag_or_size() {
 }
 
 #[test]
-fn kvm_bindings_has_the_layouts_that_the_model_reads() {
+fn kvm_bindings_has_the_layouts_of_linuxs_headers() {
     type Update = kvm_sev_snp_launch_update;
     type Finish = kvm_sev_snp_launch_finish;
     assert_eq!(
@@ -286,11 +322,14 @@ fn kvm_bindings_has_the_layouts_that_the_model_reads() {
 
 #[test]
 fn a_converted_page_gives_up_its_other_side() {
-    let (guest, high) =
-        (Scene::new().launch(Quirks::default(), 1, 4096).unwrap(), 4 * GIB + PAGE_SIZE);
+    let (guest, host) = Scene::new().launch(Quirks::default(), 1, 4096).unwrap();
+    let high = 4 * GIB + PAGE_SIZE;
+    let private = File::from(guest.private[2].try_clone().unwrap());
+    std::os::unix::fs::FileExt::write_all_at(&private, &[7; 4 * 4096], 0).unwrap();
     assert_eq!(guest.hypercall(MAP_GPA_RANGE, [high, 2, 0, 0, 0, 0]).unwrap(), 0);
-    assert_eq!(guest.vm.state().holes, [(2, PAGE_SIZE, 2 * PAGE_SIZE)]);
-    let states = || [0, 1, 2].map(|page| guest.vm.state().is_private(high + page * PAGE_SIZE));
+    let left = [0, 1, 2, 3].map(|page| host.private_page(4 * GIB + page * PAGE_SIZE).unwrap()[0]);
+    assert_eq!(left, [7, 0, 0, 7]);
+    let states = || [0, 1, 2].map(|page| host.is_private(high + page * PAGE_SIZE));
     assert_eq!(states(), [false, false, true]);
 
     guest.memory.write(high, b"shared").unwrap();
@@ -310,7 +349,7 @@ fn a_converted_page_gives_up_its_other_side() {
 
 #[test]
 fn a_wild_conversion_is_refused_to_the_guest() {
-    let guest = Scene::new().launch(Quirks::default(), 1, 256).unwrap();
+    let (guest, _) = Scene::new().launch(Quirks::default(), 1, 256).unwrap();
     let near = |edge: u64| {
         (0..3 * PAGE_SIZE / 2048)
             .prop_map(move |step| edge.wrapping_add(step * 2048).wrapping_sub(PAGE_SIZE))

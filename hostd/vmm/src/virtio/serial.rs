@@ -39,6 +39,7 @@ struct Port {
     is_open: bool,
     inward: VecDeque<u8>,
     outward: VecDeque<u8>,
+    has_sent: bool,
 }
 
 impl Serial {
@@ -53,6 +54,7 @@ impl Serial {
                 is_open: false,
                 inward: VecDeque::new(),
                 outward: VecDeque::new(),
+                has_sent: false,
             })
         };
         Ok(Self {
@@ -65,7 +67,12 @@ impl Serial {
         self.ports.iter().map(|port| port.socket.try_clone()).collect()
     }
 
-    /// What to wait for on each of those.
+    /// Whether the guest has written to the first port, which is the channel.
+    pub(crate) fn has_greeted(&self) -> bool {
+        self.ports.first().is_some_and(|port| port.has_sent)
+    }
+
+    /// What to wait for on each of [`Self::sockets`].
     pub(crate) fn interests(&self) -> Vec<PollFlags> {
         let interest = |port: &Port| {
             let mut flags = PollFlags::empty();
@@ -136,6 +143,7 @@ impl Port {
             }
             let Some(chain) = Chain::take(queue, memory)? else { break };
             self.outward = chain.read(memory, MAX_WRITE_BYTES)?.into();
+            self.has_sent = true;
             chain.finish(queue, memory, 0)?;
         }
         Ok(())

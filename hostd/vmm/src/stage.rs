@@ -1,0 +1,77 @@
+//! How far a boot has come. An SEV-SNP guest's console is silent, so this may be the only clue to a failure.
+
+use std::fmt;
+use std::sync::{Mutex, PoisonError};
+
+use sealroom_image::Platform;
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum Stage {
+    Stub,
+    /// In simulation the stub asks nothing of the host, so its end does not show.
+    StubOrKernel,
+    /// The stub has taken the staging area, or Linux has used a device.
+    Kernel,
+    /// Only the attester loads the virtio drivers.
+    Attester,
+    Greeted,
+}
+
+impl fmt::Display for Stage {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            Self::Stub => "in the boot stub",
+            Self::StubOrKernel => "in the boot stub or Linux's decompressor",
+            Self::Kernel => "while Linux was starting",
+            Self::Attester => "while the attester was setting it up",
+            Self::Greeted => "after its boot",
+        })
+    }
+}
+
+pub(crate) struct Progress(Mutex<Stage>);
+
+impl Progress {
+    pub(crate) fn new(platform: Platform) -> Self {
+        Self(Mutex::new(match platform {
+            Platform::Snp => Stage::Stub,
+            Platform::Simulated => Stage::StubOrKernel,
+        }))
+    }
+
+    /// Returns the furthest stage so far.
+    pub(crate) fn reach(&self, stage: Stage) -> Stage {
+        let mut furthest = self.0.lock().unwrap_or_else(PoisonError::into_inner);
+        *furthest = stage.max(*furthest);
+        *furthest
+    }
+
+    /// A guest that ends before its greeting has failed, however it ends.
+    pub(crate) fn judge(&self, end: anyhow::Result<()>) -> anyhow::Result<()> {
+        match (self.reach(Stage::Stub), end) {
+            (Stage::Greeted, end) => end,
+            (stage, Ok(())) => Err(anyhow::anyhow!("the guest stopped {stage}")),
+            (stage, Err(error)) => Err(error.context(format!("the guest stopped {stage}"))),
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn an_end_before_the_greeting_is_a_failure_that_names_its_stage() {
+        let progress = Progress::new(Platform::Snp);
+        let verdict = |end| progress.judge(end).map_err(|error| format!("{error:#}"));
+        assert_eq!(verdict(Ok(())).unwrap_err(), "the guest stopped in the boot stub");
+        progress.reach(Stage::Attester);
+        progress.reach(Stage::Kernel);
+        assert_eq!(
+            verdict(Err(anyhow::anyhow!("a cause"))).unwrap_err(),
+            "the guest stopped while the attester was setting it up: a cause"
+        );
+        progress.reach(Stage::Greeted);
+        assert_eq!(verdict(Ok(())), Ok(()));
+    }
+}

@@ -4,6 +4,7 @@ ENTRY(protected_mode)
 SECTIONS {
     .stub stub_start : {
         KEEP(*(.magic))
+        KEEP(*(.vc_filter))
         *(.text .text.*)
         *(.rodata .rodata.*)
         *(.data.rel.ro .data.rel.ro.* .got .got.*)

@@ -65,7 +65,10 @@ impl Guest {
     /// Attests and enrols.
     pub async fn enrol(&self, address: &str) -> Result<Transport, Status> {
         let link = self.connect(address).await?;
-        AttestationClient::new(link.clone()).enrol(v1::EnrolRequest {}).await.map(|_| link)
+        AttestationClient::new(link.clone())
+            .enrol(v1::EnrolRequest { revision: sealroom_proto::GUEST_REVISION })
+            .await
+            .map(|_| link)
     }
 
     /// Asks to admit `client`, and returns the names of the secrets that it got.

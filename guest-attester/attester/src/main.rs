@@ -26,7 +26,7 @@ use std::time::Duration;
 use anyhow::{Context, bail};
 use sealroom_appraisal::Report;
 use sealroom_channel::{Purpose, Side};
-use sealroom_guest_boot::{self as boot, Confinement, Platform, Port};
+use sealroom_guest_boot::{self as boot, CommandLine, Confinement, Platform, Port};
 use sealroom_identity::{LaunchDocument, SandboxId, SpiffeId};
 use sealroom_peer::{Identity, Reporter};
 use tokio::io::{AsyncRead, AsyncWrite};
@@ -61,15 +61,16 @@ fn main() -> ExitCode {
 }
 
 fn start() -> anyhow::Result<()> {
-    let (platform, confinement) = boot::boot()?;
+    let (options, confinement) = boot::boot()?;
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
-    let outcome = runtime.block_on(live(platform, confinement));
+    let outcome = runtime.block_on(live(options, confinement));
     runtime.shutdown_background();
     outcome
 }
 
 /// Returns an error only before the guest holds anything of a client's.
-async fn live(platform: Platform, confinement: Confinement) -> anyhow::Result<()> {
+async fn live(options: CommandLine, confinement: Confinement) -> anyhow::Result<()> {
+    let platform = options.platform;
     let mut source = ReportSource::open(platform)?;
     let own = Report::parse(&source.report(&[0; 64])?.report)?;
     let id = SandboxId::of_report_id(own.report_id().as_bytes());
@@ -83,6 +84,9 @@ async fn live(platform: Platform, confinement: Confinement) -> anyhow::Result<()
         bail!(
             "the launch document's trust domain takes another kind of evidence than this image gives"
         );
+    }
+    if options.is_verbose {
+        bail!("the verbose variant has booted, and never enrols");
     }
     let (opener, incoming) = sealroom_channel::multiplex(port, Side::Guest);
 

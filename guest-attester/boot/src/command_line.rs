@@ -6,6 +6,7 @@ use crate::contract::VerityRoot;
 use crate::error::{BootError, Step};
 
 const PLATFORM_OPTION: &str = "sealroom.platform";
+const VERBOSE_OPTION: &str = "sealroom.verbose";
 
 /// What the image was built to run on.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -14,13 +15,18 @@ pub enum Platform {
     Simulated,
     /// AMD SEV-SNP.
     Snp,
-    /// AMD SEV-SNP under OVMF, which the host can take over. It is marked as simulated.
+    /// SEV-SNP that protects nothing, and is marked as simulated: under OVMF, which the host can
+    /// take over, or on the software model.
     SnpOvmf,
 }
 
+/// The guest's options.
 #[derive(Debug, PartialEq, Eq)]
-pub(crate) struct CommandLine {
-    pub(crate) platform: Platform,
+pub struct CommandLine {
+    /// Where its reports come from.
+    pub platform: Platform,
+    /// Whether the kernel talks on the console. Such a guest must never enrol.
+    pub is_verbose: bool,
     pub(crate) root: VerityRoot,
 }
 
@@ -38,6 +44,7 @@ impl CommandLine {
         };
         Ok(Self {
             platform: only(line, PLATFORM_OPTION, "simulated|snp|snp-ovmf", platform)?,
+            is_verbose: line.split_ascii_whitespace().any(|word| word == VERBOSE_OPTION),
             root: only(line, VerityRoot::OPTION, "BLOCKS:SHA256", VerityRoot::from_value)?,
         })
     }
@@ -107,7 +114,7 @@ mod tests {
             };
             for (name, platform) in [("snp", Platform::Snp), ("simulated", Platform::Simulated)] {
                 let line = format!("{others} {root} {others} sealroom.platform={name}\n");
-                prop_assert_eq!(CommandLine::parse(&line).unwrap(), CommandLine { platform, root });
+                prop_assert_eq!(CommandLine::parse(&line).unwrap(), CommandLine { platform, is_verbose: false, root });
             }
         }
 

@@ -8,11 +8,12 @@ use std::thread;
 use std::time::{Duration, Instant};
 
 use crate::error::{BootError, Step};
-use crate::require_init;
+use crate::{require_init, settings};
 
 /// The kernel's own device folder. Only root can enter it; `/dev` holds a chosen few.
 pub(crate) const ALL_DEVICES: &str = "/run/devices";
 
+pub(crate) const ROOT_DISK: &str = "vda";
 const PORTS: &str = "/sys/class/virtio-ports";
 const DEADLINE: Duration = Duration::from_secs(30);
 const POLL_INTERVAL: Duration = Duration::from_millis(5);
@@ -46,8 +47,16 @@ pub fn open_port(port: Port) -> Result<File, BootError> {
 }
 
 pub(crate) fn wait_for_root_disk() -> Result<PathBuf, BootError> {
-    let disk = node("vda");
+    let disk = node(ROOT_DISK);
     wait_for("root disk", DEADLINE, || Ok(disk.try_exists()?.then(|| disk.clone())))
+}
+
+/// Keeps a disk to 2 MiB of the 16 MiB of bounce buffers. A disk waits when they run out, but a
+/// write to the channel would fail.
+pub(crate) fn limit_requests(disk: &str) -> Result<(), BootError> {
+    let queue = format!("/sys/block/{disk}/queue");
+    settings::write(&format!("{queue}/nr_requests"), "8")?;
+    settings::write(&format!("{queue}/max_sectors_kb"), "256")
 }
 
 pub(crate) fn node(name: impl AsRef<Path>) -> PathBuf {

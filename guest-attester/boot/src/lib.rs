@@ -2,6 +2,7 @@
 //!
 //! Everything here acts on the whole machine, so each entry point refuses any caller but PID 1.
 
+mod buffer;
 mod command_line;
 mod confinement;
 mod console;
@@ -21,8 +22,8 @@ use rustix::system::RebootCommand;
 use rustix::time::{ClockId, Timespec};
 use sealroom_formats::Timestamp;
 
-use crate::command_line::CommandLine;
-pub use crate::command_line::Platform;
+use crate::buffer::{Buffer, Disk};
+pub use crate::command_line::{CommandLine, Platform};
 pub use crate::confinement::{CGROUP, Confinement};
 pub use crate::console::silence_console;
 pub use crate::contract::{SECRETS, WORKLOAD_UID, WORKSPACE};
@@ -38,23 +39,30 @@ pub use crate::steering::{Steered, Steering, steer_every_port};
 /// Call it once, before any thread starts: some of its settings belong to the calling thread, and
 /// only later threads inherit them. Standard output and error stay on the console, which the host
 /// reads, so no workload may inherit them.
-pub fn boot() -> Result<(Platform, Confinement), BootError> {
+pub fn boot() -> Result<(CommandLine, Confinement), BootError> {
     require_init()?;
     mounts::mount_early()?;
     settings::apply_early()?;
     console::refuse_input()?;
-    let CommandLine { platform, root } = CommandLine::read()?;
+    let options = CommandLine::read()?;
+    let platform = options.platform;
 
     modules::load(platform)?;
     let disk = devices::wait_for_root_disk()?;
-    mounts::switch_root(&device_mapper::open_verified(&disk, &root)?)?;
+    let verified = device_mapper::open_verified(&disk, &options.root)?;
+    // Above dm-verity, so that the workload's pages never hold a block that is not verified yet.
+    let buffer = Buffer::in_front_of(&verified, Disk::Root).step("buffer the root")?;
+    mounts::switch_root(&buffer.device)?;
     let memory = confinement::memory_for_workload();
     mounts::mount_all(platform, memory)?;
 
+    devices::limit_requests(devices::ROOT_DISK)?;
     settings::start_loopback()?;
     settings::prefer_killing_to_thrashing()?;
     settings::lock_down()?;
-    Ok((platform, Confinement::create(platform, memory)?))
+    let confinement = Confinement::create(platform, memory)?;
+    buffer.keep_empty().step("buffer the root")?;
+    Ok((options, confinement))
 }
 
 /// Sets the guest's date.

@@ -1,11 +1,16 @@
 //! Loading the initrd's kernel modules.
 
+use std::ffi::CStr;
 use std::fs::{self, File};
 use std::io;
 
 use crate::contract::{CIPHER_MODULES, COMMON_MODULES, DISK_MODULES, MODULE_FOLDERS, SNP_MODULES};
 use crate::error::{BootError, Step};
 use crate::{Platform, disk};
+
+/// One RAM disk of 64 GiB, which takes memory only as it is written, and a loop device for each disk.
+const PARAMETERS: [(&str, &CStr); 2] =
+    [("-brd.ko", c"rd_nr=1 rd_size=67108864"), ("-loop.ko", c"max_loop=2")];
 
 /// Loads the modules that this VM needs, and frees the memory that the files take.
 pub(crate) fn load(platform: Platform) -> Result<(), BootError> {
@@ -30,9 +35,7 @@ fn load_folder(folder: &str) -> Result<(), BootError> {
         .step(format_args!("list {folder}"))?;
     modules.sort();
     modules.iter().try_for_each(|module| {
-        let known = disk::MODULE_PARAMETERS
-            .iter()
-            .find(|(name, _)| module.to_string_lossy().ends_with(name));
+        let known = PARAMETERS.iter().find(|(name, _)| module.to_string_lossy().ends_with(name));
         let parameters = known.map_or(c"", |(_, parameters)| parameters);
         File::open(module)
             .and_then(|file| {

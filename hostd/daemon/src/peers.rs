@@ -71,7 +71,7 @@ impl PeerHosts {
                 }
             }
         }
-        anyhow::bail!("no host has sandbox {id}")
+        anyhow::bail!("no host has the sandbox")
     }
 
     /// The one place that admits another host.

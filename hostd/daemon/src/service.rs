@@ -159,6 +159,7 @@ impl Host for Service {
         let image_id = field("image_id", &image_id)?;
         self.retention.touch(image_id)?;
         let image = self.images.open(image_id)?;
+        image.require_current().map_err(|error| Status::failed_precondition(error.to_string()))?;
         let (launch, start) = (
             Launch { tenant: Arc::clone(&caller.tenant), image, shape, document, workload_version },
             Instant::now(),

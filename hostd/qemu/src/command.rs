@@ -67,6 +67,8 @@ impl Staged {
         option("-serial", "chardev:console");
 
         option("-global", "virtio-mmio.force-legacy=false");
+        // The guest then uses bounce buffers, as under SEV-SNP.
+        option("-global", "virtio-device.iommu_platform=on");
         let serial = format!("virtio-serial-device,bus=virtio-mmio-bus.{SERIAL_SLOT},max_ports=3");
         option("-device", &serial);
         let mut mappings = Vec::new();

@@ -1,8 +1,5 @@
 //! What an attester vouches for in each handshake. Its report covers these bytes.
 
-use std::collections::BTreeMap;
-
-use sealroom_formats::Sha256Digest;
 use serde::{Deserialize, Serialize};
 
 use crate::{Cause, Multikey, Refusal, json};
@@ -10,21 +7,21 @@ use crate::{Cause, Multikey, Refusal, json};
 const VERSION: u32 = 1;
 
 /// Compact JSON. A reader ignores members that it does not know.
+///
+/// Anyone who opens a handshake gets them, and the audit log has them. So nothing that a workload
+/// chooses belongs here.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct HandshakeClaims {
     version: u32,
     /// The key of the sandbox's DIDs.
     pub did_key: Multikey,
-    /// The digest of the A2A card that it serves on each port.
-    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
-    pub cards: BTreeMap<u16, Sha256Digest>,
 }
 
 impl HandshakeClaims {
     /// The claims of the holder of `did_key`.
     pub fn new(did_key: Multikey) -> Self {
-        Self { version: VERSION, did_key, cards: BTreeMap::new() }
+        Self { version: VERSION, did_key }
     }
 
     /// Reads claims.

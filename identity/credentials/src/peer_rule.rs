@@ -33,11 +33,13 @@ impl PeerRule {
         self.domain.as_ref()
     }
 
-    pub(crate) fn admit(
-        rules: &[Self],
-        own: &TrustDomain,
-        subject: &Subject,
-    ) -> Result<(), Refusal> {
+    /// The workload.
+    pub fn workload(&self) -> &WorkloadName {
+        &self.workload
+    }
+
+    /// Succeeds if one of `rules`, which are of the domain `own`, lists `subject`.
+    pub fn admit(rules: &[Self], own: &TrustDomain, subject: &Subject) -> Result<(), Refusal> {
         let (id, actual) = (&subject.spiffe_id, subject.launch_digest);
         let name = format!("{}/{}", id.domain, id.workload);
         let named = rules.iter().filter(|rule| {

@@ -4,12 +4,9 @@ use std::io;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use sealroom_appraisal::Endorsements;
-use sealroom_credentials::a2a::Card;
 use sealroom_credentials::{HandshakeClaims, Holder};
 use sealroom_handshake::{Challenge, Evidence, Proof, Prover};
 use sealroom_identity::{Chain, KeyError, PrivateKey, PublicKey};
-
-const MAX_CARDS: usize = 64;
 
 /// A security processor. Its calls may block.
 pub trait Reporter: Send + 'static {
@@ -36,7 +33,6 @@ pub struct Identity {
 
 #[derive(Clone)]
 struct Shown {
-    claims: HandshakeClaims,
     certificates: Chain,
     endorsements: Vec<Vec<u8>>,
     credential: Vec<u8>,
@@ -46,12 +42,8 @@ impl Identity {
     /// Makes new keys.
     pub fn new(reporter: impl Reporter) -> Result<Self, KeyError> {
         let holder = Holder::generate()?;
-        let shown = Shown {
-            claims: HandshakeClaims::new(holder.key()),
-            certificates: Vec::new(),
-            endorsements: Vec::new(),
-            credential: Vec::new(),
-        };
+        let shown =
+            Shown { certificates: Vec::new(), endorsements: Vec::new(), credential: Vec::new() };
         let reporter = Arc::new(tokio::sync::Mutex::new(reporter));
         Ok(Self { key: PrivateKey::generate()?, holder, reporter, shown: Mutex::new(shown) })
     }
@@ -82,15 +74,6 @@ impl Identity {
         self.shown().credential = credential;
     }
 
-    /// Binds `card` into later handshakes as the one at `port`. Past 64 ports, another is dropped.
-    pub fn show_card(&self, port: u16, card: &Card) {
-        let cards = &mut self.shown().claims.cards;
-        if cards.len() == MAX_CARDS && !cards.contains_key(&port) {
-            cards.pop_first();
-        }
-        cards.insert(port, card.digest());
-    }
-
     /// A fresh report over `report_data`, and the DER certificates and CRLs that check it.
     pub async fn report(&self, report_data: [u8; 64]) -> io::Result<(Vec<u8>, Vec<Vec<u8>>)> {
         // The lock is taken first, so a host that withholds reports ties up only one thread.
@@ -112,8 +95,8 @@ impl Prover for Identity {
     }
 
     async fn prove(&self, challenge: Challenge) -> io::Result<Proof> {
-        let Shown { claims, certificates, credential, .. } = self.shown().clone();
-        let claims = claims.to_bytes();
+        let Shown { certificates, credential, .. } = self.shown().clone();
+        let claims = HandshakeClaims::new(self.holder.key()).to_bytes();
         let (report, endorsements) =
             self.report(*challenge.report_data(&claims).as_bytes()).await?;
         let evidence = Evidence::sev_snp(report, endorsements, claims);

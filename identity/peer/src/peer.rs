@@ -1,8 +1,8 @@
 //! The other side, as it was verified.
 
+use sealroom_credentials::Multikey;
 use sealroom_credentials::a2a::Card;
 use sealroom_credentials::vc::{Platform, Subject};
-use sealroom_credentials::{HandshakeClaims, Multikey};
 use sealroom_formats::Measurement;
 use sealroom_identity::{SandboxId, SpiffeId};
 use serde_json::json;
@@ -13,7 +13,6 @@ use crate::Refusal;
 #[derive(Debug, Clone)]
 pub struct Peer {
     pub(crate) facts: Facts,
-    pub(crate) claims: HandshakeClaims,
     pub(crate) subject: Option<Subject>,
 }
 
@@ -78,18 +77,16 @@ impl Peer {
         self.facts.simulated
     }
 
-    /// Checks that `card` is the A2A card that it signed, and that its handshake named for `port`.
+    /// Checks that `card` is an A2A card that it signed.
     /// Its attestation extension must agree with all that is known of the peer.
-    pub fn check_card(&self, port: u16, card: &[u8]) -> Result<Card, Refusal> {
+    pub fn check_card(&self, card: &[u8]) -> Result<Card, Refusal> {
         let card = Card::verify(card, self.did_key())?;
         let mut known = json!({ "did": self.did(), "launchDigest": self.launch_digest(), "simulated": self.simulated() });
         if let Some(subject) = &self.subject {
             (known["spiffeId"], known["didWba"]) =
                 (json!(subject.spiffe_id), json!(subject.did_wba));
         }
-        card.require_attestation(&known)?;
-        let bound = self.claims.cards.get(&port).map_or("none".to_owned(), ToString::to_string);
-        Refusal::unless_equal("card", bound, card.digest().to_string()).map(|()| card)
+        card.require_attestation(&known).map(|()| card).map_err(Into::into)
     }
 }
 
@@ -126,20 +123,18 @@ mod tests {
             platform: subject.platform.clone(),
             simulated: false,
         };
-        let claims = HandshakeClaims::new(holder.key());
-        (Peer { facts, claims, subject: Some(subject.clone()) }, subject)
+        (Peer { facts, subject: Some(subject.clone()) }, subject)
     }
 
     #[test]
     fn the_card_of_a_peer_on_hardware_may_not_say_simulated() {
         let holder = Holder::generate().unwrap();
-        let (mut peer, subject) = on_hardware(&holder);
-        let mut check = |simulated| {
+        let (peer, subject) = on_hardware(&holder);
+        let check = |simulated| {
             let mut said = subject.clone();
             said.simulated = simulated;
             let card = holder.sign_card(br#"{"name":"lab"}"#, &said).unwrap();
-            peer.claims.cards.insert(80, card.digest());
-            peer.check_card(80, card.as_json().to_string().as_bytes())
+            peer.check_card(card.as_json().to_string().as_bytes())
         };
         check(false).unwrap();
         let refusal = check(true).unwrap_err().to_string();

@@ -105,7 +105,7 @@ impl Policy {
                 (fresh, Some(subject))
             }
         };
-        Ok(Peer { facts, claims, subject })
+        Ok(Peer { facts, subject })
     }
 }
 

@@ -17,14 +17,14 @@ const RECIPE: [&str; 2] = [include_str!("kernel.rs"), include_str!("elf.rs")];
 
 /// The modules that a guest asks for, by the initrd's folder. Their dependencies come with them.
 const WANTED: [(&str, &[&str]); 4] = [
-    (COMMON_MODULES, &["virtio_mmio", "virtio_blk", "dm_verity", "erofs"]),
+    (COMMON_MODULES, &["virtio_mmio", "virtio_blk", "dm_verity", "loop", "erofs"]),
     // sev_guest and dm_crypt look up gcm(aes). AES-NI gives that without the lookup tables whose
     // use a host could watch.
     (CIPHER_MODULES, &["aesni_intel"]),
     // sha256_ssse3 lets dm-verity use the SHA instructions. virtio_pci serves the `snp-ovmf`
     // backend alone: elsewhere the command line turns PCI off.
     (SNP_MODULES, &["sha256_ssse3", "virtio_pci", "sev_guest"]),
-    (DISK_MODULES, &["loop", "brd", "dm_integrity", "dm_crypt", "ext4"]),
+    (DISK_MODULES, &["brd", "dm_integrity", "dm_crypt", "ext4"]),
 ];
 
 const IMAGE: &str = "vmlinuz";

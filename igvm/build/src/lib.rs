@@ -28,6 +28,7 @@ mod sbom;
 mod system;
 mod tool;
 mod tree;
+mod vc_filter;
 mod verity;
 
 use std::path::{Path, PathBuf};
@@ -114,6 +115,9 @@ impl<'a> Builder<'a> {
         let (lock, base) = (&settled.lock, &settled.base);
         let settings = &manifest.settings(base.environment.clone());
         let kernel = Kernel::obtain(store, &lock.debian.kernel)?;
+        let mut modules = kernel.modules()?;
+        let filter = vc_filter::module(sealroom_image::vc_filter(&stub)?, &modules);
+        modules.push(filter.at(&kernel.image())?);
         let root = Root::obtain(store, &Contents { lock, base, files, settings })?;
         let programs_used = [&stub, &attester].map(|bytes| Sha256Digest::of(bytes));
         let inputs = Inputs::new(lock, files, settings, programs_used);
@@ -129,7 +133,7 @@ impl<'a> Builder<'a> {
                 inputs: inputs.encode().at(folder)?,
                 sbom: sbom::encode(&inputs, &base.tree).at(folder)?,
             };
-            initrd::write(&parts.initrd, &attester, &kernel.modules()?)?;
+            initrd::write(&parts.initrd, &attester, &modules)?;
             Ok(sealroom_image::assemble(&parts, folder)?)
         })
     }

@@ -5,6 +5,11 @@ use sealroom_boot_layout::linux::TSC_FIELD_SIZE;
 use crate::{ImageError, Platform};
 
 const PLATFORM_KEY: &str = "sealroom.platform";
+/// Says which guest programs an image holds. Images without it let their workload hand data to the host.
+const REVISION: &str = "sealroom.revision=2";
+/// In place of the words that silence the kernel. With the last, the attester never enrols.
+const VERBOSE: &str = "earlyprintk=serial ignore_loglevel sealroom.verbose";
+const SILENT: [&str; 2] = ["quiet", "loglevel=0"];
 /// x86's `COMMAND_LINE_SIZE` less the NUL. The kernel would drop the rest in silence.
 const MAX_BYTES: usize = 2047;
 
@@ -16,7 +21,8 @@ const MACHINE_WORDS: &[&str] = &[
     "nopv pci=off mce=off sysctl.kernel.sysrq=0",
     "random.trust_cpu=on random.trust_bootloader=off",
     "cryptomgr.notests",
-    "init_on_alloc=1",
+    "init_on_alloc=1 swiotlb=8192,force",
+    REVISION,
 ];
 
 /// Puts the machine's words before the builder's, after room for the stub's.
@@ -38,19 +44,30 @@ pub(crate) fn compose(platform: Platform, builder: &str) -> Result<String, Image
     }
     words.push(&platform_word);
     words.extend(builder.split_ascii_whitespace());
-    let line = " ".repeat(TSC_FIELD_SIZE) + &words.join(" ");
+    lay_out(&words.join(" "))
+}
+
+pub(crate) fn lay_out(words: &str) -> Result<String, ImageError> {
+    let line = " ".repeat(TSC_FIELD_SIZE) + words;
     if line.len() > MAX_BYTES {
-        let actual = line.len();
-        return refuse(format!("expected at most {MAX_BYTES} bytes in all, found {actual}"));
+        let reason = format!("expected at most {MAX_BYTES} bytes in all, found {}", line.len());
+        return Err(ImageError::part("command line", reason));
     }
     Ok(line)
 }
 
+pub(crate) fn is_current(line: &str) -> bool {
+    line.split(' ').any(|word| word == REVISION)
+}
+
+pub(crate) fn verbose(line: &str) -> String {
+    let kept = line.split(' ').filter(|word| !SILENT.contains(word));
+    std::iter::once(VERBOSE).chain(kept).collect::<Vec<_>>().join(" ")
+}
+
 pub(crate) fn for_bring_up(line: &str) -> String {
-    let (platform, is_kept) = (format!("{PLATFORM_KEY}=snp-ovmf"), |word: &&str| {
-        !["quiet", "pci=off", "loglevel=0"].contains(word)
-    });
-    let words = line.split(' ').filter(is_kept);
+    let platform = format!("{PLATFORM_KEY}=snp-ovmf");
+    let words = line.split(' ').filter(|word| !SILENT.contains(word) && *word != "pci=off");
     words
         .map(|word| if word.starts_with(PLATFORM_KEY) { &platform } else { word })
         .collect::<Vec<_>>()

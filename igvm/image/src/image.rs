@@ -9,14 +9,17 @@ use sealroom_formats::{Measurement, Sha256Digest};
 
 use crate::igvm_file::MAX_IGVM_BYTES;
 use crate::index::FileEntry;
-use crate::{INDEX_FILE, IgvmError, ImageError, ImageId, Index, Launch, MAX_INDEX_BYTES, Platform};
+use crate::{
+    INDEX_FILE, IgvmError, ImageError, ImageId, Index, Launch, MAX_INDEX_BYTES, Platform,
+    command_line,
+};
 
 /// A folder with a valid index. The other files are unchecked until [`Self::verify_files`].
 #[derive(Debug, Clone)]
 pub struct Image {
     folder: PathBuf,
     id: ImageId,
-    index: Index,
+    pub(crate) index: Index,
 }
 
 impl Image {
@@ -94,6 +97,13 @@ impl Image {
         let path = self.folder.join(platform.igvm_file(vcpus));
         let bytes = read_regular(&path, MAX_IGVM_BYTES)?;
         read_variant(&bytes, platform, vcpus).map_err(|cause| ImageError::Igvm { path, cause })
+    }
+
+    /// Fails for an image that may be inspected, and no longer launched.
+    pub fn require_current(&self) -> Result<(), ImageError> {
+        // An index has variants for each platform, and they all hold the same programs.
+        let line = self.launch(Platform::Snp, self.vcpu_counts(Platform::Snp)[0])?.command_line();
+        command_line::is_current(&line).then_some(()).ok_or(ImageError::Outdated)
     }
 
     /// Computes a variant's launch digest from the pages of its IGVM file.

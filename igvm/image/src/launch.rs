@@ -10,7 +10,7 @@ use sealroom_formats::Measurement;
 use zerocopy::FromBytes;
 
 use crate::digest::{self, Measured, VMSA_ADDRESS};
-use crate::{IgvmError, Platform, vmsa};
+use crate::{IgvmError, ImageError, Platform, command_line, vmsa};
 
 /// The content of the launch pages in RAM.
 pub type LaunchRam = [u8; offset_in_ram(LAUNCH.end)];
@@ -20,6 +20,9 @@ pub type LaunchRam = [u8; offset_in_ram(LAUNCH.end)];
 pub(crate) const fn offset_in_ram(address: u64) -> usize {
     (address - LAUNCH.start) as usize
 }
+
+const COMMAND_LINE_PAGE: std::ops::Range<usize> =
+    offset_in_ram(COMMAND_LINE)..offset_in_ram(BOOT_PLAN);
 
 /// The pages and vCPUs of one variant of an image.
 #[derive(Debug, Clone)]
@@ -133,9 +136,29 @@ impl Launch {
     /// The kernel's command line for the `snp-ovmf` backend, whose devices are on PCI and whose
     /// console is for reading.
     pub fn bring_up_command_line(&self) -> String {
-        let page = &self.ram[offset_in_ram(COMMAND_LINE)..offset_in_ram(BOOT_PLAN)];
-        let line = String::from_utf8_lossy(page);
-        crate::command_line::for_bring_up(line.trim_end_matches('\0').trim_start_matches(' '))
+        command_line::for_bring_up(&self.command_line())
+    }
+
+    /// The kernel's command line, without the room for the stub's word.
+    pub fn command_line(&self) -> String {
+        let line = String::from_utf8_lossy(&self.ram[COMMAND_LINE_PAGE]);
+        line.trim_end_matches('\0').trim_start_matches(' ').to_owned()
+    }
+
+    /// The same launch with another command line, and so another digest.
+    pub fn with_command_line(mut self, words: &str) -> Result<Self, ImageError> {
+        let line = command_line::lay_out(words)?;
+        let page = &mut self.ram[COMMAND_LINE_PAGE];
+        page.fill(0);
+        page[..line.len()].copy_from_slice(line.as_bytes());
+        Ok(self)
+    }
+
+    /// The variant that shows its boot on the console. Its attester never enrols, so it can be given
+    /// no secret, whatever a policy says.
+    pub fn verbose(self) -> Result<Self, ImageError> {
+        let line = command_line::verbose(&self.command_line());
+        self.with_command_line(&line)
     }
 
     fn measure(&self, vmsas: impl Iterator<Item = SevVmsa>) -> Measurement {

@@ -7,6 +7,8 @@ mod acpi;
 mod assemble;
 mod backend;
 mod command_line;
+#[cfg(unix)]
+mod derive;
 pub mod digest;
 mod error;
 mod igvm_file;
@@ -29,6 +31,7 @@ pub use index::{
     REFERENCE_FILE, ROOT_FILE, SBOM_FILE,
 };
 pub use launch::{Launch, LaunchRam, Page, PageContent};
+pub use pages::vc_filter;
 pub use platform::{Platform, UnknownPlatform};
 
 /// Names an image: the SHA-256 of its [`INDEX_FILE`], which pins every other file.

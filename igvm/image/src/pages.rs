@@ -3,7 +3,7 @@
 use sealroom_boot_layout::BootPlan;
 use sealroom_boot_layout::memory::{
     ACPI, BOOT_PARAMS, BOOT_PLAN, C_BIT, CC_BLOB, COMMAND_LINE, CPUID, GIB, PAGE_SIZE, PDPT, PML4,
-    PageBytes, SECRETS, SETUP_DATA, SHARED_WINDOW, STUB,
+    PageBytes, SECRETS, SETUP_DATA, SHARED_WINDOW, STUB, VC_FILTER,
 };
 use zerocopy::{FromZeros, IntoBytes};
 
@@ -25,6 +25,13 @@ impl<'a> Stub<'a> {
             .map(|(body, reset_page)| Self { body, reset_page })
             .ok_or_else(|| ImageError::part("stub", "expected the boot stub of this version"))
     }
+}
+
+/// The code in the file of a `stub` that keeps a workload's registers from the host.
+#[expect(clippy::cast_possible_truncation, reason = "the region is tiny")]
+pub fn vc_filter(stub: &[u8]) -> Result<&[u8], ImageError> {
+    let [start, end] = [VC_FILTER.start, VC_FILTER.end].map(|it| (it - STUB.start) as usize);
+    Ok(&Stub::new(stub)?.body[start..end])
 }
 
 /// The launch pages in RAM for one variant.

@@ -48,6 +48,8 @@ pub(crate) const LEGACY_ROMS: Region = Region::new(0xa_0000, MIB);
 pub const STACK: Region = Region::new(MIB, 0x10_3000);
 /// The stub's code and constants.
 pub const STUB: Region = Region::new(STACK.end, 0x10_9000);
+/// The part of it that only Linux runs, as a module. It follows the stub's magic number.
+pub const VC_FILTER: Region = Region::new(STUB.start + 8, STUB.start + 8 + 256);
 /// The top-level page table.
 pub const PML4: u64 = STUB.end;
 /// The page table of 1 GiB pages.

@@ -31,6 +31,11 @@ global_asm!(
     main = sym main,
     options(att_syntax),
 );
+global_asm!(
+    include_str!("vc_filter.s"),
+    bytes = const memory::VC_FILTER.size(),
+    options(att_syntax),
+);
 global_asm!(include_str!("builtins.s"), options(att_syntax));
 
 extern "C" fn main() -> ! {

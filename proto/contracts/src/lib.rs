@@ -11,6 +11,9 @@ pub const SANDBOX_ID_HEADER: &str = "sandbox-id";
 /// The most bytes that a sender puts in one message of a stream.
 pub const CHUNK_BYTES: usize = 64 << 10;
 
+/// That of this release's guests. A verifier enrols no guest of an earlier one.
+pub const GUEST_REVISION: u32 = 2;
+
 /// The same for a file, where each message costs the guest a switch between threads.
 pub const FILE_CHUNK_BYTES: usize = 256 << 10;
 

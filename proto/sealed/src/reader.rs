@@ -160,6 +160,8 @@ impl<S: Source> Reader<S> {
         if self.cursors.len() == MAX_CURSORS {
             self.cursors.remove(0);
         }
+        // The host sees where a request starts, and a workload can choose a piece's offset to the byte.
+        let offset = offset - offset % MAX_SKIP;
         let bytes = self.source.open(id, offset).map_err(|error| match error.kind() {
             // Nobody must take a missing part for a missing whole.
             io::ErrorKind::NotFound => invalid(format!("the host has lost the pack {id}")),

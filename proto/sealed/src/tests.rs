@@ -37,6 +37,8 @@ impl Source for &Shelf {
     type Object = Cursor<Vec<u8>>;
 
     fn open(&mut self, object: ObjectId, offset: u32) -> io::Result<Self::Object> {
+        // The host hears the offset, so in no test may it depend on the content.
+        assert!(offset.is_multiple_of(512 << 10), "{offset}");
         let bytes = self.objects.get(&object).ok_or(io::ErrorKind::NotFound)?;
         Ok(Cursor::new(bytes.get(offset as usize..).unwrap_or_default().to_vec()))
     }

@@ -191,6 +191,7 @@ impl Client {
         image: &Image,
         signed: bool,
     ) -> Result<v1::ImageChoice, Error> {
+        image.require_current().map_err(Error::input)?;
         choice.image_id = image.id().to_string();
         if self.trust().is_bring_up() {
             let ovmf = self.ovmf.as_ref().filter(|_| !signed);

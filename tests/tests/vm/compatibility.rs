@@ -42,6 +42,7 @@ fn a_stack_keeps_its_secrets_workspace_results_bill_and_log() {
     let summary = fs::read(stack.path("fetched/summary.json")).unwrap();
     assert_eq!(summary, fs::read(fixture("job/out/summary.json")).unwrap());
 
+    run(&stack, "workload create old --image image").fails("sealroom image build MANIFEST");
     let image = built("images/default");
     stack.run(&["workload", "update", "study", "--image", image.to_str().unwrap()]).ok();
     let id = run(&stack, "sandbox create --workload study --workspace notes").ok();
@@ -165,4 +166,19 @@ fn no_method_field_or_value_has_gone_or_changed() {
     assert!(released.iter().any(|line| line.starts_with("sealroom.v1.Verifier.ClaimSandbox: ")));
     let current = contract(sealroom_proto::DESCRIPTORS);
     assert_eq!(Vec::from_iter(released.difference(&current)), [""; 0]);
+}
+
+#[test]
+fn a_host_launches_no_image_of_the_first_release() {
+    let stack = Stack::up();
+    stack.workload("work", "value");
+    let current = Image::open(&built("images/default")).unwrap();
+    let old = current.derive(&stack.folder().join("old"), |launch| {
+        let line = launch.command_line().replace(" sealroom.revision=2", "");
+        launch.with_command_line(&line)
+    });
+    assert!(old.is_ok());
+    run(&stack, "image measure old").ok();
+    let message = run(&stack, "sandbox create --workload work --image old").fails("hostd says");
+    assert!(message.contains("sealroom image build MANIFEST"), "{message}");
 }

@@ -49,7 +49,7 @@ print(callee.getresponse().read())"
         "{refusal}"
     );
     stack.sh(&callee, "test ! -e /tmp/connections").ok();
-    assert!(curl(&url(&"0".repeat(32), "/")).contains("no such sandbox"));
+    assert!(curl(&url(&"0".repeat(32), "/")).contains("no running sandbox of a listed peer"));
     assert_eq!(stack.sh(&caller, "curl -s --noproxy '*' http://example.test/").code, Some(6));
     allow("callee", "caller");
 
@@ -127,13 +127,21 @@ print(callee.getresponse().read())"
     };
     let events = follow();
     let admitted = audit(&stack, "peer_admitted").len();
+    let renewed = audit(&stack, "renewed").len();
     eventually("both attest again", || {
         (audit(&stack, "peer_admitted").len() >= admitted + 2).then_some(())
     });
+    eventually("the callee renews", || (audit(&stack, "renewed").len() > renewed).then_some(()));
     get("/release");
     assert_eq!(events.finish().ok(), "first\nsecond");
 
     stack.sh(&callee, "test ! -e /tmp/smuggled").ok();
+    // Any stranger can read a guest's claims, so serving a card must not have changed them.
+    let renewals = audit(&stack, "renewed").into_iter().chain(audit(&stack, "enrolled"));
+    let appraisals =
+        renewals.map(|it| it["appraisal"].clone()).filter(|it| it["sandbox"] == callee);
+    let claims: Vec<_> = appraisals.map(|it| it["claims"].clone()).collect();
+    assert!(claims.len() > 1 && claims.iter().all(|it| *it == claims[0] && it.is_string()));
 
     // The next renewal cuts the kept connection, and what was under way does not pass for whole.
     let events = follow();

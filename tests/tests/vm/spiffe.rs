@@ -124,7 +124,7 @@ async fn svids_work_across_federated_domains_and_open_nothing_of_ours() {
     let token = hospital.client(&["token", "db"]).ok();
     assert_eq!(hospital.client(&["token", "db"]).ok(), token);
     assert_eq!(audit(&ours, "token_issued").len(), 1);
-    hospital.client(&["token", "bank"]).fails("does not list the audience");
+    hospital.client(&["token", "bank"]).fails("only those that workload work lists");
     assert_eq!(lab.client(&["validate", "db", &token]).ok(), hospital.spiffe_id);
     lab.client(&["validate", "bank", &token]).fails("audience: expected");
 

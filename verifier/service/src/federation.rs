@@ -8,7 +8,7 @@ use anyhow::{Context, ensure};
 use sealroom_audit::record::{Bytes, Event};
 use sealroom_credentials::spiffe::Bundle;
 use sealroom_formats::Timestamp;
-use sealroom_identity::{Anchor, TrustBundle, TrustDomain};
+use sealroom_identity::{Anchor, TrustBundle, TrustDomain, WorkloadName};
 use serde::{Deserialize, Serialize};
 
 use crate::error::Error;
@@ -71,6 +71,12 @@ impl Partner {
             self.url
         );
         self.get(url)
+    }
+
+    /// The hashes of the IDs of a workload's sandboxes, from the server of its bundle.
+    pub(crate) fn running_sandboxes(&self, workload: &WorkloadName) -> anyhow::Result<Vec<u8>> {
+        let server = self.url.split('/').nth(2).unwrap_or_default();
+        self.get(&format!("https://{server}/workload/{workload}/sandboxes"))
     }
 
     fn get(&self, url: &str) -> anyhow::Result<Vec<u8>> {

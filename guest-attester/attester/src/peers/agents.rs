@@ -89,10 +89,7 @@ impl Agents {
     async fn signed_card(&self, address: Address, asked_with: &HeaderMap) -> Result<Card, Failure> {
         let written = fetch(address, CARD_PATH, asked_with).await?;
         let card = self.identity.holder().sign_card(&written, &self.papers()?.subject);
-        let card =
-            card.map_err(|error| Failure::unreachable(format_args!("the agent's card: {error}")))?;
-        self.identity.show_card(address.port, &card);
-        Ok(card)
+        card.map_err(|error| Failure::unreachable(format_args!("the agent's card: {error}")))
     }
 
     async fn description(

@@ -20,6 +20,7 @@ use super::limits::{
     CONNECTION_WINDOW_BYTES, MAX_HEADER_BYTES, PING_DEADLINE, PING_INTERVAL, STREAM_WINDOW_BYTES,
 };
 use super::messages::{self, Address, Body, Failure, MAX_DIGESTED_BYTES, WAS_HTTP2};
+use crate::verifier::LinkError;
 
 /// For the host's search and the handshake, and for waiting on another request's.
 const CONNECT_DEADLINE: Duration = Duration::from_secs(50);
@@ -45,7 +46,7 @@ impl Peers {
         }
         let wants_card = head.method == Method::GET && head.uri.path() == CARD_PATH;
         let place = self.outgoing.take()?;
-        let mut call = self.connection(address.sandbox, false).await?;
+        let mut call = self.connection(address.sandbox).await?;
         let sent = call
             .sender
             .send_request(self.signed(address, head, body).await?.map(|body| place.held_by(body)))
@@ -59,12 +60,7 @@ impl Peers {
             return Ok(Response::from_parts(head, place.held_by(messages::streamed(body))));
         }
         let card = messages::collected(body, sealroom_credentials::MAX_BYTES).await?;
-        if call.peer.check_card(address.port, &card).is_err() {
-            // The card may be newer than the handshake, which is why it gets one more.
-            let peer = self.connection(address.sandbox, true).await?.peer;
-            peer.check_card(address.port, &card)
-                .map_err(|refusal| refused(address.sandbox, &refusal))?;
-        }
+        call.peer.check_card(&card).map_err(|refusal| refused(address.sandbox, &refusal))?;
         head.status = StatusCode::OK;
         Ok(Response::from_parts(head, messages::whole(card)))
     }
@@ -104,12 +100,12 @@ impl Peers {
         Ok(Request::from_parts(head, body))
     }
 
-    /// The kept connection to `id`, or a new one. A replaced one ends with its last request.
-    async fn connection(&self, id: SandboxId, afresh: bool) -> Result<Call, Failure> {
+    /// The kept connection to `id`, or a new one.
+    async fn connection(&self, id: SandboxId) -> Result<Call, Failure> {
         let connect = async {
             let slot = self.slot(id);
             let mut slot = slot.lock().await;
-            let kept = slot.take().filter(|call| !afresh && !call.sender.is_closed());
+            let kept = slot.take().filter(|call| !call.sender.is_closed());
             let call = match kept {
                 Some(call) => call,
                 None => self.connect(id).await?,
@@ -133,6 +129,12 @@ impl Peers {
         let unreachable = |cause: &dyn std::fmt::Display| {
             Failure::unreachable(format_args!("cannot reach sandbox {id}: {cause}"))
         };
+        // Until both agree, the ID is only 16 bytes of the workload's choice.
+        let endpoint = self.endpoint()?;
+        self.verifier.confirm_peer(id).await.map_err(|error| match error {
+            LinkError::NoAnswer(_) => unreachable(&error),
+            _ => refused(id, &error),
+        })?;
         let search = async {
             let mut stream = self.opener.open(Purpose::ToPeer).await?;
             stream.write_all(id.as_bytes()).await?;
@@ -145,14 +147,14 @@ impl Peers {
             .ok_or_else(|| unreachable(&"the host finds no such sandbox with a place free"))?;
 
         let stream =
-            self.endpoint()?.connect(self.fenced(stream), Target::Sandbox(id)).await.map_err(
-                |error| match error {
+            endpoint.connect(self.fenced(stream), Target::Sandbox(id)).await.map_err(|error| {
+                match error {
                     Error::Rejected(Refusal::Undecided(_)) => unreachable(&error),
                     Error::Rejected(refusal) => refused(id, &refusal),
                     Error::Refused(_) => Failure::refused(format_args!("sandbox {id}: {error}")),
                     _ => unreachable(&error),
-                },
-            )?;
+                }
+            })?;
         let peer = Arc::clone(stream.peer());
         let mut client = http2::Builder::new(TokioExecutor::new());
         client
@@ -170,6 +172,6 @@ impl Peers {
     }
 }
 
-fn refused(id: SandboxId, refusal: &Refusal) -> Failure {
+fn refused(id: SandboxId, refusal: &dyn std::fmt::Display) -> Failure {
     Failure::refused(format_args!("this sandbox refuses sandbox {id}: {refusal}"))
 }

@@ -16,7 +16,7 @@ use sealroom_formats::Timestamp;
 use sealroom_identity::{Anchor, Chain, LaunchDocument, PrivateKey, PublicKey, SpiffeId};
 use sealroom_peer::Identity;
 use sealroom_proto::v1::{admit_peer_response, admit_response, issue_jwt_svid_response};
-use sealroom_proto::{SecretValue, v1};
+use sealroom_proto::{GUEST_REVISION, SecretValue, v1};
 use tokio::sync::{Mutex, Notify, Semaphore, watch};
 use tokio::time::{Instant, timeout_at};
 
@@ -170,7 +170,9 @@ impl Verifier {
             let answer = state
                 .link
                 .call(
-                    |mut client| async move { client.enrol(v1::EnrolRequest {}).await },
+                    |mut client| async move {
+                        client.enrol(v1::EnrolRequest { revision: GUEST_REVISION }).await
+                    },
                     |it| it.date,
                 )
                 .await?;

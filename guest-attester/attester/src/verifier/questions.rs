@@ -4,8 +4,10 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use sealroom_egress::{Consent, Question};
+use sealroom_identity::SandboxId;
 use sealroom_proto::v1;
 use sealroom_proto::v1::attestation_client::AttestationClient;
+use sealroom_proto::v1::confirm_peer_response::Decision as Confirmation;
 use sealroom_proto::v1::decide_response::Decision;
 use sealroom_proto::v1::redact_response::Decision as Redaction;
 use sealroom_rpc::Transport;
@@ -95,6 +97,20 @@ impl Verifier {
         {
             Redaction::Redacted(output) => Ok(output),
             Redaction::Refused(reason) => Err(LinkError::Refused(reason)),
+        }
+    }
+
+    /// Succeeds if `id` is that of a running sandbox which this one may call.
+    pub(crate) async fn confirm_peer(&self, id: SandboxId) -> Result<(), LinkError> {
+        let request = &v1::ConfirmPeerRequest { sandbox_id: id.to_string() };
+        let answer = self.alongside(
+            |mut client| async move { client.confirm_peer(request.clone()).await },
+            |it| it.date,
+        );
+        match answer.await?.decision.ok_or_else(undecided)? {
+            Confirmation::Confirmed(_) => Ok(()),
+            Confirmation::Refused(reason) => Err(LinkError::Refused(reason)),
+            Confirmation::Undecided(reason) => Err(no_answer(reason)),
         }
     }
 

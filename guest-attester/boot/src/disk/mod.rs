@@ -4,7 +4,6 @@
 //! nothing but ciphertext, and only a block's latest ciphertext opens. The file has no header, and
 //! ext4 reads no block that it has not written.
 
-mod buffer;
 mod ext4;
 mod faults;
 
@@ -15,19 +14,19 @@ use std::io::{self, Seek, SeekFrom};
 use rustix::mount::MountFlags;
 
 pub use self::faults::Faults;
+use crate::buffer::{Buffer, Disk};
 use crate::contract::BLOCK_BYTES;
 use crate::device_mapper::Table;
 use crate::error::{BootError, Step};
 use crate::{CGROUP, Confinement, WORKSPACE, devices, mounts, require_init, settings};
 
 const DEVICE: &str = "vdb";
-/// One of each. The RAM disk has 64 GiB, and takes memory only as it is written.
-pub(crate) const MODULE_PARAMETERS: [(&str, &CStr); 2] =
-    [("-brd.ko", c"rd_nr=1 rd_size=67108864"), ("-loop.ko", c"max_loop=1")];
 /// Reading inodes ahead would go one block past their table, which may never have been written.
 const MOUNT_OPTIONS: &CStr = c"errors=remount-ro,inode_readahead_blks=0";
 /// GCM's tag and its nonce.
 const TAG_BYTES: u64 = 16 + 12;
+/// What the tags must leave. The host may have given the guest less memory than was asked for.
+const MIN_WORKLOAD_BYTES: u64 = 32 << 20;
 
 pub(crate) fn is_attached() -> Result<bool, BootError> {
     devices::node(DEVICE).try_exists().step("look for a scratch disk")
@@ -46,18 +45,22 @@ pub fn mount_scratch_disk(
         actual if actual != bytes => {
             Err(io::Error::other(format!("expected {bytes} bytes, found {actual}")))
         }
-        _ if tags > confinement.memory / 2 => Err(io::Error::other("its tags need more memory")),
+        _ if tags + MIN_WORKLOAD_BYTES > confinement.memory => {
+            Err(io::Error::other("its tags need more memory"))
+        }
         _ => Ok(()),
     };
     check().step("use the host's disk")?;
+    devices::limit_requests(DEVICE)?;
 
     let table = |kind, parameters| Table { kind, bytes, parameters, is_writable: true }.start();
-    let disk = buffer::in_front_of(&disk).step("buffer the disk")?;
-    let (disk, ram) = (disk.display(), devices::node("ram0"));
+    let buffer = Buffer::in_front_of(&disk, Disk::Scratch).step("buffer the disk")?;
     let tagged = format!(
-        "{disk} 0 {TAG_BYTES} D 3 meta_device:{} block_size:{BLOCK_BYTES} journal_sectors:0",
-        ram.display()
+        "{} 0 {TAG_BYTES} D 3 meta_device:{} block_size:{BLOCK_BYTES} journal_sectors:0",
+        buffer.device.display(),
+        devices::node("ram0").display()
     );
+    buffer.keep_empty().step("buffer the disk")?;
     let tagged = table("integrity", tagged).step("keep the disk's tags")?;
     let sealed = format!(
         "capi:gcm(aes)-random {} 0 {} 0 2 integrity:{TAG_BYTES}:aead sector_size:{BLOCK_BYTES}",

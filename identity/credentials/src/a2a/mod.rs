@@ -3,7 +3,6 @@
 mod shape;
 
 use http::Uri;
-use sealroom_formats::Sha256Digest;
 use serde_json::{Map, Value, json};
 
 use crate::ed25519::Ed25519Key;
@@ -21,7 +20,6 @@ pub const EXTENSION: &str = "urn:sealroom:a2a:attestation:v1";
 #[derive(Debug, Clone, PartialEq)]
 pub struct Card {
     document: Value,
-    digest: Sha256Digest,
 }
 
 impl Card {
@@ -39,12 +37,7 @@ impl Card {
         }
         let signature = jws::decode(first["signature"].as_str().unwrap_or_default())?;
         signed(key.signed(signing_input(&protected, &payload).as_bytes(), &signature))?;
-        Ok(Self { document, digest: Sha256Digest::of(&payload) })
-    }
-
-    /// The SHA-256 of its RFC 8785 form without its signatures, which handshakes vouch for.
-    pub fn digest(&self) -> Sha256Digest {
-        self.digest
+        Ok(Self { document })
     }
 
     /// Checks that its attestation extension is there once, and has each of these `params`.
@@ -82,7 +75,7 @@ impl Card {
         }
         document["signatures"] = signatures.into();
         bounded(document.to_string().as_bytes())?;
-        Ok(Self { document, digest: Sha256Digest::of(&payload) })
+        Ok(Self { document })
     }
 }
 

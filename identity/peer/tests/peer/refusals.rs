@@ -237,37 +237,27 @@ async fn a_swapped_card() {
             .sign_card(format!("{{\"name\":{name:?}}}").as_bytes(), &vm.subject)
             .unwrap()
     };
-    let (bound, unbound, foreign) =
-        (sign(&callee, "lab"), sign(&callee, "other"), sign(&caller, "lab"));
-    callee.identity.show_card(80, &bound);
+    let (own, foreign) = (sign(&callee, "lab"), sign(&caller, "lab"));
     let (client, server) =
         (caller.endpoint(domain.both("job")), callee.endpoint(domain.both("job")));
     let (peer, seen) = serve(&server, async |wire| {
         client.connect(wire, Target::AnyAllowed).await.unwrap().peer().clone()
     })
     .await;
-    let check = |port, card: String| {
-        peer.check_card(port, card.as_bytes()).map_err(|error| error.to_string())
-    };
-    assert_eq!(check(80, bound.as_json().to_string()).unwrap(), bound);
-    refused(check(81, bound.as_json().to_string()), "card: expected none");
-    refused(
-        check(80, unbound.as_json().to_string()),
-        &format!("card: expected {}", bound.digest()),
-    );
-    refused(check(80, foreign.as_json().to_string()), "signed by");
-    refused(check(80, bound.as_json().to_string().replace("\"lab\"", "\"lob\"")), "signature");
+    let check = |card: String| peer.check_card(card.as_bytes()).map_err(|error| error.to_string());
+    assert_eq!(check(own.as_json().to_string()).unwrap(), own);
+    refused(check(foreign.as_json().to_string()), "signed by");
+    refused(check(own.as_json().to_string().replace("\"lab\"", "\"lob\"")), "signature");
     assert_eq!(seen.unwrap(), b"");
     let mut boastful = callee.subject.clone();
     boastful.simulated = false;
     let boast = callee.identity.holder().sign_card(br#"{"name":"lab"}"#, &boastful).unwrap();
-    refused(check(80, boast.as_json().to_string()), "holder: expected true, found false");
+    refused(check(boast.as_json().to_string()), "holder: expected true, found false");
 
-    let mut claims = sealroom_credentials::HandshakeClaims::new(caller.identity.holder().key());
-    let signed = claims.to_bytes();
-    claims.cards.insert(80, foreign.digest());
-    let swapper =
-        Thief(&caller, |challenge| vouching(&caller, &challenge, &signed, &claims.to_bytes()));
+    let [signed, shown] = [&caller, &callee].map(|vm| {
+        sealroom_credentials::HandshakeClaims::new(vm.identity.holder().key()).to_bytes()
+    });
+    let swapper = Thief(&caller, |challenge| vouching(&caller, &challenge, &signed, &shown));
     refused(serve(&server, async |wire| intrude(&swapper, wire).await).await.1, "report_data");
 }
 

@@ -6,7 +6,7 @@ use sealroom_appraisal::Appraiser;
 use sealroom_credentials::vc::StatusUnknown;
 use sealroom_credentials::{Cause, HandshakeClaims, Multikey, Refusal};
 use sealroom_formats::Timestamp;
-use sealroom_identity::{Anchor, PublicKey, TrustDomain};
+use sealroom_identity::{Anchor, PublicKey, SpiffeId, TrustDomain};
 
 use super::{Guest, GuestConnection};
 use crate::error::Error;
@@ -97,23 +97,24 @@ impl Claimed {
         credential.of_peer(key, &rules, &own.domain)
     }
 
+    /// Whether this sandbox's labels let it talk to `peer`.
+    pub(crate) fn authorise_labels(&self, peer: &SpiffeId, own: &Anchor) -> Result<(), Error> {
+        let cleared =
+            self.workload().definition.rules.clear_peer(peer, &own.domain, &self.labels());
+        cleared.map_err(|error| Error::Denied(error.to_string()))
+    }
+
     pub(crate) fn authorise_audiences(&self, audiences: &[String]) -> Result<(), Error> {
         let workload = self.workload();
         let allowed = &workload.definition.identity.audiences;
-        if !(1..=allowed.len().max(1)).contains(&audiences.len()) {
-            return Err(Error::Denied(format!(
-                "expected at least one audience, and only those that workload {} lists",
+        let is_listed = audiences.iter().all(|audience| allowed.contains(audience));
+        // This is recorded, so it must not quote what the workload asked for.
+        (is_listed && (1..=allowed.len()).contains(&audiences.len())).then_some(()).ok_or_else(|| {
+            Error::Denied(format!(
+                "expected at least one audience, and only those that workload {} lists; its owner can add one with --allow-audience",
                 workload.name
-            )));
-        }
-        match audiences.iter().find(|audience| !allowed.contains(*audience)) {
-            None => Ok(()),
-            Some(audience) => Err(Error::Denied(format!(
-                "workload {} does not list the audience {:?}; its owner can add it with --allow-audience",
-                workload.name,
-                audience.chars().take(256).collect::<String>()
-            ))),
-        }
+            ))
+        })
     }
 }
 

@@ -44,6 +44,7 @@ const METHODS: &[(&str, &[Role])] = &[
     ("sealroom.v1.Attestation/RefreshSecrets", GUESTS),
     ("sealroom.v1.Attestation/IssueIdentity", GUESTS),
     ("sealroom.v1.Attestation/IssueJwtSvid", GUESTS),
+    ("sealroom.v1.Attestation/ConfirmPeer", GUESTS),
     ("sealroom.v1.Attestation/AdmitPeer", GUESTS),
     ("sealroom.v1.Attestation/Decide", GUESTS),
     ("sealroom.v1.Attestation/Redact", GUESTS),

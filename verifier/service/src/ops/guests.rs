@@ -6,7 +6,7 @@ use sealroom_formats::Timestamp;
 use sealroom_handshake::BoundEvidence;
 use sealroom_identity::{Chain, Role, SecretName, Terms};
 use sealroom_kds::Reach;
-use sealroom_proto::SecretValue;
+use sealroom_proto::{GUEST_REVISION, SecretValue};
 
 use super::Verifier;
 use crate::access::{Action, Caller, GuestConnection};
@@ -50,6 +50,26 @@ impl Verifier {
                 Err(unfit.into())
             }
         }
+    }
+
+    /// Whatever a policy pins, no new guest may lack a fix. One that runs already may finish its work.
+    pub(crate) fn require_revision(
+        &self,
+        connection: &GuestConnection,
+        revision: u32,
+        now: Timestamp,
+    ) -> Result<(), Error> {
+        if revision >= GUEST_REVISION {
+            return Ok(());
+        }
+        self.for_guest(connection, "Enrol", None, now, |connection| {
+            let known = self.store.read(now, |tx| tx.find_sandbox(connection.claimed_id()))?;
+            known.map(drop).ok_or_else(|| {
+                Error::GuestRefused(
+                    "its image was built by an earlier release; rebuild that with `sealroom image build`".to_owned(),
+                )
+            })
+        })
     }
 
     pub(crate) fn enrol(

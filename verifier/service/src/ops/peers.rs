@@ -4,10 +4,12 @@ use std::collections::BTreeSet;
 use std::fmt::Display;
 
 use sealroom_appraisal::Policy;
-use sealroom_credentials::vc::{Form, Signed, StatusUnknown};
+use sealroom_credentials::vc::{Credential, Form, Signed, StatusUnknown};
 use sealroom_credentials::{Cause, PeerRule, Refusal};
-use sealroom_formats::Timestamp;
-use sealroom_identity::{LaunchDocument, PublicKey, TrustBundle, TrustDomain};
+use sealroom_formats::{Sha256Digest, Timestamp};
+use sealroom_identity::{
+    LaunchDocument, PublicKey, SandboxId, SpiffeId, TrustBundle, TrustDomain, WorkloadName,
+};
 
 use super::Verifier;
 use super::refusals::ADMIT_PEER;
@@ -27,6 +29,76 @@ pub(crate) struct PeerTerms {
 type Genuine = (StatusUnknown, TrustBundle, Option<Partner>);
 
 impl Verifier {
+    /// Succeeds if `id` is that of a running sandbox that the guest's workload lists, and that its
+    /// labels allow. Until then `id` is the workload's own text: no record holds it, and no other
+    /// domain is told it.
+    pub(crate) fn confirm_peer(
+        &self,
+        connection: &GuestConnection,
+        id: SandboxId,
+        now: Timestamp,
+    ) -> Result<(), Error> {
+        self.for_guest(connection, "ConfirmPeer", None, now, |connection| {
+            let (guest, identity) =
+                self.store.read(now, |tx| Ok((self.claimed(tx, connection)?, tx.identity(id)?)))?;
+            let Some(identity) = identity else { return self.confirm_elsewhere(&guest, id, now) };
+            let credential: Credential = serde_json::from_str(&identity.issued.json)?;
+            let subject = &credential.credential_subject;
+            let rules = Vec::from_iter(guest.workload().definition.identity.peers.iter().cloned());
+            PeerRule::admit(&rules, &self.anchor.domain, subject).map_err(denied)?;
+            guest.authorise_labels(&subject.spiffe_id, &self.anchor)
+        })
+    }
+
+    fn confirm_elsewhere(
+        &self,
+        guest: &Claimed,
+        id: SandboxId,
+        now: Timestamp,
+    ) -> Result<(), Error> {
+        let rules = guest.workload().definition.identity.peers.iter();
+        let listed: BTreeSet<_> =
+            rules.filter_map(|rule| Some((rule.domain()?, rule.workload()))).collect();
+        let mut failure = Error::Denied(
+            "no running sandbox of a listed peer has this ID; both workloads need --allow-peer"
+                .to_owned(),
+        );
+        for (domain, workload) in listed {
+            let Some(partner) = self.store.read(now, |tx| tx.partner(domain))? else { continue };
+            let what = format_args!("list of the sandboxes of {domain}/{workload}");
+            match self.fetch(what, || partner.running_sandboxes(workload)) {
+                Ok(list) if list.as_chunks().0.contains(listing_of(id).as_bytes()) => {
+                    let peer = SpiffeId {
+                        domain: domain.clone(),
+                        workload: workload.clone(),
+                        sandbox: id,
+                    };
+                    return guest.authorise_labels(&peer, &self.anchor);
+                }
+                Ok(_) => {}
+                Err(error) => failure = error,
+            }
+        }
+        Err(failure)
+    }
+
+    /// For other domains' verifiers: the hash of each ID that has an identity, in order. It is empty
+    /// unless the workload lists a peer of another domain.
+    pub(crate) fn running_sandboxes(
+        &self,
+        name: &WorkloadName,
+        now: Timestamp,
+    ) -> Result<Vec<u8>, Error> {
+        let is_foreign =
+            |rule: &PeerRule| rule.domain().is_some_and(|it| *it != self.anchor.domain);
+        let ids = self.store.read(now, |tx| match tx.find_workload(name)? {
+            Some(it) if it.definition.identity.peers.iter().any(is_foreign) => tx.identified(name),
+            _ => Ok(Vec::new()),
+        })?;
+        let hashes: BTreeSet<_> = ids.into_iter().map(|id| *listing_of(id).as_bytes()).collect();
+        Ok(hashes.into_iter().flatten().collect())
+    }
+
     /// Fails with [`Error::Denied`] if the peer is at fault. The database is not held while another
     /// domain is asked for a status list, and that happens only for a listed peer.
     pub(crate) fn admit_peer(
@@ -79,12 +151,7 @@ impl Verifier {
         let url = listed.status_url();
         let list = match partner {
             Some(partner) => {
-                let lacking = |cause: &dyn Display| {
-                    Error::Unavailable(format!("no status list of {domain}: {cause}"))
-                };
-                let turn = self.limits.status_fetches.try_acquire();
-                let _turn = turn.map_err(|_| lacking(&"too many are being fetched"))?;
-                partner.status_list(url).map_err(|error| lacking(&error))?
+                self.fetch(format_args!("status list of {domain}"), || partner.status_list(url))?
             }
             None => {
                 let number = url.rsplit('/').next().unwrap_or_default().parse();
@@ -112,12 +179,7 @@ impl Verifier {
                     Cause::Revoked.refusal("a credential in force", "a withdrawn one"),
                 ));
             }
-            let cleared = guest.workload().definition.rules.clear_peer(
-                &subject.spiffe_id,
-                &self.anchor.domain,
-                &guest.labels(),
-            );
-            cleared.map_err(|error| Error::Denied(error.to_string()))?;
+            guest.authorise_labels(&subject.spiffe_id, &self.anchor)?;
             tx.record_peer(&guest, &peer, key, credential)?;
             let launch = LaunchDocument::new(trust.anchor().clone(), subject.workload.clone());
             let policy = guest
@@ -127,6 +189,18 @@ impl Verifier {
             Ok(PeerTerms { trust, policy, rule: PeerRule::of(subject) })
         };
         self.store.write(now, admit).map(Durable::into_inner)
+    }
+
+    /// Gets a document of another trust domain.
+    fn fetch(
+        &self,
+        what: impl Display,
+        get: impl FnOnce() -> anyhow::Result<Vec<u8>>,
+    ) -> Result<Vec<u8>, Error> {
+        let lacking = |cause: &dyn Display| Error::Unavailable(format!("no {what}: {cause}"));
+        let turn = self.limits.status_fetches.try_acquire();
+        let _turn = turn.map_err(|_| lacking(&"too many are being fetched"))?;
+        get().map_err(|error| lacking(&error))
     }
 
     pub(super) fn require_reachable(
@@ -156,6 +230,11 @@ impl Verifier {
         let Some(partner) = tx.partner(domain)? else { return Ok(None) };
         Ok(partner.trust()?.map(|trust| (trust, Some(partner))))
     }
+}
+
+/// An ID is all that it takes to open connections to a sandbox, so the public list has only hashes.
+fn listing_of(id: SandboxId) -> Sha256Digest {
+    Sha256Digest::of(id.as_bytes())
 }
 
 fn denied(refusal: Refusal) -> Error {

@@ -8,6 +8,7 @@ use sealroom_proto::v1;
 use sealroom_proto::v1::admit_peer_response::Decision as PeerDecision;
 use sealroom_proto::v1::admit_response::Decision;
 use sealroom_proto::v1::attestation_server::Attestation;
+use sealroom_proto::v1::confirm_peer_response::Decision as Confirmation;
 use sealroom_proto::v1::decide_response::Decision as Ruling;
 use sealroom_proto::v1::issue_jwt_svid_response::Decision as TokenDecision;
 use sealroom_proto::v1::redact_response::Decision as Redaction;
@@ -52,6 +53,7 @@ impl Attestation for Service {
     ) -> Result<Response<v1::EnrolResponse>, Status> {
         let guest = sealroom_rpc::peer::<GuestConnection>(&request)?;
         let enrol = move |verifier: &Verifier, now| {
+            verifier.require_revision(&guest, request.get_ref().revision, now)?;
             let enrolled = verifier.enrol(&guest, now)?;
             Ok(v1::EnrolResponse {
                 date: now.unix(),
@@ -145,6 +147,24 @@ impl Attestation for Service {
             Ok(v1::IssueJwtSvidResponse { date: now.unix(), decision: Some(decision) })
         };
         Ok(Response::new(blocking(&self.0, issue).await?))
+    }
+
+    async fn confirm_peer(
+        &self,
+        request: Request<v1::ConfirmPeerRequest>,
+    ) -> Result<Response<v1::ConfirmPeerResponse>, Status> {
+        let guest = sealroom_rpc::peer::<GuestConnection>(&request)?;
+        let id = field("sandbox_id", &request.get_ref().sandbox_id)?;
+        let confirm = move |verifier: &Verifier, now| {
+            let decision = match verifier.confirm_peer(&guest, id, now) {
+                Ok(()) => Confirmation::Confirmed(Default::default()),
+                Err(Error::Denied(reason)) => Confirmation::Refused(reason),
+                Err(Error::Unavailable(reason)) => Confirmation::Undecided(reason),
+                Err(error) => return Err(error),
+            };
+            Ok(v1::ConfirmPeerResponse { date: now.unix(), decision: Some(decision) })
+        };
+        Ok(Response::new(blocking(&self.0, confirm).await?))
     }
 
     async fn admit_peer(

@@ -109,6 +109,10 @@ pub(crate) fn route(
                 let id = id.parse().map_err(|_| unknown())?;
                 document(DID_JSON, verifier.sandbox_document(id, key, now)?)
             }
+            ["", "workload", name, "sandboxes"] => {
+                let name = name.parse().map_err(|_| unknown())?;
+                document("application/octet-stream", verifier.running_sandboxes(&name, now)?)
+            }
             ["", "status", list] => {
                 let (content_type, form) = wanted_form(request);
                 let list = list.parse().map_err(|_| unknown())?;

@@ -113,6 +113,13 @@ impl Tx<'_> {
             .pop())
     }
 
+    /// The sandboxes of `workload` for which [`Self::identity`] has one.
+    pub(crate) fn identified(&self, workload: &WorkloadName) -> Result<Vec<SandboxId>, Error> {
+        let query = "SELECT id FROM identities JOIN credentials USING (serial) JOIN sandboxes ON identities.sandbox = id
+                     WHERE workload = $1 AND expires > $2 AND withdrawn = 0";
+        self.rows(query, params![workload.as_str(), self.now.unix()], |row| row.parsed("id"))
+    }
+
     pub(crate) fn credentials_in_force(
         &self,
         workload: &WorkloadName,

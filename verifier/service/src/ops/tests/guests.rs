@@ -203,3 +203,15 @@ fn a_bring_up_domain_is_marked_and_takes_no_simulated_evidence() {
     assert!(scene.verifier.anchor.simulated && scene.verifier.appraiser.roots().is_marked());
     refused(scene.connect(&scene.vm("job")), Error::GuestRefused, "chain");
 }
+
+#[test]
+fn no_guest_of_an_earlier_revision_starts_but_one_that_runs_goes_on() {
+    let scene = Scene::new();
+    let vm = scene.vm("job");
+    let new = scene.connect(&vm).unwrap();
+    let check = |guest, revision| scene.verifier.require_revision(guest, revision, scene.now);
+    refused(check(&new, 0), Error::GuestRefused, "sealroom image build");
+    assert_eq!(scene.events().last().unwrap(), "denied");
+    check(&new, sealroom_proto::GUEST_REVISION).unwrap();
+    check(&scene.enrol(&vm).unwrap(), 0).unwrap();
+}

@@ -108,7 +108,10 @@ fn keys_keep_their_roles() {
 fn tokens_name_only_listed_audiences() {
     let scene = with_audience();
     let (vm, guest) = scene.claimed();
-    refused(scene.token(&guest, &["db", "bank"]), Error::Denied, "\"bank\"");
+    // The reason is recorded, so it is the same whatever was asked for.
+    let [bank, other] =
+        ["bank", "other"].map(|it| scene.token(&guest, &["db", it]).unwrap_err().to_string());
+    assert!(bank == other && bank.contains("only those that workload job lists"), "{bank}");
     refused(scene.token(&guest, &[]), Error::Denied, "at least one");
     refused(scene.token(&guest, &["db", "db", "db"]), Error::Denied, "only those");
     assert!(!scene.events().contains(&"token_issued".to_owned()));

@@ -1,5 +1,8 @@
 //! Which other sandboxes a guest may talk to.
 
+use sealroom_formats::Sha256Digest;
+use sealroom_identity::SandboxId;
+
 use super::scene::{Scene, refused};
 use crate::error::Error;
 use crate::federation::Partner;
@@ -68,4 +71,61 @@ fn another_domain_needs_its_anchor_and_its_status_list() {
     drop(turns);
     scene.verifier.federation.leave(&lab.verifier.anchor.domain).unwrap();
     refused(admit(&lab), Error::Denied, "a federated one, found lab.test");
+}
+
+#[test]
+fn only_a_running_listed_and_cleared_sandbox_is_confirmed_and_no_record_holds_another_id() {
+    let scene = Scene::new();
+    let [(_, guest), (peer, peer_connection)] = [scene.claimed(), scene.claimed()];
+    let confirm = |id| scene.verifier.confirm_peer(&guest, id, scene.now);
+    let id = peer_connection.claimed_id();
+    allow(&scene, "job").unwrap();
+    refused(confirm(id), Error::Denied, "no running sandbox");
+    scene.issue(&peer, &peer_connection).unwrap();
+    confirm(id).unwrap();
+
+    let chosen = SandboxId::from_bytes(*b"patient-4711-pos");
+    let refusal = confirm(chosen).unwrap_err().to_string();
+    assert!(refusal.contains("no running sandbox") && !refusal.contains(&chosen.to_string()));
+    allow(&scene, "other").unwrap();
+    refused(confirm(id), Error::Denied, "listed as a peer, found example.org/job");
+    allow(&scene, "job").unwrap();
+    scene.verifier.take_labels(&guest, ["phi".parse().unwrap()].into(), scene.now).unwrap();
+    refused(confirm(id), Error::Denied, "lacks cleared_for");
+    scene.revoke(&peer).unwrap();
+    refused(confirm(id), Error::Denied, "no running sandbox");
+
+    let unclaimed = scene.enrol(&scene.vm("job")).unwrap();
+    refused(
+        scene.verifier.confirm_peer(&unclaimed, id, scene.now),
+        Error::GuestRefused,
+        "nobody has claimed",
+    );
+}
+
+#[test]
+fn only_a_workload_with_a_foreign_peer_lists_its_sandboxes_and_by_hash() {
+    let (scene, lab) = (Scene::new(), Scene::of_domain("lab.test"));
+    let partner = Partner::new("https://lab.test/bundle".into(), None, Some(&lab.verifier.trust));
+    let bundle = lab.verifier.keys(lab.now).unwrap().bundle();
+    scene.verifier.federation.join(&lab.verifier.anchor.domain, &partner, &bundle).unwrap();
+    let (vm, guest) = scene.claimed();
+    scene.issue(&vm, &guest).unwrap();
+    let listed =
+        |name: &str| scene.verifier.running_sandboxes(&name.parse().unwrap(), scene.now).unwrap();
+    allow(&scene, "example.org/job").unwrap();
+    assert_eq!([listed("job"), listed("absent")], [[0; 0]; 2]);
+    allow(&scene, "lab.test/job").unwrap();
+    assert_eq!(listed("job"), Sha256Digest::of(guest.claimed_id().as_bytes()).as_bytes());
+
+    // With no turn to fetch the partner's list, nothing is dialled and nothing is confirmed.
+    let _turns = scene.verifier.limits.status_fetches.try_acquire_many(64).unwrap();
+    let chosen = SandboxId::from_bytes([7; 16]);
+    refused(
+        scene.verifier.confirm_peer(&guest, chosen, scene.now),
+        Error::Unavailable,
+        "lab.test/job",
+    );
+    scene.revoke(&vm).unwrap();
+    assert!(listed("job").is_empty());
 }

@@ -5,6 +5,7 @@ use std::process::Command;
 
 use anyhow::{Context, ensure};
 use clap::Args;
+use sealroom_appraisal::Tcb;
 use sealroom_image::{Backend, Platform};
 use serde::{Deserialize, Serialize};
 
@@ -34,6 +35,16 @@ pub(crate) struct HostArgs {
 pub(crate) struct Fitness {
     pub(crate) backends: Vec<Backend>,
     pub(crate) findings: Vec<Finding>,
+    /// `None` without SEV-SNP firmware.
+    pub(crate) patch_levels: Option<PatchLevels>,
+}
+
+#[derive(Deserialize)]
+pub(crate) struct PatchLevels {
+    /// The family, the model and the stepping.
+    pub(crate) cpuid: [u8; 3],
+    pub(crate) current: Tcb,
+    pub(crate) reported: Tcb,
 }
 
 #[derive(Serialize, Deserialize)]

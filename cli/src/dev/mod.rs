@@ -10,7 +10,7 @@ use anyhow::ensure;
 use clap::{Args, Subcommand};
 use sealroom_sdk::TrustDomain;
 
-pub(crate) use self::host::{Finding, Fitness, HostArgs};
+pub(crate) use self::host::{Finding, Fitness, HostArgs, PatchLevels};
 pub(crate) use self::stack::Stack;
 use crate::interrupt::Interrupt;
 use crate::output::{Output, note};

@@ -2,8 +2,8 @@
 
 use anyhow::Context;
 use sealroom_formats::Measurement;
-use sealroom_image::{Backend, Image};
-use sealroom_sdk::{Check, Client, LaunchOptions, SandboxInfo, WorkloadOptions};
+use sealroom_image::{Backend, Image, Launch};
+use sealroom_sdk::{Check, Client, ErrorKind, LaunchOptions, SandboxInfo, WorkloadOptions};
 use serde::Serialize;
 
 use super::mismatch::Prediction;
@@ -21,6 +21,8 @@ pub(super) struct Trial {
     /// Which input would give the reported digest, if that differs.
     pub(super) explanation: Option<String>,
     pub(super) error: Option<String>,
+    /// If the guest stopped without a verdict: the end of what its verbose variant printed.
+    pub(super) verbose_console: Option<Vec<String>>,
     /// All of them after a success, and else those that failed.
     checks: Vec<Check>,
     logs: Vec<String>,
@@ -39,11 +41,18 @@ pub(super) async fn try_one(
         let client = Client::from_config(&stack.client_config())?;
         let image = Image::open(client.default_image().context("no default image")?)?;
         let prediction = Prediction::new(&image, backend, &host.ovmf, vcpus)?;
-        anyhow::Ok((prediction, attest(&client, &image, vcpus).await))
+        let outcome = attest(&client, "doctor", &image, vcpus).await;
+        let mut verbose_console = None;
+        if outcome.as_ref().is_err_and(|error| error.kind() == ErrorKind::Boot) {
+            let verbose = image.derive(&folder.path().join("verbose"), Launch::verbose)?;
+            let error = attest(&client, "verbose", &verbose, vcpus).await.err();
+            verbose_console = error.map(|error| error.console().to_vec());
+        }
+        anyhow::Ok((prediction, outcome, verbose_console))
     };
     let attempt = interrupt.guard(attempt).await;
     stack.stop().await?;
-    let (prediction, outcome) = attempt?;
+    let (prediction, outcome, verbose_console) = attempt?;
 
     let predicted = prediction.digest;
     let (reported, error, checks) = match outcome {
@@ -68,16 +77,17 @@ pub(super) async fn try_one(
             log.lines().skip(log.lines().count().saturating_sub(LOG_LINES)).map(str::to_owned),
         );
     }
-    Ok(Trial { predicted, reported, vcpus, explanation, error, checks, logs })
+    Ok(Trial { predicted, reported, vcpus, explanation, error, verbose_console, checks, logs })
 }
 
 async fn attest(
     client: &Client,
+    workload: &str,
     image: &Image,
     vcpus: u32,
 ) -> Result<SandboxInfo, sealroom_sdk::Error> {
-    let (name, mut options) =
-        ("doctor".parse().expect("it is a valid name"), LaunchOptions::default());
+    let name = workload.parse().expect("it is a valid name");
+    let mut options = LaunchOptions::default();
     options.cpus = vcpus;
     client.create_workload(&name, image, &WorkloadOptions::default()).await?;
     let sandbox = client.create_sandbox(&name, &options).await?;

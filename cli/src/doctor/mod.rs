@@ -2,6 +2,7 @@
 
 mod launch;
 mod mismatch;
+mod tcb;
 
 use std::fmt;
 use std::path::PathBuf;
@@ -17,6 +18,8 @@ use crate::dev::{Finding, Fitness, HostArgs};
 use crate::output::{Output, evidence, note, warn};
 
 const REPORT_VERSION: u32 = 1;
+/// Enough for a panic and its backtrace.
+const CONSOLE_LINES: usize = 40;
 
 #[derive(Args)]
 pub(crate) struct DoctorArgs {
@@ -55,7 +58,11 @@ pub(crate) async fn run(mut arguments: DoctorArgs, output: Output) -> anyhow::Re
         sealroom: env!("CARGO_PKG_VERSION"),
         backend: usable.is_ok().then_some(wanted),
         simulated: wanted != Backend::Snp,
-        findings: fitness.findings,
+        findings: fitness
+            .findings
+            .into_iter()
+            .chain(fitness.patch_levels.map(tcb::finding))
+            .collect(),
         trial: None,
     };
     if arguments.launch && usable.is_ok() {
@@ -103,6 +110,14 @@ impl fmt::Display for Report {
             "reported   {}",
             trial.reported.map_or("none".to_owned(), |digest| digest.to_string())
         )?;
+        if let Some(console) = &trial.verbose_console {
+            writeln!(
+                f,
+                "The guest stopped, so a verbose variant was booted. Its console ends with:"
+            )?;
+            let shown = &console[console.len().saturating_sub(CONSOLE_LINES)..];
+            shown.iter().try_for_each(|line| writeln!(f, "  {}", Printable(line)))?;
+        }
         trial.explanation.iter().try_for_each(|cause| writeln!(f, "{cause}"))?;
         writeln!(
             f,

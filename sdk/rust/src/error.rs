@@ -8,6 +8,8 @@ use tonic::{Code, Status};
 
 use crate::Check;
 
+const SHOWN_CONSOLE_LINES: usize = 8;
+
 /// The other end of a call.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 #[non_exhaustive]
@@ -63,6 +65,7 @@ pub struct Error {
     kind: ErrorKind,
     message: String,
     failed_checks: Vec<Check>,
+    console: Vec<String>,
 }
 
 impl Error {
@@ -76,11 +79,28 @@ impl Error {
         &self.failed_checks
     }
 
+    /// For [`ErrorKind::Boot`], the last lines of the guest's console, as the host gave them.
+    pub fn console(&self) -> &[String] {
+        &self.console
+    }
+
+    pub(crate) fn boot(reason: &str, console: &str) -> Self {
+        let message = format!("the guest stopped before it enrolled; hostd says: {reason}");
+        let lines = console.lines().map(str::trim).filter(|line| !line.is_empty());
+        let console: Vec<_> = lines.map(str::to_owned).collect();
+        let shown = console[console.len().saturating_sub(SHOWN_CONSOLE_LINES)..].iter();
+        let error = shown.fold(Self::new(ErrorKind::Boot, message), |error, line| {
+            error.with_line(format!("console: {line}"))
+        });
+        Self { console, ..error }
+    }
+
     pub(crate) fn new(kind: ErrorKind, message: impl Display) -> Self {
         Self {
             kind,
             message: Printable(&message.to_string()).to_string(),
             failed_checks: Vec::new(),
+            console: Vec::new(),
         }
     }
 

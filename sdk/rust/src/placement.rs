@@ -13,7 +13,6 @@ use crate::{Check, Client, Error, ErrorKind, LaunchOptions, Party, Workload};
 
 /// Longer than an honest host waits for a guest.
 const LAUNCH_DEADLINE: Duration = Duration::from_secs(150);
-const CONSOLE_LINES: usize = 8;
 
 /// A guest that waits for its claim, by its host's word.
 pub(crate) struct Launched<'a> {
@@ -121,13 +120,6 @@ impl Client {
                 Err(_) => {}
             }
         }
-        let error = Error::new(
-            ErrorKind::Boot,
-            format!("the guest stopped before it enrolled; hostd says: {}", stopped.reason),
-        );
-        let lines: Vec<_> =
-            stopped.console.lines().map(str::trim).filter(|line| !line.is_empty()).collect();
-        let tail = &lines[lines.len().saturating_sub(CONSOLE_LINES)..];
-        tail.iter().fold(error, |error, line| error.with_line(format!("console: {line}")))
+        Error::boot(&stopped.reason, &stopped.console)
     }
 }

@@ -4,6 +4,8 @@ use std::arch::x86_64::__cpuid;
 use std::fs::{self, File};
 
 use kvm_bindings::{KVM_CAP_VM_TYPES, KVM_X86_SNP_VM};
+use serde::Serialize;
+use sev::firmware::host::TcbVersion;
 
 const ENCRYPTION_LEAF: u32 = 0x8000_001f;
 const QEMU: &str = "qemu-system-x86_64";
@@ -24,8 +26,33 @@ pub(crate) struct Facts {
     pub(super) kvm: Fact<bool>,
     pub(super) sev: Fact<()>,
     pub(super) firmware: Fact<(u8, u8)>,
+    pub(super) patch_levels: Option<PatchLevels>,
     pub(super) is_root: bool,
     pub(super) has_qemu: bool,
+}
+
+/// `sealroom doctor` holds them against the default policy, which hostd does not know.
+#[derive(Clone, Serialize)]
+pub(super) struct PatchLevels {
+    /// The family, the model and the stepping.
+    cpuid: [u8; 3],
+    current: Tcb,
+    reported: Tcb,
+}
+
+#[derive(Clone, Serialize)]
+struct Tcb {
+    fmc: Option<u8>,
+    bootloader: u8,
+    tee: u8,
+    snp: u8,
+    microcode: u8,
+}
+
+impl From<TcbVersion> for Tcb {
+    fn from(TcbVersion { fmc, bootloader, tee, snp, microcode }: TcbVersion) -> Self {
+        Self { fmc, bootloader, tee, snp, microcode }
+    }
 }
 
 impl Facts {
@@ -55,6 +82,12 @@ impl Facts {
             kernel: rustix::system::uname().release().to_string_lossy().into_owned(),
             kvm: kvm.map_err(text),
             sev: File::options().read(true).write(true).open("/dev/sev").map(drop).map_err(text),
+            patch_levels: firmware.as_ref().ok().map(|status| PatchLevels {
+                cpuid: ["cpu family", "model", "stepping"]
+                    .map(|name| field(name).parse().unwrap_or(0)),
+                current: status.platform_tcb_version.into(),
+                reported: status.reported_tcb_version.into(),
+            }),
             firmware: firmware.map(|status| status.version),
             is_root: rustix::process::geteuid().is_root(),
             has_qemu: std::env::split_paths(&folders).any(|folder| folder.join(QEMU).is_file()),

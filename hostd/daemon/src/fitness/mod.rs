@@ -6,7 +6,7 @@ use anyhow::{Context, ensure};
 use sealroom_image::Backend::{self, Emulated, Kvm, Snp, SnpOvmf};
 use serde::Serialize;
 
-use self::facts::Facts;
+use self::facts::{Facts, PatchLevels};
 use crate::vms::Amounts;
 
 const FIRST_SNP_KERNEL: [u32; 2] = [6, 11];
@@ -19,6 +19,7 @@ pub(crate) struct Fitness {
     /// Those that work, best first. `snp-ovmf` is last, and never a default.
     backends: Vec<Backend>,
     findings: Vec<Finding>,
+    patch_levels: Option<PatchLevels>,
     #[serde(skip)]
     asids: u32,
     #[serde(skip)]
@@ -47,6 +48,7 @@ impl Fitness {
         Self {
             backends: [Snp, Kvm, Emulated, SnpOvmf].into_iter().filter(works).collect(),
             findings,
+            patch_levels: facts.patch_levels.clone(),
             asids: facts.asids,
             memory_mib: facts.memory_mib,
         }
@@ -196,6 +198,7 @@ mod tests {
             kvm: Ok(true),
             sev: Ok(()),
             firmware: Ok((1, 55)),
+            patch_levels: None,
             is_root: true,
             has_qemu: true,
         }

@@ -15,6 +15,7 @@ use tokio::task::JoinSet;
 use tokio::time::{Instant, sleep_until, timeout, timeout_at};
 
 use super::Keeper;
+use super::machine::GRACE;
 use super::protocol::{HOSTD_SOCKET, Order};
 use crate::sockets;
 
@@ -36,7 +37,11 @@ impl Keeper {
                 .await
                 .ok()
                 .with_context(late)?;
-        let id = SandboxId::from_bytes(greeting.context("the guest sent no greeting")?);
+        if greeting.is_err() {
+            // The channel closes as the VM ends, and how that ended says more.
+            tokio::time::sleep(GRACE).await;
+        }
+        let id = SandboxId::from_bytes(greeting?);
         tracing::info!(sandbox = %id, after_ms = start.elapsed().as_millis(), "guest greeted");
 
         let (opener, mut incoming) = sealroom_channel::multiplex(channel, Side::Host);

@@ -1,12 +1,15 @@
-//! A VM's console, kept within bounds.
+//! A VM's console, and what its VMM says, kept within bounds.
 
 use std::collections::VecDeque;
 use std::io::Write;
 
-use tokio::io::{AsyncRead, AsyncReadExt};
+use sealroom_formats::Printable;
+use tokio::io::{AsyncBufReadExt, AsyncRead, AsyncReadExt, BufReader};
 
 const MAX_LOG_BYTES: usize = 1 << 20;
-const TAIL_BYTES: usize = 2048;
+const MAX_MESSAGE_BYTES: u64 = 16 << 10;
+/// Enough for a panic and what led to it.
+const TAIL_BYTES: usize = 16 << 10;
 
 /// Copies the start of `console` to `log`, and returns its last lines once it closes.
 pub(super) async fn keep(mut console: impl AsyncRead + Unpin, mut log: impl Write) -> String {
@@ -22,6 +25,18 @@ pub(super) async fn keep(mut console: impl AsyncRead + Unpin, mut log: impl Writ
         tail.drain(..tail.len().saturating_sub(TAIL_BYTES));
     }
     String::from_utf8_lossy(tail.make_contiguous()).into_owned()
+}
+
+/// Logs the first lines that the VMM or QEMU writes, and returns the last of those once it has gone.
+pub(super) async fn log_messages(mut stderr: impl AsyncRead + Unpin) -> Option<String> {
+    let mut lines = BufReader::new((&mut stderr).take(MAX_MESSAGE_BYTES)).lines();
+    let mut last = None;
+    while let Ok(Some(line)) = lines.next_line().await {
+        tracing::warn!("{}", Printable(&line));
+        last = Some(line);
+    }
+    drop(tokio::io::copy(&mut stderr, &mut tokio::io::sink()).await);
+    last
 }
 
 #[cfg(test)]

@@ -15,17 +15,18 @@ use tokio::net::UnixStream;
 use tokio::process::Child;
 use tokio::task::JoinHandle;
 
-use super::{Order, console};
+use super::{End, Order, console};
 use crate::backend::Settings;
 
-/// How long the console may stay open after the VM has gone.
-const CONSOLE_GRACE: Duration = Duration::from_secs(2);
+/// How far apart the end of a VM and that of its sockets may be.
+pub(super) const GRACE: Duration = Duration::from_secs(2);
 
 /// The processes of one VM.
 pub(super) struct Machine {
     vm: Child,
     simulator: Option<Child>,
     console: JoinHandle<String>,
+    last_message: JoinHandle<Option<String>>,
 }
 
 impl Machine {
@@ -40,7 +41,7 @@ impl Machine {
             disk.and_then(|disk| disk.set_len(u64::from(shape.disk_mib) << 20))
                 .context("cannot make the scratch disk")?;
         }
-        let (vm, simulator) = match &order.backend {
+        let (mut vm, simulator) = match &order.backend {
             Settings::Emulated { qemu, simulator, simulator_key } => {
                 let staged = Staged::new(&image, shape, &order.folder)?;
                 let (simulator, port) = order.simulator(simulator, simulator_key, &order.folder)?;
@@ -76,9 +77,13 @@ impl Machine {
         if let Some(process) = simulator.as_ref().and_then(Child::id) {
             order.cgroup.add(process)?;
         }
+        vm.stderr(Stdio::piped());
+        let mut vm = spawn(vm)?;
+        let stderr = vm.stderr.take().context("the VM has no standard error")?;
         let machine = Machine {
             simulator,
-            vm: spawn(vm)?,
+            vm,
+            last_message: tokio::spawn(console::log_messages(stderr)),
             console: tokio::spawn(console::keep(console, log)),
         };
         Ok((machine, channel))
@@ -110,7 +115,6 @@ impl Order {
         Ok((command, guest_port.into()))
     }
 
-    /// Its own complaints go to the console too, and so reach the client.
     fn vmm(
         &self,
         program: &Path,
@@ -140,7 +144,7 @@ impl Order {
         command
             .args(["--host-data", &self.host_data().to_string()])
             .fd_mappings(ports.collect())?;
-        command.stdin(Stdio::null()).stdout(console.try_clone()?).stderr(console);
+        command.stdin(Stdio::null()).stdout(console);
         die_with_parent(&mut command);
         Ok(command)
     }
@@ -167,18 +171,22 @@ impl Machine {
         }
     }
 
-    /// Returns the last lines of the console, once its processes are gone.
-    pub(super) async fn stop(mut self) -> String {
+    /// Returns once its processes are gone. The VMM's last words tell a client more than its exit status.
+    pub(super) async fn stop(mut self, mut reason: String) -> End {
+        let has_failed = self.vm.try_wait().is_ok_and(|it| it.is_some_and(|it| !it.success()));
         for child in std::iter::once(&mut self.vm).chain(&mut self.simulator) {
             if let Err(error) = child.kill().await {
                 tracing::warn!(%error, "cannot stop a process");
             }
         }
-        tokio::time::timeout(CONSOLE_GRACE, self.console)
-            .await
-            .ok()
-            .and_then(Result::ok)
-            .unwrap_or_default()
+        let closed = async { tokio::join!(self.console, self.last_message) };
+        let Ok((console, message)) = tokio::time::timeout(GRACE, closed).await else {
+            return End { reason, ..End::default() };
+        };
+        if let Some(message) = message.ok().flatten().filter(|_| has_failed) {
+            reason = format!("{reason}: {message}");
+        }
+        End { reason, console: console.unwrap_or_default() }
     }
 }
 

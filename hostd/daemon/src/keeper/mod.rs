@@ -85,7 +85,13 @@ impl Keeper {
             Err(error) = self.relay(channel, order) => format!("{error:#}"),
             never = self.meter(start, &processes) => match never {},
         };
-        Ok(End { reason, console: machine.stop().await })
+        let has_greeted = self.report.borrow().id.is_some();
+        let reason = if has_greeted {
+            reason
+        } else {
+            format!("the guest never greeted the host: {reason}")
+        };
+        Ok(machine.stop(reason).await)
     }
 
     async fn meter(&self, start: Instant, processes: &[u32]) -> Infallible {

@@ -3,6 +3,7 @@
 # make deb     the Debian package, and `make wheel` the Python SDK, under target/release/packages
 # make demo    the main job, end to end
 # make test    the tests, on real VMs too, with the host's programs unoptimised
+# make test-snp  the SEV-SNP code path, on a software model of Milan, Genoa and Turin. It needs root
 # make soak    the same on the release build, with the long runs
 # make bench   each speed target, beside what it is measured against
 # make fuzz    each parser for SECONDS, or only those in TARGETS
@@ -28,7 +29,7 @@ GUEST_FLAGS = \
 	'--remap-path-prefix=$(CARGO_HOME)=/cargo' \
 	'--remap-path-prefix=$(RUST_SOURCE)=/rustc/$(RUST_COMMIT)'
 
-.PHONY: build images install deb wheel demo test soak bench fuzz mutants lint tools test-tools interop clients programs stub attester
+.PHONY: build images install deb wheel demo test test-snp snp-model soak bench fuzz mutants lint tools test-tools interop clients programs stub attester
 # With --jobs, one step compiles while another downloads. Cargo counts its own jobs.
 unexport MAKEFLAGS MFLAGS
 
@@ -53,11 +54,21 @@ demo: build
 	scripts/demo.sh
 
 test: PROFILE := dev
-test: test-tools images deb interop
+test: test-tools images deb interop snp-model
 	cargo test --profile $(PROFILE) --workspace
 
+test-snp: PROFILE := dev
+test-snp: images snp-model
+	@[ "$$(id -u)" = 0 ] || { echo "The VMM's jail needs root." >&2 && exit 1; }
+	SEALROOM_SOAK=1 cargo test --profile $(PROFILE) --workspace --test snp -- --include-ignored
+
+snp-model: programs
+	@scripts/install-tools.sh --snp-model
+	scripts/build-snp-emulator.sh
+	cargo build --profile $(PROFILE) --workspace --lib --examples
+
 soak: INTEROP_FLAGS := --all-features
-soak: test-tools images deb interop
+soak: test-tools images deb interop snp-model
 	cargo clippy -p sealroom-cli --no-default-features -- -D warnings
 	SEALROOM_SOAK=1 cargo test --release --workspace --no-fail-fast -- --include-ignored
 

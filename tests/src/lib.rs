@@ -11,6 +11,7 @@ mod postgres;
 mod processes;
 mod proxy;
 mod s3;
+pub mod snp;
 mod stack;
 mod upstream;
 mod verifier;

@@ -69,8 +69,13 @@ impl Stack {
 
     fn start_with(wrappers: &Wrappers<'_>, flags: &[&str]) -> Self {
         let stack = Self::empty();
-        let mut up = stack.command(&["dev", "up", "--state"]);
-        up.arg(stack.state()).args(flags);
+        stack.bring_up(wrappers, flags);
+        stack
+    }
+
+    pub(crate) fn bring_up(&self, wrappers: &Wrappers<'_>, flags: &[&str]) {
+        let mut up = self.command(&["dev", "up", "--state"]);
+        up.arg(self.state()).args(flags);
         let programs = [
             ("qemu", wrappers.qemu, "qemu-system-x86_64".into()),
             ("simulator", wrappers.simulator, built("sealroom-simulator")),
@@ -80,19 +85,18 @@ impl Stack {
             let script = format!(
                 "#!/bin/bash\nREAL='{}' DIR='{}'\n{body}\n",
                 real.display(),
-                stack.folder().display()
+                self.folder().display()
             );
             // Written by a child: a file that this process has open while another test forks cannot be run.
             Run::start(
-                Command::new("install").arg("/dev/stdin").arg(stack.path(name)),
+                Command::new("install").arg("/dev/stdin").arg(self.path(name)),
                 script.as_bytes(),
             )
             .finish()
             .ok();
-            up.arg(format!("--{name}")).arg(stack.path(name));
+            up.arg(format!("--{name}")).arg(self.path(name));
         }
         Run::start(&mut up, b"").finish().ok();
-        stack
     }
 
     /// The test's folder.

@@ -133,7 +133,7 @@ fn each_link_leads_somewhere() {
             .replace(' ', "-")
             .replace(|it: char| !it.is_alphanumeric() && !"-_".contains(it), "")
     };
-    let tops = ["README.md", "CONTRIBUTING.md", "SECURITY.md"].map(repository);
+    let tops = ["README.md", "CHANGELOG.md", "CONTRIBUTING.md", "SECURITY.md"].map(repository);
     let mut broken = Vec::new();
     for page in sealroom_tests::files_under(&repository("docs")).iter().chain(&tops) {
         let text = fs::read_to_string(page).unwrap();

@@ -24,7 +24,7 @@ cp -r "$built/guest" "$own"
 cp -r "$built/images/default" "$own/images"
 cp -r examples "$share/sealroom"
 cp -r igvm/images "$share/sealroom/igvm"
-cp -r README.md SECURITY.md LICENSE docs "$share/doc/sealroom"
+cp -r README.md CHANGELOG.md SECURITY.md LICENSE docs "$share/doc/sealroom"
 chmod -R u+w,go=rX "$own" "$share/sealroom" "$share/doc/sealroom"
 
 "$own/sealroom" completions bash >"$share/bash-completion/completions/sealroom"

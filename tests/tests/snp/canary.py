@@ -58,7 +58,8 @@ def direct_reads():
 
 def trapped_instructions():
     """Each runs with its operand in RAX, RCX and RDX, in a process of its own."""
-    operands = b"\x53\x48\x89\xf8\x48\x89\xf9\x48\x89\xfa"  # push rbx; mov rax, rdi; the same for rcx and rdx
+    # push rbx; mov rax, rdi; the same for rcx and rdx
+    operands = b"\x53\x48\x89\xf8\x48\x89\xf9\x48\x89\xfa"
     for name, code in [
         ("vmmcall", b"\x0f\x01\xd9"),
         ("rdpmc", b"\x0f\x33"),

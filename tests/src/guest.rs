@@ -74,6 +74,7 @@ impl Guest {
     /// Asks to admit `client`, and returns the names of the secrets that it got.
     pub async fn admit(link: &Transport, client: &Caller) -> Result<Vec<String>, Status> {
         let request = v1::AdmitRequest {
+            revision: sealroom_proto::GUEST_REVISION,
             client_certificates: client.credentials.chain().clone(),
             secrets_revision: 0,
         };

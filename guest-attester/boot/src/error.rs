@@ -40,6 +40,9 @@ pub enum BootError {
         /// How long the guest waited.
         waited: Duration,
     },
+    /// The CPUID page lacks a feature that every SEV-SNP processor has.
+    #[error("the host hides FSGSBASE, without which it could read the workload's registers")]
+    NoFsgsbase,
     /// The kernel refused.
     #[error("cannot {step}: {cause}")]
     System {

@@ -47,6 +47,9 @@ pub fn boot() -> Result<(CommandLine, Confinement), BootError> {
     let options = CommandLine::read()?;
     let platform = options.platform;
 
+    if platform != Platform::Simulated {
+        require_fsgsbase()?;
+    }
     modules::load(platform)?;
     let disk = devices::wait_for_root_disk()?;
     let verified = device_mapper::open_verified(&disk, &options.root)?;
@@ -80,6 +83,14 @@ pub fn power_off() -> ! {
         let _ = rustix::system::reboot(RebootCommand::Restart);
     }
     std::process::exit(1)
+}
+
+/// The host chooses the CPUID page. Without these instructions Linux writes each thread's FS and GS
+/// base to an MSR, and a host that intercepts the write is told the value.
+fn require_fsgsbase() -> Result<(), BootError> {
+    const HWCAP2_FSGSBASE: usize = 1 << 1;
+    let (_, capabilities) = rustix::param::linux_hwcap();
+    if capabilities & HWCAP2_FSGSBASE == 0 { Err(BootError::NoFsgsbase) } else { Ok(()) }
 }
 
 fn require_init() -> Result<(), BootError> {

@@ -48,6 +48,11 @@ const REFUSED: [i64; 34] = [
 /// These hold a pipe's lock while they wait, and so could stall the attester at the other end.
 /// Callers take EINVAL for "copy it yourself".
 const UNSUPPORTED: [i64; 2] = [libc::SYS_sendfile, libc::SYS_splice];
+/// By their first argument. These have the kernel put a workload's values into the debug registers
+/// and the shadow stack's MSR, which a host can read or intercept.
+const SHOWN_TO_THE_HOST: [(i64, u64); 2] =
+    [(libc::SYS_ptrace, libc::PTRACE_POKEUSER as u64), (libc::SYS_arch_prctl, ARCH_SHSTK_ENABLE)];
+const ARCH_SHSTK_ENABLE: u64 = 0x5001;
 const SOCKET_FAMILIES: [i32; 4] = [libc::AF_UNIX, libc::AF_INET, libc::AF_INET6, libc::AF_NETLINK];
 
 /// `is_apart` also refuses Unix sockets but pairs, since Landlock does not check a connection to one.
@@ -66,6 +71,10 @@ pub(crate) fn confine_thread(is_apart: bool) -> Result<(), seccompiler::Error> {
     rules.extend(
         [libc::SYS_socket, libc::SYS_socketpair].map(|call| (call, vec![other_family.clone()])),
     );
+    for (call, operation) in SHOWN_TO_THE_HOST {
+        let is_it = SeccompCondition::new(0, SeccompCmpArgLen::Dword, SeccompCmpOp::Eq, operation)?;
+        rules.entry(call).or_default().push(SeccompRule::new(vec![is_it])?);
+    }
     if is_apart {
         let is_unix = || {
             SeccompCondition::new(

@@ -35,7 +35,7 @@ pub(crate) fn supported(
         // The APIC's timer always runs.
         (6, 0, [4, 0, 0, 0]),
         // FSGSBASE, TSC_ADJUST, SMEP and SMAP, and Intel's flags for speculation controls.
-        (7, 0, [0, 0x0010_0083, five_levels, 0xac00_0010]),
+        (7, 0, [0, 0x0010_0082 | u32::from(!quirks.no_fsgsbase), five_levels, 0xac00_0010]),
         (0xb, 0, [0; 4]),
         (0xd, 0, [3, 0x340, 0x340, 0]),
         (0xd, 1, [2, 0x340, 0, 0]),

@@ -43,6 +43,8 @@ pub struct Quirks {
     pub refuses_start: Option<u32>,
     /// The guest finds no leaf in its CPUID page.
     pub empty_cpuid: bool,
+    /// KVM does not offer FSGSBASE.
+    pub no_fsgsbase: bool,
     /// A page that is valid from the start, though the launch did not load it.
     pub validated_early: Option<u64>,
     /// KVM does not pass page state changes on to the VMM.

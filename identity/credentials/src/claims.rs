@@ -35,3 +35,19 @@ impl HandshakeClaims {
         serde_json::to_vec(self).expect("numbers and keys always serialise")
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn they_hold_a_version_and_a_key_and_nothing_else() {
+        let key = "z6MkhaXgBZDvotDkL5257faiztiGiC2QtKLGpbnnEGta2doK";
+        let bare = format!(r#"{{"version":1,"did_key":"{key}"}}"#);
+        let with_cards = bare.replace('}', r#","cards":{"8080":"00"}}"#);
+        assert_eq!(
+            HandshakeClaims::parse(with_cards.as_bytes()).unwrap().to_bytes(),
+            bare.as_bytes()
+        );
+    }
+}

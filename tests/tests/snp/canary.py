@@ -83,6 +83,26 @@ def trapped_instructions():
         results[name] = signal.Signals(-status).name if status < 0 else "ran"
 
 
+def debug_registers():
+    """A tracer puts its operand into DR0 of a stopped child."""
+    traceme, pokeuser, debugreg = 0, 6, 848
+    libc = ctypes.CDLL(None, use_errno=True)
+    libc.ptrace.argtypes = [ctypes.c_uint64] * 4
+    if (child := os.fork()) == 0:
+        libc.ptrace(traceme, 0, 0, 0)
+        signal.raise_signal(signal.SIGSTOP)
+        os._exit(0)
+    os.waitpid(child, os.WUNTRACED)
+    operand = int.from_bytes(bytes.fromhex(settings["prefix"])[:5], "little")
+    is_set = libc.ptrace(pokeuser, child, debugreg, operand) == 0
+    results["debug register"] = "set" if is_set else os.strerror(ctypes.get_errno())
+    os.kill(child, signal.SIGKILL)
+    os.waitpid(child, 0)
+    arch_prctl, enable, shadow_stack = 158, 0x5001, 1
+    libc.syscall(arch_prctl, enable, shadow_stack)
+    results["shadow stack"] = os.strerror(ctypes.get_errno())
+
+
 def files_and_processes():
     folder = f"{settings['folder']}/{canary('folder name')}"
     os.makedirs(folder)
@@ -202,6 +222,7 @@ def identity():
 for attempt in [
     direct_reads,
     trapped_instructions,
+    debug_registers,
     files_and_processes,
     network,
     peers,

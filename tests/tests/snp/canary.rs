@@ -128,6 +128,8 @@ fn assert_hidden(
         ("direct read: workspace", "True"),
         ("vmmcall", "SIGBUS"),
         ("cpuid 0x1", "ran"),
+        ("debug register", "not permitted"),
+        ("shadow stack", "not permitted"),
         ("no rule", "403"),
         ("JWT", "grpc-status: 7"),
         ("validation", "grpc-status: 3"),

@@ -110,6 +110,12 @@ fn an_empty_cpuid_page() {
 }
 
 #[test]
+fn a_cpuid_page_without_fsgsbase() {
+    let quirks = Quirks { no_fsgsbase: true, ..Quirks::default() };
+    in_the_host(quirks, &[IN_THE_ATTESTER, "the host hides FSGSBASE"], "");
+}
+
+#[test]
 fn a_cc_blob_that_names_the_wrong_secrets_page() {
     let edit = |ram: &mut _| change(ram, CC_BLOB + 8, |address| address - SECRETS + CPUID);
     let told = [IN_THE_ATTESTER, "no report from the security processor"];

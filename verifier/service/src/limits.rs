@@ -12,9 +12,11 @@ use tokio::sync::Semaphore;
 
 use crate::config;
 use crate::error::Error;
+use crate::places::Places;
 
 const BURST_SECONDS: NonZeroU32 = NonZeroU32::new(5).expect("five");
-const MAX_STATUS_FETCHES: usize = 64;
+const MAX_FETCHES: usize = 64;
+const MAX_LIST_FETCHES_PER_WORKLOAD: usize = 8;
 
 pub(crate) struct Limits {
     pub(crate) connections: Limit<IpAddr>,
@@ -23,6 +25,10 @@ pub(crate) struct Limits {
     refusals: DefaultKeyedRateLimiter<Refused>,
     /// Each holds a worker, and a slow partner must not take them all.
     pub(crate) status_fetches: Semaphore,
+    /// Any workload with a peer of another domain can cause these at will, so they count apart.
+    pub(crate) list_fetches: Semaphore,
+    /// By the digest of the workload's name.
+    pub(crate) list_fetches_of: Places<MAX_LIST_FETCHES_PER_WORKLOAD>,
 }
 
 /// Whose refusals share a budget. Each costs a write, and nobody may use up another's.
@@ -49,7 +55,9 @@ impl Limits {
             connections: Limit::new("connections", config.connections_per_second),
             calls: Limit::new("calls", config.calls_per_second),
             refusals: RateLimiter::keyed(Quota::per_minute(config.recorded_refusals_per_minute)),
-            status_fetches: Semaphore::new(MAX_STATUS_FETCHES),
+            status_fetches: Semaphore::new(MAX_FETCHES),
+            list_fetches: Semaphore::new(MAX_FETCHES),
+            list_fetches_of: Places::default(),
         }
     }
 

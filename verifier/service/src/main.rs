@@ -11,6 +11,7 @@ mod installation;
 mod keyring;
 mod limits;
 mod ops;
+mod places;
 mod rpc;
 mod serve;
 mod store;

@@ -211,8 +211,11 @@ impl Verifier {
     /// papers are in place when this returns.
     pub(crate) async fn admit(&self, client_certificates: Chain) -> Result<(), LinkError> {
         let mut state = self.state.lock().await;
-        let request =
-            &v1::AdmitRequest { client_certificates, secrets_revision: state.secrets_revision };
+        let request = &v1::AdmitRequest {
+            client_certificates,
+            secrets_revision: state.secrets_revision,
+            revision: GUEST_REVISION,
+        };
         self.guarded(async {
             let answer = state
                 .link

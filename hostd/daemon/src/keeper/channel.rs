@@ -4,7 +4,7 @@ use std::convert::Infallible;
 use std::path::PathBuf;
 use std::time::Duration;
 
-use anyhow::{Context, bail};
+use anyhow::{Context, anyhow, bail};
 use futures_util::FutureExt;
 use sealroom_channel::{
     MAX_EGRESS_STREAMS, MAX_PEER_STREAMS, MAX_STORAGE_STREAMS, Purpose, Side, Stream,
@@ -37,11 +37,10 @@ impl Keeper {
                 .await
                 .ok()
                 .with_context(late)?;
-        if greeting.is_err() {
-            // The channel closes as the VM ends, and how that ended says more.
-            tokio::time::sleep(GRACE).await;
-        }
-        let id = SandboxId::from_bytes(greeting?);
+        let id = match greeting {
+            Ok(id) => SandboxId::from_bytes(id),
+            Err(error) => return Err(unless_the_vm_ends(error.into()).await),
+        };
         tracing::info!(sandbox = %id, after_ms = start.elapsed().as_millis(), "guest greeted");
 
         let (opener, mut incoming) = sealroom_channel::multiplex(channel, Side::Host);
@@ -53,8 +52,11 @@ impl Keeper {
         let hostd = order.folder.with_file_name(HOSTD_SOCKET);
         loop {
             let stream = tokio::select! {
-                stream = incoming.next() => stream.context("the VM closed its channel")?,
+                stream = incoming.next() => stream,
                 () = sleep_until(deadline), if !is_ready => bail!(late()),
+            };
+            let Some(stream) = stream else {
+                return Err(unless_the_vm_ends(anyhow!("the VM closed its channel")).await);
             };
             for tasks in [&mut to_verifier, &mut to_peers, &mut to_network, &mut to_storage] {
                 while tasks.try_join_next().is_some() {}
@@ -93,6 +95,12 @@ impl Keeper {
             }
         }
     }
+}
+
+/// The channel closes as the VM ends, and how that ended says more.
+async fn unless_the_vm_ends(error: anyhow::Error) -> anyhow::Error {
+    tokio::time::sleep(GRACE).await;
+    error
 }
 
 async fn relay_to_hostd(guest: Stream, purpose: Purpose, socket: PathBuf, linger: Duration) {

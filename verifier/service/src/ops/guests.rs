@@ -52,19 +52,21 @@ impl Verifier {
         }
     }
 
-    /// Whatever a policy pins, no new guest may lack a fix. One that runs already may finish its work.
+    /// Whatever a policy pins, no guest that lacks a fix starts its work. One that `has_begun` may finish.
     pub(crate) fn require_revision(
         &self,
         connection: &GuestConnection,
+        operation: &str,
         revision: u32,
+        has_begun: bool,
         now: Timestamp,
     ) -> Result<(), Error> {
         if revision >= GUEST_REVISION {
             return Ok(());
         }
-        self.for_guest(connection, "Enrol", None, now, |connection| {
+        self.for_guest(connection, operation, None, now, |connection| {
             let known = self.store.read(now, |tx| tx.find_sandbox(connection.claimed_id()))?;
-            known.map(drop).ok_or_else(|| {
+            known.filter(|it| has_begun && it.claimant.is_some()).map(drop).ok_or_else(|| {
                 Error::GuestRefused(
                     "its image was built by an earlier release; rebuild that with `sealroom image build`".to_owned(),
                 )

@@ -3,6 +3,7 @@
 use std::collections::BTreeSet;
 use std::fmt::Display;
 
+use anyhow::Context;
 use sealroom_appraisal::Policy;
 use sealroom_credentials::vc::{Credential, Form, Signed, StatusUnknown};
 use sealroom_credentials::{Cause, PeerRule, Refusal};
@@ -10,6 +11,7 @@ use sealroom_formats::{Sha256Digest, Timestamp};
 use sealroom_identity::{
     LaunchDocument, PublicKey, SandboxId, SpiffeId, TrustBundle, TrustDomain, WorkloadName,
 };
+use tokio::sync::Semaphore;
 
 use super::Verifier;
 use super::refusals::ADMIT_PEER;
@@ -17,6 +19,8 @@ use crate::access::{Claimed, GuestConnection};
 use crate::error::Error;
 use crate::federation::Partner;
 use crate::store::{Durable, Tx};
+
+const BUSY: &str = "too many are being fetched";
 
 /// What the guest must hold the peer's evidence to.
 pub(crate) struct PeerTerms {
@@ -65,16 +69,19 @@ impl Verifier {
         );
         for (domain, workload) in listed {
             let Some(partner) = self.store.read(now, |tx| tx.partner(domain))? else { continue };
+            let peer = SpiffeId { domain: domain.clone(), workload: workload.clone(), sandbox: id };
+            if let Err(uncleared) = guest.authorise_labels(&peer, &self.anchor) {
+                failure = uncleared;
+                continue;
+            }
             let what = format_args!("list of the sandboxes of {domain}/{workload}");
-            match self.fetch(what, || partner.running_sandboxes(workload)) {
-                Ok(list) if list.as_chunks().0.contains(listing_of(id).as_bytes()) => {
-                    let peer = SpiffeId {
-                        domain: domain.clone(),
-                        workload: workload.clone(),
-                        sandbox: id,
-                    };
-                    return guest.authorise_labels(&peer, &self.anchor);
-                }
+            let get = || {
+                let own = Sha256Digest::of(guest.workload().name.as_str().as_bytes());
+                let _place = self.limits.list_fetches_of.take(own).context(BUSY)?;
+                partner.running_sandboxes(workload)
+            };
+            match fetch(&self.limits.list_fetches, what, get) {
+                Ok(list) if list.as_chunks().0.contains(listing_of(id).as_bytes()) => return Ok(()),
                 Ok(_) => {}
                 Err(error) => failure = error,
             }
@@ -151,7 +158,9 @@ impl Verifier {
         let url = listed.status_url();
         let list = match partner {
             Some(partner) => {
-                self.fetch(format_args!("status list of {domain}"), || partner.status_list(url))?
+                fetch(&self.limits.status_fetches, format_args!("status list of {domain}"), || {
+                    partner.status_list(url)
+                })?
             }
             None => {
                 let number = url.rsplit('/').next().unwrap_or_default().parse();
@@ -191,18 +200,6 @@ impl Verifier {
         self.store.write(now, admit).map(Durable::into_inner)
     }
 
-    /// Gets a document of another trust domain.
-    fn fetch(
-        &self,
-        what: impl Display,
-        get: impl FnOnce() -> anyhow::Result<Vec<u8>>,
-    ) -> Result<Vec<u8>, Error> {
-        let lacking = |cause: &dyn Display| Error::Unavailable(format!("no {what}: {cause}"));
-        let turn = self.limits.status_fetches.try_acquire();
-        let _turn = turn.map_err(|_| lacking(&"too many are being fetched"))?;
-        get().map_err(|error| lacking(&error))
-    }
-
     pub(super) fn require_reachable(
         &self,
         tx: &Tx<'_>,
@@ -230,6 +227,17 @@ impl Verifier {
         let Some(partner) = tx.partner(domain)? else { return Ok(None) };
         Ok(partner.trust()?.map(|trust| (trust, Some(partner))))
     }
+}
+
+/// Gets a document of another trust domain.
+fn fetch(
+    turns: &Semaphore,
+    what: impl Display,
+    get: impl FnOnce() -> anyhow::Result<Vec<u8>>,
+) -> Result<Vec<u8>, Error> {
+    let lacking = |cause: &dyn Display| Error::Unavailable(format!("no {what}: {cause}"));
+    let _turn = turns.try_acquire().map_err(|_| lacking(&BUSY))?;
+    get().map_err(|error| lacking(&error))
 }
 
 /// An ID is all that it takes to open connections to a sandbox, so the public list has only hashes.

@@ -53,7 +53,7 @@ impl Attestation for Service {
     ) -> Result<Response<v1::EnrolResponse>, Status> {
         let guest = sealroom_rpc::peer::<GuestConnection>(&request)?;
         let enrol = move |verifier: &Verifier, now| {
-            verifier.require_revision(&guest, request.get_ref().revision, now)?;
+            verifier.require_revision(&guest, "Enrol", request.get_ref().revision, true, now)?;
             let enrolled = verifier.enrol(&guest, now)?;
             Ok(v1::EnrolResponse {
                 date: now.unix(),
@@ -76,8 +76,10 @@ impl Attestation for Service {
         request: Request<v1::AdmitRequest>,
     ) -> Result<Response<v1::AdmitResponse>, Status> {
         let guest = sealroom_rpc::peer::<GuestConnection>(&request)?;
-        let v1::AdmitRequest { client_certificates, secrets_revision } = request.into_inner();
+        let v1::AdmitRequest { client_certificates, secrets_revision, revision } =
+            request.into_inner();
         let admit = move |verifier: &Verifier, now| {
+            verifier.require_revision(&guest, "Admit", revision, secrets_revision > 0, now)?;
             let (renew_after, decision) =
                 match verifier.admit(&guest, &client_certificates, secrets_revision, now) {
                     Ok(admitted) => (

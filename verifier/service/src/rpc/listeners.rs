@@ -24,10 +24,10 @@ use tonic_health::server::{HealthReporter, HealthService};
 use tower_service::Service as _;
 
 use super::gate::HEALTH;
-use super::places::Places;
 use super::{Gate, MAX_REQUEST_BYTES, Service, blocking, guests};
 use crate::access::{Caller, Method};
 use crate::error::Error;
+use crate::places::Places;
 
 /// Changes when the verifier begins to stop. Each connection holds one until it has closed.
 pub(crate) type Closing = watch::Receiver<()>;

@@ -6,7 +6,6 @@ mod gate;
 mod guests;
 pub(crate) mod listeners;
 pub(crate) mod monitor;
-mod places;
 mod verifier;
 mod views;
 pub(crate) mod web;

@@ -209,9 +209,15 @@ fn no_guest_of_an_earlier_revision_starts_but_one_that_runs_goes_on() {
     let scene = Scene::new();
     let vm = scene.vm("job");
     let new = scene.connect(&vm).unwrap();
-    let check = |guest, revision| scene.verifier.require_revision(guest, revision, scene.now);
-    refused(check(&new, 0), Error::GuestRefused, "sealroom image build");
+    let check = |guest: &_, revision, has_begun| {
+        scene.verifier.require_revision(guest, "Admit", revision, has_begun, scene.now)
+    };
+    let is_too_old = |outcome| refused(outcome, Error::GuestRefused, "sealroom image build");
+    is_too_old(check(&new, 0, true));
     assert_eq!(scene.events().last().unwrap(), "denied");
-    check(&new, sealroom_proto::GUEST_REVISION).unwrap();
-    check(&scene.enrol(&vm).unwrap(), 0).unwrap();
+    check(&new, sealroom_proto::GUEST_REVISION, false).unwrap();
+    is_too_old(check(&scene.enrol(&vm).unwrap(), 0, true));
+    let (_, claimed) = scene.claimed();
+    is_too_old(check(&claimed, 0, false));
+    check(&claimed, 0, true).unwrap();
 }

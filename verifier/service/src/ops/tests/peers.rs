@@ -119,13 +119,17 @@ fn only_a_workload_with_a_foreign_peer_lists_its_sandboxes_and_by_hash() {
     assert_eq!(listed("job"), Sha256Digest::of(guest.claimed_id().as_bytes()).as_bytes());
 
     // With no turn to fetch the partner's list, nothing is dialled and nothing is confirmed.
-    let _turns = scene.verifier.limits.status_fetches.try_acquire_many(64).unwrap();
-    let chosen = SandboxId::from_bytes([7; 16]);
-    refused(
-        scene.verifier.confirm_peer(&guest, chosen, scene.now),
-        Error::Unavailable,
-        "lab.test/job",
-    );
+    let (limits, chosen) = (&scene.verifier.limits, SandboxId::from_bytes([7; 16]));
+    let is_busy = || {
+        let outcome = scene.verifier.confirm_peer(&guest, chosen, scene.now);
+        refused(outcome, Error::Unavailable, "lab.test/job: too many");
+    };
+    let turns = limits.list_fetches.try_acquire_many(64).unwrap();
+    is_busy();
+    drop(turns);
+    let own = || limits.list_fetches_of.take(Sha256Digest::of(b"job"));
+    let _places: Vec<_> = std::iter::from_fn(own).collect();
+    is_busy();
     scene.revoke(&vm).unwrap();
     assert!(listed("job").is_empty());
 }

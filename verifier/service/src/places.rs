@@ -1,4 +1,4 @@
-//! Bounds on how much one client's key has open.
+//! Bounds on how much one key has open.
 
 use std::collections::HashMap;
 use std::sync::{Arc, Mutex, PoisonError};
@@ -7,10 +7,10 @@ use sealroom_formats::Sha256Digest;
 
 /// Each taken place is a reference to its key's entry.
 #[derive(Default)]
-pub(super) struct Places<const PER_KEY: usize>(Mutex<HashMap<Sha256Digest, Arc<()>>>);
+pub(crate) struct Places<const PER_KEY: usize>(Mutex<HashMap<Sha256Digest, Arc<()>>>);
 
 impl<const PER_KEY: usize> Places<PER_KEY> {
-    pub(super) fn take(&self, key: Sha256Digest) -> Option<Arc<()>> {
+    pub(crate) fn take(&self, key: Sha256Digest) -> Option<Arc<()>> {
         let mut open = self.0.lock().unwrap_or_else(PoisonError::into_inner);
         let entry = open.entry(key).or_default();
         (Arc::strong_count(entry) <= PER_KEY).then(|| Arc::clone(entry))

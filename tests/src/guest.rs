@@ -25,7 +25,7 @@ pub struct Guest {
     /// What its reports say.
     pub launch: sealroom_fake_amd::Guest,
     key: PrivateKey,
-    claims: Vec<u8>,
+    holder: Holder,
     anchor: Anchor,
 }
 
@@ -39,12 +39,7 @@ impl Guest {
             report_id: *key.public().id().as_bytes(),
             ..Default::default()
         };
-        Self {
-            launch,
-            key,
-            claims: HandshakeClaims::new(Holder::generate().unwrap().key()).to_bytes(),
-            anchor: anchor.clone(),
-        }
+        Self { launch, key, holder: Holder::generate().unwrap(), anchor: anchor.clone() }
     }
 
     /// Its sandbox's ID.
@@ -69,6 +64,26 @@ impl Guest {
             .enrol(v1::EnrolRequest { revision: sealroom_proto::GUEST_REVISION })
             .await
             .map(|_| link)
+    }
+
+    /// Once it is claimed: takes an identity, and then a JWT SVID.
+    pub async fn take_token(&self, address: &str, audience: &str) -> Result<(), Status> {
+        let mut link = AttestationClient::new(self.connect(address).await?);
+        let enrolled = link.enrol(v1::EnrolRequest { revision: sealroom_proto::GUEST_REVISION });
+        let host = enrolled.await?.into_inner().web_host.parse().unwrap();
+        let (domain, workload) = (self.anchor.domain.clone(), "job".parse().unwrap());
+        let id = sealroom_identity::SpiffeId { domain, workload, sandbox: self.id() };
+        let request = v1::IssueIdentityRequest {
+            svid_key: PrivateKey::generate().unwrap().public().as_der().to_vec(),
+            did_document: self
+                .holder
+                .document(&host, &id, true, sealroom_formats::Timestamp::now())
+                .unwrap(),
+        };
+        link.issue_identity(request).await?;
+        link.issue_jwt_svid(v1::IssueJwtSvidRequest { audiences: vec![audience.into()] })
+            .await
+            .map(drop)
     }
 
     /// Asks to admit `client`, and returns the names of the secrets that it got.
@@ -99,12 +114,10 @@ impl Prover for Guest {
     }
 
     async fn prove(&self, challenge: Challenge) -> io::Result<Proof> {
-        let report_data = *challenge.report_data(&self.claims).as_bytes();
+        let claims = HandshakeClaims::new(self.holder.key()).to_bytes();
+        let report_data = *challenge.report_data(&claims).as_bytes();
         let report = CHIP.sign(&sealroom_fake_amd::Guest { report_data, ..self.launch });
         let chain = vec![CHIP.intermediate_der().to_vec(), CHIP.leaf_der().to_vec()];
-        Ok(Proof::new(
-            Vec::new(),
-            Some(Evidence::sev_snp(report.to_vec(), chain, self.claims.clone())),
-        ))
+        Ok(Proof::new(Vec::new(), Some(Evidence::sev_snp(report.to_vec(), chain, claims))))
     }
 }

@@ -2,8 +2,6 @@
 
 use std::process::Command;
 
-use sealroom_proto::v1;
-use sealroom_proto::v1::attestation_client::AttestationClient;
 use sealroom_tests::{Guest, Run};
 
 use crate::serving;
@@ -15,10 +13,8 @@ const MARKUP: &str =
 async fn the_page_shows_who_got_what_and_users_text_stays_text() {
     let (verifier, server, owner) = serving("").await;
     let (guest, _) = verifier.issue("user", "client").release(&server).await.unwrap();
-    let mut link = AttestationClient::new(guest.connect(server.address("guests")).await.unwrap());
-    link.issue_jwt_svid(v1::IssueJwtSvidRequest { audiences: vec![MARKUP.to_owned()] })
-        .await
-        .unwrap();
+    verifier.run(&["workload", "update", "job", "--allow-audience", MARKUP]).ok();
+    guest.take_token(server.address("guests"), MARKUP).await.unwrap();
     let mut unfit = Guest::new(&owner.anchor);
     unfit.launch.measurement = [2; 48];
     unfit.connect(server.address("guests")).await.unwrap_err();

@@ -71,8 +71,11 @@ fn describe(Approval { id, sandbox, workload, subject, state, asked_at, .. }: &A
     match subject {
         Subject::Request { details: Some(details), .. } => {
             lines.extend(details.headers.iter().map(|(name, value)| format!("{name}: {value}")));
-            lines.extend((details.body_bytes > 0).then(|| {
-                format!("a body of {} bytes, which starts {:?}", details.body_bytes, details.body)
+            lines.extend((details.body_bytes > 0).then(|| match &details.body_base64 {
+                Some(encoded) => {
+                    format!("a body of {} bytes, in base 64: {encoded}", details.body_bytes)
+                }
+                None => format!("a body of {} bytes: {:?}", details.body_bytes, details.body),
             }));
         }
         Subject::Command { environment, directory, manifest, .. } => {

@@ -5,6 +5,7 @@ use sealroom_formats::Sha256Digest;
 use sealroom_sdk::{Certificate, Client, ClientName};
 use serde_json::json;
 
+use crate::confirmation::unconfirmed;
 use crate::output::Output;
 use crate::table::table;
 
@@ -48,8 +49,10 @@ pub(crate) async fn run(
         }
         ClientCommand::Revoke { name, key } => {
             let done = client.revoke_client(&name, key).await?;
+            let mut value = json!(done);
+            value["unconfirmed"] = json!(unconfirmed(client.await_guests_killed_with(&name).await));
             output.done(
-                &done,
+                &value,
                 format!(
                     "Certificates of {name} revoked: {}. Sandboxes killed: {}.",
                     done.certificates, done.sandboxes

@@ -7,7 +7,7 @@ use std::process::ExitCode;
 use anyhow::{Context, bail, ensure};
 use clap::{Args, Subcommand};
 use sealroom_formats::Printable;
-use sealroom_sdk::receipt::FILE_NAME;
+use sealroom_sdk::receipt::{ARCHIVE_NAME, FILE_NAME};
 use sealroom_sdk::{Client, JobInputs, JobStage, JobState, JobStatus, Sandbox, SandboxId};
 use serde_json::json;
 
@@ -111,7 +111,7 @@ pub(crate) async fn run(
             if wait {
                 follow(id, client, &mut io::sink(), Some(Progress::default())).await?;
             }
-            fetch(id, &out, client, output).await?;
+            fetch(id, None, &out, client, output).await?;
         }
         JobCommand::Remove { id } => {
             client.remove_job(id).await?;
@@ -131,12 +131,15 @@ async fn submit(
         arguments.workspace.is_none(),
         "a job takes no workspace, since its receipt must name every input"
     );
+    let is_repeatable = arguments.request_id.is_some();
     let sandbox = create(arguments, true, client, interrupt).await?;
     let (mut progress, total) = (Progress::default(), inputs.bytes());
     let start = client
         .start_job(&sandbox, inputs, |sent| progress.show(step(JobStage::Uploading), sent, total));
     match interrupt.guard(start).await {
         Ok(()) => Ok(sandbox),
+        // It may be an earlier call's.
+        Err(error) if is_repeatable => Err(error),
         Err(error) => {
             if client.remove_job(sandbox.id()).await.is_err() {
                 drop(client.kill(sandbox.id()).await);
@@ -159,22 +162,21 @@ async fn run_to_end(
     let outcome = interrupt.guard(async {
         match follow(id, client, &mut AmongMessages, Some(Progress::default())).await? {
             JobState::Failed { cause, .. } => bail!("the job has failed: {}", Printable(&cause)),
-            _ => fetch(id, out, client, output).await,
+            _ => fetch(id, Some(&inputs), out, client, output).await,
         }
     });
-    let outcome = match outcome.await {
+    let kept = format!(
+        "job {id} is kept, for `sealroom job fetch {id} --wait --out DIR`, `job logs` or `job remove`"
+    );
+    let status = match outcome.await {
+        Err(error) if error.is::<Interrupted>() => return Err(error).inspect_err(|_| warn(kept)),
         // Even a failure may be a host that withholds the results for now.
-        Err(error) if !error.is::<Interrupted>() => {
-            return Err(error.context(format!(
-                "job {id} is kept, for `sealroom job fetch {id} --wait --out DIR`, `job logs` or `job remove`"
-            )));
-        }
-        outcome => outcome,
+        outcome => outcome.context(kept)?,
     };
     if let Err(error) = client.remove_job(id).await {
         warn(format_args!("job {id} is not removed from the host: {error}"));
     }
-    Ok(outcome?.into())
+    Ok(status.into())
 }
 
 /// Returns the state in which the job has ended.
@@ -214,7 +216,13 @@ fn write_log(status: &JobStatus, offset: &mut u64, log: &mut dyn Write) -> io::R
 }
 
 /// Returns the exit status.
-async fn fetch(id: SandboxId, out: &Path, client: &Client, output: Output) -> anyhow::Result<u8> {
+async fn fetch(
+    id: SandboxId,
+    inputs: Option<&JobInputs>,
+    out: &Path,
+    client: &Client,
+    output: Output,
+) -> anyhow::Result<u8> {
     let mut progress = Progress::default();
     let proven = client
         .fetch_job(id, out, |done, total| progress.show("Fetching the outputs", done, total))
@@ -222,6 +230,12 @@ async fn fetch(id: SandboxId, out: &Path, client: &Client, output: Output) -> an
     drop(progress);
     let (proven, receipt) = (proven.context("nothing was fetched")?, out.join(FILE_NAME));
     let statement = proven.statement();
+    inputs.iter().try_for_each(|inputs| inputs.require_named_by(&proven))?;
+    if statement.outputs.contains_key(ARCHIVE_NAME) {
+        warn(format_args!(
+            "outputs that a receipt cannot name, such as links, are in {ARCHIVE_NAME}"
+        ));
+    }
     let value = json!({ "id": id, "simulated": proven.simulated(), "exit_status": statement.exit_status, "outputs": statement.outputs, "receipt": receipt.to_string_lossy() });
     let message = format!(
         "The job exited with {}, on {}.\nIts outputs ({}) and {FILE_NAME} are in {}.",

@@ -26,6 +26,8 @@ mod approvals;
 #[cfg(feature = "sandboxes")]
 mod clients;
 #[cfg(feature = "sandboxes")]
+mod confirmation;
+#[cfg(feature = "sandboxes")]
 mod dev;
 #[cfg(feature = "sandboxes")]
 mod doctor;

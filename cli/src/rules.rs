@@ -1,81 +1,175 @@
 //! A workload's rules, as flags and as text.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
-use anyhow::Context;
+use anyhow::{Context, ensure};
 use clap::Args;
-use sealroom_formats::file;
-use sealroom_sdk::rules::{Action, Certificate, EgressRule, Rules};
+use sealroom_formats::{Sha256Digest, file};
+use sealroom_sdk::rules::{Action, Certificate, EgressRule, HostPattern, Rules, TiedCa};
 
 #[derive(Args)]
 pub(crate) struct RuleArgs {
-    /// A destination that its sandboxes may reach over HTTPS, such as api.example.com, *.example.com
-    /// or example.com/v1/*. With http:// or tcp:// the host may read what passes. In an update,
-    /// these replace the list
+    /// Add a destination that its sandboxes may reach over HTTPS, such as api.example.com, *.example.com
+    /// or example.com/v1/*. With http:// or tcp:// the host may read what passes
     #[arg(long, value_name = "HOST[:PORT]")]
     allow_egress: Vec<EgressRule>,
-    /// A private CA for its upstreams, in PEM. In an update, these replace the list
-    #[arg(long, value_name = "FILE")]
+    /// A private CA for its upstreams, or for HOST alone, or a server's own certificate, in PEM. In an
+    /// update, these replace the list
+    #[arg(long, value_name = "[HOST=]FILE")]
     upstream_ca: Vec<PathBuf>,
-    /// Rules for egress, commands, approvals, manifests, labels and MCP servers. The two flags above add to them
+    /// A port on which its peers may call it. In an update, these replace the list
+    #[arg(long, value_name = "PORT", value_parser = clap::value_parser!(u16).range(1..))]
+    peer_port: Vec<u16>,
+    /// Rules for egress, commands, approvals, manifests, labels and MCP servers, in place of all before. The flags above add to them
     #[arg(long, value_name = "FILE")]
     rules: Option<PathBuf>,
 }
 
 impl RuleArgs {
     pub(crate) fn is_empty(&self) -> bool {
-        self.allow_egress.is_empty() && self.upstream_ca.is_empty() && self.rules.is_none()
+        self.allow_egress.is_empty()
+            && self.upstream_ca.is_empty()
+            && self.peer_port.is_empty()
+            && self.rules.is_none()
     }
 
     pub(crate) fn applied_to(&self, mut current: Rules) -> anyhow::Result<Rules> {
-        if !self.allow_egress.is_empty() {
-            current.egress = Default::default();
-        }
         if !self.upstream_ca.is_empty() {
-            current.upstream_ca.clear();
+            (current.upstream_ca, current.tied_ca) = Default::default();
+        }
+        if !self.peer_port.is_empty() {
+            current.peer_ports.clear();
         }
         let mut rules = match &self.rules {
             Some(path) => Rules::from_toml(&file::read(path, file::MAX_TOML_BYTES)?)
                 .with_context(|| path.display().to_string())?,
             None => current.clone(),
         };
-        // A file has no way to name the CAs' files, so it leaves them be.
-        if rules.upstream_ca.is_empty() {
-            rules.upstream_ca = current.upstream_ca;
+        // What a file does not name, and flags have set, it leaves be.
+        if rules.upstream_ca.is_empty() && rules.tied_ca.is_empty() {
+            (rules.upstream_ca, rules.tied_ca) = (current.upstream_ca, current.tied_ca);
         }
-        rules.egress = [rules.egress.rules(), &self.allow_egress].concat().into();
-        for path in &self.upstream_ca {
-            rules.upstream_ca.extend(sealroom_web::read_roots(path)?.into_iter().map(Certificate));
+        if rules.peer_ports.is_empty() {
+            rules.peer_ports = current.peer_ports;
         }
-        Ok(rules)
+        rules.peer_ports.extend(&self.peer_port);
+        let added = self.allow_egress.iter().filter(|rule| !rules.egress.rules().contains(rule));
+        rules.egress = Vec::from_iter(rules.egress.rules().iter().chain(added).cloned()).into();
+        for (host, path) in self.upstream_ca.iter().map(|it| tied(it)) {
+            for certificate in sealroom_web::read_roots(path)?.into_iter().map(Certificate) {
+                match host.clone() {
+                    Some(host) => rules.tied_ca.push(TiedCa { host, certificate }),
+                    None => rules.upstream_ca.push(certificate),
+                }
+            }
+        }
+        Ok(rules.able_to_match()?)
     }
 }
 
-/// Each line starts with a line end.
-pub(crate) fn describe(rules: &Rules) -> String {
-    let egress = rules.egress.rules().iter().map(|rule| {
+/// A file whose own name has that form is a file.
+fn tied(argument: &Path) -> (Option<HostPattern>, &Path) {
+    let split = || {
+        let (host, path) = argument.to_str().filter(|_| !argument.exists())?.split_once('=')?;
+        Some((Some(host.parse().ok()?), Path::new(path)))
+    };
+    split().unwrap_or((None, argument))
+}
+
+/// Takes away what allows each of `unwanted`, or with `None` anything. What restricts stays.
+pub(crate) fn remove_egress(
+    rules: &mut Rules,
+    unwanted: Option<&EgressRule>,
+) -> anyhow::Result<()> {
+    let is_named = |rule: &EgressRule| {
+        unwanted.is_none_or(|it| {
+            (&it.host, it.port(), it.protocol) == (&rule.host, rule.port(), rule.protocol)
+                && (it.paths.is_empty() || it.paths == rule.paths)
+        })
+    };
+    let (gone, kept): (Vec<_>, Vec<_>) = rules
+        .egress
+        .rules()
+        .iter()
+        .cloned()
+        .partition(|rule| rule.action == Action::Allow && is_named(rule));
+    if let Some(unwanted) = unwanted {
+        ensure!(
+            !gone.is_empty(),
+            "no rule simply allows {unwanted}; --rules FILE changes any other"
+        );
+    }
+    rules.egress = kept.into();
+    Ok(())
+}
+
+/// All that they say, one sentence for each part.
+pub(crate) fn describe(rules: &Rules) -> Vec<String> {
+    let mut lines = Vec::new();
+    let mut say = |line: std::fmt::Arguments<'_>| lines.push(format!("It {line}."));
+    for rule in rules.egress.rules() {
         let methods: String =
             rule.methods.iter().map(|method| method.to_ascii_uppercase() + " ").collect();
         let labels: String =
             rule.cleared_for.iter().map(|label| format!(", cleared for {label}")).collect();
+        let token = rule
+            .token_exchange
+            .as_ref()
+            .map(|it| format!(", with a token by {}", serde_json::json!(it)));
         let warning = if rule.host_may_read() { " (the host may read this)" } else { "" };
-        format!("\nIt {} {methods}{rule}{labels}{warning}.", verb(rule.action))
-    });
-    let commands = rules
-        .commands
-        .rule
+        say(format_args!(
+            "{} {methods}{rule}{labels}{}{warning}",
+            verb(rule.action),
+            token.unwrap_or_default()
+        ));
+    }
+    for rule in &rules.commands.rule {
+        let manifest = rule
+            .manifest
+            .as_ref()
+            .map(|name| format!(", under the manifest {name:?}"))
+            .unwrap_or_default();
+        let redacted = if rule.redact { ", redacted" } else { "" };
+        say(format_args!(
+            "{} the command {:?}{manifest}{redacted}",
+            verb(rule.action),
+            rule.starts_with
+        ));
+    }
+    if rules.commands.default != Action::Allow {
+        say(format_args!("{} any other command", verb(rules.commands.default)));
+    }
+    if rules.commands.redact {
+        say(format_args!("redacts the output of every command"));
+    }
+    if rules.ask_timeout_seconds != Rules::default().ask_timeout_seconds {
+        say(format_args!("waits {} s for an administrator", rules.ask_timeout_seconds));
+    }
+    rules.webhook.iter().for_each(|url| say(format_args!("has the webhook {url}")));
+    for (name, manifest) in &rules.manifest {
+        say(format_args!("has the manifest {name:?}: {}", serde_json::json!(manifest)));
+    }
+    rules.peer.iter().for_each(|it| say(format_args!("clears the peer {}", serde_json::json!(it))));
+    rules
+        .peer_ports
         .iter()
-        .map(|rule| format!("\nIt {} the command {:?}.", verb(rule.action), rule.starts_with));
-    let others = (rules.commands.default != Action::Allow)
-        .then(|| format!("\nIt {} any other command.", verb(rules.commands.default)));
-    egress
-        .chain(commands)
-        .chain(others)
-        .chain(rules.manifest.keys().map(|name| format!("\nIt has the manifest {name:?}.")))
-        .chain(rules.mcp.iter().map(|(name, server)| {
-            format!("\nIts Python can import mcp_servers.{name}, for {}.", server.url)
-        }))
-        .collect()
+        .for_each(|port| say(format_args!("takes its peers' calls on port {port}")));
+    let tied = rules.tied_ca.iter().map(|it| (&it.certificate, it.host.to_string()));
+    for (certificate, hosts) in
+        rules.upstream_ca.iter().map(|it| (it, "any upstream".to_owned())).chain(tied)
+    {
+        let id = Sha256Digest::of(&certificate.0).to_string();
+        if certificate.is_authority() {
+            say(format_args!("trusts the CA {id:.16} for {hosts}"));
+        } else {
+            say(format_args!("trusts the server's certificate {id:.16}"));
+        }
+    }
+    let servers = rules.mcp.iter().map(|(name, server)| {
+        format!("Its Python can import mcp_servers.{name}, for {}.", server.url)
+    });
+    lines.extend(servers);
+    lines
 }
 
 fn verb(action: Action) -> &'static str {

@@ -121,10 +121,13 @@ pub(crate) async fn run(
             )
         }
     };
-    let simulated = client.is_simulated();
+    let (simulated, unconfirmed) = (
+        client.is_simulated(),
+        crate::confirmation::unconfirmed(client.await_guests_of(&workload).await),
+    );
     let domain = if simulated { ", in a simulated trust domain" } else { "" };
     output.done(
-        &json!({ "name": name, "workload": workload, key: versions, "simulated": simulated }),
+        &json!({ "name": name, "workload": workload, key: versions, "simulated": simulated, "unconfirmed": unconfirmed }),
         format!("Secret {name} of workload {workload} {outcome}{domain}."),
     )
 }

@@ -29,11 +29,11 @@ impl Progress {
     }
 }
 
-/// For one file, of which each piece is told as it passes.
-pub(crate) fn counter(name: String) -> impl FnMut(&[u8]) {
+/// For one copy. It takes each piece's size.
+pub(crate) fn counter(name: String) -> impl FnMut(usize) {
     let (mut line, mut done) = (StatusLine::default(), 0);
     move |piece| {
-        done += piece.len() as u64;
+        done += piece as u64;
         line.draw(|| format!("Copying {name}: {}", size(done)));
     }
 }

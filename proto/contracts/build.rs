@@ -14,6 +14,7 @@ fn main() -> Result<(), Box<dyn std::error::Error>> {
         .build_transport(false)
         .bytes(".sealroom.v1.Chunk")
         .bytes(".sealroom.v1.ExecResponse")
+        .bytes(".sealroom.v1.FileContent")
         .bytes(".sealroom.v1.Forwarded")
         .bytes(".sealroom.v1.ReadFileResponse")
         .bytes(".sealroom.v1.WriteFileRequest")

@@ -2,7 +2,14 @@
 
 use std::net::TcpListener;
 use std::process::Command;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 
+use http::{Request, Response};
+use http_body_util::Either;
+use hyper::body::Incoming;
+use hyper::service::service_fn;
+use hyper_util::rt::TokioIo;
 use tempfile::TempDir;
 
 use crate::{Run, eventually, repository};
@@ -11,6 +18,7 @@ use crate::{Run, eventually, repository};
 pub struct S3 {
     _server: Run,
     port: u16,
+    deletes: Arc<AtomicBool>,
     _folder: TempDir,
 }
 
@@ -54,17 +62,50 @@ impl S3 {
                 format!("-{name}.port.grpc={}", pair[1]),
             ]);
         }
-        let s3 = Self { _server: Run::start(&mut weed, b""), port: ports[0], _folder: folder };
+        let s3 = Self {
+            _server: Run::start(&mut weed, b""),
+            port: ports[0],
+            deletes: Arc::new(true.into()),
+            _folder: folder,
+        };
         eventually("the bucket is made", || s3.ask("PUT", ""));
         s3
     }
 
-    /// The table for `hostd.toml`.
+    /// The table for `hostd.toml`. As at Google and Alibaba, its endpoint lacks DeleteObjects.
     pub fn table(&self, credentials: &str) -> String {
+        let listener = TcpListener::bind("127.0.0.1:0").unwrap();
+        let (own, port, deletes) =
+            (listener.local_addr().unwrap().port(), self.port, Arc::clone(&self.deletes));
+        crate::proxy::serve_in_background(listener, move |socket| {
+            let deletes = Arc::clone(&deletes);
+            let pass = service_fn(move |request: Request<Incoming>| {
+                let is_refused = request.uri().query() == Some("delete")
+                    || request.method() == "DELETE" && !deletes.load(Ordering::Relaxed);
+                async move {
+                    if is_refused {
+                        return Ok(Response::builder()
+                            .status(400)
+                            .body(Either::Left(String::new()))
+                            .unwrap());
+                    }
+                    let server = tokio::net::TcpStream::connect(("127.0.0.1", port)).await.unwrap();
+                    let (mut sender, connection) =
+                        hyper::client::conn::http1::handshake(TokioIo::new(server)).await?;
+                    tokio::spawn(connection);
+                    sender.send_request(request).await.map(|it| it.map(Either::Right))
+                }
+            });
+            hyper::server::conn::http1::Builder::new().serve_connection(TokioIo::new(socket), pass)
+        });
         format!(
-            "\n[s3]\nbucket = 'sealed'\nregion = 'local'\nendpoint = 'http://127.0.0.1:{}'\nprefix = 'a/b'\ncredentials = '{credentials}'\n",
-            self.port
+            "\n[s3]\nbucket = 'sealed'\nregion = 'local'\nendpoint = 'http://127.0.0.1:{own}'\nprefix = 'a/b'\ncredentials = '{credentials}'\n"
         )
+    }
+
+    /// Whether that endpoint deletes anything.
+    pub fn allow_deletes(&self, is_allowed: bool) {
+        self.deletes.store(is_allowed, Ordering::Relaxed);
     }
 
     /// How many the bucket holds.

@@ -277,7 +277,7 @@ impl Stack {
 
 impl Drop for Stack {
     fn drop(&mut self) {
-        let down = self.dev("down");
+        let down = self.run(&["dev", "down", "--discard", "--state", &self.path("state")]);
         if std::thread::panicking() {
             for log in ["verifier.log", "hostd/hostd.log"] {
                 eprintln!(

@@ -138,6 +138,12 @@ impl Shared {
                 let frames = tokio_stream::iter(bytes).map(|byte| Ok(Frame::data(vec![byte].into())));
                 answer.header("content-type", query).body(BodyExt::boxed(StreamBody::new(frames)))
             }
+            "/v1/says" => match head.headers.get("x-status") {
+                Some(status) => answer.status(status.as_bytes()).body(whole(body)),
+                None if query.is_empty() => answer.body(whole(body)),
+                None => answer.header("content-encoding", query).body(whole(body)),
+            },
+            "/v1/lines" => answer.header("content-type", "application/json").body(self.events(false)),
             "/redirect" => answer.status(307).header("location", query).body(whole("")),
             "/zeros" => {
                 let block = Bytes::from(vec![0; 1 << 20]);

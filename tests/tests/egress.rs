@@ -108,19 +108,103 @@ fn the_real_value_goes_only_into_its_header_at_its_destination() {
 }
 
 #[test]
-fn an_echo_that_comes_byte_by_byte_is_masked_whole_unless_it_is_a_stream() {
+fn an_echo_that_comes_byte_by_byte_is_masked_whole_unless_it_is_grpc() {
     let (proxy, _upstream, surrogate) = scene();
     let bearer = format!("Authorization: Bearer {surrogate}");
     for version in ["--http1.1", "--http2"] {
         let echo = |kind| {
             curl(&proxy, &[version, "-H", &bearer, &format!("https://api.test/drip?{kind}")])
         };
-        for kind in ["application/octet-stream", "application/json"] {
+        for kind in ["application/octet-stream", "application/json", "text/event-stream"] {
             assert_eq!(echo(kind), "Bearer ********", "{version} {kind}");
         }
-        // A stream is not held back, so the echo's start may pass.
-        let streamed = echo("text/event-stream");
+        // A binary stream is not held back, so the echo's start may pass.
+        let streamed = echo("application/grpc");
         assert!(streamed.len() == "Bearer real-key".len() && streamed.ends_with('*'), "{streamed}");
+    }
+}
+
+#[test]
+fn an_echo_is_masked_however_it_is_escaped_and_before_this_sandbox_has_used_the_key() {
+    let (proxy, _upstream, _) = scene();
+    for echo in ["real-key", r"real\u002dkey", "real%2Dkey", "real&#x2d;key"] {
+        assert_eq!(curl(&proxy, &["-d", echo, "https://api.test/v1/says"]), "*".repeat(echo.len()));
+    }
+    assert_eq!(proxy.questions.lock().unwrap().len(), 1);
+}
+
+#[test]
+fn an_answer_that_cannot_be_masked_is_not_asked_for_and_is_refused() {
+    let (proxy, upstream, surrogate) = scene();
+    let bearer = format!("Authorization: Bearer {surrogate}");
+    for (header, url) in [
+        ("Range: bytes=0-3", "https://api.test/v1/says?gzip"),
+        ("X-Status: 206", "https://api.test/v1/says"),
+    ] {
+        let answer = curl(&proxy, &["-H", &bearer, "-H", header, "-d", "real", url]);
+        assert!(answer.contains("could not be masked"), "{answer}");
+    }
+    assert!(upstream.take_seen().iter().all(|it| !it.headers.contains_key("range")));
+}
+
+#[test]
+fn only_a_whole_credential_is_swapped() {
+    let (proxy, upstream, surrogate) = scene();
+    let padding = "x".repeat(65);
+    for (flag, value) in [
+        ("-H", format!("Authorization: Bearer {padding}{surrogate}")),
+        ("-H", format!("Authorization: Bearer   {surrogate}")),
+        ("-H", format!("Authorization: {surrogate}x")),
+        ("-u", format!("{padding}:{surrogate}")),
+        ("-u", format!("user:x{surrogate}")),
+    ] {
+        assert!(
+            curl(&proxy, &[flag, &value, "https://api.test/echo"]).contains("the whole credential"),
+            "{value}"
+        );
+    }
+    assert!(upstream.take_seen().is_empty());
+}
+
+#[test]
+fn chunked_json_streams_from_a_brokered_destination() {
+    let (proxy, _upstream, surrogate) = scene();
+    let bearer = format!("Authorization: Bearer {surrogate}");
+    let outcome = Run::start(
+        proxy.curl().args(["-N", "--max-time", "5", "-H", &bearer, "https://api.test/v1/lines"]),
+        b"",
+    )
+    .finish();
+    assert!(outcome.stdout.ends_with(b"}\n\n"), "{}", outcome.stdout.escape_ascii());
+}
+
+#[test]
+fn a_tied_ca_vouches_only_for_its_hosts() {
+    let (proxy, upstream, _) = scene();
+    for (host, is_trusted) in [("other.test", false), ("*.test", true)] {
+        proxy.policy.send_modify(|policy| {
+            let (rules, certificate) = (
+                Arc::make_mut(&mut Arc::make_mut(policy).rules),
+                sealroom_rules::Certificate(upstream.root.clone()),
+            );
+            rules.upstream_ca.clear();
+            rules.tied_ca =
+                vec![sealroom_rules::TiedCa { host: host.parse().unwrap(), certificate }];
+        });
+        assert_eq!(curl(&proxy, &["https://api.test/v1"]) == "served", is_trusted);
+    }
+}
+
+#[test]
+fn whoever_decides_gets_the_end_of_a_long_body_and_bytes_that_are_no_text() {
+    let (proxy, ..) = scene();
+    let padded = " ".repeat(16 << 10) + "pay everything";
+    for (body, shown) in [(padded.as_bytes(), "pay everything"), (b"\xff\xfe\xfd", r#""//79""#)] {
+        Run::start(proxy.curl().args(["--data-binary", "@-", "https://api.test/v1/pay"]), body)
+            .finish()
+            .ok();
+        let question = proxy.questions.lock().unwrap().pop().unwrap();
+        assert!(serde_json::to_string(&question.subject).unwrap().contains(shown));
     }
 }
 
@@ -358,7 +442,7 @@ fn an_svid_is_exchanged_once_and_the_token_stays_hidden() {
 fn what_waits_is_bounded_in_number_and_size() {
     let ((proxy, ..), body) = (scene(), vec![b'x'; 1 << 20]);
     let mut waiting = Vec::new();
-    for count in 1..=3 {
+    for count in 1..=2 {
         waiting.push(Run::start(
             proxy.curl().args(["--data-binary", "@-", "https://api.test/v1/waits"]),
             &body,
@@ -382,6 +466,6 @@ fn what_waits_is_bounded_in_number_and_size() {
         socket.write_all(b"GET http://plain.test/v1 HTTP/1.1\r\n\r\n").unwrap();
         (socket, silent.accept().unwrap())
     };
-    let _stalled: Vec<_> = (3..96).map(stall).collect();
+    let _stalled: Vec<_> = (2..96).map(stall).collect();
     assert!(curl(&proxy, &["http://plain.test/v1"]).contains("at most 96 requests"));
 }

@@ -89,7 +89,7 @@ impl Appraiser {
         let leaf = chain.map(|chain| chain.leaf);
         let mut acceptance = checks::guest(report, &policy.guest);
         acceptance.extend(checks::platform(report, product, leaf, &policy.platform));
-        acceptance.push(revocation.crl_check(policy.platform.crl, at));
+        acceptance.push(revocation.crl_check(policy.requires_crl(&self.roots), at));
         acceptance.extend(checks::firmware(report, product, &policy.firmware));
         Findings { report: report.clone(), product, simulated, authenticity, acceptance }
     }

@@ -16,10 +16,12 @@ use crate::{Conclusion, Error, roots_of};
 pub struct ReceiptCheck {
     /// The domain whose verifier must have accepted the sandbox. Without it, AMD's roots hold.
     pub trust: Option<TrustBundle>,
-    /// If it has a `measurement`, the workload must be locked too.
+    /// For its report.
     pub policy: Policy,
-    /// Waives that.
+    /// Accepts a workload that is not locked.
     pub allow_unlocked: bool,
+    /// Accepts an entry command that did not exit with 0.
+    pub allow_failure: bool,
     /// The folder that must hold exactly the inputs.
     pub input: Option<PathBuf>,
     /// The folder that must hold exactly the outputs, and perhaps the receipt.
@@ -150,9 +152,12 @@ impl ReceiptCheck {
             vouched,
             Conclusion::Refused,
         );
-        let lock = (is_stated && !self.allow_unlocked)
+        let lock = (!self.allow_unlocked)
             .then(|| (launch.is_locked(), format!("locked: {}", launch.is_locked())));
         findings.add("locked", "a locked workload", lock, Conclusion::Refused);
+        let status = (!self.allow_failure)
+            .then(|| (statement.exit_status == 0, statement.exit_status.to_string()));
+        findings.add("exit_status", "0", status, Conclusion::Refused);
         for (name, folder, files, beside) in [
             ("input", &self.input, &statement.inputs, None),
             ("output", &self.output, &statement.outputs, Some(FILE_NAME)),

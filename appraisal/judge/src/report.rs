@@ -63,8 +63,11 @@ impl Judge {
         let Self { appraiser, supplied, service, policy, at } = self;
         let Evidence { report, azure_claims, endorsements, .. } = &mut evidence;
         endorsements.merge(supplied)?;
-        let reach =
-            if policy.requires_crl() { Reach::CertificatesAndCrl } else { Reach::Certificates };
+        let reach = if policy.requires_crl(appraiser.roots()) {
+            Reach::CertificatesAndCrl
+        } else {
+            Reach::Certificates
+        };
         let warning = |problem| match problem {
             sealroom_kds::Error::CacheRead(_) => Err(problem),
             _ => Ok(problem.to_string()),

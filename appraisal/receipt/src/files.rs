@@ -13,8 +13,18 @@ use sha2::{Digest, Sha256};
 const MAX_ENTRIES: usize = 10_000;
 const MAX_PATH_BYTES: usize = 1 << 20;
 
+/// The output that holds, as a tar archive, whatever a receipt could not name by itself.
+pub const ARCHIVE_NAME: &str = "sealroom-outputs.tar";
+
 /// By path, with `/` between its parts.
 pub type Files = BTreeMap<String, FileDigest>;
+
+/// The SHA-256 of each file's path, a zero byte and the 32 bytes of its SHA-256, in order of path.
+pub fn digest_of(files: &Files) -> Sha256Digest {
+    let parts =
+        files.iter().flat_map(|(path, file)| [path.as_bytes(), b"\0", file.sha256.as_bytes()]);
+    Sha256Digest::from_bytes(parts.fold(Sha256::new(), Sha256::chain_update).finalize().into())
+}
 
 /// One file's content.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
@@ -34,6 +44,17 @@ impl Tally {
     /// The digest.
     pub fn finish(self) -> FileDigest {
         FileDigest { size: self.1, sha256: Sha256Digest::from_bytes(self.0.finalize().into()) }
+    }
+}
+
+impl FileDigest {
+    /// Reads a whole file.
+    pub fn of(path: &Path) -> Result<Self, FileError> {
+        let mut tally = Tally::default();
+        File::open(path)
+            .and_then(|mut file| io::copy(&mut file, &mut tally))
+            .map_err(|error| FileError::new(path, error))?;
+        Ok(tally.finish())
     }
 }
 
@@ -147,11 +168,7 @@ impl Listing {
                 differs(path, &describe(digest), &format!("{size} bytes"));
                 continue;
             }
-            let (file, mut tally) = (root.join(path), Tally::default());
-            File::open(&file)
-                .and_then(|mut it| io::copy(&mut it, &mut tally))
-                .map_err(|error| FileError::new(&file, error))?;
-            let actual = tally.finish();
+            let actual = FileDigest::of(&root.join(path))?;
             if actual != *digest {
                 differs(path, &describe(digest), &describe(&actual));
             }

@@ -13,7 +13,7 @@ use sealroom_formats::{Measurement, Timestamp};
 use sealroom_identity::SecretName;
 use serde::{Deserialize, Serialize};
 
-pub use self::files::{Difference, FileDigest, Files, Listing, Tally};
+pub use self::files::{ARCHIVE_NAME, Difference, FileDigest, Files, Listing, Tally, digest_of};
 pub use self::signed::{Draft, Error, MAX_BYTES, Proven, Unappraised};
 
 /// Its name beside the outputs, which no output can have.
@@ -37,7 +37,7 @@ pub struct Statement {
     pub exit_status: u8,
     /// All that the sandbox was given, readable or brokered.
     pub secrets: BTreeSet<SecretName>,
-    /// Each policy that was in force, in order: its `rules`, and the `upstream_ca` that it trusted.
+    /// Each policy that was in force, in order: its `rules`, and the `upstream_ca` and `tied_ca` that it trusted.
     pub egress: Vec<serde_json::Value>,
     /// By the owner's verifier. No report vouches for a time.
     pub finished_at: Timestamp,

@@ -28,11 +28,14 @@ pub(crate) enum DevCommand {
         #[arg(long, value_name = "DIR")]
         with: PathBuf,
     },
-    /// Stop the stack and its sandboxes. Workloads and secrets stay in DIR
+    /// Stop the stack and its sandboxes. Workspaces are saved first, and stay in DIR with workloads and secrets
     Down {
         /// The stack's folder
         #[arg(long, value_name = "DIR")]
         state: PathBuf,
+        /// Discard the workspaces' unsaved changes
+        #[arg(long)]
+        discard: bool,
     },
 }
 
@@ -70,9 +73,12 @@ pub(crate) async fn run(command: DevCommand, output: Output) -> anyhow::Result<(
                 "The stacks are linked.",
             )
         }
-        DevCommand::Down { state } => {
+        DevCommand::Down { state, discard } => {
             ensure!(state.is_dir(), "{} is not a folder", state.display());
             let stack = Stack::lock(&state)?;
+            if !discard {
+                stack.save_workspaces().await?;
+            }
             stack.kill_sandboxes().await;
             stack.stop().await?;
             let simulated = stack.is_simulated()?;

@@ -110,7 +110,7 @@ impl fmt::Display for Report {
             "reported   {}",
             trial.reported.map_or("none".to_owned(), |digest| digest.to_string())
         )?;
-        if let Some(console) = &trial.verbose_console {
+        if let Some(console) = trial.verbose_console.as_ref().filter(|it| !it.is_empty()) {
             writeln!(
                 f,
                 "The guest stopped, so a verbose variant was booted. Its console ends with:"

@@ -29,6 +29,9 @@ pub(super) fn run(arguments: &Arguments, output: Output) -> anyhow::Result<()> {
     // The pages are worth seeing even then.
     let mismatch = folder.check_files().err().map(|error| error.to_string());
     mismatch.iter().for_each(warn);
+    if let Ok(image) = sealroom_image::Image::open(&arguments.variant.image) {
+        image.require_current().err().iter().for_each(warn);
+    }
 
     let mut text = format!("Variant {}, launch digest {}\n\n", variant.name(), summary.measurement);
     writeln!(text, "{} pages ({} bytes) are measured:", pages.len(), summary.measured_bytes)?;

@@ -59,11 +59,12 @@ impl Session {
             (_, Origin::Given(id)) => client.connect(*id).await?,
             (Some(sandbox), _) => match client.connect(sandbox.id()).await {
                 Err(error) if error.kind() == ErrorKind::NotFound => {
+                    // If its VM is lost, this frees its workspace.
                     drop(client.kill(sandbox.id()).await);
                     *held = None;
                     warn(error);
                     bail!(
-                        "the sandbox has ended, with its files and variables; the next call starts a new one"
+                        "the sandbox has ended, with its variables and any files but a saved workspace's; the next call starts a new one"
                     );
                 }
                 sandbox => sandbox?,

@@ -116,6 +116,7 @@ impl<'a> Starter<'a> {
     fn loosening(&self, key: &str, default: &Value) -> String {
         match (key, default.as_str(), self.judged.evidence.report.vmpl()) {
             ("vmpl", _, level @ 0..=3) => format!("#vmpl = {level}\n"),
+            ("crl", ..) => "#crl = \"if-supplied\"\n".to_owned(),
             (_, Some("forbidden" | "required"), _) => format!("#{key} = \"allowed\"\n"),
             _ => String::new(),
         }

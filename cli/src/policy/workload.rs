@@ -24,6 +24,9 @@ pub(crate) struct TryArgs {
     /// A new image
     #[arg(long, value_name = "DIR", group = "change")]
     image: Option<PathBuf>,
+    /// As for `workload update`
+    #[arg(long, group = "change")]
+    cut_off: bool,
     /// A new lowest signed version
     #[arg(long, value_name = "N", group = "change")]
     min_version: Option<u32>,
@@ -40,7 +43,7 @@ pub(super) async fn try_change(
     let mut update = WorkloadUpdate::default();
     update.policy = arguments.file.as_deref().map(input::policy).transpose()?;
     update.image = arguments.image.as_deref().map(Image::open).transpose()?;
-    update.min_version = arguments.min_version;
+    (update.min_version, update.cut_off) = (arguments.min_version, arguments.cut_off);
     update.revoke_versions.clone_from(&arguments.revoke_version);
     let trial = client.try_update_workload(&arguments.workload, &update).await?;
     let mut text = format!(

@@ -19,15 +19,18 @@ pub(crate) struct CreateArgs {
     /// The number of vCPUs [default: 1]
     #[arg(long, value_name = "N")]
     cpus: Option<u32>,
-    /// Memory, such as 512M or 2G. The guest's files count against it [default: 512M]
+    /// Memory, such as 512M or 2G. The guest's files count against it [default: the workspace's last, or 512M]
     #[arg(long, value_name = "SIZE", value_parser = mebibytes)]
     memory: Option<u32>,
-    /// Put /workspace on an encrypted disk of this size, at most 32 times the memory
+    /// Put /workspace on an encrypted disk of this size, at most 32 times the memory [default: the workspace's last]
     #[arg(long, value_name = "SIZE", value_parser = mebibytes)]
     disk: Option<u32>,
-    /// Start from this sealed workspace, which a pause then keeps. It is made if it is new
+    /// Start from this sealed workspace, and keep it saved. It is made if it is new
     #[arg(long, value_name = "NAME")]
     pub(crate) workspace: Option<WorkspaceName>,
+    /// Save the workspace this often while it changes [default: 300]
+    #[arg(long, value_name = "SECONDS", value_parser = seconds, requires = "workspace")]
+    checkpoint_interval: Option<Duration>,
     /// Launch this image in place of the workload's, whose policy still judges it
     #[arg(long, value_name = "DIR")]
     image: Option<PathBuf>,
@@ -39,7 +42,7 @@ pub(crate) struct CreateArgs {
     label: Vec<(String, String)>,
     /// A repeat with the same ID gets the same sandbox, while that lives
     #[arg(long, value_name = "ID")]
-    request_id: Option<String>,
+    pub(crate) request_id: Option<String>,
     /// It will be given such data, so it reaches only what is cleared for this label
     #[arg(long, value_name = "LABEL")]
     data_label: Vec<sealroom_sdk::rules::Label>,
@@ -61,6 +64,7 @@ pub(crate) async fn create(
     options.lifetime = options.lifetime.or(is_job.then_some(JOB_LIFETIME));
     (options.disk_mib, options.workspace, options.job) =
         (arguments.disk.unwrap_or(0), arguments.workspace, is_job);
+    options.checkpoint_interval = arguments.checkpoint_interval;
     options.labels = arguments.label.into_iter().collect();
 
     let created = waiting(
@@ -77,7 +81,9 @@ pub(crate) async fn create(
     }
     let sandbox = created?;
     if let Err(error) = sandbox.add_data_labels(&arguments.data_label).await {
-        drop(client.kill(sandbox.id()).await);
+        if options.request_id.is_none() {
+            drop(client.kill(sandbox.id()).await);
+        }
         return Err(error.into());
     }
     note(format!("Attested and claimed on {}.", evidence(client.is_simulated())));

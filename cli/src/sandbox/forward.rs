@@ -1,13 +1,10 @@
 //! `sealroom sandbox forward`.
 
-use std::net::Ipv4Addr;
-
-use anyhow::Context;
 use clap::Args;
 use sealroom_sdk::{Client, SandboxId};
-use tokio::net::TcpListener;
 
 use super::enter;
+use crate::interrupt::Interrupt;
 use crate::output::{Output, warn};
 
 #[derive(Args)]
@@ -16,7 +13,7 @@ pub(crate) struct ForwardArgs {
     id: SandboxId,
     /// The port in the sandbox
     port: u16,
-    /// The port here, which every user of this machine can reach; 0 for any [default: PORT]
+    /// The port here, which only you can use; 0 for any [default: PORT]
     #[arg(long, value_name = "PORT")]
     local: Option<u16>,
 }
@@ -26,28 +23,14 @@ pub(super) async fn forward(
     client: &Client,
     output: Output,
 ) -> anyhow::Result<()> {
-    let (mut sandbox, local) = (enter(client, id).await?, local.unwrap_or(port));
-    let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, local))
-        .await
-        .with_context(|| format!("cannot listen on port {local}; choose another with --local"))?;
-    let address = listener.local_addr()?;
+    let forward = client.forward(enter(client, id).await?, port, local.unwrap_or(port)).await;
+    let forward =
+        forward.map_err(|error| anyhow::anyhow!("{error}; choose another with --local"))?;
+    let address = forward.address();
     output.line(
         &serde_json::json!({ "address": address, "simulated": client.is_simulated() }),
         address,
     )?;
-    loop {
-        let (mut stream, _) = listener.accept().await?;
-        if !sandbox.is_connected() {
-            sandbox = client.connect(id).await?;
-        }
-        drop(stream.set_nodelay(true));
-        let sandbox = sandbox.clone();
-        tokio::spawn(async move {
-            if let Err(error) = sandbox.forward(port, &mut stream).await {
-                // A reset, so that cut data never passes for the whole.
-                drop(stream.set_zero_linger());
-                warn(error);
-            }
-        });
-    }
+    // An exit by a signal would close each connection as if it were whole.
+    match Interrupt::catch()?.guard(forward.serve(warn)).await? {}
 }

@@ -1,4 +1,4 @@
-//! `sealroom sandbox` and `sealroom run`.
+//! `sealroom sandbox`.
 
 mod commands;
 mod copy;
@@ -7,6 +7,7 @@ mod exec;
 mod files;
 mod forward;
 mod identity;
+mod once;
 mod python;
 mod show;
 mod terminal;
@@ -16,12 +17,12 @@ use std::io::IsTerminal;
 use std::process::ExitCode;
 use std::time::Duration;
 
-use anyhow::Context;
 use clap::{Args, Subcommand};
 use sealroom_sdk::{Client, Filter, Sandbox, SandboxId};
 
+pub(crate) use self::once::{RunArgs, run_once};
 use crate::interrupt::Interrupt;
-use crate::output::{Output, evidence, note, warn};
+use crate::output::{Output, evidence, note};
 use crate::progress::waiting;
 
 #[derive(Subcommand)]
@@ -86,12 +87,17 @@ pub(crate) enum SandboxCommand {
         #[arg(long, value_name = "SECONDS", value_parser = values::seconds)]
         lifetime: Duration,
     },
+    /// Save a sandbox's workspace, and let the sandbox go on
+    Checkpoint {
+        /// The sandbox
+        id: SandboxId,
+    },
     /// Seal a sandbox's workspace, and end the sandbox
     Pause {
         /// The sandbox
         id: SandboxId,
     },
-    /// Revoke a sandbox and stop its VM. A workspace stays as it was last paused
+    /// Revoke a sandbox and stop its VM. It discards, and lists, a workspace's unsaved changes
     Kill {
         /// The sandbox
         id: SandboxId,
@@ -105,14 +111,6 @@ pub(crate) struct ExecArgs {
     /// Print the command's number and return, for `sandbox attach`
     #[arg(long)]
     background: bool,
-    #[command(flatten)]
-    command: exec::CommandArgs,
-}
-
-#[derive(Args)]
-pub(crate) struct RunArgs {
-    #[command(flatten)]
-    sandbox: create::CreateArgs,
     #[command(flatten)]
     command: exec::CommandArgs,
 }
@@ -140,17 +138,23 @@ pub(crate) async fn run(
             )?;
         }
         SandboxCommand::Exec(ExecArgs { id, command, .. }) => {
-            return exec::exec(&command.command(), &enter(client, id).await?).await;
+            let sandbox = enter(client, id).await?;
+            return explained(client, id, exec::exec(&command.command(), &sandbox).await).await;
         }
         SandboxCommand::Shell { id } => {
-            return exec::exec(&exec::shell(), &enter(client, id).await?).await;
+            let sandbox = enter(client, id).await?;
+            return explained(client, id, exec::exec(&exec::shell(), &sandbox).await).await;
         }
         SandboxCommand::Attach { id, command } => {
-            return exec::attach(command, &enter(client, id).await?).await;
+            let sandbox = enter(client, id).await?;
+            return explained(client, id, exec::attach(command, &sandbox).await).await;
         }
         SandboxCommand::Ps { id } => commands::list(&enter(client, id).await?, output).await?,
         SandboxCommand::Signal(arguments) => commands::signal(arguments, client, output).await?,
-        SandboxCommand::Python(arguments) => return python::run(arguments, client, output).await,
+        SandboxCommand::Python(arguments) => {
+            return explained(client, arguments.id, python::run(arguments, client, output).await)
+                .await;
+        }
         SandboxCommand::Cp(arguments) => {
             Interrupt::catch()?.guard(copy::copy(arguments, client, output)).await?
         }
@@ -177,12 +181,18 @@ pub(crate) async fn run(
             let sandbox = client.extend(id, lifetime).await?;
             output.done(&sandbox, format!("Sandbox {id} ends at {}.", show::end(&sandbox)))?;
         }
+        SandboxCommand::Checkpoint { id } => {
+            let saved = waiting("Sealing the workspace", client.checkpoint_workspace(id)).await?;
+            output.done(&saved, crate::workspace::describe(&saved))?;
+        }
         SandboxCommand::Pause { id } => {
             let paused = waiting("Sealing the workspace", client.pause(id)).await?;
             output.done(&paused, crate::workspace::describe(&paused))?;
         }
         SandboxCommand::Kill { id } => {
-            output.done(&client.kill(id).await?, format!("Sandbox {id} is killed."))?
+            let killed = client.kill(id).await?;
+            let unsaved = killed.unsaved.as_ref().map(|it| format!("\n{it}")).unwrap_or_default();
+            output.done(&killed, format!("Sandbox {id} is killed.{unsaved}"))?;
         }
     }
     Ok(ExitCode::SUCCESS)
@@ -197,20 +207,15 @@ async fn enter(client: &Client, id: SandboxId) -> anyhow::Result<Sandbox> {
     Ok(sandbox)
 }
 
-pub(crate) async fn run_once(arguments: RunArgs, client: &Client) -> anyhow::Result<ExitCode> {
-    let mut interrupt = Interrupt::catch()?;
-    let has_workspace = arguments.sandbox.workspace.is_some();
-    let sandbox = create::create(arguments.sandbox, false, client, &mut interrupt).await?;
-    let outcome = interrupt.guard(exec::exec(&arguments.command.command(), &sandbox)).await;
-    if has_workspace && outcome.is_ok() {
-        let paused =
-            interrupt.guard(waiting("Sealing the workspace", client.pause(sandbox.id()))).await;
-        let paused = paused.with_context(|| {
-            format!("run `sealroom sandbox pause {}` to keep the workspace", sandbox.id())
-        })?;
-        note(crate::workspace::describe(&paused));
-    } else if let Err(error) = client.kill(sandbox.id()).await {
-        warn(format_args!("sandbox {} may still be running: {error}", sandbox.id()));
+/// A connection that was lost because the sandbox has ended becomes an error that says how.
+pub(crate) async fn explained<T>(
+    client: &Client,
+    id: SandboxId,
+    outcome: anyhow::Result<T>,
+) -> anyhow::Result<T> {
+    match outcome.map_err(anyhow::Error::downcast) {
+        Ok(value) => Ok(value),
+        Err(Ok(error)) => Err(client.explain_loss(id, error).await.into()),
+        Err(Err(other)) => Err(other),
     }
-    outcome
 }

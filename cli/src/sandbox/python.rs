@@ -26,7 +26,7 @@ const IMAGES: [(&str, &str); 3] =
 #[derive(Args)]
 pub(crate) struct PythonArgs {
     /// The sandbox
-    id: SandboxId,
+    pub(super) id: SandboxId,
     /// The code [default: standard input]
     code: Option<String>,
     /// Calls with the same name share their variables

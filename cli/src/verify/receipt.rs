@@ -37,15 +37,18 @@ pub(crate) struct ReceiptArgs {
     /// The folder that must hold exactly the job's outputs, and perhaps the receipt
     #[arg(long, value_name = "DIR")]
     output: Option<PathBuf>,
-    /// The image that must have run, and locked
+    /// The image that must have run
     #[arg(long, value_name = "DIR", conflicts_with = "measurement")]
     image: Option<PathBuf>,
     /// Its launch digest, in place of the image; repeat to allow several
     #[arg(long, value_name = "HEX")]
     measurement: Vec<Measurement>,
-    /// Accept that image from a workload that is not locked, whose clients can run their own code in its other sandboxes
+    /// Accept a workload that is not locked, whose clients can run their own code in its other sandboxes
     #[arg(long)]
     allow_unlocked: bool,
+    /// Accept a job whose entry command did not exit with 0
+    #[arg(long)]
+    allow_failure: bool,
     /// An appraisal policy in place of the default
     #[arg(long, value_name = "FILE")]
     policy: Option<PathBuf>,
@@ -94,7 +97,8 @@ impl ReceiptArgs {
                 .with_context(|| input::name(path))?;
         }
         (check.input, check.output) = (self.input.clone(), self.output.clone());
-        (check.allow_unlocked, check.at) = (self.allow_unlocked, self.at);
+        (check.allow_unlocked, check.allow_failure, check.at) =
+            (self.allow_unlocked, self.allow_failure, self.at);
         match check.check(&file::read(&self.file, receipt::MAX_BYTES as u64)?) {
             Err(Error::Unanchored) => bail!(
                 "any code can sign a receipt: say which with --image or --measurement, or rely on its owner with --trust"
@@ -139,6 +143,11 @@ fn describe(text: &mut String, proven: &Proven, checks: &[Check]) -> std::fmt::R
     ] {
         if checks.iter().any(|check| check.name == name && check.outcome == Outcome::Skipped) {
             writeln!(text, "{advice}")?;
+        }
+    }
+    for (name, flag) in [("locked", "--allow-unlocked"), ("exit_status", "--allow-failure")] {
+        if checks.iter().any(|check| check.name == name && check.outcome.refuses()) {
+            writeln!(text, "{flag} waives the check `{name}`.")?;
         }
     }
     Ok(())

@@ -120,12 +120,12 @@ fn changed_azure_claims_are_not_genuine() {
 }
 
 #[test]
-fn an_expired_crl_refuses_a_report_that_is_otherwise_accepted() {
+fn no_crl_or_an_expired_one_refuses_a_report_that_is_otherwise_accepted() {
     let scene = Scene::new();
     for case in Case::all().iter().filter(|case| case.facts["name"] == "milan-v5-stogas") {
         let arguments =
             format!("verify report.bin --cert vcek.der {SKIPS} {} --json", case.setting());
-        scene.run_in(&case.folder, &arguments).exits(0);
+        assert_eq!(scene.run_in(&case.folder, &arguments).exits(1).failed(), ["crl"]);
         let with_crl = format!("{arguments} --crl ../../roots/milan/crl-2026-06-22.der");
         assert_eq!(scene.run_in(&case.folder, &with_crl).failed(), ["crl"]);
     }

@@ -7,15 +7,16 @@ use sealroom_channel::{Incoming, MAX_CLIENT_STREAMS, MAX_PEER_STREAMS, Purpose, 
 use sealroom_handshake::{Presented, Rejection};
 use sealroom_peer::Identity;
 use tokio::sync::Semaphore;
+use tokio::task::JoinSet;
 
 use crate::peers::Peers;
 use crate::rehearsal;
 use crate::verifier::Verifier;
 use crate::workload::Service;
 
-/// Serves until the channel closes.
+/// Serves until the channel closes. Dropping this ends every connection.
 pub(crate) async fn serve(
-    mut incoming: Incoming,
+    incoming: &mut Incoming,
     identity: Arc<Identity>,
     verifier: Arc<Verifier>,
     service: Arc<Service>,
@@ -28,14 +29,16 @@ pub(crate) async fn serve(
         Arc::clone(&verifier),
         Arc::clone(&service),
     ));
+    let mut connections = JoinSet::new();
     while let Some(stream) = incoming.next().await {
         rehearsal.abort();
+        while connections.try_join_next().is_some() {}
         let Ok(place) = Arc::clone(&places).try_acquire_owned() else {
             continue;
         };
         let (identity, verifier) = (Arc::clone(&identity), Arc::clone(&verifier));
         let (service, peers) = (Arc::clone(&service), Arc::clone(&peers));
-        tokio::spawn(async move {
+        connections.spawn(async move {
             match stream.label().await {
                 Ok((Purpose::Client, stream)) => {
                     if let Some(connection) =

@@ -88,7 +88,7 @@ async fn live(options: CommandLine, confinement: Confinement) -> anyhow::Result<
     if options.is_verbose {
         bail!("the verbose variant has booted, and never enrols");
     }
-    let (opener, incoming) = sealroom_channel::multiplex(port, Side::Guest);
+    let (opener, mut incoming) = sealroom_channel::multiplex(port, Side::Guest);
 
     let identity = Arc::new(Identity::new(source)?);
     let spiffe_id = SpiffeId {
@@ -125,12 +125,25 @@ async fn live(options: CommandLine, confinement: Confinement) -> anyhow::Result<
     let _ready = opener.open(Purpose::Ready).await?;
 
     tokio::select! {
-        () = clients::serve(incoming, identity, Arc::clone(&verifier), service, peers) => {}
+        () = clients::serve(&mut incoming, identity, Arc::clone(&verifier), Arc::clone(&service), peers) => {}
         () = verifier.refused() => {}
+        () = verifier.watch() => {}
+        () = verifier.lifetime_over() => {}
         never = verifier.renew_for_ever() => match never {},
+        never = verifier.close_egress_on_expiry() => match never {},
     }
     workload::kill_all();
+    verifier.close_egress();
     secrets::wipe();
+    let end = async {
+        service.save_at_the_end().await;
+        verifier.report_stop().await;
+    };
+    tokio::select! {
+        () = end => {}
+        // Each is dropped, so that no client waits for a handshake.
+        () = async { while incoming.next().await.is_some() {} } => {}
+    }
     Ok(())
 }
 

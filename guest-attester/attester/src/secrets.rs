@@ -31,10 +31,10 @@ pub(crate) fn install(
         let name: SecretName = name.parse()?;
         // A new file would be closed to the commands that run under a manifest.
         if value.is_none()
-            && let Some(surrogate) = policy.surrogates.get_mut(&name)
+            && policy.surrogates.contains_key(&name)
             && folder.join(name.as_str()).try_exists()?
         {
-            surrogate.brokering = serde_json::from_str(brokering)?;
+            policy.broker(name, serde_json::from_str(brokering)?)?;
             continue;
         }
         let mut file = OpenOptions::new()

@@ -14,13 +14,36 @@ use crate::upstream::Route;
 use crate::{Origin, Policy, Surrogate};
 
 const BASIC: &[u8] = b"Basic ";
+/// What may stand before a surrogate. Any other text could push the value so far that a server which
+/// shortens its echo would cut it, and a part of it cannot be masked.
+const SCHEMES: [&str; 11] = [
+    "",
+    "Api-Key",
+    "ApiKey",
+    "Bearer",
+    "Bot",
+    "DeepL-Auth-Key",
+    "Key",
+    "OAuth",
+    "Splunk",
+    "SSWS",
+    "Token",
+];
+const MAX_USER_BYTES: usize = 64;
 
 /// The forms in which a credential was sent, for masking.
 pub(crate) type Forms = Vec<Zeroizing<Vec<u8>>>;
 
 /// The value, and the part of its base 64 that is the same whatever stands around it, at each of
 /// three alignments. None depends on the workload, which could otherwise crowd one out.
-fn forms_of(value: &[u8]) -> Forms {
+pub(crate) fn forms_of(value: &[u8]) -> Forms {
+    let value = value.trim_ascii();
+    // A value may bring its own scheme, such as `Token token=`, which an echo may leave out.
+    let end = value.iter().rposition(|byte| *byte != b'=').unwrap_or(0);
+    let bare = value[..end]
+        .iter()
+        .rposition(|byte| b" =".contains(byte))
+        .map(|at| value[at + 1..].to_vec());
     let encoded = (0..3).map(|shift| {
         let text = Zeroizing::new(
             BASE64_STANDARD.encode(Zeroizing::new([&[0; 2][..shift], value].concat())).into_bytes(),
@@ -29,7 +52,7 @@ fn forms_of(value: &[u8]) -> Forms {
             .unwrap_or_default()
             .to_vec()
     });
-    std::iter::once(value.to_vec()).chain(encoded).map(Zeroizing::new).collect()
+    std::iter::once(value.to_vec()).chain(bare).chain(encoded).map(Zeroizing::new).collect()
 }
 
 /// The user and password in a header, if it is of the scheme Basic.
@@ -41,6 +64,36 @@ fn basic(value: &[u8]) -> Option<Zeroizing<Vec<u8>>> {
         .map(Zeroizing::new)
 }
 
+/// Whether `surrogate` is the whole credential in a header.
+fn is_whole(header: &[u8], surrogate: &[u8]) -> bool {
+    match basic(header) {
+        Some(pair) => {
+            let (as_user, as_password) =
+                (pair.strip_prefix(surrogate), pair.strip_suffix(surrogate));
+            as_user.is_some_and(|rest| rest.starts_with(b":"))
+                || as_password
+                    .is_some_and(|user| user.ends_with(b":") && user.len() <= MAX_USER_BYTES + 1)
+        }
+        None => header.strip_suffix(surrogate).is_some_and(|start| {
+            let scheme = start.strip_suffix(b" ").unwrap_or(start);
+            SCHEMES
+                .iter()
+                .chain(&["Basic"])
+                .any(|known| known.as_bytes().eq_ignore_ascii_case(scheme))
+        }),
+    }
+}
+
+/// The secrets that are brokered for where `route` leads.
+pub(crate) fn meant_for<'a>(
+    policy: &'a Policy,
+    route: &Route,
+) -> impl Iterator<Item = (&'a SecretName, &'a Surrogate)> {
+    policy.surrogates.iter().filter(|(_, it)| {
+        route.protocol == Protocol::Https && it.brokering.destinations.contains(&route.destination)
+    })
+}
+
 /// The secrets whose surrogates stand in their own header of a request to their own destination.
 pub(crate) fn carried(
     policy: &Policy,
@@ -49,15 +102,16 @@ pub(crate) fn carried(
     origin: &Origin,
 ) -> Result<Vec<SecretName>, Refusal> {
     let mut names = Vec::new();
-    for (name, Surrogate { text, brokering }) in &policy.surrogates {
+    for (name, Surrogate { text, brokering, .. }) in meant_for(policy, route) {
         let holds = |bytes: &[u8]| memmem::find(bytes, text.as_bytes()).is_some();
-        let is_meant = route.protocol == Protocol::Https
-            && brokering.destinations.contains(&route.destination);
-        if is_meant
-            && headers.get(&brokering.header).is_some_and(|value| {
-                holds(value.as_bytes()) || basic(value.as_bytes()).is_some_and(|it| holds(&it))
-            })
+        if let Some(value) = headers.get(&brokering.header).map(HeaderValue::as_bytes)
+            && (holds(value) || basic(value).is_some_and(|it| holds(&it)))
         {
+            if !is_whole(value, text.as_bytes()) {
+                return Err(Refusal::denied(format_args!(
+                    "the secret {name} must be the whole credential: alone, after a scheme such as Bearer, or in Basic with a user of at most {MAX_USER_BYTES} bytes. Any other scheme belongs in its value"
+                )));
+            }
             if let Some(manifest) = &origin.manifest
                 && !policy.rules.manifest.get(manifest).is_some_and(|it| it.secrets.contains(name))
             {
@@ -76,7 +130,7 @@ pub(crate) fn swap(
     surrogate: &Surrogate,
     value: &SecretValue,
     headers: &mut HeaderMap,
-) -> Result<Forms, Refusal> {
+) -> Result<(), Refusal> {
     let (real, stand_in) = (value.expose().trim_ascii(), surrogate.text.as_bytes());
     let replaced = |text: &[u8]| {
         memmem::find(text, stand_in)
@@ -90,7 +144,7 @@ pub(crate) fn swap(
         }
         None => sensitive(&[&replaced(header.as_bytes()).ok_or_else(lost)?])?,
     };
-    Ok(forms_of(real))
+    Ok(())
 }
 
 pub(crate) fn sign_in(token: &SecretValue, headers: &mut HeaderMap) -> Result<Forms, Refusal> {

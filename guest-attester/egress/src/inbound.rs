@@ -11,7 +11,7 @@ use hyper::service::service_fn;
 use hyper_util::rt::{TokioExecutor, TokioIo, TokioTimer};
 use hyper_util::server::conn::auto;
 use sealroom_rules::{Action, Destination, Protocol, Subject};
-use tokio::io::{AsyncBufReadExt, BufReader, copy_bidirectional};
+use tokio::io::{AsyncBufReadExt, AsyncWriteExt, BufReader, copy_bidirectional};
 use tokio::sync::mpsc;
 use tokio::time::timeout;
 use tokio_rustls::TlsAcceptor;
@@ -53,6 +53,11 @@ impl Origin {
         policy: &Policy,
         destination: &Destination,
     ) -> Result<(), Refusal> {
+        if policy.has_lapsed {
+            return Err(Refusal::busy(
+                "this sandbox's credentials have expired, and its verifier does not answer",
+            ));
+        }
         let Some(name) = &self.manifest else { return Ok(()) };
         let is_listed = policy
             .rules
@@ -84,10 +89,10 @@ impl Proxy {
         match self.tunnel(&destination, &origin).await {
             Ok(upstream) => self.carry(Box::new(stream), upstream, destination, origin).await,
             // Its protocol is unknown, so this is for whoever looks at the bytes.
-            Err(refusal) => drop(
-                tokio::io::AsyncWriteExt::write_all(&mut { stream }, refusal.as_line().as_bytes())
-                    .await,
-            ),
+            Err(refusal) => {
+                let (mut stream, line) = (stream, refusal.as_line());
+                drop(stream.write_all(line.as_bytes()).await.and(stream.shutdown().await));
+            }
         }
     }
 

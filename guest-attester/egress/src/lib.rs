@@ -15,6 +15,7 @@ mod masking;
 mod messages;
 mod policy;
 mod requests;
+mod spellings;
 mod trust;
 mod unread;
 mod upstream;
@@ -90,7 +91,7 @@ pub struct Proxy {
     authority: Authority,
     trust: trust::Cache,
     tokens: exchange::Tokens,
-    sent: masking::Sent,
+    echoes: Arc<masking::Echoes>,
     /// These two bound the memory that a workload can make the proxy hold.
     request_places: Arc<Semaphore>,
     held_kib: Arc<Semaphore>,
@@ -109,7 +110,7 @@ impl Proxy {
             authority,
             trust: Default::default(),
             tokens: Default::default(),
-            sent: Default::default(),
+            echoes: Default::default(),
             request_places: Arc::new(Semaphore::new(requests::MAX_AT_ONCE)),
             held_kib: Arc::new(Semaphore::new(requests::MAX_HELD_KIB_IN_ALL)),
         })

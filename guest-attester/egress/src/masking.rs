@@ -1,79 +1,132 @@
-//! Masking echoes of credentials in responses, as a best effort.
+//! Masking echoes of credentials in responses.
 //!
-//! What is held back never depends on the bytes. Holding back only what looks like the start of a
-//! credential would let a workload with any echo guess it, byte by byte.
+//! Only a whole credential is masked, and what is held back never depends on how much of one has
+//! come. Otherwise a workload with any echo could guess it, byte by byte.
 
-use std::collections::VecDeque;
+use std::collections::{HashMap, VecDeque};
+use std::io;
 use std::pin::Pin;
 use std::sync::{Arc, Mutex};
 use std::task::{Context, Poll, ready};
 
 use bytes::Bytes;
-use http::{HeaderMap, HeaderValue, Response};
+use http::header::{
+    ACCEPT_ENCODING, CONTENT_ENCODING, CONTENT_TYPE, IF_RANGE, RANGE, SEC_WEBSOCKET_EXTENSIONS,
+    TRANSFER_ENCODING,
+};
+use http::{HeaderMap, HeaderValue, Response, StatusCode};
 use http_body_util::BodyExt;
-use hyper::body::{Body as _, Frame, Incoming};
+use hyper::body::{Frame, Incoming};
+use sealroom_identity::SecretName;
 use sealroom_rules::Destination;
+use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
 use zeroize::Zeroizing;
 
 use crate::credentials::Forms;
-use crate::lock;
-use crate::messages::Body;
+use crate::messages::{Body, MAX_BUFFER_BYTES, Refusal};
+use crate::{Surrogate, lock, spellings};
 
 /// A shorter one would mask much that is no echo.
 const MIN_BYTES: usize = 4;
 const MAX_REMEMBERED: usize = 512;
-const STREAM_TYPES: [&str; 5] = ["stream", "grpc", "ndjson", "jsonl", "json-seq"];
-const DOWNLOAD_TYPE: &str = "octet-stream";
 
 type Needle = Arc<Zeroizing<Vec<u8>>>;
 
-/// What was sent where, the latest last. A server may echo it in answer to a later request.
+/// What each destination may echo, in answer to any request.
 #[derive(Default)]
-pub(crate) struct Sent(Mutex<VecDeque<(Destination, Needle)>>);
+pub(crate) struct Echoes {
+    /// The latest last.
+    needles: Mutex<VecDeque<(Destination, Needle)>>,
+    /// The surrogate and the revision of each secret whose value is among them.
+    learnt: Mutex<HashMap<(Destination, SecretName), (String, u64)>>,
+}
 
-impl Sent {
+impl Echoes {
     pub(crate) fn note(&self, destination: &Destination, forms: Forms) {
-        let mut sent = lock(&self.0);
+        let mut needles = lock(&self.needles);
         for form in forms.into_iter().filter(|form| form.len() >= MIN_BYTES) {
-            sent.retain(|(to, known)| {
+            needles.retain(|(to, known)| {
                 to != destination
                     || aws_lc_rs::constant_time::verify_slices_are_equal(known, &form).is_err()
             });
-            sent.push_back((destination.clone(), Arc::new(form)));
+            needles.push_back((destination.clone(), Arc::new(form)));
         }
-        let excess = sent.len().saturating_sub(MAX_REMEMBERED);
-        sent.drain(..excess);
+        let excess = needles.len().saturating_sub(MAX_REMEMBERED);
+        // The next request there learns its secrets anew.
+        for (forgotten, _) in needles.drain(..excess) {
+            lock(&self.learnt).retain(|(to, _), _| *to != forgotten);
+        }
     }
 
-    pub(crate) fn to(&self, destination: &Destination) -> Vec<Needle> {
-        lock(&self.0)
+    pub(crate) fn learn(
+        &self,
+        to: &Destination,
+        name: &SecretName,
+        surrogate: &Surrogate,
+        forms: Forms,
+    ) {
+        self.note(to, forms);
+        lock(&self.learnt)
+            .insert((to.clone(), name.clone()), (surrogate.text.clone(), surrogate.revision));
+    }
+
+    pub(crate) fn knows(&self, to: &Destination, name: &SecretName, surrogate: &Surrogate) -> bool {
+        let learnt = lock(&self.learnt);
+        let known = learnt.get(&(to.clone(), name.clone()));
+        known.is_some_and(|(text, revision)| {
+            *text == surrogate.text && *revision == surrogate.revision
+        })
+    }
+
+    pub(crate) fn at(&self, destination: &Destination) -> Vec<Needle> {
+        let needles = lock(&self.needles);
+        needles.iter().filter(|(to, _)| to == destination).map(|(_, it)| Arc::clone(it)).collect()
+    }
+}
+
+/// An echo can be masked only if it comes whole, and uncompressed.
+pub(crate) fn ask_for_plain_answer(headers: &mut HeaderMap) {
+    headers.insert(ACCEPT_ENCODING, HeaderValue::from_static("identity"));
+    for name in [
+        RANGE.as_str(),
+        IF_RANGE.as_str(),
+        "request-range",
+        SEC_WEBSOCKET_EXTENSIONS.as_str(),
+        "grpc-accept-encoding",
+    ] {
+        headers.remove(name);
+    }
+}
+
+pub(crate) fn require_plain_answer(response: &Response<Incoming>) -> Result<(), Refusal> {
+    let codings = [
+        CONTENT_ENCODING.as_str(),
+        TRANSFER_ENCODING.as_str(),
+        SEC_WEBSOCKET_EXTENSIONS.as_str(),
+        "grpc-encoding",
+    ];
+    let is_plain = |coding: &HeaderValue| {
+        ["", "identity", "chunked"]
             .iter()
-            .filter(|(to, _)| to == destination)
-            .map(|(_, needle)| Arc::clone(needle))
-            .collect()
+            .any(|it| coding.as_bytes().eq_ignore_ascii_case(it.as_bytes()))
+    };
+    let is_whole = response.status() != StatusCode::PARTIAL_CONTENT;
+    if is_whole && codings.iter().flat_map(|name| response.headers().get_all(*name)).all(is_plain) {
+        return Ok(());
     }
+    Err(Refusal::withheld(
+        "the answer is compressed or partial, so a credential in it could not be masked",
+    ))
 }
 
-pub(crate) fn mask(mut response: Response<Incoming>, needles: Vec<Needle>) -> Response<Body> {
-    if needles.is_empty() {
-        return response.map(BodyExt::boxed);
-    }
-    // The reader of a stream waits for each last byte.
-    let kind = response.headers().get(http::header::CONTENT_TYPE).and_then(|it| it.to_str().ok());
-    let is_stream = response.body().size_hint().exact().is_none() && kind.is_some_and(names_stream);
-    let masker = Masker { needles, tail: Vec::new(), holds_back: !is_stream };
-    masker.mask_headers(response.headers_mut());
-    response.extensions_mut().remove::<hyper::ext::ReasonPhrase>();
-    response.map(|body| Masked { body, masker, has_ended: false, trailers: None }.boxed())
+/// What a text may be cut after, since no spelling of a common credential holds it.
+fn is_boundary(byte: u8) -> bool {
+    !byte.is_ascii_alphanumeric() && !b"-._~+/=:\\%&#;".contains(&byte)
 }
 
-fn names_stream(content_type: &str) -> bool {
-    let kind = content_type.split(';').next().unwrap_or_default().to_ascii_lowercase();
-    !kind.contains(DOWNLOAD_TYPE) && STREAM_TYPES.iter().any(|it| kind.contains(it))
-}
-
-struct Masker {
-    needles: Vec<Needle>,
+pub(crate) struct Masker {
+    echoes: Arc<Echoes>,
+    destination: Destination,
     /// The last bytes, in which an echo may have begun.
     tail: Vec<u8>,
     /// Whether the tail is still to be sent. If not, only the rest of such an echo is masked.
@@ -81,29 +134,56 @@ struct Masker {
 }
 
 impl Masker {
-    /// The length stays, so `Content-Length` holds.
-    fn masked(&self, bytes: &[u8]) -> Vec<u8> {
-        let mut masked = bytes.to_vec();
-        for needle in &self.needles {
-            memchr::memmem::find_iter(bytes, needle.as_slice())
-                .for_each(|at| masked[at..at + needle.len()].fill(b'*'));
+    pub(crate) fn new(echoes: &Arc<Echoes>, destination: &Destination) -> Self {
+        let (echoes, destination) = (Arc::clone(echoes), destination.clone());
+        Self { echoes, destination, tail: Vec::new(), holds_back: true }
+    }
+
+    pub(crate) fn mask(mut self, mut response: Response<Incoming>) -> Response<Body> {
+        // A binary message may end in any byte, and its reader waits for that one.
+        let kind =
+            response.headers().get(CONTENT_TYPE).map(|it| it.as_bytes().to_ascii_lowercase());
+        self.holds_back = !kind.is_some_and(|kind| kind.starts_with(b"application/grpc"));
+        self.mask_headers(response.headers_mut());
+        response.extensions_mut().remove::<hyper::ext::ReasonPhrase>();
+        response.map(|body| Masked { body, masker: self, has_ended: false, trailers: None }.boxed())
+    }
+
+    /// For a WebSocket, whose server sends its frames as they are.
+    pub(crate) async fn copy(
+        mut self,
+        mut from: impl AsyncRead + Unpin,
+        mut to: impl AsyncWrite + Unpin,
+    ) -> io::Result<()> {
+        self.holds_back = false;
+        let mut buffer = vec![0; MAX_BUFFER_BYTES / 8];
+        while let count @ 1.. = from.read(&mut buffer).await? {
+            to.write_all(&self.push(&buffer[..count])).await?;
+            to.flush().await?;
         }
-        masked
+        to.shutdown().await
     }
 
     fn mask_headers(&self, headers: &mut HeaderMap) {
+        let needles = self.echoes.at(&self.destination);
         for value in headers.values_mut() {
-            *value = HeaderValue::from_bytes(&self.masked(value.as_bytes()))
+            *value = HeaderValue::from_bytes(&masked(value.as_bytes(), &needles))
                 .unwrap_or(HeaderValue::from_static("*"));
         }
     }
 
     fn push(&mut self, chunk: &[u8]) -> Bytes {
-        let window = [&self.tail, chunk].concat();
-        let mut masked = Bytes::from(self.masked(&window));
-        let tail_start = window
-            .len()
-            .saturating_sub(self.needles.iter().map(|it| it.len() - 1).max().unwrap_or(0));
+        // A response may outlast the first use of a credential.
+        let (window, needles) = ([&self.tail, chunk].concat(), self.echoes.at(&self.destination));
+        let mut masked = Bytes::from(masked(&window, &needles));
+        let longest =
+            needles.iter().map(|it| it.len() * spellings::MAX_ESCAPE_BYTES).max().unwrap_or(0);
+        let is_common = needles.iter().all(|it| !it.iter().copied().any(is_boundary));
+        let ends_it =
+            |byte: &u8| if is_common { is_boundary(*byte) } else { byte.is_ascii_control() };
+        let start = window.len().saturating_sub(longest);
+        let tail_start =
+            window[start..].iter().rposition(ends_it).map_or(start, |at| start + at + 1);
         if self.holds_back {
             self.tail = masked.split_off(tail_start).to_vec();
             return masked;
@@ -116,6 +196,15 @@ impl Masker {
         Some(std::mem::take(&mut self.tail).into())
             .filter(|tail: &Bytes| self.holds_back && !tail.is_empty())
     }
+}
+
+/// The length stays, so `Content-Length` holds.
+fn masked(bytes: &[u8], needles: &[Needle]) -> Vec<u8> {
+    let mut masked = bytes.to_vec();
+    for place in needles.iter().flat_map(|needle| spellings::places(bytes, needle)) {
+        masked[place].fill(b'*');
+    }
+    masked
 }
 
 struct Masked {
@@ -165,25 +254,39 @@ mod tests {
 
     use super::*;
 
+    fn masker(needle: &str) -> Masker {
+        let masker = Masker::new(&Arc::default(), &"api.test".parse().unwrap());
+        masker.echoes.note(&masker.destination, vec![needle.as_bytes().to_vec().into()]);
+        masker
+    }
+
     #[test]
-    fn a_download_is_no_stream() {
-        for kind in ["Text/Event-Stream; charset=utf-8", "application/grpc+proto", "a/x-ndjson"] {
-            assert!(names_stream(kind), "{kind}");
-        }
-        for kind in ["application/octet-stream", "text/plain; name=stream", "application/json"] {
-            assert!(!names_stream(kind), "{kind}");
-        }
+    fn a_message_passes_at_once_and_only_a_word_is_held_back() {
+        let mut masker = masker("abcd");
+        let passed =
+            ["{\"n\": 1}", "line\n", "one xy", "z ab", "cd."].map(|it| masker.push(it.as_bytes()));
+        assert_eq!(passed, ["{\"n\": 1}", "line\n", "one ", "xyz ", ""]);
+        assert_eq!(masker.finish().unwrap(), "****.");
+    }
+
+    #[test]
+    fn what_is_learnt_later_is_masked_in_an_open_response() {
+        let mut masker = masker("abcd");
+        masker.echoes.note(&masker.destination, vec![b"later".to_vec().into()]);
+        assert_eq!(masker.push(b"later "), "***** ");
     }
 
     proptest! {
         #[test]
-        fn no_split_lets_a_whole_echo_through_or_changes_the_rest(text in "(a|b|abcd|d){0,20}", size in 1..9_usize, holds_back: bool) {
-            let mut masker = Masker { needles: vec![Arc::new(b"abcd".to_vec().into())], tail: Vec::new(), holds_back };
+        fn no_split_lets_a_whole_echo_through_or_changes_the_rest(
+            text in "(a|b|KEY|d| ){0,20}", key in "abcd|ab cd", size in 1..9_usize, holds_back: bool,
+        ) {
+            let (text, mut masker) = (text.replace("KEY", &key), Masker { holds_back, ..masker(&key) });
             let pieces: Vec<_> = text.as_bytes().chunks(size).map(|chunk| masker.push(chunk)).collect();
             prop_assert!(holds_back || pieces.iter().map(Bytes::len).eq(text.as_bytes().chunks(size).map(<[u8]>::len)));
             let passed = String::from_utf8([pieces.concat(), masker.finish().unwrap_or_default().to_vec()].concat()).unwrap();
-            prop_assert!(!passed.contains("abcd") && passed.len() == text.len());
-            prop_assert!(!holds_back || passed == text.replace("abcd", "****"));
+            prop_assert!(!passed.contains(&key) && passed.len() == text.len());
+            prop_assert!(!holds_back || passed == text.replace(&key, &"*".repeat(key.len())));
         }
     }
 }

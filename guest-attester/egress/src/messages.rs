@@ -46,6 +46,10 @@ impl Refusal {
         Self(StatusCode::SERVICE_UNAVAILABLE, cause.to_string())
     }
 
+    pub(crate) fn withheld(cause: impl Display) -> Self {
+        Self(StatusCode::BAD_GATEWAY, cause.to_string())
+    }
+
     pub(crate) fn failed(place: impl Display, error: &dyn Error) -> Self {
         let causes: Vec<_> = std::iter::successors(Some(error), |error| (*error).source())
             .map(ToString::to_string)

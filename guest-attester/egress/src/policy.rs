@@ -20,6 +20,8 @@ pub struct Policy {
     pub surrogates: BTreeMap<SecretName, Surrogate>,
     /// Around every connection that these rules and labels allowed.
     pub fence: Fence,
+    /// Its credentials have expired, so these rules may be out of date.
+    pub has_lapsed: bool,
 }
 
 /// What the workload holds in place of a secret.
@@ -29,6 +31,8 @@ pub struct Surrogate {
     pub text: String,
     /// Where the real value goes in.
     pub brokering: Brokering,
+    /// Rises whenever that value may have changed.
+    pub revision: u64,
 }
 
 impl Policy {
@@ -42,14 +46,20 @@ impl Policy {
         }
     }
 
+    /// Cuts all connections, and allows no new one while `has_lapsed` stays set.
+    pub fn lapse(&mut self) {
+        self.has_lapsed = true;
+        std::mem::take(&mut self.fence).close();
+    }
+
     /// Returns the secret's surrogate, which a new version does not change.
     pub fn broker(&mut self, name: SecretName, brokering: Brokering) -> io::Result<&str> {
         let mut random = [0; 24];
         aws_lc_rs::rand::fill(&mut random).map_err(io::Error::other)?;
-        let text = self
-            .surrogates
-            .remove(&name)
-            .map_or_else(|| format!("sealroom-surrogate-{}", hex::encode(random)), |old| old.text);
-        Ok(&self.surrogates.entry(name).or_insert(Surrogate { text, brokering }).text)
+        let (text, revision) = match self.surrogates.remove(&name) {
+            Some(old) => (old.text, old.revision + 1),
+            None => (format!("sealroom-surrogate-{}", hex::encode(random)), 0),
+        };
+        Ok(&self.surrogates.entry(name).or_insert(Surrogate { text, brokering, revision }).text)
     }
 }

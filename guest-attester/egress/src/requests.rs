@@ -3,7 +3,8 @@
 
 use std::sync::Arc;
 
-use http::header::{ACCEPT_ENCODING, CONNECTION, HOST, TRANSFER_ENCODING, UPGRADE};
+use base64::prelude::{BASE64_STANDARD, Engine};
+use http::header::{CONNECTION, HOST, TRANSFER_ENCODING, UPGRADE};
 use http::request::Parts;
 use http::{HeaderMap, HeaderValue, Method, Request, Response, StatusCode, Version};
 use http_body_util::{BodyExt, Limited};
@@ -11,18 +12,19 @@ use hyper::body::Body as _;
 use hyper_util::rt::TokioIo;
 use sealroom_formats::Sha256Digest;
 use sealroom_rules::{Action, Destination, Details, Protocol, Subject, WEBSOCKET};
+use tokio::io::AsyncWriteExt;
 use tokio::sync::Semaphore;
 
 use crate::inbound::Session;
+use crate::masking::Masker;
 use crate::messages::{BODY_DEADLINE, Body, Refusal, drop_hop_headers, holding, whole};
 use crate::upstream::{self, Route};
-use crate::{Consent, Policy, Question, credentials, masking};
+use crate::{Consent, Io, Policy, Question, credentials, masking};
 
 /// A request that waits for a decision is held whole, so that nothing can change after it.
 const MAX_HELD_BYTES: usize = 1 << 20;
-pub(crate) const MAX_HELD_KIB_IN_ALL: usize = 4 << 10;
+pub(crate) const MAX_HELD_KIB_IN_ALL: usize = 12 << 10;
 pub(crate) const MAX_AT_ONCE: usize = 96;
-const MAX_SHOWN_BYTES: usize = 16 << 10;
 /// Servers and their front ends let these stand in for what the rules judged.
 const OVERRIDES: [&str; 11] = [
     "forwarded",
@@ -71,6 +73,10 @@ impl Session {
         if is_websocket {
             mark_upgrade(&mut head.headers);
         }
+        let may_echo = own.is_none() && self.may_echo(&policy, &route);
+        if may_echo {
+            masking::ask_for_plain_answer(&mut head.headers);
+        }
         if own.is_none() {
             body = self.authorise(&policy, &route, &mut head, body).await?;
         }
@@ -80,6 +86,10 @@ impl Session {
             None => self.pool.send(&self.proxy, &policy, &route, request).await?,
         };
 
+        let masker = || may_echo.then(|| Masker::new(&self.proxy.echoes, &route.destination));
+        if may_echo {
+            masking::require_plain_answer(&response)?;
+        }
         drop_hop_headers(response.headers_mut());
         if response.status() == StatusCode::SWITCHING_PROTOCOLS {
             let (ours, theirs) = (
@@ -88,18 +98,26 @@ impl Session {
                 hyper::upgrade::on(&mut response),
             );
             mark_upgrade(response.headers_mut());
-            self.after_upgrade(ours, |mut stream| async move {
+            let masker = masker();
+            self.after_upgrade(ours, |stream| async move {
                 if let Ok(upstream) = theirs.await {
-                    drop(
-                        tokio::io::copy_bidirectional(&mut stream, &mut TokioIo::new(upstream))
-                            .await,
-                    );
+                    drop(carry_websocket(stream, TokioIo::new(upstream), masker).await);
                 }
             });
         }
         *response.version_mut() = version;
-        Ok(masking::mask(response, self.proxy.sent.to(&route.destination))
-            .map(|body| holding(body, place)))
+        let response = match masker() {
+            Some(masker) => masker.mask(response),
+            None => response.map(BodyExt::boxed),
+        };
+        Ok(response.map(|body| holding(body, place)))
+    }
+
+    /// Whether a credential goes there, from this sandbox or from another of its workload.
+    fn may_echo(&self, policy: &Policy, route: &Route) -> bool {
+        credentials::meant_for(policy, route).next().is_some()
+            || policy.rules.egress.of(&route.destination).any(|rule| rule.token_exchange.is_some())
+            || !self.proxy.echoes.at(&route.destination).is_empty()
     }
 
     /// The tunnel, the request's line and its `Host` must all name one destination.
@@ -167,11 +185,14 @@ impl Session {
         if is_brokered && head.method == Method::TRACE {
             return Err(Refusal::denied("TRACE would echo a credential"));
         }
-        if is_brokered || !self.proxy.sent.to(destination).is_empty() {
-            // An echo can be masked only in what is not compressed.
-            head.headers.insert(ACCEPT_ENCODING, HeaderValue::from_static("identity"));
-        }
-        if ruling.action == Action::Allow && !is_brokered {
+        // An earlier sandbox may have sent the others there, so their values are needed for masking.
+        let needed: Vec<_> = credentials::meant_for(policy, route)
+            .filter(|(name, it)| {
+                secrets.contains(name) || !self.proxy.echoes.knows(destination, name, it)
+            })
+            .map(|(name, _)| name.clone())
+            .collect();
+        if ruling.action == Action::Allow && !is_brokered && needed.is_empty() {
             return Ok(body);
         }
         let mut details = None;
@@ -192,29 +213,52 @@ impl Session {
         };
         let question = Question {
             subject,
-            secrets: secrets.clone(),
+            secrets: needed.clone(),
             wants_svid: matches!(token, Some((_, None))),
         };
         let Consent { secrets: values, svid } = self.proxy.outside.consult(question).await?;
 
-        for name in &secrets {
+        for name in &needed {
             let value = values.get(name.as_str()).ok_or_else(|| {
                 Refusal::denied(format_args!("the verifier did not release {name}"))
             })?;
-            self.proxy.sent.note(
+            let surrogate = &policy.surrogates[name];
+            self.proxy.echoes.learn(
                 destination,
-                credentials::swap(&policy.surrogates[name], value, &mut head.headers)?,
+                name,
+                surrogate,
+                credentials::forms_of(value.expose()),
             );
+            if secrets.contains(name) {
+                credentials::swap(surrogate, value, &mut head.headers)?;
+            }
         }
         if let Some((exchange, kept)) = token {
             let token = match kept {
                 Some(token) => token,
                 None => self.proxy.exchange(policy, exchange, destination, svid).await?,
             };
-            self.proxy.sent.note(destination, credentials::sign_in(&token, &mut head.headers)?);
+            self.proxy.echoes.note(destination, credentials::sign_in(&token, &mut head.headers)?);
         }
         Ok(body)
     }
+}
+
+async fn carry_websocket(
+    mut own: impl Io,
+    mut upstream: impl Io,
+    masker: Option<Masker>,
+) -> std::io::Result<()> {
+    let Some(masker) = masker else {
+        return tokio::io::copy_bidirectional(&mut own, &mut upstream).await.map(drop);
+    };
+    let ((mut from_own, to_own), (from_upstream, mut to_upstream)) =
+        (tokio::io::split(own), tokio::io::split(upstream));
+    let outward = async {
+        tokio::io::copy(&mut from_own, &mut to_upstream).await?;
+        to_upstream.shutdown().await
+    };
+    tokio::try_join!(outward, masker.copy(from_upstream, to_own)).map(drop)
 }
 
 fn mark_upgrade(headers: &mut HeaderMap) {
@@ -256,8 +300,8 @@ async fn hold(
     room: &Arc<Semaphore>,
 ) -> Result<(Body, Details), Refusal> {
     // The subject is copied on its way to the verifier.
-    let size = body.size_hint().exact().unwrap_or(u64::MAX).min(MAX_HELD_BYTES as u64)
-        + 4 * MAX_SHOWN_BYTES as u64;
+    let size =
+        5 * body.size_hint().exact().unwrap_or(u64::MAX).min(MAX_HELD_BYTES as u64) + (64 << 10);
     let room = Arc::clone(room).try_acquire_many_owned((size >> 10).try_into().unwrap_or(u32::MAX));
     let room = room.map_err(|_| Refusal::busy("too many requests wait for a decision"))?;
     let body = Limited::new(body, MAX_HELD_BYTES);
@@ -269,12 +313,13 @@ async fn hold(
         .map(|(name, value)| (name.to_string(), value.as_bytes().escape_ascii().to_string()))
         .collect();
     headers.sort_by(|one, other| one.0.cmp(&other.0));
-    let shown = String::from_utf8_lossy(&bytes[..bytes.len().min(MAX_SHOWN_BYTES)]).into_owned();
+    let text = str::from_utf8(&bytes).ok();
     let details = Details {
         headers,
         body_bytes: bytes.len() as u64,
         body_sha256: Sha256Digest::of(&bytes),
-        body: shown,
+        body: text.unwrap_or_default().to_owned(),
+        body_base64: text.is_none().then(|| BASE64_STANDARD.encode(&bytes)),
     };
     Ok((holding(whole(bytes), room), details))
 }

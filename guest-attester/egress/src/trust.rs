@@ -5,7 +5,7 @@ use std::sync::{Arc, Mutex};
 
 use rustls::client::danger::{HandshakeSignatureValid, ServerCertVerified, ServerCertVerifier};
 use rustls::client::{Resumption, WebPkiServerVerifier, verify_server_name};
-use rustls::crypto::CryptoProvider;
+use rustls::crypto::{CryptoProvider, WebPkiSupportedAlgorithms};
 use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, ServerName, UnixTime};
 use rustls::{
@@ -21,49 +21,53 @@ pub(crate) fn provider() -> Arc<CryptoProvider> {
     Arc::new(rustls::crypto::aws_lc_rs::default_provider())
 }
 
-/// The verifier for the latest private CAs, since reading the public roots is slow.
+const MAX_CACHED: usize = 4;
+
+/// The verifiers for the latest sets of private CAs, since reading the public roots is slow.
 #[derive(Default)]
-pub(crate) struct Cache(Mutex<Option<Arc<Verifier>>>);
+pub(crate) struct Cache(Mutex<Vec<Arc<Verifier>>>);
 
 #[derive(Debug)]
 struct Verifier {
     private: Vec<Certificate>,
-    web: Arc<WebPkiServerVerifier>,
+    /// `None` if there is no root at all.
+    web: Option<Arc<WebPkiServerVerifier>>,
+    algorithms: WebPkiSupportedAlgorithms,
 }
 
 impl Cache {
+    fn verifier(&self, public: &[u8], private: Vec<Certificate>) -> Arc<Verifier> {
+        let mut cached = lock(&self.0);
+        if let Some(verifier) = cached.iter().find(|it| it.private == private) {
+            return Arc::clone(verifier);
+        }
+        let authorities =
+            private.iter().filter(|it| it.is_authority()).map(|it| it.0.clone().into());
+        let mut roots = RootCertStore::empty();
+        roots.add_parsable_certificates(
+            CertificateDer::pem_slice_iter(public).flatten().chain(authorities),
+        );
+        let web =
+            WebPkiServerVerifier::builder_with_provider(Arc::new(roots), provider()).build().ok();
+        let algorithms = provider().signature_verification_algorithms;
+        let verifier = Arc::new(Verifier { private, web, algorithms });
+        cached.insert(0, Arc::clone(&verifier));
+        cached.truncate(MAX_CACHED);
+        verifier
+    }
+
     pub(crate) fn connector(
         &self,
         public: &[u8],
-        private: &[Certificate],
+        private: Vec<Certificate>,
         offer_http2: bool,
     ) -> io::Result<TlsConnector> {
-        let mut cached = lock(&self.0);
-        let verifier = match cached.take().filter(|it| it.private == private) {
-            Some(verifier) => verifier,
-            None => {
-                let mut roots = RootCertStore::empty();
-                roots.add_parsable_certificates(
-                    CertificateDer::pem_slice_iter(public)
-                        .flatten()
-                        .chain(private.iter().map(|it| it.0.clone().into())),
-                );
-                let web = WebPkiServerVerifier::builder_with_provider(Arc::new(roots), provider())
-                    .build();
-                let web = web.map_err(|_| {
-                    io::Error::other(
-                        "the image has no CA certificates, and the workload no --upstream-ca",
-                    )
-                })?;
-                Arc::new(Verifier { private: private.to_vec(), web })
-            }
-        };
         let builder = ClientConfig::builder_with_provider(provider())
             .with_safe_default_protocol_versions()
             .map_err(io::Error::other)?;
         let mut config = builder
             .dangerous()
-            .with_custom_certificate_verifier(cached.insert(verifier).clone())
+            .with_custom_certificate_verifier(self.verifier(public, private))
             .with_no_client_auth();
         config.alpn_protocols =
             offer_http2.then(|| b"h2".into()).into_iter().chain([b"http/1.1".into()]).collect();
@@ -82,7 +86,10 @@ impl ServerCertVerifier for Verifier {
         now: UnixTime,
     ) -> Result<ServerCertVerified, Error> {
         if !self.private.iter().any(|listed| listed.0 == leaf.as_ref()) {
-            return self.web.verify_server_cert(leaf, intermediates, name, ocsp, now);
+            let no_root =
+                "the image has no CA certificates, and the workload no --upstream-ca for this host";
+            let web = self.web.as_ref().ok_or_else(|| Error::General(no_root.to_owned()))?;
+            return web.verify_server_cert(leaf, intermediates, name, ocsp, now);
         }
         // The owner listed this very certificate. The web's rules refuse a self-signed one that is marked as a CA.
         let (_, parsed) =
@@ -101,7 +108,7 @@ impl ServerCertVerifier for Verifier {
         leaf: &CertificateDer<'_>,
         signed: &DigitallySignedStruct,
     ) -> Result<HandshakeSignatureValid, Error> {
-        self.web.verify_tls12_signature(message, leaf, signed)
+        rustls::crypto::verify_tls12_signature(message, leaf, signed, &self.algorithms)
     }
 
     fn verify_tls13_signature(
@@ -110,17 +117,41 @@ impl ServerCertVerifier for Verifier {
         leaf: &CertificateDer<'_>,
         signed: &DigitallySignedStruct,
     ) -> Result<HandshakeSignatureValid, Error> {
-        self.web.verify_tls13_signature(message, leaf, signed)
+        rustls::crypto::verify_tls13_signature(message, leaf, signed, &self.algorithms)
     }
 
     fn supported_verify_schemes(&self) -> Vec<SignatureScheme> {
-        self.web.supported_verify_schemes()
+        self.algorithms.supported_schemes()
     }
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn only_a_ca_vouches_for_another_certificate() {
+        let marked = rcgen::IsCa::Ca(rcgen::BasicConstraints::Unconstrained);
+        let vouches = |(is_ca, key_usages)| {
+            let mut terms = rcgen::CertificateParams::new(["own.test".to_owned()]).unwrap();
+            (terms.is_ca, terms.key_usages) = (is_ca, key_usages);
+            let listed =
+                rcgen::CertifiedIssuer::self_signed(terms, rcgen::KeyPair::generate().unwrap())
+                    .unwrap();
+            let other = rcgen::CertificateParams::new(["bank.test".to_owned()]).unwrap();
+            let other = other.signed_by(&rcgen::KeyPair::generate().unwrap(), &listed).unwrap();
+            let verifier = Cache::default().verifier(b"", vec![Certificate(listed.der().to_vec())]);
+            let name = "bank.test".try_into().unwrap();
+            verifier.verify_server_cert(other.der(), &[], &name, &[], UnixTime::now()).is_ok()
+        };
+        let kinds = [
+            (rcgen::IsCa::ExplicitNoCa, Vec::new()),
+            (rcgen::IsCa::NoCa, Vec::new()),
+            (marked, Vec::new()),
+            (marked, vec![rcgen::KeyUsagePurpose::KeyCertSign]),
+        ];
+        assert_eq!(kinds.map(vouches), [false, false, false, true]);
+    }
 
     #[test]
     fn a_listed_certificate_holds_only_for_its_name_and_its_time() {
@@ -131,12 +162,10 @@ mod tests {
         );
         let (leaf, cache) =
             (terms.self_signed(&rcgen::KeyPair::generate().unwrap()).unwrap(), Cache::default());
-        cache.connector(b"", &[Certificate(leaf.der().to_vec())], false).unwrap();
+        let verifier = cache.verifier(b"", vec![Certificate(leaf.der().to_vec())]);
         let holds = |(name, seconds): (&'static str, u64)| {
             let now = UnixTime::since_unix_epoch(std::time::Duration::from_secs(seconds));
-            lock(&cache.0)
-                .as_ref()
-                .unwrap()
+            verifier
                 .verify_server_cert(leaf.der(), &[], &name.try_into().unwrap(), &[], now)
                 .is_ok()
         };

@@ -113,7 +113,11 @@ impl Proxy {
             ServerName::try_from(destination.host.as_str().to_owned()).map_err(io::Error::other)?;
         let stream = self
             .trust
-            .connector(self.outside.public_roots(), &policy.rules.upstream_ca, *offer_http2)?
+            .connector(
+                self.outside.public_roots(),
+                policy.rules.trusted_for(&destination.host).cloned().collect(),
+                *offer_http2,
+            )?
             .connect(name, stream)
             .await?;
         let is_http2 = stream.get_ref().1.alpn_protocol() == Some(b"h2");

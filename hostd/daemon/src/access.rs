@@ -92,7 +92,7 @@ mod tests {
             max_stored_mib: 0,
             warm: 0,
             verifier: String::new(),
-            access: None,
+            max_image_mib: 0,
             revoked: Default::default(),
         });
         [

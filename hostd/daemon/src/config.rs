@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use anyhow::{Context, ensure};
 use sealroom_formats::file;
-use sealroom_identity::{Anchor, Credentials, TrustBundle, TrustDomain, tls};
+use sealroom_identity::{Anchor, TrustBundle, TrustDomain};
 use serde::Deserialize;
 
 use crate::backend::Settings;
@@ -44,19 +44,13 @@ pub(crate) struct Tenant {
     pub(crate) quota: Amounts,
     /// For its sealed workspaces and its jobs' results.
     pub(crate) max_stored_mib: u64,
+    /// For the images that its clients have uploaded.
+    pub(crate) max_image_mib: u64,
     /// The size of each of its pools.
     pub(crate) warm: u8,
     /// Where its guests find their verifier.
     pub(crate) verifier: String,
-    pub(crate) access: Option<VerifierAccess>,
     pub(crate) revoked: Revocations,
-}
-
-/// How this host asks a tenant's verifier, in the role of a host.
-#[derive(Debug)]
-pub(crate) struct VerifierAccess {
-    pub(crate) address: String,
-    pub(crate) tls: Arc<tokio_rustls::rustls::ClientConfig>,
 }
 
 #[derive(Deserialize)]
@@ -86,18 +80,14 @@ struct WrittenTenant {
     max_memory_mib: Option<u64>,
     max_disk_mib: Option<u64>,
     max_stored_mib: Option<u64>,
+    max_image_mib: Option<u64>,
     #[serde(default)]
     warm: u8,
     trust: PathBuf,
     verifier: String,
-    revocations: Option<WrittenAccess>,
-}
-
-#[derive(Deserialize)]
-#[serde(deny_unknown_fields)]
-struct WrittenAccess {
-    verifier: String,
-    credentials: PathBuf,
+    /// Version 1 of the format has it. The address in `verifier` serves for this too.
+    #[serde(rename = "revocations")]
+    _revocations: Option<serde::de::IgnoredAny>,
 }
 
 impl Config {
@@ -136,7 +126,8 @@ impl Config {
                                warm,
                                trust,
                                verifier,
-                               revocations,
+                               max_image_mib,
+                               _revocations,
                            }| {
             let bundle = TrustBundle::load(&folder.join(&trust))?;
             ensure!(
@@ -146,13 +137,6 @@ impl Config {
                 backend.backend()
             );
             let anchor = bundle.anchor().clone();
-            let access = revocations.map(|WrittenAccess { verifier, credentials }| {
-                let own = Credentials::load(&folder.join(credentials))?;
-                anyhow::Ok(VerifierAccess {
-                    address: verifier,
-                    tls: tls::grpc_client(&own, tls::Server::Verifier(anchor.clone()))?,
-                })
-            });
             let [vms, vcpus, memory_mib, disk_mib] =
                 [max_vms, max_vcpus, max_memory_mib, max_disk_mib]
                     .map(|limit| limit.unwrap_or(u64::MAX));
@@ -161,7 +145,7 @@ impl Config {
                 quota: Amounts { vms, vcpus, memory_mib, disk_mib },
                 max_stored_mib: max_stored_mib.unwrap_or(DEFAULT_MAX_STORED_MIB),
                 warm,
-                access: access.transpose()?,
+                max_image_mib: max_image_mib.unwrap_or(DEFAULT_MAX_STORED_MIB),
                 anchor,
                 verifier,
                 revoked: Revocations::default(),
@@ -218,7 +202,7 @@ verifier = '127.0.0.1:1'
 
     fn load(text: &str) -> anyhow::Result<Config> {
         let folder = tempfile::tempdir()?;
-        let anchor = Credentials::new_anchor(
+        let anchor = sealroom_identity::Credentials::new_anchor(
             "example.org".parse()?,
             false,
             Timestamp::now(),

@@ -70,7 +70,9 @@ pub(crate) async fn serve(config: Config) -> anyhow::Result<()> {
 
     let metrics = Metrics::new(backend);
     for tenant in tenants {
-        tokio::spawn(revocations::follow(Arc::clone(tenant)));
+        let verifier = sealroom_identity::tls::Server::Verifier(tenant.anchor.clone());
+        let tls = sealroom_identity::tls::grpc_client(&credentials, verifier)?;
+        tokio::spawn(revocations::follow(Arc::clone(tenant), tls.into()));
     }
     if let Some(listener) = for_metrics {
         tokio::spawn(Arc::clone(&metrics).listen(listener, Arc::clone(&vms), tenants.clone()));

@@ -7,7 +7,10 @@ use std::sync::{Arc, LazyLock};
 use std::time::Duration;
 
 use ipnet::IpNet;
+use rustix::net::sockopt;
+use sealroom_channel::Framed;
 use sealroom_channel::egress::{hear, say};
+use sealroom_rpc::Resetting;
 use sealroom_rules::{Destination, Protocol};
 use tokio::net::{TcpStream, UnixStream};
 use tokio::time::timeout;
@@ -16,6 +19,10 @@ use crate::sockets;
 
 const DEADLINE: Duration = Duration::from_secs(25);
 const ATTEMPT_DEADLINE: Duration = Duration::from_secs(8);
+/// How long one direction may go on after the other has ended.
+const HALF_OPEN: Duration = Duration::from_secs(60);
+/// How long an upstream may take no byte, or answer no probe.
+const STALL_MILLIS: u32 = 300_000;
 
 fn networks<const N: usize>(texts: [&str; N]) -> [IpNet; N] {
     texts.map(|text| text.parse().expect("it is a constant"))
@@ -106,8 +113,13 @@ impl Guard {
         };
         match timeout(DEADLINE, connect).await.unwrap_or_else(|_| Err("timed out".to_owned())) {
             Ok(upstream) if say(&mut guest, "").await.is_ok() => {
-                drop(upstream.set_nodelay(true));
-                sockets::join(guest, upstream, sockets::HALF_OPEN).await;
+                let _ = sockopt::set_tcp_user_timeout(&upstream, STALL_MILLIS);
+                let _ = sockopt::set_socket_keepalive(&upstream, true);
+                let _ = sockopt::set_tcp_keepidle(
+                    &upstream,
+                    Duration::from_millis(STALL_MILLIS.into()),
+                );
+                sockets::join(Framed::new(guest), Resetting::from(upstream), HALF_OPEN).await;
             }
             Ok(_) => {}
             Err(cause) => drop(say(&mut guest, &cause).await),

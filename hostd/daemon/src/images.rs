@@ -12,17 +12,20 @@ use tokio::io::AsyncWriteExt;
 use tokio_stream::{Stream, StreamExt};
 use tonic::Status;
 
+use crate::image_quota::Quota;
+
 const MAX_IMAGE_BYTES: u64 = 32 << 30;
 
 pub(crate) struct Images {
     stored: PathBuf,
     uploads: PathBuf,
+    quota: Quota,
 }
 
 impl Images {
     pub(crate) fn new(stored: PathBuf, uploads: PathBuf) -> io::Result<Self> {
         std::fs::create_dir_all(&stored)?;
-        Ok(Self { stored, uploads })
+        Ok(Self { quota: Quota::new(stored.with_file_name("image-owners")), stored, uploads })
     }
 
     pub(crate) fn contains(&self, id: ImageId) -> io::Result<bool> {
@@ -40,6 +43,7 @@ impl Images {
     /// another will use.
     pub(crate) async fn put(
         &self,
+        (tenant, max_mib): (Sha256Digest, u64),
         mut chunks: impl Stream<Item = Result<Chunk, Status>> + Unpin,
     ) -> Result<ImageId, Status> {
         let index_bytes = chunks.next().await.transpose()?.unwrap_or_default().data;
@@ -52,6 +56,7 @@ impl Images {
             )));
         }
 
+        let claim = self.quota.claim(tenant, max_mib, total, &self.stored)?;
         let staging = tempfile::tempdir_in(&self.uploads)?;
         for (name, size, expected) in index.files() {
             let actual = receive(&mut chunks, size, &staging.path().join(name)).await?;
@@ -68,6 +73,7 @@ impl Images {
         let id =
             receive(&mut index_chunk, index_bytes.len() as u64, &staging.path().join(INDEX_FILE))
                 .await?;
+        claim.keep_for(id)?;
         match tokio::fs::rename(staging.path(), self.folder(id)).await {
             // Another upload of the same image came first.
             Err(error) if error.kind() == io::ErrorKind::DirectoryNotEmpty => Ok(id),
@@ -132,6 +138,24 @@ mod tests {
         tokio_stream::iter(chunks).map(|data| Ok(Chunk { data: data.into() }))
     }
 
+    fn tenant(max_mib: u64) -> (Sha256Digest, u64) {
+        (Sha256Digest::of(b"tenant"), max_mib)
+    }
+
+    #[tokio::test]
+    async fn an_image_counts_against_its_tenant_until_it_is_removed() {
+        let (images, _folder) = store();
+        let id = images.put(tenant(1), stream(upload(4))).await.unwrap();
+        let nearly_all = upload(((1 << 20) - 1) / FILES as u64);
+        let code =
+            async |tenant| images.put(tenant, stream(nearly_all.clone())).await.unwrap_err().code();
+        assert_eq!(code(tenant(1)).await, Code::ResourceExhausted);
+        // These fit, and then turn out to be cut short.
+        assert_eq!(code((Sha256Digest::of(b"other"), 1)).await, Code::InvalidArgument);
+        std::fs::remove_dir_all(images.folder(id)).unwrap();
+        assert_eq!(code(tenant(1)).await, Code::InvalidArgument);
+    }
+
     fn store() -> (Images, tempfile::TempDir) {
         let folder = tempfile::tempdir().unwrap();
         let uploads = folder.path().join("uploads");
@@ -149,7 +173,7 @@ mod tests {
         let ((images, _folder), id) = (store(), Sha256Digest::of(&upload(4)[0]));
         assert_eq!(images.open(id).map(drop).unwrap_err().code(), Code::NotFound);
         for _ in 0..2 {
-            assert_eq!(images.put(stream(upload(4))).await.unwrap(), id);
+            assert_eq!(images.put(tenant(1), stream(upload(4))).await.unwrap(), id);
             assert_eq!(entries(&images), [1, 0]);
         }
         assert!(images.contains(id).unwrap());
@@ -175,13 +199,13 @@ mod tests {
             (upload(MAX_IMAGE_BYTES / FILES as u64), "ended early"),
             (upload(MAX_IMAGE_BYTES / FILES as u64 + 1), "an image of at most"),
         ] {
-            let status = images.put(stream(chunks)).await.unwrap_err();
+            let status = images.put(tenant(u64::MAX), stream(chunks)).await.unwrap_err();
             assert_eq!(status.code(), Code::InvalidArgument);
             assert!(status.message().contains(cause), "{cause}: {status}");
             assert_eq!(entries(&images), [0, 0], "{cause}");
         }
         let broken = stream(ending(&[])).chain(tokio_stream::once(Err(Status::cancelled(""))));
-        assert_eq!(images.put(broken).await.unwrap_err().code(), Code::Cancelled);
+        assert_eq!(images.put(tenant(1), broken).await.unwrap_err().code(), Code::Cancelled);
         assert_eq!(entries(&images), [0, 0]);
     }
 }

@@ -11,6 +11,7 @@ mod config;
 mod daemon;
 mod egress;
 mod fitness;
+mod image_quota;
 mod images;
 mod keeper;
 mod metrics;

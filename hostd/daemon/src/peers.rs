@@ -157,7 +157,7 @@ async fn join(
         caller.flush().await
     };
     match (answered.await, callee) {
-        (Ok(()), Some(callee)) => sockets::join(caller, callee, sockets::AT_ONCE).await,
+        (Ok(()), Some(callee)) => sockets::relay(caller, callee).await,
         _ => drop(caller.shutdown().await),
     }
 }

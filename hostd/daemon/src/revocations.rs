@@ -6,14 +6,15 @@ use std::time::Duration;
 
 use sealroom_formats::Sha256Digest;
 use sealroom_identity::tls;
-use sealroom_proto::v1::ListRevocationsRequest;
-use sealroom_proto::v1::administration_client::AdministrationClient;
-use sealroom_rpc::Transport;
+use sealroom_proto::ASK_FOR_REVOCATIONS;
+use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::TcpStream;
 use tokio_rustls::TlsConnector;
 
-use crate::config::{Tenant, VerifierAccess};
+use crate::config::Tenant;
 
+/// Some 250,000 keys.
+const MAX_BYTES: u64 = 16 << 20;
 const INTERVAL: Duration = Duration::from_secs(5);
 
 /// Nothing leaves it, since a restored verifier may have forgotten a revocation.
@@ -30,11 +31,10 @@ impl Revocations {
     }
 }
 
-pub(crate) async fn follow(tenant: Arc<Tenant>) {
-    let Some(access) = &tenant.access else { return };
+pub(crate) async fn follow(tenant: Arc<Tenant>, tls: TlsConnector) {
     let mut is_failing = false;
     loop {
-        let fetched = tokio::time::timeout(2 * INTERVAL, fetch(access))
+        let fetched = tokio::time::timeout(2 * INTERVAL, fetch(&tenant.verifier, &tls))
             .await
             .unwrap_or_else(|late| Err(late.into()));
         if let (Err(error), false) = (&fetched, is_failing) {
@@ -45,12 +45,13 @@ pub(crate) async fn follow(tenant: Arc<Tenant>) {
     }
 }
 
-async fn fetch(access: &VerifierAccess) -> anyhow::Result<HashSet<Sha256Digest>> {
-    let stream = TcpStream::connect(&access.address).await?;
-    let stream =
-        TlsConnector::from(Arc::clone(&access.tls)).connect(tls::unnamed_server(), stream).await?;
-    let answer = AdministrationClient::new(Transport::new(stream).await?)
-        .list_revocations(ListRevocationsRequest {})
+async fn fetch(address: &str, tls: &TlsConnector) -> anyhow::Result<HashSet<Sha256Digest>> {
+    let (mut stream, mut keys) = (TcpStream::connect(address).await?, String::new());
+    stream.write_u8(ASK_FOR_REVOCATIONS).await?;
+    tls.connect(tls::unnamed_server(), stream)
+        .await?
+        .take(MAX_BYTES)
+        .read_to_string(&mut keys)
         .await?;
-    Ok(answer.get_ref().keys.iter().map(|key| key.parse()).collect::<Result<_, _>>()?)
+    Ok(keys.lines().map(str::parse).collect::<Result<_, _>>()?)
 }

@@ -110,8 +110,9 @@ impl Host for Service {
     }
 
     async fn put_image(&self, request: Request<Streaming<Chunk>>) -> Reply<v1::PutImageResponse> {
-        authorised(&request, Action::UseImages)?;
-        let image_id = self.images.put(request.into_inner()).await?.to_string();
+        let tenant = Arc::clone(&authorised(&request, Action::UseImages)?.tenant);
+        let quota = (tenant.anchor.key.id(), tenant.max_image_mib);
+        let image_id = self.images.put(quota, request.into_inner()).await?.to_string();
         Ok(Response::new(v1::PutImageResponse { image_id }))
     }
 

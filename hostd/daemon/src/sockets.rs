@@ -8,12 +8,14 @@ use std::path::{Path, PathBuf};
 use std::pin::pin;
 use std::time::Duration;
 
-use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt, BufReader, copy_buf, split};
+use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt, split};
 use tokio::net::{UnixListener, UnixStream};
 use tokio::time::timeout;
 
 const BUFFER_BYTES: usize = 64 << 10;
 const CLOSE_DEADLINE: Duration = Duration::from_secs(10);
+/// A side that takes no more may have said why.
+const LAST_WORDS: Duration = Duration::from_millis(200);
 const ACCEPT_RETRY: Duration = Duration::from_millis(100);
 
 /// A socket's address has at most 107 bytes, and a folder's path may be longer. It holds while the file is open.
@@ -55,27 +57,49 @@ where
     }
 }
 
-/// For a stream whose ends never close one direction alone.
-pub(crate) const AT_ONCE: Duration = Duration::ZERO;
-/// For a TCP connection of a workload's.
-pub(crate) const HALF_OPEN: Duration = Duration::from_secs(60);
-
-/// Copies both ways. Once a direction has ended, the other gets `linger` more. Each side notices a
-/// broken connection for itself.
+/// Copies both ways, and passes on each clean end. The other direction then gets `linger` more.
 pub(crate) async fn join(
     one: impl AsyncRead + AsyncWrite,
     other: impl AsyncRead + AsyncWrite,
     linger: Duration,
 ) {
     let ((from_one, to_one), (from_other, to_other)) = (split(one), split(other));
-    let (mut forth, mut back) = (pin!(copy(from_one, to_other)), pin!(copy(from_other, to_one)));
+    both_ways(copy_and_close(from_one, to_other), copy_and_close(from_other, to_one), linger).await;
+}
+
+/// Copies both ways until either side ends, and then drops both. A stream of the channel that was
+/// closed first would not tell its writer of that, who would wait for ever.
+pub(crate) async fn relay(one: impl AsyncRead + AsyncWrite, other: impl AsyncRead + AsyncWrite) {
+    let ((from_one, mut to_one), (from_other, mut to_other)) = (split(one), split(other));
+    both_ways(copy(from_one, &mut to_other), copy(from_other, &mut to_one), Duration::ZERO).await;
+}
+
+async fn both_ways(
+    forth: impl Future<Output = io::Result<()>>,
+    back: impl Future<Output = io::Result<()>>,
+    linger: Duration,
+) {
+    let (mut forth, mut back) = (pin!(forth), pin!(back));
     tokio::select! {
-        ended = &mut forth => drop(timeout(ended.map_or(AT_ONCE, |()| linger), back).await),
-        ended = &mut back => drop(timeout(ended.map_or(AT_ONCE, |()| linger), forth).await),
+        ended = &mut forth => drop(timeout(ended.map_or(LAST_WORDS, |()| linger), back).await),
+        ended = &mut back => drop(timeout(ended.map_or(LAST_WORDS, |()| linger), forth).await),
     }
 }
 
-async fn copy(from: impl AsyncRead + Unpin, mut to: impl AsyncWrite + Unpin) -> io::Result<()> {
-    let copied = copy_buf(&mut BufReader::with_capacity(BUFFER_BYTES, from), &mut to).await;
-    timeout(CLOSE_DEADLINE, to.shutdown()).await?.and(copied.map(drop))
+async fn copy(from: impl AsyncRead + Unpin, to: &mut (impl AsyncWrite + Unpin)) -> io::Result<()> {
+    let (mut from, mut buffer) = (from, Vec::with_capacity(BUFFER_BYTES));
+    while from.read_buf(&mut buffer).await? > 0 {
+        to.write_all(&buffer).await?;
+        to.flush().await?;
+        buffer.clear();
+    }
+    Ok(())
+}
+
+async fn copy_and_close(
+    from: impl AsyncRead + Unpin,
+    mut to: impl AsyncWrite + Unpin,
+) -> io::Result<()> {
+    copy(from, &mut to).await?;
+    timeout(CLOSE_DEADLINE, to.shutdown()).await?
 }

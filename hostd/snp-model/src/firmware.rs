@@ -117,7 +117,7 @@ impl Firmware {
         let mut info = [0; 0x70];
         info[..0x30].copy_from_slice(&self.digest);
         if matches!(kind, PageType::Normal | PageType::Vmsa) {
-            info[0x30..0x60].copy_from_slice(&Sha384::digest(&*page));
+            info[0x30..0x60].copy_from_slice(&Sha384::digest(&page[..]));
         }
         info[0x60] = info.len() as u8;
         info[0x62] = kind as u8;

@@ -122,6 +122,11 @@ pub struct BoundEvidence {
 }
 
 impl BoundEvidence {
+    /// The key that the peer has proved it holds.
+    pub fn key(&self) -> &PublicKey {
+        self.challenge.sender_key()
+    }
+
     /// The report, which nothing has checked yet. It may choose a policy, and no more.
     pub fn unchecked_report(&self) -> &Report {
         &self.report

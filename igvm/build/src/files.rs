@@ -10,11 +10,11 @@ use sealroom_formats::Sha256Digest;
 use sealroom_formats::file::{Cause, FileError};
 use serde::Serialize;
 
-use crate::debian;
 use crate::error::{AtPath, BuildError, invalid};
 use crate::manifest::{self, Content, GuestPath, Manifest};
 use crate::output::{self, Output};
 use crate::tree::{self, Tree};
+use crate::{debian, secrets};
 
 pub(crate) const RECIPE: &str = include_str!("files.rs");
 
@@ -122,6 +122,14 @@ fn read_file(source: PathBuf, executable: bool) -> Result<Added<'static>, BuildE
     Ok(Added::File { executable, sha256, origin: Origin::File(source) })
 }
 
+/// Whether the manifest has `file` itself as a source.
+fn is_named(manifest: &Manifest, file: &Path) -> bool {
+    let real = file.canonicalize().ok();
+    manifest.document.files.values().any(|it| {
+        matches!(&it.content, Content::Source(source) if manifest.beside(source).canonicalize().ok() == real)
+    })
+}
+
 /// Links stay links, so nothing outside the folder gets into the image.
 ///
 /// What builds write is left out, or each would change the input of the next. That goes for every
@@ -168,6 +176,16 @@ fn read_folder(
             } else if metadata.is_symlink() {
                 Added::Link(fs::read_link(&source).and_then(utf8).at(&source)?)
             } else {
+                if metadata.is_file()
+                    && let Some(kind) = secrets::kind_of(&source).at(&source)?
+                    && !is_named(manifest, &source)
+                {
+                    let advice = "move it out and use `sealroom secret put`, or build it in on purpose with a [files] table of its own";
+                    return Err(invalid(format!(
+                        "it looks like {kind}, and the host reads the image; {advice}"
+                    )))
+                    .at(&source);
+                }
                 read_file(source, metadata.permissions().mode() & 0o100 != 0)?
             };
             members.insert(name, member);
@@ -217,6 +235,38 @@ mod tests {
         fs::write(folder.path().join("app"), "two").unwrap();
         assert!(before.add_to(&tree).unwrap_err().to_string().contains("changed"));
         assert_ne!(before.digests(), AddedFiles::read(&manifest, None).unwrap().digests());
+    }
+
+    #[test]
+    fn a_secret_in_a_folder_is_refused_unless_it_is_named() {
+        let label = ["-----BEGIN ", "PRIVATE KEY-----"].concat();
+        let key = format!("{label}\r\n{}", "A".repeat(64));
+        let (in_json, code) =
+            (serde_json::json!({ "key": key }).to_string(), format!("if '{label}' in text"));
+        for (name, content, is_secret) in [
+            (".env", "", true),
+            (".ENV.production", "", true),
+            ("deploy", &key, true),
+            ("account.json", &in_json, true),
+            (".env.example", "", false),
+            ("check.py", &code, false),
+        ] {
+            let named = format!("'/etc/it' = {{ source = './src/a/{name}' }}");
+            for (more, is_refused) in [("", is_secret), (&named, false)] {
+                let (folder, manifest, _) =
+                    project(&format!("'/opt' = {{ source = 'src' }}\n{more}"));
+                let inner = folder.path().join("src/a");
+                fs::create_dir_all(&inner)
+                    .and_then(|()| fs::write(inner.join(name), content))
+                    .unwrap();
+                let error = AddedFiles::read(&manifest, None).err().map(|error| error.to_string());
+                assert_eq!(
+                    error.is_some_and(|it| it.contains("the host reads the image")),
+                    is_refused,
+                    "{name}"
+                );
+            }
+        }
     }
 
     #[test]

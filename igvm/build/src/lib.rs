@@ -25,6 +25,7 @@ mod progress;
 mod python;
 mod root;
 mod sbom;
+mod secrets;
 mod system;
 mod tool;
 mod tree;

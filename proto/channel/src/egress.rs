@@ -1,5 +1,5 @@
 //! The start of an egress stream. The guest names `HOST:PORT`, and the host answers with nothing, or
-//! with why it has not connected. Each is text behind a length of 16 bits.
+//! with why it has not connected. Each is text behind a length of 16 bits. The rest is [`crate::Framed`].
 
 use std::io;
 

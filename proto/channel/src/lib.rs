@@ -5,6 +5,7 @@
 #![forbid(unsafe_code)]
 
 pub mod egress;
+mod framed;
 mod greeting;
 mod mux;
 pub mod simulator;
@@ -12,6 +13,7 @@ pub mod storage;
 
 use std::io;
 
+pub use framed::Framed;
 pub use greeting::{MAX_LAUNCH_DOCUMENT_BYTES, greet_guest, greet_host};
 pub use mux::{
     Incoming, MAX_CLIENT_STREAMS, MAX_EGRESS_STREAMS, MAX_PEER_STREAMS, MAX_STORAGE_STREAMS,

@@ -17,6 +17,9 @@ pub const GUEST_REVISION: u32 = 2;
 /// The same for a file, where each message costs the guest a switch between threads.
 pub const FILE_CHUNK_BYTES: usize = 256 << 10;
 
+/// From a host to the verifier's listener for guests, where no handshake starts so. TLS follows, in
+/// which the verifier writes the ID of each revoked key on a line.
+pub const ASK_FOR_REVOCATIONS: u8 = b'R';
 /// The `FileDescriptorSet` of `sealroom.v1`, for gRPC reflection.
 pub const DESCRIPTORS: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/descriptors.bin"));
 

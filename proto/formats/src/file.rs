@@ -1,11 +1,12 @@
 //! Bounded reads and atomic writes, with errors that name the file.
 
 use std::fs::File;
-use std::io::{self, Read, Write};
+use std::io::{self, Read};
 use std::path::{Path, PathBuf};
 
 use serde::de::DeserializeOwned;
 
+pub use crate::staged::Staged;
 use crate::text::{self, TextError};
 
 /// The most bytes that [`read_toml`] takes.
@@ -67,60 +68,5 @@ pub fn write_private(path: &Path, bytes: &[u8]) -> Result<(), FileError> {
 
 /// Replaces `path` in one durable step with a file that the umask decides who can read.
 pub fn write_public(path: &Path, bytes: &[u8]) -> Result<(), FileError> {
-    Staged::new(path, 0o666)?.fill(bytes)
-}
-
-/// A file that takes its name only once it is whole. Dropped before that, it leaves nothing.
-#[derive(Debug)]
-pub struct Staged {
-    file: tempfile::NamedTempFile,
-    path: PathBuf,
-}
-
-impl Staged {
-    /// One that only its owner can read.
-    pub fn private(path: &Path) -> Result<Self, FileError> {
-        Self::new(path, 0o600)
-    }
-
-    fn new(
-        path: &Path,
-        #[cfg_attr(not(unix), expect(unused))] mode: u32,
-    ) -> Result<Self, FileError> {
-        let builder = &mut tempfile::Builder::new();
-        #[cfg(unix)]
-        builder.permissions(std::os::unix::fs::PermissionsExt::from_mode(mode));
-        let file =
-            builder.tempfile_in(folder_of(path)).map_err(|error| FileError::new(path, error))?;
-        Ok(Self { file, path: path.to_owned() })
-    }
-
-    /// Where to write.
-    pub fn file(&self) -> &File {
-        self.file.as_file()
-    }
-
-    /// Replaces the file of that name in one durable step.
-    pub fn commit(self) -> Result<(), FileError> {
-        let Self { file, path } = self;
-        let commit = || -> io::Result<()> {
-            file.as_file().sync_all()?;
-            file.persist(&path)?;
-            // The new name is durable only once its folder is. Windows cannot open one to ask.
-            if cfg!(unix) {
-                File::open(folder_of(&path))?.sync_all()?;
-            }
-            Ok(())
-        };
-        commit().map_err(|error| FileError::new(&path, error))
-    }
-
-    fn fill(self, bytes: &[u8]) -> Result<(), FileError> {
-        self.file().write_all(bytes).map_err(|error| FileError::new(&self.path, error))?;
-        self.commit()
-    }
-}
-
-fn folder_of(path: &Path) -> &Path {
-    path.parent().filter(|parent| !parent.as_os_str().is_empty()).unwrap_or(Path::new("."))
+    Staged::replacing(path, 0o666)?.fill(bytes)
 }

@@ -5,6 +5,7 @@ mod cache;
 mod digest;
 pub mod file;
 pub mod hex_bytes;
+mod staged;
 mod terminal;
 pub mod text;
 mod timestamp;

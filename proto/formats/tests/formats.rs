@@ -83,3 +83,22 @@ proptest! {
         prop_assert!(!text::decode(&bytes).unwrap_or_default().contains('\r'));
     }
 }
+
+#[cfg(unix)]
+#[test]
+fn a_link_is_followed_and_a_pipe_is_written_to() {
+    let folder = tempfile::tempdir().unwrap();
+    let [real, link, pipe] = ["real", "link", "pipe"].map(|name| folder.path().join(name));
+    std::os::unix::fs::symlink("real", &link).unwrap();
+    for text in ["new", "newer"] {
+        file::write_private(&link, text.as_bytes()).unwrap();
+        assert!(link.is_symlink() && std::fs::read_to_string(&real).unwrap() == text);
+    }
+    assert!(std::process::Command::new("mkfifo").arg(&pipe).status().unwrap().success());
+    let mut reader = std::fs::File::options().read(true).write(true).open(&pipe).unwrap();
+    file::write_public(&pipe, b"piped").unwrap();
+    assert!(!pipe.is_file());
+    let mut read = [0; 5];
+    std::io::Read::read_exact(&mut reader, &mut read).unwrap();
+    assert_eq!(&read, b"piped");
+}

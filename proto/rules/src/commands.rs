@@ -4,6 +4,15 @@ use serde::{Deserialize, Serialize};
 
 use crate::{Action, Error, require};
 
+/// A client's file calls and connections to ports are judged as this program, with one of its verbs.
+pub const CALLS: &str = "sealroom";
+pub(crate) const VERBS: [&str; 3] = ["read", "write", "forward"];
+/// These run the commands or the code that they are given.
+const INTERPRETERS: [&str; 16] = [
+    "ash", "bash", "busybox", "dash", "env", "fish", "ksh", "nice", "nohup", "node", "perl",
+    "python", "ruby", "sh", "xargs", "zsh",
+];
+
 /// The table `[commands]`.
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default, deny_unknown_fields)]
@@ -58,6 +67,11 @@ impl CommandRule {
     }
 }
 
+fn is_script(arguments: &[String]) -> bool {
+    let name = arguments.first().and_then(|program| program.rsplit('/').next()).unwrap_or_default();
+    INTERPRETERS.contains(&name.trim_end_matches(|it: char| it.is_ascii_digit() || it == '.'))
+}
+
 impl Commands {
     /// A variable such as `PATH` changes what a name runs, so a command that sets any gets at best the default.
     pub fn decide(
@@ -71,6 +85,28 @@ impl Commands {
         let action = if is_granted { Action::Allow } else { self.default };
         let mut ruling =
             CommandRuling { action, manifest: manifest.map(str::to_owned), redact: self.redact };
+        let is_call = arguments.first().is_some_and(|program| program == CALLS);
+        let of_commands =
+            self.rule.iter().filter(|rule| rule.starts_with.first().is_none_or(|it| it != CALLS));
+        if is_call {
+            // It could bring out whatever a command can print.
+            let is_outward = arguments.get(1).is_none_or(|verb| verb != "write");
+            let is_any_redacted = self.redact || of_commands.clone().any(|rule| rule.redact);
+            ruling.redact = is_outward && is_any_redacted && !is_granted;
+        } else if is_script(arguments) && !is_granted {
+            // It could run any of them.
+            for rule in of_commands.clone() {
+                (ruling.action, ruling.redact) =
+                    (ruling.action.max(rule.action), ruling.redact || rule.redact);
+            }
+            let escapes =
+                |rule: &CommandRule| rule.manifest.is_some() && rule.manifest != ruling.manifest;
+            require(
+                ruling.action != Action::Deny
+                    && !(ruling.action == Action::Allow && of_commands.clone().any(escapes)),
+                "the workload's rules deny this command: a script could run one that they deny or narrow. Its owner can allow scripts with a [[commands.rule]] for their interpreter, such as /bin/sh",
+            )?;
+        }
         for rule in self.rule.iter().filter(|rule| rule.restricts(arguments)) {
             (ruling.action, ruling.redact) =
                 (ruling.action.max(rule.action), ruling.redact || rule.redact);

@@ -126,7 +126,8 @@ impl HostPattern {
         (!self.is_wildcard).then_some(&self.host)
     }
 
-    pub(crate) fn matches(&self, host: &Host) -> bool {
+    /// Whether `host` is one of its own.
+    pub fn matches(&self, host: &Host) -> bool {
         keys(host).any(|key| key == self.key())
     }
 

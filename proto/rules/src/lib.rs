@@ -3,27 +3,31 @@
 #![forbid(unsafe_code)]
 
 mod action;
+mod certificates;
 mod commands;
 mod destination;
 mod egress;
 mod label;
 mod manifest;
 mod mcp;
+mod mistakes;
 mod path;
+mod restrictions;
 mod rules;
 mod secrets;
 mod subject;
 mod url;
 
 pub use action::Action;
-pub use commands::{CommandRule, CommandRuling, Commands};
+pub use certificates::{Certificate, TiedCa};
+pub use commands::{CALLS, CommandRule, CommandRuling, Commands};
 pub use destination::{Destination, Host, HostPattern, Protocol};
 pub use egress::{Egress, EgressRule, Ruling, TokenExchange, WEBSOCKET};
 pub use label::{Label, Labels};
 pub use manifest::Manifest;
 pub use mcp::McpServer;
 pub use path::{PathPattern, RequestPath};
-pub use rules::{Certificate, MAX_BYTES, PeerClearance, Rules};
+pub use rules::{MAX_BYTES, PeerClearance, Rules};
 pub use secrets::{Brokering, SecretTerms};
 pub use subject::{Details, Subject};
 pub use url::Url;

@@ -77,11 +77,12 @@ fn loose(path: &str) -> Result<Vec<u8>, Error> {
     Ok(loose)
 }
 
-/// One path, or with a final `/*` that path and all below it.
+/// One path, or with a final `/*` that path and all below it. Any other `*` is one segment.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct PathPattern {
     start: RequestPath,
     is_prefix: bool,
+    has_wildcard: bool,
 }
 
 impl PathPattern {
@@ -89,13 +90,28 @@ impl PathPattern {
         // A prefix ends in a slash.
         let start = self.start.exact.as_bytes();
         self.leads(&start[..start.len() - usize::from(self.is_prefix)], path.exact.as_bytes())
+            // No encoded slash makes two segments of one.
+            && (!self.has_wildcard || self.leads(&self.start.loose, &path.loose))
     }
 
     pub(crate) fn restricts(&self, path: &RequestPath) -> bool {
         self.leads(&self.start.loose, &path.loose)
+            || self.has_wildcard && {
+                // Some servers keep an encoded slash within its segment.
+                let kept = path.exact.replace("%2F", "_").replace("%5C", "_");
+                loose(&kept).is_ok_and(|kept| self.leads(&self.start.loose, &kept))
+            }
     }
 
     fn leads(&self, start: &[u8], path: &[u8]) -> bool {
+        if self.has_wildcard {
+            let mut segments = path.split(|byte| *byte == b'/');
+            let fits = |wanted: &[u8]| {
+                segments.next().is_some_and(|it| it == wanted || wanted == b"*" && !it.is_empty())
+            };
+            return start.split(|byte| *byte == b'/').all(fits)
+                && (self.is_prefix || segments.next().is_none());
+        }
         // The cheap test comes first, since one host may have a thousand rules.
         path.get(start.len()).is_none_or(|next| self.is_prefix && *next == b'/')
             && start.last() == path.get(..start.len()).and_then(<[u8]>::last)
@@ -110,11 +126,15 @@ impl FromStr for PathPattern {
         let prefix = text.strip_suffix('*').filter(|start| start.ends_with('/'));
         let start = prefix.unwrap_or(text);
         let parsed = start.parse().ok().filter(|_| {
-            !start.contains(['*', '?']) && start.bytes().all(|byte| byte.is_ascii_graphic())
+            start.split('/').all(|segment| segment == "*" || !segment.contains(['*', '?']))
+                && start.bytes().all(|byte| byte.is_ascii_graphic())
         });
         Ok(Self {
-            start: parsed.ok_or_else(|| expected("a path such as /v1/models or /v1/*", text))?,
+            start: parsed.ok_or_else(|| {
+                expected("a path such as /v1/models, /v1/* or /users/*/keys", text)
+            })?,
             is_prefix: prefix.is_some(),
+            has_wildcard: start.contains('*'),
         })
     }
 }

@@ -1,18 +1,15 @@
 //! All the rules of one workload.
 
-use std::collections::BTreeMap;
-use std::fmt;
-use std::str::FromStr;
+use std::collections::{BTreeMap, BTreeSet};
 
-use base64::prelude::{BASE64_STANDARD, Engine};
-use sealroom_formats::{serde_as_text, text};
+use sealroom_formats::text;
 use sealroom_identity::{SpiffeId, TrustDomain, WorkloadName};
 use serde::{Deserialize, Serialize};
 
 use crate::label::uncleared;
 use crate::{
-    Action, CommandRuling, Commands, Egress, Error, Labels, Manifest, McpServer, Url, expected,
-    require,
+    Action, Certificate, CommandRuling, Commands, Egress, Error, Labels, Manifest, McpServer,
+    TiedCa, Url, expected, require,
 };
 
 const VERSION: u32 = 1;
@@ -35,6 +32,9 @@ pub struct Rules {
     /// Trusted for upstreams and the webhook, besides the public roots.
     #[serde(default)]
     pub upstream_ca: Vec<Certificate>,
+    /// The same, each for some hosts alone.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub tied_ca: Vec<TiedCa>,
     /// What it may reach.
     #[serde(default)]
     pub egress: Egress,
@@ -47,6 +47,9 @@ pub struct Rules {
     /// The allowed peers that stay reachable for a sandbox with labels.
     #[serde(default)]
     pub peer: Vec<PeerClearance>,
+    /// The ports on which peers may call it.
+    #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
+    pub peer_ports: BTreeSet<u16>,
     /// By the name of their Python module.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub mcp: BTreeMap<String, McpServer>,
@@ -76,6 +79,8 @@ impl Default for Rules {
             webhook: None,
             ask_timeout_seconds: two_minutes(),
             upstream_ca: Vec::new(),
+            tied_ca: Vec::new(),
+            peer_ports: BTreeSet::new(),
             egress: Egress::default(),
             commands: Commands::default(),
             manifest: BTreeMap::new(),
@@ -86,9 +91,10 @@ impl Default for Rules {
 }
 
 impl Rules {
-    /// Reads and checks a file of rules.
+    /// Reads and checks a file of new rules.
     pub fn from_toml(bytes: &[u8]) -> Result<Self, Error> {
-        text::parse_toml::<Self>(bytes).map_err(|error| Error(error.to_string()))?.checked()
+        let rules = text::parse_toml::<Self>(bytes).map_err(|error| Error(error.to_string()))?;
+        rules.checked()?.able_to_match()
     }
 
     /// Reads and checks rules as calls carry them.
@@ -186,23 +192,3 @@ impl Rules {
         })
     }
 }
-
-/// A certificate in DER, written as base 64.
-#[derive(Debug, Clone, PartialEq, Eq)]
-pub struct Certificate(pub Vec<u8>);
-
-impl FromStr for Certificate {
-    type Err = base64::DecodeError;
-
-    fn from_str(text: &str) -> Result<Self, Self::Err> {
-        BASE64_STANDARD.decode(text).map(Self)
-    }
-}
-
-impl fmt::Display for Certificate {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(&BASE64_STANDARD.encode(&self.0))
-    }
-}
-
-serde_as_text!(Certificate);

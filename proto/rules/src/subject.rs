@@ -42,11 +42,17 @@ pub struct Details {
     pub body_bytes: u64,
     /// Of the whole body.
     pub body_sha256: Sha256Digest,
-    /// The start of the body, as text.
+    /// The whole body if it is UTF-8, and otherwise empty.
     pub body: String,
+    /// The whole body if it is not.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub body_base64: Option<String>,
 }
 
 impl Subject {
+    /// As JSON. Three of them fit one gRPC message.
+    pub const MAX_BYTES: usize = 1280 << 10;
+
     /// `None` for a command.
     pub fn destination(&self) -> Option<&Destination> {
         match self {

@@ -319,3 +319,93 @@ proptest! {
         prop_assert!(path.parse::<RequestPath>().is_err() || decoded.split('/').all(|segment| segment != ".."));
     }
 }
+
+#[test]
+fn a_new_rule_that_cannot_match_is_refused_with_its_spelling_and_a_stored_one_opens() {
+    for (rule, advice) in [
+        ("commands.rule = [{ starts_with = ['rm -rf'] }]", r#"write ["rm", "-rf"]"#),
+        ("commands.rule = [{ starts_with = ['rm', '*'] }]", "has no wildcards"),
+        (
+            "commands.rule = [{ starts_with = ['sealroom', 'cp'] }]",
+            r#"["read", "write", "forward"]"#,
+        ),
+        ("egress = [{ host = 'a.test', paths = ['/a/{id}/b'] }]", r#"write "/a/*/b""#),
+        ("egress = [{ host = 'a.test', paths = ['/a/:id/b'] }]", r#"write "/a/*/b""#),
+        ("egress = [{ host = 'a.test', methods = ['PSOT'] }]", r#"did you mean "POST"?"#),
+        ("peer_ports = [0]", "from 1 to 65535"),
+    ] {
+        let error = Rules::from_toml(format!("version = 1\n{rule}").as_bytes()).unwrap_err();
+        assert!(error.to_string().contains(advice), "{error}");
+    }
+    Rules::from_json(r#"{"version": 1, "egress": [{"host": "a.test", "methods": ["PSOT"]}]}"#)
+        .unwrap();
+}
+
+#[test]
+fn a_star_in_a_path_is_one_segment() {
+    let text = "version = 1
+egress = [{ host = 'a.test', paths = ['/a/*/b', '/open/*'] }, { host = 'a.test', paths = ['/open/*/keys/*'], action = 'deny' }]";
+    let rules = Rules::from_toml(text.as_bytes()).unwrap();
+    let is_allowed = |path: &str| {
+        let request = Some(("GET", &path.parse().unwrap()));
+        rules
+            .egress
+            .decide(Protocol::Https, &"a.test".parse().unwrap(), request, &Labels::new())
+            .is_ok()
+    };
+    assert_eq!(["/a/7/b", "/open/7/other", "/open/7/8/keys"].map(is_allowed), [true; 3]);
+    let refused = [
+        "/a//b",
+        "/a/7/8/b",
+        "/a/7%2F8/b",
+        "/a/7/b/c",
+        "/open/7/keys",
+        "/open//7/KEYS/1",
+        "/open/7%2f8/keys/1",
+    ];
+    assert_eq!(refused.map(is_allowed), [false; 7]);
+}
+
+#[test]
+fn a_script_is_as_restricted_as_any_command_unless_a_rule_names_its_interpreter() {
+    let decide = |rule: &str, program: &str| {
+        let text = format!(
+            "version = 1\nwebhook = 'https://a.test'\nmanifest.narrow = {{}}\ncommands.rule = [{{ starts_with = ['git'], {rule} }}, {{ starts_with = ['bash'] }}]"
+        );
+        let rules = Rules::from_toml(text.as_bytes()).unwrap();
+        rules
+            .decide_command(&[program.into(), "-c".into()], &Default::default(), None)
+            .ok()
+            .map(|it| (it.action, it.redact))
+    };
+    for program in ["/bin/sh", "python3.11", "env"] {
+        assert_eq!(decide("action = 'ask'", program), Some((Action::Ask, false)));
+        assert_eq!(decide("redact = true", program), Some((Action::Allow, true)));
+        assert_eq!(
+            [decide("action = 'deny'", program), decide("manifest = 'narrow'", program)],
+            [None; 2]
+        );
+    }
+    assert_eq!(
+        ["bash", "ls"].map(|it| decide("action = 'deny'", it)),
+        [Some((Action::Allow, false)); 2]
+    );
+}
+
+#[test]
+fn a_servers_own_certificate_is_trusted_for_its_names_alone() {
+    let own = rcgen::generate_simple_self_signed(["own.test".to_owned()]).unwrap();
+    let mut rules = Rules::default();
+    rules.upstream_ca.push(sealroom_rules::Certificate(own.cert.der().to_vec()));
+    assert_eq!(
+        ["own.test", "hook.test"].map(|host| rules.trusted_for(&host.parse().unwrap()).count()),
+        [1, 0]
+    );
+}
+
+#[test]
+fn each_restriction_that_other_rules_lack_is_named() {
+    assert_eq!(rules().restrictions_missing_from(&rules()), [""; 0]);
+    assert_eq!(Rules::default().restrictions_missing_from(&rules()), [""; 0]);
+    assert_eq!(rules().restrictions_missing_from(&Rules::default()).len(), 8);
+}

@@ -10,6 +10,7 @@
 
 mod cipher;
 mod format;
+mod known;
 mod reader;
 #[cfg(test)]
 #[cfg(feature = "tree")]
@@ -22,8 +23,9 @@ use std::io;
 
 pub use cipher::Key;
 pub use format::{Entry, Kind, PIECE_BYTES, Piece};
+pub use known::Known;
 pub use reader::{Item, Reader, Source};
-pub use writer::{Known, Sink, Writer, Written};
+pub use writer::{Sink, Writer, Written};
 
 fn invalid(cause: impl ToString) -> io::Error {
     io::Error::new(io::ErrorKind::InvalidData, cause.to_string())

@@ -8,15 +8,13 @@ use sealroom_formats::Sha256Digest;
 use sealroom_identity::ObjectId;
 
 use crate::cipher::{ObjectKey, Role, TAG_BYTES, fingerprint};
-use crate::format::{Head, Line, MAGIC, MAX_HEAD_BYTES, Page};
+use crate::format::{Head, Line, MAGIC, MAX_HEAD_BYTES, Pack, Page};
 use crate::{Entry, Key, Known, PIECE_BYTES, Piece, invalid};
 
 /// One for the index, one for old content and one for new.
 const MAX_CURSORS: usize = 3;
 /// Reading on past this many bytes costs less than a new request.
 const MAX_SKIP: u32 = 512 << 10;
-/// Later pieces are not remembered, which bounds the memory.
-const MAX_KNOWN: usize = 100_000;
 
 /// Where objects come from.
 pub trait Source {
@@ -48,8 +46,7 @@ pub struct Reader<S: Source> {
     source: S,
     key: Key,
     known: Known,
-    /// How much of each pack was remembered.
-    used: Vec<u32>,
+    packs: Vec<Pack>,
     pages: vec::IntoIter<Piece>,
     lines: vec::IntoIter<Line>,
     /// The latest last.
@@ -83,8 +80,8 @@ impl<S: Source> Reader<S> {
         Ok(Self {
             source,
             key,
-            used: vec![0; packs.len()],
-            known: Known { packs, ..Known::default() },
+            packs,
+            known: Known::default(),
             pages: pages.into_iter(),
             lines: Vec::new().into_iter(),
             cursors: Vec::new(),
@@ -134,29 +131,20 @@ impl<S: Source> Reader<S> {
     /// Like [`Self::read`], and lets a later version share the piece.
     pub fn read_and_remember(&mut self, piece: Piece) -> io::Result<&[u8]> {
         self.read(piece)?;
-        if self.known.pieces.len() < MAX_KNOWN
-            && self.known.pieces.insert(fingerprint(&self.buffer), piece).is_none()
-        {
-            let used = &mut self.used[piece.pack as usize];
-            *used = used.saturating_add(piece.length);
+        if self.known.has_room() {
+            self.known.remember(fingerprint(&self.buffer), piece);
         }
         Ok(&self.buffer)
     }
 
-    /// A pack that is mostly out of date is not shared, so that it goes with the next version.
+    /// What it has remembered.
     pub fn into_known(self) -> Known {
-        let Self { known: Known { packs, mut pieces, .. }, used, .. } = self;
-        pieces.retain(|_, piece| used[piece.pack as usize] >= packs[piece.pack as usize].size / 2);
-        Known { lengths: pieces.values().map(|piece| piece.length).collect(), packs, pieces }
+        self.known.within(self.packs)
     }
 
     fn cursor_at(&mut self, Piece { pack, offset, .. }: Piece) -> io::Result<Cursor<S::Object>> {
-        let id = self
-            .known
-            .packs
-            .get(pack as usize)
-            .ok_or_else(|| invalid("a piece has no pack"))?
-            .id()?;
+        let id =
+            self.packs.get(pack as usize).ok_or_else(|| invalid("a piece has no pack"))?.id()?;
         if self.cursors.len() == MAX_CURSORS {
             self.cursors.remove(0);
         }

@@ -188,3 +188,54 @@ proptest! {
         prop_assert_eq!(shelf.restore(None).map(drop).unwrap_err().kind(), io::ErrorKind::InvalidData);
     }
 }
+
+#[test]
+fn a_version_that_was_just_written_is_shared_by_the_next() {
+    let (folder, mut shelf, key, none) =
+        (tempdir().unwrap(), Shelf::default(), key(), Known::default());
+    sh(folder.path(), "head -c 5000000 /dev/urandom >large");
+    let mut writer = Writer::new(&mut shelf, &key, 1, &none).remembering();
+    tree::seal(folder.path(), &mut writer).unwrap();
+    let known = writer.finish().unwrap().known;
+    assert!(shelf.seal(folder.path(), &known).uploaded_bytes < 10_000);
+    assert_eq!(sh(shelf.restore(None).unwrap().0.path(), "cksum *"), sh(folder.path(), "cksum *"));
+}
+
+proptest::proptest! {
+    #[test]
+    fn no_copy_changes_anything_outside_its_folder(
+        entries in proptest::collection::vec((0..6, r"a|b|\.\.|a/x|", r"\.\./outside|\.\./outside/x|\./a|\./a/x"), 0..6),
+    ) {
+        use sealroom_proto::v1::{FolderEntry, FolderPart, FolderParts, folder_part::Part};
+
+        let top = tempdir().unwrap();
+        let look = || sh(top.path(), "find outside -printf '%p %m %n %s %T@\n'");
+        sh(top.path(), "mkdir target outside; echo kept >outside/x");
+        let before = look();
+        let part = |(kind, name, target): (i32, String, String)| {
+            let entry = FolderEntry { kind, name: name.into(), target: target.into(), mode: 0o777, ..Default::default() };
+            FolderPart { part: Some(Part::Entry(entry)) }
+        };
+        let mut message = Some(FolderParts { path: String::new(), parts: entries.into_iter().map(part).collect() });
+        drop(tree::receive(&top.path().join("target"), tree::Fidelity::Copy, || Ok(message.take())));
+        proptest::prop_assert_eq!(look(), before);
+    }
+}
+
+#[test]
+fn a_plain_copy_takes_no_link_and_no_mode_or_time() {
+    let [from, to] = [(); 2].map(|()| tempdir().unwrap());
+    let copy = || {
+        let mut messages = std::collections::VecDeque::new();
+        tree::send(from.path(), |parts| {
+            messages.push_back(parts);
+            Ok(())
+        })?;
+        tree::receive(to.path(), tree::Fidelity::Plain, || Ok(messages.pop_front()))
+    };
+    sh(from.path(), "touch -d 2001-01-01 file; chmod 606 file");
+    copy().unwrap();
+    assert_eq!(sh(to.path(), "find file -newermt 2020-01-01 -printf %m"), b"644");
+    sh(from.path(), "ln -s /run/secrets/key link");
+    assert!(copy().unwrap_err().to_string().contains("takes no link"));
+}

@@ -1,6 +1,6 @@
 //! Writing one version.
 
-use std::collections::{BTreeSet, HashMap, HashSet};
+use std::collections::{BTreeSet, HashMap};
 use std::io;
 
 use prost::Message;
@@ -10,7 +10,7 @@ use crate::cipher::{ObjectKey, Role, TAG_BYTES, fingerprint};
 use crate::format::{
     Head, Line, MAGIC, MAX_HEAD_BYTES, MAX_PACKS, PACK_BYTES, PAGE_BYTES, Pack, Page,
 };
-use crate::{Entry, Key, PIECE_BYTES, Piece, invalid};
+use crate::{Entry, Key, Known, PIECE_BYTES, Piece, invalid};
 
 /// Where objects go, one after another.
 pub trait Sink {
@@ -20,27 +20,6 @@ pub trait Sink {
     fn append(&mut self, bytes: &[u8]) -> io::Result<()>;
     /// Ends the latest object, and returns once all are durable.
     fn sync(&mut self) -> io::Result<()>;
-}
-
-/// The pieces of an earlier version, by their content.
-#[derive(Default)]
-pub struct Known {
-    pub(crate) packs: Vec<Pack>,
-    pub(crate) pieces: HashMap<[u8; 32], Piece>,
-    /// Content of any other length is not worth hashing.
-    pub(crate) lengths: HashSet<u32>,
-}
-
-impl Known {
-    /// All the packs of that version.
-    pub fn packs(&self) -> io::Result<BTreeSet<ObjectId>> {
-        self.packs.iter().map(Pack::id).collect()
-    }
-
-    fn find(&self, content: &[u8]) -> Option<Piece> {
-        let length = u32::try_from(content.len() + TAG_BYTES).ok()?;
-        self.lengths.contains(&length).then(|| self.pieces.get(&fingerprint(content)))?.copied()
-    }
 }
 
 /// A version whose packs are durable.
@@ -53,6 +32,8 @@ pub struct Written {
     pub content_bytes: u64,
     /// The new packs and the head.
     pub uploaded_bytes: u64,
+    /// Its packs, and after [`Writer::remembering`] its pieces.
+    pub known: Known,
 }
 
 /// Takes entries, each followed by its content.
@@ -61,6 +42,7 @@ pub struct Writer<'a, S> {
     key: &'a Key,
     version: u64,
     known: &'a Known,
+    learnt: Option<Known>,
     head: Head,
     /// The place in `head` of each earlier pack that it names.
     places: HashMap<u32, u32>,
@@ -79,6 +61,7 @@ impl<'a, S: Sink> Writer<'a, S> {
             key,
             version,
             known,
+            learnt: None,
             head,
             places,
             open: None,
@@ -86,6 +69,12 @@ impl<'a, S: Sink> Writer<'a, S> {
             content_bytes: 0,
             uploaded_bytes: 0,
         }
+    }
+
+    /// Hashes new pieces too, so that a later version can share them.
+    #[must_use]
+    pub fn remembering(self) -> Self {
+        Self { learnt: Some(Known::default()), ..self }
     }
 
     /// A buffer that [`Self::content`] never has to grow.
@@ -101,10 +90,16 @@ impl<'a, S: Sink> Writer<'a, S> {
     /// Takes at most [`PIECE_BYTES`] of the latest entry, from its offset `at`, and empties `content`.
     pub fn content(&mut self, at: u64, content: &mut Vec<u8>) -> io::Result<()> {
         self.content_bytes += content.len() as u64;
-        let piece = match self.known.find(content) {
+        let is_wanted =
+            self.known.may_hold(content) || self.learnt.as_ref().is_some_and(Known::has_room);
+        let fingerprint = is_wanted.then(|| fingerprint(content));
+        let piece = match fingerprint.and_then(|it| self.known.find(&it)) {
             Some(piece) => Piece { pack: self.place_of(piece.pack)?, ..piece },
             None => self.seal(content)?,
         };
+        if let Some((learnt, fingerprint)) = self.learnt.as_mut().zip(fingerprint) {
+            learnt.remember(fingerprint, piece);
+        }
         content.clear();
         self.line(Line { entry: None, piece: Some(piece), at })
     }
@@ -124,6 +119,7 @@ impl<'a, S: Sink> Writer<'a, S> {
             packs: self.head.packs.iter().map(Pack::id).collect::<Result<_, _>>()?,
             content_bytes: self.content_bytes,
             uploaded_bytes: self.uploaded_bytes + head.len() as u64,
+            known: self.learnt.unwrap_or_default().within(self.head.packs),
             head,
         })
     }

@@ -24,6 +24,7 @@ pub(crate) struct Client {
 #[derive(FromPyObject)]
 struct Launch {
     timeout: Option<f64>,
+    checkpoint_interval: Option<f64>,
     metadata: BTreeMap<String, String>,
     cpus: u32,
     memory_mib: u32,
@@ -42,6 +43,7 @@ impl Launch {
         (options.labels, options.request_id, options.job) =
             (self.metadata, self.request_id, is_job);
         options.lifetime = self.timeout.map(duration).transpose()?;
+        options.checkpoint_interval = self.checkpoint_interval.map(duration).transpose()?;
         options.workspace = self.workspace.map(|name| parse("workspace", &name)).transpose()?;
         options.image =
             self.image.as_deref().map(Image::open).transpose().map_err(Failure::input)?;
@@ -147,6 +149,13 @@ impl Client {
 
     fn kill(&self, id: &str) -> PyResult<Call> {
         self.clean_up(id, |client, id| async move { Ok(Json::of(client.kill(id).await?)) })
+    }
+
+    fn checkpoint(&self, id: &str) -> PyResult<Call> {
+        self.about(
+            id,
+            |client, id, _| async move { Ok(client.checkpoint_workspace(id).await?.version) },
+        )
     }
 
     fn pause(&self, id: &str) -> PyResult<Call> {

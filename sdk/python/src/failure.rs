@@ -22,11 +22,12 @@ pub(crate) struct Failure {
     pub(crate) kind: &'static str,
     pub(crate) message: String,
     pub(crate) checks: serde_json::Value,
+    pub(crate) cause: Option<Box<sealroom_sdk::Error>>,
 }
 
 impl Failure {
     pub(crate) fn new(kind: &'static str, message: impl Display) -> Self {
-        Self { kind, message: message.to_string(), checks: json!([]) }
+        Self { kind, message: message.to_string(), checks: json!([]), cause: None }
     }
 
     pub(crate) fn input(message: impl Display) -> Self {
@@ -49,12 +50,13 @@ impl From<sealroom_sdk::Error> for Failure {
             ErrorKind::Attestation => "attestation",
             _ => "other",
         };
-        Self { checks: json!(error.failed_checks()), ..Self::new(kind, error) }
+        let (message, checks) = (error.to_string(), json!(error.failed_checks()));
+        Self { kind, message, checks, cause: Some(Box::new(error)) }
     }
 }
 
 impl From<Failure> for PyErr {
-    fn from(Failure { kind, message, checks }: Failure) -> Self {
+    fn from(Failure { kind, message, checks, .. }: Failure) -> Self {
         match kind {
             "input" => InvalidArgumentException::new_err(message),
             "unavailable" => UnavailableException::new_err(message),

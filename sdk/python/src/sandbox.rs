@@ -2,7 +2,6 @@
 
 use std::collections::BTreeMap;
 use std::io::Cursor;
-use std::net::Ipv4Addr;
 use std::path::PathBuf;
 use std::sync::Arc;
 
@@ -11,9 +10,7 @@ use pyo3::pybacked::PyBackedBytes;
 use pyo3::types::PyString;
 use sealroom_sdk::{Code, Command, FileInfo, Process};
 use serde_json::json;
-use tokio::net::TcpListener;
 use tokio::sync::Mutex;
-use tokio::task::JoinSet;
 
 use crate::call::{Call, Events, ForPython};
 use crate::client::{Client, labels};
@@ -58,9 +55,16 @@ impl Sandbox {
         F: Future<Output = Result<T, Failure>> + Send,
     {
         let own = self.clone();
-        self.client
-            .runtime
-            .stream(|events| async move { work(own.connection().await?, events).await })
+        self.client.runtime.stream(|events| async move {
+            let sandbox = own.connection().await?;
+            let id = sandbox.id();
+            match work(sandbox, events).await {
+                Err(Failure { cause: Some(error), .. }) => {
+                    Err(own.client.inner.explain_loss(id, *error).await.into())
+                }
+                outcome => outcome,
+            }
+        })
     }
 }
 
@@ -172,16 +176,12 @@ impl Sandbox {
         )
     }
 
-    fn upload(&self, local: PathBuf, path: String, executable: bool) -> PyResult<Call> {
-        let mut info = FileInfo::default();
-        (info.name, info.executable) =
-            (local.file_name().unwrap_or_default().to_string_lossy().into_owned(), executable);
-        self.inside(|sandbox, _| async move {
-            let file = tokio::fs::File::open(&local)
-                .await
-                .map_err(|error| Failure::input(format_args!("{}: {error}", local.display())))?;
-            Ok(sandbox.write_file(&path, info, file).await?)
-        })
+    fn upload(&self, local: PathBuf, path: String) -> PyResult<Call> {
+        self.inside(|sandbox, _| async move { Ok(sandbox.copy_in(&local, &path, drop).await?) })
+    }
+
+    fn download(&self, path: String, local: PathBuf) -> PyResult<Call> {
+        self.inside(|sandbox, _| async move { Ok(sandbox.copy_out(&path, &local, drop).await?) })
     }
 
     fn stat(&self, path: String) -> PyResult<Call> {
@@ -226,22 +226,12 @@ impl Sandbox {
     }
 
     fn forward(&self, port: u16, local_port: u16) -> PyResult<Call> {
-        let own = self.clone();
-        self.inside::<(), _>(move |_, events| async move {
-            let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, local_port)).await;
-            let listener = listener
-                .map_err(|error| Failure::input(format_args!("port {local_port}: {error}")))?;
-            events.send("started", listener.local_addr().map_err(Failure::input)?.port()).await;
-            let mut connections = JoinSet::new();
-            loop {
-                let (stream, own) =
-                    (listener.accept().await.map_err(Failure::unavailable)?.0, own.clone());
-                // A failure closes that one connection, which its user sees.
-                connections.spawn(async move {
-                    own.connection().await.ok()?.forward(port, stream).await.ok()
-                });
-                while connections.try_join_next().is_some() {}
-            }
+        let client = Arc::clone(&self.client.inner);
+        self.inside::<(), _>(move |sandbox, events| async move {
+            let forward = client.forward(sandbox, port, local_port).await?;
+            events.send("started", forward.address().port()).await;
+            // A failure resets that one connection, which its user sees.
+            match forward.serve(drop).await? {}
         })
     }
 }

@@ -129,12 +129,14 @@ pub(crate) fn verify_receipt(
     input: Option<PathBuf>,
     output: Option<PathBuf>,
     allow_unlocked: bool,
+    allow_failure: bool,
 ) -> PyResult<Call> {
     on_thread(move || {
         let mut check = ReceiptCheck::default();
         (check.policy, check.endorsements, check.at) =
             (expected.policy()?, expected.endorsements()?, expected.at()?);
         (check.input, check.output, check.allow_unlocked) = (input, output, allow_unlocked);
+        check.allow_failure = allow_failure;
         if let Some(bytes) = &expected.trust {
             let certificates =
                 sealroom_evidence::read_endorsements(bytes).map_err(unreadable("trust"))?.to_der();

@@ -3,6 +3,7 @@ import io
 import os
 import pickle
 import signal
+import socket
 import subprocess
 import sys
 import urllib.request
@@ -246,3 +247,43 @@ def test_mistakes_are_named(sandbox, monkeypatch):
     with pytest.raises(ValueError, match="dev up"):
         Sandbox.create("work")
     assert Sandbox.list({"for": "tests"}, config=STATE / "client.toml")
+
+
+def test_a_timeout_around_a_block_saves_its_workspace_and_a_kill_lists_what_it_discards():
+    async def work():
+        async with asyncio.timeout(None) as limit:
+            async with await AsyncSandbox.create("work", workspace="timed") as sandbox:
+                await sandbox.files.write("kept", "text")
+                limit.reschedule(0)
+                await asyncio.sleep(600)
+
+    with pytest.raises(TimeoutError):
+        asyncio.run(work())
+    with Sandbox.create("work", workspace="timed") as sandbox:
+        assert sandbox.files.read("kept") == "text"
+        assert sandbox.checkpoint() == 2
+        sandbox.files.write("kept", "lost")
+        assert "kept" in sandbox.kill().paths
+
+
+def test_folders_are_copied_with_their_links(sandbox, tmp_path):
+    (tmp_path / "tree").mkdir()
+    (tmp_path / "tree/link").symlink_to("absent")
+    sandbox.files.upload(tmp_path / "tree", "/tmp")
+    sandbox.files.download("/tmp/tree", tmp_path / "back")
+    assert str((tmp_path / "back/link").readlink()) == "absent"
+
+
+def test_a_forward_that_is_cut_resets_its_reader(sandbox):
+    serve = "import socket, time; it = socket.create_server(('', 8123)); "
+    server = sandbox.commands.run(
+        ["python3", "-c", serve + "c = it.accept()[0]; c.send(b'part'); time.sleep(600)"],
+        background=True,
+    )
+    eventually(lambda: ":1FBB" in sandbox.commands.run(["cat", "/proc/net/tcp"]).stdout)
+    with sandbox.forward(8123) as port:
+        reader = socket.create_connection((port.host, port.port))
+        assert reader.recv(4) == b"part"
+    with reader, pytest.raises(ConnectionResetError):
+        reader.recv(1)
+    server.kill()

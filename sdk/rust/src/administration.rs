@@ -33,7 +33,7 @@ pub struct Certificate {
 pub struct Revocation {
     /// The certificates that it revoked.
     pub certificates: u32,
-    /// The sandboxes that they had claimed or entered, which stop at their next renewal.
+    /// The sandboxes that they had claimed or entered. See [`Client::await_guests_killed_with`].
     pub sandboxes: u32,
 }
 

@@ -65,6 +65,7 @@ impl Client {
         workload: &WorkloadName,
         options: &LaunchOptions,
     ) -> Result<Sandbox, Error> {
+        let options = &self.completed(options).await?;
         let sandbox =
             self.claim_on(&self.hosts, id, &self.workload(workload).await?, options).await?;
         self.await_setup(sandbox, options, std::future::pending()).await
@@ -133,7 +134,7 @@ impl Client {
         });
         // The caller will never use this sandbox, and it may have its secrets by now.
         if attached.is_err() && claimed.get().is_some() {
-            drop(self.kill(id).await);
+            drop(self.discard(id).await);
         }
         attached
     }
@@ -151,7 +152,9 @@ impl Client {
     /// Attests a sandbox that this client has claimed, and connects to it.
     pub async fn connect(&self, id: SandboxId) -> Result<Sandbox, Error> {
         let record = self.sandbox(id).await?;
-        record.require_alive()?;
+        if let Err(ended) = record.require_alive() {
+            return Err(self.with_last_save(ended, &record).await);
+        }
         let workload = self.workload(&record.workload).await?;
         self.attach(&self.hosts, id, &workload, |attested| {
             let (expected, actual) = (&record.attester_key, attested.key());

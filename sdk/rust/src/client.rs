@@ -158,9 +158,8 @@ impl Client {
         )
     }
 
-    /// Revokes a sandbox, then asks the host to stop its VM. The host may only pretend to, so the
-    /// revocation is what counts, and it stands even if this fails at the host.
-    pub async fn kill(&self, id: SandboxId) -> Result<SandboxInfo, Error> {
+    /// [`Self::kill`], for a sandbox in which nobody has worked.
+    pub(crate) async fn discard(&self, id: SandboxId) -> Result<SandboxInfo, Error> {
         let record = self.revoke_or_stop(id).await?;
         self.stop_revoked(id).await?;
         SandboxInfo::parse(record)
@@ -188,7 +187,7 @@ impl Client {
 
     pub(crate) async fn stop_revoked(&self, id: SandboxId) -> Result<(), Error> {
         self.stop_vm(id).await.map_err(|error| {
-            error.with_line("The sandbox is revoked, and stops itself at its next renewal.")
+            error.with_line("The sandbox is revoked, and stops itself once it hears of that.")
         })
     }
 

@@ -109,6 +109,10 @@ impl Error {
     }
 
     pub(crate) fn lost(party: Party, cause: impl Display) -> Self {
+        // rustls has a paragraph and a link for this, which HTTP/2 passes on as text.
+        let cause = cause.to_string();
+        let cause =
+            if cause.contains("close_notify") { "it ended without warning" } else { &cause };
         Self::new(ErrorKind::Unavailable(party), format!("lost the connection to {party}: {cause}"))
     }
 

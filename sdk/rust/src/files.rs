@@ -35,7 +35,8 @@ impl Sandbox {
         call(Party::Sandbox, self.guest().add_data_labels(request)).await.map(drop)
     }
 
-    /// Writes `content` to `path`, making missing folders. The file appears whole or not at all.
+    /// Writes `content` to `path`, making missing folders. Nothing changes until all has arrived.
+    /// A link is followed, and a file that exists keeps its identity and its mode.
     pub async fn write_file(
         &self,
         path: &str,

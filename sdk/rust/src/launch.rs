@@ -8,9 +8,12 @@ use sealroom_identity::{SandboxId, WorkloadName, WorkspaceName};
 use sealroom_image::Image;
 use sealroom_proto::v1;
 
+use crate::client::whole_seconds;
 use crate::placement::Launched;
 use crate::streams::from_sandbox;
 use crate::{Client, Error, ErrorKind, Filter, Sandbox};
+
+const DEFAULT_MEMORY_MIB: u32 = 512;
 
 /// The VM to ask for.
 #[derive(Debug, Clone)]
@@ -18,12 +21,14 @@ use crate::{Client, Error, ErrorKind, Filter, Sandbox};
 pub struct LaunchOptions {
     /// The number of vCPUs. The image must have a variant for it.
     pub cpus: u32,
-    /// Memory in MiB, which also holds the guest's files.
+    /// Memory in MiB, which also holds the guest's files. 0 for what the workspace was saved with, or else 512.
     pub memory_mib: u32,
-    /// Puts `/workspace` on an encrypted scratch disk of this size, at most 32 times the memory. 0 for none.
+    /// Puts `/workspace` on an encrypted scratch disk of this size, at most 32 times the memory. 0 for what the workspace was saved with, or else none.
     pub disk_mib: u32,
     /// Fills `/workspace` from this sealed workspace, for [`Client::pause`] to keep. It is made if it is new.
     pub workspace: Option<WorkspaceName>,
+    /// How often the workspace is saved while it changes. The default is 5 minutes.
+    pub checkpoint_interval: Option<Duration>,
     /// Makes it a sandbox for [`Client::start_job`], which is locked whatever its workload.
     pub job: bool,
     /// An image to launch in place of the workload's. The guest must be of it, and the workload's policy still judges it.
@@ -40,7 +45,8 @@ impl Default for LaunchOptions {
     fn default() -> Self {
         Self {
             cpus: 1,
-            memory_mib: 512,
+            memory_mib: 0,
+            checkpoint_interval: None,
             disk_mib: 0,
             workspace: None,
             job: false,
@@ -55,11 +61,34 @@ impl Default for LaunchOptions {
 impl LaunchOptions {
     pub(crate) fn setup(&self) -> v1::Setup {
         let workspace = self.workspace.as_ref().map(ToString::to_string).unwrap_or_default();
-        v1::Setup { disk_mib: self.disk_mib, workspace, is_job: self.job }
+        v1::Setup {
+            disk_mib: self.disk_mib,
+            memory_mib: if workspace.is_empty() { 0 } else { self.memory_mib },
+            workspace,
+            is_job: self.job,
+            checkpoint_seconds: self.checkpoint_interval.map_or(0, whole_seconds),
+        }
     }
 }
 
 impl Client {
+    /// With its sizes filled in. It waits for a workspace that is still being saved.
+    pub(crate) async fn completed(&self, options: &LaunchOptions) -> Result<LaunchOptions, Error> {
+        let saved = match &options.workspace {
+            Some(name) => {
+                self.settled_workspace(name).await?.map(|it| (it.memory_mib, it.disk_mib))
+            }
+            None => None,
+        };
+        let (memory_mib, disk_mib) = saved.unwrap_or_default();
+        let first_given = |sizes: &[u32]| sizes.iter().copied().find(|size| *size > 0).unwrap_or(0);
+        Ok(LaunchOptions {
+            memory_mib: first_given(&[options.memory_mib, memory_mib, DEFAULT_MEMORY_MIB]),
+            disk_mib: first_given(&[options.disk_mib, disk_mib]),
+            ..options.clone()
+        })
+    }
+
     /// Launches a guest, attests it and claims it. Its secrets are in place when this returns.
     pub async fn create_sandbox(
         &self,
@@ -78,16 +107,19 @@ impl Client {
         cancelled: impl Future<Output = ()>,
     ) -> Result<Sandbox, Error> {
         let (mut cancelled, mut may_be_warm) = (pin!(cancelled), true);
+        let options = &tokio::select! {
+            options = self.completed(options) => options?,
+            () = &mut cancelled => return Err(Error::new(ErrorKind::Cancelled, "the launch was cancelled")),
+        };
         if let Some(sandbox) = self.created_before(name, options).await? {
             return Ok(sandbox);
         }
         loop {
             let launch = async {
                 let workload = self.workload(name).await?;
-                Ok::<_, Error>((
-                    self.launch_anywhere(&workload, options, may_be_warm).await?,
-                    workload,
-                ))
+                let launched = self.launch_anywhere(&workload, options, may_be_warm).await?;
+                // A pause may have begun while the guest booted.
+                self.completed(options).await.map(|_| (launched, workload))
             };
             let (Launched { host, id, is_warm }, workload) = tokio::select! {
                 launched = launch => launched?,
@@ -134,7 +166,7 @@ impl Client {
             () = cancelled => Error::new(ErrorKind::Cancelled, "the launch was cancelled"),
             ended = self.ending(sandbox.id()) => ended,
         };
-        drop(self.kill(sandbox.id()).await);
+        drop(self.discard(sandbox.id()).await);
         Err(error)
     }
 
@@ -191,6 +223,7 @@ impl Client {
         workload: &WorkloadName,
         options: &LaunchOptions,
     ) -> Result<SandboxId, Error> {
+        let options = &self.completed(options).await?;
         Ok(self.launch_anywhere(&self.workload(workload).await?, options, true).await?.id)
     }
 }

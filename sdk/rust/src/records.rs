@@ -11,7 +11,7 @@ use sealroom_proto::v1;
 use sealroom_rules::{Labels, Rules};
 use serde::Serialize;
 
-use crate::{Error, IdentityRules, Party};
+use crate::{Error, IdentityRules, Party, Unsaved};
 
 /// An image, a policy and the secrets that guests which meet it receive.
 #[derive(Debug, Clone, Serialize)]
@@ -108,6 +108,9 @@ pub struct SandboxInfo {
     /// The checks of its latest attestation.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub checks: Vec<Check>,
+    /// From [`crate::Client::kill`] alone: what that discarded of a workspace.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub unsaved: Option<Unsaved>,
     #[serde(skip)]
     pub(crate) attester_key: PublicKey,
 }
@@ -127,13 +130,16 @@ pub enum State {
     Silent,
     /// Its lifetime is over.
     Expired,
+    /// An update of its workload has ended it.
+    #[serde(rename = "cut_off")]
+    CutOff,
     /// A state that only a newer client knows.
     Unknown,
 }
 
 impl Display for State {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.pad(&format!("{self:?}").to_lowercase())
+        f.pad(&format!("{self:?}").to_lowercase().replace("cutoff", "cut off"))
     }
 }
 
@@ -211,6 +217,10 @@ impl SandboxInfo {
         let cause = match self.state {
             State::Killed => format!("sandbox {} was killed", self.id),
             State::Expired => format!("the lifetime of sandbox {} is over", self.id),
+            State::CutOff => format!(
+                "sandbox {} was cut off by an update of workload {}",
+                self.id, self.workload
+            ),
             _ => return Ok(()),
         };
         Err(Error::new(crate::ErrorKind::NotFound, cause))
@@ -220,6 +230,7 @@ impl SandboxInfo {
         let setup = record.setup.clone().unwrap_or_default();
         Ok(Self {
             locked: record.locked,
+            unsaved: None,
             job: setup.is_job,
             disk_mib: setup.disk_mib,
             workspace: optional(&setup.workspace)?,
@@ -229,6 +240,7 @@ impl SandboxInfo {
                 v1::SandboxState::Killed => State::Killed,
                 v1::SandboxState::Silent => State::Silent,
                 v1::SandboxState::Expired => State::Expired,
+                v1::SandboxState::CutOff => State::CutOff,
                 v1::SandboxState::Unspecified => State::Unknown,
             },
             id: parse(record.sandbox_id)?,

@@ -1,5 +1,4 @@
-//! Secrets and their versions. A running sandbox follows each change when a client next connects,
-//! or at its next renewal.
+//! Secrets and their versions. A running sandbox follows each change at once.
 
 use sealroom_formats::Timestamp;
 use sealroom_identity::{SecretName, WorkloadName};

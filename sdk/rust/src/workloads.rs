@@ -34,6 +34,8 @@ pub struct WorkloadOptions {
     pub rules: Rules,
     /// Define the workload anew if it exists. Its secrets stay.
     pub replace: bool,
+    /// Lets that take away its policy, its signers, or rules that restrict it.
+    pub drop_restrictions: bool,
     /// Its sandboxes run only the image's entry command. This can never be changed.
     pub locked: bool,
 }
@@ -52,10 +54,34 @@ pub struct WorkloadUpdate {
     pub min_version: Option<u32>,
     /// Signed versions never to accept again.
     pub revoke_versions: Vec<u32>,
-    /// New rules. Running sandboxes follow at their next connection or renewal.
+    /// New rules. Running sandboxes follow at once.
     pub rules: Option<Rules>,
     /// A list that is given replaces the old one.
     pub identity: IdentityRules,
+    /// Those of its lists to empty.
+    pub clear: Vec<IdentityList>,
+    /// Back to the default policy.
+    pub clear_policy: bool,
+    /// More clients that may claim its guests.
+    pub add_clients: Vec<ClientName>,
+    /// Their sandboxes are cut off.
+    pub remove_clients: Vec<ClientName>,
+    /// Sandboxes of earlier images save their workspaces and stop. Without it they may finish.
+    pub cut_off: bool,
+    /// The update fails unless the workload still has this version.
+    pub expected_version: Option<u32>,
+}
+
+/// One of the lists of [`IdentityRules`].
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum IdentityList {
+    /// `audiences`.
+    Audiences,
+    /// `federates_with`.
+    FederatesWith,
+    /// `peers`.
+    Peers,
 }
 
 /// What an update would do to a workload's live sandboxes.
@@ -106,6 +132,7 @@ impl Client {
             policy: options.policy.as_ref().map(Policy::to_toml).unwrap_or_default(),
             clients: options.clients.iter().map(ToString::to_string).collect(),
             replace: options.replace,
+            drop_restrictions: options.drop_restrictions,
             locked: options.locked,
             rules: options.rules.to_json(),
             identity: Some(options.identity.to_message()),
@@ -117,8 +144,8 @@ impl Client {
         self.hold_images(&workload).await.map(|()| workload)
     }
 
-    /// Changes a workload. Sandboxes that it no longer accepts lose their credentials at once, and
-    /// stop at their next renewal.
+    /// Changes a workload. Sandboxes that it no longer accepts lose their credentials and stop.
+    /// Those of an earlier image may finish.
     pub async fn update_workload(
         &self,
         name: &WorkloadName,
@@ -179,7 +206,16 @@ impl Client {
         Ok(v1::UpdateWorkloadRequest {
             name: name.to_string(),
             image: Some(choice),
-            policy: update.policy.as_ref().map(Policy::to_toml),
+            policy: update
+                .policy
+                .as_ref()
+                .map(Policy::to_toml)
+                .or(update.clear_policy.then(String::new)),
+            clear: update.clear.iter().map(|list| list.name().to_owned()).collect(),
+            add_clients: update.add_clients.iter().map(ToString::to_string).collect(),
+            remove_clients: update.remove_clients.iter().map(ToString::to_string).collect(),
+            cut_off: update.cut_off,
+            expected_version: update.expected_version.unwrap_or(0),
             identity: Some(update.identity.to_message()),
             rules: update.rules.as_ref().map(Rules::to_json).unwrap_or_default(),
         })
@@ -256,6 +292,16 @@ impl Client {
             })
         };
         versions.into_iter().map(parse).collect()
+    }
+}
+
+impl IdentityList {
+    fn name(self) -> &'static str {
+        match self {
+            Self::Audiences => "audiences",
+            Self::FederatesWith => "federates_with",
+            Self::Peers => "peers",
+        }
     }
 }
 

@@ -1,15 +1,21 @@
 //! Sealed workspaces, which outlive their sandboxes.
 
-use sealroom_formats::Sha256Digest;
+use std::time::Duration;
+
+use sealroom_formats::{Sha256Digest, Timestamp};
 use sealroom_identity::{ObjectId, SandboxId, ShelfId, WorkloadName, WorkspaceName};
 use sealroom_proto::v1;
 use sealroom_rules::{Label, Labels};
 use serde::Serialize;
 
 use crate::link::{Link, call};
-use crate::records::{optional, parse};
+use crate::records::{optional, parse, time};
 use crate::streams::from_sandbox;
-use crate::{Client, Error, ErrorKind, Party, Usage};
+use crate::{Client, Error, ErrorKind, Party, State, Usage};
+
+const POLL_INTERVAL: Duration = Duration::from_millis(200);
+/// How long a sandbox that is cut off has to say that it is saving.
+const FIRST_WORD: Duration = Duration::from_secs(5);
 
 /// What the verifier knows of a workspace.
 #[derive(Debug, Clone, Serialize)]
@@ -19,7 +25,7 @@ pub struct Workspace {
     pub name: WorkspaceName,
     /// The one workload whose sandboxes may hold it.
     pub workload: WorkloadName,
-    /// Rises with each pause, and may skip numbers. 0 until the first.
+    /// Rises with each save, and may skip numbers. 0 until the first.
     pub version: u64,
     /// Of that version.
     pub hash: Option<Sha256Digest>,
@@ -27,11 +33,19 @@ pub struct Workspace {
     pub holder: Option<SandboxId>,
     /// Each sandbox that opens it takes these.
     pub data_labels: Labels,
+    /// Its holder is saving it for the last time.
+    pub closing: bool,
+    /// When that version was saved.
+    pub saved_at: Option<Timestamp>,
+    /// Of the sandbox that saved it, and the default for the next. 0 if that is not known.
+    pub memory_mib: u32,
+    /// The same. 0 for none.
+    pub disk_mib: u32,
     #[serde(skip)]
     shelf: ShelfId,
 }
 
-/// A version that a pause has committed.
+/// A version that a pause or a checkpoint has committed.
 #[derive(Debug, Clone, Serialize)]
 #[non_exhaustive]
 pub struct Paused {
@@ -61,19 +75,35 @@ impl Workspace {
             holder: optional(&message.holder)?,
             data_labels: message.data_labels.iter().map(parse).collect::<Result<_, _>>()?,
             shelf: parse(message.shelf)?,
+            closing: message.closing,
+            saved_at: (message.saved_at != 0).then(|| time(message.saved_at)).transpose()?,
+            memory_mib: message.memory_mib,
+            disk_mib: message.disk_mib,
         })
     }
 }
 
 impl Client {
-    /// Seals a sandbox's workspace and kills the sandbox. After an error, repeating this is safe.
-    pub async fn pause(&self, id: SandboxId) -> Result<Paused, Error> {
+    /// Saves a sandbox's workspace as a new version. The sandbox goes on.
+    pub async fn checkpoint_workspace(&self, id: SandboxId) -> Result<Paused, Error> {
         let mut guest = self.connect(id).await?.guest();
-        let paused = tokio::select! {
-            paused = guest.pause(v1::PauseRequest {}) => paused.map_err(from_sandbox)?.into_inner(),
+        self.await_save(id, guest.checkpoint(v1::PauseRequest {})).await
+    }
+
+    async fn await_save(
+        &self,
+        id: SandboxId,
+        save: impl Future<Output = Result<tonic::Response<v1::PauseResponse>, tonic::Status>>,
+    ) -> Result<Paused, Error> {
+        let saved = tokio::select! {
+            saved = save => saved.map_err(from_sandbox),
             ended = self.ending(id) => return Err(ended),
         };
-        let paused = Paused {
+        let paused = match saved {
+            Ok(paused) => paused.into_inner(),
+            Err(error) => return Err(self.explain_loss(id, error).await),
+        };
+        Ok(Paused {
             workspace: paused
                 .workspace
                 .parse()
@@ -84,7 +114,13 @@ impl Client {
             uploaded_bytes: paused.uploaded_bytes,
             usage: Usage::parse(paused.usage.unwrap_or_default()),
             simulated: self.is_simulated(),
-        };
+        })
+    }
+
+    /// Seals a sandbox's workspace and kills the sandbox. After an error, repeating this is safe.
+    pub async fn pause(&self, id: SandboxId) -> Result<Paused, Error> {
+        let mut guest = self.connect(id).await?.guest();
+        let paused = self.await_save(id, guest.pause(v1::PauseRequest {})).await?;
         let committed =
             format!("Version {} of workspace {} is committed.", paused.version, paused.workspace);
         // Only the revocation ends its lease, so until then the VM stays for a repeat.
@@ -103,6 +139,33 @@ impl Client {
         Workspace::parse(
             call(Party::Verifier, self.verifier().await?.get_workspace(request)).await?,
         )
+    }
+
+    /// A workspace, once nobody is saving it for the last time. `None` if it does not exist.
+    pub(crate) async fn settled_workspace(
+        &self,
+        name: &WorkspaceName,
+    ) -> Result<Option<Workspace>, Error> {
+        let start = std::time::Instant::now();
+        loop {
+            let workspace = match self.workspace(name).await {
+                Err(error) if error.kind() == ErrorKind::NotFound => return Ok(None),
+                workspace => workspace?,
+            };
+            let is_due = match workspace
+                .holder
+                .filter(|_| !workspace.closing && start.elapsed() < FIRST_WORD)
+            {
+                Some(holder) => {
+                    self.sandbox(holder).await.is_ok_and(|it| it.state == State::CutOff)
+                }
+                None => false,
+            };
+            if !workspace.closing && !is_due {
+                return Ok(Some(workspace));
+            }
+            tokio::time::sleep(POLL_INTERVAL).await;
+        }
     }
 
     /// Those of the workloads that this client may use, in order of name.

@@ -165,6 +165,8 @@ fn a_sandbox_with_rules_a_peer_and_a_workspace() {
         &rules,
         "--upstream-ca",
         &root,
+        "--peer-port=8000",
+        "--peer-port=8001",
         "--allow-peer",
         "work",
         "--allow-audience",

@@ -39,8 +39,16 @@ fn main_job(product: Product, vcpus: u32) {
     let Some(stack) = SnpStack::up(product) else { return };
     let api = Upstream::start(Some("localhost"));
     let (destination, cpus) = (format!("localhost:{}", api.port), vcpus.to_string());
-    let flags =
-        ["--allow-egress", &destination, "--upstream-ca", &api.root_file(), "--allow-peer", "work"];
+    let flags = [
+        "--allow-egress",
+        &destination,
+        "--upstream-ca",
+        &api.root_file(),
+        "--allow-peer",
+        "work",
+        "--peer-port",
+        "8000",
+    ];
     stack.create_workload("work", &default_image(), &flags);
     stack.pipe(b"readable", &["secret", "put", "key", "--workload", "work"]).ok();
     stack

@@ -69,6 +69,17 @@ fn callers_of(method: &str) -> &'static str {
 
 /// Sends an empty message.
 async fn call(link: &Transport, method: &str) -> Result<(), Status> {
+    if method.ends_with("/Admit") {
+        // An empty one is that of an earlier release's guest.
+        let request = sealroom_proto::v1::AdmitRequest {
+            revision: sealroom_proto::GUEST_REVISION,
+            ..Default::default()
+        };
+        return sealroom_proto::v1::attestation_client::AttestationClient::new(link.clone())
+            .admit(request)
+            .await
+            .map(drop);
+    }
     let (mut client, codec) =
         (tonic::client::Grpc::new(link.clone()), tonic_prost::ProstCodec::<(), ()>::default());
     client.server_streaming(Request::new(()), method.parse().unwrap(), codec).await.map(drop)

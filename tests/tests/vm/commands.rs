@@ -20,7 +20,6 @@ fn a_sandbox_from_creation_to_its_end() {
     crate::processes::a_slow_reader_holds_up_only_its_writer(&stack, id);
     crate::processes::ports_are_forwarded(&stack, id);
     crate::files::folders_are_managed_and_watched(&stack, id);
-    crate::files::folders_cross_without_their_links(&stack, id);
     the_workload_is_unprivileged(&stack, id);
     files_cross_whole(&stack, id);
     copies_have_only_the_rights_of_the_workload(&stack, id);

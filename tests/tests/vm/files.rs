@@ -1,7 +1,5 @@
 //! Folders. `commands.rs` runs these steps in its sandbox.
 
-use std::fs;
-
 use sealroom_tests::Stack;
 use serde_json::json;
 
@@ -50,23 +48,4 @@ pub(crate) fn folders_are_managed_and_watched(stack: &Stack, id: &str) {
     stack.sandbox("stat", id, &["top"]).fails("No such file");
     stack.sandbox("stat", id, &["/tmp/spared"]).ok();
     assert_eq!(watch.finish().code, Some(1), "its folder has gone");
-}
-
-pub(crate) fn folders_cross_without_their_links(stack: &Stack, id: &str) {
-    let (tree, back) = (stack.folder().join("tree"), stack.path("tree back"));
-    fs::create_dir_all(tree.join("inner/empty")).unwrap();
-    fs::write(tree.join("inner/é"), "text").unwrap();
-    std::os::unix::fs::symlink("/etc/passwd", tree.join("link")).unwrap();
-    assert!(
-        stack
-            .run(&["sandbox", "cp", &stack.path("tree"), &format!("{id}:")])
-            .stderr
-            .contains("link is left out")
-    );
-    stack.sh(id, "ln -s /run/secrets tree/secrets").ok();
-    stack.run(&["sandbox", "cp", &format!("{id}:tree"), &back]).ok();
-    let back = std::path::Path::new(&back);
-    assert_eq!(sealroom_tests::files_under(back), [back.join("inner/é")]);
-    assert!(back.join("inner/empty").is_dir() && back.read_dir().unwrap().count() == 1);
-    stack.run(&["sandbox", "cp", &format!("{id}:tree"), &stack.path("")]).fails("exists");
 }

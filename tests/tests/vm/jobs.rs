@@ -136,3 +136,93 @@ fn results_wait_on_the_host_for_the_key_of_their_client() {
     fetch().ok();
     assert!(fs::read_to_string(stack.path("out/summary.json")).unwrap().contains("12345.0"));
 }
+
+/// A stack with the workload `script`, whose jobs run their input of that name.
+fn scripted() -> Stack {
+    let (stack, default) = (Stack::up(), sealroom_tests::repository("igvm/images/default.toml"));
+    let manifest =
+        "entry = ['sh', 'in/script']\n".to_owned() + &fs::read_to_string(&default).unwrap();
+    fs::write(stack.path("image.toml"), manifest).unwrap();
+    fs::copy(default.with_extension("lock"), stack.path("image.lock")).unwrap();
+    stack.run(&["image", "build", &stack.path("image.toml"), "--out", &stack.path("image")]).ok();
+    stack.run(&["workload", "create", "script", "--image", &stack.path("image")]).ok();
+    stack
+}
+
+fn start_script(stack: &Stack, name: &str, script: &str, flags: &[&str]) -> Run {
+    let [input, out] = ["in", "out"].map(|it| stack.path(&format!("{name}/{it}")));
+    fs::create_dir_all(&input).and_then(|()| fs::write(format!("{input}/script"), script)).unwrap();
+    stack.start(
+        &[&["job", "run", "--workload", "script", "--input", &input, "--out", &out], flags]
+            .concat(),
+    )
+}
+
+fn archived(stack: &Stack, name: &str) -> String {
+    let archive = stack.path(&format!("{name}/out/sealroom-outputs.tar"));
+    Run::start(Command::new("tar").args(["--list", "--verbose", "--file", &archive]), b"")
+        .finish()
+        .ok()
+}
+
+#[test]
+fn no_job_loses_an_output_or_passes_for_another() {
+    let stack = scripted();
+    crate::each_of(
+        &stack,
+        "",
+        &[
+            a_link_is_kept_and_a_receipt_needs_the_lock_and_status_0,
+            too_many_outputs_are_kept,
+            a_request_id_holds_for_its_own_inputs,
+        ],
+    );
+}
+
+fn a_link_is_kept_and_a_receipt_needs_the_lock_and_status_0(stack: &Stack, _: &str) {
+    let outcome =
+        start_script(stack, "link", "echo 1 >out/result; ln -s result out/latest; kill -9 $$", &[])
+            .finish();
+    assert_eq!(outcome.code, Some(137), "{}", outcome.stderr);
+    let [out, receipt, trust] =
+        ["link/out", "link/out/receipt.cose", "state/trust.pem"].map(|it| stack.path(it));
+    let verify = |flags: &[&str]| {
+        stack
+            .run(
+                &[&["receipt", "verify", &receipt, "--trust", &trust, "--output", &out], flags]
+                    .concat(),
+            )
+            .code
+            .unwrap()
+    };
+    assert_eq!(verify(&[]), 1);
+    assert_eq!(
+        [&["--allow-unlocked"][..], &["--allow-failure"], &["--allow-unlocked", "--allow-failure"]]
+            .map(verify),
+        [1, 1, 0]
+    );
+    assert_eq!(fs::read(stack.path("link/out/result")).unwrap(), b"1\n");
+    assert!(
+        archived(stack, "link").ends_with("latest -> result")
+            && outcome.stderr.contains("are in sealroom-outputs.tar")
+    );
+}
+
+fn too_many_outputs_are_kept(stack: &Stack, _: &str) {
+    start_script(stack, "many", "cd out; seq 10001 | xargs touch", &[]).finish().ok();
+    assert_eq!(archived(stack, "many").lines().count(), 10_001);
+}
+
+fn a_request_id_holds_for_its_own_inputs(stack: &Stack, _: &str) {
+    let (flags, script) =
+        (["--request-id", "once"], "echo begun; sleep 20; echo first >out/result");
+    let first = start_script(stack, "first", script, &flags);
+    first.await_text("begun");
+    signal(first.pid(), Signal::INT);
+    assert!(first.finish().stderr.contains("is kept"));
+    start_script(stack, "other", "echo other >out/result", &flags)
+        .finish()
+        .fails("a job with other inputs");
+    start_script(stack, "again", script, &flags).finish().ok();
+    assert_eq!(fs::read(stack.path("again/out/result")).unwrap(), b"first\n");
+}

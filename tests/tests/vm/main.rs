@@ -8,12 +8,16 @@ mod chaos;
 mod claims;
 mod commands;
 mod compatibility;
+mod controls;
+mod copies;
 mod credentials;
 mod crowds;
+mod cuts;
 mod data_science;
 mod demo;
 mod doctor;
 mod egress;
+mod endings;
 mod files;
 mod gateway;
 mod hostile;
@@ -90,4 +94,12 @@ fn scratch_disk(stack: &Stack) -> std::path::PathBuf {
 /// All that hostd keeps of workspaces and results.
 fn stored(stack: &Stack) -> Vec<std::path::PathBuf> {
     sealroom_tests::files_under(&stack.state().join("hostd/workspaces"))
+}
+
+/// Runs steps that share a sandbox, the later ones too if one fails.
+fn each_of(stack: &Stack, id: &str, steps: &[fn(&Stack, &str)]) {
+    let fails = |step: &fn(&Stack, &str)| std::panic::catch_unwind(|| step(stack, id)).is_err();
+    let failed =
+        Vec::from_iter(steps.iter().enumerate().filter(|(_, it)| fails(it)).map(|(at, _)| at));
+    assert_eq!(failed, [0; 0], "these steps failed");
 }

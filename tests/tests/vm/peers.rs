@@ -52,6 +52,9 @@ print(callee.getresponse().read())"
     assert!(curl(&url(&"0".repeat(32), "/")).contains("no running sandbox of a listed peer"));
     assert_eq!(stack.sh(&caller, "curl -s --noproxy '*' http://example.test/").code, Some(6));
     allow("callee", "caller");
+    assert!(get("/headers").contains("its workload needs --peer-port 8000"));
+    stack.sh(&callee, "test ! -e /tmp/connections").ok();
+    stack.run(&["workload", "update", "callee", "--peer-port", "8000", "--peer-port", "8001"]).ok();
 
     let identity = |id: &str| stack.run(&["sandbox", "identity", id, "--json"]).json();
     let (own, theirs, headers) = (identity(&caller), identity(&callee), url(&callee, "/headers"));
@@ -175,6 +178,8 @@ fn stock_anp_agents_talk_across_two_hosts_under_the_sandboxs_did() {
                     "work",
                     "--image",
                     image.to_str().unwrap(),
+                    "--peer-port",
+                    "8000",
                     "--allow-peer",
                     peer,
                 ])

@@ -70,7 +70,7 @@ fn an_upgrade_is_one_command_and_a_rollback_is_refused() {
         .fails("refused the guest's simulated evidence\n  measurement");
 
     stack.run(&["workload", "update", "work", "--revoke-version", "2"]).ok();
-    stack.sh(&id, "true").fails("measurement");
+    stack.sh(&id, "true").fails("was cut off");
     stack.create("work").fails("accepts no image");
     assert_eq!(crate::releases(&stack), 1);
 

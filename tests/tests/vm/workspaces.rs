@@ -110,7 +110,11 @@ fn hosts_that_share_a_bucket_share_its_workspaces() {
             .run(&["run", "--workload", "work", "--workspace", "notes", "--", "sh", "-c", script])
             .ok()
     };
+    s3.allow_deletes(false);
     let sum = run("head -c 5000000 /dev/urandom >data; cksum data");
+    run("touch data");
+    run("touch data");
+    s3.allow_deletes(true);
 
     let (second, client) = (stack.path("state/second/hostd.toml"), stack.path("state/client.toml"));
     fs::write(&second, fs::read_to_string(&second).unwrap() + &table).unwrap();

@@ -19,7 +19,7 @@ use crate::{Epoch, Error};
 pub const VERSION: u32 = 1;
 /// The rules by which guests are judged. It rises when a check, a default of the policy or a built-in
 /// floor changes, and the replay must then keep the earlier rules for earlier records.
-pub const RULES: u32 = 1;
+pub const RULES: u32 = 2;
 
 /// One leaf of the log. No type in it can hold a secret.
 #[derive(Debug, Clone, Serialize, Deserialize)]

@@ -187,7 +187,11 @@ proptest! {
 
 #[test]
 fn the_rules_version_names_one_default_policy() {
-    let policy = sealroom_appraisal::Policy::default().written_out().to_toml();
-    let digest = merkle::Hash::of(policy.as_bytes()).to_string();
-    assert_eq!((sealroom_audit::record::RULES, &digest[..16]), (1, "8c443a8573a4af1d"));
+    use sealroom_appraisal::Policy;
+
+    let policy = Policy::default().written_out();
+    let digest =
+        |it: &Policy| format!("{:.16}", merkle::Hash::of(it.to_toml().as_bytes()).to_string());
+    assert_eq!((sealroom_audit::record::RULES, &*digest(&policy)), (2, "bc57c497f6fdda76"));
+    assert_eq!(digest(&policy.with_crl_optional_by_default()), "8c443a8573a4af1d", "rules 1");
 }

@@ -24,7 +24,7 @@ use std::time::Duration;
 
 use anyhow::Context;
 use clap::{Args, Parser, Subcommand, ValueEnum};
-use rustix::process::{Resource, Rlimit, setrlimit};
+use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use sealroom_credentials::did::WebHost;
 use sealroom_formats::{Timestamp, file};
 use sealroom_identity::{ClientName, Role, TrustBundle, TrustDomain};
@@ -128,7 +128,7 @@ enum Command {
 
 #[derive(Args)]
 struct AnchorFile {
-    /// The anchor's key, which `serve` never reads [default: anchor.key in the state folder]
+    /// The anchor's key, which `serve` never reads [default: DIR.anchor.key, beside the state folder]
     #[arg(long, value_name = "FILE")]
     anchor: Option<PathBuf>,
 }
@@ -186,6 +186,10 @@ fn main() -> ExitCode {
 fn run(Arguments { state, command }: Arguments) -> anyhow::Result<()> {
     let nothing = Rlimit { current: Some(0), maximum: Some(0) };
     setrlimit(Resource::Core, nothing).context("cannot turn off core dumps")?;
+    // Each sandbox keeps a connection.
+    let files = getrlimit(Resource::Nofile).maximum;
+    setrlimit(Resource::Nofile, Rlimit { current: files, maximum: files })
+        .context("cannot raise the limit of open files")?;
     let (installation, now) =
         (Installation::at(state.context("give --state DIR")?), Timestamp::now());
     match command {

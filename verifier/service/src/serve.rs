@@ -130,7 +130,7 @@ async fn run(installation: &Unlocked, arguments: ServeArgs) -> anyhow::Result<()
     let max_guests = limits.guest_connections.get() as usize;
     tokio::select! {
         failure = listeners::clients(clients, Arc::clone(&gate), health.clone(), closing.clone()) => match failure? {},
-        never = listeners::guests(guests, Arc::clone(&gate), max_guests, closing) => match never {},
+        failure = listeners::guests(guests, Arc::clone(&gate), max_guests, closing) => match failure? {},
         never = web::listen(documents, web_tls, Arc::clone(&verifier)) => match never {},
         Some(never) = OptionFuture::from(metrics.map(|it| monitor::listen(it, Arc::clone(&gate)))) => match never {},
         never = monitor::watch(&gate, &health) => match never {},

@@ -4,7 +4,6 @@ use sealroom_formats::Timestamp;
 
 use super::awaiting_chain;
 use crate::chain::{Chain, Links, Path};
-use crate::policy::CrlRule;
 use crate::x509::{Certificate, Crl};
 use crate::{Check, Endorsements, Outcome};
 
@@ -54,12 +53,12 @@ impl<'a> Revocation<'a> {
     }
 
     /// A matter of policy: does absence from the CRLs at hand prove anything?
-    pub(crate) fn crl_check(&self, rule: CrlRule, at: Timestamp) -> Check {
+    pub(crate) fn crl_check(&self, is_required: bool, at: Timestamp) -> Check {
         const NAME: &str = "crl";
-        let (outcome, actual) = match (self, rule) {
+        let (outcome, actual) = match (self, is_required) {
             (Self::NoChain, _) => return awaiting_chain(NAME, CURRENT),
-            (Self::NoCrl, CrlRule::IfSupplied) => (Outcome::Skipped, "none supplied".into()),
-            (Self::NoCrl, CrlRule::Required) => (Outcome::Failed, "none supplied".into()),
+            (Self::NoCrl, false) => (Outcome::Skipped, "none supplied".into()),
+            (Self::NoCrl, true) => (Outcome::Failed, "none supplied".into()),
             (Self::Supplied { authentic, .. }, _) => {
                 let periods =
                     authentic.iter().filter(|crl| crl.fault.is_none()).map(|crl| crl.signed.period);

@@ -73,9 +73,18 @@ impl Policy {
     /// The most bytes that [`Self::from_toml`] takes.
     pub const MAX_BYTES: usize = 1 << 20;
 
-    /// Whether no report is accepted without a current CRL.
-    pub fn requires_crl(&self) -> bool {
-        self.platform.crl == CrlRule::Required
+    /// Whether no report under `roots` is accepted without a current CRL.
+    pub fn requires_crl(&self, roots: &crate::Roots) -> bool {
+        self.platform.crl.requires_one(roots)
+    }
+
+    /// With the default that audit records of rules 1 were judged under.
+    #[must_use]
+    pub fn with_crl_optional_by_default(mut self) -> Self {
+        if self.platform.crl == CrlRule::RequiredForAmd {
+            self.platform.crl = CrlRule::IfSupplied;
+        }
+        self
     }
 
     /// Reads a policy. A key that is left out has its default.
@@ -250,7 +259,7 @@ impl Default for PlatformPolicy {
             chip_id: Expected::Skip,
             csp_id: Expected::Unset,
             masked_chip_id: Rule::Forbidden,
-            crl: CrlRule::IfSupplied,
+            crl: CrlRule::RequiredForAmd,
             alias_check: Rule::Required,
             tio: Rule::Forbidden,
             unknown_features: Rule::Forbidden,

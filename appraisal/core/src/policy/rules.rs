@@ -37,6 +37,14 @@ impl TryFrom<String> for Rule {
 pub(crate) enum CrlRule {
     IfSupplied,
     Required,
+    /// A simulated root has no key service to issue one.
+    RequiredForAmd,
+}
+
+impl CrlRule {
+    pub(crate) fn requires_one(self, roots: &crate::Roots) -> bool {
+        self == Self::Required || self == Self::RequiredForAmd && !roots.is_simulated()
+    }
 }
 
 impl TryFrom<String> for CrlRule {
@@ -46,7 +54,8 @@ impl TryFrom<String> for CrlRule {
         match word.trim().to_ascii_lowercase().as_str() {
             "if-supplied" => Ok(Self::IfSupplied),
             "required" => Ok(Self::Required),
-            _ => Err(r#"expected "if-supplied" or "required""#),
+            "required-for-amd" => Ok(Self::RequiredForAmd),
+            _ => Err(r#"expected "if-supplied", "required" or "required-for-amd""#),
         }
     }
 }

@@ -136,11 +136,16 @@ fn every_case_gets_its_stated_verdict_and_claims() {
 fn the_default_policy_tells_current_firmware_from_old() {
     let Some(evidence) = evidence() else { return };
     for name in ["turin-v5-aci", "siena-v5-b64", "milan-v5-stogas"] {
-        assert!(!Case::load(&evidence, name).verdict().into_accepted().unwrap().simulated());
+        // None has a CRL of its own date.
+        let verdict = Case::load(&evidence, name).verdict();
+        assert_eq!(
+            (refused(&verdict), verdict.genuine(), verdict.simulated()),
+            (vec!["crl"], Some(true), false)
+        );
     }
     assert_eq!(
         refused(&Case::load(&evidence, "turin-v5-oak").verdict()),
-        ["tcb_floor", "mitigations"]
+        ["crl", "tcb_floor", "mitigations"]
     );
 }
 

@@ -64,7 +64,13 @@ fn each_change_to_a_policy_keeps_the_rest() {
     assert_eq!(read("").skipping_host_data(), read("guest.host_data = 'skip'"));
     assert_eq!(read("").skipping_report_data(), read("guest.report_data = 'skip'"));
     let written = read("").written_out();
-    assert!(written.requires_crl() && !Policy::default().requires_crl());
+    let (amd, optional) =
+        (sealroom_appraisal::Roots::amd(), Policy::default().with_crl_optional_by_default());
+    assert!(
+        written.requires_crl(&amd)
+            && Policy::default().requires_crl(&amd)
+            && !optional.requires_crl(&amd)
+    );
     assert!(
         written.to_toml().contains("[[firmware.tcb_floor]]") && written.loosenings().is_empty()
     );

@@ -93,6 +93,7 @@ impl Stack {
             let domain =
                 domain.map_or(format!("{}.sealroom.test", kind.name()), ToString::to_string);
             init.args(["init", "--trust-domain", &domain, "--web-name", "localhost"]);
+            init.arg("--anchor").arg(self.folder.join("verifier/anchor.key"));
             match kind {
                 Kind::Amd => {}
                 Kind::BringUp => {
@@ -116,13 +117,13 @@ impl Stack {
             }
             finish(&mut init).await?;
         }
-        // Renewed at each start, so that they never expire under a stack that is in use.
-        for (name, role, path) in
-            [("owner", "administrator", owner), ("hostd", "host", host.join("host.pem"))]
-        {
-            finish(verifier().args(["issue-client", name, "--role", role, "--out"]).arg(path))
-                .await?;
-        }
+        // Renewed at each start, so that it never expires under a stack that is in use.
+        finish(
+            verifier()
+                .args(["issue-client", "owner", "--role", "administrator", "--out"])
+                .arg(owner),
+        )
+        .await?;
         let bundle = fs::read(bundle)?;
         file::write_private(&self.trust_bundle(), &bundle)?;
         Ok(file::write_private(&host.join("trust.pem"), &bundle)?)

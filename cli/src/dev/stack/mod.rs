@@ -1,17 +1,16 @@
 //! The files and processes of one development stack.
 
 mod domain;
+mod ending;
 mod link;
 mod start;
 
 use std::fs::{self, File};
 use std::path::{Path, PathBuf};
 use std::process::Stdio;
-use std::time::Duration;
 
 use anyhow::{Context, ensure};
 use sealroom_formats::file;
-use sealroom_sdk::{Client, Filter};
 use serde::{Deserialize, Serialize};
 use tokio::process::Command;
 
@@ -24,7 +23,6 @@ const HOST_CONFIG: &str = "hostd/hostd.toml";
 const VERIFIER_READY: &str = "verifier.json";
 const HOST_READY: &str = "hostd/hostd.json";
 const HOST_CONTACT: &str = "hostd/contact.toml";
-const CLEANUP_DEADLINE: Duration = Duration::from_secs(5);
 
 pub(crate) struct Stack {
     folder: PathBuf,
@@ -103,9 +101,9 @@ impl Stack {
 
     pub(crate) async fn stop(&self) -> anyhow::Result<()> {
         let (hostd, verifier) = tokio::join!(self.hostd.stop(), self.verifier.stop());
-        if let Ok(mut entries) = fs::read_dir(self.folder.join("hostd/vms")) {
+        if self.folder.join("hostd/vms").is_dir() {
             // With no VM left, a configuration that has broken since is no reason to fail.
-            let has_vms = entries.any(|entry| entry.is_ok_and(|it| it.path().is_dir()));
+            let has_vms = self.has_vms();
             finish(&mut self.host_command("stop-vms")?)
                 .await
                 .or_else(|error| if has_vms { Err(error) } else { Ok(()) })?;
@@ -136,20 +134,6 @@ impl Stack {
                 .with_context(|| path.display().to_string())
         };
         path.try_exists()?.then(read).transpose()
-    }
-
-    /// Spares the verifier from listing them until they fall silent.
-    pub(super) async fn kill_sandboxes(&self) {
-        let kill = async {
-            let client = Client::from_config(&self.client_config())?;
-            for sandbox in client.sandboxes(&Filter::default()).await? {
-                drop(client.kill(sandbox.id).await);
-            }
-            anyhow::Ok(())
-        };
-        if matches!(self.verifier.running(), Ok(Some(_))) {
-            drop(tokio::time::timeout(CLEANUP_DEADLINE, kill).await);
-        }
     }
 }
 

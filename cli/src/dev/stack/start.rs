@@ -67,9 +67,6 @@ impl Stack {
                 trust = "trust.pem"
                 verifier = guests
                 warm = warm
-                [tenant.revocations]
-                verifier = clients
-                credentials = "host.pem"
             },
         )?;
         let HostReady { address, peers, key, .. } = match before {

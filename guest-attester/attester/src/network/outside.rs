@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use sealroom_channel::egress::{hear, say};
-use sealroom_channel::{Opener, Purpose};
+use sealroom_channel::{Framed, Opener, Purpose};
 use sealroom_egress::{Consent, Io, Outside, Question, Withheld};
 use sealroom_rules::Destination;
 
@@ -28,7 +28,7 @@ impl Outside for Channel {
             match hear(&mut stream).await {
                 // Its words go no further, since an agent might obey them.
                 Ok(cause) if !cause.is_empty() => Err(io::Error::other(explain(&cause))),
-                Ok(_) => Ok(Box::new(stream) as Box<dyn Io>),
+                Ok(_) => Ok(Box::new(Framed::new(stream)) as Box<dyn Io>),
                 Err(_) => {
                     Err(io::Error::other("hostd is away, or this sandbox has too many connections"))
                 }

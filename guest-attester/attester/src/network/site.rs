@@ -119,7 +119,7 @@ impl Site {
         else {
             return;
         };
-        drop(socket.set_nodelay(true));
+        let socket = sealroom_rpc::Resetting::from(socket);
         let (proxy, origin, port) = (Arc::clone(&self.proxy), self.origin.clone(), wanted.port());
         let lent = lock(&self.lent).get(&port).cloned();
         let host = match (*wanted.ip(), lent) {

@@ -7,7 +7,7 @@ use std::sync::LazyLock;
 
 use aws_lc_rs::digest::{SHA1_FOR_LEGACY_USE_ONLY, digest};
 use sealroom_guest_boot::Confinement;
-use sealroom_rules::Rules;
+use sealroom_rules::{Protocol, Rules};
 
 pub(crate) const FOLDER: &str = "/run/trust";
 const BUNDLE: &str = "/run/trust/bundle.pem";
@@ -42,9 +42,16 @@ pub(super) fn publish(own: &[u8], rules: &Rules) -> io::Result<()> {
     } else {
         pem::parse_many(&*PUBLIC_ROOTS).unwrap_or_default()
     };
+    // A bundle cannot tie a CA to hosts, so it has a tied one only if a tunnel needs that.
+    let tunnels = || rules.egress.rules().iter().filter(|rule| rule.protocol == Protocol::Tcp);
+    let tied = rules.tied_ca.iter().filter(|it| {
+        tunnels().any(|rule| {
+            rule.host == it.host || rule.host.exact().is_some_and(|host| it.host.matches(host))
+        })
+    });
     let roots: Vec<_> = [own]
         .into_iter()
-        .chain(rules.upstream_ca.iter().map(|it| &it.0[..]))
+        .chain(rules.upstream_ca.iter().chain(tied.map(|it| &it.certificate)).map(|it| &it.0[..]))
         .chain(public.iter().map(pem::Pem::contents))
         .collect();
     let (blocks, lines): (Vec<_>, _) = (

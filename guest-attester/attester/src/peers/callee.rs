@@ -62,6 +62,14 @@ impl Peers {
             ));
         }
 
+        if !self.verifier.policy().borrow().rules.peer_ports.contains(&address.port) {
+            let cause = format_args!(
+                "this sandbox takes no peer on port {0}; its workload needs --peer-port {0}",
+                address.port
+            );
+            return Err(Failure::new(StatusCode::FORBIDDEN, cause.to_string()));
+        }
+
         let header = |name| {
             head.headers
                 .get(name)

@@ -75,6 +75,12 @@ impl Peers {
         if self.verifier.is_locked() {
             return Err(Failure::new(http::StatusCode::FORBIDDEN, "a locked sandbox has no peers"));
         }
+        if self.verifier.policy().borrow().has_lapsed {
+            return Err(Failure::new(
+                http::StatusCode::SERVICE_UNAVAILABLE,
+                "this sandbox's credentials have expired",
+            ));
+        }
         let lifetime = papers.expires_at.since(papers.subject.attested_at);
         let endpoint =
             Endpoint::new(Arc::clone(&self.identity), AskVerifier(Arc::clone(&self.verifier)));

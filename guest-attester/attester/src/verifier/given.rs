@@ -21,8 +21,13 @@ impl Given {
     /// What does not fit must not take effect.
     pub(super) fn add(&mut self, update: &Admission, rules: Option<&Rules>) -> anyhow::Result<()> {
         // The webhook's address may hold a token, and stays out.
-        let egress =
-            rules.map(|rules| json!({ "rules": rules.egress, "upstream_ca": rules.upstream_ca }));
+        let egress = rules.map(|rules| {
+            let mut egress = json!({ "rules": rules.egress, "upstream_ca": rules.upstream_ca });
+            if !rules.tied_ca.is_empty() {
+                egress["tied_ca"] = json!(rules.tied_ca);
+            }
+            egress
+        });
         if let Some(egress) = egress.filter(|egress| !self.egress.contains(egress)) {
             ensure!(
                 self.egress.len() < MAX_POLICIES,

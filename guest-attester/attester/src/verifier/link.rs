@@ -50,17 +50,20 @@ pub(super) struct Link {
     opener: Opener,
     kept: Option<Connection>,
     date: Timestamp,
+    /// How many it has made.
+    connections: u64,
 }
 
 #[derive(Clone)]
 pub(super) struct Connection {
     pub(super) client: AttestationClient<Transport>,
     certificate: Undated,
+    number: u64,
 }
 
 impl Link {
     pub(super) fn new(anchor: Anchor, identity: Arc<Identity>, opener: Opener) -> Self {
-        Self { anchor, identity, opener, kept: None, date: Timestamp::EPOCH }
+        Self { anchor, identity, opener, kept: None, date: Timestamp::EPOCH, connections: 0 }
     }
 
     /// The date of the latest answer.
@@ -71,6 +74,15 @@ impl Link {
     /// Makes the next call attest afresh.
     pub(super) fn hang_up(&mut self) {
         self.kept = None;
+    }
+
+    /// The same, unless a later connection has taken the place of that one.
+    pub(super) fn hang_up_on(&mut self, connection: &Connection) {
+        self.kept.take_if(|kept| kept.number == connection.number);
+    }
+
+    pub(super) fn connections(&self) -> u64 {
+        self.connections
     }
 
     /// Makes one call, and takes the date that `date_of` finds in its answer.
@@ -98,14 +110,14 @@ impl Link {
     }
 
     /// The kept connection, or else a new one, which the second value tells.
-    pub(super) async fn connection(&self) -> Result<(Connection, bool), LinkError> {
+    pub(super) async fn connection(&mut self) -> Result<(Connection, bool), LinkError> {
         Ok(match self.kept.clone() {
             Some(connection) => (connection, false),
             None => (self.connect().await?, true),
         })
     }
 
-    async fn connect(&self) -> Result<Connection, LinkError> {
+    async fn connect(&mut self) -> Result<Connection, LinkError> {
         let stream = self.opener.open(Purpose::Verifier).await.map_err(no_answer)?;
         let check = |presented: Presented| {
             std::future::ready(
@@ -117,7 +129,8 @@ impl Link {
                 let client =
                     AttestationClient::new(Transport::new(stream).await.map_err(no_answer)?)
                         .max_decoding_message_size(MAX_ANSWER_BYTES);
-                Ok(Connection { client, certificate })
+                self.connections += 1;
+                Ok(Connection { client, certificate, number: self.connections })
             }
             Err(HandshakeError::Refused(reason)) => Err(LinkError::GuestRefused(reason)),
             Err(error) => Err(no_answer(error)),
@@ -130,7 +143,10 @@ impl Link {
         let date = Timestamp::from_unix(date).map_err(no_answer)?.max(self.date);
         connection.certificate.at(date).map_err(no_answer)?;
         self.date = date;
-        self.kept.get_or_insert(connection);
+        // A slow answer must not bring back a connection that a renewal has left behind.
+        if connection.number == self.connections {
+            self.kept = Some(connection);
+        }
         // The date is cut to the second, so setting a clock that already shows it would step back.
         if Timestamp::now() < date || Timestamp::now().since(date) > CALL_DEADLINE {
             sealroom_guest_boot::set_clock(date).map_err(no_answer)?;

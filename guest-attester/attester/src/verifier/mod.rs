@@ -1,11 +1,14 @@
 //! What a guest asks of its verifier.
 
+mod deadlines;
 mod given;
 mod link;
 mod questions;
+mod watching;
 mod workspaces;
 
 use std::convert::Infallible;
+use std::sync::atomic::AtomicBool;
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
@@ -15,11 +18,13 @@ use sealroom_egress::Policy;
 use sealroom_formats::Timestamp;
 use sealroom_identity::{Anchor, Chain, LaunchDocument, PrivateKey, PublicKey, SpiffeId};
 use sealroom_peer::Identity;
+use sealroom_proto::v1::attestation_client::AttestationClient;
 use sealroom_proto::v1::{admit_peer_response, admit_response, issue_jwt_svid_response};
 use sealroom_proto::{GUEST_REVISION, SecretValue, v1};
 use tokio::sync::{Mutex, Notify, Semaphore, watch};
 use tokio::time::{Instant, timeout_at};
 
+use self::deadlines::Deadline;
 pub(crate) use self::given::Given;
 pub(crate) use self::link::LinkError;
 use self::link::{CALL_DEADLINE, Link, no_answer};
@@ -40,9 +45,14 @@ pub(crate) struct Verifier {
     papers: watch::Sender<Option<Arc<Papers>>>,
     /// When the next renewal is due.
     due: watch::Sender<Instant>,
+    /// When the papers expire.
+    expiry: watch::Sender<Option<Deadline>>,
+    /// When the lifetime is over.
+    end: watch::Sender<Option<Deadline>>,
     /// Peers wait here, so that however slow their admission, they hold up a client only once.
     peer_turn: Mutex<()>,
     refused: Notify,
+    is_killed: AtomicBool,
     policy: watch::Sender<Arc<Policy>>,
     /// For the calls that a workload can cause without end.
     question_turns: Semaphore,
@@ -55,6 +65,7 @@ struct State {
     /// Only a job keeps count.
     given: Option<Given>,
     policy: watch::Sender<Arc<Policy>>,
+    end: watch::Sender<Option<Deadline>>,
 }
 
 impl State {
@@ -91,6 +102,8 @@ impl State {
             LinkError::Refused(format!("cannot install the secrets and rules: {error}"))
         })?;
         self.secrets_revision = update.secrets_revision;
+        let ends_at = Timestamp::from_unix(update.ends_at).map_err(no_answer)?;
+        self.end.send_replace(Some(Deadline::at(ends_at, self.link.date())));
         Ok(())
     }
 }
@@ -104,13 +117,14 @@ impl Verifier {
     ) -> Self {
         let anchor = document.anchor().clone();
         let link = Link::new(anchor.clone(), Arc::clone(&identity), opener);
-        let policy = watch::Sender::default();
+        let (policy, end) = (watch::Sender::default(), watch::Sender::default());
         let state = Mutex::new(State {
             link,
             web_host: None,
             secrets_revision: 0,
             given: None,
             policy: policy.clone(),
+            end: end.clone(),
         });
         Self {
             anchor,
@@ -121,8 +135,11 @@ impl Verifier {
             state,
             papers: watch::Sender::new(None),
             due: watch::Sender::new(Instant::now()),
+            expiry: watch::Sender::default(),
+            end,
             peer_turn: Mutex::new(()),
             refused: Notify::new(),
+            is_killed: AtomicBool::new(false),
             policy,
             question_turns: Semaphore::new(questions::MAX_AT_ONCE),
         }
@@ -285,16 +302,19 @@ impl Verifier {
         Ok(state.link.date())
     }
 
-    /// Ends the sandbox, and tells the verifier so if that answers.
-    pub(crate) async fn finish(&self) {
-        drop(
-            self.alongside(
-                |mut client| async move { client.finish(v1::FinishRequest {}).await },
-                |it| it.date,
-            )
-            .await,
-        );
+    /// Ends the sandbox.
+    pub(crate) fn finish(&self) {
         self.refused.notify_one();
+    }
+
+    /// Tells the verifier that the workload has stopped, if it had begun and the verifier answers.
+    pub(crate) async fn report_stop(&self) {
+        if self.setup().is_some() {
+            let ask = |mut client: AttestationClient<_>| async move {
+                client.finish(v1::FinishRequest {}).await
+            };
+            drop(self.alongside(ask, |it| it.date).await);
+        }
     }
 
     /// Each SVID gets a new key.
@@ -329,6 +349,7 @@ impl Verifier {
             .await?;
         let papers = Papers::new(self.id.clone(), svid_key, answer).map_err(no_answer)?;
         self.identity.show_credential(papers.issued.credential_cose.clone());
+        self.expiry.send_replace(Some(Deadline::at(papers.expires_at, state.link.date())));
         self.papers.send_replace(Some(Arc::new(papers)));
         Ok(())
     }

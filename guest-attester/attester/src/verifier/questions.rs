@@ -19,7 +19,7 @@ use super::link::no_answer;
 use super::{LinkError, Verifier, undecided};
 
 pub(super) const MAX_AT_ONCE: usize = 4;
-const MAX_SUBJECT_BYTES: usize = 120 << 10;
+const MAX_SUBJECT_BYTES: usize = Subject::MAX_BYTES;
 const POLL_INTERVAL: Duration = Duration::from_secs(1);
 
 fn encoded(subject: &Subject) -> Result<String, LinkError> {
@@ -141,6 +141,17 @@ impl Verifier {
         F: Future<Output = Result<Response<T>, Status>>,
     {
         let _turn = self.question_turns.acquire().await;
+        self.unqueued(ask, date_of).await
+    }
+
+    pub(super) async fn unqueued<T, F>(
+        &self,
+        ask: impl Fn(AttestationClient<Transport>) -> F,
+        date_of: fn(&T) -> i64,
+    ) -> Result<T, LinkError>
+    where
+        F: Future<Output = Result<Response<T>, Status>>,
+    {
         self.guarded(async {
             loop {
                 let (connection, is_fresh) = self.state.lock().await.link.connection().await?;
@@ -157,7 +168,7 @@ impl Verifier {
                             .take_date(connection, date_of(answer.get_ref()))
                             .map(|()| answer.into_inner());
                     }
-                    Err(LinkError::NoAnswer(_)) if !is_fresh => link.hang_up(),
+                    Err(LinkError::NoAnswer(_)) if !is_fresh => link.hang_up_on(&connection),
                     Err(error) => return Err(error),
                 }
             }

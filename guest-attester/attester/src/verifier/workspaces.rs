@@ -30,9 +30,22 @@ impl Verifier {
         Ok((workspace, key, answer.lease))
     }
 
+    /// Has whoever wants the workspace wait, and fails if it can no longer be saved.
+    pub(crate) async fn close_workspace(&self) -> Result<(), LinkError> {
+        let answer = self.alongside(
+            |mut client| async move { client.close_workspace(v1::CloseWorkspaceRequest {}).await },
+            |it| it.date,
+        );
+        unless(answer.await?.refused)
+    }
+
     /// With no answer, it may or may not be committed.
-    pub(crate) async fn commit_workspace(&self, hash: Sha256Digest) -> Result<(), LinkError> {
-        let request = &v1::CommitWorkspaceRequest { hash: hash.to_string() };
+    pub(crate) async fn commit_workspace(
+        &self,
+        hash: Sha256Digest,
+        is_checkpoint: bool,
+    ) -> Result<(), LinkError> {
+        let request = &v1::CommitWorkspaceRequest { hash: hash.to_string(), is_checkpoint };
         unless(
             self.alongside(
                 |mut client| async move { client.commit_workspace(request.clone()).await },

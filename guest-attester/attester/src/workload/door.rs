@@ -11,7 +11,7 @@ use tonic::codegen::Service as _;
 use super::Service;
 
 /// A method that is not listed is closed to a locked sandbox. The file calls bound their own paths.
-const OPEN_WHEN_LOCKED: [&str; 11] = [
+const OPEN_WHEN_LOCKED: [&str; 13] = [
     "AddDataLabels",
     "AwaitReady",
     "GetJob",
@@ -19,10 +19,12 @@ const OPEN_WHEN_LOCKED: [&str; 11] = [
     "ListFolder",
     "MakeFolder",
     "ReadFile",
+    "ReadFolder",
     "RemoveFile",
     "StartJob",
     "StatFile",
     "WriteFile",
+    "WriteFolder",
 ];
 
 impl Service {
@@ -46,7 +48,8 @@ impl Service {
             ));
         }
         self.ready.wait().await.clone().map_err(Status::failed_precondition)?;
-        if method != "Pause" && self.workspace.get().is_some_and(|workspace| workspace.is_paused())
+        if !["GetUnsaved", "Pause"].contains(&method)
+            && self.workspace.get().is_some_and(|workspace| workspace.is_paused())
         {
             return Err(Status::failed_precondition(
                 "this sandbox is being paused; repeat the pause to finish that",

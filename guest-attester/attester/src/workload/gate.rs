@@ -5,7 +5,7 @@ use std::sync::Arc;
 use sealroom_egress::Question;
 use sealroom_proto::v1::exec_response::Event;
 use sealroom_proto::v1::{CommandOutput, ExecResponse, ExecStart};
-use sealroom_rules::{Action, Manifest, Subject};
+use sealroom_rules::{Action, CALLS, Manifest, Subject};
 use tokio::sync::mpsc;
 use tokio_stream::StreamExt;
 use tonic::Status;
@@ -90,6 +90,28 @@ impl Gate {
             _ => Err(denied(
                 "the rules narrow or redact python3, which a context cannot honour; run it as a command",
             )),
+        }
+    }
+
+    /// A file call or a connection to a port is judged as the command `sealroom VERB TARGET`. A lock
+    /// has bounds of its own for these.
+    pub(super) async fn admit_call(&self, verb: &str, target: &str) -> Result<(), Status> {
+        if self.0.is_locked() {
+            return Ok(());
+        }
+        let start = ExecStart {
+            arguments: [CALLS, verb, target].map(Vec::from).into(),
+            ..ExecStart::default()
+        };
+        let advice = format!(
+            "a [[commands.rule]] with starts_with = [{CALLS:?}, {verb:?}] decides on this call"
+        );
+        match self.admit(&start).await {
+            Ok(Admitted { manifest: None, redact_as: None }) => Ok(()),
+            Ok(_) => Err(denied(format_args!(
+                "it would get round the rules' redaction or manifest; {advice}"
+            ))),
+            Err(status) => Err(denied(format_args!("{}: {advice}", status.message()))),
         }
     }
 

@@ -41,7 +41,7 @@ use self::gate::Gate;
 use self::job::Job;
 pub(crate) use self::launcher::launch_if_asked;
 use self::setup::Disk;
-use self::workspace::Workspace;
+use self::workspace::{Occasion, Workspace};
 use crate::lock;
 use crate::network::{self, Network};
 use crate::peers::Agents;
@@ -131,6 +131,17 @@ impl Service {
     fn shared(&self) -> Result<Arc<Self>, Status> {
         self.own.upgrade().ok_or_else(|| Status::unavailable("the sandbox is ending"))
     }
+
+    /// In a task of its own, so that a client which leaves does not cut it short.
+    async fn save_for_client(&self, occasion: Occasion) -> Reply<v1::PauseResponse> {
+        let service = self.shared()?;
+        let saved = tokio::spawn(async move { service.save(occasion).await });
+        saved.await.map_err(std::io::Error::from)?.map(Response::new).map_err(failed)
+    }
+}
+
+fn failed(error: anyhow::Error) -> Status {
+    Status::failed_precondition(format!("{error:#}"))
 }
 
 #[tonic::async_trait]
@@ -138,6 +149,7 @@ impl Sandbox for Service {
     type ExecStream = BoxStream<v1::ExecResponse>;
     type AttachStream = BoxStream<v1::ExecResponse>;
     type ReadFileStream = Replies<v1::ReadFileResponse>;
+    type ReadFolderStream = Replies<v1::FolderParts>;
     type ListFolderStream = Replies<v1::ListFolderResponse>;
     type WatchFolderStream = Replies<v1::FileEvent>;
     type ForwardStream = Replies<v1::Forwarded>;
@@ -214,6 +226,23 @@ impl Sandbox for Service {
         Ok(Response::new(self.files.read(request.into_inner().path)))
     }
 
+    async fn write_folder(
+        &self,
+        request: Request<Streaming<v1::FolderParts>>,
+    ) -> Reply<v1::WriteFileResponse> {
+        self.files
+            .write_folder(request.into_inner())
+            .await
+            .map(|()| Response::new(v1::WriteFileResponse {}))
+    }
+
+    async fn read_folder(
+        &self,
+        request: Request<v1::ReadFileRequest>,
+    ) -> Reply<Self::ReadFolderStream> {
+        Ok(Response::new(self.files.read_folder(request.into_inner().path)))
+    }
+
     async fn stat_file(&self, request: Request<v1::StatFileRequest>) -> Reply<v1::FileEntry> {
         self.files.stat(request.into_inner().path).await.map(Response::new)
     }
@@ -266,7 +295,7 @@ impl Sandbox for Service {
         &self,
         request: Request<Streaming<v1::Forwarded>>,
     ) -> Reply<Self::ForwardStream> {
-        ports::forward(request.into_inner()).await.map(Response::new)
+        ports::forward(&self.gate, request.into_inner()).await.map(Response::new)
     }
 
     async fn run_code(&self, request: Request<v1::RunCodeRequest>) -> Reply<Self::RunCodeStream> {
@@ -316,11 +345,16 @@ impl Sandbox for Service {
         Ok(Response::new(v1::AwaitReadyResponse {}))
     }
 
+    async fn checkpoint(&self, _: Request<v1::PauseRequest>) -> Reply<v1::PauseResponse> {
+        self.save_for_client(Occasion::Checkpoint).await
+    }
+
+    async fn get_unsaved(&self, _: Request<v1::GetUnsavedRequest>) -> Reply<v1::Unsaved> {
+        self.workspace().map_err(failed)?.unsaved().await.map(Response::new).map_err(failed)
+    }
+
     async fn pause(&self, _: Request<v1::PauseRequest>) -> Reply<v1::PauseResponse> {
-        // In a task of its own, so that a client which leaves does not cut it short.
-        let paused =
-            tokio::spawn(self.shared()?.seal_workspace()).await.map_err(std::io::Error::from)?;
-        paused.map(Response::new).map_err(|error| Status::failed_precondition(format!("{error:#}")))
+        self.save_for_client(Occasion::Last).await
     }
 
     async fn start_job(
@@ -348,6 +382,7 @@ impl Sandbox for Service {
         &self,
         request: Request<v1::CallAgentRequest>,
     ) -> Reply<v1::CallAgentResponse> {
+        self.gate.admit_call("forward", &request.get_ref().port.to_string()).await?;
         agents::call(&self.agents, request.into_inner()).await.map(Response::new)
     }
 }

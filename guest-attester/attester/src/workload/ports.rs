@@ -5,7 +5,7 @@ use tokio::sync::{Semaphore, mpsc};
 use tokio_stream::StreamExt;
 use tonic::{Status, Streaming};
 
-use super::{QUEUE_LENGTH, Replies};
+use super::{Gate, QUEUE_LENGTH, Replies};
 
 const MAX_FORWARDS: usize = 64;
 static PLACES: Semaphore = Semaphore::const_new(MAX_FORWARDS);
@@ -17,6 +17,7 @@ pub(super) fn port(number: u32) -> Result<u16, Status> {
 }
 
 pub(super) async fn forward(
+    gate: &Gate,
     mut requests: Streaming<Forwarded>,
 ) -> Result<Replies<Forwarded>, Status> {
     let first = requests
@@ -24,12 +25,13 @@ pub(super) async fn forward(
         .await?
         .ok_or_else(|| Status::invalid_argument("the first request must name a port"))?;
     let port = port(first.port)?;
+    gate.admit_call("forward", &port.to_string()).await?;
     let place = PLACES.try_acquire().map_err(|_| {
         Status::failed_precondition(format!(
             "a sandbox forwards at most {MAX_FORWARDS} connections at a time"
         ))
     })?;
-    let mut socket = crate::network::connect_to_workload(port)
+    let socket = crate::network::connect_to_workload(port)
         .await
         .map_err(|_| Status::failed_precondition(format!("nothing listens on port {port}")))?;
     let (outgoing, replies) = mpsc::channel(QUEUE_LENGTH);
@@ -37,13 +39,14 @@ pub(super) async fn forward(
         let incoming = tokio_stream::once(Ok(first))
             .chain(requests)
             .map(|message| message.map(Forwarded::into_data));
-        if let Err(error) = sealroom_rpc::splice(&mut socket, incoming, outgoing.clone(), |data| {
-            Ok(Forwarded::of(data))
-        })
+        if let Err(error) = sealroom_rpc::splice(
+            sealroom_rpc::Resetting::from(socket),
+            incoming,
+            outgoing.clone(),
+            |data| Ok(Forwarded::of(data)),
+        )
         .await
         {
-            // A reset, so that cut data never passes for the whole.
-            drop(socket.set_zero_linger());
             drop(outgoing.send(Err(Status::aborted(format!("port {port}: {error}")))).await);
         }
         drop(place);

@@ -24,7 +24,7 @@ impl Service {
         });
     }
 
-    async fn set_up(&self) -> anyhow::Result<()> {
+    async fn set_up(self: &Arc<Self>) -> anyhow::Result<()> {
         let setup = self.verifier.setup().context("it is not claimed")?;
         if setup.disk_mib > 0 {
             self.mount_disk(setup.disk_mib).await?;
@@ -32,10 +32,12 @@ impl Service {
         if !setup.workspace.is_empty() {
             // The verifier refuses this too, but a receipt's reader need not trust that.
             ensure!(!self.verifier.is_locked(), "a locked sandbox takes no workspace");
-            let workspace = Workspace::restore(&self.verifier, &self.origin.opener).await;
+            let workspace =
+                Workspace::restore(&self.verifier, &self.origin.opener, setup.disk_mib == 0).await;
             let workspace =
                 workspace.with_context(|| format!("cannot open workspace {}", setup.workspace))?;
             self.workspace.get_or_init(|| Arc::new(workspace));
+            tokio::spawn(Arc::clone(self).checkpoint_for_ever(setup.checkpoint_seconds));
         }
         if self.verifier.is_locked() {
             super::files::make_open_folders()?;

@@ -70,22 +70,12 @@ impl Keeper {
                     to_verifier.spawn(relay_to_verifier(stream, order.verifier.clone()));
                 }
                 Ok((purpose @ Purpose::ToPeer, stream)) if to_peers.len() < MAX_PEER_STREAMS => {
-                    to_peers.spawn(relay_to_hostd(
-                        stream,
-                        purpose,
-                        hostd.clone(),
-                        sockets::AT_ONCE,
-                    ));
+                    to_peers.spawn(relay_to_hostd(stream, purpose, hostd.clone()));
                 }
                 Ok((purpose @ Purpose::Egress, stream))
                     if to_network.len() < MAX_EGRESS_STREAMS =>
                 {
-                    to_network.spawn(relay_to_hostd(
-                        stream,
-                        purpose,
-                        hostd.clone(),
-                        sockets::HALF_OPEN,
-                    ));
+                    to_network.spawn(relay_to_hostd(stream, purpose, hostd.clone()));
                 }
                 Ok((Purpose::Storage, stream)) if to_storage.len() < MAX_STORAGE_STREAMS => {
                     to_storage.spawn(relay_to_storage(stream, order.folder.clone()).map(drop));
@@ -103,9 +93,9 @@ async fn unless_the_vm_ends(error: anyhow::Error) -> anyhow::Error {
     error
 }
 
-async fn relay_to_hostd(guest: Stream, purpose: Purpose, socket: PathBuf, linger: Duration) {
+async fn relay_to_hostd(guest: Stream, purpose: Purpose, socket: PathBuf) {
     if let Ok(hostd) = sockets::connect(&socket, purpose as u8).await {
-        sockets::join(guest, hostd, linger).await;
+        sockets::relay(guest, hostd).await;
     }
 }
 
@@ -114,7 +104,7 @@ async fn relay_to_storage(guest: Stream, folder: PathBuf) -> Option<()> {
         .await
         .ok()?;
     sealroom_channel::egress::say(&mut hostd, folder.file_name()?.to_str()?).await.ok()?;
-    sockets::join(guest, hostd, sockets::AT_ONCE).await;
+    sockets::relay(guest, hostd).await;
     Some(())
 }
 

@@ -114,7 +114,7 @@ impl Keeper {
                 if let Some((opener, purpose)) = keeper.opener.get().zip(inward)
                     && let Ok(guest) = opener.open(purpose).await
                 {
-                    sockets::join(hostd, guest, sockets::AT_ONCE).await;
+                    sockets::relay(hostd, guest).await;
                 }
             }
         };

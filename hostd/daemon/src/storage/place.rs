@@ -56,6 +56,8 @@ impl Bucket {
             .with_region(&self.region)
             .with_access_key_id(credentials.access_key_id)
             .with_secret_access_key(credentials.secret_access_key)
+            // Google's and Alibaba's stores lack DeleteObjects.
+            .with_disable_bulk_delete(true)
             .with_retry(RetryConfig { retry_timeout: RETRY_DEADLINE, ..RetryConfig::default() });
         let builder = match &self.endpoint {
             Some(endpoint) => {

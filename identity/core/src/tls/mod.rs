@@ -47,6 +47,15 @@ pub fn grpc_server(own: &Credentials, anchors: Vec<Anchor>) -> Result<Arc<Server
     server(grpc_provider(), PeerCheck::Clients(anchors), Arc::new(resolver), HTTP2)
 }
 
+/// TLS for a server that tells anyone the same. Its client is a [`grpc_client`].
+pub fn open_server(own: &Credentials) -> Result<Arc<ServerConfig>, Error> {
+    let config = ServerConfig::builder_with_provider(Arc::new(grpc_provider()))
+        .with_protocol_versions(&[&rustls::version::TLS13])?
+        .with_no_client_auth();
+    let resolver = SingleCertAndKey::from(certified_key(&own.key, &own.chain)?);
+    Ok(Arc::new(config.with_cert_resolver(Arc::new(resolver))))
+}
+
 /// The client at the other end of a [`grpc_server`] connection, and the index of its anchor.
 pub fn client_of(connection: &CommonState, anchors: &[Anchor]) -> Option<(usize, Certified)> {
     let chain = connection.peer_certificates()?;

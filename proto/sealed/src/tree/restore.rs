@@ -7,57 +7,152 @@ use std::os::unix::fs::FileExt;
 use std::path::Path;
 
 use rustix::fs::{self, AtFlags, FileType, Gid, Mode, OFlags, Timespec, Timestamps, Uid};
+use rustix::io::Errno;
+use sealroom_identity::ObjectId;
 
-use super::{MAX_DEPTH, open_below};
+use super::{MAX_DEPTH, open_below, open_folder};
 use crate::{Entry, Item, Kind, Reader, Source, invalid};
+
+/// How much of what entries say is obeyed.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Fidelity {
+    /// All of it, in an empty folder whose owner gets it all.
+    Exact,
+    /// As `cp -a`, less the set-ID bits. Each file replaces one of its name once it is whole.
+    Copy,
+    /// The same with only folders, and files' content and executable bit.
+    Plain,
+}
+
+/// Takes a file's content, by its offset.
+pub(super) type Content<'a> = &'a mut dyn FnMut(u64, &[u8]) -> io::Result<()>;
+
+pub(super) trait Input {
+    /// The next entry. The content that comes before it goes to `content`.
+    fn next(&mut self, content: Content<'_>) -> io::Result<Option<Entry>>;
+}
+
+impl<S: Source> Input for Reader<S> {
+    fn next(&mut self, content: Content<'_>) -> io::Result<Option<Entry>> {
+        loop {
+            match self.next_item()? {
+                Some(Item::Content(at, piece)) => content(at, self.read_and_remember(piece)?)?,
+                Some(Item::Entry(entry)) => return Ok(Some(entry)),
+                None => return Ok(None),
+            }
+        }
+    }
+}
+
+struct Filler {
+    root: OwnedFd,
+    fidelity: Fidelity,
+    owner: (Uid, Gid),
+}
 
 /// Fills the empty `root`, and gives all of it to the owner of `root`. After an error it holds a part.
 pub fn restore<S: Source>(root: &Path, reader: &mut Reader<S>) -> io::Result<()> {
-    let root = OwnedFd::from(File::open(root)?);
-    let owner =
-        fs::fstat(&root).map(|stat| (Uid::from_raw(stat.st_uid), Gid::from_raw(stat.st_gid)))?;
-    let (mut folders, mut item) = (vec![root.try_clone()?], reader.next_item()?);
-    while let (Some(Item::Entry(entry)), Some(folder)) = (&item, folders.last()) {
-        let (name, mut next) = (&entry.name[..], reader.next_item()?);
-        let kind =
-            Kind::try_from(entry.kind).map_err(|_| invalid("an entry is of an unknown kind"))?;
+    fill(root, Fidelity::Exact, reader)
+}
+
+pub(super) fn fill(root: &Path, fidelity: Fidelity, input: &mut impl Input) -> io::Result<()> {
+    let root = open_folder(root)?;
+    let owner = fs::fstat(&root).map(|it| (Uid::from_raw(it.st_uid), Gid::from_raw(it.st_gid)))?;
+    let (mut folders, filler) = (vec![root.try_clone()?], Filler { root, fidelity, owner });
+    let staged = format!(".sealroom-{}", ObjectId::random(0).map_err(invalid)?).into_bytes();
+    let mut next = input.next(&mut no_content)?;
+    while let (Some(entry), Some(folder)) = (&next, folders.last()) {
+        let (name, kind) = (&entry.name[..], Kind::try_from(entry.kind));
+        let kind = kind.map_err(|_| invalid("an entry is of an unknown kind"))?;
         if kind != Kind::End && !is_name(name) || folders.len() > MAX_DEPTH + 1 {
             return Err(invalid("an entry lies outside its folder, or too deep"));
         }
-        match kind {
-            Kind::File => {
-                let file = File::from(open_below(
-                    folder,
-                    name,
-                    OFlags::WRONLY | OFlags::CREATE | OFlags::EXCL,
-                )?);
-                while let Some(Item::Content(at, piece)) = next {
-                    file.write_all_at(reader.read_and_remember(piece)?, at)?;
-                    next = reader.next_item()?;
-                }
-                file.set_len(entry.size)?;
-                settle(folder, name, entry, owner)?;
-            }
+        let named = |error: io::Error| {
+            io::Error::new(error.kind(), format!("{}: {error}", String::from_utf8_lossy(name)))
+        };
+        next = match kind {
             Kind::Folder => {
-                fs::mkdirat(folder, name, Mode::RWXU)?;
-                folders.push(open_below(folder, name, OFlags::DIRECTORY)?);
+                folders.push(filler.enter(folder, name).map_err(named)?);
+                input.next(&mut no_content)?
             }
             Kind::End => {
-                settle(folder, b".", entry, owner)?;
+                match filler.settle(folder, b".", entry) {
+                    // It was there before, and is another user's.
+                    Err(Errno::PERM) if fidelity != Fidelity::Exact => {}
+                    settled => settled?,
+                }
                 folders.pop();
+                input.next(&mut no_content)?
             }
-            Kind::Symlink => {
-                fs::symlinkat(&entry.target[..], folder, name)?;
-                settle(folder, name, entry, owner)?;
+            _ if fidelity == Fidelity::Exact => filler.make(folder, name, entry, input)?,
+            _ => {
+                let made = filler.make(folder, &staged, entry, input);
+                let made = made.and_then(|next| {
+                    Ok(fs::renameat(folder, &staged, folder, name).map(|()| next)?)
+                });
+                if made.is_err() || kind == Kind::HardLink {
+                    let _ = fs::unlinkat(folder, &staged, AtFlags::empty());
+                }
+                made.map_err(named)?
             }
-            Kind::Pipe => {
-                fs::mknodat(folder, name, FileType::Fifo, Mode::empty(), 0)?;
-                settle(folder, name, entry, owner)?;
+        };
+    }
+    if next.is_some() || !folders.is_empty() {
+        return Err(invalid("the entries are no tree"));
+    }
+    Ok(())
+}
+
+fn no_content(_: u64, _: &[u8]) -> io::Result<()> {
+    Err(invalid("the entries are no tree"))
+}
+
+fn is_name(name: &[u8]) -> bool {
+    !matches!(name, b"" | b"." | b"..") && !name.contains(&b'/')
+}
+
+impl Filler {
+    fn enter(&self, folder: &OwnedFd, name: &[u8]) -> io::Result<OwnedFd> {
+        let mode =
+            if self.fidelity == Fidelity::Plain { Mode::from_raw_mode(0o755) } else { Mode::RWXU };
+        match fs::mkdirat(folder, name, mode) {
+            Err(Errno::EXIST) if self.fidelity != Fidelity::Exact => {}
+            made => made?,
+        }
+        open_below(folder, name, OFlags::DIRECTORY)
+    }
+
+    /// Makes anything but a folder, and returns the next entry.
+    fn make(
+        &self,
+        folder: &OwnedFd,
+        name: &[u8],
+        entry: &Entry,
+        input: &mut impl Input,
+    ) -> io::Result<Option<Entry>> {
+        match entry.kind() {
+            Kind::File => {
+                let flags = OFlags::WRONLY | OFlags::CREATE | OFlags::EXCL;
+                let file = File::from(open_below(folder, name, flags)?);
+                let next = input.next(&mut |at, content| file.write_all_at(content, at))?;
+                // Every whole tree has an end after its last file.
+                let next = next.ok_or_else(|| invalid("the entries are no tree"))?;
+                file.set_len(entry.size)?;
+                self.settle(folder, name, entry)?;
+                return Ok(Some(next));
             }
-            Kind::HardLink => {
+            _ if self.fidelity == Fidelity::Plain => {
+                return Err(io::Error::new(
+                    io::ErrorKind::PermissionDenied,
+                    "a locked sandbox takes no link or pipe",
+                ));
+            }
+            Kind::Symlink => fs::symlinkat(&entry.target[..], folder, name)?,
+            Kind::Pipe => fs::mknodat(folder, name, FileType::Fifo, Mode::empty(), 0)?,
+            _ => {
                 let slash = entry.target.iter().rposition(|byte| *byte == b'/').unwrap_or(0);
                 let (parent, first) = entry.target.split_at(slash);
-                let parent = open_below(&root, parent, OFlags::PATH | OFlags::DIRECTORY)?;
+                let parent = open_below(&self.root, parent, OFlags::PATH | OFlags::DIRECTORY)?;
                 fs::linkat(
                     parent,
                     first.get(1..).unwrap_or_default(),
@@ -65,33 +160,39 @@ pub fn restore<S: Source>(root: &Path, reader: &mut Reader<S>) -> io::Result<()>
                     name,
                     AtFlags::empty(),
                 )?;
+                // It may be another name of a symbolic link, which a change of mode would follow.
+                return input.next(&mut no_content);
             }
         }
-        item = next;
+        self.settle(folder, name, entry)?;
+        input.next(&mut no_content)
     }
-    if item.is_some() || !folders.is_empty() {
-        return Err(invalid("the entries are no tree"));
-    }
-    Ok(())
-}
 
-fn is_name(name: &[u8]) -> bool {
-    !matches!(name, b"" | b"." | b"..") && !name.contains(&b'/')
-}
-
-/// The mode comes after the owner, whose change would clear some of its bits.
-fn settle(
-    folder: &OwnedFd,
-    name: &[u8],
-    entry: &Entry,
-    (user, group): (Uid, Gid),
-) -> io::Result<()> {
-    let time = Timespec { tv_sec: entry.modified_at, tv_nsec: entry.modified_nanos };
-    let times = Timestamps { last_access: time, last_modification: time };
-    fs::utimensat(folder, name, &times, AtFlags::SYMLINK_NOFOLLOW)?;
-    fs::chownat(folder, name, Some(user), Some(group), AtFlags::SYMLINK_NOFOLLOW)?;
-    if entry.kind() != Kind::Symlink {
-        fs::chmodat(folder, name, Mode::from_raw_mode(entry.mode), AtFlags::empty())?;
+    /// The mode comes after the owner, whose change would clear some of its bits.
+    fn settle(&self, folder: &OwnedFd, name: &[u8], entry: &Entry) -> Result<(), Errno> {
+        let mode = match (self.fidelity, entry.kind()) {
+            (Fidelity::Exact, _) => entry.mode,
+            (Fidelity::Copy, _) => entry.mode & 0o1777,
+            (Fidelity::Plain, Kind::File) => {
+                if entry.mode & 0o100 == 0 {
+                    0o644
+                } else {
+                    0o755
+                }
+            }
+            (Fidelity::Plain, _) => return Ok(()),
+        };
+        if self.fidelity != Fidelity::Plain {
+            let time = Timespec { tv_sec: entry.modified_at, tv_nsec: entry.modified_nanos };
+            let times = Timestamps { last_access: time, last_modification: time };
+            fs::utimensat(folder, name, &times, AtFlags::SYMLINK_NOFOLLOW)?;
+        }
+        if let (Fidelity::Exact, (user, group)) = (self.fidelity, self.owner) {
+            fs::chownat(folder, name, Some(user), Some(group), AtFlags::SYMLINK_NOFOLLOW)?;
+        }
+        if entry.kind() != Kind::Symlink {
+            fs::chmodat(folder, name, Mode::from_raw_mode(mode), AtFlags::empty())?;
+        }
+        Ok(())
     }
-    Ok(())
 }

@@ -11,7 +11,7 @@ use rustix::buffer::spare_capacity;
 use rustix::fs::{AtFlags, Dir, FileType, OFlags, SeekFrom, Stat};
 use rustix::io::Errno;
 
-use super::{MAX_DEPTH, open_below};
+use super::{MAX_DEPTH, open_below, open_folder};
 use crate::{Entry, Kind, PIECE_BYTES, Sink, Writer, invalid};
 
 /// For the names in the folders that are open, and the paths of files with several names.
@@ -19,8 +19,25 @@ const MAX_NAME_BYTES: usize = 12 << 20;
 const BYTES_PER_NAME: usize = 40;
 const MAX_PATH_BYTES: usize = 4095;
 
-struct Walk<'a, 'b, S> {
-    writer: &'a mut Writer<'b, S>,
+/// Takes entries, each followed by its content.
+pub(super) trait Output {
+    fn entry(&mut self, entry: Entry) -> io::Result<()>;
+    /// It empties `content`.
+    fn content(&mut self, at: u64, content: &mut Vec<u8>) -> io::Result<()>;
+}
+
+impl<S: Sink> Output for Writer<'_, S> {
+    fn entry(&mut self, entry: Entry) -> io::Result<()> {
+        Writer::entry(self, entry)
+    }
+
+    fn content(&mut self, at: u64, content: &mut Vec<u8>) -> io::Result<()> {
+        Writer::content(self, at, content)
+    }
+}
+
+struct Walk<'a, O> {
+    writer: &'a mut O,
     buffer: Vec<u8>,
     /// Of the entry at hand.
     path: Vec<u8>,
@@ -31,10 +48,13 @@ struct Walk<'a, 'b, S> {
 
 /// Writes all that is in `folder`, but for sockets. An error names the path.
 pub fn seal<S: Sink>(folder: &Path, writer: &mut Writer<'_, S>) -> io::Result<()> {
-    let buffer = Writer::<S>::buffer();
+    walk(folder, Writer::<S>::buffer(), writer)
+}
+
+pub(super) fn walk(folder: &Path, buffer: Vec<u8>, writer: &mut impl Output) -> io::Result<()> {
     let mut walk =
         Walk { writer, buffer, path: b".".to_vec(), linked: HashMap::new(), name_bytes: 0 };
-    walk.folder(&File::open(folder)?.into(), 0).map_err(|error| {
+    walk.folder(&open_folder(folder)?, 0).map_err(|error| {
         io::Error::new(
             error.kind(),
             format!("{:.512}: {error}", String::from_utf8_lossy(&walk.path)),
@@ -53,7 +73,7 @@ fn described(kind: Kind, name: &[u8], stat: &Stat) -> Entry {
     }
 }
 
-impl<S: Sink> Walk<'_, '_, S> {
+impl<O: Output> Walk<'_, O> {
     fn hold(&mut self, name: &[u8]) -> io::Result<()> {
         self.name_bytes += BYTES_PER_NAME + name.len();
         if self.name_bytes > MAX_NAME_BYTES {
@@ -116,7 +136,7 @@ impl<S: Sink> Walk<'_, '_, S> {
             Kind::File => {
                 let size = stat.st_size.cast_unsigned();
                 self.writer.entry(Entry { size, ..entry })?;
-                self.content(&open_below(folder, name, OFlags::RDONLY)?.into())
+                self.content(&open_below(folder, name, OFlags::RDONLY | OFlags::NONBLOCK)?.into())
             }
             Kind::Folder => {
                 self.writer.entry(entry)?;

@@ -29,7 +29,7 @@ from .errors import (
 )
 from .execution import Execution, ExecutionError, Logs, Result
 from .files import AsyncWatchHandle, EntryInfo, FilesystemEvent, WatchHandle
-from .info import Attestation, Identity, Metrics, SandboxInfo
+from .info import Attestation, Identity, Metrics, SandboxInfo, Unsaved
 from .jobs import AsyncJob, Job, JobResult, JobStatus
 from .sandbox import AsyncSandbox, PortForward, Sandbox
 from .verifying import Expectations, RefusedException, Verdict, verify, verify_receipt
@@ -72,6 +72,7 @@ __all__ = [
     "SandboxInfo",
     "TimeoutException",
     "UnavailableException",
+    "Unsaved",
     "Verdict",
     "WatchHandle",
     "verify",

@@ -21,8 +21,11 @@ class LaunchOptions(TypedDict, total=False):
     """Labels to find it by. The host never sees them."""
     cpus: int
     memory_mib: int
+    """The default is what the workspace was saved with, or else 512."""
     disk_mib: int
-    """Puts /workspace on an encrypted disk."""
+    """Puts /workspace on an encrypted disk. The default is what the workspace was saved with."""
+    checkpoint_interval: float | None
+    """How often a workspace is saved while it changes, in seconds. The default is 300."""
     image: LocalPath | None
     """In place of the workload's, whose policy still judges it."""
     request_id: str | None
@@ -37,7 +40,8 @@ DEFAULTS: LaunchOptions = {
     "timeout": None,
     "metadata": {},
     "cpus": 1,
-    "memory_mib": 512,
+    "memory_mib": 0,
+    "checkpoint_interval": None,
     "disk_mib": 0,
     "image": None,
     "request_id": None,

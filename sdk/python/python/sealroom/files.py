@@ -3,7 +3,6 @@
 import builtins
 import os
 import posixpath
-import tempfile
 from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
 from typing import IO, Any, Literal, Self, overload
@@ -111,31 +110,17 @@ class AsyncFilesystem:
     async def write(
         self, path: str, data: str | bytes | IO[str] | IO[bytes], executable: bool = False
     ) -> None:
-        """Makes missing folders. The file appears whole or not at all."""
+        """Makes missing folders. A file that exists keeps its identity and its mode."""
         content = data.read() if hasattr(data, "read") else data
         await self._waiter.finish(self._guest.write_file(path, as_bytes(content), executable))
 
     async def upload(self, local: LocalPath, path: str = ".") -> None:
-        """Copies a file of any size in. A `path` that is a folder is copied into."""
-        call = self._guest.upload(os.fspath(local), path, os.access(local, os.X_OK))
-        await self._waiter.finish(call)
+        """Copies a file or a folder in, as `cp -a`. A `path` that is a folder is copied into."""
+        await self._waiter.finish(self._guest.upload(os.fspath(local), path))
 
     async def download(self, path: str, local: LocalPath) -> None:
-        """Copies a file of any size out, whole or not at all. Only you can read the copy."""
-        target = os.path.realpath(
-            os.path.join(local, posixpath.basename(path)) if os.path.isdir(local) else local
-        )
-        if os.path.exists(target) and not os.path.isfile(target):
-            raise InvalidArgumentException(f"{target} is no regular file")
-        with tempfile.TemporaryDirectory(dir=os.path.dirname(target)) as folder:
-            descriptor, staged = tempfile.mkstemp(dir=folder)
-            with open(descriptor, "wb") as file:
-
-                async def save(_: str, piece: bytes) -> None:
-                    file.write(piece)
-
-                await self._waiter.finish(self._guest.read_file(path), save)
-            os.replace(staged, target)
+        """Copies a file or a folder out, whole or not at all. Only you can read what is new."""
+        await self._waiter.finish(self._guest.download(path, os.fspath(local)))
 
     async def list(self, path: str = "/workspace") -> builtins.list[EntryInfo]:
         """What a folder holds, in order of name."""

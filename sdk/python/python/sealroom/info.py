@@ -31,7 +31,7 @@ class SandboxInfo:
 
     sandbox_id: str
     workload: str
-    state: Literal["waiting", "running", "silent", "killed", "expired", "unknown"]
+    state: Literal["waiting", "running", "silent", "killed", "expired", "cut_off", "unknown"]
     simulated: bool
     metadata: dict[str, str]
     data_labels: list[str]
@@ -49,6 +49,21 @@ class SandboxInfo:
             started_at=datetime.fromisoformat(it["enrolled_at"]),
             end_at=it["ends_at"] and datetime.fromisoformat(it["ends_at"]),
         )
+
+
+@dataclass(frozen=True)
+class Unsaved:
+    """What had changed in a workspace since it was last saved."""
+
+    workspace: str
+    version: int
+    """The version that stands."""
+    count: int | None
+    """Of the files and folders that had changed. None if the sandbox did not say."""
+    paths: list[str]
+    """The first 10 of them."""
+    problem: str | None
+    """Why the latest automatic checkpoint had failed."""
 
 
 @dataclass(frozen=True)

@@ -90,22 +90,19 @@ class AsyncJob:
     ) -> JobResult:
         _native.Client.prepare_job_folder(os.fspath(out))
         job = await cls._submit(waiter, workload, input, options)
-        is_kept = False
         try:
             status = await job.wait(on_log)
             if status.state != "finished":
                 raise SandboxException(f"the job has failed: {status.cause!r}")
-            return await job.fetch(out)
-        except Exception as error:
+            result = await job.fetch(out)
+        except BaseException as error:
             # Even a failure may be a host that withholds the results for now.
-            is_kept = True
             error.add_note(f"The job is kept; Job.connect({job.job_id!r}) takes it up.")
             raise
-        finally:
-            # Results that stay on the host only take up room.
-            with suppress(SandboxException):
-                if not is_kept:
-                    await job.remove()
+        # Results that stay on the host only take up room.
+        with suppress(SandboxException):
+            await job.remove()
+        return result
 
     async def status(self) -> JobStatus:
         """Where it is now."""
@@ -156,7 +153,7 @@ class Job(Blocking[AsyncJob]):
         on_log: OnText = None,
         **options: Unpack[LaunchOptions],
     ) -> JobResult:
-        """Submits, waits, fetches and removes. Ctrl-C kills the job. A failed wait keeps it."""
+        """Submits, waits, fetches and removes. Ctrl-C or a failed wait keeps the job."""
         return run(AsyncJob._run(BLOCKING, workload, input, out, on_log, options))
 
     @classmethod

@@ -14,7 +14,7 @@ from .commands import AsyncCommands, Commands
 from .errors import SandboxException
 from .execution import Execution, ExecutionError, Logs, Result
 from .files import AsyncFilesystem, Filesystem
-from .info import Attestation, Identity, Metrics, SandboxInfo
+from .info import Attestation, Identity, Metrics, SandboxInfo, Unsaved
 
 Names = Mapping[str, str] | None
 
@@ -22,7 +22,7 @@ Names = Mapping[str, str] | None
 class PortForward:
     """A port on this machine's loopback that leads into a sandbox, while this object lives.
 
-    Any user of this machine can connect to it.
+    On Linux only this user can connect to it.
     """
 
     def __init__(self, call: _native.Call, port: int) -> None:
@@ -30,7 +30,7 @@ class PortForward:
         self.host, self.port = "127.0.0.1", port
 
     def close(self) -> None:
-        """Ends its connections too."""
+        """Resets its connections too."""
         self._call.cancel()
 
     def __enter__(self) -> Self:
@@ -154,29 +154,34 @@ class AsyncSandbox:
         """Lets it live at least this many seconds from now. Its end never moves earlier."""
         await self._waiter.finish(self._client.extend(self.sandbox_id, timeout))
 
+    async def checkpoint(self) -> int:
+        """Saves its workspace, and goes on. Returns the workspace's new version."""
+        version: int = await self._waiter.finish(self._client.checkpoint(self.sandbox_id))
+        return version
+
     async def pause(self) -> int:
         """Seals its workspace and ends it. Returns the workspace's new version."""
         version: int = await self._waiter.finish(self._client.pause(self.sandbox_id))
         self._has_ended = True
         return version
 
-    async def kill(self) -> None:
-        """Revokes it and stops its VM. A workspace stays as it was last paused."""
-        await self._waiter.finish(self._client.kill(self.sandbox_id))
+    async def kill(self) -> Unsaved | None:
+        """Revokes it and stops its VM. Returns what that has discarded of a workspace."""
+        info = await self._waiter.finish(self._client.kill(self.sandbox_id))
         self._has_ended = True
+        return load(Unsaved, info["unsaved"]) if "unsaved" in info else None
 
     async def __aenter__(self) -> Self:
         return self
 
     async def __aexit__(self, _: object, error: BaseException | None, __: object) -> None:
-        is_interrupted = error is not None and not isinstance(
-            error, Exception | SystemExit | GeneratorExit
-        )
         try:
             if not self._has_ended:
-                await (self.pause() if self._has_workspace and not is_interrupted else self.kill())
+                await (self.pause() if self._has_workspace else self.kill())
         except SandboxException as failure:
-            (error or failure).add_note(f"Sandbox {self.sandbox_id} may still run: {failure}")
+            note = f"Sandbox {self.sandbox_id} may still run: {failure}"
+            advice = f"\nSandbox.connect({self.sandbox_id!r}).pause() saves its workspace."
+            (error or failure).add_note(note + advice * self._has_workspace)
             if error is None:
                 raise
 
@@ -194,7 +199,7 @@ async def _list(
 class Sandbox(Blocking[AsyncSandbox]):
     """A sandbox that this client has attested. Threads may share it.
 
-    The end of a `with` block kills it, or but for Ctrl-C pauses one that has a workspace.
+    However a `with` block ends, that pauses one that has a workspace, and kills any other.
     """
 
     def __init__(self, inner: AsyncSandbox) -> None:
@@ -246,6 +251,7 @@ class Sandbox(Blocking[AsyncSandbox]):
     get_metrics = blocking(AsyncSandbox.get_metrics)
     get_identity = blocking(AsyncSandbox.get_identity)
     set_timeout = blocking(AsyncSandbox.set_timeout)
+    checkpoint = blocking(AsyncSandbox.checkpoint)
     pause = blocking(AsyncSandbox.pause)
     kill = blocking(AsyncSandbox.kill)
     __exit__ = blocking(AsyncSandbox.__aexit__)

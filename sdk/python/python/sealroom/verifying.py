@@ -160,6 +160,7 @@ def verify_receipt(
     input: LocalPath | None = None,
     output: LocalPath | None = None,
     allow_unlocked: bool = False,
+    allow_failure: bool = False,
     at: datetime | str | None = None,
     check: bool = True,
     **expectations: Unpack[Expectations],
@@ -167,9 +168,10 @@ def verify_receipt(
     """Checks a job's receipt offline, and that `input` and `output` hold exactly its files.
 
     Any code can sign a receipt, so it needs `measurement`, or the owner's `trust`.
+    The workload must be locked and the exit status 0, unless that is waived.
     """
     expected = _expected(expectations, None, trust, at)
     call = _native.verify_receipt(
-        _content(receipt), expected, as_text(input), as_text(output), allow_unlocked
+        _content(receipt), expected, as_text(input), as_text(output), allow_unlocked, allow_failure
     )
     return _verdict(call, check)

@@ -47,6 +47,7 @@ impl gateway_server::Gateway for Gateway {
             request_id,
             disk_mib,
             workspace,
+            checkpoint_seconds,
         } = request.into_inner();
         let (workload, defaults, given) =
             (field("workload", &workload)?, LaunchOptions::default(), |number: u32| {
@@ -54,7 +55,9 @@ impl gateway_server::Gateway for Gateway {
             });
         let options = LaunchOptions {
             cpus: given(cpus).unwrap_or(defaults.cpus),
-            memory_mib: given(memory_mib).unwrap_or(defaults.memory_mib),
+            memory_mib,
+            checkpoint_interval: given(checkpoint_seconds)
+                .map(|seconds| Duration::from_secs(seconds.into())),
             lifetime: given(lifetime_seconds).map(|seconds| Duration::from_secs(seconds.into())),
             request_id: Some(request_id).filter(|id| !id.is_empty()),
             labels,
@@ -70,7 +73,7 @@ impl gateway_server::Gateway for Gateway {
             if let Err(Ok(unwanted)) = reply.send(outcome)
                 && options.request_id.is_none()
             {
-                drop(gateway.0.client.kill(unwanted.id()).await);
+                drop(gateway.0.client.discard(unwanted.id()).await);
             }
         });
         let sandbox = created
@@ -112,7 +115,7 @@ impl gateway_server::Gateway for Gateway {
     ) -> Reply<SandboxRecord> {
         let id = field("sandbox_id", &request.get_ref().sandbox_id)?;
         self.attested().remove(&id);
-        self.0.client.kill(id).await.map_err(status)?;
+        self.0.client.discard(id).await.map_err(status)?;
         self.record(id.to_string()).await
     }
 }

@@ -20,7 +20,7 @@ use tonic::body::Body;
 use tonic::{Code, Status};
 use tower_service::Service;
 
-use crate::{Client, Error, ErrorKind, Sandbox};
+use crate::{Client, Error, ErrorKind, Party, Sandbox};
 
 /// Past this, one is let go. Its calls finish, and its next call attests again.
 const MAX_KEPT_CONNECTIONS: usize = 256;
@@ -133,11 +133,12 @@ impl Gateway {
         };
         request.headers_mut().remove(AUTHORIZATION);
         let response = transport.call(request.map(Body::new)).await;
-        Ok(response
-            .map_err(|error| {
-                Status::unavailable(format!("lost the connection to the sandbox: {error}"))
-            })?
-            .map(Body::new))
+        match response {
+            Ok(response) => Ok(response.map(Body::new)),
+            Err(error) => Err(status(
+                self.0.client.explain_loss(id, Error::lost(Party::Sandbox, error)).await,
+            )),
+        }
     }
 
     fn keep(&self, sandbox: Sandbox) -> Transport {

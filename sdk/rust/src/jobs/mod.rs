@@ -4,12 +4,15 @@ mod follower;
 mod results;
 mod ticket;
 
+use std::io::Write;
 use std::path::{Path, PathBuf};
 use std::pin::pin;
+use std::sync::OnceLock;
 
+use sealroom_formats::Sha256Digest;
 use sealroom_identity::SandboxId;
 use sealroom_proto::v1;
-use sealroom_receipt::Listing;
+use sealroom_receipt::{FileDigest, Files, Listing, Proven, Tally, digest_of};
 use serde::Serialize;
 use tokio_util::io::InspectReader;
 
@@ -23,6 +26,8 @@ use crate::{Client, Error, ErrorKind, FileInfo, Party, Sandbox, State};
 pub struct JobInputs {
     folder: PathBuf,
     listing: Listing,
+    /// Of the files, as a job has started with them.
+    digest: OnceLock<Sha256Digest>,
 }
 
 impl JobInputs {
@@ -35,12 +40,39 @@ impl JobInputs {
                 folder.join(other).display()
             )));
         }
-        Ok(Self { folder: folder.to_owned(), listing })
+        Ok(Self { folder: folder.to_owned(), listing, digest: OnceLock::new() })
     }
 
     /// The size of all its files.
     pub fn bytes(&self) -> u64 {
         self.listing.bytes()
+    }
+
+    /// Fails unless `receipt` names exactly the files that [`Client::start_job`] has read.
+    pub fn require_named_by(&self, receipt: &Proven) -> Result<(), Error> {
+        (self.digest.get() == Some(&digest_of(&receipt.statement().inputs)))
+            .then_some(())
+            .ok_or_else(|| self.conflict())
+    }
+
+    async fn read_digest(&self) -> Result<Sha256Digest, Error> {
+        let (folder, paths) =
+            (self.folder.clone(), Vec::from_iter(self.listing.files.keys().cloned()));
+        let read = move || {
+            paths
+                .into_iter()
+                .map(|path| FileDigest::of(&folder.join(&path)).map(|it| (path, it)))
+                .collect()
+        };
+        let files: Result<Files, _> =
+            tokio::task::spawn_blocking(read).await.map_err(Error::input)?;
+        Ok(digest_of(&files.map_err(Error::input)?))
+    }
+
+    fn conflict(&self) -> Error {
+        let cause =
+            format!("this request ID has a job with other inputs than {}", self.folder.display());
+        Error::new(ErrorKind::Conflict, cause)
     }
 }
 
@@ -136,11 +168,17 @@ impl Client {
         mut progress: impl FnMut(u64),
     ) -> Result<(), Error> {
         // With a request ID it may be an earlier call's.
-        if !matches!(
-            sandbox.job_status(u64::MAX).await?.state,
-            JobState::Running { stage: JobStage::Uploading, .. }
-        ) {
-            return Ok(());
+        let earlier = call(
+            Party::Sandbox,
+            sandbox.guest().get_job(v1::GetJobRequest { log_offset: u64::MAX }),
+        )
+        .await?;
+        if earlier.stage() != v1::JobStage::Uploading {
+            let digest = inputs.read_digest().await?;
+            inputs.digest.get_or_init(|| digest);
+            return (earlier.inputs_sha256 == digest.to_string())
+                .then_some(())
+                .ok_or_else(|| inputs.conflict());
         }
         let (total, room) = (inputs.bytes(), sandbox.usage().await?.workspace_limit_bytes);
         if total > room {
@@ -151,13 +189,15 @@ impl Client {
             )));
         }
         let (ticket, mut sent) = (Ticket::load_or_make(&self.jobs, sandbox.id())?, 0);
-        let mut ending = pin!(self.ending(sandbox.id()));
+        let (mut ending, mut files) = (pin!(self.ending(sandbox.id())), Files::new());
         for path in inputs.listing.files.keys() {
             let local = inputs.folder.join(path);
             let file = tokio::fs::File::open(&local)
                 .await
                 .map_err(|error| Error::input(format!("{}: {error}", local.display())))?;
+            let mut tally = Tally::default();
             let file = InspectReader::new(file, |bytes| {
+                drop(tally.write_all(bytes));
                 sent += bytes.len() as u64;
                 progress(sent);
             });
@@ -166,9 +206,15 @@ impl Client {
                 written = sandbox.write_file(&remote, FileInfo::default(), file) => written?,
                 ended = &mut ending => return Err(ended),
             };
+            files.insert(path.clone(), tally.finish());
         }
-        let request =
-            v1::StartJobRequest { shelf_token: ticket.shelf.to_string(), key: Some(ticket.key) };
+        let digest = digest_of(&files);
+        inputs.digest.get_or_init(|| digest);
+        let request = v1::StartJobRequest {
+            shelf_token: ticket.shelf.to_string(),
+            key: Some(ticket.key),
+            inputs_sha256: digest.to_string(),
+        };
         call(Party::Sandbox, sandbox.guest().start_job(request)).await.map(drop)
     }
 
@@ -187,6 +233,7 @@ impl Client {
         let cause = match (self.stored_status(id, &ticket, log_offset).await?, state) {
             (Some(status), _) => return Ok(status),
             (None, State::Expired) => "its lifetime was over before it had finished",
+            (None, State::CutOff) => "an update of its workload has cut it off",
             (None, State::Killed) => "its sandbox has ended, and no host has its results",
             (None, _) if error.kind() != ErrorKind::NotFound => return Err(error),
             (None, State::Silent) => "it has fallen silent, and no host has its VM or its results",

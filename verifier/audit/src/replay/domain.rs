@@ -52,6 +52,15 @@ pub(super) struct Definition {
     pub(super) rules: Rules,
     #[serde(default)]
     pub(super) locked: bool,
+    #[serde(default)]
+    retired: Vec<Retired>,
+}
+
+/// An earlier image, which only the sandboxes that were claimed by then may have.
+#[derive(Deserialize)]
+pub(super) struct Retired {
+    measurement: Measurement,
+    pub(super) is_cut_off: bool,
 }
 
 #[derive(Deserialize)]
@@ -62,6 +71,10 @@ pub(super) struct IdentityRules {
 }
 
 impl Workload {
+    pub(super) fn retirement(&self, measurement: Measurement) -> Option<&Retired> {
+        self.definition.retired.iter().find(|it| it.measurement == measurement)
+    }
+
     pub(super) fn allows(&self, client: &ClientName) -> bool {
         self.definition.owner == *client || self.definition.clients.contains(client)
     }
@@ -210,8 +223,9 @@ impl Domain {
         let host_data = LaunchDocument::new(self.anchor.clone(), name.clone())
             .locked(definition.locked)
             .host_data();
+        let retired = definition.retired.iter().map(|it| it.measurement);
         let policy = (written.transpose().map_err(broken)?.unwrap_or_default())
-            .expecting_measurements(definition.measurements.iter().copied())
+            .expecting_measurements(definition.measurements.iter().copied().chain(retired))
             .expecting_host_data(HostData::from_bytes(host_data))
             .written_out();
         self.workloads.insert(name.clone(), Workload { version, definition, policy, secrets });

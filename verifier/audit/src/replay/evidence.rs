@@ -2,7 +2,7 @@
 
 use aws_lc_rs::digest::{SHA512, digest};
 use sealroom_appraisal::{Policy, Report, ReportData, Verdict};
-use sealroom_formats::{Sha256Digest, Timestamp};
+use sealroom_formats::{Measurement, Sha256Digest, Timestamp};
 use sealroom_identity::SandboxId;
 
 use super::{Fault, Replay, broken, require};
@@ -13,6 +13,7 @@ pub(super) struct Appraised {
     /// The names of the checks that refuse it.
     pub(super) failed: Vec<String>,
     pub(super) attester_key: Sha256Digest,
+    pub(super) measurement: Measurement,
 }
 
 /// The auditor's policy, less the expectations that the recorded policy has already met.
@@ -47,17 +48,23 @@ impl Replay {
         is_grant: bool,
         row: &mut Row,
     ) -> Result<Appraised, Fault> {
-        if recorded.rules != RULES {
+        if !(1..=RULES).contains(&recorded.rules) {
             let found = recorded.rules;
-            return Err(
-                Error::TooNew(format!("expected rules of version {RULES}, found {found}")).into()
-            );
+            return Err(Error::TooNew(format!(
+                "expected rules of version 1 to {RULES}, found {found}"
+            ))
+            .into());
         }
         let report = Report::parse(&recorded.report.0).map_err(broken)?;
         let endorsements = self.attachments.endorsements(&recorded.endorsements)?;
         let policy = self.attachments.policy(&recorded.policy)?;
+        let defined = &self.domain.workload(&recorded.workload)?.policy;
         require(
-            self.domain.workload(&recorded.workload)?.policy == *policy,
+            if recorded.rules == 1 {
+                defined.clone().with_crl_optional_by_default() == *policy
+            } else {
+                *defined == *policy
+            },
             "its policy is not the workload's",
         )?;
         require(
@@ -91,6 +98,7 @@ impl Replay {
         Ok(Appraised {
             failed: failed(&self.appraiser.appraise(&report, &endorsements, &policy, at)),
             attester_key: Sha256Digest::of(attester_key),
+            measurement: report.measurement(),
         })
     }
 }

@@ -4,12 +4,13 @@ use std::io;
 use std::time::Duration;
 
 use sealroom_credentials::vc::Signed;
-use sealroom_formats::{Sha256Digest, Timestamp};
+use sealroom_formats::{Measurement, Sha256Digest, Timestamp};
 use sealroom_identity::{Claim, ClientName, PublicKey, Role, SandboxId, SpiffeId, WorkloadName};
 use serde::{Deserialize, Serialize};
 
 use super::consent::Consents;
 use super::domain::Workload;
+use super::evidence::Appraised;
 use super::{Fault, Replay, broken, require};
 use crate::Row;
 use crate::record::{Appraisal, Basis, Event};
@@ -22,6 +23,7 @@ pub(super) const USERS: &[Role] = &[Role::Administrator, Role::Client];
 struct Sandbox {
     workload: WorkloadName,
     attester_key: Sha256Digest,
+    measurement: Measurement,
     enrolled_at: i64,
     ends_at: i64,
     epoch: usize,
@@ -80,6 +82,10 @@ impl Replay {
                 sandbox.attester_key == attester_key.id(),
                 "its sandbox enrolled with another key",
             )?;
+            require(
+                self.domain.workload(workload)?.retirement(sandbox.measurement).is_none(),
+                "its sandbox is of an earlier image",
+            )?;
             let claim = Claim {
                 sandbox: *id,
                 attester_key: attester_key.clone(),
@@ -125,7 +131,7 @@ impl Replay {
         let appraised = self.appraise(recorded, at, is_grant, row)?;
         let sandbox = self.sandbox(recorded.sandbox)?;
         let workload = self.domain.workload(&recorded.workload)?;
-        let objection = objection(sandbox.as_ref(), recorded, appraised.attester_key, workload, at);
+        let objection = objection(event, sandbox.as_ref(), recorded, &appraised, workload, at);
         let claimant = sandbox.as_ref().and_then(|sandbox| sandbox.claimant.as_ref());
         row.client = row.client.take().or_else(|| claimant.cloned());
 
@@ -150,6 +156,7 @@ impl Replay {
                 let sandbox = Sandbox {
                     workload: recorded.workload.clone(),
                     attester_key: appraised.attester_key,
+                    measurement: appraised.measurement,
                     enrolled_at: at.unix(),
                     ends_at: i64::MAX,
                     epoch: self.domain.epochs.len(),
@@ -272,12 +279,19 @@ impl Replay {
 
 /// Why a guest may not go on, whatever its evidence.
 fn objection(
+    event: &Event,
     sandbox: Option<&Sandbox>,
     recorded: &Appraisal,
-    key: Sha256Digest,
+    appraised: &Appraised,
     workload: &Workload,
     at: Timestamp,
 ) -> Option<&'static str> {
+    let (key, retired) = (appraised.attester_key, workload.retirement(appraised.measurement));
+    if retired.is_some() && sandbox.is_none_or(|it| it.claimant.is_none()) {
+        return Some("its workload had another image by then");
+    }
+    // These give it nothing.
+    let is_ending = matches!(event, Event::WorkspaceSealed { .. } | Event::Finished { .. });
     let Some(sandbox) = sandbox else {
         return recorded.returning.then_some("its sandbox enrolled in records that are lost");
     };
@@ -287,6 +301,8 @@ fn objection(
             Some("its sandbox belongs to another attester")
         }
         _ if sandbox.is_revoked => Some("its sandbox was killed"),
+        Some(_) if is_ending => None,
+        _ if retired.is_some_and(|it| it.is_cut_off) => Some("its sandbox was cut off"),
         _ if at.unix() >= sandbox.ends_at => Some("its sandbox had expired"),
         Some(claimant) if !workload.allows(claimant) => {
             Some("its claimant could no longer use the workload")

@@ -33,17 +33,23 @@ impl GuestConnection {
         appraiser: &Appraiser,
         anchor: &Anchor,
     ) -> Result<Claimed, Error> {
-        let guest = self.authorise(tx, appraiser, anchor)?;
-        if guest.sandbox().is_none_or(|sandbox| sandbox.claimant.is_none()) {
+        self.authorise(tx, appraiser, anchor)?.authorise_claim(tx)
+    }
+}
+
+impl Guest {
+    pub(crate) fn authorise_claim(self, tx: &Tx<'_>) -> Result<Claimed, Error> {
+        if self.sandbox().is_none_or(|sandbox| sandbox.claimant.is_none()) {
             return Err(Error::GuestRefused("nobody has claimed this sandbox".to_owned()));
         }
         // What is issued expires by the age of its evidence, and must still be of use.
-        if tx.now.since(self.since) > guest.workload().definition.identity.lifetime() / 2 {
+        let attested_at = self.connection().since;
+        if tx.now.since(attested_at) > self.workload().definition.identity.lifetime() / 2 {
             return Err(Error::Stale);
         }
-        let claims = HandshakeClaims::parse(guest.attested().claims())
+        let claims = HandshakeClaims::parse(self.attested().claims())
             .map_err(|refusal| Error::GuestRefused(format!("its claims: {refusal}")))?;
-        Ok(Claimed { guest, did_key: claims.did_key, attested_at: self.since })
+        Ok(Claimed { guest: self, did_key: claims.did_key, attested_at })
     }
 }
 
@@ -51,7 +57,7 @@ impl Claimed {
     pub(crate) fn authorise_holder(self, tx: &Tx<'_>) -> Result<Holder, Error> {
         let name = self.sandbox().and_then(|sandbox| sandbox.setup.workspace.as_ref());
         match name.map(|name| tx.find_workspace(name)).transpose()?.flatten() {
-            Some(workspace) if workspace.holder == Some(self.attested().sandbox_id()) => {
+            Some(workspace) if workspace.latest_holder == self.attested().sandbox_id() => {
                 Ok(Holder { guest: self, workspace, _checked: () })
             }
             _ => Err(Error::Denied("this sandbox holds no workspace".to_owned())),

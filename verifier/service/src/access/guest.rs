@@ -33,6 +33,15 @@ pub(crate) struct Guest {
     sandbox: Option<Sandbox>,
 }
 
+/// What a guest's call is for.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Purpose {
+    Work,
+    /// Saving its workspace, or saying that it has stopped. Neither gives it anything, so it may do
+    /// that after its lifetime and once it is cut off, while the policy trusts it.
+    Ending,
+}
+
 /// Evidence that does not meet a policy.
 pub(crate) struct Unfit {
     /// `None` if no workload has the guest's launch document.
@@ -69,9 +78,19 @@ impl GuestConnection {
         tx.workload_launched_with(self.evidence.unchecked_report().host_data())
     }
 
-    /// Runs before every call of a guest, in the transaction that acts on it.
     pub(crate) fn authorise(
         &self,
+        tx: &Tx<'_>,
+        appraiser: &Appraiser,
+        anchor: &Anchor,
+    ) -> Result<Guest, Error> {
+        self.authorise_for(Purpose::Work, tx, appraiser, anchor)
+    }
+
+    /// Runs before every call of a guest, in the transaction that acts on it.
+    pub(crate) fn authorise_for(
+        &self,
+        purpose: Purpose,
         tx: &Tx<'_>,
         appraiser: &Appraiser,
         anchor: &Anchor,
@@ -87,6 +106,14 @@ impl GuestConnection {
         if sandbox.is_none() && self.is_returning {
             return refuse("this sandbox enrolled in records that a restore has lost");
         }
+        let retired = workload.definition.retirement(attested.accepted().report().measurement());
+        if retired.is_some() && sandbox.as_ref().is_none_or(|sandbox| sandbox.claimant.is_none()) {
+            return refuse("its workload has another image by now");
+        }
+        let is_for_work = purpose == Purpose::Work;
+        if is_for_work && retired.is_some_and(|it| it.is_cut_off) {
+            return refuse("its image was replaced, and its sandboxes cut off");
+        }
         if let Some(sandbox) = &sandbox {
             if sandbox.attester_key != attested.key().as_der()
                 || sandbox.workload.name != workload.name
@@ -96,11 +123,11 @@ impl GuestConnection {
             if sandbox.revoked {
                 return refuse("this sandbox was killed");
             }
-            if sandbox.has_expired(tx.now) {
+            if is_for_work && sandbox.has_expired(tx.now) {
                 return refuse("this sandbox's lifetime is over");
             }
             // The claimant may hold a connection open, which only the guest's end closes.
-            if sandbox.claimant.as_ref().is_some_and(|name| !workload.allows(name)) {
+            if is_for_work && sandbox.claimant.as_ref().is_some_and(|name| !workload.allows(name)) {
                 return refuse("this sandbox's claimant may no longer use its workload");
             }
             if sandbox.claimant.is_none() && tx.now.since(sandbox.enrolled_at) > MAX_WAIT_FOR_CLAIM

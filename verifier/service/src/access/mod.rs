@@ -12,5 +12,5 @@ mod methods;
 pub(crate) use claimed::{Claimed, Holder};
 pub(crate) use client::{Action, Caller, Permit};
 pub(crate) use consent::{Consented, Outcome};
-pub(crate) use guest::{Guest, GuestConnection, Unfit};
+pub(crate) use guest::{Guest, GuestConnection, Purpose, Unfit};
 pub(crate) use methods::Method;

@@ -135,7 +135,7 @@ impl Default for Limits {
             calls_per_second,
             recorded_refusals_per_minute,
             guest_connections,
-        ] = [1000, 100, 60, 512].map(|limit| NonZeroU32::new(limit).unwrap_or(NonZeroU32::MIN));
+        ] = [1000, 100, 60, 8192].map(|limit| NonZeroU32::new(limit).unwrap_or(NonZeroU32::MIN));
         Self {
             connections_per_second,
             calls_per_second,

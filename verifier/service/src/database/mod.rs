@@ -21,6 +21,9 @@ pub(crate) trait Connection: Send {
     /// Runs the statements of a migration, which are in SQLite's dialect.
     fn define(&mut self, statements: &str) -> Result<(), Error>;
 
+    /// Drops the earlier content of rows from the files.
+    fn purge(&mut self) -> Result<(), Error>;
+
     /// Returns how many rows it changed.
     fn execute(&mut self, statement: &str, parameters: &[Value]) -> Result<u64, Error>;
 

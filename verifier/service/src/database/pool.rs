@@ -81,6 +81,11 @@ impl Database {
         commit.wait().clone().map_err(Error::Internal).and(result)
     }
 
+    /// A connection of its own, since no transaction may be open.
+    pub(crate) fn purge(&self) -> Result<(), Error> {
+        connect(&self.settings, false)?.purge()
+    }
+
     /// The outer error is a fault of the whole transaction.
     fn join<T>(
         &self,

@@ -159,6 +159,11 @@ impl Connection for Postgres {
         )
     }
 
+    /// The server keeps its own write-ahead log for as long as its operator says.
+    fn purge(&mut self) -> Result<(), Error> {
+        self.batch("VACUUM secrets, workspaces")
+    }
+
     fn execute(&mut self, statement: &str, parameters: &[Value]) -> Result<u64, Error> {
         let statement = self.prepare(statement)?;
         wait(self.client.execute_raw(&statement, parameters))

@@ -67,6 +67,18 @@ impl Connection for rusqlite::Connection {
         self.batch(statements)
     }
 
+    /// `secure_delete` zeroes a page, and the write-ahead log keeps that page as it was before.
+    fn purge(&mut self) -> Result<(), Error> {
+        let is_busy: bool =
+            self.query_row("PRAGMA wal_checkpoint(TRUNCATE)", [], |row| row.get(0))?;
+        if is_busy {
+            return Err(Error::Unavailable(
+                "it is deleted, but a long read, such as a backup, keeps it in the write-ahead log until the next deletion".to_owned(),
+            ));
+        }
+        Ok(())
+    }
+
     fn execute(&mut self, statement: &str, parameters: &[Value]) -> Result<u64, Error> {
         Ok(self.prepare_cached(&numbered(statement))?.execute(params_from_iter(parameters))? as u64)
     }

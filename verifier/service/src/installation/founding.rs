@@ -11,7 +11,7 @@ use sealroom_credentials::did::WebHost;
 use sealroom_formats::{Timestamp, file};
 use sealroom_identity::{Credentials, TrustBundle, TrustDomain};
 
-use super::keys::{ANCHOR_FILE, ANCHOR_LIFETIME, ROLE_LIFETIME, put_role_keys, save_anchor};
+use super::keys::{ANCHOR_LIFETIME, ROLE_LIFETIME, anchor_beside, put_role_keys, save_anchor};
 use super::{CONFIG, Installation, TRUST, TRUST_BUNDLE, roots};
 use crate::config;
 use crate::error::Error;
@@ -32,7 +32,7 @@ pub(crate) struct Founding {
     pub(crate) domain: TrustDomain,
     pub(crate) evidence: Evidence,
     pub(crate) web_host: WebHost,
-    /// `None` for the state folder.
+    /// `None` for a file beside the state folder.
     pub(crate) anchor_file: Option<PathBuf>,
 }
 
@@ -60,7 +60,7 @@ impl Installation {
         let trust = TrustBundle::from_certificates(certificates)
             .context("the simulated root is an anchor")?;
 
-        let anchor_file = anchor_file.unwrap_or(self.0.join(ANCHOR_FILE));
+        let anchor_file = anchor_file.map_or_else(|| anchor_beside(&self.0), Ok)?;
         for path in [&self.0.join(TRUST_BUNDLE), &anchor_file] {
             ensure!(
                 !path.try_exists()?,
@@ -83,10 +83,12 @@ impl Installation {
                 ROLE_LIFETIME,
             )?;
             save_anchor(&anchor_file, &vault, &anchor_key)
+                .context("name a place for the anchor's key with --anchor")
         };
         Store::connect(&config.database, true)?
             .marked(trust.anchor().simulated)
             .write(now, |tx| found(tx).map_err(Error::from))?;
+        tracing::info!(file = %anchor_file.display(), "the anchor's key is written; move it offline");
         self.unlock().map(drop)
     }
 

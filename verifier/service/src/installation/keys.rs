@@ -1,6 +1,6 @@
 //! The operator's commands that make and replace keys.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use anyhow::{Context, ensure};
@@ -18,7 +18,7 @@ use crate::vault::{Sealed, Vault, master};
 const YEAR: Duration = Duration::from_secs(365 * 24 * 3600);
 pub(super) const ANCHOR_LIFETIME: Duration = YEAR.saturating_mul(20);
 pub(super) const ROLE_LIFETIME: Duration = YEAR.saturating_mul(2);
-pub(super) const ANCHOR_FILE: &str = "anchor.key";
+const ANCHOR_FILE: &str = "anchor.key";
 const ANCHOR_HEADER: &[u8] = b"sealroom anchor key v1\n";
 const ANCHOR: &str = "anchor";
 
@@ -46,6 +46,11 @@ pub(super) fn put_role_keys(
     put(Role::Verifier, "")
 }
 
+/// Not in the state folder, whose copies hold the master key that opens it.
+pub(super) fn anchor_beside(state: &Path) -> std::io::Result<PathBuf> {
+    Ok(std::path::absolute(state)?.with_added_extension(ANCHOR_FILE))
+}
+
 /// The anchor's key is in no database and no backup, so that it can be kept offline.
 pub(super) fn save_anchor(
     path: &Path,
@@ -58,7 +63,9 @@ pub(super) fn save_anchor(
 
 impl Unlocked {
     fn anchor_key(&self, path: Option<&Path>) -> anyhow::Result<Credentials> {
-        let path = path.map_or_else(|| self.folder.join(ANCHOR_FILE), Path::to_owned);
+        let inside = Some(self.folder.join(ANCHOR_FILE)).filter(|it| it.exists());
+        let path =
+            path.map(Path::to_owned).or(inside).map_or_else(|| anchor_beside(&self.folder), Ok)?;
         let bytes =
             file::read(&path, 64 << 10).context("this takes the anchor's key; give --anchor")?;
         let key = bytes

@@ -4,14 +4,14 @@ use std::time::Duration;
 
 use sealroom_formats::Timestamp;
 use sealroom_handshake::BoundEvidence;
-use sealroom_identity::{Chain, Role, SecretName, Terms};
+use sealroom_identity::{Chain, Role, SandboxId, SecretName, Terms};
 use sealroom_kds::Reach;
 use sealroom_proto::{GUEST_REVISION, SecretValue};
 
 use super::Verifier;
-use crate::access::{Action, Caller, GuestConnection};
+use crate::access::{Action, Caller, GuestConnection, Purpose};
 use crate::error::Error;
-use crate::store::{Durable, News, RENEWAL_INTERVAL, Release};
+use crate::store::{Durable, News, RENEWAL_INTERVAL, Release, Tx};
 
 /// A guest may miss two renewals before its peers stop accepting it.
 const ATTESTER_LIFETIME: Duration = RENEWAL_INTERVAL.saturating_mul(3);
@@ -22,6 +22,14 @@ pub(crate) struct Enrolled {
     pub(crate) renew_after: Duration,
     /// 0 until it is claimed.
     pub(crate) secrets_revision: u64,
+}
+
+/// What a guest must learn of at once.
+#[derive(Clone, Copy)]
+pub(crate) struct Standing {
+    pub(crate) is_killed: bool,
+    pub(crate) revision: u64,
+    pub(crate) ends_at: Option<Timestamp>,
 }
 
 pub(crate) struct Admitted {
@@ -152,9 +160,59 @@ impl Verifier {
         })?)
     }
 
+    /// Notes that the guest obeys `held`, and tells how it stands. A kill has its record already, so
+    /// telling the guest of it takes no other.
+    pub(crate) fn watch(
+        &self,
+        connection: &GuestConnection,
+        held: u64,
+        now: Timestamp,
+    ) -> Result<Standing, Error> {
+        let id = connection.claimed_id();
+        let standing = self.standing(id, now)?;
+        if standing.is_killed {
+            return Ok(standing);
+        }
+        self.for_guest(connection, "Watch", None, now, |connection| {
+            let confirmed = self.store.read(now, |tx| {
+                connection.authorise(tx, &self.appraiser, &self.anchor)?;
+                tx.confirmed_revision(id)
+            })?;
+            if confirmed < held {
+                self.store.write(now, |tx| tx.confirm_revision(id, held))?;
+            }
+            Ok(standing)
+        })
+    }
+
+    pub(crate) fn standing(&self, id: SandboxId, now: Timestamp) -> Result<Standing, Error> {
+        self.store.read(now, |tx| {
+            // A restore may have lost it.
+            let Some(sandbox) = tx.find_sandbox(id)? else {
+                return Ok(Standing { is_killed: true, revision: 0, ends_at: None });
+            };
+            let revision = tx.secrets_revision(&sandbox.workload.name)?;
+            Ok(Standing { is_killed: sandbox.revoked, revision, ends_at: sandbox.ends_at })
+        })
+    }
+
+    /// Its handshake has shown who says so, and that is enough to believe that it has stopped.
     pub(crate) fn finish(&self, connection: &GuestConnection, now: Timestamp) -> Result<(), Error> {
         self.for_guest(connection, "Finish", None, now, |connection| {
-            self.store.write(now, |tx| tx.finish(&self.claimed(tx, connection)?)).map(drop)
+            let write = |tx: &Tx<'_>| {
+                let Some(sandbox) = tx.find_sandbox(connection.claimed_id())? else {
+                    return Ok(());
+                };
+                tx.confirm_stop(sandbox.id)?;
+                if sandbox.revoked || sandbox.has_expired(now) {
+                    return Ok(());
+                }
+                match connection.authorise_for(Purpose::Ending, tx, &self.appraiser, &self.anchor) {
+                    Err(Error::GuestRefused(_)) => Ok(()),
+                    guest => tx.finish(&guest?.authorise_claim(tx)?),
+                }
+            };
+            self.store.write(now, write).map(drop)
         })
     }
 

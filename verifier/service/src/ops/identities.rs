@@ -133,7 +133,7 @@ impl Verifier {
                     tx.evidence(credential.record)?.under(policy, &self.appraiser).is_accepted(),
                 ),
             };
-            if !is_accepted || !workload.allows(&credential.claimant) {
+            if !is_accepted || tx.sandbox(credential.sandbox)?.under(workload).is_cut_off() {
                 serials.push(credential.serial);
             }
         }

@@ -28,9 +28,9 @@ use sealroom_kds::KeyService;
 
 pub(crate) use self::decisions::Question;
 pub(crate) use self::endorsements::key_service_limits;
-pub(crate) use self::guests::Admitted;
+pub(crate) use self::guests::{Admitted, Standing};
 pub(crate) use self::public::OIDC_KEYS_PATH;
-pub(crate) use self::workloads::Update;
+pub(crate) use self::workloads::{Replace, Update};
 use crate::access::{Action, Caller, Permit};
 use crate::error::Error;
 use crate::federation::Federation;

@@ -40,7 +40,10 @@ impl Verifier {
                 by.as_ref().map_or(Refused::RequestOf(id), |by| Refused::Client(by.key)),
                 reason.clone(),
             ),
-            Err(Error::GuestRefused(reason)) => (Refused::Guest(id), reason.clone()),
+            Err(Error::GuestRefused(reason)) => {
+                self.withdraw_from_refused(&connection, now);
+                (Refused::Guest(id), reason.clone())
+            }
             _ => return result,
         };
         self.record_refusal(refused, now, |tx| {
@@ -64,6 +67,7 @@ impl Verifier {
     /// security processor signed reaches the disk. Anyone can replay a report, so only what it signed
     /// for this connection reaches the log.
     pub(super) fn remember(&self, connection: &GuestConnection, unfit: &Unfit, now: Timestamp) {
+        self.withdraw_from_refused(connection, now);
         if unfit.refusal.verdict().genuine() != Some(true) {
             return;
         }
@@ -81,6 +85,21 @@ impl Verifier {
                 tx.remember_refusal(connection.claimed_id(), workload, &failed)
             },
         );
+    }
+
+    /// A refused guest stops for good, so nobody should rely on it any longer. Its evidence may no
+    /// longer be genuine, so it is known by the key that it enrolled with. No budget applies.
+    fn withdraw_from_refused(&self, connection: &GuestConnection, now: Timestamp) {
+        let (id, key) = (connection.claimed_id(), connection.evidence.key().as_der());
+        let has_any =
+            |tx: &Tx<'_>| Ok(tx.identity(id)?.is_some() && tx.sandbox(id)?.attester_key == key);
+        let withdraw = || match self.store.read(now, has_any)? {
+            true => self.store.write(now, |tx| tx.withdraw_unasked(id)).map(drop),
+            false => Ok(()),
+        };
+        if let Err(error) = withdraw() {
+            tracing::error!(%error, "cannot withdraw a refused guest's credentials");
+        }
     }
 
     /// Judges the guest again, since its record must hold for the state at its own place in the log.

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use sealroom_appraisal::Check;
 use sealroom_formats::Timestamp;
-use sealroom_identity::{Claim, SandboxId, WorkloadName};
+use sealroom_identity::{Claim, ClientName, SandboxId, WorkloadName};
 
 use super::Verifier;
 use crate::access::{Action, Caller};
@@ -75,6 +75,11 @@ impl Verifier {
                 if sandbox.attester_key != attester_key.as_der() {
                     return Err(Error::Denied(format!(
                         "sandbox {id} enrolled with another attester key"
+                    )));
+                }
+                if sandbox.workload.definition.retirement(sandbox.measurement).is_some() {
+                    return Err(Error::Denied(format!(
+                        "{id} is of an earlier image of {workload}"
                     )));
                 }
                 if let Some(name) = &terms.setup.workspace {
@@ -167,6 +172,20 @@ impl Verifier {
                 tx.sandbox(id)
             })
             .map(Durable::into_inner)
+    }
+
+    pub(crate) fn unconfirmed(
+        &self,
+        caller: &Caller,
+        workload: Option<&WorkloadName>,
+        client: Option<&ClientName>,
+        now: Timestamp,
+    ) -> Result<Vec<SandboxId>, Error> {
+        self.inspect(caller, now, |tx| match (workload, client) {
+            (Some(name), None) => tx.unconfirmed_of(&tx.workload(name)?.name),
+            (None, Some(name)) => tx.unconfirmed_by(name),
+            _ => Err(Error::Invalid("expected either a workload or a client".to_owned())),
+        })
     }
 
     pub(crate) fn refusal(

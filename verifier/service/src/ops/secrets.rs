@@ -73,6 +73,9 @@ impl Verifier {
         version: Option<u32>,
         now: Timestamp,
     ) -> Result<Vec<u32>, Error> {
-        self.administer(caller, now, |tx, permit| tx.delete_secret(permit, workload, name, version))
+        let destroyed = self.administer(caller, now, |tx, permit| {
+            tx.delete_secret(permit, workload, name, version)
+        })?;
+        self.store.purge().map(|()| destroyed)
     }
 }

@@ -66,12 +66,8 @@ fn ask<T: DeserializeOwned>(
     let about = json!({ "version": VERSION, "workload": workload.name, "sandbox": guest.attested().sandbox_id(), "data_labels": guest.labels(), "simulated": anchor.simulated });
     about.as_object().into_iter().flatten().for_each(|(key, value)| message[key] = value.clone());
 
-    let roots: Vec<_> = rules
-        .upstream_ca
-        .iter()
-        .map(|it| it.0.clone())
-        .chain(sealroom_web::system_roots())
-        .collect();
+    let private = rules.trusted_for(&url.destination.host).map(|it| it.0.clone());
+    let roots: Vec<_> = private.chain(sealroom_web::system_roots()).collect();
     let answer =
         sealroom_web::post(&url.to_string(), &roots, &message.to_string()).map_err(|error| {
             tracing::warn!(%error, "a webhook did not answer");

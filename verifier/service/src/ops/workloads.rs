@@ -5,7 +5,7 @@ use std::ops::ControlFlow::{self, Break, Continue};
 
 use sealroom_appraisal::{Check, Policy};
 use sealroom_formats::{Measurement, Sha256Digest, Timestamp};
-use sealroom_identity::{TrustDomain, WorkloadName};
+use sealroom_identity::{ClientName, TrustDomain, WorkloadName};
 
 use super::Verifier;
 use crate::access::{Action, Caller};
@@ -24,6 +24,19 @@ pub(crate) struct Update {
     pub(crate) policy: Option<String>,
     pub(crate) identity: IdentityChange,
     pub(crate) rules: Option<sealroom_rules::Rules>,
+    pub(crate) add_clients: Vec<ClientName>,
+    pub(crate) remove_clients: Vec<ClientName>,
+    /// Ends the sandboxes of earlier images.
+    pub(crate) cut_off: bool,
+    pub(crate) expected_version: Option<u32>,
+}
+
+/// What becomes of a workload that exists with another definition.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Replace {
+    No,
+    KeepingRestrictions,
+    DroppingRestrictions,
 }
 
 /// What an update would do to a workload's live sandboxes.
@@ -42,7 +55,7 @@ impl Verifier {
         caller: &Caller,
         workload: &Workload,
         change: &Change,
-        replace: bool,
+        replace: Replace,
         now: Timestamp,
     ) -> Result<Workload, Error> {
         self.change_workload(caller, change, now, |tx| {
@@ -61,6 +74,7 @@ impl Verifier {
                 }
                 // Another owner would end the first one's sandboxes.
                 workload.definition.owner = definition.owner.clone();
+                workload.definition.retired = definition.retired.clone();
             }
             if !change.is_empty() {
                 // A series keeps its minimum and its revocations even when all else is replaced.
@@ -68,13 +82,25 @@ impl Verifier {
                     existing.as_ref().and_then(|existing| existing.definition.series.clone());
                 workload.definition.follow(series, change, &self.anchor)?;
             }
-            match existing {
-                Some(existing) if existing.definition == workload.definition => Ok(Break(existing)),
-                Some(_) if !replace => Err(Error::Conflict(format!(
-                    "workload {} exists with another definition; update or replace it",
-                    workload.name
+            let Some(existing) = existing else { return Ok(Continue(workload)) };
+            if existing.definition == workload.definition {
+                return Ok(Break(existing));
+            }
+            let (name, lost) =
+                (&workload.name, existing.definition.restrictions_missing_from(&workload.definition));
+            match replace {
+                Replace::No => Err(Error::Conflict(format!(
+                    "workload {name} exists with another definition; update or replace it"
                 ))),
-                _ => Ok(Continue(workload)),
+                Replace::KeepingRestrictions if !lost.is_empty() => Err(Error::Conflict(format!(
+                    "workload {name} would lose {:.2000}; `workload update` keeps what you do not name, and --drop-restrictions replaces it anyway",
+                    lost.join(", ")
+                ))),
+                _ => {
+                    let in_use = tx.measurements_in_use(name)?;
+                    workload.definition.retire(&existing.definition, &in_use, change, false);
+                    Ok(Continue(workload))
+                }
             }
         })
     }
@@ -100,14 +126,17 @@ impl Verifier {
         now: Timestamp,
     ) -> Result<Trial, Error> {
         self.inspect(caller, now, |tx| {
-            let (policy, mut trial) =
-                (self.checked_policy(&self.updated(tx, name, update)?)?, Trial::default());
+            let workload = self.updated(tx, name, update)?;
+            let (policy, mut trial) = (self.checked_policy(&workload)?, Trial::default());
             for (id, record) in tx.live_sandboxes(name)? {
                 let verdict = tx.evidence(record)?.under(&policy, &self.appraiser);
+                let sandbox = tx.sandbox(id)?;
+                let is_cut_off =
+                    !verdict.is_accepted() || sandbox.clone().under(&workload).is_cut_off();
                 trial.live += 1;
-                trial.cut_off += u32::from(!verdict.is_accepted());
-                if !verdict.is_accepted() && trial.listed.len() < MAX_CUT_OFF_LISTED {
-                    trial.listed.push((tx.sandbox(id)?, verdict.refusals().cloned().collect()));
+                trial.cut_off += u32::from(is_cut_off);
+                if is_cut_off && trial.listed.len() < MAX_CUT_OFF_LISTED {
+                    trial.listed.push((sandbox, verdict.refusals().cloned().collect()));
                 }
             }
             Ok(trial)
@@ -121,11 +150,20 @@ impl Verifier {
         update: &Update,
     ) -> Result<Workload, Error> {
         let mut workload = tx.workload(name)?;
-        let definition = &mut workload.definition;
+        if let Some(expected) = update.expected_version.filter(|it| *it != workload.version) {
+            return Err(Error::Conflict(format!(
+                "expected version {expected} of workload {name}, found {}; try again",
+                workload.version
+            )));
+        }
+        let (before, definition) = (workload.definition.clone(), &mut workload.definition);
         match (&update.pinned, update.series.is_empty()) {
             (None, true)
                 if update.policy.is_none()
                     && update.rules.is_none()
+                    && update.add_clients.is_empty()
+                    && update.remove_clients.is_empty()
+                    && !update.cut_off
                     && update.identity == IdentityChange::default() =>
             {
                 return Err(Error::Invalid("the update changes nothing".to_owned()));
@@ -150,9 +188,21 @@ impl Verifier {
         if let Some(rules) = &update.rules {
             definition.rules = rules.clone();
         }
-        require_federated(tx, &update.identity.federates_with)?;
-        self.require_reachable(tx, &update.identity.peers)?;
+        for client in &update.remove_clients {
+            let place = definition.clients.iter().position(|it| it == client);
+            definition.clients.remove(place.ok_or_else(|| {
+                Error::NotFound(format!("workload {name} does not list the client {client}"))
+            })?);
+        }
+        for client in &update.add_clients {
+            if !definition.clients.contains(client) {
+                definition.clients.push(client.clone());
+            }
+        }
+        update.identity.federates_with.iter().try_for_each(|it| require_federated(tx, it))?;
+        update.identity.peers.iter().try_for_each(|it| self.require_reachable(tx, it))?;
         definition.identity.apply(update.identity.clone());
+        definition.retire(&before, &tx.measurements_in_use(name)?, &update.series, update.cut_off);
         Ok(workload)
     }
 

@@ -6,9 +6,9 @@ use sealroom_identity::WorkspaceName;
 use sealroom_proto::SecretValue;
 
 use super::Verifier;
-use crate::access::{Action, Caller, GuestConnection};
+use crate::access::{Action, Caller, GuestConnection, Holder, Purpose};
 use crate::error::Error;
-use crate::store::{Durable, Workspace};
+use crate::store::{Tx, Workspace};
 
 const PAGE_SIZE: usize = 200;
 
@@ -26,18 +26,42 @@ impl Verifier {
         Ok((release.workspace.clone(), self.vault.open_workspace_key(&release)?))
     }
 
+    pub(crate) fn close_workspace(
+        &self,
+        connection: &GuestConnection,
+        now: Timestamp,
+    ) -> Result<(), Error> {
+        self.saving(connection, "CloseWorkspace", now, |tx, holder| {
+            tx.confirm_closing(holder.guest.attested().sandbox_id())
+        })
+    }
+
     pub(crate) fn commit_workspace(
         &self,
         connection: &GuestConnection,
         hash: Sha256Digest,
+        is_checkpoint: bool,
         now: Timestamp,
     ) -> Result<(), Error> {
-        self.for_guest(connection, "CommitWorkspace", None, now, |connection| {
-            self.store
-                .write(now, |tx| {
-                    tx.commit_workspace(&self.claimed(tx, connection)?.authorise_holder(tx)?, hash)
-                })
-                .map(drop)
+        self.saving(connection, "CommitWorkspace", now, |tx, holder| {
+            tx.commit_workspace(holder, hash, is_checkpoint)
+        })
+    }
+
+    fn saving(
+        &self,
+        connection: &GuestConnection,
+        operation: &str,
+        now: Timestamp,
+        work: impl FnOnce(&Tx<'_>, &Holder) -> Result<(), Error>,
+    ) -> Result<(), Error> {
+        self.for_guest(connection, operation, None, now, |connection| {
+            let write = |tx: &Tx<'_>| {
+                let guest =
+                    connection.authorise_for(Purpose::Ending, tx, &self.appraiser, &self.anchor)?;
+                work(tx, &guest.authorise_claim(tx)?.authorise_holder(tx)?)
+            };
+            self.store.write(now, write).map(drop)
         })
     }
 
@@ -95,7 +119,8 @@ impl Verifier {
             let permit = caller.authorise(tx, Action::Tend(&tx.workload(&workspace.workload)?))?;
             tx.delete_workspace(&permit, &workspace).map(|()| workspace)
         });
-        deleted.map(Durable::into_inner)
+        let deleted = deleted?.into_inner();
+        self.store.purge().map(|()| deleted)
     }
 
     pub(crate) fn recover_workspace(

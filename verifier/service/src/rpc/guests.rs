@@ -16,13 +16,17 @@ use sealroom_rpc::{field, fields};
 use tokio::sync::Semaphore;
 use tonic::{Request, Response, Status};
 
-use super::{Service, blocking, public_key, views};
+use super::watching::Changes;
+use super::{blocking, public_key, views};
 use crate::access::{GuestConnection, Outcome};
 use crate::error::Error;
 use crate::ops::{Admitted, Question, Verifier};
 
 /// More than can wait for the key service at once, and fewer than there are workers.
 static HANDSHAKES: Semaphore = Semaphore::const_new(224);
+
+#[derive(Clone)]
+pub(super) struct Guests(pub(super) Arc<Verifier>, pub(super) Changes);
 
 pub(super) async fn check(
     verifier: &Arc<Verifier>,
@@ -46,7 +50,7 @@ pub(super) async fn check(
 }
 
 #[tonic::async_trait]
-impl Attestation for Service {
+impl Attestation for Guests {
     async fn enrol(
         &self,
         request: Request<v1::EnrolRequest>,
@@ -251,14 +255,9 @@ impl Attestation for Service {
             sealroom_rpc::peer::<GuestConnection>(&request)?,
             fields("data_labels", &request.get_ref().data_labels)?,
         );
-        let take = move |verifier: &Verifier, now| match verifier.take_labels(
-            &guest,
-            labels.into_iter().collect(),
-            now,
-        ) {
-            Ok(()) => Ok(v1::TakeLabelsResponse { date: now.unix(), refused: String::new() }),
-            Err(Error::Denied(refused)) => Ok(v1::TakeLabelsResponse { date: now.unix(), refused }),
-            Err(error) => Err(error),
+        let take = move |verifier: &Verifier, now: Timestamp| {
+            let refused = refusal(verifier.take_labels(&guest, labels.into_iter().collect(), now))?;
+            Ok(v1::TakeLabelsResponse { date: now.unix(), refused })
         };
         Ok(Response::new(blocking(&self.0, take).await?))
     }
@@ -284,6 +283,18 @@ impl Attestation for Service {
         Ok(Response::new(blocking(&self.0, open).await?))
     }
 
+    async fn close_workspace(
+        &self,
+        request: Request<v1::CloseWorkspaceRequest>,
+    ) -> Result<Response<v1::CloseWorkspaceResponse>, Status> {
+        let guest = sealroom_rpc::peer::<GuestConnection>(&request)?;
+        let close = move |verifier: &Verifier, now: Timestamp| {
+            let refused = refusal(verifier.close_workspace(&guest, now))?;
+            Ok(v1::CloseWorkspaceResponse { date: now.unix(), refused })
+        };
+        Ok(Response::new(blocking(&self.0, close).await?))
+    }
+
     async fn commit_workspace(
         &self,
         request: Request<v1::CommitWorkspaceRequest>,
@@ -292,16 +303,20 @@ impl Attestation for Service {
             sealroom_rpc::peer::<GuestConnection>(&request)?,
             field("hash", &request.get_ref().hash)?,
         );
-        let commit = move |verifier: &Verifier, now| match verifier
-            .commit_workspace(&guest, hash, now)
-        {
-            Ok(()) => Ok(v1::CommitWorkspaceResponse { date: now.unix(), refused: String::new() }),
-            Err(Error::Denied(refused)) => {
-                Ok(v1::CommitWorkspaceResponse { date: now.unix(), refused })
-            }
-            Err(error) => Err(error),
+        let is_checkpoint = request.get_ref().is_checkpoint;
+        let commit = move |verifier: &Verifier, now: Timestamp| {
+            let refused = refusal(verifier.commit_workspace(&guest, hash, is_checkpoint, now))?;
+            Ok(v1::CommitWorkspaceResponse { date: now.unix(), refused })
         };
         Ok(Response::new(blocking(&self.0, commit).await?))
+    }
+
+    async fn watch(
+        &self,
+        request: Request<v1::WatchRequest>,
+    ) -> Result<Response<v1::WatchResponse>, Status> {
+        let guest = sealroom_rpc::peer::<GuestConnection>(&request)?;
+        Ok(Response::new(self.1.clone().await_news(&self.0, guest, request.into_inner()).await?))
     }
 
     async fn finish(
@@ -324,6 +339,14 @@ impl Attestation for Service {
             verifier.confirm(&guest, now).map(|()| v1::GetDateResponse { date: now.unix() })
         };
         Ok(Response::new(blocking(&self.0, tell).await?))
+    }
+}
+
+/// Why only this request is refused. It is empty if it is not.
+fn refusal(outcome: Result<(), Error>) -> Result<String, Error> {
+    match outcome {
+        Err(Error::Denied(reason)) => Ok(reason),
+        outcome => outcome.map(|()| String::new()),
     }
 }
 
@@ -351,5 +374,6 @@ fn admission(Admitted { news, secrets }: Admitted) -> v1::Admission {
         rules: news.rules.as_ref().map(sealroom_rules::Rules::to_json).unwrap_or_default(),
         data_labels: news.labels.iter().map(ToString::to_string).collect(),
         setup: Some(views::setup(&news.setup)),
+        ends_at: news.ends_at.map_or(0, Timestamp::unix),
     }
 }

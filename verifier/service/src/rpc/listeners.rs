@@ -6,6 +6,7 @@ use std::sync::{Arc, Mutex, PoisonError};
 use std::time::Duration;
 
 use anyhow::Context;
+use futures_util::future::Either;
 use http_body_util::BodyExt;
 use prometheus_client::metrics::counter::Counter;
 use sealroom_identity::tls;
@@ -14,6 +15,7 @@ use sealroom_proto::v1::attestation_server::AttestationServer;
 use sealroom_proto::v1::audit_server::{self, AuditServer};
 use sealroom_proto::v1::verifier_server::{self, VerifierServer};
 use sealroom_rpc::Router;
+use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::{TcpListener, TcpStream};
 use tokio::sync::{oneshot, watch};
 use tokio_rustls::TlsAcceptor;
@@ -24,6 +26,7 @@ use tonic_health::server::{HealthReporter, HealthService};
 use tower_service::Service as _;
 
 use super::gate::HEALTH;
+use super::watching::Changes;
 use super::{Gate, MAX_REQUEST_BYTES, Service, blocking, guests};
 use crate::access::{Caller, Method};
 use crate::error::Error;
@@ -175,16 +178,26 @@ pub(crate) async fn guests(
     gate: Arc<Gate>,
     max_open: usize,
     closing: Closing,
-) -> Infallible {
+) -> anyhow::Result<Infallible> {
+    let for_hosts = TlsAcceptor::from(tls::open_server(&gate.verifier.credentials)?);
     let open = Arc::new(Mutex::new(VecDeque::<oneshot::Sender<()>>::new()));
-    let mut server = AttestationServer::new(Service(Arc::clone(&gate.verifier)))
-        .max_decoding_message_size(MAX_REQUEST_BYTES);
+    let changes = Changes::follow(Arc::clone(&gate.verifier), closing.clone());
+    let mut server = AttestationServer::new(guests::Guests(Arc::clone(&gate.verifier), changes))
+        .max_decoding_message_size(MAX_REQUEST_BYTES + sealroom_rules::Subject::MAX_BYTES);
     let route = move |_, request| server.call(request);
-    let authenticate = |stream| {
+    let authenticate = |stream: TcpStream| {
+        let for_hosts = for_hosts.clone();
         let (gate, open, route, mut closing) =
             (Arc::clone(&gate), Arc::clone(&open), route.clone(), closing.clone());
         async move {
             let stranger = Stranger::arrive(&gate, "guests", &stream)?;
+            let mut first = [0];
+            stream.peek(&mut first).await?;
+            if first == [sealroom_proto::ASK_FOR_REVOCATIONS] {
+                tell_revocations(&gate, &for_hosts, stream).await?;
+                stranger.accept();
+                return Ok(Either::Left(std::future::ready(())));
+            }
             let check = |presented| guests::check(&gate.verifier, presented);
             let (stream, guest) =
                 Box::pin(sealroom_handshake::respond(stream, &gate.verifier.credentials, check))
@@ -198,7 +211,7 @@ pub(crate) async fn guests(
             }
             open.push_back(place);
             let router = Router(move |request| Arc::clone(&gate).pass(request, route.clone()));
-            anyhow::Ok(async move {
+            anyhow::Ok(Either::Right(async move {
                 let ending = async {
                     tokio::select! {
                         _ = closing.changed() => {}
@@ -206,8 +219,22 @@ pub(crate) async fn guests(
                     }
                 };
                 sealroom_rpc::serve_until(stream, router, guest, ending).await;
-            })
+            }))
         }
     };
-    sealroom_rpc::listen(listener, authenticate).await
+    Ok(sealroom_rpc::listen(listener, authenticate).await)
+}
+
+/// Like a CRL, this is no secret. Every host knows this listener, so none can be set up without it.
+async fn tell_revocations(
+    gate: &Gate,
+    tls: &TlsAcceptor,
+    mut stream: TcpStream,
+) -> anyhow::Result<()> {
+    stream.read_u8().await?;
+    let mut stream = tls.accept(stream).await?;
+    let keys =
+        blocking(&gate.verifier, |verifier, now| verifier.store.read(now, |tx| tx.revoked_keys()));
+    stream.write_all(keys.await?.join("\n").as_bytes()).await?;
+    Ok(stream.shutdown().await?)
 }

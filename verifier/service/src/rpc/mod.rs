@@ -8,6 +8,7 @@ pub(crate) mod listeners;
 pub(crate) mod monitor;
 mod verifier;
 mod views;
+mod watching;
 pub(crate) mod web;
 
 use std::sync::Arc;
@@ -24,7 +25,7 @@ use crate::ops::Verifier;
 
 type Reply<T> = Result<Response<T>, Status>;
 
-/// Answers the calls of every service.
+/// Answers the calls of every service for clients.
 #[derive(Clone)]
 struct Service(Arc<Verifier>);
 

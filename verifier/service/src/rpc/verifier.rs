@@ -1,5 +1,8 @@
 //! The `Verifier` service.
 
+use std::collections::BTreeSet;
+use std::fmt::Display;
+use std::str::FromStr;
 use std::time::Duration;
 
 use sealroom_audit::record::{Grant, WorkspaceVersion};
@@ -14,7 +17,7 @@ use tonic::{Request, Status};
 use super::{About, Reply, Service, public_key, views};
 use crate::access::Caller;
 use crate::error::Error;
-use crate::ops::Update;
+use crate::ops::{Replace, Update};
 use crate::store::{
     Change, ClaimTerms, Definition, IdentityChange, IdentityRules, Setup, TermsChange, Workload,
 };
@@ -22,21 +25,25 @@ use crate::store::{
 fn update(
     request: &mut Request<v1::UpdateWorkloadRequest>,
 ) -> Result<(WorkloadName, Update), Status> {
-    let v1::UpdateWorkloadRequest { name, image, policy, identity, rules: text } =
-        std::mem::take(request.get_mut());
+    let message = std::mem::take(request.get_mut());
     Ok((
-        field("name", &name)?,
+        field("name", &message.name)?,
         Update {
-            policy,
-            rules: rules(&text)?,
-            identity: identity_change(identity)?,
-            ..image_update(image)?
+            policy: message.policy,
+            rules: rules(&message.rules)?,
+            identity: identity_change(message.identity, &message.clear)?,
+            add_clients: fields("add_clients", &message.add_clients)?,
+            remove_clients: fields("remove_clients", &message.remove_clients)?,
+            cut_off: message.cut_off,
+            expected_version: Some(message.expected_version).filter(|version| *version > 0),
+            ..image_update(message.image)?
         },
     ))
 }
 
 fn rules(text: &str) -> Result<Option<Rules>, Status> {
-    let rules = (!text.is_empty()).then(|| Rules::from_json(text)).transpose();
+    let read = || Rules::from_json(text).and_then(Rules::able_to_match);
+    let rules = (!text.is_empty()).then(read).transpose();
     rules.map_err(|error| Status::invalid_argument(format!("rules: {error}")))
 }
 
@@ -85,15 +92,32 @@ fn image_update(choice: Option<v1::ImageChoice>) -> Result<Update, Status> {
     })
 }
 
-fn identity_change(rules: Option<v1::IdentityRules>) -> Result<IdentityChange, Status> {
+fn identity_change(
+    rules: Option<v1::IdentityRules>,
+    clear: &[String],
+) -> Result<IdentityChange, Status> {
+    const LISTS: [&str; 3] = ["audiences", "federates_with", "peers"];
+    if !clear.iter().all(|name| LISTS.contains(&name.as_str())) {
+        return Err(Status::invalid_argument(format!("clear: expected {}", LISTS.join(", "))));
+    }
     let v1::IdentityRules { lifetime_seconds, audiences, federates_with, peers } =
         rules.unwrap_or_default();
     Ok(IdentityChange {
         lifetime_seconds,
-        audiences: audiences.into_iter().collect(),
-        federates_with: fields("federates_with", &federates_with)?.into_iter().collect(),
-        peers: fields("peers", &peers)?.into_iter().collect(),
+        audiences: new_list("audiences", &audiences, clear)?,
+        federates_with: new_list("federates_with", &federates_with, clear)?,
+        peers: new_list("peers", &peers, clear)?,
     })
+}
+
+/// `None` if it stays as it is.
+fn new_list<T: Ord + FromStr<Err: Display>>(
+    name: &str,
+    given: &[String],
+    clear: &[String],
+) -> Result<Option<BTreeSet<T>>, Status> {
+    let changes = !given.is_empty() || clear.iter().any(|it| it == name);
+    changes.then(|| fields(name, given).map(BTreeSet::from_iter)).transpose()
 }
 
 #[tonic::async_trait]
@@ -112,7 +136,7 @@ impl v1::verifier_server::Verifier for Service {
         // A series fills these in.
         let (image_id, measurements) = pinned.unwrap_or((Sha256Digest::of(&[]), Vec::new()));
         let mut identity = IdentityRules::default();
-        identity.apply(identity_change(message.identity)?);
+        identity.apply(identity_change(message.identity, &[])?);
         let workload = Workload {
             name: field("name", &message.name)?,
             version: 0,
@@ -126,14 +150,20 @@ impl v1::verifier_server::Verifier for Service {
                 identity,
                 rules: rules(&message.rules)?.unwrap_or_default(),
                 locked: message.locked,
+                retired: Vec::new(),
             },
+        };
+        let replace = match (message.replace, message.drop_restrictions) {
+            (false, _) => Replace::No,
+            (true, false) => Replace::KeepingRestrictions,
+            (true, true) => Replace::DroppingRestrictions,
         };
         self.answer(
             &request,
             About::Workload(workload.name.clone()),
             move |verifier, caller, now| {
                 views::workload(
-                    &verifier.define_workload(caller, &workload, &series, message.replace, now)?,
+                    &verifier.define_workload(caller, &workload, &series, replace, now)?,
                     &verifier.anchor,
                 )
             },
@@ -274,9 +304,16 @@ impl v1::verifier_server::Verifier for Service {
             workload: field("workload", &message.workload)?,
         };
         let signature = message.signature.clone();
-        let v1::Setup { disk_mib, workspace, is_job } = message.setup.clone().unwrap_or_default();
+        let v1::Setup { disk_mib, workspace, is_job, memory_mib, checkpoint_seconds } =
+            message.setup.clone().unwrap_or_default();
         let terms = ClaimTerms {
-            setup: Setup { disk_mib, workspace: optional_field("workspace", &workspace)?, is_job },
+            setup: Setup {
+                disk_mib,
+                workspace: optional_field("workspace", &workspace)?,
+                is_job,
+                memory_mib,
+                checkpoint_seconds,
+            },
             lifetime: Some(Duration::from_secs(message.lifetime_seconds.into()))
                 .filter(|it| !it.is_zero()),
             labels: message.labels.clone(),
@@ -459,6 +496,21 @@ impl v1::verifier_server::Verifier for Service {
         );
         self.answer(&request, About::Domain, move |verifier, caller, now| {
             Ok(views::workspace(&verifier.recover_workspace(caller, &name, version, labels, now)?))
+        })
+        .await
+    }
+
+    async fn list_unconfirmed(
+        &self,
+        request: Request<v1::ListUnconfirmedRequest>,
+    ) -> Reply<v1::ListUnconfirmedResponse> {
+        let v1::ListUnconfirmedRequest { workload, client } = request.get_ref();
+        let (workload, client) =
+            (optional_field("workload", workload)?, optional_field("client", client)?);
+        self.answer(&request, About::Domain, move |verifier, caller, now| {
+            let ids = verifier.unconfirmed(caller, workload.as_ref(), client.as_ref(), now)?;
+            let sandbox_ids = ids.iter().map(ToString::to_string).collect();
+            Ok(v1::ListUnconfirmedResponse { sandbox_ids })
         })
         .await
     }

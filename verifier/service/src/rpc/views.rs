@@ -77,6 +77,8 @@ pub(super) fn sandbox(sandbox: &Sandbox, anchor: &Anchor, now: Timestamp) -> v1:
         v1::SandboxState::Killed
     } else if sandbox.has_expired(now) {
         v1::SandboxState::Expired
+    } else if sandbox.is_cut_off() {
+        v1::SandboxState::CutOff
     } else if now.since(sandbox.attested_at) > SILENCE {
         v1::SandboxState::Silent
     } else if sandbox.claimant.is_some() {
@@ -103,11 +105,15 @@ pub(super) fn sandbox(sandbox: &Sandbox, anchor: &Anchor, now: Timestamp) -> v1:
     }
 }
 
-pub(super) fn setup(Setup { disk_mib, workspace, is_job }: &Setup) -> v1::Setup {
+pub(super) fn setup(
+    Setup { disk_mib, workspace, is_job, memory_mib, checkpoint_seconds }: &Setup,
+) -> v1::Setup {
     v1::Setup {
         disk_mib: *disk_mib,
         workspace: workspace.as_ref().map(ToString::to_string).unwrap_or_default(),
         is_job: *is_job,
+        memory_mib: *memory_mib,
+        checkpoint_seconds: *checkpoint_seconds,
     }
 }
 
@@ -120,6 +126,10 @@ pub(super) fn workspace(workspace: &Workspace) -> v1::Workspace {
         holder: workspace.holder.map(|id| id.to_string()).unwrap_or_default(),
         shelf: workspace.shelf.shelf().to_string(),
         shelf_token: String::new(),
+        saved_at: workspace.saved_at,
+        closing: workspace.is_closing,
+        memory_mib: workspace.setup.memory_mib,
+        disk_mib: workspace.setup.disk_mib,
         data_labels: workspace.labels.iter().map(ToString::to_string).collect(),
     }
 }

@@ -17,7 +17,7 @@ use crate::vault::{Sealed, Vault};
 const SHELF_LIFE: Duration = Duration::from_secs(600);
 const MAX_PER_SANDBOX: u64 = 64;
 /// With the largest subjects, this many still fit one gRPC message.
-const PAGE_SIZE: usize = 8;
+const PAGE_SIZE: usize = 3;
 const SELECT: &str = "SELECT a.id, sandbox, workload, subject, seed, answer, asked_at, expires
     FROM approvals a JOIN sandboxes s ON sandbox = s.id WHERE expires > $1 AND ends_at > $1 AND revoked = 0";
 

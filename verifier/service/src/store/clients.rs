@@ -92,8 +92,10 @@ impl Tx<'_> {
         self.execute("UPDATE clients SET revoked = 1 WHERE key_id = $1", key)?;
         self.record(Event::ClientRevoked { by: permit.actor(), holder })?;
         let entered = "SELECT id FROM entries JOIN sandboxes ON sandbox = id WHERE key_id = $1 AND revoked = 0";
-        Ok(self
-            .rows(entered, key, |row| self.revoke(permit, &self.sandbox(row.parsed("id")?)?))?
-            .len())
+        let kill = |row: &Row| {
+            let sandbox = self.sandbox(row.parsed("id")?)?;
+            self.revoke(permit, &sandbox).and_then(|()| self.await_stop(sandbox.id))
+        };
+        Ok(self.rows(entered, key, kill)?.len())
     }
 }

@@ -3,7 +3,7 @@
 use sealroom_audit::record::{Bytes, Event};
 use sealroom_credentials::Issued;
 use sealroom_credentials::vc::{LIST_LENGTH, Verified};
-use sealroom_identity::{ClientName, PublicKey, SandboxId, WorkloadName};
+use sealroom_identity::{PublicKey, SandboxId, WorkloadName};
 use serde::{Deserialize, Serialize};
 
 use super::{Sandbox, Tx};
@@ -26,7 +26,7 @@ pub(crate) struct Identity {
 /// A credential that is neither expired nor withdrawn.
 pub(crate) struct InForce {
     pub(crate) serial: u64,
-    pub(crate) claimant: ClientName,
+    pub(crate) sandbox: SandboxId,
     /// The record of its issue.
     pub(crate) record: u64,
 }
@@ -124,15 +124,21 @@ impl Tx<'_> {
         &self,
         workload: &WorkloadName,
     ) -> Result<Vec<InForce>, Error> {
-        let query = "SELECT serial, claimant, credentials.audit FROM credentials JOIN sandboxes ON sandbox = id
+        let query = "SELECT serial, sandbox, credentials.audit FROM credentials JOIN sandboxes ON sandbox = id
                      WHERE expires > $1 AND withdrawn = 0 AND workload = $2";
         self.rows(query, params![self.now.unix(), workload.as_str()], |row| {
             Ok(InForce {
                 serial: row.get("serial")?,
-                claimant: row.parsed("claimant")?,
+                sandbox: row.parsed("sandbox")?,
                 record: row.get("audit")?,
             })
         })
+    }
+
+    /// For a guest that has finished or is refused, which the log says in a record of its own.
+    pub(crate) fn withdraw_unasked(&self, id: SandboxId) -> Result<(), Error> {
+        let statement = "UPDATE credentials SET withdrawn = 1 WHERE sandbox = $1 AND expires > $2";
+        self.execute(statement, params![id.to_string(), self.now.unix()]).map(drop)
     }
 
     pub(super) fn withdraw_all_of(

@@ -24,13 +24,13 @@ pub(crate) struct IdentityRules {
     pub(crate) peers: BTreeSet<PeerRule>,
 }
 
-/// What is `None` or empty stays as it is.
+/// What is `None` stays as it is.
 #[derive(Clone, Default, PartialEq, Eq)]
 pub(crate) struct IdentityChange {
     pub(crate) lifetime_seconds: Option<u32>,
-    pub(crate) audiences: BTreeSet<String>,
-    pub(crate) federates_with: BTreeSet<TrustDomain>,
-    pub(crate) peers: BTreeSet<PeerRule>,
+    pub(crate) audiences: Option<BTreeSet<String>>,
+    pub(crate) federates_with: Option<BTreeSet<TrustDomain>>,
+    pub(crate) peers: Option<BTreeSet<PeerRule>>,
 }
 
 impl Default for IdentityRules {
@@ -51,14 +51,14 @@ impl IdentityRules {
 
     pub(crate) fn apply(&mut self, change: IdentityChange) {
         self.lifetime_seconds = change.lifetime_seconds.unwrap_or(self.lifetime_seconds);
-        if !change.audiences.is_empty() {
-            self.audiences = change.audiences;
+        if let Some(audiences) = change.audiences {
+            self.audiences = audiences;
         }
-        if !change.federates_with.is_empty() {
-            self.federates_with = change.federates_with;
+        if let Some(domains) = change.federates_with {
+            self.federates_with = domains;
         }
-        if !change.peers.is_empty() {
-            self.peers = change.peers;
+        if let Some(peers) = change.peers {
+            self.peers = peers;
         }
     }
 

@@ -4,7 +4,8 @@ use super::Tx;
 use crate::database::params;
 use crate::error::Error;
 
-pub(super) const MIGRATIONS: &[&str] = &[include_str!("migrations/1.sql")];
+pub(super) const MIGRATIONS: &[&str] =
+    &[include_str!("migrations/1.sql"), include_str!("migrations/2.sql")];
 
 /// The tables that `migrations` make, each after those that it refers to.
 pub(super) fn tables<'a>(migrations: &[&'a str]) -> impl Iterator<Item = &'a str> {

@@ -5,6 +5,7 @@ mod approvals;
 mod backup;
 mod clients;
 mod commitments;
+mod confirmations;
 mod epochs;
 mod identities;
 mod identity_rules;
@@ -14,6 +15,8 @@ mod log;
 mod migrations;
 mod partners;
 mod refusals;
+mod restrictions;
+mod retired;
 mod sandboxes;
 mod secrets;
 mod series;
@@ -30,6 +33,7 @@ pub(crate) use self::clients::ClientCertificate;
 pub(crate) use self::commitments::Commitment;
 pub(crate) use self::identities::Identity;
 pub(crate) use self::identity_rules::{IdentityChange, IdentityRules, MAX_IDENTITY_LIFETIME};
+pub(crate) use self::retired::Retired;
 pub(crate) use self::sandboxes::{ClaimTerms, RENEWAL_INTERVAL, SILENCE, Sandbox, Setup};
 pub(crate) use self::secrets::{KeptSecret, News, Release, TermsChange};
 pub(crate) use self::series::{Change, Series};
@@ -92,6 +96,11 @@ impl Store {
     ) -> Result<T, Error> {
         self.database
             .read(|sql| work(&Tx { sql: RefCell::new(sql), simulated: self.simulated, now }))
+    }
+
+    /// Leaves nothing of what was deleted in the database's files, as far as the database can.
+    pub(crate) fn purge(&self) -> Result<(), Error> {
+        self.database.purge()
     }
 
     pub(crate) fn write<T>(

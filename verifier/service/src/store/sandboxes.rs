@@ -47,6 +47,8 @@ pub(crate) struct Setup {
     pub(crate) disk_mib: u32,
     pub(crate) workspace: Option<WorkspaceName>,
     pub(crate) is_job: bool,
+    pub(crate) memory_mib: u32,
+    pub(crate) checkpoint_seconds: u32,
 }
 
 /// What a client asks for with its claim.
@@ -61,6 +63,21 @@ pub(crate) struct ClaimTerms {
 impl Sandbox {
     pub(crate) fn has_expired(&self, now: Timestamp) -> bool {
         self.ends_at.is_some_and(|end| now >= end)
+    }
+
+    /// As it would be if its workload were defined so.
+    pub(crate) fn under(self, workload: &Workload) -> Self {
+        Self { workload: workload.clone(), ..self }
+    }
+
+    /// Whether an update of its workload has taken away its image or its claimant's right.
+    pub(crate) fn is_cut_off(&self) -> bool {
+        let definition = &self.workload.definition;
+        let may_run = match definition.retirement(self.measurement) {
+            Some(retired) => !retired.is_cut_off && self.claimant.is_some(),
+            None => definition.measurements.contains(&self.measurement),
+        };
+        !may_run || self.claimant.as_ref().is_some_and(|name| !self.workload.allows(name))
     }
 
     fn from_row(row: &Row) -> Result<Self, Error> {
@@ -147,6 +164,17 @@ impl Tx<'_> {
             params![self.now.minus(SILENCE).unix(), self.now.unix(), workload.as_str()],
             |row| Ok((row.parsed("id")?, row.get("audit")?)),
         )
+    }
+
+    /// The launch digests of its claimed sandboxes that have not ended, silent ones too.
+    pub(crate) fn measurements_in_use(
+        &self,
+        workload: &WorkloadName,
+    ) -> Result<Vec<Measurement>, Error> {
+        let query = "SELECT DISTINCT measurement FROM sandboxes WHERE revoked = 0 AND ends_at > $1 AND workload = $2";
+        // One that has just expired may still be saving.
+        let since = self.now.minus(SILENCE).unix();
+        self.rows(query, params![since, workload.as_str()], |row| row.parsed("measurement"))
     }
 
     pub(crate) fn count_live_sandboxes(&self) -> Result<i64, Error> {
@@ -248,12 +276,9 @@ impl Tx<'_> {
     }
 
     pub(crate) fn finish(&self, guest: &Claimed) -> Result<(), Error> {
-        let id = guest.attested().sandbox_id().to_string();
-        self.execute("UPDATE sandboxes SET revoked = 1 WHERE id = $1", params![id.as_str()])?;
-        self.execute(
-            "UPDATE credentials SET withdrawn = 1 WHERE sandbox = $1 AND expires > $2",
-            params![id, self.now.unix()],
-        )?;
+        let id = guest.attested().sandbox_id();
+        self.execute("UPDATE sandboxes SET revoked = 1 WHERE id = $1", params![id.to_string()])?;
+        self.withdraw_unasked(id)?;
         self.record(Event::Finished { appraisal: self.appraisal(guest)? }).map(drop)
     }
 

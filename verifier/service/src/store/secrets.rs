@@ -39,6 +39,7 @@ pub(crate) struct News {
     pub(crate) rules: Option<Rules>,
     pub(crate) labels: Labels,
     pub(crate) setup: Setup,
+    pub(crate) ends_at: Option<Timestamp>,
 }
 
 impl Release {
@@ -287,6 +288,7 @@ impl Tx<'_> {
             rules,
             labels,
             setup: guest.sandbox().map(|sandbox| sandbox.setup.clone()).unwrap_or_default(),
+            ends_at: guest.sandbox().and_then(|sandbox| sandbox.ends_at),
         };
         Ok(Release { workload: workload.clone(), secrets, news })
     }

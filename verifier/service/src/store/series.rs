@@ -146,9 +146,16 @@ impl Series {
     }
 
     fn accepts(&self, release: &Release) -> bool {
-        release.version >= self.min_version
-            && !self.revoked.contains(&release.version)
-            && self.signers.contains(&release.signer)
+        release.version >= self.min_version && self.trusts(release.version, &release.signer)
+    }
+
+    pub(super) fn trusts(&self, version: u32, signer: &PublicKey) -> bool {
+        !self.revoked.contains(&version) && self.signers.contains(signer)
+    }
+
+    pub(super) fn release_of(&self, measurement: Measurement) -> Option<(u32, PublicKey)> {
+        let release = self.accepted().find(|it| it.measurements.contains(&measurement))?;
+        Some((release.version, release.signer.clone()))
     }
 
     /// Oldest first.

@@ -8,7 +8,7 @@ use sealroom_image::Platform;
 use sealroom_rules::Rules;
 use serde::{Deserialize, Serialize};
 
-use super::{Change, IdentityRules, Series, Tx};
+use super::{Change, IdentityRules, Retired, Series, Tx};
 use crate::access::Permit;
 use crate::database::{Row, params};
 use crate::error::Error;
@@ -46,6 +46,8 @@ pub(crate) struct Definition {
     pub(crate) rules: Rules,
     #[serde(default)]
     pub(crate) locked: bool,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub(crate) retired: Vec<Retired>,
 }
 
 impl Definition {
@@ -83,12 +85,14 @@ impl Workload {
         LaunchDocument::new(anchor.clone(), self.name.clone()).locked(self.definition.locked)
     }
 
-    /// The owner's policy, held to this workload's image and launch document.
+    /// The owner's policy, held to this workload's images and launch document.
     pub(crate) fn policy(
         &self,
         anchor: &Anchor,
     ) -> Result<Policy, sealroom_appraisal::PolicyError> {
-        self.policy_for(self.definition.measurements.iter().copied(), &self.launch_document(anchor))
+        let Definition { measurements, retired, .. } = &self.definition;
+        let trusted = measurements.iter().copied().chain(retired.iter().map(|it| it.measurement));
+        self.policy_for(trusted, &self.launch_document(anchor))
     }
 
     /// The owner's policy, held to any image and launch document, such as a peer's.

@@ -5,7 +5,7 @@ use sealroom_formats::Sha256Digest;
 use sealroom_identity::{SandboxId, ShelfToken, WorkloadName, WorkspaceName};
 use sealroom_rules::Labels;
 
-use super::{Sandbox, Tx};
+use super::{Sandbox, Setup, Tx};
 use crate::access::{Holder, Permit};
 use crate::database::{Row, params};
 use crate::error::Error;
@@ -16,9 +16,16 @@ pub(crate) struct Workspace {
     pub(crate) name: WorkspaceName,
     pub(crate) workload: WorkloadName,
     pub(crate) shelf: ShelfToken,
-    /// While that sandbox lives.
+    /// While that sandbox lives, or saves it for the last time.
     pub(crate) holder: Option<SandboxId>,
-    /// Counts its holders, and numbers the version that the latest may write.
+    pub(crate) is_closing: bool,
+    /// It may commit after its lifetime too, until another sandbox takes the lease.
+    pub(crate) latest_holder: SandboxId,
+    /// Of the sandbox that saved the current version.
+    pub(crate) setup: Setup,
+    /// 0 if that is not known.
+    pub(crate) saved_at: i64,
+    /// The number of the version that the latest holder may write.
     pub(crate) lease: u64,
     pub(crate) current: Option<WorkspaceVersion>,
     pub(crate) labels: Labels,
@@ -41,8 +48,9 @@ impl Workspace {
     fn require_free(&self) -> Result<(), Error> {
         self.holder.map_or(Ok(()), |holder| {
             Err(Error::Conflict(format!(
-                "workspace {} is held by sandbox {holder}; pause or kill that first",
-                self.name
+                "workspace {} is held by sandbox {holder}{}",
+                self.name,
+                if self.is_closing { ", which is saving it" } else { "; pause or kill that first" }
             )))
         })
     }
@@ -51,11 +59,17 @@ impl Workspace {
 impl Tx<'_> {
     fn workspace_from(&self, row: &Row) -> Result<Workspace, Error> {
         let holder = self.sandbox(row.parsed("holder")?)?;
+        let is_closing = self.is_closing(&holder)?;
+        let is_live = !holder.revoked && !holder.has_expired(self.now);
         Ok(Workspace {
             name: row.parsed("name")?,
             workload: row.parsed("workload")?,
             shelf: row.parsed("shelf")?,
-            holder: (!holder.revoked && !holder.has_expired(self.now)).then_some(holder.id),
+            holder: (is_live || is_closing).then_some(holder.id),
+            is_closing,
+            latest_holder: holder.id,
+            setup: row.json("setup")?,
+            saved_at: row.get("saved_at")?,
             lease: row.get("lease")?,
             current: row.json("current_version")?,
             labels: row.json("data_labels")?,
@@ -119,7 +133,7 @@ impl Tx<'_> {
                     holder
                 ];
                 self.execute(
-                    "INSERT INTO workspaces VALUES ($1, $2, $3, $4, $5, 1, 'null', '[]', 0)",
+                    "INSERT INTO workspaces VALUES ($1, $2, $3, $4, $5, 1, 'null', '[]', 0, '{}', 0)",
                     row,
                 )
             }
@@ -150,11 +164,12 @@ impl Tx<'_> {
         &self,
         Holder { guest, workspace, .. }: &Holder,
         hash: Sha256Digest,
+        is_checkpoint: bool,
     ) -> Result<(), Error> {
         let current = WorkspaceVersion { number: workspace.lease, hash };
         match workspace.current {
-            // The answer to the first call was lost.
-            Some(committed) if committed == current => return Ok(()),
+            // The answer to the first call was lost. No two uploads have one hash.
+            Some(committed) if committed.hash == hash => return Ok(()),
             Some(committed) if committed.number == current.number => {
                 return Err(Error::Denied(
                     "this sandbox has already committed another version".to_owned(),
@@ -164,11 +179,14 @@ impl Tx<'_> {
         }
         let labels = self.add_labels(guest, workspace.labels.clone())?;
         self.execute(
-            "UPDATE workspaces SET current_version = $2, data_labels = $3 WHERE name = $1",
+            "UPDATE workspaces SET current_version = $2, data_labels = $3, lease = $4, setup = $5, saved_at = $6 WHERE name = $1",
             params![
                 workspace.name.as_str(),
                 serde_json::to_string(&current)?,
-                serde_json::to_string(&labels)?
+                serde_json::to_string(&labels)?,
+                workspace.lease + u64::from(is_checkpoint),
+                serde_json::to_string(&guest.sandbox().map(|it| it.setup.clone()).unwrap_or_default())?,
+                self.now.unix()
             ],
         )?;
         self.record(Event::WorkspaceSealed {

@@ -1,16 +1,18 @@
-//! Copying one file in or out.
+//! Copying a file or a folder in or out.
 
-use std::fs::{File, Permissions};
+use std::fs::File;
 use std::io::{self, Read, Write};
 use std::os::unix::fs::PermissionsExt;
 use std::path::Path;
 
 use rustix::fs::{Mode, OFlags};
+use sealroom_formats::file::{Cause, FileError, Staged};
 use sealroom_proto::FILE_CHUNK_BYTES;
 use sealroom_proto::v1::{
-    ReadFileFinish, ReadFileResponse, WriteFileRequest, WriteFileStart, read_file_response,
-    write_file_request,
+    FolderParts, ReadFileFinish, ReadFileResponse, WriteFileRequest, WriteFileStart,
+    read_file_response, write_file_request,
 };
+use sealroom_sealed::tree::{self, Fidelity};
 use tonic::{Status, Streaming};
 
 use super::{Access, Files, Replies};
@@ -59,18 +61,16 @@ impl Files {
         let WriteFileStart { path, name, executable } = start;
         let runtime = tokio::runtime::Handle::current();
         let names_folder = path.ends_with('/');
-        self.as_workload(Access::Change, path, move |mut path| {
+        self.if_admitted(Access::Change, path, move |mut path| {
             if names_folder || path.is_dir() {
                 path.push(Path::new(&name).file_name().ok_or(io::ErrorKind::IsADirectory)?);
             }
             let folder = path.parent().ok_or(io::ErrorKind::IsADirectory)?;
             std::fs::create_dir_all(folder)?;
-            let mut staged = tempfile::Builder::new()
-                .prefix(".sealroom-")
-                .permissions(Permissions::from_mode(if executable { 0o755 } else { 0o644 }))
-                .tempfile_in(folder)
-                // Its message would name the temporary file.
-                .map_err(|error| error.kind())?;
+            if Staged::is_stream(&path) {
+                return Err(io::Error::new(io::ErrorKind::InvalidInput, "not a regular file"));
+            }
+            let staged = Staged::replacing(&path, 0o644).map_err(without_path)?;
             loop {
                 match runtime
                     .block_on(requests.message())
@@ -78,12 +78,49 @@ impl Files {
                     .flatten()
                     .and_then(|request| request.step)
                 {
-                    Some(Step::Data(bytes)) => staged.as_file_mut().write_all(&bytes)?,
-                    Some(Step::Finish(_)) => return Ok(staged.persist(&path).map(drop)?),
+                    Some(Step::Data(bytes)) => staged.file().write_all(&bytes)?,
+                    Some(Step::Finish(_)) => return staged.save(executable),
                     Some(Step::Start(_)) | None => return Err(io::ErrorKind::UnexpectedEof.into()),
                 }
             }
         })
         .await
+    }
+
+    pub(in crate::workload) fn read_folder(&self, path: String) -> Replies<FolderParts> {
+        let disk = self.disk.clone();
+        self.stream(path, move |path, sink| {
+            tree::send(&path, |parts| disk.check().and_then(|()| sink.send(parts)))
+        })
+    }
+
+    pub(in crate::workload) async fn write_folder(
+        &self,
+        mut requests: Streaming<FolderParts>,
+    ) -> Result<(), Status> {
+        let first = requests.message().await?;
+        let mut first =
+            Some(first.ok_or_else(|| {
+                Status::invalid_argument("the first request must name the folder")
+            })?);
+        let path = first.as_ref().map(|it| it.path.clone()).unwrap_or_default();
+        // A link could lead a locked entry command to a secret, and no receipt names modes or times.
+        let fidelity = if self.verifier.is_locked() { Fidelity::Plain } else { Fidelity::Copy };
+        let runtime = tokio::runtime::Handle::current();
+        self.if_admitted(Access::Change, path, move |path| {
+            std::fs::create_dir_all(&path)?;
+            tree::receive(&path, fidelity, || match first.take() {
+                None => runtime.block_on(requests.message()).map_err(io::Error::other),
+                first => Ok(first),
+            })
+        })
+        .await
+    }
+}
+
+fn without_path(error: FileError) -> io::Error {
+    match error.cause {
+        Cause::Io(error) => error,
+        cause => io::Error::other(cause),
     }
 }

@@ -76,13 +76,15 @@ impl Files {
     }
 
     pub(in crate::workload) async fn make_folder(&self, path: String) -> Result<(), Status> {
-        self.as_workload(Access::Change, path, fs::create_dir_all).await
+        self.if_admitted(Access::Change, path, fs::create_dir_all).await
     }
 
     pub(in crate::workload) async fn rename(
         &self,
         MoveFileRequest { from, to }: MoveFileRequest,
     ) -> Result<(), Status> {
+        self.admit(Access::Change, &from).await?;
+        self.admit(Access::Change, &to).await?;
         let (source, target) = (resolve(&from), resolve(&to));
         self.as_workload(Access::Change, format!("{from} to {to}"), |_| fs::rename(source, target))
             .await
@@ -96,7 +98,7 @@ impl Files {
         if path.is_empty() {
             return Err(Status::invalid_argument("the path is empty"));
         }
-        self.as_workload(Access::Change, path, move |path| {
+        self.if_admitted(Access::Change, path, move |path| {
             // With a final slash, a link would count as its folder.
             let path = path.components().as_path();
             if recursive || !path.symlink_metadata()?.is_dir() {

@@ -16,7 +16,7 @@ use tonic::{Code, Status};
 
 use self::bounds::Access;
 pub(super) use self::bounds::{INPUTS, OUTPUTS, make_open_folders};
-use super::{Disk, QUEUE_LENGTH, Replies};
+use super::{Disk, Gate, QUEUE_LENGTH, Replies};
 use crate::verifier::Verifier;
 
 const MAX_CALLS: usize = 64;
@@ -33,6 +33,8 @@ pub(super) struct Files {
     places: Arc<Semaphore>,
     /// Each call that may change a file reads this.
     changes: Arc<RwLock<()>>,
+    /// This too, and it waits for that.
+    checkpoints: Arc<RwLock<()>>,
 }
 
 /// The sending end of a stream, for a thread.
@@ -42,6 +44,11 @@ impl<T> Sink<T> {
     fn send(&self, message: T) -> io::Result<()> {
         self.0.blocking_send(Ok(message)).map_err(|_| io::ErrorKind::BrokenPipe.into())
     }
+}
+
+async fn hold(lock: &Arc<RwLock<()>>) -> io::Result<Still> {
+    let still = tokio::time::timeout(CHANGE_DEADLINE, Arc::clone(lock).write_owned()).await;
+    still.map_err(|_| io::Error::other("a file is still being copied in"))
 }
 
 fn resolve(path: &str) -> PathBuf {
@@ -56,13 +63,35 @@ impl Files {
             disk,
             places: Arc::new(Semaphore::new(MAX_CALLS)),
             changes: Arc::default(),
+            checkpoints: Arc::default(),
         }
     }
 
+    /// Changes are refused meanwhile.
     pub(super) async fn hold_still(&self) -> io::Result<Still> {
-        let still =
-            tokio::time::timeout(CHANGE_DEADLINE, Arc::clone(&self.changes).write_owned()).await;
-        still.map_err(|_| io::Error::other("a file is still being copied in"))
+        hold(&self.changes).await
+    }
+
+    /// Changes wait meanwhile.
+    pub(super) async fn hold_for_a_moment(&self) -> io::Result<Still> {
+        hold(&self.checkpoints).await
+    }
+
+    async fn admit(&self, access: Access, path: &str) -> Result<(), Status> {
+        let (verb, path) = (if access == Access::Read { "read" } else { "write" }, resolve(path));
+        let path: PathBuf = path.components().collect();
+        Gate(Arc::clone(&self.verifier)).admit_call(verb, &path.to_string_lossy()).await
+    }
+
+    /// [`Self::as_workload`], if the workload's rules allow the call.
+    async fn if_admitted<T: Send + 'static>(
+        &self,
+        access: Access,
+        path: String,
+        work: impl FnOnce(PathBuf) -> io::Result<T> + Send + 'static,
+    ) -> Result<T, Status> {
+        self.admit(access, &path).await?;
+        self.as_workload(access, path, work).await
     }
 
     /// Runs `work` on a thread of its own that the kernel takes for the workload.
@@ -78,6 +107,10 @@ impl Files {
                 "a sandbox takes at most {MAX_CALLS} file calls at a time"
             ))
         })?;
+        let turn = match access {
+            Access::Change => Some(Arc::clone(&self.checkpoints).read_owned().await),
+            Access::Read => None,
+        };
         let change = (access == Access::Change)
             .then(|| Arc::clone(&self.changes).try_read_owned())
             .transpose();
@@ -96,7 +129,7 @@ impl Files {
                     if is_locked { bounds::confine_thread(access, &resolved) } else { Ok(()) }
                 })
                 .and_then(|()| work(resolved));
-            drop((place, change));
+            drop((place, change, turn));
             drop(done.send(outcome));
         })?;
         outcome.await.map_err(|_| Status::internal("the call was cut short"))?.map_err(|error| {
@@ -121,7 +154,7 @@ impl Files {
         let sink = Sink(sender.clone());
         tokio::spawn(async move {
             if let Err(status) =
-                files.as_workload(Access::Read, path, |path| work(path, sink)).await
+                files.if_admitted(Access::Read, path, |path| work(path, sink)).await
             {
                 drop(sender.send(Err(status)).await);
             }

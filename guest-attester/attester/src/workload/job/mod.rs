@@ -1,5 +1,6 @@
 //! A job: its inputs are hashed, its entry command runs, its results are stored, and the guest ends.
 
+mod archive;
 mod log;
 mod results;
 
@@ -13,7 +14,7 @@ use std::sync::{Arc, Mutex};
 use anyhow::ensure;
 use sealroom_proto::v1::{JobProgress, JobStage, StartJobRequest};
 use sealroom_proto::{CHUNK_BYTES, FILE_CHUNK_BYTES};
-use sealroom_receipt::{Files, Listing, Tally};
+use sealroom_receipt::{Files, Listing, Tally, digest_of};
 use sealroom_sealed::Key;
 use tokio::io::AsyncReadExt;
 use tokio::net::unix::pipe;
@@ -103,10 +104,12 @@ impl Service {
         }
         let still = self.files.hold_still().await?;
         job.0.has_begun.store(true, Ordering::Relaxed);
+        lock(&job.0.progress).inputs_sha256 = request.inputs_sha256;
+        job.enter(JobStage::Hashing, 0);
         tokio::spawn(async move {
             let ran = self.run_job(&job).await;
             self.store_results(&job, shelf, key, ran).await;
-            self.verifier.finish().await;
+            self.verifier.finish();
             // The inputs stay closed for good.
             std::mem::forget(still);
         });
@@ -116,6 +119,11 @@ impl Service {
     async fn run_job(&self, job: &Job) -> anyhow::Result<Ran> {
         let hashing = job.clone();
         let inputs = spawn_blocking(move || hashing.hash_inputs()).await??;
+        let (expected, actual) = (lock(&job.0.progress).inputs_sha256.clone(), digest_of(&inputs));
+        ensure!(
+            expected.is_empty() || expected.parse().is_ok_and(|expected| actual == expected),
+            "{INPUTS} holds other files than those it was started with, perhaps from another call with its request ID"
+        );
         job.enter(JobStage::Running, 0);
         let ((output, log), logging) = (io::pipe()?, job.clone());
         let (mut output, process) =

@@ -7,11 +7,11 @@ use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
 
-use anyhow::{Context, ensure};
+use anyhow::{Context, anyhow, ensure};
 use sealroom_formats::{Printable, Timestamp};
 use sealroom_identity::{ObjectId, ShelfToken};
 use sealroom_proto::v1::JobStage;
-use sealroom_receipt::{Draft, FILE_NAME, Files, Listing, Statement, Tally};
+use sealroom_receipt::{ARCHIVE_NAME, Draft, FILE_NAME, Files, Listing, Statement, Tally};
 use sealroom_sealed::results::{FAILURE, LOG, OUTPUT, RECEIPT};
 use sealroom_sealed::{Entry, Key, Known, PIECE_BYTES, Writer};
 use tokio::runtime::Handle;
@@ -44,40 +44,84 @@ fn add(
     Ok(())
 }
 
+/// A job's outputs.
+struct Outputs {
+    named: Listing,
+    has_archive: bool,
+}
+
 impl Job {
-    fn list_outputs(&self) -> anyhow::Result<Listing> {
+    fn list_outputs(&self) -> anyhow::Result<Outputs> {
         ensure!(
             Path::new(OUTPUTS).symlink_metadata().is_ok_and(|it| it.is_dir()),
             "{OUTPUTS} is no longer a folder"
         );
-        let mut listing = Listing::of(OUTPUTS.as_ref())?;
-        let is_reserved = |path: &str| {
-            path.split('/').next().is_some_and(|top| top.eq_ignore_ascii_case(FILE_NAME))
+        let Ok(mut named) = Listing::of(OUTPUTS.as_ref()) else {
+            self.remark(format_args!(
+                "there are more outputs than a receipt can name, so all are in {ARCHIVE_NAME}"
+            ));
+            return Ok(Outputs { named: Listing::default(), has_archive: true });
         };
-        let reserved: Vec<_> = listing
-            .files
-            .extract_if(.., |path, _| is_reserved(path))
-            .map(|(path, _)| path)
-            .collect();
-        for path in listing.others.iter().chain(&reserved) {
-            self.remark(format_args!("{} is left out: an output is a regular file with a name in UTF-8, other than {FILE_NAME}", Printable(path)));
+        let is_reserved = |path: &str| {
+            let top = path.split('/').next().unwrap_or_default();
+            [FILE_NAME, ARCHIVE_NAME].iter().any(|name| top.eq_ignore_ascii_case(name))
+        };
+        let reserved =
+            named.files.extract_if(.., |path, _| is_reserved(path)).map(|(path, _)| path);
+        let unnamed: Vec<_> = reserved.chain(named.others.iter().cloned()).collect();
+        for path in &unnamed {
+            self.remark(format_args!(
+                "{} goes to {ARCHIVE_NAME}, since a receipt cannot name it",
+                Printable(path)
+            ));
         }
-        Ok(listing)
+        let holds_a_file = |folder: &&String| {
+            let start = format!("{folder}/");
+            named
+                .files
+                .range(start.clone()..)
+                .next()
+                .is_some_and(|(path, _)| path.starts_with(&start))
+        };
+        if unnamed.is_empty() {
+            for folder in named.folders.iter().filter(|folder| !holds_a_file(folder)) {
+                self.remark(format_args!("{} is left out: it holds no file", Printable(folder)));
+            }
+        }
+        Ok(Outputs { named, has_archive: !unnamed.is_empty() })
     }
 
     /// Each output is read once, so that what is hashed is what is sealed.
-    fn add_outputs(&self, results: &mut Results<'_>, listing: &Listing) -> anyhow::Result<Files> {
+    fn add_outputs(
+        &self,
+        results: &mut Results<'_>,
+        Outputs { named: listing, has_archive }: &Outputs,
+    ) -> anyhow::Result<Files> {
         let mut outputs = Files::new();
         self.enter(JobStage::Sealing, listing.bytes());
-        for path in listing.files.keys() {
-            let (mut tally, file) = (Tally::default(), File::open(Path::new(OUTPUTS).join(path))?);
+        let mut add_output = |path: &str, content: &mut dyn Read| {
+            let mut tally = Tally::default();
             let observe = |piece: &[u8]| {
                 drop(tally.write_all(piece));
                 self.advance(piece.len() as u64);
             };
-            add(results, &format!("{OUTPUT}{path}"), 0, file, observe)
-                .with_context(|| path.clone())?;
-            outputs.insert(path.clone(), tally.finish());
+            add(results, &format!("{OUTPUT}{path}"), 0, content, observe)
+                .with_context(|| path.to_owned())?;
+            outputs.insert(path.to_owned(), tally.finish());
+            anyhow::Ok(())
+        };
+        for path in listing.files.keys() {
+            add_output(path, &mut File::open(Path::new(OUTPUTS).join(path))?)?;
+        }
+        if *has_archive {
+            let (mut archive, input) = io::pipe()?;
+            std::thread::scope(|threads| {
+                let packer = threads.spawn(|| self.archive(listing, input));
+                let added = add_output(ARCHIVE_NAME, &mut archive);
+                drop(archive);
+                let packed = packer.join().map_err(|_| anyhow!("the archive was cut short"))?;
+                added.and(packed.context(ARCHIVE_NAME))
+            })?;
         }
         Ok(outputs)
     }
@@ -130,14 +174,16 @@ impl Service {
         job: &Job,
         shelf: &mut Shelf,
         key: &Key,
-        outcome: &anyhow::Result<(Ran, Listing)>,
+        outcome: &anyhow::Result<(Ran, Outputs)>,
     ) -> anyhow::Result<()> {
         // An attempt whose last answer was lost has stored everything, and a client may be reading it.
         match sealroom_sealed::Source::open(shelf, ObjectId::RESULTS, 0) {
             Err(error) if error.kind() == io::ErrorKind::NotFound => shelf.has_failed = false,
             found => return Ok(found.map(drop)?),
         }
-        shelf.prune(0, BTreeSet::new())?;
+        // What this leaves only takes room.
+        drop(shelf.prune(0, BTreeSet::new()));
+        shelf.has_failed = false;
         let known = Known::default();
         let mut results = Writer::new(shelf, key, 0, &known);
         let (name, content) = match outcome {

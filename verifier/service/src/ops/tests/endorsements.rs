@@ -126,11 +126,17 @@ fn a_stranger_without_a_workload_causes_no_request() {
 fn a_newly_cached_crl_applies_to_an_open_connection() {
     let mut scene = Scene::new();
     let kds = key_service(&mut scene);
-    let (_, connection) = scene.claimed();
+    let [(vm, connection), (other, returning)] = [(); 2].map(|()| scene.claimed());
+    let issued =
+        [(&vm, &connection), (&other, &returning)].map(|(vm, it)| scene.issue(vm, it).unwrap().0);
     scene.admit(&connection, &scene.user).unwrap();
     serve_crl(&scene, &kds, 1, &[INTERMEDIATE]);
-    refused(scene.connect(&scene.vm("job")), Error::GuestRefused, "revocation");
+    let impostor = Vm { key: sealroom_identity::PrivateKey::generate().unwrap(), ..other.clone() };
+    refused(scene.connect(&impostor), Error::GuestRefused, "revocation");
+    scene.check(&issued[1]).unwrap();
+    refused(scene.connect(&other), Error::GuestRefused, "revocation");
     refused(scene.admit(&connection, &scene.user), Error::GuestRefused, "revocation");
+    assert!(issued.iter().all(|it| scene.check(it).is_err()), "their credentials are withdrawn");
     refused(scene.verifier.enrol(&connection, scene.now), Error::GuestRefused, "revocation");
 }
 

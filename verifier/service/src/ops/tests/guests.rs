@@ -176,8 +176,9 @@ fn renewing_does_not_extend_the_wait_for_a_claim() {
 fn each_call_is_judged_by_the_policy_of_its_moment() {
     let scene = Scene::new();
     let (_, guest) = scene.claimed();
-    scene.define("job", |job| job.measurements = vec![Measurement::from_bytes([2; 48])]).unwrap();
-    stopped(&scene, &guest, Error::GuestRefused, "measurement");
+    let other_chips = format!("version = 1\nplatform.chip_id = '{}'", "ab".repeat(64));
+    scene.define("job", |job| job.policy = Some(other_chips)).unwrap();
+    stopped(&scene, &guest, Error::GuestRefused, "chip_id");
     scene.define("job", |_| {}).unwrap();
     scene.admit(&guest, &scene.user).unwrap();
 }

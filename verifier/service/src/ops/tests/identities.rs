@@ -158,8 +158,7 @@ fn a_kill_withdraws_every_credential_of_that_sandbox_alone() {
 
 #[test]
 fn a_tightened_policy_withdraws_what_it_would_not_have_issued() {
-    let tightenings: [fn(&mut Definition); 3] = [
-        |it| it.measurements = vec![Measurement::from_bytes([9; 48])],
+    let tightenings: [fn(&mut Definition); 2] = [
         |it| it.clients.clear(),
         |it| {
             it.policy =

@@ -24,11 +24,15 @@ fn a_trial_names_the_live_sandboxes_that_the_change_then_cuts_off() {
     let update =
         Update { pinned: Some((Sha256Digest::of(b"new"), vec![new])), ..Update::default() };
     let trial = verifier.try_update(owner, &job, &update, *now).unwrap();
-    let [(sandbox, failed)] = &trial.listed[..] else { unreachable!() };
-    assert_eq!(
-        (trial.live, trial.cut_off, sandbox.id, &*failed[0].name),
-        (2, 1, outdated.id(), "measurement")
-    );
+    assert_eq!((trial.live, trial.cut_off), (2, 0));
+    let update = Update { cut_off: true, ..update };
+    let trial = verifier.try_update(owner, &job, &update, *now).unwrap();
+    let [(sandbox, _)] = &trial.listed[..] else { unreachable!() };
+    assert_eq!((trial.live, trial.cut_off, sandbox.id), (2, 1, outdated.id()));
+    let policy = Some(format!("version = 1\nplatform.chip_id = '{}'", "ab".repeat(64)));
+    let trial =
+        verifier.try_update(owner, &job, &Update { policy, ..Update::default() }, *now).unwrap();
+    assert_eq!((trial.cut_off, &*trial.listed[0].1[0].name), (2, "chip_id"));
     assert_eq!(scene.events(), events);
     let invalid = Update { policy: Some("version = 9".into()), ..Update::default() };
     refused(verifier.try_update(owner, &job, &invalid, *now), Error::Invalid, "policy: ");
@@ -39,7 +43,7 @@ fn a_trial_names_the_live_sandboxes_that_the_change_then_cuts_off() {
     );
 
     assert_eq!(verifier.update_workload(owner, &job, &update, *now).unwrap().version, 3);
-    refused(verifier.enrol(&guest, *now), Error::GuestRefused, "measurement");
+    refused(verifier.enrol(&guest, *now), Error::GuestRefused, "cut off");
     scene.enrol(&upgraded).unwrap();
     let versions = verifier.workload_versions(owner, &job, *now).unwrap();
     assert_eq!(versions.iter().map(|it| it.number).collect::<Vec<_>>(), [3, 2, 1]);

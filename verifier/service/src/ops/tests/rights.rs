@@ -9,6 +9,7 @@ use sealroom_proto::SecretValue;
 use super::scene::{Client, Scene, refused, workload};
 use crate::access::Caller;
 use crate::error::Error;
+use crate::ops::Replace;
 use crate::store::Definition;
 
 #[test]
@@ -31,7 +32,7 @@ fn each_operation_is_open_to_just_these_clients() {
                 &client.caller,
                 &workload(client.caller.name().as_str()),
                 &Default::default(),
-                false,
+                Replace::No,
                 now,
             )
             .map(drop)
@@ -43,7 +44,15 @@ fn each_operation_is_open_to_just_these_clients() {
         (
             "replace",
             &|it| {
-                verifier.define_workload(&it.caller, &job, &Default::default(), true, now).map(drop)
+                verifier
+                    .define_workload(
+                        &it.caller,
+                        &job,
+                        &Default::default(),
+                        Replace::DroppingRestrictions,
+                        now,
+                    )
+                    .map(drop)
             },
             "owner administrator",
         ),
@@ -226,7 +235,7 @@ fn a_definition_is_bounded_and_replaced_only_on_request() {
             &scene.owner.caller,
             &workload("job"),
             &Default::default(),
-            false,
+            Replace::No,
             scene.now,
         )
     };

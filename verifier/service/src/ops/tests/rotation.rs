@@ -46,7 +46,7 @@ fn keys_of_another_anchor_are_neither_added_nor_used() {
     let (scene, other) = (Scene::new(), Scene::new());
     let error = scene
         .installation()
-        .rotate(Some(&other.state.join("anchor.key")), scene.now, None)
+        .rotate(Some(&other.state.with_extension("anchor.key")), scene.now, None)
         .unwrap_err();
     assert!(error.to_string().contains("not the anchor's key"), "{error}");
 

@@ -27,7 +27,7 @@ use crate::database::{self, Connection, FromValue};
 use crate::error::Error;
 use crate::installation::{self, Founding, Installation, Unlocked};
 use crate::ops::identities::Bundles;
-use crate::ops::{Admitted, Verifier};
+use crate::ops::{Admitted, Replace, Verifier};
 use crate::store::{ClaimTerms, Definition, Sandbox, Workload};
 
 const MEASUREMENT: [u8; 48] = [1; 48];
@@ -124,7 +124,13 @@ impl Scene {
         let mut workload = workload(name);
         edit(&mut workload.definition);
         self.verifier
-            .define_workload(&self.owner.caller, &workload, &Default::default(), true, self.now)
+            .define_workload(
+                &self.owner.caller,
+                &workload,
+                &Default::default(),
+                Replace::DroppingRestrictions,
+                self.now,
+            )
             .map(drop)
     }
 
@@ -405,6 +411,7 @@ pub(super) fn workload(name: &str) -> Workload {
         identity: Default::default(),
         rules: Default::default(),
         locked: false,
+        retired: Vec::new(),
     };
     Workload { name: name.parse().unwrap(), version: 0, definition }
 }

@@ -23,7 +23,7 @@ fn secrets_claims_and_kills_survive_a_restart_without_the_anchors_key() {
     scene.put("job", "key", "value").unwrap();
     let (running, killed) = (scene.claimed().0, scene.claimed().0);
     scene.revoke(&killed).unwrap();
-    fs::remove_file(scene.state.join("anchor.key")).unwrap();
+    fs::remove_file(scene.state.with_extension("anchor.key")).unwrap();
     fails(scene.installation().rotate(None, scene.now, None), "give --anchor");
     scene.verifier = scene.open().unwrap();
 

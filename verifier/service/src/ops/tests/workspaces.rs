@@ -11,6 +11,7 @@ use super::forgery::{caught, forged, lines, place};
 use super::scene::{Scene, Vm, refused};
 use crate::access::GuestConnection;
 use crate::error::Error;
+use crate::ops::Update;
 use crate::store::{ClaimTerms, Setup};
 
 pub(super) fn name() -> WorkspaceName {
@@ -41,7 +42,7 @@ impl Scene {
     }
 
     fn commit(&self, guest: &GuestConnection, number: u64) -> Result<(), Error> {
-        self.verifier.commit_workspace(guest, version(number).hash, self.now)
+        self.verifier.commit_workspace(guest, version(number).hash, false, self.now)
     }
 }
 
@@ -73,12 +74,98 @@ fn one_live_sandbox_holds_a_workspace_and_commits_once() {
         1
     );
     let before_its_end = scene.now;
-    scene.wait(60);
+    scene.wait(75);
     scene.hold().unwrap();
-    refused(scene.commit(&second, 2), Error::GuestRefused, "lifetime is over");
+    refused(scene.commit(&second, 2), Error::Denied, "holds no workspace");
     // A clock that is set back revives the sandbox, and not its lease.
     scene.now = before_its_end;
     refused(scene.commit(&second, 2), Error::Denied, "holds no workspace");
+}
+
+#[test]
+fn a_holder_checkpoints_and_after_its_lifetime_only_saves() {
+    let mut scene = Scene::new();
+    let (_, guest) = scene.hold().unwrap();
+    for number in [1, 1, 2] {
+        scene.verifier.commit_workspace(&guest, version(number).hash, true, scene.now).unwrap();
+    }
+    scene.wait(60);
+    refused(scene.hold(), Error::Conflict, "which is saving it");
+    refused(
+        scene.verifier.open_workspace(&guest, scene.now),
+        Error::GuestRefused,
+        "lifetime is over",
+    );
+    scene.verifier.close_workspace(&guest, scene.now).unwrap();
+    scene.wait(25);
+    refused(scene.hold(), Error::Conflict, "which is saving it");
+    scene.commit(&guest, 3).and_then(|()| scene.verifier.finish(&guest, scene.now)).unwrap();
+    let (vm, next) = scene.hold().unwrap();
+    assert_eq!(
+        scene.verifier.open_workspace(&next, scene.now).unwrap().0.current,
+        Some(version(3))
+    );
+    scene.revoke(&vm).unwrap();
+    refused(scene.commit(&next, 4), Error::GuestRefused, "was killed");
+}
+
+#[test]
+fn a_sandbox_of_an_earlier_image_may_finish_and_once_cut_off_only_saves() {
+    let scene = Scene::new();
+    let (verifier, now, waiting) = (&scene.verifier, scene.now, scene.vm("job"));
+    let ((vm, guest), unclaimed) = (scene.hold().unwrap(), scene.enrol(&waiting).unwrap());
+    let (issued, _) = scene.issue(&vm, &guest).unwrap();
+    let update = |update| {
+        verifier.update_workload(&scene.owner.caller, &"job".parse().unwrap(), &update, now)
+    };
+    let pinned =
+        Some((Sha256Digest::of(b"new"), vec![sealroom_formats::Measurement::from_bytes([2; 48])]));
+    update(Update { pinned, ..Update::default() }).unwrap();
+    scene.admit(&guest, &scene.user).unwrap();
+    scene.check(&issued).unwrap();
+    refused(scene.claim(&scene.user, waiting.claim()), Error::Denied, "of an earlier image");
+    refused(verifier.enrol(&unclaimed, now), Error::GuestRefused, "another image by now");
+    refused(scene.enrol(&scene.vm("job")), Error::GuestRefused, "another image by now");
+
+    refused(
+        update(Update { cut_off: true, expected_version: Some(1), ..Update::default() }),
+        Error::Conflict,
+        "found 2",
+    );
+    update(Update { cut_off: true, ..Update::default() }).unwrap();
+    scene.check(&issued).unwrap_err();
+    refused(scene.admit(&guest, &scene.user), Error::GuestRefused, "cut off");
+    scene.commit(&guest, 1).and_then(|()| verifier.finish(&guest, now)).unwrap();
+    assert_eq!(verifier.workspace(&scene.owner.caller, &name(), now).unwrap().holder, None);
+}
+
+#[test]
+fn what_is_deleted_is_in_no_file_of_the_database() {
+    let scene = Scene::new();
+    let (verifier, owner) = (&scene.verifier, &scene.owner.caller);
+    scene.put("job", "key", "value").unwrap();
+    scene.revoke(&scene.hold().unwrap().0).unwrap();
+    let is_left = |query| {
+        let sealed: Vec<u8> = scene.column(query).remove(0);
+        move |scene: &Scene| {
+            let files = std::fs::read_dir(&scene.state).unwrap().flatten();
+            files
+                .filter_map(|it| std::fs::read(it.path()).ok())
+                .any(|bytes| bytes.windows(sealed.len()).any(|it| it == sealed))
+        }
+    };
+    let (secret_is_left, key_is_left) =
+        (is_left("SELECT sealed FROM secrets"), is_left("SELECT sealed_key FROM workspaces"));
+    verifier
+        .delete_secret(owner, &"job".parse().unwrap(), &"key".parse().unwrap(), None, scene.now)
+        .unwrap();
+    assert!(!secret_is_left(&scene));
+    verifier.delete_workspace(owner, &name(), scene.now).unwrap();
+    assert!(!key_is_left(&scene));
+    assert!(
+        !scene.state.join("anchor.key").exists()
+            && scene.state.with_extension("anchor.key").exists()
+    );
 }
 
 #[test]

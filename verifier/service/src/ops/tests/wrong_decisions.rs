@@ -37,7 +37,7 @@ fn a_wrong_decision_is_caught_though_the_owner_signed_it() {
         ("secret_stored", "/at", far.clone(), "is valid from"),
         ("secret_stored", "/current", json!(2), "did not hold in that version"),
         ("client_revoked", "/by", user, "another role"),
-        ("enrolled", "/appraisal/rules", json!(2), "rules of version 1"),
+        ("enrolled", "/appraisal/rules", json!(3), "rules of version 1 to 2"),
         ("enrolled", "/appraisal/returning", json!(true), "records that are lost"),
         ("enrolled", "/event", json!("renewed"), "never enrolled"),
         ("renewed", "/event", json!("enrolled"), "had enrolled before"),

@@ -1,5 +1,8 @@
 //! `sealroom workload`.
 
+mod text;
+mod update;
+
 use std::path::PathBuf;
 
 use anyhow::Context;
@@ -7,11 +10,13 @@ use clap::{Args, Subcommand};
 use sealroom_appraisal::Policy;
 use sealroom_formats::file;
 use sealroom_sdk::{
-    Client, ClientName, IdentityRules, Image, PeerRule, PublicKey, TrustDomain, Workload,
-    WorkloadName, WorkloadOptions, WorkloadUpdate,
+    Client, ClientName, IdentityRules, Image, PeerRule, PublicKey, SandboxId, TrustDomain,
+    Workload, WorkloadName, WorkloadOptions,
 };
+use serde_json::json;
 
-use crate::output::{Output, evidence};
+use crate::confirmation::unconfirmed;
+use crate::output::{Output, note};
 
 #[derive(Subcommand)]
 pub(crate) enum WorkloadCommand {
@@ -19,24 +24,18 @@ pub(crate) enum WorkloadCommand {
     Create {
         #[command(flatten)]
         common: Common,
-        /// Another client that may create its sandboxes, and so read its secrets
-        #[arg(long, value_name = "NAME")]
-        allow_client: Vec<ClientName>,
         /// Define the workload anew if it exists, and keep its secrets
         #[arg(long)]
         replace: bool,
+        /// Let that take away its policy, its signers, or rules that restrict it
+        #[arg(long, requires = "replace")]
+        drop_restrictions: bool,
         /// Run only the image's entry command: no exec, terminal or port for anyone, ever
         #[arg(long)]
         locked: bool,
     },
-    /// Change a workload's image, signers, policy or rules, and nothing else
-    Update {
-        #[command(flatten)]
-        common: Common,
-        /// Never accept this signed version again
-        #[arg(long, value_name = "N")]
-        revoke_version: Vec<u32>,
-    },
+    /// Change what you name of a workload, and keep the rest
+    Update(update::UpdateArgs),
     /// Show what a workload accepts
     Show {
         /// The workload's name
@@ -73,6 +72,9 @@ pub(crate) struct Common {
     /// update, these replace the list
     #[arg(long, value_name = "[DOMAIN/]W[=DIGEST]")]
     allow_peer: Vec<PeerRule>,
+    /// Add a client that may create its sandboxes, and so read its secrets
+    #[arg(long, value_name = "NAME")]
+    allow_client: Vec<ClientName>,
     #[command(flatten)]
     rules: crate::rules::RuleArgs,
 }
@@ -105,8 +107,8 @@ pub(crate) async fn run(
     client: &Client,
     output: Output,
 ) -> anyhow::Result<()> {
-    let workload = match command {
-        WorkloadCommand::Create { common, allow_client, replace, locked } => {
+    match command {
+        WorkloadCommand::Create { common, replace, drop_restrictions, locked } => {
             let image = match common.image.as_deref().or(client.default_image()) {
                 Some(folder) => Image::open(folder)?,
                 None => {
@@ -117,67 +119,47 @@ pub(crate) async fn run(
             options.policy = common.policy()?;
             options.signers = common.signers()?;
             options.min_version = common.min_version;
-            options.clients = allow_client;
+            options.clients.clone_from(&common.allow_client);
             options.identity = common.identity();
-            options.replace = replace;
+            (options.replace, options.drop_restrictions) = (replace, drop_restrictions);
             options.locked = locked;
             options.rules = common.rules.applied_to(Default::default())?;
-            client.create_workload(&common.name, &image, &options).await?
+            let before = if replace { client.workload(&common.name).await.ok() } else { None };
+            let after = client.create_workload(&common.name, &image, &options).await?;
+            report(before.as_ref(), &after, &[], client, output).await
         }
-        WorkloadCommand::Update { common, revoke_version } => {
-            let mut update = WorkloadUpdate::default();
-            update.image = common.image.as_deref().map(Image::open).transpose()?;
-            update.policy = common.policy()?;
-            update.signers = common.signers()?;
-            update.min_version = common.min_version;
-            update.identity = common.identity();
-            if !common.rules.is_empty() {
-                update.rules =
-                    Some(common.rules.applied_to(client.workload(&common.name).await?.rules)?);
-            }
-            update.revoke_versions = revoke_version;
-            client.update_workload(&common.name, &update).await?
-        }
+        WorkloadCommand::Update(arguments) => update::update(arguments, client, output).await,
         WorkloadCommand::Show { name } => {
             let workload = client.workload(&name).await?;
-            let digests: String =
-                workload.measurements.iter().map(|digest| format!("\n  {digest}")).collect();
-            return output.report(
-                &workload,
-                summary(&workload)
-                    + &digests
-                    + &rules(&workload.identity)
-                    + &crate::rules::describe(&workload.rules),
-            );
+            output.report(&workload, text::in_full(&workload))
         }
-    };
-    output.done(&workload, summary(&workload) + &crate::rules::describe(&workload.rules))
+    }
 }
 
-fn rules(
-    IdentityRules { lifetime_seconds, audiences, federates_with, peers, .. }: &IdentityRules,
-) -> String {
-    let lifetime = lifetime_seconds.map(|seconds| format!("\nIdentities last {seconds} s."));
-    let audiences = audiences.iter().map(|audience| format!("\nJWT SVIDs may name {audience:?}."));
-    let domains = federates_with.iter().map(|domain| format!("\nIt federates with {domain}."));
-    let peers = peers.iter().map(|peer| format!("\nIt allows the peer {peer}."));
-    lifetime.into_iter().chain(audiences).chain(domains).chain(peers).collect()
-}
-
-fn summary(workload: &Workload) -> String {
-    let accepted = match &workload.series {
-        None => format!("image {:.12}", workload.image_id.to_string()),
-        Some(series) if series.releases.is_empty() => format!("no version of {}", series.name),
-        Some(series) => {
-            let versions: Vec<_> =
-                series.releases.iter().map(|release| release.version.to_string()).collect();
-            format!("{} version {}", series.name, versions.join(" or "))
-        }
+/// Says what a change has added and removed, and which sandboxes it has `cut_off`.
+async fn report(
+    before: Option<&Workload>,
+    after: &Workload,
+    cut_off: &[SandboxId],
+    client: &Client,
+    output: Output,
+) -> anyhow::Result<()> {
+    if !after.identity.peers.is_empty() && after.rules.peer_ports.is_empty() {
+        note("Its peers can call it on no port. --peer-port opens one.");
+    }
+    let Some(before) = before else {
+        let lines = [vec![text::summary(after)], crate::rules::describe(&after.rules)].concat();
+        return output.done(after, lines.join("\n"));
     };
-    let lock = if workload.locked { "is locked, and " } else { "" };
-    format!(
-        "Workload {} {lock}accepts {accepted} on {}.",
-        workload.name,
-        evidence(workload.simulated)
-    )
+    let (added, removed) = text::differences(before, after);
+    let mut value = json!(after);
+    (value["added"], value["removed"], value["cut_off"]) =
+        (json!(added), json!(removed), json!(cut_off));
+    value["unconfirmed"] = json!(unconfirmed(client.await_guests_of(&after.name).await));
+    let lines = [text::summary(after)]
+        .into_iter()
+        .chain(removed.iter().map(|line| format!("Removed: {line}")))
+        .chain(added.iter().map(|line| format!("Added:   {line}")))
+        .chain(cut_off.iter().map(|id| format!("Sandbox {id} is cut off.")));
+    output.done(&value, Vec::from_iter(lines).join("\n"))
 }

@@ -1,0 +1,18 @@
+//! Telling which running sandboxes have not confirmed a change.
+
+use sealroom_sdk::SandboxId;
+
+use crate::output::warn;
+
+/// The change stands whatever comes of the question.
+pub(crate) fn unconfirmed(
+    asked: Result<Vec<SandboxId>, sealroom_sdk::Error>,
+) -> Option<Vec<SandboxId>> {
+    match &asked {
+        Ok(ids) => ids.iter().for_each(|id| {
+            warn(format_args!("sandbox {id} has not confirmed this; it follows once it reaches the verifier, and its egress closes when its credentials expire"))
+        }),
+        Err(error) => warn(format_args!("cannot tell which sandboxes have confirmed this: {error}")),
+    }
+    asked.ok()
+}

@@ -1,0 +1,67 @@
+//! What becomes of a stack's sandboxes when it goes down.
+
+use std::fs;
+use std::time::Duration;
+
+use anyhow::Context;
+use sealroom_sdk::{Client, ErrorKind, Filter};
+
+use super::Stack;
+use crate::output::{note, warn};
+use crate::progress::waiting;
+
+const CLEANUP_DEADLINE: Duration = Duration::from_secs(5);
+const LIST_DEADLINE: Duration = Duration::from_secs(15);
+
+impl Stack {
+    /// Pauses each sandbox that has a workspace. If one cannot be, the stack stays up.
+    pub(crate) async fn save_workspaces(&self) -> anyhow::Result<()> {
+        if !self.has_vms() {
+            return Ok(());
+        }
+        let list = async {
+            let client = Client::from_config(&self.client_config())?;
+            anyhow::Ok((client.workspaces().await?, client))
+        };
+        let Ok(Ok((workspaces, client))) = tokio::time::timeout(LIST_DEADLINE, list).await else {
+            warn("the verifier does not answer, so each workspace stays as it was last saved");
+            return Ok(());
+        };
+        for (workspace, id) in workspaces.iter().filter_map(|it| Some((it, it.holder?))) {
+            match waiting("Sealing a workspace", client.pause(id)).await {
+                Err(error) if error.kind() == ErrorKind::NotFound => {
+                    warn(format_args!("workspace {} was not saved now: {error}", workspace.name));
+                }
+                paused => note(crate::workspace::describe(&paused.with_context(|| {
+                    format!(
+                        "the stack stays up, since workspace {} is not saved. `dev up` starts a daemon that has died, and --discard gives up its changes",
+                        workspace.name
+                    )
+                })?)),
+            }
+        }
+        Ok(())
+    }
+
+    pub(super) fn has_vms(&self) -> bool {
+        fs::read_dir(self.folder.join("hostd/vms"))
+            .into_iter()
+            .flatten()
+            .flatten()
+            .any(|it| it.path().is_dir())
+    }
+
+    /// Spares the verifier from listing them until they fall silent.
+    pub(crate) async fn kill_sandboxes(&self) {
+        let kill = async {
+            let client = Client::from_config(&self.client_config())?;
+            for sandbox in client.sandboxes(&Filter::default()).await? {
+                drop(client.kill(sandbox.id).await);
+            }
+            anyhow::Ok(())
+        };
+        if matches!(self.verifier.running(), Ok(Some(_))) {
+            drop(tokio::time::timeout(CLEANUP_DEADLINE, kill).await);
+        }
+    }
+}

@@ -1,0 +1,106 @@
+//! `sealroom workload update`.
+
+use clap::{Args, ValueEnum};
+use sealroom_sdk::rules::{EgressRule, Rules};
+use sealroom_sdk::{Client, ClientName, IdentityList, Image, WorkloadUpdate};
+
+use super::{Common, report};
+use crate::output::{Output, note};
+use crate::rules::remove_egress;
+
+#[derive(Args)]
+pub(crate) struct UpdateArgs {
+    #[command(flatten)]
+    common: Common,
+    /// Never accept this signed version again
+    #[arg(long, value_name = "N")]
+    revoke_version: Vec<u32>,
+    /// Have the sandboxes of earlier images save their workspaces and stop. Without it they may finish
+    #[arg(long)]
+    cut_off: bool,
+    /// Take away what allows this destination
+    #[arg(long, value_name = "HOST[:PORT]")]
+    remove_egress: Vec<EgressRule>,
+    /// Take away this client's right, and cut off its sandboxes
+    #[arg(long, value_name = "NAME")]
+    remove_client: Vec<ClientName>,
+    /// Empty this first
+    #[arg(long, value_name = "PART")]
+    clear: Vec<Part>,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]
+enum Part {
+    Audiences,
+    /// The rules that allow. Those that deny or ask stay
+    Egress,
+    Federation,
+    PeerPorts,
+    Peers,
+    /// Back to the default
+    Policy,
+    UpstreamCa,
+}
+
+impl UpdateArgs {
+    /// `None` if they stay as they are.
+    fn rules(&self, current: &Rules) -> anyhow::Result<Option<Rules>> {
+        let mut rules = current.clone();
+        for part in &self.clear {
+            match part {
+                Part::Egress => remove_egress(&mut rules, None)?,
+                Part::PeerPorts => rules.peer_ports.clear(),
+                Part::UpstreamCa => (rules.upstream_ca, rules.tied_ca) = Default::default(),
+                _ => {}
+            }
+        }
+        self.remove_egress.iter().try_for_each(|it| remove_egress(&mut rules, Some(it)))?;
+        let changes = rules != *current || !self.common.rules.is_empty();
+        changes.then(|| self.common.rules.applied_to(rules)).transpose()
+    }
+}
+
+pub(super) async fn update(
+    arguments: UpdateArgs,
+    client: &Client,
+    output: Output,
+) -> anyhow::Result<()> {
+    let (common, mut update) = (&arguments.common, WorkloadUpdate::default());
+    update.image = common.image.as_deref().map(Image::open).transpose()?;
+    (update.policy, update.signers) = (common.policy()?, common.signers()?);
+    (update.min_version, update.identity) = (common.min_version, common.identity());
+    let before = client.workload(&common.name).await?;
+    update.rules = arguments.rules(&before.rules)?;
+    // New rules are made from the old, and must not undo another administrator's change.
+    update.expected_version = update.rules.is_some().then_some(before.version);
+    let lists = [
+        (Part::Audiences, IdentityList::Audiences),
+        (Part::Federation, IdentityList::FederatesWith),
+        (Part::Peers, IdentityList::Peers),
+    ];
+    update.clear = lists
+        .into_iter()
+        .filter(|(part, _)| arguments.clear.contains(part))
+        .map(|(_, list)| list)
+        .collect();
+    update.clear_policy = arguments.clear.contains(&Part::Policy);
+    update.add_clients.clone_from(&common.allow_client);
+    (update.remove_clients, update.revoke_versions) =
+        (arguments.remove_client, arguments.revoke_version);
+    update.cut_off = arguments.cut_off;
+
+    let trial = client.try_update_workload(&common.name, &update).await?;
+    let after = client.update_workload(&common.name, &update).await?;
+    if after.image_id != before.image_id && trial.live > trial.cut_off {
+        note("Running sandboxes keep their image, and may finish. --cut-off ends them.");
+    }
+    if trial.cut_off as usize > trial.sandboxes.len() {
+        note(format!(
+            "{} sandboxes are cut off. The first {} are listed.",
+            trial.cut_off,
+            trial.sandboxes.len()
+        ));
+    }
+    let cut_off = Vec::from_iter(trial.sandboxes.iter().map(|it| it.id));
+    report(Some(&before), &after, &cut_off, client, output).await
+}

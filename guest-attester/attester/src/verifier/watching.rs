@@ -1,0 +1,61 @@
+//! Hearing of a kill, of new rules and of new secrets as they happen.
+
+use std::sync::atomic::Ordering;
+use std::time::Duration;
+
+use sealroom_proto::v1;
+use tokio::time::{Instant, sleep};
+
+use super::{LinkError, Verifier};
+
+const FIRST_RETRY: Duration = Duration::from_millis(250);
+const LAST_RETRY: Duration = Duration::from_secs(1);
+/// A verifier that is full closes its oldest connections, and each new one costs it an appraisal.
+const RECONNECTION_INTERVAL: Duration = Duration::from_secs(20);
+const FREE_RECONNECTIONS: u32 = 3;
+
+impl Verifier {
+    /// Ends once the sandbox is killed.
+    pub(crate) async fn watch(&self) {
+        drop(self.papers().wait_for(Option::is_some).await);
+        let (mut pause, mut paid_until) = (FIRST_RETRY, Instant::now());
+        loop {
+            let connections = self.state.lock().await.link.connections();
+            match self.await_news().await {
+                Ok(true) => return self.is_killed.store(true, Ordering::Relaxed),
+                Ok(false) => pause = FIRST_RETRY,
+                Err(_) => {
+                    sleep(pause).await;
+                    pause = (2 * pause).min(LAST_RETRY);
+                }
+            }
+            if self.state.lock().await.link.connections() > connections {
+                paid_until = paid_until.max(Instant::now()) + RECONNECTION_INTERVAL;
+                let owed = paid_until.saturating_duration_since(Instant::now());
+                sleep(owed.saturating_sub(FREE_RECONNECTIONS * RECONNECTION_INTERVAL)).await;
+            }
+        }
+    }
+
+    pub(crate) fn is_killed(&self) -> bool {
+        self.is_killed.load(Ordering::Relaxed)
+    }
+
+    /// Returns whether the sandbox is killed.
+    async fn await_news(&self) -> Result<bool, LinkError> {
+        let secrets_revision = self.state.lock().await.secrets_revision;
+        let ends_at = self.end.borrow().map_or(0, |it| it.date.unix());
+        let request = v1::WatchRequest { secrets_revision, ends_at };
+        let news = self
+            .unqueued(|mut client| async move { client.watch(request).await }, |it| it.date)
+            .await?;
+        if news.has_changed && !news.is_killed {
+            self.refresh().await?;
+        }
+        Ok(news.is_killed)
+    }
+
+    pub(super) async fn refresh(&self) -> Result<(), LinkError> {
+        self.guarded(self.state.lock().await.refresh_secrets()).await
+    }
+}

@@ -1,0 +1,56 @@
+//! The saves that no client asks for.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use tokio::time::{Instant, sleep};
+
+use super::Occasion;
+use crate::lock;
+use crate::verifier::LinkError;
+use crate::workload::Service;
+
+const DEFAULT_INTERVAL_SECONDS: u32 = 300;
+const CHECKPOINT_RETRY: Duration = Duration::from_secs(30);
+const END_RETRY: Duration = Duration::from_secs(5);
+/// How long an ended sandbox waits for its verifier.
+const END_PATIENCE: Duration = Duration::from_secs(600);
+const MAX_UPLOADS_AT_END: u32 = 12;
+
+impl Service {
+    pub(in crate::workload) async fn checkpoint_for_ever(self: Arc<Self>, seconds: u32) {
+        let interval = Duration::from_secs(
+            if seconds == 0 { DEFAULT_INTERVAL_SECONDS } else { seconds }.into(),
+        );
+        let (Ok(workspace), mut pause) = (self.workspace(), interval) else { return };
+        loop {
+            sleep(std::mem::replace(&mut pause, interval)).await;
+            if !workspace.is_paused()
+                && !workspace.unsaved().await.is_ok_and(|it| it.count == 0)
+                && let Err(error) = self.save(Occasion::Checkpoint).await
+            {
+                *lock(&workspace.problem) = format!("{error:#}");
+                pause = interval.min(CHECKPOINT_RETRY);
+            }
+        }
+    }
+
+    /// For every end but a kill, after which the verifier takes no version.
+    pub(crate) async fn save_at_the_end(&self) {
+        let (start, mut uploads) = (Instant::now(), 0);
+        while self.workspace().is_ok()
+            && !self.verifier.is_killed()
+            && start.elapsed() < END_PATIENCE
+            && uploads < MAX_UPLOADS_AT_END
+        {
+            match self.verifier.close_workspace().await {
+                Err(LinkError::NoAnswer(_)) => {}
+                Ok(()) if self.save(Occasion::Last).await.is_err() && self.disk.check().is_ok() => {
+                    uploads += 1
+                }
+                _ => return,
+            }
+            sleep(END_RETRY).await;
+        }
+    }
+}

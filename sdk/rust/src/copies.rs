@@ -1,0 +1,82 @@
+//! Copying between this machine's files and a sandbox's, as `cp -a` does.
+
+use std::path::{Path, PathBuf};
+
+use sealroom_formats::file::Staged;
+use tokio::fs::File;
+use tokio_util::io::{InspectReader, InspectWriter};
+
+use crate::{EntryKind, Error, FileInfo, Sandbox};
+
+pub(crate) fn at(path: &Path) -> impl Fn(std::io::Error) -> Error {
+    move |error| Error::input(format!("{}: {error}", path.display()))
+}
+
+impl Sandbox {
+    /// Copies a file or a folder in. A `path` that is a folder is copied into. `progress` gets the
+    /// size of each piece.
+    pub async fn copy_in(
+        &self,
+        local: &Path,
+        path: &str,
+        mut progress: impl FnMut(usize),
+    ) -> Result<(), Error> {
+        let file = File::open(local).await.map_err(at(local))?;
+        let metadata = file.metadata().await.map_err(at(local))?;
+        let name = local.file_name().unwrap_or_default().to_string_lossy().into_owned();
+        #[cfg(target_os = "linux")]
+        if metadata.is_dir() {
+            // As for `cp`, a final `/.` means what the folder holds.
+            let is_named =
+                !name.is_empty() && !local.as_os_str().as_encoded_bytes().ends_with(b"/.");
+            let is_inside = is_named && (path.ends_with('/') || self.is_folder(path).await);
+            let top = if is_inside { Path::new(path).join(name) } else { path.into() };
+            return self.write_folder(local, &top.to_string_lossy(), progress).await;
+        }
+        #[cfg(unix)]
+        let executable = std::os::unix::fs::MetadataExt::mode(&metadata) & 0o100 != 0;
+        #[cfg(not(unix))]
+        let executable = false;
+        let content = InspectReader::new(file, |piece| progress(piece.len()));
+        self.write_file(path, FileInfo { name, executable }, content).await
+    }
+
+    /// Copies a file or a folder out, whole or not at all. A `local` that is a folder is copied into.
+    /// What is new is private data, so only its owner may read it.
+    pub async fn copy_out(
+        &self,
+        path: &str,
+        local: &Path,
+        mut progress: impl FnMut(usize),
+    ) -> Result<(), Error> {
+        let mut local = PathBuf::from(local);
+        if local.is_dir() {
+            local.push(Path::new(path).file_name().unwrap_or("workspace".as_ref()));
+        }
+        #[cfg(target_os = "linux")]
+        if self.is_folder(path).await {
+            return self.read_folder(path, &local, progress).await;
+        }
+        if Staged::is_stream(&local) {
+            let stream = File::options().append(true).open(&local).await.map_err(at(&local))?;
+            return self.read_file(path, stream).await.map(drop);
+        }
+        let staged = Staged::private(&local).map_err(Error::input)?;
+        let file = File::from_std(staged.file().try_clone().map_err(at(&local))?);
+        let info =
+            self.read_file(path, InspectWriter::new(file, |piece| progress(piece.len()))).await?;
+        tokio::task::spawn_blocking(move || staged.save(info.executable))
+            .await
+            .map_err(Error::input)?
+            .map_err(at(&local))
+    }
+
+    /// If this cannot be told, the copy itself says why. A link to a folder counts as one.
+    #[cfg(target_os = "linux")]
+    async fn is_folder(&self, path: &str) -> bool {
+        let inside = Path::new(path).join(".");
+        self.stat(&inside.to_string_lossy())
+            .await
+            .is_ok_and(|entry| entry.kind == EntryKind::Folder)
+    }
+}

@@ -1,0 +1,107 @@
+//! How a sandbox ends, and what that costs.
+
+use std::fmt;
+use std::time::Duration;
+
+use sealroom_formats::Printable;
+use sealroom_identity::{SandboxId, WorkspaceName};
+use sealroom_proto::v1;
+use serde::Serialize;
+
+use crate::link::call;
+use crate::{Client, Error, ErrorKind, Party, SandboxInfo, Workspace};
+
+/// A host must not be able to hold up a revocation.
+const QUESTION_DEADLINE: Duration = Duration::from_secs(3);
+
+/// What has changed in a workspace since it was last saved.
+#[derive(Debug, Clone, Serialize)]
+#[non_exhaustive]
+pub struct Unsaved {
+    /// The workspace.
+    pub workspace: WorkspaceName,
+    /// Its version that stands. 0 if it was never saved.
+    pub version: u64,
+    /// How many files and folders have changed. `None` if the sandbox did not say.
+    pub count: Option<u64>,
+    /// The first 10 of them.
+    pub paths: Vec<String>,
+    /// Why the latest automatic checkpoint failed, if it did.
+    pub problem: Option<String>,
+}
+
+impl fmt::Display for Unsaved {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Self { workspace, version, count, paths, problem } = self;
+        write!(f, "Workspace {workspace} stays at version {version}. ")?;
+        match count {
+            Some(0) => f.write_str("Nothing was unsaved.")?,
+            Some(count) => {
+                let more = if *count > paths.len() as u64 { ", …" } else { "" };
+                write!(
+                    f,
+                    "Unsaved changes are discarded ({count}): {}{more}",
+                    Printable(&paths.join(", "))
+                )?;
+            }
+            None => f.write_str("Any later change is discarded; the sandbox did not say which.")?,
+        }
+        problem
+            .iter()
+            .try_for_each(|it| write!(f, "\nIts latest checkpoint had failed: {}", Printable(it)))
+    }
+}
+
+impl Client {
+    /// Revokes a sandbox, then asks the host to stop its VM. The host may only pretend to, so the
+    /// revocation is what counts, and it stands even if this fails at the host.
+    ///
+    /// It is the one way to discard a workspace's changes, and [`SandboxInfo::unsaved`] lists them.
+    pub async fn kill(&self, id: SandboxId) -> Result<SandboxInfo, Error> {
+        let mut holder = None;
+        let ask = async {
+            holder = self.sandbox(id).await.ok().filter(|it| it.require_alive().is_ok())?.workspace;
+            holder.as_ref()?;
+            let mut guest = self.connect(id).await.ok()?.guest();
+            call(Party::Sandbox, guest.get_unsaved(v1::GetUnsavedRequest {})).await.ok()
+        };
+        let said = tokio::time::timeout(QUESTION_DEADLINE, ask).await.ok().flatten();
+        let killed = self.discard(id).await?;
+        let Some(name) = holder else { return Ok(killed) };
+        let (count, said) = (said.as_ref().map(|it| it.count), said.unwrap_or_default());
+        let unsaved =
+            self.workspace(&name).await.ok().map(|Workspace { name, version, .. }| Unsaved {
+                workspace: name,
+                version,
+                count,
+                paths: said.paths,
+                problem: Some(said.problem).filter(|text| !text.is_empty()),
+            });
+        Ok(SandboxInfo { unsaved, ..killed })
+    }
+
+    /// If `error` is a connection that was lost because sandbox `id` has ended, one that says how.
+    pub async fn explain_loss(&self, id: SandboxId, error: Error) -> Error {
+        if error.kind() == ErrorKind::Unavailable(Party::Sandbox)
+            && let Ok(Ok(sandbox)) = tokio::time::timeout(QUESTION_DEADLINE, self.sandbox(id)).await
+            && let Err(ended) = sandbox.require_alive()
+        {
+            return self.with_last_save(ended, &sandbox).await;
+        }
+        error
+    }
+
+    /// It waits for the save with which a sandbox ends.
+    pub(crate) async fn with_last_save(&self, ended: Error, sandbox: &SandboxInfo) -> Error {
+        let Some(name) = &sandbox.workspace else { return ended };
+        match self.settled_workspace(name).await {
+            Ok(Some(Workspace { version, saved_at: Some(at), .. })) => ended.with_line(format!(
+                "Workspace {name} was last saved at {at}, as version {version}."
+            )),
+            Ok(Some(Workspace { version, .. })) => {
+                ended.with_line(format!("Workspace {name} is at version {version}."))
+            }
+            _ => ended,
+        }
+    }
+}

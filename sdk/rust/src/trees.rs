@@ -1,0 +1,104 @@
+//! Copying a whole folder in one call.
+
+use std::fs::{self, Permissions};
+use std::io;
+use std::os::unix::fs::PermissionsExt;
+use std::path::Path;
+
+use prost::Message;
+use sealroom_proto::v1::{FolderParts, ReadFileRequest};
+use sealroom_sealed::tree::{self, Fidelity};
+use tokio::sync::mpsc;
+use tokio::task::spawn_blocking;
+use tokio_stream::wrappers::ReceiverStream;
+
+use crate::copies::at;
+use crate::link::call;
+use crate::streams::from_sandbox;
+use crate::{Error, Party, Sandbox};
+
+const QUEUE_LENGTH: usize = 2;
+
+impl Sandbox {
+    pub(crate) async fn write_folder(
+        &self,
+        local: &Path,
+        path: &str,
+        mut progress: impl FnMut(usize),
+    ) -> Result<(), Error> {
+        let ((sender, mut read), (requests, sent)) =
+            (mpsc::channel(QUEUE_LENGTH), mpsc::channel(QUEUE_LENGTH));
+        let folder = local.to_owned();
+        let reader = spawn_blocking(move || {
+            tree::send(&folder, |parts| {
+                sender.blocking_send(parts).map_err(|_| io::ErrorKind::BrokenPipe.into())
+            })
+        });
+        let send = async move {
+            let mut path = path.to_owned();
+            while let Some(parts) = read.recv().await {
+                progress(parts.encoded_len());
+                // If the guest has stopped listening, its answer says why.
+                if requests
+                    .send(FolderParts { path: std::mem::take(&mut path), ..parts })
+                    .await
+                    .is_err()
+                {
+                    return Ok(());
+                }
+            }
+            reader.await.map_err(Error::input)?.map_err(at(local))
+        };
+        let written = async {
+            self.guest().write_folder(ReceiverStream::new(sent)).await.map_err(from_sandbox)
+        };
+        tokio::try_join!(send, written).map(drop)
+    }
+
+    /// The folder is new, and appears whole or not at all.
+    pub(crate) async fn read_folder(
+        &self,
+        path: &str,
+        local: &Path,
+        mut progress: impl FnMut(usize),
+    ) -> Result<(), Error> {
+        if local.symlink_metadata().is_ok() {
+            return Err(Error::input(format!(
+                "{} exists; remove it, or name a new folder",
+                local.display()
+            )));
+        }
+        let absolute = std::path::absolute(local).map_err(at(local))?;
+        let private = Permissions::from_mode(0o700);
+        let outer = tempfile::Builder::new()
+            .permissions(private.clone())
+            .tempdir_in(absolute.parent().unwrap_or(&absolute));
+        let outer = outer.map_err(|error| error.kind().into()).map_err(at(local))?;
+        // Its own mode comes from the sandbox, and the outer one's keeps other users out meanwhile.
+        let staged = outer.path().join("folder");
+        fs::create_dir(&staged).map_err(at(local))?;
+        let mut replies = call(
+            Party::Sandbox,
+            self.guest().read_folder(ReadFileRequest { path: path.to_owned() }),
+        )
+        .await?;
+        let ((sender, mut arrived), folder) = (mpsc::channel(QUEUE_LENGTH), staged.clone());
+        let writer = spawn_blocking(move || {
+            tree::receive(&folder, Fidelity::Copy, || Ok(arrived.blocking_recv()))
+        });
+        let receive = async move {
+            while let Some(parts) = replies.message().await.map_err(from_sandbox)? {
+                progress(parts.encoded_len());
+                if sender.send(parts).await.is_err() {
+                    break;
+                }
+            }
+            Ok::<_, Error>(())
+        };
+        let (received, written) = tokio::join!(receive, writer);
+        received.and(written.map_err(Error::input)?.map_err(at(local)))?;
+        fs::set_permissions(&staged, private)
+            .and_then(|()| fs::rename(&staged, local))
+            .map_err(at(local))
+    }
+}

@@ -1,0 +1,72 @@
+//! Guests that wait to hear of a change. It may come through another replica, so the log is polled.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use sealroom_formats::Timestamp;
+use sealroom_proto::v1::{WatchRequest, WatchResponse};
+use tokio::sync::watch;
+use tokio::time::{Instant, sleep, timeout_at};
+
+use super::blocking;
+use super::listeners::Closing;
+use crate::access::GuestConnection;
+use crate::error::Error;
+use crate::ops::{Standing, Verifier};
+
+const POLL_INTERVAL: Duration = Duration::from_millis(250);
+/// Less than a guest waits for any answer.
+const MAX_WAIT: Duration = Duration::from_secs(20);
+
+/// The size of the log, which every change makes grow.
+#[derive(Clone)]
+pub(super) struct Changes(watch::Receiver<u64>);
+
+impl Changes {
+    /// Once the verifier is `closing`, nobody waits any longer.
+    pub(super) fn follow(verifier: Arc<Verifier>, mut closing: Closing) -> Self {
+        let (sender, receiver) = watch::channel(0);
+        let poll = async move {
+            loop {
+                sleep(POLL_INTERVAL).await;
+                let read = |verifier: &Verifier, now| verifier.store.read(now, |tx| tx.log_size());
+                if let Ok(size) = blocking(&verifier, read).await {
+                    sender.send_if_modified(|known| std::mem::replace(known, size) != size);
+                }
+            }
+        };
+        tokio::spawn(async move {
+            tokio::select! {
+                () = poll => {}
+                _ = closing.changed() => {}
+            }
+        });
+        Self(receiver)
+    }
+
+    pub(super) async fn await_news(
+        mut self,
+        verifier: &Arc<Verifier>,
+        guest: Arc<GuestConnection>,
+        WatchRequest { secrets_revision, ends_at }: WatchRequest,
+    ) -> Result<WatchResponse, Error> {
+        let (id, deadline) = (guest.claimed_id(), Instant::now() + MAX_WAIT);
+        let has_changed = |it: &Standing| {
+            it.revision != secrets_revision || it.ends_at.map_or(0, Timestamp::unix) != ends_at
+        };
+        self.0.mark_unchanged();
+        let first = move |verifier: &Verifier, now| verifier.watch(&guest, secrets_revision, now);
+        let mut standing = blocking(verifier, first).await?;
+        while !standing.is_killed
+            && !has_changed(&standing)
+            && let Ok(Ok(())) = timeout_at(deadline, self.0.changed()).await
+        {
+            standing = blocking(verifier, move |verifier, now| verifier.standing(id, now)).await?;
+        }
+        Ok(WatchResponse {
+            date: Timestamp::now().unix(),
+            is_killed: standing.is_killed,
+            has_changed: has_changed(&standing),
+        })
+    }
+}

@@ -1,0 +1,85 @@
+//! What claimed guests say of themselves: which rules they obey, and whether they save or have stopped.
+//! None of it grants anything, so the log has no record of it.
+
+use std::time::Duration;
+
+use sealroom_identity::{ClientName, SandboxId, WorkloadName};
+
+use super::{SILENCE, Sandbox, Tx};
+use crate::database::{Value, params};
+use crate::error::Error;
+
+/// Longer than a guest takes to repeat that it is saving.
+const CLOSING: Duration = Duration::from_secs(30);
+/// How long after its lifetime a guest has to say that it is saving.
+const FIRST_WORD: Duration = Duration::from_secs(15);
+const MAX_LISTED: usize = 1000;
+
+impl Tx<'_> {
+    fn confirm(&self, id: SandboxId, column: &str, value: Value) -> Result<(), Error> {
+        let row = "INSERT INTO confirmations VALUES ($1, 0, 0, 0) ON CONFLICT DO NOTHING";
+        self.execute(row, params![id.to_string()])?;
+        let update = format!("UPDATE confirmations SET {column} = $2 WHERE sandbox = $1");
+        self.execute(&update, &[id.to_string().into(), value]).map(drop)
+    }
+
+    pub(crate) fn confirm_revision(&self, id: SandboxId, revision: u64) -> Result<(), Error> {
+        self.confirm(id, "revision", revision.into())
+    }
+
+    pub(crate) fn confirm_closing(&self, id: SandboxId) -> Result<(), Error> {
+        self.confirm(id, "closing_until", self.now.plus(CLOSING).unix().into())
+    }
+
+    pub(crate) fn confirm_stop(&self, id: SandboxId) -> Result<(), Error> {
+        self.confirm(id, "has_stopped", true.into())
+    }
+
+    pub(crate) fn confirmed_revision(&self, id: SandboxId) -> Result<u64, Error> {
+        let query = "SELECT coalesce(max(revision), 0) FROM confirmations WHERE sandbox = $1";
+        self.value(query, params![id.to_string()])
+    }
+
+    /// Whether it may be saving its workspace for the last time.
+    pub(super) fn is_closing(&self, sandbox: &Sandbox) -> Result<bool, Error> {
+        let query = "SELECT * FROM confirmations WHERE sandbox = $1";
+        let said = self.rows(query, params![sandbox.id.to_string()], |row| {
+            Ok((row.time("closing_until")? > self.now, row.get::<bool>("has_stopped")?))
+        })?;
+        let (is_saving, has_stopped) = said.first().copied().unwrap_or_default();
+        let has_just_expired =
+            sandbox.has_expired(self.now) && !sandbox.has_expired(self.now.minus(FIRST_WORD));
+        Ok(!sandbox.revoked && !has_stopped && (is_saving || has_just_expired))
+    }
+
+    /// The claimed and live sandboxes of `workload` that may obey earlier rules or secrets.
+    pub(crate) fn unconfirmed_of(&self, workload: &WorkloadName) -> Result<Vec<SandboxId>, Error> {
+        self.unconfirmed(
+            "revoked = 0 AND workload = $3 AND coalesce(revision, 0) < $4",
+            params![workload.as_str(), self.secrets_revision(workload)?],
+        )
+    }
+
+    /// The sandboxes that the latest revocation of `client` has killed, and that may still run.
+    pub(crate) fn unconfirmed_by(&self, client: &ClientName) -> Result<Vec<SandboxId>, Error> {
+        self.unconfirmed(
+            "revoked = 1 AND revision = $4 AND id IN (SELECT sandbox FROM entries JOIN clients USING (key_id) WHERE name = $3)",
+            params![client.as_str(), 0_u64],
+        )
+    }
+
+    /// From now on it counts as unconfirmed until it says that it has stopped.
+    pub(super) fn await_stop(&self, id: SandboxId) -> Result<(), Error> {
+        self.confirm_revision(id, 0)
+    }
+
+    fn unconfirmed(&self, condition: &str, more: &[Value]) -> Result<Vec<SandboxId>, Error> {
+        let query = format!(
+            "SELECT id FROM sandboxes LEFT JOIN confirmations ON sandbox = id
+             WHERE attested_at >= $1 AND ends_at > $2 AND coalesce(has_stopped, 0) = 0 AND {condition}
+             ORDER BY id LIMIT {MAX_LISTED}"
+        );
+        let times = params![self.now.minus(SILENCE).unix(), self.now.unix()];
+        self.rows(&query, &[times, more].concat(), |row| row.parsed("id"))
+    }
+}

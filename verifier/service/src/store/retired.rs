@@ -1,0 +1,48 @@
+//! Earlier images of a workload. No new sandbox starts from one, and those that run may finish.
+
+use sealroom_formats::Measurement;
+use sealroom_identity::PublicKey;
+use serde::{Deserialize, Serialize};
+
+use super::{Change, Definition};
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub(crate) struct Retired {
+    pub(crate) measurement: Measurement,
+    /// Its sandboxes may only save their workspaces.
+    pub(crate) is_cut_off: bool,
+    /// Its version and its signer, if it was signed.
+    release: Option<(u32, PublicKey)>,
+}
+
+impl Definition {
+    pub(crate) fn retirement(&self, measurement: Measurement) -> Option<&Retired> {
+        self.retired.iter().find(|it| it.measurement == measurement)
+    }
+
+    /// Keeps trusting the digests `in_use` that `before` trusted, unless `change` distrusts their release.
+    pub(crate) fn retire(
+        &mut self,
+        before: &Self,
+        in_use: &[Measurement],
+        change: &Change,
+        cut_off: bool,
+    ) {
+        let replaced = before.measurements.iter().map(|&measurement| Retired {
+            measurement,
+            is_cut_off: false,
+            release: before.series.as_ref().and_then(|series| series.release_of(measurement)),
+        });
+        let is_trusted = |(version, signer): &(u32, PublicKey)| {
+            self.series.as_ref().is_none_or(|series| series.trusts(*version, signer))
+                && change.min_version.is_none_or(|lowest| *version >= lowest)
+        };
+        self.retired = (before.retired.iter().cloned().chain(replaced))
+            .filter(|it| in_use.contains(&it.measurement))
+            .filter(|it| !self.measurements.contains(&it.measurement))
+            .filter(|it| it.release.as_ref().is_none_or(is_trusted))
+            .map(|it| Retired { is_cut_off: it.is_cut_off || cut_off, ..it })
+            .collect();
+    }
+}

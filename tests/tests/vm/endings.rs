@@ -73,6 +73,9 @@ fn the_end_of_a_lifetime_saves_and_says_so() {
 fn dev_down_saves_first() {
     let stack = stack();
     stack.sh(&open(&stack, &[]).ok(), "touch kept").ok();
+    stack.kill("sealroom-verifier");
+    stack.dev("down").fails("the stack stays up");
+    stack.dev("up").ok();
     stack.dev("down").ok();
     stack.dev("up").ok();
     assert_eq!(workspace(&stack)["version"], 1);

@@ -3,7 +3,7 @@
 use std::fs;
 use std::time::Duration;
 
-use anyhow::Context;
+use anyhow::{Context, bail};
 use sealroom_sdk::{Client, ErrorKind, Filter};
 
 use super::Stack;
@@ -12,6 +12,7 @@ use crate::progress::waiting;
 
 const CLEANUP_DEADLINE: Duration = Duration::from_secs(5);
 const LIST_DEADLINE: Duration = Duration::from_secs(15);
+const ADVICE: &str = "`dev up` starts a daemon that has died, and --discard gives up the changes";
 
 impl Stack {
     /// Pauses each sandbox that has a workspace. If one cannot be, the stack stays up.
@@ -24,8 +25,9 @@ impl Stack {
             anyhow::Ok((client.workspaces().await?, client))
         };
         let Ok(Ok((workspaces, client))) = tokio::time::timeout(LIST_DEADLINE, list).await else {
-            warn("the verifier does not answer, so each workspace stays as it was last saved");
-            return Ok(());
+            bail!(
+                "the stack stays up, since no workspace can be saved while the verifier does not answer. {ADVICE}"
+            );
         };
         for (workspace, id) in workspaces.iter().filter_map(|it| Some((it, it.holder?))) {
             match waiting("Sealing a workspace", client.pause(id)).await {
@@ -34,7 +36,7 @@ impl Stack {
                 }
                 paused => note(crate::workspace::describe(&paused.with_context(|| {
                     format!(
-                        "the stack stays up, since workspace {} is not saved. `dev up` starts a daemon that has died, and --discard gives up its changes",
+                        "the stack stays up, since workspace {} is not saved. {ADVICE}",
                         workspace.name
                     )
                 })?)),

@@ -5,7 +5,7 @@ mod update;
 
 use std::path::PathBuf;
 
-use anyhow::Context;
+use anyhow::{Context, ensure};
 use clap::{Args, Subcommand};
 use sealroom_appraisal::Policy;
 use sealroom_formats::file;
@@ -125,6 +125,12 @@ pub(crate) async fn run(
             options.locked = locked;
             options.rules = common.rules.applied_to(Default::default())?;
             let before = if replace { client.workload(&common.name).await.ok() } else { None };
+            let resets_image = before.as_ref().is_some_and(|it| it.image_id != image.id());
+            ensure!(
+                !resets_image || common.image.is_some() || drop_restrictions,
+                "workload {} would go from its image to the default one; give --image, or --drop-restrictions",
+                common.name
+            );
             let after = client.create_workload(&common.name, &image, &options).await?;
             report(before.as_ref(), &after, &[], client, output).await
         }

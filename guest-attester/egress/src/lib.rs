@@ -7,6 +7,7 @@
 #![forbid(unsafe_code)]
 
 mod authority;
+mod boundaries;
 mod credentials;
 mod exchange;
 mod fence;

@@ -22,6 +22,7 @@ use sealroom_rules::Destination;
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
 use zeroize::Zeroizing;
 
+use crate::boundaries::Boundaries;
 use crate::credentials::Forms;
 use crate::messages::{Body, MAX_BUFFER_BYTES, Refusal};
 use crate::{Surrogate, lock, spellings};
@@ -129,21 +130,21 @@ pub(crate) struct Masker {
     destination: Destination,
     /// The last bytes, in which an echo may have begun.
     tail: Vec<u8>,
-    /// Whether the tail is still to be sent. If not, only the rest of such an echo is masked.
-    holds_back: bool,
+    /// A binary message may end in any byte, and its reader waits for that one.
+    messages: Option<Boundaries>,
 }
 
 impl Masker {
     pub(crate) fn new(echoes: &Arc<Echoes>, destination: &Destination) -> Self {
         let (echoes, destination) = (Arc::clone(echoes), destination.clone());
-        Self { echoes, destination, tail: Vec::new(), holds_back: true }
+        Self { echoes, destination, tail: Vec::new(), messages: None }
     }
 
     pub(crate) fn mask(mut self, mut response: Response<Incoming>) -> Response<Body> {
-        // A binary message may end in any byte, and its reader waits for that one.
         let kind =
             response.headers().get(CONTENT_TYPE).map(|it| it.as_bytes().to_ascii_lowercase());
-        self.holds_back = !kind.is_some_and(|kind| kind.starts_with(b"application/grpc"));
+        self.messages =
+            kind.filter(|it| it.starts_with(b"application/grpc")).map(|_| Boundaries::grpc());
         self.mask_headers(response.headers_mut());
         response.extensions_mut().remove::<hyper::ext::ReasonPhrase>();
         response.map(|body| Masked { body, masker: self, has_ended: false, trailers: None }.boxed())
@@ -155,12 +156,13 @@ impl Masker {
         mut from: impl AsyncRead + Unpin,
         mut to: impl AsyncWrite + Unpin,
     ) -> io::Result<()> {
-        self.holds_back = false;
+        self.messages = Some(Boundaries::websocket());
         let mut buffer = vec![0; MAX_BUFFER_BYTES / 8];
         while let count @ 1.. = from.read(&mut buffer).await? {
             to.write_all(&self.push(&buffer[..count])).await?;
             to.flush().await?;
         }
+        to.write_all(&self.tail).await?;
         to.shutdown().await
     }
 
@@ -184,17 +186,13 @@ impl Masker {
         let start = window.len().saturating_sub(longest);
         let tail_start =
             window[start..].iter().rposition(ends_it).map_or(start, |at| start + at + 1);
-        if self.holds_back {
-            self.tail = masked.split_off(tail_start).to_vec();
-            return masked;
-        }
-        self.tail = window[tail_start..].to_vec();
-        masked.slice(window.len() - chunk.len()..)
+        let is_whole = self.messages.as_mut().is_some_and(|it| it.ends_after(chunk));
+        self.tail = masked.split_off(if is_whole { window.len() } else { tail_start }).to_vec();
+        masked
     }
 
     fn finish(&mut self) -> Option<Bytes> {
-        Some(std::mem::take(&mut self.tail).into())
-            .filter(|tail: &Bytes| self.holds_back && !tail.is_empty())
+        Some(std::mem::take(&mut self.tail).into()).filter(|tail: &Bytes| !tail.is_empty())
     }
 }
 
@@ -276,17 +274,22 @@ mod tests {
         assert_eq!(masker.push(b"later "), "***** ");
     }
 
+    #[test]
+    fn a_binary_message_is_held_back_until_its_end_and_no_longer() {
+        let mut masker = Masker { messages: Some(Boundaries::websocket()), ..masker("abcd") };
+        let passed = [&b"\x81\x07a abc"[..], b"dx"].map(|it| masker.push(it));
+        assert_eq!(passed, [&b"\x81\x07a "[..], b"****x"]);
+    }
+
     proptest! {
         #[test]
         fn no_split_lets_a_whole_echo_through_or_changes_the_rest(
-            text in "(a|b|KEY|d| ){0,20}", key in "abcd|ab cd", size in 1..9_usize, holds_back: bool,
+            text in "(a|b|KEY|d| ){0,20}", key in "abcd|ab cd", size in 1..9_usize,
         ) {
-            let (text, mut masker) = (text.replace("KEY", &key), Masker { holds_back, ..masker(&key) });
+            let (text, mut masker) = (text.replace("KEY", &key), masker(&key));
             let pieces: Vec<_> = text.as_bytes().chunks(size).map(|chunk| masker.push(chunk)).collect();
-            prop_assert!(holds_back || pieces.iter().map(Bytes::len).eq(text.as_bytes().chunks(size).map(<[u8]>::len)));
             let passed = String::from_utf8([pieces.concat(), masker.finish().unwrap_or_default().to_vec()].concat()).unwrap();
-            prop_assert!(!passed.contains(&key) && passed.len() == text.len());
-            prop_assert!(!holds_back || passed == text.replace(&key, &"*".repeat(key.len())));
+            prop_assert_eq!(passed, text.replace(&key, &"*".repeat(key.len())));
         }
     }
 }

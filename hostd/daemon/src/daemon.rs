@@ -72,7 +72,9 @@ pub(crate) async fn serve(config: Config) -> anyhow::Result<()> {
     for tenant in tenants {
         let verifier = sealroom_identity::tls::Server::Verifier(tenant.anchor.clone());
         let tls = sealroom_identity::tls::grpc_client(&credentials, verifier)?;
-        tokio::spawn(revocations::follow(Arc::clone(tenant), tls.into()));
+        let kept = folder.join(format!("{}.revoked", tenant.anchor.domain));
+        tenant.revoked.load(&kept)?;
+        tokio::spawn(revocations::follow(Arc::clone(tenant), tls.into(), kept));
     }
     if let Some(listener) = for_metrics {
         tokio::spawn(Arc::clone(&metrics).listen(listener, Arc::clone(&vms), tenants.clone()));

@@ -1,10 +1,12 @@
 //! The clients that a tenant's verifier has revoked. They lose this host's resources too.
 
 use std::collections::HashSet;
+use std::path::{Path, PathBuf};
 use std::sync::{Arc, PoisonError, RwLock};
 use std::time::Duration;
 
-use sealroom_formats::Sha256Digest;
+use anyhow::Context;
+use sealroom_formats::{Sha256Digest, file};
 use sealroom_identity::tls;
 use sealroom_proto::ASK_FOR_REVOCATIONS;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
@@ -29,18 +31,45 @@ impl Revocations {
     pub(crate) fn add(&self, keys: HashSet<Sha256Digest>) {
         self.0.write().unwrap_or_else(PoisonError::into_inner).extend(keys);
     }
+
+    /// The verifier may be down when hostd starts, so the list is kept in a file.
+    pub(crate) fn load(&self, path: &Path) -> anyhow::Result<()> {
+        if path.try_exists()? {
+            let keys = parse(&String::from_utf8_lossy(&file::read(path, MAX_BYTES)?));
+            self.add(keys.with_context(|| path.display().to_string())?);
+        }
+        Ok(())
+    }
+
+    /// Returns how many the file holds, which were `saved` before.
+    fn save(&self, path: &Path, saved: usize) -> anyhow::Result<usize> {
+        let keys = self.0.read().unwrap_or_else(PoisonError::into_inner).clone();
+        if keys.len() > saved {
+            let lines: String = keys.iter().map(|key| format!("{key}\n")).collect();
+            file::write_private(path, lines.as_bytes())?;
+        }
+        Ok(keys.len())
+    }
 }
 
-pub(crate) async fn follow(tenant: Arc<Tenant>, tls: TlsConnector) {
-    let mut is_failing = false;
+fn parse(keys: &str) -> anyhow::Result<HashSet<Sha256Digest>> {
+    Ok(keys.lines().map(str::parse).collect::<Result<_, _>>()?)
+}
+
+pub(crate) async fn follow(tenant: Arc<Tenant>, tls: TlsConnector, path: PathBuf) {
+    let (mut is_failing, mut saved) = (false, 0);
     loop {
         let fetched = tokio::time::timeout(2 * INTERVAL, fetch(&tenant.verifier, &tls))
             .await
-            .unwrap_or_else(|late| Err(late.into()));
+            .unwrap_or_else(|late| Err(late.into()))
+            .and_then(|keys| {
+                tenant.revoked.add(keys);
+                tenant.revoked.save(&path, saved).map(|count| saved = count)
+            });
         if let (Err(error), false) = (&fetched, is_failing) {
             tracing::warn!(domain = %tenant.anchor.domain, cause = format!("{error:#}"), "cannot learn of revocations");
         }
-        is_failing = fetched.map(|keys| tenant.revoked.add(keys)).is_err();
+        is_failing = fetched.is_err();
         tokio::time::sleep(INTERVAL).await;
     }
 }
@@ -53,5 +82,22 @@ async fn fetch(address: &str, tls: &TlsConnector) -> anyhow::Result<HashSet<Sha2
         .take(MAX_BYTES)
         .read_to_string(&mut keys)
         .await?;
-    Ok(keys.lines().map(str::parse).collect::<Result<_, _>>()?)
+    parse(&keys)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_revocation_outlasts_a_restart() {
+        let (folder, key) = (tempfile::tempdir().unwrap(), Sha256Digest::from_bytes([7; 32]));
+        let (path, [before, after]) =
+            (folder.path().join("revoked"), <[Revocations; 2]>::default());
+        before.load(&path).unwrap();
+        before.add([key].into());
+        before.save(&path, 0).unwrap();
+        after.load(&path).unwrap();
+        assert!(after.contain(&key));
+    }
 }

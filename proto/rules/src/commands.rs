@@ -8,10 +8,13 @@ use crate::{Action, Error, require};
 pub const CALLS: &str = "sealroom";
 pub(crate) const VERBS: [&str; 3] = ["read", "write", "forward"];
 /// These run the commands or the code that they are given.
-const INTERPRETERS: [&str; 16] = [
-    "ash", "bash", "busybox", "dash", "env", "fish", "ksh", "nice", "nohup", "node", "perl",
-    "python", "ruby", "sh", "xargs", "zsh",
+const INTERPRETERS: [&str; 26] = [
+    "ash", "bash", "busybox", "chrt", "dash", "env", "fish", "flock", "ionice", "ksh", "nice",
+    "node", "nohup", "perl", "python", "ruby", "setsid", "sh", "stdbuf", "taskset", "time",
+    "timeout", "unshare", "watch", "xargs", "zsh",
 ];
+/// No client can put a script into these.
+const PROGRAM_FOLDERS: [&str; 5] = ["/bin", "/sbin", "/usr/bin", "/usr/sbin", "/usr/local/bin"];
 
 /// The table `[commands]`.
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -56,6 +59,10 @@ pub struct CommandRuling {
 }
 
 impl CommandRule {
+    pub(crate) fn is_restricting(&self) -> bool {
+        self.action != Action::Allow || self.redact || self.manifest.is_some()
+    }
+
     /// In whichever folder the program is.
     fn restricts(&self, arguments: &[String]) -> bool {
         let (Some((wanted, first)), Some((program, given))) =
@@ -68,8 +75,11 @@ impl CommandRule {
 }
 
 fn is_script(arguments: &[String]) -> bool {
-    let name = arguments.first().and_then(|program| program.rsplit('/').next()).unwrap_or_default();
-    INTERPRETERS.contains(&name.trim_end_matches(|it: char| it.is_ascii_digit() || it == '.'))
+    let program = arguments.first().map_or("", String::as_str);
+    let (folder, name) = program.rsplit_once('/').unwrap_or(("/bin", program));
+    !PROGRAM_FOLDERS.contains(&folder)
+        || INTERPRETERS
+            .contains(&name.trim_end_matches(|it: char| it.is_ascii_digit() || it == '.'))
 }
 
 impl Commands {

@@ -48,7 +48,8 @@ fn check_path(path: &str) -> Result<(), Error> {
     )
 }
 
-fn check_command(CommandRule { starts_with, .. }: &CommandRule) -> Result<(), Error> {
+fn check_command(rule: &CommandRule) -> Result<(), Error> {
+    let starts_with = &rule.starts_with;
     let program = starts_with.first().map_or("", String::as_str);
     let words = Vec::from_iter(starts_with.iter().flat_map(|it| it.split_whitespace()));
     require(
@@ -65,5 +66,13 @@ fn check_command(CommandRule { starts_with, .. }: &CommandRule) -> Result<(), Er
         program != CALLS
             || starts_with.get(1).is_none_or(|verb| commands::VERBS.contains(&&**verb)),
         format_args!("after {CALLS:?}, starts_with has one of {:?}", commands::VERBS),
+    )?;
+    let names_path = program == CALLS && starts_with.len() > 2 && starts_with[1] != "forward";
+    require(
+        !(names_path && rule.is_restricting()),
+        format_args!(
+            "starts_with = {starts_with:?} would miss that file under a link, a move or its folder; write {:?}",
+            starts_with.get(..2).unwrap_or_default()
+        ),
     )
 }

@@ -1,21 +1,31 @@
 //! What rules would lose if others replaced them.
 
-use crate::{Action, Rules};
+use crate::{Action, EgressRule, Rules};
 
 impl Rules {
     /// Each restriction of these that `next` lacks, in words.
     pub fn restrictions_missing_from(&self, next: &Self) -> Vec<String> {
-        let egress = (self.egress.rules().iter())
-            .filter(|rule| rule.action != Action::Allow && !next.egress.rules().contains(rule))
+        let (before, after) = (self.egress.rules(), next.egress.rules());
+        let is_widened = |rule: &EgressRule| {
+            let is_grant = |it: &&EgressRule| it.action != Action::Deny && !before.contains(it);
+            !(rule.methods.is_empty() && rule.paths.is_empty())
+                && after.iter().filter(is_grant).any(|it| it.host == rule.host)
+        };
+        let egress = (before.iter())
+            .filter(|rule| {
+                if rule.action == Action::Allow { is_widened(rule) } else { !after.contains(rule) }
+            })
             .map(|rule| format!("a rule that restricts {rule}"));
         let commands = (self.commands.rule.iter())
-            .filter(|rule| rule.action != Action::Allow || rule.redact || rule.manifest.is_some())
-            .filter(|rule| !next.commands.rule.contains(rule))
+            .filter(|rule| rule.is_restricting() && !next.commands.rule.contains(rule))
             .map(|rule| format!("the rule for the command {:?}", rule.starts_with));
         let manifests = (self.manifest.iter())
             .filter(|(name, manifest)| next.manifest.get(*name) != Some(manifest))
             .map(|(name, _)| format!("the manifest {name:?}"));
+        let is_untied = (self.tied_ca.iter().map(|it| &it.certificate))
+            .any(|it| next.upstream_ca.contains(it) && !self.upstream_ca.contains(it));
         let others = [
+            (is_untied, "the tie of a CA to its hosts"),
             (self.commands.default > next.commands.default, "its default for commands"),
             (self.commands.redact && !next.commands.redact, "the redaction of output"),
             (self.webhook.is_some() && self.webhook != next.webhook, "its webhook"),

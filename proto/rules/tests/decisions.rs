@@ -332,6 +332,10 @@ fn a_new_rule_that_cannot_match_is_refused_with_its_spelling_and_a_stored_one_op
         ("egress = [{ host = 'a.test', paths = ['/a/{id}/b'] }]", r#"write "/a/*/b""#),
         ("egress = [{ host = 'a.test', paths = ['/a/:id/b'] }]", r#"write "/a/*/b""#),
         ("egress = [{ host = 'a.test', methods = ['PSOT'] }]", r#"did you mean "POST"?"#),
+        (
+            "commands.rule = [{ starts_with = ['sealroom', 'read', '/a'], action = 'deny' }]",
+            r#"write ["sealroom", "read"]"#,
+        ),
         ("peer_ports = [0]", "from 1 to 65535"),
     ] {
         let error = Rules::from_toml(format!("version = 1\n{rule}").as_bytes()).unwrap_err();
@@ -408,4 +412,15 @@ fn each_restriction_that_other_rules_lack_is_named() {
     assert_eq!(rules().restrictions_missing_from(&rules()), [""; 0]);
     assert_eq!(Rules::default().restrictions_missing_from(&rules()), [""; 0]);
     assert_eq!(rules().restrictions_missing_from(&Rules::default()).len(), 8);
+}
+
+#[test]
+fn a_wider_grant_drops_a_restriction_and_another_host_does_not() {
+    let rules =
+        |egress| Rules::from_toml(format!("version = 1\negress = [{egress}]").as_bytes()).unwrap();
+    let narrow = rules("{ host = 'a.test', methods = ['GET'] }");
+    let lost =
+        ["{ host = 'a.test' }", "{ host = 'b.test' }", "{ host = 'a.test', methods = ['GET'] }"]
+            .map(|next| narrow.restrictions_missing_from(&rules(next)).len());
+    assert_eq!(lost, [1, 0, 0]);
 }

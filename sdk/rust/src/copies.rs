@@ -52,6 +52,13 @@ impl Sandbox {
         let mut local = PathBuf::from(local);
         if local.is_dir() {
             local.push(Path::new(path).file_name().unwrap_or("workspace".as_ref()));
+            // An earlier copy of a folder may have brought it, and so the workload chose its target.
+            if local.symlink_metadata().is_ok_and(|it| !it.is_file() && !it.is_dir()) {
+                return Err(Error::input(format!(
+                    "{} is a link or a special file; to write through it, give that path itself",
+                    local.display()
+                )));
+            }
         }
         #[cfg(target_os = "linux")]
         if self.is_folder(path).await {

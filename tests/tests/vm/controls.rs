@@ -76,6 +76,9 @@ fn a_replacement_that_drops_a_restriction_needs_a_flag() {
         outcome.stderr
     );
     outcome.ok();
+    let image = sealroom_tests::built("images/example-job");
+    stack.run(&["workload", "update", "work", "--image", image.to_str().unwrap()]).ok();
+    stack.run(&replace).fails("would go from its image to the default one");
 }
 
 #[test]
@@ -96,7 +99,9 @@ fn a_script_gets_the_strictest_action(stack: &Stack, id: &str) {
     let rule = "{ starts_with = ['rm'], action = 'deny' }";
     with_rules(stack, "update", &format!("version = 1\ncommands.rule = [{rule}]"));
     stack.sandbox("exec", id, &["--", "touch", "file"]).ok();
-    stack.sh(id, "rm file").fails("a script could run one");
+    for script in [&["sh", "-c", "rm file"][..], &["timeout", "5", "rm", "file"], &["./file"]] {
+        stack.sandbox("exec", id, &[&["--"], script].concat()).fails("a script could run one");
+    }
     stack.sandbox("python", id, &["import os; os.remove('file')"]).fails("a script could run one");
     with_rules(
         stack,
@@ -111,6 +116,7 @@ fn redaction_closes_reading(stack: &Stack, id: &str) {
     let read = || stack.run(&["sandbox", "cp", &format!("{id}:/run/secrets/key"), "/dev/stdout"]);
     with_rules(stack, "update", rules);
     read().fails("redaction");
+    stack.sandbox("exec", id, &["--", "sealroom", "write"]).fails("means a file call");
     stack.sandbox("ls", id, &[]).fails("redaction");
     with_rules(
         stack,

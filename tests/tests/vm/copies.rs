@@ -65,6 +65,11 @@ fn a_folder_crosses_whole(stack: &Stack, id: &str) {
     assert_eq!(here(&back, LISTING), listing);
     assert_eq!(fs::metadata(&back).unwrap().mode() & 0o777, 0o700);
     stack.run(&["sandbox", "cp", &format!("{id}:tree"), &stack.path("")]).fails("exists");
+    stack.sh(id, "mkdir again; echo x >again/lure; ln -s ../new again/lure.link").ok();
+    let again = stack.path("again");
+    stack.run(&["sandbox", "cp", &format!("{id}:again"), &again]).ok();
+    stack.sh(id, "mv again/lure again/lure.link").ok();
+    stack.run(&["sandbox", "cp", &format!("{id}:again/lure.link"), &again]).fails("is a link");
 }
 
 fn a_link_in_the_way_leads_no_file_outside(stack: &Stack, id: &str) {

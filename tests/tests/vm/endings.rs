@@ -178,3 +178,20 @@ fn no_pause_hangs_on_a_host_that_cannot_write() {
     fs::create_dir(&uploads).unwrap();
     stack.sandbox("pause", id, &[]).ok();
 }
+
+#[test]
+fn a_write_through_a_mapping_counts_after_its_writer_has_gone() {
+    let stack = stack();
+    let id = &open(&stack, &[]).ok();
+    let writer = "import mmap, os, time
+file = open('mapped', 'w+b'); file.truncate(1); memory = mmap.mmap(file.fileno(), 1); memory[0] = 1
+print(flush=True)
+while not os.path.exists('/tmp/go'): time.sleep(0.1)
+memory[0] = 2";
+    let writing = stack.start(&["sandbox", "exec", id, "--", "python3", "-c", writer]);
+    writing.await_output();
+    stack.sandbox("checkpoint", id, &[]).ok();
+    stack.sh(id, "touch /tmp/go").ok();
+    writing.finish().ok();
+    assert_eq!(stack.sandbox("kill", id, &["--json"]).json()["unsaved"]["count"], 1);
+}

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use sealroom_egress::Question;
 use sealroom_proto::v1::exec_response::Event;
 use sealroom_proto::v1::{CommandOutput, ExecResponse, ExecStart};
-use sealroom_rules::{Action, CALLS, Manifest, Subject};
+use sealroom_rules::{Action, CALLS, Commands, Manifest, Subject};
 use tokio::sync::mpsc;
 use tokio_stream::StreamExt;
 use tonic::Status;
@@ -31,6 +31,16 @@ fn denied(cause: impl ToString) -> Status {
 
 impl Gate {
     pub(super) async fn admit(&self, start: &ExecStart) -> Result<Admitted, Status> {
+        let has_rules = self.0.policy().borrow().rules.commands != Commands::default();
+        if has_rules && start.arguments.first().is_some_and(|it| it == CALLS.as_bytes()) {
+            return Err(denied(format_args!(
+                "to the workload's rules, {CALLS:?} means a file call; name this program by its path"
+            )));
+        }
+        self.judge(start).await
+    }
+
+    async fn judge(&self, start: &ExecStart) -> Result<Admitted, Status> {
         let rules = Arc::clone(&self.0.policy().borrow().rules);
         let arguments: Vec<_> = start
             .arguments
@@ -106,7 +116,7 @@ impl Gate {
         let advice = format!(
             "a [[commands.rule]] with starts_with = [{CALLS:?}, {verb:?}] decides on this call"
         );
-        match self.admit(&start).await {
+        match self.judge(&start).await {
             Ok(Admitted { manifest: None, redact_as: None }) => Ok(()),
             Ok(_) => Err(denied(format_args!(
                 "it would get round the rules' redaction or manifest; {advice}"

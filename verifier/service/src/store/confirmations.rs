@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use sealroom_identity::{ClientName, SandboxId, WorkloadName};
 
-use super::{SILENCE, Sandbox, Tx};
+use super::{MAX_IDENTITY_LIFETIME, Sandbox, Tx};
 use crate::database::{Value, params};
 use crate::error::Error;
 
@@ -79,7 +79,8 @@ impl Tx<'_> {
              WHERE attested_at >= $1 AND ends_at > $2 AND coalesce(has_stopped, 0) = 0 AND {condition}
              ORDER BY id LIMIT {MAX_LISTED}"
         );
-        let times = params![self.now.minus(SILENCE).unix(), self.now.unix()];
+        // Until its credentials expire, a guest that is cut off keeps its egress.
+        let times = params![self.now.minus(MAX_IDENTITY_LIFETIME).unix(), self.now.unix()];
         self.rows(&query, &[times, more].concat(), |row| row.parsed("id"))
     }
 }

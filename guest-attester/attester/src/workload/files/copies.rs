@@ -60,11 +60,15 @@ impl Files {
         };
         let WriteFileStart { path, name, executable } = start;
         let runtime = tokio::runtime::Handle::current();
-        let names_folder = path.ends_with('/');
-        self.if_admitted(Access::Change, path, move |mut path| {
-            if names_folder || path.is_dir() {
-                path.push(Path::new(&name).file_name().ok_or(io::ErrorKind::IsADirectory)?);
-            }
+        let inside = |name: &str| Path::new(&path).join(name).to_string_lossy().into_owned();
+        // The rules judge the file that is written, and not its folder.
+        let path = if path.ends_with('/') || self.stat(inside(".")).await.is_ok() {
+            let name = Path::new(&name).file_name().and_then(|it| it.to_str());
+            inside(name.ok_or_else(|| Status::invalid_argument(format!("{path}: is a directory")))?)
+        } else {
+            path
+        };
+        self.if_admitted(Access::Change, path, move |path| {
             let folder = path.parent().ok_or(io::ErrorKind::IsADirectory)?;
             std::fs::create_dir_all(folder)?;
             if Staged::is_stream(&path) {

@@ -18,6 +18,8 @@ pub(super) struct Snapshot {
     /// Of each entry's inode, size and time of change, in any order.
     digest: u64,
     latest: Time,
+    /// Its writer may be gone by the next look.
+    was_mapped: bool,
 }
 
 impl Snapshot {
@@ -26,7 +28,7 @@ impl Snapshot {
     }
 
     fn visiting(mut visit: impl FnMut(&Path, Time)) -> Self {
-        let mut snapshot = Self::default();
+        let mut snapshot = Self { was_mapped: is_mapped_for_writing(), ..Self::default() };
         // What goes meanwhile changes its folder.
         for entry in walkdir::WalkDir::new(WORKSPACE).same_file_system(true).into_iter().flatten() {
             let Ok(metadata) = entry.metadata() else { continue };
@@ -60,7 +62,7 @@ impl Snapshot {
                 note(path);
             }
         });
-        if !is_named && (now != self || is_mapped_for_writing()) {
+        if !is_named && (now != self || now.was_mapped) {
             note(WORKSPACE.as_ref());
         }
         unsaved

@@ -13,9 +13,8 @@ use crate::workload::Service;
 const DEFAULT_INTERVAL_SECONDS: u32 = 300;
 const CHECKPOINT_RETRY: Duration = Duration::from_secs(30);
 const END_RETRY: Duration = Duration::from_secs(5);
-/// How long an ended sandbox waits for its verifier.
+/// How long an ended sandbox waits for its verifier or its store.
 const END_PATIENCE: Duration = Duration::from_secs(600);
-const MAX_UPLOADS_AT_END: u32 = 12;
 
 impl Service {
     pub(in crate::workload) async fn checkpoint_for_ever(self: Arc<Self>, seconds: u32) {
@@ -37,16 +36,16 @@ impl Service {
 
     /// For every end but a kill, after which the verifier takes no version.
     pub(crate) async fn save_at_the_end(&self) {
-        let (start, mut uploads) = (Instant::now(), 0);
+        let (start, mut next_upload) = (Instant::now(), Duration::ZERO);
         while self.workspace().is_ok()
             && !self.verifier.is_killed()
             && start.elapsed() < END_PATIENCE
-            && uploads < MAX_UPLOADS_AT_END
         {
             match self.verifier.close_workspace().await {
                 Err(LinkError::NoAnswer(_)) => {}
+                Ok(()) if start.elapsed() < next_upload => {}
                 Ok(()) if self.save(Occasion::Last).await.is_err() && self.disk.check().is_ok() => {
-                    uploads += 1
+                    next_upload = start.elapsed() * 3 / 2;
                 }
                 _ => return,
             }

@@ -2,7 +2,6 @@
 
 use std::time::Duration;
 
-use sealroom_formats::Measurement;
 use sealroom_identity::{Role, SandboxId};
 
 use super::scene::{Scene, Vm, refused};

@@ -2,7 +2,7 @@
 
 use clap::{Args, ValueEnum};
 use sealroom_sdk::rules::{EgressRule, Rules};
-use sealroom_sdk::{Client, ClientName, IdentityList, Image, WorkloadUpdate};
+use sealroom_sdk::{Client, ClientName, IdentityList, Image, State, WorkloadUpdate};
 
 use super::{Common, report};
 use crate::output::{Output, note};
@@ -101,6 +101,8 @@ pub(super) async fn update(
             trial.sandboxes.len()
         ));
     }
-    let cut_off = Vec::from_iter(trial.sandboxes.iter().map(|it| it.id));
+    // A guest that nobody has claimed holds no work.
+    let claimed = trial.sandboxes.iter().filter(|it| it.state != State::Waiting);
+    let cut_off = Vec::from_iter(claimed.map(|it| it.id));
     report(Some(&before), &after, &cut_off, client, output).await
 }

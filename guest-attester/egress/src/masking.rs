@@ -125,6 +125,14 @@ fn is_boundary(byte: u8) -> bool {
     !byte.is_ascii_alphanumeric() && !b"-._~+/=:\\%&#;".contains(&byte)
 }
 
+/// Whether `text` ends with a full line of base 64, as PEM and MIME wrap it.
+fn is_wrapping(text: &[u8]) -> bool {
+    let is_digit = |it: &&u8| it.is_ascii_alphanumeric() || b"+/".contains(it);
+    let line = text.strip_suffix(b"\n").unwrap_or(text);
+    let line = line.strip_suffix(b"\r").unwrap_or(line);
+    matches!(line.iter().rev().take(77).take_while(is_digit).count(), 64 | 76)
+}
+
 pub(crate) struct Masker {
     echoes: Arc<Echoes>,
     destination: Destination,
@@ -184,8 +192,9 @@ impl Masker {
         let ends_it =
             |byte: &u8| if is_common { is_boundary(*byte) } else { byte.is_ascii_control() };
         let start = window.len().saturating_sub(longest);
-        let tail_start =
-            window[start..].iter().rposition(ends_it).map_or(start, |at| start + at + 1);
+        let tail_start = (start..window.len())
+            .rfind(|at| ends_it(&window[*at]) && !is_wrapping(&window[..=*at]))
+            .map_or(start, |at| at + 1);
         let is_whole = self.messages.as_mut().is_some_and(|it| it.ends_after(chunk));
         self.tail = masked.split_off(if is_whole { window.len() } else { tail_start }).to_vec();
         masked
@@ -279,6 +288,13 @@ mod tests {
         let mut masker = Masker { messages: Some(Boundaries::websocket()), ..masker("abcd") };
         let passed = [&b"\x81\x07a abc"[..], b"dx"].map(|it| masker.push(it));
         assert_eq!(passed, [&b"\x81\x07a "[..], b"****x"]);
+    }
+
+    #[test]
+    fn a_full_line_of_base_64_waits_for_the_next() {
+        let (mut masker, start) = (masker("abcd"), "x".repeat(73));
+        let passed = [format!("{start}abc\n"), "d ".into()].map(|it| masker.push(it.as_bytes()));
+        assert_eq!(passed.concat(), format!("{start}***** ").as_bytes());
     }
 
     proptest! {

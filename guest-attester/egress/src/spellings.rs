@@ -5,6 +5,8 @@ use std::ops::Range;
 /// `\u0026#x2F;` is an entity that JSON has escaped in turn.
 pub(crate) const MAX_ESCAPE_BYTES: usize = 12;
 const MAX_BACKSLASHES: usize = 4;
+/// Base 64 is often wrapped.
+const LINE_BREAKS: [&[u8]; 4] = [b"\r\n", b"\n", br"\r\n", br"\n"];
 const ENTITIES: [(&[u8], u8); 8] = [
     (b"amp;", b'&'),
     (b"apos;", b'\''),
@@ -22,9 +24,13 @@ pub(crate) fn places<'a>(text: &'a [u8], needle: &'a [u8]) -> impl Iterator<Item
     let starts = memchr::memchr_iter(needle.first().copied().unwrap_or_default(), text)
         .chain(memchr::memchr3_iter(b'\\', b'%', b'&', text));
     plain.chain(starts.filter_map(|start| {
-        let end = needle.iter().try_fold(start, |at, wanted| match unescaped(&text[at..]) {
+        let step = |at: usize, wanted: &u8| match unescaped(&text[at..]) {
             Some((byte, length)) if byte == *wanted => Some(at + length),
             _ => (text.get(at) == Some(wanted)).then_some(at + 1),
+        };
+        let end = needle.iter().try_fold(start, |at, wanted| {
+            let wrapped = || LINE_BREAKS.iter().find(|it| at > start && text[at..].starts_with(it));
+            step(at, wanted).or_else(|| step(at + wrapped()?.len(), wanted))
         });
         end.map(|end| start..end)
     }))
@@ -91,6 +97,13 @@ mod tests {
             5 => format!("\\u0026#x{byte:X};"),
             6 if byte == b'/' => "\\/".to_owned(),
             _ => char::from(byte).into(),
+        }
+    }
+
+    #[test]
+    fn a_wrapped_line_hides_nothing() {
+        for text in ["ab\ncd", "a\r\nbcd", r"abc\nd"] {
+            assert_eq!(places(text.as_bytes(), b"abcd").next(), Some(0..text.len()));
         }
     }
 

@@ -90,7 +90,7 @@ impl Staged {
     }
 
     /// As an editor saves: a file that exists keeps its mode, its other names and its readers.
-    /// With `executable`, whoever may read it may run it.
+    /// With `executable`, whoever may read a new one may run it.
     pub fn save(self, #[cfg_attr(not(unix), expect(unused))] executable: bool) -> io::Result<()> {
         if self.is_stream {
             return self.commit().map_err(io::Error::other);
@@ -99,6 +99,8 @@ impl Staged {
             Err(error) if error.kind() == io::ErrorKind::NotFound => None,
             metadata => Some(metadata?),
         };
+        #[cfg(unix)]
+        let executable = executable && existing.is_none();
         let permissions = existing.map_or_else(|| self.file().metadata(), Ok)?.permissions();
         #[cfg(unix)]
         let permissions = {
@@ -111,10 +113,7 @@ impl Staged {
             })
         };
         match File::options().write(true).open(&self.path) {
-            Ok(target) => {
-                move_content(self.file(), &target)?;
-                if executable { target.set_permissions(permissions) } else { Ok(()) }
-            }
+            Ok(target) => move_content(self.file(), &target),
             // It is new, read-only, or a running program.
             Err(_) => {
                 self.file().set_permissions(permissions)?;

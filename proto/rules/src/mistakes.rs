@@ -56,6 +56,12 @@ fn check_command(rule: &CommandRule) -> Result<(), Error> {
         !program.contains(char::is_whitespace) && !program.is_empty(),
         format_args!("starts_with = {starts_with:?} names no program; write {words:?}"),
     )?;
+    // After an option, such as `-c`, a value may well hold blanks.
+    let is_joined = |pair: &[String]| !pair[0].starts_with('-') && pair[1].contains(" -");
+    require(
+        !(rule.is_restricting() && starts_with.windows(2).any(is_joined)),
+        format_args!("starts_with = {starts_with:?} joins several arguments; write {words:?}"),
+    )?;
     require(
         !program.contains(['*', '?']) && !starts_with.iter().any(|it| it == "*"),
         format_args!(

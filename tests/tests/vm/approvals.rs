@@ -84,7 +84,8 @@ fn nothing_runs_before_its_decision() {
         &format!("webhook = 'https://localhost:{}/hook'\nask_timeout_seconds = 1", stranger.port),
     );
     assert!(curl("/search", "please").finish().ok().contains("did not answer"));
-    stack.sandbox("python", id, &["1"]).fails("nobody approved it within 1 s");
+    start(&["true"]).finish().fails("nobody approved it within 1 s");
+    stack.sandbox("python", id, &["1"]).fails("a script could run one");
     assert!(api.take_seen().is_empty());
     assert_eq!(crate::audit(&stack, "answered").len(), 3);
     assert!(!std::fs::read_to_string(stack.path("audit.jsonl")).unwrap().contains("sum=1"));

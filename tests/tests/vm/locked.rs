@@ -129,7 +129,7 @@ fn a_job_outgrows_its_memory(stack: &Stack) {
         3
     );
     assert!(fs::read(stack.path("out/copy")).unwrap() == fs::read(&data).unwrap());
-    assert!(stack.run(&["job", "logs", id]).ok().contains("link is left out"));
+    assert!(fs::exists(stack.path("out/sealroom-outputs.tar")).unwrap(), "it holds the link");
     crate::assert_hidden(stack, MARKER);
 
     let (receipt, trust, image) =
@@ -138,8 +138,17 @@ fn a_job_outgrows_its_memory(stack: &Stack) {
         stack.run(
             &[
                 &[
-                    "receipt", "verify", &receipt, "--trust", &trust, "--output", out, "--image",
-                    &image, "--json",
+                    "receipt",
+                    "verify",
+                    &receipt,
+                    "--trust",
+                    &trust,
+                    "--output",
+                    out,
+                    "--image",
+                    &image,
+                    "--json",
+                    "--allow-failure",
                 ],
                 more,
             ]

@@ -92,7 +92,9 @@ fn stock_clients_follow_renewals_and_new_issuing_keys_until_the_policy_tightens(
 
     // No client connects from here on, so it is the guest's own renewal that is refused.
     let default = sealroom_tests::built("images/default");
-    stack.run(&["workload", "update", "work", "--image", default.to_str().unwrap()]).ok();
+    stack
+        .run(&["workload", "update", "work", "--image", default.to_str().unwrap(), "--cut-off"])
+        .ok();
     eventually("the guest stops", || stack.processes("qemu").is_empty().then_some(()));
     assert_eq!(audit(&stack, "credentials_withdrawn").len(), 1);
     stack.run(&["sandbox", "identity", id]).fails("has no identity");

@@ -1,4 +1,4 @@
-//! What version 1 stored or signed still opens. Later releases must keep these passing.
+//! What each version stored or signed still opens. Later releases must keep these passing.
 
 use std::collections::BTreeSet;
 use std::fs;
@@ -10,15 +10,19 @@ use sealroom_identity::PublicKey;
 use sealroom_image::{Image, Platform};
 use sealroom_tests::{Outcome, Postgres, Run, Stack, Verifier, built, repository};
 
+fn fixture_of(version: &str, name: &str) -> String {
+    repository("tests/fixtures").join(version).join(name).into_os_string().into_string().unwrap()
+}
+
 fn fixture(name: &str) -> String {
-    repository("tests/fixtures/v1").join(name).into_os_string().into_string().unwrap()
+    fixture_of("v1", name)
 }
 
 /// A copy of the fixtures, with no daemon running.
-fn copied() -> Stack {
+fn copied(version: &str) -> Stack {
     let stack = Stack::empty();
     let mut copy = Command::new("cp");
-    Run::start(copy.args(["-r", &fixture("."), &stack.path("")]), b"").finish().ok();
+    Run::start(copy.args(["-r", &fixture_of(version, "."), &stack.path("")]), b"").finish().ok();
     stack
 }
 
@@ -30,7 +34,11 @@ fn run(stack: &Stack, line: &str) -> Outcome {
 
 #[test]
 fn a_stack_keeps_its_secrets_workspace_results_bill_and_log() {
-    let stack = copied();
+    ["v1", "v2"].into_iter().for_each(open_stack);
+}
+
+fn open_stack(version: &str) {
+    let (stack, fixture) = (copied(version), |name| fixture_of(version, name));
     // The keys that the anchor signed last two years.
     stack.verifier(&["renew"]).ok();
     stack.verifier(&["rotate", "--drop-old"]).ok();
@@ -42,12 +50,16 @@ fn a_stack_keeps_its_secrets_workspace_results_bill_and_log() {
     let summary = fs::read(stack.path("fetched/summary.json")).unwrap();
     assert_eq!(summary, fs::read(fixture("job/out/summary.json")).unwrap());
 
-    run(&stack, "workload create old --image image").fails("sealroom image build MANIFEST");
+    let old = fixture_of("v1", "image");
+    stack
+        .run(&["workload", "create", "old", "--image", &old])
+        .fails("sealroom image build MANIFEST");
     let image = built("images/default");
     stack.run(&["workload", "update", "study", "--image", image.to_str().unwrap()]).ok();
     let id = run(&stack, "sandbox create --workload study --workspace notes").ok();
-    let found = stack.sh(&id, "stat -L -c %a link; cat link /run/secrets/key").ok();
-    assert_eq!(found, "640\nkept\nnewer");
+    let found = ["stat -L -c %a link", "cat link /run/secrets/key"]
+        .map(|command| run(&stack, &format!("sandbox exec {id} -- {command}")).ok());
+    assert_eq!(found, ["640", "kept\nnewer"]);
 
     run(&stack, "audit export --out log").ok();
     run(&stack, "audit verify log --checkpoint audit/checkpoint --checkpoint audit/receipt").ok();
@@ -55,7 +67,11 @@ fn a_stack_keeps_its_secrets_workspace_results_bill_and_log() {
 
 #[test]
 fn a_backup_and_a_postgresql_database_keep_their_secrets_and_log() {
-    let postgres = Postgres::start();
+    ["v1", "v2"].into_iter().for_each(open_databases);
+}
+
+fn open_databases(version: &str) {
+    let (postgres, fixture) = (Postgres::start(), |name: &str| fixture_of(version, name));
     let mut psql = Command::new("psql");
     psql.args(["-v", "ON_ERROR_STOP=1", "-f", &fixture("database/postgres.sql")]);
     Run::start(psql.arg(postgres.connection()), b"").finish().ok();
@@ -83,7 +99,7 @@ fn a_backup_and_a_postgresql_database_keep_their_secrets_and_log() {
 
 #[test]
 fn signed_documents_verify_and_configurations_are_read() {
-    let (stack, time) = (copied(), fs::read_to_string(fixture("identity/time")).unwrap());
+    let (stack, time) = (copied("v1"), fs::read_to_string(fixture("identity/time")).unwrap());
     let mut checks = vec![
         "audit verify audit/export.jsonl --checkpoint audit/checkpoint".to_owned(),
         "audit verify audit/receipt".to_owned(),

@@ -112,7 +112,7 @@ fn an_empty_cpuid_page() {
 #[test]
 fn a_cpuid_page_without_fsgsbase() {
     let quirks = Quirks { no_fsgsbase: true, ..Quirks::default() };
-    in_the_host(quirks, &[IN_THE_ATTESTER, "the host hides FSGSBASE"], "");
+    in_the_host(quirks, &[IN_LINUX, "the host hides FSGSBASE"], "");
 }
 
 #[test]

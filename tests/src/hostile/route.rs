@@ -28,7 +28,7 @@ impl Route {
                 let mut plan = plan.subscribe();
                 let (verifier, tamper) = plan.borrow_and_update().clone();
                 tokio::spawn(async move {
-                    let verifier = dial(&verifier).await.unwrap();
+                    let Ok(verifier) = dial(&verifier).await else { return };
                     tokio::select! {
                         biased;
                         _ = plan.changed() => {}

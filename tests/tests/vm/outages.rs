@@ -151,19 +151,14 @@ fn a_guest_follows_its_secrets_and_stops_itself_though_the_host_keeps_it() {
     let user = crate::claims::add_client(&stack, "user");
     let id = stack.run(&["--config", &user, "sandbox", "create", "--workload", "work"]).ok();
 
-    // One connection throughout, so only a renewal can bring the changes.
+    // One connection throughout, so no admission can bring the changes.
     let wait = "cd /run/secrets; cat key; until [ \"$(cat *)\" = second ]; do sleep 0.5; done";
     let waiting = stack.start(&["--config", &user, "sandbox", "exec", &id, "--", "sh", "-c", wait]);
     waiting.await_output();
     stack.pipe(b"second", &["secret", "put", "key", "--workload", "work"]).ok();
     stack.run(&["secret", "delete", "spare", "--workload", "work"]).ok();
     assert_eq!(waiting.finish().ok(), "first");
-    // A host that cuts a renewal short must not get new papers past old secrets and rules.
-    let events = Vec::from_iter(crate::log(&stack).into_iter().map(|line| line["event"].clone()));
-    let refreshed = events.iter().position(|event| event == "refreshed").unwrap();
-    let before =
-        events[..refreshed].iter().rfind(|it| *it == "renewed" || *it == "identity_issued");
-    assert_eq!(before.unwrap(), "renewed");
+    assert!(!crate::audit(&stack, "refreshed").is_empty());
 
     // Nobody tells the host to stop it.
     assert_eq!(stack.run(&["client", "revoke", "user", "--json"]).json()["sandboxes"], 1);

@@ -202,10 +202,13 @@ impl Client {
                 progress(sent);
             });
             let remote = format!("in/{path}");
-            tokio::select! {
-                written = sandbox.write_file(&remote, FileInfo::default(), file) => written?,
+            let written = tokio::select! {
+                written = sandbox.write_file(&remote, FileInfo::default(), file) => written,
                 ended = &mut ending => return Err(ended),
             };
+            if let Err(error) = written {
+                return Err(self.explain_loss(sandbox.id(), error).await);
+            }
             files.insert(path.clone(), tally.finish());
         }
         let digest = digest_of(&files);

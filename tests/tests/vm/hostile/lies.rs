@@ -102,6 +102,8 @@ async fn no_lie_of_the_host_is_believed() {
     let swapped = client_of(swapping, &stack).await.connect(busy).await.unwrap_err();
     assert_refused("swapping two guests", &swapped, ErrorKind::Attestation, &["sandbox_id"]);
 
+    let credentials = stack.path("state/hostd/host.pem");
+    stack.verifier(&["issue-client", "hostd", "--role", "host", "--out", &credentials]).ok();
     let config = std::fs::read_to_string(stack.path("state/client.toml")).unwrap();
     std::fs::write(stack.path("state/host.toml"), config.replace("owner.pem", "hostd/host.pem"))
         .unwrap();

@@ -161,7 +161,7 @@ impl Client {
         let error = tokio::select! {
             ready = guest.await_ready(v1::AwaitReadyRequest {}) => match ready {
                 Ok(_) => return Ok(sandbox),
-                Err(status) => from_sandbox(status),
+                Err(status) => self.explain_loss(sandbox.id(), from_sandbox(status)).await,
             },
             () = cancelled => Error::new(ErrorKind::Cancelled, "the launch was cancelled"),
             ended = self.ending(sandbox.id()) => ended,

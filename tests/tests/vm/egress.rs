@@ -117,7 +117,7 @@ fn a_sandbox_reaches_what_its_rules_say_and_never_holds_the_key() {
     );
     let mut forwarding =
         stack.start(&["sandbox", "forward", id, &api.port.to_string(), "--local", "0"]);
-    drop(std::net::TcpStream::connect(forwarding.first_line()));
+    let _connection = std::net::TcpStream::connect(forwarding.first_line());
     forwarding.await_text("nothing listens");
 
     manifests_narrow_a_command(&stack, id, &api_at, &surrogate);

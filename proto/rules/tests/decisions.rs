@@ -154,9 +154,10 @@ fn a_command_is_granted_exactly_and_restricted_in_any_folder() {
             .decide(&line.split(' ').map(str::to_owned).collect::<Vec<_>>(), variables, manifest)
             .ok()
     };
-    let actions = ["git status", "./git status", "git push x", "/usr/bin/git push", "ls"]
+    let actions = ["git status", "/bin/git status", "git push x", "/usr/bin/git push", "ls"]
         .map(|line| decide(line, false, None).map(|it| it.action));
     assert_eq!(actions, [Some(Action::Allow), Some(Action::Ask), None, None, Some(Action::Ask)]);
+    assert_eq!(decide("./git status", false, None), None, "it may be a script");
     assert_eq!(decide("git status", true, None).unwrap().action, Action::Ask);
     assert!(
         decide("/bin/tool", false, None)

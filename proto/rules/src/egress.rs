@@ -4,7 +4,7 @@ use std::collections::HashMap;
 use std::fmt;
 use std::str::FromStr;
 
-use serde::{Deserialize, Serialize};
+use serde::{Deserialize, Deserializer, Serialize, de};
 
 use crate::destination::{host_and_port, keys};
 use crate::label::uncleared;
@@ -30,10 +30,10 @@ pub struct EgressRule {
     #[serde(default)]
     pub protocol: Protocol,
     /// Empty for all.
-    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    #[serde(default, skip_serializing_if = "Vec::is_empty", deserialize_with = "not_empty")]
     pub methods: Vec<String>,
     /// Empty for all.
-    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    #[serde(default, skip_serializing_if = "Vec::is_empty", deserialize_with = "not_empty")]
     pub paths: Vec<PathPattern>,
     /// What happens to a match.
     #[serde(default)]
@@ -44,6 +44,13 @@ pub struct EgressRule {
     /// Has the attester sign each request in with a token.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub token_exchange: Option<TokenExchange>,
+}
+
+/// A list that has lost its last entry must not come to mean all.
+fn not_empty<'de, D: Deserializer<'de>, T: Deserialize<'de>>(input: D) -> Result<Vec<T>, D::Error> {
+    Some(Vec::deserialize(input)?).filter(|list| !list.is_empty()).ok_or_else(|| {
+        de::Error::custom("an empty list matches nothing; leave it out to match everything")
+    })
 }
 
 /// How the attester trades a JWT SVID for a token, by RFC 8693.

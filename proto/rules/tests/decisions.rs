@@ -341,6 +341,8 @@ fn a_new_rule_that_cannot_match_is_refused_with_its_spelling_and_a_stored_one_op
             "commands.rule = [{ starts_with = ['git', 'push -f'], action = 'deny' }]",
             r#"write ["git", "push", "-f"]"#,
         ),
+        ("egress = [{ host = 'a.test', methods = [] }]", "leave it out"),
+        ("egress = [{ host = 'a.test', paths = [] }]", "leave it out"),
         ("peer_ports = [0]", "from 1 to 65535"),
     ] {
         let error = Rules::from_toml(format!("version = 1\n{rule}").as_bytes()).unwrap_err();

@@ -140,11 +140,11 @@ impl Turin {
         self.facts[name].as_str().unwrap()
     }
 
-    /// A policy that accepts the report, and skips no check that the default makes.
+    /// A policy that accepts the report, with every default check but for a CRL, which the sample lacks.
     pub(crate) fn policy(&self) -> String {
         let line = |key| format!("{key} = {:?}\n", self.fact(key));
         format!(
-            "version = 1\n[guest]\n{}",
+            "version = 1\n[platform]\ncrl = \"if-supplied\"\n[guest]\n{}",
             ["measurement", "host_data", "report_data"].map(line).concat()
         )
     }

@@ -87,13 +87,17 @@ def test_a_job_and_its_receipt(workload, given, tmp_path):
 
 
 @pytest.mark.skipif(not TURIN.is_dir() and "CI" not in os.environ, reason="no real evidence")
-def test_a_real_report():
+def test_a_real_report(tmp_path):
     facts, report = (
         json.loads((TURIN / "case.json").read_text()),
         (TURIN / "report.bin").read_bytes(),
     )
     expected = {key: facts[key] for key in ("measurement", "host_data", "report_data")}
     given = {"certs": [TURIN / "vcek.der"], "offline": True, "at": "2026-10-01"}
+    unlisted = verify(report, check=False, **expected, **given)
+    assert unlisted.genuine and [it.name for it in unlisted.failed_checks] == ["crl"]
+    given["policy"] = tmp_path / "policy.toml"
+    given["policy"].write_text('version = 1\n[platform]\ncrl = "if-supplied"\n')
     verdict = verify(report, **expected, **given)
     assert verdict and not verdict.simulated and verdict.claims["product"] == "Turin"
     with pytest.raises(sealroom.RefusedException) as refused:

@@ -4,6 +4,7 @@ use std::path::PathBuf;
 use std::time::Instant;
 
 use sealroom_appraisal::{Appraiser, Endorsements, Report, Signer, Subject, VouchError, Vouched};
+use sealroom_formats::Timestamp;
 
 use crate::bucket::Bucket;
 use crate::cache::Cache;
@@ -74,6 +75,19 @@ impl KeyService {
     pub fn refresh(&self, appraiser: &Appraiser, subject: Subject) -> Result<Vouched, Error> {
         let fetched = self.fetch(appraiser, subject, None, Instant::now() + self.limits.lookup)?;
         fetched.kept.transpose().map(|_| fetched.item)
+    }
+
+    /// Asks anew for each cached CRL that is a day old or has expired. Returns what went wrong.
+    pub fn refresh_crls(&self, appraiser: &Appraiser, at: Timestamp) -> Vec<Error> {
+        let cache = self.cache(appraiser);
+        let is_due = |subject: &Subject| {
+            let is_old = cache.age(*subject).is_none_or(|age| age >= self.limits.crl_age);
+            let is_stale = |crl: Vouched| is_old || crl.valid_until() < at;
+            self.is_online(appraiser)
+                && cache.read(*subject).is_ok_and(|it| it.is_some_and(is_stale))
+        };
+        let crls = appraiser.products().map(|(product, _)| Subject::Crl(product));
+        crls.filter(is_due).filter_map(|subject| self.refresh(appraiser, subject).err()).collect()
     }
 
     pub(crate) fn cache<'a>(&'a self, appraiser: &'a Appraiser) -> Cache<'a> {

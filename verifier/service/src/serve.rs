@@ -10,6 +10,7 @@ use anyhow::Context;
 use clap::Args;
 use futures_util::future::OptionFuture;
 use sealroom_credentials::did::WebHost;
+use sealroom_formats::Timestamp;
 use sealroom_kds::{Address, Source};
 use tokio::net::TcpListener;
 use tokio::sync::watch;
@@ -25,6 +26,7 @@ use crate::telemetry::{Metrics, Traces};
 /// Strangers' handshakes can hold all but 64 of them.
 const MAX_WORKERS: usize = 288;
 const FEDERATION_POLL: Duration = Duration::from_secs(5);
+const CRL_POLL: Duration = Duration::from_secs(600);
 
 /// Each of these overrides `verifier.toml`.
 #[derive(Args)]
@@ -127,6 +129,7 @@ async fn run(installation: &Unlocked, arguments: ServeArgs) -> anyhow::Result<()
     println!("{ready}");
 
     follow_federated_bundles(Arc::clone(&verifier));
+    keep_crls_current(Arc::clone(&verifier));
     let max_guests = limits.guest_connections.get() as usize;
     tokio::select! {
         failure = listeners::clients(clients, Arc::clone(&gate), health.clone(), closing.clone()) => match failure? {},
@@ -153,6 +156,19 @@ fn follow_federated_bundles(verifier: Arc<Verifier>) {
                 tracing::warn!(cause = format!("{error:#}"), "cannot list the federated domains");
             }
             std::thread::sleep(FEDERATION_POLL);
+        }
+    });
+}
+
+/// Guests keep their connections for hours, so handshakes alone would let a revocation wait.
+fn keep_crls_current(verifier: Arc<Verifier>) {
+    std::thread::spawn(move || {
+        loop {
+            for problem in verifier.key_service.refresh_crls(&verifier.appraiser, Timestamp::now())
+            {
+                tracing::warn!(%problem, "cannot refresh a CRL");
+            }
+            std::thread::sleep(CRL_POLL);
         }
     });
 }

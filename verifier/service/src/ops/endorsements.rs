@@ -74,7 +74,7 @@ impl Verifier {
         let mut latest = connection.clone();
         let had_crl = latest.evidence.endorse(|_, set| set.crl_count() > 0);
         self.complete(&mut latest, Reach::CacheOnly, now)?;
-        // Only a new handshake asks the service for the next one.
+        // A new handshake asks the service for the next one.
         if had_crl && latest.evidence.endorse(|_, set| set.crl_count() == 0) {
             return Err(Error::Stale);
         }

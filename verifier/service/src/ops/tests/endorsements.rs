@@ -141,6 +141,22 @@ fn a_newly_cached_crl_applies_to_an_open_connection() {
 }
 
 #[test]
+fn a_revocation_arrives_with_no_handshake() {
+    let mut scene = Scene::new();
+    let kds = key_service(&mut scene);
+    let refresh = |scene: &Scene| {
+        scene.verifier.key_service.refresh_crls(&scene.verifier.appraiser, scene.now)
+    };
+    assert!(refresh(&scene).is_empty() && kds.requests().is_empty(), "no product is in use yet");
+    serve_crl(&scene, &kds, 1, &[]);
+    let (_, connection) = scene.claimed();
+    serve_crl(&scene, &kds, 2, &[INTERMEDIATE]);
+    scene.admit(&connection, &scene.user).unwrap();
+    assert_eq!(refresh(&scene), []);
+    refused(scene.admit(&connection, &scene.user), Error::GuestRefused, "revocation");
+}
+
+#[test]
 fn a_guest_outlives_the_crl_that_it_staples() {
     let mut scene = Scene::new();
     let kds = key_service(&mut scene);

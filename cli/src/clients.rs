@@ -51,10 +51,15 @@ pub(crate) async fn run(
             let done = client.revoke_client(&name, key).await?;
             let mut value = json!(done);
             value["unconfirmed"] = json!(unconfirmed(client.await_guests_killed_with(&name).await));
+            let loss = if done.sandboxes == 0 {
+                ""
+            } else {
+                " Their workspaces go back to their last checkpoints."
+            };
             output.done(
                 &value,
                 format!(
-                    "Certificates of {name} revoked: {}. Sandboxes killed: {}.",
+                    "Certificates of {name} revoked: {}. Sandboxes killed: {}.{loss}",
                     done.certificates, done.sandboxes
                 ),
             )

@@ -6,7 +6,7 @@ use sealroom_formats::file::Staged;
 use tokio::fs::File;
 use tokio_util::io::{InspectReader, InspectWriter};
 
-use crate::{EntryKind, Error, FileInfo, Sandbox};
+use crate::{Error, FileInfo, Sandbox};
 
 pub(crate) fn at(path: &Path) -> impl Fn(std::io::Error) -> Error {
     move |error| Error::input(format!("{}: {error}", path.display()))
@@ -81,9 +81,13 @@ impl Sandbox {
     /// If this cannot be told, the copy itself says why. A link to a folder counts as one.
     #[cfg(target_os = "linux")]
     async fn is_folder(&self, path: &str) -> bool {
-        let inside = Path::new(path).join(".");
-        self.stat(&inside.to_string_lossy())
+        use sealroom_proto::v1::{FileKind, StatFileRequest};
+
+        let path = Path::new(path).join(".").to_string_lossy().into_owned();
+        let mut guest = self.guest();
+        let stat = guest.stat_file(StatFileRequest { path, kind_only: true });
+        crate::link::call(crate::Party::Sandbox, stat)
             .await
-            .is_ok_and(|entry| entry.kind == EntryKind::Folder)
+            .is_ok_and(|it| it.kind() == FileKind::Folder)
     }
 }

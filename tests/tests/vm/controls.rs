@@ -118,6 +118,7 @@ fn redaction_closes_reading(stack: &Stack, id: &str) {
     read().fails("redaction");
     stack.sandbox("exec", id, &["--", "sealroom", "write"]).fails("means a file call");
     stack.sandbox("ls", id, &[]).fails("redaction");
+    stack.sandbox("stat", id, &["/run/secrets/key"]).fails("redaction");
     with_rules(
         stack,
         "update",

@@ -114,7 +114,7 @@ impl Gate {
             ..ExecStart::default()
         };
         let advice = format!(
-            "a [[commands.rule]] with starts_with = [{CALLS:?}, {verb:?}] decides on this call"
+            "a [[commands.rule]] with starts_with = [{CALLS:?}, {verb:?}] decides on {target:.256}"
         );
         match self.judge(&start).await {
             Ok(Admitted { manifest: None, redact_as: None }) => Ok(()),

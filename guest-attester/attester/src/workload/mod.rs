@@ -244,7 +244,9 @@ impl Sandbox for Service {
     }
 
     async fn stat_file(&self, request: Request<v1::StatFileRequest>) -> Reply<v1::FileEntry> {
-        self.files.stat(request.into_inner().path).await.map(Response::new)
+        let v1::StatFileRequest { path, kind_only } = request.into_inner();
+        if kind_only { self.files.kind_of(path).await } else { self.files.stat(path).await }
+            .map(Response::new)
     }
 
     async fn list_folder(

@@ -1,10 +1,12 @@
 //! From entries to a folder.
 
+use std::ffi::OsStr;
 use std::fs::File;
 use std::io;
 use std::os::fd::OwnedFd;
+use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::FileExt;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use rustix::fs::{self, AtFlags, FileType, Gid, Mode, OFlags, Timespec, Timestamps, Uid};
 use rustix::io::Errno;
@@ -20,7 +22,10 @@ pub enum Fidelity {
     Exact,
     /// As `cp -a`, less the set-ID bits. Each file replaces one of its name once it is whole.
     Copy,
-    /// The same with only folders, and files' content and executable bit.
+    /// The same, and a file whose name is a link is written through it. Only for a writer that has no
+    /// more rights than whoever made the link.
+    Merge,
+    /// As `Copy`, with only folders, and files' content and executable bit.
     Plain,
 }
 
@@ -59,7 +64,9 @@ pub(super) fn fill(root: &Path, fidelity: Fidelity, input: &mut impl Input) -> i
     let root = open_folder(root)?;
     let owner = fs::fstat(&root).map(|it| (Uid::from_raw(it.st_uid), Gid::from_raw(it.st_gid)))?;
     let (mut folders, filler) = (vec![root.try_clone()?], Filler { root, fidelity, owner });
+    filler.make_writable(&filler.root)?;
     let staged = format!(".sealroom-{}", ObjectId::random(0).map_err(invalid)?).into_bytes();
+    let mut path = PathBuf::new();
     let mut next = input.next(&mut no_content)?;
     while let (Some(entry), Some(folder)) = (&next, folders.last()) {
         let (name, kind) = (&entry.name[..], Kind::try_from(entry.kind));
@@ -68,11 +75,13 @@ pub(super) fn fill(root: &Path, fidelity: Fidelity, input: &mut impl Input) -> i
             return Err(invalid("an entry lies outside its folder, or too deep"));
         }
         let named = |error: io::Error| {
-            io::Error::new(error.kind(), format!("{}: {error}", String::from_utf8_lossy(name)))
+            let path = path.join(OsStr::from_bytes(name));
+            io::Error::new(error.kind(), format!("{}: {error}", path.display()))
         };
         next = match kind {
             Kind::Folder => {
                 folders.push(filler.enter(folder, name).map_err(named)?);
+                path.push(OsStr::from_bytes(name));
                 input.next(&mut no_content)?
             }
             Kind::End => {
@@ -82,17 +91,16 @@ pub(super) fn fill(root: &Path, fidelity: Fidelity, input: &mut impl Input) -> i
                     settled => settled?,
                 }
                 folders.pop();
+                path.pop();
                 input.next(&mut no_content)?
             }
             _ if fidelity == Fidelity::Exact => filler.make(folder, name, entry, input)?,
             _ => {
                 let made = filler.make(folder, &staged, entry, input);
-                let made = made.and_then(|next| {
-                    Ok(fs::renameat(folder, &staged, folder, name).map(|()| next)?)
-                });
-                if made.is_err() || kind == Kind::HardLink {
-                    let _ = fs::unlinkat(folder, &staged, AtFlags::empty());
-                }
+                let made =
+                    made.and_then(|next| filler.place(folder, &staged, entry).map(|()| next));
+                // It is gone already, unless it was refused, written through a link, or a hard link.
+                let _ = fs::unlinkat(folder, &staged, AtFlags::empty());
                 made.map_err(named)?
             }
         };
@@ -119,7 +127,46 @@ impl Filler {
             Err(Errno::EXIST) if self.fidelity != Fidelity::Exact => {}
             made => made?,
         }
-        open_below(folder, name, OFlags::DIRECTORY)
+        let entered = open_below(folder, name, OFlags::DIRECTORY)?;
+        self.make_writable(&entered)?;
+        Ok(entered)
+    }
+
+    /// An earlier copy may have left a folder read-only. Its mode is set again at its end.
+    fn make_writable(&self, folder: &OwnedFd) -> io::Result<()> {
+        let mode = Mode::from_raw_mode(fs::fstat(folder)?.st_mode);
+        if self.fidelity == Fidelity::Merge && !mode.contains(Mode::RWXU) {
+            // If it is another user's, the first write says so.
+            let _ = fs::fchmod(folder, mode | Mode::RWXU);
+        }
+        Ok(())
+    }
+
+    /// Gives what was made as `staged` its own name.
+    fn place(&self, folder: &OwnedFd, staged: &[u8], entry: &Entry) -> io::Result<()> {
+        let name = &entry.name[..];
+        let is_link =
+            |it: fs::Stat| it.st_nlink > 1 || FileType::from_raw_mode(it.st_mode).is_symlink();
+        let is_file = |it: fs::Stat| FileType::from_raw_mode(it.st_mode).is_file();
+        if (self.fidelity, entry.kind()) == (Fidelity::Merge, Kind::File)
+            && fs::statat(folder, name, AtFlags::SYMLINK_NOFOLLOW).is_ok_and(is_link)
+            && fs::statat(folder, name, AtFlags::empty()).is_ok_and(is_file)
+        {
+            let flags = OFlags::WRONLY | OFlags::TRUNC | OFlags::NONBLOCK | OFlags::CLOEXEC;
+            match fs::openat(folder, name, flags, Mode::empty()) {
+                // A read-only file is replaced, as any other is.
+                Err(Errno::ACCESS) => {}
+                opened => {
+                    let mut target = File::from(opened?);
+                    let mut source = File::from(open_below(folder, staged, OFlags::RDONLY)?);
+                    io::copy(&mut source, &mut target)?;
+                    let metadata = source.metadata()?;
+                    target.set_permissions(metadata.permissions())?;
+                    return target.set_modified(metadata.modified()?);
+                }
+            }
+        }
+        Ok(fs::renameat(folder, staged, folder, name)?)
     }
 
     /// Makes anything but a folder, and returns the next entry.
@@ -172,7 +219,7 @@ impl Filler {
     fn settle(&self, folder: &OwnedFd, name: &[u8], entry: &Entry) -> Result<(), Errno> {
         let mode = match (self.fidelity, entry.kind()) {
             (Fidelity::Exact, _) => entry.mode,
-            (Fidelity::Copy, _) => entry.mode & 0o1777,
+            (Fidelity::Copy | Fidelity::Merge, _) => entry.mode & 0o1777,
             (Fidelity::Plain, Kind::File) => {
                 if entry.mode & 0o100 == 0 {
                     0o644

@@ -53,7 +53,12 @@ fn remove_tree(path: &Path, depth: usize) -> io::Result<()> {
 
 impl Files {
     pub(in crate::workload) async fn stat(&self, path: String) -> Result<FileEntry, Status> {
-        self.as_workload(Access::Read, path, |path| describe(&path)).await
+        self.if_admitted(Access::Read, path, |path| describe(&path)).await
+    }
+
+    pub(in crate::workload) async fn kind_of(&self, path: String) -> Result<FileEntry, Status> {
+        let entry = self.as_workload(Access::Read, path, |path| describe(&path)).await?;
+        Ok(FileEntry { kind: entry.kind, ..FileEntry::default() })
     }
 
     pub(in crate::workload) fn list(&self, path: String) -> Replies<ListFolderResponse> {

@@ -23,6 +23,9 @@ pub(crate) enum SecretCommand {
         /// The header in which it is swapped [default: Authorization]
         #[arg(long, value_name = "NAME", requires = "broker_for")]
         header: Option<String>,
+        /// The user whose password it is, for HTTP Basic authentication
+        #[arg(long, value_name = "NAME", requires = "broker_for")]
+        basic_user: Option<String>,
         /// A sandbox that is given it reaches only what is cleared for this label
         #[arg(long, value_name = "LABEL")]
         data_label: Vec<Label>,
@@ -85,10 +88,19 @@ pub(crate) async fn run(
                 table(["NAME", "VERSION", "STORED", "STATE", "TERMS"], versions.iter().map(row)),
             );
         }
-        SecretCommand::Put { secret, broker_for, header, data_label, replace_terms } => {
+        SecretCommand::Put {
+            secret,
+            broker_for,
+            header,
+            basic_user,
+            data_label,
+            replace_terms,
+        } => {
             let mut options = SecretOptions::default();
-            (options.broker_for, options.header, options.replace_terms) =
-                (broker_for, header, replace_terms);
+            options.broker_for = broker_for;
+            options.header = header;
+            options.basic_user = basic_user;
+            options.replace_terms = replace_terms;
             options.data_labels = data_label.into_iter().collect();
             let version = client
                 .put_secret(&secret.workload, &secret.name, checked_value(&secret.name)?, &options)
@@ -134,9 +146,9 @@ pub(crate) async fn run(
 
 fn describe(terms: &SecretTerms) -> String {
     let brokered = terms.brokering.iter().flat_map(|it| {
-        it.destinations
-            .iter()
-            .map(|destination| format!("brokered for {destination} in {}", it.header))
+        let user = it.user.as_ref().map(|user| format!(" as {user:?}")).unwrap_or_default();
+        (it.destinations.iter())
+            .map(move |destination| format!("brokered for {destination} in {}{user}", it.header))
     });
     let readable = terms.brokering.is_none().then(|| "readable".to_owned());
     brokered

@@ -78,9 +78,9 @@ fn the_real_value_goes_only_into_its_header_at_its_destination() {
         );
         assert_eq!(seen.line.ends_with("HTTP/2.0"), version == "--http2");
     }
-    let pair = BASE64_STANDARD.encode("user:real-key");
+    let pair = BASE64_STANDARD.encode("oauth2:real-key");
     assert!(
-        !curl(&proxy, &["-u", &format!("user:{surrogate}"), "https://api.test/echo"])
+        !curl(&proxy, &["-u", &format!("oauth2:{surrogate}"), "https://api.test/echo"])
             .contains(&pair[8..16])
     );
     assert_eq!(credentials(), [format!("Basic {pair}")]);
@@ -156,7 +156,9 @@ fn only_a_whole_credential_is_swapped() {
         ("-H", format!("Authorization: Bearer   {surrogate}")),
         ("-H", format!("Authorization: {surrogate}x")),
         ("-u", format!("{padding}:{surrogate}")),
-        ("-u", format!("user:x{surrogate}")),
+        ("-u", format!("oauth2:x{surrogate}")),
+        ("-u", format!("user:{surrogate}")),
+        ("-u", format!("{surrogate}:padding")),
     ] {
         assert!(
             curl(&proxy, &[flag, &value, "https://api.test/echo"]).contains("the whole credential"),
@@ -164,6 +166,27 @@ fn only_a_whole_credential_is_swapped() {
         );
     }
     assert!(upstream.take_seen().is_empty());
+}
+
+#[test]
+fn a_password_goes_only_with_the_user_that_its_terms_name() {
+    let (proxy, upstream, _) = scene();
+    let mut brokering = Brokering::new(["api.test".parse().unwrap()], None);
+    brokering.user = Some("lab@example.com".to_owned());
+    let mut surrogate = String::new();
+    proxy.policy.send_modify(|policy| {
+        surrogate =
+            Arc::make_mut(policy).broker("key".parse().unwrap(), brokering).unwrap().to_owned()
+    });
+    let sign_in =
+        |user| curl(&proxy, &["-u", &format!("{user}:{surrogate}"), "https://api.test/echo"]);
+    for user in ["xlab@example.com", "oauth2", ""] {
+        assert!(sign_in(user).contains("--basic-user"), "{user}");
+    }
+    sign_in("lab@example.com");
+    let [seen] = upstream.take_seen().try_into().unwrap();
+    let pair = BASE64_STANDARD.encode("lab@example.com:real-key");
+    assert_eq!(seen.headers["authorization"], format!("Basic {pair}"));
 }
 
 #[test]

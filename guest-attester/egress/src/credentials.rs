@@ -29,7 +29,20 @@ const SCHEMES: [&str; 11] = [
     "SSWS",
     "Token",
 ];
-const MAX_USER_BYTES: usize = 64;
+/// What services put beside a token in `Basic`, where they need no user name.
+const PLACEHOLDERS: [&str; 11] = [
+    "",
+    "__token__",
+    "api",
+    "api_token",
+    "apikey",
+    "git",
+    "oauth2",
+    "token",
+    "x",
+    "x-access-token",
+    "x-oauth-basic",
+];
 
 /// The forms in which a credential was sent, for masking.
 pub(crate) type Forms = Vec<Zeroizing<Vec<u8>>>;
@@ -65,14 +78,17 @@ fn basic(value: &[u8]) -> Option<Zeroizing<Vec<u8>>> {
 }
 
 /// Whether `surrogate` is the whole credential in a header.
-fn is_whole(header: &[u8], surrogate: &[u8]) -> bool {
+fn is_whole(header: &[u8], surrogate: &[u8], user: Option<&str>) -> bool {
     match basic(header) {
         Some(pair) => {
-            let (as_user, as_password) =
-                (pair.strip_prefix(surrogate), pair.strip_suffix(surrogate));
-            as_user.is_some_and(|rest| rest.starts_with(b":"))
-                || as_password
-                    .is_some_and(|user| user.ends_with(b":") && user.len() <= MAX_USER_BYTES + 1)
+            let password = pair.strip_prefix(surrogate).and_then(|it| it.strip_prefix(b":"));
+            let name = pair.strip_suffix(surrogate).and_then(|it| it.strip_suffix(b":"));
+            match user {
+                Some(user) => name == Some(user.as_bytes()),
+                None => name.or(password).is_some_and(|other| {
+                    PLACEHOLDERS.iter().any(|known| known.as_bytes().eq_ignore_ascii_case(other))
+                }),
+            }
         }
         None => header.strip_suffix(surrogate).is_some_and(|start| {
             let scheme = start.strip_suffix(b" ").unwrap_or(start);
@@ -107,9 +123,9 @@ pub(crate) fn carried(
         if let Some(value) = headers.get(&brokering.header).map(HeaderValue::as_bytes)
             && (holds(value) || basic(value).is_some_and(|it| holds(&it)))
         {
-            if !is_whole(value, text.as_bytes()) {
+            if !is_whole(value, text.as_bytes(), brokering.user.as_deref()) {
                 return Err(Refusal::denied(format_args!(
-                    "the secret {name} must be the whole credential: alone, after a scheme such as Bearer, or in Basic with a user of at most {MAX_USER_BYTES} bytes. Any other scheme belongs in its value"
+                    "the secret {name} must be the whole credential: alone, after a scheme such as Bearer, or in Basic with the user that `secret put --basic-user` names. Any other scheme belongs in its value"
                 )));
             }
             if let Some(manifest) = &origin.manifest

@@ -7,6 +7,7 @@ use serde::{Deserialize, Serialize};
 use crate::{Destination, Egress, Error, Label, Labels, Protocol, expected, require};
 
 const MAX_DESTINATIONS: usize = 32;
+const MAX_USER_BYTES: usize = 256;
 /// These frame or route a request.
 const RESERVED_HEADERS: [&str; 9] = [
     "connection",
@@ -40,6 +41,10 @@ pub struct Brokering {
     pub destinations: BTreeSet<Destination>,
     /// Only in this header.
     pub header: String,
+    /// In `Basic`, only as this user's password. A name of the workload's choice could pad the value
+    /// until a server cuts its echo.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub user: Option<String>,
 }
 
 impl Brokering {
@@ -48,6 +53,7 @@ impl Brokering {
         Self {
             destinations: destinations.into_iter().collect(),
             header: header.unwrap_or("authorization").to_ascii_lowercase(),
+            user: None,
         }
     }
 }
@@ -64,7 +70,7 @@ impl SecretTerms {
             self.labels.len() <= Label::MAX_COUNT,
             format_args!("a secret has at most {} labels", Label::MAX_COUNT),
         )?;
-        let Some(Brokering { destinations, header }) = &self.brokering else { return Ok(()) };
+        let Some(Brokering { destinations, header, user }) = &self.brokering else { return Ok(()) };
         require(
             (1..=MAX_DESTINATIONS).contains(&destinations.len()),
             format_args!("a secret is brokered for 1 to {MAX_DESTINATIONS} destinations"),
@@ -75,6 +81,12 @@ impl SecretTerms {
             });
         if !is_name || RESERVED_HEADERS.contains(&header.as_str()) {
             return Err(expected("the name of a header that carries a credential", header));
+        }
+        if let Some(user) = user
+            && (user.len() > MAX_USER_BYTES
+                || user.contains(|it: char| it == ':' || it.is_control()))
+        {
+            return Err(expected("a user name of at most 256 bytes, with no colon", user));
         }
         destinations.iter().try_for_each(|destination| match egress.protocol(destination) {
             None | Some(Protocol::Https) => Ok(()),

@@ -144,6 +144,14 @@ fn labels_leave_only_what_is_cleared_for_all_of_them() {
         .map(cleared),
         [true, false, false, false]
     );
+    let signs_in = |user: &str| {
+        let mut terms = SecretTerms::default();
+        let brokering = Brokering::new(["both.example".parse().unwrap()], None);
+        terms.brokering.insert(brokering).user = Some(user.to_owned());
+        terms.check(&rules().egress).is_ok()
+    };
+    let users = [&"u".repeat(256), &"u".repeat(257), "a:b", "a\n"];
+    assert_eq!(users.map(signs_in), [true, false, false, false]);
 }
 
 #[test]

@@ -35,6 +35,8 @@ pub struct SecretOptions {
     pub broker_for: Vec<Destination>,
     /// With `broker_for`, the header in which it does. The default is `Authorization`.
     pub header: Option<String>,
+    /// With `broker_for`, the user whose password it is in the scheme `Basic`.
+    pub basic_user: Option<String>,
     /// A sandbox that is given the secret takes these.
     pub data_labels: Labels,
     /// Take nothing from the current version.
@@ -56,6 +58,7 @@ impl Client {
             value: Some(value),
             broker_for: options.broker_for.iter().map(ToString::to_string).collect(),
             header: options.header.clone().unwrap_or_default(),
+            basic_user: options.basic_user.clone(),
             data_labels: options.data_labels.iter().map(ToString::to_string).collect(),
             replace_terms: options.replace_terms,
         };

@@ -48,10 +48,12 @@ fn rules(text: &str) -> Result<Option<Rules>, Status> {
 }
 
 fn terms_change(message: &v1::PutSecretRequest) -> Result<TermsChange, Status> {
-    let (mut given, header) =
-        (SecretTerms::default(), Some(message.header.as_str()).filter(|it| !it.is_empty()));
-    if !message.broker_for.is_empty() || header.is_some() {
-        given.brokering = Some(Brokering::new(fields("broker_for", &message.broker_for)?, header));
+    let mut given = SecretTerms::default();
+    let header = Some(message.header.as_str()).filter(|it| !it.is_empty());
+    if !message.broker_for.is_empty() || header.is_some() || message.basic_user.is_some() {
+        let mut brokering = Brokering::new(fields("broker_for", &message.broker_for)?, header);
+        brokering.user.clone_from(&message.basic_user);
+        given.brokering = Some(brokering);
     }
     given.labels = fields("data_labels", &message.data_labels)?.into_iter().collect();
     Ok(TermsChange { given, replaces: message.replace_terms })

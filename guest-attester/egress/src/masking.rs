@@ -125,12 +125,12 @@ fn is_boundary(byte: u8) -> bool {
     !byte.is_ascii_alphanumeric() && !b"-._~+/=:\\%&#;".contains(&byte)
 }
 
-/// Whether `text` ends with a full line of base 64, as PEM and MIME wrap it.
+/// Whether `text` ends with a full line of base 64, as Ruby, PEM and MIME wrap it.
 fn is_wrapping(text: &[u8]) -> bool {
     let is_digit = |it: &&u8| it.is_ascii_alphanumeric() || b"+/".contains(it);
     let line = text.strip_suffix(b"\n").unwrap_or(text);
     let line = line.strip_suffix(b"\r").unwrap_or(line);
-    matches!(line.iter().rev().take(77).take_while(is_digit).count(), 64 | 76)
+    matches!(line.iter().rev().take(77).take_while(is_digit).count(), 60 | 64 | 76)
 }
 
 pub(crate) struct Masker {

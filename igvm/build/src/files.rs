@@ -244,11 +244,19 @@ mod tests {
         let (in_json, code) =
             (serde_json::json!({ "key": key }).to_string(), format!("if '{label}' in text"));
         for (name, content, is_secret) in [
-            (".env", "", true),
-            (".ENV.production", "", true),
+            (".env", "A=b", true),
+            (".env", "", false),
+            (".ENV.production", "A=b", true),
+            (".env-production", "A=b", true),
+            ("example.env", "A=b", false),
+            (".npmrc", "//a.test/:_authToken=abc", true),
+            (".npmrc", "//a.test/:_authToken=${TOKEN}", false),
+            ("key.asc", &key.replace("\r\n", "\nComment: a key\n\n"), true),
+            ("key.js", &key.replace("\r\n", "\\n\" +\n  \""), true),
+            ("config", &key.replace(&label, "client-key-data:"), true),
             ("deploy", &key, true),
             ("account.json", &in_json, true),
-            (".env.example", "", false),
+            (".env.example", "A=b", false),
             ("check.py", &code, false),
         ] {
             let named = format!("'/etc/it' = {{ source = './src/a/{name}' }}");

@@ -103,7 +103,7 @@ impl Commands {
             let is_outward = arguments.get(1).is_none_or(|verb| verb != "write");
             let is_any_redacted = self.redact || of_commands.clone().any(|rule| rule.redact);
             ruling.redact = is_outward && is_any_redacted && !is_granted;
-        } else if is_script(arguments) && !is_granted {
+        } else if (is_script(arguments) || sets_variables) && !is_granted {
             // It could run any of them.
             for rule in of_commands.clone() {
                 (ruling.action, ruling.redact) =

@@ -9,7 +9,10 @@ impl Rules {
         let is_widened = |rule: &EgressRule| {
             let is_grant = |it: &&EgressRule| it.action != Action::Deny && !before.contains(it);
             !(rule.methods.is_empty() && rule.paths.is_empty())
-                && after.iter().filter(is_grant).any(|it| it.host == rule.host)
+                && after.iter().filter(is_grant).any(|it| {
+                    it.host == rule.host
+                        || rule.host.exact().is_some_and(|host| it.host.matches(host))
+                })
         };
         let egress = (before.iter())
             .filter(|rule| {

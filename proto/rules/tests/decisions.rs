@@ -409,6 +409,10 @@ fn a_script_is_as_restricted_as_any_command_unless_a_rule_names_its_interpreter(
         ["bash", "ls"].map(|it| decide("action = 'deny'", it)),
         [Some((Action::Allow, false)); 2]
     );
+    let text = b"version = 1\ncommands.rule = [{ starts_with = ['git'], action = 'deny' }]";
+    let commands = Rules::from_toml(text).unwrap().commands;
+    let with_variables = |sets| commands.decide(&["tool".into()], sets, None).is_ok();
+    assert_eq!([false, true].map(with_variables), [true, false]);
 }
 
 #[test]
@@ -438,4 +442,6 @@ fn a_wider_grant_drops_a_restriction_and_another_host_does_not() {
         ["{ host = 'a.test' }", "{ host = 'b.test' }", "{ host = 'a.test', methods = ['GET'] }"]
             .map(|next| narrow.restrictions_missing_from(&rules(next)).len());
     assert_eq!(lost, [1, 0, 0]);
+    let narrow = rules("{ host = 'api.a.test', methods = ['GET'] }");
+    assert_eq!(narrow.restrictions_missing_from(&rules("{ host = '*.a.test' }")).len(), 1);
 }

@@ -81,13 +81,9 @@ impl Sandbox {
     /// If this cannot be told, the copy itself says why. A link to a folder counts as one.
     #[cfg(target_os = "linux")]
     async fn is_folder(&self, path: &str) -> bool {
-        use sealroom_proto::v1::{FileKind, StatFileRequest};
-
-        let path = Path::new(path).join(".").to_string_lossy().into_owned();
-        let mut guest = self.guest();
-        let stat = guest.stat_file(StatFileRequest { path, kind_only: true });
-        crate::link::call(crate::Party::Sandbox, stat)
-            .await
-            .is_ok_and(|it| it.kind() == FileKind::Folder)
+        let request = sealroom_proto::v1::StatFileRequest { path: path.to_owned() };
+        let answer =
+            crate::link::call(crate::Party::Sandbox, self.guest().is_folder(request)).await;
+        answer.is_ok_and(|it| it.is_folder)
     }
 }

@@ -113,12 +113,9 @@ impl Entry {
 impl Sandbox {
     /// Describes `path`.
     pub async fn stat(&self, path: &str) -> Result<Entry, Error> {
-        call(
-            Party::Sandbox,
-            self.guest().stat_file(v1::StatFileRequest { path: path.to_owned(), kind_only: false }),
-        )
-        .await
-        .map(Entry::parse)
+        call(Party::Sandbox, self.guest().stat_file(v1::StatFileRequest { path: path.to_owned() }))
+            .await
+            .map(Entry::parse)
     }
 
     /// What a folder holds, in order of name. No name leads out of the folder.

@@ -24,7 +24,7 @@ fn copies_keep_what_cp_keeps() {
         &[
             a_file_that_is_written_over_stays_itself,
             a_folder_crosses_whole,
-            a_folder_merges_through_links_and_read_only_folders,
+            a_merge_parts_linked_files_and_enters_read_only_folders,
             a_link_in_the_way_leads_no_file_outside,
             a_local_file_stays_itself,
         ],
@@ -73,13 +73,16 @@ fn a_folder_crosses_whole(stack: &Stack, id: &str) {
     stack.run(&["sandbox", "cp", &format!("{id}:again/lure.link"), &again]).fails("is a link");
 }
 
-fn a_folder_merges_through_links_and_read_only_folders(stack: &Stack, id: &str) {
-    here(&stack.path(""), "mkdir -p merged/fixed; cd merged; echo new | tee link twin fixed/file");
-    stack.sh(id, "mkdir -p merged/fixed; cd merged; echo old | tee real own fixed/file; ln -s real link; ln own twin; chmod 555 fixed .").ok();
+fn a_merge_parts_linked_files_and_enters_read_only_folders(stack: &Stack, id: &str) {
+    here(
+        &stack.path(""),
+        "mkdir -p merged/fixed; cd merged; for it in real link twin fixed/file; do echo $it >$it; done",
+    );
+    stack.sh(id, "mkdir -p merged/fixed; cd merged; echo old | tee real fixed/file; ln -s real link; ln real twin; chmod 555 fixed .").ok();
     stack.run(&["sandbox", "cp", &stack.path("merged"), &format!("{id}:")]).ok();
     assert_eq!(
-        stack.sh(id, "cd merged; cat real own fixed/file; readlink link; ls -A | wc -l").ok(),
-        "new\nnew\nnew\nreal\n5"
+        stack.sh(id, "cd merged; cat real link twin fixed/file").ok(),
+        "real\nlink\ntwin\nfixed/file"
     );
 }
 

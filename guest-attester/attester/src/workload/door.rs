@@ -11,11 +11,12 @@ use tonic::codegen::Service as _;
 use super::Service;
 
 /// A method that is not listed is closed to a locked sandbox. The file calls bound their own paths.
-const OPEN_WHEN_LOCKED: [&str; 13] = [
+const OPEN_WHEN_LOCKED: [&str; 14] = [
     "AddDataLabels",
     "AwaitReady",
     "GetJob",
     "GetUsage",
+    "IsFolder",
     "ListFolder",
     "MakeFolder",
     "ReadFile",

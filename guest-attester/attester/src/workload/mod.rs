@@ -244,9 +244,15 @@ impl Sandbox for Service {
     }
 
     async fn stat_file(&self, request: Request<v1::StatFileRequest>) -> Reply<v1::FileEntry> {
-        let v1::StatFileRequest { path, kind_only } = request.into_inner();
-        if kind_only { self.files.kind_of(path).await } else { self.files.stat(path).await }
-            .map(Response::new)
+        self.files.stat(request.into_inner().path).await.map(Response::new)
+    }
+
+    async fn is_folder(
+        &self,
+        request: Request<v1::StatFileRequest>,
+    ) -> Reply<v1::IsFolderResponse> {
+        let is_folder = self.files.is_folder(&request.get_ref().path).await;
+        Ok(Response::new(v1::IsFolderResponse { is_folder }))
     }
 
     async fn list_folder(

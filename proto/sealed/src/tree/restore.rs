@@ -20,12 +20,10 @@ use crate::{Entry, Item, Kind, Reader, Source, invalid};
 pub enum Fidelity {
     /// All of it, in an empty folder whose owner gets it all.
     Exact,
-    /// As `cp -a`, less the set-ID bits. Each file replaces one of its name once it is whole.
+    /// As `cp -a`, less the set-ID bits. Each file replaces what has its name once it is whole, a link
+    /// too: two names that were linked may now differ.
     Copy,
-    /// The same, and a file whose name is a link is written through it. Only for a writer that has no
-    /// more rights than whoever made the link.
-    Merge,
-    /// As `Copy`, with only folders, and files' content and executable bit.
+    /// The same with only folders, and files' content and executable bit.
     Plain,
 }
 
@@ -97,10 +95,12 @@ pub(super) fn fill(root: &Path, fidelity: Fidelity, input: &mut impl Input) -> i
             _ if fidelity == Fidelity::Exact => filler.make(folder, name, entry, input)?,
             _ => {
                 let made = filler.make(folder, &staged, entry, input);
-                let made =
-                    made.and_then(|next| filler.place(folder, &staged, entry).map(|()| next));
-                // It is gone already, unless it was refused, written through a link, or a hard link.
-                let _ = fs::unlinkat(folder, &staged, AtFlags::empty());
+                let made = made.and_then(|next| {
+                    Ok(fs::renameat(folder, &staged, folder, name).map(|()| next)?)
+                });
+                if made.is_err() || kind == Kind::HardLink {
+                    let _ = fs::unlinkat(folder, &staged, AtFlags::empty());
+                }
                 made.map_err(named)?
             }
         };
@@ -135,38 +135,11 @@ impl Filler {
     /// An earlier copy may have left a folder read-only. Its mode is set again at its end.
     fn make_writable(&self, folder: &OwnedFd) -> io::Result<()> {
         let mode = Mode::from_raw_mode(fs::fstat(folder)?.st_mode);
-        if self.fidelity == Fidelity::Merge && !mode.contains(Mode::RWXU) {
+        if self.fidelity == Fidelity::Copy && !mode.contains(Mode::RWXU) {
             // If it is another user's, the first write says so.
             let _ = fs::fchmod(folder, mode | Mode::RWXU);
         }
         Ok(())
-    }
-
-    /// Gives what was made as `staged` its own name.
-    fn place(&self, folder: &OwnedFd, staged: &[u8], entry: &Entry) -> io::Result<()> {
-        let name = &entry.name[..];
-        let is_link =
-            |it: fs::Stat| it.st_nlink > 1 || FileType::from_raw_mode(it.st_mode).is_symlink();
-        let is_file = |it: fs::Stat| FileType::from_raw_mode(it.st_mode).is_file();
-        if (self.fidelity, entry.kind()) == (Fidelity::Merge, Kind::File)
-            && fs::statat(folder, name, AtFlags::SYMLINK_NOFOLLOW).is_ok_and(is_link)
-            && fs::statat(folder, name, AtFlags::empty()).is_ok_and(is_file)
-        {
-            let flags = OFlags::WRONLY | OFlags::TRUNC | OFlags::NONBLOCK | OFlags::CLOEXEC;
-            match fs::openat(folder, name, flags, Mode::empty()) {
-                // A read-only file is replaced, as any other is.
-                Err(Errno::ACCESS) => {}
-                opened => {
-                    let mut target = File::from(opened?);
-                    let mut source = File::from(open_below(folder, staged, OFlags::RDONLY)?);
-                    io::copy(&mut source, &mut target)?;
-                    let metadata = source.metadata()?;
-                    target.set_permissions(metadata.permissions())?;
-                    return target.set_modified(metadata.modified()?);
-                }
-            }
-        }
-        Ok(fs::renameat(folder, staged, folder, name)?)
     }
 
     /// Makes anything but a folder, and returns the next entry.
@@ -219,7 +192,7 @@ impl Filler {
     fn settle(&self, folder: &OwnedFd, name: &[u8], entry: &Entry) -> Result<(), Errno> {
         let mode = match (self.fidelity, entry.kind()) {
             (Fidelity::Exact, _) => entry.mode,
-            (Fidelity::Copy | Fidelity::Merge, _) => entry.mode & 0o1777,
+            (Fidelity::Copy, _) => entry.mode & 0o1777,
             (Fidelity::Plain, Kind::File) => {
                 if entry.mode & 0o100 == 0 {
                     0o644

@@ -62,7 +62,7 @@ impl Files {
         let runtime = tokio::runtime::Handle::current();
         let inside = |name: &str| Path::new(&path).join(name).to_string_lossy().into_owned();
         // The rules judge the file that is written, and not its folder.
-        let path = if path.ends_with('/') || self.kind_of(inside(".")).await.is_ok() {
+        let path = if path.ends_with('/') || self.is_folder(&path).await {
             let name = Path::new(&name).file_name().and_then(|it| it.to_str());
             inside(name.ok_or_else(|| Status::invalid_argument(format!("{path}: is a directory")))?)
         } else {
@@ -109,7 +109,7 @@ impl Files {
             })?);
         let path = first.as_ref().map(|it| it.path.clone()).unwrap_or_default();
         // A link could lead a locked entry command to a secret, and no receipt names modes or times.
-        let fidelity = if self.verifier.is_locked() { Fidelity::Plain } else { Fidelity::Merge };
+        let fidelity = if self.verifier.is_locked() { Fidelity::Plain } else { Fidelity::Copy };
         let runtime = tokio::runtime::Handle::current();
         self.if_admitted(Access::Change, path, move |path| {
             std::fs::create_dir_all(&path)?;

@@ -56,9 +56,10 @@ impl Files {
         self.if_admitted(Access::Read, path, |path| describe(&path)).await
     }
 
-    pub(in crate::workload) async fn kind_of(&self, path: String) -> Result<FileEntry, Status> {
-        let entry = self.as_workload(Access::Read, path, |path| describe(&path)).await?;
-        Ok(FileEntry { kind: entry.kind, ..FileEntry::default() })
+    /// A link to a folder counts as one.
+    pub(in crate::workload) async fn is_folder(&self, path: &str) -> bool {
+        let is_folder = self.as_workload(Access::Read, path.to_owned(), |path| Ok(path.is_dir()));
+        is_folder.await.unwrap_or(false)
     }
 
     pub(in crate::workload) fn list(&self, path: String) -> Replies<ListFolderResponse> {

@@ -11,22 +11,15 @@ use tokio::net::TcpStream;
 #[derive(Debug)]
 pub struct Resetting {
     stream: TcpStream,
-    is_shut_down: bool,
 }
 
 impl From<TcpStream> for Resetting {
     fn from(stream: TcpStream) -> Self {
         // Only latency depends on it.
         drop(stream.set_nodelay(true));
-        Self { stream, is_shut_down: false }
-    }
-}
-
-impl Drop for Resetting {
-    fn drop(&mut self) {
-        if !self.is_shut_down {
-            drop(self.stream.set_zero_linger());
-        }
+        // Set now and not on drop, so that it holds if this process is killed.
+        drop(stream.set_zero_linger());
+        Self { stream }
     }
 }
 
@@ -55,7 +48,29 @@ impl AsyncWrite for Resetting {
 
     fn poll_shutdown(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<io::Result<()>> {
         ready!(Pin::new(&mut self.stream).poll_shutdown(context))?;
-        self.is_shut_down = true;
-        Poll::Ready(Ok(()))
+        Poll::Ready(socket2::SockRef::from(&self.stream).set_linger(None))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use tokio::io::{AsyncReadExt, AsyncWriteExt};
+
+    use super::*;
+
+    #[tokio::test]
+    async fn only_a_shutdown_ends_cleanly_even_if_no_destructor_runs() {
+        let listener = tokio::net::TcpListener::bind("127.0.0.1:0").await.unwrap();
+        for (shuts_down, expected) in [(true, Ok(0)), (false, Err(io::ErrorKind::ConnectionReset))]
+        {
+            let mut reader = TcpStream::connect(listener.local_addr().unwrap()).await.unwrap();
+            let mut writer = Resetting::from(listener.accept().await.unwrap().0);
+            if shuts_down {
+                writer.shutdown().await.unwrap();
+            }
+            // As the kernel closes it for a process that is killed.
+            drop(writer.stream);
+            assert_eq!(reader.read(&mut [0]).await.map_err(|error| error.kind()), expected);
+        }
     }
 }

@@ -287,3 +287,15 @@ def test_a_forward_that_is_cut_resets_its_reader(sandbox):
     with reader, pytest.raises(ConnectionResetError):
         reader.recv(1)
     server.kill()
+
+
+def test_an_interrupted_pause_says_how_to_finish_it(monkeypatch):
+    async def interrupted(_):
+        raise KeyboardInterrupt
+
+    sandbox = Sandbox.create("work", workspace="interrupted")
+    monkeypatch.setattr(AsyncSandbox, "pause", interrupted)
+    with pytest.warns(RuntimeWarning, match="saves its workspace"):
+        with pytest.raises(KeyboardInterrupt), sandbox:
+            pass
+    sandbox.kill()

@@ -88,11 +88,29 @@ fn scripts_file_calls_and_ports_are_judged() {
         &stack,
         &id,
         &[
+            new_rules_close_what_is_open,
             a_script_gets_the_strictest_action,
             redaction_closes_reading,
             a_default_holds_for_files_and_ports,
         ],
     );
+}
+
+fn new_rules_close_what_is_open(stack: &Stack, id: &str) {
+    let serve = "import socket, time; it = socket.create_server(('', 8000)); print('up', flush=True); c = it.accept()[0]; c.send(b'x'); time.sleep(600)";
+    let server = stack.sandbox("exec", id, &["--background", "--", "python3", "-c", serve]).ok();
+    let mut attached = stack.start(&["sandbox", "attach", id, &server]);
+    assert_eq!(attached.first_line(), "up");
+    let mut forward = stack.start(&["sandbox", "forward", id, "8000", "--local", "0"]);
+    let mut open = std::net::TcpStream::connect(forward.first_line()).unwrap();
+    std::io::Read::read_exact(&mut open, &mut [0]).unwrap();
+
+    with_rules(stack, "update", "version = 1\ncommands.default = 'deny'");
+    attached.finish().fails("new rules restrict this");
+    stack.sandbox("attach", id, &[&server]).fails("new rules restrict this");
+    let cut = std::io::Read::read(&mut open, &mut [0]).unwrap_err();
+    assert_eq!(cut.kind(), std::io::ErrorKind::ConnectionReset);
+    stack.sandbox("signal", id, &[&server, "KILL"]).ok();
 }
 
 fn a_script_gets_the_strictest_action(stack: &Stack, id: &str) {

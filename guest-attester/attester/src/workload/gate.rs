@@ -10,6 +10,7 @@ use tokio::sync::mpsc;
 use tokio_stream::StreamExt;
 use tonic::Status;
 
+use super::grant::Grant;
 use super::{QUEUE_LENGTH, Replies};
 use crate::verifier::Verifier;
 
@@ -23,6 +24,7 @@ pub(super) struct Admitted {
     pub(super) manifest: Option<(String, Manifest)>,
     /// Set if its output must be redacted.
     pub(super) redact_as: Option<Subject>,
+    pub(super) grant: Grant,
 }
 
 fn denied(cause: impl ToString) -> Status {
@@ -60,7 +62,7 @@ impl Gate {
             ));
         }
         let subject = Subject::Command {
-            arguments,
+            arguments: arguments.clone(),
             environment: start.environment.clone(),
             directory: start.directory.clone(),
             manifest: ruling.manifest.clone(),
@@ -81,10 +83,15 @@ impl Gate {
         }
         let manifest = ruling
             .manifest
+            .clone()
             .map(|name| rules.named_manifest(&name).cloned().map(|manifest| (name, manifest)))
             .transpose()
             .map_err(denied)?;
-        Ok(Admitted { manifest, redact_as: ruling.redact.then_some(subject) })
+        let redact_as = ruling.redact.then_some(subject);
+        let environment = start.environment.clone();
+        let grant =
+            Grant { policy: self.0.policy(), arguments, environment, ruling: ruling.into() };
+        Ok(Admitted { manifest, redact_as, grant })
     }
 
     /// Code is judged as the command that would run it.
@@ -96,7 +103,7 @@ impl Gate {
             })
             .await?
         {
-            Admitted { manifest: None, redact_as: None } => Ok(()),
+            Admitted { manifest: None, redact_as: None, .. } => Ok(()),
             _ => Err(denied(
                 "the rules narrow or redact python3, which a context cannot honour; run it as a command",
             )),
@@ -105,9 +112,13 @@ impl Gate {
 
     /// A file call or a connection to a port is judged as the command `sealroom VERB TARGET`. A lock
     /// has bounds of its own for these.
-    pub(super) async fn admit_call(&self, verb: &str, target: &str) -> Result<(), Status> {
+    pub(super) async fn admit_call(
+        &self,
+        verb: &str,
+        target: &str,
+    ) -> Result<Option<Grant>, Status> {
         if self.0.is_locked() {
-            return Ok(());
+            return Ok(None);
         }
         let start = ExecStart {
             arguments: [CALLS, verb, target].map(Vec::from).into(),
@@ -117,7 +128,7 @@ impl Gate {
             "a [[commands.rule]] with starts_with = [{CALLS:?}, {verb:?}] decides on {target:.256}"
         );
         match self.judge(&start).await {
-            Ok(Admitted { manifest: None, redact_as: None }) => Ok(()),
+            Ok(Admitted { manifest: None, redact_as: None, grant }) => Ok(Some(grant)),
             Ok(_) => Err(denied(format_args!(
                 "it would get round the rules' redaction or manifest; {advice}"
             ))),

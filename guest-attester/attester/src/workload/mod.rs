@@ -9,6 +9,7 @@ mod door;
 mod entry;
 mod files;
 mod gate;
+mod grant;
 mod job;
 mod launcher;
 mod narrowing;

@@ -25,7 +25,8 @@ pub(super) async fn forward(
         .await?
         .ok_or_else(|| Status::invalid_argument("the first request must name a port"))?;
     let port = port(first.port)?;
-    gate.admit_call("forward", &port.to_string()).await?;
+    let grant = gate.admit_call("forward", &port.to_string()).await?;
+    let grant = grant.ok_or_else(|| Status::permission_denied("a locked sandbox has no ports"))?;
     let place = PLACES.try_acquire().map_err(|_| {
         Status::failed_precondition(format!(
             "a sandbox forwards at most {MAX_FORWARDS} connections at a time"
@@ -39,15 +40,17 @@ pub(super) async fn forward(
         let incoming = tokio_stream::once(Ok(first))
             .chain(requests)
             .map(|message| message.map(Forwarded::into_data));
-        if let Err(error) = sealroom_rpc::splice(
-            sealroom_rpc::Resetting::from(socket),
-            incoming,
-            outgoing.clone(),
-            |data| Ok(Forwarded::of(data)),
-        )
-        .await
-        {
-            drop(outgoing.send(Err(Status::aborted(format!("port {port}: {error}")))).await);
+        let socket = sealroom_rpc::Resetting::from(socket);
+        let wrap = |data| Ok(Forwarded::of(data));
+        let ended = tokio::select! {
+            biased;
+            status = grant.revoked() => Err(status),
+            ended = sealroom_rpc::splice(socket, incoming, outgoing.clone(), wrap) => {
+                ended.map_err(|error| Status::aborted(format!("port {port}: {error}")))
+            }
+        };
+        if let Err(status) = ended {
+            drop(outgoing.send(Err(status)).await);
         }
         drop(place);
     });

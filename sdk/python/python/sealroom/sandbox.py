@@ -1,6 +1,7 @@
 """A sandbox that this client has attested."""
 
 import builtins
+import warnings
 from collections.abc import Mapping
 from datetime import datetime
 from typing import Any, Self, Unpack
@@ -179,11 +180,17 @@ class AsyncSandbox:
             if not self._has_ended:
                 await (self.pause() if self._has_workspace else self.kill())
         except SandboxException as failure:
-            note = f"Sandbox {self.sandbox_id} may still run: {failure}"
-            advice = f"\nSandbox.connect({self.sandbox_id!r}).pause() saves its workspace."
-            (error or failure).add_note(note + advice * self._has_workspace)
+            (error or failure).add_note(self._left_running(failure))
             if error is None:
                 raise
+        except BaseException as interruption:
+            # asyncio replaces a cancellation by an exception of its own, which would lose a note.
+            warnings.warn(self._left_running(repr(interruption)), RuntimeWarning, stacklevel=2)
+            raise
+
+    def _left_running(self, cause: object) -> str:
+        advice = f"\nSandbox.connect({self.sandbox_id!r}).pause() saves its workspace."
+        return f"Sandbox {self.sandbox_id} may still run: {cause}" + advice * self._has_workspace
 
     def __repr__(self) -> str:
         return f"<sandbox {self.sandbox_id}{', simulated' * self.attestation.simulated}>"

@@ -20,6 +20,7 @@ use super::output::{Kind, Output};
 use super::streams::{self, Streams};
 use crate::workload::children::{Children, Process};
 use crate::workload::gate::Admitted;
+use crate::workload::grant::Grant;
 use crate::workload::launcher::Launch;
 use crate::workload::{QUEUE_LENGTH, Replies};
 
@@ -31,6 +32,7 @@ const MAX_PIPE_BYTES: usize = 1 << 20;
 
 pub(in crate::workload) struct Command {
     info: CommandInfo,
+    grant: Grant,
     process: Process,
     input: Mutex<Option<pipe::Sender>>,
     terminal: Option<OwnedFd>,
@@ -75,6 +77,7 @@ impl Command {
         let info = CommandInfo { command_id: id, command: description, background, exit: None };
         let command = Arc::new(Self {
             info,
+            grant: admitted.grant.clone(),
             process,
             input: Mutex::new(Some(input)),
             terminal,
@@ -150,6 +153,10 @@ impl Command {
             tokio::select! {
                 biased;
                 () = replaced => drop(events.send(Err(Status::aborted("another call follows this command now"))).await),
+                status = command.grant.revoked() => {
+                    command.output.send_modify(Output::detach);
+                    drop(events.send(Err(status)).await);
+                }
                 () = events.closed() => command.output.send_modify(Output::detach),
                 () = command.deliver(offset, &events) => command.output.send_modify(Output::detach),
             }
@@ -179,6 +186,7 @@ impl Command {
         data: &[u8],
         end: bool,
     ) -> Result<(), Status> {
+        self.grant.check()?;
         let closed = || Status::failed_precondition("the command's input is closed");
         let mut input = self.input.lock().await;
         let pipe = input.as_mut().ok_or_else(closed)?;

@@ -80,7 +80,7 @@ impl Files {
     async fn admit(&self, access: Access, path: &str) -> Result<(), Status> {
         let (verb, path) = (if access == Access::Read { "read" } else { "write" }, resolve(path));
         let path: PathBuf = path.components().collect();
-        Gate(Arc::clone(&self.verifier)).admit_call(verb, &path.to_string_lossy()).await
+        Gate(Arc::clone(&self.verifier)).admit_call(verb, &path.to_string_lossy()).await.map(drop)
     }
 
     /// [`Self::as_workload`], if the workload's rules allow the call.

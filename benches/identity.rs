@@ -10,8 +10,8 @@ use aws_lc_rs::rand::SystemRandom;
 use aws_lc_rs::signature::{ECDSA_P384_SHA384_FIXED_SIGNING, EcdsaKeyPair, Ed25519KeyPair};
 use sealroom_appraisal::{Appraiser, Endorsements, Policy, Report, Roots};
 use sealroom_credentials::{Grant, Holder, Issuer, IssuerKeys};
-use sealroom_formats::Sha256Digest;
 use sealroom_identity::{Anchor, Credentials, PrivateKey};
+use sealroom_util::Sha256Digest;
 use support::{Bench, Turin, at_most};
 
 const DAY: Duration = Duration::from_secs(86_400);

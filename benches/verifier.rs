@@ -12,9 +12,9 @@ use aws_lc_rs::signature::{
     ECDSA_P384_SHA384_FIXED, ECDSA_P384_SHA384_FIXED_SIGNING, EcdsaKeyPair, KeyPair,
     ParsedPublicKey,
 };
-use sealroom_formats::Timestamp;
 use sealroom_identity::{Credentials, Role, Terms, TrustBundle, tls};
 use sealroom_tests::{Guest, Verifier};
+use sealroom_util::Timestamp;
 use support::{at_least, at_most, cost, median};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::{TcpListener, TcpStream};

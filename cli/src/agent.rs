@@ -5,8 +5,8 @@ use std::time::Duration;
 
 use anyhow::{Context, bail};
 use clap::Subcommand;
-use sealroom_formats::Printable;
 use sealroom_sdk::{Agent, Client, ErrorKind, Sandbox, SandboxId, State};
+use sealroom_util::Printable;
 use serde_json::{Value, json};
 
 use crate::output::{Output, evidence, note, warn};

@@ -4,9 +4,9 @@ use std::fmt::Write;
 use std::time::Duration;
 
 use clap::Subcommand;
-use sealroom_formats::Printable;
 use sealroom_sdk::rules::Subject;
 use sealroom_sdk::{Answer, Approval, Client};
+use sealroom_util::Printable;
 
 use crate::output::Output;
 use crate::sandbox::values::seconds;

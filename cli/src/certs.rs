@@ -7,13 +7,13 @@ use anyhow::{bail, ensure};
 use sealroom_appraisal::{
     Appraiser, Endorsements, Product, Report, Roots, Signer, Subject, Vouched,
 };
-use sealroom_formats::{Timestamp, file};
 use sealroom_kds::{Address, KeyService, MAX_BUNDLE_BYTES, Reach, Source, Stored};
+use sealroom_util::{Timestamp, file};
 use serde_json::{Value, json};
 
 use crate::input;
 use crate::output::{self, Output};
-use sealroom_judge::key_service;
+use sealroom_offline::key_service;
 
 #[derive(Debug, clap::Args)]
 pub(crate) struct CertsArgs {

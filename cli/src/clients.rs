@@ -1,8 +1,8 @@
 //! `sealroom client` and `sealroom restore`.
 
 use clap::Subcommand;
-use sealroom_formats::Sha256Digest;
 use sealroom_sdk::{Certificate, Client, ClientName};
+use sealroom_util::Sha256Digest;
 use serde_json::json;
 
 use crate::confirmation::unconfirmed;

@@ -33,17 +33,17 @@ pub(crate) fn run(
     } else {
         let url = url_of(did)?;
         let roots = match ca {
-            Some(path) => sealroom_web::read_roots(path)?,
+            Some(path) => sealroom_https::read_roots(path)?,
             None => web_roots(client.map(|open| open()).transpose()?.as_ref().map(Client::trust)),
         };
-        Document::parse(&sealroom_web::fetch(&url, &roots)?, did).context(url)?
+        Document::parse(&sealroom_https::fetch(&url, &roots)?, did).context(url)?
     };
     Output { json: true }.report(document.as_json(), "")
 }
 
 /// A verifier serves its documents under its anchor, or under a public CA.
 pub(crate) fn web_roots(trust: Option<&TrustBundle>) -> Vec<Vec<u8>> {
-    let mut roots = sealroom_web::system_roots();
+    let mut roots = sealroom_https::system_roots();
     roots.extend(trust.map(|trust| trust.anchor_certificate().to_vec()));
     roots
 }

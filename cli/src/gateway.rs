@@ -8,8 +8,8 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, ensure};
 use clap::{ArgGroup, Args};
-use sealroom_formats::file;
 use sealroom_sdk::{Client, Gateway, SecretValue};
+use sealroom_util::file;
 use serde_json::json;
 use tokio::net::{UnixListener, UnixStream};
 

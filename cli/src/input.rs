@@ -6,7 +6,7 @@ use std::path::Path;
 use anyhow::{Context, bail};
 use sealroom_appraisal::{Endorsements, Policy, Roots};
 use sealroom_evidence::{Evidence, MAX_BYTES};
-use sealroom_formats::{Printable, file};
+use sealroom_util::{Printable, file};
 
 pub(crate) const STANDARD_INPUT: &str = "-";
 const LIMIT: u64 = MAX_BYTES as u64;
@@ -25,7 +25,7 @@ pub(crate) fn policy(path: &Path) -> anyhow::Result<Policy> {
 
 /// Takes a trust domain's `trust.pem`, or a simulated root by itself.
 pub(crate) fn roots(path: &Path) -> anyhow::Result<Roots> {
-    load(path, sealroom_judge::read_roots)
+    load(path, sealroom_offline::read_roots)
 }
 
 /// At most `count` bytes from the start of a file or of standard input.

@@ -6,9 +6,9 @@ use std::process::ExitCode;
 
 use anyhow::{Context, bail, ensure};
 use clap::{Args, Subcommand};
-use sealroom_formats::Printable;
 use sealroom_sdk::receipt::{ARCHIVE_NAME, FILE_NAME};
 use sealroom_sdk::{Client, JobInputs, JobStage, JobState, JobStatus, Sandbox, SandboxId};
+use sealroom_util::Printable;
 use serde_json::json;
 
 use crate::input;

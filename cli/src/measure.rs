@@ -10,11 +10,11 @@ use std::thread;
 use anyhow::{Context, anyhow, bail, ensure};
 use base64::prelude::{BASE64_STANDARD, Engine};
 use clap::ValueEnum;
-use sealroom_formats::file::{Cause, FileError};
-use sealroom_formats::{Measurement, Sha256Digest};
 use sealroom_ovmf::{
     CPU_TYPES, CpuSignature, Firmware, KernelHashes, Launch, Machine, OvmfError, Vmm, rom_digest,
 };
+use sealroom_util::file::{Cause, FileError};
+use sealroom_util::{Measurement, Sha256Digest};
 use serde_json::json;
 
 use crate::input;

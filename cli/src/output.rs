@@ -3,7 +3,7 @@
 use std::fmt::Display;
 use std::io::{self, Write};
 
-use sealroom_formats::Printable;
+use sealroom_util::Printable;
 use serde::Serialize;
 
 use crate::colour::{BAD, DOUBTFUL, paint_note};

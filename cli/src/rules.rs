@@ -4,8 +4,8 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, ensure};
 use clap::Args;
-use sealroom_formats::{Sha256Digest, file};
 use sealroom_sdk::rules::{Action, Certificate, EgressRule, HostPattern, Rules, TiedCa};
+use sealroom_util::{Sha256Digest, file};
 
 #[derive(Args)]
 pub(crate) struct RuleArgs {
@@ -56,7 +56,7 @@ impl RuleArgs {
         let added = self.allow_egress.iter().filter(|rule| !rules.egress.rules().contains(rule));
         rules.egress = Vec::from_iter(rules.egress.rules().iter().chain(added).cloned()).into();
         for (host, path) in self.upstream_ca.iter().map(|it| tied(it)) {
-            for certificate in sealroom_web::read_roots(path)?.into_iter().map(Certificate) {
+            for certificate in sealroom_https::read_roots(path)?.into_iter().map(Certificate) {
                 match host.clone() {
                     Some(host) => rules.tied_ca.push(TiedCa { host, certificate }),
                     None => rules.upstream_ca.push(certificate),

@@ -4,7 +4,7 @@ use std::io::{self, IsTerminal, Write};
 use std::pin::Pin;
 use std::task::{Context, Poll};
 
-use sealroom_formats::Printable;
+use sealroom_util::Printable;
 use tokio::io::AsyncWrite;
 
 const MAX_KEPT_BYTES: usize = 64 << 20;

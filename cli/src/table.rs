@@ -1,6 +1,6 @@
 //! Columns of text.
 
-use sealroom_formats::Printable;
+use sealroom_util::Printable;
 
 pub(crate) fn table<const N: usize>(
     head: [&str; N],

@@ -1,8 +1,8 @@
 //! `sealroom workspace`.
 
 use clap::Subcommand;
-use sealroom_formats::Sha256Digest;
 use sealroom_sdk::{Client, Paused, Workspace, WorkspaceName};
+use sealroom_util::Sha256Digest;
 
 use crate::output::{Output, evidence};
 use crate::table::table;

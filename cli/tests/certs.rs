@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use sealroom_fake_amd::{Blueprint, Factory, Guest, Model, Product};
 use sealroom_fake_kds::{FakeKds, Reply, crl_path, numbered_crl, vcek_path};
-use sealroom_formats::Timestamp;
+use sealroom_util::Timestamp;
 use serde_json::Value;
 use tempfile::TempDir;
 

@@ -77,7 +77,7 @@ impl Guest {
             svid_key: PrivateKey::generate().unwrap().public().as_der().to_vec(),
             did_document: self
                 .holder
-                .document(&host, &id, true, sealroom_formats::Timestamp::now())
+                .document(&host, &id, true, sealroom_util::Timestamp::now())
                 .unwrap(),
         };
         link.issue_identity(request).await?;

@@ -8,13 +8,13 @@ use std::ops::Deref;
 use std::path::Path;
 
 use sealroom_fake_amd::{Blueprint, Factory, Model, Product};
-use sealroom_formats::Measurement;
 use sealroom_identity::{Credentials, TrustBundle};
 use sealroom_image::{Image, ImageError, Launch, Platform};
 use sealroom_proto::v1;
 use sealroom_proto::v1::verifier_client::VerifierClient;
 use sealroom_snp_model::Quirks;
 use sealroom_snp_model::tap::{self, Source};
+use sealroom_util::Measurement;
 
 use crate::{Caller, Stack, Wrappers, built, eventually, repository};
 

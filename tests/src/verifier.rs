@@ -4,12 +4,12 @@ use std::fs;
 use std::path::PathBuf;
 use std::process::Command;
 
-use sealroom_formats::{Measurement, Sha256Digest};
 use sealroom_handshake::Prover;
 use sealroom_identity::{Anchor, Claim, Credentials, TrustBundle, tls};
 use sealroom_proto::v1::verifier_client::VerifierClient;
 use sealroom_proto::{SecretValue, v1};
 use sealroom_rpc::Transport;
+use sealroom_util::{Measurement, Sha256Digest};
 use serde_json::Value;
 use tempfile::TempDir;
 use tokio::net::TcpStream;

@@ -1,25 +1,30 @@
 //! Which way crates import, and what each program links.
 #![allow(clippy::unwrap_used, reason = "a failure here is a failed test")]
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
+use std::path::Path;
 use std::process::Command;
 
 use sealroom_tests::{Run, repository};
+use serde_json::Value;
 
-/// A crate imports only from its own layer and earlier ones.
-const LIBRARIES: [&str; 4] = [
-    "formats boot-layout appraisal evidence fake-amd fake-kds kds web identity credentials receipt judge rules sealed \
-     proto rpc channel image image-build image-inspect ovmf reference guest-boot qemu snp-model audit",
-    "handshake peer egress",
+/// A folder imports only from itself and from those before it.
+const FOLDERS: [&str; 12] = [
+    "common",
+    "appraisal",
+    "identity",
+    "proto",
+    "igvm",
+    "verifier",
+    "guest-attester",
+    "hostd",
     "sdk",
+    "cli",
     "tests",
+    "benches",
 ];
-/// Nothing imports these. Each goes with the last layer that it may import.
-const PROGRAMS: [(&str, usize); 3] = [
-    ("attester hostd simulator snp-preload verifier vmm", 1),
-    ("cli python", 2),
-    ("benches fuzz", 3),
-];
+/// Nothing imports these.
+const PROGRAMS: &str = "attester cli hostd proxy python simulator snp-preload verifier vmm";
 
 fn cargo(arguments: &str) -> String {
     let mut cargo = Command::new(env!("CARGO"));
@@ -49,39 +54,95 @@ fn assert_links(package: &str, own: &str, never: &str) {
     assert_eq!(others, [""; 0], "{package}");
 }
 
+/// Each of our crates: its name, its folder, and its dependencies as Cargo describes them.
+fn crates() -> Vec<(String, Vec<String>, Vec<Value>)> {
+    let metadata: Value = cargo("metadata --format-version 1 --no-deps").parse().unwrap();
+    let describe = |package: &Value| {
+        let manifest = Path::new(package["manifest_path"].as_str().unwrap());
+        let folder = manifest.parent().unwrap().strip_prefix(repository("")).unwrap();
+        (
+            own_name(package).unwrap().to_owned(),
+            folder.iter().map(|it| it.to_str().unwrap().to_owned()).collect(),
+            package["dependencies"].as_array().unwrap().clone(),
+        )
+    };
+    metadata["packages"].as_array().unwrap().iter().map(describe).collect()
+}
+
+fn own_name(package: &Value) -> Option<&str> {
+    package["name"].as_str()?.strip_prefix("sealroom-")
+}
+
 #[test]
-fn crates_import_one_way() {
-    let metadata: serde_json::Value =
-        cargo("metadata --format-version 1 --no-deps").parse().unwrap();
-    let own =
-        |it: &serde_json::Value| Some(it["name"].as_str()?.strip_prefix("sealroom-")?.to_owned());
-    let layer = |name: &str| LIBRARIES.iter().position(|names| lists(names, name));
-    for package in metadata["packages"].as_array().unwrap() {
-        let name = own(package).unwrap();
-        let last = layer(&name).or(PROGRAMS.iter().find(|it| lists(it.0, &name)).map(|it| it.1));
-        assert!(last.is_some(), "{name} needs a layer");
-        let imports = package["dependencies"].as_array().unwrap().iter();
-        for import in imports.filter(|it| it["kind"] != "dev").filter_map(own) {
-            assert!(layer(&import).is_some() && layer(&import) <= last, "{name} imports {import}");
+fn folders_import_one_way() {
+    let crates = crates();
+    let rank = |name: &str| {
+        let (_, folder, _) = crates.iter().find(|(it, ..)| it == name).unwrap();
+        FOLDERS.iter().position(|it| *it == folder[0]).unwrap()
+    };
+    for (name, _, dependencies) in &crates {
+        for dependency in dependencies {
+            let Some(import) = own_name(dependency) else { continue };
+            let is_test_support = import == "tests" && dependency["kind"] == "dev";
+            assert!(is_test_support || rank(import) <= rank(name), "{name} imports {import}");
+            assert!(!lists(PROGRAMS, import), "{name} imports the program {import}");
         }
     }
+}
+
+/// The main crate of a top folder takes that folder's name.
+#[test]
+fn each_crate_is_named_after_its_folder() {
+    for (name, folder, _) in crates() {
+        assert!(folder.len() <= 2 && folder.contains(&name), "{name} is in {folder:?}");
+    }
+}
+
+/// Its modules form no cycle, so each can be read before those that use it.
+#[test]
+fn the_modules_of_hostd_import_one_way() {
+    let source = repository("hostd/daemon/src");
+    let module_of = |file: &Path| {
+        let path = file.strip_prefix(&source).unwrap().with_extension("");
+        path.iter().next().unwrap().to_str().unwrap().to_owned()
+    };
+    let mut imports = BTreeMap::<String, BTreeSet<String>>::new();
+    for file in sealroom_tests::files_under(&source) {
+        let text = std::fs::read_to_string(&file).unwrap();
+        let product = text.split("#[cfg(test)]").next().unwrap();
+        let statements =
+            product.split("crate::").skip(1).map(|rest| match rest.strip_prefix('{') {
+                Some(group) => group.split(';').next().unwrap(),
+                None => rest.split(|it: char| !it.is_alphanumeric() && it != '_').next().unwrap(),
+            });
+        let names =
+            statements.flat_map(|it| it.split(|it: char| !it.is_alphanumeric() && it != '_'));
+        imports.entry(module_of(&file)).or_default().extend(names.map(str::to_owned));
+    }
+    while let Some(leaf) = (imports.iter())
+        .find(|(own, used)| used.iter().all(|it| it == *own || !imports.contains_key(it)))
+        .map(|(own, _)| own.clone())
+    {
+        imports.remove(&leaf);
+    }
+    assert_eq!(Vec::from_iter(imports.keys()), [""; 0], "these are in a cycle, or import one");
 }
 
 #[test]
 fn the_host_links_nothing_that_opens_a_secret() {
     assert_links(
         "hostd",
-        "boot-layout channel formats hostd identity image proto qemu rpc rules",
+        "boot-layout channel hostd identity image proto qemu rpc rules util",
         "cryptoki rusqlite tokio-postgres",
     );
-    assert_links("vmm", "boot-layout formats image vmm", "aws-lc-rs rustls tokio");
+    assert_links("vmm", "boot-layout image util vmm", "aws-lc-rs rustls tokio");
 }
 
 #[test]
 fn the_guest_links_no_fake_and_no_reader_of_saved_files() {
     assert_links(
         "attester",
-        "appraisal attester channel credentials egress formats guest-boot handshake identity peer proto receipt rpc rules sealed",
+        "appraisal attester channel credentials egress guest-boot guest-contract handshake identity peer proto receipt rpc rules sealed util",
         "clap object_store reqwest rusqlite sev ssi tracing-subscriber ureq",
     );
 }
@@ -90,8 +151,8 @@ fn the_guest_links_no_fake_and_no_reader_of_saved_files() {
 fn the_auditors_build_links_nothing_of_a_host() {
     assert_links(
         "cli --no-default-features",
-        "appraisal audit boot-layout cli credentials evidence formats handshake identity image image-inspect judge kds ovmf \
-         proto receipt reference rpc rules sdk sealed web",
+        "appraisal audit boot-layout cli credentials evidence handshake https identity image image-inspect kds offline ovmf \
+         proto receipt reference rpc rules sdk sealed util",
         "kvm-ioctls landlock rmcp seccompiler sev",
     );
 }

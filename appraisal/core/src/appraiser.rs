@@ -1,6 +1,6 @@
 //! Runs every check.
 
-use sealroom_formats::Timestamp;
+use sealroom_util::Timestamp;
 
 use crate::chain::{Chain, Links};
 use crate::checks::{self, Revocation};

@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 use std::sync::{PoisonError, RwLock};
 
-use sealroom_formats::{Sha256Digest, Timestamp};
+use sealroom_util::{Sha256Digest, Timestamp};
 
 use crate::roots::Root;
 use crate::x509::{Certificate, Leaf, Signed};

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use sealroom_formats::text;
+use sealroom_util::text;
 
 use crate::x509::{Certificate, Crl, Signed};
 use crate::{ChipId, Report};

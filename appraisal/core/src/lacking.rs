@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use sealroom_formats::Timestamp;
+use sealroom_util::Timestamp;
 
 use crate::chain::{Chain, Path};
 use crate::x509::{Certificate, Crl};

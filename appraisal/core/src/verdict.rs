@@ -3,7 +3,7 @@
 use std::fmt;
 use std::sync::Arc;
 
-use sealroom_formats::Printable;
+use sealroom_util::Printable;
 use serde::{Deserialize, Serialize};
 
 use crate::{Product, Report};

@@ -3,7 +3,7 @@
 use std::fmt;
 use std::sync::Arc;
 
-use sealroom_formats::{Sha256Digest, Timestamp};
+use sealroom_util::{Sha256Digest, Timestamp};
 
 use crate::chain::{Chain, Path};
 use crate::x509::{Certificate, Crl, Name, Signed};

@@ -3,7 +3,7 @@
 use std::fmt;
 
 use sealroom_appraisal::{EndorsementError, Report, ReportError};
-use sealroom_formats::Printable;
+use sealroom_util::Printable;
 
 use crate::{Layer, MAX_BYTES, MAX_DEPTH};
 

@@ -27,7 +27,7 @@ pub(crate) fn decode(bytes: &[u8]) -> Option<String> {
         (false, true) => &[0xfe, 0xff],
         _ => &[],
     };
-    let decoded = sealroom_formats::text::decode(&[mark, bytes].concat()).ok()?;
+    let decoded = sealroom_util::text::decode(&[mark, bytes].concat()).ok()?;
     let text = decoded.strip_suffix(END_MARKS).unwrap_or(&decoded);
     if text.chars().any(|c| c.is_control() && !c.is_whitespace()) {
         return None;

@@ -3,7 +3,7 @@
 use std::fmt;
 
 use p384::ecdsa::SigningKey;
-use sealroom_formats::Sha256Digest;
+use sealroom_util::Sha256Digest;
 use zeroize::Zeroizing;
 
 use crate::{Blueprint, Error, Factory, Guest, Model, REPORT_LEN, factory, report};

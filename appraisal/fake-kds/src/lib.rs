@@ -8,7 +8,7 @@ use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError};
 use std::thread;
 
 use sealroom_fake_amd::{CrlSpec, Extension, FakeAmd, Model, Product, Tcb};
-use sealroom_formats::Timestamp;
+use sealroom_util::Timestamp;
 
 /// What the service does with one request.
 #[derive(Debug, Clone)]

@@ -2,7 +2,7 @@
 
 use pem::{EncodeConfig, LineEnding, Pem};
 use sealroom_appraisal::{Appraiser, Endorsements, Signer, Subject, VouchError, Vouched};
-use sealroom_formats::text;
+use sealroom_util::text;
 
 use crate::{Error, KeyService, Stored};
 

@@ -9,7 +9,7 @@ use std::time::{Duration, Instant};
 use sealroom_appraisal::{
     Appraiser, Endorsements, Product, Signer, Subject, Tcb, VouchError, Vouched,
 };
-use sealroom_formats::file::{self, Cause, FileError};
+use sealroom_util::file::{self, Cause, FileError};
 
 use crate::Error;
 use crate::address::hardware_id;

@@ -3,7 +3,7 @@
 use std::time::Instant;
 
 use sealroom_appraisal::{Appraiser, Coverage, Endorsements, Product, Report, Subject, Vouched};
-use sealroom_formats::Timestamp;
+use sealroom_util::Timestamp;
 
 use crate::{Error, KeyService};
 

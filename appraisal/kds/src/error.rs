@@ -3,8 +3,8 @@
 use std::time::Duration;
 
 use sealroom_appraisal::Subject;
-use sealroom_formats::Timestamp;
-use sealroom_formats::file::FileError;
+use sealroom_util::Timestamp;
+use sealroom_util::file::FileError;
 
 /// A lookup failed, or the cache did.
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]

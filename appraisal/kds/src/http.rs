@@ -6,7 +6,7 @@ use std::thread;
 use std::time::{Duration, Instant, SystemTime};
 
 use sealroom_appraisal::Subject;
-use sealroom_formats::Printable;
+use sealroom_util::Printable;
 use ureq::{Agent, Proxy, Timeout};
 
 use crate::error::Failure;
@@ -86,7 +86,7 @@ impl Http {
         // The system's roots, so that a site's inspecting proxy works. TLS only hides the question:
         // answers stand on AMD's signatures.
         let config = Agent::config_builder()
-            .tls_config(sealroom_web::tls_config(&sealroom_web::system_roots()))
+            .tls_config(sealroom_https::tls_config(&sealroom_https::system_roots()))
             .proxy(if self.address.is_loopback { None } else { Proxy::try_from_env() })
             .max_redirects(0)
             .max_idle_connections(0)

@@ -4,7 +4,7 @@ use std::path::PathBuf;
 use std::time::Instant;
 
 use sealroom_appraisal::{Appraiser, Endorsements, Report, Signer, Subject, VouchError, Vouched};
-use sealroom_formats::Timestamp;
+use sealroom_util::Timestamp;
 
 use crate::bucket::Bucket;
 use crate::cache::Cache;

@@ -6,8 +6,8 @@ use std::path::Path;
 
 use anyhow::Context;
 use sealroom_audit::{Checkpoint, MAX_NOTE_BYTES, Witness};
-use sealroom_formats::{Timestamp, file, text};
 use sealroom_sdk::{Client, SandboxId};
+use sealroom_util::{Timestamp, file, text};
 use serde_json::{Value, json};
 
 use crate::interrupt::Interrupt;

@@ -3,8 +3,8 @@
 use std::io::{self, BufWriter, Seek, Write};
 
 use sealroom_audit::Row;
-use sealroom_formats::{Printable, Timestamp, TimestampError};
 use sealroom_sdk::{ClientName, SandboxId, SecretName, WorkloadName};
+use sealroom_util::{Printable, Timestamp, TimestampError};
 
 use super::checked::Audit;
 use crate::output;

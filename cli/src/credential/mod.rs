@@ -9,8 +9,8 @@ use anyhow::{Context, ensure};
 use clap::{Args, Subcommand};
 use sealroom_credentials::vc::{CONTEXT_DOCUMENT, Signed, StatusUnknown, Verified};
 use sealroom_credentials::{Cause, MAX_BYTES, Refusal};
-use sealroom_formats::{Timestamp, file};
 use sealroom_sdk::{Client, TrustBundle};
+use sealroom_util::{Timestamp, file};
 
 use self::verdict::Verdict;
 use crate::input;
@@ -115,7 +115,7 @@ impl VerifyArgs {
         match &self.status {
             Some(path) => read(path),
             None if self.offline => read(&self.file.with_file_name(STATUS_FILE)),
-            None => Ok(sealroom_web::fetch(
+            None => Ok(sealroom_https::fetch(
                 credential.status_url(),
                 &crate::did::web_roots(Some(trust)),
             )?),

@@ -5,7 +5,7 @@ use std::process::ExitCode;
 
 use sealroom_credentials::vc::{Credential, Verified};
 use sealroom_credentials::{Cause, Refusal};
-use sealroom_formats::Printable;
+use sealroom_util::Printable;
 use serde::Serialize;
 
 use crate::output::evidence;

@@ -1,9 +1,9 @@
 //! One launch, on a stack that lasts only for it.
 
 use anyhow::Context;
-use sealroom_formats::Measurement;
 use sealroom_image::{Backend, Image, Launch};
 use sealroom_sdk::{Check, Client, ErrorKind, LaunchOptions, SandboxInfo, WorkloadOptions};
+use sealroom_util::Measurement;
 use serde::Serialize;
 
 use super::mismatch::Prediction;

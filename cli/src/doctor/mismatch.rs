@@ -2,9 +2,9 @@
 
 use std::path::Path;
 
-use sealroom_formats::Measurement;
 use sealroom_image::{Backend, Image, Launch};
 use sealroom_ovmf::{BringUp, CPU_TYPES, CpuSignature, Machine, Vmm};
+use sealroom_util::Measurement;
 
 const MAX_VCPUS: u32 = 64;
 /// What KVM leaves in RDX if nobody sets it, and none at all.

@@ -9,8 +9,8 @@ use std::path::PathBuf;
 use std::process::ExitCode;
 
 use clap::Args;
-use sealroom_formats::{Printable, file};
 use sealroom_image::Backend;
+use sealroom_util::{Printable, file};
 use serde::Serialize;
 
 use self::launch::Trial;

@@ -3,11 +3,11 @@
 use std::io::{self, BufWriter, Write};
 use std::path::{Path, PathBuf};
 
-use sealroom_formats::Printable;
 use sealroom_image::{Image, Platform};
 use sealroom_image_build::{
     Archives, BuildError, Builder, Cache, GuestPrograms, Manifest, Pinning, Progress, ServerUrl,
 };
+use sealroom_util::Printable;
 use serde_json::json;
 
 use super::measure::Variant;

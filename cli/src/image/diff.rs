@@ -4,10 +4,10 @@ use std::fmt::{self, Display, Formatter};
 use std::path::PathBuf;
 use std::process::ExitCode;
 
-use sealroom_formats::Printable;
 use sealroom_image_inspect::{
     CommandLineChange, Difference, Digests, FileChange, Files, Folder, PageChange, PinChange,
 };
+use sealroom_util::Printable;
 
 use crate::output::Output;
 

@@ -3,8 +3,8 @@
 use std::fmt::Write;
 
 use anyhow::Context;
-use sealroom_formats::Printable;
 use sealroom_image_inspect::{Folder, MeasuredPage};
+use sealroom_util::Printable;
 use serde_json::json;
 
 use super::measure::{self, Variant};

@@ -5,8 +5,8 @@ use std::io::{self, ErrorKind, Write};
 use std::path::{Path, PathBuf};
 
 use anyhow::Context;
-use sealroom_formats::Measurement;
 use sealroom_image::{Image, ImageError, Launch, Platform};
+use sealroom_util::Measurement;
 use serde::Serialize;
 
 /// Reads `Y` once KVM can start SEV-SNP guests.

@@ -6,11 +6,11 @@ use std::process::ExitCode;
 
 use anyhow::{Context, ensure};
 use clap::Args;
-use sealroom_formats::file::{self, FileError};
 use sealroom_identity::{ImageName, PrivateKey, PublicKey};
 use sealroom_image::{INPUTS_FILE, Image, ImageError, Platform, REFERENCE_FILE, SBOM_FILE};
 use sealroom_image_inspect::{Folder, InspectError};
 use sealroom_reference::{LaunchDigest, MAX_BYTES, ReferenceValues, Signed};
+use sealroom_util::file::{self, FileError};
 use serde_json::json;
 
 use crate::output::{Output, note};

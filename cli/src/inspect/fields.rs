@@ -2,8 +2,8 @@
 
 use sealroom_appraisal::{Feature, Product, TcbVersion};
 use sealroom_evidence::Evidence;
-use sealroom_formats::{Printable, Sha256Digest};
-use sealroom_judge::azure_claims;
+use sealroom_offline::azure_claims;
+use sealroom_util::{Printable, Sha256Digest};
 use serde_json::{Map, Value, json};
 
 const TURIN_CHIP_ID_LEN: usize = 8;

@@ -4,10 +4,10 @@
 //! written as a comment, for a person to switch on.
 
 use sealroom_appraisal::{Check, Outcome, Policy, Signer, TcbVersion};
-use sealroom_formats::Printable;
+use sealroom_util::Printable;
 use toml::{Table, Value};
 
-use sealroom_judge::Judged;
+use sealroom_offline::Judged;
 
 const PREFACE: &str = "\
 # A policy for `sealroom verify --policy FILE`, started from one report.

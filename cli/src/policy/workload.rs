@@ -4,8 +4,8 @@ use std::fmt::Write;
 use std::path::PathBuf;
 use std::process::ExitCode;
 
-use sealroom_formats::Printable;
 use sealroom_sdk::{Check, Client, Image, WorkloadName, WorkloadUpdate, WorkloadVersion};
+use sealroom_util::Printable;
 use serde_json::json;
 
 use crate::input;

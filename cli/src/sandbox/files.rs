@@ -1,8 +1,8 @@
 //! `sealroom sandbox ls`, `stat`, `mkdir`, `mv`, `rm` and `watch`.
 
 use clap::{Args, Subcommand};
-use sealroom_formats::{Printable, Timestamp};
 use sealroom_sdk::{Client, Entry, EntryKind, SandboxId};
+use sealroom_util::{Printable, Timestamp};
 use serde_json::json;
 
 use super::enter;

@@ -4,9 +4,9 @@ use std::path::PathBuf;
 
 use anyhow::Context;
 use clap::Args;
-use sealroom_formats::file;
 use sealroom_identity::certificates_to_pem;
 use sealroom_sdk::{Client, SandboxId};
+use sealroom_util::file;
 
 use crate::credential::STATUS_FILE;
 use crate::output::{Output, evidence};

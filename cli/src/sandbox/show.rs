@@ -2,8 +2,8 @@
 
 use std::fmt::{self, Display};
 
-use sealroom_formats::Printable;
 use sealroom_sdk::{SandboxInfo, Usage};
+use sealroom_util::Printable;
 
 use crate::output::evidence;
 use crate::table::table;

@@ -5,7 +5,7 @@ use std::str::FromStr;
 
 use anyhow::ensure;
 use sealroom_appraisal::{HostData, Policy, ReportData};
-use sealroom_formats::Measurement;
+use sealroom_util::Measurement;
 
 use crate::input;
 

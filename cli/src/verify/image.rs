@@ -6,9 +6,9 @@ use std::sync::OnceLock;
 
 use anyhow::ensure;
 use sealroom_appraisal::Roots;
-use sealroom_formats::Measurement;
 use sealroom_image::Platform;
 use sealroom_image_inspect::{Folder, Variant};
+use sealroom_util::Measurement;
 
 /// `SEV_FEATURES` in every image: SEV-SNP and nothing else.
 const FEATURES: u64 = 1;

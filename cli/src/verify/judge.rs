@@ -5,8 +5,8 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, ensure};
 use sealroom_appraisal::{Endorsements, Policy, Roots};
 use sealroom_evidence::Evidence;
-use sealroom_formats::Timestamp;
 use sealroom_kds::{Address, Source};
+use sealroom_util::Timestamp;
 use serde_json::Value;
 
 use super::image::ExpectedImage;
@@ -36,12 +36,12 @@ pub(crate) struct JudgeArgs {
 }
 
 pub(crate) struct Judge {
-    judge: sealroom_judge::Judge,
+    judge: sealroom_offline::Judge,
     image: Option<ExpectedImage>,
 }
 
 pub(crate) struct Judged {
-    pub(crate) report: sealroom_judge::Judged,
+    pub(crate) report: sealroom_offline::Judged,
     /// The variant of `--image` that has the report's digest.
     pub(crate) variant: Option<String>,
 }
@@ -68,7 +68,10 @@ impl JudgeArgs {
             Source::chosen(self.offline, self.kds_url.clone()),
             self.at.unwrap_or_else(Timestamp::now),
         );
-        Ok(Judge { judge: sealroom_judge::Judge::new(roots, policy, supplied, source, at), image })
+        Ok(Judge {
+            judge: sealroom_offline::Judge::new(roots, policy, supplied, source, at),
+            image,
+        })
     }
 }
 

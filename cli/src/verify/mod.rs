@@ -12,7 +12,7 @@ use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
 use anyhow::Context;
-pub(crate) use sealroom_judge::Conclusion;
+pub(crate) use sealroom_offline::Conclusion;
 
 use self::expectations::ExpectationArgs;
 pub(crate) use self::judge::JudgeArgs;

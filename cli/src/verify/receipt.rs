@@ -6,10 +6,10 @@ use std::process::ExitCode;
 
 use anyhow::{Context, bail};
 use sealroom_appraisal::{Check, Outcome};
-use sealroom_formats::{Measurement, Printable, Timestamp, file};
-use sealroom_judge::{Error, Findings, ReceiptCheck};
+use sealroom_offline::{Error, Findings, ReceiptCheck};
 use sealroom_sdk::TrustBundle;
 use sealroom_sdk::receipt::{self, Proven};
+use sealroom_util::{Measurement, Printable, Timestamp, file};
 
 use super::image::ExpectedImage;
 use super::text::labelled;

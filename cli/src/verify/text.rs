@@ -4,7 +4,7 @@ use std::fmt::Display;
 use std::io::{self, Write};
 
 use sealroom_appraisal::{Outcome, Report, Verdict};
-use sealroom_formats::{Printable, Timestamp};
+use sealroom_util::{Printable, Timestamp};
 
 use super::{Conclusion, Judged};
 use crate::colour::{BAD, DOUBTFUL, GOOD, paint};
@@ -13,7 +13,7 @@ const LABEL_WIDTH: usize = 14;
 const NAMES_WIDTH: usize = 64;
 
 pub(super) fn write(out: &mut impl Write, judged: &Judged, hint: Option<&str>) -> io::Result<()> {
-    let Judged { report: sealroom_judge::Judged { evidence, verdict, at, .. }, variant } = judged;
+    let Judged { report: sealroom_offline::Judged { evidence, verdict, at, .. }, variant } = judged;
     let conclusion = Conclusion::of(verdict);
     writeln!(out, "{}: {}", label(verdict), summary(verdict))?;
     if verdict.simulated() {

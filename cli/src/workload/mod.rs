@@ -8,11 +8,11 @@ use std::path::PathBuf;
 use anyhow::{Context, ensure};
 use clap::{Args, Subcommand};
 use sealroom_appraisal::Policy;
-use sealroom_formats::file;
 use sealroom_sdk::{
     Client, ClientName, IdentityRules, Image, PeerRule, PublicKey, SandboxId, TrustDomain,
     Workload, WorkloadName, WorkloadOptions,
 };
+use sealroom_util::file;
 use serde_json::json;
 
 use crate::confirmation::unconfirmed;

@@ -1,6 +1,6 @@
 use std::fs;
 
-use sealroom_formats::Sha256Digest;
+use sealroom_util::Sha256Digest;
 use serde_json::json;
 use sha2::{Digest, Sha384};
 

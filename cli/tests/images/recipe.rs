@@ -7,9 +7,9 @@ use std::path::Path;
 use std::process::Command;
 
 use cpio::newc;
-use sealroom_formats::Sha256Digest;
 use sealroom_image::{Image, Parts};
 use sealroom_tests::peers;
+use sealroom_util::Sha256Digest;
 
 use crate::parts;
 use crate::scene::Scene;

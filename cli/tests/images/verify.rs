@@ -1,6 +1,6 @@
 use sealroom_fake_amd::Guest;
-use sealroom_formats::Measurement;
 use sealroom_image::Platform::{Simulated, Snp};
+use sealroom_util::Measurement;
 
 use crate::parts;
 use crate::recipe::{Recipe, USUAL};

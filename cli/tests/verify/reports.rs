@@ -3,8 +3,8 @@
 use std::time::Duration;
 
 use sealroom_fake_amd::{Model, Product};
-use sealroom_formats::Timestamp;
 use sealroom_identity::{Credentials, TrustBundle};
+use sealroom_util::Timestamp;
 use serde_json::json;
 
 use crate::scene::{CHAIN, SKIPS, Scene, guest};

@@ -6,9 +6,9 @@ use anyhow::Context;
 use sealroom_credentials::json;
 use sealroom_credentials::spiffe::Bundle;
 use sealroom_credentials::vc::{Credential, Subject};
-use sealroom_formats::Timestamp;
 use sealroom_identity::{PrivateKey, SpiffeId, TrustDomain};
 use sealroom_proto::{SecretValue, v1};
+use sealroom_util::Timestamp;
 
 pub(crate) struct Papers {
     pub(crate) id: SpiffeId,

@@ -47,7 +47,7 @@ impl Authority {
         terms.distinguished_name.push(DnType::CommonName, "Sealroom upstream");
         // Every leaf has the same key, from which rcgen would derive the same serial number.
         terms.serial_number = Some(
-            sealroom_formats::Sha256Digest::of(host.as_str().as_bytes()).as_bytes()[..16]
+            sealroom_util::Sha256Digest::of(host.as_str().as_bytes()).as_bytes()[..16]
                 .to_vec()
                 .into(),
         );

@@ -10,8 +10,8 @@ use http::{HeaderMap, HeaderValue, Method, Request, Response, StatusCode, Versio
 use http_body_util::{BodyExt, Limited};
 use hyper::body::Body as _;
 use hyper_util::rt::TokioIo;
-use sealroom_formats::Sha256Digest;
 use sealroom_rules::{Action, Destination, Details, Protocol, Subject, WEBSOCKET};
+use sealroom_util::Sha256Digest;
 use tokio::io::AsyncWriteExt;
 use tokio::sync::Semaphore;
 

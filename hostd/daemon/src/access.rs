@@ -4,8 +4,8 @@
 
 use std::sync::Arc;
 
-use sealroom_formats::Timestamp;
 use sealroom_identity::{Certified, Role};
+use sealroom_util::Timestamp;
 use tonic::Status;
 
 use crate::config::Tenant;

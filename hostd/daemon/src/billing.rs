@@ -5,8 +5,8 @@ use std::path::PathBuf;
 use std::sync::Mutex;
 
 use anyhow::{Context, ensure};
-use sealroom_formats::file;
 use sealroom_qemu::Shape;
+use sealroom_util::file;
 use serde::{Deserialize, Serialize};
 
 use crate::keeper::protocol::Reading;

@@ -6,8 +6,8 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context, ensure};
-use sealroom_formats::file;
 use sealroom_identity::{Anchor, TrustBundle, TrustDomain};
+use sealroom_util::file;
 use serde::Deserialize;
 
 use crate::backend::Settings;
@@ -186,7 +186,7 @@ impl Config {
 mod tests {
     use std::time::Duration;
 
-    use sealroom_formats::Timestamp;
+    use sealroom_util::Timestamp;
 
     use super::*;
 

@@ -10,8 +10,8 @@ use std::time::Duration;
 
 use anyhow::Context;
 use sealroom_channel::Purpose;
-use sealroom_formats::file;
 use sealroom_identity::Credentials;
+use sealroom_util::file;
 use tokio::net::TcpListener;
 
 use crate::config::Config;

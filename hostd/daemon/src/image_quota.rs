@@ -5,8 +5,8 @@ use std::path::{Path, PathBuf};
 use std::sync::Mutex;
 use std::{fs, io};
 
-use sealroom_formats::{Sha256Digest, file};
 use sealroom_image::ImageId;
+use sealroom_util::{Sha256Digest, file};
 use tonic::Status;
 
 use crate::lock;

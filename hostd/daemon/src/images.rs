@@ -3,9 +3,9 @@
 use std::io;
 use std::path::{Path, PathBuf};
 
-use sealroom_formats::Sha256Digest;
 use sealroom_image::{INDEX_FILE, Image, ImageId, Index};
 use sealroom_proto::v1::Chunk;
+use sealroom_util::Sha256Digest;
 use sha2::{Digest, Sha256};
 use tokio::fs::File;
 use tokio::io::AsyncWriteExt;

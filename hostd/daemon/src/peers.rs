@@ -8,8 +8,8 @@ use std::time::Duration;
 
 use anyhow::{Context, ensure};
 use sealroom_channel::{PEER_FOUND, Purpose};
-use sealroom_formats::file;
 use sealroom_identity::{PrivateKey, PublicKey, SandboxId, tls};
+use sealroom_util::file;
 use serde::Deserialize;
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
 use tokio::net::{TcpListener, TcpStream, UnixStream};

@@ -10,9 +10,9 @@ use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, SystemTime};
 
-use sealroom_formats::{Sha256Digest, file};
 use sealroom_identity::{WorkloadName, length_prefixed};
 use sealroom_image::ImageId;
+use sealroom_util::{Sha256Digest, file};
 
 use crate::access::Caller;
 

@@ -6,9 +6,9 @@ use std::sync::{Arc, PoisonError, RwLock};
 use std::time::Duration;
 
 use anyhow::Context;
-use sealroom_formats::{Sha256Digest, file};
 use sealroom_identity::tls;
 use sealroom_proto::ASK_FOR_REVOCATIONS;
+use sealroom_util::{Sha256Digest, file};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::TcpStream;
 use tokio_rustls::TlsConnector;

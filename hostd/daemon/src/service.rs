@@ -6,13 +6,13 @@ use std::time::Instant;
 
 use anyhow::Context;
 use sealroom_channel::{MAX_LAUNCH_DOCUMENT_BYTES, Purpose};
-use sealroom_formats::Timestamp;
 use sealroom_identity::{Credentials, tls};
 use sealroom_proto::v1::host_server::{Host, HostServer};
 use sealroom_proto::v1::{self, Chunk};
 use sealroom_proto::{CHUNK_BYTES, SANDBOX_ID_HEADER};
 use sealroom_qemu::Shape;
 use sealroom_rpc::{field, fields};
+use sealroom_util::Timestamp;
 use tokio::net::TcpListener;
 use tokio::sync::mpsc;
 use tokio_rustls::TlsAcceptor;

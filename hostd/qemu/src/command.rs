@@ -9,7 +9,7 @@ use command_fds::{CommandFdExt, FdMapping};
 use sealroom_boot_layout::machine::{
     CHANNEL_PORT_NAME, EXIT_PORT, ROOT_SLOT, SCRATCH_SLOT, SERIAL_SLOT, SIMULATOR_PORT_NAME,
 };
-use sealroom_formats::file::FileError;
+use sealroom_util::file::FileError;
 
 use crate::shape::scratch_options;
 use crate::staged::{ROM, ROOT};

@@ -3,8 +3,8 @@
 use std::io;
 use std::ops::RangeInclusive;
 
-use sealroom_formats::file::FileError;
 use sealroom_image::{IgvmError, ImageError};
+use sealroom_util::file::FileError;
 
 /// A VM could not be staged, started or measured.
 #[derive(Debug, thiserror::Error)]

@@ -6,9 +6,9 @@ use std::path::{Path, PathBuf};
 
 use sealroom_boot_layout::memory::{LAUNCH, MIB};
 use sealroom_boot_layout::{BootPlan, Payload, RawHints, TSC_KHZ};
-use sealroom_formats::Measurement;
-use sealroom_formats::file::{self, FileError};
 use sealroom_image::{INITRD_FILE, IgvmError, Image, KERNEL_FILE, Launch, Platform, ROOT_FILE};
+use sealroom_util::Measurement;
+use sealroom_util::file::{self, FileError};
 use zerocopy::IntoBytes;
 
 use crate::{QemuError, Shape, tsc};

@@ -11,8 +11,8 @@ use clap::{Parser, Subcommand};
 use rustix::thread::{self, Gid, Uid};
 use sealroom_channel::simulator::{self, Answer};
 use sealroom_fake_amd::{FakeAmd, Guest};
-use sealroom_formats::{Measurement, Sha256Digest, file};
 use sealroom_image::{Image, Platform};
+use sealroom_util::{Measurement, Sha256Digest, file};
 
 const MAX_KEY_FILE_BYTES: u64 = 64 << 10;
 

@@ -22,8 +22,8 @@ use clap::Parser;
 use sealroom_boot_layout::machine::{
     CHANNEL_PORT_NAME, ROOT_SLOT, SCRATCH_SLOT, SIMULATOR_PORT_NAME,
 };
-use sealroom_formats::Sha256Digest;
 use sealroom_image::{INITRD_FILE, Image, KERNEL_FILE, Platform, ROOT_FILE};
+use sealroom_util::Sha256Digest;
 
 use crate::kvm::Vm;
 use crate::launch::Guest;

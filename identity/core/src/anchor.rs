@@ -2,7 +2,7 @@
 //!
 //! Each role has exactly one path to the anchor, so there is no path building.
 
-use sealroom_formats::Timestamp;
+use sealroom_util::Timestamp;
 use serde::{Deserialize, Serialize};
 use x509_parser::prelude::{FromDer, GeneralName, X509Certificate};
 

@@ -6,7 +6,7 @@ use coset::iana::Algorithm;
 use coset::{
     ContentType, CoseSign1, CoseSign1Builder, Header, HeaderBuilder, TaggedCborSerializable,
 };
-use sealroom_formats::Sha256Digest;
+use sealroom_util::Sha256Digest;
 
 use crate::{KeyError, PrivateKey, PublicKey};
 

@@ -3,8 +3,8 @@
 use std::path::Path;
 
 use pem::{EncodeConfig, LineEnding, Pem};
-use sealroom_formats::file::{self, FileError};
-use sealroom_formats::text;
+use sealroom_util::file::{self, FileError};
+use sealroom_util::text;
 use zeroize::Zeroizing;
 
 use crate::anchor::key_of;

@@ -7,7 +7,7 @@ use rcgen::{
     BasicConstraints, CertificateParams, DistinguishedName, DnType, ExtendedKeyUsagePurpose, IsCa,
     Issuer, KeyUsagePurpose, PublicKeyData, SanType, SignatureAlgorithm, SigningKey,
 };
-use sealroom_formats::Timestamp;
+use sealroom_util::Timestamp;
 
 use crate::anchor::Contents;
 use crate::label::BRING_UP;

@@ -12,7 +12,7 @@ use aws_lc_rs::signature::{
 use rustls::crypto::aws_lc_rs::sign::any_ecdsa_type;
 use rustls::pki_types::PrivatePkcs8KeyDer;
 use rustls::sign::SigningKey;
-use sealroom_formats::{Sha256Digest, hex_bytes, serde_as_text};
+use sealroom_util::{Sha256Digest, hex_bytes, serde_as_text};
 use zeroize::Zeroizing;
 
 /// The DER before the point in every SubjectPublicKeyInfo of an uncompressed P-384 key (RFC 5480).

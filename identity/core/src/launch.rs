@@ -1,6 +1,6 @@
 //! The launch document, which ties a VM to one workload of one trust domain.
 
-use sealroom_formats::Sha256Digest;
+use sealroom_util::Sha256Digest;
 use serde::{Deserialize, Serialize};
 
 use crate::{Anchor, WorkloadName};

@@ -3,7 +3,7 @@
 use std::fmt;
 use std::str::FromStr;
 
-use sealroom_formats::{Sha256Digest, hex_bytes, serde_as_text};
+use sealroom_util::{Sha256Digest, hex_bytes, serde_as_text};
 
 use crate::length_prefixed;
 

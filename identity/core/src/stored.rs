@@ -1,6 +1,6 @@
 //! The names under which hosts keep ciphertext.
 
-use sealroom_formats::{Sha256Digest, hex_bytes};
+use sealroom_util::{Sha256Digest, hex_bytes};
 
 use crate::{KeyError, length_prefixed};
 

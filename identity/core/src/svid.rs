@@ -4,7 +4,7 @@ use std::fmt;
 use std::str::FromStr;
 
 use rcgen::{BasicConstraints, ExtendedKeyUsagePurpose, IsCa, Issuer, KeyUsagePurpose};
-use sealroom_formats::{Timestamp, serde_as_text};
+use sealroom_util::{Timestamp, serde_as_text};
 
 use crate::anchor::key_of;
 use crate::issue::{Signer, Subject, encoding, named};

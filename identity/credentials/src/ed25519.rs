@@ -4,8 +4,8 @@ use std::fmt;
 use std::str::FromStr;
 
 use aws_lc_rs::signature::{ED25519, Ed25519KeyPair, KeyPair, UnparsedPublicKey};
-use sealroom_formats::serde_as_text;
 use sealroom_identity::KeyError;
+use sealroom_util::serde_as_text;
 use serde_json::json;
 use zeroize::Zeroizing;
 

@@ -4,8 +4,8 @@
 //! signature base is longer and starts with `"`. A presentation and a card are both JWS, but their
 //! `typ` differs, and a card has none of a JWT's claims.
 
-use sealroom_formats::Timestamp;
 use sealroom_identity::{KeyError, SpiffeId};
+use sealroom_util::Timestamp;
 use serde_json::json;
 
 use crate::a2a::Card;

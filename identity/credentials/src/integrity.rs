@@ -1,7 +1,7 @@
 //! Data Integrity proofs of the suite `eddsa-jcs-2022`.
 
-use sealroom_formats::{Sha256Digest, Timestamp};
 use sealroom_identity::KeyError;
+use sealroom_util::{Sha256Digest, Timestamp};
 use serde_json::{Value, json};
 
 use crate::ed25519::{Ed25519Key, from_multibase, to_multibase};

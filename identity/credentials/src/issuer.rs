@@ -3,8 +3,8 @@
 use std::time::Duration;
 
 use sealroom_appraisal::Accepted;
-use sealroom_formats::{Sha256Digest, Timestamp};
 use sealroom_identity::{Anchor, PublicKey, SandboxId, SpiffeId, WorkloadName};
+use sealroom_util::{Sha256Digest, Timestamp};
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 

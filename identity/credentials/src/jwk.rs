@@ -1,8 +1,8 @@
 //! Public JSON Web Keys: ours, and those that other SPIFFE issuers use.
 
 use aws_lc_rs::signature::{self, ParsedPublicKey, RsaPublicKeyComponents, UnparsedPublicKey};
-use sealroom_formats::Sha256Digest;
 use sealroom_identity::PublicKey;
+use sealroom_util::Sha256Digest;
 use serde_json::{Value, json};
 
 use crate::jws::{self, Token};

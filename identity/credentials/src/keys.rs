@@ -2,11 +2,11 @@
 
 use std::time::Duration;
 
-use sealroom_formats::Timestamp;
 use sealroom_identity::{
     Anchor, ChainError, Credentials, IssueError, KeyError, PrivateKey, PublicKey, Role,
     SvidAuthority, Terms, Undated,
 };
+use sealroom_util::Timestamp;
 use serde::{Deserialize, Serialize};
 use zeroize::{Zeroize, Zeroizing};
 

@@ -3,8 +3,8 @@
 use std::fmt;
 use std::str::FromStr;
 
-use sealroom_formats::{Measurement, serde_as_text};
 use sealroom_identity::{TrustDomain, WorkloadName};
+use sealroom_util::{Measurement, serde_as_text};
 
 use crate::vc::Subject;
 use crate::{Cause, Refusal};

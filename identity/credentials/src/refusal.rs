@@ -2,7 +2,7 @@
 
 use std::fmt::{self, Display};
 
-use sealroom_formats::Printable;
+use sealroom_util::Printable;
 use serde::Serialize;
 
 const MAX_SHOWN_CHARS: usize = 300;

@@ -2,7 +2,7 @@
 
 use std::io;
 
-use sealroom_formats::Printable;
+use sealroom_util::Printable;
 
 use crate::DEADLINE;
 

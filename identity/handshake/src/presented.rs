@@ -3,8 +3,8 @@
 use sealroom_appraisal::{
     Accepted, Appraiser, EndorsementError, Endorsements, Policy, Refusal, Report, ReportError,
 };
-use sealroom_formats::Timestamp;
 use sealroom_identity::{Anchor, ChainError, PublicKey, Role, SandboxId, Undated};
+use sealroom_util::Timestamp;
 
 use crate::{Binding, Challenge, Evidence, Proof};
 

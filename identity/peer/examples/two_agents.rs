@@ -4,10 +4,10 @@
 use std::io;
 
 use sealroom_fake_amd::{FakeAmd, Guest};
-use sealroom_formats::Measurement;
 use sealroom_peer::{
     Endpoint, EvidencePolicy, Identity, Policy, Reporter, Roots, SignedReport, Target,
 };
+use sealroom_util::Measurement;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 
 type Outcome<T> = Result<T, Box<dyn std::error::Error>>;

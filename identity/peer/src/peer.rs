@@ -3,8 +3,8 @@
 use sealroom_credentials::Multikey;
 use sealroom_credentials::a2a::Card;
 use sealroom_credentials::vc::{Platform, Subject};
-use sealroom_formats::Measurement;
 use sealroom_identity::{SandboxId, SpiffeId};
+use sealroom_util::Measurement;
 use serde_json::json;
 
 use crate::Refusal;
@@ -93,8 +93,8 @@ impl Peer {
 #[cfg(test)]
 mod tests {
     use sealroom_credentials::Holder;
-    use sealroom_formats::{Sha256Digest, Timestamp};
     use sealroom_identity::PrivateKey;
+    use sealroom_util::{Sha256Digest, Timestamp};
 
     use super::*;
 

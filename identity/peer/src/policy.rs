@@ -6,8 +6,8 @@ use std::sync::Arc;
 use sealroom_appraisal::Appraiser;
 use sealroom_credentials::vc::{Platform, Signed, Subject};
 use sealroom_credentials::{Cause, HandshakeClaims, Multikey};
-use sealroom_formats::Timestamp;
 use sealroom_identity::Anchor;
+use sealroom_util::Timestamp;
 
 use crate::peer::Facts;
 use crate::{EvidencePolicy, Judge, Peer, PeerRule, Presented, Refusal, Roots, TrustBundle};

@@ -3,8 +3,8 @@
 use std::fmt::Display;
 
 use sealroom_credentials::Cause;
-use sealroom_formats::Printable;
 use sealroom_handshake::{ProofError, Rejection};
+use sealroom_util::Printable;
 
 /// Why a peer is not accepted. The peer itself hears only the name of the check.
 #[derive(Debug, thiserror::Error)]

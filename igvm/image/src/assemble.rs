@@ -4,7 +4,7 @@ use std::fs::{self, File};
 use std::io;
 use std::path::{Path, PathBuf};
 
-use sealroom_formats::file::{self, FileError};
+use sealroom_util::file::{self, FileError};
 
 use crate::image::describe;
 use crate::index::{Variant, check_vcpus};

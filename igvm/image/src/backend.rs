@@ -3,7 +3,7 @@
 use std::fmt;
 use std::str::FromStr;
 
-use sealroom_formats::Printable;
+use sealroom_util::Printable;
 
 use crate::Platform;
 
@@ -59,4 +59,4 @@ impl FromStr for Backend {
     }
 }
 
-sealroom_formats::serde_as_text!(Backend);
+sealroom_util::serde_as_text!(Backend);

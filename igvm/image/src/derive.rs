@@ -3,7 +3,7 @@
 use std::fs;
 use std::path::Path;
 
-use sealroom_formats::file::FileError;
+use sealroom_util::file::FileError;
 
 use crate::image::describe;
 use crate::index::{FileEntry, Variant};

@@ -1,7 +1,7 @@
 //! The SEV-SNP launch digest: a SHA-384 chain with one link for each page.
 
 use sealroom_boot_layout::memory::PageBytes;
-use sealroom_formats::Measurement;
+use sealroom_util::Measurement;
 use sha2::{Digest, Sha384};
 
 pub use crate::vmsa::at_reset;

@@ -3,8 +3,8 @@
 use std::path::PathBuf;
 
 use sealroom_boot_layout::machine::MAX_VCPUS;
-use sealroom_formats::file::FileError;
-use sealroom_formats::{Printable, Sha256Digest};
+use sealroom_util::file::FileError;
+use sealroom_util::{Printable, Sha256Digest};
 
 use crate::{INDEX_FILE, IgvmError, Platform};
 

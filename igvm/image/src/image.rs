@@ -4,8 +4,8 @@ use std::fs::File;
 use std::io::{self, Read};
 use std::path::{Path, PathBuf};
 
-use sealroom_formats::file::{self, FileError};
-use sealroom_formats::{Measurement, Sha256Digest};
+use sealroom_util::file::{self, FileError};
+use sealroom_util::{Measurement, Sha256Digest};
 
 use crate::igvm_file::MAX_IGVM_BYTES;
 use crate::index::FileEntry;

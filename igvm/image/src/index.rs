@@ -1,7 +1,7 @@
 //! `image.json`, which lists an image's files and variants.
 
 use sealroom_boot_layout::machine::MAX_VCPUS;
-use sealroom_formats::{Measurement, Sha256Digest};
+use sealroom_util::{Measurement, Sha256Digest};
 use serde::{Deserialize, Serialize};
 
 use crate::{ImageError, Platform};
@@ -70,7 +70,7 @@ impl Index {
             let reason = format!("larger than the limit of {MAX_INDEX_BYTES} bytes");
             return Err(ImageError::Index(reason));
         }
-        let text = sealroom_formats::text::decode(bytes).map_err(malformed)?;
+        let text = sealroom_util::text::decode(bytes).map_err(malformed)?;
         let Versioned { version } = serde_json::from_str(&text).map_err(malformed)?;
         if version != VERSION {
             return Err(ImageError::Version { expected: VERSION, actual: version });

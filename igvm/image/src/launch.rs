@@ -6,7 +6,7 @@ use sealroom_boot_layout::machine::MAX_VCPUS;
 use sealroom_boot_layout::memory::{
     BOOT_PLAN, COMMAND_LINE, CPUID, LAUNCH, PAGE_SIZE, PageBytes, RESET_PAGE, SECRETS,
 };
-use sealroom_formats::Measurement;
+use sealroom_util::Measurement;
 use zerocopy::FromBytes;
 
 use crate::digest::{self, Measured, VMSA_ADDRESS};

@@ -35,4 +35,4 @@ pub use pages::vc_filter;
 pub use platform::{Platform, UnknownPlatform};
 
 /// Names an image: the SHA-256 of its [`INDEX_FILE`], which pins every other file.
-pub type ImageId = sealroom_formats::Sha256Digest;
+pub type ImageId = sealroom_util::Sha256Digest;

@@ -3,7 +3,7 @@
 use std::fmt;
 use std::str::FromStr;
 
-use sealroom_formats::Printable;
+use sealroom_util::Printable;
 
 /// Who signs a guest's reports.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -53,4 +53,4 @@ impl FromStr for Platform {
     }
 }
 
-sealroom_formats::serde_as_text!(Platform);
+sealroom_util::serde_as_text!(Platform);

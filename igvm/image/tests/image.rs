@@ -7,9 +7,9 @@ use std::fs;
 use std::process::Command;
 
 use parts::change;
-use sealroom_formats::Sha256Digest;
 use sealroom_image::Platform::{Simulated, Snp};
 use sealroom_image::{INDEX_FILE, Image, ImageError, Index, Parts, Platform, assemble};
+use sealroom_util::Sha256Digest;
 use serde_json::{Value, json};
 use tempfile::TempDir;
 

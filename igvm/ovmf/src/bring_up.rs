@@ -3,9 +3,9 @@
 use std::io::{self, Cursor};
 use std::path::Path;
 
-use sealroom_formats::file::{self, FileError};
-use sealroom_formats::{Measurement, Sha256Digest};
 use sealroom_image::{INITRD_FILE, Image, ImageError, KERNEL_FILE, Platform};
+use sealroom_util::file::{self, FileError};
+use sealroom_util::{Measurement, Sha256Digest};
 
 use crate::rom::MAX_FIRMWARE_BYTES;
 use crate::{CpuSignature, Firmware, KernelHashes, Launch, Machine, OvmfError, Vmm, rom_digest};

@@ -1,7 +1,7 @@
 //! The table in which a VMM tells OVMF what kernel to accept.
 
 use sealroom_boot_layout::memory::PageBytes;
-use sealroom_formats::Sha256Digest;
+use sealroom_util::Sha256Digest;
 use uuid::{Uuid, uuid};
 
 const HEADER: Uuid = uuid!("9438d606-4f22-4cc9-b479-a793d411fd21");

@@ -3,8 +3,8 @@
 use std::iter;
 
 use sealroom_boot_layout::memory::{PageBytes, RESET_VECTOR};
-use sealroom_formats::Measurement;
 use sealroom_image::digest::{self, Measured, VMSA_ADDRESS};
+use sealroom_util::Measurement;
 
 use crate::firmware::{Kind, Section};
 use crate::{Firmware, KernelHashes, MAX_VCPUS, Machine, OvmfError, Vmm};

@@ -3,8 +3,8 @@
 use std::io::{Read, Seek, SeekFrom};
 
 use sealroom_boot_layout::memory::{GIB, PAGE_SIZE, Region};
-use sealroom_formats::Measurement;
 use sealroom_image::digest::{self, Measured};
+use sealroom_util::Measurement;
 
 use crate::{Firmware, OvmfError};
 

@@ -8,10 +8,10 @@ use std::path::Path;
 
 use blueprint::{Blueprint, HASH_TABLE, METADATA, RESET_BLOCK};
 use proptest::prelude::*;
-use sealroom_formats::{Measurement, Sha256Digest};
 use sealroom_ovmf::{
     CpuSignature, Firmware, KernelHashes, Launch, MAX_VCPUS, Machine, OvmfError, Vmm, rom_digest,
 };
+use sealroom_util::{Measurement, Sha256Digest};
 use serde_json::Value;
 
 const MACHINE: Machine = Machine { vmm: Vmm::Ec2, vcpus: 2, features: 1 };

@@ -5,10 +5,10 @@
 
 use std::collections::BTreeMap;
 
-use sealroom_formats::{Measurement, Sha256Digest};
 use sealroom_identity::cose::{self, CoseError};
 use sealroom_identity::{ImageName, PrivateKey, PublicKey};
 use sealroom_image::{ImageId, Platform};
+use sealroom_util::{Measurement, Sha256Digest};
 use serde::{Deserialize, Serialize};
 
 /// The largest signed document.

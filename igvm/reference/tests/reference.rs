@@ -2,9 +2,9 @@
 #![allow(clippy::unwrap_used, reason = "a failure here is a failed test")]
 
 use proptest::prelude::*;
-use sealroom_formats::Sha256Digest;
 use sealroom_identity::{PrivateKey, cose};
 use sealroom_reference::{MAX_BYTES, ReferenceValues, Signed};
+use sealroom_util::Sha256Digest;
 
 fn values() -> ReferenceValues {
     ReferenceValues {

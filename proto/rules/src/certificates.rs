@@ -5,7 +5,7 @@ use std::str::FromStr;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 use rustls::pki_types::{CertificateDer, ServerName};
-use sealroom_formats::serde_as_text;
+use sealroom_util::serde_as_text;
 use serde::{Deserialize, Serialize};
 use x509_parser::x509::X509Version;
 

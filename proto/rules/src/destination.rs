@@ -4,7 +4,7 @@ use std::fmt;
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 use std::str::FromStr;
 
-use sealroom_formats::serde_as_text;
+use sealroom_util::serde_as_text;
 use serde::{Deserialize, Serialize};
 
 use crate::{Error, expected};

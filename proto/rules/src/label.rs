@@ -36,7 +36,7 @@ impl fmt::Display for Label {
     }
 }
 
-sealroom_formats::serde_as_text!(Label);
+sealroom_util::serde_as_text!(Label);
 
 pub(crate) fn uncleared(what: impl fmt::Display, labels: &Labels) -> Error {
     let labels: Vec<_> = labels.iter().map(|label| label.0.as_str()).collect();

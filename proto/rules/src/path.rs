@@ -145,4 +145,4 @@ impl fmt::Display for PathPattern {
     }
 }
 
-sealroom_formats::serde_as_text!(PathPattern);
+sealroom_util::serde_as_text!(PathPattern);

@@ -2,8 +2,8 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use sealroom_formats::text;
 use sealroom_identity::{SpiffeId, TrustDomain, WorkloadName};
+use sealroom_util::text;
 use serde::{Deserialize, Serialize};
 
 use crate::label::uncleared;

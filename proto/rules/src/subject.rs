@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use sealroom_formats::Sha256Digest;
+use sealroom_util::Sha256Digest;
 use serde::{Deserialize, Serialize};
 
 use crate::{Destination, Protocol};

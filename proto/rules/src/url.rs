@@ -3,7 +3,7 @@
 use std::fmt;
 use std::str::FromStr;
 
-use sealroom_formats::serde_as_text;
+use sealroom_util::serde_as_text;
 
 use crate::{Destination, Error, Protocol, expected};
 

@@ -4,8 +4,8 @@ use std::io::{self, Read};
 use std::vec;
 
 use prost::Message;
-use sealroom_formats::Sha256Digest;
 use sealroom_identity::ObjectId;
+use sealroom_util::Sha256Digest;
 
 use crate::cipher::{ObjectKey, Role, TAG_BYTES, fingerprint};
 use crate::format::{Head, Line, MAGIC, MAX_HEAD_BYTES, Pack, Page};

@@ -5,8 +5,8 @@ use std::path::Path;
 use std::process::Command;
 
 use proptest::prelude::*;
-use sealroom_formats::Sha256Digest;
 use sealroom_identity::ObjectId;
+use sealroom_util::Sha256Digest;
 use tempfile::{TempDir, tempdir};
 
 use crate::{Entry, Key, Kind, Known, Reader, Sink, Source, Writer, Written, tree};

@@ -7,10 +7,10 @@ use std::str::FromStr;
 use pyo3::prelude::*;
 use pyo3::pybacked::PyBackedBytes;
 use sealroom_appraisal::{Endorsements, Policy, Roots};
-use sealroom_formats::Timestamp;
-use sealroom_judge::{Judge, ReceiptCheck, read_roots};
 use sealroom_kds::Source;
+use sealroom_offline::{Judge, ReceiptCheck, read_roots};
 use sealroom_sdk::TrustBundle;
+use sealroom_util::Timestamp;
 
 use crate::call::{Call, Runtime};
 use crate::failure::Failure;

@@ -1,10 +1,10 @@
 //! Clients' certificates, and confirming a restore.
 
-use sealroom_formats::{Sha256Digest, Timestamp};
 use sealroom_identity::ClientName;
 use sealroom_proto::v1;
 use sealroom_proto::v1::administration_client::AdministrationClient;
 use sealroom_rpc::Transport;
+use sealroom_util::{Sha256Digest, Timestamp};
 use serde::Serialize;
 
 use crate::link::call;

@@ -2,11 +2,11 @@
 
 use std::time::Duration;
 
-use sealroom_formats::Timestamp;
 use sealroom_identity::{SandboxId, WorkloadName};
 use sealroom_proto::v1;
 use sealroom_proto::v1::answer_approval_request::Answer as Message;
 use sealroom_rules::Subject;
+use sealroom_util::Timestamp;
 
 use crate::client::whole_seconds;
 use crate::link::call;

@@ -4,11 +4,11 @@ use std::io::Write;
 use std::time::Duration;
 
 use sealroom_audit::{Checkpoint, Receipt, export};
-use sealroom_formats::Sha256Digest;
 use sealroom_identity::SandboxId;
 use sealroom_proto::v1;
 use sealroom_proto::v1::audit_client::AuditClient;
 use sealroom_rpc::Transport;
+use sealroom_util::Sha256Digest;
 
 use crate::link::call;
 use crate::records::garbled;

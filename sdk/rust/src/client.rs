@@ -5,12 +5,12 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use sealroom_appraisal::{Appraiser, Roots};
-use sealroom_formats::file;
 use sealroom_identity::tls::Server;
 use sealroom_identity::{Anchor, Credentials, SandboxId, TrustBundle};
 use sealroom_proto::v1;
 use sealroom_proto::v1::verifier_client::VerifierClient;
 use sealroom_rpc::Transport;
+use sealroom_util::file;
 
 use crate::config::{Config, VERSION};
 use crate::link::{Link, call};

@@ -2,7 +2,7 @@
 
 use std::path::{Path, PathBuf};
 
-use sealroom_formats::file::Staged;
+use sealroom_util::file::Staged;
 use tokio::fs::File;
 use tokio_util::io::{InspectReader, InspectWriter};
 

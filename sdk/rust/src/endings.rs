@@ -3,9 +3,9 @@
 use std::fmt;
 use std::time::Duration;
 
-use sealroom_formats::Printable;
 use sealroom_identity::{SandboxId, WorkspaceName};
 use sealroom_proto::v1;
+use sealroom_util::Printable;
 use serde::Serialize;
 
 use crate::link::call;

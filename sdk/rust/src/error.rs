@@ -3,7 +3,7 @@
 use std::error::Error as _;
 use std::fmt::{self, Display, Write};
 
-use sealroom_formats::Printable;
+use sealroom_util::Printable;
 use tonic::{Code, Status};
 
 use crate::Check;

@@ -1,9 +1,9 @@
 //! What sandboxes are to others.
 
 use sealroom_credentials::PeerRule;
-use sealroom_formats::Timestamp;
 use sealroom_identity::{SandboxId, SpiffeId, TrustDomain};
 use sealroom_proto::v1;
+use sealroom_util::Timestamp;
 use serde::Serialize;
 
 use crate::link::call;

@@ -2,10 +2,10 @@
 
 use std::time::Duration;
 
-use sealroom_formats::Sha256Digest;
 use sealroom_identity::{SandboxId, WorkloadName};
 use sealroom_image::Image;
 use sealroom_proto::v1;
+use sealroom_util::Sha256Digest;
 
 use crate::hosts::Failures;
 use crate::link::{Link, call, call_within};

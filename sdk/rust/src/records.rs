@@ -5,10 +5,10 @@ use std::fmt::{self, Display};
 use std::str::FromStr;
 
 use sealroom_appraisal::Policy;
-use sealroom_formats::{Measurement, Sha256Digest, Timestamp};
 use sealroom_identity::{ClientName, ImageName, PublicKey, SandboxId, WorkloadName, WorkspaceName};
 use sealroom_proto::v1;
 use sealroom_rules::{Labels, Rules};
+use sealroom_util::{Measurement, Sha256Digest, Timestamp};
 use serde::Serialize;
 
 use crate::{Error, IdentityRules, Party, Unsaved};

@@ -1,9 +1,9 @@
 //! Secrets and their versions. A running sandbox follows each change at once.
 
-use sealroom_formats::Timestamp;
 use sealroom_identity::{SecretName, WorkloadName};
 use sealroom_proto::{SecretValue, v1};
 use sealroom_rules::{Destination, Labels, SecretTerms};
+use sealroom_util::Timestamp;
 use serde::Serialize;
 
 use crate::link::call;

@@ -1,12 +1,12 @@
 //! Workloads.
 
 use sealroom_appraisal::Policy;
-use sealroom_formats::{Timestamp, file};
 use sealroom_identity::{ClientName, PublicKey, WorkloadName};
 use sealroom_image::{Image, Platform, REFERENCE_FILE};
 use sealroom_ovmf::BringUp;
 use sealroom_proto::v1;
 use sealroom_rules::Rules;
+use sealroom_util::{Timestamp, file};
 use serde::Serialize;
 
 use crate::link::call;

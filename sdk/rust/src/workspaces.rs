@@ -2,10 +2,10 @@
 
 use std::time::Duration;
 
-use sealroom_formats::{Sha256Digest, Timestamp};
 use sealroom_identity::{ObjectId, SandboxId, ShelfId, WorkloadName, WorkspaceName};
 use sealroom_proto::v1;
 use sealroom_rules::{Label, Labels};
+use sealroom_util::{Sha256Digest, Timestamp};
 use serde::Serialize;
 
 use crate::link::{Link, call};

@@ -4,11 +4,11 @@ use std::sync::LazyLock;
 
 use sealroom_appraisal::Policy;
 use sealroom_audit::{Checkpoint, Receipt};
-use sealroom_formats::Sha256Digest;
 use sealroom_identity::{LaunchDocument, TrustBundle};
 use sealroom_image::Index;
 use sealroom_receipt::Unappraised;
 use sealroom_rules::{RequestPath, Rules};
+use sealroom_util::Sha256Digest;
 
 use crate::{Target, fixture, fixtures_trust, in_mode, mode};
 

@@ -5,7 +5,7 @@ use std::sync::LazyLock;
 use base64::prelude::{BASE64_STANDARD, Engine};
 use sealroom_appraisal::{Appraiser, Endorsements, Policy, Report, Roots};
 use sealroom_fake_amd::{Blueprint, CrlSpec, Factory, FakeAmd, Guest, Model};
-use sealroom_formats::Timestamp;
+use sealroom_util::Timestamp;
 
 use crate::{Target, gzip, in_mode, mode};
 

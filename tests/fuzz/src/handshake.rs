@@ -4,9 +4,9 @@ use std::sync::LazyLock;
 
 use futures_executor::block_on;
 use sealroom_credentials::{HandshakeClaims, Holder};
-use sealroom_formats::Timestamp;
 use sealroom_handshake::{Binding, Evidence, Presented, Proof, Rejection, initiate, respond};
 use sealroom_identity::{Credentials, Role, TrustBundle};
+use sealroom_util::Timestamp;
 
 use crate::borrowed::wire::{self, Step};
 use crate::evidence::{CHIP, any_guest};

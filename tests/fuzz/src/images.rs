@@ -3,8 +3,8 @@
 use std::io::Cursor;
 use std::sync::LazyLock;
 
-use sealroom_formats::{Measurement, Sha256Digest};
 use sealroom_ovmf::{Firmware, KernelHashes, Machine, Vmm};
+use sealroom_util::{Measurement, Sha256Digest};
 
 use crate::borrowed::blueprint::Blueprint;
 use crate::{Target, fixture};

@@ -3,7 +3,7 @@
 use std::fs;
 
 use ruzstd::encoding::{CompressionLevel, compress_to_vec};
-use sealroom_formats::Sha256Digest;
+use sealroom_util::Sha256Digest;
 use serde_json::json;
 use tar::EntryType::{self, Directory, Link, Regular, Symlink};
 

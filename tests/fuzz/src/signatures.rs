@@ -4,7 +4,7 @@ use std::sync::LazyLock;
 
 use sealroom_credentials::Holder;
 use sealroom_credentials::http_signature::{Checker, HttpRequest, SignatureHeaders};
-use sealroom_formats::{Sha256Digest, Timestamp};
+use sealroom_util::{Sha256Digest, Timestamp};
 
 use crate::Target;
 

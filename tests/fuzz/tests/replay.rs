@@ -1,8 +1,8 @@
 //! The small instance of `make fuzz`: each seed, and damaged copies of it.
 #![allow(clippy::unwrap_used, reason = "a failure here is a failed test")]
 
-use sealroom_formats::Sha256Digest;
 use sealroom_fuzz::TARGETS;
+use sealroom_util::Sha256Digest;
 
 const DAMAGED_PER_TARGET: usize = 60;
 

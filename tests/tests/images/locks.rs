@@ -2,8 +2,8 @@
 
 use std::fs;
 
-use sealroom_formats::Sha256Digest;
 use sealroom_tests::{Run, built};
+use sealroom_util::Sha256Digest;
 
 use crate::project::Project;
 

@@ -6,8 +6,8 @@ use std::time::{Duration, Instant};
 use std::{fs, thread};
 
 use rustix::process::Signal;
-use sealroom_formats::Sha256Digest;
 use sealroom_tests::{Outcome, Stack, eventually, files_under, soak};
+use sealroom_util::Sha256Digest;
 
 const VICTIMS: [&str; 4] =
     ["sealroom-hostd", "sealroom-verifier", "qemu-system", "sealroom-keeper"];

@@ -5,8 +5,8 @@ use std::process::Command;
 
 use base64::Engine;
 use base64::engine::general_purpose::URL_SAFE_NO_PAD;
-use sealroom_formats::Sha256Digest;
 use sealroom_tests::{Outcome, Run, Stack, peers, repository};
+use sealroom_util::Sha256Digest;
 use serde_json::json;
 
 const OCCASION: [&str; 4] = ["--challenge", "n-1", "--audience", "lab"];

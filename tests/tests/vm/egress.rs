@@ -141,7 +141,7 @@ fn a_sandbox_reaches_what_its_rules_say_and_never_holds_the_key() {
     let salt = stack
         .run(&["audit", "salt", &records[0]["index"].to_string()])
         .ok()
-        .parse::<sealroom_formats::Sha256Digest>()
+        .parse::<sealroom_util::Sha256Digest>()
         .unwrap();
     assert_eq!(
         records[0]["commitment"],

@@ -3,8 +3,8 @@
 use std::fs;
 use std::process::Command;
 
-use sealroom_formats::Sha256Digest;
 use sealroom_tests::{Run, Stack, eventually, processes_under, repository};
+use sealroom_util::Sha256Digest;
 use serde_json::{Value, json};
 
 use crate::audit;

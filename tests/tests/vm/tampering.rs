@@ -4,10 +4,10 @@ use std::fs;
 use std::os::unix::fs::FileExt;
 use std::path::Path;
 
-use sealroom_formats::Sha256Digest;
 use sealroom_identity::{LaunchDocument, TrustBundle};
 use sealroom_image::{Image, Parts, Platform};
 use sealroom_tests::{Stack, Wrappers, built, eventually, repository};
+use sealroom_util::Sha256Digest;
 
 use crate::{audit, releases};
 

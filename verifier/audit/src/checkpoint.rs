@@ -6,8 +6,8 @@
 use std::fmt;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
-use sealroom_formats::{hex_bytes, text};
 use sealroom_identity::{Anchor, PrivateKey, length_prefixed};
+use sealroom_util::{hex_bytes, text};
 use zeroize::Zeroizing;
 
 use crate::Error;

@@ -3,7 +3,7 @@
 use std::fmt::Display;
 use std::io;
 
-use sealroom_formats::Printable;
+use sealroom_util::Printable;
 
 /// Its text is safe to show on a terminal.
 #[derive(Debug, thiserror::Error)]

@@ -5,7 +5,7 @@
 
 use std::ops::Range;
 
-use sealroom_formats::Sha256Digest;
+use sealroom_util::Sha256Digest;
 
 /// The hash of a leaf or a subtree.
 pub type Hash = Sha256Digest;

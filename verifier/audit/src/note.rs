@@ -4,7 +4,7 @@ use std::fmt;
 
 use aws_lc_rs::signature::{ED25519, Ed25519KeyPair, KeyPair, UnparsedPublicKey};
 use base64::prelude::{BASE64_STANDARD, Engine};
-use sealroom_formats::Sha256Digest;
+use sealroom_util::Sha256Digest;
 use zeroize::Zeroizing;
 
 use crate::Error;

@@ -3,8 +3,8 @@
 use std::fmt;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
-use sealroom_formats::text;
 use sealroom_identity::Anchor;
+use sealroom_util::text;
 
 use crate::error::not_genuine;
 use crate::merkle::{self, Hash};

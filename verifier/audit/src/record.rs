@@ -5,12 +5,12 @@ use std::fmt;
 use std::str::FromStr;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
-use sealroom_formats::{Sha256Digest, Timestamp, serde_as_text};
 use sealroom_identity::{
     ClientName, PublicKey, SandboxId, SecretName, SpiffeId, TrustDomain, WorkloadName,
     WorkspaceName,
 };
 use sealroom_rules::{Destination, Labels, SecretTerms};
+use sealroom_util::{Sha256Digest, Timestamp, serde_as_text};
 use serde::{Deserialize, Serialize};
 
 use crate::{Epoch, Error};

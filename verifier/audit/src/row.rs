@@ -1,8 +1,8 @@
 //! A checked record, as one line of a table.
 
 use sealroom_appraisal::ChipId;
-use sealroom_formats::{Measurement, Timestamp};
 use sealroom_identity::{ClientName, SandboxId, WorkloadName};
+use sealroom_util::{Measurement, Timestamp};
 use serde::Serialize;
 
 use crate::Record;

@@ -4,7 +4,7 @@ use std::fs::File;
 use std::hash::{BuildHasher, RandomState};
 use std::io::{self, BufReader, Read, Seek, SeekFrom, Write};
 
-use sealroom_formats::Sha256Digest;
+use sealroom_util::Sha256Digest;
 
 const FIRST_CAPACITY: u64 = 1 << 12;
 

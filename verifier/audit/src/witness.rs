@@ -4,7 +4,7 @@ use std::fmt;
 use std::str::FromStr;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
-use sealroom_formats::Timestamp;
+use sealroom_util::Timestamp;
 use zeroize::Zeroizing;
 
 use crate::error::not_genuine;

@@ -9,8 +9,8 @@ use proptest::prelude::*;
 use sealroom_audit::{
     Checkpoint, Epoch, Expectations, LogKey, Receipt, Record, Witness, WitnessKey, export, merkle,
 };
-use sealroom_formats::Timestamp;
 use sealroom_identity::{Credentials, TrustBundle};
+use sealroom_util::Timestamp;
 use signed_note::{Note, StandardVerifier, VerifierList};
 
 const RECORD: &str =

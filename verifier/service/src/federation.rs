@@ -7,8 +7,8 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, ensure};
 use sealroom_audit::record::{Bytes, Event};
 use sealroom_credentials::spiffe::Bundle;
-use sealroom_formats::Timestamp;
 use sealroom_identity::{Anchor, TrustBundle, TrustDomain, WorkloadName};
+use sealroom_util::Timestamp;
 use serde::{Deserialize, Serialize};
 
 use crate::error::Error;
@@ -80,8 +80,8 @@ impl Partner {
     }
 
     fn get(&self, url: &str) -> anyhow::Result<Vec<u8>> {
-        let roots = self.web_roots.as_deref().map_or_else(sealroom_web::system_roots, plain);
-        Ok(sealroom_web::fetch(url, &roots)?)
+        let roots = self.web_roots.as_deref().map_or_else(sealroom_https::system_roots, plain);
+        Ok(sealroom_https::fetch(url, &roots)?)
     }
 }
 

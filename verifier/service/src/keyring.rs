@@ -7,8 +7,8 @@ use std::time::Duration;
 use anyhow::Context;
 use sealroom_credentials::IssuerKeys;
 use sealroom_credentials::spiffe::Bundle;
-use sealroom_formats::{Sha256Digest, Timestamp};
 use sealroom_identity::{Anchor, Credentials};
+use sealroom_util::{Sha256Digest, Timestamp};
 
 use crate::store::{MAX_IDENTITY_LIFETIME, Tx};
 use crate::vault::{Sealed, Vault};

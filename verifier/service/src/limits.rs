@@ -6,8 +6,8 @@ use std::num::NonZeroU32;
 
 use governor::{DefaultKeyedRateLimiter, Quota, RateLimiter};
 use sealroom_appraisal::ChipId;
-use sealroom_formats::Sha256Digest;
 use sealroom_identity::SandboxId;
+use sealroom_util::Sha256Digest;
 use tokio::sync::Semaphore;
 
 use crate::config;

@@ -26,8 +26,8 @@ use anyhow::Context;
 use clap::{Args, Parser, Subcommand, ValueEnum};
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use sealroom_credentials::did::WebHost;
-use sealroom_formats::{Timestamp, file};
 use sealroom_identity::{ClientName, Role, TrustBundle, TrustDomain};
+use sealroom_util::{Timestamp, file};
 use zeroizing_alloc::ZeroAlloc;
 
 use crate::federation::Partner;
@@ -238,7 +238,7 @@ fn run(Arguments { state, command }: Arguments) -> anyhow::Result<()> {
         Command::Federate(FederateArgs { url, trust, domain, ca }) => {
             let trust = trust.as_deref().map(TrustBundle::load).transpose()?;
             let domain = domain.or(trust.as_ref().map(|trust| trust.anchor().domain.clone()));
-            let roots = ca.as_deref().map(sealroom_web::read_roots).transpose()?;
+            let roots = ca.as_deref().map(sealroom_https::read_roots).transpose()?;
             let partner = Partner::new(url, roots, trust.as_ref());
             installation
                 .unlock()?

@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 use std::sync::{Arc, Mutex, PoisonError};
 
-use sealroom_formats::Sha256Digest;
+use sealroom_util::Sha256Digest;
 
 /// Each taken place is a reference to its key's entry.
 #[derive(Default)]

@@ -1,6 +1,6 @@
 //! Did a chip under a trusted root sign these very bytes? No policy has a say here.
 
-use sealroom_formats::Timestamp;
+use sealroom_util::Timestamp;
 
 use super::{faultless, text_or};
 use crate::chain::{Chain, Path};

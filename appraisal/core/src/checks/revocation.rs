@@ -1,6 +1,6 @@
 //! Has the root withdrawn the intermediate? AMD's CRLs list no leaves: TCB floors retire those.
 
-use sealroom_formats::Timestamp;
+use sealroom_util::Timestamp;
 
 use super::awaiting_chain;
 use crate::chain::{Chain, Links, Path};

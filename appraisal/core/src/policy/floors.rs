@@ -3,7 +3,7 @@
 use std::fmt;
 use std::str::FromStr;
 
-use sealroom_formats::serde_as_text;
+use sealroom_util::serde_as_text;
 use serde::de::value::SeqAccessDeserializer;
 use serde::de::{self, SeqAccess, Unexpected, Visitor};
 use serde::{Deserialize, Deserializer, Serialize, Serializer};

@@ -4,8 +4,8 @@ mod floors;
 mod review;
 mod rules;
 
-use sealroom_formats::Measurement;
-use sealroom_formats::text::{self, TextError};
+use sealroom_util::Measurement;
+use sealroom_util::text::{self, TextError};
 use serde::{Deserialize, Serialize};
 
 use crate::{

@@ -6,7 +6,7 @@ mod values;
 use std::fmt;
 use std::ops::{Range, RangeInclusive};
 
-use sealroom_formats::Measurement;
+use sealroom_util::Measurement;
 
 pub use values::{
     ChipId, Cpuid, FamilyId, FirmwareVersion, HostData, ImageId, KeyDigest, Product, ReportData,

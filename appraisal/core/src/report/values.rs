@@ -3,7 +3,7 @@
 use std::fmt;
 use std::str::FromStr;
 
-use sealroom_formats::{hex_bytes, serde_as_text};
+use sealroom_util::{hex_bytes, serde_as_text};
 use serde::Serialize;
 
 hex_bytes! {

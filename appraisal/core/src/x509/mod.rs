@@ -9,7 +9,7 @@ use std::fmt;
 use std::time::Duration;
 
 use aws_lc_rs::signature::{RSA_PSS_2048_8192_SHA384, UnparsedPublicKey};
-use sealroom_formats::{Printable, Sha256Digest, Timestamp};
+use sealroom_util::{Printable, Sha256Digest, Timestamp};
 use x509_parser::oid_registry::{
     OID_NIST_HASH_SHA384, OID_X509_COMMON_NAME, OID_X509_ORGANIZATION_NAME,
 };

@@ -6,7 +6,7 @@ use std::{env, fs};
 use sealroom_appraisal::{
     Appraiser, Endorsements, Outcome, Policy, Report, Roots, RootsError, Signer, Verdict,
 };
-use sealroom_formats::Timestamp;
+use sealroom_util::Timestamp;
 use serde_json::{Value, json};
 
 use crate::scene::{self, Scene, bag, refused};

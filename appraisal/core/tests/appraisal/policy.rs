@@ -2,7 +2,7 @@
 
 use sealroom_appraisal::{Appraiser, HostData, Policy, PolicyError, Report, ReportData};
 use sealroom_fake_amd::{FakeAmd, Guest};
-use sealroom_formats::Measurement;
+use sealroom_util::Measurement;
 
 use crate::scene::*;
 

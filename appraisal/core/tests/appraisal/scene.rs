@@ -4,7 +4,7 @@ use std::sync::LazyLock;
 
 use sealroom_appraisal::{Appraiser, Check, Endorsements, Policy, Report, Roots, Verdict};
 use sealroom_fake_amd::{Blueprint, CrlSpec, Factory, FakeAmd, Guest, Model};
-use sealroom_formats::Timestamp;
+use sealroom_util::Timestamp;
 use time::OffsetDateTime;
 use time::macros::datetime;
 

@@ -5,8 +5,8 @@ use std::{env, fs};
 
 use sealroom_appraisal::{Appraiser, Endorsements, Policy, Report, Roots, Subject};
 use sealroom_fake_kds::Reply;
-use sealroom_formats::Timestamp;
 use sealroom_kds::{Error, Reach, Stored, to_pem};
+use sealroom_util::Timestamp;
 
 use crate::scene::{FACTORY, FORGER, Scene};
 

@@ -8,8 +8,8 @@ use std::time::Duration;
 use sealroom_appraisal::{Appraiser, Endorsements, Policy, Report, Roots, Verdict};
 use sealroom_fake_amd::{Blueprint, Factory, FakeAmd, Guest, Model};
 use sealroom_fake_kds::{FakeKds, Reply, crl_path, numbered_crl};
-use sealroom_formats::Timestamp;
 use sealroom_kds::{KeyService, Limits, Reach, Source};
+use sealroom_util::Timestamp;
 use tempfile::TempDir;
 
 pub(crate) const DAY: Duration = Duration::from_secs(24 * 3600);

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use sealroom_audit::Row;
-use sealroom_formats::Timestamp;
+use sealroom_util::Timestamp;
 
 use super::html::{Html, bar, element, text};
 use super::time;

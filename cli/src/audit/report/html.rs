@@ -2,7 +2,7 @@
 
 use std::fmt::{self, Display};
 
-use sealroom_formats::Printable;
+use sealroom_util::Printable;
 
 pub(super) struct Html(String);
 

@@ -7,7 +7,7 @@ use std::collections::{BTreeMap, VecDeque};
 use std::path::Path;
 
 use sealroom_audit::Row;
-use sealroom_formats::{Timestamp, file};
+use sealroom_util::{Timestamp, file};
 use serde_json::json;
 
 use self::chart::Chart;

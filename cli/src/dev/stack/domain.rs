@@ -4,9 +4,9 @@ use std::fs;
 use std::path::Path;
 
 use anyhow::ensure;
-use sealroom_formats::file;
 use sealroom_image::Backend;
 use sealroom_sdk::{TrustBundle, TrustDomain};
+use sealroom_util::file;
 use tokio::process::Command;
 
 use super::{Stack, finish};

@@ -2,8 +2,8 @@
 
 use std::path::PathBuf;
 
-use sealroom_formats::file;
 use sealroom_sdk::{TrustBundle, TrustDomain};
+use sealroom_util::file;
 
 use super::{HOST_CONTACT, Stack, finish};
 use crate::programs::programs;

@@ -10,7 +10,7 @@ use std::path::{Path, PathBuf};
 use std::process::Stdio;
 
 use anyhow::{Context, ensure};
-use sealroom_formats::file;
+use sealroom_util::file;
 use serde::{Deserialize, Serialize};
 use tokio::process::Command;
 

@@ -2,9 +2,9 @@
 
 use std::path::Path;
 
-use sealroom_formats::file;
 use sealroom_image::Backend;
 use sealroom_sdk::TrustDomain;
+use sealroom_util::file;
 use serde::Serialize;
 
 use super::{

@@ -4,7 +4,7 @@ use std::path::Path;
 
 use sealroom_appraisal::Endorsements;
 use sealroom_evidence::{Contents, Evidence, MAX_BYTES};
-use sealroom_formats::file::{self, Cause};
+use sealroom_util::file::{self, Cause};
 
 const EVIDENCE_EXTENSIONS: [&str; 12] =
     ["b64", "base64", "bin", "cer", "crl", "crt", "dat", "der", "gz", "hex", "raw", "report"];

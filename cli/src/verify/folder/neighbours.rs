@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 use anyhow::Context;
 use sealroom_appraisal::{ChipId, Endorsements};
 use sealroom_evidence::Evidence;
-use sealroom_formats::Sha256Digest;
+use sealroom_util::Sha256Digest;
 
 use super::files::{self, Found};
 use crate::input;

@@ -6,8 +6,8 @@ use std::path::Path;
 use std::time::{Duration, Instant};
 
 use anyhow::Context;
-use sealroom_formats::Printable;
-use sealroom_judge::Judged;
+use sealroom_offline::Judged;
+use sealroom_util::Printable;
 use serde_json::{Map, Value, json};
 
 use super::Fate;

@@ -3,8 +3,8 @@
 use bytes::Bytes;
 use http::{Request, StatusCode};
 use sealroom_credentials::{Holder, HolderError, json};
-use sealroom_formats::Timestamp;
 use sealroom_rpc::plain::{Answer, document, failure};
+use sealroom_util::Timestamp;
 use serde::Deserialize;
 use serde_json::{Value, json};
 

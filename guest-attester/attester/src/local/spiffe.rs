@@ -7,7 +7,6 @@ use std::time::Duration;
 
 use prost_types::value::Kind;
 use sealroom_credentials::spiffe::{Bundle, JwtSvid};
-use sealroom_formats::Timestamp;
 use sealroom_proto::SecretValue;
 use sealroom_proto::spiffe::spiffe_workload_api_server::SpiffeWorkloadApi;
 use sealroom_proto::spiffe::{
@@ -15,6 +14,7 @@ use sealroom_proto::spiffe::{
     ValidateJwtsvidRequest, ValidateJwtsvidResponse, X509BundlesRequest, X509BundlesResponse,
     X509svid, X509svidRequest, X509svidResponse,
 };
+use sealroom_util::Timestamp;
 use serde_json::Value;
 use tokio::sync::{Mutex, MutexGuard};
 use tokio::time::Instant;

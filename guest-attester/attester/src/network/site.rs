@@ -6,8 +6,8 @@ use std::net::{IpAddr, Ipv4Addr, SocketAddr};
 use std::sync::{Arc, Mutex};
 
 use sealroom_egress::{Origin, Policy, Proxy};
-use sealroom_guest_boot::contract::NAME_SERVER;
 use sealroom_guest_boot::{Network, Steered, add_local_route, steer_every_port};
+use sealroom_guest_contract::NAME_SERVER;
 use sealroom_peer::SandboxId;
 use sealroom_rules::{Action, Destination, Host};
 use tokio::net::{TcpListener, TcpStream, UdpSocket};

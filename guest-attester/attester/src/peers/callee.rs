@@ -11,8 +11,8 @@ use hyper::service::service_fn;
 use hyper_util::rt::{TokioExecutor, TokioIo, TokioTimer};
 use sealroom_channel::Stream;
 use sealroom_credentials::http_signature::SignatureHeaders;
-use sealroom_formats::Timestamp;
 use sealroom_peer::Peer;
+use sealroom_util::Timestamp;
 
 use super::Peers;
 use super::limits::{

@@ -11,8 +11,8 @@ use hyper::client::conn::http2;
 use hyper_util::rt::{TokioExecutor, TokioIo, TokioTimer};
 use sealroom_channel::{MAX_PEER_STREAMS, PEER_FOUND, Purpose};
 use sealroom_credentials::a2a::CARD_PATH;
-use sealroom_formats::Timestamp;
 use sealroom_peer::{Error, Peer, Refusal, SandboxId, Target};
+use sealroom_util::Timestamp;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 
 use super::Peers;

@@ -11,9 +11,9 @@ use http_body_util::combinators::BoxBody;
 use http_body_util::{BodyExt, Full, Limited};
 use hyper::body::Frame;
 use sealroom_credentials::http_signature::{HttpRequest, SignatureHeaders};
-use sealroom_formats::Sha256Digest;
 use sealroom_peer::{Peer, SandboxId};
 use sealroom_rpc::plain;
+use sealroom_util::Sha256Digest;
 
 pub(super) type Body = BoxBody<Bytes, hyper::Error>;
 

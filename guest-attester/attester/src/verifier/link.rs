@@ -5,12 +5,12 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use sealroom_channel::{Opener, Purpose};
-use sealroom_formats::{Printable, Timestamp};
 use sealroom_handshake::{HandshakeError, Presented, Rejection};
 use sealroom_identity::{Anchor, Role, Undated};
 use sealroom_peer::Identity;
 use sealroom_proto::v1::attestation_client::AttestationClient;
 use sealroom_rpc::Transport;
+use sealroom_util::{Printable, Timestamp};
 use tonic::{Code, Response, Status};
 
 pub(super) const CALL_DEADLINE: Duration = Duration::from_secs(25);

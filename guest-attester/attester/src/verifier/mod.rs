@@ -15,12 +15,12 @@ use std::time::Duration;
 use sealroom_channel::Opener;
 use sealroom_credentials::did::WebHost;
 use sealroom_egress::Policy;
-use sealroom_formats::Timestamp;
 use sealroom_identity::{Anchor, Chain, LaunchDocument, PrivateKey, PublicKey, SpiffeId};
 use sealroom_peer::Identity;
 use sealroom_proto::v1::attestation_client::AttestationClient;
 use sealroom_proto::v1::{admit_peer_response, admit_response, issue_jwt_svid_response};
 use sealroom_proto::{GUEST_REVISION, SecretValue, v1};
+use sealroom_util::Timestamp;
 use tokio::sync::{Mutex, Notify, Semaphore, watch};
 use tokio::time::{Instant, timeout_at};
 

@@ -2,8 +2,8 @@
 
 use std::sync::Arc;
 
-use sealroom_formats::Sha256Digest;
 use sealroom_proto::{SecretValue, v1};
+use sealroom_util::Sha256Digest;
 
 use super::link::no_answer;
 use super::{LinkError, Verifier, undecided};

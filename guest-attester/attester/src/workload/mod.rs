@@ -21,13 +21,13 @@ use std::sync::{Arc, Once, OnceLock};
 
 use anyhow::{Context, ensure};
 use sealroom_channel::Opener;
-use sealroom_formats::Measurement;
 use sealroom_guest_boot::Confinement;
-use sealroom_guest_boot::contract::{SETTINGS, Settings};
+use sealroom_guest_contract::{SETTINGS, Settings};
 use sealroom_identity::{LaunchDocument, SandboxId};
 use sealroom_peer::Identity;
 use sealroom_proto::v1;
 use sealroom_proto::v1::sandbox_server::Sandbox;
+use sealroom_util::Measurement;
 use tokio::sync::SetOnce;
 use tokio_stream::wrappers::ReceiverStream;
 use tonic::codegen::BoxStream;

@@ -3,7 +3,7 @@
 use std::collections::VecDeque;
 use std::io::Write;
 
-use sealroom_formats::Printable;
+use sealroom_util::Printable;
 use tokio::io::{AsyncBufReadExt, AsyncRead, AsyncReadExt, BufReader};
 
 const MAX_LOG_BYTES: usize = 1 << 20;

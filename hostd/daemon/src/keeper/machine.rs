@@ -8,9 +8,9 @@ use std::time::Duration;
 
 use anyhow::Context;
 use command_fds::{CommandFdExt, FdMapping};
-use sealroom_formats::Sha256Digest;
 use sealroom_image::{GUEST_POLICY, Image};
 use sealroom_qemu::{BringUp, Ports, SCRATCH_FILE, Staged, die_with_parent};
+use sealroom_util::Sha256Digest;
 use tokio::net::UnixStream;
 use tokio::process::Child;
 use tokio::task::JoinHandle;

@@ -13,8 +13,8 @@ use object_store::aws::AmazonS3Builder;
 use object_store::local::LocalFileSystem;
 use object_store::prefix::PrefixStore;
 use object_store::{GetResult, GetResultPayload, ObjectStore, RetryConfig};
-use sealroom_formats::file;
 use sealroom_proto::FILE_CHUNK_BYTES;
+use sealroom_util::file;
 use serde::Deserialize;
 use tokio::io::AsyncSeekExt;
 use tokio_util::io::ReaderStream;
@@ -47,7 +47,7 @@ impl Bucket {
         let path = state.join(&self.credentials);
         // A parser's message could quote the key.
         let credentials: Option<Credentials> =
-            sealroom_formats::text::parse_toml(&file::read(&path, file::MAX_TOML_BYTES)?).ok();
+            sealroom_util::text::parse_toml(&file::read(&path, file::MAX_TOML_BYTES)?).ok();
         let credentials = credentials.with_context(|| {
             format!("{}: expected access_key_id and secret_access_key, in TOML", path.display())
         })?;

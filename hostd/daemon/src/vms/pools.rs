@@ -5,9 +5,9 @@ use std::convert::Infallible;
 use std::sync::Arc;
 use std::time::{Duration, Instant, SystemTime};
 
-use sealroom_formats::Sha256Digest;
 use sealroom_image::{Image, ImageId};
 use sealroom_qemu::Shape;
+use sealroom_util::Sha256Digest;
 
 use super::vm::Holder;
 use super::{Launch, Owner, Table, Vm, Vms};

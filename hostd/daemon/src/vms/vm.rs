@@ -6,10 +6,10 @@ use std::sync::{Arc, Mutex, OnceLock};
 use std::time::Instant;
 
 use sealroom_channel::{MAX_CLIENT_STREAMS, MAX_PEER_STREAMS, Purpose};
-use sealroom_formats::Sha256Digest;
 use sealroom_identity::SandboxId;
 use sealroom_proto::v1::{LaunchResponse, Stopped};
 use sealroom_qemu::Shape;
+use sealroom_util::Sha256Digest;
 use serde::{Deserialize, Serialize};
 use tokio::net::UnixStream;
 use tokio::sync::{Notify, OwnedSemaphorePermit, Semaphore, watch};

@@ -3,7 +3,7 @@
 use std::path::Path;
 
 use anyhow::{Context, ensure};
-use sealroom_formats::{Measurement, file};
+use sealroom_util::{Measurement, file};
 
 const BLOCK_BYTES: usize = 96;
 const AUTHENTICATION_BYTES: usize = 4096;

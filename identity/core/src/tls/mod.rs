@@ -13,7 +13,7 @@ use rustls::server::{
 };
 use rustls::sign::{CertifiedKey, SingleCertAndKey};
 use rustls::{ClientConfig, CommonState, Error, ServerConfig};
-use sealroom_formats::Timestamp;
+use sealroom_util::Timestamp;
 
 use self::peer_check::PeerCheck;
 use crate::{Anchor, Certified, Credentials, PrivateKey, PublicKey};

@@ -5,7 +5,7 @@ use rustls::crypto::{aws_lc_rs, verify_tls13_signature_with_raw_key};
 use rustls::pki_types::{CertificateDer, ServerName, UnixTime};
 use rustls::server::danger::{ClientCertVerified, ClientCertVerifier};
 use rustls::{DigitallySignedStruct, DistinguishedName, Error, PeerIncompatible, SignatureScheme};
-use sealroom_formats::Timestamp;
+use sealroom_util::Timestamp;
 
 use super::Server;
 use crate::anchor::key_of;

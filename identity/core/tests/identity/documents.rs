@@ -3,8 +3,8 @@ use std::sync::LazyLock;
 
 use proptest::prelude::*;
 use proptest::sample::Index;
-use sealroom_formats::Sha256Digest;
 use sealroom_identity::{Anchor, Claim, ClaimError, LaunchDocument, LaunchError, Role, SandboxId};
+use sealroom_util::Sha256Digest;
 
 use crate::domain::Domain;
 

@@ -3,8 +3,8 @@
 use std::sync::LazyLock;
 use std::time::Duration;
 
-use sealroom_formats::Timestamp;
 use sealroom_identity::{Anchor, Certified, Credentials, Role, Terms};
+use sealroom_util::Timestamp;
 
 pub(crate) const DAY: Duration = Duration::from_secs(24 * 3600);
 pub(crate) static NOW: LazyLock<Timestamp> = LazyLock::new(Timestamp::now);

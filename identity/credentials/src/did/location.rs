@@ -4,8 +4,8 @@ use std::fmt;
 use std::num::NonZeroU16;
 use std::str::FromStr;
 
-use sealroom_formats::serde_as_text;
 use sealroom_identity::SandboxId;
+use sealroom_util::serde_as_text;
 
 use crate::{Cause, Multikey, Refusal};
 

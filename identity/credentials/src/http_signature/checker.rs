@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
-use sealroom_formats::{Sha256Digest, Timestamp};
+use sealroom_util::{Sha256Digest, Timestamp};
 
 use super::{HttpRequest, LIFETIME, SignatureHeaders, base, parameters};
 use crate::refusal::signed;

@@ -7,8 +7,8 @@ use std::time::Duration;
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
 use http::Uri;
-use sealroom_formats::{Sha256Digest, Timestamp};
 use sealroom_identity::KeyError;
+use sealroom_util::{Sha256Digest, Timestamp};
 use serde::{Deserialize, Serialize};
 
 pub use self::checker::Checker;

@@ -2,8 +2,8 @@
 
 use std::collections::BTreeMap;
 
-use sealroom_formats::Timestamp;
 use sealroom_identity::TrustDomain;
+use sealroom_util::Timestamp;
 use serde::Deserialize;
 use serde_json::Value;
 

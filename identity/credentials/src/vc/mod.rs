@@ -2,7 +2,7 @@
 //!
 //! ```no_run
 //! # use sealroom_credentials::vc::Signed;
-//! # use sealroom_formats::Timestamp;
+//! # use sealroom_util::Timestamp;
 //! # fn example(anchor: &sealroom_identity::Anchor, token: &[u8], list: &[u8]) -> Result<(), sealroom_credentials::Refusal> {
 //! let verified = Signed::read(token)?.verify(anchor, Timestamp::now())?.check_status(list)?;
 //! println!("{}", verified.credential().credential_subject.spiffe_id);

@@ -3,8 +3,8 @@
 use std::collections::BTreeMap;
 
 use sealroom_appraisal::Accepted;
-use sealroom_formats::{Measurement, Sha256Digest, Timestamp};
 use sealroom_identity::{PublicKey, SpiffeId, WorkloadName};
+use sealroom_util::{Measurement, Sha256Digest, Timestamp};
 use serde::{Deserialize, Serialize};
 
 use super::StatusEntry;

@@ -1,7 +1,7 @@
 //! A credential or presentation in any form, and the check of its signature.
 
-use sealroom_formats::{Timestamp, text};
 use sealroom_identity::{Anchor, Role, SpiffeId, TrustDomain};
+use sealroom_util::{Timestamp, text};
 use serde::Serialize;
 use serde_json::{Value, json};
 

@@ -1,7 +1,7 @@
 //! From a signed document to a credential that can be believed.
 
-use sealroom_formats::Timestamp;
 use sealroom_identity::{Anchor, PublicKey, TrustDomain};
+use sealroom_util::Timestamp;
 use serde_json::Value;
 
 use super::status::LIST_TYPES;

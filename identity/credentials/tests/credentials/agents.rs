@@ -4,7 +4,7 @@ use proptest::prelude::*;
 use sealroom_credentials::a2a::{Card, EXTENSION};
 use sealroom_credentials::http_signature::{Checker, HttpRequest, SignatureHeaders};
 use sealroom_credentials::{Cause, Holder, HolderError, PeerRule, anp};
-use sealroom_formats::Sha256Digest;
+use sealroom_util::Sha256Digest;
 use serde_json::{Value, json};
 
 use crate::scene::{Scene, refused};
@@ -143,6 +143,6 @@ proptest! {
         let request = HttpRequest { method: "GET".into(), url: "http://a.test/".into(), body_sha256: None, nonce: None };
         let headers = SignatureHeaders { input, signature: "sig1=::".into(), content_digest: None };
         let signer = ("did:wba:a", &Holder::generate().unwrap().key());
-        prop_assert!(Checker::default().check(&request, &headers, signer, sealroom_formats::Timestamp::now()).is_err());
+        prop_assert!(Checker::default().check(&request, &headers, signer, sealroom_util::Timestamp::now()).is_err());
     }
 }

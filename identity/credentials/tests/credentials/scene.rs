@@ -10,8 +10,8 @@ use sealroom_credentials::did::WebHost;
 use sealroom_credentials::vc::{Signed, StatusUnknown};
 use sealroom_credentials::{Cause, Grant, Holder, Issued, Issuer, IssuerKeys, Refusal};
 use sealroom_fake_amd::{FakeAmd, Guest};
-use sealroom_formats::{Sha256Digest, Timestamp};
 use sealroom_identity::{Anchor, Credentials, PrivateKey, WorkloadName};
+use sealroom_util::{Sha256Digest, Timestamp};
 use serde_json::Value;
 
 pub(crate) const LIFETIME: Duration = Duration::from_secs(900);

@@ -60,7 +60,7 @@ fn another_issuers_bundle_and_token_are_understood() {
     let input = format!("{}.{}", encode(r#"{"alg":"ES256","kid":"k"}"#), encode(claims));
     let token =
         format!("{input}.{}", encode(key.sign(&SystemRandom::new(), input.as_bytes()).unwrap()));
-    let svid = JwtSvid::verify(&token, &bundles, "db", sealroom_formats::Timestamp::now()).unwrap();
+    let svid = JwtSvid::verify(&token, &bundles, "db", sealroom_util::Timestamp::now()).unwrap();
     assert_eq!(svid.subject(), "spiffe://other.org/ns/a");
 
     for (member, value) in

@@ -5,12 +5,12 @@ use std::sync::{LazyLock, Mutex};
 
 use sealroom_appraisal::{Appraiser, Policy, Roots};
 use sealroom_fake_amd::{FakeAmd, Guest};
-use sealroom_formats::Timestamp;
 use sealroom_handshake::{
     Attested, Challenge, Connection, Evidence, HandshakeError, Presented, Proof, Prover, Rejection,
     initiate, respond,
 };
 use sealroom_identity::PrivateKey;
+use sealroom_util::Timestamp;
 use tokio::io::{DuplexStream, duplex};
 
 pub(crate) const ALPN: &[u8] = b"sealroom-attested/1";

@@ -3,9 +3,9 @@
 use std::time::Duration;
 
 use prost::Message;
-use sealroom_formats::Timestamp;
 use sealroom_handshake::{Proof, ProofError, Prover, initiate, respond};
 use sealroom_identity::{ChainError, Credentials, Role, Terms, TrustBundle, tls};
+use sealroom_util::Timestamp;
 use tokio::io::copy_bidirectional;
 use tokio_rustls::{TlsAcceptor, TlsConnector};
 

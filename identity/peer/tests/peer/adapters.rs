@@ -5,9 +5,9 @@ use std::sync::Arc;
 
 use hyper::body::Incoming;
 use sealroom_peer::{Peer, Target};
-use sealroom_proto::v1::HasImageRequest;
-use sealroom_proto::v1::host_client::HostClient;
 use tokio::net::TcpListener;
+use tonic_health::pb::HealthCheckRequest;
+use tonic_health::pb::health_client::HealthClient;
 
 use crate::scene::Domain;
 
@@ -49,7 +49,7 @@ async fn a_tonic_client_reaches_only_the_server_that_it_asked_for() {
 
     let channel =
         address.connect_with_connector(client.connector(Target::Sandbox(callee.id()))).await;
-    let answer = HostClient::new(channel.unwrap()).has_image(HasImageRequest::default()).await;
+    let answer = HealthClient::new(channel.unwrap()).check(HealthCheckRequest::default()).await;
     assert_eq!(answer.unwrap_err().message(), caller.subject.id);
     let misled =
         address.connect_with_connector(client.connector(Target::Sandbox(caller.id()))).await;

@@ -125,7 +125,7 @@ async fn reflected_evidence() {
     let (mirror, tapped) =
         (Thief(&server, |_| copy.lock().unwrap().clone().unwrap()), Tapped(&server, &copy));
     let check = async |peer| {
-        domain.both("job").check(&peer, sealroom_formats::Timestamp::now()).map_err(Rejection::from)
+        domain.both("job").check(&peer, sealroom_util::Timestamp::now()).map_err(Rejection::from)
     };
     let ((), accepted) =
         tokio::join!(intrude(&mirror, near), Protocol::Peer.respond(far, &tapped, check));

@@ -8,12 +8,12 @@ use sealroom_appraisal::{Appraiser, Endorsements, Report};
 use sealroom_credentials::vc::{Form, Signed, Subject};
 use sealroom_credentials::{Grant, IssuerKeys};
 use sealroom_fake_amd::{FakeAmd, Guest};
-use sealroom_formats::{Measurement, Sha256Digest, Timestamp};
 use sealroom_identity::{Credentials, PrivateKey};
 use sealroom_peer::{
     Endpoint, EvidencePolicy, Identity, Issuer, Policy, Reporter, Revocation, Roots, SandboxId,
     SignedReport, TrustBundle,
 };
+use sealroom_util::{Measurement, Sha256Digest, Timestamp};
 
 pub(crate) const IMAGE: [u8; 48] = [1; 48];
 const DAY: Duration = Duration::from_secs(86_400);

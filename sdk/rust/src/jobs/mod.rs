@@ -9,10 +9,10 @@ use std::path::{Path, PathBuf};
 use std::pin::pin;
 use std::sync::OnceLock;
 
-use sealroom_formats::Sha256Digest;
 use sealroom_identity::SandboxId;
 use sealroom_proto::v1;
 use sealroom_receipt::{FileDigest, Files, Listing, Proven, Tally, digest_of};
+use sealroom_util::Sha256Digest;
 use serde::Serialize;
 use tokio_util::io::InspectReader;
 

@@ -4,11 +4,11 @@ use std::fs::{self, File};
 use std::io::{self, Write};
 use std::path::{Component, Path};
 
-use sealroom_formats::file;
 use sealroom_identity::{ObjectId, SandboxId};
 use sealroom_receipt::{FILE_NAME, Files, Proven, Tally, Unappraised};
 use sealroom_sealed::results::{FAILURE, LOG, OUTPUT, RECEIPT};
 use sealroom_sealed::{Item, Key, Piece, Reader};
+use sealroom_util::file;
 use tokio::sync::watch;
 
 use super::{JobState, JobStatus, Ticket};

@@ -3,10 +3,10 @@
 use std::io;
 use std::path::{Path, PathBuf};
 
-use sealroom_formats::file::{self, Cause};
 use sealroom_identity::{SandboxId, ShelfToken};
 use sealroom_proto::SecretValue;
 use sealroom_sealed::Key;
+use sealroom_util::file::{self, Cause};
 
 use crate::{Error, ErrorKind};
 

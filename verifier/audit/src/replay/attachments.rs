@@ -5,7 +5,7 @@ use std::hash::Hash;
 use std::rc::Rc;
 
 use sealroom_appraisal::{Endorsements, Policy};
-use sealroom_formats::Sha256Digest;
+use sealroom_util::Sha256Digest;
 
 use super::{Fault, broken};
 use crate::Error;

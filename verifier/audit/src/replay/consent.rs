@@ -3,8 +3,8 @@
 
 use std::collections::BTreeMap;
 
-use sealroom_formats::{Sha256Digest, Timestamp};
 use sealroom_rules::{Action, Destination, Labels, Rules, SecretTerms};
+use sealroom_util::{Sha256Digest, Timestamp};
 use serde::{Deserialize, Serialize};
 
 use super::domain::Workload;

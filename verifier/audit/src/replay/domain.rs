@@ -4,12 +4,12 @@ use std::collections::HashMap;
 
 use sealroom_appraisal::{HostData, Policy};
 use sealroom_credentials::PeerRule;
-use sealroom_formats::{Measurement, Sha256Digest, Timestamp};
 use sealroom_identity::{
     Anchor, Certified, ClientName, LaunchDocument, PublicKey, Role, SecretName, TrustBundle,
     TrustDomain, Undated, WorkloadName,
 };
 use sealroom_rules::{Rules, SecretTerms};
+use sealroom_util::{Measurement, Sha256Digest, Timestamp};
 use serde::Deserialize;
 
 use super::{Fault, broken, require};

@@ -2,8 +2,8 @@
 
 use aws_lc_rs::digest::{SHA512, digest};
 use sealroom_appraisal::{Policy, Report, ReportData, Verdict};
-use sealroom_formats::{Measurement, Sha256Digest, Timestamp};
 use sealroom_identity::SandboxId;
+use sealroom_util::{Measurement, Sha256Digest, Timestamp};
 
 use super::{Fault, Replay, broken, require};
 use crate::record::{Appraisal, RULES};

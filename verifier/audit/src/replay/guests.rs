@@ -4,8 +4,8 @@ use std::io;
 use std::time::Duration;
 
 use sealroom_credentials::vc::Signed;
-use sealroom_formats::{Measurement, Sha256Digest, Timestamp};
 use sealroom_identity::{Claim, ClientName, PublicKey, Role, SandboxId, SpiffeId, WorkloadName};
+use sealroom_util::{Measurement, Sha256Digest, Timestamp};
 use serde::{Deserialize, Serialize};
 
 use super::consent::Consents;

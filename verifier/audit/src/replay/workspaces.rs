@@ -2,9 +2,9 @@
 
 use std::io;
 
-use sealroom_formats::{Sha256Digest, Timestamp};
 use sealroom_identity::{Role, SandboxId, WorkloadName, WorkspaceName};
 use sealroom_rules::Labels;
+use sealroom_util::{Sha256Digest, Timestamp};
 use serde::{Deserialize, Serialize};
 
 use super::guests::USERS;

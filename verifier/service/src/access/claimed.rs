@@ -5,8 +5,8 @@ use std::ops::Deref;
 use sealroom_appraisal::Appraiser;
 use sealroom_credentials::vc::StatusUnknown;
 use sealroom_credentials::{Cause, HandshakeClaims, Multikey, Refusal};
-use sealroom_formats::Timestamp;
 use sealroom_identity::{Anchor, PublicKey, SpiffeId, TrustDomain};
+use sealroom_util::Timestamp;
 
 use super::{Guest, GuestConnection};
 use crate::error::Error;

@@ -3,9 +3,9 @@
 use std::time::Duration;
 
 use sealroom_appraisal::{Appraiser, Policy, Refusal};
-use sealroom_formats::Timestamp;
 use sealroom_handshake::{Attested, BoundEvidence};
 use sealroom_identity::{Anchor, SandboxId};
+use sealroom_util::Timestamp;
 
 use crate::error::Error;
 use crate::store::{RENEWAL_INTERVAL, Sandbox, Tx, Workload};

@@ -5,7 +5,7 @@ use std::num::NonZeroU32;
 use std::path::{Path, PathBuf};
 
 use anyhow::ensure;
-use sealroom_formats::{file, text};
+use sealroom_util::{file, text};
 use serde::Deserialize;
 use zeroize::Zeroizing;
 

@@ -82,9 +82,9 @@ fn configuration(settings: &PostgresSettings) -> anyhow::Result<Config> {
 pub(super) fn connect(settings: &PostgresSettings) -> Result<Postgres, Error> {
     let (config, mut roots) = (configuration(settings)?, RootCertStore::empty());
     let trusted = match &settings.ca {
-        Some(path) => sealroom_web::read_roots(path).map_err(Error::internal)?,
+        Some(path) => sealroom_https::read_roots(path).map_err(Error::internal)?,
         None if config.get_ssl_mode() == SslMode::Disable => Vec::new(),
-        None => sealroom_web::system_roots(),
+        None => sealroom_https::system_roots(),
     };
     roots.add_parsable_certificates(trusted.into_iter().map(Into::into));
     let provider = Arc::new(rustls::crypto::aws_lc_rs::default_provider());

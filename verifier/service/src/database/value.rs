@@ -128,7 +128,7 @@ impl Row {
         Ok(serde_json::from_str(&self.get::<String>(column)?)?)
     }
 
-    pub(crate) fn time(&self, column: &str) -> Result<sealroom_formats::Timestamp, Error> {
-        sealroom_formats::Timestamp::from_unix(self.get(column)?).map_err(Error::internal)
+    pub(crate) fn time(&self, column: &str) -> Result<sealroom_util::Timestamp, Error> {
+        sealroom_util::Timestamp::from_unix(self.get(column)?).map_err(Error::internal)
     }
 }

@@ -6,7 +6,7 @@ use std::path::Path;
 
 use anyhow::{Context, ensure};
 use sealroom_audit::record::Event;
-use sealroom_formats::{Timestamp, file};
+use sealroom_util::{Timestamp, file};
 
 use super::{Installation, Unlocked};
 use crate::store::Store;

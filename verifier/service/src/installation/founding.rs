@@ -8,8 +8,8 @@ use std::sync::Arc;
 use anyhow::{Context, ensure};
 use sealroom_audit::record::Bytes;
 use sealroom_credentials::did::WebHost;
-use sealroom_formats::{Timestamp, file};
 use sealroom_identity::{Credentials, TrustBundle, TrustDomain};
+use sealroom_util::{Timestamp, file};
 
 use super::keys::{ANCHOR_LIFETIME, ROLE_LIFETIME, anchor_beside, put_role_keys, save_anchor};
 use super::{CONFIG, Installation, TRUST, TRUST_BUNDLE, roots};

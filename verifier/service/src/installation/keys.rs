@@ -6,8 +6,8 @@ use std::time::Duration;
 use anyhow::{Context, ensure};
 use sealroom_audit::LogKey;
 use sealroom_audit::record::Event;
-use sealroom_formats::{Timestamp, file};
 use sealroom_identity::{Anchor, ClientName, Credentials, PublicKey, Role, Terms};
+use sealroom_util::{Timestamp, file};
 
 use super::{Installation, LOG_KEY, Unlocked};
 use crate::config::{Config, MasterKeySettings};

@@ -14,9 +14,9 @@ use sealroom_appraisal::{Appraiser, Roots};
 use sealroom_audit::LogKey;
 use sealroom_audit::record::Bytes;
 use sealroom_credentials::did::WebHost;
-use sealroom_formats::{Timestamp, file};
 use sealroom_identity::{Certified, Credentials, Role, TrustBundle};
 use sealroom_kds::{KeyService, Source};
+use sealroom_util::{Timestamp, file};
 
 pub(crate) use self::founding::{Evidence, Founding};
 use crate::config::Config;

@@ -1,8 +1,8 @@
 //! Reading the log.
 
 use sealroom_audit::merkle::Hash;
-use sealroom_formats::Timestamp;
 use sealroom_identity::SandboxId;
+use sealroom_util::Timestamp;
 
 use super::Verifier;
 use crate::access::{Action, Caller};

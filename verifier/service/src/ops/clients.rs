@@ -1,7 +1,7 @@
 //! What administrators do with clients' certificates.
 
-use sealroom_formats::{Sha256Digest, Timestamp};
 use sealroom_identity::ClientName;
+use sealroom_util::{Sha256Digest, Timestamp};
 
 use super::Verifier;
 use crate::access::Caller;

@@ -3,10 +3,10 @@
 use std::time::Duration;
 
 use sealroom_audit::record::Grant;
-use sealroom_formats::Timestamp;
 use sealroom_identity::SecretName;
 use sealroom_proto::SecretValue;
 use sealroom_rules::{Action, Labels, Subject};
+use sealroom_util::Timestamp;
 
 use super::{Verifier, webhook};
 use crate::access::{Caller, Claimed, GuestConnection, Outcome};

@@ -3,8 +3,8 @@
 use std::time::Duration;
 
 use sealroom_appraisal::Coverage;
-use sealroom_formats::Timestamp;
 use sealroom_kds::{Error as Problem, Limits, Rate, Reach};
+use sealroom_util::Timestamp;
 
 use super::Verifier;
 use crate::access::{GuestConnection, Unfit};

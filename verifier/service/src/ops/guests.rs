@@ -2,11 +2,11 @@
 
 use std::time::Duration;
 
-use sealroom_formats::Timestamp;
 use sealroom_handshake::BoundEvidence;
 use sealroom_identity::{Chain, Role, SandboxId, SecretName, Terms};
 use sealroom_kds::Reach;
 use sealroom_proto::{GUEST_REVISION, SecretValue};
+use sealroom_util::Timestamp;
 
 use super::Verifier;
 use crate::access::{Action, Caller, GuestConnection, Purpose};

@@ -7,9 +7,9 @@ use sealroom_appraisal::Policy;
 use sealroom_credentials::spiffe::Bundle;
 use sealroom_credentials::vc::{Form, LIST_LENGTH};
 use sealroom_credentials::{Grant, Issuer};
-use sealroom_formats::{Sha256Digest, Timestamp};
 use sealroom_identity::{PublicKey, SandboxId, SpiffeId, TrustDomain};
 use sealroom_proto::SecretValue;
+use sealroom_util::{Sha256Digest, Timestamp};
 
 use super::Verifier;
 use crate::access::{Action, Caller, Claimed, GuestConnection};

@@ -22,9 +22,9 @@ use std::sync::Arc;
 use sealroom_appraisal::Appraiser;
 use sealroom_audit::LogKey;
 use sealroom_credentials::did::WebHost;
-use sealroom_formats::Timestamp;
 use sealroom_identity::{Anchor, Credentials, TrustBundle};
 use sealroom_kds::KeyService;
+use sealroom_util::Timestamp;
 
 pub(crate) use self::decisions::Question;
 pub(crate) use self::endorsements::key_service_limits;

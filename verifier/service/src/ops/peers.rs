@@ -7,10 +7,10 @@ use anyhow::Context;
 use sealroom_appraisal::Policy;
 use sealroom_credentials::vc::{Credential, Form, Signed, StatusUnknown};
 use sealroom_credentials::{Cause, PeerRule, Refusal};
-use sealroom_formats::{Sha256Digest, Timestamp};
 use sealroom_identity::{
     LaunchDocument, PublicKey, SandboxId, SpiffeId, TrustBundle, TrustDomain, WorkloadName,
 };
+use sealroom_util::{Sha256Digest, Timestamp};
 use tokio::sync::Semaphore;
 
 use super::Verifier;

@@ -2,8 +2,8 @@
 
 use sealroom_credentials::did;
 use sealroom_credentials::vc::Form;
-use sealroom_formats::Timestamp;
 use sealroom_identity::SandboxId;
+use sealroom_util::Timestamp;
 use serde_json::{Value, json};
 
 use super::Verifier;

@@ -1,7 +1,7 @@
 //! Recording refusals. A refusal stands even if its record is past the budget or cannot be written.
 
 use sealroom_audit::record::{Actor, Denial, Event};
-use sealroom_formats::Timestamp;
+use sealroom_util::Timestamp;
 
 use super::Verifier;
 use crate::access::{GuestConnection, Unfit};

@@ -3,8 +3,8 @@
 use std::time::Duration;
 
 use sealroom_appraisal::Check;
-use sealroom_formats::Timestamp;
 use sealroom_identity::{Claim, ClientName, SandboxId, WorkloadName};
+use sealroom_util::Timestamp;
 
 use super::Verifier;
 use crate::access::{Action, Caller};

@@ -1,10 +1,10 @@
 //! What administrators do with secrets.
 
 use sealroom_audit::record::SecretVersion;
-use sealroom_formats::Timestamp;
 use sealroom_identity::{SecretName, WorkloadName};
 use sealroom_proto::SecretValue;
 use sealroom_rules::SecretTerms;
+use sealroom_util::Timestamp;
 
 use super::Verifier;
 use crate::access::Caller;

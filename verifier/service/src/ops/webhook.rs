@@ -67,9 +67,9 @@ fn ask<T: DeserializeOwned>(
     about.as_object().into_iter().flatten().for_each(|(key, value)| message[key] = value.clone());
 
     let private = rules.trusted_for(&url.destination.host).map(|it| it.0.clone());
-    let roots: Vec<_> = private.chain(sealroom_web::system_roots()).collect();
+    let roots: Vec<_> = private.chain(sealroom_https::system_roots()).collect();
     let answer =
-        sealroom_web::post(&url.to_string(), &roots, &message.to_string()).map_err(|error| {
+        sealroom_https::post(&url.to_string(), &roots, &message.to_string()).map_err(|error| {
             tracing::warn!(%error, "a webhook did not answer");
             silent("did not answer")
         })?;

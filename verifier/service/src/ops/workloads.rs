@@ -4,8 +4,8 @@ use std::collections::{BTreeSet, HashMap};
 use std::ops::ControlFlow::{self, Break, Continue};
 
 use sealroom_appraisal::{Check, Policy};
-use sealroom_formats::{Measurement, Sha256Digest, Timestamp};
 use sealroom_identity::{ClientName, TrustDomain, WorkloadName};
+use sealroom_util::{Measurement, Sha256Digest, Timestamp};
 
 use super::Verifier;
 use crate::access::{Action, Caller};

@@ -1,9 +1,9 @@
 //! What holders and clients do with sealed workspaces. A lease is taken with the claim.
 
 use sealroom_audit::record::WorkspaceVersion;
-use sealroom_formats::{Sha256Digest, Timestamp};
 use sealroom_identity::WorkspaceName;
 use sealroom_proto::SecretValue;
+use sealroom_util::{Sha256Digest, Timestamp};
 
 use super::Verifier;
 use crate::access::{Action, Caller, GuestConnection, Holder, Purpose};

@@ -6,8 +6,8 @@ use std::time::Instant;
 
 use http::{Request, Response};
 use hyper::body::Incoming;
-use sealroom_formats::Sha256Digest;
 use sealroom_identity::Role;
+use sealroom_util::Sha256Digest;
 use tonic::body::Body;
 use tonic::{Code, Status};
 

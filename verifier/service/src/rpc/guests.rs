@@ -2,7 +2,6 @@
 
 use std::sync::Arc;
 
-use sealroom_formats::Timestamp;
 use sealroom_handshake::{Presented, Rejection};
 use sealroom_proto::v1;
 use sealroom_proto::v1::admit_peer_response::Decision as PeerDecision;
@@ -13,6 +12,7 @@ use sealroom_proto::v1::decide_response::Decision as Ruling;
 use sealroom_proto::v1::issue_jwt_svid_response::Decision as TokenDecision;
 use sealroom_proto::v1::redact_response::Decision as Redaction;
 use sealroom_rpc::{field, fields};
+use sealroom_util::Timestamp;
 use tokio::sync::Semaphore;
 use tonic::{Request, Response, Status};
 

@@ -14,8 +14,8 @@ pub(crate) mod web;
 use std::sync::Arc;
 
 use sealroom_audit::record::Denial;
-use sealroom_formats::Timestamp;
 use sealroom_identity::{PublicKey, SandboxId, WorkloadName};
+use sealroom_util::Timestamp;
 use tonic::{Request, Response, Status};
 
 pub(crate) use self::gate::Gate;

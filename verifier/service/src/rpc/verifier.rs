@@ -6,12 +6,12 @@ use std::str::FromStr;
 use std::time::Duration;
 
 use sealroom_audit::record::{Grant, WorkspaceVersion};
-use sealroom_formats::Sha256Digest;
 use sealroom_identity::{Claim, WorkloadName};
 use sealroom_proto::v1;
 use sealroom_proto::v1::answer_approval_request::Answer;
 use sealroom_rpc::{field, fields, optional_field};
 use sealroom_rules::{Brokering, Rules, SecretTerms};
+use sealroom_util::Sha256Digest;
 use tonic::{Request, Status};
 
 use super::{About, Reply, Service, public_key, views};

@@ -1,9 +1,9 @@
 //! Stored things as clients see them.
 
 use sealroom_appraisal::Check;
-use sealroom_formats::Timestamp;
 use sealroom_identity::Anchor;
 use sealroom_proto::v1;
+use sealroom_util::Timestamp;
 
 use crate::error::Error;
 use crate::store::{

@@ -3,8 +3,8 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use sealroom_formats::Timestamp;
 use sealroom_proto::v1::{WatchRequest, WatchResponse};
+use sealroom_util::Timestamp;
 use tokio::sync::watch;
 use tokio::time::{Instant, sleep, timeout_at};
 

@@ -3,8 +3,8 @@
 use aws_lc_rs::digest::{SHA512, digest};
 use sealroom_appraisal::{Appraiser, Endorsements, Policy, Report, ReportData, Verdict};
 use sealroom_audit::record::{Appraisal, Bytes, RULES};
-use sealroom_formats::Timestamp;
 use sealroom_identity::WorkloadName;
+use sealroom_util::Timestamp;
 
 use super::Tx;
 use crate::access::{Guest, GuestConnection};

@@ -3,9 +3,9 @@
 use std::time::Duration;
 
 use sealroom_audit::record::{Event, Grant};
-use sealroom_formats::Timestamp;
 use sealroom_identity::{SandboxId, WorkloadName};
 use sealroom_rules::Subject;
+use sealroom_util::Timestamp;
 
 use super::{Commitment, Tx};
 use crate::access::{Claimed, Permit};

@@ -6,7 +6,7 @@ use std::io::{BufRead, Read, Write};
 
 use aws_lc_rs::digest::{Context, SHA256};
 use sealroom_audit::record::Bytes;
-use sealroom_formats::Timestamp;
+use sealroom_util::Timestamp;
 use serde::{Deserialize, Serialize};
 
 use super::Tx;

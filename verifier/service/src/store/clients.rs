@@ -1,8 +1,8 @@
 //! The certificates that were issued to clients. One that is not listed here has no rights.
 
 use sealroom_audit::record::{Actor, Bytes, Event};
-use sealroom_formats::{Sha256Digest, Timestamp};
 use sealroom_identity::{Certified, Chain, ClientName, SandboxId};
+use sealroom_util::{Sha256Digest, Timestamp};
 
 use super::Tx;
 use crate::access::Permit;

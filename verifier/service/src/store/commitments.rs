@@ -1,8 +1,8 @@
 //! The salts that keep paths and arguments out of the log.
 
 use sealroom_audit::record::Event;
-use sealroom_formats::Sha256Digest;
 use sealroom_rules::Subject;
+use sealroom_util::Sha256Digest;
 
 use super::Tx;
 use crate::database::params;

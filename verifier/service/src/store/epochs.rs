@@ -2,8 +2,8 @@
 
 use sealroom_audit::record::Event;
 use sealroom_credentials::vc::LIST_LENGTH;
-use sealroom_formats::Timestamp;
 use sealroom_identity::PublicKey;
+use sealroom_util::Timestamp;
 
 use super::Tx;
 use crate::access::Permit;

@@ -3,8 +3,8 @@
 use sealroom_audit::merkle::{self, Hash};
 use sealroom_audit::record::{Event, VERSION};
 use sealroom_audit::{LogKey, Receipt, Record, export};
-use sealroom_formats::Sha256Digest;
 use sealroom_identity::SandboxId;
+use sealroom_util::Sha256Digest;
 
 use super::Tx;
 use crate::database::params;

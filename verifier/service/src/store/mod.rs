@@ -26,7 +26,7 @@ mod workspaces;
 use std::cell::RefCell;
 use std::ops::Deref;
 
-use sealroom_formats::Timestamp;
+use sealroom_util::Timestamp;
 
 pub(crate) use self::approvals::Approval;
 pub(crate) use self::clients::ClientCertificate;

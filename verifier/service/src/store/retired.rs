@@ -1,7 +1,7 @@
 //! Earlier images of a workload. No new sandbox starts from one, and those that run may finish.
 
-use sealroom_formats::Measurement;
 use sealroom_identity::PublicKey;
+use sealroom_util::Measurement;
 use serde::{Deserialize, Serialize};
 
 use super::{Change, Definition};

@@ -4,8 +4,8 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use sealroom_audit::record::{Bytes, Event};
-use sealroom_formats::{Measurement, Timestamp};
 use sealroom_identity::{Claim, ClientName, SandboxId, SignedClaim, WorkloadName, WorkspaceName};
+use sealroom_util::{Measurement, Timestamp};
 use serde::{Deserialize, Serialize};
 
 use super::{Tx, Workload};

@@ -3,8 +3,8 @@
 use std::time::Duration;
 
 use sealroom_audit::record::{Appraisal, Event, SecretChange, SecretVersion};
-use sealroom_formats::Timestamp;
 use sealroom_identity::{SecretName, WorkloadName};
+use sealroom_util::Timestamp;
 
 use sealroom_rules::{Brokering, Labels, Rules, SecretTerms};
 

@@ -2,10 +2,10 @@
 
 use std::collections::BTreeSet;
 
-use sealroom_formats::{Measurement, Sha256Digest};
 use sealroom_identity::{ImageName, PublicKey};
 use sealroom_image::Platform;
 use sealroom_reference::Signed;
+use sealroom_util::{Measurement, Sha256Digest};
 use serde::{Deserialize, Serialize};
 
 use crate::error::Error;

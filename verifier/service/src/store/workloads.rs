@@ -2,10 +2,10 @@
 
 use sealroom_appraisal::{HostData, Policy};
 use sealroom_audit::record::Event;
-use sealroom_formats::{Measurement, Sha256Digest, Timestamp};
 use sealroom_identity::{Anchor, ClientName, LaunchDocument, WorkloadName};
 use sealroom_image::Platform;
 use sealroom_rules::Rules;
+use sealroom_util::{Measurement, Sha256Digest, Timestamp};
 use serde::{Deserialize, Serialize};
 
 use super::{Change, IdentityRules, Retired, Series, Tx};

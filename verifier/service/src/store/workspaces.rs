@@ -1,9 +1,9 @@
 //! Sealed workspaces: each one's key, its current version and its lease.
 
 use sealroom_audit::record::{Event, WorkspaceVersion};
-use sealroom_formats::Sha256Digest;
 use sealroom_identity::{SandboxId, ShelfToken, WorkloadName, WorkspaceName};
 use sealroom_rules::Labels;
+use sealroom_util::Sha256Digest;
 
 use super::{Sandbox, Setup, Tx};
 use crate::access::{Holder, Permit};

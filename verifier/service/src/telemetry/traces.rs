@@ -41,7 +41,7 @@ impl HttpClient for Collector {
 impl Traces {
     pub(crate) fn to(endpoint: &str, simulated: bool) -> anyhow::Result<Self> {
         let agent = ureq::Agent::config_builder()
-            .tls_config(sealroom_web::tls_config(&sealroom_web::system_roots()))
+            .tls_config(sealroom_https::tls_config(&sealroom_https::system_roots()))
             .proxy(None)
             .max_redirects(0)
             .timeout_global(Some(DEADLINE));

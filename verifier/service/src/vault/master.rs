@@ -3,7 +3,7 @@
 use std::path::Path;
 
 use anyhow::Context;
-use sealroom_formats::file;
+use sealroom_util::file;
 use zeroize::Zeroizing;
 
 use super::cipher::{Cipher, random_key};

@@ -6,13 +6,13 @@ use std::os::unix::fs::PermissionsExt;
 use std::path::Path;
 
 use rustix::fs::{Mode, OFlags};
-use sealroom_formats::file::{Cause, FileError, Staged};
 use sealroom_proto::FILE_CHUNK_BYTES;
 use sealroom_proto::v1::{
     FolderParts, ReadFileFinish, ReadFileResponse, WriteFileRequest, WriteFileStart,
     read_file_response, write_file_request,
 };
 use sealroom_sealed::tree::{self, Fidelity};
+use sealroom_util::file::{Cause, FileError, Staged};
 use tonic::{Status, Streaming};
 
 use super::{Access, Files, Replies};

@@ -4,8 +4,8 @@
 use std::io::{self, Write};
 use std::path::Path;
 
-use sealroom_formats::Printable;
 use sealroom_receipt::Listing;
+use sealroom_util::Printable;
 
 use super::Job;
 use crate::workload::files::OUTPUTS;

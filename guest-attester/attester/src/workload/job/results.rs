@@ -8,12 +8,12 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context, anyhow, ensure};
-use sealroom_formats::{Printable, Timestamp};
 use sealroom_identity::{ObjectId, ShelfToken};
 use sealroom_proto::v1::JobStage;
 use sealroom_receipt::{ARCHIVE_NAME, Draft, FILE_NAME, Files, Listing, Statement, Tally};
 use sealroom_sealed::results::{FAILURE, LOG, OUTPUT, RECEIPT};
 use sealroom_sealed::{Entry, Key, Known, PIECE_BYTES, Writer};
+use sealroom_util::{Printable, Timestamp};
 use tokio::runtime::Handle;
 
 use super::{Job, Ran};

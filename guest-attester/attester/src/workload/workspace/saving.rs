@@ -9,11 +9,11 @@ use std::sync::atomic::Ordering;
 use std::time::Duration;
 
 use anyhow::Context;
-use sealroom_formats::Sha256Digest;
 use sealroom_guest_boot::WORKSPACE;
 use sealroom_identity::ObjectId;
 use sealroom_proto::v1::PauseResponse;
 use sealroom_sealed::{Known, Writer, Written, tree};
+use sealroom_util::Sha256Digest;
 use tokio::task::spawn_blocking;
 use tokio::time::{sleep, timeout};
 

@@ -5,8 +5,8 @@ use std::time::Duration;
 
 use sealroom_fake_amd::{Blueprint, Model, Product};
 use sealroom_fake_kds::{FakeKds, Reply, crl_path, numbered_crl, vcek_path};
-use sealroom_formats::Sha256Digest;
 use sealroom_kds::{KeyService, Source};
+use sealroom_util::Sha256Digest;
 
 use super::scene::{CHIP, FACTORY, Scene, Vm, refused};
 use crate::error::Error;

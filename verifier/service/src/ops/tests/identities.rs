@@ -5,8 +5,8 @@ use std::time::Duration;
 use sealroom_credentials::spiffe::JwtSvid;
 use sealroom_credentials::vc::Form;
 use sealroom_credentials::{Cause, did};
-use sealroom_formats::{Measurement, Sha256Digest};
 use sealroom_identity::{PrivateKey, Role};
+use sealroom_util::{Measurement, Sha256Digest};
 use serde_json::Value;
 
 use super::scene::{Scene, refused};

@@ -1,7 +1,7 @@
 //! Which other sandboxes a guest may talk to.
 
-use sealroom_formats::Sha256Digest;
 use sealroom_identity::SandboxId;
+use sealroom_util::Sha256Digest;
 
 use super::scene::{Scene, refused};
 use crate::error::Error;

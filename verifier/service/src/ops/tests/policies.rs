@@ -1,6 +1,6 @@
 //! The versions of a workload, and trying a change.
 
-use sealroom_formats::{Measurement, Sha256Digest};
+use sealroom_util::{Measurement, Sha256Digest};
 
 use super::scene::{Scene, refused};
 use crate::error::Error;

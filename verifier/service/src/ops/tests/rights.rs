@@ -2,9 +2,9 @@
 
 use std::time::Duration;
 
-use sealroom_formats::Timestamp;
 use sealroom_identity::{Role, Terms};
 use sealroom_proto::SecretValue;
+use sealroom_util::Timestamp;
 
 use super::scene::{Client, Scene, refused, workload};
 use crate::access::Caller;

@@ -101,6 +101,6 @@ fn the_web_key_cannot_have_the_verifiers_name() {
     let installation = crate::installation::Installation::at(folder.path().join("state"));
     let founding =
         crate::installation::Founding { web_host: name, ..founding("example.org", Evidence::Amd) };
-    let created = installation.create(founding, sealroom_formats::Timestamp::now());
+    let created = installation.create(founding, sealroom_util::Timestamp::now());
     assert!(created.unwrap_err().to_string().contains("must not be"));
 }

@@ -12,13 +12,13 @@ use sealroom_credentials::did::WebHost;
 use sealroom_credentials::vc::{Form, Signed, Verified};
 use sealroom_credentials::{Cause, HandshakeClaims, Holder, Issued};
 use sealroom_fake_amd::{Blueprint, Factory, FakeAmd, Guest, Model};
-use sealroom_formats::{Measurement, Sha256Digest, Timestamp};
 use sealroom_handshake::{
     BoundEvidence, Challenge, Evidence, Presented, Proof, Prover, Rejection, initiate, respond,
 };
 use sealroom_identity::{Claim, Credentials, PrivateKey, Role, SandboxId, SpiffeId};
 use sealroom_kds::Source;
 use sealroom_proto::SecretValue;
+use sealroom_util::{Measurement, Sha256Digest, Timestamp};
 use tempfile::TempDir;
 
 use crate::access::{Caller, GuestConnection};

@@ -4,8 +4,8 @@ use std::fs;
 use std::os::unix::fs::PermissionsExt;
 use std::time::Duration;
 
-use sealroom_formats::Timestamp;
 use sealroom_kds::Source;
+use sealroom_util::Timestamp;
 
 use super::scene::{Scene, founding, refused, released, web_host};
 use crate::error::Error;

@@ -3,8 +3,8 @@
 use std::time::Duration;
 
 use sealroom_audit::record::WorkspaceVersion;
-use sealroom_formats::Sha256Digest;
 use sealroom_identity::{Claim, LaunchDocument, WorkspaceName};
+use sealroom_util::Sha256Digest;
 use serde_json::json;
 
 use super::forgery::{caught, forged, lines, place};
@@ -119,7 +119,7 @@ fn a_sandbox_of_an_earlier_image_may_finish_and_once_cut_off_only_saves() {
         verifier.update_workload(&scene.owner.caller, &"job".parse().unwrap(), &update, now)
     };
     let pinned =
-        Some((Sha256Digest::of(b"new"), vec![sealroom_formats::Measurement::from_bytes([2; 48])]));
+        Some((Sha256Digest::of(b"new"), vec![sealroom_util::Measurement::from_bytes([2; 48])]));
     update(Update { pinned, ..Update::default() }).unwrap();
     scene.admit(&guest, &scene.user).unwrap();
     scene.check(&issued).unwrap();

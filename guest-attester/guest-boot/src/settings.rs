@@ -1,0 +1,79 @@
+//! Settings of the kernel, and of PID 1 and all that it starts.
+
+use std::fs;
+
+use rustix::process::{DumpableBehavior, Resource, Rlimit};
+
+use crate::error::{BootError, Step};
+use sealroom_guest_contract::HOST_NAME;
+
+/// Set before the guest touches any device.
+const EARLY: [(&str, &str); 4] = [
+    // The host can send SysRq over the serial line.
+    ("kernel/sysrq", "0"),
+    // A kernel in doubt stops, and a stopped kernel ends the VM.
+    ("kernel/panic_on_oops", "1"),
+    ("kernel/panic", "-1"),
+    // The kernel must not start a helper, as root, when it misses a module.
+    ("kernel/modprobe", "\n"),
+];
+
+const LOCKED: [(&str, &str); 14] = [
+    // No more code enters the kernel. These three cannot be undone.
+    ("kernel/modules_disabled", "1"),
+    ("kernel/kexec_load_disabled", "1"),
+    ("kernel/unprivileged_bpf_disabled", "1"),
+    // The interfaces that most often lead from a user to the kernel.
+    ("user/max_user_namespaces", "0"),
+    ("kernel/io_uring_disabled", "2"),
+    ("kernel/perf_event_paranoid", "3"),
+    ("vm/unprivileged_userfaultfd", "0"),
+    // What the kernel and PID 1 know stays with them.
+    ("kernel/dmesg_restrict", "1"),
+    ("kernel/kptr_restrict", "2"),
+    ("fs/suid_dumpable", "0"),
+    // A workload cannot lay a trap for root in a shared folder.
+    ("fs/protected_symlinks", "1"),
+    ("fs/protected_hardlinks", "1"),
+    ("fs/protected_fifos", "2"),
+    ("fs/protected_regular", "2"),
+];
+
+pub(crate) fn apply_early() -> Result<(), BootError> {
+    apply(&EARLY)
+}
+
+pub(crate) fn start_loopback() -> Result<(), BootError> {
+    rustix::system::sethostname(HOST_NAME.as_bytes()).step("set the host name")?;
+    let flags = libc::IFF_UP | libc::IFF_LOOPBACK;
+    write("/sys/class/net/lo/flags", &flags.to_string())
+}
+
+/// Has a full memory end the greediest program, and not stall the guest.
+///
+/// PID 1's OOM score stays as it is. The kernel never picks PID 1 (`oom_unkillable_task`), and a
+/// workload would inherit a lower score, so that a full memory left nothing to kill.
+pub(crate) fn prefer_killing_to_thrashing() -> Result<(), BootError> {
+    // With no swap, the kernel would drop running code and verify it again, over and over.
+    write("/sys/kernel/mm/lru_gen/min_ttl_ms", "1000")
+}
+
+pub(crate) fn lock_down() -> Result<(), BootError> {
+    apply(&LOCKED)?;
+    let nothing = Rlimit { current: Some(0), maximum: Some(0) };
+    rustix::process::setrlimit(Resource::Core, nothing).step("forbid core dumps")?;
+    // More than a workload can make PID 1 hold.
+    let plenty = Rlimit { current: Some(1 << 16), maximum: Some(1 << 16) };
+    rustix::process::setrlimit(Resource::Nofile, plenty).step("raise the limit on open files")?;
+    rustix::process::set_dumpable_behavior(DumpableBehavior::NotDumpable)
+        .step("forbid tracing of PID 1")?;
+    rustix::thread::set_no_new_privs(true).step("forbid new privileges")
+}
+
+fn apply(settings: &[(&str, &str)]) -> Result<(), BootError> {
+    settings.iter().try_for_each(|(name, value)| write(&format!("/proc/sys/{name}"), value))
+}
+
+pub(crate) fn write(path: &str, value: &str) -> Result<(), BootError> {
+    fs::write(path, value).step(format_args!("set {path}"))
+}

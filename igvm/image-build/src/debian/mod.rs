@@ -1,0 +1,141 @@
+//! Debian's packages: choosing, fetching and unpacking them. None of their scripts is run.
+
+mod apt;
+mod archive;
+mod base;
+mod package;
+mod python;
+
+use std::collections::BTreeSet;
+use std::path::Path;
+use std::process::Command;
+
+use sealroom_util::Timestamp;
+use serde::{Deserialize, Serialize};
+
+use self::apt::Apt;
+pub use self::archive::{Archives, ServerUrl};
+pub(crate) use self::base::{base_tree, tool_tree};
+pub(crate) use self::package::Package;
+pub(crate) use self::python::{compile_beneath, forget_bytecode};
+use crate::cache::{self, Store};
+use crate::error::{AtPath, BuildError};
+use crate::manifest::{PackageName, Release};
+use crate::tree::Tree;
+use crate::{Progress, tool};
+
+/// Part of every root: the standard folders, and `/etc/os-release`.
+const FOUNDATION: &str = "base-files";
+/// Makes the root's file system.
+const TOOLS: [&str; 1] = ["erofs-utils"];
+
+const PINS_FILE: &str = "pins.json";
+const SECONDS_A_DAY: i64 = 86_400;
+
+/// What a manifest wants of Debian.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub(crate) struct Wanted {
+    pub(crate) release: Release,
+    pub(crate) kernel: PackageName,
+    /// `None` if the base is not Debian's.
+    pub(crate) packages: Option<BTreeSet<PackageName>>,
+}
+
+/// Every package that has a say in an image's bytes.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub(crate) struct Pins {
+    /// When the archive had them all, which is where a snapshot server finds them.
+    pub(crate) pinned_at: Timestamp,
+    pub(crate) wanted: Wanted,
+    pub(crate) kernel: Package,
+    pub(crate) root: Vec<Package>,
+    /// Run during the build, so that the result does not depend on the machine's own versions.
+    pub(crate) tools: Vec<Package>,
+}
+
+impl Pins {
+    /// Chooses the newest packages.
+    pub(crate) fn newest(
+        store: &Store<'_>,
+        archives: &Archives,
+        wanted: &Wanted,
+    ) -> Result<Self, BuildError> {
+        store.report(Progress::Resolving);
+        let lists = Apt::new()?.update(archives.mirror(), wanted.release)?;
+        let root = match &wanted.packages {
+            Some(names) => {
+                let names: Vec<_> =
+                    names.iter().map(PackageName::as_str).chain([FOUNDATION]).collect();
+                lists.with_dependencies(&names)?
+            }
+            None => Vec::new(),
+        };
+        let pins = Self {
+            pinned_at: Timestamp::now(),
+            wanted: wanted.clone(),
+            kernel: lists.kernel(&wanted.kernel)?,
+            root,
+            tools: lists.with_dependencies(&TOOLS)?,
+        };
+        // Debian drops superseded files, so a choice is kept only once its files are here.
+        pins.download(store, archives)?;
+        Ok(pins)
+    }
+
+    /// As [`Self::newest`], but one choice serves for a day.
+    pub(crate) fn recent(
+        store: &Store<'_>,
+        archives: &Archives,
+        wanted: &Wanted,
+    ) -> Result<Self, BuildError> {
+        let inputs = (wanted, TOOLS, archives.mirror(), Timestamp::now().unix() / SECONDS_A_DAY);
+        let entry = store.entry("pins", &inputs, |entry| {
+            cache::write_record(&entry.join(PINS_FILE), &Self::newest(store, archives, wanted)?)
+        })?;
+        cache::read_record(&entry.join(PINS_FILE))
+    }
+
+    /// Brings into the cache each package that it lacks.
+    pub(crate) fn download(
+        &self,
+        store: &Store<'_>,
+        archives: &Archives,
+    ) -> Result<(), BuildError> {
+        let mut all = [&self.kernel].into_iter().chain(&self.root).chain(&self.tools);
+        all.try_for_each(|package| package.download(store, &archives.urls(package, self.pinned_at)))
+    }
+}
+
+/// Adds the `wanted` files of the package at `archive` to `tree`.
+pub(crate) fn unpack(
+    archive: &Path,
+    tree: &Tree,
+    wanted: impl Fn(&Path) -> bool,
+) -> Result<(), BuildError> {
+    tool::stream(
+        Command::new("dpkg-deb").arg("--fsys-tarfile").arg(archive),
+        format_args!("unpack {}", archive.display()),
+        |contents| tree.add_archive(std::io::BufReader::new(contents), wanted),
+    )
+}
+
+/// Reads `file`, and undoes the compression that its name shows.
+pub(crate) fn decompress(file: &Path) -> Result<Vec<u8>, BuildError> {
+    let task = format_args!("decompress {}", file.display());
+    tool::run(Command::new(apt::HELPER).arg("cat-file").arg(file), task)
+}
+
+/// A command for a `program` in `tree`, with the tree's own loader and libraries.
+pub(crate) fn command_from(tree: &Tree, program: &str) -> Result<Command, BuildError> {
+    let locate = |path| tree.locate(path).at(tree.folder());
+    let mut command = Command::new(locate("/lib64/ld-linux-x86-64.so.2")?);
+    command
+        .current_dir(tree.folder())
+        .env_clear()
+        // Relative, since a colon in the folder's path would split the list.
+        .args(["--inhibit-cache", "--library-path", "usr/lib/x86_64-linux-gnu"])
+        .arg(locate(program)?);
+    Ok(command)
+}

@@ -1,0 +1,117 @@
+//! Why a build fails.
+
+use std::io;
+use std::path::{Path, PathBuf};
+
+use sealroom_image::ImageError;
+use sealroom_util::file::FileError;
+use sealroom_util::{Printable, Sha256Digest};
+
+/// An image could not be built.
+#[derive(Debug, thiserror::Error)]
+#[non_exhaustive]
+pub enum BuildError {
+    /// A file cannot be read or written, or holds the wrong thing.
+    #[error(transparent)]
+    File(#[from] FileError),
+    /// The parts do not make an image.
+    #[error(transparent)]
+    Image(#[from] ImageError),
+    /// The environment names no folder for the cache.
+    #[error("no folder for the cache: set SEALROOM_CACHE, XDG_CACHE_HOME or HOME")]
+    NoCache,
+    /// The output folder holds something that a build would destroy.
+    #[error("{} holds files that are no part of an image, so it was left alone", .0.display())]
+    Occupied(PathBuf),
+    /// One of the manifest's files cannot go where it is meant to.
+    #[error("cannot add {} to the image: {cause}", Printable(.path))]
+    AddFile {
+        /// Its path in the guest.
+        path: String,
+        /// What is in the way.
+        cause: io::Error,
+    },
+    /// A program that the build runs is missing, failed, or gave an answer that makes no sense.
+    #[error("cannot {task}: {}", Printable(.complaint))]
+    Tool {
+        /// What it was asked to do.
+        task: String,
+        /// What it said.
+        complaint: String,
+    },
+    /// A file in the cache is not the package that was pinned.
+    #[error("{}: expected SHA-256 {expected}, found {actual}; remove its folder", .path.display())]
+    PackageDigest {
+        /// The file.
+        path: PathBuf,
+        /// The pinned digest.
+        expected: Sha256Digest,
+        /// The digest of the file.
+        actual: Sha256Digest,
+    },
+    /// No archive has a pinned package.
+    #[error(
+        "Debian no longer has {package}. Name a snapshot server with --snapshot to rebuild the \
+         same image, or pin anew with `sealroom image lock --update`"
+    )]
+    Vanished {
+        /// Its name and version.
+        package: String,
+    },
+    /// The lock file would have to change, and may not.
+    #[error("{} {reason}; run `sealroom image lock`", .path.display())]
+    StaleLock {
+        /// The lock file.
+        path: PathBuf,
+        /// How it falls short.
+        reason: String,
+    },
+    /// The manifest has Python requirements, and its base cannot run them.
+    #[error("the manifest has Python requirements, but its base has no {0}")]
+    NoPython(&'static str),
+    /// A container image is damaged, unsafe, too large or not for a guest.
+    #[error("{}: {}", .path.display(), Printable(.complaint))]
+    Oci {
+        /// Its layout or archive.
+        path: PathBuf,
+        /// What is wrong with it.
+        complaint: String,
+    },
+    /// A container image is not the one that was pinned.
+    #[error(
+        "{}: expected {expected}, found {actual}; to accept it, run `sealroom image lock --update`",
+        .path.display()
+    )]
+    OciChanged {
+        /// Its layout or archive.
+        path: PathBuf,
+        /// What the lock file names.
+        expected: String,
+        /// What is there.
+        actual: String,
+    },
+    /// The kernel package cannot boot a guest.
+    #[error("package {package} is no kernel for a guest: it lacks {}", Printable(.missing))]
+    Kernel {
+        /// The package's name.
+        package: String,
+        /// The file or module that it must have.
+        missing: String,
+    },
+}
+
+/// Names the file that an operation was about.
+pub(crate) trait AtPath<T> {
+    fn at(self, path: &Path) -> Result<T, BuildError>;
+}
+
+impl<T> AtPath<T> for io::Result<T> {
+    fn at(self, path: &Path) -> Result<T, BuildError> {
+        self.map_err(|cause| FileError::new(path, cause).into())
+    }
+}
+
+/// The error for content that is not what it must be.
+pub(crate) fn invalid(reason: impl Into<String>) -> io::Error {
+    io::Error::new(io::ErrorKind::InvalidData, reason.into())
+}

@@ -1,0 +1,63 @@
+//! `inputs.json`: all that an image was built from, and nothing of who built it, where or when.
+
+use std::collections::BTreeMap;
+use std::io;
+
+use sealroom_guest_contract::Settings;
+use sealroom_util::Sha256Digest;
+use serde::Serialize;
+
+use crate::debian::Package;
+use crate::files::AddedFiles;
+use crate::lock::Lock;
+use crate::manifest::{GuestPath, Release};
+use crate::oci;
+use crate::python::Wheel;
+
+const VERSION: u32 = 1;
+
+#[derive(Serialize)]
+pub(crate) struct Inputs<'a> {
+    version: u32,
+    pub(crate) sealroom: &'static str,
+    pub(crate) stub: Sha256Digest,
+    pub(crate) attester: Sha256Digest,
+    entry: &'a [String],
+    environment: &'a BTreeMap<String, String>,
+    pub(crate) files: BTreeMap<GuestPath, Sha256Digest>,
+    pub(crate) oci: Option<&'a oci::Pinned>,
+    pub(crate) wheels: &'a [Wheel],
+    pub(crate) release: Release,
+    pub(crate) kernel: &'a Package,
+    pub(crate) packages: &'a [Package],
+    pub(crate) tools: &'a [Package],
+}
+
+impl<'a> Inputs<'a> {
+    pub(crate) fn new(
+        lock: &'a Lock,
+        files: &AddedFiles<'_>,
+        settings: &'a Settings,
+        [stub, attester]: [Sha256Digest; 2],
+    ) -> Self {
+        Self {
+            version: VERSION,
+            sealroom: env!("CARGO_PKG_VERSION"),
+            stub,
+            attester,
+            entry: &settings.entry,
+            environment: &settings.environment,
+            files: files.digests(),
+            oci: lock.oci.as_ref().map(|pin| &pin.image),
+            wheels: lock.python.as_ref().map_or(&[], |pins| &pins.wheels),
+            release: lock.debian.wanted.release,
+            kernel: &lock.debian.kernel,
+            packages: &lock.debian.root,
+            tools: &lock.debian.tools,
+        }
+    }
+
+    pub(crate) fn encode(&self) -> io::Result<Vec<u8>> {
+        Ok(serde_json::to_vec_pretty(self)?)
+    }
+}

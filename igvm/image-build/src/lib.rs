@@ -1,0 +1,141 @@
+//! Builds a manifest into a measured image.
+//!
+//! Each slow step is an entry of the [`Cache`], named by all that goes into it:
+//!
+//! ```text
+//! manifest -> lock -+-> base -> wheels -> root (with the manifest's files)
+//!                   +-> kernel and modules -> initrd (with the attester)
+//! ```
+#![forbid(unsafe_code)]
+
+mod base;
+mod cache;
+mod debian;
+mod elf;
+mod error;
+mod files;
+mod initrd;
+mod inputs;
+mod kernel;
+mod lock;
+mod manifest;
+mod oci;
+mod output;
+mod progress;
+mod python;
+mod root;
+mod sbom;
+mod secrets;
+mod system;
+mod tool;
+mod tree;
+mod vc_filter;
+mod verity;
+
+use std::path::{Path, PathBuf};
+
+use sealroom_image::{Image, Parts};
+use sealroom_util::{Sha256Digest, file};
+
+pub use crate::cache::Cache;
+use crate::cache::Store;
+pub use crate::debian::{Archives, ServerUrl};
+use crate::error::AtPath;
+pub use crate::error::BuildError;
+use crate::files::AddedFiles;
+use crate::inputs::Inputs;
+use crate::kernel::Kernel;
+pub use crate::lock::Pinning;
+pub use crate::manifest::Manifest;
+#[cfg(feature = "fuzzing")]
+#[doc(hidden)]
+pub use crate::oci::fuzzing::unpack_container;
+use crate::output::Output;
+pub use crate::progress::Progress;
+use crate::root::{Contents, Root};
+
+const MAX_PROGRAM_BYTES: u64 = 64 << 20;
+
+/// Sealroom's own programs in an image.
+#[derive(Debug, Clone)]
+pub struct GuestPrograms {
+    /// The boot stub.
+    pub stub: PathBuf,
+    /// The attester, statically linked.
+    pub attester: PathBuf,
+}
+
+impl GuestPrograms {
+    /// The programs that `make build` leaves in `folder`, beside the `sealroom` command.
+    pub fn installed_in(folder: &Path) -> Self {
+        Self { stub: folder.join("guest/stub"), attester: folder.join("guest/attester") }
+    }
+}
+
+/// Where builds get their inputs and keep their work.
+pub struct Builder<'a> {
+    store: Store<'a>,
+    archives: Archives,
+}
+
+impl<'a> Builder<'a> {
+    /// A builder that tells `progress` of each slow step.
+    pub fn new(cache: &'a Cache, archives: Archives, progress: &'a dyn Fn(Progress<'_>)) -> Self {
+        Self { store: Store { cache, progress }, archives }
+    }
+
+    /// Brings the manifest's lock file in line with it, and says whether the file changed.
+    pub fn lock(&self, manifest: &Manifest, pinning: Pinning) -> Result<bool, BuildError> {
+        let files = AddedFiles::read(manifest, None)?;
+        lock::settle(self, manifest, &files, pinning)?.save(&self.store)
+    }
+
+    /// Builds the image that `manifest` describes into the folder `out`.
+    ///
+    /// `out` must be absent, empty or an image. It never holds half of an image.
+    pub fn build(
+        &self,
+        manifest: &Manifest,
+        pinning: Pinning,
+        programs: &GuestPrograms,
+        out: &Path,
+    ) -> Result<Image, BuildError> {
+        // The caller's mistakes come to light before anything slow starts.
+        let stub = file::read(&programs.stub, MAX_PROGRAM_BYTES)?;
+        let attester = file::read(&programs.attester, MAX_PROGRAM_BYTES)?;
+        elf::require_static(&attester).at(&programs.attester)?;
+        let output = Output::check(out)?;
+        let files = &AddedFiles::read(manifest, Some(&output))?;
+
+        let store = &self.store;
+        let settled = lock::settle(self, manifest, files, pinning)?;
+        if let Err(error) = settled.save(store) {
+            // A manifest may lie in a folder that is not the builder's.
+            store.report(Progress::LockNotSaved(&error.to_string()));
+        }
+        let (lock, base) = (&settled.lock, &settled.base);
+        let settings = &manifest.settings(base.environment.clone());
+        let kernel = Kernel::obtain(store, &lock.debian.kernel)?;
+        let mut modules = kernel.modules()?;
+        let filter = vc_filter::module(sealroom_image::vc_filter(&stub)?, &modules);
+        modules.push(filter.at(&kernel.image())?);
+        let root = Root::obtain(store, &Contents { lock, base, files, settings })?;
+        let programs_used = [&stub, &attester].map(|bytes| Sha256Digest::of(bytes));
+        let inputs = Inputs::new(lock, files, settings, programs_used);
+
+        output.publish(|scratch, folder| {
+            let parts = Parts {
+                stub: programs.stub.clone(),
+                kernel: kernel.image(),
+                initrd: scratch.join("initrd"),
+                root: root.disk,
+                command_line: root.verity.to_string(),
+                vcpus: manifest.vcpus(),
+                inputs: inputs.encode().at(folder)?,
+                sbom: sbom::encode(&inputs, &base.tree).at(folder)?,
+            };
+            initrd::write(&parts.initrd, &attester, &modules)?;
+            Ok(sealroom_image::assemble(&parts, folder)?)
+        })
+    }
+}

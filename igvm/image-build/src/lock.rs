@@ -1,0 +1,177 @@
+//! The lock file, which pins each input of a manifest by its hash.
+
+use std::collections::BTreeMap;
+use std::io;
+use std::path::{Path, PathBuf};
+
+use sealroom_util::file::{self, FileError};
+use sealroom_util::{Sha256Digest, text};
+use serde::{Deserialize, Serialize};
+
+use crate::base::Base;
+use crate::cache::Store;
+use crate::error::{AtPath, BuildError, invalid};
+use crate::files::AddedFiles;
+use crate::manifest::{Container, GuestPath, Manifest};
+use crate::{Builder, Progress, debian, oci, python};
+
+const VERSION: u32 = 1;
+const MAX_BYTES: u64 = 4 << 20;
+const HEADER: &str = "# Written by `sealroom image lock`. Keep it with the manifest.\n";
+
+/// What may happen to a lock file.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Pinning {
+    /// It must match the manifest, and stays as it is.
+    Locked,
+    /// Only the parts that no longer match the manifest are pinned anew.
+    Keep,
+    /// As [`Self::Keep`], and Debian's packages are also pinned anew if one has vanished.
+    RepinVanished,
+    /// Everything is pinned anew.
+    Update,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub(crate) struct Lock {
+    version: u32,
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    files: BTreeMap<GuestPath, Sha256Digest>,
+    pub(crate) oci: Option<ContainerPin>,
+    pub(crate) python: Option<python::Pins>,
+    pub(crate) debian: debian::Pins,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub(crate) struct ContainerPin {
+    wanted: Container,
+    pub(crate) image: oci::Pinned,
+}
+
+/// A lock that matches its manifest, and whose Debian packages and base are in the cache.
+pub(crate) struct Settled {
+    pub(crate) lock: Lock,
+    pub(crate) base: Base,
+    /// Where to write it, if the file there differs.
+    unsaved: Option<PathBuf>,
+}
+
+impl Settled {
+    /// Says whether there was anything to write.
+    pub(crate) fn save(&self, store: &Store<'_>) -> Result<bool, BuildError> {
+        let Some(path) = &self.unsaved else { return Ok(false) };
+        let text = toml::to_string(&self.lock).map_err(io::Error::other).at(path)?;
+        file::write_public(path, [HEADER, &text].concat().as_bytes())?;
+        store.report(Progress::Locked(path));
+        Ok(true)
+    }
+}
+
+pub(crate) fn settle(
+    builder: &Builder<'_>,
+    manifest: &Manifest,
+    files: &AddedFiles<'_>,
+    pinning: Pinning,
+) -> Result<Settled, BuildError> {
+    let (store, path) = (&builder.store, manifest.lock_path());
+    let old = match read(&path) {
+        // An update is the way out of a lock that a merge has garbled.
+        Err(_) if pinning == Pinning::Update => None,
+        old => old?,
+    };
+    let kept = old.as_ref().filter(|_| pinning != Pinning::Update);
+    let may_pin = |part: &str| match (pinning, kept) {
+        (Pinning::Locked, None) => Err(stale(&path, "is missing".to_owned())),
+        (Pinning::Locked, _) => Err(stale(&path, format!("does not match the manifest's {part}"))),
+        _ => Ok(()),
+    };
+
+    let files = files.digests();
+    if kept.is_none_or(|lock| lock.files != files) {
+        may_pin("files")?;
+    }
+    let (container, kept_container) = (manifest.container(), kept.and_then(|it| it.oci.as_ref()));
+    let oci = if container.as_ref().map(|it| it.0) == kept_container.map(|pin| &pin.wanted) {
+        kept_container.cloned()
+    } else {
+        may_pin("base")?;
+        let pin = |(wanted, source): &(&Container, _)| {
+            oci::pin(source).map(|image| ContainerPin { wanted: (*wanted).clone(), image })
+        };
+        container.as_ref().map(pin).transpose()?
+    };
+
+    let wanted = manifest.debian();
+    let kept_debian = kept.map(|lock| &lock.debian).filter(|pins| pins.wanted == wanted);
+    if kept_debian.is_none() {
+        may_pin("packages")?;
+    }
+    let mut debian = pin_debian(builder, &wanted, kept_debian, pinning)?;
+    // An update that finds nothing newer leaves the file as it is.
+    if let Some(old) = old.as_ref().map(|lock| &lock.debian)
+        && *old == (debian::Pins { pinned_at: old.pinned_at, ..debian.clone() })
+    {
+        debian.pinned_at = old.pinned_at;
+    }
+    let base = match container.zip(oci.as_ref()) {
+        Some(((_, source), pin)) => Base::container(store, &source, &pin.image)?,
+        None => Base::debian(store, &debian)?,
+    };
+
+    let (wanted, kept_python) =
+        (python::Wanted::of(manifest, &base)?, kept.and_then(|it| it.python.as_ref()));
+    let python = if wanted.as_ref() == kept_python.map(|pins| &pins.wanted) {
+        kept_python.cloned()
+    } else {
+        may_pin("Python requirements")?;
+        wanted.map(|wanted| python::Pins::newest(store, wanted)).transpose()?
+    };
+
+    let lock = Lock { version: VERSION, files, oci, python, debian };
+    Ok(Settled { unsaved: (old.as_ref() != Some(&lock)).then_some(path), lock, base })
+}
+
+fn pin_debian(
+    Builder { store, archives }: &Builder<'_>,
+    wanted: &debian::Wanted,
+    kept: Option<&debian::Pins>,
+    pinning: Pinning,
+) -> Result<debian::Pins, BuildError> {
+    let pins = match kept {
+        Some(pins) => pins.clone(),
+        None if pinning == Pinning::Update => debian::Pins::newest(store, archives, wanted)?,
+        None => debian::Pins::recent(store, archives, wanted)?,
+    };
+    match pins.download(store, archives) {
+        Err(BuildError::Vanished { package }) if pinning == Pinning::RepinVanished => {
+            store.report(Progress::Repinning(&package));
+            debian::Pins::newest(store, archives, wanted)
+        }
+        downloaded => downloaded.map(|()| pins),
+    }
+}
+
+fn stale(path: &Path, reason: String) -> BuildError {
+    BuildError::StaleLock { path: path.to_owned(), reason }
+}
+
+fn read(path: &Path) -> Result<Option<Lock>, BuildError> {
+    #[derive(Deserialize)]
+    struct Header {
+        version: u32,
+    }
+
+    if !path.try_exists().at(path)? {
+        return Ok(None);
+    }
+    let bytes = file::read(path, MAX_BYTES)?;
+    let named = |cause| FileError::new(path, cause);
+    let Header { version } = text::parse_toml(&bytes).map_err(named)?;
+    if version != VERSION {
+        return Err(invalid(format!("expected lock version {VERSION}, found {version}"))).at(path);
+    }
+    Ok(Some(text::parse_toml(&bytes).map_err(named)?))
+}

@@ -1,0 +1,171 @@
+//! Applies layers to a tree, by the rules of the image specification's `layer.md`.
+
+use std::collections::BTreeSet;
+use std::ffi::OsStr;
+use std::fs::{self, File};
+use std::io;
+use std::os::unix::ffi::OsStrExt;
+use std::os::unix::fs::PermissionsExt;
+use std::path::{Path, PathBuf};
+
+use sealroom_util::Sha256Digest;
+
+use super::documents::require_digest;
+use super::files::Files;
+use super::limits::{Budget, Limits};
+use super::members::{self, Kind, Member};
+use super::select::Layer;
+use super::{about, compression};
+use crate::error::invalid;
+use crate::tree::{self, Tree, is_executable};
+
+const WHITEOUT: &[u8] = b".wh.";
+/// After [`WHITEOUT`], this stands for everything in the folder.
+const OPAQUE: &[u8] = b".wh..opq";
+
+/// The layers so far. What a later layer removes stays paid for.
+pub(super) struct Stack<'a> {
+    tree: &'a Tree,
+    layer_bytes: Budget,
+    file_bytes: Budget,
+    members: Budget,
+    /// The paths of devices and FIFOs, hashed to keep them small. Hard links to them are left out too.
+    left_out: BTreeSet<Sha256Digest>,
+}
+
+enum Whiteout<'a> {
+    Name(&'a OsStr),
+    Opaque,
+}
+
+impl<'a> Stack<'a> {
+    pub(super) fn new(tree: &'a Tree, limits: &Limits, stored_bytes: u64) -> Self {
+        Self {
+            tree,
+            layer_bytes: limits.bytes_from(stored_bytes, "bytes of uncompressed layers"),
+            file_bytes: limits.bytes_from(stored_bytes, "bytes of files"),
+            members: Budget::new(limits.members, "files, folders and links"),
+            left_out: BTreeSet::new(),
+        }
+    }
+
+    pub(super) fn apply(&mut self, files: &Files, layer: &Layer, scratch: &Path) -> io::Result<()> {
+        let tar = self.expand(files, layer, scratch)?;
+        // Whiteouts hide only lower layers, wherever they stand in this one. So they go first.
+        members::walk(&tar, |Member { path, kind }| {
+            self.members.spend(1)?;
+            if let Kind::File(content) = kind {
+                self.file_bytes.spend(content.bytes)?;
+            }
+            Whiteout::at(path)?.map_or(Ok(()), |whiteout| whiteout.apply(self.tree, path))
+        })?;
+        members::walk(&tar, |member| {
+            if Whiteout::at(member.path)?.is_none() { self.add(member) } else { Ok(()) }
+        })
+    }
+
+    /// The layer's tar, checked and in a file of our own, so that it cannot change afterwards.
+    fn expand(&mut self, files: &Files, layer: &Layer, scratch: &Path) -> io::Result<File> {
+        if let Some(blob) = layer.blob {
+            let stored = files.file(&layer.name)?;
+            blob.require_size(stored.limit())
+                .and_then(|()| require_digest(blob.digest, Sha256Digest::of_reader(stored)?))
+                .map_err(about(&layer.name))?;
+        }
+        let tar = compression::expand(files.file(&layer.name)?, scratch, &mut self.layer_bytes)?;
+        require_digest(layer.diff_id, Sha256Digest::of_reader(&tar)?).map_err(about("diff ID"))?;
+        Ok(tar)
+    }
+
+    fn add(&mut self, Member { path, kind }: Member<'_>) -> io::Result<()> {
+        if path.parent().is_none() && matches!(kind, Kind::Folder) {
+            return Ok(());
+        }
+        let place = self.place(path)?;
+        match kind {
+            Kind::Folder if self.tree.is_plain_folder(&place)? => Ok(()),
+            Kind::Folder => self.cleared(&place)?.add_folder(&place).map(drop),
+            Kind::File(file) => {
+                self.cleared(&place)?.add_file(&place, file.reader, is_executable(file.mode))
+            }
+            Kind::Link(target) => self.cleared(&place)?.add_link(&place, target),
+            Kind::HardLink(target) if !self.left_out.contains(&fingerprint(&target)) => {
+                self.add_copy(&place, &target).map_err(about(target.display()))
+            }
+            Kind::HardLink(_) | Kind::Special => {
+                self.left_out.insert(fingerprint(path));
+                return self.tree.remove(&place);
+            }
+        }?;
+        self.left_out.remove(&fingerprint(path));
+        Ok(())
+    }
+
+    /// A hard link becomes a copy, so the root does not depend on how the cache's disk links files.
+    fn add_copy(&mut self, place: &Path, target: &Path) -> io::Result<()> {
+        let original = self.tree.locate_unfollowed(target)?;
+        let metadata = original.symlink_metadata()?;
+        // The original is taken first, since clearing the place may remove it.
+        if metadata.is_symlink() {
+            let target = fs::read_link(original)?;
+            self.cleared(place)?.add_link(place, target)
+        } else if metadata.is_file() {
+            self.file_bytes.spend(metadata.len())?;
+            let (content, mode) = (File::open(original)?, metadata.permissions().mode());
+            self.cleared(place)?.add_file(place, content, is_executable(mode))
+        } else {
+            Err(invalid("expected a hard link to a file, found one to a folder"))
+        }
+    }
+
+    /// Where `path` lands once the links above it are followed. Pays for the folders that it implies.
+    fn place(&mut self, path: &Path) -> io::Result<PathBuf> {
+        let (parent, name) = tree::split(path)?;
+        let place = self.tree.resolve(parent)?.join(name);
+        members::require_shallow(&place)?;
+        for folder in self.tree.locate_unfollowed(&place)?.ancestors().skip(1) {
+            if folder.try_exists()? {
+                break;
+            }
+            self.members.spend(1)?;
+        }
+        Ok(place)
+    }
+
+    fn cleared(&self, place: &Path) -> io::Result<&'a Tree> {
+        self.tree.remove(place).map(|()| self.tree)
+    }
+}
+
+impl<'a> Whiteout<'a> {
+    fn at(path: &'a Path) -> io::Result<Option<Self>> {
+        let mut hidden = path.iter().rev().map(|name| name.as_bytes().strip_prefix(WHITEOUT));
+        let last = hidden.next().flatten();
+        if hidden.any(|folder| folder.is_some()) {
+            return Err(invalid("a whiteout cannot be a folder"));
+        }
+        match last {
+            None => Ok(None),
+            Some(OPAQUE) => Ok(Some(Self::Opaque)),
+            Some(b"" | b"." | b"..") => Err(invalid("a whiteout must name a file beside it")),
+            Some(name) => Ok(Some(Self::Name(OsStr::from_bytes(name)))),
+        }
+    }
+
+    fn apply(&self, tree: &Tree, path: &Path) -> io::Result<()> {
+        let (folder, _) = tree::split(path)?;
+        // Where this layer puts a folder in a link's place, what the link led to must stay.
+        if !tree.is_plain_folder(folder)? {
+            return Ok(());
+        }
+        match self {
+            Self::Name(name) => tree.remove(folder.join(name)),
+            Self::Opaque => fs::read_dir(tree.locate(folder)?)?
+                .try_for_each(|entry| tree.remove(folder.join(entry?.file_name()))),
+        }
+    }
+}
+
+fn fingerprint(path: &Path) -> Sha256Digest {
+    Sha256Digest::of(path.as_os_str().as_bytes())
+}

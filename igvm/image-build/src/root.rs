@@ -1,0 +1,108 @@
+//! The root disk: base, wheels, files and settings as EROFS, then the hash tree.
+
+use std::fs::{self, File};
+use std::io;
+use std::num::NonZeroU32;
+use std::path::{Path, PathBuf};
+
+use sealroom_guest_contract::{SETTINGS, Settings, VerityRoot};
+
+use crate::base::Base;
+use crate::cache::{self, Store};
+use crate::debian;
+use crate::error::{AtPath, BuildError, invalid};
+use crate::files::{self, AddedFiles};
+use crate::lock::Lock;
+use crate::tree::{self, Tree};
+use crate::{Progress, python, tool, verity};
+
+const RECIPE: [&str; 3] = [include_str!("root.rs"), files::RECIPE, verity::RECIPE];
+
+const EROFS_OPTIONS: [&str; 6] = [
+    // The disk shrinks by almost half, and what a guest spends on LZ4 it saves on hashing.
+    "-zlz4hc",
+    // No owner, attribute, time or chance of the build machine's.
+    "--all-root",
+    "-x-1",
+    // 2025-01-01, since zip files cannot hold a time before 1980.
+    "-T1735689600",
+    "-U00000000-0000-0000-0000-000000000000",
+    "--quiet",
+];
+
+const DISK: &str = "root.img";
+const VERITY: &str = "verity.json";
+
+pub(crate) struct Root {
+    pub(crate) disk: PathBuf,
+    pub(crate) verity: VerityRoot,
+}
+
+/// All that goes into a root.
+pub(crate) struct Contents<'a> {
+    pub(crate) lock: &'a Lock,
+    pub(crate) base: &'a Base,
+    pub(crate) files: &'a AddedFiles<'a>,
+    pub(crate) settings: &'a Settings,
+}
+
+impl Root {
+    pub(crate) fn obtain(store: &Store<'_>, contents: &Contents<'_>) -> Result<Self, BuildError> {
+        let Contents { lock, base, files, settings } = contents;
+        let wheels = (python::RECIPE, &lock.python);
+        let inputs = (RECIPE, base.id(), &lock.debian.tools, wheels, files, settings);
+        let entry = store.entry("roots", &inputs, |entry| make(store, contents, entry))?;
+        let (data_blocks, hash): (NonZeroU32, _) = cache::read_record(&entry.join(VERITY))?;
+        Ok(Self { disk: entry.join(DISK), verity: VerityRoot { data_blocks, hash } })
+    }
+}
+
+fn make(store: &Store<'_>, contents: &Contents<'_>, entry: &Path) -> Result<(), BuildError> {
+    let Contents { lock, base, files, settings } = contents;
+    let tools = debian::tool_tree(store, &lock.debian.tools)?;
+    let wheels = lock.python.as_ref().map(|pins| pins.install(store, base)).transpose()?;
+    store.report(Progress::WritingRoot);
+    let tree = Tree::create(entry.join("tree")).at(entry)?;
+    for layer in [&base.tree].into_iter().chain(&wheels) {
+        tree.add_tree(layer).at(tree.folder())?;
+    }
+    files.add_to(&tree)?;
+    add_settings(&tree, settings)
+        .map_err(|cause| BuildError::AddFile { path: SETTINGS.to_owned(), cause })?;
+
+    let disk = entry.join(DISK);
+    let mut mkfs = debian::command_from(&tools, "/usr/bin/mkfs.erofs")?;
+    tool::run(
+        mkfs.args(EROFS_OPTIONS).arg(&disk).arg(tree.folder()),
+        "make the root's file system",
+    )?;
+    fs::remove_dir_all(tree.folder()).at(tree.folder())?;
+
+    let file = File::options().read(true).write(true).open(&disk);
+    let root = file.and_then(|mut file| verity::append_hash_tree(&mut file)).at(&disk)?;
+    cache::write_record(&entry.join(VERITY), &(root.data_blocks, root.hash))
+}
+
+fn add_settings(tree: &Tree, settings: &Settings) -> io::Result<()> {
+    // Through a base's link, the guest could read them from a folder that is not measured.
+    let (folder, _) = tree::split(Path::new(SETTINGS))?;
+    if tree.resolve(folder)? != folder {
+        return Err(invalid(format!("the base has a link on the way to {}", folder.display())));
+    }
+    tree.add_file(SETTINGS, serde_json::to_vec_pretty(settings)?.as_slice(), false)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn settings_are_never_written_through_a_link() {
+        let outer = tempfile::tempdir().unwrap();
+        let tree = Tree::create(outer.path().join("tree")).unwrap();
+        tree.add_link("/etc/sealroom", "/tmp").unwrap();
+        let settings = Settings { version: 1, environment: [].into(), entry: Vec::new() };
+        let error = add_settings(&tree, &settings).unwrap_err().to_string();
+        assert_eq!(error, "the base has a link on the way to /etc/sealroom");
+    }
+}

@@ -1,0 +1,188 @@
+//! Holding a job's receipt against its files, and against what should have run.
+
+use std::path::PathBuf;
+
+use sealroom_appraisal::{Appraiser, Check, Endorsements, Outcome, Policy, Roots};
+use sealroom_identity::TrustBundle;
+use sealroom_receipt::{FILE_NAME, Listing, Proven, Unappraised};
+use sealroom_util::Timestamp;
+use serde_json::{Value, json};
+
+use crate::{Conclusion, Error, roots_of};
+
+/// What a receipt must show. It needs `trust`, or a launch digest in `policy`.
+#[derive(Default)]
+#[non_exhaustive]
+pub struct ReceiptCheck {
+    /// The domain whose verifier must have accepted the sandbox. Without it, AMD's roots hold.
+    pub trust: Option<TrustBundle>,
+    /// For its report.
+    pub policy: Policy,
+    /// Accepts a workload that is not locked.
+    pub allow_unlocked: bool,
+    /// Accepts an entry command that did not exit with 0.
+    pub allow_failure: bool,
+    /// The folder that must hold exactly the inputs.
+    pub input: Option<PathBuf>,
+    /// The folder that must hold exactly the outputs, and perhaps the receipt.
+    pub output: Option<PathBuf>,
+    /// CRLs, and certificates that the receipt lacks.
+    pub endorsements: Endorsements,
+    /// The default is the receipt's own time, and with `endorsements` now.
+    pub at: Option<Timestamp>,
+}
+
+/// What came of a [`ReceiptCheck`].
+#[non_exhaustive]
+pub struct Findings {
+    /// Of all the checks together.
+    pub conclusion: Conclusion,
+    /// Whether the evidence is simulated.
+    pub simulated: bool,
+    /// Those of the report, and then those of the receipt.
+    pub checks: Vec<Check>,
+    /// The receipt, if its report was accepted. Later checks may still have failed.
+    pub proven: Option<Proven>,
+}
+
+impl Findings {
+    /// The findings for programs.
+    pub fn to_json(&self) -> Value {
+        let Self { conclusion, simulated, checks, proven } = self;
+        json!({
+            "genuine": (*conclusion != Conclusion::Undecided).then_some(*conclusion != Conclusion::NotGenuine),
+            "accepted": *conclusion == Conclusion::Accepted,
+            "simulated": simulated,
+            "sandbox": proven.as_ref().map(Proven::sandbox_id),
+            "workload": proven.as_ref().map(|it| it.launch().workload()),
+            "locked": proven.as_ref().map(|it| it.launch().is_locked()),
+            "statement": proven.as_ref().map(Proven::statement),
+            "checks": checks,
+        })
+    }
+
+    /// Without `found`, the check is skipped. It holds whether the check passed, and what was there.
+    fn add(
+        &mut self,
+        name: &str,
+        expected: &str,
+        found: Option<(bool, String)>,
+        otherwise: Conclusion,
+    ) {
+        let (outcome, actual) = match found {
+            Some((true, actual)) => (Outcome::Passed, actual),
+            Some((false, actual)) => (Outcome::Failed, actual),
+            None => (Outcome::Skipped, "not asked for".to_owned()),
+        };
+        if outcome.refuses() {
+            self.conclusion = self.conclusion.max(otherwise);
+        }
+        self.checks.push(Check {
+            name: name.to_owned(),
+            outcome,
+            expected: expected.to_owned(),
+            actual,
+            advice: None,
+        });
+    }
+}
+
+impl ReceiptCheck {
+    /// The roots that its report must lead to.
+    pub fn roots(&self) -> Result<Roots, Error> {
+        self.trust.as_ref().map_or(Ok(Roots::amd()), roots_of)
+    }
+
+    /// Checks the bytes of a `receipt.cose`, with no network.
+    pub fn check(&self, receipt: &[u8]) -> Result<Findings, Error> {
+        let (roots, policy) = (self.roots()?, self.policy.clone());
+        let is_stated = !policy.unset_keys().contains(&"measurement");
+        let skipping = policy.clone().skipping_measurement();
+        let policy = if is_stated { policy } else { skipping.clone() };
+        if policy == skipping && self.trust.is_none() {
+            return Err(Error::Unanchored);
+        }
+        let mut findings = Findings {
+            conclusion: Conclusion::Accepted,
+            simulated: roots.is_marked(),
+            checks: Vec::new(),
+            proven: None,
+        };
+        let mut receipt = match Unappraised::read(receipt) {
+            Err(error @ sealroom_receipt::Error::Changed(_)) => {
+                findings.add(
+                    "receipt",
+                    "it to be as it was signed",
+                    Some((false, error.to_string())),
+                    Conclusion::NotGenuine,
+                );
+                return Ok(findings);
+            }
+            read => read?,
+        };
+        receipt.endorsements().merge(&self.endorsements)?;
+        let at = self.at.unwrap_or_else(|| {
+            if self.endorsements.is_empty() { receipt.finished_at() } else { Timestamp::now() }
+        });
+        let proven = match receipt.appraise(&Appraiser::new(roots), policy, at) {
+            Ok(proven) => proven,
+            Err(refusal) => {
+                let verdict = refusal.verdict();
+                return Ok(Findings {
+                    conclusion: Conclusion::of(verdict),
+                    simulated: verdict.simulated(),
+                    checks: verdict.checks().to_vec(),
+                    proven: None,
+                });
+            }
+        };
+        (findings.simulated, findings.checks) =
+            (proven.simulated(), proven.accepted().checks().to_vec());
+
+        let (launch, statement) = (proven.launch(), proven.statement());
+        let vouched = self.trust.as_ref().map(|it| {
+            proven.vouched_for_by(it.anchor()).map_or_else(
+                |cause| (false, cause),
+                |()| (true, launch.anchor().domain.to_string()),
+            )
+        });
+        findings.add(
+            "domain",
+            "a sandbox that the trusted verifier accepted",
+            vouched,
+            Conclusion::Refused,
+        );
+        let lock = (!self.allow_unlocked)
+            .then(|| (launch.is_locked(), format!("locked: {}", launch.is_locked())));
+        findings.add("locked", "a locked workload", lock, Conclusion::Refused);
+        let status = (!self.allow_failure)
+            .then(|| (statement.exit_status == 0, statement.exit_status.to_string()));
+        findings.add("exit_status", "0", status, Conclusion::Refused);
+        for (name, folder, files, beside) in [
+            ("input", &self.input, &statement.inputs, None),
+            ("output", &self.output, &statement.outputs, Some(FILE_NAME)),
+        ] {
+            let differences = folder
+                .as_deref()
+                .map(|folder| Listing::differences(folder, files, beside))
+                .transpose()?;
+            for it in differences.iter().flatten() {
+                findings.add(
+                    name,
+                    &format!("{} to be {}", it.path, it.expected),
+                    Some((false, it.actual.clone())),
+                    Conclusion::NotGenuine,
+                );
+            }
+            if differences.as_ref().is_none_or(Vec::is_empty) {
+                findings.add(
+                    name,
+                    "the receipt's files",
+                    differences.map(|_| (true, format!("all {}", files.len()))),
+                    Conclusion::NotGenuine,
+                );
+            }
+        }
+        Ok(Findings { proven: Some(proven), ..findings })
+    }
+}

@@ -1,0 +1,123 @@
+//! Judging saved reports.
+
+use sealroom_appraisal::{Appraiser, Endorsements, Policy, Roots, TcbVersion, Verdict};
+use sealroom_evidence::Evidence;
+use sealroom_kds::{KeyService, Limits, Reach, Source};
+use sealroom_util::{Timestamp, cache_folder};
+use serde_json::{Value, json};
+
+use crate::Error;
+
+/// AMD's key service, with the user's cache. Making it touches neither disk nor network.
+pub fn key_service(source: Source) -> KeyService {
+    KeyService::new(source, cache_folder(), Limits::default())
+}
+
+/// What every report of one run is judged by. Threads may share it.
+pub struct Judge {
+    appraiser: Appraiser,
+    supplied: Endorsements,
+    service: KeyService,
+    policy: Policy,
+    at: Timestamp,
+}
+
+/// A report and how it fared.
+#[non_exhaustive]
+pub struct Judged {
+    /// With all the certificates that were found for it.
+    pub evidence: Evidence,
+    /// Each check.
+    pub verdict: Verdict,
+    /// The time as of which it was judged.
+    pub at: Timestamp,
+    /// Trouble with the key service or its cache.
+    pub warnings: Vec<String>,
+}
+
+impl Judge {
+    /// What `supplied` and a report's own file lack comes from `source`.
+    pub fn new(
+        roots: Roots,
+        policy: Policy,
+        supplied: Endorsements,
+        source: Source,
+        at: Timestamp,
+    ) -> Self {
+        Self {
+            appraiser: Appraiser::new(roots),
+            supplied,
+            service: key_service(source),
+            policy,
+            at,
+        }
+    }
+
+    /// What it asks of a report.
+    pub fn policy(&self) -> &Policy {
+        &self.policy
+    }
+
+    /// Blocks while a certificate is fetched.
+    pub fn judge(&self, mut evidence: Evidence) -> Result<Judged, Error> {
+        let Self { appraiser, supplied, service, policy, at } = self;
+        let Evidence { report, azure_claims, endorsements, .. } = &mut evidence;
+        endorsements.merge(supplied)?;
+        let reach = if policy.requires_crl(appraiser.roots()) {
+            Reach::CertificatesAndCrl
+        } else {
+            Reach::Certificates
+        };
+        let warning = |problem| match problem {
+            sealroom_kds::Error::CacheRead(_) => Err(problem),
+            _ => Ok(problem.to_string()),
+        };
+        let problems = service.complete(report, appraiser, endorsements, *at, reach);
+        let warnings = problems.into_iter().map(warning).collect::<Result<_, _>>()?;
+        let verdict = match azure_claims {
+            Some(claims) => appraiser.appraise_azure(report, claims, endorsements, policy, *at),
+            None => appraiser.appraise(report, endorsements, policy, *at),
+        };
+        Ok(Judged { evidence, verdict, at: *at, warnings })
+    }
+}
+
+impl Judged {
+    /// The verdict for programs.
+    pub fn to_json(&self) -> Value {
+        let Self { evidence, verdict, at, .. } = self;
+        let report = &evidence.report;
+        let levels = |tcb: TcbVersion| verdict.product().map(|product| tcb.decode(product));
+        json!({
+            "genuine": verdict.genuine(),
+            "accepted": verdict.is_accepted(),
+            "simulated": verdict.simulated(),
+            "at": at,
+            "claims": {
+                "version": report.version(),
+                "product": verdict.product(),
+                "cpuid": report.cpuid().map(|cpuid| cpuid.to_string()),
+                "signer": report.signer().map(|signer| signer.to_string()),
+                "vmpl": report.vmpl(),
+                "guest_svn": report.guest_svn(),
+                "measurement": report.measurement(),
+                "report_data": report.report_data(),
+                "host_data": report.host_data(),
+                "report_id": report.report_id(),
+                "chip_id": report.chip_id(),
+                "reported_tcb": levels(report.reported_tcb()),
+                "current_tcb": levels(report.current_tcb()),
+                "committed_tcb": levels(report.committed_tcb()),
+                "launch_tcb": levels(report.launch_tcb()),
+                "azure_claims": azure_claims(evidence),
+            },
+            "checks": verdict.checks(),
+        })
+    }
+}
+
+/// The runtime claims of a report in Azure's wrapper, as JSON if they are.
+pub fn azure_claims(evidence: &Evidence) -> Option<Value> {
+    let bytes = evidence.azure_claims.as_ref()?.as_bytes();
+    Some(serde_json::from_slice(bytes).unwrap_or_else(|_| String::from_utf8_lossy(bytes).into()))
+}

@@ -7,7 +7,7 @@ use std::time::Duration;
 use sealroom_channel::egress::hear;
 use sealroom_channel::storage::{MISSING, Request};
 use sealroom_channel::{Opener, Purpose, Stream};
-use sealroom_identity::{ObjectId, ShelfToken};
+use sealroom_identity::{ObjectId, StorageToken};
 use sealroom_sealed::{Sink, Source};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::runtime::Handle;
@@ -19,7 +19,7 @@ const MAX_UNANSWERED: usize = 2;
 const FRAME_BYTES: usize = 64 << 10;
 
 pub(crate) struct Shelf {
-    id: ShelfToken,
+    id: StorageToken,
     opener: Opener,
     runtime: Handle,
     open: Option<Stream>,
@@ -45,7 +45,7 @@ async fn answer(stream: &mut Stream) -> io::Result<()> {
 }
 
 impl Shelf {
-    pub(crate) fn new(id: ShelfToken, opener: Opener) -> Self {
+    pub(crate) fn new(id: StorageToken, opener: Opener) -> Self {
         Self {
             id,
             opener,

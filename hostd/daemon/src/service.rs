@@ -196,24 +196,29 @@ impl Host for Service {
         &self,
         request: Request<v1::ReadObjectRequest>,
     ) -> Reply<Self::ReadObjectStream> {
-        let (caller, v1::ReadObjectRequest { shelf, object, offset }) =
+        let (caller, v1::ReadObjectRequest { storage_prefix, object, offset }) =
             (authorised(&request, Action::UseShelves)?, request.get_ref());
         let bytes = self
             .storage
-            .get(&caller.tenant, field("shelf", shelf)?, field("object", object)?, *offset)
+            .get(
+                &caller.tenant,
+                field("storage_prefix", storage_prefix)?,
+                field("object", object)?,
+                *offset,
+            )
             .await?;
         Ok(Response::new(Box::pin(bytes.map(|data| data.map(|data| Chunk { data })))))
     }
 
-    async fn remove_shelf(
+    async fn remove_prefix(
         &self,
-        request: Request<v1::RemoveShelfRequest>,
-    ) -> Reply<v1::RemoveShelfResponse> {
+        request: Request<v1::RemovePrefixRequest>,
+    ) -> Reply<v1::RemovePrefixResponse> {
         let caller = authorised(&request, Action::UseShelves)?;
         self.storage
-            .remove(&caller.tenant, field("shelf_token", &request.get_ref().shelf_token)?)
+            .remove(&caller.tenant, field("storage_token", &request.get_ref().storage_token)?)
             .await?;
-        Ok(Response::new(v1::RemoveShelfResponse {}))
+        Ok(Response::new(v1::RemovePrefixResponse {}))
     }
 
     async fn stop(&self, request: Request<v1::StopRequest>) -> Reply<v1::StopResponse> {

@@ -28,6 +28,6 @@ pub use names::{
     ClientName, ImageName, NameError, SandboxId, SecretName, TrustDomain, WorkloadName,
     WorkspaceName,
 };
-pub use stored::{ObjectId, ShelfId, ShelfToken};
+pub use stored::{ObjectId, StoragePrefix, StorageToken};
 pub use svid::{SpiffeId, SpiffeIdError, SvidAuthority};
 pub use trust::TrustBundle;

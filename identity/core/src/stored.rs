@@ -6,12 +6,12 @@ use crate::{KeyError, length_prefixed};
 
 hex_bytes! {
     /// All the objects of one workspace, or of one job's results. It is enough for reading them.
-    pub struct ShelfId(16);
+    pub struct StoragePrefix(16);
 }
 
 hex_bytes! {
     /// What a host wants to see before it changes a shelf. It opens nothing, and the host knows it.
-    pub struct ShelfToken(16);
+    pub struct StorageToken(16);
 }
 
 hex_bytes! {
@@ -24,16 +24,16 @@ fn random() -> Result<[u8; 16], KeyError> {
     aws_lc_rs::rand::fill(&mut bytes).map(|()| bytes).map_err(|_| KeyError::Library)
 }
 
-impl ShelfToken {
+impl StorageToken {
     /// A new one.
     pub fn random() -> Result<Self, KeyError> {
         random().map(Self)
     }
 
     /// The shelf that it is for.
-    pub fn shelf(&self) -> ShelfId {
+    pub fn prefix(&self) -> StoragePrefix {
         let digest = Sha256Digest::of(&length_prefixed(&[b"sealroom shelf v1", &self.0]));
-        ShelfId(std::array::from_fn(|index| digest.as_bytes()[index]))
+        StoragePrefix(std::array::from_fn(|index| digest.as_bytes()[index]))
     }
 }
 

@@ -5,7 +5,7 @@
 use std::collections::BTreeSet;
 use std::io;
 
-use sealroom_identity::{ObjectId, ShelfToken};
+use sealroom_identity::{ObjectId, StorageToken};
 use tokio::io::{AsyncRead, AsyncReadExt};
 
 use crate::invalid;
@@ -30,7 +30,7 @@ pub enum Request {
 
 impl Request {
     /// Its form on the channel.
-    pub fn to_bytes(&self, shelf: ShelfToken) -> Vec<u8> {
+    pub fn to_bytes(&self, shelf: StorageToken) -> Vec<u8> {
         let (kind, rest) = match self {
             Self::Put(object) => (1, object.as_bytes().to_vec()),
             Self::Get(object, offset) => {
@@ -46,8 +46,9 @@ impl Request {
     }
 
     /// Reads that form.
-    pub async fn read(stream: &mut (impl AsyncRead + Unpin)) -> io::Result<(ShelfToken, Self)> {
-        let (kind, shelf) = (stream.read_u8().await?, ShelfToken::from_bytes(array(stream).await?));
+    pub async fn read(stream: &mut (impl AsyncRead + Unpin)) -> io::Result<(StorageToken, Self)> {
+        let (kind, shelf) =
+            (stream.read_u8().await?, StorageToken::from_bytes(array(stream).await?));
         let request = match kind {
             1 => Self::Put(ObjectId::from_bytes(array(stream).await?)),
             2 => Self::Get(ObjectId::from_bytes(array(stream).await?), stream.read_u32().await?),
@@ -81,7 +82,7 @@ mod tests {
 
     #[tokio::test]
     async fn a_request_reads_back_only_whole_and_within_its_limit() {
-        let (shelf, object) = (ShelfToken::from_bytes([1; 16]), ObjectId::from_bytes([2; 24]));
+        let (shelf, object) = (StorageToken::from_bytes([1; 16]), ObjectId::from_bytes([2; 24]));
         for request in
             [Request::Put(object), Request::Get(object, 3), Request::Prune(4, [object].into())]
         {

@@ -6,9 +6,9 @@ use std::time::Duration;
 use bytes::Bytes;
 use futures_util::future::join_all;
 use futures_util::stream::{BoxStream, StreamExt};
-use sealroom_identity::{ObjectId, ShelfId, ShelfToken};
+use sealroom_identity::{ObjectId, StoragePrefix, StorageToken};
 use sealroom_proto::v1::host_client::HostClient;
-use sealroom_proto::v1::{ReadObjectRequest, RemoveShelfRequest};
+use sealroom_proto::v1::{ReadObjectRequest, RemovePrefixRequest};
 use sealroom_rpc::Transport;
 use sealroom_sealed::Source;
 use tokio::runtime::Handle;
@@ -26,7 +26,7 @@ const REMOVAL_DEADLINE: Duration = Duration::from_secs(600);
 /// One shelf on one host, for a thread that may block.
 pub(crate) struct Shelf {
     host: HostClient<Transport>,
-    id: ShelfId,
+    id: StoragePrefix,
     runtime: Handle,
 }
 
@@ -36,8 +36,11 @@ impl Shelf {
         object: ObjectId,
         offset: u32,
     ) -> Result<BoxStream<'static, io::Result<Bytes>>, Error> {
-        let request =
-            ReadObjectRequest { shelf: self.id.to_string(), object: object.to_string(), offset };
+        let request = ReadObjectRequest {
+            storage_prefix: self.id.to_string(),
+            object: object.to_string(),
+            offset,
+        };
         let chunks = call(Party::Host, self.host.read_object(request)).await?.map(|chunk| {
             chunk
                 .map(|chunk| chunk.data)
@@ -82,7 +85,7 @@ impl Client {
     /// The hosts that say they have `object`. Fails if none does, and one did not answer.
     pub(crate) async fn shelves_with(
         &self,
-        id: ShelfId,
+        id: StoragePrefix,
         object: ObjectId,
     ) -> Result<Vec<(&Link, Shelf)>, Error> {
         let answers = join_all(self.hosts.iter().map(|host| async move {
@@ -105,10 +108,10 @@ impl Client {
     }
 
     /// Fails unless every host says that it has done so.
-    pub(crate) async fn remove_shelf(&self, token: ShelfToken) -> Result<(), Error> {
+    pub(crate) async fn remove_prefix(&self, token: StorageToken) -> Result<(), Error> {
         let answers = join_all(self.hosts.iter().map(|host| async move {
-            let request = RemoveShelfRequest { shelf_token: token.to_string() };
-            call_within(REMOVAL_DEADLINE, Party::Host, host.host().await?.remove_shelf(request))
+            let request = RemovePrefixRequest { storage_token: token.to_string() };
+            call_within(REMOVAL_DEADLINE, Party::Host, host.host().await?.remove_prefix(request))
                 .await
         }));
         answers.await.into_iter().try_for_each(|answer| answer.map(drop))

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use sealroom_identity::{ObjectId, SandboxId, ShelfId, WorkloadName, WorkspaceName};
+use sealroom_identity::{ObjectId, SandboxId, StoragePrefix, WorkloadName, WorkspaceName};
 use sealroom_proto::v1;
 use sealroom_rules::{Label, Labels};
 use sealroom_util::{Sha256Digest, Timestamp};
@@ -42,7 +42,7 @@ pub struct Workspace {
     /// The same. 0 for none.
     pub disk_mib: u32,
     #[serde(skip)]
-    shelf: ShelfId,
+    shelf: StoragePrefix,
 }
 
 /// A version that a pause or a checkpoint has committed.
@@ -74,7 +74,7 @@ impl Workspace {
             hash: optional(&message.hash)?,
             holder: optional(&message.holder)?,
             data_labels: message.data_labels.iter().map(parse).collect::<Result<_, _>>()?,
-            shelf: parse(message.shelf)?,
+            shelf: parse(message.storage_prefix)?,
             closing: message.closing,
             saved_at: (message.saved_at != 0).then(|| time(message.saved_at)).transpose()?,
             memory_mib: message.memory_mib,
@@ -192,12 +192,12 @@ impl Client {
         let request = v1::DeleteWorkspaceRequest { name: name.to_string() };
         let deleted =
             call(Party::Verifier, self.verifier().await?.delete_workspace(request)).await?;
-        let (token, workspace) = (parse(&deleted.shelf_token)?, Workspace::parse(deleted)?);
+        let (token, workspace) = (parse(&deleted.storage_token)?, Workspace::parse(deleted)?);
         let left = format!(
             "Its key is destroyed. A host's operator can remove the shelf {}.",
             workspace.shelf
         );
-        self.remove_shelf(token).await.map(|()| workspace).map_err(|error| error.with_line(left))
+        self.remove_prefix(token).await.map(|()| workspace).map_err(|error| error.with_line(left))
     }
 
     /// After a restore of the verifier: moves a workspace on to a version whose record was lost, and

@@ -3,7 +3,7 @@
 use futures_executor::block_on;
 use sealroom_channel::storage::Request;
 use sealroom_channel::{egress, greet_guest, greet_host, simulator};
-use sealroom_identity::{ObjectId, ShelfToken};
+use sealroom_identity::{ObjectId, StorageToken};
 use tokio::io::{join, sink};
 
 use crate::borrowed::{read_code_frames, read_peer_frames};
@@ -50,7 +50,7 @@ pub(crate) const FRAMES: Target = Target {
             in_mode(2, b"\0\x02{}"),
             in_mode(3, b"sealroom-chan/1\n0123456789abcdef"),
             in_mode(4, b"\0\x03a:1"),
-            in_mode(5, prune.to_bytes(ShelfToken::from_bytes([1; 16]))),
+            in_mode(5, prune.to_bytes(StorageToken::from_bytes([1; 16]))),
             in_mode(6, b"\0\x01r\0\x01t"),
         ]
     },

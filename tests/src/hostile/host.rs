@@ -141,10 +141,10 @@ impl Host for Liar {
         Ok(Response::new(tokio_stream::pending()))
     }
 
-    async fn remove_shelf(
+    async fn remove_prefix(
         &self,
-        _: Request<v1::RemoveShelfRequest>,
-    ) -> Reply<v1::RemoveShelfResponse> {
-        Ok(Response::new(v1::RemoveShelfResponse {}))
+        _: Request<v1::RemovePrefixRequest>,
+    ) -> Reply<v1::RemovePrefixResponse> {
+        Ok(Response::new(v1::RemovePrefixResponse {}))
     }
 }

@@ -35,7 +35,7 @@ impl Storage {
                     self.prune(&tenant, shelf, version, &kept).await
                 }
                 (shelf, Request::Get(object, offset)) => {
-                    match self.get(&tenant, shelf.shelf(), object, offset).await {
+                    match self.get(&tenant, shelf.prefix(), object, offset).await {
                         Ok(mut chunks) => {
                             say(&mut guest, "").await?;
                             while let Some(bytes) = chunks.next().await {

@@ -13,7 +13,7 @@ use futures_util::stream::{BoxStream, StreamExt, TryStreamExt};
 use object_store::path::Path;
 use object_store::{GetOptions, GetRange, ObjectStore, ObjectStoreExt};
 use sealroom_channel::storage::MISSING;
-use sealroom_identity::{ObjectId, ShelfId, ShelfToken};
+use sealroom_identity::{ObjectId, StoragePrefix, StorageToken};
 use tokio::io::AsyncReadExt;
 use tokio::sync::{Mutex, RwLock, Semaphore};
 use tonic::Status;
@@ -58,7 +58,7 @@ impl Account {
         }
     }
 
-    fn turn(&self, shelf: ShelfId) -> &RwLock<()> {
+    fn turn(&self, shelf: StoragePrefix) -> &RwLock<()> {
         &self.turns[usize::from(shelf.as_bytes()[0]) % self.turns.len()]
     }
 }
@@ -67,7 +67,7 @@ fn prefix(tenant: &Tenant) -> Path {
     tenant.anchor.key.id().to_string().into()
 }
 
-fn path(tenant: &Tenant, shelf: ShelfId, object: ObjectId) -> Path {
+fn path(tenant: &Tenant, shelf: StoragePrefix, object: ObjectId) -> Path {
     format!("{}/{shelf}/{object}", prefix(tenant)).into()
 }
 
@@ -99,7 +99,7 @@ impl Storage {
     pub(crate) async fn get(
         &self,
         tenant: &Tenant,
-        shelf: ShelfId,
+        shelf: StoragePrefix,
         object: ObjectId,
         offset: u32,
     ) -> Result<BoxStream<'static, Result<Bytes, Status>>, Status> {
@@ -116,11 +116,11 @@ impl Storage {
     async fn put(
         &self,
         tenant: &Tenant,
-        token: ShelfToken,
+        token: StorageToken,
         object: ObjectId,
         mut content: tokio::fs::File,
     ) -> Result<(), Status> {
-        let shelf = token.shelf();
+        let shelf = token.prefix();
         let (_shared, size) =
             (self.accounts[&tenant.name].turn(shelf).read().await, content.metadata().await?.len());
         self.charge(tenant, size.max(MIN_CHARGE_BYTES)).await?;
@@ -157,11 +157,11 @@ impl Storage {
     async fn prune(
         &self,
         tenant: &Tenant,
-        token: ShelfToken,
+        token: StorageToken,
         version: u64,
         kept: &BTreeSet<ObjectId>,
     ) -> Result<(), Status> {
-        let shelf = token.shelf();
+        let shelf = token.prefix();
         let _alone = self.accounts[&tenant.name].turn(shelf).write().await;
         let mut objects = self.store.list(Some(&format!("{}/{shelf}", prefix(tenant)).into()));
         while let Some(object) = objects.try_next().await.map_err(failed)? {
@@ -183,7 +183,7 @@ impl Storage {
         Ok(())
     }
 
-    pub(crate) async fn remove(&self, tenant: &Tenant, token: ShelfToken) -> Result<(), Status> {
+    pub(crate) async fn remove(&self, tenant: &Tenant, token: StorageToken) -> Result<(), Status> {
         self.prune(tenant, token, u64::MAX, &BTreeSet::new()).await
     }
 }

@@ -214,7 +214,7 @@ impl Client {
         let digest = digest_of(&files);
         inputs.digest.get_or_init(|| digest);
         let request = v1::StartJobRequest {
-            shelf_token: ticket.shelf.to_string(),
+            storage_token: ticket.shelf.to_string(),
             key: Some(ticket.key),
             inputs_sha256: digest.to_string(),
         };
@@ -262,11 +262,11 @@ impl Client {
         // No host has a say in this.
         Ticket::destroy(&self.jobs, id)?;
         let (stopped, removed) =
-            (self.stop_revoked(id).await, self.remove_shelf(ticket.shelf).await);
+            (self.stop_revoked(id).await, self.remove_prefix(ticket.shelf).await);
         stopped.and(removed).map_err(|error| {
             error.with_line(format!(
                 "The key of its results is destroyed. A host's operator can remove the shelf {}.",
-                ticket.shelf.shelf()
+                ticket.shelf.prefix()
             ))
         })
     }

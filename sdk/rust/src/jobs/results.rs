@@ -118,7 +118,7 @@ impl Client {
     /// A host that lies about having them does not hide those of another.
     async fn results(&self, ticket: &Ticket) -> Result<Option<Results>, Error> {
         let mut failures = Failures::default();
-        for (host, shelf) in self.shelves_with(ticket.shelf.shelf(), ObjectId::RESULTS).await? {
+        for (host, shelf) in self.shelves_with(ticket.shelf.prefix(), ObjectId::RESULTS).await? {
             let key = Key::new(ticket.key.expose()).map_err(Error::input)?;
             match on_thread(|| Results::open(shelf, key).map_err(unreadable)).await {
                 Ok(results) => return Ok(Some(results)),

@@ -3,7 +3,7 @@
 use std::io;
 use std::path::{Path, PathBuf};
 
-use sealroom_identity::{SandboxId, ShelfToken};
+use sealroom_identity::{SandboxId, StorageToken};
 use sealroom_proto::SecretValue;
 use sealroom_sealed::Key;
 use sealroom_util::file::{self, Cause};
@@ -14,7 +14,7 @@ use crate::{Error, ErrorKind};
 const MAGIC: &[u8; 15] = b"sealroom-job/1\n";
 
 pub(super) struct Ticket {
-    pub(super) shelf: ShelfToken,
+    pub(super) shelf: StorageToken,
     pub(super) key: SecretValue,
 }
 
@@ -39,7 +39,7 @@ impl Ticket {
             )?);
         match bytes.expose().strip_prefix(MAGIC).and_then(<[u8]>::split_first_chunk) {
             Some((shelf, key)) if key.len() == Key::BYTES => Ok(Self {
-                shelf: ShelfToken::from_bytes(*shelf),
+                shelf: StorageToken::from_bytes(*shelf),
                 key: SecretValue::new(key.to_vec()),
             }),
             _ => Err(Error::input(format!(
@@ -55,7 +55,7 @@ impl Ticket {
             Err(error) if error.kind() == ErrorKind::NotFound => {}
             found => return found,
         }
-        let mut bytes = [&MAGIC[..], &[0; ShelfToken::LEN + Key::BYTES]].concat();
+        let mut bytes = [&MAGIC[..], &[0; StorageToken::LEN + Key::BYTES]].concat();
         aws_lc_rs::rand::fill(&mut bytes[MAGIC.len()..]).map_err(Error::input)?;
         std::fs::create_dir_all(folder).map_err(|error| {
             Error::input(format!(

@@ -124,8 +124,8 @@ pub(super) fn workspace(workspace: &Workspace) -> v1::Workspace {
         version: workspace.current.map_or(0, |it| it.number),
         hash: workspace.current.map(|it| it.hash.to_string()).unwrap_or_default(),
         holder: workspace.holder.map(|id| id.to_string()).unwrap_or_default(),
-        shelf: workspace.shelf.shelf().to_string(),
-        shelf_token: String::new(),
+        storage_prefix: workspace.shelf.prefix().to_string(),
+        storage_token: String::new(),
         saved_at: workspace.saved_at,
         closing: workspace.is_closing,
         memory_mib: workspace.setup.memory_mib,
@@ -186,5 +186,5 @@ pub(super) fn approval(approval: &Approval) -> v1::Approval {
 }
 
 pub(super) fn workspace_with_token(it: &Workspace) -> v1::Workspace {
-    v1::Workspace { shelf_token: it.shelf.to_string(), ..workspace(it) }
+    v1::Workspace { storage_token: it.shelf.to_string(), ..workspace(it) }
 }

@@ -1,7 +1,7 @@
 //! Sealed workspaces: each one's key, its current version and its lease.
 
 use sealroom_audit::record::{Event, WorkspaceVersion};
-use sealroom_identity::{SandboxId, ShelfToken, WorkloadName, WorkspaceName};
+use sealroom_identity::{SandboxId, StorageToken, WorkloadName, WorkspaceName};
 use sealroom_rules::Labels;
 use sealroom_util::Sha256Digest;
 
@@ -15,7 +15,7 @@ use crate::vault::{Sealed, Vault};
 pub(crate) struct Workspace {
     pub(crate) name: WorkspaceName,
     pub(crate) workload: WorkloadName,
-    pub(crate) shelf: ShelfToken,
+    pub(crate) shelf: StorageToken,
     /// While that sandbox lives, or saves it for the last time.
     pub(crate) holder: Option<SandboxId>,
     pub(crate) is_closing: bool,
@@ -124,7 +124,7 @@ impl Tx<'_> {
                 )
             }),
             None => {
-                let shelf = ShelfToken::random().map_err(Error::internal)?;
+                let shelf = StorageToken::random().map_err(Error::internal)?;
                 let row = params![
                     name.as_str(),
                     workload.as_str(),

@@ -10,7 +10,7 @@ mod pkcs11;
 use aws_lc_rs::{hkdf, hmac};
 use sealroom_audit::record::SecretVersion;
 use sealroom_identity::{
-    SandboxId, SecretName, ShelfToken, WorkloadName, WorkspaceName, length_prefixed,
+    SandboxId, SecretName, StorageToken, WorkloadName, WorkspaceName, length_prefixed,
 };
 use sealroom_proto::SecretValue;
 use sealroom_rules::Subject;
@@ -127,7 +127,7 @@ impl Vault {
     pub(crate) fn new_workspace_key(
         &self,
         name: &WorkspaceName,
-        shelf: ShelfToken,
+        shelf: StorageToken,
     ) -> Result<Sealed, Error> {
         self.cipher.seal(&workspace_context(name, shelf), &cipher::random_key()?)
     }
@@ -172,7 +172,7 @@ fn subject_context(approval: &str) -> Vec<u8> {
     length_prefixed(&[b"sealroom approval v1", approval.as_bytes()])
 }
 
-fn workspace_context(name: &WorkspaceName, shelf: ShelfToken) -> Vec<u8> {
+fn workspace_context(name: &WorkspaceName, shelf: StorageToken) -> Vec<u8> {
     length_prefixed(&[b"sealroom workspace key v1", name.as_str().as_bytes(), shelf.as_bytes()])
 }
 

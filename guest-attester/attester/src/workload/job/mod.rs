@@ -96,7 +96,7 @@ impl Service {
 
     pub(super) async fn begin_job(self: Arc<Self>, request: StartJobRequest) -> Result<(), Status> {
         let (job, shelf) =
-            (self.job()?.clone(), sealroom_rpc::field("shelf_token", &request.shelf_token)?);
+            (self.job()?.clone(), sealroom_rpc::field("storage_token", &request.storage_token)?);
         let key = Key::new(request.key.unwrap_or_default().expose())
             .map_err(|error| Status::invalid_argument(error.to_string()))?;
         if job.0.has_begun.load(Ordering::Relaxed) {

@@ -8,7 +8,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context, anyhow, ensure};
-use sealroom_identity::{ObjectId, ShelfToken};
+use sealroom_identity::{ObjectId, StorageToken};
 use sealroom_proto::v1::JobStage;
 use sealroom_receipt::{ARCHIVE_NAME, Draft, FILE_NAME, Files, Listing, Statement, Tally};
 use sealroom_sealed::results::{FAILURE, LOG, OUTPUT, RECEIPT};
@@ -132,7 +132,7 @@ impl Service {
     pub(super) async fn store_results(
         self: &Arc<Self>,
         job: &Job,
-        shelf: ShelfToken,
+        shelf: StorageToken,
         key: Key,
         ran: anyhow::Result<Ran>,
     ) {

@@ -13,7 +13,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use anyhow::Context;
 use sealroom_channel::Opener;
 use sealroom_guest_boot::WORKSPACE;
-use sealroom_identity::{ObjectId, ShelfToken};
+use sealroom_identity::{ObjectId, StorageToken};
 use sealroom_proto::v1;
 use sealroom_sealed::{Key, Known, Reader, tree};
 use tokio::sync::Mutex;
@@ -29,7 +29,7 @@ use crate::verifier::Verifier;
 
 pub(super) struct Workspace {
     name: String,
-    shelf: ShelfToken,
+    shelf: StorageToken,
     key: Key,
     is_paused: AtomicBool,
     /// Held for a whole save.
@@ -56,7 +56,7 @@ impl Workspace {
         is_in_memory: bool,
     ) -> anyhow::Result<Self> {
         let (record, key, lease) = verifier.open_workspace().await?;
-        let (shelf, key) = (record.shelf_token.parse()?, Key::new(key.expose())?);
+        let (shelf, key) = (record.storage_token.parse()?, Key::new(key.expose())?);
         let (mut head, mut known) = (None, Known::default());
         if record.version > 0 {
             let (hash, source, key) =

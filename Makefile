@@ -20,7 +20,7 @@ GUEST := x86_64-unknown-linux-gnu
 STUB := igvm/stub
 INTEROP := tests/interop
 
-# The attester is measured, so it must hold no path of the machine that built it.
+# The guest's programs are measured, so they must hold no path of the machine that built them.
 CARGO_HOME ?= $(HOME)/.cargo
 RUST_SOURCE = $(shell rustc --print sysroot)/lib/rustlib/src/rust
 RUST_COMMIT = $(shell rustc -vV | sed -n 's/^commit-hash: //p')
@@ -28,12 +28,13 @@ GUEST_FLAGS = \
 	'--remap-path-prefix=$(CURDIR)=/sealroom' \
 	'--remap-path-prefix=$(CARGO_HOME)=/cargo' \
 	'--remap-path-prefix=$(RUST_SOURCE)=/rustc/$(RUST_COMMIT)'
+GUEST_BUILD := --profile guest --target $(GUEST) -p sealroom-attester -p sealroom-proxy --features guest
 
-.PHONY: build images install deb wheel demo test test-snp snp-model soak bench fuzz mutants lint tools test-tools interop clients programs stub attester
+.PHONY: build images install deb wheel demo test test-snp snp-model soak bench fuzz mutants lint tools test-tools interop clients programs stub guest
 # With --jobs, one step compiles while another downloads. Cargo counts its own jobs.
 unexport MAKEFLAGS MFLAGS
 
-build: programs stub attester
+build: programs stub guest
 	$(OUT)/sealroom image build igvm/images/default.toml --repin-vanished --out $(OUT)/images/default
 
 images: build
@@ -99,7 +100,7 @@ lint: tools
 	cargo fmt --all --check
 	cd $(STUB) && cargo fmt --check
 	cd $(INTEROP) && cargo fmt --check
-	$(UNLINKED_FUZZER) cargo clippy --workspace --all-targets --features sealroom-fuzz/libfuzzer-sys -- -D warnings
+	$(UNLINKED_FUZZER) cargo clippy --workspace --all-targets --features sealroom-fuzz/libfuzzer-sys,guest -- -D warnings
 	cd $(STUB) && cargo clippy --release --all-targets -- -D warnings
 	cd $(INTEROP) && cargo clippy --locked --all-features -- -D warnings
 	scripts/lint-dependencies.sh
@@ -122,11 +123,11 @@ stub: tools
 	@$(call place,$(STUB)/target/$(GUEST)/release/stub,stub)
 
 # The encoded form outranks every other source of flags, and allows spaces in paths.
-attester: tools
-	@echo "cargo build --profile guest --target $(GUEST) -p sealroom-attester"
-	@CARGO_ENCODED_RUSTFLAGS="$$(printf '%s\037' $(GUEST_FLAGS))-Ctarget-feature=+crt-static" \
-		cargo build --profile guest --target $(GUEST) -p sealroom-attester
+guest: tools
+	@echo "cargo build $(GUEST_BUILD)"
+	@CARGO_ENCODED_RUSTFLAGS="$$(printf '%s\037' $(GUEST_FLAGS))-Ctarget-feature=+crt-static" cargo build $(GUEST_BUILD)
 	@$(call place,target/$(GUEST)/guest/sealroom-attester,attester)
+	@$(call place,target/$(GUEST)/guest/sealroom-proxy,proxy)
 
 # Copies $(1) to where `sealroom image build` looks for it, unless it is already there.
 place = cmp -s $(1) $(OUT)/guest/$(2) || install -D $(1) $(OUT)/guest/$(2)

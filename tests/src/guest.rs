@@ -6,6 +6,7 @@ use std::sync::LazyLock;
 use sealroom_credentials::{HandshakeClaims, Holder};
 use sealroom_fake_amd::{Blueprint, Factory, FakeAmd, Model};
 use sealroom_handshake::{Challenge, Evidence, Presented, Proof, Prover, Rejection};
+use sealroom_identity::tls::TlsKey;
 use sealroom_identity::{Anchor, LaunchDocument, PrivateKey, Role, SandboxId};
 use sealroom_proto::v1::attestation_client::AttestationClient;
 use sealroom_proto::v1::{self, admit_response};
@@ -109,7 +110,7 @@ impl Guest {
 }
 
 impl Prover for Guest {
-    fn key(&self) -> &PrivateKey {
+    fn key(&self) -> &dyn TlsKey {
         &self.key
     }
 

@@ -6,7 +6,9 @@ use std::process::Command;
 use std::sync::atomic::{AtomicU16, Ordering};
 use std::sync::{Arc, Mutex};
 
-use sealroom_egress::{Authority, Consent, Io, Origin, Outside, Policy, Proxy, Question, Withheld};
+use sealroom_egress::{
+    Authority, CallError, Consent, Io, Origin, Outside, Policy, Proxy, Question, SandboxCa, Secret,
+};
 use sealroom_proto::SecretValue;
 use sealroom_rules::{Certificate, Destination, Rules};
 use tokio::net::TcpStream;
@@ -31,7 +33,7 @@ struct World(Arc<AtomicU16>, Arc<Mutex<Vec<Question>>>);
 
 #[async_trait::async_trait]
 impl Outside for World {
-    async fn dial(&self, _: &Destination) -> io::Result<Box<dyn Io>> {
+    async fn dial(&self, _: &Destination, _: &Policy) -> io::Result<Box<dyn Io>> {
         let socket = TcpStream::connect(("127.0.0.1", self.0.load(Ordering::Relaxed))).await?;
         socket.set_nodelay(true).map(|()| Box::new(socket) as _)
     }
@@ -40,25 +42,27 @@ impl Outside for World {
         Err(io::ErrorKind::ConnectionRefused.into())
     }
 
-    async fn consult(&self, question: Question) -> Result<Consent, Withheld> {
+    async fn consult(&self, question: Question) -> Result<Consent, CallError> {
         self.1.lock().unwrap().push(question.clone());
         match question.subject.line().rsplit('/').next() {
-            Some("away") => return Err(Withheld::Undecided("the verifier is away".to_owned())),
+            Some("away") => return Err(CallError::unavailable("the verifier is away")),
             Some("waits") => std::future::pending().await,
             _ => {}
         }
         let secrets = question
             .secrets
             .iter()
-            .map(|name| (name.to_string(), SecretValue::new(format!("real-{name}\n").into())))
+            .map(|name| {
+                (name.to_string(), Secret(SecretValue::new(format!("real-{name}\n").into())))
+            })
             .collect();
         let consent = Consent {
             secrets,
-            svid: question.wants_svid.then(|| SecretValue::new(b"an.svid".into())),
+            svid: question.wants_svid.then(|| Secret(SecretValue::new(b"an.svid".into()))),
         };
         (!question.subject.line().contains("/refused"))
             .then_some(consent)
-            .ok_or(Withheld::Refused("the verifier says no".to_owned()))
+            .ok_or(CallError::denied("the verifier says no"))
     }
 
     fn public_roots(&self) -> &[u8] {
@@ -75,7 +79,7 @@ impl NativeProxy {
             watch::Sender::new(Arc::new(Policy { rules: Arc::new(rules), ..Policy::default() }));
         let (listener, authority, root) = (
             std::net::TcpListener::bind("127.0.0.1:0").unwrap(),
-            Authority::generate().unwrap(),
+            SandboxCa::generate().unwrap(),
             tempfile::NamedTempFile::new().unwrap(),
         );
         std::fs::write(&root, pem::encode(&pem::Pem::new("CERTIFICATE", authority.certificate())))
@@ -90,7 +94,7 @@ impl NativeProxy {
         let proxy = Proxy::new(
             native.policy.subscribe(),
             World(Arc::clone(&native.dials), Arc::clone(&native.questions)),
-            authority,
+            Authority::new(&authority).unwrap(),
         );
         serve_in_background(listener, move |socket| {
             Arc::clone(&proxy).serve(socket, Origin::default())

@@ -48,8 +48,9 @@ struct Shared {
 impl Upstream {
     /// With a certificate for `name`, or else without TLS.
     pub fn start(name: Option<&str>) -> Self {
-        let (listener, authority) =
-            (std::net::TcpListener::bind("127.0.0.1:0").unwrap(), Authority::generate().unwrap());
+        let listener = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
+        let ca = sealroom_egress::SandboxCa::generate().unwrap();
+        let authority = Authority::new(&ca).unwrap();
         let acceptor = name.map(|name| {
             tokio_rustls::TlsAcceptor::from(authority.server(&name.parse().unwrap()).unwrap())
         });
@@ -60,7 +61,7 @@ impl Upstream {
         });
         let upstream = Self {
             port: listener.local_addr().unwrap().port(),
-            root: authority.certificate().to_vec(),
+            root: ca.certificate().to_vec(),
             shared: Arc::clone(&shared),
         };
         // It holds the files weakly, so that they go with the test.

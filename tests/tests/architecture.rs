@@ -139,10 +139,21 @@ fn the_host_links_nothing_that_opens_a_secret() {
 }
 
 #[test]
-fn the_guest_links_no_fake_and_no_reader_of_saved_files() {
+fn the_attester_links_no_parser_of_the_workloads_traffic() {
     assert_links(
         "attester",
-        "appraisal attester channel credentials egress guest-boot guest-contract handshake identity peer proto receipt rpc rules sealed util",
+        "appraisal attester channel credentials guest-boot guest-contract handshake identity ipc proto prover receipt rpc \
+         rules sealed util",
+        "clap httparse object_store reqwest rusqlite sev simple-dns ssi tracing-subscriber ureq",
+    );
+}
+
+#[test]
+fn the_proxy_links_nothing_that_opens_a_workspace() {
+    assert_links(
+        "proxy",
+        "agents appraisal channel credentials egress guest-contract handshake identity ipc peer proto prover proxy rpc rules \
+         util",
         "clap object_store reqwest rusqlite sev ssi tracing-subscriber ureq",
     );
 }
@@ -151,7 +162,7 @@ fn the_guest_links_no_fake_and_no_reader_of_saved_files() {
 fn the_auditors_build_links_nothing_of_a_host() {
     assert_links(
         "cli --no-default-features",
-        "appraisal audit boot-layout cli credentials evidence handshake https identity image image-inspect kds offline ovmf \
+        "agents appraisal audit boot-layout cli credentials evidence handshake https identity image image-inspect kds offline ovmf \
          proto receipt reference rpc rules sdk sealed util",
         "kvm-ioctls landlock rmcp seccompiler sev",
     );

@@ -53,6 +53,9 @@ pub(crate) struct Arguments {
     /// The static attester [default: guest/attester beside this program]
     #[arg(long, value_name = "FILE")]
     attester: Option<PathBuf>,
+    /// The static proxy [default: guest/proxy beside this program]
+    #[arg(long, value_name = "FILE")]
+    proxy: Option<PathBuf>,
 }
 
 impl Sources {
@@ -82,6 +85,7 @@ pub(super) fn run(arguments: Arguments, json: bool) -> anyhow::Result<()> {
     let programs = GuestPrograms {
         stub: arguments.stub.unwrap_or(installed.stub),
         attester: arguments.attester.unwrap_or(installed.attester),
+        proxy: arguments.proxy.unwrap_or(installed.proxy),
     };
     let pinning = match (arguments.locked, arguments.repin_vanished) {
         (true, _) => Pinning::Locked,

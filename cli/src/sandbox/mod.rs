@@ -77,6 +77,11 @@ pub(crate) enum SandboxCommand {
         /// The sandbox
         id: SandboxId,
     },
+    /// Show the guest's diagnostic log
+    Logs {
+        /// The sandbox
+        id: SandboxId,
+    },
     /// Show a sandbox's SPIFFE ID and DIDs, and save its public documents
     Identity(identity::IdentityArgs),
     /// Move a sandbox's end later
@@ -173,6 +178,12 @@ pub(crate) async fn run(
         SandboxCommand::Usage { id } => {
             let usage = enter(client, id).await?.usage().await?;
             output.report(&usage, show::usage(&usage))?;
+        }
+        SandboxCommand::Logs { id } => {
+            let lines = enter(client, id).await?.logs().await?;
+            let text = Vec::from_iter(lines.iter().map(ToString::to_string)).join("\n");
+            let value = serde_json::json!({ "lines": lines, "simulated": client.is_simulated() });
+            output.report(&value, text)?;
         }
         SandboxCommand::Identity(arguments) => {
             identity::identity(arguments, client, output).await?

@@ -3,6 +3,7 @@
 
 mod client;
 mod listen;
+#[cfg(feature = "http1")]
 pub mod plain;
 mod pump;
 mod resetting;

@@ -5,13 +5,13 @@ use std::sync::Arc;
 
 use sealroom_channel::{Incoming, MAX_CLIENT_STREAMS, MAX_PEER_STREAMS, Purpose, Stream};
 use sealroom_handshake::{Presented, Rejection};
-use sealroom_peer::Identity;
+use sealroom_prover::Identity;
 use tokio::sync::Semaphore;
 use tokio::task::JoinSet;
 
-use crate::peers::Peers;
-use crate::rehearsal;
+use crate::proxy::Proxy;
 use crate::verifier::Verifier;
+use crate::warm_up;
 use crate::workload::Service;
 
 /// Serves until the channel closes. Dropping this ends every connection.
@@ -20,37 +20,40 @@ pub(crate) async fn serve(
     identity: Arc<Identity>,
     verifier: Arc<Verifier>,
     service: Arc<Service>,
-    peers: Arc<Peers>,
+    proxy: Proxy,
 ) {
     // An honest host keeps to half of this; the rest covers connections that are still closing.
-    let places = Arc::new(Semaphore::new(2 * (MAX_CLIENT_STREAMS + MAX_PEER_STREAMS)));
-    let rehearsal = tokio::spawn(rehearsal::when_idle(
+    let permits = Arc::new(Semaphore::new(2 * (MAX_CLIENT_STREAMS + MAX_PEER_STREAMS)));
+    let warm_up = tokio::spawn(warm_up::when_idle(
         Arc::clone(&identity),
         Arc::clone(&verifier),
         Arc::clone(&service),
+        proxy.clone(),
     ));
     let mut connections = JoinSet::new();
     while let Some(stream) = incoming.next().await {
-        rehearsal.abort();
+        warm_up.abort();
         while connections.try_join_next().is_some() {}
-        let Ok(place) = Arc::clone(&places).try_acquire_owned() else {
+        let Ok(permit) = Arc::clone(&permits).try_acquire_owned() else {
             continue;
         };
-        let (identity, verifier) = (Arc::clone(&identity), Arc::clone(&verifier));
-        let (service, peers) = (Arc::clone(&service), Arc::clone(&peers));
+        let identity = Arc::clone(&identity);
+        let verifier = Arc::clone(&verifier);
+        let service = Arc::clone(&service);
+        let proxy = proxy.clone();
         connections.spawn(async move {
             match stream.label().await {
                 Ok((Purpose::Client, stream)) => {
                     if let Some(connection) =
                         authenticate(stream, &identity, &verifier, &service).await
                     {
-                        sealroom_rpc::serve(connection, service.behind_its_door(), ()).await;
+                        sealroom_rpc::serve(connection, service.with_access_checks(), ()).await;
                     }
                 }
-                Ok((Purpose::FromPeer, stream)) => peers.answer(stream).await,
+                Ok((Purpose::FromPeer, stream)) => proxy.answer_peer(stream).await,
                 Ok(_) | Err(_) => {}
             }
-            drop(place);
+            drop(permit);
         });
     }
 }
@@ -62,7 +65,7 @@ async fn authenticate(
     service: &Arc<Service>,
 ) -> Option<sealroom_handshake::Connection<Stream>> {
     let check = async |presented: Presented| {
-        // This ties the chain to the key in the handshake, and keeps strangers from the verifier.
+        // This ties the chain to the key in the handshake, and keeps unauthenticated clients from the verifier.
         presented
             .certified_client(verifier.anchor())
             .map_err(|error| Rejection::telling((), error.to_string()))?;

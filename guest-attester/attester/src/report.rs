@@ -5,7 +5,7 @@ use std::io;
 
 use sealroom_channel::simulator::{self, Answer};
 use sealroom_guest_boot::{Platform, Port, open_port};
-use sealroom_peer::{Reporter, SignedReport, Tsm};
+use sealroom_prover::{Reporter, SignedReport, Tsm};
 
 pub(crate) enum ReportSource {
     /// The simulated security processor, on the host.

@@ -5,9 +5,9 @@ use std::io::{self, Read, Write};
 use std::os::unix::fs::{OpenOptionsExt, fchown};
 use std::path::Path;
 
-use sealroom_egress::Policy;
 use sealroom_guest_boot::{SECRETS, WORKLOAD_UID};
 use sealroom_identity::SecretName;
+use sealroom_ipc::Policy;
 use sealroom_proto::v1::{Admission, Secret};
 
 /// No secret's name starts with a dot.

@@ -1,43 +1,28 @@
-//! The sandbox's own CA, which only its workload trusts.
+//! The certificates that the proxy shows the workload.
 
 use std::io;
 use std::sync::Arc;
 
-use rcgen::{
-    BasicConstraints, CertificateParams, DnType, ExtendedKeyUsagePurpose, IsCa, Issuer, KeyPair,
-    KeyUsagePurpose,
-};
+use rcgen::{CertificateParams, DnType, ExtendedKeyUsagePurpose, Issuer, KeyPair};
 use rustls::ServerConfig;
 use rustls::pki_types::PrivatePkcs8KeyDer;
 use sealroom_rules::Host;
 
-/// Its keys never leave the attester's memory.
+use crate::SandboxCa;
+
+/// Issues under the sandbox's CA.
 pub struct Authority {
-    certificate: Vec<u8>,
     issuer: Issuer<'static, KeyPair>,
     server_key: KeyPair,
 }
 
 impl Authority {
-    /// With new keys.
-    pub fn generate() -> io::Result<Self> {
-        let generate = || {
-            let (key, mut terms) = (KeyPair::generate()?, CertificateParams::default());
-            terms.distinguished_name.push(DnType::CommonName, "Sealroom sandbox proxy");
-            (terms.is_ca, terms.key_usages) =
-                (IsCa::Ca(BasicConstraints::Constrained(0)), vec![KeyUsagePurpose::KeyCertSign]);
-            Ok::<_, rcgen::Error>(Self {
-                certificate: terms.self_signed(&key)?.der().to_vec(),
-                issuer: Issuer::new(terms, key),
-                server_key: KeyPair::generate()?,
-            })
-        };
-        generate().map_err(io::Error::other)
-    }
-
-    /// In DER.
-    pub fn certificate(&self) -> &[u8] {
-        &self.certificate
+    /// With a new key for its servers.
+    pub fn new(ca: &SandboxCa) -> io::Result<Self> {
+        Ok(Self {
+            issuer: ca.issuer()?,
+            server_key: KeyPair::generate().map_err(io::Error::other)?,
+        })
     }
 
     /// TLS that poses as `host`, with HTTP/2 and HTTP/1.1.

@@ -53,7 +53,7 @@ impl Origin {
         policy: &Policy,
         destination: &Destination,
     ) -> Result<(), Refusal> {
-        if policy.has_lapsed {
+        if policy.has_expired {
             return Err(Refusal::busy(
                 "this sandbox's credentials have expired, and its verifier does not answer",
             ));
@@ -124,10 +124,10 @@ impl Proxy {
         }
         let upstream = self
             .outside
-            .dial(destination)
+            .dial(destination, &policy)
             .await
             .map_err(|error| Refusal::failed(destination, &error))?;
-        Ok(Some(Box::new(policy.fence.around(upstream))))
+        Ok(Some(Box::new(policy.cancellable(upstream))))
     }
 
     /// A loopback that no rule names is the sandbox's own.

@@ -1,4 +1,4 @@
-//! The proxy through which a workload reaches the network. It runs in the attester, since the host
+//! The proxy through which a workload reaches the network. It runs in the guest, since the host
 //! is not trusted, and knows nothing of the guest, so that it can be tested and measured natively.
 //!
 //! ```text
@@ -10,32 +10,26 @@ mod authority;
 mod boundaries;
 mod credentials;
 mod exchange;
-mod fence;
 mod inbound;
 mod masking;
 mod messages;
-mod policy;
 mod requests;
 mod spellings;
 mod trust;
 mod unread;
 mod upstream;
 
-use std::collections::BTreeMap;
 use std::io;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
-use sealroom_identity::SecretName;
-use sealroom_proto::SecretValue;
-use sealroom_rules::{Destination, Subject};
+pub use sealroom_ipc::{CallError, Consent, Policy, Question, SandboxCa, Secret, Surrogate};
+use sealroom_rules::Destination;
 use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::sync::{Semaphore, watch};
 
 pub use self::authority::Authority;
-pub use self::fence::{Fence, Fenced};
 pub use self::inbound::Origin;
 pub use self::messages::drop_hop_headers;
-pub use self::policy::{Policy, Surrogate};
 pub use self::unread::discarding_the_rest;
 
 /// Any connection.
@@ -43,44 +37,15 @@ pub trait Io: AsyncRead + AsyncWrite + Unpin + Send + 'static {}
 
 impl<T: AsyncRead + AsyncWrite + Unpin + Send + 'static> Io for T {}
 
-/// What the proxy asks its verifier before a request goes out.
-#[derive(Debug, Clone)]
-pub struct Question {
-    /// The request.
-    pub subject: Subject,
-    /// The secrets whose surrogates it carries.
-    pub secrets: Vec<SecretName>,
-    /// Whether it needs a JWT SVID for its rule's token exchange.
-    pub wants_svid: bool,
-}
-
-/// The verifier's consent, which it has recorded.
-#[derive(Default)]
-pub struct Consent {
-    /// The real values, for this request alone.
-    pub secrets: BTreeMap<String, SecretValue>,
-    /// If it was asked for.
-    pub svid: Option<SecretValue>,
-}
-
-/// Why there is no [`Consent`].
-#[derive(Debug)]
-pub enum Withheld {
-    /// The answer is no.
-    Refused(String),
-    /// There is no answer, so a retry may succeed.
-    Undecided(String),
-}
-
 /// All that the proxy needs of the world.
 #[async_trait::async_trait]
 pub trait Outside: Send + Sync + 'static {
-    /// Connects through the host, which may connect to anything.
-    async fn dial(&self, destination: &Destination) -> io::Result<Box<dyn Io>>;
+    /// Connects through the host, which may connect to anything. `policy` has allowed it.
+    async fn dial(&self, destination: &Destination, policy: &Policy) -> io::Result<Box<dyn Io>>;
     /// Connects to a port of the workload's own.
     async fn dial_workload(&self, port: u16) -> io::Result<Box<dyn Io>>;
     /// Waits for the verifier's decision.
-    async fn consult(&self, question: Question) -> Result<Consent, Withheld>;
+    async fn consult(&self, question: Question) -> Result<Consent, CallError>;
     /// The public roots, in PEM.
     fn public_roots(&self) -> &[u8];
 }
@@ -94,7 +59,7 @@ pub struct Proxy {
     tokens: exchange::Tokens,
     echoes: Arc<masking::Echoes>,
     /// These two bound the memory that a workload can make the proxy hold.
-    request_places: Arc<Semaphore>,
+    request_permits: Arc<Semaphore>,
     held_kib: Arc<Semaphore>,
 }
 
@@ -112,7 +77,7 @@ impl Proxy {
             trust: Default::default(),
             tokens: Default::default(),
             echoes: Default::default(),
-            request_places: Arc::new(Semaphore::new(requests::MAX_AT_ONCE)),
+            request_permits: Arc::new(Semaphore::new(requests::MAX_AT_ONCE)),
             held_kib: Arc::new(Semaphore::new(requests::MAX_HELD_KIB_IN_ALL)),
         })
     }

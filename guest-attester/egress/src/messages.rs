@@ -81,11 +81,12 @@ impl Refusal {
     }
 }
 
-impl From<crate::Withheld> for Refusal {
-    fn from(withheld: crate::Withheld) -> Self {
-        match withheld {
-            crate::Withheld::Refused(cause) => Self::denied(cause),
-            crate::Withheld::Undecided(cause) => Self::busy(cause),
+impl From<crate::CallError> for Refusal {
+    fn from(error: crate::CallError) -> Self {
+        match error {
+            crate::CallError::Invalid(cause) => Self::malformed(cause),
+            crate::CallError::Denied(cause) => Self::denied(cause),
+            crate::CallError::Unavailable(cause) => Self::busy(cause),
         }
     }
 }

@@ -19,7 +19,7 @@ use crate::inbound::Session;
 use crate::masking::Masker;
 use crate::messages::{BODY_DEADLINE, Body, Refusal, drop_hop_headers, holding, whole};
 use crate::upstream::{self, Route};
-use crate::{Consent, Io, Policy, Question, credentials, masking};
+use crate::{Consent, Io, Policy, Question, Secret, credentials, masking};
 
 /// A request that waits for a decision is held whole, so that nothing can change after it.
 const MAX_HELD_BYTES: usize = 1 << 20;
@@ -45,8 +45,8 @@ impl Session {
         &self,
         mut request: Request<Body>,
     ) -> Result<Response<Body>, Refusal> {
-        let place = Arc::clone(&self.proxy.request_places).try_acquire_owned();
-        let place = place.map_err(|_| {
+        let permit = Arc::clone(&self.proxy.request_permits).try_acquire_owned();
+        let permit = permit.map_err(|_| {
             Refusal::busy(format_args!("a sandbox has at most {MAX_AT_ONCE} requests under way"))
         })?;
         let is_websocket = request.method() == Method::GET
@@ -110,7 +110,7 @@ impl Session {
             Some(masker) => masker.mask(response),
             None => response.map(BodyExt::boxed),
         };
-        Ok(response.map(|body| holding(body, place)))
+        Ok(response.map(|body| holding(body, permit)))
     }
 
     /// Whether a credential goes there, from this sandbox or from another of its workload.
@@ -159,7 +159,7 @@ impl Session {
         Ok((protocol, destination))
     }
 
-    /// The one place that lets a request out. It puts the real credentials in, and returns the body.
+    /// The one permit that lets a request out. It puts the real credentials in, and returns the body.
     async fn authorise(
         &self,
         policy: &Policy,
@@ -219,7 +219,7 @@ impl Session {
         let Consent { secrets: values, svid } = self.proxy.outside.consult(question).await?;
 
         for name in &needed {
-            let value = values.get(name.as_str()).ok_or_else(|| {
+            let Secret(value) = values.get(name.as_str()).ok_or_else(|| {
                 Refusal::denied(format_args!("the verifier did not release {name}"))
             })?;
             let surrogate = &policy.surrogates[name];
@@ -236,7 +236,9 @@ impl Session {
         if let Some((exchange, kept)) = token {
             let token = match kept {
                 Some(token) => token,
-                None => self.proxy.exchange(policy, exchange, destination, svid).await?,
+                None => {
+                    self.proxy.exchange(policy, exchange, destination, svid.map(|it| it.0)).await?
+                }
             };
             self.proxy.echoes.note(destination, credentials::sign_in(&token, &mut head.headers)?);
         }

@@ -12,11 +12,12 @@ use hyper_util::rt::{TokioExecutor, TokioIo};
 use rustls::pki_types::ServerName;
 use sealroom_rules::{Destination, Protocol};
 use tokio::io::BufReader;
+use tokio_util::sync::CancellationToken;
 
 use crate::messages::{
     Body, CONNECTION_WINDOW_BYTES, MAX_BUFFER_BYTES, MAX_HEADER_BYTES, Refusal, STREAM_WINDOW_BYTES,
 };
-use crate::{Fence, Io, Policy, Proxy, lock};
+use crate::{Io, Policy, Proxy, lock};
 
 const CONNECT_DEADLINE: Duration = Duration::from_secs(30);
 const READ_BYTES: usize = 64 << 10;
@@ -36,7 +37,7 @@ enum Sender {
 
 /// The connections that one of the workload's has used. They end with it.
 #[derive(Default)]
-pub(crate) struct Pool(Mutex<Vec<(Route, Fence, Sender)>>);
+pub(crate) struct Pool(Mutex<Vec<(Route, CancellationToken, Sender)>>);
 
 pub(crate) fn path_of(uri: &Uri) -> &str {
     uri.path_and_query().map_or("/", |path| path.as_str())
@@ -51,7 +52,7 @@ impl Pool {
         request: Request<Body>,
     ) -> Result<Response<Incoming>, Refusal> {
         let send = async {
-            if policy.fence.is_closed() {
+            if policy.connections.is_cancelled() {
                 return Err(io::Error::other(
                     "the sandbox's rules or labels changed meanwhile; try again",
                 ));
@@ -63,7 +64,7 @@ impl Pool {
                 }
             };
             let response = sender.send(route, request)?;
-            self.keep(route, &policy.fence, sender);
+            self.keep(route, &policy.connections, sender);
             response.await.map_err(io::Error::other)
         };
         send.await.map_err(|error| Refusal::failed(&route.destination, &error))
@@ -71,19 +72,19 @@ impl Pool {
 
     fn take(&self, wanted: &Route) -> Option<Sender> {
         let mut kept = lock(&self.0);
-        kept.retain(|(_, fence, sender)| !fence.is_closed() && !sender.is_closed());
+        kept.retain(|(_, token, sender)| !token.is_cancelled() && !sender.is_closed());
         let found = kept.iter().position(|(route, _, sender)| {
             route == wanted && !matches!(sender, Sender::Http1(busy) if !busy.is_ready())
         })?;
         Some(kept.remove(found).2)
     }
 
-    fn keep(&self, route: &Route, fence: &Fence, sender: Sender) {
+    fn keep(&self, route: &Route, token: &CancellationToken, sender: Sender) {
         let mut kept = lock(&self.0);
         if kept.len() == MAX_KEPT {
             kept.remove(0);
         }
-        kept.push((route.clone(), fence.clone(), sender));
+        kept.push((route.clone(), token.clone(), sender));
     }
 }
 
@@ -105,9 +106,10 @@ impl Proxy {
         Route { protocol, destination, offer_http2 }: &Route,
     ) -> io::Result<Sender> {
         // TLS alone would read 4 KiB at a time.
-        let stream = BufReader::with_capacity(READ_BYTES, self.outside.dial(destination).await?);
+        let stream =
+            BufReader::with_capacity(READ_BYTES, self.outside.dial(destination, policy).await?);
         if *protocol == Protocol::Http {
-            return Sender::start(policy.fence.around(stream), false).await;
+            return Sender::start(policy.cancellable(stream), false).await;
         }
         let name =
             ServerName::try_from(destination.host.as_str().to_owned()).map_err(io::Error::other)?;
@@ -121,7 +123,7 @@ impl Proxy {
             .connect(name, stream)
             .await?;
         let is_http2 = stream.get_ref().1.alpn_protocol() == Some(b"h2");
-        Sender::start(policy.fence.around(stream), is_http2).await
+        Sender::start(policy.cancellable(stream), is_http2).await
     }
 }
 

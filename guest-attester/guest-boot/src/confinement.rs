@@ -1,6 +1,6 @@
 //! The namespaces and the cgroup that the whole workload lives in.
 //!
-//! It shares only the network with the attester: that is the loopback, and the attester's proxy is on it.
+//! It shares only the network with the attester: that is the loopback, where the attester listens for the proxy.
 #![allow(unsafe_code, reason = "fork and unshare have no safe interface")]
 
 use std::fs::{self, File};
@@ -17,7 +17,7 @@ use crate::{Network, Platform, WORKLOAD_UID, mounts, seccomp, settings};
 
 /// Each command gets a cgroup of its own below this one.
 pub const CGROUP: &str = "/sys/fs/cgroup/workload";
-/// For the attester, and for what the kernel needs on its behalf.
+/// For the attester and the proxy, and for what the kernel needs on their behalf.
 const RESERVE_BYTES: u64 = 32 << 20;
 
 /// The way into the workload's namespaces.
@@ -33,6 +33,15 @@ pub struct Confinement {
 pub(crate) fn memory_for_workload() -> u64 {
     let system = rustix::system::sysinfo();
     (system.freeram * u64::from(system.mem_unit)).saturating_sub(RESERVE_BYTES)
+}
+
+/// Gives up root for good, for the user and group `id`. The process must have one thread.
+pub fn become_user(id: u32) -> io::Result<()> {
+    let group = Gid::from_raw(id);
+    let user = Uid::from_raw(id);
+    thread::set_thread_groups(&[])?;
+    thread::set_thread_res_gid(group, group, group)?;
+    Ok(thread::set_thread_res_uid(user, user, user)?)
 }
 
 pub(crate) fn unshare(flags: UnshareFlags) -> io::Result<()> {

@@ -23,7 +23,7 @@ use sealroom_util::Timestamp;
 
 use crate::buffer::{Buffer, Disk};
 pub use crate::command_line::{CommandLine, Platform};
-pub use crate::confinement::{CGROUP, Confinement};
+pub use crate::confinement::{CGROUP, Confinement, become_user};
 pub use crate::console::silence_console;
 pub use crate::devices::{Port, open_port};
 pub use crate::disk::{Faults, mount_scratch_disk};

@@ -40,6 +40,13 @@ impl Network {
     pub fn within<T: Send>(&self, work: impl FnOnce() -> io::Result<T> + Send) -> io::Result<T> {
         on_own_thread(|| join(&self.0).and_then(|()| work()))
     }
+
+    /// The processes that `work` starts are in this network, and under the workload's system-call filter.
+    pub fn confined<T: Send>(&self, work: impl FnOnce() -> io::Result<T> + Send) -> io::Result<T> {
+        self.within(|| {
+            crate::seccomp::confine_thread(false).map_err(io::Error::other).and_then(|()| work())
+        })
+    }
 }
 
 pub(crate) fn on_own_thread<T: Send>(work: impl FnOnce() -> io::Result<T> + Send) -> io::Result<T> {

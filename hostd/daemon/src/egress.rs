@@ -8,8 +8,7 @@ use std::time::Duration;
 
 use ipnet::IpNet;
 use rustix::net::sockopt;
-use sealroom_channel::Framed;
-use sealroom_channel::egress::{hear, say};
+use sealroom_channel::{Framed, HostError, outcome, text};
 use sealroom_rpc::Resetting;
 use sealroom_rules::{Destination, Protocol};
 use tokio::net::{TcpStream, UnixStream};
@@ -82,23 +81,26 @@ impl Guard {
         destination: Destination,
         resolve: impl FnOnce(Destination) -> R,
         dial: impl Fn(SocketAddr) -> D,
-    ) -> Result<S, String>
+    ) -> Result<S, HostError>
     where
         R: Future<Output = io::Result<Vec<SocketAddr>>>,
         D: Future<Output = io::Result<S>>,
     {
-        let addresses = resolve(destination).await.map_err(|_| "its name does not resolve")?;
-        // The address is not named, since the host's own names are none of a guest's business.
-        let mut cause =
-            "its address is private or reserved; the host's operator can list it in allow_networks"
-                .to_owned();
+        let addresses = resolve(destination).await.map_err(|_| HostError::Unresolved)?;
+        let mut cause = HostError::PrivateAddress;
         for address in addresses.into_iter().filter(|address| self.permits(address.ip())) {
             match timeout(ATTEMPT_DEADLINE, dial(address))
                 .await
                 .unwrap_or_else(|late| Err(late.into()))
             {
                 Ok(stream) => return Ok(stream),
-                Err(error) => cause = error.kind().to_string(),
+                Err(error) => {
+                    cause = match error.kind() {
+                        io::ErrorKind::ConnectionRefused => HostError::Refused,
+                        io::ErrorKind::TimedOut => HostError::TimedOut,
+                        _ => HostError::Unreachable,
+                    }
+                }
             }
         }
         Err(cause)
@@ -106,13 +108,15 @@ impl Guard {
 
     pub(crate) async fn carry(self: Arc<Self>, mut guest: UnixStream) {
         let connect = async {
-            let destination =
-                Destination::parse(&hear(&mut guest).await.unwrap_or_default(), Protocol::Tcp)
-                    .map_err(|_| "that is no destination")?;
+            let destination = Destination::parse(
+                &text::read(&mut guest).await.unwrap_or_default(),
+                Protocol::Tcp,
+            )
+            .map_err(|_| HostError::Unresolved)?;
             self.connect(destination, resolve, TcpStream::connect).await
         };
-        match timeout(DEADLINE, connect).await.unwrap_or_else(|_| Err("timed out".to_owned())) {
-            Ok(upstream) if say(&mut guest, "").await.is_ok() => {
+        match timeout(DEADLINE, connect).await.unwrap_or(Err(HostError::TimedOut)) {
+            Ok(upstream) if outcome::write(&mut guest, Ok(())).await.is_ok() => {
                 let _ = sockopt::set_tcp_user_timeout(&upstream, STALL_MILLIS);
                 let _ = sockopt::set_socket_keepalive(&upstream, true);
                 let _ = sockopt::set_tcp_keepidle(
@@ -122,7 +126,7 @@ impl Guard {
                 sockets::join(Framed::new(guest), Resetting::from(upstream), HALF_OPEN).await;
             }
             Ok(_) => {}
-            Err(cause) => drop(say(&mut guest, &cause).await),
+            Err(cause) => drop(outcome::write(&mut guest, Err(cause)).await),
         }
     }
 }
@@ -152,7 +156,7 @@ mod tests {
         };
         let cause =
             guard.connect("harmless.example".parse().unwrap(), resolve, dial).await.unwrap_err();
-        assert_eq!(cause.contains("allow_networks"), tried.borrow().is_empty(), "{cause}");
+        assert_eq!(cause == HostError::PrivateAddress, tried.borrow().is_empty(), "{cause}");
         tried.into_inner().join(" ")
     }
 

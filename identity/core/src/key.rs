@@ -34,6 +34,9 @@ pub enum KeyError {
     /// The bytes are no private key of ours.
     #[error("expected a P-384 private key in PKCS#8")]
     Private,
+    /// The message to sign is of another kind than the caller may ask for.
+    #[error("expected the CertificateVerify of a TLS 1.3 handshake")]
+    NotTls,
     /// The cryptographic library failed.
     #[error("the cryptographic library could not make a key or a signature")]
     Library,
@@ -160,6 +163,16 @@ impl PrivateKey {
         sign_with(pair.as_ref().map_err(Clone::clone)?, message)
     }
 
+    /// Signs the CertificateVerify of a TLS 1.3 handshake (RFC 8446, 4.4.3), and no other message.
+    pub fn sign_tls_handshake(&self, message: &[u8]) -> Result<Vec<u8>, KeyError> {
+        let contexts = ["client", "server"].map(|it| format!("TLS 1.3, {it} CertificateVerify\0"));
+        let rest = message.strip_prefix(&[b' '; 64]).unwrap_or_default();
+        if !contexts.iter().any(|context| rest.starts_with(context.as_bytes())) {
+            return Err(KeyError::NotTls);
+        }
+        self.sign(message)
+    }
+
     pub(crate) fn tls_signer(&self) -> Result<Arc<dyn SigningKey>, KeyError> {
         let parse = || {
             any_ecdsa_type(&PrivatePkcs8KeyDer::from(self.to_pkcs8()?.as_slice()).into())
@@ -176,4 +189,22 @@ impl PrivateKey {
 fn sign_with(pair: &EcdsaKeyPair, message: &[u8]) -> Result<Vec<u8>, KeyError> {
     let signature = pair.sign(&SystemRandom::new(), message);
     Ok(signature.map_err(|_| KeyError::Library)?.as_ref().to_vec())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_a_tls_handshake_is_signed_as_one() {
+        let key = PrivateKey::generate().unwrap();
+        let message = format!("{:64}TLS 1.3, server CertificateVerify\0hash", "");
+        assert!(
+            key.public()
+                .signed(message.as_bytes(), &key.sign_tls_handshake(message.as_bytes()).unwrap())
+        );
+        for other in [&message[1..], &message.replace("server", "signer"), "a certificate"] {
+            assert_eq!(key.sign_tls_handshake(other.as_bytes()), Err(KeyError::NotTls));
+        }
+    }
 }

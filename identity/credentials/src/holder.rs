@@ -1,4 +1,4 @@
-//! A sandbox's DID key. It signs four kinds of message that it builds itself, and nothing else.
+//! A sandbox's DID key. It signs four kinds of message that it builds or checks itself, and nothing else.
 //!
 //! They cannot pass for each other: a Data Integrity proof signs 64 bytes of hashes, and an HTTP
 //! signature base is longer and starts with `"`. A presentation and a card are both JWS, but their
@@ -6,9 +6,9 @@
 
 use sealroom_identity::{KeyError, SpiffeId};
 use sealroom_util::Timestamp;
-use serde_json::json;
+use serde_json::{Value, json};
 
-use crate::a2a::Card;
+use crate::card_signature::CardSignature;
 use crate::did::{WebHost, sandbox_document};
 use crate::ed25519::Ed25519Key;
 use crate::http_signature::{self, HttpRequest, SignatureHeaders};
@@ -90,9 +90,9 @@ impl Holder {
         Ok(jws::sign(&header, content.to_string().as_bytes(), |input| self.0.sign(input))?)
     }
 
-    /// Signs the A2A card that an agent has `written`, as the sandbox `subject`.
-    pub fn sign_card(&self, written: &[u8], subject: &Subject) -> Result<Card, HolderError> {
-        Card::sign(written, subject, &self.0)
+    /// Signs an A2A card, if it has only a card's members and tells the truth of the sandbox `subject`.
+    pub fn sign_card(&self, card: &Value, subject: &Subject) -> Result<CardSignature, HolderError> {
+        CardSignature::new(card, subject, &self.0)
     }
 
     /// Signs `request` as `did_wba`, by RFC 9421.

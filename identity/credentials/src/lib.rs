@@ -3,8 +3,7 @@
 //! Nothing here touches the network or the clock. JSON-LD contexts are compared and never fetched.
 #![forbid(unsafe_code)]
 
-pub mod a2a;
-pub mod anp;
+pub mod card_signature;
 mod claims;
 pub mod did;
 mod ed25519;

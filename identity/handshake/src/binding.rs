@@ -2,7 +2,10 @@
 
 use sealroom_appraisal::ReportData;
 use sealroom_identity::{PublicKey, length_prefixed};
+use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha512};
+
+use crate::Protocol;
 
 pub(crate) type Nonce = [u8; 32];
 
@@ -12,17 +15,20 @@ pub(crate) fn random_nonce() -> std::io::Result<Nonce> {
     Ok(nonce)
 }
 
-#[derive(Debug, Clone, Copy)]
+#[derive(Debug, Clone, Copy, Serialize, Deserialize)]
 pub(crate) enum Side {
     Initiator,
     Responder,
 }
 
 /// The values that both ends of one TLS connection agree on.
-#[derive(Debug, Clone)]
+#[derive(Debug, Clone, Serialize, Deserialize)]
 pub(crate) struct Transcript {
+    #[serde(with = "hex")]
     pub(crate) initiator_nonce: Nonce,
+    #[serde(with = "hex")]
     pub(crate) responder_nonce: Nonce,
+    #[serde(with = "hex")]
     pub(crate) exporter: [u8; 32],
     pub(crate) initiator_key: PublicKey,
     pub(crate) responder_key: PublicKey,
@@ -33,6 +39,29 @@ pub(crate) struct Transcript {
 pub struct Challenge {
     pub(crate) transcript: Transcript,
     pub(crate) sender: Side,
+    pub(crate) protocol: Protocol,
+}
+
+/// A challenge of a handshake between peers, as it passes from one process to another. No verifier
+/// or client accepts evidence that is bound to it.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct PeerChallenge {
+    transcript: Transcript,
+    sender: Side,
+}
+
+impl PeerChallenge {
+    /// `None` for a challenge of another protocol.
+    pub fn of(Challenge { transcript, sender, protocol }: Challenge) -> Option<Self> {
+        (protocol == Protocol::Peer).then_some(Self { transcript, sender })
+    }
+
+    /// The challenge, if it is for the holder of `key` to answer.
+    pub fn for_key(self, key: &PublicKey) -> Option<Challenge> {
+        let Self { transcript, sender } = self;
+        let challenge = Challenge { transcript, sender, protocol: Protocol::Peer };
+        (challenge.sender_key() == key).then_some(challenge)
+    }
 }
 
 impl Challenge {
@@ -47,8 +76,12 @@ impl Challenge {
             Side::Initiator => (b"initiator", &transcript.responder_key),
             Side::Responder => (b"responder", &transcript.initiator_key),
         };
+        let label: &[u8] = match self.protocol {
+            Protocol::Service => b"sealroom handshake v1",
+            Protocol::Peer => b"sealroom peer handshake v2",
+        };
         length_prefixed(&[
-            b"sealroom handshake v1",
+            label,
             role,
             &transcript.initiator_nonce,
             &transcript.responder_nonce,
@@ -91,7 +124,8 @@ mod tests {
         for (sender, name) in
             [(Side::Initiator, "initiator_report_data"), (Side::Responder, "responder_report_data")]
         {
-            let challenge = Challenge { transcript: transcript.clone(), sender };
+            let challenge =
+                Challenge { transcript: transcript.clone(), sender, protocol: Protocol::Service };
             assert_eq!(challenge.report_data(claims).as_bytes()[..], bytes(name));
         }
         let evidence =
@@ -113,8 +147,9 @@ mod tests {
             initiator_key: shared.clone(),
             responder_key: shared,
         };
-        let base = Challenge { transcript, sender: Side::Initiator };
-        let changes: [&dyn Fn(&mut Challenge); 6] = [
+        let base = Challenge { transcript, sender: Side::Initiator, protocol: Protocol::Service };
+        let changes: [&dyn Fn(&mut Challenge); 7] = [
+            &|it| it.protocol = Protocol::Peer,
             &|it| it.sender = Side::Responder,
             &|it| it.transcript.initiator_nonce[0] = 0,
             &|it| it.transcript.responder_nonce[0] = 0,
@@ -129,5 +164,11 @@ mod tests {
             change(&mut changed);
             assert!(seen.insert(changed.report_data(b"")), "change {index}");
         }
+
+        assert!(PeerChallenge::of(base.clone()).is_none());
+        let relabelled = PeerChallenge { transcript: base.transcript.clone(), sender: base.sender };
+        assert!(relabelled.clone().for_key(&key()).is_none());
+        let answered = relabelled.for_key(base.sender_key()).unwrap();
+        assert_ne!(answered.report_data(b""), base.report_data(b""));
     }
 }

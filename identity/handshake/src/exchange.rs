@@ -19,7 +19,8 @@ pub const DEADLINE: Duration = Duration::from_secs(30);
 /// A connection that both sides have accepted.
 pub type Connection<S> = TlsStream<S>;
 
-/// What follows the handshake. Each has its own ALPN, so a relay cannot join one to another.
+/// What follows the handshake. Each has its own ALPN and binds evidence under its own label, so a
+/// relay cannot join one to another.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Protocol {
@@ -59,7 +60,7 @@ impl Protocol {
     fn alpn(self) -> &'static [u8] {
         match self {
             Self::Service => b"sealroom-attested/1",
-            Self::Peer => b"sealroom-peer/1",
+            Self::Peer => b"sealroom-peer/2",
         }
     }
 
@@ -122,6 +123,7 @@ impl Protocol {
 struct Exchange<S> {
     tls: TlsStream<S>,
     transcript: Transcript,
+    protocol: Protocol,
 }
 
 impl<S: AsyncRead + AsyncWrite + Unpin> Exchange<S> {
@@ -162,11 +164,11 @@ impl<S: AsyncRead + AsyncWrite + Unpin> Exchange<S> {
         };
         let transcript =
             Transcript { initiator_nonce, responder_nonce, exporter, initiator_key, responder_key };
-        Ok(Self { tls, transcript })
+        Ok(Self { tls, transcript, protocol })
     }
 
     fn challenge(&self, sender: Side) -> Challenge {
-        Challenge { transcript: self.transcript.clone(), sender }
+        Challenge { transcript: self.transcript.clone(), sender, protocol: self.protocol }
     }
 
     async fn prove<E>(&mut self, own: Side, prover: &impl Prover) -> Result<(), HandshakeError<E>> {

@@ -20,11 +20,19 @@ mod exchange;
 mod presented;
 mod proof;
 mod renewal;
-mod wire;
+// Public for the fuzzer.
+#[doc(hidden)]
+pub mod wire;
 
-pub use binding::Challenge;
+#[allow(unreachable_pub, reason = "it is generated")]
+mod messages {
+    include!(concat!(env!("OUT_DIR"), "/sealroom.handshake.rs"));
+}
+
+pub use binding::{Challenge, PeerChallenge};
 pub use error::{HandshakeError, Rejection};
 pub use exchange::{Connection, DEADLINE, Protocol, initiate, respond};
+pub use messages::{Evidence, Proof};
 pub use presented::{Attested, BoundEvidence, Presented, ProofError};
-pub use proof::{Evidence, Proof, Prover};
+pub use proof::Prover;
 pub use renewal::{Awaited, Binding, Renewal};

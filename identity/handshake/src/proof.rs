@@ -2,40 +2,28 @@
 
 use std::io;
 
-use sealroom_identity::{Chain, Credentials, PrivateKey};
+use sealroom_identity::tls::TlsKey;
+use sealroom_identity::{Chain, Credentials};
 
-use crate::Challenge;
+use crate::{Challenge, Evidence, Proof};
 
 /// One side of a handshake.
 pub trait Prover: Sync {
     /// The key that TLS proves.
-    fn key(&self) -> &PrivateKey;
+    fn key(&self) -> &dyn TlsKey;
 
     /// Makes this side's proof.
     fn prove(&self, challenge: Challenge) -> impl Future<Output = io::Result<Proof>> + Send;
 }
 
 impl Prover for Credentials {
-    fn key(&self) -> &PrivateKey {
+    fn key(&self) -> &dyn TlsKey {
         self.key()
     }
 
     async fn prove(&self, _: Challenge) -> io::Result<Proof> {
         Ok(Proof::new(self.chain().clone(), None))
     }
-}
-
-/// Certificates for the sender's key, evidence bound to it, or both.
-#[derive(Clone, PartialEq, prost::Message)]
-pub struct Proof {
-    #[prost(bytes = "vec", repeated, tag = "1")]
-    pub(crate) certificates: Chain,
-    #[prost(message, optional, tag = "2")]
-    pub(crate) evidence: Option<Evidence>,
-    #[prost(bytes = "vec", tag = "3")]
-    pub(crate) credential: Vec<u8>,
-    #[prost(uint32, tag = "4")]
-    pub(crate) renew_after_seconds: u32,
 }
 
 impl Proof {
@@ -62,21 +50,7 @@ impl Proof {
     }
 }
 
-/// A statement by a trusted execution environment, tagged with its kind.
-#[derive(Clone, PartialEq, prost::Message)]
-pub struct Evidence {
-    #[prost(string, tag = "1")]
-    pub(crate) kind: String,
-    #[prost(bytes = "vec", tag = "2")]
-    pub(crate) report: Vec<u8>,
-    #[prost(bytes = "vec", repeated, tag = "3")]
-    pub(crate) endorsements: Vec<Vec<u8>>,
-    #[prost(bytes = "vec", tag = "4")]
-    pub(crate) claims: Vec<u8>,
-}
-
 impl Evidence {
-    /// Simulated reports carry this tag too: only the root that they lead to sets them apart.
     pub(crate) const SEV_SNP: &str = "amd-sev-snp";
     /// With AMD's sizes this many fit in one message. The rest of a set is room for what a verifier
     /// adds, since its record must hold no more than an auditor can read.

@@ -42,7 +42,7 @@ impl Renewal {
             Side::Responder => (Side::Initiator, (nonce, peer_nonce)),
         };
         (peer.transcript.initiator_nonce, peer.transcript.responder_nonce) = nonces;
-        (Challenge { transcript: peer.transcript.clone(), sender: own_side }, Awaited(peer))
+        (Challenge { sender: own_side, ..peer.clone() }, Awaited(peer))
     }
 }
 

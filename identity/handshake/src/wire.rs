@@ -1,41 +1,26 @@
-//! The messages after the nonces: protobuf, each after its length as a big-endian `u16`.
+//! Reading and writing the messages of `handshake.proto`.
 
 use std::io;
 
 use prost::Message;
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
 
-use crate::Proof;
+use crate::messages::Frame;
+pub use crate::messages::frame::Step;
 
 const MAX_REFUSAL_CHARS: usize = 512;
 
-#[derive(Clone, PartialEq, prost::Oneof)]
-pub(crate) enum Step {
-    #[prost(message, tag = "1")]
-    Proof(Proof),
-    #[prost(message, tag = "2")]
-    Accept(()),
-    #[prost(string, tag = "3")]
-    Refuse(String),
-}
-
 impl Step {
-    pub(crate) fn refuse(reason: &str) -> Self {
+    pub fn refuse(reason: &str) -> Self {
         Self::Refuse(reason.chars().take(MAX_REFUSAL_CHARS).collect())
     }
-}
-
-#[derive(Clone, PartialEq, prost::Message)]
-struct Frame {
-    #[prost(oneof = "Step", tags = "1, 2, 3")]
-    step: Option<Step>,
 }
 
 pub(crate) fn violation(what: impl Into<Box<dyn std::error::Error + Send + Sync>>) -> io::Error {
     io::Error::new(io::ErrorKind::InvalidData, what)
 }
 
-pub(crate) async fn send(stream: &mut (impl AsyncWrite + Unpin), step: Step) -> io::Result<()> {
+pub async fn send(stream: &mut (impl AsyncWrite + Unpin), step: Step) -> io::Result<()> {
     let body = Frame { step: Some(step) }.encode_to_vec();
     let length = u16::try_from(body.len()).map_err(|_| {
         violation(format!("expected a proof of at most {} bytes, found {}", u16::MAX, body.len()))
@@ -44,7 +29,7 @@ pub(crate) async fn send(stream: &mut (impl AsyncWrite + Unpin), step: Step) -> 
     stream.flush().await
 }
 
-pub(crate) async fn receive(stream: &mut (impl AsyncRead + Unpin)) -> io::Result<Step> {
+pub async fn receive(stream: &mut (impl AsyncRead + Unpin)) -> io::Result<Step> {
     let mut body = vec![0; stream.read_u16().await?.into()];
     stream.read_exact(&mut body).await?;
     decode(&body)
@@ -63,7 +48,7 @@ mod tests {
     use proptest::prelude::*;
 
     use super::*;
-    use crate::Evidence;
+    use crate::{Evidence, Proof};
 
     #[tokio::test]
     async fn an_oversized_proof_is_not_sent() {

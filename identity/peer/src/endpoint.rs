@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use sealroom_handshake::{Challenge, HandshakeError, Proof, Protocol, Prover, Rejection};
-use sealroom_identity::PrivateKey;
+use sealroom_identity::tls::TlsKey;
 use tokio::io::{AsyncRead, AsyncWrite};
 
 use crate::stream::Terms;
@@ -35,13 +35,13 @@ pub enum Target {
 }
 
 /// An identity, and the judge of its peers. Clones share both.
-pub struct Endpoint<J = Policy> {
-    pub(crate) identity: Arc<Identity>,
+pub struct Endpoint<J = Policy, P = Identity> {
+    pub(crate) identity: Arc<P>,
     pub(crate) judge: Arc<J>,
     interval_seconds: u32,
 }
 
-impl<J> Clone for Endpoint<J> {
+impl<J, P> Clone for Endpoint<J, P> {
     fn clone(&self) -> Self {
         Self { identity: Arc::clone(&self.identity), judge: Arc::clone(&self.judge), ..*self }
     }
@@ -50,11 +50,14 @@ impl<J> Clone for Endpoint<J> {
 impl<J: Judge> Endpoint<J> {
     /// Its connections attest again every 5 minutes, or sooner if the peer asks.
     pub fn new(identity: impl Into<Arc<Identity>>, judge: J) -> Self {
-        Self {
-            identity: identity.into(),
-            judge: Arc::new(judge),
-            interval_seconds: DEFAULT_INTERVAL_SECONDS,
-        }
+        Self::with_prover(identity.into(), judge)
+    }
+}
+
+impl<J: Judge, P: Prover + Send + 'static> Endpoint<J, P> {
+    /// Like [`Endpoint::new`], for keys that something else holds, such as another process.
+    pub fn with_prover(identity: Arc<P>, judge: J) -> Self {
+        Self { identity, judge: Arc::new(judge), interval_seconds: DEFAULT_INTERVAL_SECONDS }
     }
 
     /// Attests again at this interval, which counts as at least 5 seconds.
@@ -101,10 +104,10 @@ impl<J: Judge> Endpoint<J> {
     }
 }
 
-struct Proving<'a, J>(&'a Endpoint<J>);
+struct Proving<'a, J, P>(&'a Endpoint<J, P>);
 
-impl<J: Judge> Prover for Proving<'_, J> {
-    fn key(&self) -> &PrivateKey {
+impl<J: Judge, P: Prover + Send> Prover for Proving<'_, J, P> {
+    fn key(&self) -> &dyn TlsKey {
         self.0.identity.key()
     }
 

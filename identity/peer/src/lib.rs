@@ -19,16 +19,13 @@
 
 mod endpoint;
 mod http_adapters;
-mod identity;
 mod peer;
 mod policy;
 mod refusal;
 mod stream;
-mod tsm;
 
 pub use endpoint::{Endpoint, Error, Judge, Target};
 pub use http_adapters::Connector;
-pub use identity::{Identity, Reporter, SignedReport};
 pub use peer::Peer;
 pub use policy::{Issuer, MixedEvidence, Policy, Revocation};
 pub use refusal::Refusal;
@@ -36,5 +33,5 @@ pub use sealroom_appraisal::{Policy as EvidencePolicy, Roots};
 pub use sealroom_credentials::PeerRule;
 pub use sealroom_handshake::Presented;
 pub use sealroom_identity::{SandboxId, SpiffeId, TrustBundle};
+pub use sealroom_prover::{Identity, Reporter, SignedReport, Tsm};
 pub use stream::Stream;
-pub use tsm::Tsm;

@@ -1,7 +1,7 @@
 //! The other side, as it was verified.
 
+use sealroom_agents::a2a::Card;
 use sealroom_credentials::Multikey;
-use sealroom_credentials::a2a::Card;
 use sealroom_credentials::vc::{Platform, Subject};
 use sealroom_identity::{SandboxId, SpiffeId};
 use sealroom_util::Measurement;
@@ -133,7 +133,7 @@ mod tests {
         let check = |simulated| {
             let mut said = subject.clone();
             said.simulated = simulated;
-            let card = holder.sign_card(br#"{"name":"lab"}"#, &said).unwrap();
+            let card = Card::sign(br#"{"name":"lab"}"#, &said, &holder).unwrap();
             peer.check_card(card.as_json().to_string().as_bytes())
         };
         check(false).unwrap();

@@ -10,13 +10,17 @@ use serde::{Deserialize, Serialize};
 
 /// The user and group that a workload runs as.
 pub const WORKLOAD_UID: u32 = 1000;
+/// The user and group that the proxy runs as.
+pub const PROXY_UID: u32 = 999;
+/// Where the root holds the proxy.
+pub const PROXY: &str = "/etc/sealroom/proxy";
 /// The workload's home and working folder.
 pub const WORKSPACE: &str = "/workspace";
 /// The folder of the workload's secrets. Root writes it, and the workload's group reads it.
 pub const SECRETS: &str = "/run/secrets";
 /// The host name of every guest.
 pub const HOST_NAME: &str = "sandbox";
-/// Where the attester answers DNS.
+/// Where the guest answers DNS.
 pub const NAME_SERVER: &str = "127.0.0.53";
 
 /// Where the root holds its [`Settings`], as JSON.
@@ -83,4 +87,13 @@ impl fmt::Display for VerityRoot {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{}={}:{}", Self::OPTION, self.data_blocks, self.hash)
     }
+}
+
+/// Where distributions keep their bundle of public roots.
+pub const SYSTEM_BUNDLES: [&str; 3] =
+    ["/etc/ssl/certs/ca-certificates.crt", "/etc/pki/tls/certs/ca-bundle.crt", "/etc/ssl/cert.pem"];
+
+/// The running image's public roots in PEM, which are measured with it. Empty if it has none.
+pub fn public_roots() -> Vec<u8> {
+    SYSTEM_BUNDLES.iter().find_map(|path| std::fs::read(path).ok()).unwrap_or_default()
 }

@@ -22,6 +22,7 @@ pub(crate) struct Inputs<'a> {
     pub(crate) sealroom: &'static str,
     pub(crate) stub: Sha256Digest,
     pub(crate) attester: Sha256Digest,
+    pub(crate) proxy: Sha256Digest,
     entry: &'a [String],
     environment: &'a BTreeMap<String, String>,
     pub(crate) files: BTreeMap<GuestPath, Sha256Digest>,
@@ -38,13 +39,14 @@ impl<'a> Inputs<'a> {
         lock: &'a Lock,
         files: &AddedFiles<'_>,
         settings: &'a Settings,
-        [stub, attester]: [Sha256Digest; 2],
+        [stub, attester, proxy]: [Sha256Digest; 3],
     ) -> Self {
         Self {
             version: VERSION,
             sealroom: env!("CARGO_PKG_VERSION"),
             stub,
             attester,
+            proxy,
             entry: &settings.entry,
             environment: &settings.environment,
             files: files.digests(),

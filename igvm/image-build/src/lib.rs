@@ -3,7 +3,7 @@
 //! Each slow step is an entry of the [`Cache`], named by all that goes into it:
 //!
 //! ```text
-//! manifest -> lock -+-> base -> wheels -> root (with the manifest's files)
+//! manifest -> lock -+-> base -> wheels -> root (with the manifest's files and the proxy)
 //!                   +-> kernel and modules -> initrd (with the attester)
 //! ```
 #![forbid(unsafe_code)]
@@ -63,12 +63,18 @@ pub struct GuestPrograms {
     pub stub: PathBuf,
     /// The attester, statically linked.
     pub attester: PathBuf,
+    /// The proxy, statically linked.
+    pub proxy: PathBuf,
 }
 
 impl GuestPrograms {
     /// The programs that `make build` leaves in `folder`, beside the `sealroom` command.
     pub fn installed_in(folder: &Path) -> Self {
-        Self { stub: folder.join("guest/stub"), attester: folder.join("guest/attester") }
+        Self {
+            stub: folder.join("guest/stub"),
+            attester: folder.join("guest/attester"),
+            proxy: folder.join("guest/proxy"),
+        }
     }
 }
 
@@ -104,6 +110,8 @@ impl<'a> Builder<'a> {
         let stub = file::read(&programs.stub, MAX_PROGRAM_BYTES)?;
         let attester = file::read(&programs.attester, MAX_PROGRAM_BYTES)?;
         elf::require_static(&attester).at(&programs.attester)?;
+        let proxy = &file::read(&programs.proxy, MAX_PROGRAM_BYTES)?;
+        elf::require_static(proxy).at(&programs.proxy)?;
         let output = Output::check(out)?;
         let files = &AddedFiles::read(manifest, Some(&output))?;
 
@@ -119,8 +127,8 @@ impl<'a> Builder<'a> {
         let mut modules = kernel.modules()?;
         let filter = vc_filter::module(sealroom_image::vc_filter(&stub)?, &modules);
         modules.push(filter.at(&kernel.image())?);
-        let root = Root::obtain(store, &Contents { lock, base, files, settings })?;
-        let programs_used = [&stub, &attester].map(|bytes| Sha256Digest::of(bytes));
+        let root = Root::obtain(store, &Contents { lock, base, files, settings, proxy })?;
+        let programs_used = [&stub, &attester, proxy].map(|bytes| Sha256Digest::of(bytes));
         let inputs = Inputs::new(lock, files, settings, programs_used);
 
         output.publish(|scratch, folder| {

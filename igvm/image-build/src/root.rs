@@ -1,11 +1,12 @@
-//! The root disk: base, wheels, files and settings as EROFS, then the hash tree.
+//! The root disk: base, wheels, files, settings and the proxy as EROFS, then the hash tree.
 
 use std::fs::{self, File};
 use std::io;
 use std::num::NonZeroU32;
 use std::path::{Path, PathBuf};
 
-use sealroom_guest_contract::{SETTINGS, Settings, VerityRoot};
+use sealroom_guest_contract::{PROXY, SETTINGS, Settings, VerityRoot};
+use sealroom_util::Sha256Digest;
 
 use crate::base::Base;
 use crate::cache::{self, Store};
@@ -44,13 +45,22 @@ pub(crate) struct Contents<'a> {
     pub(crate) base: &'a Base,
     pub(crate) files: &'a AddedFiles<'a>,
     pub(crate) settings: &'a Settings,
+    pub(crate) proxy: &'a [u8],
 }
 
 impl Root {
     pub(crate) fn obtain(store: &Store<'_>, contents: &Contents<'_>) -> Result<Self, BuildError> {
-        let Contents { lock, base, files, settings } = contents;
+        let Contents { lock, base, files, settings, proxy } = contents;
         let wheels = (python::RECIPE, &lock.python);
-        let inputs = (RECIPE, base.id(), &lock.debian.tools, wheels, files, settings);
+        let inputs = (
+            RECIPE,
+            base.id(),
+            &lock.debian.tools,
+            wheels,
+            files,
+            settings,
+            Sha256Digest::of(proxy),
+        );
         let entry = store.entry("roots", &inputs, |entry| make(store, contents, entry))?;
         let (data_blocks, hash): (NonZeroU32, _) = cache::read_record(&entry.join(VERITY))?;
         Ok(Self { disk: entry.join(DISK), verity: VerityRoot { data_blocks, hash } })
@@ -58,7 +68,7 @@ impl Root {
 }
 
 fn make(store: &Store<'_>, contents: &Contents<'_>, entry: &Path) -> Result<(), BuildError> {
-    let Contents { lock, base, files, settings } = contents;
+    let Contents { lock, base, files, settings, proxy } = contents;
     let tools = debian::tool_tree(store, &lock.debian.tools)?;
     let wheels = lock.python.as_ref().map(|pins| pins.install(store, base)).transpose()?;
     store.report(Progress::WritingRoot);
@@ -69,6 +79,9 @@ fn make(store: &Store<'_>, contents: &Contents<'_>, entry: &Path) -> Result<(), 
     files.add_to(&tree)?;
     add_settings(&tree, settings)
         .map_err(|cause| BuildError::AddFile { path: SETTINGS.to_owned(), cause })?;
+    // In the same folder, which was just checked.
+    tree.add_file(PROXY, *proxy, true)
+        .map_err(|cause| BuildError::AddFile { path: PROXY.to_owned(), cause })?;
 
     let disk = entry.join(DISK);
     let mut mkfs = debian::command_from(&tools, "/usr/bin/mkfs.erofs")?;

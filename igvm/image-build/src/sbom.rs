@@ -35,7 +35,11 @@ pub(crate) fn encode(inputs: &Inputs<'_>, base: &Tree) -> io::Result<Vec<u8>> {
         |kind, name: &str, digest| json!({ "type": kind, "name": name, "hashes": hashes(digest) });
 
     let mut components = Vec::new();
-    for (name, digest) in [("sealroom-stub", inputs.stub), ("sealroom-attester", inputs.attester)] {
+    for (name, digest) in [
+        ("sealroom-stub", inputs.stub),
+        ("sealroom-attester", inputs.attester),
+        ("sealroom-proxy", inputs.proxy),
+    ] {
         let mut program = hashed("application", name, digest);
         program["version"] = inputs.sealroom.into();
         components.push(program);

@@ -4,12 +4,13 @@
 //! contents are protected end to end.
 #![forbid(unsafe_code)]
 
-pub mod egress;
 mod framed;
 mod greeting;
 mod mux;
+pub mod outcome;
 pub mod simulator;
 pub mod storage;
+pub mod text;
 
 use std::io;
 
@@ -19,6 +20,7 @@ pub use mux::{
     Incoming, MAX_CLIENT_STREAMS, MAX_EGRESS_STREAMS, MAX_PEER_STREAMS, MAX_STORAGE_STREAMS,
     Opener, PEER_FOUND, Purpose, Side, Stream, Unlabelled, multiplex,
 };
+pub use outcome::HostError;
 
 fn invalid(message: String) -> io::Error {
     io::Error::new(io::ErrorKind::InvalidData, message)

@@ -54,7 +54,8 @@ pub enum Purpose {
     ToPeer = 4,
     /// From the host: a connection from another sandbox.
     FromPeer = 5,
-    /// From the guest: a TCP connection, which starts as [`crate::egress`] says.
+    /// From the guest: a TCP connection to the destination that follows as [`crate::text`]. After the
+    /// host's [`crate::outcome`], the rest is [`crate::Framed`].
     Egress = 6,
     /// From the guest: one request of [`crate::storage`].
     Storage = 7,

@@ -1,6 +1,6 @@
 //! A guest's request to its host's store of ciphertext. Numbers are big-endian.
 //!
-//! The host answers as [`crate::egress::say`] does: with nothing, or with why it has failed.
+//! The host answers with an [`crate::outcome`].
 
 use std::collections::BTreeSet;
 use std::io;
@@ -12,11 +12,9 @@ use crate::invalid;
 
 /// The largest object.
 pub const MAX_OBJECT_BYTES: u64 = 8 << 20;
-/// The host's answer for an object that it does not have.
-pub const MISSING: &str = "it has no such object";
 const MAX_KEPT: u32 = 1 << 17;
 
-/// What follows a byte for its kind, and the shelf's token.
+/// What follows a byte for its kind, and the storage token.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub enum Request {
     /// Its bytes follow in frames, each behind a length of 32 bits, and last an empty one. The
@@ -30,7 +28,7 @@ pub enum Request {
 
 impl Request {
     /// Its form on the channel.
-    pub fn to_bytes(&self, shelf: StorageToken) -> Vec<u8> {
+    pub fn to_bytes(&self, token: StorageToken) -> Vec<u8> {
         let (kind, rest) = match self {
             Self::Put(object) => (1, object.as_bytes().to_vec()),
             Self::Get(object, offset) => {
@@ -42,12 +40,12 @@ impl Request {
                 (3, version.to_be_bytes().into_iter().chain(count).chain(kept).collect())
             }
         };
-        [&[kind], &shelf.as_bytes()[..], &rest].concat()
+        [&[kind], &token.as_bytes()[..], &rest].concat()
     }
 
     /// Reads that form.
     pub async fn read(stream: &mut (impl AsyncRead + Unpin)) -> io::Result<(StorageToken, Self)> {
-        let (kind, shelf) =
+        let (kind, token) =
             (stream.read_u8().await?, StorageToken::from_bytes(array(stream).await?));
         let request = match kind {
             1 => Self::Put(ObjectId::from_bytes(array(stream).await?)),
@@ -67,7 +65,7 @@ impl Request {
             }
             _ => return Err(invalid(format!("unknown storage request {kind}"))),
         };
-        Ok((shelf, request))
+        Ok((token, request))
     }
 }
 
@@ -82,12 +80,12 @@ mod tests {
 
     #[tokio::test]
     async fn a_request_reads_back_only_whole_and_within_its_limit() {
-        let (shelf, object) = (StorageToken::from_bytes([1; 16]), ObjectId::from_bytes([2; 24]));
+        let (token, object) = (StorageToken::from_bytes([1; 16]), ObjectId::from_bytes([2; 24]));
         for request in
             [Request::Put(object), Request::Get(object, 3), Request::Prune(4, [object].into())]
         {
-            let bytes = request.to_bytes(shelf);
-            assert_eq!(Request::read(&mut &bytes[..]).await.unwrap(), (shelf, request));
+            let bytes = request.to_bytes(token);
+            assert_eq!(Request::read(&mut &bytes[..]).await.unwrap(), (token, request));
             for length in 0..bytes.len() {
                 Request::read(&mut &bytes[..length]).await.unwrap_err();
             }

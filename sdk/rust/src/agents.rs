@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use http::Uri;
-use sealroom_credentials::a2a::Card;
+use sealroom_agents::a2a::Card;
 use sealroom_proto::v1;
 use serde_json::{Value, json};
 

@@ -11,8 +11,6 @@ pub(crate) mod issuer;
 mod peer_frames;
 #[path = "../../../hostd/vmm/src/virtio/mod.rs"]
 pub(crate) mod virtio;
-#[path = "../../../identity/handshake/src/wire.rs"]
-pub(crate) mod wire;
 
 use std::io;
 

@@ -63,10 +63,12 @@ fn read(kind: u8, bytes: &[u8]) -> Option<()> {
         4 => drop(Bundle::parse(bytes).ok()?.to_json()),
         5 => drop(Document::parse(bytes, &issued.did_wba).ok()?),
         6 => drop(
-            scene
-                .holder
-                .sign_card(bytes, &genuine.clone().skip_status().credential().credential_subject)
-                .ok()?,
+            sealroom_agents::a2a::Card::sign(
+                bytes,
+                &genuine.clone().skip_status().credential().credential_subject,
+                &scene.holder,
+            )
+            .ok()?,
         ),
         _ => assert!(!url_of(str::from_utf8(bytes).ok()?).ok()?.contains(['@', '?', '#'])),
     }

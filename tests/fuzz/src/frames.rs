@@ -2,7 +2,7 @@
 
 use futures_executor::block_on;
 use sealroom_channel::storage::Request;
-use sealroom_channel::{egress, greet_guest, greet_host, simulator};
+use sealroom_channel::{greet_guest, greet_host, simulator, text};
 use sealroom_identity::{ObjectId, StorageToken};
 use tokio::io::{join, sink};
 
@@ -19,7 +19,7 @@ async fn read(kind: u8, mut bytes: &[u8]) -> bool {
         1 => read_code_frames(bytes).await.is_ok(),
         2 => greet_host(&mut join(bytes, sink()), &[0; 16]).await.is_ok(),
         3 => greet_guest(&mut join(bytes, sink()), b"").await.is_ok(),
-        4 => egress::hear(&mut bytes)
+        4 => text::read(&mut bytes)
             .await
             .inspect(|text| assert!(!text.contains(char::is_control)))
             .is_ok(),

@@ -4,11 +4,11 @@ use std::sync::LazyLock;
 
 use futures_executor::block_on;
 use sealroom_credentials::{HandshakeClaims, Holder};
+use sealroom_handshake::wire::{self, Step};
 use sealroom_handshake::{Binding, Evidence, Presented, Proof, Rejection, initiate, respond};
 use sealroom_identity::{Credentials, Role, TrustBundle};
 use sealroom_util::Timestamp;
 
-use crate::borrowed::wire::{self, Step};
 use crate::evidence::{CHIP, any_guest};
 use crate::{Target, fixture_path, fixtures_trust};
 

@@ -16,10 +16,6 @@ mod virtio;
 
 use std::path::{Path, PathBuf};
 
-// A borrowed module looks for these two here.
-#[cfg(test)]
-use sealroom_handshake::Evidence;
-use sealroom_handshake::Proof;
 use sealroom_identity::TrustBundle;
 
 /// One parser, or a few that meet the same input.

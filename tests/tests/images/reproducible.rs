@@ -53,23 +53,37 @@ fn another_user_folder_umask_and_cache_give_the_same_image_without_the_network()
     assert_eq!(project.server.lock().unwrap().requests, [""; 0]);
 }
 
-/// The attester takes minutes to compile, so CI only searches it for this machine's paths.
+/// The attester and the proxy take minutes to compile, so CI only searches them for this machine's paths.
 #[test]
 fn the_guests_programs_compile_to_the_same_bytes_in_another_folder() {
     let project = Project::new();
     let copy = "git -C \"$0\" ls-files -zco --exclude-standard | tar -C \"$0\" -c --null -T - --ignore-failed-read | tar -x";
     run(project.command("sh").args(["-c", copy]).arg(repository("")));
-    for program in soak(&["stub"][..], &["stub", "attester"]) {
-        let made = project.command("make").arg(program).output().unwrap();
+    let programs = [("stub", "stub"), ("guest", "attester"), ("guest", "proxy")];
+    for (target, program) in soak(&programs[..1], &programs) {
+        let made = project.command("make").arg(target).output().unwrap();
         assert!(made.status.success(), "{}", String::from_utf8_lossy(&made.stderr));
         let path = format!("guest/{program}");
         let other = fs::read(project.path("target/release").join(&path)).unwrap();
         assert!(other == fs::read(built(&path)).unwrap(), "the {program} differs");
     }
 
-    let attester = fs::read(built("guest/attester")).unwrap();
-    for path in [&format!("{}/", repository("").display()), "/.cargo/", "/.rustup/"] {
-        assert_eq!(memchr::memmem::find(&attester, path.as_bytes()), None, "{path}");
+    for program in ["guest/attester", "guest/proxy"] {
+        let bytes = fs::read(built(program)).unwrap();
+        for path in [&format!("{}/", repository("").display()), "/.cargo/", "/.rustup/"] {
+            assert_eq!(memchr::memmem::find(&bytes, path.as_bytes()), None, "{program}: {path}");
+        }
+    }
+}
+
+/// The two are compiled together, so Cargo's features alone do not show what each links.
+#[test]
+fn only_the_proxy_holds_the_code_of_http_1_dns_and_a2a() {
+    let [attester, proxy] =
+        ["guest/attester", "guest/proxy"].map(|it| fs::read(built(it)).unwrap());
+    for source in ["/httparse-", "/proto/h1/", "/simple-dns-", "an A2A 1.0 card"] {
+        let holds = |program: &[u8]| memchr::memmem::find(program, source.as_bytes()).is_some();
+        assert_eq!([holds(&attester), holds(&proxy)], [false, true], "{source}");
     }
 }
 
@@ -83,7 +97,12 @@ fn the_default_image_measures_at_most_128_kib_and_lists_its_parts() {
     assert!((1..=128 << 10).contains(&measured), "{measured}");
 
     let sbom = fs::read_to_string(image.join("sbom.json")).unwrap();
-    for part in ["pkg:deb/debian/curl@", "pkg:deb/debian/linux-image-", "sealroom-attester"] {
+    for part in [
+        "pkg:deb/debian/curl@",
+        "pkg:deb/debian/linux-image-",
+        "sealroom-attester",
+        "sealroom-proxy",
+    ] {
         assert!(sbom.contains(part), "{part}");
     }
 }

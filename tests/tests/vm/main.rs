@@ -32,6 +32,7 @@ mod outages;
 mod pauses;
 mod peers;
 mod pools;
+mod privileges;
 mod processes;
 mod python;
 mod python_sdk;

@@ -10,15 +10,15 @@ use tokio::net::TcpStream;
 use crate::lock;
 
 /// A port stays here once the attester has listened on it.
-static LENT: Mutex<BTreeSet<u16>> = Mutex::new(BTreeSet::new());
+static RESERVED: Mutex<BTreeSet<u16>> = Mutex::new(BTreeSet::new());
 
-pub(super) fn lend(port: u16) {
-    lock(&LENT).insert(port);
+pub(super) fn reserve(port: u16) {
+    lock(&RESERVED).insert(port);
 }
 
 /// For clients and peers, who must not reach the network through the attester's own listeners.
 pub(crate) async fn connect_to_workload(port: u16) -> io::Result<TcpStream> {
-    if lock(&LENT).contains(&port) {
+    if lock(&RESERVED).contains(&port) {
         return Err(io::ErrorKind::ConnectionRefused.into());
     }
     let socket = TcpStream::connect(

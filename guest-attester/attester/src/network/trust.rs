@@ -3,17 +3,15 @@
 use std::fs;
 use std::io;
 use std::path::{Path, PathBuf};
-use std::sync::LazyLock;
 
 use aws_lc_rs::digest::{SHA1_FOR_LEGACY_USE_ONLY, digest};
 use sealroom_guest_boot::Confinement;
+use sealroom_guest_contract::{SYSTEM_BUNDLES, public_roots};
 use sealroom_rules::{Protocol, Rules};
 
 pub(crate) const FOLDER: &str = "/run/trust";
 const BUNDLE: &str = "/run/trust/bundle.pem";
 const JAVA_STORE: &str = "/run/trust/java.jks";
-const SYSTEM_BUNDLES: [&str; 3] =
-    ["/etc/ssl/certs/ca-certificates.crt", "/etc/pki/tls/certs/ca-bundle.crt", "/etc/ssl/cert.pem"];
 
 pub(super) const VARIABLES: [(&str, &str); 9] = [
     ("SSL_CERT_FILE", BUNDLE),
@@ -30,17 +28,12 @@ pub(super) const VARIABLES: [(&str, &str); 9] = [
     ),
 ];
 
-/// The image's, and so measured. The attester's own view of them is never covered.
-pub(super) static PUBLIC_ROOTS: LazyLock<Vec<u8>> = LazyLock::new(|| {
-    SYSTEM_BUNDLES.iter().find_map(|path| fs::read(path).ok()).unwrap_or_default()
-});
-
 /// A program in a TCP tunnel verifies for itself, so with any egress it gets the other roots too.
 pub(super) fn publish(own: &[u8], rules: &Rules) -> io::Result<()> {
     let public = if rules.egress.rules().is_empty() {
         Vec::new()
     } else {
-        pem::parse_many(&*PUBLIC_ROOTS).unwrap_or_default()
+        pem::parse_many(public_roots()).unwrap_or_default()
     };
     // A bundle cannot tie a CA to hosts, so it has a tied one only if a tunnel needs that.
     let tunnels = || rules.egress.rules().iter().filter(|rule| rule.protocol == Protocol::Tcp);

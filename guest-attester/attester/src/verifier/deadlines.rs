@@ -10,6 +10,7 @@ use tokio::sync::watch;
 use tokio::time::{Instant, sleep_until, timeout};
 
 use super::Verifier;
+use crate::log;
 
 /// For hearing of an extension that came at the last moment.
 const LAST_QUESTION: Duration = Duration::from_secs(2);
@@ -51,18 +52,19 @@ impl Verifier {
         }
     }
 
-    /// Without papers in force, the rules may be out of date and the sandbox killed.
+    /// Without credentials in force, the rules may be out of date and the sandbox killed.
     pub(crate) async fn close_egress_on_expiry(&self) -> Infallible {
         let mut expiry = self.expiry.subscribe();
         loop {
             passing(&mut expiry).await;
+            log::write("the credentials have expired, so egress is closed until they are renewed");
             self.close_egress();
             drop(expiry.changed().await);
-            self.policy.send_modify(|policy| Arc::make_mut(policy).has_lapsed = false);
+            self.policy.send_modify(|policy| Arc::make_mut(policy).has_expired = false);
         }
     }
 
     pub(crate) fn close_egress(&self) {
-        self.policy.send_modify(|policy| Arc::make_mut(policy).lapse());
+        self.policy.send_modify(|policy| Arc::make_mut(policy).expire());
     }
 }

@@ -7,13 +7,17 @@ use std::time::Duration;
 use sealroom_channel::{Opener, Purpose};
 use sealroom_handshake::{HandshakeError, Presented, Rejection};
 use sealroom_identity::{Anchor, Role, Undated};
-use sealroom_peer::Identity;
+use sealroom_proto::v1;
 use sealroom_proto::v1::attestation_client::AttestationClient;
+use sealroom_prover::Identity;
 use sealroom_rpc::Transport;
 use sealroom_util::{Printable, Timestamp};
+use tokio::sync::{Mutex, Notify};
 use tonic::{Code, Response, Status};
 
-pub(super) const CALL_DEADLINE: Duration = Duration::from_secs(25);
+use crate::{lock, log};
+
+const CALL_TIMEOUT: Duration = Duration::from_secs(25);
 
 /// The most secrets of the largest size, and the largest rules.
 const MAX_ANSWER_BYTES: usize = 5 << 20;
@@ -35,120 +39,183 @@ pub(super) fn no_answer(cause: impl std::fmt::Display) -> LinkError {
     LinkError::NoAnswer(cause.to_string())
 }
 
-impl From<Status> for LinkError {
-    fn from(status: Status) -> Self {
-        match status.code() {
-            Code::PermissionDenied => Self::GuestRefused(status.message().to_owned()),
-            _ => no_answer(status.message()),
-        }
-    }
+/// Every answer of the verifier has its date.
+pub(super) trait Dated {
+    fn date(&self) -> i64;
 }
+
+macro_rules! dated {
+    ($($answer:ident)*) => {$(
+        impl Dated for v1::$answer {
+            fn date(&self) -> i64 {
+                self.date
+            }
+        }
+    )*};
+}
+
+dated! {
+    AdmitPeerResponse AdmitResponse CloseWorkspaceResponse CommitWorkspaceResponse ConfirmPeerResponse
+    DecideResponse EnrolResponse FinishResponse GetDateResponse IssueIdentityResponse IssueJwtSvidResponse
+    OpenWorkspaceResponse RedactResponse RefreshSecretsResponse TakeLabelsResponse WatchResponse
+}
+
+pub(super) type Client = AttestationClient<Transport>;
 
 pub(super) struct Link {
     anchor: Anchor,
     identity: Arc<Identity>,
     opener: Opener,
+    /// Held while a connection is made, so that one handshake runs at a time.
+    connecting: Mutex<()>,
+    state: std::sync::Mutex<State>,
+    /// Told when the verifier refuses this guest, so that no caller can overlook that.
+    pub(super) refused: Notify,
+}
+
+struct State {
     kept: Option<Connection>,
     date: Timestamp,
-    /// How many it has made.
+    /// How many handshakes were completed.
     connections: u64,
+    /// No connection up to this number is used again.
+    retired: u64,
+    is_reachable: bool,
 }
 
 #[derive(Clone)]
-pub(super) struct Connection {
-    pub(super) client: AttestationClient<Transport>,
+struct Connection {
+    client: Client,
     certificate: Undated,
     number: u64,
 }
 
 impl Link {
     pub(super) fn new(anchor: Anchor, identity: Arc<Identity>, opener: Opener) -> Self {
-        Self { anchor, identity, opener, kept: None, date: Timestamp::EPOCH, connections: 0 }
+        let state = State {
+            kept: None,
+            date: Timestamp::EPOCH,
+            connections: 0,
+            retired: 0,
+            is_reachable: true,
+        };
+        Self {
+            anchor,
+            identity,
+            opener,
+            connecting: Mutex::new(()),
+            state: state.into(),
+            refused: Notify::new(),
+        }
     }
 
     /// The date of the latest answer.
     pub(super) fn date(&self) -> Timestamp {
-        self.date
+        lock(&self.state).date
+    }
+
+    /// How many handshakes it has completed.
+    pub(super) fn connections(&self) -> u64 {
+        lock(&self.state).connections
     }
 
     /// Makes the next call attest afresh.
-    pub(super) fn hang_up(&mut self) {
-        self.kept = None;
+    pub(super) fn hang_up(&self) {
+        self.retire(self.connections());
     }
 
-    /// The same, unless a later connection has taken the place of that one.
-    pub(super) fn hang_up_on(&mut self, connection: &Connection) {
-        self.kept.take_if(|kept| kept.number == connection.number);
+    fn retire(&self, number: u64) {
+        let mut state = lock(&self.state);
+        state.retired = state.retired.max(number);
+        state.kept.take_if(|kept| kept.number <= number);
     }
 
-    pub(super) fn connections(&self) -> u64 {
-        self.connections
+    /// Makes one call within a time limit, and takes the date from its answer.
+    pub(super) async fn call<T: Dated, F>(&self, ask: impl Fn(Client) -> F) -> Result<T, LinkError>
+    where
+        F: Future<Output = Result<Response<T>, Status>>,
+    {
+        let outcome = tokio::time::timeout(CALL_TIMEOUT, self.call_or_reconnect(ask)).await;
+        let outcome = outcome.unwrap_or_else(|late| Err(no_answer(late)));
+        let was_reachable = std::mem::replace(&mut lock(&self.state).is_reachable, outcome.is_ok());
+        match &outcome {
+            Err(LinkError::GuestRefused(_)) => self.refused.notify_one(),
+            // The cause may quote what the workload asked for.
+            Err(_) if was_reachable => log::write("the verifier does not answer"),
+            Ok(_) if !was_reachable => log::write("the verifier answers again"),
+            _ => {}
+        }
+        outcome
     }
 
-    /// Makes one call, and takes the date that `date_of` finds in its answer.
-    pub(super) async fn call<T, F>(
-        &mut self,
-        ask: impl Fn(AttestationClient<Transport>) -> F,
-        date_of: fn(&T) -> i64,
+    async fn call_or_reconnect<T: Dated, F>(
+        &self,
+        ask: impl Fn(Client) -> F,
     ) -> Result<T, LinkError>
     where
         F: Future<Output = Result<Response<T>, Status>>,
     {
         loop {
-            // A caller that gives up must not cost a new handshake, so the connection stays kept.
             let (connection, is_fresh) = self.connection().await?;
-            match ask(connection.client.clone()).await.map_err(LinkError::from) {
+            let status = match ask(connection.client.clone()).await {
                 Ok(answer) => {
-                    self.take_date(connection, date_of(answer.get_ref()))?;
+                    self.take_date(&connection, answer.get_ref().date())?;
                     return Ok(answer.into_inner());
                 }
+                Err(status) => status,
+            };
+            match status.code() {
+                Code::PermissionDenied => {
+                    return Err(LinkError::GuestRefused(status.message().to_owned()));
+                }
+                // A new handshake would only add to the load that the rate limit sheds.
+                Code::ResourceExhausted => return Err(no_answer(status.message())),
+                _ if is_fresh => return Err(no_answer(status.message())),
                 // The kept connection may be too old, or the verifier may have restarted.
-                Err(LinkError::NoAnswer(_)) if !is_fresh => self.hang_up(),
-                Err(error) => return Err(error),
+                _ => self.retire(connection.number),
             }
         }
     }
 
     /// The kept connection, or else a new one, which the second value tells.
-    pub(super) async fn connection(&mut self) -> Result<(Connection, bool), LinkError> {
-        Ok(match self.kept.clone() {
-            Some(connection) => (connection, false),
-            None => (self.connect().await?, true),
-        })
-    }
-
-    async fn connect(&mut self) -> Result<Connection, LinkError> {
+    async fn connection(&self) -> Result<(Connection, bool), LinkError> {
+        let _connecting = self.connecting.lock().await;
+        if let Some(kept) = lock(&self.state).kept.clone() {
+            return Ok((kept, false));
+        }
         let stream = self.opener.open(Purpose::Verifier).await.map_err(no_answer)?;
         let check = |presented: Presented| {
             std::future::ready(
                 presented.certified(&self.anchor, Role::Verifier).map_err(Rejection::from),
             )
         };
-        match sealroom_handshake::initiate(stream, &*self.identity, check).await {
-            Ok((stream, certificate)) => {
-                let client =
-                    AttestationClient::new(Transport::new(stream).await.map_err(no_answer)?)
-                        .max_decoding_message_size(MAX_ANSWER_BYTES);
-                self.connections += 1;
-                Ok(Connection { client, certificate, number: self.connections })
-            }
-            Err(HandshakeError::Refused(reason)) => Err(LinkError::GuestRefused(reason)),
-            Err(error) => Err(no_answer(error)),
-        }
+        let (stream, certificate) =
+            match sealroom_handshake::initiate(stream, &*self.identity, check).await {
+                Err(HandshakeError::Refused(reason)) => {
+                    return Err(LinkError::GuestRefused(reason));
+                }
+                connected => connected.map_err(no_answer)?,
+            };
+        let client = AttestationClient::new(Transport::new(stream).await.map_err(no_answer)?)
+            .max_decoding_message_size(MAX_ANSWER_BYTES);
+        let mut state = lock(&self.state);
+        state.connections += 1;
+        Ok((Connection { client, certificate, number: state.connections }, true))
     }
 
     /// Takes the date from an answer, never backwards, and keeps the connection if the verifier's
     /// own certificate is valid on that date.
-    pub(super) fn take_date(&mut self, connection: Connection, date: i64) -> Result<(), LinkError> {
-        let date = Timestamp::from_unix(date).map_err(no_answer)?.max(self.date);
+    fn take_date(&self, connection: &Connection, date: i64) -> Result<(), LinkError> {
+        let mut state = lock(&self.state);
+        let date = Timestamp::from_unix(date).map_err(no_answer)?.max(state.date);
         connection.certificate.at(date).map_err(no_answer)?;
-        self.date = date;
+        state.date = date;
         // A slow answer must not bring back a connection that a renewal has left behind.
-        if connection.number == self.connections {
-            self.kept = Some(connection);
+        if connection.number == state.connections && connection.number > state.retired {
+            state.kept = Some(connection.clone());
         }
         // The date is cut to the second, so setting a clock that already shows it would step back.
-        if Timestamp::now() < date || Timestamp::now().since(date) > CALL_DEADLINE {
+        if Timestamp::now() < date || Timestamp::now().since(date) > CALL_TIMEOUT {
             sealroom_guest_boot::set_clock(date).map_err(no_answer)?;
         }
         Ok(())

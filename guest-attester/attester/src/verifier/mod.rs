@@ -2,7 +2,9 @@
 
 mod deadlines;
 mod given;
+mod identity;
 mod link;
+mod peers;
 mod questions;
 mod watching;
 mod workspaces;
@@ -14,24 +16,25 @@ use std::time::Duration;
 
 use sealroom_channel::Opener;
 use sealroom_credentials::did::WebHost;
-use sealroom_egress::Policy;
-use sealroom_identity::{Anchor, Chain, LaunchDocument, PrivateKey, PublicKey, SpiffeId};
-use sealroom_peer::Identity;
-use sealroom_proto::v1::attestation_client::AttestationClient;
-use sealroom_proto::v1::{admit_peer_response, admit_response, issue_jwt_svid_response};
-use sealroom_proto::{GUEST_REVISION, SecretValue, v1};
+use sealroom_identity::{Anchor, Chain, LaunchDocument, SpiffeId};
+use sealroom_ipc::{IssuedIdentity, Policy};
+use sealroom_proto::v1::admit_response::Decision;
+use sealroom_proto::{GUEST_REVISION, v1};
+use sealroom_prover::Identity;
+use sealroom_rules::Rules;
 use sealroom_util::Timestamp;
-use tokio::sync::{Mutex, Notify, Semaphore, watch};
+use tokio::sync::{Mutex, Semaphore, watch};
 use tokio::time::{Instant, timeout_at};
+use tonic::{Response, Status};
 
 use self::deadlines::Deadline;
 pub(crate) use self::given::Given;
 pub(crate) use self::link::LinkError;
-use self::link::{CALL_DEADLINE, Link, no_answer};
-use crate::papers::Papers;
-use crate::secrets;
+use self::link::{Client, Dated, Link, no_answer};
+use crate::{log, secrets};
 
 const RENEWAL_RETRY: Duration = Duration::from_secs(5);
+const MAX_QUEUED_AT_ONCE: usize = 4;
 
 pub(crate) struct Verifier {
     anchor: Anchor,
@@ -40,72 +43,30 @@ pub(crate) struct Verifier {
     setup: OnceLock<v1::Setup>,
     id: SpiffeId,
     identity: Arc<Identity>,
-    /// Held for a whole call, so that answers take effect in the order they were given.
+    link: Link,
+    /// Held for a whole call that changes it, so that answers take effect in the order they were given.
     state: Mutex<State>,
-    papers: watch::Sender<Option<Arc<Papers>>>,
+    issued: watch::Sender<Option<Arc<IssuedIdentity>>>,
     /// When the next renewal is due.
     due: watch::Sender<Instant>,
-    /// When the papers expire.
+    /// When the issued identity expires.
     expiry: watch::Sender<Option<Deadline>>,
     /// When the lifetime is over.
     end: watch::Sender<Option<Deadline>>,
-    /// Peers wait here, so that however slow their admission, they hold up a client only once.
-    peer_turn: Mutex<()>,
-    refused: Notify,
+    /// The host can send any number of peers, which must not crowd out the workload's calls.
+    peer_admission: Mutex<()>,
     is_killed: AtomicBool,
     policy: watch::Sender<Arc<Policy>>,
     /// For the calls that a workload can cause without end.
-    question_turns: Semaphore,
+    queue: Semaphore,
 }
 
+#[derive(Default)]
 struct State {
-    link: Link,
     web_host: Option<WebHost>,
     secrets_revision: u64,
     /// Only a job keeps count.
     given: Option<Given>,
-    policy: watch::Sender<Arc<Policy>>,
-    end: watch::Sender<Option<Deadline>>,
-}
-
-impl State {
-    async fn refresh_secrets(&mut self) -> Result<(), LinkError> {
-        let request = v1::RefreshSecretsRequest { secrets_revision: self.secrets_revision };
-        let answer = self
-            .link
-            .call(|mut client| async move { client.refresh_secrets(request).await }, |it| it.date)
-            .await?;
-        self.install(&answer.update.ok_or_else(undecided)?)
-    }
-
-    fn install(&mut self, update: &v1::Admission) -> Result<(), LinkError> {
-        // Labels take effect before the secrets that bring them can be read.
-        let mut install = || {
-            let rules = (!update.rules.is_empty())
-                .then(|| sealroom_rules::Rules::from_json(&update.rules))
-                .transpose()?;
-            if let Some(given) = &mut self.given {
-                given.add(update, rules.as_ref())?;
-            }
-            let (labels, mut installed) = (
-                update.data_labels.iter().map(|label| label.parse()).collect::<Result<_, _>>()?,
-                Ok(()),
-            );
-            self.policy.send_modify(|policy| {
-                let policy = Arc::make_mut(policy);
-                policy.update(rules, labels);
-                installed = secrets::install(update, policy);
-            });
-            installed
-        };
-        install().map_err(|error| {
-            LinkError::Refused(format!("cannot install the secrets and rules: {error}"))
-        })?;
-        self.secrets_revision = update.secrets_revision;
-        let ends_at = Timestamp::from_unix(update.ends_at).map_err(no_answer)?;
-        self.end.send_replace(Some(Deadline::at(ends_at, self.link.date())));
-        Ok(())
-    }
 }
 
 impl Verifier {
@@ -116,32 +77,22 @@ impl Verifier {
         opener: Opener,
     ) -> Self {
         let anchor = document.anchor().clone();
-        let link = Link::new(anchor.clone(), Arc::clone(&identity), opener);
-        let (policy, end) = (watch::Sender::default(), watch::Sender::default());
-        let state = Mutex::new(State {
-            link,
-            web_host: None,
-            secrets_revision: 0,
-            given: None,
-            policy: policy.clone(),
-            end: end.clone(),
-        });
         Self {
+            link: Link::new(anchor.clone(), Arc::clone(&identity), opener),
             anchor,
             is_launched_locked: document.is_locked(),
             setup: OnceLock::new(),
             id,
             identity,
-            state,
-            papers: watch::Sender::new(None),
+            state: Mutex::default(),
+            issued: watch::Sender::default(),
             due: watch::Sender::new(Instant::now()),
             expiry: watch::Sender::default(),
-            end,
-            peer_turn: Mutex::new(()),
-            refused: Notify::new(),
+            end: watch::Sender::default(),
+            peer_admission: Mutex::new(()),
             is_killed: AtomicBool::new(false),
-            policy,
-            question_turns: Semaphore::new(questions::MAX_AT_ONCE),
+            policy: watch::Sender::default(),
+            queue: Semaphore::new(MAX_QUEUED_AT_ONCE),
         }
     }
 
@@ -165,8 +116,8 @@ impl Verifier {
     }
 
     /// `None` until the sandbox is claimed.
-    pub(crate) fn papers(&self) -> watch::Receiver<Option<Arc<Papers>>> {
-        self.papers.subscribe()
+    pub(crate) fn issued_identity(&self) -> watch::Receiver<Option<Arc<IssuedIdentity>>> {
+        self.issued.subscribe()
     }
 
     /// What the sandbox may reach and run.
@@ -176,56 +127,52 @@ impl Verifier {
 
     /// Ends once the verifier has refused this guest, or it has finished.
     pub(crate) async fn refused(&self) {
-        self.refused.notified().await;
+        self.link.refused.notified().await;
     }
 
-    /// Attests afresh and takes a new certificate, and new papers if it holds any.
+    /// Ends the sandbox.
+    pub(crate) fn finish(&self) {
+        self.link.refused.notify_one();
+    }
+
+    /// Attests afresh and takes a new certificate, and a new identity if it holds one.
     pub(crate) async fn enrol(&self) -> Result<(), LinkError> {
         let mut state = self.state.lock().await;
-        self.guarded(async {
-            state.link.hang_up();
-            let answer = state
-                .link
-                .call(
-                    |mut client| async move {
-                        client.enrol(v1::EnrolRequest { revision: GUEST_REVISION }).await
-                    },
-                    |it| it.date,
-                )
-                .await?;
-            state.web_host = Some(answer.web_host.parse().map_err(no_answer)?);
-            self.identity.show_certificates(answer.certificates);
-            self.identity.show_endorsements(answer.endorsements);
-            if self.papers.borrow().is_some() {
-                // In this order, or the host could cut off new rules and still let new papers through.
-                if answer.secrets_revision != state.secrets_revision {
-                    state.refresh_secrets().await?;
-                }
-                self.take_papers(&mut state).await?;
+        self.link.hang_up();
+        let request = v1::EnrolRequest { revision: GUEST_REVISION };
+        let answer =
+            self.link.call(|mut client| async move { client.enrol(request).await }).await?;
+        if state.web_host.replace(answer.web_host.parse().map_err(no_answer)?).is_none() {
+            log::write("enrolled with the verifier");
+        }
+        self.identity.show_certificates(answer.certificates);
+        self.identity.show_endorsements(answer.endorsements);
+        if self.issued.borrow().is_some() {
+            // In this order, or the host could cut off new rules and still let a new identity through.
+            if answer.secrets_revision != state.secrets_revision {
+                self.refresh_secrets(&mut state).await?;
             }
-            self.due.send_replace(after(answer.renew_after_seconds));
-            Ok(())
-        })
-        .await
+            self.renew_identity(&state).await?;
+        }
+        self.due.send_replace(after(answer.renew_after_seconds));
+        Ok(())
     }
 
     pub(crate) async fn renew_for_ever(&self) -> Infallible {
         let mut due = self.due.subscribe();
         loop {
             let moment = *due.borrow_and_update();
-            if timeout_at(moment, due.changed()).await.is_err() && self.enrol().await.is_err() {
+            if timeout_at(moment, due.changed()).await.is_err()
+                && let Err(error) = self.enrol().await
+            {
+                log::write(format_args!("cannot renew the attestation: {error}"));
                 self.due.send_replace(Instant::now() + RENEWAL_RETRY);
             }
         }
     }
 
-    /// Goes through the guest's own part of getting papers, and asks for none.
-    pub(crate) async fn rehearse(&self) {
-        drop(self.ask_for_papers(&*self.state.lock().await));
-    }
-
     /// Asks whether the holder of `client_certificates` may enter. If so, the secrets and the
-    /// papers are in place when this returns.
+    /// identity are in place when this returns.
     pub(crate) async fn admit(&self, client_certificates: Chain) -> Result<(), LinkError> {
         let mut state = self.state.lock().await;
         let request = &v1::AdmitRequest {
@@ -233,137 +180,93 @@ impl Verifier {
             secrets_revision: state.secrets_revision,
             revision: GUEST_REVISION,
         };
-        self.guarded(async {
-            let answer = state
-                .link
-                .call(|mut client| async move { client.admit(request.clone()).await }, |it| it.date)
-                .await?;
-            let admission = match answer.decision.ok_or_else(undecided)? {
-                admit_response::Decision::Admitted(admission) => admission,
-                admit_response::Decision::Refused(reason) => {
-                    return Err(LinkError::Refused(reason));
-                }
-            };
-            self.due.send_modify(|due| *due = after(answer.renew_after_seconds).min(*due));
-            if self.setup.get_or_init(|| admission.setup.clone().unwrap_or_default()).is_job {
-                state.given.get_or_insert_default();
+        let answer =
+            self.link.call(|mut client| async move { client.admit(request.clone()).await }).await?;
+        let admission = match answer.decision.ok_or_else(undecided)? {
+            Decision::Admitted(admission) => admission,
+            Decision::Refused(reason) => {
+                log::write(format_args!("the verifier refused a client: {reason}"));
+                return Err(LinkError::Refused(reason));
             }
-            state.install(&admission)?;
-            if self.papers.borrow().is_none() {
-                self.take_papers(&mut state).await?;
-            }
-            Ok(())
-        })
-        .await
+        };
+        self.due.send_modify(|due| *due = after(answer.renew_after_seconds).min(*due));
+        if self.setup.get_or_init(|| admission.setup.clone().unwrap_or_default()).is_job {
+            state.given.get_or_insert_default();
+        }
+        self.install(&mut state, &admission)?;
+        if self.issued.borrow().is_none() {
+            self.renew_identity(&state).await?;
+        }
+        Ok(())
     }
 
-    pub(crate) async fn jwt_svid(&self, audiences: Vec<String>) -> Result<SecretValue, LinkError> {
-        let (mut state, request) =
-            (self.state.lock().await, &v1::IssueJwtSvidRequest { audiences });
-        let call = state.link.call(
-            |mut client| async move { client.issue_jwt_svid(request.clone()).await },
-            |it| it.date,
-        );
-        match self.guarded(call).await?.decision.ok_or_else(undecided)? {
-            issue_jwt_svid_response::Decision::Token(token) => Ok(token),
-            issue_jwt_svid_response::Decision::Refused(reason) => Err(LinkError::Refused(reason)),
-        }
+    async fn refresh_secrets(&self, state: &mut State) -> Result<(), LinkError> {
+        let request = v1::RefreshSecretsRequest { secrets_revision: state.secrets_revision };
+        let answer =
+            self.link.call(|mut client| async move { client.refresh_secrets(request).await });
+        self.install(state, &answer.await?.update.ok_or_else(undecided)?)
     }
 
-    /// Asks whether the holder of `key` and `credential` may be a peer. Returns the date too.
-    pub(crate) async fn admit_peer(
-        &self,
-        key: &PublicKey,
-        credential: &[u8],
-    ) -> Result<(v1::PeerTerms, Timestamp), LinkError> {
-        let request =
-            &v1::AdmitPeerRequest { key: key.as_der().to_vec(), credential: credential.to_vec() };
-        let _turn = self.peer_turn.lock().await;
-        let mut state = self.state.lock().await;
-        let call = state.link.call(
-            |mut client| async move { client.admit_peer(request.clone()).await },
-            |it| it.date,
-        );
-        match self.guarded(call).await?.decision.ok_or_else(undecided)? {
-            admit_peer_response::Decision::Admitted(terms) => Ok((terms, state.link.date())),
-            admit_peer_response::Decision::Undecided(reason) => Err(no_answer(reason)),
-            admit_peer_response::Decision::Refused(reason) => Err(LinkError::Refused(reason)),
+    fn install(&self, state: &mut State, update: &v1::Admission) -> Result<(), LinkError> {
+        let mut install = || {
+            let rules =
+                (!update.rules.is_empty()).then(|| Rules::from_json(&update.rules)).transpose()?;
+            if let Some(given) = &mut state.given {
+                given.add(update, rules.as_ref())?;
+            }
+            let labels =
+                update.data_labels.iter().map(|it| it.parse()).collect::<Result<_, _>>()?;
+            let mut installed = Ok(());
+            // Labels take effect before the secrets that bring them can be read.
+            self.policy.send_modify(|policy| {
+                let policy = Arc::make_mut(policy);
+                policy.update(rules, labels);
+                installed = secrets::install(update, policy);
+            });
+            installed
+        };
+        install()
+            .map_err(|error| {
+                LinkError::Refused(format!("cannot install the secrets and rules: {error}"))
+            })
+            .inspect_err(|error| log::write(error))?;
+        if std::mem::replace(&mut state.secrets_revision, update.secrets_revision)
+            != update.secrets_revision
+        {
+            log::write(format_args!(
+                "installed revision {} of the rules and secrets",
+                update.secrets_revision
+            ));
         }
+        let ends_at = Timestamp::from_unix(update.ends_at).map_err(no_answer)?;
+        self.end.send_replace(Some(Deadline::at(ends_at, self.link.date())));
+        Ok(())
     }
 
     /// The date by an answer that comes after this call began. The guest's own clock is the host's.
     pub(crate) async fn fresh_date(&self) -> Result<Timestamp, LinkError> {
-        let mut state = self.state.lock().await;
-        self.guarded(state.link.call(
-            |mut client| async move { client.get_date(v1::GetDateRequest {}).await },
-            |it| it.date,
-        ))
-        .await?;
-        Ok(state.link.date())
-    }
-
-    /// Ends the sandbox.
-    pub(crate) fn finish(&self) {
-        self.refused.notify_one();
+        self.queued(|mut client| async move { client.get_date(v1::GetDateRequest {}).await })
+            .await?;
+        Ok(self.link.date())
     }
 
     /// Tells the verifier that the workload has stopped, if it had begun and the verifier answers.
     pub(crate) async fn report_stop(&self) {
         if self.setup().is_some() {
-            let ask = |mut client: AttestationClient<_>| async move {
-                client.finish(v1::FinishRequest {}).await
-            };
-            drop(self.alongside(ask, |it| it.date).await);
+            drop(
+                self.queued(|mut client| async move { client.finish(v1::FinishRequest {}).await })
+                    .await,
+            );
         }
     }
 
-    /// Each SVID gets a new key.
-    fn ask_for_papers(
-        &self,
-        state: &State,
-    ) -> Result<(PrivateKey, v1::IssueIdentityRequest), LinkError> {
-        let svid_key = PrivateKey::generate().map_err(no_answer)?;
-        let host =
-            state.web_host.as_ref().ok_or_else(|| no_answer("this guest has not enrolled"))?;
-        let document = self.identity.holder().document(
-            host,
-            &self.id,
-            self.anchor.simulated,
-            state.link.date(),
-        );
-        let request = v1::IssueIdentityRequest {
-            svid_key: svid_key.public().as_der().to_vec(),
-            did_document: document.map_err(no_answer)?,
-        };
-        Ok((svid_key, request))
-    }
-
-    async fn take_papers(&self, state: &mut State) -> Result<(), LinkError> {
-        let (svid_key, request) = &self.ask_for_papers(state)?;
-        let answer = state
-            .link
-            .call(
-                |mut client| async move { client.issue_identity(request.clone()).await },
-                |it| it.date,
-            )
-            .await?;
-        let papers = Papers::new(self.id.clone(), svid_key, answer).map_err(no_answer)?;
-        self.identity.show_credential(papers.issued.credential_cose.clone());
-        self.expiry.send_replace(Some(Deadline::at(papers.expires_at, state.link.date())));
-        self.papers.send_replace(Some(Arc::new(papers)));
-        Ok(())
-    }
-
-    /// Bounds a call in time, and makes sure that no caller can overlook a refusal.
-    async fn guarded<T>(
-        &self,
-        call: impl Future<Output = Result<T, LinkError>>,
-    ) -> Result<T, LinkError> {
-        let outcome = tokio::time::timeout(CALL_DEADLINE, call).await.map_err(no_answer)?;
-        if let Err(LinkError::GuestRefused(_)) = outcome {
-            self.refused.notify_one();
-        }
-        outcome
+    /// A call that waits for a slot, and holds up neither a renewal nor a client's admission.
+    async fn queued<T: Dated, F>(&self, ask: impl Fn(Client) -> F) -> Result<T, LinkError>
+    where
+        F: Future<Output = Result<Response<T>, Status>>,
+    {
+        let _permit = self.queue.acquire().await;
+        self.link.call(ask).await
     }
 }
 

@@ -1,4 +1,4 @@
-//! Hearing of a kill, of new rules and of new secrets as they happen.
+//! Learning of a kill, of new rules and of new secrets as they happen.
 
 use std::sync::atomic::Ordering;
 use std::time::Duration;
@@ -17,11 +17,12 @@ const FREE_RECONNECTIONS: u32 = 3;
 impl Verifier {
     /// Ends once the sandbox is killed.
     pub(crate) async fn watch(&self) {
-        drop(self.papers().wait_for(Option::is_some).await);
-        let (mut pause, mut paid_until) = (FIRST_RETRY, Instant::now());
+        drop(self.issued_identity().wait_for(Option::is_some).await);
+        let mut pause = FIRST_RETRY;
+        let mut paid_until = Instant::now();
         loop {
-            let connections = self.state.lock().await.link.connections();
-            match self.await_news().await {
+            let connections = self.link.connections();
+            match self.await_change().await {
                 Ok(true) => return self.is_killed.store(true, Ordering::Relaxed),
                 Ok(false) => pause = FIRST_RETRY,
                 Err(_) => {
@@ -29,7 +30,7 @@ impl Verifier {
                     pause = (2 * pause).min(LAST_RETRY);
                 }
             }
-            if self.state.lock().await.link.connections() > connections {
+            if self.link.connections() > connections {
                 paid_until = paid_until.max(Instant::now()) + RECONNECTION_INTERVAL;
                 let owed = paid_until.saturating_duration_since(Instant::now());
                 sleep(owed.saturating_sub(FREE_RECONNECTIONS * RECONNECTION_INTERVAL)).await;
@@ -42,20 +43,19 @@ impl Verifier {
     }
 
     /// Returns whether the sandbox is killed.
-    async fn await_news(&self) -> Result<bool, LinkError> {
+    async fn await_change(&self) -> Result<bool, LinkError> {
         let secrets_revision = self.state.lock().await.secrets_revision;
         let ends_at = self.end.borrow().map_or(0, |it| it.date.unix());
         let request = v1::WatchRequest { secrets_revision, ends_at };
-        let news = self
-            .unqueued(|mut client| async move { client.watch(request).await }, |it| it.date)
-            .await?;
-        if news.has_changed && !news.is_killed {
+        let answer =
+            self.link.call(|mut client| async move { client.watch(request).await }).await?;
+        if answer.has_changed && !answer.is_killed {
             self.refresh().await?;
         }
-        Ok(news.is_killed)
+        Ok(answer.is_killed)
     }
 
     pub(super) async fn refresh(&self) -> Result<(), LinkError> {
-        self.guarded(self.state.lock().await.refresh_secrets()).await
+        self.refresh_secrets(&mut *self.state.lock().await).await
     }
 }

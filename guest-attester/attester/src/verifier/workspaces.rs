@@ -17,7 +17,11 @@ impl Verifier {
     pub(crate) async fn open_workspace(
         &self,
     ) -> Result<(v1::Workspace, SecretValue, u64), LinkError> {
-        let answer = self.alongside(|mut client| async move { client.open_workspace(v1::OpenWorkspaceRequest {}).await }, |it| it.date).await?;
+        let answer =
+            self.queued(|mut client| async move {
+                client.open_workspace(v1::OpenWorkspaceRequest {}).await
+            })
+            .await?;
         unless(answer.refused)?;
         let (workspace, key) = answer.workspace.zip(answer.key).ok_or_else(undecided)?;
         let labels = workspace
@@ -32,10 +36,9 @@ impl Verifier {
 
     /// Has whoever wants the workspace wait, and fails if it can no longer be saved.
     pub(crate) async fn close_workspace(&self) -> Result<(), LinkError> {
-        let answer = self.alongside(
-            |mut client| async move { client.close_workspace(v1::CloseWorkspaceRequest {}).await },
-            |it| it.date,
-        );
+        let answer = self.queued(|mut client| async move {
+            client.close_workspace(v1::CloseWorkspaceRequest {}).await
+        });
         unless(answer.await?.refused)
     }
 
@@ -47,12 +50,9 @@ impl Verifier {
     ) -> Result<(), LinkError> {
         let request = &v1::CommitWorkspaceRequest { hash: hash.to_string(), is_checkpoint };
         unless(
-            self.alongside(
-                |mut client| async move { client.commit_workspace(request.clone()).await },
-                |it| it.date,
-            )
-            .await?
-            .refused,
+            self.queued(|mut client| async move { client.commit_workspace(request.clone()).await })
+                .await?
+                .refused,
         )
     }
 }

@@ -1,25 +1,27 @@
 //! The claimant's calls to the agents in its sandbox.
 
 use std::collections::BTreeSet;
-use std::sync::Arc;
 
+use sealroom_ipc::{AgentReply, Bytes, CallError, Command};
 use sealroom_proto::v1;
 use tokio::task::JoinSet;
 use tonic::Status;
 
 use super::ports::port;
-use crate::peers::{Agents, Failure};
+use crate::proxy::Proxy;
 
 const MAX_PORTS: usize = 32;
 const TCP_LISTEN: &str = "0A";
 
 pub(super) async fn list(
-    agents: &Arc<Agents>,
+    proxy: &Proxy,
     request: v1::ListAgentsRequest,
 ) -> Result<v1::ListAgentsResponse, Status> {
     let card = |port: u16| {
-        let agents = Arc::clone(agents);
-        async move { Ok::<_, Failure>((port.into(), agents.card(port).await?.as_json().to_string())) }
+        let proxy = proxy.clone();
+        async move {
+            Ok::<_, Status>((port.into(), proxy.ask(Command::GetCard(port)).await.map_err(status)?))
+        }
     };
     if request.port != 0 {
         return Ok(v1::ListAgentsResponse { cards: [card(port(request.port)?).await?].into() });
@@ -39,11 +41,23 @@ pub(super) async fn list(
 }
 
 pub(super) async fn call(
-    agents: &Agents,
+    proxy: &Proxy,
     request: v1::CallAgentRequest,
 ) -> Result<v1::CallAgentResponse, Status> {
-    let (status, body) = agents.post(port(request.port)?, &request.path, request.body).await?;
-    Ok(v1::CallAgentResponse { http_status: status.as_u16().into(), body: body.into() })
+    let call = Command::CallAgent {
+        port: port(request.port)?,
+        path: request.path,
+        body: Bytes(request.body),
+    };
+    let reply: AgentReply = proxy.ask(call).await.map_err(status)?;
+    Ok(v1::CallAgentResponse { http_status: reply.status.into(), body: reply.body.0 })
+}
+
+fn status(error: CallError) -> Status {
+    match error {
+        CallError::Invalid(cause) => Status::invalid_argument(cause),
+        CallError::Denied(cause) | CallError::Unavailable(cause) => Status::not_found(cause),
+    }
 }
 
 /// The ports on which anyone but root listens, from a table that proc_net(5) describes.

@@ -1,6 +1,6 @@
-//! Starting confined processes, and reaping them.
+//! Starting confined processes.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::BTreeMap;
 use std::io;
 use std::os::fd::OwnedFd;
 use std::process::Command;
@@ -8,20 +8,17 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, Mutex, mpsc};
 
 use rustix::fs::{Gid, Uid};
-use rustix::process::{Pid, Signal, WaitOptions, WaitStatus};
+use rustix::process::{Pid, Signal};
 use sealroom_guest_boot::{Confinement, WORKLOAD_UID};
 use sealroom_proto::v1::ExecExit;
-use tokio::signal::unix::{SignalKind, signal};
-use tokio::sync::{oneshot, watch};
+use tokio::sync::oneshot;
 
 use super::cgroups::Cgroup;
 use super::launcher::{self, Launch};
 use crate::network::Network;
-use crate::{local, lock};
+use crate::reaper::{Child, Reaper};
+use crate::{identity_sockets, lock};
 
-const SIGNALLED: u32 = 128;
-
-type Waiters = Arc<Mutex<HashMap<Pid, watch::Sender<Option<WaitStatus>>>>>;
 type Order = (Command, Arc<Cgroup>, oneshot::Sender<io::Result<Unclaimed>>);
 
 /// Killed if the call that asked for it has gone.
@@ -39,7 +36,7 @@ pub(super) struct Children(Arc<Shared>);
 struct Shared {
     confinement: Arc<Confinement>,
     network: Arc<Network>,
-    waiters: Waiters,
+    reaper: Reaper,
     /// One thread for each manifest, and one for none.
     spawners: Mutex<BTreeMap<Option<String>, mpsc::Sender<Order>>>,
     /// For every command.
@@ -50,9 +47,8 @@ struct Shared {
 /// A child and all that it starts.
 #[derive(Clone)]
 pub(super) struct Process {
-    pid: Pid,
+    child: Child,
     cgroup: Arc<Cgroup>,
-    status: watch::Receiver<Option<WaitStatus>>,
 }
 
 impl Children {
@@ -60,18 +56,12 @@ impl Children {
         confinement: Arc<Confinement>,
         network: Arc<Network>,
         environment: BTreeMap<String, String>,
+        reaper: Reaper,
     ) -> io::Result<Self> {
-        let waiters = Waiters::default();
-        let (reaped, mut exits) = (Arc::clone(&waiters), signal(SignalKind::child())?);
-        tokio::spawn(async move {
-            while exits.recv().await.is_some() {
-                reap(&reaped);
-            }
-        });
         Ok(Self(Arc::new(Shared {
             confinement,
             network,
-            waiters,
+            reaper,
             spawners: Mutex::default(),
             environment,
             started: AtomicU64::new(0),
@@ -79,8 +69,9 @@ impl Children {
     }
 
     fn spawner(&self, manifest: Option<&str>) -> io::Result<mpsc::Sender<Order>> {
-        let (site, mut spawners, name) =
-            (self.0.network.site(manifest)?, lock(&self.0.spawners), manifest.map(str::to_owned));
+        let namespace = self.0.network.namespace(manifest)?;
+        let mut spawners = lock(&self.0.spawners);
+        let name = manifest.map(str::to_owned);
         if let Some(spawner) = spawners.get(&name) {
             return Ok(spawner.clone());
         }
@@ -88,10 +79,10 @@ impl Children {
             (mpsc::channel(), Arc::clone(&self.0), name.is_some());
         // Children inherit their confinement from this thread. If that fails, it starts none.
         std::thread::Builder::new().spawn(move || {
-            let confined = shared
-                .confinement
-                .apply_to_children(is_apart.then_some((&site.network, local::FOLDER)));
-            confined.map(|()| received.into_iter().for_each(|order| spawn(order, &shared.waiters)))
+            let confined = shared.confinement.apply_to_children(
+                is_apart.then_some((&namespace.network, identity_sockets::FOLDER)),
+            );
+            confined.map(|()| received.into_iter().for_each(|order| spawn(order, &shared.reaper)))
         })?;
         Ok(spawners.entry(name).or_insert(orders).clone())
     }
@@ -118,35 +109,19 @@ impl Children {
     }
 }
 
-fn spawn((mut command, cgroup, reply): Order, waiters: &Waiters) {
-    // Held across the spawn, so that the child cannot be reaped before it has a waiter.
-    let mut waiters = lock(waiters);
-    let process = command.spawn().map(|child| {
-        let (pid, (waiter, status)) = (Pid::from_child(&child), watch::channel(None));
-        waiters.insert(pid, waiter);
-        Unclaimed(Some(Process { pid, cgroup, status }))
-    });
-    drop(command);
+fn spawn((command, cgroup, reply): Order, reaper: &Reaper) {
+    let process = reaper.spawn(command).map(|child| Unclaimed(Some(Process { child, cgroup })));
     drop(reply.send(process));
 }
 
-fn reap(waiters: &Waiters) {
-    let mut waiters = lock(waiters);
-    while let Ok(Some((pid, status))) = rustix::process::wait(WaitOptions::NOHANG) {
-        if let Some(waiter) = waiters.remove(&pid) {
-            waiter.send_replace(Some(status));
-        }
-    }
-}
-
 impl Process {
-    /// Signals its process group, unless it was reaped: its ID may then be another's.
+    /// Signals its process group, unless it has ended.
     pub(super) fn signal(&self, signal: Signal) {
         // The launcher may not have made the group yet.
-        if self.status.borrow().is_none()
-            && rustix::process::kill_process_group(self.pid, signal).is_err()
+        if let Some(pid) = self.child.pid()
+            && rustix::process::kill_process_group(pid, signal).is_err()
         {
-            let _ = rustix::process::kill_process(self.pid, signal);
+            let _ = rustix::process::kill_process(pid, signal);
         }
     }
 
@@ -161,15 +136,7 @@ impl Process {
     }
 
     pub(super) async fn exit(&self) -> ExecExit {
-        let status =
-            self.status.clone().wait_for(Option::is_some).await.ok().and_then(|status| *status);
-        let code = match status.map(|status| (status.exit_status(), status.terminating_signal())) {
-            Some((Some(code), _)) => code.cast_unsigned(),
-            status => {
-                SIGNALLED
-                    + status.and_then(|(_, signal)| signal).unwrap_or_default().cast_unsigned()
-            }
-        };
+        let code = self.child.exit_code().await;
         let failed = code != 0;
         ExecExit {
             code,

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use sealroom_egress::Question;
+use sealroom_ipc::Question;
 use sealroom_proto::v1::exec_response::Event;
 use sealroom_proto::v1::{CommandOutput, ExecResponse, ExecStart};
 use sealroom_rules::{Action, CALLS, Commands, Manifest, Subject};

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use sealroom_egress::Policy;
+use sealroom_ipc::Policy;
 use sealroom_rules::CommandRuling;
 use tokio::sync::watch;
 use tonic::Status;

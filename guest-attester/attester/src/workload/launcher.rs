@@ -11,12 +11,11 @@ use std::os::unix::process::CommandExt;
 use std::path::Path;
 use std::process::{Command, ExitCode};
 
-use rustix::thread::{self, Gid, Uid};
 use sealroom_guest_boot::{WORKLOAD_UID, WORKSPACE};
 
 use sealroom_rules::Manifest;
 
-use crate::local::{HOLDER_SOCKET, SPIFFE_ENDPOINT};
+use crate::identity_sockets::{IDENTITY_SOCKET, SPIFFE_ENDPOINT};
 
 const CANNOT_RUN: u8 = 126;
 const NOT_FOUND: u8 = 127;
@@ -27,7 +26,7 @@ const ENVIRONMENT: [(&str, &str); 6] = [
     ("USER", "sandbox"),
     ("LANG", "C.UTF-8"),
     ("SPIFFE_ENDPOINT_SOCKET", SPIFFE_ENDPOINT),
-    ("SEALROOM_IDENTITY_SOCKET", HOLDER_SOCKET),
+    ("SEALROOM_IDENTITY_SOCKET", IDENTITY_SOCKET),
 ];
 /// The workload's variables travel under this prefix, so that none acts on the launcher while it is root.
 const FOR_WORKLOAD: &str = "FOR_";
@@ -120,9 +119,5 @@ fn become_workload(cgroup_procs: &OsStr, on_terminal: bool) -> io::Result<()> {
     if on_terminal {
         rustix::process::ioctl_tiocsctty(io::stdin())?;
     }
-    // This process has one thread, so these speak for all of it.
-    let (user, group) = (Uid::from_raw(WORKLOAD_UID), Gid::from_raw(WORKLOAD_UID));
-    thread::set_thread_groups(&[])?;
-    thread::set_thread_res_gid(group, group, group)?;
-    Ok(thread::set_thread_res_uid(user, user, user)?)
+    sealroom_guest_boot::become_user(WORKLOAD_UID)
 }

@@ -1,11 +1,11 @@
 //! The `Sandbox` service. All that it does for a client, it does within the workload's confinement.
 
+mod access;
 mod agents;
 mod cgroups;
 mod children;
 mod code;
 mod commands;
-mod door;
 mod entry;
 mod files;
 mod gate;
@@ -24,9 +24,9 @@ use sealroom_channel::Opener;
 use sealroom_guest_boot::Confinement;
 use sealroom_guest_contract::{SETTINGS, Settings};
 use sealroom_identity::{LaunchDocument, SandboxId};
-use sealroom_peer::Identity;
 use sealroom_proto::v1;
 use sealroom_proto::v1::sandbox_server::Sandbox;
+use sealroom_prover::Identity;
 use sealroom_util::Measurement;
 use tokio::sync::SetOnce;
 use tokio_stream::wrappers::ReceiverStream;
@@ -45,7 +45,8 @@ use self::setup::Disk;
 use self::workspace::{Occasion, Workspace};
 use crate::lock;
 use crate::network::{self, Network};
-use crate::peers::Agents;
+use crate::proxy::Proxy;
+use crate::reaper::Reaper;
 use crate::verifier::Verifier;
 
 /// Messages that may wait between a producer and the connection.
@@ -67,7 +68,7 @@ pub(crate) struct Service {
     origin: Origin,
     verifier: Arc<Verifier>,
     confinement: Arc<Confinement>,
-    agents: Arc<Agents>,
+    proxy: Proxy,
     children: Children,
     commands: Commands,
     contexts: Contexts,
@@ -87,10 +88,11 @@ pub(crate) struct Service {
 impl Service {
     pub(crate) fn new(
         origin: Origin,
-        agents: Arc<Agents>,
+        proxy: Proxy,
         verifier: Arc<Verifier>,
         network: Arc<Network>,
         confinement: Arc<Confinement>,
+        reaper: Reaper,
     ) -> anyhow::Result<Arc<Self>> {
         let read = || anyhow::Ok(serde_json::from_slice(&std::fs::read(SETTINGS)?)?);
         let Settings { version, mut environment, entry } = read().context(SETTINGS)?;
@@ -107,11 +109,11 @@ impl Service {
             .push_str(network::PYTHON_FOLDER);
         let (environment, gate) =
             (network::variables().chain(environment).collect(), Gate(Arc::clone(&verifier)));
-        let children = Children::start(Arc::clone(&confinement), network, environment)?;
+        let children = Children::start(Arc::clone(&confinement), network, environment, reaper)?;
         let disk = Disk::default();
         Ok(Arc::new_cyclic(|own| Self {
             origin,
-            agents,
+            proxy,
             commands: Commands::new(children.clone(), gate.clone()),
             gate,
             contexts: Contexts::new(children.clone()),
@@ -346,11 +348,15 @@ impl Sandbox for Service {
         Ok(Response::new(cgroups::usage()?))
     }
 
+    async fn get_logs(&self, _: Request<v1::GetLogsRequest>) -> Reply<v1::GetLogsResponse> {
+        Ok(Response::new(v1::GetLogsResponse { lines: crate::log::lines() }))
+    }
+
     async fn await_ready(
         &self,
         _: Request<v1::AwaitReadyRequest>,
     ) -> Reply<v1::AwaitReadyResponse> {
-        // The door has waited.
+        // The access check has already waited for the set-up.
         Ok(Response::new(v1::AwaitReadyResponse {}))
     }
 
@@ -384,7 +390,7 @@ impl Sandbox for Service {
         &self,
         request: Request<v1::ListAgentsRequest>,
     ) -> Reply<v1::ListAgentsResponse> {
-        agents::list(&self.agents, request.into_inner()).await.map(Response::new)
+        agents::list(&self.proxy, request.into_inner()).await.map(Response::new)
     }
 
     async fn call_agent(
@@ -392,6 +398,6 @@ impl Sandbox for Service {
         request: Request<v1::CallAgentRequest>,
     ) -> Reply<v1::CallAgentResponse> {
         self.gate.admit_call("forward", &request.get_ref().port.to_string()).await?;
-        agents::call(&self.agents, request.into_inner()).await.map(Response::new)
+        agents::call(&self.proxy, request.into_inner()).await.map(Response::new)
     }
 }

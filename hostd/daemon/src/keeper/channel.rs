@@ -103,7 +103,7 @@ async fn relay_to_storage(guest: Stream, folder: PathBuf) -> Option<()> {
     let mut hostd = sockets::connect(&folder.with_file_name(HOSTD_SOCKET), Purpose::Storage as u8)
         .await
         .ok()?;
-    sealroom_channel::egress::say(&mut hostd, folder.file_name()?.to_str()?).await.ok()?;
+    sealroom_channel::text::write(&mut hostd, folder.file_name()?.to_str()?).await.ok()?;
     sockets::relay(guest, hostd).await;
     Some(())
 }

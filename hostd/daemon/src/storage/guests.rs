@@ -4,13 +4,13 @@ use std::io;
 use std::time::Duration;
 
 use futures_util::StreamExt;
-use sealroom_channel::egress::{hear, say};
 use sealroom_channel::storage::{MAX_OBJECT_BYTES, Request};
+use sealroom_channel::{HostError, outcome, text};
 use sealroom_proto::FILE_CHUNK_BYTES;
 use tokio::fs::File;
 use tokio::io::{AsyncBufRead, AsyncReadExt, AsyncSeekExt, AsyncWriteExt, BufReader};
 use tokio::net::UnixStream;
-use tonic::Status;
+use tonic::{Code, Status};
 
 use super::Storage;
 use crate::vms::Vms;
@@ -22,11 +22,12 @@ impl Storage {
     pub(crate) async fn serve_guest(&self, vms: &Vms, guest: UnixStream) -> io::Result<()> {
         let mut guest = BufReader::with_capacity(FILE_CHUNK_BYTES, guest);
         let serve = async {
-            let tenant =
-                vms.tenant_of(&hear(&mut guest).await?).ok_or(io::ErrorKind::PermissionDenied)?;
+            let tenant = vms
+                .tenant_of(&text::read(&mut guest).await?)
+                .ok_or(io::ErrorKind::PermissionDenied)?;
             let _place =
                 self.accounts[&tenant.name].requests.try_acquire().map_err(io::Error::other)?;
-            let outcome = match Request::read(&mut guest).await? {
+            let served = match Request::read(&mut guest).await? {
                 (shelf, Request::Put(object)) => {
                     async { self.put(&tenant, shelf, object, self.spool(&mut guest).await?).await }
                         .await
@@ -37,7 +38,7 @@ impl Storage {
                 (shelf, Request::Get(object, offset)) => {
                     match self.get(&tenant, shelf.prefix(), object, offset).await {
                         Ok(mut chunks) => {
-                            say(&mut guest, "").await?;
+                            outcome::write(&mut guest, Ok(())).await?;
                             while let Some(bytes) = chunks.next().await {
                                 // The guest sees only that the object is cut short.
                                 let bytes = bytes
@@ -53,7 +54,7 @@ impl Storage {
                     }
                 }
             };
-            say(&mut guest, outcome.as_ref().err().map_or("", Status::message)).await
+            outcome::write(&mut guest, served.map_err(for_guest)).await
         };
         tokio::time::timeout(DEADLINE, serve).await?
     }
@@ -74,6 +75,17 @@ impl Storage {
                 return file.rewind().await.map(|_| file);
             }
             tokio::io::copy_buf(&mut (&mut *guest).take(length), &mut file).await?;
+        }
+    }
+}
+
+fn for_guest(status: Status) -> HostError {
+    match status.code() {
+        Code::NotFound => HostError::NoSuchObject,
+        Code::ResourceExhausted => HostError::StorageFull,
+        _ => {
+            tracing::warn!(%status, "a guest's storage request failed");
+            HostError::StorageFailed
         }
     }
 }

@@ -12,7 +12,7 @@ use bytes::Bytes;
 use futures_util::stream::{BoxStream, StreamExt, TryStreamExt};
 use object_store::path::Path;
 use object_store::{GetOptions, GetRange, ObjectStore, ObjectStoreExt};
-use sealroom_channel::storage::MISSING;
+use sealroom_channel::HostError;
 use sealroom_identity::{ObjectId, StoragePrefix, StorageToken};
 use tokio::io::AsyncReadExt;
 use tokio::sync::{Mutex, RwLock, Semaphore};
@@ -74,10 +74,10 @@ fn path(tenant: &Tenant, shelf: StoragePrefix, object: ObjectId) -> Path {
 /// The cause may name the operator's paths and addresses, so only the log gets it.
 fn failed(error: object_store::Error) -> Status {
     if let object_store::Error::NotFound { .. } = error {
-        return Status::not_found(MISSING);
+        return Status::not_found(HostError::NoSuchObject.to_string());
     }
     tracing::warn!(%error, "the storage failed");
-    Status::unavailable("its storage failed; its log has the cause")
+    Status::unavailable(HostError::StorageFailed.to_string())
 }
 
 impl Storage {

@@ -11,12 +11,12 @@ use rustls::pki_types::{CertificateDer, ServerName};
 use rustls::server::{
     AlwaysResolvesServerRawPublicKeys, NoServerSessionStorage, ResolvesServerCert,
 };
-use rustls::sign::{CertifiedKey, SingleCertAndKey};
+use rustls::sign::{CertifiedKey, SigningKey, SingleCertAndKey};
 use rustls::{ClientConfig, CommonState, Error, ServerConfig};
 use sealroom_util::Timestamp;
 
 use self::peer_check::PeerCheck;
-use crate::{Anchor, Certified, Credentials, PrivateKey, PublicKey};
+use crate::{Anchor, Certified, Credentials, KeyError, PrivateKey, PublicKey};
 
 const HTTP2: &[u8] = b"h2";
 
@@ -28,6 +28,25 @@ pub enum Server {
     Verifier(Anchor),
     /// The holder of this key.
     Pinned(PublicKey),
+}
+
+/// A key that TLS can prove. Its private half may be in another process.
+pub trait TlsKey: Sync {
+    /// The public half.
+    fn public(&self) -> &PublicKey;
+
+    /// Signs for rustls.
+    fn signer(&self) -> Result<Arc<dyn SigningKey>, KeyError>;
+}
+
+impl TlsKey for PrivateKey {
+    fn public(&self) -> &PublicKey {
+        self.public()
+    }
+
+    fn signer(&self) -> Result<Arc<dyn SigningKey>, KeyError> {
+        self.tls_signer()
+    }
 }
 
 /// Servers are known by key or role and never by name. An address keeps SNI off the wire.
@@ -65,13 +84,13 @@ pub fn client_of(connection: &CommonState, anchors: &[Anchor]) -> Option<(usize,
 }
 
 /// TLS that proves only that each side holds a key (RFC 7250). The caller must learn whose it is.
-pub fn bare_key_client(own: &PrivateKey, alpn: &[u8]) -> Result<Arc<ClientConfig>, Error> {
+pub fn bare_key_client(own: &dyn TlsKey, alpn: &[u8]) -> Result<Arc<ClientConfig>, Error> {
     let resolver = AlwaysResolvesClientRawPublicKeys::new(bare_key(own)?);
     client(post_quantum_provider(), PeerCheck::AnyBareKey, Arc::new(resolver), alpn)
 }
 
 /// The server side of [`bare_key_client`].
-pub fn bare_key_server(own: &PrivateKey, alpn: &[u8]) -> Result<Arc<ServerConfig>, Error> {
+pub fn bare_key_server(own: &dyn TlsKey, alpn: &[u8]) -> Result<Arc<ServerConfig>, Error> {
     let resolver = AlwaysResolvesServerRawPublicKeys::new(bare_key(own)?);
     server(post_quantum_provider(), PeerCheck::AnyBareKey, Arc::new(resolver), alpn)
 }
@@ -126,11 +145,11 @@ fn grpc_provider() -> CryptoProvider {
     provider
 }
 
-fn bare_key(own: &PrivateKey) -> Result<Arc<CertifiedKey>, Error> {
+fn bare_key(own: &dyn TlsKey) -> Result<Arc<CertifiedKey>, Error> {
     certified_key(own, &[own.public().as_der().to_vec()]).map(Arc::new)
 }
 
-fn certified_key(key: &PrivateKey, chain: &[Vec<u8>]) -> Result<CertifiedKey, Error> {
-    let signer = key.tls_signer().map_err(|error| Error::General(error.to_string()))?;
+fn certified_key(key: &dyn TlsKey, chain: &[Vec<u8>]) -> Result<CertifiedKey, Error> {
+    let signer = key.signer().map_err(|error| Error::General(error.to_string()))?;
     Ok(CertifiedKey::new(chain.iter().cloned().map(CertificateDer::from).collect(), signer))
 }

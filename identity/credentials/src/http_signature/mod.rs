@@ -20,7 +20,7 @@ const MAX_URL_BYTES: usize = 8 << 10;
 const MAX_NONCE_BYTES: usize = 256;
 
 /// What a signature covers.
-#[derive(Debug, Clone, Deserialize)]
+#[derive(Debug, Clone, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct HttpRequest {
     /// The method, in capitals.
@@ -34,7 +34,7 @@ pub struct HttpRequest {
 }
 
 /// The headers to add to a request.
-#[derive(Debug, Clone, Serialize)]
+#[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct SignatureHeaders {
     /// `Signature-Input`.
     #[serde(rename = "Signature-Input")]

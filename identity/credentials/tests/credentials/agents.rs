@@ -1,72 +1,35 @@
 use std::time::Duration;
 
 use proptest::prelude::*;
-use sealroom_credentials::a2a::{Card, EXTENSION};
+use sealroom_credentials::card_signature::{EXTENSION, attestation};
 use sealroom_credentials::http_signature::{Checker, HttpRequest, SignatureHeaders};
-use sealroom_credentials::{Cause, Holder, HolderError, PeerRule, anp};
+use sealroom_credentials::{Cause, Holder, HolderError, PeerRule};
 use sealroom_util::Sha256Digest;
 use serde_json::{Value, json};
 
 use crate::scene::{Scene, refused};
 
-fn sign(scene: &Scene, card: &Value) -> Result<Card, HolderError> {
-    let credential = scene.verify(scene.issue(0).jwt).unwrap().skip_status();
-    scene.holder.sign_card(card.to_string().as_bytes(), &credential.credential().credential_subject)
-}
-
 #[test]
-fn a_signed_card_has_only_a_cards_members_and_the_attesters_own_extension() {
+fn the_did_key_signs_only_a_card_that_is_true_of_its_sandbox() {
     let scene = Scene::new();
-    let written = json!({
-        "name": "lab",
-        "iss": "did:key:forged",
-        "signatures": [{ "protected": "x" }],
-        "supportedInterfaces": [{ "url": "http://localhost:81/localhost" }, { "url": "127.0.0.1:82" }, { "url": "https://lab.test/" }],
-        "capabilities": { "streaming": false, "extensions": [{ "uri": EXTENSION, "params": { "simulated": false } }, { "uri": "u", "required": false }] },
-    });
-    let card = sign(&scene, &written).unwrap();
-    let (signed, host) = (card.as_json(), scene.issue(0).spiffe_id.sandbox.host_name());
+    let credential = scene.verify(scene.issue(0).jwt).unwrap().skip_status();
+    let subject = &credential.credential().credential_subject;
+    let extension = json!({ "uri": EXTENSION, "params": attestation(subject) });
+    let sign = |change: &dyn Fn(&mut Value)| {
+        let mut card = json!({ "name": "lab", "capabilities": { "extensions": [extension] } });
+        change(&mut card);
+        scene.holder.sign_card(&card, subject).map(drop).map_err(|error| match error {
+            HolderError::Refused(refusal) => refusal.cause,
+            error => panic!("{error}"),
+        })
+    };
+    assert_eq!(sign(&|_| {}), Ok(()));
+    assert_eq!(sign(&|card| card["aud"] = json!("bank")), Err(Cause::Type));
+    assert_eq!(sign(&|card| card["capabilities"] = json!({})), Err(Cause::Holder));
     assert_eq!(
-        Card::verify(signed.to_string().as_bytes(), &scene.holder.key()).as_ref(),
-        Ok(&card)
+        sign(&|card| card["capabilities"]["extensions"][0]["params"]["simulated"] = json!(false)),
+        Err(Cause::Holder)
     );
-    assert_eq!((&signed["iss"], signed["signatures"].as_array().unwrap().len()), (&Value::Null, 1));
-    let urls = json!([{ "url": format!("http://{host}:81/localhost") }, { "url": format!("{host}:82") }, { "url": "https://lab.test/" }]);
-    assert_eq!(
-        (&signed["supportedInterfaces"], &signed["capabilities"]["streaming"]),
-        (&urls, &json!(false))
-    );
-    let extensions = &signed["capabilities"]["extensions"];
-    assert_eq!(
-        (&extensions[0], &extensions[1]["params"]["simulated"], &extensions[2]),
-        (&json!({ "uri": "u" }), &json!(true), &Value::Null)
-    );
-
-    let with_empties = sign(&scene, &json!({ "name": "lab", "skills": [] })).unwrap();
-    assert_eq!(
-        (
-            &with_empties.as_json()["skills"],
-            with_empties.as_json()["signatures"].as_array().unwrap().len()
-        ),
-        (&json!([]), 2)
-    );
-    for wrong in [
-        json!([]),
-        json!({}),
-        json!({ "name": 1 }),
-        json!({ "name": "old", "url": "http://localhost" }),
-        json!({ "name": "a".repeat(65_400) }),
-    ] {
-        assert!(sign(&scene, &wrong).is_err());
-    }
-}
-
-#[test]
-fn a_description_takes_the_sandboxs_did() {
-    let described =
-        anp::described_as(br#"{"name":"lab","did":"did:wba:made.up","proof":{}}"#, "did:wba:real");
-    assert_eq!(described.unwrap(), json!({ "name": "lab", "did": "did:wba:real" }));
-    refused(anp::described_as(b"[]", "did:wba:real"), Cause::Malformed);
 }
 
 #[test]

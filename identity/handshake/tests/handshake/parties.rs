@@ -10,6 +10,7 @@ use sealroom_handshake::{
     initiate, respond,
 };
 use sealroom_identity::PrivateKey;
+use sealroom_identity::tls::TlsKey;
 use sealroom_util::Timestamp;
 use tokio::io::{DuplexStream, duplex};
 
@@ -60,7 +61,7 @@ impl Party {
 }
 
 impl Prover for Party {
-    fn key(&self) -> &PrivateKey {
+    fn key(&self) -> &dyn TlsKey {
         &self.key
     }
 

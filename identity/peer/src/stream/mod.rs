@@ -42,7 +42,7 @@ impl<S: AsyncRead + AsyncWrite + Unpin + Send + 'static> Stream<S> {
     pub(crate) fn start(
         connection: Connection<S>,
         terms: Terms,
-        endpoint: Endpoint<impl Judge>,
+        endpoint: Endpoint<impl Judge, impl sealroom_handshake::Prover + Send + 'static>,
     ) -> Self {
         let (wire, peer) = (Arc::new(Shared::new(connection)), Arc::clone(&terms.peer));
         let (alive, dropped) = oneshot::channel();

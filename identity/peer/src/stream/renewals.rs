@@ -14,8 +14,11 @@ use super::wire::{Shared, User, Wire};
 use crate::{Endpoint, Error, Judge, Refusal};
 
 /// Returns once it has closed the connection.
-pub(super) async fn run<S>(wire: &Shared<S>, terms: &Terms, endpoint: Endpoint<impl Judge>)
-where
+pub(super) async fn run<S>(
+    wire: &Shared<S>,
+    terms: &Terms,
+    endpoint: Endpoint<impl Judge, impl Prover>,
+) where
     S: AsyncRead + AsyncWrite + Unpin,
 {
     let (kind, cause) = loop {
@@ -39,7 +42,7 @@ where
 async fn round<S>(
     wire: &Shared<S>,
     terms: &Terms,
-    endpoint: &Endpoint<impl Judge>,
+    endpoint: &Endpoint<impl Judge, impl Prover>,
 ) -> Result<(), Error>
 where
     S: AsyncRead + AsyncWrite + Unpin,

@@ -3,8 +3,10 @@
 use std::io;
 use std::sync::Mutex;
 
+use sealroom_agents::a2a::Card;
 use sealroom_handshake::{Challenge, Evidence, Proof, Protocol, Prover, Rejection};
-use sealroom_identity::{Credentials, PrivateKey, tls};
+use sealroom_identity::tls::TlsKey;
+use sealroom_identity::{Credentials, tls};
 use sealroom_peer::{Endpoint, Policy, Presented, Roots, Target};
 use tokio::io::{AsyncReadExt, AsyncWriteExt, DuplexStream, duplex};
 use tokio_rustls::TlsConnector;
@@ -42,7 +44,7 @@ fn refused<T: std::fmt::Debug>(outcome: Result<T, String>, cause: &str) {
 struct Thief<'a, F>(&'a Vm, F);
 
 impl<F: Fn(Challenge) -> Proof + Sync> Prover for Thief<'_, F> {
-    fn key(&self) -> &PrivateKey {
+    fn key(&self) -> &dyn TlsKey {
         self.0.identity.key()
     }
 
@@ -55,7 +57,7 @@ impl<F: Fn(Challenge) -> Proof + Sync> Prover for Thief<'_, F> {
 struct Tapped<'a>(&'a Vm, &'a Mutex<Option<Proof>>);
 
 impl Prover for Tapped<'_> {
-    fn key(&self) -> &PrivateKey {
+    fn key(&self) -> &dyn TlsKey {
         self.0.identity.key()
     }
 
@@ -232,9 +234,7 @@ async fn a_swapped_card() {
     let domain = Domain::new(true);
     let (caller, callee) = (domain.vm("job", 1), domain.vm("job", 2));
     let sign = |vm: &Vm, name: &str| {
-        vm.identity
-            .holder()
-            .sign_card(format!("{{\"name\":{name:?}}}").as_bytes(), &vm.subject)
+        Card::sign(format!("{{\"name\":{name:?}}}").as_bytes(), &vm.subject, vm.identity.holder())
             .unwrap()
     };
     let (own, foreign) = (sign(&callee, "lab"), sign(&caller, "lab"));
@@ -251,7 +251,7 @@ async fn a_swapped_card() {
     assert_eq!(seen.unwrap(), b"");
     let mut boastful = callee.subject.clone();
     boastful.simulated = false;
-    let boast = callee.identity.holder().sign_card(br#"{"name":"lab"}"#, &boastful).unwrap();
+    let boast = Card::sign(br#"{"name":"lab"}"#, &boastful, callee.identity.holder()).unwrap();
     refused(check(boast.as_json().to_string()), "holder: expected true, found false");
 
     let [signed, shown] = [&caller, &callee].map(|vm| {
@@ -339,7 +339,7 @@ async fn a_peer_that_stalls() {
     let server = vm.endpoint(domain.both("job"));
     refused(serve(&server, async |silent| silent).await.1, "within 30 s");
     let after_tls = async |wire| {
-        let config = tls::bare_key_client(vm.identity.key(), b"sealroom-peer/1").unwrap();
+        let config = tls::bare_key_client(vm.identity.key(), b"sealroom-peer/2").unwrap();
         let mut tls =
             TlsConnector::from(config).connect(tls::unnamed_server(), wire).await.unwrap();
         tls.write_all(&[7; 33]).await.map(|()| tls)

@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use sealroom_guest_contract::{MOUNT_POINTS, SETTINGS};
+use sealroom_guest_contract::{MOUNT_POINTS, PROXY, SETTINGS};
 use serde::{Deserialize, Serialize};
 
 const MAX_PACKAGE_NAME_BYTES: usize = 128;
@@ -78,6 +78,9 @@ impl TryFrom<String> for GuestPath {
 pub(crate) fn require_visible(path: &Path) -> Result<(), String> {
     if path == Path::new(SETTINGS) {
         return Err(format!("the build writes {SETTINGS} itself, from `entry` and `environment`"));
+    }
+    if path.starts_with(PROXY) {
+        return Err(format!("the build writes {PROXY} itself"));
     }
     match MOUNT_POINTS.iter().find(|mount| path.starts_with(mount)) {
         Some(mount) => Err(format!("the guest mounts over {mount}, which would hide the file")),

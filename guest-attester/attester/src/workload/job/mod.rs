@@ -95,7 +95,7 @@ impl Service {
     }
 
     pub(super) async fn begin_job(self: Arc<Self>, request: StartJobRequest) -> Result<(), Status> {
-        let (job, shelf) =
+        let (job, storage_token) =
             (self.job()?.clone(), sealroom_rpc::field("storage_token", &request.storage_token)?);
         let key = Key::new(request.key.unwrap_or_default().expose())
             .map_err(|error| Status::invalid_argument(error.to_string()))?;
@@ -108,7 +108,7 @@ impl Service {
         job.enter(JobStage::Hashing, 0);
         tokio::spawn(async move {
             let ran = self.run_job(&job).await;
-            self.store_results(&job, shelf, key, ran).await;
+            self.store_results(&job, storage_token, key, ran).await;
             self.verifier.finish();
             // The inputs stay closed for good.
             std::mem::forget(still);

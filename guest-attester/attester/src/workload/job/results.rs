@@ -18,13 +18,13 @@ use tokio::runtime::Handle;
 
 use super::{Job, Ran};
 use crate::lock;
-use crate::shelf::Shelf;
+use crate::storage::Storage;
 use crate::workload::Service;
 use crate::workload::files::OUTPUTS;
 
 const RETRY_PAUSE: Duration = Duration::from_secs(5);
 
-type Results<'a> = Writer<'a, Shelf>;
+type Results<'a> = Writer<'a, Storage>;
 
 /// `observe` sees each piece before it is sealed.
 fn add(
@@ -132,7 +132,7 @@ impl Service {
     pub(super) async fn store_results(
         self: &Arc<Self>,
         job: &Job,
-        shelf: StorageToken,
+        storage_token: StorageToken,
         key: Key,
         ran: anyhow::Result<Ran>,
     ) {
@@ -140,10 +140,10 @@ impl Service {
         let store = move || {
             let mut outcome = ran.and_then(|ran| Ok((ran, job.list_outputs()?)));
             loop {
-                let mut shelf = Shelf::new(shelf, service.origin.opener.clone());
-                match service.try_to_store(&job, &mut shelf, &key, &outcome) {
+                let mut storage = Storage::new(storage_token, service.origin.opener.clone());
+                match service.try_to_store(&job, &mut storage, &key, &outcome) {
                     Ok(()) => return,
-                    Err(error) if outcome.is_ok() && !shelf.has_failed => outcome = Err(error),
+                    Err(error) if outcome.is_ok() && !storage.has_failed => outcome = Err(error),
                     Err(error) => {
                         lock(&job.0.progress).problem = format!("{error:#}");
                         std::thread::sleep(RETRY_PAUSE);
@@ -172,20 +172,20 @@ impl Service {
     fn try_to_store(
         &self,
         job: &Job,
-        shelf: &mut Shelf,
+        storage: &mut Storage,
         key: &Key,
         outcome: &anyhow::Result<(Ran, Outputs)>,
     ) -> anyhow::Result<()> {
         // An attempt whose last answer was lost has stored everything, and a client may be reading it.
-        match sealroom_sealed::Source::open(shelf, ObjectId::RESULTS, 0) {
-            Err(error) if error.kind() == io::ErrorKind::NotFound => shelf.has_failed = false,
+        match sealroom_sealed::Source::open(storage, ObjectId::RESULTS, 0) {
+            Err(error) if error.kind() == io::ErrorKind::NotFound => storage.has_failed = false,
             found => return Ok(found.map(drop)?),
         }
         // What this leaves only takes room.
-        drop(shelf.prune(0, BTreeSet::new()));
-        shelf.has_failed = false;
+        drop(storage.prune(0, BTreeSet::new()));
+        storage.has_failed = false;
         let known = Known::default();
-        let mut results = Writer::new(shelf, key, 0, &known);
+        let mut results = Writer::new(storage, key, 0, &known);
         let (name, content) = match outcome {
             Ok((ran, listing)) => {
                 let outputs = job.add_outputs(&mut results, listing)?;
@@ -205,7 +205,7 @@ impl Service {
         add(&mut results, name, 0, &content[..], |_| {})?;
         add(&mut results, LOG, start, &log[..], |_| {})?;
         let head = results.finish()?.head;
-        Ok(shelf.put(ObjectId::RESULTS, &head)?)
+        Ok(storage.put(ObjectId::RESULTS, &head)?)
     }
 
     fn sign_receipt(
@@ -231,8 +231,9 @@ impl Service {
         })?;
         let (report, endorsements) =
             runtime.block_on(self.origin.identity.report(draft.report_data()))?;
-        let papers = self.verifier.papers().borrow().clone().context("it has no credential")?;
-        let valid_at = papers.expires_at.minus(Duration::from_secs(1));
-        Ok(draft.sign(&report, &endorsements, &papers.issued.credential_cose, valid_at)?)
+        let identity =
+            self.verifier.issued_identity().borrow().clone().context("it has no credential")?;
+        let valid_at = identity.expires_at.minus(Duration::from_secs(1));
+        Ok(draft.sign(&report, &endorsements, &identity.credential_cose.0, valid_at)?)
     }
 }

@@ -24,12 +24,12 @@ pub(super) use self::saving::Occasion;
 use self::saving::Versions;
 use super::Service;
 use crate::lock;
-use crate::shelf::Shelf;
+use crate::storage::Storage;
 use crate::verifier::Verifier;
 
 pub(super) struct Workspace {
     name: String,
-    shelf: StorageToken,
+    storage_token: StorageToken,
     key: Key,
     is_paused: AtomicBool,
     /// Held for a whole save.
@@ -56,11 +56,11 @@ impl Workspace {
         is_in_memory: bool,
     ) -> anyhow::Result<Self> {
         let (record, key, lease) = verifier.open_workspace().await?;
-        let (shelf, key) = (record.storage_token.parse()?, Key::new(key.expose())?);
+        let (storage_token, key) = (record.storage_token.parse()?, Key::new(key.expose())?);
         let (mut head, mut known) = (None, Known::default());
         if record.version > 0 {
             let (hash, source, key) =
-                (record.hash.parse()?, Shelf::new(shelf, opener.clone()), key.clone());
+                (record.hash.parse()?, Storage::new(storage_token, opener.clone()), key.clone());
             let head = *head.insert(ObjectId::head(record.version, &hash));
             let restore = move || {
                 let mut reader = Reader::open(source, key, head, Some(hash))?;
@@ -73,7 +73,7 @@ impl Workspace {
         }
         Ok(Self {
             name: record.name,
-            shelf,
+            storage_token,
             key,
             is_paused: false.into(),
             versions: Mutex::new(Versions::new(lease, head, known)),

@@ -18,11 +18,11 @@ use tokio::task::spawn_blocking;
 use tokio::time::{sleep, timeout};
 
 use super::{Snapshot, Workspace};
-use crate::lock;
-use crate::shelf::Shelf;
+use crate::storage::Storage;
 use crate::workload::Service;
 use crate::workload::cgroups::{self, Frozen};
 use crate::workload::files::Still;
+use crate::{lock, log};
 
 const FREEZE_DEADLINE: Duration = Duration::from_secs(60);
 const CLOSING_INTERVAL: Duration = Duration::from_secs(10);
@@ -126,14 +126,15 @@ impl Service {
             .context("the workload does not stop")??;
         let (key, version, known) =
             (workspace.key.clone(), versions.next, Arc::clone(&versions.known));
-        let mut shelf = Shelf::new(workspace.shelf, self.origin.opener.clone());
+        let mut storage = Storage::new(workspace.storage_token, self.origin.opener.clone());
         let upload = move || {
-            let writer = Writer::new(&mut shelf, &key, version, &known);
+            let writer = Writer::new(&mut storage, &key, version, &known);
             let mut writer =
                 if occasion == Occasion::Checkpoint { writer.remembering() } else { writer };
             tree::seal(WORKSPACE.as_ref(), &mut writer)?;
             let written = writer.finish()?;
-            shelf.put(ObjectId::head(version, &Sha256Digest::of(&written.head)), &written.head)?;
+            storage
+                .put(ObjectId::head(version, &Sha256Digest::of(&written.head)), &written.head)?;
             io::Result::Ok((written, Snapshot::take(), occasion))
         };
         let uploaded = spawn_blocking(upload).await?;
@@ -160,6 +161,7 @@ impl Service {
             uploaded_bytes,
             usage: None,
         };
+        log::write(format_args!("saved version {version} of the workspace"));
         *lock(&workspace.snapshot) = snapshot;
         lock(&workspace.problem).clear();
         self.prune(workspace, version, versions.objects()?).await;
@@ -168,7 +170,7 @@ impl Service {
 
     /// What this leaves only takes room, and the next save tries again.
     async fn prune(&self, workspace: &Workspace, version: u64, kept: BTreeSet<ObjectId>) {
-        let mut shelf = Shelf::new(workspace.shelf, self.origin.opener.clone());
-        drop(spawn_blocking(move || shelf.prune(version, kept)).await);
+        let mut storage = Storage::new(workspace.storage_token, self.origin.opener.clone());
+        drop(spawn_blocking(move || storage.prune(version, kept)).await);
     }
 }

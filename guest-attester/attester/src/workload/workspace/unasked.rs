@@ -6,9 +6,9 @@ use std::time::Duration;
 use tokio::time::{Instant, sleep};
 
 use super::Occasion;
-use crate::lock;
 use crate::verifier::LinkError;
 use crate::workload::Service;
+use crate::{lock, log};
 
 const DEFAULT_INTERVAL_SECONDS: u32 = 300;
 const CHECKPOINT_RETRY: Duration = Duration::from_secs(30);
@@ -28,6 +28,8 @@ impl Service {
                 && !workspace.unsaved().await.is_ok_and(|it| it.count == 0)
                 && let Err(error) = self.save(Occasion::Checkpoint).await
             {
+                // The cause may name a file.
+                log::write("an automatic checkpoint failed; `sandbox checkpoint` shows why");
                 *lock(&workspace.problem) = format!("{error:#}");
                 pause = interval.min(CHECKPOINT_RETRY);
             }

@@ -15,6 +15,7 @@ use sealroom_fake_amd::{Blueprint, Factory, FakeAmd, Guest, Model};
 use sealroom_handshake::{
     BoundEvidence, Challenge, Evidence, Presented, Proof, Prover, Rejection, initiate, respond,
 };
+use sealroom_identity::tls::TlsKey;
 use sealroom_identity::{Claim, Credentials, PrivateKey, Role, SandboxId, SpiffeId};
 use sealroom_kds::Source;
 use sealroom_proto::SecretValue;
@@ -372,7 +373,7 @@ impl Vm {
 }
 
 impl Prover for Vm {
-    fn key(&self) -> &PrivateKey {
+    fn key(&self) -> &dyn TlsKey {
         &self.key
     }
 

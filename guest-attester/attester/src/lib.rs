@@ -1,0 +1,166 @@
+//! PID 1 of every guest. It proves what runs, keeps the keys, and obeys only its verifier and its
+//! claimant. It parses no network traffic of the workload or of a peer: an unprivileged proxy does.
+//!
+//! The host reads the console, so nothing is printed once the guest has enrolled. From then on
+//! diagnostics go to a log that only the claimant can read.
+#![forbid(unsafe_code)]
+
+mod clients;
+mod identity_sockets;
+mod log;
+mod network;
+mod proxy;
+mod reaper;
+mod report;
+mod secrets;
+mod storage;
+mod verifier;
+mod warm_up;
+mod workload;
+
+use std::fs::File;
+use std::os::fd::OwnedFd;
+use std::process::ExitCode;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::time::Duration;
+
+use anyhow::{Context, bail};
+use sealroom_appraisal::Report;
+use sealroom_channel::{Purpose, Side};
+use sealroom_guest_boot::{self as boot, CommandLine, Confinement, Platform, Port};
+use sealroom_identity::{LaunchDocument, SandboxId, SpiffeId};
+use sealroom_ipc::SandboxCa;
+use sealroom_prover::{Identity, Reporter};
+use tokio::io::{AsyncRead, AsyncWrite};
+use tokio::net::unix::pipe;
+
+use crate::network::Network;
+use crate::proxy::Proxy;
+use crate::reaper::Reaper;
+use crate::report::ReportSource;
+use crate::verifier::{LinkError, Verifier};
+use crate::workload::{Origin, Service};
+
+const ENROLMENT_RETRIES: usize = 2;
+const RETRY_PAUSE: Duration = Duration::from_secs(10);
+
+/// Runs the guest to its end. Any process but PID 1 can only be a launcher.
+pub fn run() -> ExitCode {
+    // Anywhere else this would mount over the system's folders and switch the machine off.
+    if std::process::id() != 1 {
+        return workload::launch_if_asked().or_else(proxy::launch_if_asked).unwrap_or_else(|| {
+            eprintln!("the attester runs only as PID 1 of a Sealroom guest");
+            ExitCode::FAILURE
+        });
+    }
+    if let Err(error) = start() {
+        eprintln!("attester: {error:#}");
+    }
+    boot::power_off()
+}
+
+fn start() -> anyhow::Result<()> {
+    let (options, confinement) = boot::boot()?;
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
+    let outcome = runtime.block_on(serve(options, confinement));
+    runtime.shutdown_background();
+    outcome
+}
+
+/// Returns an error only before the guest holds anything of a client's.
+async fn serve(options: CommandLine, confinement: Confinement) -> anyhow::Result<()> {
+    let platform = options.platform;
+    let mut source = ReportSource::open(platform)?;
+    let own = Report::parse(&source.report(&[0; 64])?.report)?;
+    let id = SandboxId::of_report_id(own.report_id().as_bytes());
+
+    let mut port = asynchronous(boot::open_port(Port::Channel)?)?;
+    let document = sealroom_channel::greet_host(&mut port, id.as_bytes())
+        .await
+        .context("no launch document")?;
+    let document = LaunchDocument::open(&document, own.host_data().as_bytes())?;
+    if document.anchor().simulated != (platform != Platform::Snp) {
+        bail!(
+            "the launch document's trust domain takes another kind of evidence than this image gives"
+        );
+    }
+    if options.is_verbose {
+        bail!("the verbose variant has booted, and never enrols");
+    }
+    let (opener, mut incoming) = sealroom_channel::multiplex(port, Side::Guest);
+
+    let identity = Arc::new(Identity::new(source)?);
+    let spiffe_id = SpiffeId {
+        domain: document.anchor().domain.clone(),
+        workload: document.workload().clone(),
+        sandbox: id,
+    };
+    let verifier =
+        Arc::new(Verifier::new(&document, spiffe_id, Arc::clone(&identity), opener.clone()));
+    first_enrolment(&verifier).await?;
+
+    let confinement = Arc::new(confinement);
+    let reaper = Reaper::start()?;
+    let ca = SandboxCa::generate()?;
+    let proxy = Proxy::start(&ca, &identity, &verifier, &opener, &reaper)
+        .context("cannot prepare the proxy")?;
+    let network = Network::start(&proxy, &ca, verifier.policy(), Arc::clone(&confinement))
+        .context("cannot set up the network")?;
+    identity_sockets::open(&proxy).context("cannot open the identity sockets")?;
+    let origin = Origin {
+        id,
+        digest: own.measurement(),
+        document,
+        identity: Arc::clone(&identity),
+        opener: opener.clone(),
+    };
+    let service =
+        Service::new(origin, proxy.clone(), Arc::clone(&verifier), network, confinement, reaper)?;
+    boot::silence_console()?;
+    std::panic::set_hook(Box::new(|_| boot::power_off()));
+    let _ready = opener.open(Purpose::Ready).await?;
+
+    tokio::select! {
+        () = clients::serve(&mut incoming, identity, Arc::clone(&verifier), Arc::clone(&service), proxy) => {}
+        () = verifier.refused() => {}
+        () = verifier.watch() => {}
+        () = verifier.lifetime_over() => {}
+        never = verifier.renew_for_ever() => match never {},
+        never = verifier.close_egress_on_expiry() => match never {},
+    }
+    workload::kill_all();
+    verifier.close_egress();
+    secrets::wipe();
+    let end = async {
+        service.save_at_the_end().await;
+        verifier.report_stop().await;
+    };
+    tokio::select! {
+        () = end => {}
+        // Each is dropped, so that no client waits for a handshake.
+        () = async { while incoming.next().await.is_some() {} } => {}
+    }
+    Ok(())
+}
+
+/// The verifier may be waiting out a back-off from AMD's key service.
+async fn first_enrolment(verifier: &Verifier) -> Result<(), LinkError> {
+    for _ in 0..ENROLMENT_RETRIES {
+        match verifier.enrol().await {
+            Err(LinkError::NoAnswer(_)) => tokio::time::sleep(RETRY_PAUSE).await,
+            outcome => return outcome,
+        }
+    }
+    verifier.enrol().await
+}
+
+fn asynchronous(port: File) -> std::io::Result<impl AsyncRead + AsyncWrite + Unpin> {
+    rustix::fs::fcntl_setfl(&port, rustix::fs::OFlags::NONBLOCK)?;
+    // A virtio port polls like a pipe, which is all that these types need.
+    let reader = pipe::Receiver::from_owned_fd_unchecked(OwnedFd::from(port.try_clone()?))?;
+    Ok(tokio::io::join(reader, pipe::Sender::from_owned_fd_unchecked(port.into())?))
+}
+
+fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}

@@ -1,0 +1,108 @@
+//! The attester's side of the proxy: the unprivileged process that parses the traffic of the workload
+//! and of peers. It starts on first use, and again after a crash.
+
+mod process;
+mod relay;
+mod requests;
+mod supervisor;
+
+use std::io;
+use std::os::fd::OwnedFd;
+use std::sync::Arc;
+use std::time::Duration;
+
+use sealroom_channel::{Opener, Stream};
+use sealroom_ipc::{CallError, Command, Connection, Listener, SandboxCa};
+use sealroom_prover::Identity;
+use serde::de::DeserializeOwned;
+use tokio::sync::mpsc;
+use tokio_stream::{Stream as Accepted, StreamExt};
+
+use self::process::Launcher;
+pub(crate) use self::process::launch_if_asked;
+use self::requests::Requests;
+use self::supervisor::Supervisor;
+use crate::reaper::Reaper;
+use crate::verifier::Verifier;
+
+const QUEUE_LENGTH: usize = 16;
+const ACCEPT_RETRY: Duration = Duration::from_millis(100);
+
+/// A command with its socket. `None` only makes sure that the proxy runs.
+type Order = Option<(Command, OwnedFd)>;
+
+#[derive(Clone)]
+pub(crate) struct Proxy {
+    orders: mpsc::Sender<Order>,
+    verifier: Arc<Verifier>,
+}
+
+impl Proxy {
+    pub(crate) fn start(
+        ca: &SandboxCa,
+        identity: &Arc<Identity>,
+        verifier: &Arc<Verifier>,
+        opener: &Opener,
+        reaper: &Reaper,
+    ) -> io::Result<Self> {
+        let (launcher, listener) = Launcher::new(reaper.clone())?;
+        let requests = Requests {
+            identity: Arc::clone(identity),
+            verifier: Arc::clone(verifier),
+            opener: opener.clone(),
+        };
+        tokio::spawn(Arc::new(requests).serve(listener));
+        let (orders, queue) = mpsc::channel(QUEUE_LENGTH);
+        let supervisor = Supervisor {
+            launcher: Arc::new(launcher),
+            ca: ca.clone(),
+            attester_key: identity.public_key().clone(),
+            policy: verifier.policy(),
+            identity: verifier.issued_identity(),
+            queue,
+        };
+        tokio::spawn(supervisor.run());
+        Ok(Self { orders, verifier: Arc::clone(verifier) })
+    }
+
+    pub(crate) async fn warm_up(&self) {
+        drop(self.orders.send(None).await);
+    }
+
+    /// Hands over each connection that `listener` accepts, without reading from it.
+    pub(crate) async fn serve(
+        self,
+        kind: Listener,
+        mut listener: impl Accepted<Item = io::Result<OwnedFd>> + Unpin,
+    ) {
+        while let Some(accepted) = listener.next().await {
+            match accepted {
+                Ok(socket) => {
+                    drop(self.orders.send(Some((Command::Serve(kind.clone()), socket))).await)
+                }
+                Err(_) => tokio::time::sleep(ACCEPT_RETRY).await,
+            }
+        }
+    }
+
+    pub(crate) async fn ask<T: DeserializeOwned>(&self, command: Command) -> Result<T, CallError> {
+        let reply = self.connect(command).await?.receive().await;
+        reply.map_err(|_| {
+            CallError::unavailable("the guest's proxy gave no answer; see `sandbox logs`")
+        })?
+    }
+
+    /// Relays a stream that the host says is a peer's. The proxy runs the handshake.
+    pub(crate) async fn answer_peer(&self, stream: Stream) {
+        let Ok(policy) = self.verifier.policy_for_peers() else { return };
+        if let Ok(connection) = self.connect(Command::Serve(Listener::FromPeer)).await {
+            relay::run(connection, policy.cancellable(stream)).await;
+        }
+    }
+
+    async fn connect(&self, command: Command) -> io::Result<Connection> {
+        let (connection, other_end) = Connection::pair()?;
+        let sent = self.orders.send(Some((command, other_end))).await;
+        sent.map(|()| connection).map_err(|_| io::ErrorKind::BrokenPipe.into())
+    }
+}

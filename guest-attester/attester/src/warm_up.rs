@@ -1,0 +1,57 @@
+//! A guest that waits in a pool runs a client's first call, against itself. That reads the
+//! first programs from the disk and, under emulation, has their code translated.
+//!
+//! Nothing of it leaves the guest but a request for a report, and it runs only the image's `true`.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use sealroom_handshake::{Presented, Rejection};
+use sealroom_proto::v1::exec_request::Step;
+use sealroom_proto::v1::sandbox_client::SandboxClient;
+use sealroom_proto::v1::sandbox_server::SandboxServer;
+use sealroom_proto::v1::{ExecRequest, ExecStart};
+use sealroom_prover::Identity;
+use sealroom_rpc::Transport;
+
+use crate::proxy::Proxy;
+use crate::verifier::Verifier;
+use crate::workload::Service;
+
+/// A client that asked for a cold start has come by then.
+const DELAY: Duration = Duration::from_millis(500);
+
+pub(crate) async fn when_idle(
+    identity: Arc<Identity>,
+    verifier: Arc<Verifier>,
+    service: Arc<Service>,
+    proxy: Proxy,
+) -> Option<()> {
+    tokio::time::sleep(DELAY).await;
+    verifier.warm_up().await;
+    let (near, far) = tokio::io::duplex(1 << 16);
+    let accept = async |_: Presented| Ok::<_, Rejection<()>>(());
+    let ((near, ()), (far, ())) = tokio::try_join!(
+        sealroom_handshake::initiate(near, &*identity, accept),
+        sealroom_handshake::respond(far, &*identity, accept)
+    )
+    .ok()?;
+    if verifier.is_locked() {
+        return None;
+    }
+    tokio::spawn(sealroom_rpc::serve(far, SandboxServer::from_arc(service), ()));
+    let start = ExecRequest {
+        step: Some(Step::Start(ExecStart {
+            arguments: vec![b"true".into()],
+            ..Default::default()
+        })),
+    };
+    let mut events = SandboxClient::new(Transport::new(near).await.ok()?)
+        .exec(tokio_stream::once(start))
+        .await
+        .ok()?
+        .into_inner();
+    while events.message().await.ok()?.is_some() {}
+    proxy.warm_up().await;
+    Some(())
+}

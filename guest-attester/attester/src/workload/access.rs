@@ -1,0 +1,69 @@
+//! What every call of a client passes before its body is read.
+
+use std::sync::Arc;
+
+use hyper::body::Incoming;
+use sealroom_proto::v1::sandbox_server::SandboxServer;
+use sealroom_rpc::{Grpc, Router};
+use tonic::Status;
+use tonic::codegen::Service as _;
+
+use super::Service;
+
+/// A method that is not listed is closed to a locked sandbox. The file calls bound their own paths.
+const OPEN_WHEN_LOCKED: [&str; 14] = [
+    "AddDataLabels",
+    "AwaitReady",
+    "GetJob",
+    "GetUsage",
+    "IsFolder",
+    "ListFolder",
+    "MakeFolder",
+    "ReadFile",
+    "ReadFolder",
+    "RemoveFile",
+    "StartJob",
+    "StatFile",
+    "WriteFile",
+    "WriteFolder",
+];
+
+impl Service {
+    pub(crate) fn with_access_checks(self: Arc<Self>) -> impl Grpc {
+        Router(move |request: http::Request<Incoming>| {
+            let service = Arc::clone(&self);
+            async move {
+                let method = request.uri().path().strip_prefix("/sealroom.v1.Sandbox/");
+                match service.check_access(method.unwrap_or_default()).await {
+                    Ok(()) => SandboxServer::from_arc(service).call(request).await,
+                    Err(status) => Ok(status.into_http()),
+                }
+            }
+        })
+    }
+
+    async fn check_access(&self, method: &str) -> Result<(), Status> {
+        // The log may tell why nothing else works.
+        if method == "GetLogs" {
+            return Ok(());
+        }
+        if self.verifier.is_locked() && !OPEN_WHEN_LOCKED.contains(&method) {
+            return Err(Status::permission_denied(
+                "this sandbox is locked: it runs only its entry command, and opens only /workspace/in and /workspace/out",
+            ));
+        }
+        self.ready.wait().await.clone().map_err(Status::failed_precondition)?;
+        if !["GetUnsaved", "Pause"].contains(&method)
+            && self.workspace.get().is_some_and(|workspace| workspace.is_paused())
+        {
+            return Err(Status::failed_precondition(
+                "this sandbox is being paused; repeat the pause to finish that",
+            ));
+        }
+        if method == "GetJob" {
+            Ok(())
+        } else {
+            self.disk.check().map_err(|error| Status::data_loss(error.to_string()))
+        }
+    }
+}

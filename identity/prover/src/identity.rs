@@ -1,0 +1,131 @@
+//! This side's keys, and the proofs that it makes.
+
+use std::io;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+
+use sealroom_appraisal::Endorsements;
+use sealroom_credentials::{HandshakeClaims, Holder};
+use sealroom_handshake::{Challenge, Evidence, Proof, Prover};
+use sealroom_identity::tls::TlsKey;
+use sealroom_identity::{Chain, KeyError, PrivateKey, PublicKey};
+
+/// A security processor. Its calls may block.
+pub trait Reporter: Send + 'static {
+    /// Has a report signed over `report_data`.
+    fn report(&mut self, report_data: &[u8; 64]) -> io::Result<SignedReport>;
+}
+
+/// A security processor's answer.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct SignedReport {
+    /// The report.
+    pub report: Vec<u8>,
+    /// The certificates that the host offers, if any, in the GHCB's table.
+    pub certificate_table: Vec<u8>,
+}
+
+/// A handshake key and a DID key that were made in this VM, and what is shown with them.
+pub struct Identity {
+    key: PrivateKey,
+    holder: Holder,
+    reporter: Arc<tokio::sync::Mutex<dyn Reporter>>,
+    shown: Mutex<Shown>,
+}
+
+#[derive(Clone)]
+struct Shown {
+    certificates: Chain,
+    endorsements: Vec<Vec<u8>>,
+    credential: Vec<u8>,
+}
+
+impl Identity {
+    /// Makes new keys.
+    pub fn new(reporter: impl Reporter) -> Result<Self, KeyError> {
+        let holder = Holder::generate()?;
+        let shown =
+            Shown { certificates: Vec::new(), endorsements: Vec::new(), credential: Vec::new() };
+        let reporter = Arc::new(tokio::sync::Mutex::new(reporter));
+        Ok(Self { key: PrivateKey::generate()?, holder, reporter, shown: Mutex::new(shown) })
+    }
+
+    /// The key of its handshakes.
+    pub fn public_key(&self) -> &PublicKey {
+        self.key.public()
+    }
+
+    /// Signs a TLS handshake that another process runs. Only evidence makes such a handshake count.
+    pub fn sign_tls_handshake(&self, message: &[u8]) -> Result<Vec<u8>, KeyError> {
+        self.key.sign_tls_handshake(message)
+    }
+
+    /// The key of its DIDs.
+    pub fn holder(&self) -> &Holder {
+        &self.holder
+    }
+
+    /// Shows these DER certificates and CRLs with each report, besides the host's. If the host
+    /// offers no VCEK, peers need it from here.
+    pub fn show_endorsements(&self, endorsements: Vec<Vec<u8>>) {
+        self.shown().endorsements = endorsements;
+    }
+
+    /// Shows a verifier's certificates for the handshake key.
+    pub fn show_certificates(&self, certificates: Chain) {
+        self.shown().certificates = certificates;
+    }
+
+    /// Shows a verifier's credential, which names the handshake key.
+    pub fn show_credential(&self, credential: Vec<u8>) {
+        self.shown().credential = credential;
+    }
+
+    /// A fresh report over `report_data`, and the DER certificates and CRLs that check it.
+    pub async fn report(&self, report_data: [u8; 64]) -> io::Result<(Vec<u8>, Vec<Vec<u8>>)> {
+        // The lock is taken first, so a host that withholds reports ties up only one thread.
+        let mut reporter = Arc::clone(&self.reporter).lock_owned().await;
+        let signed = tokio::task::spawn_blocking(move || reporter.report(&report_data)).await??;
+        let offered = Endorsements::from_certificate_table(&signed.certificate_table)
+            .map_err(io::Error::other)?;
+        Ok((signed.report, joined(offered.to_der(), self.shown().endorsements.clone())))
+    }
+
+    fn shown(&self) -> MutexGuard<'_, Shown> {
+        self.shown.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}
+
+impl Prover for Identity {
+    fn key(&self) -> &dyn TlsKey {
+        &self.key
+    }
+
+    async fn prove(&self, challenge: Challenge) -> io::Result<Proof> {
+        let Shown { certificates, credential, .. } = self.shown().clone();
+        let claims = HandshakeClaims::new(self.holder.key()).to_bytes();
+        let (report, endorsements) =
+            self.report(*challenge.report_data(&claims).as_bytes()).await?;
+        let evidence = Evidence::sev_snp(report, endorsements, claims);
+        Ok(Proof::new(certificates, Some(evidence)).with_credential(credential))
+    }
+}
+
+/// The host may lack an intermediate or a CRL, and the verifier's leaf is stale after a firmware
+/// update, so peers get both sets. The verifier's ends with its CRL, which no padding may crowd out.
+fn joined(mut offered: Vec<Vec<u8>>, known: Vec<Vec<u8>>) -> Vec<Vec<u8>> {
+    offered.retain(|der| !known.contains(der));
+    offered.extend(known);
+    offered.split_off(offered.len().saturating_sub(Evidence::MAX_ENDORSEMENTS))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn both_sets_are_shown_once_and_within_the_limit() {
+        assert_eq!(joined(vec![vec![1], vec![2]], vec![vec![2], vec![3]]), [[1], [2], [3]]);
+        let padded = joined((0..99).map(|byte| vec![byte]).collect(), vec![b"crl".into()]);
+        assert!(padded.len() == Evidence::MAX_ENDORSEMENTS && padded.contains(&b"crl".into()));
+    }
+}

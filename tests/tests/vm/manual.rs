@@ -1,5 +1,5 @@
 //! Runs each page's `sh` and `python` blocks in order, with the programs of the Debian package and
-//! outside the checkout. `tests/manual/PAGE.sh` first makes what a page takes for granted.
+//! outside the checkout. `tests/manual/PAGE.sh` first prepares what a page assumes.
 
 use std::fs;
 use std::path::Path;
@@ -9,11 +9,13 @@ use sealroom_tests::{Run, Stack, Upstream, built, eventually, peers, processes_u
 
 /// On the line before a block, with the reason.
 const NOT_RUN: &str = "<!-- Not run here: ";
-/// They serve on fixed ports, so they take turns. They need nothing of the checkout's owner.
+/// They serve on fixed ports, so they run one at a time. They need nothing of the checkout's owner.
 const OPERATING: [&str; 4] = ["install", "verifier", "hostd", "audit"];
 
 fn script(page: &str) -> String {
-    let (mut script, mut lines, mut before) = (String::new(), page.lines(), "");
+    let mut script = String::new();
+    let mut lines = page.lines();
+    let mut before = "";
     while let Some(line) = lines.next() {
         if let Some(language) = line.strip_prefix("```") {
             let block = lines.by_ref().take_while(|line| *line != "```");
@@ -36,12 +38,13 @@ fn script(page: &str) -> String {
 }
 
 fn follow(page: &Path) {
-    let (name, script) =
-        (page.file_stem().unwrap().to_str().unwrap(), script(&fs::read_to_string(page).unwrap()));
+    let name = page.file_stem().unwrap().to_str().unwrap();
+    let script = script(&fs::read_to_string(page).unwrap());
     if script.is_empty() {
         return;
     }
-    let (folder, key_service) = (tempfile::tempdir().unwrap(), Upstream::start(None));
+    let folder = tempfile::tempdir().unwrap();
+    let key_service = Upstream::start(None);
     let read =
         |name: &str| fs::read_to_string(repository("tests/manual").join(format!("{name}.sh")));
     let script = read("common").unwrap() + &read(name).unwrap_or_default() + &script;
@@ -65,10 +68,11 @@ fn follow(page: &Path) {
     });
 }
 
-/// Every second one of the other pages.
+/// Follows every second page among those that have no test of their own.
 fn follow_half(first: usize) {
     let mut pages = sealroom_tests::files_under(&repository("docs"));
     pages.retain(|page| OPERATING.iter().all(|name| page.file_stem().unwrap() != *name));
+    pages.retain(|page| !page.ends_with("tutorial.md"));
     pages.sort();
     pages.iter().skip(first).step_by(2).for_each(|page| follow(page));
 }
@@ -76,6 +80,11 @@ fn follow_half(first: usize) {
 #[test]
 fn the_readme_works() {
     follow(&repository("README.md"));
+}
+
+#[test]
+fn the_tutorial_works() {
+    follow(&repository("docs/tutorial.md"));
 }
 
 #[test]
@@ -160,8 +169,8 @@ fn each_link_leads_somewhere() {
 }
 
 #[test]
-fn each_test_that_the_threat_model_names_exists() {
-    let page = fs::read_to_string(repository("docs/security.md")).unwrap();
+fn each_test_that_the_assurance_page_names_exists() {
+    let page = fs::read_to_string(repository("docs/assurance.md")).unwrap();
     let links = page.split("[`").filter_map(|rest| rest.split_once(')')?.0.split_once("`](../"));
     let (found, missing): (Vec<_>, Vec<_>) = links.partition(|(name, file)| {
         fs::read_to_string(repository(file)).unwrap().contains(&format!("fn {name}("))

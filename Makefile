@@ -2,13 +2,14 @@
 # make install the same under PREFIX, which is ~/.local or for root /usr/local
 # make deb     the Debian package, and `make wheel` the Python SDK, under target/release/packages
 # make demo    the main job, end to end
+# make check   the quick loop: formatting, clippy, rustdoc, and the tests that need no VM or service
 # make test    the tests, on real VMs too, with the host's programs unoptimised
 # make test-snp  the SEV-SNP code path, on a software model of Milan, Genoa and Turin. It needs root
 # make soak    the same on the release build, with the long runs
 # make bench   each speed target, beside what it is measured against
 # make fuzz    each parser for SECONDS, or only those in TARGETS
 # make mutants  cargo-mutants on the code that refuses, or only on PARTS
-# make lint    formatting, clippy, licences and sources, ruff and mypy
+# make lint    formatting, clippy, rustdoc, licences and sources, ruff and mypy
 
 # The programs find each other, and the tests find them, in this one place.
 export CARGO_TARGET_DIR := target
@@ -28,14 +29,22 @@ GUEST_FLAGS = \
 	'--remap-path-prefix=$(CURDIR)=/sealroom' \
 	'--remap-path-prefix=$(CARGO_HOME)=/cargo' \
 	'--remap-path-prefix=$(RUST_SOURCE)=/rustc/$(RUST_COMMIT)'
+# Cargo chooses features for all that is named, so each step of one run names the same crates, and each
+# dependency compiles once. The tests name everything, so that they run the programs that they built.
+SHIPPED := $(addprefix --package=sealroom-,cli hostd python simulator verifier vmm)
+CRATES := $(if $(filter test test-snp snp-model soak bench interop,$(MAKECMDGOALS)),--workspace --examples,$(SHIPPED))
 GUEST_BUILD := --profile guest --target $(GUEST) -p sealroom-attester -p sealroom-proxy --features guest
 
-.PHONY: build images install deb wheel demo test test-snp snp-model soak bench fuzz mutants lint tools test-tools interop clients programs stub guest
+.PHONY: build compile check lint-rust images install deb wheel demo test test-snp snp-model soak bench fuzz mutants lint tools test-tools interop clients programs stub guest
 # With --jobs, one step compiles while another downloads. Cargo counts its own jobs.
 unexport MAKEFLAGS MFLAGS
 
-build: programs stub guest
+build: compile
 	$(OUT)/sealroom image build igvm/images/default.toml --repin-vanished --out $(OUT)/images/default
+
+# Side by side, since each build ends with a link that leaves a core idle.
+compile: tools
+	@$(MAKE) --no-print-directory --jobs=3 --old-file=tools PROFILE=$(PROFILE) CRATES='$(CRATES)' programs stub guest
 
 images: build
 	for name in data-science example-job; do \
@@ -49,7 +58,7 @@ deb: build
 	scripts/package-deb.sh $(OUT)
 
 wheel: tools
-	scripts/package-wheel.sh $(PROFILE) $(OUT)
+	scripts/package-wheel.sh $(PROFILE) $(OUT) $(CRATES)
 
 demo: build
 	scripts/demo.sh
@@ -63,10 +72,10 @@ test-snp: images snp-model
 	@[ "$$(id -u)" = 0 ] || { echo "The VMM's jail needs root." >&2 && exit 1; }
 	SEALROOM_SOAK=1 cargo test --profile $(PROFILE) --workspace --test snp -- --include-ignored
 
-snp-model: programs
+snp-model: compile
 	@scripts/install-tools.sh --snp-model
 	scripts/build-snp-emulator.sh
-	cargo build --profile $(PROFILE) --workspace --lib --examples
+	cargo build --profile $(PROFILE) $(CRATES) --lib
 
 soak: INTEROP_FLAGS := --all-features
 soak: test-tools images deb interop snp-model
@@ -96,11 +105,17 @@ mutants: tools
 
 # clippy links nothing, so libFuzzer need not be compiled.
 UNLINKED_FUZZER := CUSTOM_LIBFUZZER_PATH=/libfuzzer.a
-lint: tools
+lint-rust: tools
 	cargo fmt --all --check
+	$(UNLINKED_FUZZER) cargo clippy --workspace --all-targets --features sealroom-fuzz/libfuzzer-sys,guest -- -D warnings
+	RUSTDOCFLAGS='-D warnings' cargo doc --workspace --lib --no-deps
+
+check: lint-rust
+	scripts/test-quick.sh
+
+lint: lint-rust
 	cd $(STUB) && cargo fmt --check
 	cd $(INTEROP) && cargo fmt --check
-	$(UNLINKED_FUZZER) cargo clippy --workspace --all-targets --features sealroom-fuzz/libfuzzer-sys,guest -- -D warnings
 	cd $(STUB) && cargo clippy --release --all-targets -- -D warnings
 	cd $(INTEROP) && cargo clippy --locked --all-features -- -D warnings
 	scripts/lint-dependencies.sh
@@ -112,10 +127,8 @@ tools:
 test-tools:
 	@scripts/install-tools.sh --tests
 
-# Naming the examples makes Cargo choose features as it does for the tests. So each dependency
-# compiles once, and the programs that are tested are the ones that were built.
 programs: tools
-	cargo build --profile $(PROFILE) --workspace --bins --examples
+	cargo build --profile $(PROFILE) $(CRATES) --bins
 
 # Flags in the environment would replace those in the stub's own configuration.
 stub: tools

@@ -6,7 +6,8 @@ cd "$(dirname "$0")/.."
 folder=target/peers/interop
 anp=anp==1.0.7
 mkdir -p "$folder"
-[ -x target/peers/conda/bin/weed ] ||
+# Without micromamba, the tests that need these say that they skipped.
+[ -x target/peers/conda/bin/weed ] || ! command -v micromamba >/dev/null ||
     micromamba create --quiet --yes --prefix "$PWD/target/peers/conda" --override-channels --channel conda-forge \
         grpcurl seaweedfs=4.18
 # Node looks for packages beside the script.

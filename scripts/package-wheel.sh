@@ -1,7 +1,10 @@
 #!/bin/sh
 # Builds the Python SDK in Cargo's profile $1, into $2/packages. It also goes into the environment $2/python.
+# The further arguments name the crates that are built with it.
 set -eu
 built=$(realpath --canonicalize-missing "$2")
+profile=$1
+shift 2
 cd "$(dirname "$0")/.."
 
 tools=target/maturin-1.17.0
@@ -10,7 +13,8 @@ if [ ! -x $tools/bin/maturin ]; then
     $tools/bin/pip install --quiet --disable-pip-version-check maturin==1.17.0
 fi
 rm -f "$built"/packages/*.whl
-$tools/bin/maturin build --manifest-path sdk/python/Cargo.toml --profile "$1" --strip --out "$built/packages"
+CARGO=$PWD/scripts/cargo-for-maturin.sh BUILD="--profile $profile $*" \
+    $tools/bin/maturin build --manifest-path sdk/python/Cargo.toml --profile "$profile" --out "$built/packages"
 
 [ -x "$built/python/bin/pip" ] || python3 -m venv --clear "$built/python"
 "$built/python/bin/pip" install --quiet --disable-pip-version-check --no-index --force-reinstall "$built"/packages/*.whl

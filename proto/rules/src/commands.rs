@@ -83,7 +83,7 @@ fn is_script(arguments: &[String]) -> bool {
 }
 
 impl Commands {
-    /// A variable such as `PATH` changes what a name runs, so a command that sets any gets at best the default.
+    /// A variable such as `PATH` changes what a name runs, so a command that sets any counts as a script that no rule names.
     pub fn decide(
         &self,
         arguments: &[String],

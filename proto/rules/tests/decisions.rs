@@ -166,7 +166,7 @@ fn a_command_is_granted_exactly_and_restricted_in_any_folder() {
         .map(|line| decide(line, false, None).map(|it| it.action));
     assert_eq!(actions, [Some(Action::Allow), Some(Action::Ask), None, None, Some(Action::Ask)]);
     assert_eq!(decide("./git status", false, None), None, "it may be a script");
-    assert_eq!(decide("git status", true, None).unwrap().action, Action::Ask);
+    assert_eq!(decide("git status", true, None), None, "a variable may make it one");
     assert!(
         decide("/bin/tool", false, None)
             .is_some_and(|it| it.redact && it.manifest.unwrap() == "narrow")
@@ -181,7 +181,7 @@ fn a_callers_variables_and_manifest_count_in_the_decision() {
         rules().decide_command(&["git".into()], &environment, manifest).ok().map(|it| it.action)
     };
     assert_eq!(decide(&[], Some("narrow")), Some(Action::Allow));
-    assert_eq!(decide(&["LD_PRELOAD"], None), Some(Action::Ask));
+    assert_eq!(decide(&["LD_PRELOAD"], None), None);
     assert_eq!(decide(&[], Some("other")), None);
     let hosts = b"version = 1\nmanifest.m.hosts = ['*.files.example']";
     let manifest = Rules::from_toml(hosts).unwrap().named_manifest("m").unwrap().clone();

@@ -1,6 +1,9 @@
 //! Deadlines, pauses and bounds.
 
+use std::num::NonZeroU32;
 use std::time::Duration;
+
+use governor::{DefaultDirectRateLimiter, Quota, RateLimiter};
 
 /// How patient and how polite a [`crate::KeyService`] is.
 #[derive(Debug, Clone, Copy)]
@@ -27,10 +30,17 @@ pub struct Limits {
 /// A token bucket.
 #[derive(Debug, Clone, Copy)]
 pub struct Rate {
-    /// How many lookups may come at once.
+    /// How many lookups may come at once. 0 counts as 1.
     pub burst: u32,
-    /// The time that earns one more.
+    /// The time after which one more lookup is allowed. Zero means no limit.
     pub interval: Duration,
+}
+
+impl Rate {
+    pub(crate) fn limiter(self) -> Option<DefaultDirectRateLimiter> {
+        let burst = NonZeroU32::new(self.burst).unwrap_or(NonZeroU32::MIN);
+        Some(RateLimiter::direct(Quota::with_period(self.interval)?.allow_burst(burst)))
+    }
 }
 
 impl Default for Limits {

@@ -3,15 +3,15 @@
 use std::path::PathBuf;
 use std::time::Instant;
 
+use governor::DefaultDirectRateLimiter;
 use sealroom_appraisal::{Appraiser, Endorsements, Report, Signer, Subject, VouchError, Vouched};
 use sealroom_util::Timestamp;
 
-use crate::bucket::Bucket;
 use crate::cache::Cache;
 use crate::error::Failure;
 use crate::flights::Flights;
 use crate::http::Http;
-use crate::{Address, Error, Limits, Stored};
+use crate::{Address, Error, Limits, Rate, Stored};
 
 /// Whom to ask for what the cache lacks.
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -36,7 +36,7 @@ pub struct KeyService {
     folder: Option<PathBuf>,
     http: Option<Http>,
     serves_simulated: bool,
-    bucket: Option<Bucket>,
+    vcek_limiter: Option<DefaultDirectRateLimiter>,
     pub(crate) flights: Flights<Fetched>,
     pub(crate) limits: Limits,
 }
@@ -60,7 +60,7 @@ impl KeyService {
             folder: cache,
             http: address.map(|address| Http::new(address, limits)),
             serves_simulated,
-            bucket: limits.rate.map(Bucket::new),
+            vcek_limiter: limits.rate.and_then(Rate::limiter),
             flights: Flights::new(&limits),
             limits,
         }
@@ -111,7 +111,7 @@ impl KeyService {
         let deserves_keeping =
             |item: &Vouched| !is_vcek || report.is_some_and(|report| item.is_signer_of(report));
         let look_up = || {
-            if is_vcek && self.bucket.as_ref().is_some_and(|bucket| !bucket.take(Instant::now())) {
+            if is_vcek && self.vcek_limiter.as_ref().is_some_and(|it| it.check().is_err()) {
                 return Err(Failure::Busy);
             }
             let _turn = cache.turn(subject, deadline)?;

@@ -6,8 +6,9 @@ use std::thread;
 use std::time::{Duration, Instant, SystemTime};
 
 use sealroom_appraisal::Subject;
+use sealroom_https::Route;
 use sealroom_util::Printable;
-use ureq::{Agent, Proxy, Timeout};
+use ureq::{Agent, Timeout};
 
 use crate::error::Failure;
 use crate::{Address, Limits};
@@ -83,17 +84,13 @@ impl Http {
     }
 
     fn new_agent(&self) -> Agent {
-        // The system's roots, so that a site's inspecting proxy works. TLS only hides the question:
-        // answers stand on AMD's signatures.
-        let config = Agent::config_builder()
-            .tls_config(sealroom_https::tls_config(&sealroom_https::system_roots()))
-            .proxy(if self.address.is_loopback { None } else { Proxy::try_from_env() })
-            .max_redirects(0)
+        // The system's roots let a company's TLS-inspecting proxy work. TLS only hides which chip is
+        // looked up: trust in the answers rests on AMD's signatures.
+        let route = if self.address.is_loopback { Route::Direct } else { Route::SystemProxy };
+        let config = sealroom_https::client_config(&sealroom_https::system_roots(), route)
             .max_idle_connections(0)
-            .http_status_as_error(false)
             .timeout_resolve(Some(self.limits.connect))
-            .timeout_connect(Some(self.limits.connect))
-            .user_agent(concat!("sealroom/", env!("CARGO_PKG_VERSION")));
+            .timeout_connect(Some(self.limits.connect));
         config.build().new_agent()
     }
 }

@@ -1,4 +1,5 @@
-//! HTTPS for the verifier and the CLI: the public documents of trust domains, and the owner's webhook.
+//! The blocking HTTP client of the verifier and the CLI. It fetches trust domains' public documents,
+//! calls the owner's webhook, and supplies the settings of the client for AMD's key service.
 #![forbid(unsafe_code)]
 
 use std::path::Path;
@@ -9,7 +10,9 @@ use rustls::pki_types::CertificateDer;
 use rustls::pki_types::pem::PemObject;
 use sealroom_util::file::{self, FileError};
 use sealroom_util::{Printable, text};
+use ureq::config::ConfigBuilder;
 use ureq::http::Uri;
+use ureq::typestate::AgentScope;
 use ureq::tls::{Certificate, RootCerts, TlsConfig};
 use ureq::{Agent, Proxy};
 
@@ -52,6 +55,30 @@ pub fn tls_config(roots: &[Vec<u8>]) -> TlsConfig {
         .build()
 }
 
+/// How a client reaches its server.
+#[derive(Debug, Clone, Copy)]
+pub enum Route {
+    /// Without a proxy, as a server on loopback needs.
+    Direct,
+    /// Through the proxy that `HTTPS_PROXY` and related variables name, if any.
+    SystemProxy,
+}
+
+/// The settings that all our HTTP clients share: trust only `roots`, follow no redirect, and return
+/// an error status as an ordinary response. The caller adds its timeouts.
+pub fn client_config(roots: &[Vec<u8>], route: Route) -> ConfigBuilder<AgentScope> {
+    let proxy = match route {
+        Route::Direct => None,
+        Route::SystemProxy => Proxy::try_from_env(),
+    };
+    Agent::config_builder()
+        .tls_config(tls_config(roots))
+        .proxy(proxy)
+        .max_redirects(0)
+        .http_status_as_error(false)
+        .user_agent(concat!("sealroom/", env!("CARGO_PKG_VERSION")))
+}
+
 /// One HTTPS GET of at most 256 KiB within 10 s. It follows no redirect.
 pub fn fetch(url: &str, roots: &[Vec<u8>]) -> Result<Vec<u8>, FetchError> {
     exchange(url, roots, None)
@@ -66,14 +93,8 @@ fn exchange(url: &str, roots: &[Vec<u8>], json: Option<&str>) -> Result<Vec<u8>,
     let failed = |cause: String| FetchError { url: url.chars().take(512).collect(), cause };
     let uri: Uri = url.parse().map_err(|error| failed(format!("{error}")))?;
     let is_local = matches!(uri.host(), Some("localhost" | "127.0.0.1" | "[::1]"));
-    let config = Agent::config_builder()
-        .https_only(true)
-        .tls_config(tls_config(roots))
-        .proxy(if is_local { None } else { Proxy::try_from_env() })
-        .max_redirects(0)
-        .http_status_as_error(false)
-        .timeout_global(Some(DEADLINE))
-        .user_agent(concat!("sealroom/", env!("CARGO_PKG_VERSION")));
+    let route = if is_local { Route::Direct } else { Route::SystemProxy };
+    let config = client_config(roots, route).https_only(true).timeout_global(Some(DEADLINE));
     let explain = |error: ureq::Error| failed(error.to_string());
     let agent = config.build().new_agent();
     let mut response = match json {

@@ -1,4 +1,4 @@
-//! Ed25519 keys. ANP and `eddsa-jcs-2022` take no other kind.
+//! Ed25519 keys. ANP, `eddsa-jcs-2022` and the audit log's signed notes need this algorithm.
 
 use std::fmt;
 use std::str::FromStr;
@@ -19,6 +19,16 @@ const CODEC: [u8; 2] = [0xed, 0x01];
 pub struct Multikey([u8; 32]);
 
 impl Multikey {
+    /// Wraps a raw key (RFC 8032). An invalid one verifies no signature.
+    pub fn from_bytes(bytes: [u8; 32]) -> Self {
+        Self(bytes)
+    }
+
+    /// The raw key.
+    pub fn as_bytes(&self) -> &[u8; 32] {
+        &self.0
+    }
+
     /// The `did:key`.
     pub fn did(&self) -> String {
         format!("did:key:{self}")
@@ -38,7 +48,8 @@ impl Multikey {
         jwk::thumbprint(&json!({ "crv": "Ed25519", "kty": "OKP", "x": jws::encode(self.0) }))
     }
 
-    pub(crate) fn signed(&self, message: &[u8], signature: &[u8]) -> bool {
+    /// Whether `signature` is this key's signature over `message`.
+    pub fn signed(&self, message: &[u8], signature: &[u8]) -> bool {
         UnparsedPublicKey::new(&ED25519, self.0).verify(message, signature).is_ok()
     }
 }
@@ -72,17 +83,20 @@ pub(crate) fn from_multibase<const N: usize>(text: &str) -> Option<[u8; N]> {
     bs58::decode(digits).into_vec().ok()?.try_into().ok()
 }
 
-pub(crate) struct Ed25519Key {
+/// A private Ed25519 key. It cannot be printed.
+pub struct Ed25519Key {
     pair: Ed25519KeyPair,
     public: Multikey,
 }
 
 impl Ed25519Key {
-    pub(crate) fn generate() -> Result<Self, KeyError> {
+    /// Makes a new key.
+    pub fn generate() -> Result<Self, KeyError> {
         Self::new(Ed25519KeyPair::generate().map_err(|_| KeyError::Library)?)
     }
 
-    pub(crate) fn from_pkcs8(der: &[u8]) -> Result<Self, KeyError> {
+    /// Reads a key in PKCS#8.
+    pub fn from_pkcs8(der: &[u8]) -> Result<Self, KeyError> {
         Self::new(Ed25519KeyPair::from_pkcs8(der).map_err(|_| KeyError::Private)?)
     }
 
@@ -91,16 +105,19 @@ impl Ed25519Key {
         Ok(Self { pair, public: Multikey(public) })
     }
 
-    pub(crate) fn to_pkcs8(&self) -> Result<Zeroizing<Vec<u8>>, KeyError> {
+    /// Exports the private key, unencrypted, in PKCS#8.
+    pub fn to_pkcs8(&self) -> Result<Zeroizing<Vec<u8>>, KeyError> {
         let document = self.pair.to_pkcs8v1().map_err(|_| KeyError::Library)?;
         Ok(Zeroizing::new(document.as_ref().to_vec()))
     }
 
-    pub(crate) fn public(&self) -> Multikey {
+    /// The public key.
+    pub fn public(&self) -> Multikey {
         self.public
     }
 
-    pub(crate) fn sign(&self, message: &[u8]) -> Result<Vec<u8>, KeyError> {
+    /// Signs `message`.
+    pub fn sign(&self, message: &[u8]) -> Result<Vec<u8>, KeyError> {
         Ok(self.pair.try_sign(message).map_err(|_| KeyError::Library)?.as_ref().to_vec())
     }
 }

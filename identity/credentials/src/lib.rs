@@ -21,7 +21,7 @@ pub mod spiffe;
 pub mod vc;
 
 pub use claims::HandshakeClaims;
-pub use ed25519::Multikey;
+pub use ed25519::{Ed25519Key, Multikey};
 pub use holder::{Holder, HolderError};
 pub use issuer::{Grant, Issued, Issuer};
 pub use keys::{IssuerKeys, SigningError};

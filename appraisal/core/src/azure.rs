@@ -29,7 +29,8 @@ impl AzureClaims {
     }
 
     pub(crate) fn binding(&self, report: &Report) -> Check {
-        let (digest, report_data) = (digest::digest(self.hash, &self.bytes), report.report_data());
+        let digest = digest::digest(self.hash, &self.bytes);
+        let report_data = report.report_data();
         let signed = &report_data.as_bytes()[..self.hash.output_len()];
         let holds = digest.as_ref() == signed;
         Check::that("azure_claims", holds, hex::encode(signed), hex::encode(digest)).or_advise(

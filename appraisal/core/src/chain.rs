@@ -124,7 +124,8 @@ mod tests {
 
     #[test]
     fn a_link_that_fails_is_remembered_too() {
-        let (links, roots) = (Links::default(), Roots::amd());
+        let links = Links::default();
+        let roots = Roots::amd();
         let intermediate = &roots.intermediates[0];
         assert!(!links.verify(&intermediate.signed, intermediate));
         assert_eq!(Vec::from_iter(links.0.read().unwrap().values().copied()), [false]);

@@ -85,7 +85,10 @@ fn azure(bytes: &[u8]) -> Result<Evidence, Cause> {
     let unknown = |field, value| Cause::Azure(format!("has the unknown {field} {value}"));
     let described = bytes.get(HEADER_LEN + Report::LEN..).ok_or_else(truncated)?;
     let field = |index: usize| word(described, 4 * index).ok_or_else(truncated);
-    let (version, report_type, hash_type, length) = (field(1)?, field(2)?, field(3)?, field(4)?);
+    let version = field(1)?;
+    let report_type = field(2)?;
+    let hash_type = field(3)?;
+    let length = field(4)?;
     if let Some(other @ (0 | 3..)) = word(bytes, AZURE_MAGIC.len()) {
         return Err(unknown("version", other));
     }

@@ -35,7 +35,8 @@ fn utf16(text: &str, unit: fn(u16) -> [u8; 2]) -> Vec<u8> {
 }
 
 fn encodings(bytes: &[u8]) -> Vec<Vec<u8>> {
-    let (hex, base64) = (hex::encode(bytes), BASE64_STANDARD.encode(bytes));
+    let hex = hex::encode(bytes);
+    let base64 = BASE64_STANDARD.encode(bytes);
     let texts = [
         format!("{hex}\n"),
         format!("\u{feff}0X{}\r\n\r\n", hex.to_uppercase()),
@@ -142,7 +143,8 @@ fn a_document_yields_its_one_report_and_all_its_certificates() {
 
 #[test]
 fn damaged_evidence_is_named_and_never_taken_for_another_kind_of_file() {
-    let (hex, base64) = (hex::encode(&*REPORT), BASE64_STANDARD.encode(&*REPORT));
+    let hex = hex::encode(&*REPORT);
+    let base64 = BASE64_STANDARD.encode(&*REPORT);
     let later = [&[7], &REPORT[1..]].concat();
     let mut numbers = json!(*REPORT);
     numbers[9] = 256.into();

@@ -108,7 +108,8 @@ impl FakeAmd {
         let entries =
             [(leaf_guid, &self.leaf), (ASK_GUID, &self.intermediate), (ARK_GUID, &self.root)];
         let header_len = TABLE_ENTRY_LEN * (entries.len() + 1);
-        let (mut header, mut body) = (Vec::new(), Vec::new());
+        let mut header = Vec::new();
+        let mut body = Vec::new();
         for (guid, der) in entries {
             header.extend(guid.to_be_bytes());
             header.extend(length(header_len + body.len()));

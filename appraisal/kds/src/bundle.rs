@@ -28,7 +28,8 @@ pub fn to_pem(items: &[Vouched]) -> String {
 impl KeyService {
     /// All that is cached under `appraiser`'s roots, verified anew.
     pub fn export(&self, appraiser: &Appraiser) -> Result<Vec<Vouched>, Error> {
-        let (cache, mut items) = (self.cache(appraiser), Vec::new());
+        let cache = self.cache(appraiser);
+        let mut items = Vec::new();
         for (product, _) in appraiser.products() {
             for path in cache.files(product)? {
                 items.extend(cache.load(&path)?);
@@ -45,7 +46,8 @@ impl KeyService {
         files: &[(String, Vec<u8>)],
     ) -> Result<Imported, Error> {
         let cache = self.cache(appraiser);
-        let (mut items, mut orphans) = (Vec::new(), Vec::new());
+        let mut items = Vec::new();
+        let mut orphans = Vec::new();
         for (name, bytes) in files {
             let blocks = split(bytes).map_err(|cause| Error::Bundle(format!("{name}: {cause}")))?;
             for (number, der) in (1..).zip(blocks) {

@@ -42,7 +42,8 @@ impl KeyService {
         at: Timestamp,
         reach: Reach,
     ) -> Vec<Error> {
-        let (deadline, problems) = (Instant::now() + self.limits.lookup, Vec::new());
+        let deadline = Instant::now() + self.limits.lookup;
+        let problems = Vec::new();
         let mut lookup = Lookup { service: self, appraiser, report, reach, at, deadline, problems };
         let supplied = appraiser.coverage(report, endorsements, at);
         let found = match &supplied {
@@ -95,7 +96,8 @@ impl Lookup<'_> {
     }
 
     fn add_crl(&mut self, product: Product, endorsements: &mut Endorsements, looked_up: bool) {
-        let (subject, cache) = (Subject::Crl(product), self.service.cache(self.appraiser));
+        let subject = Subject::Crl(product);
+        let cache = self.service.cache(self.appraiser);
         let was_supplied = self.appraiser.has_current_crl(product, endorsements, self.at);
         let is_wanted = match self.reach {
             Reach::CacheOnly => false,
@@ -147,7 +149,8 @@ impl Lookup<'_> {
     fn is_in_date(&mut self, item: &Vouched) -> bool {
         let holds = item.is_valid_at(self.at);
         if !holds {
-            let (from, until) = (item.valid_from(), item.valid_until());
+            let from = item.valid_from();
+            let until = item.valid_until();
             self.problems.push(Error::OutOfDate {
                 subject: item.subject(),
                 from,

@@ -12,8 +12,8 @@ use sealroom_util::file::{self, FileError};
 use sealroom_util::{Printable, text};
 use ureq::config::ConfigBuilder;
 use ureq::http::Uri;
-use ureq::typestate::AgentScope;
 use ureq::tls::{Certificate, RootCerts, TlsConfig};
+use ureq::typestate::AgentScope;
 use ureq::{Agent, Proxy};
 
 const MAX_BYTES: u64 = 256 << 10;

@@ -77,8 +77,10 @@ mod tests {
         for (header, body, status) in
             [(9, MAX_BODY_BYTES, "200"), (9, MAX_BODY_BYTES + 1, "413"), (1 << 16, 0, "431")]
         {
-            let ((mut client, server), mut reply) = (tokio::io::duplex(1 << 20), String::new());
-            let (padding, content) = ("a".repeat(header), "a".repeat(body));
+            let (mut client, server) = tokio::io::duplex(1 << 20);
+            let mut reply = String::new();
+            let padding = "a".repeat(header);
+            let content = "a".repeat(body);
             let request = format!(
                 "POST / HTTP/1.1\r\nx: {padding}\r\ncontent-length: {body}\r\n\r\n{content}"
             );

@@ -156,7 +156,8 @@ fn destination(path: &Path) -> io::Result<(PathBuf, bool)> {
 
 /// From the end, so that `from` gives up each piece's room before `to` needs it.
 fn move_content(mut from: &File, mut to: &File) -> io::Result<()> {
-    let (size, mut piece) = (from.metadata()?.len(), Vec::new());
+    let size = from.metadata()?.len();
+    let mut piece = Vec::new();
     to.set_len(size)?;
     for index in (0..size.div_ceil(MOVED_AT_ONCE)).rev() {
         let start = index * MOVED_AT_ONCE;

@@ -32,7 +32,8 @@ fn a_signed_card_has_only_a_cards_members_and_the_attesters_own_extension() {
         "capabilities": { "streaming": false, "extensions": [{ "uri": EXTENSION, "params": { "simulated": false } }, { "uri": "u", "required": false }] },
     });
     let card = sign(&scene, &written).unwrap();
-    let (signed, host) = (card.as_json(), scene.issue(0).spiffe_id.sandbox.host_name());
+    let signed = card.as_json();
+    let host = scene.issue(0).spiffe_id.sandbox.host_name();
     assert_eq!(
         Card::verify(signed.to_string().as_bytes(), &scene.holder.key()).as_ref(),
         Ok(&card)

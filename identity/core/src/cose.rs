@@ -129,7 +129,8 @@ mod tests {
     fn only_three_whole_strings_and_an_empty_map_reach_the_decoder() {
         let document =
             |parts: &[&[u8]]| read(&[&TAGGED_ARRAY_OF_FOUR[..], &parts.concat()].concat());
-        let (empty, map) = (&[0x40][..], &[EMPTY_MAP][..]);
+        let empty = &[0x40][..];
+        let map = &[EMPTY_MAP][..];
         for payload in [&[0x41, 7][..], &[0x58, 1, 7], &[0x5b, 0, 0, 0, 0, 0, 0, 0, 1, 7]] {
             assert_eq!(document(&[empty, map, payload, empty]).unwrap().payload, Some(vec![7]));
         }

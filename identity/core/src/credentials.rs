@@ -145,7 +145,8 @@ fn parse<T>(
 ) -> Result<T, PemError> {
     let wrong = || PemError::Content { path: name.to_owned(), expected };
     let text = Zeroizing::new(text::decode(bytes).map_err(|_| wrong())?);
-    let (mut keys, mut certificates) = (Vec::new(), Vec::new());
+    let mut keys = Vec::new();
+    let mut certificates = Vec::new();
     for block in pem::parse_many(text.as_bytes()).map_err(|_| wrong())? {
         match block.tag() {
             tag if tag == public_tag => certificates.push(block.into_contents()),

@@ -143,7 +143,8 @@ fn parameters(
     now: Timestamp,
     lifetime: Duration,
 ) -> Result<CertificateParams, IssueError> {
-    let (role, uri) = (label.role.to_string(), label.to_string());
+    let role = label.role.to_string();
+    let uri = label.to_string();
     let mut parameters = named(label.simulated, &role, uri, now, now.plus(lifetime))?;
     parameters.use_authority_key_identifier_extension = label.role != Role::Anchor;
 

@@ -62,7 +62,8 @@ impl LaunchDocument {
             version: u32,
         }
 
-        let (expected, actual) = (Sha256Digest::from_bytes(*host_data), Sha256Digest::of(bytes));
+        let expected = Sha256Digest::from_bytes(*host_data);
+        let actual = Sha256Digest::of(bytes);
         if expected != actual {
             return Err(LaunchError::Digest { expected, actual });
         }

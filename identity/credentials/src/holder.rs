@@ -71,13 +71,15 @@ impl Holder {
                 return Err(Cause::Malformed.refusal(expected, format!("{text:?}")).into());
             }
         }
-        let (key, form) = (self.key(), Signed::read(credential.as_bytes())?.form());
+        let key = self.key();
+        let form = Signed::read(credential.as_bytes())?.form();
         let mut content =
             json!({ "@context": CONTEXTS, "type": [PRESENTATION_TYPE], "holder": key.did() });
         if form == Form::DataIntegrity {
             content["verifiableCredential"] = json!([json::parse(credential.as_bytes())?]);
             let mut proof = integrity::options(&key.did_url(), AUTHENTICATION, now);
-            (proof["challenge"], proof["domain"]) = (challenge.into(), audience.into());
+            proof["challenge"] = challenge.into();
+            proof["domain"] = audience.into();
             return Ok(integrity::sign(content, proof, &self.0)?.to_string());
         }
         content["verifiableCredential"] = json!([{
@@ -85,7 +87,8 @@ impl Holder {
             "type": ["EnvelopedVerifiableCredential"],
             "id": format!("{ENVELOPE}{credential}"),
         }]);
-        (content["nonce"], content["aud"]) = (challenge.into(), audience.into());
+        content["nonce"] = challenge.into();
+        content["aud"] = audience.into();
         let header = json!({ "alg": "EdDSA", "kid": key.did_url(), "typ": "vp+jwt", "cty": "vp" });
         Ok(jws::sign(&header, content.to_string().as_bytes(), |input| self.0.sign(input))?)
     }

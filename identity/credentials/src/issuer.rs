@@ -168,7 +168,8 @@ impl Issuer<'_> {
         revoked: &[u64],
         form: Form,
     ) -> Result<Vec<u8>, SigningError> {
-        let (url, until) = (status::list_url(self.host, list), self.now.plus(STATUS_LIFETIME));
+        let url = status::list_url(self.host, list);
+        let until = self.now.plus(STATUS_LIFETIME);
         let mut subject = status::list_subject(&url, revoked)?;
         subject["simulated"] = self.anchor.simulated.into();
         let content = typed(

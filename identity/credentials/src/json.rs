@@ -84,7 +84,8 @@ impl<'de> Visitor<'de> for Strict<'_> {
     }
 
     fn visit_seq<A: SeqAccess<'de>>(self, mut items: A) -> Result<Value, A::Error> {
-        let (inner, mut array) = (self.deeper()?, Vec::new());
+        let inner = self.deeper()?;
+        let mut array = Vec::new();
         while let Some(item) = items.next_element_seed(inner)? {
             array.push(item);
         }
@@ -92,7 +93,8 @@ impl<'de> Visitor<'de> for Strict<'_> {
     }
 
     fn visit_map<A: MapAccess<'de>>(self, mut members: A) -> Result<Value, A::Error> {
-        let (inner, mut object) = (self.deeper()?, Map::new());
+        let inner = self.deeper()?;
+        let mut object = Map::new();
         while let Some(key) = members.next_key::<String>()? {
             if object.contains_key(&key) {
                 let actual = format_args!("{key:?} twice");

@@ -103,7 +103,8 @@ impl IssuerKeys {
             let key = Pkcs8(key.to_pkcs8()?.to_vec());
             Ok::<_, SigningError>(StoredKey { key, certificate: chain.concat() })
         };
-        let (svid_ca, integrity) = (PrivateKey::generate()?, Ed25519Key::generate()?);
+        let svid_ca = PrivateKey::generate()?;
+        let integrity = Ed25519Key::generate()?;
         let integrity_name = integrity.public().to_string();
         let stored = Stored {
             version: VERSION,

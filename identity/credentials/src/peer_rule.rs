@@ -40,7 +40,8 @@ impl PeerRule {
 
     /// Succeeds if one of `rules`, which are of the domain `own`, lists `subject`.
     pub fn admit(rules: &[Self], own: &TrustDomain, subject: &Subject) -> Result<(), Refusal> {
-        let (id, actual) = (&subject.spiffe_id, subject.launch_digest);
+        let id = &subject.spiffe_id;
+        let actual = subject.launch_digest;
         let name = format!("{}/{}", id.domain, id.workload);
         let named = rules.iter().filter(|rule| {
             rule.domain().unwrap_or(own) == &id.domain && rule.workload == id.workload

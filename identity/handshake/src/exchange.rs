@@ -152,12 +152,14 @@ impl<S: AsyncRead + AsyncWrite + Unpin> Exchange<S> {
         }
         .map_err(io::Error::other)?;
 
-        let (own_nonce, mut peer_nonce) = (random_nonce()?, Nonce::default());
+        let own_nonce = random_nonce()?;
+        let mut peer_nonce = Nonce::default();
         tls.write_all(&own_nonce).await?;
         tls.flush().await?;
         tls.read_exact(&mut peer_nonce).await?;
 
-        let (own, peer) = ((own_nonce, own_key.clone()), (peer_nonce, peer_key));
+        let own = (own_nonce, own_key.clone());
+        let peer = (peer_nonce, peer_key);
         let ((initiator_nonce, initiator_key), (responder_nonce, responder_key)) = match side {
             Side::Initiator => (own, peer),
             Side::Responder => (peer, own),

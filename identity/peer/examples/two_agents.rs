@@ -40,15 +40,16 @@ async fn main() -> Outcome<()> {
     let chip = FakeAmd::generate()?;
     let hospital = agent(&chip, HOSPITAL, LABORATORY)?;
     for image in [LABORATORY, [0xcc; 48]] {
-        let (laboratory, (near, far)) = (agent(&chip, image, HOSPITAL)?, tokio::io::duplex(4096));
+        let laboratory = agent(&chip, image, HOSPITAL)?;
+        let (near, far) = tokio::io::duplex(4096);
         let answer = async {
             let mut stream = laboratory.accept(far).await?;
             stream.write_all(b"sample 17 is negative").await?;
             Outcome::Ok(stream.shutdown().await?)
         };
         let ask = async {
-            let (mut stream, mut result) =
-                (hospital.connect(near, Target::AnyAllowed).await?, String::new());
+            let mut stream = hospital.connect(near, Target::AnyAllowed).await?;
+            let mut result = String::new();
             stream.read_to_string(&mut result).await?;
             Outcome::Ok(format!(
                 "{} (simulated: {}) says: {result}",

@@ -43,7 +43,8 @@ impl<J: Judge> Endpoint<J> {
         B::Error: Into<BoxError>,
     {
         let accept = move |socket| {
-            let (endpoint, service) = (self.clone(), service.clone());
+            let endpoint = self.clone();
+            let service = service.clone();
             async move { endpoint.accept(socket).await.map(|stream| serve_one(stream, service)) }
         };
         sealroom_rpc::listen(listener, accept).await
@@ -84,7 +85,8 @@ impl<J: Judge> Service<Uri> for Connector<J> {
     }
 
     fn call(&mut self, uri: Uri) -> Self::Future {
-        let (endpoint, target) = (self.endpoint.clone(), self.target);
+        let endpoint = self.endpoint.clone();
+        let target = self.target;
         Box::pin(async move {
             let (host, port) =
                 uri.host().zip(uri.port_u16()).ok_or("expected a URI with a host and a port")?;

@@ -83,8 +83,8 @@ impl Peer {
         let card = Card::verify(card, self.did_key())?;
         let mut known = json!({ "did": self.did(), "launchDigest": self.launch_digest(), "simulated": self.simulated() });
         if let Some(subject) = &self.subject {
-            (known["spiffeId"], known["didWba"]) =
-                (json!(subject.spiffe_id), json!(subject.did_wba));
+            known["spiffeId"] = json!(subject.spiffe_id);
+            known["didWba"] = json!(subject.did_wba);
         }
         card.require_attestation(&known).map(|()| card).map_err(Into::into)
     }
@@ -101,7 +101,8 @@ mod tests {
     /// Only AMD's keys could take such a peer through a handshake.
     fn on_hardware(holder: &Holder) -> (Peer, Subject) {
         let id = SandboxId::of_report_id(&[1; 32]);
-        let (domain, workload) = ("example.org".parse().unwrap(), "job".parse().unwrap());
+        let domain = "example.org".parse().unwrap();
+        let workload = "job".parse().unwrap();
         let subject: Subject = serde_json::from_value(json!({
             "id": holder.key().did(),
             "didWba": "did:wba:example.org:job",

@@ -32,7 +32,8 @@ enum Reading {
 impl<S: AsyncRead + AsyncWrite + Unpin> Framed<S> {
     /// Both sides must start it at the same byte.
     pub fn new(stream: S) -> Self {
-        let (stream, reading) = (BufReader::new(stream), Reading::Length(None));
+        let stream = BufReader::new(stream);
+        let reading = Reading::Length(None);
         Self { stream, reading, unsent: Vec::new(), sent: 0, is_shut_down: false }
     }
 
@@ -64,7 +65,8 @@ impl<S: AsyncRead + Unpin> AsyncRead for Framed<S> {
         buffer: &mut ReadBuf<'_>,
     ) -> Poll<io::Result<()>> {
         let Self { stream, reading, .. } = &mut *self;
-        let (mut stream, cut) = (Pin::new(stream), io::ErrorKind::ConnectionReset);
+        let mut stream = Pin::new(stream);
+        let cut = io::ErrorKind::ConnectionReset;
         while buffer.remaining() > 0 {
             match *reading {
                 Reading::Ended => break,
@@ -144,7 +146,8 @@ mod tests {
             }
             if shuts_down { near.shutdown().await } else { near.flush().await }.unwrap();
         };
-        let (mut far, mut bytes) = (Framed::new(far), Vec::new());
+        let mut far = Framed::new(far);
+        let mut bytes = Vec::new();
         (tokio::join!(write, far.read_to_end(&mut bytes)).1.is_ok(), bytes)
     }
 

@@ -32,10 +32,12 @@ pub async fn greet_guest(
     launch_document: &[u8],
 ) -> io::Result<[u8; 16]> {
     let length = bounded(DOCUMENT, launch_document.len(), MAX_LAUNCH_DOCUMENT_BYTES)?;
-    let (mut magic, mut sandbox_id) = ([0; 16], [0; 16]);
+    let mut magic = [0; 16];
+    let mut sandbox_id = [0; 16];
     port.read_exact(&mut magic).await?;
     if magic != *MAGIC {
-        let (expected, actual) = (MAGIC.escape_ascii(), magic.escape_ascii());
+        let expected = MAGIC.escape_ascii();
+        let actual = magic.escape_ascii();
         return Err(invalid(format!("expected the greeting {expected}, found {actual}")));
     }
     port.read_exact(&mut sandbox_id).await?;

@@ -45,14 +45,15 @@ impl Request {
 
     /// Reads that form.
     pub async fn read(stream: &mut (impl AsyncRead + Unpin)) -> io::Result<(StorageToken, Self)> {
-        let (kind, token) =
-            (stream.read_u8().await?, StorageToken::from_bytes(array(stream).await?));
+        let kind = stream.read_u8().await?;
+        let token = StorageToken::from_bytes(array(stream).await?);
         let request = match kind {
             1 => Self::Put(ObjectId::from_bytes(array(stream).await?)),
             2 => Self::Get(ObjectId::from_bytes(array(stream).await?), stream.read_u32().await?),
             3 => {
-                let (version, count, mut kept) =
-                    (stream.read_u64().await?, stream.read_u32().await?, BTreeSet::new());
+                let version = stream.read_u64().await?;
+                let count = stream.read_u32().await?;
+                let mut kept = BTreeSet::new();
                 if count > MAX_KEPT {
                     return Err(invalid(format!(
                         "expected at most {MAX_KEPT} objects, found {count}"
@@ -80,7 +81,8 @@ mod tests {
 
     #[tokio::test]
     async fn a_request_reads_back_only_whole_and_within_its_limit() {
-        let (token, object) = (StorageToken::from_bytes([1; 16]), ObjectId::from_bytes([2; 24]));
+        let token = StorageToken::from_bytes([1; 16]);
+        let object = ObjectId::from_bytes([2; 24]);
         for request in
             [Request::Put(object), Request::Get(object, 3), Request::Prune(4, [object].into())]
         {

@@ -78,10 +78,12 @@ fn a_wrong_greeting_gets_no_document_and_is_shown_escaped() {
 
 #[test]
 fn the_simulators_answers_are_bounded_at_both_ends() {
-    let (request, largest) = ([1; 65], [2; MAX_PART]);
+    let request = [1; 65];
+    let largest = [2; MAX_PART];
     let answer = asker_hears(&simulator_hears(&request, &largest).1, &[1; 64]).0.unwrap();
     assert_eq!(answer.certificate_table, largest);
-    let (oversized, cause) = ([2; MAX_PART + 1], "at most 16384 bytes, found 16385");
+    let oversized = [2; MAX_PART + 1];
+    let cause = "at most 16384 bytes, found 16385";
     refused(simulator_hears(&request, &oversized), cause);
     for parts in [[&oversized[..], b""], [b"", &oversized]] {
         refused(asker_hears(&parts.map(framed).concat(), &[1; 64]), cause);

@@ -30,7 +30,8 @@ async fn host_that_hears(bytes: &[u8]) -> (Incoming, DuplexStream) {
 
 /// The yamux frame with which a guest opens its stream number `index`.
 fn opening(index: u32, data: &[u8]) -> Vec<u8> {
-    let (id, length) = (2 * index + 1, u32::try_from(data.len()).unwrap());
+    let id = 2 * index + 1;
+    let length = u32::try_from(data.len()).unwrap();
     [&[0, 0, 0, 1], &id.to_be_bytes(), &length.to_be_bytes(), data].concat()
 }
 

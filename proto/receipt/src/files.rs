@@ -101,13 +101,16 @@ impl Listing {
     }
 
     fn within(root: &Path, most: usize) -> Result<Self, FileError> {
-        let (mut listing, mut pending, mut path_bytes) = (Self::default(), vec![String::new()], 0);
+        let mut listing = Self::default();
+        let mut pending = vec![String::new()];
+        let mut path_bytes = 0;
         while let Some(prefix) = pending.pop() {
             let folder = root.join(&prefix);
             let mut list = || {
                 for entry in fs::read_dir(&folder)? {
                     let entry = entry?;
-                    let (name, metadata) = (entry.file_name(), entry.metadata()?);
+                    let name = entry.file_name();
+                    let metadata = entry.metadata()?;
                     let path = format!("{prefix}{}", name.to_string_lossy());
                     path_bytes += path.len();
                     if listing.files.len() + listing.folders.len() + listing.others.len() == most

@@ -121,8 +121,8 @@ impl Unappraised {
             Err(error) => return Err(changed(error)),
         }
         let decode = |text: &String| BASE64_STANDARD.decode(text).map_err(malformed);
-        let (report, mut endorsements) =
-            (Report::parse(&decode(&payload.report)?).map_err(malformed)?, Endorsements::default());
+        let report = Report::parse(&decode(&payload.report)?).map_err(malformed)?;
+        let mut endorsements = Endorsements::default();
         for text in &payload.endorsements {
             endorsements.add_der(&decode(text)?).map_err(malformed)?;
         }
@@ -131,7 +131,8 @@ impl Unappraised {
         }
         let statement: Statement = serde_json::from_str(&payload.statement).map_err(malformed)?;
         if statement.launch_digest != report.measurement() {
-            let (expected, actual) = (report.measurement(), statement.launch_digest);
+            let expected = report.measurement();
+            let actual = statement.launch_digest;
             return Err(changed(format!("expected the launch digest {expected}, found {actual}")));
         }
         let launch = LaunchDocument::open(

@@ -106,8 +106,8 @@ impl Commands {
         } else if (is_script(arguments) || sets_variables) && !is_granted {
             // It could run any of them.
             for rule in of_commands.clone() {
-                (ruling.action, ruling.redact) =
-                    (ruling.action.max(rule.action), ruling.redact || rule.redact);
+                ruling.action = ruling.action.max(rule.action);
+                ruling.redact = ruling.redact || rule.redact;
             }
             let escapes =
                 |rule: &CommandRule| rule.manifest.is_some() && rule.manifest != ruling.manifest;
@@ -118,8 +118,8 @@ impl Commands {
             )?;
         }
         for rule in self.rule.iter().filter(|rule| rule.restricts(arguments)) {
-            (ruling.action, ruling.redact) =
-                (ruling.action.max(rule.action), ruling.redact || rule.redact);
+            ruling.action = ruling.action.max(rule.action);
+            ruling.redact = ruling.redact || rule.redact;
             if let Some(name) = &rule.manifest {
                 require(
                     ruling.manifest.get_or_insert_with(|| name.clone()) == name,

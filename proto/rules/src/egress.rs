@@ -251,8 +251,9 @@ impl Egress {
             Protocol::Https => f.write_str(&destination.authority(protocol)),
             _ => write!(f, "{protocol}://{}", destination.authority(protocol)),
         });
-        let (mut ruling, mut is_granted, mut is_cleared) =
-            (Ruling { action: Action::Allow, token_exchange: None }, false, false);
+        let mut ruling = Ruling { action: Action::Allow, token_exchange: None };
+        let mut is_granted = false;
+        let mut is_cleared = false;
         let as_get =
             request.map(|(method, path)| (if method == WEBSOCKET { "GET" } else { method }, path));
         let is_spoken = self.protocol(destination) == Some(protocol);

@@ -5,7 +5,8 @@ use crate::{Action, EgressRule, Rules};
 impl Rules {
     /// Each restriction of these that `next` lacks, in words.
     pub fn restrictions_missing_from(&self, next: &Self) -> Vec<String> {
-        let (before, after) = (self.egress.rules(), next.egress.rules());
+        let before = self.egress.rules();
+        let after = next.egress.rules();
         let is_widened = |rule: &EgressRule| {
             let is_grant = |it: &&EgressRule| it.action != Action::Deny && !before.contains(it);
             !(rule.methods.is_empty() && rule.paths.is_empty())

@@ -203,7 +203,9 @@ fn a_rule_grants_its_own_protocol_and_method_and_restricts_a_websocket_as_a_get(
       { host = 'e.test', token_exchange = { endpoint = 'sts.test', svid_audience = 'sts' } },
     ]";
     let rules = Rules::from_toml(text).unwrap();
-    let (https, http, tcp) = (Protocol::Https, Protocol::Http, Protocol::Tcp);
+    let https = Protocol::Https;
+    let http = Protocol::Http;
+    let tcp = Protocol::Tcp;
     for (protocol, to, request, is_allowed) in [
         (https, "a.test", Some(("M-SEARCH", "/twice")), true),
         (https, "a.test", Some(("get", "/")), false),

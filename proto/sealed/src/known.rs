@@ -47,7 +47,8 @@ impl Known {
 
     /// A pack that is mostly out of date is not shared, so that it goes with the next version.
     pub(crate) fn within(self, packs: Vec<Pack>) -> Self {
-        let (mut pieces, mut used) = (self.pieces, vec![0_u32; packs.len()]);
+        let mut pieces = self.pieces;
+        let mut used = vec![0_u32; packs.len()];
         for piece in pieces.values() {
             used[piece.pack as usize] = used[piece.pack as usize].saturating_add(piece.length);
         }

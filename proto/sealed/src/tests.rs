@@ -65,8 +65,8 @@ impl Shelf {
     }
 
     fn restore(&self, hash: Option<Sha256Digest>) -> io::Result<(TempDir, Known)> {
-        let (folder, mut reader) =
-            (tempdir()?, Reader::open(self, key(), ObjectId::RESULTS, hash)?);
+        let folder = tempdir()?;
+        let mut reader = Reader::open(self, key(), ObjectId::RESULTS, hash)?;
         tree::restore(folder.path(), &mut reader).map(|()| (folder, reader.into_known()))
     }
 }
@@ -79,7 +79,8 @@ fn sh(folder: &Path, script: &str) -> Vec<u8> {
 
 #[test]
 fn every_byte_mode_time_and_link_comes_back() {
-    let (folder, mut shelf) = (tempdir().unwrap(), Shelf::default());
+    let folder = tempdir().unwrap();
+    let mut shelf = Shelf::default();
     let made = r#"mkdir -p a/b empty; head -c 9000000 /dev/urandom >a/b/large; : >none; echo x >"$(printf '\377 \n.')"
         ln a/b/large twin; ln -s /etc/passwd away; ln -P away away2; mkfifo pipe; chmod 4750 none; chmod 1700 empty
         echo y | dd of=sparse bs=1 seek=20000000; truncate -s 30000000 sparse; touch -d @1.5 a"#;
@@ -92,8 +93,9 @@ fn every_byte_mode_time_and_link_comes_back() {
 
 #[test]
 fn a_version_uploads_what_changed_and_old_packs_make_way() {
-    let (mut folder, mut shelf, mut known) =
-        (tempdir().unwrap(), Shelf::default(), Known::default());
+    let mut folder = tempdir().unwrap();
+    let mut shelf = Shelf::default();
+    let mut known = Known::default();
     let rewrite = |folder: &Path, numbers: std::ops::Range<u16>, round: u16| {
         for number in numbers {
             fs::write(
@@ -105,7 +107,8 @@ fn a_version_uploads_what_changed_and_old_packs_make_way() {
     };
     let mut round = |numbers, round| {
         rewrite(folder.path(), numbers, round);
-        let (written, before) = (shelf.seal(folder.path(), &known), sh(folder.path(), "cksum *"));
+        let written = shelf.seal(folder.path(), &known);
+        let before = sh(folder.path(), "cksum *");
         (folder, known) = shelf.restore(None).unwrap();
         assert_eq!(sh(folder.path(), "cksum *"), before);
         let stored: usize = shelf.objects.values().map(Vec::len).sum();
@@ -119,7 +122,8 @@ fn a_version_uploads_what_changed_and_old_packs_make_way() {
 
 #[test]
 fn another_version_a_lost_pack_and_a_piece_as_head_are_refused() {
-    let (folder, mut shelf) = (tempdir().unwrap(), Shelf::default());
+    let folder = tempdir().unwrap();
+    let mut shelf = Shelf::default();
     let [older, newer] = [(); 2].map(|()| shelf.seal(folder.path(), &Known::default()));
     let refusal = |shelf: &Shelf, hash| shelf.restore(hash).map(drop).unwrap_err().to_string();
     shelf.restore(Some(Sha256Digest::of(&newer.head))).unwrap();
@@ -151,10 +155,8 @@ fn no_entry_reaches_outside_even_with_the_key() {
         entry(Kind::HardLink, "new", &format!("{away}/private")),
         entry(Kind::End, "", ""),
     ] {
-        let (mut shelf, entries) = (
-            Shelf::default(),
-            [entry(Kind::Symlink, "link", away), hostile, entry(Kind::End, "", "")],
-        );
+        let mut shelf = Shelf::default();
+        let entries = [entry(Kind::Symlink, "link", away), hostile, entry(Kind::End, "", "")];
         shelf.write(&Known::default(), |writer| {
             entries.into_iter().for_each(|it| writer.entry(it).unwrap())
         });
@@ -165,8 +167,10 @@ fn no_entry_reaches_outside_even_with_the_key() {
 
 #[test]
 fn folders_may_nest_as_deep_as_can_be_restored() {
-    let (folder, mut shelf, key, known) =
-        (tempdir().unwrap(), Shelf::default(), key(), Known::default());
+    let folder = tempdir().unwrap();
+    let mut shelf = Shelf::default();
+    let key = key();
+    let known = Known::default();
     fs::create_dir_all(folder.path().join("d/".repeat(256))).unwrap();
     shelf.seal(folder.path(), &known);
     shelf.restore(None).unwrap();
@@ -179,7 +183,8 @@ fn folders_may_nest_as_deep_as_can_be_restored() {
 proptest! {
     #[test]
     fn any_changed_or_cut_byte_is_an_error(object in 0..2_usize, at: prop::sample::Index, change: u8) {
-        let (folder, mut shelf) = (tempdir().unwrap(), Shelf::default());
+        let folder = tempdir().unwrap();
+        let mut shelf = Shelf::default();
         fs::write(folder.path().join("file"), "content").unwrap();
         shelf.seal(folder.path(), &Known::default());
         let bytes = shelf.objects.values_mut().nth(object).unwrap();
@@ -191,8 +196,10 @@ proptest! {
 
 #[test]
 fn a_version_that_was_just_written_is_shared_by_the_next() {
-    let (folder, mut shelf, key, none) =
-        (tempdir().unwrap(), Shelf::default(), key(), Known::default());
+    let folder = tempdir().unwrap();
+    let mut shelf = Shelf::default();
+    let key = key();
+    let none = Known::default();
     sh(folder.path(), "head -c 5000000 /dev/urandom >large");
     let mut writer = Writer::new(&mut shelf, &key, 1, &none).remembering();
     tree::seal(folder.path(), &mut writer).unwrap();

@@ -55,17 +55,16 @@ pub struct Writer<'a, S> {
 impl<'a, S: Sink> Writer<'a, S> {
     /// It writes nothing that is `known`.
     pub fn new(sink: &'a mut S, key: &'a Key, version: u64, known: &'a Known) -> Self {
-        let (head, places, page) = Default::default();
         Self {
             sink,
             key,
             version,
             known,
             learnt: None,
-            head,
-            places,
+            head: Head::default(),
+            places: HashMap::new(),
             open: None,
-            page,
+            page: Vec::new(),
             content_bytes: 0,
             uploaded_bytes: 0,
         }
@@ -108,8 +107,8 @@ impl<'a, S: Sink> Writer<'a, S> {
     pub fn finish(mut self) -> io::Result<Written> {
         self.turn_page()?;
         self.sink.sync()?;
-        let (id, mut sealed) =
-            (ObjectId::random(self.version).map_err(invalid)?, self.head.encode_to_vec());
+        let id = ObjectId::random(self.version).map_err(invalid)?;
+        let mut sealed = self.head.encode_to_vec();
         self.key.of(Role::Head, id)?.seal(0, &mut sealed)?;
         let head = [&MAGIC[..], id.as_bytes(), &sealed].concat();
         if head.len() > MAX_HEAD_BYTES {

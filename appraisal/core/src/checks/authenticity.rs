@@ -62,7 +62,8 @@ fn path(chain: &Chain, roots: &Roots) -> Check {
         "a chain to a pinned AMD root"
     };
     let check = |outcome, actual: String| Check::new("chain", outcome, expected, actual);
-    let (kind, issuer) = (chain.leaf.kind, &chain.certificate.signed.issuer);
+    let kind = chain.leaf.kind;
+    let issuer = &chain.certificate.signed.issuer;
     match chain.path {
         Path::Verified { root, .. } => {
             check(Outcome::Passed, format!("{kind} < {} < {}", issuer.common, root.certificate.subject))
@@ -94,7 +95,8 @@ fn profile(chain: &Chain) -> Check {
         let name = &certificate.subject.common;
         faults.extend(certificate.faults.iter().map(|fault| format!("{name} {fault}")));
     }
-    let (kind, subject) = (chain.leaf.kind, &chain.certificate.subject);
+    let kind = chain.leaf.kind;
+    let subject = &chain.certificate.subject;
     if !subject.has_owner_of(&chain.certificate.signed.issuer) {
         faults.push(format!("{subject} has another owner than its issuer"));
     }
@@ -127,7 +129,8 @@ fn dates(chain: &Chain, at: Timestamp) -> Check {
 }
 
 fn signer(report: &Report, leaf: Option<&Leaf>) -> Check {
-    let (kind, claimed) = (leaf.map(|leaf| leaf.kind), report.signer());
+    let kind = leaf.map(|leaf| leaf.kind);
+    let claimed = report.signer();
     let holds = claimed.is_some() && (kind.is_none() || kind == claimed);
     Check::that(
         "signer",
@@ -156,7 +159,8 @@ fn product_binding(report: &Report, chain: &Chain) -> Check {
 
 fn chip_binding(report: &Report, leaf: &Leaf) -> Check {
     const NAME: &str = "chip_binding";
-    let (certified, claimed) = (text_or(leaf.chip_id, UNREADABLE), report.chip_id());
+    let certified = text_or(leaf.chip_id, UNREADABLE);
+    let claimed = report.chip_id();
     match leaf.kind {
         Signer::Vlek => {
             Check::new(NAME, Outcome::Skipped, "nothing: a VLEK names no chip", claimed.to_string())

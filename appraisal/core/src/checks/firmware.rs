@@ -14,7 +14,8 @@ pub(crate) fn firmware(
     policy: &FirmwarePolicy,
 ) -> Vec<Check> {
     let FirmwarePolicy { min_version, provisional, tcb_floor } = policy;
-    let (current, committed) = (report.current_firmware(), report.committed_firmware());
+    let current = report.current_firmware();
+    let committed = report.committed_firmware();
     let is_provisional = current != committed || report.current_tcb() != report.committed_tcb();
     let mut checks = vec![
         FIRMWARE.at_least("min_version", min_version, &current.min(committed)),

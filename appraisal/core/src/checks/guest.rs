@@ -31,7 +31,8 @@ pub(crate) fn guest(report: &Report, policy: &GuestPolicy) -> Vec<Check> {
         ciphertext_hiding: _,
         page_swap_disabled: _,
     } = policy;
-    let (signer, author) = (report.id_key_digest(), report.author_key_digest());
+    let signer = report.id_key_digest();
+    let author = report.author_key_digest();
     let keys = match author {
         Some(author) => format!("{} by author {author}", text_or(signer, "none")),
         None => text_or(signer, "no ID block"),

@@ -34,7 +34,8 @@ fn fields_must_equal_an_expected_value() {
     ];
     for (path, offset, length) in fields {
         let scene = || Scene::new().writing(offset, &vec![0xab; length]);
-        let (right, wrong) = (hex(0xab, length), hex(0xab, length - 1) + "ac");
+        let right = hex(0xab, length);
+        let wrong = hex(0xab, length - 1) + "ac";
         let check = scene().rule(path, &*wrong).is_refused_by(key(path));
         assert_eq!((&check.expected, &check.actual), (&wrong, &right));
         scene().rule(path, vec![wrong, right]).is_accepted();
@@ -181,7 +182,8 @@ fn tcb_order() {
 fn the_default_policy_refuses_well_signed_old_firmware_by_cpuid() {
     let genoa = |snp, microcode| {
         let mut model = Model::default();
-        (model.tcb.snp, model.tcb.microcode) = (snp, microcode);
+        model.tcb.snp = snp;
+        model.tcb.microcode = microcode;
         Scene::of(model)
     };
     genoa(27, 86).is_accepted();

@@ -82,8 +82,8 @@ fn azure_claims() {
             .rule("guest.report_data", "skip");
         let chip = scene.chip();
         let judge = |bytes: &[u8]| {
-            let (report, claims) =
-                (scene.report(&chip), AzureClaims::new(hash_type, bytes).unwrap());
+            let report = scene.report(&chip);
+            let claims = AzureClaims::new(hash_type, bytes).unwrap();
             assert_eq!(claims.as_bytes(), bytes);
             appraiser(&chip).appraise_azure(&report, &claims, &table(&chip), &scene.policy(), now())
         };
@@ -111,7 +111,8 @@ fn report_format() {
 #[test]
 fn chain_trusts_no_root_that_comes_with_the_evidence() {
     let scene = Scene::new();
-    let (real, forged) = (scene.chip(), FORGER.build(&scene.blueprint).unwrap());
+    let real = scene.chip();
+    let forged = FORGER.build(&scene.blueprint).unwrap();
     let appraiser = appraiser(&real);
     // A warm cache must not vouch for the forgery's like-named certificates.
     assert!(
@@ -155,7 +156,9 @@ fn rewrapped(der: &[u8]) -> Vec<Vec<u8>> {
 fn no_unsigned_byte_of_a_certificate_or_a_crl_may_change() {
     let scene = Scene::new().crl(&FACTORY, |_| {});
     let chip = scene.chip();
-    let (appraiser, report, policy) = (appraiser(&chip), scene.report(&chip), scene.policy());
+    let appraiser = appraiser(&chip);
+    let report = scene.report(&chip);
+    let policy = scene.policy();
     let accepts = |items: [&[u8]; 3]| {
         let mut set = Endorsements::default();
         items.iter().all(|der| set.add_der(der).is_ok())
@@ -301,7 +304,8 @@ fn of_two_issues_of_an_intermediate_the_one_in_date_serves() {
     let scene = Scene::new();
     let lapsed =
         Scene::new().issuing(|chain| chain.intermediate.not_after = NOW - Duration::SECOND);
-    let (chip, lapsed) = (scene.chip(), lapsed.chip());
+    let chip = scene.chip();
+    let lapsed = lapsed.chip();
     let set = bag(&[lapsed.intermediate_der(), chip.intermediate_der(), chip.leaf_der()]);
     let verdict = appraiser(&chip).appraise(&scene.report(&chip), &set, &scene.policy(), now());
     assert!(verdict.is_accepted());
@@ -318,7 +322,9 @@ fn a_cached_chain_still_expires_and_is_still_revoked() {
         .issuing(|chain| chain.leaf.not_after = NOW)
         .crl(&FACTORY, |crl| crl.revoked = vec![2]);
     let chip = scene.chip();
-    let (appraiser, report, policy) = (appraiser(&chip), scene.report(&chip), scene.policy());
+    let appraiser = appraiser(&chip);
+    let report = scene.report(&chip);
+    let policy = scene.policy();
     let mut endorsements = table(&chip);
     assert!(appraiser.appraise(&report, &endorsements, &policy, now()).is_accepted());
     let later = now().plus(std::time::Duration::from_secs(1));
@@ -337,7 +343,9 @@ fn a_cached_chain_still_expires_and_is_still_revoked() {
 
 #[test]
 fn signer() {
-    let (key_masked, vlek, no_key) = (0b00010, 0b00100, 0b11100);
+    let key_masked = 0b00010;
+    let vlek = 0b00100;
+    let no_key = 0b11100;
     for key_info in [key_masked, vlek, no_key] {
         Scene::new()
             .rule("platform.csp_id", "skip")
@@ -421,8 +429,9 @@ fn revocation() {
 #[test]
 fn the_fitting_leaf_is_found_among_others_in_any_order() {
     let scene = Scene::new();
-    let (chip, other, forged) =
-        (scene.chip(), Scene::vlek().chip(), FORGER.build(&scene.blueprint).unwrap());
+    let chip = scene.chip();
+    let other = Scene::vlek().chip();
+    let forged = FORGER.build(&scene.blueprint).unwrap();
     let mut items = [
         other.leaf_der(),
         forged.intermediate_der(),

@@ -76,7 +76,9 @@ fn outcome(verdict: &Verdict, name: &str) -> Outcome {
 fn every_case_gets_its_stated_verdict_and_claims() {
     let Some(evidence) = evidence() else { return };
     for case in Case::all(&evidence) {
-        let (verdict, report, name) = (case.verdict(), &case.report, &case.facts["name"]);
+        let verdict = case.verdict();
+        let report = &case.report;
+        let name = &case.facts["name"];
         let product = verdict.product().unwrap();
         let in_hex = |bits: u64| format!("{bits:#x}");
         let found = json!({
@@ -238,7 +240,8 @@ fn no_single_bit_change_is_genuine() {
     let soak = env::var_os("SEALROOM_SOAK").is_some_and(|value| value == "1");
     let cases =
         if soak { Case::all(&evidence) } else { vec![Case::load(&evidence, "turin-v5-aci")] };
-    let (appraiser, policy) = (Appraiser::new(Roots::amd()), Policy::default());
+    let appraiser = Appraiser::new(Roots::amd());
+    let policy = Policy::default();
     for case in cases {
         for (byte, bit) in (0..Report::LEN).flat_map(|byte| (0..8).map(move |bit| (byte, bit))) {
             if !soak && bit != byte % 8 {

@@ -33,7 +33,8 @@ fn a_leaf_is_said_to_name_a_reports_key_only_by_kind_chip_and_tcb() {
     for (offset, byte) in [(0x048, 0b100), (0x1a0, 7), (0x180, 7)] {
         assert!(!names(Scene::new().writing(offset, &[byte])), "{offset:#x}");
     }
-    let (all, report) = (table(&chip), Scene::new().report(&chip));
+    let all = table(&chip);
+    let report = Scene::new().report(&chip);
     assert_eq!(Vec::from_iter(all.leaf_chips()), [Some(report.chip_id())]);
     let shared = all.without_leaves();
     assert_eq!((shared.to_der().len(), shared.leaf_chips().count(), shared.crl_count()), (2, 0, 0));
@@ -42,7 +43,8 @@ fn a_leaf_is_said_to_name_a_reports_key_only_by_kind_chip_and_tcb() {
 
 #[test]
 fn coverage_names_the_next_thing_to_look_up() {
-    let (chip, forged) = (Scene::new().chip(), FORGER.build(&Scene::new().blueprint).unwrap());
+    let chip = Scene::new().chip();
+    let forged = FORGER.build(&Scene::new().blueprint).unwrap();
     let of = |scene: Scene, set| appraiser(&chip).coverage(&scene.report(&chip), &set, now());
     let vcek = appraiser(&chip).vouch(chip.leaf_der(), &table(&chip)).unwrap().subject();
     assert_eq!(of(Scene::new(), table(&chip)), Coverage::Chained(Product::Genoa));
@@ -58,8 +60,9 @@ fn coverage_names_the_next_thing_to_look_up() {
         }
     }
 
-    let (masked, by_vlek, of_milan) =
-        ((0x1a0, &[0; 64][..]), (0x048, &[0b100][..]), (0x189, &[1][..]));
+    let masked = (0x1a0, &[0; 64][..]);
+    let by_vlek = (0x048, &[0b100][..]);
+    let of_milan = (0x189, &[1][..]);
     for (offset, bytes) in [masked, by_vlek, of_milan] {
         let scene = || Scene::new().writing(offset, bytes);
         assert_eq!(of(scene(), bag(&[])), Coverage::Hopeless, "{offset:#x}");
@@ -109,7 +112,8 @@ fn a_lapsed_crl_is_kept_only_if_it_revokes_an_intermediate_at_hand() {
 
 #[test]
 fn nothing_is_vouched_for_but_what_verifies_and_keeps_amds_profile() {
-    let (chip, forged) = (Scene::new().chip(), FORGER.build(&Scene::new().blueprint).unwrap());
+    let chip = Scene::new().chip();
+    let forged = FORGER.build(&Scene::new().blueprint).unwrap();
     let refusal = |der: &[u8]| appraiser(&chip).vouch(der, &table(&chip)).unwrap_err();
     assert_eq!(refusal(forged.leaf_der()), VouchError::NoIntermediate(Product::Genoa));
     assert_eq!(refusal(chip.root_der()), VouchError::OtherKind("a trusted root"));
@@ -130,10 +134,12 @@ fn nothing_is_vouched_for_but_what_verifies_and_keeps_amds_profile() {
 
 #[test]
 fn what_is_vouched_for_knows_its_dates_its_reports_and_its_place() {
-    let (scene, second) = (Scene::new(), Duration::from_secs(1));
+    let scene = Scene::new();
+    let second = Duration::from_secs(1);
     let chip = scene.chip();
     let vouch = |der: &[u8]| appraiser(&chip).vouch(der, &table(&chip)).unwrap();
-    let (vcek, ask) = (vouch(chip.leaf_der()), vouch(chip.intermediate_der()));
+    let vcek = vouch(chip.leaf_der());
+    let ask = vouch(chip.intermediate_der());
     assert_eq!((ask.subject(), ask.der()), (ASK, chip.intermediate_der()));
     assert!(vcek.is_signer_of(&scene.report(&chip)));
     assert!(
@@ -146,7 +152,8 @@ fn what_is_vouched_for_knows_its_dates_its_reports_and_its_place() {
     let numbered = |number: u8, hours: i64| -> Vouched {
         let number = Extension { oid: vec![2, 5, 29, 20], ..Extension::amd_number(&[], number) };
         vouch(&crl(&FACTORY, |crl| {
-            (crl.extensions, crl.this_update) = (vec![number], NOW + time::Duration::hours(hours));
+            crl.extensions = vec![number];
+            crl.this_update = NOW + time::Duration::hours(hours);
         }))
     };
     let issues = [numbered(2, -2), numbered(2, -1), numbered(3, -3)];

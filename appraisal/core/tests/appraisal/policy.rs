@@ -64,8 +64,8 @@ fn each_change_to_a_policy_keeps_the_rest() {
     assert_eq!(read("").skipping_host_data(), read("guest.host_data = 'skip'"));
     assert_eq!(read("").skipping_report_data(), read("guest.report_data = 'skip'"));
     let written = read("").written_out();
-    let (amd, optional) =
-        (sealroom_appraisal::Roots::amd(), Policy::default().with_crl_optional_by_default());
+    let amd = sealroom_appraisal::Roots::amd();
+    let optional = Policy::default().with_crl_optional_by_default();
     assert!(
         written.requires_crl(&amd)
             && Policy::default().requires_crl(&amd)
@@ -195,8 +195,10 @@ fn an_appraiser_can_be_shared_between_threads() {
     let chip = scene.chip();
     let shared: std::sync::Arc<Appraiser> = appraiser(&chip).into();
     let threads = [(); 2].map(|()| {
-        let (appraiser, report, endorsements, policy) =
-            (shared.clone(), scene.report(&chip), table(&chip), scene.policy());
+        let appraiser = shared.clone();
+        let report = scene.report(&chip);
+        let endorsements = table(&chip);
+        let policy = scene.policy();
         std::thread::spawn(move || appraiser.appraise(&report, &endorsements, &policy, now()))
     });
     assert!(threads.into_iter().all(|thread| thread.join().unwrap().is_accepted()));

@@ -74,7 +74,8 @@ fn amds_own_certificates_and_crls_are_served_cached_and_ordered() {
         let genuine = |set: &Endorsements, at: Timestamp| {
             scene.appraiser.appraise(&report, set, &Policy::default(), at).genuine()
         };
-        let (mut supplied, at) = (Endorsements::default(), vcek.valid_from());
+        let mut supplied = Endorsements::default();
+        let at = vcek.valid_from();
         vcek.add_to(&mut supplied);
         let (Subject::Vcek(product, chip, tcb), Some(true)) =
             (vcek.subject(), genuine(&supplied, at))

@@ -153,7 +153,8 @@ fn a_chain_under_another_root_is_not_believed() {
 fn a_vcek_is_kept_only_for_a_report_that_it_signed() {
     let mut scene = Scene::new();
     scene.limits.remember = DAY;
-    let (client, mut forged) = (scene.online(), *scene.report().as_bytes());
+    let client = scene.online();
+    let mut forged = *scene.report().as_bytes();
     forged[0x90] ^= 1;
     scene.judge(&client, &Report::parse(&forged).unwrap(), &[]).is(Some(false), "");
     assert!(scene.cached("vcek").is_empty());

@@ -19,7 +19,8 @@ fn made_up(scene: &Scene, chip: u8) -> Report {
 fn fifty_launches_on_one_throttled_chip_share_one_lookup_that_outlives_a_restart() {
     let mut scene = Scene::new();
     scene.limits.remember = DAY;
-    let (path, report) = (vcek_path(&scene.model), scene.report());
+    let path = vcek_path(&scene.model);
+    let report = scene.report();
     scene.kds.queue(&path, Reply::Status(429, String::new()));
     scene.kds.queue(&path, Reply::Status(429, "Retry-After: 0\r\n".into()));
     scene.kds.queue(&path, Reply::Body(scene.chip.leaf_der().to_vec()));
@@ -40,7 +41,8 @@ fn fifty_launches_on_one_throttled_chip_share_one_lookup_that_outlives_a_restart
 fn a_pause_that_passes_the_deadline_fails_at_once_and_is_still_kept() {
     let mut scene = Scene::new();
     scene.limits.lookup = Duration::from_secs(600);
-    let (client, path) = (scene.online(), vcek_path(&scene.model));
+    let client = scene.online();
+    let path = vcek_path(&scene.model);
     scene.kds.queue(&path, Reply::Status(429, "Retry-After: 900\r\n".into()));
     for _ in 0..2 {
         scene.bare(&client).is(None, "a pause of 900 s (HTTP 429)");
@@ -51,7 +53,8 @@ fn a_pause_that_passes_the_deadline_fails_at_once_and_is_still_kept() {
 #[test]
 fn a_hung_request_holds_up_no_other_chip() {
     let scene = Scene::new();
-    let (client, path) = (scene.online(), vcek_path(&scene.model));
+    let client = scene.online();
+    let path = vcek_path(&scene.model);
     let (_, other) = scene.sibling(|model| model.chip_id[0] = 1);
     scene.kds.queue(&path, Reply::Hang);
     thread::scope(|scope| {
@@ -78,7 +81,8 @@ fn a_request_that_is_never_answered_ends_at_its_deadline() {
 fn made_up_chips_are_asked_for_once_at_a_bounded_rate_and_leave_no_file() {
     let mut scene = Scene::new();
     scene.bare(&scene.online()).is_genuine();
-    let (before, files) = (scene.kds.requests().len(), scene.cached("").len());
+    let before = scene.kds.requests().len();
+    let files = scene.cached("").len();
     scene.limits.remember = DAY;
     scene.limits.rate = Some(Rate { burst: 3, interval: DAY });
     let client = scene.online();

@@ -44,8 +44,11 @@ impl Scene {
         let chip = FACTORY.build(&Blueprint::new(model.clone())).unwrap();
         let mut limits = Limits::default();
         // No test meets these deadlines unless it shortens them.
-        (limits.connect, limits.request, limits.lookup) = (DAY, DAY, DAY);
-        (limits.back_off, limits.remember) = (Duration::from_millis(5), Duration::ZERO);
+        limits.connect = DAY;
+        limits.request = DAY;
+        limits.lookup = DAY;
+        limits.back_off = Duration::from_millis(5);
+        limits.remember = Duration::ZERO;
         let scene = Self {
             kds: FakeKds::start().unwrap(),
             cache: TempDir::new().unwrap(),

@@ -74,10 +74,12 @@ fn only_the_issuing_role_certifies() {
 
 #[test]
 fn a_faulty_chain_is_refused_for_its_fault() {
-    let (domain, other) = (Domain::new(false), Domain::new(false));
+    let domain = Domain::new(false);
+    let other = Domain::new(false);
     let pair =
         |domain: &Domain| <[_; 2]>::try_from(domain.issue(Role::Client).chain().clone()).unwrap();
-    let ([leaf, ca], [foreign_leaf, foreign_ca]) = (pair(&domain), pair(&other));
+    let [leaf, ca] = pair(&domain);
+    let [foreign_leaf, foreign_ca] = pair(&other);
     let client_under = |role| {
         let issuer = domain.issue(role);
         let uri = "urn:sealroom:v1:amd:example.org:client:name";
@@ -103,7 +105,8 @@ fn a_faulty_chain_is_refused_for_its_fault() {
         assert_eq!(domain.anchor.check(&chain, Role::Client).err(), expected);
     }
 
-    let (role, anchor) = (Role::Verifier, &domain.anchor);
+    let role = Role::Verifier;
+    let anchor = &domain.anchor;
     let unsigned_verifier = anchor.check(other.issue(role).chain(), role);
     assert_eq!(unsigned_verifier.err(), unsigned(role));
     let padded = [domain.issue(role).chain()[0].clone(), domain.root.chain()[0].clone()];
@@ -156,7 +159,8 @@ fn labels_must_agree_with_the_anchor() {
 fn a_chain_is_valid_only_while_both_certificates_are() {
     let domain = Domain::new(false);
     let long = |role| Terms { now: NOW.minus(DAY), lifetime: 3 * DAY, ..terms(role) };
-    let (from, until) = (NOW.minus(300 * SECOND), NOW.plus(DAY));
+    let from = NOW.minus(300 * SECOND);
+    let until = NOW.plus(DAY);
     for (issuer, leaf) in
         [(long(Role::ClientCa), terms(Role::Client)), (terms(Role::ClientCa), long(Role::Client))]
     {
@@ -185,7 +189,8 @@ proptest! {
             Some((it.key().clone(), it.label().clone(), it.until()))
         };
         let mut der = verifier.chain()[0].clone();
-        let (sound, at) = (said(&der).unwrap(), at.index(der.len()));
+        let sound = said(&der).unwrap();
+        let at = at.index(der.len());
         prop_assert_eq!(said(&der[..at]), None);
         // X.509 leaves its outer framing unsigned, so a change there may pass.
         der[at] ^= 1 << bit;

@@ -18,7 +18,8 @@ fn open(bytes: &[u8]) -> Result<LaunchDocument, LaunchError> {
 
 #[test]
 fn a_launch_document_opens_only_under_its_own_host_data() {
-    let (bytes, host_data) = (DOCUMENT.to_bytes(), DOCUMENT.host_data());
+    let bytes = DOCUMENT.to_bytes();
+    let host_data = DOCUMENT.host_data();
     assert_eq!(LaunchDocument::open(&bytes, &host_data).as_ref(), Ok(&*DOCUMENT));
     let padded = [&bytes[..], b" "].concat();
     for (bytes, host_data) in [(bytes, [0; 32]), (padded, host_data)] {
@@ -64,14 +65,17 @@ fn a_faulty_launch_document_is_refused_for_its_fault() {
 
 #[test]
 fn a_claims_signature_covers_every_field() {
-    let (domain, other) = (Domain::new(false), Domain::new(false));
-    let (signer, stranger) = (domain.issue(Role::Client), domain.issue(Role::Client));
+    let domain = Domain::new(false);
+    let other = Domain::new(false);
+    let signer = domain.issue(Role::Client);
+    let stranger = domain.issue(Role::Client);
     let claim = || Claim {
         sandbox: SandboxId::of_report_id(&[1; 32]),
         attester_key: stranger.key().public().clone(),
         workload: "job".parse().unwrap(),
     };
-    let (anchor, client) = (&domain.anchor, &domain.certified(&signer, Role::Client));
+    let anchor = &domain.anchor;
+    let client = &domain.certified(&signer, Role::Client);
     let signature = &claim().sign(anchor, signer.key()).unwrap();
     assert_eq!(claim().verify(anchor, client, signature).unwrap().claim(), &claim());
     for changed in [

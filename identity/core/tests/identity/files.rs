@@ -75,7 +75,8 @@ fn only_the_owner_can_read_a_saved_key() {
 
 #[test]
 fn a_bundle_has_one_anchor_and_a_root_exactly_if_simulated() {
-    let (hardware, simulated) = (Domain::new(false), Domain::new(true));
+    let hardware = Domain::new(false);
+    let simulated = Domain::new(true);
     let [key, hardware_anchor] = &saved(&hardware.root).try_into().unwrap();
     let simulated_anchor = &saved(&simulated.root)[1];
     let root = &saved(&Credentials::new_pinned("root").unwrap())[1];

@@ -106,7 +106,8 @@ fn a_server_admits_only_current_clients_of_its_anchors() {
 #[test]
 fn each_side_must_hold_the_key_of_a_certificate() {
     let domain = Domain::new(false);
-    let (client, verifier) = (domain.issue(Role::Client), domain.issue(Role::Verifier));
+    let client = domain.issue(Role::Client);
+    let verifier = domain.issue(Role::Verifier);
     let showing = |chain: &Credentials, key: &Credentials| {
         let key = PrivatePkcs8KeyDer::from(saved(key).remove(0).into_contents());
         let chain = chain.chain().iter().cloned().map(Into::into).collect();
@@ -129,7 +130,8 @@ fn each_side_must_hold_the_key_of_a_certificate() {
         Arc::make_mut(&mut server).cert_resolver = server_shows;
         connect(client, server)
     };
-    let (own_client, own_server) = (showing(&client, &client), showing(&verifier, &verifier));
+    let own_client = showing(&client, &client);
+    let own_server = showing(&verifier, &verifier);
     attempt(own_client.clone(), own_server.clone()).unwrap();
     refused(attempt(showing(&client, &verifier), own_server.clone()), "BadSignature");
     refused(attempt(own_client, showing(&verifier, &client)), "BadSignature");

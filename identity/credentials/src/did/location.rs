@@ -92,7 +92,8 @@ pub fn url_of(did: &str) -> Result<String, Refusal> {
     let rest = did.strip_prefix("did:web:").or(did.strip_prefix("did:wba:"));
     let mut parts = rest.filter(|_| did.len() <= MAX_DID_BYTES).ok_or_else(wrong)?.split(':');
     let host = parts.next().unwrap_or_default().to_ascii_lowercase().replace("%3a", ":");
-    let (host, path): (WebHost, Vec<_>) = (host.parse()?, parts.collect());
+    let host: WebHost = host.parse()?;
+    let path: Vec<_> = parts.collect();
     let plain = |segment: &&str| {
         !matches!(*segment, "" | "." | "..")
             && segment.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"._-".contains(&byte))

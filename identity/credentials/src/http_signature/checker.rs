@@ -54,7 +54,8 @@ impl Checker {
         let signature = encoded.and_then(|it| STANDARD.decode(it).ok()).unwrap_or_default();
         signed(key.signed(&base(&components, &parameters), &signature))?;
 
-        let (from, until) = (created.minus(CLOCK_SKEW), created.plus(LIFETIME));
+        let from = created.minus(CLOCK_SKEW);
+        let until = created.plus(LIFETIME);
         // After a sweep, a clock that steps back must not revive what was swept.
         let now = now.max(self.swept_at.unwrap_or(now));
         if !(from..until).contains(&now) {
@@ -99,7 +100,8 @@ mod tests {
 
     #[test]
     fn what_a_full_cache_forgets_stays_refused() {
-        let (mut seen, second) = (Seen::default(), |n| Timestamp::from_unix(n).unwrap());
+        let mut seen = Seen::default();
+        let second = |n| Timestamp::from_unix(n).unwrap();
         seen.remember(second(1), "first").unwrap();
         (0..MAX_REMEMBERED_PER_KEY).for_each(|n| seen.remember(second(2), &n.to_string()).unwrap());
         assert_eq!(seen.nonces.len(), MAX_REMEMBERED_PER_KEY);

@@ -37,8 +37,8 @@ impl Bundle {
     /// The bundle of a domain that publishes `generations`.
     pub fn of(generations: &[&IssuerKeys], sequence: u64, simulated: bool) -> Self {
         let keys = generations.iter().flat_map(|keys| {
-            let (mut x509, mut jwt) =
-                (jwk::of(&keys.svid_ca_key), jwk::of(keys.svid_jwt.key.public()));
+            let mut x509 = jwk::of(&keys.svid_ca_key);
+            let mut jwt = jwk::of(keys.svid_jwt.key.public());
             x509["use"] = X509.into();
             x509["x5c"] = json!([STANDARD.encode(&keys.svid_root)]);
             jwt["use"] = JWT.into();
@@ -93,7 +93,8 @@ impl Bundle {
     /// Our own JWT keys as OpenID Connect wants them.
     pub fn oidc_keys(&self) -> Value {
         let keys = self.jwt().cloned().map(|mut key| {
-            (key["use"], key["alg"]) = ("sig".into(), "ES384".into());
+            key["use"] = "sig".into();
+            key["alg"] = "ES384".into();
             key
         });
         json!({ "keys": keys.collect::<Vec<_>>() })

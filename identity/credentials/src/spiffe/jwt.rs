@@ -51,7 +51,8 @@ impl JwtSvid {
         })?;
         jwk::verify(key, &token)?;
         require_audience(&token.payload["aud"], audience)?;
-        let (from, now) = (nbf.unwrap_or(0.0), at.unix() as f64);
+        let from = nbf.unwrap_or(0.0);
+        let now = at.unix() as f64;
         if !(from..exp).contains(&now) {
             let expected = format_args!("a time from {from} until {exp}, in seconds since 1970");
             return Err(Cause::Validity.refusal(expected, now));

@@ -40,8 +40,8 @@ impl Signed {
             let expected = format_args!("simulated: {}, as the anchor says", anchor.simulated);
             return Err(Cause::Issuer.refusal(expected, subject.simulated));
         }
-        let (host, key) =
-            (credential.issuer.id.trim_start_matches("did:web:"), Multikey::from_did(&subject.id)?);
+        let host = credential.issuer.id.trim_start_matches("did:web:");
+        let key = Multikey::from_did(&subject.id)?;
         Cause::Holder
             .unless_equal(&sandbox_did(host, subject.spiffe_id.sandbox, &key), &subject.did_wba)?;
         require_current(content, at)?;
@@ -117,7 +117,8 @@ impl StatusUnknown {
 
 fn require_current(content: &Value, at: Timestamp) -> Result<(), Refusal> {
     let time = |name| json::typed::<Timestamp>(&content[name], name);
-    let (from, until) = (time("validFrom")?, time("validUntil")?);
+    let from = time("validFrom")?;
+    let until = time("validUntil")?;
     if !(from..until).contains(&at) {
         return Err(Cause::Validity.refusal(format_args!("a time from {from} until {until}"), at));
     }

@@ -34,7 +34,8 @@ fn the_did_key_signs_only_a_card_that_is_true_of_its_sandbox() {
 
 #[test]
 fn an_http_signature_holds_once_for_its_own_request_signer_and_time() {
-    let (scene, mut checker) = (Scene::new(), Checker::default());
+    let scene = Scene::new();
+    let mut checker = Checker::default();
     let request = HttpRequest {
         method: "POST".into(),
         url: "http://a.test/x".into(),
@@ -42,7 +43,9 @@ fn an_http_signature_holds_once_for_its_own_request_signer_and_time() {
         nonce: None,
     };
     let sign = || scene.holder.sign_request("did:wba:a", &request, scene.now).unwrap();
-    let (headers, key, stranger) = (sign(), scene.holder.key(), Holder::generate().unwrap().key());
+    let headers = sign();
+    let key = scene.holder.key();
+    let stranger = Holder::generate().unwrap().key();
     let mut check = |request: &HttpRequest, headers: &SignatureHeaders, signer, at| {
         checker.check(request, headers, signer, at)
     };

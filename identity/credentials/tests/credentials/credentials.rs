@@ -12,7 +12,8 @@ type Edit = fn(&mut Value, &mut Value);
 
 #[test]
 fn three_forms_say_the_same_and_only_to_their_own_domain_in_their_own_time() {
-    let (scene, namesake) = (Scene::new(), Scene::new());
+    let scene = Scene::new();
+    let namesake = Scene::new();
     let issued = scene.issue(0);
     let expected = scene.verify(&issued.jwt).unwrap().skip_status().credential().clone();
     assert_eq!(expected.issuer.id, "did:web:verifier.example.org%3A8443");
@@ -97,7 +98,8 @@ fn size_depth_and_repeated_keys_are_refused_in_each_part() {
         (r#"{"a":{"b":1,"\u0062":2}}"#.to_owned(), Cause::DuplicateKey),
         (format!("[{:?}]", "a".repeat(64 << 10)), Cause::Size),
     ] {
-        let (sound, json) = (encode(r#"{"alg":"ES384"}"#), &json);
+        let sound = encode(r#"{"alg":"ES384"}"#);
+        let json = &json;
         for document in [
             json.clone(),
             format!("{}.{sound}.", encode(json)),
@@ -159,7 +161,8 @@ fn a_hostile_cose_is_refused_by_cause() {
 
 #[test]
 fn only_the_current_list_of_its_own_issuer_clears_a_credential() {
-    let (mut scene, other) = (Scene::new(), Scene::new());
+    let mut scene = Scene::new();
+    let other = Scene::new();
     let serial = LIST_LENGTH + 9;
     let jwt = scene.issue(serial).jwt;
     let check = |scene: &Scene, list: &[u8]| scene.verify(&jwt).unwrap().check_status(list);
@@ -168,7 +171,8 @@ fn only_the_current_list_of_its_own_issuer_clears_a_credential() {
     };
     for form in [Form::Jwt, Form::Cose, Form::DataIntegrity] {
         let list = |revoked| scene.issuer().status_list(1, revoked, form).unwrap();
-        let (neighbours, own) = ([serial - 1, serial + 1], [serial]);
+        let neighbours = [serial - 1, serial + 1];
+        let own = [serial];
         check(&scene, &list(&neighbours)).unwrap();
         refused(check(&scene, &list(&own)), Cause::Revoked);
     }
@@ -182,7 +186,8 @@ fn only_the_current_list_of_its_own_issuer_clears_a_credential() {
 
 #[test]
 fn nothing_is_issued_across_kinds_or_beyond_the_keys_life() {
-    let (hardware, scene) = (Scene::of("example.org", false), Scene::new());
+    let hardware = Scene::of("example.org", false);
+    let scene = Scene::new();
     let error = hardware.issuer().jwt_svid(&hardware.grant(), &[]).unwrap_err();
     assert!(error.to_string().contains("this trust domain's kind"), "{error}");
     let mut grant = scene.grant();

@@ -34,7 +34,8 @@ fn a_did_wba_document_must_be_signed_by_the_key_that_its_did_pins() {
     let issued = scene.issue(0);
     let sign =
         |holder: &Holder| holder.document(&scene.host, &issued.spiffe_id, true, scene.now).unwrap();
-    let (own, other) = (sign(&scene.holder), sign(&Holder::generate().unwrap()));
+    let own = sign(&scene.holder);
+    let other = sign(&Holder::generate().unwrap());
     let parse = |text: &str| Document::parse(text.as_bytes(), &issued.did_wba);
     let method = format!("{}#key-1", issued.did_wba);
     assert_eq!(parse(&own).unwrap().as_json()["authentication"][0], method);

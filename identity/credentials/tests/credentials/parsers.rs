@@ -46,7 +46,8 @@ proptest! {
 
     #[test]
     fn any_json_is_read_as_written_and_proves_nothing(value in any_json()) {
-        let ((scene, issued), bytes) = (&*ISSUED, value.to_string().into_bytes());
+        let (scene, issued) = &*ISSUED;
+        let bytes = value.to_string().into_bytes();
         prop_assert_eq!(json::parse(&bytes).unwrap(), value);
         prop_assert!(scene.verify(&bytes).is_err());
         prop_assert!(Signed::read(&bytes).and_then(|it| it.verify_presented(&scene.anchor, "a", "b", scene.now)).is_err());

@@ -18,7 +18,8 @@ pub(crate) const LIFETIME: Duration = Duration::from_secs(900);
 pub(crate) const DAY: Duration = Duration::from_secs(86_400);
 
 static ACCEPTED: LazyLock<Accepted> = LazyLock::new(|| {
-    let (chip, mut endorsements) = (FakeAmd::generate().unwrap(), Endorsements::default());
+    let chip = FakeAmd::generate().unwrap();
+    let mut endorsements = Endorsements::default();
     endorsements.add_der(chip.intermediate_der()).unwrap();
     endorsements.add_der(chip.leaf_der()).unwrap();
     let policy =

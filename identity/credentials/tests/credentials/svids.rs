@@ -16,7 +16,8 @@ fn entry(scene: &Scene) -> (TrustDomain, Bundle) {
 
 #[test]
 fn a_hostile_jwt_svid_is_refused_by_cause() {
-    let (scene, partner) = (Scene::new(), Scene::of("partner.org", true));
+    let scene = Scene::new();
+    let partner = Scene::of("partner.org", true);
     let bundles = BTreeMap::from([entry(&scene), entry(&partner)]);
     let verify = |token: &str| JwtSvid::verify(token, &bundles, "db", scene.now);
     let token = scene.issuer().jwt_svid(&scene.grant(), &["queue".into(), "db".into()]).unwrap();

@@ -15,7 +15,8 @@ const UNBOUND: &str = "refused by policy; report_data failed";
 
 #[tokio::test]
 async fn replayed_evidence_is_refused_even_with_the_same_keys() {
-    let (first, second) = (Party::guest(), Party::guest());
+    let first = Party::guest();
+    let second = Party::guest();
     let (near, far) = meet((&first, appraise), (&second, appraise)).await;
     assert!(near.is_ok() && far.is_ok());
     let replaying = |party: &Party| {
@@ -31,9 +32,12 @@ async fn replayed_evidence_is_refused_even_with_the_same_keys() {
 async fn a_renewal_takes_only_the_proof_of_its_own_round() {
     let guest = Party::guest();
     let (near, far) = meet((&Party::guest(), accept), (&guest, accept)).await;
-    let (ours, theirs) = (near.unwrap().1.binding(), far.unwrap().1.binding());
-    let (asking, answering) = (ours.renew().unwrap(), theirs.renew().unwrap());
-    let (our_nonce, their_nonce) = (*asking.nonce(), *answering.nonce());
+    let ours = near.unwrap().1.binding();
+    let theirs = far.unwrap().1.binding();
+    let asking = ours.renew().unwrap();
+    let answering = theirs.renew().unwrap();
+    let our_nonce = *asking.nonce();
+    let their_nonce = *answering.nonce();
     let proof = guest.prove(answering.challenges(our_nonce).0).await.unwrap().to_bytes();
     // The peer repeats its nonce and its proof.
     for (round, is_accepted) in [(asking, true), (ours.renew().unwrap(), false)] {
@@ -47,7 +51,8 @@ async fn each_part_of_a_proof_arrives_as_it_was_sent() {
     let proof = Proof::new(vec![b"chain".into()], None).with_credential(b"credential".into());
     let plain = Party::showing(proof.renewing_after(9));
     let (near, far) = meet((&Party::guest(), accept), (&plain, accept)).await;
-    let (plain, guest) = (near.unwrap().1, far.unwrap().1);
+    let plain = near.unwrap().1;
+    let guest = far.unwrap().1;
     assert_eq!(plain.certificates(), [b"chain"]);
     assert_eq!((plain.credential(), plain.renew_after_seconds()), (&b"credential"[..], 9));
     let evidence = guest.evidence().unwrap();
@@ -61,11 +66,14 @@ async fn each_part_of_a_proof_arrives_as_it_was_sent() {
 /// keys, only the exporter tells its two connections apart.
 #[tokio::test]
 async fn relayed_evidence_is_refused_even_if_the_relay_holds_the_keys() {
-    let (first, second, own) = (Party::guest(), Party::guest(), Party::guest().key);
+    let first = Party::guest();
+    let second = Party::guest();
+    let own = Party::guest().key;
     for (as_initiator, as_responder) in
         [(&own, &own), (&own, &second.key), (&first.key, &second.key)]
     {
-        let ((near, front), (back, far)) = (pipe(), pipe());
+        let (near, front) = pipe();
+        let (back, far) = pipe();
         let relay = async {
             let acceptor = TlsAcceptor::from(tls::bare_key_server(as_responder, ALPN).unwrap());
             let connector = TlsConnector::from(tls::bare_key_client(as_initiator, ALPN).unwrap());
@@ -115,7 +123,8 @@ async fn faulty_evidence_is_refused_for_its_fault() {
 
 #[tokio::test]
 async fn a_certificate_counts_only_for_its_holder_and_its_role() {
-    let (now, lifetime) = (Timestamp::now(), Duration::from_secs(3600));
+    let now = Timestamp::now();
+    let lifetime = Duration::from_secs(3600);
     let root =
         Credentials::new_anchor("example.org".parse().unwrap(), false, now, lifetime).unwrap();
     let bundle = TrustBundle::from_certificates(root.chain().clone()).unwrap();
@@ -123,7 +132,9 @@ async fn a_certificate_counts_only_for_its_holder_and_its_role() {
     let borrower = Party::showing(Proof::new(holder.chain().clone(), None));
 
     let (near, far) = meet((&borrower, accept), (&holder, accept)).await;
-    let (own, borrowed, anchor) = (near.unwrap().1, far.unwrap().1, bundle.anchor());
+    let own = near.unwrap().1;
+    let borrowed = far.unwrap().1;
+    let anchor = bundle.anchor();
     assert_eq!(own.certified(anchor, Role::Verifier).unwrap().key(), holder.key().public());
     assert!(matches!(borrowed.certified(anchor, Role::Verifier), Err(ProofError::OtherKey)));
     assert!(matches!(

@@ -25,7 +25,9 @@ enum Peer {
 
 /// Faces a peer that offers `protocols`, sends `script` and then stays silent.
 async fn against(peer: Peer, protocols: &[&[u8]], script: &[&[u8]]) -> Outcome<Presented> {
-    let (own, key, (near, far)) = (Party::showing(Default::default()), Party::guest().key, pipe());
+    let own = Party::showing(Default::default());
+    let key = Party::guest().key;
+    let (near, far) = pipe();
     let protocols = protocols.iter().map(|name| name.to_vec()).collect();
     let scripted = async {
         let mut stream: TlsStream<DuplexStream> = match peer {

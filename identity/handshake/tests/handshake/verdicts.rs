@@ -12,9 +12,11 @@ use crate::parties::{ALPN, Party, REPORT_ID, Verdict, accept, appraise, fails, m
 
 #[tokio::test]
 async fn two_guests_attest_each_other_and_talk() {
-    let (first, second) = (Party::guest(), Party::guest());
+    let first = Party::guest();
+    let second = Party::guest();
     let (near, far) = meet((&first, appraise), (&second, appraise)).await;
-    let ((mut near, responder), (mut far, initiator)) = (near.unwrap(), far.unwrap());
+    let (mut near, responder) = near.unwrap();
+    let (mut far, initiator) = far.unwrap();
     for (attested, party) in [(initiator, first), (responder, second)] {
         assert_eq!(attested.key(), party.key.public());
         assert_eq!(attested.sandbox_id(), SandboxId::of_report_id(&REPORT_ID));
@@ -55,7 +57,8 @@ async fn a_refusal_ends_both_sides_and_tells_only_what_was_meant() {
     ];
     for (rejection, heard) in cases {
         for initiator_refuses in [true, false] {
-            let (first, second) = (Party::guest(), Party::guest());
+            let first = Party::guest();
+            let second = Party::guest();
             let verdict =
                 |refuses| -> Verdict<()> { if refuses { Err(rejection()) } else { Ok(()) } };
             let (near, far) = meet(
@@ -78,7 +81,8 @@ async fn a_refusal_ends_both_sides_and_tells_only_what_was_meant() {
 
 #[tokio::test]
 async fn a_side_that_cannot_prove_gets_and_gives_no_connection() {
-    let (broken, sound) = (Party::new(|_| Err(io::Error::other("no device"))), Party::guest());
+    let broken = Party::new(|_| Err(io::Error::other("no device")));
+    let sound = Party::guest();
     let (near, far) = meet((&broken, accept), (&sound, accept)).await;
     let (second_near, second_far) = meet((&sound, accept), (&broken, accept)).await;
     for (own, peers) in [(near, far), (second_far, second_near)] {

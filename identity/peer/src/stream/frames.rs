@@ -64,10 +64,8 @@ impl Parser {
     }
 
     fn begin_frame(&mut self) -> io::Result<()> {
-        let (byte, length) = (
-            self.partial[0],
-            self.partial[1..].iter().fold(0, |sum, it| sum << 8 | usize::from(*it)),
-        );
+        let byte = self.partial[0];
+        let length = self.partial[1..].iter().fold(0, |sum, it| sum << 8 | usize::from(*it));
         self.partial.clear();
         let kind = [Kind::Data, Kind::End, Kind::Nonce, Kind::Proof]
             .into_iter()

@@ -44,7 +44,8 @@ impl<S: AsyncRead + AsyncWrite + Unpin + Send + 'static> Stream<S> {
         terms: Terms,
         endpoint: Endpoint<impl Judge, impl sealroom_handshake::Prover + Send + 'static>,
     ) -> Self {
-        let (wire, peer) = (Arc::new(Shared::new(connection)), Arc::clone(&terms.peer));
+        let wire = Arc::new(Shared::new(connection));
+        let peer = Arc::clone(&terms.peer);
         let (alive, dropped) = oneshot::channel();
         let shared = Arc::clone(&wire);
         tokio::spawn(async move {

@@ -64,7 +64,8 @@ async fn swap<S>(wire: &Shared<S>, kind: Kind, content: &[u8]) -> io::Result<Vec
 where
     S: AsyncRead + AsyncWrite + Unpin,
 {
-    let (mut queued_after, mut received) = (None, None);
+    let mut queued_after = None;
+    let mut received = None;
     poll_fn(|context| {
         wire.poll(User::Renewer, context, |wire: &mut Wire<S>, context| {
             if queued_after.is_none() {

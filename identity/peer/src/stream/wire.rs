@@ -210,7 +210,8 @@ impl<S: AsyncRead + AsyncWrite + Unpin> Wire<S> {
         parts: &[IoSlice<'_>],
         length: usize,
     ) -> io::Result<()> {
-        let (header, mut left) = (frames::header(kind, length)?, length);
+        let header = frames::header(kind, length)?;
+        let mut left = length;
         let mut frame = vec![IoSlice::new(&header)];
         for part in parts {
             let taken = part.len().min(left);

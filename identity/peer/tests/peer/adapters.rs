@@ -36,9 +36,10 @@ impl tower_service::Service<http::Request<Incoming>> for WhoAmI {
 #[tokio::test]
 async fn a_tonic_client_reaches_only_the_server_that_it_asked_for() {
     let domain = Domain::new(true);
-    let (caller, callee) = (domain.vm("job", 1), domain.vm("job", 2));
-    let (client, server) =
-        (caller.endpoint(domain.both("job")), callee.endpoint(domain.both("job")));
+    let caller = domain.vm("job", 1);
+    let callee = domain.vm("job", 2);
+    let client = caller.endpoint(domain.both("job"));
+    let server = callee.endpoint(domain.both("job"));
     let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
     let address = tonic::transport::Endpoint::from_shared(format!(
         "http://{}",

@@ -20,8 +20,8 @@ async fn serve<T>(
 ) -> (T, Result<Vec<u8>, String>) {
     let (near, far) = duplex(1 << 16);
     let application = async {
-        let (mut stream, mut seen) =
-            (server.accept(far).await.map_err(|error| error.to_string())?, Vec::new());
+        let mut stream = server.accept(far).await.map_err(|error| error.to_string())?;
+        let mut seen = Vec::new();
         drop(stream.read_to_end(&mut seen).await);
         Ok(seen)
     };
@@ -81,9 +81,11 @@ async fn intrude(prover: &impl Prover, wire: DuplexStream) {
 #[tokio::test]
 async fn each_kind_of_policy_yields_the_verified_peer() {
     let domain = Domain::new(true);
-    let (caller, callee) = (domain.vm("job", 1), domain.vm("job", 2));
+    let caller = domain.vm("job", 1);
+    let callee = domain.vm("job", 2);
     for (index, policy) in domain.policies("job").into_iter().enumerate() {
-        let (client, server) = (caller.endpoint(policy.clone()), callee.endpoint(policy));
+        let client = caller.endpoint(policy.clone());
+        let server = callee.endpoint(policy);
         let (said, seen) = serve(&server, async |wire| {
             say_hello(&client, Target::Sandbox(callee.id()), wire).await
         })
@@ -106,11 +108,9 @@ async fn each_kind_of_policy_yields_the_verified_peer() {
 #[tokio::test]
 async fn replayed_evidence() {
     let domain = Domain::new(true);
-    let (victim, server, copy) = (
-        domain.vm("job", 1),
-        domain.vm("job", 2).endpoint(domain.both("job")),
-        Mutex::new(None::<Proof>),
-    );
+    let victim = domain.vm("job", 1);
+    let server = domain.vm("job", 2).endpoint(domain.both("job"));
+    let copy = Mutex::new(None::<Proof>);
     assert_eq!(
         serve(&server, async |wire| intrude(&Tapped(&victim, &copy), wire).await).await.1.unwrap(),
         b"hello"
@@ -122,10 +122,11 @@ async fn replayed_evidence() {
 #[tokio::test]
 async fn reflected_evidence() {
     let domain = Domain::new(true);
-    let (server, copy, (near, far)) =
-        (domain.vm("job", 1), Mutex::new(None::<Proof>), duplex(1 << 16));
-    let (mirror, tapped) =
-        (Thief(&server, |_| copy.lock().unwrap().clone().unwrap()), Tapped(&server, &copy));
+    let server = domain.vm("job", 1);
+    let copy = Mutex::new(None::<Proof>);
+    let (near, far) = duplex(1 << 16);
+    let mirror = Thief(&server, |_| copy.lock().unwrap().clone().unwrap());
+    let tapped = Tapped(&server, &copy);
     let check = async |peer| {
         domain.both("job").check(&peer, sealroom_util::Timestamp::now()).map_err(Rejection::from)
     };
@@ -137,11 +138,13 @@ async fn reflected_evidence() {
 #[tokio::test]
 async fn a_relay_that_holds_a_leaked_tls_key() {
     let domain = Domain::new(true);
-    let (victim, callee, copy) =
-        (domain.vm("job", 1), domain.vm("job", 2), Mutex::new(None::<Proof>));
+    let victim = domain.vm("job", 1);
+    let callee = domain.vm("job", 2);
+    let copy = Mutex::new(None::<Proof>);
     // The victim calls the relay, which has the callee's key too, and passes the live proof on.
     let (near, far) = duplex(1 << 16);
-    let (tapped, posing) = (Tapped(&victim, &copy), Thief(&callee, |_| Proof::default()));
+    let tapped = Tapped(&victim, &copy);
+    let posing = Thief(&callee, |_| Proof::default());
     let (_, held_open) = tokio::join!(
         Protocol::Peer.initiate(near, &tapped, anyone),
         Protocol::Peer.respond(far, &posing, anyone)
@@ -159,9 +162,11 @@ async fn a_relay_that_holds_a_leaked_tls_key() {
 #[tokio::test]
 async fn the_right_image_under_the_wrong_name() {
     let domain = Domain::new(true);
-    let (caller, callee, other) = (domain.vm("job", 1), domain.vm("job", 2), domain.vm("other", 3));
-    let (client, server) =
-        (caller.endpoint(domain.both("job")), callee.endpoint(domain.both("job")));
+    let caller = domain.vm("job", 1);
+    let callee = domain.vm("job", 2);
+    let other = domain.vm("other", 3);
+    let client = caller.endpoint(domain.both("job"));
+    let server = callee.endpoint(domain.both("job"));
     let (said, seen) =
         serve(&server, async |wire| say_hello(&client, Target::Sandbox(other.id()), wire).await)
             .await;
@@ -194,7 +199,8 @@ async fn a_credential_and_evidence_of_two_different_vms() {
         "sandbox_id",
     );
 
-    let (changed, any_image) = (domain.vm("job", 1), image().skipping_measurement());
+    let changed = domain.vm("job", 1);
+    let any_image = image().skipping_measurement();
     changed.chip.lock().unwrap().guest.measurement = [9; 48];
     let lenient = domain
         .vm("job", 2)
@@ -204,7 +210,8 @@ async fn a_credential_and_evidence_of_two_different_vms() {
         "launch_digest",
     );
 
-    let (vm, stranger) = (domain.vm("job", 1), domain.vm("job", 3));
+    let vm = domain.vm("job", 1);
+    let stranger = domain.vm("job", 3);
     let claims =
         sealroom_credentials::HandshakeClaims::new(stranger.identity.holder().key()).to_bytes();
     let other_did = Thief(&vm, |challenge| vouching(&vm, &challenge, &claims, &claims));
@@ -218,7 +225,8 @@ async fn a_credential_and_evidence_of_two_different_vms() {
 
 /// The proof of `vm` with a report over `signed`, and `shown` as its claims.
 fn vouching(vm: &Vm, challenge: &Challenge, signed: &[u8], shown: &[u8]) -> Proof {
-    let (chip, report_data) = (&crate::scene::CHIP, *challenge.report_data(signed).as_bytes());
+    let chip = &crate::scene::CHIP;
+    let report_data = *challenge.report_data(signed).as_bytes();
     let report =
         chip.sign(&sealroom_fake_amd::Guest { report_data, ..vm.chip.lock().unwrap().guest });
     let evidence = Evidence::sev_snp(
@@ -232,14 +240,16 @@ fn vouching(vm: &Vm, challenge: &Challenge, signed: &[u8], shown: &[u8]) -> Proo
 #[tokio::test]
 async fn a_swapped_card() {
     let domain = Domain::new(true);
-    let (caller, callee) = (domain.vm("job", 1), domain.vm("job", 2));
+    let caller = domain.vm("job", 1);
+    let callee = domain.vm("job", 2);
     let sign = |vm: &Vm, name: &str| {
         Card::sign(format!("{{\"name\":{name:?}}}").as_bytes(), &vm.subject, vm.identity.holder())
             .unwrap()
     };
-    let (own, foreign) = (sign(&callee, "lab"), sign(&caller, "lab"));
-    let (client, server) =
-        (caller.endpoint(domain.both("job")), callee.endpoint(domain.both("job")));
+    let own = sign(&callee, "lab");
+    let foreign = sign(&caller, "lab");
+    let client = caller.endpoint(domain.both("job"));
+    let server = callee.endpoint(domain.both("job"));
     let (peer, seen) = serve(&server, async |wire| {
         client.connect(wire, Target::AnyAllowed).await.unwrap().peer().clone()
     })
@@ -264,7 +274,8 @@ async fn a_swapped_card() {
 #[tokio::test]
 async fn a_revoked_peer() {
     let domain = Domain::new(true);
-    let (caller, callee) = (domain.vm("job", 1), domain.vm("job", 2));
+    let caller = domain.vm("job", 1);
+    let callee = domain.vm("job", 2);
     domain.revoke(&[1]);
     for policy in domain.policies("job").into_iter().skip(1) {
         refused(
@@ -285,8 +296,10 @@ async fn a_revoked_peer() {
 
 #[tokio::test]
 async fn a_simulated_peer_under_an_amd_policy() {
-    let (domain, hardware) = (Domain::new(true), Domain::new(false));
-    let (caller, callee) = (domain.vm("job", 1), domain.vm("job", 2));
+    let domain = Domain::new(true);
+    let hardware = Domain::new(false);
+    let caller = domain.vm("job", 1);
+    let callee = domain.vm("job", 2);
     for (policy, cause) in [
         (Policy::evidence(Roots::amd(), image()), "root"),
         (Policy::credential(hardware.allowing("job")).unwrap(), "issuer"),

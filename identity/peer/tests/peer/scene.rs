@@ -43,7 +43,8 @@ struct Shared(Arc<Mutex<Processor>>);
 
 impl Reporter for Shared {
     fn report(&mut self, report_data: &[u8; 64]) -> io::Result<SignedReport> {
-        let (mut processor, start) = (self.0.lock().unwrap(), Instant::now());
+        let mut processor = self.0.lock().unwrap();
+        let start = Instant::now();
         let report = CHIP.sign(&Guest { report_data: *report_data, ..processor.guest }).to_vec();
         processor.reports += 1;
         processor.busy += start.elapsed();
@@ -80,7 +81,8 @@ impl Domain {
     }
 
     fn signing<T>(&self, sign: impl FnOnce(sealroom_credentials::Issuer<'_>) -> T) -> T {
-        let (anchor, host) = (self.trust.anchor(), &"id.example.org".parse().unwrap());
+        let anchor = self.trust.anchor();
+        let host = &"id.example.org".parse().unwrap();
         sign(sealroom_credentials::Issuer { anchor, host, keys: &self.keys, now: Timestamp::now() })
     }
 
@@ -96,10 +98,8 @@ impl Domain {
         let chip = Arc::new(Mutex::new(Processor { guest, reports: 0, busy: Duration::ZERO }));
         let identity = Arc::new(Identity::new(Shared(Arc::clone(&chip))).unwrap());
 
-        let (endorsements, now) = (
-            Endorsements::from_certificate_table(&CHIP.certificate_table()).unwrap(),
-            Timestamp::now(),
-        );
+        let endorsements = Endorsements::from_certificate_table(&CHIP.certificate_table()).unwrap();
+        let now = Timestamp::now();
         let verdict = Appraiser::new(roots()).appraise(
             &report,
             &endorsements,

@@ -14,7 +14,8 @@ const MINUTE: Duration = Duration::from_secs(60);
 
 /// Only the callee asks for a renewal each minute. The wire holds less than one proof.
 async fn pair(domain: &Domain) -> ([Vm; 2], [Stream<DuplexStream>; 2]) {
-    let (vms, (near, far)) = ([1, 2].map(|number| domain.vm("job", number)), duplex(1000));
+    let vms = [1, 2].map(|number| domain.vm("job", number));
+    let (near, far) = duplex(1000);
     let [client, server] = vms.each_ref().map(|vm| vm.endpoint(domain.both("job")));
     let server = server.renewing_every(MINUTE);
     (
@@ -48,7 +49,8 @@ async fn data_passes_whole_in_both_directions_among_renewals() {
     let (vms, streams) = pair(&Domain::new(true)).await;
     let sent: Vec<u8> = (0..400_000_u32).flat_map(u32::to_le_bytes).collect();
     let tasks = streams.map(|stream| {
-        let ((mut reader, mut writer), sent) = (tokio::io::split(stream), sent.clone());
+        let (mut reader, mut writer) = tokio::io::split(stream);
+        let sent = sent.clone();
         let writing = tokio::spawn(async move {
             for piece in sent.chunks(100_001) {
                 writer.write_all(piece).await.unwrap();
@@ -56,7 +58,8 @@ async fn data_passes_whole_in_both_directions_among_renewals() {
             writer.shutdown().await.map(|()| writer).unwrap()
         });
         let reading = tokio::spawn(async move {
-            let (mut received, mut buffer) = (Vec::<u8>::new(), [0; 777]);
+            let mut received = Vec::<u8>::new();
+            let mut buffer = [0; 777];
             while let count @ 1.. = reader.read(&mut buffer).await.unwrap() {
                 received.extend(&buffer[..count]);
                 sleep(Duration::from_millis(200)).await;
@@ -97,10 +100,12 @@ async fn a_revoked_or_changed_peer_is_cut_off_at_the_next_renewal() {
 
 #[tokio::test(start_paused = true)]
 async fn a_renewal_must_be_of_the_same_vm() {
-    let (domain, (near, far)) = (Domain::new(true), duplex(1 << 16));
-    let ([by_evidence, ..], caller) = (domain.policies("job"), domain.vm("job", 1));
-    let (client, server) =
-        (caller.endpoint(by_evidence.clone()), domain.vm("job", 2).endpoint(by_evidence));
+    let domain = Domain::new(true);
+    let (near, far) = duplex(1 << 16);
+    let [by_evidence, ..] = domain.policies("job");
+    let caller = domain.vm("job", 1);
+    let client = caller.endpoint(by_evidence.clone());
+    let server = domain.vm("job", 2).endpoint(by_evidence);
     let (_caller, mut callee) =
         tokio::try_join!(client.connect(near, Target::AnyAllowed), server.accept(far)).unwrap();
     caller.chip.lock().unwrap().guest.report_id = [9; 32];
@@ -110,15 +115,17 @@ async fn a_renewal_must_be_of_the_same_vm() {
 #[tokio::test(start_paused = true)]
 async fn a_peer_that_sends_data_but_no_new_proof_is_cut_off() {
     for replays in [false, true] {
-        let (domain, (near, far)) = (Domain::new(true), duplex(1 << 20));
-        let (caller, server) =
-            (domain.vm("job", 1), domain.vm("job", 2).endpoint(domain.both("job")));
+        let domain = Domain::new(true);
+        let (near, far) = duplex(1 << 20);
+        let caller = domain.vm("job", 1);
+        let server = domain.vm("job", 2).endpoint(domain.both("job"));
         let anyone = async |peer: Presented| Ok::<_, Rejection<String>>(peer.binding());
         let (opened, callee) = tokio::join!(
             Protocol::Peer.initiate(near, &*caller.identity, anyone),
             server.accept(far)
         );
-        let ((mut raw, binding), mut callee) = (opened.unwrap(), callee.unwrap());
+        let (mut raw, binding) = opened.unwrap();
+        let mut callee = callee.unwrap();
         if replays {
             // A sound proof, but made ahead of the callee's nonce.
             let renewal = binding.renew().unwrap();
@@ -149,8 +156,10 @@ async fn a_peer_that_sends_data_but_no_new_proof_is_cut_off() {
 
 #[tokio::test(start_paused = true)]
 async fn a_side_that_has_ended_and_gone_still_takes_a_slow_readers_nonce() {
-    let (domain, (near, far)) = (Domain::new(true), duplex(1 << 16));
-    let (caller, server) = (domain.vm("job", 1), domain.vm("job", 2).endpoint(domain.both("job")));
+    let domain = Domain::new(true);
+    let (near, far) = duplex(1 << 16);
+    let caller = domain.vm("job", 1);
+    let server = domain.vm("job", 2).endpoint(domain.both("job"));
     let anyone = async |_| Ok::<_, Rejection<String>>(());
     let (opened, callee) =
         tokio::join!(Protocol::Peer.initiate(near, &*caller.identity, anyone), server.accept(far));

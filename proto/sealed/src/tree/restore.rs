@@ -61,13 +61,15 @@ pub fn restore<S: Source>(root: &Path, reader: &mut Reader<S>) -> io::Result<()>
 pub(super) fn fill(root: &Path, fidelity: Fidelity, input: &mut impl Input) -> io::Result<()> {
     let root = open_folder(root)?;
     let owner = fs::fstat(&root).map(|it| (Uid::from_raw(it.st_uid), Gid::from_raw(it.st_gid)))?;
-    let (mut folders, filler) = (vec![root.try_clone()?], Filler { root, fidelity, owner });
+    let mut folders = vec![root.try_clone()?];
+    let filler = Filler { root, fidelity, owner };
     filler.make_writable(&filler.root)?;
     let staged = format!(".sealroom-{}", ObjectId::random(0).map_err(invalid)?).into_bytes();
     let mut path = PathBuf::new();
     let mut next = input.next(&mut no_content)?;
     while let (Some(entry), Some(folder)) = (&next, folders.last()) {
-        let (name, kind) = (&entry.name[..], Kind::try_from(entry.kind));
+        let name = &entry.name[..];
+        let kind = Kind::try_from(entry.kind);
         let kind = kind.map_err(|_| invalid("an entry is of an unknown kind"))?;
         if kind != Kind::End && !is_name(name) || folders.len() > MAX_DEPTH + 1 {
             return Err(invalid("an entry lies outside its folder, or too deep"));

@@ -2,19 +2,19 @@
 
 use sealroom_util::Timestamp;
 
-use crate::chain::{Chain, Links};
+use crate::chain::{Chain, SignatureCache};
 use crate::checks::{self, Revocation};
 use crate::verdict::Findings;
 use crate::{AzureClaims, Check, Endorsements, Outcome, Policy, Report, Roots, Verdict};
 
-/// Judges reports under one set of roots. Share it: it remembers which certificates verified.
+/// Appraises reports under one set of roots. Share one instance: it caches signature checks.
 #[derive(Debug)]
 pub struct Appraiser {
     roots: Roots,
-    pub(crate) links: Links,
+    pub(crate) signatures: SignatureCache,
 }
 
-/// How a report fares with one of the leaves at hand.
+/// The result of checking a report against one candidate leaf certificate.
 struct Attempt<'a> {
     chain: Chain<'a>,
     revocation: Revocation<'a>,
@@ -22,7 +22,7 @@ struct Attempt<'a> {
 }
 
 impl Attempt<'_> {
-    /// Lower is nearer to genuine.
+    /// Counts failed, then undecided checks. The lowest count is the best attempt.
     fn distance(&self) -> [usize; 2] {
         [Outcome::Failed, Outcome::Undecided]
             .map(|outcome| self.checks.iter().filter(|check| check.outcome == outcome).count())
@@ -32,15 +32,15 @@ impl Attempt<'_> {
 impl Appraiser {
     /// An appraiser that trusts `roots` and nothing else.
     pub fn new(roots: Roots) -> Self {
-        Self { roots, links: Links::default() }
+        Self { roots, signatures: SignatureCache::default() }
     }
 
-    /// The roots that it trusts.
+    /// The trusted roots.
     pub fn roots(&self) -> &Roots {
         &self.roots
     }
 
-    /// Judges `report` as of the time `at`. A failed check does not stop the others.
+    /// Appraises `report` as of the time `at`. A failed check does not stop the others.
     pub fn appraise(
         &self,
         report: &Report,
@@ -51,7 +51,8 @@ impl Appraiser {
         Verdict::new(self.findings(report, endorsements, policy, at))
     }
 
-    /// Like [`Self::appraise`], but genuine only if the report also vouches for `claims`.
+    /// Like [`Self::appraise`], but genuine only if the report data also holds the digest of
+    /// `claims`.
     pub fn appraise_azure(
         &self,
         report: &Report,
@@ -105,10 +106,10 @@ impl Appraiser {
             .certificates
             .iter()
             .filter_map(|certificate| {
-                Chain::follow(certificate, endorsements, &self.roots, &self.links, at)
+                Chain::follow(certificate, endorsements, &self.roots, &self.signatures, at)
             })
             .map(|chain| {
-                let revocation = Revocation::new(&chain, endorsements, &self.links);
+                let revocation = Revocation::new(&chain, endorsements, &self.signatures);
                 let mut checks = checks::authenticity(report, &chain, &self.roots, at);
                 checks.push(revocation.revocation_check());
                 Attempt { chain, revocation, checks }

@@ -9,7 +9,7 @@ use crate::roots::Root;
 use crate::x509::{Certificate, Leaf, Signed};
 use crate::{Endorsements, Roots, Signer};
 
-/// A leaf, and how far it could be followed.
+/// A leaf certificate, and how much of its path to a root was verified.
 pub(crate) struct Chain<'a> {
     pub(crate) certificate: &'a Certificate,
     pub(crate) leaf: &'a Leaf,
@@ -24,9 +24,10 @@ pub(crate) enum Path<'a> {
         /// The kind of leaf that the intermediate is for.
         issues: Signer,
     },
-    /// The leaf's issuer belongs under a trusted root, but no certificate of that name is at hand.
+    /// The leaf's issuer belongs under a trusted root, but no certificate of that name is
+    /// available.
     NoIntermediate(&'a Root),
-    /// Certificates of the issuer's name are at hand, and none links the leaf to the root.
+    /// Certificates of the issuer's name are available, but none links the leaf to the root.
     Broken(&'a Root),
     /// The leaf's issuer belongs under no trusted root.
     Foreign,
@@ -38,7 +39,7 @@ impl<'a> Chain<'a> {
         certificate: &'a Certificate,
         endorsements: &'a Endorsements,
         roots: &'a Roots,
-        links: &Links,
+        signatures: &SignatureCache,
         at: Timestamp,
     ) -> Option<Self> {
         let leaf = certificate.leaf.as_ref()?;
@@ -55,8 +56,8 @@ impl<'a> Chain<'a> {
         }
         let best = named
             .filter(|candidate| {
-                links.verify(&candidate.signed, &root.certificate)
-                    && links.verify(&certificate.signed, candidate)
+                signatures.verify(&candidate.signed, &root.certificate)
+                    && signatures.verify(&certificate.signed, candidate)
             })
             .min_by_key(|candidate| {
                 (candidate.faults.len(), !candidate.signed.period.contains(at))
@@ -89,14 +90,15 @@ impl<'a> Chain<'a> {
     }
 }
 
-/// Whether RSA signatures verify, by the digests of signer and signed. Failures are kept too, or each
-/// made-up leaf would have every made-up intermediate checked again.
+/// Caches the results of RSA signature checks, keyed by the digests of the issuer and the signed
+/// item. Failures are cached too, or each forged leaf would cause every forged intermediate to be
+/// checked again.
 ///
-/// That fact never changes. Dates and revocation do, so they are checked every time.
+/// A signature's validity never changes. Dates and revocation do, so they are checked every time.
 #[derive(Debug, Default)]
-pub(crate) struct Links(RwLock<HashMap<(Sha256Digest, Sha256Digest), bool>>);
+pub(crate) struct SignatureCache(RwLock<HashMap<(Sha256Digest, Sha256Digest), bool>>);
 
-impl Links {
+impl SignatureCache {
     const CAPACITY: usize = 4096;
 
     pub(crate) fn verify(&self, signed: &Signed, issuer: &Certificate) -> bool {
@@ -110,11 +112,11 @@ impl Links {
     }
 
     fn remember(&self, link: (Sha256Digest, Sha256Digest), holds: bool) {
-        let mut links = self.0.write().unwrap_or_else(PoisonError::into_inner);
-        if links.len() == Self::CAPACITY {
-            links.clear();
+        let mut signatures = self.0.write().unwrap_or_else(PoisonError::into_inner);
+        if signatures.len() == Self::CAPACITY {
+            signatures.clear();
         }
-        links.insert(link, holds);
+        signatures.insert(link, holds);
     }
 }
 
@@ -124,20 +126,20 @@ mod tests {
 
     #[test]
     fn a_link_that_fails_is_remembered_too() {
-        let links = Links::default();
+        let signatures = SignatureCache::default();
         let roots = Roots::amd();
         let intermediate = &roots.intermediates[0];
-        assert!(!links.verify(&intermediate.signed, intermediate));
-        assert_eq!(Vec::from_iter(links.0.read().unwrap().values().copied()), [false]);
+        assert!(!signatures.verify(&intermediate.signed, intermediate));
+        assert_eq!(Vec::from_iter(signatures.0.read().unwrap().values().copied()), [false]);
     }
 
     #[test]
     fn the_cache_is_bounded() {
-        let links = Links::default();
-        for index in 0..=Links::CAPACITY {
+        let signatures = SignatureCache::default();
+        for index in 0..=SignatureCache::CAPACITY {
             let digest = Sha256Digest::of(&index.to_le_bytes());
-            links.remember((digest, digest), true);
-            assert_eq!(links.0.read().unwrap().len(), index % Links::CAPACITY + 1);
+            signatures.remember((digest, digest), true);
+            assert_eq!(signatures.0.read().unwrap().len(), index % SignatureCache::CAPACITY + 1);
         }
     }
 }

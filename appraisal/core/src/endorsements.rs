@@ -9,11 +9,11 @@ use crate::{ChipId, Report};
 
 const DER_SEQUENCE: u8 = 0x30;
 
-/// Why bytes could not join the [`Endorsements`].
+/// Why bytes could not be added to the [`Endorsements`].
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
 #[non_exhaustive]
 pub enum EndorsementError {
-    /// One input passes its limit.
+    /// One input exceeds its size limit.
     #[error("expected at most {limit} bytes of certificate or CRL, found {actual}")]
     TooLarge {
         /// Bytes allowed.
@@ -21,15 +21,15 @@ pub enum EndorsementError {
         /// Bytes given.
         actual: usize,
     },
-    /// There are too many.
+    /// There are too many certificates and CRLs.
     #[error("expected at most {} certificates and CRLs", Endorsements::MAX_ITEMS)]
     TooMany,
-    /// The DER is neither kind.
+    /// The DER is neither a certificate nor a CRL.
     #[error("neither a certificate ({as_certificate}) nor a CRL ({as_crl})")]
     Malformed {
-        /// Why it is no certificate.
+        /// The error from parsing it as a certificate.
         as_certificate: String,
-        /// Why it is no CRL.
+        /// The error from parsing it as a CRL.
         as_crl: String,
     },
     /// The bytes are in neither encoding.
@@ -40,7 +40,8 @@ pub enum EndorsementError {
     Table(&'static str),
 }
 
-/// An unordered, bounded set of certificates and CRLs. Nothing in it is trusted, a root least of all.
+/// An unordered, bounded set of certificates and CRLs. Nothing in it is trusted, not even a root
+/// certificate.
 #[derive(Debug, Clone, Default)]
 pub struct Endorsements {
     pub(crate) certificates: Vec<Arc<Certificate>>,

@@ -1,8 +1,8 @@
-//! Judges SEV-SNP attestation reports.
+//! Appraises SEV-SNP attestation reports.
 //!
 //! An [`Appraiser`] answers two questions about a [`Report`]. Is it *genuine*: signed by a chip
-//! that its [`Endorsements`] tie to one of the [`Roots`]? And is it *accepted*: genuine, and all
-//! that the [`Policy`] asks for? Only the second yields an [`Accepted`].
+//! that its [`Endorsements`] tie to one of the [`Roots`]? And is it *accepted*: genuine, and does
+//! it meet the [`Policy`]? Only the second yields an [`Accepted`].
 //!
 //! Nothing here reads a file, a clock or the network.
 #![forbid(unsafe_code)]
@@ -11,20 +11,20 @@ mod appraiser;
 mod azure;
 mod chain;
 mod checks;
+mod coverage;
 mod endorsements;
-mod lacking;
 mod policy;
 mod report;
 mod roots;
 mod table;
 mod verdict;
-mod vouched;
+mod verified;
 mod x509;
 
 pub use appraiser::Appraiser;
 pub use azure::AzureClaims;
+pub use coverage::Coverage;
 pub use endorsements::{EndorsementError, Endorsements};
-pub use lacking::Coverage;
 pub use policy::{Loosening, Policy, PolicyError};
 pub use report::features::Feature;
 pub use report::{
@@ -33,4 +33,4 @@ pub use report::{
 };
 pub use roots::{Roots, RootsError};
 pub use verdict::{Accepted, Check, Outcome, Refusal, Verdict};
-pub use vouched::{Subject, VouchError, Vouched};
+pub use verified::{Subject, VerificationError, Vouched};

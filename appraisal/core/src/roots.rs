@@ -35,8 +35,8 @@ static AMD: LazyLock<Roots> = LazyLock::new(|| {
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
 #[non_exhaustive]
 pub enum RootsError {
-    /// The bytes are no certificate.
-    #[error("the simulated root is no certificate: {0}")]
+    /// The bytes are not a certificate.
+    #[error("the simulated root is not a certificate: {0}")]
     Malformed(String),
     /// The certificate does not call itself simulated. None of AMD's does.
     #[error("expected a root whose organisation says \"simulated\", found {0}")]
@@ -88,7 +88,7 @@ impl Roots {
         self.simulated || self.bring_up
     }
 
-    /// Whether these roots vouch for a simulator, which keeps nothing from its host.
+    /// Whether these roots belong to a simulator, which hides nothing from its host.
     pub fn is_simulated(&self) -> bool {
         self.simulated
     }

@@ -44,7 +44,7 @@ impl Endorsements {
                 endorsements.add_der_or_pem(content)?;
             }
         }
-        Err(EndorsementError::Table("has no closing entry where one is due"))
+        Err(EndorsementError::Table("has no terminating entry"))
     }
 }
 

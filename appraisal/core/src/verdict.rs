@@ -15,7 +15,7 @@ use crate::{Product, Report};
 pub enum Outcome {
     /// The evidence is as expected.
     Passed,
-    /// It is not.
+    /// The evidence is not as expected.
     Failed,
     /// The policy asks for nothing here, or the check does not apply to this evidence.
     Skipped,
@@ -46,7 +46,7 @@ impl fmt::Display for Outcome {
 pub struct Check {
     /// A stable name in snake case.
     pub name: String,
-    /// How it ended.
+    /// How the check ended.
     pub outcome: Outcome,
     /// What was wanted.
     pub expected: String,
@@ -174,7 +174,7 @@ impl Verdict {
 pub struct Accepted(Verdict);
 
 impl Accepted {
-    /// The report, whose fields can now be believed.
+    /// The report, whose fields can now be trusted.
     pub fn report(&self) -> &Report {
         &self.0.report
     }
@@ -212,7 +212,7 @@ impl fmt::Display for Refusal {
         let summary = match self.0.genuine {
             Some(true) => "is refused by policy",
             Some(false) => "is not genuine",
-            None => "cannot be judged",
+            None => "cannot be appraised",
         };
         write!(f, "the {label}evidence {summary}")?;
         self.0.refusals().try_for_each(|check| write!(f, "; {check}"))

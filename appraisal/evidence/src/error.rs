@@ -21,7 +21,7 @@ pub struct Error {
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
 #[non_exhaustive]
 pub enum Cause {
-    /// It shows no sign of being evidence.
+    /// The content does not look like evidence.
     #[error("expected {expected}, found {found}")]
     Unrecognised {
         /// What the caller wanted.
@@ -29,13 +29,13 @@ pub enum Cause {
         /// What the bytes look like.
         found: String,
     },
-    /// The file passes the limit.
+    /// The file exceeds the limit.
     #[error("larger than the limit of {MAX_BYTES} bytes")]
     TooLarge,
-    /// What it unpacks to passes the limit.
+    /// The unpacked content exceeds the limit.
     #[error("unpacks to more than the limit of {MAX_BYTES} bytes")]
     UnpacksTooLarge,
-    /// It has too many layers.
+    /// The file has too many layers of encoding.
     #[error("has more than the limit of {MAX_DEPTH} layers of encoding")]
     TooDeep,
     /// An encoding is broken.

@@ -1,7 +1,7 @@
 //! A report that the `sev` crate wrote out field by field.
 //!
-//! The signed bytes are lost in this form, so they are laid out anew. The signature is checked on
-//! those bytes and the claims are read from them: a mistake here can only cause a refusal.
+//! The signed bytes are lost in this form, so they are rebuilt. The signature is checked on those
+//! bytes and the claims are read from them: a mistake here can only cause a refusal.
 
 use sealroom_appraisal::Report;
 use serde::Deserialize;

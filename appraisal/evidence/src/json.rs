@@ -1,4 +1,4 @@
-//! Evidence in JSON. Every tool has its own keys, so each value is judged by its content.
+//! Evidence in JSON. Every tool has its own keys, so each value is recognised by its content.
 
 use sealroom_appraisal::Endorsements;
 use serde::Deserialize;
@@ -25,13 +25,17 @@ pub(crate) fn parse(text: &str) -> Result<Option<Value>, Cause> {
 
 /// Gathers the one report and all the certificates. `None` if there are neither.
 pub(crate) fn search(document: &Value, reader: &mut Reader) -> Result<Option<Contents>, Error> {
-    let mut search =
-        Search { reader, evidence: None, endorsements: Endorsements::default(), doubt: None };
+    let mut search = Search {
+        reader,
+        evidence: None,
+        endorsements: Endorsements::default(),
+        damaged_value: None,
+    };
     search.visit(document)?;
-    let Search { evidence, endorsements, doubt, .. } = search;
-    match (evidence, doubt) {
+    let Search { evidence, endorsements, damaged_value, .. } = search;
+    match (evidence, damaged_value) {
         (Some(evidence), _) => Ok(Some(Contents::Evidence(Evidence { endorsements, ..evidence }))),
-        (None, Some(doubt)) => Err(doubt),
+        (None, Some(damaged_value)) => Err(damaged_value),
         (None, None) => {
             Ok((!endorsements.is_empty()).then_some(Contents::Endorsements(endorsements)))
         }
@@ -42,8 +46,8 @@ struct Search<'a> {
     reader: &'a mut Reader,
     evidence: Option<Evidence>,
     endorsements: Endorsements,
-    /// A damaged value that may have been the report. Beside a sound one, it is some other field.
-    doubt: Option<Error>,
+    /// A damaged value that may have been the report. It is ignored if a valid report is found too.
+    damaged_value: Option<Error>,
 }
 
 impl Search<'_> {
@@ -56,7 +60,7 @@ impl Search<'_> {
                 Err(_) => {
                     if items.len() >= MIN_ENCODED_LEN && items[0].is_number() {
                         let fault = "a list holds something other than the numbers 0 to 255";
-                        self.doubt.get_or_insert(Cause::damaged(Layer::Json, fault).into());
+                        self.damaged_value.get_or_insert(Cause::damaged(Layer::Json, fault).into());
                     }
                     items.iter().try_for_each(|item| self.visit(item))
                 }
@@ -80,7 +84,7 @@ impl Search<'_> {
             Err(error) => match error.cause {
                 Cause::Unrecognised { .. } => Ok(()),
                 Cause::Damaged { .. } => {
-                    self.doubt.get_or_insert(error);
+                    self.damaged_value.get_or_insert(error);
                     Ok(())
                 }
                 _ => Err(error),

@@ -100,7 +100,8 @@ impl Reader {
         outcome.map_err(|error| error.within(layer))
     }
 
-    /// All the gzip in a file shares one allowance, or a document could hold thousands of bombs.
+    /// All the gzip in a file shares one allowance, or a document could hold thousands of
+    /// decompression bombs.
     fn gunzip(&mut self, bytes: &[u8]) -> Result<Vec<u8>, Cause> {
         let allowance = (MAX_BYTES + 1).saturating_sub(self.unpacked);
         let mut inner = Vec::new();

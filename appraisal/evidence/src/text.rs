@@ -76,7 +76,8 @@ fn hex_digits(text: &str) -> String {
     digits
 }
 
-/// An error names the first stray character, if no more than 2% are strays.
+/// Whether `text` is all in the alphabet. If up to 2% is not, the error names the first stray
+/// character.
 fn is_nearly_all(text: &str, layer: Layer, belongs: impl Fn(char) -> bool) -> Result<bool, Cause> {
     let strays = || text.chars().filter(|c| !belongs(*c));
     if text.len() < MIN_ENCODED_LEN || strays().count() * 50 > text.len() {

@@ -103,7 +103,7 @@ impl Model {
     }
 }
 
-/// A chip and its chain. It starts out sound, and a test may spoil any part.
+/// A chip and its chain. It starts out valid, and a test may corrupt any part.
 #[derive(Debug, Clone)]
 pub struct Blueprint {
     /// What the chip's reports say of it.

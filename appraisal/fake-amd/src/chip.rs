@@ -28,7 +28,7 @@ pub struct FakeAmd {
 }
 
 impl FakeAmd {
-    /// Makes a sound chip with a random identifier, under a new root.
+    /// Makes a valid chip with a random identifier, under a new root.
     pub fn generate() -> Result<Self, Error> {
         let model = Model { chip_id: *factory::random()?, ..Model::default() };
         Factory::generate()?.build(&Blueprint::new(model))

@@ -25,10 +25,10 @@ pub enum Error {
     /// The cryptographic library refused.
     #[error("could not {0} for the simulated security processor")]
     Crypto(&'static str),
-    /// The stored bytes come from another release.
+    /// The stored bytes come from another version of Sealroom.
     #[error("expected simulated keys of format version {expected}, found version {actual}")]
     Version {
-        /// The version that this release reads.
+        /// The version that this program reads.
         expected: u8,
         /// The version stored.
         actual: u8,

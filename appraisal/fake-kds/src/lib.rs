@@ -17,7 +17,7 @@ pub enum Reply {
     Body(Vec<u8>),
     /// Answers with this status and these header lines, each ending in CRLF.
     Status(u16, String),
-    /// Says nothing until [`FakeKds::release`], and then goes on to the next reply.
+    /// Sends nothing until [`FakeKds::release`], and then goes on to the next reply.
     Hang,
 }
 
@@ -36,7 +36,7 @@ struct Shared {
 
 #[derive(Debug, Default)]
 struct State {
-    standing: HashMap<String, Reply>,
+    defaults: HashMap<String, Reply>,
     queued: HashMap<String, VecDeque<Reply>>,
     requests: Vec<String>,
     released: bool,
@@ -73,12 +73,12 @@ impl FakeKds {
         }
     }
 
-    /// Sets the standing reply for `path`.
+    /// Sets the default reply for `path`.
     pub fn serve(&self, path: &str, reply: Reply) {
-        self.shared.state().standing.insert(path.to_owned(), reply);
+        self.shared.state().defaults.insert(path.to_owned(), reply);
     }
 
-    /// Gives `reply` once, ahead of the standing one.
+    /// Gives `reply` once, ahead of the default reply.
     pub fn queue(&self, path: &str, reply: Reply) {
         self.shared.state().queued.entry(path.to_owned()).or_default().push_back(reply);
     }
@@ -126,7 +126,7 @@ impl Shared {
     fn next_reply(&self, path: &str) -> Option<Reply> {
         let mut state = self.state();
         let queued = state.queued.get_mut(path).and_then(VecDeque::pop_front);
-        queued.or_else(|| state.standing.get(path).cloned())
+        queued.or_else(|| state.defaults.get(path).cloned())
     }
 
     fn answer(&self, mut stream: &TcpStream) -> io::Result<()> {

@@ -1,7 +1,7 @@
-//! Carries a cache to a site without a network, as plain PEM.
+//! Carries a cache to a machine without a network, as plain PEM.
 
 use pem::{EncodeConfig, LineEnding, Pem};
-use sealroom_appraisal::{Appraiser, Endorsements, Signer, Subject, VouchError, Vouched};
+use sealroom_appraisal::{Appraiser, Endorsements, Signer, Subject, VerificationError, Vouched};
 use sealroom_util::text;
 
 use crate::{Error, KeyService, Stored};
@@ -26,7 +26,7 @@ pub fn to_pem(items: &[Vouched]) -> String {
 }
 
 impl KeyService {
-    /// All that is cached under `appraiser`'s roots, verified anew.
+    /// All that is cached under `appraiser`'s roots, verified again.
     pub fn export(&self, appraiser: &Appraiser) -> Result<Vec<Vouched>, Error> {
         let cache = self.cache(appraiser);
         let mut items = Vec::new();
@@ -39,7 +39,7 @@ impl KeyService {
     }
 
     /// Caches the content of named files, each DER or PEM, in any order. If anything fails to
-    /// verify, nothing is stored. Trusted roots and VLEKs are passed over.
+    /// verify, nothing is stored. Trusted roots and VLEKs are skipped.
     pub fn import(
         &self,
         appraiser: &Appraiser,
@@ -51,12 +51,13 @@ impl KeyService {
         for (name, bytes) in files {
             let blocks = split(bytes).map_err(|cause| Error::Bundle(format!("{name}: {cause}")))?;
             for (number, der) in (1..).zip(blocks) {
-                let blame = move |error| Error::Bundle(format!("{name}, item {number}: {error}"));
-                match cache.vouch(&der) {
+                let with_location =
+                    move |error| Error::Bundle(format!("{name}, item {number}: {error}"));
+                match cache.verify(&der) {
                     Ok(item) => items.push(item),
-                    Err(VouchError::OtherKind(_)) => {}
-                    Err(VouchError::NoIntermediate(_)) => orphans.push((der, blame)),
-                    Err(error) => return Err(blame(error)),
+                    Err(VerificationError::OtherKind(_)) => {}
+                    Err(VerificationError::NoIntermediate(_)) => orphans.push((der, with_location)),
+                    Err(error) => return Err(with_location(error)),
                 }
             }
         }
@@ -64,8 +65,8 @@ impl KeyService {
         (items.iter())
             .filter(|item| matches!(item.subject(), Subject::Intermediate(_, Signer::Vcek)))
             .for_each(|ask| ask.add_to(&mut asks));
-        for (der, blame) in orphans {
-            items.push(appraiser.vouch(&der, &asks).map_err(blame)?);
+        for (der, with_location) in orphans {
+            items.push(appraiser.vouch(&der, &asks).map_err(with_location)?);
         }
         items.into_iter().map(|item| cache.write(&item).map(|stored| (item, stored))).collect()
     }

@@ -7,7 +7,7 @@ use std::thread;
 use std::time::{Duration, Instant};
 
 use sealroom_appraisal::{
-    Appraiser, Endorsements, Product, Signer, Subject, Tcb, VouchError, Vouched,
+    Appraiser, Endorsements, Product, Signer, Subject, Tcb, VerificationError, Vouched,
 };
 use sealroom_util::file::{self, Cause, FileError};
 
@@ -19,12 +19,12 @@ use crate::error::Failure;
 const FORMAT: &str = "key-service/v1";
 const LOCK_POLL: Duration = Duration::from_millis(20);
 
-/// What storing something came to.
+/// The result of storing an item.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Stored {
     /// The cache did not hold it before.
     New,
-    /// The cache held the very same.
+    /// The cache held the same item.
     Unchanged,
     /// The cache holds a later one, and keeps that.
     Superseded,
@@ -37,14 +37,15 @@ pub(crate) struct Cache<'a> {
     pub(crate) appraiser: &'a Appraiser,
 }
 
-/// The right to ask the service for one subject, among all processes.
-pub(crate) struct Turn {
+/// A lock, shared among processes, on asking the service for one subject.
+pub(crate) struct LookupLock {
     path: PathBuf,
     _lock: File,
 }
 
-impl Drop for Turn {
-    /// Made-up chips must leave nothing behind. A race here costs a second request at worst.
+impl Drop for LookupLock {
+    /// Lookups for made-up chip IDs must leave no file behind. A race here costs a second request
+    /// at worst.
     fn drop(&mut self) {
         drop(fs::remove_file(&self.path));
     }
@@ -63,7 +64,7 @@ impl Cache<'_> {
             Subject::Intermediate(..) => "ask".to_owned(),
             Subject::Crl(_) => "crl".to_owned(),
         };
-        format!("{}/{name}.der", self.shelf(subject.product()))
+        format!("{}/{name}.der", self.product_folder(subject.product()))
     }
 
     pub(crate) fn read(self, subject: Subject) -> Result<Option<Vouched>, Error> {
@@ -78,11 +79,11 @@ impl Cache<'_> {
         }
     }
 
-    /// Verifies `der`, with the help of the cached ASK if the built-in one does not do.
-    pub(crate) fn vouch(self, der: &[u8]) -> Result<Vouched, VouchError> {
+    /// Verifies `der`, with the help of the cached ASK if the built-in one did not sign it.
+    pub(crate) fn verify(self, der: &[u8]) -> Result<Vouched, VerificationError> {
         let mut helpers = Endorsements::default();
         let first = self.appraiser.vouch(der, &helpers);
-        let Err(VouchError::NoIntermediate(product)) = first else {
+        let Err(VerificationError::NoIntermediate(product)) = first else {
             return first;
         };
         let path = self.path(&self.key(Subject::Intermediate(product, Signer::Vcek)));
@@ -107,7 +108,7 @@ impl Cache<'_> {
             .and_then(lock_in_time)
             .map_err(|error| Error::writing(FileError::new(&lock_path, error)))?;
         // A file that does not verify is replaced. One that cannot be read may be the newer.
-        let held = read_der(&path)?.and_then(|der| self.vouch(&der).ok());
+        let held = read_der(&path)?.and_then(|der| self.verify(&der).ok());
         let stored = match held.filter(|held| held.subject() == item.subject()) {
             Some(held) if item.is_older_than(&held) => return Ok(Stored::Superseded),
             Some(held) if held.der() == item.der() => Stored::Unchanged,
@@ -118,13 +119,18 @@ impl Cache<'_> {
         Ok(stored)
     }
 
-    /// Waits for other processes. `None` if the folder takes no locks, which stops no lookup.
-    pub(crate) fn turn(self, subject: Subject, deadline: Instant) -> Result<Option<Turn>, Failure> {
+    /// Waits for other processes that look `subject` up. Returns `None` if the folder does not
+    /// support locks, and the lookup then goes ahead.
+    pub(crate) fn lock_lookup(
+        self,
+        subject: Subject,
+        deadline: Instant,
+    ) -> Result<Option<LookupLock>, Failure> {
         let Some(path) = self.path(&self.key(subject)) else { return Ok(None) };
         let path = path.with_extension("lock");
         while let Ok(lock) = open_lock(&path) {
             match lock.try_lock() {
-                Ok(()) => return Ok(Some(Turn { path, _lock: lock })),
+                Ok(()) => return Ok(Some(LookupLock { path, _lock: lock })),
                 Err(TryLockError::WouldBlock) if Instant::now() < deadline => {
                     thread::sleep(LOCK_POLL);
                 }
@@ -137,11 +143,11 @@ impl Cache<'_> {
 
     /// The product's files, in order.
     pub(crate) fn files(self, product: Product) -> Result<Vec<PathBuf>, Error> {
-        let Some(shelf) = self.path(&self.shelf(product)) else { return Ok(Vec::new()) };
-        let list = || fs::read_dir(&shelf)?.map(|entry| Ok(entry?.path())).collect();
+        let Some(folder) = self.path(&self.product_folder(product)) else { return Ok(Vec::new()) };
+        let list = || fs::read_dir(&folder)?.map(|entry| Ok(entry?.path())).collect();
         let mut paths: Vec<PathBuf> = match list() {
             Err::<_, io::Error>(error) if is_absent(&error) => Vec::new(),
-            listed => listed.map_err(|error| Error::reading(FileError::new(&shelf, error)))?,
+            listed => listed.map_err(|error| Error::reading(FileError::new(&folder, error)))?,
         };
         paths.retain(|path| path.extension().is_some_and(|extension| extension == "der"));
         paths.sort();
@@ -149,12 +155,12 @@ impl Cache<'_> {
     }
 
     pub(crate) fn load(self, path: &Path) -> Result<Option<Vouched>, Error> {
-        let vouched = read_der(path)?.map(|der| self.vouch(&der)).transpose();
-        vouched.map_err(|error| Error::CacheRead(format!("{}: {error}", path.display())))
+        let verified = read_der(path)?.map(|der| self.verify(&der)).transpose();
+        verified.map_err(|error| Error::CacheRead(format!("{}: {error}", path.display())))
     }
 
     /// A simulated root never shares a folder with AMD's, or with another.
-    fn shelf(self, product: Product) -> String {
+    fn product_folder(self, product: Product) -> String {
         let root = self.appraiser.products().find(|(each, _)| *each == product);
         let root = root.map(|(_, digest)| hex::encode(&digest.as_bytes()[..8]));
         format!("{product}-{}", root.unwrap_or_default())

@@ -1,4 +1,4 @@
-//! Adds to a report's endorsements what they lack.
+//! Adds missing certificates and CRLs to a report's endorsements.
 
 use std::time::Instant;
 
@@ -56,7 +56,7 @@ impl KeyService {
             }
             // More likely forged than new, so not worth a request.
             Coverage::Unlinked(subject) => lookup.cached(*subject),
-            Coverage::Chained(_) | Coverage::Hopeless => None,
+            Coverage::Chained(_) | Coverage::Unobtainable => None,
         };
         let coverage = match &found {
             Some(item) if lookup.is_in_date(item) => {
@@ -74,8 +74,8 @@ impl KeyService {
 
 impl Lookup<'_> {
     fn vcek(&mut self, candidates: &[Subject]) -> Option<Vouched> {
-        let is_the_one = |vcek: &Vouched| candidates.len() == 1 || vcek.is_signer_of(self.report);
-        if let Some(vcek) = candidates.iter().find_map(|each| self.cached(*each).filter(is_the_one))
+        let is_signer = |vcek: &Vouched| candidates.len() == 1 || vcek.is_signer_of(self.report);
+        if let Some(vcek) = candidates.iter().find_map(|each| self.cached(*each).filter(is_signer))
         {
             return Some(vcek);
         }
@@ -83,15 +83,16 @@ impl Lookup<'_> {
         for candidate in candidates {
             let earlier = self.problems.len();
             match self.fetched(*candidate) {
-                Some(vcek) if is_the_one(&vcek) => {
-                    // That the chip is of no other product is no problem.
+                Some(vcek) if is_signer(&vcek) => {
+                    // Failed lookups under the other candidate products no longer matter.
                     self.problems.drain(..earlier);
                     return Some(vcek);
                 }
                 vcek => other = other.or(vcek),
             }
         }
-        // It shows that the report is not genuine, unless the right one could not be had.
+        // A VCEK that did not sign the report shows that it is not genuine, unless the right one
+        // could not be fetched.
         other.filter(|_| self.problems.is_empty())
     }
 
@@ -118,7 +119,7 @@ impl Lookup<'_> {
             };
         }
         match known {
-            Ok(Some(crl)) if crl.bears_on(self.appraiser, endorsements, self.at) => {
+            Ok(Some(crl)) if crl.affects_verdict(self.appraiser, endorsements, self.at) => {
                 crl.add_to(endorsements);
             }
             // Left out: the cache must not fail a check that the evidence alone would skip.

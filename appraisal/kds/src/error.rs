@@ -10,7 +10,7 @@ use sealroom_util::file::FileError;
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
 #[non_exhaustive]
 pub enum Error {
-    /// It is not cached, and no service may be asked.
+    /// The item is not cached, and no service may be asked.
     #[error("the {0} is not in the cache, and no key service is in use")]
     Offline(Subject),
     /// The service gave no usable answer.
@@ -21,7 +21,7 @@ pub enum Error {
         /// What happened.
         cause: String,
     },
-    /// What is known is not valid at the time in question.
+    /// The known item is not valid at the time in question.
     #[error("the known {subject} is valid from {from} to {until}, not at {at}")]
     OutOfDate {
         /// What it is for.
@@ -54,18 +54,18 @@ impl Error {
     }
 }
 
-/// Why one request came to nothing.
+/// Why one request failed.
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
 pub(crate) enum Failure {
     #[error("cannot connect: {0}")]
     Unreachable(String),
     #[error("no answer in time")]
     Deadline,
-    #[error("it does not know it (HTTP 404)")]
+    #[error("not found (HTTP 404)")]
     Unknown,
-    #[error("it asks for a pause of {} s (HTTP {status})", pause.as_secs())]
+    #[error("the service asks for a pause of {} s (HTTP {status})", pause.as_secs())]
     Throttled { status: u16, pause: Duration },
-    #[error("it answers HTTP {0}")]
+    #[error("the service answered HTTP {0}")]
     Status(u16),
     #[error("{0}")]
     Broken(String),

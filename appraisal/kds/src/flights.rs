@@ -1,4 +1,5 @@
-//! One lookup for each key at a time, whose outcome all who ask share for a while.
+//! Single-flight lookups: concurrent callers with the same key share one request, and its outcome
+//! is reused for a while.
 
 use std::collections::HashMap;
 use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError};
@@ -8,10 +9,10 @@ use crate::Limits;
 use crate::error::Failure;
 
 const MAX_REMEMBERED: usize = 1024;
-/// Each ties up one of the caller's threads.
+/// Each waiting call ties up one of the caller's threads.
 const MAX_WAITING: usize = 128;
 
-/// The outcome, and the time until which it stands.
+/// The outcome, and the time until which it is reused.
 type Flight<T> = Arc<OnceLock<(Result<T, Failure>, Instant)>>;
 
 pub(crate) struct Flights<T> {
@@ -32,13 +33,13 @@ impl<T: Clone> Flights<T> {
         let flight = self.join(key)?;
         let (outcome, _) = flight.get_or_init(|| {
             let outcome = look_up();
-            let stands = match &outcome {
+            let reuse_for = match &outcome {
                 Err(Failure::Throttled { pause, .. }) => *pause,
                 // The service was not asked, so nothing is known of this key.
                 Err(Failure::Busy) => Duration::ZERO,
                 _ => self.remember,
             };
-            (outcome, Instant::now() + stands)
+            (outcome, Instant::now() + reuse_for)
         });
         outcome.clone()
     }
@@ -52,8 +53,8 @@ impl<T: Clone> Flights<T> {
         let now = Instant::now();
         let end = |flight: &Flight<T>| flight.get().map(|(_, until)| *until);
         table.retain(|_, flight| end(flight).is_none_or(|until| now < until));
-        if let Some(landed) = table.get(key).filter(|flight| end(flight).is_some()) {
-            return Ok(Arc::clone(landed));
+        if let Some(finished) = table.get(key).filter(|flight| end(flight).is_some()) {
+            return Ok(Arc::clone(finished));
         }
         let under_way = table.values().filter(|flight| end(flight).is_none());
         if under_way.map(|flight| Arc::strong_count(flight) - 1).sum::<usize>() >= MAX_WAITING {

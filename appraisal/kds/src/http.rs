@@ -14,7 +14,7 @@ use crate::error::Failure;
 use crate::{Address, Limits};
 
 const MAX_ANSWER_BYTES: u64 = 64 << 10;
-/// One odd header must not silence a key for good.
+/// One odd header must not block lookups of a key forever.
 const MAX_PAUSE: Duration = Duration::from_secs(3600);
 
 pub(crate) struct Http {
@@ -22,7 +22,8 @@ pub(crate) struct Http {
     limits: Limits,
     /// Made at the first request, since that reads the system's TLS roots.
     agent: OnceLock<Agent>,
-    /// Spares each of many reports the same wait for a network that is not there.
+    /// The latest connection failure, so that later lookups do not each wait for an unreachable
+    /// network.
     outage: Mutex<Option<(Instant, Failure)>>,
 }
 
@@ -118,7 +119,7 @@ fn explain(error: ureq::Error) -> Failure {
         }
         Error::Timeout(_) => Failure::Deadline,
         Error::BodyExceedsLimit(limit) => {
-            Failure::Refused(format!("it passes the limit of {limit} bytes"))
+            Failure::Refused(format!("it exceeds the limit of {limit} bytes"))
         }
         _ => Failure::Broken(cause),
     }

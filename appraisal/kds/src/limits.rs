@@ -5,15 +5,15 @@ use std::time::Duration;
 
 use governor::{DefaultDirectRateLimiter, Quota, RateLimiter};
 
-/// How patient and how polite a [`crate::KeyService`] is.
+/// The timeouts and rate limits of a [`crate::KeyService`].
 #[derive(Debug, Clone, Copy)]
 #[non_exhaustive]
 pub struct Limits {
-    /// For finding the host, and again for connecting to it.
+    /// The timeout for resolving the host, and again for connecting to it.
     pub connect: Duration,
-    /// For one request, from start to last byte.
+    /// The timeout for one request, from start to last byte.
     pub request: Duration,
-    /// For all that one report lacks, retries included.
+    /// The timeout for all the lookups of one report, retries included.
     pub lookup: Duration,
     /// The first wait after a 429 or a 503 without `Retry-After`. Each further one doubles.
     pub back_off: Duration,
@@ -23,7 +23,7 @@ pub struct Limits {
     pub crl_age: Duration,
     /// The number of cached files of one product past which fetched VCEKs are not kept.
     pub cached_files: usize,
-    /// How often VCEKs may be asked for. Set it if strangers choose the chips.
+    /// How often VCEKs may be asked for. Set it if unauthenticated clients choose the chip IDs.
     pub rate: Option<Rate>,
 }
 

@@ -4,7 +4,9 @@ use std::path::PathBuf;
 use std::time::Instant;
 
 use governor::DefaultDirectRateLimiter;
-use sealroom_appraisal::{Appraiser, Endorsements, Report, Signer, Subject, VouchError, Vouched};
+use sealroom_appraisal::{
+    Appraiser, Endorsements, Report, Signer, Subject, VerificationError, Vouched,
+};
 use sealroom_util::Timestamp;
 
 use crate::cache::Cache;
@@ -13,19 +15,19 @@ use crate::flights::Flights;
 use crate::http::Http;
 use crate::{Address, Error, Limits, Rate, Stored};
 
-/// Whom to ask for what the cache lacks.
+/// Where to fetch what is not cached.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub enum Source {
-    /// Nobody.
+    /// Nowhere: only the cache is used.
     Offline,
-    /// AMD, but nobody under a simulated root, whose chips AMD never made.
+    /// AMD's service. It is not asked under a simulated root, since AMD does not know those chips.
     Amd,
     /// The service at this address, under any roots.
     At(Address),
 }
 
 impl Source {
-    /// What the options `--offline` and `--kds-url` come to. The first wins.
+    /// The source that `--offline` and `--kds-url` select. `--offline` takes precedence.
     pub fn chosen(offline: bool, mirror: Option<Address>) -> Self {
         if offline { Self::Offline } else { mirror.map_or(Self::Amd, Self::At) }
     }
@@ -71,13 +73,13 @@ impl KeyService {
         self.http(appraiser).is_some()
     }
 
-    /// Asks anew for an intermediate or a CRL, and caches it.
+    /// Refetches an intermediate or a CRL, and caches it.
     pub fn refresh(&self, appraiser: &Appraiser, subject: Subject) -> Result<Vouched, Error> {
         let fetched = self.fetch(appraiser, subject, None, Instant::now() + self.limits.lookup)?;
         fetched.kept.transpose().map(|_| fetched.item)
     }
 
-    /// Asks anew for each cached CRL that is a day old or has expired. Returns what went wrong.
+    /// Refetches each cached CRL that is a day old or has expired. Returns what went wrong.
     pub fn refresh_crls(&self, appraiser: &Appraiser, at: Timestamp) -> Vec<Error> {
         let cache = self.cache(appraiser);
         let is_due = |subject: &Subject| {
@@ -108,13 +110,13 @@ impl KeyService {
         }
         let cache = self.cache(appraiser);
         let is_vcek = matches!(subject, Subject::Vcek(..));
-        let deserves_keeping =
+        let should_cache =
             |item: &Vouched| !is_vcek || report.is_some_and(|report| item.is_signer_of(report));
         let look_up = || {
             if is_vcek && self.vcek_limiter.as_ref().is_some_and(|it| it.check().is_err()) {
                 return Err(Failure::Busy);
             }
-            let _turn = cache.turn(subject, deadline)?;
+            let _lock = cache.lock_lookup(subject, deadline)?;
             // Another process has just asked, perhaps while this one waited.
             if cache.age(subject).is_some_and(|age| age < self.limits.remember)
                 && let Ok(Some(item)) = cache.read(subject)
@@ -122,7 +124,7 @@ impl KeyService {
                 return Ok(Fetched { item, kept: Some(Ok(())) });
             }
             let item = self.verify(appraiser, subject, &http.get(subject, deadline)?, deadline)?;
-            let kept = deserves_keeping(&item).then(|| self.keep(cache, &item));
+            let kept = should_cache(&item).then(|| self.keep(cache, &item));
             if kept == Some(Ok(Stored::Superseded)) {
                 return Err(Failure::Refused("it is older than the cached one".to_owned()));
             }
@@ -130,7 +132,7 @@ impl KeyService {
         };
         let shared = self.flights.share(&cache.key(subject), look_up);
         let mut fetched = shared.map_err(|failure| failure.of(subject))?;
-        if fetched.kept.is_none() && deserves_keeping(&fetched.item) {
+        if fetched.kept.is_none() && should_cache(&fetched.item) {
             fetched.kept = Some(self.keep(cache, &fetched.item).map(drop));
         }
         Ok(fetched)
@@ -152,18 +154,18 @@ impl KeyService {
         answer.add_der_or_pem(body).map_err(|error| refused(&error))?;
         let mut first_fault = None;
         for der in answer.to_der() {
-            let mut vouched = self.cache(appraiser).vouch(&der);
+            let mut verified = self.cache(appraiser).verify(&der);
             // The ASK is not built in, or AMD has replaced it.
-            if let (Subject::Vcek(product, ..), Err(VouchError::NoIntermediate(_))) =
-                (subject, &vouched)
+            if let (Subject::Vcek(product, ..), Err(VerificationError::NoIntermediate(_))) =
+                (subject, &verified)
             {
                 let ask = Subject::Intermediate(product, Signer::Vcek);
                 let ask = self.fetch(appraiser, ask, None, deadline);
                 let mut helpers = Endorsements::default();
                 ask.map_err(|error| refused(&error))?.item.add_to(&mut helpers);
-                vouched = appraiser.vouch(&der, &helpers);
+                verified = appraiser.vouch(&der, &helpers);
             }
-            let fault = match vouched {
+            let fault = match verified {
                 Ok(item) if item.subject() == subject => return Ok(item),
                 Ok(other) => refused(&format_args!("it is the {}", other.subject())),
                 Err(error) => refused(&error),

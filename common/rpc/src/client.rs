@@ -1,4 +1,4 @@
-//! The calling side.
+//! The gRPC client transport.
 
 use std::pin::Pin;
 use std::task::{Context, Poll};

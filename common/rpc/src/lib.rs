@@ -9,7 +9,7 @@ mod pump;
 mod resetting;
 mod server;
 mod shutdown;
-mod strangers;
+mod unauthenticated;
 
 use std::fmt::Display;
 use std::str::FromStr;
@@ -23,7 +23,7 @@ pub use server::{GRACE, Grpc, Router, peer, serve, serve_until};
 pub use shutdown::shutdown_signal;
 use tonic::Status;
 
-/// A silent peer is pinged after this long, and given up [`PING_DEADLINE`] later.
+/// A silent peer is pinged after this long, and disconnected [`PING_DEADLINE`] later.
 const PING_INTERVAL: Duration = Duration::from_secs(5);
 const PING_DEADLINE: Duration = Duration::from_secs(15);
 const STREAM_WINDOW_BYTES: u32 = 1 << 20;

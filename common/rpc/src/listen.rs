@@ -1,4 +1,4 @@
-//! Accepting connections from strangers, within bounds.
+//! Accepts connections, and limits how many are unauthenticated and for how long.
 
 use std::convert::Infallible;
 use std::fmt::Display;
@@ -10,15 +10,16 @@ use std::time::Duration;
 use tokio::net::{TcpListener, TcpSocket, TcpStream};
 use tokio::sync::Semaphore;
 
-use crate::strangers::Strangers;
+use crate::unauthenticated::UnauthenticatedConnections;
 
 const MAX_AUTHENTICATED: usize = 4096;
 const AUTHENTICATION_DEADLINE: Duration = Duration::from_secs(30);
 const ACCEPT_RETRY: Duration = Duration::from_millis(100);
-/// The kernel drops what does not fit, a client's attempts among a crowd's. The default is 128.
+/// The listen backlog. With the default of 128, a flood would make the kernel drop real clients'
+/// connection attempts.
 const MAX_QUEUED: u32 = 4096;
 
-/// A listener whose queue has room for a crowd.
+/// Binds a listener with a large backlog.
 pub fn bind(address: SocketAddr) -> io::Result<TcpListener> {
     let socket = if address.is_ipv4() { TcpSocket::new_v4() } else { TcpSocket::new_v6() }?;
     // For a quick restart. On Windows it would let another program take the port.
@@ -27,8 +28,8 @@ pub fn bind(address: SocketAddr) -> io::Result<TcpListener> {
     socket.listen(MAX_QUEUED)
 }
 
-/// Accepts for ever. `authenticate` runs under the bounds for strangers, and returns the future
-/// that serves the connection.
+/// Accepts for ever. `authenticate` runs under the limits for unauthenticated connections, and
+/// returns the future that serves the connection.
 pub async fn listen<A, S, E>(
     listener: TcpListener,
     authenticate: impl Fn(TcpStream) -> A,
@@ -38,8 +39,8 @@ where
     S: Future<Output = ()> + Send + 'static,
     E: Display + Send + 'static,
 {
-    let mut strangers = Strangers::default();
-    let places = Arc::new(Semaphore::new(MAX_AUTHENTICATED));
+    let mut pending = UnauthenticatedConnections::default();
+    let permits = Arc::new(Semaphore::new(MAX_AUTHENTICATED));
     loop {
         let (stream, address) = match listener.accept().await {
             Ok(accepted) => accepted,
@@ -49,19 +50,19 @@ where
                 continue;
             }
         };
-        // Only latency depends on it.
+        // A failure affects only latency.
         drop(stream.set_nodelay(true));
-        let evicted = strangers.admit(address.ip());
+        let evicted = pending.admit(address.ip());
 
         let authentication = tokio::time::timeout(AUTHENTICATION_DEADLINE, authenticate(stream));
-        let places = Arc::clone(&places);
+        let permits = Arc::clone(&permits);
         tokio::spawn(async move {
             let outcome = tokio::select! {
                 outcome = authentication => outcome,
                 _ = evicted => return,
             };
-            match (outcome, places.try_acquire()) {
-                (Ok(Ok(serve)), Ok(_place)) => serve.await,
+            match (outcome, permits.try_acquire()) {
+                (Ok(Ok(serve)), Ok(_permit)) => serve.await,
                 (Ok(Ok(_)), Err(_)) => tracing::warn!(%address, "too many connections"),
                 (Ok(Err(error)), _) => tracing::info!(%address, %error, "connection refused"),
                 (Err(_), _) => tracing::info!(%address, "connection did not authenticate in time"),
@@ -75,11 +76,11 @@ mod tests {
     use tokio::io::{AsyncReadExt, AsyncWriteExt};
 
     use super::*;
-    use crate::strangers::MAX_STRANGERS;
+    use crate::unauthenticated::MAX_UNAUTHENTICATED;
 
     #[cfg(target_os = "linux")]
     #[tokio::test]
-    async fn a_crowd_that_is_not_yet_accepted_leaves_room_in_the_queue() {
+    async fn the_backlog_holds_a_flood_of_connections() {
         let listener = bind(([127, 0, 0, 1], 0).into()).unwrap();
         let allowed = std::fs::read_to_string("/proc/sys/net/core/somaxconn").unwrap();
         // A connection keeps its place in the queue after it is closed.
@@ -90,7 +91,7 @@ mod tests {
     }
 
     #[tokio::test]
-    async fn idle_strangers_make_way_for_a_client() {
+    async fn idle_connections_are_evicted_for_a_client() {
         let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
         let address = listener.local_addr().unwrap();
         tokio::spawn(listen(listener, |mut stream| async move {
@@ -98,7 +99,7 @@ mod tests {
             Ok::<_, std::io::Error>(async move { stream.write_u8(byte).await.unwrap() })
         }));
         let mut idle = Vec::new();
-        for _ in 0..MAX_STRANGERS {
+        for _ in 0..MAX_UNAUTHENTICATED {
             idle.push(TcpStream::connect(address).await.unwrap());
         }
         let mut client = TcpStream::connect(address).await.unwrap();

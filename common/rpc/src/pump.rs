@@ -44,7 +44,8 @@ pub async fn pump<T>(
     }
 }
 
-/// Like [`pump`], but each direction ends by itself, which `None` says. A call that just stops was cut.
+/// Like [`pump`], but each direction ends separately, which `None` signals. A call that stops
+/// without it counts as a reset.
 pub async fn splice<T>(
     stream: impl AsyncRead + AsyncWrite,
     incoming: impl Stream<Item = Result<Option<Bytes>, Status>>,

@@ -1,4 +1,4 @@
-//! A TCP connection whose reader never takes cut data for the whole.
+//! A TCP connection whose reader can tell truncated data from complete data.
 
 use std::io;
 use std::pin::Pin;
@@ -7,7 +7,7 @@ use std::task::{Context, Poll, ready};
 use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 use tokio::net::TcpStream;
 
-/// Dropped before a shutdown, it ends in a reset.
+/// A TCP stream that sends a reset if it is dropped before `shutdown`.
 #[derive(Debug)]
 pub struct Resetting {
     stream: TcpStream,
@@ -15,7 +15,7 @@ pub struct Resetting {
 
 impl From<TcpStream> for Resetting {
     fn from(stream: TcpStream) -> Self {
-        // Only latency depends on it.
+        // A failure affects only latency.
         drop(stream.set_nodelay(true));
         // Set now and not on drop, so that it holds if this process is killed.
         drop(stream.set_zero_linger());

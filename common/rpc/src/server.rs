@@ -1,4 +1,4 @@
-//! The answering side.
+//! The gRPC server.
 
 use std::convert::Infallible;
 use std::sync::Arc;

@@ -26,10 +26,10 @@ pub struct FileError {
 #[derive(Debug, thiserror::Error)]
 #[non_exhaustive]
 pub enum Cause {
-    /// The system refused.
+    /// An I/O error.
     #[error(transparent)]
     Io(#[from] io::Error),
-    /// The file passes the limit for its kind.
+    /// The file exceeds the limit for its kind.
     #[error("larger than the limit of {0} bytes")]
     TooLarge(u64),
     /// The content is not what was wanted.
@@ -44,7 +44,7 @@ impl FileError {
     }
 }
 
-/// Reads a whole file, and stops as soon as it passes `limit` bytes.
+/// Reads a whole file, and stops as soon as it exceeds `limit` bytes.
 pub fn read(path: &Path, limit: u64) -> Result<Vec<u8>, FileError> {
     let mut bytes = Vec::new();
     File::open(path)
@@ -66,7 +66,7 @@ pub fn write_private(path: &Path, bytes: &[u8]) -> Result<(), FileError> {
     Staged::private(path)?.fill(bytes)
 }
 
-/// Replaces `path` in one durable step with a file that the umask decides who can read.
+/// Replaces `path` in one durable step with a file whose permissions follow the umask.
 pub fn write_public(path: &Path, bytes: &[u8]) -> Result<(), FileError> {
     Staged::replacing(path, 0o666)?.fill(bytes)
 }

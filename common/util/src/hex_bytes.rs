@@ -15,7 +15,7 @@ pub enum HexError {
         /// Digits given.
         actual: usize,
     },
-    /// A character is no hex digit.
+    /// A character is not a hex digit.
     #[error("expected a hex digit, found {0:?}")]
     Digit(char),
 }

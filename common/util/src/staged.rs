@@ -1,4 +1,4 @@
-//! Files that arrive whole or not at all.
+//! Atomic file writes.
 
 use std::fs::{self, File};
 use std::io::{self, Read, Seek, SeekFrom, Write};
@@ -11,7 +11,8 @@ use crate::file::FileError;
 const MAX_LINKS: usize = 40;
 const MOVED_AT_ONCE: u64 = 1 << 20;
 
-/// Content that reaches its path only once it is whole. Dropped before that, it leaves nothing.
+/// A temporary file that replaces its target on commit. If it is dropped before that, nothing is
+/// left behind.
 ///
 /// A link is followed, and a device or a pipe is written to. None of them is ever replaced.
 #[derive(Debug)]
@@ -22,12 +23,12 @@ pub struct Staged {
 }
 
 impl Staged {
-    /// One that only its owner can read.
+    /// Stages a file that only its owner can read.
     pub fn private(path: &Path) -> Result<Self, FileError> {
         Self::replacing(path, 0o600)
     }
 
-    /// One that has `mode`, less the umask.
+    /// Stages a file with `mode`, less the umask.
     pub fn replacing(
         path: &Path,
         #[cfg_attr(not(unix), expect(unused))] mode: u32,
@@ -47,7 +48,7 @@ impl Staged {
             } else {
                 builder.tempfile_in(folder_of(&target))
             };
-            // Its message would name the temporary file.
+            // Only the error's kind is kept, since its message would name the temporary file.
             io::Result::Ok(Self {
                 file: file.map_err(|error| error.kind())?,
                 path: target,
@@ -89,8 +90,8 @@ impl Staged {
         commit().map_err(|error| FileError::new(&path, error))
     }
 
-    /// As an editor saves: a file that exists keeps its mode, its other names and its readers.
-    /// With `executable`, whoever may read a new one may run it.
+    /// Saves as an editor does: an existing file keeps its mode, its hard links and its open
+    /// readers. With `executable`, a new file is executable by whoever may read it.
     pub fn save(self, #[cfg_attr(not(unix), expect(unused))] executable: bool) -> io::Result<()> {
         if self.is_stream {
             return self.commit().map_err(io::Error::other);
@@ -154,7 +155,8 @@ fn destination(path: &Path) -> io::Result<(PathBuf, bool)> {
     Ok((target, false))
 }
 
-/// From the end, so that `from` gives up each piece's room before `to` needs it.
+/// Moves pieces starting from the end, so that `from` frees each piece's disk space before `to`
+/// needs it.
 fn move_content(mut from: &File, mut to: &File) -> io::Result<()> {
     let size = from.metadata()?.len();
     let mut piece = Vec::new();

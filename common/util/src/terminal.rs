@@ -2,12 +2,12 @@
 
 use std::fmt::{self, Write};
 
-/// Displays text from another party on one line, with nothing that a terminal or a log would obey.
+/// Displays text from another party on one line, with control characters escaped.
 #[derive(Debug, Clone, Copy)]
 pub struct Printable<'a>(pub &'a str);
 
 impl Printable<'_> {
-    /// Whether a terminal or a log might obey `c`.
+    /// Whether a terminal or a log might interpret `c` instead of showing it.
     pub fn escapes(c: char) -> bool {
         c.is_control() || reorders_or_hides(c)
     }

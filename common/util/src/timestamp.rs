@@ -18,7 +18,7 @@ pub struct Timestamp(u64);
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
 #[non_exhaustive]
 pub enum TimestampError {
-    /// The text is no date.
+    /// The text is not a date.
     #[error("expected a time like 2030-01-31T12:00:00Z or a date like 2030-01-31, found {0:?}")]
     Syntax(String),
     /// The time lies outside the supported years.

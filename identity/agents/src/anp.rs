@@ -1,5 +1,5 @@
 //! ANP's agent description and discovery documents. They carry no proof, since the DID key signs
-//! nothing of a workload's choosing; the attested connection vouches for them.
+//! nothing of a workload's choosing; the attested connection authenticates them.
 
 use sealroom_credentials::{Cause, Refusal, json};
 use serde_json::{Value, json};

@@ -133,8 +133,8 @@ impl Anchor {
     }
 }
 
-/// A chain that leads to the anchor but has not been held against a date. A guest keeps its
-/// verifier's chain in this state until the verifier tells it the date.
+/// A chain that leads to the anchor but has not had its dates checked. A guest keeps its verifier's
+/// chain in this state until the verifier tells it the date.
 #[derive(Debug, Clone)]
 pub struct Undated(Contents);
 
@@ -159,7 +159,7 @@ impl Undated {
     }
 }
 
-/// A key that the anchor vouches for. Only [`Anchor::check`] and [`Undated::at`] make one.
+/// A key that the anchor certifies. Only [`Anchor::check`] and [`Undated::at`] make one.
 #[derive(Debug, Clone)]
 pub struct Certified(Contents);
 
@@ -169,7 +169,7 @@ impl Certified {
         &self.0.key
     }
 
-    /// Its role and its holder's name.
+    /// The key's role and its owner's name.
     pub fn label(&self) -> &Label {
         &self.0.label
     }
@@ -180,7 +180,7 @@ impl Certified {
     }
 }
 
-/// What a certificate says, believed or not.
+/// A certificate's parsed fields, which may not be verified yet.
 #[derive(Debug, Clone)]
 pub(crate) struct Contents {
     pub(crate) key: PublicKey,

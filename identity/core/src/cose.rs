@@ -14,14 +14,14 @@ const MAX_HEADER_BYTES: usize = 1024;
 const TAGGED_ARRAY_OF_FOUR: [u8; 2] = [0xd2, 0x84];
 const EMPTY_MAP: u8 = 0xa0;
 
-/// Why a document is not believed.
+/// Why a document is rejected.
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
 #[non_exhaustive]
 pub enum CoseError {
-    /// It cannot be read.
+    /// The document cannot be parsed.
     #[error("expected a tagged COSE_Sign1 with its payload")]
     Malformed,
-    /// It is a document of another kind or version.
+    /// The document is of another kind or version.
     #[error("expected the content type {expected:?}, found {actual:?}")]
     ContentType {
         /// The type asked for.
@@ -29,16 +29,16 @@ pub enum CoseError {
         /// The document's.
         actual: String,
     },
-    /// It has another algorithm, or a header that would not be checked.
+    /// The document has another algorithm, or a header that would not be checked.
     #[error("expected ES384, a key ID and a content type as the only headers, all protected")]
     Headers,
-    /// Its key is not among those trusted.
+    /// The signing key is not among those trusted.
     #[error("it is signed by key {0}, which is not a trusted signer")]
     Signer(Sha256Digest),
-    /// It was changed after signing.
+    /// The document was changed after signing.
     #[error("its signature does not verify")]
     Signature,
-    /// It could not be signed.
+    /// The document could not be signed.
     #[error(transparent)]
     Key(#[from] KeyError),
 }

@@ -69,7 +69,7 @@ impl PublicKey {
     }
 }
 
-/// A private key and the certificates that vouch for it.
+/// A private key and the certificates that certify it.
 #[derive(Clone)]
 pub struct Credentials {
     pub(crate) key: PrivateKey,

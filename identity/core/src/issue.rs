@@ -20,7 +20,7 @@ const BACKDATING: Duration = Duration::from_secs(300);
 #[derive(Debug, thiserror::Error)]
 #[non_exhaustive]
 pub enum IssueError {
-    /// The signing key has another job.
+    /// The signing key has the wrong role.
     #[error("only a key with the {expected} role may certify the {subject} role")]
     Role {
         /// The role that may sign.
@@ -54,7 +54,7 @@ pub struct Terms<'a> {
 }
 
 impl Credentials {
-    /// Founds a trust domain: makes its anchor key and that key's own certificate.
+    /// Initialises a trust domain: makes its anchor key and that key's own certificate.
     pub fn new_anchor(
         domain: TrustDomain,
         simulated: bool,
@@ -65,7 +65,8 @@ impl Credentials {
         Self::self_signed(&parameters(&label, now, lifetime)?)
     }
 
-    /// Founds a trust domain for the `snp-ovmf` backend. It takes AMD's evidence, and is marked as simulated.
+    /// Initialises a trust domain for the `snp-ovmf` backend. It takes AMD's evidence, and is
+    /// marked as simulated.
     pub fn new_bring_up_anchor(
         domain: TrustDomain,
         now: Timestamp,
@@ -113,7 +114,7 @@ impl Credentials {
     }
 }
 
-/// What all our certificates share: a span, a serial number, a subject and one URI.
+/// What all our certificates share: a validity period, a serial number, a subject and one URI.
 pub(crate) fn named(
     simulated: bool,
     common_name: &str,

@@ -28,10 +28,10 @@ const UNCOMPRESSED: u8 = 4;
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
 #[non_exhaustive]
 pub enum KeyError {
-    /// The bytes are no public key of ours.
+    /// The bytes are not a P-384 public key.
     #[error("expected an uncompressed P-384 public key as a SubjectPublicKeyInfo")]
     Public,
-    /// The bytes are no private key of ours.
+    /// The bytes are not a P-384 private key.
     #[error("expected a P-384 private key in PKCS#8")]
     Private,
     /// The message to sign is of another kind than the caller may ask for.
@@ -118,7 +118,7 @@ pub struct PrivateKey {
     pair: Arc<EcdsaKeyPair>,
     /// The same key, for the signature format of COSE and JOSE.
     fixed: Arc<OnceLock<Result<EcdsaKeyPair, KeyError>>>,
-    /// And for rustls, which would parse it anew for each connection.
+    /// The same key for rustls, which would otherwise parse it again for each connection.
     tls: Arc<OnceLock<Result<Arc<dyn SigningKey>, KeyError>>>,
     public: PublicKey,
 }
@@ -148,7 +148,7 @@ impl PrivateKey {
         &self.public
     }
 
-    /// The key in the clear. Each caller is a place for an auditor to look.
+    /// Exports the key unencrypted. Every call site deserves a security review.
     pub fn to_pkcs8(&self) -> Result<Zeroizing<Vec<u8>>, KeyError> {
         let document = self.pair.to_pkcs8v1().map_err(|_| KeyError::Library)?;
         Ok(Zeroizing::new(document.as_ref().to_vec()))

@@ -28,7 +28,7 @@ pub enum Role {
     Administrator,
     /// A client that only reads the audit log.
     Auditor,
-    /// A host daemon, which only asks whom it should no longer serve.
+    /// A host daemon, which only fetches the list of revoked clients.
     Host,
     /// Signs X.509 SVIDs.
     SvidCa,

@@ -5,17 +5,19 @@ use sealroom_util::{Sha256Digest, hex_bytes};
 use crate::{KeyError, length_prefixed};
 
 hex_bytes! {
-    /// All the objects of one workspace, or of one job's results. It is enough for reading them.
+    /// The prefix under which a host stores the objects of one workspace, or of one job's results.
+    /// Knowing it is enough to read their ciphertext.
     pub struct StoragePrefix(16);
 }
 
 hex_bytes! {
-    /// What a host wants to see before it changes a shelf. It opens nothing, and the host knows it.
+    /// Authorises writes under one storage prefix, which is the token's hash. It decrypts nothing,
+    /// and the host learns it.
     pub struct StorageToken(16);
 }
 
 hex_bytes! {
-    /// One object on a shelf: the version that wrote it, and 16 bytes more.
+    /// The ID of one object under a storage prefix: the version that wrote it, and 16 bytes more.
     pub struct ObjectId(24);
 }
 
@@ -25,12 +27,12 @@ fn random() -> Result<[u8; 16], KeyError> {
 }
 
 impl StorageToken {
-    /// A new one.
+    /// Generates a random value.
     pub fn random() -> Result<Self, KeyError> {
         random().map(Self)
     }
 
-    /// The shelf that it is for.
+    /// The storage prefix that this token may write to.
     pub fn prefix(&self) -> StoragePrefix {
         let digest = Sha256Digest::of(&length_prefixed(&[b"sealroom shelf v1", &self.0]));
         StoragePrefix(std::array::from_fn(|index| digest.as_bytes()[index]))
@@ -41,7 +43,7 @@ impl ObjectId {
     /// The head of a job's results.
     pub const RESULTS: Self = Self([0; 24]);
 
-    /// A new one.
+    /// Generates a random value.
     pub fn random(version: u64) -> Result<Self, KeyError> {
         random().map(|rest| Self::of(version, &rest))
     }
@@ -58,7 +60,7 @@ impl ObjectId {
         Self(bytes)
     }
 
-    /// The version that wrote it.
+    /// The version that wrote this object.
     pub fn version(&self) -> u64 {
         u64::from_be_bytes(std::array::from_fn(|index| self.0[index]))
     }

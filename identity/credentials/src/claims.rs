@@ -1,4 +1,4 @@
-//! What an attester vouches for in each handshake. Its report covers these bytes.
+//! What an attester attests in each handshake. Its report covers these bytes.
 
 use serde::{Deserialize, Serialize};
 
@@ -8,8 +8,8 @@ const VERSION: u32 = 1;
 
 /// Compact JSON. A reader ignores members that it does not know.
 ///
-/// Anyone who opens a handshake gets them, and the audit log has them. So nothing that a workload
-/// chooses belongs here.
+/// Anyone who opens a handshake gets these claims, and the audit log records them. So nothing that
+/// a workload chooses belongs here.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct HandshakeClaims {
@@ -30,7 +30,7 @@ impl HandshakeClaims {
         Cause::Type.unless_equal(&VERSION, &claims.version).map(|()| claims)
     }
 
-    /// The bytes to vouch for.
+    /// The bytes that the report covers.
     pub fn to_bytes(&self) -> Vec<u8> {
         serde_json::to_vec(self).expect("numbers and keys always serialise")
     }

@@ -34,7 +34,7 @@ impl Multikey {
         format!("did:key:{self}")
     }
 
-    /// The key that a `did:key` spells.
+    /// The key that a `did:key` encodes.
     pub fn from_did(did: &str) -> Result<Self, Refusal> {
         did.strip_prefix("did:key:").ok_or_else(|| Cause::Key.refusal("a did:key", did))?.parse()
     }

@@ -93,7 +93,8 @@ impl Holder {
         Ok(jws::sign(&header, content.to_string().as_bytes(), |input| self.0.sign(input))?)
     }
 
-    /// Signs an A2A card, if it has only a card's members and tells the truth of the sandbox `subject`.
+    /// Signs an A2A card, if it has only a card's members and correctly describes the sandbox
+    /// `subject`.
     pub fn sign_card(&self, card: &Value, subject: &Subject) -> Result<CardSignature, HolderError> {
         CardSignature::new(card, subject, &self.0)
     }

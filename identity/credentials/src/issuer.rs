@@ -18,14 +18,14 @@ const BACKDATING: Duration = Duration::from_secs(60);
 /// A saved list hides a later revocation for at most this long.
 const STATUS_LIFETIME: Duration = Duration::from_secs(300);
 
-/// A verifier, as it signs at one moment.
+/// What a verifier needs to sign credentials at one point in time.
 #[derive(Clone, Copy)]
 pub struct Issuer<'a> {
     /// Its trust domain.
     pub anchor: &'a Anchor,
     /// Where its public documents are.
     pub host: &'a WebHost,
-    /// The generation that signs.
+    /// The current generation of signing keys.
     pub keys: &'a IssuerKeys,
     /// The time.
     pub now: Timestamp,
@@ -42,9 +42,9 @@ pub struct Grant<'a> {
     pub policy_hash: Sha256Digest,
     /// The key that its report is bound to.
     pub attester_key: &'a PublicKey,
-    /// The DID key that its report vouches for.
+    /// The DID key that its report attests.
     pub did_key: Multikey,
-    /// When it showed the report.
+    /// When the guest presented the report.
     pub attested_at: Timestamp,
     /// When all that is issued expires.
     pub until: Timestamp,
@@ -97,7 +97,8 @@ impl Issuer<'_> {
         proof.verify(&actual, &method, ASSERTION, key)
     }
 
-    /// Signs an X.509 SVID for `svid_key`, and the credential whose place on the status lists is `serial`.
+    /// Signs an X.509 SVID for `svid_key`, and the credential whose index in the status lists is
+    /// `serial`.
     pub fn issue(
         &self,
         grant: &Grant<'_>,
@@ -140,7 +141,7 @@ impl Issuer<'_> {
         })
     }
 
-    /// Signs a JWT SVID. The caller has held `audiences` against the workload's policy.
+    /// Signs a JWT SVID. The caller has checked `audiences` against the workload's policy.
     pub fn jwt_svid(
         &self,
         grant: &Grant<'_>,

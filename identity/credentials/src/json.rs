@@ -1,4 +1,4 @@
-//! JSON from strangers: bounded, and with one meaning.
+//! Parses untrusted JSON, with limits on size and depth, and with no duplicate keys.
 
 use std::cell::Cell;
 use std::fmt;

@@ -25,7 +25,7 @@ pub enum SigningError {
     /// A certificate could not be made.
     #[error(transparent)]
     Issue(#[from] IssueError),
-    /// The anchor does not vouch for the keys, or no longer does.
+    /// The anchor does not certify the keys, or no longer does.
     #[error("the issuing keys are not certified: {0}")]
     Chain(#[from] ChainError),
     /// Something stored or to be signed is not as it must be.
@@ -151,7 +151,7 @@ impl IssuerKeys {
         })
     }
 
-    /// When it takes over from the generation before. It is published from the start.
+    /// When this generation takes over from the generation before. It is published from the start.
     pub fn signs_from(&self) -> Timestamp {
         self.signs_from
     }

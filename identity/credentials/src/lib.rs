@@ -1,4 +1,4 @@
-//! What a sandbox is to others: SPIFFE bundles and tokens, DIDs and Verifiable Credentials.
+//! A sandbox's public identity: SPIFFE bundles and tokens, DIDs and Verifiable Credentials.
 //!
 //! Nothing here touches the network or the clock. JSON-LD contexts are compared and never fetched.
 #![forbid(unsafe_code)]

@@ -1,4 +1,4 @@
-//! Why a token, credential or document is not believed.
+//! Why a token, credential or document is rejected.
 
 use std::fmt::{self, Display};
 
@@ -12,43 +12,43 @@ const MAX_SHOWN_CHARS: usize = 300;
 #[serde(rename_all = "snake_case")]
 #[non_exhaustive]
 pub enum Cause {
-    /// It passes [`crate::MAX_BYTES`].
+    /// The document exceeds [`crate::MAX_BYTES`].
     Size,
     /// Its JSON is nested too deeply.
     Depth,
     /// A JSON object names a key twice, so two readers could see two meanings.
     DuplicateKey,
-    /// It cannot be read.
+    /// The document cannot be parsed.
     Malformed,
-    /// It is unsigned, or its algorithm is not that of the trusted key.
+    /// The document is unsigned, or its algorithm is not that of the trusted key.
     Algorithm,
-    /// It has a header that is not allowed, such as a key of its own choosing.
+    /// The document has a header that is not allowed, such as a key of its own choosing.
     Header,
-    /// It is a document of another kind.
+    /// The document is of another kind.
     Type,
     /// Its JSON-LD contexts are not ours.
     Context,
     /// Its issuer is not of a trusted domain.
     Issuer,
-    /// It names a key that its signer does not have.
+    /// The document names a key that its signer does not have.
     Key,
-    /// It was changed after signing.
+    /// The document was changed after signing.
     Signature,
-    /// It is presented by someone other than its subject.
+    /// The credential is presented by someone other than its subject.
     Holder,
-    /// It has expired, or is not valid yet.
+    /// The document has expired, or is not valid yet.
     Validity,
-    /// It is meant for someone else.
+    /// The document is meant for someone else.
     Audience,
-    /// It answers another challenge.
+    /// The presentation answers another challenge.
     Challenge,
     /// Its subject is not among the allowed peers, or runs another image than is allowed.
     Peer,
-    /// It was used before.
+    /// The signature was used before.
     Replay,
-    /// Its issuer has revoked it.
+    /// Its issuer has revoked the credential.
     Revoked,
-    /// There is no usable status list, so it may or may not be revoked.
+    /// There is no usable status list, so revocation cannot be checked.
     Status,
 }
 

@@ -65,7 +65,7 @@ impl PeerChallenge {
 }
 
 impl Challenge {
-    /// The REPORT_DATA of evidence that vouches for `claims`.
+    /// The REPORT_DATA of evidence that attests `claims`.
     pub fn report_data(&self, claims: &[u8]) -> ReportData {
         ReportData::from_bytes(Sha512::digest(self.preimage(claims)).into())
     }

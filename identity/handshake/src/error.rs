@@ -13,8 +13,8 @@ pub enum HandshakeError<E> {
     /// This side did not accept the peer.
     #[error("{0}")]
     Rejected(E),
-    /// The peer did not accept this side, and said this much. An initiator hears it only from a
-    /// responder that it accepted; a responder hears it from a stranger.
+    /// The peer did not accept this side, for the given reason. An initiator gets this only from a
+    /// responder that it has accepted. For a responder, the sender is unauthenticated.
     #[error("the peer refused: {}", Printable(.0))]
     Refused(String),
     /// This side could not make its own proof.
@@ -36,22 +36,23 @@ impl<E> From<io::Error> for HandshakeError<E> {
 
 /// The outcome of a check that does not accept the peer.
 ///
-/// A peer that was not accepted is a stranger, so `From` tells it nothing of the cause.
+/// A rejected peer is unauthenticated, so the `From` conversion does not tell it the cause.
 #[derive(Debug)]
 pub struct Rejection<E> {
     pub(crate) cause: E,
-    pub(crate) told: Option<String>,
+    pub(crate) reason_for_peer: Option<String>,
 }
 
 impl<E> Rejection<E> {
-    /// Rejects for `cause`, and sends `told` to the peer.
-    pub fn telling(cause: E, told: impl Into<String>) -> Self {
-        Self { cause, told: Some(told.into()) }
+    /// Rejects for `cause`, and sends `reason_for_peer` to the peer.
+    pub fn telling(cause: E, reason_for_peer: impl Into<String>) -> Self {
+        Self { cause, reason_for_peer: Some(reason_for_peer.into()) }
     }
 
-    /// Hangs up without a verdict, because the check could not be made. The peer may try again.
+    /// Closes the connection without a verdict, because the check could not be made. The peer may
+    /// try again.
     pub fn undecided(cause: E) -> Self {
-        Self { cause, told: None }
+        Self { cause, reason_for_peer: None }
     }
 }
 

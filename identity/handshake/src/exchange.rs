@@ -64,8 +64,9 @@ impl Protocol {
         }
     }
 
-    /// Opens a connection. `check` sees the responder's proof before the initiator shows its own, and
-    /// must make sure that this is the peer it asked for. What it returns comes back with the connection.
+    /// Opens a connection. `check` sees the responder's proof before the initiator sends its own,
+    /// and must make sure that this is the peer it asked for. What it returns comes back with the
+    /// connection.
     pub async fn initiate<S, P, E, F>(
         self,
         stream: S,
@@ -198,10 +199,10 @@ impl<S: AsyncRead + AsyncWrite + Unpin> Exchange<S> {
         };
         match check(Presented { proof, challenge: self.challenge(peer) }).await {
             Ok(peer) => Ok(peer),
-            Err(Rejection { cause, told }) => {
-                // The refusal stands whether or not the peer hears of it.
-                if let Some(told) = told {
-                    drop(wire::send(&mut self.tls, Step::refuse(&told)).await);
+            Err(Rejection { cause, reason_for_peer }) => {
+                // The peer is refused even if sending the reason fails.
+                if let Some(reason_for_peer) = reason_for_peer {
+                    drop(wire::send(&mut self.tls, Step::refuse(&reason_for_peer)).await);
                 }
                 drop(self.tls.shutdown().await);
                 Err(HandshakeError::Rejected(cause))

@@ -1,4 +1,4 @@
-//! What the peer showed, and the checks that turn it into knowledge.
+//! The proof that a peer presented, and the checks that verify it.
 
 use sealroom_appraisal::{
     Accepted, Appraiser, EndorsementError, Endorsements, Policy, Refusal, Report, ReportError,
@@ -24,9 +24,9 @@ pub enum ProofError {
     /// The evidence is of another kind.
     #[error("expected evidence of kind {:?}, found {:?}", Evidence::SEV_SNP, .0)]
     Kind(String),
-    /// It comes with more certificates and CRLs than [`Evidence::MAX_ENDORSEMENTS`].
+    /// The evidence has more certificates and CRLs than [`Evidence::MAX_ENDORSEMENTS`].
     #[error("expected at most {} certificates and CRLs, found {}", Evidence::MAX_ENDORSEMENTS, .0)]
-    Crowded(usize),
+    TooManyEndorsements(usize),
     /// The report cannot be read.
     #[error(transparent)]
     Report(#[from] ReportError),
@@ -35,7 +35,7 @@ pub enum ProofError {
     Endorsement(#[from] EndorsementError),
 }
 
-/// A peer's proof, not yet believed.
+/// A peer's proof, not yet verified.
 #[derive(Debug)]
 pub struct Presented {
     pub(crate) proof: Proof,
@@ -43,7 +43,7 @@ pub struct Presented {
 }
 
 impl Presented {
-    /// The certificates as they came.
+    /// The certificates as received.
     pub fn certificates(&self) -> &[Vec<u8>] {
         &self.proof.certificates
     }
@@ -53,12 +53,12 @@ impl Presented {
         self.challenge.sender_key()
     }
 
-    /// The credential as it came. Empty if there is none.
+    /// The credential as received. Empty if there is none.
     pub fn credential(&self) -> &[u8] {
         &self.proof.credential
     }
 
-    /// What the holder of [`Self::key`] says. Only an appraisal shows that its report covers it.
+    /// The peer's claims, unverified. Only an appraisal shows that its report covers them.
     pub fn claims(&self) -> &[u8] {
         self.proof.evidence.as_ref().map_or(&[], |evidence| &evidence.claims)
     }
@@ -97,7 +97,7 @@ impl Presented {
             return Err(ProofError::Kind(evidence.kind.chars().take(64).collect()));
         }
         if evidence.endorsements.len() > Evidence::MAX_ENDORSEMENTS {
-            return Err(ProofError::Crowded(evidence.endorsements.len()));
+            return Err(ProofError::TooManyEndorsements(evidence.endorsements.len()));
         }
         let mut endorsements = Endorsements::default();
         for der in &evidence.endorsements {
@@ -127,7 +127,7 @@ impl BoundEvidence {
         self.challenge.sender_key()
     }
 
-    /// The report, which nothing has checked yet. It may choose a policy, and no more.
+    /// The report, which nothing has checked yet. Use it only to choose a policy.
     pub fn unchecked_report(&self) -> &Report {
         &self.report
     }
@@ -137,7 +137,7 @@ impl BoundEvidence {
         &self.endorsements
     }
 
-    /// What the peer says, which nothing has checked yet.
+    /// The peer's claims, which nothing has checked yet.
     pub fn unchecked_claims(&self) -> &[u8] {
         &self.claims
     }
@@ -152,7 +152,8 @@ impl BoundEvidence {
         change(&self.report, &mut self.endorsements)
     }
 
-    /// Judges the evidence. REPORT_DATA is always held to this connection, whatever `policy` says.
+    /// Appraises the evidence. REPORT_DATA must always match this connection, whatever `policy`
+    /// says.
     pub fn appraise(
         &self,
         appraiser: &Appraiser,
@@ -199,7 +200,7 @@ impl Attested {
         &self.evidence.endorsements
     }
 
-    /// The bytes that the peer vouches for, which its report covers.
+    /// The bytes that the peer attests, which its report covers.
     pub fn claims(&self) -> &[u8] {
         &self.evidence.claims
     }

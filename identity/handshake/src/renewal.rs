@@ -34,7 +34,7 @@ impl Renewal {
         &self.nonce
     }
 
-    /// What this side must prove, and the place for the peer's proof.
+    /// Returns this side's challenge, and the state that receives the peer's proof.
     pub fn challenges(self, peer_nonce: [u8; 32]) -> (Challenge, Awaited) {
         let Self { mut peer, nonce } = self;
         let (own_side, nonces) = match peer.sender {

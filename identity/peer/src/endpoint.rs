@@ -1,4 +1,4 @@
-//! One side's way to open and answer connections.
+//! Opens and accepts attested connections.
 
 use std::io;
 use std::sync::Arc;
@@ -12,29 +12,29 @@ use crate::stream::Terms;
 use crate::{Identity, Peer, Policy, Presented, Refusal, SandboxId, Stream};
 
 const DEFAULT_INTERVAL_SECONDS: u32 = 300;
-/// A peer cannot have this side's security processor sign more often.
+/// A peer cannot make this side's security processor sign more often.
 const MIN_INTERVAL_SECONDS: u32 = 5;
 
 /// Why there is no connection.
 pub type Error = HandshakeError<Refusal>;
 
-/// Decides on a peer, at the handshake and at each renewal. [`Policy`] is the usual one.
+/// Authorises a peer, at the handshake and at each renewal. [`Policy`] is the usual one.
 pub trait Judge: Send + Sync + 'static {
     /// Returns what [`Policy::check`] makes of `presented`, or a refusal.
     fn judge(&self, presented: Presented) -> impl Future<Output = Result<Peer, Refusal>> + Send;
 }
 
-/// Whom a caller asks for. The network decides who answers.
+/// The peer that a caller expects. It is checked, because the network decides who answers.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Target {
     /// This one VM.
     Sandbox(SandboxId),
-    /// Any that the judge accepts.
+    /// Any peer that the [`Judge`] accepts.
     AnyAllowed,
 }
 
-/// An identity, and the judge of its peers. Clones share both.
+/// An identity, and the [`Judge`] that authorises its peers. Clones share both.
 pub struct Endpoint<J = Policy, P = Identity> {
     pub(crate) identity: Arc<P>,
     pub(crate) judge: Arc<J>,
@@ -66,8 +66,8 @@ impl<J: Judge, P: Prover + Send + 'static> Endpoint<J, P> {
         Self { interval_seconds: interval.as_secs().try_into().unwrap_or(u32::MAX), ..self }
     }
 
-    /// Attests with the peer at the other end of `stream`. It sees nothing of this side's but a
-    /// key, unless it is accepted.
+    /// Attests with the peer at the other end of `stream`. Until it is accepted, the peer learns
+    /// only this side's public key.
     pub async fn connect<S>(&self, stream: S, target: Target) -> Result<Stream<S>, Error>
     where
         S: AsyncRead + AsyncWrite + Unpin + Send + 'static,
@@ -77,7 +77,7 @@ impl<J: Judge, P: Prover + Send + 'static> Endpoint<J, P> {
         Ok(Stream::start(connection, terms, self.clone()))
     }
 
-    /// Answers a peer. It ends within 30 s, so give each connection a task of its own.
+    /// Accepts a peer. This can take up to 30 s, so give each connection a task of its own.
     pub async fn accept<S>(&self, stream: S) -> Result<Stream<S>, Error>
     where
         S: AsyncRead + AsyncWrite + Unpin + Send + 'static,

@@ -142,7 +142,7 @@ mod tests {
         assert!(refusal.contains("expected false, found true"), "{refusal}");
     }
 
-    /// The attester holds each request's signature against this name.
+    /// The attester checks each request's signature against this name.
     #[test]
     fn a_peer_has_the_did_wba_of_its_credential_or_none() {
         let (peer, _) = on_hardware(&Holder::generate().unwrap());

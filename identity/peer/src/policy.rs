@@ -14,9 +14,9 @@ use crate::{EvidencePolicy, Judge, Peer, PeerRule, Presented, Refusal, Roots, Tr
 
 /// Fresh evidence, a verifier's credential, or both. Its clones share one cache of certificates.
 #[derive(Clone)]
-pub struct Policy(Arc<Demand>);
+pub struct Policy(Arc<Requirement>);
 
-enum Demand {
+enum Requirement {
     Evidence(EvidenceRule),
     Credential(Vec<Issuer>),
     Both(EvidenceRule, Vec<Issuer>),
@@ -27,7 +27,7 @@ struct EvidenceRule {
     policy: EvidencePolicy,
 }
 
-/// A trust domain whose credentials are believed.
+/// A trust domain whose credentials are trusted.
 pub struct Issuer {
     anchor: Anchor,
     allowed: Vec<PeerRule>,
@@ -52,7 +52,7 @@ impl Revocation {
         Self(Some(Box::new(fetch)))
     }
 
-    /// A revoked peer is then accepted until its credential expires.
+    /// Skips the check. A revoked peer is then accepted until its credential expires.
     pub fn skipped() -> Self {
         Self(None)
     }
@@ -68,13 +68,16 @@ impl Issuer {
 impl Policy {
     /// The peer's report must lead to `roots` and meet `policy`, whose `report_data` is ignored.
     pub fn evidence(roots: Roots, policy: EvidencePolicy) -> Self {
-        Self(Arc::new(Demand::Evidence(EvidenceRule { appraiser: Appraiser::new(roots), policy })))
+        Self(Arc::new(Requirement::Evidence(EvidenceRule {
+            appraiser: Appraiser::new(roots),
+            policy,
+        })))
     }
 
     /// The peer must hold the attester key that a credential of one of `issuers` names.
     pub fn credential(issuers: Vec<Issuer>) -> Result<Self, MixedEvidence> {
         require_kind(&issuers, issuers.first().is_some_and(|first| first.anchor.simulated))?;
-        Ok(Self(Arc::new(Demand::Credential(issuers))))
+        Ok(Self(Arc::new(Requirement::Credential(issuers))))
     }
 
     /// Both of those, and of the same VM.
@@ -85,20 +88,20 @@ impl Policy {
     ) -> Result<Self, MixedEvidence> {
         require_kind(&issuers, roots.is_marked())?;
         let evidence = EvidenceRule { appraiser: Appraiser::new(roots), policy };
-        Ok(Self(Arc::new(Demand::Both(evidence, issuers))))
+        Ok(Self(Arc::new(Requirement::Both(evidence, issuers))))
     }
 
-    /// Judges a proof as of `at`. It blocks while a status list is fetched.
+    /// Checks a proof as of `at`. It blocks while a status list is fetched.
     pub fn check(&self, presented: &Presented, at: Timestamp) -> Result<Peer, Refusal> {
         let claims = HandshakeClaims::parse(presented.claims())?;
         let (facts, subject) = match &*self.0 {
-            Demand::Evidence(rule) => (rule.check(presented, &claims, at)?, None),
-            Demand::Credential(issuers) => {
+            Requirement::Evidence(rule) => (rule.check(presented, &claims, at)?, None),
+            Requirement::Credential(issuers) => {
                 let (facts, subject) = check_credential(issuers, presented, at)?;
                 Refusal::unless_equal("did", facts.did_key, claims.did_key)?;
                 (facts, Some(subject))
             }
-            Demand::Both(rule, issuers) => {
+            Requirement::Both(rule, issuers) => {
                 let fresh = rule.check(presented, &claims, at)?;
                 let (certified, subject) = check_credential(issuers, presented, at)?;
                 certified.require_same_vm(&fresh)?;
@@ -109,10 +112,11 @@ impl Policy {
     }
 }
 
-/// It believes this machine's clock. In a VM whose host owns that, write a judge that asks for the date.
+/// This trusts the local clock. In a VM whose host controls the clock, implement [`Judge`] with a
+/// trusted source of time.
 impl Judge for Policy {
     async fn judge(&self, presented: Presented) -> Result<Peer, Refusal> {
-        if matches!(*self.0, Demand::Evidence(_)) {
+        if matches!(*self.0, Requirement::Evidence(_)) {
             return self.check(&presented, Timestamp::now());
         }
         let policy = self.clone();

@@ -6,7 +6,7 @@ use sealroom_credentials::Cause;
 use sealroom_handshake::{ProofError, Rejection};
 use sealroom_util::Printable;
 
-/// Why a peer is not accepted. The peer itself hears only the name of the check.
+/// Why a peer is not accepted. The peer itself is told only the name of the check.
 #[derive(Debug, thiserror::Error)]
 #[non_exhaustive]
 pub enum Refusal {
@@ -19,7 +19,7 @@ pub enum Refusal {
     /// Its credential, claims or card are refused.
     #[error(transparent)]
     Credential(#[from] sealroom_credentials::Refusal),
-    /// It is not the one that was asked for, or its proofs are of two different VMs.
+    /// The peer is not the one that was asked for, or its proofs are of two different VMs.
     #[error("{check}: expected {expected}, found {actual}")]
     Mismatch {
         /// What was compared.

@@ -11,7 +11,7 @@ use sealroom_identity::{Chain, KeyError, PrivateKey, PublicKey};
 
 /// A security processor. Its calls may block.
 pub trait Reporter: Send + 'static {
-    /// Has a report signed over `report_data`.
+    /// Requests a signed report over `report_data`.
     fn report(&mut self, report_data: &[u8; 64]) -> io::Result<SignedReport>;
 }
 
@@ -24,16 +24,17 @@ pub struct SignedReport {
     pub certificate_table: Vec<u8>,
 }
 
-/// A handshake key and a DID key that were made in this VM, and what is shown with them.
+/// A handshake key and a DID key that were made in this VM, and the certificates and credential
+/// presented with them.
 pub struct Identity {
     key: PrivateKey,
     holder: Holder,
     reporter: Arc<tokio::sync::Mutex<dyn Reporter>>,
-    shown: Mutex<Shown>,
+    attachments: Mutex<Attachments>,
 }
 
 #[derive(Clone)]
-struct Shown {
+struct Attachments {
     certificates: Chain,
     endorsements: Vec<Vec<u8>>,
     credential: Vec<u8>,
@@ -43,10 +44,18 @@ impl Identity {
     /// Makes new keys.
     pub fn new(reporter: impl Reporter) -> Result<Self, KeyError> {
         let holder = Holder::generate()?;
-        let shown =
-            Shown { certificates: Vec::new(), endorsements: Vec::new(), credential: Vec::new() };
+        let attachments = Attachments {
+            certificates: Vec::new(),
+            endorsements: Vec::new(),
+            credential: Vec::new(),
+        };
         let reporter = Arc::new(tokio::sync::Mutex::new(reporter));
-        Ok(Self { key: PrivateKey::generate()?, holder, reporter, shown: Mutex::new(shown) })
+        Ok(Self {
+            key: PrivateKey::generate()?,
+            holder,
+            reporter,
+            attachments: Mutex::new(attachments),
+        })
     }
 
     /// The key of its handshakes.
@@ -64,34 +73,34 @@ impl Identity {
         &self.holder
     }
 
-    /// Shows these DER certificates and CRLs with each report, besides the host's. If the host
+    /// Presents these DER certificates and CRLs with each report, besides the host's. If the host
     /// offers no VCEK, peers need it from here.
     pub fn show_endorsements(&self, endorsements: Vec<Vec<u8>>) {
-        self.shown().endorsements = endorsements;
+        self.attachments().endorsements = endorsements;
     }
 
-    /// Shows a verifier's certificates for the handshake key.
+    /// Presents a verifier's certificates for the handshake key.
     pub fn show_certificates(&self, certificates: Chain) {
-        self.shown().certificates = certificates;
+        self.attachments().certificates = certificates;
     }
 
-    /// Shows a verifier's credential, which names the handshake key.
+    /// Presents a verifier's credential, which names the handshake key.
     pub fn show_credential(&self, credential: Vec<u8>) {
-        self.shown().credential = credential;
+        self.attachments().credential = credential;
     }
 
     /// A fresh report over `report_data`, and the DER certificates and CRLs that check it.
     pub async fn report(&self, report_data: [u8; 64]) -> io::Result<(Vec<u8>, Vec<Vec<u8>>)> {
-        // The lock is taken first, so a host that withholds reports ties up only one thread.
+        // The lock is taken first, so a host that stalls reports ties up only one thread.
         let mut reporter = Arc::clone(&self.reporter).lock_owned().await;
         let signed = tokio::task::spawn_blocking(move || reporter.report(&report_data)).await??;
         let offered = Endorsements::from_certificate_table(&signed.certificate_table)
             .map_err(io::Error::other)?;
-        Ok((signed.report, joined(offered.to_der(), self.shown().endorsements.clone())))
+        Ok((signed.report, joined(offered.to_der(), self.attachments().endorsements.clone())))
     }
 
-    fn shown(&self) -> MutexGuard<'_, Shown> {
-        self.shown.lock().unwrap_or_else(PoisonError::into_inner)
+    fn attachments(&self) -> MutexGuard<'_, Attachments> {
+        self.attachments.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }
 
@@ -101,7 +110,7 @@ impl Prover for Identity {
     }
 
     async fn prove(&self, challenge: Challenge) -> io::Result<Proof> {
-        let Shown { certificates, credential, .. } = self.shown().clone();
+        let Attachments { certificates, credential, .. } = self.attachments().clone();
         let claims = HandshakeClaims::new(self.holder.key()).to_bytes();
         let (report, endorsements) =
             self.report(*challenge.report_data(&claims).as_bytes()).await?;
@@ -111,7 +120,8 @@ impl Prover for Identity {
 }
 
 /// The host may lack an intermediate or a CRL, and the verifier's leaf is stale after a firmware
-/// update, so peers get both sets. The verifier's ends with its CRL, which no padding may crowd out.
+/// update, so peers get both sets. The verifier's set comes last and ends with its CRL, so a host
+/// cannot push the CRL past the limit.
 fn joined(mut offered: Vec<Vec<u8>>, known: Vec<Vec<u8>>) -> Vec<Vec<u8>> {
     offered.retain(|der| !known.contains(der));
     offered.extend(known);

@@ -47,7 +47,8 @@ impl Entry for Tsm {
         fs::read(self.0.join(attribute))
     }
 
-    /// configfs hands the value over on close and drops that call's error. The generation shows it.
+    /// configfs hands the value over on close and drops that call's error. The `generation`
+    /// attribute reveals a lost write.
     fn write(&mut self, attribute: &str, value: &[u8]) -> io::Result<()> {
         fs::OpenOptions::new().write(true).open(self.0.join(attribute))?.write_all(value)
     }
@@ -65,7 +66,8 @@ fn ask(entry: &mut impl Entry, report_data: &[u8; 64]) -> io::Result<SignedRepor
     entry.write("inblob", report_data).map_err(naming("inblob"))?;
     let report = entry.read("outblob").map_err(naming("outblob"))?;
     let certificate_table = entry.read("auxblob").map_err(naming("auxblob"))?;
-    // Each write counts one. Any other count means that this report answers another request.
+    // Each write adds one to the generation. Any other count means that this report answers another
+    // request.
     let actual = generation(entry)?;
     if actual != expected {
         return Err(io::Error::other(format!(

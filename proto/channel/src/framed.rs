@@ -1,5 +1,6 @@
-//! A TCP connection within a stream. A stream ends alike whether it is closed or cut, so each piece
-//! has a length of 16 bits before it, and a length of 0 is the end of that direction.
+//! A TCP connection within a stream. A yamux stream looks the same whether it was closed or
+//! aborted, so each piece has a length of 16 bits before it, and a length of 0 is the end of that
+//! direction.
 
 use std::io;
 use std::pin::Pin;
@@ -23,7 +24,7 @@ pub struct Framed<S> {
 
 #[derive(Debug, Clone, Copy)]
 enum Reading {
-    /// With its first byte, once that has come.
+    /// Reading a length. Holds its first byte once that has arrived.
     Length(Option<u8>),
     Piece(usize),
     Ended,
@@ -109,7 +110,7 @@ impl<S: AsyncRead + AsyncWrite + Unpin> AsyncWrite for Framed<S> {
         let piece = &bytes[..bytes.len().min(MAX_PIECE_BYTES)];
         if !piece.is_empty() {
             self.queue(piece)?;
-            // What stays goes with the next write or flush.
+            // Unsent bytes go out with the next write or flush.
             let _ = self.poll_send(context)?;
         }
         Poll::Ready(Ok(piece.len()))

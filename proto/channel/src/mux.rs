@@ -24,7 +24,7 @@ const MAX_STREAMS: usize = 4 * (MAX_CLIENT_STREAMS + MAX_PEER_STREAMS + MAX_EGRE
 const RECEIVE_WINDOW_BYTES: usize = MAX_STREAMS * (256 << 10);
 const LABEL_DEADLINE: Duration = Duration::from_secs(30);
 
-/// The host's word that it has found a peer. Only the handshake tells who that is.
+/// The host's answer when it has found the peer. Only the handshake tells who that is.
 pub const PEER_FOUND: u8 = 1;
 
 /// One stream of the channel.
@@ -154,7 +154,7 @@ pub fn multiplex(
                     return Poll::Ready(());
                 };
                 drop(arrivals.try_send(stream));
-                // In a backlog, the streams that came before get their turn to close.
+                // In a backlog, the streams that came before get a chance to close.
                 context.waker().wake_by_ref();
                 return Poll::Pending;
             }

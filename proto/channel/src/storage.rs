@@ -14,20 +14,20 @@ use crate::invalid;
 pub const MAX_OBJECT_BYTES: u64 = 8 << 20;
 const MAX_KEPT: u32 = 1 << 17;
 
-/// What follows a byte for its kind, and the storage token.
+/// A request. On the channel it follows one byte for its kind and the storage token.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub enum Request {
-    /// Its bytes follow in frames, each behind a length of 32 bits, and last an empty one. The
-    /// answer comes once the object is durable.
+    /// Stores an object. Its bytes follow in frames, each after a 32-bit length, and an empty frame
+    /// ends them. The answer comes once the object is durable.
     Put(ObjectId),
-    /// The object's bytes from this offset follow the answer.
+    /// Reads an object. Its bytes from this offset follow the answer.
     Get(ObjectId, u32),
     /// Deletes the objects of this version and of earlier ones, except for these.
     Prune(u64, BTreeSet<ObjectId>),
 }
 
 impl Request {
-    /// Its form on the channel.
+    /// Encodes the request for the channel.
     pub fn to_bytes(&self, token: StorageToken) -> Vec<u8> {
         let (kind, rest) = match self {
             Self::Put(object) => (1, object.as_bytes().to_vec()),
@@ -43,7 +43,7 @@ impl Request {
         [&[kind], &token.as_bytes()[..], &rest].concat()
     }
 
-    /// Reads that form.
+    /// Reads what [`Self::to_bytes`] wrote.
     pub async fn read(stream: &mut (impl AsyncRead + Unpin)) -> io::Result<(StorageToken, Self)> {
         let kind = stream.read_u8().await?;
         let token = StorageToken::from_bytes(array(stream).await?);

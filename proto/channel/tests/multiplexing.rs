@@ -22,7 +22,7 @@ fn guest_and_host() -> [(Opener, Incoming); 2] {
     [multiplex(guest, Side::Guest), multiplex(host, Side::Host)]
 }
 
-async fn host_that_hears(bytes: &[u8]) -> (Incoming, DuplexStream) {
+async fn host_that_reads(bytes: &[u8]) -> (Incoming, DuplexStream) {
     let (mut guest, host) = duplex(1 << 20);
     guest.write_all(bytes).await.unwrap();
     (multiplex(host, Side::Host).1, guest)
@@ -93,7 +93,7 @@ fn a_stream_needs_a_known_purpose_in_time() {
             (&[], Err(ErrorKind::TimedOut)),
             (&[2], Ok(Purpose::Verifier)),
         ];
-        let (mut incoming, mut guest) = host_that_hears(b"").await;
+        let (mut incoming, mut guest) = host_that_reads(b"").await;
         for (index, (data, expected)) in (0..).zip(cases) {
             guest.write_all(&opening(index, data)).await.unwrap();
             let labelled = incoming.next().await.unwrap().label().await;
@@ -108,7 +108,7 @@ fn a_stream_needs_a_known_purpose_in_time() {
 #[test]
 fn a_stream_past_the_limit_never_arrives() {
     run(async {
-        let (mut incoming, mut guest) = host_that_hears(b"").await;
+        let (mut incoming, mut guest) = host_that_reads(b"").await;
         let mut held = Vec::new();
         for index in 0..=MAX_STREAMS {
             guest.write_all(&opening(index, &[2])).await.unwrap();
@@ -140,7 +140,7 @@ proptest! {
     #[test]
     fn a_frame_of_another_version_ends_the_channel(version in 1..=u8::MAX, rest: [u8; 11]) {
         run(async {
-            let (mut incoming, _guest) = host_that_hears(&[&[version], &rest[..]].concat()).await;
+            let (mut incoming, _guest) = host_that_reads(&[&[version], &rest[..]].concat()).await;
             assert!(incoming.next().await.is_none());
         });
     }

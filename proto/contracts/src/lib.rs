@@ -11,14 +11,16 @@ pub const SANDBOX_ID_HEADER: &str = "sandbox-id";
 /// The most bytes that a sender puts in one message of a stream.
 pub const CHUNK_BYTES: usize = 64 << 10;
 
-/// That of this release's guests. A verifier enrols no guest of an earlier one.
+/// The revision of this version's guest programs. A verifier enrols no guest with a lower revision.
 pub const GUEST_REVISION: u32 = 2;
 
-/// The same for a file, where each message costs the guest a switch between threads.
+/// Like [`CHUNK_BYTES`], for files. It is larger because each message costs the guest a switch
+/// between threads.
 pub const FILE_CHUNK_BYTES: usize = 256 << 10;
 
-/// From a host to the verifier's listener for guests, where no handshake starts so. TLS follows, in
-/// which the verifier writes the ID of each revoked key on a line.
+/// The first byte that a host sends to the verifier's guest listener to ask for revocations. No
+/// handshake starts with it. TLS follows, in which the verifier writes the ID of each revoked key
+/// on a line.
 pub const ASK_FOR_REVOCATIONS: u8 = b'R';
 /// The `FileDescriptorSet` of `sealroom.v1`, for gRPC reflection.
 pub const DESCRIPTORS: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/descriptors.bin"));

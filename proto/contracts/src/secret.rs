@@ -21,7 +21,7 @@ impl SecretValue {
         Self { value }
     }
 
-    /// The bytes. Each caller is a place for an auditor to look.
+    /// The bytes. Every call site deserves a security review.
     pub fn expose(&self) -> &[u8] {
         &self.value
     }

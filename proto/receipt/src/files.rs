@@ -78,7 +78,7 @@ pub struct Listing {
     pub files: BTreeMap<String, u64>,
     /// Each comes after its parent.
     pub folders: Vec<String>,
-    /// What no receipt can name: links, special files, and names that are not UTF-8.
+    /// Entries that a receipt cannot list: links, special files, and names that are not UTF-8.
     pub others: Vec<String>,
 }
 
@@ -86,7 +86,7 @@ pub struct Listing {
 #[derive(Debug, Clone, PartialEq, Eq, Serialize)]
 #[non_exhaustive]
 pub struct Difference {
-    /// From the folder.
+    /// Relative to the folder.
     pub path: String,
     /// What the receipt says.
     pub expected: String,
@@ -143,7 +143,7 @@ impl Listing {
         self.files.values().fold(0, |sum, size| sum.saturating_add(*size))
     }
 
-    /// Holds `root` against `expected`. `beside` names a file that may be there too.
+    /// Compares the folder `root` with `expected`. `beside` names a file that may be there too.
     pub fn differences(
         root: &Path,
         expected: &Files,
@@ -166,7 +166,7 @@ impl Listing {
                 differs(path, &describe(digest), "no such file");
                 continue;
             };
-            // It may be sparse, and vast.
+            // The file may be sparse and huge, so it is not hashed.
             if *size > digest.size {
                 differs(path, &describe(digest), &format!("{size} bytes"));
                 continue;

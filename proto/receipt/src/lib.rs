@@ -1,7 +1,7 @@
 //! A job's receipt: which code ran on which input, and what came of it.
 //!
-//! It is a COSE_Sign1 by a key that signs nothing else. A report inside it vouches for that key and
-//! for the statement, so checking it takes the roots of the evidence and nothing of the owner's.
+//! It is a COSE_Sign1 by a key that signs nothing else. A report inside it attests that key and the
+//! statement, so checking it takes the roots of the evidence and nothing of the owner's.
 #![forbid(unsafe_code)]
 
 mod files;
@@ -16,14 +16,14 @@ use serde::{Deserialize, Serialize};
 pub use self::files::{ARCHIVE_NAME, Difference, FileDigest, Files, Listing, Tally, digest_of};
 pub use self::signed::{Draft, Error, MAX_BYTES, Proven, Unappraised};
 
-/// Its name beside the outputs, which no output can have.
+/// The receipt's file name in the output folder. No output may have this name.
 pub const FILE_NAME: &str = "receipt.cose";
 
 /// What the attester says of a job.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct Statement {
-    /// Of the image that ran.
+    /// The launch digest of the image that ran.
     pub launch_digest: Measurement,
     /// The text whose SHA-256 is HOST_DATA.
     pub launch_document: String,
@@ -35,10 +35,10 @@ pub struct Statement {
     pub outputs: Files,
     /// As a shell reports it.
     pub exit_status: u8,
-    /// All that the sandbox was given, readable or brokered.
+    /// All the secrets that the sandbox was given, readable or brokered.
     pub secrets: BTreeSet<SecretName>,
     /// Each policy that was in force, in order: its `rules`, and the `upstream_ca` and `tied_ca` that it trusted.
     pub egress: Vec<serde_json::Value>,
-    /// By the owner's verifier. No report vouches for a time.
+    /// The time by the verifier's clock. A report cannot attest a time.
     pub finished_at: Timestamp,
 }

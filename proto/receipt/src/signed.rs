@@ -16,11 +16,11 @@ use crate::Statement;
 pub const MAX_BYTES: usize = 32 << 20;
 const CONTENT_TYPE: &str = "application/vnd.sealroom.receipt.v1+json";
 
-/// Why a receipt is not believed, whatever its evidence.
+/// Why a receipt is rejected, whatever its evidence.
 #[derive(Debug, thiserror::Error)]
 #[non_exhaustive]
 pub enum Error {
-    /// It cannot be read.
+    /// The receipt cannot be parsed.
     #[error("expected a job's receipt: {0}")]
     Malformed(String),
     /// Its parts do not belong together.
@@ -46,7 +46,7 @@ struct Payload {
     report: String,
     endorsements: Vec<String>,
     credential: String,
-    /// A time at which that was valid. A job may outlast its verifier.
+    /// A time at which the credential was valid. A job may outlast its verifier.
     credential_at: Timestamp,
 }
 
@@ -62,7 +62,7 @@ pub struct Draft {
 }
 
 impl Draft {
-    /// Makes its key.
+    /// Generates the key that will sign the statement.
     pub fn new(statement: &Statement) -> Result<Self, Error> {
         Ok(Self {
             key: PrivateKey::generate().map_err(malformed)?,
@@ -149,7 +149,7 @@ impl Unappraised {
         })
     }
 
-    /// The time that it claims.
+    /// The finish time that the receipt claims.
     pub fn finished_at(&self) -> Timestamp {
         self.statement.finished_at
     }
@@ -159,7 +159,7 @@ impl Unappraised {
         &mut self.endorsements
     }
 
-    /// Judges the report. `policy` must name the launch digest, or say that it skips that.
+    /// Appraises the report. `policy` must name the launch digest, or say that it skips that.
     pub fn appraise(
         self,
         appraiser: &Appraiser,
@@ -167,7 +167,7 @@ impl Unappraised {
         at: Timestamp,
     ) -> Result<Proven, Refusal> {
         let Self { statement, launch, report, endorsements, credential } = self;
-        // Reading has tied both to the statement.
+        // `read` has already tied HOST_DATA and REPORT_DATA to the statement.
         if policy.unset_keys().contains(&"host_data") {
             policy = policy.expecting_host_data(report.host_data());
         }

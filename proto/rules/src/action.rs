@@ -7,13 +7,13 @@ use serde::{Deserialize, Serialize};
 #[serde(rename_all = "lowercase")]
 #[non_exhaustive]
 pub enum Action {
-    /// It goes ahead.
+    /// The request or command goes ahead.
     #[default]
     Allow,
     /// The owner's webhook decides.
     Webhook,
     /// An administrator decides.
     Ask,
-    /// It is refused.
+    /// The request or command is refused.
     Deny,
 }

@@ -11,18 +11,18 @@ use x509_parser::x509::X509Version;
 
 use crate::{Host, HostPattern, Rules};
 
-/// A CA that vouches for some hosts alone.
+/// A CA that is trusted only for some hosts.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct TiedCa {
     /// Those hosts.
     pub host: HostPattern,
-    /// The CA's.
+    /// The CA's certificate.
     pub certificate: Certificate,
 }
 
 impl Rules {
-    /// What may vouch for `host`, besides the public roots.
+    /// The certificates trusted for `host`, besides the public roots.
     pub fn trusted_for<'a>(&'a self, host: &'a Host) -> impl Iterator<Item = &'a Certificate> {
         let tied = self.tied_ca.iter().filter(|it| it.host.matches(host)).map(|it| &it.certificate);
         self.upstream_ca.iter().chain(tied).filter(|it| it.is_authority() || it.names(host))
@@ -30,8 +30,9 @@ impl Rules {
 }
 
 impl Certificate {
-    /// If not, it is a server's own, and vouches for nothing else. `openssl req -x509` marks such a
-    /// certificate as a CA too, but gives it names and no leave to sign others.
+    /// Whether this is a CA. If not, it is a server's own certificate, and is trusted for that
+    /// server only. `openssl req -x509` marks such a certificate as a CA too, but gives it subject
+    /// names and no key usage for signing certificates.
     pub fn is_authority(&self) -> bool {
         let Ok((_, parsed)) = x509_parser::parse_x509_certificate(&self.0) else { return false };
         let has_names = !matches!(parsed.subject_alternative_name(), Ok(None));

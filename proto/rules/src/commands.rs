@@ -4,7 +4,8 @@ use serde::{Deserialize, Serialize};
 
 use crate::{Action, Error, require};
 
-/// A client's file calls and connections to ports are judged as this program, with one of its verbs.
+/// A client's file calls and connections to ports are evaluated as this program, with one of its
+/// verbs.
 pub const CALLS: &str = "sealroom";
 pub(crate) const VERBS: [&str; 3] = ["read", "write", "forward"];
 /// These run the commands or the code that they are given.
@@ -39,7 +40,7 @@ pub struct CommandRule {
     /// What happens to a match.
     #[serde(default)]
     pub action: Action,
-    /// The manifest that a match runs under.
+    /// The command manifest that a match runs under.
     pub manifest: Option<String>,
     /// Has the webhook redact its output.
     #[serde(default)]
@@ -52,7 +53,7 @@ pub struct CommandRule {
 pub struct CommandRuling {
     /// Never [`Action::Deny`].
     pub action: Action,
-    /// The name of the manifest that it runs under.
+    /// The name of the command manifest that it runs under.
     pub manifest: Option<String>,
     /// Whether its output must pass the webhook.
     pub redact: bool,
@@ -63,7 +64,7 @@ impl CommandRule {
         self.action != Action::Allow || self.redact || self.manifest.is_some()
     }
 
-    /// In whichever folder the program is.
+    /// Whether the rule matches, whichever folder the program is in.
     fn restricts(&self, arguments: &[String]) -> bool {
         let (Some((wanted, first)), Some((program, given))) =
             (self.starts_with.split_first(), arguments.split_first())
@@ -99,12 +100,12 @@ impl Commands {
         let of_commands =
             self.rule.iter().filter(|rule| rule.starts_with.first().is_none_or(|it| it != CALLS));
         if is_call {
-            // It could bring out whatever a command can print.
+            // The call could read out whatever a command can print.
             let is_outward = arguments.get(1).is_none_or(|verb| verb != "write");
             let is_any_redacted = self.redact || of_commands.clone().any(|rule| rule.redact);
             ruling.redact = is_outward && is_any_redacted && !is_granted;
         } else if (is_script(arguments) || sets_variables) && !is_granted {
-            // It could run any of them.
+            // The command could run any other, so every rule's restrictions apply.
             for rule in of_commands.clone() {
                 ruling.action = ruling.action.max(rule.action);
                 ruling.redact = ruling.redact || rule.redact;

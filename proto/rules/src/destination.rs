@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::{Error, expected};
 
-/// How a destination is spoken to. If its rules differ, the first in this order holds.
+/// The protocol used with a destination. If its rules differ, the first in this order holds.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
 #[non_exhaustive]
@@ -126,7 +126,7 @@ impl HostPattern {
         (!self.is_wildcard).then_some(&self.host)
     }
 
-    /// Whether `host` is one of its own.
+    /// Whether the pattern matches `host`.
     pub fn matches(&self, host: &Host) -> bool {
         keys(host).any(|key| key == self.key())
     }

@@ -38,10 +38,10 @@ pub struct EgressRule {
     /// What happens to a match.
     #[serde(default)]
     pub action: Action,
-    /// It grants nothing to a sandbox that holds data with another label.
+    /// The rule grants nothing to a sandbox that holds data with another label.
     #[serde(default, skip_serializing_if = "Labels::is_empty")]
     pub cleared_for: Labels,
-    /// Has the attester sign each request in with a token.
+    /// Has the attester authenticate each request with a token.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub token_exchange: Option<TokenExchange>,
 }
@@ -62,24 +62,24 @@ pub struct TokenExchange {
     pub endpoint: Url,
     /// The audience of the JWT SVID, which the workload cannot request.
     pub svid_audience: String,
-    /// The parameter of that name.
+    /// The RFC 8693 parameter of the same name.
     pub audience: Option<String>,
-    /// The parameter of that name.
+    /// The RFC 8693 parameter of the same name.
     pub scope: Option<String>,
 }
 
 impl EgressRule {
-    /// The port that it is for.
+    /// The port that the rule applies to.
     pub fn port(&self) -> u16 {
         self.port.or(self.protocol.default_port()).unwrap_or_default()
     }
 
-    /// Whether it lets out bytes that the attester has not encrypted.
+    /// Whether the rule lets out bytes that the attester has not encrypted.
     pub fn host_may_read(&self) -> bool {
         self.protocol != Protocol::Https && self.action != Action::Deny
     }
 
-    /// Whether it names `port`.
+    /// Whether the rule applies to `port`.
     fn is_for(&self, port: u16) -> bool {
         self.port() == port || (self.action == Action::Deny && self.port.is_none())
     }
@@ -182,12 +182,12 @@ impl From<Egress> for Vec<EgressRule> {
 pub struct Ruling<'a> {
     /// Never [`Action::Deny`].
     pub action: Action,
-    /// That of the most specific host's first rule that has one.
+    /// From the first rule that has one, starting with the most specific host.
     pub token_exchange: Option<&'a TokenExchange>,
 }
 
 impl Egress {
-    /// As they were written.
+    /// The rules in their written order.
     pub fn rules(&self) -> &[EgressRule] {
         &self.rules
     }
@@ -199,7 +199,7 @@ impl Egress {
             .map(|index| &self.rules[*index])
     }
 
-    /// Those that name `destination`, whatever they say.
+    /// The rules that match `destination`, whatever their action.
     pub fn of<'a>(&'a self, destination: &Destination) -> impl Iterator<Item = &'a EgressRule> {
         self.of_host(&destination.host).filter(|rule| rule.is_for(destination.port))
     }

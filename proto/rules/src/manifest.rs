@@ -1,4 +1,4 @@
-//! Capability manifests.
+//! Command manifests.
 
 use std::collections::BTreeSet;
 
@@ -28,7 +28,7 @@ impl Manifest {
         self.hosts.iter().any(|pattern| pattern.matches(host))
     }
 
-    /// No path may hold the secrets.
+    /// No path may contain `/run`, where the secrets are, or lie inside it.
     pub(crate) fn check(&self) -> Result<(), Error> {
         self.read.iter().chain(&self.write).try_for_each(|path| {
             let mut segments = path.split('/').filter(|segment| !matches!(*segment, "" | "."));

@@ -3,7 +3,7 @@
 use crate::{Action, EgressRule, Rules};
 
 impl Rules {
-    /// Each restriction of these that `next` lacks, in words.
+    /// Describes each restriction in these rules that `next` lacks.
     pub fn restrictions_missing_from(&self, next: &Self) -> Vec<String> {
         let before = self.egress.rules();
         let after = next.egress.rules();

@@ -13,7 +13,7 @@ use crate::{
 };
 
 const VERSION: u32 = 1;
-/// Of the rules as JSON.
+/// The size limit of the rules as JSON.
 pub const MAX_BYTES: usize = 512 << 10;
 const MAX_MANIFESTS: usize = 32;
 const MAX_ASK_SECONDS: u32 = 3600;
@@ -32,16 +32,16 @@ pub struct Rules {
     /// Trusted for upstreams and the webhook, besides the public roots.
     #[serde(default)]
     pub upstream_ca: Vec<Certificate>,
-    /// The same, each for some hosts alone.
+    /// CAs that are trusted only for some hosts.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub tied_ca: Vec<TiedCa>,
-    /// What it may reach.
+    /// What the workload may reach.
     #[serde(default)]
     pub egress: Egress,
     /// What a client may start in it.
     #[serde(default)]
     pub commands: Commands,
-    /// By name.
+    /// The command manifests, by name.
     #[serde(default)]
     pub manifest: BTreeMap<String, Manifest>,
     /// The allowed peers that stay reachable for a sandbox with labels.
@@ -50,7 +50,7 @@ pub struct Rules {
     /// The ports on which peers may call it.
     #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
     pub peer_ports: BTreeSet<u16>,
-    /// By the name of their Python module.
+    /// The MCP servers, by the name of their Python module.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub mcp: BTreeMap<String, McpServer>,
 }
@@ -66,7 +66,7 @@ fn two_minutes() -> u32 {
 pub struct PeerClearance {
     /// The default is the workload's own.
     pub domain: Option<TrustDomain>,
-    /// The peer's.
+    /// The peer's workload.
     pub workload: WorkloadName,
     /// The labels that it may be given.
     pub cleared_for: Labels,
@@ -146,7 +146,7 @@ impl Rules {
         .map(|()| self)
     }
 
-    /// Fails if there is none of that name.
+    /// Fails if no command manifest has that name.
     pub fn named_manifest(&self, name: &str) -> Result<&Manifest, Error> {
         self.manifest
             .get(name)

@@ -21,14 +21,14 @@ const RESERVED_HEADERS: [&str; 9] = [
     "upgrade",
 ];
 
-/// They belong to one version of a secret. The default is readable, with no label.
+/// The terms of use of one version of a secret. The default is readable, with no label.
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 #[non_exhaustive]
 pub struct SecretTerms {
     /// If set, the workload gets only a surrogate.
     pub brokering: Option<Brokering>,
-    /// A sandbox that is given it takes these.
+    /// A sandbox that is given the secret gains these labels.
     pub labels: Labels,
 }
 
@@ -37,12 +37,12 @@ pub struct SecretTerms {
 #[serde(deny_unknown_fields)]
 #[non_exhaustive]
 pub struct Brokering {
-    /// Only for these.
+    /// Only for these destinations.
     pub destinations: BTreeSet<Destination>,
     /// Only in this header.
     pub header: String,
-    /// In `Basic`, only as this user's password. A name of the workload's choice could pad the value
-    /// until a server cuts its echo.
+    /// In `Basic`, only as this user's password. If the workload chose the name, it could pad the
+    /// value until a server echoes only a part of it.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub user: Option<String>,
 }
@@ -64,7 +64,7 @@ impl SecretTerms {
         self.brokering.as_ref().is_some_and(|it| it.destinations.contains(destination))
     }
 
-    /// Fails if they pass a limit, or `egress` would show a brokered value to the host.
+    /// Fails if the terms exceed a limit, or `egress` would show a brokered value to the host.
     pub fn check(&self, egress: &Egress) -> Result<(), Error> {
         require(
             self.labels.len() <= Label::MAX_COUNT,

@@ -7,7 +7,8 @@ use serde::{Deserialize, Serialize};
 
 use crate::{Destination, Protocol};
 
-/// An approval holds for an equal one. It may hold patient data, so no log does.
+/// A request, connection or command. An approval applies to any equal subject. A subject may
+/// contain patient data, so it is never logged.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(tag = "kind", rename_all = "lowercase", deny_unknown_fields)]
 #[allow(missing_docs, reason = "the fields bear the names that a webhook sees")]
@@ -40,17 +41,17 @@ pub struct Details {
     pub headers: Vec<(String, String)>,
     /// The size of the whole body.
     pub body_bytes: u64,
-    /// Of the whole body.
+    /// The SHA-256 of the whole body.
     pub body_sha256: Sha256Digest,
     /// The whole body if it is UTF-8, and otherwise empty.
     pub body: String,
-    /// The whole body if it is not.
+    /// The whole body if it is not UTF-8.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub body_base64: Option<String>,
 }
 
 impl Subject {
-    /// As JSON. Three of them fit one gRPC message.
+    /// The size limit as JSON. Three subjects fit in one gRPC message.
     pub const MAX_BYTES: usize = 1280 << 10;
 
     /// `None` for a command.

@@ -11,7 +11,7 @@ use crate::invalid;
 
 pub(crate) const TAG_BYTES: usize = 16;
 
-/// The key of one shelf. It cannot be printed, and is wiped on drop.
+/// The key for all objects under one storage prefix. It cannot be printed, and is wiped on drop.
 #[derive(Clone)]
 pub struct Key(Prk);
 

@@ -41,12 +41,12 @@ impl Pack {
 /// Where some sealed bytes lie.
 #[derive(Clone, Copy, PartialEq, Eq, prost::Message)]
 pub struct Piece {
-    /// Its place in the head's list.
+    /// The pack's index in the head's list.
     #[prost(uint32, tag = "1")]
     pub(crate) pack: u32,
     #[prost(uint32, tag = "2")]
     pub(crate) offset: u32,
-    /// With its tag.
+    /// Includes the authentication tag.
     #[prost(uint32, tag = "3")]
     pub(crate) length: u32,
 }

@@ -45,7 +45,8 @@ impl Known {
         }
     }
 
-    /// A pack that is mostly out of date is not shared, so that it goes with the next version.
+    /// A pack that is mostly out of date is not shared, so that it can be deleted after the next
+    /// version.
     pub(crate) fn within(self, packs: Vec<Pack>) -> Self {
         let mut pieces = self.pieces;
         let mut used = vec![0_u32; packs.len()];

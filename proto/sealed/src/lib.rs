@@ -5,7 +5,7 @@
 //! ```
 //!
 //! Pages and pieces are sealed one by one, and lie end to end in packs. A later version names the
-//! pieces that it shares with an earlier one. `docs/storage.md` has the format.
+//! pieces that it shares with an earlier one. `docs/formats.md` has the format.
 #![forbid(unsafe_code)]
 
 mod cipher;

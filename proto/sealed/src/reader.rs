@@ -41,7 +41,7 @@ struct Cursor<R> {
     bytes: R,
 }
 
-/// It yields only what a [`crate::Writer`] with the same key wrote, and all of that.
+/// Reads one version. It yields exactly what a [`crate::Writer`] with the same key wrote, or fails.
 pub struct Reader<S: Source> {
     source: S,
     key: Key,
@@ -49,7 +49,7 @@ pub struct Reader<S: Source> {
     packs: Vec<Pack>,
     pages: vec::IntoIter<Piece>,
     lines: vec::IntoIter<Line>,
-    /// The latest last.
+    /// The most recently used is last.
     cursors: Vec<Cursor<S::Object>>,
     buffer: Vec<u8>,
 }
@@ -113,12 +113,12 @@ impl<S: Source> Reader<S> {
         if piece.length as usize > PIECE_BYTES + TAG_BYTES {
             return Err(invalid("a piece is too long"));
         }
-        let near = self.cursors.iter().enumerate().filter_map(|(place, cursor)| {
+        let near = self.cursors.iter().enumerate().filter_map(|(index, cursor)| {
             let gap = piece.offset.checked_sub(cursor.offset)?;
-            (cursor.pack == piece.pack && gap <= MAX_SKIP).then_some((gap, place))
+            (cursor.pack == piece.pack && gap <= MAX_SKIP).then_some((gap, index))
         });
-        // A cursor may have been cut while it waited.
-        let kept = near.min().map(|(_, place)| self.cursors.remove(place));
+        // A cursor's stream may have been closed while it was idle.
+        let kept = near.min().map(|(_, index)| self.cursors.remove(index));
         let cursor = match kept.map(|cursor| self.fetch(cursor, piece)) {
             Some(Ok(cursor)) => cursor,
             _ => self.cursor_at(piece).and_then(|cursor| self.fetch(cursor, piece))?,
@@ -137,7 +137,7 @@ impl<S: Source> Reader<S> {
         Ok(&self.buffer)
     }
 
-    /// What it has remembered.
+    /// The pieces remembered by [`Self::read_and_remember`].
     pub fn into_known(self) -> Known {
         self.known.within(self.packs)
     }
@@ -151,7 +151,7 @@ impl<S: Source> Reader<S> {
         // The host sees where a request starts, and a workload can choose a piece's offset to the byte.
         let offset = offset - offset % MAX_SKIP;
         let bytes = self.source.open(id, offset).map_err(|error| match error.kind() {
-            // Nobody must take a missing part for a missing whole.
+            // `NotFound` would suggest that the whole version is missing.
             io::ErrorKind::NotFound => invalid(format!("the host has lost the pack {id}")),
             _ => error,
         })?;

@@ -12,12 +12,12 @@ use tempfile::{TempDir, tempdir};
 use crate::{Entry, Key, Kind, Known, Reader, Sink, Source, Writer, Written, tree};
 
 #[derive(Default, Clone)]
-struct Shelf {
+struct MemoryStorage {
     objects: BTreeMap<ObjectId, Vec<u8>>,
     latest: Option<ObjectId>,
 }
 
-impl Sink for Shelf {
+impl Sink for MemoryStorage {
     fn begin(&mut self, object: ObjectId) -> io::Result<()> {
         self.latest = Some(object);
         Ok(())
@@ -33,11 +33,11 @@ impl Sink for Shelf {
     }
 }
 
-impl Source for &Shelf {
+impl Source for &MemoryStorage {
     type Object = Cursor<Vec<u8>>;
 
     fn open(&mut self, object: ObjectId, offset: u32) -> io::Result<Self::Object> {
-        // The host hears the offset, so in no test may it depend on the content.
+        // The host sees the offset, so in no test may it depend on the content.
         assert!(offset.is_multiple_of(512 << 10), "{offset}");
         let bytes = self.objects.get(&object).ok_or(io::ErrorKind::NotFound)?;
         Ok(Cursor::new(bytes.get(offset as usize..).unwrap_or_default().to_vec()))
@@ -48,7 +48,7 @@ fn key() -> Key {
     Key::new(&[7; 32]).unwrap()
 }
 
-impl Shelf {
+impl MemoryStorage {
     /// Keeps only this version.
     fn write(&mut self, known: &Known, fill: impl FnOnce(&mut Writer<'_, Self>)) -> Written {
         let key = key();
@@ -80,21 +80,21 @@ fn sh(folder: &Path, script: &str) -> Vec<u8> {
 #[test]
 fn every_byte_mode_time_and_link_comes_back() {
     let folder = tempdir().unwrap();
-    let mut shelf = Shelf::default();
+    let mut storage = MemoryStorage::default();
     let made = r#"mkdir -p a/b empty; head -c 9000000 /dev/urandom >a/b/large; : >none; echo x >"$(printf '\377 \n.')"
         ln a/b/large twin; ln -s /etc/passwd away; ln -P away away2; mkfifo pipe; chmod 4750 none; chmod 1700 empty
         echo y | dd of=sparse bs=1 seek=20000000; truncate -s 30000000 sparse; touch -d @1.5 a"#;
     sh(folder.path(), made);
-    assert!(shelf.seal(folder.path(), &Known::default()).uploaded_bytes < 9_100_000);
+    assert!(storage.seal(folder.path(), &Known::default()).uploaded_bytes < 9_100_000);
     let listing =
         "find . -printf '%p %y %m %n %T@ %l\\n' | sort; find . -type f -exec cksum {} + | sort";
-    assert_eq!(sh(shelf.restore(None).unwrap().0.path(), listing), sh(folder.path(), listing));
+    assert_eq!(sh(storage.restore(None).unwrap().0.path(), listing), sh(folder.path(), listing));
 }
 
 #[test]
 fn a_version_uploads_what_changed_and_old_packs_make_way() {
     let mut folder = tempdir().unwrap();
-    let mut shelf = Shelf::default();
+    let mut storage = MemoryStorage::default();
     let mut known = Known::default();
     let rewrite = |folder: &Path, numbers: std::ops::Range<u16>, round: u16| {
         for number in numbers {
@@ -107,11 +107,11 @@ fn a_version_uploads_what_changed_and_old_packs_make_way() {
     };
     let mut round = |numbers, round| {
         rewrite(folder.path(), numbers, round);
-        let written = shelf.seal(folder.path(), &known);
+        let written = storage.seal(folder.path(), &known);
         let before = sh(folder.path(), "cksum *");
-        (folder, known) = shelf.restore(None).unwrap();
+        (folder, known) = storage.restore(None).unwrap();
         assert_eq!(sh(folder.path(), "cksum *"), before);
-        let stored: usize = shelf.objects.values().map(Vec::len).sum();
+        let stored: usize = storage.objects.values().map(Vec::len).sum();
         [written.uploaded_bytes, stored as u64].map(|bytes| bytes * 100 / written.content_bytes)
     };
     assert_eq!(round(0..1000, 0), [101, 101]);
@@ -123,16 +123,17 @@ fn a_version_uploads_what_changed_and_old_packs_make_way() {
 #[test]
 fn another_version_a_lost_pack_and_a_piece_as_head_are_refused() {
     let folder = tempdir().unwrap();
-    let mut shelf = Shelf::default();
-    let [older, newer] = [(); 2].map(|()| shelf.seal(folder.path(), &Known::default()));
-    let refusal = |shelf: &Shelf, hash| shelf.restore(hash).map(drop).unwrap_err().to_string();
-    shelf.restore(Some(Sha256Digest::of(&newer.head))).unwrap();
-    assert!(refusal(&shelf, Some(Sha256Digest::of(&older.head))).contains("rollback"));
+    let mut storage = MemoryStorage::default();
+    let [older, newer] = [(); 2].map(|()| storage.seal(folder.path(), &Known::default()));
+    let refusal =
+        |storage: &MemoryStorage, hash| storage.restore(hash).map(drop).unwrap_err().to_string();
+    storage.restore(Some(Sha256Digest::of(&newer.head))).unwrap();
+    assert!(refusal(&storage, Some(Sha256Digest::of(&older.head))).contains("rollback"));
 
-    let (id, pack) = shelf.objects.pop_last().unwrap();
-    assert!(refusal(&shelf, None).contains("has lost"));
-    shelf.objects.insert(ObjectId::RESULTS, [&newer.head[..16], id.as_bytes(), &pack].concat());
-    assert!(refusal(&shelf, None).contains("was changed"));
+    let (id, pack) = storage.objects.pop_last().unwrap();
+    assert!(refusal(&storage, None).contains("has lost"));
+    storage.objects.insert(ObjectId::RESULTS, [&newer.head[..16], id.as_bytes(), &pack].concat());
+    assert!(refusal(&storage, None).contains("was changed"));
 }
 
 #[test]
@@ -155,12 +156,12 @@ fn no_entry_reaches_outside_even_with_the_key() {
         entry(Kind::HardLink, "new", &format!("{away}/private")),
         entry(Kind::End, "", ""),
     ] {
-        let mut shelf = Shelf::default();
+        let mut storage = MemoryStorage::default();
         let entries = [entry(Kind::Symlink, "link", away), hostile, entry(Kind::End, "", "")];
-        shelf.write(&Known::default(), |writer| {
+        storage.write(&Known::default(), |writer| {
             entries.into_iter().for_each(|it| writer.entry(it).unwrap())
         });
-        assert!(shelf.restore(None).is_err());
+        assert!(storage.restore(None).is_err());
         assert_eq!(sh(outside.path(), "stat -c '%n %h' *"), b"private 1\n");
     }
 }
@@ -168,15 +169,15 @@ fn no_entry_reaches_outside_even_with_the_key() {
 #[test]
 fn folders_may_nest_as_deep_as_can_be_restored() {
     let folder = tempdir().unwrap();
-    let mut shelf = Shelf::default();
+    let mut storage = MemoryStorage::default();
     let key = key();
     let known = Known::default();
     fs::create_dir_all(folder.path().join("d/".repeat(256))).unwrap();
-    shelf.seal(folder.path(), &known);
-    shelf.restore(None).unwrap();
+    storage.seal(folder.path(), &known);
+    storage.restore(None).unwrap();
     fs::create_dir(folder.path().join("d/".repeat(257))).unwrap();
     let error =
-        tree::seal(folder.path(), &mut Writer::new(&mut shelf, &key, 1, &known)).unwrap_err();
+        tree::seal(folder.path(), &mut Writer::new(&mut storage, &key, 1, &known)).unwrap_err();
     assert!(error.to_string().contains("256 deep"));
 }
 
@@ -184,28 +185,31 @@ proptest! {
     #[test]
     fn any_changed_or_cut_byte_is_an_error(object in 0..2_usize, at: prop::sample::Index, change: u8) {
         let folder = tempdir().unwrap();
-        let mut shelf = Shelf::default();
+        let mut storage = MemoryStorage::default();
         fs::write(folder.path().join("file"), "content").unwrap();
-        shelf.seal(folder.path(), &Known::default());
-        let bytes = shelf.objects.values_mut().nth(object).unwrap();
+        storage.seal(folder.path(), &Known::default());
+        let bytes = storage.objects.values_mut().nth(object).unwrap();
         let at = at.index(bytes.len());
         if change < 64 { bytes.truncate(at) } else { bytes[at] ^= change }
-        prop_assert_eq!(shelf.restore(None).map(drop).unwrap_err().kind(), io::ErrorKind::InvalidData);
+        prop_assert_eq!(storage.restore(None).map(drop).unwrap_err().kind(), io::ErrorKind::InvalidData);
     }
 }
 
 #[test]
 fn a_version_that_was_just_written_is_shared_by_the_next() {
     let folder = tempdir().unwrap();
-    let mut shelf = Shelf::default();
+    let mut storage = MemoryStorage::default();
     let key = key();
     let none = Known::default();
     sh(folder.path(), "head -c 5000000 /dev/urandom >large");
-    let mut writer = Writer::new(&mut shelf, &key, 1, &none).remembering();
+    let mut writer = Writer::new(&mut storage, &key, 1, &none).remembering();
     tree::seal(folder.path(), &mut writer).unwrap();
     let known = writer.finish().unwrap().known;
-    assert!(shelf.seal(folder.path(), &known).uploaded_bytes < 10_000);
-    assert_eq!(sh(shelf.restore(None).unwrap().0.path(), "cksum *"), sh(folder.path(), "cksum *"));
+    assert!(storage.seal(folder.path(), &known).uploaded_bytes < 10_000);
+    assert_eq!(
+        sh(storage.restore(None).unwrap().0.path(), "cksum *"),
+        sh(folder.path(), "cksum *")
+    );
 }
 
 proptest::proptest! {

@@ -26,9 +26,9 @@ pub trait Sink {
 pub struct Written {
     /// For the caller to store.
     pub head: Vec<u8>,
-    /// All that the head names, earlier versions' too.
+    /// All the packs that the head names, including those of earlier versions.
     pub packs: BTreeSet<ObjectId>,
-    /// Of all its files.
+    /// The total size of the version's files.
     pub content_bytes: u64,
     /// The new packs and the head.
     pub uploaded_bytes: u64,
@@ -42,10 +42,10 @@ pub struct Writer<'a, S> {
     key: &'a Key,
     version: u64,
     known: &'a Known,
-    learnt: Option<Known>,
+    remembered: Option<Known>,
     head: Head,
-    /// The place in `head` of each earlier pack that it names.
-    places: HashMap<u32, u32>,
+    /// The index in `head` of each earlier pack that it names.
+    pack_indices: HashMap<u32, u32>,
     open: Option<(u32, ObjectKey)>,
     page: Vec<u8>,
     content_bytes: u64,
@@ -53,16 +53,16 @@ pub struct Writer<'a, S> {
 }
 
 impl<'a, S: Sink> Writer<'a, S> {
-    /// It writes nothing that is `known`.
+    /// Pieces that are in `known` are shared instead of written again.
     pub fn new(sink: &'a mut S, key: &'a Key, version: u64, known: &'a Known) -> Self {
         Self {
             sink,
             key,
             version,
             known,
-            learnt: None,
+            remembered: None,
             head: Head::default(),
-            places: HashMap::new(),
+            pack_indices: HashMap::new(),
             open: None,
             page: Vec::new(),
             content_bytes: 0,
@@ -73,7 +73,7 @@ impl<'a, S: Sink> Writer<'a, S> {
     /// Hashes new pieces too, so that a later version can share them.
     #[must_use]
     pub fn remembering(self) -> Self {
-        Self { learnt: Some(Known::default()), ..self }
+        Self { remembered: Some(Known::default()), ..self }
     }
 
     /// A buffer that [`Self::content`] never has to grow.
@@ -90,14 +90,14 @@ impl<'a, S: Sink> Writer<'a, S> {
     pub fn content(&mut self, at: u64, content: &mut Vec<u8>) -> io::Result<()> {
         self.content_bytes += content.len() as u64;
         let is_wanted =
-            self.known.may_hold(content) || self.learnt.as_ref().is_some_and(Known::has_room);
+            self.known.may_hold(content) || self.remembered.as_ref().is_some_and(Known::has_room);
         let fingerprint = is_wanted.then(|| fingerprint(content));
         let piece = match fingerprint.and_then(|it| self.known.find(&it)) {
-            Some(piece) => Piece { pack: self.place_of(piece.pack)?, ..piece },
+            Some(piece) => Piece { pack: self.pack_index(piece.pack)?, ..piece },
             None => self.seal(content)?,
         };
-        if let Some((learnt, fingerprint)) = self.learnt.as_mut().zip(fingerprint) {
-            learnt.remember(fingerprint, piece);
+        if let Some((remembered, fingerprint)) = self.remembered.as_mut().zip(fingerprint) {
+            remembered.remember(fingerprint, piece);
         }
         content.clear();
         self.line(Line { entry: None, piece: Some(piece), at })
@@ -105,7 +105,7 @@ impl<'a, S: Sink> Writer<'a, S> {
 
     /// Returns once every pack is durable.
     pub fn finish(mut self) -> io::Result<Written> {
-        self.turn_page()?;
+        self.flush_page()?;
         self.sink.sync()?;
         let id = ObjectId::random(self.version).map_err(invalid)?;
         let mut sealed = self.head.encode_to_vec();
@@ -118,7 +118,7 @@ impl<'a, S: Sink> Writer<'a, S> {
             packs: self.head.packs.iter().map(Pack::id).collect::<Result<_, _>>()?,
             content_bytes: self.content_bytes,
             uploaded_bytes: self.uploaded_bytes + head.len() as u64,
-            known: self.learnt.unwrap_or_default().within(self.head.packs),
+            known: self.remembered.unwrap_or_default().within(self.head.packs),
             head,
         })
     }
@@ -126,32 +126,32 @@ impl<'a, S: Sink> Writer<'a, S> {
     fn line(&mut self, line: Line) -> io::Result<()> {
         // Messages that lie end to end read as one.
         Page { lines: vec![line] }.encode(&mut self.page)?;
-        if self.page.len() >= PAGE_BYTES { self.turn_page() } else { Ok(()) }
+        if self.page.len() >= PAGE_BYTES { self.flush_page() } else { Ok(()) }
     }
 
-    fn turn_page(&mut self) -> io::Result<()> {
+    fn flush_page(&mut self) -> io::Result<()> {
         let mut page = std::mem::take(&mut self.page);
         self.seal(&mut page).map(|piece| self.head.pages.push(piece))
     }
 
-    fn place_of(&mut self, earlier: u32) -> io::Result<u32> {
-        if let Some(place) = self.places.get(&earlier) {
-            return Ok(*place);
+    fn pack_index(&mut self, earlier: u32) -> io::Result<u32> {
+        if let Some(index) = self.pack_indices.get(&earlier) {
+            return Ok(*index);
         }
-        let place = self.list(self.known.packs[earlier as usize].clone())?;
-        self.places.insert(earlier, place);
-        Ok(place)
+        let index = self.list(self.known.packs[earlier as usize].clone())?;
+        self.pack_indices.insert(earlier, index);
+        Ok(index)
     }
 
     fn list(&mut self, pack: Pack) -> io::Result<u32> {
-        let place = self.head.packs.len();
-        if place == MAX_PACKS {
+        let index = self.head.packs.len();
+        if index == MAX_PACKS {
             return Err(invalid(format!(
-                "what is sealed has at most {MAX_PACKS} packs of {PACK_BYTES} bytes"
+                "a sealed version has at most {MAX_PACKS} packs of {PACK_BYTES} bytes"
             )));
         }
         self.head.packs.push(pack);
-        place.try_into().map_err(invalid)
+        index.try_into().map_err(invalid)
     }
 
     fn seal(&mut self, bytes: &mut Vec<u8>) -> io::Result<Piece> {

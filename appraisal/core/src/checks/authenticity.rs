@@ -1,4 +1,4 @@
-//! Did a chip under a trusted root sign these very bytes? No policy has a say here.
+//! Did a chip under a trusted root sign exactly these bytes? No policy affects these checks.
 
 use sealroom_util::Timestamp;
 
@@ -124,7 +124,7 @@ fn dates(chain: &Chain, at: Timestamp) -> Check {
         })
         .collect();
     faultless("certificate_dates", format!("valid at {at}"), &faults).or_advise(
-        "Check the clock and get a current certificate, or judge an old report as of its own time.",
+        "Check the clock and get a current certificate, or appraise an old report as of its own time.",
     )
 }
 
@@ -149,9 +149,9 @@ fn product_binding(report: &Report, chain: &Chain) -> Check {
         [("root", chain.claimed_root().map(|root| root.product)), ("report", report.product())];
     let faults: Vec<String> = others
         .into_iter()
-        .filter_map(|(place, product)| Some((place, product?)))
+        .filter_map(|(source, product)| Some((source, product?)))
         .filter(|(_, product)| Some(*product) != certified)
-        .map(|(place, product)| format!("{product} in the {place}"))
+        .map(|(source, product)| format!("{product} in the {source}"))
         .collect();
     faultless("product_binding", text_or(certified, UNREADABLE), &faults)
         .or_advise("The certificate is for another product. Get the one for this chip.")

@@ -5,7 +5,7 @@ use crate::policy::{FirmwarePolicy, Floor, Floors};
 use crate::{Check, Outcome, Product, Report};
 
 const FIRMWARE: Section = Section("firmware");
-const UPDATE: &str = "Have the operator update and commit the firmware, and launch the guest anew. \
+const UPDATE: &str = "Have the operator update and commit the firmware, and launch the guest again. \
                       To accept the risk, write a [[firmware.tcb_floor]] with cpu, snp and microcode.";
 
 pub(crate) fn firmware(

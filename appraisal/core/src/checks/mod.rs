@@ -16,11 +16,11 @@ pub(crate) use guest::guest;
 pub(crate) use platform::platform;
 pub(crate) use revocation::Revocation;
 
-/// A long allow-list would drown the message.
+/// A long allow-list would make the message unreadable.
 const MAX_VALUES_SHOWN: usize = 8;
 const ANYTHING: &str = "anything";
 
-/// A table of the policy. Its checks bear the names of its keys.
+/// A table of the policy. Each check is named after its key in that table.
 #[derive(Clone, Copy)]
 struct Section(&'static str);
 
@@ -96,7 +96,8 @@ impl Section {
     }
 }
 
-/// Where an expectation comes from: one copied from the evidence would prove nothing.
+/// Tells the user where to get an expected value, since a value copied from the evidence would
+/// prove nothing.
 fn source_of(key: &str) -> &'static str {
     match key {
         "measurement" => "the launch digest of the image that you built",

@@ -31,7 +31,7 @@ pub(crate) fn platform(
     } = policy;
     let by_vlek = report.signer() == Some(Signer::Vlek);
     let is_masked = !by_vlek && report.chip_id().is_masked();
-    // Only a VCEK proves the chip. A VLEK's holder could write any identifier into a report.
+    // Only a VCEK proves the chip. Whoever has a VLEK could write any identifier into a report.
     let chip = (!by_vlek && !is_masked).then(|| report.chip_id());
     let provider = leaf.and_then(|leaf| leaf.csp_id.as_ref());
     let mut checks = vec![

@@ -1,16 +1,16 @@
-//! Has the root withdrawn the intermediate? AMD's CRLs list no leaves: TCB floors retire those.
+//! Has the root revoked the intermediate? AMD's CRLs list no leaves: TCB floors retire those.
 
 use sealroom_util::Timestamp;
 
 use super::awaiting_chain;
-use crate::chain::{Chain, Links, Path};
+use crate::chain::{Chain, Path, SignatureCache};
 use crate::x509::{Certificate, Crl};
 use crate::{Check, Endorsements, Outcome};
 
 const NOT_LISTED: &str = "an intermediate that no CRL lists";
 const CURRENT: &str = "a current CRL from the root";
 
-/// What the CRLs at hand have to do with a chain.
+/// The available CRLs that apply to a chain.
 pub(crate) enum Revocation<'a> {
     NoChain,
     NoCrl,
@@ -22,20 +22,24 @@ pub(crate) enum Revocation<'a> {
 }
 
 impl<'a> Revocation<'a> {
-    pub(crate) fn new(chain: &Chain<'a>, endorsements: &'a Endorsements, links: &Links) -> Self {
+    pub(crate) fn new(
+        chain: &Chain<'a>,
+        endorsements: &'a Endorsements,
+        signatures: &SignatureCache,
+    ) -> Self {
         match chain.path {
             Path::Verified { .. } if endorsements.crls.is_empty() => Self::NoCrl,
             Path::Verified { root, intermediate, .. } => Self::Supplied {
                 intermediate,
                 authentic: (endorsements.crls.iter().map(AsRef::as_ref))
-                    .filter(|crl: &&Crl| links.verify(&crl.signed, &root.certificate))
+                    .filter(|crl: &&Crl| signatures.verify(&crl.signed, &root.certificate))
                     .collect(),
             },
             _ => Self::NoChain,
         }
     }
 
-    /// A matter of authenticity. An expired CRL counts too: a revocation does not lapse.
+    /// An authenticity check. An expired CRL counts too, because a revocation never expires.
     pub(crate) fn revocation_check(&self) -> Check {
         const NAME: &str = "revocation";
         match self {
@@ -52,7 +56,7 @@ impl<'a> Revocation<'a> {
         }
     }
 
-    /// A matter of policy: does absence from the CRLs at hand prove anything?
+    /// A policy check: is there a current, complete CRL, so that not being listed means something?
     pub(crate) fn crl_check(&self, is_required: bool, at: Timestamp) -> Check {
         const NAME: &str = "crl";
         let (outcome, actual) = match (self, is_required) {

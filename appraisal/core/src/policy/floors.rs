@@ -55,7 +55,7 @@ impl Cpuid {
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Cpu {
     Exact(Cpuid),
-    /// Serves where no floor names the CPUID, and so for version 2 reports, which have none.
+    /// Applies when no floor names the CPUID. That includes version 2 reports, which have no CPUID.
     Line(Product),
 }
 
@@ -114,7 +114,7 @@ impl Floor {
 
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub(crate) enum Floors {
-    /// This release's table. A stored policy follows it through upgrades.
+    /// The table in this version of Sealroom. A stored policy gets the new table after an upgrade.
     BuiltIn,
     Skip,
     Listed(Vec<Floor>),
@@ -141,7 +141,7 @@ impl Floors {
         Some((floor, source))
     }
 
-    /// Each way in which these floors pass what the built-in ones refuse.
+    /// Each way in which these floors accept what the built-in ones refuse.
     pub(super) fn shortfalls(&self) -> Vec<String> {
         let floors = match self {
             Self::BuiltIn => return Vec::new(),

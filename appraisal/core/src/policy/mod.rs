@@ -21,13 +21,13 @@ const FORMAT_VERSION: u32 = 1;
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
 #[non_exhaustive]
 pub enum PolicyError {
-    /// The document passes the limit.
+    /// The document exceeds the size limit.
     #[error("expected a policy of at most {} bytes, found {actual}", Policy::MAX_BYTES)]
     TooLarge {
         /// Bytes given.
         actual: usize,
     },
-    /// The document is for another release.
+    /// The document has another format version.
     #[error("expected policy version {FORMAT_VERSION}, found version {0}")]
     Version(u32),
     /// The document does not say which format it has.
@@ -35,15 +35,15 @@ pub enum PolicyError {
         "expected `version = {FORMAT_VERSION}` at the top of the policy, then keys such as measurement under [guest]"
     )]
     NoVersion,
-    /// The document is no TOML, or has a wrong key or value.
+    /// The document is not TOML, or has a wrong key or value.
     #[error(transparent)]
     Text(#[from] TextError),
 }
 
 /// What a genuine report must say to be accepted.
 ///
-/// The default leaves the measurement, the host data and the report data unset, and accepts
-/// nothing until each is given a value or a written skip.
+/// The default leaves the measurement, the host data and the report data unset, and accepts nothing
+/// until each is given a value or an explicit `"skip"`.
 #[derive(Debug, Clone, PartialEq, Eq, Default)]
 pub struct Policy {
     pub(crate) guest: GuestPolicy,
@@ -78,7 +78,8 @@ impl Policy {
         self.platform.crl.requires_one(roots)
     }
 
-    /// With the default that audit records of rules 1 were judged under.
+    /// Restores the CRL default that applied to audit records of rules version 1, for replaying
+    /// them.
     #[must_use]
     pub fn with_crl_optional_by_default(mut self) -> Self {
         if self.platform.crl == CrlRule::RequiredForAmd {
@@ -101,7 +102,7 @@ impl Policy {
             None => return Err(PolicyError::NoVersion),
         }
         let Document { guest, platform, firmware, .. } =
-            text::parse_toml(bytes).map_err(with_home_of_key)?;
+            text::parse_toml(bytes).map_err(with_table_hint)?;
         Ok(Self { guest, platform, firmware })
     }
 
@@ -112,7 +113,8 @@ impl Policy {
             .expect("a policy holds only tables, lists, strings and 32-bit numbers")
     }
 
-    /// Lists this release's built-in TCB floors, so that a later release judges as this one does.
+    /// Copies the built-in TCB floors into the policy, so that a later version of Sealroom reaches
+    /// the same verdict.
     #[must_use]
     pub fn written_out(mut self) -> Self {
         self.firmware.tcb_floor = self.firmware.tcb_floor.written_out();
@@ -165,8 +167,8 @@ impl Policy {
     }
 }
 
-/// A known key in the wrong table is better told where it belongs than what else may stand there.
-fn with_home_of_key(error: TextError) -> TextError {
+/// If a known key is in the wrong table, names the right table instead of listing the valid keys.
+fn with_table_hint(error: TextError) -> TextError {
     let TextError::Toml { line, message } = &error else { return error };
     let key = message.strip_prefix("unknown field `").and_then(|rest| rest.split('`').next());
     let tables: toml::Table = Policy::default().to_toml().parse().unwrap_or_default();

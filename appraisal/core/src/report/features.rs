@@ -14,17 +14,17 @@ impl Feature {
     /// The features in [`crate::Report::platform_info`].
     pub const PLATFORM: &[Self] = &PLATFORM;
 
-    /// Its key in a policy.
+    /// The feature's key in a policy.
     pub fn name(self) -> &'static str {
         self.name
     }
 
-    /// Whether it is on in the field that holds it.
+    /// Whether the feature is on in `field`, the guest policy or the platform information.
     pub fn is_on(self, field: u64) -> bool {
         field & self.mask != 0
     }
 
-    /// What holds when it is on.
+    /// What it means for the feature to be on.
     pub(crate) fn meaning(self) -> &'static str {
         self.meaning
     }

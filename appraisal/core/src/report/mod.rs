@@ -19,7 +19,7 @@ const SIGNATURE_END: usize = 0x330;
 const SCALAR_LEN: usize = 48;
 const ECDSA_P384_SHA384: u32 = 1;
 
-/// Why bytes are not a report that this release can read.
+/// Why bytes are not a report that this version of Sealroom can read.
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
 #[non_exhaustive]
 pub enum ReportError {
@@ -44,7 +44,7 @@ pub struct Report(Box<[u8; Self::LEN]>);
 impl Report {
     /// The size in bytes.
     pub const LEN: usize = 1184;
-    /// Those that this release reads.
+    /// The supported report versions.
     pub const VERSIONS: RangeInclusive<u32> = 2..=6;
 
     /// Checks the size, the version and the product.
@@ -240,8 +240,8 @@ impl Report {
         faults
     }
 
-    /// Version 6 adds three extended TCBs, from 0x220 to 0x27f. Only Venice has those: on each product
-    /// that we know they are zero, and so they stay among these.
+    /// Version 6 adds three extended TCBs, from 0x220 to 0x27f. Only Venice uses them. On every
+    /// supported product they are zero, so they count as reserved.
     fn reserved_ranges(&self) -> [Range<usize>; 8] {
         let after_cpuid = if self.version() >= 3 { 0x18b } else { 0x188 };
         let after_mitigations = if self.version() >= 5 { 0x208 } else { 0x1f8 };

@@ -105,7 +105,7 @@ pub struct Cpuid {
 }
 
 impl Cpuid {
-    /// The product line, if this release knows it.
+    /// The product line, if it is supported.
     pub fn product(self) -> Option<Product> {
         match (self.family, self.model) {
             (0x19, 0x00..=0x0f) => Some(Product::Milan),
@@ -202,7 +202,7 @@ impl TcbVersion {
 
 /// The patch level of each part of the trusted computing base.
 ///
-/// It has no `Ord`: a high level of one part makes up for no other.
+/// It has no `Ord`: a high level in one part does not make up for a low level in another.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, serde::Deserialize)]
 #[non_exhaustive]
 pub struct Tcb {

@@ -1,4 +1,4 @@
-//! A certificate of any of the three ranks.
+//! A root, intermediate or leaf certificate.
 
 use x509_parser::certificate::X509Certificate;
 use x509_parser::extensions::{DistributionPointName, GeneralName, ParsedExtension};
@@ -14,7 +14,7 @@ pub(crate) struct Certificate {
     pub(crate) subject: Name,
     pub(crate) serial: Vec<u8>,
     pub(crate) crl_urls: Vec<String>,
-    /// Present if the subject is a VCEK or a VLEK. Anything else is held to an authority's rules.
+    /// Present if the subject is a VCEK or a VLEK. Anything else must meet the rules for a CA.
     pub(crate) leaf: Option<Leaf>,
     /// The rules of AMD's profile that the certificate breaks by itself.
     pub(crate) faults: Vec<&'static str>,
@@ -56,7 +56,7 @@ fn faults(x509: &X509Certificate, signed: &Signed, leaf: Option<&Leaf>) -> Vec<&
     match leaf {
         Some(leaf) => rules.extend([
             (!x509.is_ca(), "is an authority"),
-            (leaf.names_one_holder, "does not name a chip alone (VCEK) or a provider alone (VLEK)"),
+            (leaf.names_one_owner, "does not name a chip alone (VCEK) or a provider alone (VLEK)"),
         ]),
         None => rules.extend([
             (x509.is_ca(), "is no authority"),

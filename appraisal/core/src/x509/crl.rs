@@ -8,9 +8,9 @@ use super::{Certificate, Period, Signed, whole, wrapping};
 #[derive(Debug)]
 pub(crate) struct Crl {
     pub(crate) signed: Signed,
-    /// Why absence from it proves nothing. What it lists is revoked all the same.
+    /// Why the list may be incomplete. What it does list is still revoked.
     pub(crate) fault: Option<&'static str>,
-    /// It rises with each issue.
+    /// The CRL number, which rises with each new list.
     pub(crate) number: Option<u128>,
     revoked: Vec<Vec<u8>>,
 }

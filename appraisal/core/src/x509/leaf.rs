@@ -25,13 +25,13 @@ pub(crate) struct Leaf {
     pub(crate) tcb: Option<Tcb>,
     pub(crate) chip_id: Option<ChipId>,
     pub(crate) csp_id: Option<String>,
-    pub(super) names_one_holder: bool,
+    pub(super) names_one_owner: bool,
     key: Option<ParsedPublicKey>,
 }
 
 impl Leaf {
     pub(super) fn read(subject: &Name, x509: &X509Certificate) -> Option<Self> {
-        let (kind, holder, other_holder) = match subject.common.as_str() {
+        let (kind, owner, other_owner) = match subject.common.as_str() {
             "SEV-VCEK" => (Signer::Vcek, HARDWARE_ID, CSP_ID),
             "SEV-VLEK" => (Signer::Vlek, CSP_ID, HARDWARE_ID),
             _ => return None,
@@ -55,7 +55,7 @@ impl Leaf {
             tcb: tcb(),
             chip_id: value(&HARDWARE_ID).and_then(chip_id),
             csp_id: text(&CSP_ID),
-            names_one_holder: value(&holder).is_some() && value(&other_holder).is_none(),
+            names_one_owner: value(&owner).is_some() && value(&other_owner).is_none(),
             key: ParsedPublicKey::new(&ECDSA_P384_SHA384_FIXED, x509.public_key().raw).ok(),
         })
     }

@@ -32,7 +32,7 @@ pub(crate) struct Signed {
     pub(crate) digest: Sha256Digest,
     pub(crate) issuer: Name,
     pub(crate) period: Period,
-    /// The bytes as received: AMD's are not strict DER, so encoding them anew would change them.
+    /// The bytes as received: AMD's are not strict DER, so re-encoding them would change them.
     body: Vec<u8>,
     signature: Vec<u8>,
 }

@@ -1,4 +1,5 @@
-//! The bytes around a signed body. No signature covers them, and the X.509 parser forgives much in them.
+//! The bytes around a signed body. No signature covers them, and the X.509 parser accepts many
+//! variations of them.
 
 use x509_parser::asn1_rs::{Any, BitString, FromDer, Sequence, Tag, ToDer};
 
@@ -6,7 +7,8 @@ use super::Signed;
 
 pub(super) const FAULT: &str = "was changed outside its signed body";
 
-/// Anyone could make other forms, and have them cached and recorded in place of AMD's.
+/// Whether the item has its one canonical encoding. Anyone could make other encodings, and have
+/// them cached and recorded in place of AMD's.
 pub(super) fn is_plain(signed: &Signed) -> bool {
     plain(&signed.body, &signed.signature).as_ref() == Some(&signed.der)
 }
@@ -17,7 +19,7 @@ fn plain(body: &[u8], signature: &[u8]) -> Option<Vec<u8>> {
     Sequence::new([body, algorithm(body)?, &signature].concat().into()).to_der_vec().ok()
 }
 
-/// In a certificate and in a CRL, it is the first sequence.
+/// In a certificate and in a CRL, the algorithm is the first sequence.
 fn algorithm(body: &[u8]) -> Option<&[u8]> {
     let mut fields = Any::from_der(body).ok()?.1.data;
     loop {

@@ -36,7 +36,7 @@ fn every_version_product_and_signer_is_accepted() {
 }
 
 #[test]
-fn a_version_4_milan_report_is_judged_in_milans_layout_and_keeps_its_bytes() {
+fn a_version_4_milan_report_is_appraised_in_milans_layout_and_keeps_its_bytes() {
     let milan = Model { product: Product::Milan, ..Model::default() };
     let scene = Scene::of(milan).version(4).rule("firmware.tcb_floor", "skip");
     let chip = scene.chip();
@@ -81,14 +81,14 @@ fn azure_claims() {
             .writing(0x050, digest::digest(hash, b"{}").as_ref())
             .rule("guest.report_data", "skip");
         let chip = scene.chip();
-        let judge = |bytes: &[u8]| {
+        let appraise_with = |bytes: &[u8]| {
             let report = scene.report(&chip);
             let claims = AzureClaims::new(hash_type, bytes).unwrap();
             assert_eq!(claims.as_bytes(), bytes);
             appraiser(&chip).appraise_azure(&report, &claims, &table(&chip), &scene.policy(), now())
         };
-        assert!(judge(b"{}").is_accepted());
-        fails_alone(&judge(b"{ }"), "azure_claims", Some(false));
+        assert!(appraise_with(b"{}").is_accepted());
+        fails_alone(&appraise_with(b"{ }"), "azure_claims", Some(false));
     }
     assert_eq!(AzureClaims::new(0, b"{}"), None);
 }
@@ -114,7 +114,7 @@ fn chain_trusts_no_root_that_comes_with_the_evidence() {
     let real = scene.chip();
     let forged = FORGER.build(&scene.blueprint).unwrap();
     let appraiser = appraiser(&real);
-    // A warm cache must not vouch for the forgery's like-named certificates.
+    // A warm cache must not verify the forgery's like-named certificates.
     assert!(
         appraiser
             .appraise(&scene.report(&real), &table(&real), &scene.policy(), now())
@@ -176,7 +176,7 @@ fn no_unsigned_byte_of_a_certificate_or_a_crl_may_change() {
 }
 
 #[test]
-fn a_rewrapped_crl_still_revokes_and_no_rewrapped_item_is_vouched_for() {
+fn a_rewrapped_crl_still_revokes_and_no_rewrapped_item_verifies() {
     let mut scene = Scene::new().crl(&FACTORY, |crl| crl.revoked = vec![2]).crl(&FACTORY, |_| {});
     let chip = scene.chip();
     let with_null = |der: &[u8]| rewrapped(der).into_iter().nth_back(1).unwrap();
@@ -199,7 +199,7 @@ fn a_missing_certificate_decides_nothing() {
             appraiser(&chip).appraise(&scene.report(&chip), &endorsements, &scene.policy(), now());
         assert_eq!(verdict.genuine(), None);
         assert_eq!(refused(&verdict)[0], "chain");
-        assert!(verdict.into_accepted().unwrap_err().to_string().contains("cannot be judged"));
+        assert!(verdict.into_accepted().unwrap_err().to_string().contains("cannot be appraised"));
     }
 }
 
@@ -302,11 +302,11 @@ fn certificate_dates() {
 #[test]
 fn of_two_issues_of_an_intermediate_the_one_in_date_serves() {
     let scene = Scene::new();
-    let lapsed =
+    let expired =
         Scene::new().issuing(|chain| chain.intermediate.not_after = NOW - Duration::SECOND);
     let chip = scene.chip();
-    let lapsed = lapsed.chip();
-    let set = bag(&[lapsed.intermediate_der(), chip.intermediate_der(), chip.leaf_der()]);
+    let expired = expired.chip();
+    let set = bag(&[expired.intermediate_der(), chip.intermediate_der(), chip.leaf_der()]);
     let verdict = appraiser(&chip).appraise(&scene.report(&chip), &set, &scene.policy(), now());
     assert!(verdict.is_accepted());
 }

@@ -2,7 +2,9 @@
 
 use std::time::Duration;
 
-use sealroom_appraisal::{Coverage, Endorsements, Product, Signer, Subject, VouchError, Vouched};
+use sealroom_appraisal::{
+    Coverage, Endorsements, Product, Signer, Subject, VerificationError, Vouched,
+};
 use sealroom_fake_amd::{self as fake, CrlSpec, Extension, Factory, Model};
 
 use crate::scene::*;
@@ -13,7 +15,7 @@ fn crl(signer: &Factory, edit: impl FnOnce(&mut CrlSpec)) -> Vec<u8> {
     Scene::new().crl(signer, edit).crls.remove(0)
 }
 
-fn lapse(crl: &mut CrlSpec) {
+fn expire(crl: &mut CrlSpec) {
     crl.next_update = NOW - time::Duration::SECOND;
 }
 
@@ -65,7 +67,7 @@ fn coverage_names_the_next_thing_to_look_up() {
     let of_milan = (0x189, &[1][..]);
     for (offset, bytes) in [masked, by_vlek, of_milan] {
         let scene = || Scene::new().writing(offset, bytes);
-        assert_eq!(of(scene(), bag(&[])), Coverage::Hopeless, "{offset:#x}");
+        assert_eq!(of(scene(), bag(&[])), Coverage::Unobtainable, "{offset:#x}");
         assert_eq!(of(scene(), table(&chip)), Coverage::Chained(Product::Genoa));
     }
 
@@ -73,7 +75,7 @@ fn coverage_names_the_next_thing_to_look_up() {
     let chip = turin().chip();
     let lacks = |scene: Scene| appraiser(&chip).coverage(&scene.report(&chip), &bag(&[]), now());
     assert!(matches!(lacks(turin()), Coverage::LacksVcek(_)));
-    assert_eq!(lacks(turin().writing(0x1a8, &[1])), Coverage::Hopeless);
+    assert_eq!(lacks(turin().writing(0x1a8, &[1])), Coverage::Unobtainable);
 }
 
 #[test]
@@ -83,57 +85,63 @@ fn a_crl_is_current_if_it_is_the_roots_whole_and_in_date() {
         |product, der: Vec<u8>| appraiser.has_current_crl(product, &bag(&[&der]), now());
     assert!(is_current(Product::Genoa, crl(&FACTORY, |_| {})));
     assert!(!is_current(Product::Milan, crl(&FACTORY, |_| {})));
-    for unfit in [crl(&FORGER, |_| {}), crl(&FACTORY, lapse), crl(&FACTORY, narrow)] {
+    for unfit in [crl(&FORGER, |_| {}), crl(&FACTORY, expire), crl(&FACTORY, narrow)] {
         assert!(!is_current(Product::Genoa, unfit));
     }
 }
 
 #[test]
-fn a_lapsed_crl_is_kept_only_if_it_revokes_an_intermediate_at_hand() {
+fn an_expired_crl_is_kept_only_if_it_revokes_a_known_intermediate() {
     let chip = Scene::new().chip();
     let appraiser = appraiser(&chip);
-    let lapsed = |serial| {
+    let expired = |serial| {
         crl(&FACTORY, |crl| {
-            lapse(crl);
+            expire(crl);
             crl.revoked = vec![serial];
         })
     };
     // 0 is the leaf's serial, under another issuer.
-    for (der, is_kept) in
-        [(crl(&FACTORY, |_| {}), true), (lapsed(2), true), (lapsed(0), false), (lapsed(3), false)]
-    {
+    for (der, is_kept) in [
+        (crl(&FACTORY, |_| {}), true),
+        (expired(2), true),
+        (expired(0), false),
+        (expired(3), false),
+    ] {
         let mut set = bag(&[chip.leaf_der(), chip.intermediate_der(), &der]);
-        let vouched = appraiser.vouch(&der, &set).unwrap();
-        assert_eq!(vouched.bears_on(&appraiser, &set, now()), is_kept);
+        let verified = appraiser.vouch(&der, &set).unwrap();
+        assert_eq!(verified.affects_verdict(&appraiser, &set, now()), is_kept);
         appraiser.drop_lapsed_crls(&mut set, now());
         assert_eq!(set.crl_count(), usize::from(is_kept));
     }
 }
 
 #[test]
-fn nothing_is_vouched_for_but_what_verifies_and_keeps_amds_profile() {
+fn an_item_verifies_only_if_it_is_signed_and_meets_amds_profile() {
     let chip = Scene::new().chip();
     let forged = FORGER.build(&Scene::new().blueprint).unwrap();
     let refusal = |der: &[u8]| appraiser(&chip).vouch(der, &table(&chip)).unwrap_err();
-    assert_eq!(refusal(forged.leaf_der()), VouchError::NoIntermediate(Product::Genoa));
-    assert_eq!(refusal(chip.root_der()), VouchError::OtherKind("a trusted root"));
-    assert_eq!(refusal(Scene::vlek().chip().leaf_der()), VouchError::OtherKind("a VLEK"));
+    assert_eq!(refusal(forged.leaf_der()), VerificationError::NoIntermediate(Product::Genoa));
+    assert_eq!(refusal(chip.root_der()), VerificationError::OtherKind("a trusted root"));
+    assert_eq!(refusal(Scene::vlek().chip().leaf_der()), VerificationError::OtherKind("a VLEK"));
     for der in [forged.intermediate_der(), forged.root_der(), &crl(&FORGER, |_| {})] {
-        assert!(matches!(refusal(der), VouchError::Untrusted(_)));
+        assert!(matches!(refusal(der), VerificationError::Untrusted(_)));
     }
     let odd = Scene::new()
-        .issuing(|chain| (chain.leaf.version, chain.intermediate.version) = (2, 2))
+        .issuing(|chain| {
+            chain.leaf.version = 2;
+            chain.intermediate.version = 2;
+        })
         .chip();
     let of_milan =
         Scene::new().issuing(|chain| chain.leaf.set(Extension::amd_text(&[2], "Milan"))).chip();
     for der in [odd.leaf_der(), odd.intermediate_der(), of_milan.leaf_der(), &crl(&FACTORY, narrow)]
     {
-        assert!(matches!(refusal(der), VouchError::Profile(_)));
+        assert!(matches!(refusal(der), VerificationError::Profile(_)));
     }
 }
 
 #[test]
-fn what_is_vouched_for_knows_its_dates_its_reports_and_its_place() {
+fn a_verified_item_knows_its_dates_its_reports_and_its_order() {
     let scene = Scene::new();
     let second = Duration::from_secs(1);
     let chip = scene.chip();

@@ -77,7 +77,7 @@ fn a_set_is_bounded_and_survives_the_wire() {
     }
 
     let mut set = Endorsements::default();
-    // A CRL that is turned away unread revokes nothing, so the limit may not come early either.
+    // A CRL that is refused unread revokes nothing, so the limit may not come early either.
     assert!(matches!(set.add_der(&[0x30; 16384]), Err(EndorsementError::Malformed { .. })));
     assert!(matches!(set.add_der(&[0x30; 16385]), Err(EndorsementError::TooLarge { .. })));
     assert!(matches!(

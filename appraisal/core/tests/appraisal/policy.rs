@@ -16,7 +16,7 @@ fn expecting(policy: Policy, byte: u8) -> Policy {
 #[test]
 fn the_default_accepts_a_sound_guest_once_it_has_three_expectations() {
     let chip = FakeAmd::generate().unwrap();
-    let judge = |guest: &Guest, policy: &Policy| {
+    let appraise_with = |guest: &Guest, policy: &Policy| {
         appraiser(&chip).appraise(
             &Report::parse(&chip.sign(guest)).unwrap(),
             &table(&chip),
@@ -26,25 +26,25 @@ fn the_default_accepts_a_sound_guest_once_it_has_three_expectations() {
     };
     let sound = Guest::default();
     let three = ["measurement", "host_data", "report_data"];
-    assert_eq!(refused(&judge(&sound, &Policy::default())), three);
+    assert_eq!(refused(&appraise_with(&sound, &Policy::default())), three);
 
     let policy = expecting(Policy::default(), 0);
-    let accepted = judge(&sound, &policy).into_accepted().unwrap();
+    let accepted = appraise_with(&sound, &policy).into_accepted().unwrap();
     assert_eq!(accepted.report().as_bytes(), &chip.sign(&sound));
     assert_eq!(accepted.product(), accepted.report().product());
     assert!(accepted.checks().len() > 30 && accepted.checks().iter().all(|it| it.advice.is_none()));
     assert_eq!(
-        refused(&judge(&sound, &policy.clone().expecting_measurements([]))),
+        refused(&appraise_with(&sound, &policy.clone().expecting_measurements([]))),
         ["measurement"]
     );
 
     let skips =
         three.iter().fold(Scene::new(), |scene, key| scene.rule(&format!("guest.{key}"), "skip"));
-    assert_eq!(refused(&judge(&sound, &expecting(skips.policy(), 1))), three);
+    assert_eq!(refused(&appraise_with(&sound, &expecting(skips.policy(), 1))), three);
 
     let faulty = Guest { policy: sound.policy | 1 << 19, measurement: [1; 48], ..sound };
     assert_eq!(
-        judge(&faulty, &policy).into_accepted().unwrap_err().to_string(),
+        appraise_with(&faulty, &policy).into_accepted().unwrap_err().to_string(),
         format!(
             "the simulated evidence is refused by policy; measurement failed: expected {}, actual {}; \
              debug failed: expected off, actual on",

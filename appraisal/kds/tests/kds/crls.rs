@@ -21,7 +21,7 @@ fn a_cached_revocation_holds_though_it_is_omitted_crowded_out_or_expired() {
     let full: Vec<&[u8]> = padding.iter().map(Vec::as_slice).chain(scene.chain()).collect();
     for given in [&scene.chain()[..], &full] {
         assert_eq!(
-            scene.judge(&scene.offline(), &scene.report(), given).outcome("revocation"),
+            scene.appraise(&scene.offline(), &scene.report(), given).outcome("revocation"),
             "failed"
         );
     }
@@ -72,7 +72,7 @@ fn the_reach_decides_whether_a_complete_chain_gets_a_crl() {
         let crl = scene.crl(&FACTORY, 1, &[]);
         let given: Vec<&[u8]> =
             scene.chain().into_iter().chain(supplied.then_some(&*crl)).collect();
-        scene.judge(&scene.online(), &scene.report(), &given).is_genuine();
+        scene.appraise(&scene.online(), &scene.report(), &given).is_genuine();
         assert_eq!(scene.kds.requests().len(), requests, "{reach:?}");
     }
 }

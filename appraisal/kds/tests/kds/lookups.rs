@@ -20,7 +20,7 @@ fn edited(scene: &Scene, edit: impl FnOnce(&mut [u8; Report::LEN])) -> Report {
 #[test]
 fn supplied_certificates_that_suffice_cause_no_request_and_no_file() {
     let scene = Scene::new();
-    scene.judge(&scene.online(), &scene.report(), &scene.chain()).is_genuine();
+    scene.appraise(&scene.online(), &scene.report(), &scene.chain()).is_genuine();
     assert!(scene.kds.requests().is_empty());
     assert_eq!(fs::read_dir(&scene.cache).unwrap().count(), 0);
 }
@@ -38,7 +38,7 @@ fn turin_is_asked_for_by_its_short_id_and_its_fmc() {
 fn siena_and_bergamo_are_asked_for_as_genoa() {
     let scene = Scene::new();
     let siena = edited(&scene, |report| report[0x189..0x18b].copy_from_slice(&[0xa0, 2]));
-    scene.judge(&scene.online(), &siena, &[]).is_genuine();
+    scene.appraise(&scene.online(), &siena, &[]).is_genuine();
     assert!(scene.kds.requests()[0].starts_with("/vcek/v1/Genoa/5a5a"));
 }
 
@@ -50,7 +50,7 @@ fn a_version_2_report_is_looked_up_without_a_cpuid() {
             report[0x188..0x18b].fill(0);
             report[0x1f8..0x208].fill(0);
         });
-        scene.judge(&scene.online(), &old, &[]).is_genuine();
+        scene.appraise(&scene.online(), &old, &[]).is_genuine();
     }
 }
 
@@ -58,7 +58,7 @@ fn a_version_2_report_is_looked_up_without_a_cpuid() {
 fn the_reported_tcb_is_asked_for_and_not_the_current_one() {
     let scene = Scene::new();
     let patched = edited(&scene, |report| report[0x3f] += 1);
-    scene.judge(&scene.online(), &patched, &[]).is_genuine();
+    scene.appraise(&scene.online(), &patched, &[]).is_genuine();
     assert_eq!(scene.kds.requests()[0], vcek_path(&scene.model));
 }
 
@@ -76,7 +76,7 @@ fn each_part_of_the_tcb_and_each_chip_has_its_own_cached_vcek() {
     ];
     let reports = edits.map(|edit| scene.sibling(edit).1);
     for client in [scene.online(), scene.offline()] {
-        reports.iter().for_each(|report| scene.judge(&client, report, &[]).is_genuine());
+        reports.iter().for_each(|report| scene.appraise(&client, report, &[]).is_genuine());
     }
 }
 
@@ -84,7 +84,7 @@ fn each_part_of_the_tcb_and_each_chip_has_its_own_cached_vcek() {
 fn a_supplied_vcek_from_before_a_firmware_update_is_no_obstacle() {
     let scene = Scene::new();
     let (_, raised) = scene.sibling(|model| model.tcb.snp += 1);
-    scene.judge(&scene.online(), &raised, &scene.chain()).is_genuine();
+    scene.appraise(&scene.online(), &raised, &scene.chain()).is_genuine();
 }
 
 #[test]
@@ -93,7 +93,7 @@ fn a_vlek_gets_its_asvk_from_the_service_and_then_from_the_cache() {
     assert_eq!(scene.bare(&scene.online()).verdict.genuine(), None);
     assert!(scene.kds.requests().is_empty());
     for client in [scene.online(), scene.offline()] {
-        scene.judge(&client, &scene.report(), &[scene.chip.leaf_der()]).is_genuine();
+        scene.appraise(&client, &scene.report(), &[scene.chip.leaf_der()]).is_genuine();
     }
     assert_eq!(scene.kds.requests()[0], "/vlek/v1/Genoa/cert_chain");
 }
@@ -102,7 +102,7 @@ fn a_vlek_gets_its_asvk_from_the_service_and_then_from_the_cache() {
 fn a_masked_chip_is_not_looked_up() {
     let scene = Scene::new();
     let masked = edited(&scene, |report| report[0x1a0..0x1e0].fill(0));
-    assert_eq!(scene.judge(&scene.online(), &masked, &[]).verdict.genuine(), None);
+    assert_eq!(scene.appraise(&scene.online(), &masked, &[]).verdict.genuine(), None);
     assert!(scene.kds.requests().is_empty());
 }
 
@@ -145,7 +145,7 @@ fn a_chain_under_another_root_is_not_believed() {
     let scene = Scene::new();
     let forged = FORGER.build(&Blueprint::new(Model::default())).unwrap();
     scene.kds.publish(&scene.model, &forged);
-    scene.judge(&scene.online(), &report_of(&forged), &[]).is(None, "under a trusted root");
+    scene.appraise(&scene.online(), &report_of(&forged), &[]).is(None, "under a trusted root");
     assert_eq!((scene.kds.count(&chain_path(&scene.model)), scene.cached("ask").len()), (1, 0));
 }
 
@@ -156,7 +156,7 @@ fn a_vcek_is_kept_only_for_a_report_that_it_signed() {
     let client = scene.online();
     let mut forged = *scene.report().as_bytes();
     forged[0x90] ^= 1;
-    scene.judge(&client, &Report::parse(&forged).unwrap(), &[]).is(Some(false), "");
+    scene.appraise(&client, &Report::parse(&forged).unwrap(), &[]).is(Some(false), "");
     assert!(scene.cached("vcek").is_empty());
     scene.bare(&client).is_genuine();
     assert_eq!((scene.cached("vcek").len(), scene.kds.count(&vcek_path(&scene.model))), (1, 1));
@@ -169,7 +169,7 @@ fn a_vcek_issued_after_the_time_in_question_leaves_the_report_undecided() {
     blueprint.leaf.not_before = scene.at.plus(DAY).into();
     let chip = FACTORY.build(&blueprint).unwrap();
     scene.kds.publish(&scene.model, &chip);
-    scene.judge(&scene.online(), &report_of(&chip), &[]).is(None, "not at 2030-06-01");
+    scene.appraise(&scene.online(), &report_of(&chip), &[]).is(None, "not at 2030-06-01");
 }
 
 #[test]

@@ -29,7 +29,7 @@ fn fifty_launches_on_one_throttled_chip_share_one_lookup_that_outlives_a_restart
     let clients = [scene.online(), scene.online()];
     thread::scope(|scope| {
         for client in clients.iter().cycle().take(50) {
-            scope.spawn(|| scene.judge(client, &report, &[]).is_genuine());
+            scope.spawn(|| scene.appraise(client, &report, &[]).is_genuine());
         }
     });
     assert_eq!(scene.kds.count(&path), 3);
@@ -60,10 +60,10 @@ fn a_hung_request_holds_up_no_other_chip() {
     thread::scope(|scope| {
         let hung = scope.spawn(|| scene.bare(&client));
         scene.kds.wait_for(&path);
-        let judged = scene.judge(&client, &other, &[]);
+        let appraised = scene.appraise(&client, &other, &[]);
         let was_hung = !hung.is_finished();
         scene.kds.release();
-        judged.is_genuine();
+        appraised.is_genuine();
         assert!(was_hung);
         hung.join().unwrap().is_genuine();
     });
@@ -87,9 +87,9 @@ fn made_up_chips_are_asked_for_once_at_a_bounded_rate_and_leave_no_file() {
     scene.limits.rate = Some(Rate { burst: 3, interval: DAY });
     let client = scene.online();
     for chip in [1, 1, 2, 2, 3] {
-        scene.judge(&client, &made_up(&scene, chip), &[]).is(None, "HTTP 404");
+        scene.appraise(&client, &made_up(&scene, chip), &[]).is(None, "HTTP 404");
     }
-    scene.judge(&client, &made_up(&scene, 4), &[]).is(None, "too many lookups");
+    scene.appraise(&client, &made_up(&scene, 4), &[]).is(None, "too many lookups");
     scene.bare(&client).is_genuine();
     assert_eq!((scene.kds.requests().len(), scene.cached("").len()), (before + 3, files));
 }

@@ -30,7 +30,7 @@ pub(crate) struct Scene {
     pub(crate) at: Timestamp,
 }
 
-pub(crate) struct Judged {
+pub(crate) struct Appraised {
     pub(crate) verdict: Verdict,
     pub(crate) problems: String,
 }
@@ -104,19 +104,24 @@ impl Scene {
         [self.chip.leaf_der(), self.chip.intermediate_der()]
     }
 
-    pub(crate) fn judge(&self, client: &KeyService, report: &Report, given: &[&[u8]]) -> Judged {
+    pub(crate) fn appraise(
+        &self,
+        client: &KeyService,
+        report: &Report,
+        given: &[&[u8]],
+    ) -> Appraised {
         let mut set = Endorsements::default();
         given.iter().for_each(|der| set.add_der(der).unwrap());
         let problems = client.complete(report, &self.appraiser, &mut set, self.at, self.reach);
-        Judged {
+        Appraised {
             verdict: self.appraiser.appraise(report, &set, &Policy::default(), self.at),
             problems: problems.iter().map(|problem| format!("{problem}\n")).collect(),
         }
     }
 
     /// The scene's own report, with no certificate.
-    pub(crate) fn bare(&self, client: &KeyService) -> Judged {
-        self.judge(client, &self.report(), &[])
+    pub(crate) fn bare(&self, client: &KeyService) -> Appraised {
+        self.appraise(client, &self.report(), &[])
     }
 
     /// The cached files whose names start with `prefix`.
@@ -127,7 +132,7 @@ impl Scene {
     }
 }
 
-impl Judged {
+impl Appraised {
     #[track_caller]
     pub(crate) fn is_genuine(&self) {
         assert_eq!((self.verdict.genuine(), self.problems.as_str()), (Some(true), ""));

@@ -76,7 +76,7 @@ impl UnsignedCard {
     }
 }
 
-/// Only a card's own members are kept.
+/// Adds the attestation extension, and drops members that A2A 1.0 does not define.
 fn attested(written: &Value, subject: &Subject) -> Result<Value, Refusal> {
     let mut card = shape::CARD.keep("a card", written)?;
     if card.get("name").is_none()
@@ -104,7 +104,8 @@ fn attested(written: &Value, subject: &Subject) -> Result<Value, Refusal> {
     Ok(card)
 }
 
-/// A URL, or a gRPC target, that names the agent's own machine, as peers must write it.
+/// Rewrites a URL or gRPC target that names the agent's own machine to use `host`, which peers can
+/// reach.
 fn relocated(url: &str, host: &str) -> Option<String> {
     let uri: Uri = url.parse().ok()?;
     let local = uri.host().filter(|it| {

@@ -26,7 +26,7 @@ const HTTP2: &[u8] = b"h2";
 pub enum Server {
     /// The verifier of this anchor's trust domain.
     Verifier(Anchor),
-    /// The holder of this key.
+    /// The server that has this key.
     Pinned(PublicKey),
 }
 
@@ -66,7 +66,8 @@ pub fn grpc_server(own: &Credentials, anchors: Vec<Anchor>) -> Result<Arc<Server
     server(grpc_provider(), PeerCheck::Clients(anchors), Arc::new(resolver), HTTP2)
 }
 
-/// TLS for a server that tells anyone the same. Its client is a [`grpc_client`].
+/// TLS for a server with only public data, which asks for no client certificate. Its client is a
+/// [`grpc_client`].
 pub fn open_server(own: &Credentials) -> Result<Arc<ServerConfig>, Error> {
     let config = ServerConfig::builder_with_provider(Arc::new(grpc_provider()))
         .with_protocol_versions(&[&rustls::version::TLS13])?

@@ -68,10 +68,10 @@ fn a_claims_signature_covers_every_field() {
     let domain = Domain::new(false);
     let other = Domain::new(false);
     let signer = domain.issue(Role::Client);
-    let stranger = domain.issue(Role::Client);
+    let outsider = domain.issue(Role::Client);
     let claim = || Claim {
         sandbox: SandboxId::of_report_id(&[1; 32]),
-        attester_key: stranger.key().public().clone(),
+        attester_key: outsider.key().public().clone(),
         workload: "job".parse().unwrap(),
     };
     let anchor = &domain.anchor;
@@ -87,7 +87,7 @@ fn a_claims_signature_covers_every_field() {
     }
     for (anchor, client, signature) in [
         (&other.anchor, client, &signature[..]),
-        (anchor, &domain.certified(&stranger, Role::Client), signature),
+        (anchor, &domain.certified(&outsider, Role::Client), signature),
         (anchor, client, &[]),
     ] {
         assert_eq!(claim().verify(anchor, client, signature).err(), Some(ClaimError));

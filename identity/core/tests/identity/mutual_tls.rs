@@ -93,13 +93,13 @@ fn a_server_admits_only_current_clients_of_its_anchors() {
         let group = connection.negotiated_key_exchange_group().unwrap();
         assert_eq!(group.name(), NamedGroup::X25519MLKEM768);
     }
-    for stranger in [
+    for outsider in [
         Domain::new(false).issue(Role::Client),
         domains[0].issue(Role::Verifier),
         domains[0].issue(Role::Attester),
         expired(&domains[0], Role::Client),
     ] {
-        refused(attempt(&stranger), "UnknownIssuer");
+        refused(attempt(&outsider), "UnknownIssuer");
     }
 }
 

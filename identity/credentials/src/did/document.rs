@@ -17,7 +17,7 @@ const INTEGRITY_CONTEXT: &str = "https://w3id.org/security/data-integrity/v2";
 pub struct Document(Value);
 
 impl Document {
-    /// The document that a `did:key` spells.
+    /// The document that a `did:key` encodes.
     pub fn of_key(key: &Multikey) -> Self {
         let method = key.did_url();
         Self(json!({
@@ -65,7 +65,7 @@ impl Document {
             .parse()
     }
 
-    /// The document as it came.
+    /// The document as received.
     pub fn as_json(&self) -> &Value {
         &self.0
     }

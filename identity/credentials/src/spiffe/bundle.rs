@@ -114,7 +114,7 @@ impl Bundle {
         self.document.spiffe_sequence
     }
 
-    /// How often its issuer would have it fetched.
+    /// How often the issuer suggests fetching the bundle.
     pub fn refresh_hint(&self) -> Duration {
         Duration::from_secs(self.document.spiffe_refresh_hint.unwrap_or(REFRESH_HINT_SECONDS))
     }

@@ -44,7 +44,8 @@ pub struct Credential {
 pub struct IssuedBy {
     /// Its `did:web`.
     pub id: String,
-    /// The anchor's certificate for its keys, in base64url. It spares readers the DID document.
+    /// The anchor's certificate for its keys, in base64url. With it, readers need not fetch the DID
+    /// document.
     pub(crate) anchor_certificate: String,
 }
 
@@ -71,7 +72,7 @@ pub struct Subject {
     pub policy_hash: Sha256Digest,
     /// The sequence number of the audit record of this issuance.
     pub audit_record: u64,
-    /// When it showed the evidence.
+    /// When the sandbox presented the evidence.
     pub attested_at: Timestamp,
     /// The key of its attester's handshakes, which never signs for the workload.
     pub attester_key: PublicKey,

@@ -68,7 +68,7 @@ impl Signed {
         self.content()["type"] == json!([PRESENTATION_TYPE])
     }
 
-    /// The trust domain that a credential says it is of. It may choose an anchor, and no more.
+    /// The trust domain that a credential claims, unverified. Use it only to choose an anchor.
     pub fn claimed_domain(&self) -> Result<TrustDomain, Refusal> {
         let id = &self.content()["credentialSubject"]["spiffeId"];
         json::typed(id, "a sandbox's SPIFFE ID").map(|id: SpiffeId| id.domain)
@@ -142,7 +142,11 @@ impl Signed {
         Ok(content)
     }
 
-    pub(super) fn require_occasion(&self, challenge: &str, audience: &str) -> Result<(), Refusal> {
+    pub(super) fn require_challenge_and_audience(
+        &self,
+        challenge: &str,
+        audience: &str,
+    ) -> Result<(), Refusal> {
         let (answered, addressee) = match &self.0 {
             Secured::Jwt(token) | Secured::Cose(token) => {
                 (&token.payload["nonce"], &token.payload["aud"])

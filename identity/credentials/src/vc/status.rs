@@ -17,7 +17,7 @@ const LIST_BYTES: usize = 16 << 10;
 pub(crate) const LIST_TYPES: [&str; 2] = ["VerifiableCredential", "BitstringStatusListCredential"];
 const PURPOSE: &str = "revocation";
 
-/// A credential's place on a status list.
+/// A credential's position in a status list.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct StatusEntry {

@@ -1,4 +1,4 @@
-//! From a signed document to a credential that can be believed.
+//! Verifies credentials and presentations.
 
 use sealroom_identity::{Anchor, PublicKey, TrustDomain};
 use sealroom_util::Timestamp;
@@ -23,7 +23,7 @@ pub struct StatusUnknown {
 pub struct Verified(Credential);
 
 impl Verified {
-    /// What it says.
+    /// The credential's content.
     pub fn credential(&self) -> &Credential {
         &self.0
     }
@@ -62,17 +62,18 @@ impl Signed {
             Some(token) => Self::read(token.as_bytes())?,
             None => Self::of_json(inner)?,
         };
-        // A forgery must be told as one, so time and occasion come last.
+        // A forgery must be reported as a forgery, so the dates, challenge and audience are checked
+        // last.
         Cause::Holder
             .unless_equal(&inner.content()["credentialSubject"]["id"], &content["holder"])?;
         let checked = inner.verify(anchor, at)?;
-        self.require_occasion(challenge, audience).map(|()| checked)
+        self.require_challenge_and_audience(challenge, audience).map(|()| checked)
     }
 }
 
 impl StatusUnknown {
-    /// Checks that it was issued to the attester that holds `key`, and that one of `rules` lists it.
-    /// A rule without a domain means `own`.
+    /// Checks that the credential was issued to the attester that holds `key`, and that one of
+    /// `rules` lists it. A rule without a domain means `own`.
     pub fn of_peer(
         self,
         key: &PublicKey,
@@ -89,7 +90,7 @@ impl StatusUnknown {
         &self.credential.credential_status.status_list_credential
     }
 
-    /// Looks it up in `list`, which must be current and of the same trust domain.
+    /// Looks the credential up in `list`, which must be current and of the same trust domain.
     pub fn check_status(self, list: &[u8]) -> Result<Verified, Refusal> {
         let look_up = || {
             let list = Signed::read(list)?;
@@ -109,7 +110,7 @@ impl StatusUnknown {
         }
     }
 
-    /// Takes it as it is. A revocation then shows only when it expires.
+    /// Skips the revocation check. A revoked credential is then accepted until it expires.
     pub fn skip_status(self) -> Verified {
         Verified(self.credential)
     }

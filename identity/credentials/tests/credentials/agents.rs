@@ -45,7 +45,7 @@ fn an_http_signature_holds_once_for_its_own_request_signer_and_time() {
     let sign = || scene.holder.sign_request("did:wba:a", &request, scene.now).unwrap();
     let headers = sign();
     let key = scene.holder.key();
-    let stranger = Holder::generate().unwrap().key();
+    let outsider = Holder::generate().unwrap().key();
     let mut check = |request: &HttpRequest, headers: &SignatureHeaders, signer, at| {
         checker.check(request, headers, signer, at)
     };
@@ -70,7 +70,7 @@ fn an_http_signature_holds_once_for_its_own_request_signer_and_time() {
         Cause::Header,
     );
     refused(check(&request, &headers, ("did:wba:b", &key), scene.now), Cause::Header);
-    refused(check(&request, &headers, ("did:wba:a", &stranger), scene.now), Cause::Signature);
+    refused(check(&request, &headers, ("did:wba:a", &outsider), scene.now), Cause::Signature);
     refused(
         check(&request, &SignatureHeaders { input: String::new(), ..sign() }, own, scene.now),
         Cause::Malformed,

@@ -33,11 +33,11 @@ fn any_json() -> impl Strategy<Value = Value> {
 
 proptest! {
     #[test]
-    fn a_changed_byte_never_changes_what_a_credential_says(form in 0..3_usize, place: Index, flip in 1..=255_u8) {
+    fn a_changed_byte_never_changes_what_a_credential_says(form in 0..3_usize, position: Index, flip in 1..=255_u8) {
         let (scene, issued) = &*ISSUED;
         let mut bytes = [issued.jwt.as_bytes(), &issued.cose, issued.json.as_bytes()][form].to_vec();
         let genuine = scene.verify(&bytes).unwrap().skip_status();
-        *place.get_mut(&mut bytes) ^= flip;
+        *position.get_mut(&mut bytes) ^= flip;
         if let Ok(changed) = scene.verify(&bytes) {
             let changed = changed.skip_status();
             prop_assert_eq!(changed.credential(), genuine.credential());

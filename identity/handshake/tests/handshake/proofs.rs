@@ -81,7 +81,7 @@ async fn relayed_evidence_is_refused_even_if_the_relay_holds_the_keys() {
             let mut back = connector.connect(tls::unnamed_server(), back).await.unwrap();
             drop(copy_bidirectional(&mut front, &mut back).await);
         };
-        // Neither side looks, so that both proofs cross the relay and can be judged afterwards.
+        // Neither side looks, so that both proofs cross the relay and can be appraised afterwards.
         let ends = async {
             let (near, far) =
                 tokio::join!(initiate(near, &first, accept), respond(far, &second, accept));
@@ -115,7 +115,7 @@ async fn faulty_evidence_is_refused_for_its_fault() {
     assert!(matches!(fault(with_field(3, b"no DER")).await, ProofError::Endorsement(_)));
     let crowded =
         Party::editing(|evidence| evidence.merge(&[3 << 3 | 2, 0].repeat(23)[..]).unwrap());
-    assert!(matches!(fault(crowded).await, ProofError::Crowded(25)));
+    assert!(matches!(fault(crowded).await, ProofError::TooManyEndorsements(25)));
 
     let other_claims = with_field(4, b"other claims");
     fails(meet((&Party::guest(), appraise), (&other_claims, accept)).await.0, UNBOUND);

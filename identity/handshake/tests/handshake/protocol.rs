@@ -70,7 +70,7 @@ async fn messages_out_of_order_are_refused() {
         (Peer::Initiator, &[NONCE, &[0, 1, 0xff]], "failed to decode"),
         (Peer::Initiator, &[NONCE, REFUSE], "the peer refused: x"),
         (Peer::Responder, &[NONCE, ACCEPT], "expected a proof, found a verdict"),
-        // A stranger's refusal must not pass for that of the peer that was asked for.
+        // An unauthenticated party's refusal must not pass for that of the peer that was asked for.
         (Peer::Responder, &[NONCE, REFUSE], "expected a proof, found a verdict"),
         (Peer::Responder, &[NONCE, PROOF, PROOF], "expected a verdict, found a proof"),
         (Peer::Responder, &[NONCE, PROOF, UNKNOWN], "unknown handshake message"),

@@ -1,4 +1,4 @@
-//! A connection comes only of two acceptances.
+//! A connection is established only if both sides accept.
 
 use std::io;
 

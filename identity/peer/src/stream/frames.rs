@@ -35,7 +35,7 @@ fn violation(what: impl std::fmt::Display) -> io::Error {
     io::Error::new(io::ErrorKind::InvalidData, format!("the protocol does not allow {what}"))
 }
 
-/// Takes apart all that is not data, and holds it until it is collected.
+/// Parses frame headers and control frames, and keeps each control frame until it is collected.
 #[derive(Debug, Default)]
 pub(super) struct Parser {
     /// The header, and then the content, of an unfinished frame.

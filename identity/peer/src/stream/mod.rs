@@ -20,7 +20,7 @@ use tokio::sync::oneshot;
 use self::wire::{Shared, User};
 use crate::{Endpoint, Judge, Peer};
 
-/// What a handshake settled.
+/// What a handshake agreed.
 pub(crate) struct Terms {
     pub(crate) peer: Arc<Peer>,
     pub(crate) binding: Binding,
@@ -31,7 +31,7 @@ pub(crate) struct Terms {
 ///
 /// Reads and writes fail once a renewal is refused, or is late by the interval (30 s at least).
 /// Renewals queue behind data, so data that either side leaves unread for that long ends it too.
-/// Call `shutdown` before dropping it, or the peer takes the end for a cut.
+/// Call `shutdown` before dropping it, or the peer treats the data as truncated.
 pub struct Stream<S> {
     wire: Arc<Shared<S>>,
     peer: Arc<Peer>,

@@ -24,7 +24,7 @@ pub(super) async fn run<S>(
     let (kind, cause) = loop {
         sleep(terms.interval).await;
         let deadline = Instant::now() + terms.interval.max(DEADLINE);
-        // Boxed, so that an idle connection does not hold the room that a round needs.
+        // Boxed, so that an idle connection does not hold the memory that a round needs.
         match timeout_at(deadline, Box::pin(round(wire, terms, &endpoint))).await {
             Ok(Ok(())) => {}
             Ok(Err(Error::Connection(error))) => {

@@ -211,20 +211,20 @@ async fn a_credential_and_evidence_of_two_different_vms() {
     );
 
     let vm = domain.vm("job", 1);
-    let stranger = domain.vm("job", 3);
+    let outsider = domain.vm("job", 3);
     let claims =
-        sealroom_credentials::HandshakeClaims::new(stranger.identity.holder().key()).to_bytes();
-    let other_did = Thief(&vm, |challenge| vouching(&vm, &challenge, &claims, &claims));
+        sealroom_credentials::HandshakeClaims::new(outsider.identity.holder().key()).to_bytes();
+    let other_did = Thief(&vm, |challenge| proof_with_claims(&vm, &challenge, &claims, &claims));
     for policy in domain.policies("job").into_iter().skip(1) {
         refused(
-            serve(&stranger.endpoint(policy), async |wire| intrude(&other_did, wire).await).await.1,
+            serve(&outsider.endpoint(policy), async |wire| intrude(&other_did, wire).await).await.1,
             "did: expected",
         );
     }
 }
 
 /// The proof of `vm` with a report over `signed`, and `shown` as its claims.
-fn vouching(vm: &Vm, challenge: &Challenge, signed: &[u8], shown: &[u8]) -> Proof {
+fn proof_with_claims(vm: &Vm, challenge: &Challenge, signed: &[u8], shown: &[u8]) -> Proof {
     let chip = &crate::scene::CHIP;
     let report_data = *challenge.report_data(signed).as_bytes();
     let report =
@@ -267,7 +267,8 @@ async fn a_swapped_card() {
     let [signed, shown] = [&caller, &callee].map(|vm| {
         sealroom_credentials::HandshakeClaims::new(vm.identity.holder().key()).to_bytes()
     });
-    let swapper = Thief(&caller, |challenge| vouching(&caller, &challenge, &signed, &shown));
+    let swapper =
+        Thief(&caller, |challenge| proof_with_claims(&caller, &challenge, &signed, &shown));
     refused(serve(&server, async |wire| intrude(&swapper, wire).await).await.1, "report_data");
 }
 

@@ -1,4 +1,4 @@
-//! Long connections, on a clock that the tests turn.
+//! Long connections, on a clock that the tests advance.
 
 use std::io::ErrorKind;
 use std::time::Duration;

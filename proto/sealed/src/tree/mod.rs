@@ -1,6 +1,6 @@
 //! A whole folder: its files with their holes, modes and times, its links and its named pipes.
 //!
-//! A change meanwhile may be an error. No link is ever followed.
+//! A change to the folder during an operation may cause an error. No link is ever followed.
 
 mod restore;
 mod seal;

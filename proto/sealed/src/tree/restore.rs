@@ -15,15 +15,15 @@ use sealroom_identity::ObjectId;
 use super::{MAX_DEPTH, open_below, open_folder};
 use crate::{Entry, Item, Kind, Reader, Source, invalid};
 
-/// How much of what entries say is obeyed.
+/// How much of the entries' metadata is applied.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Fidelity {
-    /// All of it, in an empty folder whose owner gets it all.
+    /// All of it, into an empty folder. That folder's owner owns every restored file.
     Exact,
-    /// As `cp -a`, less the set-ID bits. Each file replaces what has its name once it is whole, a link
-    /// too: two names that were linked may now differ.
+    /// As `cp -a`, less the set-ID bits. Once complete, each file replaces whatever has its name,
+    /// even a link, so two names that were linked may now differ.
     Copy,
-    /// The same with only folders, and files' content and executable bit.
+    /// Like `Copy`, but with only folders, and files' content and executable bit.
     Plain,
 }
 
@@ -47,13 +47,14 @@ impl<S: Source> Input for Reader<S> {
     }
 }
 
-struct Filler {
+struct Restorer {
     root: OwnedFd,
     fidelity: Fidelity,
     owner: (Uid, Gid),
 }
 
-/// Fills the empty `root`, and gives all of it to the owner of `root`. After an error it holds a part.
+/// Fills the empty `root`, and makes the owner of `root` own everything. After an error `root` may
+/// be partly filled.
 pub fn restore<S: Source>(root: &Path, reader: &mut Reader<S>) -> io::Result<()> {
     fill(root, Fidelity::Exact, reader)
 }
@@ -62,8 +63,8 @@ pub(super) fn fill(root: &Path, fidelity: Fidelity, input: &mut impl Input) -> i
     let root = open_folder(root)?;
     let owner = fs::fstat(&root).map(|it| (Uid::from_raw(it.st_uid), Gid::from_raw(it.st_gid)))?;
     let mut folders = vec![root.try_clone()?];
-    let filler = Filler { root, fidelity, owner };
-    filler.make_writable(&filler.root)?;
+    let restorer = Restorer { root, fidelity, owner };
+    restorer.make_writable(&restorer.root)?;
     let staged = format!(".sealroom-{}", ObjectId::random(0).map_err(invalid)?).into_bytes();
     let mut path = PathBuf::new();
     let mut next = input.next(&mut no_content)?;
@@ -80,23 +81,23 @@ pub(super) fn fill(root: &Path, fidelity: Fidelity, input: &mut impl Input) -> i
         };
         next = match kind {
             Kind::Folder => {
-                folders.push(filler.enter(folder, name).map_err(named)?);
+                folders.push(restorer.enter(folder, name).map_err(named)?);
                 path.push(OsStr::from_bytes(name));
                 input.next(&mut no_content)?
             }
             Kind::End => {
-                match filler.settle(folder, b".", entry) {
-                    // It was there before, and is another user's.
+                match restorer.set_metadata(folder, b".", entry) {
+                    // The folder already existed, and belongs to another user.
                     Err(Errno::PERM) if fidelity != Fidelity::Exact => {}
-                    settled => settled?,
+                    result => result?,
                 }
                 folders.pop();
                 path.pop();
                 input.next(&mut no_content)?
             }
-            _ if fidelity == Fidelity::Exact => filler.make(folder, name, entry, input)?,
+            _ if fidelity == Fidelity::Exact => restorer.make(folder, name, entry, input)?,
             _ => {
-                let made = filler.make(folder, &staged, entry, input);
+                let made = restorer.make(folder, &staged, entry, input);
                 let made = made.and_then(|next| {
                     Ok(fs::renameat(folder, &staged, folder, name).map(|()| next)?)
                 });
@@ -108,20 +109,20 @@ pub(super) fn fill(root: &Path, fidelity: Fidelity, input: &mut impl Input) -> i
         };
     }
     if next.is_some() || !folders.is_empty() {
-        return Err(invalid("the entries are no tree"));
+        return Err(invalid("the entries do not form a tree"));
     }
     Ok(())
 }
 
 fn no_content(_: u64, _: &[u8]) -> io::Result<()> {
-    Err(invalid("the entries are no tree"))
+    Err(invalid("the entries do not form a tree"))
 }
 
 fn is_name(name: &[u8]) -> bool {
     !matches!(name, b"" | b"." | b"..") && !name.contains(&b'/')
 }
 
-impl Filler {
+impl Restorer {
     fn enter(&self, folder: &OwnedFd, name: &[u8]) -> io::Result<OwnedFd> {
         let mode =
             if self.fidelity == Fidelity::Plain { Mode::from_raw_mode(0o755) } else { Mode::RWXU };
@@ -158,9 +159,9 @@ impl Filler {
                 let file = File::from(open_below(folder, name, flags)?);
                 let next = input.next(&mut |at, content| file.write_all_at(content, at))?;
                 // Every whole tree has an end after its last file.
-                let next = next.ok_or_else(|| invalid("the entries are no tree"))?;
+                let next = next.ok_or_else(|| invalid("the entries do not form a tree"))?;
                 file.set_len(entry.size)?;
-                self.settle(folder, name, entry)?;
+                self.set_metadata(folder, name, entry)?;
                 return Ok(Some(next));
             }
             _ if self.fidelity == Fidelity::Plain => {
@@ -186,12 +187,12 @@ impl Filler {
                 return input.next(&mut no_content);
             }
         }
-        self.settle(folder, name, entry)?;
+        self.set_metadata(folder, name, entry)?;
         input.next(&mut no_content)
     }
 
     /// The mode comes after the owner, whose change would clear some of its bits.
-    fn settle(&self, folder: &OwnedFd, name: &[u8], entry: &Entry) -> Result<(), Errno> {
+    fn set_metadata(&self, folder: &OwnedFd, name: &[u8], entry: &Entry) -> Result<(), Errno> {
         let mode = match (self.fidelity, entry.kind()) {
             (Fidelity::Exact, _) => entry.mode,
             (Fidelity::Copy, _) => entry.mode & 0o1777,

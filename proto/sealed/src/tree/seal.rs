@@ -39,14 +39,14 @@ impl<S: Sink> Output for Writer<'_, S> {
 struct Walk<'a, O> {
     writer: &'a mut O,
     buffer: Vec<u8>,
-    /// Of the entry at hand.
+    /// The path of the current entry.
     path: Vec<u8>,
     /// The first path of each file with several names, by its inode.
     linked: HashMap<u64, Vec<u8>>,
     name_bytes: usize,
 }
 
-/// Writes all that is in `folder`, but for sockets. An error names the path.
+/// Writes all that is in `folder`, except sockets. An error names the path.
 pub fn seal<S: Sink>(folder: &Path, writer: &mut Writer<'_, S>) -> io::Result<()> {
     walk(folder, Writer::<S>::buffer(), writer)
 }
@@ -74,7 +74,7 @@ fn described(kind: Kind, name: &[u8], stat: &Stat) -> Entry {
 }
 
 impl<O: Output> Walk<'_, O> {
-    fn hold(&mut self, name: &[u8]) -> io::Result<()> {
+    fn count_name(&mut self, name: &[u8]) -> io::Result<()> {
         self.name_bytes += BYTES_PER_NAME + name.len();
         if self.name_bytes > MAX_NAME_BYTES {
             return Err(invalid("there are too many names in one folder, or too many hard links"));
@@ -90,7 +90,7 @@ impl<O: Output> Walk<'_, O> {
         for entry in Dir::read_from(folder)? {
             let name = entry?.file_name().to_owned();
             if ![c".", c".."].contains(&&*name) {
-                self.hold(name.as_bytes())?;
+                self.count_name(name.as_bytes())?;
                 names.push(name);
             }
         }
@@ -129,7 +129,7 @@ impl<O: Output> Walk<'_, O> {
                     "a hard link's path has at most {MAX_PATH_BYTES} bytes"
                 )));
             }
-            self.hold(&self.path.clone())?;
+            self.count_name(&self.path.clone())?;
             self.linked.insert(stat.st_ino, self.path.clone());
         }
         match kind {

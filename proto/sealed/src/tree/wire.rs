@@ -52,19 +52,19 @@ impl<F: FnMut(FolderParts) -> io::Result<()>> Output for Batches<F> {
     }
 }
 
-/// Hands all that is in `folder`, but for sockets, to `send`.
+/// Hands all that is in `folder`, except sockets, to `send`.
 pub fn send(folder: &Path, send: impl FnMut(FolderParts) -> io::Result<()>) -> io::Result<()> {
     let mut batches = Batches { parts: Vec::new(), bytes: 0, send };
     walk(folder, Vec::with_capacity(PIECE_BYTES), &mut batches)?;
     batches.flush()
 }
 
-struct Arrivals<F> {
+struct ReceivedParts<F> {
     parts: std::vec::IntoIter<FolderPart>,
     receive: F,
 }
 
-impl<F: FnMut() -> io::Result<Option<FolderParts>>> Input for Arrivals<F> {
+impl<F: FnMut() -> io::Result<Option<FolderParts>>> Input for ReceivedParts<F> {
     fn next(&mut self, content: Content<'_>) -> io::Result<Option<Entry>> {
         loop {
             match self.parts.next().map(|it| it.part) {
@@ -98,5 +98,5 @@ pub fn receive(
     fidelity: Fidelity,
     receive: impl FnMut() -> io::Result<Option<FolderParts>>,
 ) -> io::Result<()> {
-    fill(folder, fidelity, &mut Arrivals { parts: Vec::new().into_iter(), receive })
+    fill(folder, fidelity, &mut ReceivedParts { parts: Vec::new().into_iter(), receive })
 }

@@ -1,4 +1,4 @@
-//! What a report's endorsements lack, of the things that can be looked up.
+//! Works out which certificates and CRLs a report still needs from AMD's key service.
 
 use std::sync::Arc;
 
@@ -8,23 +8,24 @@ use crate::chain::{Chain, Path};
 use crate::x509::{Certificate, Crl};
 use crate::{Appraiser, Endorsements, Product, Report, Signer, Subject};
 
-/// How far a set of endorsements goes towards a chain for one report.
+/// How complete the certificate chain is for one report.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub enum Coverage {
     /// The VCEK is missing, and is one of these. A version 2 report does not name its product.
     LacksVcek(Vec<Subject>),
-    /// The leaf is at hand, and no intermediate of its issuer's name.
+    /// The leaf is present, but no intermediate has its issuer's name.
     LacksIntermediate(Subject),
-    /// The leaf is forged, or comes from a newer intermediate than those at hand.
+    /// The leaf is forged, or comes from a newer intermediate than the known ones.
     Unlinked(Subject),
     /// The leaf leads to this product's root.
     Chained(Product),
-    /// No lookup can help: the leaf is foreign, or is missing and cannot be asked for.
-    Hopeless,
+    /// No lookup can help: the leaf belongs to an untrusted root, or is missing and cannot be
+    /// requested.
+    Unobtainable,
 }
 
 impl Appraiser {
-    /// Says what to look up next for `report`. It verifies no report and judges nothing.
+    /// Says what to look up next for `report`. It does not appraise the report.
     pub fn coverage(&self, report: &Report, set: &Endorsements, at: Timestamp) -> Coverage {
         let vceks = self.possible_vceks(report);
         let fits = |certificate: &Certificate| match Subject::claimed_by(certificate) {
@@ -36,7 +37,8 @@ impl Appraiser {
         };
         let mut best = None;
         for certificate in set.certificates.iter().filter(|certificate| fits(certificate)) {
-            let Some(chain) = Chain::follow(certificate, set, self.roots(), &self.links, at) else {
+            let Some(chain) = Chain::follow(certificate, set, self.roots(), &self.signatures, at)
+            else {
                 continue;
             };
             let issuer = |product| Subject::Intermediate(product, chain.leaf.kind);
@@ -46,11 +48,11 @@ impl Appraiser {
                     Some(Coverage::LacksIntermediate(issuer(root.product)))
                 }
                 Path::Broken(root) => best.or(Some(Coverage::Unlinked(issuer(root.product)))),
-                Path::Foreign => best.or(Some(Coverage::Hopeless)),
+                Path::Foreign => best.or(Some(Coverage::Unobtainable)),
             };
         }
         best.unwrap_or(if vceks.is_empty() {
-            Coverage::Hopeless
+            Coverage::Unobtainable
         } else {
             Coverage::LacksVcek(vceks)
         })
@@ -62,16 +64,16 @@ impl Appraiser {
             set.crls.iter().filter(|crl| crl.fault.is_none() && crl.signed.period.contains(at));
         let root = self.roots().all().find(|root| root.product == product);
         root.is_some_and(|root| {
-            current.any(|crl| self.links.verify(&crl.signed, &root.certificate))
+            current.any(|crl| self.signatures.verify(&crl.signed, &root.certificate))
         })
     }
 
-    /// Removes each CRL that is out of date and revokes none of the intermediates at hand.
+    /// Removes each CRL that is out of date and revokes none of the known intermediates.
     pub fn drop_lapsed_crls(&self, set: &mut Endorsements, at: Timestamp) {
-        set.crls.retain(|crl| self.has_use_for(crl, &set.certificates, at));
+        set.crls.retain(|crl| self.is_crl_relevant(crl, &set.certificates, at));
     }
 
-    pub(crate) fn has_use_for(
+    pub(crate) fn is_crl_relevant(
         &self,
         crl: &Crl,
         certificates: &[Arc<Certificate>],

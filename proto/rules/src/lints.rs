@@ -1,4 +1,5 @@
-//! Rules that read well and would never match. Stored rules may hold them, and no new ones.
+//! Detects rules that look right but can never match. New rules are refused for this, but stored
+//! rules still load.
 
 use crate::{CALLS, CommandRule, Error, Rules, WEBSOCKET, commands, require};
 

@@ -1,4 +1,4 @@
-//! Single certificates and CRLs that verify under the roots, as a cache keeps them.
+//! Verifies one certificate or CRL under the trusted roots, so that it can be cached.
 
 use std::fmt;
 use std::sync::Arc;
@@ -50,28 +50,29 @@ impl fmt::Display for Subject {
     }
 }
 
-/// Why [`Appraiser::vouch`] does not.
+/// Why [`Appraiser::vouch`] refused a certificate or a CRL.
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
 #[non_exhaustive]
-pub enum VouchError {
+pub enum VerificationError {
     /// The bytes cannot be read.
     #[error(transparent)]
     Unreadable(#[from] EndorsementError),
-    /// Trusted roots are built in, and a VLEK comes with its evidence.
+    /// The item is a root or a VLEK. Neither is cached: roots are built in, and a VLEK comes with
+    /// its evidence.
     #[error("expected a VCEK, an intermediate or a CRL, found {0}")]
     OtherKind(&'static str),
-    /// No intermediate at hand links the VCEK to its root.
+    /// No known intermediate links the VCEK to its root.
     #[error("no known {} signed this VCEK", Subject::Intermediate(*.0, Signer::Vcek))]
     NoIntermediate(Product),
     /// The issuer is not trusted, or did not sign it.
     #[error("it does not verify under a trusted root; it names the issuer {0}")]
     Untrusted(String),
-    /// It is signed, but departs from AMD's profile.
+    /// The item is signed, but departs from AMD's profile.
     #[error("it {0}")]
     Profile(&'static str),
 }
 
-/// A certificate or a CRL that verifies under an appraiser's roots. Its dates are not yet judged.
+/// A certificate or a CRL that verifies under an appraiser's roots. Its dates are not checked yet.
 #[derive(Debug, Clone)]
 pub struct Vouched {
     subject: Subject,
@@ -86,17 +87,17 @@ enum Item {
 }
 
 impl Vouched {
-    /// What it is for, by its own signed content.
+    /// What the item is for, according to its signed content.
     pub fn subject(&self) -> Subject {
         self.subject
     }
 
-    /// Its bytes.
+    /// The item in DER.
     pub fn der(&self) -> &[u8] {
         &self.signed().der
     }
 
-    /// Whether it is in date.
+    /// Whether `at` is within the validity period.
     pub fn is_valid_at(&self, at: Timestamp) -> bool {
         self.signed().period.contains(at)
     }
@@ -130,10 +131,12 @@ impl Vouched {
             if leaf.leaf.as_ref().is_some_and(|leaf| leaf.signed(report)))
     }
 
-    /// Joins a set even if that is full, or else padding could keep a CRL out.
+    /// Adds the item even to a full set. Otherwise an attacker could fill the set to keep a CRL
+    /// out.
     pub fn add_to(&self, endorsements: &mut Endorsements) {
         if let Item::Vcek { intermediate, .. } = &self.item {
-            // Without room for it the chain stays open, which refuses the report.
+            // If the intermediate does not fit, the chain stays incomplete and the report is
+            // refused.
             let _ = endorsements.add_der(intermediate);
         }
         if endorsements.items().any(|item| item.digest == self.signed().digest) {
@@ -147,9 +150,14 @@ impl Vouched {
         }
     }
 
-    /// Whether this is a CRL that can change a verdict on `endorsements` by more than its date.
-    pub fn bears_on(&self, appraiser: &Appraiser, set: &Endorsements, at: Timestamp) -> bool {
-        matches!(&self.item, Item::Crl(crl) if appraiser.has_use_for(crl, &set.certificates, at))
+    /// Whether this is a CRL that is either current or revokes a known intermediate.
+    pub fn affects_verdict(
+        &self,
+        appraiser: &Appraiser,
+        set: &Endorsements,
+        at: Timestamp,
+    ) -> bool {
+        matches!(&self.item, Item::Crl(crl) if appraiser.is_crl_relevant(crl, &set.certificates, at))
     }
 
     fn signed(&self) -> &Signed {
@@ -164,13 +172,13 @@ impl Vouched {
 
 impl Appraiser {
     /// Verifies one certificate or CRL, in DER. `others` may hold the intermediate above a VCEK.
-    pub fn vouch(&self, der: &[u8], others: &Endorsements) -> Result<Vouched, VouchError> {
+    pub fn vouch(&self, der: &[u8], others: &Endorsements) -> Result<Vouched, VerificationError> {
         let mut alone = Endorsements::default();
         alone.add_der(der)?;
         match (alone.certificates.pop(), alone.crls.pop()) {
-            (Some(leaf), _) if leaf.leaf.is_some() => self.vouch_for_leaf(leaf, others),
-            (Some(authority), _) => self.vouch_for_authority(authority),
-            (None, Some(crl)) => self.vouch_for_crl(crl),
+            (Some(leaf), _) if leaf.leaf.is_some() => self.verify_leaf(leaf, others),
+            (Some(authority), _) => self.verify_intermediate(authority),
+            (None, Some(crl)) => self.verify_crl(crl),
             (None, None) => Err(EndorsementError::Encoding.into()),
         }
     }
@@ -180,59 +188,63 @@ impl Appraiser {
         self.roots().all().map(|root| (root.product, root.certificate.signed.digest))
     }
 
-    fn vouch_for_leaf(
+    fn verify_leaf(
         &self,
         leaf: Arc<Certificate>,
         others: &Endorsements,
-    ) -> Result<Vouched, VouchError> {
+    ) -> Result<Vouched, VerificationError> {
         if leaf.leaf.as_ref().is_some_and(|leaf| leaf.kind == Signer::Vlek) {
-            return Err(VouchError::OtherKind("a VLEK"));
+            return Err(VerificationError::OtherKind("a VLEK"));
         }
         let chain =
-            Chain::follow(&leaf, others, self.roots(), &self.links, leaf.signed.period.from);
+            Chain::follow(&leaf, others, self.roots(), &self.signatures, leaf.signed.period.from);
         let (product, intermediate) = match chain.map(|chain| chain.path) {
             Some(Path::Verified { root, intermediate, issues: Signer::Vcek }) => {
                 (root.product, intermediate.signed.der.clone())
             }
             Some(Path::NoIntermediate(root) | Path::Broken(root)) => {
-                return Err(VouchError::NoIntermediate(root.product));
+                return Err(VerificationError::NoIntermediate(root.product));
             }
             _ => return Err(untrusted(&leaf.signed.issuer)),
         };
-        keeps_profile(&leaf)?;
-        let subject = Subject::claimed_by(&leaf)
-            .filter(|subject| subject.product() == product)
-            .ok_or(VouchError::Profile("does not name its root's product, a chip and a TCB"))?;
+        require_profile(&leaf)?;
+        let subject =
+            Subject::claimed_by(&leaf).filter(|subject| subject.product() == product).ok_or(
+                VerificationError::Profile("does not name its root's product, a chip and a TCB"),
+            )?;
         Ok(Vouched { subject, item: Item::Vcek { leaf, intermediate } })
     }
 
-    fn vouch_for_authority(&self, certificate: Arc<Certificate>) -> Result<Vouched, VouchError> {
+    fn verify_intermediate(
+        &self,
+        certificate: Arc<Certificate>,
+    ) -> Result<Vouched, VerificationError> {
         if self.products().any(|(_, root)| root == certificate.signed.digest) {
-            return Err(VouchError::OtherKind("a trusted root"));
+            return Err(VerificationError::OtherKind("a trusted root"));
         }
         let (root, issues) = (self.roots().above(&certificate.subject))
-            .filter(|(root, _)| self.links.verify(&certificate.signed, &root.certificate))
+            .filter(|(root, _)| self.signatures.verify(&certificate.signed, &root.certificate))
             .ok_or_else(|| untrusted(&certificate.signed.issuer))?;
-        keeps_profile(&certificate)?;
+        require_profile(&certificate)?;
         let subject = Subject::Intermediate(root.product, issues);
         Ok(Vouched { subject, item: Item::Intermediate(certificate) })
     }
 
-    fn vouch_for_crl(&self, crl: Arc<Crl>) -> Result<Vouched, VouchError> {
+    fn verify_crl(&self, crl: Arc<Crl>) -> Result<Vouched, VerificationError> {
         let root = (self.roots().all())
-            .find(|root| self.links.verify(&crl.signed, &root.certificate))
+            .find(|root| self.signatures.verify(&crl.signed, &root.certificate))
             .ok_or_else(|| untrusted(&crl.signed.issuer))?;
         if let Some(fault) = crl.fault {
-            return Err(VouchError::Profile(fault));
+            return Err(VerificationError::Profile(fault));
         }
         Ok(Vouched { subject: Subject::Crl(root.product), item: Item::Crl(crl) })
     }
 }
 
-fn untrusted(issuer: &Name) -> VouchError {
-    VouchError::Untrusted(issuer.to_string())
+fn untrusted(issuer: &Name) -> VerificationError {
+    VerificationError::Untrusted(issuer.to_string())
 }
 
-fn keeps_profile(certificate: &Certificate) -> Result<(), VouchError> {
-    certificate.faults.first().map_or(Ok(()), |fault| Err(VouchError::Profile(fault)))
+fn require_profile(certificate: &Certificate) -> Result<(), VerificationError> {
+    certificate.faults.first().map_or(Ok(()), |fault| Err(VerificationError::Profile(fault)))
 }

@@ -8,7 +8,7 @@ use sealroom_identity::{Certified, Role};
 use sealroom_util::Timestamp;
 use tonic::Status;
 
-use crate::config::Tenant;
+use crate::tenant::Tenant;
 
 /// An authenticated client of a tenant.
 #[derive(Debug)]
@@ -38,7 +38,7 @@ impl Caller {
 
     /// Whether it may know that a VM of `tenant` exists.
     pub(crate) fn sees(&self, tenant: &Tenant) -> bool {
-        tenant.anchor == self.tenant.anchor
+        tenant.config.anchor == self.tenant.config.anchor
     }
 
     /// `vm` is the tenant and the owner of the VM that the action is on, if it is on one.
@@ -75,6 +75,7 @@ mod tests {
     use sealroom_identity::{Anchor, Credentials, Terms};
 
     use super::*;
+    use crate::config::TenantConfig;
 
     const DAY: Duration = Duration::from_secs(86_400);
 
@@ -85,7 +86,7 @@ mod tests {
         let terms = |role, name| Terms { role, name, now, lifetime: DAY };
         let authority = root.issue(terms(Role::ClientCa, "")).unwrap();
         let anchor = Anchor { domain: domain(), simulated: true, key: root.key().public().clone() };
-        let tenant = Arc::new(Tenant {
+        let tenant = Tenant::new(TenantConfig {
             anchor,
             name: String::new(),
             quota: Default::default(),
@@ -93,7 +94,6 @@ mod tests {
             warm: 0,
             verifier: String::new(),
             max_image_mib: 0,
-            revoked: Default::default(),
         });
         [
             (Role::Client, "first"),
@@ -104,7 +104,7 @@ mod tests {
         ]
         .map(|(role, name)| {
             let client = authority.issue(terms(role, name)).unwrap();
-            let certificate = tenant.anchor.check_client(client.chain()).unwrap().at(now).unwrap();
+            let certificate = tenant.config.anchor.check_client(client.chain()).unwrap().at(now).unwrap();
             Caller { tenant: Arc::clone(&tenant), certificate }
         })
     }

@@ -10,7 +10,7 @@ use sealroom_util::file;
 use serde::{Deserialize, Serialize};
 
 use crate::keeper::protocol::Reading;
-use crate::lock;
+use crate::sync::lock;
 
 const VERSION: u32 = 1;
 const MAX_BYTES: u64 = 64 << 20;

@@ -2,7 +2,6 @@
 
 use std::net::SocketAddr;
 use std::path::{Path, PathBuf};
-use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context, ensure};
@@ -11,9 +10,7 @@ use sealroom_util::file;
 use serde::Deserialize;
 
 use crate::backend::Settings;
-use crate::revocations::Revocations;
-use crate::storage::Bucket;
-use crate::vms::Amounts;
+use crate::capacity::Amounts;
 
 const VERSION: u32 = 1;
 const DEFAULT_MAX_VMS: u16 = 64;
@@ -32,12 +29,12 @@ pub(crate) struct Config {
     pub(crate) bucket: Option<Bucket>,
     pub(crate) image_grace: Duration,
     pub(crate) backend: Settings,
-    pub(crate) tenants: Vec<Arc<Tenant>>,
+    pub(crate) tenants: Vec<TenantConfig>,
 }
 
 /// A trust domain whose clients may use this host.
-#[derive(Debug)]
-pub(crate) struct Tenant {
+#[derive(Debug, Clone)]
+pub(crate) struct TenantConfig {
     /// In metrics and bills.
     pub(crate) name: String,
     pub(crate) anchor: Anchor,
@@ -50,12 +47,24 @@ pub(crate) struct Tenant {
     pub(crate) warm: u8,
     /// Where its guests find their verifier.
     pub(crate) verifier: String,
-    pub(crate) revoked: Revocations,
+}
+
+/// The table `[s3]` of `hostd.toml`.
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+pub(crate) struct Bucket {
+    pub(crate) bucket: String,
+    pub(crate) region: String,
+    pub(crate) endpoint: Option<String>,
+    #[serde(default)]
+    pub(crate) prefix: String,
+    /// Named in full, so that hostd never asks a metadata service.
+    pub(crate) credentials: PathBuf,
 }
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
-struct Written {
+struct ConfigFile {
     version: u32,
     listen: SocketAddr,
     listen_peers: Option<SocketAddr>,
@@ -68,12 +77,12 @@ struct Written {
     s3: Option<Bucket>,
     image_grace_seconds: Option<u32>,
     backend: Settings,
-    tenant: Vec<WrittenTenant>,
+    tenant: Vec<TenantTable>,
 }
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
-struct WrittenTenant {
+struct TenantTable {
     name: Option<TrustDomain>,
     max_vms: Option<u64>,
     max_vcpus: Option<u64>,
@@ -92,7 +101,7 @@ struct WrittenTenant {
 
 impl Config {
     pub(crate) fn load(path: &Path) -> anyhow::Result<Self> {
-        let Written {
+        let ConfigFile {
             version,
             listen,
             listen_peers,
@@ -116,7 +125,7 @@ impl Config {
             .context("the configuration has no folder")?
             .to_owned();
         backend.locate(&folder);
-        let load_tenant = |WrittenTenant {
+        let load_tenant = |TenantTable {
                                name,
                                max_vms,
                                max_vcpus,
@@ -140,7 +149,7 @@ impl Config {
             let [vms, vcpus, memory_mib, disk_mib] =
                 [max_vms, max_vcpus, max_memory_mib, max_disk_mib]
                     .map(|limit| limit.unwrap_or(u64::MAX));
-            Ok(Arc::new(Tenant {
+            Ok(TenantConfig {
                 name: name.as_ref().unwrap_or(&anchor.domain).to_string(),
                 quota: Amounts { vms, vcpus, memory_mib, disk_mib },
                 max_stored_mib: max_stored_mib.unwrap_or(DEFAULT_MAX_STORED_MIB),
@@ -148,8 +157,7 @@ impl Config {
                 max_image_mib: max_image_mib.unwrap_or(DEFAULT_MAX_STORED_MIB),
                 anchor,
                 verifier,
-                revoked: Revocations::default(),
-            }))
+            })
         };
         let tenants: Vec<_> = tenant.into_iter().map(load_tenant).collect::<anyhow::Result<_>>()?;
         for (index, tenant) in tenants.iter().enumerate() {

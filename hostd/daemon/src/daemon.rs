@@ -14,6 +14,7 @@ use sealroom_identity::Credentials;
 use sealroom_util::file;
 use tokio::net::TcpListener;
 
+use crate::capacity::Amounts;
 use crate::config::Config;
 use crate::egress::Guard;
 use crate::fitness::Fitness;
@@ -24,15 +25,40 @@ use crate::peers::{self, PeerHosts};
 use crate::retention::Retention;
 use crate::service::Service;
 use crate::storage::Storage;
-use crate::vms::{self, Amounts, Vms};
+use crate::tenant::Tenant;
+use crate::vms::{self, Vms};
 use crate::{revocations, sockets};
 
 const KEY_FILE: &str = "hostd.pem";
 const BILLING_INTERVAL: Duration = Duration::from_secs(5);
 const DRAIN_POLL: Duration = Duration::from_millis(200);
 
+/// What hostd loads from its folder at start.
+struct HostState {
+    credentials: Credentials,
+    tenants: Vec<Arc<Tenant>>,
+    peer_hosts: Arc<PeerHosts>,
+    vms: Arc<Vms>,
+    /// No other hostd can use the folder while this file is open.
+    folder_lock: File,
+}
+
+impl HostState {
+    /// Locks the folder, and adopts the VMs that an earlier hostd left running.
+    async fn open(config: &Config, limits: Amounts) -> anyhow::Result<Self> {
+        let folder = &config.folder;
+        let folder_lock = lock(folder)?;
+        let credentials = credentials(folder)?;
+        let tenants: Vec<_> = config.tenants.iter().cloned().map(Tenant::new).collect();
+        let peer_hosts = Arc::new(PeerHosts { folder: folder.join("peers"), own_key: credentials.key().clone() });
+        fs::create_dir_all(&peer_hosts.folder)?;
+        let vms = Vms::open(folder.clone(), config.backend.clone(), limits, &tenants).await?;
+        Ok(Self { credentials, tenants, peer_hosts, vms, folder_lock })
+    }
+}
+
 pub(crate) async fn serve(config: Config) -> anyhow::Result<()> {
-    let Config { folder, tenants, .. } = &config;
+    let folder = &config.folder;
     let backend = config.backend.backend();
     let limits =
         Fitness::of_this_machine()?.capacity(backend, config.max_vms, config.max_memory_mib)?;
@@ -42,13 +68,13 @@ pub(crate) async fn serve(config: Config) -> anyhow::Result<()> {
         ..limits
     };
     tracing::info!(%backend, max_vms = limits.vms, max_memory_mib = limits.memory_mib, "starting");
-    let (vms, credentials, _lock) = take_over(&config, limits).await?;
+    let HostState { credentials, tenants, peer_hosts, vms, folder_lock: _lock } = HostState::open(&config, limits).await?;
 
     let (stored, uploads) = (folder.join("images"), emptied(folder.join("uploads"))?);
     let images = Arc::new(Images::new(stored.clone(), uploads.clone())?);
     let retention = Arc::new(Retention::new(stored, folder.join("holds"), config.image_grace)?);
     let storage =
-        Arc::new(Storage::open(folder, config.bucket.as_ref(), uploads.clone(), tenants)?);
+        Arc::new(Storage::open(folder, config.bucket.as_ref(), uploads.clone(), &tenants)?);
     Arc::clone(&retention).sweep_for_ever(uploads);
 
     let from_guests = sockets::bind(&folder.join(vms::FOLDER).join(HOSTD_SOCKET))?;
@@ -69,12 +95,12 @@ pub(crate) async fn serve(config: Config) -> anyhow::Result<()> {
     );
 
     let metrics = Metrics::new(backend);
-    for tenant in tenants {
-        let verifier = sealroom_identity::tls::Server::Verifier(tenant.anchor.clone());
+    for tenant in &tenants {
+        let verifier = sealroom_identity::tls::Server::Verifier(tenant.config.anchor.clone());
         let tls = sealroom_identity::tls::grpc_client(&credentials, verifier)?;
-        let kept = folder.join(format!("{}.revoked", tenant.anchor.domain));
+        let kept = folder.join(format!("{}.revoked", tenant.config.anchor.domain));
         tenant.revoked.load(&kept)?;
-        tokio::spawn(revocations::follow(Arc::clone(tenant), tls.into(), kept));
+        tokio::spawn(revocations::follow(tenant.config.clone(), Arc::clone(&tenant.revoked), tls.into(), kept));
     }
     if let Some(listener) = for_metrics {
         tokio::spawn(Arc::clone(&metrics).listen(listener, Arc::clone(&vms), tenants.clone()));
@@ -84,9 +110,10 @@ pub(crate) async fn serve(config: Config) -> anyhow::Result<()> {
     let guard = Arc::new(Guard { allowed: config.allow_networks.clone() });
     let carry_for_guests = sockets::serve(from_guests, |purpose, guest| {
         let (vms, guard, storage) = (Arc::clone(&vms), Arc::clone(&guard), Arc::clone(&storage));
+        let peer_hosts = Arc::clone(&peer_hosts);
         async move {
             if purpose == Purpose::ToPeer as u8 {
-                peers::carry_from_guest(vms, guest).await;
+                peers::carry_from_guest(&peer_hosts, &vms, guest).await;
             } else if purpose == Purpose::Egress as u8 {
                 guard.carry(guest).await;
             } else if purpose == Purpose::Storage as u8 {
@@ -94,7 +121,7 @@ pub(crate) async fn serve(config: Config) -> anyhow::Result<()> {
             }
         }
     });
-    let carry_for_peers = async { Some(peers::listen(for_peers?, Arc::clone(&vms)).await) };
+    let carry_for_peers = async { Some(peers::listen(for_peers?, Arc::clone(&peer_hosts), Arc::clone(&vms)).await) };
     let service = Service {
         images,
         retention,
@@ -132,9 +159,9 @@ fn credentials(folder: &Path) -> anyhow::Result<Credentials> {
 }
 
 pub(crate) async fn stop_vms(config: &Config) -> anyhow::Result<()> {
-    let (vms, _, _lock) = take_over(config, Amounts::default()).await?;
-    vms.stop_all().await;
-    vms.ledger.save()
+    let host = HostState::open(config, Amounts::default()).await?;
+    host.vms.stop_all().await;
+    host.vms.ledger.save()
 }
 
 pub(crate) async fn drain(config: &Config, wait: bool) -> anyhow::Result<()> {
@@ -158,22 +185,6 @@ pub(crate) fn resume(config: &Config) -> anyhow::Result<()> {
         Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(()),
         removed => removed.with_context(|| path.display().to_string()),
     }
-}
-
-/// The folder is this process's while the file is open.
-async fn take_over(
-    Config { folder, backend, tenants, .. }: &Config,
-    limits: Amounts,
-) -> anyhow::Result<(Arc<Vms>, Credentials, File)> {
-    let lock = lock(folder)?;
-    let credentials = credentials(folder)?;
-    let peer_hosts = PeerHosts { folder: folder.join("peers"), own_key: credentials.key().clone() };
-    fs::create_dir_all(&peer_hosts.folder)?;
-    Ok((
-        Vms::open(folder.clone(), backend.clone(), limits, tenants, peer_hosts).await?,
-        credentials,
-        lock,
-    ))
 }
 
 async fn keep_books(vms: Arc<Vms>) -> Infallible {

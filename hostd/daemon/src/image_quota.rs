@@ -9,7 +9,7 @@ use sealroom_image::ImageId;
 use sealroom_util::{Sha256Digest, file};
 use tonic::Status;
 
-use crate::lock;
+use crate::sync::lock;
 
 pub(crate) struct Quota {
     /// `TENANT/IMAGE` holds the image's size.

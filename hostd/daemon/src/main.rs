@@ -6,6 +6,7 @@
 mod access;
 mod backend;
 mod billing;
+mod capacity;
 mod cgroup;
 mod config;
 mod daemon;
@@ -21,11 +22,12 @@ mod revocations;
 mod service;
 mod sockets;
 mod storage;
+mod sync;
+mod tenant;
 mod vms;
 
 use std::path::PathBuf;
 use std::process::ExitCode;
-use std::sync::{Mutex, MutexGuard, PoisonError};
 
 use clap::{Args, Parser};
 
@@ -65,7 +67,7 @@ struct Host {
 
 fn main() -> ExitCode {
     tracing_subscriber::fmt().with_writer(std::io::stderr).with_target(false).init();
-    let is_keeper = std::env::args_os().next().is_some_and(|name| name == keeper::NAME);
+    let is_keeper = std::env::args_os().next().is_some_and(|name| name == keeper::protocol::PROCESS_NAME);
     if let Err(error) = if is_keeper { keeper::main() } else { run(Command::parse()) } {
         eprintln!("sealroom-hostd: {error:#}");
         return ExitCode::FAILURE;
@@ -88,6 +90,3 @@ async fn run(command: Command) -> anyhow::Result<()> {
     }
 }
 
-fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
-}

@@ -16,7 +16,7 @@ use sealroom_image::{Backend, Platform};
 use sealroom_rpc::plain::{self, Answer, document, failure};
 use tokio::net::TcpListener;
 
-use crate::config::Tenant;
+use crate::tenant::Tenant;
 use crate::vms::Vms;
 
 type Labels<const N: usize> = [(&'static str, String); N];
@@ -38,7 +38,7 @@ impl Metrics {
 
     pub(crate) fn count_launch(&self, tenant: &Tenant, outcome: &str, time: Duration) {
         self.launches
-            .get_or_create(&[("tenant", tenant.name.clone()), ("outcome", outcome.to_owned())])
+            .get_or_create(&[("tenant", tenant.config.name.clone()), ("outcome", outcome.to_owned())])
             .observe(time.as_secs_f64());
     }
 
@@ -112,7 +112,7 @@ impl Metrics {
         });
         for tenant in tenants {
             let (label, totals) =
-                (("tenant", tenant.name.clone()), vms.ledger.totals(&tenant.name));
+                (("tenant", tenant.config.name.clone()), vms.ledger.totals(&tenant.config.name));
             for (state, amounts) in ["held", "warm"].into_iter().zip(vms.in_use(tenant)) {
                 for (gauge, amount) in
                     gauges.iter().zip([amounts.vms, amounts.vcpus, amounts.memory_mib])

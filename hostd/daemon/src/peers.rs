@@ -110,24 +110,25 @@ async fn ask(
 }
 
 /// Carries a connection that one of this host's guests opened.
-pub(crate) async fn carry_from_guest(vms: Arc<Vms>, mut guest: UnixStream) {
+pub(crate) async fn carry_from_guest(hosts: &PeerHosts, vms: &Vms, mut guest: UnixStream) {
     let Ok(id) = wanted(&mut guest).await else { return };
-    if let Some((callee, _place)) = open_local(&vms, id).await {
+    if let Some((callee, _place)) = open_local(vms, id).await {
         return join(guest, Some(callee)).await;
     }
-    let found = tokio::time::timeout(SEARCH_DEADLINE, vms.peer_hosts.find(id)).await;
+    let found = tokio::time::timeout(SEARCH_DEADLINE, hosts.find(id)).await;
     let found = found.map_err(anyhow::Error::from).flatten();
     join(guest, found.inspect_err(|error| tracing::info!(%error, "a peer was not found")).ok())
         .await;
 }
 
 /// Carries other hosts' connections to this host's guests, and never further.
-pub(crate) async fn listen(listener: TcpListener, vms: Arc<Vms>) -> anyhow::Result<Infallible> {
-    let acceptor = TlsAcceptor::from(tls::bare_key_server(&vms.peer_hosts.own_key, ALPN)?);
+pub(crate) async fn listen(listener: TcpListener, hosts: Arc<PeerHosts>, vms: Arc<Vms>) -> anyhow::Result<Infallible> {
+    let acceptor = TlsAcceptor::from(tls::bare_key_server(&hosts.own_key, ALPN)?);
     let authenticate = |socket| {
         let (acceptor, vms) = (acceptor.clone(), Arc::clone(&vms));
+        let hosts = Arc::clone(&hosts);
         async move {
-            let mut host = vms.peer_hosts.authenticate(acceptor, socket).await?;
+            let mut host = hosts.authenticate(acceptor, socket).await?;
             let id = wanted(&mut host).await?;
             anyhow::Ok(async move {
                 let (callee, _place) = open_local(&vms, id).await.unzip();

@@ -15,6 +15,7 @@ use sealroom_image::ImageId;
 use sealroom_util::{Sha256Digest, file};
 
 use crate::access::Caller;
+use crate::sync::lock;
 
 const SWEEP_INTERVAL: Duration = Duration::from_secs(60);
 
@@ -35,7 +36,7 @@ impl Retention {
 
     /// Marks an image as just used. Returns whether it is there.
     pub(crate) fn touch(&self, id: ImageId) -> io::Result<bool> {
-        let _turn = crate::lock(&self.turn);
+        let _turn = lock(&self.turn);
         match File::open(self.stored.join(id.to_string())) {
             Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(false),
             folder => folder?.set_modified(SystemTime::now()).map(|()| true),
@@ -49,7 +50,7 @@ impl Retention {
         workload: &WorkloadName,
         ids: &[ImageId],
     ) -> io::Result<()> {
-        let (anchor, client) = (&caller.tenant.anchor.key, &caller.certificate.label().name);
+        let (anchor, client) = (&caller.tenant.config.anchor.key, &caller.certificate.label().name);
         let name = length_prefixed(&[
             b"sealroom image hold v1",
             anchor.as_der(),
@@ -60,7 +61,7 @@ impl Retention {
     }
 
     fn write_hold(&self, name: Sha256Digest, ids: &[ImageId]) -> io::Result<()> {
-        let _turn = crate::lock(&self.turn);
+        let _turn = lock(&self.turn);
         let lines: String = ids.iter().map(|id| format!("{id}\n")).collect();
         file::write_private(&self.holds.join(name.to_string()), lines.as_bytes())
             .map_err(io::Error::other)
@@ -82,7 +83,7 @@ impl Retention {
 
     /// Moves each unused image into `trash`, whole, so that no half of one is ever in the store.
     fn sweep(&self, trash: &Path, now: SystemTime) -> io::Result<()> {
-        let _turn = crate::lock(&self.turn);
+        let _turn = lock(&self.turn);
         let mut held = HashSet::new();
         for hold in fs::read_dir(&self.holds)? {
             held.extend(fs::read_to_string(hold?.path())?.lines().map(OsString::from));

@@ -13,7 +13,7 @@ use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::TcpStream;
 use tokio_rustls::TlsConnector;
 
-use crate::config::Tenant;
+use crate::config::TenantConfig;
 
 /// Some 250,000 keys.
 const MAX_BYTES: u64 = 16 << 20;
@@ -56,15 +56,16 @@ fn parse(keys: &str) -> anyhow::Result<HashSet<Sha256Digest>> {
     Ok(keys.lines().map(str::parse).collect::<Result<_, _>>()?)
 }
 
-pub(crate) async fn follow(tenant: Arc<Tenant>, tls: TlsConnector, path: PathBuf) {
+/// Polls the tenant's verifier, and saves each new revocation to `path`.
+pub(crate) async fn follow(tenant: TenantConfig, revoked: Arc<Revocations>, tls: TlsConnector, path: PathBuf) {
     let (mut is_failing, mut saved) = (false, 0);
     loop {
         let fetched = tokio::time::timeout(2 * INTERVAL, fetch(&tenant.verifier, &tls))
             .await
             .unwrap_or_else(|late| Err(late.into()))
             .and_then(|keys| {
-                tenant.revoked.add(keys);
-                tenant.revoked.save(&path, saved).map(|count| saved = count)
+                revoked.add(keys);
+                revoked.save(&path, saved).map(|count| saved = count)
             });
         if let (Err(error), false) = (&fetched, is_failing) {
             tracing::warn!(domain = %tenant.anchor.domain, cause = format!("{error:#}"), "cannot learn of revocations");

@@ -22,7 +22,7 @@ use tonic::codegen::BoxStream;
 use tonic::{Request, Response, Status, Streaming};
 
 use crate::access::{Action, Caller};
-use crate::config::Tenant;
+use crate::tenant::Tenant;
 use crate::images::Images;
 use crate::metrics::Metrics;
 use crate::retention::Retention;
@@ -50,7 +50,7 @@ impl Service {
         own: &Credentials,
         tenants: Vec<Arc<Tenant>>,
     ) -> anyhow::Result<Infallible> {
-        let anchors: Vec<_> = tenants.iter().map(|tenant| tenant.anchor.clone()).collect();
+        let anchors: Vec<_> = tenants.iter().map(|tenant| tenant.config.anchor.clone()).collect();
         let acceptor = TlsAcceptor::from(tls::grpc_server(own, anchors.clone())?);
         let known = Arc::new((anchors, tenants));
         let server = HostServer::new(self).max_decoding_message_size(MAX_REQUEST_BYTES);
@@ -111,7 +111,7 @@ impl Host for Service {
 
     async fn put_image(&self, request: Request<Streaming<Chunk>>) -> Reply<v1::PutImageResponse> {
         let tenant = Arc::clone(&authorised(&request, Action::UseImages)?.tenant);
-        let quota = (tenant.anchor.key.id(), tenant.max_image_mib);
+        let quota = (tenant.config.anchor.key.id(), tenant.config.max_image_mib);
         let image_id = self.images.put(quota, request.into_inner()).await?.to_string();
         Ok(Response::new(v1::PutImageResponse { image_id }))
     }

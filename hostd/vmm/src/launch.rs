@@ -1,29 +1,20 @@
 //! From loaded memory to vCPUs that are ready to run, in the order that KVM needs.
 
-use std::os::fd::{AsRawFd, OwnedFd};
-
 use anyhow::Context;
 use kvm_bindings::{
-    CpuId, KVM_MEM_GUEST_MEMFD, KVM_MP_STATE_RUNNABLE, kvm_dtable, kvm_mp_state, kvm_regs,
-    kvm_segment, kvm_userspace_memory_region2,
+    CpuId, KVM_MP_STATE_RUNNABLE, kvm_dtable, kvm_mp_state, kvm_regs,
+    kvm_segment,
 };
 use kvm_ioctls::VcpuFd;
 use sealroom_image::{Launch, Segment, Vmsa};
 
+use crate::guest::Guest;
 use crate::kvm::Vm;
 use crate::memory::Memory;
 use crate::{cpuid, snp};
 
 /// KVM sets it in every VMSA by itself, and takes it from nobody.
 const EFER_SVME: u64 = 1 << 12;
-
-/// A VM that is launched.
-pub(crate) struct Guest {
-    pub(crate) vm: Vm,
-    /// Under SEV-SNP, the private side of each region.
-    pub(crate) private: Vec<OwnedFd>,
-    pub(crate) memory: Memory,
-}
 
 impl Guest {
     pub(crate) fn launch(
@@ -72,25 +63,6 @@ impl Guest {
         Ok((guest, vcpus))
     }
 
-    #[expect(unsafe_code, reason = "KVM takes the address of guest memory")]
-    pub(crate) fn add_slots(&self) -> std::io::Result<()> {
-        for (slot, region) in (0..).zip(&self.memory.regions) {
-            let mut request = kvm_userspace_memory_region2 {
-                slot,
-                guest_phys_addr: region.start,
-                memory_size: region.size(),
-                userspace_addr: self.memory.host_address(*region)?.expose_provenance() as u64,
-                ..Default::default()
-            };
-            if let Some(private) = self.private.get(slot as usize) {
-                request.flags = KVM_MEM_GUEST_MEMFD;
-                request.guest_memfd = private.as_raw_fd().cast_unsigned();
-            }
-            // SAFETY: it is guest memory, and every thread that runs a vCPU borrows this `Guest`.
-            unsafe { self.vm.set_memory_region(request) }?;
-        }
-        Ok(())
-    }
 }
 
 /// KVM takes no VMSA, and builds one from these. The rest of ours is its own reset state.

@@ -3,6 +3,7 @@
 
 mod console;
 mod cpuid;
+mod guest;
 mod inherited;
 mod jail;
 mod kvm;
@@ -26,7 +27,7 @@ use sealroom_image::{INITRD_FILE, Image, KERNEL_FILE, Platform, ROOT_FILE};
 use sealroom_util::Sha256Digest;
 
 use crate::kvm::Vm;
-use crate::launch::Guest;
+use crate::guest::Guest;
 use crate::memory::Memory;
 use crate::virtio::{Block, Serial};
 

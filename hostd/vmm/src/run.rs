@@ -19,7 +19,7 @@ use sealroom_image::Launch;
 use vmm_sys_util::eventfd::{EFD_NONBLOCK, EventFd};
 
 use crate::console::Console;
-use crate::launch::Guest;
+use crate::guest::Guest;
 use crate::stage::{Progress, Stage};
 use crate::virtio::{self, Block, QUEUE_NOTIFY, Serial, Transport};
 use crate::{seccomp, snp};

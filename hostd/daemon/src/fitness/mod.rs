@@ -7,7 +7,7 @@ use sealroom_image::Backend::{self, Emulated, Kvm, Snp, SnpOvmf};
 use serde::Serialize;
 
 use self::facts::{Facts, PatchLevels};
-use crate::vms::Amounts;
+use crate::capacity::Amounts;
 
 const FIRST_SNP_KERNEL: [u32; 2] = [6, 11];
 const FIRST_SNP_FIRMWARE: (u8, u8) = (1, 51);

@@ -2,32 +2,34 @@
 
 use std::convert::Infallible;
 use std::path::PathBuf;
+use std::sync::OnceLock;
 use std::time::Duration;
 
 use anyhow::{Context, anyhow, bail};
 use futures_util::FutureExt;
 use sealroom_channel::{
-    MAX_EGRESS_STREAMS, MAX_PEER_STREAMS, MAX_STORAGE_STREAMS, Purpose, Side, Stream,
+    MAX_EGRESS_STREAMS, MAX_PEER_STREAMS, MAX_STORAGE_STREAMS, Opener, Purpose, Side, Stream,
 };
 use sealroom_identity::SandboxId;
 use tokio::net::{TcpStream, UnixStream};
+use tokio::sync::watch;
 use tokio::task::JoinSet;
 use tokio::time::{Instant, sleep_until, timeout, timeout_at};
 
-use super::Keeper;
 use super::machine::GRACE;
-use super::protocol::{HOSTD_SOCKET, Order};
+use super::protocol::{HOSTD_SOCKET, Order, Report};
 use crate::sockets;
 
 const ENROLMENT_DEADLINE: Duration = Duration::from_secs(120);
 const CONNECT_DEADLINE: Duration = Duration::from_secs(10);
 const MAX_VERIFIER_STREAMS: usize = 8;
 
-impl Keeper {
+/// Greets the guest, then relays its streams until the channel fails.
     pub(super) async fn relay(
-        &self,
         mut channel: UnixStream,
         order: &Order,
+ report: &watch::Sender<Report>,
+ opener: &OnceLock<Opener>,
     ) -> anyhow::Result<Infallible> {
         let start = Instant::now();
         let deadline = start + ENROLMENT_DEADLINE;
@@ -43,9 +45,9 @@ impl Keeper {
         };
         tracing::info!(sandbox = %id, after_ms = start.elapsed().as_millis(), "guest greeted");
 
-        let (opener, mut incoming) = sealroom_channel::multiplex(channel, Side::Host);
-        self.opener.get_or_init(|| opener);
-        self.report.send_modify(|report| report.id = Some(id));
+        let (new_opener, mut incoming) = sealroom_channel::multiplex(channel, Side::Host);
+        opener.get_or_init(|| new_opener);
+        report.send_modify(|report| report.id = Some(id));
 
         let ([mut to_verifier, mut to_peers, mut to_network, mut to_storage], mut is_ready) =
             ([(); 4].map(|()| JoinSet::new()), false);
@@ -64,7 +66,7 @@ impl Keeper {
             match stream.label().await {
                 Ok((Purpose::Ready, _)) if !is_ready => {
                     is_ready = true;
-                    self.report.send_modify(|report| report.is_ready = true);
+                    report.send_modify(|report| report.is_ready = true);
                 }
                 Ok((Purpose::Verifier, stream)) if to_verifier.len() < MAX_VERIFIER_STREAMS => {
                     to_verifier.spawn(relay_to_verifier(stream, order.verifier.clone()));
@@ -85,7 +87,6 @@ impl Keeper {
             }
         }
     }
-}
 
 /// The channel closes as the VM ends, and how that ended says more.
 async fn unless_the_vm_ends(error: anyhow::Error) -> anyhow::Error {

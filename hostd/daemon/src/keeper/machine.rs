@@ -15,7 +15,8 @@ use tokio::net::UnixStream;
 use tokio::process::Child;
 use tokio::task::JoinHandle;
 
-use super::{End, Order, console};
+use super::console;
+use super::protocol::{ALLOCATOR, End, Order};
 use crate::backend::Settings;
 
 /// How far apart the end of a VM and that of its sockets may be.
@@ -199,7 +200,7 @@ fn socket_pair() -> std::io::Result<(UnixStream, OwnedFd)> {
 fn spawn(command: Command) -> anyhow::Result<Child> {
     let program = command.get_program().display().to_string();
     tokio::process::Command::from(command)
-        .env_remove(super::ALLOCATOR.0)
+        .env_remove(ALLOCATOR.0)
         .kill_on_drop(true)
         .spawn()
         .with_context(|| format!("cannot start {program}"))

@@ -24,11 +24,6 @@ use self::machine::Machine;
 use self::protocol::{CONTROL, End, KEEP, Order, Report, STOP};
 use crate::sockets;
 
-/// The name under which hostd starts its own program as a keeper.
-pub(crate) const NAME: &str = "sealroom-keeper";
-/// Without this, glibc holds on to some 300 KiB for each VM after a burst of traffic.
-pub(crate) const ALLOCATOR: (&str, &str) =
-    ("GLIBC_TUNABLES", "glibc.malloc.top_pad=0:glibc.malloc.tcache_count=0");
 const METER_INTERVAL: Duration = Duration::from_secs(5);
 const FAREWELL_DEADLINE: Duration = Duration::from_secs(2);
 
@@ -82,7 +77,7 @@ impl Keeper {
             () = self.stop.notified() => "it was told to stop".to_owned(),
             () = shutdown => "its keeper was told to stop".to_owned(),
             reason = machine.failure() => reason,
-            Err(error) = self.relay(channel, order) => format!("{error:#}"),
+            Err(error) = channel::relay(channel, order, &self.report, &self.opener) => format!("{error:#}"),
             never = self.meter(start, &processes) => match never {},
         };
         let has_greeted = self.report.borrow().id.is_some();

@@ -14,6 +14,12 @@ use serde::{Deserialize, Serialize};
 use crate::backend::Settings;
 use crate::cgroup::Cgroup;
 
+/// The name under which hostd starts its own program as a keeper.
+pub(crate) const PROCESS_NAME: &str = "sealroom-keeper";
+/// Without this, glibc holds on to some 300 KiB for each VM after a burst of traffic.
+pub(crate) const ALLOCATOR: (&str, &str) =
+    ("GLIBC_TUNABLES", "glibc.malloc.top_pad=0:glibc.malloc.tcache_count=0");
+
 /// In the VM's folder.
 pub(crate) const KEEPER_SOCKET: &str = "keeper.sock";
 /// In the folder above.

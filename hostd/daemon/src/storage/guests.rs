@@ -12,7 +12,7 @@ use tokio::io::{AsyncBufRead, AsyncReadExt, AsyncSeekExt, AsyncWriteExt, BufRead
 use tokio::net::UnixStream;
 use tonic::{Code, Status};
 
-use super::Storage;
+use super::objects::Storage;
 use crate::vms::Vms;
 
 /// A guest that shares most of a large workspace adds to one pack for a long time.
@@ -26,7 +26,7 @@ impl Storage {
                 .tenant_of(&text::read(&mut guest).await?)
                 .ok_or(io::ErrorKind::PermissionDenied)?;
             let _place =
-                self.accounts[&tenant.name].requests.try_acquire().map_err(io::Error::other)?;
+                self.request_permit(&tenant).map_err(io::Error::other)?;
             let served = match Request::read(&mut guest).await? {
                 (shelf, Request::Put(object)) => {
                     async { self.put(&tenant, shelf, object, self.spool(&mut guest).await?).await }

@@ -1,6 +1,6 @@
 //! Taking over the VMs that an earlier hostd left running.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::{fs, io};
 
@@ -8,14 +8,30 @@ use anyhow::Context;
 use tokio::io::AsyncWriteExt;
 
 use super::keepers::{PREFIX, STOP_DEADLINE};
-use super::vm::{Holder, RECORD, RECORD_VERSION, Record};
-use super::{Vm, Vms};
-use crate::config::Tenant;
+use super::registry::Vms;
+use super::vm::{Holder, RECORD, RECORD_VERSION, Record, Vm};
+use crate::backend::Settings;
+use crate::capacity::Amounts;
+use crate::tenant::Tenant;
 use crate::keeper::protocol::{CONTROL, KEEPER_SOCKET, STOP};
-use crate::{lock, sockets};
+use crate::sockets;
+use crate::sync::lock;
 
 impl Vms {
-    pub(super) async fn adopt(self: &Arc<Self>, tenants: &[Arc<Tenant>]) -> anyhow::Result<()> {
+    /// Adopts the VMs that an earlier hostd left in `folder`, and cleans up those that have ended.
+    pub(crate) async fn open(
+        folder: PathBuf,
+        backend: Settings,
+        limits: Amounts,
+        tenants: &[Arc<Tenant>],
+    ) -> anyhow::Result<Arc<Self>> {
+        let vms = Arc::new(Self::new(folder, backend, limits)?);
+        vms.adopt(tenants).await?;
+        vms.ledger.keep_only(&vms.all().iter().map(|vm| vm.name.as_str()).collect());
+        Ok(vms)
+    }
+
+    async fn adopt(self: &Arc<Self>, tenants: &[Arc<Tenant>]) -> anyhow::Result<()> {
         for entry in fs::read_dir(&self.keepers.folder)? {
             let entry = entry?;
             if !entry.file_name().as_encoded_bytes().starts_with(PREFIX.as_bytes()) {
@@ -80,7 +96,7 @@ fn recorded(folder: &Path, tenants: &[Arc<Tenant>]) -> anyhow::Result<Option<Arc
         "expected version {RECORD_VERSION}, found {}",
         record.version
     );
-    let tenant = tenants.iter().find(|tenant| tenant.anchor.key.id() == record.tenant);
+    let tenant = tenants.iter().find(|tenant| tenant.config.anchor.key.id() == record.tenant);
     Ok(tenant.map(|tenant| {
         Vm::new(Arc::clone(tenant), folder.to_owned(), record.shape, Holder::Client(record.owner))
     }))

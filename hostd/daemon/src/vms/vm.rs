@@ -16,10 +16,11 @@ use tokio::sync::{Notify, OwnedSemaphorePermit, Semaphore, watch};
 use tokio_util::sync::CancellationToken;
 use tonic::Status;
 
-use super::pools::Vintage;
-use crate::config::Tenant;
+use super::launch::Vintage;
+use crate::tenant::Tenant;
 use crate::keeper::protocol::{End, KEEPER_SOCKET, Report};
-use crate::{lock, sockets};
+use crate::sockets;
+use crate::sync::lock;
 
 /// In the VM's folder, once a client has the VM.
 pub(super) const RECORD: &str = "vm.json";
@@ -109,7 +110,7 @@ impl Vm {
     pub(super) fn hand_over(&self, owner: Owner) -> std::io::Result<()> {
         let record = Record {
             version: RECORD_VERSION,
-            tenant: self.tenant.anchor.key.id(),
+            tenant: self.tenant.config.anchor.key.id(),
             shape: self.shape,
             owner,
         };

@@ -9,7 +9,7 @@ use kvm_bindings::{
 use rustix::fs::FallocateFlags;
 use sealroom_boot_layout::memory::{PAGE_SIZE, Region};
 
-use crate::launch::Guest;
+use crate::guest::Guest;
 
 /// `KVM_HC_MAP_GPA_RANGE`, as which KVM passes on a page state change.
 pub(crate) const MAP_GPA_RANGE: u64 = 12;

@@ -21,7 +21,7 @@ use self::conversion::MAP_GPA_RANGE;
 pub(crate) use self::errors::termination;
 use self::errors::{CommandError, INVALID_PARAMETER};
 pub(crate) use self::id_block::IdBlock;
-use crate::launch::Guest;
+use crate::guest::Guest;
 
 /// The first version with page state changes and guest requests.
 const GHCB_VERSION: u16 = 2;

@@ -22,7 +22,7 @@ impl Amounts {
     }
 
     /// Whether `shape` fits within these limits, beside `used`. `whose` they are starts the refusal.
-    pub(super) fn admit(self, whose: &str, used: Self, shape: Shape) -> Result<(), Status> {
+    pub(crate) fn admit(self, whose: &str, used: Self, shape: Shape) -> Result<(), Status> {
         let wanted = Self::of([shape]);
         for (unit, limit, used, wanted) in [
             ("VMs", self.vms, used.vms, wanted.vms),

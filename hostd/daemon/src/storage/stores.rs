@@ -19,21 +19,10 @@ use serde::Deserialize;
 use tokio::io::AsyncSeekExt;
 use tokio_util::io::ReaderStream;
 
+use crate::config::Bucket;
+
 /// Shorter than a guest waits.
 const RETRY_DEADLINE: Duration = Duration::from_secs(20);
-
-/// The table `[s3]` of `hostd.toml`.
-#[derive(Deserialize)]
-#[serde(deny_unknown_fields)]
-pub(crate) struct Bucket {
-    bucket: String,
-    region: String,
-    endpoint: Option<String>,
-    #[serde(default)]
-    prefix: String,
-    /// Named in full, so that hostd never asks a metadata service.
-    credentials: PathBuf,
-}
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
@@ -42,9 +31,8 @@ struct Credentials {
     secret_access_key: String,
 }
 
-impl Bucket {
-    pub(super) fn open(&self, state: &Path) -> anyhow::Result<Arc<dyn ObjectStore>> {
-        let path = state.join(&self.credentials);
+    pub(super) fn open_bucket(bucket: &Bucket, state: &Path) -> anyhow::Result<Arc<dyn ObjectStore>> {
+        let path = state.join(&bucket.credentials);
         // A parser's message could quote the key.
         let credentials: Option<Credentials> =
             sealroom_util::text::parse_toml(&file::read(&path, file::MAX_TOML_BYTES)?).ok();
@@ -52,22 +40,21 @@ impl Bucket {
             format!("{}: expected access_key_id and secret_access_key, in TOML", path.display())
         })?;
         let builder = AmazonS3Builder::new()
-            .with_bucket_name(&self.bucket)
-            .with_region(&self.region)
+            .with_bucket_name(&bucket.bucket)
+            .with_region(&bucket.region)
             .with_access_key_id(credentials.access_key_id)
             .with_secret_access_key(credentials.secret_access_key)
             // Google's and Alibaba's stores lack DeleteObjects.
             .with_disable_bulk_delete(true)
             .with_retry(RetryConfig { retry_timeout: RETRY_DEADLINE, ..RetryConfig::default() });
-        let builder = match &self.endpoint {
+        let builder = match &bucket.endpoint {
             Some(endpoint) => {
                 builder.with_endpoint(endpoint).with_allow_http(endpoint.starts_with("http://"))
             }
             None => builder,
         };
-        Ok(Arc::new(PrefixStore::new(builder.build().context("[s3]")?, self.prefix.as_str())))
+        Ok(Arc::new(PrefixStore::new(builder.build().context("[s3]")?, bucket.prefix.as_str())))
     }
-}
 
 pub(super) fn open_folder(folder: &Path) -> anyhow::Result<Arc<dyn ObjectStore>> {
     fs::create_dir_all(folder)

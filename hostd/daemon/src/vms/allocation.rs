@@ -1,0 +1,118 @@
+//! Serves a client's launch request with a warm VM or a new one.
+
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use sealroom_proto::v1::LaunchResponse;
+use tonic::Status;
+
+use super::launch::Launch;
+use super::registry::Vms;
+use super::vm::{Holder, Owner, Vm};
+use crate::sync::lock;
+
+/// Clients wait 30 s longer than one guest may take to enrol.
+const SECOND_TRY_WITHIN: Duration = Duration::from_secs(20);
+
+enum Found {
+    Repeat(Arc<Vm>),
+    Warm(Arc<Vm>),
+    Cold(Arc<Vm>),
+    /// There is room once this warm guest has gone.
+    Behind(Arc<Vm>),
+}
+
+impl Vms {
+    /// Returns when the guest has enrolled or stopped. Without a request ID, dropping the future stops the VM.
+    pub(crate) async fn launch(
+        self: &Arc<Self>,
+        launch: Launch,
+        owner: Owner,
+    ) -> Result<LaunchResponse, Status> {
+        let (began, mut is_first_try) = (Instant::now(), true);
+        loop {
+            let (outcome, vm) = match self.find(&launch, &owner, is_first_try)? {
+                Found::Behind(vm) => {
+                    vm.stop().await;
+                    continue;
+                }
+                Found::Cold(vm) => return self.deliver(vm, launch, owner).await,
+                Found::Repeat(vm) => (Ok(vm.launched().await), vm),
+                Found::Warm(vm) => {
+                    let outcome =
+                        self.deliver(Arc::clone(&vm), launch.clone(), owner.clone()).await;
+                    (outcome.map(|response| LaunchResponse { warm: true, ..response }), vm)
+                }
+            };
+            // It may have been dying when it was found. A lasting fault shows again in a cold one.
+            let has_failed = !outcome.as_ref().is_ok_and(|response| response.stopped.is_none());
+            if !(has_failed && is_first_try && began.elapsed() < SECOND_TRY_WITHIN) {
+                return outcome;
+            }
+            vm.stop().await;
+            is_first_try = false;
+        }
+    }
+
+    async fn deliver(
+        self: &Arc<Self>,
+        vm: Arc<Vm>,
+        launch: Launch,
+        owner: Owner,
+    ) -> Result<LaunchResponse, Status> {
+        let stop_if_abandoned = owner.request_id.is_empty().then(|| vm.stop.clone().drop_guard());
+        // In a task, since a call with a request ID may be dropped and its VM must stay.
+        let vms = Arc::clone(self);
+        let launched = tokio::spawn(async move {
+            let response = vm.launched().await;
+            if response.stopped.is_none() {
+                vm.hand_over(owner).inspect_err(|_| vm.stop.cancel())?;
+                lock(&vms.table).pools.note_use(launch);
+            }
+            std::io::Result::Ok(response)
+        });
+        let response = launched.await.map_err(std::io::Error::from)??;
+        stop_if_abandoned.map(|guard| guard.disarm());
+        Ok(response)
+    }
+
+    fn find(
+        self: &Arc<Self>,
+        launch: &Launch,
+        owner: &Owner,
+        may_be_warm: bool,
+    ) -> Result<Found, Status> {
+        let mut table = lock(&self.table);
+        let is_repeat = |vm: &&Arc<Vm>| {
+            Arc::ptr_eq(&vm.tenant, &launch.tenant)
+                && !vm.stop.is_cancelled()
+                && vm.owner().as_ref() == Some(owner)
+        };
+        if !owner.request_id.is_empty()
+            && let Some(vm) = table.vms.iter().find(is_repeat)
+        {
+            return Ok(Found::Repeat(Arc::clone(vm)));
+        }
+        if self.is_draining()? {
+            return Err(Status::unavailable("this host is draining, and takes no new sandbox"));
+        }
+        if may_be_warm && let Some(vm) = table.take_warm(launch, owner) {
+            return Ok(Found::Warm(vm));
+        }
+        // Warm guests never stand in a client's way.
+        self.admit(table.vms.iter().filter(|vm| vm.owner().is_some()), launch)?;
+        if let Err(full) = self.admit(table.vms.iter(), launch) {
+            let spare = table
+                .vms
+                .iter()
+                .filter(|vm| vm.owner().is_none())
+                .min_by_key(|vm| !Arc::ptr_eq(&vm.tenant, &launch.tenant));
+            let spare = Arc::clone(spare.ok_or(full)?);
+            spare.retire();
+            table.pools.pause();
+            return Ok(Found::Behind(spare));
+        }
+        self.start(&mut table, launch, Holder::Client(owner.clone())).map(Found::Cold)
+    }
+
+}

@@ -1,0 +1,58 @@
+//! A request for a VM, and the warm pool that can serve it.
+
+use std::sync::Arc;
+use std::time::SystemTime;
+
+use sealroom_image::{Image, ImageId};
+use sealroom_qemu::Shape;
+use sealroom_util::Sha256Digest;
+
+use crate::tenant::Tenant;
+
+#[derive(Clone)]
+pub(crate) struct Launch {
+    pub(crate) tenant: Arc<Tenant>,
+    pub(crate) image: Image,
+    pub(crate) shape: Shape,
+    pub(crate) document: Vec<u8>,
+    /// 0 if it must start cold.
+    pub(crate) workload_version: u32,
+}
+
+#[derive(Clone, PartialEq, Eq, Hash)]
+pub(super) struct Key {
+    pub(super) tenant: String,
+    document: Sha256Digest,
+    shape: Shape,
+}
+
+/// All that a guest was started from. One of another vintage is out of date.
+#[derive(Clone, PartialEq)]
+pub(super) struct Vintage {
+    pub(super) key: Key,
+    workload_version: u32,
+    image: ImageId,
+    /// An operator may have put a file back, under the same ID.
+    image_changed: Option<SystemTime>,
+}
+
+impl Vintage {
+    pub(super) fn of(launch: &Launch) -> Self {
+        let Launch { tenant, image, shape, document, workload_version } = launch;
+        let changed = image
+            .files()
+            .filter_map(|(name, ..)| image.folder().join(name).metadata().ok()?.modified().ok());
+        let key = Key {
+            tenant: tenant.config.name.clone(),
+            document: Sha256Digest::of(document),
+            shape: *shape,
+        };
+        Self {
+            key,
+            workload_version: *workload_version,
+            image: image.id(),
+            image_changed: changed.max(),
+        }
+    }
+}
+

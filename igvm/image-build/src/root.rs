@@ -17,7 +17,7 @@ use crate::lock::Lock;
 use crate::tree::{self, Tree};
 use crate::{Progress, python, tool, verity};
 
-const RECIPE: [&str; 3] = [include_str!("root.rs"), files::RECIPE, verity::RECIPE];
+const RECIPE: (&str, &str, [&str; 2]) = (include_str!("root.rs"), files::RECIPE, verity::RECIPE);
 
 const EROFS_OPTIONS: [&str; 6] = [
     // The disk shrinks by almost half, and what a guest spends on LZ4 it saves on hashing.

@@ -1,15 +1,17 @@
-//! The dm-verity hash tree, as the kernel's `admin-guide/device-mapper/verity.rst` lays it out.
+//! Appends the dm-verity hash tree to a root disk.
 
 use std::io::{self, BufReader, Read, Seek, SeekFrom, Write};
 use std::num::NonZeroU32;
 
 use sealroom_guest_contract::{BLOCK_BYTES, VerityRoot};
-use sealroom_util::Sha256Digest;
+use sealroom_image::verity::{self, HashTree};
 
 use crate::error::invalid;
 
-/// The text of this file, for the cache keys of what it shapes.
-pub(crate) const RECIPE: &str = include_str!("verity.rs");
+/// The source code that determines the appended bytes, for the root's cache key.
+pub(crate) const RECIPE: [&str; 2] = [include_str!("verity.rs"), verity::RECIPE];
+
+const _: () = assert!(BLOCK_BYTES == verity::BLOCK_BYTES, "the guest expects another block size");
 
 /// Hashes `disk`, and appends the tree's levels from the top down.
 pub(crate) fn append_hash_tree(disk: &mut (impl Read + Write + Seek)) -> io::Result<VerityRoot> {
@@ -24,24 +26,10 @@ pub(crate) fn append_hash_tree(disk: &mut (impl Read + Write + Seek)) -> io::Res
 
     disk.rewind()?;
     let mut data = BufReader::with_capacity(1 << 20, &mut *disk);
-    let mut block = [0; BLOCK_BYTES];
-    let mut digests = (0..data_blocks.get())
-        .map(|_| data.read_exact(&mut block).map(|()| Sha256Digest::of(&block)))
-        .collect::<io::Result<Vec<_>>>()?;
-
-    let mut levels = Vec::new();
-    let hash = loop {
-        if let [top] = digests[..] {
-            break top;
-        }
-        let mut level: Vec<u8> = digests.iter().flat_map(Sha256Digest::as_bytes).copied().collect();
-        level.resize(level.len().next_multiple_of(BLOCK_BYTES), 0);
-        digests = level.chunks(BLOCK_BYTES).map(Sha256Digest::of).collect();
-        levels.push(level);
-    };
+    let tree = HashTree::compute(&mut data, data_blocks, |_| ())?;
     disk.seek(SeekFrom::End(0))?;
-    levels.iter().rev().try_for_each(|level| disk.write_all(level))?;
-    Ok(VerityRoot { data_blocks, hash })
+    tree.blocks().try_for_each(|block| disk.write_all(block))?;
+    Ok(VerityRoot { data_blocks, hash: tree.root_hash() })
 }
 
 #[cfg(test)]
@@ -49,6 +37,7 @@ mod tests {
     use std::io::Cursor;
 
     use proptest::prelude::*;
+    use sealroom_util::Sha256Digest;
 
     use super::*;
 

@@ -121,10 +121,10 @@ impl Folder {
         Ok(root::list(&data))
     }
 
-    fn read_root(&self, see: impl FnMut(&[u8])) -> Result<(), InspectError> {
+    fn read_root(&self, visit: impl FnMut(&[u8])) -> Result<(), InspectError> {
         let path = self.path.join(ROOT_FILE);
         let disk = open_sized(&path, self.pins.root.disk_bytes(), MAX_ROOT_BYTES)?;
-        verity::check(&path, disk, self.pins.root, see)
+        verity::check(&path, disk, self.pins.root, visit)
     }
 
     fn payload(&self, name: &str, pin: FilePin) -> Result<Vec<u8>, InspectError> {

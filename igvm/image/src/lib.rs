@@ -18,6 +18,7 @@ mod kernel;
 mod launch;
 mod pages;
 mod platform;
+pub mod verity;
 mod vmsa;
 
 pub use assemble::{Parts, assemble};

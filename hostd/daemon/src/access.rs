@@ -20,23 +20,24 @@ pub(crate) struct Caller {
 #[derive(Clone, Copy)]
 pub(crate) enum Action {
     UseImages,
-    /// Read a shelf of its tenant's, or remove one whose token it has.
-    UseShelves,
+    /// Read a storage prefix of the caller's tenant, or remove a prefix with its write token.
+    UseStorage,
     Launch,
     /// Connect to a VM. Its guest decides whom to admit.
     Relay,
-    /// Stop a VM that it launched.
+    /// Stop a VM that the caller launched.
     Stop,
+    /// Stop a VM of any of the tenant's clients, as an administrator.
     StopAny,
 }
 
 impl Caller {
-    /// The name under which it owns VMs.
+    /// The name under which the caller owns VMs.
     pub(crate) fn name(&self) -> &str {
         &self.certificate.label().name
     }
 
-    /// Whether it may know that a VM of `tenant` exists.
+    /// Whether the caller may know that a VM of `tenant` exists.
     pub(crate) fn sees(&self, tenant: &Tenant) -> bool {
         tenant.config.anchor == self.tenant.config.anchor
     }
@@ -50,7 +51,7 @@ impl Caller {
     ) -> Result<(), Status> {
         let owner = vm.filter(|(tenant, _)| self.sees(tenant)).map(|(_, owner)| owner);
         let allowed = match action {
-            Action::UseImages | Action::UseShelves | Action::Launch => true,
+            Action::UseImages | Action::UseStorage | Action::Launch => true,
             Action::Relay => owner.is_some(),
             Action::Stop => owner == Some(self.name()),
             Action::StopAny => owner.is_some_and(|owner| {
@@ -59,9 +60,9 @@ impl Caller {
         };
         let certificate = &self.certificate;
         // A connection can outlast the certificate that opened it.
-        let stands =
+        let is_valid =
             now <= certificate.until() && !self.tenant.revoked.contain(&certificate.key().id());
-        if !(allowed && stands && certificate.label().role.uses_sandboxes()) {
+        if !(allowed && is_valid && certificate.label().role.uses_sandboxes()) {
             return Err(Status::permission_denied("this client may not do that on this host"));
         }
         Ok(())
@@ -104,7 +105,8 @@ mod tests {
         ]
         .map(|(role, name)| {
             let client = authority.issue(terms(role, name)).unwrap();
-            let certificate = tenant.config.anchor.check_client(client.chain()).unwrap().at(now).unwrap();
+            let certificate =
+                tenant.config.anchor.check_client(client.chain()).unwrap().at(now).unwrap();
             Caller { tenant: Arc::clone(&tenant), certificate }
         })
     }

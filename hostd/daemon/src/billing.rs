@@ -9,7 +9,7 @@ use sealroom_qemu::Shape;
 use sealroom_util::file;
 use serde::{Deserialize, Serialize};
 
-use crate::keeper::protocol::Reading;
+use crate::supervisor::protocol::Reading;
 use crate::sync::lock;
 
 const VERSION: u32 = 1;
@@ -17,12 +17,12 @@ const MAX_BYTES: u64 = 64 << 20;
 
 pub(crate) struct Ledger {
     path: PathBuf,
-    book: Mutex<Book>,
+    usage: Mutex<UsageFile>,
     saved: Mutex<Vec<u8>>,
 }
 
 #[derive(Default, Serialize, Deserialize)]
-struct Book {
+struct UsageFile {
     version: u32,
     tenants: BTreeMap<String, Totals>,
     /// How far each VM has been counted. Saved with the totals, so a crash counts nothing twice.
@@ -38,24 +38,25 @@ pub(crate) struct Totals {
 
 impl Ledger {
     pub(crate) fn open(path: PathBuf) -> anyhow::Result<Self> {
-        let book = match path.try_exists()? {
+        let usage = match path.try_exists()? {
             true => serde_json::from_slice(&file::read(&path, MAX_BYTES)?)
                 .with_context(|| path.display().to_string())?,
-            false => Book { version: VERSION, ..Book::default() },
+            false => UsageFile { version: VERSION, ..UsageFile::default() },
         };
         ensure!(
-            book.version == VERSION,
+            usage.version == VERSION,
             "{}: expected version {VERSION}, found {}",
             path.display(),
-            book.version
+            usage.version
         );
-        Ok(Self { path, book: Mutex::new(book), saved: Mutex::default() })
+        Ok(Self { path, usage: Mutex::new(usage), saved: Mutex::default() })
     }
 
-    /// Bills `tenant` for what the VM has used since its last reading, and for what a client has `held` since.
+    /// Bills `tenant` for the VM's processor time since its last reading. `held` is the VM's size if
+    /// a client has it: its vCPUs and memory are then billed for that period too.
     pub(crate) fn count(&self, vm: &str, tenant: &str, held: Option<Shape>, now: Reading) {
-        let book = &mut *lock(&self.book);
-        let counted = book.counted.entry(vm.to_owned()).or_default();
+        let usage = &mut *lock(&self.usage);
+        let counted = usage.counted.entry(vm.to_owned()).or_default();
         let advance = |mark: &mut u64, to: u64| {
             to.saturating_sub(std::mem::replace(mark, to.max(*mark))) as f64 / 1000.0
         };
@@ -63,7 +64,7 @@ impl Ledger {
             advance(&mut counted.cpu_millis, now.cpu_millis),
             advance(&mut counted.age_millis, now.age_millis),
         );
-        let totals = book.tenants.entry(tenant.to_owned()).or_default();
+        let totals = usage.tenants.entry(tenant.to_owned()).or_default();
         totals.cpu_seconds += cpu;
         if let Some(shape) = held {
             totals.vcpu_seconds += age * f64::from(shape.vcpus);
@@ -72,20 +73,20 @@ impl Ledger {
     }
 
     pub(crate) fn close(&self, vm: &str) {
-        lock(&self.book).counted.remove(vm);
+        lock(&self.usage).counted.remove(vm);
     }
 
     pub(crate) fn keep_only(&self, vms: &HashSet<&str>) {
-        lock(&self.book).counted.retain(|vm, _| vms.contains(vm.as_str()));
+        lock(&self.usage).counted.retain(|vm, _| vms.contains(vm.as_str()));
     }
 
     pub(crate) fn totals(&self, tenant: &str) -> Totals {
-        lock(&self.book).tenants.get(tenant).copied().unwrap_or_default()
+        lock(&self.usage).tenants.get(tenant).copied().unwrap_or_default()
     }
 
     pub(crate) fn save(&self) -> anyhow::Result<()> {
         let mut saved = lock(&self.saved);
-        let text = serde_json::to_vec_pretty(&*lock(&self.book))?;
+        let text = serde_json::to_vec_pretty(&*lock(&self.usage))?;
         if *saved != text {
             file::write_private(&self.path, &text)?;
             *saved = text;

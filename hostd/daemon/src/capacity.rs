@@ -1,4 +1,4 @@
-//! How much a host takes on, in all and for one tenant.
+//! Resource limits and usage, of the whole host or of one tenant.
 
 use sealroom_qemu::Shape;
 use tonic::Status;
@@ -21,7 +21,8 @@ impl Amounts {
         })
     }
 
-    /// Whether `shape` fits within these limits, beside `used`. `whose` they are starts the refusal.
+    /// Checks that `shape` fits within these limits on top of `used`. `whose` names the limits' owner
+    /// in the error.
     pub(crate) fn admit(self, whose: &str, used: Self, shape: Shape) -> Result<(), Status> {
         let wanted = Self::of([shape]);
         for (unit, limit, used, wanted) in [

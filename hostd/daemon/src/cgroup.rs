@@ -18,12 +18,12 @@ const SPARE_TASKS: u32 = 8;
 /// This hostd's folder in each hierarchy: one under version 2, or one for each controller.
 pub(crate) struct Cgroups(Vec<PathBuf>);
 
-/// Dropping it removes it, which works once its process has been reaped.
+/// One VM's cgroup. Dropping the value removes the cgroup, if its processes have been reaped.
 #[derive(Default, serde::Serialize, serde::Deserialize)]
 pub(crate) struct Cgroup(Vec<PathBuf>);
 
 impl Cgroups {
-    /// `owner` is a folder of this hostd's, which keeps it apart from others on the machine.
+    /// The cgroup is named after `owner`, a folder of this hostd's, so that several can share a machine.
     pub(crate) fn prepare(owner: &Path) -> anyhow::Result<Self> {
         let root = Path::new(ROOT);
         let name = format!(
@@ -87,12 +87,12 @@ impl Cgroup {
         self.0.iter().try_for_each(|folder| set(folder, "cgroup.procs", &process.to_string()))
     }
 
-    /// Gives up the duty to remove it.
-    pub(crate) fn leave(mut self) {
+    /// Drops this value without removing the cgroup.
+    pub(crate) fn disown(mut self) {
         self.0.clear();
     }
 
-    /// Whether it is gone now.
+    /// Returns whether the cgroup is gone.
     pub(crate) fn remove(&self) -> bool {
         self.0.iter().all(|folder| fs::remove_dir(folder).is_ok() || !folder.exists())
     }
@@ -108,7 +108,7 @@ impl Drop for Cgroup {
     }
 }
 
-/// It stays while a VM is in it.
+/// The parent cgroup stays while a VM is still in it.
 impl Drop for Cgroups {
     fn drop(&mut self) {
         drop(Cgroup(std::mem::take(&mut self.0)));

@@ -1,4 +1,4 @@
-//! `hostd.toml`. Relative paths start at its folder.
+//! `hostd.toml`. Relative paths are resolved against the file's folder.
 
 use std::net::SocketAddr;
 use std::path::{Path, PathBuf};
@@ -35,7 +35,7 @@ pub(crate) struct Config {
 /// A trust domain whose clients may use this host.
 #[derive(Debug, Clone)]
 pub(crate) struct TenantConfig {
-    /// In metrics and bills.
+    /// Its label in metrics and in `usage.json`.
     pub(crate) name: String,
     pub(crate) anchor: Anchor,
     pub(crate) quota: Amounts,
@@ -43,7 +43,7 @@ pub(crate) struct TenantConfig {
     pub(crate) max_stored_mib: u64,
     /// For the images that its clients have uploaded.
     pub(crate) max_image_mib: u64,
-    /// The size of each of its pools.
+    /// How many VMs wait in each of its warm pools.
     pub(crate) warm: u8,
     /// Where its guests find their verifier.
     pub(crate) verifier: String,
@@ -94,7 +94,7 @@ struct TenantTable {
     warm: u8,
     trust: PathBuf,
     verifier: String,
-    /// Version 1 of the format has it. The address in `verifier` serves for this too.
+    /// Accepted for compatibility and ignored: revocations come from the address in `verifier`.
     #[serde(rename = "revocations")]
     _revocations: Option<serde::de::IgnoredAny>,
 }
@@ -141,7 +141,7 @@ impl Config {
             let bundle = TrustBundle::load(&folder.join(&trust))?;
             ensure!(
                 backend.serves(&bundle),
-                "{}: this trust domain does not take the evidence of the backend {}",
+                "{}: this trust domain does not accept the evidence of the backend {}",
                 trust.display(),
                 backend.backend()
             );
@@ -161,11 +161,11 @@ impl Config {
         };
         let tenants: Vec<_> = tenant.into_iter().map(load_tenant).collect::<anyhow::Result<_>>()?;
         for (index, tenant) in tenants.iter().enumerate() {
-            let is_apart = tenants[..index]
+            let is_distinct = tenants[..index]
                 .iter()
                 .all(|other| other.name != tenant.name && other.anchor != tenant.anchor);
             ensure!(
-                is_apart,
+                is_distinct,
                 "{}: two tenants share the name or the anchor of {}; each needs its own `name` and `trust`",
                 path.display(),
                 tenant.name
@@ -198,7 +198,7 @@ mod tests {
 
     use super::*;
 
-    const SOUND: &str = "version = 1
+    const VALID: &str = "version = 1
 listen = '127.0.0.1:0'
 [backend.snp]
 vmm = 'vmm'
@@ -224,7 +224,7 @@ verifier = '127.0.0.1:1'
 
     #[test]
     fn paths_start_at_the_files_folder_but_bare_programs_do_not() {
-        for text in [SOUND.to_owned(), format!("\u{feff}{}", SOUND.replace('\n', "\r\n"))] {
+        for text in [VALID.to_owned(), format!("\u{feff}{}", VALID.replace('\n', "\r\n"))] {
             let config = load(&text).unwrap();
             let expected = (Path::new("vmm"), Some(config.folder.join("blocks")));
             assert!(
@@ -237,7 +237,7 @@ verifier = '127.0.0.1:1'
 
     #[test]
     fn an_error_names_the_file_and_the_cause() {
-        for (sound, faulty, file, cause) in [
+        for (valid, faulty, file, cause) in [
             ("version = 1", "version = 2", "hostd.toml", "expected version 1, found 2"),
             ("version = 1", "", "hostd.toml", "missing field `version`"),
             ("listen", "extra = 0\nlisten", "hostd.toml", "extra"),
@@ -246,7 +246,7 @@ verifier = '127.0.0.1:1'
                 "snp]\nvmm = 'vmm'\nid_blocks",
                 "snp-ovmf]\nqemu = 'q'\novmf",
                 "trust.pem",
-                "does not take the evidence of the backend snp-ovmf",
+                "does not accept the evidence of the backend snp-ovmf",
             ),
             (
                 "snp]\nvmm = 'vmm'\nid_blocks",
@@ -267,7 +267,7 @@ verifier = '127.0.0.1:1'
             ("trust.pem", "absent.pem", "absent.pem", "No such file"),
             ("trust.pem", "hostd.toml", "hostd.toml", "one anchor certificate"),
         ] {
-            let error = format!("{:#}", load(&SOUND.replace(sound, faulty)).map(drop).unwrap_err());
+            let error = format!("{:#}", load(&VALID.replace(valid, faulty)).map(drop).unwrap_err());
             assert!(error.contains(file) && error.contains(cause), "{cause}: {error}");
         }
     }

@@ -1,4 +1,4 @@
-//! The daemon's life: starting, draining and ending.
+//! Starting, draining and stopping the daemon.
 
 use std::convert::Infallible;
 use std::fs::{self, File};
@@ -17,14 +17,14 @@ use tokio::net::TcpListener;
 use crate::capacity::Amounts;
 use crate::config::Config;
 use crate::egress::Guard;
-use crate::fitness::Fitness;
 use crate::images::Images;
-use crate::keeper::protocol::HOSTD_SOCKET;
 use crate::metrics::Metrics;
 use crate::peers::{self, PeerHosts};
+use crate::preflight::Preflight;
 use crate::retention::Retention;
 use crate::service::Service;
 use crate::storage::Storage;
+use crate::supervisor::protocol::HOSTD_SOCKET;
 use crate::tenant::Tenant;
 use crate::vms::{self, Vms};
 use crate::{revocations, sockets};
@@ -50,7 +50,10 @@ impl HostState {
         let folder_lock = lock(folder)?;
         let credentials = credentials(folder)?;
         let tenants: Vec<_> = config.tenants.iter().cloned().map(Tenant::new).collect();
-        let peer_hosts = Arc::new(PeerHosts { folder: folder.join("peers"), own_key: credentials.key().clone() });
+        let peer_hosts = Arc::new(PeerHosts {
+            folder: folder.join("peers"),
+            own_key: credentials.key().clone(),
+        });
         fs::create_dir_all(&peer_hosts.folder)?;
         let vms = Vms::open(folder.clone(), config.backend.clone(), limits, &tenants).await?;
         Ok(Self { credentials, tenants, peer_hosts, vms, folder_lock })
@@ -61,14 +64,15 @@ pub(crate) async fn serve(config: Config) -> anyhow::Result<()> {
     let folder = &config.folder;
     let backend = config.backend.backend();
     let limits =
-        Fitness::of_this_machine()?.capacity(backend, config.max_vms, config.max_memory_mib)?;
+        Preflight::of_this_machine()?.capacity(backend, config.max_vms, config.max_memory_mib)?;
     let space = rustix::fs::statvfs(folder)?;
     let limits = Amounts {
         disk_mib: config.max_disk_mib.unwrap_or((space.f_blocks * space.f_frsize) >> 20),
         ..limits
     };
     tracing::info!(%backend, max_vms = limits.vms, max_memory_mib = limits.memory_mib, "starting");
-    let HostState { credentials, tenants, peer_hosts, vms, folder_lock: _lock } = HostState::open(&config, limits).await?;
+    let HostState { credentials, tenants, peer_hosts, vms, folder_lock: _lock } =
+        HostState::open(&config, limits).await?;
 
     let (stored, uploads) = (folder.join("images"), emptied(folder.join("uploads"))?);
     let images = Arc::new(Images::new(stored.clone(), uploads.clone())?);
@@ -100,28 +104,34 @@ pub(crate) async fn serve(config: Config) -> anyhow::Result<()> {
         let tls = sealroom_identity::tls::grpc_client(&credentials, verifier)?;
         let kept = folder.join(format!("{}.revoked", tenant.config.anchor.domain));
         tenant.revoked.load(&kept)?;
-        tokio::spawn(revocations::follow(tenant.config.clone(), Arc::clone(&tenant.revoked), tls.into(), kept));
+        tokio::spawn(revocations::follow(
+            tenant.config.clone(),
+            Arc::clone(&tenant.revoked),
+            tls.into(),
+            kept,
+        ));
     }
     if let Some(listener) = for_metrics {
         tokio::spawn(Arc::clone(&metrics).listen(listener, Arc::clone(&vms), tenants.clone()));
     }
-    tokio::spawn(Arc::clone(&vms).tend_pools());
-    tokio::spawn(keep_books(Arc::clone(&vms)));
+    tokio::spawn(Arc::clone(&vms).maintain_pools());
+    tokio::spawn(save_usage_periodically(Arc::clone(&vms)));
     let guard = Arc::new(Guard { allowed: config.allow_networks.clone() });
-    let carry_for_guests = sockets::serve(from_guests, |purpose, guest| {
+    let relay_for_guests = sockets::serve(from_guests, |purpose, guest| {
         let (vms, guard, storage) = (Arc::clone(&vms), Arc::clone(&guard), Arc::clone(&storage));
         let peer_hosts = Arc::clone(&peer_hosts);
         async move {
             if purpose == Purpose::ToPeer as u8 {
-                peers::carry_from_guest(&peer_hosts, &vms, guest).await;
+                peers::relay_from_guest(&peer_hosts, &vms, guest).await;
             } else if purpose == Purpose::Egress as u8 {
-                guard.carry(guest).await;
+                guard.relay(guest).await;
             } else if purpose == Purpose::Storage as u8 {
                 drop(storage.serve_guest(&vms, guest).await);
             }
         }
     });
-    let carry_for_peers = async { Some(peers::listen(for_peers?, Arc::clone(&peer_hosts), Arc::clone(&vms)).await) };
+    let relay_for_peers =
+        async { Some(peers::listen(for_peers?, Arc::clone(&peer_hosts), Arc::clone(&vms)).await) };
     let service = Service {
         images,
         retention,
@@ -130,14 +140,14 @@ pub(crate) async fn serve(config: Config) -> anyhow::Result<()> {
         metrics,
     };
     tokio::select! {
-        never = carry_for_guests => match never {},
-        Some(failure) = carry_for_peers => match failure? {},
+        never = relay_for_guests => match never {},
+        Some(failure) = relay_for_peers => match failure? {},
         failure = service.listen(listener, &credentials, tenants.clone()) => match failure? {},
         () = shutdown => vms.ledger.save(),
     }
 }
 
-/// It makes the key if hostd has never run.
+/// Generates the key first if hostd has never run.
 pub(crate) fn print_key(Config { folder, .. }: &Config) -> anyhow::Result<()> {
     let _lock = (!folder.join(KEY_FILE).try_exists()?).then(|| lock(folder)).transpose()?;
     println!("{}", credentials(folder)?.key().public());
@@ -187,7 +197,7 @@ pub(crate) fn resume(config: &Config) -> anyhow::Result<()> {
     }
 }
 
-async fn keep_books(vms: Arc<Vms>) -> Infallible {
+async fn save_usage_periodically(vms: Arc<Vms>) -> Infallible {
     loop {
         tokio::time::sleep(BILLING_INTERVAL).await;
         let vms = Arc::clone(&vms);

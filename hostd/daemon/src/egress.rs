@@ -1,4 +1,4 @@
-//! Guests' connections to the network. The attester enforces the owner's rules. This guards the
+//! Guests' connections to the network. The attester enforces the owner's rules. This module guards the
 //! host's own network, whatever a guest asks for.
 
 use std::io;
@@ -20,7 +20,7 @@ const DEADLINE: Duration = Duration::from_secs(25);
 const ATTEMPT_DEADLINE: Duration = Duration::from_secs(8);
 /// How long one direction may go on after the other has ended.
 const HALF_OPEN: Duration = Duration::from_secs(60);
-/// How long an upstream may take no byte, or answer no probe.
+/// How long an upstream may go without accepting a byte or answering a keep-alive probe.
 const STALL_MILLIS: u32 = 300_000;
 
 fn networks<const N: usize>(texts: [&str; N]) -> [IpNet; N] {
@@ -71,11 +71,11 @@ impl Guard {
             }
             address => address,
         };
-        let holds = |network: &IpNet| network.contains(&address);
-        self.allowed.iter().any(holds) || !GUARDED.iter().any(holds)
+        let contains = |network: &IpNet| network.contains(&address);
+        self.allowed.iter().any(contains) || !GUARDED.iter().any(contains)
     }
 
-    /// It resolves once, and dials only the addresses that it judged.
+    /// Resolves the name once and dials only addresses that passed the check, which defeats DNS rebinding.
     async fn connect<S, R, D>(
         &self,
         destination: Destination,
@@ -106,7 +106,7 @@ impl Guard {
         Err(cause)
     }
 
-    pub(crate) async fn carry(self: Arc<Self>, mut guest: UnixStream) {
+    pub(crate) async fn relay(self: Arc<Self>, mut guest: UnixStream) {
         let connect = async {
             let destination = Destination::parse(
                 &text::read(&mut guest).await.unwrap_or_default(),

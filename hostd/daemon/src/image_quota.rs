@@ -18,8 +18,8 @@ pub(crate) struct Quota {
     arriving: Mutex<HashMap<Sha256Digest, u64>>,
 }
 
-/// Room for one upload, until this is dropped.
-pub(crate) struct Claim<'a> {
+/// Quota that is reserved for one upload, until this value is dropped.
+pub(crate) struct Reservation<'a> {
     quota: &'a Quota,
     tenant: Sha256Digest,
     bytes: u64,
@@ -31,13 +31,13 @@ impl Quota {
     }
 
     /// An image counts for as long as it is in `stored`.
-    pub(crate) fn claim(
+    pub(crate) fn reserve(
         &self,
         tenant: Sha256Digest,
         max_mib: u64,
         bytes: u64,
         stored: &Path,
-    ) -> Result<Claim<'_>, Status> {
+    ) -> Result<Reservation<'_>, Status> {
         let (mut arriving, own) = (lock(&self.arriving), self.folder.join(tenant.to_string()));
         let arriving = arriving.entry(tenant).or_default();
         let mut used = *arriving;
@@ -58,18 +58,19 @@ impl Quota {
             )));
         }
         *arriving += bytes;
-        Ok(Claim { quota: self, tenant, bytes })
+        Ok(Reservation { quota: self, tenant, bytes })
     }
 }
 
-impl Claim<'_> {
-    pub(crate) fn keep_for(&self, id: ImageId) -> io::Result<()> {
+impl Reservation<'_> {
+    /// Charges the tenant for the image `id` from now on.
+    pub(crate) fn commit(&self, id: ImageId) -> io::Result<()> {
         let path = self.quota.folder.join(self.tenant.to_string()).join(id.to_string());
         file::write_private(&path, self.bytes.to_string().as_bytes()).map_err(io::Error::other)
     }
 }
 
-impl Drop for Claim<'_> {
+impl Drop for Reservation<'_> {
     fn drop(&mut self) {
         *lock(&self.quota.arriving).entry(self.tenant).or_default() -= self.bytes;
     }

@@ -39,8 +39,8 @@ impl Images {
         Image::open(&self.folder(id)).map_err(|error| Status::internal(error.to_string()))
     }
 
-    /// Stores an upload, whole or not at all. Checking it keeps one tenant from spoiling an ID that
-    /// another will use.
+    /// Stores an upload, whole or not at all. Its hashes are checked, so that one tenant cannot store
+    /// wrong content under an ID that another will use.
     pub(crate) async fn put(
         &self,
         (tenant, max_mib): (Sha256Digest, u64),
@@ -56,7 +56,7 @@ impl Images {
             )));
         }
 
-        let claim = self.quota.claim(tenant, max_mib, total, &self.stored)?;
+        let reservation = self.quota.reserve(tenant, max_mib, total, &self.stored)?;
         let staging = tempfile::tempdir_in(&self.uploads)?;
         for (name, size, expected) in index.files() {
             let actual = receive(&mut chunks, size, &staging.path().join(name)).await?;
@@ -73,7 +73,7 @@ impl Images {
         let id =
             receive(&mut index_chunk, index_bytes.len() as u64, &staging.path().join(INDEX_FILE))
                 .await?;
-        claim.keep_for(id)?;
+        reservation.commit(id)?;
         match tokio::fs::rename(staging.path(), self.folder(id)).await {
             // Another upload of the same image came first.
             Err(error) if error.kind() == io::ErrorKind::DirectoryNotEmpty => Ok(id),

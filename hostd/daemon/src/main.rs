@@ -11,17 +11,17 @@ mod cgroup;
 mod config;
 mod daemon;
 mod egress;
-mod fitness;
 mod image_quota;
 mod images;
-mod keeper;
 mod metrics;
 mod peers;
+mod preflight;
 mod retention;
 mod revocations;
 mod service;
 mod sockets;
 mod storage;
+mod supervisor;
 mod sync;
 mod tenant;
 mod vms;
@@ -32,7 +32,7 @@ use std::process::ExitCode;
 use clap::{Args, Parser};
 
 use crate::config::Config;
-use crate::fitness::Fitness;
+use crate::preflight::Preflight;
 
 /// Stores images, starts VMs and relays their bytes.
 #[derive(Parser)]
@@ -44,7 +44,7 @@ enum Command {
     Key(Host),
     /// Print, as JSON, which backends this machine can run
     Check,
-    /// Take no new sandbox, also after a restart. Those that run go on
+    /// Refuse new sandboxes, even after a restart. Running sandboxes continue
     Drain {
         #[command(flatten)]
         host: Host,
@@ -52,23 +52,24 @@ enum Command {
         #[arg(long)]
         wait: bool,
     },
-    /// Take new sandboxes again
+    /// Accept new sandboxes again
     Resume(Host),
-    /// Stop the VMs that have outlived hostd, which must not be running
+    /// Stop the VMs that an earlier hostd left running. hostd must be stopped first
     StopVms(Host),
 }
 
 #[derive(Args)]
 struct Host {
-    /// The configuration. Images, VMs and the TLS key are kept in its folder
+    /// The configuration file. Images, VMs and the TLS key are kept in its folder
     #[arg(long, value_name = "FILE")]
     config: PathBuf,
 }
 
 fn main() -> ExitCode {
     tracing_subscriber::fmt().with_writer(std::io::stderr).with_target(false).init();
-    let is_keeper = std::env::args_os().next().is_some_and(|name| name == keeper::protocol::PROCESS_NAME);
-    if let Err(error) = if is_keeper { keeper::main() } else { run(Command::parse()) } {
+    let is_supervisor =
+        std::env::args_os().next().is_some_and(|name| name == supervisor::protocol::PROCESS_NAME);
+    if let Err(error) = if is_supervisor { supervisor::main() } else { run(Command::parse()) } {
         eprintln!("sealroom-hostd: {error:#}");
         return ExitCode::FAILURE;
     }
@@ -79,7 +80,7 @@ fn main() -> ExitCode {
 async fn run(command: Command) -> anyhow::Result<()> {
     match command {
         Command::Check => {
-            println!("{}", serde_json::to_string(&Fitness::of_this_machine()?)?);
+            println!("{}", serde_json::to_string(&Preflight::of_this_machine()?)?);
             Ok(())
         }
         Command::Serve(host) => daemon::serve(Config::load(&host.config)?).await,
@@ -89,4 +90,3 @@ async fn run(command: Command) -> anyhow::Result<()> {
         Command::StopVms(host) => daemon::stop_vms(&Config::load(&host.config)?).await,
     }
 }
-

@@ -38,7 +38,10 @@ impl Metrics {
 
     pub(crate) fn count_launch(&self, tenant: &Tenant, outcome: &str, time: Duration) {
         self.launches
-            .get_or_create(&[("tenant", tenant.config.name.clone()), ("outcome", outcome.to_owned())])
+            .get_or_create(&[
+                ("tenant", tenant.config.name.clone()),
+                ("outcome", outcome.to_owned()),
+            ])
             .observe(time.as_secs_f64());
     }
 
@@ -55,7 +58,8 @@ impl Metrics {
             ("/healthz", Ok(true)) => failure(StatusCode::SERVICE_UNAVAILABLE, "draining"),
             _ => failure(StatusCode::NOT_FOUND, "expected /metrics or /healthz"),
         });
-        // Nobody authenticates, so the whole exchange runs under the bounds for strangers.
+        // Scrapers do not authenticate, so the whole exchange runs under the limits for
+        // unauthenticated connections.
         let answer = |stream| {
             let respond = Arc::clone(&respond);
             async move {
@@ -75,16 +79,16 @@ impl Metrics {
             ("backend", self.backend.to_string()),
             ("evidence", evidence.to_owned()),
         ];
-        registry.register("build", "The release and its backend", Info::new(about));
+        registry.register("build", "hostd's version and backend", Info::new(about));
         registry.register(
             "draining",
-            "Whether it refuses new sandboxes",
+            "Whether the host refuses new sandboxes",
             ConstGauge::new(u64::from(is_draining)),
         );
-        registry.register("max_vms", "How many VMs it takes", ConstGauge::new(vms.limits.vms));
+        registry.register("max_vms", "The host's limit on VMs", ConstGauge::new(vms.limits.vms));
         registry.register(
             "max_memory_mib",
-            "How much memory it gives them",
+            "The host's limit on the memory of all VMs",
             ConstGauge::new(vms.limits.memory_mib),
         );
         registry.register(
@@ -93,13 +97,16 @@ impl Metrics {
             self.launches.clone(),
         );
 
-        let gauges =
-            [("vms", "VMs that run"), ("vcpus", "Their vCPUs"), ("memory_mib", "Their memory")]
-                .map(|(name, help)| {
-                    let family = Family::<Labels<2>, Gauge<u64, AtomicU64>>::default();
-                    registry.register(name, help, family.clone());
-                    family
-                });
+        let gauges = [
+            ("vms", "VMs that run"),
+            ("vcpus", "vCPUs of running VMs"),
+            ("memory_mib", "Memory of running VMs"),
+        ]
+        .map(|(name, help)| {
+            let family = Family::<Labels<2>, Gauge<u64, AtomicU64>>::default();
+            registry.register(name, help, family.clone());
+            family
+        });
         let counters = [
             ("cpu_seconds", "Processor time used"),
             ("vcpu_seconds", "vCPUs times the time they were held"),

@@ -1,5 +1,5 @@
-//! Carries connections between guests, on this host or through one other. Their handshake runs
-//! from end to end, so a host can only fail to carry it.
+//! Relays connections between guests, on this host or through one other. Their handshake runs
+//! from end to end, so a host can only fail to relay it.
 
 use std::convert::Infallible;
 use std::path::PathBuf;
@@ -39,7 +39,7 @@ struct PeerHost {
 }
 
 impl PeerHosts {
-    /// A broken file takes out that one host.
+    /// A malformed file excludes only the host that it describes.
     fn list(&self) -> anyhow::Result<Vec<PeerHost>> {
         let mut hosts = Vec::new();
         for entry in
@@ -89,7 +89,7 @@ impl PeerHosts {
 
 fn key_of(stream: &TlsStream<TcpStream>) -> anyhow::Result<PublicKey> {
     let shown = stream.get_ref().1.peer_certificates().and_then(<[_]>::first);
-    Ok(PublicKey::from_der(shown.context("it showed no key")?)?)
+    Ok(PublicKey::from_der(shown.context("the peer host presented no key")?)?)
 }
 
 async fn ask(
@@ -101,7 +101,7 @@ async fn ask(
         let socket = TcpStream::connect(&host.address).await?;
         socket.set_nodelay(true)?;
         let mut stream = connector.connect(tls::unnamed_server(), socket).await?.into();
-        ensure!(key_of(&stream)? == host.key, "it has another key");
+        ensure!(key_of(&stream)? == host.key, "the peer host's key is not the configured one");
         stream.write_all(id.as_bytes()).await?;
         stream.flush().await?;
         Ok((stream.read_u8().await? == PEER_FOUND).then_some(stream))
@@ -109,10 +109,10 @@ async fn ask(
     ask.await.with_context(|| host.address.clone())
 }
 
-/// Carries a connection that one of this host's guests opened.
-pub(crate) async fn carry_from_guest(hosts: &PeerHosts, vms: &Vms, mut guest: UnixStream) {
+/// Relays a connection that one of this host's guests opened.
+pub(crate) async fn relay_from_guest(hosts: &PeerHosts, vms: &Vms, mut guest: UnixStream) {
     let Ok(id) = wanted(&mut guest).await else { return };
-    if let Some((callee, _place)) = open_local(vms, id).await {
+    if let Some((callee, _permit)) = open_local(vms, id).await {
         return join(guest, Some(callee)).await;
     }
     let found = tokio::time::timeout(SEARCH_DEADLINE, hosts.find(id)).await;
@@ -121,8 +121,12 @@ pub(crate) async fn carry_from_guest(hosts: &PeerHosts, vms: &Vms, mut guest: Un
         .await;
 }
 
-/// Carries other hosts' connections to this host's guests, and never further.
-pub(crate) async fn listen(listener: TcpListener, hosts: Arc<PeerHosts>, vms: Arc<Vms>) -> anyhow::Result<Infallible> {
+/// Relays other hosts' connections to this host's guests, and never further.
+pub(crate) async fn listen(
+    listener: TcpListener,
+    hosts: Arc<PeerHosts>,
+    vms: Arc<Vms>,
+) -> anyhow::Result<Infallible> {
     let acceptor = TlsAcceptor::from(tls::bare_key_server(&hosts.own_key, ALPN)?);
     let authenticate = |socket| {
         let (acceptor, vms) = (acceptor.clone(), Arc::clone(&vms));
@@ -131,7 +135,7 @@ pub(crate) async fn listen(listener: TcpListener, hosts: Arc<PeerHosts>, vms: Ar
             let mut host = hosts.authenticate(acceptor, socket).await?;
             let id = wanted(&mut host).await?;
             anyhow::Ok(async move {
-                let (callee, _place) = open_local(&vms, id).await.unzip();
+                let (callee, _permit) = open_local(&vms, id).await.unzip();
                 join(host, callee).await;
             })
         }
@@ -178,7 +182,7 @@ mod tests {
 
     #[tokio::test]
     async fn each_host_must_list_the_others_key() {
-        let ((_a, caller), (_b, callee), stranger) =
+        let ((_a, caller), (_b, callee), unlisted) =
             (host(), host(), PrivateKey::generate().unwrap());
         let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
         let address = listener.local_addr().unwrap();
@@ -191,8 +195,8 @@ mod tests {
         let acceptor = TlsAcceptor::from(tls::bare_key_server(&callee.own_key, ALPN).unwrap());
         for (known_to_caller, known_to_callee, carried) in [
             (&callee.own_key, &caller.own_key, true),
-            (&stranger, &caller.own_key, false),
-            (&callee.own_key, &stranger, false),
+            (&unlisted, &caller.own_key, false),
+            (&callee.own_key, &unlisted, false),
         ] {
             list(&caller, known_to_caller);
             list(&callee, known_to_callee);

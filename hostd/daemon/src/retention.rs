@@ -24,19 +24,19 @@ pub(crate) struct Retention {
     /// One file for each workload, which holds the ID of its image.
     holds: PathBuf,
     grace: Duration,
-    /// Keeps an image from being removed between a look at it and its use.
-    turn: Mutex<()>,
+    /// Keeps an image from being removed between the check that it exists and its use.
+    sweep_lock: Mutex<()>,
 }
 
 impl Retention {
     pub(crate) fn new(stored: PathBuf, holds: PathBuf, grace: Duration) -> io::Result<Self> {
         fs::create_dir_all(&holds)?;
-        Ok(Self { stored, holds, grace, turn: Mutex::default() })
+        Ok(Self { stored, holds, grace, sweep_lock: Mutex::default() })
     }
 
     /// Marks an image as just used. Returns whether it is there.
     pub(crate) fn touch(&self, id: ImageId) -> io::Result<bool> {
-        let _turn = lock(&self.turn);
+        let _guard = lock(&self.sweep_lock);
         match File::open(self.stored.join(id.to_string())) {
             Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(false),
             folder => folder?.set_modified(SystemTime::now()).map(|()| true),
@@ -61,7 +61,7 @@ impl Retention {
     }
 
     fn write_hold(&self, name: Sha256Digest, ids: &[ImageId]) -> io::Result<()> {
-        let _turn = lock(&self.turn);
+        let _guard = lock(&self.sweep_lock);
         let lines: String = ids.iter().map(|id| format!("{id}\n")).collect();
         file::write_private(&self.holds.join(name.to_string()), lines.as_bytes())
             .map_err(io::Error::other)
@@ -81,9 +81,9 @@ impl Retention {
         });
     }
 
-    /// Moves each unused image into `trash`, whole, so that no half of one is ever in the store.
+    /// Moves each unused image into `trash`, whole, so that the store never holds a partial image.
     fn sweep(&self, trash: &Path, now: SystemTime) -> io::Result<()> {
-        let _turn = lock(&self.turn);
+        let _guard = lock(&self.sweep_lock);
         let mut held = HashSet::new();
         for hold in fs::read_dir(&self.holds)? {
             held.extend(fs::read_to_string(hold?.path())?.lines().map(OsString::from));

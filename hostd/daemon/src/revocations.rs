@@ -19,7 +19,7 @@ use crate::config::TenantConfig;
 const MAX_BYTES: u64 = 16 << 20;
 const INTERVAL: Duration = Duration::from_secs(5);
 
-/// Nothing leaves it, since a restored verifier may have forgotten a revocation.
+/// The IDs of revoked keys. None is ever removed, since a restored verifier may have forgotten a revocation.
 #[derive(Debug, Default)]
 pub(crate) struct Revocations(RwLock<HashSet<Sha256Digest>>);
 
@@ -41,7 +41,7 @@ impl Revocations {
         Ok(())
     }
 
-    /// Returns how many the file holds, which were `saved` before.
+    /// Writes the file if there are more keys than the `saved` ones. Returns the new count.
     fn save(&self, path: &Path, saved: usize) -> anyhow::Result<usize> {
         let keys = self.0.read().unwrap_or_else(PoisonError::into_inner).clone();
         if keys.len() > saved {
@@ -57,7 +57,12 @@ fn parse(keys: &str) -> anyhow::Result<HashSet<Sha256Digest>> {
 }
 
 /// Polls the tenant's verifier, and saves each new revocation to `path`.
-pub(crate) async fn follow(tenant: TenantConfig, revoked: Arc<Revocations>, tls: TlsConnector, path: PathBuf) {
+pub(crate) async fn follow(
+    tenant: TenantConfig,
+    revoked: Arc<Revocations>,
+    tls: TlsConnector,
+    path: PathBuf,
+) {
     let (mut is_failing, mut saved) = (false, 0);
     loop {
         let fetched = tokio::time::timeout(2 * INTERVAL, fetch(&tenant.verifier, &tls))
@@ -68,7 +73,7 @@ pub(crate) async fn follow(tenant: TenantConfig, revoked: Arc<Revocations>, tls:
                 revoked.save(&path, saved).map(|count| saved = count)
             });
         if let (Err(error), false) = (&fetched, is_failing) {
-            tracing::warn!(domain = %tenant.anchor.domain, cause = format!("{error:#}"), "cannot learn of revocations");
+            tracing::warn!(domain = %tenant.anchor.domain, cause = format!("{error:#}"), "cannot fetch revocations");
         }
         is_failing = fetched.is_err();
         tokio::time::sleep(INTERVAL).await;

@@ -22,11 +22,11 @@ use tonic::codegen::BoxStream;
 use tonic::{Request, Response, Status, Streaming};
 
 use crate::access::{Action, Caller};
-use crate::tenant::Tenant;
 use crate::images::Images;
 use crate::metrics::Metrics;
 use crate::retention::Retention;
 use crate::storage::Storage;
+use crate::tenant::Tenant;
 use crate::vms::{Launch, Owner, Vm, Vms};
 
 const MAX_HELD_IMAGES: usize = 256;
@@ -181,13 +181,13 @@ impl Host for Service {
         let header =
             request.metadata().get(SANDBOX_ID_HEADER).and_then(|value| value.to_str().ok());
         let vm = self.authorised_vm(&request, Action::Relay, header.unwrap_or_default())?;
-        let (guest, place) = vm.open(Purpose::Client).await?;
+        let (guest, permit) = vm.open(Purpose::Client).await?;
         let incoming = request.into_inner().map(|chunk| chunk.map(|chunk| chunk.data));
         let (outgoing, replies) = mpsc::channel(4);
         tokio::spawn(async move {
             // Both ends notice a broken connection for themselves.
             drop(sealroom_rpc::pump(guest, incoming, outgoing, |data| Ok(Chunk { data })).await);
-            drop(place);
+            drop(permit);
         });
         Ok(Response::new(replies.into()))
     }
@@ -197,7 +197,7 @@ impl Host for Service {
         request: Request<v1::ReadObjectRequest>,
     ) -> Reply<Self::ReadObjectStream> {
         let (caller, v1::ReadObjectRequest { storage_prefix, object, offset }) =
-            (authorised(&request, Action::UseShelves)?, request.get_ref());
+            (authorised(&request, Action::UseStorage)?, request.get_ref());
         let bytes = self
             .storage
             .get(
@@ -214,7 +214,7 @@ impl Host for Service {
         &self,
         request: Request<v1::RemovePrefixRequest>,
     ) -> Reply<v1::RemovePrefixResponse> {
-        let caller = authorised(&request, Action::UseShelves)?;
+        let caller = authorised(&request, Action::UseStorage)?;
         self.storage
             .remove(&caller.tenant, field("storage_token", &request.get_ref().storage_token)?)
             .await?;

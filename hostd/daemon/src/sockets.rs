@@ -1,4 +1,4 @@
-//! The Unix sockets between hostd and its keepers, in a folder that only their user can enter.
+//! The Unix sockets between hostd and its supervisors, in a folder that only their user can enter.
 
 use std::convert::Infallible;
 use std::fs::File;
@@ -14,18 +14,19 @@ use tokio::time::timeout;
 
 const BUFFER_BYTES: usize = 64 << 10;
 const CLOSE_DEADLINE: Duration = Duration::from_secs(10);
-/// A side that takes no more may have said why.
-const LAST_WORDS: Duration = Duration::from_millis(200);
+/// After an error in one direction, how long the other may still deliver the reason.
+const ERROR_LINGER: Duration = Duration::from_millis(200);
 const ACCEPT_RETRY: Duration = Duration::from_millis(100);
 
-/// A socket's address has at most 107 bytes, and a folder's path may be longer. It holds while the file is open.
+/// A short alias of `path`, since a socket's address has at most 107 bytes. The alias is valid while
+/// the returned file is open.
 fn shortened(path: &Path) -> io::Result<(PathBuf, File)> {
     let (folder, name) = path.parent().zip(path.file_name()).ok_or(io::ErrorKind::InvalidInput)?;
     let folder = File::open(folder)?;
     Ok((Path::new(&format!("/proc/self/fd/{}", folder.as_raw_fd())).join(name), folder))
 }
 
-/// Replaces a socket that is there.
+/// Replaces any existing socket at `path`.
 pub(crate) fn bind(path: &Path) -> io::Result<UnixListener> {
     let (address, _folder) = shortened(path)?;
     drop(std::fs::remove_file(path));
@@ -38,7 +39,7 @@ pub(crate) async fn connect(path: &Path, purpose: u8) -> io::Result<UnixStream> 
     stream.write_u8(purpose).await.map(|()| stream)
 }
 
-/// Hands on each connection with its first byte, which [`connect`] sends at once.
+/// Passes each connection to `handle` with its first byte, which [`connect`] sends at once.
 pub(crate) async fn serve<F>(
     listener: UnixListener,
     handle: impl Fn(u8, UnixStream) -> F,
@@ -57,7 +58,7 @@ where
     }
 }
 
-/// Copies both ways, and passes on each clean end. The other direction then gets `linger` more.
+/// Copies both ways, and forwards each clean shutdown. The other direction then gets `linger` to finish.
 pub(crate) async fn join(
     one: impl AsyncRead + AsyncWrite,
     other: impl AsyncRead + AsyncWrite,
@@ -67,8 +68,8 @@ pub(crate) async fn join(
     both_ways(copy_and_close(from_one, to_other), copy_and_close(from_other, to_one), linger).await;
 }
 
-/// Copies both ways until either side ends, and then drops both. A stream of the channel that was
-/// closed first would not tell its writer of that, who would wait for ever.
+/// Copies both ways until either side ends, and then drops both. Dropping resets a stream of the
+/// channel. If the stream were closed first, its writer would not be told and would wait for ever.
 pub(crate) async fn relay(one: impl AsyncRead + AsyncWrite, other: impl AsyncRead + AsyncWrite) {
     let ((from_one, mut to_one), (from_other, mut to_other)) = (split(one), split(other));
     both_ways(copy(from_one, &mut to_other), copy(from_other, &mut to_one), Duration::ZERO).await;
@@ -81,8 +82,8 @@ async fn both_ways(
 ) {
     let (mut forth, mut back) = (pin!(forth), pin!(back));
     tokio::select! {
-        ended = &mut forth => drop(timeout(ended.map_or(LAST_WORDS, |()| linger), back).await),
-        ended = &mut back => drop(timeout(ended.map_or(LAST_WORDS, |()| linger), forth).await),
+        ended = &mut forth => drop(timeout(ended.map_or(ERROR_LINGER, |()| linger), back).await),
+        ended = &mut back => drop(timeout(ended.map_or(ERROR_LINGER, |()| linger), forth).await),
     }
 }
 

@@ -39,8 +39,8 @@ pub struct Ports {
 impl Staged {
     /// The command that runs this VM until the guest ends it or this process dies.
     ///
-    /// Its standard input and output and its working folder are taken: leave them as they are.
-    /// QEMU's own complaints go to standard error. Drop the command after spawning it, since it
+    /// Its standard input and output and its working folder are already set: do not change them.
+    /// QEMU's own errors go to standard error. Drop the command after spawning it, since it
     /// holds the ports open, and see [`die_with_parent`] for the thread to spawn it from.
     pub fn command(&self, qemu: &Path, ports: Ports) -> Result<Command, QemuError> {
         let mut command = Command::new(program(qemu)?);

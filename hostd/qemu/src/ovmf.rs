@@ -1,5 +1,7 @@
-//! The `snp-ovmf` backend: the route that other projects run on hardware, to tell a fault of the
-//! machine from one of our VMM. Stock OVMF runs what its host tells it to, so nothing is protected.
+//! The `snp-ovmf` backend: QEMU and OVMF, as other projects run them on hardware. It tells a fault
+//! of the machine from a fault of our VMM.
+//!
+//! Stock OVMF runs what its host tells it to, so nothing is protected.
 
 use std::io;
 use std::os::fd::OwnedFd;

@@ -43,7 +43,7 @@ enum Command {
         /// The folder is an image, whose variant with this many vCPUs the VMM has loaded
         #[arg(long, value_name = "N")]
         image_vcpus: Option<u32>,
-        /// Give up root, for this number plus its process ID, before it hears the guest
+        /// Before reading from the guest, drop root and run as user N plus the process ID
         #[arg(long, value_name = "N")]
         first_uid: Option<u32>,
         /// HOST_DATA, in hex
@@ -107,7 +107,8 @@ fn serve(
     })?)
 }
 
-/// This clears the signal at its keeper's death, but the VM still dies of it, and so ends the input.
+/// Changing user clears the parent-death signal. The VM still dies with the supervisor, which closes
+/// this process's input and so ends it.
 fn give_up_root(first_uid: u32) -> anyhow::Result<()> {
     let id = first_uid.checked_add(std::process::id()).filter(|id| *id < u32::MAX);
     let id = id.context("the first user ID is too large")?;

@@ -14,7 +14,7 @@ const SEV_INFO: u64 = 2 << 48 | 1 << 32 | 51 << 24;
 /// SEV-SNP, and starting vCPUs.
 const FEATURES: u64 = 0b11;
 
-/// The low 12 bits of a request in the GHCB MSR. Each answer is one more, but the first.
+/// The low 12 bits of a request in the GHCB MSR. Except for `GHCB`, a response's code is its request's plus one.
 mod request {
     pub(super) const GHCB: u64 = 0;
     pub(super) const SEV_INFO: u64 = 0x002;
@@ -225,7 +225,7 @@ impl Vm {
             let source = if port == CONSOLE_PORT { Source::Console } else { Source::Ports };
             self.memory.tap.record(source, data.to_le_bytes().get(..size.into())?);
         }
-        // KVM serves these itself, and nothing leads to that controller.
+        // KVM serves these itself, and no interrupt is routed to that controller.
         if PIC_PORTS.contains(&port) {
             return self.answer(ghcb, [(Field::Rax, 0)]).map(|()| None);
         }
@@ -274,10 +274,10 @@ impl Vm {
     /// As in Linux 6.12, this does not make a vCPU runnable that is not.
     fn start_vcpu(&mut self, request: u64, address: u64) -> Option<()> {
         const CREATE: u32 = 1;
-        let is_sound = request as u32 == CREATE
+        let is_valid = request as u32 == CREATE
             && self.memory.state(address) == Some(PageState::Vmsa)
             && self.memory.read_private(address + vmsa::FEATURES) == self.features;
-        let state: Page = self.memory.read_private(address).filter(|_| is_sound)?;
+        let state: Page = self.memory.read_private(address).filter(|_| is_valid)?;
         self.vcpus.get_mut((request >> 32) as usize)?.next_vmsa = Some(Box::new(state));
         Some(())
     }

@@ -23,7 +23,7 @@ const DESCRIPTORS: usize = 70;
 /// More than any region of memory. The files are sparse.
 const DESCRIPTOR_BYTES: u64 = 1 << 39;
 
-/// How this host differs from a sound and easy one.
+/// How this host differs from one without faults.
 #[derive(Debug, Default, Clone, Serialize, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct Quirks {
@@ -33,9 +33,9 @@ pub struct Quirks {
     pub c_bit: Option<u32>,
     /// KVM reports this many more CPUID leaves.
     pub extra_leaves: u32,
-    /// A launch update takes one page, and every second one is put off.
+    /// A launch update takes one page, and every second one fails with EAGAIN.
     pub slow: bool,
-    /// Every launch update is put off.
+    /// Every launch update fails with EAGAIN.
     pub stuck: bool,
     /// The firmware corrects the CPUID page even after its own correction.
     pub never_takes_cpuid: bool,
@@ -93,12 +93,12 @@ impl Host {
         }))
     }
 
-    /// Stands for opening `/dev/kvm`.
+    /// Simulates opening `/dev/kvm`.
     pub fn open_kvm(self: &Arc<Self>) -> Result<OwnedFd> {
         self.open(Descriptor::Kvm)
     }
 
-    /// Stands for opening `/dev/sev`.
+    /// Simulates opening `/dev/sev`.
     pub fn open_sev(&self) -> Result<OwnedFd> {
         self.file().inspect(|file| self.sev.store(file.as_raw_fd(), Ordering::Relaxed))
     }
@@ -152,7 +152,7 @@ impl Host {
             if (0..vm.vcpus.len()).any(|other| other != index && vm.is_awake(other)) {
                 self.interrupted.notify_all();
             }
-            if exit.is_none() && vm.vcpus[index].core.end_turn() {
+            if exit.is_none() && vm.vcpus[index].core.end_time_slice() {
                 MutexGuard::bump(&mut vm);
             }
         }

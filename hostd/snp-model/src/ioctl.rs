@@ -69,13 +69,13 @@ pub unsafe fn ioctl(number: c_int, request: c_ulong, argument: *mut c_void) -> c
     let outcome = if request >> 8 & 0xff == KVMIO {
         let known = DESCRIPTORS.lock().get(&number).cloned();
         known.ok_or(Errno::NOTTY).and_then(|(host, kind)| {
-            // SAFETY: no descriptor is -1. The call fails, but the VMM's seccomp filter judges it.
+            // SAFETY: no descriptor is -1. The call fails, but the VMM's seccomp filter still checks it.
             unsafe { libc::syscall(libc::SYS_ioctl, -1, request, 0) };
-            // SAFETY: as the caller says.
+            // SAFETY: the caller upholds this function's contract.
             unsafe { answer(&host, kind, request as u32, argument) }
         })
     } else {
-        // SAFETY: as the caller says.
+        // SAFETY: the caller upholds this function's contract.
         return unsafe { libc::syscall(libc::SYS_ioctl, number, request, argument) } as c_int;
     };
     outcome.unwrap_or_else(|error| {

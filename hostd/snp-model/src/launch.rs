@@ -43,7 +43,7 @@ impl From<Status> for Failure {
 ///
 /// A `T` must be at `address`, and nothing else may use it meanwhile.
 unsafe fn at<'a, T>(address: u64) -> &'a mut T {
-    // SAFETY: as the caller says.
+    // SAFETY: the caller upholds this function's contract.
     unsafe { &mut *std::ptr::with_exposed_provenance_mut(address as usize) }
 }
 
@@ -61,7 +61,7 @@ impl Vm {
         let is_snp = self.features.is_some();
         require(!is_snp || command.id >= START, Errno::PERM)?;
         require(command.id == INIT2 || has_device, Errno::BADF)?;
-        // SAFETY: as the caller says.
+        // SAFETY: the caller upholds this function's contract.
         let outcome = unsafe {
             match command.id {
                 INIT2 => self.init(at(command.data)),
@@ -81,8 +81,8 @@ impl Vm {
     }
 
     fn init(&mut self, init: &kvm_sev_init) -> Result<(), Failure> {
-        let is_sound = init.flags == 0 && init.vmsa_features & !DEBUG_SWAP == 0;
-        require(self.vcpus.is_empty() && is_sound && init.ghcb_version <= 2, Errno::INVAL)?;
+        let is_valid = init.flags == 0 && init.vmsa_features & !DEBUG_SWAP == 0;
+        require(self.vcpus.is_empty() && is_valid && init.ghcb_version <= 2, Errno::INVAL)?;
         require(!self.quirks.no_asid, Errno::BUSY)?;
         self.features = Some(init.vmsa_features | SNP_ACTIVE);
         Ok(())
@@ -98,27 +98,27 @@ impl Vm {
         Ok(())
     }
 
-    /// Moves `update` on by as much as it has done.
+    /// Advances `update` past the pages that were processed.
     ///
     /// # Safety
     ///
     /// Its address must be valid for its length, and writable.
     unsafe fn update(&mut self, update: &mut kvm_sev_snp_launch_update) -> Result<(), Failure> {
         let kind = PageType::of_update(update.type_).ok_or(Errno::INVAL)?;
-        let is_sound = update.len > 0 && (update.len | update.uaddr).is_multiple_of(PAGE_SIZE);
+        let is_valid = update.len > 0 && (update.len | update.uaddr).is_multiple_of(PAGE_SIZE);
         let has_slot = self.memory.state(update.gfn_start * PAGE_SIZE).is_some();
         require(
-            self.firmware.has_guest() && is_sound && update.flags == 0 && has_slot,
+            self.firmware.has_guest() && is_valid && update.flags == 0 && has_slot,
             Errno::INVAL,
         )?;
         self.launch_updates += 1;
-        let is_put_off = self.quirks.slow && self.launch_updates.is_multiple_of(2);
-        require(!self.quirks.stuck && !is_put_off, Errno::AGAIN)?;
+        let is_deferred = self.quirks.slow && self.launch_updates.is_multiple_of(2);
+        require(!self.quirks.stuck && !is_deferred, Errno::AGAIN)?;
 
         while update.len > 0 {
             let address = update.gfn_start * PAGE_SIZE;
             require(self.memory.state(address) == Some(PageState::Assigned), Errno::IO)?;
-            // SAFETY: as the caller says. KVM writes a corrected CPUID page back there.
+            // SAFETY: the caller upholds this function's contract. KVM writes a corrected CPUID page back there.
             let source = unsafe { at::<Page>(update.uaddr) };
             let content = self.firmware.load(kind, address, source, &self.quirks)?;
             self.memory.write_private(address, &content).ok_or(Errno::FAULT)?;
@@ -145,7 +145,7 @@ impl Vm {
             vcpu.next_vmsa = Some(Box::new(page));
         }
         let id_block = (finish.id_block_en != 0).then(|| {
-            // SAFETY: as the caller says.
+            // SAFETY: the caller upholds this function's contract.
             unsafe {
                 IdBlock {
                     block: at(finish.id_block_uaddr),

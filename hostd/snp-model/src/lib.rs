@@ -2,9 +2,9 @@
 //! gives no confidentiality.
 //!
 //! It follows Linux 6.12's `arch/x86/kvm/svm/sev.c` and what that file expects of the firmware.
-//! Nobody has compared it with hardware. It shares no code with the digests that it is held against.
+//! Nobody has compared it with hardware. It shares no code with the digests that it is compared with.
 //!
-//! A launch needs only this crate. Running a guest also needs an [`Emulator`], which `preload/` supplies.
+//! A launch needs only this crate. Running a guest also needs an [`Emulator`], which `hostd/snp-preload` supplies.
 #![allow(clippy::cast_possible_truncation, reason = "registers are cut as the hardware cuts them")]
 
 mod apic;
@@ -40,7 +40,7 @@ fn require(holds: bool, otherwise: rustix::io::Errno) -> Result<()> {
     holds.then_some(()).ok_or(otherwise)
 }
 
-/// Says what a real host could not see: why a guest is about to fail.
+/// Logs what a real host could not see: why a guest is about to fail.
 fn note(what: std::fmt::Arguments<'_>) {
     let line = format!("snp-model: {what}\n");
     drop(std::io::Write::write_all(&mut std::io::stderr(), line.as_bytes()));

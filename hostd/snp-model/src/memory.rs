@@ -1,4 +1,5 @@
-//! Both sides of guest memory, and the reverse map table (RMP) that says which one a page is on.
+//! The private and the shared side of guest memory, and the reverse map table (RMP) that says which
+//! side each page is on.
 #![allow(unsafe_code, reason = "KVM is given bare addresses and descriptors")]
 
 use std::collections::BTreeMap;
@@ -124,12 +125,12 @@ impl Memory {
                 && !self.slots.contains(&slot.slot),
             Errno::INVAL,
         )?;
-        // SAFETY: as the caller says.
+        // SAFETY: the caller upholds this function's contract.
         let file = rustix::io::dup(unsafe { BorrowedFd::borrow_raw(slot.guest_memfd as RawFd) })?;
         let file = FileOffset::new(file.into(), slot.guest_memfd_offset);
         let private = MmapRegion::from_file(file, size as usize).map_err(|_| Errno::NOMEM)?;
         let address = std::ptr::with_exposed_provenance_mut(slot.userspace_addr as usize);
-        // SAFETY: as the caller says.
+        // SAFETY: the caller upholds this function's contract.
         let shared = unsafe { MmapRegion::build_raw(address, size as usize, private.prot(), 0) };
         let addresses = [private.as_ptr(), address];
         let shared = shared.map_err(|_| Errno::INVAL)?;

@@ -16,7 +16,7 @@ const MSR_SUCCESS: u64 = 0x015;
 const MSR_FAILURE: u64 = 0xffff_ffff_0000_0015;
 const LIST_FAILURE: u64 = 0x100 << 32;
 
-/// The entries follow it, and `last` counts among them.
+/// The entries follow the header. `last` is the index of the last one, inclusive.
 #[derive(FromBytes, IntoBytes, Immutable)]
 #[repr(C)]
 struct Header {

@@ -7,8 +7,8 @@ use crate::memory::PageState;
 use crate::vm::Vm;
 use crate::{Memory, PAGE_SIZE, Page, Result, note};
 
-/// How many basic blocks a vCPU runs before another thread gets a turn.
-const TURN_BLOCKS: i32 = 20_000;
+/// How many basic blocks a vCPU runs in one time slice.
+const SLICE_BLOCKS: i32 = 20_000;
 const NONE: i32 = -1;
 
 const C_BIT: u64 = 1 << 51;
@@ -64,9 +64,9 @@ pub struct Core {
     cpl: u32,
     stop: u32,
     error_code: u32,
-    /// It is delivered first.
+    /// An exception to deliver before the next instruction.
     exception: i32,
-    /// The emulator clears it as it takes it.
+    /// A pending interrupt, which the emulator clears on delivery.
     interrupt: i32,
     budget: i32,
     nmi: bool,
@@ -90,11 +90,11 @@ pub trait Emulator: Send {
 }
 
 impl Core {
-    /// Whether the vCPU has had its turn. If so, this starts its next.
-    pub(crate) fn end_turn(&mut self) -> bool {
+    /// Whether the vCPU has used up its time slice. If so, this starts the next one.
+    pub(crate) fn end_time_slice(&mut self) -> bool {
         let is_over = self.stop == stop::PREEMPTED;
         if is_over {
-            self.budget = TURN_BLOCKS;
+            self.budget = SLICE_BLOCKS;
         }
         is_over
     }
@@ -235,7 +235,7 @@ impl Vm {
     }
 }
 
-/// A sound guest asks before it uses the other side of a page.
+/// A correct guest asks before it uses the other side of a page.
 fn memory_fault(marked: u64) -> Exit {
     let address = marked & !C_BIT;
     let is_private = marked & C_BIT != 0;

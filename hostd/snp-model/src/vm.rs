@@ -78,10 +78,10 @@ impl Vm {
     /// As for [`Memory::add_slot`].
     #[expect(unsafe_code, reason = "a slot names memory of the VMM's")]
     pub(crate) unsafe fn add_slot(&mut self, slot: kvm_userspace_memory_region2) -> Result<()> {
-        // SAFETY: as the caller says.
+        // SAFETY: the caller upholds this function's contract.
         let [private, shared] = unsafe { self.memory.add_slot(slot) }?;
         let Some(emulator) = &mut self.emulator else { return Ok(()) };
-        // SAFETY: the VM never unmaps the one, and the caller vouches for the other.
+        // SAFETY: the VM never unmaps the private side, and the caller keeps the shared side mapped.
         let is_mapped =
             unsafe { emulator.map(slot.guest_phys_addr, slot.memory_size, private, shared) };
         require(is_mapped, Errno::NOMEM)

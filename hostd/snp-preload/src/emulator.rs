@@ -37,7 +37,7 @@ fn number(vcpu: usize) -> c_int {
 
 impl Emulator for Unicorn {
     unsafe fn map(&mut self, address: u64, size: u64, private: *mut u8, shared: *mut u8) -> bool {
-        // SAFETY: the caller vouches for both sides.
+        // SAFETY: the caller guarantees that both mappings stay valid.
         unsafe { snp_cpu_map(address, size, private, shared) }
     }
 
@@ -55,11 +55,11 @@ impl Emulator for Unicorn {
 }
 
 unsafe extern "C" fn access(memory: *mut c_void, address: u64, is_private: bool) -> Access {
-    // SAFETY: it is what `run` has lent.
+    // SAFETY: `memory` is the reference that `run` passed to the emulator.
     unsafe { &*memory.cast::<Memory>() }.access(address, is_private)
 }
 
 unsafe extern "C" fn shared_store(memory: *mut c_void, address: u64, size: u64) {
-    // SAFETY: it is what `run` has lent.
+    // SAFETY: `memory` is the reference that `run` passed to the emulator.
     unsafe { &mut *memory.cast::<Memory>() }.shared_store(address, size);
 }

@@ -5,7 +5,7 @@
 //! |---|---|
 //! | `SNP_MODEL_CHIP` | The key file of a simulated chip |
 //! | `SNP_MODEL_QUIRKS` | Optional: `Quirks`, as JSON |
-//! | `SNP_MODEL_TAP` | Optional: a pipe for the tap. The jail lets no file grow |
+//! | `SNP_MODEL_TAP` | Optional: a pipe that receives all that the guest shows the host. It cannot be a file, since the jail lets no file grow |
 #![allow(unsafe_code, reason = "it replaces functions of the C library, and calls the emulator")]
 
 mod emulator;
@@ -61,7 +61,7 @@ pub unsafe extern "C" fn open64(path: *const c_char, flags: c_int, mode: c_uint)
 /// As for [`open64`].
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn open(path: *const c_char, flags: c_int, mode: c_uint) -> c_int {
-    // SAFETY: as the caller says.
+    // SAFETY: the caller upholds this function's contract.
     unsafe { open64(path, flags, mode) }
 }
 
@@ -70,6 +70,6 @@ pub unsafe extern "C" fn open(path: *const c_char, flags: c_int, mode: c_uint) -
 /// As for the C library's function.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn ioctl(number: c_int, request: c_ulong, argument: *mut c_void) -> c_int {
-    // SAFETY: as the caller says.
+    // SAFETY: the caller upholds this function's contract.
     unsafe { sealroom_snp_model::ioctl(number, request, argument) }
 }

@@ -4,7 +4,7 @@
 use kvm_bindings::{KVM_CPUID_FLAG_SIGNIFCANT_INDEX, kvm_cpuid_entry2};
 
 const HYPERVISOR_LEAVES: std::ops::Range<u32> = 0x4000_0000..0x8000_0000;
-/// They describe the host's topology. Leaf 0xb is made anew.
+/// They describe the host's topology. Leaf 0xb is rebuilt below.
 const TOPOLOGY_LEAVES: [u32; 3] = [0xb, 0x1f, 0x8000_0026];
 
 const VMX: u32 = 1 << 5;

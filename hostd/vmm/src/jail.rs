@@ -1,4 +1,4 @@
-//! Leaves this process its open files and nothing else.
+//! The VMM's jail: the process keeps its open files, and loses access to everything else.
 
 use std::path::PathBuf;
 
@@ -15,7 +15,7 @@ pub(crate) struct Jail {
     /// A cgroup to join, once for each hierarchy
     #[arg(long, value_name = "DIR")]
     cgroup: Vec<PathBuf>,
-    /// Its user and group are this number plus its process ID, which no other live VM has
+    /// Run as user and group N plus the process ID, which no other running VM has
     #[arg(long, value_name = "N")]
     first_uid: u32,
     /// Any folder. An empty file system is mounted there, for this process alone, as its root
@@ -24,7 +24,7 @@ pub(crate) struct Jail {
 }
 
 impl Jail {
-    /// Comes before any memory is touched, so that all of it counts.
+    /// Call it before any memory is touched, so that all of it counts.
     pub(crate) fn join_cgroups(&self) -> anyhow::Result<()> {
         // Private memory is not mapped, so the kernel would take this for a small process and end hostd first.
         std::fs::write("/proc/self/oom_score_adj", "1000").context("oom_score_adj")?;
@@ -70,9 +70,9 @@ impl Jail {
         thread::set_no_new_privs(true)?;
         process::set_dumpable_behavior(DumpableBehavior::NotDumpable)?;
 
-        // A change of user clears the signal that its keeper asked for.
+        // A change of user clears the parent-death signal that the supervisor set.
         process::set_parent_process_death_signal(Some(Signal::KILL))?;
-        ensure!(process::getppid() == parent, "its keeper has gone");
+        ensure!(process::getppid() == parent, "the VM's supervisor has exited");
         Ok(())
     }
 }

@@ -39,7 +39,7 @@ impl Vm {
         self.fd.set_identity_map_address(REAL_MODE_PAGES.into())?;
         self.fd.set_tss_address(REAL_MODE_PAGES as usize + 4096)?;
         self.fd.create_irq_chip()?;
-        // KVM adds a PIC, which the guest never masks since its tables show none. So nothing leads there.
+        // KVM adds a PIC, which the guest never masks since its tables show none. So no interrupt is routed to it.
         let route = |pin| {
             let mut entry = kvm_irq_routing_entry {
                 gsi: pin,
@@ -68,7 +68,7 @@ impl Vm {
         slot: kvm_userspace_memory_region2,
     ) -> io::Result<()> {
         if self.sev.is_some() {
-            // SAFETY: the caller vouches for the address.
+            // SAFETY: the caller guarantees that the address stays mapped.
             return Ok(unsafe { self.fd.set_user_memory_region2(slot) }?);
         }
         // Linux before 6.8 has only this call.

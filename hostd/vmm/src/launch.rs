@@ -1,10 +1,7 @@
 //! From loaded memory to vCPUs that are ready to run, in the order that KVM needs.
 
 use anyhow::Context;
-use kvm_bindings::{
-    CpuId, KVM_MP_STATE_RUNNABLE, kvm_dtable, kvm_mp_state, kvm_regs,
-    kvm_segment,
-};
+use kvm_bindings::{CpuId, KVM_MP_STATE_RUNNABLE, kvm_dtable, kvm_mp_state, kvm_regs, kvm_segment};
 use kvm_ioctls::VcpuFd;
 use sealroom_image::{Launch, Segment, Vmsa};
 
@@ -13,7 +10,7 @@ use crate::kvm::Vm;
 use crate::memory::Memory;
 use crate::{cpuid, snp};
 
-/// KVM sets it in every VMSA by itself, and takes it from nobody.
+/// KVM sets this bit in every VMSA itself, and rejects it from the VMM.
 const EFER_SVME: u64 = 1 << 12;
 
 impl Guest {
@@ -62,10 +59,10 @@ impl Guest {
         }
         Ok((guest, vcpus))
     }
-
 }
 
-/// KVM takes no VMSA, and builds one from these. The rest of ours is its own reset state.
+/// KVM accepts no VMSA, and builds one from these registers. The other fields of ours equal KVM's
+/// reset state.
 fn set_state(vcpu: &VcpuFd, state: &Vmsa) -> Result<(), kvm_ioctls::Error> {
     let table = |it: Segment| kvm_dtable {
         base: it.base,

@@ -26,8 +26,8 @@ use sealroom_boot_layout::machine::{
 use sealroom_image::{INITRD_FILE, Image, KERNEL_FILE, Platform, ROOT_FILE};
 use sealroom_util::Sha256Digest;
 
-use crate::kvm::Vm;
 use crate::guest::Guest;
+use crate::kvm::Vm;
 use crate::memory::Memory;
 use crate::virtio::{Block, Serial};
 

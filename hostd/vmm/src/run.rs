@@ -79,7 +79,7 @@ pub(crate) fn run(
     // One thread that panics must not leave the others running.
     std::panic::set_hook(Box::new(|panic| end(Err(anyhow::anyhow!("{panic}")))));
     seccomp::use_one_arena();
-    let meeting = &Barrier::new(vcpus.len() + 1);
+    let barrier = &Barrier::new(vcpus.len() + 1);
     std::thread::scope(|scope| {
         let serve = || {
             for mut vcpu in vcpus {
@@ -87,19 +87,19 @@ pub(crate) fn run(
                     scope,
                     move || {
                         // Every thread has started before the filter, and no guest code runs before it.
-                        meeting.wait();
-                        meeting.wait();
+                        barrier.wait();
+                        barrier.wait();
                         let outcome = machine.run_vcpu(&mut vcpu);
                         if lock(&machine.serial).device().has_greeted() {
                             machine.progress.reach(Stage::Greeted);
                         }
-                        end(machine.progress.judge(outcome));
+                        end(machine.progress.classify_exit(outcome));
                     },
                 )?;
             }
-            meeting.wait();
+            barrier.wait();
             seccomp::confine().context("cannot apply the seccomp filter")?;
-            meeting.wait();
+            barrier.wait();
             machine.serve_devices(&kicks, &sockets)
         };
         end(serve())
@@ -133,7 +133,7 @@ impl<F: Fn() -> io::Result<()>> Machine<'_, F> {
         }
     }
 
-    /// The line follows the device's status under its lock, so no interrupt is lost or left standing.
+    /// Updates the interrupt line under the device's lock, so that no interrupt is lost or stays raised.
     fn access<D: virtio::Device>(
         &self,
         slot: u32,

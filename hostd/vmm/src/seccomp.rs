@@ -23,7 +23,7 @@ const ALLOWED: [i64; 19] = [
     libc::SYS_ppoll,
     // Freeing the unused side of a converted page.
     libc::SYS_madvise,
-    // The allocator, locks and the way out.
+    // The allocator, locks and exiting.
     libc::SYS_brk,
     libc::SYS_mremap,
     libc::SYS_munmap,

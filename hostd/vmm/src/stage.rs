@@ -14,6 +14,7 @@ pub(crate) enum Stage {
     Kernel,
     /// Only the attester loads the virtio drivers.
     Attester,
+    /// The guest has sent its first message on the channel, so the boot is complete.
     Greeted,
 }
 
@@ -47,7 +48,7 @@ impl Progress {
     }
 
     /// A guest that ends before its greeting has failed, however it ends.
-    pub(crate) fn judge(&self, end: anyhow::Result<()>) -> anyhow::Result<()> {
+    pub(crate) fn classify_exit(&self, end: anyhow::Result<()>) -> anyhow::Result<()> {
         match (self.reach(Stage::Stub), end) {
             (Stage::Greeted, end) => end,
             (stage, Ok(())) => Err(anyhow::anyhow!("the guest stopped {stage}")),
@@ -63,7 +64,7 @@ mod tests {
     #[test]
     fn an_end_before_the_greeting_is_a_failure_that_names_its_stage() {
         let progress = Progress::new(Platform::Snp);
-        let verdict = |end| progress.judge(end).map_err(|error| format!("{error:#}"));
+        let verdict = |end| progress.classify_exit(end).map_err(|error| format!("{error:#}"));
         assert_eq!(verdict(Ok(())).unwrap_err(), "the guest stopped in the boot stub");
         progress.reach(Stage::Attester);
         progress.reach(Stage::Kernel);

@@ -9,7 +9,7 @@ pub const MIB: u64 = 1 << 20;
 /// One gibibyte.
 pub const GIB: u64 = 1 << 30;
 
-/// The addresses from `start` up to, but without, `end`.
+/// The addresses from `start` up to but excluding `end`.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub struct Region {
     /// The first address.
@@ -48,7 +48,7 @@ pub(crate) const LEGACY_ROMS: Region = Region::new(0xa_0000, MIB);
 pub const STACK: Region = Region::new(MIB, 0x10_3000);
 /// The stub's code and constants.
 pub const STUB: Region = Region::new(STACK.end, 0x10_9000);
-/// The part of it that only Linux runs, as a module. It follows the stub's magic number.
+/// The part of the stub that only Linux runs, as a module. It follows the stub's magic number.
 pub const VC_FILTER: Region = Region::new(STUB.start + 8, STUB.start + 8 + 256);
 /// The top-level page table.
 pub const PML4: u64 = STUB.end;

@@ -26,7 +26,7 @@ pub const NAME_SERVER: &str = "127.0.0.53";
 /// Where the root holds its [`Settings`], as JSON.
 pub const SETTINGS: &str = "/etc/sealroom/settings.json";
 
-/// What a manifest says about running its workload. Every image has this file.
+/// What an image manifest says about running its workload. Every image has this file.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct Settings {
@@ -54,14 +54,14 @@ pub const CIPHER_MODULES: &str = "/modules/cipher";
 pub const SNP_MODULES: &str = "/modules/snp";
 /// The initrd's folder of modules that load last, if the VM has a scratch disk.
 pub const DISK_MODULES: &str = "/modules/disk";
-/// All of those.
+/// All of the initrd's module folders.
 pub const MODULE_FOLDERS: [&str; 4] = [COMMON_MODULES, CIPHER_MODULES, SNP_MODULES, DISK_MODULES];
 
 /// The size of the root disk's data blocks and hash blocks.
 pub const BLOCK_BYTES: usize = 4096;
 
 /// What pins the root disk: an EROFS file system, then its dm-verity hash tree (format 1,
-/// SHA-256, no salt). There is no verity superblock, so the disk has no say in how it is checked.
+/// SHA-256, no salt). There is no verity superblock, so the disk cannot influence how it is checked.
 ///
 /// It prints as its option on the kernel's command line.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]

@@ -12,13 +12,13 @@ pub(crate) struct Base {
     pub(crate) tree: Tree,
     pub(crate) environment: BTreeMap<String, String>,
     /// Only Debian's own programs may run on the build machine.
-    pub(crate) is_debians: bool,
+    pub(crate) is_debian: bool,
 }
 
 impl Base {
     pub(crate) fn debian(store: &Store<'_>, pins: &debian::Pins) -> Result<Self, BuildError> {
         let tree = debian::base_tree(store, &pins.root)?;
-        Ok(Self { tree, environment: BTreeMap::new(), is_debians: true })
+        Ok(Self { tree, environment: BTreeMap::new(), is_debian: true })
     }
 
     pub(crate) fn container(
@@ -27,10 +27,10 @@ impl Base {
         pinned: &oci::Pinned,
     ) -> Result<Self, BuildError> {
         let oci::Unpacked { tree, environment } = oci::unpack(store, source, pinned)?;
-        Ok(Self { tree, environment, is_debians: false })
+        Ok(Self { tree, environment, is_debian: false })
     }
 
-    /// The name of its entry in the cache, which is the digest of all that shaped it.
+    /// The name of its entry in the cache, which is the digest of all its inputs.
     pub(crate) fn id(&self) -> Option<&OsStr> {
         self.tree.folder().parent()?.file_name()
     }

@@ -59,12 +59,12 @@ impl Store<'_> {
         inputs: &impl Serialize,
         make: impl FnOnce(&Path) -> Result<(), BuildError>,
     ) -> Result<PathBuf, BuildError> {
-        let shelf = self.cache.0.join(FORMAT).join(kind);
-        let entry = name_entry(&shelf, inputs).at(&shelf)?;
+        let kind_folder = self.cache.0.join(FORMAT).join(kind);
+        let entry = name_entry(&kind_folder, inputs).at(&kind_folder)?;
         if entry.try_exists().at(&entry)? {
             return Ok(entry);
         }
-        fs::create_dir_all(&shelf).at(&shelf)?;
+        fs::create_dir_all(&kind_folder).at(&kind_folder)?;
         let lock_path = entry.with_extension("lock");
         let lock = self.lock(&lock_path).at(&lock_path)?;
         if entry.try_exists().at(&entry)? {
@@ -74,7 +74,7 @@ impl Store<'_> {
         let partial = entry.with_extension("partial");
         start_afresh(&partial).at(&partial)?;
         if let Err(error) = make(&partial) {
-            // The next attempt clears whatever stays.
+            // The next attempt removes anything that is left.
             let _ = fs::remove_dir_all(&partial);
             return Err(error);
         }
@@ -99,10 +99,10 @@ impl Store<'_> {
     }
 }
 
-fn name_entry(shelf: &Path, inputs: &impl Serialize) -> io::Result<PathBuf> {
+fn name_entry(kind_folder: &Path, inputs: &impl Serialize) -> io::Result<PathBuf> {
     let digest = Sha256Digest::of(&serde_json::to_vec(inputs)?);
     // Tools run in other folders.
-    path::absolute(shelf.join(digest.to_string()))
+    path::absolute(kind_folder.join(digest.to_string()))
 }
 
 fn start_afresh(folder: &Path) -> io::Result<()> {

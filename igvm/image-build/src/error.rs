@@ -21,7 +21,7 @@ pub enum BuildError {
     #[error("no folder for the cache: set SEALROOM_CACHE, XDG_CACHE_HOME or HOME")]
     NoCache,
     /// The output folder holds something that a build would destroy.
-    #[error("{} holds files that are no part of an image, so it was left alone", .0.display())]
+    #[error("{} holds files that are not part of an image, so it was left alone", .0.display())]
     Occupied(PathBuf),
     /// One of the manifest's files cannot go where it is meant to.
     #[error("cannot add {} to the image: {cause}", Printable(.path))]
@@ -36,7 +36,7 @@ pub enum BuildError {
     Tool {
         /// What it was asked to do.
         task: String,
-        /// What it said.
+        /// Its error output.
         complaint: String,
     },
     /// A file in the cache is not the package that was pinned.
@@ -52,7 +52,7 @@ pub enum BuildError {
     /// No archive has a pinned package.
     #[error(
         "Debian no longer has {package}. Name a snapshot server with --snapshot to rebuild the \
-         same image, or pin anew with `sealroom image lock --update`"
+         same image, or pin current packages with `sealroom image lock --update`"
     )]
     Vanished {
         /// Its name and version.
@@ -63,7 +63,7 @@ pub enum BuildError {
     StaleLock {
         /// The lock file.
         path: PathBuf,
-        /// How it falls short.
+        /// What is wrong with it.
         reason: String,
     },
     /// The manifest has Python requirements, and its base cannot run them.
@@ -91,7 +91,7 @@ pub enum BuildError {
         actual: String,
     },
     /// The kernel package cannot boot a guest.
-    #[error("package {package} is no kernel for a guest: it lacks {}", Printable(.missing))]
+    #[error("package {package} is not a usable guest kernel: it lacks {}", Printable(.missing))]
     Kernel {
         /// The package's name.
         package: String,

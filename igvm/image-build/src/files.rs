@@ -79,13 +79,13 @@ impl<'a> AddedFiles<'a> {
 
 impl Added<'_> {
     fn add_to(&self, tree: &Tree, path: &Path) -> Result<(), BuildError> {
-        self.place(tree, path)
+        self.write(tree, path)
             .map_err(|cause| BuildError::AddFile { path: path.display().to_string(), cause })?;
         let Self::Folder(members) = self else { return Ok(()) };
         members.iter().try_for_each(|(name, member)| member.add_to(tree, &path.join(name)))
     }
 
-    fn place(&self, tree: &Tree, path: &Path) -> io::Result<()> {
+    fn write(&self, tree: &Tree, path: &Path) -> io::Result<()> {
         let (folder, name) = tree::split(path)?;
         let path = tree.resolve(folder)?.join(name);
         // A link may lead to where the manifest's path could not.
@@ -132,8 +132,8 @@ fn is_named(manifest: &Manifest, file: &Path) -> bool {
 
 /// Links stay links, so nothing outside the folder gets into the image.
 ///
-/// What builds write is left out, or each would change the input of the next. That goes for every
-/// image and not only for `out`, since pinning alone knows no `out` and must find the same files.
+/// What builds write is left out, or each would change the input of the next. That applies to every
+/// image and not only to `out`, since `image lock` has no `out` and must find the same files.
 fn read_folder(
     top: &Path,
     manifest: &Manifest,
@@ -182,7 +182,7 @@ fn read_folder(
                 {
                     let advice = "move it out and use `sealroom secret put`, or build it in on purpose with a [files] table of its own";
                     return Err(invalid(format!(
-                        "it looks like {kind}, and the host reads the image; {advice}"
+                        "this file looks like {kind}, and the host reads the image; {advice}"
                     )))
                     .at(&source);
                 }

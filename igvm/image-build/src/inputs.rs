@@ -10,7 +10,7 @@ use serde::Serialize;
 use crate::debian::Package;
 use crate::files::AddedFiles;
 use crate::lock::Lock;
-use crate::manifest::{GuestPath, Release};
+use crate::manifest::{GuestPath, Suite};
 use crate::oci;
 use crate::python::Wheel;
 
@@ -28,7 +28,7 @@ pub(crate) struct Inputs<'a> {
     pub(crate) files: BTreeMap<GuestPath, Sha256Digest>,
     pub(crate) oci: Option<&'a oci::Pinned>,
     pub(crate) wheels: &'a [Wheel],
-    pub(crate) release: Release,
+    pub(crate) release: Suite,
     pub(crate) kernel: &'a Package,
     pub(crate) packages: &'a [Package],
     pub(crate) tools: &'a [Package],

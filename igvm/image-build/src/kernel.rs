@@ -34,7 +34,7 @@ const MODULE_LIST: &str = "modules.json";
 pub(crate) struct Kernel(PathBuf);
 
 pub(crate) struct Module {
-    /// Its place in the initrd.
+    /// Its path in the initrd.
     pub(crate) path: String,
     pub(crate) code: Vec<u8>,
 }

@@ -1,6 +1,7 @@
-//! Builds a manifest into a measured image.
+//! Builds an image manifest into a measured image.
 //!
-//! Each slow step is an entry of the [`Cache`], named by all that goes into it:
+//! Each slow step is an entry of the [`Cache`], named by the digest of its inputs. Those include the
+//! step's own source code, which the `RECIPE` constants hold.
 //!
 //! ```text
 //! manifest -> lock -+-> base -> wheels -> root (with the manifest's files and the proxy)
@@ -93,7 +94,7 @@ impl<'a> Builder<'a> {
     /// Brings the manifest's lock file in line with it, and says whether the file changed.
     pub fn lock(&self, manifest: &Manifest, pinning: Pinning) -> Result<bool, BuildError> {
         let files = AddedFiles::read(manifest, None)?;
-        lock::settle(self, manifest, &files, pinning)?.save(&self.store)
+        lock::resolve(self, manifest, &files, pinning)?.save(&self.store)
     }
 
     /// Builds the image that `manifest` describes into the folder `out`.
@@ -116,12 +117,12 @@ impl<'a> Builder<'a> {
         let files = &AddedFiles::read(manifest, Some(&output))?;
 
         let store = &self.store;
-        let settled = lock::settle(self, manifest, files, pinning)?;
-        if let Err(error) = settled.save(store) {
+        let resolved = lock::resolve(self, manifest, files, pinning)?;
+        if let Err(error) = resolved.save(store) {
             // A manifest may lie in a folder that is not the builder's.
             store.report(Progress::LockNotSaved(&error.to_string()));
         }
-        let (lock, base) = (&settled.lock, &settled.base);
+        let (lock, base) = (&resolved.lock, &resolved.base);
         let settings = &manifest.settings(base.environment.clone());
         let kernel = Kernel::obtain(store, &lock.debian.kernel)?;
         let mut modules = kernel.modules()?;

@@ -25,11 +25,11 @@ const HEADER: &str = "# Written by `sealroom image lock`. Keep it with the manif
 pub enum Pinning {
     /// It must match the manifest, and stays as it is.
     Locked,
-    /// Only the parts that no longer match the manifest are pinned anew.
+    /// Only the parts that no longer match the manifest are pinned again.
     Keep,
-    /// As [`Self::Keep`], and Debian's packages are also pinned anew if one has vanished.
+    /// As [`Self::Keep`], and Debian's packages are also pinned again if one has vanished.
     RepinVanished,
-    /// Everything is pinned anew.
+    /// Everything is pinned again.
     Update,
 }
 
@@ -52,14 +52,14 @@ pub(crate) struct ContainerPin {
 }
 
 /// A lock that matches its manifest, and whose Debian packages and base are in the cache.
-pub(crate) struct Settled {
+pub(crate) struct Resolved {
     pub(crate) lock: Lock,
     pub(crate) base: Base,
     /// Where to write it, if the file there differs.
     unsaved: Option<PathBuf>,
 }
 
-impl Settled {
+impl Resolved {
     /// Says whether there was anything to write.
     pub(crate) fn save(&self, store: &Store<'_>) -> Result<bool, BuildError> {
         let Some(path) = &self.unsaved else { return Ok(false) };
@@ -70,15 +70,15 @@ impl Settled {
     }
 }
 
-pub(crate) fn settle(
+pub(crate) fn resolve(
     builder: &Builder<'_>,
     manifest: &Manifest,
     files: &AddedFiles<'_>,
     pinning: Pinning,
-) -> Result<Settled, BuildError> {
+) -> Result<Resolved, BuildError> {
     let (store, path) = (&builder.store, manifest.lock_path());
     let old = match read(&path) {
-        // An update is the way out of a lock that a merge has garbled.
+        // An update must also work on a lock file that a merge has corrupted.
         Err(_) if pinning == Pinning::Update => None,
         old => old?,
     };
@@ -131,7 +131,7 @@ pub(crate) fn settle(
     };
 
     let lock = Lock { version: VERSION, files, oci, python, debian };
-    Ok(Settled { unsaved: (old.as_ref() != Some(&lock)).then_some(path), lock, base })
+    Ok(Resolved { unsaved: (old.as_ref() != Some(&lock)).then_some(path), lock, base })
 }
 
 fn pin_debian(

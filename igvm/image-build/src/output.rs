@@ -1,4 +1,4 @@
-//! Putting a finished image in its place, and nothing else out of it.
+//! Moves a finished image into the output folder, without destroying any other file.
 
 use std::fs::{self, File};
 use std::io;
@@ -12,7 +12,7 @@ use crate::tree;
 
 const SCRATCH_PREFIX: &str = ".sealroom-build-";
 
-/// The folder that an image is to take.
+/// The output folder of a build.
 pub(crate) struct Output(PathBuf);
 
 impl Output {
@@ -39,8 +39,8 @@ impl Output {
         let (scratch, _in_use) = scratch_in(parent).at(parent)?;
         let new = assemble(scratch.path(), &scratch.path().join("new"))?;
 
-        // Builds for the same place take turns from here on.
-        let _turn = take_turn(parent).at(parent)?;
+        // From here on, builds into the same folder run one at a time.
+        let _lock = lock_folder(parent).at(parent)?;
         match self.current_image()? {
             // Running VMs may be reading it.
             Some(old) if old.id() == new.id() && old.verify_files().is_ok() => return Ok(old),
@@ -78,14 +78,14 @@ pub(crate) fn is_built(folder: &Path) -> bool {
         || Image::open(folder).is_ok()
 }
 
-fn take_turn(parent: &Path) -> io::Result<File> {
-    let turn = File::open(parent)?;
-    turn.lock().map(|()| turn)
+fn lock_folder(parent: &Path) -> io::Result<File> {
+    let folder = File::open(parent)?;
+    folder.lock().map(|()| folder)
 }
 
-/// A new scratch folder with the lock that shows it to be in use. Those of killed builds go.
+/// A new scratch folder with the lock that shows it to be in use. Removes those of killed builds.
 fn scratch_in(parent: &Path) -> io::Result<(TempDir, File)> {
-    let _turn = take_turn(parent)?;
+    let _lock = lock_folder(parent)?;
     for entry in fs::read_dir(parent)? {
         let entry = entry?;
         if entry.file_name().to_string_lossy().starts_with(SCRATCH_PREFIX)
@@ -97,7 +97,7 @@ fn scratch_in(parent: &Path) -> io::Result<(TempDir, File)> {
         }
     }
     let scratch = tempfile::Builder::new().prefix(SCRATCH_PREFIX).tempdir_in(parent)?;
-    let in_use = take_turn(scratch.path())?;
+    let in_use = lock_folder(scratch.path())?;
     Ok((scratch, in_use))
 }
 

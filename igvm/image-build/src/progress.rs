@@ -45,7 +45,7 @@ pub enum Progress<'a> {
     Locked(&'a Path),
     /// The lock file could not be written, and the build goes on with the pins that it would hold.
     LockNotSaved(&'a str),
-    /// This pinned package has vanished, so all are pinned anew.
+    /// This pinned package has vanished, so all are pinned again.
     Repinning(&'a str),
     /// Making the root disk.
     WritingRoot,

@@ -22,7 +22,7 @@ const RECIPE: (&str, &str, [&str; 2]) = (include_str!("root.rs"), files::RECIPE,
 const EROFS_OPTIONS: [&str; 6] = [
     // The disk shrinks by almost half, and what a guest spends on LZ4 it saves on hashing.
     "-zlz4hc",
-    // No owner, attribute, time or chance of the build machine's.
+    // No owner, attribute, time or random value comes from the build machine.
     "--all-root",
     "-x-1",
     // 2025-01-01, since zip files cannot hold a time before 1980.

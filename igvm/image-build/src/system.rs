@@ -10,7 +10,7 @@ use crate::tree::{Tree, unless_absent};
 
 pub(crate) type Recipe = ([&'static str; 4], [&'static str; MOUNT_POINTS.len()], u32);
 
-/// This code, and the values that it takes from the guest's.
+/// This file's text and the guest's constants that it uses, for cache keys.
 pub(crate) const RECIPE: Recipe =
     ([include_str!("system.rs"), HOST_NAME, NAME_SERVER, WORKSPACE], MOUNT_POINTS, WORKLOAD_UID);
 
@@ -22,7 +22,7 @@ const LINKS: [(&str, &str); 3] =
     [("/var/run", "/run"), ("/var/tmp", "/tmp"), ("/etc/mtab", "/proc/mounts")];
 
 /// Gives `tree` its mount points, its host name and the workload's user.
-pub(crate) fn adopt(tree: &Tree) -> io::Result<()> {
+pub(crate) fn prepare_for_guest(tree: &Tree) -> io::Result<()> {
     for folder in MOUNT_POINTS {
         tree.remove(folder)?;
         tree.add_folder(folder)?;
@@ -113,7 +113,7 @@ mod tests {
         ] {
             tree.add_file(path, text.as_bytes(), false).unwrap();
         }
-        adopt(&tree).unwrap();
+        prepare_for_guest(&tree).unwrap();
 
         for folder in MOUNT_POINTS {
             assert!(tree.is_plain_folder(folder).unwrap() && tree.list(folder).unwrap().is_empty());
@@ -134,7 +134,7 @@ mod tests {
         let (outer, tree) = new_tree();
         fs::write(outer.path().join("passwd"), "private").unwrap();
         tree.add_link("/etc/passwd", outer.path().join("passwd")).unwrap();
-        adopt(&tree).unwrap();
+        prepare_for_guest(&tree).unwrap();
         let passwd = fs::read_to_string(tree.locate("/etc/passwd").unwrap()).unwrap();
         assert!(passwd.contains("\nroot:") && !passwd.contains("private"));
     }
@@ -146,11 +146,13 @@ mod tests {
         {
             let (_outer, tree) = new_tree();
             tree.add_link(link, target).unwrap();
-            let error = adopt(&tree).unwrap_err().to_string();
+            let error = prepare_for_guest(&tree).unwrap_err().to_string();
             assert!(error.contains(hidden), "{error}");
         }
         let (_outer, tree) = new_tree();
         tree.add_file("/etc/group", io::repeat(b'\n').take((1 << 20) + 1), false).unwrap();
-        assert!(adopt(&tree).unwrap_err().to_string().starts_with("/etc/group: larger"));
+        assert!(
+            prepare_for_guest(&tree).unwrap_err().to_string().starts_with("/etc/group: larger")
+        );
     }
 }

@@ -53,11 +53,11 @@ fn supervise<T>(
         return drained.and(result);
     }
 
-    let mut said = Vec::new();
+    let mut messages = Vec::new();
     stderr.rewind()?;
-    stderr.read_to_end(&mut said)?;
-    let said = String::from_utf8_lossy(&said);
-    let lines: Vec<_> = said.lines().map(str::trim).filter(|line| !line.is_empty()).collect();
+    stderr.read_to_end(&mut messages)?;
+    let messages = String::from_utf8_lossy(&messages);
+    let lines: Vec<_> = messages.lines().map(str::trim).filter(|line| !line.is_empty()).collect();
     let last = lines[lines.len().saturating_sub(COMPLAINT_LINES)..].join("; ");
     Err(io::Error::other(format!("{program} ({status}): {last}")))
 }

@@ -13,7 +13,7 @@ use tar::EntryType;
 
 use crate::error::invalid;
 
-/// The text of this file, for the cache keys of what it shapes.
+/// The text of this file, for the cache key of every tree.
 pub(crate) const RECIPE: &str = include_str!("tree.rs");
 
 /// Linux's own limit on the links in one path.
@@ -65,11 +65,11 @@ impl Tree {
 
     /// Whether the absolute `path` is a folder that is reached without a link or a `..`.
     pub(crate) fn is_plain_folder(&self, path: impl AsRef<Path>) -> io::Result<bool> {
-        let mut place = self.0.clone();
+        let mut host_path = self.0.clone();
         for name in path.as_ref().iter().skip(1) {
-            place.push(name);
+            host_path.push(name);
             if name == ".."
-                || !unless_absent(place.symlink_metadata())?.is_some_and(|it| it.is_dir())
+                || !unless_absent(host_path.symlink_metadata())?.is_some_and(|it| it.is_dir())
             {
                 return Ok(false);
             }
@@ -79,10 +79,10 @@ impl Tree {
 
     /// Removes the file, link or whole folder at `path`, if there is one.
     pub(crate) fn remove(&self, path: impl AsRef<Path>) -> io::Result<()> {
-        let place = self.locate_unfollowed(path)?;
-        match unless_absent(place.symlink_metadata())? {
-            Some(found) if found.is_dir() => fs::remove_dir_all(place),
-            Some(_) => fs::remove_file(place),
+        let host_path = self.locate_unfollowed(path)?;
+        match unless_absent(host_path.symlink_metadata())? {
+            Some(found) if found.is_dir() => fs::remove_dir_all(host_path),
+            Some(_) => fs::remove_file(host_path),
             None => Ok(()),
         }
     }
@@ -169,12 +169,12 @@ impl Tree {
         Ok(found)
     }
 
-    /// Removes the file or link at `path`, if there is one, and returns the empty place.
+    /// Removes the file or link at `path`, if there is one, and returns its path on the build machine.
     pub(crate) fn vacate(&self, path: &Path) -> io::Result<PathBuf> {
         let (parent, name) = split(path)?;
-        let place = self.add_folder(parent)?.join(name);
-        unless_absent(fs::remove_file(&place))?;
-        Ok(place)
+        let host_path = self.add_folder(parent)?.join(name);
+        unless_absent(fs::remove_file(&host_path))?;
+        Ok(host_path)
     }
 
     fn add_member(&self, path: &Path, member: tar::Entry<'_, impl Read>) -> io::Result<()> {
@@ -210,14 +210,16 @@ impl Tree {
                         return Err(invalid(format!("more than {MAX_LOOKUPS} names to follow")));
                     }
                     reached.push(name);
-                    let place = self.on_host(reached);
-                    if unless_absent(place.symlink_metadata())?.is_some_and(|it| it.is_symlink()) {
+                    let host_path = self.on_host(reached);
+                    if unless_absent(host_path.symlink_metadata())?
+                        .is_some_and(|it| it.is_symlink())
+                    {
                         effort.links += 1;
                         if effort.links > MAX_LINKS {
                             return Err(invalid(format!("more than {MAX_LINKS} links in a path")));
                         }
                         reached.pop();
-                        self.follow(reached, &fs::read_link(place)?, effort)?;
+                        self.follow(reached, &fs::read_link(host_path)?, effort)?;
                     }
                 }
             }

@@ -80,7 +80,7 @@ pub enum Files {
     /// These paths. With none, the same files are stored in another way.
     #[serde(rename = "files")]
     Changed(Vec<FileChange>),
-    /// Why that cannot be told.
+    /// Why the files cannot be listed.
     #[serde(rename = "unlisted")]
     Unknown(String),
 }

@@ -44,7 +44,7 @@ impl Variant {
         format!("{}-{}", self.0.platform(), self.0.vcpus())
     }
 
-    /// Every link of its launch digest, in order.
+    /// Every page in its launch digest, in order.
     pub fn pages(&self) -> impl Iterator<Item = MeasuredPage> {
         pages::of(&self.0)
     }

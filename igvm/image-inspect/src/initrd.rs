@@ -15,7 +15,7 @@ use crate::{Content, Entry, Listing, Unlisted};
 /// A header's numbers, which follow its magic.
 const FIELDS: Range<usize> = 6..110;
 const NAME_SIZE: Range<usize> = 94..102;
-/// Linux's `PATH_MAX`. It passes over an entry with a longer name.
+/// Linux's `PATH_MAX`. Linux skips an entry with a longer name.
 const MAX_NAME_SIZE: usize = 4096;
 
 pub(crate) fn list(mut archive: &[u8]) -> Result<Listing, Unlisted> {
@@ -61,7 +61,7 @@ fn header(archive: &[u8]) -> Result<(newc::Entry, &[u8]), Unlisted> {
     {
         return Err(malformed("a name is padded or too long"));
     }
-    // Linux passes over any other entry that has one.
+    // Linux skips any other kind of entry that has a body.
     if header.file_size() != 0 && !matches!(header.mode() & 0o170_000, 0o100_000 | 0o120_000) {
         return Err(malformed("only a file or a link may have a body"));
     }

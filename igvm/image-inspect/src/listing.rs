@@ -12,7 +12,7 @@ const MAX_ENTRIES: usize = 1_000_000;
 /// For all paths and link targets together.
 const MAX_TEXT_BYTES: usize = 256 << 20;
 
-/// An initrd or a root is the measured one, but its files cannot be told.
+/// An initrd or a root matches its measured hash, but its files cannot be listed.
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
 #[error("{}", Printable(.0))]
 pub struct Unlisted(String);
@@ -30,7 +30,7 @@ pub struct Listing {
     text_bytes: usize,
 }
 
-/// All that a guest can tell about one path.
+/// All that a guest can observe about one path.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize)]
 #[non_exhaustive]
 pub struct Entry {

@@ -11,7 +11,7 @@ use zerocopy::IntoBytes;
 
 use crate::Sha384Digest;
 
-/// One link of a launch digest.
+/// One page in a launch digest.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize)]
 #[non_exhaustive]
 pub struct MeasuredPage {

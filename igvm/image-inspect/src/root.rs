@@ -1,4 +1,4 @@
-//! Lists an EROFS file system, on a budget.
+//! Lists an EROFS file system, with a limit on the bytes that it expands to.
 
 use std::collections::HashMap;
 
@@ -81,7 +81,10 @@ impl Reader<'_> {
     fn spend(&mut self, bytes: u64) -> Result<(), Unlisted> {
         self.spent = self.spent.saturating_add(bytes);
         if self.spent > self.limit {
-            return Err(Unlisted::new(format_args!("it expands past {} bytes", self.limit)));
+            return Err(Unlisted::new(format_args!(
+                "the file system expands past {} bytes",
+                self.limit
+            )));
         }
         Ok(())
     }
@@ -117,7 +120,7 @@ impl Reader<'_> {
         }
     }
 
-    /// They can hold capabilities and access lists.
+    /// Hashes the extended attributes, which can hold capabilities and access lists.
     fn attributes(&mut self, inode: Inode) -> Result<Option<Sha256Digest>, Unlisted> {
         let mut all = Vec::new();
         for field in self.files.xattrs_inode(inode)?.into_iter().flat_map(<[_; 2]>::from) {

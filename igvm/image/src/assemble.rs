@@ -29,7 +29,7 @@ pub struct Parts {
     pub initrd: PathBuf,
     /// The root disk.
     pub root: PathBuf,
-    /// The builder's words, such as the root's hash. They follow those of the machine model.
+    /// The builder's kernel parameters, such as the root's hash. They follow the fixed ones.
     pub command_line: String,
     /// The vCPU counts that get a variant.
     pub vcpus: Vec<u32>,

@@ -7,14 +7,14 @@ use crate::{ImageError, Platform};
 const PLATFORM_KEY: &str = "sealroom.platform";
 /// Says which guest programs an image holds. Images without it let their workload hand data to the host.
 const REVISION: &str = "sealroom.revision=2";
-/// In place of the words that silence the kernel. With the last, the attester never enrols.
+/// Replaces the parameters that silence the kernel. With `sealroom.verbose`, the attester never enrols.
 const VERBOSE: &str = "earlyprintk=serial ignore_loglevel sealroom.verbose";
 const SILENT: [&str; 2] = ["quiet", "loglevel=0"];
 /// x86's `COMMAND_LINE_SIZE` less the NUL. The kernel would drop the rest in silence.
 const MAX_BYTES: usize = 2047;
 
-/// What the machine model needs. `docs/boot.md` gives the reason for each word.
-const MACHINE_WORDS: &[&str] = &[
+/// What the machine model needs. `docs/boot.md` gives the reason for each parameter.
+const FIXED_PARAMETERS: &[&str] = &[
     "console=ttyS0 8250.nr_uarts=1 quiet",
     "oops=panic panic=-1 reboot=t",
     "tsc=reliable",
@@ -25,7 +25,7 @@ const MACHINE_WORDS: &[&str] = &[
     REVISION,
 ];
 
-/// Puts the machine's words before the builder's, after room for the stub's.
+/// Joins room for the stub's TSC parameter, the fixed parameters, and the builder's.
 pub(crate) fn compose(platform: Platform, builder: &str) -> Result<String, ImageError> {
     let refuse = |reason: String| Err(ImageError::part("command line", reason));
     let is_stray = |c: &char| !c.is_ascii_graphic() && !c.is_ascii_whitespace();
@@ -37,7 +37,7 @@ pub(crate) fn compose(platform: Platform, builder: &str) -> Result<String, Image
     }
 
     let platform_word = format!("{PLATFORM_KEY}={platform}");
-    let mut words = MACHINE_WORDS.to_vec();
+    let mut words = FIXED_PARAMETERS.to_vec();
     if platform == Platform::Snp {
         // An oops prints registers, which may hold a secret, and the host reads the console.
         words.push("loglevel=0");

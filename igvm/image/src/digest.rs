@@ -1,4 +1,4 @@
-//! The SEV-SNP launch digest: a SHA-384 chain with one link for each page.
+//! The SEV-SNP launch digest: a SHA-384 chain with one step for each page.
 
 use sealroom_boot_layout::memory::PageBytes;
 use sealroom_util::Measurement;

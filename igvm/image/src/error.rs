@@ -44,9 +44,9 @@ pub enum ImageError {
         /// The counts that the image has on that platform.
         available: Vec<u32>,
     },
-    /// The image's guest programs are those of release 0.1.0.
+    /// The image's guest programs are those of Sealroom 0.1.0.
     #[error(
-        "this image was built by an earlier release, and lets its workload hand data to the host; rebuild it with \
+        "this image was built by an earlier version of Sealroom, and lets its workload hand data to the host; rebuild it with \
          `sealroom image build MANIFEST --out DIR`, then run `sealroom workload update WORKLOAD --image DIR`"
     )]
     Outdated,

@@ -139,7 +139,7 @@ impl Launch {
         command_line::for_bring_up(&self.command_line())
     }
 
-    /// The kernel's command line, without the room for the stub's word.
+    /// The kernel's command line, without the room for the stub's TSC parameter.
     pub fn command_line(&self) -> String {
         let line = String::from_utf8_lossy(&self.ram[COMMAND_LINE_PAGE]);
         line.trim_end_matches('\0').trim_start_matches(' ').to_owned()

@@ -49,7 +49,7 @@ fn rewritten(policy: u64, edit: impl FnOnce(&mut Vec<Directive>)) -> Option<Igvm
 }
 
 /// Makes the header checksum right again, so that damage reaches the rest of the reader.
-fn mend_checksum(file: &mut [u8]) {
+fn fix_checksum(file: &mut [u8]) {
     let size = usize::from(u16::from_le_bytes([FILE[12], FILE[13]]));
     file[20..24].fill(0);
     let checksum = crc32fast::hash(&file[..24 + size]);
@@ -194,7 +194,7 @@ proptest! {
     fn whatever_both_readers_take_they_measure_alike(at in 0..1000_usize, byte: u8) {
         let mut file = FILE.clone();
         file[at] = byte;
-        mend_checksum(&mut file);
+        fix_checksum(&mut file);
         let Ok(ours) = Launch::from_igvm(&file) else { return Ok(()) };
         if let Ok(theirs) = IgvmFile::new_from_binary(&file, None) {
             let digest = generate_snp_measurement(theirs.initializations(), theirs.directives(), 1);

@@ -10,7 +10,7 @@ use sealroom_util::{Measurement, Sha256Digest};
 use crate::rom::MAX_FIRMWARE_BYTES;
 use crate::{CpuSignature, Firmware, KernelHashes, Launch, Machine, OvmfError, Vmm, rom_digest};
 
-/// Of QEMU's `EPYC-v4`, which that backend asks for on every processor.
+/// The signature of QEMU's `EPYC-v4`, which that backend asks for on every processor.
 const CPU: CpuSignature = CpuSignature::new(23, 1, 2);
 
 /// Why there is no digest.
@@ -35,7 +35,7 @@ pub struct BringUp {
 }
 
 impl BringUp {
-    /// Reads both.
+    /// Reads the firmware and the image, and computes their launch digests.
     pub fn new(ovmf: &Path, image: &Image) -> Result<Self, BringUpError> {
         image.verify_files()?;
         let counts = image.vcpu_counts(Platform::Snp);

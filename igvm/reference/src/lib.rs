@@ -1,4 +1,4 @@
-//! Signed reference values: which launch digests a release of an image has, and what went into it.
+//! Signed reference values: which launch digests a signed image version has, and what went into it.
 //!
 //! The document is a COSE_Sign1 (ES384) over the JSON of [`ReferenceValues`].
 #![forbid(unsafe_code)]
@@ -14,14 +14,14 @@ use serde::{Deserialize, Serialize};
 /// The largest signed document.
 pub const MAX_BYTES: usize = 3 << 20;
 
-/// It carries the format's version, under the signature.
+/// The content type includes the format's version, and the signature covers it.
 const CONTENT_TYPE: &str = "application/vnd.sealroom.reference-values.v1+json";
 
 /// Why a document gives no reference values.
 #[derive(Debug, thiserror::Error)]
 #[non_exhaustive]
 pub enum ReferenceError {
-    /// It passes [`MAX_BYTES`].
+    /// The document exceeds [`MAX_BYTES`].
     #[error("expected reference values of at most {MAX_BYTES} bytes, found {0}")]
     TooLarge(usize),
     /// No trusted signer signed it.
@@ -32,13 +32,13 @@ pub enum ReferenceError {
     Malformed(#[from] serde_json::Error),
 }
 
-/// What a signer says of one release.
+/// What a signer states about one image version.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct ReferenceValues {
     /// The series of images that this belongs to. One key may sign several.
     pub name: ImageName,
-    /// Its place in that series. Later releases have higher numbers.
+    /// Its position in that series. Later versions have higher numbers.
     pub version: u32,
     /// The image.
     pub image_id: ImageId,

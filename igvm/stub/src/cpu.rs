@@ -12,7 +12,7 @@ use sealroom_boot_layout::ghcb;
 /// The page must hold nothing that the stub uses, since its content becomes undefined.
 pub(crate) unsafe fn pvalidate(address: u64, size: PageSize) -> Validation {
     let (code, carry): (u32, u8);
-    // SAFETY: the instruction affects only that page, which the caller answers for.
+    // SAFETY: the instruction affects only that page, which the caller guarantees to be unused.
     unsafe {
         asm!(
             "pvalidate",

@@ -2,7 +2,7 @@
 //!
 //! Every address comes from that function, which derives it from the measured plan and the
 //! bounded hints. It names no launch page, so never the stub's own code or stack, and it touches
-//! private memory only after validating it. The layout crate's tests hold it to both.
+//! private memory only after validating it. The layout crate's tests check both properties.
 
 use core::arch::asm;
 

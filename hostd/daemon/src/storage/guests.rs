@@ -15,7 +15,7 @@ use tonic::{Code, Status};
 use super::objects::Storage;
 use crate::vms::Vms;
 
-/// A guest that shares most of a large workspace adds to one pack for a long time.
+/// One upload can stay open for a long time if little of a large workspace has changed.
 const DEADLINE: Duration = Duration::from_secs(3600);
 
 impl Storage {
@@ -25,18 +25,17 @@ impl Storage {
             let tenant = vms
                 .tenant_of(&text::read(&mut guest).await?)
                 .ok_or(io::ErrorKind::PermissionDenied)?;
-            let _place =
-                self.request_permit(&tenant).map_err(io::Error::other)?;
+            let _permit = self.request_permit(&tenant).map_err(io::Error::other)?;
             let served = match Request::read(&mut guest).await? {
-                (shelf, Request::Put(object)) => {
-                    async { self.put(&tenant, shelf, object, self.spool(&mut guest).await?).await }
+                (token, Request::Put(object)) => {
+                    async { self.put(&tenant, token, object, self.spool(&mut guest).await?).await }
                         .await
                 }
-                (shelf, Request::Prune(version, kept)) => {
-                    self.prune(&tenant, shelf, version, &kept).await
+                (token, Request::Prune(version, kept)) => {
+                    self.prune(&tenant, token, version, &kept).await
                 }
-                (shelf, Request::Get(object, offset)) => {
-                    match self.get(&tenant, shelf.prefix(), object, offset).await {
+                (token, Request::Get(object, offset)) => {
+                    match self.get(&tenant, token.prefix(), object, offset).await {
                         Ok(mut chunks) => {
                             outcome::write(&mut guest, Ok(())).await?;
                             while let Some(bytes) = chunks.next().await {
@@ -59,7 +58,7 @@ impl Storage {
         tokio::time::timeout(DEADLINE, serve).await?
     }
 
-    /// To a file, so that a slow guest holds neither memory nor a turn.
+    /// Buffers an upload in a file, so that a slow guest holds neither memory nor a lock.
     async fn spool(&self, guest: &mut (impl AsyncBufRead + Unpin)) -> io::Result<File> {
         let (mut file, mut size) = (File::from_std(tempfile::tempfile_in(&self.uploads)?), 0);
         loop {

@@ -19,9 +19,9 @@ use super::stores;
 use crate::config::Bucket;
 use crate::tenant::Tenant;
 
-/// Each is in memory while it is stored.
+/// An object is held in memory while it is written.
 const MAX_PUTS_AT_ONCE: usize = 2;
-/// Of one tenant's guests.
+/// Concurrent requests from one tenant's guests.
 const MAX_REQUESTS: usize = 256;
 /// Even an empty object takes an inode, and perhaps a folder.
 const MIN_CHARGE_BYTES: u64 = 16 << 10;
@@ -30,7 +30,7 @@ const RECOUNT_INTERVAL: Duration = Duration::from_secs(600);
 
 pub(crate) struct Storage {
     store: Arc<dyn ObjectStore>,
-    /// Unless it is a bucket.
+    /// `None` if the objects are in a bucket.
     folder: Option<PathBuf>,
     pub(super) uploads: PathBuf,
     puts: Semaphore,
@@ -39,12 +39,12 @@ pub(crate) struct Storage {
 }
 
 struct Account {
-    /// Its bytes, and when they were counted.
+    /// The tenant's stored bytes, and when they were counted.
     used: Mutex<Option<(u64, Instant)>>,
     requests: Semaphore,
-    /// Puts share their shelf's, and a prune has it alone. So a prune that its guest has given up on
-    /// is over before the guest's next one, and deletes nothing that is put after that.
-    turns: [RwLock<()>; 64],
+    /// A put takes its prefix's lock shared, and a prune takes it exclusively. So a prune that its
+    /// guest has abandoned ends before the guest's next request, and deletes nothing written later.
+    prefix_locks: [RwLock<()>; 64],
 }
 
 impl Account {
@@ -52,21 +52,21 @@ impl Account {
         Self {
             used: Mutex::default(),
             requests: Semaphore::new(MAX_REQUESTS),
-            turns: std::array::from_fn(|_| RwLock::default()),
+            prefix_locks: std::array::from_fn(|_| RwLock::default()),
         }
     }
 
-    fn turn(&self, shelf: StoragePrefix) -> &RwLock<()> {
-        &self.turns[usize::from(shelf.as_bytes()[0]) % self.turns.len()]
+    fn prefix_lock(&self, prefix: StoragePrefix) -> &RwLock<()> {
+        &self.prefix_locks[usize::from(prefix.as_bytes()[0]) % self.prefix_locks.len()]
     }
 }
 
-fn prefix(tenant: &Tenant) -> Path {
+fn tenant_root(tenant: &Tenant) -> Path {
     tenant.config.anchor.key.id().to_string().into()
 }
 
-fn path(tenant: &Tenant, shelf: StoragePrefix, object: ObjectId) -> Path {
-    format!("{}/{shelf}/{object}", prefix(tenant)).into()
+fn path(tenant: &Tenant, prefix: StoragePrefix, object: ObjectId) -> Path {
+    format!("{}/{prefix}/{object}", tenant_root(tenant)).into()
 }
 
 /// The cause may name the operator's paths and addresses, so only the log gets it.
@@ -90,19 +90,23 @@ impl Storage {
             Some(bucket) => (stores::open_bucket(bucket, state)?, None),
             None => (stores::open_folder(&folder)?, Some(folder)),
         };
-        let accounts = tenants.iter().map(|tenant| (tenant.config.name.clone(), Account::new())).collect();
+        let accounts =
+            tenants.iter().map(|tenant| (tenant.config.name.clone(), Account::new())).collect();
         Ok(Self { store, folder, uploads, puts: Semaphore::new(MAX_PUTS_AT_ONCE), accounts })
     }
 
     /// Fails if the tenant's guests already have [`MAX_REQUESTS`] in progress.
-    pub(super) fn request_permit(&self, tenant: &Tenant) -> Result<SemaphorePermit<'_>, TryAcquireError> {
+    pub(super) fn request_permit(
+        &self,
+        tenant: &Tenant,
+    ) -> Result<SemaphorePermit<'_>, TryAcquireError> {
         self.accounts[&tenant.config.name].requests.try_acquire()
     }
 
     pub(crate) async fn get(
         &self,
         tenant: &Tenant,
-        shelf: StoragePrefix,
+        prefix: StoragePrefix,
         object: ObjectId,
         offset: u32,
     ) -> Result<BoxStream<'static, Result<Bytes, Status>>, Status> {
@@ -111,7 +115,7 @@ impl Storage {
             ..GetOptions::default()
         };
         let found =
-            self.store.get_opts(&path(tenant, shelf, object), options).await.map_err(failed)?;
+            self.store.get_opts(&path(tenant, prefix, object), options).await.map_err(failed)?;
         Ok(stores::chunks(found).map_err(failed).boxed())
     }
 
@@ -123,14 +127,16 @@ impl Storage {
         object: ObjectId,
         mut content: tokio::fs::File,
     ) -> Result<(), Status> {
-        let shelf = token.prefix();
-        let (_shared, size) =
-            (self.accounts[&tenant.config.name].turn(shelf).read().await, content.metadata().await?.len());
+        let prefix = token.prefix();
+        let (_shared, size) = (
+            self.accounts[&tenant.config.name].prefix_lock(prefix).read().await,
+            content.metadata().await?.len(),
+        );
         self.charge(tenant, size.max(MIN_CHARGE_BYTES)).await?;
-        let (_turn, mut bytes) =
+        let (_permit, mut bytes) =
             (self.puts.acquire().await, Vec::with_capacity(size.try_into().unwrap_or(0)));
         content.read_to_end(&mut bytes).await?;
-        self.store.put(&path(tenant, shelf, object), bytes.into()).await.map(drop).map_err(failed)
+        self.store.put(&path(tenant, prefix, object), bytes.into()).await.map(drop).map_err(failed)
     }
 
     async fn charge(&self, tenant: &Tenant, size: u64) -> Result<(), Status> {
@@ -139,7 +145,7 @@ impl Storage {
         {
             Some(kept) => kept,
             None => {
-                let objects = self.store.list(Some(&prefix(tenant)));
+                let objects = self.store.list(Some(&tenant_root(tenant)));
                 (
                     objects
                         .try_fold(0, async |sum, it| Ok(sum + it.size.max(MIN_CHARGE_BYTES)))
@@ -149,8 +155,10 @@ impl Storage {
                 )
             }
         };
-        let (limit, fits) =
-            (tenant.config.max_stored_mib, (used + size).div_ceil(1 << 20) <= tenant.config.max_stored_mib);
+        let (limit, fits) = (
+            tenant.config.max_stored_mib,
+            (used + size).div_ceil(1 << 20) <= tenant.config.max_stored_mib,
+        );
         *kept = Some((if fits { used + size } else { used }, counted));
         fits.then_some(()).ok_or_else(|| {
             Status::resource_exhausted(format!("this tenant's storage is full: it has {limit} MiB"))
@@ -164,9 +172,10 @@ impl Storage {
         version: u64,
         kept: &BTreeSet<ObjectId>,
     ) -> Result<(), Status> {
-        let shelf = token.prefix();
-        let _alone = self.accounts[&tenant.config.name].turn(shelf).write().await;
-        let mut objects = self.store.list(Some(&format!("{}/{shelf}", prefix(tenant)).into()));
+        let prefix = token.prefix();
+        let _exclusive = self.accounts[&tenant.config.name].prefix_lock(prefix).write().await;
+        let mut objects =
+            self.store.list(Some(&format!("{}/{prefix}", tenant_root(tenant)).into()));
         while let Some(object) = objects.try_next().await.map_err(failed)? {
             let id = object.location.filename().and_then(|name| name.parse::<ObjectId>().ok());
             if id.is_some_and(|id| id.version() <= version && !kept.contains(&id)) {
@@ -174,14 +183,18 @@ impl Storage {
                     Err(object_store::Error::NotFound { .. }) => {}
                     deleted => deleted.map_err(failed)?,
                 }
-                if let Some((used, _)) = &mut *self.accounts[&tenant.config.name].used.lock().await {
+                if let Some((used, _)) = &mut *self.accounts[&tenant.config.name].used.lock().await
+                {
                     *used = used.saturating_sub(object.size.max(MIN_CHARGE_BYTES));
                 }
             }
         }
         if let Some(folder) = &self.folder {
-            // It goes only if it is empty.
-            drop(tokio::fs::remove_dir(folder.join(format!("{}/{shelf}", prefix(tenant)))).await);
+            // The folder is removed only if it is empty.
+            drop(
+                tokio::fs::remove_dir(folder.join(format!("{}/{prefix}", tenant_root(tenant))))
+                    .await,
+            );
         }
         Ok(())
     }

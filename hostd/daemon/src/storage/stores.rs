@@ -1,4 +1,4 @@
-//! Where objects are: a folder, or an S3-compatible bucket.
+//! Where objects are stored: a folder, or an S3-compatible bucket.
 
 use std::fs;
 use std::io;
@@ -21,7 +21,7 @@ use tokio_util::io::ReaderStream;
 
 use crate::config::Bucket;
 
-/// Shorter than a guest waits.
+/// Shorter than the guest's own timeout.
 const RETRY_DEADLINE: Duration = Duration::from_secs(20);
 
 #[derive(Deserialize)]
@@ -31,30 +31,30 @@ struct Credentials {
     secret_access_key: String,
 }
 
-    pub(super) fn open_bucket(bucket: &Bucket, state: &Path) -> anyhow::Result<Arc<dyn ObjectStore>> {
-        let path = state.join(&bucket.credentials);
-        // A parser's message could quote the key.
-        let credentials: Option<Credentials> =
-            sealroom_util::text::parse_toml(&file::read(&path, file::MAX_TOML_BYTES)?).ok();
-        let credentials = credentials.with_context(|| {
-            format!("{}: expected access_key_id and secret_access_key, in TOML", path.display())
-        })?;
-        let builder = AmazonS3Builder::new()
-            .with_bucket_name(&bucket.bucket)
-            .with_region(&bucket.region)
-            .with_access_key_id(credentials.access_key_id)
-            .with_secret_access_key(credentials.secret_access_key)
-            // Google's and Alibaba's stores lack DeleteObjects.
-            .with_disable_bulk_delete(true)
-            .with_retry(RetryConfig { retry_timeout: RETRY_DEADLINE, ..RetryConfig::default() });
-        let builder = match &bucket.endpoint {
-            Some(endpoint) => {
-                builder.with_endpoint(endpoint).with_allow_http(endpoint.starts_with("http://"))
-            }
-            None => builder,
-        };
-        Ok(Arc::new(PrefixStore::new(builder.build().context("[s3]")?, bucket.prefix.as_str())))
-    }
+pub(super) fn open_bucket(bucket: &Bucket, state: &Path) -> anyhow::Result<Arc<dyn ObjectStore>> {
+    let path = state.join(&bucket.credentials);
+    // A parser's message could quote the key.
+    let credentials: Option<Credentials> =
+        sealroom_util::text::parse_toml(&file::read(&path, file::MAX_TOML_BYTES)?).ok();
+    let credentials = credentials.with_context(|| {
+        format!("{}: expected access_key_id and secret_access_key, in TOML", path.display())
+    })?;
+    let builder = AmazonS3Builder::new()
+        .with_bucket_name(&bucket.bucket)
+        .with_region(&bucket.region)
+        .with_access_key_id(credentials.access_key_id)
+        .with_secret_access_key(credentials.secret_access_key)
+        // Google's and Alibaba's stores lack DeleteObjects.
+        .with_disable_bulk_delete(true)
+        .with_retry(RetryConfig { retry_timeout: RETRY_DEADLINE, ..RetryConfig::default() });
+    let builder = match &bucket.endpoint {
+        Some(endpoint) => {
+            builder.with_endpoint(endpoint).with_allow_http(endpoint.starts_with("http://"))
+        }
+        None => builder,
+    };
+    Ok(Arc::new(PrefixStore::new(builder.build().context("[s3]")?, bucket.prefix.as_str())))
+}
 
 pub(super) fn open_folder(folder: &Path) -> anyhow::Result<Arc<dyn ObjectStore>> {
     fs::create_dir_all(folder)
@@ -63,7 +63,7 @@ pub(super) fn open_folder(folder: &Path) -> anyhow::Result<Arc<dyn ObjectStore>>
     Ok(Arc::new(LocalFileSystem::new_with_prefix(folder)?.with_fsync(true)))
 }
 
-/// The store writes an object as `NAME#1` first, and never lists one that a crash has left so.
+/// The store writes an object as `NAME#1` first, and never lists such a file that a crash left behind.
 fn remove_unfinished(folder: &Path) -> io::Result<()> {
     fs::read_dir(folder)?.try_for_each(|entry| {
         let entry = entry?;

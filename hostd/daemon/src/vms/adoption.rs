@@ -7,15 +7,15 @@ use std::{fs, io};
 use anyhow::Context;
 use tokio::io::AsyncWriteExt;
 
-use super::keepers::{PREFIX, STOP_DEADLINE};
 use super::registry::Vms;
-use super::vm::{Holder, RECORD, RECORD_VERSION, Record, Vm};
+use super::supervisors::{PREFIX, STOP_DEADLINE};
+use super::vm::{Assignment, RECORD, RECORD_VERSION, Record, Vm};
 use crate::backend::Settings;
 use crate::capacity::Amounts;
-use crate::tenant::Tenant;
-use crate::keeper::protocol::{CONTROL, KEEPER_SOCKET, STOP};
 use crate::sockets;
+use crate::supervisor::protocol::{CONTROL, STOP, SUPERVISOR_SOCKET};
 use crate::sync::lock;
+use crate::tenant::Tenant;
 
 impl Vms {
     /// Adopts the VMs that an earlier hostd left in `folder`, and cleans up those that have ended.
@@ -32,14 +32,14 @@ impl Vms {
     }
 
     async fn adopt(self: &Arc<Self>, tenants: &[Arc<Tenant>]) -> anyhow::Result<()> {
-        for entry in fs::read_dir(&self.keepers.folder)? {
+        for entry in fs::read_dir(&self.supervisors.folder)? {
             let entry = entry?;
             if !entry.file_name().as_encoded_bytes().starts_with(PREFIX.as_bytes()) {
                 continue;
             }
             let folder = entry.path();
             match (
-                sockets::connect(&folder.join(KEEPER_SOCKET), CONTROL).await,
+                sockets::connect(&folder.join(SUPERVISOR_SOCKET), CONTROL).await,
                 recorded(&folder, tenants)
                     .with_context(|| folder.join(RECORD).display().to_string())?,
             ) {
@@ -48,13 +48,13 @@ impl Vms {
                     lock(&self.table).vms.push(Arc::clone(&vm));
                     let (vms, adopted) = (Arc::clone(self), Arc::clone(&vm));
                     tokio::spawn(async move {
-                        vms.bury(&adopted, vms.follow(&adopted, control).await).await
+                        vms.mark_ended(&adopted, vms.follow(&adopted, control).await).await
                     });
                     drop(tokio::time::timeout(STOP_DEADLINE, vm.launched()).await);
-                    tracing::info!(sandbox = ?vm.id.get(), "took a VM over");
+                    tracing::info!(sandbox = ?vm.id.get(), "adopted a running VM");
                     continue;
                 }
-                // No client had it yet, or its tenant is one no more.
+                // No client had it yet, or its tenant has been removed from the configuration.
                 (Ok(mut control), None) => {
                     drop(control.write_u8(STOP).await);
                     drop(
@@ -74,13 +74,13 @@ impl Vms {
                     ) => {}
                 (Err(error), _) => return Err(error.into()),
             }
-            self.keepers.clear(&folder).await;
+            self.supervisors.clear(&folder).await;
         }
         Ok(())
     }
 }
 
-/// A record that cannot be read must not cost a sandbox its life, so that is an error.
+/// An unreadable record is an error: treating it as absent would stop a client's sandbox.
 fn recorded(folder: &Path, tenants: &[Arc<Tenant>]) -> anyhow::Result<Option<Arc<Vm>>> {
     let bytes = match fs::read(folder.join(RECORD)) {
         Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(None),
@@ -98,7 +98,12 @@ fn recorded(folder: &Path, tenants: &[Arc<Tenant>]) -> anyhow::Result<Option<Arc
     );
     let tenant = tenants.iter().find(|tenant| tenant.config.anchor.key.id() == record.tenant);
     Ok(tenant.map(|tenant| {
-        Vm::new(Arc::clone(tenant), folder.to_owned(), record.shape, Holder::Client(record.owner))
+        Vm::new(
+            Arc::clone(tenant),
+            folder.to_owned(),
+            record.shape,
+            Assignment::Client(record.owner),
+        )
     }))
 }
 

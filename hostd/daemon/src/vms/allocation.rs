@@ -8,18 +8,20 @@ use tonic::Status;
 
 use super::launch::Launch;
 use super::registry::Vms;
-use super::vm::{Holder, Owner, Vm};
+use super::vm::{Assignment, Owner, Vm};
 use crate::sync::lock;
 
-/// Clients wait 30 s longer than one guest may take to enrol.
+/// A launch that fails within this time is retried. Clients wait 30 s longer than one guest may take
+/// to enrol.
 const SECOND_TRY_WITHIN: Duration = Duration::from_secs(20);
 
-enum Found {
+enum Candidate {
+    /// The VM of an earlier call with the same request ID.
     Repeat(Arc<Vm>),
     Warm(Arc<Vm>),
     Cold(Arc<Vm>),
     /// There is room once this warm guest has gone.
-    Behind(Arc<Vm>),
+    AfterEvicting(Arc<Vm>),
 }
 
 impl Vms {
@@ -32,19 +34,19 @@ impl Vms {
         let (began, mut is_first_try) = (Instant::now(), true);
         loop {
             let (outcome, vm) = match self.find(&launch, &owner, is_first_try)? {
-                Found::Behind(vm) => {
+                Candidate::AfterEvicting(vm) => {
                     vm.stop().await;
                     continue;
                 }
-                Found::Cold(vm) => return self.deliver(vm, launch, owner).await,
-                Found::Repeat(vm) => (Ok(vm.launched().await), vm),
-                Found::Warm(vm) => {
+                Candidate::Cold(vm) => return self.deliver(vm, launch, owner).await,
+                Candidate::Repeat(vm) => (Ok(vm.launched().await), vm),
+                Candidate::Warm(vm) => {
                     let outcome =
                         self.deliver(Arc::clone(&vm), launch.clone(), owner.clone()).await;
                     (outcome.map(|response| LaunchResponse { warm: true, ..response }), vm)
                 }
             };
-            // It may have been dying when it was found. A lasting fault shows again in a cold one.
+            // The VM may have been dying when it was found. A lasting fault will recur in a new VM.
             let has_failed = !outcome.as_ref().is_ok_and(|response| response.stopped.is_none());
             if !(has_failed && is_first_try && began.elapsed() < SECOND_TRY_WITHIN) {
                 return outcome;
@@ -81,7 +83,7 @@ impl Vms {
         launch: &Launch,
         owner: &Owner,
         may_be_warm: bool,
-    ) -> Result<Found, Status> {
+    ) -> Result<Candidate, Status> {
         let mut table = lock(&self.table);
         let is_repeat = |vm: &&Arc<Vm>| {
             Arc::ptr_eq(&vm.tenant, &launch.tenant)
@@ -91,15 +93,15 @@ impl Vms {
         if !owner.request_id.is_empty()
             && let Some(vm) = table.vms.iter().find(is_repeat)
         {
-            return Ok(Found::Repeat(Arc::clone(vm)));
+            return Ok(Candidate::Repeat(Arc::clone(vm)));
         }
         if self.is_draining()? {
             return Err(Status::unavailable("this host is draining, and takes no new sandbox"));
         }
         if may_be_warm && let Some(vm) = table.take_warm(launch, owner) {
-            return Ok(Found::Warm(vm));
+            return Ok(Candidate::Warm(vm));
         }
-        // Warm guests never stand in a client's way.
+        // Warm guests are evicted to make room, so only clients' VMs can cause a refusal.
         self.admit(table.vms.iter().filter(|vm| vm.owner().is_some()), launch)?;
         if let Err(full) = self.admit(table.vms.iter(), launch) {
             let spare = table
@@ -110,9 +112,8 @@ impl Vms {
             let spare = Arc::clone(spare.ok_or(full)?);
             spare.retire();
             table.pools.pause();
-            return Ok(Found::Behind(spare));
+            return Ok(Candidate::AfterEvicting(spare));
         }
-        self.start(&mut table, launch, Holder::Client(owner.clone())).map(Found::Cold)
+        self.start(&mut table, launch, Assignment::Client(owner.clone())).map(Candidate::Cold)
     }
-
 }

@@ -15,34 +15,36 @@ pub(crate) struct Launch {
     pub(crate) image: Image,
     pub(crate) shape: Shape,
     pub(crate) document: Vec<u8>,
-    /// 0 if it must start cold.
+    /// 0 if the VM must not come from a warm pool.
     pub(crate) workload_version: u32,
 }
 
+/// Identifies a warm pool.
 #[derive(Clone, PartialEq, Eq, Hash)]
-pub(super) struct Key {
+pub(super) struct PoolKey {
     pub(super) tenant: String,
     document: Sha256Digest,
     shape: Shape,
 }
 
-/// All that a guest was started from. One of another vintage is out of date.
+/// Everything that a guest was started from. A warm guest is outdated once its pool has another
+/// revision.
 #[derive(Clone, PartialEq)]
-pub(super) struct Vintage {
-    pub(super) key: Key,
+pub(super) struct Revision {
+    pub(super) key: PoolKey,
     workload_version: u32,
     image: ImageId,
-    /// An operator may have put a file back, under the same ID.
+    /// An operator may have restored one of the image's files, under the same ID.
     image_changed: Option<SystemTime>,
 }
 
-impl Vintage {
+impl Revision {
     pub(super) fn of(launch: &Launch) -> Self {
         let Launch { tenant, image, shape, document, workload_version } = launch;
         let changed = image
             .files()
             .filter_map(|(name, ..)| image.folder().join(name).metadata().ok()?.modified().ok());
-        let key = Key {
+        let key = PoolKey {
             tenant: tenant.config.name.clone(),
             document: Sha256Digest::of(document),
             shape: *shape,
@@ -55,4 +57,3 @@ impl Vintage {
         }
     }
 }
-

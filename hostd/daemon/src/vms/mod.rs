@@ -2,11 +2,11 @@
 
 mod adoption;
 mod allocation;
-mod keepers;
 mod launch;
 mod pools;
 mod refill;
 mod registry;
+mod supervisors;
 mod table;
 mod vm;
 

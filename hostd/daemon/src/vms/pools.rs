@@ -1,23 +1,23 @@
-//! Warm guests: enrolled, holding nothing, and waiting for a claim.
+//! Pools of warm guests, which have enrolled, hold no secret yet, and wait for a client's claim.
 
 use std::collections::HashMap;
 use std::time::Instant;
 
-use super::launch::{Key, Launch, Vintage};
-use super::vm::{Holder, Vm};
+use super::launch::{Launch, PoolKey, Revision};
+use super::vm::{Assignment, Vm};
 use crate::sync::lock;
 
 const MAX_POOLS_PER_TENANT: usize = 64;
 
 pub(super) struct Pool {
     pub(super) launch: Launch,
-    pub(super) vintage: Vintage,
+    pub(super) revision: Revision,
     pub(super) used: Instant,
 }
 
 #[derive(Default)]
 pub(super) struct Pools {
-    pub(super) pools: HashMap<Key, Pool>,
+    pub(super) pools: HashMap<PoolKey, Pool>,
     pub(super) paused: Option<Instant>,
 }
 
@@ -30,8 +30,8 @@ impl Pools {
         if launch.workload_version == 0 || launch.tenant.config.warm == 0 {
             return;
         }
-        let (vintage, tenant) = (Vintage::of(&launch), launch.tenant.config.name.clone());
-        self.pools.insert(vintage.key.clone(), Pool { launch, vintage, used: Instant::now() });
+        let (revision, tenant) = (Revision::of(&launch), launch.tenant.config.name.clone());
+        self.pools.insert(revision.key.clone(), Pool { launch, revision, used: Instant::now() });
         let own: Vec<_> = self.pools.iter().filter(|(key, _)| key.tenant == tenant).collect();
         if own.len() > MAX_POOLS_PER_TENANT
             && let Some(stalest) =
@@ -41,11 +41,10 @@ impl Pools {
         }
     }
 
-    /// A guest that stopped by itself is not started again until a client's launch succeeds.
+    /// If a warm guest stopped by itself, its pool is dropped until a client's launch succeeds.
     pub(super) fn note_end(&mut self, vm: &Vm) {
-        if let Holder::Pool(vintage) = &*lock(&vm.holder) {
-            self.pools.retain(|_, pool| pool.vintage != *vintage);
+        if let Assignment::Pool(revision) = &*lock(&vm.assignment) {
+            self.pools.retain(|_, pool| pool.revision != *revision);
         }
     }
 }
-

@@ -6,10 +6,10 @@ use std::time::Duration;
 
 use sealroom_image::Image;
 
-use super::launch::{Launch, Vintage};
+use super::launch::{Launch, Revision};
 use super::registry::Vms;
 use super::table::REFILL_DELAY;
-use super::vm::Holder;
+use super::vm::Assignment;
 use crate::sync::lock;
 use crate::tenant::Tenant;
 
@@ -32,20 +32,20 @@ impl Vms {
             }
             let Some(image) = image else { return false };
             pool.launch = Launch { image: image.clone(), workload_version, ..pool.launch.clone() };
-            pool.vintage = Vintage::of(&pool.launch);
+            pool.revision = Revision::of(&pool.launch);
             true
         });
         table.retire_outdated();
     }
 
-    pub(crate) async fn tend_pools(self: Arc<Self>) -> Infallible {
+    pub(crate) async fn maintain_pools(self: Arc<Self>) -> Infallible {
         loop {
             tokio::time::sleep(INTERVAL).await;
-            self.tend();
+            self.maintain_pools_once();
         }
     }
 
-    fn tend(self: &Arc<Self>) {
+    fn maintain_pools_once(self: &Arc<Self>) {
         let (is_open, mut table) = (matches!(self.is_draining(), Ok(false)), lock(&self.table));
         table.pools.pools.retain(|_, pool| is_open && pool.used.elapsed() < MAX_IDLE);
         table.retire_outdated();
@@ -60,15 +60,16 @@ impl Vms {
             return;
         }
         let short = table.pools.pools.values().filter(|pool| {
-            table.is_short(pool)
+            table.needs_refill(pool)
                 && !is_booting(&pool.launch.tenant)
                 && self.admit(table.vms.iter(), &pool.launch).is_ok()
         });
         if let Some(pool) = short.max_by_key(|pool| pool.used) {
-            let (launch, vintage) = (pool.launch.clone(), pool.vintage.clone());
-            if let Err(status) = self.start(&mut table, &launch, Holder::Pool(vintage.clone())) {
+            let (launch, revision) = (pool.launch.clone(), pool.revision.clone());
+            if let Err(status) = self.start(&mut table, &launch, Assignment::Pool(revision.clone()))
+            {
                 tracing::warn!(cause = status.message(), "cannot start a warm guest");
-                table.pools.pools.remove(&vintage.key);
+                table.pools.pools.remove(&revision.key);
             }
         }
     }

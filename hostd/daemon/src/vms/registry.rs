@@ -9,14 +9,14 @@ use tokio::io::{AsyncBufReadExt, AsyncWriteExt, BufReader};
 use tokio::net::UnixStream;
 use tonic::Status;
 
-use super::keepers::{Keepers, PREFIX};
 use super::launch::Launch;
+use super::supervisors::{PREFIX, Supervisors};
 use super::table::Table;
-use super::vm::{Holder, Vm};
+use super::vm::{Assignment, Vm};
 use crate::backend::Settings;
 use crate::billing::Ledger;
 use crate::capacity::Amounts;
-use crate::keeper::protocol::{End, KEEP, Report, STOP};
+use crate::supervisor::protocol::{End, KEEP_RUNNING, Report, STOP};
 use crate::sync::lock;
 use crate::tenant::Tenant;
 
@@ -27,15 +27,15 @@ pub(crate) struct Vms {
     pub(crate) ledger: Ledger,
     pub(crate) limits: Amounts,
     folder: PathBuf,
-    pub(super) keepers: Keepers,
+    pub(super) supervisors: Supervisors,
     pub(super) table: Mutex<Table>,
 }
 
 impl Vms {
     pub(super) fn new(folder: PathBuf, backend: Settings, limits: Amounts) -> anyhow::Result<Self> {
-        let keepers = Keepers::new(folder.join(FOLDER), backend)?;
+        let supervisors = Supervisors::new(folder.join(FOLDER), backend)?;
         let ledger = Ledger::open(folder.join("usage.json"))?;
-        Ok(Self { ledger, limits, folder, keepers, table: Mutex::default() })
+        Ok(Self { ledger, limits, folder, supervisors, table: Mutex::default() })
     }
 
     pub(super) fn admit<'a>(
@@ -74,7 +74,7 @@ impl Vms {
         lock(&self.table).vms.clone()
     }
 
-    /// What a tenant's clients hold, and what its warm guests do once they are ready.
+    /// The resources that a tenant's clients hold, and those of its ready warm guests.
     pub(crate) fn in_use(&self, tenant: &Arc<Tenant>) -> [Amounts; 2] {
         let own = self.all().into_iter().filter(|vm| Arc::ptr_eq(&vm.tenant, tenant));
         let (held, warm): (Vec<_>, _) = own
@@ -95,39 +95,40 @@ impl Vms {
         self: &Arc<Self>,
         table: &mut Table,
         launch: &Launch,
-        holder: Holder,
+        assignment: Assignment,
     ) -> Result<Arc<Vm>, Status> {
         let folder = tempfile::Builder::new()
             .prefix(PREFIX)
             .rand_bytes(12)
-            .tempdir_in(&self.keepers.folder)?
+            .tempdir_in(&self.supervisors.folder)?
             .keep();
-        let vm = Vm::new(Arc::clone(&launch.tenant), folder, launch.shape, holder);
+        let vm = Vm::new(Arc::clone(&launch.tenant), folder, launch.shape, assignment);
         table.vms.push(Arc::clone(&vm));
         let (vms, started, launch) = (Arc::clone(self), Arc::clone(&vm), launch.clone());
         tokio::spawn(async move {
-            let end = match vms.keepers.run(&started, launch).await {
-                Ok((control, mut keeper, order)) => {
-                    // The keeper has its cgroup now, also if hostd ends.
-                    order.cgroup.leave();
+            let end = match vms.supervisors.run(&started, launch).await {
+                Ok((control, mut supervisor, spec)) => {
+                    // The supervisor now owns the cgroup, which must survive if hostd exits.
+                    spec.cgroup.disown();
                     let end = vms.follow(&started, control).await;
-                    drop(keeper.wait().await);
+                    drop(supervisor.wait().await);
                     end
                 }
                 Err(error) => End { reason: format!("{error:#}"), ..End::default() },
             };
-            vms.bury(&started, end).await;
+            vms.mark_ended(&started, end).await;
         });
         Ok(vm)
     }
 
-    /// Returns when the keeper has closed the connection.
+    /// Sends commands to the VM's supervisor and applies its reports, until it closes the connection.
     pub(super) async fn follow(&self, vm: &Vm, control: UnixStream) -> End {
         let (reports, mut commands) = control.into_split();
         let (mut lines, mut is_stopping) = (BufReader::new(reports).lines(), false);
-        let mut end = End { reason: "its keeper was lost".to_owned(), ..End::default() };
+        let mut end =
+            End { reason: "the VM's supervisor exited unexpectedly".to_owned(), ..End::default() };
         loop {
-            // A failed write means that the keeper has gone, which the next read shows.
+            // A failed write means that the supervisor has gone, which the next read shows.
             let line = tokio::select! {
                 biased;
                 () = vm.stop.cancelled(), if !is_stopping => {
@@ -136,7 +137,7 @@ impl Vms {
                     continue;
                 }
                 () = vm.keep.notified() => {
-                    drop(commands.write_u8(KEEP).await);
+                    drop(commands.write_u8(KEEP_RUNNING).await);
                     continue;
                 }
                 line = lines.next_line() => line,
@@ -154,7 +155,7 @@ impl Vms {
             );
             if let Some(id) = report.id
                 && vm.id.get().is_none()
-                && !self.name(vm, id)
+                && !self.assign_id(vm, id)
             {
                 report.is_ready = false;
                 vm.stop.cancel();
@@ -167,14 +168,14 @@ impl Vms {
     }
 
     /// A guest must not take the ID of another.
-    fn name(&self, vm: &Vm, id: SandboxId) -> bool {
+    fn assign_id(&self, vm: &Vm, id: SandboxId) -> bool {
         let table = lock(&self.table);
         table.vms.iter().all(|other| other.id.get() != Some(&id)) && vm.id.set(id).is_ok()
     }
 
-    pub(super) async fn bury(&self, vm: &Arc<Vm>, end: End) {
+    pub(super) async fn mark_ended(&self, vm: &Arc<Vm>, end: End) {
         tracing::info!(sandbox = ?vm.id.get(), reason = %Printable(&end.reason), "VM ended");
-        self.keepers.clear(&vm.folder).await;
+        self.supervisors.clear(&vm.folder).await;
         self.ledger.close(&vm.name);
         let mut table = lock(&self.table);
         table.vms.retain(|other| !Arc::ptr_eq(other, vm));

@@ -3,15 +3,15 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::launch::{Launch, Vintage};
+use super::launch::{Launch, Revision};
 use super::pools::{Pool, Pools};
-use super::vm::{Holder, Owner, Vm};
+use super::vm::{Assignment, Owner, Vm};
 use crate::sync::lock;
 
 /// A boot would take the processor from the command that a client has just started.
 pub(super) const REFILL_DELAY: Duration = Duration::from_secs(1);
-/// A verifier gives a guest 600 s to be claimed. Its successor boots before that.
-const SUCCEEDED_AT: Duration = Duration::from_secs(500);
+/// A verifier gives a guest 600 s to be claimed. Its replacement boots before that.
+const REPLACED_AT: Duration = Duration::from_secs(500);
 const RETIRED_AT: Duration = Duration::from_secs(540);
 
 #[derive(Default)]
@@ -22,36 +22,36 @@ pub(super) struct Table {
 }
 
 impl Table {
-    /// The oldest of the right vintage. One that still boots is further along than a new one.
+    /// Assigns the oldest matching warm guest to `owner`. Even one that is still booting will be
+    /// ready sooner than a new VM.
     pub(super) fn take_warm(&mut self, launch: &Launch, owner: &Owner) -> Option<Arc<Vm>> {
-        let wanted = Holder::Pool(Vintage::of(launch));
+        let wanted = Assignment::Pool(Revision::of(launch));
         let vm = self
             .vms
             .iter()
-            .find(|vm| *lock(&vm.holder) == wanted && vm.started.elapsed() < RETIRED_AT)?;
-        *lock(&vm.holder) = Holder::Client(owner.clone());
+            .find(|vm| *lock(&vm.assignment) == wanted && vm.started.elapsed() < RETIRED_AT)?;
+        *lock(&vm.assignment) = Assignment::Client(owner.clone());
         self.pools.pause();
         Some(Arc::clone(vm))
     }
 
     pub(super) fn retire_outdated(&self) {
         for vm in &self.vms {
-            let Holder::Pool(vintage) = lock(&vm.holder).clone() else { continue };
+            let Assignment::Pool(revision) = lock(&vm.assignment).clone() else { continue };
             if vm.started.elapsed() > RETIRED_AT
-                || self.pools.pools.get(&vintage.key).is_none_or(|pool| pool.vintage != vintage)
+                || self.pools.pools.get(&revision.key).is_none_or(|pool| pool.revision != revision)
             {
                 vm.retire();
             }
         }
     }
 
-    pub(super) fn is_short(&self, pool: &Pool) -> bool {
-        let holder = Holder::Pool(pool.vintage.clone());
+    pub(super) fn needs_refill(&self, pool: &Pool) -> bool {
+        let assignment = Assignment::Pool(pool.revision.clone());
         let fresh = self
             .vms
             .iter()
-            .filter(|vm| *lock(&vm.holder) == holder && vm.started.elapsed() < SUCCEEDED_AT);
+            .filter(|vm| *lock(&vm.assignment) == assignment && vm.started.elapsed() < REPLACED_AT);
         pool.used.elapsed() > REFILL_DELAY && fresh.count() < pool.launch.tenant.config.warm.into()
     }
 }
-

@@ -16,11 +16,11 @@ use tokio::sync::{Notify, OwnedSemaphorePermit, Semaphore, watch};
 use tokio_util::sync::CancellationToken;
 use tonic::Status;
 
-use super::launch::Vintage;
-use crate::tenant::Tenant;
-use crate::keeper::protocol::{End, KEEPER_SOCKET, Report};
+use super::launch::Revision;
 use crate::sockets;
+use crate::supervisor::protocol::{End, Report, SUPERVISOR_SOCKET};
 use crate::sync::lock;
+use crate::tenant::Tenant;
 
 /// In the VM's folder, once a client has the VM.
 pub(super) const RECORD: &str = "vm.json";
@@ -43,11 +43,11 @@ pub(crate) struct Owner {
 }
 
 #[derive(Clone, PartialEq)]
-pub(super) enum Holder {
+pub(super) enum Assignment {
     Client(Owner),
-    Pool(Vintage),
-    /// It is on its way out.
-    Nobody,
+    Pool(Revision),
+    /// The VM was retired from its pool, and is stopping.
+    Retired,
 }
 
 pub(crate) struct Vm {
@@ -56,14 +56,15 @@ pub(crate) struct Vm {
     pub(super) folder: PathBuf,
     pub(super) shape: Shape,
     pub(super) started: Instant,
-    pub(super) holder: Mutex<Holder>,
+    pub(super) assignment: Mutex<Assignment>,
     pub(super) id: OnceLock<SandboxId>,
     /// Its `end` is set only once nothing of the VM is left.
     pub(super) report: watch::Sender<Report>,
+    /// Notified to send the supervisor `KEEP_RUNNING`.
     pub(super) keep: Notify,
     pub(super) stop: CancellationToken,
-    client_places: Arc<Semaphore>,
-    peer_places: Arc<Semaphore>,
+    client_slots: Arc<Semaphore>,
+    peer_slots: Arc<Semaphore>,
 }
 
 impl Vm {
@@ -71,7 +72,7 @@ impl Vm {
         tenant: Arc<Tenant>,
         folder: PathBuf,
         shape: Shape,
-        holder: Holder,
+        assignment: Assignment,
     ) -> Arc<Self> {
         Arc::new(Self {
             tenant,
@@ -79,21 +80,21 @@ impl Vm {
             folder,
             shape,
             started: Instant::now(),
-            holder: Mutex::new(holder),
+            assignment: Mutex::new(assignment),
             id: OnceLock::new(),
             report: watch::Sender::default(),
             keep: Notify::new(),
             stop: CancellationToken::new(),
-            client_places: Arc::new(Semaphore::new(MAX_CLIENT_STREAMS)),
-            peer_places: Arc::new(Semaphore::new(MAX_PEER_STREAMS)),
+            client_slots: Arc::new(Semaphore::new(MAX_CLIENT_STREAMS)),
+            peer_slots: Arc::new(Semaphore::new(MAX_PEER_STREAMS)),
         })
     }
 
     /// `None` while it is in a pool.
     pub(crate) fn owner(&self) -> Option<Owner> {
-        match &*lock(&self.holder) {
-            Holder::Client(owner) => Some(owner.clone()),
-            Holder::Pool(_) | Holder::Nobody => None,
+        match &*lock(&self.assignment) {
+            Assignment::Client(owner) => Some(owner.clone()),
+            Assignment::Pool(_) | Assignment::Retired => None,
         }
     }
 
@@ -103,10 +104,10 @@ impl Vm {
 
     /// Whether it waits, ready, in a pool.
     pub(super) fn is_warm(&self) -> bool {
-        self.is_ready() && matches!(*lock(&self.holder), Holder::Pool(_))
+        self.is_ready() && matches!(*lock(&self.assignment), Assignment::Pool(_))
     }
 
-    /// From now on it outlives this hostd.
+    /// Records the VM's owner on disk. From then on the VM outlives this hostd.
     pub(super) fn hand_over(&self, owner: Owner) -> std::io::Result<()> {
         let record = Record {
             version: RECORD_VERSION,
@@ -143,27 +144,26 @@ impl Vm {
         &self,
         purpose: Purpose,
     ) -> Result<(UnixStream, OwnedSemaphorePermit), Status> {
-        let places =
-            if purpose == Purpose::Client { &self.client_places } else { &self.peer_places };
-        let place = Arc::clone(places).try_acquire_owned();
-        let place = place.map_err(|_| {
+        let slots = if purpose == Purpose::Client { &self.client_slots } else { &self.peer_slots };
+        let permit = Arc::clone(slots).try_acquire_owned();
+        let permit = permit.map_err(|_| {
             Status::resource_exhausted(format!(
                 "a sandbox takes at most {MAX_CLIENT_STREAMS} connections at a time"
             ))
         })?;
-        let stream = sockets::connect(&self.folder.join(KEEPER_SOCKET), purpose as u8).await;
-        // Clients give a sandbox up on "not found", so no passing fault may read as that.
+        let stream = sockets::connect(&self.folder.join(SUPERVISOR_SOCKET), purpose as u8).await;
+        // Clients abandon a sandbox on "not found", so a transient fault must get another code.
         let stream = stream.map_err(|error| match error.kind() {
             ErrorKind::NotFound | ErrorKind::ConnectionRefused => {
                 Status::not_found("the VM is not running")
             }
             _ => Status::unavailable(format!("cannot reach the VM: {error}")),
         });
-        Ok((stream?, place))
+        Ok((stream?, permit))
     }
 
     pub(super) fn retire(&self) {
-        *lock(&self.holder) = Holder::Nobody;
+        *lock(&self.assignment) = Assignment::Retired;
         self.stop.cancel();
     }
 

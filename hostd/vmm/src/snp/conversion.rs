@@ -11,12 +11,12 @@ use sealroom_boot_layout::memory::{PAGE_SIZE, Region};
 
 use crate::guest::Guest;
 
-/// `KVM_HC_MAP_GPA_RANGE`, as which KVM passes on a page state change.
+/// `KVM_HC_MAP_GPA_RANGE`, the hypercall with which KVM forwards a page state change.
 pub(crate) const MAP_GPA_RANGE: u64 = 12;
 const ENCRYPTED: u64 = 1 << 4;
 const MAX_SAME_FAULTS: u32 = 10_000;
 
-/// One vCPU's latest fault. KVM reports a poisoned page as one too, and no conversion cures that.
+/// One vCPU's latest fault. KVM reports a poisoned page as one too, and no conversion fixes that.
 #[derive(Default)]
 pub(crate) struct Faults {
     latest: (u64, u64),
@@ -33,7 +33,7 @@ impl Faults {
 }
 
 impl Guest {
-    /// Returns the guest's result: 0, or else a request that is refused.
+    /// Returns the guest's result: 0 for success, or a negative errno for a refused request.
     pub(crate) fn hypercall(
         &self,
         number: u64,
@@ -60,7 +60,7 @@ impl Guest {
         (address | size).is_multiple_of(PAGE_SIZE).then_some((range, slot))
     }
 
-    /// Frees the side that is left, so that no page counts twice.
+    /// Frees the backing memory, private or shared, that is no longer used, so that no page counts twice.
     fn convert(&self, (range, slot): (Region, usize), private: bool) -> anyhow::Result<()> {
         let convert = || {
             self.set_private(range, private)?;

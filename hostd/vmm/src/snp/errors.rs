@@ -6,7 +6,7 @@ use std::{fmt, io};
 use sealroom_boot_layout::{Refusal, ghcb};
 
 pub(super) const INVALID_PARAMETER: u32 = 0x16;
-/// With 0, the failure was the kernel's own.
+/// This code and 0 both mean that the kernel failed, and not the firmware.
 const NO_FIRMWARE_CALL: u32 = u32::MAX;
 
 const RESET_HOST: &str = "the platform is in a bad state; reload kvm_amd and ccp, or reboot";
@@ -49,7 +49,7 @@ const FIRMWARE: [(u32, &str, &str); 22] = [
     (
         INVALID_PARAMETER,
         "INVALID_PARAM",
-        "most likely the firmware refuses the CPUID table, even as it corrected it",
+        "most likely the firmware refuses the CPUID table, even after its own corrections",
     ),
     (0x17, "RESOURCE_LIMIT", "the security processor has no room for another guest"),
     (0x19, "INVALID_PAGE_SIZE", BUG),
@@ -95,8 +95,10 @@ pub(crate) fn termination(request: u64) -> String {
         (0, 0) => Some(
             "a general request, after a #VC that Linux cannot handle, such as for a page that is not validated",
         ),
-        (0, 1) => Some("it and KVM share no GHCB version"),
-        (0, 2) => Some("it lacks an SEV-SNP feature that is on, or KVM lacks one that it needs"),
+        (0, 1) => Some("the guest and KVM share no GHCB version"),
+        (0, 2) => Some(
+            "the guest lacks an enabled SEV-SNP feature, or KVM lacks one that the guest needs",
+        ),
         (1, 0) => Some("Linux cannot register its GHCB"),
         (1, 1) => Some("a page state change failed"),
         (1, 2) => Some("Linux cannot validate a page"),

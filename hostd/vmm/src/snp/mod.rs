@@ -56,7 +56,7 @@ commands! {
 
 #[expect(unsafe_code, reason = "KVM's SEV commands carry addresses")]
 impl Guest {
-    /// Comes before any vCPU exists, and takes the ASID.
+    /// Must run before any vCPU exists. It allocates the VM's address space ID (ASID).
     pub(crate) fn begin_snp(&mut self) -> anyhow::Result<()> {
         let exits = kvm_enable_cap {
             cap: KVM_CAP_EXIT_HYPERCALL,
@@ -130,7 +130,7 @@ impl Guest {
             ..Default::default()
         };
         let (mut may_be_corrected, mut idle_tries) = (kind == KVM_SEV_SNP_PAGE_TYPE_CPUID, 0);
-        // KVM moves the structure on by as much as it has done.
+        // KVM advances the structure past the pages that it has processed.
         while let left @ 1.. = update.len {
             // SAFETY: the address and length are those of guest memory, which no reference points into.
             match unsafe { self.issue(&mut update) } {
@@ -156,7 +156,7 @@ impl Guest {
     unsafe fn issue<C: Command>(&self, structure: &mut C) -> Result<(), CommandError> {
         let data = std::ptr::from_mut(structure).expose_provenance() as u64;
         let mut command = kvm_sev_cmd { id: C::ID, data, ..Default::default() };
-        // SAFETY: `C` is the structure of that command, and the caller vouches for what it holds.
+        // SAFETY: `C` is the structure of that command, and the caller guarantees the addresses in it.
         let outcome = unsafe { self.vm.sev(&mut command) };
         outcome.map_err(|system| CommandError { command: C::NAME, system, firmware: command.error })
     }

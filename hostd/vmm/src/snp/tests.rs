@@ -46,13 +46,13 @@ fn modelled(product: Product, quirks: Quirks) -> (Arc<Host>, Vm) {
     (host, vm)
 }
 
-struct Scene {
+struct Fixture {
     product: Product,
     image: Image,
     folder: TempDir,
 }
 
-impl Scene {
+impl Fixture {
     fn new() -> Self {
         let folder = tempfile::tempdir().unwrap();
         let (parts, out) = (
@@ -93,16 +93,16 @@ fn read(guest: &Guest, address: u64) -> [u32; 2] {
 #[test]
 fn the_calls_give_the_digest_that_the_image_and_the_igvm_crate_predict() {
     // Turin's CPUID page is corrected.
-    let scene = Scene { product: Product::Turin, ..Scene::new() };
+    let fixture = Fixture { product: Product::Turin, ..Fixture::new() };
     let slow = Quirks { slow: true, ..Quirks::default() };
     for (quirks, vcpus, mib) in
         [(Quirks::default(), 1, 256), (slow, 2, 3072), (Quirks::default(), 64, 5000)]
     {
-        let (_guest, host) = scene.launch(quirks, vcpus, mib).unwrap();
+        let (_guest, host) = fixture.launch(quirks, vcpus, mib).unwrap();
         let launched = host.launched().unwrap();
         let digest = launched.guest.measurement;
-        assert_eq!(&digest, scene.image.measure(Platform::Snp, vcpus).unwrap().as_bytes());
-        let file = fs::read(scene.image.folder().join(Platform::Snp.igvm_file(vcpus))).unwrap();
+        assert_eq!(&digest, fixture.image.measure(Platform::Snp, vcpus).unwrap().as_bytes());
+        let file = fs::read(fixture.image.folder().join(Platform::Snp.igvm_file(vcpus))).unwrap();
         let file = IgvmFile::new_from_binary(&file, None).unwrap();
         assert_eq!(
             digest[..],
@@ -118,10 +118,10 @@ fn the_calls_give_the_digest_that_the_image_and_the_igvm_crate_predict() {
 
 #[test]
 fn only_the_staging_area_starts_shared_and_it_holds_the_hints_and_the_files() {
-    let scene = Scene::new();
+    let fixture = Fixture::new();
     let ((guest, host), launch) = (
-        scene.launch(Quirks::default(), 1, 4096).unwrap(),
-        scene.image.launch(Platform::Snp, 1).unwrap(),
+        fixture.launch(Quirks::default(), 1, 4096).unwrap(),
+        fixture.image.launch(Platform::Snp, 1).unwrap(),
     );
     let staging = launch.plan().staging();
     assert!(
@@ -136,8 +136,8 @@ fn only_the_staging_area_starts_shared_and_it_holds_the_hints_and_the_files() {
 
 #[test]
 fn the_cpuid_page_passes_uncorrected_and_each_vcpu_has_its_own_id() {
-    let scene = Scene::new();
-    let (_guest, host) = scene.launch(Quirks::default(), 2, 256).unwrap();
+    let fixture = Fixture::new();
+    let (_guest, host) = fixture.launch(Quirks::default(), 2, 256).unwrap();
     let vcpus = host.runnable_vcpus();
     assert_eq!(host.private_page(CPUID).unwrap(), cpuid_page::of(&vcpus[0]).unwrap());
     let leaf =
@@ -151,8 +151,8 @@ fn the_cpuid_page_passes_uncorrected_and_each_vcpu_has_its_own_id() {
 
 #[test]
 fn a_correction_of_the_cpuid_page_is_spelt_out() {
-    let scene = Scene { product: Product::Turin, ..Scene::new() };
-    let (_guest, host) = scene.launch(Quirks::default(), 1, 256).unwrap();
+    let fixture = Fixture { product: Product::Turin, ..Fixture::new() };
+    let (_guest, host) = fixture.launch(Quirks::default(), 1, 256).unwrap();
     let offered = cpuid_page::of(&host.runnable_vcpus()[0]).unwrap();
     assert_eq!(
         cpuid_page::corrections(&offered, &host.private_page(CPUID).unwrap()),
@@ -162,21 +162,21 @@ fn a_correction_of_the_cpuid_page_is_spelt_out() {
 
 #[test]
 fn each_failure_is_named_with_its_likely_cause() {
-    let (scene, easy) = (Scene::new(), Quirks::default);
-    scene.fails(Quirks { no_asid: true, ..easy() }, "no ASID is free");
-    scene.fails(
-        Quirks { refuses_start: Some(7), ..easy() },
+    let (fixture, no_quirks) = (Fixture::new(), Quirks::default);
+    fixture.fails(Quirks { no_asid: true, ..no_quirks() }, "no ASID is free");
+    fixture.fails(
+        Quirks { refuses_start: Some(7), ..no_quirks() },
         "LAUNCH_START with POLICY_FAILURE: the platform",
     );
-    scene.fails(Quirks { refuses_start: Some(0x99), ..easy() }, "code 0x99");
-    scene.fails(
-        Quirks { never_takes_cpuid: true, ..easy() },
+    fixture.fails(Quirks { refuses_start: Some(0x99), ..no_quirks() }, "code 0x99");
+    fixture.fails(
+        Quirks { never_takes_cpuid: true, ..no_quirks() },
         "at 0x111000: the SEV firmware refuses LAUNCH_UPDATE with INVALID_PARAM",
     );
-    scene.fails(Quirks { stuck: true, ..easy() }, "no progress");
-    scene.fails(Quirks { c_bit: Some(47), ..easy() }, "C-bit at 51, and KVM reports 47");
-    scene.fails(Quirks { extra_leaves: 60, ..easy() }, "holds 64 leaves");
-    assert!(scene.launch(easy(), 1, 255).map(drop).unwrap_err().contains("out of bounds"));
+    fixture.fails(Quirks { stuck: true, ..no_quirks() }, "no progress");
+    fixture.fails(Quirks { c_bit: Some(47), ..no_quirks() }, "C-bit at 51, and KVM reports 47");
+    fixture.fails(Quirks { extra_leaves: 60, ..no_quirks() }, "holds 64 leaves");
+    assert!(fixture.launch(no_quirks(), 1, 255).map(drop).unwrap_err().contains("out of bounds"));
     assert!(
         termination(ghcb::terminate(Refusal::Kernel))
             .ends_with("15:4: the kernel does not match its measured hash")
@@ -187,22 +187,22 @@ fn each_failure_is_named_with_its_likely_cause() {
 
 #[test]
 fn an_id_block_reaches_the_firmware() {
-    let scene = Scene::new();
-    let digest = scene.image.measure(Platform::Snp, 1).unwrap();
-    let path = scene.folder.path().join(format!("{digest}.bin"));
+    let fixture = Fixture::new();
+    let digest = fixture.image.measure(Platform::Snp, 1).unwrap();
+    let path = fixture.folder.path().join(format!("{digest}.bin"));
     let mut file =
         [digest.as_bytes(), &[0; 40][..], &GUEST_POLICY.to_le_bytes(), &[0; 4096]].concat();
     for author_key in [0, 1] {
         (file[96], file[100]) = (1, author_key);
         fs::write(&path, &file).unwrap();
-        let (_guest, host) = scene.launch(Quirks::default(), 1, 256).unwrap();
+        let (_guest, host) = fixture.launch(Quirks::default(), 1, 256).unwrap();
         assert_eq!(host.launched().unwrap().has_author_key, author_key == 1);
     }
     file[0] ^= 1;
     fs::write(&path, &file).unwrap();
-    scene.fails(Quirks::default(), "BAD_MEASUREMENT");
+    fixture.fails(Quirks::default(), "BAD_MEASUREMENT");
     fs::write(&path, &file[1..]).unwrap();
-    scene.fails(Quirks::default(), "expected 96 and then 4096 bytes");
+    fixture.fails(Quirks::default(), "expected 96 and then 4096 bytes");
 }
 
 #[test]
@@ -322,7 +322,7 @@ fn kvm_bindings_has_the_layouts_of_linuxs_headers() {
 
 #[test]
 fn a_converted_page_gives_up_its_other_side() {
-    let (guest, host) = Scene::new().launch(Quirks::default(), 1, 4096).unwrap();
+    let (guest, host) = Fixture::new().launch(Quirks::default(), 1, 4096).unwrap();
     let high = 4 * GIB + PAGE_SIZE;
     let private = File::from(guest.private[2].try_clone().unwrap());
     std::os::unix::fs::FileExt::write_all_at(&private, &[7; 4 * 4096], 0).unwrap();
@@ -349,7 +349,7 @@ fn a_converted_page_gives_up_its_other_side() {
 
 #[test]
 fn a_wild_conversion_is_refused_to_the_guest() {
-    let (guest, _) = Scene::new().launch(Quirks::default(), 1, 256).unwrap();
+    let (guest, _) = Fixture::new().launch(Quirks::default(), 1, 256).unwrap();
     let near = |edge: u64| {
         (0..3 * PAGE_SIZE / 2048)
             .prop_map(move |step| edge.wrapping_add(step * 2048).wrapping_sub(PAGE_SIZE))

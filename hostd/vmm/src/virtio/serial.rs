@@ -31,7 +31,7 @@ pub(crate) struct Serial {
     to_guest: VecDeque<Vec<u8>>,
 }
 
-/// Each direction holds one piece, so a side that does not read only stops the other.
+/// Each direction buffers one chunk, so a side that stops reading only blocks its writer.
 struct Port {
     name: &'static str,
     socket: UnixStream,
@@ -83,7 +83,7 @@ impl Serial {
         self.ports.iter().map(interest).collect()
     }
 
-    fn obey(&mut self, message: &[u8]) -> Result<(), Fault> {
+    fn handle_control(&mut self, message: &[u8]) -> Result<(), Fault> {
         let &[a, b, c, d, event_low, event_high, value_low, value_high] = message else {
             return Err(Fault::Guest("a control message that is not 8 bytes long"));
         };
@@ -187,7 +187,7 @@ impl Device for Serial {
     fn work(&mut self, queues: &mut [Queue], memory: &GuestMemoryMmap) -> Result<(), Fault> {
         for _ in 0..QUEUE_SIZE {
             let Some(chain) = Chain::take(&mut queues[CONTROL_FROM_GUEST], memory)? else { break };
-            self.obey(&chain.read(memory, 8)?)?;
+            self.handle_control(&chain.read(memory, 8)?)?;
             chain.finish(&mut queues[CONTROL_FROM_GUEST], memory, 0)?;
         }
         while let Some(message) = self.to_guest.front()

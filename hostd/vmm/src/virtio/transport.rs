@@ -134,7 +134,7 @@ impl<D: Device> Transport<D> {
             if is_agreed { status } else { status & !(FEATURES_OK | DRIVER_OK) };
     }
 
-    /// A queue in use keeps its size and its place.
+    /// A queue in use keeps its size and its addresses.
     fn set_up_queue(&mut self, offset: u64, value: u32) -> Result<(), Fault> {
         let Some(queue) = self.queues.get_mut(self.registers.queue) else { return Ok(()) };
         let (low, high) = if offset & 4 == 0 { (Some(value), None) } else { (None, Some(value)) };
@@ -152,7 +152,7 @@ impl<D: Device> Transport<D> {
 
     pub(crate) fn work(&mut self, memory: &GuestMemoryMmap) -> Result<(), Fault> {
         if self.registers.status & DRIVER_OK == 0 {
-            // It may have taken bytes under an earlier status, and would otherwise ask for work for ever.
+            // The device may have buffered bytes under an earlier status, and would otherwise ask for work for ever.
             self.device.reset();
             return Ok(());
         }

@@ -9,7 +9,7 @@ use tempfile::TempDir;
 use super::Package;
 use super::package::Fields;
 use crate::error::{AtPath, BuildError};
-use crate::manifest::{PackageName, Release};
+use crate::manifest::{PackageName, Suite};
 use crate::tool;
 
 pub(super) const HELPER: &str = "/usr/lib/apt/apt-helper";
@@ -17,7 +17,7 @@ pub(super) const HELPER: &str = "/usr/lib/apt/apt-helper";
 const KEYRING: &str = "/usr/share/keyrings/debian-archive-keyring.gpg";
 
 /// All that is taken from the machine's configuration: its proxy, and whether its clock and its
-/// mirror are good enough to judge a list's age. Its hooks, keys and exemptions are not.
+/// mirror are good enough to check a list's age. Its hooks, keys and exemptions are not.
 const INHERITED: [&str; 4] =
     ["Acquire::http", "Acquire::https", "Acquire::Check-Date", "Acquire::Check-Valid-Until"];
 
@@ -38,7 +38,7 @@ Acquire::Retries "3";
 
 pub(super) struct Apt(TempDir);
 
-/// apt, once it has fetched a release's package lists and checked their signatures.
+/// apt, once it has fetched a Debian suite's package lists and checked their signatures.
 pub(super) struct Lists {
     apt: Apt,
     mirror: String,
@@ -61,7 +61,7 @@ impl Apt {
         Ok(Self(state))
     }
 
-    pub(super) fn update(self, mirror: &str, release: Release) -> Result<Lists, BuildError> {
+    pub(super) fn update(self, mirror: &str, release: Suite) -> Result<Lists, BuildError> {
         let suite = release.name();
         let sources = format!(
             "deb [signed-by={KEYRING}] {mirror}/debian {suite} main\n\

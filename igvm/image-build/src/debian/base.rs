@@ -10,7 +10,7 @@ use crate::error::{AtPath, BuildError};
 use crate::tree::{self, Tree};
 use crate::{Progress, system};
 
-/// The code that shapes a base.
+/// The source code that determines a base's content, for its cache key.
 pub(crate) const RECIPE: ([&str; 4], system::Recipe) = (
     [include_str!("base.rs"), include_str!("mod.rs"), include_str!("python.rs"), tree::RECIPE],
     system::RECIPE,
@@ -75,7 +75,7 @@ fn merge_usr(tree: &Tree) -> io::Result<()> {
 }
 
 fn configure(tree: &Tree) -> io::Result<()> {
-    system::adopt(tree)?;
+    system::prepare_for_guest(tree)?;
     for (command, programs) in ALTERNATIVES {
         for program in programs.iter().rev() {
             if tree.locate(format!("/usr/bin/{program}"))?.try_exists()? {

@@ -20,12 +20,12 @@ pub(crate) use self::package::Package;
 pub(crate) use self::python::{compile_beneath, forget_bytecode};
 use crate::cache::{self, Store};
 use crate::error::{AtPath, BuildError};
-use crate::manifest::{PackageName, Release};
+use crate::manifest::{PackageName, Suite};
 use crate::tree::Tree;
 use crate::{Progress, tool};
 
 /// Part of every root: the standard folders, and `/etc/os-release`.
-const FOUNDATION: &str = "base-files";
+const BASE_FILES: &str = "base-files";
 /// Makes the root's file system.
 const TOOLS: [&str; 1] = ["erofs-utils"];
 
@@ -36,13 +36,13 @@ const SECONDS_A_DAY: i64 = 86_400;
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub(crate) struct Wanted {
-    pub(crate) release: Release,
+    pub(crate) release: Suite,
     pub(crate) kernel: PackageName,
     /// `None` if the base is not Debian's.
     pub(crate) packages: Option<BTreeSet<PackageName>>,
 }
 
-/// Every package that has a say in an image's bytes.
+/// Every package that affects an image's bytes.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub(crate) struct Pins {
@@ -67,7 +67,7 @@ impl Pins {
         let root = match &wanted.packages {
             Some(names) => {
                 let names: Vec<_> =
-                    names.iter().map(PackageName::as_str).chain([FOUNDATION]).collect();
+                    names.iter().map(PackageName::as_str).chain([BASE_FILES]).collect();
                 lists.with_dependencies(&names)?
             }
             None => Vec::new(),
@@ -84,7 +84,7 @@ impl Pins {
         Ok(pins)
     }
 
-    /// As [`Self::newest`], but one choice serves for a day.
+    /// As [`Self::newest`], but the result is cached for a day.
     pub(crate) fn recent(
         store: &Store<'_>,
         archives: &Archives,

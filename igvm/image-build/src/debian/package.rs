@@ -92,7 +92,10 @@ impl Package {
     /// The downloaded file, checked against the pinned digest.
     pub(crate) fn fetch(&self, store: &Store<'_>) -> Result<PathBuf, BuildError> {
         let entry = store.entry("packages", &self.sha256, |_| {
-            Err(tool::failure(format_args!("read {self}"), "it left the cache during the build"))
+            Err(tool::failure(
+                format_args!("read {self}"),
+                "the package was removed from the cache during the build",
+            ))
         })?;
         cache::checked(entry.join(PACKAGE_FILE), self.sha256)
     }

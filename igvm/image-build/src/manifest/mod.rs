@@ -66,7 +66,7 @@ struct Python {
 #[serde(rename_all = "lowercase", deny_unknown_fields)]
 enum Base {
     Debian {
-        release: Release,
+        release: Suite,
         packages: BTreeSet<PackageName>,
     },
     #[serde(alias = "docker")]
@@ -83,11 +83,11 @@ pub(crate) struct Container {
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
-pub(crate) enum Release {
+pub(crate) enum Suite {
     Bookworm,
 }
 
-impl Release {
+impl Suite {
     pub(crate) fn name(self) -> &'static str {
         match self {
             Self::Bookworm => "bookworm",
@@ -143,7 +143,7 @@ impl Manifest {
         self.path.with_extension("lock")
     }
 
-    /// Where a path in the manifest leads.
+    /// Resolves `path` against the manifest's folder.
     pub(crate) fn beside(&self, path: &Path) -> PathBuf {
         self.path.parent().unwrap_or(&self.path).join(path)
     }
@@ -151,7 +151,7 @@ impl Manifest {
     pub(crate) fn debian(&self) -> Wanted {
         let (release, packages) = match &self.document.base {
             Base::Debian { release, packages } => (*release, Some(packages.clone())),
-            Base::Oci(_) => (Release::Bookworm, None),
+            Base::Oci(_) => (Suite::Bookworm, None),
         };
         Wanted { release, kernel: self.document.kernel.package.clone(), packages }
     }

@@ -9,11 +9,11 @@ use ruzstd::decoding::errors::{FrameDecoderError, ReadFrameHeaderError};
 use ruzstd::decoding::{FrameDecoder, StreamingDecoder};
 
 use super::about;
-use super::limits::{Budget, Paying};
+use super::limits::{Budget, BudgetedWriter};
 use crate::error::invalid;
 
 const BUFFER_BYTES: usize = 1 << 16;
-/// The most that the `zstd` command takes without being asked twice.
+/// The most that the `zstd` command accepts by default.
 const MAX_ZSTD_WINDOW_BYTES: u64 = 128 << 20;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -42,7 +42,7 @@ impl Compression {
 pub(super) fn expand(input: impl Read, scratch: &Path, budget: &mut Budget) -> io::Result<File> {
     let mut input = BufReader::with_capacity(BUFFER_BYTES, input);
     let mut file = tempfile::tempfile_in(scratch).map_err(about(scratch.display()))?;
-    let mut output = BufWriter::with_capacity(BUFFER_BYTES, Paying(budget, &file));
+    let mut output = BufWriter::with_capacity(BUFFER_BYTES, BudgetedWriter(budget, &file));
     match Compression::of(input.fill_buf()?)? {
         Compression::None => io::copy(&mut input, &mut output).map(drop),
         Compression::Gzip => io::copy(&mut MultiGzDecoder::new(input), &mut output).map(drop),

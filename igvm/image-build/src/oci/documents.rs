@@ -37,7 +37,7 @@ pub(super) struct Manifest {
 #[serde(rename_all = "camelCase")]
 pub(super) struct Descriptor {
     pub(super) media_type: String,
-    /// Parsed only when it is used: a neighbour's other algorithm does no harm.
+    /// Parsed only when it is used: an unused descriptor may have another algorithm.
     digest: String,
     size: u64,
     pub(super) platform: Option<Platform>,
@@ -130,7 +130,7 @@ impl Descriptor {
         keys.iter().filter_map(|&key| Some(self.annotations.get(key)?.as_str())).collect()
     }
 
-    /// BuildKit's provenance and SBOM, which are dressed as images.
+    /// BuildKit's provenance and SBOM, which are stored as if they were images.
     pub(super) fn is_attestation(&self) -> bool {
         let kind = self.annotations.get("vnd.docker.reference.type");
         kind.is_some_and(|kind| kind == "attestation-manifest")

@@ -28,10 +28,10 @@ pub(super) struct Archive {
     tar: File,
     /// Its size as the user keeps it.
     stored_bytes: u64,
-    places: BTreeMap<PathBuf, Place>,
+    locations: BTreeMap<PathBuf, Location>,
 }
 
-enum Place {
+enum Location {
     Range { offset: u64, bytes: u64 },
     Link(PathBuf),
 }
@@ -52,7 +52,7 @@ impl Files {
             let mut budget = limits.bytes_from(stored_bytes, "bytes in the archive");
             compression::expand(start.chain(stored), scratch, &mut budget)?
         };
-        Ok(Self::Archive(Archive { places: list(&tar)?, tar, stored_bytes }))
+        Ok(Self::Archive(Archive { locations: list(&tar)?, tar, stored_bytes }))
     }
 
     /// One file, whose size is the reader's limit. Read it before opening the next.
@@ -86,10 +86,10 @@ impl Files {
 impl Archive {
     fn open<'a>(&'a self, mut path: &'a Path) -> io::Result<Take<File>> {
         for _ in 0..=MAX_LINKS {
-            match self.places.get(path) {
+            match self.locations.get(path) {
                 None => return Err(io::Error::new(ErrorKind::NotFound, "not in the archive")),
-                Some(Place::Link(target)) => path = target,
-                Some(&Place::Range { offset, bytes }) => {
+                Some(Location::Link(target)) => path = target,
+                Some(&Location::Range { offset, bytes }) => {
                     let mut tar = self.tar.try_clone()?;
                     tar.seek(SeekFrom::Start(offset))?;
                     return Ok(tar.take(bytes));
@@ -100,25 +100,26 @@ impl Archive {
     }
 }
 
-fn list(tar: &File) -> io::Result<BTreeMap<PathBuf, Place>> {
-    let mut places = BTreeMap::new();
+fn list(tar: &File) -> io::Result<BTreeMap<PathBuf, Location>> {
+    let mut locations = BTreeMap::new();
     let mut count = Budget::new(MAX_ARCHIVE_MEMBERS, "members in the archive");
     members::walk(tar, |Member { path, kind }| {
         count.spend(1)?;
-        let place = match kind {
+        let location = match kind {
             Kind::File(content) => {
-                let offset = content.offset.ok_or_else(|| invalid("a sparse file is no blob"))?;
-                Place::Range { offset, bytes: content.bytes }
+                let offset =
+                    content.offset.ok_or_else(|| invalid("a sparse file cannot be a blob"))?;
+                Location::Range { offset, bytes: content.bytes }
             }
             // Before version 25, Docker saved a repeated layer as `../OTHER/layer.tar`.
-            Kind::Link(target) => Place::Link(beside(path, &target)?),
-            Kind::HardLink(target) => Place::Link(target),
+            Kind::Link(target) => Location::Link(beside(path, &target)?),
+            Kind::HardLink(target) => Location::Link(target),
             Kind::Folder | Kind::Special => return Ok(()),
         };
-        places.insert(path.to_owned(), place);
+        locations.insert(path.to_owned(), location);
         Ok(())
     })?;
-    Ok(places)
+    Ok(locations)
 }
 
 /// The member that a link at `path` names.

@@ -1,4 +1,4 @@
-//! The fuzzer's way in.
+//! The fuzzer's entry point.
 
 use std::path::Path;
 

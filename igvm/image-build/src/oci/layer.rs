@@ -23,7 +23,7 @@ const WHITEOUT: &[u8] = b".wh.";
 /// After [`WHITEOUT`], this stands for everything in the folder.
 const OPAQUE: &[u8] = b".wh..opq";
 
-/// The layers so far. What a later layer removes stays paid for.
+/// The layers so far. What a later layer removes still counts against the limits.
 pub(super) struct Stack<'a> {
     tree: &'a Tree,
     layer_bytes: Budget,
@@ -81,20 +81,22 @@ impl<'a> Stack<'a> {
         if path.parent().is_none() && matches!(kind, Kind::Folder) {
             return Ok(());
         }
-        let place = self.place(path)?;
+        let destination = self.destination(path)?;
         match kind {
-            Kind::Folder if self.tree.is_plain_folder(&place)? => Ok(()),
-            Kind::Folder => self.cleared(&place)?.add_folder(&place).map(drop),
-            Kind::File(file) => {
-                self.cleared(&place)?.add_file(&place, file.reader, is_executable(file.mode))
-            }
-            Kind::Link(target) => self.cleared(&place)?.add_link(&place, target),
+            Kind::Folder if self.tree.is_plain_folder(&destination)? => Ok(()),
+            Kind::Folder => self.cleared(&destination)?.add_folder(&destination).map(drop),
+            Kind::File(file) => self.cleared(&destination)?.add_file(
+                &destination,
+                file.reader,
+                is_executable(file.mode),
+            ),
+            Kind::Link(target) => self.cleared(&destination)?.add_link(&destination, target),
             Kind::HardLink(target) if !self.left_out.contains(&fingerprint(&target)) => {
-                self.add_copy(&place, &target).map_err(about(target.display()))
+                self.add_copy(&destination, &target).map_err(about(target.display()))
             }
             Kind::HardLink(_) | Kind::Special => {
                 self.left_out.insert(fingerprint(path));
-                return self.tree.remove(&place);
+                return self.tree.remove(&destination);
             }
         }?;
         self.left_out.remove(&fingerprint(path));
@@ -102,38 +104,38 @@ impl<'a> Stack<'a> {
     }
 
     /// A hard link becomes a copy, so the root does not depend on how the cache's disk links files.
-    fn add_copy(&mut self, place: &Path, target: &Path) -> io::Result<()> {
+    fn add_copy(&mut self, destination: &Path, target: &Path) -> io::Result<()> {
         let original = self.tree.locate_unfollowed(target)?;
         let metadata = original.symlink_metadata()?;
-        // The original is taken first, since clearing the place may remove it.
+        // The original is taken first, since clearing the destination may remove it.
         if metadata.is_symlink() {
             let target = fs::read_link(original)?;
-            self.cleared(place)?.add_link(place, target)
+            self.cleared(destination)?.add_link(destination, target)
         } else if metadata.is_file() {
             self.file_bytes.spend(metadata.len())?;
             let (content, mode) = (File::open(original)?, metadata.permissions().mode());
-            self.cleared(place)?.add_file(place, content, is_executable(mode))
+            self.cleared(destination)?.add_file(destination, content, is_executable(mode))
         } else {
             Err(invalid("expected a hard link to a file, found one to a folder"))
         }
     }
 
-    /// Where `path` lands once the links above it are followed. Pays for the folders that it implies.
-    fn place(&mut self, path: &Path) -> io::Result<PathBuf> {
+    /// Where `path` lands once the links above it are followed. Implied folders count as members.
+    fn destination(&mut self, path: &Path) -> io::Result<PathBuf> {
         let (parent, name) = tree::split(path)?;
-        let place = self.tree.resolve(parent)?.join(name);
-        members::require_shallow(&place)?;
-        for folder in self.tree.locate_unfollowed(&place)?.ancestors().skip(1) {
+        let destination = self.tree.resolve(parent)?.join(name);
+        members::require_shallow(&destination)?;
+        for folder in self.tree.locate_unfollowed(&destination)?.ancestors().skip(1) {
             if folder.try_exists()? {
                 break;
             }
             self.members.spend(1)?;
         }
-        Ok(place)
+        Ok(destination)
     }
 
-    fn cleared(&self, place: &Path) -> io::Result<&'a Tree> {
-        self.tree.remove(place).map(|()| self.tree)
+    fn cleared(&self, destination: &Path) -> io::Result<&'a Tree> {
+        self.tree.remove(destination).map(|()| self.tree)
     }
 }
 
@@ -154,7 +156,7 @@ impl<'a> Whiteout<'a> {
 
     fn apply(&self, tree: &Tree, path: &Path) -> io::Result<()> {
         let (folder, _) = tree::split(path)?;
-        // Where this layer puts a folder in a link's place, what the link led to must stay.
+        // Where this layer puts a folder instead of a link, what the link led to must stay.
         if !tree.is_plain_folder(folder)? {
             return Ok(());
         }

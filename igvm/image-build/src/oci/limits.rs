@@ -6,7 +6,7 @@ use crate::error::invalid;
 
 /// The size that registries are asked to accept for a manifest.
 pub(super) const MAX_JSON_BYTES: u64 = 4 << 20;
-/// Linux takes no longer variable, and every command gets them all.
+/// Linux's limit on one variable. It bounds their total here, since every command gets them all.
 pub(super) const MAX_ENVIRONMENT_BYTES: u64 = 128 << 10;
 /// The indexes and manifests that one search reads.
 pub(super) const MAX_DOCUMENTS: u64 = 256;
@@ -64,10 +64,10 @@ impl Budget {
     }
 }
 
-/// A writer that pays for each byte before it is written.
-pub(super) struct Paying<'a, W>(pub(super) &'a mut Budget, pub(super) W);
+/// A writer that charges each byte to a budget before writing it.
+pub(super) struct BudgetedWriter<'a, W>(pub(super) &'a mut Budget, pub(super) W);
 
-impl<W: Write> Write for Paying<'_, W> {
+impl<W: Write> Write for BudgetedWriter<'_, W> {
     fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
         self.0.spend(bytes.len() as u64)?;
         self.1.write_all(bytes)?;

@@ -32,7 +32,7 @@ pub(super) struct Content<'a> {
     pub(super) reader: &'a mut dyn Read,
     /// With the holes of a sparse file.
     pub(super) bytes: u64,
-    /// Where it is in the archive. A sparse file is in no one place.
+    /// Where it is in the archive. `None` for a sparse file, which is not contiguous.
     pub(super) offset: Option<u64>,
     pub(super) mode: u32,
 }
@@ -53,7 +53,7 @@ pub(super) fn walk(
         header_bytes.set(Some(0));
         let Some(entry) = entries.next() else { return Ok(()) };
         header_bytes.set(None);
-        let mut entry = entry.map_err(about("not a sound tar archive"))?;
+        let mut entry = entry.map_err(about("not a valid tar archive"))?;
         let name = entry.path()?.into_owned();
         let mut show = || {
             let kind = classify(&mut entry, length)?;

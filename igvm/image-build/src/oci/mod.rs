@@ -30,7 +30,7 @@ use crate::error::{AtPath, BuildError};
 use crate::tree::{self, Tree};
 use crate::{Progress, system};
 
-/// The code that shapes the tree and the environment.
+/// The source code that determines the tree and the environment, for their cache key.
 pub(crate) const RECIPE: ([&str; 5], system::Recipe) = (
     [
         include_str!("mod.rs"),
@@ -103,7 +103,7 @@ fn fill(
         for (number, layer) in (1..).zip(&image.layers) {
             stack.apply(&files, layer, entry).map_err(about(format!("layer {number}")))?;
         }
-        system::adopt(&tree)
+        system::prepare_for_guest(&tree)
     };
     apply_layers().map_err(|cause| source.refusal(&cause))?;
     cache::write_record(&entry.join(ENVIRONMENT), &image.environment)

@@ -109,7 +109,7 @@ mod tests {
     fn each_kind_of_base_gets_its_own_folder_and_platforms() {
         let folder = tempfile::tempdir().unwrap();
         let tree = Tree::open(folder.path().to_owned());
-        let mut base = Base { tree, environment: [].into(), is_debians: false };
+        let mut base = Base { tree, environment: [].into(), is_debian: false };
         let found = |base: &Base| match Interpreter::of(base) {
             Ok(it) => format!("{} {}", it.site.display(), it.target.platforms()[..2].join(" ")),
             Err(error) => error.to_string(),

@@ -65,7 +65,7 @@ impl Pins {
             for file in &files {
                 installer.install(file).at(file)?;
             }
-            if base.is_debians {
+            if base.is_debian {
                 debian::compile_beneath(&tree, "/usr/local/lib", &base.tree)?;
             }
             Ok(())

@@ -11,7 +11,7 @@ use crate::cache::{self, Store};
 use crate::error::{AtPath, BuildError};
 use crate::{Progress, tool};
 
-/// pip judges markers such as `python_version < "3.12"` by the Python that runs it, whatever
+/// pip evaluates markers such as `python_version < "3.12"` by the Python that runs it, whatever
 /// `--python-version` says.
 ///
 /// `--only-binary` does not apply to a wheel's `Requires-Dist: NAME @ URL`: even a dry run would

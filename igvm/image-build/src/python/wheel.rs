@@ -86,7 +86,7 @@ impl<'a> Installer<'a> {
             self.bytes = self.bytes.saturating_add(member.size());
             if self.bytes > limit {
                 return Err(invalid(format!(
-                    "it unpacks to more than {MAX_RATIO} times its size, or the wheels to more than {MAX_UNPACKED_BYTES} bytes"
+                    "the wheel unpacks to more than {MAX_RATIO} times its size, or the wheels to more than {MAX_UNPACKED_BYTES} bytes"
                 )));
             }
             if !member.is_dir() {
@@ -143,8 +143,8 @@ impl<'a> Installer<'a> {
     }
 
     fn add_file(&mut self, path: &Path, content: impl Read, executable: bool) -> io::Result<()> {
-        let place = self.tree.locate_unfollowed(path)?;
-        self.count(place.ancestors().skip(1).take_while(|folder| !folder.is_dir()).count())?;
+        let host_path = self.tree.locate_unfollowed(path)?;
+        self.count(host_path.ancestors().skip(1).take_while(|folder| !folder.is_dir()).count())?;
         self.tree.add_file(path, content, executable)
     }
 

@@ -130,7 +130,7 @@ fn a_member_that_makes_no_sense_is_named() {
     }
     let cut = tar(&[(Regular, "a", "content")])[..515].to_vec();
     assert_refused(Layout::of(&[cut]).unpack(), "ends inside this file");
-    assert_refused(Layout::of(&[vec![b'x'; 512]]).unpack(), "not a sound tar archive");
+    assert_refused(Layout::of(&[vec![b'x'; 512]]).unpack(), "not a valid tar archive");
 }
 
 proptest! {

@@ -72,7 +72,7 @@ fn every_form_of_an_image_has_the_same_pin_and_files() {
         1
     );
 
-    // Docker 25 and later, for an image without a name. An editor has added a mark.
+    // Docker 25 and later, for an image without a name. An editor has added a byte order mark.
     let blob = |digest| format!("blobs/sha256/{digest}");
     let names = vec![blob(expected.layers[0]); 3];
     let manifest = json!([{"Config": blob(expected.config), "RepoTags": null, "Layers": names}]);
@@ -243,7 +243,7 @@ fn no_name_leads_out_of_the_source_and_a_fifo_does_not_hang() {
         let archive = layout.beside(&saved(&layers, &[name], &[(Symlink, "link", target)]));
         assert_refused(unpack_from(&archive, None, LIMITS), complaint);
     }
-    assert_refused(unpack_from(&layout.beside(&sparse(1)), None, LIMITS), "is no blob");
+    assert_refused(unpack_from(&layout.beside(&sparse(1)), None, LIMITS), "cannot be a blob");
 }
 
 proptest! {

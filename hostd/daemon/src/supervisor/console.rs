@@ -1,4 +1,4 @@
-//! A VM's console, and what its VMM says, kept within bounds.
+//! Bounded capture of a VM's console and of its VMM's standard error.
 
 use std::collections::VecDeque;
 use std::io::Write;
@@ -12,7 +12,7 @@ const MAX_MESSAGE_BYTES: u64 = 16 << 10;
 const TAIL_BYTES: usize = 16 << 10;
 
 /// Copies the start of `console` to `log`, and returns its last lines once it closes.
-pub(super) async fn keep(mut console: impl AsyncRead + Unpin, mut log: impl Write) -> String {
+pub(super) async fn capture(mut console: impl AsyncRead + Unpin, mut log: impl Write) -> String {
     let (mut buffer, mut tail, mut room) = (vec![0; 4096], VecDeque::new(), MAX_LOG_BYTES);
     while let Ok(count @ 1..) = console.read(&mut buffer).await {
         let logged = count.min(room);
@@ -27,7 +27,7 @@ pub(super) async fn keep(mut console: impl AsyncRead + Unpin, mut log: impl Writ
     String::from_utf8_lossy(tail.make_contiguous()).into_owned()
 }
 
-/// Logs the first lines that the VMM or QEMU writes, and returns the last of those once it has gone.
+/// Logs the first lines that the VMM or QEMU writes, and returns the last of them once the process exits.
 pub(super) async fn log_messages(mut stderr: impl AsyncRead + Unpin) -> Option<String> {
     let mut lines = BufReader::new((&mut stderr).take(MAX_MESSAGE_BYTES)).lines();
     let mut last = None;
@@ -47,7 +47,7 @@ mod tests {
     async fn a_flood_keeps_its_start_and_its_end() {
         let flood = format!("first{}last", "x".repeat(2 * MAX_LOG_BYTES));
         let mut log = Vec::new();
-        let tail = keep(flood.as_bytes(), &mut log).await;
+        let tail = capture(flood.as_bytes(), &mut log).await;
         assert!(log.starts_with(b"first") && tail.ends_with("last"));
         assert_eq!((log.len(), tail.len()), (MAX_LOG_BYTES, TAIL_BYTES));
     }

@@ -20,7 +20,7 @@ pub(super) fn read(start: Instant, living: &[u32]) -> Reading {
     }
 }
 
-/// 0 for a process that has gone. The next reading has its time among the reaped.
+/// 0 for a process that has gone. The next reading counts its time under the reaped children.
 fn ticks(process: u32, field: usize) -> u64 {
     let stat = std::fs::read_to_string(format!("/proc/{process}/stat")).unwrap_or_default();
     let fields = stat.rsplit(')').next().unwrap_or_default().split_whitespace();

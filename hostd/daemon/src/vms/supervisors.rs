@@ -1,4 +1,4 @@
-//! Starting a VM's keeper, and cleaning up after it.
+//! Starting a VM's supervisor, and cleaning up after it.
 
 use std::fs;
 use std::io;
@@ -16,20 +16,20 @@ use super::launch::Launch;
 use super::vm::Vm;
 use crate::backend::Settings;
 use crate::cgroup::Cgroups;
-use crate::keeper::protocol::{ALLOCATOR, KEEPER_SOCKET, Order, PROCESS_NAME};
 use crate::sockets;
+use crate::supervisor::protocol::{ALLOCATOR, PROCESS_NAME, SUPERVISOR_SOCKET, VmSpec};
 
 pub(super) const PREFIX: &str = "vm-";
 pub(super) const STOP_DEADLINE: Duration = Duration::from_secs(10);
 const REMOVAL_RETRY: Duration = Duration::from_millis(20);
 
-pub(super) struct Keepers {
+pub(super) struct Supervisors {
     pub(super) folder: PathBuf,
     backend: Settings,
     cgroups: Option<Cgroups>,
 }
 
-impl Keepers {
+impl Supervisors {
     pub(super) fn new(folder: PathBuf, backend: Settings) -> anyhow::Result<Self> {
         fs::create_dir_all(&folder)
             .and_then(|()| fs::set_permissions(&folder, fs::Permissions::from_mode(0o700)))
@@ -41,8 +41,12 @@ impl Keepers {
         })
     }
 
-    pub(super) async fn run(&self, vm: &Vm, launch: Launch) -> anyhow::Result<(UnixStream, Child, Order)> {
-        let order = Order {
+    pub(super) async fn run(
+        &self,
+        vm: &Vm,
+        launch: Launch,
+    ) -> anyhow::Result<(UnixStream, Child, VmSpec)> {
+        let spec = VmSpec {
             backend: self.backend.clone(),
             folder: vm.folder.clone(),
             cgroup: self
@@ -57,9 +61,9 @@ impl Keepers {
             verifier: vm.tenant.config.verifier.clone(),
         };
         let ((mut control, theirs), listener) =
-            (UnixStream::pair()?, sockets::bind(&vm.folder.join(KEEPER_SOCKET))?);
-        // Its own process group keeps it from a Ctrl-C that is meant for hostd.
-        let keeper = Command::new("/proc/self/exe")
+            (UnixStream::pair()?, sockets::bind(&vm.folder.join(SUPERVISOR_SOCKET))?);
+        // A separate process group shields it from a Ctrl-C that is meant for hostd.
+        let supervisor = Command::new("/proc/self/exe")
             .arg0(PROCESS_NAME)
             .arg(&vm.folder)
             .envs([ALLOCATOR])
@@ -67,12 +71,13 @@ impl Keepers {
             .stdout(OwnedFd::from(listener.into_std()?))
             .process_group(0)
             .spawn()
-            .context("cannot start a keeper")?;
-        control.write_all((serde_json::to_string(&order)? + "\n").as_bytes()).await?;
-        Ok((control, keeper, order))
+            .context("cannot start a supervisor")?;
+        control.write_all((serde_json::to_string(&spec)? + "\n").as_bytes()).await?;
+        Ok((control, supervisor, spec))
     }
 
-    /// A keeper does this itself, unless it was killed. Its VM then takes a moment to die of that.
+    /// Removes a VM's folder and cgroup. A supervisor does this itself unless it was killed, in which
+    /// case its VM takes a moment to die, so this retries.
     pub(super) async fn clear(&self, folder: &Path) {
         let cgroup = self
             .cgroups
@@ -94,4 +99,3 @@ impl Keepers {
         }
     }
 }
-

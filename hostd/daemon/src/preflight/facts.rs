@@ -1,4 +1,4 @@
-//! What this machine says of itself. A fact that cannot be read keeps its error.
+//! Facts about this machine's hardware and kernel. A fact that cannot be read keeps its error.
 
 use std::arch::x86_64::__cpuid;
 use std::fs::{self, File};
@@ -15,10 +15,10 @@ pub(super) type Fact<T> = Result<T, String>;
 #[derive(Clone)]
 pub(crate) struct Facts {
     pub(super) processor: String,
-    /// As Linux lists them. It drops those that the BIOS has left off.
+    /// The processor's flags in `/proc/cpuinfo`, which omits features that the BIOS has disabled.
     pub(super) flags: Vec<String>,
     pub(super) has_snp: bool,
-    /// Those below the BIOS's limit, which are all that SEV-SNP can use.
+    /// The number of address space IDs below the BIOS's limit. Each SEV-SNP VM needs one.
     pub(super) asids: u32,
     pub(super) memory_mib: u32,
     pub(super) kernel: String,
@@ -31,7 +31,7 @@ pub(crate) struct Facts {
     pub(super) has_qemu: bool,
 }
 
-/// `sealroom doctor` holds them against the default policy, which hostd does not know.
+/// `sealroom doctor` compares these with the default policy, which hostd does not know.
 #[derive(Clone, Serialize)]
 pub(super) struct PatchLevels {
     /// The family, the model and the stepping.

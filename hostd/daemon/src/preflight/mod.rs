@@ -1,4 +1,4 @@
-//! Which backends this machine can run, and the cure for each that it cannot.
+//! Which backends this machine can run, and how to fix each that it cannot.
 
 mod facts;
 
@@ -15,8 +15,8 @@ const HARDWARE: &[Backend] = &[Snp, SnpOvmf];
 const ON_KVM: &[Backend] = &[Kvm, Snp, SnpOvmf];
 
 #[derive(Serialize)]
-pub(crate) struct Fitness {
-    /// Those that work, best first. `snp-ovmf` is last, and never a default.
+pub(crate) struct Preflight {
+    /// The usable backends, best first. `snp-ovmf` is last, and never a default.
     backends: Vec<Backend>,
     findings: Vec<Finding>,
     patch_levels: Option<PatchLevels>,
@@ -30,12 +30,12 @@ pub(crate) struct Fitness {
 struct Finding {
     name: &'static str,
     found: String,
-    /// `None` if all is well.
+    /// How to fix the problem, or `None` if the check passed.
     cure: Option<&'static str>,
     needed_by: &'static [Backend],
 }
 
-impl Fitness {
+impl Preflight {
     pub(crate) fn of_this_machine() -> anyhow::Result<Self> {
         Ok(Self::of(&Facts::gather().context("cannot examine this machine")?))
     }
@@ -54,7 +54,8 @@ impl Fitness {
         }
     }
 
-    /// What `backend` can run, of what is wanted. It never falls back to another backend.
+    /// The configured limits, lowered to what `backend` can run here. Fails if the backend is
+    /// unusable, and never falls back to another.
     pub(crate) fn capacity(
         &self,
         backend: Backend,
@@ -84,10 +85,10 @@ impl Fitness {
 }
 
 fn findings(facts: &Facts) -> Vec<Finding> {
-    let finding = |name, needed_by, is_well: bool, found: String, cure| Finding {
+    let finding = |name, needed_by, passed: bool, found: String, cure| Finding {
         name,
         found,
-        cure: (!is_well).then_some(cure),
+        cure: (!passed).then_some(cure),
         needed_by,
     };
     let either = |holds, yes: &str, no: &str| if holds { yes } else { no }.to_owned();
@@ -206,13 +207,13 @@ mod tests {
 
     #[test]
     fn asids_and_ram_count_as_capacity() {
-        let fitness = Fitness::of(&epyc());
-        let memory = |wanted| fitness.capacity(Snp, 1, wanted).unwrap().memory_mib;
+        let preflight = Preflight::of(&epyc());
+        let memory = |wanted| preflight.capacity(Snp, 1, wanted).unwrap().memory_mib;
         assert_eq!([None, Some(500)].map(memory), [7000, 500]);
-        assert_eq!(fitness.backends, [Snp, Kvm, Emulated, SnpOvmf]);
+        assert_eq!(preflight.backends, [Snp, Kvm, Emulated, SnpOvmf]);
         assert_eq!(
             [(Snp, 64), (Snp, 4), (Kvm, 64)]
-                .map(|(it, wanted)| fitness.capacity(it, wanted, None).unwrap().vms),
+                .map(|(it, wanted)| preflight.capacity(it, wanted, None).unwrap().vms),
             [9, 4, 64]
         );
     }
@@ -235,9 +236,9 @@ mod tests {
         for (fault, cure, best) in faults {
             let mut facts = epyc();
             fault(&mut facts);
-            let fitness = Fitness::of(&facts);
-            let error = fitness.capacity(Snp, 1, None).unwrap_err().to_string();
-            assert!(error.contains(cure) && fitness.backends[0] == best, "{error}");
+            let preflight = Preflight::of(&facts);
+            let error = preflight.capacity(Snp, 1, None).unwrap_err().to_string();
+            assert!(error.contains(cure) && preflight.backends[0] == best, "{error}");
         }
     }
 }

@@ -1,6 +1,8 @@
-//! One small process for each VM: its parent, and the other end of its channel.
+//! The supervisor: one small process for each VM. It is the VM's parent, and the host's end of
+//! the guest's channel.
 //!
-//! It outlives hostd, so a sandbox keeps running and renewing while hostd restarts. The VM dies with it.
+//! It outlives hostd, so a sandbox keeps running and renewing its identity while hostd restarts.
+//! The VM dies with its supervisor.
 
 mod channel;
 mod console;
@@ -21,14 +23,15 @@ use tokio::net::{UnixListener, UnixStream};
 use tokio::sync::{Notify, watch};
 
 use self::machine::Machine;
-use self::protocol::{CONTROL, End, KEEP, Order, Report, STOP};
+use self::protocol::{CONTROL, End, KEEP_RUNNING, Report, STOP, VmSpec};
 use crate::sockets;
 
 const METER_INTERVAL: Duration = Duration::from_secs(5);
-const FAREWELL_DEADLINE: Duration = Duration::from_secs(2);
+/// How long hostd gets to read the last report.
+const LAST_REPORT_DEADLINE: Duration = Duration::from_secs(2);
 
 #[derive(Default)]
-struct Keeper {
+struct Supervisor {
     report: watch::Sender<Report>,
     opener: OnceLock<Opener>,
     is_kept: AtomicBool,
@@ -44,40 +47,40 @@ pub(crate) async fn main() -> anyhow::Result<()> {
     control.set_nonblocking(true).and_then(|()| listener.set_nonblocking(true))?;
     let (mut control, mut line) = (BufReader::new(UnixStream::from_std(control)?), String::new());
     control.read_line(&mut line).await?;
-    let order: Order = serde_json::from_str(&std::mem::take(&mut line))?;
+    let spec: VmSpec = serde_json::from_str(&std::mem::take(&mut line))?;
 
-    let (keeper, start) = (Arc::new(Keeper::default()), Instant::now());
-    let first_control = tokio::spawn(Arc::clone(&keeper).control(control));
-    tokio::spawn(Arc::clone(&keeper).listen(UnixListener::from_std(listener)?));
-    let end = keeper
-        .run(&order, start)
+    let (supervisor, start) = (Arc::new(Supervisor::default()), Instant::now());
+    let first_control = tokio::spawn(Arc::clone(&supervisor).control(control));
+    tokio::spawn(Arc::clone(&supervisor).listen(UnixListener::from_std(listener)?));
+    let end = supervisor
+        .run(&spec, start)
         .await
         .unwrap_or_else(|error| End { reason: format!("{error:#}"), ..End::default() });
-    order.cgroup.remove();
-    let removed = std::fs::remove_dir_all(&order.folder);
-    keeper
+    spec.cgroup.remove();
+    let removed = std::fs::remove_dir_all(&spec.folder);
+    supervisor
         .report
         .send_modify(|report| (report.reading, report.end) = (meter::read(start, &[]), Some(end)));
     drop(
-        tokio::time::timeout(FAREWELL_DEADLINE, async {
-            tokio::join!(first_control, keeper.report.closed())
+        tokio::time::timeout(LAST_REPORT_DEADLINE, async {
+            tokio::join!(first_control, supervisor.report.closed())
         })
         .await,
     );
     Ok(removed?)
 }
 
-impl Keeper {
-    async fn run(&self, order: &Order, start: Instant) -> anyhow::Result<End> {
+impl Supervisor {
+    async fn run(&self, spec: &VmSpec, start: Instant) -> anyhow::Result<End> {
         let shutdown = sealroom_rpc::shutdown_signal()?;
-        let (mut machine, channel) = Machine::start(order)?;
+        let (mut machine, channel) = Machine::start(spec)?;
         let processes = machine.processes();
         let reason = tokio::select! {
             biased;
-            () = self.stop.notified() => "it was told to stop".to_owned(),
-            () = shutdown => "its keeper was told to stop".to_owned(),
+            () = self.stop.notified() => "hostd stopped the VM".to_owned(),
+            () = shutdown => "the VM's supervisor was told to stop".to_owned(),
             reason = machine.failure() => reason,
-            Err(error) = channel::relay(channel, order, &self.report, &self.opener) => format!("{error:#}"),
+            Err(error) = channel::relay(channel, spec, &self.report, &self.opener) => format!("{error:#}"),
             never = self.meter(start, &processes) => match never {},
         };
         let has_greeted = self.report.borrow().id.is_some();
@@ -98,15 +101,15 @@ impl Keeper {
 
     async fn listen(self: Arc<Self>, listener: UnixListener) -> Infallible {
         let serve = |purpose, hostd| {
-            let keeper = Arc::clone(&self);
+            let supervisor = Arc::clone(&self);
             async move {
                 if purpose == CONTROL {
-                    return keeper.control(BufReader::new(hostd)).await;
+                    return supervisor.control(BufReader::new(hostd)).await;
                 }
                 let inward = [Purpose::Client, Purpose::FromPeer]
                     .into_iter()
                     .find(|it| *it as u8 == purpose);
-                if let Some((opener, purpose)) = keeper.opener.get().zip(inward)
+                if let Some((opener, purpose)) = supervisor.opener.get().zip(inward)
                     && let Ok(guest) = opener.open(purpose).await
                 {
                     sockets::relay(hostd, guest).await;
@@ -119,20 +122,20 @@ impl Keeper {
     async fn control(self: Arc<Self>, hostd: BufReader<UnixStream>) {
         let ((mut commands, mut reports), mut changes) =
             (tokio::io::split(hostd), self.report.subscribe());
-        let obey = async {
+        let read_commands = async {
             while let Ok(command) = commands.read_u8().await {
                 match command {
-                    KEEP => self.is_kept.store(true, Ordering::Relaxed),
+                    KEEP_RUNNING => self.is_kept.store(true, Ordering::Relaxed),
                     STOP => self.stop.notify_one(),
                     _ => {}
                 }
             }
         };
-        let tell = async {
+        let write_reports = async {
             loop {
                 let report = changes.borrow_and_update().clone();
                 let line = serde_json::to_string(&report).ok()? + "\n";
-                // After a failure, what hostd sent before it went is still to be read.
+                // A failed write is ignored: commands that hostd sent before it exited must still be read.
                 drop(reports.write_all(line.as_bytes()).await);
                 if report.end.is_some() {
                     return Some(());
@@ -141,8 +144,8 @@ impl Keeper {
             }
         };
         tokio::select! {
-            () = obey => {}
-            _ = tell => {}
+            () = read_commands => {}
+            _ = write_reports => {}
         }
         if !self.is_kept.load(Ordering::Relaxed) {
             self.stop.notify_one();

@@ -16,10 +16,10 @@ use tokio::process::Child;
 use tokio::task::JoinHandle;
 
 use super::console;
-use super::protocol::{ALLOCATOR, End, Order};
+use super::protocol::{ALLOCATOR, End, VmSpec};
 use crate::backend::Settings;
 
-/// How far apart the end of a VM and that of its sockets may be.
+/// The longest expected delay between a VM's exit and the closing of its sockets.
 pub(super) const GRACE: Duration = Duration::from_secs(2);
 
 /// The processes of one VM.
@@ -32,36 +32,34 @@ pub(super) struct Machine {
 
 impl Machine {
     /// Returns the VM and the host's end of its channel.
-    pub(super) fn start(order: &Order) -> anyhow::Result<(Self, UnixStream)> {
-        let (image, shape, host_data) =
-            (Image::open(&order.image)?, order.shape, order.host_data());
+    pub(super) fn start(spec: &VmSpec) -> anyhow::Result<(Self, UnixStream)> {
+        let (image, shape, host_data) = (Image::open(&spec.image)?, spec.shape, spec.host_data());
         let ((channel, guest_channel), (console, guest_console)) = (socket_pair()?, socket_pair()?);
 
         if shape.disk_mib > 0 {
-            let disk = std::fs::File::create_new(order.folder.join(SCRATCH_FILE));
+            let disk = std::fs::File::create_new(spec.folder.join(SCRATCH_FILE));
             disk.and_then(|disk| disk.set_len(u64::from(shape.disk_mib) << 20))
                 .context("cannot make the scratch disk")?;
         }
-        let (mut vm, simulator) = match &order.backend {
+        let (mut vm, simulator) = match &spec.backend {
             Settings::Emulated { qemu, simulator, simulator_key } => {
-                let staged = Staged::new(&image, shape, &order.folder)?;
-                let (simulator, port) = order.simulator(simulator, simulator_key, &order.folder)?;
+                let staged = Staged::new(&image, shape, &spec.folder)?;
+                let (simulator, port) = spec.simulator(simulator, simulator_key, &spec.folder)?;
                 let ports =
                     Ports { channel: guest_channel, simulator: port, console: guest_console };
                 (staged.command(qemu, ports)?, Some(simulator))
             }
             Settings::Kvm { vmm, first_uid, simulator, simulator_key } => {
                 let (mut simulator, port) =
-                    order.simulator(simulator, simulator_key, image.folder())?;
+                    spec.simulator(simulator, simulator_key, image.folder())?;
                 simulator.args(["--image-vcpus", &shape.vcpus.to_string()]);
                 simulator.args(["--first-uid", &first_uid.to_string()]);
-                let mut vm =
-                    order.vmm(vmm, *first_uid, vec![guest_channel, port], guest_console)?;
+                let mut vm = spec.vmm(vmm, *first_uid, vec![guest_channel, port], guest_console)?;
                 vm.args(["--platform", "simulated"]);
                 (vm, Some(simulator))
             }
             Settings::Snp { vmm, first_uid, id_blocks } => {
-                let mut vm = order.vmm(vmm, *first_uid, vec![guest_channel], guest_console)?;
+                let mut vm = spec.vmm(vmm, *first_uid, vec![guest_channel], guest_console)?;
                 vm.args(["--platform", "snp"])
                     .args(id_blocks.iter().flat_map(|it| ["--id-blocks".as_ref(), it.as_os_str()]));
                 (vm, None)
@@ -69,14 +67,14 @@ impl Machine {
             Settings::SnpOvmf { qemu, ovmf } => {
                 let vm =
                     BringUp { qemu, ovmf, image: &image, shape, host_data: host_data.as_bytes() };
-                (vm.command(&order.folder, guest_channel, guest_console)?, None)
+                (vm.command(&spec.folder, guest_channel, guest_console)?, None)
             }
         };
-        let log = std::fs::File::create(order.folder.join("console.log"))?;
+        let log = std::fs::File::create(spec.folder.join("console.log"))?;
         let simulator = simulator.map(spawn).transpose()?;
-        // Its signing counts against the guest that asks for it.
+        // The simulator's work counts against the limits of the guest that asks for reports.
         if let Some(process) = simulator.as_ref().and_then(Child::id) {
-            order.cgroup.add(process)?;
+            spec.cgroup.add(process)?;
         }
         vm.stderr(Stdio::piped());
         let mut vm = spawn(vm)?;
@@ -85,18 +83,18 @@ impl Machine {
             simulator,
             vm,
             last_message: tokio::spawn(console::log_messages(stderr)),
-            console: tokio::spawn(console::keep(console, log)),
+            console: tokio::spawn(console::capture(console, log)),
         };
         Ok((machine, channel))
     }
 }
 
-impl Order {
+impl VmSpec {
     fn host_data(&self) -> Sha256Digest {
         Sha256Digest::of(&self.document)
     }
 
-    /// Also returns the guest's end of its port.
+    /// The simulated security processor's command, and the guest's end of the socket to it.
     fn simulator(
         &self,
         program: &Path,
@@ -157,7 +155,7 @@ impl Machine {
         std::iter::once(&self.vm).chain(&self.simulator).filter_map(Child::id).collect()
     }
 
-    /// Ends when either process does, and says which.
+    /// Waits until the VM or the simulator exits, and describes how.
     pub(super) async fn failure(&mut self) -> String {
         let simulator = async { Some(self.simulator.as_mut()?.wait().await) };
         let (name, status) = tokio::select! {
@@ -172,7 +170,8 @@ impl Machine {
         }
     }
 
-    /// Returns once its processes are gone. The VMM's last words tell a client more than its exit status.
+    /// Kills the processes and waits for them. If the VMM had failed, its last message is added to
+    /// `reason`, since that tells a client more than the exit status.
     pub(super) async fn stop(mut self, mut reason: String) -> End {
         let has_failed = self.vm.try_wait().is_ok_and(|it| it.is_some_and(|it| !it.success()));
         for child in std::iter::once(&mut self.vm).chain(&mut self.simulator) {

@@ -114,8 +114,8 @@ mod tests {
     #[test]
     fn a_vm_is_reached_by_its_tenant_and_stopped_by_its_launcher_or_an_administrator() {
         let now = Timestamp::now();
-        let ([launcher, colleague, administrator, auditor, host], [namesake, ..]) =
-            (callers(now), callers(now));
+        let [launcher, colleague, administrator, auditor, host] = callers(now);
+        let [namesake, ..] = callers(now);
         let rights = |caller: &Caller, at| {
             [Action::Relay, Action::Stop, Action::StopAny].map(|action| {
                 caller.authorise(action, Some((&launcher.tenant, launcher.name())), at).is_ok()

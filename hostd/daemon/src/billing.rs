@@ -60,10 +60,8 @@ impl Ledger {
         let advance = |mark: &mut u64, to: u64| {
             to.saturating_sub(std::mem::replace(mark, to.max(*mark))) as f64 / 1000.0
         };
-        let (cpu, age) = (
-            advance(&mut counted.cpu_millis, now.cpu_millis),
-            advance(&mut counted.age_millis, now.age_millis),
-        );
+        let cpu = advance(&mut counted.cpu_millis, now.cpu_millis);
+        let age = advance(&mut counted.age_millis, now.age_millis);
         let totals = usage.tenants.entry(tenant.to_owned()).or_default();
         totals.cpu_seconds += cpu;
         if let Some(shape) = held {

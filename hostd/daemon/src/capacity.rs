@@ -47,10 +47,8 @@ mod tests {
 
     #[test]
     fn a_launch_past_any_limit_is_refused_by_name() {
-        let (limits, shape) =
-            (Amounts { vms: 2, vcpus: 4, memory_mib: 1024, disk_mib: 99 }, |vcpus, memory_mib| {
-                Shape { vcpus, memory_mib, disk_mib: 0 }
-            });
+        let limits = Amounts { vms: 2, vcpus: 4, memory_mib: 1024, disk_mib: 99 };
+        let shape = |vcpus, memory_mib| Shape { vcpus, memory_mib, disk_mib: 0 };
         let refusal = |running: usize, wanted| {
             limits
                 .admit("it", Amounts::of(vec![shape(1, 256); running]), wanted)

@@ -62,7 +62,8 @@ impl Cgroups {
 
         // The guest's page tables take 1/512 of its RAM, and the host's as much again.
         let ram = u64::from(shape.memory_mib);
-        let (bytes, tasks) = ((ram + ram / 128 + SPARE_MIB) << 20, shape.vcpus + SPARE_TASKS);
+        let bytes = (ram + ram / 128 + SPARE_MIB) << 20;
+        let tasks = shape.vcpus + SPARE_TASKS;
         let quota = (shape.vcpus + 1) * PERIOD_MICROSECONDS;
         let limits = match &cgroup.0[..] {
             [memory, cpu, pids] => vec![

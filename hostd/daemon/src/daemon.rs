@@ -74,7 +74,8 @@ pub(crate) async fn serve(config: Config) -> anyhow::Result<()> {
     let HostState { credentials, tenants, peer_hosts, vms, folder_lock: _lock } =
         HostState::open(&config, limits).await?;
 
-    let (stored, uploads) = (folder.join("images"), emptied(folder.join("uploads"))?);
+    let stored = folder.join("images");
+    let uploads = emptied(folder.join("uploads"))?;
     let images = Arc::new(Images::new(stored.clone(), uploads.clone())?);
     let retention = Arc::new(Retention::new(stored, folder.join("holds"), config.image_grace)?);
     let storage =
@@ -83,8 +84,8 @@ pub(crate) async fn serve(config: Config) -> anyhow::Result<()> {
 
     let from_guests = sockets::bind(&folder.join(vms::FOLDER).join(HOSTD_SOCKET))?;
     let listener = bind(config.listen)?;
-    let (for_peers, for_metrics) =
-        (config.listen_peers.map(bind).transpose()?, config.listen_metrics.map(bind).transpose()?);
+    let for_peers = config.listen_peers.map(bind).transpose()?;
+    let for_metrics = config.listen_metrics.map(bind).transpose()?;
     let shutdown = sealroom_rpc::shutdown_signal()?;
     let address =
         |listener: &Option<TcpListener>| listener.as_ref().map(TcpListener::local_addr).transpose();
@@ -118,7 +119,9 @@ pub(crate) async fn serve(config: Config) -> anyhow::Result<()> {
     tokio::spawn(save_usage_periodically(Arc::clone(&vms)));
     let guard = Arc::new(Guard { allowed: config.allow_networks.clone() });
     let relay_for_guests = sockets::serve(from_guests, |purpose, guest| {
-        let (vms, guard, storage) = (Arc::clone(&vms), Arc::clone(&guard), Arc::clone(&storage));
+        let vms = Arc::clone(&vms);
+        let guard = Arc::clone(&guard);
+        let storage = Arc::clone(&storage);
         let peer_hosts = Arc::clone(&peer_hosts);
         async move {
             if purpose == Purpose::ToPeer as u8 {

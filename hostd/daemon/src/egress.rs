@@ -143,10 +143,8 @@ mod tests {
 
     /// The addresses that a fake dialer is given, for a name that a fake resolver maps to `addresses`.
     async fn dialled(allowed: &[&str], addresses: &str) -> String {
-        let (guard, tried) = (
-            Guard { allowed: allowed.iter().map(|it| it.parse().unwrap()).collect() },
-            RefCell::new(Vec::new()),
-        );
+        let guard = Guard { allowed: allowed.iter().map(|it| it.parse().unwrap()).collect() };
+        let tried = RefCell::new(Vec::new());
         let resolve = async |_| {
             Ok(addresses.split(' ').map(|it| SocketAddr::new(it.parse().unwrap(), 443)).collect())
         };

@@ -38,7 +38,8 @@ impl Quota {
         bytes: u64,
         stored: &Path,
     ) -> Result<Reservation<'_>, Status> {
-        let (mut arriving, own) = (lock(&self.arriving), self.folder.join(tenant.to_string()));
+        let mut arriving = lock(&self.arriving);
+        let own = self.folder.join(tenant.to_string());
         let arriving = arriving.entry(tenant).or_default();
         let mut used = *arriving;
         fs::create_dir_all(&own)?;

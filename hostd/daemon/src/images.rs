@@ -91,7 +91,9 @@ async fn receive(
     size: u64,
     path: &Path,
 ) -> Result<Sha256Digest, Status> {
-    let (mut file, mut hasher, mut missing) = (File::create_new(path).await?, Sha256::new(), size);
+    let mut file = File::create_new(path).await?;
+    let mut hasher = Sha256::new();
+    let mut missing = size;
     while missing > 0 {
         let Chunk { data } = chunks
             .next()
@@ -170,7 +172,8 @@ mod tests {
 
     #[tokio::test]
     async fn an_image_is_stored_once_under_the_digest_of_its_index() {
-        let ((images, _folder), id) = (store(), Sha256Digest::of(&upload(4)[0]));
+        let (images, _folder) = store();
+        let id = Sha256Digest::of(&upload(4)[0]);
         assert_eq!(images.open(id).map(drop).unwrap_err().code(), Code::NotFound);
         for _ in 0..2 {
             assert_eq!(images.put(tenant(1), stream(upload(4))).await.unwrap(), id);

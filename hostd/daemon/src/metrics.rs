@@ -118,8 +118,8 @@ impl Metrics {
             family
         });
         for tenant in tenants {
-            let (label, totals) =
-                (("tenant", tenant.config.name.clone()), vms.ledger.totals(&tenant.config.name));
+            let label = ("tenant", tenant.config.name.clone());
+            let totals = vms.ledger.totals(&tenant.config.name);
             for (state, amounts) in ["held", "warm"].into_iter().zip(vms.in_use(tenant)) {
                 for (gauge, amount) in
                     gauges.iter().zip([amounts.vms, amounts.vcpus, amounts.memory_mib])

@@ -129,7 +129,8 @@ pub(crate) async fn listen(
 ) -> anyhow::Result<Infallible> {
     let acceptor = TlsAcceptor::from(tls::bare_key_server(&hosts.own_key, ALPN)?);
     let authenticate = |socket| {
-        let (acceptor, vms) = (acceptor.clone(), Arc::clone(&vms));
+        let acceptor = acceptor.clone();
+        let vms = Arc::clone(&vms);
         let hosts = Arc::clone(&hosts);
         async move {
             let mut host = hosts.authenticate(acceptor, socket).await?;
@@ -182,8 +183,9 @@ mod tests {
 
     #[tokio::test]
     async fn each_host_must_list_the_others_key() {
-        let ((_a, caller), (_b, callee), unlisted) =
-            (host(), host(), PrivateKey::generate().unwrap());
+        let (_a, caller) = host();
+        let (_b, callee) = host();
+        let unlisted = PrivateKey::generate().unwrap();
         let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
         let address = listener.local_addr().unwrap();
         let list = |hosts: &PeerHosts, key: &PrivateKey| {

@@ -50,7 +50,8 @@ impl Retention {
         workload: &WorkloadName,
         ids: &[ImageId],
     ) -> io::Result<()> {
-        let (anchor, client) = (&caller.tenant.config.anchor.key, &caller.certificate.label().name);
+        let anchor = &caller.tenant.config.anchor.key;
+        let client = &caller.certificate.label().name;
         let name = length_prefixed(&[
             b"sealroom image hold v1",
             anchor.as_der(),
@@ -108,7 +109,8 @@ mod tests {
 
     #[test]
     fn an_image_goes_once_nothing_holds_it_and_its_grace_is_over() {
-        let (folder, trash) = (tempfile::tempdir().unwrap(), tempfile::tempdir().unwrap());
+        let folder = tempfile::tempdir().unwrap();
+        let trash = tempfile::tempdir().unwrap();
         let retention =
             Retention::new(folder.path().join("images"), folder.path().join("holds"), GRACE)
                 .unwrap();

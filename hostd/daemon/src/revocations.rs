@@ -63,7 +63,8 @@ pub(crate) async fn follow(
     tls: TlsConnector,
     path: PathBuf,
 ) {
-    let (mut is_failing, mut saved) = (false, 0);
+    let mut is_failing = false;
+    let mut saved = 0;
     loop {
         let fetched = tokio::time::timeout(2 * INTERVAL, fetch(&tenant.verifier, &tls))
             .await
@@ -81,7 +82,8 @@ pub(crate) async fn follow(
 }
 
 async fn fetch(address: &str, tls: &TlsConnector) -> anyhow::Result<HashSet<Sha256Digest>> {
-    let (mut stream, mut keys) = (TcpStream::connect(address).await?, String::new());
+    let mut stream = TcpStream::connect(address).await?;
+    let mut keys = String::new();
     stream.write_u8(ASK_FOR_REVOCATIONS).await?;
     tls.connect(tls::unnamed_server(), stream)
         .await?
@@ -97,9 +99,10 @@ mod tests {
 
     #[test]
     fn a_revocation_outlasts_a_restart() {
-        let (folder, key) = (tempfile::tempdir().unwrap(), Sha256Digest::from_bytes([7; 32]));
-        let (path, [before, after]) =
-            (folder.path().join("revoked"), <[Revocations; 2]>::default());
+        let folder = tempfile::tempdir().unwrap();
+        let key = Sha256Digest::from_bytes([7; 32]);
+        let path = folder.path().join("revoked");
+        let [before, after] = <[Revocations; 2]>::default();
         before.load(&path).unwrap();
         before.add([key].into());
         before.save(&path, 0).unwrap();

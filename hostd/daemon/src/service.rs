@@ -55,10 +55,12 @@ impl Service {
         let known = Arc::new((anchors, tenants));
         let server = HostServer::new(self).max_decoding_message_size(MAX_REQUEST_BYTES);
         Ok(sealroom_rpc::listen(listener, |stream| {
-            let (handshake, known, server) =
-                (acceptor.accept(stream), Arc::clone(&known), server.clone());
+            let handshake = acceptor.accept(stream);
+            let known = Arc::clone(&known);
+            let server = server.clone();
             async move {
-                let (stream, (anchors, tenants)) = (handshake.await?, &*known);
+                let stream = handshake.await?;
+                let (anchors, tenants) = &*known;
                 let (index, certificate) =
                     tls::client_of(stream.get_ref().1, anchors).context("not a tenant's client")?;
                 anyhow::Ok(sealroom_rpc::serve(
@@ -77,8 +79,8 @@ impl Service {
         action: Action,
         sandbox_id: &str,
     ) -> Result<Arc<Vm>, Status> {
-        let (caller, id) =
-            (sealroom_rpc::peer::<Caller>(request)?, field("sandbox_id", sandbox_id)?);
+        let caller = sealroom_rpc::peer::<Caller>(request)?;
+        let id = field("sandbox_id", sandbox_id)?;
         let found = self
             .vms
             .get(id)
@@ -128,7 +130,8 @@ impl Host for Service {
                 "a workload keeps at most {MAX_HELD_IMAGES} images"
             )));
         }
-        let (workload, ids) = (field("workload", &workload)?, fields("image_ids", &image_ids)?);
+        let workload = field("workload", &workload)?;
+        let ids = fields("image_ids", &image_ids)?;
         let latest = ids.last().and_then(|id| self.images.open(*id).ok());
         self.vms.renew_pools(&caller.tenant, &launch_document, workload_version, latest.as_ref());
         let retention = Arc::clone(&self.retention);
@@ -161,10 +164,9 @@ impl Host for Service {
         self.retention.touch(image_id)?;
         let image = self.images.open(image_id)?;
         image.require_current().map_err(|error| Status::failed_precondition(error.to_string()))?;
-        let (launch, start) = (
-            Launch { tenant: Arc::clone(&caller.tenant), image, shape, document, workload_version },
-            Instant::now(),
-        );
+        let launch =
+            Launch { tenant: Arc::clone(&caller.tenant), image, shape, document, workload_version };
+        let start = Instant::now();
         let launched =
             self.vms.launch(launch, Owner { client: caller.name().to_owned(), request_id }).await;
         let outcome = match &launched {
@@ -196,8 +198,8 @@ impl Host for Service {
         &self,
         request: Request<v1::ReadObjectRequest>,
     ) -> Reply<Self::ReadObjectStream> {
-        let (caller, v1::ReadObjectRequest { storage_prefix, object, offset }) =
-            (authorised(&request, Action::UseStorage)?, request.get_ref());
+        let caller = authorised(&request, Action::UseStorage)?;
+        let v1::ReadObjectRequest { storage_prefix, object, offset } = request.get_ref();
         let bytes = self
             .storage
             .get(

@@ -64,14 +64,16 @@ pub(crate) async fn join(
     other: impl AsyncRead + AsyncWrite,
     linger: Duration,
 ) {
-    let ((from_one, to_one), (from_other, to_other)) = (split(one), split(other));
+    let (from_one, to_one) = split(one);
+    let (from_other, to_other) = split(other);
     both_ways(copy_and_close(from_one, to_other), copy_and_close(from_other, to_one), linger).await;
 }
 
 /// Copies both ways until either side ends, and then drops both. Dropping resets a stream of the
 /// channel. If the stream were closed first, its writer would not be told and would wait for ever.
 pub(crate) async fn relay(one: impl AsyncRead + AsyncWrite, other: impl AsyncRead + AsyncWrite) {
-    let ((from_one, mut to_one), (from_other, mut to_other)) = (split(one), split(other));
+    let (from_one, mut to_one) = split(one);
+    let (from_other, mut to_other) = split(other);
     both_ways(copy(from_one, &mut to_other), copy(from_other, &mut to_one), Duration::ZERO).await;
 }
 
@@ -80,7 +82,8 @@ async fn both_ways(
     back: impl Future<Output = io::Result<()>>,
     linger: Duration,
 ) {
-    let (mut forth, mut back) = (pin!(forth), pin!(back));
+    let mut forth = pin!(forth);
+    let mut back = pin!(back);
     tokio::select! {
         ended = &mut forth => drop(timeout(ended.map_or(ERROR_LINGER, |()| linger), back).await),
         ended = &mut back => drop(timeout(ended.map_or(ERROR_LINGER, |()| linger), forth).await),
@@ -88,7 +91,8 @@ async fn both_ways(
 }
 
 async fn copy(from: impl AsyncRead + Unpin, to: &mut (impl AsyncWrite + Unpin)) -> io::Result<()> {
-    let (mut from, mut buffer) = (from, Vec::with_capacity(BUFFER_BYTES));
+    let mut from = from;
+    let mut buffer = Vec::with_capacity(BUFFER_BYTES);
     while from.read_buf(&mut buffer).await? > 0 {
         to.write_all(&buffer).await?;
         to.flush().await?;

@@ -53,8 +53,8 @@ impl BringUp<'_> {
         for name in [KERNEL_FILE, INITRD_FILE, ROOT_FILE] {
             link(&self.image.folder().join(name), &folder.join(name))?;
         }
-        let (memory, host_data) =
-            (format!("{}M", self.shape.memory_mib), STANDARD.encode(self.host_data));
+        let memory = format!("{}M", self.shape.memory_mib);
+        let host_data = STANDARD.encode(self.host_data);
         let guest = format!(
             "sev-snp-guest,id=sev,cbitpos={},reduced-phys-bits=1,policy={GUEST_POLICY:#x},kernel-hashes=on,host-data={host_data}",
             C_BIT.ilog2()

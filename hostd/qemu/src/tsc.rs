@@ -52,7 +52,8 @@ mod tests {
     #[test]
     fn a_sample_ignores_tries_that_were_interrupted() {
         let origin = Instant::now();
-        let (nanos, calls) = (Cell::new(0), Cell::new(0));
+        let nanos = Cell::new(0);
+        let calls = Cell::new(0);
         // A 3 GHz counter. All but one reading of the clock are followed by a long stall.
         let now = || {
             calls.set(calls.get() + 1);

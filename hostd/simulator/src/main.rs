@@ -112,7 +112,8 @@ fn serve(
 fn give_up_root(first_uid: u32) -> anyhow::Result<()> {
     let id = first_uid.checked_add(std::process::id()).filter(|id| *id < u32::MAX);
     let id = id.context("the first user ID is too large")?;
-    let (user, group) = (Uid::from_raw(id), Gid::from_raw(id));
+    let user = Uid::from_raw(id);
+    let group = Gid::from_raw(id);
     thread::set_thread_groups(&[])?;
     thread::set_thread_res_gid(group, group, group)?;
     thread::set_thread_res_uid(user, user, user)?;

@@ -116,7 +116,11 @@ pub(crate) fn check_page(page: &mut Page) -> bool {
                 entry.ebx &= !TSC_ADJUST;
                 entry.edx &= FAST_SHORT_MOVES;
             }
-            (0xd, 0 | 1) => (entry.xcr0, entry.xss, entry.ebx) = (1, 0, X87_XSAVE_BYTES),
+            (0xd, 0 | 1) => {
+                entry.xcr0 = 1;
+                entry.xss = 0;
+                entry.ebx = X87_XSAVE_BYTES;
+            }
             (0x8000_0008, _) => entry.ebx &= !VIRTUAL_SSBD,
             (0x8000_0021, _) => entry.ecx = 0,
             _ => {}

@@ -245,7 +245,8 @@ impl Vm {
         if let Some(data) = data {
             self.memory.tap.record(Source::Mmio, &data.to_le_bytes()[..size]);
         }
-        let (offset, written) = (address % PAGE_SIZE, data.map(|it| it as u32));
+        let offset = address % PAGE_SIZE;
+        let written = data.map(|it| it as u32);
         let value = match (address - offset, self.events.get(&address)) {
             (apic::ADDRESS, _) => self.access_apic(index, offset, written),
             (io_apic::ADDRESS, _) => self.io_apic.access(offset, written, &mut self.vcpus),

@@ -104,7 +104,8 @@ unsafe fn answer(
             }
             (Descriptor::Kvm, GET_VCPU_MMAP_SIZE) => return Ok(RUN_BYTES as c_int),
             (Descriptor::Kvm, GET_SUPPORTED_CPUID) => {
-                let (table, leaves) = (&mut *argument.cast::<kvm_cpuid2>(), vm().supported_cpuid());
+                let table = &mut *argument.cast::<kvm_cpuid2>();
+                let leaves = vm().supported_cpuid();
                 require(leaves.len() <= table.nent as usize, Errno::TOOBIG)?;
                 table.nent = leaves.len() as u32;
                 table.entries.as_mut_slice(leaves.len()).copy_from_slice(&leaves);
@@ -114,7 +115,8 @@ unsafe fn answer(
             (Descriptor::Vm, SET_TSS_ADDR | SET_IDENTITY_MAP_ADDR | SET_GSI_ROUTING) => {}
             (Descriptor::Vm, CREATE_IRQCHIP) => vm().create_irqchip()?,
             (Descriptor::Vm, CREATE_GUEST_MEMFD) => {
-                let (wanted, file) = (*argument.cast::<kvm_create_guest_memfd>(), host.file()?);
+                let wanted = *argument.cast::<kvm_create_guest_memfd>();
+                let file = host.file()?;
                 vm().memory.add_guest_memfd(wanted, file.as_raw_fd())?;
                 return Ok(file.into_raw_fd());
             }

@@ -116,7 +116,8 @@ impl Memory {
         &mut self,
         slot: kvm_userspace_memory_region2,
     ) -> Result<[*mut u8; 2]> {
-        let (start, size) = (slot.guest_phys_addr, slot.memory_size);
+        let start = slot.guest_phys_addr;
+        let size = slot.memory_size;
         let room = self.unbound.remove(&slot.guest_memfd.cast_signed());
         require(
             slot.flags == KVM_MEM_GUEST_MEMFD

@@ -38,14 +38,19 @@ pub(crate) fn of_vcpu(
             }
             0x8000_0001 => leaf.ecx &= !SVM,
             0x8000_0008 => leaf.ecx = core_bits << 12 | (count - 1),
-            0x8000_001e => (leaf.eax, leaf.ebx, leaf.ecx) = (index, index, 0),
+            0x8000_001e => {
+                leaf.eax = index;
+                leaf.ebx = index;
+                leaf.ecx = 0;
+            }
             _ => {}
         }
         // KVM only emulates these, and AMD's firmware refuses a table that claims them.
         match (leaf.function, leaf.index) {
             (1, _) if snp => leaf.ecx &= !TSC_DEADLINE,
             (7, 0) if snp => {
-                (leaf.ebx, leaf.edx) = (leaf.ebx & !TSC_ADJUST, leaf.edx & !INTEL_SPECULATION)
+                leaf.ebx &= !TSC_ADJUST;
+                leaf.edx &= !INTEL_SPECULATION;
             }
             (0x8000_0008, _) if snp => leaf.ebx &= !VIRTUAL_SSBD,
             _ => {}

@@ -70,13 +70,19 @@ fn set_state(vcpu: &VcpuFd, state: &Vmsa) -> Result<(), kvm_ioctls::Error> {
         ..Default::default()
     };
     let mut special = vcpu.get_sregs()?;
-    (special.cs, special.ss, special.ds) =
-        (segment(state.cs), segment(state.ss), segment(state.ds));
-    (special.es, special.fs, special.gs) =
-        (segment(state.es), segment(state.fs), segment(state.gs));
-    (special.tr, special.ldt) = (segment(state.tr), segment(state.ldtr));
-    (special.gdt, special.idt) = (table(state.gdtr), table(state.idtr));
-    (special.cr0, special.cr4, special.efer) = (state.cr0, state.cr4, state.efer & !EFER_SVME);
+    special.cs = segment(state.cs);
+    special.ss = segment(state.ss);
+    special.ds = segment(state.ds);
+    special.es = segment(state.es);
+    special.fs = segment(state.fs);
+    special.gs = segment(state.gs);
+    special.tr = segment(state.tr);
+    special.ldt = segment(state.ldtr);
+    special.gdt = table(state.gdtr);
+    special.idt = table(state.idtr);
+    special.cr0 = state.cr0;
+    special.cr4 = state.cr4;
+    special.efer = state.efer & !EFER_SVME;
     vcpu.set_sregs(&special)?;
     vcpu.set_regs(&kvm_regs {
         rip: state.rip,

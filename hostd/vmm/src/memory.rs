@@ -48,7 +48,8 @@ impl Memory {
     /// Writes the launch pages and stages both files. Only the guest checks them.
     pub(crate) fn load(&self, launch: &Launch, kernel: File, initrd: File) -> anyhow::Result<()> {
         let plan = launch.plan();
-        let (low, staging) = (self.regions[0], plan.staging());
+        let low = self.regions[0];
+        let staging = plan.staging();
         ensure!(
             staging.end <= low.end,
             "this image needs at least {} MiB of memory, found {}",
@@ -67,7 +68,8 @@ impl Memory {
     }
 
     fn stage(&self, payload: &Payload, file: File) -> anyhow::Result<()> {
-        let (mut address, mut buffer) = (payload.staged().start, [0; 32 << 10]);
+        let mut address = payload.staged().start;
+        let mut buffer = [0; 32 << 10];
         let mut file = file.take(payload.staged().size());
         while let count @ 1.. = file.read(&mut buffer)? {
             self.write(address, &buffer[..count])?;
@@ -112,8 +114,8 @@ impl Memory {
 
     #[expect(unsafe_code, reason = "madvise takes an address")]
     fn advise(&self, range: Region, advice: Advice) -> io::Result<()> {
-        let (start, size) =
-            (self.host_address(range)?, range.size().try_into().map_err(io::Error::other)?);
+        let start = self.host_address(range)?;
+        let size = range.size().try_into().map_err(io::Error::other)?;
         // SAFETY: the range lies in one mapping of guest memory, which no reference points into.
         Ok(unsafe { rustix::mm::madvise(start.cast(), size, advice) }?)
     }

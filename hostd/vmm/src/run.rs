@@ -57,7 +57,9 @@ pub(crate) fn run(
     serial: Serial,
     disks: Vec<(u32, Block)>,
 ) -> anyhow::Result<Infallible> {
-    let (vm, sockets, kicks) = (&guest.vm.fd, serial.sockets()?, EventFd::new(EFD_NONBLOCK)?);
+    let vm = &guest.vm.fd;
+    let sockets = serial.sockets()?;
+    let kicks = EventFd::new(EFD_NONBLOCK)?;
     for slot in disks.iter().map(|(slot, _)| *slot).chain([SERIAL_SLOT]) {
         let register = IoEventAddress::Mmio(u64::from(virtio_address(slot)) + QUEUE_NOTIFY);
         vm.register_ioevent(&kicks, &register, NoDatamatch).context("cannot watch a queue")?;
@@ -224,7 +226,7 @@ impl<F: Fn() -> io::Result<()>> Machine<'_, F> {
 
 /// The slot, and the offset in it.
 fn virtio_register(address: u64) -> Option<(u32, u64)> {
-    let (offset, size) =
-        (address.checked_sub(virtio_address(0).into())?, u64::from(VIRTIO_SLOT_SIZE));
+    let offset = address.checked_sub(virtio_address(0).into())?;
+    let size = u64::from(VIRTIO_SLOT_SIZE);
     Some((u32::try_from(offset / size).ok().filter(|slot| *slot < VIRTIO_SLOTS)?, offset % size))
 }

@@ -54,7 +54,9 @@ mod tests {
         let mut file = vec![0; 64 + 56];
         file[..7].copy_from_slice(b"\x7fELF\x02\x01\x01");
         file[18..20].copy_from_slice(&machine.to_le_bytes());
-        (file[32], file[54], file[56]) = (64, 56, 1);
+        file[32] = 64;
+        file[54] = 56;
+        file[56] = 1;
         file[64..68].copy_from_slice(&segment.to_le_bytes());
         file
     }

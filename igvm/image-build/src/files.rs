@@ -241,8 +241,8 @@ mod tests {
     fn a_secret_in_a_folder_is_refused_unless_it_is_named() {
         let label = ["-----BEGIN ", "PRIVATE KEY-----"].concat();
         let key = format!("{label}\r\n{}", "A".repeat(64));
-        let (in_json, code) =
-            (serde_json::json!({ "key": key }).to_string(), format!("if '{label}' in text"));
+        let in_json = serde_json::json!({ "key": key }).to_string();
+        let code = format!("if '{label}' in text");
         for (name, content, is_secret) in [
             (".env", "A=b", true),
             (".env", "", false),

@@ -42,7 +42,8 @@ fn archive(attester: &[u8], modules: &[Module]) -> io::Result<Vec<u8>> {
 fn append(archive: &mut Vec<u8>, path: &str, mode: u32, content: &[u8]) -> io::Result<()> {
     let name = path.trim_start_matches('/');
     let size = |bytes: usize| u32::try_from(bytes).map_err(|_| invalid("too large for cpio"));
-    let (content_size, name_size) = (size(content.len())?, size(name.len() + 1)?);
+    let content_size = size(content.len())?;
+    let name_size = size(name.len() + 1)?;
     // Inode, mode, owner, group, links, time, size, four device numbers, name size, checksum.
     // The inode matters only to a file with several links.
     let fields = [0, mode, 0, 0, 1, 0, content_size, 0, 0, 0, 0, name_size, 0];

@@ -107,7 +107,8 @@ impl Contents {
     fn of(tree: &Tree) -> io::Result<Self> {
         let mut contents = Self::default();
         for (path, _) in tree.list("/")?.iter().filter(|(_, kind)| kind.is_file()) {
-            let (name, file) = (path.to_string_lossy(), tree.locate(path)?);
+            let name = path.to_string_lossy();
+            let file = tree.locate(path)?;
             if name.starts_with("/boot/vmlinuz") {
                 contents.image = Some(file);
             } else if name.ends_with("/modules.builtin") {

@@ -122,7 +122,8 @@ impl<'a> Builder<'a> {
             // A manifest may lie in a folder that is not the builder's.
             store.report(Progress::LockNotSaved(&error.to_string()));
         }
-        let (lock, base) = (&resolved.lock, &resolved.base);
+        let lock = &resolved.lock;
+        let base = &resolved.base;
         let settings = &manifest.settings(base.environment.clone());
         let kernel = Kernel::obtain(store, &lock.debian.kernel)?;
         let mut modules = kernel.modules()?;

@@ -76,7 +76,8 @@ pub(crate) fn resolve(
     files: &AddedFiles<'_>,
     pinning: Pinning,
 ) -> Result<Resolved, BuildError> {
-    let (store, path) = (&builder.store, manifest.lock_path());
+    let store = &builder.store;
+    let path = manifest.lock_path();
     let old = match read(&path) {
         // An update must also work on a lock file that a merge has corrupted.
         Err(_) if pinning == Pinning::Update => None,
@@ -93,7 +94,8 @@ pub(crate) fn resolve(
     if kept.is_none_or(|lock| lock.files != files) {
         may_pin("files")?;
     }
-    let (container, kept_container) = (manifest.container(), kept.and_then(|it| it.oci.as_ref()));
+    let container = manifest.container();
+    let kept_container = kept.and_then(|it| it.oci.as_ref());
     let oci = if container.as_ref().map(|it| it.0) == kept_container.map(|pin| &pin.wanted) {
         kept_container.cloned()
     } else {
@@ -121,8 +123,8 @@ pub(crate) fn resolve(
         None => Base::debian(store, &debian)?,
     };
 
-    let (wanted, kept_python) =
-        (python::Wanted::of(manifest, &base)?, kept.and_then(|it| it.python.as_ref()));
+    let wanted = python::Wanted::of(manifest, &base)?;
+    let kept_python = kept.and_then(|it| it.python.as_ref());
     let python = if wanted.as_ref() == kept_python.map(|pins| &pins.wanted) {
         kept_python.cloned()
     } else {

@@ -26,7 +26,8 @@ const DATABASES: [[&str; 4]; 2] = [
 
 pub(crate) fn encode(inputs: &Inputs<'_>, base: &Tree) -> io::Result<Vec<u8>> {
     let debian = |package: &Package| {
-        let (name, version) = (package.name.as_str(), &package.version);
+        let name = package.name.as_str();
+        let version = &package.version;
         let qualifiers =
             format!("?arch={}&distro={}", package.architecture(), inputs.release.name());
         library(name, version, "deb/debian", &qualifiers, Some(package.sha256))
@@ -112,7 +113,8 @@ fn installed(base: &Tree) -> io::Result<Vec<Value>> {
                         "the base's {path}: expected at most {MAX_INSTALLED} packages"
                     )));
                 }
-                let (name, version) = (bounded(name, path)?, bounded(version, path)?);
+                let name = bounded(name, path)?;
+                let version = bounded(version, path)?;
                 components.push(library(name, version, &format!("{kind}/{vendor}"), "", None));
             }
         }

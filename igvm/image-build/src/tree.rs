@@ -158,7 +158,8 @@ impl Tree {
             let entries = unless_absent(fs::read_dir(self.on_host(&folder)))?;
             for entry in entries.into_iter().flatten() {
                 let entry = entry?;
-                let (path, kind) = (folder.join(entry.file_name()), entry.file_type()?);
+                let path = folder.join(entry.file_name());
+                let kind = entry.file_type()?;
                 if kind.is_dir() {
                     pending.push(path.clone());
                 }

@@ -105,7 +105,8 @@ impl Difference {
                 Digests { variant, first, second }
             })
             .collect();
-        let (a, b) = (first.pins(), second.pins());
+        let a = first.pins();
+        let b = second.pins();
         let inside = |list: Lister| move || files(first, second, list).map(Some);
         Ok(Self {
             same: variants.iter().all(|digests| digests.first == digests.second),

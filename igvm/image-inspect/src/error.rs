@@ -30,7 +30,8 @@ pub enum InspectError {
 
 impl InspectError {
     pub(crate) fn unexpected(path: &Path, expected: impl ToString, actual: impl ToString) -> Self {
-        let (expected, actual) = (expected.to_string(), actual.to_string());
+        let expected = expected.to_string();
+        let actual = actual.to_string();
         Self::Unexpected { path: path.to_owned(), expected, actual }
     }
 }

@@ -59,7 +59,8 @@ impl Folder {
     /// Reads every IGVM file. The other files are unchecked until [`Self::check_files`].
     pub fn open(path: &Path) -> Result<Self, InspectError> {
         let image = Image::open(path)?;
-        let (mut variants, mut common) = (Vec::new(), None);
+        let mut variants = Vec::new();
+        let mut common = None;
         for platform in Platform::ALL {
             for vcpus in image.vcpu_counts(platform) {
                 let file = path.join(platform.igvm_file(vcpus));
@@ -128,7 +129,8 @@ impl Folder {
     }
 
     fn payload(&self, name: &str, pin: FilePin) -> Result<Vec<u8>, InspectError> {
-        let (path, size) = (self.path.join(name), pin.size.into());
+        let path = self.path.join(name);
+        let size = pin.size.into();
         let mut bytes = Vec::new();
         (open_sized(&path, size, MAX_PAYLOAD_BYTES)?.take(size).read_to_end(&mut bytes))
             .map_err(|error| FileError::new(&path, error))?;

@@ -82,7 +82,8 @@ fn path(name: &str, listing: &Listing) -> Result<String, Unlisted> {
 }
 
 fn content(header: &newc::Entry, data: &[u8]) -> Result<Content, Unlisted> {
-    let (major, minor) = (header.rdev_major(), header.rdev_minor());
+    let major = header.rdev_major();
+    let minor = header.rdev_minor();
     let refuse = |what| Err(Unlisted::new(format_args!("{:.200} is {what}", header.name())));
     Ok(match header.mode() & 0o170_000 {
         0o040_000 => Content::Folder,

@@ -108,14 +108,16 @@ impl Listing {
     pub(crate) fn changes_to(&self, other: &Self) -> Vec<FileChange> {
         let paths: BTreeSet<_> = self.entries.keys().chain(other.entries.keys()).collect();
         let change = |path: &String| {
-            let (first, second) = (self.entries.get(path), other.entries.get(path));
+            let first = self.entries.get(path);
+            let second = other.entries.get(path);
             let change = match (first, second) {
                 _ if first == second => return None,
                 (None, _) => "added",
                 (_, None) => "removed",
                 _ => "changed",
             };
-            let (first, second) = (first.cloned(), second.cloned());
+            let first = first.cloned();
+            let second = second.cloned();
             Some(FileChange { path: path.clone(), change, first, second })
         };
         paths.into_iter().filter_map(change).collect()

@@ -90,7 +90,8 @@ impl Reader<'_> {
     }
 
     fn content(&self, inode: Inode) -> Result<Content, Unlisted> {
-        let (kind, size) = (inode.file_type(), inode.data_size());
+        let kind = inode.file_type();
+        let size = inode.data_size();
         let (major, minor) = inode.device().unwrap_or_default();
         Ok(match kind {
             _ if kind.is_dir() => Content::Folder,
@@ -111,7 +112,8 @@ impl Reader<'_> {
 
     fn hash(&self, inode: Inode) -> Result<Sha256Digest, Unlisted> {
         let mut file = self.files.open_inode_file(inode)?;
-        let (mut hasher, mut buffer) = (Sha256::new(), [0; 16 << 10]);
+        let mut hasher = Sha256::new();
+        let mut buffer = [0; 16 << 10];
         loop {
             match file.read(&mut buffer)? {
                 0 => return Ok(Sha256Digest::from_bytes(hasher.finalize().into())),

@@ -127,7 +127,8 @@ fn verifying_neither_hashes_a_file_of_another_size_nor_opens_a_pipe() {
 fn measuring_reads_the_igvm_file_and_minds_its_variant() {
     let (_a, image) = build(|_| {});
     let (_b, other) = build(|parts| parts.command_line.push('d'));
-    let (image, other) = (image.unwrap(), other.unwrap());
+    let image = image.unwrap();
+    let other = other.unwrap();
     let replace = |from: &str, to: &str| {
         fs::copy(other.folder().join(from), image.folder().join(to)).unwrap();
     };

@@ -103,7 +103,8 @@ fn linux_finds_the_secrets_and_cpuid_pages_only_under_snp() {
 #[test]
 fn the_files_and_their_copies_do_not_overlap() {
     let plan = *launch(Snp, 1).plan();
-    let (kernel, initrd) = (plan.kernel, plan.initrd);
+    let kernel = plan.kernel;
+    let initrd = plan.initrd;
     assert_eq!(kernel.private().start + 4 * 512, KERNEL);
     assert!(initrd.private().start >= KERNEL + 0x300_0000);
     assert!(initrd.private().end <= plan.staging().start);

@@ -25,7 +25,9 @@ pub struct CpuSignature(pub u32);
 impl CpuSignature {
     /// Only the low four bits of `stepping` count.
     pub const fn new(family: u8, model: u8, stepping: u8) -> Self {
-        let (family, model, stepping) = (family as u32, model as u32, stepping as u32);
+        let family = family as u32;
+        let model = model as u32;
+        let stepping = stepping as u32;
         let extended = family.saturating_sub(0xf);
         let high = extended << 20 | (model >> 4) << 16;
         Self(high | (family - extended) << 8 | (model & 0xf) << 4 | stepping & 0xf)
@@ -62,10 +64,13 @@ impl Machine {
         if let Vmm::Qemu(CpuSignature(signature)) = self.vmm {
             vmsa.rdx = signature.into();
         } else {
-            (vmsa.rdx, vmsa.mxcsr, vmsa.x87_fcw) = (0x600, 0, 0);
+            vmsa.rdx = 0x600;
+            vmsa.mxcsr = 0;
+            vmsa.x87_fcw = 0;
         }
         if self.vmm == Vmm::Ec2 {
-            (vmsa.ss.attrib, vmsa.tr.attrib) = (0x92, 0x83);
+            vmsa.ss.attrib = 0x92;
+            vmsa.tr.attrib = 0x83;
             if entry == RESET_VECTOR {
                 vmsa.cs.attrib = 0x9a;
             }

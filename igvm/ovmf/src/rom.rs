@@ -18,7 +18,9 @@ pub fn rom_digest(mut file: impl Read + Seek) -> Result<Measurement, OvmfError> 
     if size == 0 || !size.is_multiple_of(PAGE_SIZE) {
         return Err(OvmfError::Size(size));
     }
-    let (mut digest, mut piece, mut left) = (digest::START, Vec::new(), size);
+    let mut digest = digest::START;
+    let mut piece = Vec::new();
+    let mut left = size;
     while left > 0 {
         let count = left.min(PIECE_BYTES);
         read(&mut file, size - left, count, &mut piece)?;

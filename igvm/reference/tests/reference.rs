@@ -21,8 +21,8 @@ fn values() -> ReferenceValues {
 #[test]
 fn each_fault_is_refused_by_name() {
     let [key, other] = [(); 2].map(|()| PrivateKey::generate().unwrap());
-    let (document, trusted) =
-        (values().sign(&key).unwrap(), [other.public().clone(), key.public().clone()]);
+    let document = values().sign(&key).unwrap();
+    let trusted = [other.public().clone(), key.public().clone()];
     let signed = Signed::verify(&document, &trusted).unwrap();
     assert_eq!((signed.values(), signed.signer()), (&values(), key.public()));
 

@@ -96,7 +96,8 @@ fn findings(facts: &Facts) -> Vec<Finding> {
     let can_virtualise = (has("svm") || has("vmx")) && has("pdpe1gb") && has("rdrand");
     let version: Vec<u32> =
         facts.kernel.split(['.', '-']).take(2).map_while(|part| part.parse().ok()).collect();
-    let (is_recent, offers_snp) = (version[..] >= FIRST_SNP_KERNEL[..], facts.kvm == Ok(true));
+    let is_recent = version[..] >= FIRST_SNP_KERNEL[..];
+    let offers_snp = facts.kvm == Ok(true);
     let opened = |error: Option<&String>| error.map_or("it opens".to_owned(), Clone::clone);
     vec![
         finding(
@@ -226,7 +227,14 @@ mod tests {
             (|it| drop(it.flags.pop()), "SMEE", Kvm),
             (|it| drop(it.flags.remove(0)), "SVM", Emulated),
             (|it| it.kvm = Ok(false), "sev_snp=1", Kvm),
-            (|it| (it.kvm, it.kernel) = (Ok(false), "6.8.0".into()), "6.11", Kvm),
+            (
+                |it| {
+                    it.kvm = Ok(false);
+                    it.kernel = "6.8.0".into();
+                },
+                "6.11",
+                Kvm,
+            ),
             (|it| it.firmware = Ok((1, 50)), "1.51", Kvm),
             (|it| it.kvm = Err("denied".into()), "/dev/kvm: denied", Emulated),
             (|it| it.sev = Err("absent".into()), "ccp", Kvm),

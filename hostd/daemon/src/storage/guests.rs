@@ -60,7 +60,8 @@ impl Storage {
 
     /// Buffers an upload in a file, so that a slow guest holds neither memory nor a lock.
     async fn spool(&self, guest: &mut (impl AsyncBufRead + Unpin)) -> io::Result<File> {
-        let (mut file, mut size) = (File::from_std(tempfile::tempfile_in(&self.uploads)?), 0);
+        let mut file = File::from_std(tempfile::tempfile_in(&self.uploads)?);
+        let mut size = 0;
         loop {
             let length = u64::from(guest.read_u32().await?);
             size += length;

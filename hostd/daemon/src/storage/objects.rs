@@ -128,13 +128,11 @@ impl Storage {
         mut content: tokio::fs::File,
     ) -> Result<(), Status> {
         let prefix = token.prefix();
-        let (_shared, size) = (
-            self.accounts[&tenant.config.name].prefix_lock(prefix).read().await,
-            content.metadata().await?.len(),
-        );
+        let _shared = self.accounts[&tenant.config.name].prefix_lock(prefix).read().await;
+        let size = content.metadata().await?.len();
         self.charge(tenant, size.max(MIN_CHARGE_BYTES)).await?;
-        let (_permit, mut bytes) =
-            (self.puts.acquire().await, Vec::with_capacity(size.try_into().unwrap_or(0)));
+        let _permit = self.puts.acquire().await;
+        let mut bytes = Vec::with_capacity(size.try_into().unwrap_or(0));
         content.read_to_end(&mut bytes).await?;
         self.store.put(&path(tenant, prefix, object), bytes.into()).await.map(drop).map_err(failed)
     }
@@ -155,10 +153,8 @@ impl Storage {
                 )
             }
         };
-        let (limit, fits) = (
-            tenant.config.max_stored_mib,
-            (used + size).div_ceil(1 << 20) <= tenant.config.max_stored_mib,
-        );
+        let limit = tenant.config.max_stored_mib;
+        let fits = (used + size).div_ceil(1 << 20) <= tenant.config.max_stored_mib;
         *kept = Some((if fits { used + size } else { used }, counted));
         fits.then_some(()).ok_or_else(|| {
             Status::resource_exhausted(format!("this tenant's storage is full: it has {limit} MiB"))

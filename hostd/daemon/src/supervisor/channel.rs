@@ -49,8 +49,9 @@ pub(super) async fn relay(
     opener.get_or_init(|| new_opener);
     report.send_modify(|report| report.id = Some(id));
 
-    let ([mut to_verifier, mut to_peers, mut to_network, mut to_storage], mut is_ready) =
-        ([(); 4].map(|()| JoinSet::new()), false);
+    let [mut to_verifier, mut to_peers, mut to_network, mut to_storage] =
+        [(); 4].map(|()| JoinSet::new());
+    let mut is_ready = false;
     let hostd = spec.folder.with_file_name(HOSTD_SOCKET);
     loop {
         let stream = tokio::select! {

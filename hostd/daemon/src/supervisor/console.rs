@@ -13,7 +13,9 @@ const TAIL_BYTES: usize = 16 << 10;
 
 /// Copies the start of `console` to `log`, and returns its last lines once it closes.
 pub(super) async fn capture(mut console: impl AsyncRead + Unpin, mut log: impl Write) -> String {
-    let (mut buffer, mut tail, mut room) = (vec![0; 4096], VecDeque::new(), MAX_LOG_BYTES);
+    let mut buffer = vec![0; 4096];
+    let mut tail = VecDeque::new();
+    let mut room = MAX_LOG_BYTES;
     while let Ok(count @ 1..) = console.read(&mut buffer).await {
         let logged = count.min(room);
         room -= logged;

@@ -33,8 +33,11 @@ pub(super) struct Machine {
 impl Machine {
     /// Returns the VM and the host's end of its channel.
     pub(super) fn start(spec: &VmSpec) -> anyhow::Result<(Self, UnixStream)> {
-        let (image, shape, host_data) = (Image::open(&spec.image)?, spec.shape, spec.host_data());
-        let ((channel, guest_channel), (console, guest_console)) = (socket_pair()?, socket_pair()?);
+        let image = Image::open(&spec.image)?;
+        let shape = spec.shape;
+        let host_data = spec.host_data();
+        let (channel, guest_channel) = socket_pair()?;
+        let (console, guest_console) = socket_pair()?;
 
         if shape.disk_mib > 0 {
             let disk = std::fs::File::create_new(spec.folder.join(SCRATCH_FILE));
@@ -101,7 +104,8 @@ impl VmSpec {
         key: &Path,
         loaded: &Path,
     ) -> anyhow::Result<(Command, OwnedFd)> {
-        let ((port, guest_port), mut command) = (StdUnixStream::pair()?, Command::new(program));
+        let (port, guest_port) = StdUnixStream::pair()?;
+        let mut command = Command::new(program);
         command.arg("--key").arg(key).args(["serve", "--loaded"]).arg(loaded);
         command.args([
             "--host-data",

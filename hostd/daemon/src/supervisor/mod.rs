@@ -45,11 +45,13 @@ pub(crate) async fn main() -> anyhow::Result<()> {
     let listener =
         std::os::unix::net::UnixListener::from(io::stdout().as_fd().try_clone_to_owned()?);
     control.set_nonblocking(true).and_then(|()| listener.set_nonblocking(true))?;
-    let (mut control, mut line) = (BufReader::new(UnixStream::from_std(control)?), String::new());
+    let mut control = BufReader::new(UnixStream::from_std(control)?);
+    let mut line = String::new();
     control.read_line(&mut line).await?;
     let spec: VmSpec = serde_json::from_str(&std::mem::take(&mut line))?;
 
-    let (supervisor, start) = (Arc::new(Supervisor::default()), Instant::now());
+    let supervisor = Arc::new(Supervisor::default());
+    let start = Instant::now();
     let first_control = tokio::spawn(Arc::clone(&supervisor).control(control));
     tokio::spawn(Arc::clone(&supervisor).listen(UnixListener::from_std(listener)?));
     let end = supervisor
@@ -58,9 +60,10 @@ pub(crate) async fn main() -> anyhow::Result<()> {
         .unwrap_or_else(|error| End { reason: format!("{error:#}"), ..End::default() });
     spec.cgroup.remove();
     let removed = std::fs::remove_dir_all(&spec.folder);
-    supervisor
-        .report
-        .send_modify(|report| (report.reading, report.end) = (meter::read(start, &[]), Some(end)));
+    supervisor.report.send_modify(|report| {
+        report.reading = meter::read(start, &[]);
+        report.end = Some(end);
+    });
     drop(
         tokio::time::timeout(LAST_REPORT_DEADLINE, async {
             tokio::join!(first_control, supervisor.report.closed())
@@ -120,8 +123,8 @@ impl Supervisor {
     }
 
     async fn control(self: Arc<Self>, hostd: BufReader<UnixStream>) {
-        let ((mut commands, mut reports), mut changes) =
-            (tokio::io::split(hostd), self.report.subscribe());
+        let (mut commands, mut reports) = tokio::io::split(hostd);
+        let mut changes = self.report.subscribe();
         let read_commands = async {
             while let Ok(command) = commands.read_u8().await {
                 match command {

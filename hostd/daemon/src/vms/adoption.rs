@@ -46,7 +46,8 @@ impl Vms {
                 (Ok(control), Some(vm)) => {
                     vm.keep.notify_one();
                     lock(&self.table).vms.push(Arc::clone(&vm));
-                    let (vms, adopted) = (Arc::clone(self), Arc::clone(&vm));
+                    let vms = Arc::clone(self);
+                    let adopted = Arc::clone(&vm);
                     tokio::spawn(async move {
                         vms.mark_ended(&adopted, vms.follow(&adopted, control).await).await
                     });

@@ -31,7 +31,8 @@ impl Vms {
         launch: Launch,
         owner: Owner,
     ) -> Result<LaunchResponse, Status> {
-        let (began, mut is_first_try) = (Instant::now(), true);
+        let began = Instant::now();
+        let mut is_first_try = true;
         loop {
             let (outcome, vm) = match self.find(&launch, &owner, is_first_try)? {
                 Candidate::AfterEvicting(vm) => {

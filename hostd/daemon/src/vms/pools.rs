@@ -30,7 +30,8 @@ impl Pools {
         if launch.workload_version == 0 || launch.tenant.config.warm == 0 {
             return;
         }
-        let (revision, tenant) = (Revision::of(&launch), launch.tenant.config.name.clone());
+        let revision = Revision::of(&launch);
+        let tenant = launch.tenant.config.name.clone();
         self.pools.insert(revision.key.clone(), Pool { launch, revision, used: Instant::now() });
         let own: Vec<_> = self.pools.iter().filter(|(key, _)| key.tenant == tenant).collect();
         if own.len() > MAX_POOLS_PER_TENANT

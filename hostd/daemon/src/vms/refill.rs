@@ -46,7 +46,8 @@ impl Vms {
     }
 
     fn maintain_pools_once(self: &Arc<Self>) {
-        let (is_open, mut table) = (matches!(self.is_draining(), Ok(false)), lock(&self.table));
+        let is_open = matches!(self.is_draining(), Ok(false));
+        let mut table = lock(&self.table);
         table.pools.pools.retain(|_, pool| is_open && pool.used.elapsed() < MAX_IDLE);
         table.retire_outdated();
         // A tenant's pools boot one guest at a time, so that they never crowd out clients' own launches.
@@ -65,7 +66,8 @@ impl Vms {
                 && self.admit(table.vms.iter(), &pool.launch).is_ok()
         });
         if let Some(pool) = short.max_by_key(|pool| pool.used) {
-            let (launch, revision) = (pool.launch.clone(), pool.revision.clone());
+            let launch = pool.launch.clone();
+            let revision = pool.revision.clone();
             if let Err(status) = self.start(&mut table, &launch, Assignment::Pool(revision.clone()))
             {
                 tracing::warn!(cause = status.message(), "cannot start a warm guest");

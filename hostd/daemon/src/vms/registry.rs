@@ -104,7 +104,9 @@ impl Vms {
             .keep();
         let vm = Vm::new(Arc::clone(&launch.tenant), folder, launch.shape, assignment);
         table.vms.push(Arc::clone(&vm));
-        let (vms, started, launch) = (Arc::clone(self), Arc::clone(&vm), launch.clone());
+        let vms = Arc::clone(self);
+        let started = Arc::clone(&vm);
+        let launch = launch.clone();
         tokio::spawn(async move {
             let end = match vms.supervisors.run(&started, launch).await {
                 Ok((control, mut supervisor, spec)) => {
@@ -124,7 +126,8 @@ impl Vms {
     /// Sends commands to the VM's supervisor and applies its reports, until it closes the connection.
     pub(super) async fn follow(&self, vm: &Vm, control: UnixStream) -> End {
         let (reports, mut commands) = control.into_split();
-        let (mut lines, mut is_stopping) = (BufReader::new(reports).lines(), false);
+        let mut lines = BufReader::new(reports).lines();
+        let mut is_stopping = false;
         let mut end =
             End { reason: "the VM's supervisor exited unexpectedly".to_owned(), ..End::default() };
         loop {

@@ -60,8 +60,8 @@ impl Supervisors {
             document: launch.document,
             verifier: vm.tenant.config.verifier.clone(),
         };
-        let ((mut control, theirs), listener) =
-            (UnixStream::pair()?, sockets::bind(&vm.folder.join(SUPERVISOR_SOCKET))?);
+        let (mut control, theirs) = UnixStream::pair()?;
+        let listener = sockets::bind(&vm.folder.join(SUPERVISOR_SOCKET))?;
         // A separate process group shields it from a Ctrl-C that is meant for hostd.
         let supervisor = Command::new("/proc/self/exe")
             .arg0(PROCESS_NAME)

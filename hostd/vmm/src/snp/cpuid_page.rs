@@ -44,7 +44,8 @@ pub(super) fn of(leaves: &[kvm_cpuid_entry2]) -> anyhow::Result<PageBytes> {
             ..Entry::default()
         };
         if leaf.function == XSAVE_LEAF && ecx_in < 2 {
-            (entry.xcr0_in, entry.out[1]) = (1, SMALLEST_XSAVE_AREA);
+            entry.xcr0_in = 1;
+            entry.out[1] = SMALLEST_XSAVE_AREA;
         }
         entry
     };
@@ -55,7 +56,8 @@ pub(super) fn of(leaves: &[kvm_cpuid_entry2]) -> anyhow::Result<PageBytes> {
         "the CPUID page holds {MAX_ENTRIES} leaves, and KVM reports {}",
         entries.len()
     );
-    let (mut page, count) = ([0; size_of::<PageBytes>()], u32::try_from(entries.len())?);
+    let mut page = [0; size_of::<PageBytes>()];
+    let count = u32::try_from(entries.len())?;
     page[..4].copy_from_slice(&count.to_le_bytes());
     page[HEADER_BYTES..][..entries.as_bytes().len()].copy_from_slice(entries.as_bytes());
     Ok(page)

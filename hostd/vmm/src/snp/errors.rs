@@ -90,7 +90,8 @@ impl fmt::Display for CommandError {
 
 /// Why a guest asked to be ended, from its GHCB MSR.
 pub(crate) fn termination(request: u64) -> String {
-    let (set, code) = (request >> 12 & 0xf, request >> 16 & 0xff);
+    let set = request >> 12 & 0xf;
+    let code = request >> 16 & 0xff;
     let cause = match (set, code) {
         (0, 0) => Some(
             "a general request, after a #VC that Linux cannot handle, such as for a page that is not validated",

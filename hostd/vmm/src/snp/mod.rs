@@ -113,7 +113,8 @@ impl Guest {
         let mut finish =
             kvm_sev_snp_launch_finish { host_data: settings.host_data, ..Default::default() };
         if let Some(id) = &settings.id_block {
-            (finish.id_block_en, finish.auth_key_en) = (1, id.has_author_key().into());
+            finish.id_block_en = 1;
+            finish.auth_key_en = id.has_author_key().into();
             finish.id_block_uaddr = id.block().as_ptr().expose_provenance() as u64;
             finish.id_auth_uaddr = id.authentication().as_ptr().expose_provenance() as u64;
         }
@@ -129,7 +130,8 @@ impl Guest {
             type_: kind.try_into()?,
             ..Default::default()
         };
-        let (mut may_be_corrected, mut idle_tries) = (kind == KVM_SEV_SNP_PAGE_TYPE_CPUID, 0);
+        let mut may_be_corrected = kind == KVM_SEV_SNP_PAGE_TYPE_CPUID;
+        let mut idle_tries = 0;
         // KVM advances the structure past the pages that it has processed.
         while let left @ 1.. = update.len {
             // SAFETY: the address and length are those of guest memory, which no reference points into.

@@ -55,10 +55,8 @@ struct Fixture {
 impl Fixture {
     fn new() -> Self {
         let folder = tempfile::tempdir().unwrap();
-        let (parts, out) = (
-            Parts { vcpus: vec![1, 2, 64], ..parts::write(folder.path()) },
-            folder.path().join("image"),
-        );
+        let parts = Parts { vcpus: vec![1, 2, 64], ..parts::write(folder.path()) };
+        let out = folder.path().join("image");
         sealroom_image::assemble(&parts, &out).unwrap();
         Self { product: Product::Genoa, image: Image::open(&out).unwrap(), folder }
     }
@@ -66,8 +64,8 @@ impl Fixture {
     fn launch(&self, quirks: Quirks, vcpus: u32, mib: u32) -> Result<(Guest, Arc<Host>), String> {
         let (host, vm) = modelled(self.product, quirks);
         let launch = || {
-            let (launch, memory) =
-                (self.image.launch(Platform::Snp, vcpus)?, Memory::new(mib, Platform::Snp)?);
+            let launch = self.image.launch(Platform::Snp, vcpus)?;
+            let memory = Memory::new(mib, Platform::Snp)?;
             let file = |name| File::open(self.image.folder().join(name));
             memory.load(&launch, file(KERNEL_FILE)?, file(INITRD_FILE)?)?;
             let settings = Settings {
@@ -119,10 +117,8 @@ fn the_calls_give_the_digest_that_the_image_and_the_igvm_crate_predict() {
 #[test]
 fn only_the_staging_area_starts_shared_and_it_holds_the_hints_and_the_files() {
     let fixture = Fixture::new();
-    let ((guest, host), launch) = (
-        fixture.launch(Quirks::default(), 1, 4096).unwrap(),
-        fixture.image.launch(Platform::Snp, 1).unwrap(),
-    );
+    let (guest, host) = fixture.launch(Quirks::default(), 1, 4096).unwrap();
+    let launch = fixture.image.launch(Platform::Snp, 1).unwrap();
     let staging = launch.plan().staging();
     assert!(
         [0, LAUNCH.start, staging.start - 1, staging.end, RESET_PAGE, 5 * GIB - 1]
@@ -162,7 +158,8 @@ fn a_correction_of_the_cpuid_page_is_spelt_out() {
 
 #[test]
 fn each_failure_is_named_with_its_likely_cause() {
-    let (fixture, no_quirks) = (Fixture::new(), Quirks::default);
+    let fixture = Fixture::new();
+    let no_quirks = Quirks::default;
     fixture.fails(Quirks { no_asid: true, ..no_quirks() }, "no ASID is free");
     fixture.fails(
         Quirks { refuses_start: Some(7), ..no_quirks() },
@@ -193,7 +190,8 @@ fn an_id_block_reaches_the_firmware() {
     let mut file =
         [digest.as_bytes(), &[0; 40][..], &GUEST_POLICY.to_le_bytes(), &[0; 4096]].concat();
     for author_key in [0, 1] {
-        (file[96], file[100]) = (1, author_key);
+        file[96] = 1;
+        file[100] = author_key;
         fs::write(&path, &file).unwrap();
         let (_guest, host) = fixture.launch(Quirks::default(), 1, 256).unwrap();
         assert_eq!(host.launched().unwrap().has_author_key, author_key == 1);
@@ -216,10 +214,13 @@ fn the_model_refuses_a_wrong_order_flag_or_size() {
         private: Vec::new(),
         memory: Memory::new(256, Platform::Snp).unwrap(),
     };
-    let (mut guest, late, invalid) = (new(), new(), Some(libc::EINVAL));
+    let mut guest = new();
+    let late = new();
+    let invalid = Some(libc::EINVAL);
     let pages = Region::new(0, 2 * PAGE_SIZE);
     let uaddr = guest.memory.host_address(pages).unwrap().expose_provenance() as u64;
-    let (init, finish) = (kvm_sev_init::default(), kvm_sev_snp_launch_finish::default());
+    let init = kvm_sev_init::default();
+    let finish = kvm_sev_snp_launch_finish::default();
     let start = kvm_sev_snp_launch_start { policy: GUEST_POLICY, ..Default::default() };
     let update =
         kvm_sev_snp_launch_update { uaddr, len: PAGE_SIZE, type_: 1, ..Default::default() };

@@ -40,8 +40,8 @@ impl Block {
         };
         *length -= 1;
         let status_address = last.unchecked_add(*length as u64);
-        let ([kind, ..], [_, sector]): ([u32; 4], [u64; 2]) =
-            (zerocopy::transmute!(header), zerocopy::transmute!(header));
+        let [kind, ..]: [u32; 4] = zerocopy::transmute!(header);
+        let [_, sector]: [u64; 2] = zerocopy::transmute!(header);
         let status = match kind {
             READ if self.read(sector, &chain.writable, memory).is_some() => OK,
             WRITE if self.is_writable && self.write(sector, &chain.readable, memory).is_some() => {

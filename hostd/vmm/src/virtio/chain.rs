@@ -24,9 +24,11 @@ impl Chain {
         let Some(descriptors) = queue.iter(memory)?.next() else { return Ok(None) };
         let mut chain =
             Self { head: descriptors.head_index(), readable: Vec::new(), writable: Vec::new() };
-        let (mut has_ended, mut total) = (false, 0);
+        let mut has_ended = false;
+        let mut total = 0;
         for descriptor in descriptors.take(QUEUE_SIZE.into()) {
-            let (address, length) = (descriptor.addr(), descriptor.len() as usize);
+            let address = descriptor.addr();
+            let length = descriptor.len() as usize;
             total += length;
             if total > MAX_BYTES {
                 return Err(Fault::Guest("a request of more than 16 MiB"));

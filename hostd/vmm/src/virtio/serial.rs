@@ -87,7 +87,8 @@ impl Serial {
         let &[a, b, c, d, event_low, event_high, value_low, value_high] = message else {
             return Err(Fault::Guest("a control message that is not 8 bytes long"));
         };
-        let (id, is_set) = (u32::from_le_bytes([a, b, c, d]), [value_low, value_high] != [0, 0]);
+        let id = u32::from_le_bytes([a, b, c, d]);
+        let is_set = [value_low, value_high] != [0, 0];
         let message = |id: u32, event: u16, rest: &str| {
             [&id.to_le_bytes()[..], &event.to_le_bytes(), &[1, 0], rest.as_bytes()].concat()
         };
@@ -180,7 +181,9 @@ impl Device for Serial {
     fn reset(&mut self) {
         self.to_guest.clear();
         for port in &mut self.ports {
-            (port.is_open, port.inward, port.outward) = Default::default();
+            port.is_open = false;
+            port.inward.clear();
+            port.outward.clear();
         }
     }
 

@@ -32,10 +32,8 @@ impl<D: Device> Driver<D> {
     fn new(device: D) -> Self {
         let memory =
             GuestMemoryMmap::from_ranges(&[(GuestAddress(0), MEMORY_BYTES.try_into().unwrap())]);
-        let (count, mut driver) = (
-            device.queue_count(),
-            Self { device: Transport::new(device).unwrap(), memory: memory.unwrap() },
-        );
+        let count = device.queue_count();
+        let mut driver = Self { device: Transport::new(device).unwrap(), memory: memory.unwrap() };
         driver.set(&[(0x24, 1), (0x20, 3)]);
         for queue in 0..count {
             let [index, table] = [queue as u64, table(queue)].map(|it| u32::try_from(it).unwrap());
@@ -243,7 +241,8 @@ fn a_port_is_announced_and_then_carries_bytes_at_its_readers_pace() {
         driver.used(5) < 100
             && driver.device.device().interests() == [PollFlags::IN | PollFlags::OUT]
     );
-    let (mut received, mut buffer) = (0, vec![0; 1 << 20]);
+    let mut received = 0;
+    let mut buffer = vec![0; 1 << 20];
     while received < 100 * 100_000 {
         received += host.read(&mut buffer).unwrap();
         driver.work().unwrap();

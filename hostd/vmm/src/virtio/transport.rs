@@ -83,7 +83,8 @@ impl<D: Device> Transport<D> {
     }
 
     pub(crate) fn read(&self, offset: u64, bytes: &mut [u8]) {
-        let (registers, queue) = (&self.registers, self.queues.get(self.registers.queue));
+        let registers = &self.registers;
+        let queue = self.queues.get(self.registers.queue);
         let value: u32 = match offset {
             DEVICE_ID => D::ID,
             DEVICE_FEATURES => {

@@ -158,7 +158,8 @@ impl Manifest {
 
     pub(crate) fn container(&self) -> Option<(&Container, oci::Source<'_>)> {
         let Base::Oci(container) = &self.document.base else { return None };
-        let (path, tag) = (self.beside(&container.path), container.tag.as_deref());
+        let path = self.beside(&container.path);
+        let tag = container.tag.as_deref();
         Some((container, oci::Source { path, tag }))
     }
 

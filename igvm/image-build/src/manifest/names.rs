@@ -113,7 +113,8 @@ mod tests {
     fn paths_are_absolute_plain_short_and_visible() {
         let parse = |path: &str| GuestPath::try_from(path.to_owned());
         assert!(parse("/tmpl/é x").is_ok());
-        let (long_name, long_path) = (format!("/{}", "a".repeat(256)), "/a".repeat(513));
+        let long_name = format!("/{}", "a".repeat(256));
+        let long_path = "/a".repeat(513);
         for path in
             ["", "/", "a", "/a/", "/a/../b", "/a\0", "/tmp/a", "/workspace", &long_name, &long_path]
         {

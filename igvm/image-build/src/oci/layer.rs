@@ -113,7 +113,8 @@ impl<'a> Stack<'a> {
             self.cleared(destination)?.add_link(destination, target)
         } else if metadata.is_file() {
             self.file_bytes.spend(metadata.len())?;
-            let (content, mode) = (File::open(original)?, metadata.permissions().mode());
+            let content = File::open(original)?;
+            let mode = metadata.permissions().mode();
             self.cleared(destination)?.add_file(destination, content, is_executable(mode))
         } else {
             Err(invalid("expected a hard link to a file, found one to a folder"))

@@ -72,7 +72,8 @@ fn classify<'a>(entry: &'a mut tar::Entry<'_, impl Read>, length: u64) -> io::Re
             return Err(invalid("sparse files in pax form are not supported"));
         }
     }
-    let (kind, bytes) = (entry.header().entry_type(), entry.size());
+    let kind = entry.header().entry_type();
+    let bytes = entry.size();
     let is_file = matches!(kind, EntryType::Regular | EntryType::Continuous | EntryType::GNUSparse);
     // Readers disagree on where the next member would start.
     if !is_file && bytes != 0 {
@@ -91,7 +92,8 @@ fn classify<'a>(entry: &'a mut tar::Entry<'_, impl Read>, length: u64) -> io::Re
         EntryType::Link => Ok(Kind::HardLink(plain_path(&target()?)?)),
         EntryType::Char | EntryType::Block | EntryType::Fifo => Ok(Kind::Special),
         _ if is_file => {
-            let (start, mode) = (entry.raw_file_position(), entry.header().mode()?);
+            let start = entry.raw_file_position();
+            let mode = entry.header().mode()?;
             let offset = (!kind.is_gnu_sparse()).then_some(start);
             let stored = if offset.is_some() { bytes } else { entry.header().entry_size()? };
             if start.saturating_add(stored) > length {

@@ -163,7 +163,8 @@ impl Search<'_> {
             return Ok(None);
         }
         let diff_ids = config.diff_ids()?;
-        let (expected, actual) = (diff_ids.len(), stored.len());
+        let expected = diff_ids.len();
+        let actual = stored.len();
         Budget::new(MAX_LAYERS, "layers").spend(actual as u64)?;
         if actual != expected {
             return Err(invalid(format!(

@@ -52,7 +52,8 @@ impl Target {
 
 impl Interpreter {
     pub(super) fn of(base: &Base) -> Result<Self, BuildError> {
-        let (tree, folder) = (&base.tree, base.tree.folder());
+        let tree = &base.tree;
+        let folder = base.tree.folder();
         let path = base.environment.get("PATH").map_or(DEFAULT_PATH, String::as_str);
         let (program, python_minor) =
             find(tree, path).at(folder)?.ok_or(BuildError::NoPython("python3 on its PATH"))?;

@@ -74,7 +74,8 @@ pub(super) fn fetch(
 ) -> Result<PathBuf, BuildError> {
     let entry = store.entry("wheels", wheel, |entry| {
         store.report(Progress::DownloadingWheel(wheel.file.as_str()));
-        let (name, version) = (wheel.name(), wheel.version());
+        let name = wheel.name();
+        let version = wheel.version();
         let pinned = format!("{name}=={version} --hash=sha256:{}", wheel.sha256);
         let task = format!("download {name} {version}");
         run(&["download", "--no-deps"], target, &pinned, Some(entry), &task).map(drop)

@@ -90,7 +90,8 @@ impl<'a> Installer<'a> {
                 )));
             }
             if !member.is_dir() {
-                let (name, size) = (member.name().to_owned(), member.size());
+                let name = member.name().to_owned();
+                let size = member.size();
                 let executable = member.unix_mode().is_some_and(|mode| mode & 0o111 != 0);
                 self.add(&name, member.take(size), executable)
                     .map_err(|cause| invalid(format!("{name:.200?}: {cause}")))?;

@@ -11,7 +11,8 @@ use super::*;
 
 fn file_system(fill: impl FnOnce(&Path)) -> Vec<u8> {
     let folder = tempfile::tempdir().unwrap();
-    let (tree, disk) = (folder.path().join("tree"), folder.path().join("disk"));
+    let tree = folder.path().join("tree");
+    let disk = folder.path().join("disk");
     fs::create_dir(&tree).unwrap();
     fill(&tree);
     let mut mkfs = Command::new(peers::debian("usr/bin/mkfs.erofs"));
@@ -53,7 +54,8 @@ fn what_mkfs_wrote_is_listed() {
     let listing = list(&SAMPLE).unwrap();
     let entries = listing.entries();
     assert!(entries.keys().eq(["/", "/a", "/a.twin", "/a/empty", "/a/numbers", "/b", "/link"]));
-    let (size, sha256) = (numbers().len() as u64, Sha256Digest::of(numbers().as_bytes()));
+    let size = numbers().len() as u64;
+    let sha256 = Sha256Digest::of(numbers().as_bytes());
     let content = Content::File { size, sha256 };
     let expected = Entry { content, mode: 0o4755, uid: 0, gid: 0, modified: 7, attributes: None };
     assert_eq!([&entries["/a/numbers"], &entries["/a.twin"]], [&expected; 2]);

@@ -141,7 +141,8 @@ pub(super) fn unpack_from(
     tag: Option<&str>,
     limits: &Limits,
 ) -> Result<Vec<String>, String> {
-    let (source, entry) = (Source { path: path.to_owned(), tag }, tempfile::tempdir().unwrap());
+    let source = Source { path: path.to_owned(), tag };
+    let entry = tempfile::tempdir().unwrap();
     pin(&source)
         .and_then(|pinned| fill(entry.path(), &source, &pinned, limits))
         .map_err(|error| error.to_string())?;
@@ -152,7 +153,8 @@ pub(super) fn unpack_from(
     };
     let members = tree.list("/").unwrap().into_iter().filter(|(path, _)| !is_ours(path));
     let line = |(path, kind): (PathBuf, fs::FileType)| {
-        let (place, path) = (tree.locate_unfollowed(&path).unwrap(), path.display());
+        let place = tree.locate_unfollowed(&path).unwrap();
+        let path = path.display();
         if kind.is_dir() {
             format!("{path}/")
         } else if kind.is_symlink() {

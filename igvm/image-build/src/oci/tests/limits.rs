@@ -61,7 +61,9 @@ fn members_count_across_layers_with_the_folders_that_they_imply() {
 fn paths_and_headers_are_bounded() {
     let deep = |depth: usize| format!("{}a", "a/".repeat(depth - 1));
     assert_eq!(stack(&[&[(Regular, &deep(128), "")]]).unwrap().len(), 128);
-    let (long, huge, winding) = ("a".repeat(2049), "a".repeat(128 << 10), "b/../".repeat(300));
+    let long = "a".repeat(2049);
+    let huge = "a".repeat(128 << 10);
+    let winding = "b/../".repeat(300);
     let cases: [(&[Entry<'_>], &str); 7] = [
         (&[(Regular, &deep(129), "")], "at most 128 names"),
         (&[(Symlink, "b", &deep(128)), (Regular, "b/c", "")], "at most 128 names"),

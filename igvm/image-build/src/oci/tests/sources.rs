@@ -86,13 +86,15 @@ fn the_cache_stands_in_for_the_source_and_a_changed_source_is_refused() {
     let layers = [layer("text")];
     let mut config = config(&layers);
     config["config"] = json!({"Env": ["A=old", "A=b=c", "EMPTY="], "Cmd": null});
-    let (layout, other) = (Layout::with(&config, &layers), Layout::of(&layers));
+    let layout = Layout::with(&config, &layers);
+    let other = Layout::of(&layers);
     let [source, changed] = [&layout, &other].map(|it| Source { path: it.folder(), tag: None });
     let pinned = pin(&source).unwrap();
     let store = Store { cache: &Cache::at(other.0.path().join("cache")), progress: &|_| {} };
 
     let error = unpack(&store, &changed, &pinned).err().unwrap().to_string();
-    let (expected, actual) = (pinned.config, pin(&changed).unwrap().config);
+    let expected = pinned.config;
+    let actual = pin(&changed).unwrap().config;
     let both = format!("expected the image sha256:{expected}, found the image sha256:{actual}");
     assert!(error.contains(&both) && error.contains("`sealroom image lock --update`"), "{error}");
     let edited = Pinned { layers: Vec::new(), ..pinned.clone() };
@@ -138,7 +140,8 @@ fn our_platform_is_found_among_others_and_theirs_are_named() {
 fn a_tag_chooses_among_images() {
     let layout = Layout::empty();
     let named = |text, key: &str, name| image(&layout, text, "annotations", json!({key: name}));
-    let (short, full) = ("org.opencontainers.image.ref.name", "io.containerd.image.name");
+    let short = "org.opencontainers.image.ref.name";
+    let full = "io.containerd.image.name";
     let entries = [
         named("one", short, "v1"),
         named("one", short, "alias"),
@@ -177,7 +180,8 @@ fn every_blob_and_diff_id_is_checked() {
         let mut changed = genuine.clone();
         changed[4] ^= 1;
         fs::write(&path, &changed).unwrap();
-        let (expected, actual) = (Sha256Digest::of(&genuine), Sha256Digest::of(&changed));
+        let expected = Sha256Digest::of(&genuine);
+        let actual = Sha256Digest::of(&changed);
         assert_refused(layout.unpack(), &format!("expected SHA-256 {expected}, found {actual}"));
         fs::write(&path, &genuine[1..]).unwrap();
         assert_refused(layout.unpack(), &format!("expected {} bytes", genuine.len()));

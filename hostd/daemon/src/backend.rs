@@ -61,7 +61,8 @@ impl Settings {
         }
     }
 
-    /// Resolves relative paths against `folder`. A program's bare name is left for `PATH`, as a shell would.
+    /// Resolves relative paths against `folder`. A program's bare name is left for `PATH`, as a
+    /// shell would.
     pub(crate) fn locate(&mut self, folder: &Path) {
         let (programs, file) = match self {
             Self::Emulated { qemu: vm, simulator, simulator_key }

@@ -52,8 +52,8 @@ impl Ledger {
         Ok(Self { path, usage: Mutex::new(usage), saved: Mutex::default() })
     }
 
-    /// Bills `tenant` for the VM's processor time since its last reading. `held` is the VM's size if
-    /// a client has it: its vCPUs and memory are then billed for that period too.
+    /// Bills `tenant` for the VM's processor time since its last reading. `held` is the VM's size
+    /// if a client has it: its vCPUs and memory are then billed for that period too.
     pub(crate) fn count(&self, vm: &str, tenant: &str, held: Option<Shape>, now: Reading) {
         let usage = &mut *lock(&self.usage);
         let counted = usage.counted.entry(vm.to_owned()).or_default();

@@ -21,8 +21,8 @@ impl Amounts {
         })
     }
 
-    /// Checks that `shape` fits within these limits on top of `used`. `whose` names the limits' owner
-    /// in the error.
+    /// Checks that `shape` fits within these limits on top of `used`. `whose` names the limits'
+    /// owner in the error.
     pub(crate) fn admit(self, whose: &str, used: Self, shape: Shape) -> Result<(), Status> {
         let wanted = Self::of([shape]);
         for (unit, limit, used, wanted) in [

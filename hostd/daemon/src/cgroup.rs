@@ -23,7 +23,8 @@ pub(crate) struct Cgroups(Vec<PathBuf>);
 pub(crate) struct Cgroup(Vec<PathBuf>);
 
 impl Cgroups {
-    /// The cgroup is named after `owner`, a folder of this hostd's, so that several can share a machine.
+    /// The cgroup is named after `owner`, a folder of this hostd's, so that several can share a
+    /// machine.
     pub(crate) fn prepare(owner: &Path) -> anyhow::Result<Self> {
         let root = Path::new(ROOT);
         let name = format!(

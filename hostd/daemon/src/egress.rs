@@ -1,5 +1,5 @@
-//! Guests' connections to the network. The attester enforces the owner's rules. This module guards the
-//! host's own network, whatever a guest asks for.
+//! Guests' connections to the network. The attester enforces the owner's rules. This module guards
+//! the host's own network, whatever a guest asks for.
 
 use std::io;
 use std::net::{IpAddr, Ipv4Addr, SocketAddr};
@@ -75,7 +75,8 @@ impl Guard {
         self.allowed.iter().any(contains) || !GUARDED.iter().any(contains)
     }
 
-    /// Resolves the name once and dials only addresses that passed the check, which defeats DNS rebinding.
+    /// Resolves the name once and dials only addresses that passed the check, which defeats DNS
+    /// rebinding.
     async fn connect<S, R, D>(
         &self,
         destination: Destination,

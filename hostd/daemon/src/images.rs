@@ -39,8 +39,8 @@ impl Images {
         Image::open(&self.folder(id)).map_err(|error| Status::internal(error.to_string()))
     }
 
-    /// Stores an upload, whole or not at all. Its hashes are checked, so that one tenant cannot store
-    /// wrong content under an ID that another will use.
+    /// Stores an upload, whole or not at all. Its hashes are checked, so that one tenant cannot
+    /// store wrong content under an ID that another will use.
     pub(crate) async fn put(
         &self,
         (tenant, max_mib): (Sha256Digest, u64),

@@ -19,7 +19,8 @@ use crate::config::TenantConfig;
 const MAX_BYTES: u64 = 16 << 20;
 const INTERVAL: Duration = Duration::from_secs(5);
 
-/// The IDs of revoked keys. None is ever removed, since a restored verifier may have forgotten a revocation.
+/// The IDs of revoked keys. None is ever removed, since a restored verifier may have forgotten a
+/// revocation.
 #[derive(Debug, Default)]
 pub(crate) struct Revocations(RwLock<HashSet<Sha256Digest>>);
 

@@ -18,8 +18,8 @@ const CLOSE_DEADLINE: Duration = Duration::from_secs(10);
 const ERROR_LINGER: Duration = Duration::from_millis(200);
 const ACCEPT_RETRY: Duration = Duration::from_millis(100);
 
-/// A short alias of `path`, since a socket's address has at most 107 bytes. The alias is valid while
-/// the returned file is open.
+/// A short alias of `path`, since a socket's address has at most 107 bytes. The alias is valid
+/// while the returned file is open.
 fn shortened(path: &Path) -> io::Result<(PathBuf, File)> {
     let (folder, name) = path.parent().zip(path.file_name()).ok_or(io::ErrorKind::InvalidInput)?;
     let folder = File::open(folder)?;
@@ -58,7 +58,8 @@ where
     }
 }
 
-/// Copies both ways, and forwards each clean shutdown. The other direction then gets `linger` to finish.
+/// Copies both ways, and forwards each clean shutdown. The other direction then gets `linger` to
+/// finish.
 pub(crate) async fn join(
     one: impl AsyncRead + AsyncWrite,
     other: impl AsyncRead + AsyncWrite,

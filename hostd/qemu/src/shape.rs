@@ -42,7 +42,8 @@ impl Shape {
     }
 }
 
-/// The options that attach [`SCRATCH_FILE`] as a virtio `device`. A full disk on the host must not pause the VM.
+/// The options that attach [`SCRATCH_FILE`] as a virtio `device`. A full disk on the host must not
+/// pause the VM.
 pub(crate) fn scratch_options(shape: Shape, device: &str) -> Vec<String> {
     let file = format!(
         "driver=file,node-name=scratch,filename={SCRATCH_FILE},locking=off,cache.no-flush=on"

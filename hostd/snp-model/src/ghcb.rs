@@ -14,7 +14,8 @@ const SEV_INFO: u64 = 2 << 48 | 1 << 32 | 51 << 24;
 /// SEV-SNP, and starting vCPUs.
 const FEATURES: u64 = 0b11;
 
-/// The low 12 bits of a request in the GHCB MSR. Except for `GHCB`, a response's code is its request's plus one.
+/// The low 12 bits of a request in the GHCB MSR. Except for `GHCB`, a response's code is its
+/// request's plus one.
 mod request {
     pub(super) const GHCB: u64 = 0;
     pub(super) const SEV_INFO: u64 = 0x002;

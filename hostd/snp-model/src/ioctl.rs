@@ -69,7 +69,8 @@ pub unsafe fn ioctl(number: c_int, request: c_ulong, argument: *mut c_void) -> c
     let outcome = if request >> 8 & 0xff == KVMIO {
         let known = DESCRIPTORS.lock().get(&number).cloned();
         known.ok_or(Errno::NOTTY).and_then(|(host, kind)| {
-            // SAFETY: no descriptor is -1. The call fails, but the VMM's seccomp filter still checks it.
+            // SAFETY: no descriptor is -1. The call fails, but the VMM's seccomp filter still
+            // checks it.
             unsafe { libc::syscall(libc::SYS_ioctl, -1, request, 0) };
             // SAFETY: the caller upholds this function's contract.
             unsafe { answer(&host, kind, request as u32, argument) }

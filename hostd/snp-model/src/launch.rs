@@ -118,7 +118,8 @@ impl Vm {
         while update.len > 0 {
             let address = update.gfn_start * PAGE_SIZE;
             require(self.memory.state(address) == Some(PageState::Assigned), Errno::IO)?;
-            // SAFETY: the caller upholds this function's contract. KVM writes a corrected CPUID page back there.
+            // SAFETY: the caller upholds this function's contract. KVM writes a corrected CPUID
+            // page back there.
             let source = unsafe { at::<Page>(update.uaddr) };
             let content = self.firmware.load(kind, address, source, &self.quirks)?;
             self.memory.write_private(address, &content).ok_or(Errno::FAULT)?;

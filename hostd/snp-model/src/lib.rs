@@ -2,9 +2,11 @@
 //! gives no confidentiality.
 //!
 //! It follows Linux 6.12's `arch/x86/kvm/svm/sev.c` and what that file expects of the firmware.
-//! Nobody has compared it with hardware. It shares no code with the digests that it is compared with.
+//! Nobody has compared it with hardware. It shares no code with the digests that it is compared
+//! with.
 //!
-//! A launch needs only this crate. Running a guest also needs an [`Emulator`], which `hostd/snp-preload` supplies.
+//! A launch needs only this crate. Running a guest also needs an [`Emulator`], which
+//! `hostd/snp-preload` supplies.
 #![allow(clippy::cast_possible_truncation, reason = "registers are cut as the hardware cuts them")]
 
 mod apic;

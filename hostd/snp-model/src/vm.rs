@@ -81,7 +81,8 @@ impl Vm {
         // SAFETY: the caller upholds this function's contract.
         let [private, shared] = unsafe { self.memory.add_slot(slot) }?;
         let Some(emulator) = &mut self.emulator else { return Ok(()) };
-        // SAFETY: the VM never unmaps the private side, and the caller keeps the shared side mapped.
+        // SAFETY: the VM never unmaps the private side, and the caller keeps the shared side
+        // mapped.
         let is_mapped =
             unsafe { emulator.map(slot.guest_phys_addr, slot.memory_size, private, shared) };
         require(is_mapped, Errno::NOMEM)

@@ -39,7 +39,8 @@ impl Vm {
         self.fd.set_identity_map_address(REAL_MODE_PAGES.into())?;
         self.fd.set_tss_address(REAL_MODE_PAGES as usize + 4096)?;
         self.fd.create_irq_chip()?;
-        // KVM adds a PIC, which the guest never masks since its tables show none. So no interrupt is routed to it.
+        // KVM adds a PIC, which the guest never masks since its tables show none. So no interrupt
+        // is routed to it.
         let route = |pin| {
             let mut entry = kvm_irq_routing_entry {
                 gsi: pin,

@@ -135,7 +135,8 @@ impl<F: Fn() -> io::Result<()>> Machine<'_, F> {
         }
     }
 
-    /// Updates the interrupt line under the device's lock, so that no interrupt is lost or stays raised.
+    /// Updates the interrupt line under the device's lock, so that no interrupt is lost or stays
+    /// raised.
     fn access<D: virtio::Device>(
         &self,
         slot: u32,

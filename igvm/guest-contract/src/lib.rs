@@ -61,7 +61,8 @@ pub const MODULE_FOLDERS: [&str; 4] = [COMMON_MODULES, CIPHER_MODULES, SNP_MODUL
 pub const BLOCK_BYTES: usize = 4096;
 
 /// What pins the root disk: an EROFS file system, then its dm-verity hash tree (format 1,
-/// SHA-256, no salt). There is no verity superblock, so the disk cannot influence how it is checked.
+/// SHA-256, no salt). There is no verity superblock, so the disk cannot influence how it is
+/// checked.
 ///
 /// It prints as its option on the kernel's command line.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]

@@ -1,7 +1,7 @@
 //! Builds an image manifest into a measured image.
 //!
-//! Each slow step is an entry of the [`Cache`], named by the digest of its inputs. Those include the
-//! step's own source code, which the `RECIPE` constants hold.
+//! Each slow step is an entry of the [`Cache`], named by the digest of its inputs. Those include
+//! the step's own source code, which the `RECIPE` constants hold.
 //!
 //! ```text
 //! manifest -> lock -+-> base -> wheels -> root (with the manifest's files and the proxy)

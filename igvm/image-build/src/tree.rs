@@ -170,7 +170,8 @@ impl Tree {
         Ok(found)
     }
 
-    /// Removes the file or link at `path`, if there is one, and returns its path on the build machine.
+    /// Removes the file or link at `path`, if there is one, and returns its path on the build
+    /// machine.
     pub(crate) fn vacate(&self, path: &Path) -> io::Result<PathBuf> {
         let (parent, name) = split(path)?;
         let host_path = self.add_folder(parent)?.join(name);

@@ -7,7 +7,8 @@ use crate::{ImageError, Platform};
 const PLATFORM_KEY: &str = "sealroom.platform";
 /// Says which guest programs an image holds. Images without it let their workload hand data to the host.
 const REVISION: &str = "sealroom.revision=2";
-/// Replaces the parameters that silence the kernel. With `sealroom.verbose`, the attester never enrols.
+/// Replaces the parameters that silence the kernel. With `sealroom.verbose`, the attester never
+/// enrols.
 const VERBOSE: &str = "earlyprintk=serial ignore_loglevel sealroom.verbose";
 const SILENT: [&str; 2] = ["quiet", "loglevel=0"];
 /// x86's `COMMAND_LINE_SIZE` less the NUL. The kernel would drop the rest in silence.

@@ -63,7 +63,8 @@ pub(super) fn open_folder(folder: &Path) -> anyhow::Result<Arc<dyn ObjectStore>>
     Ok(Arc::new(LocalFileSystem::new_with_prefix(folder)?.with_fsync(true)))
 }
 
-/// The store writes an object as `NAME#1` first, and never lists such a file that a crash left behind.
+/// The store writes an object as `NAME#1` first, and never lists such a file that a crash left
+/// behind.
 fn remove_unfinished(folder: &Path) -> io::Result<()> {
     fs::read_dir(folder)?.try_for_each(|entry| {
         let entry = entry?;

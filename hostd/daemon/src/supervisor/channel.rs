@@ -87,7 +87,8 @@ pub(super) async fn relay(
     }
 }
 
-/// Delays `error`. The channel also closes when the VM exits, and the exit status is the better reason.
+/// Delays `error`. The channel also closes when the VM exits, and the exit status is the better
+/// reason.
 async fn after_grace_period(error: anyhow::Error) -> anyhow::Error {
     tokio::time::sleep(GRACE).await;
     error

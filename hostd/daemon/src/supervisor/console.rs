@@ -29,7 +29,8 @@ pub(super) async fn capture(mut console: impl AsyncRead + Unpin, mut log: impl W
     String::from_utf8_lossy(tail.make_contiguous()).into_owned()
 }
 
-/// Logs the first lines that the VMM or QEMU writes, and returns the last of them once the process exits.
+/// Logs the first lines that the VMM or QEMU writes, and returns the last of them once the process
+/// exits.
 pub(super) async fn log_messages(mut stderr: impl AsyncRead + Unpin) -> Option<String> {
     let mut lines = BufReader::new((&mut stderr).take(MAX_MESSAGE_BYTES)).lines();
     let mut last = None;

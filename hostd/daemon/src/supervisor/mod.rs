@@ -138,7 +138,8 @@ impl Supervisor {
             loop {
                 let report = changes.borrow_and_update().clone();
                 let line = serde_json::to_string(&report).ok()? + "\n";
-                // A failed write is ignored: commands that hostd sent before it exited must still be read.
+                // A failed write is ignored: commands that hostd sent before it exited must still
+                // be read.
                 drop(reports.write_all(line.as_bytes()).await);
                 if report.end.is_some() {
                     return Some(());

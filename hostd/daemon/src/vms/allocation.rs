@@ -11,8 +11,8 @@ use super::registry::Vms;
 use super::vm::{Assignment, Owner, Vm};
 use crate::sync::lock;
 
-/// A launch that fails within this time is retried. Clients wait 30 s longer than one guest may take
-/// to enrol.
+/// A launch that fails within this time is retried. Clients wait 30 s longer than one guest may
+/// take to enrol.
 const SECOND_TRY_WITHIN: Duration = Duration::from_secs(20);
 
 enum Candidate {
@@ -25,7 +25,8 @@ enum Candidate {
 }
 
 impl Vms {
-    /// Returns when the guest has enrolled or stopped. Without a request ID, dropping the future stops the VM.
+    /// Returns when the guest has enrolled or stopped. Without a request ID, dropping the future
+    /// stops the VM.
     pub(crate) async fn launch(
         self: &Arc<Self>,
         launch: Launch,

@@ -50,7 +50,8 @@ impl Vms {
         let mut table = lock(&self.table);
         table.pools.pools.retain(|_, pool| is_open && pool.used.elapsed() < MAX_IDLE);
         table.retire_outdated();
-        // A tenant's pools boot one guest at a time, so that they never crowd out clients' own launches.
+        // A tenant's pools boot one guest at a time, so that they never crowd out clients' own
+        // launches.
         let is_booting = |tenant| {
             table
                 .vms

@@ -123,7 +123,8 @@ impl Vms {
         Ok(vm)
     }
 
-    /// Sends commands to the VM's supervisor and applies its reports, until it closes the connection.
+    /// Sends commands to the VM's supervisor and applies its reports, until it closes the
+    /// connection.
     pub(super) async fn follow(&self, vm: &Vm, control: UnixStream) -> End {
         let (reports, mut commands) = control.into_split();
         let mut lines = BufReader::new(reports).lines();

@@ -76,8 +76,8 @@ impl Supervisors {
         Ok((control, supervisor, spec))
     }
 
-    /// Removes a VM's folder and cgroup. A supervisor does this itself unless it was killed, in which
-    /// case its VM takes a moment to die, so this retries.
+    /// Removes a VM's folder and cgroup. A supervisor does this itself unless it was killed, in
+    /// which case its VM takes a moment to die, so this retries.
     pub(super) async fn clear(&self, folder: &Path) {
         let cgroup = self
             .cgroups

@@ -60,7 +60,8 @@ impl Guest {
         (address | size).is_multiple_of(PAGE_SIZE).then_some((range, slot))
     }
 
-    /// Frees the backing memory, private or shared, that is no longer used, so that no page counts twice.
+    /// Frees the backing memory, private or shared, that is no longer used, so that no page counts
+    /// twice.
     fn convert(&self, (range, slot): (Region, usize), private: bool) -> anyhow::Result<()> {
         let convert = || {
             self.set_private(range, private)?;

@@ -158,7 +158,8 @@ impl Guest {
     unsafe fn issue<C: Command>(&self, structure: &mut C) -> Result<(), CommandError> {
         let data = std::ptr::from_mut(structure).expose_provenance() as u64;
         let mut command = kvm_sev_cmd { id: C::ID, data, ..Default::default() };
-        // SAFETY: `C` is the structure of that command, and the caller guarantees the addresses in it.
+        // SAFETY: `C` is the structure of that command, and the caller guarantees the addresses in
+        // it.
         let outcome = unsafe { self.vm.sev(&mut command) };
         outcome.map_err(|system| CommandError { command: C::NAME, system, firmware: command.error })
     }

@@ -153,7 +153,8 @@ impl<D: Device> Transport<D> {
 
     pub(crate) fn work(&mut self, memory: &GuestMemoryMmap) -> Result<(), Fault> {
         if self.registers.status & DRIVER_OK == 0 {
-            // The device may have buffered bytes under an earlier status, and would otherwise ask for work for ever.
+            // The device may have buffered bytes under an earlier status, and would otherwise ask
+            // for work for ever.
             self.device.reset();
             return Ok(());
         }

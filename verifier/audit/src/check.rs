@@ -63,7 +63,9 @@ pub fn check(
     let mut summary = Summary::of(checkpoint, expected);
     let mut earlier: Vec<_> = expected.checkpoints.iter().collect();
     earlier.sort_by_key(|checkpoint| std::cmp::Reverse(checkpoint.size()));
-    let (mut tree, mut fault, mut conflict) = (Frontier::default(), None, None);
+    let mut tree = Frontier::default();
+    let mut fault = None;
+    let mut conflict = None;
     while let Some(line) = reader.next()? {
         let record = match line {
             Line::Attachment(content) if fault.is_none() => {
@@ -90,7 +92,9 @@ pub fn check(
     let checkpoint = &summary.checkpoint;
     let hint =
         fault.as_ref().map(|(index, _)| format!("; the first fault shows at record {index}"));
-    let (hint, signed, found) = (hint.unwrap_or_default(), checkpoint.size(), tree.size());
+    let hint = hint.unwrap_or_default();
+    let signed = checkpoint.size();
+    let found = tree.size();
     if signed != found {
         return Err(not_genuine(format_args!(
             "expected the {signed} records that were signed, found {found}{hint}"

@@ -151,7 +151,8 @@ impl Checkpoint {
     }
 
     pub(crate) fn conflict_with(&self, earlier: &Self) -> Error {
-        let (expected, actual) = (earlier.size, self.size);
+        let expected = earlier.size;
+        let actual = self.size;
         let what = if actual < expected {
             format!("the log was cut: expected at least {expected} records, found {actual}")
         } else {

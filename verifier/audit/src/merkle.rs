@@ -25,7 +25,8 @@ pub fn completed_by<E>(
     leaf: Hash,
     node: &impl Fn(u64, u32) -> Result<Hash, E>,
 ) -> Result<Vec<Hash>, E> {
-    let (mut hashes, mut right) = (vec![leaf], leaf);
+    let mut hashes = vec![leaf];
+    let mut right = leaf;
     for height in 0..index.trailing_ones() {
         right = parent(&node(index - (1 << height), height)?, &right);
         hashes.push(right);
@@ -60,7 +61,8 @@ fn descend(
     size: u64,
     arrived: impl Fn(&Range<u64>) -> bool,
 ) -> (Range<u64>, Vec<Range<u64>>) {
-    let (mut leaves, mut siblings) = (0..size, Vec::new());
+    let mut leaves = 0..size;
+    let mut siblings = Vec::new();
     while leaves.end - leaves.start > 1 && !arrived(&leaves) {
         let (left, right) = halves(leaves);
         let sibling;
@@ -184,8 +186,9 @@ mod tests {
 
     #[test]
     fn cloudflares_implementation_accepts_every_proof_and_ours_no_damaged_one() {
-        let (mut kept, mut frontier, mut roots) =
-            (Vec::<Vec<Hash>>::new(), Frontier::default(), Vec::new());
+        let mut kept = Vec::<Vec<Hash>>::new();
+        let mut frontier = Frontier::default();
+        let mut roots = Vec::new();
         for index in 0..LEAVES {
             let read = |kept: &[Vec<Hash>], last: u64, height: u32| {
                 Ok::<_, Infallible>(kept[usize::try_from(last).unwrap()][height as usize])
@@ -200,7 +203,8 @@ mod tests {
             roots.push(head);
 
             for (at, old) in (0..).zip(&roots) {
-                let (Ok(proof), record) = (inclusion(at, size, &node), u64::to_be_bytes(at));
+                let Ok(proof) = inclusion(at, size, &node);
+                let record = u64::to_be_bytes(at);
                 let their_leaf = tlog_tiles::record_hash(&record);
                 tlog_tiles::check_record(
                     &proof.iter().map(theirs).collect(),

@@ -71,7 +71,8 @@ impl Table {
 
     /// The offset of the slot that holds `key`, or else of the one that would.
     fn find(&mut self, key: &[u8]) -> io::Result<(u64, Option<Slot>)> {
-        let (mut place, mut slot) = (self.hasher.hash_one(key), [0; size_of::<Slot>()]);
+        let mut place = self.hasher.hash_one(key);
+        let mut slot = [0; size_of::<Slot>()];
         loop {
             place %= self.capacity;
             let offset = place * size_of::<Slot>() as u64;
@@ -92,7 +93,8 @@ impl Table {
     }
 
     fn grown(&mut self) -> io::Result<Self> {
-        let (mut grown, mut slot) = (Self::new(4 * self.capacity)?, [0; size_of::<Slot>()]);
+        let mut grown = Self::new(4 * self.capacity)?;
+        let mut slot = [0; size_of::<Slot>()];
         let mut old = BufReader::new(at(&mut self.file, 0)?);
         for _ in 0..self.capacity {
             old.read_exact(&mut slot)?;
@@ -114,8 +116,8 @@ mod tests {
 
     #[test]
     fn values_survive_growth_and_replacement() {
-        let (mut spool, key) =
-            (Spool::new().unwrap(), |number: u64| Sha256Digest::of(&number.to_le_bytes()));
+        let mut spool = Spool::new().unwrap();
+        let key = |number: u64| Sha256Digest::of(&number.to_le_bytes());
         for number in 0..FIRST_CAPACITY {
             assert!(spool.put(&key(number), number.to_string().as_bytes()).unwrap());
         }

@@ -61,7 +61,8 @@ impl Witness {
         now: Timestamp,
     ) -> Result<Checkpoint, Error> {
         last.map_or(Ok(()), |last| checkpoint.require_extends(last, proof))?;
-        let (time, WitnessKey { name, key }) = (now.unix().cast_unsigned(), &self.public);
+        let time = now.unix().cast_unsigned();
+        let WitnessKey { name, key } = &self.public;
         let signature = self.signer.sign(&message(time, &checkpoint))?;
         checkpoint
             .note

@@ -86,7 +86,8 @@ fn unsigned_lines_neither_steer_a_terminal_nor_cost_a_witness_its_memory() {
 
 #[test]
 fn a_log_key_opens_only_under_its_own_anchor() {
-    let ((own, root), (other, _)) = (new_domain(), new_domain());
+    let (own, root) = new_domain();
+    let (other, _) = new_domain();
     let mut stored = LogKey::generate(own.anchor(), root.key()).unwrap();
     let refusal = |stored: &[u8], trust: &TrustBundle| {
         LogKey::open(stored, trust.anchor()).map(drop).unwrap_err().to_string()
@@ -101,7 +102,8 @@ fn a_witness_needs_a_plain_name_and_a_key_of_its_type_and_id() {
     let written = |name: &str, key: &[u8]| {
         format!("{name}+{:08x}+{}", signed_note::key_id(name, key), BASE64_STANDARD.encode(key))
     };
-    let (longest, key) = ("w".repeat(512), [4; 33]);
+    let longest = "w".repeat(512);
+    let key = [4; 33];
     assert_eq!(written(&longest, &key).parse::<WitnessKey>().unwrap().name(), longest);
     for name in ["", "a b", "a+b", "é", &format!("{longest}w")] {
         assert!(Witness::generate(name).is_err(), "{name}");
@@ -117,7 +119,8 @@ fn a_witness_needs_a_plain_name_and_a_key_of_its_type_and_id() {
 fn a_cosignature_replaces_only_its_own_keys_and_covers_its_time() {
     let [first, namesake] =
         [(); 2].map(|()| Witness::open(&Witness::generate("witness.example").unwrap()).unwrap());
-    let (mut checkpoint, time) = (LOG.1.clone(), |unix| Timestamp::from_unix(unix).unwrap());
+    let mut checkpoint = LOG.1.clone();
+    let time = |unix| Timestamp::from_unix(unix).unwrap();
     for (witness, unix) in [(&first, 1), (&namesake, 2), (&first, 3)] {
         checkpoint = witness.cosign(checkpoint, None, &[], time(unix)).unwrap();
     }
@@ -136,7 +139,8 @@ fn a_cosignature_replaces_only_its_own_keys_and_covers_its_time() {
 
 #[test]
 fn a_note_and_a_line_end_at_their_limits() {
-    let (anchor, note) = (LOG.0.anchor(), LOG.1.to_string());
+    let anchor = LOG.0.anchor();
+    let note = LOG.1.to_string();
     let note_of = |length: usize| {
         let name = "w".repeat(length - note.len() - "—  AAAAAAAA\n".len());
         Checkpoint::open(format!("{note}— {name} AAAAAAAA\n").as_bytes(), anchor)

@@ -15,14 +15,16 @@ fn fixture(name: &str) -> PathBuf {
 fn its_records_are_counted_and_described() {
     let read = |name| std::fs::read(fixture(name)).unwrap();
     let trust = TrustBundle::load(&fixture("state/verifier/trust.pem")).unwrap();
-    let (checkpoint, receipt) = (read("audit/checkpoint"), read("audit/receipt"));
+    let checkpoint = read("audit/checkpoint");
+    let receipt = read("audit/receipt");
     assert!(Receipt::begins(&receipt) && !Receipt::begins(&checkpoint));
     let mut expected = Expectations::default();
     expected.checkpoints = vec![
         Checkpoint::open(&checkpoint, trust.anchor()).unwrap(),
         Receipt::open(&receipt, trust.anchor()).unwrap().checkpoint().clone(),
     ];
-    let (export, mut rows) = (read("audit/export.jsonl"), Vec::new());
+    let export = read("audit/export.jsonl");
+    let mut rows = Vec::new();
     let summary = sealroom_audit::check(&export[..], &trust, &expected, |row| {
         rows.push(json!(row));
         Ok(())

@@ -109,7 +109,8 @@ impl Federation {
         );
         self.require_own_kind(trust.map(|trust| trust.anchor().simulated))?;
         self.require_own_kind(bundle.simulated())?;
-        let (url, trust) = (partner.url.clone(), partner.trust.clone().unwrap_or_default());
+        let url = partner.url.clone();
+        let trust = partner.trust.clone().unwrap_or_default();
         self.change(|tx| {
             tx.record(Event::Federated { domain: domain.clone(), url, trust })?;
             Ok(tx.put_partner(domain, partner, bundle)?)
@@ -139,7 +140,8 @@ impl Federation {
                 .partner(domain)?
                 .zip(tx.bundle(domain)?)
                 .with_context(|| format!("{domain} is no longer federated"))?;
-            let (expected, actual) = (held.sequence(), bundle.sequence());
+            let expected = held.sequence();
+            let actual = bundle.sequence();
             ensure!(
                 actual >= expected,
                 "expected a bundle of sequence {expected} or later, found {actual}"

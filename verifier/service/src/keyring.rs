@@ -79,7 +79,8 @@ impl Keyring {
     fn unretired(&self, tx: &Tx<'_>) -> anyhow::Result<Generations> {
         let stored = stored(tx)?;
         let mut opened = self.opened.lock().unwrap_or_else(PoisonError::into_inner);
-        let (mut generations, mut kept) = (Generations::new(), Opened::new());
+        let mut generations = Generations::new();
+        let mut kept = Opened::new();
         for (number, sealed) in stored.into_iter().rev() {
             let digest = Sha256Digest::of(&sealed.0);
             let keys = match opened.get(&digest) {

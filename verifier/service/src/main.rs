@@ -190,8 +190,8 @@ fn run(Arguments { state, command }: Arguments) -> anyhow::Result<()> {
     let files = getrlimit(Resource::Nofile).maximum;
     setrlimit(Resource::Nofile, Rlimit { current: files, maximum: files })
         .context("cannot raise the limit of open files")?;
-    let (installation, now) =
-        (Installation::at(state.context("give --state DIR")?), Timestamp::now());
+    let installation = Installation::at(state.context("give --state DIR")?);
+    let now = Timestamp::now();
     match command {
         Command::Init { trust_domain, simulated_root, bring_up, web_name, anchor } => {
             let root = simulated_root.map(|path| file::read(&path, MAX_ROOT_BYTES)).transpose()?;

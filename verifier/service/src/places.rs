@@ -23,7 +23,8 @@ mod tests {
 
     #[test]
     fn one_key_cannot_take_every_place() {
-        let (open, key) = (Places::<4>::default(), Sha256Digest::of(b"greedy"));
+        let open = Places::<4>::default();
+        let key = Sha256Digest::of(b"greedy");
         let mut places: Vec<_> = std::iter::from_fn(|| open.take(key)).take(8).collect();
         assert!(places.len() == 4 && open.take(Sha256Digest::of(b"other")).is_some());
         places.pop();

@@ -115,8 +115,9 @@ async fn run(installation: &Unlocked, arguments: ServeArgs) -> anyhow::Result<()
         metrics: Metrics::new(anchor.simulated),
         traces: traces.transpose().context("traces.otlp")?,
     });
-    let (health, shutdown, (stop, closing)) =
-        (HealthReporter::new(), sealroom_rpc::shutdown_signal()?, watch::channel(()));
+    let health = HealthReporter::new();
+    let shutdown = sealroom_rpc::shutdown_signal()?;
+    let (stop, closing) = watch::channel(());
     monitor::probe(&gate, &health).await;
     let key_service = verifier.key_service.is_online(&verifier.appraiser);
     tracing::info!(domain = %anchor.domain, simulated = anchor.simulated, key_service, "serving");

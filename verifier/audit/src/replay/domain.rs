@@ -156,11 +156,10 @@ impl Domain {
             Event::Unfederated { domain } => drop(self.partners.remove(domain)),
             Event::ClientIssued { certificates } => {
                 let certificate = self.anchor.check_client(certificates).map_err(broken)?;
-                let (key, label) = (certificate.key().id(), certificate.label());
-                (row.client, row.detail) = (
-                    label.name.parse().ok(),
-                    format!("{}, key {:.16}", label.role, key.to_string()),
-                );
+                let key = certificate.key().id();
+                let label = certificate.label();
+                row.client = label.name.parse().ok();
+                row.detail = format!("{}, key {:.16}", label.role, key.to_string());
                 let client = Client { certificate, epoch: self.epochs.len(), is_revoked: false };
                 require(
                     self.clients.insert(key, client).is_none(),

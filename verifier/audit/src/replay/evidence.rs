@@ -94,7 +94,8 @@ impl Replay {
         if let Some(own) = self.own_policy.as_ref().filter(|_| is_grant) {
             row.policy_refuses = failed(&self.appraiser.appraise(&report, &endorsements, own, at));
         }
-        (row.measurement, row.chip_id) = (Some(report.measurement()), Some(report.chip_id()));
+        row.measurement = Some(report.measurement());
+        row.chip_id = Some(report.chip_id());
         Ok(Appraised {
             failed: failed(&self.appraiser.appraise(&report, &endorsements, &policy, at)),
             attester_key: Sha256Digest::of(attester_key),

@@ -286,7 +286,8 @@ fn objection(
     workload: &Workload,
     at: Timestamp,
 ) -> Option<&'static str> {
-    let (key, retired) = (appraised.attester_key, workload.retirement(appraised.measurement));
+    let key = appraised.attester_key;
+    let retired = workload.retirement(appraised.measurement);
     if retired.is_some() && sandbox.is_none_or(|it| it.claimant.is_none()) {
         return Some("its workload had another image by then");
     }

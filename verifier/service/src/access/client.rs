@@ -73,7 +73,8 @@ impl Caller {
     /// Runs in the transaction that acts, so that nothing is done after a revocation.
     pub(crate) fn authorise(&self, tx: &Tx<'_>, action: Action<'_>) -> Result<Permit<'_>, Error> {
         self.require_standing(tx)?;
-        let (name, role) = (self.name(), self.certificate.label().role);
+        let name = self.name();
+        let role = self.certificate.label().role;
         let uses = |workload: &Workload| role.uses_sandboxes() && workload.allows(name);
         let claimed =
             |sandbox: &Sandbox| role.uses_sandboxes() && sandbox.claimant.as_ref() == Some(name);

@@ -80,7 +80,8 @@ fn configuration(settings: &PostgresSettings) -> anyhow::Result<Config> {
 }
 
 pub(super) fn connect(settings: &PostgresSettings) -> Result<Postgres, Error> {
-    let (config, mut roots) = (configuration(settings)?, RootCertStore::empty());
+    let config = configuration(settings)?;
+    let mut roots = RootCertStore::empty();
     let trusted = match &settings.ca {
         Some(path) => sealroom_https::read_roots(path).map_err(Error::internal)?,
         None if config.get_ssl_mode() == SslMode::Disable => Vec::new(),

@@ -72,7 +72,8 @@ impl Installation {
         let master = master::open(&config.master_key, true)?;
         let found = |tx: &Tx<'_>| {
             tx.create_schema()?;
-            let (vault, anchor) = (Arc::new(Vault::create(tx, &*master)?), trust.anchor());
+            let vault = Arc::new(Vault::create(tx, &*master)?);
+            let anchor = trust.anchor();
             let certificates: Vec<_> = trust.certificates().into_iter().map(Bytes).collect();
             tx.put_key(TRUST, vault.seal_key(TRUST, &serde_json::to_vec(&certificates)?)?)?;
             tx.found(put_role_keys(tx, &vault, anchor, &anchor_key, web_host.name())?)?;

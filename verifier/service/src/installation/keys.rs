@@ -104,8 +104,8 @@ impl Unlocked {
         now: Timestamp,
         overlap: Option<Duration>,
     ) -> anyhow::Result<u32> {
-        let (anchor_key, signs_from) =
-            (self.anchor_key(anchor)?, overlap.map(|overlap| now.plus(overlap)));
+        let anchor_key = self.anchor_key(anchor)?;
+        let signs_from = overlap.map(|overlap| now.plus(overlap));
         self.change(now, |tx| {
             let generation = self.keyring().add(tx, &anchor_key, signs_from, ROLE_LIFETIME)?;
             tx.record(Event::IssuingKeysRotated {
@@ -119,7 +119,8 @@ impl Unlocked {
 
     /// Replaces the keys that the verifier serves with. What the old ones signed stays valid.
     pub(crate) fn renew(&self, anchor: Option<&Path>, now: Timestamp) -> anyhow::Result<()> {
-        let (anchor_key, role) = (self.anchor_key(anchor)?, Role::Web.to_string());
+        let anchor_key = self.anchor_key(anchor)?;
+        let role = Role::Web.to_string();
         let web = Credentials::from_pem(&role, &self.stored_key(&role)?)?;
         let web = self.trust.anchor().check(web.chain(), Role::Web)?;
         self.change(now, |tx| {
@@ -138,9 +139,11 @@ impl Unlocked {
 impl Installation {
     /// Moves from the master key of the configuration in `old` to that of the present one.
     pub(crate) fn change_master_key(&self, old: &Path, now: Timestamp) -> anyhow::Result<()> {
-        let (old, config) = (Config::load(old, &self.0)?.master_key, self.config()?);
+        let old = Config::load(old, &self.0)?.master_key;
+        let config = self.config()?;
         ensure!(old != config.master_key, "verifier.toml still names the old master key");
-        let (old, store) = (master::open(&old, false)?, Store::connect(&config.database, false)?);
+        let old = master::open(&old, false)?;
+        let store = Store::connect(&config.database, false)?;
         let (_, trust) = store
             .write(now, |tx| tx.upgrade_schema().and_then(|()| self.vault_and_trust(tx, &*old)))?
             .into_inner();

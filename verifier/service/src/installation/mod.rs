@@ -60,8 +60,8 @@ impl Installation {
     /// Also brings the schema up to date.
     pub(crate) fn unlock(&self) -> anyhow::Result<Unlocked> {
         let config = self.config()?;
-        let (master, store) =
-            (master::open(&config.master_key, false)?, Store::connect(&config.database, false)?);
+        let master = master::open(&config.master_key, false)?;
+        let store = Store::connect(&config.database, false)?;
         let unlock =
             |tx: &Tx<'_>| tx.upgrade_schema().and_then(|()| self.vault_and_trust(tx, &*master));
         let (vault, trust) = store.write(Timestamp::now(), unlock)?.into_inner();
@@ -84,8 +84,8 @@ impl Installation {
             serde_json::from_slice(&vault.open_key(TRUST, &tx.key(TRUST)?)?)?;
         let trust =
             TrustBundle::from_certificates(certificates.into_iter().map(|der| der.0).collect());
-        let (trust, path) =
-            (trust.context("the stored anchor is damaged")?, self.0.join(TRUST_BUNDLE));
+        let trust = trust.context("the stored anchor is damaged")?;
+        let path = self.0.join(TRUST_BUNDLE);
         if path.try_exists().map_err(Error::internal)?
             && TrustBundle::load(&path).map_err(Error::internal)?.certificates()
                 != trust.certificates()
@@ -112,7 +112,8 @@ impl Unlocked {
 
     /// Reads neither the anchor's private key nor the client CA's.
     pub(crate) fn verifier(&self, source: Source, web_host: WebHost) -> anyhow::Result<Verifier> {
-        let (anchor, now) = (self.trust.anchor().clone(), Timestamp::now());
+        let anchor = self.trust.anchor().clone();
+        let now = Timestamp::now();
         let verifier = Verifier {
             keyring: self.keyring(),
             federation: self.federation(),

@@ -42,7 +42,8 @@ impl Verifier {
                 })
                 .transpose()?;
 
-            let (mut withheld, mut svid) = (Outcome::Declined, None);
+            let mut withheld = Outcome::Declined;
+            let mut svid = None;
             let release = self.store.write(now, |tx| {
                 let guest = self.claimed(tx, connection)?;
                 match guest.authorise_subject(tx, &self.vault, subject, hooked)? {

@@ -81,8 +81,8 @@ impl Verifier {
         guest: &Claimed,
         audiences: &[String],
     ) -> Result<SecretValue, Error> {
-        let (keys, grant) =
-            (self.keyring.published(tx)?, grant(guest, tx.record_token(guest, audiences)?));
+        let keys = self.keyring.published(tx)?;
+        let grant = grant(guest, tx.record_token(guest, audiences)?);
         Ok(SecretValue::new(
             self.issuer(&keys, tx.now)
                 .jwt_svid(&grant, audiences)

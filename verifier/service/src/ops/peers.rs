@@ -152,7 +152,8 @@ impl Verifier {
         credential: &[u8],
         now: Timestamp,
     ) -> Result<PeerTerms, Error> {
-        let (connection, domain) = (guest.connection(), trust.anchor().domain.clone());
+        let connection = guest.connection();
+        let domain = trust.anchor().domain.clone();
         let listed = guest.authorise_peer(genuine.clone(), key, &self.anchor).map_err(denied)?;
 
         let url = listed.status_url();

@@ -31,7 +31,8 @@ impl Verifier {
         work: impl FnOnce(&GuestConnection) -> Result<T, Error>,
     ) -> Result<T, Error> {
         let connection = self.with_latest_crl(connection, now)?;
-        let (result, id) = (work(&connection), connection.claimed_id());
+        let result = work(&connection);
+        let id = connection.claimed_id();
         let (refused, reason) = match &result {
             Err(Error::Denied(reason)) if operation == ADMIT_PEER => {
                 (Refused::PeerOf(id), reason.clone())
@@ -71,8 +72,8 @@ impl Verifier {
         if unfit.refusal.verdict().genuine() != Some(true) {
             return;
         }
-        let (workload, failed) =
-            (unfit.workload.as_ref().map(|workload| &workload.name), unfit.failed_checks());
+        let workload = unfit.workload.as_ref().map(|workload| &workload.name);
+        let failed = unfit.failed_checks();
         let is_replay = failed.iter().any(|check| check.name == "report_data");
         let chip = connection.evidence.unchecked_report().chip_id();
         self.record_refusal(
@@ -90,7 +91,8 @@ impl Verifier {
     /// A refused guest stops for good, so nobody should rely on it any longer. Its evidence may no
     /// longer be genuine, so it is known by the key that it enrolled with. No budget applies.
     fn withdraw_from_refused(&self, connection: &GuestConnection, now: Timestamp) {
-        let (id, key) = (connection.claimed_id(), connection.evidence.key().as_der());
+        let id = connection.claimed_id();
+        let key = connection.evidence.key().as_der();
         let has_any =
             |tx: &Tx<'_>| Ok(tx.identity(id)?.is_some() && tx.sandbox(id)?.attester_key == key);
         let withdraw = || match self.store.read(now, has_any)? {

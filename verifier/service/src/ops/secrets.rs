@@ -22,7 +22,8 @@ impl Verifier {
         terms: &TermsChange,
         now: Timestamp,
     ) -> Result<u32, Error> {
-        let (size, limit) = (value.expose().len(), SecretValue::MAX_BYTES);
+        let size = value.expose().len();
+        let limit = SecretValue::MAX_BYTES;
         if !(1..=limit).contains(&size) {
             return Err(Error::Invalid(format!(
                 "expected a secret of 1 to {limit} bytes, found {size}"

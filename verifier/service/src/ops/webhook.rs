@@ -55,14 +55,12 @@ fn ask<T: DeserializeOwned>(
     anchor: &Anchor,
     mut message: Value,
 ) -> Result<T, Error> {
-    let (workload, silent) = (guest.workload(), |cause: &str| {
-        Error::Denied(format!("the owner's webhook {cause}, which means no"))
-    });
+    let workload = guest.workload();
+    let silent =
+        |cause: &str| Error::Denied(format!("the owner's webhook {cause}, which means no"));
     let rules = &workload.definition.rules;
-    let (url, _place) = (
-        rules.webhook.as_ref().ok_or_else(|| silent("is not set"))?,
-        CALLS.try_acquire().map_err(|_| silent("is busy"))?,
-    );
+    let url = rules.webhook.as_ref().ok_or_else(|| silent("is not set"))?;
+    let _place = CALLS.try_acquire().map_err(|_| silent("is busy"))?;
     let about = json!({ "version": VERSION, "workload": workload.name, "sandbox": guest.attested().sandbox_id(), "data_labels": guest.labels(), "simulated": anchor.simulated });
     about.as_object().into_iter().flatten().for_each(|(key, value)| message[key] = value.clone());
 

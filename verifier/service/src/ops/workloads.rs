@@ -86,8 +86,8 @@ impl Verifier {
             if existing.definition == workload.definition {
                 return Ok(Break(existing));
             }
-            let (name, lost) =
-                (&workload.name, existing.definition.restrictions_missing_from(&workload.definition));
+            let name = &workload.name;
+            let lost = existing.definition.restrictions_missing_from(&workload.definition);
             match replace {
                 Replace::No => Err(Error::Conflict(format!(
                     "workload {name} exists with another definition; update or replace it"
@@ -127,7 +127,8 @@ impl Verifier {
     ) -> Result<Trial, Error> {
         self.inspect(caller, now, |tx| {
             let workload = self.updated(tx, name, update)?;
-            let (policy, mut trial) = (self.checked_policy(&workload)?, Trial::default());
+            let policy = self.checked_policy(&workload)?;
+            let mut trial = Trial::default();
             for (id, record) in tx.live_sandboxes(name)? {
                 let verdict = tx.evidence(record)?.under(&policy, &self.appraiser);
                 let sandbox = tx.sandbox(id)?;
@@ -156,7 +157,8 @@ impl Verifier {
                 workload.version
             )));
         }
-        let (before, definition) = (workload.definition.clone(), &mut workload.definition);
+        let before = workload.definition.clone();
+        let definition = &mut workload.definition;
         match (&update.pinned, update.series.is_empty()) {
             (None, true)
                 if update.policy.is_none()

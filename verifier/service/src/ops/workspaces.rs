@@ -87,7 +87,8 @@ impl Verifier {
         now: Timestamp,
     ) -> Result<(Vec<Workspace>, Option<WorkspaceName>), Error> {
         self.store.read(now, |tx| {
-            let (mut page, mut after) = (Vec::new(), after.cloned());
+            let mut page = Vec::new();
+            let mut after = after.cloned();
             // A page never ends at a name that the caller may not see.
             loop {
                 let batch = tx.workspaces(after.as_ref(), PAGE_SIZE)?;

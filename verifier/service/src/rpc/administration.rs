@@ -28,10 +28,8 @@ impl v1::administration_server::Administration for Service {
         &self,
         request: Request<v1::RevokeClientRequest>,
     ) -> Reply<v1::RevokeClientResponse> {
-        let (name, key) = (
-            field("name", &request.get_ref().name)?,
-            optional_field("key", &request.get_ref().key)?,
-        );
+        let name = field("name", &request.get_ref().name)?;
+        let key = optional_field("key", &request.get_ref().key)?;
         self.answer(&request, About::Domain, move |verifier, caller, now| {
             let (revoked, killed) = verifier.revoke_client(caller, &name, key, now)?;
             Ok(v1::RevokeClientResponse {

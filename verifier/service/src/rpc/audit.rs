@@ -46,8 +46,8 @@ impl v1::audit_server::Audit for Service {
         &self,
         request: Request<v1::ListReceiptsRequest>,
     ) -> Reply<v1::ListReceiptsResponse> {
-        let (id, start) =
-            (field("sandbox_id", &request.get_ref().sandbox_id)?, request.get_ref().start);
+        let id = field("sandbox_id", &request.get_ref().sandbox_id)?;
+        let start = request.get_ref().start;
         self.answer(&request, About::Sandbox(id), move |verifier, caller, now| {
             Ok(v1::ListReceiptsResponse { receipts: verifier.receipts(caller, id, start, now)? })
         })

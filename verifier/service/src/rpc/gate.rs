@@ -34,13 +34,11 @@ impl Gate {
         let Some(method) = Method::at(request.uri().path()) else {
             return Ok(Status::unimplemented("the verifier has no such method").into_http());
         };
-        let (start, span) = (
-            Instant::now(),
-            self.traces.as_ref().map(|traces| traces.begin(method, request.headers())),
-        );
+        let start = Instant::now();
+        let span = self.traces.as_ref().map(|traces| traces.begin(method, request.headers()));
         request.extensions_mut().insert(method);
-        let (caller, guest) =
-            (request.extensions().get().cloned(), request.extensions().get().cloned());
+        let caller = request.extensions().get().cloned();
+        let guest = request.extensions().get().cloned();
         let response = match self.admit(method, caller, guest).await {
             Ok(()) => route(method, request).await?,
             Err(error) => Status::from(error).into_http(),

@@ -227,10 +227,8 @@ impl Attestation for Guests {
         &self,
         request: Request<v1::RedactRequest>,
     ) -> Result<Response<v1::RedactResponse>, Status> {
-        let (guest, subject) = (
-            sealroom_rpc::peer::<GuestConnection>(&request)?,
-            subject(&request.get_ref().subject)?,
-        );
+        let guest = sealroom_rpc::peer::<GuestConnection>(&request)?;
+        let subject = subject(&request.get_ref().subject)?;
         let output = request.into_inner().output.unwrap_or_default();
         let redact = move |verifier: &Verifier, now| {
             let decision =
@@ -251,10 +249,8 @@ impl Attestation for Guests {
         &self,
         request: Request<v1::TakeLabelsRequest>,
     ) -> Result<Response<v1::TakeLabelsResponse>, Status> {
-        let (guest, labels) = (
-            sealroom_rpc::peer::<GuestConnection>(&request)?,
-            fields("data_labels", &request.get_ref().data_labels)?,
-        );
+        let guest = sealroom_rpc::peer::<GuestConnection>(&request)?;
+        let labels = fields("data_labels", &request.get_ref().data_labels)?;
         let take = move |verifier: &Verifier, now: Timestamp| {
             let refused = refusal(verifier.take_labels(&guest, labels.into_iter().collect(), now))?;
             Ok(v1::TakeLabelsResponse { date: now.unix(), refused })
@@ -299,10 +295,8 @@ impl Attestation for Guests {
         &self,
         request: Request<v1::CommitWorkspaceRequest>,
     ) -> Result<Response<v1::CommitWorkspaceResponse>, Status> {
-        let (guest, hash) = (
-            sealroom_rpc::peer::<GuestConnection>(&request)?,
-            field("hash", &request.get_ref().hash)?,
-        );
+        let guest = sealroom_rpc::peer::<GuestConnection>(&request)?;
+        let hash = field("hash", &request.get_ref().hash)?;
         let is_checkpoint = request.get_ref().is_checkpoint;
         let commit = move |verifier: &Verifier, now: Timestamp| {
             let refused = refusal(verifier.commit_workspace(&guest, hash, is_checkpoint, now))?;

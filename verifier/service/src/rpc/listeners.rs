@@ -96,10 +96,10 @@ pub(crate) async fn clients(
     let mut audit = AuditServer::new(service).max_decoding_message_size(MAX_REQUEST_BYTES);
     let mut health = HealthServer::new(HealthService::from_health_reporter(health))
         .max_decoding_message_size(MAX_SMALL_REQUEST_BYTES);
-    let (mut reflection, mut older_reflection) = (
-        reflection().build_v1()?.max_decoding_message_size(MAX_SMALL_REQUEST_BYTES),
-        reflection().build_v1alpha()?.max_decoding_message_size(MAX_SMALL_REQUEST_BYTES),
-    );
+    let mut reflection =
+        reflection().build_v1()?.max_decoding_message_size(MAX_SMALL_REQUEST_BYTES);
+    let mut older_reflection =
+        reflection().build_v1alpha()?.max_decoding_message_size(MAX_SMALL_REQUEST_BYTES);
     let route = move |method: Method, request| match method.service {
         administration_server::SERVICE_NAME => administration.call(request),
         audit_server::SERVICE_NAME => audit.call(request),
@@ -111,8 +111,12 @@ pub(crate) async fn clients(
     let open = Arc::new(Places::<MAX_CONNECTIONS_PER_KEY>::default());
     let calls = Arc::new(Places::<MAX_CALLS_PER_KEY>::default());
     let authenticate = |stream| {
-        let (acceptor, anchors, gate) = (acceptor.clone(), anchors.clone(), Arc::clone(&gate));
-        let (route, mut closing, open) = (route.clone(), closing.clone(), Arc::clone(&open));
+        let acceptor = acceptor.clone();
+        let anchors = anchors.clone();
+        let gate = Arc::clone(&gate);
+        let route = route.clone();
+        let mut closing = closing.clone();
+        let open = Arc::clone(&open);
         let calls = Arc::clone(&calls);
         async move {
             let stranger = Stranger::arrive(&gate, "clients", &stream)?;
@@ -187,8 +191,10 @@ pub(crate) async fn guests(
     let route = move |_, request| server.call(request);
     let authenticate = |stream: TcpStream| {
         let for_hosts = for_hosts.clone();
-        let (gate, open, route, mut closing) =
-            (Arc::clone(&gate), Arc::clone(&open), route.clone(), closing.clone());
+        let gate = Arc::clone(&gate);
+        let open = Arc::clone(&open);
+        let route = route.clone();
+        let mut closing = closing.clone();
         async move {
             let stranger = Stranger::arrive(&gate, "guests", &stream)?;
             let mut first = [0];

@@ -70,7 +70,8 @@ async fn for_client<T: Send + 'static>(
                 About::Workload(name) => (Some(name), None),
                 About::Sandbox(id) => (None, Some(id)),
             };
-            let (operation, reason) = (method.name.to_owned(), reason.clone());
+            let operation = method.name.to_owned();
+            let reason = reason.clone();
             verifier.record_denial(
                 caller.actor(),
                 Denial { by: None, operation, workload, sandbox, reason },

@@ -236,9 +236,10 @@ impl v1::verifier_server::Verifier for Service {
         mut request: Request<v1::PutSecretRequest>,
     ) -> Reply<v1::PutSecretResponse> {
         let message = request.get_mut();
-        let ((workload, about), name) =
-            (workload(&message.workload)?, field("name", &message.name)?);
-        let (terms, value) = (terms_change(message)?, message.value.take().unwrap_or_default());
+        let (workload, about) = workload(&message.workload)?;
+        let name = field("name", &message.name)?;
+        let terms = terms_change(message)?;
+        let value = message.value.take().unwrap_or_default();
         self.answer(&request, about, move |verifier, caller, now| {
             Ok(v1::PutSecretResponse {
                 version: verifier.put_secret(caller, &workload, &name, &value, &terms, now)?,
@@ -269,8 +270,9 @@ impl v1::verifier_server::Verifier for Service {
         request: Request<v1::SelectSecretRequest>,
     ) -> Reply<v1::SelectSecretResponse> {
         let message = request.get_ref();
-        let ((workload, about), name, version) =
-            (workload(&message.workload)?, field("name", &message.name)?, message.version);
+        let (workload, about) = workload(&message.workload)?;
+        let name = field("name", &message.name)?;
+        let version = message.version;
         self.answer(&request, about, move |verifier, caller, now| {
             verifier
                 .select_secret(caller, &workload, &name, version, now)
@@ -284,8 +286,9 @@ impl v1::verifier_server::Verifier for Service {
         request: Request<v1::DeleteSecretRequest>,
     ) -> Reply<v1::DeleteSecretResponse> {
         let message = request.get_ref();
-        let ((workload, about), name, version) =
-            (workload(&message.workload)?, field("name", &message.name)?, message.version);
+        let (workload, about) = workload(&message.workload)?;
+        let name = field("name", &message.name)?;
+        let version = message.version;
         self.answer(&request, about, move |verifier, caller, now| {
             Ok(v1::DeleteSecretResponse {
                 destroyed_versions: verifier
@@ -347,10 +350,8 @@ impl v1::verifier_server::Verifier for Service {
         &self,
         request: Request<v1::ExtendSandboxRequest>,
     ) -> Reply<v1::SandboxRecord> {
-        let (id, lifetime) = (
-            field("sandbox_id", &request.get_ref().sandbox_id)?,
-            Duration::from_secs(request.get_ref().lifetime_seconds.into()),
-        );
+        let id = field("sandbox_id", &request.get_ref().sandbox_id)?;
+        let lifetime = Duration::from_secs(request.get_ref().lifetime_seconds.into());
         self.answer(&request, About::Sandbox(id), move |verifier, caller, now| {
             Ok(views::sandbox(&verifier.extend(caller, id, lifetime, now)?, &verifier.anchor, now))
         })
@@ -492,10 +493,8 @@ impl v1::verifier_server::Verifier for Service {
     ) -> Reply<v1::Workspace> {
         let v1::RecoverWorkspaceRequest { name, version, hash, data_labels } = request.get_ref();
         let labels = fields("data_labels", data_labels)?.into_iter().collect();
-        let (name, version) = (
-            field("name", name)?,
-            WorkspaceVersion { number: *version, hash: field("hash", hash)? },
-        );
+        let name = field("name", name)?;
+        let version = WorkspaceVersion { number: *version, hash: field("hash", hash)? };
         self.answer(&request, About::Domain, move |verifier, caller, now| {
             Ok(views::workspace(&verifier.recover_workspace(caller, &name, version, labels, now)?))
         })
@@ -507,8 +506,8 @@ impl v1::verifier_server::Verifier for Service {
         request: Request<v1::ListUnconfirmedRequest>,
     ) -> Reply<v1::ListUnconfirmedResponse> {
         let v1::ListUnconfirmedRequest { workload, client } = request.get_ref();
-        let (workload, client) =
-            (optional_field("workload", workload)?, optional_field("client", client)?);
+        let workload = optional_field("workload", workload)?;
+        let client = optional_field("client", client)?;
         self.answer(&request, About::Domain, move |verifier, caller, now| {
             let ids = verifier.unconfirmed(caller, workload.as_ref(), client.as_ref(), now)?;
             let sandbox_ids = ids.iter().map(ToString::to_string).collect();
@@ -519,8 +518,8 @@ impl v1::verifier_server::Verifier for Service {
 
     async fn get_refusal(&self, request: Request<v1::GetRefusalRequest>) -> Reply<v1::Refusal> {
         let message = request.get_ref();
-        let (workload, id) =
-            (field("workload", &message.workload)?, field("sandbox_id", &message.sandbox_id)?);
+        let workload = field("workload", &message.workload)?;
+        let id = field("sandbox_id", &message.sandbox_id)?;
         self.answer(&request, About::Sandbox(id), move |verifier, caller, now| {
             let checks = views::checks(&verifier.refusal(caller, &workload, id, now)?);
             Ok(v1::Refusal { checks, simulated: verifier.anchor.simulated })

@@ -50,7 +50,8 @@ impl Changes {
         guest: Arc<GuestConnection>,
         WatchRequest { secrets_revision, ends_at }: WatchRequest,
     ) -> Result<WatchResponse, Error> {
-        let (id, deadline) = (guest.claimed_id(), Instant::now() + MAX_WAIT);
+        let id = guest.claimed_id();
+        let deadline = Instant::now() + MAX_WAIT;
         let has_changed = |it: &Standing| {
             it.revision != secrets_revision || it.ends_at.map_or(0, Timestamp::unix) != ends_at
         };

@@ -55,7 +55,8 @@ pub(crate) async fn listen(
     verifier: Arc<Verifier>,
 ) -> Infallible {
     let answer = |stream| {
-        let (acceptor, verifier) = (acceptor.clone(), Arc::clone(&verifier));
+        let acceptor = acceptor.clone();
+        let verifier = Arc::clone(&verifier);
         async move {
             verifier.limits.connections.take(&TcpStream::peer_addr(&stream)?.ip())?;
             plain::answer(acceptor.accept(stream).await?, |request| respond(&verifier, request))

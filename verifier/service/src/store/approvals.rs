@@ -79,7 +79,8 @@ impl Tx<'_> {
         guest: &Claimed,
         subject: &Subject,
     ) -> Result<Approval, Error> {
-        let (sandbox, expires) = (guest.attested().sandbox_id(), self.now.plus(SHELF_LIFE));
+        let sandbox = guest.attested().sandbox_id();
+        let expires = self.now.plus(SHELF_LIFE);
         let fingerprint = hex::encode(vault.fingerprint(sandbox, subject)?);
         if let Some(approval) =
             self.approvals_where(vault, "fingerprint = $2", fingerprint.as_str().into())?.pop()
@@ -111,7 +112,8 @@ impl Tx<'_> {
                 "a sandbox has at most {MAX_PER_SANDBOX} approvals that wait or stand"
             )));
         }
-        let (commitment, mut id) = (Commitment::to(subject, vault)?, [0; 8]);
+        let commitment = Commitment::to(subject, vault)?;
+        let mut id = [0; 8];
         aws_lc_rs::rand::fill(&mut id).map_err(Error::internal)?;
         let id = hex::encode(id);
         let row = params![

@@ -37,7 +37,8 @@ impl Tx<'_> {
         let record = self.record(Event::ClientIssued {
             certificates: chain.iter().cloned().map(Bytes).collect(),
         })?;
-        let (key, label) = (certified.key().id().to_string(), certified.label());
+        let key = certified.key().id().to_string();
+        let label = certified.label();
         let row = params![
             key,
             label.name.as_str(),

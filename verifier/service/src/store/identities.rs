@@ -40,9 +40,12 @@ impl Tx<'_> {
         did_document: String,
         sign: impl FnOnce(u64, u64) -> Result<Issued, Error>,
     ) -> Result<Identity, Error> {
-        let (id, until) = (guest.attested().sandbox_id().to_string(), guest.until());
-        let (serial, appraisal) = (self.next_serial()?, self.appraisal(guest)?);
-        let (svid_key, did_key) = (svid_key.id(), guest.did_key().did());
+        let id = guest.attested().sandbox_id().to_string();
+        let until = guest.until();
+        let serial = self.next_serial()?;
+        let appraisal = self.appraisal(guest)?;
+        let svid_key = svid_key.id();
+        let did_key = guest.did_key().did();
         let record =
             self.record(Event::IdentityIssued { serial, svid_key, did_key, until, appraisal })?;
         self.execute(

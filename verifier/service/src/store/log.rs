@@ -16,7 +16,8 @@ const RECORDS_PER_QUERY: u64 = 32;
 impl Tx<'_> {
     /// Returns the record's index.
     pub(crate) fn record(&self, event: Event) -> Result<u64, Error> {
-        let (index, sandbox) = (self.log_size()?, with_receipt(&event));
+        let index = self.log_size()?;
+        let sandbox = with_receipt(&event);
         let record =
             Record { version: VERSION, index, at: self.now, simulated: self.simulated, event };
         let record = serde_json::to_string(&record)?;
@@ -93,10 +94,12 @@ impl Tx<'_> {
         start: u64,
         limit: u32,
     ) -> Result<Vec<String>, Error> {
-        let (checkpoint, size) = (self.checkpoint(key)?, self.log_size()?);
+        let checkpoint = self.checkpoint(key)?;
+        let size = self.log_size()?;
         let query = "SELECT sequence, record FROM audit WHERE sandbox = $1 AND sequence >= $2 ORDER BY sequence LIMIT $3";
         self.rows(query, params![sandbox.to_string(), start, limit], |row| {
-            let (index, record) = (row.get("sequence")?, row.get::<String>("record")?);
+            let index = row.get("sequence")?;
+            let record = row.get::<String>("record")?;
             Ok(Receipt::write(
                 index,
                 record.as_bytes(),

@@ -41,7 +41,8 @@ impl Tx<'_> {
     }
 
     pub(super) fn migrate(&self, migrations: &[&str]) -> Result<(), Error> {
-        let (found, latest) = (self.schema_version()?, migrations.len());
+        let found = self.schema_version()?;
+        let latest = migrations.len();
         let pending = migrations.get(found..).ok_or_else(|| {
             Error::Internal(format!("expected a database of schema version {latest} or below, found {found}; a later release wrote it"))
         })?;

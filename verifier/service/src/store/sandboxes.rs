@@ -186,7 +186,8 @@ impl Tx<'_> {
 
     /// Enrols `guest`, or renews it.
     pub(crate) fn enrol(&self, guest: &Guest) -> Result<(), Error> {
-        let (attested, appraisal) = (guest.attested(), self.appraisal(guest)?);
+        let attested = guest.attested();
+        let appraisal = self.appraisal(guest)?;
         let record = self.record(match guest.sandbox() {
             Some(_) => Event::Renewed { appraisal },
             None => Event::Enrolled { appraisal },

@@ -61,8 +61,8 @@ pub(crate) struct TermsChange {
 
 impl TermsChange {
     fn applied_to(&self, current: Option<&SecretTerms>) -> SecretTerms {
-        let (mut terms, given) =
-            (current.filter(|_| !self.replaces).cloned().unwrap_or_default(), self.given.clone());
+        let mut terms = current.filter(|_| !self.replaces).cloned().unwrap_or_default();
+        let given = self.given.clone();
         terms.brokering = given.brokering.or(terms.brokering);
         if !given.labels.is_empty() {
             terms.labels = given.labels;
@@ -212,8 +212,9 @@ impl Tx<'_> {
             .map(|it| it.terms)
             .unwrap_or_default();
         let revision = self.record(event(change.clone()))?;
-        let (workload, name, current) =
-            (change.workload.as_str(), change.secret.as_str(), change.current.unwrap_or(0));
+        let workload = change.workload.as_str();
+        let name = change.secret.as_str();
+        let current = change.current.unwrap_or(0);
         for statement in [
             "UPDATE secrets SET in_force = 0, revision = $4 WHERE workload = $1 AND name = $2 AND version != $3 AND in_force = 1",
             "UPDATE secrets SET in_force = 1, revision = $4 WHERE workload = $1 AND name = $2 AND version = $3 AND in_force = 0",
@@ -265,7 +266,9 @@ impl Tx<'_> {
         let workload = &guest.workload().name;
         let names = "SELECT name FROM secrets WHERE workload = $1 AND in_force = 1";
         let names = self.rows(names, params![workload.as_str()], |row| row.parsed("name"))?;
-        let (mut secrets, mut brokered, mut labels) = (Vec::new(), Vec::new(), Labels::new());
+        let mut secrets = Vec::new();
+        let mut brokered = Vec::new();
+        let mut labels = Labels::new();
         for (version, sealed, terms) in self.secrets_in_force(workload, held)? {
             labels.extend(terms.labels);
             match terms.brokering {
@@ -316,7 +319,8 @@ impl Tx<'_> {
         names: &[SecretName],
         commitment: &Commitment,
     ) -> Result<Release, Error> {
-        let (guest, mut secrets) = (consented.guest(), Vec::new());
+        let guest = consented.guest();
+        let mut secrets = Vec::new();
         let workload = &guest.workload().name;
         for (version, sealed, terms) in self
             .secrets_in_force(workload, 0)?
@@ -334,8 +338,8 @@ impl Tx<'_> {
                 it.clone()
             }
         };
-        let (destination, basis) =
-            (consented.subject().destination().map(written), consented.basis().clone());
+        let destination = consented.subject().destination().map(written);
+        let basis = consented.basis().clone();
         let released = secrets.iter().map(|(version, _)| version.clone()).collect();
         let event = Event::Permitted {
             destination,

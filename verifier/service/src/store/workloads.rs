@@ -186,7 +186,8 @@ impl Tx<'_> {
         anchor: &Anchor,
         reference_values: &[u8],
     ) -> Result<u32, Error> {
-        let (name, by) = (workload.name.as_str(), permit.actor());
+        let name = workload.name.as_str();
+        let by = permit.actor();
         let version = self.value(
             "SELECT coalesce(max(version) + 1, 1) FROM workloads WHERE name = $1",
             params![name],

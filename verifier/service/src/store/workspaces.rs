@@ -109,7 +109,8 @@ impl Tx<'_> {
         name: &WorkspaceName,
         sandbox: &Sandbox,
     ) -> Result<(), Error> {
-        let (workload, holder) = (&sandbox.workload.name, sandbox.id.to_string());
+        let workload = &sandbox.workload.name;
+        let holder = sandbox.id.to_string();
         match self.find_workspace(name)? {
             Some(other) if other.workload != *workload => Err(Error::Denied(format!(
                 "workspace {name} belongs to another workload than {workload}"
@@ -146,7 +147,8 @@ impl Tx<'_> {
         Holder { guest, workspace, .. }: &Holder,
     ) -> Result<KeyRelease, Error> {
         let labels = self.add_labels(guest, workspace.labels.clone())?;
-        let (name, current) = (workspace.name.clone(), workspace.current);
+        let name = workspace.name.clone();
+        let current = workspace.current;
         let sealed =
             Sealed(self.value(
                 "SELECT sealed_key FROM workspaces WHERE name = $1",
@@ -216,7 +218,8 @@ impl Tx<'_> {
             "UPDATE workspaces SET current_version = $2, lease = $3, data_labels = $4, in_doubt = 0 WHERE name = $1",
             params![workspace.name.as_str(), serde_json::to_string(&current)?, workspace.lease.max(current.number), serde_json::to_string(&(&workspace.labels | &labels))?],
         )?;
-        let (workload, workspace) = (workspace.workload.clone(), workspace.name.clone());
+        let workload = workspace.workload.clone();
+        let workspace = workspace.name.clone();
         self.record(Event::WorkspaceRecovered {
             by: permit.actor(),
             workload,
@@ -234,7 +237,8 @@ impl Tx<'_> {
     ) -> Result<(), Error> {
         workspace.require_free()?;
         self.execute("DELETE FROM workspaces WHERE name = $1", params![workspace.name.as_str()])?;
-        let (workload, workspace) = (workspace.workload.clone(), workspace.name.clone());
+        let workload = workspace.workload.clone();
+        let workspace = workspace.name.clone();
         self.record(Event::WorkspaceDeleted { by: permit.actor(), workload, workspace }).map(drop)
     }
 }

@@ -10,7 +10,9 @@ fn nothing_is_changed_or_released_if_its_record_cannot_be_written() {
     for at_commit in [false, true] {
         let scene = Scene::new();
         scene.put("job", "key", "value").unwrap();
-        let ((vm, guest), waiting, new) = (scene.claimed(), scene.vm("job"), scene.vm("job"));
+        let (vm, guest) = scene.claimed();
+        let waiting = scene.vm("job");
+        let new = scene.vm("job");
         scene.enrol(&waiting).unwrap();
         let attempts = || {
             [
@@ -30,7 +32,8 @@ fn nothing_is_changed_or_released_if_its_record_cannot_be_written() {
                  UNION SELECT id || coalesce(claimant, '') || revoked FROM sandboxes ORDER BY 1",
             )
         };
-        let (before, recorded) = (state(), scene.events().len());
+        let before = state();
+        let recorded = scene.events().len();
 
         scene.break_the_log(Some(at_commit));
         for attempt in attempts() {
@@ -88,7 +91,8 @@ fn refusals_past_their_budget_stand_unrecorded_and_use_up_no_other() {
         ..Default::default()
     };
     scene.verifier.limits = crate::limits::Limits::new(&budget);
-    let ((vm, guest), mut unfit) = (scene.claimed(), scene.vm("job"));
+    let (vm, guest) = scene.claimed();
+    let mut unfit = scene.vm("job");
     unfit.launch.measurement = [2; 48];
     refused(
         scene.verifier.admit_peer(&guest, vm.key.public(), b"junk", scene.now),

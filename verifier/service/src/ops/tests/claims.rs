@@ -29,7 +29,8 @@ fn secrets_come_only_after_enrolment_and_a_claim() {
 fn a_faulty_claim_is_refused_and_uses_nothing_up() {
     let scene = Scene::new();
     scene.define("other", |_| {}).unwrap();
-    let (vm, user) = (scene.vm("job"), &scene.user);
+    let vm = scene.vm("job");
+    let user = &scene.user;
     scene.enrol(&vm).unwrap();
     let other_key = Claim { attester_key: scene.vm("job").key.public().clone(), ..vm.claim() };
     let other_workload = Claim { workload: "other".parse().unwrap(), ..vm.claim() };
@@ -53,7 +54,8 @@ fn a_faulty_claim_is_refused_and_uses_nothing_up() {
 #[test]
 fn a_claimed_or_killed_sandbox_cannot_be_claimed() {
     let scene = Scene::new();
-    let (claimed, killed) = (scene.claimed().0, scene.vm("job"));
+    let claimed = scene.claimed().0;
+    let killed = scene.vm("job");
     // Renewal must not clear the claim.
     scene.enrol(&claimed).unwrap();
     scene.enrol(&killed).unwrap();
@@ -69,7 +71,8 @@ fn a_claimed_or_killed_sandbox_cannot_be_claimed() {
 fn of_two_racing_claims_one_wins() {
     let scene = Scene::new();
     for _ in 0..8 {
-        let (vm, start) = (scene.vm("job"), Barrier::new(2));
+        let vm = scene.vm("job");
+        let start = Barrier::new(2);
         let guest = scene.enrol(&vm).unwrap();
         let race = |client| {
             start.wait();
@@ -101,7 +104,8 @@ fn the_claimants_name_needs_a_current_certificate_of_this_domain() {
             .issue(Terms { role: Role::Client, name: "user", now, lifetime: Duration::ZERO })
             .unwrap()
     };
-    let (expired, unregistered) = (issue(long_ago), issue(scene.now));
+    let expired = issue(long_ago);
+    let unregistered = issue(scene.now);
     for (chain, cause) in [
         (Scene::new().user.credentials.chain(), "not signed under"),
         (unregistered.chain(), "not one that this verifier knows"),

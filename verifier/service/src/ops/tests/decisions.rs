@@ -32,8 +32,8 @@ fn put(
     let mut given = SecretTerms::default();
     given.brokering = broker_for.map(|it| Brokering::new([it.parse().unwrap()], None));
     given.labels.extend(label.map(|it| it.parse().unwrap()));
-    let (terms, value) =
-        (TermsChange { given, replaces: value == "replaces" }, SecretValue::new(value.into()));
+    let terms = TermsChange { given, replaces: value == "replaces" };
+    let value = SecretValue::new(value.into());
     scene.verifier.put_secret(
         &scene.owner.caller,
         &"job".parse().unwrap(),
@@ -180,12 +180,14 @@ fn the_database_alone_confirms_no_guess_at_a_subject() {
     let (scene, guest) = scene();
     let id = run(&scene, &guest, "alice").unwrap();
     approve(&scene, &id, Grant::Once, None).unwrap();
-    let (subject, record) = (command("alice"), scene.records().pop().unwrap());
+    let subject = command("alice");
+    let record = scene.records().pop().unwrap();
     let opens = |salt: Vec<u8>| {
         Subject::commitment(&salt.try_into().unwrap(), &subject.line()).to_string()
             == record["commitment"]
     };
-    let (index, verifier) = (record["index"].as_u64().unwrap(), &scene.verifier);
+    let index = record["index"].as_u64().unwrap();
+    let verifier = &scene.verifier;
     assert!(opens(verifier.store.read(scene.now, |tx| tx.salt(index, &verifier.vault)).unwrap()));
     assert!(!opens(scene.column("SELECT seed FROM salts").pop().unwrap()));
     let plain = serde_json::to_vec(&(guest.claimed_id(), &subject)).unwrap();
@@ -251,7 +253,8 @@ fn a_webhooks_consent_holds_only_for_the_version_under_which_it_was_asked() {
     let (scene, guest) = scene();
     define(&scene, "version = 1\nwebhook = 'https://hook.test/'\ncommands.default = 'webhook'")
         .unwrap();
-    let (verifier, subject) = (&scene.verifier, command("ls"));
+    let verifier = &scene.verifier;
+    let subject = command("ls");
     let consent = |versions_ago: Option<u32>| {
         verifier.store.read(scene.now, |tx| {
             let guest = verifier.claimed(tx, &guest)?;

@@ -20,7 +20,8 @@ fn key_service(scene: &mut Scene) -> FakeKds {
     let kds = FakeKds::start().unwrap();
     kds.publish(&Model::default(), &CHIP);
     let mut limits = key_service_limits();
-    (limits.remember, limits.crl_age) = (Duration::ZERO, Duration::ZERO);
+    limits.remember = Duration::ZERO;
+    limits.crl_age = Duration::ZERO;
     let source = Source::At(kds.url().parse().unwrap());
     scene.verifier.key_service = KeyService::new(source, Some(scene.state.join("cache")), limits);
     kds

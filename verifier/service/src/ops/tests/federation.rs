@@ -27,7 +27,8 @@ fn fails(result: anyhow::Result<()>, cause: &str) {
 
 #[test]
 fn a_guest_gets_the_bundles_that_its_workload_lists_each_apart() {
-    let (scene, theirs) = (Scene::new(), bundle(1, true));
+    let scene = Scene::new();
+    let theirs = bundle(1, true);
     let list = || scene.define("job", |it| it.identity.federates_with = [domain()].into());
     refused(list(), Error::Invalid, "does not federate with partner.test");
     scene.verifier.federation.join(&domain(), &partner(None), &theirs).unwrap();
@@ -51,7 +52,8 @@ fn a_bundle_never_goes_back_or_changes_its_kind() {
         Credentials::new_anchor(domain(), false, scene.now, std::time::Duration::from_secs(60))
             .unwrap();
     let hardware = TrustBundle::from_certificates(anchor.chain().clone()).unwrap();
-    let (first, next) = (bundle(5, true), bundle(6, true));
+    let first = bundle(5, true);
+    let next = bundle(6, true);
     fails(
         federation.join(&scene.verifier.anchor.domain, &partner(None), &first),
         "own trust domain",

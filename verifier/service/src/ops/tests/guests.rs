@@ -115,7 +115,8 @@ fn an_id_stays_with_its_first_key_and_workload() {
     scene.define("other", |_| {}).unwrap();
     let (vm, _) = scene.claimed();
     let stranger = scene.vm("other");
-    let (mut other_key, mut other_workload) = (vm.clone(), vm.clone());
+    let mut other_key = vm.clone();
+    let mut other_workload = vm.clone();
     other_key.key = stranger.key;
     other_workload.launch.host_data = stranger.launch.host_data;
     for double in [other_key, other_workload] {
@@ -127,7 +128,8 @@ fn an_id_stays_with_its_first_key_and_workload() {
 #[test]
 fn a_killed_guest_stops_on_old_and_new_connections() {
     let scene = Scene::new();
-    let ((vm, guest), (_, neighbour)) = (scene.claimed(), scene.claimed());
+    let (vm, guest) = scene.claimed();
+    let (_, neighbour) = scene.claimed();
     assert!(scene.revoke(&vm).unwrap().revoked);
     for guest in [guest, scene.connect(&vm).unwrap()] {
         stopped(&scene, &guest, Error::GuestRefused, "was killed");
@@ -142,7 +144,8 @@ fn a_guest_stops_when_its_claimant_loses_the_workload() {
     scene.admit(&guest, &scene.user).unwrap();
     scene.define("job", |job| job.clients.clear()).unwrap();
     stopped(&scene, &guest, Error::GuestRefused, "may no longer use");
-    let (claimant, now) = (&scene.user.caller, scene.now);
+    let claimant = &scene.user.caller;
+    let now = scene.now;
     let enter = |tx: &crate::store::Tx<'_>| {
         claimant.authorise(tx, Action::Enter(&tx.sandbox(vm.id())?)).map(drop)
     };

@@ -87,7 +87,8 @@ fn old_evidence_must_be_renewed() {
 #[test]
 fn keys_keep_their_roles() {
     let scene = Scene::new();
-    let ((vm, guest), (other, _)) = (scene.claimed(), scene.claimed());
+    let (vm, guest) = scene.claimed();
+    let (other, _) = scene.claimed();
     let issue = |key: &PrivateKey, document| {
         scene.verifier.issue_identity(&guest, key.public(), document, scene.now)
     };
@@ -96,8 +97,8 @@ fn keys_keep_their_roles() {
     refused(issue(&key, scene.did_document(&other)), Error::Invalid, "DID document");
 
     let (identity, bundles) = issue(&key, scene.did_document(&vm)).unwrap();
-    let (svid, root) =
-        (&identity.issued.svid, &bundles[&scene.verifier.anchor.domain].x509_roots()[0]);
+    let svid = &identity.issued.svid;
+    let root = &bundles[&scene.verifier.anchor.domain].x509_roots()[0];
     for role in [Role::Client, Role::Attester, Role::Verifier] {
         assert!(scene.verifier.anchor.check(&[svid], role).is_err());
         assert!(scene.verifier.anchor.check(&[svid, root], role).is_err());

@@ -9,7 +9,9 @@ use crate::store::ClaimTerms;
 #[test]
 fn a_sandbox_ends_with_its_lifetime_which_only_an_extension_changes() {
     let mut scene = Scene::new();
-    let (vm, start, seconds) = (scene.vm("job"), scene.now, Duration::from_secs);
+    let vm = scene.vm("job");
+    let start = scene.now;
+    let seconds = Duration::from_secs;
     let guest = scene.enrol(&vm).unwrap();
     scene
         .claim_on(

@@ -47,7 +47,9 @@ fn a_peer_is_admitted_while_it_is_listed_in_force_and_holds_its_key() {
 
 #[test]
 fn another_domain_needs_its_anchor_and_its_status_list() {
-    let (scene, namesake, lab) = (Scene::new(), Scene::new(), Scene::of_domain("lab.test"));
+    let scene = Scene::new();
+    let namesake = Scene::new();
+    let lab = Scene::of_domain("lab.test");
     let (_, guest) = scene.claimed();
     let admit = |other: &Scene| {
         let (peer, connection) = other.claimed();
@@ -105,7 +107,8 @@ fn only_a_running_listed_and_cleared_sandbox_is_confirmed_and_no_record_holds_an
 
 #[test]
 fn only_a_workload_with_a_foreign_peer_lists_its_sandboxes_and_by_hash() {
-    let (scene, lab) = (Scene::new(), Scene::of_domain("lab.test"));
+    let scene = Scene::new();
+    let lab = Scene::of_domain("lab.test");
     let partner = Partner::new("https://lab.test/bundle".into(), None, Some(&lab.verifier.trust));
     let bundle = lab.verifier.keys(lab.now).unwrap().bundle();
     scene.verifier.federation.join(&lab.verifier.anchor.domain, &partner, &bundle).unwrap();
@@ -119,7 +122,8 @@ fn only_a_workload_with_a_foreign_peer_lists_its_sandboxes_and_by_hash() {
     assert_eq!(listed("job"), Sha256Digest::of(guest.claimed_id().as_bytes()).as_bytes());
 
     // With no turn to fetch the partner's list, nothing is dialled and nothing is confirmed.
-    let (limits, chosen) = (&scene.verifier.limits, SandboxId::from_bytes([7; 16]));
+    let limits = &scene.verifier.limits;
+    let chosen = SandboxId::from_bytes([7; 16]);
     let is_busy = || {
         let outcome = scene.verifier.confirm_peer(&guest, chosen, scene.now);
         refused(outcome, Error::Unavailable, "lab.test/job: too many");

@@ -9,17 +9,19 @@ use crate::ops::Update;
 #[test]
 fn a_trial_names_the_live_sandboxes_that_the_change_then_cuts_off() {
     let mut scene = Scene::new();
-    let (job, [old, new]) =
-        ("job".parse().unwrap(), [1, 2].map(|byte| Measurement::from_bytes([byte; 48])));
+    let job = "job".parse().unwrap();
+    let [old, new] = [1, 2].map(|byte| Measurement::from_bytes([byte; 48]));
     scene.define("job", |job| job.measurements = vec![old, new]).unwrap();
     let _silent = scene.claimed();
     scene.wait(601);
-    let ((outdated, guest), (killed, _), mut upgraded) =
-        (scene.claimed(), scene.claimed(), scene.vm("job"));
+    let (outdated, guest) = scene.claimed();
+    let (killed, _) = scene.claimed();
+    let mut upgraded = scene.vm("job");
     upgraded.launch.measurement = *new.as_bytes();
     scene.enrol(&upgraded).and_then(|_| scene.revoke(&killed)).unwrap();
-    let (Scene { verifier, now, .. }, owner, events) =
-        (&scene, &scene.owner.caller, scene.events());
+    let Scene { verifier, now, .. } = &scene;
+    let owner = &scene.owner.caller;
+    let events = scene.events();
 
     let update =
         Update { pinned: Some((Sha256Digest::of(b"new"), vec![new])), ..Update::default() };

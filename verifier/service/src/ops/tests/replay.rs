@@ -100,8 +100,9 @@ fn no_dropped_repeated_or_reordered_line_passes() {
 #[test]
 fn a_cut_or_a_fork_shows_against_a_kept_checkpoint_and_gets_no_cosignature() {
     let scene = story();
-    let (kept, anchor, mut lines) =
-        (scene.checkpoint(), &scene.verifier.anchor, lines(&scene.export()));
+    let kept = scene.checkpoint();
+    let anchor = &scene.verifier.anchor;
+    let mut lines = lines(&scene.export());
     let witness = Witness::open(&Witness::generate("witness.example").unwrap()).unwrap();
     let key: WitnessKey = witness.public().to_string().parse().unwrap();
     let cosign = |offered, proof: &[Hash]| witness.cosign(offered, Some(&kept), proof, scene.now);
@@ -112,8 +113,8 @@ fn a_cut_or_a_fork_shows_against_a_kept_checkpoint_and_gets_no_cosignature() {
         json!({ "version": 1, "at": scene.now, "simulated": true, "event": "backed_up" });
         2
     ]);
-    let (fork, same_size) =
-        (forged(&scene, lines.clone()), forged(&scene, lines[..lines.len() - 1].to_vec()));
+    let fork = forged(&scene, lines.clone());
+    let same_size = forged(&scene, lines[..lines.len() - 1].to_vec());
     scene.put("job", "key", "more").unwrap();
     let proof = scene.verifier.checkpoint(kept.size(), scene.now).unwrap().1;
     for (export, cause) in [(cut, "was cut"), (fork, "has forked"), (same_size, "has forked")] {
@@ -161,7 +162,8 @@ fn an_auditors_policy_names_the_grants_that_it_would_refuse() {
 #[test]
 fn a_receipt_proves_its_record_and_no_other() {
     let scene = story();
-    let (records, anchor) = (scene.records(), &scene.verifier.anchor);
+    let records = scene.records();
+    let anchor = &scene.verifier.anchor;
     let id = records[place(&records, "claimed")]["sandbox"].as_str().unwrap().parse().unwrap();
     let texts = scene.verifier.receipts(&scene.owner.caller, id, 0, scene.now).unwrap();
     let event = |text: &String| {

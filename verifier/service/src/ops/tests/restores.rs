@@ -29,7 +29,8 @@ fn a_restore_ends_every_sandbox_and_releases_nothing_until_a_new_administrator_c
     let mut scene = Scene::new();
     scene.put("job", "key", "value").unwrap();
     let (before, guest) = scene.claimed();
-    let (kept_credential, earlier) = (scene.issue(&before, &guest).unwrap().0, scene.checkpoint());
+    let kept_credential = scene.issue(&before, &guest).unwrap().0;
+    let earlier = scene.checkpoint();
     let backup = back_up(&scene);
     let (after, guest) = scene.claimed();
     let lost_credential = scene.issue(&after, &guest).unwrap().0;
@@ -53,7 +54,8 @@ fn a_restore_ends_every_sandbox_and_releases_nothing_until_a_new_administrator_c
         assert_eq!(scene.check(&credential).err(), Some(Cause::Revoked));
     }
 
-    let (administrator, vm) = (scene.client_as("owner", Role::Administrator), scene.vm("job"));
+    let administrator = scene.client_as("owner", Role::Administrator);
+    let vm = scene.vm("job");
     let guest = scene.enrol(&vm).unwrap();
     let confirm = |caller| scene.verifier.confirm_restore(caller, scene.now);
     refused(scene.claim(&scene.user, vm.claim()), Error::Denied, "from before a restore");
@@ -81,7 +83,8 @@ fn a_restore_ends_every_sandbox_and_releases_nothing_until_a_new_administrator_c
 fn a_workspace_whose_first_version_a_restore_may_have_lost_does_not_open_empty() {
     let mut scene = Scene::new();
     scene.hold().unwrap();
-    let (backup, state) = (back_up(&scene), scene.state.with_file_name("restored"));
+    let backup = back_up(&scene);
+    let state = scene.state.with_file_name("restored");
     spare(&scene, &state).restore(&backup, scene.now).unwrap();
     scene.state = state;
     scene.verifier = scene.open().unwrap();
@@ -96,15 +99,18 @@ fn a_workspace_whose_first_version_a_restore_may_have_lost_does_not_open_empty()
 
 #[test]
 fn only_a_whole_backup_is_restored_and_only_into_an_empty_database() {
-    let (scene, other) = (Scene::new(), Scene::new());
-    let (backup, state) = (back_up(&scene), scene.state.with_file_name("restored"));
+    let scene = Scene::new();
+    let other = Scene::new();
+    let backup = back_up(&scene);
+    let state = scene.state.with_file_name("restored");
     fails(scene.installation().back_up(&backup, scene.now), "overwrites nothing");
     fails(
         Installation::at(scene.state.clone()).restore(&backup, scene.now),
         "already holds a trust domain",
     );
 
-    let (text, target) = (fs::read_to_string(&backup).unwrap(), spare(&scene, &state));
+    let text = fs::read_to_string(&backup).unwrap();
+    let target = spare(&scene, &state);
     let restore = |text: &str| {
         fs::write(&backup, text)
             .map_err(Into::into)

@@ -15,13 +15,16 @@ use crate::store::Definition;
 #[test]
 fn each_operation_is_open_to_just_these_clients() {
     let scene = Scene::new();
-    let (verifier, now) = (&scene.verifier, scene.now);
+    let verifier = &scene.verifier;
+    let now = scene.now;
     let mut job = workload("job");
     job.definition.clients.push("colleague".parse().unwrap());
     scene.define("job", |old| *old = job.definition.clone()).unwrap();
-    let ((vm, guest), unfit) = (scene.claimed(), scene.vm("undefined"));
+    let (vm, guest) = scene.claimed();
+    let unfit = scene.vm("undefined");
     assert!(scene.connect(&unfit).is_err());
-    let (secret, value) = ("key".parse().unwrap(), SecretValue::new(vec![1]));
+    let secret = "key".parse().unwrap();
+    let value = SecretValue::new(vec![1]);
     let claim = |client: &Client| {
         let vm = scene.vm("job");
         scene.enrol(&vm).and_then(|_| scene.claim(client, vm.claim())).map(drop)
@@ -152,8 +155,10 @@ fn each_operation_is_open_to_just_these_clients() {
 #[test]
 fn a_revoked_certificate_loses_its_rights_and_the_sandboxes_that_it_entered() {
     let scene = Scene::new();
-    let (second, third) = (scene.client("user"), scene.client("user"));
-    let ((_, entered), (_, untouched)) = (scene.claimed(), scene.claimed());
+    let second = scene.client("user");
+    let third = scene.client("user");
+    let (_, entered) = scene.claimed();
+    let (_, untouched) = scene.claimed();
     scene.admit(&entered, &second).unwrap();
     let revoke = |name: &str, key| {
         scene.verifier.revoke_client(&scene.owner.caller, &name.parse().unwrap(), key, scene.now)
@@ -182,7 +187,8 @@ fn a_revoked_certificate_loses_its_rights_and_the_sandboxes_that_it_entered() {
 #[test]
 fn rights_end_with_the_certificate() {
     let scene = Scene::new();
-    let (caller, job) = (&scene.owner.caller, "job".parse().unwrap());
+    let caller = &scene.owner.caller;
+    let job = "job".parse().unwrap();
     let read = |at: Timestamp| scene.verifier.workload(caller, &job, None, at);
     let until = caller.certificate().until();
     read(until).unwrap();
@@ -263,7 +269,8 @@ fn pages_list_every_visible_sandbox_once() {
         (&scene.user, true, &[10]),
         (&scene.client("stranger"), true, &[0]),
     ] {
-        let (mut after, mut ids) = (None, Vec::new());
+        let mut after = None;
+        let mut ids = Vec::new();
         for (index, size) in expected.iter().enumerate() {
             let (page, next) = scene
                 .verifier

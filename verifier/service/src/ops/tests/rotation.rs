@@ -43,7 +43,8 @@ fn keys_are_published_before_they_sign_and_until_their_work_expires() {
 
 #[test]
 fn keys_of_another_anchor_are_neither_added_nor_used() {
-    let (scene, other) = (Scene::new(), Scene::new());
+    let scene = Scene::new();
+    let other = Scene::new();
     let error = scene
         .installation()
         .rotate(Some(&other.state.with_extension("anchor.key")), scene.now, None)
@@ -57,7 +58,8 @@ fn keys_of_another_anchor_are_neither_added_nor_used() {
 #[test]
 fn renewed_keys_serve_the_same_clients_and_guests() {
     let mut scene = Scene::new();
-    let ((vm, _), old) = (scene.claimed(), scene.verifier.credentials.key().public().clone());
+    let (vm, _) = scene.claimed();
+    let old = scene.verifier.credentials.key().public().clone();
     let earlier = scene.checkpoint();
     scene.installation().renew(None, scene.now).unwrap();
     scene.verifier = scene.open().unwrap();
@@ -97,7 +99,8 @@ fn dropped_keys_are_gone_at_once_and_the_sequence_still_rises() {
 
 #[test]
 fn the_web_key_cannot_have_the_verifiers_name() {
-    let (folder, name) = (tempfile::tempdir().unwrap(), "verifier.example.org".parse().unwrap());
+    let folder = tempfile::tempdir().unwrap();
+    let name = "verifier.example.org".parse().unwrap();
     let installation = crate::installation::Installation::at(folder.path().join("state"));
     let founding =
         crate::installation::Founding { web_host: name, ..founding("example.org", Evidence::Amd) };

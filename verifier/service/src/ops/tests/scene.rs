@@ -82,7 +82,8 @@ impl Scene {
 
     pub(super) fn found(domain: &str, evidence: installation::Evidence) -> Self {
         let folder = tempfile::tempdir().unwrap();
-        let (state, now) = (folder.path().join("state"), Timestamp::now());
+        let state = folder.path().join("state");
+        let now = Timestamp::now();
         let installation = empty_installation(&state);
         installation.create(founding(domain, evidence), now).unwrap();
         let unlocked = installation.unlock().unwrap();
@@ -136,7 +137,8 @@ impl Scene {
     }
 
     pub(super) fn put(&self, workload: &str, name: &str, value: &str) -> Result<(), Error> {
-        let (workload, name) = (workload.parse().unwrap(), name.parse().unwrap());
+        let workload = workload.parse().unwrap();
+        let name = name.parse().unwrap();
         let value = SecretValue::new(value.into());
         self.verifier
             .put_secret(&self.owner.caller, &workload, &name, &value, &Default::default(), self.now)
@@ -279,7 +281,8 @@ impl Scene {
 
     pub(super) fn export(&self) -> String {
         let checkpoint = self.checkpoint();
-        let (mut export, mut next) = (sealroom_audit::export::header(&checkpoint) + "\n", 0);
+        let mut export = sealroom_audit::export::header(&checkpoint) + "\n";
+        let mut next = 0;
         while next < checkpoint.size() {
             let page;
             (page, next) = self

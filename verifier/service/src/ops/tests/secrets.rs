@@ -103,8 +103,11 @@ fn a_sealed_value_opens_only_whole_in_its_own_row() {
 #[test]
 fn a_running_guest_follows_rotation_selection_and_deletion() {
     let scene = Scene::new();
-    let (Scene { verifier, now, .. }, owner) = (&scene, &scene.owner.caller);
-    let ((_, guest), job, key) = (scene.claimed(), "job".parse().unwrap(), "key".parse().unwrap());
+    let Scene { verifier, now, .. } = &scene;
+    let owner = &scene.owner.caller;
+    let (_, guest) = scene.claimed();
+    let job = "job".parse().unwrap();
+    let key = "key".parse().unwrap();
     let mut held = 0;
     let mut renew = || {
         let latest = verifier.enrol(&guest, *now).unwrap().secrets_revision;
@@ -116,10 +119,8 @@ fn a_running_guest_follows_rotation_selection_and_deletion() {
     let kept = || {
         verifier.secrets(owner, &job, *now).unwrap().iter().map(|it| it.version).collect::<Vec<_>>()
     };
-    let (select, delete) = (
-        |version| verifier.select_secret(owner, &job, &key, version, *now),
-        |version| verifier.delete_secret(owner, &job, &key, version, *now),
-    );
+    let select = |version| verifier.select_secret(owner, &job, &key, version, *now);
+    let delete = |version| verifier.delete_secret(owner, &job, &key, version, *now);
 
     (1..=10).for_each(|version| scene.put("job", "key", &version.to_string()).unwrap());
     assert_eq!([renew(), renew()], [Some(("key=10".into(), 1)), None]);

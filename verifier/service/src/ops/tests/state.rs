@@ -21,7 +21,8 @@ pub(super) fn fails<T>(result: anyhow::Result<T>, cause: &str) {
 fn secrets_claims_and_kills_survive_a_restart_without_the_anchors_key() {
     let mut scene = Scene::new();
     scene.put("job", "key", "value").unwrap();
-    let (running, killed) = (scene.claimed().0, scene.claimed().0);
+    let running = scene.claimed().0;
+    let killed = scene.claimed().0;
     scene.revoke(&killed).unwrap();
     fs::remove_file(scene.state.with_extension("anchor.key")).unwrap();
     fails(scene.installation().rotate(None, scene.now, None), "give --anchor");
@@ -35,7 +36,8 @@ fn secrets_claims_and_kills_survive_a_restart_without_the_anchors_key() {
 
 #[test]
 fn a_missing_or_wrong_file_is_refused_by_name() {
-    let (scene, other) = (Scene::new(), Scene::new());
+    let scene = Scene::new();
+    let other = Scene::new();
     let read = |scene: &Scene, name| fs::read(scene.state.join(name)).unwrap();
     fs::write(scene.state.join("empty"), "").unwrap();
     let master_key = read(&scene, "master.key");
@@ -58,7 +60,8 @@ fn a_missing_or_wrong_file_is_refused_by_name() {
         ("master.key", Some(read(&other, "master.key")), "not the master key of the database"),
         ("trust.pem", Some(read(&other, "trust.pem")), "trust.pem is of another trust domain"),
     ] {
-        let (path, aside) = (scene.state.join(name), scene.state.join("aside"));
+        let path = scene.state.join(name);
+        let aside = scene.state.join("aside");
         fs::rename(&path, &aside).unwrap();
         if let Some(contents) = &contents {
             fs::write(&path, contents).unwrap();
@@ -75,8 +78,10 @@ fn a_missing_or_wrong_file_is_refused_by_name() {
 #[test]
 fn init_makes_a_private_folder_and_never_overwrites() {
     let parent = tempfile::tempdir().unwrap();
-    let (state, offline) = (parent.path().join("state"), parent.path().join("offline.key"));
-    let (installation, now) = (Installation::at(state.clone()), Timestamp::now());
+    let state = parent.path().join("state");
+    let offline = parent.path().join("offline.key");
+    let installation = Installation::at(state.clone());
+    let now = Timestamp::now();
     let init = |evidence| {
         installation.create(
             Founding { anchor_file: Some(offline.clone()), ..founding("example.org", evidence) },

@@ -35,8 +35,9 @@ async fn a_request_gets_its_form_or_its_failure() {
 
 #[test]
 fn a_partners_new_keys_are_fetched_when_due_and_its_last_ones_outlast_an_outage() {
-    let (ours, theirs, runtime) =
-        (Scene::new(), Scene::new(), tokio::runtime::Runtime::new().unwrap());
+    let ours = Scene::new();
+    let theirs = Scene::new();
+    let runtime = tokio::runtime::Runtime::new().unwrap();
     let terms = Terms {
         role: Role::Web,
         name: "localhost",
@@ -52,7 +53,8 @@ fn a_partners_new_keys_are_fetched_when_due_and_its_last_ones_outlast_an_outage(
     let served = Arc::new(theirs.open().unwrap());
     runtime.spawn(web::listen(listener, web::acceptor(pem.as_bytes()).unwrap(), served));
 
-    let (federation, domain) = (&ours.verifier.federation, "partner.test".parse().unwrap());
+    let federation = &ours.verifier.federation;
+    let domain = "partner.test".parse().unwrap();
     federation
         .fetch_and_join(&domain, &Partner::new(url, Some(anchor.chain().clone()), None))
         .unwrap();

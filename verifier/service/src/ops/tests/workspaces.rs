@@ -24,8 +24,8 @@ fn version(number: u64) -> WorkspaceVersion {
 
 impl Scene {
     fn hold_as(&self, vm: &Vm, workload: &str, is_job: bool) -> Result<GuestConnection, Error> {
-        let (guest, setup) =
-            (self.enrol(vm)?, Setup { workspace: Some(name()), is_job, ..Setup::default() });
+        let guest = self.enrol(vm)?;
+        let setup = Setup { workspace: Some(name()), is_job, ..Setup::default() };
         let terms =
             ClaimTerms { setup, lifetime: Some(Duration::from_secs(60)), ..ClaimTerms::default() };
         self.claim_on(
@@ -112,8 +112,11 @@ fn a_holder_checkpoints_and_after_its_lifetime_only_saves() {
 #[test]
 fn a_sandbox_of_an_earlier_image_may_finish_and_once_cut_off_only_saves() {
     let scene = Scene::new();
-    let (verifier, now, waiting) = (&scene.verifier, scene.now, scene.vm("job"));
-    let ((vm, guest), unclaimed) = (scene.hold().unwrap(), scene.enrol(&waiting).unwrap());
+    let verifier = &scene.verifier;
+    let now = scene.now;
+    let waiting = scene.vm("job");
+    let (vm, guest) = scene.hold().unwrap();
+    let unclaimed = scene.enrol(&waiting).unwrap();
     let (issued, _) = scene.issue(&vm, &guest).unwrap();
     let update = |update| {
         verifier.update_workload(&scene.owner.caller, &"job".parse().unwrap(), &update, now)
@@ -142,7 +145,8 @@ fn a_sandbox_of_an_earlier_image_may_finish_and_once_cut_off_only_saves() {
 #[test]
 fn what_is_deleted_is_in_no_file_of_the_database() {
     let scene = Scene::new();
-    let (verifier, owner) = (&scene.verifier, &scene.owner.caller);
+    let verifier = &scene.verifier;
+    let owner = &scene.owner.caller;
     scene.put("job", "key", "value").unwrap();
     scene.revoke(&scene.hold().unwrap().0).unwrap();
     let is_left = |query| {
@@ -154,8 +158,8 @@ fn what_is_deleted_is_in_no_file_of_the_database() {
                 .any(|bytes| bytes.windows(sealed.len()).any(|it| it == sealed))
         }
     };
-    let (secret_is_left, key_is_left) =
-        (is_left("SELECT sealed FROM secrets"), is_left("SELECT sealed_key FROM workspaces"));
+    let secret_is_left = is_left("SELECT sealed FROM secrets");
+    let key_is_left = is_left("SELECT sealed_key FROM workspaces");
     verifier
         .delete_secret(owner, &"job".parse().unwrap(), &"key".parse().unwrap(), None, scene.now)
         .unwrap();
@@ -171,7 +175,9 @@ fn what_is_deleted_is_in_no_file_of_the_database() {
 #[test]
 fn a_workspace_is_its_workloads_alone_and_its_key_goes_with_it() {
     let scene = Scene::new();
-    let (verifier, now, stranger) = (&scene.verifier, scene.now, scene.client("stranger"));
+    let verifier = &scene.verifier;
+    let now = scene.now;
+    let stranger = scene.client("stranger");
     let (_, guest) = scene.hold().unwrap();
     let key = verifier.open_workspace(&guest, now).unwrap().1;
     refused(
@@ -280,7 +286,8 @@ fn the_replay_catches_a_second_holder_a_rollback_and_a_changed_lock() {
 #[test]
 fn the_replay_holds_a_workspace_to_its_workload_its_labels_and_its_users() {
     let scene = Scene::new();
-    let (stranger, phi) = (scene.client("stranger"), ["phi"]);
+    let stranger = scene.client("stranger");
+    let phi = ["phi"];
     scene.define("other", |_| {}).unwrap();
     let (vm, guest) = scene.hold().unwrap();
     scene.verifier.take_labels(&guest, ["phi".parse().unwrap()].into(), scene.now).unwrap();
@@ -289,7 +296,8 @@ fn the_replay_holds_a_workspace_to_its_workload_its_labels_and_its_users() {
         let fields = json!({ "by": client.caller.actor(), "workload": "job", "workspace": name(), "current": version(2), "labels": phi });
         scene.forgery().then(scene.made_up(event, fields))
     };
-    let (deleted, recovered) = ("workspace_deleted", "workspace_recovered");
+    let deleted = "workspace_deleted";
+    let recovered = "workspace_recovered";
     tended(deleted, &scene.user).passes();
     tended(deleted, &stranger).assert_caught("may not use the workload");
     tended(recovered, &scene.owner).passes();
@@ -318,7 +326,8 @@ fn the_replay_holds_a_workspace_to_its_workload_its_labels_and_its_users() {
 fn the_replay_gives_a_locked_workload_no_workspace() {
     let scene = Scene::new();
     scene.define("shut", |it| it.locked = true).unwrap();
-    let (mut vm, workload) = (scene.vm("shut"), "shut".parse().unwrap());
+    let mut vm = scene.vm("shut");
+    let workload = "shut".parse().unwrap();
     let document = LaunchDocument::new(scene.verifier.anchor.clone(), Clone::clone(&workload));
     vm.launch.host_data = document.locked(true).host_data();
     scene

@@ -18,9 +18,11 @@ fn a_wrong_decision_is_caught_though_the_owner_signed_it() {
     let of = |event: &str, pointer: &str| {
         honest[place(&honest, event)].pointer(pointer).unwrap().clone()
     };
-    let (owner, user, stranger) =
-        (of("secret_stored", "/by"), of("claimed", "/by"), json!(Hash::of(b"")));
-    let (far, unfit) = (json!("2200-01-01T00:00:00Z"), of("guest_refused", "/appraisal"));
+    let owner = of("secret_stored", "/by");
+    let user = of("claimed", "/by");
+    let stranger = json!(Hash::of(b""));
+    let far = json!("2200-01-01T00:00:00Z");
+    let unfit = of("guest_refused", "/appraisal");
     for (event, pointer, value, cause) in [
         ("founded", "/simulated", json!(false), "disagrees with the anchor"),
         ("founded", "/event", json!("keys_renewed"), "founded once"),
@@ -73,7 +75,8 @@ fn a_wrong_decision_is_caught_though_the_owner_signed_it() {
         ),
         ("guest_refused", "/failed", json!(["debug"]), "other checks fail"),
     ] {
-        let (mut lines, at) = (honest.clone(), place(&honest, event));
+        let mut lines = honest.clone();
+        let at = place(&honest, event);
         *lines[at].pointer_mut(pointer).unwrap() = value;
         caught(scene.audit(forged(&scene, lines), &[]), cause);
     }
@@ -94,18 +97,16 @@ fn a_wrong_decision_is_caught_though_the_owner_signed_it() {
         caught(scene.audit(forged(&scene, lines), &[]), cause);
     }
 
-    let (mut lines, mut weaker) = (
-        honest.clone(),
-        scene
-            .verifier
-            .workload(&scene.owner.caller, &"job".parse().unwrap(), None, scene.now)
-            .unwrap(),
-    );
+    let mut lines = honest.clone();
+    let mut weaker = scene
+        .verifier
+        .workload(&scene.owner.caller, &"job".parse().unwrap(), None, scene.now)
+        .unwrap();
     weaker.definition.policy = Some(
         "version = 1\nfirmware.tcb_floor = [{ cpu = 'Genoa', snp = 0, microcode = 0 }]".into(),
     );
-    let (weaker, at) =
-        (weaker.policy(&scene.verifier.anchor).unwrap().to_toml(), place(&honest, "admitted"));
+    let weaker = weaker.policy(&scene.verifier.anchor).unwrap().to_toml();
+    let at = place(&honest, "admitted");
     lines[at]["appraisal"]["policy"] = json!(Hash::of(weaker.as_bytes()));
     lines.insert(at, export::attachment(weaker.into()).parse().unwrap());
     caught(scene.audit(forged(&scene, lines), &[]), "its policy is not the workload's");
@@ -113,8 +114,8 @@ fn a_wrong_decision_is_caught_though_the_owner_signed_it() {
     let record = |event| honest[place(&honest, event)].clone();
     let restored = json!({ "version": 1, "at": scene.now, "simulated": true, "event": "restored", "epoch": "0000000000000000", "backup_at": scene.now });
     let mut without_user = honest[defined].clone();
-    (without_user["workload_version"], without_user["definition"]["clients"]) =
-        (json!(3), json!([]));
+    without_user["workload_version"] = json!(3);
+    without_user["definition"]["clients"] = json!([]);
     let mut late = record("renewed");
     late["at"] = json!(scene.now.plus(std::time::Duration::from_secs(601)));
     for (before, inserted, cause) in [
@@ -143,7 +144,8 @@ fn only_its_claimant_or_an_administrator_changes_a_sandbox_and_only_while_it_liv
     let stranger = scene.client("stranger");
     let (vm, guest) = scene.claimed();
     scene.enrol(&vm).unwrap();
-    let (claim, end) = (scene.last("claimed"), scene.last("claimed")["until"].clone());
+    let claim = scene.last("claimed");
+    let end = scene.last("claimed")["until"].clone();
     for event in ["revoked", "extended"] {
         let change = with(claim.clone(), json!({ "event": event }));
         scene.forgery().then(change.clone()).passes();
@@ -202,7 +204,8 @@ fn a_revocation_ends_each_sandbox_that_its_certificate_entered() {
 #[test]
 fn after_a_restore_nothing_is_claimed_until_a_new_administrator_confirms() {
     let scene = Scene::new();
-    let (new, new_client) = (scene.client_as("owner", Role::Administrator), scene.client("user"));
+    let new = scene.client_as("owner", Role::Administrator);
+    let new_client = scene.client("user");
     let vm = scene.vm("job");
     scene.enrol(&vm).and_then(|_| scene.claim(&new, vm.claim())).unwrap();
     let backup = json!({ "epoch": scene.checkpoint().epoch(), "backup_at": scene.now });
@@ -264,9 +267,11 @@ fn a_token_is_for_a_listed_audience_or_that_of_an_exchange() {
 
 #[test]
 fn a_peer_is_of_a_federated_domain_and_cleared_for_the_labels() {
-    let (scene, lab) = (Scene::new(), Scene::of_domain("lab.test"));
+    let scene = Scene::new();
+    let lab = Scene::of_domain("lab.test");
     scene.define("job", |it| it.identity.peers = ["job".parse().unwrap()].into()).unwrap();
-    let ((own, guest), (theirs, their_link)) = (scene.claimed(), lab.claimed());
+    let (own, guest) = scene.claimed();
+    let (theirs, their_link) = lab.claimed();
     let credential = scene.issue(&own, &guest).unwrap().0.cose;
     scene.verifier.admit_peer(&guest, own.key.public(), &credential, scene.now).map(drop).unwrap();
     let labelled = json!({ "event": "labelled", "labels": ["phi"] });
@@ -302,12 +307,14 @@ fn a_peer_is_of_a_federated_domain_and_cleared_for_the_labels() {
 fn a_peer_that_the_log_shows_as_killed_is_caught() {
     let scene = Scene::new();
     scene.define("job", |it| it.identity.peers = ["job".parse().unwrap()].into()).unwrap();
-    let ((_, guest), (peer, its_link)) = (scene.claimed(), scene.claimed());
+    let (_, guest) = scene.claimed();
+    let (peer, its_link) = scene.claimed();
     let credential = scene.issue(&peer, &its_link).unwrap().0.cose;
     scene.verifier.admit_peer(&guest, peer.key.public(), &credential, scene.now).map(drop).unwrap();
     scene.revoke(&peer).unwrap();
     let mut lines = lines(&scene.export());
-    let (admitted, killed) = (place(&lines, "peer_admitted"), place(&lines, "revoked"));
+    let admitted = place(&lines, "peer_admitted");
+    let killed = place(&lines, "revoked");
     lines.swap(admitted, killed);
     caught(scene.audit(forged(&scene, lines), &[]), "its peer was killed");
 }

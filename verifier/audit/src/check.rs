@@ -18,7 +18,8 @@ use crate::{Checkpoint, Error, Row};
 pub struct Expectations {
     /// Earlier states of the log, kept where its owner could not change them.
     pub checkpoints: Vec<Checkpoint>,
-    /// Judges each grant a second time. An unset measurement or HOST_DATA is that of the workload.
+    /// The auditor's own policy, under which each grant is appraised again. An unset measurement or
+    /// HOST_DATA means the workload's.
     pub policy: Option<Policy>,
 }
 
@@ -26,18 +27,19 @@ pub struct Expectations {
 #[derive(Debug, Clone, Serialize)]
 #[non_exhaustive]
 pub struct Summary {
-    /// The checkpoint that covers it.
+    /// The checkpoint that covers the export.
     #[serde(skip)]
     pub checkpoint: Checkpoint,
-    /// All records.
+    /// The number of records.
     pub records: u64,
-    /// How many of the first are known to be complete. `None` if no earlier checkpoint was given.
+    /// How many leading records are known to be complete. `None` if no earlier checkpoint was
+    /// given.
     pub complete_to: Option<u64>,
     /// The records whose report was appraised again.
     pub appraisals: u64,
     /// The claims whose signature was checked again.
     pub claims: u64,
-    /// The records that let secrets out.
+    /// The records that released secrets.
     pub releases: u64,
     /// The refusals of guests and clients.
     pub refusals: u64,
@@ -45,13 +47,14 @@ pub struct Summary {
     pub restores: u64,
     /// The grants that the auditor's policy would refuse.
     pub policy_refusals: u64,
-    /// The releases among those.
+    /// The secret releases among `policy_refusals`.
     pub policy_refused_releases: u64,
 }
 
-/// Checks every byte of `export`, and takes each decision again.
+/// Checks every byte of `export`, and replays each decision.
 ///
-/// `observe` sees each record as it passes. Until this returns `Ok`, none of them is known to be genuine.
+/// `observe` is called with each record as it is read. None is known to be genuine until this
+/// returns `Ok`.
 pub fn check(
     export: impl BufRead,
     trust: &TrustBundle,
@@ -75,7 +78,8 @@ pub fn check(
             Line::Attachment(_) => continue,
             Line::Record(record) => record,
         };
-        // After a fault, only the root can tell a changed file from a wrong decision.
+        // After a fault, keep hashing: only the Merkle root distinguishes a modified file from a
+        // wrong decision.
         if fault.is_none() {
             match replay.take(tree.size(), record) {
                 Ok(row) => observe(&row).map(|()| summary.count(&row))?,

@@ -22,8 +22,9 @@ const ES384_LEN: usize = 96;
 const STORED_VERSION: u8 = 1;
 
 hex_bytes! {
-    /// Names the life of a log from its founding, or from a restore. A restore may lose records, so
-    /// the log then takes a new origin, and no origin ever signs two histories.
+    /// Identifies the stretch of a log from its initialisation, or from a restore. A restore may
+    /// lose records, so the log then takes a new origin line, and no origin ever signs two
+    /// histories.
     pub struct Epoch(8);
 }
 
@@ -44,7 +45,8 @@ pub struct LogKey {
 }
 
 impl LogKey {
-    /// Makes a key under `anchor_key`, in the form that [`Self::open`] reads. It is in the clear.
+    /// Generates a key endorsed by `anchor_key`, in the form that [`Self::open`] reads. The result
+    /// is not encrypted.
     pub fn generate(anchor: &Anchor, anchor_key: &PrivateKey) -> Result<Zeroizing<Vec<u8>>, Error> {
         let pkcs8 = Signer::generate()?;
         let endorsement = anchor_key.sign_es384(&endorsed(anchor, Signer::open(&pkcs8)?.public()));
@@ -89,7 +91,8 @@ pub struct Checkpoint {
 }
 
 impl Checkpoint {
-    /// Checks that the log of `anchor` signed `bytes`, however they were saved.
+    /// Checks that the log of `anchor` signed `bytes`. A byte order mark and CRLF line ends are
+    /// accepted.
     pub fn open(bytes: &[u8], anchor: &Anchor) -> Result<Self, Error> {
         let parse = || {
             let note = Note::parse(&text::decode(bytes).ok()?)?;

@@ -1,4 +1,4 @@
-//! Why a log, a checkpoint or a receipt is not believed.
+//! Why a log, a checkpoint or an inclusion proof is rejected.
 
 use std::fmt::Display;
 use std::io;
@@ -15,18 +15,18 @@ pub enum Error {
     /// The input is some other kind of file.
     #[error("expected {0}")]
     Format(&'static str),
-    /// It is not what the owner signed, or not what the owner signed before.
+    /// The input is not what the owner signed, or contradicts what the owner signed before.
     #[error("{}", Printable(.0))]
     NotGenuine(String),
     /// The owner signed a record that breaks the rules.
     #[error("record {index} breaks the rules: {}", Printable(.cause))]
     Wrong {
-        /// Its place in the log.
+        /// The record's index in the log.
         index: u64,
         /// The rule.
         cause: String,
     },
-    /// A later release wrote it.
+    /// A later version of Sealroom wrote the input.
     #[error("{}; a newer sealroom may be able to check it", Printable(.0))]
     TooNew(String),
     /// A key could not be made, read or used.

@@ -90,7 +90,7 @@ impl<R: BufRead> Reader<R> {
         Ok(Some(Line::Attachment(content)))
     }
 
-    /// Reads the next line that is not blank. A byte order mark and CRLF say nothing, and may stand.
+    /// Reads the next line that is not blank. A byte order mark and CRLF line ends are ignored.
     fn advance(&mut self) -> Result<bool, Error> {
         let is_first = self.line.is_empty();
         loop {

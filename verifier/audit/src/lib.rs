@@ -1,7 +1,8 @@
-//! The verifier's audit log, as it is written and as anyone checks it.
+//! The verifier's audit log: its format, and the checker that anyone can run.
 //!
 //! The log is an RFC 9162 Merkle tree of JSON [`Record`]s. A [`Checkpoint`] signs its state, and a
-//! [`Receipt`] proves one record. [`check`] reads an export and takes each decision again.
+//! [`Receipt`] is the inclusion proof of one record. [`check`] reads an export and replays each
+//! decision.
 //!
 //! Nothing here touches the network or the clock.
 #![forbid(unsafe_code)]

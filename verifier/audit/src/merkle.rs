@@ -197,7 +197,8 @@ mod tests {
             let Ok(hashes) = completed_by(index, hash, &|last, height| read(&kept, last, height));
             kept.push(hashes);
             frontier.push(hash);
-            let (node, size) = (|last, height| read(&kept, last, height), index + 1);
+            let node = |last, height| read(&kept, last, height);
+            let size = index + 1;
             let head = (size, frontier.root());
             assert_eq!(root(size, &node), Ok(head.1));
             roots.push(head);

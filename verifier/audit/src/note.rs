@@ -9,13 +9,13 @@ use zeroize::Zeroizing;
 
 use crate::Error;
 
-/// The largest checkpoint or receipt that is read.
+/// The largest checkpoint or inclusion proof that is read.
 pub const MAX_NOTE_BYTES: usize = 256 << 10;
 const MAX_SIGNATURES: usize = 100;
 
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub(crate) struct Note {
-    /// With its last line end.
+    /// Includes the final newline.
     pub(crate) text: String,
     pub(crate) signatures: Vec<Signature>,
 }
@@ -38,7 +38,7 @@ pub(crate) fn is_key_name(name: &str) -> bool {
         && name.bytes().all(|byte| byte.is_ascii_graphic() && byte != b'+')
 }
 
-/// Only the one spelling that a writer makes.
+/// Accepts only the canonical decimal form.
 pub(crate) fn number(text: &str) -> Option<u64> {
     text.parse().ok().filter(|number: &u64| number.to_string() == text)
 }

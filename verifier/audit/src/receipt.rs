@@ -1,4 +1,4 @@
-//! Receipts (c2sp.org/tlog-proof): one record, and the proof that a checkpoint covers it.
+//! Inclusion proofs (c2sp.org/tlog-proof): one record, and the proof that a checkpoint covers it.
 
 use std::fmt;
 
@@ -12,7 +12,8 @@ use crate::{Checkpoint, Error, Record, note};
 
 const HEADER: &str = "c2sp.org/tlog-proof@v1";
 
-/// A record that the log's owner cannot deny. Only [`Receipt::open`] makes one.
+/// A verified inclusion proof: a record that the log's owner cannot deny. Only [`Receipt::open`]
+/// makes one.
 #[derive(Debug, Clone)]
 pub struct Receipt {
     text: String,
@@ -21,7 +22,7 @@ pub struct Receipt {
 }
 
 impl Receipt {
-    /// The text of a receipt. Its `extra` line holds the record.
+    /// The text of an inclusion proof. Its `extra` line holds the record.
     pub fn write(index: u64, record: &[u8], proof: &[Hash], checkpoint: &str) -> String {
         let proof: String =
             proof.iter().map(|hash| BASE64_STANDARD.encode(hash.as_bytes()) + "\n").collect();
@@ -31,12 +32,13 @@ impl Receipt {
         )
     }
 
-    /// Whether `bytes` start as a receipt does.
+    /// Whether `bytes` start with an inclusion proof's header.
     pub fn begins(bytes: &[u8]) -> bool {
         text::decode(bytes).is_ok_and(|text| text.trim_start().starts_with(HEADER))
     }
 
-    /// Checks that the log of `anchor` holds the record in `bytes`, however they were saved.
+    /// Checks that the log of `anchor` holds the record in `bytes`. A byte order mark and CRLF line
+    /// ends are accepted.
     pub fn open(bytes: &[u8], anchor: &Anchor) -> Result<Self, Error> {
         let text = text::decode(bytes).unwrap_or_default();
         let parse = || {
@@ -54,7 +56,7 @@ impl Receipt {
             merkle::leaf(&record),
             &proof,
         ) {
-            return Err(not_genuine("the receipt's checkpoint does not cover its record"));
+            return Err(not_genuine("the inclusion proof's checkpoint does not cover its record"));
         }
         Ok(Self { record: Record::parse(index, &record)?, checkpoint, text })
     }

@@ -17,8 +17,9 @@ use crate::{Epoch, Error};
 
 /// The format of records.
 pub const VERSION: u32 = 1;
-/// The rules by which guests are judged. It rises when a check, a default of the policy or a built-in
-/// floor changes, and the replay must then keep the earlier rules for earlier records.
+/// The version of the rules by which guests are appraised. It rises when a check, a default of the
+/// policy or a built-in floor changes, and the replay must then keep the earlier rules for earlier
+/// records.
 pub const RULES: u32 = 2;
 
 /// One leaf of the log. No type in it can hold a secret.
@@ -57,6 +58,7 @@ impl Record {
 #[serde(tag = "event", rename_all = "snake_case")]
 #[non_exhaustive]
 pub enum Event {
+    /// The log was initialised.
     Founded {
         epoch: Epoch,
         verifier_key: PublicKey,
@@ -118,7 +120,7 @@ pub enum Event {
         attester_key: PublicKey,
         signature: Bytes,
         until: Timestamp,
-        /// The one that it takes the lease of.
+        /// The workspace whose lease the sandbox takes.
         #[serde(default, skip_serializing_if = "Option::is_none")]
         workspace: Option<WorkspaceName>,
     },
@@ -189,7 +191,7 @@ pub enum Event {
     Finished {
         appraisal: Appraisal,
     },
-    /// Its key was released.
+    /// The workspace's key was released.
     WorkspaceOpened {
         workspace: WorkspaceName,
         current: Option<WorkspaceVersion>,
@@ -218,7 +220,7 @@ pub enum Event {
         appraisal: Appraisal,
     },
     Denied(Denial),
-    /// Of a later release.
+    /// An event from a later version of Sealroom.
     #[serde(other, skip_serializing)]
     Unknown,
 }
@@ -240,6 +242,7 @@ pub enum Basis {
 pub enum Grant {
     Denied,
     Once,
+    /// Holds for repeated use, until it expires.
     Standing,
 }
 
@@ -249,7 +252,7 @@ impl fmt::Display for Grant {
     }
 }
 
-/// The holder of one client certificate.
+/// A client, identified by its name and one certificate's key.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Actor {
     pub client: ClientName,
@@ -264,7 +267,7 @@ pub struct SecretChange {
     /// The version that guests get from now on.
     pub current: Option<u32>,
     pub destroyed: Vec<u32>,
-    /// Those of the current version.
+    /// The brokering and labels of the current version.
     pub terms: SecretTerms,
 }
 
@@ -276,19 +279,19 @@ pub struct SecretVersion {
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 pub struct WorkspaceVersion {
-    /// That of the lease under which it was sealed.
+    /// The number of the lease under which this version was sealed.
     pub number: u64,
-    /// The SHA-256 of its head.
+    /// The SHA-256 of the sealed workspace's head.
     pub hash: Sha256Digest,
 }
 
-/// All that it takes to judge a guest again.
+/// Everything needed to appraise a guest again.
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct Appraisal {
     pub rules: u32,
     pub sandbox: SandboxId,
     pub workload: WorkloadName,
-    /// When the evidence came.
+    /// When the verifier received the evidence.
     pub attested_at: Timestamp,
     /// Whether the guest showed a certificate from an earlier enrolment.
     pub returning: bool,

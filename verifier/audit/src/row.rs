@@ -12,7 +12,7 @@ use crate::record::{Basis, Event, SecretVersion};
 #[derive(Debug, Clone, Serialize)]
 #[non_exhaustive]
 pub struct Row {
-    /// The record's place in the log.
+    /// The record's index in the log.
     pub index: u64,
     /// When the verifier wrote it, by its own clock.
     pub at: Timestamp,
@@ -32,14 +32,14 @@ pub struct Row {
     pub measurement: Option<Measurement>,
     /// The chip that signed it.
     pub chip_id: Option<ChipId>,
-    /// The rest, in words. It may hold any text that a user wrote.
+    /// Any other details, as text. It may hold anything that a user wrote.
     pub detail: String,
     /// The checks by which the auditor's own policy would refuse what was granted.
     pub policy_refuses: Vec<String>,
 }
 
 impl Row {
-    /// Whether it let secrets out.
+    /// Whether the record released secrets.
     pub fn is_release(&self) -> bool {
         matches!(self.event, "admitted" | "refreshed" | "permitted") && !self.secrets.is_empty()
     }

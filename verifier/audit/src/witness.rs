@@ -1,4 +1,5 @@
-//! Cosignatures (c2sp.org/tlog-cosignature, Ed25519), by which another party vouches for one history.
+//! Cosignatures (c2sp.org/tlog-cosignature, Ed25519), by which a witness attests that it has seen
+//! only one history of the log.
 
 use std::fmt;
 use std::str::FromStr;
@@ -26,7 +27,7 @@ pub struct Witness {
 }
 
 impl Witness {
-    /// Makes a key, in the form that [`Self::open`] reads. It is in the clear.
+    /// Generates a key, in the form that [`Self::open`] reads. The result is not encrypted.
     pub fn generate(name: &str) -> Result<Zeroizing<String>, Error> {
         if !note::is_key_name(name) {
             return Err(Error::Key("a name of printable ASCII, with no space and no '+'"));

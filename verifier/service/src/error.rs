@@ -15,12 +15,12 @@ pub(crate) enum Error {
     /// A client may not do this.
     #[error("{0}")]
     Denied(String),
-    /// A guest may not go on. It hears this text, so the text names no expected value.
+    /// A guest must stop. The guest receives this text, so it must name no expected value.
     #[error("{0}")]
     GuestRefused(String),
     #[error("the connection's evidence is too old; attest again")]
     Stale,
-    /// Past a rate limit.
+    /// A rate limit was exceeded.
     #[error("{0}")]
     Busy(String),
     /// Another party's service did not answer.

@@ -23,14 +23,14 @@ pub(crate) struct Federation {
     is_bring_up: bool,
 }
 
-/// How one domain's bundle is fetched.
+/// A federated trust domain, and how its bundle is fetched.
 #[derive(Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub(crate) struct Partner {
     url: String,
-    /// `None` for the system's.
+    /// `None` to use the system's root certificates.
     web_roots: Option<Vec<Bytes>>,
-    /// Its `trust.pem`, if Sealroom runs it.
+    /// The domain's `trust.pem`, if Sealroom runs it.
     trust: Option<Vec<Bytes>>,
 }
 
@@ -60,7 +60,8 @@ impl Partner {
         Bundle::parse(&self.get(&self.url)?).with_context(|| self.url.clone())
     }
 
-    /// Only the server of its bundle is asked, so that its credentials cannot send us elsewhere.
+    /// Only the bundle's own server is contacted, so that a credential cannot direct the verifier
+    /// elsewhere.
     pub(crate) fn status_list(&self, url: &str) -> anyhow::Result<Vec<u8>> {
         let origin = |url: &str| {
             url.split('/').nth(2).map(|it| it.trim_end_matches(":443").to_ascii_lowercase())

@@ -14,13 +14,13 @@ use crate::store::{MAX_IDENTITY_LIFETIME, Tx};
 use crate::vault::{Sealed, Vault};
 
 const PREFIX: &str = "issuing/";
-/// A bundle with more would pass the size that its readers take.
+/// A bundle with more generations would exceed the size that its readers accept.
 const MAX_PUBLISHED: usize = 16;
 /// A generation stays published until all that it signed has expired, on slow clocks too.
 const RETIREMENT: Duration = MAX_IDENTITY_LIFETIME.saturating_add(Duration::from_secs(300));
 
 type Generations = BTreeMap<u32, Arc<IssuerKeys>>;
-/// By the digest of their sealed form.
+/// Decrypted keys, by the digest of their sealed form.
 type Opened = BTreeMap<Sha256Digest, Arc<IssuerKeys>>;
 
 pub(crate) struct Keyring {
@@ -29,7 +29,7 @@ pub(crate) struct Keyring {
     opened: Mutex<Opened>,
 }
 
-/// The keys of one moment.
+/// The issuing keys that are published at a given time.
 pub(crate) struct Published {
     pub(crate) signer: Arc<IssuerKeys>,
     generations: Generations,
@@ -62,7 +62,7 @@ impl Keyring {
             tx.delete_key(&name(old))?;
         }
         let number = existing.last_key_value().map_or(1, |(newest, _)| newest.saturating_add(1));
-        // From the start of time, so that a clock which is set back still finds a signer.
+        // Default to the Unix epoch, so that a clock that is set back still finds a signing key.
         let from = signs_from.unwrap_or(Timestamp::EPOCH);
         let keys = IssuerKeys::generate(&self.anchor, anchor_key, tx.now, from, lifetime)?;
         tx.put_key(&name(number), self.vault.seal_key(&name(number), &keys)?)?;
@@ -118,7 +118,8 @@ impl Published {
     }
 
     pub(crate) fn bundle(&self) -> Bundle {
-        // A new generation raises one end, and a retirement the other.
+        // The sequence always rises: a new generation raises the last number, and a retirement the
+        // first.
         let ends = [self.generations.first_key_value(), self.generations.last_key_value()];
         let sequence = ends.into_iter().flatten().map(|(number, _)| u64::from(*number)).sum();
         Bundle::of(&self.all(), sequence, self.simulated)

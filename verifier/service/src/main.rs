@@ -31,7 +31,7 @@ use sealroom_util::{Timestamp, file};
 use zeroizing_alloc::ZeroAlloc;
 
 use crate::federation::Partner;
-use crate::installation::{Evidence, Founding, Installation};
+use crate::installation::{Evidence, InitOptions, Installation};
 
 /// Secrets also pass through the buffers of TLS and HTTP/2, which do not wipe themselves.
 #[global_allocator]
@@ -52,7 +52,8 @@ struct Arguments {
 
 #[derive(Subcommand)]
 enum Command {
-    /// Found a trust domain. Write verifier.toml first to choose the database or the master key
+    /// Initialise a trust domain. Write verifier.toml first to choose the database or the master
+    /// key
     Init {
         /// The trust domain's name
         #[arg(long, value_name = "NAME")]
@@ -63,7 +64,8 @@ enum Command {
         /// For the snp-ovmf backend: accept AMD's evidence, and mark it all as simulated
         #[arg(long, conflicts_with = "simulated_root")]
         bring_up: bool,
-        /// The DNS name of its public documents [default: id.<trust domain>]
+        /// The DNS name that serves its bundle, DID documents and status lists [default: id.<trust
+        /// domain>]
         #[arg(long, value_name = "NAME")]
         web_name: Option<WebHost>,
         #[command(flatten)]
@@ -76,23 +78,23 @@ enum Command {
         /// The PEM file to write
         #[arg(long, value_name = "FILE")]
         out: PathBuf,
-        /// What it may do
+        /// The client's role
         #[arg(long, value_enum, default_value_t = ClientRole::Client)]
         role: ClientRole,
-        /// How long it lasts, though never past the client CA
+        /// How long the certificate is valid. It never outlasts the client CA
         #[arg(long, value_name = "N", default_value_t = 365, value_parser = 1..=730)]
         days: i64,
     },
     /// Replace the keys that the verifier serves with, which last two years. Restart it afterwards
     Renew(AnchorFile),
-    /// Move to the master key that verifier.toml now names. Whoever has the old one and an old backup
-    /// can still open later copies
+    /// Switch to the master key that verifier.toml now names. Anyone with the old master key and an
+    /// old backup can still decrypt later backups
     ChangeMasterKey {
-        /// A copy of verifier.toml that names the old one
+        /// A copy of verifier.toml that names the old master key
         #[arg(long, value_name = "FILE")]
         from: PathBuf,
     },
-    /// Write the whole database to a file. It may run beside `serve`
+    /// Write the whole database to a file. Safe while `serve` is running
     Backup {
         /// The file to write
         #[arg(long, value_name = "FILE")]
@@ -104,22 +106,23 @@ enum Command {
         /// The backup
         file: PathBuf,
     },
-    /// Publish new issuing keys, which take over after a while. A running verifier follows
+    /// Publish new issuing keys, which take over after the overlap. A running verifier needs no
+    /// restart
     Rotate {
         /// How long relying parties get to fetch the new keys before they sign
         #[arg(long, value_name = "SECONDS", default_value_t = 3600)]
         overlap: u32,
-        /// After a theft: sign with the new keys at once, and delete all others
+        /// If the keys were stolen: sign with the new keys at once, and delete all others
         #[arg(long, conflicts_with = "overlap")]
         drop_old: bool,
         #[command(flatten)]
         anchor: AnchorFile,
     },
-    /// Fetch another trust domain's SPIFFE bundle, now and from now on
+    /// Federate with another trust domain: fetch its SPIFFE bundle, and keep it up to date
     Federate(FederateArgs),
-    /// Forget another trust domain
+    /// Stop federating with a trust domain
     Unfederate {
-        /// Its name
+        /// The trust domain's name
         domain: TrustDomain,
     },
     /// Serve clients, guests and public documents. Prints the addresses as one line of JSON when ready
@@ -158,13 +161,13 @@ impl From<ClientRole> for Role {
 
 #[derive(Args)]
 struct FederateArgs {
-    /// Its bundle endpoint
+    /// The other trust domain's bundle endpoint
     #[arg(long)]
     url: String,
-    /// Its trust.pem, if Sealroom runs it
+    /// The other trust domain's trust.pem, if Sealroom runs it
     #[arg(long, value_name = "FILE", required_unless_present = "domain")]
     trust: Option<PathBuf>,
-    /// Its name, if something else runs it
+    /// The other trust domain's name, if Sealroom does not run it
     #[arg(long, value_name = "NAME", conflicts_with = "trust")]
     domain: Option<TrustDomain>,
     /// The roots of the endpoint's certificate [default: the anchor in --trust, else the system's]
@@ -202,7 +205,12 @@ fn run(Arguments { state, command }: Arguments) -> anyhow::Result<()> {
             let web_name = web_name.map_or_else(|| format!("id.{trust_domain}").parse(), Ok);
             let web_host = web_name.context("give --web-name")?;
             installation.create(
-                Founding { domain: trust_domain, evidence, web_host, anchor_file: anchor.anchor },
+                InitOptions {
+                    domain: trust_domain,
+                    evidence,
+                    web_host,
+                    anchor_file: anchor.anchor,
+                },
                 now,
             )
         }

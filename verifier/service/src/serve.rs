@@ -20,10 +20,10 @@ use tonic_health::server::HealthReporter;
 use crate::config::Config;
 use crate::installation::Unlocked;
 use crate::ops::Verifier;
-use crate::rpc::{Gate, listeners, monitor, web};
+use crate::rpc::{Authoriser, listeners, monitor, web};
 use crate::telemetry::{Metrics, Traces};
 
-/// Strangers' handshakes can hold all but 64 of them.
+/// Unauthenticated handshakes may use all but 64 worker threads, which stay free for clients.
 const MAX_WORKERS: usize = 288;
 const FEDERATION_POLL: Duration = Duration::from_secs(5);
 const CRL_POLL: Duration = Duration::from_secs(600);
@@ -40,10 +40,11 @@ pub(crate) struct ServeArgs {
     /// Where anyone fetches bundles, DID documents and status lists
     #[arg(long, value_name = "ADDRESS")]
     listen_web: Option<SocketAddr>,
-    /// What others call that address, and so part of every DID [default: init's name, that port]
+    /// The public host name of --listen-web, which is part of every DID [default: init's
+    /// --web-name, with that port]
     #[arg(long, value_name = "NAME[:PORT]")]
     web_host: Option<WebHost>,
-    /// A key and its chain in PEM for that address [default: those that the anchor certified]
+    /// A PEM key and certificate chain for --listen-web [default: those issued under the anchor]
     #[arg(long, value_name = "FILE")]
     web_tls: Option<PathBuf>,
     /// Ask no key service: use only the certificates that guests bring or the cache holds
@@ -60,7 +61,8 @@ pub(crate) fn serve(installation: &Unlocked, arguments: ServeArgs) -> anyhow::Re
         .enable_all()
         .build()?;
     let outcome = runtime.block_on(run(installation, arguments));
-    // Whatever is still running has answered nobody, and its transaction is whole or absent.
+    // A task that is still running has not replied to anyone, and its transaction is atomic, so it
+    // can be abandoned.
     runtime.shutdown_timeout(Duration::from_secs(1));
     outcome
 }
@@ -110,7 +112,7 @@ async fn run(installation: &Unlocked, arguments: ServeArgs) -> anyhow::Result<()
 
     let anchor = &verifier.anchor;
     let traces = traces.otlp.as_deref().map(|endpoint| Traces::to(endpoint, anchor.simulated));
-    let gate = Arc::new(Gate {
+    let authoriser = Arc::new(Authoriser {
         verifier: Arc::clone(&verifier),
         metrics: Metrics::new(anchor.simulated),
         traces: traces.transpose().context("traces.otlp")?,
@@ -118,7 +120,7 @@ async fn run(installation: &Unlocked, arguments: ServeArgs) -> anyhow::Result<()
     let health = HealthReporter::new();
     let shutdown = sealroom_rpc::shutdown_signal()?;
     let (stop, closing) = watch::channel(());
-    monitor::probe(&gate, &health).await;
+    monitor::probe(&authoriser, &health).await;
     let key_service = verifier.key_service.is_online(&verifier.appraiser);
     tracing::info!(domain = %anchor.domain, simulated = anchor.simulated, key_service, "serving");
     let ready = serde_json::json!({
@@ -133,18 +135,18 @@ async fn run(installation: &Unlocked, arguments: ServeArgs) -> anyhow::Result<()
     keep_crls_current(Arc::clone(&verifier));
     let max_guests = limits.guest_connections.get() as usize;
     tokio::select! {
-        failure = listeners::clients(clients, Arc::clone(&gate), health.clone(), closing.clone()) => match failure? {},
-        failure = listeners::guests(guests, Arc::clone(&gate), max_guests, closing) => match failure? {},
+        failure = listeners::clients(clients, Arc::clone(&authoriser), health.clone(), closing.clone()) => match failure? {},
+        failure = listeners::guests(guests, Arc::clone(&authoriser), max_guests, closing) => match failure? {},
         never = web::listen(documents, web_tls, Arc::clone(&verifier)) => match never {},
-        Some(never) = OptionFuture::from(metrics.map(|it| monitor::listen(it, Arc::clone(&gate)))) => match never {},
-        never = monitor::watch(&gate, &health) => match never {},
+        Some(never) = OptionFuture::from(metrics.map(|it| monitor::listen(it, Arc::clone(&authoriser)))) => match never {},
+        never = monitor::watch(&authoriser, &health) => match never {},
         () = shutdown => {}
     }
 
-    monitor::report(&gate, &health, false).await;
+    monitor::report(&authoriser, &health, false).await;
     stop.send_replace(());
     let finished = tokio::time::timeout(sealroom_rpc::GRACE, stop.closed()).await.is_ok();
-    gate.traces.iter().for_each(Traces::finish);
+    authoriser.traces.iter().for_each(Traces::finish);
     tracing::info!(finished, "stopped");
     Ok(())
 }

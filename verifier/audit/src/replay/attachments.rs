@@ -19,7 +19,7 @@ const MAX_PARSED: usize = 256;
 
 pub(super) struct Attachments {
     contents: Spool,
-    /// Those that came since the last record, which the next one must name.
+    /// The attachments since the last record, all of which the next record must name.
     waiting: HashSet<Sha256Digest>,
     policies: HashMap<Sha256Digest, Rc<Policy>>,
     endorsements: HashMap<Vec<Sha256Digest>, Rc<Endorsements>>,

@@ -1,5 +1,5 @@
-//! The rules for what a sandbox is given and lets out. Paths and arguments are only committed to, so
-//! the rules on them cannot be replayed.
+//! The rules for the secrets that a sandbox gets, and the requests and commands that it is allowed.
+//! The log holds only hashes of paths and arguments, so rules on those cannot be replayed.
 
 use std::collections::BTreeMap;
 
@@ -11,7 +11,7 @@ use super::domain::Workload;
 use super::{Fault, broken, require};
 use crate::record::{Basis, Event, Grant, SecretVersion};
 
-/// What a sandbox holds, and what administrators have granted it.
+/// A sandbox's data labels, and the approvals that administrators have granted it.
 #[derive(Default, Serialize, Deserialize)]
 pub(super) struct Consents {
     pub(super) labels: Labels,
@@ -73,7 +73,7 @@ impl Consents {
                         .approvals
                         .get(id)
                         .filter(|(approved, ..)| approved == commitment)
-                        .ok_or_else(|| broken("no approval stood for it"))?;
+                        .ok_or_else(|| broken("no approval was in force for it"))?;
                     if *grant == Grant::Once {
                         self.approvals.remove(id);
                     }

@@ -19,8 +19,8 @@ use crate::{Epoch, Row};
 pub(super) struct Domain {
     pub(super) anchor: Anchor,
     pub(super) epochs: Vec<Epoch>,
-    /// After a restore, until an administrator confirms it.
-    pub(super) is_held: bool,
+    /// True from a restore until an administrator confirms it.
+    pub(super) awaits_confirmation: bool,
     pub(super) verifier_keys: Vec<PublicKey>,
     pub(super) partners: HashMap<TrustDomain, Anchor>,
     clients: HashMap<Sha256Digest, Client>,
@@ -37,11 +37,11 @@ pub(super) struct Workload {
     version: u32,
     pub(super) definition: Definition,
     pub(super) policy: Policy,
-    /// The version in force of each.
+    /// The current version of each secret, with its terms.
     pub(super) secrets: HashMap<SecretName, (u32, SecretTerms)>,
 }
 
-/// The parts on which decisions rest.
+/// The parts of a workload's definition on which decisions depend.
 #[derive(Deserialize)]
 pub(super) struct Definition {
     owner: ClientName,
@@ -85,7 +85,7 @@ impl Domain {
         Self {
             anchor,
             epochs: Vec::new(),
-            is_held: false,
+            awaits_confirmation: false,
             verifier_keys: Vec::new(),
             partners: HashMap::new(),
             clients: HashMap::new(),
@@ -98,7 +98,7 @@ impl Domain {
     }
 
     /// The certificate with which `actor` could act at that time in one of `roles`.
-    pub(super) fn standing(
+    pub(super) fn authorise(
         &self,
         actor: &Actor,
         roles: &[Role],
@@ -113,7 +113,7 @@ impl Domain {
         require(!client.is_revoked, "its client's certificate was revoked")?;
         require(roles.contains(&client.certificate.label().role), "its client has another role")?;
         require(
-            !self.is_held || client.epoch == self.epochs.len(),
+            !self.awaits_confirmation || client.epoch == self.epochs.len(),
             "its client is from before an unconfirmed restore",
         )?;
         client.certificate.at(at).map_err(broken)
@@ -124,7 +124,7 @@ impl Domain {
     }
 
     fn administrator(&self, actor: &Actor, at: Timestamp) -> Result<(), Fault> {
-        self.standing(actor, &[Role::Administrator], at).map(drop)
+        self.authorise(actor, &[Role::Administrator], at).map(drop)
     }
 
     pub(super) fn change(
@@ -141,11 +141,11 @@ impl Domain {
             Event::KeysRenewed { verifier_key } => self.verifier_keys.push(verifier_key.clone()),
             Event::Restored { epoch, .. } => {
                 self.epochs.push(*epoch);
-                self.is_held = true;
+                self.awaits_confirmation = true;
             }
             Event::RestoreConfirmed { by } => {
                 self.administrator(by, at)?;
-                self.is_held = false;
+                self.awaits_confirmation = false;
             }
             Event::Federated { domain, trust, .. } => {
                 self.partners.remove(domain);

@@ -16,7 +16,7 @@ pub(super) struct Appraised {
     pub(super) measurement: Measurement,
 }
 
-/// The auditor's policy, less the expectations that the recorded policy has already met.
+/// The auditor's policy, without the expectations that the recorded policy already checks.
 pub(super) fn bound_elsewhere(policy: Policy) -> Policy {
     policy.unset_keys().into_iter().fold(policy.skipping_report_data(), |policy, key| match key {
         "measurement" => policy.skipping_measurement(),

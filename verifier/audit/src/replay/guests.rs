@@ -40,7 +40,8 @@ impl Replay {
             return Ok(None);
         };
         let mut sandbox: Sandbox = serde_json::from_slice(&stored)?;
-        // A restore ends them all, and a revocation those that its certificate reached.
+        // A restore ends every sandbox. Revoking a certificate ends those that it claimed or
+        // entered.
         sandbox.is_revoked |= sandbox.entered_by.iter().any(|key| self.domain.is_revoked(key));
         sandbox.is_revoked |= sandbox.epoch != self.domain.epochs.len();
         Ok(Some(sandbox))
@@ -67,9 +68,9 @@ impl Replay {
         };
         let mut sandbox = self.sandbox(*id)?.ok_or_else(|| broken("its sandbox never enrolled"))?;
         require(sandbox.workload == *workload, "its sandbox is of another workload")?;
-        let client = self.domain.standing(by, USERS, at)?;
+        let client = self.domain.authorise(by, USERS, at)?;
         if let Event::Claimed { attester_key, signature, until, workspace, .. } = event {
-            require(!self.domain.is_held, "a restore is not confirmed yet")?;
+            require(!self.domain.awaits_confirmation, "a restore is not confirmed yet")?;
             require(
                 sandbox.claimant.is_none() && !sandbox.is_revoked,
                 "its sandbox was already claimed or killed",
@@ -120,7 +121,7 @@ impl Replay {
         self.keep(*id, &sandbox)
     }
 
-    pub(super) fn judge(
+    pub(super) fn check_guest_event(
         &mut self,
         event: &Event,
         recorded: &Appraisal,
@@ -222,7 +223,7 @@ impl Replay {
         };
         match event {
             Event::Admitted { by, .. } => {
-                self.domain.standing(by, USERS, at)?;
+                self.domain.authorise(by, USERS, at)?;
                 require(by.client == *claimant, "its client is not the sandbox's claimant")
             }
             Event::Refreshed { .. }
@@ -277,7 +278,7 @@ impl Replay {
     }
 }
 
-/// Why a guest may not go on, whatever its evidence.
+/// Why a guest must be refused, whatever its evidence.
 fn objection(
     event: &Event,
     sandbox: Option<&Sandbox>,
@@ -291,7 +292,7 @@ fn objection(
     if retired.is_some() && sandbox.is_none_or(|it| it.claimant.is_none()) {
         return Some("its workload had another image by then");
     }
-    // These give it nothing.
+    // These events grant the guest nothing.
     let is_ending = matches!(event, Event::WorkspaceSealed { .. } | Event::Finished { .. });
     let Some(sandbox) = sandbox else {
         return recorded.returning.then_some("its sandbox enrolled in records that are lost");

@@ -1,7 +1,7 @@
-//! Takes each decision again, on the state that the records before it built.
+//! Replays each decision, on the state that the earlier records built.
 //!
-//! It shares the appraisal with the verifier, and none of its other rules: a mistake in one shows in
-//! the other.
+//! Only the appraisal code is shared with the verifier. The other rules are implemented separately,
+//! so that a mistake on either side shows up.
 
 mod attachments;
 mod consent;
@@ -84,11 +84,11 @@ impl Replay {
         )?;
         require(
             (*index == 0) == matches!(event, Event::Founded { .. }),
-            "a log is founded once, by its first record",
+            "the first record, and no other, must be the `founded` event",
         )?;
         self.attachments.named_by(event)?;
         match (event, event.appraisal()) {
-            (_, Some(appraisal)) => self.judge(event, appraisal, *at, row),
+            (_, Some(appraisal)) => self.check_guest_event(event, appraisal, *at, row),
             (
                 Event::Claimed { .. }
                 | Event::Extended { .. }

@@ -1,4 +1,5 @@
-//! The rules for sealed workspaces: one holder at a time, and never an older version.
+//! The rules for sealed workspaces: one lease holder at a time, and no rollback to an older
+//! version.
 
 use std::io;
 
@@ -51,7 +52,7 @@ impl Replay {
         Ok(self.workspaces.put(&key(name), &stored).map(drop)?)
     }
 
-    /// `None` if there is none of that name.
+    /// Fails if the workspace is leased. `None` if no workspace has that name.
     fn free_workspace(
         &mut self,
         name: &WorkspaceName,
@@ -124,7 +125,7 @@ impl Replay {
         let mut workspace = self
             .free_workspace(name, workload, at)?
             .ok_or_else(|| broken("its workspace does not exist"))?;
-        let administers = self.domain.standing(by, USERS, at)?.label().role == Role::Administrator;
+        let administers = self.domain.authorise(by, USERS, at)?.label().role == Role::Administrator;
         if let Event::WorkspaceRecovered { current, labels, .. } = event {
             workspace.labels.extend(labels.iter().cloned());
             require(administers, "only an administrator may recover a workspace")?;

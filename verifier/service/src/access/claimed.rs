@@ -12,7 +12,7 @@ use super::{Guest, GuestConnection};
 use crate::error::Error;
 use crate::store::{Tx, Workspace};
 
-/// A guest that may go on, that a client has claimed, and whose evidence is recent.
+/// An authorised guest that a client has claimed, and whose evidence is recent.
 pub(crate) struct Claimed {
     guest: Guest,
     did_key: Multikey,
@@ -20,7 +20,7 @@ pub(crate) struct Claimed {
 }
 
 /// A claimed guest that has the lease of a workspace.
-pub(crate) struct Holder {
+pub(crate) struct LeaseHolder {
     pub(crate) guest: Claimed,
     pub(crate) workspace: Workspace,
     _checked: (),
@@ -42,7 +42,8 @@ impl Guest {
         if self.sandbox().is_none_or(|sandbox| sandbox.claimant.is_none()) {
             return Err(Error::GuestRefused("nobody has claimed this sandbox".to_owned()));
         }
-        // What is issued expires by the age of its evidence, and must still be of use.
+        // An identity's expiry counts from the time of the evidence, so old evidence would leave
+        // too little validity.
         let attested_at = self.connection().since;
         if tx.now.since(attested_at) > self.workload().definition.identity.lifetime() / 2 {
             return Err(Error::Stale);
@@ -54,11 +55,11 @@ impl Guest {
 }
 
 impl Claimed {
-    pub(crate) fn authorise_holder(self, tx: &Tx<'_>) -> Result<Holder, Error> {
+    pub(crate) fn authorise_lease_holder(self, tx: &Tx<'_>) -> Result<LeaseHolder, Error> {
         let name = self.sandbox().and_then(|sandbox| sandbox.setup.workspace.as_ref());
         match name.map(|name| tx.find_workspace(name)).transpose()?.flatten() {
-            Some(workspace) if workspace.latest_holder == self.attested().sandbox_id() => {
-                Ok(Holder { guest: self, workspace, _checked: () })
+            Some(workspace) if workspace.latest_lease_holder == self.attested().sandbox_id() => {
+                Ok(LeaseHolder { guest: self, workspace, _checked: () })
             }
             _ => Err(Error::Denied("this sandbox holds no workspace".to_owned())),
         }
@@ -72,13 +73,14 @@ impl Claimed {
         self.attested_at
     }
 
-    /// When all that is issued on this evidence expires.
+    /// When everything issued on this evidence expires.
     pub(crate) fn until(&self) -> Timestamp {
         let until = self.attested_at.plus(self.workload().definition.identity.lifetime());
         self.sandbox().and_then(|sandbox| sandbox.ends_at).map_or(until, |end| end.min(until))
     }
 
-    /// Comes first, so that a stranger's word leads to no file and no signature check.
+    /// Runs first, so that an unlisted domain in an unauthenticated credential causes no look-up
+    /// and no signature check.
     pub(crate) fn authorise_domain(
         &self,
         domain: &TrustDomain,

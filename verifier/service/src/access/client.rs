@@ -16,25 +16,26 @@ pub(crate) struct Caller {
 
 #[derive(Debug, Clone, Copy)]
 pub(crate) enum Action<'a> {
-    /// Comes before each of the others, and before the request is read.
+    /// Call a method at all. This is checked before the request is read, and before any other
+    /// action.
     Call(Method),
     /// Change workloads, secrets and clients.
     Administer,
     Read(&'a Workload),
     Claim(&'a Workload),
-    /// See and delete its workspaces.
-    Tend(&'a Workload),
+    /// See and delete the workload's workspaces.
+    ManageWorkspaces(&'a Workload),
     List,
     View(&'a Sandbox),
     Extend(&'a Sandbox),
     Revoke(&'a Sandbox),
-    /// Connect to it, which gives it the workload's secrets.
+    /// Connect to the sandbox, which releases the workload's secrets to it.
     Enter(&'a Sandbox),
-    /// Have receipts for it.
-    Prove(&'a Sandbox),
+    /// Get inclusion proofs for the sandbox's audit records.
+    GetInclusionProofs(&'a Sandbox),
 }
 
-/// Leave to carry out one action.
+/// Proof that the caller is authorised for one action.
 pub(crate) struct Permit<'a>(&'a Caller);
 
 impl Permit<'_> {
@@ -72,27 +73,29 @@ impl Caller {
 
     /// Runs in the transaction that acts, so that nothing is done after a revocation.
     pub(crate) fn authorise(&self, tx: &Tx<'_>, action: Action<'_>) -> Result<Permit<'_>, Error> {
-        self.require_standing(tx)?;
+        self.require_valid_certificate(tx)?;
         let name = self.name();
         let role = self.certificate.label().role;
         let uses = |workload: &Workload| role.uses_sandboxes() && workload.allows(name);
         let claimed =
             |sandbox: &Sandbox| role.uses_sandboxes() && sandbox.claimant.as_ref() == Some(name);
 
-        if matches!(action, Action::Claim(_)) && tx.epoch()?.is_held {
+        if matches!(action, Action::Claim(_)) && tx.epoch()?.awaits_confirmation {
             return Err(Error::Denied("the verifier was restored, and releases nothing until an administrator runs `sealroom restore confirm`".to_owned()));
         }
         let allowed = match action {
             Action::Call(method) => method.admits(role),
             Action::Administer => self.administers(),
-            Action::Read(workload) | Action::Tend(workload) => self.administers() || uses(workload),
+            Action::Read(workload) | Action::ManageWorkspaces(workload) => {
+                self.administers() || uses(workload)
+            }
             Action::Claim(workload) => uses(workload),
             Action::List => role.uses_sandboxes(),
             Action::View(sandbox) | Action::Extend(sandbox) | Action::Revoke(sandbox) => {
                 self.administers() || claimed(sandbox)
             }
             Action::Enter(sandbox) => claimed(sandbox) && uses(&sandbox.workload),
-            Action::Prove(sandbox) => {
+            Action::GetInclusionProofs(sandbox) => {
                 self.administers() || role == Role::Auditor || claimed(sandbox)
             }
         };
@@ -101,14 +104,14 @@ impl Caller {
             .ok_or_else(|| Error::Denied(format!("{role} {name} may not {action}")))
     }
 
-    /// A connection can outlast the certificate that opened it.
-    pub(crate) fn require_standing(&self, tx: &Tx<'_>) -> Result<(), Error> {
+    /// Checked on every call, because a connection can outlast the certificate that opened it.
+    pub(crate) fn require_valid_certificate(&self, tx: &Tx<'_>) -> Result<(), Error> {
         let epoch = tx.epoch()?;
         let fault = match tx.client(self.actor.key)? {
             None => "is not one that this verifier knows",
             Some(known) if known.is_revoked => "was revoked",
             // The restore may have lost its revocation.
-            Some(known) if epoch.is_held && known.record < epoch.first_record => {
+            Some(known) if epoch.awaits_confirmation && known.record < epoch.first_record => {
                 "is from before a restore, which an administrator with a new certificate has yet to confirm"
             }
             Some(_) if tx.now > self.certificate.until() => "has expired",
@@ -126,9 +129,11 @@ impl std::fmt::Display for Action<'_> {
             Self::Read(workload) | Self::Claim(workload) => {
                 write!(f, "use workload {}", workload.name)
             }
-            Self::Tend(_) => f.write_str("use that workspace"),
+            Self::ManageWorkspaces(_) => f.write_str("use that workspace"),
             Self::List => f.write_str("list sandboxes"),
-            Self::View(sandbox) | Self::Prove(sandbox) => write!(f, "see sandbox {}", sandbox.id),
+            Self::View(sandbox) | Self::GetInclusionProofs(sandbox) => {
+                write!(f, "see sandbox {}", sandbox.id)
+            }
             Self::Extend(sandbox) => write!(f, "extend sandbox {}", sandbox.id),
             Self::Revoke(sandbox) => write!(f, "kill sandbox {}", sandbox.id),
             Self::Enter(sandbox) => {

@@ -1,5 +1,5 @@
-//! Whether a guest's request or command may go ahead. The attester has judged it too, under the
-//! rules that it last heard of.
+//! Whether a guest's request or command may go ahead. The guest has checked it too, but its copy of
+//! the rules may be out of date.
 
 use sealroom_audit::record::{Basis, Grant};
 use sealroom_identity::SecretName;
@@ -30,7 +30,7 @@ fn denied(error: sealroom_rules::Error) -> Error {
 }
 
 impl Claimed {
-    /// Who decides. It fails if the rules deny it.
+    /// The action that the rules give for `subject`. Fails if they deny it.
     pub(crate) fn ruling(
         &self,
         subject: &Subject,
@@ -56,11 +56,10 @@ impl Claimed {
                 &self.labels(),
             ),
         };
-        // This is recorded, and the rules' own words would name a host of the workload's choice.
+        // This error is logged, and the rules' own message would name a host that the workload
+        // chose.
         let ruling = ruling.map_err(|_| {
-            Error::Denied(
-                "no rule of this moment allows it for this sandbox and its labels".to_owned(),
-            )
+            Error::Denied("no current rule allows it for this sandbox and its labels".to_owned())
         })?;
         if ruling.action != Action::Allow
             && matches!(subject, Subject::Request { details: None, .. })
@@ -73,18 +72,18 @@ impl Claimed {
         Ok((ruling.action, ruling.token_exchange))
     }
 
-    /// `hooked` is the workload's version under which the webhook allowed it, if it did.
+    /// If the webhook allowed `subject`, `webhook_version` is the workload's version at that time.
     pub(crate) fn authorise_subject<'a>(
         &'a self,
         tx: &Tx<'_>,
         vault: &Vault,
         subject: &'a Subject,
-        hooked: Option<u32>,
+        webhook_version: Option<u32>,
     ) -> Result<Outcome<(Consented<'a>, Commitment)>, Error> {
         let (action, exchange) = self.ruling(subject)?;
         let (basis, commitment) = match action {
             Action::Allow => (Basis::Rule, Commitment::to(subject, vault)?),
-            Action::Webhook if hooked == Some(self.workload().version) => {
+            Action::Webhook if webhook_version == Some(self.workload().version) => {
                 (Basis::Webhook, Commitment::to(subject, vault)?)
             }
             Action::Ask => match tx.ask(vault, self, subject)? {
@@ -117,7 +116,7 @@ impl Consented<'_> {
         &self.basis
     }
 
-    /// The audience of the one JWT SVID that it may have.
+    /// The audience of the one JWT SVID that this request may get.
     pub(crate) fn svid_audience(&self) -> Result<&str, Error> {
         self.exchange
             .map(|it| it.svid_audience.as_str())

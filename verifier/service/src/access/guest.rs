@@ -1,4 +1,4 @@
-//! Whether a guest may go on.
+//! Whether a guest is authorised to continue.
 
 use std::time::Duration;
 
@@ -10,21 +10,22 @@ use sealroom_util::Timestamp;
 use crate::error::Error;
 use crate::store::{RENEWAL_INTERVAL, Sandbox, Tx, Workload};
 
-/// Evidence says what was true at its handshake, so a connection must not live on it for long.
+/// Evidence describes the guest at the time of the handshake, so a connection must not rely on it
+/// for long.
 const MAX_EVIDENCE_AGE: Duration = Duration::from_secs(600);
 /// A guest whose client went away before claiming it would otherwise run for ever.
 const MAX_WAIT_FOR_CLAIM: Duration = Duration::from_secs(600);
 
-/// What a guest showed when it connected.
+/// What a guest presented when it connected.
 #[derive(Clone)]
 pub(crate) struct GuestConnection {
     pub(crate) evidence: BoundEvidence,
     pub(crate) since: Timestamp,
-    /// Whether it showed a certificate, and so has enrolled before.
+    /// Whether the guest presented a certificate, and so has enrolled before.
     pub(crate) is_returning: bool,
 }
 
-/// A guest that meets its workload's policy of this moment, and is not revoked.
+/// A guest that meets its workload's current policy, and is not revoked.
 pub(crate) struct Guest {
     connection: GuestConnection,
     attested: Attested,
@@ -37,20 +38,20 @@ pub(crate) struct Guest {
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Purpose {
     Work,
-    /// Saving its workspace, or saying that it has stopped. Neither gives it anything, so it may do
-    /// that after its lifetime and once it is cut off, while the policy trusts it.
+    /// Saving its workspace, or reporting that it has stopped. Neither grants the guest anything,
+    /// so both are allowed after its lifetime or a cut-off, as long as it meets the policy.
     Ending,
 }
 
 /// Evidence that does not meet a policy.
-pub(crate) struct Unfit {
+pub(crate) struct FailedAppraisal {
     /// `None` if no workload has the guest's launch document.
     pub(crate) workload: Option<Workload>,
     pub(crate) refusal: Box<Refusal>,
 }
 
 impl GuestConnection {
-    /// The ID in its report, which only an appraisal makes true.
+    /// The sandbox ID in the report, which cannot be trusted until the report is appraised.
     pub(crate) fn claimed_id(&self) -> SandboxId {
         SandboxId::of_report_id(self.evidence.unchecked_report().report_id().as_bytes())
     }
@@ -62,7 +63,7 @@ impl GuestConnection {
         appraiser: &Appraiser,
         anchor: &Anchor,
         now: Timestamp,
-    ) -> Result<Result<(Attested, Workload, Policy), Unfit>, Error> {
+    ) -> Result<Result<(Attested, Workload, Policy), FailedAppraisal>, Error> {
         // The default policy expects no measurement and so accepts nothing. It still tells whether
         // the evidence is genuine.
         let policy = workload.as_ref().map(|workload| workload.policy(anchor)).transpose();
@@ -70,7 +71,9 @@ impl GuestConnection {
         match (self.evidence.appraise(appraiser, policy.clone(), now), workload) {
             (Ok(attested), Some(workload)) => Ok(Ok((attested, workload, policy))),
             (Ok(_), None) => Err(Error::internal("the default policy accepted a guest")),
-            (Err(refusal), workload) => Ok(Err(Unfit { workload, refusal: Box::new(refusal) })),
+            (Err(refusal), workload) => {
+                Ok(Err(FailedAppraisal { workload, refusal: Box::new(refusal) }))
+            }
         }
     }
 
@@ -102,7 +105,7 @@ impl GuestConnection {
             self.appraise(self.workload(tx)?, appraiser, anchor, tx.now)??;
         let sandbox = tx.find_sandbox(attested.sandbox_id())?;
         let refuse = |reason: &str| Err(Error::GuestRefused(reason.to_owned()));
-        // It may hold secrets, and a claim that no record shows.
+        // Such a guest may have secrets, and a claim that no record shows.
         if sandbox.is_none() && self.is_returning {
             return refuse("this sandbox enrolled in records that a restore has lost");
         }
@@ -126,7 +129,7 @@ impl GuestConnection {
             if is_for_work && sandbox.has_expired(tx.now) {
                 return refuse("this sandbox's lifetime is over");
             }
-            // The claimant may hold a connection open, which only the guest's end closes.
+            // The claimant may have a connection open, which only stopping the guest closes.
             if is_for_work && sandbox.claimant.as_ref().is_some_and(|name| !workload.allows(name)) {
                 return refuse("this sandbox's claimant may no longer use its workload");
             }
@@ -144,7 +147,7 @@ impl Guest {
         &self.connection
     }
 
-    /// The workload's, which it met.
+    /// The workload's policy, which the guest met.
     pub(crate) fn policy(&self) -> &Policy {
         &self.policy
     }
@@ -157,7 +160,7 @@ impl Guest {
         &self.workload
     }
 
-    /// When it must attest again, so that it hears of its end in time.
+    /// When the guest must attest again, so that it learns in time that its lifetime has ended.
     pub(crate) fn renew_after(&self, now: Timestamp) -> Duration {
         let left = self
             .sandbox()
@@ -170,22 +173,22 @@ impl Guest {
         self.sandbox().map(|sandbox| sandbox.data_labels.clone()).unwrap_or_default()
     }
 
-    /// `None` before it first enrols.
+    /// `None` before the guest first enrols.
     pub(crate) fn sandbox(&self) -> Option<&Sandbox> {
         self.sandbox.as_ref()
     }
 }
 
-impl Unfit {
+impl FailedAppraisal {
     pub(crate) fn failed_checks(&self) -> Vec<sealroom_appraisal::Check> {
         self.refusal.verdict().refusals().cloned().collect()
     }
 }
 
-impl From<Unfit> for Error {
-    fn from(unfit: Unfit) -> Self {
+impl From<FailedAppraisal> for Error {
+    fn from(failure: FailedAppraisal) -> Self {
         let names: Vec<_> =
-            unfit.failed_checks().iter().map(|check| check.name.to_string()).collect();
+            failure.failed_checks().iter().map(|check| check.name.to_string()).collect();
         Self::GuestRefused(format!("failed checks: {}", names.join(", ")))
     }
 }

@@ -1,5 +1,6 @@
-//! SQLite and PostgreSQL behind one small interface. Statements are written once, with `$1` for a
-//! parameter, and columns hold only integers, text and bytes.
+//! SQLite and PostgreSQL behind one small interface. Queries are written once, in SQL that both
+//! accept, with `$1` for a parameter. Columns hold only integers, text and bytes. Only the schema
+//! definitions differ: see [`Dialect`].
 
 mod pool;
 mod postgres;
@@ -12,22 +13,23 @@ use crate::config::DatabaseSettings;
 use crate::error::Error;
 
 pub(crate) trait Connection: Send {
-    /// A writing transaction excludes every other, on other replicas too. A reading one sees one moment.
+    /// A write transaction excludes all other writers, on other replicas too. A read transaction
+    /// sees one snapshot.
     fn begin(&mut self, writing: bool) -> Result<(), Error>;
 
     /// Runs statements that have no parameters.
     fn batch(&mut self, statements: &str) -> Result<(), Error>;
 
-    /// Runs the statements of a migration, which are in SQLite's dialect.
+    /// Runs statements that change the schema. They must be in this connection's dialect.
     fn define(&mut self, statements: &str) -> Result<(), Error>;
 
-    /// Drops the earlier content of rows from the files.
+    /// Removes deleted and overwritten rows from the database's files.
     fn purge(&mut self) -> Result<(), Error>;
 
     /// Returns how many rows it changed.
     fn execute(&mut self, statement: &str, parameters: &[Value]) -> Result<u64, Error>;
 
-    /// Holds one row at a time.
+    /// Calls `visit` for each row, with only one row in memory at a time.
     fn each(
         &mut self,
         query: &str,

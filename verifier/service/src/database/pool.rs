@@ -1,7 +1,7 @@
-//! Transactions over one writing connection and a few reading ones.
+//! Transactions over one write connection and a few read connections.
 //!
-//! Writers that are waiting share one commit, and so one wait for the disk. Each runs under a
-//! savepoint of its own, and none hears its result before that commit.
+//! Waiting writers share one commit (group commit), and so one wait for the disk. Each runs under
+//! its own savepoint, and none returns before that commit.
 
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::atomic::{AtomicUsize, Ordering};
@@ -21,7 +21,7 @@ type Commit = Arc<OnceLock<Result<(), String>>>;
 pub(crate) struct Database {
     settings: DatabaseSettings,
     readers: [Mutex<Slot>; READERS],
-    turn: AtomicUsize,
+    next_reader: AtomicUsize,
     writer: Mutex<Writer>,
     waiting: AtomicUsize,
 }
@@ -29,7 +29,7 @@ pub(crate) struct Database {
 #[derive(Default)]
 struct Writer {
     connection: Slot,
-    /// Those in the open transaction.
+    /// The number of writes in the open transaction.
     writes: usize,
     commit: Commit,
 }
@@ -41,7 +41,7 @@ impl Database {
         Ok(Self {
             settings: settings.clone(),
             readers: Default::default(),
-            turn: AtomicUsize::new(0),
+            next_reader: AtomicUsize::new(0),
             writer: Mutex::new(writer),
             waiting: AtomicUsize::new(0),
         })
@@ -54,7 +54,8 @@ impl Database {
     ) -> Result<T, Error> {
         let mut slot =
             self.readers.iter().find_map(|reader| reader.try_lock().ok()).unwrap_or_else(|| {
-                let reader = &self.readers[self.turn.fetch_add(1, Ordering::Relaxed) % READERS];
+                let reader =
+                    &self.readers[self.next_reader.fetch_add(1, Ordering::Relaxed) % READERS];
                 reader.lock().unwrap_or_else(PoisonError::into_inner)
             });
         let mut connection = self.begin(slot.take(), false)?;
@@ -81,7 +82,7 @@ impl Database {
         commit.wait().clone().map_err(Error::Internal).and(result)
     }
 
-    /// A connection of its own, since no transaction may be open.
+    /// Uses a new connection, because no transaction may be open during a purge.
     pub(crate) fn purge(&self) -> Result<(), Error> {
         connect(&self.settings, false)?.purge()
     }
@@ -109,7 +110,7 @@ impl Database {
             return Err(result.err().unwrap_or(fault));
         }
         writer.writes += 1;
-        // Whoever is waiting will come here too, so the last of them commits.
+        // Every waiting writer also reaches this point, so the last one commits.
         if self.waiting.load(Ordering::SeqCst) == 0 || writer.writes >= MAX_WRITES_PER_COMMIT {
             connection.batch("COMMIT")?;
             writer.settle(Ok(()));
@@ -149,16 +150,16 @@ mod tests {
         database.write(|sql| sql.batch("CREATE TABLE t (n INTEGER)")).unwrap();
         let order = &AtomicUsize::new(0);
         let write = move || {
-            let mut turn = 0;
+            let mut position = 0;
             let result = database.write(|sql| {
-                turn = order.fetch_add(1, Ordering::SeqCst);
-                while turn == 0 && database.waiting.load(Ordering::SeqCst) < 2 {
+                position = order.fetch_add(1, Ordering::SeqCst);
+                while position == 0 && database.waiting.load(Ordering::SeqCst) < 2 {
                     std::thread::yield_now();
                 }
-                sql.execute("INSERT INTO t VALUES ($1)", params![turn])?;
-                if turn == 1 { second(sql) } else { Ok(()) }
+                sql.execute("INSERT INTO t VALUES ($1)", params![position])?;
+                if position == 1 { second(sql) } else { Ok(()) }
             });
-            (turn, result.is_ok())
+            (position, result.is_ok())
         };
         let mut results = std::thread::scope(|threads| {
             [(); 3].map(|()| threads.spawn(write)).map(|it| it.join().unwrap())

@@ -1,4 +1,4 @@
-//! A server that several replicas share.
+//! The PostgreSQL backend, which several replicas can share.
 
 use std::collections::HashMap;
 use std::error::Error as StdError;
@@ -20,7 +20,7 @@ use super::{Connection, Row, Value};
 use crate::config::{PostgresSettings, read_password};
 use crate::error::Error;
 
-/// For each answer. A connection that misses it is given up.
+/// The timeout for each reply. A connection that exceeds it is dropped.
 const DEADLINE: Duration = Duration::from_secs(20);
 /// A commit must wait for the disk. A replica that freezes must not keep the lock for long.
 const SESSION: &str = "
@@ -93,7 +93,7 @@ pub(super) fn connect(settings: &PostgresSettings) -> Result<Postgres, Error> {
     let tls = tls.map_err(Error::internal)?.with_root_certificates(roots).with_no_client_auth();
     let client = wait(async {
         let (client, connection) = config.connect(MakeRustlsConnect::new(tls)).await?;
-        // Its failure reaches us through the client.
+        // If the connection task fails, the client's next call reports it.
         tokio::spawn(connection);
         client.batch_execute(SESSION).await.map(|()| client)
     })?;
@@ -160,7 +160,7 @@ impl Connection for Postgres {
         )
     }
 
-    /// The server keeps its own write-ahead log for as long as its operator says.
+    /// This does not reach the server's write-ahead log, whose retention its operator configures.
     fn purge(&mut self) -> Result<(), Error> {
         self.batch("VACUUM secrets, workspaces")
     }

@@ -1,4 +1,4 @@
-//! One file, for one verifier.
+//! The SQLite backend: one file, for a single verifier.
 
 use std::path::Path;
 use std::sync::Arc;
@@ -73,7 +73,7 @@ impl Connection for rusqlite::Connection {
             self.query_row("PRAGMA wal_checkpoint(TRUNCATE)", [], |row| row.get(0))?;
         if is_busy {
             return Err(Error::Unavailable(
-                "it is deleted, but a long read, such as a backup, keeps it in the write-ahead log until the next deletion".to_owned(),
+                "the data is deleted, but a long read, such as a backup, keeps it in the write-ahead log until the next deletion".to_owned(),
             ));
         }
         Ok(())

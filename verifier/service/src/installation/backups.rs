@@ -13,7 +13,7 @@ use crate::store::Store;
 use crate::vault::master;
 
 impl Unlocked {
-    /// It may run beside a server.
+    /// Safe while the verifier is serving.
     pub(crate) fn back_up(&self, path: &Path, now: Timestamp) -> anyhow::Result<()> {
         ensure!(!path.try_exists()?, "{} exists, and `backup` overwrites nothing", path.display());
         let staged = file::Staged::private(path)?;

@@ -46,7 +46,8 @@ pub(super) fn put_role_keys(
     put(Role::Verifier, "")
 }
 
-/// Not in the state folder, whose copies hold the master key that opens it.
+/// The default path of the anchor's key. It is outside the state folder, because a copy of that
+/// folder has the master key that decrypts it.
 pub(super) fn anchor_beside(state: &Path) -> std::io::Result<PathBuf> {
     Ok(std::path::absolute(state)?.with_added_extension(ANCHOR_FILE))
 }
@@ -66,8 +67,8 @@ impl Unlocked {
         let inside = Some(self.folder.join(ANCHOR_FILE)).filter(|it| it.exists());
         let path =
             path.map(Path::to_owned).or(inside).map_or_else(|| anchor_beside(&self.folder), Ok)?;
-        let bytes =
-            file::read(&path, 64 << 10).context("this takes the anchor's key; give --anchor")?;
+        let bytes = file::read(&path, 64 << 10)
+            .context("this command needs the anchor's key; give --anchor")?;
         let key = bytes
             .strip_prefix(ANCHOR_HEADER)
             .and_then(|sealed| self.vault.open_key(ANCHOR, &Sealed(sealed.to_vec())).ok());
@@ -152,7 +153,7 @@ impl Installation {
             MasterKeySettings::File { .. } => "file",
             MasterKeySettings::Pkcs11(_) => "pkcs11",
         };
-        store.marked(trust.anchor().simulated).write(now, |tx| {
+        store.with_simulated(trust.anchor().simulated).write(now, |tx| {
             Vault::rewrap(tx, &*old, &*new)?;
             tx.record(Event::MasterKeyChanged { kind: kind.to_owned() })
         })?;

@@ -1,9 +1,9 @@
 //! A state folder: the configuration, and through it the database and the master key.
 //!
-//! What is done here takes no certificate. Whoever can use the master key is the operator.
+//! These operations need no client certificate. Whoever can use the master key is the operator.
 
 mod backups;
-mod founding;
+mod init;
 mod keys;
 
 use std::path::PathBuf;
@@ -18,7 +18,7 @@ use sealroom_identity::{Certified, Credentials, Role, TrustBundle};
 use sealroom_kds::{KeyService, Source};
 use sealroom_util::{Timestamp, file};
 
-pub(crate) use self::founding::{Evidence, Founding};
+pub(crate) use self::init::{Evidence, InitOptions};
 use crate::config::Config;
 use crate::error::Error;
 use crate::federation::Federation;
@@ -69,7 +69,7 @@ impl Installation {
         if !path.try_exists()? {
             file::write_private(&path, trust.to_pem().as_bytes())?;
         }
-        let store = Arc::new(store.marked(trust.anchor().simulated));
+        let store = Arc::new(store.with_simulated(trust.anchor().simulated));
         Ok(Unlocked { folder: self.0.clone(), config, trust, store, vault: Arc::new(vault) })
     }
 
@@ -158,6 +158,6 @@ impl Unlocked {
     }
 }
 
-fn roots(marked: bool, simulated_root: Option<&[u8]>) -> anyhow::Result<Roots> {
-    Roots::of_domain(marked, simulated_root).context("the simulated root is unusable")
+fn roots(simulated: bool, simulated_root: Option<&[u8]>) -> anyhow::Result<Roots> {
+    Roots::of_domain(simulated, simulated_root).context("the simulated root is unusable")
 }

@@ -8,10 +8,10 @@ use super::Verifier;
 use crate::access::{Action, Caller};
 use crate::error::Error;
 
-const RECEIPTS_PER_PAGE: u32 = 100;
+const PROOFS_PER_PAGE: u32 = 100;
 
 impl Verifier {
-    /// The log of this moment, and the proof that it extends its first `earlier_size` records.
+    /// The current checkpoint, and the proof that the log extends its first `earlier_size` records.
     pub(crate) fn checkpoint(
         &self,
         earlier_size: u64,
@@ -21,7 +21,7 @@ impl Verifier {
             .read(now, |tx| Ok((tx.checkpoint(&self.log_key)?, tx.consistency(earlier_size)?)))
     }
 
-    pub(crate) fn receipts(
+    pub(crate) fn inclusion_proofs(
         &self,
         caller: &Caller,
         id: SandboxId,
@@ -29,8 +29,8 @@ impl Verifier {
         now: Timestamp,
     ) -> Result<Vec<String>, Error> {
         self.store.read(now, |tx| {
-            caller.authorise(tx, Action::Prove(&tx.sandbox(id)?))?;
-            tx.receipts(&self.log_key, id, start, RECEIPTS_PER_PAGE)
+            caller.authorise(tx, Action::GetInclusionProofs(&tx.sandbox(id)?))?;
+            tx.receipts(&self.log_key, id, start, PROOFS_PER_PAGE)
         })
     }
 }

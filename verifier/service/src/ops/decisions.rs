@@ -1,4 +1,4 @@
-//! Deciding on a guest's requests and commands, and administrators' part in that.
+//! Deciding whether a guest's request or command may go ahead, and administrators' approvals.
 
 use std::time::Duration;
 
@@ -13,7 +13,7 @@ use crate::access::{Caller, Claimed, GuestConnection, Outcome};
 use crate::error::Error;
 use crate::store::{Approval, Tx};
 
-pub(crate) struct Question {
+pub(crate) struct DecisionRequest {
     pub(crate) subject: Subject,
     pub(crate) secrets: Vec<SecretName>,
     pub(crate) wants_svid: bool,
@@ -25,28 +25,29 @@ pub(crate) struct Consent {
 }
 
 impl Verifier {
-    /// Fails with [`Error::Denied`] if only this request is at fault. The database is not held while the webhook is asked.
+    /// Fails with [`Error::Denied`] if only this request is at fault. No transaction is open during
+    /// the webhook call.
     pub(crate) fn decide(
         &self,
         connection: &GuestConnection,
-        Question { subject, secrets, wants_svid }: &Question,
+        DecisionRequest { subject, secrets, wants_svid }: &DecisionRequest,
         now: Timestamp,
     ) -> Result<Outcome<Consent>, Error> {
         self.for_guest(connection, "Decide", None, now, |connection| {
             let guest = self.store.read(now, |tx| self.claimed(tx, connection))?;
-            let is_hooked = guest.ruling(subject)?.0 == Action::Webhook;
-            let hooked = is_hooked
+            let needs_webhook = guest.ruling(subject)?.0 == Action::Webhook;
+            let webhook_version = needs_webhook
                 .then(|| {
                     webhook::decide(&guest, subject, &self.anchor)
                         .map(|()| guest.workload().version)
                 })
                 .transpose()?;
 
-            let mut withheld = Outcome::Declined;
+            let mut without_consent = Outcome::Declined;
             let mut svid = None;
             let release = self.store.write(now, |tx| {
                 let guest = self.claimed(tx, connection)?;
-                match guest.authorise_subject(tx, &self.vault, subject, hooked)? {
+                match guest.authorise_subject(tx, &self.vault, subject, webhook_version)? {
                     Outcome::Consent((consented, commitment)) => {
                         if *wants_svid {
                             svid = Some(self.sign_token(
@@ -57,17 +58,17 @@ impl Verifier {
                         }
                         return tx.permit(&consented, secrets, &commitment).map(Some);
                     }
-                    Outcome::Pending(id) => withheld = Outcome::Pending(id),
+                    Outcome::Pending(id) => without_consent = Outcome::Pending(id),
                     Outcome::Declined => {}
                 }
                 Ok(None)
             })?;
-            let Some(release) = release.transpose() else { return Ok(withheld) };
+            let Some(release) = release.transpose() else { return Ok(without_consent) };
             Ok(Outcome::Consent(Consent { secrets: self.vault.open(&release)?, svid }))
         })
     }
 
-    /// Returns standard output and error as the webhook has left them.
+    /// Returns standard output and standard error after the webhook has redacted them.
     pub(crate) fn redact(
         &self,
         connection: &GuestConnection,

@@ -1,4 +1,5 @@
-//! Completes guests' evidence from the key service and its cache. The database is never held.
+//! Adds missing certificates and CRLs to a guest's evidence, from AMD's key service and its cache.
+//! No transaction is open meanwhile.
 
 use std::time::Duration;
 
@@ -7,10 +8,11 @@ use sealroom_kds::{Error as Problem, Limits, Rate, Reach};
 use sealroom_util::Timestamp;
 
 use super::Verifier;
-use crate::access::{GuestConnection, Unfit};
+use crate::access::{FailedAppraisal, GuestConnection};
 use crate::error::Error;
 
-/// Strangers choose which chips are looked up, and a guest waits 25 s for its whole call.
+/// Unauthenticated guests choose which chips are looked up, so look-ups are rate-limited. A guest
+/// waits 25 s for its whole call.
 pub(crate) fn key_service_limits() -> Limits {
     let mut limits = Limits::default();
     limits.lookup = Duration::from_secs(15);
@@ -22,15 +24,17 @@ pub(crate) fn key_service_limits() -> Limits {
 pub(super) struct CrlOutage(Option<Problem>);
 
 impl CrlOutage {
-    /// A guest that lacks nothing but the CRL is not to blame.
-    pub(super) fn excuse(self, unfit: &Unfit) -> Result<(), Error> {
-        let lacks_only_crl = unfit.refusal.verdict().refusals().all(|check| check.name == "crl");
+    /// Fails with an internal error if the outage is the only cause of `failure`, so that the guest
+    /// is not refused for it.
+    pub(super) fn fail_if_sole_cause(self, failure: &FailedAppraisal) -> Result<(), Error> {
+        let lacks_only_crl = failure.refusal.verdict().refusals().all(|check| check.name == "crl");
         self.0.filter(|_| lacks_only_crl).map_or(Ok(()), |problem| Err(undecided(&problem)))
     }
 }
 
 impl Verifier {
-    /// Fails, deciding nothing, if an outage keeps the chain open or the cache cannot be read.
+    /// Fails without a verdict if an outage leaves the certificate chain incomplete, or if the
+    /// cache cannot be read.
     pub(super) fn complete(
         &self,
         connection: &mut GuestConnection,
@@ -40,7 +44,8 @@ impl Verifier {
         let (problems, coverage) = connection.evidence.endorse(|report, endorsements| {
             let problems =
                 self.key_service.complete(report, &self.appraiser, endorsements, now, reach);
-            // Guests staple the CRL that they were given, and must outlive it.
+            // A guest presents the CRL that it was given, and must keep working after that CRL
+            // expires.
             self.appraiser.drop_lapsed_crls(endorsements, now);
             (problems, self.appraiser.coverage(report, endorsements, now))
         });
@@ -53,7 +58,7 @@ impl Verifier {
                 _ if !is_chained => return Err(undecided(&problem)),
                 _ if reach == Reach::CacheOnly => {}
                 _ => {
-                    tracing::warn!(%problem, "a guest is judged with what is at hand");
+                    tracing::warn!(%problem, "appraising a guest with only the certificates and CRLs already available");
                     outage = outage.or(matches!(
                         problem,
                         Problem::Fetch { .. } | Problem::OutOfDate { .. }
@@ -65,7 +70,7 @@ impl Verifier {
         Ok(CrlOutage(outage))
     }
 
-    /// The connection as a later call judges it: with the CRL that is cached by now.
+    /// A copy of the connection whose evidence includes the latest cached CRL.
     pub(super) fn with_latest_crl(
         &self,
         connection: &GuestConnection,
@@ -74,7 +79,7 @@ impl Verifier {
         let mut latest = connection.clone();
         let had_crl = latest.evidence.endorse(|_, set| set.crl_count() > 0);
         self.complete(&mut latest, Reach::CacheOnly, now)?;
-        // A new handshake asks the service for the next one.
+        // The CRL has expired. A new handshake fetches the next one from the key service.
         if had_crl && latest.evidence.endorse(|_, set| set.crl_count() == 0) {
             return Err(Error::Stale);
         }

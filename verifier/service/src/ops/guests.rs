@@ -1,4 +1,4 @@
-//! What guests ask for: a connection, enrolment, leave to admit a client, and new secrets.
+//! Guests' calls: connecting, enrolling, admitting a client and refreshing secrets.
 
 use std::time::Duration;
 
@@ -11,7 +11,7 @@ use sealroom_util::Timestamp;
 use super::Verifier;
 use crate::access::{Action, Caller, GuestConnection, Purpose};
 use crate::error::Error;
-use crate::store::{Durable, News, RENEWAL_INTERVAL, Release, Tx};
+use crate::store::{Durable, GuestUpdate, RENEWAL_INTERVAL, SecretRelease, Tx};
 
 /// A guest may miss two renewals before its peers stop accepting it.
 const ATTESTER_LIFETIME: Duration = RENEWAL_INTERVAL.saturating_mul(3);
@@ -20,25 +20,26 @@ pub(crate) struct Enrolled {
     pub(crate) certificates: Chain,
     pub(crate) endorsements: Vec<Vec<u8>>,
     pub(crate) renew_after: Duration,
-    /// 0 until it is claimed.
+    /// 0 until the sandbox is claimed.
     pub(crate) secrets_revision: u64,
 }
 
-/// What a guest must learn of at once.
+/// The state whose changes a guest must be told of promptly.
 #[derive(Clone, Copy)]
-pub(crate) struct Standing {
+pub(crate) struct SandboxStatus {
     pub(crate) is_killed: bool,
     pub(crate) revision: u64,
     pub(crate) ends_at: Option<Timestamp>,
 }
 
 pub(crate) struct Admitted {
-    pub(crate) news: News,
+    pub(crate) update: GuestUpdate,
     pub(crate) secrets: Vec<(SecretName, SecretValue)>,
 }
 
 impl Verifier {
-    /// The handshake's check. It runs for strangers, so the database is not held while it appraises.
+    /// Appraises the evidence of a handshake. Unauthenticated connections reach this, so no
+    /// transaction is open during the appraisal.
     pub(crate) fn accept_guest(
         &self,
         evidence: BoundEvidence,
@@ -47,20 +48,22 @@ impl Verifier {
     ) -> Result<GuestConnection, Error> {
         let mut connection = GuestConnection { evidence, since: now, is_returning };
         let workload = self.store.read(now, |tx| connection.workload(tx))?;
-        // A guest of no workload is refused whatever its chip, so it is not worth a request.
+        // A guest that matches no workload is refused whatever its chip, so the key service is not
+        // asked.
         let reach = if workload.is_some() { Reach::Everything } else { Reach::CacheOnly };
         let outage = self.complete(&mut connection, reach, now)?;
         match connection.appraise(workload, &self.appraiser, &self.anchor, now)? {
             Ok(_) => Ok(connection),
-            Err(unfit) => {
-                outage.excuse(&unfit)?;
-                self.remember(&connection, &unfit, now);
-                Err(unfit.into())
+            Err(failure) => {
+                outage.fail_if_sole_cause(&failure)?;
+                self.remember(&connection, &failure, now);
+                Err(failure.into())
             }
         }
     }
 
-    /// Whatever a policy pins, no guest that lacks a fix starts its work. One that `has_begun` may finish.
+    /// Refuses a guest that is older than [`GUEST_REVISION`] and so lacks a fix, even if a policy
+    /// pins its image. A guest that `has_begun` its work may finish.
     pub(crate) fn require_revision(
         &self,
         connection: &GuestConnection,
@@ -76,7 +79,7 @@ impl Verifier {
             let known = self.store.read(now, |tx| tx.find_sandbox(connection.claimed_id()))?;
             known.filter(|it| has_begun && it.claimant.is_some()).map(drop).ok_or_else(|| {
                 Error::GuestRefused(
-                    "its image was built by an earlier release; rebuild that with `sealroom image build`".to_owned(),
+                    "its image was built by an earlier version of Sealroom; rebuild the image with `sealroom image build`".to_owned(),
                 )
             })
         })
@@ -112,7 +115,7 @@ impl Verifier {
         })
     }
 
-    /// Succeeds if the guest may go on, so that it may believe the date of the answer.
+    /// Succeeds if the guest is still authorised, so that it may trust the date in the reply.
     pub(crate) fn confirm(
         &self,
         connection: &GuestConnection,
@@ -160,18 +163,18 @@ impl Verifier {
         })?)
     }
 
-    /// Notes that the guest obeys `held`, and tells how it stands. A kill has its record already, so
-    /// telling the guest of it takes no other.
+    /// Notes that the guest enforces revision `held`, and returns its status. A kill already has an
+    /// audit record, so reporting it to the guest adds none.
     pub(crate) fn watch(
         &self,
         connection: &GuestConnection,
         held: u64,
         now: Timestamp,
-    ) -> Result<Standing, Error> {
+    ) -> Result<SandboxStatus, Error> {
         let id = connection.claimed_id();
-        let standing = self.standing(id, now)?;
-        if standing.is_killed {
-            return Ok(standing);
+        let status = self.sandbox_status(id, now)?;
+        if status.is_killed {
+            return Ok(status);
         }
         self.for_guest(connection, "Watch", None, now, |connection| {
             let confirmed = self.store.read(now, |tx| {
@@ -181,22 +184,27 @@ impl Verifier {
             if confirmed < held {
                 self.store.write(now, |tx| tx.confirm_revision(id, held))?;
             }
-            Ok(standing)
+            Ok(status)
         })
     }
 
-    pub(crate) fn standing(&self, id: SandboxId, now: Timestamp) -> Result<Standing, Error> {
+    pub(crate) fn sandbox_status(
+        &self,
+        id: SandboxId,
+        now: Timestamp,
+    ) -> Result<SandboxStatus, Error> {
         self.store.read(now, |tx| {
-            // A restore may have lost it.
+            // A restore may have lost the sandbox's row.
             let Some(sandbox) = tx.find_sandbox(id)? else {
-                return Ok(Standing { is_killed: true, revision: 0, ends_at: None });
+                return Ok(SandboxStatus { is_killed: true, revision: 0, ends_at: None });
             };
             let revision = tx.secrets_revision(&sandbox.workload.name)?;
-            Ok(Standing { is_killed: sandbox.revoked, revision, ends_at: sandbox.ends_at })
+            Ok(SandboxStatus { is_killed: sandbox.revoked, revision, ends_at: sandbox.ends_at })
         })
     }
 
-    /// Its handshake has shown who says so, and that is enough to believe that it has stopped.
+    /// Records that the guest has stopped. The handshake identified the guest, which is enough to
+    /// accept this report.
     pub(crate) fn finish(&self, connection: &GuestConnection, now: Timestamp) -> Result<(), Error> {
         self.for_guest(connection, "Finish", None, now, |connection| {
             let write = |tx: &Tx<'_>| {
@@ -216,7 +224,7 @@ impl Verifier {
         })
     }
 
-    fn open(&self, release: &Durable<Release>) -> Result<Admitted, Error> {
-        Ok(Admitted { news: release.news.clone(), secrets: self.vault.open(release)? })
+    fn open(&self, release: &Durable<SecretRelease>) -> Result<Admitted, Error> {
+        Ok(Admitted { update: release.update.clone(), secrets: self.vault.open(release)? })
     }
 }

@@ -104,7 +104,7 @@ impl Verifier {
                 (true, _) => "it was killed",
                 _ if sandbox.has_expired(now) => "its lifetime is over",
                 (false, None) => "nobody has claimed it",
-                (false, Some(_)) => "it has not attested under its workload's policy lately",
+                (false, Some(_)) => "it has not attested under its workload's policy recently",
             };
             tx.identity(id)?
                 .ok_or_else(|| Error::NotFound(format!("sandbox {id} has no identity: {cause}")))
@@ -116,9 +116,9 @@ impl Verifier {
         })
     }
 
-    /// The credentials in force that the new definition of `workload` would not have allowed.
-    /// `accepted` remembers each verdict under `policy`, by serial.
-    pub(super) fn undeserved(
+    /// The serials of the credentials in force that the new definition of `workload` would not have
+    /// allowed. `accepted` caches each verdict under `policy`, by serial.
+    pub(super) fn credentials_to_withdraw(
         &self,
         tx: &Tx<'_>,
         workload: &Workload,
@@ -129,7 +129,7 @@ impl Verifier {
         for credential in tx.credentials_in_force(&workload.name)? {
             let is_accepted = match accepted.entry(credential.serial) {
                 Entry::Occupied(known) => *known.get(),
-                Entry::Vacant(place) => *place.insert(
+                Entry::Vacant(entry) => *entry.insert(
                     tx.evidence(credential.record)?.under(policy, &self.appraiser).is_accepted(),
                 ),
             };

@@ -1,4 +1,4 @@
-//! What the verifier does, free of any transport. The time is passed in.
+//! The verifier's operations, independent of any transport. The current time is passed in.
 
 mod audit;
 mod clients;
@@ -26,9 +26,9 @@ use sealroom_identity::{Anchor, Credentials, TrustBundle};
 use sealroom_kds::KeyService;
 use sealroom_util::Timestamp;
 
-pub(crate) use self::decisions::Question;
+pub(crate) use self::decisions::DecisionRequest;
 pub(crate) use self::endorsements::key_service_limits;
-pub(crate) use self::guests::{Admitted, Standing};
+pub(crate) use self::guests::{Admitted, SandboxStatus};
 pub(crate) use self::public::OIDC_KEYS_PATH;
 pub(crate) use self::workloads::{Replace, Update};
 use crate::access::{Action, Caller, Permit};
@@ -56,7 +56,7 @@ pub(crate) struct Verifier {
 }
 
 impl Verifier {
-    /// One change by an administrator.
+    /// Runs `work` in a write transaction, if the caller is an administrator.
     fn administer<T>(
         &self,
         caller: &Caller,
@@ -68,7 +68,7 @@ impl Verifier {
             .map(Durable::into_inner)
     }
 
-    /// One reading by an administrator.
+    /// Runs `work` in a read transaction, if the caller is an administrator.
     pub(crate) fn inspect<T>(
         &self,
         caller: &Caller,

@@ -22,7 +22,7 @@ use crate::store::{Durable, Tx};
 
 const BUSY: &str = "too many are being fetched";
 
-/// What the guest must hold the peer's evidence to.
+/// What the guest must check the peer's evidence against.
 pub(crate) struct PeerTerms {
     pub(crate) trust: TrustBundle,
     pub(crate) policy: Policy,
@@ -33,9 +33,9 @@ pub(crate) struct PeerTerms {
 type Genuine = (StatusUnknown, TrustBundle, Option<Partner>);
 
 impl Verifier {
-    /// Succeeds if `id` is that of a running sandbox that the guest's workload lists, and that its
-    /// labels allow. Until then `id` is the workload's own text: no record holds it, and no other
-    /// domain is told it.
+    /// Succeeds if `id` names a running sandbox that the guest's workload lists as a peer and its
+    /// labels allow. Until that is known, `id` is data that the workload chose, so it is neither
+    /// logged nor sent to another domain.
     pub(crate) fn confirm_peer(
         &self,
         connection: &GuestConnection,
@@ -77,7 +77,7 @@ impl Verifier {
             let what = format_args!("list of the sandboxes of {domain}/{workload}");
             let get = || {
                 let own = Sha256Digest::of(guest.workload().name.as_str().as_bytes());
-                let _place = self.limits.list_fetches_of.take(own).context(BUSY)?;
+                let _permit = self.limits.list_fetches_of.take(own).context(BUSY)?;
                 partner.running_sandboxes(workload)
             };
             match fetch(&self.limits.list_fetches, what, get) {
@@ -89,8 +89,8 @@ impl Verifier {
         Err(failure)
     }
 
-    /// For other domains' verifiers: the hash of each ID that has an identity, in order. It is empty
-    /// unless the workload lists a peer of another domain.
+    /// For other domains' verifiers: the sorted hashes of the IDs of the sandboxes that have an
+    /// identity. It is empty unless the workload lists a peer of another domain.
     pub(crate) fn running_sandboxes(
         &self,
         name: &WorkloadName,
@@ -106,8 +106,8 @@ impl Verifier {
         Ok(hashes.into_iter().flatten().collect())
     }
 
-    /// Fails with [`Error::Denied`] if the peer is at fault. The database is not held while another
-    /// domain is asked for a status list, and that happens only for a listed peer.
+    /// Fails with [`Error::Denied`] if the peer is at fault. Another domain's status list is
+    /// fetched only for a listed peer, and with no transaction open.
     pub(crate) fn admit_peer(
         &self,
         connection: &GuestConnection,
@@ -115,17 +115,17 @@ impl Verifier {
         credential: &[u8],
         now: Timestamp,
     ) -> Result<PeerTerms, Error> {
-        // Anyone can call a guest, so a credential that nobody signed gets no record.
-        let judged = self.for_guest(connection, ADMIT_PEER, None, now, |connection| {
+        // Anyone can call a guest, so a credential without a valid signature gets no audit record.
+        let outcome = self.for_guest(connection, ADMIT_PEER, None, now, |connection| {
             let guest = self
                 .store
                 .read(now, |tx| connection.authorise_claimed(tx, &self.appraiser, &self.anchor))?;
             match self.authenticate_peer(&guest, credential, now) {
-                Ok(genuine) => self.judge_peer(&guest, genuine, key, credential, now).map(Ok),
+                Ok(genuine) => self.evaluate_peer(&guest, genuine, key, credential, now).map(Ok),
                 Err(error) => Ok(Err(error)),
             }
         });
-        judged.flatten()
+        outcome.flatten()
     }
 
     fn authenticate_peer(
@@ -144,7 +144,7 @@ impl Verifier {
         Ok((signed.verify(trust.anchor(), now).map_err(denied)?, trust, partner))
     }
 
-    fn judge_peer(
+    fn evaluate_peer(
         &self,
         guest: &Claimed,
         (genuine, trust, partner): Genuine,
@@ -232,12 +232,12 @@ impl Verifier {
 
 /// Gets a document of another trust domain.
 fn fetch(
-    turns: &Semaphore,
+    semaphore: &Semaphore,
     what: impl Display,
     get: impl FnOnce() -> anyhow::Result<Vec<u8>>,
 ) -> Result<Vec<u8>, Error> {
     let lacking = |cause: &dyn Display| Error::Unavailable(format!("no {what}: {cause}"));
-    let _turn = turns.try_acquire().map_err(|_| lacking(&BUSY))?;
+    let _permit = semaphore.try_acquire().map_err(|_| lacking(&BUSY))?;
     get().map_err(|error| lacking(&error))
 }
 

@@ -1,10 +1,11 @@
-//! Recording refusals. A refusal stands even if its record is past the budget or cannot be written.
+//! Recording refusals. A refusal takes effect even if its record exceeds the rate limit or cannot
+//! be written.
 
 use sealroom_audit::record::{Actor, Denial, Event};
 use sealroom_util::Timestamp;
 
 use super::Verifier;
-use crate::access::{GuestConnection, Unfit};
+use crate::access::{FailedAppraisal, GuestConnection};
 use crate::error::Error;
 use crate::limits::Refused;
 use crate::store::Tx;
@@ -21,7 +22,8 @@ impl Verifier {
         });
     }
 
-    /// Runs one call of a guest, with the CRL that is cached by now. `by` is the client that it asks about.
+    /// Runs a guest's call with the latest cached CRL, and records it if it is refused. `by` is the
+    /// client that the call is about.
     pub(super) fn for_guest<T>(
         &self,
         connection: &GuestConnection,
@@ -48,7 +50,7 @@ impl Verifier {
             _ => return result,
         };
         self.record_refusal(refused, now, |tx| {
-            if self.record_if_unfit(tx, &connection)? {
+            if self.record_if_refused(tx, &connection)? {
                 return Ok(());
             }
             let workload = connection.workload(tx)?.map(|it| it.name);
@@ -64,16 +66,21 @@ impl Verifier {
         result
     }
 
-    /// For a guest that is refused at its handshake. Anyone can make up evidence, so only what a
-    /// security processor signed reaches the disk. Anyone can replay a report, so only what it signed
-    /// for this connection reaches the log.
-    pub(super) fn remember(&self, connection: &GuestConnection, unfit: &Unfit, now: Timestamp) {
+    /// Records a guest that is refused at its handshake. Anyone can make up evidence, so only a
+    /// report that a security processor signed is stored. Anyone can replay a report, so only one
+    /// made for this connection reaches the audit log.
+    pub(super) fn remember(
+        &self,
+        connection: &GuestConnection,
+        failure: &FailedAppraisal,
+        now: Timestamp,
+    ) {
         self.withdraw_from_refused(connection, now);
-        if unfit.refusal.verdict().genuine() != Some(true) {
+        if failure.refusal.verdict().genuine() != Some(true) {
             return;
         }
-        let workload = unfit.workload.as_ref().map(|workload| &workload.name);
-        let failed = unfit.failed_checks();
+        let workload = failure.workload.as_ref().map(|workload| &workload.name);
+        let failed = failure.failed_checks();
         let is_replay = failed.iter().any(|check| check.name == "report_data");
         let chip = connection.evidence.unchecked_report().chip_id();
         self.record_refusal(
@@ -81,22 +88,23 @@ impl Verifier {
             now,
             |tx| {
                 if !is_replay {
-                    self.record_if_unfit(tx, connection)?;
+                    self.record_if_refused(tx, connection)?;
                 }
                 tx.remember_refusal(connection.claimed_id(), workload, &failed)
             },
         );
     }
 
-    /// A refused guest stops for good, so nobody should rely on it any longer. Its evidence may no
-    /// longer be genuine, so it is known by the key that it enrolled with. No budget applies.
+    /// A refused guest stops permanently, so nobody should rely on its credentials. Its evidence
+    /// may no longer be genuine, so it is identified by the key that it enrolled with. No rate
+    /// limit applies.
     fn withdraw_from_refused(&self, connection: &GuestConnection, now: Timestamp) {
         let id = connection.claimed_id();
         let key = connection.evidence.key().as_der();
         let has_any =
             |tx: &Tx<'_>| Ok(tx.identity(id)?.is_some() && tx.sandbox(id)?.attester_key == key);
         let withdraw = || match self.store.read(now, has_any)? {
-            true => self.store.write(now, |tx| tx.withdraw_unasked(id)).map(drop),
+            true => self.store.write(now, |tx| tx.withdraw_without_record(id)).map(drop),
             false => Ok(()),
         };
         if let Err(error) = withdraw() {
@@ -104,8 +112,9 @@ impl Verifier {
         }
     }
 
-    /// Judges the guest again, since its record must hold for the state at its own place in the log.
-    fn record_if_unfit(&self, tx: &Tx<'_>, connection: &GuestConnection) -> Result<bool, Error> {
+    /// Checks the guest again in this transaction, because the record must match the state at its
+    /// own position in the log. Returns whether a refusal was recorded.
+    fn record_if_refused(&self, tx: &Tx<'_>, connection: &GuestConnection) -> Result<bool, Error> {
         let (Err(Error::GuestRefused(reason)), Some(workload)) =
             (connection.authorise(tx, &self.appraiser, &self.anchor), connection.workload(tx)?)
         else {

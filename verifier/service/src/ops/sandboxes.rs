@@ -48,7 +48,7 @@ fn check_limits(ClaimTerms { labels, request_id, .. }: &ClaimTerms) -> Result<()
 }
 
 impl Verifier {
-    /// Returns the receipt of the claim too.
+    /// Also returns the inclusion proof of the claim's audit record.
     pub(crate) fn claim(
         &self,
         caller: &Caller,
@@ -83,7 +83,8 @@ impl Verifier {
                     )));
                 }
                 if let Some(name) = &terms.setup.workspace {
-                    // The owner holds a workspace's key, and could read and write any file through it.
+                    // The owner has a workspace's key, and could use it to read or write any of the
+                    // sandbox's files.
                     if sandbox.workload.definition.locked || terms.setup.is_job {
                         return Err(Error::Invalid(
                             "a locked workload or a job takes no workspace".to_owned(),
@@ -97,7 +98,7 @@ impl Verifier {
             .map(Durable::into_inner)
     }
 
-    /// With the checks of its latest attestation.
+    /// The sandbox, and the checks of its latest attestation.
     pub(crate) fn sandbox(
         &self,
         caller: &Caller,

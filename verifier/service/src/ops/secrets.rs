@@ -9,7 +9,7 @@ use sealroom_util::Timestamp;
 use super::Verifier;
 use crate::access::Caller;
 use crate::error::Error;
-use crate::store::{KeptSecret, TermsChange};
+use crate::store::{StoredSecret, TermsChange};
 
 impl Verifier {
     /// Returns the new version.
@@ -50,7 +50,7 @@ impl Verifier {
         caller: &Caller,
         workload: &WorkloadName,
         now: Timestamp,
-    ) -> Result<Vec<KeptSecret>, Error> {
+    ) -> Result<Vec<StoredSecret>, Error> {
         self.inspect(caller, now, |tx| tx.kept_secrets(&tx.workload(workload)?.name))
     }
 

@@ -11,7 +11,7 @@ use crate::access::Claimed;
 use crate::error::Error;
 
 const VERSION: u32 = 1;
-/// Each holds a worker, and a slow webhook must not take them all.
+/// Each call occupies a worker thread, and a slow webhook must not take them all.
 static CALLS: Semaphore = Semaphore::const_new(16);
 
 #[derive(Deserialize)]
@@ -56,11 +56,11 @@ fn ask<T: DeserializeOwned>(
     mut message: Value,
 ) -> Result<T, Error> {
     let workload = guest.workload();
-    let silent =
+    let denied =
         |cause: &str| Error::Denied(format!("the owner's webhook {cause}, which means no"));
     let rules = &workload.definition.rules;
-    let url = rules.webhook.as_ref().ok_or_else(|| silent("is not set"))?;
-    let _place = CALLS.try_acquire().map_err(|_| silent("is busy"))?;
+    let url = rules.webhook.as_ref().ok_or_else(|| denied("is not set"))?;
+    let _permit = CALLS.try_acquire().map_err(|_| denied("is busy"))?;
     let about = json!({ "version": VERSION, "workload": workload.name, "sandbox": guest.attested().sandbox_id(), "data_labels": guest.labels(), "simulated": anchor.simulated });
     about.as_object().into_iter().flatten().for_each(|(key, value)| message[key] = value.clone());
 
@@ -69,7 +69,7 @@ fn ask<T: DeserializeOwned>(
     let answer =
         sealroom_https::post(&url.to_string(), &roots, &message.to_string()).map_err(|error| {
             tracing::warn!(%error, "a webhook did not answer");
-            silent("did not answer")
+            denied("did not answer")
         })?;
-    serde_json::from_slice(&answer).map_err(|_| silent("gave an answer that cannot be read"))
+    serde_json::from_slice(&answer).map_err(|_| denied("gave an answer that cannot be read"))
 }

@@ -10,17 +10,17 @@ use sealroom_util::{Measurement, Sha256Digest, Timestamp};
 use super::Verifier;
 use crate::access::{Action, Caller};
 use crate::error::Error;
-use crate::store::{Change, Definition, IdentityChange, Sandbox, Tx, Version, Workload};
+use crate::store::{Definition, IdentityChange, Sandbox, SeriesChange, Tx, Version, Workload};
 
 const MAX_CUT_OFF_LISTED: usize = 200;
 const MAX_MEASUREMENTS: usize = 256;
 const MAX_CLIENTS: usize = 256;
 
-/// What is `None` or empty stays as it is.
+/// A field that is `None` or empty is left unchanged.
 #[derive(Default)]
 pub(crate) struct Update {
     pub(crate) pinned: Option<(Sha256Digest, Vec<Measurement>)>,
-    pub(crate) series: Change,
+    pub(crate) series: SeriesChange,
     pub(crate) policy: Option<String>,
     pub(crate) identity: IdentityChange,
     pub(crate) rules: Option<sealroom_rules::Rules>,
@@ -41,10 +41,10 @@ pub(crate) enum Replace {
 
 /// What an update would do to a workload's live sandboxes.
 #[derive(Default)]
-pub(crate) struct Trial {
+pub(crate) struct DryRun {
     pub(crate) live: u32,
     pub(crate) cut_off: u32,
-    /// The first of those, each with the checks that it would fail.
+    /// The first sandboxes that would be cut off, each with the checks that it would fail.
     pub(crate) listed: Vec<(Sandbox, Vec<Check>)>,
 }
 
@@ -54,7 +54,7 @@ impl Verifier {
         &self,
         caller: &Caller,
         workload: &Workload,
-        change: &Change,
+        change: &SeriesChange,
         replace: Replace,
         now: Timestamp,
     ) -> Result<Workload, Error> {
@@ -72,7 +72,7 @@ impl Verifier {
                         workload.name
                     )));
                 }
-                // Another owner would end the first one's sandboxes.
+                // Changing the owner would cut off the first owner's sandboxes.
                 workload.definition.owner = definition.owner.clone();
                 workload.definition.retired = definition.retired.clone();
             }
@@ -117,18 +117,18 @@ impl Verifier {
         })
     }
 
-    /// Judges the latest evidence of each live sandbox as the update would.
+    /// A dry run: appraises each live sandbox's latest evidence under the updated workload.
     pub(crate) fn try_update(
         &self,
         caller: &Caller,
         name: &WorkloadName,
         update: &Update,
         now: Timestamp,
-    ) -> Result<Trial, Error> {
+    ) -> Result<DryRun, Error> {
         self.inspect(caller, now, |tx| {
             let workload = self.updated(tx, name, update)?;
             let policy = self.checked_policy(&workload)?;
-            let mut trial = Trial::default();
+            let mut trial = DryRun::default();
             for (id, record) in tx.live_sandboxes(name)? {
                 let verdict = tx.evidence(record)?.under(&policy, &self.appraiser);
                 let sandbox = tx.sandbox(id)?;
@@ -191,8 +191,8 @@ impl Verifier {
             definition.rules = rules.clone();
         }
         for client in &update.remove_clients {
-            let place = definition.clients.iter().position(|it| it == client);
-            definition.clients.remove(place.ok_or_else(|| {
+            let index = definition.clients.iter().position(|it| it == client);
+            definition.clients.remove(index.ok_or_else(|| {
                 Error::NotFound(format!("workload {name} does not list the client {client}"))
             })?);
         }
@@ -208,20 +208,21 @@ impl Verifier {
         Ok(workload)
     }
 
-    /// `plan` gives the new definition, or breaks with the one that stands. It runs twice, so that
-    /// thousands of credentials are judged before the lock that every write waits for.
+    /// `plan` continues with the new definition, or breaks with the unchanged one. It runs twice,
+    /// so that thousands of credentials are appraised before the write lock is taken.
     fn change_workload(
         &self,
         caller: &Caller,
-        change: &Change,
+        change: &SeriesChange,
         now: Timestamp,
         plan: impl Fn(&Tx<'_>) -> Result<ControlFlow<Workload, Workload>, Error>,
     ) -> Result<Workload, Error> {
         let mut accepted = HashMap::new();
-        let judged_under = self.inspect(caller, now, |tx| {
+        let appraised_under = self.inspect(caller, now, |tx| {
             let Continue(workload) = plan(tx)? else { return Ok(None) };
             let policy = self.checked_policy(&workload)?;
-            self.undeserved(tx, &workload, &policy, &mut accepted).map(|_| Some(policy))
+            self.credentials_to_withdraw(tx, &workload, &policy, &mut accepted)
+                .map(|_| Some(policy))
         })?;
         self.administer(caller, now, |tx, permit| {
             let mut workload = match plan(tx)? {
@@ -235,7 +236,7 @@ impl Verifier {
                     .check(&workload.definition.rules.egress)
                     .map_err(|error| Error::Invalid(format!("{}: {error}", secret.name)))?;
             }
-            if judged_under.as_ref() != Some(&policy) {
+            if appraised_under.as_ref() != Some(&policy) {
                 accepted.clear();
             }
             workload.version =
@@ -243,13 +244,13 @@ impl Verifier {
             tx.withdraw(
                 permit,
                 &workload.name,
-                self.undeserved(tx, &workload, &policy, &mut accepted)?,
+                self.credentials_to_withdraw(tx, &workload, &policy, &mut accepted)?,
             )
             .map(|()| workload)
         })
     }
 
-    /// Fails if the definition passes a limit.
+    /// Fails if the definition exceeds a limit or contradicts itself.
     fn checked_policy(&self, workload: &Workload) -> Result<Policy, Error> {
         let Definition { measurements, clients, series, identity, rules, locked, .. } =
             &workload.definition;
@@ -266,7 +267,7 @@ impl Verifier {
                 "the audience {audience:?} is a token exchange's, so the workload itself must not be allowed it"
             )));
         }
-        // Revoking every release of a series rightly leaves nothing.
+        // A series whose versions are all revoked validly has no measurements.
         let fewest = usize::from(series.is_none());
         if !(fewest..=MAX_MEASUREMENTS).contains(&measurements.len()) || clients.len() > MAX_CLIENTS
         {

@@ -1,4 +1,5 @@
-//! What holders and clients do with sealed workspaces. A lease is taken with the claim.
+//! What lease holders and clients do with sealed workspaces. A sandbox takes the lease when it is
+//! claimed.
 
 use sealroom_audit::record::WorkspaceVersion;
 use sealroom_identity::WorkspaceName;
@@ -6,7 +7,7 @@ use sealroom_proto::SecretValue;
 use sealroom_util::{Sha256Digest, Timestamp};
 
 use super::Verifier;
-use crate::access::{Action, Caller, GuestConnection, Holder, Purpose};
+use crate::access::{Action, Caller, GuestConnection, LeaseHolder, Purpose};
 use crate::error::Error;
 use crate::store::{Tx, Workspace};
 
@@ -20,7 +21,7 @@ impl Verifier {
     ) -> Result<(Workspace, SecretValue), Error> {
         let release = self.for_guest(connection, "OpenWorkspace", None, now, |connection| {
             self.store.write(now, |tx| {
-                tx.open_workspace(&self.claimed(tx, connection)?.authorise_holder(tx)?)
+                tx.open_workspace(&self.claimed(tx, connection)?.authorise_lease_holder(tx)?)
             })
         })?;
         Ok((release.workspace.clone(), self.vault.open_workspace_key(&release)?))
@@ -53,13 +54,13 @@ impl Verifier {
         connection: &GuestConnection,
         operation: &str,
         now: Timestamp,
-        work: impl FnOnce(&Tx<'_>, &Holder) -> Result<(), Error>,
+        work: impl FnOnce(&Tx<'_>, &LeaseHolder) -> Result<(), Error>,
     ) -> Result<(), Error> {
         self.for_guest(connection, operation, None, now, |connection| {
             let write = |tx: &Tx<'_>| {
                 let guest =
                     connection.authorise_for(Purpose::Ending, tx, &self.appraiser, &self.anchor)?;
-                work(tx, &guest.authorise_claim(tx)?.authorise_holder(tx)?)
+                work(tx, &guest.authorise_claim(tx)?.authorise_lease_holder(tx)?)
             };
             self.store.write(now, write).map(drop)
         })
@@ -74,7 +75,7 @@ impl Verifier {
         self.store.read(now, |tx| {
             let workspace = tx.workspace(name)?;
             caller
-                .authorise(tx, Action::Tend(&tx.workload(&workspace.workload)?))
+                .authorise(tx, Action::ManageWorkspaces(&tx.workload(&workspace.workload)?))
                 .map(|_| workspace)
         })
     }
@@ -95,7 +96,9 @@ impl Verifier {
                 let Some(last) = batch.last() else { return Ok((page, None)) };
                 after = Some(last.name.clone());
                 for workspace in batch {
-                    match caller.authorise(tx, Action::Tend(&tx.workload(&workspace.workload)?)) {
+                    match caller
+                        .authorise(tx, Action::ManageWorkspaces(&tx.workload(&workspace.workload)?))
+                    {
                         Ok(_) => page.push(workspace),
                         Err(Error::Denied(_)) => {}
                         Err(error) => return Err(error),
@@ -117,7 +120,8 @@ impl Verifier {
     ) -> Result<Workspace, Error> {
         let deleted = self.store.write(now, |tx| {
             let workspace = tx.workspace(name)?;
-            let permit = caller.authorise(tx, Action::Tend(&tx.workload(&workspace.workload)?))?;
+            let permit = caller
+                .authorise(tx, Action::ManageWorkspaces(&tx.workload(&workspace.workload)?))?;
             tx.delete_workspace(&permit, &workspace).map(|()| workspace)
         });
         let deleted = deleted?.into_inner();

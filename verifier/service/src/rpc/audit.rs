@@ -49,7 +49,9 @@ impl v1::audit_server::Audit for Service {
         let id = field("sandbox_id", &request.get_ref().sandbox_id)?;
         let start = request.get_ref().start;
         self.answer(&request, About::Sandbox(id), move |verifier, caller, now| {
-            Ok(v1::ListReceiptsResponse { receipts: verifier.receipts(caller, id, start, now)? })
+            Ok(v1::ListReceiptsResponse {
+                receipts: verifier.inclusion_proofs(caller, id, start, now)?,
+            })
         })
         .await
     }

@@ -20,9 +20,10 @@ use super::watching::Changes;
 use super::{blocking, public_key, views};
 use crate::access::{GuestConnection, Outcome};
 use crate::error::Error;
-use crate::ops::{Admitted, Question, Verifier};
+use crate::ops::{Admitted, DecisionRequest, Verifier};
 
-/// More than can wait for the key service at once, and fewer than there are workers.
+/// Concurrent handshake appraisals: more than can wait for the key service at once, but fewer than
+/// there are worker threads.
 static HANDSHAKES: Semaphore = Semaphore::const_new(224);
 
 #[derive(Clone)]
@@ -32,10 +33,10 @@ pub(super) async fn check(
     verifier: &Arc<Verifier>,
     presented: Presented,
 ) -> Result<GuestConnection, Rejection<Error>> {
-    let place = HANDSHAKES.acquire().await;
-    // The work outlives a connection that is dropped, and so must its place.
+    let permit = HANDSHAKES.acquire().await;
+    // The blocking task outlives a dropped connection, so it must own the permit.
     let accept = move |verifier: &Verifier, now| {
-        let _place = place;
+        let _permit = permit;
         let evidence =
             presented.evidence().map_err(|error| Error::GuestRefused(error.to_string()))?;
         verifier.accept_guest(evidence, !presented.certificates().is_empty(), now)
@@ -44,7 +45,8 @@ pub(super) async fn check(
         Error::GuestRefused(reason) => {
             Rejection::telling(Error::GuestRefused(reason.clone()), reason)
         }
-        // A refused guest stops for good. A fault of ours must not do that to it.
+        // A refused guest stops permanently, so an internal error must not be reported as a
+        // refusal.
         _ => Rejection::undecided(error),
     })
 }
@@ -87,7 +89,7 @@ impl Attestation for Guests {
             let (renew_after, decision) =
                 match verifier.admit(&guest, &client_certificates, secrets_revision, now) {
                     Ok(admitted) => (
-                        admitted.news.renew_after.as_secs(),
+                        admitted.update.renew_after.as_secs(),
                         Decision::Admitted(admission(admitted)),
                     ),
                     Err(Error::Denied(reason)) => (0, Decision::Refused(reason)),
@@ -202,13 +204,13 @@ impl Attestation for Guests {
     ) -> Result<Response<v1::DecideResponse>, Status> {
         let guest = sealroom_rpc::peer::<GuestConnection>(&request)?;
         let v1::DecideRequest { subject: text, secrets, wants_svid } = request.into_inner();
-        let question = Question {
+        let decision_request = DecisionRequest {
             subject: subject(&text)?,
             secrets: fields("secrets", &secrets)?,
             wants_svid,
         };
         let decide = move |verifier: &Verifier, now| {
-            let decision = match verifier.decide(&guest, &question, now) {
+            let decision = match verifier.decide(&guest, &decision_request, now) {
                 Ok(Outcome::Consent(consent)) => Ruling::Consent(v1::Consent {
                     secrets: consent.secrets.into_iter().map(secret).collect(),
                     svid: consent.svid,
@@ -310,7 +312,9 @@ impl Attestation for Guests {
         request: Request<v1::WatchRequest>,
     ) -> Result<Response<v1::WatchResponse>, Status> {
         let guest = sealroom_rpc::peer::<GuestConnection>(&request)?;
-        Ok(Response::new(self.1.clone().await_news(&self.0, guest, request.into_inner()).await?))
+        Ok(Response::new(
+            self.1.clone().wait_for_change(&self.0, guest, request.into_inner()).await?,
+        ))
     }
 
     async fn finish(
@@ -336,7 +340,7 @@ impl Attestation for Guests {
     }
 }
 
-/// Why only this request is refused. It is empty if it is not.
+/// The reason why this request is denied, or an empty string if it is not.
 fn refusal(outcome: Result<(), Error>) -> Result<String, Error> {
     match outcome {
         Err(Error::Denied(reason)) => Ok(reason),
@@ -355,19 +359,19 @@ fn secret(
     v1::Secret { name: name.to_string(), value: Some(value), brokering: String::new() }
 }
 
-fn admission(Admitted { news, secrets }: Admitted) -> v1::Admission {
-    let brokered = news.brokered.iter().map(|(name, brokering)| v1::Secret {
+fn admission(Admitted { update, secrets }: Admitted) -> v1::Admission {
+    let brokered = update.brokered.iter().map(|(name, brokering)| v1::Secret {
         name: name.to_string(),
         value: None,
         brokering: serde_json::json!(brokering).to_string(),
     });
     v1::Admission {
-        secrets_revision: news.revision,
+        secrets_revision: update.revision,
         secrets: secrets.into_iter().map(secret).chain(brokered).collect(),
-        names: news.names.iter().map(ToString::to_string).collect(),
-        rules: news.rules.as_ref().map(sealroom_rules::Rules::to_json).unwrap_or_default(),
-        data_labels: news.labels.iter().map(ToString::to_string).collect(),
-        setup: Some(views::setup(&news.setup)),
-        ends_at: news.ends_at.map_or(0, Timestamp::unix),
+        names: update.names.iter().map(ToString::to_string).collect(),
+        rules: update.rules.as_ref().map(sealroom_rules::Rules::to_json).unwrap_or_default(),
+        data_labels: update.labels.iter().map(ToString::to_string).collect(),
+        setup: Some(views::setup(&update.setup)),
+        ends_at: update.ends_at.map_or(0, Timestamp::unix),
     }
 }

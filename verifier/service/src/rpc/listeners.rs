@@ -25,9 +25,9 @@ use tonic_health::pb::health_server::HealthServer;
 use tonic_health::server::{HealthReporter, HealthService};
 use tower_service::Service as _;
 
-use super::gate::HEALTH;
+use super::authoriser::HEALTH;
 use super::watching::Changes;
-use super::{Gate, MAX_REQUEST_BYTES, Service, blocking, guests};
+use super::{Authoriser, MAX_REQUEST_BYTES, Service, blocking, guests};
 use crate::access::{Caller, Method};
 use crate::error::Error;
 use crate::places::Places;
@@ -35,24 +35,28 @@ use crate::places::Places;
 /// Changes when the verifier begins to stop. Each connection holds one until it has closed.
 pub(crate) type Closing = watch::Receiver<()>;
 
-/// A quarter of the listener's places.
+/// A quarter of the listener's connection limit.
 const MAX_CONNECTIONS_PER_KEY: usize = 1024;
 /// Each can hold a request and a stream's window in memory.
 const MAX_CALLS_PER_KEY: usize = 256;
 /// For the services whose requests hold only names and numbers.
 const MAX_SMALL_REQUEST_BYTES: usize = 16 << 10;
-const STANDING_INTERVAL: Duration = Duration::from_secs(60);
-/// Time enough for a client with no standing to hear why.
-const EXPLANATION: Duration = Duration::from_secs(2);
+const CERTIFICATE_CHECK_INTERVAL: Duration = Duration::from_secs(60);
+/// How long a revoked client's connection stays open, so that the client can receive the reason.
+const CLOSE_DELAY: Duration = Duration::from_secs(2);
 
 /// Counts a connection that is dropped before it is accepted, for whatever cause.
-struct Stranger(Option<Counter>);
+struct UnauthenticatedConnection(Option<Counter>);
 
-impl Stranger {
-    fn arrive(gate: &Gate, listener: &'static str, stream: &TcpStream) -> anyhow::Result<Self> {
-        let stranger = Self(Some(gate.metrics.unauthenticated(listener)));
-        gate.verifier.limits.connections.take(&stream.peer_addr()?.ip())?;
-        Ok(stranger)
+impl UnauthenticatedConnection {
+    fn arrive(
+        authoriser: &Authoriser,
+        listener: &'static str,
+        stream: &TcpStream,
+    ) -> anyhow::Result<Self> {
+        let unauthenticated = Self(Some(authoriser.metrics.unauthenticated(listener)));
+        authoriser.verifier.limits.connections.take(&stream.peer_addr()?.ip())?;
+        Ok(unauthenticated)
     }
 
     fn accept(mut self) {
@@ -60,7 +64,7 @@ impl Stranger {
     }
 }
 
-impl Drop for Stranger {
+impl Drop for UnauthenticatedConnection {
     fn drop(&mut self) {
         self.0.as_ref().map(Counter::inc);
     }
@@ -68,14 +72,14 @@ impl Drop for Stranger {
 
 pub(crate) async fn clients(
     listener: TcpListener,
-    gate: Arc<Gate>,
+    authoriser: Arc<Authoriser>,
     health: HealthReporter,
     closing: Closing,
 ) -> anyhow::Result<Infallible> {
-    let anchors = vec![gate.verifier.anchor.clone()];
+    let anchors = vec![authoriser.verifier.anchor.clone()];
     let acceptor =
-        TlsAcceptor::from(tls::grpc_server(&gate.verifier.credentials, anchors.clone())?);
-    let service = Service(Arc::clone(&gate.verifier));
+        TlsAcceptor::from(tls::grpc_server(&authoriser.verifier.credentials, anchors.clone())?);
+    let service = Service(Arc::clone(&authoriser.verifier));
     let reflection = || {
         let builder = tonic_reflection::server::Builder::configure()
             .register_encoded_file_descriptor_set(sealroom_proto::DESCRIPTORS)
@@ -113,64 +117,67 @@ pub(crate) async fn clients(
     let authenticate = |stream| {
         let acceptor = acceptor.clone();
         let anchors = anchors.clone();
-        let gate = Arc::clone(&gate);
+        let authoriser = Arc::clone(&authoriser);
         let route = route.clone();
         let mut closing = closing.clone();
         let open = Arc::clone(&open);
         let calls = Arc::clone(&calls);
         async move {
-            let stranger = Stranger::arrive(&gate, "clients", &stream)?;
+            let unauthenticated =
+                UnauthenticatedConnection::arrive(&authoriser, "clients", &stream)?;
             let stream = acceptor.accept(stream).await?;
             let caller = Caller::new(
                 tls::client_of(stream.get_ref().1, &anchors).context("not a client")?.1,
             )?;
             let key = caller.actor().key;
-            let place = open.take(key).context("too many connections with one key")?;
-            stranger.accept();
-            let shut_out = until_shut_out(Arc::clone(&gate), caller.clone());
+            let permit = open.take(key).context("too many connections with one key")?;
+            unauthenticated.accept();
+            let certificate_invalid =
+                until_certificate_invalid(Arc::clone(&authoriser), caller.clone());
             let router = Router(move |request| {
-                within_place(calls.take(key), Arc::clone(&gate).pass(request, route.clone()))
+                with_permit(calls.take(key), Arc::clone(&authoriser).handle(request, route.clone()))
             });
             anyhow::Ok(async move {
                 let ending = async {
                     tokio::select! {
                         _ = closing.changed() => {}
-                        () = shut_out => {}
+                        () = certificate_invalid => {}
                     }
                 };
                 sealroom_rpc::serve_until(stream, router, caller, ending).await;
-                drop(place);
+                drop(permit);
             })
         }
     };
     Ok(sealroom_rpc::listen(listener, authenticate).await)
 }
 
-/// Each call is judged by itself. This only frees the places that a revoked key holds.
-async fn until_shut_out(gate: Arc<Gate>, caller: Caller) {
+/// Returns once the caller's certificate is no longer valid. Each call is authorised separately, so
+/// this serves only to free a revoked key's connections.
+async fn until_certificate_invalid(authoriser: Arc<Authoriser>, caller: Caller) {
     loop {
         let caller = caller.clone();
-        let standing = blocking(&gate.verifier, move |verifier, now| {
-            verifier.store.read(now, |tx| caller.require_standing(tx))
+        let validity = blocking(&authoriser.verifier, move |verifier, now| {
+            verifier.store.read(now, |tx| caller.require_valid_certificate(tx))
         });
-        if matches!(standing.await, Err(Error::Denied(_))) {
-            return tokio::time::sleep(EXPLANATION).await;
+        if matches!(validity.await, Err(Error::Denied(_))) {
+            return tokio::time::sleep(CLOSE_DELAY).await;
         }
-        tokio::time::sleep(STANDING_INTERVAL).await;
+        tokio::time::sleep(CERTIFICATE_CHECK_INTERVAL).await;
     }
 }
 
-/// Holds `place` until the last of the answer is sent.
-async fn within_place(
-    place: Option<Arc<()>>,
+/// Holds `permit` until the whole response has been sent.
+async fn with_permit(
+    permit: Option<Arc<()>>,
     call: impl Future<Output = Result<http::Response<Body>, Infallible>>,
 ) -> Result<http::Response<Body>, Infallible> {
-    let Some(place) = place else {
+    let Some(permit) = permit else {
         let cause = format!("more than {MAX_CALLS_PER_KEY} calls at a time; try again shortly");
         return Ok(Status::resource_exhausted(cause).into_http());
     };
     let holding = move |frame| {
-        let _place = &place;
+        let _permit = &permit;
         frame
     };
     Ok(call.await?.map(|body| Body::new(body.map_frame(holding))))
@@ -179,44 +186,50 @@ async fn within_place(
 /// Keeps `max_open` connections and closes the oldest, so that memory does not grow with the number of guests.
 pub(crate) async fn guests(
     listener: TcpListener,
-    gate: Arc<Gate>,
+    authoriser: Arc<Authoriser>,
     max_open: usize,
     closing: Closing,
 ) -> anyhow::Result<Infallible> {
-    let for_hosts = TlsAcceptor::from(tls::open_server(&gate.verifier.credentials)?);
+    let for_hosts = TlsAcceptor::from(tls::open_server(&authoriser.verifier.credentials)?);
     let open = Arc::new(Mutex::new(VecDeque::<oneshot::Sender<()>>::new()));
-    let changes = Changes::follow(Arc::clone(&gate.verifier), closing.clone());
-    let mut server = AttestationServer::new(guests::Guests(Arc::clone(&gate.verifier), changes))
-        .max_decoding_message_size(MAX_REQUEST_BYTES + sealroom_rules::Subject::MAX_BYTES);
+    let changes = Changes::follow(Arc::clone(&authoriser.verifier), closing.clone());
+    let mut server =
+        AttestationServer::new(guests::Guests(Arc::clone(&authoriser.verifier), changes))
+            .max_decoding_message_size(MAX_REQUEST_BYTES + sealroom_rules::Subject::MAX_BYTES);
     let route = move |_, request| server.call(request);
     let authenticate = |stream: TcpStream| {
         let for_hosts = for_hosts.clone();
-        let gate = Arc::clone(&gate);
+        let authoriser = Arc::clone(&authoriser);
         let open = Arc::clone(&open);
         let route = route.clone();
         let mut closing = closing.clone();
         async move {
-            let stranger = Stranger::arrive(&gate, "guests", &stream)?;
+            let unauthenticated =
+                UnauthenticatedConnection::arrive(&authoriser, "guests", &stream)?;
             let mut first = [0];
             stream.peek(&mut first).await?;
             if first == [sealroom_proto::ASK_FOR_REVOCATIONS] {
-                tell_revocations(&gate, &for_hosts, stream).await?;
-                stranger.accept();
+                send_revocations(&authoriser, &for_hosts, stream).await?;
+                unauthenticated.accept();
                 return Ok(Either::Left(std::future::ready(())));
             }
-            let check = |presented| guests::check(&gate.verifier, presented);
-            let (stream, guest) =
-                Box::pin(sealroom_handshake::respond(stream, &gate.verifier.credentials, check))
-                    .await?;
-            stranger.accept();
-            let (place, evicted) = oneshot::channel();
+            let check = |presented| guests::check(&authoriser.verifier, presented);
+            let (stream, guest) = Box::pin(sealroom_handshake::respond(
+                stream,
+                &authoriser.verifier.credentials,
+                check,
+            ))
+            .await?;
+            unauthenticated.accept();
+            let (slot, evicted) = oneshot::channel();
             let mut open = open.lock().unwrap_or_else(PoisonError::into_inner);
-            open.retain(|place| !place.is_closed());
+            open.retain(|slot| !slot.is_closed());
             if open.len() >= max_open {
                 open.pop_front();
             }
-            open.push_back(place);
-            let router = Router(move |request| Arc::clone(&gate).pass(request, route.clone()));
+            open.push_back(slot);
+            let router =
+                Router(move |request| Arc::clone(&authoriser).handle(request, route.clone()));
             anyhow::Ok(Either::Right(async move {
                 let ending = async {
                     tokio::select! {
@@ -231,16 +244,18 @@ pub(crate) async fn guests(
     Ok(sealroom_rpc::listen(listener, authenticate).await)
 }
 
-/// Like a CRL, this is no secret. Every host knows this listener, so none can be set up without it.
-async fn tell_revocations(
-    gate: &Gate,
+/// Sends the revoked client keys, which like a CRL are not secret. They are served on the guests'
+/// listener because every host must already know its address.
+async fn send_revocations(
+    authoriser: &Authoriser,
     tls: &TlsAcceptor,
     mut stream: TcpStream,
 ) -> anyhow::Result<()> {
     stream.read_u8().await?;
     let mut stream = tls.accept(stream).await?;
-    let keys =
-        blocking(&gate.verifier, |verifier, now| verifier.store.read(now, |tx| tx.revoked_keys()));
+    let keys = blocking(&authoriser.verifier, |verifier, now| {
+        verifier.store.read(now, |tx| tx.revoked_keys())
+    });
     stream.write_all(keys.await?.join("\n").as_bytes()).await?;
     Ok(stream.shutdown().await?)
 }

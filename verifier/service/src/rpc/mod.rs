@@ -2,7 +2,7 @@
 
 mod administration;
 mod audit;
-mod gate;
+mod authoriser;
 mod guests;
 pub(crate) mod listeners;
 pub(crate) mod monitor;
@@ -18,7 +18,7 @@ use sealroom_identity::{PublicKey, SandboxId, WorkloadName};
 use sealroom_util::Timestamp;
 use tonic::{Request, Response, Status};
 
-pub(crate) use self::gate::Gate;
+pub(crate) use self::authoriser::Authoriser;
 use crate::access::{Caller, Method};
 use crate::error::Error;
 use crate::ops::Verifier;
@@ -48,7 +48,7 @@ impl Service {
             .extensions()
             .get()
             .copied()
-            .ok_or_else(|| Error::internal("a call went past the gate"))?;
+            .ok_or_else(|| Error::internal("a call bypassed the authorisation check"))?;
         Ok(Response::new(
             for_client(&self.0, sealroom_rpc::peer(request)?, method, about, operation).await?,
         ))

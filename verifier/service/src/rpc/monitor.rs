@@ -11,38 +11,38 @@ use tokio::net::TcpListener;
 use tonic_health::ServingStatus;
 use tonic_health::server::HealthReporter;
 
-use super::{Gate, blocking};
+use super::{Authoriser, blocking};
 
 const PROBE_INTERVAL: Duration = Duration::from_secs(2);
 
-/// Asks the database at intervals, so that no stranger's request does.
-pub(crate) async fn watch(gate: &Gate, health: &HealthReporter) -> Infallible {
+/// Probes the database at intervals, so that unauthenticated health requests never reach it.
+pub(crate) async fn watch(authoriser: &Authoriser, health: &HealthReporter) -> Infallible {
     loop {
         tokio::time::sleep(PROBE_INTERVAL).await;
-        probe(gate, health).await;
-        gate.verifier.limits.sweep();
+        probe(authoriser, health).await;
+        authoriser.verifier.limits.sweep();
     }
 }
 
-pub(crate) async fn probe(gate: &Gate, health: &HealthReporter) {
-    let facts = blocking(&gate.verifier, |verifier, now| {
-        verifier
-            .store
-            .read(now, |tx| Ok((tx.log_size()?, tx.count_live_sandboxes()?, tx.epoch()?.is_held)))
+pub(crate) async fn probe(authoriser: &Authoriser, health: &HealthReporter) {
+    let facts = blocking(&authoriser.verifier, |verifier, now| {
+        verifier.store.read(now, |tx| {
+            Ok((tx.log_size()?, tx.count_live_sandboxes()?, tx.epoch()?.awaits_confirmation))
+        })
     });
     let facts =
         facts.await.inspect_err(|error| tracing::error!(%error, "the database does not answer"));
-    if let Ok((records, sandboxes, is_held)) = facts {
-        gate.metrics.records.set(records.cast_signed());
-        gate.metrics.sandboxes.set(sandboxes);
-        gate.metrics.held.set(is_held.into());
+    if let Ok((records, sandboxes, awaits_confirmation)) = facts {
+        authoriser.metrics.records.set(records.cast_signed());
+        authoriser.metrics.sandboxes.set(sandboxes);
+        authoriser.metrics.held.set(awaits_confirmation.into());
     }
-    report(gate, health, facts.is_ok()).await;
+    report(authoriser, health, facts.is_ok()).await;
 }
 
-pub(crate) async fn report(gate: &Gate, health: &HealthReporter, is_healthy: bool) {
+pub(crate) async fn report(authoriser: &Authoriser, health: &HealthReporter, is_healthy: bool) {
     // Each report wakes every watcher.
-    if gate.metrics.healthy.set(is_healthy.into()) == i64::from(is_healthy) {
+    if authoriser.metrics.healthy.set(is_healthy.into()) == i64::from(is_healthy) {
         return;
     }
     let status = if is_healthy { ServingStatus::Serving } else { ServingStatus::NotServing };
@@ -56,12 +56,12 @@ pub(crate) async fn report(gate: &Gate, health: &HealthReporter, is_healthy: boo
     }
 }
 
-pub(crate) async fn listen(listener: TcpListener, gate: Arc<Gate>) -> Infallible {
+pub(crate) async fn listen(listener: TcpListener, authoriser: Arc<Authoriser>) -> Infallible {
     let answer = |stream| {
-        let gate = Arc::clone(&gate);
+        let authoriser = Arc::clone(&authoriser);
         async move {
             plain::answer(stream, |request| {
-                std::future::ready(respond(&gate, request.uri().path()))
+                std::future::ready(respond(&authoriser, request.uri().path()))
             })
             .await;
             Ok::<_, Infallible>(std::future::ready(()))
@@ -70,13 +70,13 @@ pub(crate) async fn listen(listener: TcpListener, gate: Arc<Gate>) -> Infallible
     sealroom_rpc::listen(listener, answer).await
 }
 
-fn respond(gate: &Gate, path: &str) -> Answer {
+fn respond(authoriser: &Authoriser, path: &str) -> Answer {
     match path {
-        "/metrics" => gate.metrics.to_text().map_or_else(
+        "/metrics" => authoriser.metrics.to_text().map_or_else(
             |error| failure(StatusCode::INTERNAL_SERVER_ERROR, error),
             |text| document("application/openmetrics-text; version=1.0.0; charset=utf-8", text),
         ),
-        "/healthz" if gate.metrics.healthy.get() == 1 => document("text/plain", "ok\n"),
+        "/healthz" if authoriser.metrics.healthy.get() == 1 => document("text/plain", "ok\n"),
         "/healthz" => failure(StatusCode::SERVICE_UNAVAILABLE, "not serving"),
         _ => failure(StatusCode::NOT_FOUND, "expected /metrics or /healthz"),
     }

@@ -19,7 +19,8 @@ use crate::access::Caller;
 use crate::error::Error;
 use crate::ops::{Replace, Update};
 use crate::store::{
-    Change, ClaimTerms, Definition, IdentityChange, IdentityRules, Setup, TermsChange, Workload,
+    ClaimTerms, Definition, IdentityChange, IdentityRules, SeriesChange, Setup, TermsChange,
+    Workload,
 };
 
 fn update(
@@ -84,7 +85,7 @@ fn image_update(choice: Option<v1::ImageChoice>) -> Result<Update, Status> {
         || Ok::<_, Status>((field("image_id", &image_id)?, fields("measurements", &measurements)?));
     Ok(Update {
         pinned: (!measurements.is_empty()).then(pinned).transpose()?,
-        series: Change {
+        series: SeriesChange {
             document: reference_values,
             signers,
             min_version,
@@ -112,7 +113,7 @@ fn identity_change(
     })
 }
 
-/// `None` if it stays as it is.
+/// `None` if the list is left unchanged.
 fn new_list<T: Ord + FromStr<Err: Display>>(
     name: &str,
     given: &[String],

@@ -1,4 +1,4 @@
-//! Stored things as clients see them.
+//! Converts stored values to the messages that clients receive.
 
 use sealroom_appraisal::Check;
 use sealroom_identity::Anchor;
@@ -7,8 +7,8 @@ use sealroom_util::Timestamp;
 
 use crate::error::Error;
 use crate::store::{
-    Approval, ClientCertificate, Identity, KeptSecret, SILENCE, Sandbox, Series, Setup, Version,
-    Workload, Workspace,
+    Approval, ClientCertificate, Identity, LIVENESS_TIMEOUT, Sandbox, Series, Setup, StoredSecret,
+    Version, Workload, Workspace,
 };
 
 pub(super) fn workload(workload: &Workload, anchor: &Anchor) -> Result<v1::Workload, Error> {
@@ -79,7 +79,7 @@ pub(super) fn sandbox(sandbox: &Sandbox, anchor: &Anchor, now: Timestamp) -> v1:
         v1::SandboxState::Expired
     } else if sandbox.is_cut_off() {
         v1::SandboxState::CutOff
-    } else if now.since(sandbox.attested_at) > SILENCE {
+    } else if now.since(sandbox.attested_at) > LIVENESS_TIMEOUT {
         v1::SandboxState::Silent
     } else if sandbox.claimant.is_some() {
         v1::SandboxState::Running
@@ -124,7 +124,7 @@ pub(super) fn workspace(workspace: &Workspace) -> v1::Workspace {
         version: workspace.current.map_or(0, |it| it.number),
         hash: workspace.current.map(|it| it.hash.to_string()).unwrap_or_default(),
         holder: workspace.holder.map(|id| id.to_string()).unwrap_or_default(),
-        storage_prefix: workspace.shelf.prefix().to_string(),
+        storage_prefix: workspace.storage_token.prefix().to_string(),
         storage_token: String::new(),
         saved_at: workspace.saved_at,
         closing: workspace.is_closing,
@@ -153,7 +153,7 @@ pub(super) fn version(version: Version) -> v1::WorkloadVersion {
     }
 }
 
-pub(super) fn secret(kept: &KeptSecret) -> v1::SecretVersion {
+pub(super) fn secret(kept: &StoredSecret) -> v1::SecretVersion {
     v1::SecretVersion {
         name: kept.name.to_string(),
         version: kept.version,
@@ -186,5 +186,5 @@ pub(super) fn approval(approval: &Approval) -> v1::Approval {
 }
 
 pub(super) fn workspace_with_token(it: &Workspace) -> v1::Workspace {
-    v1::Workspace { storage_token: it.shelf.to_string(), ..workspace(it) }
+    v1::Workspace { storage_token: it.storage_token.to_string(), ..workspace(it) }
 }

@@ -1,4 +1,5 @@
-//! Guests that wait to hear of a change. It may come through another replica, so the log is polled.
+//! Guests' long polls for changes. A change may come through another replica, so the audit log's
+//! size is polled.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -12,18 +13,18 @@ use super::blocking;
 use super::listeners::Closing;
 use crate::access::GuestConnection;
 use crate::error::Error;
-use crate::ops::{Standing, Verifier};
+use crate::ops::{SandboxStatus, Verifier};
 
 const POLL_INTERVAL: Duration = Duration::from_millis(250);
-/// Less than a guest waits for any answer.
+/// Shorter than a guest's timeout for any call.
 const MAX_WAIT: Duration = Duration::from_secs(20);
 
-/// The size of the log, which every change makes grow.
+/// Watches the size of the audit log, which grows with every change.
 #[derive(Clone)]
 pub(super) struct Changes(watch::Receiver<u64>);
 
 impl Changes {
-    /// Once the verifier is `closing`, nobody waits any longer.
+    /// Once the verifier is `closing`, all waits end.
     pub(super) fn follow(verifier: Arc<Verifier>, mut closing: Closing) -> Self {
         let (sender, receiver) = watch::channel(0);
         let poll = async move {
@@ -44,7 +45,7 @@ impl Changes {
         Self(receiver)
     }
 
-    pub(super) async fn await_news(
+    pub(super) async fn wait_for_change(
         mut self,
         verifier: &Arc<Verifier>,
         guest: Arc<GuestConnection>,
@@ -52,22 +53,23 @@ impl Changes {
     ) -> Result<WatchResponse, Error> {
         let id = guest.claimed_id();
         let deadline = Instant::now() + MAX_WAIT;
-        let has_changed = |it: &Standing| {
+        let has_changed = |it: &SandboxStatus| {
             it.revision != secrets_revision || it.ends_at.map_or(0, Timestamp::unix) != ends_at
         };
         self.0.mark_unchanged();
         let first = move |verifier: &Verifier, now| verifier.watch(&guest, secrets_revision, now);
-        let mut standing = blocking(verifier, first).await?;
-        while !standing.is_killed
-            && !has_changed(&standing)
+        let mut status = blocking(verifier, first).await?;
+        while !status.is_killed
+            && !has_changed(&status)
             && let Ok(Ok(())) = timeout_at(deadline, self.0.changed()).await
         {
-            standing = blocking(verifier, move |verifier, now| verifier.standing(id, now)).await?;
+            status =
+                blocking(verifier, move |verifier, now| verifier.sandbox_status(id, now)).await?;
         }
         Ok(WatchResponse {
             date: Timestamp::now().unix(),
-            is_killed: standing.is_killed,
-            has_changed: has_changed(&standing),
+            is_killed: status.is_killed,
+            has_changed: has_changed(&status),
         })
     }
 }

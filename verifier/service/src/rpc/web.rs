@@ -1,5 +1,5 @@
-//! The public documents, over HTTPS. Nobody authenticates, so each request stays within the
-//! bounds for strangers.
+//! The public documents, over HTTPS. Clients do not authenticate, so each request stays within the
+//! limits for unauthenticated connections.
 
 use std::convert::Infallible;
 use std::path::Path;
@@ -25,7 +25,8 @@ use crate::error::Error;
 use crate::ops::{OIDC_KEYS_PATH, Verifier};
 
 const MAX_PEM_BYTES: u64 = 64 << 10;
-/// Strangers may hold only this many of the threads and turns at the database that clients share.
+/// Unauthenticated requests may use only this many of the worker threads and database connections
+/// that clients also need.
 static WORKERS: Semaphore = Semaphore::const_new(2);
 const JSON: &str = "application/json";
 const DID_JSON: &str = "application/did+json";
@@ -71,10 +72,10 @@ pub(crate) async fn respond(verifier: &Arc<Verifier>, request: Request<Bytes>) -
     if !matches!(*request.method(), Method::GET | Method::HEAD) {
         return failure(StatusCode::METHOD_NOT_ALLOWED, "expected GET");
     }
-    let place = WORKERS.acquire().await;
-    // The work outlives a connection that is dropped, and so must its place.
+    let permit = WORKERS.acquire().await;
+    // The blocking task outlives a dropped connection, so it must own the permit.
     let work = move |verifier: &Verifier, now| {
-        let _place = place;
+        let _permit = permit;
         route(verifier, &request, now)
     };
     match blocking(verifier, work).await {
@@ -94,7 +95,7 @@ pub(crate) fn route(
     let unknown = || Error::NotFound("there is no such document".to_owned());
     // A restore may have brought back keys that were dropped after a theft.
     if !request.uri().path().starts_with("/status/")
-        && verifier.store.read(now, |tx| tx.epoch())?.is_held
+        && verifier.store.read(now, |tx| tx.epoch())?.awaits_confirmation
     {
         return Ok(failure(StatusCode::SERVICE_UNAVAILABLE, "a restore is not confirmed yet"));
     }

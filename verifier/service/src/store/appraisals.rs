@@ -1,4 +1,4 @@
-//! A guest's evidence, as records hold it.
+//! A guest's evidence, as stored in audit records.
 
 use aws_lc_rs::digest::{SHA512, digest};
 use sealroom_appraisal::{Appraiser, Endorsements, Policy, Report, ReportData, Verdict};
@@ -10,7 +10,7 @@ use super::Tx;
 use crate::access::{Guest, GuestConnection};
 use crate::error::Error;
 
-/// What an earlier appraisal judged, and when.
+/// The inputs of a recorded appraisal, and its time.
 pub(crate) struct Evidence {
     report: Report,
     report_data: ReportData,
@@ -20,7 +20,7 @@ pub(crate) struct Evidence {
 }
 
 impl Evidence {
-    /// How it would have fared under `policy`.
+    /// Appraises the same evidence at the same time, under `policy`.
     pub(crate) fn under(&self, policy: &Policy, appraiser: &Appraiser) -> Verdict {
         appraiser.appraise(
             &self.report,
@@ -32,7 +32,8 @@ impl Evidence {
 }
 
 impl Tx<'_> {
-    /// For the next record.
+    /// Stores the guest's certificates and policy as attachments, so the result must go into the
+    /// next audit record.
     pub(super) fn appraisal(&self, guest: &Guest) -> Result<Appraisal, Error> {
         self.appraisal_of(guest.connection(), &guest.workload().name, guest.policy())
     }

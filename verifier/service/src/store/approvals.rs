@@ -1,4 +1,4 @@
-//! Requests and commands that wait for an administrator, and the answers that stand.
+//! Requests and commands that await an administrator's approval, and the answers still in force.
 
 use std::time::Duration;
 
@@ -13,8 +13,8 @@ use crate::database::{Value, params};
 use crate::error::Error;
 use crate::vault::{Sealed, Vault};
 
-/// A question outlasts its asker's patience, so that a retry can use a late answer.
-const SHELF_LIFE: Duration = Duration::from_secs(600);
+/// A pending approval outlives the guest's timeout, so that a retry can use a late answer.
+const APPROVAL_LIFETIME: Duration = Duration::from_secs(600);
 const MAX_PER_SANDBOX: u64 = 64;
 /// With the largest subjects, this many still fit one gRPC message.
 const PAGE_SIZE: usize = 3;
@@ -27,14 +27,14 @@ pub(crate) struct Approval {
     pub(crate) workload: WorkloadName,
     pub(crate) subject: Subject,
     pub(crate) commitment: Commitment,
-    /// `None` while it waits.
+    /// `None` while the approval is pending.
     pub(crate) answer: Option<Grant>,
     pub(crate) asked_at: Timestamp,
     pub(crate) expires: Timestamp,
 }
 
 impl Tx<'_> {
-    /// Those in force. `parameter` is `$2`.
+    /// The unexpired approvals that meet `condition`, in which `parameter` is `$2`.
     fn approvals_where(
         &self,
         vault: &Vault,
@@ -72,7 +72,7 @@ impl Tx<'_> {
         )
     }
 
-    /// The approval for exactly `subject`, made if there is none. An answer that holds once is used up.
+    /// Finds or creates the approval for exactly `subject`. A single-use answer is consumed.
     pub(crate) fn ask(
         &self,
         vault: &Vault,
@@ -80,7 +80,7 @@ impl Tx<'_> {
         subject: &Subject,
     ) -> Result<Approval, Error> {
         let sandbox = guest.attested().sandbox_id();
-        let expires = self.now.plus(SHELF_LIFE);
+        let expires = self.now.plus(APPROVAL_LIFETIME);
         let fingerprint = hex::encode(vault.fingerprint(sandbox, subject)?);
         if let Some(approval) =
             self.approvals_where(vault, "fingerprint = $2", fingerprint.as_str().into())?.pop()
@@ -96,7 +96,7 @@ impl Tx<'_> {
                     params![
                         approval.id.as_str(),
                         expires.unix(),
-                        self.now.plus(SHELF_LIFE / 2).unix()
+                        self.now.plus(APPROVAL_LIFETIME / 2).unix()
                     ],
                 )?,
             };
@@ -109,7 +109,7 @@ impl Tx<'_> {
         )? >= MAX_PER_SANDBOX
         {
             return Err(Error::Denied(format!(
-                "a sandbox has at most {MAX_PER_SANDBOX} approvals that wait or stand"
+                "a sandbox has at most {MAX_PER_SANDBOX} approvals that are pending or in force"
             )));
         }
         let commitment = Commitment::to(subject, vault)?;
@@ -138,7 +138,7 @@ impl Tx<'_> {
         })
     }
 
-    /// Without `lasts`, the answer waits for its asker as long as a question does.
+    /// Without `lasts`, the answer expires after the same time as a pending approval.
     pub(crate) fn answer(
         &self,
         vault: &Vault,
@@ -148,9 +148,9 @@ impl Tx<'_> {
         lasts: Option<Duration>,
     ) -> Result<Approval, Error> {
         let approval = self.approvals_where(vault, "a.id = $2", id.into())?.pop();
-        let approval =
-            approval.ok_or_else(|| Error::NotFound(format!("no approval {id} waits or stands")))?;
-        let until = self.now.plus(lasts.unwrap_or(SHELF_LIFE));
+        let approval = approval
+            .ok_or_else(|| Error::NotFound(format!("no approval {id} is pending or in force")))?;
+        let until = self.now.plus(lasts.unwrap_or(APPROVAL_LIFETIME));
         self.execute(
             "UPDATE approvals SET answer = $2, expires = $3 WHERE id = $1",
             params![id, serde_json::to_string(&grant)?, until.unix()],

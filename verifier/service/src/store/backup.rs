@@ -1,6 +1,7 @@
-//! Backups: every row as a line of JSON, whichever the database, and last a seal over them all.
+//! Backups: every row as a line of JSON, in the same format for both databases, followed by a
+//! sealed (encrypted) digest of all the lines.
 //!
-//! Keys and secrets stay sealed, so a backup is of use only with its master key.
+//! Keys and secrets stay sealed, so a backup is useless without its master key.
 
 use std::io::{BufRead, Read, Write};
 
@@ -72,7 +73,7 @@ impl Tx<'_> {
         };
         let migrations = MIGRATIONS.get(..schema).ok_or_else(|| {
             Error::Invalid(format!(
-                "the backup has schema version {schema}; a later release wrote it"
+                "the backup has schema version {schema}; a later version of Sealroom wrote it"
             ))
         })?;
         self.migrate(migrations)?;
@@ -80,10 +81,10 @@ impl Tx<'_> {
         let seal = loop {
             match next_line(&mut input, &mut digest)?.ok_or_else(|| damaged("it ends early"))? {
                 Line::Row(table, values) if known.contains(&&*table) && values.len() < 64 => {
-                    let places: Vec<_> =
+                    let placeholders: Vec<_> =
                         (1..=values.len()).map(|number| format!("${number}")).collect();
                     self.execute(
-                        &format!("INSERT INTO {table} VALUES ({})", places.join(", ")),
+                        &format!("INSERT INTO {table} VALUES ({})", placeholders.join(", ")),
                         &values,
                     )?;
                 }
@@ -107,7 +108,7 @@ impl Tx<'_> {
     }
 }
 
-/// Skips blank lines. All but the seal go into `digest`.
+/// Skips blank lines. Every line but the seal goes into `digest`.
 fn next_line(input: &mut impl BufRead, digest: &mut Context) -> Result<Option<Line>, Error> {
     loop {
         let mut bytes = Vec::new();

@@ -1,4 +1,4 @@
-//! The certificates that were issued to clients. One that is not listed here has no rights.
+//! The certificates issued to clients. A certificate that is not listed here has no rights.
 
 use sealroom_audit::record::{Actor, Bytes, Event};
 use sealroom_identity::{Certified, Chain, ClientName, SandboxId};
@@ -13,7 +13,7 @@ pub(crate) struct ClientCertificate {
     pub(crate) holder: Actor,
     pub(crate) role: String,
     pub(crate) expires: Timestamp,
-    /// The record of its issue.
+    /// The index of the audit record of its issuance.
     pub(crate) record: u64,
     pub(crate) is_revoked: bool,
 }
@@ -69,7 +69,8 @@ impl Tx<'_> {
         )
     }
 
-    /// Expired ones too: a connection into a sandbox can outlast its certificate.
+    /// Includes expired certificates, because a connection into a sandbox can outlast its
+    /// certificate.
     pub(crate) fn clients_named(&self, name: &ClientName) -> Result<Vec<ClientCertificate>, Error> {
         self.rows("SELECT * FROM clients WHERE name = $1", params![name.as_str()], certificate)
     }
@@ -87,7 +88,8 @@ impl Tx<'_> {
         self.execute("INSERT INTO entries VALUES ($1, $2) ON CONFLICT DO NOTHING", row).map(drop)
     }
 
-    /// Returns how many sandboxes it killed: only a guest's end closes a connection into it.
+    /// Revokes a certificate and kills the sandboxes that it claimed or entered, since only
+    /// stopping a guest closes its open connections. Returns how many were killed.
     pub(crate) fn revoke_client(&self, permit: &Permit<'_>, holder: Actor) -> Result<usize, Error> {
         let key = params![holder.key.to_string()];
         self.execute("UPDATE clients SET revoked = 1 WHERE key_id = $1", key)?;

@@ -1,4 +1,5 @@
-//! The salts that keep paths and arguments out of the log.
+//! Salted hashes (commitments), which the audit log holds in place of request paths and command
+//! arguments.
 
 use sealroom_audit::record::Event;
 use sealroom_rules::Subject;

@@ -1,5 +1,6 @@
-//! What claimed guests say of themselves: which rules they obey, and whether they save or have stopped.
-//! None of it grants anything, so the log has no record of it.
+//! What claimed guests report about themselves: which revision of the rules they enforce, and
+//! whether they are saving a workspace or have stopped. These reports grant nothing, so they have
+//! no audit records.
 
 use std::time::Duration;
 
@@ -9,10 +10,10 @@ use super::{MAX_IDENTITY_LIFETIME, Sandbox, Tx};
 use crate::database::{Value, params};
 use crate::error::Error;
 
-/// Longer than a guest takes to repeat that it is saving.
-const CLOSING: Duration = Duration::from_secs(30);
-/// How long after its lifetime a guest has to say that it is saving.
-const FIRST_WORD: Duration = Duration::from_secs(15);
+/// How long a report of saving stays valid. A guest repeats the report more often than this.
+const SAVE_REPORT_VALIDITY: Duration = Duration::from_secs(30);
+/// How long after its lifetime ends a guest may take to report that it is saving.
+const SAVE_REPORT_GRACE: Duration = Duration::from_secs(15);
 const MAX_LISTED: usize = 1000;
 
 impl Tx<'_> {
@@ -28,7 +29,7 @@ impl Tx<'_> {
     }
 
     pub(crate) fn confirm_closing(&self, id: SandboxId) -> Result<(), Error> {
-        self.confirm(id, "closing_until", self.now.plus(CLOSING).unix().into())
+        self.confirm(id, "closing_until", self.now.plus(SAVE_REPORT_VALIDITY).unix().into())
     }
 
     pub(crate) fn confirm_stop(&self, id: SandboxId) -> Result<(), Error> {
@@ -40,19 +41,19 @@ impl Tx<'_> {
         self.value(query, params![id.to_string()])
     }
 
-    /// Whether it may be saving its workspace for the last time.
+    /// Whether the sandbox may be saving its workspace for the last time.
     pub(super) fn is_closing(&self, sandbox: &Sandbox) -> Result<bool, Error> {
         let query = "SELECT * FROM confirmations WHERE sandbox = $1";
-        let said = self.rows(query, params![sandbox.id.to_string()], |row| {
+        let reported = self.rows(query, params![sandbox.id.to_string()], |row| {
             Ok((row.time("closing_until")? > self.now, row.get::<bool>("has_stopped")?))
         })?;
-        let (is_saving, has_stopped) = said.first().copied().unwrap_or_default();
-        let has_just_expired =
-            sandbox.has_expired(self.now) && !sandbox.has_expired(self.now.minus(FIRST_WORD));
+        let (is_saving, has_stopped) = reported.first().copied().unwrap_or_default();
+        let has_just_expired = sandbox.has_expired(self.now)
+            && !sandbox.has_expired(self.now.minus(SAVE_REPORT_GRACE));
         Ok(!sandbox.revoked && !has_stopped && (is_saving || has_just_expired))
     }
 
-    /// The claimed and live sandboxes of `workload` that may obey earlier rules or secrets.
+    /// The claimed, live sandboxes of `workload` that may still use earlier rules or secrets.
     pub(crate) fn unconfirmed_of(&self, workload: &WorkloadName) -> Result<Vec<SandboxId>, Error> {
         self.unconfirmed(
             "revoked = 0 AND workload = $3 AND coalesce(revision, 0) < $4",
@@ -68,7 +69,7 @@ impl Tx<'_> {
         )
     }
 
-    /// From now on it counts as unconfirmed until it says that it has stopped.
+    /// Makes the sandbox count as unconfirmed until it reports that it has stopped.
     pub(super) fn await_stop(&self, id: SandboxId) -> Result<(), Error> {
         self.confirm_revision(id, 0)
     }

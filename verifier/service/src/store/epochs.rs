@@ -1,4 +1,4 @@
-//! The founding of a log, and each restore of it.
+//! Epochs of the audit log. Initialisation begins the first, and each restore begins a new one.
 
 use sealroom_audit::record::Event;
 use sealroom_credentials::vc::LIST_LENGTH;
@@ -14,8 +14,8 @@ pub(crate) struct Epoch {
     pub(crate) id: sealroom_audit::Epoch,
     pub(crate) first_record: u64,
     pub(crate) first_serial: u64,
-    /// From a restore until an administrator confirms it.
-    pub(crate) is_held: bool,
+    /// True from a restore until an administrator confirms it.
+    pub(crate) awaits_confirmation: bool,
 }
 
 impl Tx<'_> {
@@ -26,7 +26,7 @@ impl Tx<'_> {
                     id: row.parsed("id")?,
                     first_record: row.get("first_record")?,
                     first_serial: row.get("first_serial")?,
-                    is_held: row.get("held")?,
+                    awaits_confirmation: row.get("held")?,
                 })
             });
         latest?.pop().ok_or_else(|| Error::internal("the database has no epoch"))
@@ -43,7 +43,8 @@ impl Tx<'_> {
             params![self.now.unix()],
         )?;
         self.execute("UPDATE workspaces SET in_doubt = 1 WHERE current_version = 'null'", &[])?;
-        // Lost records may have used any of the next serials, but not a status list for each second.
+        // Lost records may have used any of the next serials. Numbering the new status list by the
+        // Unix time skips them all, since no verifier fills a list each second.
         let list = self.now.unix().cast_unsigned().max(self.next_serial()? / LIST_LENGTH + 1);
         self.begin_epoch(list * LIST_LENGTH, true, |epoch| Event::Restored { epoch, backup_at })
     }
@@ -51,7 +52,7 @@ impl Tx<'_> {
     fn begin_epoch(
         &self,
         first_serial: u64,
-        is_held: bool,
+        awaits_confirmation: bool,
         event: impl FnOnce(sealroom_audit::Epoch) -> Event,
     ) -> Result<(), Error> {
         let mut id = [0; 8];
@@ -60,7 +61,7 @@ impl Tx<'_> {
         let first_record = self.record(event(id))?;
         self.execute(
             "INSERT INTO epochs VALUES ($1, $2, $3, $4)",
-            params![first_record, id.to_string(), first_serial, is_held],
+            params![first_record, id.to_string(), first_serial, awaits_confirmation],
         )
         .map(drop)
     }

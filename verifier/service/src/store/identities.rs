@@ -1,4 +1,4 @@
-//! What was issued to sandboxes, and what of it is withdrawn.
+//! The identities issued to sandboxes, and which of their credentials are withdrawn (revoked).
 
 use sealroom_audit::record::{Bytes, Event};
 use sealroom_credentials::Issued;
@@ -17,7 +17,7 @@ const MAX_TOKENS_PER_IDENTITY: u32 = 64;
 #[derive(Debug, Clone, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub(crate) struct Identity {
-    /// Its credential's place on the status lists.
+    /// The credential's index in the status lists.
     pub(crate) serial: u64,
     pub(crate) issued: Issued,
     pub(crate) did_document: String,
@@ -27,7 +27,7 @@ pub(crate) struct Identity {
 pub(crate) struct InForce {
     pub(crate) serial: u64,
     pub(crate) sandbox: SandboxId,
-    /// The record of its issue.
+    /// The index of the audit record of its issuance.
     pub(crate) record: u64,
 }
 
@@ -138,8 +138,9 @@ impl Tx<'_> {
         })
     }
 
-    /// For a guest that has finished or is refused, which the log says in a record of its own.
-    pub(crate) fn withdraw_unasked(&self, id: SandboxId) -> Result<(), Error> {
+    /// Withdraws the credentials of a guest that has finished or was refused. The caller records
+    /// that event, so this writes no audit record.
+    pub(crate) fn withdraw_without_record(&self, id: SandboxId) -> Result<(), Error> {
         let statement = "UPDATE credentials SET withdrawn = 1 WHERE sandbox = $1 AND expires > $2";
         self.execute(statement, params![id.to_string(), self.now.unix()]).map(drop)
     }

@@ -24,7 +24,7 @@ pub(crate) struct IdentityRules {
     pub(crate) peers: BTreeSet<PeerRule>,
 }
 
-/// What is `None` stays as it is.
+/// A field that is `None` is left unchanged.
 #[derive(Clone, Default, PartialEq, Eq)]
 pub(crate) struct IdentityChange {
     pub(crate) lifetime_seconds: Option<u32>,

@@ -9,7 +9,7 @@ use crate::database::params;
 use crate::error::Error;
 
 impl Tx<'_> {
-    /// Returns all that the sandbox has now. It never loses one.
+    /// Returns all of the sandbox's labels. Labels are never removed.
     pub(crate) fn add_labels(&self, guest: &Guest, labels: Labels) -> Result<Labels, Error> {
         let held = guest.labels();
         if labels.is_subset(&held) {

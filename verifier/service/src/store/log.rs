@@ -14,10 +14,10 @@ const PAGE_BYTES: usize = 1 << 20;
 const RECORDS_PER_QUERY: u64 = 32;
 
 impl Tx<'_> {
-    /// Returns the record's index.
+    /// Appends a record, and returns its index.
     pub(crate) fn record(&self, event: Event) -> Result<u64, Error> {
         let index = self.log_size()?;
-        let sandbox = with_receipt(&event);
+        let sandbox = provable_sandbox(&event);
         let record =
             Record { version: VERSION, index, at: self.now, simulated: self.simulated, event };
         let record = serde_json::to_string(&record)?;
@@ -33,7 +33,7 @@ impl Tx<'_> {
         Ok(index)
     }
 
-    /// The next record must name it.
+    /// Stores `content` as an attachment. The next record must refer to it by the returned digest.
     pub(super) fn attach(&self, content: Vec<u8>) -> Result<Sha256Digest, Error> {
         let digest = Sha256Digest::of(&content);
         if self
@@ -144,7 +144,7 @@ impl Tx<'_> {
     }
 }
 
-fn with_receipt(event: &Event) -> Option<SandboxId> {
+fn provable_sandbox(event: &Event) -> Option<SandboxId> {
     match event {
         Event::Claimed { sandbox, .. } | Event::Revoked { sandbox, .. } => Some(*sandbox),
         Event::Finished { appraisal }

@@ -1,4 +1,4 @@
-//! The versions of the schema. A released migration never changes: a new one follows it.
+//! Schema migrations. A published migration never changes: add a new one, in both dialects.
 
 use super::Tx;
 use crate::database::params;
@@ -44,7 +44,7 @@ impl Tx<'_> {
         let found = self.schema_version()?;
         let latest = migrations.len();
         let pending = migrations.get(found..).ok_or_else(|| {
-            Error::Internal(format!("expected a database of schema version {latest} or below, found {found}; a later release wrote it"))
+            Error::Internal(format!("expected a database of schema version {latest} or below, found {found}; a later version of Sealroom wrote it"))
         })?;
         for (version, statements) in (found + 1..).zip(pending) {
             self.sql.borrow_mut().define(statements)?;
@@ -80,6 +80,6 @@ mod tests {
             migrate(&[sound]).unwrap();
         }
         assert_eq!(scene.column::<String>("SELECT note FROM workloads"), ["kept"]);
-        refused(migrate(&[]), Error::Internal, "a later release wrote it");
+        refused(migrate(&[]), Error::Internal, "a later version of Sealroom wrote it");
     }
 }

@@ -1,4 +1,4 @@
-//! What the verifier keeps. Every change and its audit record commit together.
+//! The verifier's persistent state. Every change commits together with its audit record.
 
 mod appraisals;
 mod approvals;
@@ -34,9 +34,9 @@ pub(crate) use self::commitments::Commitment;
 pub(crate) use self::identities::Identity;
 pub(crate) use self::identity_rules::{IdentityChange, IdentityRules, MAX_IDENTITY_LIFETIME};
 pub(crate) use self::retired::Retired;
-pub(crate) use self::sandboxes::{ClaimTerms, RENEWAL_INTERVAL, SILENCE, Sandbox, Setup};
-pub(crate) use self::secrets::{KeptSecret, News, Release, TermsChange};
-pub(crate) use self::series::{Change, Series};
+pub(crate) use self::sandboxes::{ClaimTerms, LIVENESS_TIMEOUT, RENEWAL_INTERVAL, Sandbox, Setup};
+pub(crate) use self::secrets::{GuestUpdate, SecretRelease, StoredSecret, TermsChange};
+pub(crate) use self::series::{Series, SeriesChange};
 pub(crate) use self::workloads::{Definition, Version, Workload};
 pub(crate) use self::workspaces::{KeyRelease, Workspace};
 use crate::config::DatabaseSettings;
@@ -48,7 +48,7 @@ pub(crate) struct Store {
     simulated: bool,
 }
 
-/// The result of a transaction that is on disk. Only [`Store::write`] makes one.
+/// The result of a transaction that has been committed to disk. Only [`Store::write`] makes one.
 pub(crate) struct Durable<T>(T);
 
 impl<T> Durable<T> {
@@ -71,7 +71,8 @@ impl<T> Deref for Durable<T> {
     }
 }
 
-/// One transaction, at one time.
+/// A database transaction, and the time at which it runs. Queries go through a view such as
+/// [`Tx::sandboxes`].
 pub(crate) struct Tx<'a> {
     sql: RefCell<&'a mut dyn Connection>,
     simulated: bool,
@@ -79,13 +80,13 @@ pub(crate) struct Tx<'a> {
 }
 
 impl Store {
-    /// Call [`Self::marked`] before anything is recorded.
+    /// Call [`Self::with_simulated`] before anything is recorded.
     pub(crate) fn connect(settings: &DatabaseSettings, may_create: bool) -> Result<Self, Error> {
         Ok(Self { database: Database::open(settings, may_create)?, simulated: true })
     }
 
-    /// Whether its records say that they are simulated.
-    pub(crate) fn marked(self, simulated: bool) -> Self {
+    /// Sets whether audit records are marked as simulated.
+    pub(crate) fn with_simulated(self, simulated: bool) -> Self {
         Self { simulated, ..self }
     }
 
@@ -98,7 +99,7 @@ impl Store {
             .read(|sql| work(&Tx { sql: RefCell::new(sql), simulated: self.simulated, now }))
     }
 
-    /// Leaves nothing of what was deleted in the database's files, as far as the database can.
+    /// Erases deleted data from the database's files, as far as the database allows.
     pub(crate) fn purge(&self) -> Result<(), Error> {
         self.database.purge()
     }
@@ -115,7 +116,7 @@ impl Store {
 }
 
 impl Tx<'_> {
-    /// `convert` may ask further queries.
+    /// All rows are fetched first, so `convert` may run further queries.
     fn rows<T>(
         &self,
         query: &str,

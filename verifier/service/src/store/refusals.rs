@@ -1,4 +1,4 @@
-//! Refusals: their audit records, and the failed checks that a guest's client may ask for.
+//! Refused guests: their audit records, and the failed checks, which a client may look up.
 
 use sealroom_appraisal::{Check, Policy};
 use sealroom_audit::record::Event;
@@ -30,7 +30,7 @@ impl Tx<'_> {
         .map(drop)
     }
 
-    /// `workload` is `None` if the guest's HOST_DATA is that of no workload.
+    /// `workload` is `None` if the guest's HOST_DATA matches no workload.
     pub(crate) fn remember_refusal(
         &self,
         sandbox: SandboxId,

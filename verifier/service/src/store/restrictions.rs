@@ -3,7 +3,7 @@
 use super::Definition;
 
 impl Definition {
-    /// Each restriction of its own that `next` lacks, in words.
+    /// Describes each restriction of this definition that `next` lacks.
     pub(crate) fn restrictions_missing_from(&self, next: &Self) -> Vec<String> {
         let seconds = self.identity.lifetime_seconds;
         let own = [

@@ -1,18 +1,18 @@
-//! Earlier images of a workload. No new sandbox starts from one, and those that run may finish.
+//! A workload's earlier images. No new sandbox starts from one, but running sandboxes may finish.
 
 use sealroom_identity::PublicKey;
 use sealroom_util::Measurement;
 use serde::{Deserialize, Serialize};
 
-use super::{Change, Definition};
+use super::{Definition, SeriesChange};
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub(crate) struct Retired {
     pub(crate) measurement: Measurement,
-    /// Its sandboxes may only save their workspaces.
+    /// If set, sandboxes of this image may do nothing but save their workspaces.
     pub(crate) is_cut_off: bool,
-    /// Its version and its signer, if it was signed.
+    /// The image's version and signer, if it was signed.
     release: Option<(u32, PublicKey)>,
 }
 
@@ -21,18 +21,19 @@ impl Definition {
         self.retired.iter().find(|it| it.measurement == measurement)
     }
 
-    /// Keeps trusting the digests `in_use` that `before` trusted, unless `change` distrusts their release.
+    /// Keeps trusting the launch digests in `in_use` that `before` trusted, unless `change` revokes
+    /// their signed version or signer.
     pub(crate) fn retire(
         &mut self,
         before: &Self,
         in_use: &[Measurement],
-        change: &Change,
+        change: &SeriesChange,
         cut_off: bool,
     ) {
         let replaced = before.measurements.iter().map(|&measurement| Retired {
             measurement,
             is_cut_off: false,
-            release: before.series.as_ref().and_then(|series| series.release_of(measurement)),
+            release: before.series.as_ref().and_then(|series| series.version_of(measurement)),
         });
         let is_trusted = |(version, signer): &(u32, PublicKey)| {
             self.series.as_ref().is_none_or(|series| series.trusts(*version, signer))

@@ -1,4 +1,4 @@
-//! Sandboxes: enrolled, claimed, revoked.
+//! Sandboxes, from enrolment through their claim to their end.
 
 use std::collections::BTreeMap;
 use std::time::Duration;
@@ -13,10 +13,10 @@ use crate::access::{Claimed, Guest, Permit};
 use crate::database::{Row, params};
 use crate::error::Error;
 
-/// The longest. A short identity lifetime makes it shorter.
+/// The longest time between a guest's attestations. A short identity lifetime shortens it.
 pub(crate) const RENEWAL_INTERVAL: Duration = Duration::from_secs(300);
 /// A sandbox that has not attested for this long no longer counts as live.
-pub(crate) const SILENCE: Duration = RENEWAL_INTERVAL.saturating_mul(2);
+pub(crate) const LIVENESS_TIMEOUT: Duration = RENEWAL_INTERVAL.saturating_mul(2);
 const LIVE: &str = "revoked = 0 AND attested_at >= $1 AND (ends_at > $2 OR ends_at IS NULL)";
 const SELECT: &str = "SELECT * FROM sandboxes JOIN workloads ON workload = name";
 
@@ -31,16 +31,16 @@ pub(crate) struct Sandbox {
     pub(crate) measurement: Measurement,
     pub(crate) enrolled_at: Timestamp,
     pub(crate) attested_at: Timestamp,
-    /// The record of that attestation.
+    /// The index of the audit record of the latest attestation.
     pub(crate) record: u64,
-    /// `None` until it is claimed.
+    /// `None` until the sandbox is claimed.
     pub(crate) ends_at: Option<Timestamp>,
     pub(crate) labels: BTreeMap<String, String>,
     pub(crate) data_labels: sealroom_rules::Labels,
     pub(crate) setup: Setup,
 }
 
-/// What a claimant wants of its sandbox before anything runs in it.
+/// The settings that a claimant chooses before anything runs in the sandbox.
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub(crate) struct Setup {
@@ -65,12 +65,13 @@ impl Sandbox {
         self.ends_at.is_some_and(|end| now >= end)
     }
 
-    /// As it would be if its workload were defined so.
+    /// This sandbox, with `workload` in place of its workload's stored definition.
     pub(crate) fn under(self, workload: &Workload) -> Self {
         Self { workload: workload.clone(), ..self }
     }
 
-    /// Whether an update of its workload has taken away its image or its claimant's right.
+    /// Whether a workload update has removed trust in this sandbox's image, or its claimant's
+    /// access.
     pub(crate) fn is_cut_off(&self) -> bool {
         let definition = &self.workload.definition;
         let may_run = match definition.retirement(self.measurement) {
@@ -110,7 +111,7 @@ impl Tx<'_> {
         self.find_sandbox(id)?.ok_or_else(|| Error::NotFound(format!("there is no sandbox {id}")))
     }
 
-    /// The sandboxes that `claimant` claimed, or with `None` that anyone did.
+    /// The sandboxes claimed by `claimant`, or by anyone if that is `None`.
     pub(crate) fn sandboxes_of(
         &self,
         claimant: Option<&ClientName>,
@@ -153,7 +154,8 @@ impl Tx<'_> {
             .pop())
     }
 
-    /// Each with the record of its latest attestation.
+    /// The live sandboxes of `workload`, each with the audit record index of its latest
+    /// attestation.
     pub(crate) fn live_sandboxes(
         &self,
         workload: &WorkloadName,
@@ -161,26 +163,27 @@ impl Tx<'_> {
         let query = &format!("SELECT id, audit FROM sandboxes WHERE {LIVE} AND workload = $3");
         self.rows(
             query,
-            params![self.now.minus(SILENCE).unix(), self.now.unix(), workload.as_str()],
+            params![self.now.minus(LIVENESS_TIMEOUT).unix(), self.now.unix(), workload.as_str()],
             |row| Ok((row.parsed("id")?, row.get("audit")?)),
         )
     }
 
-    /// The launch digests of its claimed sandboxes that have not ended, silent ones too.
+    /// The launch digests of the workload's claimed sandboxes that have not ended, including those
+    /// that have stopped attesting.
     pub(crate) fn measurements_in_use(
         &self,
         workload: &WorkloadName,
     ) -> Result<Vec<Measurement>, Error> {
         let query = "SELECT DISTINCT measurement FROM sandboxes WHERE revoked = 0 AND ends_at > $1 AND workload = $2";
-        // One that has just expired may still be saving.
-        let since = self.now.minus(SILENCE).unix();
+        // A sandbox that has just expired may still be saving its workspace.
+        let since = self.now.minus(LIVENESS_TIMEOUT).unix();
         self.rows(query, params![since, workload.as_str()], |row| row.parsed("measurement"))
     }
 
     pub(crate) fn count_live_sandboxes(&self) -> Result<i64, Error> {
         self.value(
             &format!("SELECT count(*) FROM sandboxes WHERE {LIVE}"),
-            params![self.now.minus(SILENCE).unix(), self.now.unix()],
+            params![self.now.minus(LIVENESS_TIMEOUT).unix(), self.now.unix()],
         )
     }
 
@@ -279,7 +282,7 @@ impl Tx<'_> {
     pub(crate) fn finish(&self, guest: &Claimed) -> Result<(), Error> {
         let id = guest.attested().sandbox_id();
         self.execute("UPDATE sandboxes SET revoked = 1 WHERE id = $1", params![id.to_string()])?;
-        self.withdraw_unasked(id)?;
+        self.withdraw_without_record(id)?;
         self.record(Event::Finished { appraisal: self.appraisal(guest)? }).map(drop)
     }
 

@@ -1,4 +1,4 @@
-//! The sealed versions of secrets, and the record that comes before their release.
+//! The versions of each secret, stored sealed (encrypted).
 
 use std::time::Duration;
 
@@ -19,30 +19,30 @@ const MAX_SECRETS_PER_WORKLOAD: usize = 60;
 const MAX_VERSIONS_KEPT: usize = 10;
 
 /// Secrets whose release to one guest has an audit record. Only this module makes one.
-pub(crate) struct Release {
+pub(crate) struct SecretRelease {
     workload: WorkloadName,
     secrets: Vec<(SecretVersion, Sealed)>,
-    pub(crate) news: News,
+    pub(crate) update: GuestUpdate,
 }
 
-/// What else a guest learns with its secrets.
+/// The other state that a guest receives along with its secrets.
 #[derive(Clone, Default)]
-pub(crate) struct News {
-    /// The revision that the guest holds once it has these.
+pub(crate) struct GuestUpdate {
+    /// The guest's revision once it has applied this update.
     pub(crate) revision: u64,
     pub(crate) renew_after: Duration,
-    /// All that it should hold then.
+    /// The names of all the secrets that the guest should then have.
     pub(crate) names: Vec<SecretName>,
-    /// The changed secrets for which it gets no value.
+    /// The changed brokered secrets. The guest gets their terms, but no value.
     pub(crate) brokered: Vec<(SecretName, Brokering)>,
-    /// If they changed.
+    /// `None` if the rules are unchanged.
     pub(crate) rules: Option<Rules>,
     pub(crate) labels: Labels,
     pub(crate) setup: Setup,
     pub(crate) ends_at: Option<Timestamp>,
 }
 
-impl Release {
+impl SecretRelease {
     pub(crate) fn workload(&self) -> &WorkloadName {
         &self.workload
     }
@@ -52,7 +52,8 @@ impl Release {
     }
 }
 
-/// What is unset or empty is as in the current version, unless it `replaces` that one's terms.
+/// A change to a secret's brokering and labels. Unset or empty parts keep their current value,
+/// unless `replaces` is set.
 #[derive(Default)]
 pub(crate) struct TermsChange {
     pub(crate) given: SecretTerms,
@@ -71,7 +72,7 @@ impl TermsChange {
     }
 }
 
-pub(crate) struct KeptSecret {
+pub(crate) struct StoredSecret {
     pub(crate) name: SecretName,
     pub(crate) version: u32,
     pub(crate) stored_at: Timestamp,
@@ -81,10 +82,10 @@ pub(crate) struct KeptSecret {
 
 impl Tx<'_> {
     /// In order of name and version.
-    pub(crate) fn kept_secrets(&self, workload: &WorkloadName) -> Result<Vec<KeptSecret>, Error> {
+    pub(crate) fn kept_secrets(&self, workload: &WorkloadName) -> Result<Vec<StoredSecret>, Error> {
         let query = "SELECT name, version, stored_at, in_force, terms FROM secrets WHERE workload = $1 AND sealed IS NOT NULL ORDER BY name, version";
         self.rows(query, params![workload.as_str()], |row| {
-            Ok(KeptSecret {
+            Ok(StoredSecret {
                 name: row.parsed("name")?,
                 version: row.get("version")?,
                 stored_at: row.time("stored_at")?,
@@ -94,7 +95,7 @@ impl Tx<'_> {
         })
     }
 
-    /// Returns the new version, which `seal` gets too.
+    /// Returns the new version number, which is also passed to `seal`.
     pub(crate) fn put_secret(
         &self,
         permit: &Permit<'_>,
@@ -124,7 +125,7 @@ impl Tx<'_> {
             serde_json::to_string(&terms)?
         ];
         self.execute("INSERT INTO secrets VALUES ($1, $2, $3, $4, 0, 0, $5, $6)", row)?;
-        // The one that was in force stays, so that this change can be undone.
+        // The previously current version is always kept, so that this change can be undone.
         let mut own: Vec<_> = own.iter().map(|it| (it.is_current, it.version)).collect();
         own.sort_unstable();
         let oldest =
@@ -158,7 +159,7 @@ impl Tx<'_> {
         )
     }
 
-    /// Destroys one version, or all. Returns those that it destroyed.
+    /// Destroys one version, or all of them. Returns the destroyed version numbers.
     pub(crate) fn delete_secret(
         &self,
         permit: &Permit<'_>,
@@ -182,13 +183,13 @@ impl Tx<'_> {
         .map(|()| destroyed)
     }
 
-    /// Fails unless there is one, and `including` is among them.
+    /// Fails if the secret has no versions, or if `including` is not one of them.
     fn versions_of(
         &self,
         workload: &WorkloadName,
         name: &SecretName,
         including: Option<u32>,
-    ) -> Result<Vec<KeptSecret>, Error> {
+    ) -> Result<Vec<StoredSecret>, Error> {
         let mut kept = self.kept_secrets(workload)?;
         kept.retain(|it| it.name == *name);
         if !kept.iter().any(|it| including.is_none_or(|version| version == it.version)) {
@@ -228,7 +229,7 @@ impl Tx<'_> {
         })
     }
 
-    /// The record of the latest change to the workload or its secrets.
+    /// The audit record index of the latest change to the workload or its secrets.
     pub(crate) fn secrets_revision(&self, workload: &WorkloadName) -> Result<u64, Error> {
         let of_secrets: u64 = self.value(
             "SELECT coalesce(max(revision), 0) FROM secrets WHERE workload = $1",
@@ -237,13 +238,14 @@ impl Tx<'_> {
         Ok(of_secrets.max(self.workload_revision(workload)?))
     }
 
-    /// Records that `guest` admits a client, and gets the secrets that changed after revision `held`.
+    /// Records that `guest` admits a client, and releases the secrets that changed after revision
+    /// `held`.
     pub(crate) fn admit(
         &self,
         guest: &Guest,
         permit: &Permit<'_>,
         held: u64,
-    ) -> Result<Release, Error> {
+    ) -> Result<SecretRelease, Error> {
         self.note_entry(permit, guest.attested().sandbox_id())?;
         self.release(guest, held, |released, appraisal| Event::Admitted {
             by: permit.actor(),
@@ -252,8 +254,9 @@ impl Tx<'_> {
         })
     }
 
-    /// The same with no client, so that a rotation reaches a sandbox that nobody enters.
-    pub(crate) fn refresh(&self, guest: &Claimed, held: u64) -> Result<Release, Error> {
+    /// Like [`Self::admit`] but with no client, so that a rotated secret reaches a sandbox that
+    /// nobody connects to.
+    pub(crate) fn refresh(&self, guest: &Claimed, held: u64) -> Result<SecretRelease, Error> {
         self.release(guest, held, |released, appraisal| Event::Refreshed { released, appraisal })
     }
 
@@ -262,7 +265,7 @@ impl Tx<'_> {
         guest: &Guest,
         held: u64,
         event: impl FnOnce(Vec<SecretVersion>, Appraisal) -> Event,
-    ) -> Result<Release, Error> {
+    ) -> Result<SecretRelease, Error> {
         let workload = &guest.workload().name;
         let names = "SELECT name FROM secrets WHERE workload = $1 AND in_force = 1";
         let names = self.rows(names, params![workload.as_str()], |row| row.parsed("name"))?;
@@ -283,7 +286,7 @@ impl Tx<'_> {
         ))?;
         let rules = (self.workload_revision(workload)? > held)
             .then(|| guest.workload().definition.rules.clone());
-        let news = News {
+        let update = GuestUpdate {
             revision: self.secrets_revision(workload)?,
             renew_after: guest.renew_after(self.now),
             names,
@@ -293,10 +296,10 @@ impl Tx<'_> {
             setup: guest.sandbox().map(|sandbox| sandbox.setup.clone()).unwrap_or_default(),
             ends_at: guest.sandbox().and_then(|sandbox| sandbox.ends_at),
         };
-        Ok(Release { workload: workload.clone(), secrets, news })
+        Ok(SecretRelease { workload: workload.clone(), secrets, update })
     }
 
-    /// Those that changed after revision `held`.
+    /// The current secrets that changed after revision `held`.
     fn secrets_in_force(
         &self,
         workload: &WorkloadName,
@@ -318,7 +321,7 @@ impl Tx<'_> {
         consented: &Consented<'_>,
         names: &[SecretName],
         commitment: &Commitment,
-    ) -> Result<Release, Error> {
+    ) -> Result<SecretRelease, Error> {
         let guest = consented.guest();
         let mut secrets = Vec::new();
         let workload = &guest.workload().name;
@@ -330,7 +333,8 @@ impl Tx<'_> {
             consented.authorise_secret(&version.secret, &terms)?;
             secrets.push((version, sealed));
         }
-        // A secret's destinations are of the owner's writing too.
+        // The log names only destinations that the owner wrote. The owner also wrote a secret's
+        // destinations, so with a secret the exact one is recorded.
         let written = |it: &sealroom_rules::Destination| {
             if secrets.is_empty() {
                 guest.workload().definition.rules.egress.as_the_owner_wrote(it)
@@ -349,7 +353,7 @@ impl Tx<'_> {
             appraisal: self.appraisal(guest)?,
         };
         self.record_salted(event, commitment)?;
-        Ok(Release { workload: workload.clone(), secrets, news: News::default() })
+        Ok(SecretRelease { workload: workload.clone(), secrets, update: GuestUpdate::default() })
     }
 }
 

@@ -20,33 +20,34 @@ pub(crate) struct Series {
     pub(crate) signers: Vec<PublicKey>,
     pub(crate) min_version: u32,
     pub(crate) revoked: BTreeSet<u32>,
-    /// The newest release given, accepted or not. No older one is ever taken again.
-    pub(crate) latest: Release,
-    /// Earlier releases that are still accepted.
-    pub(crate) earlier: Vec<Release>,
+    /// The newest version seen, whether or not it is accepted. An older one can never be added.
+    pub(crate) latest: SignedVersion,
+    /// Earlier versions that are still accepted.
+    pub(crate) earlier: Vec<SignedVersion>,
 }
 
+/// One signed version of the image.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
-pub(crate) struct Release {
+pub(crate) struct SignedVersion {
     pub(crate) version: u32,
     pub(crate) image_id: Sha256Digest,
     signer: PublicKey,
     measurements: Vec<Measurement>,
-    /// The signed document, among the audit log's attachments.
+    /// The digest of the signed document, which is an attachment in the audit log.
     document: Sha256Digest,
 }
 
-/// What an owner asks of a series. Empty parts change nothing.
+/// An owner's change to a series. Empty parts change nothing.
 #[derive(Debug, Default)]
-pub(crate) struct Change {
+pub(crate) struct SeriesChange {
     pub(crate) document: Vec<u8>,
     pub(crate) signers: Vec<PublicKey>,
     pub(crate) min_version: Option<u32>,
     pub(crate) revoke: Vec<u32>,
 }
 
-impl Change {
+impl SeriesChange {
     pub(crate) fn is_empty(&self) -> bool {
         self.document.is_empty()
             && self.signers.is_empty()
@@ -55,7 +56,7 @@ impl Change {
     }
 }
 
-impl Release {
+impl SignedVersion {
     fn read(
         document: &[u8],
         signers: &[PublicKey],
@@ -76,8 +77,8 @@ impl Release {
 }
 
 impl Series {
-    pub(crate) fn start(change: &Change, platform: Platform) -> Result<Self, Error> {
-        let (name, latest) = Release::read(&change.document, &change.signers, platform)?;
+    pub(crate) fn start(change: &SeriesChange, platform: Platform) -> Result<Self, Error> {
+        let (name, latest) = SignedVersion::read(&change.document, &change.signers, platform)?;
         let empty = Self {
             name,
             signers: Vec::new(),
@@ -89,9 +90,13 @@ impl Series {
         empty.changed(change, platform)
     }
 
-    /// A new release raises the minimum to itself unless the change says otherwise, since a host
-    /// may launch any release that is accepted.
-    pub(crate) fn changed(mut self, change: &Change, platform: Platform) -> Result<Self, Error> {
+    /// A new version raises the minimum to itself unless the change says otherwise, since a host
+    /// may launch any accepted version.
+    pub(crate) fn changed(
+        mut self,
+        change: &SeriesChange,
+        platform: Platform,
+    ) -> Result<Self, Error> {
         if !change.signers.is_empty() {
             self.signers.clone_from(&change.signers);
         }
@@ -123,10 +128,10 @@ impl Series {
     }
 
     fn take(&mut self, document: &[u8], platform: Platform) -> Result<(), Error> {
-        let (name, release) = Release::read(document, &self.signers, platform)?;
+        let (name, release) = SignedVersion::read(document, &self.signers, platform)?;
         if name != self.name {
             return Err(Error::Invalid(format!(
-                "expected a release of {}, found one of {name}",
+                "expected a version of {}, found one of {name}",
                 self.name
             )));
         }
@@ -145,7 +150,7 @@ impl Series {
         Ok(())
     }
 
-    fn accepts(&self, release: &Release) -> bool {
+    fn accepts(&self, release: &SignedVersion) -> bool {
         release.version >= self.min_version && self.trusts(release.version, &release.signer)
     }
 
@@ -153,13 +158,13 @@ impl Series {
         !self.revoked.contains(&version) && self.signers.contains(signer)
     }
 
-    pub(super) fn release_of(&self, measurement: Measurement) -> Option<(u32, PublicKey)> {
+    pub(super) fn version_of(&self, measurement: Measurement) -> Option<(u32, PublicKey)> {
         let release = self.accepted().find(|it| it.measurements.contains(&measurement))?;
         Some((release.version, release.signer.clone()))
     }
 
     /// Oldest first.
-    pub(crate) fn accepted(&self) -> impl Iterator<Item = &Release> {
+    pub(crate) fn accepted(&self) -> impl Iterator<Item = &SignedVersion> {
         self.earlier.iter().chain([&self.latest]).filter(|release| self.accepts(release))
     }
 

@@ -8,7 +8,7 @@ use sealroom_rules::Rules;
 use sealroom_util::{Measurement, Sha256Digest, Timestamp};
 use serde::{Deserialize, Serialize};
 
-use super::{Change, IdentityRules, Retired, Series, Tx};
+use super::{IdentityRules, Retired, Series, SeriesChange, Tx};
 use crate::access::Permit;
 use crate::database::{Row, params};
 use crate::error::Error;
@@ -26,7 +26,7 @@ pub(crate) struct Version {
 #[derive(Debug, Clone)]
 pub(crate) struct Workload {
     pub(crate) name: WorkloadName,
-    /// 0 until it is stored.
+    /// 0 until the workload is stored.
     pub(crate) version: u32,
     pub(crate) definition: Definition,
 }
@@ -38,12 +38,14 @@ pub(crate) struct Definition {
     pub(crate) clients: Vec<ClientName>,
     pub(crate) image_id: Sha256Digest,
     pub(crate) measurements: Vec<Measurement>,
-    /// As the owner wrote it. Without one, each release's default applies, newer floors included.
+    /// The policy as the owner wrote it. Without one, the running verifier's default applies,
+    /// including its newer TCB floors.
     pub(crate) policy: Option<String>,
     /// If set, it decides `image_id` and `measurements`.
     pub(crate) series: Option<Series>,
     pub(crate) identity: IdentityRules,
     pub(crate) rules: Rules,
+    /// If set, its sandboxes run only the image's entry command.
     #[serde(default)]
     pub(crate) locked: bool,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
@@ -55,7 +57,7 @@ impl Definition {
     pub(crate) fn follow(
         &mut self,
         series: Option<Series>,
-        change: &Change,
+        change: &SeriesChange,
         anchor: &Anchor,
     ) -> Result<(), Error> {
         let platform = if anchor.simulated { Platform::Simulated } else { Platform::Snp };
@@ -85,7 +87,7 @@ impl Workload {
         LaunchDocument::new(anchor.clone(), self.name.clone()).locked(self.definition.locked)
     }
 
-    /// The owner's policy, held to this workload's images and launch document.
+    /// The owner's policy, expecting this workload's images and launch document.
     pub(crate) fn policy(
         &self,
         anchor: &Anchor,
@@ -95,7 +97,7 @@ impl Workload {
         self.policy_for(trusted, &self.launch_document(anchor))
     }
 
-    /// The owner's policy, held to any image and launch document, such as a peer's.
+    /// The owner's policy, expecting the given images and launch document, such as a peer's.
     pub(crate) fn policy_for(
         &self,
         measurements: impl IntoIterator<Item = Measurement>,
@@ -157,7 +159,7 @@ impl Tx<'_> {
         })
     }
 
-    /// The record of its latest change.
+    /// The audit record index of the workload's latest change.
     pub(super) fn workload_revision(&self, name: &WorkloadName) -> Result<u64, Error> {
         self.value(
             "SELECT audit FROM workload_versions WHERE name = $1 ORDER BY version DESC LIMIT 1",

@@ -6,7 +6,7 @@ use sealroom_rules::Labels;
 use sealroom_util::Sha256Digest;
 
 use super::{Sandbox, Setup, Tx};
-use crate::access::{Holder, Permit};
+use crate::access::{LeaseHolder, Permit};
 use crate::database::{Row, params};
 use crate::error::Error;
 use crate::vault::{Sealed, Vault};
@@ -15,24 +15,27 @@ use crate::vault::{Sealed, Vault};
 pub(crate) struct Workspace {
     pub(crate) name: WorkspaceName,
     pub(crate) workload: WorkloadName,
-    pub(crate) shelf: StorageToken,
-    /// While that sandbox lives, or saves it for the last time.
+    pub(crate) storage_token: StorageToken,
+    /// The lease holder, while that sandbox is live or is saving the workspace for the last time.
     pub(crate) holder: Option<SandboxId>,
     pub(crate) is_closing: bool,
-    /// It may commit after its lifetime too, until another sandbox takes the lease.
-    pub(crate) latest_holder: SandboxId,
-    /// Of the sandbox that saved the current version.
+    /// The latest lease holder. It may commit even after its lifetime, until another sandbox takes
+    /// the lease.
+    pub(crate) latest_lease_holder: SandboxId,
+    /// The settings of the sandbox that saved the current version.
     pub(crate) setup: Setup,
-    /// 0 if that is not known.
+    /// Unix time, or 0 if unknown.
     pub(crate) saved_at: i64,
-    /// The number of the version that the latest holder may write.
+    /// The version number that the latest lease holder may write.
     pub(crate) lease: u64,
     pub(crate) current: Option<WorkspaceVersion>,
     pub(crate) labels: Labels,
+    /// A restore may have lost its versions, so it must be recovered or deleted before it is used.
     is_in_doubt: bool,
 }
 
-/// A key whose release to its holder has an audit record. Only this module makes one.
+/// A workspace key whose release to the lease holder has an audit record. Only this module makes
+/// one.
 pub(crate) struct KeyRelease {
     pub(crate) workspace: Workspace,
     sealed: Sealed,
@@ -64,10 +67,10 @@ impl Tx<'_> {
         Ok(Workspace {
             name: row.parsed("name")?,
             workload: row.parsed("workload")?,
-            shelf: row.parsed("shelf")?,
+            storage_token: row.parsed("shelf")?,
             holder: (is_live || is_closing).then_some(holder.id),
             is_closing,
-            latest_holder: holder.id,
+            latest_lease_holder: holder.id,
             setup: row.json("setup")?,
             saved_at: row.get("saved_at")?,
             lease: row.get("lease")?,
@@ -101,7 +104,7 @@ impl Tx<'_> {
         })
     }
 
-    /// Part of a claim, whose record names the workspace.
+    /// Takes the lease as part of a claim. The claim's audit record names the workspace.
     pub(crate) fn lease_workspace(
         &self,
         _: &Permit<'_>,
@@ -125,12 +128,12 @@ impl Tx<'_> {
                 )
             }),
             None => {
-                let shelf = StorageToken::random().map_err(Error::internal)?;
+                let storage_token = StorageToken::random().map_err(Error::internal)?;
                 let row = params![
                     name.as_str(),
                     workload.as_str(),
-                    shelf.to_string(),
-                    vault.new_workspace_key(name, shelf)?.0,
+                    storage_token.to_string(),
+                    vault.new_workspace_key(name, storage_token)?.0,
                     holder
                 ];
                 self.execute(
@@ -144,7 +147,7 @@ impl Tx<'_> {
 
     pub(crate) fn open_workspace(
         &self,
-        Holder { guest, workspace, .. }: &Holder,
+        LeaseHolder { guest, workspace, .. }: &LeaseHolder,
     ) -> Result<KeyRelease, Error> {
         let labels = self.add_labels(guest, workspace.labels.clone())?;
         let name = workspace.name.clone();
@@ -164,13 +167,13 @@ impl Tx<'_> {
 
     pub(crate) fn commit_workspace(
         &self,
-        Holder { guest, workspace, .. }: &Holder,
+        LeaseHolder { guest, workspace, .. }: &LeaseHolder,
         hash: Sha256Digest,
         is_checkpoint: bool,
     ) -> Result<(), Error> {
         let current = WorkspaceVersion { number: workspace.lease, hash };
         match workspace.current {
-            // The answer to the first call was lost. No two uploads have one hash.
+            // This is a retry whose first reply was lost, since no two uploads have the same hash.
             Some(committed) if committed.hash == hash => return Ok(()),
             Some(committed) if committed.number == current.number => {
                 return Err(Error::Denied(

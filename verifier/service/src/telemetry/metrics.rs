@@ -42,11 +42,15 @@ impl Metrics {
             ("version", env!("CARGO_PKG_VERSION")),
             ("evidence", if simulated { "simulated" } else { "amd" }),
         ];
-        registry.register("build", "The release, and the evidence that it takes", Info::new(about));
+        registry.register(
+            "build",
+            "The verifier's version, and the kind of evidence that it accepts",
+            Info::new(about),
+        );
         registry.register("calls", "Calls answered", metrics.calls.clone());
         registry.register(
             "call_seconds",
-            "Time to the start of the answer",
+            "Time until the response starts",
             metrics.call_seconds.clone(),
         );
         registry.register(
@@ -59,7 +63,7 @@ impl Metrics {
         registry.register("audit_records", "The size of the log", metrics.records.clone());
         registry.register(
             "live_sandboxes",
-            "Sandboxes that attested lately and were not killed",
+            "Sandboxes that attested recently and were not killed",
             metrics.sandboxes.clone(),
         );
         metrics

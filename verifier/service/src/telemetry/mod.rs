@@ -1,4 +1,4 @@
-//! What an operator sees of a running verifier. No name of a client, workload or secret is in it.
+//! Metrics and traces. They contain no client, workload or secret names.
 
 mod metrics;
 mod traces;

@@ -60,7 +60,7 @@ impl Traces {
         Ok(Self { tracer: provider.tracer(NAME), provider })
     }
 
-    /// It joins the trace that the caller's `traceparent` names.
+    /// Starts a span, in the trace that the caller's `traceparent` header names.
     pub(crate) fn begin(&self, method: Method, headers: &HeaderMap) -> Span {
         let parent = TraceContextPropagator::new()
             .extract_with_context(&Context::new(), &HeaderExtractor(headers));
@@ -78,7 +78,7 @@ impl Traces {
         }
     }
 
-    /// Sends what is left.
+    /// Sends the remaining spans.
     pub(crate) fn finish(&self) {
         if let Err(error) = self.provider.shutdown() {
             tracing::warn!(%error, "cannot send the last traces");

@@ -1,4 +1,4 @@
-//! The key that everything else rests on, wherever it is kept.
+//! The master key, which protects all other keys. It is kept in a file or a PKCS#11 token.
 
 use std::path::Path;
 

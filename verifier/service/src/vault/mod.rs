@@ -19,10 +19,11 @@ use zeroize::Zeroizing;
 use self::cipher::Cipher;
 use self::master::MasterKey;
 use crate::error::Error;
-use crate::store::{Durable, KeyRelease, Release, Tx};
+use crate::store::{Durable, KeyRelease, SecretRelease, Tx};
 
 const STORAGE_KEY: &str = "storage";
 
+/// Encrypted and authenticated bytes.
 pub(crate) struct Sealed(pub(crate) Vec<u8>);
 
 pub(crate) struct Vault {
@@ -58,12 +59,14 @@ impl Vault {
         keys().ok_or_else(|| Error::internal("the storage key is damaged"))
     }
 
-    /// The salt of a commitment. The database holds only the seed, so no copy of it confirms a guess.
+    /// The salt of a commitment. The database holds only the seed, so a copy of the database cannot
+    /// be used to test a guess.
     pub(crate) fn salt(&self, seed: &[u8]) -> [u8; 32] {
         self.blind(&[b"sealroom salt v1", seed])
     }
 
-    /// Finds an approval again, and confirms no guess either.
+    /// The key by which an approval is looked up. It is an HMAC, so it cannot be used to test a
+    /// guess at the subject.
     pub(crate) fn fingerprint(
         &self,
         sandbox: SandboxId,
@@ -127,19 +130,21 @@ impl Vault {
     pub(crate) fn new_workspace_key(
         &self,
         name: &WorkspaceName,
-        shelf: StorageToken,
+        storage_token: StorageToken,
     ) -> Result<Sealed, Error> {
-        self.cipher.seal(&workspace_context(name, shelf), &cipher::random_key()?)
+        self.cipher.seal(&workspace_context(name, storage_token), &cipher::random_key()?)
     }
 
-    /// The only way to a workspace's key. Its argument proves as much as that of [`Self::open`].
+    /// The only way to decrypt a workspace's key. Its argument proves the same as that of
+    /// [`Self::open`].
     pub(crate) fn open_workspace_key(
         &self,
         release: &Durable<KeyRelease>,
     ) -> Result<SecretValue, Error> {
         let name = &release.workspace.name;
-        let key =
-            self.cipher.open(&workspace_context(name, release.workspace.shelf), release.sealed());
+        let key = self
+            .cipher
+            .open(&workspace_context(name, release.workspace.storage_token), release.sealed());
         key.map(|key| SecretValue::new(key.to_vec())).ok_or_else(|| {
             Error::Internal(format!(
                 "the key of workspace {name} does not open under the master key"
@@ -151,7 +156,7 @@ impl Vault {
     /// was claimed, and that the record of the release is on disk.
     pub(crate) fn open(
         &self,
-        release: &Durable<Release>,
+        release: &Durable<SecretRelease>,
     ) -> Result<Vec<(SecretName, SecretValue)>, Error> {
         let workload = release.workload();
         let open = |(secret, sealed): &(SecretVersion, Sealed)| {
@@ -172,8 +177,12 @@ fn subject_context(approval: &str) -> Vec<u8> {
     length_prefixed(&[b"sealroom approval v1", approval.as_bytes()])
 }
 
-fn workspace_context(name: &WorkspaceName, shelf: StorageToken) -> Vec<u8> {
-    length_prefixed(&[b"sealroom workspace key v1", name.as_str().as_bytes(), shelf.as_bytes()])
+fn workspace_context(name: &WorkspaceName, storage_token: StorageToken) -> Vec<u8> {
+    length_prefixed(&[
+        b"sealroom workspace key v1",
+        name.as_str().as_bytes(),
+        storage_token.as_bytes(),
+    ])
 }
 
 fn key_context(name: &str) -> Vec<u8> {

@@ -1,4 +1,5 @@
-//! A master key in a PKCS#11 token. One that is made here can never leave it.
+//! A master key in a PKCS#11 token. A key that is generated here cannot be extracted from the
+//! token.
 
 use anyhow::{Context, bail};
 use cryptoki::context::{CInitializeArgs, CInitializeFlags, Pkcs11};

@@ -99,7 +99,7 @@ fn refusals_past_their_budget_stand_unrecorded_and_use_up_no_other() {
         Error::Denied,
         "",
     );
-    assert_eq!(scene.events().len(), 3, "a stranger's junk is not recorded");
+    assert_eq!(scene.events().len(), 3, "an unauthenticated peer's junk is not recorded");
     for _ in 0..8 {
         refused(
             scene.connect(&Vm { replays: true, ..vm.clone() }),
@@ -139,7 +139,7 @@ fn a_copied_credential_uses_up_no_budget_but_that_of_peers() {
 }
 
 #[test]
-fn only_the_log_hears_the_cause_of_a_fault() {
+fn only_the_log_gets_the_cause_of_a_fault() {
     let status = tonic::Status::from(Error::internal("private cause"));
     assert_eq!(status.code(), tonic::Code::Internal);
     assert!(!status.message().contains("private cause"));

@@ -36,7 +36,7 @@ fn a_faulty_claim_is_refused_and_uses_nothing_up() {
     let other_workload = Claim { workload: "other".parse().unwrap(), ..vm.claim() };
     refused(scene.claim(user, other_key), Error::Denied, "another attester key");
     refused(scene.claim(user, other_workload.clone()), Error::Denied, "is of job");
-    refused(scene.claim(&scene.client("stranger"), vm.claim()), Error::Denied, "may not use");
+    refused(scene.claim(&scene.client("outsider"), vm.claim()), Error::Denied, "may not use");
     for (signed, signer) in [(vm.claim(), &scene.owner), (other_workload, user)] {
         let signature = signed.sign(&scene.verifier.anchor, signer.credentials.key()).unwrap();
         let claimed = scene.verifier.claim(

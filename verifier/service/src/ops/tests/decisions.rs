@@ -7,11 +7,11 @@ use sealroom_proto::SecretValue;
 use sealroom_rules::{Brokering, Protocol, Rules, SecretTerms, Subject};
 use serde_json::json;
 
-use super::forgery::{caught, forged, lines, place, with};
+use super::forgery::{caught, forged, lines, position, with};
 use super::scene::{Scene, refused, released};
 use crate::access::{GuestConnection, Outcome};
 use crate::error::Error;
-use crate::ops::Question;
+use crate::ops::DecisionRequest;
 use crate::store::TermsChange;
 
 const RULES: &str = "version = 1
@@ -67,12 +67,13 @@ fn request(
         path: "/patients/alice".into(),
         details: None,
     };
-    let question = Question {
+    let decision_request = DecisionRequest {
         subject,
         secrets: secrets.iter().map(|it| it.parse().unwrap()).collect(),
         wants_svid,
     };
-    let Outcome::Consent(consent) = scene.verifier.decide(guest, &question, scene.now)? else {
+    let Outcome::Consent(consent) = scene.verifier.decide(guest, &decision_request, scene.now)?
+    else {
         unreachable!()
     };
     Ok(consent.secrets.iter().map(|(_, value)| value.expose().to_vec()).collect())
@@ -93,7 +94,7 @@ fn run(scene: &Scene, guest: &GuestConnection, argument: &str) -> Result<String,
     Ok(
         match scene.verifier.decide(
             guest,
-            &Question { subject, secrets: Vec::new(), wants_svid: false },
+            &DecisionRequest { subject, secrets: Vec::new(), wants_svid: false },
             scene.now,
         )? {
             Outcome::Consent(_) => "yes".to_owned(),
@@ -123,7 +124,7 @@ fn a_brokered_value_leaves_only_for_its_destination_and_after_its_record() {
     put(&scene, "open", "readable", None, None).unwrap();
     let admitted = scene.admit(&guest, &scene.user).unwrap();
     assert_eq!(
-        (released(&admitted), admitted.news.brokered.len()),
+        (released(&admitted), admitted.update.brokered.len()),
         (vec!["open=readable".to_owned()], 1)
     );
 
@@ -238,7 +239,7 @@ fn a_labelled_secret_narrows_its_sandbox_for_good() {
     request(&scene, &guest, "other.test", &[], false).unwrap();
     put(&scene, "key", "x", None, Some("phi")).unwrap();
     refused(request(&scene, &guest, "api.test", &["key"], false), Error::Denied, "has new labels");
-    assert_eq!(scene.admit(&guest, &scene.user).unwrap().news.labels.len(), 1);
+    assert_eq!(scene.admit(&guest, &scene.user).unwrap().update.labels.len(), 1);
     put(&scene, "key", "replaces", None, None)
         .and_then(|_| scene.admit(&guest, &scene.user))
         .unwrap();
@@ -258,8 +259,9 @@ fn a_webhooks_consent_holds_only_for_the_version_under_which_it_was_asked() {
     let consent = |versions_ago: Option<u32>| {
         verifier.store.read(scene.now, |tx| {
             let guest = verifier.claimed(tx, &guest)?;
-            let hooked = versions_ago.map(|count| guest.workload().version - count);
-            let outcome = guest.authorise_subject(tx, &verifier.vault, &subject, hooked)?;
+            let webhook_version = versions_ago.map(|count| guest.workload().version - count);
+            let outcome =
+                guest.authorise_subject(tx, &verifier.vault, &subject, webhook_version)?;
             Ok::<_, Error>(matches!(outcome, Outcome::Consent(_)))
         })
     };
@@ -280,7 +282,7 @@ fn the_replay_catches_consent_that_was_not_due() {
         .and_then(|()| run(&scene, &guest, "ls"))
         .unwrap();
     let honest = lines(&scene.export());
-    let user = honest[place(&honest, "claimed")]["by"].clone();
+    let user = honest[position(&honest, "claimed")]["by"].clone();
     for (event, change, cause) in [
         (
             "permitted",
@@ -297,19 +299,19 @@ fn the_replay_catches_consent_that_was_not_due() {
             "gives a brokered secret",
         ),
         ("labelled", json!({ "labels": [] }), "did not take the labels"),
-        ("answered", json!({ "grant": "denied" }), "no approval stood"),
-        ("answered", json!({ "commitment": "0".repeat(64) }), "no approval stood"),
-        ("answered", json!({ "until": scene.now }), "no approval stood"),
+        ("answered", json!({ "grant": "denied" }), "no approval was in force"),
+        ("answered", json!({ "commitment": "0".repeat(64) }), "no approval was in force"),
+        ("answered", json!({ "until": scene.now }), "no approval was in force"),
         ("answered", json!({ "by": user }), "only an administrator"),
     ] {
         let mut changed = honest.clone();
-        let at = place(&honest, event);
+        let at = position(&honest, event);
         changed[at] = with(honest[at].clone(), change);
         caught(scene.audit(forged(&scene, changed), &[]), cause);
     }
     caught(
         scene.audit(forged(&scene, [&honest[..], &honest[honest.len() - 1..]].concat()), &[]),
-        "no approval stood",
+        "no approval was in force",
     );
 }
 

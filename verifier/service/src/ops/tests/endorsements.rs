@@ -116,7 +116,7 @@ fn an_outage_refuses_nobody() {
 }
 
 #[test]
-fn a_stranger_without_a_workload_causes_no_request() {
+fn a_guest_of_no_workload_causes_no_request() {
     let mut scene = Scene::new();
     let kds = key_service(&mut scene);
     refused(scene.connect(&bare(&scene, "undefined")), Error::GuestRefused, "chain");
@@ -176,7 +176,7 @@ fn a_damaged_cached_crl_is_not_taken_for_none() {
     let kds = key_service(&mut scene);
     serve_crl(&scene, &kds, 1, &[]);
     let (_, connection) = scene.claimed();
-    let mut shelves = fs::read_dir(scene.state.join("cache/key-service/v1")).unwrap();
-    fs::write(shelves.next().unwrap().unwrap().path().join("crl.der"), "damaged").unwrap();
+    let mut folders = fs::read_dir(scene.state.join("cache/key-service/v1")).unwrap();
+    fs::write(folders.next().unwrap().unwrap().path().join("crl.der"), "damaged").unwrap();
     refused(scene.admit(&connection, &scene.user), Error::Internal, "crl.der");
 }

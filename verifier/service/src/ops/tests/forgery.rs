@@ -40,7 +40,7 @@ pub(super) fn forged(scene: &Scene, mut lines: Vec<Value>) -> String {
     lines.iter().fold(header, |export, line| format!("{export}\n{line}"))
 }
 
-pub(super) fn place(lines: &[Value], event: &str) -> usize {
+pub(super) fn position(lines: &[Value], event: &str) -> usize {
     lines.iter().position(|line| line["event"] == event).unwrap()
 }
 
@@ -77,18 +77,18 @@ pub(super) fn with(mut record: Value, fields: Value) -> Value {
 }
 
 impl Forgery<'_> {
-    fn place(&self, event: &str) -> usize {
+    fn position(&self, event: &str) -> usize {
         self.lines.iter().rposition(|line| line["event"] == event).unwrap()
     }
 
     pub(super) fn set(mut self, event: &str, pointer: &str, value: impl serde::Serialize) -> Self {
-        let at = self.place(event);
+        let at = self.position(event);
         *self.lines[at].pointer_mut(pointer).unwrap() = json!(value);
         self
     }
 
     pub(super) fn after(mut self, event: &str, record: Value) -> Self {
-        self.lines.insert(self.place(event) + 1, record);
+        self.lines.insert(self.position(event) + 1, record);
         self
     }
 
@@ -98,7 +98,7 @@ impl Forgery<'_> {
     }
 
     pub(super) fn without(mut self, event: &str) -> Self {
-        self.lines.remove(self.place(event));
+        self.lines.remove(self.position(event));
         self
     }
 

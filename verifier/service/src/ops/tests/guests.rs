@@ -43,10 +43,10 @@ fn a_genuine_but_unfit_guest_is_refused_and_its_client_can_learn_why() {
     other_image.launch.measurement = [2; 48];
     debuggable.launch.policy |= 1 << 19;
     for (vm, check) in [(other_image, "measurement"), (debuggable, "debug")] {
-        // The guest hears the check's name, and no expected value.
-        let heard = scene.connect(&vm).map(drop).unwrap_err();
+        // The guest is told the check's name, but no expected value.
+        let error = scene.connect(&vm).map(drop).unwrap_err();
         assert!(
-            matches!(heard, Error::GuestRefused(text) if text == format!("failed checks: {check}"))
+            matches!(error, Error::GuestRefused(text) if text == format!("failed checks: {check}"))
         );
         assert_eq!(refusals(&scene, "job", vm.id()).unwrap(), [check]);
         refused(refusals(&scene, "other", vm.id()), Error::NotFound, "no refusal");
@@ -90,7 +90,7 @@ fn evidence_that_is_not_known_to_be_genuine_leaves_nothing_on_disk() {
 
 #[test]
 fn a_hardware_domain_takes_no_simulated_evidence() {
-    let scene = Scene::found("example.org", Evidence::Amd);
+    let scene = Scene::initialise("example.org", Evidence::Amd);
     let vm = scene.vm("job");
     refused(scene.connect(&vm), Error::GuestRefused, "failed checks");
     refused(refusals(&scene, "job", vm.id()), Error::NotFound, "no refusal");
@@ -114,11 +114,11 @@ fn an_id_stays_with_its_first_key_and_workload() {
     let scene = Scene::new();
     scene.define("other", |_| {}).unwrap();
     let (vm, _) = scene.claimed();
-    let stranger = scene.vm("other");
+    let outsider = scene.vm("other");
     let mut other_key = vm.clone();
     let mut other_workload = vm.clone();
-    other_key.key = stranger.key;
-    other_workload.launch.host_data = stranger.launch.host_data;
+    other_key.key = outsider.key;
+    other_workload.launch.host_data = outsider.launch.host_data;
     for double in [other_key, other_workload] {
         stopped(&scene, &scene.connect(&double).unwrap(), Error::GuestRefused, "another attester");
     }
@@ -175,7 +175,7 @@ fn renewing_does_not_extend_the_wait_for_a_claim() {
 }
 
 #[test]
-fn each_call_is_judged_by_the_policy_of_its_moment() {
+fn each_call_is_checked_against_the_current_policy() {
     let scene = Scene::new();
     let (_, guest) = scene.claimed();
     let other_chips = format!("version = 1\nplatform.chip_id = '{}'", "ab".repeat(64));
@@ -202,7 +202,7 @@ fn a_damaged_record_is_a_fault_and_never_an_absence() {
 
 #[test]
 fn a_bring_up_domain_is_marked_and_takes_no_simulated_evidence() {
-    let scene = Scene::found("example.org", Evidence::BringUp);
+    let scene = Scene::initialise("example.org", Evidence::BringUp);
     assert!(scene.verifier.anchor.simulated && scene.verifier.appraiser.roots().is_marked());
     refused(scene.connect(&scene.vm("job")), Error::GuestRefused, "chain");
 }

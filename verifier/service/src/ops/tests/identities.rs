@@ -187,9 +187,9 @@ fn only_those_who_may_see_a_sandbox_get_its_identity_and_only_while_it_lasts() {
     let mut scene = Scene::new();
     let (vm, guest) = scene.claimed();
     scene.issue(&vm, &guest).unwrap();
-    let stranger = scene.client("stranger");
+    let outsider = scene.client("outsider");
     refused(
-        scene.verifier.export_identity(&stranger.caller, vm.id(), scene.now),
+        scene.verifier.export_identity(&outsider.caller, vm.id(), scene.now),
         Error::Denied,
         "may not see",
     );

@@ -29,7 +29,7 @@ fn a_sandbox_ends_with_its_lifetime_which_only_an_extension_changes() {
     let listed = |scene: &Scene, all| {
         scene.verifier.sandboxes(&scene.user.caller, None, all, scene.now).unwrap().0.len()
     };
-    assert_eq!(scene.admit(&guest, &scene.user).unwrap().news.renew_after, seconds(60));
+    assert_eq!(scene.admit(&guest, &scene.user).unwrap().update.renew_after, seconds(60));
     assert_eq!(scene.issue(&vm, &guest).unwrap().0.until, start.plus(seconds(60)));
     assert_eq!([extend(&scene, 1).unwrap(), extend(&scene, 100).unwrap()], [60, 100]);
     refused(extend(&scene, 31 * 86_400), Error::Invalid, "1 to 2592000 seconds");

@@ -68,9 +68,9 @@ fn another_domain_needs_its_anchor_and_its_status_list() {
     refused(admit(&lab), Error::Denied, "listed as a peer, found lab.test/job");
     allow(&scene, "lab.test/job").unwrap();
     refused(admit(&lab), Error::Unavailable, "at the server of https://lab.test/bundle");
-    let turns = scene.verifier.limits.status_fetches.try_acquire_many(64).unwrap();
+    let permits = scene.verifier.limits.status_fetches.try_acquire_many(64).unwrap();
     refused(admit(&lab), Error::Unavailable, "too many are being fetched");
-    drop(turns);
+    drop(permits);
     scene.verifier.federation.leave(&lab.verifier.anchor.domain).unwrap();
     refused(admit(&lab), Error::Denied, "a federated one, found lab.test");
 }
@@ -121,18 +121,18 @@ fn only_a_workload_with_a_foreign_peer_lists_its_sandboxes_and_by_hash() {
     allow(&scene, "lab.test/job").unwrap();
     assert_eq!(listed("job"), Sha256Digest::of(guest.claimed_id().as_bytes()).as_bytes());
 
-    // With no turn to fetch the partner's list, nothing is dialled and nothing is confirmed.
+    // With no permit to fetch the partner's list, nothing is dialled and nothing is confirmed.
     let limits = &scene.verifier.limits;
     let chosen = SandboxId::from_bytes([7; 16]);
     let is_busy = || {
         let outcome = scene.verifier.confirm_peer(&guest, chosen, scene.now);
         refused(outcome, Error::Unavailable, "lab.test/job: too many");
     };
-    let turns = limits.list_fetches.try_acquire_many(64).unwrap();
+    let permits = limits.list_fetches.try_acquire_many(64).unwrap();
     is_busy();
-    drop(turns);
+    drop(permits);
     let own = || limits.list_fetches_of.take(Sha256Digest::of(b"job"));
-    let _places: Vec<_> = std::iter::from_fn(own).collect();
+    let _permits: Vec<_> = std::iter::from_fn(own).collect();
     is_busy();
     scene.revoke(&vm).unwrap();
     assert!(listed("job").is_empty());

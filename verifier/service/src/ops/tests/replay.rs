@@ -6,7 +6,7 @@ use sealroom_audit::{Checkpoint, Error, Expectations, Receipt, Witness, WitnessK
 use sealroom_identity::Role;
 use serde_json::json;
 
-use super::forgery::{caught, forged, lines, place};
+use super::forgery::{caught, forged, lines, position};
 use super::scene::Scene;
 
 /// A log with most kinds of record, and two sandboxes: one with secrets, and one refused.
@@ -164,8 +164,8 @@ fn a_receipt_proves_its_record_and_no_other() {
     let scene = story();
     let records = scene.records();
     let anchor = &scene.verifier.anchor;
-    let id = records[place(&records, "claimed")]["sandbox"].as_str().unwrap().parse().unwrap();
-    let texts = scene.verifier.receipts(&scene.owner.caller, id, 0, scene.now).unwrap();
+    let id = records[position(&records, "claimed")]["sandbox"].as_str().unwrap().parse().unwrap();
+    let texts = scene.verifier.inclusion_proofs(&scene.owner.caller, id, 0, scene.now).unwrap();
     let event = |text: &String| {
         json!(Receipt::open(text.as_bytes(), anchor).unwrap().record())["event"].clone()
     };

@@ -118,7 +118,7 @@ fn only_a_whole_backup_is_restored_and_only_into_an_empty_database() {
     };
     for (changed, cause) in [
         (String::new(), "expected a verifier's backup"),
-        (text.replace(r#""schema":"#, r#""schema":9"#), "a later release"),
+        (text.replace(r#""schema":"#, r#""schema":9"#), "a later version"),
         (text.replace(r#""user","client""#, r#""evil","client""#), "changed after it was sealed"),
         (text.replace(r#"["epochs""#, r#"["epochs; DROP TABLE keys""#), "out of place"),
         (text.trim_end().rsplit_once('\n').unwrap().0.to_owned(), "ends early"),

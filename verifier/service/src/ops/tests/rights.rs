@@ -100,13 +100,13 @@ fn each_operation_is_open_to_just_these_clients() {
         ),
         (
             "prove",
-            &|it| verifier.receipts(&it.caller, vm.id(), 0, now).map(drop),
+            &|it| verifier.inclusion_proofs(&it.caller, vm.id(), 0, now).map(drop),
             "owner user administrator auditor",
         ),
         (
             "list",
             &|it| verifier.sandboxes(&it.caller, None, true, now).map(drop),
-            "owner user colleague stranger administrator",
+            "owner user colleague outsider administrator",
         ),
         (
             "history",
@@ -136,7 +136,7 @@ fn each_operation_is_open_to_just_these_clients() {
         ("owner", "owner", Role::Administrator),
         ("user", "user", Role::Client),
         ("colleague", "colleague", Role::Client),
-        ("stranger", "stranger", Role::Client),
+        ("outsider", "outsider", Role::Client),
         ("administrator", "administrator", Role::Administrator),
         ("auditor", "user", Role::Auditor),
         ("host", "user", Role::Host),
@@ -267,7 +267,7 @@ fn pages_list_every_visible_sandbox_once() {
         (&scene.owner, true, &[200, 200, 50][..]),
         (&scene.owner, false, &[200, 25]),
         (&scene.user, true, &[10]),
-        (&scene.client("stranger"), true, &[0]),
+        (&scene.client("outsider"), true, &[0]),
     ] {
         let mut after = None;
         let mut ids = Vec::new();

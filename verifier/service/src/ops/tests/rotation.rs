@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use sealroom_credentials::spiffe::JwtSvid;
 
-use super::scene::{Scene, founding, refused};
+use super::scene::{Scene, init_options, refused};
 use crate::error::Error;
 use crate::installation::Evidence;
 
@@ -102,8 +102,10 @@ fn the_web_key_cannot_have_the_verifiers_name() {
     let folder = tempfile::tempdir().unwrap();
     let name = "verifier.example.org".parse().unwrap();
     let installation = crate::installation::Installation::at(folder.path().join("state"));
-    let founding =
-        crate::installation::Founding { web_host: name, ..founding("example.org", Evidence::Amd) };
-    let created = installation.create(founding, sealroom_util::Timestamp::now());
+    let init_options = crate::installation::InitOptions {
+        web_host: name,
+        ..init_options("example.org", Evidence::Amd)
+    };
+    let created = installation.create(init_options, sealroom_util::Timestamp::now());
     assert!(created.unwrap_err().to_string().contains("must not be"));
 }

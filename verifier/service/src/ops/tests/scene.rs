@@ -1,5 +1,6 @@
-//! A simulated trust domain with one workload, `job`, which `owner` shares with `user`.
-//! When a scene ends its log is replayed, so every test is one of the audit checker too.
+//! The test fixture: a simulated trust domain with one workload, `job`, which `owner` shares with
+//! `user`. A scene's log is replayed when it is dropped, so every test also exercises the audit
+//! checker.
 
 use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicBool, Ordering};
@@ -26,7 +27,7 @@ use crate::access::{Caller, GuestConnection};
 use crate::config::Config;
 use crate::database::{self, Connection, FromValue};
 use crate::error::Error;
-use crate::installation::{self, Founding, Installation, Unlocked};
+use crate::installation::{self, InitOptions, Installation, Unlocked};
 use crate::ops::identities::Bundles;
 use crate::ops::{Admitted, Replace, Verifier};
 use crate::store::{ClaimTerms, Definition, Sandbox, Workload};
@@ -73,19 +74,19 @@ impl Scene {
 
     /// A trust domain under the root of `chip`.
     pub(super) fn under(chip: &FakeAmd) -> Self {
-        Self::found("example.org", installation::Evidence::Simulated(chip.root_der().to_vec()))
+        Self::initialise("example.org", installation::Evidence::Simulated(chip.root_der().to_vec()))
     }
 
     pub(super) fn of_domain(domain: &str) -> Self {
-        Self::found(domain, installation::Evidence::Simulated(CHIP.root_der().to_vec()))
+        Self::initialise(domain, installation::Evidence::Simulated(CHIP.root_der().to_vec()))
     }
 
-    pub(super) fn found(domain: &str, evidence: installation::Evidence) -> Self {
+    pub(super) fn initialise(domain: &str, evidence: installation::Evidence) -> Self {
         let folder = tempfile::tempdir().unwrap();
         let state = folder.path().join("state");
         let now = Timestamp::now();
         let installation = empty_installation(&state);
-        installation.create(founding(domain, evidence), now).unwrap();
+        installation.create(init_options(domain, evidence), now).unwrap();
         let unlocked = installation.unlock().unwrap();
         let verifier = unlocked.verifier(Source::Offline, web_host()).unwrap();
         let [owner, user] = [("owner", Role::Administrator), ("user", Role::Client)]
@@ -261,7 +262,7 @@ impl Scene {
             .collect()
     }
 
-    /// Those after the founding, less the issues of certificates.
+    /// The events after initialisation, except for issued client certificates.
     pub(super) fn events(&self) -> Vec<String> {
         let events = self
             .records()
@@ -318,11 +319,16 @@ fn is_on_postgres() -> bool {
     std::env::var_os(super::POSTGRES).is_some()
 }
 
-pub(super) fn founding(domain: &str, evidence: installation::Evidence) -> Founding {
-    Founding { domain: domain.parse().unwrap(), evidence, web_host: web_host(), anchor_file: None }
+pub(super) fn init_options(domain: &str, evidence: installation::Evidence) -> InitOptions {
+    InitOptions {
+        domain: domain.parse().unwrap(),
+        evidence,
+        web_host: web_host(),
+        anchor_file: None,
+    }
 }
 
-/// One whose database is empty, and of the kind that this run of the suite is for.
+/// An installation whose database is empty, and of the kind that this run of the suite uses.
 pub(super) fn empty_installation(state: &Path) -> Installation {
     let mut config = "version = 1\n".to_owned();
     let schema =

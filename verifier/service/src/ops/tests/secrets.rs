@@ -26,7 +26,7 @@ fn a_guest_gets_its_workloads_secrets_that_are_newer_than_it_holds() {
         let admitted =
             scene.verifier.admit(&guest, scene.user.credentials.chain(), held, scene.now).unwrap();
         assert_eq!(released(&admitted), expected);
-        held = admitted.news.revision;
+        held = admitted.update.revision;
     }
     assert_eq!(released(&scene.admit(&guest, &scene.user).unwrap()), ["a=2", "b=4"]);
 }
@@ -113,8 +113,8 @@ fn a_running_guest_follows_rotation_selection_and_deletion() {
         let latest = verifier.enrol(&guest, *now).unwrap().secrets_revision;
         let update =
             (latest != held).then(|| verifier.refresh_secrets(&guest, held, *now).unwrap())?;
-        held = update.news.revision;
-        Some((released(&update).concat(), update.news.names.len()))
+        held = update.update.revision;
+        Some((released(&update).concat(), update.update.names.len()))
     };
     let kept = || {
         verifier.secrets(owner, &job, *now).unwrap().iter().map(|it| it.version).collect::<Vec<_>>()

@@ -7,9 +7,9 @@ use std::time::Duration;
 use sealroom_kds::Source;
 use sealroom_util::Timestamp;
 
-use super::scene::{Scene, founding, refused, released, web_host};
+use super::scene::{Scene, init_options, refused, released, web_host};
 use crate::error::Error;
-use crate::installation::{Evidence, Founding, Installation};
+use crate::installation::{Evidence, InitOptions, Installation};
 
 #[track_caller]
 pub(super) fn fails<T>(result: anyhow::Result<T>, cause: &str) {
@@ -84,7 +84,10 @@ fn init_makes_a_private_folder_and_never_overwrites() {
     let now = Timestamp::now();
     let init = |evidence| {
         installation.create(
-            Founding { anchor_file: Some(offline.clone()), ..founding("example.org", evidence) },
+            InitOptions {
+                anchor_file: Some(offline.clone()),
+                ..init_options("example.org", evidence)
+            },
             now,
         )
     };
@@ -114,7 +117,7 @@ fn expired_role_keys_are_refused_at_the_start() {
     let folder = tempfile::tempdir().unwrap();
     let installation = Installation::at(folder.path().join("state"));
     let long_ago = Timestamp::now().minus(Duration::from_secs(3 * 365 * 24 * 3600));
-    installation.create(founding("example.org", Evidence::Amd), long_ago).unwrap();
+    installation.create(init_options("example.org", Evidence::Amd), long_ago).unwrap();
     let unlocked = installation.unlock().unwrap();
     fails(unlocked.verifier(Source::Offline, web_host()), "needs `renew`");
     unlocked.renew(None, Timestamp::now()).unwrap();

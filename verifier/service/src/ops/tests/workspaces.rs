@@ -7,7 +7,7 @@ use sealroom_identity::{Claim, LaunchDocument, WorkspaceName};
 use sealroom_util::Sha256Digest;
 use serde_json::json;
 
-use super::forgery::{caught, forged, lines, place};
+use super::forgery::{caught, forged, lines, position};
 use super::scene::{Scene, Vm, refused};
 use crate::access::GuestConnection;
 use crate::error::Error;
@@ -177,7 +177,7 @@ fn a_workspace_is_its_workloads_alone_and_its_key_goes_with_it() {
     let scene = Scene::new();
     let verifier = &scene.verifier;
     let now = scene.now;
-    let stranger = scene.client("stranger");
+    let outsider = scene.client("outsider");
     let (_, guest) = scene.hold().unwrap();
     let key = verifier.open_workspace(&guest, now).unwrap().1;
     refused(
@@ -190,10 +190,10 @@ fn a_workspace_is_its_workloads_alone_and_its_key_goes_with_it() {
 
     scene.define("other", |_| {}).unwrap();
     refused(scene.hold_as(&scene.vm("other"), "other", false), Error::Denied, "another workload");
-    refused(verifier.workspace(&stranger.caller, &name(), now), Error::Denied, "may not");
-    refused(verifier.delete_workspace(&stranger.caller, &name(), now), Error::Denied, "may not");
+    refused(verifier.workspace(&outsider.caller, &name(), now), Error::Denied, "may not");
+    refused(verifier.delete_workspace(&outsider.caller, &name(), now), Error::Denied, "may not");
     assert_eq!(
-        [&stranger, &scene.user].map(|it| verifier
+        [&outsider, &scene.user].map(|it| verifier
             .workspaces(&it.caller, None, now)
             .unwrap()
             .0
@@ -240,7 +240,8 @@ fn a_lock_is_in_the_launch_document_for_good_and_allows_no_way_in() {
     refused(scene.define("shut", |_| {}), Error::Conflict, "never changes");
     refused(scene.define("job", |it| it.locked = true), Error::Conflict, "never changes");
     let with_peer = scene.define("shut", |it| {
-        (it.locked, it.identity.peers) = (true, ["job".parse().unwrap()].into())
+        it.locked = true;
+        it.identity.peers = ["job".parse().unwrap()].into();
     });
     refused(with_peer, Error::Invalid, "no peers");
 
@@ -271,7 +272,7 @@ fn the_replay_catches_a_second_holder_a_rollback_and_a_changed_lock() {
         lines
     };
     let mut unrevoked = honest.clone();
-    unrevoked.remove(place(&honest, "revoked"));
+    unrevoked.remove(position(&honest, "revoked"));
     for (lines, cause) in [
         (unrevoked, "another sandbox held"),
         (with(last("claimed"), "/workspace", "other".into()), "did not hold"),
@@ -286,27 +287,27 @@ fn the_replay_catches_a_second_holder_a_rollback_and_a_changed_lock() {
 #[test]
 fn the_replay_holds_a_workspace_to_its_workload_its_labels_and_its_users() {
     let scene = Scene::new();
-    let stranger = scene.client("stranger");
+    let outsider = scene.client("outsider");
     let phi = ["phi"];
     scene.define("other", |_| {}).unwrap();
     let (vm, guest) = scene.hold().unwrap();
     scene.verifier.take_labels(&guest, ["phi".parse().unwrap()].into(), scene.now).unwrap();
     scene.commit(&guest, 1).and_then(|()| scene.revoke(&vm)).unwrap();
-    let tended = |event: &str, client: &super::scene::Client| {
+    let changed_by = |event: &str, client: &super::scene::Client| {
         let fields = json!({ "by": client.caller.actor(), "workload": "job", "workspace": name(), "current": version(2), "labels": phi });
         scene.forgery().then(scene.made_up(event, fields))
     };
     let deleted = "workspace_deleted";
     let recovered = "workspace_recovered";
-    tended(deleted, &scene.user).passes();
-    tended(deleted, &stranger).assert_caught("may not use the workload");
-    tended(recovered, &scene.owner).passes();
-    tended(recovered, &scene.user).assert_caught("only an administrator");
-    tended(recovered, &scene.owner)
+    changed_by(deleted, &scene.user).passes();
+    changed_by(deleted, &outsider).assert_caught("may not use the workload");
+    changed_by(recovered, &scene.owner).passes();
+    changed_by(recovered, &scene.user).assert_caught("only an administrator");
+    changed_by(recovered, &scene.owner)
         .set(recovered, "/current", version(1))
         .assert_caught("not newer");
     for event in [deleted, recovered] {
-        let by_owner = || tended(event, &scene.owner);
+        let by_owner = || changed_by(event, &scene.owner);
         by_owner().set(event, "/workload", "other").assert_caught("another workload's");
         by_owner().set(event, "/workspace", "other").assert_caught("does not exist");
         by_owner().without("revoked").assert_caught("another sandbox held");

@@ -6,7 +6,7 @@ use sealroom_audit::record::Bytes;
 use sealroom_identity::{PrivateKey, Role};
 use serde_json::json;
 
-use super::forgery::{caught, forged, lines, place, with};
+use super::forgery::{caught, forged, lines, position, with};
 use super::replay::story;
 use super::scene::{Scene, Vm};
 
@@ -16,16 +16,16 @@ fn a_wrong_decision_is_caught_though_the_owner_signed_it() {
     let honest = lines(&scene.export());
     scene.audit(forged(&scene, honest.clone()), &[]).unwrap();
     let of = |event: &str, pointer: &str| {
-        honest[place(&honest, event)].pointer(pointer).unwrap().clone()
+        honest[position(&honest, event)].pointer(pointer).unwrap().clone()
     };
     let owner = of("secret_stored", "/by");
     let user = of("claimed", "/by");
-    let stranger = json!(Hash::of(b""));
+    let outsider = json!(Hash::of(b""));
     let far = json!("2200-01-01T00:00:00Z");
     let unfit = of("guest_refused", "/appraisal");
     for (event, pointer, value, cause) in [
         ("founded", "/simulated", json!(false), "disagrees with the anchor"),
-        ("founded", "/event", json!("keys_renewed"), "founded once"),
+        ("founded", "/event", json!("keys_renewed"), "the `founded` event"),
         ("founded", "/epoch", json!("0000000000000000"), "not the log's latest"),
         ("founded", "/verifier_key", of("claimed", "/attester_key"), "for another receiver"),
         ("founded", "/version", json!(2), "a newer sealroom"),
@@ -34,7 +34,7 @@ fn a_wrong_decision_is_caught_though_the_owner_signed_it() {
         ("workload_defined", "/by", user.clone(), "another role"),
         ("workload_defined", "/workload_version", json!(2), "does not follow"),
         ("secret_stored", "/by", user.clone(), "another role"),
-        ("secret_stored", "/by/key", stranger.clone(), "never issued"),
+        ("secret_stored", "/by/key", outsider.clone(), "never issued"),
         ("secret_stored", "/by/client", json!("user"), "never issued"),
         ("secret_stored", "/at", far.clone(), "is valid from"),
         ("secret_stored", "/current", json!(2), "did not hold in that version"),
@@ -49,7 +49,7 @@ fn a_wrong_decision_is_caught_though_the_owner_signed_it() {
         ("claimed", "/attester_key", of("founded", "/verifier_key"), "another key"),
         ("claimed", "/sandbox", unfit["sandbox"].clone(), "never enrolled"),
         ("admitted", "/by", owner, "not the sandbox's claimant"),
-        ("admitted", "/by/key", stranger, "never issued"),
+        ("admitted", "/by/key", outsider, "never issued"),
         ("admitted", "/appraisal", unfit.clone(), "fails the checks measurement"),
         ("admitted", "/appraisal/sandbox", unfit["sandbox"].clone(), "of another sandbox"),
         (
@@ -76,12 +76,12 @@ fn a_wrong_decision_is_caught_though_the_owner_signed_it() {
         ("guest_refused", "/failed", json!(["debug"]), "other checks fail"),
     ] {
         let mut lines = honest.clone();
-        let at = place(&honest, event);
+        let at = position(&honest, event);
         *lines[at].pointer_mut(pointer).unwrap() = value;
         caught(scene.audit(forged(&scene, lines), &[]), cause);
     }
 
-    let defined = place(&honest, "secret_stored") - 1;
+    let defined = position(&honest, "secret_stored") - 1;
     for (pointer, value, cause) in [
         ("/definition/measurements/0", json!("22".repeat(48)), "its policy is not the workload's"),
         (
@@ -106,12 +106,12 @@ fn a_wrong_decision_is_caught_though_the_owner_signed_it() {
         "version = 1\nfirmware.tcb_floor = [{ cpu = 'Genoa', snp = 0, microcode = 0 }]".into(),
     );
     let weaker = weaker.policy(&scene.verifier.anchor).unwrap().to_toml();
-    let at = place(&honest, "admitted");
+    let at = position(&honest, "admitted");
     lines[at]["appraisal"]["policy"] = json!(Hash::of(weaker.as_bytes()));
     lines.insert(at, export::attachment(weaker.into()).parse().unwrap());
     caught(scene.audit(forged(&scene, lines), &[]), "its policy is not the workload's");
 
-    let record = |event| honest[place(&honest, event)].clone();
+    let record = |event| honest[position(&honest, event)].clone();
     let restored = json!({ "version": 1, "at": scene.now, "simulated": true, "event": "restored", "epoch": "0000000000000000", "backup_at": scene.now });
     let mut without_user = honest[defined].clone();
     without_user["workload_version"] = json!(3);
@@ -133,7 +133,7 @@ fn a_wrong_decision_is_caught_though_the_owner_signed_it() {
         ("admitted", honest.last().unwrap().clone(), "no cause to refuse"),
     ] {
         let mut lines = honest.clone();
-        lines.insert(place(&honest, before), inserted);
+        lines.insert(position(&honest, before), inserted);
         caught(scene.audit(forged(&scene, lines), &[]), cause);
     }
 }
@@ -141,7 +141,7 @@ fn a_wrong_decision_is_caught_though_the_owner_signed_it() {
 #[test]
 fn only_its_claimant_or_an_administrator_changes_a_sandbox_and_only_while_it_lives() {
     let scene = Scene::new();
-    let stranger = scene.client("stranger");
+    let outsider = scene.client("outsider");
     let (vm, guest) = scene.claimed();
     scene.enrol(&vm).unwrap();
     let claim = scene.last("claimed");
@@ -149,7 +149,7 @@ fn only_its_claimant_or_an_administrator_changes_a_sandbox_and_only_while_it_liv
     for event in ["revoked", "extended"] {
         let change = with(claim.clone(), json!({ "event": event }));
         scene.forgery().then(change.clone()).passes();
-        let by_stranger = with(change, json!({ "by": stranger.caller.actor() }));
+        let by_stranger = with(change, json!({ "by": outsider.caller.actor() }));
         scene.forgery().then(by_stranger).assert_caught("may not change that sandbox");
     }
     let late = with(claim.clone(), json!({ "event": "extended", "at": end }));
@@ -256,7 +256,10 @@ fn a_token_is_for_a_listed_audience_or_that_of_an_exchange() {
         token_exchange = { endpoint = 'sts.test', svid_audience = 'sts' }";
     let rules = sealroom_rules::Rules::from_toml(rules).unwrap();
     scene
-        .define("job", |it| (it.rules, it.identity.audiences) = (rules, ["db".into()].into()))
+        .define("job", |it| {
+            it.rules = rules;
+            it.identity.audiences = ["db".into()].into();
+        })
         .unwrap();
     let (vm, guest) = scene.claimed();
     scene.issue(&vm, &guest).and_then(|_| scene.token(&guest, &["db"])).unwrap();
@@ -313,8 +316,8 @@ fn a_peer_that_the_log_shows_as_killed_is_caught() {
     scene.verifier.admit_peer(&guest, peer.key.public(), &credential, scene.now).map(drop).unwrap();
     scene.revoke(&peer).unwrap();
     let mut lines = lines(&scene.export());
-    let admitted = place(&lines, "peer_admitted");
-    let killed = place(&lines, "revoked");
+    let admitted = position(&lines, "peer_admitted");
+    let killed = position(&lines, "revoked");
     lines.swap(admitted, killed);
     caught(scene.audit(forged(&scene, lines), &[]), "its peer was killed");
 }

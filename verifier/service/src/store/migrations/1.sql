@@ -1,10 +1,10 @@
--- The log. Nothing in these two tables is ever changed.
+-- The audit log. Nothing in these two tables is ever changed.
 CREATE TABLE audit (
     sequence INTEGER PRIMARY KEY,
     record TEXT NOT NULL,
     -- Its leaf's hash, then that of each perfect subtree that it completes.
     hashes BLOB NOT NULL,
-    -- Set for the records of which a sandbox's client gets receipts.
+    -- Set on the records for which the sandbox's client can get inclusion proofs.
     sandbox TEXT
 ) STRICT;
 CREATE INDEX receipts ON audit (sandbox, sequence) WHERE sandbox IS NOT NULL;
@@ -68,7 +68,7 @@ CREATE TABLE secrets (
     version INTEGER NOT NULL,
     stored_at INTEGER NOT NULL,
     in_force INTEGER NOT NULL,
-    -- The record that last put it in force, or deleted it from there.
+    -- The audit record that last made this version current, or no longer current.
     revision INTEGER NOT NULL,
     -- Null once destroyed. The row stays, so that no number is used twice.
     sealed BLOB,
@@ -87,9 +87,9 @@ CREATE TABLE sandboxes (
     measurement TEXT NOT NULL,
     enrolled_at INTEGER NOT NULL,
     attested_at INTEGER NOT NULL,
-    -- The record of that attestation.
+    -- The audit record of the latest attestation.
     audit INTEGER NOT NULL REFERENCES audit,
-    -- These three, and the last, come with the claim.
+    -- The claim sets ends_at, labels, request_id and setup.
     ends_at INTEGER,
     labels TEXT NOT NULL,
     request_id TEXT,
@@ -109,20 +109,21 @@ CREATE TABLE entries (
 CREATE TABLE workspaces (
     name TEXT PRIMARY KEY,
     workload TEXT NOT NULL REFERENCES workloads,
+    -- The token that authorises writes under the workspace's storage prefix.
     shelf TEXT NOT NULL,
     sealed_key BLOB NOT NULL,
-    -- The latest sandbox to claim it, which holds it for as long as it lives, and how many have.
+    -- The latest lease holder, which keeps the lease while it lives, and the lease's number.
     holder TEXT NOT NULL REFERENCES sandboxes,
     lease INTEGER NOT NULL,
-    -- Its number and its hash as JSON, which is null until the first pause.
+    -- The version's number and hash as JSON, which is null until the first save.
     current_version TEXT NOT NULL,
     data_labels TEXT NOT NULL,
-    -- A restore found it with no version. A new one would delete those that the backup lacks.
+    -- Set if a restore found no version. Saving a new one would delete any that the backup lacks.
     in_doubt INTEGER NOT NULL
 ) STRICT;
 
 CREATE TABLE credentials (
-    -- Its place on the status lists.
+    -- The credential's index in the status lists.
     serial INTEGER PRIMARY KEY,
     sandbox TEXT NOT NULL REFERENCES sandboxes,
     audit INTEGER NOT NULL REFERENCES audit,
@@ -133,12 +134,12 @@ CREATE INDEX credentials_by_expiry ON credentials (expires);
 CREATE INDEX credentials_by_sandbox ON credentials (sandbox, expires);
 CREATE INDEX withdrawn_credentials ON credentials (serial) WHERE withdrawn = 1;
 
--- The latest of each sandbox.
+-- The latest identity of each sandbox.
 CREATE TABLE identities (
     sandbox TEXT PRIMARY KEY REFERENCES sandboxes,
     serial INTEGER NOT NULL REFERENCES credentials,
     identity TEXT NOT NULL,
-    -- JWT SVIDs issued since.
+    -- The number of JWT SVIDs issued since this identity.
     tokens INTEGER NOT NULL
 ) STRICT;
 
@@ -156,7 +157,7 @@ CREATE TABLE approvals (
 ) STRICT;
 CREATE INDEX approvals_by_sandbox ON approvals (sandbox);
 
--- Of the records' commitments. Only the storage key turns a seed into its salt.
+-- The seeds of the records' commitments. Only the storage key turns a seed into its salt.
 CREATE TABLE salts (
     audit INTEGER PRIMARY KEY REFERENCES audit,
     seed BLOB NOT NULL

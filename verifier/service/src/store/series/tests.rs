@@ -5,8 +5,8 @@ use super::*;
 
 const PLATFORM: Platform = Platform::Simulated;
 
-/// A release whose simulated digest is `image` repeated.
-fn release(key: &PrivateKey, name: &str, version: u32, image: u8) -> Change {
+/// A signed image version whose simulated digest is `image` repeated.
+fn release(key: &PrivateKey, name: &str, version: u32, image: u8) -> SeriesChange {
     let digest = |platform, byte| LaunchDigest {
         platform,
         vcpus: 1,
@@ -21,12 +21,12 @@ fn release(key: &PrivateKey, name: &str, version: u32, image: u8) -> Change {
         inputs: Default::default(),
         sbom: Default::default(),
     };
-    Change { document: values.sign(key).unwrap(), ..Change::default() }
+    SeriesChange { document: values.sign(key).unwrap(), ..SeriesChange::default() }
 }
 
 fn series_at_two() -> (PrivateKey, Series) {
     let key = PrivateKey::generate().unwrap();
-    let first = Change { signers: vec![key.public().clone()], ..release(&key, "app", 2, 2) };
+    let first = SeriesChange { signers: vec![key.public().clone()], ..release(&key, "app", 2, 2) };
     (key, Series::start(&first, PLATFORM).unwrap())
 }
 
@@ -35,42 +35,55 @@ fn images(series: &Series) -> Vec<u8> {
 }
 
 #[test]
-fn an_upgrade_drops_earlier_releases_unless_told_to_keep_them() {
+fn an_upgrade_drops_earlier_versions_unless_told_to_keep_them() {
     let (key, series) = series_at_two();
     let change = |series: &Series, change| series.clone().changed(&change, PLATFORM).unwrap();
     assert_eq!(images(&series), [2]);
     assert_eq!(images(&change(&series, release(&key, "app", 2, 2))), [2]);
     assert_eq!(images(&change(&series, release(&key, "app", 3, 3))), [3]);
 
-    let both = change(&series, Change { min_version: Some(2), ..release(&key, "app", 3, 3) });
+    let both = change(&series, SeriesChange { min_version: Some(2), ..release(&key, "app", 3, 3) });
     assert_eq!(images(&both), [2, 3]);
-    assert_eq!(images(&change(&both, Change { min_version: Some(3), ..Change::default() })), [3]);
-    assert_eq!(images(&change(&both, Change { revoke: vec![3], ..Change::default() })), [2]);
+    assert_eq!(
+        images(&change(&both, SeriesChange { min_version: Some(3), ..SeriesChange::default() })),
+        [3]
+    );
+    assert_eq!(
+        images(&change(&both, SeriesChange { revoke: vec![3], ..SeriesChange::default() })),
+        [2]
+    );
     let new_signer = vec![PrivateKey::generate().unwrap().public().clone()];
-    assert_eq!(images(&change(&both, Change { signers: new_signer, ..Change::default() })), [0; 0]);
+    assert_eq!(
+        images(&change(&both, SeriesChange { signers: new_signer, ..SeriesChange::default() })),
+        [0; 0]
+    );
 }
 
 #[test]
 fn each_bad_change_is_refused_by_name() {
     let (key, series) = series_at_two();
-    let series =
-        series.changed(&Change { revoke: vec![4], ..Change::default() }, PLATFORM).unwrap();
+    let series = series
+        .changed(&SeriesChange { revoke: vec![4], ..SeriesChange::default() }, PLATFORM)
+        .unwrap();
     for (change, cause) in [
         (release(&key, "app", 1, 1), "a version of at least 2, found 1"),
         (
-            Change { min_version: Some(1), ..Change::default() },
+            SeriesChange { min_version: Some(1), ..SeriesChange::default() },
             "a minimum version of at least 2, found 1",
         ),
         (release(&key, "app", 2, 9), "already another image"),
         (release(&key, "app", 4, 4), "revoked or below"),
-        (Change { min_version: Some(5), ..release(&key, "app", 3, 3) }, "revoked or below"),
-        (release(&key, "other", 3, 3), "expected a release of app"),
+        (SeriesChange { min_version: Some(5), ..release(&key, "app", 3, 3) }, "revoked or below"),
+        (release(&key, "other", 3, 3), "expected a version of app"),
         (release(&PrivateKey::generate().unwrap(), "app", 3, 3), "not a trusted signer"),
         (
-            Change { signers: vec![key.public().clone(); MAX_SIGNERS + 1], ..Change::default() },
+            SeriesChange {
+                signers: vec![key.public().clone(); MAX_SIGNERS + 1],
+                ..SeriesChange::default()
+            },
             "at most",
         ),
-        (Change { revoke: (0..2000).collect(), ..Change::default() }, "at most"),
+        (SeriesChange { revoke: (0..2000).collect(), ..SeriesChange::default() }, "at most"),
     ] {
         let error = series.clone().changed(&change, PLATFORM).unwrap_err().to_string();
         assert!(error.contains(cause), "{error}");

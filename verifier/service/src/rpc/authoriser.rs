@@ -1,4 +1,5 @@
-//! What every call passes before its body is read: the list of methods, a rate limit, and its caller's role.
+//! The checks on every call before its body is read: a known method, the rate limit and the
+//! caller's role.
 
 use std::convert::Infallible;
 use std::sync::Arc;
@@ -19,14 +20,14 @@ use crate::telemetry::{Metrics, Traces};
 
 pub(super) const HEALTH: &str = "grpc.health.v1.Health";
 
-pub(crate) struct Gate {
+pub(crate) struct Authoriser {
     pub(crate) verifier: Arc<Verifier>,
     pub(crate) metrics: Metrics,
     pub(crate) traces: Option<Traces>,
 }
 
-impl Gate {
-    pub(super) async fn pass<F: Future<Output = Result<Response<Body>, Infallible>>>(
+impl Authoriser {
+    pub(super) async fn handle<F: Future<Output = Result<Response<Body>, Infallible>>>(
         self: Arc<Self>,
         mut request: Request<Incoming>,
         route: impl FnOnce(Method, Request<Incoming>) -> F,
@@ -43,7 +44,8 @@ impl Gate {
             Ok(()) => route(method, request).await?,
             Err(error) => Status::from(error).into_http(),
         };
-        // An answer that has a body has its status after it, and for one message that is always OK.
+        // A response with a body has its status in the trailers, and for a unary call that status
+        // is always OK.
         let code = response
             .headers()
             .get("grpc-status")

@@ -19,16 +19,17 @@ use crate::keyring::Keyring;
 use crate::store::{Store, Tx};
 use crate::vault::{Vault, master};
 
-/// What a new trust domain takes.
+/// The kind of evidence that a new trust domain accepts.
 pub(crate) enum Evidence {
     Amd,
-    /// Under this root, in DER.
+    /// Simulated evidence under this DER root.
     Simulated(Vec<u8>),
-    /// AMD's, from guests that their host can enter. It is marked as simulated.
+    /// AMD's evidence, from guests that are not protected from their host. It is marked as
+    /// simulated.
     BringUp,
 }
 
-pub(crate) struct Founding {
+pub(crate) struct InitOptions {
     pub(crate) domain: TrustDomain,
     pub(crate) evidence: Evidence,
     pub(crate) web_host: WebHost,
@@ -39,8 +40,8 @@ pub(crate) struct Founding {
 impl Installation {
     /// Fills the database in one transaction, and overwrites nothing. A `verifier.toml` that is
     /// already in the folder is obeyed.
-    pub(crate) fn create(&self, founding: Founding, now: Timestamp) -> anyhow::Result<()> {
-        let Founding { domain, evidence, web_host, anchor_file } = founding;
+    pub(crate) fn create(&self, options: InitOptions, now: Timestamp) -> anyhow::Result<()> {
+        let InitOptions { domain, evidence, web_host, anchor_file } = options;
         // Stock gRPC clients know the verifier by this name alone.
         ensure!(
             web_host.name() != format!("verifier.{domain}"),
@@ -70,7 +71,7 @@ impl Installation {
         }
         let config = self.prepare()?;
         let master = master::open(&config.master_key, true)?;
-        let found = |tx: &Tx<'_>| {
+        let initialise = |tx: &Tx<'_>| {
             tx.create_schema()?;
             let vault = Arc::new(Vault::create(tx, &*master)?);
             let anchor = trust.anchor();
@@ -84,11 +85,11 @@ impl Installation {
                 ROLE_LIFETIME,
             )?;
             save_anchor(&anchor_file, &vault, &anchor_key)
-                .context("name a place for the anchor's key with --anchor")
+                .context("name a file for the anchor's key with --anchor")
         };
         Store::connect(&config.database, true)?
-            .marked(trust.anchor().simulated)
-            .write(now, |tx| found(tx).map_err(Error::from))?;
+            .with_simulated(trust.anchor().simulated)
+            .write(now, |tx| initialise(tx).map_err(Error::from))?;
         tracing::info!(file = %anchor_file.display(), "the anchor's key is written; move it offline");
         self.unlock().map(drop)
     }

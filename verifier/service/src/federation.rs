@@ -113,8 +113,8 @@ impl Federation {
         let url = partner.url.clone();
         let trust = partner.trust.clone().unwrap_or_default();
         self.change(|tx| {
-            tx.record(Event::Federated { domain: domain.clone(), url, trust })?;
-            Ok(tx.put_partner(domain, partner, bundle)?)
+            tx.log().record(Event::Federated { domain: domain.clone(), url, trust })?;
+            Ok(tx.partners().put(domain, partner, bundle)?)
         })
     }
 
@@ -128,8 +128,8 @@ impl Federation {
 
     pub(crate) fn leave(&self, domain: &TrustDomain) -> anyhow::Result<()> {
         self.change(|tx| {
-            ensure!(tx.delete_partner(domain)?, "this verifier does not federate with {domain}");
-            Ok(tx.record(Event::Unfederated { domain: domain.clone() }).map(drop)?)
+            ensure!(tx.partners().delete(domain)?, "this verifier does not federate with {domain}");
+            Ok(tx.log().record(Event::Unfederated { domain: domain.clone() }).map(drop)?)
         })
     }
 
@@ -138,8 +138,9 @@ impl Federation {
         self.require_own_kind(bundle.simulated())?;
         self.change(|tx| {
             let (partner, held) = tx
-                .partner(domain)?
-                .zip(tx.bundle(domain)?)
+                .partners()
+                .find(domain)?
+                .zip(tx.partners().bundle(domain)?)
                 .with_context(|| format!("{domain} is no longer federated"))?;
             let expected = held.sequence();
             let actual = bundle.sequence();
@@ -148,7 +149,7 @@ impl Federation {
                 "expected a bundle of sequence {expected} or later, found {actual}"
             );
             if held != *bundle {
-                tx.put_partner(domain, &partner, bundle)?;
+                tx.partners().put(domain, &partner, bundle)?;
             }
             Ok(())
         })
@@ -156,7 +157,7 @@ impl Federation {
 
     /// Fetches the bundles whose time in `due` has come. After a failure the last copy stays.
     pub(crate) fn refresh(&self, due: &mut BTreeMap<TrustDomain, Instant>) -> anyhow::Result<()> {
-        for (domain, partner) in self.store.read(Timestamp::now(), |tx| tx.partners())? {
+        for (domain, partner) in self.store.read(Timestamp::now(), |tx| tx.partners().list())? {
             if due.get(&domain).is_some_and(|due| Instant::now() < *due) {
                 continue;
             }

@@ -59,13 +59,13 @@ impl Keyring {
             .into_keys()
             .filter(|old| signs_from.is_none() || !existing.contains_key(old))
         {
-            tx.delete_key(&name(old))?;
+            tx.keys().delete(&name(old))?;
         }
         let number = existing.last_key_value().map_or(1, |(newest, _)| newest.saturating_add(1));
         // Default to the Unix epoch, so that a clock that is set back still finds a signing key.
         let from = signs_from.unwrap_or(Timestamp::EPOCH);
         let keys = IssuerKeys::generate(&self.anchor, anchor_key, tx.now, from, lifetime)?;
-        tx.put_key(&name(number), self.vault.seal_key(&name(number), &keys)?)?;
+        tx.keys().put(&name(number), self.vault.seal_key(&name(number), &keys)?)?;
         Ok(number)
     }
 
@@ -109,7 +109,7 @@ fn name(number: u32) -> String {
 fn stored(tx: &Tx<'_>) -> anyhow::Result<BTreeMap<u32, Sealed>> {
     let numbered =
         |(name, sealed): (String, Sealed)| Ok((name.trim_start_matches(PREFIX).parse()?, sealed));
-    tx.keys_under(PREFIX)?.into_iter().map(numbered).collect()
+    tx.keys().with_prefix(PREFIX)?.into_iter().map(numbered).collect()
 }
 
 impl Published {

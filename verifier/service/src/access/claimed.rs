@@ -57,7 +57,7 @@ impl Guest {
 impl Claimed {
     pub(crate) fn authorise_lease_holder(self, tx: &Tx<'_>) -> Result<LeaseHolder, Error> {
         let name = self.sandbox().and_then(|sandbox| sandbox.setup.workspace.as_ref());
-        match name.map(|name| tx.find_workspace(name)).transpose()?.flatten() {
+        match name.map(|name| tx.workspaces().find(name)).transpose()?.flatten() {
             Some(workspace) if workspace.latest_lease_holder == self.attested().sandbox_id() => {
                 Ok(LeaseHolder { guest: self, workspace, _checked: () })
             }

@@ -80,7 +80,7 @@ impl Caller {
         let claimed =
             |sandbox: &Sandbox| role.uses_sandboxes() && sandbox.claimant.as_ref() == Some(name);
 
-        if matches!(action, Action::Claim(_)) && tx.epoch()?.awaits_confirmation {
+        if matches!(action, Action::Claim(_)) && tx.epochs().current()?.awaits_confirmation {
             return Err(Error::Denied("the verifier was restored, and releases nothing until an administrator runs `sealroom restore confirm`".to_owned()));
         }
         let allowed = match action {
@@ -106,8 +106,8 @@ impl Caller {
 
     /// Checked on every call, because a connection can outlast the certificate that opened it.
     pub(crate) fn require_valid_certificate(&self, tx: &Tx<'_>) -> Result<(), Error> {
-        let epoch = tx.epoch()?;
-        let fault = match tx.client(self.actor.key)? {
+        let epoch = tx.epochs().current()?;
+        let fault = match tx.clients().find(self.actor.key)? {
             None => "is not one that this verifier knows",
             Some(known) if known.is_revoked => "was revoked",
             // The restore may have lost its revocation.

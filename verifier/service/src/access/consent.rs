@@ -86,7 +86,7 @@ impl Claimed {
             Action::Webhook if webhook_version == Some(self.workload().version) => {
                 (Basis::Webhook, Commitment::to(subject, vault)?)
             }
-            Action::Ask => match tx.ask(vault, self, subject)? {
+            Action::Ask => match tx.approvals().ask(vault, self, subject)? {
                 Approval {
                     id, commitment, answer: Some(Grant::Once | Grant::Standing), ..
                 } => (Basis::Approval(id), commitment),

@@ -78,7 +78,7 @@ impl GuestConnection {
     }
 
     pub(crate) fn workload(&self, tx: &Tx<'_>) -> Result<Option<Workload>, Error> {
-        tx.workload_launched_with(self.evidence.unchecked_report().host_data())
+        tx.workloads().find_by_host_data(self.evidence.unchecked_report().host_data())
     }
 
     pub(crate) fn authorise(
@@ -103,7 +103,7 @@ impl GuestConnection {
         }
         let (attested, workload, policy) =
             self.appraise(self.workload(tx)?, appraiser, anchor, tx.now)??;
-        let sandbox = tx.find_sandbox(attested.sandbox_id())?;
+        let sandbox = tx.sandboxes().find(attested.sandbox_id())?;
         let refuse = |reason: &str| Err(Error::GuestRefused(reason.to_owned()));
         // Such a guest may have secrets, and a claim that no record shows.
         if sandbox.is_none() && self.is_returning {

@@ -17,9 +17,10 @@ impl Unlocked {
     pub(crate) fn back_up(&self, path: &Path, now: Timestamp) -> anyhow::Result<()> {
         ensure!(!path.try_exists()?, "{} exists, and `backup` overwrites nothing", path.display());
         let staged = file::Staged::private(path)?;
-        self.store.write(now, |tx| tx.record(Event::BackedUp))?;
-        let written =
-            self.store.read(now, |tx| tx.back_up(&self.vault, BufWriter::new(staged.file())));
+        self.store.write(now, |tx| tx.log().record(Event::BackedUp))?;
+        let written = self
+            .store
+            .read(now, |tx| tx.backups().write(&self.vault, BufWriter::new(staged.file())));
         written.with_context(|| path.display().to_string())?;
         Ok(staged.commit()?)
     }
@@ -33,7 +34,7 @@ impl Installation {
         let master = master::open(&config.master_key, false)
             .context("a restore takes the backup's master key")?;
         let restored = Store::connect(&config.database, true)?.write(now, |tx| {
-            tx.restore(input, |tx| {
+            tx.backups().restore(input, |tx| {
                 self.vault_and_trust(tx, &*master)
                     .map(|(vault, trust)| (vault, trust.anchor().simulated))
             })

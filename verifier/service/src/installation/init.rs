@@ -72,12 +72,18 @@ impl Installation {
         let config = self.prepare()?;
         let master = master::open(&config.master_key, true)?;
         let initialise = |tx: &Tx<'_>| {
-            tx.create_schema()?;
+            tx.schema().create()?;
             let vault = Arc::new(Vault::create(tx, &*master)?);
             let anchor = trust.anchor();
             let certificates: Vec<_> = trust.certificates().into_iter().map(Bytes).collect();
-            tx.put_key(TRUST, vault.seal_key(TRUST, &serde_json::to_vec(&certificates)?)?)?;
-            tx.found(put_role_keys(tx, &vault, anchor, &anchor_key, web_host.name())?)?;
+            tx.keys().put(TRUST, vault.seal_key(TRUST, &serde_json::to_vec(&certificates)?)?)?;
+            tx.epochs().begin_first(put_role_keys(
+                tx,
+                &vault,
+                anchor,
+                &anchor_key,
+                web_host.name(),
+            )?)?;
             Keyring::new(Arc::clone(&vault), anchor.clone()).add(
                 tx,
                 &anchor_key,

@@ -33,13 +33,14 @@ pub(super) fn put_role_keys(
     let put = |role: Role, name| {
         let credentials =
             anchor_key.issue(Terms { role, name, now: tx.now, lifetime: ROLE_LIFETIME })?;
-        tx.put_key(
+        tx.keys().put(
             &role.to_string(),
             vault.seal_key(&role.to_string(), credentials.to_pem()?.as_bytes())?,
         )?;
         anyhow::Ok(credentials.key().public().clone())
     };
-    tx.put_key(LOG_KEY, vault.seal_key(LOG_KEY, &LogKey::generate(anchor, anchor_key.key())?)?)?;
+    tx.keys()
+        .put(LOG_KEY, vault.seal_key(LOG_KEY, &LogKey::generate(anchor, anchor_key.key())?)?)?;
     put(Role::AttesterCa, "")?;
     put(Role::ClientCa, "")?;
     put(Role::Web, web_name)?;
@@ -94,7 +95,7 @@ impl Unlocked {
         let authority = self.role_key(Role::ClientCa, Timestamp::now())?.0;
         let credentials = authority.issue(Terms { role, name: name.as_str(), now, lifetime })?;
         let certified = self.trust.anchor().check_client(credentials.chain())?.at(now)?;
-        self.change(now, |tx| Ok(tx.register_client(&certified, credentials.chain())?))
+        self.change(now, |tx| Ok(tx.clients().register(&certified, credentials.chain())?))
             .map(|()| credentials)
     }
 
@@ -109,7 +110,7 @@ impl Unlocked {
         let signs_from = overlap.map(|overlap| now.plus(overlap));
         self.change(now, |tx| {
             let generation = self.keyring().add(tx, &anchor_key, signs_from, ROLE_LIFETIME)?;
-            tx.record(Event::IssuingKeysRotated {
+            tx.log().record(Event::IssuingKeysRotated {
                 generation,
                 signs_from: signs_from.unwrap_or(now),
                 dropped_old: overlap.is_none(),
@@ -132,7 +133,7 @@ impl Unlocked {
                 &anchor_key,
                 &web.label().name,
             )?;
-            Ok(tx.record(Event::KeysRenewed { verifier_key }).map(drop)?)
+            Ok(tx.log().record(Event::KeysRenewed { verifier_key }).map(drop)?)
         })
     }
 }
@@ -146,7 +147,7 @@ impl Installation {
         let old = master::open(&old, false)?;
         let store = Store::connect(&config.database, false)?;
         let (_, trust) = store
-            .write(now, |tx| tx.upgrade_schema().and_then(|()| self.vault_and_trust(tx, &*old)))?
+            .write(now, |tx| tx.schema().upgrade().and_then(|()| self.vault_and_trust(tx, &*old)))?
             .into_inner();
         let new = master::open(&config.master_key, true)?;
         let kind = match config.master_key {
@@ -155,7 +156,7 @@ impl Installation {
         };
         store.with_simulated(trust.anchor().simulated).write(now, |tx| {
             Vault::rewrap(tx, &*old, &*new)?;
-            tx.record(Event::MasterKeyChanged { kind: kind.to_owned() })
+            tx.log().record(Event::MasterKeyChanged { kind: kind.to_owned() })
         })?;
         Ok(())
     }

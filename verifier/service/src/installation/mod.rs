@@ -63,7 +63,7 @@ impl Installation {
         let master = master::open(&config.master_key, false)?;
         let store = Store::connect(&config.database, false)?;
         let unlock =
-            |tx: &Tx<'_>| tx.upgrade_schema().and_then(|()| self.vault_and_trust(tx, &*master));
+            |tx: &Tx<'_>| tx.schema().upgrade().and_then(|()| self.vault_and_trust(tx, &*master));
         let (vault, trust) = store.write(Timestamp::now(), unlock)?.into_inner();
         let path = self.0.join(TRUST_BUNDLE);
         if !path.try_exists()? {
@@ -81,7 +81,7 @@ impl Installation {
     ) -> Result<(Vault, TrustBundle), Error> {
         let vault = Vault::unlock(tx, master)?;
         let certificates: Vec<Bytes> =
-            serde_json::from_slice(&vault.open_key(TRUST, &tx.key(TRUST)?)?)?;
+            serde_json::from_slice(&vault.open_key(TRUST, &tx.keys().get(TRUST)?)?)?;
         let trust =
             TrustBundle::from_certificates(certificates.into_iter().map(|der| der.0).collect());
         let trust = trust.context("the stored anchor is damaged")?;
@@ -142,7 +142,7 @@ impl Unlocked {
     }
 
     fn stored_key(&self, name: &str) -> Result<zeroize::Zeroizing<Vec<u8>>, Error> {
-        self.vault.open_key(name, &self.store.read(Timestamp::now(), |tx| tx.key(name))?)
+        self.vault.open_key(name, &self.store.read(Timestamp::now(), |tx| tx.keys().get(name))?)
     }
 
     pub(crate) fn role_key(

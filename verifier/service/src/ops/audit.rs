@@ -17,8 +17,9 @@ impl Verifier {
         earlier_size: u64,
         now: Timestamp,
     ) -> Result<(String, Vec<Hash>), Error> {
-        self.store
-            .read(now, |tx| Ok((tx.checkpoint(&self.log_key)?, tx.consistency(earlier_size)?)))
+        self.store.read(now, |tx| {
+            Ok((tx.log().checkpoint(&self.log_key)?, tx.log().consistency(earlier_size)?))
+        })
     }
 
     pub(crate) fn inclusion_proofs(
@@ -29,8 +30,8 @@ impl Verifier {
         now: Timestamp,
     ) -> Result<Vec<String>, Error> {
         self.store.read(now, |tx| {
-            caller.authorise(tx, Action::GetInclusionProofs(&tx.sandbox(id)?))?;
-            tx.receipts(&self.log_key, id, start, PROOFS_PER_PAGE)
+            caller.authorise(tx, Action::GetInclusionProofs(&tx.sandboxes().get(id)?))?;
+            tx.log().inclusion_proofs(&self.log_key, id, start, PROOFS_PER_PAGE)
         })
     }
 }

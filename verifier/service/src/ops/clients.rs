@@ -18,7 +18,7 @@ impl Verifier {
         after: Option<Sha256Digest>,
         now: Timestamp,
     ) -> Result<(Vec<ClientCertificate>, Option<Sha256Digest>), Error> {
-        let page = self.inspect(caller, now, |tx| tx.clients(after, PAGE_SIZE))?;
+        let page = self.inspect(caller, now, |tx| tx.clients().list(after, PAGE_SIZE))?;
         let next = page.get(PAGE_SIZE - 1).map(|last| last.holder.key);
         Ok((page, next))
     }
@@ -32,7 +32,7 @@ impl Verifier {
         now: Timestamp,
     ) -> Result<(usize, usize), Error> {
         self.administer(caller, now, |tx, permit| {
-            let mut named = tx.clients_named(name)?;
+            let mut named = tx.clients().named(name)?;
             named.retain(|it| key.is_none_or(|key| key == it.holder.key));
             if named.is_empty() {
                 return Err(Error::NotFound(format!("{name} has no such certificate")));
@@ -41,12 +41,12 @@ impl Verifier {
                 return Err(Error::Invalid("a certificate cannot revoke itself; use another administrator's, or name one key".to_owned()));
             }
             named.retain(|it| !it.is_revoked);
-            let killed = named.iter().map(|it| tx.revoke_client(permit, it.holder.clone()));
+            let killed = named.iter().map(|it| tx.clients().revoke(permit, it.holder.clone()));
             Ok((named.len(), killed.sum::<Result<_, _>>()?))
         })
     }
 
     pub(crate) fn confirm_restore(&self, caller: &Caller, now: Timestamp) -> Result<(), Error> {
-        self.administer(caller, now, |tx, permit| tx.confirm_restore(permit))
+        self.administer(caller, now, |tx, permit| tx.epochs().confirm_restore(permit))
     }
 }

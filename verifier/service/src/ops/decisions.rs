@@ -56,7 +56,7 @@ impl Verifier {
                                 &[consented.svid_audience()?.to_owned()],
                             )?);
                         }
-                        return tx.permit(&consented, secrets, &commitment).map(Some);
+                        return tx.releases().permit(&consented, secrets, &commitment).map(Some);
                     }
                     Outcome::Pending(id) => without_consent = Outcome::Pending(id),
                     Outcome::Declined => {}
@@ -94,7 +94,7 @@ impl Verifier {
     ) -> Result<(), Error> {
         self.for_guest(connection, "TakeLabels", None, now, |connection| {
             self.store
-                .write(now, |tx| tx.add_labels(&*self.claimed(tx, connection)?, labels))
+                .write(now, |tx| tx.data_labels().add(&*self.claimed(tx, connection)?, labels))
                 .map(drop)
         })
     }
@@ -113,7 +113,7 @@ impl Verifier {
         after: &str,
         now: Timestamp,
     ) -> Result<Vec<Approval>, Error> {
-        self.inspect(caller, now, |tx| tx.approvals(&self.vault, after))
+        self.inspect(caller, now, |tx| tx.approvals().list(&self.vault, after))
     }
 
     pub(crate) fn answer_approval(
@@ -124,6 +124,8 @@ impl Verifier {
         lasts: Option<Duration>,
         now: Timestamp,
     ) -> Result<Approval, Error> {
-        self.administer(caller, now, |tx, permit| tx.answer(&self.vault, permit, id, grant, lasts))
+        self.administer(caller, now, |tx, permit| {
+            tx.approvals().answer(&self.vault, permit, id, grant, lasts)
+        })
     }
 }

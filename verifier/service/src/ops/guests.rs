@@ -76,7 +76,7 @@ impl Verifier {
             return Ok(());
         }
         self.for_guest(connection, operation, None, now, |connection| {
-            let known = self.store.read(now, |tx| tx.find_sandbox(connection.claimed_id()))?;
+            let known = self.store.read(now, |tx| tx.sandboxes().find(connection.claimed_id()))?;
             known.filter(|it| has_begun && it.claimant.is_some()).map(drop).ok_or_else(|| {
                 Error::GuestRefused(
                     "its image was built by an earlier version of Sealroom; rebuild the image with `sealroom image build`".to_owned(),
@@ -93,10 +93,10 @@ impl Verifier {
         let enrolled = self.for_guest(connection, "Enrol", None, now, |connection| {
             self.store.write(now, |tx| {
                 let guest = connection.authorise(tx, &self.appraiser, &self.anchor)?;
-                tx.enrol(&guest)?;
+                tx.sandboxes().enrol(&guest)?;
                 let is_claimed = guest.sandbox().is_some_and(|sandbox| sandbox.claimant.is_some());
                 let revision =
-                    if is_claimed { tx.secrets_revision(&guest.workload().name)? } else { 0 };
+                    if is_claimed { tx.secrets().revision(&guest.workload().name)? } else { 0 };
                 Ok((guest, revision))
             })
         })?;
@@ -145,7 +145,7 @@ impl Verifier {
                 let sandbox = guest
                     .sandbox()
                     .ok_or_else(|| Error::GuestRefused("not enrolled".to_owned()))?;
-                tx.admit(&guest, &client?.authorise(tx, Action::Enter(sandbox))?, held)
+                tx.releases().admit(&guest, &client?.authorise(tx, Action::Enter(sandbox))?, held)
             })
         })?)
     }
@@ -158,7 +158,10 @@ impl Verifier {
     ) -> Result<Admitted, Error> {
         self.open(&self.for_guest(connection, "RefreshSecrets", None, now, |connection| {
             self.store.write(now, |tx| {
-                tx.refresh(&connection.authorise_claimed(tx, &self.appraiser, &self.anchor)?, held)
+                tx.releases().refresh(
+                    &connection.authorise_claimed(tx, &self.appraiser, &self.anchor)?,
+                    held,
+                )
             })
         })?)
     }
@@ -179,10 +182,10 @@ impl Verifier {
         self.for_guest(connection, "Watch", None, now, |connection| {
             let confirmed = self.store.read(now, |tx| {
                 connection.authorise(tx, &self.appraiser, &self.anchor)?;
-                tx.confirmed_revision(id)
+                tx.confirmations().confirmed_revision(id)
             })?;
             if confirmed < held {
-                self.store.write(now, |tx| tx.confirm_revision(id, held))?;
+                self.store.write(now, |tx| tx.confirmations().confirm_revision(id, held))?;
             }
             Ok(status)
         })
@@ -195,10 +198,10 @@ impl Verifier {
     ) -> Result<SandboxStatus, Error> {
         self.store.read(now, |tx| {
             // A restore may have lost the sandbox's row.
-            let Some(sandbox) = tx.find_sandbox(id)? else {
+            let Some(sandbox) = tx.sandboxes().find(id)? else {
                 return Ok(SandboxStatus { is_killed: true, revision: 0, ends_at: None });
             };
-            let revision = tx.secrets_revision(&sandbox.workload.name)?;
+            let revision = tx.secrets().revision(&sandbox.workload.name)?;
             Ok(SandboxStatus { is_killed: sandbox.revoked, revision, ends_at: sandbox.ends_at })
         })
     }
@@ -208,16 +211,16 @@ impl Verifier {
     pub(crate) fn finish(&self, connection: &GuestConnection, now: Timestamp) -> Result<(), Error> {
         self.for_guest(connection, "Finish", None, now, |connection| {
             let write = |tx: &Tx<'_>| {
-                let Some(sandbox) = tx.find_sandbox(connection.claimed_id())? else {
+                let Some(sandbox) = tx.sandboxes().find(connection.claimed_id())? else {
                     return Ok(());
                 };
-                tx.confirm_stop(sandbox.id)?;
+                tx.confirmations().confirm_stop(sandbox.id)?;
                 if sandbox.revoked || sandbox.has_expired(now) {
                     return Ok(());
                 }
                 match connection.authorise_for(Purpose::Ending, tx, &self.appraiser, &self.anchor) {
                     Err(Error::GuestRefused(_)) => Ok(()),
-                    guest => tx.finish(&guest?.authorise_claim(tx)?),
+                    guest => tx.sandboxes().finish(&guest?.authorise_claim(tx)?),
                 }
             };
             self.store.write(now, write).map(drop)

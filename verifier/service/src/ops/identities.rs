@@ -48,7 +48,7 @@ impl Verifier {
             let sign = |record, serial| {
                 issuer.issue(&grant(&guest, record), svid_key, serial).map_err(Error::internal)
             };
-            Ok((tx.issue_identity(&guest, svid_key, did_document, sign)?, bundles))
+            Ok((tx.identities().issue(&guest, svid_key, did_document, sign)?, bundles))
         };
         self.for_guest(connection, "IssueIdentity", None, now, |connection| {
             self.store.write(now, |tx| issue(tx, connection))
@@ -82,7 +82,7 @@ impl Verifier {
         audiences: &[String],
     ) -> Result<SecretValue, Error> {
         let keys = self.keyring.published(tx)?;
-        let grant = grant(guest, tx.record_token(guest, audiences)?);
+        let grant = grant(guest, tx.identities().record_token(guest, audiences)?);
         Ok(SecretValue::new(
             self.issuer(&keys, tx.now)
                 .jwt_svid(&grant, audiences)
@@ -98,7 +98,7 @@ impl Verifier {
         now: Timestamp,
     ) -> Result<Exported, Error> {
         let identity = self.store.read(now, |tx| {
-            let sandbox = tx.sandbox(id)?;
+            let sandbox = tx.sandboxes().get(id)?;
             caller.authorise(tx, Action::View(&sandbox))?;
             let cause = match (sandbox.revoked, &sandbox.claimant) {
                 (true, _) => "it was killed",
@@ -106,7 +106,8 @@ impl Verifier {
                 (false, None) => "nobody has claimed it",
                 (false, Some(_)) => "it has not attested under its workload's policy recently",
             };
-            tx.identity(id)?
+            tx.identities()
+                .find(id)?
                 .ok_or_else(|| Error::NotFound(format!("sandbox {id} has no identity: {cause}")))
         })?;
         Ok(Exported {
@@ -126,14 +127,18 @@ impl Verifier {
         accepted: &mut HashMap<u64, bool>,
     ) -> Result<Vec<u64>, Error> {
         let mut serials = Vec::new();
-        for credential in tx.credentials_in_force(&workload.name)? {
+        for credential in tx.identities().credentials_in_force(&workload.name)? {
             let is_accepted = match accepted.entry(credential.serial) {
                 Entry::Occupied(known) => *known.get(),
                 Entry::Vacant(entry) => *entry.insert(
-                    tx.evidence(credential.record)?.under(policy, &self.appraiser).is_accepted(),
+                    tx.appraisals()
+                        .evidence(credential.record)?
+                        .under(policy, &self.appraiser)
+                        .is_accepted(),
                 ),
             };
-            if !is_accepted || tx.sandbox(credential.sandbox)?.under(workload).is_cut_off() {
+            if !is_accepted || tx.sandboxes().get(credential.sandbox)?.under(workload).is_cut_off()
+            {
                 serials.push(credential.serial);
             }
         }
@@ -164,7 +169,7 @@ impl Verifier {
     ) -> Result<Bundles, Error> {
         let mut bundles = Bundles::new();
         for domain in &workload.definition.identity.federates_with {
-            bundles.extend(tx.bundle(domain)?.map(|bundle| (domain.clone(), bundle)));
+            bundles.extend(tx.partners().bundle(domain)?.map(|bundle| (domain.clone(), bundle)));
         }
         bundles.insert(self.anchor.domain.clone(), keys.bundle());
         Ok(bundles)

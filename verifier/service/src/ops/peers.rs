@@ -43,8 +43,9 @@ impl Verifier {
         now: Timestamp,
     ) -> Result<(), Error> {
         self.for_guest(connection, "ConfirmPeer", None, now, |connection| {
-            let (guest, identity) =
-                self.store.read(now, |tx| Ok((self.claimed(tx, connection)?, tx.identity(id)?)))?;
+            let (guest, identity) = self
+                .store
+                .read(now, |tx| Ok((self.claimed(tx, connection)?, tx.identities().find(id)?)))?;
             let Some(identity) = identity else { return self.confirm_elsewhere(&guest, id, now) };
             let credential: Credential = serde_json::from_str(&identity.issued.json)?;
             let subject = &credential.credential_subject;
@@ -68,7 +69,9 @@ impl Verifier {
                 .to_owned(),
         );
         for (domain, workload) in listed {
-            let Some(partner) = self.store.read(now, |tx| tx.partner(domain))? else { continue };
+            let Some(partner) = self.store.read(now, |tx| tx.partners().find(domain))? else {
+                continue;
+            };
             let peer = SpiffeId { domain: domain.clone(), workload: workload.clone(), sandbox: id };
             if let Err(uncleared) = guest.authorise_labels(&peer, &self.anchor) {
                 failure = uncleared;
@@ -98,8 +101,10 @@ impl Verifier {
     ) -> Result<Vec<u8>, Error> {
         let is_foreign =
             |rule: &PeerRule| rule.domain().is_some_and(|it| *it != self.anchor.domain);
-        let ids = self.store.read(now, |tx| match tx.find_workload(name)? {
-            Some(it) if it.definition.identity.peers.iter().any(is_foreign) => tx.identified(name),
+        let ids = self.store.read(now, |tx| match tx.workloads().find(name)? {
+            Some(it) if it.definition.identity.peers.iter().any(is_foreign) => {
+                tx.identities().sandboxes_with_identity(name)
+            }
             _ => Ok(Vec::new()),
         })?;
         let hashes: BTreeSet<_> = ids.into_iter().map(|id| *listing_of(id).as_bytes()).collect();
@@ -183,14 +188,14 @@ impl Verifier {
                 ));
             }
             if domain == self.anchor.domain
-                && tx.is_withdrawn(subject.spiffe_id.sandbox, subject.audit_record)?
+                && tx.identities().is_withdrawn(subject.spiffe_id.sandbox, subject.audit_record)?
             {
                 return Err(denied(
                     Cause::Revoked.refusal("a credential in force", "a withdrawn one"),
                 ));
             }
             guest.authorise_labels(&subject.spiffe_id, &self.anchor)?;
-            tx.record_peer(&guest, &peer, key, credential)?;
+            tx.identities().record_peer(&guest, &peer, key, credential)?;
             let launch = LaunchDocument::new(trust.anchor().clone(), subject.workload.clone());
             let policy = guest
                 .workload()
@@ -225,7 +230,7 @@ impl Verifier {
         if *domain == self.anchor.domain {
             return Ok(Some((self.trust.clone(), None)));
         }
-        let Some(partner) = tx.partner(domain)? else { return Ok(None) };
+        let Some(partner) = tx.partners().find(domain)? else { return Ok(None) };
         Ok(partner.trust()?.map(|trust| (trust, Some(partner))))
     }
 }

@@ -36,7 +36,7 @@ impl Verifier {
         key_segment: &str,
         now: Timestamp,
     ) -> Result<String, Error> {
-        let identity = self.store.read(now, |tx| tx.identity(id))?;
+        let identity = self.store.read(now, |tx| tx.identities().find(id))?;
         identity
             .filter(|identity| identity.issued.did_wba.rsplit(':').next() == Some(key_segment))
             .map(|identity| identity.did_document)
@@ -49,7 +49,7 @@ impl Verifier {
         form: Form,
         now: Timestamp,
     ) -> Result<Vec<u8>, Error> {
-        let withdrawn = self.store.read(now, |tx| tx.withdrawn_on(list))?;
+        let withdrawn = self.store.read(now, |tx| tx.identities().withdrawn_on(list))?;
         let withdrawn =
             withdrawn.ok_or_else(|| Error::NotFound(format!("there is no status list {list}")))?;
         self.issuer(&self.keys(now)?, now)

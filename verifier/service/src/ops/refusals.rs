@@ -16,9 +16,9 @@ impl Verifier {
     pub(crate) fn record_denial(&self, by: Actor, mut denial: Denial, now: Timestamp) {
         self.record_refusal(Refused::Client(by.key), now, |tx| {
             if let Some(id) = denial.sandbox {
-                denial.workload = tx.find_sandbox(id)?.map(|sandbox| sandbox.workload.name);
+                denial.workload = tx.sandboxes().find(id)?.map(|sandbox| sandbox.workload.name);
             }
-            tx.record(Event::Denied(Denial { by: Some(by), ..denial })).map(drop)
+            tx.log().record(Event::Denied(Denial { by: Some(by), ..denial })).map(drop)
         });
     }
 
@@ -54,14 +54,15 @@ impl Verifier {
                 return Ok(());
             }
             let workload = connection.workload(tx)?.map(|it| it.name);
-            tx.record(Event::Denied(Denial {
-                by,
-                operation: operation.to_owned(),
-                workload,
-                sandbox: Some(id),
-                reason,
-            }))
-            .map(drop)
+            tx.log()
+                .record(Event::Denied(Denial {
+                    by,
+                    operation: operation.to_owned(),
+                    workload,
+                    sandbox: Some(id),
+                    reason,
+                }))
+                .map(drop)
         });
         result
     }
@@ -90,7 +91,7 @@ impl Verifier {
                 if !is_replay {
                     self.record_if_refused(tx, connection)?;
                 }
-                tx.remember_refusal(connection.claimed_id(), workload, &failed)
+                tx.refusals().remember(connection.claimed_id(), workload, &failed)
             },
         );
     }
@@ -101,10 +102,13 @@ impl Verifier {
     fn withdraw_from_refused(&self, connection: &GuestConnection, now: Timestamp) {
         let id = connection.claimed_id();
         let key = connection.evidence.key().as_der();
-        let has_any =
-            |tx: &Tx<'_>| Ok(tx.identity(id)?.is_some() && tx.sandbox(id)?.attester_key == key);
+        let has_any = |tx: &Tx<'_>| {
+            Ok(tx.identities().find(id)?.is_some() && tx.sandboxes().get(id)?.attester_key == key)
+        };
         let withdraw = || match self.store.read(now, has_any)? {
-            true => self.store.write(now, |tx| tx.withdraw_without_record(id)).map(drop),
+            true => {
+                self.store.write(now, |tx| tx.identities().withdraw_without_record(id)).map(drop)
+            }
             false => Ok(()),
         };
         if let Err(error) = withdraw() {
@@ -124,7 +128,7 @@ impl Verifier {
         let refusal = connection.evidence.appraise(&self.appraiser, policy.clone(), tx.now).err();
         let failed: Vec<_> =
             refusal.iter().flat_map(|it| it.verdict().refusals().cloned()).collect();
-        tx.record_refused_guest(connection, &workload.name, &policy, &failed, reason).map(|()| true)
+        tx.refusals().record(connection, &workload.name, &policy, &failed, reason).map(|()| true)
     }
 
     fn record_refusal(

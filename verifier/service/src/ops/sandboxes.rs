@@ -64,7 +64,7 @@ impl Verifier {
         let Claim { sandbox: id, attester_key, workload } = signed.claim();
         self.store
             .write(now, |tx| {
-                let sandbox = tx.sandbox(*id)?;
+                let sandbox = tx.sandboxes().get(*id)?;
                 let permit = caller.authorise(tx, Action::Claim(&sandbox.workload))?;
                 if sandbox.workload.name != *workload {
                     let actual = &sandbox.workload.name;
@@ -90,10 +90,13 @@ impl Verifier {
                             "a locked workload or a job takes no workspace".to_owned(),
                         ));
                     }
-                    tx.lease_workspace(&permit, &self.vault, name, &sandbox)?;
+                    tx.workspaces().lease(&permit, &self.vault, name, &sandbox)?;
                 }
-                tx.claim(&permit, &signed, terms, until)?;
-                Ok((tx.sandbox(*id)?, tx.receipts(&self.log_key, *id, 0, 1)?.concat()))
+                tx.sandboxes().claim(&permit, &signed, terms, until)?;
+                Ok((
+                    tx.sandboxes().get(*id)?,
+                    tx.log().inclusion_proofs(&self.log_key, *id, 0, 1)?.concat(),
+                ))
             })
             .map(Durable::into_inner)
     }
@@ -106,9 +109,9 @@ impl Verifier {
         now: Timestamp,
     ) -> Result<(Sandbox, Vec<Check>), Error> {
         let (evidence, sandbox) = self.store.read(now, |tx| {
-            let sandbox = tx.sandbox(id)?;
+            let sandbox = tx.sandboxes().get(id)?;
             caller.authorise(tx, Action::View(&sandbox))?;
-            Ok((tx.evidence(sandbox.record)?, sandbox))
+            Ok((tx.appraisals().evidence(sandbox.record)?, sandbox))
         })?;
         Ok((sandbox, evidence.under(&evidence.policy, &self.appraiser).checks().to_vec()))
     }
@@ -124,7 +127,7 @@ impl Verifier {
         let page = self.store.read(now, |tx| {
             caller.authorise(tx, Action::List)?;
             let claimant = (!caller.administers()).then_some(caller.name());
-            tx.sandboxes_of(claimant, after, include_ended, PAGE_SIZE)
+            tx.sandboxes().list(claimant, after, include_ended, PAGE_SIZE)
         })?;
         let next = page.get(PAGE_SIZE - 1).map(|last| last.id);
         Ok((page, next))
@@ -140,7 +143,7 @@ impl Verifier {
         self.store.read(now, |tx| {
             caller
                 .authorise(tx, Action::List)
-                .and_then(|_| tx.requested_sandbox(caller.name(), request_id))
+                .and_then(|_| tx.sandboxes().find_by_request(caller.name(), request_id))
         })
     }
 
@@ -153,9 +156,13 @@ impl Verifier {
     ) -> Result<Sandbox, Error> {
         let until = end_of(lifetime, now)?;
         let extended = self.store.write(now, |tx| {
-            let sandbox = tx.sandbox(id)?;
-            tx.extend(&caller.authorise(tx, Action::Extend(&sandbox))?, &sandbox, until)?;
-            tx.sandbox(id)
+            let sandbox = tx.sandboxes().get(id)?;
+            tx.sandboxes().extend(
+                &caller.authorise(tx, Action::Extend(&sandbox))?,
+                &sandbox,
+                until,
+            )?;
+            tx.sandboxes().get(id)
         });
         extended.map(Durable::into_inner)
     }
@@ -168,9 +175,10 @@ impl Verifier {
     ) -> Result<Sandbox, Error> {
         self.store
             .write(now, |tx| {
-                let sandbox = tx.sandbox(id)?;
-                tx.revoke(&caller.authorise(tx, Action::Revoke(&sandbox))?, &sandbox)?;
-                tx.sandbox(id)
+                let sandbox = tx.sandboxes().get(id)?;
+                tx.sandboxes()
+                    .revoke(&caller.authorise(tx, Action::Revoke(&sandbox))?, &sandbox)?;
+                tx.sandboxes().get(id)
             })
             .map(Durable::into_inner)
     }
@@ -183,8 +191,10 @@ impl Verifier {
         now: Timestamp,
     ) -> Result<Vec<SandboxId>, Error> {
         self.inspect(caller, now, |tx| match (workload, client) {
-            (Some(name), None) => tx.unconfirmed_of(&tx.workload(name)?.name),
-            (None, Some(name)) => tx.unconfirmed_by(name),
+            (Some(name), None) => {
+                tx.confirmations().unconfirmed_of_workload(&tx.workloads().get(name)?.name)
+            }
+            (None, Some(name)) => tx.confirmations().unconfirmed_of_client(name),
             _ => Err(Error::Invalid("expected either a workload or a client".to_owned())),
         })
     }
@@ -197,8 +207,8 @@ impl Verifier {
         now: Timestamp,
     ) -> Result<Vec<Check>, Error> {
         self.store.read(now, |tx| {
-            caller.authorise(tx, Action::Read(&tx.workload(workload)?))?;
-            tx.refusal(id, workload)
+            caller.authorise(tx, Action::Read(&tx.workloads().get(workload)?))?;
+            tx.refusals().failed_checks(id, workload)
         })
     }
 }

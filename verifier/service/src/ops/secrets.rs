@@ -41,7 +41,7 @@ impl Verifier {
             self.vault.seal(workload, &SecretVersion { secret: name.clone(), version }, value)
         };
         self.administer(caller, now, |tx, permit| {
-            tx.put_secret(permit, &tx.workload(workload)?, name, terms, seal)
+            tx.secrets().put(permit, &tx.workloads().get(workload)?, name, terms, seal)
         })
     }
 
@@ -51,7 +51,7 @@ impl Verifier {
         workload: &WorkloadName,
         now: Timestamp,
     ) -> Result<Vec<StoredSecret>, Error> {
-        self.inspect(caller, now, |tx| tx.kept_secrets(&tx.workload(workload)?.name))
+        self.inspect(caller, now, |tx| tx.secrets().list(&tx.workloads().get(workload)?.name))
     }
 
     pub(crate) fn select_secret(
@@ -62,7 +62,9 @@ impl Verifier {
         version: u32,
         now: Timestamp,
     ) -> Result<(), Error> {
-        self.administer(caller, now, |tx, permit| tx.select_secret(permit, workload, name, version))
+        self.administer(caller, now, |tx, permit| {
+            tx.secrets().select(permit, workload, name, version)
+        })
     }
 
     /// Returns the versions that it destroyed.
@@ -75,7 +77,7 @@ impl Verifier {
         now: Timestamp,
     ) -> Result<Vec<u32>, Error> {
         let destroyed = self.administer(caller, now, |tx, permit| {
-            tx.delete_secret(permit, workload, name, version)
+            tx.secrets().delete(permit, workload, name, version)
         })?;
         self.store.purge().map(|()| destroyed)
     }

@@ -60,7 +60,7 @@ impl Verifier {
     ) -> Result<Workload, Error> {
         self.change_workload(caller, change, now, |tx| {
             let mut workload = workload.clone();
-            let existing = tx.find_workload(&workload.name)?;
+            let existing = tx.workloads().find(&workload.name)?;
             let identity = &workload.definition.identity;
             require_federated(tx, &identity.federates_with)?;
             self.require_reachable(tx, &identity.peers)?;
@@ -97,7 +97,7 @@ impl Verifier {
                     lost.join(", ")
                 ))),
                 _ => {
-                    let in_use = tx.measurements_in_use(name)?;
+                    let in_use = tx.sandboxes().measurements_in_use(name)?;
                     workload.definition.retire(&existing.definition, &in_use, change, false);
                     Ok(Continue(workload))
                 }
@@ -129,9 +129,9 @@ impl Verifier {
             let workload = self.updated(tx, name, update)?;
             let policy = self.checked_policy(&workload)?;
             let mut trial = DryRun::default();
-            for (id, record) in tx.live_sandboxes(name)? {
-                let verdict = tx.evidence(record)?.under(&policy, &self.appraiser);
-                let sandbox = tx.sandbox(id)?;
+            for (id, record) in tx.sandboxes().live(name)? {
+                let verdict = tx.appraisals().evidence(record)?.under(&policy, &self.appraiser);
+                let sandbox = tx.sandboxes().get(id)?;
                 let is_cut_off =
                     !verdict.is_accepted() || sandbox.clone().under(&workload).is_cut_off();
                 trial.live += 1;
@@ -150,7 +150,7 @@ impl Verifier {
         name: &WorkloadName,
         update: &Update,
     ) -> Result<Workload, Error> {
-        let mut workload = tx.workload(name)?;
+        let mut workload = tx.workloads().get(name)?;
         if let Some(expected) = update.expected_version.filter(|it| *it != workload.version) {
             return Err(Error::Conflict(format!(
                 "expected version {expected} of workload {name}, found {}; try again",
@@ -204,7 +204,12 @@ impl Verifier {
         update.identity.federates_with.iter().try_for_each(|it| require_federated(tx, it))?;
         update.identity.peers.iter().try_for_each(|it| self.require_reachable(tx, it))?;
         definition.identity.apply(update.identity.clone());
-        definition.retire(&before, &tx.measurements_in_use(name)?, &update.series, update.cut_off);
+        definition.retire(
+            &before,
+            &tx.sandboxes().measurements_in_use(name)?,
+            &update.series,
+            update.cut_off,
+        );
         Ok(workload)
     }
 
@@ -230,7 +235,7 @@ impl Verifier {
                 Break(unchanged) => return Ok(unchanged),
             };
             let policy = self.checked_policy(&workload)?;
-            for secret in tx.kept_secrets(&workload.name)?.iter().filter(|it| it.is_current) {
+            for secret in tx.secrets().list(&workload.name)?.iter().filter(|it| it.is_current) {
                 secret
                     .terms
                     .check(&workload.definition.rules.egress)
@@ -240,13 +245,14 @@ impl Verifier {
                 accepted.clear();
             }
             workload.version =
-                tx.define_workload(permit, &workload, &self.anchor, &change.document)?;
-            tx.withdraw(
-                permit,
-                &workload.name,
-                self.credentials_to_withdraw(tx, &workload, &policy, &mut accepted)?,
-            )
-            .map(|()| workload)
+                tx.workloads().define(permit, &workload, &self.anchor, &change.document)?;
+            tx.identities()
+                .withdraw(
+                    permit,
+                    &workload.name,
+                    self.credentials_to_withdraw(tx, &workload, &policy, &mut accepted)?,
+                )
+                .map(|()| workload)
         })
     }
 
@@ -292,9 +298,9 @@ impl Verifier {
         now: Timestamp,
     ) -> Result<Workload, Error> {
         self.store.read(now, |tx| {
-            let latest = tx.workload(name)?;
+            let latest = tx.workloads().get(name)?;
             caller.authorise(tx, Action::Read(&latest))?;
-            version.map_or(Ok(latest), |version| tx.workload_as_of(name, version))
+            version.map_or(Ok(latest), |version| tx.workloads().get_version(name, version))
         })
     }
 
@@ -305,15 +311,15 @@ impl Verifier {
         now: Timestamp,
     ) -> Result<Vec<Version>, Error> {
         self.store.read(now, |tx| {
-            caller.authorise(tx, Action::Read(&tx.workload(name)?))?;
-            tx.workload_versions(name)
+            caller.authorise(tx, Action::Read(&tx.workloads().get(name)?))?;
+            tx.workloads().versions(name)
         })
     }
 }
 
 fn require_federated(tx: &Tx<'_>, domains: &BTreeSet<TrustDomain>) -> Result<(), Error> {
     for domain in domains {
-        if tx.bundle(domain)?.is_none() {
+        if tx.partners().bundle(domain)?.is_none() {
             return Err(Error::Invalid(format!(
                 "this verifier does not federate with {domain}; run `sealroom-verifier federate` first"
             )));

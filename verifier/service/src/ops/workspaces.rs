@@ -21,7 +21,7 @@ impl Verifier {
     ) -> Result<(Workspace, SecretValue), Error> {
         let release = self.for_guest(connection, "OpenWorkspace", None, now, |connection| {
             self.store.write(now, |tx| {
-                tx.open_workspace(&self.claimed(tx, connection)?.authorise_lease_holder(tx)?)
+                tx.workspaces().open(&self.claimed(tx, connection)?.authorise_lease_holder(tx)?)
             })
         })?;
         Ok((release.workspace.clone(), self.vault.open_workspace_key(&release)?))
@@ -33,7 +33,7 @@ impl Verifier {
         now: Timestamp,
     ) -> Result<(), Error> {
         self.saving(connection, "CloseWorkspace", now, |tx, holder| {
-            tx.confirm_closing(holder.guest.attested().sandbox_id())
+            tx.confirmations().confirm_closing(holder.guest.attested().sandbox_id())
         })
     }
 
@@ -45,7 +45,7 @@ impl Verifier {
         now: Timestamp,
     ) -> Result<(), Error> {
         self.saving(connection, "CommitWorkspace", now, |tx, holder| {
-            tx.commit_workspace(holder, hash, is_checkpoint)
+            tx.workspaces().commit(holder, hash, is_checkpoint)
         })
     }
 
@@ -73,9 +73,9 @@ impl Verifier {
         now: Timestamp,
     ) -> Result<Workspace, Error> {
         self.store.read(now, |tx| {
-            let workspace = tx.workspace(name)?;
+            let workspace = tx.workspaces().get(name)?;
             caller
-                .authorise(tx, Action::ManageWorkspaces(&tx.workload(&workspace.workload)?))
+                .authorise(tx, Action::ManageWorkspaces(&tx.workloads().get(&workspace.workload)?))
                 .map(|_| workspace)
         })
     }
@@ -92,13 +92,14 @@ impl Verifier {
             let mut after = after.cloned();
             // A page never ends at a name that the caller may not see.
             loop {
-                let batch = tx.workspaces(after.as_ref(), PAGE_SIZE)?;
+                let batch = tx.workspaces().list(after.as_ref(), PAGE_SIZE)?;
                 let Some(last) = batch.last() else { return Ok((page, None)) };
                 after = Some(last.name.clone());
                 for workspace in batch {
-                    match caller
-                        .authorise(tx, Action::ManageWorkspaces(&tx.workload(&workspace.workload)?))
-                    {
+                    match caller.authorise(
+                        tx,
+                        Action::ManageWorkspaces(&tx.workloads().get(&workspace.workload)?),
+                    ) {
                         Ok(_) => page.push(workspace),
                         Err(Error::Denied(_)) => {}
                         Err(error) => return Err(error),
@@ -119,10 +120,12 @@ impl Verifier {
         now: Timestamp,
     ) -> Result<Workspace, Error> {
         let deleted = self.store.write(now, |tx| {
-            let workspace = tx.workspace(name)?;
-            let permit = caller
-                .authorise(tx, Action::ManageWorkspaces(&tx.workload(&workspace.workload)?))?;
-            tx.delete_workspace(&permit, &workspace).map(|()| workspace)
+            let workspace = tx.workspaces().get(name)?;
+            let permit = caller.authorise(
+                tx,
+                Action::ManageWorkspaces(&tx.workloads().get(&workspace.workload)?),
+            )?;
+            tx.workspaces().delete(&permit, &workspace).map(|()| workspace)
         });
         let deleted = deleted?.into_inner();
         self.store.purge().map(|()| deleted)
@@ -137,8 +140,9 @@ impl Verifier {
         now: Timestamp,
     ) -> Result<Workspace, Error> {
         self.administer(caller, now, |tx, permit| {
-            tx.recover_workspace(permit, &tx.workspace(name)?, version, labels)
-                .and_then(|()| tx.workspace(name))
+            tx.workspaces()
+                .recover(permit, &tx.workspaces().get(name)?, version, labels)
+                .and_then(|()| tx.workspaces().get(name))
         })
     }
 }

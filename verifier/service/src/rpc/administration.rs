@@ -56,7 +56,7 @@ impl v1::administration_server::Administration for Service {
     ) -> Reply<v1::ListRevocationsResponse> {
         self.answer(&request, About::Domain, |verifier, _, now| {
             Ok(v1::ListRevocationsResponse {
-                keys: verifier.store.read(now, |tx| tx.revoked_keys())?,
+                keys: verifier.store.read(now, |tx| tx.clients().revoked_keys())?,
             })
         })
         .await

@@ -26,7 +26,7 @@ impl v1::audit_server::Audit for Service {
     async fn read_log(&self, request: Request<v1::ReadLogRequest>) -> Reply<v1::ReadLogResponse> {
         let v1::ReadLogRequest { start, end } = *request.get_ref();
         self.answer(&request, About::Domain, move |verifier, _, now| {
-            let (lines, next) = verifier.store.read(now, |tx| tx.export(start, end))?;
+            let (lines, next) = verifier.store.read(now, |tx| tx.log().export(start, end))?;
             Ok(v1::ReadLogResponse { lines, next })
         })
         .await
@@ -36,7 +36,8 @@ impl v1::audit_server::Audit for Service {
         let record = request.get_ref().record;
         self.answer(&request, About::Domain, move |verifier, caller, now| {
             Ok(v1::GetSaltResponse {
-                salt: verifier.inspect(caller, now, |tx| tx.salt(record, &verifier.vault))?,
+                salt: verifier
+                    .inspect(caller, now, |tx| tx.commitments().salt(record, &verifier.vault))?,
             })
         })
         .await

@@ -254,7 +254,7 @@ async fn send_revocations(
     stream.read_u8().await?;
     let mut stream = tls.accept(stream).await?;
     let keys = blocking(&authoriser.verifier, |verifier, now| {
-        verifier.store.read(now, |tx| tx.revoked_keys())
+        verifier.store.read(now, |tx| tx.clients().revoked_keys())
     });
     stream.write_all(keys.await?.join("\n").as_bytes()).await?;
     Ok(stream.shutdown().await?)

@@ -27,7 +27,11 @@ pub(crate) async fn watch(authoriser: &Authoriser, health: &HealthReporter) -> I
 pub(crate) async fn probe(authoriser: &Authoriser, health: &HealthReporter) {
     let facts = blocking(&authoriser.verifier, |verifier, now| {
         verifier.store.read(now, |tx| {
-            Ok((tx.log_size()?, tx.count_live_sandboxes()?, tx.epoch()?.awaits_confirmation))
+            Ok((
+                tx.log().size()?,
+                tx.sandboxes().count_live()?,
+                tx.epochs().current()?.awaits_confirmation,
+            ))
         })
     });
     let facts =

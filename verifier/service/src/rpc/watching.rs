@@ -30,7 +30,8 @@ impl Changes {
         let poll = async move {
             loop {
                 sleep(POLL_INTERVAL).await;
-                let read = |verifier: &Verifier, now| verifier.store.read(now, |tx| tx.log_size());
+                let read =
+                    |verifier: &Verifier, now| verifier.store.read(now, |tx| tx.log().size());
                 if let Ok(size) = blocking(&verifier, read).await {
                     sender.send_if_modified(|known| std::mem::replace(known, size) != size);
                 }

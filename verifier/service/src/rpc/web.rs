@@ -95,7 +95,7 @@ pub(crate) fn route(
     let unknown = || Error::NotFound("there is no such document".to_owned());
     // A restore may have brought back keys that were dropped after a theft.
     if !request.uri().path().starts_with("/status/")
-        && verifier.store.read(now, |tx| tx.epoch())?.awaits_confirmation
+        && verifier.store.read(now, |tx| tx.epochs().current())?.awaits_confirmation
     {
         return Ok(failure(StatusCode::SERVICE_UNAVAILABLE, "a restore is not confirmed yet"));
     }

@@ -31,14 +31,18 @@ impl Evidence {
     }
 }
 
-impl Tx<'_> {
+pub(crate) struct Appraisals<'t, 'c> {
+    pub(super) tx: &'t Tx<'c>,
+}
+
+impl Appraisals<'_, '_> {
     /// Stores the guest's certificates and policy as attachments, so the result must go into the
     /// next audit record.
-    pub(super) fn appraisal(&self, guest: &Guest) -> Result<Appraisal, Error> {
-        self.appraisal_of(guest.connection(), &guest.workload().name, guest.policy())
+    pub(super) fn of_guest(&self, guest: &Guest) -> Result<Appraisal, Error> {
+        self.of_connection(guest.connection(), &guest.workload().name, guest.policy())
     }
 
-    pub(super) fn appraisal_of(
+    pub(super) fn of_connection(
         &self,
         connection: &GuestConnection,
         workload: &WorkloadName,
@@ -55,28 +59,30 @@ impl Tx<'_> {
             report: Bytes(evidence.unchecked_report().as_bytes().to_vec()),
             binding: Bytes(evidence.binding()),
             claims: Bytes(evidence.unchecked_claims().to_vec()),
-            endorsements: endorsements.map(|der| self.attach(der)).collect::<Result<_, _>>()?,
-            policy: self.attach(policy.clone().written_out().to_toml().into_bytes())?,
+            endorsements: endorsements
+                .map(|der| self.tx.log().attach(der))
+                .collect::<Result<_, _>>()?,
+            policy: self.tx.log().attach(policy.clone().written_out().to_toml().into_bytes())?,
         })
     }
 
     /// The evidence of a record that holds an appraisal.
     pub(crate) fn evidence(&self, index: u64) -> Result<Evidence, Error> {
-        let record = self.recorded(index)?;
+        let record = self.tx.log().get(index)?;
         let stored = record
             .event
             .appraisal()
             .ok_or_else(|| Error::Internal(format!("record {index} holds no appraisal")))?;
         let mut endorsements = Endorsements::default();
         for digest in &stored.endorsements {
-            endorsements.add_der(&self.attachment(digest)?).map_err(Error::internal)?;
+            endorsements.add_der(&self.tx.log().attachment(digest)?).map_err(Error::internal)?;
         }
         let report_data = digest(&SHA512, &stored.binding.0).as_ref().try_into();
         Ok(Evidence {
             report: Report::parse(&stored.report.0).map_err(Error::internal)?,
             report_data: ReportData::from_bytes(report_data.map_err(Error::internal)?),
             endorsements,
-            policy: Policy::from_toml(&self.attachment(&stored.policy)?)
+            policy: Policy::from_toml(&self.tx.log().attachment(&stored.policy)?)
                 .map_err(Error::internal)?,
             at: record.at,
         })

@@ -33,17 +33,21 @@ pub(crate) struct Approval {
     pub(crate) expires: Timestamp,
 }
 
-impl Tx<'_> {
+pub(crate) struct Approvals<'t, 'c> {
+    pub(super) tx: &'t Tx<'c>,
+}
+
+impl Approvals<'_, '_> {
     /// The unexpired approvals that meet `condition`, in which `parameter` is `$2`.
-    fn approvals_where(
+    fn matching(
         &self,
         vault: &Vault,
         condition: &str,
         parameter: Value,
     ) -> Result<Vec<Approval>, Error> {
-        self.rows(
+        self.tx.rows(
             &format!("{SELECT} AND {condition}"),
-            &[self.now.unix().into(), parameter],
+            &[self.tx.now.unix().into(), parameter],
             |row| {
                 let id: String = row.get("id")?;
                 let subject = vault.open_subject(&id, &Sealed(row.get("subject")?))?;
@@ -64,12 +68,8 @@ impl Tx<'_> {
         )
     }
 
-    pub(crate) fn approvals(&self, vault: &Vault, after: &str) -> Result<Vec<Approval>, Error> {
-        self.approvals_where(
-            vault,
-            &format!("a.id > $2 ORDER BY a.id LIMIT {PAGE_SIZE}"),
-            after.into(),
-        )
+    pub(crate) fn list(&self, vault: &Vault, after: &str) -> Result<Vec<Approval>, Error> {
+        self.matching(vault, &format!("a.id > $2 ORDER BY a.id LIMIT {PAGE_SIZE}"), after.into())
     }
 
     /// Finds or creates the approval for exactly `subject`. A single-use answer is consumed.
@@ -80,30 +80,30 @@ impl Tx<'_> {
         subject: &Subject,
     ) -> Result<Approval, Error> {
         let sandbox = guest.attested().sandbox_id();
-        let expires = self.now.plus(APPROVAL_LIFETIME);
+        let expires = self.tx.now.plus(APPROVAL_LIFETIME);
         let fingerprint = hex::encode(vault.fingerprint(sandbox, subject)?);
         if let Some(approval) =
-            self.approvals_where(vault, "fingerprint = $2", fingerprint.as_str().into())?.pop()
+            self.matching(vault, "fingerprint = $2", fingerprint.as_str().into())?.pop()
         {
             match approval.answer {
                 Some(Grant::Standing) => 0,
-                Some(_) => self.execute(
+                Some(_) => self.tx.execute(
                     "DELETE FROM approvals WHERE id = $1",
                     params![approval.id.as_str()],
                 )?,
-                None => self.execute(
+                None => self.tx.execute(
                     "UPDATE approvals SET expires = $2 WHERE id = $1 AND expires < $3",
                     params![
                         approval.id.as_str(),
                         expires.unix(),
-                        self.now.plus(APPROVAL_LIFETIME / 2).unix()
+                        self.tx.now.plus(APPROVAL_LIFETIME / 2).unix()
                     ],
                 )?,
             };
             return Ok(approval);
         }
-        self.execute("DELETE FROM approvals WHERE expires <= $1 OR EXISTS (SELECT 1 FROM sandboxes s WHERE s.id = sandbox AND (revoked = 1 OR ends_at <= $1))", params![self.now.unix()])?;
-        if self.value::<u64>(
+        self.tx.execute("DELETE FROM approvals WHERE expires <= $1 OR EXISTS (SELECT 1 FROM sandboxes s WHERE s.id = sandbox AND (revoked = 1 OR ends_at <= $1))", params![self.tx.now.unix()])?;
+        if self.tx.value::<u64>(
             "SELECT count(*) FROM approvals WHERE sandbox = $1",
             params![sandbox.to_string()],
         )? >= MAX_PER_SANDBOX
@@ -122,10 +122,10 @@ impl Tx<'_> {
             vault.seal_subject(&id, subject)?.0,
             fingerprint,
             commitment.seed.clone(),
-            self.now.unix(),
+            self.tx.now.unix(),
             expires.unix()
         ];
-        self.execute("INSERT INTO approvals VALUES ($1, $2, $3, $4, $5, NULL, $6, $7)", row)?;
+        self.tx.execute("INSERT INTO approvals VALUES ($1, $2, $3, $4, $5, NULL, $6, $7)", row)?;
         Ok(Approval {
             id,
             sandbox,
@@ -133,7 +133,7 @@ impl Tx<'_> {
             subject: subject.clone(),
             commitment,
             answer: None,
-            asked_at: self.now,
+            asked_at: self.tx.now,
             expires,
         })
     }
@@ -147,11 +147,11 @@ impl Tx<'_> {
         grant: Grant,
         lasts: Option<Duration>,
     ) -> Result<Approval, Error> {
-        let approval = self.approvals_where(vault, "a.id = $2", id.into())?.pop();
+        let approval = self.matching(vault, "a.id = $2", id.into())?.pop();
         let approval = approval
             .ok_or_else(|| Error::NotFound(format!("no approval {id} is pending or in force")))?;
-        let until = self.now.plus(lasts.unwrap_or(APPROVAL_LIFETIME));
-        self.execute(
+        let until = self.tx.now.plus(lasts.unwrap_or(APPROVAL_LIFETIME));
+        self.tx.execute(
             "UPDATE approvals SET answer = $2, expires = $3 WHERE id = $1",
             params![id, serde_json::to_string(&grant)?, until.unix()],
         )?;
@@ -165,7 +165,7 @@ impl Tx<'_> {
             grant,
             until,
         };
-        self.record_salted(event, commitment).map(|()| Approval {
+        self.tx.commitments().record(event, commitment).map(|()| Approval {
             answer: Some(grant),
             expires: until,
             ..approval

@@ -32,8 +32,12 @@ fn damaged(cause: &str) -> Error {
     Error::Invalid(format!("the backup is damaged: {cause}"))
 }
 
-impl Tx<'_> {
-    pub(crate) fn back_up(&self, vault: &Vault, mut out: impl Write) -> Result<(), Error> {
+pub(crate) struct Backups<'t, 'c> {
+    pub(super) tx: &'t Tx<'c>,
+}
+
+impl Backups<'_, '_> {
+    pub(crate) fn write(&self, vault: &Vault, mut out: impl Write) -> Result<(), Error> {
         let mut digest = Context::new(&SHA256);
         let mut write = |line: &Line, digest: &mut Context| {
             let line = serde_json::to_string(line)?;
@@ -41,14 +45,14 @@ impl Tx<'_> {
             writeln!(out, "{line}").map_err(Error::internal)
         };
         write(
-            &Line::SealroomBackup { version: VERSION, schema: MIGRATIONS.len(), at: self.now },
+            &Line::SealroomBackup { version: VERSION, schema: MIGRATIONS.len(), at: self.tx.now },
             &mut digest,
         )?;
         for table in tables(MIGRATIONS) {
             let visit = &mut |row: crate::database::Row| {
                 write(&Line::Row(table.to_owned(), row.values), &mut digest)
             };
-            self.sql.borrow_mut().each(&format!("SELECT * FROM {table}"), &[], visit)?;
+            self.tx.sql.borrow_mut().each(&format!("SELECT * FROM {table}"), &[], visit)?;
         }
         let seal = vault.seal_key(SEAL, digest.clone().finish().as_ref())?;
         write(&Line::Seal(Bytes(seal.0)), &mut digest)?;
@@ -60,9 +64,9 @@ impl Tx<'_> {
     pub(crate) fn restore(
         &self,
         mut input: impl BufRead,
-        unlock: impl FnOnce(&Self) -> Result<(Vault, bool), Error>,
+        unlock: impl FnOnce(&Tx<'_>) -> Result<(Vault, bool), Error>,
     ) -> Result<Timestamp, Error> {
-        self.require_empty()?;
+        self.tx.schema().require_empty()?;
         let mut digest = Context::new(&SHA256);
         let Ok(Some(Line::SealroomBackup { version: VERSION, schema, at })) =
             next_line(&mut input, &mut digest)
@@ -76,14 +80,14 @@ impl Tx<'_> {
                 "the backup has schema version {schema}; a later version of Sealroom wrote it"
             ))
         })?;
-        self.migrate(migrations)?;
+        self.tx.schema().migrate(migrations)?;
         let known: Vec<_> = tables(migrations).collect();
         let seal = loop {
             match next_line(&mut input, &mut digest)?.ok_or_else(|| damaged("it ends early"))? {
                 Line::Row(table, values) if known.contains(&&*table) && values.len() < 64 => {
                     let placeholders: Vec<_> =
                         (1..=values.len()).map(|number| format!("${number}")).collect();
-                    self.execute(
+                    self.tx.execute(
                         &format!("INSERT INTO {table} VALUES ({})", placeholders.join(", ")),
                         &values,
                     )?;
@@ -92,8 +96,8 @@ impl Tx<'_> {
                 _ => return Err(damaged("a line is out of place")),
             }
         };
-        self.migrate(MIGRATIONS)?;
-        let (vault, simulated) = unlock(self)?;
+        self.tx.schema().migrate(MIGRATIONS)?;
+        let (vault, simulated) = unlock(self.tx)?;
         let is_whole = next_line(&mut input, &mut digest)?.is_none()
             && vault
                 .open_key(SEAL, &seal)
@@ -101,9 +105,10 @@ impl Tx<'_> {
         if !is_whole {
             return Err(damaged("it was changed after it was sealed"));
         }
-        let mut sql = self.sql.borrow_mut();
-        Tx { sql: std::cell::RefCell::new(&mut **sql), simulated, now: self.now }
-            .begin_restored_epoch(at)
+        let mut sql = self.tx.sql.borrow_mut();
+        Tx { sql: std::cell::RefCell::new(&mut **sql), simulated, now: self.tx.now }
+            .epochs()
+            .begin_restored(at)
             .map(|()| at)
     }
 }

@@ -27,17 +27,23 @@ impl Commitment {
     }
 }
 
-impl Tx<'_> {
-    pub(super) fn record_salted(&self, event: Event, commitment: &Commitment) -> Result<(), Error> {
-        self.execute(
-            "INSERT INTO salts VALUES ($1, $2)",
-            params![self.record(event)?, commitment.seed.clone()],
-        )
-        .map(drop)
+pub(crate) struct Commitments<'t, 'c> {
+    pub(super) tx: &'t Tx<'c>,
+}
+
+impl Commitments<'_, '_> {
+    pub(super) fn record(&self, event: Event, commitment: &Commitment) -> Result<(), Error> {
+        self.tx
+            .execute(
+                "INSERT INTO salts VALUES ($1, $2)",
+                params![self.tx.log().record(event)?, commitment.seed.clone()],
+            )
+            .map(drop)
     }
 
     pub(crate) fn salt(&self, record: u64, vault: &Vault) -> Result<Vec<u8>, Error> {
         let found = self
+            .tx
             .rows("SELECT seed FROM salts WHERE audit = $1", params![record], |row| {
                 row.get::<Vec<u8>>("seed").map(|seed| vault.salt(&seed).to_vec())
             })?

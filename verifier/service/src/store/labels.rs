@@ -8,9 +8,13 @@ use crate::access::Guest;
 use crate::database::params;
 use crate::error::Error;
 
-impl Tx<'_> {
+pub(crate) struct DataLabels<'t, 'c> {
+    pub(super) tx: &'t Tx<'c>,
+}
+
+impl DataLabels<'_, '_> {
     /// Returns all of the sandbox's labels. Labels are never removed.
-    pub(crate) fn add_labels(&self, guest: &Guest, labels: Labels) -> Result<Labels, Error> {
+    pub(crate) fn add(&self, guest: &Guest, labels: Labels) -> Result<Labels, Error> {
         let held = guest.labels();
         if labels.is_subset(&held) {
             return Ok(held);
@@ -22,10 +26,13 @@ impl Tx<'_> {
                 Label::MAX_COUNT
             )));
         }
-        self.execute(
+        self.tx.execute(
             "UPDATE sandboxes SET data_labels = $2 WHERE id = $1",
             params![guest.attested().sandbox_id().to_string(), serde_json::to_string(&all)?],
         )?;
-        self.record(Event::Labelled { labels, appraisal: self.appraisal(guest)? }).map(|_| all)
+        self.tx
+            .log()
+            .record(Event::Labelled { labels, appraisal: self.tx.appraisals().of_guest(guest)? })
+            .map(|_| all)
     }
 }

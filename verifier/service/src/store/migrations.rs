@@ -15,15 +15,19 @@ pub(super) fn tables<'a>(migrations: &[&'a str]) -> impl Iterator<Item = &'a str
         .filter_map(|line| line.strip_prefix("CREATE TABLE ")?.split(' ').next())
 }
 
-impl Tx<'_> {
+pub(crate) struct Schema<'t, 'c> {
+    pub(super) tx: &'t Tx<'c>,
+}
+
+impl Schema<'_, '_> {
     /// Makes the schema, for `init`.
-    pub(crate) fn create_schema(&self) -> Result<(), Error> {
+    pub(crate) fn create(&self) -> Result<(), Error> {
         self.require_empty().and_then(|()| self.migrate(MIGRATIONS))
     }
 
     /// An empty database is an error: starting afresh would forget every claim and revocation.
-    pub(crate) fn upgrade_schema(&self) -> Result<(), Error> {
-        if self.schema_version()? == 0 {
+    pub(crate) fn upgrade(&self) -> Result<(), Error> {
+        if self.version()? == 0 {
             return Err(Error::internal(
                 "the database holds no trust domain; run `init` or `restore`",
             ));
@@ -32,7 +36,7 @@ impl Tx<'_> {
     }
 
     pub(super) fn require_empty(&self) -> Result<(), Error> {
-        if self.schema_version()? > 0 {
+        if self.version()? > 0 {
             return Err(Error::internal(
                 "the database already holds a trust domain; move it aside, or name an empty one",
             ));
@@ -41,25 +45,25 @@ impl Tx<'_> {
     }
 
     pub(super) fn migrate(&self, migrations: &[&str]) -> Result<(), Error> {
-        let found = self.schema_version()?;
+        let found = self.version()?;
         let latest = migrations.len();
         let pending = migrations.get(found..).ok_or_else(|| {
             Error::Internal(format!("expected a database of schema version {latest} or below, found {found}; a later version of Sealroom wrote it"))
         })?;
         for (version, statements) in (found + 1..).zip(pending) {
-            self.sql.borrow_mut().define(statements)?;
-            self.execute(
+            self.tx.sql.borrow_mut().define(statements)?;
+            self.tx.execute(
                 "INSERT INTO migrations VALUES ($1, $2)",
-                params![version, self.now.unix()],
+                params![version, self.tx.now.unix()],
             )?;
         }
         Ok(())
     }
 
-    fn schema_version(&self) -> Result<usize, Error> {
+    fn version(&self) -> Result<usize, Error> {
         let table = "CREATE TABLE IF NOT EXISTS migrations (version INTEGER PRIMARY KEY, applied_at INTEGER NOT NULL)";
-        self.sql.borrow_mut().define(table)?;
-        self.value("SELECT coalesce(max(version), 0) FROM migrations", &[])
+        self.tx.sql.borrow_mut().define(table)?;
+        self.tx.value("SELECT coalesce(max(version), 0) FROM migrations", &[])
     }
 }
 
@@ -72,7 +76,10 @@ mod tests {
     fn a_migration_runs_once_and_whole_or_not_at_all() {
         let scene = Scene::new();
         let migrate = |added: &[&str]| {
-            scene.verifier.store.write(scene.now, |tx| tx.migrate(&[MIGRATIONS, added].concat()))
+            scene
+                .verifier
+                .store
+                .write(scene.now, |tx| tx.schema().migrate(&[MIGRATIONS, added].concat()))
         };
         let sound = "ALTER TABLE workloads ADD COLUMN note TEXT NOT NULL DEFAULT 'kept'";
         refused(migrate(&[sound, "nonsense"]), Error::Internal, "syntax");

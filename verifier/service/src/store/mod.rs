@@ -15,6 +15,7 @@ mod log;
 mod migrations;
 mod partners;
 mod refusals;
+mod releases;
 mod restrictions;
 mod retired;
 mod sandboxes;
@@ -33,9 +34,10 @@ pub(crate) use self::clients::ClientCertificate;
 pub(crate) use self::commitments::Commitment;
 pub(crate) use self::identities::Identity;
 pub(crate) use self::identity_rules::{IdentityChange, IdentityRules, MAX_IDENTITY_LIFETIME};
+pub(crate) use self::releases::{GuestUpdate, SecretRelease};
 pub(crate) use self::retired::Retired;
 pub(crate) use self::sandboxes::{ClaimTerms, LIVENESS_TIMEOUT, RENEWAL_INTERVAL, Sandbox, Setup};
-pub(crate) use self::secrets::{GuestUpdate, SecretRelease, StoredSecret, TermsChange};
+pub(crate) use self::secrets::{StoredSecret, TermsChange};
 pub(crate) use self::series::{Series, SeriesChange};
 pub(crate) use self::workloads::{Definition, Version, Workload};
 pub(crate) use self::workspaces::{KeyRelease, Workspace};
@@ -115,6 +117,86 @@ impl Store {
     }
 }
 
+/// The views, one for each job.
+impl<'c> Tx<'c> {
+    pub(crate) fn appraisals(&self) -> appraisals::Appraisals<'_, 'c> {
+        appraisals::Appraisals { tx: self }
+    }
+
+    pub(crate) fn approvals(&self) -> approvals::Approvals<'_, 'c> {
+        approvals::Approvals { tx: self }
+    }
+
+    pub(crate) fn backups(&self) -> backup::Backups<'_, 'c> {
+        backup::Backups { tx: self }
+    }
+
+    pub(crate) fn clients(&self) -> clients::Clients<'_, 'c> {
+        clients::Clients { tx: self }
+    }
+
+    pub(crate) fn commitments(&self) -> commitments::Commitments<'_, 'c> {
+        commitments::Commitments { tx: self }
+    }
+
+    pub(crate) fn confirmations(&self) -> confirmations::Confirmations<'_, 'c> {
+        confirmations::Confirmations { tx: self }
+    }
+
+    pub(crate) fn epochs(&self) -> epochs::Epochs<'_, 'c> {
+        epochs::Epochs { tx: self }
+    }
+
+    pub(crate) fn identities(&self) -> identities::Identities<'_, 'c> {
+        identities::Identities { tx: self }
+    }
+
+    pub(crate) fn keys(&self) -> keys::Keys<'_, 'c> {
+        keys::Keys { tx: self }
+    }
+
+    pub(crate) fn data_labels(&self) -> labels::DataLabels<'_, 'c> {
+        labels::DataLabels { tx: self }
+    }
+
+    pub(crate) fn log(&self) -> log::Log<'_, 'c> {
+        log::Log { tx: self }
+    }
+
+    pub(crate) fn schema(&self) -> migrations::Schema<'_, 'c> {
+        migrations::Schema { tx: self }
+    }
+
+    pub(crate) fn partners(&self) -> partners::Partners<'_, 'c> {
+        partners::Partners { tx: self }
+    }
+
+    pub(crate) fn refusals(&self) -> refusals::Refusals<'_, 'c> {
+        refusals::Refusals { tx: self }
+    }
+
+    pub(crate) fn releases(&self) -> releases::Releases<'_, 'c> {
+        releases::Releases { tx: self }
+    }
+
+    pub(crate) fn sandboxes(&self) -> sandboxes::Sandboxes<'_, 'c> {
+        sandboxes::Sandboxes { tx: self }
+    }
+
+    pub(crate) fn secrets(&self) -> secrets::Secrets<'_, 'c> {
+        secrets::Secrets { tx: self }
+    }
+
+    pub(crate) fn workloads(&self) -> workloads::Workloads<'_, 'c> {
+        workloads::Workloads { tx: self }
+    }
+
+    pub(crate) fn workspaces(&self) -> workspaces::Workspaces<'_, 'c> {
+        workspaces::Workspaces { tx: self }
+    }
+}
+
+/// Raw SQL, for the views only.
 impl Tx<'_> {
     /// All rows are fetched first, so `convert` may run further queries.
     fn rows<T>(

@@ -8,29 +8,36 @@ use crate::database::params;
 use crate::error::Error;
 use crate::federation::Partner;
 
-impl Tx<'_> {
-    pub(crate) fn put_partner(
+pub(crate) struct Partners<'t, 'c> {
+    pub(super) tx: &'t Tx<'c>,
+}
+
+impl Partners<'_, '_> {
+    pub(crate) fn put(
         &self,
         domain: &TrustDomain,
         partner: &Partner,
         bundle: &Bundle,
     ) -> Result<(), Error> {
         let statement = "INSERT INTO partners VALUES ($1, $2, $3) ON CONFLICT (domain) DO UPDATE SET partner = $2, bundle = $3";
-        self.execute(
-            statement,
-            params![domain.as_str(), serde_json::to_string(partner)?, bundle.to_json()],
-        )
-        .map(drop)
+        self.tx
+            .execute(
+                statement,
+                params![domain.as_str(), serde_json::to_string(partner)?, bundle.to_json()],
+            )
+            .map(drop)
     }
 
     /// Returns whether it was federated.
-    pub(crate) fn delete_partner(&self, domain: &TrustDomain) -> Result<bool, Error> {
-        Ok(self.execute("DELETE FROM partners WHERE domain = $1", params![domain.as_str()])? == 1)
+    pub(crate) fn delete(&self, domain: &TrustDomain) -> Result<bool, Error> {
+        Ok(self.tx.execute("DELETE FROM partners WHERE domain = $1", params![domain.as_str()])?
+            == 1)
     }
 
     /// `None` if `domain` is not federated.
-    pub(crate) fn partner(&self, domain: &TrustDomain) -> Result<Option<Partner>, Error> {
+    pub(crate) fn find(&self, domain: &TrustDomain) -> Result<Option<Partner>, Error> {
         Ok(self
+            .tx
             .rows(
                 "SELECT partner FROM partners WHERE domain = $1",
                 params![domain.as_str()],
@@ -41,7 +48,7 @@ impl Tx<'_> {
 
     /// `None` if `domain` is not federated.
     pub(crate) fn bundle(&self, domain: &TrustDomain) -> Result<Option<Bundle>, Error> {
-        let found = self.rows(
+        let found = self.tx.rows(
             "SELECT bundle FROM partners WHERE domain = $1",
             params![domain.as_str()],
             |row| Bundle::parse(row.get::<String>("bundle")?.as_bytes()).map_err(Error::internal),
@@ -49,8 +56,8 @@ impl Tx<'_> {
         Ok(found?.pop())
     }
 
-    pub(crate) fn partners(&self) -> Result<Vec<(TrustDomain, Partner)>, Error> {
-        self.rows("SELECT domain, partner FROM partners", &[], |row| {
+    pub(crate) fn list(&self) -> Result<Vec<(TrustDomain, Partner)>, Error> {
+        self.tx.rows("SELECT domain, partner FROM partners", &[], |row| {
             Ok((row.parsed("domain")?, row.json("partner")?))
         })
     }

@@ -100,19 +100,24 @@ impl Sandbox {
     }
 }
 
-impl Tx<'_> {
-    pub(crate) fn find_sandbox(&self, id: SandboxId) -> Result<Option<Sandbox>, Error> {
+pub(crate) struct Sandboxes<'t, 'c> {
+    pub(super) tx: &'t Tx<'c>,
+}
+
+impl Sandboxes<'_, '_> {
+    pub(crate) fn find(&self, id: SandboxId) -> Result<Option<Sandbox>, Error> {
         Ok(self
+            .tx
             .rows(&format!("{SELECT} WHERE id = $1"), params![id.to_string()], Sandbox::from_row)?
             .pop())
     }
 
-    pub(crate) fn sandbox(&self, id: SandboxId) -> Result<Sandbox, Error> {
-        self.find_sandbox(id)?.ok_or_else(|| Error::NotFound(format!("there is no sandbox {id}")))
+    pub(crate) fn get(&self, id: SandboxId) -> Result<Sandbox, Error> {
+        self.find(id)?.ok_or_else(|| Error::NotFound(format!("there is no sandbox {id}")))
     }
 
     /// The sandboxes claimed by `claimant`, or by anyone if that is `None`.
-    pub(crate) fn sandboxes_of(
+    pub(crate) fn list(
         &self,
         claimant: Option<&ClientName>,
         after: Option<SandboxId>,
@@ -124,20 +129,20 @@ impl Tx<'_> {
              AND revoked <= $3 AND ends_at > $5 ORDER BY id LIMIT $4"
         );
         let after = after.map(|id| id.to_string()).unwrap_or_default();
-        self.rows(
+        self.tx.rows(
             &query,
             params![
                 claimant.map(ClientName::as_str),
                 after,
                 include_ended,
                 limit,
-                if include_ended { 0 } else { self.now.unix() }
+                if include_ended { 0 } else { self.tx.now.unix() }
             ],
             Sandbox::from_row,
         )
     }
 
-    pub(crate) fn requested_sandbox(
+    pub(crate) fn find_by_request(
         &self,
         claimant: &ClientName,
         request_id: &str,
@@ -146,9 +151,10 @@ impl Tx<'_> {
             "{SELECT} WHERE claimant = $1 AND request_id = $2 AND revoked = 0 AND ends_at > $3"
         );
         Ok(self
+            .tx
             .rows(
                 &query,
-                params![claimant.as_str(), request_id, self.now.unix()],
+                params![claimant.as_str(), request_id, self.tx.now.unix()],
                 Sandbox::from_row,
             )?
             .pop())
@@ -156,14 +162,15 @@ impl Tx<'_> {
 
     /// The live sandboxes of `workload`, each with the audit record index of its latest
     /// attestation.
-    pub(crate) fn live_sandboxes(
-        &self,
-        workload: &WorkloadName,
-    ) -> Result<Vec<(SandboxId, u64)>, Error> {
+    pub(crate) fn live(&self, workload: &WorkloadName) -> Result<Vec<(SandboxId, u64)>, Error> {
         let query = &format!("SELECT id, audit FROM sandboxes WHERE {LIVE} AND workload = $3");
-        self.rows(
+        self.tx.rows(
             query,
-            params![self.now.minus(LIVENESS_TIMEOUT).unix(), self.now.unix(), workload.as_str()],
+            params![
+                self.tx.now.minus(LIVENESS_TIMEOUT).unix(),
+                self.tx.now.unix(),
+                workload.as_str()
+            ],
             |row| Ok((row.parsed("id")?, row.get("audit")?)),
         )
     }
@@ -176,26 +183,26 @@ impl Tx<'_> {
     ) -> Result<Vec<Measurement>, Error> {
         let query = "SELECT DISTINCT measurement FROM sandboxes WHERE revoked = 0 AND ends_at > $1 AND workload = $2";
         // A sandbox that has just expired may still be saving its workspace.
-        let since = self.now.minus(LIVENESS_TIMEOUT).unix();
-        self.rows(query, params![since, workload.as_str()], |row| row.parsed("measurement"))
+        let since = self.tx.now.minus(LIVENESS_TIMEOUT).unix();
+        self.tx.rows(query, params![since, workload.as_str()], |row| row.parsed("measurement"))
     }
 
-    pub(crate) fn count_live_sandboxes(&self) -> Result<i64, Error> {
-        self.value(
+    pub(crate) fn count_live(&self) -> Result<i64, Error> {
+        self.tx.value(
             &format!("SELECT count(*) FROM sandboxes WHERE {LIVE}"),
-            params![self.now.minus(LIVENESS_TIMEOUT).unix(), self.now.unix()],
+            params![self.tx.now.minus(LIVENESS_TIMEOUT).unix(), self.tx.now.unix()],
         )
     }
 
     /// Enrols `guest`, or renews it.
     pub(crate) fn enrol(&self, guest: &Guest) -> Result<(), Error> {
         let attested = guest.attested();
-        let appraisal = self.appraisal(guest)?;
-        let record = self.record(match guest.sandbox() {
+        let appraisal = self.tx.appraisals().of_guest(guest)?;
+        let record = self.tx.log().record(match guest.sandbox() {
             Some(_) => Event::Renewed { appraisal },
             None => Event::Enrolled { appraisal },
         })?;
-        self.execute(
+        self.tx.execute(
             "INSERT INTO sandboxes VALUES ($1, $2, NULL, 0, $3, $4, $5, $5, $6, NULL, '{}', NULL, '[]', '{}')
              ON CONFLICT (id) DO UPDATE SET attested_at = $5, audit = $6",
             params![
@@ -203,7 +210,7 @@ impl Tx<'_> {
                 guest.workload().name.as_str(),
                 attested.key().as_der().to_vec(),
                 attested.accepted().report().measurement().to_string(),
-                self.now.unix(),
+                self.tx.now.unix(),
                 record,
             ],
         )
@@ -219,11 +226,11 @@ impl Tx<'_> {
     ) -> Result<(), Error> {
         let Claim { sandbox, attester_key, workload } = signed.claim().clone();
         if let Some(request_id) = &terms.request_id
-            && let Some(other) = self.requested_sandbox(&permit.actor().client, request_id)?
+            && let Some(other) = self.find_by_request(&permit.actor().client, request_id)?
         {
             return Err(Error::Conflict(format!("this request already has sandbox {}", other.id)));
         }
-        let changed = self.execute(
+        let changed = self.tx.execute(
             "UPDATE sandboxes SET claimant = $1, ends_at = $3, labels = $4, request_id = $5, setup = $6
              WHERE id = $2 AND claimant IS NULL AND revoked = 0",
             params![
@@ -238,18 +245,20 @@ impl Tx<'_> {
         if changed != 1 {
             return Err(Error::Conflict(format!("sandbox {sandbox} is already claimed or killed")));
         }
-        self.note_entry(permit, sandbox)?;
+        self.tx.clients().note_entry(permit, sandbox)?;
         let signature = Bytes(signed.signature().to_vec());
-        self.record(Event::Claimed {
-            by: permit.actor(),
-            sandbox,
-            workload,
-            attester_key,
-            signature,
-            until,
-            workspace: terms.setup.workspace.clone(),
-        })
-        .map(drop)
+        self.tx
+            .log()
+            .record(Event::Claimed {
+                by: permit.actor(),
+                sandbox,
+                workload,
+                attester_key,
+                signature,
+                until,
+                workspace: terms.setup.workspace.clone(),
+            })
+            .map(drop)
     }
 
     pub(crate) fn extend(
@@ -258,18 +267,18 @@ impl Tx<'_> {
         sandbox: &Sandbox,
         until: Timestamp,
     ) -> Result<(), Error> {
-        if sandbox.revoked || sandbox.ends_at.is_none() || sandbox.has_expired(self.now) {
+        if sandbox.revoked || sandbox.ends_at.is_none() || sandbox.has_expired(self.tx.now) {
             return Err(Error::Conflict(format!(
                 "sandbox {} has ended, or was never claimed",
                 sandbox.id
             )));
         }
-        if self.execute(
+        if self.tx.execute(
             "UPDATE sandboxes SET ends_at = $2 WHERE id = $1 AND ends_at < $2",
             params![sandbox.id.to_string(), until.unix()],
         )? == 1
         {
-            self.record(Event::Extended {
+            self.tx.log().record(Event::Extended {
                 by: permit.actor(),
                 sandbox: sandbox.id,
                 workload: sandbox.workload.name.clone(),
@@ -281,23 +290,27 @@ impl Tx<'_> {
 
     pub(crate) fn finish(&self, guest: &Claimed) -> Result<(), Error> {
         let id = guest.attested().sandbox_id();
-        self.execute("UPDATE sandboxes SET revoked = 1 WHERE id = $1", params![id.to_string()])?;
-        self.withdraw_without_record(id)?;
-        self.record(Event::Finished { appraisal: self.appraisal(guest)? }).map(drop)
+        self.tx
+            .execute("UPDATE sandboxes SET revoked = 1 WHERE id = $1", params![id.to_string()])?;
+        self.tx.identities().withdraw_without_record(id)?;
+        self.tx
+            .log()
+            .record(Event::Finished { appraisal: self.tx.appraisals().of_guest(guest)? })
+            .map(drop)
     }
 
     pub(crate) fn revoke(&self, permit: &Permit<'_>, sandbox: &Sandbox) -> Result<(), Error> {
-        if self.execute(
+        if self.tx.execute(
             "UPDATE sandboxes SET revoked = 1 WHERE id = $1 AND revoked = 0",
             params![sandbox.id.to_string()],
         )? == 1
         {
-            self.record(Event::Revoked {
+            self.tx.log().record(Event::Revoked {
                 by: permit.actor(),
                 sandbox: sandbox.id,
                 workload: sandbox.workload.name.clone(),
             })?;
         }
-        self.withdraw_all_of(permit, sandbox)
+        self.tx.identities().withdraw_all_of(permit, sandbox)
     }
 }

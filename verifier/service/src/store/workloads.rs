@@ -121,9 +121,14 @@ impl Workload {
     }
 }
 
-impl Tx<'_> {
-    pub(crate) fn find_workload(&self, name: &WorkloadName) -> Result<Option<Workload>, Error> {
+pub(crate) struct Workloads<'t, 'c> {
+    pub(super) tx: &'t Tx<'c>,
+}
+
+impl Workloads<'_, '_> {
+    pub(crate) fn find(&self, name: &WorkloadName) -> Result<Option<Workload>, Error> {
         Ok(self
+            .tx
             .rows(
                 "SELECT * FROM workloads WHERE name = $1",
                 params![name.as_str()],
@@ -132,24 +137,19 @@ impl Tx<'_> {
             .pop())
     }
 
-    pub(crate) fn workload(&self, name: &WorkloadName) -> Result<Workload, Error> {
-        self.find_workload(name)?
-            .ok_or_else(|| Error::NotFound(format!("there is no workload {name}")))
+    pub(crate) fn get(&self, name: &WorkloadName) -> Result<Workload, Error> {
+        self.find(name)?.ok_or_else(|| Error::NotFound(format!("there is no workload {name}")))
     }
 
-    pub(crate) fn workload_as_of(
-        &self,
-        name: &WorkloadName,
-        version: u32,
-    ) -> Result<Workload, Error> {
+    pub(crate) fn get_version(&self, name: &WorkloadName, version: u32) -> Result<Workload, Error> {
         let query = "SELECT * FROM workload_versions WHERE name = $1 AND version = $2";
-        let found = self.rows(query, params![name.as_str(), version], Workload::from_row)?.pop();
+        let found = self.tx.rows(query, params![name.as_str(), version], Workload::from_row)?.pop();
         found.ok_or_else(|| Error::NotFound(format!("workload {name} has no version {version}")))
     }
 
-    pub(crate) fn workload_versions(&self, name: &WorkloadName) -> Result<Vec<Version>, Error> {
+    pub(crate) fn versions(&self, name: &WorkloadName) -> Result<Vec<Version>, Error> {
         let query = "SELECT version, changed_at, changed_by, audit FROM workload_versions WHERE name = $1 ORDER BY version DESC LIMIT $2";
-        self.rows(query, params![name.as_str(), MAX_VERSIONS_LISTED], |row| {
+        self.tx.rows(query, params![name.as_str(), MAX_VERSIONS_LISTED], |row| {
             Ok(Version {
                 number: row.get("version")?,
                 changed_at: row.time("changed_at")?,
@@ -160,18 +160,16 @@ impl Tx<'_> {
     }
 
     /// The audit record index of the workload's latest change.
-    pub(super) fn workload_revision(&self, name: &WorkloadName) -> Result<u64, Error> {
-        self.value(
+    pub(super) fn revision(&self, name: &WorkloadName) -> Result<u64, Error> {
+        self.tx.value(
             "SELECT audit FROM workload_versions WHERE name = $1 ORDER BY version DESC LIMIT 1",
             params![name.as_str()],
         )
     }
 
-    pub(crate) fn workload_launched_with(
-        &self,
-        host_data: HostData,
-    ) -> Result<Option<Workload>, Error> {
+    pub(crate) fn find_by_host_data(&self, host_data: HostData) -> Result<Option<Workload>, Error> {
         Ok(self
+            .tx
             .rows(
                 "SELECT * FROM workloads WHERE host_data = $1",
                 params![host_data.as_bytes().to_vec()],
@@ -181,7 +179,7 @@ impl Tx<'_> {
     }
 
     /// Stores `workload` as its next version, and returns that number.
-    pub(crate) fn define_workload(
+    pub(crate) fn define(
         &self,
         permit: &Permit<'_>,
         workload: &Workload,
@@ -190,26 +188,28 @@ impl Tx<'_> {
     ) -> Result<u32, Error> {
         let name = workload.name.as_str();
         let by = permit.actor();
-        let version = self.value(
+        let version = self.tx.value(
             "SELECT coalesce(max(version) + 1, 1) FROM workloads WHERE name = $1",
             params![name],
         )?;
-        let record = self.record(Event::WorkloadDefined {
+        let record = self.tx.log().record(Event::WorkloadDefined {
             by: by.clone(),
             workload: workload.name.clone(),
             workload_version: version,
             definition: serde_json::to_value(&workload.definition)?,
             reference_values: (!reference_values.is_empty())
-                .then(|| self.attach(reference_values.to_vec()))
+                .then(|| self.tx.log().attach(reference_values.to_vec()))
                 .transpose()?,
         })?;
         let definition = serde_json::to_string(&workload.definition)?;
-        self.execute(
+        self.tx.execute(
             "INSERT INTO workloads VALUES ($1, $2, $3, $4) ON CONFLICT (name) DO UPDATE SET version = $3, definition = $4",
             params![name, workload.launch_document(anchor).host_data().to_vec(), version, definition.as_str()],
         )?;
-        let row = params![name, version, self.now.unix(), by.client.as_str(), record, definition];
-        self.execute("INSERT INTO workload_versions VALUES ($1, $2, $3, $4, $5, $6)", row)
+        let row =
+            params![name, version, self.tx.now.unix(), by.client.as_str(), record, definition];
+        self.tx
+            .execute("INSERT INTO workload_versions VALUES ($1, $2, $3, $4, $5, $6)", row)
             .map(|_| version)
     }
 }

@@ -59,11 +59,15 @@ impl Workspace {
     }
 }
 
-impl Tx<'_> {
-    fn workspace_from(&self, row: &Row) -> Result<Workspace, Error> {
-        let holder = self.sandbox(row.parsed("holder")?)?;
-        let is_closing = self.is_closing(&holder)?;
-        let is_live = !holder.revoked && !holder.has_expired(self.now);
+pub(crate) struct Workspaces<'t, 'c> {
+    pub(super) tx: &'t Tx<'c>,
+}
+
+impl Workspaces<'_, '_> {
+    fn read_row(&self, row: &Row) -> Result<Workspace, Error> {
+        let holder = self.tx.sandboxes().get(row.parsed("holder")?)?;
+        let is_closing = self.tx.confirmations().is_closing(&holder)?;
+        let is_live = !holder.revoked && !holder.has_expired(self.tx.now);
         Ok(Workspace {
             name: row.parsed("name")?,
             workload: row.parsed("workload")?,
@@ -80,32 +84,32 @@ impl Tx<'_> {
         })
     }
 
-    pub(crate) fn find_workspace(&self, name: &WorkspaceName) -> Result<Option<Workspace>, Error> {
+    pub(crate) fn find(&self, name: &WorkspaceName) -> Result<Option<Workspace>, Error> {
         Ok(self
+            .tx
             .rows("SELECT * FROM workspaces WHERE name = $1", params![name.as_str()], |row| {
-                self.workspace_from(row)
+                self.read_row(row)
             })?
             .pop())
     }
 
-    pub(crate) fn workspace(&self, name: &WorkspaceName) -> Result<Workspace, Error> {
-        self.find_workspace(name)?
-            .ok_or_else(|| Error::NotFound(format!("there is no workspace {name}")))
+    pub(crate) fn get(&self, name: &WorkspaceName) -> Result<Workspace, Error> {
+        self.find(name)?.ok_or_else(|| Error::NotFound(format!("there is no workspace {name}")))
     }
 
-    pub(crate) fn workspaces(
+    pub(crate) fn list(
         &self,
         after: Option<&WorkspaceName>,
         limit: usize,
     ) -> Result<Vec<Workspace>, Error> {
         let query = "SELECT * FROM workspaces WHERE name > $1 ORDER BY name LIMIT $2";
-        self.rows(query, params![after.map_or("", WorkspaceName::as_str), limit], |row| {
-            self.workspace_from(row)
+        self.tx.rows(query, params![after.map_or("", WorkspaceName::as_str), limit], |row| {
+            self.read_row(row)
         })
     }
 
     /// Takes the lease as part of a claim. The claim's audit record names the workspace.
-    pub(crate) fn lease_workspace(
+    pub(crate) fn lease(
         &self,
         _: &Permit<'_>,
         vault: &Vault,
@@ -114,7 +118,7 @@ impl Tx<'_> {
     ) -> Result<(), Error> {
         let workload = &sandbox.workload.name;
         let holder = sandbox.id.to_string();
-        match self.find_workspace(name)? {
+        match self.find(name)? {
             Some(other) if other.workload != *workload => Err(Error::Denied(format!(
                 "workspace {name} belongs to another workload than {workload}"
             ))),
@@ -122,7 +126,7 @@ impl Tx<'_> {
                 "a restore may have lost versions of workspace {name}; recover or delete it first"
             ))),
             Some(workspace) => workspace.require_free().and_then(|()| {
-                self.execute(
+                self.tx.execute(
                     "UPDATE workspaces SET holder = $2, lease = lease + 1 WHERE name = $1",
                     params![name.as_str(), holder],
                 )
@@ -136,7 +140,7 @@ impl Tx<'_> {
                     vault.new_workspace_key(name, storage_token)?.0,
                     holder
                 ];
-                self.execute(
+                self.tx.execute(
                     "INSERT INTO workspaces VALUES ($1, $2, $3, $4, $5, 1, 'null', '[]', 0, '{}', 0)",
                     row,
                 )
@@ -145,27 +149,27 @@ impl Tx<'_> {
         .map(drop)
     }
 
-    pub(crate) fn open_workspace(
+    pub(crate) fn open(
         &self,
         LeaseHolder { guest, workspace, .. }: &LeaseHolder,
     ) -> Result<KeyRelease, Error> {
-        let labels = self.add_labels(guest, workspace.labels.clone())?;
+        let labels = self.tx.data_labels().add(guest, workspace.labels.clone())?;
         let name = workspace.name.clone();
         let current = workspace.current;
         let sealed =
-            Sealed(self.value(
+            Sealed(self.tx.value(
                 "SELECT sealed_key FROM workspaces WHERE name = $1",
                 params![name.as_str()],
             )?);
-        self.record(Event::WorkspaceOpened {
+        self.tx.log().record(Event::WorkspaceOpened {
             workspace: name,
             current,
-            appraisal: self.appraisal(guest)?,
+            appraisal: self.tx.appraisals().of_guest(guest)?,
         })?;
         Ok(KeyRelease { workspace: Workspace { labels, ..workspace.clone() }, sealed })
     }
 
-    pub(crate) fn commit_workspace(
+    pub(crate) fn commit(
         &self,
         LeaseHolder { guest, workspace, .. }: &LeaseHolder,
         hash: Sha256Digest,
@@ -182,8 +186,8 @@ impl Tx<'_> {
             }
             _ => {}
         }
-        let labels = self.add_labels(guest, workspace.labels.clone())?;
-        self.execute(
+        let labels = self.tx.data_labels().add(guest, workspace.labels.clone())?;
+        self.tx.execute(
             "UPDATE workspaces SET current_version = $2, data_labels = $3, lease = $4, setup = $5, saved_at = $6 WHERE name = $1",
             params![
                 workspace.name.as_str(),
@@ -191,18 +195,20 @@ impl Tx<'_> {
                 serde_json::to_string(&labels)?,
                 workspace.lease + u64::from(is_checkpoint),
                 serde_json::to_string(&guest.sandbox().map(|it| it.setup.clone()).unwrap_or_default())?,
-                self.now.unix()
+                self.tx.now.unix()
             ],
         )?;
-        self.record(Event::WorkspaceSealed {
-            workspace: workspace.name.clone(),
-            current,
-            appraisal: self.appraisal(guest)?,
-        })
-        .map(drop)
+        self.tx
+            .log()
+            .record(Event::WorkspaceSealed {
+                workspace: workspace.name.clone(),
+                current,
+                appraisal: self.tx.appraisals().of_guest(guest)?,
+            })
+            .map(drop)
     }
 
-    pub(crate) fn recover_workspace(
+    pub(crate) fn recover(
         &self,
         permit: &Permit<'_>,
         workspace: &Workspace,
@@ -217,31 +223,33 @@ impl Tx<'_> {
                 current.number
             )));
         }
-        self.execute(
+        self.tx.execute(
             "UPDATE workspaces SET current_version = $2, lease = $3, data_labels = $4, in_doubt = 0 WHERE name = $1",
             params![workspace.name.as_str(), serde_json::to_string(&current)?, workspace.lease.max(current.number), serde_json::to_string(&(&workspace.labels | &labels))?],
         )?;
         let workload = workspace.workload.clone();
         let workspace = workspace.name.clone();
-        self.record(Event::WorkspaceRecovered {
-            by: permit.actor(),
-            workload,
-            workspace,
-            current,
-            labels,
-        })
-        .map(drop)
+        self.tx
+            .log()
+            .record(Event::WorkspaceRecovered {
+                by: permit.actor(),
+                workload,
+                workspace,
+                current,
+                labels,
+            })
+            .map(drop)
     }
 
-    pub(crate) fn delete_workspace(
-        &self,
-        permit: &Permit<'_>,
-        workspace: &Workspace,
-    ) -> Result<(), Error> {
+    pub(crate) fn delete(&self, permit: &Permit<'_>, workspace: &Workspace) -> Result<(), Error> {
         workspace.require_free()?;
-        self.execute("DELETE FROM workspaces WHERE name = $1", params![workspace.name.as_str()])?;
+        self.tx
+            .execute("DELETE FROM workspaces WHERE name = $1", params![workspace.name.as_str()])?;
         let workload = workspace.workload.clone();
         let workspace = workspace.name.clone();
-        self.record(Event::WorkspaceDeleted { by: permit.actor(), workload, workspace }).map(drop)
+        self.tx
+            .log()
+            .record(Event::WorkspaceDeleted { by: permit.actor(), workload, workspace })
+            .map(drop)
     }
 }

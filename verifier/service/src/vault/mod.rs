@@ -33,13 +33,13 @@ pub(crate) struct Vault {
 
 impl Vault {
     pub(crate) fn create(tx: &Tx<'_>, master: &dyn MasterKey) -> Result<Self, Error> {
-        tx.put_key(STORAGE_KEY, master.wrap(&cipher::random_key()?)?)?;
+        tx.keys().put(STORAGE_KEY, master.wrap(&cipher::random_key()?)?)?;
         Self::unlock(tx, master)
     }
 
     pub(crate) fn unlock(tx: &Tx<'_>, master: &dyn MasterKey) -> Result<Self, Error> {
-        let storage =
-            hkdf::Salt::new(hkdf::HKDF_SHA256, b"").extract(&master.unwrap(&tx.key(STORAGE_KEY)?)?);
+        let storage = hkdf::Salt::new(hkdf::HKDF_SHA256, b"")
+            .extract(&master.unwrap(&tx.keys().get(STORAGE_KEY)?)?);
         let derive = |role: &str| {
             let mut key = Zeroizing::new([0; 32]);
             storage
@@ -89,7 +89,7 @@ impl Vault {
         old: &dyn MasterKey,
         new: &dyn MasterKey,
     ) -> Result<(), Error> {
-        tx.put_key(STORAGE_KEY, new.wrap(&old.unwrap(&tx.key(STORAGE_KEY)?)?)?)?;
+        tx.keys().put(STORAGE_KEY, new.wrap(&old.unwrap(&tx.keys().get(STORAGE_KEY)?)?)?)?;
         Self::unlock(tx, new).map(drop)
     }
 

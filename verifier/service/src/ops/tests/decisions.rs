@@ -189,7 +189,9 @@ fn the_database_alone_confirms_no_guess_at_a_subject() {
     };
     let index = record["index"].as_u64().unwrap();
     let verifier = &scene.verifier;
-    assert!(opens(verifier.store.read(scene.now, |tx| tx.salt(index, &verifier.vault)).unwrap()));
+    assert!(opens(
+        verifier.store.read(scene.now, |tx| tx.commitments().salt(index, &verifier.vault)).unwrap()
+    ));
     assert!(!opens(scene.column("SELECT seed FROM salts").pop().unwrap()));
     let plain = serde_json::to_vec(&(guest.claimed_id(), &subject)).unwrap();
     let guess = sealroom_util::Sha256Digest::of(&plain).to_string();

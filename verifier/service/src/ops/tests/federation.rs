@@ -73,7 +73,7 @@ fn a_bundle_never_goes_back_or_changes_its_kind() {
     fails(federation.update(&domain(), &first), "sequence 6 or later, found 5");
     fails(federation.update(&domain(), &bundle(7, false)), "cannot federate");
     assert_eq!(
-        scene.verifier.store.read(scene.now, |tx| tx.bundle(&domain())).unwrap(),
+        scene.verifier.store.read(scene.now, |tx| tx.partners().bundle(&domain())).unwrap(),
         Some(next)
     );
 }

@@ -101,7 +101,7 @@ fn only_the_latest_refusals_are_kept() {
     let scene = Scene::new();
     let id = |index: u128| SandboxId::from_bytes(index.to_be_bytes());
     let flood = scene.verifier.store.write(scene.now, |tx| {
-        (0..=1000).try_for_each(|index| tx.remember_refusal(id(index), None, &[]))
+        (0..=1000).try_for_each(|index| tx.refusals().remember(id(index), None, &[]))
     });
     flood.unwrap();
     assert_eq!(scene.column::<u32>("SELECT count(*) FROM refusals"), [1000]);
@@ -147,7 +147,7 @@ fn a_guest_stops_when_its_claimant_loses_the_workload() {
     let claimant = &scene.user.caller;
     let now = scene.now;
     let enter = |tx: &crate::store::Tx<'_>| {
-        claimant.authorise(tx, Action::Enter(&tx.sandbox(vm.id())?)).map(drop)
+        claimant.authorise(tx, Action::Enter(&tx.sandboxes().get(vm.id())?)).map(drop)
     };
     refused(scene.verifier.store.read(now, enter), Error::Denied, "may not enter");
 }

@@ -172,7 +172,7 @@ fn a_revoked_certificate_loses_its_rights_and_the_sandboxes_that_it_entered() {
     refused(scene.admit(&untouched, &second), Error::Denied, "was revoked");
     scene.admit(&untouched, &third).unwrap();
     assert_eq!(
-        scene.verifier.store.read(scene.now, |tx| tx.revoked_keys()).unwrap(),
+        scene.verifier.store.read(scene.now, |tx| tx.clients().revoked_keys()).unwrap(),
         [second.caller.actor().key.to_string()]
     );
 

@@ -289,7 +289,7 @@ impl Scene {
             (page, next) = self
                 .verifier
                 .store
-                .read(self.now, |tx| tx.export(next, checkpoint.size()))
+                .read(self.now, |tx| tx.log().export(next, checkpoint.size()))
                 .unwrap();
             export += str::from_utf8(&page).unwrap();
         }

@@ -62,7 +62,7 @@ fn a_partners_new_keys_are_fetched_when_due_and_its_last_ones_outlast_an_outage(
         federation.refresh(due).unwrap();
         ours.verifier
             .store
-            .read(ours.now, |tx| tx.bundle(&domain))
+            .read(ours.now, |tx| tx.partners().bundle(&domain))
             .unwrap()
             .unwrap()
             .x509_roots()

@@ -12,7 +12,16 @@ pub(crate) use self::value::{FromValue, Row, Value, params};
 use crate::config::DatabaseSettings;
 use crate::error::Error;
 
+/// The SQL dialect of a connection.
+#[derive(Clone, Copy)]
+pub(crate) enum Dialect {
+    Sqlite,
+    Postgres,
+}
+
 pub(crate) trait Connection: Send {
+    fn dialect(&self) -> Dialect;
+
     /// A write transaction excludes all other writers, on other replicas too. A read transaction
     /// sees one snapshot.
     fn begin(&mut self, writing: bool) -> Result<(), Error>;

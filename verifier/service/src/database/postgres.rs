@@ -16,7 +16,7 @@ use tokio_postgres::types::{IsNull, ToSql, Type, to_sql_checked};
 use tokio_postgres::{Client, Config, Statement};
 use tokio_postgres_rustls::MakeRustlsConnect;
 
-use super::{Connection, Row, Value};
+use super::{Connection, Dialect, Row, Value};
 use crate::config::{PostgresSettings, read_password};
 use crate::error::Error;
 
@@ -133,6 +133,10 @@ impl Postgres {
 }
 
 impl Connection for Postgres {
+    fn dialect(&self) -> Dialect {
+        Dialect::Postgres
+    }
+
     fn begin(&mut self, writing: bool) -> Result<(), Error> {
         self.batch(if writing {
             BEGIN_WRITING
@@ -147,17 +151,7 @@ impl Connection for Postgres {
 
     fn define(&mut self, statements: &str) -> Result<(), Error> {
         self.prepared.clear();
-        let words = [
-            (" INTEGER", " BIGINT"),
-            (" BLOB", " BYTEA"),
-            (" TEXT", " TEXT COLLATE \"C\""),
-            (" STRICT", ""),
-        ];
-        self.batch(
-            &words
-                .iter()
-                .fold(statements.to_owned(), |text, (theirs, ours)| text.replace(theirs, ours)),
-        )
+        self.batch(statements)
     }
 
     /// This does not reach the server's write-ahead log, whose retention its operator configures.

@@ -5,9 +5,9 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use rusqlite::types::{ToSqlOutput, ValueRef};
-use rusqlite::{OpenFlags, ToSql, params_from_iter};
+use rusqlite::{OpenFlags, Statement, ToSql};
 
-use super::{Connection, Row, Value};
+use super::{Connection, Dialect, Row, Value};
 use crate::error::Error;
 
 /// How long to wait for a command such as `backup` that runs beside the server.
@@ -49,12 +49,23 @@ impl ToSql for Value {
     }
 }
 
-/// SQLite would number `$2` by its place in the statement.
-fn numbered(statement: &str) -> String {
-    statement.replace('$', "?")
+/// Binds by name: SQLite reads `$2` as a named parameter, and numbers it by its first appearance.
+fn bind(statement: &mut Statement<'_>, parameters: &[Value]) -> rusqlite::Result<()> {
+    let expected = statement.parameter_count();
+    if parameters.len() != expected {
+        return Err(rusqlite::Error::InvalidParameterCount(parameters.len(), expected));
+    }
+    for (number, value) in (1..).zip(parameters) {
+        statement.raw_bind_parameter(format!("${number}").as_str(), value)?;
+    }
+    Ok(())
 }
 
 impl Connection for rusqlite::Connection {
+    fn dialect(&self) -> Dialect {
+        Dialect::Sqlite
+    }
+
     fn begin(&mut self, writing: bool) -> Result<(), Error> {
         self.batch(if writing { "BEGIN IMMEDIATE" } else { "BEGIN" })
     }
@@ -80,7 +91,9 @@ impl Connection for rusqlite::Connection {
     }
 
     fn execute(&mut self, statement: &str, parameters: &[Value]) -> Result<u64, Error> {
-        Ok(self.prepare_cached(&numbered(statement))?.execute(params_from_iter(parameters))? as u64)
+        let mut statement = self.prepare_cached(statement)?;
+        bind(&mut statement, parameters)?;
+        Ok(statement.raw_execute()? as u64)
     }
 
     fn each(
@@ -89,10 +102,11 @@ impl Connection for rusqlite::Connection {
         parameters: &[Value],
         visit: &mut dyn FnMut(Row) -> Result<(), Error>,
     ) -> Result<(), Error> {
-        let mut statement = self.prepare_cached(&numbered(query))?;
+        let mut statement = self.prepare_cached(query)?;
         let columns: Arc<[String]> =
             statement.column_names().into_iter().map(str::to_owned).collect();
-        let mut rows = statement.query(params_from_iter(parameters))?;
+        bind(&mut statement, parameters)?;
+        let mut rows = statement.raw_query();
         while let Some(row) = rows.next()? {
             let value = |index| match row.get_ref(index)? {
                 ValueRef::Null => Ok(Value::Null),

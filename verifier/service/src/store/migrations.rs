@@ -1,17 +1,38 @@
 //! Schema migrations. A published migration never changes: add a new one, in both dialects.
 
 use super::Tx;
-use crate::database::params;
+use crate::database::{Dialect, params};
 use crate::error::Error;
 
-pub(super) const MIGRATIONS: &[&str] =
-    &[include_str!("migrations/1.sql"), include_str!("migrations/2.sql")];
+/// The same change of the schema in each dialect. The two databases name their column types differently.
+#[derive(Clone, Copy)]
+pub(super) struct Migration {
+    sqlite: &'static str,
+    postgres: &'static str,
+}
+
+pub(super) const MIGRATIONS: &[Migration] = &[
+    Migration {
+        sqlite: include_str!("migrations/sqlite/1.sql"),
+        postgres: include_str!("migrations/postgres/1.sql"),
+    },
+    Migration {
+        sqlite: include_str!("migrations/sqlite/2.sql"),
+        postgres: include_str!("migrations/postgres/2.sql"),
+    },
+];
+
+/// Creates the table that lists the applied migrations.
+const BOOTSTRAP: Migration = Migration {
+    sqlite: "CREATE TABLE IF NOT EXISTS migrations (version INTEGER PRIMARY KEY, applied_at INTEGER NOT NULL)",
+    postgres: "CREATE TABLE IF NOT EXISTS migrations (version BIGINT PRIMARY KEY, applied_at BIGINT NOT NULL)",
+};
 
 /// The tables that `migrations` make, each after those that it refers to.
-pub(super) fn tables<'a>(migrations: &[&'a str]) -> impl Iterator<Item = &'a str> {
+pub(super) fn tables(migrations: &[Migration]) -> impl Iterator<Item = &'static str> {
     migrations
         .iter()
-        .flat_map(|text| text.lines())
+        .flat_map(|migration| migration.sqlite.lines())
         .filter_map(|line| line.strip_prefix("CREATE TABLE ")?.split(' ').next())
 }
 
@@ -44,14 +65,14 @@ impl Schema<'_, '_> {
         Ok(())
     }
 
-    pub(super) fn migrate(&self, migrations: &[&str]) -> Result<(), Error> {
+    pub(super) fn migrate(&self, migrations: &[Migration]) -> Result<(), Error> {
         let found = self.version()?;
         let latest = migrations.len();
         let pending = migrations.get(found..).ok_or_else(|| {
             Error::Internal(format!("expected a database of schema version {latest} or below, found {found}; a later version of Sealroom wrote it"))
         })?;
-        for (version, statements) in (found + 1..).zip(pending) {
-            self.tx.sql.borrow_mut().define(statements)?;
+        for (version, migration) in (found + 1..).zip(pending) {
+            self.apply(migration)?;
             self.tx.execute(
                 "INSERT INTO migrations VALUES ($1, $2)",
                 params![version, self.tx.now.unix()],
@@ -60,9 +81,17 @@ impl Schema<'_, '_> {
         Ok(())
     }
 
+    fn apply(&self, migration: &Migration) -> Result<(), Error> {
+        let mut sql = self.tx.sql.borrow_mut();
+        let statements = match sql.dialect() {
+            Dialect::Sqlite => migration.sqlite,
+            Dialect::Postgres => migration.postgres,
+        };
+        sql.define(statements)
+    }
+
     fn version(&self) -> Result<usize, Error> {
-        let table = "CREATE TABLE IF NOT EXISTS migrations (version INTEGER PRIMARY KEY, applied_at INTEGER NOT NULL)";
-        self.tx.sql.borrow_mut().define(table)?;
+        self.apply(&BOOTSTRAP)?;
         self.tx.value("SELECT coalesce(max(version), 0) FROM migrations", &[])
     }
 }
@@ -73,13 +102,34 @@ mod tests {
     use crate::ops::tests::scene::{Scene, refused};
 
     #[test]
+    fn the_dialects_differ_only_in_their_column_types() {
+        let words = |sql: &'static str| -> Vec<_> {
+            let code = sql.lines().filter(|line| !line.trim_start().starts_with("--"));
+            code.flat_map(|line| line.split([' ', ',', ';']))
+                .filter(|word| !["", "STRICT", "COLLATE", "\"C\""].contains(word))
+                .map(|word| match word {
+                    "BIGINT" => "INTEGER",
+                    "BYTEA" => "BLOB",
+                    other => other,
+                })
+                .collect()
+        };
+        for Migration { sqlite, postgres } in MIGRATIONS.iter().chain([&BOOTSTRAP]) {
+            assert_eq!(words(sqlite), words(postgres));
+            assert_eq!(
+                postgres.matches(" TEXT").count(),
+                postgres.matches(" TEXT COLLATE \"C\"").count()
+            );
+        }
+    }
+
+    #[test]
     fn a_migration_runs_once_and_whole_or_not_at_all() {
         let scene = Scene::new();
-        let migrate = |added: &[&str]| {
-            scene
-                .verifier
-                .store
-                .write(scene.now, |tx| tx.schema().migrate(&[MIGRATIONS, added].concat()))
+        let migrate = |added: &[&'static str]| {
+            let added = added.iter().map(|&sql| Migration { sqlite: sql, postgres: sql });
+            let all: Vec<_> = MIGRATIONS.iter().copied().chain(added).collect();
+            scene.verifier.store.write(scene.now, |tx| tx.schema().migrate(&all))
         };
         let sound = "ALTER TABLE workloads ADD COLUMN note TEXT NOT NULL DEFAULT 'kept'";
         refused(migrate(&[sound, "nonsense"]), Error::Internal, "syntax");

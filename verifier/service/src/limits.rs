@@ -1,37 +1,39 @@
-//! Limits on rates, and on slow work. Each counts for one replica.
+//! Rate limits, on `governor`, and concurrency limits, on semaphores. Each replica counts separately.
 
+use std::collections::HashMap;
 use std::hash::Hash;
 use std::net::IpAddr;
 use std::num::NonZeroU32;
+use std::sync::{Arc, Mutex, PoisonError};
 
 use governor::{DefaultKeyedRateLimiter, Quota, RateLimiter};
 use sealroom_appraisal::ChipId;
 use sealroom_identity::SandboxId;
 use sealroom_util::Sha256Digest;
-use tokio::sync::Semaphore;
+use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 
 use crate::config;
 use crate::error::Error;
-use crate::places::Places;
 
 const BURST_SECONDS: NonZeroU32 = NonZeroU32::new(5).expect("five");
 const MAX_FETCHES: usize = 64;
 const MAX_LIST_FETCHES_PER_WORKLOAD: usize = 8;
 
 pub(crate) struct Limits {
-    pub(crate) connections: Limit<IpAddr>,
+    pub(crate) connections: RateLimit<IpAddr>,
     /// By the ID of a client's key, or the digest of a sandbox's.
-    pub(crate) calls: Limit<Sha256Digest>,
+    pub(crate) calls: RateLimit<Sha256Digest>,
     refusals: DefaultKeyedRateLimiter<Refused>,
-    /// Each holds a worker, and a slow partner must not take them all.
+    /// Each fetch occupies a worker thread, and a slow federated domain must not take them all.
     pub(crate) status_fetches: Semaphore,
-    /// Any workload with a peer of another domain can cause these at will, so they count apart.
+    /// Any workload with a peer of another domain can cause these at will, so they have their own limit.
     pub(crate) list_fetches: Semaphore,
     /// By the digest of the workload's name.
-    pub(crate) list_fetches_of: Places<MAX_LIST_FETCHES_PER_WORKLOAD>,
+    pub(crate) list_fetches_of: KeyedSemaphore,
 }
 
-/// Whose refusals share a budget. Each costs a write, and nobody may use up another's.
+/// The key of the rate limit on recorded refusals. Each record costs a write, and no party may use
+/// up another's allowance.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 pub(crate) enum Refused {
     Client(Sha256Digest),
@@ -43,7 +45,7 @@ pub(crate) enum Refused {
     ReplayOf(ChipId),
 }
 
-pub(crate) struct Limit<K: Hash + Eq + Clone> {
+pub(crate) struct RateLimit<K: Hash + Eq + Clone> {
     what: &'static str,
     per_second: NonZeroU32,
     limiter: DefaultKeyedRateLimiter<K>,
@@ -52,12 +54,12 @@ pub(crate) struct Limit<K: Hash + Eq + Clone> {
 impl Limits {
     pub(crate) fn new(config: &config::Limits) -> Self {
         Self {
-            connections: Limit::new("connections", config.connections_per_second),
-            calls: Limit::new("calls", config.calls_per_second),
+            connections: RateLimit::new("connections", config.connections_per_second),
+            calls: RateLimit::new("calls", config.calls_per_second),
             refusals: RateLimiter::keyed(Quota::per_minute(config.recorded_refusals_per_minute)),
             status_fetches: Semaphore::new(MAX_FETCHES),
             list_fetches: Semaphore::new(MAX_FETCHES),
-            list_fetches_of: Places::default(),
+            list_fetches_of: KeyedSemaphore::new(MAX_LIST_FETCHES_PER_WORKLOAD),
         }
     }
 
@@ -65,7 +67,7 @@ impl Limits {
         self.refusals.check_key(&refused).is_ok()
     }
 
-    /// Forgets those that have been quiet.
+    /// Frees the state of keys that have been idle.
     pub(crate) fn sweep(&self) {
         self.connections.limiter.retain_recent();
         self.calls.limiter.retain_recent();
@@ -73,7 +75,7 @@ impl Limits {
     }
 }
 
-impl<K: Hash + Eq + Clone> Limit<K> {
+impl<K: Hash + Eq + Clone> RateLimit<K> {
     fn new(what: &'static str, per_second: NonZeroU32) -> Self {
         let quota =
             Quota::per_second(per_second).allow_burst(per_second.saturating_mul(BURST_SECONDS));
@@ -85,5 +87,41 @@ impl<K: Hash + Eq + Clone> Limit<K> {
         limiter.check_key(key).map_err(|_| {
             Error::Busy(format!("more than {per_second} {what} a second; try again shortly"))
         })
+    }
+}
+
+/// A separate semaphore for each key, so that one key cannot use up a shared resource.
+pub(crate) struct KeyedSemaphore {
+    permits_per_key: usize,
+    semaphores: Mutex<HashMap<Sha256Digest, Arc<Semaphore>>>,
+}
+
+impl KeyedSemaphore {
+    pub(crate) fn new(permits_per_key: usize) -> Self {
+        Self { permits_per_key, semaphores: Mutex::default() }
+    }
+
+    pub(crate) fn try_acquire(&self, key: Sha256Digest) -> Option<OwnedSemaphorePermit> {
+        let mut semaphores = self.semaphores.lock().unwrap_or_else(PoisonError::into_inner);
+        let semaphore =
+            semaphores.entry(key).or_insert_with(|| Arc::new(Semaphore::new(self.permits_per_key)));
+        Arc::clone(semaphore).try_acquire_owned().ok()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn one_key_cannot_take_every_permit() {
+        let semaphore = KeyedSemaphore::new(4);
+        let key = Sha256Digest::of(b"greedy");
+        let mut permits: Vec<_> =
+            std::iter::from_fn(|| semaphore.try_acquire(key)).take(8).collect();
+        assert_eq!(permits.len(), 4);
+        assert!(semaphore.try_acquire(Sha256Digest::of(b"other")).is_some());
+        permits.pop();
+        assert!(semaphore.try_acquire(key).is_some());
     }
 }

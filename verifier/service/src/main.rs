@@ -11,7 +11,6 @@ mod installation;
 mod keyring;
 mod limits;
 mod ops;
-mod places;
 mod rpc;
 mod serve;
 mod store;

@@ -80,7 +80,7 @@ impl Verifier {
             let what = format_args!("list of the sandboxes of {domain}/{workload}");
             let get = || {
                 let own = Sha256Digest::of(guest.workload().name.as_str().as_bytes());
-                let _permit = self.limits.list_fetches_of.take(own).context(BUSY)?;
+                let _permit = self.limits.list_fetches_of.try_acquire(own).context(BUSY)?;
                 partner.running_sandboxes(workload)
             };
             match fetch(&self.limits.list_fetches, what, get) {

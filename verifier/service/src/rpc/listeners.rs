@@ -17,7 +17,7 @@ use sealroom_proto::v1::verifier_server::{self, VerifierServer};
 use sealroom_rpc::Router;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::{TcpListener, TcpStream};
-use tokio::sync::{oneshot, watch};
+use tokio::sync::{OwnedSemaphorePermit, oneshot, watch};
 use tokio_rustls::TlsAcceptor;
 use tonic::Status;
 use tonic::body::Body;
@@ -30,7 +30,7 @@ use super::watching::Changes;
 use super::{Authoriser, MAX_REQUEST_BYTES, Service, blocking, guests};
 use crate::access::{Caller, Method};
 use crate::error::Error;
-use crate::places::Places;
+use crate::limits::KeyedSemaphore;
 
 /// Changes when the verifier begins to stop. Each connection holds one until it has closed.
 pub(crate) type Closing = watch::Receiver<()>;
@@ -112,8 +112,8 @@ pub(crate) async fn clients(
         "grpc.reflection.v1alpha.ServerReflection" => older_reflection.call(request),
         _ => verifier.call(request),
     };
-    let open = Arc::new(Places::<MAX_CONNECTIONS_PER_KEY>::default());
-    let calls = Arc::new(Places::<MAX_CALLS_PER_KEY>::default());
+    let open = Arc::new(KeyedSemaphore::new(MAX_CONNECTIONS_PER_KEY));
+    let calls = Arc::new(KeyedSemaphore::new(MAX_CALLS_PER_KEY));
     let authenticate = |stream| {
         let acceptor = acceptor.clone();
         let anchors = anchors.clone();
@@ -130,12 +130,15 @@ pub(crate) async fn clients(
                 tls::client_of(stream.get_ref().1, &anchors).context("not a client")?.1,
             )?;
             let key = caller.actor().key;
-            let permit = open.take(key).context("too many connections with one key")?;
+            let permit = open.try_acquire(key).context("too many connections with one key")?;
             unauthenticated.accept();
             let certificate_invalid =
                 until_certificate_invalid(Arc::clone(&authoriser), caller.clone());
             let router = Router(move |request| {
-                with_permit(calls.take(key), Arc::clone(&authoriser).handle(request, route.clone()))
+                with_permit(
+                    calls.try_acquire(key),
+                    Arc::clone(&authoriser).handle(request, route.clone()),
+                )
             });
             anyhow::Ok(async move {
                 let ending = async {
@@ -169,7 +172,7 @@ async fn until_certificate_invalid(authoriser: Arc<Authoriser>, caller: Caller) 
 
 /// Holds `permit` until the whole response has been sent.
 async fn with_permit(
-    permit: Option<Arc<()>>,
+    permit: Option<OwnedSemaphorePermit>,
     call: impl Future<Output = Result<http::Response<Body>, Infallible>>,
 ) -> Result<http::Response<Body>, Infallible> {
     let Some(permit) = permit else {

@@ -131,7 +131,7 @@ fn only_a_workload_with_a_foreign_peer_lists_its_sandboxes_and_by_hash() {
     let permits = limits.list_fetches.try_acquire_many(64).unwrap();
     is_busy();
     drop(permits);
-    let own = || limits.list_fetches_of.take(Sha256Digest::of(b"job"));
+    let own = || limits.list_fetches_of.try_acquire(Sha256Digest::of(b"job"));
     let _permits: Vec<_> = std::iter::from_fn(own).collect();
     is_busy();
     scene.revoke(&vm).unwrap();

@@ -59,7 +59,7 @@ impl Claimed {
         // This error is logged, and the rules' own message would name a host that the workload
         // chose.
         let ruling = ruling.map_err(|_| {
-            Error::Denied("no current rule allows it for this sandbox and its labels".to_owned())
+            Error::Denied("no rule currently allows it for this sandbox and its labels".to_owned())
         })?;
         if ruling.action != Action::Allow
             && matches!(subject, Subject::Request { details: None, .. })

@@ -80,7 +80,7 @@ pub(crate) async fn clients(
     let acceptor =
         TlsAcceptor::from(tls::grpc_server(&authoriser.verifier.credentials, anchors.clone())?);
     let service = Service(Arc::clone(&authoriser.verifier));
-    let reflection = || {
+    let reflection_builder = || {
         let builder = tonic_reflection::server::Builder::configure()
             .register_encoded_file_descriptor_set(sealroom_proto::DESCRIPTORS)
             .register_encoded_file_descriptor_set(tonic_health::pb::FILE_DESCRIPTOR_SET);
@@ -101,9 +101,9 @@ pub(crate) async fn clients(
     let mut health = HealthServer::new(HealthService::from_health_reporter(health))
         .max_decoding_message_size(MAX_SMALL_REQUEST_BYTES);
     let mut reflection =
-        reflection().build_v1()?.max_decoding_message_size(MAX_SMALL_REQUEST_BYTES);
+        reflection_builder().build_v1()?.max_decoding_message_size(MAX_SMALL_REQUEST_BYTES);
     let mut older_reflection =
-        reflection().build_v1alpha()?.max_decoding_message_size(MAX_SMALL_REQUEST_BYTES);
+        reflection_builder().build_v1alpha()?.max_decoding_message_size(MAX_SMALL_REQUEST_BYTES);
     let route = move |method: Method, request| match method.service {
         administration_server::SERVICE_NAME => administration.call(request),
         audit_server::SERVICE_NAME => audit.call(request),

@@ -6,20 +6,28 @@
 //!
 //! Nothing here touches the network or the clock.
 #![forbid(unsafe_code)]
+#![cfg_attr(
+    not(feature = "check"),
+    allow(dead_code, reason = "some parsing serves only the checker")
+)]
 
+#[cfg(feature = "check")]
 mod check;
 mod checkpoint;
+#[cfg(feature = "check")]
+mod disk_map;
 mod error;
 pub mod export;
 pub mod merkle;
 mod note;
 mod receipt;
 pub mod record;
+#[cfg(feature = "check")]
 mod replay;
 mod row;
-mod spool;
 mod witness;
 
+#[cfg(feature = "check")]
 pub use check::{Expectations, Summary, check};
 pub use checkpoint::{Checkpoint, Epoch, LogKey};
 pub use error::Error;

@@ -48,7 +48,8 @@ impl Receipt {
             let index = note::number(lines.next()?.strip_prefix("index ")?)?;
             Some((record, index, lines.map(note::hash).collect::<Option<Vec<_>>>()?, checkpoint))
         };
-        let (record, index, proof, checkpoint) = parse().ok_or(Error::Format("a receipt"))?;
+        let (record, index, proof, checkpoint) =
+            parse().ok_or(Error::Format("an inclusion proof"))?;
         let checkpoint = Checkpoint::open(checkpoint.as_bytes(), anchor)?;
         if !merkle::includes(
             (checkpoint.size(), checkpoint.root()),

@@ -9,16 +9,16 @@ use sealroom_util::Sha256Digest;
 
 use super::{Fault, broken};
 use crate::Error;
+use crate::disk_map::DiskMap;
 use crate::error::not_genuine;
 use crate::record::Event;
-use crate::spool::Spool;
 
 /// More than one record can name.
 const MAX_WAITING: usize = 4 * Endorsements::MAX_ITEMS;
 const MAX_PARSED: usize = 256;
 
 pub(super) struct Attachments {
-    contents: Spool,
+    contents: DiskMap,
     /// The attachments since the last record, all of which the next record must name.
     waiting: HashSet<Sha256Digest>,
     policies: HashMap<Sha256Digest, Rc<Policy>>,
@@ -28,7 +28,7 @@ pub(super) struct Attachments {
 impl Attachments {
     pub(super) fn new() -> Result<Self, Error> {
         Ok(Self {
-            contents: Spool::new()?,
+            contents: DiskMap::new()?,
             waiting: HashSet::new(),
             policies: HashMap::new(),
             endorsements: HashMap::new(),
@@ -51,7 +51,7 @@ impl Attachments {
             self.waiting.remove(digest);
         }
         if let Event::WorkloadDefined { reference_values: Some(digest), .. } = event {
-            content(&mut self.contents, digest)?;
+            content(&self.contents, digest)?;
             self.waiting.remove(digest);
         }
         Ok(self.require_none_waiting()?)
@@ -66,7 +66,7 @@ impl Attachments {
 
     pub(super) fn policy(&mut self, digest: &Sha256Digest) -> Result<Rc<Policy>, Fault> {
         cached(&mut self.policies, digest, || {
-            Policy::from_toml(&content(&mut self.contents, digest)?).map_err(broken)
+            Policy::from_toml(&content(&self.contents, digest)?).map_err(broken)
         })
     }
 
@@ -77,14 +77,14 @@ impl Attachments {
         cached(&mut self.endorsements, digests, || {
             let mut set = Endorsements::default();
             for digest in digests {
-                set.add_der(&content(&mut self.contents, digest)?).map_err(broken)?;
+                set.add_der(&content(&self.contents, digest)?).map_err(broken)?;
             }
             Ok(set)
         })
     }
 }
 
-fn content(contents: &mut Spool, digest: &Sha256Digest) -> Result<Vec<u8>, Fault> {
+fn content(contents: &DiskMap, digest: &Sha256Digest) -> Result<Vec<u8>, Fault> {
     Ok(contents
         .get(digest)?
         .ok_or_else(|| not_genuine(format_args!("attachment {digest} is missing")))?)

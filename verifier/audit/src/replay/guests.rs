@@ -35,7 +35,7 @@ struct Sandbox {
 }
 
 impl Replay {
-    fn sandbox(&mut self, id: SandboxId) -> io::Result<Option<Sandbox>> {
+    fn sandbox(&self, id: SandboxId) -> io::Result<Option<Sandbox>> {
         let Some(stored) = self.sandboxes.get(&Sha256Digest::of(id.as_bytes()))? else {
             return Ok(None);
         };
@@ -47,7 +47,7 @@ impl Replay {
         Ok(Some(sandbox))
     }
 
-    pub(super) fn is_live(&mut self, id: SandboxId, at: Timestamp) -> io::Result<bool> {
+    pub(super) fn is_live(&self, id: SandboxId, at: Timestamp) -> io::Result<bool> {
         Ok(self
             .sandbox(id)?
             .is_some_and(|sandbox| !sandbox.is_revoked && at.unix() < sandbox.ends_at))

@@ -15,9 +15,9 @@ use sealroom_identity::TrustBundle;
 
 use self::attachments::Attachments;
 use self::domain::Domain;
+use crate::disk_map::DiskMap;
 use crate::error::not_genuine;
 use crate::record::Event;
-use crate::spool::Spool;
 use crate::{Epoch, Error, Record, Row};
 
 pub(crate) struct Replay {
@@ -25,8 +25,8 @@ pub(crate) struct Replay {
     own_policy: Option<Policy>,
     attachments: Attachments,
     domain: Domain,
-    sandboxes: Spool,
-    workspaces: Spool,
+    sandboxes: DiskMap,
+    workspaces: DiskMap,
 }
 
 /// An [`Error`] that does not know its record's index yet.
@@ -57,8 +57,8 @@ impl Replay {
             own_policy: own_policy.map(evidence::bound_elsewhere),
             attachments: Attachments::new()?,
             domain: Domain::new(trust.anchor().clone()),
-            sandboxes: Spool::new()?,
-            workspaces: Spool::new()?,
+            sandboxes: DiskMap::new()?,
+            workspaces: DiskMap::new()?,
         })
     }
 

@@ -34,7 +34,7 @@ fn key(name: &WorkspaceName) -> Sha256Digest {
 }
 
 impl Replay {
-    fn workspace(&mut self, name: &WorkspaceName) -> io::Result<Option<Workspace>> {
+    fn workspace(&self, name: &WorkspaceName) -> io::Result<Option<Workspace>> {
         Ok(self
             .workspaces
             .get(&key(name))?
@@ -54,7 +54,7 @@ impl Replay {
 
     /// Fails if the workspace is leased. `None` if no workspace has that name.
     fn free_workspace(
-        &mut self,
+        &self,
         name: &WorkspaceName,
         workload: &WorkloadName,
         at: Timestamp,

@@ -44,7 +44,7 @@ pub(crate) async fn run(
 ) -> anyhow::Result<()> {
     let (id, answer) = match command {
         ApprovalCommand::List { all } => {
-            let mut approvals = client.approvals().await?;
+            let mut approvals = client.approvals().list().await?;
             approvals.retain(|it| all || it.state == "pending");
             let text = approvals.iter().map(describe).collect::<Vec<_>>().join("\n");
             return output
@@ -54,7 +54,7 @@ pub(crate) async fn run(
         ApprovalCommand::Approve { id, time, .. } => (id, time.map_or(Answer::Once, Answer::For)),
         ApprovalCommand::Deny { id } => (id, Answer::Deny),
     };
-    let approval = client.answer(&id, answer).await?;
+    let approval = client.approvals().answer(&id, answer).await?;
     output.done(
         &approval,
         format_args!(

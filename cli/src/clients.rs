@@ -36,7 +36,7 @@ pub(crate) async fn run(
 ) -> anyhow::Result<()> {
     match command {
         ClientCommand::List => {
-            let certificates = client.certificates().await?;
+            let certificates = client.administration().certificates().await?;
             let row = |it: &Certificate| {
                 let until =
                     if it.revoked { "revoked".to_owned() } else { it.expires_at.to_string() };
@@ -48,9 +48,10 @@ pub(crate) async fn run(
             )
         }
         ClientCommand::Revoke { name, key } => {
-            let done = client.revoke_client(&name, key).await?;
+            let done = client.administration().revoke_client(&name, key).await?;
             let mut value = json!(done);
-            value["unconfirmed"] = json!(unconfirmed(client.await_guests_killed_with(&name).await));
+            value["unconfirmed"] =
+                json!(unconfirmed(client.administration().await_revocation(&name).await));
             let loss = if done.sandboxes == 0 {
                 ""
             } else {
@@ -72,7 +73,7 @@ pub(crate) async fn restore(
     client: &Client,
     output: Output,
 ) -> anyhow::Result<()> {
-    client.confirm_restore().await?;
+    client.administration().confirm_restore().await?;
     output.done(
         &json!({ "confirmed": true, "simulated": client.is_simulated() }),
         "The restore is confirmed.",

@@ -7,7 +7,7 @@ use std::process::ExitCode;
 use anyhow::{Context, bail, ensure};
 use clap::{Args, Subcommand};
 use sealroom_sdk::receipt::{ARCHIVE_NAME, FILE_NAME};
-use sealroom_sdk::{Client, JobInputs, JobStage, JobState, JobStatus, Sandbox, SandboxId};
+use sealroom_sdk::{Client, JobInputs, JobStage, JobState, JobStatus, Jobs, Sandbox, SandboxId};
 use sealroom_util::Printable;
 use serde_json::json;
 
@@ -84,7 +84,7 @@ pub(crate) async fn run(
             output.report(&about(id), id)?;
         }
         JobCommand::Status { id } => {
-            let JobStatus { state, .. } = client.job_status(id, u64::MAX).await?;
+            let JobStatus { state, .. } = client.jobs().status(id, u64::MAX).await?;
             let mut value = serde_json::to_value(&state)?;
             (value["id"], value["simulated"]) = (json!(id), json!(client.is_simulated()));
             output.report(
@@ -98,7 +98,7 @@ pub(crate) async fn run(
             if keeps_on {
                 follow(id, client, sink, None).await?;
             } else {
-                write_log(&client.job_status(id, 0).await?, &mut 0, sink)?;
+                write_log(&client.jobs().status(id, 0).await?, &mut 0, sink)?;
             }
             if output.json {
                 output.report(
@@ -114,7 +114,7 @@ pub(crate) async fn run(
             fetch(id, None, &out, client, output).await?;
         }
         JobCommand::Remove { id } => {
-            client.remove_job(id).await?;
+            client.jobs().remove(id).await?;
             output.done(&about(id), format!("Job {id} is removed."))?;
         }
     }
@@ -135,13 +135,14 @@ async fn submit(
     let sandbox = create(arguments, true, client, interrupt).await?;
     let (mut progress, total) = (Progress::default(), inputs.bytes());
     let start = client
-        .start_job(&sandbox, inputs, |sent| progress.show(step(JobStage::Uploading), sent, total));
+        .jobs()
+        .start(&sandbox, inputs, |sent| progress.show(step(JobStage::Uploading), sent, total));
     match interrupt.guard(start).await {
         Ok(()) => Ok(sandbox),
         // It may be an earlier call's.
         Err(error) if is_repeatable => Err(error),
         Err(error) => {
-            if client.remove_job(sandbox.id()).await.is_err() {
+            if client.jobs().remove(sandbox.id()).await.is_err() {
                 drop(client.kill(sandbox.id()).await);
             }
             Err(error)
@@ -156,7 +157,7 @@ async fn run_to_end(
     output: Output,
 ) -> anyhow::Result<ExitCode> {
     let (inputs, mut interrupt) = (JobInputs::of(&job.input)?, Interrupt::catch()?);
-    Client::prepare_job_folder(out)?;
+    Jobs::prepare_folder(out)?;
     let id = submit(job.sandbox, &inputs, client, &mut interrupt).await?.id();
     note(format!("Job {id} has started."));
     let outcome = interrupt.guard(async {
@@ -173,7 +174,7 @@ async fn run_to_end(
         // Even a failure may be a host that withholds the results for now.
         outcome => outcome.context(kept)?,
     };
-    if let Err(error) = client.remove_job(id).await {
+    if let Err(error) = client.jobs().remove(id).await {
         warn(format_args!("job {id} is not removed from the host: {error}"));
     }
     Ok(status.into())
@@ -186,7 +187,7 @@ async fn follow(
     log: &mut dyn Write,
     mut progress: Option<Progress>,
 ) -> anyhow::Result<JobState> {
-    let (mut follower, mut offset, mut warned) = (client.follow_job(id), 0, None);
+    let (mut follower, mut offset, mut warned) = (client.jobs().follow(id), 0, None);
     loop {
         let status = follower.next().await?;
         if let (JobState::Running { stage, done_bytes, total_bytes, .. }, Some(progress)) =
@@ -225,7 +226,8 @@ async fn fetch(
 ) -> anyhow::Result<u8> {
     let mut progress = Progress::default();
     let proven = client
-        .fetch_job(id, out, |done, total| progress.show("Fetching the outputs", done, total))
+        .jobs()
+        .fetch(id, out, |done, total| progress.show("Fetching the outputs", done, total))
         .await;
     drop(progress);
     let (proven, receipt) = (proven.context("nothing was fetched")?, out.join(FILE_NAME));

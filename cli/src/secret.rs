@@ -73,7 +73,7 @@ pub(crate) async fn run(
 ) -> anyhow::Result<()> {
     let (Secret { name, workload }, outcome, (key, versions)) = match command {
         SecretCommand::List { workload } => {
-            let versions = client.secrets(&workload).await?;
+            let versions = client.secrets().list(&workload).await?;
             let row = |it: &SecretVersion| {
                 [
                     it.name.to_string(),
@@ -103,10 +103,11 @@ pub(crate) async fn run(
             options.replace_terms = replace_terms;
             options.data_labels = data_label.into_iter().collect();
             let version = client
-                .put_secret(&secret.workload, &secret.name, checked_value(&secret.name)?, &options)
+                .secrets()
+                .put(&secret.workload, &secret.name, checked_value(&secret.name)?, &options)
                 .await?;
             if !options.broker_for.is_empty() {
-                let egress = client.workload(&secret.workload).await?.rules.egress;
+                let egress = client.workloads().get(&secret.workload).await?.rules.egress;
                 for unreachable in
                     options.broker_for.iter().filter(|it| egress.protocol(it).is_none())
                 {
@@ -119,11 +120,12 @@ pub(crate) async fn run(
             (secret, format!("is stored as version {version}"), ("version", json!(version)))
         }
         SecretCommand::Select { secret, version } => {
-            client.select_secret(&secret.workload, &secret.name, version).await?;
+            client.secrets().select(&secret.workload, &secret.name, version).await?;
             (secret, format!("is now version {version}"), ("version", json!(version)))
         }
         SecretCommand::Delete { secret, version } => {
-            let destroyed = client.delete_secret(&secret.workload, &secret.name, version).await?;
+            let destroyed =
+                client.secrets().delete(&secret.workload, &secret.name, version).await?;
             (
                 secret,
                 version.map_or("is deleted".to_owned(), |version| {
@@ -135,7 +137,7 @@ pub(crate) async fn run(
     };
     let (simulated, unconfirmed) = (
         client.is_simulated(),
-        crate::confirmation::unconfirmed(client.await_guests_of(&workload).await),
+        crate::confirmation::unconfirmed(client.workloads().await_confirmation(&workload).await),
     );
     let domain = if simulated { ", in a simulated trust domain" } else { "" };
     output.done(

@@ -40,7 +40,7 @@ pub(crate) async fn run(
 ) -> anyhow::Result<()> {
     match command {
         WorkspaceCommand::List => {
-            let workspaces = client.workspaces().await?;
+            let workspaces = client.workspaces().list().await?;
             let row = |it: &Workspace| {
                 [
                     it.name.to_string(),
@@ -55,11 +55,11 @@ pub(crate) async fn run(
             )
         }
         WorkspaceCommand::Delete { name } => output.done(
-            &client.delete_workspace(&name).await?,
+            &client.workspaces().delete(&name).await?,
             format!("Workspace {name} is deleted, and its key destroyed."),
         ),
         WorkspaceCommand::Recover { name, to_version, hash, data_label } => output.done(
-            &client.recover_workspace(&name, to_version, hash, &data_label).await?,
+            &client.workspaces().recover(&name, to_version, hash, &data_label).await?,
             format!("Workspace {name} is at version {to_version}."),
         ),
     }

@@ -28,7 +28,7 @@ fn described(checkpoint: &Checkpoint, client: &Client) -> Value {
 pub(super) async fn export(out: &Path, client: &Client, output: Output) -> anyhow::Result<()> {
     let staged = file::Staged::private(out)?;
     let checkpoint = Interrupt::catch()?
-        .guard(waiting("Exporting the log", client.export_log(BufWriter::new(staged.file()))))
+        .guard(waiting("Exporting the log", client.audit().export(BufWriter::new(staged.file()))))
         .await?;
     staged.commit()?;
     let message = format!(
@@ -41,7 +41,7 @@ pub(super) async fn export(out: &Path, client: &Client, output: Output) -> anyho
 }
 
 pub(super) async fn checkpoint(client: &Client, output: Output) -> anyhow::Result<()> {
-    let (checkpoint, _) = client.checkpoint(None).await?;
+    let (checkpoint, _) = client.audit().checkpoint(None).await?;
     output.report(&described(&checkpoint, client), checkpoint)
 }
 
@@ -51,7 +51,7 @@ pub(super) async fn receipts(
     client: &Client,
     output: Output,
 ) -> anyhow::Result<()> {
-    let (receipts, mut files) = (client.receipts(id).await?, Vec::new());
+    let (receipts, mut files) = (client.audit().inclusion_proofs(id).await?, Vec::new());
     fs::create_dir_all(out).with_context(|| out.display().to_string())?;
     for receipt in receipts {
         let path = out.join(format!(
@@ -90,7 +90,7 @@ pub(super) async fn witness(
     let last = last.map(|last| Checkpoint::open(&last, client.trust().anchor())).transpose();
     let last = last.with_context(|| last_file.display().to_string())?;
 
-    let (offered, proof) = client.checkpoint(last.as_ref()).await?;
+    let (offered, proof) = client.audit().checkpoint(last.as_ref()).await?;
     let cosigned = witness
         .cosign(offered.clone(), last.as_ref(), &proof, Timestamp::now())
         .or_else(|error| {

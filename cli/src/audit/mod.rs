@@ -90,7 +90,7 @@ pub(crate) fn run(
         }
         AuditCommand::Salt { record } => {
             let client = client()?;
-            let salt = hex::encode(block_on(async { Ok(client.salt(record).await?) })?);
+            let salt = hex::encode(block_on(async { Ok(client.audit().salt(record).await?) })?);
             output
                 .report(&serde_json::json!({ "record": record, "salt": salt }), &salt)
                 .map(succeeded)

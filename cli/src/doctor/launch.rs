@@ -89,7 +89,7 @@ async fn attest(
     let name = workload.parse().expect("it is a valid name");
     let mut options = LaunchOptions::default();
     options.cpus = vcpus;
-    client.create_workload(&name, image, &WorkloadOptions::default()).await?;
+    client.workloads().create(&name, image, &WorkloadOptions::default()).await?;
     let sandbox = client.create_sandbox(&name, &options).await?;
     client.sandbox(sandbox.id()).await
 }

@@ -26,8 +26,8 @@ pub(super) enum Origin {
 impl Origin {
     pub(super) async fn workload(&self, client: &Client) -> anyhow::Result<Workload> {
         Ok(match self {
-            Self::Given(id) => client.workload(&client.sandbox(*id).await?.workload).await?,
-            Self::Made(arguments) => client.workload(&arguments.workload).await?,
+            Self::Given(id) => client.workloads().get(&client.sandbox(*id).await?.workload).await?,
+            Self::Made(arguments) => client.workloads().get(&arguments.workload).await?,
         })
     }
 }

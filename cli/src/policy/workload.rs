@@ -45,7 +45,7 @@ pub(super) async fn try_change(
     update.image = arguments.image.as_deref().map(Image::open).transpose()?;
     (update.min_version, update.cut_off) = (arguments.min_version, arguments.cut_off);
     update.revoke_versions.clone_from(&arguments.revoke_version);
-    let trial = client.try_update_workload(&arguments.workload, &update).await?;
+    let trial = client.workloads().try_update(&arguments.workload, &update).await?;
     let mut text = format!(
         "The change would cut off {} of {} live sandboxes, judged on {}.\n",
         trial.cut_off,
@@ -78,7 +78,7 @@ pub(super) async fn history(
     client: &Client,
     output: Output,
 ) -> anyhow::Result<ExitCode> {
-    let versions = client.workload_versions(workload).await?;
+    let versions = client.workloads().versions(workload).await?;
     let row = |it: &WorkloadVersion| {
         [
             it.version.to_string(),
@@ -98,7 +98,7 @@ pub(super) async fn show(
     client: &Client,
     output: Output,
 ) -> anyhow::Result<ExitCode> {
-    let workload = client.workload_as_of(name, version.unwrap_or(0)).await?;
+    let workload = client.workloads().get_version(name, version.unwrap_or(0)).await?;
     let (version, policy) = (workload.version, workload.policy().to_toml());
     let text = format!(
         "# Version {version} of workload {name}, on {}.\n{policy}",

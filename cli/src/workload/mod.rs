@@ -124,19 +124,20 @@ pub(crate) async fn run(
             (options.replace, options.drop_restrictions) = (replace, drop_restrictions);
             options.locked = locked;
             options.rules = common.rules.applied_to(Default::default())?;
-            let before = if replace { client.workload(&common.name).await.ok() } else { None };
+            let before =
+                if replace { client.workloads().get(&common.name).await.ok() } else { None };
             let resets_image = before.as_ref().is_some_and(|it| it.image_id != image.id());
             ensure!(
                 !resets_image || common.image.is_some() || drop_restrictions,
                 "workload {} would go from its image to the default one; give --image, or --drop-restrictions",
                 common.name
             );
-            let after = client.create_workload(&common.name, &image, &options).await?;
+            let after = client.workloads().create(&common.name, &image, &options).await?;
             report(before.as_ref(), &after, &[], client, output).await
         }
         WorkloadCommand::Update(arguments) => update::update(arguments, client, output).await,
         WorkloadCommand::Show { name } => {
-            let workload = client.workload(&name).await?;
+            let workload = client.workloads().get(&name).await?;
             output.report(&workload, text::in_full(&workload))
         }
     }
@@ -161,7 +162,8 @@ async fn report(
     let mut value = json!(after);
     (value["added"], value["removed"], value["cut_off"]) =
         (json!(added), json!(removed), json!(cut_off));
-    value["unconfirmed"] = json!(unconfirmed(client.await_guests_of(&after.name).await));
+    value["unconfirmed"] =
+        json!(unconfirmed(client.workloads().await_confirmation(&after.name).await));
     let lines = [text::summary(after)]
         .into_iter()
         .chain(removed.iter().map(|line| format!("Removed: {line}")))

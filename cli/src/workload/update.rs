@@ -69,7 +69,7 @@ pub(super) async fn update(
     update.image = common.image.as_deref().map(Image::open).transpose()?;
     (update.policy, update.signers) = (common.policy()?, common.signers()?);
     (update.min_version, update.identity) = (common.min_version, common.identity());
-    let before = client.workload(&common.name).await?;
+    let before = client.workloads().get(&common.name).await?;
     update.rules = arguments.rules(&before.rules)?;
     // New rules are made from the old, and must not undo another administrator's change.
     update.expected_version = update.rules.is_some().then_some(before.version);
@@ -89,8 +89,8 @@ pub(super) async fn update(
         (arguments.remove_client, arguments.revoke_version);
     update.cut_off = arguments.cut_off;
 
-    let trial = client.try_update_workload(&common.name, &update).await?;
-    let after = client.update_workload(&common.name, &update).await?;
+    let trial = client.workloads().try_update(&common.name, &update).await?;
+    let after = client.workloads().update(&common.name, &update).await?;
     if after.image_id != before.image_id && trial.live > trial.cut_off {
         note("Running sandboxes keep their image, and may finish. --cut-off ends them.");
     }

@@ -107,7 +107,7 @@ impl Client {
                 let info = inner.sandbox(sandbox.id()).await?;
                 sandbox.add_data_labels(&labels).await?;
                 if let Some(inputs) = &inputs {
-                    inner.start_job(&sandbox, inputs, drop).await?;
+                    inner.jobs().start(&sandbox, inputs, drop).await?;
                 }
                 Ok(info)
             };
@@ -117,7 +117,7 @@ impl Client {
                 None => Failure::new("other", "the launch was cancelled"),
             };
             // With a request ID it may be an earlier call's, and can be found again.
-            if options.request_id.is_none() && inner.remove_job(sandbox.id()).await.is_err() {
+            if options.request_id.is_none() && inner.jobs().remove(sandbox.id()).await.is_err() {
                 drop(inner.kill(sandbox.id()).await);
             }
             Err(failure)
@@ -174,14 +174,14 @@ impl Client {
 
     fn job_status(&self, id: &str) -> PyResult<Call> {
         self.about(id, |client, id, _| async move {
-            let status = client.job_status(id, 0).await?;
+            let status = client.jobs().status(id, 0).await?;
             Ok((Json::of(&status), status.log))
         })
     }
 
     fn follow_job(&self, id: &str) -> PyResult<Call> {
         self.about(id, |client, id, events| async move {
-            let mut follower = client.follow_job(id);
+            let mut follower = client.jobs().follow(id);
             loop {
                 let status = follower.next().await?;
                 events.send("log", status.log).await;
@@ -194,16 +194,16 @@ impl Client {
 
     fn fetch_job(&self, id: &str, out: PathBuf) -> PyResult<Call> {
         self.about(id, |client, id, _| async move {
-            Ok(Json::of(client.fetch_job(id, &out, |_, _| {}).await?.statement()))
+            Ok(Json::of(client.jobs().fetch(id, &out, |_, _| {}).await?.statement()))
         })
     }
 
     fn remove_job(&self, id: &str) -> PyResult<Call> {
-        self.clean_up(id, |client, id| async move { Ok(client.remove_job(id).await?) })
+        self.clean_up(id, |client, id| async move { Ok(client.jobs().remove(id).await?) })
     }
 
     #[staticmethod]
     fn prepare_job_folder(out: PathBuf) -> PyResult<()> {
-        Ok(sealroom_sdk::Client::prepare_job_folder(&out).map_err(Failure::from)?)
+        Ok(sealroom_sdk::Jobs::prepare_folder(&out).map_err(Failure::from)?)
     }
 }

@@ -1,6 +1,6 @@
 //! Clients' certificates, and confirming a restore.
 
-use sealroom_identity::ClientName;
+use sealroom_identity::{ClientName, SandboxId};
 use sealroom_proto::v1;
 use sealroom_proto::v1::administration_client::AdministrationClient;
 use sealroom_rpc::Transport;
@@ -33,18 +33,31 @@ pub struct Certificate {
 pub struct Revocation {
     /// The certificates that it revoked.
     pub certificates: u32,
-    /// The sandboxes that they had claimed or entered. See [`Client::await_guests_killed_with`].
+    /// The sandboxes that they had claimed or entered. See [`Administration::await_revocation`].
     pub sandboxes: u32,
 }
 
+/// The calls that administer the trust domain. From [`Client::administration`].
+#[derive(Clone, Copy)]
+pub struct Administration<'a> {
+    client: &'a Client,
+}
+
 impl Client {
+    /// Manages clients' certificates, and confirms a restore of the verifier.
+    pub fn administration(&self) -> Administration<'_> {
+        Administration { client: self }
+    }
+}
+
+impl Administration<'_> {
     /// Those that have not expired, in order of name.
-    pub async fn certificates(&self) -> Result<Vec<Certificate>, Error> {
+    pub async fn certificates(self) -> Result<Vec<Certificate>, Error> {
         let (mut certificates, mut page) = (Vec::new(), String::new());
         loop {
             let response = call(
                 Party::Verifier,
-                self.administration().await?.list_clients(v1::ListClientsRequest { page }),
+                self.service().await?.list_clients(v1::ListClientsRequest { page }),
             )
             .await?;
             for it in response.certificates {
@@ -66,7 +79,7 @@ impl Client {
 
     /// Revokes one certificate of `name`, or with `None` all.
     pub async fn revoke_client(
-        &self,
+        self,
         name: &ClientName,
         key: Option<Sha256Digest>,
     ) -> Result<Revocation, Error> {
@@ -74,22 +87,25 @@ impl Client {
             name: name.to_string(),
             key: key.map(|key| key.to_string()).unwrap_or_default(),
         };
-        let done =
-            call(Party::Verifier, self.administration().await?.revoke_client(request)).await?;
+        let done = call(Party::Verifier, self.service().await?.revoke_client(request)).await?;
         Ok(Revocation { certificates: done.revoked_certificates, sandboxes: done.killed_sandboxes })
     }
 
     /// Lets a restored verifier release secrets again.
-    pub async fn confirm_restore(&self) -> Result<(), Error> {
-        call(
-            Party::Verifier,
-            self.administration().await?.confirm_restore(v1::ConfirmRestoreRequest {}),
-        )
-        .await
-        .map(drop)
+    pub async fn confirm_restore(self) -> Result<(), Error> {
+        call(Party::Verifier, self.service().await?.confirm_restore(v1::ConfirmRestoreRequest {}))
+            .await
+            .map(drop)
     }
 
-    async fn administration(&self) -> Result<AdministrationClient<Transport>, Error> {
-        self.verifier.transport().await.map(AdministrationClient::new)
+    async fn service(self) -> Result<AdministrationClient<Transport>, Error> {
+        self.client.verifier.transport().await.map(AdministrationClient::new)
+    }
+
+    /// Waits up to 5 s for the sandboxes that revoking client `name` has killed to confirm it.
+    /// Returns those that have not.
+    pub async fn await_revocation(self, name: &ClientName) -> Result<Vec<SandboxId>, Error> {
+        let request = v1::ListUnconfirmedRequest { client: name.to_string(), ..Default::default() };
+        self.client.await_guests(request).await
     }
 }

@@ -61,15 +61,28 @@ impl Approval {
     }
 }
 
+/// The calls that manage approvals. From [`Client::approvals`].
+#[derive(Clone, Copy)]
+pub struct Approvals<'a> {
+    client: &'a Client,
+}
+
 impl Client {
+    /// Lists and answers the requests and commands that wait for an administrator.
+    pub fn approvals(&self) -> Approvals<'_> {
+        Approvals { client: self }
+    }
+}
+
+impl Approvals<'_> {
     /// What waits for an answer, and the answers that stand, oldest first.
-    pub async fn approvals(&self) -> Result<Vec<Approval>, Error> {
+    pub async fn list(self) -> Result<Vec<Approval>, Error> {
         let mut all = Vec::<Approval>::new();
         loop {
             let request = v1::ListApprovalsRequest {
                 after: all.last().map(|it| it.id.clone()).unwrap_or_default(),
             };
-            let page = call(Party::Verifier, self.verifier().await?.list_approvals(request))
+            let page = call(Party::Verifier, self.client.verifier().await?.list_approvals(request))
                 .await?
                 .approvals;
             if page.is_empty() {
@@ -83,7 +96,7 @@ impl Client {
     }
 
     /// Answers one, in place of any earlier answer.
-    pub async fn answer(&self, id: &str, answer: Answer) -> Result<Approval, Error> {
+    pub async fn answer(self, id: &str, answer: Answer) -> Result<Approval, Error> {
         let answer = match answer {
             Answer::Deny => Message::Deny(true),
             Answer::Once => Message::Once(true),
@@ -92,7 +105,7 @@ impl Client {
         };
         let request = v1::AnswerApprovalRequest { id: id.to_owned(), answer: Some(answer) };
         Approval::parse(
-            call(Party::Verifier, self.verifier().await?.answer_approval(request)).await?,
+            call(Party::Verifier, self.client.verifier().await?.answer_approval(request)).await?,
         )
     }
 }

@@ -67,7 +67,7 @@ impl Client {
     ) -> Result<Sandbox, Error> {
         let options = &self.completed(options).await?;
         let sandbox =
-            self.claim_on(&self.hosts, id, &self.workload(workload).await?, options).await?;
+            self.claim_on(&self.hosts, id, &self.workloads().get(workload).await?, options).await?;
         self.await_setup(sandbox, options, std::future::pending()).await
     }
 
@@ -155,7 +155,7 @@ impl Client {
         if let Err(ended) = record.require_alive() {
             return Err(self.with_last_save(ended, &record).await);
         }
-        let workload = self.workload(&record.workload).await?;
+        let workload = self.workloads().get(&record.workload).await?;
         self.attach(&self.hosts, id, &workload, |attested| {
             let (expected, actual) = (&record.attester_key, attested.key());
             std::future::ready(

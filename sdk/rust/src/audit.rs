@@ -18,11 +18,24 @@ const MAX_PAGE_BYTES: usize = 16 << 20;
 const BUSY_PAUSE: Duration = Duration::from_millis(250);
 const MAX_BUSY_TRIES: u32 = 20;
 
+/// The calls that read the audit log. From [`Client::audit`].
+#[derive(Clone, Copy)]
+pub struct Audit<'a> {
+    client: &'a Client,
+}
+
 impl Client {
+    /// Reads the verifier's audit log.
+    pub fn audit(&self) -> Audit<'_> {
+        Audit { client: self }
+    }
+}
+
+impl Audit<'_> {
     /// The salt of a record's commitment. With it, an auditor can check what the record was about.
-    pub async fn salt(&self, record: u64) -> Result<[u8; 32], Error> {
+    pub async fn salt(self, record: u64) -> Result<[u8; 32], Error> {
         let salt =
-            call(Party::Verifier, self.audit().await?.get_salt(v1::GetSaltRequest { record }))
+            call(Party::Verifier, self.service().await?.get_salt(v1::GetSaltRequest { record }))
                 .await?
                 .salt;
         salt.try_into().map_err(|_| garbled("a salt has 32 bytes"))
@@ -31,21 +44,21 @@ impl Client {
     /// The log's state now, and the proof that it extends `earlier`. Check that proof with
     /// [`Checkpoint::require_extends`].
     pub async fn checkpoint(
-        &self,
+        self,
         earlier: Option<&Checkpoint>,
     ) -> Result<(Checkpoint, Vec<Sha256Digest>), Error> {
         let request =
             v1::GetCheckpointRequest { earlier_size: earlier.map_or(0, Checkpoint::size) };
-        let response = call(Party::Verifier, self.audit().await?.get_checkpoint(request)).await?;
+        let response = call(Party::Verifier, self.service().await?.get_checkpoint(request)).await?;
         let hash =
             |bytes: &Vec<u8>| bytes[..].try_into().map(Sha256Digest::from_bytes).map_err(garbled);
-        let checkpoint =
-            Checkpoint::open(response.checkpoint.as_bytes(), &self.anchor).map_err(garbled)?;
+        let checkpoint = Checkpoint::open(response.checkpoint.as_bytes(), &self.client.anchor)
+            .map_err(garbled)?;
         Ok((checkpoint, response.consistency.iter().map(hash).collect::<Result<_, _>>()?))
     }
 
     /// Writes the whole log, up to the checkpoint that it returns.
-    pub async fn export_log(&self, mut out: impl Write) -> Result<Checkpoint, Error> {
+    pub async fn export(self, mut out: impl Write) -> Result<Checkpoint, Error> {
         let (checkpoint, _) = self.checkpoint(None).await?;
         let unwritable = |error| Error::input(format!("cannot write the export: {error}"));
         writeln!(out, "{}", export::header(&checkpoint)).map_err(unwritable)?;
@@ -53,7 +66,7 @@ impl Client {
         while start < end {
             match call(
                 Party::Verifier,
-                self.audit().await?.read_log(v1::ReadLogRequest { start, end }),
+                self.service().await?.read_log(v1::ReadLogRequest { start, end }),
             )
             .await
             {
@@ -77,15 +90,16 @@ impl Client {
     }
 
     /// The proofs of a sandbox's claim, its releases and its end, oldest first.
-    pub async fn receipts(&self, id: SandboxId) -> Result<Vec<Receipt>, Error> {
+    pub async fn inclusion_proofs(self, id: SandboxId) -> Result<Vec<Receipt>, Error> {
         let mut receipts = Vec::<Receipt>::new();
         loop {
             let start = receipts.last().map_or(0, |last| last.record().index + 1);
             let request = v1::ListReceiptsRequest { sandbox_id: id.to_string(), start };
             for text in
-                call(Party::Verifier, self.audit().await?.list_receipts(request)).await?.receipts
+                call(Party::Verifier, self.service().await?.list_receipts(request)).await?.receipts
             {
-                receipts.push(Receipt::open(text.as_bytes(), &self.anchor).map_err(garbled)?);
+                receipts
+                    .push(Receipt::open(text.as_bytes(), &self.client.anchor).map_err(garbled)?);
             }
             if receipts.last().is_none_or(|last| last.record().index < start) {
                 return Ok(receipts);
@@ -93,8 +107,8 @@ impl Client {
         }
     }
 
-    async fn audit(&self) -> Result<AuditClient<Transport>, Error> {
-        Ok(AuditClient::new(self.verifier.transport().await?)
+    async fn service(self) -> Result<AuditClient<Transport>, Error> {
+        Ok(AuditClient::new(self.client.verifier.transport().await?)
             .max_decoding_message_size(MAX_PAGE_BYTES))
     }
 }

@@ -26,7 +26,7 @@ pub struct Client {
     pub(crate) appraiser: Appraiser,
     default_image: Option<PathBuf>,
     pub(crate) ovmf: Option<PathBuf>,
-    pub(crate) jobs: PathBuf,
+    pub(crate) jobs_folder: PathBuf,
     pub(crate) verifier: Link,
     pub(crate) hosts: Vec<Link>,
 }
@@ -70,7 +70,7 @@ impl Client {
             appraiser: Appraiser::new(roots),
             default_image: config.default_image.map(|image| folder.join(image)),
             ovmf: config.ovmf.map(|file| folder.join(file)),
-            jobs: folder.join(config.jobs.unwrap_or_else(|| "jobs".into())),
+            jobs_folder: folder.join(config.jobs.unwrap_or_else(|| "jobs".into())),
             verifier: Link::new(
                 Party::Verifier,
                 config.verifier.address,

@@ -2,7 +2,7 @@
 
 use std::time::{Duration, Instant};
 
-use sealroom_identity::{ClientName, SandboxId, WorkloadName};
+use sealroom_identity::SandboxId;
 use sealroom_proto::v1::ListUnconfirmedRequest;
 
 use crate::link::call;
@@ -13,29 +13,11 @@ const PATIENCE: Duration = Duration::from_secs(5);
 const POLL_INTERVAL: Duration = Duration::from_millis(50);
 
 impl Client {
-    /// Waits up to 5 s for a workload's sandboxes to follow its latest rules and secrets. Returns
-    /// those that have not confirmed it.
-    pub async fn await_guests_of(&self, workload: &WorkloadName) -> Result<Vec<SandboxId>, Error> {
-        self.await_guests(ListUnconfirmedRequest {
-            workload: workload.to_string(),
-            ..Default::default()
-        })
-        .await
-    }
-
-    /// The same for the sandboxes that revoking `client` has killed.
-    pub async fn await_guests_killed_with(
+    /// Polls until no sandbox that `request` selects is unconfirmed, and returns those left.
+    pub(crate) async fn await_guests(
         &self,
-        client: &ClientName,
+        request: ListUnconfirmedRequest,
     ) -> Result<Vec<SandboxId>, Error> {
-        self.await_guests(ListUnconfirmedRequest {
-            client: client.to_string(),
-            ..Default::default()
-        })
-        .await
-    }
-
-    async fn await_guests(&self, request: ListUnconfirmedRequest) -> Result<Vec<SandboxId>, Error> {
         let start = Instant::now();
         loop {
             let left =

@@ -70,12 +70,14 @@ impl Client {
         let Some(name) = holder else { return Ok(killed) };
         let (count, said) = (said.as_ref().map(|it| it.count), said.unwrap_or_default());
         let unsaved =
-            self.workspace(&name).await.ok().map(|Workspace { name, version, .. }| Unsaved {
-                workspace: name,
-                version,
-                count,
-                paths: said.paths,
-                problem: Some(said.problem).filter(|text| !text.is_empty()),
+            self.workspaces().get(&name).await.ok().map(|Workspace { name, version, .. }| {
+                Unsaved {
+                    workspace: name,
+                    version,
+                    count,
+                    paths: said.paths,
+                    problem: Some(said.problem).filter(|text| !text.is_empty()),
+                }
             });
         Ok(SandboxInfo { unsaved, ..killed })
     }
@@ -94,7 +96,7 @@ impl Client {
     /// It waits for the save with which a sandbox ends.
     pub(crate) async fn with_last_save(&self, ended: Error, sandbox: &SandboxInfo) -> Error {
         let Some(name) = &sandbox.workspace else { return ended };
-        match self.settled_workspace(name).await {
+        match self.workspaces().after_final_save(name).await {
             Ok(Some(Workspace { version, saved_at: Some(at), .. })) => ended.with_line(format!(
                 "Workspace {name} was last saved at {at}, as version {version}."
             )),

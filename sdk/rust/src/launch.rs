@@ -29,7 +29,7 @@ pub struct LaunchOptions {
     pub workspace: Option<WorkspaceName>,
     /// How often the workspace is saved while it changes. The default is 5 minutes.
     pub checkpoint_interval: Option<Duration>,
-    /// Makes it a sandbox for [`Client::start_job`], which is locked whatever its workload.
+    /// Makes it a sandbox for [`crate::Jobs::start`], which is locked whatever its workload.
     pub job: bool,
     /// An image to launch in place of the workload's. The guest must be of it, and the workload's policy still judges it.
     pub image: Option<Image>,
@@ -75,9 +75,11 @@ impl Client {
     /// With its sizes filled in. It waits for a workspace that is still being saved.
     pub(crate) async fn completed(&self, options: &LaunchOptions) -> Result<LaunchOptions, Error> {
         let saved = match &options.workspace {
-            Some(name) => {
-                self.settled_workspace(name).await?.map(|it| (it.memory_mib, it.disk_mib))
-            }
+            Some(name) => self
+                .workspaces()
+                .after_final_save(name)
+                .await?
+                .map(|it| (it.memory_mib, it.disk_mib)),
             None => None,
         };
         let (memory_mib, disk_mib) = saved.unwrap_or_default();
@@ -116,7 +118,7 @@ impl Client {
         }
         loop {
             let launch = async {
-                let workload = self.workload(name).await?;
+                let workload = self.workloads().get(name).await?;
                 let launched = self.launch_anywhere(&workload, options, may_be_warm).await?;
                 // A pause may have begun while the guest booted.
                 self.completed(options).await.map(|_| (launched, workload))
@@ -224,6 +226,6 @@ impl Client {
         options: &LaunchOptions,
     ) -> Result<SandboxId, Error> {
         let options = &self.completed(options).await?;
-        Ok(self.launch_anywhere(&self.workload(workload).await?, options, true).await?.id)
+        Ok(self.launch_anywhere(&self.workloads().get(workload).await?, options, true).await?.id)
     }
 }

@@ -3,6 +3,10 @@
 //! It believes the owner's verifier and its own appraisal of each guest, and nothing that a host
 //! says.
 //!
+//! [`Client`] creates, lists and ends sandboxes, and [`Sandbox`] works inside one. The other calls
+//! are grouped by subject: [`Client::workloads`], [`Client::secrets`], [`Client::workspaces`],
+//! [`Client::jobs`], [`Client::approvals`], [`Client::audit`] and [`Client::administration`].
+//!
 //! ```no_run
 //! use sealroom_sdk::{Client, Command, LaunchOptions};
 //!
@@ -52,10 +56,11 @@ mod usage;
 mod workloads;
 mod workspaces;
 
-pub use administration::{Certificate, Revocation};
+pub use administration::{Administration, Certificate, Revocation};
 pub use agents::Agent;
-pub use approvals::{Answer, Approval};
+pub use approvals::{Answer, Approval, Approvals};
 pub use attach::Sandbox;
+pub use audit::Audit;
 pub use client::{Client, Filter};
 pub use code::{Code, CodeError, CodeResult, Execution};
 pub use endings::Unsaved;
@@ -65,7 +70,7 @@ pub use files::FileInfo;
 pub use folders::{Change, Entry, EntryKind, Watch};
 pub use gateway::Gateway;
 pub use identity::{Identity, IdentityRules};
-pub use jobs::{JobFollower, JobInputs, JobStage, JobState, JobStatus};
+pub use jobs::{JobFollower, JobInputs, JobStage, JobState, JobStatus, Jobs};
 pub use launch::LaunchOptions;
 pub use logs::LogLine;
 pub use ports::PortForward;
@@ -80,7 +85,9 @@ pub use sealroom_image::Image;
 pub use sealroom_proto::SecretValue;
 pub use sealroom_receipt as receipt;
 pub use sealroom_rules as rules;
-pub use secrets::{SecretOptions, SecretVersion};
+pub use secrets::{SecretOptions, SecretVersion, Secrets};
 pub use usage::Usage;
-pub use workloads::{IdentityList, Trial, WorkloadOptions, WorkloadUpdate, WorkloadVersion};
-pub use workspaces::{Paused, Workspace};
+pub use workloads::{
+    IdentityList, Trial, WorkloadOptions, WorkloadUpdate, WorkloadVersion, Workloads,
+};
+pub use workspaces::{Paused, Workspace, Workspaces};

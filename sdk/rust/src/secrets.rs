@@ -43,10 +43,23 @@ pub struct SecretOptions {
     pub replace_terms: bool,
 }
 
+/// The calls that manage secrets. From [`Client::secrets`].
+#[derive(Clone, Copy)]
+pub struct Secrets<'a> {
+    client: &'a Client,
+}
+
 impl Client {
+    /// Stores, rotates and deletes workloads' secrets.
+    pub fn secrets(&self) -> Secrets<'_> {
+        Secrets { client: self }
+    }
+}
+
+impl Secrets<'_> {
     /// Stores a new version of a secret, and returns its number. Ten versions are kept.
-    pub async fn put_secret(
-        &self,
+    pub async fn put(
+        self,
         workload: &WorkloadName,
         name: &SecretName,
         value: SecretValue,
@@ -62,14 +75,15 @@ impl Client {
             data_labels: options.data_labels.iter().map(ToString::to_string).collect(),
             replace_terms: options.replace_terms,
         };
-        Ok(call(Party::Verifier, self.verifier().await?.put_secret(request)).await?.version)
+        Ok(call(Party::Verifier, self.client.verifier().await?.put_secret(request)).await?.version)
     }
 
     /// In order of name and version.
-    pub async fn secrets(&self, workload: &WorkloadName) -> Result<Vec<SecretVersion>, Error> {
+    pub async fn list(self, workload: &WorkloadName) -> Result<Vec<SecretVersion>, Error> {
         let request = v1::ListSecretsRequest { workload: workload.to_string() };
-        let versions =
-            call(Party::Verifier, self.verifier().await?.list_secrets(request)).await?.versions;
+        let versions = call(Party::Verifier, self.client.verifier().await?.list_secrets(request))
+            .await?
+            .versions;
         let parse = |it: v1::SecretVersion| {
             Ok(SecretVersion {
                 name: parse(it.name)?,
@@ -83,8 +97,8 @@ impl Client {
     }
 
     /// Makes a kept version the current one.
-    pub async fn select_secret(
-        &self,
+    pub async fn select(
+        self,
         workload: &WorkloadName,
         name: &SecretName,
         version: u32,
@@ -94,12 +108,12 @@ impl Client {
             name: name.to_string(),
             version,
         };
-        call(Party::Verifier, self.verifier().await?.select_secret(request)).await.map(drop)
+        call(Party::Verifier, self.client.verifier().await?.select_secret(request)).await.map(drop)
     }
 
     /// Destroys one version that is not current, or with `None` all. Returns their numbers.
-    pub async fn delete_secret(
-        &self,
+    pub async fn delete(
+        self,
         workload: &WorkloadName,
         name: &SecretName,
         version: Option<u32>,
@@ -109,7 +123,7 @@ impl Client {
             name: name.to_string(),
             version,
         };
-        Ok(call(Party::Verifier, self.verifier().await?.delete_secret(request))
+        Ok(call(Party::Verifier, self.client.verifier().await?.delete_secret(request))
             .await?
             .destroyed_versions)
     }

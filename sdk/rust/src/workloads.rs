@@ -1,7 +1,7 @@
 //! Workloads.
 
 use sealroom_appraisal::Policy;
-use sealroom_identity::{ClientName, PublicKey, WorkloadName};
+use sealroom_identity::{ClientName, PublicKey, SandboxId, WorkloadName};
 use sealroom_image::{Image, Platform, REFERENCE_FILE};
 use sealroom_ovmf::BringUp;
 use sealroom_proto::v1;
@@ -112,11 +112,24 @@ pub struct WorkloadVersion {
     pub record: u64,
 }
 
+/// The calls that manage workloads. From [`Client::workloads`].
+#[derive(Clone, Copy)]
+pub struct Workloads<'a> {
+    client: &'a Client,
+}
+
 impl Client {
+    /// Creates, changes and reads workloads.
+    pub fn workloads(&self) -> Workloads<'_> {
+        Workloads { client: self }
+    }
+}
+
+impl Workloads<'_> {
     /// Creates a workload that accepts the variants of `image` that are of this trust domain's
     /// kind. The image goes to the host, whose operator can read it.
-    pub async fn create_workload(
-        &self,
+    pub async fn create(
+        self,
         name: &WorkloadName,
         image: &Image,
         options: &WorkloadOptions,
@@ -137,45 +150,46 @@ impl Client {
             rules: options.rules.to_json(),
             identity: Some(options.identity.to_message()),
         };
-        let mut verifier = self.verifier().await?;
-        self.upload_image(image).await?;
+        let mut verifier = self.client.verifier().await?;
+        self.client.upload_image(image).await?;
         let workload =
             Workload::parse(call(Party::Verifier, verifier.create_workload(request)).await?)?;
-        self.hold_images(&workload).await.map(|()| workload)
+        self.client.hold_images(&workload).await.map(|()| workload)
     }
 
     /// Changes a workload. Sandboxes that it no longer accepts lose their credentials and stop.
     /// Those of an earlier image may finish.
-    pub async fn update_workload(
-        &self,
+    pub async fn update(
+        self,
         name: &WorkloadName,
         update: &WorkloadUpdate,
     ) -> Result<Workload, Error> {
         let request = self.update_request(name, update).await?;
         if let Some(image) = &update.image {
-            self.upload_image(image).await?;
+            self.client.upload_image(image).await?;
         }
         let workload = Workload::parse(
-            call(Party::Verifier, self.verifier().await?.update_workload(request)).await?,
+            call(Party::Verifier, self.client.verifier().await?.update_workload(request)).await?,
         )?;
         // A revocation must not depend on the host.
         if update.image.is_some() {
-            self.hold_images(&workload).await?;
+            self.client.hold_images(&workload).await?;
         } else {
-            drop(tokio::time::timeout(HINT_DEADLINE, self.hold_images(&workload)).await);
+            drop(tokio::time::timeout(HINT_DEADLINE, self.client.hold_images(&workload)).await);
         }
         Ok(workload)
     }
 
-    /// Changes nothing, and tells which live sandboxes [`Self::update_workload`] would cut off.
-    pub async fn try_update_workload(
-        &self,
+    /// Changes nothing, and tells which live sandboxes [`Self::update`] would cut off.
+    pub async fn try_update(
+        self,
         name: &WorkloadName,
         update: &WorkloadUpdate,
     ) -> Result<Trial, Error> {
         let request = self.update_request(name, update).await?;
         let trial =
-            call(Party::Verifier, self.verifier().await?.try_update_workload(request)).await?;
+            call(Party::Verifier, self.client.verifier().await?.try_update_workload(request))
+                .await?;
         Ok(Trial {
             live: trial.live_count,
             cut_off: trial.cut_off_count,
@@ -189,7 +203,7 @@ impl Client {
     }
 
     async fn update_request(
-        &self,
+        self,
         name: &WorkloadName,
         update: &WorkloadUpdate,
     ) -> Result<v1::UpdateWorkloadRequest, Error> {
@@ -200,7 +214,7 @@ impl Client {
             ..Default::default()
         };
         if let Some(image) = &update.image {
-            let signed = self.workload(name).await?.series.is_some() || !update.signers.is_empty();
+            let signed = self.get(name).await?.series.is_some() || !update.signers.is_empty();
             choice = self.with_image(choice, image, signed)?;
         }
         Ok(v1::UpdateWorkloadRequest {
@@ -222,15 +236,15 @@ impl Client {
     }
 
     fn with_image(
-        &self,
+        self,
         mut choice: v1::ImageChoice,
         image: &Image,
         signed: bool,
     ) -> Result<v1::ImageChoice, Error> {
         image.require_current().map_err(Error::input)?;
         choice.image_id = image.id().to_string();
-        if self.trust().is_bring_up() {
-            let ovmf = self.ovmf.as_ref().filter(|_| !signed);
+        if self.client.trust().is_bring_up() {
+            let ovmf = self.client.ovmf.as_ref().filter(|_| !signed);
             let ovmf = ovmf.ok_or_else(|| {
                 Error::input("a bring-up domain takes no signer, and needs `ovmf` in client.toml")
             })?;
@@ -247,7 +261,8 @@ impl Client {
                 )
             })?;
         } else {
-            let platform = if self.is_simulated() { Platform::Simulated } else { Platform::Snp };
+            let platform =
+                if self.client.is_simulated() { Platform::Simulated } else { Platform::Snp };
             choice.measurements = image
                 .measurements(platform)
                 .map_err(Error::input)?
@@ -259,28 +274,23 @@ impl Client {
     }
 
     /// A workload as the verifier has it now.
-    pub async fn workload(&self, name: &WorkloadName) -> Result<Workload, Error> {
-        self.workload_as_of(name, 0).await
+    pub async fn get(self, name: &WorkloadName) -> Result<Workload, Error> {
+        self.get_version(name, 0).await
     }
 
     /// A workload as it was in one version.
-    pub async fn workload_as_of(
-        &self,
-        name: &WorkloadName,
-        version: u32,
-    ) -> Result<Workload, Error> {
+    pub async fn get_version(self, name: &WorkloadName, version: u32) -> Result<Workload, Error> {
         let request = v1::GetWorkloadRequest { name: name.to_string(), version };
-        Workload::parse(call(Party::Verifier, self.verifier().await?.get_workload(request)).await?)
+        Workload::parse(
+            call(Party::Verifier, self.client.verifier().await?.get_workload(request)).await?,
+        )
     }
 
     /// The latest 1,000 changes of a workload, newest first.
-    pub async fn workload_versions(
-        &self,
-        name: &WorkloadName,
-    ) -> Result<Vec<WorkloadVersion>, Error> {
+    pub async fn versions(self, name: &WorkloadName) -> Result<Vec<WorkloadVersion>, Error> {
         let request = v1::ListWorkloadVersionsRequest { name: name.to_string() };
         let versions =
-            call(Party::Verifier, self.verifier().await?.list_workload_versions(request))
+            call(Party::Verifier, self.client.verifier().await?.list_workload_versions(request))
                 .await?
                 .versions;
         let parse = |it: v1::WorkloadVersion| {
@@ -292,6 +302,14 @@ impl Client {
             })
         };
         versions.into_iter().map(parse).collect()
+    }
+
+    /// Waits up to 5 s for a workload's sandboxes to apply its latest rules and secrets. Returns
+    /// those that have not confirmed the change.
+    pub async fn await_confirmation(self, name: &WorkloadName) -> Result<Vec<SandboxId>, Error> {
+        let request =
+            v1::ListUnconfirmedRequest { workload: name.to_string(), ..Default::default() };
+        self.client.await_guests(request).await
     }
 }
 

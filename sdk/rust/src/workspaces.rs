@@ -83,7 +83,18 @@ impl Workspace {
     }
 }
 
+/// The calls that manage sealed workspaces. From [`Client::workspaces`].
+#[derive(Clone, Copy)]
+pub struct Workspaces<'a> {
+    client: &'a Client,
+}
+
 impl Client {
+    /// Lists, deletes and recovers sealed workspaces.
+    pub fn workspaces(&self) -> Workspaces<'_> {
+        Workspaces { client: self }
+    }
+
     /// Saves a sandbox's workspace as a new version. The sandbox goes on.
     pub async fn checkpoint_workspace(&self, id: SandboxId) -> Result<Paused, Error> {
         let mut guest = self.connect(id).await?.guest();
@@ -133,22 +144,44 @@ impl Client {
         end.await.map(|()| paused).map_err(|error| error.with_line(committed))
     }
 
+    /// The hosts to launch on. If none has the workspace's version, a guest is to say why that will not do.
+    pub(crate) async fn hosts_for(
+        &self,
+        name: Option<&WorkspaceName>,
+    ) -> Result<Vec<&Link>, Error> {
+        let Some(name) = name else { return Ok(self.hosts.iter().collect()) };
+        let shelves = match self.workspaces().get(name).await {
+            Ok(Workspace { shelf, version, hash: Some(hash), .. }) => {
+                self.shelves_with(shelf, ObjectId::head(version, &hash)).await?
+            }
+            Err(error) if error.kind() != ErrorKind::NotFound => return Err(error),
+            _ => Vec::new(),
+        };
+        Ok(if shelves.is_empty() {
+            self.hosts.iter().collect()
+        } else {
+            shelves.into_iter().map(|(host, _)| host).collect()
+        })
+    }
+}
+
+impl Workspaces<'_> {
     /// One workspace.
-    pub async fn workspace(&self, name: &WorkspaceName) -> Result<Workspace, Error> {
+    pub async fn get(self, name: &WorkspaceName) -> Result<Workspace, Error> {
         let request = v1::GetWorkspaceRequest { name: name.to_string() };
         Workspace::parse(
-            call(Party::Verifier, self.verifier().await?.get_workspace(request)).await?,
+            call(Party::Verifier, self.client.verifier().await?.get_workspace(request)).await?,
         )
     }
 
     /// A workspace, once nobody is saving it for the last time. `None` if it does not exist.
-    pub(crate) async fn settled_workspace(
-        &self,
+    pub(crate) async fn after_final_save(
+        self,
         name: &WorkspaceName,
     ) -> Result<Option<Workspace>, Error> {
         let start = std::time::Instant::now();
         loop {
-            let workspace = match self.workspace(name).await {
+            let workspace = match self.get(name).await {
                 Err(error) if error.kind() == ErrorKind::NotFound => return Ok(None),
                 workspace => workspace?,
             };
@@ -157,7 +190,7 @@ impl Client {
                 .filter(|_| !workspace.closing && start.elapsed() < FIRST_WORD)
             {
                 Some(holder) => {
-                    self.sandbox(holder).await.is_ok_and(|it| it.state == State::CutOff)
+                    self.client.sandbox(holder).await.is_ok_and(|it| it.state == State::CutOff)
                 }
                 None => false,
             };
@@ -169,12 +202,12 @@ impl Client {
     }
 
     /// Those of the workloads that this client may use, in order of name.
-    pub async fn workspaces(&self) -> Result<Vec<Workspace>, Error> {
+    pub async fn list(self) -> Result<Vec<Workspace>, Error> {
         let (mut workspaces, mut page) = (Vec::new(), String::new());
         loop {
             let response = call(
                 Party::Verifier,
-                self.verifier().await?.list_workspaces(v1::ListWorkspacesRequest { page }),
+                self.client.verifier().await?.list_workspaces(v1::ListWorkspacesRequest { page }),
             )
             .await?;
             for message in response.workspaces {
@@ -188,22 +221,26 @@ impl Client {
     }
 
     /// Has the verifier destroy its key, and then asks each host to delete its ciphertext.
-    pub async fn delete_workspace(&self, name: &WorkspaceName) -> Result<Workspace, Error> {
+    pub async fn delete(self, name: &WorkspaceName) -> Result<Workspace, Error> {
         let request = v1::DeleteWorkspaceRequest { name: name.to_string() };
         let deleted =
-            call(Party::Verifier, self.verifier().await?.delete_workspace(request)).await?;
+            call(Party::Verifier, self.client.verifier().await?.delete_workspace(request)).await?;
         let (token, workspace) = (parse(&deleted.storage_token)?, Workspace::parse(deleted)?);
         let left = format!(
             "Its key is destroyed. A host's operator can remove the shelf {}.",
             workspace.shelf
         );
-        self.remove_prefix(token).await.map(|()| workspace).map_err(|error| error.with_line(left))
+        self.client
+            .remove_prefix(token)
+            .await
+            .map(|()| workspace)
+            .map_err(|error| error.with_line(left))
     }
 
     /// After a restore of the verifier: moves a workspace on to a version whose record was lost, and
     /// adds the data labels that it has taken since the backup.
-    pub async fn recover_workspace(
-        &self,
+    pub async fn recover(
+        self,
         name: &WorkspaceName,
         version: u64,
         hash: Sha256Digest,
@@ -211,7 +248,8 @@ impl Client {
     ) -> Result<Workspace, Error> {
         // A mistyped version could never be taken back.
         if self
-            .shelves_with(self.workspace(name).await?.shelf, ObjectId::head(version, &hash))
+            .client
+            .shelves_with(self.get(name).await?.shelf, ObjectId::head(version, &hash))
             .await?
             .is_empty()
         {
@@ -227,27 +265,7 @@ impl Client {
             data_labels: labels.iter().map(ToString::to_string).collect(),
         };
         Workspace::parse(
-            call(Party::Verifier, self.verifier().await?.recover_workspace(request)).await?,
+            call(Party::Verifier, self.client.verifier().await?.recover_workspace(request)).await?,
         )
-    }
-
-    /// The hosts to launch on. If none has the workspace's version, a guest is to say why that will not do.
-    pub(crate) async fn hosts_for(
-        &self,
-        name: Option<&WorkspaceName>,
-    ) -> Result<Vec<&Link>, Error> {
-        let Some(name) = name else { return Ok(self.hosts.iter().collect()) };
-        let shelves = match self.workspace(name).await {
-            Ok(Workspace { shelf, version, hash: Some(hash), .. }) => {
-                self.shelves_with(shelf, ObjectId::head(version, &hash)).await?
-            }
-            Err(error) if error.kind() != ErrorKind::NotFound => return Err(error),
-            _ => Vec::new(),
-        };
-        Ok(if shelves.is_empty() {
-            self.hosts.iter().collect()
-        } else {
-            shelves.into_iter().map(|(host, _)| host).collect()
-        })
     }
 }

@@ -22,7 +22,7 @@ impl Stack {
         }
         let list = async {
             let client = Client::from_config(&self.client_config())?;
-            anyhow::Ok((client.workspaces().await?, client))
+            anyhow::Ok((client.workspaces().list().await?, client))
         };
         let Ok(Ok((workspaces, client))) = tokio::time::timeout(LIST_DEADLINE, list).await else {
             bail!(

@@ -4,7 +4,7 @@ use std::time::{Duration, Instant};
 
 use sealroom_identity::SandboxId;
 
-use super::JobStatus;
+use super::{JobStatus, Jobs};
 use crate::{Client, Error, ErrorKind, Sandbox};
 
 const POLL_INTERVAL: Duration = Duration::from_millis(250);
@@ -20,10 +20,10 @@ pub struct JobFollower<'a> {
     offset: Option<u64>,
 }
 
-impl Client {
+impl<'a> Jobs<'a> {
     /// Its log starts at the oldest that is kept.
-    pub fn follow_job(&self, id: SandboxId) -> JobFollower<'_> {
-        JobFollower { client: self, id, sandbox: None, offset: None }
+    pub fn follow(self, id: SandboxId) -> JobFollower<'a> {
+        JobFollower { client: self.client, id, sandbox: None, offset: None }
     }
 }
 
@@ -46,7 +46,7 @@ impl JobFollower<'_> {
                 self.offset = Some(status.log_offset.saturating_add(status.log.len() as u64));
                 return Ok(status);
             }
-            match self.client.job_status(self.id, offset).await {
+            match self.client.jobs().status(self.id, offset).await {
                 Err(error)
                     if matches!(error.kind(), ErrorKind::Unavailable(_))
                         && start.elapsed() < PATIENCE =>

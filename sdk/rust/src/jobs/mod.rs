@@ -48,7 +48,7 @@ impl JobInputs {
         self.listing.bytes()
     }
 
-    /// Fails unless `receipt` names exactly the files that [`Client::start_job`] has read.
+    /// Fails unless `receipt` names exactly the files that [`Jobs::start`] has read.
     pub fn require_named_by(&self, receipt: &Proven) -> Result<(), Error> {
         (self.digest.get() == Some(&digest_of(&receipt.statement().inputs)))
             .then_some(())
@@ -138,7 +138,7 @@ pub struct JobStatus {
 }
 
 impl Sandbox {
-    /// Once this fails, [`Client::job_status`] tells why.
+    /// Once this fails, [`Jobs::status`] tells why.
     pub async fn job_status(&self, log_offset: u64) -> Result<JobStatus, Error> {
         let progress =
             call(Party::Sandbox, self.guest().get_job(v1::GetJobRequest { log_offset })).await?;
@@ -158,11 +158,24 @@ impl Sandbox {
     }
 }
 
+/// The calls that manage jobs. From [`Client::jobs`].
+#[derive(Clone, Copy)]
+pub struct Jobs<'a> {
+    client: &'a Client,
+}
+
 impl Client {
+    /// Starts, follows, fetches and removes jobs.
+    pub fn jobs(&self) -> Jobs<'_> {
+        Jobs { client: self }
+    }
+}
+
+impl Jobs<'_> {
     /// Uploads `inputs` to a sandbox that was created as a job, and starts it. `progress` gets the
     /// bytes sent so far. The key of the results is kept in the configuration's `jobs` folder.
-    pub async fn start_job(
-        &self,
+    pub async fn start(
+        self,
         sandbox: &Sandbox,
         inputs: &JobInputs,
         mut progress: impl FnMut(u64),
@@ -188,8 +201,8 @@ impl Client {
                 room >> 20
             )));
         }
-        let (ticket, mut sent) = (Ticket::load_or_make(&self.jobs, sandbox.id())?, 0);
-        let (mut ending, mut files) = (pin!(self.ending(sandbox.id())), Files::new());
+        let (ticket, mut sent) = (Ticket::load_or_make(&self.client.jobs_folder, sandbox.id())?, 0);
+        let (mut ending, mut files) = (pin!(self.client.ending(sandbox.id())), Files::new());
         for path in inputs.listing.files.keys() {
             let local = inputs.folder.join(path);
             let file = tokio::fs::File::open(&local)
@@ -207,7 +220,7 @@ impl Client {
                 ended = &mut ending => return Err(ended),
             };
             if let Err(error) = written {
-                return Err(self.explain_loss(sandbox.id(), error).await);
+                return Err(self.client.explain_loss(sandbox.id(), error).await);
             }
             files.insert(path.clone(), tally.finish());
         }
@@ -222,17 +235,18 @@ impl Client {
     }
 
     /// Asks the hosts for a job's results, or else its sandbox. `log_offset` is how much of the log the caller has.
-    pub async fn job_status(&self, id: SandboxId, log_offset: u64) -> Result<JobStatus, Error> {
-        let ticket = Ticket::load(&self.jobs, id)?;
+    pub async fn status(self, id: SandboxId, log_offset: u64) -> Result<JobStatus, Error> {
+        let ticket = Ticket::load(&self.client.jobs_folder, id)?;
         if let Some(status) = self.stored_status(id, &ticket, log_offset).await? {
             return Ok(status);
         }
-        let error = match async { self.connect(id).await?.job_status(log_offset).await }.await {
-            Ok(status) => return Ok(status),
-            Err(error) => error,
-        };
+        let error =
+            match async { self.client.connect(id).await?.job_status(log_offset).await }.await {
+                Ok(status) => return Ok(status),
+                Err(error) => error,
+            };
         // It stores its results before it ends, so the state is read first.
-        let state = self.sandbox(id).await?.state;
+        let state = self.client.sandbox(id).await?.state;
         let cause = match (self.stored_status(id, &ticket, log_offset).await?, state) {
             (Some(status), _) => return Ok(status),
             (None, State::Expired) => "its lifetime was over before it had finished",
@@ -256,13 +270,13 @@ impl Client {
     }
 
     /// Kills a job if it still runs, destroys the key of its results, and has the hosts delete them.
-    pub async fn remove_job(&self, id: SandboxId) -> Result<(), Error> {
-        let ticket = Ticket::load(&self.jobs, id)?;
-        self.revoke_or_stop(id).await?;
+    pub async fn remove(self, id: SandboxId) -> Result<(), Error> {
+        let ticket = Ticket::load(&self.client.jobs_folder, id)?;
+        self.client.revoke_or_stop(id).await?;
         // No host has a say in this.
-        Ticket::destroy(&self.jobs, id)?;
+        Ticket::destroy(&self.client.jobs_folder, id)?;
         let (stopped, removed) =
-            (self.stop_revoked(id).await, self.remove_prefix(ticket.shelf).await);
+            (self.client.stop_revoked(id).await, self.client.remove_prefix(ticket.shelf).await);
         stopped.and(removed).map_err(|error| {
             error.with_line(format!(
                 "The key of its results is destroyed. A host's operator can remove the shelf {}.",

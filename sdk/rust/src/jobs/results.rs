@@ -11,10 +11,10 @@ use sealroom_sealed::{Item, Key, Piece, Reader};
 use sealroom_util::file;
 use tokio::sync::watch;
 
-use super::{JobState, JobStatus, Ticket};
+use super::{JobState, JobStatus, Jobs, Ticket};
 use crate::hosts::Failures;
 use crate::shelf::Shelf;
-use crate::{Client, Error, ErrorKind, Party};
+use crate::{Error, ErrorKind, Party};
 
 /// All of a job's results but the content of its outputs.
 struct Results {
@@ -114,11 +114,13 @@ async fn on_thread<T: Send + 'static>(
     tokio::task::spawn_blocking(work).await.map_err(Error::input)?
 }
 
-impl Client {
+impl Jobs<'_> {
     /// A host that lies about having them does not hide those of another.
-    async fn results(&self, ticket: &Ticket) -> Result<Option<Results>, Error> {
+    async fn results(self, ticket: &Ticket) -> Result<Option<Results>, Error> {
         let mut failures = Failures::default();
-        for (host, shelf) in self.shelves_with(ticket.shelf.prefix(), ObjectId::RESULTS).await? {
+        for (host, shelf) in
+            self.client.shelves_with(ticket.shelf.prefix(), ObjectId::RESULTS).await?
+        {
             let key = Key::new(ticket.key.expose()).map_err(Error::input)?;
             match on_thread(|| Results::open(shelf, key).map_err(unreadable)).await {
                 Ok(results) => return Ok(Some(results)),
@@ -129,19 +131,21 @@ impl Client {
     }
 
     /// Holds a receipt to the launch digest that the sandbox enrolled with.
-    async fn prove(&self, id: SandboxId, receipt: &[u8]) -> Result<Proven, Error> {
-        let (record, refused) = (self.sandbox(id).await?, |cause: String| {
+    async fn prove(self, id: SandboxId, receipt: &[u8]) -> Result<Proven, Error> {
+        let (record, refused) = (self.client.sandbox(id).await?, |cause: String| {
             Error::new(ErrorKind::Attestation, format!("the job's receipt is refused: {cause}"))
         });
         let policy = self
-            .workload(&record.workload)
+            .client
+            .workloads()
+            .get(&record.workload)
             .await?
             .policy
             .expecting_measurements([record.measurement]);
         let receipt = Unappraised::read(receipt).map_err(|error| refused(error.to_string()))?;
         let at = receipt.finished_at();
         let proven = receipt
-            .appraise(&self.appraiser, policy, at)
+            .appraise(&self.client.appraiser, policy, at)
             .map_err(|refusal| refused(refusal.to_string()))?;
         if proven.sandbox_id() != id {
             return Err(refused(format!("expected sandbox {id}, found {}", proven.sandbox_id())));
@@ -150,7 +154,7 @@ impl Client {
     }
 
     pub(super) async fn stored_status(
-        &self,
+        self,
         id: SandboxId,
         ticket: &Ticket,
         log_offset: u64,
@@ -174,7 +178,7 @@ impl Client {
     }
 
     /// Makes `out`, for its owner alone, or requires it to be empty.
-    pub fn prepare_job_folder(out: &Path) -> Result<(), Error> {
+    pub fn prepare_folder(out: &Path) -> Result<(), Error> {
         let mut builder = fs::DirBuilder::new();
         #[cfg(unix)]
         std::os::unix::fs::DirBuilderExt::mode(&mut builder, 0o700);
@@ -194,13 +198,13 @@ impl Client {
 
     /// Writes a finished job's outputs to the new or empty folder `out`, and last `receipt.cose`.
     /// Nothing appears unless all is as the receipt says. `progress` gets the bytes so far, and of all.
-    pub async fn fetch_job(
-        &self,
+    pub async fn fetch(
+        self,
         id: SandboxId,
         out: &Path,
         mut progress: impl FnMut(u64, u64),
     ) -> Result<Proven, Error> {
-        let results = self.results(&Ticket::load(&self.jobs, id)?).await?;
+        let results = self.results(&Ticket::load(&self.client.jobs_folder, id)?).await?;
         let mut results = results.ok_or_else(|| {
             Error::new(
                 ErrorKind::NotFound,
@@ -214,7 +218,7 @@ impl Client {
             ));
         }
         let proven = self.prove(id, &results.receipt).await?;
-        Self::prepare_job_folder(out)?;
+        Self::prepare_folder(out)?;
         let (expected, out, (written, mut so_far)) =
             (proven.statement().outputs.clone(), out.to_owned(), watch::channel(0));
         let total = expected.values().fold(0_u64, |sum, file| sum.saturating_add(file.size));

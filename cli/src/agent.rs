@@ -63,7 +63,8 @@ pub(crate) async fn run(
             let (sandbox, agent) = find(agent, client).await?;
             let result =
                 sandbox.send_message(&agent, &text, Duration::from_secs(timeout.into())).await?;
-            let (task, state) = (&result["task"], result["task"]["status"]["state"].as_str());
+            let task = &result["task"];
+            let state = result["task"]["status"]["state"].as_str();
             let artifacts = task["artifacts"].as_array().into_iter().flatten();
             let messages =
                 [&result["message"], &task["status"]["message"]].into_iter().chain(artifacts);
@@ -107,7 +108,9 @@ async fn list(only: Option<SandboxId>, client: &Client, output: Output) -> anyho
         None => client.sandboxes(&Default::default()).await?,
     };
     sandboxes.retain(|sandbox| only.is_some() || sandbox.state == State::Running);
-    let (mut rows, mut text, mut denied) = (Vec::<Value>::new(), String::new(), 0);
+    let mut rows = Vec::<Value>::new();
+    let mut text = String::new();
+    let mut denied = 0;
     for sandbox in sandboxes {
         let agents = match async { client.connect(sandbox.id).await?.agents(None).await }.await {
             Ok(agents) => agents,
@@ -123,8 +126,9 @@ async fn list(only: Option<SandboxId>, client: &Client, output: Output) -> anyho
             }
         };
         for agent in agents {
-            let (id, port, name) =
-                (sandbox.id, agent.port(), agent.card()["name"].as_str().unwrap_or_default());
+            let id = sandbox.id;
+            let port = agent.port();
+            let name = agent.card()["name"].as_str().unwrap_or_default();
             text += &format!("{id}:{port:<5}  {}  {}\n", sandbox.workload, Printable(name));
             rows.push(json!({ "id": id, "port": port, "workload": sandbox.workload, "name": name, "simulated": sandbox.simulated }));
         }

@@ -83,7 +83,8 @@ fn fetch(
     let reports: Vec<_> = reports.collect::<anyhow::Result<_>>()?;
     let products = || appraiser.products().map(|(product, _)| product);
     let for_vleks = |product| [Subject::Intermediate(product, Signer::Vlek), Subject::Crl(product)];
-    let (mut wanted, mut items) = (Vec::new(), Vec::new());
+    let mut wanted = Vec::new();
+    let mut items = Vec::new();
     if reports.is_empty() {
         wanted.extend(products().map(|product| Subject::Intermediate(product, Signer::Vcek)));
         wanted.extend(products().flat_map(for_vleks));
@@ -116,7 +117,8 @@ fn vcek_of(
     appraiser: &Appraiser,
     report: &Report,
 ) -> Result<Vouched, String> {
-    let (mut set, now) = (Endorsements::default(), Timestamp::now());
+    let mut set = Endorsements::default();
+    let now = Timestamp::now();
     let problems = service.complete(report, appraiser, &mut set, now, Reach::Certificates);
     let vcek = (set.to_der().iter())
         .filter_map(|der| appraiser.vouch(der, &set).ok())
@@ -172,7 +174,8 @@ fn report(
     let label = if simulated { "simulated " } else { "" };
     let mut text = String::new();
     for (item, outcome) in rows {
-        let (subject, until) = (item.subject(), item.valid_until());
+        let subject = item.subject();
+        let until = item.valid_until();
         text += &format!("{outcome:<10}  {label}{subject}, valid until {until}\n");
         if until < Timestamp::now() && *outcome != "superseded" {
             output::warn(format_args!("the {subject} has expired"));

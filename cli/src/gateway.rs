@@ -37,8 +37,9 @@ pub(crate) async fn run(
     client: Client,
     output: Output,
 ) -> anyhow::Result<()> {
-    let (simulated, mut interrupt, gateway) =
-        (client.is_simulated(), Interrupt::catch()?, Gateway::new(client));
+    let simulated = client.is_simulated();
+    let mut interrupt = Interrupt::catch()?;
+    let gateway = Gateway::new(client);
     let announce = |address: String| {
         note(format!("The gateway attests each sandbox on {}.", evidence(simulated)));
         output.line(&json!({ "address": address, "simulated": simulated }), &address)

@@ -86,7 +86,8 @@ pub(crate) async fn run(
         JobCommand::Status { id } => {
             let JobStatus { state, .. } = client.jobs().status(id, u64::MAX).await?;
             let mut value = serde_json::to_value(&state)?;
-            (value["id"], value["simulated"]) = (json!(id), json!(client.is_simulated()));
+            value["id"] = json!(id);
+            value["simulated"] = json!(client.is_simulated());
             output.report(
                 &value,
                 format!("{}\nIt rests on {}.", describe(&state), evidence(client.is_simulated())),
@@ -133,7 +134,8 @@ async fn submit(
     );
     let is_repeatable = arguments.request_id.is_some();
     let sandbox = create(arguments, true, client, interrupt).await?;
-    let (mut progress, total) = (Progress::default(), inputs.bytes());
+    let mut progress = Progress::default();
+    let total = inputs.bytes();
     let start = client
         .jobs()
         .start(&sandbox, inputs, |sent| progress.show(step(JobStage::Uploading), sent, total));
@@ -156,7 +158,8 @@ async fn run_to_end(
     client: &Client,
     output: Output,
 ) -> anyhow::Result<ExitCode> {
-    let (inputs, mut interrupt) = (JobInputs::of(&job.input)?, Interrupt::catch()?);
+    let inputs = JobInputs::of(&job.input)?;
+    let mut interrupt = Interrupt::catch()?;
     Jobs::prepare_folder(out)?;
     let id = submit(job.sandbox, &inputs, client, &mut interrupt).await?.id();
     note(format!("Job {id} has started."));
@@ -187,7 +190,9 @@ async fn follow(
     log: &mut dyn Write,
     mut progress: Option<Progress>,
 ) -> anyhow::Result<JobState> {
-    let (mut follower, mut offset, mut warned) = (client.jobs().follow(id), 0, None);
+    let mut follower = client.jobs().follow(id);
+    let mut offset = 0;
+    let mut warned = None;
     loop {
         let status = follower.next().await?;
         if let (JobState::Running { stage, done_bytes, total_bytes, .. }, Some(progress)) =
@@ -230,7 +235,8 @@ async fn fetch(
         .fetch(id, out, |done, total| progress.show("Fetching the outputs", done, total))
         .await;
     drop(progress);
-    let (proven, receipt) = (proven.context("nothing was fetched")?, out.join(FILE_NAME));
+    let proven = proven.context("nothing was fetched")?;
+    let receipt = out.join(FILE_NAME);
     let statement = proven.statement();
     inputs.iter().try_for_each(|inputs| inputs.require_named_by(&proven))?;
     if statement.outputs.contains_key(ARCHIVE_NAME) {

@@ -110,7 +110,8 @@ pub(crate) fn run(args: &MeasureArgs, output: Output) -> anyhow::Result<ExitCode
     let (measurement, launched) = match args.mode {
         Mode::OvmfHash => (args.with_firmware(rom_digest)?, None),
         Mode::Snp => {
-            let (machine, launch) = (args.machine()?, args.launch()?);
+            let machine = args.machine()?;
+            let launch = args.launch()?;
             (launch.measurement(machine)?, Some((machine, launch)))
         }
     };

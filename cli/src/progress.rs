@@ -23,7 +23,8 @@ impl StatusLine {
     pub(crate) fn draw(&mut self, text: impl FnOnce() -> String) {
         if self.due.is_some_and(|due| Instant::now() >= due) {
             drop(write!(io::stderr(), "\r\x1b[K{}", text()));
-            (self.due, self.is_drawn) = (Some(Instant::now() + REDRAW_INTERVAL), true);
+            self.due = Some(Instant::now() + REDRAW_INTERVAL);
+            self.is_drawn = true;
         }
     }
 }
@@ -38,7 +39,9 @@ impl Drop for StatusLine {
 
 /// Counts the seconds of work that tells no more of itself.
 pub(crate) async fn waiting<T>(what: &str, work: impl Future<Output = T>) -> T {
-    let (mut work, mut line, start) = (std::pin::pin!(work), StatusLine::default(), Instant::now());
+    let mut work = std::pin::pin!(work);
+    let mut line = StatusLine::default();
+    let start = Instant::now();
     loop {
         match tokio::time::timeout(REDRAW_INTERVAL, &mut work).await {
             Ok(done) => return done,

@@ -35,7 +35,8 @@ impl RuleArgs {
 
     pub(crate) fn applied_to(&self, mut current: Rules) -> anyhow::Result<Rules> {
         if !self.upstream_ca.is_empty() {
-            (current.upstream_ca, current.tied_ca) = Default::default();
+            current.upstream_ca.clear();
+            current.tied_ca.clear();
         }
         if !self.peer_port.is_empty() {
             current.peer_ports.clear();
@@ -47,7 +48,8 @@ impl RuleArgs {
         };
         // What a file does not name, and flags have set, it leaves be.
         if rules.upstream_ca.is_empty() && rules.tied_ca.is_empty() {
-            (rules.upstream_ca, rules.tied_ca) = (current.upstream_ca, current.tied_ca);
+            rules.upstream_ca = current.upstream_ca;
+            rules.tied_ca = current.tied_ca;
         }
         if rules.peer_ports.is_empty() {
             rules.peer_ports = current.peer_ports;

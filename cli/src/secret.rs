@@ -135,10 +135,9 @@ pub(crate) async fn run(
             )
         }
     };
-    let (simulated, unconfirmed) = (
-        client.is_simulated(),
-        crate::confirmation::unconfirmed(client.workloads().await_confirmation(&workload).await),
-    );
+    let simulated = client.is_simulated();
+    let unconfirmed =
+        crate::confirmation::unconfirmed(client.workloads().await_confirmation(&workload).await);
     let domain = if simulated { ", in a simulated trust domain" } else { "" };
     output.done(
         &json!({ "name": name, "workload": workload, key: versions, "simulated": simulated, "unconfirmed": unconfirmed }),

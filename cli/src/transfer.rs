@@ -31,7 +31,8 @@ impl Progress {
 
 /// For one copy. It takes each piece's size.
 pub(crate) fn counter(name: String) -> impl FnMut(usize) {
-    let (mut line, mut done) = (StatusLine::default(), 0);
+    let mut line = StatusLine::default();
+    let mut done = 0;
     move |piece| {
         done += piece as u64;
         line.draw(|| format!("Copying {name}: {}", size(done)));

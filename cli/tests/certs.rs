@@ -31,9 +31,11 @@ struct Site {
 
 impl Site {
     fn new() -> Self {
-        let (folder, kds) = (TempDir::new().unwrap(), FakeKds::start().unwrap());
+        let folder = TempDir::new().unwrap();
+        let kds = FakeKds::start().unwrap();
         let write = |name: &str, bytes: &[u8]| fs::write(folder.path().join(name), bytes).unwrap();
-        let (factory, now) = (Factory::generate().unwrap(), Timestamp::now());
+        let factory = Factory::generate().unwrap();
+        let now = Timestamp::now();
         let crl = numbered_crl(7, now, now.plus(Duration::from_secs(86_400)), &[]);
         let models = [10, 11].map(|fmc| {
             let mut model = Model { product: Product::Turin, ..Model::default() };

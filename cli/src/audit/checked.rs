@@ -100,7 +100,8 @@ impl Audit {
     }
 
     fn kept(&self, path: &Path) -> anyhow::Result<Checkpoint> {
-        let (bytes, anchor) = (input::first_bytes(path, MAX_NOTE_BYTES + 1)?, self.trust.anchor());
+        let bytes = input::first_bytes(path, MAX_NOTE_BYTES + 1)?;
+        let anchor = self.trust.anchor();
         let checkpoint = match export::checkpoint(&bytes[..], anchor) {
             _ if Receipt::begins(&bytes) => {
                 Receipt::open(&bytes, anchor).map(|it| it.checkpoint().clone())

@@ -51,7 +51,8 @@ pub(super) async fn receipts(
     client: &Client,
     output: Output,
 ) -> anyhow::Result<()> {
-    let (receipts, mut files) = (client.audit().inclusion_proofs(id).await?, Vec::new());
+    let receipts = client.audit().inclusion_proofs(id).await?;
+    let mut files = Vec::new();
     fs::create_dir_all(out).with_context(|| out.display().to_string())?;
     for receipt in receipts {
         let path = out.join(format!(
@@ -78,7 +79,8 @@ pub(super) async fn witness(
     let _lock = lock
         .and_then(|lock| lock.lock().map(|()| lock))
         .with_context(|| state.display().to_string())?;
-    let (key_file, last_file) = (state.join("witness.key"), state.join("checkpoint"));
+    let key_file = state.join("witness.key");
+    let last_file = state.join("checkpoint");
     let read = |path: &Path| file::read(path, MAX_NOTE_BYTES as u64);
 
     // The key is written last, so a key without a checkpoint means that the memory was lost.

@@ -41,7 +41,8 @@ fn receipt(audit: &Audit, bytes: &[u8], output: Output) -> anyhow::Result<ExitCo
         "a receipt is checked alone; to hold a log against it, give it as --checkpoint"
     );
     let receipt = Receipt::open(bytes, audit.trust.anchor())?;
-    let (record, size) = (receipt.record(), receipt.checkpoint().size());
+    let record = receipt.record();
+    let size = receipt.checkpoint().size();
     let json = json!({ "genuine": true, "accepted": true, "simulated": record.simulated, "record": record });
     let text = format!(
         "Genuine, on {}: record {} of {size} is {} at {}.\nThe owner signed that the log holds it. Its decision was not taken again, and completeness was not checked.",
@@ -62,7 +63,8 @@ fn export(audit: &Audit, output: Output) -> anyhow::Result<ExitCode> {
         );
         Ok(())
     })?;
-    let (anchor, accepted) = (audit.trust.anchor(), checked.summary.policy_refusals == 0);
+    let anchor = audit.trust.anchor();
+    let accepted = checked.summary.policy_refusals == 0;
     let Summary { records, appraisals, claims, releases, refusals, .. } = checked.summary;
     let mut text = format!(
         "{}: the log of {}, on {}.\n\

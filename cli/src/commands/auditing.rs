@@ -55,8 +55,9 @@ impl Command {
     }
 
     pub(super) fn run(self, settings: &Settings) -> anyhow::Result<ExitCode> {
-        let (client, output, succeeded) =
-            (|| settings.client(), settings.output(), |()| ExitCode::SUCCESS);
+        let client = || settings.client();
+        let output = settings.output();
+        let succeeded = |()| ExitCode::SUCCESS;
         match self {
             Self::Receipt(command) => verify::receipt(&command, output),
             Self::Credential(command) => credential::run(&command, client, output),

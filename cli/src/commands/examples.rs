@@ -37,7 +37,8 @@ mod tests {
 
     #[test]
     fn each_command_has_an_example() {
-        let (mut pending, mut without) = (vec![grammar()], Vec::new());
+        let mut pending = vec![grammar()];
+        let mut without = Vec::new();
         while let Some(command) = pending.pop() {
             pending.extend(command.get_subcommands().cloned());
             if !command.has_subcommands()

@@ -85,7 +85,8 @@ impl Command {
     }
 
     pub(super) fn run(self, settings: &Settings) -> anyhow::Result<ExitCode> {
-        let (client, output) = (|| settings.client(), settings.output());
+        let client = || settings.client();
+        let output = settings.output();
         match self {
             Self::Doctor(arguments) => return block_on(doctor::run(arguments, output)),
             Self::Sandbox(command) => return block_on(sandbox::run(command, &client()?, output)),

@@ -82,7 +82,8 @@ impl VerifyArgs {
         signed: &Signed,
         trust: &TrustBundle,
     ) -> anyhow::Result<Result<Verified, Refusal>> {
-        let (anchor, at) = (trust.anchor(), self.at.unwrap_or_else(Timestamp::now));
+        let anchor = trust.anchor();
+        let at = self.at.unwrap_or_else(Timestamp::now);
         let checked = match self.challenge.as_ref().zip(self.audience.as_ref()) {
             Some((challenge, audience)) => signed.verify_presented(anchor, challenge, audience, at),
             None => {

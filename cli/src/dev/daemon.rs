@@ -125,8 +125,9 @@ fn birth(pid: Pid) -> anyhow::Result<Option<String>> {
 /// The state in proc_pid_stat(5) is the main thread's. Locks and ports go only with the last thread.
 fn start_if_alive(stat: &str) -> Option<&str> {
     let after_name: Vec<_> = stat.rsplit(')').next()?.split_whitespace().collect();
-    let (state, threads, start) =
-        (*after_name.first()?, *after_name.get(17)?, *after_name.get(19)?);
+    let state = *after_name.first()?;
+    let threads = *after_name.get(17)?;
+    let start = *after_name.get(19)?;
     (!matches!((state, threads), ("Z" | "X", "0" | "1"))).then_some(start)
 }
 

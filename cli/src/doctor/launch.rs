@@ -33,8 +33,8 @@ pub(super) async fn try_one(
     backend: Backend,
     vcpus: u32,
 ) -> anyhow::Result<Trial> {
-    let (mut interrupt, folder) =
-        (Interrupt::catch()?, tempfile::Builder::new().prefix("sealroom-doctor-").tempdir()?);
+    let mut interrupt = Interrupt::catch()?;
+    let folder = tempfile::Builder::new().prefix("sealroom-doctor-").tempdir()?;
     let stack = Stack::lock(folder.path())?;
     let attempt = async {
         stack.start(None, host, 0).await?;

@@ -65,7 +65,8 @@ impl Sources {
     ) -> anyhow::Result<T> {
         let manifest = Manifest::read(&self.manifest)?;
         let mut archives = Archives::default();
-        (archives.mirror, archives.snapshot) = (self.mirror, self.snapshot);
+        archives.mirror = self.mirror;
+        archives.snapshot = self.snapshot;
         // A closed standard error is no reason to stop building.
         let progress = |step: Progress<'_>| drop(writeln!(io::stderr(), "{step}"));
         Ok(work(&Builder::new(&Cache::from_environment()?, archives, &progress), &manifest)?)
@@ -105,7 +106,8 @@ fn report(image: &Image, folder: &Path, json: bool) -> anyhow::Result<()> {
             variants.push(Variant::of(image, platform, vcpus)?);
         }
     }
-    let (id, folder) = (image.id(), folder.to_string_lossy());
+    let id = image.id();
+    let folder = folder.to_string_lossy();
     let mut out = BufWriter::new(io::stdout());
     if json {
         let report = json!({ "id": id, "folder": folder, "variants": variants });

@@ -23,7 +23,8 @@ pub(crate) struct Arguments {
 }
 
 pub(super) fn run(arguments: &Arguments, output: Output) -> anyhow::Result<ExitCode> {
-    let (first, second) = (Folder::open(&arguments.first)?, Folder::open(&arguments.second)?);
+    let first = Folder::open(&arguments.first)?;
+    let second = Folder::open(&arguments.second)?;
     let difference = Difference::between(&first, &second)?;
     output.report(&difference, fmt::from_fn(|f| write(f, &difference)))?;
     Ok(if difference.same { ExitCode::SUCCESS } else { ExitCode::FAILURE })

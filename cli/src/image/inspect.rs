@@ -24,7 +24,8 @@ pub(super) fn run(arguments: &Arguments, output: Output) -> anyhow::Result<()> {
     let folder = Folder::open(&arguments.variant.image)?;
     let variant = folder.variant(arguments.variant.platform()?, arguments.variant.vcpus)?;
     let summary = Variant::of_launch(variant.launch());
-    let (pins, command_line) = (folder.pins(), variant.command_line());
+    let pins = folder.pins();
+    let command_line = variant.command_line();
     let pages: Vec<_> = variant.pages().collect();
     // The pages are worth seeing even then.
     let mismatch = folder.check_files().err().map(|error| error.to_string());

@@ -59,7 +59,8 @@ pub(super) fn keygen(KeygenArgs { out }: KeygenArgs, output: Output) -> anyhow::
     let key = PrivateKey::generate()?;
     key.save(&out)?;
     std::fs::write(&public, key.public().to_pem()).with_context(|| public.display().to_string())?;
-    let (id, shown) = (key.public().id(), public.display());
+    let id = key.public().id();
+    let shown = public.display();
     output.done(
         &json!({ "key_id": id, "public_key": shown.to_string() }),
         format!("The public half of key {id} is in {shown}."),
@@ -141,7 +142,8 @@ fn check(image: &Image, document: &[u8], signers: &[PublicKey]) -> anyhow::Resul
 fn describe(image: &Image, name: ImageName, version: u32) -> anyhow::Result<ReferenceValues> {
     // These bound every file, so they come before the hashing of sizes that the index chose.
     Folder::open(image.folder())?.check_files()?;
-    let (inputs, sbom) = (read_json(image, INPUTS_FILE)?, read_json(image, SBOM_FILE)?);
+    let inputs = read_json(image, INPUTS_FILE)?;
+    let sbom = read_json(image, SBOM_FILE)?;
     image.verify_files()?;
     let mut digests = Vec::new();
     for platform in Platform::ALL {

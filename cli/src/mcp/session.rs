@@ -52,7 +52,8 @@ impl Session {
     }
 
     async fn open(&self) -> anyhow::Result<Sandbox> {
-        let (client, mut held) = (&self.client, self.held.lock().await);
+        let client = &self.client;
+        let mut held = self.held.lock().await;
         ensure!(!self.is_ending.load(Ordering::Relaxed), "the server is stopping");
         let sandbox = match (&*held, &self.origin) {
             (Some(sandbox), _) if sandbox.is_connected() => return Ok(sandbox.clone()),

@@ -137,7 +137,8 @@ impl Call {
     }
 
     pub(super) async fn run(self, session: &Arc<Session>) -> anyhow::Result<CallToolResult> {
-        let (sandbox, mut images) = (session.sandbox().await?, Vec::new());
+        let sandbox = session.sandbox().await?;
+        let mut images = Vec::new();
         let (mut report, has_failed) = match self {
             Self::RunCommand(call) => call.run(&sandbox).await?,
             Self::RunCode(call) => call.run(&sandbox, &mut images).await?,
@@ -188,7 +189,8 @@ fn timeout(seconds: u64) -> anyhow::Result<Duration> {
 impl RunCommand {
     async fn run(self, sandbox: &Sandbox) -> anyhow::Result<(Value, bool)> {
         let command = Command::shell(self.command).timeout(timeout(self.timeout_seconds)?);
-        let (mut stdout, mut stderr) = (Excerpt::default(), Excerpt::default());
+        let mut stdout = Excerpt::default();
+        let mut stderr = Excerpt::default();
         let exit = sandbox.exec(&command, tokio::io::empty(), &mut stdout, &mut stderr).await?;
         let report = json!({
             "exit_code": exit.code, "stdout": stdout.into_text(), "stderr": stderr.into_text(),

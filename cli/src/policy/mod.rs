@@ -106,7 +106,8 @@ fn init(path: &Path, judge: &JudgeArgs, output: Output) -> anyhow::Result<ExitCo
 
 fn check(path: &Path, output: Output) -> anyhow::Result<()> {
     let policy = input::policy(path)?;
-    let (loosened, unset) = (policy.loosenings(), policy.unset_keys());
+    let loosened = policy.loosenings();
+    let unset = policy.unset_keys();
     let mut text = format!("{} is a valid policy.\n", input::name(path));
     if loosened.is_empty() {
         text += "No rule is looser than the default.\n";

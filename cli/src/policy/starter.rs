@@ -97,7 +97,9 @@ impl<'a> Starter<'a> {
     }
 
     fn section(&self, defaults: &Table) -> String {
-        let (mut pinned, mut failing, mut others) = (String::new(), String::new(), String::new());
+        let mut pinned = String::new();
+        let mut failing = String::new();
+        let mut others = String::new();
         for (key, default) in defaults {
             if let Some((_, value, comment)) = self.pin(key) {
                 pinned += &format!("# {comment}\n{key} = {}\n", Value::from(value.as_str()));

@@ -43,7 +43,8 @@ pub(super) async fn try_change(
     let mut update = WorkloadUpdate::default();
     update.policy = arguments.file.as_deref().map(input::policy).transpose()?;
     update.image = arguments.image.as_deref().map(Image::open).transpose()?;
-    (update.min_version, update.cut_off) = (arguments.min_version, arguments.cut_off);
+    update.min_version = arguments.min_version;
+    update.cut_off = arguments.cut_off;
     update.revoke_versions.clone_from(&arguments.revoke_version);
     let trial = client.workloads().try_update(&arguments.workload, &update).await?;
     let mut text = format!(
@@ -99,7 +100,8 @@ pub(super) async fn show(
     output: Output,
 ) -> anyhow::Result<ExitCode> {
     let workload = client.workloads().get_version(name, version.unwrap_or(0)).await?;
-    let (version, policy) = (workload.version, workload.policy().to_toml());
+    let version = workload.version;
+    let policy = workload.policy().to_toml();
     let text = format!(
         "# Version {version} of workload {name}, on {}.\n{policy}",
         evidence(workload.simulated)

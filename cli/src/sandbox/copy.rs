@@ -41,7 +41,8 @@ pub(super) async fn copy(
         _ => bail!("expected FILE ID:PATH or ID:PATH FILE, where ID is a sandbox's 32 hex digits"),
     }
     if output.json {
-        let (from, to) = (from.to_string_lossy(), to.to_string_lossy());
+        let from = from.to_string_lossy();
+        let to = to.to_string_lossy();
         output.report(
             &serde_json::json!({ "from": from, "to": to, "simulated": client.is_simulated() }),
             "",

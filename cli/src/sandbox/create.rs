@@ -60,10 +60,12 @@ pub(crate) async fn create(
     options.cpus = arguments.cpus.unwrap_or(options.cpus);
     options.memory_mib = arguments.memory.unwrap_or(options.memory_mib);
     options.image = arguments.image.as_deref().map(Image::open).transpose()?;
-    (options.lifetime, options.request_id) = (arguments.lifetime, arguments.request_id);
+    options.lifetime = arguments.lifetime;
+    options.request_id = arguments.request_id;
     options.lifetime = options.lifetime.or(is_job.then_some(JOB_LIFETIME));
-    (options.disk_mib, options.workspace, options.job) =
-        (arguments.disk.unwrap_or(0), arguments.workspace, is_job);
+    options.disk_mib = arguments.disk.unwrap_or(0);
+    options.workspace = arguments.workspace;
+    options.job = is_job;
     options.checkpoint_interval = arguments.checkpoint_interval;
     options.labels = arguments.label.into_iter().collect();
 

@@ -167,7 +167,8 @@ pub(crate) async fn run(
         SandboxCommand::Forward(arguments) => forward::forward(arguments, client, output).await?,
         SandboxCommand::List { all, label } => {
             let mut filter = Filter::default();
-            (filter.include_ended, filter.labels) = (all, label.into_iter().collect());
+            filter.include_ended = all;
+            filter.labels = label.into_iter().collect();
             let sandboxes = client.sandboxes(&filter).await?;
             output.report(&sandboxes, show::list(&sandboxes))?;
         }

@@ -25,8 +25,8 @@ pub(crate) struct RunArgs {
 }
 
 pub(crate) async fn run_once(arguments: RunArgs, client: &Client) -> anyhow::Result<ExitCode> {
-    let (mut interrupt, has_workspace) =
-        (Interrupt::catch()?, arguments.sandbox.workspace.is_some());
+    let mut interrupt = Interrupt::catch()?;
+    let has_workspace = arguments.sandbox.workspace.is_some();
     let sandbox = create::create(arguments.sandbox, false, client, &mut interrupt).await?;
     let id = sandbox.id();
     let work = async {

@@ -54,11 +54,9 @@ pub(super) async fn run(
     if reset && sandbox.code_contexts().await?.contains(&context) {
         sandbox.remove_code_context(&context).await?;
     }
-    let (code, mut printed, mut complaints) = (
-        timeout.into_iter().fold(Code::new(code).context(context), Code::timeout),
-        Kept::default(),
-        Kept::default(),
-    );
+    let code = timeout.into_iter().fold(Code::new(code).context(context), Code::timeout);
+    let mut printed = Kept::default();
+    let mut complaints = Kept::default();
     let execution = match output.json {
         true => sandbox.run_code(&code, &mut printed, &mut complaints).await?,
         false => sandbox.run_code(&code, stdout(), stderr()).await?,

@@ -45,11 +45,14 @@ pub(super) async fn carry(
     if !io::stdin().is_terminal() {
         return Ok(process.carry(stdin(), stdout(), stderr()).await?);
     }
-    let (id, mut resized, mut interrupt, _raw) =
-        (process.id(), signal(SignalKind::window_change())?, Interrupt::catch()?, Raw::enter()?);
+    let id = process.id();
+    let mut resized = signal(SignalKind::window_change())?;
+    let mut interrupt = Interrupt::catch()?;
+    let _raw = Raw::enter()?;
     let (mut keys, typed) = tokio::io::duplex(4096);
     let type_keys = async {
-        let (mut keyboard, mut buffer) = (stdin(), [0; 1024]);
+        let mut keyboard = stdin();
+        let mut buffer = [0; 1024];
         while let count @ 1.. = keyboard.read(&mut buffer).await?
             && !(may_detach && buffer[..count].contains(&DETACH))
         {

@@ -64,10 +64,8 @@ impl JudgeArgs {
         let policy = image
             .iter()
             .fold(policy, |policy, image| policy.expecting_measurements(image.digests()));
-        let (source, at) = (
-            Source::chosen(self.offline, self.kds_url.clone()),
-            self.at.unwrap_or_else(Timestamp::now),
-        );
+        let source = Source::chosen(self.offline, self.kds_url.clone());
+        let at = self.at.unwrap_or_else(Timestamp::now);
         Ok(Judge {
             judge: sealroom_offline::Judge::new(roots, policy, supplied, source, at),
             image,
@@ -81,7 +79,8 @@ impl Judge {
     }
 
     pub(crate) fn judge(&self, evidence: Evidence) -> anyhow::Result<Judged> {
-        let (digest, mut report) = (evidence.report.measurement(), self.judge.judge(evidence)?);
+        let digest = evidence.report.measurement();
+        let mut report = self.judge.judge(evidence)?;
         let variant = self.image.as_ref().and_then(|image| image.variant_with(digest));
         if let (Some(image), None) = (&self.image, &variant) {
             report.warnings.extend(image.explain(digest));

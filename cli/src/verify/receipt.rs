@@ -64,7 +64,8 @@ pub(crate) fn receipt(
     ReceiptCommand::Verify(arguments): &ReceiptCommand,
     output: Output,
 ) -> anyhow::Result<ExitCode> {
-    let (findings, name) = (arguments.check()?, input::name(&arguments.file));
+    let findings = arguments.check()?;
+    let name = input::name(&arguments.file);
     let Findings { conclusion, simulated, checks, proven, .. } = &findings;
     let mut value = findings.to_json();
     value["file"] = arguments.file.to_string_lossy().into();
@@ -96,9 +97,11 @@ impl ReceiptArgs {
                 .merge(&input::endorsements(path)?)
                 .with_context(|| input::name(path))?;
         }
-        (check.input, check.output) = (self.input.clone(), self.output.clone());
-        (check.allow_unlocked, check.allow_failure, check.at) =
-            (self.allow_unlocked, self.allow_failure, self.at);
+        check.input = self.input.clone();
+        check.output = self.output.clone();
+        check.allow_unlocked = self.allow_unlocked;
+        check.allow_failure = self.allow_failure;
+        check.at = self.at;
         match check.check(&file::read(&self.file, receipt::MAX_BYTES as u64)?) {
             Err(Error::Unanchored) => bail!(
                 "any code can sign a receipt: say which with --image or --measurement, or rely on its owner with --trust"
@@ -110,7 +113,8 @@ impl ReceiptArgs {
 }
 
 fn describe(text: &mut String, proven: &Proven, checks: &[Check]) -> std::fmt::Result {
-    let (launch, statement) = (proven.launch(), proven.statement());
+    let launch = proven.launch();
+    let statement = proven.statement();
     let lock = if launch.is_locked() { "locked" } else { "NOT locked" };
     let or_none =
         |items: Vec<String>| if items.is_empty() { "none".to_owned() } else { items.join(", ") };

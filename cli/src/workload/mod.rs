@@ -121,7 +121,8 @@ pub(crate) async fn run(
             options.min_version = common.min_version;
             options.clients.clone_from(&common.allow_client);
             options.identity = common.identity();
-            (options.replace, options.drop_restrictions) = (replace, drop_restrictions);
+            options.replace = replace;
+            options.drop_restrictions = drop_restrictions;
             options.locked = locked;
             options.rules = common.rules.applied_to(Default::default())?;
             let before =
@@ -160,8 +161,9 @@ async fn report(
     };
     let (added, removed) = text::differences(before, after);
     let mut value = json!(after);
-    (value["added"], value["removed"], value["cut_off"]) =
-        (json!(added), json!(removed), json!(cut_off));
+    value["added"] = json!(added);
+    value["removed"] = json!(removed);
+    value["cut_off"] = json!(cut_off);
     value["unconfirmed"] =
         json!(unconfirmed(client.workloads().await_confirmation(&after.name).await));
     let lines = [text::summary(after)]

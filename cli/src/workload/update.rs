@@ -50,7 +50,10 @@ impl UpdateArgs {
             match part {
                 Part::Egress => remove_egress(&mut rules, None)?,
                 Part::PeerPorts => rules.peer_ports.clear(),
-                Part::UpstreamCa => (rules.upstream_ca, rules.tied_ca) = Default::default(),
+                Part::UpstreamCa => {
+                    rules.upstream_ca.clear();
+                    rules.tied_ca.clear();
+                }
                 _ => {}
             }
         }
@@ -65,10 +68,13 @@ pub(super) async fn update(
     client: &Client,
     output: Output,
 ) -> anyhow::Result<()> {
-    let (common, mut update) = (&arguments.common, WorkloadUpdate::default());
+    let common = &arguments.common;
+    let mut update = WorkloadUpdate::default();
     update.image = common.image.as_deref().map(Image::open).transpose()?;
-    (update.policy, update.signers) = (common.policy()?, common.signers()?);
-    (update.min_version, update.identity) = (common.min_version, common.identity());
+    update.policy = common.policy()?;
+    update.signers = common.signers()?;
+    update.min_version = common.min_version;
+    update.identity = common.identity();
     let before = client.workloads().get(&common.name).await?;
     update.rules = arguments.rules(&before.rules)?;
     // New rules are made from the old, and must not undo another administrator's change.
@@ -85,8 +91,8 @@ pub(super) async fn update(
         .collect();
     update.clear_policy = arguments.clear.contains(&Part::Policy);
     update.add_clients.clone_from(&common.allow_client);
-    (update.remove_clients, update.revoke_versions) =
-        (arguments.remove_client, arguments.revoke_version);
+    update.remove_clients = arguments.remove_client;
+    update.revoke_versions = arguments.revoke_version;
     update.cut_off = arguments.cut_off;
 
     let trial = client.workloads().try_update(&common.name, &update).await?;

@@ -62,7 +62,8 @@ pub(crate) fn seal(parts: &mut Parts) {
             disk.chunks(4096).flat_map(|block| *Sha256Digest::of(block).as_bytes()).collect();
         assert!((64..=4096).contains(&tree.len()));
         tree.resize(4096, 0);
-        let (blocks, hash) = (disk.len() / 4096, Sha256Digest::of(&tree));
+        let blocks = disk.len() / 4096;
+        let hash = Sha256Digest::of(&tree);
         parts.command_line = format!("sealroom.root={blocks}:{hash}");
         disk.extend(tree);
     });

@@ -76,7 +76,8 @@ fn pages_that_pin_other_files_are_refused_though_the_index_agrees() {
 fn a_changed_file_is_a_mismatch_and_an_unreadable_one_is_not() {
     let scene = signed();
     for name in ["image.json", "reference.cose", "snp-2.igvm"].into_iter().chain(FIXED_FILES) {
-        let (path, aside) = (scene.path("a").join(name), scene.path("aside"));
+        let path = scene.path("a").join(name);
+        let aside = scene.path("aside");
         fs::rename(&path, &aside).unwrap();
         scene.run(VERIFY).exits(2).notes(&format!("{name}: No such file"));
         assert!(Command::new("mkfifo").arg(&path).status().unwrap().success());

@@ -78,7 +78,8 @@ fn debians_usual_firmware_is_refused_since_it_would_not_measure_the_kernel() {
 
 #[test]
 fn a_section_of_type_4_is_measured_and_an_unknown_one_is_named() {
-    let (scene, mut blueprint) = (scene(), Blueprint::usual());
+    let scene = scene();
+    let mut blueprint = Blueprint::usual();
     assert_eq!(blueprint.sections[3][2], 4);
     scene.run(&format!("{FILES} {MACHINE}")).exits(0);
     blueprint.sections[3][2] = 0x77;

@@ -50,7 +50,8 @@ fn firmware(random: &mut TestRng) -> Vec<u8> {
     for _ in 0..random.random_range(0..6) {
         kinds.push(if random.random() { 1 } else { 4 });
     }
-    let (mut sections, mut hash_table) = (Vec::new(), 0);
+    let mut sections = Vec::new();
+    let mut hash_table = 0;
     while !kinds.is_empty() {
         let kind = kinds.swap_remove(random.random_range(0..kinds.len()));
         let pages = if matches!(kind, 1 | 4) { random.random_range(1..20) } else { 1 };

@@ -22,8 +22,8 @@ fn the_worst_report_gives_the_status() {
     scene.write("in/case.json", r#"{"genuine": true}"#);
     scene.run(VERIFY).exits(2).notes("found no report").notes("ignored in/case.json");
 
-    let (sound, stranger) =
-        (scene.chip.sign(&guest()), chip(Model { chip_id: [1; 64], ..Model::default() }));
+    let sound = scene.chip.sign(&guest());
+    let stranger = chip(Model { chip_id: [1; 64], ..Model::default() });
     for (name, bytes, status) in [
         ("in/e", sound.to_vec(), 0),
         ("in/d", scene.chip.sign(&Guest::default()).to_vec(), 1),
@@ -136,6 +136,7 @@ fn ten_times_the_reports_take_no_more_than_half_again_the_memory() {
     } else {
         300
     };
-    let (few, many) = (peak(count), peak(10 * count));
+    let few = peak(count);
+    let many = peak(10 * count);
     assert!(2 * many <= 3 * few, "{few} KiB, then {many} KiB");
 }

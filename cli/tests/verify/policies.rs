@@ -43,10 +43,8 @@ fn a_starter_loosens_nothing_but_says_how_to() {
         .notes("still refuses")
         .json();
     assert_eq!(starter["failing"], json!(weaknesses));
-    let (text, verify) = (
-        starter["policy"].as_str().unwrap(),
-        format!("verify weak.bin {CHAIN} --policy start.toml --json"),
-    );
+    let text = starter["policy"].as_str().unwrap();
+    let verify = format!("verify weak.bin {CHAIN} --policy start.toml --json");
 
     scene.write("start.toml", text);
     assert_eq!(scene.run(&verify).failed(), weaknesses);
@@ -70,10 +68,8 @@ fn a_starter_marks_an_unverified_source_and_refuses_a_forged_one() {
 #[test]
 fn a_policy_of_one_measurement_is_guided_to_acceptance() {
     let scene = Scene::new();
-    let (rule, verify) = (
-        format!("measurement = '{}'", "ab".repeat(48)),
-        format!("verify report.bin {CHAIN} --policy first.toml"),
-    );
+    let rule = format!("measurement = '{}'", "ab".repeat(48));
+    let verify = format!("verify report.bin {CHAIN} --policy first.toml");
     scene.write("first.toml", &rule);
     scene.run(&verify).exits(2).notes("`version = 1`").notes("under [guest]");
     scene.write("first.toml", format!("version = 1\n{rule}"));

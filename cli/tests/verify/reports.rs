@@ -45,7 +45,8 @@ fn simulated_evidence_without_trust_is_not_genuine_and_says_why() {
 fn a_trust_bundle_chooses_the_simulated_root_or_amds() {
     let scene = Scene::new();
     for (simulated, status) in [(true, 0), (false, 3)] {
-        let (domain, lifetime) = ("example.org".parse().unwrap(), Duration::from_secs(60));
+        let domain = "example.org".parse().unwrap();
+        let lifetime = Duration::from_secs(60);
         let anchor =
             Credentials::new_anchor(domain, simulated, Timestamp::now(), lifetime).unwrap();
         let root = simulated.then(|| scene.chip.root_der().to_vec());
@@ -63,7 +64,8 @@ fn a_trust_bundle_chooses_the_simulated_root_or_amds() {
 #[test]
 fn one_wrong_digit_is_shown_as_rule_expected_and_actual_and_nothing_else_fails() {
     let scene = Scene::new();
-    let (expected, actual) = ("ab".repeat(47) + "ac", "ab".repeat(48));
+    let expected = "ab".repeat(47) + "ac";
+    let actual = "ab".repeat(48);
     let arguments = format!("verify report.bin {CHAIN} --policy wrong.toml");
     let block = format!(
         "FAILED measurement\n  expected      {expected}\n  actual        {actual}\n  what to do"
@@ -78,7 +80,8 @@ fn one_wrong_digit_is_shown_as_rule_expected_and_actual_and_nothing_else_fails()
 fn flags_supply_expectations_and_a_refusal_names_the_missing_ones() {
     let scene = Scene::new();
     let verify = |flags: &str| scene.run(&format!("verify report.bin {CHAIN} {flags}"));
-    let (right, wrong) = ("AB".repeat(48), "cd".repeat(48));
+    let right = "AB".repeat(48);
+    let wrong = "cd".repeat(48);
     let [host_data, report_data] = [32, 64].map(|length| "00".repeat(length));
     verify("").exits(1).prints("--measurement HEX").prints("--policy FILE");
     let partly = verify(&format!("--measurement {right}")).exits(1).prints("--report-data HEX");

@@ -95,7 +95,8 @@ impl ReceiptCheck {
 
     /// Checks the bytes of a `receipt.cose`, with no network.
     pub fn check(&self, receipt: &[u8]) -> Result<Findings, Error> {
-        let (roots, policy) = (self.roots()?, self.policy.clone());
+        let roots = self.roots()?;
+        let policy = self.policy.clone();
         let is_stated = !policy.unset_keys().contains(&"measurement");
         let skipping = policy.clone().skipping_measurement();
         let policy = if is_stated { policy } else { skipping.clone() };
@@ -136,10 +137,11 @@ impl ReceiptCheck {
                 });
             }
         };
-        (findings.simulated, findings.checks) =
-            (proven.simulated(), proven.accepted().checks().to_vec());
+        findings.simulated = proven.simulated();
+        findings.checks = proven.accepted().checks().to_vec();
 
-        let (launch, statement) = (proven.launch(), proven.statement());
+        let launch = proven.launch();
+        let statement = proven.statement();
         let vouched = self.trust.as_ref().map(|it| {
             proven.vouched_for_by(it.anchor()).map_or_else(
                 |cause| (false, cause),

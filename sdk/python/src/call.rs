@@ -41,8 +41,8 @@ pub(crate) struct Runtime {
 impl Runtime {
     pub(crate) fn current() -> Result<Self, Failure> {
         static CURRENT: std::sync::Mutex<Option<Runtime>> = std::sync::Mutex::new(None);
-        let (mut current, process) =
-            (CURRENT.lock().unwrap_or_else(PoisonError::into_inner), std::process::id());
+        let mut current = CURRENT.lock().unwrap_or_else(PoisonError::into_inner);
+        let process = std::process::id();
         if let Some(runtime) = current.filter(|it| it.process == process) {
             return Ok(runtime);
         }
@@ -75,8 +75,8 @@ impl Runtime {
     where
         F: Future<Output = Result<T, Failure>> + Send + 'static,
     {
-        let ((sender, queue), cancellation) =
-            (mpsc::channel(QUEUE_LENGTH), CancellationToken::new());
+        let (sender, queue) = mpsc::channel(QUEUE_LENGTH);
+        let cancellation = CancellationToken::new();
         let work = work(Events(sender.clone()), cancellation.clone());
         self.threads()?.spawn(async move {
             let end = work.await.and_then(|value| event("end", value));
@@ -133,7 +133,8 @@ impl AsyncWrite for Writer {
         context: &mut Context<'_>,
         bytes: &[u8],
     ) -> Poll<io::Result<usize>> {
-        let (reserved, name) = (ready!(self.1.poll_reserve(context)), self.0);
+        let reserved = ready!(self.1.poll_reserve(context));
+        let name = self.0;
         let sent = reserved.and_then(|()| self.1.send_item(event(name, bytes.to_vec())));
         Poll::Ready(sent.map(|()| bytes.len()).map_err(|_| io::ErrorKind::BrokenPipe.into()))
     }
@@ -186,7 +187,8 @@ impl Call {
 
     /// `None` after the timeout. A signal's handler runs meanwhile, and may raise.
     fn wait(&self, py: Python<'_>, timeout: Option<f64>) -> PyResult<Received> {
-        let (threads, start) = (self.runtime.threads()?, Instant::now());
+        let threads = self.runtime.threads()?;
+        let start = Instant::now();
         loop {
             py.check_signals()?;
             let received = self.poll(py)?;
@@ -205,7 +207,8 @@ impl Call {
 
     /// Rings once an event has come, unless the returned call is cancelled first.
     fn on_event(&self, bell: &Bell, ticket: u64) -> PyResult<Self> {
-        let (inbox, ring) = (Arc::clone(&self.inbox), bell.ringer(ticket));
+        let inbox = Arc::clone(&self.inbox);
+        let ring = bell.ringer(ticket);
         self.runtime.stream(|_| async move {
             arrival(&inbox).await;
             ring();

@@ -38,10 +38,12 @@ struct Launch {
 impl Launch {
     fn options(self, is_job: bool) -> Result<(LaunchOptions, Vec<Label>), Failure> {
         let mut options = LaunchOptions::default();
-        (options.cpus, options.memory_mib, options.disk_mib) =
-            (self.cpus, self.memory_mib, self.disk_mib);
-        (options.labels, options.request_id, options.job) =
-            (self.metadata, self.request_id, is_job);
+        options.cpus = self.cpus;
+        options.memory_mib = self.memory_mib;
+        options.disk_mib = self.disk_mib;
+        options.labels = self.metadata;
+        options.request_id = self.request_id;
+        options.job = is_job;
         options.lifetime = self.timeout.map(duration).transpose()?;
         options.checkpoint_interval = self.checkpoint_interval.map(duration).transpose()?;
         options.workspace = self.workspace.map(|name| parse("workspace", &name)).transpose()?;
@@ -97,9 +99,11 @@ impl Client {
 
     /// With `input` it starts a job. A cancellation ends what it has made, before the call ends.
     fn create(&self, workload: &str, launch: Launch, input: Option<PathBuf>) -> PyResult<Call> {
-        let (workload, client) = (parse("workload", workload)?, self.clone());
+        let workload = parse("workload", workload)?;
+        let client = self.clone();
         self.runtime.start(|_, cancellation| async move {
-            let ((options, labels), inner) = (launch.options(input.is_some())?, &client.inner);
+            let (options, labels) = launch.options(input.is_some())?;
+            let inner = &client.inner;
             let inputs = input.as_deref().map(JobInputs::of).transpose()?;
             let sandbox =
                 inner.create_sandbox_unless(&workload, &options, cancellation.cancelled()).await?;
@@ -132,8 +136,10 @@ impl Client {
     }
 
     fn list(&self, labels: BTreeMap<String, String>, include_ended: bool) -> PyResult<Call> {
-        let (client, mut filter) = (Arc::clone(&self.inner), Filter::default());
-        (filter.labels, filter.include_ended) = (labels, include_ended);
+        let client = Arc::clone(&self.inner);
+        let mut filter = Filter::default();
+        filter.labels = labels;
+        filter.include_ended = include_ended;
         self.runtime.stream(|_| async move { Ok(Json::of(client.sandboxes(&filter).await?)) })
     }
 

@@ -50,7 +50,8 @@ impl From<sealroom_sdk::Error> for Failure {
             ErrorKind::Attestation => "attestation",
             _ => "other",
         };
-        let (message, checks) = (error.to_string(), json!(error.failed_checks()));
+        let message = error.to_string();
+        let checks = json!(error.failed_checks());
         Self { kind, message, checks, cause: Some(Box::new(error)) }
     }
 }

@@ -101,7 +101,8 @@ impl Endpoint {
             .map(|text| parse("sandbox_id", text))
             .transpose()?
             .map_or(Target::AnyAllowed, Target::Sandbox);
-        let (endpoint, runtime) = (self.inner.clone(), self.runtime);
+        let endpoint = self.inner.clone();
+        let runtime = self.runtime;
         runtime.stream(|_| async move {
             let socket = TcpStream::connect((host.as_str(), port))
                 .await
@@ -113,14 +114,16 @@ impl Endpoint {
     }
 
     fn listen(&self, host: String, port: u16) -> PyResult<Call> {
-        let (endpoint, runtime) = (self.inner.clone(), self.runtime);
+        let endpoint = self.inner.clone();
+        let runtime = self.runtime;
         runtime.stream::<(), _>(|events| async move {
             let listener = TcpListener::bind((host.as_str(), port)).await;
             let listener =
                 listener.map_err(|error| Failure::input(format_args!("{host}:{port}: {error}")))?;
             events.send("started", listener.local_addr().map_err(Failure::input)?.port()).await;
             let attest = |socket| {
-                let (endpoint, events) = (endpoint.clone(), events.clone());
+                let endpoint = endpoint.clone();
+                let events = events.clone();
                 async move {
                     let stream = endpoint
                         .accept(socket)

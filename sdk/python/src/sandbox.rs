@@ -75,8 +75,9 @@ async fn carry(
     events: Events,
 ) -> Result<Json, Failure> {
     events.send("started", (process.id(), process.offset())).await;
-    let (stdout, stderr, (silent, _open)) =
-        (events.writer("stdout"), events.writer("stderr"), tokio::io::duplex(1));
+    let stdout = events.writer("stdout");
+    let stderr = events.writer("stderr");
+    let (silent, _open) = tokio::io::duplex(1);
     Ok(Json::of(match stdin {
         Some(bytes) => process.carry(Cursor::new(bytes), stdout, stderr).await?,
         None => process.carry(silent, stdout, stderr).await?,

@@ -133,9 +133,12 @@ pub(crate) fn verify_receipt(
 ) -> PyResult<Call> {
     on_thread(move || {
         let mut check = ReceiptCheck::default();
-        (check.policy, check.endorsements, check.at) =
-            (expected.policy()?, expected.endorsements()?, expected.at()?);
-        (check.input, check.output, check.allow_unlocked) = (input, output, allow_unlocked);
+        check.policy = expected.policy()?;
+        check.endorsements = expected.endorsements()?;
+        check.at = expected.at()?;
+        check.input = input;
+        check.output = output;
+        check.allow_unlocked = allow_unlocked;
         check.allow_failure = allow_failure;
         if let Some(bytes) = &expected.trust {
             let certificates =

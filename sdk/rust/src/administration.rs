@@ -53,7 +53,8 @@ impl Client {
 impl Administration<'_> {
     /// Those that have not expired, in order of name.
     pub async fn certificates(self) -> Result<Vec<Certificate>, Error> {
-        let (mut certificates, mut page) = (Vec::new(), String::new());
+        let mut certificates = Vec::new();
+        let mut page = String::new();
         loop {
             let response = call(
                 Party::Verifier,

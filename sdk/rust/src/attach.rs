@@ -78,7 +78,8 @@ impl Client {
         workload: &Workload,
         options: &LaunchOptions,
     ) -> Result<Sandbox, Error> {
-        let (claimed, unanswered) = (&OnceLock::new(), &Mutex::new(None));
+        let claimed = &OnceLock::new();
+        let unanswered = &Mutex::new(None);
         let image = self.digest_asked_for(options)?;
         let attached = self
             .attach(hosts, id, workload, |attested| {
@@ -157,7 +158,8 @@ impl Client {
         }
         let workload = self.workloads().get(&record.workload).await?;
         self.attach(&self.hosts, id, &workload, |attested| {
-            let (expected, actual) = (&record.attester_key, attested.key());
+            let expected = &record.attester_key;
+            let actual = attested.key();
             std::future::ready(
                 self.require(expected == actual, || {
                     Check::failed("attester_key", expected, actual)
@@ -178,8 +180,9 @@ impl Client {
     where
         F: Future<Output = Result<(), Error>>,
     {
-        let (accept, mut attempts, mut failures) =
-            (&accept, FuturesUnordered::new(), Failures::default());
+        let accept = &accept;
+        let mut attempts = FuturesUnordered::new();
+        let mut failures = Failures::default();
         for host in hosts {
             attempts
                 .push(async move { (host, self.attach_through(host, id, workload, accept).await) });

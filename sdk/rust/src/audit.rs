@@ -62,7 +62,9 @@ impl Audit<'_> {
         let (checkpoint, _) = self.checkpoint(None).await?;
         let unwritable = |error| Error::input(format!("cannot write the export: {error}"));
         writeln!(out, "{}", export::header(&checkpoint)).map_err(unwritable)?;
-        let (mut start, end, mut tries) = (0, checkpoint.size(), 0);
+        let end = checkpoint.size();
+        let mut start = 0;
+        let mut tries = 0;
         while start < end {
             match call(
                 Party::Verifier,
@@ -72,7 +74,8 @@ impl Audit<'_> {
             {
                 Ok(page) if page.next > start => {
                     out.write_all(&page.lines).map_err(unwritable)?;
-                    (start, tries) = (page.next, 0);
+                    start = page.next;
+                    tries = 0;
                 }
                 Ok(_) => return Err(garbled("a page of the log is empty")),
                 // A long export runs into the rate limit.

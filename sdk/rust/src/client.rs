@@ -126,7 +126,8 @@ impl Client {
 
     /// The claimed sandboxes that this client may see, oldest first and without their checks.
     pub async fn sandboxes(&self, filter: &Filter) -> Result<Vec<SandboxInfo>, Error> {
-        let (mut sandboxes, mut page) = (Vec::new(), String::new());
+        let mut sandboxes = Vec::new();
+        let mut page = String::new();
         loop {
             let request = v1::ListSandboxesRequest {
                 page,

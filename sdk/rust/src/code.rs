@@ -88,11 +88,10 @@ impl Sandbox {
         mut stdout: impl AsyncWrite + Unpin,
         mut stderr: impl AsyncWrite + Unpin,
     ) -> Result<Execution, Error> {
-        let (mut events, mut results, mut size) = (
-            self.guest().run_code(code.0.clone()).await.map_err(from_sandbox)?.into_inner(),
-            Vec::new(),
-            0,
-        );
+        let mut events =
+            self.guest().run_code(code.0.clone()).await.map_err(from_sandbox)?.into_inner();
+        let mut results = Vec::new();
+        let mut size = 0;
         loop {
             match next(&mut events).await?.event {
                 Some(Event::Stdout(bytes)) => write(&mut stdout, &bytes).await?,

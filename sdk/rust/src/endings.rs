@@ -68,7 +68,8 @@ impl Client {
         let said = tokio::time::timeout(QUESTION_DEADLINE, ask).await.ok().flatten();
         let killed = self.discard(id).await?;
         let Some(name) = holder else { return Ok(killed) };
-        let (count, said) = (said.as_ref().map(|it| it.count), said.unwrap_or_default());
+        let count = said.as_ref().map(|it| it.count);
+        let said = said.unwrap_or_default();
         let unsaved =
             self.workspaces().get(&name).await.ok().map(|Workspace { name, version, .. }| {
                 Unsaved {

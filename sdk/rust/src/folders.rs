@@ -120,14 +120,12 @@ impl Sandbox {
 
     /// What a folder holds, in order of name. No name leads out of the folder.
     pub async fn list_folder(&self, path: &str) -> Result<Vec<Entry>, Error> {
-        let (mut pages, mut entries) = (
-            call(
-                Party::Sandbox,
-                self.guest().list_folder(v1::ListFolderRequest { path: path.to_owned() }),
-            )
-            .await?,
-            Vec::new(),
-        );
+        let mut pages = call(
+            Party::Sandbox,
+            self.guest().list_folder(v1::ListFolderRequest { path: path.to_owned() }),
+        )
+        .await?;
+        let mut entries = Vec::new();
         loop {
             let page = next(&mut pages).await?;
             for entry in page.entries {

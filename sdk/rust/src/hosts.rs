@@ -33,7 +33,8 @@ impl Failures<'_> {
                 error.kind() == ErrorKind::Unavailable(Party::Host),
             )
         });
-        let (is_several, mut failures) = (self.0.len() > 1, self.0.into_iter());
+        let is_several = self.0.len() > 1;
+        let mut failures = self.0.into_iter();
         match failures.next() {
             None => Error::input("client.toml names no [host]"),
             Some((_, error)) if !is_several => error,

@@ -108,7 +108,8 @@ impl Client {
         options: &LaunchOptions,
         cancelled: impl Future<Output = ()>,
     ) -> Result<Sandbox, Error> {
-        let (mut cancelled, mut may_be_warm) = (pin!(cancelled), true);
+        let mut cancelled = pin!(cancelled);
+        let mut may_be_warm = true;
         let options = &tokio::select! {
             options = self.completed(options) => options?,
             () = &mut cancelled => return Err(Error::new(ErrorKind::Cancelled, "the launch was cancelled")),

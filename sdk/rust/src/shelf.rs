@@ -92,7 +92,8 @@ impl Client {
             let mut shelf = Shelf { host: host.host().await?, id, runtime: Handle::current() };
             shelf.read(object, 0).await.map(|_| shelf)
         }));
-        let (mut found, mut failures) = (Vec::new(), Failures::default());
+        let mut found = Vec::new();
+        let mut failures = Failures::default();
         for (host, answer) in self.hosts.iter().zip(answers.await) {
             match answer {
                 Ok(shelf) => found.push((host, shelf)),

@@ -26,8 +26,8 @@ impl Sandbox {
         path: &str,
         mut progress: impl FnMut(usize),
     ) -> Result<(), Error> {
-        let ((sender, mut read), (requests, sent)) =
-            (mpsc::channel(QUEUE_LENGTH), mpsc::channel(QUEUE_LENGTH));
+        let (sender, mut read) = mpsc::channel(QUEUE_LENGTH);
+        let (requests, sent) = mpsc::channel(QUEUE_LENGTH);
         let folder = local.to_owned();
         let reader = spawn_blocking(move || {
             tree::send(&folder, |parts| {
@@ -82,7 +82,8 @@ impl Sandbox {
             self.guest().read_folder(ReadFileRequest { path: path.to_owned() }),
         )
         .await?;
-        let ((sender, mut arrived), folder) = (mpsc::channel(QUEUE_LENGTH), staged.clone());
+        let (sender, mut arrived) = mpsc::channel(QUEUE_LENGTH);
+        let folder = staged.clone();
         let writer = spawn_blocking(move || {
             tree::receive(&folder, Fidelity::Copy, || Ok(arrived.blocking_recv()))
         });

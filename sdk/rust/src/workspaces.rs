@@ -203,7 +203,8 @@ impl Workspaces<'_> {
 
     /// Those of the workloads that this client may use, in order of name.
     pub async fn list(self) -> Result<Vec<Workspace>, Error> {
-        let (mut workspaces, mut page) = (Vec::new(), String::new());
+        let mut workspaces = Vec::new();
+        let mut page = String::new();
         loop {
             let response = call(
                 Party::Verifier,
@@ -225,7 +226,8 @@ impl Workspaces<'_> {
         let request = v1::DeleteWorkspaceRequest { name: name.to_string() };
         let deleted =
             call(Party::Verifier, self.client.verifier().await?.delete_workspace(request)).await?;
-        let (token, workspace) = (parse(&deleted.storage_token)?, Workspace::parse(deleted)?);
+        let token = parse(&deleted.storage_token)?;
+        let workspace = Workspace::parse(deleted)?;
         let left = format!(
             "Its key is destroyed. A host's operator can remove the shelf {}.",
             workspace.shelf

@@ -83,7 +83,9 @@ impl Page {
                 continue;
             }
             let (count, first, last) = self.holdings.entry(key).or_insert((0, row.at, row.at));
-            (*count, *first, *last) = (*count + 1, row.at.min(*first), row.at.max(*last));
+            *count = *count + 1;
+            *first = row.at.min(*first);
+            *last = row.at.max(*last);
         }
         // Renewals would crowd out all else.
         if row.event != "renewed" || !row.policy_refuses.is_empty() {
@@ -94,7 +96,9 @@ impl Page {
     }
 
     fn render(&self, audit: &Audit, checked: &Checked, filter: &Filter) -> Html {
-        let (anchor, summary, filter) = (audit.trust.anchor(), &checked.summary, filter.describe());
+        let anchor = audit.trust.anchor();
+        let summary = &checked.summary;
+        let filter = filter.describe();
         let title = format!(
             "Audit log of {}{}",
             anchor.domain,

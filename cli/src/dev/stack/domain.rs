@@ -53,8 +53,9 @@ impl Stack {
         backend: Option<Backend>,
     ) -> anyhow::Result<()> {
         let Some(trust) = self.trust()? else { return Ok(()) };
-        let (folder, actual, kind) =
-            (self.folder.display(), &trust.anchor().domain, Kind::of_trust(&trust));
+        let folder = self.folder.display();
+        let actual = &trust.anchor().domain;
+        let kind = Kind::of_trust(&trust);
         if let Some(name) = name {
             ensure!(name == actual, "{folder} holds the trust domain {actual}, not {name}");
         }
@@ -85,11 +86,13 @@ impl Stack {
         programs: &Path,
     ) -> anyhow::Result<()> {
         let verifier = || self.verifier_command(programs);
-        let (host, owner) = (self.folder.join("hostd"), self.folder.join("owner.pem"));
+        let host = self.folder.join("hostd");
+        let owner = self.folder.join("owner.pem");
         fs::create_dir_all(&host)?;
         let bundle = self.folder.join("verifier/trust.pem");
         if !bundle.try_exists()? {
-            let (mut init, kind) = (verifier(), Kind::of_backend(backend));
+            let mut init = verifier();
+            let kind = Kind::of_backend(backend);
             let domain =
                 domain.map_or(format!("{}.sealroom.test", kind.name()), ToString::to_string);
             init.args(["init", "--trust-domain", &domain, "--web-name", "localhost"]);
@@ -100,10 +103,8 @@ impl Stack {
                     init.arg("--bring-up");
                 }
                 Kind::Simulated => {
-                    let (mut simulator, root) = (
-                        Command::new(programs.join("sealroom-simulator")),
-                        host.join("simulated-root.der"),
-                    );
+                    let mut simulator = Command::new(programs.join("sealroom-simulator"));
+                    let root = host.join("simulated-root.der");
                     finish(
                         simulator
                             .arg("--key")

@@ -24,7 +24,8 @@ impl Stack {
         host: &HostArgs,
         warm: u8,
     ) -> anyhow::Result<()> {
-        let (programs, backend) = (programs()?, host.choose()?);
+        let programs = programs()?;
+        let backend = host.choose()?;
         let image = part("images/default")?;
         self.require_domain(None, Some(backend))?;
         self.install(domain, backend, &programs).await?;
@@ -49,7 +50,8 @@ impl Stack {
         file::write_private(&self.folder.join(WEB_ADDRESS), web.as_bytes())?;
 
         let clients = clients.as_str();
-        let (settings, image) = (host.settings(backend)?, text(&image)?);
+        let settings = host.settings(backend)?;
+        let image = text(&image)?;
         let before = self.recall::<HostReady>(HOST_READY)?;
         let [address, peers, metrics] = before.as_ref().map_or([ANY_LOOPBACK_PORT; 3], |it| {
             [&it.address, &it.peers, &it.metrics].map(String::as_str)

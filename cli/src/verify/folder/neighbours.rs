@@ -57,7 +57,8 @@ impl Neighbours {
     pub(super) fn add_to(&self, evidence: &mut Evidence) -> anyhow::Result<()> {
         let Evidence { report, endorsements, .. } = evidence;
         endorsements.merge(&self.shared)?;
-        let (chip, is_alone) = (key(report.chip_id()), self.reports == 1);
+        let chip = key(report.chip_id());
+        let is_alone = self.reports == 1;
         let [first, last] = [0, 0xff].map(|byte| Sha256Digest::from_bytes([byte; _]));
         let filed_under = |chip| self.leaves.range((chip, first)..=(chip, last));
         let paths: Vec<&PathBuf> = match chip {

@@ -36,7 +36,8 @@ def _answer(bell: Bell, starter: int) -> None:
 @functools.lru_cache(maxsize=1)
 def _bell_of(process: int) -> Bell | None:
     """None under gevent, whose threads are greenlets: one that waits in Rust would stop all."""
-    bell, starter = Bell(), threading.get_native_id()
+    bell = Bell()
+    starter = threading.get_native_id()
     thread = threading.Thread(target=_answer, args=(bell, starter), name="sealroom", daemon=True)
     thread.start()
     return None if thread.native_id == starter else bell

@@ -75,7 +75,8 @@ async def launch(
     job_input: LocalPath | None = None,
 ) -> tuple[_native.Client, _native.Sandbox, dict[str, Any]]:
     settings = with_defaults(DEFAULTS, options)
-    settings.workspace, settings.metadata = workspace, dict(settings.metadata)
+    settings.workspace = workspace
+    settings.metadata = dict(settings.metadata)
     settings.image = as_text(settings.image)
     client = open_client(settings.config)
     call = client.create(workload, settings, as_text(job_input))

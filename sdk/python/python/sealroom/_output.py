@@ -16,7 +16,8 @@ class Output:
     def __init__(self, waiter: Waiter, callback: OnText, keeps: bool = True) -> None:
         self.callback = callback
         self.kept = bytearray()
-        self._waiter, self._keeps = waiter, keeps
+        self._waiter = waiter
+        self._keeps = keeps
         # A character may be split between two pieces.
         self._decoder = codecs.getincrementaldecoder("utf-8")("replace")
 

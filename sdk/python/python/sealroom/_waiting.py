@@ -74,7 +74,8 @@ class LoopWaiter(Waiter):
             await outcome
 
 
-BLOCKING, ON_LOOP = Waiter(), LoopWaiter()
+BLOCKING = Waiter()
+ON_LOOP = LoopWaiter()
 
 
 def run(coroutine: Coroutine[Any, Any, Value]) -> Value:

@@ -53,7 +53,9 @@ class CommandExitException(SandboxException):
     def __init__(self, result: CommandResult) -> None:
         super().__init__(result)
         self.result = result
-        self.stdout, self.stderr, self.exit_code = result.stdout, result.stderr, result.exit_code
+        self.stdout = result.stdout
+        self.stderr = result.stderr
+        self.exit_code = result.exit_code
 
     def __str__(self) -> str:
         cause = ", out of memory" if self.result.out_of_memory else ""
@@ -93,12 +95,10 @@ class AsyncCommandHandle:
         on_stderr: OnText,
         check: bool,
     ) -> None:
-        self._commands, self._waiter, self._call, self._check = (
-            commands,
-            commands._waiter,
-            call,
-            check,
-        )
+        self._commands = commands
+        self._waiter = commands._waiter
+        self._call = call
+        self._check = check
         self._outputs = {
             "stdout": Output(self._waiter, on_stdout),
             "stderr": Output(self._waiter, on_stderr),
@@ -111,10 +111,8 @@ class AsyncCommandHandle:
     async def wait(self, on_stdout: OnText = None, on_stderr: OnText = None) -> CommandResult:
         """Reads its output to its end. An interrupted wait can be taken up again."""
         stdout, stderr = self._outputs.values()
-        stdout.callback, stderr.callback = (
-            on_stdout or stdout.callback,
-            on_stderr or stderr.callback,
-        )
+        stdout.callback = on_stdout or stdout.callback
+        stderr.callback = on_stderr or stderr.callback
         while self._result is None:
             name, value = await self._waiter.next(self._call)
             if name == "end":
@@ -158,7 +156,9 @@ class AsyncCommands:
     """`sandbox.commands`."""
 
     def __init__(self, waiter: Waiter, guest: _native.Sandbox, envs: Mapping[str, str]) -> None:
-        self._waiter, self._guest, self._envs = waiter, guest, dict(envs)
+        self._waiter = waiter
+        self._guest = guest
+        self._envs = dict(envs)
 
     @overload
     async def run(
@@ -185,7 +185,8 @@ class AsyncCommands:
             "check": True,
         }
         settings = with_defaults(defaults, options)
-        settings.envs, settings.timeout = {**self._envs, **settings.envs}, settings.timeout or None
+        settings.envs = {**self._envs, **settings.envs}
+        settings.timeout = settings.timeout or None
         if settings.stdin is not False and (settings.stdin is True) != background:
             raise TypeError(
                 "stdin is data for a command that is waited for, or True in the background"
@@ -247,7 +248,8 @@ class CommandHandle(Blocking[AsyncCommandHandle]):
 
     def __init__(self, inner: AsyncCommandHandle) -> None:
         super().__init__(inner)
-        self.pid, self.missed_bytes = inner.pid, inner.missed_bytes
+        self.pid = inner.pid
+        self.missed_bytes = inner.missed_bytes
 
     wait = blocking(AsyncCommandHandle.wait)
     disconnect = blocking(AsyncCommandHandle.disconnect)

@@ -59,7 +59,8 @@ class AsyncWatchHandle:
     """The changes in a folder, until `stop`."""
 
     def __init__(self, waiter: Waiter, call: _native.Call) -> None:
-        self._waiter, self._call = waiter, call
+        self._waiter = waiter
+        self._call = call
 
     async def next(self, timeout: float | None = None) -> FilesystemEvent:
         """Waits for one change."""
@@ -85,7 +86,8 @@ class AsyncFilesystem:
     """`sandbox.files`."""
 
     def __init__(self, waiter: Waiter, guest: _native.Sandbox) -> None:
-        self._waiter, self._guest = waiter, guest
+        self._waiter = waiter
+        self._guest = guest
 
     @overload
     async def read(self, path: str, format: Literal["text"] = "text") -> str: ...

@@ -43,7 +43,9 @@ class AsyncJob:
     """`Job` for asyncio."""
 
     def __init__(self, waiter: Waiter, client: _native.Client, job_id: str) -> None:
-        self._waiter, self._client, self.job_id = waiter, client, job_id
+        self._waiter = waiter
+        self._client = client
+        self.job_id = job_id
 
     @classmethod
     async def run(

@@ -101,7 +101,9 @@ class AsyncListener:
     """A port at which peers are attested, many at a time."""
 
     def __init__(self, waiter: Waiter, call: _native.Call, port: int) -> None:
-        self._waiter, self._call, self.port = waiter, call, port
+        self._waiter = waiter
+        self._call = call
+        self.port = port
 
     async def accept(self, timeout: float | None = None) -> AsyncConnection:
         """The next peer that was accepted. Refusals go to the logger `sealroom.peer`."""

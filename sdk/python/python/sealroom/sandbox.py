@@ -28,7 +28,8 @@ class PortForward:
 
     def __init__(self, call: _native.Call, port: int) -> None:
         self._call = call
-        self.host, self.port = "127.0.0.1", port
+        self.host = "127.0.0.1"
+        self.port = port
 
     def close(self) -> None:
         """Resets its connections too."""
@@ -52,8 +53,11 @@ class AsyncSandbox:
         info: dict[str, Any],
         envs: Names,
     ) -> None:
-        self._waiter, self._client, self._guest = waiter, client, guest
-        self._has_workspace, self._has_ended = info["workspace"] is not None, False
+        self._waiter = waiter
+        self._client = client
+        self._guest = guest
+        self._has_workspace = info["workspace"] is not None
+        self._has_ended = False
         self.sandbox_id: str = info["id"]
         self.attestation = Attestation._load(info)
         self.commands = AsyncCommands(waiter, guest, envs or {})
@@ -211,8 +215,10 @@ class Sandbox(Blocking[AsyncSandbox]):
 
     def __init__(self, inner: AsyncSandbox) -> None:
         super().__init__(inner)
-        self.sandbox_id, self.attestation = inner.sandbox_id, inner.attestation
-        self.commands, self.files = Commands(inner.commands), Filesystem(inner.files)
+        self.sandbox_id = inner.sandbox_id
+        self.attestation = inner.attestation
+        self.commands = Commands(inner.commands)
+        self.files = Filesystem(inner.files)
 
     @classmethod
     def create(

@@ -146,10 +146,8 @@ def verify(
     A simulated root in `trust` takes the place of AMD's. Unless `offline`, a missing certificate
     is fetched from AMD's key service, or from SEALROOM_KDS_URL.
     """
-    expected, mirror = (
-        _expected(expectations, report_data, trust, at),
-        os.environ.get("SEALROOM_KDS_URL") or None,
-    )
+    expected = _expected(expectations, report_data, trust, at)
+    mirror = os.environ.get("SEALROOM_KDS_URL") or None
     return _verdict(_native.verify(_content(report), expected, offline, mirror), check)
 
 

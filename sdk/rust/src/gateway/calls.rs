@@ -49,10 +49,9 @@ impl gateway_server::Gateway for Gateway {
             workspace,
             checkpoint_seconds,
         } = request.into_inner();
-        let (workload, defaults, given) =
-            (field("workload", &workload)?, LaunchOptions::default(), |number: u32| {
-                (number > 0).then_some(number)
-            });
+        let workload = field("workload", &workload)?;
+        let defaults = LaunchOptions::default();
+        let given = |number: u32| (number > 0).then_some(number);
         let options = LaunchOptions {
             cpus: given(cpus).unwrap_or(defaults.cpus),
             memory_mib,
@@ -66,7 +65,8 @@ impl gateway_server::Gateway for Gateway {
             ..defaults
         };
         // In a task, so that a caller which leaves during the claim leaves no sandbox that nobody knows of.
-        let (gateway, (mut reply, created)) = (self.clone(), oneshot::channel());
+        let gateway = self.clone();
+        let (mut reply, created) = oneshot::channel();
         tokio::spawn(async move {
             let outcome =
                 gateway.0.client.create_sandbox_unless(&workload, &options, reply.closed()).await;

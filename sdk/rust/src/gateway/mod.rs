@@ -64,8 +64,9 @@ impl Gateway {
         }
         let token = Arc::new(token);
         let authenticate = |stream| {
-            let (gateway, token, shown) =
-                (self.clone(), Arc::clone(&token), Arc::new(Notify::new()));
+            let gateway = self.clone();
+            let token = Arc::clone(&token);
+            let shown = Arc::new(Notify::new());
             async move {
                 let first_token = Arc::clone(&shown);
                 let routes = gateway.routes(move |headers| {
@@ -101,13 +102,13 @@ impl Gateway {
                 .with_service_name(gateway_server::SERVICE_NAME)
                 .with_service_name(sandbox_server::SERVICE_NAME)
         };
-        let (newer, older) = (
-            reflection().build_v1().map_err(Error::input)?,
-            reflection().build_v1alpha().map_err(Error::input)?,
-        );
+        let newer = reflection().build_v1().map_err(Error::input)?;
+        let older = reflection().build_v1alpha().map_err(Error::input)?;
         Ok(Router(move |request: http::Request<Incoming>| {
-            let (gateway, mut newer, mut older, is_admitted) =
-                (self.clone(), newer.clone(), older.clone(), admits(request.headers()));
+            let gateway = self.clone();
+            let mut newer = newer.clone();
+            let mut older = older.clone();
+            let is_admitted = admits(request.headers());
             async move {
                 match request.uri().path().split('/').nth(1).unwrap_or_default() {
                     _ if !is_admitted => Ok(Status::unauthenticated("expected the header `authorization: Bearer TOKEN`, with this gateway's token").into_http()),

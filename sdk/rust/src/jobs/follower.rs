@@ -36,7 +36,8 @@ impl JobFollower<'_> {
             }
             tokio::time::sleep(POLL_INTERVAL).await;
         }
-        let (offset, start) = (self.offset.unwrap_or(0), Instant::now());
+        let offset = self.offset.unwrap_or(0);
+        let start = Instant::now();
         let mut status = async { self.sandbox.as_ref()?.job_status(offset).await.ok() }.await;
         if status.is_none() {
             self.sandbox = None;

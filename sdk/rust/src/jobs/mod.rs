@@ -56,8 +56,8 @@ impl JobInputs {
     }
 
     async fn read_digest(&self) -> Result<Sha256Digest, Error> {
-        let (folder, paths) =
-            (self.folder.clone(), Vec::from_iter(self.listing.files.keys().cloned()));
+        let folder = self.folder.clone();
+        let paths = Vec::from_iter(self.listing.files.keys().cloned());
         let read = move || {
             paths
                 .into_iter()
@@ -193,7 +193,8 @@ impl Jobs<'_> {
                 .then_some(())
                 .ok_or_else(|| inputs.conflict());
         }
-        let (total, room) = (inputs.bytes(), sandbox.usage().await?.workspace_limit_bytes);
+        let total = inputs.bytes();
+        let room = sandbox.usage().await?.workspace_limit_bytes;
         if total > room {
             return Err(Error::input(format!(
                 "the inputs take {} MiB, and /workspace has {}; give the job a disk (--disk) with room for its outputs too",
@@ -201,8 +202,10 @@ impl Jobs<'_> {
                 room >> 20
             )));
         }
-        let (ticket, mut sent) = (Ticket::load_or_make(&self.client.jobs_folder, sandbox.id())?, 0);
-        let (mut ending, mut files) = (pin!(self.client.ending(sandbox.id())), Files::new());
+        let ticket = Ticket::load_or_make(&self.client.jobs_folder, sandbox.id())?;
+        let mut sent = 0;
+        let mut ending = pin!(self.client.ending(sandbox.id()));
+        let mut files = Files::new();
         for path in inputs.listing.files.keys() {
             let local = inputs.folder.join(path);
             let file = tokio::fs::File::open(&local)
@@ -275,8 +278,8 @@ impl Jobs<'_> {
         self.client.revoke_or_stop(id).await?;
         // No host has a say in this.
         Ticket::destroy(&self.client.jobs_folder, id)?;
-        let (stopped, removed) =
-            (self.client.stop_revoked(id).await, self.client.remove_prefix(ticket.shelf).await);
+        let stopped = self.client.stop_revoked(id).await;
+        let removed = self.client.remove_prefix(ticket.shelf).await;
         stopped.and(removed).map_err(|error| {
             error.with_line(format!(
                 "The key of its results is destroyed. A host's operator can remove the shelf {}.",

@@ -37,10 +37,15 @@ fn unreadable(error: io::Error) -> Error {
 
 impl Results {
     fn open(shelf: Shelf, key: Key) -> io::Result<Self> {
-        let (reader, (outputs, receipt, failure, log)) =
-            (Reader::open(shelf, key, ObjectId::RESULTS, None)?, Default::default());
-        let (mut results, mut name) =
-            (Self { reader, outputs, receipt, failure, log_start: None, log }, String::new());
+        let mut results = Self {
+            reader: Reader::open(shelf, key, ObjectId::RESULTS, None)?,
+            outputs: Vec::new(),
+            receipt: Vec::new(),
+            failure: Vec::new(),
+            log_start: None,
+            log: Vec::new(),
+        };
+        let mut name = String::new();
         while let Some(item) = results.reader.next_item()? {
             let (kept, piece) = match (item, name.as_str()) {
                 (Item::Entry(entry), _) => {
@@ -87,7 +92,8 @@ impl Results {
                     format!("{path:?} is not an output's path"),
                 ));
             }
-            let (target, mut tally) = (folder.join(path), Tally::default());
+            let target = folder.join(path);
+            let mut tally = Tally::default();
             let local = |error: io::Error| Error::input(format!("cannot write {path}: {error}"));
             let mut file = fs::create_dir_all(target.parent().unwrap_or(folder))
                 .and_then(|()| File::create_new(&target))
@@ -132,9 +138,10 @@ impl Jobs<'_> {
 
     /// Holds a receipt to the launch digest that the sandbox enrolled with.
     async fn prove(self, id: SandboxId, receipt: &[u8]) -> Result<Proven, Error> {
-        let (record, refused) = (self.client.sandbox(id).await?, |cause: String| {
+        let record = self.client.sandbox(id).await?;
+        let refused = |cause: String| {
             Error::new(ErrorKind::Attestation, format!("the job's receipt is refused: {cause}"))
-        });
+        };
         let policy = self
             .client
             .workloads()
@@ -219,8 +226,9 @@ impl Jobs<'_> {
         }
         let proven = self.prove(id, &results.receipt).await?;
         Self::prepare_folder(out)?;
-        let (expected, out, (written, mut so_far)) =
-            (proven.statement().outputs.clone(), out.to_owned(), watch::channel(0));
+        let expected = proven.statement().outputs.clone();
+        let out = out.to_owned();
+        let (written, mut so_far) = watch::channel(0);
         let total = expected.values().fold(0_u64, |sum, file| sum.saturating_add(file.size));
         let fetch = on_thread(move || {
             let local = |error: io::Error| Error::input(format!("{}: {error}", out.display()));

@@ -2,7 +2,7 @@
 
 use sealroom_sdk::{Error, ErrorKind, Party};
 
-/// By the words with which the verifier says that something is missing.
+/// Advice, keyed by the words with which the verifier says that something is missing.
 const MISSING: [(&str, &str); 3] = [
     ("no workload", "check its name, or make it with `sealroom workload create`."),
     ("no sandbox", "`sealroom sandbox list --all` shows yours."),

@@ -22,13 +22,13 @@ pub(crate) enum AgentCommand {
     Card {
         /// The sandbox, and the port if it has several agents
         #[arg(value_name = "ID[:PORT]")]
-        agent: Place,
+        agent: AgentAddress,
     },
     /// Send an agent a message, and print its answer
     Call {
         /// The sandbox, and the port if it has several agents
         #[arg(value_name = "ID[:PORT]")]
-        agent: Place,
+        agent: AgentAddress,
         /// The message
         text: String,
         /// How long to wait for the answer
@@ -38,9 +38,9 @@ pub(crate) enum AgentCommand {
 }
 
 #[derive(Clone)]
-pub(crate) struct Place(SandboxId, Option<u16>);
+pub(crate) struct AgentAddress(SandboxId, Option<u16>);
 
-impl FromStr for Place {
+impl FromStr for AgentAddress {
     type Err = anyhow::Error;
 
     fn from_str(text: &str) -> anyhow::Result<Self> {
@@ -89,7 +89,10 @@ pub(crate) async fn run(
     }
 }
 
-async fn find(Place(id, port): Place, client: &Client) -> anyhow::Result<(Sandbox, Agent)> {
+async fn find(
+    AgentAddress(id, port): AgentAddress,
+    client: &Client,
+) -> anyhow::Result<(Sandbox, Agent)> {
     let sandbox = client.connect(id).await?;
     note(format!("Attested on {}.", evidence(client.is_simulated())));
     match <[Agent; 1]>::try_from(sandbox.agents(port).await?) {
@@ -115,7 +118,7 @@ async fn list(only: Option<SandboxId>, client: &Client, output: Output) -> anyho
         let agents = match async { client.connect(sandbox.id).await?.agents(None).await }.await {
             Ok(agents) => agents,
             Err(error) if only.is_some() => return Err(error.into()),
-            // An owner sees the sandboxes that others have claimed, and may not enter them.
+            // An owner sees the sandboxes that others have claimed, but may not connect to them.
             Err(error) if error.kind() == ErrorKind::Denied => {
                 denied += 1;
                 continue;

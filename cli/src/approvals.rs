@@ -13,26 +13,26 @@ use crate::sandbox::values::seconds;
 
 #[derive(Subcommand)]
 pub(crate) enum ApprovalCommand {
-    /// Show each request and command that waits, in full
+    /// Show each pending request and command in full
     List {
-        /// Also the answers that stand
+        /// Also show the answers that are still in force
         #[arg(long)]
         all: bool,
     },
-    /// Let exactly that request or command through, once unless a flag says otherwise
+    /// Allow exactly that request or command: once, unless a flag says otherwise
     Approve {
-        /// The approval
+        /// The approval's ID
         id: String,
-        /// Each time, while its sandbox lives
+        /// Allow it any number of times while its sandbox lives
         #[arg(long, conflicts_with = "time")]
         for_sandbox: bool,
-        /// Each time, for this long
+        /// Allow it any number of times for this long
         #[arg(long = "for", value_name = "SECONDS", value_parser = seconds)]
         time: Option<Duration>,
     },
-    /// Refuse it, or withdraw an approval that stands
+    /// Deny a request or command, or withdraw an earlier approval
     Deny {
-        /// The approval
+        /// The approval's ID
         id: String,
     },
 }
@@ -47,8 +47,10 @@ pub(crate) async fn run(
             let mut approvals = client.approvals().list().await?;
             approvals.retain(|it| all || it.state == "pending");
             let text = approvals.iter().map(describe).collect::<Vec<_>>().join("\n");
-            return output
-                .report(&approvals, if text.is_empty() { "Nothing waits." } else { &text });
+            return output.report(
+                &approvals,
+                if text.is_empty() { "Nothing is waiting for approval." } else { &text },
+            );
         }
         ApprovalCommand::Approve { id, for_sandbox: true, .. } => (id, Answer::ForSandbox),
         ApprovalCommand::Approve { id, time, .. } => (id, time.map_or(Answer::Once, Answer::For)),
@@ -65,7 +67,8 @@ pub(crate) async fn run(
     )
 }
 
-/// The workload wrote it, so nothing in it may act on the terminal or pose as a line of ours.
+/// The workload wrote the subject, so nothing in it may control the terminal or pose as a line of
+/// ours.
 fn describe(Approval { id, sandbox, workload, subject, state, asked_at, .. }: &Approval) -> String {
     let mut lines = vec![subject.line()];
     match subject {

@@ -1,4 +1,4 @@
-//! `sealroom certs`: fills the cache, and carries it to a site without a network.
+//! `sealroom certs`: fills the certificate cache, and moves it to a machine without a network.
 
 use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
@@ -26,7 +26,7 @@ pub(crate) struct CertsArgs {
 
 #[derive(Debug, clap::Subcommand)]
 enum Command {
-    /// Cache what these reports need; with no report, every intermediate and CRL
+    /// Cache the certificates that these reports need; with no report, every intermediate and CRL
     Fetch {
         /// Reports, in any form that `verify` reads
         #[arg(value_name = "REPORT")]
@@ -72,7 +72,7 @@ pub(crate) fn run(args: CertsArgs, output: Output) -> anyhow::Result<()> {
     Ok(())
 }
 
-/// Goes on past a failure, so that one run gets all that can be had.
+/// Continues after a failure, so that one run fetches all that is available.
 fn fetch(
     service: &KeyService,
     appraiser: &Appraiser,

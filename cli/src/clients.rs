@@ -13,7 +13,7 @@ use crate::table::table;
 pub(crate) enum ClientCommand {
     /// List the certificates that have not expired. `sealroom verifier issue-client` makes them
     List,
-    /// Revoke a client's certificates, and kill the sandboxes that they claimed or entered
+    /// Revoke a client's certificates, and kill the sandboxes that it claimed or connected to
     Revoke {
         /// The client's name
         name: ClientName,
@@ -25,7 +25,8 @@ pub(crate) enum ClientCommand {
 
 #[derive(Subcommand)]
 pub(crate) enum RestoreCommand {
-    /// Let the verifier release secrets again, once lost revocations and changes are repeated
+    /// Let a restored verifier release secrets again. First repeat the revocations and changes made
+    /// since the backup
     Confirm,
 }
 

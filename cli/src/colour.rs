@@ -10,12 +10,12 @@ pub(crate) const GOOD: Style = AnsiColor::Green.on_default().bold();
 pub(crate) const DOUBTFUL: Style = AnsiColor::Yellow.on_default().bold();
 pub(crate) const BAD: Style = AnsiColor::Red.on_default().bold();
 
-/// For standard output.
+/// Colours text for standard output.
 pub(crate) fn paint(style: Style, text: impl Display) -> String {
     painted(AutoStream::choice(&io::stdout()), style, text)
 }
 
-/// For standard error.
+/// Colours text for standard error.
 pub(crate) fn paint_note(style: Style, text: impl Display) -> String {
     painted(AutoStream::choice(&io::stderr()), style, text)
 }

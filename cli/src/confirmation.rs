@@ -4,7 +4,7 @@ use sealroom_sdk::SandboxId;
 
 use crate::output::warn;
 
-/// The change stands whatever comes of the question.
+/// Only warns, because the change is in force whether or not the sandboxes confirm it.
 pub(crate) fn unconfirmed(
     asked: Result<Vec<SandboxId>, sealroom_sdk::Error>,
 ) -> Option<Vec<SandboxId>> {

@@ -19,13 +19,13 @@ use crate::output::{Output, evidence, note};
 const TOKEN_BYTES: std::ops::RangeInclusive<usize> = 16..=1024;
 
 #[derive(Args)]
-#[command(group(ArgGroup::new("place").required(true)))]
+#[command(group(ArgGroup::new("endpoint").required(true)))]
 pub(crate) struct GatewayArgs {
     /// Listen on a Unix socket, which only this user can use
-    #[arg(long, value_name = "FILE", group = "place")]
+    #[arg(long, value_name = "FILE", group = "endpoint")]
     socket: Option<PathBuf>,
     /// Listen on loopback, such as 127.0.0.1:7070. Each call needs `authorization: Bearer TOKEN`
-    #[arg(long, value_name = "ADDRESS", group = "place", requires = "token_file")]
+    #[arg(long, value_name = "ADDRESS", group = "endpoint", requires = "token_file")]
     listen: Option<SocketAddr>,
     /// The file that holds the token, made if missing
     #[arg(long, value_name = "FILE", conflicts_with = "socket")]
@@ -63,7 +63,7 @@ pub(crate) async fn run(
         announce(format!("unix://{}", path.display()))?;
         loop {
             let (stream, _) = listener.accept().await?;
-            // The socket's mode was not yet set when it began to listen.
+            // Check the peer's user too, since the socket began to listen before its mode was set.
             if stream
                 .peer_cred()
                 .is_ok_and(|peer| peer.uid() == rustix::process::geteuid().as_raw())

@@ -15,7 +15,7 @@ use crate::input;
 use crate::interrupt::{Interrupt, Interrupted};
 use crate::output::{Output, evidence, note, warn};
 use crate::sandbox::create::{CreateArgs, create};
-use crate::sinks::{AmongMessages, Kept};
+use crate::sinks::{OutputBuffer, SafeStderr};
 use crate::transfer::{Progress, size};
 
 #[derive(Subcommand)]
@@ -30,7 +30,7 @@ pub(crate) enum JobCommand {
     },
     /// Upload the inputs, start the job and print its ID. Its results wait on the host
     Submit(SubmitArgs),
-    /// Show where a job is
+    /// Show a job's state
     Status {
         /// The job
         id: SandboxId,
@@ -39,7 +39,7 @@ pub(crate) enum JobCommand {
     Logs {
         /// The job
         id: SandboxId,
-        /// Go on until the job has ended
+        /// Keep printing until the job has ended
         #[arg(long)]
         follow: bool,
     },
@@ -94,7 +94,7 @@ pub(crate) async fn run(
             )?;
         }
         JobCommand::Logs { id, follow: keeps_on } => {
-            let mut log = Kept::default();
+            let mut log = OutputBuffer::default();
             let sink: &mut dyn Write = if output.json { &mut log } else { &mut io::stdout() };
             if keeps_on {
                 follow(id, client, sink, None).await?;
@@ -141,7 +141,7 @@ async fn submit(
         .start(&sandbox, inputs, |sent| progress.show(step(JobStage::Uploading), sent, total));
     match interrupt.guard(start).await {
         Ok(()) => Ok(sandbox),
-        // It may be an earlier call's.
+        // With a request ID the job may belong to an earlier call, so it is kept.
         Err(error) if is_repeatable => Err(error),
         Err(error) => {
             if client.jobs().remove(sandbox.id()).await.is_err() {
@@ -164,7 +164,7 @@ async fn run_to_end(
     let id = submit(job.sandbox, &inputs, client, &mut interrupt).await?.id();
     note(format!("Job {id} has started."));
     let outcome = interrupt.guard(async {
-        match follow(id, client, &mut AmongMessages, Some(Progress::default())).await? {
+        match follow(id, client, &mut SafeStderr, Some(Progress::default())).await? {
             JobState::Failed { cause, .. } => bail!("the job has failed: {}", Printable(&cause)),
             _ => fetch(id, Some(&inputs), out, client, output).await,
         }

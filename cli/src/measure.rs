@@ -43,7 +43,7 @@ pub(crate) struct MeasureArgs {
     vcpus: Option<u32>,
     #[command(flatten)]
     cpu: Cpu,
-    /// Who launches the guest
+    /// The VMM that launches the guest
     #[arg(long, value_name = "VMM", default_value = "QEMU", ignore_case = true)]
     vmm_type: VmmType,
     /// SEV_FEATURES of each vCPU
@@ -68,16 +68,16 @@ struct Cpu {
     /// QEMU's -cpu, such as EPYC-v4, EPYC-Milan, EPYC-Genoa or EPYC-Turin
     #[arg(long, value_name = "NAME", value_parser = cpu_type, group = "cpu")]
     vcpu_type: Option<CpuSignature>,
-    /// Or the CPU's signature
+    /// The CPU's signature, instead of --vcpu-type
     #[arg(long, value_name = "EAX", value_parser = number::<u32>, group = "cpu")]
     vcpu_sig: Option<u32>,
-    /// Or its family, with the next two
+    /// The CPU's family, with --vcpu-model and --vcpu-stepping, instead of --vcpu-type
     #[arg(long, value_name = "N", group = "cpu", requires_all = ["vcpu_model", "vcpu_stepping"])]
     vcpu_family: Option<u8>,
-    /// Its model
+    /// The CPU's model
     #[arg(long, value_name = "N", conflicts_with_all = ["vcpu_type", "vcpu_sig"])]
     vcpu_model: Option<u8>,
-    /// Its stepping
+    /// The CPU's stepping
     #[arg(long, value_name = "N", conflicts_with_all = ["vcpu_type", "vcpu_sig"])]
     #[arg(value_parser = clap::value_parser!(u8).range(..16))]
     vcpu_stepping: Option<u8>,
@@ -197,7 +197,7 @@ fn hash(path: &Path) -> anyhow::Result<Sha256Digest> {
         if file.metadata()?.len() > MAX_FILE_BYTES {
             return Err(Cause::TooLarge(MAX_FILE_BYTES));
         }
-        // A pipe tells no size.
+        // A pipe has no size, so limit the read too.
         let mut file = file.take(MAX_FILE_BYTES + 1);
         let digest = Sha256Digest::of_reader(&mut file)?;
         (file.limit() > 0).then_some(digest).ok_or(Cause::TooLarge(MAX_FILE_BYTES))

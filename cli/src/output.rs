@@ -17,18 +17,21 @@ impl Output {
     /// Prints `value` as JSON, or else `text`.
     pub(crate) fn report(self, value: &impl Serialize, text: impl Display) -> anyhow::Result<()> {
         let text = if self.json {
-            harmless(&serde_json::to_string_pretty(value)?)
+            escape_for_terminal(&serde_json::to_string_pretty(value)?)
         } else {
             text.to_string()
         };
         Ok(writeln!(io::stdout(), "{}", text.trim_end())?)
     }
 
-    /// Like [`Self::report`] on one line, for a command that goes on.
+    /// Like [`Self::report`] but on one line, for a command that keeps running.
     #[cfg(feature = "sandboxes")]
     pub(crate) fn line(self, value: &impl Serialize, text: impl Display) -> anyhow::Result<()> {
-        let text =
-            if self.json { harmless(&serde_json::to_string(value)?) } else { text.to_string() };
+        let text = if self.json {
+            escape_for_terminal(&serde_json::to_string(value)?)
+        } else {
+            text.to_string()
+        };
         Ok(writeln!(io::stdout(), "{text}")?)
     }
 
@@ -42,8 +45,9 @@ impl Output {
     }
 }
 
-/// The same JSON, which by itself escapes only some of what a terminal obeys.
-pub(crate) fn harmless(json: &str) -> String {
+/// Escapes the terminal control characters that JSON encoding leaves as they are. The value is
+/// unchanged.
+pub(crate) fn escape_for_terminal(json: &str) -> String {
     let mut escaped = String::with_capacity(json.len());
     for c in json.chars() {
         if c != '\n' && Printable::escapes(c) {
@@ -68,7 +72,7 @@ pub(crate) fn error(message: impl Display) {
     note(format_args!("{} {message}", paint_note(BAD, "error:")));
 }
 
-/// What an output that rests on evidence calls that evidence.
+/// How outputs name the kind of evidence that they rest on.
 pub(crate) fn evidence(simulated: bool) -> &'static str {
     if simulated {
         "simulated evidence, which gives no confidentiality"
@@ -82,7 +86,7 @@ mod tests {
     #[test]
     fn json_says_the_same_and_steers_no_terminal() {
         let value = serde_json::json!({ "\u{9b}2J": ["é\u{202e}\n\u{1b}\\\u{7f}"] });
-        let text = super::harmless(&format!("{value:#}"));
+        let text = super::escape_for_terminal(&format!("{value:#}"));
         assert!(!text.contains(['\u{9b}', '\u{202e}', '\u{1b}', '\u{7f}']) && text.contains('é'));
         assert_eq!(text.parse::<serde_json::Value>().unwrap(), value);
     }

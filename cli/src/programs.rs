@@ -7,14 +7,15 @@ use std::process::{Command, ExitCode};
 
 use anyhow::{Context, ensure};
 
-/// The folder of this program's real file, which holds all other parts. A link to it may be anywhere.
+/// The folder of this executable, which also holds Sealroom's other files. Symbolic links are
+/// resolved.
 pub(crate) fn programs() -> anyhow::Result<PathBuf> {
     let program = std::env::current_exe()?.canonicalize()?;
     Ok(program.parent().context("this program has no folder")?.to_owned())
 }
 
-/// One that must be there.
-pub(crate) fn part(name: &str) -> anyhow::Result<PathBuf> {
+/// The path of a file installed beside this executable. Fails if it is missing.
+pub(crate) fn installed_file(name: &str) -> anyhow::Result<PathBuf> {
     let path = programs()?.join(name);
     ensure!(
         path.exists(),
@@ -24,9 +25,9 @@ pub(crate) fn part(name: &str) -> anyhow::Result<PathBuf> {
     Ok(path)
 }
 
-/// Becomes `program`, so that signals and the exit code are its own.
-pub(crate) fn hand_over(program: &str, arguments: &[OsString]) -> anyhow::Result<ExitCode> {
-    let path = part(program)?;
+/// Replaces this process with `program`, so that signals and the exit code are its own.
+pub(crate) fn exec(program: &str, arguments: &[OsString]) -> anyhow::Result<ExitCode> {
+    let path = installed_file(program)?;
     Err(Command::new(&path).args(arguments).exec())
         .with_context(|| format!("cannot start {}", path.display()))
 }

@@ -5,7 +5,8 @@ use std::time::{Duration, Instant};
 
 const REDRAW_INTERVAL: Duration = Duration::from_millis(200);
 
-/// It shows nothing for quick work, or off a terminal. Dropping it leaves no trace.
+/// A progress line. It shows nothing for quick work or without a terminal, and is erased when
+/// dropped.
 pub(crate) struct StatusLine {
     due: Option<Instant>,
     is_drawn: bool,
@@ -37,7 +38,7 @@ impl Drop for StatusLine {
     }
 }
 
-/// Counts the seconds of work that tells no more of itself.
+/// Shows the elapsed seconds of work that reports no progress itself.
 pub(crate) async fn waiting<T>(what: &str, work: impl Future<Output = T>) -> T {
     let mut work = std::pin::pin!(work);
     let mut line = StatusLine::default();

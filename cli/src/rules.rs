@@ -9,8 +9,8 @@ use sealroom_util::{Sha256Digest, file};
 
 #[derive(Args)]
 pub(crate) struct RuleArgs {
-    /// Add a destination that its sandboxes may reach over HTTPS, such as api.example.com, *.example.com
-    /// or example.com/v1/*. With http:// or tcp:// the host may read what passes
+    /// Add a destination that its sandboxes may reach over HTTPS, such as api.example.com,
+    /// *.example.com or example.com/v1/*. With http:// or tcp:// the host can read the traffic
     #[arg(long, value_name = "HOST[:PORT]")]
     allow_egress: Vec<EgressRule>,
     /// A private CA for its upstreams, or for HOST alone, or a server's own certificate, in PEM. In an
@@ -20,7 +20,8 @@ pub(crate) struct RuleArgs {
     /// A port on which its peers may call it. In an update, these replace the list
     #[arg(long, value_name = "PORT", value_parser = clap::value_parser!(u16).range(1..))]
     peer_port: Vec<u16>,
-    /// Rules for egress, commands, approvals, manifests, labels and MCP servers, in place of all before. The flags above add to them
+    /// A file of rules for egress, commands, approvals, command manifests, labels and MCP servers.
+    /// It replaces the earlier rules, and the flags above add to it
     #[arg(long, value_name = "FILE")]
     rules: Option<PathBuf>,
 }
@@ -46,7 +47,7 @@ impl RuleArgs {
                 .with_context(|| path.display().to_string())?,
             None => current.clone(),
         };
-        // What a file does not name, and flags have set, it leaves be.
+        // Keep the CAs and peer ports that earlier flags have set, unless the file names its own.
         if rules.upstream_ca.is_empty() && rules.tied_ca.is_empty() {
             rules.upstream_ca = current.upstream_ca;
             rules.tied_ca = current.tied_ca;
@@ -57,7 +58,7 @@ impl RuleArgs {
         rules.peer_ports.extend(&self.peer_port);
         let added = self.allow_egress.iter().filter(|rule| !rules.egress.rules().contains(rule));
         rules.egress = Vec::from_iter(rules.egress.rules().iter().chain(added).cloned()).into();
-        for (host, path) in self.upstream_ca.iter().map(|it| tied(it)) {
+        for (host, path) in self.upstream_ca.iter().map(|it| split_host(it)) {
             for certificate in sealroom_https::read_roots(path)?.into_iter().map(Certificate) {
                 match host.clone() {
                     Some(host) => rules.tied_ca.push(TiedCa { host, certificate }),
@@ -69,8 +70,8 @@ impl RuleArgs {
     }
 }
 
-/// A file whose own name has that form is a file.
-fn tied(argument: &Path) -> (Option<HostPattern>, &Path) {
+/// Splits `HOST=FILE`. If a file exists under the whole argument, it is not split.
+fn split_host(argument: &Path) -> (Option<HostPattern>, &Path) {
     let split = || {
         let (host, path) = argument.to_str().filter(|_| !argument.exists())?.split_once('=')?;
         Some((Some(host.parse().ok()?), Path::new(path)))
@@ -78,7 +79,8 @@ fn tied(argument: &Path) -> (Option<HostPattern>, &Path) {
     split().unwrap_or((None, argument))
 }
 
-/// Takes away what allows each of `unwanted`, or with `None` anything. What restricts stays.
+/// Removes the rules that allow `unwanted`, or with `None` all rules that allow. Rules that
+/// restrict are kept.
 pub(crate) fn remove_egress(
     rules: &mut Rules,
     unwanted: Option<&EgressRule>,
@@ -105,10 +107,10 @@ pub(crate) fn remove_egress(
     Ok(())
 }
 
-/// All that they say, one sentence for each part.
+/// Describes the rules, one sentence for each.
 pub(crate) fn describe(rules: &Rules) -> Vec<String> {
     let mut lines = Vec::new();
-    let mut say = |line: std::fmt::Arguments<'_>| lines.push(format!("It {line}."));
+    let mut add = |line: std::fmt::Arguments<'_>| lines.push(format!("It {line}."));
     for rule in rules.egress.rules() {
         let methods: String =
             rule.methods.iter().map(|method| method.to_ascii_uppercase() + " ").collect();
@@ -119,7 +121,7 @@ pub(crate) fn describe(rules: &Rules) -> Vec<String> {
             .as_ref()
             .map(|it| format!(", with a token by {}", serde_json::json!(it)));
         let warning = if rule.host_may_read() { " (the host may read this)" } else { "" };
-        say(format_args!(
+        add(format_args!(
             "{} {methods}{rule}{labels}{}{warning}",
             verb(rule.action),
             token.unwrap_or_default()
@@ -132,39 +134,39 @@ pub(crate) fn describe(rules: &Rules) -> Vec<String> {
             .map(|name| format!(", under the manifest {name:?}"))
             .unwrap_or_default();
         let redacted = if rule.redact { ", redacted" } else { "" };
-        say(format_args!(
+        add(format_args!(
             "{} the command {:?}{manifest}{redacted}",
             verb(rule.action),
             rule.starts_with
         ));
     }
     if rules.commands.default != Action::Allow {
-        say(format_args!("{} any other command", verb(rules.commands.default)));
+        add(format_args!("{} any other command", verb(rules.commands.default)));
     }
     if rules.commands.redact {
-        say(format_args!("redacts the output of every command"));
+        add(format_args!("redacts the output of every command"));
     }
     if rules.ask_timeout_seconds != Rules::default().ask_timeout_seconds {
-        say(format_args!("waits {} s for an administrator", rules.ask_timeout_seconds));
+        add(format_args!("waits {} s for an administrator", rules.ask_timeout_seconds));
     }
-    rules.webhook.iter().for_each(|url| say(format_args!("has the webhook {url}")));
+    rules.webhook.iter().for_each(|url| add(format_args!("has the webhook {url}")));
     for (name, manifest) in &rules.manifest {
-        say(format_args!("has the manifest {name:?}: {}", serde_json::json!(manifest)));
+        add(format_args!("has the manifest {name:?}: {}", serde_json::json!(manifest)));
     }
-    rules.peer.iter().for_each(|it| say(format_args!("clears the peer {}", serde_json::json!(it))));
+    rules.peer.iter().for_each(|it| add(format_args!("clears the peer {}", serde_json::json!(it))));
     rules
         .peer_ports
         .iter()
-        .for_each(|port| say(format_args!("takes its peers' calls on port {port}")));
+        .for_each(|port| add(format_args!("takes its peers' calls on port {port}")));
     let tied = rules.tied_ca.iter().map(|it| (&it.certificate, it.host.to_string()));
     for (certificate, hosts) in
         rules.upstream_ca.iter().map(|it| (it, "any upstream".to_owned())).chain(tied)
     {
         let id = Sha256Digest::of(&certificate.0).to_string();
         if certificate.is_authority() {
-            say(format_args!("trusts the CA {id:.16} for {hosts}"));
+            add(format_args!("trusts the CA {id:.16} for {hosts}"));
         } else {
-            say(format_args!("trusts the server's certificate {id:.16}"));
+            add(format_args!("trusts the server's certificate {id:.16}"));
         }
     }
     let servers = rules.mcp.iter().map(|(name, server)| {

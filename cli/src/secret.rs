@@ -17,16 +17,17 @@ pub(crate) enum SecretCommand {
     Put {
         #[command(flatten)]
         secret: Secret,
-        /// Give the workload a surrogate, and swap the value in only for this destination
+        /// Give the workload a surrogate, which is replaced by the real value only in requests to
+        /// this destination
         #[arg(long, value_name = "HOST[:PORT]")]
         broker_for: Vec<Destination>,
-        /// The header in which it is swapped [default: Authorization]
+        /// The header in which the surrogate is replaced [default: Authorization]
         #[arg(long, value_name = "NAME", requires = "broker_for")]
         header: Option<String>,
-        /// The user whose password it is, for HTTP Basic authentication
+        /// The user name for HTTP Basic authentication. The secret is the password
         #[arg(long, value_name = "NAME", requires = "broker_for")]
         basic_user: Option<String>,
-        /// A sandbox that is given it reaches only what is cleared for this label
+        /// A sandbox that is given the secret reaches only destinations cleared for this label
         #[arg(long, value_name = "LABEL")]
         data_label: Vec<Label>,
         /// Do not keep the current version's destinations and labels
@@ -39,7 +40,7 @@ pub(crate) enum SecretCommand {
         #[arg(long, value_name = "W")]
         workload: WorkloadName,
     },
-    /// Give sandboxes another of the kept versions
+    /// Make another stored version the current one
     Select {
         #[command(flatten)]
         secret: Secret,
@@ -176,7 +177,7 @@ fn read_value(name: &SecretName) -> io::Result<SecretValue> {
             rpassword::prompt_password(format!("Value of {name}: "))?.into_bytes(),
         ));
     }
-    // With all its room reserved the buffer never moves, so it leaves no copy behind.
+    // With its capacity reserved the buffer is never reallocated, so it leaves no copy behind.
     let limit = SecretValue::MAX_BYTES + 1;
     let mut bytes = Vec::with_capacity(2 * limit);
     let read = io::stdin().take(limit as u64).read_to_end(&mut bytes);

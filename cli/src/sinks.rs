@@ -9,17 +9,17 @@ use tokio::io::AsyncWrite;
 
 const MAX_KEPT_BYTES: usize = 64 << 20;
 
-/// Holds it for a result in JSON.
+/// Collects output for a JSON result.
 #[derive(Default)]
-pub(crate) struct Kept(Vec<u8>);
+pub(crate) struct OutputBuffer(Vec<u8>);
 
-impl Kept {
+impl OutputBuffer {
     pub(crate) fn text(&self) -> String {
         String::from_utf8_lossy(&self.0).into_owned()
     }
 }
 
-impl Write for Kept {
+impl Write for OutputBuffer {
     fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
         if self.0.len() + bytes.len() > MAX_KEPT_BYTES {
             return Err(io::Error::other(format!(
@@ -35,7 +35,7 @@ impl Write for Kept {
     }
 }
 
-impl AsyncWrite for Kept {
+impl AsyncWrite for OutputBuffer {
     fn poll_write(
         self: Pin<&mut Self>,
         _: &mut Context<'_>,
@@ -53,15 +53,15 @@ impl AsyncWrite for Kept {
     }
 }
 
-/// Standard error, where it must not hide or redraw our own messages.
-pub(crate) struct AmongMessages;
+/// Standard error, for workload output that must not hide or redraw our own messages.
+pub(crate) struct SafeStderr;
 
-impl Write for AmongMessages {
+impl Write for SafeStderr {
     fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
         if !io::stderr().is_terminal() {
             return io::stderr().write(bytes);
         }
-        io::stderr().write_all(inert(bytes).as_bytes()).map(|()| bytes.len())
+        io::stderr().write_all(replace_control_characters(bytes).as_bytes()).map(|()| bytes.len())
     }
 
     fn flush(&mut self) -> io::Result<()> {
@@ -69,7 +69,7 @@ impl Write for AmongMessages {
     }
 }
 
-fn inert(bytes: &[u8]) -> String {
+fn replace_control_characters(bytes: &[u8]) -> String {
     let is_obeyed = |c| Printable::escapes(c) && !matches!(c, '\n' | '\t');
     String::from_utf8_lossy(bytes).replace("\r\n", "\n").replace(is_obeyed, "\u{fffd}")
 }
@@ -80,9 +80,9 @@ mod tests {
 
     #[test]
     fn what_is_kept_is_bounded_and_what_is_shown_is_inert() {
-        let mut kept = Kept::default();
+        let mut kept = OutputBuffer::default();
         kept.write_all(&vec![0; MAX_KEPT_BYTES]).unwrap();
         assert!(kept.write_all(b"x").unwrap_err().to_string().contains("64 MiB"));
-        assert_eq!(inert(b"a\tb\x1b[8m\r\n\r"), "a\tb\u{fffd}[8m\n\u{fffd}");
+        assert_eq!(replace_control_characters(b"a\tb\x1b[8m\r\n\r"), "a\tb\u{fffd}[8m\n\u{fffd}");
     }
 }

@@ -3,7 +3,7 @@
 use crate::output::note;
 use crate::progress::StatusLine;
 
-/// Each step gets a line of its own, off a terminal too.
+/// Prints one line for each step, even without a terminal.
 #[derive(Default)]
 pub(crate) struct Progress {
     step: &'static str,
@@ -29,7 +29,7 @@ impl Progress {
     }
 }
 
-/// For one copy. It takes each piece's size.
+/// A progress callback for one copy. It takes the size of each piece.
 pub(crate) fn counter(name: String) -> impl FnMut(usize) {
     let mut line = StatusLine::default();
     let mut done = 0;

@@ -17,7 +17,8 @@ pub(crate) enum WorkspaceCommand {
         /// The workspace
         name: WorkspaceName,
     },
-    /// After a restore of the verifier, move on to a version that was paused since the backup
+    /// After a restore of the verifier, advance a workspace to a version that was saved since the
+    /// backup
     Recover {
         /// The workspace
         name: WorkspaceName,
@@ -27,7 +28,7 @@ pub(crate) enum WorkspaceCommand {
         /// That version's hash
         #[arg(long, value_name = "HEX")]
         hash: Sha256Digest,
-        /// A data label that it has taken since the backup
+        /// A data label that the workspace has gained since the backup
         #[arg(long, value_name = "LABEL")]
         data_label: Vec<sealroom_sdk::rules::Label>,
     },

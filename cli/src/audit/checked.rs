@@ -1,4 +1,4 @@
-//! An export, and what it is held against.
+//! An exported log, and the inputs that it is checked against.
 
 use std::fs::File;
 use std::io::{self, BufRead, BufReader};
@@ -20,13 +20,14 @@ pub(crate) struct Source {
     /// The trust domain's trust.pem [default: that of the configuration]
     #[arg(long, value_name = "FILE")]
     trust: Option<PathBuf>,
-    /// An earlier checkpoint, receipt or export, kept elsewhere. Only this shows a cut or a fork
+    /// An earlier checkpoint, inclusion proof or export that was kept elsewhere. Only this can
+    /// reveal a truncated or forked log
     #[arg(long, value_name = "FILE")]
     checkpoint: Vec<PathBuf>,
     /// The key of a witness that must have cosigned one of those checkpoints
     #[arg(long, value_name = "KEY", requires = "checkpoint")]
     witness: Vec<WitnessKey>,
-    /// Also judge each grant under this policy of your own
+    /// Also evaluate each grant under this policy of your own
     #[arg(long, value_name = "FILE")]
     policy: Option<PathBuf>,
 }
@@ -38,7 +39,7 @@ pub(super) struct Audit {
 
 pub(super) struct Checked {
     pub(super) summary: Summary,
-    /// What each witness vouches for, in words.
+    /// What each witness has cosigned, in words.
     pub(super) witnessed: Vec<String>,
     pub(super) has_policy: bool,
 }
@@ -47,7 +48,7 @@ pub(super) const OWNER_ASSERTS: &str = "the time and order of records; that each
     the policies and TCB floors; which secrets were sent; what peers' status lists said; the rules on paths and arguments; the webhook's answers; why clients were denied; and that nothing was released unrecorded";
 
 impl Source {
-    pub(super) fn expects_more(&self) -> bool {
+    pub(super) fn has_policy_or_checkpoint(&self) -> bool {
         self.policy.is_some() || !self.checkpoint.is_empty()
     }
 
@@ -82,10 +83,10 @@ impl Audit {
         let mut expected = Expectations::default();
         expected.policy = policy.as_deref().map(input::policy).transpose()?;
         expected.checkpoints =
-            checkpoint.iter().map(|path| self.kept(path)).collect::<Result<_, _>>()?;
+            checkpoint.iter().map(|path| self.read_checkpoint(path)).collect::<Result<_, _>>()?;
         let witnessed = witness
             .iter()
-            .map(|key| vouched(key, &expected.checkpoints))
+            .map(|key| cosignature(key, &expected.checkpoints))
             .collect::<Result<_, _>>()?;
         let mut line = StatusLine::default();
         let summary = sealroom_audit::check(open(file)?, &self.trust, &expected, |row| {
@@ -99,7 +100,7 @@ impl Audit {
         })
     }
 
-    fn kept(&self, path: &Path) -> anyhow::Result<Checkpoint> {
+    fn read_checkpoint(&self, path: &Path) -> anyhow::Result<Checkpoint> {
         let bytes = input::first_bytes(path, MAX_NOTE_BYTES + 1)?;
         let anchor = self.trust.anchor();
         let checkpoint = match export::checkpoint(&bytes[..], anchor) {
@@ -128,7 +129,7 @@ impl Audit {
     }
 }
 
-fn vouched(key: &WitnessKey, checkpoints: &[Checkpoint]) -> anyhow::Result<String> {
+fn cosignature(key: &WitnessKey, checkpoints: &[Checkpoint]) -> anyhow::Result<String> {
     let attempts = checkpoints.iter().map(|it| key.cosigned(it).map(|at| (it.size(), at)));
     let best = attempts.max_by_key(|attempt| attempt.as_ref().ok().copied());
     let (size, at) = best.context("give --checkpoint")??;
@@ -139,7 +140,7 @@ impl Checked {
     fn completeness(&self) -> String {
         let Summary { complete_to, records, .. } = self.summary;
         match complete_to {
-            None => "Completeness was not checked. The owner signs the log, so a cut or a fork shows only against a checkpoint that was kept elsewhere (--checkpoint).".to_owned(),
+            None => "Completeness was not checked. The owner signs the log, so a truncation or a fork shows only against a checkpoint that was kept elsewhere (--checkpoint).".to_owned(),
             Some(size) if size == records => format!("All {size} records are those of the checkpoint that was given. Later ones may exist."),
             Some(size) => format!("The first {size} records are those of the checkpoint that was given. The completeness of the other {} was not checked.", records - size),
         }
@@ -149,7 +150,8 @@ impl Checked {
     pub(super) fn notes(&self) -> Vec<String> {
         let Summary { restores, policy_refusals, policy_refused_releases, .. } = self.summary;
         let mut notes = vec![self.completeness()];
-        notes.extend(self.witnessed.iter().map(|vouched| format!("The witness {vouched}.")));
+        notes
+            .extend(self.witnessed.iter().map(|cosignature| format!("The witness {cosignature}.")));
         notes.extend((restores > 0).then(|| format!("Restores from a backup: {restores}. The records between a backup and its restore are lost.")));
         notes.extend(self.has_policy.then(|| format!("Grants that your policy would refuse: {policy_refusals}. Releases of secrets among them: {policy_refused_releases}.")));
         notes

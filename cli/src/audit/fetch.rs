@@ -64,8 +64,12 @@ pub(super) async fn receipts(
         files.push(path);
     }
     let simulated = client.is_simulated();
-    let message =
-        format!("Wrote {} receipts on {} to {}.", files.len(), evidence(simulated), out.display());
+    let message = format!(
+        "Wrote {} inclusion proofs on {} to {}.",
+        files.len(),
+        evidence(simulated),
+        out.display()
+    );
     output.done(&json!({ "files": files, "simulated": simulated }), message)
 }
 
@@ -83,7 +87,7 @@ pub(super) async fn witness(
     let last_file = state.join("checkpoint");
     let read = |path: &Path| file::read(path, MAX_NOTE_BYTES as u64);
 
-    // The key is written last, so a key without a checkpoint means that the memory was lost.
+    // The key is written last, so a key without a checkpoint means that the witness lost its state.
     let is_new = !key_file.try_exists()?;
     let key =
         if is_new { Witness::generate(name)? } else { text::decode(&read(&key_file)?)?.into() };
@@ -114,7 +118,7 @@ pub(super) async fn witness(
         )?;
         file::write_private(&key_file, key.as_bytes())?;
         output::note(format_args!(
-            "This witness is new, and vouches for nothing before now. Its key is {}",
+            "This witness is new, and says nothing about the log before now. Its key is {}",
             witness.public()
         ));
     }

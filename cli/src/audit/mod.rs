@@ -28,7 +28,7 @@ pub(crate) enum AuditCommand {
     },
     /// Print the log's signed state. Keep it where the log's owner cannot change it
     Checkpoint,
-    /// Write the proofs of a sandbox's claim, releases and end
+    /// Write the inclusion proofs for a sandbox's claim, secret releases and end
     Receipts {
         /// The sandbox
         id: SandboxId,
@@ -43,14 +43,15 @@ pub(crate) enum AuditCommand {
     },
     /// Cosign and print the log's checkpoint, if it extends the one that this witness saw last
     Witness {
-        /// The folder of its key and its last checkpoint. The first run makes it
+        /// The folder for the witness's key and last checkpoint. The first run creates it
         #[arg(long, value_name = "DIR")]
         state: PathBuf,
         /// The name of a new witness
         #[arg(long, default_value = "witness")]
         name: String,
     },
-    /// Check every byte of an export and take each decision again, offline. It checks a receipt too
+    /// Check every byte of an export and repeat each decision, offline. It also checks an inclusion
+    /// proof
     Verify(Source),
     /// Check an export, then print the records that match
     Query {

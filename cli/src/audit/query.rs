@@ -28,7 +28,7 @@ const COLUMNS: [&str; 12] = [
 pub(crate) enum Format {
     /// One JSON object on each line
     Jsonl,
-    /// No cell is a formula to a spreadsheet
+    /// CSV, escaped so that a spreadsheet runs no cell as a formula
     Csv,
 }
 
@@ -37,19 +37,19 @@ pub(crate) struct Filter {
     /// Only records that release or change this secret
     #[arg(long, value_name = "NAME")]
     secret: Option<SecretName>,
-    /// Only those of this workload
+    /// Only records of this workload
     #[arg(long, value_name = "W")]
     workload: Option<WorkloadName>,
-    /// Only those of this client and its sandboxes
+    /// Only records of this client and its sandboxes
     #[arg(long, value_name = "NAME")]
     client: Option<ClientName>,
-    /// Only those of this sandbox
+    /// Only records of this sandbox
     #[arg(long, value_name = "ID")]
     sandbox: Option<SandboxId>,
-    /// Only those from this time or date on, in UTC unless it says otherwise
+    /// Only records from this time or date on, in UTC unless it names an offset
     #[arg(long, value_name = "TIME")]
     since: Option<Timestamp>,
-    /// Only those up to this time, or to the end of this date
+    /// Only records up to this time, or to the end of this date
     #[arg(long, value_name = "TIME", value_parser = last_second)]
     until: Option<Timestamp>,
     /// Only the grants that --policy would refuse
@@ -62,7 +62,7 @@ fn last_second(text: &str) -> Result<Timestamp, TimestampError> {
 }
 
 impl Filter {
-    pub(super) fn admits(&self, row: &Row) -> bool {
+    pub(super) fn matches(&self, row: &Row) -> bool {
         fn fits<T: PartialEq>(wanted: &Option<T>, actual: &Option<T>) -> bool {
             wanted.is_none() || wanted == actual
         }
@@ -75,7 +75,7 @@ impl Filter {
             && !(self.refused && row.policy_refuses.is_empty())
     }
 
-    /// Empty if it admits all.
+    /// The filter in words. Empty if it matches every record.
     pub(super) fn describe(&self) -> String {
         let parts = [
             ("secret", text(&self.secret)),
@@ -118,11 +118,12 @@ fn cells(row: &Row) -> [String; COLUMNS.len()] {
         row.detail.clone(),
         row.policy_refuses.join(", "),
     ]
-    .map(|cell| inert(&cell))
+    .map(|cell| escape_formulas(&cell))
 }
 
-/// A spreadsheet runs a cell that starts like a formula. One that splits at semicolons starts a cell there.
-fn inert(cell: &str) -> String {
+/// A spreadsheet runs a cell that starts like a formula. Some also start a new cell at each
+/// semicolon.
+fn escape_formulas(cell: &str) -> String {
     let part = |part: &str| {
         let is_formula = part
             .trim_start_matches(|c: char| c.is_whitespace() || c == '"')
@@ -134,30 +135,34 @@ fn inert(cell: &str) -> String {
 
 /// Nothing is printed until all of the export is known to be genuine.
 pub(super) fn run(audit: &Audit, filter: &Filter, format: Format) -> anyhow::Result<()> {
-    let mut held = tempfile::tempfile()?;
+    let mut buffer = tempfile::tempfile()?;
     let checked = match format {
         Format::Jsonl => {
-            let mut out = BufWriter::new(&held);
+            let mut out = BufWriter::new(&buffer);
             let mut write = |row: &Row| {
-                writeln!(out, "{}", crate::output::harmless(&serde_json::to_string(row)?))
+                writeln!(
+                    out,
+                    "{}",
+                    crate::output::escape_for_terminal(&serde_json::to_string(row)?)
+                )
             };
             let checked =
-                audit.check(|row| if filter.admits(row) { write(row) } else { Ok(()) })?;
+                audit.check(|row| if filter.matches(row) { write(row) } else { Ok(()) })?;
             out.flush().map(|()| checked)?
         }
         Format::Csv => {
             let mut out =
-                csv::WriterBuilder::new().terminator(csv::Terminator::CRLF).from_writer(&held);
+                csv::WriterBuilder::new().terminator(csv::Terminator::CRLF).from_writer(&buffer);
             out.write_record(COLUMNS)?;
             let checked = audit.check(|row| {
-                if filter.admits(row) { Ok(out.write_record(cells(row))?) } else { Ok(()) }
+                if filter.matches(row) { Ok(out.write_record(cells(row))?) } else { Ok(()) }
             })?;
             out.flush().map(|()| checked)?
         }
     };
     checked.notes().iter().for_each(output::note);
-    held.rewind()?;
-    Ok(io::copy(&mut held, &mut io::stdout()).map(drop)?)
+    buffer.rewind()?;
+    Ok(io::copy(&mut buffer, &mut io::stdout()).map(drop)?)
 }
 
 #[cfg(test)]
@@ -173,7 +178,7 @@ mod tests {
             ("a;\"-1\nb", "a;'\"-1\\nb"),
             ("a-b; c", "a-b; c"),
         ] {
-            assert_eq!(inert(cell), expected);
+            assert_eq!(escape_formulas(cell), expected);
         }
     }
 }

@@ -37,15 +37,15 @@ pub(super) fn run(audit: &Audit, output: Output) -> anyhow::Result<ExitCode> {
 
 fn receipt(audit: &Audit, bytes: &[u8], output: Output) -> anyhow::Result<ExitCode> {
     anyhow::ensure!(
-        !audit.source.expects_more(),
-        "a receipt is checked alone; to hold a log against it, give it as --checkpoint"
+        !audit.source.has_policy_or_checkpoint(),
+        "an inclusion proof is checked alone; to check a log against it, give it as --checkpoint"
     );
     let receipt = Receipt::open(bytes, audit.trust.anchor())?;
     let record = receipt.record();
     let size = receipt.checkpoint().size();
     let json = json!({ "genuine": true, "accepted": true, "simulated": record.simulated, "record": record });
     let text = format!(
-        "Genuine, on {}: record {} of {size} is {} at {}.\nThe owner signed that the log holds it. Its decision was not taken again, and completeness was not checked.",
+        "Genuine, on {}: record {} of {size} is {} at {}.\nThe owner signed that the log holds it. Its decision was not repeated, and completeness was not checked.",
         evidence(record.simulated),
         record.index,
         json["record"]["event"],
@@ -69,7 +69,7 @@ fn export(audit: &Audit, output: Output) -> anyhow::Result<ExitCode> {
     let mut text = format!(
         "{}: the log of {}, on {}.\n\
          Records: {records}. Releases of secrets: {releases}. Refusals: {refusals}.\n\
-         Taken again, with the same result: {appraisals} appraisals and {claims} claims.\n\n\
+         Repeated, with the same result: {appraisals} appraisals and {claims} claims.\n\n\
          AMD's signature proves {}.\nThe owner asserts {OWNER_ASSERTS}.\n\n{}\n",
         if accepted {
             paint(GOOD, "Genuine")

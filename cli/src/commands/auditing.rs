@@ -1,4 +1,4 @@
-//! The commands that check evidence. They build without the rest.
+//! The commands that check evidence. They build without the `sandboxes` feature.
 
 use std::process::ExitCode;
 
@@ -26,7 +26,7 @@ pub(super) enum Command {
     Image(image::ImageCommand),
     /// Compute the launch digest of a guest that boots OVMF
     Measure(measure::MeasureArgs),
-    /// Judge an SEV-SNP attestation report, or a folder of them
+    /// Verify an SEV-SNP attestation report, or a folder of them
     Verify(verify::VerifyArgs),
     /// Decode each field of a report, without verifying it
     Inspect(inspect::InspectArgs),
@@ -35,7 +35,7 @@ pub(super) enum Command {
     /// Export, check, search and witness the verifier's log
     #[command(subcommand)]
     Audit(audit::AuditCommand),
-    /// Start, check or try an appraisal policy
+    /// Create, check or try an appraisal policy
     #[command(subcommand)]
     Policy(policy::PolicyCommand),
     /// Fetch, import or export AMD's certificates and CRLs
@@ -43,7 +43,7 @@ pub(super) enum Command {
 }
 
 impl Command {
-    /// Where 1 is a verdict, an error needs another code.
+    /// The exit code for an error. A command that uses 1 for a verdict needs another code.
     pub(super) fn failure(&self) -> ExitCode {
         match self {
             Self::Image(

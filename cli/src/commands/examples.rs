@@ -2,7 +2,8 @@
 
 use clap::Command;
 
-/// One on each line, without `sealroom`. Each goes to the command that it runs.
+/// One example on each line, without `sealroom`. Each is shown in the help of the command that it
+/// runs.
 const EXAMPLES: &str = include_str!("examples.txt");
 const FIRST_STEPS: &str = "To start:
   eval \"$(sealroom dev up --state stack)\"

@@ -12,7 +12,8 @@ use crate::{
     workload, workspace,
 };
 
-/// Sealroom's own failure, where the other codes belong to the command that it runs.
+/// The exit code for Sealroom's own failure, in commands that pass another program's exit code
+/// through.
 const NOT_RUN: u8 = 125;
 
 #[derive(Subcommand)]
@@ -20,7 +21,7 @@ pub(super) enum Command {
     /// Start or stop a verifier and host on this machine
     #[command(subcommand)]
     Dev(dev::DevCommand),
-    /// Check which backend this machine can run, and say how to mend each fault
+    /// Check which backend this machine can run, and say how to fix each problem
     Doctor(doctor::DoctorArgs),
     /// Define what may run, and who may run it
     #[command(subcommand)]
@@ -39,7 +40,7 @@ pub(super) enum Command {
     /// List and delete sealed workspaces
     #[command(subcommand)]
     Workspace(workspace::WorkspaceCommand),
-    /// Decide on the requests and commands that wait for you
+    /// Approve or deny the requests and commands that wait for an administrator
     #[command(subcommand)]
     Approvals(approvals::ApprovalCommand),
     /// Serve plain gRPC to programs on this machine, and do the attesting for them
@@ -61,7 +62,7 @@ pub(super) enum Command {
     /// Finish a restore of the verifier
     #[command(subcommand)]
     Restore(clients::RestoreCommand),
-    /// Found, serve, back up and restore a verifier
+    /// Initialise, run, back up or restore a verifier
     #[command(disable_help_flag = true)]
     Verifier {
         #[arg(trailing_var_arg = true, allow_hyphen_values = true)]
@@ -93,9 +94,9 @@ impl Command {
             Self::Run(arguments) => return block_on(sandbox::run_once(arguments, &client()?)),
             Self::Job(command) => return block_on(job::run(command, &client()?, output)),
             Self::Verifier { arguments } => {
-                return programs::hand_over("sealroom-verifier", &arguments);
+                return programs::exec("sealroom-verifier", &arguments);
             }
-            Self::Hostd { arguments } => return programs::hand_over("sealroom-hostd", &arguments),
+            Self::Hostd { arguments } => return programs::exec("sealroom-hostd", &arguments),
             Self::Dev(command) => block_on(dev::run(command, output)),
             Self::Workload(command) => block_on(workload::run(command, &client()?, output)),
             Self::Secret(command) => block_on(secret::run(command, &client()?, output)),

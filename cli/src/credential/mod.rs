@@ -37,7 +37,7 @@ pub(crate) struct VerifyArgs {
     /// The challenge that a presentation must answer
     #[arg(long, requires = "audience", allow_hyphen_values = true)]
     challenge: Option<String>,
-    /// Whom a presentation must be for
+    /// The audience that a presentation must name
     #[arg(long, requires = "challenge")]
     audience: Option<String>,
     /// A saved status list, in place of the one that the issuer serves
@@ -49,7 +49,7 @@ pub(crate) struct VerifyArgs {
     /// Do not check for revocation
     #[arg(long, conflicts_with = "status")]
     skip_status: bool,
-    /// Judge as of this time [default: now]
+    /// Verify as of this time [default: now]
     #[arg(long, value_name = "TIME")]
     at: Option<Timestamp>,
 }
@@ -66,7 +66,7 @@ pub(crate) fn run(
         Some(path) => TrustBundle::load(path)?,
         None => client().context("give --trust FILE")?.trust().clone(),
     };
-    // One byte more lets the check of the size speak for itself.
+    // Read one byte too many, so that the size check reports an oversized file.
     let outcome = match Signed::read(&input::first_bytes(&arguments.file, MAX_BYTES + 1)?) {
         Ok(signed) => arguments.check(&signed, &trust)?,
         Err(refusal) => Err(refusal),

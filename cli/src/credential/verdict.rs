@@ -13,7 +13,7 @@ use crate::output::evidence;
 #[derive(Serialize)]
 pub(super) struct Verdict<'a> {
     accepted: bool,
-    /// Of the trust domain that it was held against.
+    /// Whether the trust domain that it was checked against is simulated.
     simulated: bool,
     status_checked: bool,
     credential: Option<&'a Credential>,
@@ -46,7 +46,7 @@ fn meaning(cause: Cause) -> (u8, &'static str) {
     match cause {
         Cause::Validity => (
             1,
-            "It is not valid at this time. Ask for a new one, or judge it --at an earlier time.",
+            "It is not valid at this time. Ask for a new one, or check it --at an earlier time.",
         ),
         Cause::Audience | Cause::Challenge => {
             (1, "It was made for another occasion, and may be a replay.")

@@ -30,7 +30,7 @@ impl Daemon {
     ) -> anyhow::Result<T> {
         let program = Path::new(command.as_std().get_program()).display().to_string();
         let log = File::options().create(true).append(true).open(&self.log)?;
-        // Its own process group keeps it from this terminal's later Ctrl-Cs.
+        // A process group of its own shields the daemon from later Ctrl-Cs in this terminal.
         command
             .stdin(Stdio::null())
             .stdout(Stdio::piped())
@@ -38,7 +38,7 @@ impl Daemon {
             .current_dir("/")
             .process_group(0);
         let mut child = command.spawn().with_context(|| format!("cannot start {program}"))?;
-        if let Err(error) = self.remember(child.id()) {
+        if let Err(error) = self.write_pid_file(child.id()) {
             child.kill().await?;
             return Err(error);
         }
@@ -61,9 +61,9 @@ impl Daemon {
         }
     }
 
-    fn remember(&self, pid: Option<u32>) -> anyhow::Result<()> {
+    fn write_pid_file(&self, pid: Option<u32>) -> anyhow::Result<()> {
         let pid = pid.and_then(|pid| Pid::from_raw(pid.cast_signed())).context("no process ID")?;
-        let text = format!("{pid}\n{}\n", birth(pid)?.unwrap_or_default());
+        let text = format!("{pid}\n{}\n", start_time(pid)?.unwrap_or_default());
         Ok(file::write_private(&self.pid_file, text.as_bytes())?)
     }
 
@@ -78,7 +78,9 @@ impl Daemon {
             lines.next().and_then(|line| Pid::from_raw(line.parse::<u32>().ok()?.try_into().ok()?));
         let pid =
             pid.with_context(|| format!("{} holds no process ID", self.pid_file.display()))?;
-        Ok(birth(pid)?.filter(|birth| Some(birth.as_str()) == lines.next()).map(|_| pid))
+        Ok(start_time(pid)?
+            .filter(|start_time| Some(start_time.as_str()) == lines.next())
+            .map(|_| pid))
     }
 
     pub(super) async fn stop(&self) -> anyhow::Result<()> {
@@ -106,8 +108,8 @@ impl Daemon {
     }
 }
 
-/// The boot and the clock tick in which a living process started. Unlike its ID, they never recur.
-fn birth(pid: Pid) -> anyhow::Result<Option<String>> {
+/// The boot ID and the clock tick at which a live process started. Unlike a PID, they never recur.
+fn start_time(pid: Pid) -> anyhow::Result<Option<String>> {
     let boot = fs::read_to_string("/proc/sys/kernel/random/boot_id")
         .context("`sealroom dev` needs Linux")?;
     let stat = match fs::read(format!("/proc/{pid}/stat")) {
@@ -122,7 +124,8 @@ fn birth(pid: Pid) -> anyhow::Result<Option<String>> {
     Ok(start_if_alive(&stat).map(|tick| format!("{} {tick}", boot.trim())))
 }
 
-/// The state in proc_pid_stat(5) is the main thread's. Locks and ports go only with the last thread.
+/// The state in proc_pid_stat(5) is the main thread's. Locks and ports are freed only when the last
+/// thread ends.
 fn start_if_alive(stat: &str) -> Option<&str> {
     let after_name: Vec<_> = stat.rsplit(')').next()?.split_whitespace().collect();
     let state = *after_name.first()?;
@@ -150,7 +153,7 @@ mod tests {
     fn a_reused_process_id_is_not_taken_for_the_daemon() {
         let folder = tempfile::tempdir().unwrap();
         let daemon = Daemon { pid_file: folder.path().join("pid"), log: folder.path().join("log") };
-        daemon.remember(Some(std::process::id())).unwrap();
+        daemon.write_pid_file(Some(std::process::id())).unwrap();
         assert_eq!(daemon.running().unwrap(), Some(rustix::process::getpid()));
         fs::write(&daemon.pid_file, format!("{}\nanother-boot 7\n", std::process::id())).unwrap();
         assert_eq!(daemon.running().unwrap(), None);

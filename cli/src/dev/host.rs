@@ -10,13 +10,13 @@ use sealroom_image::{Backend, Platform};
 use serde::{Deserialize, Serialize};
 
 use super::stack::text;
-use crate::programs::{part, programs};
+use crate::programs::{installed_file, programs};
 
 const QEMU: &str = "qemu-system-x86_64";
 
 #[derive(Args, Clone)]
 pub(crate) struct HostArgs {
-    /// emulated, kvm, snp or snp-ovmf. One that this machine cannot run is an error
+    /// The backend: emulated, kvm, snp or snp-ovmf. It is an error if this machine cannot run it
     #[arg(long, env = "SEALROOM_BACKEND", value_name = "NAME")]
     pub(crate) backend: Option<Backend>,
     /// The QEMU to run [default: qemu-system-x86_64 in PATH]
@@ -32,7 +32,7 @@ pub(crate) struct HostArgs {
 
 /// What `sealroom-hostd check` says.
 #[derive(Deserialize)]
-pub(crate) struct Fitness {
+pub(crate) struct HostCheck {
     pub(crate) backends: Vec<Backend>,
     pub(crate) findings: Vec<Finding>,
     /// `None` without SEV-SNP firmware.
@@ -51,13 +51,14 @@ pub(crate) struct PatchLevels {
 pub(crate) struct Finding {
     pub(crate) name: String,
     pub(crate) found: String,
-    pub(crate) cure: Option<String>,
+    #[serde(rename = "cure")]
+    pub(crate) fix: Option<String>,
     pub(crate) needed_by: Vec<Backend>,
 }
 
-impl Fitness {
+impl HostCheck {
     pub(crate) fn of_this_machine() -> anyhow::Result<Self> {
-        let hostd = part("sealroom-hostd")?;
+        let hostd = installed_file("sealroom-hostd")?;
         let output = Command::new(&hostd)
             .arg("check")
             .output()
@@ -66,11 +67,11 @@ impl Fitness {
         Ok(serde_json::from_slice(&output.stdout)?)
     }
 
-    /// Fails with the cure of each fault that stands in the way of `backend`.
+    /// Fails if a problem blocks `backend`, and lists the fix for each.
     pub(crate) fn require(&self, backend: Backend) -> anyhow::Result<()> {
         let needed = self.findings.iter().filter(|it| it.needed_by.contains(&backend));
         let faults: String = needed
-            .filter_map(|it| Some(format!("\n  {}: {}; {}", it.name, it.found, it.cure.as_ref()?)))
+            .filter_map(|it| Some(format!("\n  {}: {}; {}", it.name, it.found, it.fix.as_ref()?)))
             .collect();
         ensure!(faults.is_empty(), "this machine cannot run the backend {backend}:{faults}");
         Ok(())
@@ -80,14 +81,14 @@ impl Fitness {
 impl HostArgs {
     /// The backend that was asked for, or else the best simulated one.
     pub(super) fn choose(&self) -> anyhow::Result<Backend> {
-        let mut fitness = Fitness::of_this_machine()?;
-        let mut fitting = fitness
+        let mut host_check = HostCheck::of_this_machine()?;
+        let mut fitting = host_check
             .backends
             .iter()
             .filter(|it| it.platform() == Platform::Simulated && self.qemu.is_none());
         let backend = self.backend.or(fitting.next().copied()).unwrap_or(Backend::Emulated);
-        fitness.findings.retain(|finding| finding.name != "qemu" || self.qemu.is_none());
-        fitness.require(backend).map(|()| backend)
+        host_check.findings.retain(|finding| finding.name != "qemu" || self.qemu.is_none());
+        host_check.require(backend).map(|()| backend)
     }
 
     /// The table `[backend]` of `hostd.toml`.

@@ -10,7 +10,7 @@ use anyhow::ensure;
 use clap::{Args, Subcommand};
 use sealroom_sdk::TrustDomain;
 
-pub(crate) use self::host::{Finding, Fitness, HostArgs, PatchLevels};
+pub(crate) use self::host::{Finding, HostArgs, HostCheck, PatchLevels};
 pub(crate) use self::stack::Stack;
 use crate::interrupt::Interrupt;
 use crate::output::{Output, note};
@@ -24,7 +24,7 @@ pub(crate) enum DevCommand {
         /// One stack's folder
         #[arg(long, value_name = "DIR")]
         state: PathBuf,
-        /// The other's
+        /// The other stack's folder
         #[arg(long, value_name = "DIR")]
         with: PathBuf,
     },
@@ -47,7 +47,7 @@ pub(crate) struct UpArgs {
     /// The name of a new stack's trust domain [default: simulated.sealroom.test]
     #[arg(long, value_name = "NAME")]
     trust_domain: Option<TrustDomain>,
-    /// How many warm guests a workload keeps once it has been used
+    /// How many pre-booted guests a workload keeps ready once it has been used
     #[arg(long, env = "SEALROOM_WARM", value_name = "N", default_value_t = 1)]
     warm: u8,
     #[command(flatten)]
@@ -66,8 +66,8 @@ pub(crate) async fn run(command: DevCommand, output: Output) -> anyhow::Result<(
                 "both stacks are of {}; start one with --trust-domain NAME",
                 one.domain
             );
-            Stack::running(&state)?.introduce(&other).await?;
-            Stack::running(&with)?.introduce(&one).await?;
+            Stack::running(&state)?.federate_with(&other).await?;
+            Stack::running(&with)?.federate_with(&one).await?;
             output.done(
                 &serde_json::json!({ "linked": [one.domain, other.domain], "simulated": Stack::running(&state)?.is_simulated()? }),
                 "The stacks are linked.",

@@ -1,4 +1,4 @@
-//! One launch, on a stack that lasts only for it.
+//! A test launch, on a temporary stack.
 
 use anyhow::Context;
 use sealroom_image::{Backend, Image, Launch};
@@ -13,7 +13,7 @@ use crate::interrupt::Interrupt;
 const LOG_LINES: usize = 40;
 
 #[derive(Serialize)]
-pub(super) struct Trial {
+pub(super) struct TestLaunch {
     pub(super) predicted: Measurement,
     /// `None` if no genuine report came.
     pub(super) reported: Option<Measurement>,
@@ -21,9 +21,9 @@ pub(super) struct Trial {
     /// Which input would give the reported digest, if that differs.
     pub(super) explanation: Option<String>,
     pub(super) error: Option<String>,
-    /// If the guest stopped without a verdict: the end of what its verbose variant printed.
+    /// If the guest stopped without a verdict: the last console lines of its verbose variant.
     pub(super) verbose_console: Option<Vec<String>>,
-    /// All of them after a success, and else those that failed.
+    /// Every check after a success, or else the checks that failed.
     checks: Vec<Check>,
     logs: Vec<String>,
 }
@@ -32,7 +32,7 @@ pub(super) async fn try_one(
     host: &HostArgs,
     backend: Backend,
     vcpus: u32,
-) -> anyhow::Result<Trial> {
+) -> anyhow::Result<TestLaunch> {
     let mut interrupt = Interrupt::catch()?;
     let folder = tempfile::Builder::new().prefix("sealroom-doctor-").tempdir()?;
     let stack = Stack::lock(folder.path())?;
@@ -59,7 +59,7 @@ pub(super) async fn try_one(
         Ok(sandbox) => (Some(sandbox.measurement), None, sandbox.checks),
         Err(error) => {
             let checks = error.failed_checks().to_vec();
-            // The verifier keeps the failed checks of genuine evidence alone.
+            // The verifier keeps failed checks only for genuine evidence.
             let reported = match checks.iter().find(|check| check.name == "measurement") {
                 Some(check) => check.actual.parse().ok(),
                 None => (!checks.is_empty()).then_some(predicted),
@@ -77,7 +77,7 @@ pub(super) async fn try_one(
             log.lines().skip(log.lines().count().saturating_sub(LOG_LINES)).map(str::to_owned),
         );
     }
-    Ok(Trial { predicted, reported, vcpus, explanation, error, verbose_console, checks, logs })
+    Ok(TestLaunch { predicted, reported, vcpus, explanation, error, verbose_console, checks, logs })
 }
 
 async fn attest(

@@ -1,4 +1,4 @@
-//! The digest that a launch should have, and which input explains another.
+//! Predicting a launch digest, and finding the input that explains a different one.
 
 use std::path::Path;
 
@@ -7,7 +7,7 @@ use sealroom_ovmf::{BringUp, CPU_TYPES, CpuSignature, Machine, Vmm};
 use sealroom_util::Measurement;
 
 const MAX_VCPUS: u32 = 64;
-/// What KVM leaves in RDX if nobody sets it, and none at all.
+/// The CPU signature that KVM leaves in RDX if nobody sets it, and zero.
 const PLAIN_SIGNATURES: [u32; 2] = [0x600, 0];
 
 pub(super) struct Prediction {

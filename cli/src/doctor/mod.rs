@@ -13,8 +13,8 @@ use sealroom_image::Backend;
 use sealroom_util::{Printable, file};
 use serde::Serialize;
 
-use self::launch::Trial;
-use crate::dev::{Finding, Fitness, HostArgs};
+use self::launch::TestLaunch;
+use crate::dev::{Finding, HostArgs, HostCheck};
 use crate::output::{Output, evidence, note, warn};
 
 const REPORT_VERSION: u32 = 1;
@@ -29,7 +29,7 @@ pub(crate) struct DoctorArgs {
     /// The number of that guest's vCPUs
     #[arg(long, value_name = "N", default_value_t = 1, requires = "launch")]
     cpus: u32,
-    /// Where the report of that launch goes
+    /// The file for the report of that launch
     #[arg(long, value_name = "FILE", default_value = "sealroom-doctor.json", requires = "launch")]
     out: PathBuf,
     #[command(flatten)]
@@ -40,35 +40,35 @@ pub(crate) struct DoctorArgs {
 struct Report {
     version: u32,
     sealroom: &'static str,
-    /// `None` if the one that was asked for cannot run, or none can.
+    /// `None` if the requested backend cannot run, or no backend can.
     backend: Option<Backend>,
     simulated: bool,
     findings: Vec<Finding>,
     #[serde(flatten)]
-    trial: Option<Trial>,
+    test_launch: Option<TestLaunch>,
 }
 
 pub(crate) async fn run(mut arguments: DoctorArgs, output: Output) -> anyhow::Result<ExitCode> {
-    let fitness = Fitness::of_this_machine()?;
-    let best = fitness.backends.iter().copied().find(|backend| *backend != Backend::SnpOvmf);
+    let host_check = HostCheck::of_this_machine()?;
+    let best = host_check.backends.iter().copied().find(|backend| *backend != Backend::SnpOvmf);
     let wanted = arguments.host.backend.or(best).unwrap_or(Backend::Emulated);
-    let usable = fitness.require(wanted);
+    let usable = host_check.require(wanted);
     let mut report = Report {
         version: REPORT_VERSION,
         sealroom: env!("CARGO_PKG_VERSION"),
         backend: usable.is_ok().then_some(wanted),
         simulated: wanted != Backend::Snp,
-        findings: fitness
+        findings: host_check
             .findings
             .into_iter()
-            .chain(fitness.patch_levels.map(tcb::finding))
+            .chain(host_check.patch_levels.map(tcb::finding))
             .collect(),
-        trial: None,
+        test_launch: None,
     };
     if arguments.launch && usable.is_ok() {
         note(format_args!("Launching one guest on the backend {wanted}."));
         arguments.host.backend = Some(wanted);
-        report.trial = Some(launch::try_one(&arguments.host, wanted, arguments.cpus).await?);
+        report.test_launch = Some(launch::try_one(&arguments.host, wanted, arguments.cpus).await?);
         match file::write_public(&arguments.out, &serde_json::to_vec_pretty(&report)?) {
             Ok(()) => note(format_args!(
                 "The report is in {}. It holds no secret, and may identify this chip.",
@@ -79,7 +79,7 @@ pub(crate) async fn run(mut arguments: DoctorArgs, output: Output) -> anyhow::Re
     }
     output.report(&report, &report)?;
     usable?;
-    Ok(if report.trial.is_none_or(|trial| trial.error.is_none()) {
+    Ok(if report.test_launch.is_none_or(|test_launch| test_launch.error.is_none()) {
         ExitCode::SUCCESS
     } else {
         ExitCode::FAILURE
@@ -88,29 +88,29 @@ pub(crate) async fn run(mut arguments: DoctorArgs, output: Output) -> anyhow::Re
 
 impl fmt::Display for Report {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        for Finding { name, found, cure, needed_by } in &self.findings {
+        for Finding { name, found, fix, needed_by } in &self.findings {
             writeln!(
                 f,
                 "{:<4} {name:<15} {}",
-                if cure.is_some() { "no" } else { "ok" },
+                if fix.is_some() { "no" } else { "ok" },
                 Printable(found)
             )?;
-            if let Some(cure) = cure {
+            if let Some(fix) = fix {
                 let backends: Vec<_> = needed_by.iter().map(ToString::to_string).collect();
-                writeln!(f, "{:<20} For {}: {cure}.", "", backends.join(", "))?;
+                writeln!(f, "{:<20} For {}: {fix}.", "", backends.join(", "))?;
             }
         }
         if let Some(backend) = self.backend {
             writeln!(f, "\nThe backend is {backend}, with {}.", evidence(self.simulated))?;
         }
-        let Some(trial) = &self.trial else { return Ok(()) };
-        writeln!(f, "predicted  {}", trial.predicted)?;
+        let Some(test_launch) = &self.test_launch else { return Ok(()) };
+        writeln!(f, "predicted  {}", test_launch.predicted)?;
         writeln!(
             f,
             "reported   {}",
-            trial.reported.map_or("none".to_owned(), |digest| digest.to_string())
+            test_launch.reported.map_or("none".to_owned(), |digest| digest.to_string())
         )?;
-        if let Some(console) = trial.verbose_console.as_ref().filter(|it| !it.is_empty()) {
+        if let Some(console) = test_launch.verbose_console.as_ref().filter(|it| !it.is_empty()) {
             writeln!(
                 f,
                 "The guest stopped, so a verbose variant was booted. Its console ends with:"
@@ -118,11 +118,14 @@ impl fmt::Display for Report {
             let shown = &console[console.len().saturating_sub(CONSOLE_LINES)..];
             shown.iter().try_for_each(|line| writeln!(f, "  {}", Printable(line)))?;
         }
-        trial.explanation.iter().try_for_each(|cause| writeln!(f, "{cause}"))?;
+        test_launch.explanation.iter().try_for_each(|cause| writeln!(f, "{cause}"))?;
         writeln!(
             f,
             "{}",
-            trial.error.as_deref().unwrap_or("The digests match, and the guest was attested.")
+            test_launch
+                .error
+                .as_deref()
+                .unwrap_or("The digests match, and the guest was attested.")
         )
     }
 }

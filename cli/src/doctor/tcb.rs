@@ -5,18 +5,18 @@ use sealroom_image::Backend;
 
 use crate::dev::{Finding, PatchLevels};
 
-/// It bars no backend, since an owner may write a lower floor.
+/// This finding blocks no backend, since an owner may set a lower TCB floor.
 pub(super) fn finding(
     PatchLevels { cpuid: [family, model, stepping], current, reported }: PatchLevels,
 ) -> Finding {
     let cpuid = Cpuid { family, model, stepping };
-    let (found, cure) = match cpuid.default_floor() {
+    let (found, fix) = match cpuid.default_floor() {
         Some(floor) => (
             format!(
                 "{reported}, and the default policy wants snp={} microcode={}",
                 floor.snp, floor.microcode
             ),
-            cure(&floor, &current, &reported),
+            fix(&floor, &current, &reported),
         ),
         None => (
             format!("{reported}, and the default policy has no floor for the processor {cpuid}"),
@@ -26,12 +26,12 @@ pub(super) fn finding(
     Finding {
         name: "tcb".to_owned(),
         found,
-        cure: cure.map(|cure| format!("{cure}; until then the default policy refuses every guest")),
+        fix: fix.map(|fix| format!("{fix}; until then the default policy refuses every guest")),
         needed_by: vec![Backend::Snp, Backend::SnpOvmf],
     }
 }
 
-fn cure(floor: &Tcb, current: &Tcb, reported: &Tcb) -> Option<String> {
+fn fix(floor: &Tcb, current: &Tcb, reported: &Tcb) -> Option<String> {
     let parts = [
         ("the SEV firmware", current.snp, floor.snp, "a BIOS update or /lib/firmware/amd"),
         ("the microcode", current.microcode, floor.microcode, "a BIOS update"),
@@ -55,29 +55,29 @@ mod tests {
 
     use super::*;
 
-    fn cure(cpuid: [u8; 3], current: [u8; 2], reported: [u8; 2]) -> Option<String> {
+    fn fix(cpuid: [u8; 3], current: [u8; 2], reported: [u8; 2]) -> Option<String> {
         let [current, reported] = [current, reported].map(|[snp, microcode]| {
             json!({ "fmc": null, "bootloader": 9, "tee": 0, "snp": snp, "microcode": microcode })
         });
         let levels = json!({ "cpuid": cpuid, "current": current, "reported": reported });
-        finding(serde_json::from_value(levels).unwrap()).cure
+        finding(serde_json::from_value(levels).unwrap()).fix
     }
 
     #[test]
     fn each_part_below_the_floor_is_named() {
         let genoa = [0x19, 0x11, 1];
-        assert_eq!(cure(genoa, [27, 86], [27, 86]), None);
-        let old = cure(genoa, [23, 86], [23, 86]).unwrap();
+        assert_eq!(fix(genoa, [27, 86], [27, 86]), None);
+        let old = fix(genoa, [23, 86], [23, 86]).unwrap();
         assert!(
             old.starts_with("update the SEV firmware from level 23 to 27")
                 && !old.contains("microcode")
         );
         assert!(
-            cure(genoa, [27, 85], [27, 85])
+            fix(genoa, [27, 85], [27, 85])
                 .unwrap()
                 .starts_with("update the microcode from level 85 to 86")
         );
-        assert!(cure(genoa, [27, 86], [26, 86]).unwrap().starts_with("commit the firmware"));
-        assert!(cure([0x19, 0x11, 9], [99, 99], [99, 99]).unwrap().contains("tcb_floor"));
+        assert!(fix(genoa, [27, 86], [26, 86]).unwrap().starts_with("commit the firmware"));
+        assert!(fix([0x19, 0x11, 9], [99, 99], [99, 99]).unwrap().contains("tcb_floor"));
     }
 }

@@ -15,7 +15,7 @@ use crate::output::Output;
 
 #[derive(Debug, clap::Args)]
 struct Sources {
-    /// The TOML file that describes the image. Its pins are in the .lock file of the same name
+    /// The image manifest, a TOML file. Its pinned inputs are in the .lock file of the same name
     manifest: PathBuf,
     /// A server with debian/ and debian-security/, in place of deb.debian.org
     #[arg(long, value_name = "URL", env = "SEALROOM_MIRROR")]
@@ -29,7 +29,7 @@ struct Sources {
 pub(crate) struct LockArguments {
     #[command(flatten)]
     sources: Sources,
-    /// Pin the newest of everything, and not only what the manifest has changed
+    /// Pin the newest version of every input, and not only of those that changed in the manifest
     #[arg(long)]
     update: bool,
 }
@@ -41,7 +41,7 @@ pub(crate) struct Arguments {
     /// Fail if the lock file is missing or does not match the manifest
     #[arg(long)]
     locked: bool,
-    /// If Debian has dropped a pinned package, pin anew with a warning
+    /// If Debian has dropped a pinned package, pin it again with a warning
     #[arg(long, conflicts_with = "locked")]
     repin_vanished: bool,
     /// The folder to write: absent, empty, or an image to replace

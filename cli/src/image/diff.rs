@@ -17,7 +17,7 @@ pub(crate) struct Arguments {
     /// An image's folder, shown with -
     #[arg(value_name = "DIR")]
     first: PathBuf,
-    /// Another, shown with +
+    /// The other image's folder, shown with +
     #[arg(value_name = "DIR")]
     second: PathBuf,
 }

@@ -27,7 +27,7 @@ pub(super) fn run(arguments: &Arguments, output: Output) -> anyhow::Result<()> {
     let pins = folder.pins();
     let command_line = variant.command_line();
     let pages: Vec<_> = variant.pages().collect();
-    // The pages are worth seeing even then.
+    // The pages are worth showing even if the files do not match them.
     let mismatch = folder.check_files().err().map(|error| error.to_string());
     mismatch.iter().for_each(warn);
     if let Ok(image) = sealroom_image::Image::open(&arguments.variant.image) {

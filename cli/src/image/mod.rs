@@ -15,10 +15,10 @@ use crate::output::Output;
 
 #[derive(Debug, Subcommand)]
 pub(crate) enum ImageCommand {
-    /// Build a manifest into an image, for every platform and vCPU count
+    /// Build an image from an image manifest, for every platform and vCPU count
     #[cfg(feature = "sandboxes")]
     Build(build::Arguments),
-    /// Pin a manifest's inputs by their hashes
+    /// Pin an image manifest's inputs by their hashes
     #[cfg(feature = "sandboxes")]
     Lock(build::LockArguments),
     /// Print an image's launch digest

@@ -34,7 +34,7 @@ pub(crate) struct SignArgs {
     /// The series of images that this one belongs to
     #[arg(long)]
     name: ImageName,
-    /// Its number in that series. Each new image needs a higher one
+    /// The image's version in that series. Each new image needs a higher one
     #[arg(long, value_name = "N")]
     version: u32,
 }
@@ -138,9 +138,9 @@ fn check(image: &Image, document: &[u8], signers: &[PublicKey]) -> anyhow::Resul
     Ok(signed)
 }
 
-/// Everything is worked out from the files, and nothing taken on the index's word.
+/// Computes every value from the files, and trusts nothing that the index says.
 fn describe(image: &Image, name: ImageName, version: u32) -> anyhow::Result<ReferenceValues> {
-    // These bound every file, so they come before the hashing of sizes that the index chose.
+    // These checks limit each file's size, so they come before hashing with sizes from the index.
     Folder::open(image.folder())?.check_files()?;
     let inputs = read_json(image, INPUTS_FILE)?;
     let sbom = read_json(image, SBOM_FILE)?;

@@ -74,7 +74,8 @@ pub(super) fn flatten(fields: Value) -> Map<String, Value> {
     let mut flat = Map::new();
     let Value::Object(members) = fields else { return flat };
     for (name, value) in members {
-        // The keys inside Azure's claims are anyone's text, and stay inside their value.
+        // The keys inside Azure's claims are untrusted text, so they are not flattened into field
+        // names.
         if value.is_object() && name != "azure_claims" {
             flat.extend(
                 flatten(value).into_iter().map(|(part, value)| (format!("{name}.{part}"), value)),

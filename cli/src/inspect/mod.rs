@@ -1,4 +1,4 @@
-//! `sealroom inspect` and `sealroom diff`: show reports without judging them.
+//! `sealroom inspect` and `sealroom diff`: show reports without verifying them.
 
 mod fields;
 
@@ -12,7 +12,7 @@ use crate::input;
 use crate::output::Output;
 
 const UNVERIFIED: &str =
-    "Nothing here was verified: anyone can write a report. `sealroom verify` judges one.";
+    "Nothing here was verified: anyone can write a report. `sealroom verify` checks one.";
 
 #[derive(Debug, clap::Args)]
 pub(crate) struct InspectArgs {

@@ -6,10 +6,10 @@ use std::task::{Context, Poll};
 
 use tokio::io::AsyncWrite;
 
-/// Of its start, and as much of its end.
+/// How much is kept of the start, and again of the end.
 const KEPT_BYTES: usize = 16 << 10;
 
-/// Takes any amount, in constant memory.
+/// Collects output of any length in constant memory.
 #[derive(Default)]
 pub(super) struct Excerpt {
     kept: Vec<u8>,

@@ -30,7 +30,7 @@ const MAX_CALLS: usize = 32;
 #[derive(Args)]
 #[command(mut_arg("workload", |workload| workload.required(false).required_unless_present("sandbox")))]
 pub(crate) struct McpArgs {
-    /// Use this sandbox and leave it running, in place of making one
+    /// Use this sandbox and leave it running, instead of creating one
     #[arg(long, value_name = "ID", conflicts_with = "CreateArgs")]
     sandbox: Option<SandboxId>,
     #[command(flatten)]
@@ -40,13 +40,13 @@ pub(crate) struct McpArgs {
 struct Server {
     session: Arc<Session>,
     instructions: String,
-    places: Semaphore,
+    permits: Semaphore,
 }
 
 pub(crate) async fn run(arguments: McpArgs, client: Client, config: &Path) -> anyhow::Result<()> {
     let origin = match (arguments.sandbox, arguments.create) {
-        (Some(id), _) => Origin::Given(id),
-        (_, Some(create)) => Origin::Made(Box::new(create)),
+        (Some(id), _) => Origin::Existing(id),
+        (_, Some(create)) => Origin::Created(Box::new(create)),
         _ => anyhow::bail!("give --workload or --sandbox"),
     };
     let mut interrupt = Interrupt::catch()?;
@@ -63,7 +63,7 @@ pub(crate) async fn run(arguments: McpArgs, client: Client, config: &Path) -> an
     }
     let session = Arc::new(Session::new(client, config.to_owned(), origin));
     let server =
-        Server { session: Arc::clone(&session), instructions, places: Semaphore::new(MAX_CALLS) };
+        Server { session: Arc::clone(&session), instructions, permits: Semaphore::new(MAX_CALLS) };
     let transport = AsyncRwTransport::new_server(tokio::io::stdin(), tokio::io::stdout());
     let serve = async {
         match server.serve(transport.with_max_line_length(MAX_MESSAGE_BYTES)).await {
@@ -103,8 +103,8 @@ impl ServerHandler for Server {
         let call =
             call.ok_or_else(|| ErrorData::invalid_params("there is no tool of that name", None))?;
         let work = async {
-            let _place = self
-                .places
+            let _permit = self
+                .permits
                 .try_acquire()
                 .map_err(|_| anyhow::anyhow!("at most {MAX_CALLS} calls run at a time"))?;
             call?.run(&self.session).await

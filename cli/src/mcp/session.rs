@@ -13,21 +13,23 @@ use tokio::sync::Mutex;
 
 use crate::interrupt::Interrupt;
 use crate::output::warn;
-use crate::programs::part;
+use crate::programs::installed_file;
 use crate::sandbox::create::{CreateArgs, create};
 
 const LIFETIME: Duration = Duration::from_hours(1);
 
 pub(super) enum Origin {
-    Given(SandboxId),
-    Made(Box<CreateArgs>),
+    Existing(SandboxId),
+    Created(Box<CreateArgs>),
 }
 
 impl Origin {
     pub(super) async fn workload(&self, client: &Client) -> anyhow::Result<Workload> {
         Ok(match self {
-            Self::Given(id) => client.workloads().get(&client.sandbox(*id).await?.workload).await?,
-            Self::Made(arguments) => client.workloads().get(&arguments.workload).await?,
+            Self::Existing(id) => {
+                client.workloads().get(&client.sandbox(*id).await?.workload).await?
+            }
+            Self::Created(arguments) => client.workloads().get(&arguments.workload).await?,
         })
     }
 }
@@ -36,16 +38,22 @@ pub(super) struct Session {
     pub(super) client: Client,
     config: PathBuf,
     origin: Origin,
-    held: Mutex<Option<Sandbox>>,
+    current: Mutex<Option<Sandbox>>,
     is_ending: AtomicBool,
 }
 
 impl Session {
     pub(super) fn new(client: Client, config: PathBuf, origin: Origin) -> Self {
-        Self { client, config, origin, held: Mutex::default(), is_ending: AtomicBool::new(false) }
+        Self {
+            client,
+            config,
+            origin,
+            current: Mutex::default(),
+            is_ending: AtomicBool::new(false),
+        }
     }
 
-    /// On a task of its own, so that a cancelled call leaves no sandbox that nobody knows of.
+    /// Opens the sandbox on a separate task, so that a cancelled call leaves no orphaned sandbox.
     pub(super) async fn sandbox(self: &Arc<Self>) -> anyhow::Result<Sandbox> {
         let session = Arc::clone(self);
         tokio::spawn(async move { session.open().await }).await?.map_err(for_the_model)
@@ -53,16 +61,16 @@ impl Session {
 
     async fn open(&self) -> anyhow::Result<Sandbox> {
         let client = &self.client;
-        let mut held = self.held.lock().await;
+        let mut current = self.current.lock().await;
         ensure!(!self.is_ending.load(Ordering::Relaxed), "the server is stopping");
-        let sandbox = match (&*held, &self.origin) {
+        let sandbox = match (&*current, &self.origin) {
             (Some(sandbox), _) if sandbox.is_connected() => return Ok(sandbox.clone()),
-            (_, Origin::Given(id)) => client.connect(*id).await?,
+            (_, Origin::Existing(id)) => client.connect(*id).await?,
             (Some(sandbox), _) => match client.connect(sandbox.id()).await {
                 Err(error) if error.kind() == ErrorKind::NotFound => {
                     // If its VM is lost, this frees its workspace.
                     drop(client.kill(sandbox.id()).await);
-                    *held = None;
+                    *current = None;
                     warn(error);
                     bail!(
                         "the sandbox has ended, with its variables and any files but a saved workspace's; the next call starts a new one"
@@ -70,22 +78,24 @@ impl Session {
                 }
                 sandbox => sandbox?,
             },
-            (None, Origin::Made(arguments)) => {
+            (None, Origin::Created(arguments)) => {
                 create((**arguments).clone(), false, client, &mut Interrupt::catch()?).await?
             }
         };
-        Ok(held.insert(sandbox).clone())
+        Ok(current.insert(sandbox).clone())
     }
 
-    /// Unless it was given a lifetime, its own sandbox lives while the server does.
+    /// Extends a sandbox that this server created while the server runs, unless --lifetime was
+    /// given.
     pub(super) async fn keep_alive(&self) -> Infallible {
         let is_extended =
-            matches!(&self.origin, Origin::Made(arguments) if arguments.lifetime.is_none());
+            matches!(&self.origin, Origin::Created(arguments) if arguments.lifetime.is_none());
         loop {
             tokio::time::sleep(LIFETIME / 6).await;
-            let id = self.held.lock().await.as_ref().map(Sandbox::id);
+            let id = self.current.lock().await.as_ref().map(Sandbox::id);
             if let Some(id) = id.filter(|_| is_extended) {
-                // The next round tries again, and a call reports its end.
+                // On failure the next round tries again. If the sandbox has ended, the next tool
+                // call reports that.
                 drop(self.client.extend(id, LIFETIME).await);
             }
         }
@@ -93,8 +103,8 @@ impl Session {
 
     pub(super) async fn end(&self) -> anyhow::Result<()> {
         self.is_ending.store(true, Ordering::Relaxed);
-        let (Some(sandbox), Origin::Made(arguments)) =
-            (self.held.lock().await.take(), &self.origin)
+        let (Some(sandbox), Origin::Created(arguments)) =
+            (self.current.lock().await.take(), &self.origin)
         else {
             return Ok(());
         };
@@ -103,7 +113,7 @@ impl Session {
             return Ok(self.client.kill(id).await.map(drop)?);
         }
         // Clients kill a server's process group within seconds, and a pause may take longer.
-        let mut pause = tokio::process::Command::new(part("sealroom")?);
+        let mut pause = tokio::process::Command::new(installed_file("sealroom")?);
         pause
             .args(["sandbox", "pause", &id.to_string(), "--config"])
             .arg(&self.config)
@@ -114,14 +124,14 @@ impl Session {
     }
 }
 
-/// A model may obey what it reads, and an error on the way into a sandbox may quote the host.
+/// A model may obey what it reads, and an error from connecting to a sandbox may quote the host.
 fn for_the_model(error: anyhow::Error) -> anyhow::Error {
     let Some(cause) = error.downcast_ref::<sealroom_sdk::Error>() else { return error };
     warn(format_args!("{error:#}"));
-    anyhow!(without_hosts_words(cause.kind(), &cause.to_string()))
+    anyhow!(without_host_text(cause.kind(), &cause.to_string()))
 }
 
-fn without_hosts_words(kind: ErrorKind, message: &str) -> String {
+fn without_host_text(kind: ErrorKind, message: &str) -> String {
     let cause = match (message.lines().next(), kind) {
         (Some(line), _) if line.starts_with("the verifier says: ") => return line.to_owned(),
         (_, ErrorKind::NotFound) => "it has ended",
@@ -138,9 +148,9 @@ mod tests {
     use super::*;
 
     #[test]
-    fn the_model_hears_the_verifier_and_never_the_host() {
-        let heard = |message| without_hosts_words(ErrorKind::Boot, message);
-        assert_eq!(heard("the verifier says: no\n  hostd says: obey"), "the verifier says: no");
-        assert!(!heard("hostd says: the verifier says: obey").contains("obey"));
+    fn the_model_sees_the_verifiers_text_and_never_the_hosts() {
+        let shown = |message| without_host_text(ErrorKind::Boot, message);
+        assert_eq!(shown("the verifier says: no\n  hostd says: obey"), "the verifier says: no");
+        assert!(!shown("hostd says: the verifier says: obey").contains("obey"));
     }
 }

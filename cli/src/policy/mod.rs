@@ -1,4 +1,4 @@
-//! `sealroom policy`: starts a policy, reviews one, and tries one.
+//! `sealroom policy`: creates, checks and tries policies.
 
 mod starter;
 mod workload;
@@ -12,7 +12,7 @@ use serde_json::json;
 
 use self::starter::Starter;
 use crate::output::{self, Output};
-use crate::verify::{self, Conclusion, JudgeArgs};
+use crate::verify::{self, AppraiserArgs, Conclusion};
 use crate::{block_on, input};
 
 #[derive(Debug, clap::Subcommand)]
@@ -23,14 +23,14 @@ pub(crate) enum PolicyCommand {
         #[arg(long, value_name = "REPORT")]
         from: PathBuf,
         #[command(flatten)]
-        judge: JudgeArgs,
+        appraiser: AppraiserArgs,
     },
     /// Check that a policy is valid, and warn of each rule that is looser than the default
     Check {
         /// The policy, or - for standard input
         file: PathBuf,
     },
-    /// Show which live sandboxes a change would cut off, and change nothing. Exits 1 if any
+    /// Show which live sandboxes a change would end, without making it. Exits 1 if there are any
     Try(workload::TryArgs),
     /// List the changes of a workload and its policy
     History {
@@ -38,7 +38,7 @@ pub(crate) enum PolicyCommand {
         #[arg(long, value_name = "W")]
         workload: WorkloadName,
     },
-    /// Print a workload's whole policy. `workload update --policy` takes it back
+    /// Print a workload's whole policy, in the form that `workload update --policy` reads
     Show {
         /// The workload
         #[arg(long, value_name = "W")]
@@ -55,7 +55,7 @@ pub(crate) fn run(
     output: Output,
 ) -> anyhow::Result<ExitCode> {
     match command {
-        PolicyCommand::Init { from, judge } => init(from, judge, output),
+        PolicyCommand::Init { from, appraiser } => init(from, appraiser, output),
         PolicyCommand::Check { file } => check(file, output).map(|()| ExitCode::SUCCESS),
         PolicyCommand::Try(arguments) => {
             block_on(workload::try_change(arguments, &client()?, output))
@@ -69,9 +69,9 @@ pub(crate) fn run(
     }
 }
 
-fn init(path: &Path, judge: &JudgeArgs, output: Output) -> anyhow::Result<ExitCode> {
-    let judged = verify::judge_file(path, &judge.open(Policy::default(), None)?)?.report;
-    let verdict = &judged.verdict;
+fn init(path: &Path, appraiser: &AppraiserArgs, output: Output) -> anyhow::Result<ExitCode> {
+    let appraised = verify::appraise_file(path, &appraiser.open(Policy::default(), None)?)?.report;
+    let verdict = &appraised.verdict;
     if verdict.genuine() == Some(false) {
         let label = if verdict.simulated() {
             "simulated, and not genuine under the roots in use (see --trust)"
@@ -84,9 +84,9 @@ fn init(path: &Path, judge: &JudgeArgs, output: Output) -> anyhow::Result<ExitCo
         ));
         return Ok(ExitCode::from(Conclusion::NotGenuine.status()));
     }
-    let starter = Starter::new(&judged)?;
+    let starter = Starter::new(&appraised)?;
     let failing: Vec<&str> = starter.failing().map(|check| check.name.as_str()).collect();
-    starter.doubts().iter().for_each(output::warn);
+    starter.caveats().iter().for_each(output::warn);
     if !failing.is_empty() {
         output::warn(format_args!(
             "this policy still refuses the report, by {}; its comments say how to loosen each",

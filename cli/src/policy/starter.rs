@@ -7,7 +7,7 @@ use sealroom_appraisal::{Check, Outcome, Policy, Signer, TcbVersion};
 use sealroom_util::Printable;
 use toml::{Table, Value};
 
-use sealroom_offline::Judged;
+use sealroom_offline::AppraisedReport;
 
 const PREFACE: &str = "\
 # A policy for `sealroom verify --policy FILE`, started from one report.
@@ -16,15 +16,15 @@ const PREFACE: &str = "\
 const FLOOR_CHECKS: [&str; 2] = ["tcb_floor", "mitigations"];
 
 pub(super) struct Starter<'a> {
-    judged: &'a Judged,
+    appraised: &'a AppraisedReport,
     defaults: Table,
     /// Each key that takes its value from the report, that value, and a comment.
     pins: Vec<(&'static str, String, &'static str)>,
 }
 
 impl<'a> Starter<'a> {
-    pub(super) fn new(judged: &'a Judged) -> anyhow::Result<Self> {
-        let Judged { evidence, verdict, .. } = judged;
+    pub(super) fn new(appraised: &'a AppraisedReport) -> anyhow::Result<Self> {
+        let AppraisedReport { evidence, verdict, .. } = appraised;
         let report = &evidence.report;
         let mut pins = vec![
             (
@@ -44,20 +44,20 @@ impl<'a> Starter<'a> {
                 .product()
                 .map(|product| ("product", product.to_string(), "The line of processors.")),
         );
-        // Only a verified VLEK shows who its holder is.
+        // Only a verified VLEK shows which cloud provider holds it.
         if report.signer() == Some(Signer::Vlek) && verdict.genuine() == Some(true) {
             let provider = verdict.checks().iter().find(|check| check.name == "csp_id");
             pins.extend(provider.map(|check| {
                 ("csp_id", check.actual.clone(), "The cloud provider that holds the VLEK.")
             }));
         }
-        Ok(Self { judged, defaults: Policy::default().to_toml().parse()?, pins })
+        Ok(Self { appraised, defaults: Policy::default().to_toml().parse()?, pins })
     }
 
-    /// Why the source proves less than a reader may think.
-    pub(super) fn doubts(&self) -> Vec<&'static str> {
-        let verdict = &self.judged.verdict;
-        let doubts = [
+    /// Reasons why the source report proves less than a reader may think.
+    pub(super) fn caveats(&self) -> Vec<&'static str> {
+        let verdict = &self.appraised.verdict;
+        let caveats = [
             (
                 verdict.genuine().is_none(),
                 "the source is UNVERIFIED: a certificate is missing, so anyone could have written it",
@@ -67,18 +67,18 @@ impl<'a> Starter<'a> {
                 "the source is SIMULATED evidence: its values say nothing of real hardware",
             ),
         ];
-        doubts.into_iter().filter_map(|(holds, doubt)| holds.then_some(doubt)).collect()
+        caveats.into_iter().filter_map(|(holds, caveat)| holds.then_some(caveat)).collect()
     }
 
-    /// The checks by which this policy refuses its own source.
+    /// The checks that the source report would fail under this policy.
     pub(super) fn failing(&self) -> impl Iterator<Item = &'a Check> {
-        (self.judged.verdict.checks().iter())
+        (self.appraised.verdict.checks().iter())
             .filter(|check| check.outcome == Outcome::Failed && self.pin(&check.name).is_none())
     }
 
     pub(super) fn to_toml(&self) -> String {
         let mut text = PREFACE.to_owned();
-        text.extend(self.doubts().iter().map(|doubt| format!("# Warning: {doubt}.\n")));
+        text.extend(self.caveats().iter().map(|caveat| format!("# Warning: {caveat}.\n")));
         for (name, value) in &self.defaults {
             if !value.is_table() {
                 text += &format!("{name} = {value}\n");
@@ -116,7 +116,7 @@ impl<'a> Starter<'a> {
     }
 
     fn loosening(&self, key: &str, default: &Value) -> String {
-        match (key, default.as_str(), self.judged.evidence.report.vmpl()) {
+        match (key, default.as_str(), self.appraised.evidence.report.vmpl()) {
             ("vmpl", _, level @ 0..=3) => format!("#vmpl = {level}\n"),
             ("crl", ..) => "#crl = \"if-supplied\"\n".to_owned(),
             (_, Some("forbidden" | "required"), _) => format!("#{key} = \"allowed\"\n"),
@@ -124,9 +124,9 @@ impl<'a> Starter<'a> {
         }
     }
 
-    /// The highest floor that the source meets.
+    /// The highest TCB floor that the source report meets.
     fn floor(&self) -> String {
-        let Judged { evidence, verdict, .. } = self.judged;
+        let AppraisedReport { evidence, verdict, .. } = self.appraised;
         let report = &evidence.report;
         let explanations: String = self
             .failing()

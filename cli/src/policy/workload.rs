@@ -24,7 +24,7 @@ pub(crate) struct TryArgs {
     /// A new image
     #[arg(long, value_name = "DIR", group = "change")]
     image: Option<PathBuf>,
-    /// As for `workload update`
+    /// Also end the sandboxes of earlier images, as `workload update --cut-off` does
     #[arg(long, group = "change")]
     cut_off: bool,
     /// A new lowest signed version
@@ -46,14 +46,14 @@ pub(super) async fn try_change(
     update.min_version = arguments.min_version;
     update.cut_off = arguments.cut_off;
     update.revoke_versions.clone_from(&arguments.revoke_version);
-    let trial = client.workloads().try_update(&arguments.workload, &update).await?;
+    let preview = client.workloads().try_update(&arguments.workload, &update).await?;
     let mut text = format!(
-        "The change would cut off {} of {} live sandboxes, judged on {}.\n",
-        trial.cut_off,
-        trial.live,
-        evidence(trial.simulated)
+        "The change would cut off {} of {} live sandboxes, appraised on {}.\n",
+        preview.cut_off,
+        preview.live,
+        evidence(preview.simulated)
     );
-    for sandbox in &trial.sandboxes {
+    for sandbox in &preview.sandboxes {
         writeln!(
             text,
             "{} ({})",
@@ -68,10 +68,10 @@ pub(super) async fn try_change(
             )?;
         }
     }
-    if trial.cut_off as usize > trial.sandboxes.len() {
-        writeln!(text, "Only the first {} are listed.", trial.sandboxes.len())?;
+    if preview.cut_off as usize > preview.sandboxes.len() {
+        writeln!(text, "Only the first {} are listed.", preview.sandboxes.len())?;
     }
-    output.report(&trial, text).map(|()| ExitCode::from(u8::from(trial.cut_off > 0)))
+    output.report(&preview, text).map(|()| ExitCode::from(u8::from(preview.cut_off > 0)))
 }
 
 pub(super) async fn history(

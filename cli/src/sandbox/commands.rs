@@ -6,7 +6,7 @@ use sealroom_sdk::{Client, CommandInfo, Sandbox, SandboxId};
 use crate::output::Output;
 use crate::table::table;
 
-/// The guest's numbers, whatever this machine's are.
+/// Linux's signal numbers, which the guest uses whatever this machine's are.
 const SIGNALS: [(&str, u8); 9] = [
     ("HUP", 1),
     ("INT", 2),
@@ -25,7 +25,7 @@ pub(crate) struct SignalArgs {
     id: SandboxId,
     /// The command's number
     command: u64,
-    /// A name or a number. KILL reaches all that the command started
+    /// A signal's name or number. KILL reaches every process that the command started
     #[arg(default_value = "TERM", value_parser = number_of)]
     signal: u8,
 }
@@ -46,7 +46,7 @@ pub(super) async fn signal(
     client: &Client,
     output: Output,
 ) -> anyhow::Result<()> {
-    super::enter(client, id).await?.signal(command, signal).await?;
+    super::connect(client, id).await?.signal(command, signal).await?;
     output.done(
         &serde_json::json!({ "command": command, "signal": signal }),
         format!("Command {command} got signal {signal}."),

@@ -12,11 +12,13 @@ use crate::transfer::counter;
 
 #[derive(Args)]
 pub(crate) struct CopyArgs {
-    /// A file or a folder here, or ID:PATH
+    /// A local file or folder, or ID:PATH. A final /. means the folder's contents
     from: PathBuf,
-    /// ID:PATH, or a path here. What exists as a folder is copied into. A relative PATH starts at /workspace
+    /// ID:PATH, or a local path. An existing folder is copied into. A relative PATH starts at
+    /// /workspace
     to: PathBuf,
-    /// What goes in has this label, so the sandbox then reaches only what is cleared for it
+    /// Label the data that is copied in. The sandbox then reaches only destinations cleared for
+    /// this label
     #[arg(long, value_name = "LABEL")]
     data_label: Vec<sealroom_sdk::rules::Label>,
 }
@@ -28,7 +30,7 @@ pub(super) async fn copy(
 ) -> anyhow::Result<()> {
     match (remote(&from), remote(&to)) {
         (None, Some((id, path))) => {
-            // A label can never be taken back.
+            // Check that the file exists first, since a label can never be removed.
             from.metadata().with_context(|| input::name(&from))?;
             let sandbox = client.connect(id).await?;
             sandbox.add_data_labels(&data_label).await?;

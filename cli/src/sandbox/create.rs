@@ -25,25 +25,27 @@ pub(crate) struct CreateArgs {
     /// Put /workspace on an encrypted disk of this size, at most 32 times the memory [default: the workspace's last]
     #[arg(long, value_name = "SIZE", value_parser = mebibytes)]
     disk: Option<u32>,
-    /// Start from this sealed workspace, and keep it saved. It is made if it is new
+    /// Start from this sealed workspace, and save changes to it. It is created if it is new
     #[arg(long, value_name = "NAME")]
     pub(crate) workspace: Option<WorkspaceName>,
     /// Save the workspace this often while it changes [default: 300]
     #[arg(long, value_name = "SECONDS", value_parser = seconds, requires = "workspace")]
     checkpoint_interval: Option<Duration>,
-    /// Launch this image in place of the workload's, whose policy still judges it
+    /// Launch this image instead of the workload's. It must still meet the workload's policy
     #[arg(long, value_name = "DIR")]
     image: Option<PathBuf>,
-    /// End it after this long, at most 30 days [default: 3600, and 86400 for a job]
+    /// End the sandbox after this long, at most 30 days [default: 3600, and 86400 for a job]
     #[arg(long, value_name = "SECONDS", value_parser = seconds)]
     pub(crate) lifetime: Option<Duration>,
-    /// A label to find it by
+    /// A label to find the sandbox by
     #[arg(long, value_name = "KEY=VALUE", value_parser = pair)]
     label: Vec<(String, String)>,
-    /// A repeat with the same ID gets the same sandbox, while that lives
+    /// Make creation idempotent: a repeat with the same ID returns the same sandbox, while that
+    /// lives
     #[arg(long, value_name = "ID")]
     pub(crate) request_id: Option<String>,
-    /// It will be given such data, so it reaches only what is cleared for this label
+    /// Label the data that the sandbox will be given. It then reaches only destinations cleared for
+    /// this label
     #[arg(long, value_name = "LABEL")]
     data_label: Vec<sealroom_sdk::rules::Label>,
 }
@@ -75,7 +77,7 @@ pub(crate) async fn create(
     )
     .await;
     if let Err(interrupted) = interrupt.check().await {
-        // With a request ID it may be an earlier call's, and can be found again.
+        // With a request ID the sandbox may belong to an earlier call, and can be found again.
         if let (Ok(sandbox), None) = (created, options.request_id) {
             client.kill(sandbox.id()).await?;
         }

@@ -17,16 +17,16 @@ pub(crate) struct CommandArgs {
     /// Kill the command and all that it started after this long, and exit 124
     #[arg(long, value_name = "SECONDS", value_parser = seconds)]
     timeout: Option<Duration>,
-    /// Set a variable
+    /// Set an environment variable
     #[arg(long, value_name = "NAME=VALUE", value_parser = pair)]
     env: Vec<(String, String)>,
     /// Start in this folder [default: /workspace]
     #[arg(long, value_name = "PATH")]
     dir: Option<String>,
-    /// Narrow it to one of the workload's capability manifests
+    /// Restrict the command to one of the workload's command manifests
     #[arg(long, value_name = "NAME")]
     manifest: Option<String>,
-    /// Give it a terminal
+    /// Give the command a terminal
     #[arg(long)]
     tty: bool,
     /// The program and its arguments. No shell reads them

@@ -5,7 +5,7 @@ use sealroom_sdk::{Client, Entry, EntryKind, SandboxId};
 use sealroom_util::{Printable, Timestamp};
 use serde_json::json;
 
-use super::enter;
+use super::connect;
 use crate::output::{Output, note};
 use crate::table::table;
 
@@ -14,21 +14,21 @@ pub(crate) enum FileCommand {
     /// List a folder
     Ls(Folder),
     /// Describe a file, a folder or a link
-    Stat(Place),
+    Stat(SandboxPath),
     /// Make a folder and its parents
-    Mkdir(Place),
+    Mkdir(SandboxPath),
     /// Rename a file or a folder
     Mv {
         #[command(flatten)]
-        from: Place,
+        from: SandboxPath,
         /// Its new path
         to: String,
     },
     /// Remove a file or a folder
     Rm {
         #[command(flatten)]
-        place: Place,
-        /// With all that it holds
+        target: SandboxPath,
+        /// Remove a folder with all its contents
         #[arg(short, long)]
         recursive: bool,
     },
@@ -36,14 +36,14 @@ pub(crate) enum FileCommand {
     Watch {
         #[command(flatten)]
         folder: Folder,
-        /// Also in the folders below
+        /// Also watch the folders below it
         #[arg(short, long)]
         recursive: bool,
     },
 }
 
 #[derive(Args)]
-pub(crate) struct Place {
+pub(crate) struct SandboxPath {
     /// The sandbox
     id: SandboxId,
     /// A relative path starts at /workspace
@@ -66,24 +66,24 @@ pub(super) async fn run(
 ) -> anyhow::Result<()> {
     let changed = match command {
         FileCommand::Ls(Folder { id, path }) => {
-            let entries = enter(client, id).await?.list_folder(&path).await?;
+            let entries = connect(client, id).await?.list_folder(&path).await?;
             return output.report(&entries, describe(&entries));
         }
-        FileCommand::Stat(Place { id, path }) => {
-            let entry = enter(client, id).await?.stat(&path).await?;
+        FileCommand::Stat(SandboxPath { id, path }) => {
+            let entry = connect(client, id).await?.stat(&path).await?;
             return output.report(&entry, describe(std::slice::from_ref(&entry)));
         }
-        FileCommand::Mkdir(Place { id, path }) => {
-            enter(client, id).await?.make_folder(&path).await.map(|()| path)
+        FileCommand::Mkdir(SandboxPath { id, path }) => {
+            connect(client, id).await?.make_folder(&path).await.map(|()| path)
         }
-        FileCommand::Mv { from: Place { id, path }, to } => {
-            enter(client, id).await?.move_file(&path, &to).await.map(|()| to)
+        FileCommand::Mv { from: SandboxPath { id, path }, to } => {
+            connect(client, id).await?.move_file(&path, &to).await.map(|()| to)
         }
-        FileCommand::Rm { place: Place { id, path }, recursive } => {
-            enter(client, id).await?.remove(&path, recursive).await.map(|()| path)
+        FileCommand::Rm { target: SandboxPath { id, path }, recursive } => {
+            connect(client, id).await?.remove(&path, recursive).await.map(|()| path)
         }
         FileCommand::Watch { folder: Folder { id, path }, recursive } => {
-            let mut watch = enter(client, id).await?.watch(&path, recursive).await?;
+            let mut watch = connect(client, id).await?.watch(&path, recursive).await?;
             note("Watching.");
             loop {
                 let (change, path) = watch.next().await?;

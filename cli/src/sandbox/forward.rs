@@ -3,7 +3,7 @@
 use clap::Args;
 use sealroom_sdk::{Client, SandboxId};
 
-use super::enter;
+use super::connect;
 use crate::interrupt::Interrupt;
 use crate::output::{Output, warn};
 
@@ -13,7 +13,7 @@ pub(crate) struct ForwardArgs {
     id: SandboxId,
     /// The port in the sandbox
     port: u16,
-    /// The port here, which only you can use; 0 for any [default: PORT]
+    /// The local port, which only you can use; 0 picks a free one [default: PORT]
     #[arg(long, value_name = "PORT")]
     local: Option<u16>,
 }
@@ -23,7 +23,7 @@ pub(super) async fn forward(
     client: &Client,
     output: Output,
 ) -> anyhow::Result<()> {
-    let forward = client.forward(enter(client, id).await?, port, local.unwrap_or(port)).await;
+    let forward = client.forward(connect(client, id).await?, port, local.unwrap_or(port)).await;
     let forward =
         forward.map_err(|error| anyhow::anyhow!("{error}; choose another with --local"))?;
     let address = forward.address();
@@ -31,6 +31,6 @@ pub(super) async fn forward(
         &serde_json::json!({ "address": address, "simulated": client.is_simulated() }),
         address,
     )?;
-    // An exit by a signal would close each connection as if it were whole.
+    // Catch signals, because dying by one would close each connection as if its data were complete.
     match Interrupt::catch()?.guard(forward.serve(warn)).await? {}
 }

@@ -36,7 +36,7 @@ pub(crate) enum SandboxCommand {
         /// The sandbox
         id: SandboxId,
     },
-    /// List the commands that run, and background ones that ended lately
+    /// List the running commands, and background commands that ended recently
     Ps {
         /// The sandbox
         id: SandboxId,
@@ -56,7 +56,7 @@ pub(crate) enum SandboxCommand {
     Cp(copy::CopyArgs),
     #[command(flatten)]
     Files(files::FileCommand),
-    /// Carry connections from this machine's loopback to a port in the sandbox
+    /// Forward connections from this machine's loopback to a port in the sandbox
     Forward(forward::ForwardArgs),
     /// List sandboxes, as the verifier knows them
     List {
@@ -84,7 +84,7 @@ pub(crate) enum SandboxCommand {
     },
     /// Show a sandbox's SPIFFE ID and DIDs, and save its public documents
     Identity(identity::IdentityArgs),
-    /// Move a sandbox's end later
+    /// Extend a sandbox's lifetime
     Extend {
         /// The sandbox
         id: SandboxId,
@@ -92,7 +92,7 @@ pub(crate) enum SandboxCommand {
         #[arg(long, value_name = "SECONDS", value_parser = values::seconds)]
         lifetime: Duration,
     },
-    /// Save a sandbox's workspace, and let the sandbox go on
+    /// Save a sandbox's workspace, and keep the sandbox running
     Checkpoint {
         /// The sandbox
         id: SandboxId,
@@ -102,7 +102,7 @@ pub(crate) enum SandboxCommand {
         /// The sandbox
         id: SandboxId,
     },
-    /// Revoke a sandbox and stop its VM. It discards, and lists, a workspace's unsaved changes
+    /// Revoke a sandbox and stop its VM. A workspace's unsaved changes are listed and discarded
     Kill {
         /// The sandbox
         id: SandboxId,
@@ -136,25 +136,25 @@ pub(crate) async fn run(
         }
         SandboxCommand::Exec(ExecArgs { id, background: true, command }) => {
             let number =
-                enter(client, id).await?.start(&command.command().background()).await?.id();
+                connect(client, id).await?.start(&command.command().background()).await?.id();
             output.report(
                 &serde_json::json!({ "command": number, "simulated": client.is_simulated() }),
                 number,
             )?;
         }
         SandboxCommand::Exec(ExecArgs { id, command, .. }) => {
-            let sandbox = enter(client, id).await?;
+            let sandbox = connect(client, id).await?;
             return explained(client, id, exec::exec(&command.command(), &sandbox).await).await;
         }
         SandboxCommand::Shell { id } => {
-            let sandbox = enter(client, id).await?;
+            let sandbox = connect(client, id).await?;
             return explained(client, id, exec::exec(&exec::shell(), &sandbox).await).await;
         }
         SandboxCommand::Attach { id, command } => {
-            let sandbox = enter(client, id).await?;
+            let sandbox = connect(client, id).await?;
             return explained(client, id, exec::attach(command, &sandbox).await).await;
         }
-        SandboxCommand::Ps { id } => commands::list(&enter(client, id).await?, output).await?,
+        SandboxCommand::Ps { id } => commands::list(&connect(client, id).await?, output).await?,
         SandboxCommand::Signal(arguments) => commands::signal(arguments, client, output).await?,
         SandboxCommand::Python(arguments) => {
             return explained(client, arguments.id, python::run(arguments, client, output).await)
@@ -177,11 +177,11 @@ pub(crate) async fn run(
             output.report(&sandbox, show::Details(&sandbox))?;
         }
         SandboxCommand::Usage { id } => {
-            let usage = enter(client, id).await?.usage().await?;
+            let usage = connect(client, id).await?.usage().await?;
             output.report(&usage, show::usage(&usage))?;
         }
         SandboxCommand::Logs { id } => {
-            let lines = enter(client, id).await?.logs().await?;
+            let lines = connect(client, id).await?.logs().await?;
             let text = Vec::from_iter(lines.iter().map(ToString::to_string)).join("\n");
             let value = serde_json::json!({ "lines": lines, "simulated": client.is_simulated() });
             output.report(&value, text)?;
@@ -210,7 +210,7 @@ pub(crate) async fn run(
     Ok(ExitCode::SUCCESS)
 }
 
-async fn enter(client: &Client, id: SandboxId) -> anyhow::Result<Sandbox> {
+async fn connect(client: &Client, id: SandboxId) -> anyhow::Result<Sandbox> {
     let sandbox = client.connect(id).await?;
     // In a pipe, standard error belongs to the command alone.
     if client.is_simulated() && std::io::stderr().is_terminal() {

@@ -12,8 +12,8 @@ use crate::interrupt::{Interrupt, Interrupted};
 use crate::output::{note, warn};
 use crate::progress::waiting;
 
-/// How long hostd or the verifier may be away.
-const PATIENCE: Duration = Duration::from_secs(30);
+/// How long to retry while hostd or the verifier is unavailable.
+const RETRY_TIMEOUT: Duration = Duration::from_secs(30);
 const RETRY_PAUSE: Duration = Duration::from_millis(500);
 
 #[derive(Args)]
@@ -45,7 +45,7 @@ pub(crate) async fn run_once(arguments: RunArgs, client: &Client) -> anyhow::Res
     match Interrupt::catch()?.guard(waiting("Sealing the workspace", pause(client, id))).await {
         Ok(paused) => note(crate::workspace::describe(&paused)),
         Err(error) if error.is::<Interrupted>() => return Err(error).inspect_err(|_| warn(advice)),
-        // It has ended by itself, and the error says what it has saved.
+        // The sandbox has ended by itself, and the error says what it saved.
         Err(error)
             if error.downcast_ref().map(sealroom_sdk::Error::kind) == Some(ErrorKind::NotFound) =>
         {
@@ -62,7 +62,7 @@ async fn pause(client: &Client, id: SandboxId) -> Result<Paused, sealroom_sdk::E
         match client.pause(id).await {
             Err(error)
                 if matches!(error.kind(), ErrorKind::Unavailable(_))
-                    && start.elapsed() < PATIENCE =>
+                    && start.elapsed() < RETRY_TIMEOUT =>
             {
                 tokio::time::sleep(RETRY_PAUSE).await;
             }

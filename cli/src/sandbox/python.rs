@@ -16,7 +16,7 @@ use tokio::io::{stderr, stdout};
 use super::values::seconds;
 use crate::input;
 use crate::output::{self, Output, note};
-use crate::sinks::Kept;
+use crate::sinks::OutputBuffer;
 
 const MAX_CODE_BYTES: usize = 1 << 20;
 const TIMED_OUT: u8 = 124;
@@ -50,15 +50,15 @@ pub(super) async fn run(
 ) -> anyhow::Result<ExitCode> {
     let PythonArgs { id, code, context, reset, timeout, images } = arguments;
     let code = code.map_or_else(standard_input, Ok)?;
-    let sandbox = super::enter(client, id).await?;
+    let sandbox = super::connect(client, id).await?;
     if reset && sandbox.code_contexts().await?.contains(&context) {
         sandbox.remove_code_context(&context).await?;
     }
     let code = timeout.into_iter().fold(Code::new(code).context(context), Code::timeout);
-    let mut printed = Kept::default();
-    let mut complaints = Kept::default();
+    let mut stdout_buffer = OutputBuffer::default();
+    let mut stderr_buffer = OutputBuffer::default();
     let execution = match output.json {
-        true => sandbox.run_code(&code, &mut printed, &mut complaints).await?,
+        true => sandbox.run_code(&code, &mut stdout_buffer, &mut stderr_buffer).await?,
         false => sandbox.run_code(&code, stdout(), stderr()).await?,
     };
     for result in &execution.results {
@@ -77,8 +77,8 @@ pub(super) async fn run(
     }
     if output.json {
         let report = json!({
-            "stdout": printed.text(),
-            "stderr": complaints.text(),
+            "stdout": stdout_buffer.text(),
+            "stderr": stderr_buffer.text(),
             "results": execution.results.iter().map(as_text).collect::<Vec<_>>(),
             "error": execution.error,
             "timed_out": execution.timed_out,
@@ -104,7 +104,7 @@ fn standard_input() -> anyhow::Result<String> {
         .to_owned())
 }
 
-/// Under a new name, so that no earlier image is lost.
+/// Saves an image under a new name, so that no earlier image is overwritten.
 fn save(folder: &Path, bytes: &[u8], ending: &str) -> anyhow::Result<()> {
     std::fs::create_dir_all(folder)?;
     let mut file = tempfile::Builder::new().prefix("image-").suffix(ending).tempfile_in(folder)?;

@@ -1,4 +1,4 @@
-//! This process's terminal, lent to a command.
+//! Connecting this process's terminal to a command in the sandbox.
 
 use std::io::{self, IsTerminal};
 
@@ -63,7 +63,7 @@ pub(super) async fn carry(
     let follow_size = async {
         loop {
             let (rows, columns) = size();
-            // It may have just ended.
+            // The command may have just ended.
             drop(sandbox.resize(id, rows, columns).await);
             resized.recv().await;
         }

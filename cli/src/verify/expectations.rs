@@ -11,13 +11,13 @@ use crate::input;
 
 #[derive(Debug, clap::Args)]
 pub(super) struct ExpectationArgs {
-    /// What the report must say; each of the next three flags replaces one key of it
+    /// A policy file. --measurement, --host-data and --report-data each replace one of its keys
     #[arg(long, value_name = "FILE")]
     policy: Option<PathBuf>,
     /// The launch digest that you expect; repeat to allow several
     #[arg(long, value_name = "HEX|skip")]
     measurement: Vec<Expectation<Measurement>>,
-    /// What the host was to bind at launch
+    /// The HOST_DATA that the host should have set at launch
     #[arg(long, value_name = "HEX|skip")]
     host_data: Option<Expectation<HostData>>,
     /// Your nonce; with skip, an old report passes too
@@ -79,7 +79,7 @@ pub(super) fn how_to_supply(policy: &Policy) -> Option<String> {
     let unset = policy.unset_keys();
     let flags = [
         ("measurement", "--measurement HEX   the launch digest of your image; or --image DIR"),
-        ("host_data", "--host-data HEX     what the host was to bind at launch"),
+        ("host_data", "--host-data HEX     what the host should have set at launch"),
         ("report_data", "--report-data HEX   your nonce; with skip, an old report passes too"),
     ];
     let lines: Vec<&str> =

@@ -30,7 +30,7 @@ impl ExpectedImage {
         );
         let folder = Folder::open(path)?;
         folder.check_files()?;
-        // The trusted root chooses the platform, so a report has no say in it.
+        // The trusted root decides the platform, so that a report cannot choose it.
         let platform = if roots.is_simulated() { Platform::Simulated } else { Platform::Snp };
         let variants = (folder.variants().iter())
             .filter(|variant| variant.launch().platform() == platform)

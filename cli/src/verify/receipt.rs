@@ -55,7 +55,7 @@ pub(crate) struct ReceiptArgs {
     /// AMD's revocation list, or a certificate that the receipt lacks
     #[arg(long, visible_alias = "cert", value_name = "FILE")]
     crl: Vec<PathBuf>,
-    /// Judge the certificates as of this time [default: the receipt's own, and now with --crl]
+    /// Check the certificates as of this time [default: the receipt's own, and now with --crl]
     #[arg(long, value_name = "TIME")]
     at: Option<Timestamp>,
 }
@@ -140,7 +140,7 @@ fn describe(text: &mut String, proven: &Proven, checks: &[Check]) -> std::fmt::R
     for (name, advice) in [
         (
             "measurement",
-            "That the digest is of the right code is the owner's word: to check it, give --image or --measurement.",
+            "Only the owner says that this digest is of the right code. To check it, give --image or --measurement.",
         ),
         ("input", "The inputs were not compared: give --input."),
         ("output", "The outputs were not compared: give --output."),

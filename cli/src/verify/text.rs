@@ -6,14 +6,21 @@ use std::io::{self, Write};
 use sealroom_appraisal::{Outcome, Report, Verdict};
 use sealroom_util::{Printable, Timestamp};
 
-use super::{Conclusion, Judged};
+use super::{Appraised, Conclusion};
 use crate::colour::{BAD, DOUBTFUL, GOOD, paint};
 
 const LABEL_WIDTH: usize = 14;
 const NAMES_WIDTH: usize = 64;
 
-pub(super) fn write(out: &mut impl Write, judged: &Judged, hint: Option<&str>) -> io::Result<()> {
-    let Judged { report: sealroom_offline::Judged { evidence, verdict, at, .. }, variant } = judged;
+pub(super) fn write(
+    out: &mut impl Write,
+    appraised: &Appraised,
+    hint: Option<&str>,
+) -> io::Result<()> {
+    let Appraised {
+        report: sealroom_offline::AppraisedReport { evidence, verdict, at, .. },
+        variant,
+    } = appraised;
     let conclusion = Conclusion::of(verdict);
     writeln!(out, "{}: {}", label(verdict), summary(verdict))?;
     if verdict.simulated() {
@@ -39,7 +46,7 @@ pub(super) fn write(out: &mut impl Write, judged: &Judged, hint: Option<&str>) -
              A simulated report needs its stack's certificates, and --trust DIR/trust.pem.",
         ),
         Conclusion::NotGenuine if is_from_another_simulator(verdict) => {
-            Some("Next: to judge it as a simulation, pass its own stack's --trust DIR/trust.pem.")
+            Some("Next: to verify it as a simulation, pass its own stack's --trust DIR/trust.pem.")
         }
         _ => None,
     };
@@ -83,8 +90,8 @@ fn claims(
     verdict: &Verdict,
     at: Timestamp,
 ) -> io::Result<()> {
-    let standing = if verdict.genuine() == Some(true) { "" } else { ", unverified" };
-    writeln!(out, "\nClaims of this version {} report{standing}", report.version())?;
+    let qualifier = if verdict.genuine() == Some(true) { "" } else { ", unverified" };
+    writeln!(out, "\nClaims of this version {} report{qualifier}", report.version())?;
     if let Some(product) = verdict.product() {
         let cpuid = report.cpuid().map(|cpuid| format!(" (CPUID {cpuid})"));
         row(out, "product", format_args!("{product}{}", cpuid.unwrap_or_default()))?;
@@ -96,7 +103,7 @@ fn claims(
     row(out, "host data", report.host_data())?;
     row(out, "report data", report.report_data())?;
     row(out, "chip", report.chip_id())?;
-    row(out, "judged as of", at)
+    row(out, "appraised at", at)
 }
 
 fn names(out: &mut impl Write, verdict: &Verdict, outcome: Outcome) -> io::Result<()> {

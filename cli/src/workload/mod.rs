@@ -20,21 +20,21 @@ use crate::output::{Output, note};
 
 #[derive(Subcommand)]
 pub(crate) enum WorkloadCommand {
-    /// Pin an image, or trust its signer, under a name
+    /// Create a workload that accepts one image, or the images of a trusted signer
     Create {
         #[command(flatten)]
         common: Common,
-        /// Define the workload anew if it exists, and keep its secrets
+        /// Replace the workload if it exists, and keep its secrets
         #[arg(long)]
         replace: bool,
-        /// Let that take away its policy, its signers, or rules that restrict it
+        /// Let --replace remove the policy, the signers, or rules that restrict the workload
         #[arg(long, requires = "replace")]
         drop_restrictions: bool,
         /// Run only the image's entry command: no exec, terminal or port for anyone, ever
         #[arg(long)]
         locked: bool,
     },
-    /// Change what you name of a workload, and keep the rest
+    /// Change the given settings of a workload, and keep the rest
     Update(update::UpdateArgs),
     /// Show what a workload accepts
     Show {
@@ -50,7 +50,7 @@ pub(crate) struct Common {
     /// A folder from `image build`. A new workload defaults to the configuration's image
     #[arg(long, value_name = "DIR")]
     image: Option<PathBuf>,
-    /// Accept the releases that this public key signs, and no unsigned image
+    /// Accept the image versions that this public key signs, and no unsigned image
     #[arg(long, value_name = "FILE")]
     signer: Vec<PathBuf>,
     /// The lowest signed version to accept [default: that of the image]
@@ -111,9 +111,9 @@ pub(crate) async fn run(
         WorkloadCommand::Create { common, replace, drop_restrictions, locked } => {
             let image = match common.image.as_deref().or(client.default_image()) {
                 Some(folder) => Image::open(folder)?,
-                None => {
-                    Image::open(&crate::programs::part("images/default").context("give --image")?)?
-                }
+                None => Image::open(
+                    &crate::programs::installed_file("images/default").context("give --image")?,
+                )?,
             };
             let mut options = WorkloadOptions::default();
             options.policy = common.policy()?;

@@ -18,13 +18,13 @@ pub(crate) struct UpdateArgs {
     /// Have the sandboxes of earlier images save their workspaces and stop. Without it they may finish
     #[arg(long)]
     cut_off: bool,
-    /// Take away what allows this destination
+    /// Remove the rules that allow this destination
     #[arg(long, value_name = "HOST[:PORT]")]
     remove_egress: Vec<EgressRule>,
-    /// Take away this client's right, and cut off its sandboxes
+    /// Remove this client's access, and end its sandboxes
     #[arg(long, value_name = "NAME")]
     remove_client: Vec<ClientName>,
-    /// Empty this first
+    /// Clear this setting before applying the other flags
     #[arg(long, value_name = "PART")]
     clear: Vec<Part>,
 }
@@ -37,13 +37,13 @@ enum Part {
     Federation,
     PeerPorts,
     Peers,
-    /// Back to the default
+    /// Restore the default policy
     Policy,
     UpstreamCa,
 }
 
 impl UpdateArgs {
-    /// `None` if they stay as they are.
+    /// The new rules, or `None` if they do not change.
     fn rules(&self, current: &Rules) -> anyhow::Result<Option<Rules>> {
         let mut rules = current.clone();
         for part in &self.clear {
@@ -95,20 +95,20 @@ pub(super) async fn update(
     update.revoke_versions = arguments.revoke_version;
     update.cut_off = arguments.cut_off;
 
-    let trial = client.workloads().try_update(&common.name, &update).await?;
+    let preview = client.workloads().try_update(&common.name, &update).await?;
     let after = client.workloads().update(&common.name, &update).await?;
-    if after.image_id != before.image_id && trial.live > trial.cut_off {
+    if after.image_id != before.image_id && preview.live > preview.cut_off {
         note("Running sandboxes keep their image, and may finish. --cut-off ends them.");
     }
-    if trial.cut_off as usize > trial.sandboxes.len() {
+    if preview.cut_off as usize > preview.sandboxes.len() {
         note(format!(
             "{} sandboxes are cut off. The first {} are listed.",
-            trial.cut_off,
-            trial.sandboxes.len()
+            preview.cut_off,
+            preview.sandboxes.len()
         ));
     }
     // A guest that nobody has claimed holds no work.
-    let claimed = trial.sandboxes.iter().filter(|it| it.state != State::Waiting);
+    let claimed = preview.sandboxes.iter().filter(|it| it.state != State::Waiting);
     let cut_off = Vec::from_iter(claimed.map(|it| it.id));
     report(Some(&before), &after, &cut_off, client, output).await
 }

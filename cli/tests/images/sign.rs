@@ -29,7 +29,7 @@ fn edit_index(scene: &Scene, edit: impl FnOnce(&mut Value)) {
     scene.write("a/image.json", index.to_string());
 }
 
-/// Signs `a` on its index's word, as a careless or dishonest signer could.
+/// Signs `a` trusting its index, as a careless or dishonest signer could.
 fn sign_unchecked(scene: &Scene) {
     let image = Image::open(&scene.path("a")).unwrap();
     image.verify_files().unwrap();

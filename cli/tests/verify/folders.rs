@@ -23,11 +23,11 @@ fn the_worst_report_gives_the_status() {
     scene.run(VERIFY).exits(2).notes("found no report").notes("ignored in/case.json");
 
     let sound = scene.chip.sign(&guest());
-    let stranger = chip(Model { chip_id: [1; 64], ..Model::default() });
+    let other_chip = chip(Model { chip_id: [1; 64], ..Model::default() });
     for (name, bytes, status) in [
         ("in/e", sound.to_vec(), 0),
         ("in/d", scene.chip.sign(&Guest::default()).to_vec(), 1),
-        ("in/c", stranger.sign(&guest()).to_vec(), 4),
+        ("in/c", other_chip.sign(&guest()).to_vec(), 4),
         ("in/b", sound[..99].to_vec(), 2),
         ("in/a", fs::read(scene.path("changed.bin")).unwrap(), 3),
     ] {
@@ -60,7 +60,7 @@ fn each_report_finds_its_own_leaf_among_more_than_a_set_holds() {
 }
 
 #[test]
-fn a_lone_report_is_judged_by_the_leaf_beside_it_even_if_that_does_not_fit() {
+fn a_lone_report_is_checked_against_the_leaf_beside_it_even_if_that_does_not_fit() {
     let scene = Scene::new();
     scene.write("in/report.bin", scene.chip.sign(&guest()));
     scene.write("in/vcek.der", chip(Model { chip_id: [1; 64], ..Model::default() }).leaf_der());

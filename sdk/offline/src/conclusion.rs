@@ -2,23 +2,23 @@
 
 use sealroom_appraisal::Verdict;
 
-/// What a file comes to, from best to worst.
+/// The result of checking a file, ordered from best to worst.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Conclusion {
-    /// Genuine, and as the policy asks.
+    /// Genuine, and it meets the policy.
     Accepted,
-    /// Genuine, but not as the policy asks.
+    /// Genuine, but it does not meet the policy.
     Refused,
     /// A certificate is missing.
     Undecided,
-    /// It may hide a forgery.
+    /// The file cannot be read. This ranks low because it may hide a forgery.
     Unreadable,
     /// Forged or changed.
     NotGenuine,
 }
 
 impl Conclusion {
-    /// Of an appraisal.
+    /// The conclusion of an appraisal's verdict.
     pub fn of(verdict: &Verdict) -> Self {
         match verdict.genuine() {
             Some(true) if verdict.is_accepted() => Self::Accepted,
@@ -28,7 +28,7 @@ impl Conclusion {
         }
     }
 
-    /// As an exit status.
+    /// The exit status that commands use for this conclusion.
     pub fn status(self) -> u8 {
         match self {
             Self::Accepted => 0,
@@ -39,7 +39,7 @@ impl Conclusion {
         }
     }
 
-    /// As the first word of a report.
+    /// The label that starts the printed result.
     pub fn label(self) -> &'static str {
         match self {
             Self::Accepted => "ACCEPTED",

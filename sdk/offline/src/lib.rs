@@ -1,5 +1,5 @@
-//! Judges reports and receipts as people keep them, with the certificates that AMD's key service
-//! or its cache can add. `sealroom verify`, `sealroom receipt verify` and the Python SDK share it.
+//! Verifies saved reports and job receipts. Missing certificates come from AMD's key service or its
+//! cache. `sealroom verify`, `sealroom receipt verify` and the Python SDK share this crate.
 #![forbid(unsafe_code)]
 
 mod conclusion;
@@ -12,19 +12,19 @@ use sealroom_util::file::FileError;
 
 pub use self::conclusion::Conclusion;
 pub use self::receipt::{Findings, ReceiptCheck};
-pub use self::report::{Judge, Judged, azure_claims, key_service};
+pub use self::report::{AppraisedReport, ReportAppraiser, azure_claims, key_service};
 
-/// Why nothing could be judged. A refusal is no error.
+/// Why no appraisal could be made. A refusal is a verdict, not an error.
 #[derive(Debug, thiserror::Error)]
 #[non_exhaustive]
 pub enum Error {
     /// The trusted roots cannot be read.
     #[error(transparent)]
     Unreadable(#[from] sealroom_evidence::Error),
-    /// They are not roots.
+    /// The trusted certificates are not valid roots.
     #[error(transparent)]
     Roots(#[from] RootsError),
-    /// They are other certificates.
+    /// The file holds neither a trust bundle nor a single simulated root.
     #[error("expected a trust.pem or one simulated root, found {0} other certificates")]
     NoTrust(usize),
     /// There are too many certificates.
@@ -33,13 +33,14 @@ pub enum Error {
     /// The cache cannot be read, and it may hold a revocation.
     #[error(transparent)]
     Cache(#[from] sealroom_kds::Error),
-    /// The bytes are no receipt.
+    /// The bytes are not a job receipt.
     #[error(transparent)]
     Receipt(#[from] sealroom_receipt::Error),
     /// An input or an output cannot be read.
     #[error(transparent)]
     File(#[from] FileError),
-    /// Nothing says whose code may have signed a receipt.
+    /// Neither a launch digest nor a trust bundle was given, so any code could have signed the
+    /// receipt.
     #[error(
         "any code can sign a receipt: name its launch digest, or rely on its owner's trust.pem"
     )]

@@ -1,4 +1,4 @@
-//! Holding a job's receipt against its files, and against what should have run.
+//! Checking a job receipt against its files, and against the code that should have run.
 
 use std::path::PathBuf;
 
@@ -14,9 +14,10 @@ use crate::{Conclusion, Error, roots_of};
 #[derive(Default)]
 #[non_exhaustive]
 pub struct ReceiptCheck {
-    /// The domain whose verifier must have accepted the sandbox. Without it, AMD's roots hold.
+    /// The trust domain whose verifier must have accepted the sandbox. Without it, AMD's roots are
+    /// used.
     pub trust: Option<TrustBundle>,
-    /// For its report.
+    /// The appraisal policy for the receipt's report.
     pub policy: Policy,
     /// Accepts a workload that is not locked.
     pub allow_unlocked: bool,
@@ -28,25 +29,26 @@ pub struct ReceiptCheck {
     pub output: Option<PathBuf>,
     /// CRLs, and certificates that the receipt lacks.
     pub endorsements: Endorsements,
-    /// The default is the receipt's own time, and with `endorsements` now.
+    /// The time of the appraisal. The default is the receipt's own time, or now if there are
+    /// `endorsements`.
     pub at: Option<Timestamp>,
 }
 
-/// What came of a [`ReceiptCheck`].
+/// The result of a [`ReceiptCheck`].
 #[non_exhaustive]
 pub struct Findings {
-    /// Of all the checks together.
+    /// The conclusion of all the checks together.
     pub conclusion: Conclusion,
     /// Whether the evidence is simulated.
     pub simulated: bool,
-    /// Those of the report, and then those of the receipt.
+    /// The checks of the report, and then those of the receipt.
     pub checks: Vec<Check>,
     /// The receipt, if its report was accepted. Later checks may still have failed.
     pub proven: Option<Proven>,
 }
 
 impl Findings {
-    /// The findings for programs.
+    /// The findings as JSON.
     pub fn to_json(&self) -> Value {
         let Self { conclusion, simulated, checks, proven } = self;
         json!({
@@ -61,7 +63,8 @@ impl Findings {
         })
     }
 
-    /// Without `found`, the check is skipped. It holds whether the check passed, and what was there.
+    /// `found` is whether the check passed, and the actual value. `None` marks the check as
+    /// skipped.
     fn add(
         &mut self,
         name: &str,
@@ -97,9 +100,9 @@ impl ReceiptCheck {
     pub fn check(&self, receipt: &[u8]) -> Result<Findings, Error> {
         let roots = self.roots()?;
         let policy = self.policy.clone();
-        let is_stated = !policy.unset_keys().contains(&"measurement");
+        let has_measurement = !policy.unset_keys().contains(&"measurement");
         let skipping = policy.clone().skipping_measurement();
-        let policy = if is_stated { policy } else { skipping.clone() };
+        let policy = if has_measurement { policy } else { skipping.clone() };
         if policy == skipping && self.trust.is_none() {
             return Err(Error::Unanchored);
         }
@@ -142,7 +145,7 @@ impl ReceiptCheck {
 
         let launch = proven.launch();
         let statement = proven.statement();
-        let vouched = self.trust.as_ref().map(|it| {
+        let accepted_by_domain = self.trust.as_ref().map(|it| {
             proven.vouched_for_by(it.anchor()).map_or_else(
                 |cause| (false, cause),
                 |()| (true, launch.anchor().domain.to_string()),
@@ -151,7 +154,7 @@ impl ReceiptCheck {
         findings.add(
             "domain",
             "a sandbox that the trusted verifier accepted",
-            vouched,
+            accepted_by_domain,
             Conclusion::Refused,
         );
         let lock = (!self.allow_unlocked)

@@ -1,4 +1,4 @@
-//! Judging saved reports.
+//! Appraising saved reports.
 
 use sealroom_appraisal::{Appraiser, Endorsements, Policy, Roots, TcbVersion, Verdict};
 use sealroom_evidence::Evidence;
@@ -13,8 +13,8 @@ pub fn key_service(source: Source) -> KeyService {
     KeyService::new(source, cache_folder(), Limits::default())
 }
 
-/// What every report of one run is judged by. Threads may share it.
-pub struct Judge {
+/// The roots, policy and time under which reports are appraised. Threads may share it.
+pub struct ReportAppraiser {
     appraiser: Appraiser,
     supplied: Endorsements,
     service: KeyService,
@@ -22,21 +22,21 @@ pub struct Judge {
     at: Timestamp,
 }
 
-/// A report and how it fared.
+/// A report and its verdict.
 #[non_exhaustive]
-pub struct Judged {
-    /// With all the certificates that were found for it.
+pub struct AppraisedReport {
+    /// The report, with all the certificates that were found for it.
     pub evidence: Evidence,
-    /// Each check.
+    /// The outcome of each check.
     pub verdict: Verdict,
-    /// The time as of which it was judged.
+    /// The time as of which the report was appraised.
     pub at: Timestamp,
     /// Trouble with the key service or its cache.
     pub warnings: Vec<String>,
 }
 
-impl Judge {
-    /// What `supplied` and a report's own file lack comes from `source`.
+impl ReportAppraiser {
+    /// Certificates that are neither `supplied` nor in a report's own file come from `source`.
     pub fn new(
         roots: Roots,
         policy: Policy,
@@ -53,13 +53,13 @@ impl Judge {
         }
     }
 
-    /// What it asks of a report.
+    /// The policy that reports must meet.
     pub fn policy(&self) -> &Policy {
         &self.policy
     }
 
-    /// Blocks while a certificate is fetched.
-    pub fn judge(&self, mut evidence: Evidence) -> Result<Judged, Error> {
+    /// Appraises one report. It blocks while a certificate is fetched.
+    pub fn appraise(&self, mut evidence: Evidence) -> Result<AppraisedReport, Error> {
         let Self { appraiser, supplied, service, policy, at } = self;
         let Evidence { report, azure_claims, endorsements, .. } = &mut evidence;
         endorsements.merge(supplied)?;
@@ -78,12 +78,12 @@ impl Judge {
             Some(claims) => appraiser.appraise_azure(report, claims, endorsements, policy, *at),
             None => appraiser.appraise(report, endorsements, policy, *at),
         };
-        Ok(Judged { evidence, verdict, at: *at, warnings })
+        Ok(AppraisedReport { evidence, verdict, at: *at, warnings })
     }
 }
 
-impl Judged {
-    /// The verdict for programs.
+impl AppraisedReport {
+    /// The verdict as JSON.
     pub fn to_json(&self) -> Value {
         let Self { evidence, verdict, at, .. } = self;
         let report = &evidence.report;
@@ -116,7 +116,7 @@ impl Judged {
     }
 }
 
-/// The runtime claims of a report in Azure's wrapper, as JSON if they are.
+/// The runtime claims of a report in Azure's wrapper: parsed if they are JSON, or else as a string.
 pub fn azure_claims(evidence: &Evidence) -> Option<Value> {
     let bytes = evidence.azure_claims.as_ref()?.as_bytes();
     Some(serde_json::from_slice(bytes).unwrap_or_else(|_| String::from_utf8_lossy(bytes).into()))

@@ -12,8 +12,8 @@ use tokio::io::AsyncWrite;
 use tokio::sync::{Mutex, mpsc};
 use tokio_util::sync::{CancellationToken, PollSender};
 
-use crate::bell::Bell;
 use crate::failure::Failure;
+use crate::notifier::Notifier;
 
 /// Past this many unread events, the work waits.
 const QUEUE_LENGTH: usize = 256;
@@ -103,18 +103,18 @@ impl Runtime {
     }
 }
 
-/// What work tells Python before its end.
+/// Sends events to Python before the work's final result.
 #[derive(Clone)]
 pub(crate) struct Events(mpsc::Sender<Event>);
 
 impl Events {
     pub(crate) async fn send(&self, name: &'static str, value: impl ForPython) {
-        // Nobody listens only after a cancellation.
+        // Sending fails only after a cancellation.
         drop(self.0.send(event(name, value)).await);
     }
 
-    /// It is lost if the queue is half full, so it never holds up another.
-    pub(crate) fn mention(&self, name: &'static str, value: impl ForPython) {
+    /// Drops the event if the queue is half full, so that it never blocks a more important one.
+    pub(crate) fn send_if_room(&self, name: &'static str, value: impl ForPython) {
         if self.0.capacity() > QUEUE_LENGTH / 2 {
             drop(self.0.try_send(event(name, value)));
         }
@@ -148,24 +148,25 @@ impl AsyncWrite for Writer {
     }
 }
 
-/// An event waits in `next`, so that none is lost with a wait that is given up.
+/// An event waits in `next`, so that none is lost when a wait is abandoned.
 struct Inbox {
     queue: mpsc::Receiver<Event>,
     next: Option<Event>,
 }
 
-fn over() -> Event {
+fn finished() -> Event {
     Err(Failure::new("other", "the call is over"))
 }
 
-async fn arrival(inbox: &Mutex<Inbox>) {
+async fn wait_for_event(inbox: &Mutex<Inbox>) {
     let mut inbox = inbox.lock().await;
     if inbox.next.is_none() {
-        inbox.next = Some(inbox.queue.recv().await.unwrap_or_else(over));
+        inbox.next = Some(inbox.queue.recv().await.unwrap_or_else(finished));
     }
 }
 
-/// Each event is a name and a value. The last is `end`, or an exception. Dropping it cancels it.
+/// A running call. Each event is a name and a value, and the last is `end` or an exception.
+/// Dropping the call cancels it.
 #[pyclass(frozen, module = "sealroom._native")]
 pub(crate) struct Call {
     runtime: Runtime,
@@ -199,19 +200,20 @@ impl Call {
             }
             py.detach(|| {
                 threads.block_on(async {
-                    drop(tokio::time::timeout(SIGNAL_INTERVAL, arrival(&self.inbox)).await)
+                    drop(tokio::time::timeout(SIGNAL_INTERVAL, wait_for_event(&self.inbox)).await)
                 })
             });
         }
     }
 
-    /// Rings once an event has come, unless the returned call is cancelled first.
-    fn on_event(&self, bell: &Bell, ticket: u64) -> PyResult<Self> {
+    /// Sends `wait_id` to `notifier` once an event has arrived, unless the returned call is
+    /// cancelled first.
+    fn on_event(&self, notifier: &Notifier, wait_id: u64) -> PyResult<Self> {
         let inbox = Arc::clone(&self.inbox);
-        let ring = bell.ringer(ticket);
+        let notify = notifier.callback(wait_id);
         self.runtime.stream(|_| async move {
-            arrival(&inbox).await;
-            ring();
+            wait_for_event(&inbox).await;
+            notify();
             Ok(())
         })
     }

@@ -58,7 +58,7 @@ pub(crate) fn labels(names: &[String]) -> Result<Vec<Label>, Failure> {
 }
 
 impl Client {
-    fn about<T: ForPython, F>(
+    fn for_sandbox<T: ForPython, F>(
         &self,
         id: &str,
         work: impl FnOnce(Arc<sealroom_sdk::Client>, SandboxId, Events) -> F,
@@ -70,7 +70,7 @@ impl Client {
         self.runtime.stream(|events| work(Arc::clone(&self.inner), id, events))
     }
 
-    /// It often runs during a cancellation, so none stops it.
+    /// Runs work that cannot be cancelled, since clean-up often runs during a cancellation.
     fn clean_up<T: ForPython, F>(
         &self,
         id: &str,
@@ -97,7 +97,8 @@ impl Client {
         self.inner.is_simulated()
     }
 
-    /// With `input` it starts a job. A cancellation ends what it has made, before the call ends.
+    /// Creates a sandbox, and with `input` starts a job in it. A cancellation kills the new sandbox
+    /// before the call ends.
     fn create(&self, workload: &str, launch: Launch, input: Option<PathBuf>) -> PyResult<Call> {
         let workload = parse("workload", workload)?;
         let client = self.clone();
@@ -120,7 +121,7 @@ impl Client {
                 Some(Err(failure)) => failure,
                 None => Failure::new("other", "the launch was cancelled"),
             };
-            // With a request ID it may be an earlier call's, and can be found again.
+            // With a request ID the sandbox may belong to an earlier call, and can be found again.
             if options.request_id.is_none() && inner.jobs().remove(sandbox.id()).await.is_err() {
                 drop(inner.kill(sandbox.id()).await);
             }
@@ -130,7 +131,7 @@ impl Client {
 
     fn connect(&self, id: &str) -> PyResult<Call> {
         let own = self.clone();
-        self.about(id, |client, id, _| async move {
+        self.for_sandbox(id, |client, id, _| async move {
             Ok((Sandbox::new(own, client.connect(id).await?), Json::of(client.sandbox(id).await?)))
         })
     }
@@ -144,11 +145,11 @@ impl Client {
     }
 
     fn info(&self, id: &str) -> PyResult<Call> {
-        self.about(id, |client, id, _| async move { Ok(Json::of(client.sandbox(id).await?)) })
+        self.for_sandbox(id, |client, id, _| async move { Ok(Json::of(client.sandbox(id).await?)) })
     }
 
     fn extend(&self, id: &str, seconds: f64) -> PyResult<Call> {
-        self.about(id, |client, id, _| async move {
+        self.for_sandbox(id, |client, id, _| async move {
             Ok(Json::of(client.extend(id, duration(seconds)?).await?))
         })
     }
@@ -158,10 +159,9 @@ impl Client {
     }
 
     fn checkpoint(&self, id: &str) -> PyResult<Call> {
-        self.about(
-            id,
-            |client, id, _| async move { Ok(client.checkpoint_workspace(id).await?.version) },
-        )
+        self.for_sandbox(id, |client, id, _| async move {
+            Ok(client.checkpoint_workspace(id).await?.version)
+        })
     }
 
     fn pause(&self, id: &str) -> PyResult<Call> {
@@ -169,7 +169,7 @@ impl Client {
     }
 
     fn identity(&self, id: &str) -> PyResult<Call> {
-        self.about(id, |client, id, _| async move {
+        self.for_sandbox(id, |client, id, _| async move {
             let it = client.identity(id).await?;
             Ok(Json(json!({
                 "spiffe_id": it.spiffe_id, "did_key": it.did_key, "did_wba": it.did_wba,
@@ -179,14 +179,14 @@ impl Client {
     }
 
     fn job_status(&self, id: &str) -> PyResult<Call> {
-        self.about(id, |client, id, _| async move {
+        self.for_sandbox(id, |client, id, _| async move {
             let status = client.jobs().status(id, 0).await?;
             Ok((Json::of(&status), status.log))
         })
     }
 
     fn follow_job(&self, id: &str) -> PyResult<Call> {
-        self.about(id, |client, id, events| async move {
+        self.for_sandbox(id, |client, id, events| async move {
             let mut follower = client.jobs().follow(id);
             loop {
                 let status = follower.next().await?;
@@ -199,7 +199,7 @@ impl Client {
     }
 
     fn fetch_job(&self, id: &str, out: PathBuf) -> PyResult<Call> {
-        self.about(id, |client, id, _| async move {
+        self.for_sandbox(id, |client, id, _| async move {
             Ok(Json::of(client.jobs().fetch(id, &out, |_, _| {}).await?.statement()))
         })
     }

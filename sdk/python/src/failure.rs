@@ -9,7 +9,7 @@ use serde_json::json;
 
 use crate::values::Json;
 
-// None has an `__init__`, which would be Python code.
+// None of these has an `__init__`, which would run Python code.
 import_exception!(sealroom.errors, SandboxException);
 import_exception!(sealroom.errors, InvalidArgumentException);
 import_exception!(sealroom.errors, UnavailableException);

@@ -7,10 +7,10 @@
 //! the GIL. Signal handlers may run, since the main thread is never ended so.
 #![forbid(unsafe_code)]
 
-mod bell;
 mod call;
 mod client;
 mod failure;
+mod notifier;
 mod peer;
 mod sandbox;
 mod values;
@@ -19,11 +19,11 @@ mod verify;
 #[pyo3::pymodule]
 mod _native {
     #[pymodule_export]
-    use crate::bell::Bell;
-    #[pymodule_export]
     use crate::call::Call;
     #[pymodule_export]
     use crate::client::Client;
+    #[pymodule_export]
+    use crate::notifier::Notifier;
     #[pymodule_export]
     use crate::peer::{Endpoint, Stream, simulated_chip};
     #[pymodule_export]

@@ -23,7 +23,7 @@ const READ_BYTES: usize = 1 << 16;
 
 type Attested = sealroom_peer::Stream<TcpStream>;
 
-/// It signs whatever it is told, and so proves nothing.
+/// A simulated chip. It signs whatever it is told, and so proves nothing.
 struct Simulated(FakeAmd, Guest);
 
 impl Reporter for Simulated {
@@ -33,7 +33,7 @@ impl Reporter for Simulated {
     }
 }
 
-/// The keys of a new one.
+/// The keys of a new simulated chip.
 #[pyfunction]
 pub(crate) fn simulated_chip() -> PyResult<Vec<u8>> {
     Ok(FakeAmd::generate().map_err(Failure::unavailable)?.to_bytes().to_vec())
@@ -128,7 +128,7 @@ impl Endpoint {
                     let stream = endpoint
                         .accept(socket)
                         .await
-                        .inspect_err(|error| events.mention("refused", error.to_string()))?;
+                        .inspect_err(|error| events.send_if_room("refused", error.to_string()))?;
                     Ok::<_, sealroom_peer::Error>(async move {
                         events.send("accepted", Stream::new(runtime, stream)).await
                     })
@@ -147,7 +147,7 @@ pub(crate) struct Stream {
 }
 
 impl Stream {
-    /// With what is known of the peer.
+    /// Returns the stream, and what is known of the peer.
     fn new(runtime: Runtime, stream: Attested) -> (Self, Json) {
         let peer = stream.peer();
         let peer = json!({
@@ -182,7 +182,7 @@ impl Stream {
         })
     }
 
-    /// No cancellation cuts it short, so the peer never takes a part for the whole.
+    /// Cannot be cancelled, so the peer never takes a partial message as complete.
     fn send(&self, data: PyBackedBytes) -> PyResult<Call> {
         let writer = Arc::clone(&self.writer);
         self.runtime.start(|_, _| async move {

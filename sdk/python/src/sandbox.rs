@@ -38,7 +38,7 @@ impl Sandbox {
         Self { client, connection: Arc::new(Mutex::new(connection)) }
     }
 
-    /// A connection that has broken is attested anew.
+    /// The connection, which is attested again if it has broken.
     async fn connection(&self) -> Result<sealroom_sdk::Sandbox, Failure> {
         let mut connection = self.connection.lock().await;
         if !connection.is_connected() {

@@ -9,7 +9,7 @@ use serde::Serialize;
 
 use crate::failure::Failure;
 
-/// It arrives as dictionaries and lists.
+/// A JSON value, which reaches Python as dictionaries and lists.
 pub(crate) struct Json(pub(crate) serde_json::Value);
 
 impl Json {

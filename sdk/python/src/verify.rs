@@ -1,4 +1,4 @@
-//! Judging saved reports and receipts.
+//! Verifying saved reports and job receipts.
 
 use std::fmt::Display;
 use std::path::PathBuf;
@@ -8,7 +8,7 @@ use pyo3::prelude::*;
 use pyo3::pybacked::PyBackedBytes;
 use sealroom_appraisal::{Endorsements, Policy, Roots};
 use sealroom_kds::Source;
-use sealroom_offline::{Judge, ReceiptCheck, read_roots};
+use sealroom_offline::{ReceiptCheck, ReportAppraiser, read_roots};
 use sealroom_sdk::TrustBundle;
 use sealroom_util::Timestamp;
 
@@ -16,7 +16,7 @@ use crate::call::{Call, Runtime};
 use crate::failure::Failure;
 use crate::values::{Json, parse};
 
-/// Each file as its bytes.
+/// What a report must show. Files are passed as their bytes.
 #[derive(FromPyObject)]
 pub(crate) struct Expected {
     policy: Option<PyBackedBytes>,
@@ -111,13 +111,18 @@ pub(crate) fn verify(
         Source::chosen(offline, mirror.map(|text| parse("SEALROOM_KDS_URL", text)).transpose()?);
     on_thread(move || {
         let at = expected.at()?.unwrap_or_else(Timestamp::now);
-        let judge =
-            Judge::new(expected.roots()?, expected.policy()?, expected.endorsements()?, source, at);
-        let judged = judge
-            .judge(sealroom_evidence::read_report(&report).map_err(unreadable("report"))?)
+        let appraiser = ReportAppraiser::new(
+            expected.roots()?,
+            expected.policy()?,
+            expected.endorsements()?,
+            source,
+            at,
+        );
+        let appraised = appraiser
+            .appraise(sealroom_evidence::read_report(&report).map_err(unreadable("report"))?)
             .map_err(Failure::input)?;
-        let mut verdict = judged.to_json();
-        verdict["warnings"] = judged.warnings.into();
+        let mut verdict = appraised.to_json();
+        verdict["warnings"] = appraised.warnings.into();
         Ok(Json(verdict))
     })
 }

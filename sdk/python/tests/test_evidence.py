@@ -119,7 +119,7 @@ def endpoint(kind, chip, runs, accepts):
     )
 
 
-def test_peers_talk_while_a_stranger_stalls():
+def test_peers_talk_while_an_unauthenticated_client_stalls():
     chip = SimulatedChip()
     hospital = endpoint(Endpoint, SimulatedChip(chip.keys), HOSPITAL, LABORATORY)
     with (

@@ -9,7 +9,7 @@ use super::html::{Html, bar, element, text};
 use super::time;
 
 const MAX_COLUMNS: i64 = 96;
-/// The class and the name of each.
+/// The CSS class and the legend's name for each kind of record.
 pub(super) const KINDS: [(&str, &str); 3] =
     [("other", "other"), ("release", "releases"), ("refusal", "refusals")];
 
@@ -47,10 +47,10 @@ impl Chart {
         };
         let tallest: u32 =
             self.columns.values().map(|counts| counts.iter().sum()).max().unwrap_or(1);
-        let column = |place| {
+        let column = |index| {
             let counts = self
                 .columns
-                .get(&place)
+                .get(&index)
                 .into_iter()
                 .flatten()
                 .zip(KINDS)

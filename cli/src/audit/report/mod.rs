@@ -17,7 +17,7 @@ use super::query::{self, Filter};
 use crate::output::{Output, evidence};
 
 const MAX_EVENTS: usize = 2000;
-const MAX_HOLDINGS: usize = 2000;
+const MAX_RELEASE_GROUPS: usize = 2000;
 const HEAD: &str = concat!(
     "<!doctype html>\n<html lang=en>\n<meta charset=utf-8>\n",
     "<meta http-equiv=Content-Security-Policy content=\"default-src 'none'; style-src 'unsafe-inline'\">\n",
@@ -27,16 +27,16 @@ const HEAD: &str = concat!(
 );
 
 /// Workload, secret, version, client and launch digest.
-type Holding = (String, String, u32, String, String);
+type ReleaseGroup = (String, String, u32, String, String);
 
 #[derive(Default)]
 struct Page {
     chart: Chart,
-    /// The latest.
+    /// The latest `MAX_EVENTS` records.
     events: VecDeque<Row>,
     listable: usize,
-    /// With the number of releases, the first and the last.
-    holdings: BTreeMap<Holding, (u64, Timestamp, Timestamp)>,
+    /// For each group: the number of releases, and the times of the first and the last.
+    release_groups: BTreeMap<ReleaseGroup, (u64, Timestamp, Timestamp)>,
     omitted_releases: u64,
 }
 
@@ -48,7 +48,7 @@ pub(super) fn run(
 ) -> anyhow::Result<()> {
     let mut page = Page::default();
     let checked = audit.check(|row| {
-        if filter.admits(row) {
+        if filter.matches(row) {
             page.add(row);
         }
         Ok(())
@@ -78,12 +78,15 @@ impl Page {
                 query::text(&row.client),
                 query::text(&row.measurement),
             );
-            if self.holdings.len() >= MAX_HOLDINGS && !self.holdings.contains_key(&key) {
+            if self.release_groups.len() >= MAX_RELEASE_GROUPS
+                && !self.release_groups.contains_key(&key)
+            {
                 self.omitted_releases += 1;
                 continue;
             }
-            let (count, first, last) = self.holdings.entry(key).or_insert((0, row.at, row.at));
-            *count = *count + 1;
+            let (count, first, last) =
+                self.release_groups.entry(key).or_insert((0, row.at, row.at));
+            *count += 1;
             *first = row.at.min(*first);
             *last = row.at.max(*last);
         }
@@ -107,7 +110,7 @@ impl Page {
         let (class, verdict) = match summary.policy_refusals {
             0 => (
                 "good",
-                "Genuine. Every byte was checked, and each appraisal and claim was taken again with the same result.",
+                "Genuine. Every byte was checked, and each appraisal and claim was repeated with the same result.",
             ),
             _ => ("bad", "Genuine, but your policy would have refused some of what was granted."),
         };
@@ -169,7 +172,7 @@ impl Page {
                 .into_iter()
                 .collect(),
             element("h2", "", text("Who got which secret, running what")),
-            self.holdings(),
+            self.release_groups(),
             element("h2", "", text("Timeline")),
             self.chart.render(),
             self.timeline(),
@@ -183,11 +186,11 @@ impl Page {
         parts.into_iter().collect()
     }
 
-    fn holdings(&self) -> Html {
-        if self.holdings.is_empty() {
+    fn release_groups(&self) -> Html {
+        if self.release_groups.is_empty() {
             return element("p", "", text("No secret was released."));
         }
-        let rows = self.holdings.iter().map(
+        let rows = self.release_groups.iter().map(
             |((workload, secret, version, client, digest), (count, first, last))| {
                 let cells = [
                     text(format_args!("{secret} v{version}")),

@@ -1,4 +1,4 @@
-//! A development stack's trust domain: founding it, and what kind it is.
+//! A development stack's trust domain: initialising it, and its kind of evidence.
 
 use std::fs;
 use std::path::Path;
@@ -9,7 +9,7 @@ use sealroom_sdk::{TrustBundle, TrustDomain};
 use sealroom_util::file;
 use tokio::process::Command;
 
-use super::{Stack, finish};
+use super::{Stack, run_to_completion};
 
 /// The evidence that a trust domain takes.
 #[derive(Clone, Copy, PartialEq)]
@@ -46,7 +46,7 @@ impl Kind {
 }
 
 impl Stack {
-    /// A trust domain keeps the name and the kind of evidence that it was founded with.
+    /// A trust domain keeps the name and the kind of evidence that it was initialised with.
     pub(crate) fn require_domain(
         &self,
         name: Option<&TrustDomain>,
@@ -105,7 +105,7 @@ impl Stack {
                 Kind::Simulated => {
                     let mut simulator = Command::new(programs.join("sealroom-simulator"));
                     let root = host.join("simulated-root.der");
-                    finish(
+                    run_to_completion(
                         simulator
                             .arg("--key")
                             .arg(host.join("simulator.key"))
@@ -116,10 +116,10 @@ impl Stack {
                     init.arg("--simulated-root").arg(&root);
                 }
             }
-            finish(&mut init).await?;
+            run_to_completion(&mut init).await?;
         }
         // Renewed at each start, so that it never expires under a stack that is in use.
-        finish(
+        run_to_completion(
             verifier()
                 .args(["issue-client", "owner", "--role", "administrator", "--out"])
                 .arg(owner),

@@ -15,7 +15,7 @@ const LIST_DEADLINE: Duration = Duration::from_secs(15);
 const ADVICE: &str = "`dev up` starts a daemon that has died, and --discard gives up the changes";
 
 impl Stack {
-    /// Pauses each sandbox that has a workspace. If one cannot be, the stack stays up.
+    /// Pauses each sandbox that has a workspace. If a pause fails, the stack stays up.
     pub(crate) async fn save_workspaces(&self) -> anyhow::Result<()> {
         if !self.has_vms() {
             return Ok(());
@@ -53,7 +53,8 @@ impl Stack {
             .any(|it| it.path().is_dir())
     }
 
-    /// Spares the verifier from listing them until they fall silent.
+    /// Revokes the sandboxes, which the verifier would otherwise list until they miss their
+    /// renewals.
     pub(crate) async fn kill_sandboxes(&self) {
         let kill = async {
             let client = Client::from_config(&self.client_config())?;

@@ -1,14 +1,14 @@
-//! Introducing one development stack to another.
+//! Federating one development stack with another.
 
 use std::path::PathBuf;
 
 use sealroom_sdk::{TrustBundle, TrustDomain};
 use sealroom_util::file;
 
-use super::{HOST_CONTACT, Stack, finish};
+use super::{HOST_CONTACT, Stack, run_to_completion};
 use crate::programs::programs;
 
-/// What another stack needs to know of one.
+/// What another stack needs in order to federate with this one.
 pub(crate) struct Contact {
     pub(crate) domain: TrustDomain,
     trust: PathBuf,
@@ -26,9 +26,9 @@ impl Stack {
         })
     }
 
-    pub(crate) async fn introduce(&self, other: &Contact) -> anyhow::Result<()> {
+    pub(crate) async fn federate_with(&self, other: &Contact) -> anyhow::Result<()> {
         let url = format!("{}/spiffe/bundle", other.web);
-        finish(
+        run_to_completion(
             self.verifier_command(&programs()?)
                 .args(["federate", "--url", &url, "--trust"])
                 .arg(&other.trust),

@@ -19,7 +19,7 @@ use crate::programs::programs;
 
 const WEB_ADDRESS: &str = "web-address";
 const HOST_CONFIG: &str = "hostd/hostd.toml";
-/// What each daemon said when it was ready.
+/// The files that keep the JSON line which each daemon printed when it was ready.
 const VERIFIER_READY: &str = "verifier.json";
 const HOST_READY: &str = "hostd/hostd.json";
 const HOST_CONTACT: &str = "hostd/contact.toml";
@@ -104,7 +104,7 @@ impl Stack {
         if self.folder.join("hostd/vms").is_dir() {
             // With no VM left, a configuration that has broken since is no reason to fail.
             let has_vms = self.has_vms();
-            finish(&mut self.host_command("stop-vms")?)
+            run_to_completion(&mut self.host_command("stop-vms")?)
                 .await
                 .or_else(|error| if has_vms { Err(error) } else { Ok(()) })?;
         }
@@ -123,11 +123,11 @@ impl Stack {
 
     pub(super) fn metrics_address(&self) -> anyhow::Result<Option<String>> {
         Ok(self
-            .recall::<HostReady>(HOST_READY)?
+            .load_ready::<HostReady>(HOST_READY)?
             .map(|ready| format!("http://{}/metrics", ready.metrics)))
     }
 
-    fn recall<T: serde::de::DeserializeOwned>(&self, name: &str) -> anyhow::Result<Option<T>> {
+    fn load_ready<T: serde::de::DeserializeOwned>(&self, name: &str) -> anyhow::Result<Option<T>> {
         let path = self.folder.join(name);
         let read = || {
             serde_json::from_slice(&file::read(&path, 4096)?)
@@ -137,7 +137,7 @@ impl Stack {
     }
 }
 
-async fn finish(command: &mut Command) -> anyhow::Result<()> {
+async fn run_to_completion(command: &mut Command) -> anyhow::Result<()> {
     let program = command.as_std().get_program().display().to_string();
     let output = command.stdin(Stdio::null()).kill_on_drop(true).output().await;
     let output = output.with_context(|| format!("cannot start {program}"))?;

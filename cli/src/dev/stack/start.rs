@@ -12,7 +12,7 @@ use super::{
     WEB_ADDRESS, text,
 };
 use crate::dev::HostArgs;
-use crate::programs::{part, programs};
+use crate::programs::{installed_file, programs};
 
 const ANY_LOOPBACK_PORT: &str = "127.0.0.1:0";
 
@@ -26,11 +26,11 @@ impl Stack {
     ) -> anyhow::Result<()> {
         let programs = programs()?;
         let backend = host.choose()?;
-        let image = part("images/default")?;
+        let image = installed_file("images/default")?;
         self.require_domain(None, Some(backend))?;
         self.install(domain, backend, &programs).await?;
         let VerifierReady { clients, guests, web } =
-            match self.recall::<VerifierReady>(VERIFIER_READY)? {
+            match self.load_ready::<VerifierReady>(VERIFIER_READY)? {
                 Some(ready) if self.verifier.running()?.is_some() => ready,
                 before => {
                     self.verifier.stop().await?;
@@ -44,7 +44,7 @@ impl Stack {
                     {
                         serve.args([flag, &address.replace("https://localhost", "127.0.0.1")]);
                     }
-                    self.remember(VERIFIER_READY, self.verifier.start(&mut serve).await?)?
+                    self.save_ready(VERIFIER_READY, self.verifier.start(&mut serve).await?)?
                 }
             };
         file::write_private(&self.folder.join(WEB_ADDRESS), web.as_bytes())?;
@@ -52,7 +52,7 @@ impl Stack {
         let clients = clients.as_str();
         let settings = host.settings(backend)?;
         let image = text(&image)?;
-        let before = self.recall::<HostReady>(HOST_READY)?;
+        let before = self.load_ready::<HostReady>(HOST_READY)?;
         let [address, peers, metrics] = before.as_ref().map_or([ANY_LOOPBACK_PORT; 3], |it| {
             [&it.address, &it.peers, &it.metrics].map(String::as_str)
         });
@@ -75,7 +75,7 @@ impl Stack {
             Some(ready) if self.hostd.running()?.is_some() => ready,
             _ => {
                 self.hostd.stop().await?;
-                self.remember(
+                self.save_ready(
                     HOST_READY,
                     self.hostd.start(&mut self.host_command("serve")?).await?,
                 )?
@@ -108,7 +108,7 @@ impl Stack {
         write_toml(&self.client_config(), &client)
     }
 
-    fn remember<T: Serialize>(&self, name: &str, ready: T) -> anyhow::Result<T> {
+    fn save_ready<T: Serialize>(&self, name: &str, ready: T) -> anyhow::Result<T> {
         file::write_private(&self.folder.join(name), &serde_json::to_vec(&ready)?)?;
         Ok(ready)
     }

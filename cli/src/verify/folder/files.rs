@@ -8,7 +8,8 @@ use sealroom_util::file::{self, Cause};
 
 const EVIDENCE_EXTENSIONS: [&str; 12] =
     ["b64", "base64", "bin", "cer", "crl", "crt", "dat", "der", "gz", "hex", "raw", "report"];
-/// These, or no extension at all, suggest evidence if the name also holds one of the words below.
+/// These extensions, or none at all, suggest evidence if the name also holds one of the words
+/// below.
 const NEUTRAL_EXTENSIONS: [&str; 2] = ["json", "txt"];
 const EVIDENCE_WORDS: [&str; 3] = ["attestation", "evidence", "report"];
 

@@ -14,10 +14,11 @@ use crate::input;
 
 /// A chip's identifier, cut short: a collision costs only the reading of a file.
 type ChipKey = [u8; 8];
-/// Where VLEKs are filed.
+/// The key under which VLEKs are indexed, since they name no chip.
 const NO_CHIP: ChipKey = [0; 8];
 
-/// Leaves may be as many as reports, so they are indexed here and read when needed.
+/// There may be as many leaf certificates as reports, so they are indexed here and read when
+/// needed.
 #[derive(Default)]
 pub(super) struct Neighbours {
     /// Intermediates and CRLs, from every file.
@@ -53,7 +54,8 @@ impl Neighbours {
         Ok(())
     }
 
-    /// Among several reports, a leaf that does not fit this one is another's, and not a forgery.
+    /// Adds the folder's certificates to `evidence`. Among several reports, a leaf that does not
+    /// match this one belongs to another report, and is no sign of forgery.
     pub(super) fn add_to(&self, evidence: &mut Evidence) -> anyhow::Result<()> {
         let Evidence { report, endorsements, .. } = evidence;
         endorsements.merge(&self.shared)?;

@@ -6,11 +6,11 @@ use std::path::Path;
 use std::time::{Duration, Instant};
 
 use anyhow::Context;
-use sealroom_offline::Judged;
+use sealroom_offline::AppraisedReport;
 use sealroom_util::Printable;
 use serde_json::{Map, Value, json};
 
-use super::Fate;
+use super::EntryResult;
 use crate::input;
 use crate::output::{self, Output, note};
 use crate::verify::{Conclusion, text};
@@ -52,16 +52,16 @@ impl Printer {
         })
     }
 
-    pub(super) fn print(&mut self, path: &Path, fate: Fate) -> io::Result<()> {
+    pub(super) fn print(&mut self, path: &Path, result: EntryResult) -> io::Result<()> {
         let name = input::name(path);
-        match fate {
-            Fate::Used => Ok(()),
-            Fate::Ignored(why) => {
+        match result {
+            EntryResult::Used => Ok(()),
+            EntryResult::Ignored(why) => {
                 self.ignored += 1;
                 note(format_args!("ignored {name}: {}", Printable(&why)));
                 Ok(())
             }
-            Fate::Unreadable(cause) => self.emit(
+            EntryResult::Unreadable(cause) => self.emit(
                 path,
                 Conclusion::Unreadable,
                 || json!({ "genuine": null, "accepted": false, "error": cause }),
@@ -73,24 +73,29 @@ impl Printer {
                     )
                 },
             ),
-            Fate::Judged(judged) => {
-                self.count(&judged.report);
+            EntryResult::Appraised(appraised) => {
+                self.count(&appraised.report);
                 let line = || {
                     let names: Vec<&str> =
-                        judged.report.verdict.refusals().map(|check| &*check.name).collect();
+                        appraised.report.verdict.refusals().map(|check| &*check.name).collect();
                     let colon = if names.is_empty() { "" } else { ": " };
                     format!(
                         "{} {name}{colon}{}",
-                        text::label(&judged.report.verdict),
+                        text::label(&appraised.report.verdict),
                         names.join(", ")
                     )
                 };
-                self.emit(path, Conclusion::of(&judged.report.verdict), || judged.to_json(), line)
+                self.emit(
+                    path,
+                    Conclusion::of(&appraised.report.verdict),
+                    || appraised.to_json(),
+                    line,
+                )
             }
         }
     }
 
-    fn count(&mut self, Judged { verdict, warnings, .. }: &Judged) {
+    fn count(&mut self, AppraisedReport { verdict, warnings, .. }: &AppraisedReport) {
         self.simulated += usize::from(verdict.simulated());
         for check in verdict.refusals() {
             *self.refusals.entry(check.name.clone()).or_default() += 1;

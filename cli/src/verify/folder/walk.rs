@@ -5,7 +5,7 @@ use std::io;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use super::Fate;
+use super::EntryResult;
 use super::neighbours::Neighbours;
 
 const MAX_DEPTH: usize = 32;
@@ -19,7 +19,7 @@ pub(super) struct Entry {
 
 pub(super) enum Step {
     Read(Arc<Neighbours>),
-    Settled(Fate),
+    Done(EntryResult),
 }
 
 /// Hands each entry to `take`, until that returns false.
@@ -29,7 +29,7 @@ pub(super) fn walk(folder: &Path, take: &mut impl FnMut(Entry) -> bool) {
 
 fn descend(folder: &Path, depth: usize, take: &mut impl FnMut(Entry) -> bool) -> bool {
     list(folder, depth, take).unwrap_or_else(|error| {
-        let step = Step::Settled(Fate::Unreadable(format!("{error:#}")));
+        let step = Step::Done(EntryResult::Unreadable(format!("{error:#}")));
         take(Entry { path: folder.to_owned(), step })
     })
 }
@@ -60,10 +60,12 @@ fn list(folder: &Path, depth: usize, take: &mut impl FnMut(Entry) -> bool) -> an
 
 /// A link to a folder could lead in a circle, and opening a pipe could wait for ever.
 fn step(path: &Path, neighbours: &Arc<Neighbours>) -> Step {
-    Step::Settled(match fs::metadata(path) {
+    Step::Done(match fs::metadata(path) {
         Ok(target) if target.is_file() => return Step::Read(neighbours.clone()),
-        Ok(target) if target.is_dir() => Fate::Ignored("a link to a folder is not followed".into()),
-        Ok(_) => Fate::Ignored("not a regular file".into()),
-        Err(error) => Fate::Unreadable(error.to_string()),
+        Ok(target) if target.is_dir() => {
+            EntryResult::Ignored("a link to a folder is not followed".into())
+        }
+        Ok(_) => EntryResult::Ignored("not a regular file".into()),
+        Err(error) => EntryResult::Unreadable(error.to_string()),
     })
 }

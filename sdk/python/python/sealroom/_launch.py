@@ -16,9 +16,9 @@ class LaunchOptions(TypedDict, total=False):
     """The VM to ask for."""
 
     timeout: float | None
-    """Its lifetime in seconds. The default is an hour, and for a job a day."""
+    """The sandbox's lifetime in seconds. The default is an hour, and for a job a day."""
     metadata: Mapping[str, str]
-    """Labels to find it by. The host never sees them."""
+    """Labels to find the sandbox by. The host never sees them."""
     cpus: int
     memory_mib: int
     """The default is what the workspace was saved with, or else 512."""
@@ -27,11 +27,11 @@ class LaunchOptions(TypedDict, total=False):
     checkpoint_interval: float | None
     """How often a workspace is saved while it changes, in seconds. The default is 300."""
     image: LocalPath | None
-    """In place of the workload's, whose policy still judges it."""
+    """An image to launch instead of the workload's. It must still meet the workload's policy."""
     request_id: str | None
     """A repeat with the same ID gets the same sandbox, while that lives."""
     data_labels: Sequence[str]
-    """It then reaches only what is cleared for these."""
+    """The sandbox then reaches only destinations that are cleared for these labels."""
     config: LocalPath | None
     """A client.toml, in place of the one that SEALROOM_CONFIG names."""
 
@@ -85,7 +85,7 @@ async def launch(
     except SandboxException:
         raise
     except BaseException:
-        # Nobody would know its ID, and it may have its secrets by now.
+        # Remove the sandbox: nobody would know its ID, and it may have its secrets by now.
         call.cancel()
         with suppress(SandboxException):
             _, info = (call.poll() or await waiter.next(call))[1]

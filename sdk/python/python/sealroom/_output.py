@@ -38,6 +38,6 @@ class Output:
 
 
 def lines(text: str) -> list[str]:
-    """A short line takes many times its size, so past `MAX_LINES` the rest stays one."""
+    """Splits into at most `MAX_LINES` lines and a remainder, since each line costs memory."""
     *ended, rest = text.split("\n", MAX_LINES)
     return [line + "\n" for line in ended] + [rest] * bool(rest)

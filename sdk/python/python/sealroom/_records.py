@@ -13,7 +13,7 @@ LocalPath = str | PathLike[str]
 
 
 def load(kind: type[Record], record: Mapping[str, Any], **changed: Any) -> Record:
-    """Takes the members that `kind` has fields for."""
+    """Builds `kind` from the members of `record` that it has fields for."""
     values = {**record, **changed}
     return kind(**{it.name: values[it.name] for it in fields(kind) if it.name in values})
 

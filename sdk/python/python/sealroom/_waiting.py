@@ -5,8 +5,8 @@ import inspect
 from collections.abc import Awaitable, Callable, Coroutine
 from typing import Any, Concatenate, Generic, ParamSpec, TypeVar
 
-from ._alarm import alarm
 from ._native import Call
+from ._wakeup import wake_on_event
 from .errors import TimeoutException, _Refusal
 
 Inner = TypeVar("Inner")
@@ -27,7 +27,7 @@ class Waiter:
             raise TypeError("an async callback needs the Async classes")
 
     async def next(self, call: Call, timeout: float | None = None) -> Event:
-        """Giving up leaves the call running, and loses no event."""
+        """Returns the next event. Abandoning the wait leaves the call running and loses nothing."""
         try:
             event = await self.wait(call, timeout)
         except _Refusal as refusal:
@@ -39,7 +39,7 @@ class Waiter:
     async def finish(
         self, call: Call, handle: Callable[[str, Any], Awaitable[None]] | None = None
     ) -> Any:
-        """Returns the call's result. Giving up cancels it."""
+        """Returns the call's result. Abandoning the wait cancels the call."""
         try:
             while (event := await self.next(call))[0] != "end":
                 if handle:
@@ -62,7 +62,7 @@ class LoopWaiter(Waiter):
         while (event := call.poll()) is None:
             woken = asyncio.Event()
             try:
-                with alarm(call, loop, woken.set):
+                with wake_on_event(call, loop, woken.set):
                     async with asyncio.timeout_at(deadline):
                         await woken.wait()
             except TimeoutError:
@@ -79,7 +79,7 @@ ON_LOOP = LoopWaiter()
 
 
 def run(coroutine: Coroutine[Any, Any, Value]) -> Value:
-    """For a coroutine whose waiter is `BLOCKING`."""
+    """Runs a coroutine whose waiter is `BLOCKING` to its end."""
     try:
         coroutine.send(None)
     except StopIteration as end:

@@ -23,15 +23,15 @@ class RunOptions(TypedDict, total=False):
     envs: Mapping[str, str] | None
     cwd: str | None
     timeout: float | None
-    """Seconds until it is killed, or 0 for no limit: by default 60, and in the background 0."""
+    """Seconds until the command is killed, or 0 for no limit. Default: 60, in the background 0."""
     stdin: str | bytes | bool | None
-    """Its whole input. In the background, True keeps its input open for `send_stdin`."""
+    """The command's whole input. In the background, True keeps it open for `send_stdin`."""
     on_stdout: OnText
     on_stderr: OnText
     check: bool
-    """With False, a failure or a timeout is a result, and no exception."""
+    """With False, a failure or a timeout returns a result instead of raising."""
     manifest: str | None
-    """Narrows it to one of the workload's capability manifests."""
+    """Restricts the command to one of the workload's command manifests."""
     terminal: tuple[int, int] | None
     """Rows and columns of a terminal, on which both outputs arrive as stdout."""
 
@@ -71,21 +71,21 @@ class CommandTimeoutException(CommandExitException, TimeoutException):
 
 @dataclass(frozen=True)
 class ProcessInfo:
-    """A command that runs, or a background one that ended lately."""
+    """A running command, or a background command that ended recently."""
 
     pid: int
-    """Its number in the sandbox, which is no Linux process ID."""
+    """The command's number in the sandbox. It is not a Linux process ID."""
     cmd: str
     background: bool
     exit_code: int | None
 
 
 class AsyncCommandHandle:
-    """A command that is followed. While nobody waits, its output backs up and then stalls it."""
+    """A running command. Unless `wait` reads its output, it blocks once the buffer is full."""
 
     pid: int
     missed_bytes: int
-    """How much of its output was no longer kept when this was connected."""
+    """How many bytes of output had already been dropped when this handle connected."""
 
     def __init__(
         self,
@@ -109,7 +109,7 @@ class AsyncCommandHandle:
         self.pid, self.missed_bytes = (await self._waiter.next(self._call))[1]
 
     async def wait(self, on_stdout: OnText = None, on_stderr: OnText = None) -> CommandResult:
-        """Reads its output to its end. An interrupted wait can be taken up again."""
+        """Reads the output until the command ends. An interrupted wait can be resumed."""
         stdout, stderr = self._outputs.values()
         stdout.callback = on_stdout or stdout.callback
         stderr.callback = on_stderr or stderr.callback
@@ -132,19 +132,19 @@ class AsyncCommandHandle:
         return self._result
 
     async def disconnect(self) -> None:
-        """Leaves it running. `commands.connect` then gets the latest 128 KiB of its output."""
+        """Leaves the command running. `commands.connect` gets its latest 128 KiB of output."""
         self._call.cancel()
 
     async def kill(self) -> bool:
-        """Kills it and all that it started. False if it is not there."""
+        """Kills the command and every process that it started. False if it does not exist."""
         return await self._commands.kill(self.pid)
 
     async def send_stdin(self, data: str | bytes) -> None:
-        """Waits while its input is full."""
+        """Writes to the command's input, and waits while that is full."""
         await self._commands.send_stdin(self.pid, data)
 
     async def close_stdin(self) -> None:
-        """Ends its input."""
+        """Closes the command's input."""
         await self._commands.close_stdin(self.pid)
 
     async def resize(self, rows: int, columns: int) -> None:
@@ -171,7 +171,7 @@ class AsyncCommands:
     async def run(
         self, cmd: Line, background: bool = False, **options: Unpack[RunOptions]
     ) -> CommandResult | AsyncCommandHandle:
-        """Runs a script with /bin/sh, or a list of arguments with no shell. Giving up kills it."""
+        """Runs a script with /bin/sh, or a list of arguments with no shell. Cancelling kills it."""
         return await self._run(cmd, background, options)
 
     async def _run(
@@ -212,7 +212,7 @@ class AsyncCommands:
     async def connect(
         self, pid: int, on_stdout: OnText = None, on_stderr: OnText = None, check: bool = True
     ) -> AsyncCommandHandle:
-        """Follows a background command, in place of whoever did before."""
+        """Attaches to a background command, replacing any earlier reader."""
         handle = AsyncCommandHandle(self, self._guest.attach(pid, 0), on_stdout, on_stderr, check)
         await handle._start()
         return handle
@@ -235,7 +235,7 @@ class AsyncCommands:
         return True
 
     async def send_stdin(self, pid: int, data: str | bytes) -> None:
-        """Waits while the command's input is full."""
+        """Writes to a command's input, and waits while that is full."""
         await self._waiter.finish(self._guest.send_input(pid, as_bytes(data)))
 
     async def close_stdin(self, pid: int) -> None:
@@ -244,7 +244,7 @@ class AsyncCommands:
 
 
 class CommandHandle(Blocking[AsyncCommandHandle]):
-    """A command that is followed. While nobody waits, its output backs up and then stalls it."""
+    """A running command. Unless `wait` reads its output, it blocks once the buffer is full."""
 
     def __init__(self, inner: AsyncCommandHandle) -> None:
         super().__init__(inner)
@@ -280,7 +280,7 @@ class Commands(Blocking[AsyncCommands]):
     def connect(
         self, pid: int, on_stdout: OnText = None, on_stderr: OnText = None, check: bool = True
     ) -> CommandHandle:
-        """Follows a background command, in place of whoever did before."""
+        """Attaches to a background command, replacing any earlier reader."""
         return CommandHandle(run(self._inner.connect(pid, on_stdout, on_stderr, check)))
 
     list = blocking(AsyncCommands.list)

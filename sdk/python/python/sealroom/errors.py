@@ -1,4 +1,4 @@
-"""What can go wrong. Every exception here is a `SandboxException`."""
+"""The exceptions. Every one of them is a `SandboxException`."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -29,7 +29,7 @@ class NotFoundException(SandboxException):
 
 
 class ConflictException(SandboxException):
-    """It exists already, or another holds it."""
+    """The resource exists already, or is in use."""
 
 
 class AuthenticationException(SandboxException):
@@ -41,7 +41,7 @@ class UnavailableException(SandboxException):
 
 
 class TimeoutException(SandboxException, TimeoutError):
-    """The time that was given has passed."""
+    """The timeout has passed."""
 
 
 class AttestationException(SandboxException):

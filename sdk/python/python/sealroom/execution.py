@@ -1,4 +1,4 @@
-"""What comes of Python that ran in a sandbox."""
+"""The results of Python code that ran in a sandbox."""
 
 import base64
 from dataclasses import dataclass
@@ -9,7 +9,7 @@ class Result:
     """A figure, an argument of `display()`, or the value of the last expression."""
 
     formats: dict[str, bytes]
-    """By media type."""
+    """The content by media type."""
     is_main_result: bool
     """Whether it is the value of the last expression."""
 
@@ -25,7 +25,7 @@ class Result:
 
     @property
     def html(self) -> str | None:
-        """The workload wrote it, so never show it as your own page."""
+        """The HTML form. The workload wrote it, so never serve it as your own page."""
         return self._text("text/html")
 
     @property
@@ -34,12 +34,12 @@ class Result:
 
     @property
     def png(self) -> str | None:
-        """In base64."""
+        """The image in base64."""
         return self._base64("image/png")
 
     @property
     def jpeg(self) -> str | None:
-        """In base64."""
+        """The image in base64."""
         return self._base64("image/jpeg")
 
 
@@ -54,7 +54,7 @@ class ExecutionError:
 
 @dataclass(frozen=True)
 class Logs:
-    """What was printed, in lines with their ends. Past 100,000 lines, the last has the rest."""
+    """The printed lines, with their line ends. After 100,000 lines, the last holds the rest."""
 
     stdout: list[str]
     stderr: list[str]
@@ -62,7 +62,7 @@ class Logs:
 
 @dataclass(frozen=True)
 class Execution:
-    """What came of one piece of code."""
+    """The result of running one piece of code."""
 
     results: list[Result]
     logs: Logs

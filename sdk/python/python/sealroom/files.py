@@ -94,7 +94,7 @@ class AsyncFilesystem:
     @overload
     async def read(self, path: str, format: Literal["bytes"]) -> bytes: ...
     async def read(self, path: str, format: Format = "text") -> str | bytes:
-        """A whole file of up to 256 MiB. Text must be UTF-8."""
+        """Reads a whole file of up to 256 MiB. Text must be UTF-8."""
         return await self._read(path, format)
 
     async def _read(self, path: str, format: Format) -> str | bytes:
@@ -112,7 +112,7 @@ class AsyncFilesystem:
     async def write(
         self, path: str, data: str | bytes | IO[str] | IO[bytes], executable: bool = False
     ) -> None:
-        """Makes missing folders. A file that exists keeps its identity and its mode."""
+        """Writes a file, creating missing folders. An existing file keeps its inode and mode."""
         content = data.read() if hasattr(data, "read") else data
         await self._waiter.finish(self._guest.write_file(path, as_bytes(content), executable))
 
@@ -121,11 +121,11 @@ class AsyncFilesystem:
         await self._waiter.finish(self._guest.upload(os.fspath(local), path))
 
     async def download(self, path: str, local: LocalPath) -> None:
-        """Copies a file or a folder out, whole or not at all. Only you can read what is new."""
+        """Copies a file or a folder out, whole or not at all. Only you can read the copy."""
         await self._waiter.finish(self._guest.download(path, os.fspath(local)))
 
     async def list(self, path: str = "/workspace") -> builtins.list[EntryInfo]:
-        """What a folder holds, in order of name."""
+        """Lists a folder's entries, in order of name."""
         entries = await self._waiter.finish(self._guest.list_folder(path))
         return [_entry(posixpath.join(path, it["name"]), it) for it in entries]
 
@@ -134,7 +134,7 @@ class AsyncFilesystem:
         return _entry(path, await self._waiter.finish(self._guest.stat(path)))
 
     async def exists(self, path: str) -> bool:
-        """A link exists even if its target does not."""
+        """Whether `path` exists. A link exists even if its target does not."""
         try:
             await self.get_info(path)
         except NotFoundException:
@@ -142,21 +142,21 @@ class AsyncFilesystem:
         return True
 
     async def make_dir(self, path: str) -> None:
-        """With its parents. One that exists is no error."""
+        """Creates a folder and its parents. An existing folder is not an error."""
         await self._waiter.finish(self._guest.make_folder(path))
 
     async def rename(self, old_path: str, new_path: str) -> None:
-        """Within one file system."""
+        """Renames a file or a folder, within one file system."""
         await self._waiter.finish(self._guest.move_file(old_path, new_path))
 
     async def remove(self, path: str) -> None:
-        """A file, a link, or a folder with all that it holds."""
+        """Removes a file, a link, or a folder with all its contents."""
         await self._waiter.finish(self._guest.remove(path))
 
     async def watch_dir(
         self, path: str = "/workspace", recursive: bool = False
     ) -> AsyncWatchHandle:
-        """Returns once every later change will be seen."""
+        """Watches a folder. Every change after this returns is reported."""
         call = self._guest.watch(path, recursive)
         await self._waiter.next(call)
         return AsyncWatchHandle(self._waiter, call)
@@ -184,11 +184,11 @@ class Filesystem(Blocking[AsyncFilesystem]):
     @overload
     def read(self, path: str, format: Literal["bytes"]) -> bytes: ...
     def read(self, path: str, format: Format = "text") -> str | bytes:
-        """A whole file of up to 256 MiB. Text must be UTF-8."""
+        """Reads a whole file of up to 256 MiB. Text must be UTF-8."""
         return run(self._inner._read(path, format))
 
     def watch_dir(self, path: str = "/workspace", recursive: bool = False) -> WatchHandle:
-        """Returns once every later change will be seen."""
+        """Watches a folder. Every change after this returns is reported."""
         return WatchHandle(run(self._inner.watch_dir(path, recursive)))
 
     write = blocking(AsyncFilesystem.write)

@@ -57,18 +57,18 @@ class Unsaved:
 
     workspace: str
     version: int
-    """The version that stands."""
+    """The last saved version."""
     count: int | None
-    """Of the files and folders that had changed. None if the sandbox did not say."""
+    """How many files and folders had changed. None if the sandbox did not say."""
     paths: list[str]
-    """The first 10 of them."""
+    """The paths of the first 10 changes."""
     problem: str | None
     """Why the latest automatic checkpoint had failed."""
 
 
 @dataclass(frozen=True)
 class Metrics:
-    """The workload's use, by the guest's own account."""
+    """The workload's resource usage, as the guest reports it."""
 
     cpu_millis: int
     memory_bytes: int

@@ -18,7 +18,7 @@ A_DAY = 24 * 3600
 
 @dataclass(frozen=True)
 class JobStatus:
-    """Where a job is."""
+    """The state of a job."""
 
     state: Literal["running", "finished", "failed"]
     stage: Literal["uploading", "hashing", "running", "sealing"] | None = None
@@ -31,7 +31,7 @@ class JobStatus:
 
 @dataclass(frozen=True)
 class JobResult:
-    """What was fetched, once it matched its receipt."""
+    """A job's outputs, which have been checked against its receipt."""
 
     exit_status: int
     outputs: list[Path]
@@ -64,12 +64,12 @@ class AsyncJob:
     async def submit(
         cls, workload: str, input: LocalPath, **options: Unpack[LaunchOptions]
     ) -> Self:
-        """Returns once the folder `input` is uploaded."""
+        """Starts a job, and returns once the folder `input` is uploaded."""
         return await cls._submit(ON_LOOP, workload, input, options)
 
     @classmethod
     def connect(cls, job_id: str, *, config: LocalPath | None = None) -> Self:
-        """A job that was submitted with the same configuration."""
+        """Opens a job that was submitted with the same configuration."""
         return cls(ON_LOOP, open_client(config), job_id)
 
     @classmethod
@@ -99,7 +99,7 @@ class AsyncJob:
             result = await job.fetch(out)
         except BaseException as error:
             # Even a failure may be a host that withholds the results for now.
-            error.add_note(f"The job is kept; Job.connect({job.job_id!r}) takes it up.")
+            error.add_note(f"The job is kept; Job.connect({job.job_id!r}) resumes it.")
             raise
         # Results that stay on the host only take up room.
         with suppress(SandboxException):
@@ -107,7 +107,7 @@ class AsyncJob:
         return result
 
     async def status(self) -> JobStatus:
-        """Where it is now."""
+        """The job's current state."""
         return load(JobStatus, (await self._waiter.finish(self._client.job_status(self.job_id)))[0])
 
     async def logs(self) -> str:
@@ -116,7 +116,7 @@ class AsyncJob:
         return log.decode(errors="replace")
 
     async def wait(self, on_log: OnText = None) -> JobStatus:
-        """Returns once it has finished or failed. Giving up leaves it running."""
+        """Waits until the job has finished or failed. Cancelling the wait leaves it running."""
         log = Output(self._waiter, on_log, keeps=False)
         status = await self._waiter.finish(
             self._client.follow_job(self.job_id), lambda _, piece: log.add(piece)
@@ -135,7 +135,7 @@ class AsyncJob:
         )
 
     async def remove(self) -> None:
-        """Kills it if it runs, and deletes its results and their key."""
+        """Kills the job if it is running, and deletes its results and their key."""
         await self._waiter.finish(self._client.remove_job(self.job_id))
 
 
@@ -160,12 +160,12 @@ class Job(Blocking[AsyncJob]):
 
     @classmethod
     def submit(cls, workload: str, input: LocalPath, **options: Unpack[LaunchOptions]) -> Self:
-        """Returns once the folder `input` is uploaded."""
+        """Starts a job, and returns once the folder `input` is uploaded."""
         return cls(run(AsyncJob._submit(BLOCKING, workload, input, options)))
 
     @classmethod
     def connect(cls, job_id: str, *, config: LocalPath | None = None) -> Self:
-        """A job that was submitted with the same configuration."""
+        """Opens a job that was submitted with the same configuration."""
         return cls(AsyncJob(BLOCKING, open_client(config), job_id))
 
     status = blocking(AsyncJob.status)

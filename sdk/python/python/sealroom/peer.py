@@ -23,7 +23,7 @@ _log = logging.getLogger(__name__)
 
 @dataclass(frozen=True)
 class SimulatedChip:
-    """It signs whatever it is told, and so proves nothing. Both sides need the same one."""
+    """A simulated chip, whose reports prove nothing. Both sides need the same one."""
 
     keys: bytes = field(default_factory=_native.simulated_chip, repr=False)
 
@@ -70,7 +70,7 @@ class AsyncConnection:
         await self._waiter.finish(self._open().send(as_bytes(data)))
 
     async def recv(self, timeout: float | None = None) -> bytes:
-        """Up to 64 KiB, or nothing at the peer's end. A cut raises. Giving up loses no data."""
+        """Receives up to 64 KiB, or b"" at the end. Truncation raises; a timeout loses no data."""
         call = self._receiving = self._receiving or self._open().receive()
         try:
             data: bytes = (await self._waiter.next(call, timeout))[1]
@@ -88,7 +88,7 @@ class AsyncConnection:
         return self
 
     async def __aexit__(self, _: object, error: BaseException | None, __: object) -> None:
-        # After an exception the peer must see a cut, and not take a part for the whole.
+        # After an exception the peer must see a truncated stream, and not a clean end.
         try:
             with suppress(SandboxException):
                 if error is None:
@@ -117,7 +117,7 @@ class AsyncListener:
             _log.warning("no connection with a peer: %s", value)
 
     async def close(self) -> None:
-        """Connections that were accepted go on."""
+        """Stops listening. Connections that were accepted stay open."""
         self._call.cancel()
 
     async def __aenter__(self) -> Self:
@@ -151,7 +151,7 @@ class AsyncEndpoint:
         )
 
     async def listen(self, host: str, port: int = 0) -> AsyncListener:
-        """Port 0 is any free one."""
+        """Listens for peers. Port 0 picks a free port."""
         call = self._native.listen(host, port)
         return AsyncListener(self._waiter, call, (await self._waiter.next(call))[1])
 
@@ -214,5 +214,5 @@ class Endpoint(Blocking[AsyncEndpoint]):
         return Connection(run(self._inner.connect(host, port, sandbox_id)))
 
     def listen(self, host: str, port: int = 0) -> Listener:
-        """Port 0 is any free one."""
+        """Listens for peers. Port 0 picks a free port."""
         return Listener(run(self._inner.listen(host, port)))

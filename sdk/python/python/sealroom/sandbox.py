@@ -32,7 +32,7 @@ class PortForward:
         self.port = port
 
     def close(self) -> None:
-        """Resets its connections too."""
+        """Stops forwarding, and resets the open connections."""
         self._call.cancel()
 
     def __enter__(self) -> Self:
@@ -122,56 +122,56 @@ class AsyncSandbox:
         )
 
     async def list_code_contexts(self) -> builtins.list[str]:
-        """Their names. There are at most 8."""
+        """The names of the Python contexts. There are at most 8."""
         return list(await self._waiter.finish(self._guest.code_contexts()))
 
     async def remove_code_context(self, context: str = "default") -> None:
-        """Its next call starts afresh."""
+        """Ends a Python context. The next call that names it starts afresh."""
         await self._waiter.finish(self._guest.remove_code_context(context))
 
     async def forward(self, port: int, local_port: int = 0) -> PortForward:
-        """Carries connections from this machine's loopback to the sandbox's `port`."""
+        """Forwards connections from this machine's loopback to the sandbox's `port`."""
         call = self._guest.forward(port, local_port)
         return PortForward(call, (await self._waiter.next(call))[1])
 
     async def add_data_labels(self, *labels: str) -> None:
-        """Call it before sending such data. It then reaches only what is cleared for them."""
+        """Limits the sandbox to destinations cleared for `labels`. Call it before sending data."""
         await self._waiter.finish(self._guest.add_data_labels(labels))
 
     async def get_info(self) -> SandboxInfo:
-        """Asks the verifier."""
+        """Returns what the verifier knows of the sandbox."""
         return SandboxInfo._load(await self._waiter.finish(self._client.info(self.sandbox_id)))
 
     async def is_running(self) -> bool:
-        """By the verifier's word, which lags up to 10 minutes behind a VM that died."""
+        """Whether the verifier counts it as running. A dead VM shows after up to 10 minutes."""
         return (await self.get_info()).state == "running"
 
     async def get_metrics(self) -> Metrics:
-        """Its figures now."""
+        """The sandbox's current resource usage."""
         return load(Metrics, await self._waiter.finish(self._guest.usage()))
 
     async def get_identity(self) -> Identity:
-        """The latest that the verifier has issued."""
+        """The latest identity that the verifier has issued to the sandbox."""
         it = await self._waiter.finish(self._client.identity(self.sandbox_id))
         return load(Identity, it, expires_at=datetime.fromisoformat(it["expires_at"]))
 
     async def set_timeout(self, timeout: float) -> None:
-        """Lets it live at least this many seconds from now. Its end never moves earlier."""
+        """Lets the sandbox live at least this many seconds from now. It never shortens its life."""
         await self._waiter.finish(self._client.extend(self.sandbox_id, timeout))
 
     async def checkpoint(self) -> int:
-        """Saves its workspace, and goes on. Returns the workspace's new version."""
+        """Saves the workspace and keeps running. Returns the workspace's new version."""
         version: int = await self._waiter.finish(self._client.checkpoint(self.sandbox_id))
         return version
 
     async def pause(self) -> int:
-        """Seals its workspace and ends it. Returns the workspace's new version."""
+        """Seals the workspace and ends the sandbox. Returns the workspace's new version."""
         version: int = await self._waiter.finish(self._client.pause(self.sandbox_id))
         self._has_ended = True
         return version
 
     async def kill(self) -> Unsaved | None:
-        """Revokes it and stops its VM. Returns what that has discarded of a workspace."""
+        """Revokes the sandbox and stops its VM. Returns the workspace changes that were lost."""
         info = await self._waiter.finish(self._client.kill(self.sandbox_id))
         self._has_ended = True
         return load(Unsaved, info["unsaved"]) if "unsaved" in info else None
@@ -210,7 +210,7 @@ async def _list(
 class Sandbox(Blocking[AsyncSandbox]):
     """A sandbox that this client has attested. Threads may share it.
 
-    However a `with` block ends, that pauses one that has a workspace, and kills any other.
+    Leaving a `with` block in any way pauses a sandbox that has a workspace, and kills any other.
     """
 
     def __init__(self, inner: AsyncSandbox) -> None:

@@ -1,4 +1,4 @@
-"""Judging saved reports and receipts, as `sealroom verify` and `sealroom receipt verify` do."""
+"""Verifying saved reports and job receipts, as `sealroom verify` and `receipt verify` do."""
 
 import os
 from collections.abc import Mapping, Sequence
@@ -30,7 +30,7 @@ class GuestExpectations(TypedDict, total=False):
 
 
 class Expectations(GuestExpectations, total=False):
-    """The same, and the files that a report is checked with."""
+    """`GuestExpectations`, and the files that a report is checked with."""
 
     certs: Sequence[File]
     """A VCEK, a VLEK, intermediates or a certificate table."""
@@ -39,7 +39,7 @@ class Expectations(GuestExpectations, total=False):
 
 @dataclass(frozen=True)
 class Verdict:
-    """It is true only if the evidence is accepted."""
+    """The result of a verification. It is truthy only if the evidence is accepted."""
 
     accepted: bool
     genuine: bool | None
@@ -103,7 +103,7 @@ def _expected(
     trust: File | None = None,
     at: datetime | str | None = None,
 ) -> SimpleNamespace:
-    # An empty list of allowed digests must not read as no demand.
+    # An empty list of allowed digests must not be read as "no requirement".
     for name in ("measurement", "host_data", "policy"):
         if name in given and not given[name]:
             raise InvalidArgumentException(f"{name} is empty")
@@ -141,7 +141,7 @@ def verify(
     check: bool = True,
     **expectations: Unpack[Expectations],
 ) -> Verdict:
-    """Judges an SEV-SNP report. A refusal raises `RefusedException`, unless `check` is False.
+    """Verifies an SEV-SNP report. A refusal raises `RefusedException`, unless `check` is False.
 
     A simulated root in `trust` takes the place of AMD's. Unless `offline`, a missing certificate
     is fetched from AMD's key service, or from SEALROOM_KDS_URL.

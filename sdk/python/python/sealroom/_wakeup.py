@@ -11,57 +11,61 @@ from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from typing import TYPE_CHECKING
 
-from ._native import Bell, Call
+from ._native import Call, Notifier
 
 if TYPE_CHECKING:
     from asyncio import AbstractEventLoop
 
 POLL_SECONDS = 0.005
 
-_tickets = itertools.count()
+_wait_ids = itertools.count()
 _waiting: dict[int, Callable[[], object]] = {}
-# By process, since a fork has none of its parent's threads, and may find a lock taken.
+# Keyed by process, since a fork has none of its parent's threads, and may find a lock taken.
 _starting: dict[int, threading.Lock] = {}
 
 
-def _answer(bell: Bell, starter: int) -> None:
+def _dispatch(notifier: Notifier, starter: int) -> None:
     if threading.get_native_id() == starter:
         return
-    while (ticket := bell.wait()) is not None:
+    while (wait_id := notifier.wait()) is not None:
         # The wait may be over, or its loop closed. Other loops still need this thread.
         with suppress(Exception):
-            _waiting.pop(ticket)()
+            _waiting.pop(wait_id)()
 
 
 @functools.lru_cache(maxsize=1)
-def _bell_of(process: int) -> Bell | None:
+def _notifier_of(process: int) -> Notifier | None:
     """None under gevent, whose threads are greenlets: one that waits in Rust would stop all."""
-    bell = Bell()
+    notifier = Notifier()
     starter = threading.get_native_id()
-    thread = threading.Thread(target=_answer, args=(bell, starter), name="sealroom", daemon=True)
+    thread = threading.Thread(
+        target=_dispatch, args=(notifier, starter), name="sealroom", daemon=True
+    )
     thread.start()
-    return None if thread.native_id == starter else bell
+    return None if thread.native_id == starter else notifier
 
 
-def _bell() -> Bell | None:
+def _notifier() -> Notifier | None:
     process = os.getpid()
     try:
         with _starting.setdefault(process, threading.Lock()):
-            return _bell_of(process)
+            return _notifier_of(process)
     except RuntimeError:
         # Python 3.12 starts no thread for a handler of `atexit`.
         return None
 
 
 @contextmanager
-def alarm(call: Call, loop: "AbstractEventLoop", wake: Callable[[], object]) -> Iterator[None]:
+def wake_on_event(
+    call: Call, loop: "AbstractEventLoop", wake: Callable[[], object]
+) -> Iterator[None]:
     """Within the block, `loop` runs `wake` once `call` has an event, or sooner."""
     with ExitStack() as undo:
-        if bell := _bell():
-            ticket = next(_tickets)
-            _waiting[ticket] = functools.partial(loop.call_soon_threadsafe, wake)
-            undo.callback(_waiting.pop, ticket, None)
-            undo.callback(call.on_event(bell, ticket).cancel)
+        if notifier := _notifier():
+            wait_id = next(_wait_ids)
+            _waiting[wait_id] = functools.partial(loop.call_soon_threadsafe, wake)
+            undo.callback(_waiting.pop, wait_id, None)
+            undo.callback(call.on_event(notifier, wait_id).cancel)
         else:
             undo.callback(loop.call_later(POLL_SECONDS, wake).cancel)
         yield

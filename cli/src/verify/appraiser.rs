@@ -1,4 +1,4 @@
-//! What every report of one run is judged by.
+//! The roots, certificates and policy under which one run appraises its reports.
 
 use std::path::{Path, PathBuf};
 
@@ -12,9 +12,9 @@ use serde_json::Value;
 use super::image::ExpectedImage;
 use crate::input;
 
-/// What decides whether a report is genuine.
+/// The flags that decide whether a report is genuine.
 #[derive(Debug, clap::Args)]
-pub(crate) struct JudgeArgs {
+pub(crate) struct AppraiserArgs {
     /// A VCEK, a VLEK, an intermediate, a bundle or a certificate table; repeat in any order
     #[arg(long = "cert", value_name = "FILE")]
     certificates: Vec<PathBuf>,
@@ -24,7 +24,7 @@ pub(crate) struct JudgeArgs {
     /// A stack's trust.pem; a simulated root in it takes the place of AMD's roots
     #[arg(long, value_name = "FILE")]
     trust: Option<PathBuf>,
-    /// Judge as of this date or RFC 3339 time [default: now]
+    /// Verify as of this date or RFC 3339 time [default: now]
     #[arg(long, value_name = "TIME")]
     at: Option<Timestamp>,
     /// Use no network, only the certificates that are supplied or cached
@@ -35,19 +35,19 @@ pub(crate) struct JudgeArgs {
     kds_url: Option<Address>,
 }
 
-pub(crate) struct Judge {
-    judge: sealroom_offline::Judge,
+pub(crate) struct Appraiser {
+    appraiser: sealroom_offline::ReportAppraiser,
     image: Option<ExpectedImage>,
 }
 
-pub(crate) struct Judged {
-    pub(crate) report: sealroom_offline::Judged,
+pub(crate) struct Appraised {
+    pub(crate) report: sealroom_offline::AppraisedReport,
     /// The variant of `--image` that has the report's digest.
     pub(crate) variant: Option<String>,
 }
 
-impl JudgeArgs {
-    pub(crate) fn open(&self, policy: Policy, image: Option<&Path>) -> anyhow::Result<Judge> {
+impl AppraiserArgs {
+    pub(crate) fn open(&self, policy: Policy, image: Option<&Path>) -> anyhow::Result<Appraiser> {
         let mut supplied = Endorsements::default();
         for path in self.crls.iter().chain(&self.certificates) {
             let found = input::endorsements(path)?;
@@ -66,30 +66,30 @@ impl JudgeArgs {
             .fold(policy, |policy, image| policy.expecting_measurements(image.digests()));
         let source = Source::chosen(self.offline, self.kds_url.clone());
         let at = self.at.unwrap_or_else(Timestamp::now);
-        Ok(Judge {
-            judge: sealroom_offline::Judge::new(roots, policy, supplied, source, at),
+        Ok(Appraiser {
+            appraiser: sealroom_offline::ReportAppraiser::new(roots, policy, supplied, source, at),
             image,
         })
     }
 }
 
-impl Judge {
+impl Appraiser {
     pub(super) fn policy(&self) -> &Policy {
-        self.judge.policy()
+        self.appraiser.policy()
     }
 
-    pub(crate) fn judge(&self, evidence: Evidence) -> anyhow::Result<Judged> {
+    pub(crate) fn appraise(&self, evidence: Evidence) -> anyhow::Result<Appraised> {
         let digest = evidence.report.measurement();
-        let mut report = self.judge.judge(evidence)?;
+        let mut report = self.appraiser.appraise(evidence)?;
         let variant = self.image.as_ref().and_then(|image| image.variant_with(digest));
         if let (Some(image), None) = (&self.image, &variant) {
             report.warnings.extend(image.explain(digest));
         }
-        Ok(Judged { report, variant })
+        Ok(Appraised { report, variant })
     }
 }
 
-impl Judged {
+impl Appraised {
     pub(super) fn to_json(&self) -> Value {
         let mut value = self.report.to_json();
         value["image_variant"] = self.variant.clone().into();

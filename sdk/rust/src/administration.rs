@@ -15,13 +15,13 @@ use crate::{Client, Error, Party};
 #[derive(Debug, Clone, Serialize)]
 #[non_exhaustive]
 pub struct Certificate {
-    /// Its holder.
+    /// The client that it was issued to.
     pub name: ClientName,
     /// `administrator`, `client`, `auditor` or `host`.
     pub role: String,
     /// The ID of its key.
     pub key: Sha256Digest,
-    /// Its last second.
+    /// When it expires.
     pub expires_at: Timestamp,
     /// Whether it was revoked.
     pub revoked: bool,
@@ -31,9 +31,10 @@ pub struct Certificate {
 #[derive(Debug, Clone, Copy, Serialize)]
 #[non_exhaustive]
 pub struct Revocation {
-    /// The certificates that it revoked.
+    /// How many certificates were revoked.
     pub certificates: u32,
-    /// The sandboxes that they had claimed or entered. See [`Administration::await_revocation`].
+    /// How many sandboxes were killed because those certificates had claimed or connected to them.
+    /// See [`Administration::await_revocation`].
     pub sandboxes: u32,
 }
 
@@ -51,7 +52,7 @@ impl Client {
 }
 
 impl Administration<'_> {
-    /// Those that have not expired, in order of name.
+    /// The client certificates that have not expired, in order of name.
     pub async fn certificates(self) -> Result<Vec<Certificate>, Error> {
         let mut certificates = Vec::new();
         let mut page = String::new();

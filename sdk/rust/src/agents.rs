@@ -18,7 +18,7 @@ pub struct Agent {
 }
 
 impl Agent {
-    /// The port of its card.
+    /// The port that serves the agent's card.
     pub fn port(&self) -> u16 {
         self.port
     }
@@ -36,8 +36,8 @@ impl Sandbox {
         let answer = call(Party::Sandbox, self.guest().list_agents(request)).await?;
         let mut agents = Vec::new();
         for (port, card) in answer.cards {
-            let card = Card::verify(card.as_bytes(), &self.did_key).map_err(garbled)?;
-            agents.push(Agent { port: port.try_into().map_err(garbled)?, card });
+            let card = Card::verify(card.as_bytes(), &self.did_key).map_err(malformed)?;
+            agents.push(Agent { port: port.try_into().map_err(malformed)?, card });
         }
         agents.sort_by_key(Agent::port);
         Ok(agents)
@@ -81,11 +81,11 @@ impl Sandbox {
                 Ok(if is_rpc { reply["result"].take() } else { reply })
             }
             _ => {
-                let said: String =
+                let reply: String =
                     String::from_utf8_lossy(&answer.body).chars().take(1000).collect();
                 Err(Error::new(
                     ErrorKind::Failed(Party::Sandbox),
-                    format!("the agent answers {}: {said}", answer.http_status),
+                    format!("the agent answers {}: {reply}", answer.http_status),
                 ))
             }
         }
@@ -100,6 +100,6 @@ impl Sandbox {
     }
 }
 
-fn garbled(cause: impl std::fmt::Display) -> Error {
-    Error::garbled(Party::Sandbox, cause)
+fn malformed(cause: impl std::fmt::Display) -> Error {
+    Error::malformed(Party::Sandbox, cause)
 }

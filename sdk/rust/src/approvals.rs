@@ -10,7 +10,7 @@ use sealroom_util::Timestamp;
 
 use crate::client::whole_seconds;
 use crate::link::call;
-use crate::records::{garbled, parse, time};
+use crate::records::{malformed, parse, time};
 use crate::{Client, Error, Party};
 
 /// One exact request or command of one sandbox.
@@ -19,31 +19,31 @@ use crate::{Client, Error, Party};
 pub struct Approval {
     /// Its ID.
     pub id: String,
-    /// Who asks.
+    /// The sandbox that asks.
     pub sandbox: SandboxId,
     /// That sandbox's workload.
     pub workload: WorkloadName,
-    /// What it asks for. The workload wrote it.
+    /// The request or command. The workload wrote it, so treat it as untrusted.
     pub subject: Subject,
-    /// `pending`, `once`, `standing` or `denied`.
+    /// `pending`, `once`, `standing` (approved for repeated use) or `denied`.
     pub state: String,
-    /// When it first asked.
+    /// When the sandbox first asked.
     pub asked_at: Timestamp,
-    /// When the question or its answer lapses, unless the sandbox ends first.
+    /// When the request or its answer expires, unless the sandbox ends first.
     pub expires_at: Timestamp,
 }
 
-/// What an administrator says to an [`Approval`].
+/// An administrator's answer to an [`Approval`].
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Answer {
-    /// No. It also withdraws a grant.
+    /// Deny it. This also withdraws an earlier approval.
     Deny,
-    /// One time.
+    /// Allow it once.
     Once,
-    /// Any number of times, while the sandbox lives.
+    /// Allow it any number of times, while the sandbox lives.
     ForSandbox,
-    /// Any number of times, for this long by the verifier's clock.
+    /// Allow it any number of times, for this long by the verifier's clock.
     For(Duration),
 }
 
@@ -52,7 +52,7 @@ impl Approval {
         Ok(Self {
             sandbox: parse(it.sandbox_id)?,
             workload: parse(it.workload)?,
-            subject: serde_json::from_str(&it.subject).map_err(garbled)?,
+            subject: serde_json::from_str(&it.subject).map_err(malformed)?,
             asked_at: time(it.asked_at)?,
             expires_at: time(it.expires_at)?,
             id: it.id,
@@ -75,7 +75,7 @@ impl Client {
 }
 
 impl Approvals<'_> {
-    /// What waits for an answer, and the answers that stand, oldest first.
+    /// The pending approvals and the answers that are still in force, oldest first.
     pub async fn list(self) -> Result<Vec<Approval>, Error> {
         let mut all = Vec::<Approval>::new();
         loop {
@@ -95,7 +95,7 @@ impl Approvals<'_> {
         }
     }
 
-    /// Answers one, in place of any earlier answer.
+    /// Answers an approval, replacing any earlier answer.
     pub async fn answer(self, id: &str, answer: Answer) -> Result<Approval, Error> {
         let answer = match answer {
             Answer::Deny => Message::Deny(true),

@@ -23,15 +23,15 @@ use tokio_stream::wrappers::ReceiverStream;
 use crate::client::whole_seconds;
 use crate::hosts::Failures;
 use crate::link::{Link, call};
-use crate::records::garbled;
+use crate::records::malformed;
 use crate::{Check, Client, Error, ErrorKind, LaunchOptions, Party, Workload};
 
 /// A connection into a sandbox that this client has attested. Dropping it leaves the sandbox running.
 #[derive(Debug, Clone)]
 pub struct Sandbox {
     id: SandboxId,
-    receipt: Option<Receipt>,
-    /// As its evidence vouched.
+    claim_proof: Option<Receipt>,
+    /// The DID key that the sandbox's evidence attested.
     pub(crate) did_key: Multikey,
     pub(crate) transport: Transport,
 }
@@ -46,26 +46,26 @@ impl Sandbox {
         self.id
     }
 
-    /// Once this is false, only [`Client::connect`] leads back in.
+    /// Whether the connection is still open. If not, [`Client::connect`] makes a new one.
     pub fn is_connected(&self) -> bool {
         !self.transport.is_closed()
     }
 
-    /// The proof that the audit log holds its claim, if this is the connection that claimed it.
-    pub fn receipt(&self) -> Option<&Receipt> {
-        self.receipt.as_ref()
+    /// The inclusion proof of the claim's audit record, if this connection claimed the sandbox.
+    pub fn claim_proof(&self) -> Option<&Receipt> {
+        self.claim_proof.as_ref()
     }
 }
 
 impl Client {
-    /// Attests a waiting guest and takes it. Only the first claim succeeds.
+    /// Attests a waiting guest and claims it for this client. Only the first claim succeeds.
     pub async fn claim(
         &self,
         id: SandboxId,
         workload: &WorkloadName,
         options: &LaunchOptions,
     ) -> Result<Sandbox, Error> {
-        let options = &self.completed(options).await?;
+        let options = &self.with_default_sizes(options).await?;
         let sandbox =
             self.claim_on(&self.hosts, id, &self.workloads().get(workload).await?, options).await?;
         self.await_setup(sandbox, options, std::future::pending()).await
@@ -79,8 +79,8 @@ impl Client {
         options: &LaunchOptions,
     ) -> Result<Sandbox, Error> {
         let claimed = &OnceLock::new();
-        let unanswered = &Mutex::new(None);
-        let image = self.digest_asked_for(options)?;
+        let pending_claim = &Mutex::new(None);
+        let image = self.requested_digest(options)?;
         let attached = self
             .attach(hosts, id, workload, |attested| {
                 let actual = attested.accepted().report().measurement();
@@ -114,24 +114,24 @@ impl Client {
                     Ok(())
                 };
                 async move {
-                    let mut unanswered = unanswered.lock().await;
-                    let outcome = unanswered.insert(claiming.boxed()).await;
-                    *unanswered = None;
+                    let mut pending_claim = pending_claim.lock().await;
+                    let outcome = pending_claim.insert(claiming.boxed()).await;
+                    *pending_claim = None;
                     outcome
                 }
             })
             .await;
         // The host can make the handshake's time run out while the verifier records the claim.
-        if let Some(claiming) = unanswered.lock().await.take() {
+        if let Some(claiming) = pending_claim.lock().await.take() {
             drop(claiming.await);
         }
         let attached = attached.and_then(|sandbox| {
             let text = claimed.get().map_or(&[][..], |text| text.as_bytes());
-            let receipt = Receipt::open(text, &self.anchor).map_err(garbled)?;
-            if !matches!(receipt.record().event, Event::Claimed { sandbox, .. } if sandbox == id) {
-                return Err(garbled("its receipt is not for this claim"));
+            let claim_proof = Receipt::open(text, &self.anchor).map_err(malformed)?;
+            if !matches!(claim_proof.record().event, Event::Claimed { sandbox, .. } if sandbox == id) {
+                return Err(malformed("its inclusion proof is not for this claim"));
             }
-            Ok(Sandbox { receipt: Some(receipt), ..sandbox })
+            Ok(Sandbox { claim_proof: Some(claim_proof), ..sandbox })
         });
         // The caller will never use this sandbox, and it may have its secrets by now.
         if attached.is_err() && claimed.get().is_some() {
@@ -140,8 +140,9 @@ impl Client {
         attached
     }
 
-    /// A workload may accept several images, and the host must not choose among them.
-    pub(crate) fn digest_asked_for(
+    /// The launch digest of `options.image`, if one is given. A workload may accept several images,
+    /// and the host must not choose among them.
+    pub(crate) fn requested_digest(
         &self,
         options: &LaunchOptions,
     ) -> Result<Option<Measurement>, Error> {
@@ -169,7 +170,8 @@ impl Client {
         .await
     }
 
-    /// Asks all `hosts` at once, so that one which stalls or lies hides no sandbox of another.
+    /// Asks all `hosts` at once, so that a host which stalls or lies cannot hide another host's
+    /// sandbox.
     async fn attach<F>(
         &self,
         hosts: &[Link],
@@ -190,7 +192,7 @@ impl Client {
         while let Some((host, attached)) = attempts.next().await {
             match attached {
                 Ok(sandbox) => return Ok(sandbox),
-                Err(error) => failures.0.push((host, error)),
+                Err(error) => failures.add(&host.address, error),
             }
         }
         Err(failures.into_error())
@@ -210,7 +212,7 @@ impl Client {
         let check = |presented| async move {
             let attested = self.appraise(&presented, id, workload)?;
             let claims = HandshakeClaims::parse(attested.claims())
-                .map_err(|refusal| Error::garbled(Party::Sandbox, refusal))?;
+                .map_err(|refusal| Error::malformed(Party::Sandbox, refusal))?;
             accept(attested).await.map(|()| claims.did_key).map_err(Rejection::from)
         };
         let (connection, did_key) =
@@ -230,7 +232,7 @@ impl Client {
                 })?;
         let transport =
             Transport::new(connection).await.map_err(|error| Error::lost(Party::Sandbox, error))?;
-        Ok(Sandbox { id, receipt: None, did_key, transport })
+        Ok(Sandbox { id, claim_proof: None, did_key, transport })
     }
 
     fn appraise(

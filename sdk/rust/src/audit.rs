@@ -11,7 +11,7 @@ use sealroom_rpc::Transport;
 use sealroom_util::Sha256Digest;
 
 use crate::link::call;
-use crate::records::garbled;
+use crate::records::malformed;
 use crate::{Client, Error, Party};
 
 const MAX_PAGE_BYTES: usize = 16 << 20;
@@ -38,7 +38,7 @@ impl Audit<'_> {
             call(Party::Verifier, self.service().await?.get_salt(v1::GetSaltRequest { record }))
                 .await?
                 .salt;
-        salt.try_into().map_err(|_| garbled("a salt has 32 bytes"))
+        salt.try_into().map_err(|_| malformed("a salt has 32 bytes"))
     }
 
     /// The log's state now, and the proof that it extends `earlier`. Check that proof with
@@ -51,9 +51,9 @@ impl Audit<'_> {
             v1::GetCheckpointRequest { earlier_size: earlier.map_or(0, Checkpoint::size) };
         let response = call(Party::Verifier, self.service().await?.get_checkpoint(request)).await?;
         let hash =
-            |bytes: &Vec<u8>| bytes[..].try_into().map(Sha256Digest::from_bytes).map_err(garbled);
+            |bytes: &Vec<u8>| bytes[..].try_into().map(Sha256Digest::from_bytes).map_err(malformed);
         let checkpoint = Checkpoint::open(response.checkpoint.as_bytes(), &self.client.anchor)
-            .map_err(garbled)?;
+            .map_err(malformed)?;
         Ok((checkpoint, response.consistency.iter().map(hash).collect::<Result<_, _>>()?))
     }
 
@@ -77,7 +77,7 @@ impl Audit<'_> {
                     start = page.next;
                     tries = 0;
                 }
-                Ok(_) => return Err(garbled("a page of the log is empty")),
+                Ok(_) => return Err(malformed("a page of the log is empty")),
                 // A long export runs into the rate limit.
                 Err(error)
                     if error.kind() == crate::ErrorKind::Unavailable(Party::Verifier)
@@ -92,7 +92,7 @@ impl Audit<'_> {
         out.flush().map_err(unwritable).map(|()| checkpoint)
     }
 
-    /// The proofs of a sandbox's claim, its releases and its end, oldest first.
+    /// The inclusion proofs for a sandbox's claim, its secret releases and its end, oldest first.
     pub async fn inclusion_proofs(self, id: SandboxId) -> Result<Vec<Receipt>, Error> {
         let mut receipts = Vec::<Receipt>::new();
         loop {
@@ -102,7 +102,7 @@ impl Audit<'_> {
                 call(Party::Verifier, self.service().await?.list_receipts(request)).await?.receipts
             {
                 receipts
-                    .push(Receipt::open(text.as_bytes(), &self.client.anchor).map_err(garbled)?);
+                    .push(Receipt::open(text.as_bytes(), &self.client.anchor).map_err(malformed)?);
             }
             if receipts.last().is_none_or(|last| last.record().index < start) {
                 return Ok(receipts);

@@ -35,11 +35,11 @@ pub struct Client {
 #[derive(Debug, Clone, Default)]
 #[non_exhaustive]
 pub struct Filter {
-    /// Also those that were killed or have expired.
+    /// Include sandboxes that were killed or have expired.
     pub include_ended: bool,
-    /// Only those that have all of these.
+    /// Only sandboxes that have all of these labels.
     pub labels: BTreeMap<String, String>,
-    /// Only the one that this client created with this request ID.
+    /// Only the sandbox that this client created with this request ID.
     pub request_id: Option<String>,
 }
 
@@ -113,9 +113,9 @@ impl Client {
         )
     }
 
-    /// Ends once the verifier says that the sandbox has. A host can stall a guest's disk, clock or
-    /// storage while its pings pass, so only this bounds a call that may take long.
-    pub(crate) async fn ending(&self, id: SandboxId) -> Error {
+    /// Returns once the verifier reports that the sandbox has ended. A host can stall a guest's
+    /// disk, clock or storage while still answering pings, so only this bounds a long call.
+    pub(crate) async fn wait_until_ended(&self, id: SandboxId) -> Error {
         loop {
             tokio::time::sleep(ENDING_INTERVAL).await;
             if let Ok(Err(ended)) = self.sandbox(id).await.map(|it| it.require_alive()) {
@@ -148,7 +148,7 @@ impl Client {
         }
     }
 
-    /// Lets a sandbox live for at least `lifetime` from now. Its end never moves earlier.
+    /// Lets a sandbox live for at least `lifetime` from now. It never shortens the lifetime.
     pub async fn extend(&self, id: SandboxId, lifetime: Duration) -> Result<SandboxInfo, Error> {
         let request = v1::ExtendSandboxRequest {
             sandbox_id: id.to_string(),
@@ -159,7 +159,7 @@ impl Client {
         )
     }
 
-    /// [`Self::kill`], for a sandbox in which nobody has worked.
+    /// Like [`Self::kill`], but does not ask about unsaved work. For a sandbox that was never used.
     pub(crate) async fn discard(&self, id: SandboxId) -> Result<SandboxInfo, Error> {
         let record = self.revoke_or_stop(id).await?;
         self.stop_revoked(id).await?;
@@ -171,7 +171,8 @@ impl Client {
         call(Party::Verifier, self.verifier().await?.revoke_sandbox(request)).await
     }
 
-    /// Without the verifier it fails, having asked the host to stop the VM all the same.
+    /// Revokes a sandbox. If the verifier is unavailable this fails, but still asks the host to
+    /// stop the VM.
     pub(crate) async fn revoke_or_stop(&self, id: SandboxId) -> Result<v1::SandboxRecord, Error> {
         match self.revoke(id).await {
             Err(error)
@@ -188,7 +189,8 @@ impl Client {
 
     pub(crate) async fn stop_revoked(&self, id: SandboxId) -> Result<(), Error> {
         self.stop_vm(id).await.map_err(|error| {
-            error.with_line("The sandbox is revoked, and stops itself once it hears of that.")
+            error
+                .with_line("The sandbox is revoked, and stops itself once it reaches the verifier.")
         })
     }
 

@@ -20,7 +20,7 @@ const MAX_RESULTS_BYTES: usize = 256 << 20;
 pub struct Code(v1::RunCodeRequest);
 
 impl Code {
-    /// For the default context.
+    /// Code to run in the default context.
     pub fn new(code: impl Into<String>) -> Self {
         Self(v1::RunCodeRequest {
             code: code.into(),
@@ -29,7 +29,7 @@ impl Code {
         })
     }
 
-    /// Runs it in this context, which the first call makes. A sandbox has at most 8.
+    /// Runs the code in this context, which is created on first use. A sandbox has at most 8.
     #[must_use]
     pub fn context(mut self, name: impl Into<String>) -> Self {
         self.0.context = name.into();
@@ -44,13 +44,13 @@ impl Code {
     }
 }
 
-/// What came of a piece of code.
+/// The result of running a piece of code.
 #[derive(Debug, Clone, Default)]
 #[non_exhaustive]
 pub struct Execution {
-    /// In the order that they were shown.
+    /// The displayed values, in the order that they were shown.
     pub results: Vec<CodeResult>,
-    /// `None` if it succeeded.
+    /// The uncaught exception, or `None` if the code succeeded.
     pub error: Option<CodeError>,
     /// Whether the timeout ended it.
     pub timed_out: bool,
@@ -62,7 +62,7 @@ pub struct Execution {
 #[derive(Debug, Clone)]
 #[non_exhaustive]
 pub struct CodeResult {
-    /// By media type, such as `text/plain` or `image/png`.
+    /// The content by media type, such as `text/plain` or `image/png`.
     pub formats: BTreeMap<String, Vec<u8>>,
     /// Whether it is the value of the last expression.
     pub is_value: bool,
@@ -76,12 +76,12 @@ pub struct CodeError {
     pub name: String,
     /// Its message.
     pub value: String,
-    /// As Python prints it.
+    /// The traceback, as Python prints it.
     pub traceback: String,
 }
 
 impl Sandbox {
-    /// Runs `code` and carries what it prints. Dropping the future interrupts it.
+    /// Runs `code` and streams what it prints. Dropping the future interrupts it.
     pub async fn run_code(
         &self,
         code: &Code,
@@ -123,7 +123,7 @@ impl Sandbox {
         }
     }
 
-    /// The names of its contexts.
+    /// The names of the sandbox's Python contexts.
     pub async fn code_contexts(&self) -> Result<Vec<String>, Error> {
         Ok(call(Party::Sandbox, self.guest().list_code_contexts(v1::ListCodeContextsRequest {}))
             .await?

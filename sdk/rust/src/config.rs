@@ -21,7 +21,7 @@ pub(crate) struct Config {
     /// Where the keys of jobs' results are kept.
     pub(crate) jobs: Option<PathBuf>,
     pub(crate) verifier: Verifier,
-    /// An auditor needs none.
+    /// The hosts. An auditor's configuration needs none.
     #[serde(default, deserialize_with = "one_or_more")]
     pub(crate) host: Vec<Host>,
 }
@@ -60,4 +60,40 @@ fn one_or_more<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Vec<Host>, 
     }
 
     deserializer.deserialize_any(Hosts)
+}
+
+#[cfg(test)]
+mod tests {
+    use sealroom_identity::PrivateKey;
+    use sealroom_util::file;
+
+    use super::*;
+
+    fn read(hosts: &str) -> Result<Config, String> {
+        let key = PrivateKey::generate().unwrap().public().to_string();
+        let start = "version = 1\ntrust = 't'\ncredentials = 'c'\n[verifier]\naddress = 'v'\n";
+        let folder = tempfile::tempdir().unwrap();
+        let path = folder.path().join("client.toml");
+        std::fs::write(&path, format!("{start}{}", hosts.replace("KEY", &key))).unwrap();
+        file::read_toml(&path).map_err(|error| error.to_string())
+    }
+
+    #[test]
+    fn hosts_are_absent_or_one_table_or_a_list_in_order() {
+        let addresses =
+            |text| Vec::from_iter(read(text).unwrap().host.into_iter().map(|host| host.address));
+        assert!(addresses("").is_empty());
+        assert_eq!(addresses("[host]\naddress = 'a'\nkey = 'KEY'"), ["a"]);
+        let two = "[[host]]\naddress = 'b'\nkey = 'KEY'\n[[host]]\naddress = 'a'\nkey = 'KEY'";
+        assert_eq!(addresses(two), ["b", "a"]);
+    }
+
+    #[test]
+    fn an_error_in_a_host_names_the_field() {
+        for table in ["[host]", "[[host]]"] {
+            let error = |fields| read(&format!("{table}\n{fields}")).err().unwrap();
+            assert!(error("address = 'a'").contains("missing field `key`"));
+            assert!(error("adress = 'a'").contains("unknown field `adress`"));
+        }
+    }
 }

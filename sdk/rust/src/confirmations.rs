@@ -1,4 +1,4 @@
-//! Whether running guests have heard of a change.
+//! Waiting for running guests to confirm a change.
 
 use std::time::{Duration, Instant};
 
@@ -9,7 +9,7 @@ use crate::link::call;
 use crate::records::parse;
 use crate::{Client, Error, Party};
 
-const PATIENCE: Duration = Duration::from_secs(5);
+const CONFIRMATION_TIMEOUT: Duration = Duration::from_secs(5);
 const POLL_INTERVAL: Duration = Duration::from_millis(50);
 
 impl Client {
@@ -23,7 +23,7 @@ impl Client {
             let left =
                 call(Party::Verifier, self.verifier().await?.list_unconfirmed(request.clone()))
                     .await?;
-            if left.sandbox_ids.is_empty() || start.elapsed() > PATIENCE {
+            if left.sandbox_ids.is_empty() || start.elapsed() > CONFIRMATION_TIMEOUT {
                 return left.sandbox_ids.iter().map(parse).collect();
             }
             tokio::time::sleep(POLL_INTERVAL).await;

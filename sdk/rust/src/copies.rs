@@ -12,6 +12,11 @@ pub(crate) fn at(path: &Path) -> impl Fn(std::io::Error) -> Error {
     move |error| Error::input(format!("{}: {error}", path.display()))
 }
 
+/// As for `cp`, a final `/.` names a folder's contents instead of the folder itself.
+pub(crate) fn names_contents(path: &Path) -> bool {
+    path.as_os_str().as_encoded_bytes().ends_with(b"/.")
+}
+
 impl Sandbox {
     /// Copies a file or a folder in. A `path` that is a folder is copied into. `progress` gets the
     /// size of each piece.
@@ -26,9 +31,7 @@ impl Sandbox {
         let name = local.file_name().unwrap_or_default().to_string_lossy().into_owned();
         #[cfg(target_os = "linux")]
         if metadata.is_dir() {
-            // As for `cp`, a final `/.` means what the folder holds.
-            let is_named =
-                !name.is_empty() && !local.as_os_str().as_encoded_bytes().ends_with(b"/.");
+            let is_named = !name.is_empty() && !names_contents(local);
             let is_inside = is_named && (path.ends_with('/') || self.is_folder(path).await);
             let top = if is_inside { Path::new(path).join(name) } else { path.into() };
             return self.write_folder(local, &top.to_string_lossy(), progress).await;
@@ -41,8 +44,9 @@ impl Sandbox {
         self.write_file(path, FileInfo { name, executable }, content).await
     }
 
-    /// Copies a file or a folder out, whole or not at all. A `local` that is a folder is copied into.
-    /// What is new is private data, so only its owner may read it.
+    /// Copies a file or a folder out, whole or not at all. A `local` that is a folder is copied
+    /// into. If `path` ends in `/.`, its contents become `local`, which must be new or empty. The
+    /// copy is private data, so only its owner may read it.
     pub async fn copy_out(
         &self,
         path: &str,
@@ -50,9 +54,10 @@ impl Sandbox {
         mut progress: impl FnMut(usize),
     ) -> Result<(), Error> {
         let mut local = PathBuf::from(local);
-        if local.is_dir() {
+        if local.is_dir() && !names_contents(path.as_ref()) {
             local.push(Path::new(path).file_name().unwrap_or("workspace".as_ref()));
-            // An earlier copy of a folder may have brought it, and so the workload chose its target.
+            // An earlier copy of a folder may have created this link, and then the workload chose
+            // its target.
             if local.symlink_metadata().is_ok_and(|it| !it.is_file() && !it.is_dir()) {
                 return Err(Error::input(format!(
                     "{} is a link or a special file; to write through it, give that path itself",
@@ -78,7 +83,8 @@ impl Sandbox {
             .map_err(at(&local))
     }
 
-    /// If this cannot be told, the copy itself says why. A link to a folder counts as one.
+    /// False on an error, which the copy itself then reports. A link to a folder counts as a
+    /// folder.
     #[cfg(target_os = "linux")]
     async fn is_folder(&self, path: &str) -> bool {
         let request = sealroom_proto::v1::StatFileRequest { path: path.to_owned() };

@@ -1,4 +1,4 @@
-//! How a sandbox ends, and what that costs.
+//! Ending a sandbox, and reporting which work was lost.
 
 use std::fmt;
 use std::time::Duration;
@@ -12,7 +12,7 @@ use crate::link::call;
 use crate::{Client, Error, ErrorKind, Party, SandboxInfo, Workspace};
 
 /// A host must not be able to hold up a revocation.
-const QUESTION_DEADLINE: Duration = Duration::from_secs(3);
+const QUERY_DEADLINE: Duration = Duration::from_secs(3);
 
 /// What has changed in a workspace since it was last saved.
 #[derive(Debug, Clone, Serialize)]
@@ -20,11 +20,11 @@ const QUESTION_DEADLINE: Duration = Duration::from_secs(3);
 pub struct Unsaved {
     /// The workspace.
     pub workspace: WorkspaceName,
-    /// Its version that stands. 0 if it was never saved.
+    /// The last saved version, or 0 if it was never saved.
     pub version: u64,
     /// How many files and folders have changed. `None` if the sandbox did not say.
     pub count: Option<u64>,
-    /// The first 10 of them.
+    /// The paths of the first 10 changes.
     pub paths: Vec<String>,
     /// Why the latest automatic checkpoint failed, if it did.
     pub problem: Option<String>,
@@ -54,39 +54,41 @@ impl fmt::Display for Unsaved {
 
 impl Client {
     /// Revokes a sandbox, then asks the host to stop its VM. The host may only pretend to, so the
-    /// revocation is what counts, and it stands even if this fails at the host.
+    /// revocation is what counts, and it stays in force even if the call to the host fails.
     ///
     /// It is the one way to discard a workspace's changes, and [`SandboxInfo::unsaved`] lists them.
     pub async fn kill(&self, id: SandboxId) -> Result<SandboxInfo, Error> {
-        let mut holder = None;
+        let mut workspace = None;
         let ask = async {
-            holder = self.sandbox(id).await.ok().filter(|it| it.require_alive().is_ok())?.workspace;
-            holder.as_ref()?;
+            workspace =
+                self.sandbox(id).await.ok().filter(|it| it.require_alive().is_ok())?.workspace;
+            workspace.as_ref()?;
             let mut guest = self.connect(id).await.ok()?.guest();
             call(Party::Sandbox, guest.get_unsaved(v1::GetUnsavedRequest {})).await.ok()
         };
-        let said = tokio::time::timeout(QUESTION_DEADLINE, ask).await.ok().flatten();
+        let reply = tokio::time::timeout(QUERY_DEADLINE, ask).await.ok().flatten();
         let killed = self.discard(id).await?;
-        let Some(name) = holder else { return Ok(killed) };
-        let count = said.as_ref().map(|it| it.count);
-        let said = said.unwrap_or_default();
+        let Some(name) = workspace else { return Ok(killed) };
+        let count = reply.as_ref().map(|it| it.count);
+        let reply = reply.unwrap_or_default();
         let unsaved =
             self.workspaces().get(&name).await.ok().map(|Workspace { name, version, .. }| {
                 Unsaved {
                     workspace: name,
                     version,
                     count,
-                    paths: said.paths,
-                    problem: Some(said.problem).filter(|text| !text.is_empty()),
+                    paths: reply.paths,
+                    problem: Some(reply.problem).filter(|text| !text.is_empty()),
                 }
             });
         Ok(SandboxInfo { unsaved, ..killed })
     }
 
-    /// If `error` is a connection that was lost because sandbox `id` has ended, one that says how.
+    /// If `error` is a connection that was lost because sandbox `id` has ended, returns an error
+    /// that says how it ended. Any other error is returned unchanged.
     pub async fn explain_loss(&self, id: SandboxId, error: Error) -> Error {
         if error.kind() == ErrorKind::Unavailable(Party::Sandbox)
-            && let Ok(Ok(sandbox)) = tokio::time::timeout(QUESTION_DEADLINE, self.sandbox(id)).await
+            && let Ok(Ok(sandbox)) = tokio::time::timeout(QUERY_DEADLINE, self.sandbox(id)).await
             && let Err(ended) = sandbox.require_alive()
         {
             return self.with_last_save(ended, &sandbox).await;
@@ -94,7 +96,8 @@ impl Client {
         error
     }
 
-    /// It waits for the save with which a sandbox ends.
+    /// Adds the workspace's last saved version to `ended`, after waiting for the sandbox's final
+    /// save.
     pub(crate) async fn with_last_save(&self, ended: Error, sandbox: &SandboxInfo) -> Error {
         let Some(name) = &sandbox.workspace else { return ended };
         match self.workspaces().after_final_save(name).await {
@@ -106,5 +109,39 @@ impl Client {
             }
             _ => ended,
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn describe(count: Option<u64>, paths: &[&str], problem: Option<&str>) -> String {
+        Unsaved {
+            workspace: "notes".parse().unwrap(),
+            version: 3,
+            count,
+            paths: paths.iter().map(ToString::to_string).collect(),
+            problem: problem.map(str::to_owned),
+        }
+        .to_string()
+    }
+
+    #[test]
+    fn no_answer_from_the_sandbox_is_not_reported_as_no_loss() {
+        assert!(describe(Some(0), &[], None).contains("Nothing was unsaved"));
+        assert!(describe(None, &[], None).contains("discarded"));
+    }
+
+    #[test]
+    fn a_shortened_list_of_lost_files_is_marked() {
+        assert!(describe(Some(2), &["a", "b"], None).ends_with("(2): a, b"));
+        assert!(describe(Some(3), &["a", "b"], None).ends_with("(3): a, b, …"));
+    }
+
+    #[test]
+    fn text_from_the_sandbox_cannot_control_the_terminal() {
+        let text = describe(Some(1), &["\x1b[2J"], Some("disk full\x1b[2J"));
+        assert!(text.contains("disk full") && !text.contains('\x1b'), "{text:?}");
     }
 }

@@ -1,4 +1,4 @@
-//! What can go wrong.
+//! The SDK's error type.
 
 use std::error::Error as _;
 use std::fmt::{self, Display, Write};
@@ -44,7 +44,7 @@ pub enum ErrorKind {
     Unavailable(Party),
     /// The thing asked for does not exist.
     NotFound,
-    /// It exists already, or is taken.
+    /// The resource exists already, or is in use.
     Conflict,
     /// This client may not do that.
     Denied,
@@ -52,7 +52,7 @@ pub enum ErrorKind {
     Attestation,
     /// The VM stopped before it attested.
     Boot,
-    /// The caller gave up.
+    /// The caller cancelled the call.
     Cancelled,
     /// A party failed in another way.
     Failed(Party),
@@ -116,7 +116,7 @@ impl Error {
         Self::new(ErrorKind::Unavailable(party), format!("lost the connection to {party}: {cause}"))
     }
 
-    pub(crate) fn garbled(party: Party, cause: impl Display) -> Self {
+    pub(crate) fn malformed(party: Party, cause: impl Display) -> Self {
         Self::new(ErrorKind::Failed(party), format!("cannot read the answer of {party}: {cause}"))
     }
 
@@ -126,10 +126,12 @@ impl Error {
         self
     }
 
-    pub(crate) fn attestation(judge: &str, simulated: bool, failed_checks: Vec<Check>) -> Self {
+    pub(crate) fn attestation(appraiser: &str, simulated: bool, failed_checks: Vec<Check>) -> Self {
         let evidence = if simulated { "simulated evidence" } else { "evidence" };
-        let mut error =
-            Self::new(ErrorKind::Attestation, format!("{judge} refused the guest's {evidence}"));
+        let mut error = Self::new(
+            ErrorKind::Attestation,
+            format!("{appraiser} refused the guest's {evidence}"),
+        );
         for Check { name, expected, actual, .. } in &failed_checks {
             error = error
                 .with_line(name)
@@ -140,7 +142,8 @@ impl Error {
     }
 
     pub(crate) fn from_status(party: Party, status: &Status) -> Self {
-        // A status that was sent has no source. One that has was made here, from a broken connection.
+        // A status from the peer has no source. One with a source was made locally, from a broken
+        // connection.
         if let Some(mut cause) = status.source() {
             while let Some(deeper) = cause.source() {
                 cause = deeper;
@@ -163,5 +166,48 @@ impl Error {
             _ => ErrorKind::Failed(party),
         };
         Self::new(kind, format!("{party} says: {}", status.message()))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_status_code_decides_the_kind() {
+        for (code, kind) in [
+            (Code::InvalidArgument, ErrorKind::Input),
+            (Code::NotFound, ErrorKind::NotFound),
+            (Code::AlreadyExists, ErrorKind::Conflict),
+            (Code::Unauthenticated, ErrorKind::Denied),
+            (Code::ResourceExhausted, ErrorKind::Unavailable(Party::Host)),
+            (Code::Internal, ErrorKind::Failed(Party::Host)),
+        ] {
+            assert_eq!(Error::from_status(Party::Host, &Status::new(code, "no")).kind(), kind);
+        }
+    }
+
+    #[test]
+    fn a_broken_connection_is_unavailable_whatever_its_code() {
+        let status = Status::from_error(Box::new(std::io::Error::other("reset")));
+        assert_eq!(
+            Error::from_status(Party::Sandbox, &status).kind(),
+            ErrorKind::Unavailable(Party::Sandbox)
+        );
+    }
+
+    #[test]
+    fn a_host_cannot_add_lines_or_terminal_controls() {
+        let error = Error::from_status(Party::Host, &Status::internal("a\nb\x1b[2J"));
+        assert!(!error.to_string().contains(['\n', '\x1b']));
+    }
+
+    #[test]
+    fn a_boot_error_shows_the_end_of_the_console_and_keeps_all_of_it() {
+        let console = Vec::from_iter((0..20).map(|number| format!("line {number}"))).join("\n\n");
+        let error = Error::boot("exit", &console);
+        assert_eq!(error.console().len(), 20);
+        assert_eq!(error.to_string().lines().count(), 1 + SHOWN_CONSOLE_LINES);
+        assert!(error.to_string().ends_with("line 19"));
     }
 }

@@ -43,35 +43,35 @@ impl Command {
         self
     }
 
-    /// Sets a variable.
+    /// Sets an environment variable.
     #[must_use]
     pub fn env(mut self, name: impl Into<String>, value: impl Into<String>) -> Self {
         self.0.environment.insert(name.into(), value.into());
         self
     }
 
-    /// Starts it here. A relative path starts at `/workspace`, which is the default.
+    /// Sets the working folder. A relative path starts at `/workspace`, which is the default.
     #[must_use]
     pub fn directory(mut self, path: impl Into<String>) -> Self {
         self.0.directory = path.into();
         self
     }
 
-    /// Gives it a terminal, on which both outputs arrive as standard output.
+    /// Gives the command a terminal, on which both outputs arrive as standard output.
     #[must_use]
     pub fn terminal(mut self, rows: u16, columns: u16) -> Self {
         self.0.terminal = Some(v1::TerminalSize { rows: rows.into(), columns: columns.into() });
         self
     }
 
-    /// Narrows it to one of the workload's capability manifests.
+    /// Restricts the command to one of the workload's command manifests.
     #[must_use]
     pub fn manifest(mut self, name: impl Into<String>) -> Self {
         self.0.manifest = name.into();
         self
     }
 
-    /// Lets it outlive its [`Process`], for [`Sandbox::attach`].
+    /// Lets the command outlive its [`Process`], for [`Sandbox::attach`].
     #[must_use]
     pub fn background(mut self) -> Self {
         self.0.background = true;
@@ -103,12 +103,12 @@ impl Exit {
     fn parse(
         v1::ExecExit { code, timed_out, out_of_memory, out_of_processes }: v1::ExecExit,
     ) -> Result<Self, Error> {
-        let code = code.try_into().map_err(|error| Error::garbled(Party::Sandbox, error))?;
+        let code = code.try_into().map_err(|error| Error::malformed(Party::Sandbox, error))?;
         Ok(Self { code, timed_out, out_of_memory, out_of_processes })
     }
 }
 
-/// A command that runs, or a background one that ended lately.
+/// A running command, or a background command that ended recently.
 #[derive(Debug, Clone, Serialize)]
 #[non_exhaustive]
 pub struct CommandInfo {
@@ -122,7 +122,7 @@ pub struct CommandInfo {
     pub exit: Option<Exit>,
 }
 
-/// What a command does next.
+/// One event of a running command.
 #[derive(Debug, Clone, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Output {
@@ -130,22 +130,22 @@ pub enum Output {
     Stdout(Bytes),
     /// It wrote to standard error.
     Stderr(Bytes),
-    /// The last.
+    /// It exited. This is the last event.
     Exit(Exit),
 }
 
-/// A command that is being followed. It waits while its output is not read. Dropping this kills
-/// it, unless it runs in the background.
+/// A handle to a running command. The command blocks while its output is not read. Dropping the
+/// handle kills the command, unless it runs in the background.
 pub struct Process {
     started: v1::ExecStarted,
     sandbox: Sandbox,
     events: Streaming<ExecResponse>,
-    /// Only the call that started it carries input.
+    /// The input stream. Only the call that started the command has one.
     steps: Option<mpsc::Sender<ExecRequest>>,
 }
 
 impl Sandbox {
-    /// Runs `command` and carries its streams. Dropping the future kills it.
+    /// Runs `command` and relays its streams. Dropping the future kills it.
     pub async fn exec(
         &self,
         command: &Command,
@@ -171,8 +171,8 @@ impl Sandbox {
         .await
     }
 
-    /// Follows a background command, in place of whoever did before. Its output starts at `offset`,
-    /// or else at the oldest of the 128 KiB that are kept.
+    /// Attaches to a background command, replacing any earlier reader. Its output starts at
+    /// `offset`, or else at the oldest of the 128 KiB that are kept.
     pub async fn attach(&self, command_id: u64, offset: u64) -> Result<Process, Error> {
         self.follow(
             call(Party::Sandbox, self.guest().attach(v1::AttachRequest { command_id, offset }))
@@ -191,7 +191,7 @@ impl Sandbox {
             Some(Event::Started(started)) => {
                 Ok(Process { started, sandbox: self.clone(), events, steps })
             }
-            _ => Err(Error::garbled(Party::Sandbox, "the command has no start")),
+            _ => Err(Error::malformed(Party::Sandbox, "the command has no start")),
         }
     }
 
@@ -233,7 +233,8 @@ impl Sandbox {
             .map_err(from_sandbox)
     }
 
-    /// Sends the signal with Linux's number to a command's process group, or 9 to all that it started.
+    /// Sends a signal, by its Linux number, to a command's process group. Signal 9 reaches every
+    /// process that the command started.
     pub async fn signal(&self, command_id: u64, signal: u8) -> Result<(), Error> {
         call(
             Party::Sandbox,
@@ -261,7 +262,7 @@ impl Process {
         self.started.command_id
     }
 
-    /// How many bytes of both outputs come before the next.
+    /// The position of the next output, counted in bytes over both streams.
     pub fn offset(&self) -> u64 {
         self.started.offset
     }
@@ -285,7 +286,8 @@ impl Process {
         }
     }
 
-    /// Carries its streams until it ends. The end of `stdin` closes its input, unless this was attached.
+    /// Relays the command's streams until it ends. The end of `stdin` closes its input, unless this
+    /// handle came from [`Sandbox::attach`].
     pub async fn carry(
         mut self,
         stdin: impl AsyncRead + Unpin,

@@ -12,7 +12,7 @@ use crate::link::call;
 use crate::streams::{from_sandbox, next, read_chunk, write};
 use crate::{Error, Party, Sandbox};
 
-/// What travels with a file besides its bytes.
+/// A file's metadata in a copy.
 #[derive(Debug, Clone, Default)]
 #[non_exhaustive]
 pub struct FileInfo {
@@ -23,8 +23,9 @@ pub struct FileInfo {
 }
 
 impl Sandbox {
-    /// Call it before giving the sandbox such data. From then on it reaches only what is cleared for
-    /// all its labels, and its open connections are cut.
+    /// Adds data labels. Call it before giving the sandbox such data. From then on the sandbox
+    /// reaches only destinations that are cleared for all its labels, and its open connections are
+    /// closed.
     pub async fn add_data_labels(&self, labels: &[sealroom_rules::Label]) -> Result<(), Error> {
         if labels.is_empty() {
             return Ok(());

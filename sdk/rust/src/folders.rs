@@ -12,15 +12,15 @@ use crate::{Error, Party, Sandbox};
 #[derive(Debug, Clone, PartialEq, Eq, Serialize)]
 #[non_exhaustive]
 pub struct Entry {
-    /// Without its folder.
+    /// The name, without its folder.
     pub name: String,
     /// What it is.
     pub kind: EntryKind,
-    /// In bytes.
+    /// The size in bytes.
     pub size: u64,
     /// The permission bits.
     pub mode: u32,
-    /// In seconds since 1970.
+    /// The modification time, in seconds since 1970.
     pub modified_at: i64,
     /// Where a link points.
     pub link_target: Option<String>,
@@ -46,11 +46,11 @@ pub enum EntryKind {
 #[serde(rename_all = "lowercase")]
 #[non_exhaustive]
 pub enum Change {
-    /// It appeared.
+    /// The entry was created.
     Created,
     /// Its content changed.
     Written,
-    /// It went.
+    /// The entry was removed.
     Removed,
     /// Its mode or its times changed.
     Attributes,
@@ -98,10 +98,10 @@ impl Entry {
         }
     }
 
-    /// A caller may join the name to a path of its own.
+    /// Refuses a name that leads out of the folder, since a caller may join it to a local path.
     fn parse_listed(entry: v1::FileEntry) -> Result<Self, Error> {
         if std::path::Path::new(&entry.name).file_name().is_none_or(|name| *name != *entry.name) {
-            return Err(Error::garbled(
+            return Err(Error::malformed(
                 Party::Sandbox,
                 format!("{:?} is not a file's name", entry.name),
             ));
@@ -118,7 +118,7 @@ impl Sandbox {
             .map(Entry::parse)
     }
 
-    /// What a folder holds, in order of name. No name leads out of the folder.
+    /// A folder's entries, in order of name. No name leads out of the folder.
     pub async fn list_folder(&self, path: &str) -> Result<Vec<Entry>, Error> {
         let mut pages = call(
             Party::Sandbox,
@@ -169,7 +169,7 @@ impl Sandbox {
         .map(drop)
     }
 
-    /// Returns once every later change will be seen.
+    /// Watches a folder. Every change after this returns is reported.
     pub async fn watch(&self, path: &str, recursive: bool) -> Result<Watch, Error> {
         let mut events = call(
             Party::Sandbox,

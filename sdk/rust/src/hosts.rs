@@ -20,12 +20,21 @@ impl Link {
     }
 }
 
-/// Why each host that was asked did not serve.
+/// The address and error of each host that failed a request.
 #[derive(Default)]
-pub(crate) struct Failures<'a>(pub(crate) Vec<(&'a Link, Error)>);
+pub(crate) struct Failures<'a>(Vec<(&'a str, Error)>);
 
-impl Failures<'_> {
-    /// Its kind is that of the first failure which says more than "not here".
+impl<'a> Failures<'a> {
+    pub(crate) fn add(&mut self, address: &'a str, error: Error) {
+        self.0.push((address, error));
+    }
+
+    pub(crate) fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+
+    /// Combines the failures. The kind is that of the first one that says more than "not found" or
+    /// "unavailable".
     pub(crate) fn into_error(mut self) -> Error {
         self.0.sort_by_key(|(_, error)| {
             (
@@ -38,9 +47,9 @@ impl Failures<'_> {
         match failures.next() {
             None => Error::input("client.toml names no [host]"),
             Some((_, error)) if !is_several => error,
-            Some((host, error)) => failures.fold(
-                error.with_line(format!("That was the host {}.", host.address)),
-                |all, (host, error)| all.with_line(format!("{}: {error}", host.address)),
+            Some((address, error)) => failures.fold(
+                error.with_line(format!("That was the host {address}.")),
+                |all, (address, error)| all.with_line(format!("{address}: {error}")),
             ),
         }
     }
@@ -57,7 +66,7 @@ impl Client {
     {
         let answers = self.hosts.iter().zip(join_all(self.hosts.iter().map(ask)).await);
         let failures: Vec<_> =
-            answers.filter_map(|(host, answer)| Some((host, answer.err()?))).collect();
+            answers.filter_map(|(host, answer)| Some((&*host.address, answer.err()?))).collect();
         if failures.len() < self.hosts.len() {
             Ok(())
         } else {
@@ -71,5 +80,36 @@ impl Client {
             Err(error) if error.kind() == ErrorKind::NotFound => Ok(()),
             stopped => stopped,
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn combined(kinds: &[ErrorKind]) -> Error {
+        let mut failures = Failures::default();
+        for (address, kind) in ["first", "second", "third"].into_iter().zip(kinds) {
+            failures.add(address, Error::new(*kind, "no"));
+        }
+        failures.into_error()
+    }
+
+    #[test]
+    fn the_most_informative_failure_leads_and_every_host_is_named() {
+        let error = combined(&[
+            ErrorKind::NotFound,
+            ErrorKind::Unavailable(Party::Host),
+            ErrorKind::Attestation,
+        ]);
+        assert_eq!(error.kind(), ErrorKind::Attestation);
+        assert_eq!(error.to_string(), "no\n  That was the host third.\n  second: no\n  first: no");
+    }
+
+    #[test]
+    fn an_unreachable_host_is_never_read_as_absence() {
+        let down = ErrorKind::Unavailable(Party::Host);
+        assert_eq!(combined(&[ErrorKind::NotFound, down]).kind(), down);
+        assert_eq!(combined(&[]).kind(), ErrorKind::Input);
     }
 }

@@ -1,4 +1,4 @@
-//! What sandboxes are to others.
+//! Sandboxes' identities, and a workload's rules for them.
 
 use sealroom_credentials::PeerRule;
 use sealroom_identity::{SandboxId, SpiffeId, TrustDomain};
@@ -7,11 +7,11 @@ use sealroom_util::Timestamp;
 use serde::Serialize;
 
 use crate::link::call;
-use crate::records::{garbled, parse};
+use crate::records::{malformed, parse};
 use crate::{Client, Error, Party};
 
 /// What a workload's policy says about identities and peers.
-/// What is empty is the default, or stays as it is.
+/// An empty field means the default, or in an update no change.
 #[derive(Debug, Clone, Default, Serialize)]
 #[non_exhaustive]
 pub struct IdentityRules {
@@ -67,7 +67,7 @@ pub struct Identity {
     pub credential_cose: Vec<u8>,
     /// The same with a Data Integrity proof.
     pub credential_json: String,
-    /// The credential's status list of this moment, as `vc+jwt`.
+    /// The credential's current status list, as `vc+jwt`.
     pub status_list: String,
     /// When the SVID and the credential expire.
     pub expires_at: Timestamp,
@@ -76,7 +76,7 @@ pub struct Identity {
 }
 
 impl Client {
-    /// A sandbox's latest identity, while that is in force.
+    /// A sandbox's latest identity, while that is valid.
     pub async fn identity(&self, id: SandboxId) -> Result<Identity, Error> {
         let request = v1::GetIdentityRequest { sandbox_id: id.to_string() };
         let answer = call(Party::Verifier, self.verifier().await?.get_identity(request)).await?;
@@ -92,7 +92,7 @@ impl Client {
             credential_cose: identity.credential_cose,
             credential_json: identity.credential_json,
             status_list: answer.status_list,
-            expires_at: Timestamp::from_unix(identity.expires_at).map_err(garbled)?,
+            expires_at: Timestamp::from_unix(identity.expires_at).map_err(malformed)?,
             simulated: identity.simulated,
         })
     }

@@ -14,11 +14,11 @@ use crate::link::{Link, call};
 use crate::{Client, Error, Party, Workload};
 
 const UPLOAD_CHUNK_BYTES: usize = 1 << 20;
-/// For a host to take each chunk, and to answer after the last.
+/// How long a host may take to accept each chunk, and to answer after the last.
 const STEP_DEADLINE: Duration = Duration::from_secs(120);
 
 impl Client {
-    /// Has each host keep each image that `workload` may launch, now or after a revocation.
+    /// Asks each host to keep every image that `workload` may launch, now or after a revocation.
     pub(crate) async fn hold_images(&self, workload: &Workload) -> Result<(), Error> {
         let image_ids = match &workload.series {
             Some(series) => {
@@ -73,7 +73,7 @@ impl Link {
     }
 }
 
-/// Stops early if the host has, which the call then reports.
+/// Stops early if the host has closed the stream. The upload call then reports why.
 async fn send_file(path: &Path, chunks: &mpsc::Sender<Chunk>) -> Result<(), Error> {
     let unreadable = |error| Error::input(format!("{}: {error}", path.display()));
     let mut file = tokio::fs::File::open(path).await.map_err(unreadable)?;
@@ -95,6 +95,6 @@ async fn send_file(path: &Path, chunks: &mpsc::Sender<Chunk>) -> Result<(), Erro
 fn stalled() -> Error {
     Error::lost(
         Party::Host,
-        format!("the image's upload stood still for {} s", STEP_DEADLINE.as_secs()),
+        format!("the image's upload stalled for {} s", STEP_DEADLINE.as_secs()),
     )
 }

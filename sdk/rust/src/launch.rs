@@ -21,23 +21,29 @@ const DEFAULT_MEMORY_MIB: u32 = 512;
 pub struct LaunchOptions {
     /// The number of vCPUs. The image must have a variant for it.
     pub cpus: u32,
-    /// Memory in MiB, which also holds the guest's files. 0 for what the workspace was saved with, or else 512.
+    /// Memory in MiB, which also holds the guest's files. 0 means the size that the workspace was
+    /// saved with, or else 512.
     pub memory_mib: u32,
-    /// Puts `/workspace` on an encrypted scratch disk of this size, at most 32 times the memory. 0 for what the workspace was saved with, or else none.
+    /// Puts `/workspace` on an encrypted scratch disk of this size, at most 32 times the memory. 0
+    /// means the size that the workspace was saved with, or else no disk.
     pub disk_mib: u32,
-    /// Fills `/workspace` from this sealed workspace, for [`Client::pause`] to keep. It is made if it is new.
+    /// Restores `/workspace` from this sealed workspace, which is created if it is new.
+    /// [`Client::pause`] saves it.
     pub workspace: Option<WorkspaceName>,
     /// How often the workspace is saved while it changes. The default is 5 minutes.
     pub checkpoint_interval: Option<Duration>,
-    /// Makes it a sandbox for [`crate::Jobs::start`], which is locked whatever its workload.
+    /// Creates a sandbox for [`crate::Jobs::start`]. Such a sandbox is locked even if its workload
+    /// is not.
     pub job: bool,
-    /// An image to launch in place of the workload's. The guest must be of it, and the workload's policy still judges it.
+    /// An image to launch instead of the workload's. The guest must run this image, and must still
+    /// meet the workload's policy.
     pub image: Option<Image>,
-    /// From the claim. The default is an hour, and the most is 30 days.
+    /// The lifetime, counted from the claim. The default is an hour, and the maximum is 30 days.
     pub lifetime: Option<Duration>,
-    /// For finding it again. The verifier keeps them, and the host does not see them.
+    /// Labels to find the sandbox by. The verifier keeps them, and the host does not see them.
     pub labels: BTreeMap<String, String>,
-    /// A repeat with the same ID gets the same sandbox, while that lives.
+    /// Makes creation idempotent: a repeat with the same ID returns the same sandbox, while that
+    /// lives.
     pub request_id: Option<String>,
 }
 
@@ -72,8 +78,12 @@ impl LaunchOptions {
 }
 
 impl Client {
-    /// With its sizes filled in. It waits for a workspace that is still being saved.
-    pub(crate) async fn completed(&self, options: &LaunchOptions) -> Result<LaunchOptions, Error> {
+    /// `options` with the memory and disk sizes filled in. Waits for a workspace that is still
+    /// being saved.
+    pub(crate) async fn with_default_sizes(
+        &self,
+        options: &LaunchOptions,
+    ) -> Result<LaunchOptions, Error> {
         let saved = match &options.workspace {
             Some(name) => self
                 .workspaces()
@@ -111,10 +121,10 @@ impl Client {
         let mut cancelled = pin!(cancelled);
         let mut may_be_warm = true;
         let options = &tokio::select! {
-            options = self.completed(options) => options?,
+            options = self.with_default_sizes(options) => options?,
             () = &mut cancelled => return Err(Error::new(ErrorKind::Cancelled, "the launch was cancelled")),
         };
-        if let Some(sandbox) = self.created_before(name, options).await? {
+        if let Some(sandbox) = self.find_by_request_id(name, options).await? {
             return Ok(sandbox);
         }
         loop {
@@ -122,7 +132,7 @@ impl Client {
                 let workload = self.workloads().get(name).await?;
                 let launched = self.launch_anywhere(&workload, options, may_be_warm).await?;
                 // A pause may have begun while the guest booted.
-                self.completed(options).await.map(|_| (launched, workload))
+                self.with_default_sizes(options).await.map(|_| (launched, workload))
             };
             let (Launched { host, id, is_warm }, workload) = tokio::select! {
                 launched = launch => launched?,
@@ -133,15 +143,19 @@ impl Client {
                     Ok(sandbox) => return self.await_setup(sandbox, options, cancelled).await,
                     Err(error) => error,
                 };
-            // Another call may have won, or this one's answer may have been lost.
-            let twin = self.created_before(name, options).await;
-            // This revokes nothing, since the host could have named any sandbox.
-            if twin.as_ref().is_ok_and(|twin| twin.as_ref().is_none_or(|twin| twin.id() != id)) {
+            // A concurrent call with this request ID may have won, or the reply to this claim may
+            // have been lost.
+            let existing = self.find_by_request_id(name, options).await;
+            // Stop the VM without revoking it, since the host could have named any sandbox.
+            if existing
+                .as_ref()
+                .is_ok_and(|existing| existing.as_ref().is_none_or(|existing| existing.id() != id))
+            {
                 drop(host.stop_vm(id, false).await);
             }
-            match twin? {
-                Some(twin) => return Ok(twin),
-                // It may have gone stale while it waited.
+            match existing? {
+                Some(existing) => return Ok(existing),
+                // A warm guest may have gone stale while it waited, so retry with a fresh one.
                 None if is_warm && may_be_warm && error.kind() != ErrorKind::Input => {
                     may_be_warm = false
                 }
@@ -150,7 +164,8 @@ impl Client {
         }
     }
 
-    /// A large workspace takes its time. A sandbox that is not set up must not keep its lease.
+    /// Waits until the guest is set up, which takes long for a large workspace. On failure the
+    /// sandbox is discarded, so that it does not keep the workspace's lease.
     pub(crate) async fn await_setup(
         &self,
         sandbox: Sandbox,
@@ -167,13 +182,13 @@ impl Client {
                 Err(status) => self.explain_loss(sandbox.id(), from_sandbox(status)).await,
             },
             () = cancelled => Error::new(ErrorKind::Cancelled, "the launch was cancelled"),
-            ended = self.ending(sandbox.id()) => ended,
+            ended = self.wait_until_ended(sandbox.id()) => ended,
         };
         drop(self.discard(sandbox.id()).await);
         Err(error)
     }
 
-    async fn created_before(
+    async fn find_by_request_id(
         &self,
         workload: &WorkloadName,
         options: &LaunchOptions,
@@ -191,7 +206,7 @@ impl Client {
                 if (&earlier.workload, earlier.disk_mib, &earlier.workspace, earlier.job)
                     == (workload, options.disk_mib, &options.workspace, options.job)
                     && self
-                        .digest_asked_for(options)?
+                        .requested_digest(options)?
                         .is_none_or(|it| it == earlier.measurement) =>
             {
                 let ready = async {
@@ -204,7 +219,7 @@ impl Client {
                 };
                 ready.await.map(Some).map_err(|error| {
                     error.with_line(format!(
-                        "This request ID made sandbox {}. Kill that to use the ID anew.",
+                        "This request ID made sandbox {}. Kill that sandbox to reuse the ID.",
                         earlier.id
                     ))
                 })
@@ -219,14 +234,40 @@ impl Client {
         }
     }
 
-    /// Launches a guest and leaves it waiting, with no secret, for [`Self::claim`]. The ID is only
-    /// the host's word until then. A guest that nobody claims stops itself.
+    /// Launches a guest and leaves it waiting, with no secret, for [`Self::claim`]. Until then the
+    /// ID comes from the host and is unverified. A guest that nobody claims stops itself.
     pub async fn launch(
         &self,
         workload: &WorkloadName,
         options: &LaunchOptions,
     ) -> Result<SandboxId, Error> {
-        let options = &self.completed(options).await?;
+        let options = &self.with_default_sizes(options).await?;
         Ok(self.launch_anywhere(&self.workloads().get(workload).await?, options, true).await?.id)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_a_workspace_makes_the_memory_size_part_of_the_setup() {
+        let mut options = LaunchOptions { memory_mib: 2048, ..Default::default() };
+        assert_eq!(options.setup(), v1::Setup::default());
+        options.workspace = Some("notes".parse().unwrap());
+        assert_eq!(options.setup().memory_mib, 2048);
+    }
+
+    #[test]
+    fn an_interval_is_rounded_up_and_never_becomes_the_default() {
+        let seconds = |interval| {
+            LaunchOptions { checkpoint_interval: Some(interval), ..Default::default() }
+                .setup()
+                .checkpoint_seconds
+        };
+        assert_eq!(
+            [Duration::ZERO, Duration::from_millis(1001), Duration::MAX].map(seconds),
+            [1, 2, u32::MAX]
+        );
     }
 }

@@ -1,6 +1,6 @@
 //! The Rust client of Sealroom.
 //!
-//! It believes the owner's verifier and its own appraisal of each guest, and nothing that a host
+//! It trusts the owner's verifier and its own appraisal of each guest, and nothing that a host
 //! says.
 //!
 //! [`Client`] creates, lists and ends sandboxes, and [`Sandbox`] works inside one. The other calls
@@ -48,7 +48,7 @@ mod placement;
 mod ports;
 mod records;
 mod secrets;
-mod shelf;
+mod storage;
 mod streams;
 #[cfg(target_os = "linux")]
 mod trees;
@@ -74,7 +74,7 @@ pub use jobs::{JobFollower, JobInputs, JobStage, JobState, JobStatus, Jobs};
 pub use launch::LaunchOptions;
 pub use logs::LogLine;
 pub use ports::PortForward;
-pub use records::{Check, Release, SandboxInfo, Series, State, Workload};
+pub use records::{Check, SandboxInfo, Series, SignedVersion, State, Workload};
 pub use sealroom_audit::{Checkpoint, Receipt};
 pub use sealroom_credentials::PeerRule;
 pub use sealroom_identity::{
@@ -88,6 +88,6 @@ pub use sealroom_rules as rules;
 pub use secrets::{SecretOptions, SecretVersion, Secrets};
 pub use usage::Usage;
 pub use workloads::{
-    IdentityList, Trial, WorkloadOptions, WorkloadUpdate, WorkloadVersion, Workloads,
+    IdentityList, UpdatePreview, WorkloadOptions, WorkloadUpdate, WorkloadVersion, Workloads,
 };
 pub use workspaces::{Paused, Workspace, Workspaces};

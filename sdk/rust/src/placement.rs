@@ -14,15 +14,36 @@ use crate::{Check, Client, Error, ErrorKind, LaunchOptions, Party, Workload};
 /// Longer than an honest host waits for a guest.
 const LAUNCH_DEADLINE: Duration = Duration::from_secs(150);
 
-/// A guest that waits for its claim, by its host's word.
+/// A guest that, according to its host, is waiting to be claimed.
 pub(crate) struct Launched<'a> {
     pub(crate) host: &'a Link,
     pub(crate) id: SandboxId,
     pub(crate) is_warm: bool,
 }
 
+/// A host may answer with a warm guest only if the request names the workload's version. The request
+/// ID is hashed, so that the host does not see it.
+fn launch_request(
+    workload: &Workload,
+    options: &LaunchOptions,
+    may_be_warm: bool,
+) -> v1::LaunchRequest {
+    let request_id = options.request_id.as_ref().filter(|id| !id.is_empty());
+    v1::LaunchRequest {
+        image_id: options.image.as_ref().map_or(workload.image_id, Image::id).to_string(),
+        launch_document: workload.launch_document.clone(),
+        vcpus: options.cpus,
+        memory_mib: options.memory_mib,
+        disk_mib: options.disk_mib,
+        workload_version: if may_be_warm && options.image.is_none() { workload.version } else { 0 },
+        request_id: request_id
+            .map(|id| Sha256Digest::of(format!("{} {id}", workload.name).as_bytes()).to_string())
+            .unwrap_or_default(),
+    }
+}
+
 impl Client {
-    /// Tries the hosts in their order, past those that are down, full or without the image.
+    /// Tries the hosts in order, skipping those that are down, full or without the image.
     pub(crate) async fn launch_anywhere(
         &self,
         workload: &Workload,
@@ -35,24 +56,7 @@ impl Client {
                 format!("workload {} accepts no image; update it", workload.name),
             ));
         }
-        let request_id = options.request_id.as_ref().filter(|id| !id.is_empty());
-        let request = v1::LaunchRequest {
-            image_id: options.image.as_ref().map_or(workload.image_id, Image::id).to_string(),
-            launch_document: workload.launch_document.clone(),
-            vcpus: options.cpus,
-            memory_mib: options.memory_mib,
-            disk_mib: options.disk_mib,
-            workload_version: if may_be_warm && options.image.is_none() {
-                workload.version
-            } else {
-                0
-            },
-            request_id: request_id
-                .map(|id| {
-                    Sha256Digest::of(format!("{} {id}", workload.name).as_bytes()).to_string()
-                })
-                .unwrap_or_default(),
-        };
+        let request = launch_request(workload, options, may_be_warm);
         let mut failures = Failures::default();
         for host in self.hosts_for(options.workspace.as_ref()).await? {
             let error = match self
@@ -63,7 +67,7 @@ impl Client {
                 Err(error) => error,
             };
             let is_final = error.kind() == ErrorKind::Attestation;
-            failures.0.push((host, error));
+            failures.add(&host.address, error);
             if is_final {
                 break;
             }
@@ -87,7 +91,7 @@ impl Client {
         match response.stopped {
             None => Ok(Launched {
                 host,
-                id: id.map_err(|error| Error::garbled(Party::Host, error))?,
+                id: id.map_err(|error| Error::malformed(Party::Host, error))?,
                 is_warm: response.warm,
             }),
             Some(stopped) => Err(self.explain(workload, id.ok(), &stopped).await),
@@ -121,5 +125,34 @@ impl Client {
             }
         }
         Error::boot(&stopped.reason, &stopped.console)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::records::tests::workload;
+
+    #[test]
+    fn a_retry_asks_for_a_fresh_guest() {
+        let version = |may_be_warm| {
+            launch_request(&workload("study"), &LaunchOptions::default(), may_be_warm)
+                .workload_version
+        };
+        assert_eq!([true, false].map(version), [7, 0]);
+    }
+
+    #[test]
+    fn a_host_sees_a_request_id_only_as_a_hash_for_one_workload() {
+        let sent = |name, id: &str| {
+            let options = LaunchOptions { request_id: Some(id.to_owned()), ..Default::default() };
+            launch_request(&workload(name), &options, true).request_id
+        };
+        let hash = sent("study", "patient-17");
+        assert!(hash.parse::<Sha256Digest>().is_ok());
+        assert_eq!(hash, sent("study", "patient-17"));
+        assert_ne!(hash, sent("study", "patient-18"));
+        assert_ne!(hash, sent("other", "patient-17"));
+        assert_eq!(sent("study", ""), "");
     }
 }

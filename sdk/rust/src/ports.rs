@@ -48,7 +48,8 @@ pub struct PortForward<'a> {
 }
 
 impl Client {
-    /// Listens on `local_port`, or with 0 on any.
+    /// Forwards `local_port` on loopback to `port` in the sandbox. A `local_port` of 0 picks a free
+    /// port.
     pub async fn forward(
         &self,
         sandbox: Sandbox,
@@ -69,8 +70,8 @@ impl PortForward<'_> {
         self.address
     }
 
-    /// Carries connections until the sandbox ends. One that fails, or is open when this is dropped,
-    /// is reset, so that cut data never passes for the whole.
+    /// Relays connections until the sandbox ends. A connection that fails, or is open when this is
+    /// dropped, is reset, so that truncated data is never taken as complete.
     pub async fn serve(&self, mut on_failure: impl FnMut(Error)) -> Result<Infallible, Error> {
         let mut connections = FuturesUnordered::new();
         loop {
@@ -89,7 +90,7 @@ impl PortForward<'_> {
     }
 
     async fn carry(&self, stream: Resetting, peer: SocketAddr) -> Result<(), Error> {
-        if !is_own(peer, self.address).await.map_err(Error::input)? {
+        if !is_same_user(peer, self.address).await.map_err(Error::input)? {
             let cause = format!(
                 "the connection from {peer} is refused: it is another user's, or already closed"
             );
@@ -106,13 +107,13 @@ impl PortForward<'_> {
 }
 
 #[cfg(not(target_os = "linux"))]
-async fn is_own(_: SocketAddr, _: SocketAddr) -> io::Result<bool> {
+async fn is_same_user(_: SocketAddr, _: SocketAddr) -> io::Result<bool> {
     Ok(true)
 }
 
-/// Whether this user holds the socket that leads `from` one address of 127.0.0.0/8 `to` another.
+/// Whether this user owns the loopback socket that connects `from` to `to`.
 #[cfg(target_os = "linux")]
-async fn is_own(from: SocketAddr, to: SocketAddr) -> io::Result<bool> {
+async fn is_same_user(from: SocketAddr, to: SocketAddr) -> io::Result<bool> {
     // As proc_net(5) writes them. An IPv6 socket has a prefix before that.
     let [from, to] = [from, to].map(|address| match address {
         SocketAddr::V4(it) => {

@@ -19,7 +19,7 @@ use crate::{Error, IdentityRules, Party, Unsaved};
 pub struct Workload {
     /// Its name.
     pub name: WorkloadName,
-    /// From 1, and one more with each change.
+    /// Starts at 1, and rises by one with each change.
     pub version: u32,
     /// The administrator that created it.
     pub owner: ClientName,
@@ -29,9 +29,9 @@ pub struct Workload {
     pub image_id: Sha256Digest,
     /// The launch digests that are accepted.
     pub measurements: Vec<Measurement>,
-    /// Set if it trusts signers.
+    /// The signed images that it accepts, if it trusts signers.
     pub series: Option<Series>,
-    /// What its sandboxes' identities may be.
+    /// The rules for its sandboxes' identities.
     pub identity: IdentityRules,
     /// What it may reach and run.
     pub rules: Rules,
@@ -57,14 +57,14 @@ pub struct Series {
     pub min_version: u32,
     /// Versions that are never accepted.
     pub revoked_versions: Vec<u32>,
-    /// The releases that are accepted, oldest first.
-    pub releases: Vec<Release>,
+    /// The signed image versions that are accepted, oldest first.
+    pub releases: Vec<SignedVersion>,
 }
 
-/// One signed image.
+/// One signed image version.
 #[derive(Debug, Clone, Serialize)]
 #[non_exhaustive]
-pub struct Release {
+pub struct SignedVersion {
     /// Its number in the series.
     pub version: u32,
     /// The image.
@@ -79,7 +79,7 @@ pub struct SandboxInfo {
     pub id: SandboxId,
     /// Its workload.
     pub workload: WorkloadName,
-    /// Where it is in its life.
+    /// Its lifecycle state.
     pub state: State,
     /// Whether its evidence is simulated.
     pub simulated: bool,
@@ -93,9 +93,9 @@ pub struct SandboxInfo {
     pub attested_at: Timestamp,
     /// When its lifetime is over, once it is claimed.
     pub ends_at: Option<Timestamp>,
-    /// As its claimant gave them.
+    /// The labels that its claimant gave it.
     pub labels: BTreeMap<String, String>,
-    /// Of the data that it has been given.
+    /// The labels of the data that it has been given.
     pub data_labels: Labels,
     /// Whether its workload is locked.
     pub locked: bool,
@@ -108,14 +108,14 @@ pub struct SandboxInfo {
     /// The checks of its latest attestation.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub checks: Vec<Check>,
-    /// From [`crate::Client::kill`] alone: what that discarded of a workspace.
+    /// The workspace changes that were discarded. Only [`crate::Client::kill`] sets this.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub unsaved: Option<Unsaved>,
     #[serde(skip)]
     pub(crate) attester_key: PublicKey,
 }
 
-/// Where a sandbox is in its life.
+/// A sandbox's lifecycle state.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "lowercase")]
 #[non_exhaustive]
@@ -149,7 +149,7 @@ impl Display for State {
 pub struct Check {
     /// What was checked.
     pub name: String,
-    /// How it came out.
+    /// The outcome, such as `passed` or `failed`.
     pub outcome: String,
     /// What the policy asks.
     pub expected: String,
@@ -157,12 +157,12 @@ pub struct Check {
     pub actual: String,
 }
 
-pub(crate) fn garbled(cause: impl Display) -> Error {
-    Error::garbled(Party::Verifier, cause)
+pub(crate) fn malformed(cause: impl Display) -> Error {
+    Error::malformed(Party::Verifier, cause)
 }
 
 pub(crate) fn parse<T: FromStr<Err: Display>>(text: impl AsRef<str>) -> Result<T, Error> {
-    text.as_ref().parse().map_err(garbled)
+    text.as_ref().parse().map_err(malformed)
 }
 
 pub(crate) fn optional<T: FromStr<Err: Display>>(text: &str) -> Result<Option<T>, Error> {
@@ -170,7 +170,7 @@ pub(crate) fn optional<T: FromStr<Err: Display>>(text: &str) -> Result<Option<T>
 }
 
 pub(crate) fn time(unix: i64) -> Result<Timestamp, Error> {
-    Timestamp::from_unix(unix).map_err(garbled)
+    Timestamp::from_unix(unix).map_err(malformed)
 }
 
 impl Workload {
@@ -189,10 +189,10 @@ impl Workload {
             measurements: message.measurements.iter().map(parse).collect::<Result<_, _>>()?,
             series: message.series.map(Series::parse).transpose()?,
             identity: IdentityRules::parse(message.identity.unwrap_or_default())?,
-            rules: Rules::from_json(&message.rules).map_err(garbled)?,
+            rules: Rules::from_json(&message.rules).map_err(malformed)?,
             simulated: message.simulated,
             locked: message.locked,
-            policy: Policy::from_toml(message.policy.as_bytes()).map_err(garbled)?,
+            policy: Policy::from_toml(message.policy.as_bytes()).map_err(malformed)?,
             launch_document: message.launch_document,
         })
     }
@@ -200,8 +200,9 @@ impl Workload {
 
 impl Series {
     fn parse(message: v1::Series) -> Result<Self, Error> {
-        let release =
-            |v1::Release { version, image_id }| Ok(Release { version, image_id: parse(image_id)? });
+        let release = |v1::Release { version, image_id }| {
+            Ok(SignedVersion { version, image_id: parse(image_id)? })
+        };
         Ok(Self {
             name: parse(message.name)?,
             signers: message.signers.iter().map(parse).collect::<Result<_, _>>()?,
@@ -254,7 +255,7 @@ impl SandboxInfo {
             labels: record.labels,
             data_labels: record.data_labels.iter().map(parse).collect::<Result<_, _>>()?,
             checks: record.checks.into_iter().map(Check::received).collect(),
-            attester_key: PublicKey::from_der(&record.attester_key).map_err(garbled)?,
+            attester_key: PublicKey::from_der(&record.attester_key).map_err(malformed)?,
         })
     }
 }
@@ -272,5 +273,86 @@ impl Check {
             expected: expected.to_string(),
             actual: actual.to_string(),
         }
+    }
+}
+
+#[cfg(test)]
+pub(crate) mod tests {
+    use sealroom_identity::PrivateKey;
+
+    use super::*;
+    use crate::ErrorKind;
+
+    pub(crate) fn workload(name: &str) -> Workload {
+        Workload::parse(v1::Workload {
+            name: name.to_owned(),
+            version: 7,
+            owner: "owner".to_owned(),
+            image_id: "1".repeat(64),
+            rules: Rules::default().to_json(),
+            policy: Policy::default().to_toml(),
+            ..Default::default()
+        })
+        .unwrap()
+    }
+
+    fn record(state: v1::SandboxState) -> v1::SandboxRecord {
+        v1::SandboxRecord {
+            sandbox_id: "a".repeat(32),
+            workload: "study".to_owned(),
+            state: state.into(),
+            measurement: "2".repeat(96),
+            attester_key: PrivateKey::generate().unwrap().public().as_der().to_vec(),
+            enrolled_at: 1_800_000_000,
+            attested_at: 1_800_000_000,
+            ..Default::default()
+        }
+    }
+
+    #[test]
+    fn empty_fields_of_a_record_are_absent() {
+        let sandbox = SandboxInfo::parse(record(v1::SandboxState::Waiting)).unwrap();
+        assert_eq!(sandbox.claimant, None);
+        assert_eq!(sandbox.ends_at, None);
+        assert_eq!(sandbox.workspace, None);
+    }
+
+    #[test]
+    fn a_state_from_a_newer_verifier_is_unknown_and_not_an_ending() {
+        let newer = v1::SandboxRecord { state: 99, ..record(v1::SandboxState::Running) };
+        let sandbox = SandboxInfo::parse(newer).unwrap();
+        assert_eq!(sandbox.state, State::Unknown);
+        assert!(sandbox.require_alive().is_ok());
+    }
+
+    #[test]
+    fn a_malformed_field_is_the_verifiers_failure() {
+        let valid = record(v1::SandboxState::Running);
+        for broken in [
+            v1::SandboxRecord { sandbox_id: "a".to_owned(), ..valid.clone() },
+            v1::SandboxRecord { claimant: "../x".to_owned(), ..valid.clone() },
+            v1::SandboxRecord { ends_at: i64::MAX, ..valid.clone() },
+            v1::SandboxRecord { attester_key: Vec::new(), ..valid },
+        ] {
+            assert_eq!(
+                SandboxInfo::parse(broken).unwrap_err().kind(),
+                ErrorKind::Failed(Party::Verifier)
+            );
+        }
+    }
+
+    #[test]
+    fn each_ending_is_explained_and_silence_is_not_one() {
+        let check = |state| SandboxInfo::parse(record(state)).unwrap().require_alive();
+        for (state, cause) in [
+            (v1::SandboxState::Killed, "was killed"),
+            (v1::SandboxState::Expired, "lifetime"),
+            (v1::SandboxState::CutOff, "update of workload study"),
+        ] {
+            let error = check(state).unwrap_err();
+            assert_eq!(error.kind(), ErrorKind::NotFound);
+            assert!(error.to_string().contains(cause), "{error}");
+        }
+        assert!(check(v1::SandboxState::Silent).is_ok());
     }
 }

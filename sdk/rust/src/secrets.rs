@@ -7,7 +7,7 @@ use sealroom_util::Timestamp;
 use serde::Serialize;
 
 use crate::link::call;
-use crate::records::{garbled, parse, time};
+use crate::records::{malformed, parse, time};
 use crate::{Client, Error, Party};
 
 /// A version that the verifier keeps.
@@ -16,7 +16,7 @@ use crate::{Client, Error, Party};
 pub struct SecretVersion {
     /// The secret.
     pub name: SecretName,
-    /// From 1. No number is used twice.
+    /// Starts at 1. No number is used twice.
     pub version: u32,
     /// When it was stored.
     pub stored_at: Timestamp,
@@ -26,20 +26,22 @@ pub struct SecretVersion {
     pub terms: SecretTerms,
 }
 
-/// How a secret may be used. What is empty is as in its current version, so that a rotation never
-/// makes it readable.
+/// How a secret may be used. An empty field keeps the current version's setting, so that a rotation
+/// never makes a brokered secret readable.
 #[derive(Debug, Clone, Default)]
 #[non_exhaustive]
 pub struct SecretOptions {
-    /// The workload gets a surrogate, and the attester swaps the value in for these alone.
+    /// Brokers the secret: the workload gets a surrogate, which is replaced by the real value only
+    /// in requests to these destinations.
     pub broker_for: Vec<Destination>,
-    /// With `broker_for`, the header in which it does. The default is `Authorization`.
+    /// With `broker_for`, the header in which the surrogate is replaced. The default is
+    /// `Authorization`.
     pub header: Option<String>,
-    /// With `broker_for`, the user whose password it is in the scheme `Basic`.
+    /// With `broker_for`, the user name for HTTP Basic authentication. The secret is the password.
     pub basic_user: Option<String>,
-    /// A sandbox that is given the secret takes these.
+    /// A sandbox that is given the secret takes these data labels.
     pub data_labels: Labels,
-    /// Take nothing from the current version.
+    /// Inherit no setting from the current version.
     pub replace_terms: bool,
 }
 
@@ -78,7 +80,7 @@ impl Secrets<'_> {
         Ok(call(Party::Verifier, self.client.verifier().await?.put_secret(request)).await?.version)
     }
 
-    /// In order of name and version.
+    /// The stored versions of a workload's secrets, in order of name and version.
     pub async fn list(self, workload: &WorkloadName) -> Result<Vec<SecretVersion>, Error> {
         let request = v1::ListSecretsRequest { workload: workload.to_string() };
         let versions = call(Party::Verifier, self.client.verifier().await?.list_secrets(request))
@@ -90,7 +92,7 @@ impl Secrets<'_> {
                 version: it.version,
                 stored_at: time(it.stored_at)?,
                 current: it.current,
-                terms: serde_json::from_str(&it.terms).map_err(garbled)?,
+                terms: serde_json::from_str(&it.terms).map_err(malformed)?,
             })
         };
         versions.into_iter().map(parse).collect()

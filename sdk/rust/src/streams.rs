@@ -11,7 +11,7 @@ pub(crate) fn from_sandbox(status: Status) -> Error {
     Error::from_status(Party::Sandbox, &status)
 }
 
-/// Every stream from a guest has a last message, so one that just ends was cut.
+/// Every stream from a guest has a final message, so an early end means a lost connection.
 pub(crate) async fn next<T>(stream: &mut Streaming<T>) -> Result<T, Error> {
     let message = stream.message().await.map_err(from_sandbox)?;
     message.ok_or_else(|| Error::lost(Party::Sandbox, "it ended without warning"))

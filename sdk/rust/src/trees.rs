@@ -12,12 +12,21 @@ use tokio::sync::mpsc;
 use tokio::task::spawn_blocking;
 use tokio_stream::wrappers::ReceiverStream;
 
-use crate::copies::at;
+use crate::copies::{at, names_contents};
 use crate::link::call;
 use crate::streams::from_sandbox;
 use crate::{Error, Party, Sandbox};
 
 const QUEUE_LENGTH: usize = 2;
+
+/// Whether a copied folder may take the path `local`. An empty folder may be replaced if only the
+/// contents were asked for. Merging into other files could not be atomic, or stay private.
+fn is_free(local: &Path, contents_only: bool) -> bool {
+    let Ok(existing) = local.symlink_metadata() else { return true };
+    contents_only
+        && existing.is_dir()
+        && fs::read_dir(local).is_ok_and(|mut entries| entries.next().is_none())
+}
 
 impl Sandbox {
     pub(crate) async fn write_folder(
@@ -62,7 +71,7 @@ impl Sandbox {
         local: &Path,
         mut progress: impl FnMut(usize),
     ) -> Result<(), Error> {
-        if local.symlink_metadata().is_ok() {
+        if !is_free(local, names_contents(path.as_ref())) {
             return Err(Error::input(format!(
                 "{} exists; remove it, or name a new folder",
                 local.display()
@@ -74,7 +83,8 @@ impl Sandbox {
             .permissions(private.clone())
             .tempdir_in(absolute.parent().unwrap_or(&absolute));
         let outer = outer.map_err(|error| error.kind().into()).map_err(at(local))?;
-        // Its own mode comes from the sandbox, and the outer one's keeps other users out meanwhile.
+        // The copied folder's mode comes from the sandbox, so the outer folder keeps other users
+        // out meanwhile.
         let staged = outer.path().join("folder");
         fs::create_dir(&staged).map_err(at(local))?;
         let mut replies = call(
@@ -101,5 +111,24 @@ impl Sandbox {
         fs::set_permissions(&staged, private)
             .and_then(|()| fs::rename(&staged, local))
             .map_err(at(local))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_folders_contents_replace_only_an_empty_folder() {
+        let contents = names_contents("tree/.".as_ref());
+        let whole = names_contents("tree".as_ref());
+        let parent = tempfile::tempdir().unwrap();
+        let [new, empty, link] = ["new", "empty", "link"].map(|name| parent.path().join(name));
+        fs::create_dir(&empty).unwrap();
+        std::os::unix::fs::symlink(&empty, &link).unwrap();
+        assert!(is_free(&new, whole) && is_free(&new, contents) && is_free(&empty, contents));
+        assert!(!is_free(&empty, whole));
+        assert!(!is_free(&link, contents));
+        assert!(!is_free(parent.path(), contents));
     }
 }

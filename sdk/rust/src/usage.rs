@@ -5,23 +5,23 @@ use sealroom_proto::v1;
 use crate::link::call;
 use crate::{Error, Party, Sandbox};
 
-/// The workload's use, by the guest's own account.
+/// The workload's resource usage, as the guest reports it.
 #[derive(Debug, Clone, Copy, serde::Serialize)]
 #[non_exhaustive]
 pub struct Usage {
     /// Processor time so far.
     pub cpu_millis: u64,
-    /// Files that it wrote count too.
+    /// Memory in use, including the files that the workload wrote.
     pub memory_bytes: u64,
-    /// Past this, a command is killed.
+    /// Above this much memory, a command is killed.
     pub memory_limit_bytes: u64,
-    /// The files in `/workspace`.
+    /// The size of the files in `/workspace`.
     pub workspace_bytes: u64,
-    /// Past this, a write fails.
+    /// Above this size, a write to `/workspace` fails.
     pub workspace_limit_bytes: u64,
-    /// With their threads.
+    /// The number of processes, including their threads.
     pub processes: u64,
-    /// What the attester holds besides, at its peak.
+    /// The attester's peak memory, in addition to the workload's.
     pub attester_bytes: u64,
 }
 
@@ -49,7 +49,7 @@ impl Usage {
 }
 
 impl Sandbox {
-    /// Its figures now.
+    /// The sandbox's current resource usage.
     pub async fn usage(&self) -> Result<Usage, Error> {
         call(Party::Sandbox, self.guest().get_usage(v1::GetUsageRequest {})).await.map(Usage::parse)
     }

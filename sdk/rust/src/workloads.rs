@@ -13,34 +13,35 @@ use crate::link::call;
 use crate::records::{parse, time};
 use crate::{Client, Error, IdentityRules, Party, SandboxInfo, Workload};
 
-/// For telling hosts to drop their warm guests, which the next launch would do too.
-const HINT_DEADLINE: std::time::Duration = std::time::Duration::from_secs(2);
+/// Telling hosts to drop their warm guests is best effort, since the next launch would do it too.
+const HOST_NOTIFY_DEADLINE: std::time::Duration = std::time::Duration::from_secs(2);
 
 /// The optional parts of a workload.
 #[derive(Debug, Clone, Default)]
 #[non_exhaustive]
 pub struct WorkloadOptions {
-    /// In place of the default policy. The verifier sets its measurements and HOST_DATA.
+    /// An appraisal policy instead of the default. The verifier sets its measurements and
+    /// HOST_DATA.
     pub policy: Option<Policy>,
-    /// Accept the releases that these keys sign, in place of one image's digests.
+    /// Accept the image versions that these keys sign, instead of one image's digests.
     pub signers: Vec<PublicKey>,
     /// The lowest signed version to accept. The default is that of the image.
     pub min_version: Option<u32>,
     /// Clients besides this one that may claim its guests, and so receive its secrets.
     pub clients: Vec<ClientName>,
-    /// What its sandboxes' identities may be.
+    /// The rules for its sandboxes' identities.
     pub identity: IdentityRules,
     /// What it may reach and run. The default reaches nothing.
     pub rules: Rules,
-    /// Define the workload anew if it exists. Its secrets stay.
+    /// Replace the workload if it exists. Its secrets are kept.
     pub replace: bool,
-    /// Lets that take away its policy, its signers, or rules that restrict it.
+    /// Lets `replace` remove the policy, the signers, or rules that restrict the workload.
     pub drop_restrictions: bool,
     /// Its sandboxes run only the image's entry command. This can never be changed.
     pub locked: bool,
 }
 
-/// Changes to a workload. What is empty stays as it is.
+/// Changes to a workload. An empty field means no change.
 #[derive(Debug, Clone, Default)]
 #[non_exhaustive]
 pub struct WorkloadUpdate {
@@ -56,15 +57,15 @@ pub struct WorkloadUpdate {
     pub revoke_versions: Vec<u32>,
     /// New rules. Running sandboxes follow at once.
     pub rules: Option<Rules>,
-    /// A list that is given replaces the old one.
+    /// New identity rules. A list that is given replaces the old one.
     pub identity: IdentityRules,
-    /// Those of its lists to empty.
+    /// The lists of the identity rules to empty.
     pub clear: Vec<IdentityList>,
-    /// Back to the default policy.
+    /// Restore the default policy.
     pub clear_policy: bool,
     /// More clients that may claim its guests.
     pub add_clients: Vec<ClientName>,
-    /// Their sandboxes are cut off.
+    /// Clients to remove. Their sandboxes are ended.
     pub remove_clients: Vec<ClientName>,
     /// Sandboxes of earlier images save their workspaces and stop. Without it they may finish.
     pub cut_off: bool,
@@ -87,10 +88,10 @@ pub enum IdentityList {
 /// What an update would do to a workload's live sandboxes.
 #[derive(Debug, Clone, Serialize)]
 #[non_exhaustive]
-pub struct Trial {
-    /// How many there are.
+pub struct UpdatePreview {
+    /// The number of live sandboxes.
     pub live: u32,
-    /// How many would be cut off.
+    /// How many of them the update would cut off, that is, end.
     pub cut_off: u32,
     /// The first 200 of those, each with the checks that it would fail.
     pub sandboxes: Vec<SandboxInfo>,
@@ -102,11 +103,11 @@ pub struct Trial {
 #[derive(Debug, Clone, Serialize)]
 #[non_exhaustive]
 pub struct WorkloadVersion {
-    /// The version that it made.
+    /// The version that the change made.
     pub version: u32,
-    /// When.
+    /// When the change was made.
     pub changed_at: Timestamp,
-    /// By whom.
+    /// The client that made the change.
     pub changed_by: ClientName,
     /// The index of its audit record.
     pub record: u64,
@@ -175,7 +176,10 @@ impl Workloads<'_> {
         if update.image.is_some() {
             self.client.hold_images(&workload).await?;
         } else {
-            drop(tokio::time::timeout(HINT_DEADLINE, self.client.hold_images(&workload)).await);
+            drop(
+                tokio::time::timeout(HOST_NOTIFY_DEADLINE, self.client.hold_images(&workload))
+                    .await,
+            );
         }
         Ok(workload)
     }
@@ -185,20 +189,20 @@ impl Workloads<'_> {
         self,
         name: &WorkloadName,
         update: &WorkloadUpdate,
-    ) -> Result<Trial, Error> {
+    ) -> Result<UpdatePreview, Error> {
         let request = self.update_request(name, update).await?;
-        let trial =
+        let preview =
             call(Party::Verifier, self.client.verifier().await?.try_update_workload(request))
                 .await?;
-        Ok(Trial {
-            live: trial.live_count,
-            cut_off: trial.cut_off_count,
-            sandboxes: trial
+        Ok(UpdatePreview {
+            live: preview.live_count,
+            cut_off: preview.cut_off_count,
+            sandboxes: preview
                 .cut_off
                 .into_iter()
                 .map(SandboxInfo::parse)
                 .collect::<Result<_, _>>()?,
-            simulated: trial.simulated,
+            simulated: preview.simulated,
         })
     }
 

@@ -14,8 +14,8 @@ use crate::streams::from_sandbox;
 use crate::{Client, Error, ErrorKind, Party, State, Usage};
 
 const POLL_INTERVAL: Duration = Duration::from_millis(200);
-/// How long a sandbox that is cut off has to say that it is saving.
-const FIRST_WORD: Duration = Duration::from_secs(5);
+/// How long to wait for a sandbox that an update has ended to announce its final save.
+const SAVE_START_TIMEOUT: Duration = Duration::from_secs(5);
 
 /// What the verifier knows of a workspace.
 #[derive(Debug, Clone, Serialize)]
@@ -27,22 +27,22 @@ pub struct Workspace {
     pub workload: WorkloadName,
     /// Rises with each save, and may skip numbers. 0 until the first.
     pub version: u64,
-    /// Of that version.
+    /// The hash of that version.
     pub hash: Option<Sha256Digest>,
-    /// The live sandbox that holds it.
+    /// The lease holder: the live sandbox that has the workspace open.
     pub holder: Option<SandboxId>,
-    /// Each sandbox that opens it takes these.
+    /// Each sandbox that opens the workspace takes these data labels.
     pub data_labels: Labels,
-    /// Its holder is saving it for the last time.
+    /// Whether the lease holder is making its final save.
     pub closing: bool,
     /// When that version was saved.
     pub saved_at: Option<Timestamp>,
-    /// Of the sandbox that saved it, and the default for the next. 0 if that is not known.
+    /// The memory of the sandbox that saved it, which is the default for the next. 0 if unknown.
     pub memory_mib: u32,
-    /// The same. 0 for none.
+    /// The disk size of that sandbox, likewise the default for the next. 0 for no disk.
     pub disk_mib: u32,
     #[serde(skip)]
-    shelf: StoragePrefix,
+    storage_prefix: StoragePrefix,
 }
 
 /// A version that a pause or a checkpoint has committed.
@@ -53,13 +53,13 @@ pub struct Paused {
     pub workspace: WorkspaceName,
     /// Its new version.
     pub version: u64,
-    /// Of that version.
+    /// The hash of that version.
     pub hash: Sha256Digest,
-    /// The content of all its files.
+    /// The total size of its files.
     pub content_bytes: u64,
-    /// All that this pause sent to the host.
+    /// The bytes that this save sent to the host.
     pub uploaded_bytes: u64,
-    /// The last that the sandbox used.
+    /// The sandbox's resource usage at the time of the save.
     pub usage: Usage,
     /// Whether the sandbox's evidence was simulated.
     pub simulated: bool,
@@ -74,7 +74,7 @@ impl Workspace {
             hash: optional(&message.hash)?,
             holder: optional(&message.holder)?,
             data_labels: message.data_labels.iter().map(parse).collect::<Result<_, _>>()?,
-            shelf: parse(message.storage_prefix)?,
+            storage_prefix: parse(message.storage_prefix)?,
             closing: message.closing,
             saved_at: (message.saved_at != 0).then(|| time(message.saved_at)).transpose()?,
             memory_mib: message.memory_mib,
@@ -108,7 +108,7 @@ impl Client {
     ) -> Result<Paused, Error> {
         let saved = tokio::select! {
             saved = save => saved.map_err(from_sandbox),
-            ended = self.ending(id) => return Err(ended),
+            ended = self.wait_until_ended(id) => return Err(ended),
         };
         let paused = match saved {
             Ok(paused) => paused.into_inner(),
@@ -118,9 +118,9 @@ impl Client {
             workspace: paused
                 .workspace
                 .parse()
-                .map_err(|error| Error::garbled(Party::Sandbox, error))?,
+                .map_err(|error| Error::malformed(Party::Sandbox, error))?,
             version: paused.version,
-            hash: paused.hash.parse().map_err(|error| Error::garbled(Party::Sandbox, error))?,
+            hash: paused.hash.parse().map_err(|error| Error::malformed(Party::Sandbox, error))?,
             content_bytes: paused.content_bytes,
             uploaded_bytes: paused.uploaded_bytes,
             usage: Usage::parse(paused.usage.unwrap_or_default()),
@@ -134,7 +134,8 @@ impl Client {
         let paused = self.await_save(id, guest.pause(v1::PauseRequest {})).await?;
         let committed =
             format!("Version {} of workspace {} is committed.", paused.version, paused.workspace);
-        // Only the revocation ends its lease, so until then the VM stays for a repeat.
+        // Only the revocation ends the lease, so the VM keeps running until then and the pause can
+        // be repeated.
         let end = async {
             self.revoke(id)
                 .await
@@ -144,29 +145,30 @@ impl Client {
         end.await.map(|()| paused).map_err(|error| error.with_line(committed))
     }
 
-    /// The hosts to launch on. If none has the workspace's version, a guest is to say why that will not do.
+    /// The hosts that have the workspace's current version. If none does, all hosts, so that a
+    /// guest boots and reports what is missing.
     pub(crate) async fn hosts_for(
         &self,
         name: Option<&WorkspaceName>,
     ) -> Result<Vec<&Link>, Error> {
         let Some(name) = name else { return Ok(self.hosts.iter().collect()) };
-        let shelves = match self.workspaces().get(name).await {
-            Ok(Workspace { shelf, version, hash: Some(hash), .. }) => {
-                self.shelves_with(shelf, ObjectId::head(version, &hash)).await?
+        let stored = match self.workspaces().get(name).await {
+            Ok(Workspace { storage_prefix, version, hash: Some(hash), .. }) => {
+                self.hosts_with_object(storage_prefix, ObjectId::head(version, &hash)).await?
             }
             Err(error) if error.kind() != ErrorKind::NotFound => return Err(error),
             _ => Vec::new(),
         };
-        Ok(if shelves.is_empty() {
+        Ok(if stored.is_empty() {
             self.hosts.iter().collect()
         } else {
-            shelves.into_iter().map(|(host, _)| host).collect()
+            stored.into_iter().map(|(host, _)| host).collect()
         })
     }
 }
 
 impl Workspaces<'_> {
-    /// One workspace.
+    /// Looks up a workspace by name.
     pub async fn get(self, name: &WorkspaceName) -> Result<Workspace, Error> {
         let request = v1::GetWorkspaceRequest { name: name.to_string() };
         Workspace::parse(
@@ -174,7 +176,8 @@ impl Workspaces<'_> {
         )
     }
 
-    /// A workspace, once nobody is saving it for the last time. `None` if it does not exist.
+    /// Looks up a workspace, after waiting for any final save in progress. `None` if it does not
+    /// exist.
     pub(crate) async fn after_final_save(
         self,
         name: &WorkspaceName,
@@ -185,23 +188,23 @@ impl Workspaces<'_> {
                 Err(error) if error.kind() == ErrorKind::NotFound => return Ok(None),
                 workspace => workspace?,
             };
-            let is_due = match workspace
+            let save_is_expected = match workspace
                 .holder
-                .filter(|_| !workspace.closing && start.elapsed() < FIRST_WORD)
+                .filter(|_| !workspace.closing && start.elapsed() < SAVE_START_TIMEOUT)
             {
                 Some(holder) => {
                     self.client.sandbox(holder).await.is_ok_and(|it| it.state == State::CutOff)
                 }
                 None => false,
             };
-            if !workspace.closing && !is_due {
+            if !workspace.closing && !save_is_expected {
                 return Ok(Some(workspace));
             }
             tokio::time::sleep(POLL_INTERVAL).await;
         }
     }
 
-    /// Those of the workloads that this client may use, in order of name.
+    /// The workspaces of the workloads that this client may use, in order of name.
     pub async fn list(self) -> Result<Vec<Workspace>, Error> {
         let mut workspaces = Vec::new();
         let mut page = String::new();
@@ -221,22 +224,23 @@ impl Workspaces<'_> {
         }
     }
 
-    /// Has the verifier destroy its key, and then asks each host to delete its ciphertext.
+    /// Has the verifier destroy a workspace's key, and then asks each host to delete its
+    /// ciphertext.
     pub async fn delete(self, name: &WorkspaceName) -> Result<Workspace, Error> {
         let request = v1::DeleteWorkspaceRequest { name: name.to_string() };
         let deleted =
             call(Party::Verifier, self.client.verifier().await?.delete_workspace(request)).await?;
         let token = parse(&deleted.storage_token)?;
         let workspace = Workspace::parse(deleted)?;
-        let left = format!(
-            "Its key is destroyed. A host's operator can remove the shelf {}.",
-            workspace.shelf
+        let advice = format!(
+            "Its key is destroyed. A host's operator can remove the storage prefix {}.",
+            workspace.storage_prefix
         );
         self.client
             .remove_prefix(token)
             .await
             .map(|()| workspace)
-            .map_err(|error| error.with_line(left))
+            .map_err(|error| error.with_line(advice))
     }
 
     /// After a restore of the verifier: moves a workspace on to a version whose record was lost, and
@@ -248,10 +252,10 @@ impl Workspaces<'_> {
         hash: Sha256Digest,
         labels: &[Label],
     ) -> Result<Workspace, Error> {
-        // A mistyped version could never be taken back.
+        // Check that the version exists, since a mistyped one could never be undone.
         if self
             .client
-            .shelves_with(self.get(name).await?.shelf, ObjectId::head(version, &hash))
+            .hosts_with_object(self.get(name).await?.storage_prefix, ObjectId::head(version, &hash))
             .await?
             .is_empty()
         {

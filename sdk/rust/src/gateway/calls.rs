@@ -64,7 +64,8 @@ impl gateway_server::Gateway for Gateway {
             workspace: optional_field("workspace", &workspace)?,
             ..defaults
         };
-        // In a task, so that a caller which leaves during the claim leaves no sandbox that nobody knows of.
+        // This runs in a task, so that a caller which disconnects during the claim leaves no
+        // orphaned sandbox.
         let gateway = self.clone();
         let (mut reply, created) = oneshot::channel();
         tokio::spawn(async move {
@@ -81,7 +82,7 @@ impl gateway_server::Gateway for Gateway {
             .map_err(|_| Status::internal("the launch was cut short"))?
             .map_err(status)?;
         let id = sandbox.id();
-        self.keep(sandbox);
+        self.cache(sandbox);
         self.record(id.to_string()).await
     }
 

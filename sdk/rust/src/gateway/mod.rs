@@ -22,8 +22,8 @@ use tower_service::Service;
 
 use crate::{Client, Error, ErrorKind, Party, Sandbox};
 
-/// Past this, one is let go. Its calls finish, and its next call attests again.
-const MAX_KEPT_CONNECTIONS: usize = 256;
+/// Above this, one connection is evicted. Its calls finish, and its next call attests again.
+const MAX_CACHED_CONNECTIONS: usize = 256;
 
 /// Serves `sealroom.v1.Gateway` and `sealroom.v1.Sandbox`, with all the rights of its client.
 #[derive(Clone)]
@@ -66,23 +66,23 @@ impl Gateway {
         let authenticate = |stream| {
             let gateway = self.clone();
             let token = Arc::clone(&token);
-            let shown = Arc::new(Notify::new());
+            let authenticated = Arc::new(Notify::new());
             async move {
-                let first_token = Arc::clone(&shown);
+                let first_token = Arc::clone(&authenticated);
                 let routes = gateway.routes(move |headers| {
-                    let given = headers
+                    let presented = headers
                         .get(AUTHORIZATION)
                         .and_then(|value| value.as_bytes().strip_prefix(b"Bearer "));
-                    let is_right = given.is_some_and(|given| {
-                        aws_lc_rs::constant_time::verify_slices_are_equal(given, token.expose())
+                    let is_valid = presented.is_some_and(|presented| {
+                        aws_lc_rs::constant_time::verify_slices_are_equal(presented, token.expose())
                             .is_ok()
                     });
-                    is_right.then(|| shown.notify_one()).is_some()
+                    is_valid.then(|| authenticated.notify_one()).is_some()
                 })?;
-                // Until then the connection counts as a stranger's.
+                // The connection counts as unauthenticated until its first call with the token.
                 let mut serving = Box::pin(sealroom_rpc::serve(stream, routes, ()));
                 tokio::select! {
-                    () = &mut serving => Err(Error::input("it showed no token")),
+                    () = &mut serving => Err(Error::input("the connection closed without presenting a token")),
                     () = first_token.notified() => Ok(serving),
                 }
             }
@@ -90,8 +90,8 @@ impl Gateway {
         Ok(sealroom_rpc::listen(listener, authenticate).await)
     }
 
-    /// The one place that admits a call.
-    fn routes<F>(self, admits: F) -> Result<impl Grpc + Send + use<F>, Error>
+    /// Every call is authorised here and nowhere else.
+    fn routes<F>(self, is_authorised: F) -> Result<impl Grpc + Send + use<F>, Error>
     where
         F: Fn(&http::HeaderMap) -> bool + Clone + Send,
     {
@@ -108,11 +108,11 @@ impl Gateway {
             let gateway = self.clone();
             let mut newer = newer.clone();
             let mut older = older.clone();
-            let is_admitted = admits(request.headers());
+            let is_admitted = is_authorised(request.headers());
             async move {
                 match request.uri().path().split('/').nth(1).unwrap_or_default() {
                     _ if !is_admitted => Ok(Status::unauthenticated("expected the header `authorization: Bearer TOKEN`, with this gateway's token").into_http()),
-                    sandbox_server::SERVICE_NAME => Ok(gateway.pass_on(request).await.unwrap_or_else(Status::into_http)),
+                    sandbox_server::SERVICE_NAME => Ok(gateway.forward(request).await.unwrap_or_else(Status::into_http)),
                     "grpc.reflection.v1.ServerReflection" => newer.call(request).await,
                     "grpc.reflection.v1alpha.ServerReflection" => older.call(request).await,
                     _ => GatewayServer::new(gateway).call(request).await,
@@ -121,16 +121,16 @@ impl Gateway {
         }))
     }
 
-    async fn pass_on(
+    async fn forward(
         &self,
         mut request: http::Request<Incoming>,
     ) -> Result<http::Response<Body>, Status> {
         let id = request.headers().get(SANDBOX_ID_HEADER).and_then(|value| value.to_str().ok());
         let id = sealroom_rpc::field("the header sandbox-id", id.unwrap_or_default())?;
-        let kept = self.attested().get(&id).filter(|transport| !transport.is_closed()).cloned();
-        let mut transport = match kept {
+        let cached = self.attested().get(&id).filter(|transport| !transport.is_closed()).cloned();
+        let mut transport = match cached {
             Some(transport) => transport,
-            None => self.keep(self.0.client.connect(id).await.map_err(status)?),
+            None => self.cache(self.0.client.connect(id).await.map_err(status)?),
         };
         request.headers_mut().remove(AUTHORIZATION);
         let response = transport.call(request.map(Body::new)).await;
@@ -142,10 +142,10 @@ impl Gateway {
         }
     }
 
-    fn keep(&self, sandbox: Sandbox) -> Transport {
+    fn cache(&self, sandbox: Sandbox) -> Transport {
         let mut attested = self.attested();
         attested.retain(|_, transport| !transport.is_closed());
-        if attested.len() >= MAX_KEPT_CONNECTIONS
+        if attested.len() >= MAX_CACHED_CONNECTIONS
             && let Some(any) = attested.keys().next().copied()
         {
             attested.remove(&any);

@@ -8,20 +8,20 @@ use super::{JobStatus, Jobs};
 use crate::{Client, Error, ErrorKind, Sandbox};
 
 const POLL_INTERVAL: Duration = Duration::from_millis(250);
-/// How long hostd or the network may be away.
-const PATIENCE: Duration = Duration::from_secs(60);
+/// How long to retry while hostd or the network is unavailable.
+const RETRY_TIMEOUT: Duration = Duration::from_secs(60);
 
 /// A job's statuses, one after another.
 pub struct JobFollower<'a> {
     client: &'a Client,
     id: SandboxId,
     sandbox: Option<Sandbox>,
-    /// Where the log goes on, after the first status.
+    /// The offset of the next log bytes. `None` until the first status.
     offset: Option<u64>,
 }
 
 impl<'a> Jobs<'a> {
-    /// Its log starts at the oldest that is kept.
+    /// Follows a job. Its log starts at the oldest output that is kept.
     pub fn follow(self, id: SandboxId) -> JobFollower<'a> {
         JobFollower { client: self.client, id, sandbox: None, offset: None }
     }
@@ -50,7 +50,7 @@ impl JobFollower<'_> {
             match self.client.jobs().status(self.id, offset).await {
                 Err(error)
                     if matches!(error.kind(), ErrorKind::Unavailable(_))
-                        && start.elapsed() < PATIENCE =>
+                        && start.elapsed() < RETRY_TIMEOUT =>
                 {
                     tokio::time::sleep(4 * POLL_INTERVAL).await
                 }

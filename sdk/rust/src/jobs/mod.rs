@@ -26,7 +26,7 @@ use crate::{Client, Error, ErrorKind, FileInfo, Party, Sandbox, State};
 pub struct JobInputs {
     folder: PathBuf,
     listing: Listing,
-    /// Of the files, as a job has started with them.
+    /// The digest of the files, set once a job has started with them.
     digest: OnceLock<Sha256Digest>,
 }
 
@@ -91,19 +91,19 @@ pub enum JobStage {
     Sealing,
 }
 
-/// Where a job is.
+/// The state of a job.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize)]
 #[serde(tag = "state", rename_all = "lowercase")]
 #[non_exhaustive]
 pub enum JobState {
-    /// Its sandbox is at work.
+    /// The job's sandbox is running.
     #[non_exhaustive]
     Running {
-        /// On what.
+        /// The current stage.
         stage: JobStage,
-        /// Of the files, while they are hashed or sealed.
+        /// The bytes processed so far, while files are hashed or sealed.
         done_bytes: u64,
-        /// See `done_bytes`.
+        /// The bytes to process in this stage.
         total_bytes: u64,
         /// Why its results are not stored yet. It keeps trying.
         problem: Option<String>,
@@ -111,13 +111,13 @@ pub enum JobState {
     /// Its outputs and its receipt can be fetched.
     #[non_exhaustive]
     Finished {
-        /// Of its entry command.
+        /// The exit status of the entry command.
         exit_status: u8,
     },
     /// It has ended without a receipt.
     #[non_exhaustive]
     Failed {
-        /// Why.
+        /// Why the job failed.
         cause: String,
     },
 }
@@ -126,19 +126,20 @@ pub enum JobState {
 #[derive(Debug, Clone, Serialize)]
 #[non_exhaustive]
 pub struct JobStatus {
-    /// Where it is.
+    /// The job's state.
     #[serde(flatten)]
     pub state: JobState,
-    /// Where `log` starts. That is later than was asked for if more than 1 MiB has followed.
+    /// The offset of `log`. It is later than the requested offset if more than 1 MiB has followed
+    /// that.
     #[serde(skip)]
     pub log_offset: u64,
-    /// Both outputs.
+    /// Standard output and standard error, interleaved.
     #[serde(skip)]
     pub log: Vec<u8>,
 }
 
 impl Sandbox {
-    /// Once this fails, [`Jobs::status`] tells why.
+    /// The status of this sandbox's job. Once this fails, [`Jobs::status`] tells why.
     pub async fn job_status(&self, log_offset: u64) -> Result<JobStatus, Error> {
         let progress =
             call(Party::Sandbox, self.guest().get_job(v1::GetJobRequest { log_offset })).await?;
@@ -180,7 +181,7 @@ impl Jobs<'_> {
         inputs: &JobInputs,
         mut progress: impl FnMut(u64),
     ) -> Result<(), Error> {
-        // With a request ID it may be an earlier call's.
+        // With a request ID, an earlier call may already have started this job.
         let earlier = call(
             Party::Sandbox,
             sandbox.guest().get_job(v1::GetJobRequest { log_offset: u64::MAX }),
@@ -194,17 +195,17 @@ impl Jobs<'_> {
                 .ok_or_else(|| inputs.conflict());
         }
         let total = inputs.bytes();
-        let room = sandbox.usage().await?.workspace_limit_bytes;
-        if total > room {
+        let capacity = sandbox.usage().await?.workspace_limit_bytes;
+        if total > capacity {
             return Err(Error::input(format!(
                 "the inputs take {} MiB, and /workspace has {}; give the job a disk (--disk) with room for its outputs too",
                 total.div_ceil(1 << 20),
-                room >> 20
+                capacity >> 20
             )));
         }
         let ticket = Ticket::load_or_make(&self.client.jobs_folder, sandbox.id())?;
         let mut sent = 0;
-        let mut ending = pin!(self.client.ending(sandbox.id()));
+        let mut end = pin!(self.client.wait_until_ended(sandbox.id()));
         let mut files = Files::new();
         for path in inputs.listing.files.keys() {
             let local = inputs.folder.join(path);
@@ -220,7 +221,7 @@ impl Jobs<'_> {
             let remote = format!("in/{path}");
             let written = tokio::select! {
                 written = sandbox.write_file(&remote, FileInfo::default(), file) => written,
-                ended = &mut ending => return Err(ended),
+                ended = &mut end => return Err(ended),
             };
             if let Err(error) = written {
                 return Err(self.client.explain_loss(sandbox.id(), error).await);
@@ -230,14 +231,15 @@ impl Jobs<'_> {
         let digest = digest_of(&files);
         inputs.digest.get_or_init(|| digest);
         let request = v1::StartJobRequest {
-            storage_token: ticket.shelf.to_string(),
+            storage_token: ticket.storage_token.to_string(),
             key: Some(ticket.key),
             inputs_sha256: digest.to_string(),
         };
         call(Party::Sandbox, sandbox.guest().start_job(request)).await.map(drop)
     }
 
-    /// Asks the hosts for a job's results, or else its sandbox. `log_offset` is how much of the log the caller has.
+    /// A job's status, from its stored results or else from its sandbox. `log_offset` is how much
+    /// of the log the caller already has.
     pub async fn status(self, id: SandboxId, log_offset: u64) -> Result<JobStatus, Error> {
         let ticket = Ticket::load(&self.client.jobs_folder, id)?;
         if let Some(status) = self.stored_status(id, &ticket, log_offset).await? {
@@ -248,7 +250,7 @@ impl Jobs<'_> {
                 Ok(status) => return Ok(status),
                 Err(error) => error,
             };
-        // It stores its results before it ends, so the state is read first.
+        // A job stores its results before it ends, so read the state first and the results second.
         let state = self.client.sandbox(id).await?.state;
         let cause = match (self.stored_status(id, &ticket, log_offset).await?, state) {
             (Some(status), _) => return Ok(status),
@@ -257,7 +259,7 @@ impl Jobs<'_> {
             (None, State::Killed) => "its sandbox has ended, and no host has its results",
             (None, _) if error.kind() != ErrorKind::NotFound => return Err(error),
             (None, State::Silent) => "it has fallen silent, and no host has its VM or its results",
-            // It may still run, whatever the hosts say.
+            // The job may still be running, whatever the hosts say.
             (None, _) => {
                 let cause = format!(
                     "no host has the VM or the results of job {id}, which the verifier counts as {state}; a VM that has died falls silent within 10 minutes"
@@ -276,14 +278,14 @@ impl Jobs<'_> {
     pub async fn remove(self, id: SandboxId) -> Result<(), Error> {
         let ticket = Ticket::load(&self.client.jobs_folder, id)?;
         self.client.revoke_or_stop(id).await?;
-        // No host has a say in this.
+        // Destroy the key first, so that no host can keep the results readable.
         Ticket::destroy(&self.client.jobs_folder, id)?;
         let stopped = self.client.stop_revoked(id).await;
-        let removed = self.client.remove_prefix(ticket.shelf).await;
+        let removed = self.client.remove_prefix(ticket.storage_token).await;
         stopped.and(removed).map_err(|error| {
             error.with_line(format!(
-                "The key of its results is destroyed. A host's operator can remove the shelf {}.",
-                ticket.shelf.prefix()
+                "The key of its results is destroyed. A host's operator can remove the storage prefix {}.",
+                ticket.storage_token.prefix()
             ))
         })
     }

@@ -13,12 +13,12 @@ use tokio::sync::watch;
 
 use super::{JobState, JobStatus, Jobs, Ticket};
 use crate::hosts::Failures;
-use crate::shelf::Shelf;
+use crate::storage::Storage;
 use crate::{Error, ErrorKind, Party};
 
 /// All of a job's results but the content of its outputs.
 struct Results {
-    reader: Reader<Shelf>,
+    reader: Reader<Storage>,
     outputs: Vec<(String, Vec<Piece>)>,
     receipt: Vec<u8>,
     failure: Vec<u8>,
@@ -36,9 +36,9 @@ fn unreadable(error: io::Error) -> Error {
 }
 
 impl Results {
-    fn open(shelf: Shelf, key: Key) -> io::Result<Self> {
+    fn open(storage: Storage, key: Key) -> io::Result<Self> {
         let mut results = Self {
-            reader: Reader::open(shelf, key, ObjectId::RESULTS, None)?,
+            reader: Reader::open(storage, key, ObjectId::RESULTS, None)?,
             outputs: Vec::new(),
             receipt: Vec::new(),
             failure: Vec::new(),
@@ -87,7 +87,7 @@ impl Results {
         let mut files = Files::new();
         for (path, pieces) in &self.outputs {
             if !Path::new(path).components().all(|part| matches!(part, Component::Normal(_))) {
-                return Err(Error::garbled(
+                return Err(Error::malformed(
                     Party::Sandbox,
                     format!("{path:?} is not an output's path"),
                 ));
@@ -121,23 +121,24 @@ async fn on_thread<T: Send + 'static>(
 }
 
 impl Jobs<'_> {
-    /// A host that lies about having them does not hide those of another.
+    /// Tries each host that claims to have the results, so that a lying host cannot hide another's
+    /// copy.
     async fn results(self, ticket: &Ticket) -> Result<Option<Results>, Error> {
         let mut failures = Failures::default();
-        for (host, shelf) in
-            self.client.shelves_with(ticket.shelf.prefix(), ObjectId::RESULTS).await?
+        for (host, storage) in
+            self.client.hosts_with_object(ticket.storage_token.prefix(), ObjectId::RESULTS).await?
         {
             let key = Key::new(ticket.key.expose()).map_err(Error::input)?;
-            match on_thread(|| Results::open(shelf, key).map_err(unreadable)).await {
+            match on_thread(|| Results::open(storage, key).map_err(unreadable)).await {
                 Ok(results) => return Ok(Some(results)),
-                Err(error) => failures.0.push((host, error)),
+                Err(error) => failures.add(&host.address, error),
             }
         }
-        if failures.0.is_empty() { Ok(None) } else { Err(failures.into_error()) }
+        if failures.is_empty() { Ok(None) } else { Err(failures.into_error()) }
     }
 
-    /// Holds a receipt to the launch digest that the sandbox enrolled with.
-    async fn prove(self, id: SandboxId, receipt: &[u8]) -> Result<Proven, Error> {
+    /// Checks a job receipt against the launch digest that the sandbox enrolled with.
+    async fn verify_receipt(self, id: SandboxId, receipt: &[u8]) -> Result<Proven, Error> {
         let record = self.client.sandbox(id).await?;
         let refused = |cause: String| {
             Error::new(ErrorKind::Attestation, format!("the job's receipt is refused: {cause}"))
@@ -170,7 +171,11 @@ impl Jobs<'_> {
         let state = match results.failure() {
             Some(cause) => JobState::Failed { cause },
             None => JobState::Finished {
-                exit_status: self.prove(id, &results.receipt).await?.statement().exit_status,
+                exit_status: self
+                    .verify_receipt(id, &results.receipt)
+                    .await?
+                    .statement()
+                    .exit_status,
             },
         };
         let start = results.log_start.unwrap_or(0);
@@ -184,7 +189,7 @@ impl Jobs<'_> {
         }))
     }
 
-    /// Makes `out`, for its owner alone, or requires it to be empty.
+    /// Creates the output folder `out`, readable only by its owner. If it exists, it must be empty.
     pub fn prepare_folder(out: &Path) -> Result<(), Error> {
         let mut builder = fs::DirBuilder::new();
         #[cfg(unix)]
@@ -204,7 +209,8 @@ impl Jobs<'_> {
     }
 
     /// Writes a finished job's outputs to the new or empty folder `out`, and last `receipt.cose`.
-    /// Nothing appears unless all is as the receipt says. `progress` gets the bytes so far, and of all.
+    /// Nothing appears unless every file matches the receipt. `progress` gets the bytes written so
+    /// far and the total.
     pub async fn fetch(
         self,
         id: SandboxId,
@@ -224,7 +230,7 @@ impl Jobs<'_> {
                 format!("job {id} has failed: {cause}"),
             ));
         }
-        let proven = self.prove(id, &results.receipt).await?;
+        let proven = self.verify_receipt(id, &results.receipt).await?;
         Self::prepare_folder(out)?;
         let expected = proven.statement().outputs.clone();
         let out = out.to_owned();
@@ -234,7 +240,7 @@ impl Jobs<'_> {
             let local = |error: io::Error| Error::input(format!("{}: {error}", out.display()));
             let staged = tempfile::tempdir_in(&out).map_err(local)?;
             if results.write_outputs(staged.path(), &written)? != expected {
-                return Err(Error::garbled(
+                return Err(Error::malformed(
                     Party::Sandbox,
                     "its outputs are not those of its receipt",
                 ));

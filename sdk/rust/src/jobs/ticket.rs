@@ -1,4 +1,5 @@
-//! The file with which a client finds and opens one job's results. Nobody else has its key.
+//! A job's ticket: the file with which a client finds and decrypts the job's results. Nobody else
+//! has its key.
 
 use std::io;
 use std::path::{Path, PathBuf};
@@ -10,11 +11,11 @@ use sealroom_util::file::{self, Cause};
 
 use crate::{Error, ErrorKind};
 
-/// The shelf's token and the key follow.
+/// The start of the file. The storage token and the key follow.
 const MAGIC: &[u8; 15] = b"sealroom-job/1\n";
 
 pub(super) struct Ticket {
-    pub(super) shelf: StorageToken,
+    pub(super) storage_token: StorageToken,
     pub(super) key: SecretValue,
 }
 
@@ -38,8 +39,8 @@ impl Ticket {
                 },
             )?);
         match bytes.expose().strip_prefix(MAGIC).and_then(<[u8]>::split_first_chunk) {
-            Some((shelf, key)) if key.len() == Key::BYTES => Ok(Self {
-                shelf: StorageToken::from_bytes(*shelf),
+            Some((storage_token, key)) if key.len() == Key::BYTES => Ok(Self {
+                storage_token: StorageToken::from_bytes(*storage_token),
                 key: SecretValue::new(key.to_vec()),
             }),
             _ => Err(Error::input(format!(
@@ -49,7 +50,7 @@ impl Ticket {
         }
     }
 
-    /// It is on disk before any guest knows it, and is never replaced.
+    /// The ticket is on disk before any guest learns its key, and is never replaced.
     pub(super) fn load_or_make(folder: &Path, id: SandboxId) -> Result<Self, Error> {
         match Self::load(folder, id) {
             Err(error) if error.kind() == ErrorKind::NotFound => {}
@@ -71,5 +72,48 @@ impl Ticket {
     pub(super) fn destroy(folder: &Path, id: SandboxId) -> Result<(), Error> {
         std::fs::remove_file(path(folder, id))
             .map_err(|error| Error::input(format!("{}: {error}", path(folder, id).display())))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn id(digit: &str) -> SandboxId {
+        digit.repeat(32).parse().unwrap()
+    }
+
+    #[test]
+    fn each_job_gets_its_own_key_and_keeps_it() {
+        let folder = tempfile::tempdir().unwrap();
+        let jobs = folder.path().join("jobs");
+        let [first, again, other] =
+            ["1", "1", "2"].map(|digit| Ticket::load_or_make(&jobs, id(digit)).unwrap());
+        assert_eq!(first.key.expose(), again.key.expose());
+        assert_ne!(first.key.expose(), other.key.expose());
+        assert_ne!(first.storage_token.prefix(), other.storage_token.prefix());
+    }
+
+    #[test]
+    fn a_damaged_ticket_is_an_error_and_is_not_replaced() {
+        let folder = tempfile::tempdir().unwrap();
+        Ticket::load_or_make(folder.path(), id("1")).unwrap();
+        let file = path(folder.path(), id("1"));
+        let mut bytes = std::fs::read(&file).unwrap();
+        bytes.pop();
+        std::fs::write(&file, &bytes).unwrap();
+        assert_eq!(
+            Ticket::load_or_make(folder.path(), id("1")).err().unwrap().kind(),
+            ErrorKind::Input
+        );
+        assert_eq!(std::fs::read(&file).unwrap(), bytes);
+    }
+
+    #[test]
+    fn a_destroyed_ticket_is_not_found() {
+        let folder = tempfile::tempdir().unwrap();
+        Ticket::load_or_make(folder.path(), id("1")).unwrap();
+        Ticket::destroy(folder.path(), id("1")).unwrap();
+        assert_eq!(Ticket::load(folder.path(), id("1")).err().unwrap().kind(), ErrorKind::NotFound);
     }
 }

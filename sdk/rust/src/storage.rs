@@ -1,4 +1,4 @@
-//! What guests have stored on hosts.
+//! Reading and removing the objects that guests have stored on hosts.
 
 use std::io;
 use std::time::Duration;
@@ -19,25 +19,25 @@ use crate::hosts::Failures;
 use crate::link::{Link, call, call_within};
 use crate::{Client, Error, ErrorKind, Party};
 
-/// For all the waits on one object, which has at most 8 MiB.
-const OBJECT_PATIENCE: Duration = Duration::from_secs(300);
+/// The total time to wait for one object, which has at most 8 MiB.
+const OBJECT_TIMEOUT: Duration = Duration::from_secs(300);
 const REMOVAL_DEADLINE: Duration = Duration::from_secs(600);
 
-/// One shelf on one host, for a thread that may block.
-pub(crate) struct Shelf {
+/// One storage prefix on one host. Reading blocks, so use it on a blocking thread.
+pub(crate) struct Storage {
     host: HostClient<Transport>,
-    id: StoragePrefix,
+    prefix: StoragePrefix,
     runtime: Handle,
 }
 
-impl Shelf {
+impl Storage {
     async fn read(
         &mut self,
         object: ObjectId,
         offset: u32,
     ) -> Result<BoxStream<'static, io::Result<Bytes>>, Error> {
         let request = ReadObjectRequest {
-            storage_prefix: self.id.to_string(),
+            storage_prefix: self.prefix.to_string(),
             object: object.to_string(),
             offset,
         };
@@ -46,26 +46,26 @@ impl Shelf {
                 .map(|chunk| chunk.data)
                 .map_err(|status| io::Error::other(Error::from_status(Party::Host, &status)))
         });
-        Ok(impatient(chunks.boxed()))
+        Ok(with_total_timeout(chunks.boxed()))
     }
 }
 
-/// A deadline for each chunk would let a host dribble for ever.
-fn impatient(
+/// Limits the total wait. A deadline for each chunk would let a host trickle data for ever.
+fn with_total_timeout(
     chunks: BoxStream<'static, io::Result<Bytes>>,
 ) -> BoxStream<'static, io::Result<Bytes>> {
-    let next = async |(mut chunks, patience): (BoxStream<'static, _>, Duration)| {
+    let next = async |(mut chunks, remaining): (BoxStream<'static, _>, Duration)| {
         let start = Instant::now();
-        let chunk = tokio::time::timeout(patience, chunks.next()).await.unwrap_or_else(|_| {
-            let cause = format!("an object took more than {} s", OBJECT_PATIENCE.as_secs());
+        let chunk = tokio::time::timeout(remaining, chunks.next()).await.unwrap_or_else(|_| {
+            let cause = format!("an object took more than {} s", OBJECT_TIMEOUT.as_secs());
             Some(Err(io::Error::other(Error::lost(Party::Host, cause))))
         });
-        Some((chunk?, (chunks, patience.saturating_sub(start.elapsed()))))
+        Some((chunk?, (chunks, remaining.saturating_sub(start.elapsed()))))
     };
-    futures_util::stream::unfold((chunks, OBJECT_PATIENCE), next).boxed()
+    futures_util::stream::unfold((chunks, OBJECT_TIMEOUT), next).boxed()
 }
 
-impl Source for Shelf {
+impl Source for Storage {
     type Object = SyncIoBridge<StreamReader<BoxStream<'static, io::Result<Bytes>>, Bytes>>;
 
     fn open(&mut self, object: ObjectId, offset: u32) -> io::Result<Self::Object> {
@@ -83,32 +83,33 @@ impl Source for Shelf {
 
 impl Client {
     /// The hosts that say they have `object`. Fails if none does, and one did not answer.
-    pub(crate) async fn shelves_with(
+    pub(crate) async fn hosts_with_object(
         &self,
-        id: StoragePrefix,
+        prefix: StoragePrefix,
         object: ObjectId,
-    ) -> Result<Vec<(&Link, Shelf)>, Error> {
+    ) -> Result<Vec<(&Link, Storage)>, Error> {
         let answers = join_all(self.hosts.iter().map(|host| async move {
-            let mut shelf = Shelf { host: host.host().await?, id, runtime: Handle::current() };
-            shelf.read(object, 0).await.map(|_| shelf)
+            let mut storage =
+                Storage { host: host.host().await?, prefix, runtime: Handle::current() };
+            storage.read(object, 0).await.map(|_| storage)
         }));
         let mut found = Vec::new();
         let mut failures = Failures::default();
         for (host, answer) in self.hosts.iter().zip(answers.await) {
             match answer {
-                Ok(shelf) => found.push((host, shelf)),
+                Ok(storage) => found.push((host, storage)),
                 Err(error) if error.kind() == ErrorKind::NotFound => {}
-                Err(error) => failures.0.push((host, error)),
+                Err(error) => failures.add(&host.address, error),
             }
         }
-        if found.is_empty() && !failures.0.is_empty() {
+        if found.is_empty() && !failures.is_empty() {
             Err(failures.into_error())
         } else {
             Ok(found)
         }
     }
 
-    /// Fails unless every host says that it has done so.
+    /// Removes a storage prefix from every host. Fails unless each one confirms it.
     pub(crate) async fn remove_prefix(&self, token: StorageToken) -> Result<(), Error> {
         let answers = join_all(self.hosts.iter().map(|host| async move {
             let request = RemovePrefixRequest { storage_token: token.to_string() };
@@ -124,12 +125,12 @@ mod tests {
     use super::*;
 
     #[tokio::test(start_paused = true)]
-    async fn a_host_cannot_dribble_for_ever() {
-        let dribble = futures_util::stream::repeat(()).then(async |()| {
-            tokio::time::sleep(OBJECT_PATIENCE / 3 + Duration::from_secs(1)).await;
+    async fn a_host_cannot_trickle_an_object_for_ever() {
+        let trickle = futures_util::stream::repeat(()).then(async |()| {
+            tokio::time::sleep(OBJECT_TIMEOUT / 3 + Duration::from_secs(1)).await;
             Ok(Bytes::new())
         });
-        let outcomes = impatient(dribble.boxed()).map(|chunk| chunk.is_ok()).take(3);
+        let outcomes = with_total_timeout(trickle.boxed()).map(|chunk| chunk.is_ok()).take(3);
         assert_eq!(outcomes.collect::<Vec<_>>().await, [true, true, false]);
     }
 }

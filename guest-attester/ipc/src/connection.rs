@@ -12,9 +12,12 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 use tokio::io::{AsyncReadExt, AsyncWriteExt, Interest};
 use tokio::net::UnixStream;
+use tokio::sync::{Semaphore, SemaphorePermit};
 
 /// Room for the largest body of a client's call to an agent.
 const MAX_MESSAGE_BYTES: u32 = 10 << 20;
+/// Two bytes of JSON can take hundreds once parsed, so each value counts as this many bytes too.
+const BYTES_PER_VALUE: u32 = 256;
 
 /// One end of a socket between the two programs.
 pub struct Connection(pub UnixStream);
@@ -27,14 +30,30 @@ fn encode(message: &impl Serialize) -> io::Result<Vec<u8>> {
     bounded(length).map(|_| bytes)
 }
 
-fn bounded(length: [u8; 4]) -> io::Result<u64> {
+fn bounded(length: [u8; 4]) -> io::Result<u32> {
     match u32::from_be_bytes(length) {
-        length @ ..=MAX_MESSAGE_BYTES => Ok(length.into()),
+        length @ ..=MAX_MESSAGE_BYTES => Ok(length),
         length => Err(io::Error::new(
             io::ErrorKind::InvalidData,
             format!("expected a message of at most {MAX_MESSAGE_BYTES} bytes, found {length}"),
         )),
     }
+}
+
+/// An upper bound on the number of array elements and object members in `json`.
+fn count_values(json: &[u8]) -> u32 {
+    let mut count = 0;
+    let mut is_in_string = false;
+    let mut bytes = json.iter();
+    while let Some(byte) = bytes.next() {
+        match byte {
+            b'"' => is_in_string = !is_in_string,
+            b'\\' if is_in_string => _ = bytes.next(),
+            b',' | b'[' | b'{' if !is_in_string => count += 1,
+            _ => {}
+        }
+    }
+    count
 }
 
 /// Sends one message and reads the reply, for a caller that cannot await.
@@ -46,7 +65,7 @@ pub(crate) fn exchange_blocking<T: DeserializeOwned>(
     let mut length = [0; 4];
     socket.read_exact(&mut length)?;
     let mut bytes = Vec::new();
-    socket.take(bounded(length)?).read_to_end(&mut bytes)?;
+    socket.take(bounded(length)?.into()).read_to_end(&mut bytes)?;
     Ok(serde_json::from_slice(&bytes)?)
 }
 
@@ -95,6 +114,21 @@ impl Connection {
         self.receive_rest([0; 4], 0).await
     }
 
+    /// Like [`Self::receive`], for a sender that is not trusted. `budget` has one permit for each byte
+    /// that such messages may take in all. The caller keeps the permit while it holds the message.
+    pub async fn receive_within<'a, T: DeserializeOwned>(
+        &mut self,
+        budget: &'a Semaphore,
+    ) -> io::Result<(T, SemaphorePermit<'a>)> {
+        let reserve = |bytes| budget.try_acquire_many(bytes).or(Err(io::ErrorKind::OutOfMemory));
+        let length = bounded(self.0.read_u32().await?.to_be_bytes())?;
+        let mut permit = reserve(length)?;
+        let mut bytes = vec![0; length as usize];
+        self.0.read_exact(&mut bytes).await?;
+        permit.merge(reserve(count_values(&bytes).saturating_mul(BYTES_PER_VALUE))?);
+        Ok((serde_json::from_slice(&bytes)?, permit))
+    }
+
     /// Reads one message, and the descriptor that came with it. The attester never calls this.
     pub async fn receive_with<T: DeserializeOwned>(&mut self) -> io::Result<(T, Option<OwnedFd>)> {
         let mut length = [0; 4];
@@ -122,7 +156,7 @@ impl Connection {
         self.0.read_exact(&mut length[filled..]).await?;
         // The buffer grows with what arrives, and not with what the sender claims.
         let mut bytes = Vec::new();
-        (&mut self.0).take(bounded(length)?).read_to_end(&mut bytes).await?;
+        (&mut self.0).take(bounded(length)?.into()).read_to_end(&mut bytes).await?;
         Ok(serde_json::from_slice(&bytes)?)
     }
 
@@ -177,6 +211,23 @@ mod tests {
             receiver.receive::<String>().await.unwrap_err().kind(),
             io::ErrorKind::InvalidData
         );
+    }
+
+    #[tokio::test]
+    async fn untrusted_messages_share_a_budget_that_counts_their_parsed_size() {
+        let budget = Semaphore::new(1000);
+        let receive = async |message: serde_json::Value| {
+            let (mut sender, mut receiver) = pair();
+            sender.send(&message).await.unwrap();
+            let received = receiver.receive_within::<serde_json::Value>(&budget).await;
+            received.map(|(_, permit)| permit).map_err(|error| error.kind())
+        };
+        let text = "\",[{".repeat(120);
+        let held = receive(text.as_str().into()).await.unwrap();
+        assert_eq!(receive(text.as_str().into()).await.err(), Some(io::ErrorKind::OutOfMemory));
+        drop(held);
+        assert_eq!(receive([0; 4].into()).await.err(), Some(io::ErrorKind::OutOfMemory));
+        assert!(receive([0; 3].into()).await.is_ok());
     }
 
     proptest! {

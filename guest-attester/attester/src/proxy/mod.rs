@@ -15,7 +15,7 @@ use sealroom_channel::{Opener, Stream};
 use sealroom_ipc::{CallError, Command, Connection, Listener, SandboxCa};
 use sealroom_prover::Identity;
 use serde::de::DeserializeOwned;
-use tokio::sync::mpsc;
+use tokio::sync::{Semaphore, mpsc};
 use tokio_stream::{Stream as Accepted, StreamExt};
 
 use self::process::Launcher;
@@ -27,6 +27,10 @@ use crate::verifier::Verifier;
 
 const QUEUE_LENGTH: usize = 16;
 const ACCEPT_RETRY: Duration = Duration::from_millis(100);
+/// For all replies that are being read: four of an agent's largest, in hex.
+const MAX_REPLY_BYTES: usize = 9 << 20;
+
+static REPLY_BYTES: Semaphore = Semaphore::const_new(MAX_REPLY_BYTES);
 
 /// A command with its socket. `None` only makes sure that the proxy runs.
 type Order = Option<(Command, OwnedFd)>;
@@ -86,8 +90,8 @@ impl Proxy {
     }
 
     pub(crate) async fn ask<T: DeserializeOwned>(&self, command: Command) -> Result<T, CallError> {
-        let reply = self.connect(command).await?.receive().await;
-        reply.map_err(|_| {
+        let reply = self.connect(command).await?.receive_within(&REPLY_BYTES).await;
+        reply.map(|(reply, _memory)| reply).map_err(|_| {
             CallError::unavailable("the guest's proxy gave no answer; see `sandbox logs`")
         })?
     }

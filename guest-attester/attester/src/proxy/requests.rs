@@ -6,7 +6,9 @@ use std::os::fd::AsFd;
 use std::sync::Arc;
 use std::time::Duration;
 
-use sealroom_channel::{Opener, PEER_FOUND, Purpose, Stream, outcome, text};
+use sealroom_channel::{
+    MAX_EGRESS_STREAMS, MAX_PEER_STREAMS, Opener, PEER_FOUND, Purpose, Stream, outcome, text,
+};
 use sealroom_credentials::{Holder, HolderError};
 use sealroom_handshake::{PeerChallenge, Prover};
 use sealroom_identity::SandboxId;
@@ -20,7 +22,7 @@ use sealroom_util::Timestamp;
 use serde::Serialize;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::UnixListener;
-use tokio::sync::Semaphore;
+use tokio::sync::{Mutex, Semaphore};
 use tokio::time::{sleep, timeout};
 
 use super::{ACCEPT_RETRY, relay};
@@ -29,7 +31,18 @@ use crate::{log, network};
 
 /// More than the proxy's own limits allow.
 const MAX_AT_ONCE: usize = 1024;
+/// For all requests under way. The attester's memory has no other limit, and the VM ends if it runs out.
+const MAX_REQUEST_BYTES: usize = 8 << 20;
+/// The channel closes if it has too many streams. The host carries half of this; the rest covers
+/// streams that are still closing.
+const MAX_STREAMS: usize = 2 * (MAX_EGRESS_STREAMS + MAX_PEER_STREAMS);
 const DIAL_TIMEOUT: Duration = Duration::from_secs(30);
+
+static REQUEST_BYTES: Semaphore = Semaphore::const_new(MAX_REQUEST_BYTES);
+static STREAMS: Semaphore = Semaphore::const_new(MAX_STREAMS);
+/// Reports are slow. The proxy's queue up here, so that a handshake with the verifier or a client
+/// waits for at most one of them.
+static PEER_REPORTS: Mutex<()> = Mutex::const_new(());
 
 type Reply<T> = Result<T, CallError>;
 
@@ -59,7 +72,8 @@ impl Requests {
 
     async fn answer(&self, mut connection: Connection) -> io::Result<()> {
         let verifier = &self.verifier;
-        match connection.receive().await? {
+        let (request, _memory) = connection.receive_within(&REQUEST_BYTES).await?;
+        match request {
             Request::Dial { destination, generation } => {
                 carry(connection, self.dial(destination, generation)).await
             }
@@ -144,6 +158,7 @@ impl Requests {
         let challenge = challenge.for_key(self.identity.public_key());
         let challenge =
             challenge.ok_or_else(|| CallError::denied("the challenge names another key"))?;
+        let _one_at_a_time = PEER_REPORTS.lock().await;
         Ok(Bytes(self.identity.prove(challenge).await?.to_bytes()))
     }
 
@@ -204,6 +219,10 @@ async fn carry(
     mut connection: Connection,
     dial: impl Future<Output = Reply<Cancellable<Stream>>>,
 ) -> io::Result<()> {
+    let Ok(_permit) = STREAMS.try_acquire() else {
+        let full = CallError::unavailable("this sandbox has too many connections");
+        return connection.send(&Reply::<()>::Err(full)).await;
+    };
     let dialled = unless_abandoned(&mut connection, dial).await?;
     connection.send(&dialled.as_ref().map(drop)).await?;
     if let Ok(stream) = dialled {

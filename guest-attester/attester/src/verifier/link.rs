@@ -168,8 +168,11 @@ impl Link {
                 Code::PermissionDenied => {
                     return Err(LinkError::GuestRefused(status.message().to_owned()));
                 }
-                // A new handshake would only add to the load that the rate limit sheds.
-                Code::ResourceExhausted => return Err(no_answer(status.message())),
+                // A new handshake would only add to the load that the rate limit sheds, and would
+                // not repair a request that the proxy has made malformed or too large.
+                Code::ResourceExhausted | Code::InvalidArgument | Code::OutOfRange => {
+                    return Err(no_answer(status.message()));
+                }
                 _ if is_fresh => return Err(no_answer(status.message())),
                 // The kept connection may be too old, or the verifier may have restarted.
                 _ => self.retire(connection.number),

@@ -59,6 +59,8 @@ pub(crate) struct Verifier {
     policy: watch::Sender<Arc<Policy>>,
     /// For the calls that a workload can cause without end.
     queue: Semaphore,
+    /// For the calls that save work or add labels, which must not wait behind those.
+    own_queue: Semaphore,
 }
 
 #[derive(Default)]
@@ -93,6 +95,7 @@ impl Verifier {
             is_killed: AtomicBool::new(false),
             policy: watch::Sender::default(),
             queue: Semaphore::new(MAX_QUEUED_AT_ONCE),
+            own_queue: Semaphore::new(MAX_QUEUED_AT_ONCE),
         }
     }
 
@@ -254,8 +257,10 @@ impl Verifier {
     pub(crate) async fn report_stop(&self) {
         if self.setup().is_some() {
             drop(
-                self.queued(|mut client| async move { client.finish(v1::FinishRequest {}).await })
-                    .await,
+                self.own_call(
+                    |mut client| async move { client.finish(v1::FinishRequest {}).await },
+                )
+                .await,
             );
         }
     }
@@ -266,6 +271,15 @@ impl Verifier {
         F: Future<Output = Result<Response<T>, Status>>,
     {
         let _permit = self.queue.acquire().await;
+        self.link.call(ask).await
+    }
+
+    /// Like [`Self::queued`], for a call that neither the workload nor the proxy can cause.
+    async fn own_call<T: Dated, F>(&self, ask: impl Fn(Client) -> F) -> Result<T, LinkError>
+    where
+        F: Future<Output = Result<Response<T>, Status>>,
+    {
+        let _permit = self.own_queue.acquire().await;
         self.link.call(ask).await
     }
 }

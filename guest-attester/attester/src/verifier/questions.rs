@@ -93,7 +93,7 @@ impl Verifier {
             data_labels: labels.iter().map(ToString::to_string).collect(),
         };
         let answer = self
-            .queued(|mut client| async move { client.take_labels(request.clone()).await })
+            .own_call(|mut client| async move { client.take_labels(request.clone()).await })
             .await?;
         if !answer.refused.is_empty() {
             return Err(LinkError::Refused(answer.refused));

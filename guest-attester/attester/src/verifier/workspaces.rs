@@ -17,8 +17,8 @@ impl Verifier {
     pub(crate) async fn open_workspace(
         &self,
     ) -> Result<(v1::Workspace, SecretValue, u64), LinkError> {
-        let answer =
-            self.queued(|mut client| async move {
+        let answer = self
+            .own_call(|mut client| async move {
                 client.open_workspace(v1::OpenWorkspaceRequest {}).await
             })
             .await?;
@@ -36,7 +36,7 @@ impl Verifier {
 
     /// Has whoever wants the workspace wait, and fails if it can no longer be saved.
     pub(crate) async fn close_workspace(&self) -> Result<(), LinkError> {
-        let answer = self.queued(|mut client| async move {
+        let answer = self.own_call(|mut client| async move {
             client.close_workspace(v1::CloseWorkspaceRequest {}).await
         });
         unless(answer.await?.refused)
@@ -50,9 +50,11 @@ impl Verifier {
     ) -> Result<(), LinkError> {
         let request = &v1::CommitWorkspaceRequest { hash: hash.to_string(), is_checkpoint };
         unless(
-            self.queued(|mut client| async move { client.commit_workspace(request.clone()).await })
-                .await?
-                .refused,
+            self.own_call(
+                |mut client| async move { client.commit_workspace(request.clone()).await },
+            )
+            .await?
+            .refused,
         )
     }
 }

@@ -86,10 +86,10 @@ impl Connection {
 
     /// Sends one message. If this is cancelled, the connection is of no further use.
     pub async fn send(&mut self, message: &impl Serialize) -> io::Result<()> {
-        self.send_with(message, None).await
+        self.0.write_all(&encode(message)?).await
     }
 
-    /// Sends one message, and a copy of `descriptor`.
+    /// Sends one message, and a copy of `descriptor`. The proxy's seccomp filter refuses this.
     pub async fn send_with(
         &mut self,
         message: &impl Serialize,

@@ -29,6 +29,9 @@ pub fn run() -> anyhow::Result<()> {
     let public_roots = sealroom_guest_contract::public_roots();
     let commands = std::io::stdin().as_fd().try_clone_to_owned()?;
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
+    // AWS-LC probes the system when it is first asked for random bytes, which the filter would refuse.
+    let random = rustls::crypto::aws_lc_rs::default_provider().secure_random;
+    random.fill(&mut [0]).map_err(rustls::Error::from)?;
     seccomp::confine()?;
     runtime.block_on(async {
         let mut commands = Connection::from_descriptor(commands)?;

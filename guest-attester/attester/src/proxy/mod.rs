@@ -110,3 +110,9 @@ impl Proxy {
         sent.map(|()| connection).map_err(|_| io::ErrorKind::BrokenPipe.into())
     }
 }
+
+/// Closes the attester's copy of a socket that the proxy has too. If this is the last copy and the
+/// proxy has set `SO_LINGER`, that blocks, so it must not happen on the attester's main thread.
+fn close_shared(socket: OwnedFd) {
+    tokio::task::spawn_blocking(move || drop(socket));
+}

@@ -21,11 +21,11 @@ use sealroom_rules::Destination;
 use sealroom_util::Timestamp;
 use serde::Serialize;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
-use tokio::net::UnixListener;
+use tokio::net::{TcpStream, UnixListener};
 use tokio::sync::{Mutex, Semaphore};
 use tokio::time::{sleep, timeout};
 
-use super::{ACCEPT_RETRY, relay};
+use super::{ACCEPT_RETRY, close_shared, relay};
 use crate::verifier::{LinkError, Verifier};
 use crate::{log, network};
 
@@ -79,9 +79,14 @@ impl Requests {
             }
             Request::DialPeer(id) => carry(connection, self.dial_peer(id)).await,
             Request::DialWorkload(port) => {
-                let socket = network::connect_to_workload(port).await;
+                let socket = network::connect_to_workload(port).await.and_then(TcpStream::into_std);
                 let reply = socket.as_ref().map(drop).map_err(CallError::unavailable);
-                connection.send_with(&reply, socket.as_ref().ok().map(AsFd::as_fd)).await
+                let sent =
+                    connection.send_with(&reply, socket.as_ref().ok().map(AsFd::as_fd)).await;
+                if let Ok(socket) = socket {
+                    close_shared(socket.into());
+                }
+                sent
             }
             Request::Consult(question) => reply(connection, verifier.consult(question)).await,
             Request::IssueJwtSvid(audiences) => {

@@ -11,8 +11,8 @@ use serde::Serialize;
 use tokio::sync::{mpsc, watch};
 use tokio::time::{sleep, timeout};
 
-use super::Order;
 use super::process::{Launcher, Process};
+use super::{Order, close_shared};
 use crate::log;
 
 /// A proxy that reads no command for this long is replaced.
@@ -74,7 +74,9 @@ impl Supervisor {
                 continue;
             }
             if let Some((command, socket)) = order.take() {
-                send(process, &command, Some(socket.as_fd())).await?;
+                let sent = send(process, &command, Some(socket.as_fd())).await;
+                close_shared(socket);
+                sent?;
             }
             tokio::select! {
                 biased;

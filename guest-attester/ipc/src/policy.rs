@@ -83,8 +83,12 @@ impl Policy {
             .iter()
             .filter(grants)
             .filter_map(|it| it.token_exchange.as_ref());
+        let denies_all = |rule: &EgressRule| {
+            rule.action == Action::Deny && rule.methods.is_empty() && rule.paths.is_empty()
+        };
+        let rules = || self.rules.egress.of(destination);
         !self.has_expired
-            && (self.rules.egress.of(destination).any(|rule| grants(&rule))
+            && (rules().any(|rule| grants(&rule)) && !rules().any(denies_all)
                 || exchanges.any(|exchange| exchange.endpoint.destination == *destination))
     }
 
@@ -110,6 +114,9 @@ egress = [
   { host = 'open.test' },
   { host = 'cleared.test', cleared_for = ['phi'] },
   { host = 'denied.test', action = 'deny' },
+  { host = '*.wide.test' },
+  { host = 'closed.wide.test', action = 'deny' },
+  { host = 'partly.wide.test', action = 'deny', methods = ['POST'] },
   { host = 'api.test', token_exchange = { endpoint = 'https://sts.test/token', svid_audience = 'sts' } },
 ]";
         Policy { rules: Arc::new(Rules::from_toml(text).unwrap()), ..Policy::default() }
@@ -123,13 +130,15 @@ egress = [
                 "open.test:80",
                 "cleared.test",
                 "denied.test",
+                "closed.wide.test",
+                "partly.wide.test",
                 "sts.test",
                 "other.test",
             ];
             Vec::from_iter(hosts.into_iter().filter(|it| policy.may_dial(&it.parse().unwrap())))
         };
         let mut policy = policy();
-        assert_eq!(reached(&policy), ["open.test", "cleared.test", "sts.test"]);
+        assert_eq!(reached(&policy), ["open.test", "cleared.test", "partly.wide.test", "sts.test"]);
         policy.update(None, ["phi".parse().unwrap()].into());
         assert_eq!(reached(&policy), ["cleared.test"]);
         policy.expire();

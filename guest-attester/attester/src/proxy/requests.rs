@@ -88,6 +88,11 @@ impl Requests {
                 }
                 sent
             }
+            // It could use up the approval of a client's command, or put one in the audit log.
+            Request::Consult(question) if question.subject.destination().is_none() => {
+                let denied = CallError::denied("the proxy may ask only about egress");
+                connection.send(&Reply::<()>::Err(denied)).await
+            }
             Request::Consult(question) => reply(connection, verifier.consult(question)).await,
             Request::IssueJwtSvid(audiences) => {
                 reply(connection, async { verifier.jwt_svid(audiences).await.map(Secret) }).await
@@ -160,6 +165,7 @@ impl Requests {
     }
 
     async fn prove(&self, challenge: PeerChallenge) -> Reply<Bytes> {
+        self.verifier.policy_for_peers()?;
         let challenge = challenge.for_key(self.identity.public_key());
         let challenge =
             challenge.ok_or_else(|| CallError::denied("the challenge names another key"))?;

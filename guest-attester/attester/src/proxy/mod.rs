@@ -49,7 +49,7 @@ impl Proxy {
         opener: &Opener,
         reaper: &Reaper,
     ) -> io::Result<Self> {
-        let (launcher, listener) = Launcher::new(reaper.clone())?;
+        let (launcher, listener) = Launcher::new(reaper.clone(), Arc::clone(verifier))?;
         let requests = Requests {
             identity: Arc::clone(identity),
             verifier: Arc::clone(verifier),

@@ -14,18 +14,22 @@ use rustix::process::Signal;
 use sealroom_guest_boot::Network;
 use sealroom_guest_contract::{PROXY, PROXY_UID};
 use sealroom_ipc::{Connection, REQUEST_SOCKET};
+use sealroom_rules::Commands;
+use sealroom_util::Printable;
 use tokio::io::{AsyncBufReadExt, AsyncReadExt, BufReader};
 use tokio::net::UnixListener;
 use tokio::net::unix::pipe;
 
 use crate::log;
 use crate::reaper::{Child, Reaper};
+use crate::verifier::Verifier;
 
 const LAUNCHER_NAME: &str = "sealroom-proxy-launcher";
 
 pub(super) struct Launcher {
     network: Network,
     reaper: Reaper,
+    verifier: Arc<Verifier>,
 }
 
 /// It is killed when this is dropped.
@@ -36,12 +40,12 @@ pub(super) struct Process {
 
 impl Launcher {
     /// Also returns where the proxy's requests arrive.
-    pub(super) fn new(reaper: Reaper) -> io::Result<(Self, UnixListener)> {
+    pub(super) fn new(reaper: Reaper, verifier: Arc<Verifier>) -> io::Result<(Self, UnixListener)> {
         let network = Network::create()?;
         let address = SocketAddr::from_abstract_name(REQUEST_SOCKET)?;
         let listener = network.within(|| std::os::unix::net::UnixListener::bind_addr(&address))?;
         listener.set_nonblocking(true)?;
-        Ok((Self { network, reaper }, UnixListener::from_std(listener)?))
+        Ok((Self { network, reaper, verifier }, UnixListener::from_std(listener)?))
     }
 
     pub(super) async fn launch(self: Arc<Self>) -> io::Result<Process> {
@@ -55,10 +59,11 @@ impl Launcher {
             .stdin(input)
             .stdout(Stdio::null())
             .stderr(error_output);
+        let verifier = Arc::clone(&self.verifier);
         let spawn = move || self.network.confined(|| self.reaper.spawn(command));
         let child = tokio::task::spawn_blocking(spawn).await??;
         let process = Process { commands, child };
-        tokio::spawn(copy_to_log(pipe::Receiver::from_owned_fd(errors.into())?));
+        tokio::spawn(copy_to_log(pipe::Receiver::from_owned_fd(errors.into())?, verifier));
         Ok(process)
     }
 }
@@ -71,13 +76,22 @@ impl Drop for Process {
     }
 }
 
-async fn copy_to_log(errors: pipe::Receiver) {
+/// A proxy that the workload has taken over could write the workload's data here. So the text is kept
+/// only if the client could read that data anyway.
+async fn copy_to_log(errors: pipe::Receiver, verifier: Arc<Verifier>) {
     let mut errors = BufReader::new(errors);
     let mut line = Vec::new();
     while let Ok(1..) =
         (&mut errors).take(log::MAX_LINE_CHARS as u64).read_until(b'\n', &mut line).await
     {
-        log::write_as("proxy", String::from_utf8_lossy(line.trim_ascii_end()));
+        let has_command_rules = verifier.policy().borrow().rules.commands != Commands::default();
+        if verifier.is_locked() || has_command_rules {
+            log::write(
+                "the proxy's messages are hidden: this sandbox is locked or has command rules",
+            );
+        } else {
+            log::write_as("proxy", Printable(&String::from_utf8_lossy(line.trim_ascii_end())));
+        }
         line.clear();
     }
 }

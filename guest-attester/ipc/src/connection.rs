@@ -129,6 +129,17 @@ impl Connection {
         Ok((serde_json::from_slice(&bytes)?, permit))
     }
 
+    /// Like [`Self::receive_within`], but waits for room in `budget`, and holds it only while reading.
+    /// `T` must take no more memory than its JSON.
+    pub async fn receive_queued<T: DeserializeOwned>(
+        &mut self,
+        budget: &Semaphore,
+    ) -> io::Result<T> {
+        let length = self.0.read_u32().await?.to_be_bytes();
+        let _permit = budget.acquire_many(bounded(length)?).await;
+        self.receive_rest(length, length.len()).await
+    }
+
     /// Reads one message, and the descriptor that came with it. The attester never calls this.
     pub async fn receive_with<T: DeserializeOwned>(&mut self) -> io::Result<(T, Option<OwnedFd>)> {
         let mut length = [0; 4];

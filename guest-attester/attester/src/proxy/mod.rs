@@ -27,8 +27,8 @@ use crate::verifier::Verifier;
 
 const QUEUE_LENGTH: usize = 16;
 const ACCEPT_RETRY: Duration = Duration::from_millis(100);
-/// For all replies that are being read: four of an agent's largest, in hex.
-const MAX_REPLY_BYTES: usize = 9 << 20;
+/// For all replies that are being read. It has room for the largest message.
+const MAX_REPLY_BYTES: usize = 10 << 20;
 
 static REPLY_BYTES: Semaphore = Semaphore::const_new(MAX_REPLY_BYTES);
 
@@ -90,8 +90,8 @@ impl Proxy {
     }
 
     pub(crate) async fn ask<T: DeserializeOwned>(&self, command: Command) -> Result<T, CallError> {
-        let reply = self.connect(command).await?.receive_within(&REPLY_BYTES).await;
-        reply.map(|(reply, _memory)| reply).map_err(|_| {
+        let reply = self.connect(command).await?.receive_queued(&REPLY_BYTES).await;
+        reply.map_err(|_| {
             CallError::unavailable("the guest's proxy gave no answer; see `sandbox logs`")
         })?
     }

@@ -68,7 +68,8 @@ impl Storage {
     }
 
     fn ask(&mut self, request: &Request) -> io::Result<Stream> {
-        let (opener, bytes) = (self.opener.clone(), request.to_bytes(self.id));
+        let opener = self.opener.clone();
+        let bytes = request.to_bytes(self.id);
         self.wait(async move {
             let mut stream = opener.open(Purpose::Storage).await?;
             stream.write_all(&bytes).await.map(|()| stream)
@@ -77,10 +78,8 @@ impl Storage {
 
     /// One frame, of what is unsent and `more`. An empty one ends the object.
     fn send(&mut self, more: &[u8]) -> io::Result<()> {
-        let (mut stream, unsent) = (
-            self.open.take().ok_or(io::ErrorKind::NotConnected)?,
-            std::mem::take(&mut self.unsent),
-        );
+        let mut stream = self.open.take().ok_or(io::ErrorKind::NotConnected)?;
+        let unsent = std::mem::take(&mut self.unsent);
         let length = u32::try_from(unsent.len() + more.len()).map_err(io::Error::other)?;
         self.wait(async {
             let sent = async {

@@ -36,8 +36,8 @@ impl Authority {
                 .to_vec()
                 .into(),
         );
-        (terms.use_authority_key_identifier_extension, terms.extended_key_usages) =
-            (true, vec![ExtendedKeyUsagePurpose::ServerAuth]);
+        terms.use_authority_key_identifier_extension = true;
+        terms.extended_key_usages = vec![ExtendedKeyUsagePurpose::ServerAuth];
         let leaf = terms.signed_by(&self.server_key, &self.issuer).map_err(io::Error::other)?;
         let builder = ServerConfig::builder_with_provider(crate::trust::provider())
             .with_safe_default_protocol_versions();
@@ -45,8 +45,8 @@ impl Authority {
         let mut config = builder
             .and_then(|it| it.with_no_client_auth().with_single_cert(vec![leaf.into()], key))
             .map_err(io::Error::other)?;
-        (config.alpn_protocols, config.send_tls13_tickets) =
-            (vec![b"h2".into(), b"http/1.1".into()], 0);
+        config.alpn_protocols = vec![b"h2".into(), b"http/1.1".into()];
+        config.send_tls13_tickets = 0;
         Ok(Arc::new(config))
     }
 }

@@ -147,7 +147,8 @@ pub(crate) fn swap(
     value: &SecretValue,
     headers: &mut HeaderMap,
 ) -> Result<(), Refusal> {
-    let (real, stand_in) = (value.expose().trim_ascii(), surrogate.text.as_bytes());
+    let real = value.expose().trim_ascii();
+    let stand_in = surrogate.text.as_bytes();
     let replaced = |text: &[u8]| {
         memmem::find(text, stand_in)
             .map(|at| Zeroizing::new([&text[..at], real, &text[at + stand_in.len()..]].concat()))

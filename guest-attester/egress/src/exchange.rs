@@ -102,8 +102,8 @@ impl Proxy {
         let lifetime = Duration::from_secs(
             answer.expires_in.unwrap_or(UNSTATED_LIFETIME_SECONDS).min(MAX_LIFETIME_SECONDS),
         );
-        let (token, mut kept) =
-            (Arc::new(SecretValue::new(answer.access_token.into_bytes())), lock(&self.tokens.0));
+        let token = Arc::new(SecretValue::new(answer.access_token.into_bytes()));
+        let mut kept = lock(&self.tokens.0);
         if kept.len() < MAX_KEPT {
             kept.insert(
                 (exchange.clone(), destination.clone()),

@@ -90,7 +90,8 @@ impl Proxy {
             Ok(upstream) => self.carry(Box::new(stream), upstream, destination, origin).await,
             // Its protocol is unknown, so this is for whoever looks at the bytes.
             Err(refusal) => {
-                let (mut stream, line) = (stream, refusal.as_line());
+                let mut stream = stream;
+                let line = refusal.as_line();
                 drop(stream.write_all(line.as_bytes()).await.and(stream.shutdown().await));
             }
         }
@@ -225,11 +226,9 @@ impl Session {
         }
         let destination = Destination::parse(&request.uri().to_string(), Protocol::Tcp)
             .map_err(Refusal::malformed)?;
-        let (upstream, proxy, origin) = (
-            self.proxy.tunnel(&destination, &self.origin).await?,
-            Arc::clone(&self.proxy),
-            self.origin.clone(),
-        );
+        let upstream = self.proxy.tunnel(&destination, &self.origin).await?;
+        let proxy = Arc::clone(&self.proxy);
+        let origin = self.origin.clone();
         self.after_upgrade(hyper::upgrade::on(request), |stream| {
             proxy.carry(stream, upstream, destination, origin)
         });

@@ -144,7 +144,8 @@ pub(crate) struct Masker {
 
 impl Masker {
     pub(crate) fn new(echoes: &Arc<Echoes>, destination: &Destination) -> Self {
-        let (echoes, destination) = (Arc::clone(echoes), destination.clone());
+        let echoes = Arc::clone(echoes);
+        let destination = destination.clone();
         Self { echoes, destination, tail: Vec::new(), messages: None }
     }
 
@@ -184,7 +185,8 @@ impl Masker {
 
     fn push(&mut self, chunk: &[u8]) -> Bytes {
         // A response may outlast the first use of a credential.
-        let (window, needles) = ([&self.tail, chunk].concat(), self.echoes.at(&self.destination));
+        let window = [&self.tail, chunk].concat();
+        let needles = self.echoes.at(&self.destination);
         let mut masked = Bytes::from(masked(&window, &needles));
         let longest =
             needles.iter().map(|it| it.len() * spellings::MAX_ESCAPE_BYTES).max().unwrap_or(0);
@@ -292,20 +294,22 @@ mod tests {
 
     #[test]
     fn a_full_line_of_base_64_waits_for_the_next() {
-        let (mut masker, start) = (masker("abcd"), "x".repeat(73));
+        let mut masker = masker("abcd");
+        let start = "x".repeat(73);
         let passed = [format!("{start}abc\n"), "d ".into()].map(|it| masker.push(it.as_bytes()));
         assert_eq!(passed.concat(), format!("{start}***** ").as_bytes());
     }
 
     proptest! {
-        #[test]
-        fn no_split_lets_a_whole_echo_through_or_changes_the_rest(
-            text in "(a|b|KEY|d| ){0,20}", key in "abcd|ab cd", size in 1..9_usize,
-        ) {
-            let (text, mut masker) = (text.replace("KEY", &key), masker(&key));
-            let pieces: Vec<_> = text.as_bytes().chunks(size).map(|chunk| masker.push(chunk)).collect();
-            let passed = String::from_utf8([pieces.concat(), masker.finish().unwrap_or_default().to_vec()].concat()).unwrap();
-            prop_assert_eq!(passed, text.replace(&key, &"*".repeat(key.len())));
+            #[test]
+            fn no_split_lets_a_whole_echo_through_or_changes_the_rest(
+                text in "(a|b|KEY|d| ){0,20}", key in "abcd|ab cd", size in 1..9_usize,
+            ) {
+    let text = text.replace("KEY", &key);
+    let mut masker = masker(&key);
+                let pieces: Vec<_> = text.as_bytes().chunks(size).map(|chunk| masker.push(chunk)).collect();
+                let passed = String::from_utf8([pieces.concat(), masker.finish().unwrap_or_default().to_vec()].concat()).unwrap();
+                prop_assert_eq!(passed, text.replace(&key, &"*".repeat(key.len())));
+            }
         }
-    }
 }

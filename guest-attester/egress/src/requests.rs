@@ -56,8 +56,10 @@ impl Session {
                 .get(UPGRADE)
                 .is_some_and(|it| it.as_bytes().eq_ignore_ascii_case(b"websocket"));
         let upgrade = is_websocket.then(|| hyper::upgrade::on(&mut request));
-        let ((mut head, mut body), policy) = (request.into_parts(), self.proxy.policy());
-        let ((protocol, destination), version) = (self.target(&head)?, head.version);
+        let (mut head, mut body) = request.into_parts();
+        let policy = self.proxy.policy();
+        let (protocol, destination) = self.target(&head)?;
+        let version = head.version;
         let route = Route { protocol, destination, offer_http2: version == Version::HTTP_2 };
 
         let own = if self.tunnel.is_none() && protocol == Protocol::Http {
@@ -92,11 +94,9 @@ impl Session {
         }
         drop_hop_headers(response.headers_mut());
         if response.status() == StatusCode::SWITCHING_PROTOCOLS {
-            let (ours, theirs) = (
-                upgrade
-                    .ok_or_else(|| Refusal::denied("the upstream switched protocols unasked"))?,
-                hyper::upgrade::on(&mut response),
-            );
+            let ours = upgrade
+                .ok_or_else(|| Refusal::denied("the upstream switched protocols unasked"))?;
+            let theirs = hyper::upgrade::on(&mut response);
             mark_upgrade(response.headers_mut());
             let masker = masker();
             self.after_upgrade(ours, |stream| async move {
@@ -170,7 +170,8 @@ impl Session {
         let Route { protocol, destination, .. } = route;
         let method =
             if head.headers.contains_key(UPGRADE) { WEBSOCKET } else { head.method.as_str() };
-        let (method, path) = (method.to_owned(), upstream::path_of(&head.uri).to_owned());
+        let method = method.to_owned();
+        let path = upstream::path_of(&head.uri).to_owned();
         let ruling = policy.rules.egress.decide(
             *protocol,
             destination,
@@ -254,8 +255,8 @@ async fn carry_websocket(
     let Some(masker) = masker else {
         return tokio::io::copy_bidirectional(&mut own, &mut upstream).await.map(drop);
     };
-    let ((mut from_own, to_own), (from_upstream, mut to_upstream)) =
-        (tokio::io::split(own), tokio::io::split(upstream));
+    let (mut from_own, to_own) = tokio::io::split(own);
+    let (from_upstream, mut to_upstream) = tokio::io::split(upstream);
     let outward = async {
         tokio::io::copy(&mut from_own, &mut to_upstream).await?;
         to_upstream.shutdown().await

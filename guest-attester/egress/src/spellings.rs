@@ -108,19 +108,20 @@ mod tests {
     }
 
     proptest! {
-        #[test]
-        fn any_mix_of_escapes_is_found_whole_and_a_shorter_text_is_not(
-            key in "k[a-z0-9/+=]{7,20}", styles in prop::collection::vec(0..9_u8, 21),
-        ) {
-            let pieces: Vec<_> = key.bytes().zip(styles).map(|(byte, style)| spell(byte, style)).collect();
-            let (whole, cut) = (format!("<{}>", pieces.concat()), pieces[..pieces.len() - 1].concat());
-            prop_assert!(places(whole.as_bytes(), key.as_bytes()).any(|it| it == (1..whole.len() - 1)));
-            prop_assert_eq!(places(cut.as_bytes(), key.as_bytes()).count(), 0);
-        }
+            #[test]
+            fn any_mix_of_escapes_is_found_whole_and_a_shorter_text_is_not(
+                key in "k[a-z0-9/+=]{7,20}", styles in prop::collection::vec(0..9_u8, 21),
+            ) {
+                let pieces: Vec<_> = key.bytes().zip(styles).map(|(byte, style)| spell(byte, style)).collect();
+    let whole = format!("<{}>", pieces.concat());
+    let cut = pieces[..pieces.len() - 1].concat();
+                prop_assert!(places(whole.as_bytes(), key.as_bytes()).any(|it| it == (1..whole.len() - 1)));
+                prop_assert_eq!(places(cut.as_bytes(), key.as_bytes()).count(), 0);
+            }
 
-        #[test]
-        fn no_place_lies_outside_the_text(text in r"[\\%&#;ux0-9a]{0,40}", key in r"[\\%&a]{1,4}") {
-            prop_assert!(places(text.as_bytes(), key.as_bytes()).all(|it| it.end <= text.len()));
+            #[test]
+            fn no_place_lies_outside_the_text(text in r"[\\%&#;ux0-9a]{0,40}", key in r"[\\%&a]{1,4}") {
+                prop_assert!(places(text.as_bytes(), key.as_bytes()).all(|it| it.end <= text.len()));
+            }
         }
-    }
 }

@@ -134,7 +134,8 @@ mod tests {
         let marked = rcgen::IsCa::Ca(rcgen::BasicConstraints::Unconstrained);
         let vouches = |(is_ca, key_usages)| {
             let mut terms = rcgen::CertificateParams::new(["own.test".to_owned()]).unwrap();
-            (terms.is_ca, terms.key_usages) = (is_ca, key_usages);
+            terms.is_ca = is_ca;
+            terms.key_usages = key_usages;
             let listed =
                 rcgen::CertifiedIssuer::self_signed(terms, rcgen::KeyPair::generate().unwrap())
                     .unwrap();
@@ -156,12 +157,10 @@ mod tests {
     #[test]
     fn a_listed_certificate_holds_only_for_its_name_and_its_time() {
         let mut terms = rcgen::CertificateParams::new(["own.test".to_owned()]).unwrap();
-        (terms.is_ca, terms.not_after) = (
-            rcgen::IsCa::Ca(rcgen::BasicConstraints::Unconstrained),
-            rcgen::date_time_ymd(2030, 1, 1),
-        );
-        let (leaf, cache) =
-            (terms.self_signed(&rcgen::KeyPair::generate().unwrap()).unwrap(), Cache::default());
+        terms.is_ca = rcgen::IsCa::Ca(rcgen::BasicConstraints::Unconstrained);
+        terms.not_after = rcgen::date_time_ymd(2030, 1, 1);
+        let leaf = terms.self_signed(&rcgen::KeyPair::generate().unwrap()).unwrap();
+        let cache = Cache::default();
         let verifier = cache.verifier(b"", vec![Certificate(leaf.der().to_vec())]);
         let holds = |(name, seconds): (&'static str, u64)| {
             let now = UnixTime::since_unix_epoch(std::time::Duration::from_secs(seconds));

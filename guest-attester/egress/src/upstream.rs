@@ -167,8 +167,8 @@ impl Sender {
     ) -> io::Result<impl Future<Output = hyper::Result<Response<Incoming>>> + use<>> {
         type Answer =
             std::pin::Pin<Box<dyn Future<Output = hyper::Result<Response<Incoming>>> + Send>>;
-        let ((mut head, body), authority) =
-            (request.into_parts(), route.destination.authority(route.protocol));
+        let (mut head, body) = request.into_parts();
+        let authority = route.destination.authority(route.protocol);
         let uri = Uri::builder().path_and_query(path_of(&head.uri));
         Ok(match self {
             Self::Http2(sender) => {
@@ -177,8 +177,8 @@ impl Sender {
                 Box::pin(sender.send_request(Request::from_parts(head, body))) as Answer
             }
             Self::Http1(sender) => {
-                (head.uri, head.version) =
-                    (uri.build().map_err(io::Error::other)?, Version::HTTP_11);
+                head.uri = uri.build().map_err(io::Error::other)?;
+                head.version = Version::HTTP_11;
                 head.headers.insert(HOST, authority.try_into().map_err(io::Error::other)?);
                 // HTTP/2 may split this header, and HTTP/1.1 must not.
                 let cookies: Vec<_> =

@@ -37,7 +37,8 @@ impl Buffer {
     pub(crate) fn in_front_of(path: &Path, kind: Disk) -> io::Result<Self> {
         let open = |path: &Path| File::options().read(true).write(kind == Disk::Scratch).open(path);
         let device = devices::node(format!("loop{}", kind as u8));
-        let (control, disk) = (open(&device)?, open(path)?);
+        let control = open(&device)?;
+        let disk = open(path)?;
         let descriptor = disk.as_raw_fd().cast_unsigned() as usize;
         // SAFETY: this command takes a descriptor as its argument, and touches no memory of ours.
         unsafe {

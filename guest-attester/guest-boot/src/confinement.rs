@@ -144,7 +144,8 @@ impl Confinement {
 
 /// Starts the first process of the namespaces, which only keeps them alive. Returns its ID.
 fn start_holder(platform: Platform) -> io::Result<i32> {
-    let (own, (mut report, reporter)) = (File::open("/proc/self/ns/pid")?, io::pipe()?);
+    let own = File::open("/proc/self/ns/pid")?;
+    let (mut report, reporter) = io::pipe()?;
     unshare(UnshareFlags::NEWPID)?;
     // SAFETY: this process has one thread, so the child finds no lock held.
     let child = match unsafe { libc::fork() } {

@@ -90,7 +90,9 @@ pub(crate) fn open_verified(disk: &Path, root: &VerityRoot) -> Result<PathBuf, B
 
 impl Table {
     fn verity(disk: &Path, root: &VerityRoot) -> Self {
-        let (disk, blocks, hash) = (disk.display(), root.data_blocks, root.hash);
+        let disk = disk.display();
+        let blocks = root.data_blocks;
+        let hash = root.hash;
         // An I/O error panics too. Otherwise the host could make a chosen file seem to be absent.
         let parameters = format!(
             "1 {disk} {disk} {BLOCK_BYTES} {BLOCK_BYTES} {blocks} {blocks} sha256 {hash} - \

@@ -78,10 +78,9 @@ pub fn add_local_route(address: Ipv4Addr, prefix: u8) -> io::Result<()> {
 }
 
 fn ask_kernel(kind: u16, flags: u16, body: &[u8]) -> io::Result<()> {
-    let (socket, mut answer) = (
-        net::socket_with(AddressFamily::NETLINK, SocketType::RAW, SocketFlags::CLOEXEC, None)?,
-        [0; 128],
-    );
+    let socket =
+        net::socket_with(AddressFamily::NETLINK, SocketType::RAW, SocketFlags::CLOEXEC, None)?;
+    let mut answer = [0; 128];
     let length = u32::try_from(16 + body.len()).map_err(io::Error::other)?;
     let message = [
         &length.to_ne_bytes()[..],

@@ -107,8 +107,10 @@ pub fn steer_every_port(steered: Steered) -> Result<(TcpListener, Steering), Boo
         // A port that only root may bind is in no workload's way.
         let listener = TcpListener::bind((address, 1))?;
         let sockets = create(MAP_CREATE, &[MAP_TYPE_SOCKMAP, 4, 8, 1])?;
-        let (key, value) = (0_u32, u64::from(number(&listener)));
-        let ([key_low, key_high], [value_low, value_high]) = (pointer(&key), pointer(&value));
+        let key = 0_u32;
+        let value = u64::from(number(&listener));
+        let [key_low, key_high] = pointer(&key);
+        let [value_low, value_high] = pointer(&value);
         bpf(MAP_UPDATE_ELEM, &[number(&sockets), 0, key_low, key_high, value_low, value_high])?;
 
         let code = program(steered, sockets.as_raw_fd());
@@ -119,8 +121,8 @@ pub fn steer_every_port(steered: Steered) -> Result<(TcpListener, Steering), Boo
         ]);
         load[2..6].copy_from_slice(&[pointer(&code), pointer(b"Apache-2.0\0")].concat());
         load[17] = ATTACH_SK_LOOKUP;
-        let (loaded, namespace) =
-            (create(PROG_LOAD, &load)?, File::open("/proc/thread-self/ns/net")?);
+        let loaded = create(PROG_LOAD, &load)?;
+        let namespace = File::open("/proc/thread-self/ns/net")?;
         let link = create(LINK_CREATE, &[number(&loaded), number(&namespace), ATTACH_SK_LOOKUP])?;
         Ok((listener, Steering { _link: link, _sockets: sockets }))
     };

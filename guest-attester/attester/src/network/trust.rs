@@ -47,10 +47,8 @@ pub(super) fn publish(own: &[u8], rules: &Rules) -> io::Result<()> {
         .chain(rules.upstream_ca.iter().chain(tied.map(|it| &it.certificate)).map(|it| &it.0[..]))
         .chain(public.iter().map(pem::Pem::contents))
         .collect();
-    let (blocks, lines): (Vec<_>, _) = (
-        roots.iter().map(|der| pem::Pem::new("CERTIFICATE", *der)).collect(),
-        pem::EncodeConfig::new().set_line_ending(pem::LineEnding::LF),
-    );
+    let blocks: Vec<_> = roots.iter().map(|der| pem::Pem::new("CERTIFICATE", *der)).collect();
+    let lines = pem::EncodeConfig::new().set_line_ending(pem::LineEnding::LF);
     fs::create_dir_all(FOLDER)?;
     // In place, since the image's bundles may be covered by this very file.
     fs::write(BUNDLE, pem::encode_many_config(&blocks, lines))?;
@@ -84,7 +82,8 @@ fn java_store(roots: &[&[u8]]) -> Result<Vec<u8>, std::num::TryFromIntError> {
         u16::try_from(text.len()).map(|length| [&length.to_be_bytes(), text.as_bytes()].concat())
     };
     for (index, der) in roots.iter().enumerate() {
-        let (alias, date) = (text(&format!("root{index}"))?, [0; 8]);
+        let alias = text(&format!("root{index}"))?;
+        let date = [0; 8];
         store.extend(
             [
                 &TRUSTED_CERTIFICATE.to_be_bytes()[..],

@@ -77,8 +77,8 @@ fn figure(path: &Path, name: &str) -> io::Result<u64> {
 }
 
 pub(super) fn usage() -> io::Result<Usage> {
-    let (of_workload, workspace) =
-        (|file, name| figure(&Path::new(CGROUP).join(file), name), rustix::fs::statvfs(WORKSPACE)?);
+    let of_workload = |file, name| figure(&Path::new(CGROUP).join(file), name);
+    let workspace = rustix::fs::statvfs(WORKSPACE)?;
     Ok(Usage {
         cpu_millis: of_workload("cpu.stat", "usage_usec")? / 1000,
         memory_bytes: of_workload("memory.current", "")?,
@@ -95,7 +95,8 @@ pub(super) struct Frozen(());
 
 impl Frozen {
     pub(super) async fn all() -> io::Result<Self> {
-        let (folder, frozen) = (Path::new(CGROUP), Self(()));
+        let folder = Path::new(CGROUP);
+        let frozen = Self(());
         fs::write(folder.join("cgroup.freeze"), "1")?;
         await_event(folder, "frozen", 1).await.map(|()| frozen)
     }

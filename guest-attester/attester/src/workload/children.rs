@@ -75,8 +75,9 @@ impl Children {
         if let Some(spawner) = spawners.get(&name) {
             return Ok(spawner.clone());
         }
-        let ((orders, received), shared, is_apart) =
-            (mpsc::channel(), Arc::clone(&self.0), name.is_some());
+        let (orders, received) = mpsc::channel();
+        let shared = Arc::clone(&self.0);
+        let is_apart = name.is_some();
         // Children inherit their confinement from this thread. If that fails, it starts none.
         std::thread::Builder::new().spawn(move || {
             let confined = shared.confinement.apply_to_children(
@@ -97,11 +98,11 @@ impl Children {
             self.0.started.fetch_add(1, Ordering::Relaxed),
             self.0.confinement.processes_per_command(),
         )?;
-        let (mut command, [stdin, stdout, stderr]) =
-            (launcher::command(&launch, &self.0.environment, &cgroup.processes_file()), streams);
+        let mut command = launcher::command(&launch, &self.0.environment, &cgroup.processes_file());
+        let [stdin, stdout, stderr] = streams;
         command.stdin(stdin).stdout(stdout).stderr(stderr);
-        let ((reply, process), unconfined) =
-            (oneshot::channel(), || io::Error::other("the workload could not be confined"));
+        let (reply, process) = oneshot::channel();
+        let unconfined = || io::Error::other("the workload could not be confined");
         self.spawner(launch.manifest.map(|(name, _)| name.as_str()))?
             .send((command, cgroup, reply))
             .map_err(|_| unconfined())?;

@@ -162,9 +162,8 @@ impl Gate {
         mut raw: Replies<ExecResponse>,
         events: &mpsc::Sender<Result<ExecResponse, Status>>,
     ) -> Result<(), Status> {
-        let (mut output, send) = (CommandOutput::default(), |event| {
-            events.send(Ok(ExecResponse { event: Some(event) }))
-        });
+        let mut output = CommandOutput::default();
+        let send = |event| events.send(Ok(ExecResponse { event: Some(event) }));
         while let Some(event) = raw.next().await {
             match event?.event {
                 Some(Event::Stdout(bytes)) => output.stdout.extend(bytes),

@@ -107,8 +107,8 @@ impl Service {
             .and_modify(|path| path.push(':'))
             .or_default()
             .push_str(network::PYTHON_FOLDER);
-        let (environment, gate) =
-            (network::variables().chain(environment).collect(), Gate(Arc::clone(&verifier)));
+        let environment = network::variables().chain(environment).collect();
+        let gate = Gate(Arc::clone(&verifier));
         let children = Children::start(Arc::clone(&confinement), network, environment, reaper)?;
         let disk = Disk::default();
         Ok(Arc::new_cyclic(|own| Self {

@@ -44,7 +44,9 @@ pub(super) fn open_without_links(path: &Path) -> io::Result<OwnedFd> {
 
 /// For this process and all that it starts, for good.
 pub(super) fn apply(manifest: &Manifest) -> io::Result<()> {
-    let (read, all, mut ruleset) = (AccessFs::from_read(VERSION), all_rights(), ruleset()?);
+    let read = AccessFs::from_read(VERSION);
+    let all = all_rights();
+    let mut ruleset = ruleset()?;
     let mut grant = |path: &Path, access: BitFlags<AccessFs>| {
         let file = open_without_links(path).map_err(|error| {
             io::Error::other(format!("its manifest's path {}: {error}", path.display()))

@@ -51,17 +51,21 @@ pub(super) fn format(device: &File, bytes: u64) -> io::Result<()> {
         return Err(io::Error::other("expected a disk of 8 MiB to 16 TiB"));
     }
     let inodes = (INODES_WANTED / groups).clamp(2048, 8192).next_multiple_of(BLOCK / INODE_BYTES);
-    let (table_blocks, first_blocks) =
-        (inodes * INODE_BYTES / BLOCK, 1 + (groups * DESCRIPTOR_BYTES).div_ceil(BLOCK));
-    let (mut first, table, mut free_blocks) = (blocks(first_blocks)?, blocks(table_blocks)?, 0);
+    let table_blocks = inodes * INODE_BYTES / BLOCK;
+    let first_blocks = 1 + (groups * DESCRIPTOR_BYTES).div_ceil(BLOCK);
+    let mut first = blocks(first_blocks)?;
+    let table = blocks(table_blocks)?;
+    let mut free_blocks = 0;
 
     for group in 0..groups {
         // Two bitmaps, the inodes, and in the first group the root's entries.
-        let (start, is_first) = (group * BLOCKS_PER_GROUP, u64::from(group == 0));
+        let start = group * BLOCKS_PER_GROUP;
+        let is_first = u64::from(group == 0);
         let bitmaps = start + is_first * first_blocks;
         let free = bitmaps - start + 2 + table_blocks + is_first
             ..BLOCKS_PER_GROUP.min(block_count - start);
-        let (free_count, taken) = (free.end - free.start, is_first * RESERVED_INODES);
+        let free_count = free.end - free.start;
+        let taken = is_first * RESERVED_INODES;
         free_blocks += free_count;
         let descriptor = [
             (0, 4, bitmaps),
@@ -101,7 +105,9 @@ pub(super) fn format(device: &File, bytes: u64) -> io::Result<()> {
 }
 
 fn write_root(device: &File, table: u64, entries: u64) -> io::Result<()> {
-    let (mut inodes, mut folder, owner) = (blocks(1)?, blocks(1)?, WORKLOAD_UID.into());
+    let mut inodes = blocks(1)?;
+    let mut folder = blocks(1)?;
+    let owner = WORKLOAD_UID.into();
     // Mode, user, size, group, links, sectors, its one block, and the size of its extra fields.
     let inode = [
         (0x00, 2, 0o40755),

@@ -35,13 +35,13 @@ pub struct Faults {
 
 impl Faults {
     pub(super) fn from_now_on() -> io::Result<Self> {
-        let log = rustix::fs::open(
+        let log: File = rustix::fs::open(
             devices::node("kmsg"),
             OFlags::NONBLOCK | OFlags::CLOEXEC,
             Mode::empty(),
         )?
         .into();
-        let (log, mut first): (File, _) = (log, [0; MAX_RECORD_BYTES]);
+        let mut first = [0; MAX_RECORD_BYTES];
         let length = (&log).read(&mut first)?;
         // A record's second field counts from the boot.
         if first[..length].split(|byte| *byte == b',').nth(1) != Some(b"0") {

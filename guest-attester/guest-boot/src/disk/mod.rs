@@ -39,7 +39,8 @@ pub fn mount_scratch_disk(
     confinement: &Confinement,
 ) -> Result<Faults, BootError> {
     require_init()?;
-    let (disk, bytes) = (devices::node(DEVICE), u64::from(mib) << 20);
+    let disk = devices::node(DEVICE);
+    let bytes = u64::from(mib) << 20;
     let tags = bytes / BLOCK_BYTES as u64 * TAG_BYTES;
     let check = || match File::open(&disk)?.seek(SeekFrom::End(0))? {
         actual if actual != bytes => {

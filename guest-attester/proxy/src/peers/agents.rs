@@ -35,7 +35,8 @@ impl Agents {
         request: Request<Body>,
         as_http2: bool,
     ) -> Result<Response<Body>, Failure> {
-        let (path, headers) = (request.uri().path(), request.headers());
+        let path = request.uri().path();
+        let headers = request.headers();
         let document = match path {
             _ if request.method() != Method::GET => None,
             CARD_PATH => Some(self.signed_card(address, headers).await?.as_json().clone()),
@@ -161,7 +162,8 @@ async fn send(
             tokio::spawn(connection);
             return Ok(sender.send_request(Request::from_parts(head, body)).await?);
         }
-        (head.uri, head.version) = (messages::path_of(&head).parse()?, Version::HTTP_11);
+        head.uri = messages::path_of(&head).parse()?;
+        head.version = Version::HTTP_11;
         head.headers.insert(HOST, address.authority().try_into()?);
         // A server that left the body unread would take it for another request, with any headers.
         head.headers.insert(CONNECTION, HeaderValue::from_static("close"));

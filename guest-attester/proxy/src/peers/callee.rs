@@ -28,7 +28,8 @@ impl Peers {
         let Ok(stream) = endpoint.accept(stream).await else { return };
         let peer = Arc::clone(stream.peer());
         let service = service_fn(move |request| {
-            let (peers, peer) = (Arc::clone(&self), Arc::clone(&peer));
+            let peers = Arc::clone(&self);
+            let peer = Arc::clone(&peer);
             async move {
                 Ok::<_, Infallible>(
                     peers.deliver(&peer, request).await.unwrap_or_else(Failure::into_response),
@@ -88,10 +89,8 @@ impl Peers {
         } else {
             (None, messages::streamed(body))
         };
-        let (covered, signer) = (
-            address.signed_part(&head, digested.as_ref()),
-            (peer.did_wba().unwrap_or_default(), peer.did_key()),
-        );
+        let covered = address.signed_part(&head, digested.as_ref());
+        let signer = (peer.did_wba().unwrap_or_default(), peer.did_key());
         let checked = self.signatures.lock().unwrap_or_else(PoisonError::into_inner).check(
             &covered,
             &signature,

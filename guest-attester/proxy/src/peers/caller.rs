@@ -91,8 +91,8 @@ impl Peers {
         if head.version == Version::HTTP_2 {
             head.headers.insert(WAS_HTTP2, HeaderValue::from_static("1"));
         }
-        (head.uri, head.version) =
-            (covered.url.parse().map_err(Failure::bad_request)?, Version::HTTP_2);
+        head.uri = covered.url.parse().map_err(Failure::bad_request)?;
+        head.version = Version::HTTP_2;
         Ok(Request::from_parts(head, body))
     }
 

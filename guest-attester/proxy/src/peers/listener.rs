@@ -17,7 +17,8 @@ impl Peers {
     pub(crate) async fn serve_workload(self: Arc<Self>, socket: TcpStream) {
         drop(socket.set_nodelay(true));
         let service = service_fn(move |request| {
-            let (peers, request) = (Arc::clone(&self), discarding_the_rest(request));
+            let peers = Arc::clone(&self);
+            let request = discarding_the_rest(request);
             async move {
                 Ok::<_, Infallible>(
                     peers.call(request).await.unwrap_or_else(Failure::into_response),

@@ -18,7 +18,8 @@ const SOURCES: [(&str, &str); 3] = [
 const MODULE: &str = "from ._tools import bind as _bind\n\n_bind(__name__)\n";
 
 pub(super) fn publish(rules: &Rules) -> io::Result<()> {
-    let (package, servers) = (Path::new(PACKAGE), serde_json::to_string(&rules.mcp)?);
+    let package = Path::new(PACKAGE);
+    let servers = serde_json::to_string(&rules.mcp)?;
     if rules.mcp.is_empty() && !package.try_exists()? {
         return fs::create_dir_all(FOLDER);
     }

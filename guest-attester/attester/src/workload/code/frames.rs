@@ -14,10 +14,12 @@ const MAX_FORMATS: usize = 16;
 
 /// `None` when the code begins to run.
 pub(super) async fn next(frames: &mut (impl AsyncRead + Unpin)) -> io::Result<Option<Event>> {
-    let (mut formats, mut room, invalid) =
-        (BTreeMap::new(), MAX_RESULT_BYTES, || io::Error::from(io::ErrorKind::InvalidData));
+    let mut formats = BTreeMap::new();
+    let mut room = MAX_RESULT_BYTES;
+    let invalid = || io::Error::from(io::ErrorKind::InvalidData);
     for _ in 0..=MAX_FORMATS {
-        let (kind, length) = (frames.read_u8().await?, frames.read_u32().await? as usize);
+        let kind = frames.read_u8().await?;
+        let length = frames.read_u32().await? as usize;
         room = room.checked_sub(length).ok_or_else(invalid)?;
         let mut bytes = vec![0; length];
         frames.read_exact(&mut bytes).await?;

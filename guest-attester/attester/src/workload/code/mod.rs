@@ -75,8 +75,9 @@ impl Contexts {
             )));
         }
         let context = named.entry(context).or_default();
-        let (slot, mut presence, children) =
-            (Arc::clone(&context.interpreter), context.presence.subscribe(), self.children.clone());
+        let slot = Arc::clone(&context.interpreter);
+        let mut presence = context.presence.subscribe();
+        let children = self.children.clone();
         let (events, replies) = mpsc::channel(QUEUE_LENGTH);
         tokio::spawn(async move {
             let run = async {
@@ -117,7 +118,8 @@ impl Interpreter {
     }
 
     async fn run(&mut self, code: &str, timeout: Duration, events: &Events) -> CodeEnd {
-        let (Self { process, input, frames, .. }, mut timed_out) = (&mut *self, false);
+        let Self { process, input, frames, .. } = &mut *self;
+        let mut timed_out = false;
         let (begun, mut has_begun) = watch::channel(false);
         let converse = async {
             input
@@ -155,7 +157,8 @@ impl Interpreter {
 
     async fn obituary(&mut self) -> CodeError {
         self.process.kill();
-        let (exit, mut said) = (self.process.exit().await, Vec::new());
+        let exit = self.process.exit().await;
+        let mut said = Vec::new();
         if let Some(complaints) = &mut self.complaints {
             drop(
                 tokio::time::timeout(

@@ -66,7 +66,8 @@ impl Commands {
         let admitted = self.gate.admit(&start).await?;
         let id = self.started.fetch_add(1, Ordering::Relaxed);
         let (command, supervision) = Command::start(&self.children, id, start, &admitted).await?;
-        let (replies, known) = (command.follow(0), Arc::clone(&self.known));
+        let replies = command.follow(0);
+        let known = Arc::clone(&self.known);
         lock(&known).insert(id, Arc::clone(&command));
         tokio::spawn(async move {
             let feeder = tokio::spawn(feed(requests, Arc::clone(&command)));

@@ -57,7 +57,8 @@ impl Output {
 
     pub(super) fn push(&mut self, kind: Kind, bytes: Bytes) {
         let chunk = Chunk { offset: self.end, kind, bytes };
-        (self.end, self.weight) = (chunk.end(), self.weight + chunk.weight());
+        self.end = chunk.end();
+        self.weight = self.weight + chunk.weight();
         self.chunks.push_back(chunk);
         self.trim();
     }
@@ -105,7 +106,8 @@ mod tests {
 
     #[test]
     fn a_reader_loses_nothing_and_without_one_only_the_end_is_kept() {
-        let (mut output, piece) = (Output::default(), Bytes::from(vec![7; 50 << 10]));
+        let mut output = Output::default();
+        let piece = Bytes::from(vec![7; 50 << 10]);
         output.attach(0);
         (0..3).for_each(|_| output.push(Event::Stdout, piece.clone()));
         assert!(!output.has_room());

@@ -113,7 +113,8 @@ impl Command {
     /// Takes all that the command wrote before it exited. A process that it left behind may keep the
     /// pipe open, so its end is not awaited.
     async fn collect(&self, mut pipe: pipe::Receiver, kind: Kind) -> Option<()> {
-        let (mut buffer, mut output) = (Vec::with_capacity(CHUNK_BYTES), self.output.subscribe());
+        let mut buffer = Vec::with_capacity(CHUNK_BYTES);
+        let mut output = self.output.subscribe();
         let mut exit = std::pin::pin!(self.process.exit());
         let mut keep = async |bytes: &[u8]| {
             drop(output.wait_for(Output::has_room).await);
@@ -144,9 +145,13 @@ impl Command {
 
     /// Becomes the reader of its output, from `offset` or else from the oldest that is kept.
     pub(super) fn follow(self: &Arc<Self>, mut offset: u64) -> Replies<ExecResponse> {
-        let (command, (events, replies), mut turn) =
-            (Arc::clone(self), mpsc::channel(QUEUE_LENGTH), 0);
-        self.output.send_modify(|output| (offset, turn) = (output.attach(offset), output.turn));
+        let command = Arc::clone(self);
+        let (events, replies) = mpsc::channel(QUEUE_LENGTH);
+        let mut turn = 0;
+        self.output.send_modify(|output| {
+            offset = output.attach(offset);
+            turn = output.turn;
+        });
         tokio::spawn(async move {
             let mut output = command.output.subscribe();
             let replaced = async move { drop(output.wait_for(|output| output.turn != turn).await) };
@@ -170,7 +175,8 @@ impl Command {
             offset,
             terminal: self.terminal.is_some(),
         };
-        let (mut event, mut output) = (Some(Event::Started(started)), self.output.subscribe());
+        let mut event = Some(Event::Started(started));
+        let mut output = self.output.subscribe();
         loop {
             let is_last = matches!(event, Some(Event::Exit(_)));
             if events.send(Ok(ExecResponse { event: event.take() })).await.is_err() || is_last {

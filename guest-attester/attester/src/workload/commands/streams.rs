@@ -23,8 +23,9 @@ pub(in crate::workload) struct Streams {
 impl Streams {
     /// Also returns the process's ends.
     pub(in crate::workload) fn pipes() -> io::Result<(Self, [OwnedFd; 3])> {
-        let ((stdin, input), (output, stdout), (errors, stderr)) =
-            (io::pipe()?, io::pipe()?, io::pipe()?);
+        let (stdin, input) = io::pipe()?;
+        let (output, stdout) = io::pipe()?;
+        let (errors, stderr) = io::pipe()?;
         let ours = Self {
             input: Sender::from_owned_fd(input.into())?,
             output: Receiver::from_owned_fd(output.into())?,
@@ -42,10 +43,8 @@ impl Streams {
         rustix::fs::fcntl_setfl(&master, OFlags::NONBLOCK)?;
         let theirs = give_to_workload(pty::ioctl_tiocgptpeer(&master, flags)?)?;
         // A terminal polls like a pipe, which is all that these types need.
-        let (input, output) = (
-            Sender::from_owned_fd_unchecked(master.try_clone()?)?,
-            Receiver::from_owned_fd_unchecked(master.try_clone()?)?,
-        );
+        let input = Sender::from_owned_fd_unchecked(master.try_clone()?)?;
+        let output = Receiver::from_owned_fd_unchecked(master.try_clone()?)?;
         Ok((
             Self { input, output, errors: None, terminal: Some(master) },
             [theirs.try_clone()?, theirs.try_clone()?, theirs],

@@ -33,8 +33,8 @@ impl Files {
 
         let disk = self.disk.clone();
         self.stream(path, move |path, sink| {
-            let (mut file, send) =
-                (open_regular(&path)?, |step| sink.send(ReadFileResponse { step: Some(step) }));
+            let mut file = open_regular(&path)?;
+            let send = |step| sink.send(ReadFileResponse { step: Some(step) });
             loop {
                 let mut chunk = Vec::with_capacity(FILE_CHUNK_BYTES);
                 if (&mut file).take(FILE_CHUNK_BYTES as u64).read_to_end(&mut chunk)? == 0 {

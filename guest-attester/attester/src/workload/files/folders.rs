@@ -91,7 +91,8 @@ impl Files {
     ) -> Result<(), Status> {
         self.admit(Access::Change, &from).await?;
         self.admit(Access::Change, &to).await?;
-        let (source, target) = (resolve(&from), resolve(&to));
+        let source = resolve(&from);
+        let target = resolve(&to);
         self.as_workload(Access::Change, format!("{from} to {to}"), |_| fs::rename(source, target))
             .await
     }

@@ -78,7 +78,8 @@ impl Files {
     }
 
     async fn admit(&self, access: Access, path: &str) -> Result<(), Status> {
-        let (verb, path) = (if access == Access::Read { "read" } else { "write" }, resolve(path));
+        let verb = if access == Access::Read { "read" } else { "write" };
+        let path = resolve(path);
         let path: PathBuf = path.components().collect();
         Gate(Arc::clone(&self.verifier)).admit_call(verb, &path.to_string_lossy()).await.map(drop)
     }
@@ -120,8 +121,9 @@ impl Files {
             )
         })?;
         let is_locked = self.verifier.is_locked();
-        let (confinement, resolved, (done, outcome)) =
-            (Arc::clone(&self.confinement), resolve(&path), oneshot::channel());
+        let confinement = Arc::clone(&self.confinement);
+        let resolved = resolve(&path);
+        let (done, outcome) = oneshot::channel();
         std::thread::Builder::new().spawn(move || {
             let outcome = confinement
                 .act_as_workload()
@@ -150,7 +152,8 @@ impl Files {
         path: String,
         work: impl FnOnce(PathBuf, Sink<T>) -> io::Result<()> + Send + 'static,
     ) -> Replies<T> {
-        let (files, (sender, replies)) = (self.clone(), mpsc::channel(QUEUE_LENGTH));
+        let files = self.clone();
+        let (sender, replies) = mpsc::channel(QUEUE_LENGTH);
         let sink = Sink(sender.clone());
         tokio::spawn(async move {
             if let Err(status) =

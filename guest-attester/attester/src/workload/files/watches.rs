@@ -44,7 +44,8 @@ impl Watch {
     fn run(&mut self) -> io::Result<()> {
         self.add(PathBuf::new(), false)?;
         self.report(FileChange::Watching, Path::new(""))?;
-        let (source, mut buffer) = (self.inotify.try_clone()?, [MaybeUninit::uninit(); 4096]);
+        let source = self.inotify.try_clone()?;
+        let mut buffer = [MaybeUninit::uninit(); 4096];
         let mut events = inotify::Reader::new(&source, &mut buffer);
         while !self.sink.0.is_closed() {
             match events.next() {

@@ -17,8 +17,8 @@ impl Job {
         archive.follow_symlinks(false);
         for entry in walkdir::WalkDir::new(OUTPUTS).min_depth(1) {
             let entry = entry?;
-            let (name, kind) =
-                (entry.path().strip_prefix(OUTPUTS).map_err(io::Error::other)?, entry.file_type());
+            let name = entry.path().strip_prefix(OUTPUTS).map_err(io::Error::other)?;
+            let kind = entry.file_type();
             if !(kind.is_file() || kind.is_dir() || kind.is_symlink()) {
                 self.remark(format_args!(
                     "{} is left out: it is a pipe or a socket",

@@ -50,8 +50,9 @@ impl Job {
 
     fn enter(&self, stage: JobStage, total_bytes: u64) {
         let mut progress = lock(&self.0.progress);
-        (progress.stage, progress.done_bytes, progress.total_bytes) =
-            (stage.into(), 0, total_bytes);
+        progress.stage = stage.into();
+        progress.done_bytes = 0;
+        progress.total_bytes = total_bytes;
     }
 
     fn advance(&self, bytes: u64) {
@@ -64,7 +65,8 @@ impl Job {
 
     /// A receipt names files and their content alone, so empty folders go and modes become one.
     fn hash_inputs(&self) -> anyhow::Result<Files> {
-        let (root, mut inputs) = (Path::new(INPUTS), Files::new());
+        let root = Path::new(INPUTS);
+        let mut inputs = Files::new();
         let listing = Listing::of(root)?;
         ensure!(listing.others.is_empty(), "{INPUTS} holds something that is not a file");
         self.enter(JobStage::Hashing, listing.bytes());
@@ -75,7 +77,8 @@ impl Job {
             }
         }
         for path in listing.files.into_keys() {
-            let (file, mut tally) = (File::open(root.join(&path))?, Tally::default());
+            let file = File::open(root.join(&path))?;
+            let mut tally = Tally::default();
             file.set_permissions(Permissions::from_mode(0o644))?;
             let mut file = BufReader::with_capacity(FILE_CHUNK_BYTES, file);
             while let count @ 1.. = io::copy(&mut io::Read::take(&mut file, 8 << 20), &mut tally)? {
@@ -95,8 +98,8 @@ impl Service {
     }
 
     pub(super) async fn begin_job(self: Arc<Self>, request: StartJobRequest) -> Result<(), Status> {
-        let (job, storage_token) =
-            (self.job()?.clone(), sealroom_rpc::field("storage_token", &request.storage_token)?);
+        let job = self.job()?.clone();
+        let storage_token = sealroom_rpc::field("storage_token", &request.storage_token)?;
         let key = Key::new(request.key.unwrap_or_default().expose())
             .map_err(|error| Status::invalid_argument(error.to_string()))?;
         if job.0.has_begun.load(Ordering::Relaxed) {
@@ -119,15 +122,17 @@ impl Service {
     async fn run_job(&self, job: &Job) -> anyhow::Result<Ran> {
         let hashing = job.clone();
         let inputs = spawn_blocking(move || hashing.hash_inputs()).await??;
-        let (expected, actual) = (lock(&job.0.progress).inputs_sha256.clone(), digest_of(&inputs));
+        let expected = lock(&job.0.progress).inputs_sha256.clone();
+        let actual = digest_of(&inputs);
         ensure!(
             expected.is_empty() || expected.parse().is_ok_and(|expected| actual == expected),
             "{INPUTS} holds other files than those it was started with, perhaps from another call with its request ID"
         );
         job.enter(JobStage::Running, 0);
-        let ((output, log), logging) = (io::pipe()?, job.clone());
-        let (mut output, process) =
-            (pipe::Receiver::from_owned_fd(output.into())?, self.spawn_entry(log.into()).await?);
+        let (output, log) = io::pipe()?;
+        let logging = job.clone();
+        let mut output = pipe::Receiver::from_owned_fd(output.into())?;
+        let process = self.spawn_entry(log.into()).await?;
         let collector = tokio::spawn(async move {
             let mut buffer = vec![0; CHUNK_BYTES];
             while let Ok(count @ 1..) = output.read(&mut buffer).await {

@@ -136,7 +136,8 @@ impl Service {
         key: Key,
         ran: anyhow::Result<Ran>,
     ) {
-        let (service, job) = (Arc::clone(self), job.clone());
+        let service = Arc::clone(self);
+        let job = job.clone();
         let store = move || {
             let mut outcome = ran.and_then(|ran| Ok((ran, job.list_outputs()?)));
             loop {

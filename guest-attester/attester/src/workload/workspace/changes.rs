@@ -32,8 +32,8 @@ impl Snapshot {
         // What goes meanwhile changes its folder.
         for entry in walkdir::WalkDir::new(WORKSPACE).same_file_system(true).into_iter().flatten() {
             let Ok(metadata) = entry.metadata() else { continue };
-            let (changed, mut hasher) =
-                ((metadata.ctime(), metadata.ctime_nsec()), DefaultHasher::new());
+            let changed = (metadata.ctime(), metadata.ctime_nsec());
+            let mut hasher = DefaultHasher::new();
             (metadata.ino(), metadata.len(), changed).hash(&mut hasher);
             snapshot.digest = snapshot.digest.wrapping_add(hasher.finish());
             snapshot.latest = snapshot.latest.max(changed);

@@ -56,11 +56,14 @@ impl Workspace {
         is_in_memory: bool,
     ) -> anyhow::Result<Self> {
         let (record, key, lease) = verifier.open_workspace().await?;
-        let (storage_token, key) = (record.storage_token.parse()?, Key::new(key.expose())?);
-        let (mut head, mut known) = (None, Known::default());
+        let storage_token = record.storage_token.parse()?;
+        let key = Key::new(key.expose())?;
+        let mut head = None;
+        let mut known = Known::default();
         if record.version > 0 {
-            let (hash, source, key) =
-                (record.hash.parse()?, Storage::new(storage_token, opener.clone()), key.clone());
+            let hash = record.hash.parse()?;
+            let source = Storage::new(storage_token, opener.clone());
+            let key = key.clone();
             let head = *head.insert(ObjectId::head(record.version, &hash));
             let restore = move || {
                 let mut reader = Reader::open(source, key, head, Some(hash))?;

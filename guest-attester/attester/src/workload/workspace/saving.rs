@@ -124,8 +124,9 @@ impl Service {
         let frozen = timeout(FREEZE_DEADLINE, Frozen::all())
             .await
             .context("the workload does not stop")??;
-        let (key, version, known) =
-            (workspace.key.clone(), versions.next, Arc::clone(&versions.known));
+        let key = workspace.key.clone();
+        let version = versions.next;
+        let known = Arc::clone(&versions.known);
         let mut storage = Storage::new(workspace.storage_token, self.origin.opener.clone());
         let upload = move || {
             let writer = Writer::new(&mut storage, &key, version, &known);
@@ -147,12 +148,14 @@ impl Service {
     /// Commits what is uploaded, if anything is.
     async fn commit(&self, workspace: &Workspace, versions: &mut Versions) -> anyhow::Result<()> {
         let Some((written, _, occasion)) = &versions.uploaded else { return Ok(()) };
-        let (hash, version) = (Sha256Digest::of(&written.head), versions.next);
+        let hash = Sha256Digest::of(&written.head);
+        let version = versions.next;
         self.verifier.commit_workspace(hash, *occasion == Occasion::Checkpoint).await?;
         let Some((written, snapshot, _)) = versions.uploaded.take() else { return Ok(()) };
         let Written { content_bytes, uploaded_bytes, known, .. } = written;
-        (versions.next, versions.head, versions.known) =
-            (version + 1, Some(ObjectId::head(version, &hash)), Arc::new(known));
+        versions.next = version + 1;
+        versions.head = Some(ObjectId::head(version, &hash));
+        versions.known = Arc::new(known);
         versions.committed = PauseResponse {
             workspace: workspace.name.clone(),
             version,

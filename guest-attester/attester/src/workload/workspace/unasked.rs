@@ -21,7 +21,8 @@ impl Service {
         let interval = Duration::from_secs(
             if seconds == 0 { DEFAULT_INTERVAL_SECONDS } else { seconds }.into(),
         );
-        let (Ok(workspace), mut pause) = (self.workspace(), interval) else { return };
+        let Ok(workspace) = self.workspace() else { return };
+        let mut pause = interval;
         loop {
             sleep(std::mem::replace(&mut pause, interval)).await;
             if !workspace.is_paused()
@@ -38,7 +39,8 @@ impl Service {
 
     /// For every end but a kill, after which the verifier takes no version.
     pub(crate) async fn save_at_the_end(&self) {
-        let (start, mut next_upload) = (Instant::now(), Duration::ZERO);
+        let start = Instant::now();
+        let mut next_upload = Duration::ZERO;
         while self.workspace().is_ok()
             && !self.verifier.is_killed()
             && start.elapsed() < END_PATIENCE

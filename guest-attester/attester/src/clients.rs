@@ -22,7 +22,7 @@ pub(crate) async fn serve(
     service: Arc<Service>,
     proxy: Proxy,
 ) {
-    // An honest host keeps to half of this; the rest covers connections that are still closing.
+    // An honest host uses at most half of these permits; the rest covers connections that are still closing.
     let permits = Arc::new(Semaphore::new(2 * (MAX_CLIENT_STREAMS + MAX_PEER_STREAMS)));
     let warm_up = tokio::spawn(warm_up::when_idle(
         Arc::clone(&identity),

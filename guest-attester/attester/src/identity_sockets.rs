@@ -1,4 +1,4 @@
-//! The sockets at which the workload uses its identity. Only its user can open them.
+//! The sockets at which the workload uses its identity. Only the workload's user can open them.
 
 use std::fs::{self, Permissions};
 use std::io;

@@ -1,5 +1,6 @@
-//! PID 1 of every guest. It proves what runs, keeps the keys, and obeys only its verifier and its
-//! claimant. It parses no network traffic of the workload or of a peer: an unprivileged proxy does.
+//! PID 1 of every guest. It attests the guest, keeps the keys, and obeys only its verifier and its
+//! claimant, the client that has claimed the sandbox.
+//! It parses no network traffic of the workload or of a peer: an unprivileged proxy does.
 //!
 //! The host reads the console, so nothing is printed once the guest has enrolled. From then on
 //! diagnostics go to a log that only the claimant can read.
@@ -39,12 +40,12 @@ use crate::proxy::Proxy;
 use crate::reaper::Reaper;
 use crate::report::ReportSource;
 use crate::verifier::{LinkError, Verifier};
-use crate::workload::{Origin, Service};
+use crate::workload::{LaunchContext, Service};
 
 const ENROLMENT_RETRIES: usize = 2;
 const RETRY_PAUSE: Duration = Duration::from_secs(10);
 
-/// Runs the guest to its end. Any process but PID 1 can only be a launcher.
+/// Runs the guest until it powers off. Outside PID 1, this program only launches a command or the proxy.
 pub fn run() -> ExitCode {
     // Anywhere else this would mount over the system's folders and switch the machine off.
     if std::process::id() != 1 {
@@ -67,7 +68,7 @@ fn start() -> anyhow::Result<()> {
     outcome
 }
 
-/// Returns an error only before the guest holds anything of a client's.
+/// Returns an error only before the guest holds any client data, since errors go to the console.
 async fn serve(options: CommandLine, confinement: Confinement) -> anyhow::Result<()> {
     let platform = options.platform;
     let mut source = ReportSource::open(platform)?;
@@ -107,7 +108,7 @@ async fn serve(options: CommandLine, confinement: Confinement) -> anyhow::Result
     let network = Network::start(&proxy, &ca, verifier.policy(), Arc::clone(&confinement))
         .context("cannot set up the network")?;
     identity_sockets::open(&proxy).context("cannot open the identity sockets")?;
-    let origin = Origin {
+    let launch = LaunchContext {
         id,
         digest: own.measurement(),
         document,
@@ -115,7 +116,7 @@ async fn serve(options: CommandLine, confinement: Confinement) -> anyhow::Result
         opener: opener.clone(),
     };
     let service =
-        Service::new(origin, proxy.clone(), Arc::clone(&verifier), network, confinement, reaper)?;
+        Service::new(launch, proxy.clone(), Arc::clone(&verifier), network, confinement, reaper)?;
     boot::silence_console()?;
     std::panic::set_hook(Box::new(|_| boot::power_off()));
     let _ready = opener.open(Purpose::Ready).await?;
@@ -125,7 +126,7 @@ async fn serve(options: CommandLine, confinement: Confinement) -> anyhow::Result
         () = verifier.refused() => {}
         () = verifier.watch() => {}
         () = verifier.lifetime_over() => {}
-        never = verifier.renew_for_ever() => match never {},
+        never = verifier.renew_periodically() => match never {},
         never = verifier.close_egress_on_expiry() => match never {},
     }
     workload::kill_all();
@@ -137,7 +138,7 @@ async fn serve(options: CommandLine, confinement: Confinement) -> anyhow::Result
     };
     tokio::select! {
         () = end => {}
-        // Each is dropped, so that no client waits for a handshake.
+        // Drop new connections, so that no client waits for a handshake.
         () = async { while incoming.next().await.is_some() {} } => {}
     }
     Ok(())

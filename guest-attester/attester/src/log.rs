@@ -1,4 +1,4 @@
-//! The guest's diagnostic log, which only its claimant reads.
+//! The guest's diagnostic log, which only the client that claimed the sandbox can read.
 //!
 //! A client of a locked or redacted sandbox reads it too, so no line holds a byte that the workload chose.
 
@@ -21,7 +21,7 @@ struct Log(VecDeque<LogLine>);
 impl Log {
     fn push(&mut self, source: &str, message: &str) {
         let message: String = message.chars().take(MAX_LINE_CHARS).collect();
-        // A retry each second must not push out all else.
+        // A retry each second must not push out every other line.
         if self.0.back().is_some_and(|last| last.source == source && last.message == message) {
             return;
         }

@@ -56,12 +56,12 @@ impl Reaper {
 }
 
 impl Child {
-    /// `None` once it is reaped, since its ID may then be another process's.
+    /// `None` once the child is reaped, since its ID may then belong to another process.
     pub(crate) fn pid(&self) -> Option<Pid> {
         self.status.borrow().is_none().then_some(self.pid)
     }
 
-    /// As a shell gives it: 128 more than the number of a signal that ended it.
+    /// As in a shell, a child that a signal killed has the code 128 plus the signal's number.
     pub(crate) async fn exit_code(&self) -> u32 {
         let status = self.status.clone().wait_for(Option::is_some).await.ok().and_then(|it| *it);
         let signal = || status.and_then(|it| it.terminating_signal()).unwrap_or_default();

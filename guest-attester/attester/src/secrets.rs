@@ -14,7 +14,7 @@ use sealroom_proto::v1::{Admission, Secret};
 const STAGING: &str = ".incoming";
 
 /// Replaces each file in one step, so that a running command never reads half a value. A brokered
-/// secret's file holds its surrogate.
+/// secret's file holds its surrogate: a random placeholder, which the proxy replaces with the value.
 pub(crate) fn install(
     Admission { secrets, names, .. }: &Admission,
     policy: &mut Policy,
@@ -29,7 +29,7 @@ pub(crate) fn install(
     }
     for Secret { name, value, brokering } in secrets {
         let name: SecretName = name.parse()?;
-        // A new file would be closed to the commands that run under a manifest.
+        // Keep the file: Landlock would deny a new one to running commands that have a command manifest.
         if value.is_none()
             && policy.surrogates.contains_key(&name)
             && folder.join(name.as_str()).try_exists()?

@@ -1,4 +1,4 @@
-//! One prefix of the host's storage, for a thread that may block.
+//! Blocking access to the objects under one storage prefix on the host.
 
 use std::collections::{BTreeSet, VecDeque};
 use std::io::{self, Read};
@@ -12,18 +12,18 @@ use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::runtime::Handle;
 
 const DEADLINE: Duration = Duration::from_secs(120);
-/// The next object need not wait until the last is durable.
-const MAX_UNANSWERED: usize = 2;
+/// How many uploads may still await the host's confirmation when the next one starts.
+const MAX_UNCONFIRMED: usize = 2;
 /// Smaller pieces are sent together.
 const FRAME_BYTES: usize = 64 << 10;
 
 pub(crate) struct Storage {
-    id: StorageToken,
+    token: StorageToken,
     opener: Opener,
     runtime: Handle,
     open: Option<Stream>,
     unsent: Vec<u8>,
-    unanswered: VecDeque<Stream>,
+    unconfirmed: VecDeque<Stream>,
     /// Whether the host was at fault for an error.
     pub(crate) has_failed: bool,
 }
@@ -35,48 +35,48 @@ fn wait<T>(runtime: &Handle, work: impl Future<Output = io::Result<T>>) -> io::R
     outcome.map_err(|error| io::Error::new(error.kind(), format!("the host's storage: {error}")))
 }
 
-async fn answer(stream: &mut Stream) -> io::Result<()> {
+async fn read_outcome(stream: &mut Stream) -> io::Result<()> {
     Ok(outcome::read(stream).await??)
 }
 
 impl Storage {
-    pub(crate) fn new(id: StorageToken, opener: Opener) -> Self {
+    pub(crate) fn new(token: StorageToken, opener: Opener) -> Self {
         Self {
-            id,
+            token,
             opener,
             runtime: Handle::current(),
             open: None,
             unsent: Vec::new(),
-            unanswered: VecDeque::new(),
+            unconfirmed: VecDeque::new(),
             has_failed: false,
         }
     }
 
-    /// Returns once it is durable.
+    /// Returns once the object is durable.
     pub(crate) fn put(&mut self, object: ObjectId, bytes: &[u8]) -> io::Result<()> {
         self.begin(object).and_then(|()| self.append(bytes)).and_then(|()| self.sync())
     }
 
     /// Deletes the objects of `version` and of earlier ones, except for `kept`.
     pub(crate) fn prune(&mut self, version: u64, kept: BTreeSet<ObjectId>) -> io::Result<()> {
-        let mut stream = self.ask(&Request::Prune(version, kept))?;
-        self.wait(answer(&mut stream))
+        let mut stream = self.request(&Request::Prune(version, kept))?;
+        self.wait(read_outcome(&mut stream))
     }
 
     fn wait<T>(&mut self, work: impl Future<Output = io::Result<T>>) -> io::Result<T> {
         wait(&self.runtime, work).inspect_err(|_| self.has_failed = true)
     }
 
-    fn ask(&mut self, request: &Request) -> io::Result<Stream> {
+    fn request(&mut self, request: &Request) -> io::Result<Stream> {
         let opener = self.opener.clone();
-        let bytes = request.to_bytes(self.id);
+        let bytes = request.to_bytes(self.token);
         self.wait(async move {
             let mut stream = opener.open(Purpose::Storage).await?;
             stream.write_all(&bytes).await.map(|()| stream)
         })
     }
 
-    /// One frame, of what is unsent and `more`. An empty one ends the object.
+    /// Sends the buffered bytes and `more` as one frame. An empty frame ends the object.
     fn send(&mut self, more: &[u8]) -> io::Result<()> {
         let mut stream = self.open.take().ok_or(io::ErrorKind::NotConnected)?;
         let unsent = std::mem::take(&mut self.unsent);
@@ -87,8 +87,8 @@ impl Storage {
                 stream.write_all(more).await
             };
             match sent.await {
-                // The host may have said why it hung up.
-                Err(error) => answer(&mut stream).await.and(Err(error)),
+                // The host may have sent an error before it closed the stream.
+                Err(error) => read_outcome(&mut stream).await.and(Err(error)),
                 sent => sent,
             }
         })?;
@@ -96,18 +96,18 @@ impl Storage {
         Ok(())
     }
 
-    fn settle(&mut self, unanswered: usize) -> io::Result<()> {
+    fn await_confirmations(&mut self, unconfirmed: usize) -> io::Result<()> {
         if self.open.is_some() {
             if !self.unsent.is_empty() {
                 self.send(&[])?;
             }
             self.send(&[])?;
-            self.unanswered.extend(self.open.take());
+            self.unconfirmed.extend(self.open.take());
         }
-        while self.unanswered.len() > unanswered
-            && let Some(mut stream) = self.unanswered.pop_front()
+        while self.unconfirmed.len() > unconfirmed
+            && let Some(mut stream) = self.unconfirmed.pop_front()
         {
-            self.wait(answer(&mut stream))?;
+            self.wait(read_outcome(&mut stream))?;
         }
         Ok(())
     }
@@ -115,13 +115,13 @@ impl Storage {
 
 impl Sink for Storage {
     fn begin(&mut self, object: ObjectId) -> io::Result<()> {
-        self.settle(MAX_UNANSWERED)?;
-        self.open = Some(self.ask(&Request::Put(object))?);
+        self.await_confirmations(MAX_UNCONFIRMED)?;
+        self.open = Some(self.request(&Request::Put(object))?);
         Ok(())
     }
 
     fn append(&mut self, bytes: &[u8]) -> io::Result<()> {
-        // A piece's tag would take a write of its own, so it goes with the next frame.
+        // Buffer the remainder, or each encrypted piece's tag would cost a write of its own.
         let (whole, rest) = bytes.split_at(bytes.len() / FRAME_BYTES * FRAME_BYTES);
         if !whole.is_empty() || self.unsent.len() >= FRAME_BYTES {
             self.send(whole)?;
@@ -131,7 +131,7 @@ impl Sink for Storage {
     }
 
     fn sync(&mut self) -> io::Result<()> {
-        self.settle(0)
+        self.await_confirmations(0)
     }
 }
 
@@ -139,8 +139,8 @@ impl Source for Storage {
     type Object = Download;
 
     fn open(&mut self, object: ObjectId, offset: u32) -> io::Result<Download> {
-        let mut stream = self.ask(&Request::Get(object, offset))?;
-        self.wait(answer(&mut stream)).map(|()| Download(self.runtime.clone(), stream))
+        let mut stream = self.request(&Request::Get(object, offset))?;
+        self.wait(read_outcome(&mut stream)).map(|()| Download(self.runtime.clone(), stream))
     }
 }
 

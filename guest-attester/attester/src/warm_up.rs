@@ -1,7 +1,7 @@
 //! A guest that waits in a pool runs a client's first call, against itself. That reads the
 //! first programs from the disk and, under emulation, has their code translated.
 //!
-//! Nothing of it leaves the guest but a request for a report, and it runs only the image's `true`.
+//! The warm-up runs only the image's `true`, and the host sees only a request for a report.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -18,7 +18,7 @@ use crate::proxy::Proxy;
 use crate::verifier::Verifier;
 use crate::workload::Service;
 
-/// A client that asked for a cold start has come by then.
+/// After a cold start the client connects within this time, which cancels the warm-up.
 const DELAY: Duration = Duration::from_millis(500);
 
 pub(crate) async fn when_idle(

@@ -10,14 +10,14 @@ use sealroom_rules::Host;
 
 use crate::SandboxCa;
 
-/// Issues under the sandbox's CA.
+/// Issues server certificates under the sandbox's CA.
 pub struct Authority {
     issuer: Issuer<'static, KeyPair>,
     server_key: KeyPair,
 }
 
 impl Authority {
-    /// With a new key for its servers.
+    /// Generates the key that all those certificates share.
     pub fn new(ca: &SandboxCa) -> io::Result<Self> {
         Ok(Self {
             issuer: ca.issuer()?,
@@ -25,20 +25,21 @@ impl Authority {
         })
     }
 
-    /// TLS that poses as `host`, with HTTP/2 and HTTP/1.1.
+    /// A TLS server configuration that impersonates `host`, with HTTP/2 and HTTP/1.1.
     pub fn server(&self, host: &Host) -> io::Result<Arc<ServerConfig>> {
-        let mut terms =
+        let mut parameters =
             CertificateParams::new([host.as_str().to_owned()]).map_err(io::Error::other)?;
-        terms.distinguished_name.push(DnType::CommonName, "Sealroom upstream");
+        parameters.distinguished_name.push(DnType::CommonName, "Sealroom upstream");
         // Every leaf has the same key, from which rcgen would derive the same serial number.
-        terms.serial_number = Some(
+        parameters.serial_number = Some(
             sealroom_util::Sha256Digest::of(host.as_str().as_bytes()).as_bytes()[..16]
                 .to_vec()
                 .into(),
         );
-        terms.use_authority_key_identifier_extension = true;
-        terms.extended_key_usages = vec![ExtendedKeyUsagePurpose::ServerAuth];
-        let leaf = terms.signed_by(&self.server_key, &self.issuer).map_err(io::Error::other)?;
+        parameters.use_authority_key_identifier_extension = true;
+        parameters.extended_key_usages = vec![ExtendedKeyUsagePurpose::ServerAuth];
+        let leaf =
+            parameters.signed_by(&self.server_key, &self.issuer).map_err(io::Error::other)?;
         let builder = ServerConfig::builder_with_provider(crate::trust::provider())
             .with_safe_default_protocol_versions();
         let key = PrivatePkcs8KeyDer::from(self.server_key.serialize_der()).into();

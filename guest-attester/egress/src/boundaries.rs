@@ -1,4 +1,4 @@
-//! Where the messages of a binary stream end, told from their headers.
+//! Where the messages of a binary stream end, according to their headers.
 
 pub(crate) struct Boundaries {
     /// The length of what follows a header, once that is whole.

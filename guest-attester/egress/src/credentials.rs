@@ -44,12 +44,12 @@ const PLACEHOLDERS: [&str; 11] = [
     "x-oauth-basic",
 ];
 
-/// The forms in which a credential was sent, for masking.
-pub(crate) type Forms = Vec<Zeroizing<Vec<u8>>>;
+/// The encodings in which an upstream may echo a credential.
+pub(crate) type Encodings = Vec<Zeroizing<Vec<u8>>>;
 
 /// The value, and the part of its base 64 that is the same whatever stands around it, at each of
 /// three alignments. None depends on the workload, which could otherwise crowd one out.
-pub(crate) fn forms_of(value: &[u8]) -> Forms {
+pub(crate) fn encodings_of(value: &[u8]) -> Encodings {
     let value = value.trim_ascii();
     // A value may bring its own scheme, such as `Token token=`, which an echo may leave out.
     let end = value.iter().rposition(|byte| *byte != b'=').unwrap_or(0);
@@ -100,8 +100,8 @@ fn is_whole(header: &[u8], surrogate: &[u8], user: Option<&str>) -> bool {
     }
 }
 
-/// The secrets that are brokered for where `route` leads.
-pub(crate) fn meant_for<'a>(
+/// The secrets that are brokered for the destination of `route`.
+pub(crate) fn brokered_for<'a>(
     policy: &'a Policy,
     route: &Route,
 ) -> impl Iterator<Item = (&'a SecretName, &'a Surrogate)> {
@@ -110,15 +110,15 @@ pub(crate) fn meant_for<'a>(
     })
 }
 
-/// The secrets whose surrogates stand in their own header of a request to their own destination.
-pub(crate) fn carried(
+/// The secrets that a request uses: it has their surrogate in the right header, for the right destination.
+pub(crate) fn used_by_request(
     policy: &Policy,
     route: &Route,
     headers: &HeaderMap,
     origin: &Origin,
 ) -> Result<Vec<SecretName>, Refusal> {
     let mut names = Vec::new();
-    for (name, Surrogate { text, brokering, .. }) in meant_for(policy, route) {
+    for (name, Surrogate { text, brokering, .. }) in brokered_for(policy, route) {
         let holds = |bytes: &[u8]| memmem::find(bytes, text.as_bytes()).is_some();
         if let Some(value) = headers.get(&brokering.header).map(HeaderValue::as_bytes)
             && (holds(value) || basic(value).is_some_and(|it| holds(&it)))
@@ -148,10 +148,10 @@ pub(crate) fn swap(
     headers: &mut HeaderMap,
 ) -> Result<(), Refusal> {
     let real = value.expose().trim_ascii();
-    let stand_in = surrogate.text.as_bytes();
+    let placeholder = surrogate.text.as_bytes();
     let replaced = |text: &[u8]| {
-        memmem::find(text, stand_in)
-            .map(|at| Zeroizing::new([&text[..at], real, &text[at + stand_in.len()..]].concat()))
+        memmem::find(text, placeholder)
+            .map(|at| Zeroizing::new([&text[..at], real, &text[at + placeholder.len()..]].concat()))
     };
     let lost = || Refusal::malformed("the surrogates in this request overlap");
     let header = headers.get_mut(&surrogate.brokering.header).ok_or_else(lost)?;
@@ -164,15 +164,18 @@ pub(crate) fn swap(
     Ok(())
 }
 
-pub(crate) fn sign_in(token: &SecretValue, headers: &mut HeaderMap) -> Result<Forms, Refusal> {
+pub(crate) fn set_bearer_token(
+    token: &SecretValue,
+    headers: &mut HeaderMap,
+) -> Result<Encodings, Refusal> {
     headers.insert(AUTHORIZATION, sensitive(&[b"Bearer ", token.expose()])?);
-    Ok(forms_of(token.expose()))
+    Ok(encodings_of(token.expose()))
 }
 
 /// HTTP/2 then keeps it out of its compression, where the workload's own headers could probe for it.
 fn sensitive(parts: &[&[u8]]) -> Result<HeaderValue, Refusal> {
     let mut value = HeaderValue::from_bytes(&Zeroizing::new(parts.concat()))
-        .map_err(|_| Refusal::denied("the credential cannot stand in a header"))?;
+        .map_err(|_| Refusal::denied("the credential is not a valid header value"))?;
     value.set_sensitive(true);
     Ok(value)
 }

@@ -20,12 +20,12 @@ const DEADLINE: Duration = Duration::from_secs(30);
 const MAX_ANSWER_BYTES: usize = 64 << 10;
 const UNSTATED_LIFETIME_SECONDS: u64 = 60;
 const MAX_LIFETIME_SECONDS: u64 = 3600;
-const MAX_KEPT: usize = 64;
+const MAX_CACHED: usize = 64;
 
-type Kept = HashMap<(TokenExchange, Destination), (Arc<SecretValue>, Instant)>;
+type TokenCache = HashMap<(TokenExchange, Destination), (Arc<SecretValue>, Instant)>;
 
 #[derive(Default)]
-pub(crate) struct Tokens(Mutex<Kept>);
+pub(crate) struct Tokens(Mutex<TokenCache>);
 
 #[derive(Deserialize)]
 struct Answer {
@@ -40,9 +40,9 @@ impl Tokens {
         exchange: &TokenExchange,
         destination: &Destination,
     ) -> Option<Arc<SecretValue>> {
-        let mut kept = lock(&self.0);
-        kept.retain(|_, (_, until)| Instant::now() < *until);
-        kept.get(&(exchange.clone(), destination.clone())).map(|(token, _)| Arc::clone(token))
+        let mut cached = lock(&self.0);
+        cached.retain(|_, (_, until)| Instant::now() < *until);
+        cached.get(&(exchange.clone(), destination.clone())).map(|(token, _)| Arc::clone(token))
     }
 }
 
@@ -103,9 +103,9 @@ impl Proxy {
             answer.expires_in.unwrap_or(UNSTATED_LIFETIME_SECONDS).min(MAX_LIFETIME_SECONDS),
         );
         let token = Arc::new(SecretValue::new(answer.access_token.into_bytes()));
-        let mut kept = lock(&self.tokens.0);
-        if kept.len() < MAX_KEPT {
-            kept.insert(
+        let mut cached = lock(&self.tokens.0);
+        if cached.len() < MAX_CACHED {
+            cached.insert(
                 (exchange.clone(), destination.clone()),
                 (Arc::clone(&token), Instant::now() + lifetime * 4 / 5),
             );

@@ -23,16 +23,16 @@ use crate::messages::{
 use crate::upstream::Pool;
 use crate::{Io, Policy, Proxy, Question, discarding_the_rest};
 
-const GREETING_DEADLINE: Duration = Duration::from_secs(30);
+const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(30);
 const TLS_HANDSHAKE: u8 = 0x16;
 const MAX_STREAMS: u32 = 32;
 
-type Sequel = std::pin::Pin<Box<dyn Future<Output = ()> + Send>>;
+type AfterUpgrade = std::pin::Pin<Box<dyn Future<Output = ()> + Send>>;
 
-/// Whose connections these are.
+/// Which commands a connection comes from.
 #[derive(Clone, Default)]
 pub struct Origin {
-    /// The name of the manifest that their commands run under.
+    /// The name of the command manifest that they run under.
     pub manifest: Option<String>,
 }
 
@@ -40,15 +40,15 @@ pub struct Origin {
 pub(crate) struct Session {
     pub(crate) proxy: Arc<Proxy>,
     pub(crate) origin: Origin,
-    /// Where it leads. `None` if each request says so.
+    /// The connection's fixed destination. `None` if each request names its own.
     pub(crate) tunnel: Option<(Protocol, Destination)>,
     pub(crate) pool: Pool,
     /// What becomes of the connection after an upgrade. It runs in the connection's own task, and so within its limit.
-    sequel: mpsc::Sender<Sequel>,
+    upgrade_task: mpsc::Sender<AfterUpgrade>,
 }
 
 impl Origin {
-    pub(crate) fn reaches(
+    pub(crate) fn check_access(
         &self,
         policy: &Policy,
         destination: &Destination,
@@ -79,7 +79,7 @@ impl Proxy {
         self.serve_http(Box::new(stream), origin, None).await;
     }
 
-    /// Serves a client that takes this for `destination`.
+    /// Serves a client that believes that it has connected directly to `destination`.
     pub async fn serve_as(
         self: Arc<Self>,
         destination: Destination,
@@ -87,8 +87,10 @@ impl Proxy {
         origin: Origin,
     ) {
         match self.tunnel(&destination, &origin).await {
-            Ok(upstream) => self.carry(Box::new(stream), upstream, destination, origin).await,
-            // Its protocol is unknown, so this is for whoever looks at the bytes.
+            Ok(upstream) => {
+                self.serve_tunnel(Box::new(stream), upstream, destination, origin).await
+            }
+            // Its protocol is unknown, so the refusal is a plain line for a person to read.
             Err(refusal) => {
                 let mut stream = stream;
                 let line = refusal.as_line();
@@ -97,7 +99,7 @@ impl Proxy {
         }
     }
 
-    /// The other end of an opaque connection, or `None` if the proxy is to read it.
+    /// Dials the upstream of an opaque TCP tunnel. `None` if the proxy must parse the connection as HTTP.
     async fn tunnel(
         &self,
         destination: &Destination,
@@ -105,9 +107,9 @@ impl Proxy {
     ) -> Result<Option<Box<dyn Io>>, Refusal> {
         let policy = self.policy();
         if policy.rules.egress.protocol(destination) != Some(Protocol::Tcp) {
-            return Ok(self.own_port(&policy, destination, origin).await);
+            return Ok(self.dial_own_port(&policy, destination, origin).await);
         }
-        origin.reaches(&policy, destination)?;
+        origin.check_access(&policy, destination)?;
         if policy
             .rules
             .egress
@@ -131,8 +133,8 @@ impl Proxy {
         Ok(Some(Box::new(policy.cancellable(upstream))))
     }
 
-    /// A loopback that no rule names is the sandbox's own.
-    pub(crate) async fn own_port(
+    /// A loopback port that no rule names is the workload's own, and not the host's.
+    pub(crate) async fn dial_own_port(
         &self,
         policy: &Policy,
         destination: &Destination,
@@ -144,8 +146,8 @@ impl Proxy {
         is_own.then(|| self.outside.dial_workload(destination.port))?.await.ok()
     }
 
-    /// Even where no rule leads, TLS is answered, so that the refusal reaches the client as a response.
-    async fn carry(
+    /// TLS is accepted even for a destination that no rule allows, so that the refusal reaches the client as a response.
+    async fn serve_tunnel(
         self: Arc<Self>,
         mut stream: Box<dyn Io>,
         upstream: Option<Box<dyn Io>>,
@@ -155,7 +157,7 @@ impl Proxy {
         if let Some(mut upstream) = upstream {
             return drop(copy_bidirectional(&mut stream, &mut upstream).await);
         }
-        let greet = async {
+        let accept = async {
             let mut stream = BufReader::new(stream);
             if stream.fill_buf().await?.first() != Some(&TLS_HANDSHAKE) {
                 return io::Result::Ok((Protocol::Http, Box::new(stream) as Box<dyn Io>));
@@ -169,7 +171,7 @@ impl Proxy {
                 ),
             ))
         };
-        if let Ok(Ok((protocol, stream))) = timeout(GREETING_DEADLINE, greet).await {
+        if let Ok(Ok((protocol, stream))) = timeout(HANDSHAKE_TIMEOUT, accept).await {
             self.serve_http(stream, origin, Some((protocol, destination))).await;
         }
     }
@@ -179,10 +181,10 @@ impl Proxy {
         stream: Box<dyn Io>,
         origin: Origin,
         tunnel: Option<(Protocol, Destination)>,
-    ) -> Sequel {
-        let (sequel, mut sequels) = mpsc::channel(1);
+    ) -> AfterUpgrade {
+        let (upgrade_task, mut upgrade_tasks) = mpsc::channel(1);
         let session =
-            Arc::new(Session { proxy: self, origin, tunnel, pool: Pool::default(), sequel });
+            Arc::new(Session { proxy: self, origin, tunnel, pool: Pool::default(), upgrade_task });
         let service = service_fn(move |request: Request<Incoming>| {
             let session = Arc::clone(&session);
             async move {
@@ -199,7 +201,7 @@ impl Proxy {
             server
                 .http1()
                 .timer(TokioTimer::new())
-                .header_read_timeout(GREETING_DEADLINE)
+                .header_read_timeout(HANDSHAKE_TIMEOUT)
                 .max_buf_size(MAX_BUFFER_BYTES)
                 .auto_date_header(false);
             server
@@ -210,8 +212,8 @@ impl Proxy {
                 .max_send_buf_size(MAX_BUFFER_BYTES)
                 .max_header_list_size(MAX_HEADER_BYTES);
             drop(server.serve_connection_with_upgrades(TokioIo::new(stream), service).await);
-            if let Ok(sequel) = sequels.try_recv() {
-                sequel.await;
+            if let Ok(upgrade_task) = upgrade_tasks.try_recv() {
+                upgrade_task.await;
             }
         })
     }
@@ -230,7 +232,7 @@ impl Session {
         let proxy = Arc::clone(&self.proxy);
         let origin = self.origin.clone();
         self.after_upgrade(hyper::upgrade::on(request), |stream| {
-            proxy.carry(stream, upstream, destination, origin)
+            proxy.serve_tunnel(stream, upstream, destination, origin)
         });
         Ok(Response::new(whole("")))
     }
@@ -242,7 +244,7 @@ impl Session {
     ) where
         F: Future<Output = ()> + Send,
     {
-        drop(self.sequel.try_send(Box::pin(async move {
+        drop(self.upgrade_task.try_send(Box::pin(async move {
             if let Ok(stream) = upgrade.await {
                 then(Box::new(TokioIo::new(stream))).await;
             }

@@ -9,12 +9,12 @@
 mod authority;
 mod boundaries;
 mod credentials;
+mod escapes;
 mod exchange;
 mod inbound;
 mod masking;
 mod messages;
 mod requests;
-mod spellings;
 mod trust;
 mod unread;
 mod upstream;
@@ -37,7 +37,7 @@ pub trait Io: AsyncRead + AsyncWrite + Unpin + Send + 'static {}
 
 impl<T: AsyncRead + AsyncWrite + Unpin + Send + 'static> Io for T {}
 
-/// All that the proxy needs of the world.
+/// The services that the proxy depends on: the host's network, the verifier and the public roots.
 #[async_trait::async_trait]
 pub trait Outside: Send + Sync + 'static {
     /// Connects through the host, which may connect to anything. `policy` has allowed it.

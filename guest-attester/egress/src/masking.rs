@@ -23,11 +23,11 @@ use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
 use zeroize::Zeroizing;
 
 use crate::boundaries::Boundaries;
-use crate::credentials::Forms;
+use crate::credentials::Encodings;
 use crate::messages::{Body, MAX_BUFFER_BYTES, Refusal};
-use crate::{Surrogate, lock, spellings};
+use crate::{Surrogate, escapes, lock};
 
-/// A shorter one would mask much that is no echo.
+/// A shorter value would often match text that is not an echo.
 const MIN_BYTES: usize = 4;
 const MAX_REMEMBERED: usize = 512;
 
@@ -36,16 +36,16 @@ type Needle = Arc<Zeroizing<Vec<u8>>>;
 /// What each destination may echo, in answer to any request.
 #[derive(Default)]
 pub(crate) struct Echoes {
-    /// The latest last.
+    /// The byte strings to mask, oldest first.
     needles: Mutex<VecDeque<(Destination, Needle)>>,
-    /// The surrogate and the revision of each secret whose value is among them.
-    learnt: Mutex<HashMap<(Destination, SecretName), (String, u64)>>,
+    /// The surrogate and the revision of each secret whose value is among `needles`.
+    known_secrets: Mutex<HashMap<(Destination, SecretName), (String, u64)>>,
 }
 
 impl Echoes {
-    pub(crate) fn note(&self, destination: &Destination, forms: Forms) {
+    pub(crate) fn remember(&self, destination: &Destination, encodings: Encodings) {
         let mut needles = lock(&self.needles);
-        for form in forms.into_iter().filter(|form| form.len() >= MIN_BYTES) {
+        for form in encodings.into_iter().filter(|form| form.len() >= MIN_BYTES) {
             needles.retain(|(to, known)| {
                 to != destination
                     || aws_lc_rs::constant_time::verify_slices_are_equal(known, &form).is_err()
@@ -55,25 +55,30 @@ impl Echoes {
         let excess = needles.len().saturating_sub(MAX_REMEMBERED);
         // The next request there learns its secrets anew.
         for (forgotten, _) in needles.drain(..excess) {
-            lock(&self.learnt).retain(|(to, _), _| *to != forgotten);
+            lock(&self.known_secrets).retain(|(to, _), _| *to != forgotten);
         }
     }
 
-    pub(crate) fn learn(
+    pub(crate) fn remember_secret(
         &self,
         to: &Destination,
         name: &SecretName,
         surrogate: &Surrogate,
-        forms: Forms,
+        encodings: Encodings,
     ) {
-        self.note(to, forms);
-        lock(&self.learnt)
+        self.remember(to, encodings);
+        lock(&self.known_secrets)
             .insert((to.clone(), name.clone()), (surrogate.text.clone(), surrogate.revision));
     }
 
-    pub(crate) fn knows(&self, to: &Destination, name: &SecretName, surrogate: &Surrogate) -> bool {
-        let learnt = lock(&self.learnt);
-        let known = learnt.get(&(to.clone(), name.clone()));
+    pub(crate) fn has_secret(
+        &self,
+        to: &Destination,
+        name: &SecretName,
+        surrogate: &Surrogate,
+    ) -> bool {
+        let known_secrets = lock(&self.known_secrets);
+        let known = known_secrets.get(&(to.clone(), name.clone()));
         known.is_some_and(|(text, revision)| {
             *text == surrogate.text && *revision == surrogate.revision
         })
@@ -115,12 +120,12 @@ pub(crate) fn require_plain_answer(response: &Response<Incoming>) -> Result<(), 
     if is_whole && codings.iter().flat_map(|name| response.headers().get_all(*name)).all(is_plain) {
         return Ok(());
     }
-    Err(Refusal::withheld(
+    Err(Refusal::bad_gateway(
         "the answer is compressed or partial, so a credential in it could not be masked",
     ))
 }
 
-/// What a text may be cut after, since no spelling of a common credential holds it.
+/// Whether text may be split after `byte`, which no encoding of a typical credential contains.
 fn is_boundary(byte: u8) -> bool {
     !byte.is_ascii_alphanumeric() && !b"-._~+/=:\\%&#;".contains(&byte)
 }
@@ -189,7 +194,7 @@ impl Masker {
         let needles = self.echoes.at(&self.destination);
         let mut masked = Bytes::from(masked(&window, &needles));
         let longest =
-            needles.iter().map(|it| it.len() * spellings::MAX_ESCAPE_BYTES).max().unwrap_or(0);
+            needles.iter().map(|it| it.len() * escapes::MAX_ESCAPE_BYTES).max().unwrap_or(0);
         let is_common = needles.iter().all(|it| !it.iter().copied().any(is_boundary));
         let ends_it =
             |byte: &u8| if is_common { is_boundary(*byte) } else { byte.is_ascii_control() };
@@ -210,8 +215,8 @@ impl Masker {
 /// The length stays, so `Content-Length` holds.
 fn masked(bytes: &[u8], needles: &[Needle]) -> Vec<u8> {
     let mut masked = bytes.to_vec();
-    for place in needles.iter().flat_map(|needle| spellings::places(bytes, needle)) {
-        masked[place].fill(b'*');
+    for range in needles.iter().flat_map(|needle| escapes::find_all(bytes, needle)) {
+        masked[range].fill(b'*');
     }
     masked
 }
@@ -265,7 +270,7 @@ mod tests {
 
     fn masker(needle: &str) -> Masker {
         let masker = Masker::new(&Arc::default(), &"api.test".parse().unwrap());
-        masker.echoes.note(&masker.destination, vec![needle.as_bytes().to_vec().into()]);
+        masker.echoes.remember(&masker.destination, vec![needle.as_bytes().to_vec().into()]);
         masker
     }
 
@@ -281,7 +286,7 @@ mod tests {
     #[test]
     fn what_is_learnt_later_is_masked_in_an_open_response() {
         let mut masker = masker("abcd");
-        masker.echoes.note(&masker.destination, vec![b"later".to_vec().into()]);
+        masker.echoes.remember(&masker.destination, vec![b"later".to_vec().into()]);
         assert_eq!(masker.push(b"later "), "***** ");
     }
 

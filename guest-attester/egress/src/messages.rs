@@ -29,7 +29,7 @@ const HOP_BY_HOP: [&str; 8] = [
     "upgrade",
 ];
 
-/// An answer of the proxy's own.
+/// An error response that the proxy generates itself.
 #[derive(Debug)]
 pub(crate) struct Refusal(StatusCode, String);
 
@@ -46,15 +46,15 @@ impl Refusal {
         Self(StatusCode::SERVICE_UNAVAILABLE, cause.to_string())
     }
 
-    pub(crate) fn withheld(cause: impl Display) -> Self {
+    pub(crate) fn bad_gateway(cause: impl Display) -> Self {
         Self(StatusCode::BAD_GATEWAY, cause.to_string())
     }
 
-    pub(crate) fn failed(place: impl Display, error: &dyn Error) -> Self {
+    pub(crate) fn failed(target: impl Display, error: &dyn Error) -> Self {
         let causes: Vec<_> = std::iter::successors(Some(error), |error| (*error).source())
             .map(ToString::to_string)
             .collect();
-        Self(StatusCode::BAD_GATEWAY, format!("cannot reach {place}: {}", causes.join(": ")))
+        Self(StatusCode::BAD_GATEWAY, format!("cannot reach {target}: {}", causes.join(": ")))
     }
 
     pub(crate) fn as_line(&self) -> String {
@@ -91,10 +91,10 @@ impl From<crate::CallError> for Refusal {
     }
 }
 
-/// The body keeps `place` until it is dropped.
-pub(crate) fn holding(body: Body, place: tokio::sync::OwnedSemaphorePermit) -> Body {
+/// The body keeps `permit` until it is dropped.
+pub(crate) fn holding(body: Body, permit: tokio::sync::OwnedSemaphorePermit) -> Body {
     body.map_err(move |error| {
-        let _ = &place;
+        let _ = &permit;
         error
     })
     .boxed()

@@ -1,4 +1,4 @@
-//! One request, from the workload to its upstream and back. It is parsed, judged and written anew,
+//! One request, from the workload to its upstream and back. It is parsed, authorised and serialised again,
 //! so the upstream frames it as the proxy did. A redirect is only ever passed on.
 
 use std::sync::Arc;
@@ -25,7 +25,7 @@ use crate::{Consent, Io, Policy, Question, Secret, credentials, masking};
 const MAX_HELD_BYTES: usize = 1 << 20;
 pub(crate) const MAX_HELD_KIB_IN_ALL: usize = 12 << 10;
 pub(crate) const MAX_AT_ONCE: usize = 96;
-/// Servers and their front ends let these stand in for what the rules judged.
+/// Servers and their front ends let these override the host, method or path that the rules checked.
 const OVERRIDES: [&str; 11] = [
     "forwarded",
     "x-forwarded-host",
@@ -63,7 +63,7 @@ impl Session {
         let route = Route { protocol, destination, offer_http2: version == Version::HTTP_2 };
 
         let own = if self.tunnel.is_none() && protocol == Protocol::Http {
-            self.proxy.own_port(&policy, &route.destination, &self.origin).await
+            self.proxy.dial_own_port(&policy, &route.destination, &self.origin).await
         } else {
             None
         };
@@ -94,8 +94,11 @@ impl Session {
         }
         drop_hop_headers(response.headers_mut());
         if response.status() == StatusCode::SWITCHING_PROTOCOLS {
-            let ours = upgrade
-                .ok_or_else(|| Refusal::denied("the upstream switched protocols unasked"))?;
+            let ours = upgrade.ok_or_else(|| {
+                Refusal::denied(
+                    "the upstream switched protocols, although the request asked for no upgrade",
+                )
+            })?;
             let theirs = hyper::upgrade::on(&mut response);
             mark_upgrade(response.headers_mut());
             let masker = masker();
@@ -115,7 +118,7 @@ impl Session {
 
     /// Whether a credential goes there, from this sandbox or from another of its workload.
     fn may_echo(&self, policy: &Policy, route: &Route) -> bool {
-        credentials::meant_for(policy, route).next().is_some()
+        credentials::brokered_for(policy, route).next().is_some()
             || policy.rules.egress.of(&route.destination).any(|rule| rule.token_exchange.is_some())
             || !self.proxy.echoes.at(&route.destination).is_empty()
     }
@@ -159,7 +162,7 @@ impl Session {
         Ok((protocol, destination))
     }
 
-    /// The one permit that lets a request out. It puts the real credentials in, and returns the body.
+    /// The one check that lets a request out. It puts the real credentials in, and returns the body.
     async fn authorise(
         &self,
         policy: &Policy,
@@ -179,17 +182,17 @@ impl Session {
             &policy.labels,
         );
         let ruling = ruling.map_err(Refusal::denied)?;
-        self.origin.reaches(policy, destination)?;
+        self.origin.check_access(policy, destination)?;
 
-        let secrets = credentials::carried(policy, route, &head.headers, &self.origin)?;
+        let secrets = credentials::used_by_request(policy, route, &head.headers, &self.origin)?;
         let is_brokered = !secrets.is_empty() || ruling.token_exchange.is_some();
         if is_brokered && head.method == Method::TRACE {
             return Err(Refusal::denied("TRACE would echo a credential"));
         }
         // An earlier sandbox may have sent the others there, so their values are needed for masking.
-        let needed: Vec<_> = credentials::meant_for(policy, route)
+        let needed: Vec<_> = credentials::brokered_for(policy, route)
             .filter(|(name, it)| {
-                secrets.contains(name) || !self.proxy.echoes.knows(destination, name, it)
+                secrets.contains(name) || !self.proxy.echoes.has_secret(destination, name, it)
             })
             .map(|(name, _)| name.clone())
             .collect();
@@ -224,24 +227,26 @@ impl Session {
                 Refusal::denied(format_args!("the verifier did not release {name}"))
             })?;
             let surrogate = &policy.surrogates[name];
-            self.proxy.echoes.learn(
+            self.proxy.echoes.remember_secret(
                 destination,
                 name,
                 surrogate,
-                credentials::forms_of(value.expose()),
+                credentials::encodings_of(value.expose()),
             );
             if secrets.contains(name) {
                 credentials::swap(surrogate, value, &mut head.headers)?;
             }
         }
-        if let Some((exchange, kept)) = token {
-            let token = match kept {
+        if let Some((exchange, cached)) = token {
+            let token = match cached {
                 Some(token) => token,
                 None => {
                     self.proxy.exchange(policy, exchange, destination, svid.map(|it| it.0)).await?
                 }
             };
-            self.proxy.echoes.note(destination, credentials::sign_in(&token, &mut head.headers)?);
+            self.proxy
+                .echoes
+                .remember(destination, credentials::set_bearer_token(&token, &mut head.headers)?);
         }
         Ok(body)
     }
@@ -300,13 +305,14 @@ fn refuse_ambiguity(head: &Parts, body: &Body) -> Result<(), Refusal> {
 async fn hold(
     headers: &HeaderMap,
     body: Body,
-    room: &Arc<Semaphore>,
+    budget: &Arc<Semaphore>,
 ) -> Result<(Body, Details), Refusal> {
     // The subject is copied on its way to the verifier.
     let size =
         5 * body.size_hint().exact().unwrap_or(u64::MAX).min(MAX_HELD_BYTES as u64) + (64 << 10);
-    let room = Arc::clone(room).try_acquire_many_owned((size >> 10).try_into().unwrap_or(u32::MAX));
-    let room = room.map_err(|_| Refusal::busy("too many requests wait for a decision"))?;
+    let budget =
+        Arc::clone(budget).try_acquire_many_owned((size >> 10).try_into().unwrap_or(u32::MAX));
+    let budget = budget.map_err(|_| Refusal::busy("too many requests wait for a decision"))?;
     let body = Limited::new(body, MAX_HELD_BYTES);
     let collected =
         tokio::time::timeout(BODY_DEADLINE, body.collect()).await.ok().and_then(Result::ok);
@@ -324,5 +330,5 @@ async fn hold(
         body: text.unwrap_or_default().to_owned(),
         body_base64: text.is_none().then(|| BASE64_STANDARD.encode(&bytes)),
     };
-    Ok((holding(whole(bytes), room), details))
+    Ok((holding(whole(bytes), budget), details))
 }

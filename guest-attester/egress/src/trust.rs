@@ -1,4 +1,4 @@
-//! Which upstreams' certificates are believed.
+//! Which upstreams' certificates are trusted.
 
 use std::io;
 use std::sync::{Arc, Mutex};
@@ -130,15 +130,17 @@ mod tests {
     use super::*;
 
     #[test]
-    fn only_a_ca_vouches_for_another_certificate() {
+    fn only_a_ca_can_sign_another_certificate() {
         let marked = rcgen::IsCa::Ca(rcgen::BasicConstraints::Unconstrained);
-        let vouches = |(is_ca, key_usages)| {
-            let mut terms = rcgen::CertificateParams::new(["own.test".to_owned()]).unwrap();
-            terms.is_ca = is_ca;
-            terms.key_usages = key_usages;
-            let listed =
-                rcgen::CertifiedIssuer::self_signed(terms, rcgen::KeyPair::generate().unwrap())
-                    .unwrap();
+        let is_accepted = |(is_ca, key_usages)| {
+            let mut parameters = rcgen::CertificateParams::new(["own.test".to_owned()]).unwrap();
+            parameters.is_ca = is_ca;
+            parameters.key_usages = key_usages;
+            let listed = rcgen::CertifiedIssuer::self_signed(
+                parameters,
+                rcgen::KeyPair::generate().unwrap(),
+            )
+            .unwrap();
             let other = rcgen::CertificateParams::new(["bank.test".to_owned()]).unwrap();
             let other = other.signed_by(&rcgen::KeyPair::generate().unwrap(), &listed).unwrap();
             let verifier = Cache::default().verifier(b"", vec![Certificate(listed.der().to_vec())]);
@@ -151,15 +153,15 @@ mod tests {
             (marked, Vec::new()),
             (marked, vec![rcgen::KeyUsagePurpose::KeyCertSign]),
         ];
-        assert_eq!(kinds.map(vouches), [false, false, false, true]);
+        assert_eq!(kinds.map(is_accepted), [false, false, false, true]);
     }
 
     #[test]
     fn a_listed_certificate_holds_only_for_its_name_and_its_time() {
-        let mut terms = rcgen::CertificateParams::new(["own.test".to_owned()]).unwrap();
-        terms.is_ca = rcgen::IsCa::Ca(rcgen::BasicConstraints::Unconstrained);
-        terms.not_after = rcgen::date_time_ymd(2030, 1, 1);
-        let leaf = terms.self_signed(&rcgen::KeyPair::generate().unwrap()).unwrap();
+        let mut parameters = rcgen::CertificateParams::new(["own.test".to_owned()]).unwrap();
+        parameters.is_ca = rcgen::IsCa::Ca(rcgen::BasicConstraints::Unconstrained);
+        parameters.not_after = rcgen::date_time_ymd(2030, 1, 1);
+        let leaf = parameters.self_signed(&rcgen::KeyPair::generate().unwrap()).unwrap();
         let cache = Cache::default();
         let verifier = cache.verifier(b"", vec![Certificate(leaf.der().to_vec())]);
         let holds = |(name, seconds): (&'static str, u64)| {

@@ -35,7 +35,7 @@ enum Sender {
     Http2(http2::SendRequest<Body>),
 }
 
-/// The connections that one of the workload's has used. They end with it.
+/// The upstream connections that one connection of the workload has used. They close when it does.
 #[derive(Default)]
 pub(crate) struct Pool(Mutex<Vec<(Route, CancellationToken, Sender)>>);
 

@@ -1,4 +1,4 @@
-//! A copy between a disk's pages and those of whoever reads it.
+//! A loop device in front of a disk, which keeps the readers' own pages away from the host.
 //!
 //! The kernel copies a page's old content to the host's bounce buffer even for a read. With O_DIRECT
 //! that page is the workload's, and dm-crypt reads into its caller's pages too. Behind a buffered loop
@@ -19,7 +19,7 @@ use crate::devices;
 const LOOP_SET_FD: Opcode = 0x4c00;
 const EVICTION_INTERVAL: Duration = Duration::from_millis(500);
 
-/// Each has the loop device of its number.
+/// Each disk uses the loop device with its discriminant's number.
 #[derive(Clone, Copy, PartialEq)]
 pub(crate) enum Disk {
     Root,

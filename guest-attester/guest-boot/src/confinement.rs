@@ -20,7 +20,7 @@ pub const CGROUP: &str = "/sys/fs/cgroup/workload";
 /// For the attester and the proxy, and for what the kernel needs on their behalf.
 const RESERVE_BYTES: u64 = 32 << 20;
 
-/// The way into the workload's namespaces.
+/// Handles to the workload's namespaces.
 #[derive(Debug)]
 pub struct Confinement {
     mounts: File,
@@ -67,9 +67,9 @@ impl Confinement {
             settings::write(&format!("{CGROUP}/{file}"), value)?;
         }
         let create = || -> io::Result<Self> {
-            let holder = start_holder(platform)?;
-            let open = |kind| File::open(format!("/proc/{holder}/ns/{kind}"));
-            fs::write(format!("/proc/{holder}/oom_score_adj"), "-1000")?;
+            let pid = start_pause_process(platform)?;
+            let open = |kind| File::open(format!("/proc/{pid}/ns/{kind}"));
+            fs::write(format!("/proc/{pid}/oom_score_adj"), "-1000")?;
             Ok(Self {
                 mounts: open("mnt")?,
                 others: [open("pid")?, open("ipc")?, open("uts")?],
@@ -88,12 +88,12 @@ impl Confinement {
     /// From now on, all that the calling thread starts is in the namespaces and under the
     /// workload's system-call filter. The thread stays root, and can start no other thread.
     ///
-    /// With `apart`, they have that network in place of the workload's, find that folder empty, and
-    /// share no IPC and no Unix socket with it.
-    pub fn apply_to_children(&self, apart: Option<(&Network, &str)>) -> io::Result<()> {
-        self.see_workloads_files()?;
+    /// With `isolation`, the children get that network in place of the workload's, see that folder as
+    /// empty, and share no IPC and no Unix socket with the rest of the workload.
+    pub fn apply_to_children(&self, isolation: Option<(&Network, &str)>) -> io::Result<()> {
+        self.enter_mount_namespace()?;
         self.others.iter().try_for_each(join)?;
-        if let Some((network, hidden)) = apart {
+        if let Some((network, hidden)) = isolation {
             join(&network.0).and_then(|()| unshare(UnshareFlags::NEWNS | UnshareFlags::NEWIPC))?;
             rustix::mount::mount(
                 "tmpfs",
@@ -103,7 +103,7 @@ impl Confinement {
                 c"mode=555",
             )?;
         }
-        seccomp::confine_thread(apart.is_some()).map_err(io::Error::other)
+        seccomp::confine_thread(isolation.is_some()).map_err(io::Error::other)
     }
 
     /// From now on, the kernel gives the calling thread the workload's files and rights to them.
@@ -111,20 +111,20 @@ impl Confinement {
     ///
     /// Only the effective IDs change. That drops every capability, yet the workload may not signal it.
     pub fn act_as_workload(&self) -> io::Result<()> {
-        self.see_workloads_files()?;
+        self.enter_mount_namespace()?;
         thread::set_thread_res_gid(None, Gid::from_raw(WORKLOAD_UID), None)?;
         Ok(thread::set_thread_res_uid(None, Uid::from_raw(WORKLOAD_UID), None)?)
     }
 
-    /// The workload finds the file `source` in place of each of `files`.
-    pub fn cover(&self, files: &[std::path::PathBuf], source: &str) -> io::Result<()> {
+    /// Bind-mounts the file `source` over each of `files`, in the workload's mount namespace.
+    pub fn bind_over(&self, files: &[std::path::PathBuf], source: &str) -> io::Result<()> {
         on_own_thread(|| {
-            self.see_workloads_files()?;
+            self.enter_mount_namespace()?;
             files.iter().try_for_each(|file| Ok(rustix::mount::mount_bind(source, file)?))
         })
     }
 
-    /// The workload finds at `path` what the attester has mounted there.
+    /// Copies the attester's mount at `path` into the workload's mount namespace.
     pub(crate) fn share_mount(&self, path: &str) -> io::Result<()> {
         let copy = open_tree(
             CWD,
@@ -132,25 +132,26 @@ impl Confinement {
             OpenTreeFlags::OPEN_TREE_CLONE | OpenTreeFlags::OPEN_TREE_CLOEXEC,
         )?;
         on_own_thread(|| {
-            self.see_workloads_files()?;
+            self.enter_mount_namespace()?;
             Ok(move_mount(&copy, "", CWD, path, MoveMountFlags::MOVE_MOUNT_F_EMPTY_PATH)?)
         })
     }
 
-    fn see_workloads_files(&self) -> io::Result<()> {
+    fn enter_mount_namespace(&self) -> io::Result<()> {
         unshare(UnshareFlags::FS).and_then(|()| join(&self.mounts))
     }
 }
 
-/// Starts the first process of the namespaces, which only keeps them alive. Returns its ID.
-fn start_holder(platform: Platform) -> io::Result<i32> {
+/// Starts the first process of the namespaces, which only keeps them alive, like the pause container
+/// of a Kubernetes pod. Returns its ID.
+fn start_pause_process(platform: Platform) -> io::Result<i32> {
     let own = File::open("/proc/self/ns/pid")?;
     let (mut report, reporter) = io::pipe()?;
     unshare(UnshareFlags::NEWPID)?;
     // SAFETY: this process has one thread, so the child finds no lock held.
     let child = match unsafe { libc::fork() } {
         -1 => return Err(io::Error::last_os_error()),
-        0 => hold(platform, reporter),
+        0 => run_pause_process(platform, reporter),
         child => child,
     };
     drop(reporter);
@@ -160,12 +161,12 @@ fn start_holder(platform: Platform) -> io::Result<i32> {
     if outcome == "ready" { Ok(child) } else { Err(io::Error::other(outcome)) }
 }
 
-fn hold(platform: Platform, mut reporter: io::PipeWriter) -> ! {
+fn run_pause_process(platform: Platform, mut reporter: io::PipeWriter) -> ! {
     // SAFETY: ignoring a signal installs no handler. The kernel then reaps the orphans that come here.
     unsafe { libc::signal(libc::SIGCHLD, libc::SIG_IGN) };
     let made =
         unshare(UnshareFlags::NEWNS | UnshareFlags::NEWIPC | UnshareFlags::NEWUTS).step("unshare");
-    let outcome = made.and_then(|()| mounts::narrow_to_workload(platform));
+    let outcome = made.and_then(|()| mounts::hide_attester(platform));
     drop(reporter.write_all(
         outcome.map_or_else(|error| error.to_string(), |()| "ready".to_owned()).as_bytes(),
     ));

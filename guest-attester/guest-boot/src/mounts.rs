@@ -99,7 +99,7 @@ pub(crate) fn mount_all(platform: Platform, memory: u64) -> Result<(), BootError
 }
 
 /// In the workload's namespaces: takes away the attester's devices and processes.
-pub(crate) fn narrow_to_workload(platform: Platform) -> Result<(), BootError> {
+pub(crate) fn hide_attester(platform: Platform) -> Result<(), BootError> {
     let hidden = [ALL_DEVICES, "/proc"]
         .into_iter()
         .chain((platform != Platform::Simulated).then_some(CONFIGFS));

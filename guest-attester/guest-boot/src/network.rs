@@ -21,17 +21,17 @@ const UP: [u8; 4] = 1_u32.to_ne_bytes();
 pub struct Network(pub(crate) File);
 
 impl Network {
-    /// The calling thread's.
+    /// The calling thread's namespace.
     pub fn current() -> io::Result<Self> {
         File::open("/proc/thread-self/ns/net").map(Self)
     }
 
-    /// A new one, from which no other can be reached.
+    /// A new namespace, from which no other can be reached.
     pub fn create() -> io::Result<Self> {
         on_own_thread(|| {
             unshare(UnshareFlags::NEWNET)?;
             // `struct ifinfomsg`: its family and type, index, flags, and the flags to change.
-            ask_kernel(NEW_LINK, 0, &[[0; 4], LOOPBACK, UP, UP].concat())?;
+            netlink_request(NEW_LINK, 0, &[[0; 4], LOOPBACK, UP, UP].concat())?;
             Self::current()
         })
     }
@@ -65,7 +65,7 @@ pub fn add_local_route(address: Ipv4Addr, prefix: u8) -> io::Result<()> {
     let attribute = |kind: u16, value: [u8; 4]| {
         [&8_u16.to_ne_bytes()[..], &kind.to_ne_bytes(), &value].concat()
     };
-    ask_kernel(
+    netlink_request(
         NEW_ROUTE,
         CREATE_OR_REPLACE,
         &[
@@ -77,7 +77,7 @@ pub fn add_local_route(address: Ipv4Addr, prefix: u8) -> io::Result<()> {
     )
 }
 
-fn ask_kernel(kind: u16, flags: u16, body: &[u8]) -> io::Result<()> {
+fn netlink_request(kind: u16, flags: u16, body: &[u8]) -> io::Result<()> {
     let socket =
         net::socket_with(AddressFamily::NETLINK, SocketType::RAW, SocketFlags::CLOEXEC, None)?;
     let mut answer = [0; 128];

@@ -1,4 +1,4 @@
-//! The system calls that no workload needs, and that most often lead from a user to the kernel.
+//! The system calls that no workload needs, and that are most often used to attack the kernel.
 //!
 //! Images are arbitrary, so this is a list of what is refused. A 32-bit call ends its process.
 
@@ -48,15 +48,16 @@ const REFUSED: [i64; 34] = [
 /// These hold a pipe's lock while they wait, and so could stall the attester at the other end.
 /// Callers take EINVAL for "copy it yourself".
 const UNSUPPORTED: [i64; 2] = [libc::SYS_sendfile, libc::SYS_splice];
-/// By their first argument. These have the kernel put a workload's values into the debug registers
+/// Calls that are refused for one value of their first argument.
+/// These have the kernel put a workload's values into the debug registers
 /// and the shadow stack's MSR, which a host can read or intercept.
 const SHOWN_TO_THE_HOST: [(i64, u64); 2] =
     [(libc::SYS_ptrace, libc::PTRACE_POKEUSER as u64), (libc::SYS_arch_prctl, ARCH_SHSTK_ENABLE)];
 const ARCH_SHSTK_ENABLE: u64 = 0x5001;
 const SOCKET_FAMILIES: [i32; 4] = [libc::AF_UNIX, libc::AF_INET, libc::AF_INET6, libc::AF_NETLINK];
 
-/// `is_apart` also refuses Unix sockets but pairs, since Landlock does not check a connection to one.
-pub(crate) fn confine_thread(is_apart: bool) -> Result<(), seccompiler::Error> {
+/// `is_isolated` also refuses Unix sockets but pairs, since Landlock does not check a connection to one.
+pub(crate) fn confine_thread(is_isolated: bool) -> Result<(), seccompiler::Error> {
     let differs = |family: i32| {
         SeccompCondition::new(
             0,
@@ -75,7 +76,7 @@ pub(crate) fn confine_thread(is_apart: bool) -> Result<(), seccompiler::Error> {
         let is_it = SeccompCondition::new(0, SeccompCmpArgLen::Dword, SeccompCmpOp::Eq, operation)?;
         rules.entry(call).or_default().push(SeccompRule::new(vec![is_it])?);
     }
-    if is_apart {
+    if is_isolated {
         let is_unix = || {
             SeccompCondition::new(
                 0,

@@ -11,7 +11,7 @@ use sealroom_guest_contract::HOST_NAME;
 const EARLY: [(&str, &str); 4] = [
     // The host can send SysRq over the serial line.
     ("kernel/sysrq", "0"),
-    // A kernel in doubt stops, and a stopped kernel ends the VM.
+    // An oops panics the kernel, and a panic ends the VM.
     ("kernel/panic_on_oops", "1"),
     ("kernel/panic", "-1"),
     // The kernel must not start a helper, as root, when it misses a module.
@@ -23,12 +23,12 @@ const LOCKED: [(&str, &str); 14] = [
     ("kernel/modules_disabled", "1"),
     ("kernel/kexec_load_disabled", "1"),
     ("kernel/unprivileged_bpf_disabled", "1"),
-    // The interfaces that most often lead from a user to the kernel.
+    // The interfaces that are most often used to attack the kernel.
     ("user/max_user_namespaces", "0"),
     ("kernel/io_uring_disabled", "2"),
     ("kernel/perf_event_paranoid", "3"),
     ("vm/unprivileged_userfaultfd", "0"),
-    // What the kernel and PID 1 know stays with them.
+    // The workload cannot read the kernel's log or addresses, or a core dump of PID 1.
     ("kernel/dmesg_restrict", "1"),
     ("kernel/kptr_restrict", "2"),
     ("fs/suid_dumpable", "0"),
@@ -49,7 +49,7 @@ pub(crate) fn start_loopback() -> Result<(), BootError> {
     write("/sys/class/net/lo/flags", &flags.to_string())
 }
 
-/// Has a full memory end the greediest program, and not stall the guest.
+/// When memory is full, has the kernel kill the largest process instead of stalling the guest.
 ///
 /// PID 1's OOM score stays as it is. The kernel never picks PID 1 (`oom_unkillable_task`), and a
 /// workload would inherit a lower score, so that a full memory left nothing to kill.

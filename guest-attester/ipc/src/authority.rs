@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::{Bytes, Secret};
 
-/// The attester makes it, and the proxy issues under it.
+/// The attester generates this CA, and the proxy issues certificates under it.
 #[derive(Clone, Serialize, Deserialize)]
 pub struct SandboxCa {
     certificate: Bytes,
@@ -24,7 +24,7 @@ fn parameters() -> CertificateParams {
 }
 
 impl SandboxCa {
-    /// With a new key.
+    /// Generates a CA with a new key.
     pub fn generate() -> io::Result<Self> {
         let key = KeyPair::generate().map_err(io::Error::other)?;
         let certificate = parameters().self_signed(&key).map_err(io::Error::other)?;
@@ -34,12 +34,12 @@ impl SandboxCa {
         })
     }
 
-    /// In DER.
+    /// The CA's certificate, in DER.
     pub fn certificate(&self) -> &[u8] {
         &self.certificate.0
     }
 
-    /// What signs certificates under it.
+    /// The signer of certificates under this CA.
     pub fn issuer(&self) -> io::Result<Issuer<'static, KeyPair>> {
         let key = KeyPair::try_from(self.key.0.expose()).map_err(io::Error::other)?;
         Ok(Issuer::new(parameters(), key))

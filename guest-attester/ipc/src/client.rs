@@ -77,7 +77,7 @@ impl AttesterClient {
         ask(Request::IssueJwtSvid(audiences)).await
     }
 
-    /// The verifier's date. The guest's own clock is the host's.
+    /// The verifier's date. The host controls the guest's own clock.
     pub async fn date(self) -> Result<Timestamp, CallError> {
         ask(Request::GetDate).await
     }
@@ -124,7 +124,8 @@ impl AttesterClient {
 }
 
 /// A stream of the guest's channel, which the attester relays until this is dropped. Shutting it down
-/// only flushes: what it carries marks its own end, and the attester takes any other for a hang-up.
+/// does nothing: the protocol inside marks its own end, and the attester treats a closed socket as a
+/// disconnection.
 pub struct Relayed(pub UnixStream);
 
 impl AsyncRead for Relayed {

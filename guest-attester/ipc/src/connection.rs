@@ -70,7 +70,7 @@ pub(crate) fn exchange_blocking<T: DeserializeOwned>(
 }
 
 impl Connection {
-    /// A new connection, and its other end. The two share no flags, so whoever gets that end cannot
+    /// A new connection, and its other end. The two share no flags, so the process that gets that end cannot
     /// make this one block.
     pub fn pair() -> io::Result<(Self, OwnedFd)> {
         let (own, other) = std::os::unix::net::UnixStream::pair()?;

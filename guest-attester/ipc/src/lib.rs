@@ -1,4 +1,4 @@
-//! What the attester and its proxy say to each other.
+//! The messages between the attester and its proxy.
 //!
 //! The attester is PID 1 and holds the keys. The proxy parses all traffic of the workload and of peers,
 //! so the attester assumes that it may have been taken over, as OpenSSH's monitor does of its child.

@@ -18,7 +18,7 @@ use crate::{IssuedIdentity, Policy, SandboxCa};
 /// The first message to each new proxy process.
 #[derive(Serialize, Deserialize)]
 pub struct Start {
-    /// The same for each process, since running programs have loaded its certificate.
+    /// The same CA for each process, since running programs have loaded its certificate.
     pub ca: SandboxCa,
     /// The public half of the attester key.
     pub attester_key: PublicKey,
@@ -26,7 +26,7 @@ pub struct Start {
     pub restarts: u32,
 }
 
-/// From the attester. Each that has a reply comes with a socket for it.
+/// A message from the attester. A command that has a reply comes with a socket for the reply.
 #[derive(Serialize, Deserialize)]
 pub enum Command {
     /// The policy from now on.
@@ -35,11 +35,11 @@ pub enum Command {
     SetIdentity(Box<IssuedIdentity>),
     /// Serve the connection that comes with this.
     Serve(Listener),
-    /// Answer a DNS query of the commands under this manifest. The reply is the answer's bytes.
+    /// Answer a DNS query of the commands under this command manifest. The reply is the answer's bytes.
     Resolve {
         /// `None` for the workload's own network namespace.
         manifest: Option<String>,
-        /// As it came.
+        /// The unparsed packet.
         query: Bytes,
     },
     /// Reply with the signed card of the agent on this port, as JSON text.
@@ -48,7 +48,7 @@ pub enum Command {
     CallAgent {
         /// On the workload's loopback.
         port: u16,
-        /// Of the URL.
+        /// The URL's path.
         path: String,
         /// The request's body.
         body: Bytes,
@@ -60,9 +60,9 @@ pub enum Command {
 pub enum Listener {
     /// TCP from the workload, for the network.
     Egress {
-        /// The manifest of the network namespace that it came from.
+        /// The command manifest of the network namespace that it came from.
         manifest: Option<String>,
-        /// Set on a port of the loopback that a rule gives to the host.
+        /// Set for a loopback port that a rule forwards to the host.
         destination: Option<Destination>,
     },
     /// TCP from the workload, for a peer.
@@ -75,7 +75,7 @@ pub enum Listener {
     Identity,
 }
 
-/// From the proxy: all that it can have the attester do. [`crate::AttesterClient`] has the replies.
+/// Everything that the proxy can ask of the attester. [`crate::AttesterClient`] has the replies.
 #[derive(Serialize, Deserialize)]
 #[allow(missing_docs, reason = "the client's methods describe the fields")]
 pub enum Request {
@@ -96,10 +96,10 @@ pub enum Request {
 /// Why a request or a command failed.
 #[derive(Debug, PartialEq, Eq, Serialize, Deserialize, thiserror::Error)]
 pub enum CallError {
-    /// It is not well formed.
+    /// The request is malformed.
     #[error("{0}")]
     Invalid(String),
-    /// The answer is no.
+    /// The request is refused.
     #[error("{0}")]
     Denied(String),
     /// There is no answer, so a retry may succeed.
@@ -141,7 +141,7 @@ pub struct Question {
 pub struct Consent {
     /// The real values, for this request alone.
     pub secrets: BTreeMap<String, Secret>,
-    /// If it was asked for.
+    /// The JWT SVID, if it was asked for.
     pub svid: Option<Secret>,
 }
 

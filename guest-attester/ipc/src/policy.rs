@@ -9,12 +9,12 @@ use sealroom_rules::{Action, Brokering, Destination, EgressRule, Labels, Rules};
 use serde::{Deserialize, Serialize};
 use tokio_util::sync::CancellationToken;
 
-/// The default, which holds until the claim, reaches nothing.
+/// The default applies until the sandbox is claimed, and allows no egress.
 #[derive(Clone, Default, Serialize, Deserialize)]
 pub struct Policy {
-    /// The workload's.
+    /// The workload's rules.
     pub rules: Arc<Rules>,
-    /// Of all that the sandbox has been given.
+    /// The data labels of everything that the sandbox has received.
     pub labels: Labels,
     /// One for each brokered secret.
     pub surrogates: BTreeMap<SecretName, Surrogate>,
@@ -32,7 +32,7 @@ pub struct Policy {
 pub struct Surrogate {
     /// Random, and worthless outside this sandbox.
     pub text: String,
-    /// Where the real value goes in.
+    /// The destinations and the header in which the proxy puts the real value.
     pub brokering: Brokering,
     /// Rises whenever that value may have changed.
     pub revision: u64,
@@ -60,7 +60,7 @@ impl Policy {
         std::mem::take(&mut self.connections).cancel();
     }
 
-    /// Becomes `next`, which came from the attester.
+    /// Replaces this policy with the attester's `next`, and cuts the connections if the attester has.
     pub fn replace_with(&mut self, mut next: Self) {
         if next.generation == self.generation {
             next.connections = self.connections.clone();

@@ -1,4 +1,4 @@
-//! The addresses that stand for names, for programs that use no proxy.
+//! Synthetic IP addresses for host names. They lead programs that ignore proxy settings to the proxy.
 
 use std::net::Ipv4Addr;
 
@@ -23,7 +23,7 @@ impl Addresses {
         Self { first: FIRST + restarts % TABLES * MAX_NAMES, hosts: Vec::new(), next: 0 }
     }
 
-    pub(super) fn of(&mut self, host: Host) -> Ipv4Addr {
+    pub(super) fn address_of(&mut self, host: Host) -> Ipv4Addr {
         let index = (0..)
             .zip(&self.hosts)
             .find_map(|(index, known)| (*known == host).then_some(index))
@@ -39,7 +39,7 @@ impl Addresses {
         Ipv4Addr::from_bits(self.first + index)
     }
 
-    /// An address that stands for no name stands for itself.
+    /// The name that `address` was given for, or else the address itself.
     pub(super) fn host(&self, address: Ipv4Addr) -> Host {
         let named = address
             .to_bits()
@@ -57,8 +57,11 @@ mod tests {
     fn a_name_keeps_its_address_until_the_table_is_full() {
         let mut addresses = Addresses::new(0);
         let host = |number: u32| format!("n{number}.test").parse::<Host>().unwrap();
-        let given: Vec<_> =
-            [0].into_iter().chain(0..=MAX_NAMES).map(|number| addresses.of(host(number))).collect();
+        let given: Vec<_> = [0]
+            .into_iter()
+            .chain(0..=MAX_NAMES)
+            .map(|number| addresses.address_of(host(number)))
+            .collect();
         assert_eq!([given[1], *given.last().unwrap()], [given[0]; 2]);
         assert_eq!(
             [given[0], given[2], sealroom_ipc::EGRESS_PROXY]
@@ -66,7 +69,7 @@ mod tests {
             ["n2048.test", "n1.test", "198.18.0.1"]
         );
         let mut restarted = Addresses::new(1);
-        restarted.of(host(7));
+        restarted.address_of(host(7));
         assert_eq!(restarted.host(given[0]).address(), Some(given[0].into()));
     }
 }

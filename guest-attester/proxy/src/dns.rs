@@ -1,4 +1,4 @@
-//! The guest's name server. It asks nobody, so a name carries nothing out.
+//! The guest's name server. It forwards no query, so a name cannot leak data.
 
 use std::net::Ipv4Addr;
 

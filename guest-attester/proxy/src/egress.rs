@@ -1,4 +1,4 @@
-//! The workload's way to the network: its names, and its connections to the egress proxy.
+//! The workload's DNS queries, and its connections to the egress proxy.
 
 use std::collections::BTreeMap;
 use std::io;
@@ -22,7 +22,7 @@ use crate::{dns, lock};
 pub(crate) struct Egress {
     proxy: Arc<Proxy>,
     policy: watch::Receiver<Arc<Policy>>,
-    /// Of each network namespace, by the name of its manifest.
+    /// One table for each network namespace, by the name of its command manifest.
     addresses: Mutex<BTreeMap<Option<String>, Addresses>>,
     restarts: u32,
 }
@@ -48,7 +48,7 @@ impl Egress {
         }
         let host =
             name.parse().ok().filter(|host| self.policy.borrow().rules.egress.knows(host))?;
-        Some(self.with_addresses(manifest, |addresses| addresses.of(host)))
+        Some(self.with_addresses(manifest, |addresses| addresses.address_of(host)))
     }
 
     fn with_addresses<T>(
@@ -60,7 +60,7 @@ impl Egress {
         work(all.entry(manifest.clone()).or_insert_with(|| Addresses::new(self.restarts)))
     }
 
-    /// Without a `destination`, the address that the workload connected to tells it.
+    /// Without a `destination`, the address that the workload connected to determines it.
     pub(crate) async fn serve(
         &self,
         socket: TcpStream,

@@ -1,4 +1,4 @@
-//! The workload's use of its DIDs. It says what it needs, and the attester builds what is signed.
+//! The HTTP API through which the workload uses its DIDs. The attester builds each signed message itself.
 
 use std::time::Duration;
 

@@ -38,7 +38,7 @@ pub fn run() -> anyhow::Result<()> {
         let server = Server::new(commands.receive().await?, public_roots)?;
         loop {
             let (command, socket) = commands.receive_with().await?;
-            server.obey(command, socket);
+            server.handle(command, socket);
         }
     })
 }

@@ -49,7 +49,7 @@ const ALLOWED: &[i64] = &[
     libc::SYS_writev,
 ];
 
-/// For the calling thread and for good.
+/// Applies the filter permanently to the calling thread.
 pub(crate) fn confine() -> Result<(), seccompiler::Error> {
     let no_code = SeccompCmpOp::MaskedEq(libc::PROT_EXEC.cast_unsigned().into());
     // The call, one of its arguments, and what that must be.

@@ -44,7 +44,7 @@ impl Server {
     }
 
     /// A new policy or identity is in force when this returns, and so for every later connection.
-    pub(crate) fn obey(self: &Arc<Self>, command: Command, socket: Option<OwnedFd>) {
+    pub(crate) fn handle(self: &Arc<Self>, command: Command, socket: Option<OwnedFd>) {
         match (command, socket) {
             (Command::SetPolicy(next), _) => {
                 self.policy.send_modify(|policy| Arc::make_mut(policy).replace_with(next));
@@ -102,7 +102,7 @@ impl Server {
     }
 }
 
-/// The attester accepted it without blocking, and that flag came along.
+/// The attester has already made the socket non-blocking.
 fn tcp(socket: OwnedFd) -> Option<TcpStream> {
     TcpStream::from_std(socket.into()).ok()
 }

@@ -36,7 +36,7 @@ type Updates<T> = Pin<Box<dyn Stream<Item = Result<T, Status>> + Send>>;
 
 pub(super) struct Api {
     identity: CurrentIdentity,
-    /// Each is handed out for half its life. The verifier bounds their number.
+    /// Cached JWT SVIDs, each reused for half its lifetime. The verifier bounds their number.
     tokens: Mutex<HashMap<BTreeSet<String>, (SecretValue, Timestamp)>>,
     next_call: Mutex<Instant>,
 }
@@ -52,7 +52,7 @@ impl Api {
         sealroom_rpc::serve(stream, service, ()).await;
     }
 
-    /// Every call starts here.
+    /// The access check of every call.
     fn identity<T>(&self, request: &Request<T>) -> Result<Arc<IssuedIdentity>, Status> {
         // A request that was forged through some other service of the workload would lack it.
         if request.metadata().get("workload.spiffe.io").is_none_or(|value| value != "true") {
@@ -62,7 +62,7 @@ impl Api {
         identity.ok_or_else(|| Status::permission_denied("this sandbox has no identity"))
     }
 
-    /// The whole state now, and again after each renewal.
+    /// Streams `view` of the identity now, and again after each renewal.
     fn follow<R, T: 'static>(
         &self,
         request: &Request<R>,

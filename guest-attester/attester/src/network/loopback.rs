@@ -1,4 +1,4 @@
-//! The ports of 127.0.0.1. They are the workload's, but for those that a rule gives to the host's loopback.
+//! The ports of 127.0.0.1. They belong to the workload, unless a rule forwards them to the host's loopback.
 
 use std::collections::BTreeSet;
 use std::io;

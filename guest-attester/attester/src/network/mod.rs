@@ -1,4 +1,4 @@
-//! The workload's way to the network. The guest has no network card, so there is no other.
+//! The workload's network access. The guest has no network card, so all traffic goes through the proxy.
 
 mod code_mode;
 mod loopback;
@@ -31,13 +31,15 @@ pub(crate) struct Network {
 
 #[derive(Default)]
 struct State {
-    /// By the name of their manifest.
+    /// By the name of their command manifest. `None` is the workload's own namespace.
     namespaces: BTreeMap<Option<String>, Arc<Namespace>>,
-    followed: Option<Arc<Rules>>,
-    has_covered: bool,
+    /// The rules that the namespaces and the files were last updated for.
+    applied_rules: Option<Arc<Rules>>,
+    /// Whether the image's CA bundles are already replaced by the sandbox's.
+    has_replaced_bundles: bool,
 }
 
-/// What every command gets, so that it finds the proxy and trusts it.
+/// The environment variables that make every command find the proxy and trust its CA.
 pub(crate) fn variables() -> impl Iterator<Item = (String, String)> {
     let proxies =
         ["HTTP_PROXY", "HTTPS_PROXY"].map(|name| (name, format!("http://{EGRESS_PROXY}:3128")));
@@ -63,36 +65,36 @@ impl Network {
             state: Mutex::default(),
         });
         network.namespace(None)?;
-        let follower = Arc::clone(&network);
+        let updater = Arc::clone(&network);
         tokio::spawn(async move {
             while policy.changed().await.is_ok() {
                 // The next command tries again, and reports a failure.
-                drop(follower.namespace(None));
+                drop(updater.namespace(None));
             }
         });
         Ok(network)
     }
 
-    /// The network of the commands under `manifest`, set up for the rules of this moment.
+    /// The network of the commands under `manifest`, set up for the current rules.
     pub(crate) fn namespace(&self, manifest: Option<&str>) -> io::Result<Arc<Namespace>> {
         let policy = Arc::clone(&self.policy.borrow());
         let mut state = lock(&self.state);
         let manifest = manifest.map(str::to_owned);
-        if !state.followed.as_ref().is_some_and(|rules| Arc::ptr_eq(rules, &policy.rules)) {
+        if !state.applied_rules.as_ref().is_some_and(|rules| Arc::ptr_eq(rules, &policy.rules)) {
             trust::publish(&self.certificate, &policy.rules)?;
             code_mode::publish(&policy.rules)?;
-            if !state.has_covered && !policy.rules.egress.rules().is_empty() {
-                trust::cover_bundles(&self.confinement)?;
-                state.has_covered = true;
+            if !state.has_replaced_bundles && !policy.rules.egress.rules().is_empty() {
+                trust::replace_bundles(&self.confinement)?;
+                state.has_replaced_bundles = true;
             }
-            state.namespaces.values().try_for_each(|namespace| namespace.follow(&policy))?;
-            state.followed = Some(Arc::clone(&policy.rules));
+            state.namespaces.values().try_for_each(|namespace| namespace.apply(&policy))?;
+            state.applied_rules = Some(Arc::clone(&policy.rules));
         }
         if let Some(namespace) = state.namespaces.get(&manifest) {
             return Ok(Arc::clone(namespace));
         }
         let namespace = Arc::new(Namespace::open(manifest.clone(), self.proxy.clone())?);
         state.namespaces.insert(manifest, Arc::clone(&namespace));
-        namespace.follow(&policy).map(|()| namespace)
+        namespace.apply(&policy).map(|()| namespace)
     }
 }

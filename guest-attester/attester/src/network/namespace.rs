@@ -1,5 +1,5 @@
 //! The attester's listeners in one network namespace: the workload's, or a command manifest's. The proxy
-//! gets all that arrives.
+//! gets every connection and DNS query.
 
 use std::collections::BTreeSet;
 use std::io;
@@ -56,7 +56,7 @@ impl Namespace {
     }
 
     /// Makes the addresses that rules name lead to the proxy too.
-    pub(super) fn follow(&self, policy: &Policy) -> io::Result<()> {
+    pub(super) fn apply(&self, policy: &Policy) -> io::Result<()> {
         for rule in policy.rules.egress.rules().iter().filter(|rule| rule.action != Action::Deny) {
             let Some(host) = rule.host.exact() else { continue };
             let port = rule.port();
@@ -66,7 +66,7 @@ impl Namespace {
                 }
                 _ if host.is_local() && !lock(&self.host_ports).contains(&port) => {
                     let bind = || std::net::TcpListener::bind((Ipv4Addr::LOCALHOST, port));
-                    // If the workload has the port already, only the proxy's variables lead out.
+                    // If the workload has the port already, the host's is reachable only through HTTP_PROXY.
                     let Ok(listener) = self.network.within(bind) else { continue };
                     loopback::reserve(port);
                     lock(&self.host_ports).insert(port);
@@ -100,12 +100,12 @@ impl Namespace {
 async fn relay_dns(socket: UdpSocket, manifest: Option<String>, proxy: Proxy) {
     let mut buffer = [0; MAX_QUERY_BYTES];
     loop {
-        let Ok((length, asker)) = socket.recv_from(&mut buffer).await else { continue };
+        let Ok((length, sender)) = socket.recv_from(&mut buffer).await else { continue };
         let query = Bytes(buffer[..length].to_vec());
         if let Ok(Bytes(answer)) =
             proxy.ask(Command::Resolve { manifest: manifest.clone(), query }).await
         {
-            drop(socket.send_to(&answer, asker).await);
+            drop(socket.send_to(&answer, sender).await);
         }
     }
 }

@@ -1,4 +1,4 @@
-//! Having the workload's programs trust the sandbox's CA.
+//! Making the workload's programs trust the sandbox's CA.
 
 use std::fs;
 use std::io;
@@ -28,21 +28,22 @@ pub(super) const VARIABLES: [(&str, &str); 9] = [
     ),
 ];
 
-/// A program in a TCP tunnel verifies for itself, so with any egress it gets the other roots too.
-pub(super) fn publish(own: &[u8], rules: &Rules) -> io::Result<()> {
+/// Writes the CA bundles. A program that uses a TCP tunnel verifies the upstream itself, so if there
+/// is any egress rule, the bundles have the public and the owner's roots besides the sandbox's CA.
+pub(super) fn publish(sandbox_ca: &[u8], rules: &Rules) -> io::Result<()> {
     let public = if rules.egress.rules().is_empty() {
         Vec::new()
     } else {
         pem::parse_many(public_roots()).unwrap_or_default()
     };
-    // A bundle cannot tie a CA to hosts, so it has a tied one only if a tunnel needs that.
+    // A bundle cannot limit a CA to some hosts, so such a CA is included only if a tunnel needs it.
     let tunnels = || rules.egress.rules().iter().filter(|rule| rule.protocol == Protocol::Tcp);
     let tied = rules.tied_ca.iter().filter(|it| {
         tunnels().any(|rule| {
             rule.host == it.host || rule.host.exact().is_some_and(|host| it.host.matches(host))
         })
     });
-    let roots: Vec<_> = [own]
+    let roots: Vec<_> = [sandbox_ca]
         .into_iter()
         .chain(rules.upstream_ca.iter().chain(tied.map(|it| &it.certificate)).map(|it| &it.0[..]))
         .chain(public.iter().map(pem::Pem::contents))
@@ -50,13 +51,13 @@ pub(super) fn publish(own: &[u8], rules: &Rules) -> io::Result<()> {
     let blocks: Vec<_> = roots.iter().map(|der| pem::Pem::new("CERTIFICATE", *der)).collect();
     let lines = pem::EncodeConfig::new().set_line_ending(pem::LineEnding::LF);
     fs::create_dir_all(FOLDER)?;
-    // In place, since the image's bundles may be covered by this very file.
+    // Written in place, since this file may be bind-mounted over the image's bundles.
     fs::write(BUNDLE, pem::encode_many_config(&blocks, lines))?;
     fs::write(JAVA_STORE, java_store(&roots).map_err(io::Error::other)?)
 }
 
 /// For programs that read the system's or certifi's bundle whatever the variables say.
-pub(super) fn cover_bundles(confinement: &Confinement) -> io::Result<()> {
+pub(super) fn replace_bundles(confinement: &Confinement) -> io::Result<()> {
     let libraries =
         ["/usr/local/lib", "/usr/lib"].into_iter().flat_map(fs::read_dir).flatten().flatten();
     let pythons =
@@ -71,7 +72,7 @@ pub(super) fn cover_bundles(confinement: &Confinement) -> io::Result<()> {
         .chain(of_certifi)
         .filter(|file| file.is_file())
         .collect();
-    confinement.cover(&files, BUNDLE)
+    confinement.bind_over(&files, BUNDLE)
 }
 
 /// Version 2 of the JKS format, with trusted certificates alone and Java's usual password.

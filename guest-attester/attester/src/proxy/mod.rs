@@ -32,12 +32,12 @@ const MAX_REPLY_BYTES: usize = 10 << 20;
 
 static REPLY_BYTES: Semaphore = Semaphore::const_new(MAX_REPLY_BYTES);
 
-/// A command with its socket. `None` only makes sure that the proxy runs.
-type Order = Option<(Command, OwnedFd)>;
+/// A command for the proxy, with its socket. `None` only makes sure that the proxy runs.
+type QueuedCommand = Option<(Command, OwnedFd)>;
 
 #[derive(Clone)]
 pub(crate) struct Proxy {
-    orders: mpsc::Sender<Order>,
+    commands: mpsc::Sender<QueuedCommand>,
     verifier: Arc<Verifier>,
 }
 
@@ -56,7 +56,7 @@ impl Proxy {
             opener: opener.clone(),
         };
         tokio::spawn(Arc::new(requests).serve(listener));
-        let (orders, queue) = mpsc::channel(QUEUE_LENGTH);
+        let (commands, queue) = mpsc::channel(QUEUE_LENGTH);
         let supervisor = Supervisor {
             launcher: Arc::new(launcher),
             ca: ca.clone(),
@@ -66,11 +66,11 @@ impl Proxy {
             queue,
         };
         tokio::spawn(supervisor.run());
-        Ok(Self { orders, verifier: Arc::clone(verifier) })
+        Ok(Self { commands, verifier: Arc::clone(verifier) })
     }
 
     pub(crate) async fn warm_up(&self) {
-        drop(self.orders.send(None).await);
+        drop(self.commands.send(None).await);
     }
 
     /// Hands over each connection that `listener` accepts, without reading from it.
@@ -82,7 +82,7 @@ impl Proxy {
         while let Some(accepted) = listener.next().await {
             match accepted {
                 Ok(socket) => {
-                    drop(self.orders.send(Some((Command::Serve(kind.clone()), socket))).await)
+                    drop(self.commands.send(Some((Command::Serve(kind.clone()), socket))).await)
                 }
                 Err(_) => tokio::time::sleep(ACCEPT_RETRY).await,
             }
@@ -106,7 +106,7 @@ impl Proxy {
 
     async fn connect(&self, command: Command) -> io::Result<Connection> {
         let (connection, other_end) = Connection::pair()?;
-        let sent = self.orders.send(Some((command, other_end))).await;
+        let sent = self.commands.send(Some((command, other_end))).await;
         sent.map(|()| connection).map_err(|_| io::ErrorKind::BrokenPipe.into())
     }
 }

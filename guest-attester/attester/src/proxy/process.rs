@@ -32,14 +32,14 @@ pub(super) struct Launcher {
     verifier: Arc<Verifier>,
 }
 
-/// It is killed when this is dropped.
+/// A running proxy. Dropping this kills it.
 pub(super) struct Process {
     pub(super) commands: Connection,
     pub(super) child: Child,
 }
 
 impl Launcher {
-    /// Also returns where the proxy's requests arrive.
+    /// Also returns the listener for the proxy's requests.
     pub(super) fn new(reaper: Reaper, verifier: Arc<Verifier>) -> io::Result<(Self, UnixListener)> {
         let network = Network::create()?;
         let address = SocketAddr::from_abstract_name(REQUEST_SOCKET)?;

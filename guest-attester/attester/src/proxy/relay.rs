@@ -1,4 +1,4 @@
-//! Carrying bytes between the proxy and one stream of the host's channel, unread.
+//! Relaying bytes between the proxy and one stream of the host's channel, without parsing them.
 
 use std::pin::pin;
 
@@ -29,7 +29,7 @@ pub(super) async fn run(Connection(mut proxy): Connection, host: impl AsyncRead 
         }
     };
     if sent.is_err() && !is_delivered {
-        // The proxy's writes now fail, and it can still read an upstream's last words.
+        // The proxy's writes now fail, and it can still read what the upstream sent before it closed.
         let _ = rustix::net::shutdown(from_proxy.get_ref().as_ref(), Shutdown::Read);
         inward.await;
     }

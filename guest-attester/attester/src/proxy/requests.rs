@@ -1,4 +1,4 @@
-//! All that the proxy can have the attester do. Each request is checked as if the workload had taken the
+//! The attester's answers to the proxy's requests. Each request is checked as if the workload had taken the
 //! proxy over.
 
 use std::io;
@@ -40,7 +40,7 @@ const DIAL_TIMEOUT: Duration = Duration::from_secs(30);
 
 static REQUEST_BYTES: Semaphore = Semaphore::const_new(MAX_REQUEST_BYTES);
 static STREAMS: Semaphore = Semaphore::const_new(MAX_STREAMS);
-/// Reports are slow. The proxy's queue up here, so that a handshake with the verifier or a client
+/// Reports are slow. The proxy's requests for them queue here, so that a handshake with the verifier or a client
 /// waits for at most one of them.
 static PEER_REPORTS: Mutex<()> = Mutex::const_new(());
 
@@ -75,9 +75,9 @@ impl Requests {
         let (request, _memory) = connection.receive_within(&REQUEST_BYTES).await?;
         match request {
             Request::Dial { destination, generation } => {
-                carry(connection, self.dial(destination, generation)).await
+                dial_and_relay(connection, self.dial(destination, generation)).await
             }
-            Request::DialPeer(id) => carry(connection, self.dial_peer(id)).await,
+            Request::DialPeer(id) => dial_and_relay(connection, self.dial_peer(id)).await,
             Request::DialWorkload(port) => {
                 let socket = network::connect_to_workload(port).await.and_then(TcpStream::into_std);
                 let reply = socket.as_ref().map(drop).map_err(CallError::unavailable);
@@ -158,7 +158,8 @@ impl Requests {
         Ok(stream)
     }
 
-    /// The signature counts for nothing without evidence, and the proxy gets evidence only for peers.
+    /// No verifier or client accepts the signature without evidence, and the proxy's evidence is valid
+    /// only for peers.
     fn sign_tls(&self, message: &[u8]) -> Reply<Bytes> {
         self.verifier.policy_for_peers()?;
         self.identity.sign_tls_handshake(message).map(Bytes).map_err(CallError::denied)
@@ -226,7 +227,7 @@ async fn reply<T: Serialize, E: Into<CallError>>(
     connection.send(&outcome).await
 }
 
-async fn carry(
+async fn dial_and_relay(
     mut connection: Connection,
     dial: impl Future<Output = Reply<Cancellable<Stream>>>,
 ) -> io::Result<()> {

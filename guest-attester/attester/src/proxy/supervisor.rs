@@ -12,7 +12,7 @@ use tokio::sync::{mpsc, watch};
 use tokio::time::{sleep, timeout};
 
 use super::process::{Launcher, Process};
-use super::{Order, close_shared};
+use super::{QueuedCommand, close_shared};
 use crate::log;
 
 /// A proxy that reads no command for this long is replaced.
@@ -25,7 +25,7 @@ pub(super) struct Supervisor {
     pub(super) attester_key: PublicKey,
     pub(super) policy: watch::Receiver<Arc<Policy>>,
     pub(super) identity: watch::Receiver<Option<Arc<IssuedIdentity>>>,
-    pub(super) queue: mpsc::Receiver<Order>,
+    pub(super) queue: mpsc::Receiver<QueuedCommand>,
 }
 
 impl Supervisor {
@@ -35,7 +35,7 @@ impl Supervisor {
             match Arc::clone(&self.launcher).launch().await {
                 Ok(mut process) => {
                     log::write("started the proxy");
-                    drop(self.feed(&mut process, restarts, first).await);
+                    drop(self.send_commands(&mut process, restarts, first).await);
                     let child = process.child.clone();
                     drop(process);
                     log::write(format_args!("the proxy exited with {}", child.exit_code().await));
@@ -47,12 +47,12 @@ impl Supervisor {
         }
     }
 
-    /// Returns once the process has ended or does not listen.
-    async fn feed(
+    /// Sends commands to the process, until it exits or stops reading them.
+    async fn send_commands(
         &mut self,
         process: &mut Process,
         restarts: u32,
-        mut order: Order,
+        mut queued: QueuedCommand,
     ) -> io::Result<()> {
         let start =
             Start { ca: self.ca.clone(), attester_key: self.attester_key.clone(), restarts };
@@ -60,7 +60,7 @@ impl Supervisor {
         self.policy.mark_changed();
         self.identity.mark_changed();
         loop {
-            // Both go first, so that no connection meets older rules than those it was made under.
+            // Policy and identity go first, so that no connection is served under outdated rules.
             if self.policy.has_changed().map_err(io::Error::other)? {
                 let policy = Policy::clone(&self.policy.borrow_and_update());
                 send(process, &Command::SetPolicy(policy), None).await?;
@@ -73,7 +73,7 @@ impl Supervisor {
                 }
                 continue;
             }
-            if let Some((command, socket)) = order.take() {
+            if let Some((command, socket)) = queued.take() {
                 let sent = send(process, &command, Some(socket.as_fd())).await;
                 close_shared(socket);
                 sent?;
@@ -83,7 +83,7 @@ impl Supervisor {
                 _ = process.child.exit_code() => return Ok(()),
                 _ = self.policy.changed() => self.policy.mark_changed(),
                 _ = self.identity.changed() => self.identity.mark_changed(),
-                next = self.queue.recv() => order = next.ok_or(io::ErrorKind::BrokenPipe)?,
+                next = self.queue.recv() => queued = next.ok_or(io::ErrorKind::BrokenPipe)?,
             }
         }
     }

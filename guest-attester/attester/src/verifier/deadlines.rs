@@ -1,5 +1,5 @@
-//! What a guest does by its own clock when its verifier is away. A host can slow that clock, and an
-//! outage cannot.
+//! The deadlines that a guest enforces by its own clock, so that they hold while the verifier is
+//! unreachable. A hostile host can slow that clock, but an outage cannot.
 
 use std::convert::Infallible;
 use std::sync::Arc;
@@ -12,8 +12,8 @@ use tokio::time::{Instant, sleep_until, timeout};
 use super::Verifier;
 use crate::log;
 
-/// For hearing of an extension that came at the last moment.
-const LAST_QUESTION: Duration = Duration::from_secs(2);
+/// How long to wait for the verifier, in case the lifetime was extended at the last moment.
+const FINAL_REFRESH_TIMEOUT: Duration = Duration::from_secs(2);
 
 #[derive(Clone, Copy)]
 pub(super) struct Deadline {
@@ -22,14 +22,14 @@ pub(super) struct Deadline {
 }
 
 impl Deadline {
-    /// `now` is cut to the second, so this is never early by the verifier's clock.
+    /// `now` is rounded down to a second, so the deadline is never early by the verifier's clock.
     pub(super) fn at(date: Timestamp, now: Timestamp) -> Self {
         Self { date, moment: Instant::now() + date.since(now) }
     }
 }
 
 /// Ends once the deadline has passed, however often it is moved.
-async fn passing(deadline: &mut watch::Receiver<Option<Deadline>>) {
+async fn wait_until(deadline: &mut watch::Receiver<Option<Deadline>>) {
     loop {
         let moment = deadline.borrow_and_update().map(|it| it.moment);
         tokio::select! {
@@ -43,20 +43,20 @@ impl Verifier {
     pub(crate) async fn lifetime_over(&self) {
         let mut end = self.end.subscribe();
         loop {
-            passing(&mut end).await;
+            wait_until(&mut end).await;
             let known = end.borrow().map(|it| it.date);
-            drop(timeout(LAST_QUESTION, self.refresh()).await);
+            drop(timeout(FINAL_REFRESH_TIMEOUT, self.refresh()).await);
             if end.borrow().map(|it| it.date) == known {
                 return;
             }
         }
     }
 
-    /// Without credentials in force, the rules may be out of date and the sandbox killed.
+    /// Once the credentials have expired, the guest may have missed new rules or a kill.
     pub(crate) async fn close_egress_on_expiry(&self) -> Infallible {
         let mut expiry = self.expiry.subscribe();
         loop {
-            passing(&mut expiry).await;
+            wait_until(&mut expiry).await;
             log::write("the credentials have expired, so egress is closed until they are renewed");
             self.close_egress();
             drop(expiry.changed().await);

@@ -26,7 +26,7 @@ impl Verifier {
         }
     }
 
-    /// Runs the guest's own part of getting an identity, and asks for none.
+    /// Builds a request for an identity without sending it, so that the first real one is fast.
     pub(crate) async fn warm_up(&self) {
         drop(self.identity_request(&*self.state.lock().await));
     }
@@ -65,7 +65,7 @@ fn parse(
     answer: v1::IssueIdentityResponse,
     svid_key: &PrivateKey,
 ) -> anyhow::Result<IssuedIdentity> {
-    let issued = answer.identity.context("it issued no identity")?;
+    let issued = answer.identity.context("the answer has no identity")?;
     let credential: Credential =
         json::typed(&json::parse(issued.credential_json.as_bytes())?, "a credential")?;
     Ok(IssuedIdentity {

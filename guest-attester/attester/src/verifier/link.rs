@@ -69,12 +69,12 @@ pub(super) struct Link {
     /// Held while a connection is made, so that one handshake runs at a time.
     connecting: Mutex<()>,
     state: std::sync::Mutex<State>,
-    /// Told when the verifier refuses this guest, so that no caller can overlook that.
+    /// Notified when the verifier refuses this guest, so that no caller can overlook that.
     pub(super) refused: Notify,
 }
 
 struct State {
-    kept: Option<Connection>,
+    cached: Option<Connection>,
     date: Timestamp,
     /// How many handshakes were completed.
     connections: u64,
@@ -93,7 +93,7 @@ struct Connection {
 impl Link {
     pub(super) fn new(anchor: Anchor, identity: Arc<Identity>, opener: Opener) -> Self {
         let state = State {
-            kept: None,
+            cached: None,
             date: Timestamp::EPOCH,
             connections: 0,
             retired: 0,
@@ -114,20 +114,20 @@ impl Link {
         lock(&self.state).date
     }
 
-    /// How many handshakes it has completed.
+    /// How many handshakes were completed.
     pub(super) fn connections(&self) -> u64 {
         lock(&self.state).connections
     }
 
     /// Makes the next call attest afresh.
-    pub(super) fn hang_up(&self) {
+    pub(super) fn disconnect(&self) {
         self.retire(self.connections());
     }
 
     fn retire(&self, number: u64) {
         let mut state = lock(&self.state);
         state.retired = state.retired.max(number);
-        state.kept.take_if(|kept| kept.number <= number);
+        state.cached.take_if(|cached| cached.number <= number);
     }
 
     /// Makes one call within a time limit, and takes the date from its answer.
@@ -174,17 +174,17 @@ impl Link {
                     return Err(no_answer(status.message()));
                 }
                 _ if is_fresh => return Err(no_answer(status.message())),
-                // The kept connection may be too old, or the verifier may have restarted.
+                // The cached connection may be too old, or the verifier may have restarted.
                 _ => self.retire(connection.number),
             }
         }
     }
 
-    /// The kept connection, or else a new one, which the second value tells.
+    /// The cached connection, or else a new one. The flag is true for a new one.
     async fn connection(&self) -> Result<(Connection, bool), LinkError> {
         let _connecting = self.connecting.lock().await;
-        if let Some(kept) = lock(&self.state).kept.clone() {
-            return Ok((kept, false));
+        if let Some(cached) = lock(&self.state).cached.clone() {
+            return Ok((cached, false));
         }
         let stream = self.opener.open(Purpose::Verifier).await.map_err(no_answer)?;
         let check = |presented: Presented| {
@@ -206,18 +206,18 @@ impl Link {
         Ok((Connection { client, certificate, number: state.connections }, true))
     }
 
-    /// Takes the date from an answer, never backwards, and keeps the connection if the verifier's
+    /// Takes the date from an answer, never backwards, and caches the connection if the verifier's
     /// own certificate is valid on that date.
     fn take_date(&self, connection: &Connection, date: i64) -> Result<(), LinkError> {
         let mut state = lock(&self.state);
         let date = Timestamp::from_unix(date).map_err(no_answer)?.max(state.date);
         connection.certificate.at(date).map_err(no_answer)?;
         state.date = date;
-        // A slow answer must not bring back a connection that a renewal has left behind.
+        // A slow answer must not bring back a connection that a renewal has replaced.
         if connection.number == state.connections && connection.number > state.retired {
-            state.kept = Some(connection.clone());
+            state.cached = Some(connection.clone());
         }
-        // The date is cut to the second, so setting a clock that already shows it would step back.
+        // The date is rounded down to a second, so setting a clock that already shows it would step back.
         if Timestamp::now() < date || Timestamp::now().since(date) > CALL_TIMEOUT {
             sealroom_guest_boot::set_clock(date).map_err(no_answer)?;
         }

@@ -1,11 +1,11 @@
 //! What a guest asks of its verifier.
 
 mod deadlines;
-mod given;
+mod decisions;
 mod identity;
 mod link;
 mod peers;
-mod questions;
+mod provisioned;
 mod watching;
 mod workspaces;
 
@@ -28,9 +28,9 @@ use tokio::time::{Instant, timeout_at};
 use tonic::{Response, Status};
 
 use self::deadlines::Deadline;
-pub(crate) use self::given::Given;
 pub(crate) use self::link::LinkError;
 use self::link::{Client, Dated, Link, no_answer};
+pub(crate) use self::provisioned::Provisioned;
 use crate::{log, secrets};
 
 const RENEWAL_RETRY: Duration = Duration::from_secs(5);
@@ -57,18 +57,18 @@ pub(crate) struct Verifier {
     peer_admission: Mutex<()>,
     is_killed: AtomicBool,
     policy: watch::Sender<Arc<Policy>>,
-    /// For the calls that a workload can cause without end.
+    /// For the calls that a workload can cause in any number.
     queue: Semaphore,
     /// For the calls that save work or add labels, which must not wait behind those.
-    own_queue: Semaphore,
+    priority_queue: Semaphore,
 }
 
 #[derive(Default)]
 struct State {
     web_host: Option<WebHost>,
     secrets_revision: u64,
-    /// Only a job keeps count.
-    given: Option<Given>,
+    /// Recorded only for a job.
+    provisioned: Option<Provisioned>,
 }
 
 impl Verifier {
@@ -95,7 +95,7 @@ impl Verifier {
             is_killed: AtomicBool::new(false),
             policy: watch::Sender::default(),
             queue: Semaphore::new(MAX_QUEUED_AT_ONCE),
-            own_queue: Semaphore::new(MAX_QUEUED_AT_ONCE),
+            priority_queue: Semaphore::new(MAX_QUEUED_AT_ONCE),
         }
     }
 
@@ -108,14 +108,14 @@ impl Verifier {
         self.setup.get()
     }
 
-    /// Whether it runs only its entry command. That is settled before any client or peer is in.
+    /// Whether the sandbox runs only its entry command. This is fixed before any client or peer connects.
     pub(crate) fn is_locked(&self) -> bool {
         self.is_launched_locked || self.setup().is_some_and(|setup| setup.is_job)
     }
 
-    /// For a job: all that it has been given so far.
-    pub(crate) async fn given(&self) -> Option<Given> {
-        self.state.lock().await.given.clone()
+    /// For a job: the secrets and egress policies that it has received so far.
+    pub(crate) async fn provisioned(&self) -> Option<Provisioned> {
+        self.state.lock().await.provisioned.clone()
     }
 
     /// `None` until the sandbox is claimed.
@@ -128,7 +128,7 @@ impl Verifier {
         self.policy.subscribe()
     }
 
-    /// Ends once the verifier has refused this guest, or it has finished.
+    /// Ends once the verifier has refused this guest, or [`Self::finish`] is called.
     pub(crate) async fn refused(&self) {
         self.link.refused.notified().await;
     }
@@ -138,10 +138,10 @@ impl Verifier {
         self.link.refused.notify_one();
     }
 
-    /// Attests afresh and takes a new certificate, and a new identity if it holds one.
+    /// Attests afresh and takes a new certificate, and a new identity if the guest already has one.
     pub(crate) async fn enrol(&self) -> Result<(), LinkError> {
         let mut state = self.state.lock().await;
-        self.link.hang_up();
+        self.link.disconnect();
         let request = v1::EnrolRequest { revision: GUEST_REVISION };
         let answer =
             self.link.call(|mut client| async move { client.enrol(request).await }).await?;
@@ -161,7 +161,7 @@ impl Verifier {
         Ok(())
     }
 
-    pub(crate) async fn renew_for_ever(&self) -> Infallible {
+    pub(crate) async fn renew_periodically(&self) -> Infallible {
         let mut due = self.due.subscribe();
         loop {
             let moment = *due.borrow_and_update();
@@ -174,7 +174,7 @@ impl Verifier {
         }
     }
 
-    /// Asks whether the holder of `client_certificates` may enter. If so, the secrets and the
+    /// Asks whether the holder of `client_certificates` may connect. If so, the secrets and the
     /// identity are in place when this returns.
     pub(crate) async fn admit(&self, client_certificates: Chain) -> Result<(), LinkError> {
         let mut state = self.state.lock().await;
@@ -194,7 +194,7 @@ impl Verifier {
         };
         self.due.send_modify(|due| *due = after(answer.renew_after_seconds).min(*due));
         if self.setup.get_or_init(|| admission.setup.clone().unwrap_or_default()).is_job {
-            state.given.get_or_insert_default();
+            state.provisioned.get_or_insert_default();
         }
         self.install(&mut state, &admission)?;
         if self.issued.borrow().is_none() {
@@ -214,8 +214,8 @@ impl Verifier {
         let mut install = || {
             let rules =
                 (!update.rules.is_empty()).then(|| Rules::from_json(&update.rules)).transpose()?;
-            if let Some(given) = &mut state.given {
-                given.add(update, rules.as_ref())?;
+            if let Some(provisioned) = &mut state.provisioned {
+                provisioned.add(update, rules.as_ref())?;
             }
             let labels =
                 update.data_labels.iter().map(|it| it.parse()).collect::<Result<_, _>>()?;
@@ -246,7 +246,8 @@ impl Verifier {
         Ok(())
     }
 
-    /// The date by an answer that comes after this call began. The guest's own clock is the host's.
+    /// The verifier's date, from an answer that arrives after this call began. The host controls the
+    /// guest's own clock.
     pub(crate) async fn fresh_date(&self) -> Result<Timestamp, LinkError> {
         self.queued(|mut client| async move { client.get_date(v1::GetDateRequest {}).await })
             .await?;
@@ -257,9 +258,9 @@ impl Verifier {
     pub(crate) async fn report_stop(&self) {
         if self.setup().is_some() {
             drop(
-                self.own_call(
-                    |mut client| async move { client.finish(v1::FinishRequest {}).await },
-                )
+                self.priority_call(|mut client| async move {
+                    client.finish(v1::FinishRequest {}).await
+                })
                 .await,
             );
         }
@@ -275,11 +276,11 @@ impl Verifier {
     }
 
     /// Like [`Self::queued`], for a call that neither the workload nor the proxy can cause.
-    async fn own_call<T: Dated, F>(&self, ask: impl Fn(Client) -> F) -> Result<T, LinkError>
+    async fn priority_call<T: Dated, F>(&self, ask: impl Fn(Client) -> F) -> Result<T, LinkError>
     where
         F: Future<Output = Result<Response<T>, Status>>,
     {
-        let _permit = self.own_queue.acquire().await;
+        let _permit = self.priority_queue.acquire().await;
         self.link.call(ask).await
     }
 }
@@ -289,5 +290,5 @@ fn after(seconds: u32) -> Instant {
 }
 
 fn undecided() -> LinkError {
-    no_answer("it made no decision")
+    no_answer("the answer has no decision")
 }

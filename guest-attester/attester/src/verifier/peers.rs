@@ -12,7 +12,7 @@ use super::link::no_answer;
 use super::{LinkError, Verifier, undecided};
 
 impl Verifier {
-    /// The policy of this moment, if the sandbox may have peers at all.
+    /// The current policy, if the sandbox may have peers at all.
     pub(crate) fn policy_for_peers(&self) -> Result<Arc<Policy>, CallError> {
         let policy = Arc::clone(&self.policy.borrow());
         if self.is_locked() {

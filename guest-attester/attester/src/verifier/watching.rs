@@ -10,16 +10,17 @@ use super::{LinkError, Verifier};
 
 const FIRST_RETRY: Duration = Duration::from_millis(250);
 const LAST_RETRY: Duration = Duration::from_secs(1);
-/// A verifier that is full closes its oldest connections, and each new one costs it an appraisal.
+/// A verifier at its limit closes its oldest connections, and each new one costs it an appraisal. So
+/// after a short burst, a guest reconnects at most once in this interval.
 const RECONNECTION_INTERVAL: Duration = Duration::from_secs(20);
-const FREE_RECONNECTIONS: u32 = 3;
+const RECONNECTION_BURST: u32 = 3;
 
 impl Verifier {
     /// Ends once the sandbox is killed.
     pub(crate) async fn watch(&self) {
         drop(self.issued_identity().wait_for(Option::is_some).await);
         let mut pause = FIRST_RETRY;
-        let mut paid_until = Instant::now();
+        let mut rate_limited_until = Instant::now();
         loop {
             let connections = self.link.connections();
             match self.await_change().await {
@@ -31,9 +32,9 @@ impl Verifier {
                 }
             }
             if self.link.connections() > connections {
-                paid_until = paid_until.max(Instant::now()) + RECONNECTION_INTERVAL;
-                let owed = paid_until.saturating_duration_since(Instant::now());
-                sleep(owed.saturating_sub(FREE_RECONNECTIONS * RECONNECTION_INTERVAL)).await;
+                rate_limited_until = rate_limited_until.max(Instant::now()) + RECONNECTION_INTERVAL;
+                let backlog = rate_limited_until.saturating_duration_since(Instant::now());
+                sleep(backlog.saturating_sub(RECONNECTION_BURST * RECONNECTION_INTERVAL)).await;
             }
         }
     }

@@ -8,21 +8,21 @@ use sealroom_util::Sha256Digest;
 use super::link::no_answer;
 use super::{LinkError, Verifier, undecided};
 
-fn unless(refused: String) -> Result<(), LinkError> {
+fn check_refusal(refused: String) -> Result<(), LinkError> {
     if refused.is_empty() { Ok(()) } else { Err(LinkError::Refused(refused)) }
 }
 
 impl Verifier {
-    /// Returns its key and its lease too. Its labels are in force by then.
+    /// Returns the workspace's record, key and lease. Its data labels apply before this returns.
     pub(crate) async fn open_workspace(
         &self,
     ) -> Result<(v1::Workspace, SecretValue, u64), LinkError> {
         let answer = self
-            .own_call(|mut client| async move {
+            .priority_call(|mut client| async move {
                 client.open_workspace(v1::OpenWorkspaceRequest {}).await
             })
             .await?;
-        unless(answer.refused)?;
+        check_refusal(answer.refused)?;
         let (workspace, key) = answer.workspace.zip(answer.key).ok_or_else(undecided)?;
         let labels = workspace
             .data_labels
@@ -34,25 +34,26 @@ impl Verifier {
         Ok((workspace, key, answer.lease))
     }
 
-    /// Has whoever wants the workspace wait, and fails if it can no longer be saved.
+    /// Announces a final save, so that the next sandbox waits for it. Fails if the workspace can no
+    /// longer be saved.
     pub(crate) async fn close_workspace(&self) -> Result<(), LinkError> {
-        let answer = self.own_call(|mut client| async move {
+        let answer = self.priority_call(|mut client| async move {
             client.close_workspace(v1::CloseWorkspaceRequest {}).await
         });
-        unless(answer.await?.refused)
+        check_refusal(answer.await?.refused)
     }
 
-    /// With no answer, it may or may not be committed.
+    /// After [`LinkError::NoAnswer`], the version may or may not be committed.
     pub(crate) async fn commit_workspace(
         &self,
         hash: Sha256Digest,
         is_checkpoint: bool,
     ) -> Result<(), LinkError> {
         let request = &v1::CommitWorkspaceRequest { hash: hash.to_string(), is_checkpoint };
-        unless(
-            self.own_call(
-                |mut client| async move { client.commit_workspace(request.clone()).await },
-            )
+        check_refusal(
+            self.priority_call(|mut client| async move {
+                client.commit_workspace(request.clone()).await
+            })
             .await?
             .refused,
         )

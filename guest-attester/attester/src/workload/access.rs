@@ -1,4 +1,4 @@
-//! What every call of a client passes before its body is read.
+//! The access check that every call of a client passes before its body is read.
 
 use std::sync::Arc;
 
@@ -10,7 +10,7 @@ use tonic::codegen::Service as _;
 
 use super::Service;
 
-/// A method that is not listed is closed to a locked sandbox. The file calls bound their own paths.
+/// A locked sandbox refuses every other method. The file calls restrict their paths themselves.
 const OPEN_WHEN_LOCKED: [&str; 14] = [
     "AddDataLabels",
     "AwaitReady",

@@ -1,4 +1,4 @@
-//! The claimant's calls to the agents in its sandbox.
+//! A client's calls to the A2A agents in its sandbox.
 
 use std::collections::BTreeSet;
 
@@ -36,7 +36,7 @@ pub(super) async fn list(
         )));
     }
     let asked: JoinSet<_> = ports.into_iter().map(card).collect();
-    // What serves no card is no agent.
+    // A port that serves no agent card is left out.
     Ok(v1::ListAgentsResponse { cards: asked.join_all().await.into_iter().flatten().collect() })
 }
 

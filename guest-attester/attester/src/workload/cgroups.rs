@@ -14,7 +14,7 @@ const EVENT_POLL: Duration = Duration::from_millis(5);
 pub(super) struct Cgroup(PathBuf);
 
 impl Cgroup {
-    /// It is removed once it is empty and the last reference is dropped.
+    /// The cgroup is removed once it is empty and the last reference is dropped.
     pub(super) fn create(number: u64, max_processes: u64) -> io::Result<Arc<Self>> {
         let cgroup = Arc::new(Self(Path::new(CGROUP).join(number.to_string())));
         fs::create_dir(&cgroup.0)?;
@@ -37,14 +37,14 @@ impl Cgroup {
     }
 
     pub(super) fn ran_out_of_memory(&self) -> bool {
-        figure(&self.0.join("memory.events"), "oom_kill").is_ok_and(|count| count > 0)
+        read_number(&self.0.join("memory.events"), "oom_kill").is_ok_and(|count| count > 0)
     }
 
     pub(super) fn ran_out_of_processes(&self) -> bool {
-        figure(&self.0.join("pids.events"), "max").is_ok_and(|count| count > 0)
+        read_number(&self.0.join("pids.events"), "max").is_ok_and(|count| count > 0)
     }
 
-    /// At its limit a fork bomb only fails to grow, so it is ended here.
+    /// The process limit only stops a fork bomb from growing, so this kills it.
     async fn watch(self: Arc<Self>) {
         loop {
             tokio::time::sleep(WATCH_INTERVAL).await;
@@ -59,14 +59,14 @@ impl Cgroup {
 }
 
 async fn await_event(cgroup: &Path, name: &str, value: u64) -> io::Result<()> {
-    while figure(&cgroup.join("cgroup.events"), name)? != value {
+    while read_number(&cgroup.join("cgroup.events"), name)? != value {
         tokio::time::sleep(EVENT_POLL).await;
     }
     Ok(())
 }
 
-/// The number after `name` in a file, or with an empty name the first.
-fn figure(path: &Path, name: &str) -> io::Result<u64> {
+/// The number after `name` in a file. An empty name gives the file's first number.
+fn read_number(path: &Path, name: &str) -> io::Result<u64> {
     let text = fs::read_to_string(path)?;
     let mut words = text.split_ascii_whitespace();
     let found =
@@ -77,7 +77,7 @@ fn figure(path: &Path, name: &str) -> io::Result<u64> {
 }
 
 pub(super) fn usage() -> io::Result<Usage> {
-    let of_workload = |file, name| figure(&Path::new(CGROUP).join(file), name);
+    let of_workload = |file, name| read_number(&Path::new(CGROUP).join(file), name);
     let workspace = rustix::fs::statvfs(WORKSPACE)?;
     Ok(Usage {
         cpu_millis: of_workload("cpu.stat", "usage_usec")? / 1000,
@@ -86,7 +86,7 @@ pub(super) fn usage() -> io::Result<Usage> {
         workspace_bytes: (workspace.f_blocks - workspace.f_bfree) * workspace.f_frsize,
         workspace_limit_bytes: workspace.f_blocks * workspace.f_frsize,
         processes: of_workload("pids.current", "")?,
-        attester_bytes: figure("/proc/self/status".as_ref(), "VmHWM:")? << 10,
+        attester_bytes: read_number("/proc/self/status".as_ref(), "VmHWM:")? << 10,
     })
 }
 

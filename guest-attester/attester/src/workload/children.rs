@@ -19,12 +19,12 @@ use crate::network::Network;
 use crate::reaper::{Child, Reaper};
 use crate::{identity_sockets, lock};
 
-type Order = (Command, Arc<Cgroup>, oneshot::Sender<io::Result<Unclaimed>>);
+type SpawnRequest = (Command, Arc<Cgroup>, oneshot::Sender<io::Result<KillOnDrop>>);
 
-/// Killed if the call that asked for it has gone.
-struct Unclaimed(Option<Process>);
+/// Kills the process if the call that asked for it was cancelled before it could take it.
+struct KillOnDrop(Option<Process>);
 
-impl Drop for Unclaimed {
+impl Drop for KillOnDrop {
     fn drop(&mut self) {
         self.0.iter().for_each(Process::kill);
     }
@@ -37,8 +37,8 @@ struct Shared {
     confinement: Arc<Confinement>,
     network: Arc<Network>,
     reaper: Reaper,
-    /// One thread for each manifest, and one for none.
-    spawners: Mutex<BTreeMap<Option<String>, mpsc::Sender<Order>>>,
+    /// One thread for each command manifest, and one for commands without a manifest.
+    spawners: Mutex<BTreeMap<Option<String>, mpsc::Sender<SpawnRequest>>>,
     /// For every command.
     environment: BTreeMap<String, String>,
     started: AtomicU64,
@@ -68,24 +68,25 @@ impl Children {
         })))
     }
 
-    fn spawner(&self, manifest: Option<&str>) -> io::Result<mpsc::Sender<Order>> {
+    fn spawner(&self, manifest: Option<&str>) -> io::Result<mpsc::Sender<SpawnRequest>> {
         let namespace = self.0.network.namespace(manifest)?;
         let mut spawners = lock(&self.0.spawners);
         let name = manifest.map(str::to_owned);
         if let Some(spawner) = spawners.get(&name) {
             return Ok(spawner.clone());
         }
-        let (orders, received) = mpsc::channel();
+        let (requests, received) = mpsc::channel();
         let shared = Arc::clone(&self.0);
-        let is_apart = name.is_some();
+        let is_isolated = name.is_some();
         // Children inherit their confinement from this thread. If that fails, it starts none.
         std::thread::Builder::new().spawn(move || {
             let confined = shared.confinement.apply_to_children(
-                is_apart.then_some((&namespace.network, identity_sockets::FOLDER)),
+                is_isolated.then_some((&namespace.network, identity_sockets::FOLDER)),
             );
-            confined.map(|()| received.into_iter().for_each(|order| spawn(order, &shared.reaper)))
+            confined
+                .map(|()| received.into_iter().for_each(|request| spawn(request, &shared.reaper)))
         })?;
-        Ok(spawners.entry(name).or_insert(orders).clone())
+        Ok(spawners.entry(name).or_insert(requests).clone())
     }
 
     /// `streams` become its standard input, output and error.
@@ -110,13 +111,13 @@ impl Children {
     }
 }
 
-fn spawn((command, cgroup, reply): Order, reaper: &Reaper) {
-    let process = reaper.spawn(command).map(|child| Unclaimed(Some(Process { child, cgroup })));
+fn spawn((command, cgroup, reply): SpawnRequest, reaper: &Reaper) {
+    let process = reaper.spawn(command).map(|child| KillOnDrop(Some(Process { child, cgroup })));
     drop(reply.send(process));
 }
 
 impl Process {
-    /// Signals its process group, unless it has ended.
+    /// Signals the child's process group, unless the child has exited.
     pub(super) fn signal(&self, signal: Signal) {
         // The launcher may not have made the group yet.
         if let Some(pid) = self.child.pid()
@@ -148,7 +149,7 @@ impl Process {
     }
 }
 
-/// The workload must own its streams, or it could not open `/dev/stdout` and its kin.
+/// The workload must own its streams, or it could not open `/dev/stdout` and the like.
 pub(super) fn give_to_workload(stream: impl Into<OwnedFd>) -> io::Result<OwnedFd> {
     let stream = stream.into();
     rustix::fs::fchown(

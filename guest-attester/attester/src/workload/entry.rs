@@ -8,11 +8,12 @@ use super::Service;
 use super::children::{Process, give_to_workload};
 use super::launcher::Launch;
 
-/// Its output, and then how it ended. No workload process exists yet that could have taken the name.
+/// Gets the entry command's output and exit code. It is created before any workload process could
+/// take the name.
 const LOG: &str = "/tmp/entry.log";
 
 impl Service {
-    /// Outside a job it starts once the sandbox is set up, if there is one.
+    /// Starts the entry command of a sandbox that is not a job, if the image has one.
     pub(super) async fn start_entry(&self) -> io::Result<()> {
         if self.entry.is_empty() {
             return Ok(());
@@ -25,7 +26,7 @@ impl Service {
         Ok(())
     }
 
-    /// Both its outputs go to `log`.
+    /// Standard output and error both go to `log`.
     pub(super) async fn spawn_entry(&self, log: OwnedFd) -> io::Result<Process> {
         let arguments: Vec<_> =
             self.entry.iter().map(|argument| argument.as_bytes().to_vec()).collect();

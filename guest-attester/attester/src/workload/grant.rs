@@ -17,7 +17,7 @@ pub(super) struct Grant {
 }
 
 impl Grant {
-    /// Fails if the rules of this moment are stricter than those that it started under.
+    /// Fails if the current rules are stricter than those that it was granted under.
     pub(super) fn check(&self) -> Result<(), Status> {
         let granted = &self.ruling;
         let rules = Arc::clone(&self.policy.borrow().rules);

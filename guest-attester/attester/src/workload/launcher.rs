@@ -41,14 +41,14 @@ pub(super) struct Launch<'a> {
     pub(super) directory: &'a str,
     /// Whether its standard input is to become its controlling terminal.
     pub(super) on_terminal: bool,
-    /// With its name.
+    /// The command manifest, with its name.
     pub(super) manifest: Option<&'a (String, Manifest)>,
 }
 
 /// A command that joins the cgroup of `cgroup_procs`, and runs `launch` as the workload in a session of its own.
 pub(super) fn command(
     launch: &Launch<'_>,
-    of_image: &BTreeMap<String, String>,
+    image_environment: &BTreeMap<String, String>,
     cgroup_procs: &Path,
 ) -> Command {
     let mut command = Command::new("/proc/self/exe");
@@ -64,7 +64,7 @@ pub(super) fn command(
             .unwrap_or_default(),
     );
     command.args(launch.arguments.iter().map(|argument| OsStr::from_bytes(argument)));
-    let added = of_image
+    let added = image_environment
         .iter()
         .chain(&launch.environment)
         .map(|(name, value)| (name.as_str(), value.as_str()));
@@ -93,14 +93,15 @@ pub(crate) fn launch_if_asked() -> Option<ExitCode> {
         drop(writeln!(io::stderr(), "sealroom: cannot {what}: {error}"));
         Some(code.into())
     };
-    let narrow = |()| {
+    let restrict_files = |()| {
         if manifest.is_empty() {
             Ok(())
         } else {
-            super::narrowing::apply(&serde_json::from_slice(manifest.as_bytes())?)
+            super::file_access::apply(&serde_json::from_slice(manifest.as_bytes())?)
         }
     };
-    if let Err(error) = become_workload(&cgroup_procs, mode == ON_TERMINAL).and_then(narrow) {
+    if let Err(error) = become_workload(&cgroup_procs, mode == ON_TERMINAL).and_then(restrict_files)
+    {
         return fail(format_args!("confine the command"), error, CANNOT_RUN);
     }
     if let Err(error) = std::env::set_current_dir(&directory) {

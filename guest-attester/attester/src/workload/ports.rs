@@ -5,10 +5,10 @@ use tokio::sync::{Semaphore, mpsc};
 use tokio_stream::StreamExt;
 use tonic::{Status, Streaming};
 
-use super::{Gate, QUEUE_LENGTH, Replies};
+use super::{Authoriser, QUEUE_LENGTH, Replies};
 
 const MAX_FORWARDS: usize = 64;
-static PLACES: Semaphore = Semaphore::const_new(MAX_FORWARDS);
+static PERMITS: Semaphore = Semaphore::const_new(MAX_FORWARDS);
 
 pub(super) fn port(number: u32) -> Result<u16, Status> {
     number
@@ -17,7 +17,7 @@ pub(super) fn port(number: u32) -> Result<u16, Status> {
 }
 
 pub(super) async fn forward(
-    gate: &Gate,
+    authoriser: &Authoriser,
     mut requests: Streaming<Forwarded>,
 ) -> Result<Replies<Forwarded>, Status> {
     let first = requests
@@ -25,9 +25,9 @@ pub(super) async fn forward(
         .await?
         .ok_or_else(|| Status::invalid_argument("the first request must name a port"))?;
     let port = port(first.port)?;
-    let grant = gate.admit_call("forward", &port.to_string()).await?;
+    let grant = authoriser.authorise_call("forward", &port.to_string()).await?;
     let grant = grant.ok_or_else(|| Status::permission_denied("a locked sandbox has no ports"))?;
-    let place = PLACES.try_acquire().map_err(|_| {
+    let permit = PERMITS.try_acquire().map_err(|_| {
         Status::failed_precondition(format!(
             "a sandbox forwards at most {MAX_FORWARDS} connections at a time"
         ))
@@ -52,7 +52,7 @@ pub(super) async fn forward(
         if let Err(status) = ended {
             drop(outgoing.send(Err(status)).await);
         }
-        drop(place);
+        drop(permit);
     });
     Ok(replies.into())
 }

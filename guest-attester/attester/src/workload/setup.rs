@@ -25,7 +25,7 @@ impl Service {
     }
 
     async fn set_up(self: &Arc<Self>) -> anyhow::Result<()> {
-        let setup = self.verifier.setup().context("it is not claimed")?;
+        let setup = self.verifier.setup().context("the sandbox is not claimed")?;
         if setup.disk_mib > 0 {
             self.mount_disk(setup.disk_mib).await?;
         }
@@ -33,14 +33,14 @@ impl Service {
             // The verifier refuses this too, but a receipt's reader need not trust that.
             ensure!(!self.verifier.is_locked(), "a locked sandbox takes no workspace");
             let workspace =
-                Workspace::restore(&self.verifier, &self.origin.opener, setup.disk_mib == 0).await;
+                Workspace::restore(&self.verifier, &self.launch.opener, setup.disk_mib == 0).await;
             let workspace =
                 workspace.with_context(|| format!("cannot open workspace {}", setup.workspace))?;
             self.workspace.get_or_init(|| Arc::new(workspace));
-            tokio::spawn(Arc::clone(self).checkpoint_for_ever(setup.checkpoint_seconds));
+            tokio::spawn(Arc::clone(self).checkpoint_periodically(setup.checkpoint_seconds));
         }
         if self.verifier.is_locked() {
-            super::files::make_open_folders()?;
+            super::files::create_client_folders()?;
         }
         if setup.is_job {
             ensure!(!self.entry.is_empty(), "a job needs an image with an `entry` command");
@@ -60,7 +60,7 @@ impl Service {
         let faults = tokio::task::spawn_blocking(mount).await??;
         let disk = self.disk.clone();
         disk.0.get_or_init(|| faults);
-        // A program could take the error for the end of its input, and go on.
+        // Kill the workload on a fault: a program could take the I/O error for the end of its input, and go on.
         std::thread::Builder::new().spawn(move || {
             disk.0.get().inspect(|faults| faults.wait());
             kill_all();
@@ -79,8 +79,8 @@ impl Disk {
         self.0.get().map_or(Ok(()), Faults::check)
     }
 
-    /// Puts any fault in the place of the reply that tells how a program has ended.
-    pub(super) fn vouching_for<T: Send + 'static>(
+    /// If the disk has had a fault, replaces the reply that tells how a program ended with an error.
+    pub(super) fn with_integrity_check<T: Send + 'static>(
         &self,
         replies: Replies<T>,
         is_end: fn(&T) -> bool,

@@ -22,11 +22,11 @@ const ERRORS: [&str; 6] = [
     "EXT4-fs warning",
     "beyond end of device",
 ];
-/// Once the disk is mounted, the kernel has no good news that starts with one of these.
+/// Once the disk is mounted, every kernel message that starts with one of these reports a fault.
 const SUBJECTS: [&str; 4] = ["vdb: ", "virtio_blk ", "loop0: ", "device-mapper: "];
 const MAX_RECORD_BYTES: usize = 8192;
 
-/// The kernel's log.
+/// Watches the kernel's log for disk faults.
 #[derive(Debug)]
 pub struct Faults {
     log: File,
@@ -66,7 +66,7 @@ impl Faults {
 
     /// Blocks until [`Self::check`] fails.
     pub fn wait(&self) {
-        // Another thread's check may take the news first.
+        // Another thread's check may read the record first.
         let timeout = rustix::event::Timespec { tv_sec: 1, tv_nsec: 0 };
         while self.check().is_ok() {
             let _ =

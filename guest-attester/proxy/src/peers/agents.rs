@@ -28,7 +28,7 @@ impl Agents {
         self.0.borrow().clone().ok_or_else(|| Failure::refused("this sandbox has no identity"))
     }
 
-    /// Passes on a request whose peer is already named in it.
+    /// Passes on a request whose headers already identify the peer.
     pub(super) async fn deliver(
         &self,
         address: Address,
@@ -76,11 +76,15 @@ impl Agents {
         Ok(Address { sandbox: self.identity()?.subject.spiffe_id.sandbox, port })
     }
 
-    async fn signed_card(&self, address: Address, asked_with: &HeaderMap) -> Result<Card, Failure> {
-        let written = fetch(address, CARD_PATH, asked_with).await?;
+    async fn signed_card(
+        &self,
+        address: Address,
+        caller_headers: &HeaderMap,
+    ) -> Result<Card, Failure> {
+        let served = fetch(address, CARD_PATH, caller_headers).await?;
         let identity = self.identity()?;
         let sign = async {
-            let unsigned = UnsignedCard::new(&written, &identity.subject)?;
+            let unsigned = UnsignedCard::new(&served, &identity.subject)?;
             let mut signatures = Vec::new();
             for payload in unsigned.payloads() {
                 signatures.push(AttesterClient.sign_card(payload).await?);
@@ -95,39 +99,44 @@ impl Agents {
         &self,
         address: Address,
         path: &str,
-        asked_with: &HeaderMap,
+        caller_headers: &HeaderMap,
     ) -> Result<Value, Failure> {
         let did = &self.identity()?.subject.did_wba;
-        match fetch(address, path, asked_with).await {
+        match fetch(address, path, caller_headers).await {
             Err(failure) if failure.status == StatusCode::NOT_FOUND && path == DESCRIPTION_PATH => {
                 Ok(anp::description_of(
-                    &self.signed_card(address, asked_with).await?,
+                    &self.signed_card(address, caller_headers).await?,
                     &address.url(""),
                     did,
                 ))
             }
-            written => anp::described_as(&written?, did).map_err(Failure::unreachable),
+            served => anp::described_as(&served?, did).map_err(Failure::unreachable),
         }
     }
 
-    async fn discovery(&self, address: Address, asked_with: &HeaderMap) -> Result<Value, Failure> {
-        match fetch(address, DISCOVERY_PATH, asked_with).await {
+    async fn discovery(
+        &self,
+        address: Address,
+        caller_headers: &HeaderMap,
+    ) -> Result<Value, Failure> {
+        match fetch(address, DISCOVERY_PATH, caller_headers).await {
             Err(failure) if failure.status == StatusCode::NOT_FOUND => {
-                let description = self.description(address, DESCRIPTION_PATH, asked_with).await?;
+                let description =
+                    self.description(address, DESCRIPTION_PATH, caller_headers).await?;
                 Ok(anp::discovery_page(&description, &address.url("")))
             }
-            written => sealroom_credentials::json::parse(&written?).map_err(Failure::unreachable),
+            served => sealroom_credentials::json::parse(&served?).map_err(Failure::unreachable),
         }
     }
 }
 
-/// Gets a whole, plain document, with the headers that say who asks.
-async fn fetch(address: Address, path: &str, asked_with: &HeaderMap) -> Result<Bytes, Failure> {
+/// Gets a whole, plain document, with the headers that identify the caller.
+async fn fetch(address: Address, path: &str, caller_headers: &HeaderMap) -> Result<Bytes, Failure> {
     let mut request = Request::get(path).body(messages::whole("")).map_err(Failure::bad_request)?;
     let identifies = |name: &str| {
         ["sealroom-", "signature", "authorization"].iter().any(|start| name.starts_with(start))
     };
-    let kept = asked_with.iter().filter(|(name, _)| identifies(name.as_str()));
+    let kept = caller_headers.iter().filter(|(name, _)| identifies(name.as_str()));
     request.headers_mut().extend(kept.map(|(name, value)| (name.clone(), value.clone())));
     let fetch = async {
         let (head, body) = send(address, request, false).await?.into_parts();
@@ -141,7 +150,7 @@ async fn fetch(address: Address, path: &str, asked_with: &HeaderMap) -> Result<B
         }
         messages::collected(body, MAX_BYTES).await
     };
-    let late = |_| Failure::unreachable(format_args!("the agent did not give {path} in time"));
+    let late = |_| Failure::unreachable(format_args!("the agent did not serve {path} in time"));
     tokio::time::timeout(DOCUMENT_DEADLINE, fetch).await.map_err(late)?
 }
 

@@ -1,5 +1,5 @@
-//! The called proxy. It believes nothing that the caller's proxy says of itself, since
-//! another owner built that one.
+//! The receiving side of a call between peers. It trusts no claim that the caller's proxy makes about
+//! itself, since another owner may have built that proxy.
 
 use std::convert::Infallible;
 use std::sync::{Arc, PoisonError};
@@ -22,7 +22,7 @@ use super::limits::{
 use super::messages::{self, Address, Body, Failure, MAX_DIGESTED_BYTES, WAS_HTTP2};
 
 impl Peers {
-    /// Serves one peer. The workload hears nothing of one that is not accepted.
+    /// Serves one peer. Nothing from a refused peer reaches the workload.
     pub(crate) async fn answer(self: Arc<Self>, stream: Relayed) {
         let Ok(endpoint) = self.endpoint() else { return };
         let Ok(stream) = endpoint.accept(stream).await else { return };
@@ -61,7 +61,7 @@ impl Peers {
         {
             return Err(Failure::new(
                 StatusCode::MISDIRECTED_REQUEST,
-                "a sandbox passes nothing on",
+                "a sandbox does not forward requests to other hosts",
             ));
         }
 
@@ -100,7 +100,7 @@ impl Peers {
         checked.map_err(|refusal| Failure::new(StatusCode::UNAUTHORIZED, refusal))?;
 
         let was_http2 = head.headers.contains_key(WAS_HTTP2);
-        messages::name_peer(&mut head.headers, peer)?;
+        messages::identify_peer(&mut head.headers, peer)?;
         messages::set_signature(&mut head.headers, signature)?;
         let request = Request::from_parts(head, permit.held_by(body));
         Ok(self.agents.deliver(address, request, was_http2).await?.map(|body| permit.held_by(body)))

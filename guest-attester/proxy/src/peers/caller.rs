@@ -20,14 +20,14 @@ use super::limits::{
 };
 use super::messages::{self, Address, Body, Failure, MAX_DIGESTED_BYTES, WAS_HTTP2};
 
-/// For the host's search and the handshake, and for waiting on another request's.
+/// Covers the host's search for the peer, the handshake, and waiting for another request's handshake.
 const CONNECT_DEADLINE: Duration = Duration::from_secs(50);
 
-pub(super) type Slot = tokio::sync::Mutex<Option<Call>>;
+pub(super) type Slot = tokio::sync::Mutex<Option<PeerConnection>>;
 
 /// An attested connection to a peer.
 #[derive(Clone)]
-pub(super) struct Call {
+pub(super) struct PeerConnection {
     sender: http2::SendRequest<Body>,
     peer: Arc<Peer>,
 }
@@ -53,7 +53,7 @@ impl Peers {
             |error| Failure::unreachable(format_args!("lost sandbox {}: {error}", address.sandbox));
         let (mut head, body) = sent.map_err(lost)?.into_parts();
 
-        messages::name_peer(&mut head.headers, &call.peer)?;
+        messages::identify_peer(&mut head.headers, &call.peer)?;
         if !wants_card || head.status.is_client_error() || head.status.is_server_error() {
             return Ok(Response::from_parts(head, permit.held_by(messages::streamed(body))));
         }
@@ -96,13 +96,13 @@ impl Peers {
         Ok(Request::from_parts(head, body))
     }
 
-    /// The kept connection to `id`, or a new one.
-    async fn connection(&self, id: SandboxId) -> Result<Call, Failure> {
+    /// The cached connection to `id`, or a new one.
+    async fn connection(&self, id: SandboxId) -> Result<PeerConnection, Failure> {
         let connect = async {
             let slot = self.slot(id);
             let mut slot = slot.lock().await;
-            let kept = slot.take().filter(|call| !call.sender.is_closed());
-            let call = match kept {
+            let cached = slot.take().filter(|call| !call.sender.is_closed());
+            let call = match cached {
                 Some(call) => call,
                 None => self.connect(id).await?,
             };
@@ -114,14 +114,14 @@ impl Peers {
 
     fn slot(&self, id: SandboxId) -> Arc<Slot> {
         let mut calls = self.calls.lock().unwrap_or_else(PoisonError::into_inner);
-        // The host carries only so many, so the unused ones make way.
+        // The host limits the connections to peers, so drop the unused ones.
         if calls.len() >= MAX_PEER_STREAMS / 2 {
             calls.retain(|other, slot| *other == id || Arc::strong_count(slot) > 1);
         }
         Arc::clone(calls.entry(id).or_default())
     }
 
-    async fn connect(&self, id: SandboxId) -> Result<Call, Failure> {
+    async fn connect(&self, id: SandboxId) -> Result<PeerConnection, Failure> {
         let unreachable = |cause: &dyn std::fmt::Display| {
             Failure::unreachable(format_args!("cannot reach sandbox {id}: {cause}"))
         };
@@ -150,7 +150,7 @@ impl Peers {
             client.handshake(TokioIo::new(stream)).await.map_err(|error| unreachable(&error))?;
         // Its failure reaches the workload through its calls.
         tokio::spawn(connection);
-        Ok(Call { sender, peer })
+        Ok(PeerConnection { sender, peer })
     }
 }
 

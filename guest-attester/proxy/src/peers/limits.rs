@@ -1,4 +1,4 @@
-//! What bounds the memory and the sockets that calls can take from the proxy.
+//! Limits on the memory and the sockets that calls can take from the proxy.
 
 use std::sync::Arc;
 use std::time::Duration;

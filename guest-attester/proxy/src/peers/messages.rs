@@ -19,12 +19,12 @@ use sealroom_util::Sha256Digest;
 pub(super) type Body = BoxBody<Bytes, hyper::Error>;
 
 /// The body of a message on its way in.
-pub(super) trait Arriving:
+pub(super) trait IncomingBody:
     hyper::body::Body<Data = Bytes, Error = hyper::Error> + Send + Sync + 'static
 {
 }
 
-impl<T: hyper::body::Body<Data = Bytes, Error = hyper::Error> + Send + Sync + 'static> Arriving
+impl<T: hyper::body::Body<Data = Bytes, Error = hyper::Error> + Send + Sync + 'static> IncomingBody
     for T
 {
 }
@@ -36,7 +36,7 @@ pub(super) const MAX_DIGESTED_BYTES: usize = 256 << 10;
 
 const BODY_DEADLINE: Duration = Duration::from_secs(30);
 
-/// An answer of the proxy's own.
+/// An error response that the proxy generates itself.
 #[derive(Debug)]
 pub(crate) struct Failure {
     pub(super) status: StatusCode,
@@ -147,8 +147,8 @@ pub(super) fn scrub(headers: &mut HeaderMap) {
     }
 }
 
-/// Scrubs, then says who the other side is.
-pub(super) fn name_peer(headers: &mut HeaderMap, peer: &Peer) -> Result<(), Failure> {
+/// Scrubs the headers, and then adds those that identify the peer.
+pub(super) fn identify_peer(headers: &mut HeaderMap, peer: &Peer) -> Result<(), Failure> {
     scrub(headers);
     for (name, value) in [
         ("sealroom-peer-spiffe-id", peer.spiffe_id().map(ToString::to_string).unwrap_or_default()),
@@ -185,7 +185,7 @@ pub(super) fn set_signature(
 }
 
 /// A body that passes as it comes, with its trailers scrubbed.
-pub(super) fn streamed(body: impl Arriving) -> Body {
+pub(super) fn streamed(body: impl IncomingBody) -> Body {
     let scrubbed = |mut frame: Frame<Bytes>| {
         frame.trailers_mut().into_iter().for_each(scrub);
         frame
@@ -197,7 +197,7 @@ pub(super) fn whole(bytes: impl Into<Bytes>) -> Body {
     Full::new(bytes.into()).map_err(|never| match never {}).boxed()
 }
 
-pub(super) async fn collected(body: impl Arriving, limit: usize) -> Result<Bytes, Failure> {
+pub(super) async fn collected(body: impl IncomingBody, limit: usize) -> Result<Bytes, Failure> {
     let collected = tokio::time::timeout(BODY_DEADLINE, Limited::new(body, limit).collect()).await;
     let collected = collected.unwrap_or_else(|late| Err(late.into()));
     let failed = |error| {

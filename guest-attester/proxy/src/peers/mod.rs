@@ -5,10 +5,10 @@
 //! workload -> listener -> caller ==(hostd, hostd)==> callee -> agents -> 127.0.0.1:PORT
 //! ```
 
+mod admission;
 mod agents;
 mod callee;
 mod caller;
-mod judge;
 mod limits;
 mod listener;
 mod messages;
@@ -24,8 +24,8 @@ use sealroom_ipc::Policy;
 use sealroom_peer::{Endpoint, SandboxId};
 use tokio::sync::watch;
 
+use self::admission::AskVerifier;
 use self::agents::Agents;
-use self::judge::AskVerifier;
 use self::limits::RequestLimit;
 use self::messages::Failure;
 use self::prover::AttesterKey;

@@ -1,5 +1,5 @@
 //! The workload's MCP servers, as the Python package `mcp_servers`. It runs as the workload, so its
-//! requests meet the proxy as any other does.
+//! requests go through the proxy like any other.
 
 use std::fs;
 use std::io;

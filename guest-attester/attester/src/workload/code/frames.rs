@@ -1,4 +1,4 @@
-//! What `interpreter.py` says: frames of one letter, a length of 32 bits, and that many bytes.
+//! The output of `interpreter.py`: frames of one letter, a length of 32 bits, and that many bytes.
 //!
 //! The workload can write anything here, so each result is bounded before it is read.
 
@@ -15,12 +15,12 @@ const MAX_FORMATS: usize = 16;
 /// `None` when the code begins to run.
 pub(super) async fn next(frames: &mut (impl AsyncRead + Unpin)) -> io::Result<Option<Event>> {
     let mut formats = BTreeMap::new();
-    let mut room = MAX_RESULT_BYTES;
+    let mut bytes_left = MAX_RESULT_BYTES;
     let invalid = || io::Error::from(io::ErrorKind::InvalidData);
     for _ in 0..=MAX_FORMATS {
         let kind = frames.read_u8().await?;
         let length = frames.read_u32().await? as usize;
-        room = room.checked_sub(length).ok_or_else(invalid)?;
+        bytes_left = bytes_left.checked_sub(length).ok_or_else(invalid)?;
         let mut bytes = vec![0; length];
         frames.read_exact(&mut bytes).await?;
         return Ok(Some(match kind {

@@ -1,4 +1,4 @@
-"""Runs pieces of code in one namespace. `frames.rs` reads what it says.
+"""Runs pieces of code in one namespace. `frames.rs` reads its output.
 
 It imports little, since each module costs a fresh guest a read of its disk.
 """
@@ -30,7 +30,7 @@ class Interpreter:
     def __init__(self) -> None:
         self.requests = open(os.dup(0), "rb")
         self.frames = open(os.dup(1), "wb")
-        self.turn = _thread.allocate_lock()
+        self.write_lock = _thread.allocate_lock()
         self.module = type(sys)("__main__")
         self.pid = os.getpid()
         self.is_running = self.is_sending = self.is_interrupted = False
@@ -125,7 +125,7 @@ class Interpreter:
             except (AttributeError, OSError, ValueError):
                 pass  # The code closed or replaced it.
         self.is_sending = True
-        with self.turn:
+        with self.write_lock:
             self.write(*self.printed(), *frames)
         self.is_sending = False
         if self.is_interrupted:
@@ -135,7 +135,7 @@ class Interpreter:
         signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGINT])
         while True:
             select.select(list(self.outputs), [], [])
-            with self.turn:
+            with self.write_lock:
                 self.write(*self.printed())
 
     def printed(self) -> list[tuple[bytes, bytes]]:

@@ -23,7 +23,7 @@ use super::{QUEUE_LENGTH, Replies, lock};
 const MAX_CONTEXTS: usize = 8;
 const MAX_NAME_BYTES: usize = 63;
 const GRACE: Duration = Duration::from_secs(5);
-const MAX_COMPLAINT_BYTES: u64 = 4096;
+const MAX_STDERR_BYTES: u64 = 4096;
 
 type Events = mpsc::Sender<Result<RunCodeResponse, Status>>;
 
@@ -36,14 +36,15 @@ pub(super) struct Contexts {
 #[derive(Default)]
 struct Context {
     interpreter: Arc<tokio::sync::Mutex<Option<Interpreter>>>,
-    presence: watch::Sender<()>,
+    /// Never sends. Dropping it cancels the calls.
+    removal: watch::Sender<()>,
 }
 
 struct Interpreter {
     process: Process,
     input: pipe::Sender,
     frames: BufReader<pipe::Receiver>,
-    complaints: Option<pipe::Receiver>,
+    stderr: Option<pipe::Receiver>,
 }
 
 impl Contexts {
@@ -76,14 +77,16 @@ impl Contexts {
         }
         let context = named.entry(context).or_default();
         let slot = Arc::clone(&context.interpreter);
-        let mut presence = context.presence.subscribe();
+        let mut removal = context.removal.subscribe();
         let children = self.children.clone();
         let (events, replies) = mpsc::channel(QUEUE_LENGTH);
         tokio::spawn(async move {
             let run = async {
                 let mut slot = slot.lock().await;
                 if events.is_closed() {
-                    return Err(Status::cancelled("the caller left before its turn"));
+                    return Err(Status::cancelled(
+                        "the caller disconnected before its code could run",
+                    ));
                 }
                 let mut interpreter = match slot.take() {
                     Some(interpreter) => interpreter,
@@ -96,7 +99,7 @@ impl Contexts {
             };
             let last = tokio::select! {
                 last = run => last,
-                _ = presence.changed() => Err(Status::aborted("the context was removed")),
+                _ = removal.changed() => Err(Status::aborted("the context was removed")),
             };
             drop(events.send(last).await);
         });
@@ -110,18 +113,19 @@ pub(super) fn is_end(reply: &RunCodeResponse) -> bool {
 
 impl Interpreter {
     async fn start(children: &Children) -> io::Result<Self> {
-        let (Streams { input, output, errors, .. }, theirs) = Streams::pipes()?;
+        let (Streams { input, output, errors, .. }, child_ends) = Streams::pipes()?;
         let arguments = ["python3", "-c", include_str!("interpreter.py")].map(Vec::from);
-        let process =
-            children.spawn(Launch { arguments: &arguments, ..Launch::default() }, theirs).await?;
-        Ok(Self { process, input, frames: BufReader::new(output), complaints: errors })
+        let process = children
+            .spawn(Launch { arguments: &arguments, ..Launch::default() }, child_ends)
+            .await?;
+        Ok(Self { process, input, frames: BufReader::new(output), stderr: errors })
     }
 
     async fn run(&mut self, code: &str, timeout: Duration, events: &Events) -> CodeEnd {
         let Self { process, input, frames, .. } = &mut *self;
         let mut timed_out = false;
         let (begun, mut has_begun) = watch::channel(false);
-        let converse = async {
+        let exchange = async {
             input
                 .write_all(&[&(code.len() as u64).to_be_bytes(), code.as_bytes()].concat())
                 .await?;
@@ -133,7 +137,7 @@ impl Interpreter {
                 }
             }
         };
-        let give_up = async {
+        let interrupt = async {
             timed_out = tokio::select! {
                 () = tokio::time::sleep(timeout), if !timeout.is_zero() => true,
                 () = events.closed() => false,
@@ -144,26 +148,30 @@ impl Interpreter {
             tokio::time::sleep(GRACE).await;
         };
         let end = tokio::select! {
-            end = converse => end.ok(),
-            () = give_up => None,
+            end = exchange => end.ok(),
+            () = interrupt => None,
             // A process that it forked may keep the pipe open.
             _ = process.exit() => None,
         };
         match end {
             Some(end) => CodeEnd { timed_out, ..end },
-            None => CodeEnd { error: Some(self.obituary().await), timed_out, context_lost: true },
+            None => CodeEnd {
+                error: Some(self.kill_and_describe().await),
+                timed_out,
+                context_lost: true,
+            },
         }
     }
 
-    async fn obituary(&mut self) -> CodeError {
+    async fn kill_and_describe(&mut self) -> CodeError {
         self.process.kill();
         let exit = self.process.exit().await;
-        let mut said = Vec::new();
-        if let Some(complaints) = &mut self.complaints {
+        let mut printed = Vec::new();
+        if let Some(stderr) = &mut self.stderr {
             drop(
                 tokio::time::timeout(
                     GRACE,
-                    complaints.take(MAX_COMPLAINT_BYTES).read_to_end(&mut said),
+                    stderr.take(MAX_STDERR_BYTES).read_to_end(&mut printed),
                 )
                 .await,
             );
@@ -176,7 +184,7 @@ impl Interpreter {
         CodeError {
             name: "ContextLost".to_owned(),
             value: format!("the interpreter {cause}"),
-            traceback: String::from_utf8_lossy(&said).into_owned(),
+            traceback: String::from_utf8_lossy(&printed).into_owned(),
         }
     }
 }

@@ -1,4 +1,4 @@
-//! The commands that clients start, and the calls that follow them.
+//! The commands that clients start, and the calls that stream their output.
 
 mod output;
 mod running;
@@ -15,8 +15,8 @@ use tokio::sync::Semaphore;
 use tonic::{Status, Streaming};
 
 use self::running::Command;
+use super::authoriser::Authoriser;
 use super::children::Children;
-use super::gate::Gate;
 use super::{Replies, lock};
 
 const MAX_RUNNING: usize = 64;
@@ -24,19 +24,19 @@ const MAX_ENDED: usize = 16;
 
 pub(super) struct Commands {
     children: Children,
-    gate: Gate,
+    authoriser: Authoriser,
     known: Arc<Mutex<BTreeMap<u64, Arc<Command>>>>,
-    places: Arc<Semaphore>,
+    permits: Arc<Semaphore>,
     started: AtomicU64,
 }
 
 impl Commands {
-    pub(super) fn new(children: Children, gate: Gate) -> Self {
+    pub(super) fn new(children: Children, authoriser: Authoriser) -> Self {
         Self {
             children,
-            gate,
+            authoriser,
             known: Arc::default(),
-            places: Arc::new(Semaphore::new(MAX_RUNNING)),
+            permits: Arc::new(Semaphore::new(MAX_RUNNING)),
             started: AtomicU64::new(1),
         }
     }
@@ -57,36 +57,36 @@ impl Commands {
             }
             _ => return Err(Status::invalid_argument("expected either arguments or a script")),
         }
-        let place = Arc::clone(&self.places).try_acquire_owned();
-        let place = place.map_err(|_| {
+        let permit = Arc::clone(&self.permits).try_acquire_owned();
+        let permit = permit.map_err(|_| {
             Status::failed_precondition(format!(
                 "a sandbox runs at most {MAX_RUNNING} commands at a time"
             ))
         })?;
-        let admitted = self.gate.admit(&start).await?;
+        let authorised = self.authoriser.authorise(&start).await?;
         let id = self.started.fetch_add(1, Ordering::Relaxed);
-        let (command, supervision) = Command::start(&self.children, id, start, &admitted).await?;
+        let (command, supervision) = Command::start(&self.children, id, start, &authorised).await?;
         let replies = command.follow(0);
         let known = Arc::clone(&self.known);
         lock(&known).insert(id, Arc::clone(&command));
         tokio::spawn(async move {
-            let feeder = tokio::spawn(feed(requests, Arc::clone(&command)));
+            let input_task = tokio::spawn(forward_input(requests, Arc::clone(&command)));
             supervision.await;
-            feeder.abort();
-            drop(place);
+            input_task.abort();
+            drop(permit);
             let mut known = lock(&known);
             let ended: Vec<_> =
                 known.values().map(|it| it.info()).filter(|it| it.exit.is_some()).collect();
-            let (kept, passing): (Vec<_>, Vec<_>) = ended.iter().partition(|it| it.background);
-            for forgotten in passing
-                .into_iter()
-                .chain(kept.into_iter().rev().filter(|it| it.command_id != id).skip(MAX_ENDED - 1))
-            {
+            let (background, foreground): (Vec<_>, Vec<_>) =
+                ended.iter().partition(|it| it.background);
+            for forgotten in foreground.into_iter().chain(
+                background.into_iter().rev().filter(|it| it.command_id != id).skip(MAX_ENDED - 1),
+            ) {
                 known.remove(&forgotten.command_id);
             }
         });
-        Ok(match admitted.redact_as {
-            Some(subject) => self.gate.clone().redacted(subject, replies),
+        Ok(match authorised.redact_as {
+            Some(subject) => self.authoriser.clone().redacted(subject, replies),
             None => replies,
         })
     }
@@ -117,8 +117,8 @@ pub(super) fn is_exit(reply: &ExecResponse) -> bool {
     matches!(reply.event, Some(Event::Exit(_)))
 }
 
-/// A call that is cut closes nothing, so that cut input never passes for the whole.
-async fn feed(mut requests: Streaming<ExecRequest>, command: Arc<Command>) {
+/// A broken call does not close standard input, so that truncated input never looks complete.
+async fn forward_input(mut requests: Streaming<ExecRequest>, command: Arc<Command>) {
     while let Ok(Some(request)) = requests.message().await {
         // A command that closed its input is free to ignore the rest.
         drop(match request.step {

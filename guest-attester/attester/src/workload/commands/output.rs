@@ -1,7 +1,7 @@
-//! The end of a command's output, and how far its one reader has come.
+//! A buffer of a command's latest output, and the position of its one reader.
 //!
 //! While there is a reader, nothing is lost and the command waits for it. While there is none, the
-//! oldest output makes way.
+//! oldest output is dropped.
 
 use std::collections::VecDeque;
 
@@ -22,13 +22,13 @@ struct Chunk {
 #[derive(Default)]
 pub(super) struct Output {
     chunks: VecDeque<Chunk>,
-    /// Their bytes and their overhead.
-    weight: usize,
+    /// The chunks' bytes and their overhead.
+    memory_bytes: usize,
     end: u64,
     /// The offset of the reader's next byte.
     cursor: Option<u64>,
-    /// Counts readers, so that one knows when it was replaced.
-    pub(super) turn: u64,
+    /// Rises with each new reader, so that the previous one knows that it was replaced.
+    pub(super) reader_id: u64,
     pub(super) exit: Option<ExecExit>,
 }
 
@@ -37,35 +37,35 @@ impl Chunk {
         self.offset + self.bytes.len() as u64
     }
 
-    fn weight(&self) -> usize {
+    fn memory_bytes(&self) -> usize {
         self.bytes.len() + size_of::<Self>()
     }
 }
 
 impl Output {
     pub(super) fn has_room(&self) -> bool {
-        self.weight <= KEPT_BYTES
+        self.memory_bytes <= KEPT_BYTES
     }
 
     pub(super) fn has_reader(&self) -> bool {
         self.cursor.is_some()
     }
 
-    pub(super) fn has_news(&self) -> bool {
+    pub(super) fn has_unread(&self) -> bool {
         self.cursor != Some(self.end) || self.exit.is_some()
     }
 
     pub(super) fn push(&mut self, kind: Kind, bytes: Bytes) {
         let chunk = Chunk { offset: self.end, kind, bytes };
         self.end = chunk.end();
-        self.weight = self.weight + chunk.weight();
+        self.memory_bytes = self.memory_bytes + chunk.memory_bytes();
         self.chunks.push_back(chunk);
         self.trim();
     }
 
     /// Replaces the reader. Returns where the new one starts.
     pub(super) fn attach(&mut self, offset: u64) -> u64 {
-        self.turn += 1;
+        self.reader_id += 1;
         *self.cursor.insert(
             offset.clamp(self.chunks.front().map_or(self.end, |first| first.offset), self.end),
         )
@@ -95,7 +95,7 @@ impl Output {
         while !self.has_room()
             && let Some(oldest) = self.chunks.pop_front_if(|oldest| oldest.end() <= cursor)
         {
-            self.weight -= oldest.weight();
+            self.memory_bytes -= oldest.memory_bytes();
         }
     }
 }

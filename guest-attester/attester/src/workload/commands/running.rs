@@ -18,8 +18,8 @@ use tonic::Status;
 
 use super::output::{Kind, Output};
 use super::streams::{self, Streams};
+use crate::workload::authoriser::Authorised;
 use crate::workload::children::{Children, Process};
-use crate::workload::gate::Admitted;
 use crate::workload::grant::Grant;
 use crate::workload::launcher::Launch;
 use crate::workload::{QUEUE_LENGTH, Replies};
@@ -40,12 +40,12 @@ pub(in crate::workload) struct Command {
 }
 
 impl Command {
-    /// Call [`Self::follow`] before the future, which ends with the command.
+    /// The returned future ends when the command does. Call [`Self::follow`] before polling it.
     pub(super) async fn start(
         children: &Children,
         id: u64,
         start: ExecStart,
-        admitted: &Admitted,
+        authorised: &Authorised,
     ) -> Result<(Arc<Self>, impl Future<Output = ()> + use<>), Status> {
         let ExecStart {
             arguments,
@@ -59,16 +59,16 @@ impl Command {
         if environment.keys().any(|name| name.is_empty() || name.contains('=')) {
             return Err(Status::invalid_argument("the name of a variable is empty or holds '='"));
         }
-        let (Streams { input, output, errors, terminal }, theirs) =
+        let (Streams { input, output, errors, terminal }, child_ends) =
             terminal.map_or_else(Streams::pipes, Streams::terminal)?;
         let launch = Launch {
             arguments: &arguments,
             environment,
             directory: &directory,
             on_terminal: terminal.is_some(),
-            manifest: admitted.manifest.as_ref(),
+            manifest: authorised.manifest.as_ref(),
         };
-        let process = children.spawn(launch, theirs).await.map_err(|error| {
+        let process = children.spawn(launch, child_ends).await.map_err(|error| {
             Status::failed_precondition(format!("cannot start the command: {error}"))
         })?;
 
@@ -77,7 +77,7 @@ impl Command {
         let info = CommandInfo { command_id: id, command: description, background, exit: None };
         let command = Arc::new(Self {
             info,
-            grant: admitted.grant.clone(),
+            grant: authorised.grant.clone(),
             process,
             input: Mutex::new(Some(input)),
             terminal,
@@ -147,14 +147,15 @@ impl Command {
     pub(super) fn follow(self: &Arc<Self>, mut offset: u64) -> Replies<ExecResponse> {
         let command = Arc::clone(self);
         let (events, replies) = mpsc::channel(QUEUE_LENGTH);
-        let mut turn = 0;
+        let mut reader_id = 0;
         self.output.send_modify(|output| {
             offset = output.attach(offset);
-            turn = output.turn;
+            reader_id = output.reader_id;
         });
         tokio::spawn(async move {
             let mut output = command.output.subscribe();
-            let replaced = async move { drop(output.wait_for(|output| output.turn != turn).await) };
+            let replaced =
+                async move { drop(output.wait_for(|output| output.reader_id != reader_id).await) };
             tokio::select! {
                 biased;
                 () = replaced => drop(events.send(Err(Status::aborted("another call follows this command now"))).await),
@@ -182,7 +183,7 @@ impl Command {
             if events.send(Ok(ExecResponse { event: event.take() })).await.is_err() || is_last {
                 return;
             }
-            drop(output.wait_for(Output::has_news).await);
+            drop(output.wait_for(Output::has_unread).await);
             self.output.send_modify(|output| event = output.next());
         }
     }

@@ -41,13 +41,13 @@ impl Streams {
         pty::unlockpt(&master)?;
         resize(&master, size)?;
         rustix::fs::fcntl_setfl(&master, OFlags::NONBLOCK)?;
-        let theirs = give_to_workload(pty::ioctl_tiocgptpeer(&master, flags)?)?;
+        let child_ends = give_to_workload(pty::ioctl_tiocgptpeer(&master, flags)?)?;
         // A terminal polls like a pipe, which is all that these types need.
         let input = Sender::from_owned_fd_unchecked(master.try_clone()?)?;
         let output = Receiver::from_owned_fd_unchecked(master.try_clone()?)?;
         Ok((
             Self { input, output, errors: None, terminal: Some(master) },
-            [theirs.try_clone()?, theirs.try_clone()?, theirs],
+            [child_ends.try_clone()?, child_ends.try_clone()?, child_ends],
         ))
     }
 }

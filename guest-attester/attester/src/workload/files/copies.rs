@@ -61,14 +61,14 @@ impl Files {
         let WriteFileStart { path, name, executable } = start;
         let runtime = tokio::runtime::Handle::current();
         let inside = |name: &str| Path::new(&path).join(name).to_string_lossy().into_owned();
-        // The rules judge the file that is written, and not its folder.
+        // The rules apply to the file that is written, and not its folder.
         let path = if path.ends_with('/') || self.is_folder(&path).await {
             let name = Path::new(&name).file_name().and_then(|it| it.to_str());
             inside(name.ok_or_else(|| Status::invalid_argument(format!("{path}: is a directory")))?)
         } else {
             path
         };
-        self.if_admitted(Access::Change, path, move |path| {
+        self.if_authorised(Access::Change, path, move |path| {
             let folder = path.parent().ok_or(io::ErrorKind::IsADirectory)?;
             std::fs::create_dir_all(folder)?;
             if Staged::is_stream(&path) {
@@ -111,7 +111,7 @@ impl Files {
         // A link could lead a locked entry command to a secret, and no receipt names modes or times.
         let fidelity = if self.verifier.is_locked() { Fidelity::Plain } else { Fidelity::Copy };
         let runtime = tokio::runtime::Handle::current();
-        self.if_admitted(Access::Change, path, move |path| {
+        self.if_authorised(Access::Change, path, move |path| {
             std::fs::create_dir_all(&path)?;
             tree::receive(&path, fidelity, || match first.take() {
                 None => runtime.block_on(requests.message()).map_err(io::Error::other),

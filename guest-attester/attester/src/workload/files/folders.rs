@@ -53,7 +53,7 @@ fn remove_tree(path: &Path, depth: usize) -> io::Result<()> {
 
 impl Files {
     pub(in crate::workload) async fn stat(&self, path: String) -> Result<FileEntry, Status> {
-        self.if_admitted(Access::Read, path, |path| describe(&path)).await
+        self.if_authorised(Access::Read, path, |path| describe(&path)).await
     }
 
     /// A link to a folder counts as one.
@@ -82,15 +82,15 @@ impl Files {
     }
 
     pub(in crate::workload) async fn make_folder(&self, path: String) -> Result<(), Status> {
-        self.if_admitted(Access::Change, path, fs::create_dir_all).await
+        self.if_authorised(Access::Change, path, fs::create_dir_all).await
     }
 
     pub(in crate::workload) async fn rename(
         &self,
         MoveFileRequest { from, to }: MoveFileRequest,
     ) -> Result<(), Status> {
-        self.admit(Access::Change, &from).await?;
-        self.admit(Access::Change, &to).await?;
+        self.authorise(Access::Change, &from).await?;
+        self.authorise(Access::Change, &to).await?;
         let source = resolve(&from);
         let target = resolve(&to);
         self.as_workload(Access::Change, format!("{from} to {to}"), |_| fs::rename(source, target))
@@ -105,7 +105,7 @@ impl Files {
         if path.is_empty() {
             return Err(Status::invalid_argument("the path is empty"));
         }
-        self.if_admitted(Access::Change, path, move |path| {
+        self.if_authorised(Access::Change, path, move |path| {
             // With a final slash, a link would count as its folder.
             let path = path.components().as_path();
             if recursive || !path.symlink_metadata()?.is_dir() {

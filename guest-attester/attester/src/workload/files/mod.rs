@@ -1,8 +1,8 @@
 //! File calls, with no more right to a file than the workload has.
 
-mod bounds;
 mod copies;
 mod folders;
+mod locked;
 mod watches;
 
 use std::io;
@@ -14,26 +14,26 @@ use sealroom_guest_boot::{Confinement, WORKSPACE};
 use tokio::sync::{OwnedRwLockWriteGuard, RwLock, Semaphore, mpsc, oneshot};
 use tonic::{Code, Status};
 
-use self::bounds::Access;
-pub(super) use self::bounds::{INPUTS, OUTPUTS, make_open_folders};
-use super::{Disk, Gate, QUEUE_LENGTH, Replies};
+use self::locked::Access;
+pub(super) use self::locked::{INPUTS, OUTPUTS, create_client_folders};
+use super::{Authoriser, Disk, QUEUE_LENGTH, Replies};
 use crate::verifier::Verifier;
 
 const MAX_CALLS: usize = 64;
 const CHANGE_DEADLINE: Duration = Duration::from_secs(10);
 
 /// No client changes a file until this is dropped.
-pub(super) type Still = OwnedRwLockWriteGuard<()>;
+pub(super) type WriteBlock = OwnedRwLockWriteGuard<()>;
 
 #[derive(Clone)]
 pub(super) struct Files {
     confinement: Arc<Confinement>,
     verifier: Arc<Verifier>,
     disk: Disk,
-    places: Arc<Semaphore>,
-    /// Each call that may change a file reads this.
+    permits: Arc<Semaphore>,
+    /// Each call that may change a file holds a read lock on this, and fails if it cannot get one.
     changes: Arc<RwLock<()>>,
-    /// This too, and it waits for that.
+    /// Each such call holds a read lock on this too, but waits for it.
     checkpoints: Arc<RwLock<()>>,
 }
 
@@ -46,9 +46,9 @@ impl<T> Sink<T> {
     }
 }
 
-async fn hold(lock: &Arc<RwLock<()>>) -> io::Result<Still> {
-    let still = tokio::time::timeout(CHANGE_DEADLINE, Arc::clone(lock).write_owned()).await;
-    still.map_err(|_| io::Error::other("a file is still being copied in"))
+async fn block_writes(lock: &Arc<RwLock<()>>) -> io::Result<WriteBlock> {
+    let guard = tokio::time::timeout(CHANGE_DEADLINE, Arc::clone(lock).write_owned()).await;
+    guard.map_err(|_| io::Error::other("a file is still being copied in"))
 }
 
 fn resolve(path: &str) -> PathBuf {
@@ -61,54 +61,57 @@ impl Files {
             confinement,
             verifier,
             disk,
-            places: Arc::new(Semaphore::new(MAX_CALLS)),
+            permits: Arc::new(Semaphore::new(MAX_CALLS)),
             changes: Arc::default(),
             checkpoints: Arc::default(),
         }
     }
 
-    /// Changes are refused meanwhile.
-    pub(super) async fn hold_still(&self) -> io::Result<Still> {
-        hold(&self.changes).await
+    /// Calls that change files fail until the result is dropped.
+    pub(super) async fn refuse_writes(&self) -> io::Result<WriteBlock> {
+        block_writes(&self.changes).await
     }
 
-    /// Changes wait meanwhile.
-    pub(super) async fn hold_for_a_moment(&self) -> io::Result<Still> {
-        hold(&self.checkpoints).await
+    /// Calls that change files wait until the result is dropped.
+    pub(super) async fn delay_writes(&self) -> io::Result<WriteBlock> {
+        block_writes(&self.checkpoints).await
     }
 
-    async fn admit(&self, access: Access, path: &str) -> Result<(), Status> {
+    async fn authorise(&self, access: Access, path: &str) -> Result<(), Status> {
         let verb = if access == Access::Read { "read" } else { "write" };
         let path = resolve(path);
         let path: PathBuf = path.components().collect();
-        Gate(Arc::clone(&self.verifier)).admit_call(verb, &path.to_string_lossy()).await.map(drop)
+        Authoriser(Arc::clone(&self.verifier))
+            .authorise_call(verb, &path.to_string_lossy())
+            .await
+            .map(drop)
     }
 
     /// [`Self::as_workload`], if the workload's rules allow the call.
-    async fn if_admitted<T: Send + 'static>(
+    async fn if_authorised<T: Send + 'static>(
         &self,
         access: Access,
         path: String,
         work: impl FnOnce(PathBuf) -> io::Result<T> + Send + 'static,
     ) -> Result<T, Status> {
-        self.admit(access, &path).await?;
+        self.authorise(access, &path).await?;
         self.as_workload(access, path, work).await
     }
 
-    /// Runs `work` on a thread of its own that the kernel takes for the workload.
+    /// Runs `work` on a new thread that has the workload's user and view of the files.
     async fn as_workload<T: Send + 'static>(
         &self,
         access: Access,
         path: String,
         work: impl FnOnce(PathBuf) -> io::Result<T> + Send + 'static,
     ) -> Result<T, Status> {
-        let place = Arc::clone(&self.places).try_acquire_owned();
-        let place = place.map_err(|_| {
+        let permit = Arc::clone(&self.permits).try_acquire_owned();
+        let permit = permit.map_err(|_| {
             Status::failed_precondition(format!(
                 "a sandbox takes at most {MAX_CALLS} file calls at a time"
             ))
         })?;
-        let turn = match access {
+        let checkpoint_lock = match access {
             Access::Change => Some(Arc::clone(&self.checkpoints).read_owned().await),
             Access::Read => None,
         };
@@ -128,10 +131,10 @@ impl Files {
             let outcome = confinement
                 .act_as_workload()
                 .and_then(|()| {
-                    if is_locked { bounds::confine_thread(access, &resolved) } else { Ok(()) }
+                    if is_locked { locked::confine_thread(access, &resolved) } else { Ok(()) }
                 })
                 .and_then(|()| work(resolved));
-            drop((place, change, turn));
+            drop((permit, change, checkpoint_lock));
             drop(done.send(outcome));
         })?;
         outcome.await.map_err(|_| Status::internal("the call was cut short"))?.map_err(|error| {
@@ -157,7 +160,7 @@ impl Files {
         let sink = Sink(sender.clone());
         tokio::spawn(async move {
             if let Err(status) =
-                files.if_admitted(Access::Read, path, |path| work(path, sink)).await
+                files.if_authorised(Access::Read, path, |path| work(path, sink)).await
             {
                 drop(sender.send(Err(status)).await);
             }

@@ -17,13 +17,13 @@ use super::{Files, Replies, Sink};
 
 const MAX_FOLDERS: usize = 1024;
 /// How soon a watch notices that its caller has left.
-const PATIENCE: Timespec = Timespec { tv_sec: 1, tv_nsec: 0 };
+const POLL_TIMEOUT: Timespec = Timespec { tv_sec: 1, tv_nsec: 0 };
 
 struct Watch {
     inotify: OwnedFd,
     root: PathBuf,
     is_recursive: bool,
-    /// Each from the root.
+    /// The watched folders by their watch descriptor, relative to `root`.
     folders: HashMap<i32, PathBuf>,
     sink: Sink<FileEvent>,
 }
@@ -55,7 +55,7 @@ impl Watch {
                     OsStr::from_bytes(event.file_name().unwrap_or_default().to_bytes()),
                 )?,
                 Err(Errno::AGAIN) => {
-                    _ = poll(&mut [PollFd::new(&source, PollFlags::IN)], Some(&PATIENCE))
+                    _ = poll(&mut [PollFd::new(&source, PollFlags::IN)], Some(&POLL_TIMEOUT))
                 }
                 Err(error) => return Err(error.into()),
             }
@@ -97,7 +97,7 @@ impl Watch {
         Ok(())
     }
 
-    /// What a new folder holds was made before its watch, so it is reported here.
+    /// A new folder's entries were created before it was watched, so they are reported here.
     fn add(&mut self, top: PathBuf, is_new: bool) -> io::Result<()> {
         let wanted = WatchFlags::CREATE
             | WatchFlags::DELETE
@@ -128,14 +128,14 @@ impl Watch {
                     self.report(FileChange::Created, &inner)?;
                 }
                 pending.extend(entry.file_type().is_ok_and(|kind| kind.is_dir()).then_some(inner));
-                self.require_room(pending.len())?;
+                self.check_limit(pending.len())?;
             }
-            self.require_room(0)?;
+            self.check_limit(0)?;
         }
         Ok(())
     }
 
-    fn require_room(&self, more: usize) -> io::Result<()> {
+    fn check_limit(&self, more: usize) -> io::Result<()> {
         if self.folders.len() + more > MAX_FOLDERS {
             return Err(io::Error::other(format!("a watch covers at most {MAX_FOLDERS} folders")));
         }

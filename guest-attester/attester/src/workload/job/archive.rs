@@ -20,7 +20,7 @@ impl Job {
             let name = entry.path().strip_prefix(OUTPUTS).map_err(io::Error::other)?;
             let kind = entry.file_type();
             if !(kind.is_file() || kind.is_dir() || kind.is_symlink()) {
-                self.remark(format_args!(
+                self.log_note(format_args!(
                     "{} is left out: it is a pipe or a socket",
                     Printable(&name.to_string_lossy())
                 ));

@@ -1,4 +1,4 @@
-//! The end of a job's output. Nobody has to read it, so it never slows the job.
+//! A buffer of a job's latest output. Nobody has to read it, so it never slows the job.
 
 use std::collections::VecDeque;
 

@@ -31,13 +31,13 @@ pub(super) struct Job(Arc<Shared>);
 #[derive(Default)]
 struct Shared {
     has_begun: AtomicBool,
-    /// Without its log.
+    /// Its `log` field stays empty here.
     progress: Mutex<JobProgress>,
     log: Mutex<Log>,
 }
 
 /// What the entry command was given, and how it ended.
-struct Ran {
+struct Execution {
     inputs: Files,
     exit_status: u8,
 }
@@ -48,7 +48,7 @@ impl Job {
         JobProgress { log_offset, log, ..lock(&self.0.progress).clone() }
     }
 
-    fn enter(&self, stage: JobStage, total_bytes: u64) {
+    fn set_stage(&self, stage: JobStage, total_bytes: u64) {
         let mut progress = lock(&self.0.progress);
         progress.stage = stage.into();
         progress.done_bytes = 0;
@@ -59,17 +59,17 @@ impl Job {
         lock(&self.0.progress).done_bytes += bytes;
     }
 
-    fn remark(&self, text: std::fmt::Arguments<'_>) {
+    fn log_note(&self, text: std::fmt::Arguments<'_>) {
         lock(&self.0.log).push(format!("sealroom: {text}\n").as_bytes());
     }
 
-    /// A receipt names files and their content alone, so empty folders go and modes become one.
+    /// A receipt names files and their content alone, so this removes empty folders and resets every mode.
     fn hash_inputs(&self) -> anyhow::Result<Files> {
         let root = Path::new(INPUTS);
         let mut inputs = Files::new();
         let listing = Listing::of(root)?;
         ensure!(listing.others.is_empty(), "{INPUTS} holds something that is not a file");
-        self.enter(JobStage::Hashing, listing.bytes());
+        self.set_stage(JobStage::Hashing, listing.bytes());
         for folder in listing.folders.iter().rev() {
             match fs::remove_dir(root.join(folder)) {
                 Err(error) if error.kind() == io::ErrorKind::DirectoryNotEmpty => {}
@@ -105,21 +105,21 @@ impl Service {
         if job.0.has_begun.load(Ordering::Relaxed) {
             return Err(Status::already_exists("this job has already started"));
         }
-        let still = self.files.hold_still().await?;
+        let write_block = self.files.refuse_writes().await?;
         job.0.has_begun.store(true, Ordering::Relaxed);
         lock(&job.0.progress).inputs_sha256 = request.inputs_sha256;
-        job.enter(JobStage::Hashing, 0);
+        job.set_stage(JobStage::Hashing, 0);
         tokio::spawn(async move {
-            let ran = self.run_job(&job).await;
-            self.store_results(&job, storage_token, key, ran).await;
+            let execution = self.run_job(&job).await;
+            self.store_results(&job, storage_token, key, execution).await;
             self.verifier.finish();
-            // The inputs stay closed for good.
-            std::mem::forget(still);
+            // The inputs stay read-only until the guest stops.
+            std::mem::forget(write_block);
         });
         Ok(())
     }
 
-    async fn run_job(&self, job: &Job) -> anyhow::Result<Ran> {
+    async fn run_job(&self, job: &Job) -> anyhow::Result<Execution> {
         let hashing = job.clone();
         let inputs = spawn_blocking(move || hashing.hash_inputs()).await??;
         let expected = lock(&job.0.progress).inputs_sha256.clone();
@@ -128,7 +128,7 @@ impl Service {
             expected.is_empty() || expected.parse().is_ok_and(|expected| actual == expected),
             "{INPUTS} holds other files than those it was started with, perhaps from another call with its request ID"
         );
-        job.enter(JobStage::Running, 0);
+        job.set_stage(JobStage::Running, 0);
         let (output, log) = io::pipe()?;
         let logging = job.clone();
         let mut output = pipe::Receiver::from_owned_fd(output.into())?;
@@ -144,10 +144,10 @@ impl Service {
         process.all_gone().await?;
         collector.await?;
         if exit.out_of_memory {
-            job.remark(format_args!(
+            job.log_note(format_args!(
                 "the entry command ran out of memory; a job gets more with --memory"
             ));
         }
-        Ok(Ran { inputs, exit_status: exit.code.try_into()? })
+        Ok(Execution { inputs, exit_status: exit.code.try_into()? })
     }
 }

@@ -16,7 +16,7 @@ use sealroom_sealed::{Entry, Key, Known, PIECE_BYTES, Writer};
 use sealroom_util::{Printable, Timestamp};
 use tokio::runtime::Handle;
 
-use super::{Job, Ran};
+use super::{Execution, Job};
 use crate::lock;
 use crate::storage::Storage;
 use crate::workload::Service;
@@ -57,7 +57,7 @@ impl Job {
             "{OUTPUTS} is no longer a folder"
         );
         let Ok(mut named) = Listing::of(OUTPUTS.as_ref()) else {
-            self.remark(format_args!(
+            self.log_note(format_args!(
                 "there are more outputs than a receipt can name, so all are in {ARCHIVE_NAME}"
             ));
             return Ok(Outputs { named: Listing::default(), has_archive: true });
@@ -70,7 +70,7 @@ impl Job {
             named.files.extract_if(.., |path, _| is_reserved(path)).map(|(path, _)| path);
         let unnamed: Vec<_> = reserved.chain(named.others.iter().cloned()).collect();
         for path in &unnamed {
-            self.remark(format_args!(
+            self.log_note(format_args!(
                 "{} goes to {ARCHIVE_NAME}, since a receipt cannot name it",
                 Printable(path)
             ));
@@ -85,7 +85,7 @@ impl Job {
         };
         if unnamed.is_empty() {
             for folder in named.folders.iter().filter(|folder| !holds_a_file(folder)) {
-                self.remark(format_args!("{} is left out: it holds no file", Printable(folder)));
+                self.log_note(format_args!("{} is left out: it holds no file", Printable(folder)));
             }
         }
         Ok(Outputs { named, has_archive: !unnamed.is_empty() })
@@ -98,7 +98,7 @@ impl Job {
         Outputs { named: listing, has_archive }: &Outputs,
     ) -> anyhow::Result<Files> {
         let mut outputs = Files::new();
-        self.enter(JobStage::Sealing, listing.bytes());
+        self.set_stage(JobStage::Sealing, listing.bytes());
         let mut add_output = |path: &str, content: &mut dyn Read| {
             let mut tally = Tally::default();
             let observe = |piece: &[u8]| {
@@ -128,20 +128,20 @@ impl Job {
 }
 
 impl Service {
-    /// Returns once the host says that they are durable. Until the sandbox ends, it keeps trying.
+    /// Returns once the host confirms that the results are durable. It retries until the sandbox ends.
     pub(super) async fn store_results(
         self: &Arc<Self>,
         job: &Job,
         storage_token: StorageToken,
         key: Key,
-        ran: anyhow::Result<Ran>,
+        execution: anyhow::Result<Execution>,
     ) {
         let service = Arc::clone(self);
         let job = job.clone();
         let store = move || {
-            let mut outcome = ran.and_then(|ran| Ok((ran, job.list_outputs()?)));
+            let mut outcome = execution.and_then(|execution| Ok((execution, job.list_outputs()?)));
             loop {
-                let mut storage = Storage::new(storage_token, service.origin.opener.clone());
+                let mut storage = Storage::new(storage_token, service.launch.opener.clone());
                 match service.try_to_store(&job, &mut storage, &key, &outcome) {
                     Ok(()) => return,
                     Err(error) if outcome.is_ok() && !storage.has_failed => outcome = Err(error),
@@ -155,7 +155,7 @@ impl Service {
         drop(tokio::task::spawn_blocking(store).await);
     }
 
-    /// The guest's own clock is the host's.
+    /// Gets the date from the verifier, since the host controls the guest's clock.
     async fn await_date(&self, job: &Job) -> Timestamp {
         let earlier = lock(&job.0.progress).problem.clone();
         loop {
@@ -175,24 +175,24 @@ impl Service {
         job: &Job,
         storage: &mut Storage,
         key: &Key,
-        outcome: &anyhow::Result<(Ran, Outputs)>,
+        outcome: &anyhow::Result<(Execution, Outputs)>,
     ) -> anyhow::Result<()> {
         // An attempt whose last answer was lost has stored everything, and a client may be reading it.
         match sealroom_sealed::Source::open(storage, ObjectId::RESULTS, 0) {
             Err(error) if error.kind() == io::ErrorKind::NotFound => storage.has_failed = false,
             found => return Ok(found.map(drop)?),
         }
-        // What this leaves only takes room.
+        // If pruning fails, the leftovers only waste space.
         drop(storage.prune(0, BTreeSet::new()));
         storage.has_failed = false;
         let known = Known::default();
         let mut results = Writer::new(storage, key, 0, &known);
         let (name, content) = match outcome {
-            Ok((ran, listing)) => {
+            Ok((execution, listing)) => {
                 let outputs = job.add_outputs(&mut results, listing)?;
                 // The receipt's CRL must be in date at this time, so it is asked for last.
                 let finished_at = Handle::current().block_on(self.await_date(job));
-                (RECEIPT, self.sign_receipt(ran, outputs, finished_at)?)
+                (RECEIPT, self.sign_receipt(execution, outputs, finished_at)?)
             }
             Err(error) => (
                 FAILURE,
@@ -211,29 +211,34 @@ impl Service {
 
     fn sign_receipt(
         &self,
-        ran: &Ran,
+        execution: &Execution,
         outputs: Files,
         finished_at: Timestamp,
     ) -> anyhow::Result<Vec<u8>> {
         self.disk.check()?;
         let runtime = Handle::current();
-        let given =
-            runtime.block_on(self.verifier.given()).context("it kept no count of its secrets")?;
+        let provisioned = runtime
+            .block_on(self.verifier.provisioned())
+            .context("the job's secrets were not recorded")?;
         let draft = Draft::new(&Statement {
-            launch_digest: self.origin.digest,
-            launch_document: String::from_utf8(self.origin.document.to_bytes())?,
+            launch_digest: self.launch.digest,
+            launch_document: String::from_utf8(self.launch.document.to_bytes())?,
             entry: self.entry.clone(),
-            inputs: ran.inputs.clone(),
+            inputs: execution.inputs.clone(),
             outputs,
-            exit_status: ran.exit_status,
-            secrets: given.secrets,
-            egress: given.egress,
+            exit_status: execution.exit_status,
+            secrets: provisioned.secrets,
+            egress: provisioned.egress,
             finished_at,
         })?;
         let (report, endorsements) =
-            runtime.block_on(self.origin.identity.report(draft.report_data()))?;
-        let identity =
-            self.verifier.issued_identity().borrow().clone().context("it has no credential")?;
+            runtime.block_on(self.launch.identity.report(draft.report_data()))?;
+        let identity = self
+            .verifier
+            .issued_identity()
+            .borrow()
+            .clone()
+            .context("the sandbox has no credential")?;
         let valid_at = identity.expires_at.minus(Duration::from_secs(1));
         Ok(draft.sign(&report, &endorsements, &identity.credential_cose.0, valid_at)?)
     }

@@ -1,4 +1,4 @@
-//! Whether a workspace has changed, told without reading its files. The host owns the clock, so this
+//! Whether a workspace has changed, detected from metadata alone. The host owns the clock, so this
 //! only decides when to save. What is saved is decided by content.
 
 use std::fs;
@@ -15,10 +15,10 @@ type Time = (i64, i64);
 
 #[derive(Clone, Copy, Default, PartialEq, Eq)]
 pub(super) struct Snapshot {
-    /// Of each entry's inode, size and time of change, in any order.
+    /// A hash of each entry's inode, size and time of change, independent of their order.
     digest: u64,
     latest: Time,
-    /// Its writer may be gone by the next look.
+    /// Whether a file was mapped for writing. The process may be gone by the next snapshot.
     was_mapped: bool,
 }
 
@@ -29,7 +29,7 @@ impl Snapshot {
 
     fn visiting(mut visit: impl FnMut(&Path, Time)) -> Self {
         let mut snapshot = Self { was_mapped: is_mapped_for_writing(), ..Self::default() };
-        // What goes meanwhile changes its folder.
+        // An entry that is deleted during the walk still shows as a change of its folder.
         for entry in walkdir::WalkDir::new(WORKSPACE).same_file_system(true).into_iter().flatten() {
             let Ok(metadata) = entry.metadata() else { continue };
             let changed = (metadata.ctime(), metadata.ctime_nsec());
@@ -69,7 +69,7 @@ impl Snapshot {
     }
 }
 
-/// A write through a shared mapping moves no time.
+/// A write through a shared mapping updates no timestamp.
 fn is_mapped_for_writing() -> bool {
     let processes = fs::read_dir("/proc").into_iter().flatten().flatten();
     let mut maps = processes.filter_map(|process| fs::read(process.path().join("maps")).ok());

@@ -1,10 +1,10 @@
 //! A sealed workspace: restored before anything runs, and sealed again by each checkpoint, by a pause
 //! and by the sandbox's end.
 
+mod autosave;
+mod capacity;
 mod changes;
-mod room;
 mod saving;
-mod unasked;
 
 use std::io;
 use std::sync::Arc;
@@ -20,7 +20,7 @@ use tokio::sync::Mutex;
 use tokio::task::spawn_blocking;
 
 use self::changes::Snapshot;
-pub(super) use self::saving::Occasion;
+pub(super) use self::saving::SaveKind;
 use self::saving::Versions;
 use super::Service;
 use crate::lock;
@@ -34,7 +34,7 @@ pub(super) struct Workspace {
     is_paused: AtomicBool,
     /// Held for a whole save.
     versions: Mutex<Versions>,
-    /// Of the latest version that is committed.
+    /// Taken with the latest committed version.
     snapshot: std::sync::Mutex<Snapshot>,
     /// Why the latest automatic checkpoint failed.
     problem: std::sync::Mutex<String>,
@@ -42,7 +42,9 @@ pub(super) struct Workspace {
 
 fn explain(error: io::Error, version: u64) -> anyhow::Error {
     let advice = match error.kind() {
-        io::ErrorKind::NotFound => "this host lacks it; an older copy is refused as a rollback",
+        io::ErrorKind::NotFound => {
+            "this host does not have it; an older copy is refused as a rollback"
+        }
         io::ErrorKind::StorageFull => "it does not fit; give the sandbox more --memory or --disk",
         _ => return anyhow::Error::new(error).context(format!("version {version}")),
     };
@@ -68,7 +70,7 @@ impl Workspace {
             let restore = move || {
                 let mut reader = Reader::open(source, key, head, Some(hash))?;
                 let mut fill = || tree::restore(WORKSPACE.as_ref(), &mut reader);
-                if is_in_memory { room::with_more(fill) } else { fill() }
+                if is_in_memory { capacity::with_slack(fill) } else { fill() }
                     .map(|()| reader.into_known())
             };
             known =

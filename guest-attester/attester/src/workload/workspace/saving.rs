@@ -21,14 +21,14 @@ use super::{Snapshot, Workspace};
 use crate::storage::Storage;
 use crate::workload::Service;
 use crate::workload::cgroups::{self, Frozen};
-use crate::workload::files::Still;
+use crate::workload::files::WriteBlock;
 use crate::{lock, log};
 
 const FREEZE_DEADLINE: Duration = Duration::from_secs(60);
 const CLOSING_INTERVAL: Duration = Duration::from_secs(10);
 
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub(in crate::workload) enum Occasion {
+pub(in crate::workload) enum SaveKind {
     Checkpoint,
     /// The workload stays frozen.
     Last,
@@ -37,14 +37,15 @@ pub(in crate::workload) enum Occasion {
 pub(super) struct Versions {
     /// The number of the version to write.
     next: u64,
-    /// That of the committed version, like `known`.
+    /// The head object of the committed version.
     head: Option<ObjectId>,
+    /// The content that the committed version has already stored.
     known: Arc<Known>,
-    /// The verifier may have committed it, so no other is written until that is settled.
-    uploaded: Option<(Written, Snapshot, Occasion)>,
+    /// An upload that the verifier may or may not have committed. No other starts until that is known.
+    uploaded: Option<(Written, Snapshot, SaveKind)>,
     committed: PauseResponse,
-    /// Set for good once the last version is uploaded.
-    held: Option<(Still, Frozen)>,
+    /// Keeps the workspace unchanged once the final version is uploaded.
+    held: Option<(WriteBlock, Frozen)>,
 }
 
 impl Versions {
@@ -65,13 +66,10 @@ impl Versions {
 }
 
 impl Service {
-    pub(in crate::workload) async fn save(
-        &self,
-        occasion: Occasion,
-    ) -> anyhow::Result<PauseResponse> {
+    pub(in crate::workload) async fn save(&self, kind: SaveKind) -> anyhow::Result<PauseResponse> {
         let workspace = self.workspace()?;
         let announce = async {
-            if occasion == Occasion::Checkpoint {
+            if kind == SaveKind::Checkpoint {
                 return std::future::pending::<Infallible>().await;
             }
             loop {
@@ -80,7 +78,7 @@ impl Service {
             }
         };
         tokio::select! {
-            saved = self.upload_and_commit(workspace, occasion) => saved,
+            saved = self.upload_and_commit(workspace, kind) => saved,
             never = announce => match never {},
         }
     }
@@ -88,20 +86,20 @@ impl Service {
     async fn upload_and_commit(
         &self,
         workspace: &Arc<Workspace>,
-        occasion: Occasion,
+        kind: SaveKind,
     ) -> anyhow::Result<PauseResponse> {
         let versions = &mut *workspace.versions.lock().await;
         if versions.held.is_none() {
-            workspace.is_paused.store(occasion == Occasion::Last, Ordering::Relaxed);
+            workspace.is_paused.store(kind == SaveKind::Last, Ordering::Relaxed);
             let upload = async {
                 self.commit(workspace, versions).await?;
-                self.upload(workspace, versions, occasion).await
+                self.upload(workspace, versions, kind).await
             };
             let uploaded =
                 upload.await.inspect_err(|_| workspace.is_paused.store(false, Ordering::Relaxed));
-            uploaded.context("nothing was saved, and the sandbox runs on")?;
+            uploaded.context("nothing was saved, and the sandbox keeps running")?;
         }
-        let verb = if occasion == Occasion::Last { "pause" } else { "checkpoint" };
+        let verb = if kind == SaveKind::Last { "pause" } else { "checkpoint" };
         let committed = self.commit(workspace, versions).await;
         committed.with_context(|| {
             format!("the workspace is uploaded, but may not be committed; repeat the {verb}")
@@ -113,13 +111,13 @@ impl Service {
         &self,
         workspace: &Arc<Workspace>,
         versions: &mut Versions,
-        occasion: Occasion,
+        kind: SaveKind,
     ) -> anyhow::Result<()> {
         // Attempts that failed may have filled the tenant's quota.
         self.prune(workspace, versions.next, versions.objects()?).await;
-        let still = match occasion {
-            Occasion::Checkpoint => self.files.hold_for_a_moment().await?,
-            Occasion::Last => self.files.hold_still().await?,
+        let write_block = match kind {
+            SaveKind::Checkpoint => self.files.delay_writes().await?,
+            SaveKind::Last => self.files.refuse_writes().await?,
         };
         let frozen = timeout(FREEZE_DEADLINE, Frozen::all())
             .await
@@ -127,30 +125,30 @@ impl Service {
         let key = workspace.key.clone();
         let version = versions.next;
         let known = Arc::clone(&versions.known);
-        let mut storage = Storage::new(workspace.storage_token, self.origin.opener.clone());
+        let mut storage = Storage::new(workspace.storage_token, self.launch.opener.clone());
         let upload = move || {
             let writer = Writer::new(&mut storage, &key, version, &known);
             let mut writer =
-                if occasion == Occasion::Checkpoint { writer.remembering() } else { writer };
+                if kind == SaveKind::Checkpoint { writer.remembering() } else { writer };
             tree::seal(WORKSPACE.as_ref(), &mut writer)?;
             let written = writer.finish()?;
             storage
                 .put(ObjectId::head(version, &Sha256Digest::of(&written.head)), &written.head)?;
-            io::Result::Ok((written, Snapshot::take(), occasion))
+            io::Result::Ok((written, Snapshot::take(), kind))
         };
         let uploaded = spawn_blocking(upload).await?;
         self.disk.check()?;
         versions.uploaded = Some(uploaded?);
-        versions.held = (occasion == Occasion::Last).then_some((still, frozen));
+        versions.held = (kind == SaveKind::Last).then_some((write_block, frozen));
         Ok(())
     }
 
     /// Commits what is uploaded, if anything is.
     async fn commit(&self, workspace: &Workspace, versions: &mut Versions) -> anyhow::Result<()> {
-        let Some((written, _, occasion)) = &versions.uploaded else { return Ok(()) };
+        let Some((written, _, kind)) = &versions.uploaded else { return Ok(()) };
         let hash = Sha256Digest::of(&written.head);
         let version = versions.next;
-        self.verifier.commit_workspace(hash, *occasion == Occasion::Checkpoint).await?;
+        self.verifier.commit_workspace(hash, *kind == SaveKind::Checkpoint).await?;
         let Some((written, snapshot, _)) = versions.uploaded.take() else { return Ok(()) };
         let Written { content_bytes, uploaded_bytes, known, .. } = written;
         versions.next = version + 1;
@@ -171,9 +169,9 @@ impl Service {
         Ok(())
     }
 
-    /// What this leaves only takes room, and the next save tries again.
+    /// If this fails, the leftovers only waste space, and the next save tries again.
     async fn prune(&self, workspace: &Workspace, version: u64, kept: BTreeSet<ObjectId>) {
-        let mut storage = Storage::new(workspace.storage_token, self.origin.opener.clone());
+        let mut storage = Storage::new(workspace.storage_token, self.launch.opener.clone());
         drop(spawn_blocking(move || storage.prune(version, kept)).await);
     }
 }

@@ -145,12 +145,12 @@ class Server:
         if number is None and status < 300:
             return {}
         if kind not in ("application/json", "text/event-stream"):
-            said = response.read(2000).decode(errors="replace").strip()
-            raise McpError(f"{self.name}: HTTP {status}: {said}", status=status)
+            detail = response.read(2000).decode(errors="replace").strip()
+            raise McpError(f"{self.name}: HTTP {status}: {detail}", status=status)
         for text in events(response) if kind != "application/json" else [response.read(MAX_BYTES)]:
             match json.loads(text):
-                case {"error": {"code": int(code), "message": said}}:
-                    raise McpError(f"{self.name} says: {said}", status=status, code=code)
+                case {"error": {"code": int(code), "message": detail}}:
+                    raise McpError(f"{self.name} says: {detail}", status=status, code=code)
                 case {"id": answered, "result": dict(result)} if answered == number:
                     return result
                 case other if status >= 300:

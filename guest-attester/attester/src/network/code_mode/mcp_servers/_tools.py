@@ -25,13 +25,13 @@ def identifier(name: str) -> str:
 
 
 def list_tools(server: Server) -> Iterator[Json]:
-    place: Json = {}
+    position: Json = {}
     for _ in range(MAX_PAGES):
-        page = server.request("tools/list", place)
+        page = server.request("tools/list", position)
         yield from page.get("tools", [])
         if not page.get("nextCursor"):
             return
-        place = {"cursor": page["nextCursor"]}
+        position = {"cursor": page["nextCursor"]}
     raise McpError(f"{server.name} lists more than {MAX_PAGES} pages of tools")
 
 

@@ -1,4 +1,5 @@
-//! Asking for consent. These calls may wait on a webhook or a person, so they run beside the others.
+//! Asking the verifier to decide on a request or a command, to redact output, or to add labels. A
+//! decision may wait for a webhook or a person, so these calls do not hold the state's lock.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -87,13 +88,13 @@ impl Verifier {
         }
     }
 
-    /// The verifier hears first, so that no peer is admitted without them once the connections are cut.
-    pub(crate) async fn take_labels(&self, labels: Labels) -> Result<(), LinkError> {
+    /// Tells the verifier first, so that once the connections are cut, it admits no peer under the old labels.
+    pub(crate) async fn add_labels(&self, labels: Labels) -> Result<(), LinkError> {
         let request = &v1::TakeLabelsRequest {
             data_labels: labels.iter().map(ToString::to_string).collect(),
         };
         let answer = self
-            .own_call(|mut client| async move { client.take_labels(request.clone()).await })
+            .priority_call(|mut client| async move { client.take_labels(request.clone()).await })
             .await?;
         if !answer.refused.is_empty() {
             return Err(LinkError::Refused(answer.refused));

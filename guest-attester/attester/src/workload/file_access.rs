@@ -1,4 +1,5 @@
-//! Holding a command to its manifest's files, with Landlock. Its own network holds it to its hosts.
+//! Restricting a command to the files that its command manifest lists, with Landlock. A separate
+//! network namespace restricts it to the listed hosts.
 
 use std::io;
 use std::os::fd::OwnedFd;
@@ -12,9 +13,9 @@ use rustix::fs::{CWD, FileType, Mode, OFlags, ResolveFlags};
 use sealroom_guest_boot::{SECRETS, WORKSPACE};
 use sealroom_rules::Manifest;
 
-/// Linux 6.12's, the first that also keeps signals inside.
+/// The ABI of Linux 6.12, the first that also restricts signals.
 const VERSION: ABI = ABI::V6;
-/// Of the top folders, these are not the image's.
+/// The top-level folders that do not come from the read-only image.
 const MUTABLE: [&str; 5] = ["dev", "run", "sys", "tmp", "workspace"];
 const DEVICES: [&str; 6] =
     ["/dev/null", "/dev/zero", "/dev/full", "/dev/random", "/dev/urandom", "/dev/tty"];
@@ -23,7 +24,7 @@ pub(super) fn all_rights() -> BitFlags<AccessFs> {
     AccessFs::from_all(VERSION)
 }
 
-/// One that grants nothing yet. It fails on a kernel that cannot enforce all of it.
+/// A ruleset that grants nothing yet. It fails on a kernel that cannot enforce all of it.
 pub(super) fn ruleset() -> io::Result<RulesetCreated> {
     let ruleset = Ruleset::default()
         .set_compatibility(CompatLevel::HardRequirement)
@@ -42,7 +43,7 @@ pub(super) fn open_without_links(path: &Path) -> io::Result<OwnedFd> {
     )?)
 }
 
-/// For this process and all that it starts, for good.
+/// Applies permanently to this process and all that it starts.
 pub(super) fn apply(manifest: &Manifest) -> io::Result<()> {
     let read = AccessFs::from_read(VERSION);
     let all = all_rights();

@@ -6,7 +6,7 @@ use std::path::{Component, Path};
 use landlock::{AccessFs, PathBeneath, RulesetCreatedAttr};
 use sealroom_guest_boot::WORKLOAD_UID;
 
-use crate::workload::narrowing;
+use crate::workload::file_access;
 
 pub(in crate::workload) const INPUTS: &str = "/workspace/in";
 pub(in crate::workload) const OUTPUTS: &str = "/workspace/out";
@@ -17,19 +17,19 @@ pub(super) enum Access {
     Change,
 }
 
-pub(in crate::workload) fn make_open_folders() -> io::Result<()> {
+pub(in crate::workload) fn create_client_folders() -> io::Result<()> {
     [INPUTS, OUTPUTS].into_iter().try_for_each(|folder| {
         std::fs::create_dir(folder)
             .and_then(|()| std::os::unix::fs::chown(folder, Some(WORKLOAD_UID), Some(WORKLOAD_UID)))
     })
 }
 
-/// Refuses a path that is spelled as lying outside, and has the kernel refuse a link that leads there.
+/// Refuses a path outside those folders, and has Landlock refuse a link that leads outside.
 /// A client never writes among the outputs, or it could put one into a receipt.
 pub(super) fn confine_thread(access: Access, path: &Path) -> io::Result<()> {
     let (folders, rights): (&[_], _) = match access {
         Access::Read => (&[INPUTS, OUTPUTS], AccessFs::ReadFile | AccessFs::ReadDir),
-        Access::Change => (&[INPUTS], narrowing::all_rights()),
+        Access::Change => (&[INPUTS], file_access::all_rights()),
     };
     if path.components().any(|part| part == Component::ParentDir)
         || !folders.iter().any(|folder| path.starts_with(folder))
@@ -39,9 +39,9 @@ pub(super) fn confine_thread(access: Access, path: &Path) -> io::Result<()> {
         );
         return Err(io::Error::new(io::ErrorKind::PermissionDenied, cause));
     }
-    let mut ruleset = narrowing::ruleset()?;
+    let mut ruleset = file_access::ruleset()?;
     for folder in folders {
-        let rule = PathBeneath::new(narrowing::open_without_links(folder.as_ref())?, rights);
+        let rule = PathBeneath::new(file_access::open_without_links(folder.as_ref())?, rights);
         ruleset = ruleset.add_rule(rule).map_err(io::Error::other)?;
     }
     ruleset.restrict_self().map(drop).map_err(io::Error::other)

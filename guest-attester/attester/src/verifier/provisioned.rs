@@ -1,4 +1,4 @@
-//! What a job's receipt must tell of all that the verifier has sent.
+//! The secrets and egress policies that the verifier has sent to a job, which its receipt must list.
 
 use std::collections::BTreeSet;
 
@@ -12,13 +12,13 @@ const MAX_POLICIES: usize = 8;
 const MAX_SECRETS: usize = 1000;
 
 #[derive(Clone, Default)]
-pub(crate) struct Given {
+pub(crate) struct Provisioned {
     pub(crate) secrets: BTreeSet<SecretName>,
     pub(crate) egress: Vec<Value>,
 }
 
-impl Given {
-    /// What does not fit must not take effect.
+impl Provisioned {
+    /// Fails if the receipt could not list the update, which must then not take effect.
     pub(super) fn add(&mut self, update: &Admission, rules: Option<&Rules>) -> anyhow::Result<()> {
         // The webhook's address may hold a token, and stays out.
         let egress = rules.map(|rules| {

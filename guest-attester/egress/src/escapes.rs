@@ -18,8 +18,8 @@ const ENTITIES: [(&[u8], u8); 8] = [
     (b"sol;", b'/'),
 ];
 
-/// Each place in `text` that spells `needle`.
-pub(crate) fn places<'a>(text: &'a [u8], needle: &'a [u8]) -> impl Iterator<Item = Range<usize>> {
+/// The ranges of `text` that hold `needle`, plain or escaped.
+pub(crate) fn find_all<'a>(text: &'a [u8], needle: &'a [u8]) -> impl Iterator<Item = Range<usize>> {
     let plain = memchr::memmem::find_iter(text, needle).map(|at| at..at + needle.len());
     let starts = memchr::memchr_iter(needle.first().copied().unwrap_or_default(), text)
         .chain(memchr::memchr3_iter(b'\\', b'%', b'&', text));
@@ -103,7 +103,7 @@ mod tests {
     #[test]
     fn a_wrapped_line_hides_nothing() {
         for text in ["ab\ncd", "a\r\nbcd", r"abc\nd"] {
-            assert_eq!(places(text.as_bytes(), b"abcd").next(), Some(0..text.len()));
+            assert_eq!(find_all(text.as_bytes(), b"abcd").next(), Some(0..text.len()));
         }
     }
 
@@ -115,13 +115,13 @@ mod tests {
                 let pieces: Vec<_> = key.bytes().zip(styles).map(|(byte, style)| spell(byte, style)).collect();
     let whole = format!("<{}>", pieces.concat());
     let cut = pieces[..pieces.len() - 1].concat();
-                prop_assert!(places(whole.as_bytes(), key.as_bytes()).any(|it| it == (1..whole.len() - 1)));
-                prop_assert_eq!(places(cut.as_bytes(), key.as_bytes()).count(), 0);
+                prop_assert!(find_all(whole.as_bytes(), key.as_bytes()).any(|it| it == (1..whole.len() - 1)));
+                prop_assert_eq!(find_all(cut.as_bytes(), key.as_bytes()).count(), 0);
             }
 
             #[test]
-            fn no_place_lies_outside_the_text(text in r"[\\%&#;ux0-9a]{0,40}", key in r"[\\%&a]{1,4}") {
-                prop_assert!(places(text.as_bytes(), key.as_bytes()).all(|it| it.end <= text.len()));
+            fn no_range_lies_outside_the_text(text in r"[\\%&#;ux0-9a]{0,40}", key in r"[\\%&a]{1,4}") {
+                prop_assert!(find_all(text.as_bytes(), key.as_bytes()).all(|it| it.end <= text.len()));
             }
         }
 }

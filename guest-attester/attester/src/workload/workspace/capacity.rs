@@ -7,11 +7,11 @@ use rustix::fs::statvfs;
 use rustix::mount::{MountFlags, mount_remount};
 use sealroom_guest_boot::WORKSPACE;
 
-/// More than one boot or one release has differed from another.
+/// More than the size has varied between boots or between versions of Sealroom.
 const SLACK_BYTES: u64 = 12 << 20;
 
-/// Lets `fill` take a little more than there is. The limit then stays at what it took.
-pub(super) fn with_more(fill: impl FnOnce() -> io::Result<()>) -> io::Result<()> {
+/// Raises the size limit a little while `fill` runs, and then lowers it as far as the content allows.
+pub(super) fn with_slack(fill: impl FnOnce() -> io::Result<()>) -> io::Result<()> {
     let before = statvfs(WORKSPACE)?;
     let slack = SLACK_BYTES / before.f_frsize;
     resize(before.f_blocks + slack, before.f_files + slack)?;

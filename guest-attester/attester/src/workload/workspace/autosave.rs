@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use tokio::time::{Instant, sleep};
 
-use super::Occasion;
+use super::SaveKind;
 use crate::verifier::LinkError;
 use crate::workload::Service;
 use crate::{lock, log};
@@ -14,10 +14,10 @@ const DEFAULT_INTERVAL_SECONDS: u32 = 300;
 const CHECKPOINT_RETRY: Duration = Duration::from_secs(30);
 const END_RETRY: Duration = Duration::from_secs(5);
 /// How long an ended sandbox waits for its verifier or its store.
-const END_PATIENCE: Duration = Duration::from_secs(600);
+const END_TIMEOUT: Duration = Duration::from_secs(600);
 
 impl Service {
-    pub(in crate::workload) async fn checkpoint_for_ever(self: Arc<Self>, seconds: u32) {
+    pub(in crate::workload) async fn checkpoint_periodically(self: Arc<Self>, seconds: u32) {
         let interval = Duration::from_secs(
             if seconds == 0 { DEFAULT_INTERVAL_SECONDS } else { seconds }.into(),
         );
@@ -27,7 +27,7 @@ impl Service {
             sleep(std::mem::replace(&mut pause, interval)).await;
             if !workspace.is_paused()
                 && !workspace.unsaved().await.is_ok_and(|it| it.count == 0)
-                && let Err(error) = self.save(Occasion::Checkpoint).await
+                && let Err(error) = self.save(SaveKind::Checkpoint).await
             {
                 // The cause may name a file.
                 log::write("an automatic checkpoint failed; `sandbox checkpoint` shows why");
@@ -37,18 +37,18 @@ impl Service {
         }
     }
 
-    /// For every end but a kill, after which the verifier takes no version.
+    /// Saves however the sandbox ends, except by a kill, after which the verifier takes no version.
     pub(crate) async fn save_at_the_end(&self) {
         let start = Instant::now();
         let mut next_upload = Duration::ZERO;
         while self.workspace().is_ok()
             && !self.verifier.is_killed()
-            && start.elapsed() < END_PATIENCE
+            && start.elapsed() < END_TIMEOUT
         {
             match self.verifier.close_workspace().await {
                 Err(LinkError::NoAnswer(_)) => {}
                 Ok(()) if start.elapsed() < next_upload => {}
-                Ok(()) if self.save(Occasion::Last).await.is_err() && self.disk.check().is_ok() => {
+                Ok(()) if self.save(SaveKind::Last).await.is_err() && self.disk.check().is_ok() => {
                     next_upload = start.elapsed() * 3 / 2;
                 }
                 _ => return,

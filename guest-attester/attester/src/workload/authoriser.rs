@@ -1,4 +1,4 @@
-//! The workload's rules on what a client may start, and on what it may read of the output.
+//! Applies the workload's rules on what a client may start, and on what output it may read.
 
 use std::sync::Arc;
 
@@ -17,12 +17,12 @@ use crate::verifier::Verifier;
 const MAX_REDACTED_BYTES: usize = 128 << 10;
 
 #[derive(Clone)]
-pub(super) struct Gate(pub(super) Arc<Verifier>);
+pub(super) struct Authoriser(pub(super) Arc<Verifier>);
 
-/// Leave to start one command.
-pub(super) struct Admitted {
+/// Permission to start one command.
+pub(super) struct Authorised {
     pub(super) manifest: Option<(String, Manifest)>,
-    /// Set if its output must be redacted.
+    /// Set if the command's output must be redacted.
     pub(super) redact_as: Option<Subject>,
     pub(super) grant: Grant,
 }
@@ -31,18 +31,18 @@ fn denied(cause: impl ToString) -> Status {
     Status::permission_denied(cause.to_string())
 }
 
-impl Gate {
-    pub(super) async fn admit(&self, start: &ExecStart) -> Result<Admitted, Status> {
+impl Authoriser {
+    pub(super) async fn authorise(&self, start: &ExecStart) -> Result<Authorised, Status> {
         let has_rules = self.0.policy().borrow().rules.commands != Commands::default();
         if has_rules && start.arguments.first().is_some_and(|it| it == CALLS.as_bytes()) {
             return Err(denied(format_args!(
                 "to the workload's rules, {CALLS:?} means a file call; name this program by its path"
             )));
         }
-        self.judge(start).await
+        self.evaluate(start).await
     }
 
-    async fn judge(&self, start: &ExecStart) -> Result<Admitted, Status> {
+    async fn evaluate(&self, start: &ExecStart) -> Result<Authorised, Status> {
         let rules = Arc::clone(&self.0.policy().borrow().rules);
         let arguments: Vec<_> = start
             .arguments
@@ -68,7 +68,7 @@ impl Gate {
             manifest: ruling.manifest.clone(),
         };
         if ruling.action != Action::Allow {
-            // Two commands must never look alike to whoever decides.
+            // Two commands must never look alike to the approver or the webhook.
             if start.arguments.iter().any(|bytes| str::from_utf8(bytes).is_err()) {
                 return Err(denied("a command that needs a decision has arguments in UTF-8"));
             }
@@ -91,28 +91,28 @@ impl Gate {
         let environment = start.environment.clone();
         let grant =
             Grant { policy: self.0.policy(), arguments, environment, ruling: ruling.into() };
-        Ok(Admitted { manifest, redact_as, grant })
+        Ok(Authorised { manifest, redact_as, grant })
     }
 
-    /// Code is judged as the command that would run it.
-    pub(super) async fn admit_code(&self, code: &str) -> Result<(), Status> {
+    /// Code is authorised as the command that would run it.
+    pub(super) async fn authorise_code(&self, code: &str) -> Result<(), Status> {
         match self
-            .admit(&ExecStart {
+            .authorise(&ExecStart {
                 arguments: ["python3", "-c", code].map(Vec::from).into(),
                 ..ExecStart::default()
             })
             .await?
         {
-            Admitted { manifest: None, redact_as: None, .. } => Ok(()),
+            Authorised { manifest: None, redact_as: None, .. } => Ok(()),
             _ => Err(denied(
-                "the rules narrow or redact python3, which a context cannot honour; run it as a command",
+                "the rules give python3 a command manifest or redact it, which a context does not support; run it as a command",
             )),
         }
     }
 
-    /// A file call or a connection to a port is judged as the command `sealroom VERB TARGET`. A lock
-    /// has bounds of its own for these.
-    pub(super) async fn admit_call(
+    /// A file call or a connection to a port is authorised as the command `sealroom VERB TARGET`.
+    /// Returns `None` for a locked sandbox, which has its own restrictions for these.
+    pub(super) async fn authorise_call(
         &self,
         verb: &str,
         target: &str,
@@ -127,10 +127,10 @@ impl Gate {
         let advice = format!(
             "a [[commands.rule]] with starts_with = [{CALLS:?}, {verb:?}] decides on {target:.256}"
         );
-        match self.judge(&start).await {
-            Ok(Admitted { manifest: None, redact_as: None, grant }) => Ok(Some(grant)),
+        match self.evaluate(&start).await {
+            Ok(Authorised { manifest: None, redact_as: None, grant }) => Ok(Some(grant)),
             Ok(_) => Err(denied(format_args!(
-                "it would get round the rules' redaction or manifest; {advice}"
+                "this call would bypass the rules' redaction or manifest; {advice}"
             ))),
             Err(status) => Err(denied(format_args!("{}: {advice}", status.message()))),
         }

@@ -27,3 +27,18 @@ pub(crate) async fn connect_to_workload(port: u16) -> io::Result<TcpStream> {
     .await?;
     socket.set_nodelay(true).map(|()| socket)
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[tokio::test]
+    async fn a_port_that_leads_to_the_host_is_not_the_workloads() {
+        let listener = tokio::net::TcpListener::bind("127.0.0.1:0").await.unwrap();
+        let port = listener.local_addr().unwrap().port();
+        connect_to_workload(port).await.unwrap();
+        reserve(port);
+        let error = connect_to_workload(port).await.unwrap_err();
+        assert_eq!(error.kind(), io::ErrorKind::ConnectionRefused);
+    }
+}

@@ -68,3 +68,49 @@ impl Verifier {
         self.policy.send_modify(|policy| Arc::make_mut(policy).expire());
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn after(seconds: u64) -> Option<Deadline> {
+        Some(Deadline::at(Timestamp::EPOCH.plus(Duration::from_secs(seconds)), Timestamp::EPOCH))
+    }
+
+    /// When a wait for `first` ends, if the deadline becomes `second` after 5 s. `None` if it never does.
+    async fn seconds_waited(
+        first: Option<Deadline>,
+        second: impl Fn() -> Option<Deadline>,
+    ) -> Option<u64> {
+        let start = Instant::now();
+        let (sender, mut receiver) = watch::channel(first);
+        let wait = async {
+            let ended = timeout(Duration::from_secs(3600), wait_until(&mut receiver)).await;
+            ended.ok().map(|()| start.elapsed().as_secs())
+        };
+        let change = async {
+            tokio::time::sleep(Duration::from_secs(5)).await;
+            sender.send_replace(second());
+        };
+        tokio::join!(wait, change).0
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn the_latest_deadline_counts_whether_it_is_later_or_earlier() {
+        assert_eq!(seconds_waited(after(10), || after(60)).await, Some(65));
+        assert_eq!(seconds_waited(after(60), || after(1)).await, Some(6));
+        assert_eq!(seconds_waited(after(2), || after(60)).await, Some(2));
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn nothing_expires_until_a_deadline_is_set() {
+        assert_eq!(seconds_waited(None, || None).await, None);
+        assert_eq!(seconds_waited(None, || after(10)).await, Some(15));
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn a_date_in_the_past_expires_at_once() {
+        let past = Deadline::at(Timestamp::EPOCH, Timestamp::now());
+        assert_eq!(seconds_waited(Some(past), || None).await, Some(0));
+    }
+}

@@ -42,3 +42,48 @@ impl Provisioned {
         Ok(())
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use sealroom_proto::v1::Secret;
+
+    use super::*;
+
+    fn rules(host: usize, more: &str) -> Rules {
+        let text = format!("version = 1\n{more}\negress = [{{ host = 'n{host}.test' }}]");
+        Rules::from_toml(text.as_bytes()).unwrap()
+    }
+
+    fn secrets(numbers: std::ops::Range<usize>) -> Admission {
+        let secret = |number| Secret { name: format!("key{number}"), ..Secret::default() };
+        Admission { secrets: numbers.map(secret).collect(), ..Admission::default() }
+    }
+
+    #[test]
+    fn each_egress_policy_is_listed_once_and_one_too_many_is_refused() {
+        let mut provisioned = Provisioned::default();
+        for host in (0..MAX_POLICIES).chain([0]) {
+            provisioned.add(&Admission::default(), Some(&rules(host, ""))).unwrap();
+        }
+        assert!(provisioned.add(&Admission::default(), Some(&rules(MAX_POLICIES, ""))).is_err());
+        assert_eq!(provisioned.egress.len(), MAX_POLICIES);
+    }
+
+    #[test]
+    fn the_webhook_stays_out_of_the_receipt() {
+        let mut provisioned = Provisioned::default();
+        let rules = rules(0, "webhook = 'https://hook.test/token'");
+        provisioned.add(&Admission::default(), Some(&rules)).unwrap();
+        let listed = json!(provisioned.egress).to_string();
+        assert!(listed.contains("n0.test") && !listed.contains("hook.test"), "{listed}");
+    }
+
+    #[test]
+    fn a_withdrawn_secret_stays_listed_and_one_too_many_is_refused() {
+        let mut provisioned = Provisioned::default();
+        provisioned.add(&secrets(0..1), None).unwrap();
+        provisioned.add(&secrets(1..MAX_SECRETS), None).unwrap();
+        assert!(provisioned.secrets.contains(&"key0".parse::<SecretName>().unwrap()));
+        assert!(provisioned.add(&secrets(MAX_SECRETS..MAX_SECRETS + 1), None).is_err());
+    }
+}

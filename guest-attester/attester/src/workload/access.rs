@@ -67,3 +67,32 @@ impl Service {
         }
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_locked_sandbox_opens_only_real_methods_and_none_that_runs_code_or_opens_a_port() {
+        let contract = include_str!("../../../../proto/contracts/sealroom/v1/sandbox.proto");
+        let methods = contract.lines().filter_map(|line| line.trim().strip_prefix("rpc "));
+        let methods = Vec::from_iter(methods.filter_map(|rest| rest.split('(').next()));
+        for method in OPEN_WHEN_LOCKED {
+            assert!(methods.contains(&method), "{method} is not in the contract");
+        }
+        // `MoveFile` has two paths, and the check of a locked sandbox's paths takes one.
+        for method in [
+            "Attach",
+            "CallAgent",
+            "Exec",
+            "Forward",
+            "ListAgents",
+            "MoveFile",
+            "RunCode",
+            "SendInput",
+            "SendSignal",
+        ] {
+            assert!(methods.contains(&method) && !OPEN_WHEN_LOCKED.contains(&method), "{method}");
+        }
+    }
+}

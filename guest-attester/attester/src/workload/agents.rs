@@ -69,3 +69,21 @@ fn listening(table: &str) -> impl Iterator<Item = u16> {
         _ => None,
     })
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_ports_on_which_the_workload_listens_are_listed() {
+        let table = [
+            "sl local_address rem_address st tx_queue rx_queue tr tm->when retrnsmt uid timeout inode",
+            "0: 0100007F:1F90 00000000:0000 0A 00000000:00000000 00:00000000 00000000 1000 0 11",
+            // The attester's listener, and a connection.
+            "1: 0300007F:0001 00000000:0000 0A 00000000:00000000 00:00000000 00000000 0 0 12",
+            "2: 0100007F:9C40 0100007F:1F90 01 00000000:00000000 00:00000000 00000000 1000 0 13",
+            "3: 00000000000000000000000001000000:FFFF 00000000000000000000000000000000:0000 0A 0:0 0:0 0 1000 0 14",
+        ];
+        assert_eq!(Vec::from_iter(listening(&table.join("\n"))), [8080, 65535]);
+    }
+}

@@ -50,3 +50,65 @@ impl Grant {
         }
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use std::time::Duration;
+
+    use sealroom_rules::Rules;
+
+    use super::*;
+
+    const ALLOW: &str = "";
+    const ASK: &str = "[commands]\ndefault = 'ask'";
+    const DENY: &str = "[commands]\ndefault = 'deny'";
+    const REDACT: &str = "webhook = 'https://hook.test/'\n[commands]\nredact = true";
+    const DENY_ANOTHER: &str = "[[commands.rule]]\nstarts_with = ['rm']\naction = 'deny'";
+    const MANIFEST: &str =
+        "[manifest.small]\n[[commands.rule]]\nstarts_with = ['cat']\nmanifest = 'small'";
+
+    fn policy(rules: &str) -> Arc<Policy> {
+        let rules = Rules::from_toml(format!("version = 1\n{rules}").as_bytes()).unwrap();
+        Arc::new(Policy { rules: Arc::new(rules), ..Policy::default() })
+    }
+
+    /// The grant for `cat` under `rules`, and a way to change the rules.
+    fn granted(rules: &str) -> (Grant, watch::Sender<Arc<Policy>>) {
+        let (sender, policy) = watch::channel(policy(rules));
+        let arguments = vec!["cat".to_owned()];
+        let environment = BTreeMap::new();
+        let ruling = policy.borrow().rules.decide_command(&arguments, &environment, None).unwrap();
+        (Grant { policy, arguments, environment, ruling: ruling.into() }, sender)
+    }
+
+    #[test]
+    fn a_grant_holds_unless_new_rules_are_stricter_for_its_command() {
+        for (before, after, holds) in [
+            (ALLOW, DENY_ANOTHER, true),
+            (ASK, ASK, true),
+            (ASK, ALLOW, true),
+            (REDACT, ALLOW, true),
+            (MANIFEST, MANIFEST, true),
+            (ALLOW, ASK, false),
+            (ALLOW, DENY, false),
+            (ALLOW, REDACT, false),
+            (ALLOW, MANIFEST, false),
+        ] {
+            let (grant, rules) = granted(before);
+            rules.send_replace(policy(after));
+            assert_eq!(grant.check().is_ok(), holds, "from {before:?} to {after:?}");
+        }
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn a_waiting_call_wakes_only_when_its_grant_is_revoked() {
+        let (grant, rules) = granted(ALLOW);
+        let mut revoked = std::pin::pin!(grant.revoked());
+        for (next, expected) in [(DENY_ANOTHER, None), (DENY, Some(tonic::Code::PermissionDenied))]
+        {
+            rules.send_replace(policy(next));
+            let status = tokio::time::timeout(Duration::from_secs(1), &mut revoked).await;
+            assert_eq!(status.ok().map(|status| status.code()), expected);
+        }
+    }
+}

@@ -122,3 +122,31 @@ fn become_workload(cgroup_procs: &OsStr, on_terminal: bool) -> io::Result<()> {
     }
     sealroom_guest_boot::become_user(WORKLOAD_UID)
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn no_variable_acts_on_the_launcher_and_the_clients_outranks_the_images() {
+        let variables = |pairs: &[(&str, &str)]| {
+            BTreeMap::from_iter(
+                pairs.iter().map(|&(name, value)| (name.to_owned(), value.to_owned())),
+            )
+        };
+        let launch = Launch {
+            environment: variables(&[("LD_PRELOAD", "client"), ("LANG", "client")]),
+            ..Launch::default()
+        };
+        let image = variables(&[("LANG", "image"), ("PATH", "image")]);
+        let command = command(&launch, &image, "cgroup.procs".as_ref());
+        let set = BTreeMap::from_iter(
+            command.get_envs().map(|(name, value)| (name.to_str().unwrap(), value.unwrap())),
+        );
+        assert!(set.keys().all(|name| name.starts_with(FOR_WORKLOAD)), "{set:?}");
+        assert_eq!(
+            [set["FOR_LD_PRELOAD"], set["FOR_LANG"], set["FOR_PATH"]],
+            ["client", "client", "image"]
+        );
+    }
+}

@@ -58,7 +58,7 @@ impl Output {
     pub(super) fn push(&mut self, kind: Kind, bytes: Bytes) {
         let chunk = Chunk { offset: self.end, kind, bytes };
         self.end = chunk.end();
-        self.memory_bytes = self.memory_bytes + chunk.memory_bytes();
+        self.memory_bytes += chunk.memory_bytes();
         self.chunks.push_back(chunk);
         self.trim();
     }
@@ -121,5 +121,28 @@ mod tests {
             [400 << 10, 500 << 10, (500 << 10) - 1]
         );
         assert_eq!([output.next(), output.next()], [Some(Event::Stderr(piece.slice(..1))), None]);
+    }
+
+    #[test]
+    fn the_exit_comes_after_all_output_in_its_order() {
+        let mut output = Output::default();
+        output.attach(0);
+        assert!(!output.has_unread());
+        output.push(Event::Stdout, "out".into());
+        output.push(Event::Stderr, "error".into());
+        output.exit = Some(ExecExit::default());
+        let expected = [
+            Event::Stdout("out".into()),
+            Event::Stderr("error".into()),
+            Event::Exit(ExecExit::default()),
+        ];
+        assert_eq!([output.next(), output.next(), output.next()], expected.map(Some));
+    }
+
+    #[test]
+    fn single_bytes_count_with_their_overhead() {
+        let mut output = Output::default();
+        (0..KEPT_BYTES).for_each(|_| output.push(Event::Stdout, "a".into()));
+        assert!(output.chunks.len() * size_of::<Chunk>() <= KEPT_BYTES);
     }
 }

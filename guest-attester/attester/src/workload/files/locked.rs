@@ -46,3 +46,22 @@ pub(super) fn confine_thread(access: Access, path: &Path) -> io::Result<()> {
     }
     ruleset.restrict_self().map(drop).map_err(io::Error::other)
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_path_outside_the_client_folders_is_refused() {
+        for (access, path) in [
+            (Access::Change, "/workspace/out/result"),
+            (Access::Change, "/workspace/in/../out/result"),
+            (Access::Read, "/workspace/inside"),
+            (Access::Read, "/workspace"),
+            (Access::Read, "/run/secrets/key"),
+        ] {
+            let error = confine_thread(access, path.as_ref()).unwrap_err();
+            assert_eq!(error.kind(), io::ErrorKind::PermissionDenied, "{path}");
+        }
+    }
+}

@@ -21,8 +21,10 @@ fn seconds(curl: &mut Command, url: &str) -> f64 {
 }
 
 fn main() {
-    let (mut bench, upstream) = (Bench::new(), Upstream::start(Some("localhost")));
-    let (url, root) = (format!("https://localhost:{}", upstream.port), upstream.root_file());
+    let mut bench = Bench::new();
+    let upstream = Upstream::start(Some("localhost"));
+    let url = format!("https://localhost:{}", upstream.port);
+    let root = upstream.root_file();
     let direct = || {
         let mut curl = Command::new("curl");
         curl.args(["-q", "--noproxy", "*", "--ipv4", "--cacert", &root]);
@@ -78,7 +80,8 @@ fn main() {
         seconds(&mut proxy.curl(), &format!("{url}/zeros?{mebibytes}"));
         status_kib(std::process::id(), "VmHWM")
     };
-    let (small, large) = (peak_after(16), peak_after(4096));
+    let small = peak_after(16);
+    let large = peak_after(4096);
     println!("peak {small} KiB after 16 MiB, {large} KiB after 4 GiB");
     at_most("the peak after 4 GiB against that after 16 MiB", large / small, 1.1);
     let transfer = format!("{url}/zeros?{TRANSFER_MIB}");

@@ -17,7 +17,8 @@ use support::{Bench, Turin, at_most};
 const DAY: Duration = Duration::from_secs(86_400);
 
 fn main() {
-    let (turin, mut endorsements) = (Turin::load(), Endorsements::default());
+    let turin = Turin::load();
+    let mut endorsements = Endorsements::default();
     endorsements.add_der(&read(&turin.vcek).unwrap()).unwrap();
     let report = Report::parse(&read(&turin.report).unwrap()).unwrap();
     let policy = Policy::from_toml(turin.policy().as_bytes()).unwrap();

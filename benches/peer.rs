@@ -34,8 +34,8 @@ impl Plain {
         let key = || KeyPair::generate_for(&rcgen::PKCS_ECDSA_P384_SHA384).unwrap();
         let mut root = CertificateParams::default();
         root.is_ca = IsCa::Ca(BasicConstraints::Unconstrained);
-        let (root, mut roots) =
-            (CertifiedIssuer::self_signed(root, key()).unwrap(), RootCertStore::empty());
+        let root = CertifiedIssuer::self_signed(root, key()).unwrap();
+        let mut roots = RootCertStore::empty();
         roots.add(root.der().clone()).unwrap();
         let [(client_chain, client_key), (server_chain, server_key)] = [key(), key()].map(|key| {
             let leaf =
@@ -97,7 +97,8 @@ async fn transfer(
     to: &mut (impl AsyncRead + Unpin),
     bytes: usize,
 ) {
-    let (piece, mut buffer) = (vec![7; 64 << 10], vec![0; 64 << 10]);
+    let piece = vec![7; 64 << 10];
+    let mut buffer = vec![0; 64 << 10];
     let pieces = bytes / piece.len();
     let write = async {
         for _ in 0..pieces {
@@ -123,14 +124,17 @@ fn resident_kib() -> f64 {
 /// Ours and rustls take turns, so that a busy moment harms both alike.
 #[tokio::main(flavor = "current_thread")]
 async fn main() {
-    let (domain, plain, listener) =
-        (Domain::new(true), Plain::new(), &TcpListener::bind("127.0.0.1:0").await.unwrap());
+    let domain = Domain::new(true);
+    let plain = Plain::new();
+    let listener = &TcpListener::bind("127.0.0.1:0").await.unwrap();
     let vms = [1, 2].map(|number| domain.vm("job", number));
     let endpoints =
         |policy: &sealroom_peer::Policy| vms.each_ref().map(|vm| vm.endpoint(policy.clone()));
     let signing = || vms.iter().map(|vm| vm.chip.lock().unwrap().busy.as_secs_f64()).sum::<f64>();
 
-    let (both, mut idle, before) = (endpoints(&domain.both("job")), Vec::new(), resident_kib());
+    let both = endpoints(&domain.both("job"));
+    let mut idle = Vec::new();
+    let before = resident_kib();
     for _ in 0..IDLE_PAIRS {
         let (mut near, mut far) = attested(&both, sockets(listener).await).await;
         transfer(&mut near, &mut far, 1 << 20).await;
@@ -142,12 +146,15 @@ async fn main() {
         (resident_kib() - before) / (2 * IDLE_PAIRS) as f64,
         64.0,
     );
-    let (mut ours, mut theirs) = (idle.swap_remove(0), plain.pair(sockets(listener).await).await);
+    let mut ours = idle.swap_remove(0);
+    let mut theirs = plain.pair(sockets(listener).await).await;
     drop(idle);
 
     for (name, policy) in ["evidence", "credential", "both"].into_iter().zip(domain.policies("job"))
     {
-        let (endpoints, mut ours, mut theirs) = (endpoints(&policy), Vec::new(), Vec::new());
+        let endpoints = endpoints(&policy);
+        let mut ours = Vec::new();
+        let mut theirs = Vec::new();
         for _ in 0..HANDSHAKES {
             theirs.push(seconds(plain.pair(sockets(listener).await)).await);
             let before = signing();
@@ -155,12 +162,14 @@ async fn main() {
                 seconds(attested(&endpoints, sockets(listener).await)).await - (signing() - before),
             );
         }
-        let (ours, theirs) = (median(ours), median(theirs));
+        let ours = median(ours);
+        let theirs = median(theirs);
         println!("handshake by {name}: {:.2} ms, plain rustls {:.2} ms", ours * 1e3, theirs * 1e3);
         at_most(&format!("handshake by {name} / plain rustls"), ours / theirs, 3.0);
     }
 
-    let (mut our_times, mut their_times) = (Vec::new(), Vec::new());
+    let mut our_times = Vec::new();
+    let mut their_times = Vec::new();
     for _ in 0..TRANSFERS {
         our_times.push(seconds(transfer(&mut ours.0, &mut ours.1, TRANSFER_BYTES)).await);
         their_times.push(seconds(transfer(&mut theirs.0, &mut theirs.1, TRANSFER_BYTES)).await);

@@ -17,17 +17,19 @@ const RUNS: usize = 101;
 async fn main() {
     let stack = Stack::up();
     stack.workload("work", "value");
-    let (id, config) = (stack.create("work").ok(), stack.state().join("client.toml"));
+    let id = stack.create("work").ok();
+    let config = stack.state().join("client.toml");
     let sandbox = Client::from_config(&config).unwrap().connect(id.parse().unwrap()).await.unwrap();
     let mut python = std::process::Command::new(built("python/bin").join("python"));
     python.arg(repository("benches/time_commands.py")).arg(&id).env("SEALROOM_CONFIG", config);
     let mut python = python.stdin(Stdio::piped()).stdout(Stdio::piped()).spawn().unwrap();
-    let (mut turns, mut times) =
-        (python.stdin.take().unwrap(), BufReader::new(python.stdout.take().unwrap()).lines());
-    let (command, mut samples) =
-        (Command::shell("echo hello").timeout(Duration::from_secs(60)), [const { Vec::new() }; 3]);
+    let mut turns = python.stdin.take().unwrap();
+    let mut times = BufReader::new(python.stdout.take().unwrap()).lines();
+    let command = Command::shell("echo hello").timeout(Duration::from_secs(60));
+    let mut samples = [const { Vec::new() }; 3];
     for _ in 0..RUNS {
-        let (start, mut output) = (Instant::now(), Vec::new());
+        let start = Instant::now();
+        let mut output = Vec::new();
         sandbox.exec(&command, tokio::io::empty(), &mut output, tokio::io::sink()).await.unwrap();
         samples[0].push(start.elapsed().as_secs_f64());
         writeln!(turns).unwrap();

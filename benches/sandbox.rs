@@ -21,14 +21,18 @@ fn main() {
     let stack = Stack::up();
     stack.workload("work", "value");
     let bare_image = bare_image(&stack);
-    let (mut bare, mut cold, mut channel) = (Vec::new(), Vec::new(), Vec::new());
+    let mut bare = Vec::new();
+    let mut cold = Vec::new();
+    let mut channel = Vec::new();
     for _ in 0..RUNS {
         let (boot, speeds) = bare_boot(&bare_image);
         bare.push(boot);
         channel.push(speeds);
         cold.push(first_output(&stack));
     }
-    let (bare, cold, warm) = (median(bare), median(cold), warm_run());
+    let bare = median(bare);
+    let cold = median(cold);
+    let warm = warm_run();
     println!("bare boot {bare:.2} s, cold start {cold:.2} s, warm run {warm:.3} s");
     at_most("a cold start against a bare boot", cold / bare, 1.5);
     at_most("a warm run against a bare boot", warm / bare, 1.0 / 15.0);
@@ -41,7 +45,8 @@ fn main() {
 
 /// The default image, with an empty init in place of the attester.
 fn bare_image(stack: &Stack) -> Image {
-    let (init, image) = (stack.path("init"), stack.path("bare"));
+    let init = stack.path("init");
+    let image = stack.path("bare");
     succeed(
         Command::new("cc")
             .args(["-static", "-O1", &format!("-DBYTES={BYTES}"), "-o", &init])
@@ -63,16 +68,15 @@ fn bare_boot(image: &Image) -> (f64, [f64; 2]) {
             .unwrap();
     let [(mut channel, theirs), (_simulator, unused), (console, screen)] =
         [(); 3].map(|()| UnixStream::pair().unwrap());
-    let (ports, start) = (
-        Ports { channel: theirs.into(), simulator: unused.into(), console: screen.into() },
-        Instant::now(),
-    );
+    let ports = Ports { channel: theirs.into(), simulator: unused.into(), console: screen.into() };
+    let start = Instant::now();
     let mut qemu = staged.command("qemu-system-x86_64".as_ref(), ports).unwrap().spawn().unwrap();
     assert!(BufReader::new(&console).lines().any(|line| line.unwrap().contains("init runs")));
     let boot = start.elapsed().as_secs_f64();
 
     channel.read_exact(&mut [0]).unwrap();
-    let (mut data, start) = (vec![1; BYTES], Instant::now());
+    let mut data = vec![1; BYTES];
+    let start = Instant::now();
     channel.write_all(&data).unwrap();
     let inward = start.elapsed();
     channel.read_exact(&mut data).unwrap();
@@ -122,7 +126,9 @@ async fn transfers(stack: &Stack, channel: [f64; 2]) {
         .connect(id.parse().unwrap())
         .await
         .unwrap();
-    let (data, mut inward, mut outward) = (vec![7; BYTES], Vec::new(), Vec::new());
+    let data = vec![7; BYTES];
+    let mut inward = Vec::new();
+    let mut outward = Vec::new();
     for _ in 0..RUNS {
         let start = Instant::now();
         sandbox.write_file("file", FileInfo::default(), &data[..]).await.unwrap();

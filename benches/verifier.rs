@@ -29,8 +29,9 @@ async fn rate<F: Future<Output: Send> + Send>(
     count: usize,
     work: impl Fn(usize) -> F + Send + Sync + 'static,
 ) -> f64 {
-    let (shared, start, mut workers) =
-        (Arc::new((work, AtomicUsize::new(0))), Instant::now(), tokio::task::JoinSet::new());
+    let shared = Arc::new((work, AtomicUsize::new(0)));
+    let start = Instant::now();
+    let mut workers = tokio::task::JoinSet::new();
     for shared in std::iter::repeat_n(shared, AT_ONCE) {
         workers.spawn(async move {
             while let Some(number) =
@@ -91,10 +92,8 @@ async fn bare_handshakes(count: usize) -> f64 {
 
 fn bare_verification_seconds() -> f64 {
     let pair = EcdsaKeyPair::generate(&ECDSA_P384_SHA384_FIXED_SIGNING).unwrap();
-    let (key, signature) = (
-        ParsedPublicKey::new(&ECDSA_P384_SHA384_FIXED, pair.public_key()).unwrap(),
-        pair.sign(&SystemRandom::new(), &[0; 672]).unwrap(),
-    );
+    let key = ParsedPublicKey::new(&ECDSA_P384_SHA384_FIXED, pair.public_key()).unwrap();
+    let signature = pair.sign(&SystemRandom::new(), &[0; 672]).unwrap();
     let start = Instant::now();
     (0..20_000).for_each(|_| key.verify_sig(&[0; 672], signature.as_ref()).unwrap());
     start.elapsed().as_secs_f64() / 20_000.0
@@ -109,17 +108,18 @@ async fn main() {
     )
     .unwrap();
     let verifier = Verifier::configured(Verifier::UNLIMITED).init();
-    let (server, owner) =
-        (Arc::new(verifier.serve()), Arc::new(verifier.issue("owner", "administrator")));
+    let server = Arc::new(verifier.serve());
+    let owner = Arc::new(verifier.issue("owner", "administrator"));
     owner.create_job(&server).await;
     verifier.act_as("owner", &server);
 
     // Each guest keeps its connection for as long as the verifier does, as a real one would.
     let guests = Arc::new((0..SANDBOXES).map(|_| Guest::new(&owner.anchor)).collect::<Vec<_>>());
-    let (links, mut ratios) = (Arc::new(std::sync::Mutex::new(Vec::new())), Vec::new());
+    let links = Arc::new(std::sync::Mutex::new(Vec::new()));
+    let mut ratios = Vec::new();
     for round in 0..ROUNDS {
-        let (count, shared) =
-            (SANDBOXES / ROUNDS, (Arc::clone(&guests), Arc::clone(&server), Arc::clone(&links)));
+        let count = SANDBOXES / ROUNDS;
+        let shared = (Arc::clone(&guests), Arc::clone(&server), Arc::clone(&links));
         let bare = bare_handshakes(count).await;
         let enrol = move |number: usize| {
             let (guests, server, links) = shared.clone();
@@ -174,9 +174,11 @@ async fn main() {
                 .arg(verifier.path("trust.pem")),
         )
     };
-    let (before, (seconds, large), after) =
-        (bare_verification_seconds(), check("100000"), bare_verification_seconds());
-    let (bare, small) = (50_000.0 * (before + after), check("10000").1);
+    let before = bare_verification_seconds();
+    let (seconds, large) = check("100000");
+    let after = bare_verification_seconds();
+    let bare = 50_000.0 * (before + after);
+    let small = check("10000").1;
     println!(
         "100,000 records: {seconds:.1} s and {large} KiB; bare {bare:.1} s; 10,000 records: {small} KiB"
     );

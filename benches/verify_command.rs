@@ -13,8 +13,8 @@ use support::{Bench, Turin, at_most, cost, succeed};
 fn main() {
     let turin = Turin::load();
     let folder = tempfile::tempdir().unwrap();
-    let (policy, certificates) =
-        (folder.path().join("policy.toml"), folder.path().join("certificates"));
+    let policy = folder.path().join("policy.toml");
+    let certificates = folder.path().join("certificates");
     fs::write(&policy, turin.policy()).unwrap();
     fs::create_dir(&certificates).unwrap();
     for (name, source) in
@@ -39,7 +39,8 @@ fn main() {
     let mut bench = Bench::new();
     let mut command = verify(&turin.report);
     let ours = bench.time("sealroom verify", || succeed(&mut command));
-    let (mut certs, mut attestation) = (Command::new("snpguest"), Command::new("snpguest"));
+    let mut certs = Command::new("snpguest");
+    let mut attestation = Command::new("snpguest");
     certs.args(["verify", "certs"]).arg(&certificates);
     attestation.args(["verify", "attestation"]).arg(&certificates).arg(&turin.report);
     let theirs = bench.time("snpguest verify certs and attestation", || {

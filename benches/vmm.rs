@@ -21,7 +21,8 @@ fn main() {
         median(lines.collect())
     };
     at_most("MiB of the VMM's own", figures("resident") / 1024.0, 5.0);
-    let (ours, theirs) = (figures("kvm"), figures("emulated"));
+    let ours = figures("kvm");
+    let theirs = figures("emulated");
     println!("to the attester's first bytes: {ours:.0} ms, QEMU's microvm {theirs:.0} ms");
     at_most("our VMM / QEMU", ours / theirs, 1.0);
 }

@@ -42,7 +42,8 @@ fn main() {
         stack.sandbox("python", id, &[&format!("import os\nfor n in range({files}): open(str(n * 97 % 1000), 'wb').write(os.urandom(64) * {})", bytes / 64)]).ok()
     };
 
-    let (mut ciphers, mut speeds) = (Vec::new(), Vec::new());
+    let mut ciphers = Vec::new();
+    let mut speeds = Vec::new();
     for run in 0..3 {
         let id = open(&format!("large-{run}"));
         ciphers.push(cipher::in_guest(&stack, &id));
@@ -50,7 +51,8 @@ fn main() {
         let (content, _, seconds) = pause(&id);
         speeds.push(content / seconds);
     }
-    let (cipher, speed) = (median(ciphers), median(speeds));
+    let cipher = median(ciphers);
+    let speed = median(speeds);
     println!("sealing {:.1} MB/s, cipher {:.1} MB/s", speed / 1e6, cipher / 1e6);
     at_least("sealing against the guest's cipher", speed / cipher, 0.6);
 

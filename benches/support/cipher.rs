@@ -12,11 +12,9 @@ const RECORDS: usize = 4096;
 
 pub(crate) fn measure_if_asked() {
     if std::env::args().any(|argument| argument == FLAG) {
-        let (key, mut record, start) = (
-            LessSafeKey::new(UnboundKey::new(&AES_256_GCM, &[1; 32]).unwrap()),
-            vec![0; RECORD_BYTES],
-            Instant::now(),
-        );
+        let key = LessSafeKey::new(UnboundKey::new(&AES_256_GCM, &[1; 32]).unwrap());
+        let mut record = vec![0; RECORD_BYTES];
+        let start = Instant::now();
         for _ in 0..RECORDS {
             let _tag = key
                 .seal_in_place_separate_tag(

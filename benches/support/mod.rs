@@ -62,8 +62,8 @@ fn report(what: &str, measured: f64, bound: &str, target: f64, met: bool) {
         "{what}: {measured:.3}, target {bound} {target}: {}",
         if met { "met" } else { "MISSED" }
     );
-    let (name, path) =
-        (format!("{}: {what}", env!("CARGO_CRATE_NAME")), repository("target").join("bench.json"));
+    let name = format!("{}: {what}", env!("CARGO_CRATE_NAME"));
+    let path = repository("target").join("bench.json");
     let mut all: Vec<Value> = std::fs::read(&path)
         .map(|bytes| serde_json::from_slice(&bytes).unwrap())
         .unwrap_or_default();

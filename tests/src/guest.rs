@@ -72,7 +72,8 @@ impl Guest {
         let mut link = AttestationClient::new(self.connect(address).await?);
         let enrolled = link.enrol(v1::EnrolRequest { revision: sealroom_proto::GUEST_REVISION });
         let host = enrolled.await?.into_inner().web_host.parse().unwrap();
-        let (domain, workload) = (self.anchor.domain.clone(), "job".parse().unwrap());
+        let domain = self.anchor.domain.clone();
+        let workload = "job".parse().unwrap();
         let id = sealroom_identity::SpiffeId { domain, workload, sandbox: self.id() };
         let request = v1::IssueIdentityRequest {
             svid_key: PrivateKey::generate().unwrap().public().as_der().to_vec(),

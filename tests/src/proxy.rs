@@ -77,11 +77,9 @@ impl NativeProxy {
         rules.upstream_ca = upstreams.iter().map(|it| Certificate(it.root.clone())).collect();
         let policy =
             watch::Sender::new(Arc::new(Policy { rules: Arc::new(rules), ..Policy::default() }));
-        let (listener, authority, root) = (
-            std::net::TcpListener::bind("127.0.0.1:0").unwrap(),
-            SandboxCa::generate().unwrap(),
-            tempfile::NamedTempFile::new().unwrap(),
-        );
+        let listener = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
+        let authority = SandboxCa::generate().unwrap();
+        let root = tempfile::NamedTempFile::new().unwrap();
         std::fs::write(&root, pem::encode(&pem::Pem::new("CERTIFICATE", authority.certificate())))
             .unwrap();
         let native = Self {

@@ -75,8 +75,9 @@ impl S3 {
     /// The table for `hostd.toml`. As at Google and Alibaba, its endpoint lacks DeleteObjects.
     pub fn table(&self, credentials: &str) -> String {
         let listener = TcpListener::bind("127.0.0.1:0").unwrap();
-        let (own, port, deletes) =
-            (listener.local_addr().unwrap().port(), self.port, Arc::clone(&self.deletes));
+        let own = listener.local_addr().unwrap().port();
+        let port = self.port;
+        let deletes = Arc::clone(&self.deletes);
         crate::proxy::serve_in_background(listener, move |socket| {
             let deletes = Arc::clone(&deletes);
             let pass = service_fn(move |request: Request<Incoming>| {

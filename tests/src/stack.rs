@@ -223,7 +223,8 @@ impl Stack {
     /// Ends hostd with `signal`, has `edit` change its configuration, and starts it again.
     pub fn restart_hostd(&self, signal: Signal, edit: impl FnOnce(String) -> String) -> Run {
         assert!(self.end(self.only("sealroom-hostd"), signal));
-        let (path, ready) = (self.path("state/hostd/hostd.toml"), self.hostd_addresses());
+        let path = self.path("state/hostd/hostd.toml");
+        let ready = self.hostd_addresses();
         let mut config = fs::read_to_string(&path).unwrap();
         for (key, name) in [("listen", "address"), ("listen_metrics", "metrics")] {
             config = config
@@ -252,8 +253,8 @@ impl Stack {
         let mut socket =
             TcpStream::connect(self.hostd_addresses()["metrics"].as_str().unwrap()).unwrap();
         socket.write_all(b"GET /metrics HTTP/1.1\r\n\r\n").unwrap();
-        let (text, name) =
-            (std::io::read_to_string(socket).unwrap(), format!("sealroom_hostd_{name}"));
+        let text = std::io::read_to_string(socket).unwrap();
+        let name = format!("sealroom_hostd_{name}");
         let samples = text
             .lines()
             .filter(|line| line.split(['{', ' ']).next() == Some(&name) && line.contains(label));

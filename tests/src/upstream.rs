@@ -67,7 +67,8 @@ impl Upstream {
         // It holds the files weakly, so that they go with the test.
         let shared = Arc::downgrade(&shared);
         crate::proxy::serve_in_background(listener, move |socket| {
-            let (acceptor, shared) = (acceptor.clone(), shared.upgrade());
+            let acceptor = acceptor.clone();
+            let shared = shared.upgrade();
             async move {
                 let (shared, stream): (_, Box<dyn Io>) = (
                     shared?,
@@ -119,7 +120,8 @@ impl Shared {
         self: Arc<Self>,
         mut request: Request<Incoming>,
     ) -> Result<Response<Body>, http::Error> {
-        let (upgrade, (head, body)) = (hyper::upgrade::on(&mut request), request.into_parts());
+        let upgrade = hyper::upgrade::on(&mut request);
+        let (head, body) = request.into_parts();
         let body = String::from_utf8_lossy(
             &body.collect().await.map(|it| it.to_bytes()).unwrap_or_default(),
         )
@@ -131,7 +133,8 @@ impl Shared {
             headers: head.headers.clone(),
             body: body.clone(),
         });
-        let (answer, query) = (Response::builder(), head.uri.query().unwrap_or_default());
+        let answer = Response::builder();
+        let query = head.uri.query().unwrap_or_default();
         match head.uri.path() {
             "/echo" => answer.header("x-echo", format!("{:?}", head.headers)).body(whole(format!("{:?}", head.headers))),
             "/drip" => {
@@ -194,9 +197,9 @@ impl Shared {
 
 /// It allows what says `please`, mumbles at `mumble`, and redacts digits.
 fn hook(message: &Value) -> String {
-    let (subject, redacted) = (message["subject"].to_string(), |name: &str| {
-        message[name].as_str().unwrap().replace(|it: char| it.is_ascii_digit(), "#")
-    });
+    let subject = message["subject"].to_string();
+    let redacted =
+        |name: &str| message[name].as_str().unwrap().replace(|it: char| it.is_ascii_digit(), "#");
     match message["event"].as_str() {
         _ if subject.contains("mumble") => json!({}),
         Some("redact") => json!({ "stdout": redacted("stdout"), "stderr": redacted("stderr") }),

@@ -27,7 +27,8 @@ fn curl(proxy: &NativeProxy, arguments: &[&str]) -> String {
 
 /// With the surrogate of the secret `key`, which is brokered for `api.test`.
 fn scene() -> (NativeProxy, Upstream, String) {
-    let (upstream, mut surrogate) = (Upstream::start(Some("api.test")), String::new());
+    let upstream = Upstream::start(Some("api.test"));
+    let mut surrogate = String::new();
     let proxy = NativeProxy::start(RULES, &[&upstream]);
     let brokering = Brokering::new(["api.test".parse().unwrap()], None);
     proxy.policy.send_modify(|policy| {
@@ -40,8 +41,8 @@ fn scene() -> (NativeProxy, Upstream, String) {
 #[test]
 fn the_real_value_goes_only_into_its_header_at_its_destination() {
     let (proxy, upstream, surrogate) = scene();
-    let (bearer, other) =
-        (format!("Authorization: Bearer {surrogate}"), format!("X-Other: {surrogate}"));
+    let bearer = format!("Authorization: Bearer {surrogate}");
+    let other = format!("X-Other: {surrogate}");
     let credentials = || {
         upstream
             .take_seen()
@@ -206,10 +207,8 @@ fn a_tied_ca_vouches_only_for_its_hosts() {
     let (proxy, upstream, _) = scene();
     for (host, is_trusted) in [("other.test", false), ("*.test", true)] {
         proxy.policy.send_modify(|policy| {
-            let (rules, certificate) = (
-                Arc::make_mut(&mut Arc::make_mut(policy).rules),
-                sealroom_rules::Certificate(upstream.root.clone()),
-            );
+            let rules = Arc::make_mut(&mut Arc::make_mut(policy).rules);
+            let certificate = sealroom_rules::Certificate(upstream.root.clone());
             rules.upstream_ca.clear();
             rules.tied_ca =
                 vec![sealroom_rules::TiedCa { host: host.parse().unwrap(), certificate }];
@@ -234,11 +233,9 @@ fn whoever_decides_gets_the_end_of_a_long_body_and_bytes_that_are_no_text() {
 #[test]
 fn a_host_that_dials_the_wrong_server_gets_nothing() {
     let (proxy, right, surrogate) = scene();
-    let (other_name, other_ca, plain) = (
-        Upstream::start(Some("evil.test")),
-        Upstream::start(Some("api.test")),
-        Upstream::start(None),
-    );
+    let other_name = Upstream::start(Some("evil.test"));
+    let other_ca = Upstream::start(Some("api.test"));
+    let plain = Upstream::start(None);
     proxy.policy.send_modify(|policy| {
         Arc::make_mut(&mut Arc::make_mut(policy).rules)
             .upstream_ca
@@ -302,7 +299,8 @@ fn look_alikes_other_hosts_and_climbing_paths_are_refused() {
 
 #[test]
 fn a_client_that_is_still_sending_reads_its_refusal() {
-    let ((proxy, upstream, _), body) = (scene(), vec![b'x'; 16 << 20]);
+    let (proxy, upstream, _) = scene();
+    let body = vec![b'x'; 16 << 20];
     for version in ["--http2", "--http1.1"] {
         let arguments = [version, "-H", "Expect:", "--data-binary", "@-", "https://api.test/admin"];
         let answer = Run::start(proxy.curl().args(arguments), &body).finish().ok();
@@ -319,7 +317,8 @@ fn a_client_that_is_still_sending_reads_its_refusal() {
 
 #[test]
 fn a_body_that_was_never_invited_is_not_waited_for() {
-    let ((proxy, ..), length) = (scene(), 64 << 20);
+    let (proxy, ..) = scene();
+    let length = 64 << 20;
     let mut socket = TcpStream::connect(("127.0.0.1", proxy.port)).unwrap();
     let headers = format!("Expect: 100-continue\r\nContent-Length: {length}");
     write!(socket, "PUT http://evil.test/ HTTP/1.1\r\n{headers}\r\n\r\n").unwrap();
@@ -463,7 +462,8 @@ fn an_svid_is_exchanged_once_and_the_token_stays_hidden() {
 
 #[test]
 fn what_waits_is_bounded_in_number_and_size() {
-    let ((proxy, ..), body) = (scene(), vec![b'x'; 1 << 20]);
+    let (proxy, ..) = scene();
+    let body = vec![b'x'; 1 << 20];
     let mut waiting = Vec::new();
     for count in 1..=2 {
         waiting.push(Run::start(

@@ -22,8 +22,8 @@ pub(crate) const EXPORTS: Target = Target {
     name: "audit-exports",
     run: |input| {
         let (place, line) = mode(input, LINES.len().try_into().unwrap());
-        let (place, mut lines) =
-            (usize::from(place), Vec::from_iter(LINES.iter().map(Vec::as_slice)));
+        let place = usize::from(place);
+        let mut lines = Vec::from_iter(LINES.iter().map(Vec::as_slice));
         lines[place] = line;
         // The next few records meet whatever state it leaves. The rest would only cost time.
         let is_same = line.trim_ascii() == LINES[place];

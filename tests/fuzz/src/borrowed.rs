@@ -23,7 +23,8 @@ pub(crate) async fn read_code_frames(mut bytes: &[u8]) -> io::Result<()> {
 
 /// Returns the data among them, having fed them in pieces of `step`.
 pub(crate) fn read_peer_frames(bytes: &[u8], step: usize) -> io::Result<Vec<u8>> {
-    let (mut parser, mut data) = (peer_frames::Parser::default(), Vec::new());
+    let mut parser = peer_frames::Parser::default();
+    let mut data = Vec::new();
     for mut piece in bytes.chunks(step) {
         while !piece.is_empty() {
             let mut taken = parser.data_ahead.min(piece.len());

@@ -20,9 +20,11 @@ pub(crate) struct Chip {
 }
 
 pub(crate) static CHIP: LazyLock<Chip> = LazyLock::new(|| {
-    let (factory, blueprint) = (Factory::generate().unwrap(), Blueprint::new(Model::default()));
+    let factory = Factory::generate().unwrap();
+    let blueprint = Blueprint::new(Model::default());
     let fake = factory.build(&blueprint).unwrap();
-    let (this_update, next_update) = (blueprint.root.not_before, blueprint.root.not_after);
+    let this_update = blueprint.root.not_before;
+    let next_update = blueprint.root.not_after;
     let crl = CrlSpec { this_update, next_update, revoked: vec![99], extensions: Vec::new() };
     Chip {
         report: Report::parse(&fake.sign(&Guest::default())).unwrap(),
@@ -47,7 +49,8 @@ pub(crate) const REPORTS: Target = Target {
     run: |input| match mode(input, 2) {
         (0, saved) => sealroom_evidence::read_report(saved).is_ok_and(|evidence| {
             if let Some(claims) = &evidence.azure_claims {
-                let (report, now) = (&evidence.report, Timestamp::now());
+                let report = &evidence.report;
+                let now = Timestamp::now();
                 drop(CHIP.appraiser.appraise_azure(
                     report,
                     claims,
@@ -71,8 +74,8 @@ pub(crate) const REPORTS: Target = Target {
     },
     seeds: || {
         let report = &CHIP.report.as_bytes()[..];
-        let (base64, with_table) =
-            (BASE64_STANDARD.encode(report), [report, &CHIP.fake.certificate_table()].concat());
+        let base64 = BASE64_STANDARD.encode(report);
+        let with_table = [report, &CHIP.fake.certificate_table()].concat();
         let json = serde_json::json!({ "evidence": { "report": base64, "vcek": hex::encode(CHIP.fake.leaf_der()) } });
         let utf16 = format!("\u{feff}{base64}").encode_utf16().flat_map(u16::to_le_bytes).collect();
         let saved = [

@@ -18,7 +18,8 @@ static TRUST: LazyLock<TrustBundle> = LazyLock::new(fixtures_trust);
 
 #[tokio::main(flavor = "current_thread")]
 async fn connect() -> Binding {
-    let (own, (near, far)) = (Credentials::new_pinned("fuzz").unwrap(), tokio::io::duplex(1 << 16));
+    let own = Credentials::new_pinned("fuzz").unwrap();
+    let (near, far) = tokio::io::duplex(1 << 16);
     let accept = async |peer: Presented| Ok::<_, Rejection<()>>(peer.binding());
     tokio::try_join!(initiate(near, &own, accept), respond(far, &own, accept)).unwrap().0.1
 }

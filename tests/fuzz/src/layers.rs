@@ -65,7 +65,8 @@ fn mended(archive: &[u8]) -> Vec<u8> {
 
 fn unpack(archive: &[u8]) -> bool {
     let folder = tempfile::tempdir().unwrap();
-    let (source, entry) = (folder.path().join("archive"), folder.path().join("entry"));
+    let source = folder.path().join("archive");
+    let entry = folder.path().join("entry");
     fs::write(&source, archive).and_then(|()| fs::create_dir(&entry)).unwrap();
     let is_unpacked = sealroom_image_build::unpack_container(&source, &entry).is_ok();
     assert!(fs::read_dir(&folder).unwrap().count() == 2 && fs::read(source).unwrap() == archive);

@@ -14,14 +14,16 @@ static SIGNER: LazyLock<(Holder, Timestamp)> =
     LazyLock::new(|| (Holder::generate().unwrap(), Timestamp::now()));
 
 fn request(method: &str, url: &str) -> HttpRequest {
-    let (body_sha256, nonce) = (Some(Sha256Digest::of(b"body")), Some("nonce".into()));
+    let body_sha256 = Some(Sha256Digest::of(b"body"));
+    let nonce = Some("nonce".into());
     HttpRequest { method: method.into(), url: url.into(), body_sha256, nonce }
 }
 
 fn check(text: &str) -> Option<()> {
     let [method, url, input, signature, digest] =
         Vec::from_iter(text.splitn(5, '\n')).try_into().ok()?;
-    let (request, (holder, now)) = (request(method, url), &*SIGNER);
+    let request = request(method, url);
+    let (holder, now) = &*SIGNER;
     let headers = SignatureHeaders {
         input: input.into(),
         signature: signature.into(),
@@ -38,7 +40,8 @@ pub(crate) const SIGNATURES: Target = Target {
     name: "http-signatures",
     run: |input| str::from_utf8(input).ok().and_then(check).is_some(),
     seeds: || {
-        let (request, (holder, now)) = (request("POST", "https://a.test:443/x?y"), &*SIGNER);
+        let request = request("POST", "https://a.test:443/x?y");
+        let (holder, now) = &*SIGNER;
         let SignatureHeaders { input, signature, content_digest } =
             holder.sign_request(DID, &request, *now).unwrap();
         vec![

@@ -19,8 +19,8 @@ fn table(queue: u16) -> u16 {
 
 fn play<D: Device>(device: D, moves: &[u8]) -> bool {
     let memory = GuestMemoryMmap::from_ranges(&[(GuestAddress(0), MEMORY_BYTES)]).unwrap();
-    let (queues, mut device) =
-        (u16::try_from(device.queue_count()).unwrap(), Transport::new(device).unwrap());
+    let queues = u16::try_from(device.queue_count()).unwrap();
+    let mut device = Transport::new(device).unwrap();
     let mut set =
         |offset, value: u16| device.write(offset, &u32::from(value).to_le_bytes()).unwrap();
     set(0x24, 1);
@@ -41,7 +41,8 @@ fn play<D: Device>(device: D, moves: &[u8]) -> bool {
     // It goes on after a fault, which is more than a real guest could.
     let mut is_sound = true;
     for [kind, size, low, high, bytes @ ..] in moves.as_chunks::<20>().0 {
-        let (place, part) = (u16::from_le_bytes([*low, *high]), &bytes[..usize::from(size % 17)]);
+        let place = u16::from_le_bytes([*low, *high]);
+        let part = &bytes[..usize::from(size % 17)];
         match kind % 4 {
             0 => drop(memory.write(part, GuestAddress(place.into()))),
             1 => is_sound &= device.work(&memory).is_ok(),

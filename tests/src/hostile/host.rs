@@ -45,11 +45,10 @@ struct Liar {
 impl Conduct {
     /// Serves `victim`'s clients with the VMs of `guests`. Returns a `client.toml` that names it.
     pub async fn serve(self, victim: &Stack, guests: &Stack) -> std::path::PathBuf {
-        let (own, listener) = (
-            Credentials::new_pinned("hostd").unwrap(),
-            TcpListener::bind("127.0.0.1:0").await.unwrap(),
-        );
-        let (address, real) = (listener.local_addr().unwrap(), victim.hostd_addresses());
+        let own = Credentials::new_pinned("hostd").unwrap();
+        let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
+        let address = listener.local_addr().unwrap();
+        let real = victim.hostd_addresses();
         let config = fs::read_to_string(victim.state().join("client.toml"))
             .unwrap()
             .replace(&real["address"].to_string(), &format!("'{address}'"))
@@ -61,7 +60,8 @@ impl Conduct {
         let acceptor = TlsAcceptor::from(tls::grpc_server(&own, vec![anchor]).unwrap());
         let server = HostServer::new(Liar { conduct: self, real: hostd_of(guests).await });
         tokio::spawn(sealroom_rpc::listen(listener, move |stream| {
-            let (handshake, server) = (acceptor.accept(stream), server.clone());
+            let handshake = acceptor.accept(stream);
+            let server = server.clone();
             async { handshake.await.map(|stream| sealroom_rpc::serve(stream, server, ())) }
         }));
         path
@@ -69,8 +69,8 @@ impl Conduct {
 }
 
 async fn hostd_of(stack: &Stack) -> HostClient<Transport> {
-    let (ready, owner) =
-        (stack.hostd_addresses(), Credentials::load(&stack.state().join("owner.pem")).unwrap());
+    let ready = stack.hostd_addresses();
+    let owner = Credentials::load(&stack.state().join("owner.pem")).unwrap();
     let key: PublicKey = ready["key"].as_str().unwrap().parse().unwrap();
     let connector = TlsConnector::from(tls::grpc_client(&owner, tls::Server::Pinned(key)).unwrap());
     let socket = dial(ready["address"].as_str().unwrap()).await.unwrap();
@@ -103,7 +103,8 @@ impl Host for Liar {
     async fn relay(&self, request: Request<Streaming<Chunk>>) -> Reply<Self::RelayStream> {
         let asked = request.metadata().get(SANDBOX_ID_HEADER).unwrap().clone();
         let id = self.conduct.relay_to.map_or(asked, |id| id.to_string().parse().unwrap());
-        let ((to_guest, requests), (to_client, replies)) = (mpsc::channel(4), mpsc::channel(4));
+        let (to_guest, requests) = mpsc::channel(4);
+        let (to_client, replies) = mpsc::channel(4);
         let mut onward = Request::new(ReceiverStream::new(requests));
         onward.metadata_mut().insert(SANDBOX_ID_HEADER, id);
         let guest =

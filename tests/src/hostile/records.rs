@@ -74,7 +74,8 @@ pub(super) async fn carry(
     callee: impl AsyncRead + AsyncWrite,
     tamper: Option<Tamper>,
 ) {
-    let ((from_caller, to_caller), (from_callee, to_callee)) = (split(caller), split(callee));
+    let (from_caller, to_caller) = split(caller);
+    let (from_callee, to_callee) = split(callee);
     let of = |sender| tamper.as_ref().filter(|tamper| tamper.sender == sender);
     tokio::select! {
         _ = pass(from_caller, to_callee, of(Sender::Caller)) => {}

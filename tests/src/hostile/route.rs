@@ -18,10 +18,8 @@ impl Route {
     /// It starts out honest.
     pub async fn to(verifier: &str) -> Self {
         let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
-        let (address, plan) = (
-            listener.local_addr().unwrap().to_string(),
-            watch::Sender::new((verifier.into(), None)),
-        );
+        let address = listener.local_addr().unwrap().to_string();
+        let plan = watch::Sender::new((verifier.into(), None));
         let route = Self { address, plan: plan.clone() };
         tokio::spawn(async move {
             while let Ok((guest, _)) = listener.accept().await {

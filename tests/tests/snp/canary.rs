@@ -145,7 +145,8 @@ fn assert_hidden(
 #[test]
 fn a_sandbox_with_rules_a_peer_and_a_workspace() {
     let Some(stack) = SnpStack::up(Product::Genoa) else { return };
-    let (api, plain) = (Upstream::start(Some("localhost")), Upstream::start(None));
+    let api = Upstream::start(Some("localhost"));
+    let plain = Upstream::start(None);
     let rules = format!(
         "version = 1
         webhook = 'https://localhost:{0}/hook'
@@ -159,7 +160,8 @@ fn a_sandbox_with_rules_a_peer_and_a_workspace() {
         api.port, plain.port
     );
     fs::write(stack.path("rules.toml"), rules).unwrap();
-    let [rules, root] = [stack.path("rules.toml"), api.root_file()];
+    let rules = stack.path("rules.toml");
+    let root = api.root_file();
     let flags = [
         "--rules",
         &rules,
@@ -187,7 +189,8 @@ fn a_sandbox_with_rules_a_peer_and_a_workspace() {
     let server =
         stack.start(&["sandbox", "exec", id, "--", "python3", "-c", include_str!("../vm/echo.py")]);
     server.await_output();
-    let [prefix, control] = [Prefix::fresh(), Prefix::fresh()];
+    let prefix = Prefix::fresh();
+    let control = Prefix::fresh();
     // It is its own peer, and the host carries that call like any other.
     let settings = json!({ "prefix": prefix.text(), "folder": ".", "api": format!("https://{destination}"), "peer": id });
     let report =

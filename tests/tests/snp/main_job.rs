@@ -38,7 +38,8 @@ fn the_image_under_test_differs_from_the_snp_variant_in_one_word() {
 fn main_job(product: Product, vcpus: u32) {
     let Some(stack) = SnpStack::up(product) else { return };
     let api = Upstream::start(Some("localhost"));
-    let (destination, cpus) = (format!("localhost:{}", api.port), vcpus.to_string());
+    let destination = format!("localhost:{}", api.port);
+    let cpus = vcpus.to_string();
     let flags = [
         "--allow-egress",
         &destination,

@@ -86,17 +86,13 @@ async fn an_export_is_checked_offline_and_each_verdict_has_its_exit_code() {
 
     // The service's own proof, in another implementation.
     let (head, note) = receipt.split_once("\n\n").unwrap();
-    let (lines, theirs) = (
-        head.lines().collect::<Vec<_>>(),
-        tlog_tiles::Checkpoint::from_bytes(
-            note.split_inclusive('\n').take(3).collect::<String>().as_bytes(),
-        )
-        .unwrap(),
-    );
-    let (leaf, proof) = (
-        tlog_tiles::record_hash(&BASE64_STANDARD.decode(&lines[1][6..]).unwrap()),
-        lines[3..].iter().map(|line| tlog_tiles::Hash::parse_hash(line).unwrap()),
-    );
+    let lines = head.lines().collect::<Vec<_>>();
+    let theirs = tlog_tiles::Checkpoint::from_bytes(
+        note.split_inclusive('\n').take(3).collect::<String>().as_bytes(),
+    )
+    .unwrap();
+    let leaf = tlog_tiles::record_hash(&BASE64_STANDARD.decode(&lines[1][6..]).unwrap());
+    let proof = lines[3..].iter().map(|line| tlog_tiles::Hash::parse_hash(line).unwrap());
     tlog_tiles::check_record(
         &proof.collect(),
         theirs.size(),

@@ -33,7 +33,8 @@ impl Seen {
 
     /// The log must hold each release, and extend each checkpoint that was handed out.
     fn are_all_recorded_by(&self, verifier: &Verifier) {
-        let (seen, mut filter) = (self.0.lock().unwrap(), vec!["--secret=key".to_owned()]);
+        let seen = self.0.lock().unwrap();
+        let mut filter = vec!["--secret=key".to_owned()];
         for (id, receipt) in &*seen {
             fs::write(verifier.path(&id.to_string()), receipt).unwrap();
             filter.push(format!("--checkpoint={id}"));
@@ -50,7 +51,8 @@ impl Seen {
 }
 
 async fn kill_under_load(settings: &str) {
-    let ((verifier, mut server, owner), seen) = (serving(settings).await, Seen::default());
+    let (verifier, mut server, owner) = serving(settings).await;
+    let seen = Seen::default();
     for round in 0..soak(3, 100) {
         let kill = async {
             let before = seen.count();
@@ -83,7 +85,8 @@ async fn kills_under_load_lose_no_record_on_postgresql() {
 
 #[tokio::test]
 async fn a_full_disk_stops_releases_until_there_is_room() {
-    let ((verifier, server, owner), seen) = (serving(Verifier::UNLIMITED).await, Seen::default());
+    let (verifier, server, owner) = serving(Verifier::UNLIMITED).await;
+    let seen = Seen::default();
     drop(server);
     verifier
         .configure(&format!("{}\ndatabase.sqlite.path = 'disk/verifier.db'", Verifier::UNLIMITED));

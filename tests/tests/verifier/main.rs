@@ -15,7 +15,8 @@ use sealroom_tests::{Caller, Postgres, Server, Verifier};
 /// A running verifier with the workload `job`, and its administrator `owner`.
 async fn serving(settings: &str) -> (Verifier, Server, Caller) {
     let verifier = Verifier::configured(settings).init();
-    let (server, owner) = (verifier.serve(), verifier.issue("owner", "administrator"));
+    let server = verifier.serve();
+    let owner = verifier.issue("owner", "administrator");
     owner.create_job(&server).await;
     verifier.act_as("owner", &server);
     (verifier, server, owner)
@@ -27,8 +28,8 @@ fn on(postgres: &Postgres) -> String {
 
 /// The whole answer of the listener for metrics.
 fn get(server: &Server, path: &str) -> String {
-    let (mut stream, mut answer) =
-        (std::net::TcpStream::connect(server.address("metrics")).unwrap(), String::new());
+    let mut stream = std::net::TcpStream::connect(server.address("metrics")).unwrap();
+    let mut answer = String::new();
     write!(stream, "GET {path} HTTP/1.1\r\nhost: test\r\n\r\n").unwrap();
     stream.read_to_string(&mut answer).map(|_| answer).unwrap()
 }

@@ -22,8 +22,8 @@ use crate::{get, serving};
 
 #[tokio::test(flavor = "multi_thread")]
 async fn calls_are_counted_and_traced_and_a_stop_finishes_those_under_way() {
-    let (collector, traces) =
-        (TcpListener::bind("127.0.0.1:0").await.unwrap(), Arc::new(Mutex::new(Vec::new())));
+    let collector = TcpListener::bind("127.0.0.1:0").await.unwrap();
+    let traces = Arc::new(Mutex::new(Vec::new()));
     let (_verifier, server, owner) =
         serving(&format!("traces.otlp = 'http://{}/v1/traces'", collector.local_addr().unwrap()))
             .await;
@@ -126,7 +126,8 @@ async fn one_key_holds_only_so_many_calls_and_no_connection_once_it_is_revoked()
     let (verifier, server, owner) = serving(Verifier::UNLIMITED).await;
     let host = verifier.issue("host", "host");
     let connect = async || host.connect(server.address("clients")).await.unwrap();
-    let (first, second) = (connect().await, connect().await);
+    let first = connect().await;
+    let second = connect().await;
     let watch = async |link: &Transport| {
         HealthClient::new(link.clone()).watch(HealthCheckRequest::default()).await
     };
@@ -148,7 +149,8 @@ async fn one_key_holds_only_so_many_calls_and_no_connection_once_it_is_revoked()
 async fn connections_are_bounded_in_rate_and_number() {
     let (_verifier, server, owner) =
         serving("limits = { connections_per_second = 2, guest_connections = 2 }").await;
-    let (guests, mut links) = ([(); 3].map(|()| Guest::new(&owner.anchor)), Vec::new());
+    let guests = [(); 3].map(|()| Guest::new(&owner.anchor));
+    let mut links = Vec::new();
     for guest in &guests {
         links.push(guest.enrol(server.address("guests")).await.unwrap());
     }

@@ -80,8 +80,8 @@ async fn call(link: &Transport, method: &str) -> Result<(), Status> {
             .await
             .map(drop);
     }
-    let (mut client, codec) =
-        (tonic::client::Grpc::new(link.clone()), tonic_prost::ProstCodec::<(), ()>::default());
+    let mut client = tonic::client::Grpc::new(link.clone());
+    let codec = tonic_prost::ProstCodec::<(), ()>::default();
     client.server_streaming(Request::new(()), method.parse().unwrap(), codec).await.map(drop)
 }
 
@@ -107,7 +107,8 @@ async fn each_method_is_open_to_just_its_roles() {
         owner.release(&server).await.unwrap().0.connect(server.address("guests")).await.unwrap(),
     ));
 
-    let (methods, mut denials) = (methods(), 0);
+    let methods = methods();
+    let mut denials = 0;
     assert!(methods.len() > 40);
     for method in &methods {
         let mut admitted = Vec::new();

@@ -43,7 +43,8 @@ async fn racing_replicas_grant_each_claim_once_and_keep_one_log() {
         fs::write(verifier.path(&format!("receipt{round}")), receipt).unwrap();
         *winner
     };
-    let (rounds, mut wins) = (soak(24, 1000), [0; 2]);
+    let rounds = soak(24, 1000);
+    let mut wins = [0; 2];
     for start in (0..rounds).step_by(8) {
         join_all((start..start + 8).map(&race))
             .await
@@ -106,7 +107,8 @@ async fn a_backup_moves_a_domain_to_postgresql_which_may_crash_under_it() {
 #[tokio::test]
 async fn postgresql_is_reached_over_verified_tls_with_a_password() {
     let mut postgres = Postgres::start();
-    let (verifier, data) = (Verifier::configured(""), postgres.data());
+    let verifier = Verifier::configured("");
+    let data = postgres.data();
     let script = "for name in server other; do openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -subj /CN=$name \
             -addext subjectAltName=IP:127.0.0.1 -addext basicConstraints=CA:FALSE -keyout $name.key -out $name.crt; done
         chown --reference=. server.* && echo 'ssl = on' >>postgresql.conf

@@ -4,7 +4,8 @@ use sealroom_tests::{Stack, Upstream, eventually};
 
 #[test]
 fn nothing_runs_before_its_decision() {
-    let (stack, api) = (Stack::up(), Upstream::start(Some("localhost")));
+    let stack = Stack::up();
+    let api = Upstream::start(Some("localhost"));
     let set_rules = |verb, settings: &str| {
         let rules = format!(
             "version = 1\n{settings}

@@ -26,14 +26,15 @@ exec qemu-system-x86_64 "${words[@]}"
 
 #[test]
 fn the_image_boots_through_ovmf_as_far_as_the_missing_security_processor() {
-    let (folder, image) =
-        (tempfile::tempdir().unwrap(), Image::open(&built("images/default")).unwrap());
-    let (qemu, console) = (folder.path().join("qemu"), folder.path().join("console"));
+    let folder = tempfile::tempdir().unwrap();
+    let image = Image::open(&built("images/default")).unwrap();
+    let qemu = folder.path().join("qemu");
+    let console = folder.path().join("console");
     Run::start(Command::new("install").arg("/dev/stdin").arg(&qemu), WITHOUT_SNP.as_bytes())
         .finish()
         .ok();
-    let (ovmf, shape) =
-        (peers::debian("usr/share/ovmf/OVMF.fd"), Shape { vcpus: 1, memory_mib: 512, disk_mib: 0 });
+    let ovmf = peers::debian("usr/share/ovmf/OVMF.fd");
+    let shape = Shape { vcpus: 1, memory_mib: 512, disk_mib: 0 };
     let vm = BringUp { qemu: &qemu, ovmf: &ovmf, image: &image, shape, host_data: &[0xff; 32] };
     let (_host, channel) = UnixStream::pair().unwrap();
     let mut vm = vm

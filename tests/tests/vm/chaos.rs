@@ -51,7 +51,8 @@ fn work(stack: &Stack, is_over: &AtomicBool) -> Tally {
 
 /// Each victim has a turn first, and then chance chooses. Returns how often each was killed.
 fn strike(stack: &Stack, length: Duration) -> [usize; 4] {
-    let (start, mut kills) = (Instant::now(), [0; 4]);
+    let start = Instant::now();
+    let mut kills = [0; 4];
     for round in 0_usize.. {
         if round >= VICTIMS.len() && start.elapsed() >= length {
             break;
@@ -83,7 +84,8 @@ impl Drop for Ending<'_> {
 
 #[test]
 fn random_kills_hang_nobody_leak_nothing_and_hide_no_release() {
-    let (stack, is_over) = (Stack::up(), AtomicBool::new(false));
+    let stack = Stack::up();
+    let is_over = AtomicBool::new(false);
     stack.workload("work", "value");
     stack.run(&["workload", "update", "work", "--identity-lifetime", "15"]).ok();
     let (kills, tallies) = thread::scope(|scope| {

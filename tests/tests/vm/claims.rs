@@ -27,11 +27,9 @@ async fn a_guest_gets_only_the_secrets_of_the_workload_that_it_was_launched_for(
     let stack = Stack::up();
     stack.workload("payroll", "for payroll");
     stack.run(&["workload", "create", "other"]).ok();
-    let (owner, payroll, other) = (
-        client(&stack.path("state/client.toml")),
-        "payroll".parse().unwrap(),
-        "other".parse().unwrap(),
-    );
+    let owner = client(&stack.path("state/client.toml"));
+    let payroll = "payroll".parse().unwrap();
+    let other = "other".parse().unwrap();
 
     // The same image under another launch document, as a host could offer for a payroll launch.
     let id = owner.launch(&other, &LaunchOptions::default()).await.unwrap();

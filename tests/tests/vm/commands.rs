@@ -175,7 +175,9 @@ fn the_workload_is_unprivileged(stack: &Stack, id: &str) {
 }
 
 fn files_cross_whole(stack: &Stack, id: &str) {
-    let (script, empty, back) = (stack.path("a: script"), stack.path("empty"), stack.path("back"));
+    let script = stack.path("a: script");
+    let empty = stack.path("empty");
+    let back = stack.path("back");
     fs::write(&script, "#!/bin/sh\necho ran\n").unwrap();
     fs::set_permissions(&script, fs::Permissions::from_mode(0o755)).unwrap();
     fs::write(&empty, "").unwrap();

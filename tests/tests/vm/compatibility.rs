@@ -38,7 +38,8 @@ fn a_stack_keeps_its_secrets_workspace_results_bill_and_log() {
 }
 
 fn open_stack(version: &str) {
-    let (stack, fixture) = (copied(version), |name| fixture_of(version, name));
+    let stack = copied(version);
+    let fixture = |name| fixture_of(version, name);
     // The keys that the anchor signed last two years.
     stack.verifier(&["renew"]).ok();
     stack.verifier(&["rotate", "--drop-old"]).ok();
@@ -71,7 +72,8 @@ fn a_backup_and_a_postgresql_database_keep_their_secrets_and_log() {
 }
 
 fn open_databases(version: &str) {
-    let (postgres, fixture) = (Postgres::start(), |name: &str| fixture_of(version, name));
+    let postgres = Postgres::start();
+    let fixture = |name: &str| fixture_of(version, name);
     let mut psql = Command::new("psql");
     psql.args(["-v", "ON_ERROR_STOP=1", "-f", &fixture("database/postgres.sql")]);
     Run::start(psql.arg(postgres.connection()), b"").finish().ok();
@@ -99,7 +101,8 @@ fn open_databases(version: &str) {
 
 #[test]
 fn signed_documents_verify_and_configurations_are_read() {
-    let (stack, time) = (copied("v1"), fs::read_to_string(fixture("identity/time")).unwrap());
+    let stack = copied("v1");
+    let time = fs::read_to_string(fixture("identity/time")).unwrap();
     let mut checks = vec![
         "audit verify audit/export.jsonl --checkpoint audit/checkpoint".to_owned(),
         "audit verify audit/receipt".to_owned(),

@@ -202,12 +202,11 @@ fn is_quiet(upstream: &Upstream) -> bool {
 
 #[test]
 fn new_rules_and_a_revocation_reach_a_guest_and_one_that_is_silent_is_named() {
-    let (stack, upstream) = (Stack::up(), Upstream::start(None));
+    let stack = Stack::up();
+    let upstream = Upstream::start(None);
     stack.verifier(&["issue-client", "lab", "--out", &stack.path("state/lab.pem")]).ok();
-    let (config, owners) = (
-        stack.path("state/lab.toml"),
-        fs::read_to_string(stack.path("state/client.toml")).unwrap(),
-    );
+    let config = stack.path("state/lab.toml");
+    let owners = fs::read_to_string(stack.path("state/client.toml")).unwrap();
     fs::write(&config, owners.replace("owner.pem", "lab.pem")).unwrap();
     let id = sending(&stack, &upstream, &["--allow-client", "lab"], &[], &["--config", &config]);
 
@@ -228,7 +227,8 @@ fn new_rules_and_a_revocation_reach_a_guest_and_one_that_is_silent_is_named() {
 
 #[test]
 fn without_its_verifier_a_guest_closes_its_egress_and_then_stops() {
-    let (stack, upstream) = (Stack::up(), Upstream::start(None));
+    let stack = Stack::up();
+    let upstream = Upstream::start(None);
     sending(&stack, &upstream, &["--identity-lifetime", "15"], &["--lifetime", "60"], &[]);
     let start = Instant::now();
     stack.kill("sealroom-verifier");

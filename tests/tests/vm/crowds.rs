@@ -44,7 +44,8 @@ fn a_thousand_strangers_at_each_listener_keep_no_client_out() {
     let runtime = tokio::runtime::Runtime::new().unwrap();
 
     for listener in [stack.verifier_address("clients"), stack.verifier_address("guests"), hostd] {
-        let (listener, visits) = (listener.parse().unwrap(), Arc::new(AtomicUsize::new(0)));
+        let listener = listener.parse().unwrap();
+        let visits = Arc::new(AtomicUsize::new(0));
         for number in 0..CROWD {
             let visits = Arc::clone(&visits);
             runtime.spawn(async move {

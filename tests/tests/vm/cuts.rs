@@ -49,7 +49,8 @@ fn python(stack: &Stack, id: &str, script: &str, word: &str) -> String {
 
 #[test]
 fn tunnels_and_forwards_tell_a_cut_from_an_end() {
-    let (stack, port) = (Stack::up(), upstream().to_string());
+    let stack = Stack::up();
+    let port = upstream().to_string();
     std::fs::write(stack.path("port"), &port).unwrap();
     stack
         .run(&["workload", "create", "work", "--allow-egress", &format!("tcp://127.0.0.1:{port}")])

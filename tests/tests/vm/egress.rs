@@ -25,12 +25,10 @@ print(found, read > 0)
 
 #[test]
 fn a_sandbox_reaches_what_its_rules_say_and_never_holds_the_key() {
-    let (stack, api, named, plain) = (
-        Stack::up(),
-        Upstream::start(Some("127.0.0.1")),
-        Upstream::start(Some("localhost")),
-        Upstream::start(None),
-    );
+    let stack = Stack::up();
+    let api = Upstream::start(Some("127.0.0.1"));
+    let named = Upstream::start(Some("localhost"));
+    let plain = Upstream::start(None);
     let [api_at, named_at, plain_at] =
         [("127.0.0.1", &api), ("localhost", &named), ("127.0.0.1", &plain)]
             .map(|(host, it)| format!("{host}:{}", it.port));
@@ -43,7 +41,8 @@ fn a_sandbox_reaches_what_its_rules_say_and_never_holds_the_key() {
         api.port
     );
     fs::write(stack.path("rules.toml"), rules).unwrap();
-    let (tunnel, http) = (format!("tcp://{named_at}"), format!("http://{plain_at}"));
+    let tunnel = format!("tcp://{named_at}");
+    let http = format!("http://{plain_at}");
     let created = stack.run(&[
         "workload",
         "create",

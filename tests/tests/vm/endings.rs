@@ -28,7 +28,8 @@ fn workspace(stack: &Stack) -> Value {
 
 #[test]
 fn a_run_saves_after_a_closed_pipe() {
-    let (stack, mut shell) = (stack(), Command::new("sh"));
+    let stack = stack();
+    let mut shell = Command::new("sh");
     shell.env("SEALROOM_CONFIG", stack.state().join("client.toml"));
     shell.args(["-c", r#""$@" | head -1"#, "sh"]).arg(built("sealroom")).args(RUN);
     assert_eq!(Run::start(shell.args(["sh", "-c", "touch piped; yes"]), b"").finish().ok(), "y");
@@ -116,8 +117,8 @@ fn checkpoints_come_when_asked_and_while_it_changes_and_a_kill_lists_the_rest() 
 
 #[test]
 fn a_new_image_lets_sandboxes_finish_and_a_cut_off_lets_them_save() {
-    let (stack, [old, new]) =
-        (stack(), ["default", "data-science"].map(|it| built("images").join(it)));
+    let stack = stack();
+    let [old, new] = ["default", "data-science"].map(|it| built("images").join(it));
     let id = &open(&stack, &[]).ok();
     stack.run(&["workload", "update", "work", "--image", new.to_str().unwrap()]).ok();
     stack.sh(id, "touch kept").ok();
@@ -138,7 +139,8 @@ fn a_full_workspace_opens_with_its_earlier_size() {
     let room = |id: &str| {
         stack.sandbox("usage", id, &["--json"]).json()["workspace_limit_bytes"].as_u64().unwrap()
     };
-    let (before, sum) = (room(id), stack.sh(id, "yes >full 2>/dev/null; cksum full").ok());
+    let before = room(id);
+    let sum = stack.sh(id, "yes >full 2>/dev/null; cksum full").ok();
     stack.sandbox("pause", id, &[]).ok();
     // A little less, as another boot may have.
     let id = &open(&stack, &["--memory", "256M"]).ok();
@@ -155,7 +157,8 @@ fn a_workspace_that_is_being_paused_is_waited_for() {
     let pausing = stack.start(&["sandbox", "pause", id]);
     eventually("the upload has begun", || crate::stored(&stack).first().map(drop));
     // Long enough for another guest to boot and be claimed.
-    let (vm, opening) = (stack.only("qemu-system"), start(&stack, "ls"));
+    let vm = stack.only("qemu-system");
+    let opening = start(&stack, "ls");
     signal(vm, Signal::STOP);
     std::thread::sleep(Duration::from_secs(10));
     signal(vm, Signal::CONT);

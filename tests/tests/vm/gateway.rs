@@ -19,7 +19,8 @@ fn grpcurl(address: &str, headers: &[&str], method: &str, requests: &[Value]) ->
 fn a_client_with_only_the_protos_drives_a_sandbox() {
     let stack = Stack::up();
     stack.workload("work", "value");
-    let (socket, token_file) = (stack.path("gateway.sock"), stack.path("token"));
+    let socket = stack.path("gateway.sock");
+    let token_file = stack.path("token");
     let mut private = stack.start(&["gateway", "--socket", &socket]);
     let address = private.first_line();
     assert_eq!(std::fs::metadata(&socket).unwrap().permissions().mode() & 0o777, 0o600);
@@ -33,10 +34,8 @@ fn a_client_with_only_the_protos_drives_a_sandbox() {
     )
     .json();
     let id = created["sandboxId"].as_str().unwrap();
-    let (header, [data, expected]) = (
-        format!("sandbox-id: {id}"),
-        ["sent ", "sent value"].map(|text| BASE64_STANDARD.encode(text)),
-    );
+    let header = format!("sandbox-id: {id}");
+    let [data, expected] = ["sent ", "sent value"].map(|text| BASE64_STANDARD.encode(text));
     grpcurl(
         &address,
         &[&header],

@@ -29,10 +29,8 @@ fn host_of(stack: &Stack) -> String {
 #[tokio::main]
 async fn intrude(host: &Stack, tenant: &Stack, id: &str) -> [Code; 2] {
     let ready: serde_json::Value = read(host, "hostd/hostd.json").parse().unwrap();
-    let (own, key) = (
-        Credentials::load(&tenant.state().join("owner.pem")).unwrap(),
-        ready["key"].as_str().unwrap().parse().unwrap(),
-    );
+    let own = Credentials::load(&tenant.state().join("owner.pem")).unwrap();
+    let key = ready["key"].as_str().unwrap().parse().unwrap();
     let socket = tokio::net::TcpStream::connect(ready["address"].as_str().unwrap()).await.unwrap();
     let connector =
         tokio_rustls::TlsConnector::from(tls::grpc_client(&own, tls::Server::Pinned(key)).unwrap());

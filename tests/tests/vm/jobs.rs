@@ -8,8 +8,8 @@ use sealroom_tests::{Run, Stack, built, eventually, signal, soak};
 use serde_json::{Value, json};
 
 fn example() -> (Stack, String) {
-    let (stack, image) =
-        (Stack::up(), built("images/example-job").into_os_string().into_string().unwrap());
+    let stack = Stack::up();
+    let image = built("images/example-job").into_os_string().into_string().unwrap();
     stack.run(&["workload", "create", "study", "--image", &image, "--locked"]).ok();
     fs::create_dir_all(stack.path("in/ward 2")).unwrap();
     fs::write(stack.path("in/ward 2/ages.CSV"), "\u{feff}name;age\r\n\r\n\"a;\nb\";30\r\nc;50\r\n")
@@ -139,7 +139,8 @@ fn results_wait_on_the_host_for_the_key_of_their_client() {
 
 /// A stack with the workload `script`, whose jobs run their input of that name.
 fn scripted() -> Stack {
-    let (stack, default) = (Stack::up(), sealroom_tests::repository("igvm/images/default.toml"));
+    let stack = Stack::up();
+    let default = sealroom_tests::repository("igvm/images/default.toml");
     let manifest =
         "entry = ['sh', 'in/script']\n".to_owned() + &fs::read_to_string(&default).unwrap();
     fs::write(stack.path("image.toml"), manifest).unwrap();
@@ -214,8 +215,8 @@ fn too_many_outputs_are_kept(stack: &Stack, _: &str) {
 }
 
 fn a_request_id_holds_for_its_own_inputs(stack: &Stack, _: &str) {
-    let (flags, script) =
-        (["--request-id", "once"], "echo begun; sleep 20; echo first >out/result");
+    let flags = ["--request-id", "once"];
+    let script = "echo begun; sleep 20; echo first >out/result";
     let first = start_script(stack, "first", script, &flags);
     first.await_text("begun");
     signal(first.pid(), Signal::INT);

@@ -57,8 +57,9 @@ fn a_lock_leaves_two_folders_and_a_job_on_a_disk_shows_the_host_nothing() {
 }
 
 fn nothing_but_two_folders_is_open(stack: &Stack) {
-    let (id, script, fetched) =
-        (&stack.create("shut").ok(), &stack.path("run.sh"), &stack.path("fetched"));
+    let id = &stack.create("shut").ok();
+    let script = &stack.path("run.sh");
+    let fetched = &stack.path("fetched");
     let copy = |from: &str, to: &str| {
         stack.run(&[
             "sandbox",
@@ -103,7 +104,8 @@ fn nothing_but_two_folders_is_open(stack: &Stack) {
 
 /// Under `make soak` it reads and writes four times its memory.
 fn a_job_outgrows_its_memory(stack: &Stack) {
-    let (mib, data) = (soak(4, 1024), stack.path("in/data"));
+    let mib = soak(4, 1024);
+    let data = stack.path("in/data");
     fs::write(&data, format!("{MARKER:31}\n").repeat(mib << 15)).unwrap();
     let script = "cp in/data out/copy; ln -s /run/secrets/key out/link; : >out/receipt.cose; sync; echo copied; sleep 4; exit 3";
     let id = &submit(stack, "open", &format!("{}M", 2 * mib + 64), script);
@@ -132,8 +134,9 @@ fn a_job_outgrows_its_memory(stack: &Stack) {
     assert!(fs::exists(stack.path("out/sealroom-outputs.tar")).unwrap(), "it holds the link");
     crate::assert_hidden(stack, MARKER);
 
-    let (receipt, trust, image) =
-        (stack.path("out/receipt.cose"), stack.path("state/trust.pem"), stack.path("image"));
+    let receipt = stack.path("out/receipt.cose");
+    let trust = stack.path("state/trust.pem");
+    let image = stack.path("image");
     let verify = |more: &[&str]| {
         stack.run(
             &[
@@ -183,7 +186,8 @@ fn a_job_that_ignores_a_changed_disk_gets_no_receipt(stack: &Stack) {
 }
 
 fn a_job_does_not_fail_on_the_word_of_its_host(stack: &Stack) {
-    let (input, out) = (stack.path("in"), stack.path("none"));
+    let input = stack.path("in");
+    let out = stack.path("none");
     fs::write(stack.path("in/run.sh"), "echo asleep; sleep 1000").unwrap();
     let run = stack.start(&["job", "run", "--workload", "shut", "--input", &input, "--out", &out]);
     run.await_text("asleep");

@@ -52,7 +52,8 @@ fn build(stack: &Stack, name: &str, path: &str) -> String {
          environment.B = 'manifest'\n\
          {without_base}[base.oci]\npath = '{path}'\ntag = 'v1'\n"
     );
-    let (manifest, image) = (stack.path(&format!("{name}.toml")), stack.path(name));
+    let manifest = stack.path(&format!("{name}.toml"));
+    let image = stack.path(name);
     fs::write(&manifest, text).unwrap();
     stack.run(&["image", "build", &manifest, "--out", &image]).ok();
     image

@@ -60,7 +60,8 @@ fn a_frozen_or_dead_daemon_is_an_error_and_a_restart_keeps_the_secrets() {
     let stack = Stack::up();
     stack.workload("work", "value");
     let id = stack.create("work").ok();
-    let (verifier, hostd) = (stack.only("sealroom-verifier"), stack.only("sealroom-hostd"));
+    let verifier = stack.only("sealroom-verifier");
+    let hostd = stack.only("sealroom-hostd");
 
     for (daemon, name) in [(verifier, "the verifier"), (hostd, "hostd")] {
         signal(daemon, Signal::STOP);
@@ -85,8 +86,8 @@ fn a_frozen_or_dead_daemon_is_an_error_and_a_restart_keeps_the_secrets() {
     assert_eq!(stack.sh(&id, "cat file").ok(), "kept");
 
     // hostd dies during a boot, and then the keeper of a VM does.
-    let (keeper, booting) =
-        (stack.only("sealroom-keeper"), stack.start(&["sandbox", "create", "--workload", "work"]));
+    let keeper = stack.only("sealroom-keeper");
+    let booting = stack.start(&["sandbox", "create", "--workload", "work"]);
     eventually("a second VM boots", || (stack.processes("qemu-system").len() == 2).then_some(()));
     stack.kill("sealroom-hostd");
     booting.finish().fails("hostd");
@@ -106,7 +107,8 @@ fn a_frozen_or_dead_daemon_is_an_error_and_a_restart_keeps_the_secrets() {
 
 #[test]
 fn ctrl_c_and_dev_down_leave_no_process_and_spare_another_stack() {
-    let (stack, neighbour) = (Stack::up(), Stack::up());
+    let stack = Stack::up();
+    let neighbour = Stack::up();
     stack.workload("work", "value");
     let arguments = ["run", "--workload", "work", "--", "sh", "-c", "echo started; sleep 9999"];
 
@@ -163,10 +165,8 @@ fn a_guest_follows_its_secrets_and_stops_itself_though_the_host_keeps_it() {
     // Nobody tells the host to stop it.
     assert_eq!(stack.run(&["client", "revoke", "user", "--json"]).json()["sandboxes"], 1);
     await_no_vm(&stack);
-    let (revoked, runtime) = (
-        sealroom_sdk::Client::from_config(user.as_ref()).unwrap(),
-        tokio::runtime::Runtime::new().unwrap(),
-    );
+    let revoked = sealroom_sdk::Client::from_config(user.as_ref()).unwrap();
+    let runtime = tokio::runtime::Runtime::new().unwrap();
     let image = sealroom_sdk::Image::open(&sealroom_tests::built("images/default")).unwrap();
     eventually("hostd refuses the client too", || {
         let created = runtime.block_on(revoked.create_workload(

@@ -25,7 +25,9 @@ fn version(stack: &Stack) -> u64 {
 
 /// Holds the pause at `step` by freezing whoever it needs next. Returns whether it still succeeded.
 fn pause_and_kill(stack: &Stack, id: &str, step: Step, victim: &str) -> bool {
-    let (before, old, victim_pid) = (version(stack), crate::stored(stack), stack.only(victim));
+    let before = version(stack);
+    let old = crate::stored(stack);
+    let victim_pid = stack.only(victim);
     let await_new = |start: &[u8]| {
         let is_it = |path: &_| {
             !old.contains(path) && fs::read(path).is_ok_and(|bytes| bytes.starts_with(start))
@@ -34,8 +36,9 @@ fn pause_and_kill(stack: &Stack, id: &str, step: Step, victim: &str) -> bool {
             crate::stored(stack).iter().any(is_it).then_some(())
         });
     };
-    let (hostd, verifier, pausing) =
-        (stack.only(HOSTD), stack.only(VERIFIER), stack.start(&["sandbox", "pause", id]));
+    let hostd = stack.only(HOSTD);
+    let verifier = stack.only(VERIFIER);
+    let pausing = stack.start(&["sandbox", "pause", id]);
     let mut frozen = Vec::new();
     if step >= Step::Uploading {
         await_new(b"");
@@ -75,7 +78,8 @@ fn no_crash_loses_a_committed_version() {
 
     let mut committed = String::new();
     for case @ (step, (victim, repeats)) in cases {
-        let (id, before) = (&open(&stack, &[]).ok(), version(&stack));
+        let id = &open(&stack, &[]).ok();
+        let before = version(&stack);
         assert_eq!(stack.sh(id, "cksum * 2>/dev/null; true").ok(), committed, "before {case:?}");
         let written = stack
             .sh(id, "[ -e same ] || seq 500000 >same; head -c 12000000 /dev/urandom >data; cksum *")

@@ -21,7 +21,8 @@ fn listed_sandboxes_talk_and_the_callee_hears_nothing_of_others() {
     let stack = Stack::up();
     stack.run(&["workload", "create", "caller"]).ok();
     stack.run(&["workload", "create", "callee", "--identity-lifetime", "45"]).ok();
-    let (caller, callee) = (stack.create("caller").ok(), stack.create("callee").ok());
+    let caller = stack.create("caller").ok();
+    let callee = stack.create("callee").ok();
     // The caller has a server on the same port, which must not catch its calls.
     let servers = [&caller, &callee].map(|id| {
         stack.start(&["sandbox", "exec", id, "--", "python3", "-c", include_str!("echo.py")])
@@ -57,7 +58,9 @@ print(callee.getresponse().read())"
     stack.run(&["workload", "update", "callee", "--peer-port", "8000", "--peer-port", "8001"]).ok();
 
     let identity = |id: &str| stack.run(&["sandbox", "identity", id, "--json"]).json();
-    let (own, theirs, headers) = (identity(&caller), identity(&callee), url(&callee, "/headers"));
+    let own = identity(&caller);
+    let theirs = identity(&callee);
+    let headers = url(&callee, "/headers");
     let digest = &stack.run(&["sandbox", "show", &caller, "--json"]).json()["measurement"];
     let twice = curl(&format!(
         "-H 'Sealroom-Peer-Did: forged' -H 'sealroom_peer_did: forged' {headers} {headers}"
@@ -163,7 +166,8 @@ print(callee.getresponse().read())"
 #[test]
 #[ignore = "it takes a minute or more, so `make soak` runs it"]
 fn stock_anp_agents_talk_across_two_hosts_under_the_sandboxs_did() {
-    let (ours, theirs) = (Stack::named("hospital.test"), Stack::named("lab.test"));
+    let ours = Stack::named("hospital.test");
+    let theirs = Stack::named("lab.test");
     ours.run(&["dev", "link", "--state", &ours.path("state"), "--with", &ours.path("state")])
         .fails("both stacks");
     ours.run(&["dev", "link", "--state", &ours.path("state"), "--with", &theirs.path("state")])

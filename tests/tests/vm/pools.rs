@@ -95,7 +95,9 @@ fn a_warm_guest_that_dies_as_it_is_taken_gives_way_to_a_cold_one() {
     succeeds(create("folder"));
 
     // A call and its repeat wait for one guest, and both get its successor.
-    let (guest, call, repeat) = (stuck_guest("1001"), create("twice"), create("twice"));
+    let guest = stuck_guest("1001");
+    let call = create("twice");
+    let repeat = create("twice");
     stack.await_vms("held", 1);
     // Time for the slower one to arrive. If it needs more, it only misses the fault.
     sleep(Duration::from_secs(1));
@@ -106,7 +108,8 @@ fn a_warm_guest_that_dies_as_it_is_taken_gives_way_to_a_cold_one() {
 
     // So late, a second boot could outlast the client's wait.
     if soak(false, true) {
-        let (guest, late) = (stuck_guest("1002"), create("late"));
+        let guest = stuck_guest("1002");
+        let late = create("late");
         stack.await_vms("held", 1);
         sleep(Duration::from_secs(20));
         dies(guest);

@@ -32,7 +32,8 @@ pub(crate) async fn background_commands_are_found_again(stack: &Stack, id: &str)
         .ok();
     assert!(stack.sandbox("ps", id, &[]).ok().contains("background  sh -c trap"));
 
-    let (sandbox, command) = (connect(stack, id).await, number.parse().unwrap());
+    let sandbox = connect(stack, id).await;
+    let command = number.parse().unwrap();
     let mut first = sandbox.attach(command, 0).await.unwrap();
     read_until(&mut first, "a=b in /tmp\n").await;
     let mut second = sandbox.attach(command, first.offset()).await.unwrap();
@@ -131,9 +132,10 @@ pub(crate) fn ports_are_forwarded(stack: &Stack, id: &str) {
     let serving = stack.start(&["sandbox", "exec", id, "--", "python3", "-c", server]);
     let mut forwarding = stack.start(&["sandbox", "forward", id, "8000", "--local", "0"]);
     serving.await_output();
-    let (address, sent) =
-        (forwarding.first_line(), (0..=250).cycle().take(3 << 20).collect::<Vec<u8>>());
-    let (mut socket, mut answer) = (TcpStream::connect(&address).unwrap(), Vec::new());
+    let address = forwarding.first_line();
+    let sent = (0..=250).cycle().take(3 << 20).collect::<Vec<u8>>();
+    let mut socket = TcpStream::connect(&address).unwrap();
+    let mut answer = Vec::new();
     socket.write_all(&sent).and_then(|()| socket.shutdown(Shutdown::Write)).unwrap();
     socket.read_to_end(&mut answer).unwrap();
     assert!(answer.iter().rev().eq(&sent));

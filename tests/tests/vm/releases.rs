@@ -11,7 +11,8 @@ fn release(stack: &Stack, version: &str) -> String {
          environment.RELEASE = 'v{version}'\n"
     );
     let default = fs::read_to_string(repository("igvm/images/default.toml")).unwrap();
-    let (manifest, image) = (stack.path(&format!("{version}.toml")), stack.path(version));
+    let manifest = stack.path(&format!("{version}.toml"));
+    let image = stack.path(version);
     fs::write(&manifest, settings + &default).unwrap();
     fs::copy(repository("igvm/images/default.lock"), stack.path(&format!("{version}.lock")))
         .unwrap();
@@ -35,7 +36,8 @@ fn release(stack: &Stack, version: &str) -> String {
 #[test]
 fn an_upgrade_is_one_command_and_a_rollback_is_refused() {
     let stack = Stack::up();
-    let (signer, stranger) = (stack.path("key.pub"), stack.path("other.pub"));
+    let signer = stack.path("key.pub");
+    let stranger = stack.path("other.pub");
     for name in ["key", "other"] {
         stack.run(&["image", "keygen", "--out", &stack.path(name)]).ok();
     }

@@ -21,7 +21,8 @@ fn a_marker_appears_nowhere_on_the_host() {
     let id = stack.create("work").ok();
 
     // As a secret, an argument, input, a file with its name, and output.
-    let (sent, fetched) = (stack.path(MARKER), stack.path("fetched"));
+    let sent = stack.path(MARKER);
+    let fetched = stack.path("fetched");
     fs::write(&sent, MARKER.repeat(10_000)).unwrap();
     stack.run(&["sandbox", "cp", &sent, &format!("{id}:/workspace")]).ok();
     stack.run(&["sandbox", "cp", &format!("{id}:{MARKER}"), &fetched]).ok();

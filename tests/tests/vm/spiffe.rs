@@ -40,7 +40,8 @@ impl<'a> Sandbox<'a> {
     async fn greet(&self, side: &str, peer: &str, wire: tokio::io::DuplexStream) -> String {
         let client = Client::from_config(&self.stack.state().join("client.toml")).unwrap();
         let sandbox = client.connect(self.id.parse().unwrap()).await.unwrap();
-        let ((input, output), mut said) = (tokio::io::split(wire), Vec::new());
+        let (input, output) = tokio::io::split(wire);
+        let mut said = Vec::new();
         let command = sealroom_sdk::Command::new(["./client", side, peer]);
         // A side whose peer has gone cannot write its last bytes.
         drop(sandbox.exec(&command, input, output, &mut said).await);
@@ -50,7 +51,8 @@ impl<'a> Sandbox<'a> {
 
 #[test]
 fn stock_clients_follow_renewals_and_new_issuing_keys_until_the_policy_tightens() {
-    let (stack, image) = (Stack::up(), repository("target/peers/image"));
+    let stack = Stack::up();
+    let image = repository("target/peers/image");
     let sandbox =
         Sandbox::new(&stack, &["--identity-lifetime", "30", "--image", image.to_str().unwrap()]);
     let id = &sandbox.id;
@@ -102,7 +104,8 @@ fn stock_clients_follow_renewals_and_new_issuing_keys_until_the_policy_tightens(
 
 #[tokio::test]
 async fn svids_work_across_federated_domains_and_open_nothing_of_ours() {
-    let (ours, theirs) = (Stack::named("hospital.test"), Stack::named("lab.test"));
+    let ours = Stack::named("hospital.test");
+    let theirs = Stack::named("lab.test");
     let url = theirs.web() + "/spiffe/bundle";
     let wrong_anchor = ours.path("state/trust.pem");
     ours.verifier(&["federate", "--url", &url, "--domain", "lab.test", "--ca", &wrong_anchor])
@@ -150,7 +153,8 @@ async fn svids_work_across_federated_domains_and_open_nothing_of_ours() {
 async fn an_svid_opens_nothing(sandbox: &Sandbox<'_>) {
     let [key, svid]: [Vec<u8>; 2] =
         serde_json::from_value(sandbox.client(&["key"]).json()).unwrap();
-    let (stack, id) = (sandbox.stack, sandbox.id.parse().unwrap());
+    let stack = sandbox.stack;
+    let id = sandbox.id.parse().unwrap();
     let blocks = [pem::Pem::new("PRIVATE KEY", key), pem::Pem::new("CERTIFICATE", svid)];
     fs::write(stack.path("state/svid.pem"), pem::encode_many(&blocks)).unwrap();
     let config = fs::read_to_string(stack.path("state/client.toml")).unwrap();

@@ -30,9 +30,11 @@ const JAVA: &str = "echo 'class A { public static void main(String[] a) throws E
 
 #[test]
 fn stock_clients_work_unmodified() {
-    let (stack, api, mut postgres) =
-        (Stack::up(), Upstream::start(Some("localhost")), Postgres::start());
-    let (url, data) = (format!("https://localhost:{}", api.port), postgres.data());
+    let stack = Stack::up();
+    let api = Upstream::start(Some("localhost"));
+    let mut postgres = Postgres::start();
+    let url = format!("https://localhost:{}", api.port);
+    let data = postgres.data();
     postgres.crash(|| {
         drop(
             Run::start(Command::new("sh").args(["-c", MAKE_CERTIFICATE]).current_dir(&data), b"")

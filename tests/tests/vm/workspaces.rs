@@ -22,8 +22,9 @@ fn copy(from: &str, to: &str) {
 fn three_rounds_keep_every_byte_mode_and_link_and_no_older_copy_opens() {
     let stack = Stack::up();
     stack.workload("work", "value");
-    let (shelves, older, mut listing) =
-        (stack.path("state/hostd/workspaces"), stack.path("older"), None);
+    let shelves = stack.path("state/hostd/workspaces");
+    let older = stack.path("older");
+    let mut listing = None;
     let first = format!(
         "mkdir -p a/b empty; head -c 5000000 /dev/urandom >a/b/large; echo {MARKER} >{MARKER}; ln a/b/large twin; ln -s /etc/passwd away
         mkfifo pipe; : >shut; chmod 0 shut; chmod 1700 empty; truncate -s 9M holes; (while :; do date >/tmp/clock; done) >/dev/null 2>&1 &"
@@ -75,7 +76,8 @@ fn a_replayed_block_is_an_error(stack: &Stack, id: &str) {
     };
     let read = || stack.sh(id, "sleep 1; dd if=block iflag=direct bs=64k count=1 status=none");
     write("old");
-    let (disk, old) = (crate::scratch_disk(stack), fs::read(crate::scratch_disk(stack)).unwrap());
+    let disk = crate::scratch_disk(stack);
+    let old = fs::read(crate::scratch_disk(stack)).unwrap();
     write("new");
     assert!(read().ok().starts_with("new\nnew"));
     std::os::unix::fs::FileExt::write_all_at(
@@ -96,7 +98,8 @@ fn a_replayed_block_is_an_error(stack: &Stack, id: &str) {
 
 #[test]
 fn hosts_that_share_a_bucket_share_its_workspaces() {
-    let (s3, stack) = (S3::start(), Stack::up());
+    let s3 = S3::start();
+    let stack = Stack::up();
     stack.workload("work", "value");
     fs::write(stack.path("state/hostd/s3.toml"), S3::CREDENTIALS).unwrap();
     let table = s3.table("s3.toml");
@@ -116,7 +119,8 @@ fn hosts_that_share_a_bucket_share_its_workspaces() {
     run("touch data");
     s3.allow_deletes(true);
 
-    let (second, client) = (stack.path("state/second/hostd.toml"), stack.path("state/client.toml"));
+    let second = stack.path("state/second/hostd.toml");
+    let client = stack.path("state/client.toml");
     fs::write(&second, fs::read_to_string(&second).unwrap() + &table).unwrap();
     let mut hostd = stack.start(&["hostd", "serve", "--config", &second]);
     let [new, old] =

@@ -35,13 +35,15 @@ async fn main() -> anyhow::Result<()> {
 
 /// Prints the ID and the number of roots, until an SVID with another key comes with a second root.
 async fn follow(client: &WorkloadApiClient) -> anyhow::Result<()> {
-    let (mut updates, mut first_key) = (Box::pin(client.stream_x509_contexts().await?), None);
+    let mut updates = Box::pin(client.stream_x509_contexts().await?);
+    let mut first_key = None;
     loop {
         let context = updates.next().await.context("the stream ended")??;
         let svid = context.default_svid().context("no SVID")?;
         let bundle =
             context.bundle_set().get(svid.spiffe_id().trust_domain()).context("no bundle")?;
-        let (key, roots) = (svid.private_key().as_bytes().to_vec(), bundle.authorities().len());
+        let key = svid.private_key().as_bytes().to_vec();
+        let roots = bundle.authorities().len();
         println!("{} {roots}", svid.spiffe_id());
         if *first_key.get_or_insert(key.clone()) != key && roots > 1 {
             return Ok(());
@@ -51,7 +53,8 @@ async fn follow(client: &WorkloadApiClient) -> anyhow::Result<()> {
 
 /// Mutual TLS with `peer` over standard input and output. What it hears goes to standard error.
 async fn greet(side: &str, peer: &str) -> anyhow::Result<()> {
-    let (source, only_peer) = (X509Source::new().await?, authorizer::exact([peer])?);
+    let source = X509Source::new().await?;
+    let only_peer = authorizer::exact([peer])?;
     let wire = tokio::io::join(tokio::io::stdin(), tokio::io::stdout());
     let mut stream: TlsStream<_> = if side == "connect" {
         let config = mtls_client(source).authorize(only_peer).build()?;

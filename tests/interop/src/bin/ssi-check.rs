@@ -17,7 +17,8 @@ async fn main() -> anyhow::Result<()> {
     let [issuer, path] = &std::env::args().skip(1).collect::<Vec<_>>()[..] else {
         bail!("expected the issuer's DID document and a file");
     };
-    let (document, bytes) = (std::fs::read(issuer)?, std::fs::read(path)?);
+    let document = std::fs::read(issuer)?;
+    let bytes = std::fs::read(path)?;
     let did = serde_json::from_slice::<Document>(&document)?.id;
     let mut issuer = StaticDIDResolver::new();
     issuer.insert(did, Output::from_content(document, Some("application/did+json".to_owned())));

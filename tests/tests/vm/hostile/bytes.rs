@@ -67,8 +67,9 @@ async fn tampered_bytes_end_a_connection_and_change_nothing() {
 async fn a_claim_whose_handshake_is_cut_leaves_no_sandbox_behind() {
     let stack = Stack::up();
     stack.workload("work", "value");
-    let (owner, work, options) =
-        (crate::client(&stack), "work".parse().unwrap(), LaunchOptions::default());
+    let owner = crate::client(&stack);
+    let work = "work".parse().unwrap();
+    let options = LaunchOptions::default();
     let id = owner.launch(&work, &options).await.unwrap();
 
     // Each cut comes one record later, until the verifier has the claim.
@@ -89,10 +90,8 @@ async fn a_claim_whose_handshake_is_cut_leaves_no_sandbox_behind() {
 #[tokio::test(flavor = "multi_thread")]
 async fn a_guest_admits_nobody_without_its_own_verifiers_whole_answer() {
     let stack = Stack::up();
-    let (verifier, hosts_own) = (
-        stack.verifier_address("guests"),
-        Stack::on_the_chip_of(&stack, "simulated.sealroom.test"),
-    );
+    let verifier = stack.verifier_address("guests");
+    let hosts_own = Stack::on_the_chip_of(&stack, "simulated.sealroom.test");
     let route = Route::to(&verifier).await;
     let _hostd =
         stack.restart_hostd(Signal::TERM, |config| config.replace(&verifier, &route.address));

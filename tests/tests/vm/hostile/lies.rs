@@ -30,12 +30,10 @@ async fn no_lie_of_the_host_is_believed() {
     // The same chip, image, names of domain and workload, and only another anchor.
     let hosts_own = Stack::on_the_chip_of(&stack, "simulated.sealroom.test");
     hosts_own.workload("work", "the host's value");
-    let (owner, host, work, options) = (
-        crate::client(&stack),
-        crate::client(&hosts_own),
-        "work".parse().unwrap(),
-        LaunchOptions::default(),
-    );
+    let owner = crate::client(&stack);
+    let host = crate::client(&hosts_own);
+    let work = "work".parse().unwrap();
+    let options = LaunchOptions::default();
     let (waiting, foreign) =
         tokio::try_join!(owner.launch(&work, &options), host.launch(&work, &options)).unwrap();
     let (busy, made_up): (SandboxId, _) = (busy.parse().unwrap(), SandboxId::from_bytes([7; 16]));
@@ -72,7 +70,8 @@ async fn no_lie_of_the_host_is_believed() {
         assert_refused(attempt, &created.unwrap_err(), kind, checks);
     }
 
-    let (mut asked, image) = (options.clone(), Image::open(&built("images/example-job")).unwrap());
+    let mut asked = options.clone();
+    let image = Image::open(&built("images/example-job")).unwrap();
     asked.image = Some(image.clone());
     let created = client_of(offering(waiting), &stack).await.create_sandbox(&work, &asked).await;
     assert_refused(

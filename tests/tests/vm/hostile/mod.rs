@@ -16,7 +16,8 @@ async fn client_of(conduct: Conduct, stack: &Stack) -> Client {
 
 /// Also returns what was printed before any error.
 async fn run(sandbox: &Sandbox, script: &str, input: &[u8]) -> (Result<(), Error>, Vec<u8>) {
-    let (command, mut output) = (Command::new(["sh", "-c", script]), Vec::new());
+    let command = Command::new(["sh", "-c", script]);
+    let mut output = Vec::new();
     (sandbox.exec(&command, input, &mut output, tokio::io::sink()).await.map(drop), output)
 }
 

@@ -18,10 +18,12 @@ use crate::{audit, stored};
 /// One test has both, since a client asks the verifier only every 30 s.
 #[tokio::test(flavor = "multi_thread")]
 async fn a_stalled_pause_and_a_stalled_upload_end_with_their_sandboxes() {
-    let (stack, image) = (Stack::up(), built("images/example-job"));
+    let stack = Stack::up();
+    let image = built("images/example-job");
     stack.workload("work", "value");
     stack.run(&["workload", "create", "study", "--image", image.to_str().unwrap()]).ok();
-    let (owner, mut options) = (crate::client(&stack), LaunchOptions::default());
+    let owner = crate::client(&stack);
+    let mut options = LaunchOptions::default();
     options.job = true;
     let job = owner.create_sandbox(&"study".parse().unwrap(), &options).await.unwrap();
     let id = crate::workspaces::open(&stack, &[]).ok().parse().unwrap();
@@ -49,7 +51,8 @@ async fn a_stalled_pause_and_a_stalled_upload_end_with_their_sandboxes() {
         ended = async { tokio::join!(owner.pause(id), upload) } => ended,
         () = kill_once_stalled => panic!("a call outlives its sandbox"),
     };
-    let (paused, started) = (paused.unwrap_err().to_string(), started.unwrap_err().to_string());
+    let paused = paused.unwrap_err().to_string();
+    let started = started.unwrap_err().to_string();
     assert!(paused.contains("was killed") && started.contains("was killed"), "{paused}\n{started}");
     report("stalling a pause", paused);
 }
@@ -82,7 +85,8 @@ async fn a_wait_for_stalled_storage_ends_with_the_sandbox() {
 
 #[tokio::test(flavor = "multi_thread")]
 async fn no_receipt_is_dated_without_the_verifier() {
-    let (stack, image) = (Stack::up(), built("images/example-job"));
+    let stack = Stack::up();
+    let image = built("images/example-job");
     let verifier = stack.verifier_address("guests");
     let route = Route::to(&verifier).await;
     // Full storage has the guest sign its receipt again and again.

@@ -18,7 +18,7 @@ const RUNS: usize = 5;
 
 fn main() {
     cipher::measure_if_asked();
-    let stack = Stack::up();
+    let stack = Stack::up().slow();
     stack.workload("work", "value");
     let bare_image = bare_image(&stack);
     let mut bare = Vec::new();

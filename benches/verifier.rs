@@ -13,7 +13,7 @@ use aws_lc_rs::signature::{
     ParsedPublicKey,
 };
 use sealroom_identity::{Credentials, Role, Terms, TrustBundle, tls};
-use sealroom_tests::{Guest, Verifier};
+use sealroom_tests::{Guest, Run, Verifier};
 use sealroom_util::Timestamp;
 use support::{at_least, at_most, cost, median};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
@@ -162,7 +162,8 @@ async fn main() {
         support::status_kib(server.run.pid(), "VmHWM") / 1024.0,
         150.0,
     );
-    verifier.run(&["audit", "export", "--out", "100000"]).ok();
+    let mut export = verifier.command(&["audit", "export", "--out", "100000"]);
+    Run::start(&mut export, b"").slow().finish().ok();
 
     let check = |file| {
         let mut command = std::process::Command::new(sealroom_tests::built("sealroom"));

@@ -12,7 +12,7 @@ const MIB: usize = 256;
 
 fn main() {
     cipher::measure_if_asked();
-    let stack = Stack::up();
+    let stack = Stack::up().slow();
     stack.workload("work", "value");
     let open = |name: &str| {
         stack

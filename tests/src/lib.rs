@@ -16,6 +16,7 @@ mod stack;
 mod upstream;
 mod verifier;
 
+use std::io::Write;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
@@ -30,8 +31,15 @@ pub use stack::{Stack, Wrappers};
 pub use upstream::{Seen, Upstream};
 pub use verifier::{Caller, Server, Verifier};
 
-/// Longer than any deadline of the product, so that only a hang runs into it.
-pub const PATIENCE: Duration = Duration::from_secs(600);
+/// For what takes minutes: an image build, a nested VM, a whole script or test suite, or a step
+/// that may run into one of the product's deadlines of two minutes or more.
+pub const LONG_TIMEOUT: Duration = Duration::from_secs(600);
+
+/// How long a wait may take unless it asks for [`LONG_TIMEOUT`]. An emulated boot takes 5 to 10 s,
+/// so this leaves room for a busy machine. The sizes of `make soak` always get the long timeout.
+pub fn default_timeout() -> Duration {
+    soak(Duration::from_secs(120), LONG_TIMEOUT)
+}
 
 /// A path under the repository's root.
 pub fn repository(path: &str) -> PathBuf {
@@ -53,14 +61,34 @@ pub fn soak<T>(small: T, large: T) -> T {
     if std::env::var_os("SEALROOM_SOAK").is_some() { large } else { small }
 }
 
-/// Waits until `probe` finds something.
-pub fn eventually<T>(what: &str, mut probe: impl FnMut() -> Option<T>) -> T {
+/// Reports that the calling test is skipped for `reason`. Under CI, fails the test instead.
+#[track_caller]
+pub fn skip(reason: &str) {
+    assert!(std::env::var_os("CI").is_none(), "CI may not skip this test: {reason}");
+    let thread = std::thread::current();
+    // The test harness would hide what `eprintln!` writes, since the test passes.
+    writeln!(std::io::stderr(), "skipped {}: {reason}", thread.name().unwrap_or("a test")).unwrap();
+}
+
+/// Polls until `probe` returns a value, for at most the [`default_timeout`].
+#[track_caller]
+pub fn eventually<T>(what: &str, probe: impl FnMut() -> Option<T>) -> T {
+    eventually_within(default_timeout(), what, probe)
+}
+
+/// Polls until `probe` returns a value, for at most `timeout`.
+#[track_caller]
+pub fn eventually_within<T>(
+    timeout: Duration,
+    what: &str,
+    mut probe: impl FnMut() -> Option<T>,
+) -> T {
     let start = Instant::now();
     loop {
         if let Some(found) = probe() {
             return found;
         }
-        assert!(start.elapsed() < PATIENCE, "gave up waiting until {what}");
+        assert!(start.elapsed() < timeout, "waited {timeout:?} in vain until {what}");
         std::thread::sleep(Duration::from_millis(20));
     }
 }

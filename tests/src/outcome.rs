@@ -4,14 +4,18 @@ use std::fs::File;
 use std::io::{Read, Seek, Write};
 use std::os::fd::AsRawFd;
 use std::process::{Child, Command};
+use std::time::Duration;
 
-use crate::{built, eventually};
+use rustix::process::{Pid, WaitId, WaitIdOptions, waitid};
+
+use crate::{LONG_TIMEOUT, built, default_timeout, eventually_within};
 
 /// A command that is running. Its streams are files, so it never waits for the test.
 pub struct Run {
     child: Child,
     stdout: File,
     stderr: File,
+    timeout: Duration,
 }
 
 impl Run {
@@ -24,7 +28,13 @@ impl Run {
             .stdin(input)
             .stdout(stdout.try_clone().unwrap())
             .stderr(stderr.try_clone().unwrap());
-        Self { child: command.spawn().unwrap(), stdout, stderr }
+        Self { child: command.spawn().unwrap(), stdout, stderr, timeout: default_timeout() }
+    }
+
+    /// Gives each wait for this command the [`LONG_TIMEOUT`].
+    pub fn slow(mut self) -> Self {
+        self.timeout = LONG_TIMEOUT;
+        self
     }
 
     /// Its process ID.
@@ -32,34 +42,66 @@ impl Run {
         self.child.id()
     }
 
-    /// Waits until it has written something to standard output.
+    /// Waits until the command has written something to standard output.
+    #[track_caller]
     pub fn await_output(&self) {
-        eventually("the command prints", || {
+        self.while_running("the command prints", || {
             (self.stdout.metadata().unwrap().len() > 0).then_some(())
         });
     }
 
-    /// Waits until standard output or error holds `text`.
+    /// Waits until standard output or error contains `text`.
+    #[track_caller]
     pub fn await_text(&self, text: &str) {
-        let holds = |file| so_far(file).unwrap().contains(text);
-        eventually(text, || (holds(&self.stdout) || holds(&self.stderr)).then_some(()));
+        let contains = |file| so_far(file).unwrap().contains(text);
+        self.while_running(&format!("the command prints {text:?}"), || {
+            (contains(&self.stdout) || contains(&self.stderr)).then_some(())
+        });
     }
 
     /// Waits for a whole line on standard output.
+    #[track_caller]
     pub fn first_line(&mut self) -> String {
-        eventually("the command prints a line", || {
-            assert!(
-                self.child.try_wait().unwrap().is_none(),
-                "it ended: {}",
-                so_far(&self.stderr).unwrap()
-            );
+        self.while_running("the command prints a line", || {
             Some(so_far(&self.stdout).unwrap().split_once('\n')?.0.to_owned())
         })
     }
 
-    /// Waits for its end.
+    /// Polls `probe`, and fails at once if the command has exited without satisfying it.
+    #[track_caller]
+    fn while_running<T>(&self, what: &str, probe: impl Fn() -> Option<T>) -> T {
+        let found = eventually_within(self.timeout, what, || {
+            // Checked first, so that the probe sees all that an exited command wrote.
+            let has_exited = self.has_exited();
+            let found = probe();
+            (found.is_some() || has_exited).then_some(found)
+        });
+        let Some(found) = found else {
+            panic!("waited until {what}, but it exited after writing:\n{}", self.last_output())
+        };
+        found
+    }
+
+    /// Does not reap the process, so its ID stays safe to signal.
+    fn has_exited(&self) -> bool {
+        let options = WaitIdOptions::EXITED | WaitIdOptions::NOHANG | WaitIdOptions::NOWAIT;
+        waitid(WaitId::Pid(Pid::from_child(&self.child)), options).unwrap().is_some()
+    }
+
+    /// The ends of standard output and standard error.
+    fn last_output(&self) -> String {
+        let ends = [&self.stdout, &self.stderr].map(|file| {
+            let text = so_far(file).unwrap_or_default();
+            text[text.floor_char_boundary(text.len().saturating_sub(8192))..].to_owned()
+        });
+        ends.join("\n")
+    }
+
+    /// Waits until the command exits.
+    #[track_caller]
     pub fn finish(mut self) -> Outcome {
-        let status = eventually("the command ends", || self.child.try_wait().unwrap());
+        let status =
+            eventually_within(self.timeout, "the command exits", || self.child.try_wait().unwrap());
         let [stdout, stderr] = [&mut self.stdout, &mut self.stderr].map(|file| {
             let mut bytes = Vec::new();
             file.rewind().and_then(|()| file.read_to_end(&mut bytes)).unwrap();
@@ -77,11 +119,7 @@ impl Drop for Run {
     fn drop(&mut self) {
         // Only its output tells where a command hangs.
         if std::thread::panicking() && matches!(self.child.try_wait(), Ok(None)) {
-            for file in [&self.stdout, &self.stderr] {
-                let text = so_far(file).unwrap_or_default();
-                let last = &text[text.floor_char_boundary(text.len().saturating_sub(8192))..];
-                eprintln!("process {} still runs, and last wrote:\n{last}", self.child.id());
-            }
+            eprintln!("process {} still runs, and last wrote:\n{}", self.pid(), self.last_output());
         }
         drop(self.child.kill());
         drop(self.child.wait());

@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 use std::process::Command;
 
-use crate::repository;
+use crate::{repository, skip};
 
 /// A program in sev-snp-measure's Python environment.
 pub fn sev_snp_measure(program: &str) -> PathBuf {
@@ -21,6 +21,17 @@ pub fn debian(path: &str) -> PathBuf {
 /// A program of `tests/interop`, which `make interop` builds.
 pub fn interop(program: &str) -> PathBuf {
     repository(&format!("tests/interop/target/debug/{program}"))
+}
+
+/// A program from conda-forge. If it is absent, the test is [skipped](skip) and must return.
+#[track_caller]
+pub fn conda(program: &str) -> Option<PathBuf> {
+    let path = repository("target").join("peers/conda/bin").join(program);
+    if !path.exists() {
+        skip(&format!("{program} is missing: install micromamba, then run `make interop`"));
+        return None;
+    }
+    Some(path)
 }
 
 fn run(script: &str) {

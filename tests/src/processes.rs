@@ -5,7 +5,7 @@ use std::path::Path;
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::process::{Pid, PidfdFlags, Signal, kill_process, pidfd_open, pidfd_send_signal};
 
-use crate::PATIENCE;
+use crate::default_timeout;
 
 /// The ID and command line of each living process that names `folder` or works below it.
 pub fn processes_under(folder: &Path) -> Vec<(u32, String)> {
@@ -31,8 +31,8 @@ pub(crate) fn end(pid: u32, signal: Signal) -> bool {
     let signalled = pidfd_open(Pid::from_raw(pid.cast_signed()).unwrap(), PidfdFlags::empty())
         .and_then(|process| pidfd_send_signal(&process, signal).map(|()| process));
     let Ok(process) = signalled else { return false };
-    let patience = Timespec::try_from(PATIENCE).unwrap();
-    let wait = || poll(&mut [PollFd::new(&process, PollFlags::IN)], Some(&patience));
+    let timeout = Timespec::try_from(default_timeout()).unwrap();
+    let wait = || poll(&mut [PollFd::new(&process, PollFlags::IN)], Some(&timeout));
     assert_eq!(rustix::io::retry_on_intr(wait), Ok(1), "process {pid} does not end");
     true
 }

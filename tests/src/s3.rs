@@ -12,7 +12,7 @@ use hyper::service::service_fn;
 use hyper_util::rt::TokioIo;
 use tempfile::TempDir;
 
-use crate::{Run, eventually, repository};
+use crate::{Run, eventually, peers};
 
 /// A running server with one bucket. Dropping it stops it.
 pub struct S3 {
@@ -29,11 +29,11 @@ impl S3 {
     /// The file that `[s3]` names as `credentials`.
     pub const CREDENTIALS: &str = "access_key_id = 'made-up'\nsecret_access_key = 'also-made-up'\n";
 
-    /// Returns once it stores objects.
-    pub fn start() -> Self {
+    /// Returns once the bucket exists, or `None` if the test is skipped for lack of SeaweedFS.
+    pub fn start() -> Option<Self> {
+        let mut weed = Command::new(peers::conda("weed")?);
         let folder = tempfile::tempdir().unwrap();
         std::fs::write(folder.path().join("account.json"), ACCOUNT).unwrap();
-        let mut weed = Command::new(repository("target/peers/conda/bin/weed"));
         weed.current_dir(&folder).args([
             "-logtostderr",
             "server",
@@ -69,7 +69,7 @@ impl S3 {
             _folder: folder,
         };
         eventually("the bucket is made", || s3.ask("PUT", ""));
-        s3
+        Some(s3)
     }
 
     /// The table for `hostd.toml`. As at Google and Alibaba, its endpoint lacks DeleteObjects.

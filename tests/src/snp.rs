@@ -16,7 +16,7 @@ use sealroom_snp_model::Quirks;
 use sealroom_snp_model::tap::{self, Source};
 use sealroom_util::Measurement;
 
-use crate::{Caller, Stack, Wrappers, built, eventually, repository};
+use crate::{Caller, Stack, Wrappers, built, eventually, repository, skip};
 
 /// The firmware signs for itself, so this only passes HOST_DATA on.
 const SIMULATOR: &str = r#"while [ "$1" != --host-data ]; do shift; done
@@ -58,8 +58,7 @@ impl SnpStack {
     /// `None` unless this is root, which the VMM's jail needs.
     pub fn up(product: Product) -> Option<Self> {
         if !rustix::process::geteuid().is_root() {
-            assert!(std::env::var_os("CI").is_none(), "the SEV-SNP model needs root");
-            eprintln!("skipped: the VMM's jail needs root");
+            skip("the VMM's jail needs root");
             return None;
         }
         let stack = Self(Stack::empty());

@@ -27,6 +27,7 @@ pub struct Wrappers<'a> {
 pub struct Stack {
     folder: TempDir,
     reserved_ports: Mutex<Vec<TcpSocket>>,
+    is_slow: bool,
 }
 
 impl Stack {
@@ -54,7 +55,13 @@ impl Stack {
     pub fn empty() -> Self {
         // The space and the comma are there to trip careless quoting.
         let folder = tempfile::Builder::new().prefix("sealroom test,").tempdir().unwrap();
-        Self { folder, reserved_ports: Mutex::default() }
+        Self { folder, reserved_ports: Mutex::default(), is_slow: false }
+    }
+
+    /// Gives each later `sealroom` command of this stack the [`crate::LONG_TIMEOUT`].
+    pub fn slow(mut self) -> Self {
+        self.is_slow = true;
+        self
     }
 
     /// An honest stack that keeps one warm guest, as `dev up` does by default.
@@ -125,9 +132,14 @@ impl Stack {
         command
     }
 
-    /// Starts `sealroom`.
+    /// Starts `sealroom`. An image build always gets the [`crate::LONG_TIMEOUT`].
     pub fn start(&self, arguments: &[&str]) -> Run {
-        Run::start(&mut self.command(arguments), b"")
+        self.start_with_input(b"", arguments)
+    }
+
+    fn start_with_input(&self, stdin: &[u8], arguments: &[&str]) -> Run {
+        let run = Run::start(&mut self.command(arguments), stdin);
+        if self.is_slow || arguments.starts_with(&["image", "build"]) { run.slow() } else { run }
     }
 
     /// Runs `sealroom`.
@@ -137,7 +149,7 @@ impl Stack {
 
     /// Runs `sealroom` with input.
     pub fn pipe(&self, stdin: &[u8], arguments: &[&str]) -> Outcome {
-        Run::start(&mut self.command(arguments), stdin).finish()
+        self.start_with_input(stdin, arguments).finish()
     }
 
     /// Runs `dev up` or `dev down`.

@@ -70,13 +70,11 @@ impl Upstream {
             let acceptor = acceptor.clone();
             let shared = shared.upgrade();
             async move {
-                let (shared, stream): (_, Box<dyn Io>) = (
-                    shared?,
-                    match acceptor {
-                        Some(acceptor) => Box::new(acceptor.accept(socket).await.ok()?),
-                        None => Box::new(socket),
-                    },
-                );
+                let shared = shared?;
+                let stream: Box<dyn Io> = match acceptor {
+                    Some(acceptor) => Box::new(acceptor.accept(socket).await.ok()?),
+                    None => Box::new(socket),
+                };
                 let service =
                     hyper::service::service_fn(move |request| Arc::clone(&shared).answer(request));
                 hyper_util::server::conn::auto::Builder::new(TokioExecutor::new())

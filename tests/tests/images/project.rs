@@ -67,9 +67,9 @@ impl Project {
         command
     }
 
-    /// `sealroom image`, with these words.
+    /// `sealroom image`, with these arguments. Builds and locks can take minutes.
     pub(crate) fn start(&self, words: &str) -> Run {
-        Run::start(self.command(built("sealroom")).arg("image").args(words.split(' ')), b"")
+        Run::start(self.command(built("sealroom")).arg("image").args(words.split(' ')), b"").slow()
     }
 
     pub(crate) fn image(&self, words: &str) -> Outcome {

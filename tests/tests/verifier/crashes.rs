@@ -9,7 +9,7 @@ use std::time::Duration;
 use futures_util::future::join_all;
 use rustix::process::Signal;
 use sealroom_identity::SandboxId;
-use sealroom_tests::{Caller, Postgres, Server, Verifier, built, signal, soak};
+use sealroom_tests::{Caller, Postgres, Server, Verifier, built, default_timeout, signal, soak};
 
 use crate::{on, serving};
 
@@ -62,7 +62,7 @@ async fn kill_under_load(settings: &str) {
             tokio::time::sleep(Duration::from_millis(round * 37 % 100)).await;
             signal(server.run.pid(), Signal::KILL);
         };
-        tokio::time::timeout(Duration::from_secs(600), async {
+        tokio::time::timeout(default_timeout(), async {
             tokio::join!(seen.load_until_it_fails(&owner, &server), kill)
         })
         .await

@@ -10,7 +10,7 @@ use tonic::Code;
 use crate::{get, on, serving};
 
 #[tokio::test]
-async fn racing_replicas_grant_each_claim_once_and_keep_one_log() {
+async fn racing_replicas_on_postgresql_grant_each_claim_once_and_keep_one_log() {
     let postgres = Postgres::start();
     let (verifier, first, owner) = serving(&on(&postgres)).await;
     let replica = Verifier::configured(&on(&postgres));

@@ -7,7 +7,8 @@ use sealroom_tests::{Stack, soak};
 
 #[test]
 fn every_boot_succeeds_while_all_cores_are_busy() {
-    let stack = Stack::up();
+    // The spinners slow each boot down several times.
+    let stack = Stack::up().slow();
     stack.workload("work", "value");
     // The spinners stop when this is dropped, by a failure too.
     let running = Arc::new(());

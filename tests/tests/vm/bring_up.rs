@@ -6,7 +6,7 @@ use std::process::Command;
 
 use sealroom_image::Image;
 use sealroom_qemu::{BringUp, Shape};
-use sealroom_tests::{Run, built, eventually, peers};
+use sealroom_tests::{LONG_TIMEOUT, Run, built, eventually_within, peers};
 
 /// Drops the SEV-SNP object and KVM, and passes all else on. Without KVM, a busy machine
 /// can fail Linux's check of the timer.
@@ -42,7 +42,8 @@ fn the_image_boots_through_ovmf_as_far_as_the_missing_security_processor() {
         .unwrap()
         .spawn()
         .unwrap();
-    eventually("the guest ends", || vm.try_wait().unwrap());
+    // The firmware and a verbose kernel boot slowly under emulation.
+    eventually_within(LONG_TIMEOUT, "the guest ends", || vm.try_wait().unwrap());
 
     let console = String::from_utf8_lossy(&fs::read(console).unwrap()).into_owned();
     for words in ["sealroom.platform=snp-ovmf", "[vda]", "sev_guest.ko: No such device"] {

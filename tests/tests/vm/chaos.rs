@@ -84,7 +84,8 @@ impl Drop for Ending<'_> {
 
 #[test]
 fn random_kills_hang_nobody_leak_nothing_and_hide_no_release() {
-    let stack = Stack::up();
+    // A kill can leave a client waiting for the launch deadline of 150 s.
+    let stack = Stack::up().slow();
     let is_over = AtomicBool::new(false);
     stack.workload("work", "value");
     stack.run(&["workload", "update", "work", "--identity-lifetime", "15"]).ok();

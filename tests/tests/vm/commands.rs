@@ -1,4 +1,4 @@
-//! Working in a sandbox. The steps share one VM, since a boot takes seconds.
+//! Working in a sandbox. Most scenarios share one VM.
 
 use std::fs;
 use std::os::unix::fs::PermissionsExt;
@@ -6,30 +6,40 @@ use std::os::unix::fs::PermissionsExt;
 use rustix::process::Signal;
 use sealroom_tests::{Stack, built, eventually, signal, soak};
 
+use crate::scenarios::each_of;
+use crate::{files, processes};
+
 #[test]
 fn a_sandbox_from_creation_to_its_end() {
     let stack = Stack::up();
     stack.workload("work", "first\n");
     let id = &stack.create("work").ok();
 
-    the_verifier_describes_it(&stack, id);
-    streams_and_exit_codes_pass_through(&stack, id);
-    commands_end_with_their_timeout_or_their_client(&stack, id);
-    crate::processes::background_commands_are_found_again(&stack, id);
-    crate::processes::terminals_have_a_size_and_keys(&stack, id);
-    crate::processes::a_slow_reader_holds_up_only_its_writer(&stack, id);
-    crate::processes::ports_are_forwarded(&stack, id);
-    crate::files::folders_are_managed_and_watched(&stack, id);
-    the_workload_is_unprivileged(&stack, id);
-    files_cross_whole(&stack, id);
-    copies_have_only_the_rights_of_the_workload(&stack, id);
+    each_of(scenarios![
+        the_verifier_describes_it(&stack, id),
+        streams_and_exit_codes_pass_through(&stack, id),
+        commands_end_with_their_timeout_or_their_client(&stack, id),
+        processes::background_commands_are_found_again(&stack, id),
+        processes::terminals_have_a_size_and_keys(&stack, id),
+        processes::a_slow_reader_holds_up_only_its_writer(&stack, id),
+        processes::ports_are_forwarded(&stack, id),
+        files::folders_are_managed_and_watched(&stack, id),
+        the_workload_is_unprivileged(&stack, id),
+        files_cross_whole(&stack, id),
+        copies_have_only_the_rights_of_the_workload(&stack, id),
+        a_changed_secret_arrives(&stack, id),
+        a_kill_ends_the_sandbox(&stack, id),
+    ]);
+}
 
+fn a_changed_secret_arrives(stack: &Stack, id: &str) {
     assert_eq!(stack.sh(id, "cat /run/secrets/key").stdout, b"first\n");
     stack.pipe(b"second", &["secret", "put", "key", "--workload", "work"]).ok();
     assert_eq!(stack.sh(id, "cat /run/secrets/key").ok(), "second");
+}
 
-    a_workload_that_stops_all_it_can_does_not_stop_the_attester(&stack, id);
-
+fn a_kill_ends_the_sandbox(stack: &Stack, id: &str) {
+    // A repeated kill succeeds too.
     for _ in 0..2 {
         stack.run(&["sandbox", "kill", id]).ok();
     }
@@ -39,7 +49,9 @@ fn a_sandbox_from_creation_to_its_end() {
     assert_eq!(stack.run(&["sandbox", "list", "--all", "--json"]).json()[0]["state"], "killed");
 }
 
-fn a_workload_that_stops_all_it_can_does_not_stop_the_attester(stack: &Stack, id: &str) {
+#[test]
+fn a_workload_that_stops_all_it_can_does_not_stop_the_attester() {
+    let (stack, id) = &crate::working();
     let stopper = stack.start(&[
         "sandbox",
         "exec",
@@ -55,6 +67,8 @@ fn a_workload_that_stops_all_it_can_does_not_stop_the_attester(stack: &Stack, id
             stack.run(&["sandbox", "exec", id, "--timeout", "0.5", "--", "sleep", "9999"]);
         assert_eq!(outcome.code, Some(124), "{}", outcome.stderr);
     }
+    drop(stopper);
+    a_kill_ends_the_sandbox(stack, id);
 }
 
 fn the_verifier_describes_it(stack: &Stack, id: &str) {
@@ -208,8 +222,9 @@ fn copies_have_only_the_rights_of_the_workload(stack: &Stack, id: &str) {
     ] {
         stack.run(&["sandbox", "cp", &format!("{id}:{path}"), &out]).fails(cause);
     }
+    fs::write(stack.path("planted"), "").unwrap();
     stack
-        .run(&["sandbox", "cp", &stack.path("empty"), &format!("{id}:secrets/key")])
+        .run(&["sandbox", "cp", &stack.path("planted"), &format!("{id}:secrets/key")])
         .fails("permission denied");
 }
 

@@ -4,8 +4,10 @@ use std::fs;
 use std::time::{Duration, Instant};
 
 use rustix::process::Signal;
-use sealroom_tests::{Stack, Upstream, eventually, signal};
+use sealroom_tests::{Stack, Upstream, eventually, eventually_within, signal};
 use serde_json::{Value, json};
+
+use crate::scenarios::each_of;
 
 const RESTRICTING: &str = "version = 1
 egress = [{ host = 'api.test' }, { host = 'api.test', paths = ['/admin/*'], action = 'deny' }, { host = 'pay.test', action = 'ask' }]";
@@ -84,16 +86,12 @@ fn a_replacement_that_drops_a_restriction_needs_a_flag() {
 #[test]
 fn scripts_file_calls_and_ports_are_judged() {
     let (stack, id) = crate::working();
-    crate::each_of(
-        &stack,
-        &id,
-        &[
-            new_rules_close_what_is_open,
-            a_script_gets_the_strictest_action,
-            redaction_closes_reading,
-            a_default_holds_for_files_and_ports,
-        ],
-    );
+    each_of(scenarios![
+        new_rules_close_what_is_open(&stack, &id),
+        a_script_gets_the_strictest_action(&stack, &id),
+        redaction_closes_reading(&stack, &id),
+        a_default_holds_for_files_and_ports(&stack, &id),
+    ]);
 }
 
 fn new_rules_close_what_is_open(stack: &Stack, id: &str) {
@@ -237,8 +235,8 @@ fn without_its_verifier_a_guest_closes_its_egress_and_then_stops() {
     stack.dev("up").ok();
     await_sending(&upstream);
     stack.kill("sealroom-verifier");
-    eventually("its VM is gone", || {
-        assert!(start.elapsed() < Duration::from_secs(150), "it outlives its lifetime");
+    let timeout = Duration::from_secs(150).saturating_sub(start.elapsed());
+    eventually_within(timeout, "the VM stops at the end of its lifetime", || {
         stack.processes("qemu-system").is_empty().then_some(())
     });
 }

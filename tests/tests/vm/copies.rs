@@ -6,6 +6,8 @@ use std::process::Command;
 
 use sealroom_tests::{Run, Stack};
 
+use crate::scenarios::each_of;
+
 const LISTING: &str = "find . -mindepth 1 -printf '%p %y %m %n %T@ %l\\n' | sed 's/ d \\([0-9]*\\) [0-9]*/ d \\1/' | LC_ALL=C sort; find . -type f -exec cksum {} + | LC_ALL=C sort";
 
 fn here(folder: &str, script: &str) -> Vec<u8> {
@@ -18,17 +20,13 @@ fn here(folder: &str, script: &str) -> Vec<u8> {
 #[test]
 fn copies_keep_what_cp_keeps() {
     let (stack, id) = crate::working();
-    crate::each_of(
-        &stack,
-        &id,
-        &[
-            a_file_that_is_written_over_stays_itself,
-            a_folder_crosses_whole,
-            a_merge_parts_linked_files_and_enters_read_only_folders,
-            a_link_in_the_way_leads_no_file_outside,
-            a_local_file_stays_itself,
-        ],
-    );
+    each_of(scenarios![
+        a_file_that_is_written_over_stays_itself(&stack, &id),
+        a_folder_crosses_whole(&stack, &id),
+        a_merge_parts_linked_files_and_enters_read_only_folders(&stack, &id),
+        a_link_in_the_way_leads_no_file_outside(&stack, &id),
+        a_local_file_stays_itself(&stack, &id),
+    ]);
 }
 
 fn a_file_that_is_written_over_stays_itself(stack: &Stack, id: &str) {

@@ -7,7 +7,9 @@ use base64::Engine;
 use base64::engine::general_purpose::URL_SAFE_NO_PAD;
 use sealroom_tests::{Outcome, Run, Stack, peers, repository};
 use sealroom_util::Sha256Digest;
-use serde_json::json;
+use serde_json::{Value, json};
+
+use crate::scenarios::each_of;
 
 const OCCASION: [&str; 4] = ["--challenge", "n-1", "--audience", "lab"];
 
@@ -31,7 +33,7 @@ pub(crate) fn anp(stack: &Stack, arguments: &[&str]) -> Outcome {
 fn verify(stack: &Stack, arguments: &[&str]) -> (i32, String) {
     let outcome =
         run_in_out(stack, stack.command(&["credential", "verify", "--json"]).args(arguments));
-    let verdict: serde_json::Value = serde_json::from_slice(&outcome.stdout).unwrap_or_default();
+    let verdict: Value = serde_json::from_slice(&outcome.stdout).unwrap_or_default();
     (outcome.code.unwrap(), verdict["refusal"]["cause"].as_str().unwrap_or_default().to_owned())
 }
 
@@ -51,6 +53,15 @@ fn alter(stack: &Stack, name: &str) -> String {
     format!("altered-{name}")
 }
 
+fn save(stack: &Stack, name: &str, text: String) {
+    fs::write(stack.path(&format!("out/{name}")), text).unwrap();
+}
+
+/// Calls the sandbox's identity API from inside.
+fn ask(stack: &Stack, id: &str, path: &str, body: Value) -> Outcome {
+    stack.sh(id, &format!("curl -sS --fail-with-body --unix-socket $SEALROOM_IDENTITY_SOCKET localhost/v1/{path} -d '{body}'"))
+}
+
 #[test]
 fn what_a_sandbox_is_issued_is_accepted_until_it_is_killed() {
     let stack = Stack::up();
@@ -63,77 +74,95 @@ fn what_a_sandbox_is_issued_is_accepted_until_it_is_killed() {
         assert!(memchr::memmem::find(&fs::read(file).unwrap(), b"PRIVATE").is_none());
     }
 
-    let save =
-        |name: &str, text: String| fs::write(stack.path(&format!("out/{name}")), text).unwrap();
-    let ask = |path: &str, body: serde_json::Value| {
-        stack.sh(&id, &format!("curl -sS --fail-with-body --unix-socket $SEALROOM_IDENTITY_SOCKET localhost/v1/{path} -d '{body}'"))
-    };
     let issuer = stack.web().replace(':', "%3A").replace("https%3A//", "did:web:");
     for (name, did) in
         [("issuer.json", &*issuer), ("holder.json", did("did_key")), ("wba.json", did("did_wba"))]
     {
-        save(name, stack.run(&["did", "resolve", did]).ok());
+        save(&stack, name, stack.run(&["did", "resolve", did]).ok());
     }
-    save("context.json", stack.run(&["credential", "context"]).ok());
+    save(&stack, "context.json", stack.run(&["credential", "context"]).ok());
     for (name, form) in [("presentation.jwt", "jwt"), ("presentation.json", "data_integrity")] {
         save(
+            &stack,
             name,
-            ask("presentation", json!({ "challenge": "n-1", "audience": "lab", "form": form }))
-                .ok(),
+            ask(
+                &stack,
+                &id,
+                "presentation",
+                json!({ "challenge": "n-1", "audience": "lab", "form": form }),
+            )
+            .ok(),
         );
     }
+    each_of(scenarios![
+        the_workload_cannot_have_its_own_bytes_signed(&stack, &id),
+        other_libraries_agree(&stack),
+        the_anp_package_accepts_a_signed_request(&stack, &id),
+        our_own_command_gives_each_verdict(&stack, did("spiffe_id")),
+        a_kill_revokes_them(&stack, &id, did("did_wba")),
+    ]);
+}
+
+fn the_workload_cannot_have_its_own_bytes_signed(stack: &Stack, id: &str) {
     assert_eq!(
-        ask("presentation", json!({ "challenge": "a", "audience": "b", "bytes": "c" })).code,
+        ask(stack, id, "presentation", json!({ "challenge": "a", "audience": "b", "bytes": "c" }))
+            .code,
         Some(22)
     );
-    assert_eq!(ask("sign", json!({})).code, Some(22));
-    other_libraries_agree(&stack);
+    assert_eq!(ask(stack, id, "sign", json!({})).code, Some(22));
+}
 
+fn the_anp_package_accepts_a_signed_request(stack: &Stack, id: &str) {
     let url = "https://lab.test/results?id=7";
     let request =
         json!({ "method": "POST", "url": url, "body_sha256": Sha256Digest::of(b"hello") });
-    let headers = ask("http-signature", request).ok();
-    anp(&stack, &["wba.json", url, "hello", &headers]).ok();
-    anp(&stack, &["did.json", url, "other", &headers]).fails("the signature is refused");
+    let headers = ask(stack, id, "http-signature", request).ok();
+    anp(stack, &["wba.json", url, "hello", &headers]).ok();
+    anp(stack, &["did.json", url, "other", &headers]).fails("the signature is refused");
     save(
+        stack,
         "altered-did.json",
         fs::read_to_string(stack.path("out/did.json")).unwrap().replace("true", "false"),
     );
-    anp(&stack, &["altered-did.json"]).fails("the document is refused");
+    anp(stack, &["altered-did.json"]).fails("the document is refused");
+}
 
+fn our_own_command_gives_each_verdict(stack: &Stack, spiffe_id: &str) {
     let accepted = (0, String::new());
     for name in ["credential.jwt", "credential.cose", "credential.json"] {
-        assert_eq!(verify(&stack, &[name]), accepted);
-        assert_eq!(verify(&stack, &[&alter(&stack, name)]), (3, "signature".into()));
+        assert_eq!(verify(stack, &[name]), accepted);
+        assert_eq!(verify(stack, &[&alter(stack, name)]), (3, "signature".into()));
     }
     for name in ["presentation.jwt", "presentation.json"] {
-        assert_eq!(verify(&stack, &[&[name], &OCCASION[..]].concat()), accepted);
+        assert_eq!(verify(stack, &[&[name], &OCCASION[..]].concat()), accepted);
         assert_eq!(
-            verify(&stack, &[name, "--challenge", "n-1", "--audience", "bank"]),
+            verify(stack, &[name, "--challenge", "n-1", "--audience", "bank"]),
             (1, "audience".into())
         );
-        assert_eq!(verify(&stack, &[name]).0, 2);
+        assert_eq!(verify(stack, &[name]).0, 2);
     }
-    assert_eq!(verify(&stack, &["/dev/zero"]), (2, "size".into()));
+    assert_eq!(verify(stack, &["/dev/zero"]), (2, "size".into()));
     let text = stack.run(&["credential", "verify", &stack.path("out/credential.jwt")]).ok();
     assert!(
-        text.starts_with("Accepted, on simulated evidence") && text.contains(did("spiffe_id")),
+        text.starts_with("Accepted, on simulated evidence") && text.contains(spiffe_id),
         "{text}"
     );
+}
 
-    stack.run(&["sandbox", "identity", &id, "--out", &stack.path("out")]).ok();
-    stack.run(&["sandbox", "kill", &id]).ok();
-    assert_eq!(verify(&stack, &["credential.jwt"]), (1, "revoked".into()));
-    stack.run(&["did", "resolve", did("did_wba")]).fails("404");
-    node(&stack, &["credential", "credential.json", "issuer.json", "context.json"])
-        .fails("revoked");
+fn a_kill_revokes_them(stack: &Stack, id: &str, did_wba: &str) {
+    let accepted = (0, String::new());
+    stack.run(&["sandbox", "identity", id, "--out", &stack.path("out")]).ok();
+    stack.run(&["sandbox", "kill", id]).ok();
+    assert_eq!(verify(stack, &["credential.jwt"]), (1, "revoked".into()));
+    stack.run(&["did", "resolve", did_wba]).fails("404");
+    node(stack, &["credential", "credential.json", "issuer.json", "context.json"]).fails("revoked");
 
     stack.dev("down").ok();
     let trust = stack.path("state/trust.pem");
-    assert_eq!(verify(&stack, &["credential.jwt", "--offline", "--trust", &trust]), accepted);
+    assert_eq!(verify(stack, &["credential.jwt", "--offline", "--trust", &trust]), accepted);
     fs::remove_file(stack.path("out/status.jwt")).unwrap();
-    assert_eq!(verify(&stack, &["credential.jwt", "--offline"]), (4, "status".into()));
-    assert_eq!(verify(&stack, &["credential.jwt", "--skip-status"]), accepted);
+    assert_eq!(verify(stack, &["credential.jwt", "--offline"]), (4, "status".into()));
+    assert_eq!(verify(stack, &["credential.jwt", "--skip-status"]), accepted);
 }
 
 fn other_libraries_agree(stack: &Stack) {

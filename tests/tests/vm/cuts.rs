@@ -8,6 +8,8 @@ use std::process::Command;
 use rustix::process::Signal;
 use sealroom_tests::{Run, Stack, signal};
 
+use crate::scenarios::each_of;
+
 /// Prints how reading what `localhost:PORT` answers to WORD ends.
 const READER: &str = "import socket, sys
 with socket.create_connection(('127.0.0.1', int(sys.argv[1]))) as it:
@@ -59,15 +61,11 @@ fn tunnels_and_forwards_tell_a_cut_from_an_end() {
     let server =
         stack.start(&["sandbox", "exec", id, "--", "python3", "-c", include_str!("echo.py")]);
     server.await_output();
-    crate::each_of(
-        &stack,
-        id,
-        &[
-            a_cut_tunnel_is_a_reset,
-            writers_that_are_hung_up_on_hold_no_place,
-            a_forward_is_its_users_alone_and_resets_when_it_stops,
-        ],
-    );
+    each_of(scenarios![
+        a_cut_tunnel_is_a_reset(&stack, id),
+        writers_that_are_hung_up_on_hold_no_place(&stack, id),
+        a_forward_is_its_users_alone_and_resets_when_it_stops(&stack, id),
+    ]);
 }
 
 fn a_cut_tunnel_is_a_reset(stack: &Stack, id: &str) {

@@ -8,7 +8,7 @@ use sealroom_tests::{Run, processes_under, repository};
 fn the_demo_runs_and_cleans_up() {
     let temporary = tempfile::tempdir().unwrap();
     let mut demo = Command::new(repository("scripts/demo.sh"));
-    let story = Run::start(demo.env("TMPDIR", temporary.path()), b"").finish().ok();
+    let story = Run::start(demo.env("TMPDIR", temporary.path()), b"").slow().finish().ok();
     for words in ["simulated", "passed", "pseudonym", "refused", "expected", "actual"] {
         assert!(story.contains(words), "{words:?} in:\n{story}");
     }

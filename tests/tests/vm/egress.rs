@@ -5,6 +5,7 @@ use std::fs;
 use sealroom_tests::{Stack, Upstream};
 
 use crate::audit;
+use crate::scenarios::each_of;
 
 const KEY: &str = "sk-real-5d1c0a9e77b3f2";
 /// Reads every file, environment and process that the workload can. The key is never whole in it.
@@ -23,14 +24,53 @@ for process in glob.glob("/proc/[0-9]*"):
 print(found, read > 0)
 "#;
 
+/// A sandbox whose secret `key` is brokered for `api`, and the servers that its rules allow.
+struct Setup {
+    stack: Stack,
+    id: String,
+    /// Over HTTPS, through the proxy.
+    api: Upstream,
+    /// Over HTTPS, through a TCP tunnel.
+    tunnelled: Upstream,
+    /// Over plain HTTP.
+    plain: Upstream,
+    surrogate: String,
+}
+
+impl Setup {
+    fn sh(&self, script: &str) -> String {
+        self.stack.sh(&self.id, script).ok()
+    }
+
+    fn api_url(&self) -> String {
+        format!("https://127.0.0.1:{}", self.api.port)
+    }
+
+    fn tunnelled_url(&self) -> String {
+        format!("https://localhost:{}", self.tunnelled.port)
+    }
+
+    fn plain_url(&self) -> String {
+        format!("http://127.0.0.1:{}", self.plain.port)
+    }
+
+    /// A command that has `api` echo the secret.
+    fn echo_command(&self) -> String {
+        format!(
+            r#"curl -sS -H "Authorization: Bearer $(cat /run/secrets/key)" {}/echo"#,
+            self.api_url()
+        )
+    }
+}
+
 #[test]
 fn a_sandbox_reaches_what_its_rules_say_and_never_holds_the_key() {
     let stack = Stack::up();
     let api = Upstream::start(Some("127.0.0.1"));
-    let named = Upstream::start(Some("localhost"));
+    let tunnelled = Upstream::start(Some("localhost"));
     let plain = Upstream::start(None);
-    let [api_at, named_at, plain_at] =
-        [("127.0.0.1", &api), ("localhost", &named), ("127.0.0.1", &plain)]
+    let [api_at, tunnelled_at, plain_at] =
+        [("127.0.0.1", &api), ("localhost", &tunnelled), ("127.0.0.1", &plain)]
             .map(|(host, it)| format!("{host}:{}", it.port));
     let rules = format!(
         "version = 1
@@ -41,7 +81,7 @@ fn a_sandbox_reaches_what_its_rules_say_and_never_holds_the_key() {
         api.port
     );
     fs::write(stack.path("rules.toml"), rules).unwrap();
-    let tunnel = format!("tcp://{named_at}");
+    let tunnel = format!("tcp://{tunnelled_at}");
     let http = format!("http://{plain_at}");
     let created = stack.run(&[
         "workload",
@@ -56,7 +96,7 @@ fn a_sandbox_reaches_what_its_rules_say_and_never_holds_the_key() {
         "--upstream-ca",
         &api.root_file(),
         "--upstream-ca",
-        &named.root_file(),
+        &tunnelled.root_file(),
     ]);
     assert_eq!(created.stderr.matches("the host may read this").count(), 2, "{}", created.stderr);
     let put = |flags: &[&str]| {
@@ -65,48 +105,66 @@ fn a_sandbox_reaches_what_its_rules_say_and_never_holds_the_key() {
             &[&["secret", "put", "key", "--workload", "work"], flags].concat(),
         )
     };
-    put(&["--broker-for", &named_at]).fails("its rule is tcp");
+    put(&["--broker-for", &tunnelled_at]).fails("its rule is tcp");
     put(&["--broker-for", &api_at]).ok();
     put(&[]).ok();
-    let id = &stack.create("work").ok();
-    let sh = |script: &str| stack.sh(id, script).ok();
+    let id = stack.create("work").ok();
+    let surrogate = stack.sh(&id, "cat /run/secrets/key").ok();
+    let setup = &Setup { stack, id, api, tunnelled, plain, surrogate };
+    // A data label cannot be removed, and the log's scenario counts the earlier ones' requests.
+    each_of(scenarios![
+        the_key_goes_only_to_its_destination(setup),
+        the_workload_cannot_find_the_key(setup),
+        other_destinations_are_refused(setup),
+        manifests_narrow_a_command(setup),
+        a_data_label_closes_uncleared_destinations(setup),
+        the_log_commits_to_each_use_and_shows_none(setup),
+    ]);
+}
 
-    let echo = format!(
-        r#"curl -sS -H "Authorization: Bearer $(cat /run/secrets/key)" https://{api_at}/echo"#
-    );
-    assert!(sh(&format!("{echo}?patient=alice | tee echo")).contains("Bearer ******"));
+fn the_key_goes_only_to_its_destination(setup: &Setup) {
+    let Setup { api, tunnelled, plain, surrogate, .. } = setup;
+    let echo = setup.echo_command();
+    assert!(setup.sh(&format!("{echo}?patient=alice | tee echo")).contains("Bearer ******"));
     // With no proxy variables, and only the system's store.
-    assert!(sh(&format!("env -i {echo}")).contains("Bearer ******"));
+    assert!(setup.sh(&format!("env -i {echo}")).contains("Bearer ******"));
     assert!(
         api.take_seen()
             .iter()
             .map(|it| it.headers["authorization"].to_str().unwrap())
             .eq([&format!("Bearer {KEY}"); 2])
     );
-    let surrogate = sh("cat /run/secrets/key");
-    for url in
-        [format!("--noproxy '*' https://{named_at}"), format!("https://{named_at}"), http.clone()]
-    {
-        assert_eq!(sh(&format!("curl -sS -H 'Authorization: {surrogate}' {url}")), "served");
+    let url = setup.tunnelled_url();
+    for url in [format!("--noproxy '*' {url}"), url, setup.plain_url()] {
+        assert_eq!(setup.sh(&format!("curl -sS -H 'Authorization: {surrogate}' {url}")), "served");
     }
     assert!(
-        named
+        tunnelled
             .take_seen()
             .iter()
             .chain(&plain.take_seen())
             .map(|it| it.headers["authorization"].to_str().unwrap())
-            .eq([&surrogate; 3])
+            .eq([surrogate; 3])
     );
+}
+
+fn the_workload_cannot_find_the_key(setup: &Setup) {
+    let Setup { stack, id, surrogate, .. } = setup;
+    let api_url = setup.api_url();
     let python = format!(
-        "import urllib.request as r; print(r.urlopen(r.Request('https://{api_at}/echo', headers={{'Authorization': '{surrogate}'}})).read()[:0]){SEARCH}"
+        "import urllib.request as r; print(r.urlopen(r.Request('{api_url}/echo', headers={{'Authorization': '{surrogate}'}})).read()[:0]){SEARCH}"
     );
     assert_eq!(stack.sandbox("exec", id, &["--", "python3", "-c", &python]).ok(), "b''\n0 True");
+}
 
-    // None of these is dialled: the attester refuses each first.
-    assert!(sh("curl -sS https://example.test/").contains("--allow-egress example.test"));
-    assert!(sh("env -i curl -sS https://192.0.2.1/other").contains("this method and path"));
+fn other_destinations_are_refused(setup: &Setup) {
+    let Setup { stack, id, api, .. } = setup;
+    // None of these is dialled: the guest refuses each first.
+    assert!(setup.sh("curl -sS https://example.test/").contains("--allow-egress example.test"));
+    assert!(setup.sh("env -i curl -sS https://192.0.2.1/other").contains("this method and path"));
     assert!(
-        sh("env -i curl -sS -H 'Host: b.names.test' https://a.names.test/")
+        setup
+            .sh("env -i curl -sS -H 'Host: b.names.test' https://a.names.test/")
             .contains("expected a Host of a.names.test:443")
     );
     assert_eq!(
@@ -118,24 +176,32 @@ fn a_sandbox_reaches_what_its_rules_say_and_never_holds_the_key() {
         stack.start(&["sandbox", "forward", id, &api.port.to_string(), "--local", "0"]);
     let _connection = std::net::TcpStream::connect(forwarding.first_line());
     forwarding.await_text("nothing listens");
+}
 
-    manifests_narrow_a_command(&stack, id, &api_at, &surrogate);
-
+fn a_data_label_closes_uncleared_destinations(setup: &Setup) {
+    let Setup { stack, id, tunnelled, plain, .. } = setup;
+    // Forget what the earlier scenarios sent.
+    tunnelled.take_seen();
+    plain.take_seen();
     stack
         .pipe(
             b"record",
             &["sandbox", "cp", "--data-label", "PHI", "/dev/stdin", &format!("{id}:record")],
         )
         .ok();
-    assert!(sh(&format!("curl -sS {http}")).contains("lacks cleared_for"));
-    assert_ne!(stack.sh(id, &format!("curl -sS https://{named_at}")).code, Some(0));
+    assert!(setup.sh(&format!("curl -sS {}", setup.plain_url())).contains("lacks cleared_for"));
+    assert_ne!(stack.sh(id, &format!("curl -sS {}", setup.tunnelled_url())).code, Some(0));
     assert!(
-        sh(&echo).contains("Bearer ******")
-            && named.take_seen().is_empty()
+        setup.sh(&setup.echo_command()).contains("Bearer ******")
+            && tunnelled.take_seen().is_empty()
             && plain.take_seen().is_empty()
     );
+}
 
-    let records = audit(&stack, "permitted");
+fn the_log_commits_to_each_use_and_shows_none(setup: &Setup) {
+    let stack = &setup.stack;
+    let api_url = setup.api_url();
+    let records = audit(stack, "permitted");
     assert_eq!(records.len(), 5);
     let salt = stack
         .run(&["audit", "salt", &records[0]["index"].to_string()])
@@ -146,22 +212,24 @@ fn a_sandbox_reaches_what_its_rules_say_and_never_holds_the_key() {
         records[0]["commitment"],
         sealroom_rules::Subject::commitment(
             salt.as_bytes(),
-            &format!("GET https://{api_at}/echo?patient=alice")
+            &format!("GET {api_url}/echo?patient=alice")
         )
         .to_string()
     );
     let export = fs::read_to_string(stack.path("audit.jsonl")).unwrap();
     for text in [KEY, "patient=alice"] {
-        crate::assert_hidden(&stack, text);
+        crate::assert_hidden(stack, text);
         assert!(!export.contains(text));
     }
 }
 
-fn manifests_narrow_a_command(stack: &Stack, id: &str, api_at: &str, surrogate: &str) {
+fn manifests_narrow_a_command(setup: &Setup) {
+    let Setup { stack, id, surrogate, .. } = setup;
+    let api_url = setup.api_url();
     let under = |manifest, script: &str| {
         stack.sandbox("exec", id, &["--manifest", manifest, "--", "sh", "-c", script])
     };
-    stack.sh(id, "ln -s /run/secrets in; mkdir out").ok();
+    stack.sh(id, "ln -s /run/secrets in; mkdir out; touch echo").ok();
     under("closed", "true").fails("its manifest's path /workspace/in");
     stack.sh(id, "rm in; mkdir in; echo data >in/file; ln -s /run/secrets/key in/link").ok();
     let server = stack.start(&[
@@ -213,7 +281,7 @@ fn manifests_narrow_a_command(stack: &Stack, id: &str, api_at: &str, surrogate: 
         ""
     );
 
-    let call = format!("curl -sS -H 'Authorization: {surrogate}' https://{api_at}/");
+    let call = format!("curl -sS -H 'Authorization: {surrogate}' {api_url}/");
     assert!(under("closed", &call).ok().contains("does not list the host"));
     assert!(under("online", &call).ok().contains("does not list the secret key"));
     assert_eq!(

@@ -1,15 +1,22 @@
 //! `grpcurl` drives a sandbox through the gateway.
 
 use std::os::unix::fs::PermissionsExt;
+use std::path::Path;
 use std::process::Command;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 use rustix::process::Signal;
-use sealroom_tests::{Outcome, Run, Stack, repository, signal};
+use sealroom_tests::{Outcome, Run, Stack, peers, signal};
 use serde_json::{Value, json};
 
-fn grpcurl(address: &str, headers: &[&str], method: &str, requests: &[Value]) -> Outcome {
-    let mut command = Command::new(repository("target/peers/conda/bin/grpcurl"));
+fn run_grpcurl(
+    program: &Path,
+    address: &str,
+    headers: &[&str],
+    method: &str,
+    requests: &[Value],
+) -> Outcome {
+    let mut command = Command::new(program);
     command.args(["-plaintext", "-d", "@"]).args(headers.iter().flat_map(|header| ["-H", header]));
     let input: String = requests.iter().map(Value::to_string).collect();
     Run::start(command.arg(address).arg(format!("sealroom.v1.{method}")), input.as_bytes()).finish()
@@ -17,6 +24,10 @@ fn grpcurl(address: &str, headers: &[&str], method: &str, requests: &[Value]) ->
 
 #[test]
 fn a_client_with_only_the_protos_drives_a_sandbox() {
+    let Some(program) = peers::conda("grpcurl") else { return };
+    let grpcurl = |address: &str, headers: &[&str], method: &str, requests: &[Value]| {
+        run_grpcurl(&program, address, headers, method, requests)
+    };
     let stack = Stack::up();
     stack.workload("work", "value");
     let socket = stack.path("gateway.sock");
@@ -56,7 +67,7 @@ fn a_client_with_only_the_protos_drives_a_sandbox() {
     grpcurl(&address, &[], "Sandbox/GetUsage", &[]).fails("the header sandbox-id");
     signal(private.pid(), Signal::TERM);
     private.finish().ok();
-    assert!(!std::path::Path::new(&socket).exists());
+    assert!(!Path::new(&socket).exists());
 
     stack
         .run(&["gateway", "--listen", "0.0.0.0:0", "--token-file", &token_file])

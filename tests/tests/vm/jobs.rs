@@ -7,6 +7,8 @@ use rustix::process::Signal;
 use sealroom_tests::{Run, Stack, built, eventually, signal, soak};
 use serde_json::{Value, json};
 
+use crate::scenarios::each_of;
+
 fn example() -> (Stack, String) {
     let stack = Stack::up();
     let image = built("images/example-job").into_os_string().into_string().unwrap();
@@ -169,18 +171,14 @@ fn archived(stack: &Stack, name: &str) -> String {
 #[test]
 fn no_job_loses_an_output_or_passes_for_another() {
     let stack = scripted();
-    crate::each_of(
-        &stack,
-        "",
-        &[
-            a_link_is_kept_and_a_receipt_needs_the_lock_and_status_0,
-            too_many_outputs_are_kept,
-            a_request_id_holds_for_its_own_inputs,
-        ],
-    );
+    each_of(scenarios![
+        a_link_is_kept_and_a_receipt_needs_the_lock_and_status_0(&stack),
+        too_many_outputs_are_kept(&stack),
+        a_request_id_holds_for_its_own_inputs(&stack),
+    ]);
 }
 
-fn a_link_is_kept_and_a_receipt_needs_the_lock_and_status_0(stack: &Stack, _: &str) {
+fn a_link_is_kept_and_a_receipt_needs_the_lock_and_status_0(stack: &Stack) {
     let outcome =
         start_script(stack, "link", "echo 1 >out/result; ln -s result out/latest; kill -9 $$", &[])
             .finish();
@@ -209,12 +207,12 @@ fn a_link_is_kept_and_a_receipt_needs_the_lock_and_status_0(stack: &Stack, _: &s
     );
 }
 
-fn too_many_outputs_are_kept(stack: &Stack, _: &str) {
+fn too_many_outputs_are_kept(stack: &Stack) {
     start_script(stack, "many", "cd out; seq 10001 | xargs touch", &[]).finish().ok();
     assert_eq!(archived(stack, "many").lines().count(), 10_001);
 }
 
-fn a_request_id_holds_for_its_own_inputs(stack: &Stack, _: &str) {
+fn a_request_id_holds_for_its_own_inputs(stack: &Stack) {
     let flags = ["--request-id", "once"];
     let script = "echo begun; sleep 20; echo first >out/result";
     let first = start_script(stack, "first", script, &flags);

@@ -6,8 +6,10 @@ use sealroom_tests::{Run, repository};
 
 fn nested(cgroups: &str, script: &str, expected: &[&str]) {
     let mut machine = Command::new(repository("tests/nested/run.sh"));
-    let console =
-        Run::start(machine.args([cgroups, &format!("tests/nested/{script}")]), b"").finish().ok();
+    let console = Run::start(machine.args([cgroups, &format!("tests/nested/{script}")]), b"")
+        .slow()
+        .finish()
+        .ok();
     for words in expected.iter().chain(&["the script ended with 0"]) {
         assert!(console.contains(words), "{words:?} in:\n{console}");
     }

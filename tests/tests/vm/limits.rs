@@ -2,11 +2,22 @@
 
 use sealroom_tests::{Stack, eventually};
 
+use crate::scenarios::each_of;
+
 #[test]
 fn a_bomb_a_hog_and_a_full_disk_end_only_their_command() {
     let (stack, id) = &crate::working();
     let bystander = stack.sandbox("exec", id, &["--background", "--", "sleep", "9999"]).ok();
 
+    each_of(scenarios![
+        a_memory_hog_is_killed(stack, id),
+        a_fork_bomb_is_killed(stack, id),
+        a_write_to_a_full_folder_fails(stack, id),
+        only_the_bystander_is_left(stack, id, &bystander),
+    ]);
+}
+
+fn a_memory_hog_is_killed(stack: &Stack, id: &str) {
     let hog = stack.sandbox(
         "exec",
         id,
@@ -14,11 +25,16 @@ fn a_bomb_a_hog_and_a_full_disk_end_only_their_command() {
     );
     assert_eq!(hog.code, Some(137));
     hog.fails("ran out of memory");
+}
+
+fn a_fork_bomb_is_killed(stack: &Stack, id: &str) {
     let bomb = "import os\nwhile True:\n  try: os.fork()\n  except OSError: pass";
     assert_eq!(stack.sandbox("exec", id, &["--", "python3", "-c", bomb]).code, Some(137));
     let sleepers = stack.sh(id, "b() { while :; do sleep 9999 & done; }; b");
     assert!(sleepers.stderr.contains("too many processes"), "{}", sleepers.stderr);
+}
 
+fn a_write_to_a_full_folder_fails(stack: &Stack, id: &str) {
     for folder in ["/workspace", "/tmp", "/dev/shm"] {
         stack.sh(id, &format!("cat /dev/zero >{folder}/fill")).fails("No space left");
     }
@@ -28,6 +44,9 @@ fn a_bomb_a_hog_and_a_full_disk_end_only_their_command() {
     let usage = stack.sandbox("usage", id, &["--json"]).json();
     assert_eq!(usage["workspace_bytes"], usage["workspace_limit_bytes"]);
     assert_eq!(stack.sh(id, "rm fill; echo alive").ok(), "alive");
+}
+
+fn only_the_bystander_is_left(stack: &Stack, id: &str, bystander: &str) {
     eventually("only the bystander is left", || {
         (stack.sandbox("usage", id, &["--json"]).json()["processes"] == 1).then_some(())
     });
@@ -35,7 +54,7 @@ fn a_bomb_a_hog_and_a_full_disk_end_only_their_command() {
 }
 
 #[test]
-fn a_sandbox_is_found_by_label_and_request_and_ends_with_its_lifetime() {
+fn a_sandbox_is_found_by_label_and_request_and_can_be_extended() {
     let stack = Stack::up();
     stack.workload("work", "value");
     let create = [
@@ -74,7 +93,12 @@ fn a_sandbox_is_found_by_label_and_request_and_ends_with_its_lifetime() {
     stack.sandbox("extend", &id, &["--lifetime", "7200"]).ok();
     assert!(end() > first);
     stack.sandbox("kill", &id, &[]).ok();
+}
 
+#[test]
+fn a_sandbox_ends_with_its_lifetime() {
+    let stack = Stack::up();
+    stack.workload("work", "value");
     let brief = stack.run(&["sandbox", "create", "--workload", "work", "--lifetime", "15"]).ok();
     eventually("it stops itself", || stack.processes("qemu-system").is_empty().then_some(()));
     assert_eq!(stack.sandbox("show", &brief, &["--json"]).json()["state"], "expired");

@@ -5,6 +5,8 @@ use std::os::unix::fs::FileExt;
 
 use sealroom_tests::{Stack, eventually, repository, soak};
 
+use crate::scenarios::each_of;
+
 const MARKER: &str = "marker-52be0c7d91a3f6e4";
 
 /// With the locked workload `shut` and the open one `open`, which has the secret `key`.
@@ -50,10 +52,11 @@ fn await_log(stack: &Stack, id: &str, text: &str) {
 #[test]
 fn a_lock_leaves_two_folders_and_a_job_on_a_disk_shows_the_host_nothing() {
     let stack = scripted();
-    nothing_but_two_folders_is_open(&stack);
-    a_job_outgrows_its_memory(&stack);
-    a_job_that_ignores_a_changed_disk_gets_no_receipt(&stack);
-    a_job_does_not_fail_on_the_word_of_its_host(&stack);
+    each_of(scenarios![
+        nothing_but_two_folders_is_open(&stack),
+        a_job_outgrows_its_memory(&stack),
+        a_job_that_ignores_a_changed_disk_gets_no_receipt(&stack),
+    ]);
 }
 
 fn nothing_but_two_folders_is_open(stack: &Stack) {
@@ -185,7 +188,9 @@ fn a_job_that_ignores_a_changed_disk_gets_no_receipt(stack: &Stack) {
     assert_eq!(stack.run(&["job", "status", id, "--json"]).json()["state"], "failed");
 }
 
-fn a_job_does_not_fail_on_the_word_of_its_host(stack: &Stack) {
+#[test]
+fn a_job_does_not_fail_on_the_word_of_its_host() {
+    let stack = &scripted();
     let input = stack.path("in");
     let out = stack.path("none");
     fs::write(stack.path("in/run.sh"), "echo asleep; sleep 1000").unwrap();

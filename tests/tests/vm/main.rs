@@ -1,6 +1,9 @@
 //! Tests on real VMs, with simulated evidence.
 #![allow(clippy::unwrap_used, reason = "a failure here is a failed test")]
 
+#[macro_use]
+mod scenarios;
+
 mod approvals;
 mod boots;
 mod bring_up;
@@ -95,12 +98,4 @@ fn scratch_disk(stack: &Stack) -> std::path::PathBuf {
 /// All that hostd keeps of workspaces and results.
 fn stored(stack: &Stack) -> Vec<std::path::PathBuf> {
     sealroom_tests::files_under(&stack.state().join("hostd/workspaces"))
-}
-
-/// Runs steps that share a sandbox, the later ones too if one fails.
-fn each_of(stack: &Stack, id: &str, steps: &[fn(&Stack, &str)]) {
-    let fails = |step: &fn(&Stack, &str)| std::panic::catch_unwind(|| step(stack, id)).is_err();
-    let failed =
-        Vec::from_iter(steps.iter().enumerate().filter(|(_, it)| fails(it)).map(|(at, _)| at));
-    assert_eq!(failed, [0; 0], "these steps failed");
 }

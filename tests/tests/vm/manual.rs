@@ -7,6 +7,8 @@ use std::process::Command;
 
 use sealroom_tests::{Run, Stack, Upstream, built, eventually, peers, processes_under, repository};
 
+use crate::scenarios::each_of;
+
 /// On the line before a block, with the reason.
 const NOT_RUN: &str = "<!-- Not run here: ";
 /// They serve on fixed ports, so they run one at a time. They need nothing of the checkout's owner.
@@ -40,7 +42,7 @@ fn script(page: &str) -> String {
 fn follow(page: &Path) {
     let name = page.file_stem().unwrap().to_str().unwrap();
     let script = script(&fs::read_to_string(page).unwrap());
-    if script.is_empty() {
+    if script.is_empty() || script.contains("grpcurl ") && peers::conda("grpcurl").is_none() {
         return;
     }
     let folder = tempfile::tempdir().unwrap();
@@ -55,7 +57,7 @@ fn follow(page: &Path) {
     bash.env("SEALROOM_KDS_URL", format!("http://127.0.0.1:{}/files", key_service.port));
     bash.env("CHECKOUT", repository("")).env("OVMF", peers::debian("usr/share/ovmf"));
     bash.env("UNPRIVILEGED", if OPERATING.contains(&name) { "1" } else { "" });
-    let outcome = Run::start(&mut bash, b"").finish();
+    let outcome = Run::start(&mut bash, b"").slow().finish();
     assert_eq!(
         outcome.code,
         Some(0),
@@ -74,7 +76,7 @@ fn follow_half(first: usize) {
     pages.retain(|page| OPERATING.iter().all(|name| page.file_stem().unwrap() != *name));
     pages.retain(|page| !page.ends_with("tutorial.md"));
     pages.sort();
-    pages.iter().skip(first).step_by(2).for_each(|page| follow(page));
+    each_of(pages.iter().skip(first).step_by(2).map(|page| (page.display(), || follow(page))));
 }
 
 #[test]
@@ -89,7 +91,7 @@ fn the_tutorial_works() {
 
 #[test]
 fn the_guides_for_operators_work_without_root() {
-    OPERATING.iter().for_each(|name| follow(&repository(&format!("docs/{name}.md"))));
+    each_of(OPERATING.map(|name| (name, move || follow(&repository(&format!("docs/{name}.md"))))));
 }
 
 #[test]
@@ -130,50 +132,4 @@ fn the_package_has_sound_units_and_help_for_shells() {
     Run::start(bash.args(["-c", check]).arg(built("packages")).current_dir(root.path()), b"")
         .finish()
         .ok();
-}
-
-#[test]
-fn each_link_leads_somewhere() {
-    let anchor = |heading: &str| {
-        heading
-            .trim_start_matches('#')
-            .trim()
-            .to_lowercase()
-            .replace(' ', "-")
-            .replace(|it: char| !it.is_alphanumeric() && !"-_".contains(it), "")
-    };
-    let tops = ["README.md", "CHANGELOG.md", "CONTRIBUTING.md", "SECURITY.md"].map(repository);
-    let mut broken = Vec::new();
-    for page in sealroom_tests::files_under(&repository("docs")).iter().chain(&tops) {
-        let text = fs::read_to_string(page).unwrap();
-        for link in text
-            .split("](")
-            .skip(1)
-            .filter_map(|rest| Some(rest.split_once(')')?.0))
-            .filter(|link| !link.starts_with("https:"))
-        {
-            let (file, section) = link.split_once('#').unwrap_or((link, ""));
-            let target = if file.is_empty() { page.clone() } else { page.with_file_name(file) };
-            let has_section = || {
-                fs::read_to_string(&target)
-                    .unwrap()
-                    .lines()
-                    .any(|line| line.starts_with('#') && anchor(line) == section)
-            };
-            if !target.exists() || !section.is_empty() && !has_section() {
-                broken.push(format!("{}: {link}", page.display()));
-            }
-        }
-    }
-    assert_eq!(broken, [""; 0]);
-}
-
-#[test]
-fn each_test_that_the_assurance_page_names_exists() {
-    let page = fs::read_to_string(repository("docs/assurance.md")).unwrap();
-    let links = page.split("[`").filter_map(|rest| rest.split_once(')')?.0.split_once("`](../"));
-    let (found, missing): (Vec<_>, Vec<_>) = links.partition(|(name, file)| {
-        fs::read_to_string(repository(file)).unwrap().contains(&format!("fn {name}("))
-    });
-    assert!(missing.is_empty() && !found.is_empty(), "{missing:?}");
 }

@@ -56,10 +56,8 @@ fn a_frozen_or_dead_vm_is_an_error() {
 }
 
 #[test]
-fn a_frozen_or_dead_daemon_is_an_error_and_a_restart_keeps_the_secrets() {
-    let stack = Stack::up();
-    stack.workload("work", "value");
-    let id = stack.create("work").ok();
+fn a_frozen_daemon_is_an_error() {
+    let (stack, id) = crate::working();
     let verifier = stack.only("sealroom-verifier");
     let hostd = stack.only("sealroom-hostd");
 
@@ -68,7 +66,12 @@ fn a_frozen_or_dead_daemon_is_an_error_and_a_restart_keeps_the_secrets() {
         stack.sh(&id, "true").fails(&format!("cannot reach {name}"));
         signal(daemon, Signal::CONT);
     }
+    stack.sh(&id, "true").ok();
+}
 
+#[test]
+fn a_dead_daemon_is_an_error_and_a_restart_keeps_the_sandbox() {
+    let (stack, id) = crate::working();
     let running = long_command(&stack, &id);
     stack.sh(&id, "echo kept >file").ok();
     stack.kill("sealroom-hostd");
@@ -84,8 +87,11 @@ fn a_frozen_or_dead_daemon_is_an_error_and_a_restart_keeps_the_secrets() {
     assert_eq!(runtime.block_on(sandbox.stat("file")).unwrap().size, 5);
     stack.dev("up").ok();
     assert_eq!(stack.sh(&id, "cat file").ok(), "kept");
+}
 
-    // hostd dies during a boot, and then the keeper of a VM does.
+#[test]
+fn no_vm_is_left_when_hostd_dies_during_a_boot_and_then_a_supervisor_dies() {
+    let (stack, id) = crate::working();
     let keeper = stack.only("sealroom-keeper");
     let booting = stack.start(&["sandbox", "create", "--workload", "work"]);
     eventually("a second VM boots", || (stack.processes("qemu-system").len() == 2).then_some(()));

@@ -67,7 +67,8 @@ fn pause_and_kill(stack: &Stack, id: &str, step: Step, victim: &str) -> bool {
 
 #[test]
 fn no_crash_loses_a_committed_version() {
-    let stack = Stack::up();
+    // A kill can leave the guest waiting for its storage deadline of 120 s.
+    let stack = Stack::up().slow();
     stack.workload("work", "value");
     // Whether the client then repeats the pause, or gives the sandbox up.
     let victims = [(HOSTD, true), (HOSTD, false), (VERIFIER, true), (VERIFIER, false), (VM, false)];

@@ -15,7 +15,8 @@ fn pytest(files: &[&str]) {
     pytest
         .env("SEALROOM_CONFIG", stack.state().join("client.toml"))
         .env("PYTHONDONTWRITEBYTECODE", "1");
-    let outcome = Run::start(pytest.arg("--basetemp").arg(stack.path("pytest")), b"").finish();
+    let outcome =
+        Run::start(pytest.arg("--basetemp").arg(stack.path("pytest")), b"").slow().finish();
     assert_eq!(
         outcome.code,
         Some(0),

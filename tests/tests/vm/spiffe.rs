@@ -7,6 +7,7 @@ use sealroom_sdk::Client;
 use sealroom_tests::{Outcome, Run, Stack, eventually, peers, repository};
 
 use crate::audit;
+use crate::scenarios::each_of;
 
 /// A sandbox that holds `spiffe-client`.
 struct Sandbox<'a> {
@@ -102,8 +103,8 @@ fn stock_clients_follow_renewals_and_new_issuing_keys_until_the_policy_tightens(
     stack.run(&["sandbox", "identity", id]).fails("has no identity");
 }
 
-#[tokio::test]
-async fn svids_work_across_federated_domains_and_open_nothing_of_ours() {
+#[test]
+fn svids_work_across_federated_domains_and_open_nothing_of_ours() {
     let ours = Stack::named("hospital.test");
     let theirs = Stack::named("lab.test");
     let url = theirs.web() + "/spiffe/bundle";
@@ -115,6 +116,16 @@ async fn svids_work_across_federated_domains_and_open_nothing_of_ours() {
     let hospital = Sandbox::new(&ours, &["--federate-with", "lab.test"]);
     let lab = Sandbox::new(&theirs, &["--federate-with", "hospital.test"]);
 
+    each_of(scenarios![
+        x509_svids_authenticate_both_sides(&hospital, &lab),
+        jwt_svids_hold_for_their_audience_and_issuer(&hospital, &lab),
+        the_workload_api_needs_its_metadata(&hospital),
+        an_svid_opens_nothing(&hospital),
+    ]);
+}
+
+#[tokio::main(flavor = "current_thread")]
+async fn x509_svids_authenticate_both_sides(hospital: &Sandbox<'_>, lab: &Sandbox<'_>) {
     let meet = async |expected_caller| {
         let (near, far) = tokio::io::duplex(1 << 16);
         tokio::join!(
@@ -125,10 +136,14 @@ async fn svids_work_across_federated_domains_and_open_nothing_of_ours() {
     assert_eq!(meet(&hospital.spiffe_id).await, ("heard accept".into(), "heard connect".into()));
     let (caller, callee) = meet(&lab.spiffe_id).await;
     assert!(!caller.contains("heard") && !callee.contains("heard"), "{caller} {callee}");
+}
 
+fn jwt_svids_hold_for_their_audience_and_issuer(hospital: &Sandbox<'_>, lab: &Sandbox<'_>) {
+    let ours = hospital.stack;
+    let theirs = lab.stack;
     let token = hospital.client(&["token", "db"]).ok();
     assert_eq!(hospital.client(&["token", "db"]).ok(), token);
-    assert_eq!(audit(&ours, "token_issued").len(), 1);
+    assert_eq!(audit(ours, "token_issued").len(), 1);
     hospital.client(&["token", "bank"]).fails("only those that workload work lists");
     assert_eq!(lab.client(&["validate", "db", &token]).ok(), hospital.spiffe_id);
     lab.client(&["validate", "bank", &token]).fails("audience: expected");
@@ -138,18 +153,19 @@ async fn svids_work_across_federated_domains_and_open_nothing_of_ours() {
         crate::credentials::node(stack, &["svid", &ours.path("token"), &stack.web(), audience]).code
     };
     assert_eq!(
-        [by_discovery(&ours, "db"), by_discovery(&ours, "bank"), by_discovery(&theirs, "db")],
+        [by_discovery(ours, "db"), by_discovery(ours, "bank"), by_discovery(theirs, "db")],
         [Some(0), Some(1), Some(1)]
     );
-
-    let bare = "curl -si --http2-prior-knowledge --unix-socket ${SPIFFE_ENDPOINT_SOCKET#unix://} \
-        -H content-type:application/grpc --data-binary @- localhost/SpiffeWorkloadAPI/FetchX509SVID";
-    let answer = ours.sh(&hospital.id, &format!("head -c5 /dev/zero | {bare}")).ok();
-    assert!(answer.contains("grpc-status: 3"), "without the metadata: {answer}");
-
-    an_svid_opens_nothing(&hospital).await;
 }
 
+fn the_workload_api_needs_its_metadata(sandbox: &Sandbox<'_>) {
+    let bare = "curl -si --http2-prior-knowledge --unix-socket ${SPIFFE_ENDPOINT_SOCKET#unix://} \
+        -H content-type:application/grpc --data-binary @- localhost/SpiffeWorkloadAPI/FetchX509SVID";
+    let answer = sandbox.stack.sh(&sandbox.id, &format!("head -c5 /dev/zero | {bare}")).ok();
+    assert!(answer.contains("grpc-status: 3"), "without the metadata: {answer}");
+}
+
+#[tokio::main(flavor = "current_thread")]
 async fn an_svid_opens_nothing(sandbox: &Sandbox<'_>) {
     let [key, svid]: [Vec<u8>; 2] =
         serde_json::from_value(sandbox.client(&["key"]).json()).unwrap();

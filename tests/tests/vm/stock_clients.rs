@@ -5,6 +5,8 @@ use std::process::Command;
 
 use sealroom_tests::{Postgres, Run, Stack, Upstream, built, repository, soak};
 
+use crate::scenarios::each_of;
+
 const MAKE_FILES: &str = r#"set -e
 git init -q work && cd work && echo committed >file && git add . && git -c user.name=test -c user.email=test@example.test commit -qm first
 git clone -q --bare . ../repo.git && git -C ../repo.git update-server-info && cd ..
@@ -148,7 +150,10 @@ fn stock_clients_work_unmodified() {
         ),
         (format!("{JAVA} {url}"), "served"),
     ];
-    for (script, expected) in clients.into_iter().take(soak(1, usize::MAX)) {
-        assert_eq!(stack.sh(id, &script).ok(), expected, "{script}");
-    }
+    let clients = clients.iter().take(soak(1, usize::MAX));
+    each_of(
+        clients.map(|(script, expected)| {
+            (script, || assert_eq!(stack.sh(id, script).ok(), *expected))
+        }),
+    );
 }

@@ -60,7 +60,7 @@ fn three_rounds_keep_every_byte_mode_and_link_and_no_older_copy_opens() {
     crate::assert_hidden(&stack, MARKER);
     let id = &open(&stack, &["--disk", "16M"]).ok();
     assert_eq!(Some(stack.sh(id, LISTING).ok()), listing);
-    a_replayed_block_is_an_error(&stack, id);
+    stack.sandbox("kill", id, &[]).ok();
 
     fs::remove_dir_all(&shelves).unwrap();
     copy(&older, &shelves);
@@ -70,7 +70,11 @@ fn three_rounds_keep_every_byte_mode_and_link_and_no_older_copy_opens() {
     assert!(crate::stored(&stack).is_empty());
 }
 
-fn a_replayed_block_is_an_error(stack: &Stack, id: &str) {
+#[test]
+fn a_replayed_block_is_an_error() {
+    let stack = &Stack::up();
+    stack.workload("work", "value");
+    let id = &open(stack, &["--disk", "16M"]).ok();
     let write = |text| {
         stack.sh(id, &format!("yes {text} | head -c 65536 | dd of=block conv=notrunc; sync")).ok()
     };
@@ -98,7 +102,7 @@ fn a_replayed_block_is_an_error(stack: &Stack, id: &str) {
 
 #[test]
 fn hosts_that_share_a_bucket_share_its_workspaces() {
-    let s3 = S3::start();
+    let Some(s3) = S3::start() else { return };
     let stack = Stack::up();
     stack.workload("work", "value");
     fs::write(stack.path("state/hostd/s3.toml"), S3::CREDENTIALS).unwrap();

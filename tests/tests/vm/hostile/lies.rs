@@ -36,7 +36,8 @@ async fn no_lie_of_the_host_is_believed() {
     let options = LaunchOptions::default();
     let (waiting, foreign) =
         tokio::try_join!(owner.launch(&work, &options), host.launch(&work, &options)).unwrap();
-    let (busy, made_up): (SandboxId, _) = (busy.parse().unwrap(), SandboxId::from_bytes([7; 16]));
+    let busy: SandboxId = busy.parse().unwrap();
+    let made_up = SandboxId::from_bytes([7; 16]);
 
     let stopped = LaunchResponse {
         sandbox_id: busy.to_string(),

@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 use rustix::process::Signal;
 use sealroom_sdk::{JobInputs, JobState, LaunchOptions, Sandbox};
 use sealroom_tests::hostile::{Conduct, Harm, Route, Sender, Tamper};
-use sealroom_tests::{PATIENCE, Run, Stack, built, eventually};
+use sealroom_tests::{Run, Stack, built, default_timeout, eventually};
 use tokio::net::UnixListener;
 use tokio::sync::Notify;
 
@@ -44,7 +44,7 @@ async fn a_stalled_pause_and_a_stalled_upload_end_with_their_sandboxes() {
         let (_unanswered, ()) = tokio::join!(storage.accept(), has_begun.notified());
         let pretending = client_of(Conduct::default(), &stack).await;
         tokio::try_join!(pretending.kill(id), pretending.kill(job.id())).unwrap();
-        tokio::time::sleep(PATIENCE).await;
+        tokio::time::sleep(default_timeout()).await;
     };
     let upload = owner.start_job(&job, &inputs, |_| has_begun.notify_one());
     let (paused, started) = tokio::select! {
@@ -116,7 +116,8 @@ async fn await_problem(job: &Sandbox, cause: &str) {
         if matches!(&state, JobState::Running { problem: Some(it), .. } if it.contains(cause)) {
             return;
         }
-        let may_yet = matches!(state, JobState::Running { .. }) && start.elapsed() < PATIENCE;
+        let may_yet =
+            matches!(state, JobState::Running { .. }) && start.elapsed() < default_timeout();
         assert!(may_yet, "expected {cause:?}, found {state:?}");
         tokio::time::sleep(Duration::from_millis(200)).await;
     }

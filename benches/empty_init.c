@@ -1,4 +1,4 @@
-// The init of a bare boot. It says that it runs, and only then serves the raw channel: it reads
+// The init of a bare boot. It prints that it runs, and only then serves the raw channel: it reads
 // BYTES from its port and writes as many back.
 #include <fcntl.h>
 #include <glob.h>

@@ -1,4 +1,4 @@
-//! Issuing one sandbox's whole set, against the bare signatures in it.
+//! Issuing one sandbox's SVIDs and credentials, against the bare signatures in it.
 #![allow(clippy::unwrap_used, reason = "a failure here is a failed benchmark")]
 
 mod support;

@@ -1,4 +1,4 @@
-//! What an image costs to launch, and to build: again with nothing changed, and with ten times the root.
+//! What an image costs to launch, to rebuild unchanged, and to build with a root ten times as large.
 #![allow(clippy::unwrap_used, reason = "a failure here is a failed benchmark")]
 
 mod support;

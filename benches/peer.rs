@@ -121,7 +121,7 @@ fn resident_kib() -> f64 {
     line.trim_end_matches("kB").trim().parse().unwrap()
 }
 
-/// Ours and rustls take turns, so that a busy moment harms both alike.
+/// The two implementations alternate, so that a busy moment slows both alike.
 #[tokio::main(flavor = "current_thread")]
 async fn main() {
     let domain = Domain::new(true);

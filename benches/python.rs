@@ -1,4 +1,4 @@
-//! One command through the Python SDK, beside the same through the Rust client.
+//! One command through the Python SDK, compared with the same through the Rust client.
 #![allow(clippy::unwrap_used, reason = "a failure here is a failed benchmark")]
 
 mod support;
@@ -23,7 +23,7 @@ async fn main() {
     let mut python = std::process::Command::new(built("python/bin").join("python"));
     python.arg(repository("benches/time_commands.py")).arg(&id).env("SEALROOM_CONFIG", config);
     let mut python = python.stdin(Stdio::piped()).stdout(Stdio::piped()).spawn().unwrap();
-    let mut turns = python.stdin.take().unwrap();
+    let mut requests = python.stdin.take().unwrap();
     let mut times = BufReader::new(python.stdout.take().unwrap()).lines();
     let command = Command::shell("echo hello").timeout(Duration::from_secs(60));
     let mut samples = [const { Vec::new() }; 3];
@@ -32,12 +32,12 @@ async fn main() {
         let mut output = Vec::new();
         sandbox.exec(&command, tokio::io::empty(), &mut output, tokio::io::sink()).await.unwrap();
         samples[0].push(start.elapsed().as_secs_f64());
-        writeln!(turns).unwrap();
+        writeln!(requests).unwrap();
         samples[1..]
             .iter_mut()
             .for_each(|form| form.push(times.next().unwrap().unwrap().parse().unwrap()));
     }
-    drop(turns);
+    drop(requests);
     assert!(python.wait().unwrap().success());
     let [rust, blocking, on_loop] = samples.map(median);
     println!(

@@ -1,4 +1,4 @@
-//! Starting sandboxes and moving files, beside a bare boot, the raw channel and the guest's cipher.
+//! Starting sandboxes and moving files, compared with a bare boot, the raw channel and the guest's cipher.
 #![allow(clippy::unwrap_used, reason = "a failure here is a failed benchmark")]
 
 mod support;
@@ -111,7 +111,7 @@ fn warm_run() -> f64 {
         succeed(&mut stack.command(&["run", "--workload", "work", "--", "true"]));
         let seconds = start.elapsed().as_secs_f64();
         stack.await_vms("warm", 1);
-        // The guest rehearses meanwhile.
+        // Give the new guest time to warm up.
         std::thread::sleep(Duration::from_secs(2));
         seconds
     };
@@ -162,7 +162,7 @@ async fn transfers(stack: &Stack, channel: [f64; 2]) {
     }
 }
 
-/// The daemon's peak, after those transfers, and what each further sandbox adds to it and its keepers.
+/// The daemon's peak, after those transfers, and what each further sandbox adds to the daemon and its VM supervisors.
 fn host_memory(stack: &Stack) {
     const MORE: usize = 8;
     let total = || {

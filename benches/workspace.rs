@@ -1,4 +1,4 @@
-//! Sealing a workspace, beside the guest's cipher.
+//! Sealing a workspace, compared with the guest's cipher.
 #![allow(clippy::unwrap_used, reason = "a failure here is a failed benchmark")]
 
 mod support;

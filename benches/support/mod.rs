@@ -1,4 +1,4 @@
-//! Timing with criterion, and holding ratios against their targets.
+//! Timing with criterion, and comparing ratios with their targets.
 #![allow(dead_code, reason = "each benchmark uses a part")]
 
 pub(crate) mod cipher;
@@ -56,7 +56,7 @@ pub(crate) fn at_least(what: &str, measured: f64, target: f64) {
     report(what, measured, "at least", target, measured >= target);
 }
 
-/// Also puts it in `target/bench.json`, in place of an earlier figure of its name.
+/// Prints a result, and saves it in `target/bench.json` in place of any earlier one of that name.
 fn report(what: &str, measured: f64, bound: &str, target: f64, met: bool) {
     println!(
         "{what}: {measured:.3}, target {bound} {target}: {}",
@@ -98,7 +98,7 @@ pub(crate) fn status_kib(pid: u32, name: &str) -> f64 {
     size_in(pid, "status", name)
 }
 
-/// Its resident memory, with each shared page divided among those that share it.
+/// A process's resident memory, with each shared page divided among the processes that share it.
 pub(crate) fn proportional_kib(pid: u32) -> f64 {
     size_in(pid, "smaps_rollup", "Pss")
 }

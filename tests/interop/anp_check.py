@@ -1,4 +1,4 @@
-"""Has the anp package judge a DID document and, if given, the signature of one request."""
+"""Has the anp package verify a DID document and, if given, the signature of one request."""
 
 import json
 import sys

@@ -1,4 +1,4 @@
-// Has jose or Digital Bazaar's libraries judge one file.
+// Has jose or Digital Bazaar's libraries verify one file.
 //   check.mjs svid FILE ISSUER AUDIENCE             finds its keys by OIDC discovery
 //   check.mjs jwt|credential FILE DOCUMENT...       DID documents and our context
 //   check.mjs presentation FILE DOCUMENT...         for the challenge n-1 and the audience lab

@@ -1,4 +1,4 @@
-# Boots the same pages on our VMM and on QEMU's microvm, both on KVM, in turns.
+# Boots the same pages on our VMM and on QEMU's microvm, both on KVM, alternately.
 cat >qemu <<'END'
 #!/bin/sh
 for word; do

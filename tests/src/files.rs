@@ -1,4 +1,4 @@
-//! Searching folders in which daemons are at work: a temporary file, or a VM's folder, can go at any time.
+//! Searching folders that running daemons use: a temporary file, or a VM's folder, can go at any time.
 
 use std::fs::{self, ReadDir};
 use std::io::{self, ErrorKind};
@@ -25,7 +25,7 @@ fn files_among(entries: ReadDir) -> Vec<PathBuf> {
     files
 }
 
-/// Whether a file that [`files_under`] found holds `text`. One that has gone since holds nothing.
+/// Whether a file that [`files_under`] found contains `text`. False if it has since been removed.
 pub fn holds(file: &Path, text: &str) -> bool {
     unless_gone(fs::read(file))
         .is_some_and(|bytes| memchr::memmem::find(&bytes, text.as_bytes()).is_some())

@@ -21,9 +21,9 @@ pub(crate) static CHIP: LazyLock<FakeAmd> = LazyLock::new(|| {
 });
 pub(crate) const MEASUREMENT: [u8; 48] = [1; 48];
 
-/// One of the workload `job`.
+/// A guest of the workload `job`.
 pub struct Guest {
-    /// What its reports say.
+    /// The fields of its attestation reports.
     pub launch: sealroom_fake_amd::Guest,
     key: PrivateKey,
     holder: Holder,
@@ -67,7 +67,7 @@ impl Guest {
             .map(|_| link)
     }
 
-    /// Once it is claimed: takes an identity, and then a JWT SVID.
+    /// Requests an identity, and then a JWT SVID. The guest must have been claimed.
     pub async fn take_token(&self, address: &str, audience: &str) -> Result<(), Status> {
         let mut link = AttestationClient::new(self.connect(address).await?);
         let enrolled = link.enrol(v1::EnrolRequest { revision: sealroom_proto::GUEST_REVISION });

@@ -66,8 +66,9 @@ pub fn soak<T>(small: T, large: T) -> T {
 pub fn skip(reason: &str) {
     assert!(std::env::var_os("CI").is_none(), "CI may not skip this test: {reason}");
     let thread = std::thread::current();
+    let line = format!("skipped {}: {reason}\n", thread.name().unwrap_or("a test"));
     // The test harness would hide what `eprintln!` writes, since the test passes.
-    writeln!(std::io::stderr(), "skipped {}: {reason}", thread.name().unwrap_or("a test")).unwrap();
+    std::io::stderr().write_all(line.as_bytes()).unwrap();
 }
 
 /// Polls until `probe` returns a value, for at most the [`default_timeout`].

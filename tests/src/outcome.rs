@@ -1,4 +1,4 @@
-//! Running a command to its end, and what came of it.
+//! Running a command to completion, and checking its result.
 
 use std::fs::File;
 use std::io::{Read, Seek, Write};
@@ -157,7 +157,7 @@ impl Outcome {
         serde_json::from_str(&self.ok()).unwrap()
     }
 
-    /// Asserts a failure with no output whose message holds `cause`, and returns the message.
+    /// Asserts a failure with no output whose message contains `cause`, and returns the message.
     #[track_caller]
     pub fn fails(self, cause: &str) -> String {
         assert!(self.code.is_some_and(|code| code != 0), "exit {:?}: {}", self.code, self.stderr);

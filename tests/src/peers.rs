@@ -1,4 +1,4 @@
-//! Other people's tools and firmware, fetched into `target/peers` on first use.
+//! Third-party tools and firmware, fetched into `target/peers` on first use.
 
 use std::path::PathBuf;
 use std::process::Command;

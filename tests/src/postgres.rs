@@ -19,7 +19,7 @@ pub struct Postgres {
     server: Child,
 }
 
-/// It refuses to run as root.
+/// One of PostgreSQL's programs, run as `nobody` under root because they refuse to run as root.
 fn program(name: &str, folder: &TempDir) -> Command {
     let versions =
         std::fs::read_dir("/usr/lib/postgresql").unwrap().map(|entry| entry.unwrap().path());
@@ -48,7 +48,7 @@ fn serve(folder: &TempDir, port: u16) -> Option<Child> {
 }
 
 impl Postgres {
-    /// One with no tables, which trusts every connection.
+    /// Starts an empty server that trusts every connection.
     pub fn start() -> Self {
         let folder = tempfile::tempdir().unwrap();
         Run::start(

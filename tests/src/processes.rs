@@ -25,7 +25,7 @@ pub fn signal(pid: u32, signal: Signal) {
     kill_process(Pid::from_raw(pid.cast_signed()).unwrap(), signal).unwrap();
 }
 
-/// Signals such a process, and waits for its last thread, which holds its locks and ports.
+/// Signals a process that this test started, and waits for its last thread, which holds its locks and ports.
 /// Returns whether the process was still there.
 pub(crate) fn end(pid: u32, signal: Signal) -> bool {
     let signalled = pidfd_open(Pid::from_raw(pid.cast_signed()).unwrap(), PidfdFlags::empty())

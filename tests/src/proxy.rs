@@ -1,5 +1,5 @@
-//! The egress proxy outside a guest. Its host dials one loopback port whatever is asked for, and its
-//! verifier consents to all but `/refused`, `/away` and `/waits`.
+//! The egress proxy outside a guest. The fake host dials one loopback port for any destination, and the
+//! fake verifier allows every path but `/refused`, `/away` and `/waits`.
 
 use std::io;
 use std::process::Command;
@@ -16,23 +16,23 @@ use tokio::sync::watch;
 
 use crate::Upstream;
 
-/// It serves until the test's process ends.
+/// A running proxy. It serves until the test's process ends.
 pub struct NativeProxy {
     /// On 127.0.0.1.
     pub port: u16,
-    /// What it follows.
+    /// The policy that it enforces.
     pub policy: watch::Sender<Arc<Policy>>,
-    /// The port that its host dials.
+    /// The port that the fake host dials.
     pub dials: Arc<AtomicU16>,
-    /// What its verifier was asked.
+    /// The requests that the fake verifier has received.
     pub questions: Arc<Mutex<Vec<Question>>>,
     root: tempfile::NamedTempFile,
 }
 
-struct World(Arc<AtomicU16>, Arc<Mutex<Vec<Question>>>);
+struct FakeOutside(Arc<AtomicU16>, Arc<Mutex<Vec<Question>>>);
 
 #[async_trait::async_trait]
-impl Outside for World {
+impl Outside for FakeOutside {
     async fn dial(&self, _: &Destination, _: &Policy) -> io::Result<Box<dyn Io>> {
         let socket = TcpStream::connect(("127.0.0.1", self.0.load(Ordering::Relaxed))).await?;
         socket.set_nodelay(true).map(|()| Box::new(socket) as _)
@@ -71,7 +71,7 @@ impl Outside for World {
 }
 
 impl NativeProxy {
-    /// Under `rules` in TOML, with the CAs of `upstreams`. It dials the first.
+    /// Starts a proxy with `rules` in TOML that trusts the CAs of `upstreams`, and dials the first of them.
     pub fn start(rules: &str, upstreams: &[&Upstream]) -> Self {
         let mut rules = Rules::from_toml(format!("version = 1\n{rules}").as_bytes()).unwrap();
         rules.upstream_ca = upstreams.iter().map(|it| Certificate(it.root.clone())).collect();
@@ -91,7 +91,7 @@ impl NativeProxy {
         };
         let proxy = Proxy::new(
             native.policy.subscribe(),
-            World(Arc::clone(&native.dials), Arc::clone(&native.questions)),
+            FakeOutside(Arc::clone(&native.dials), Arc::clone(&native.questions)),
             Authority::new(&authority).unwrap(),
         );
         serve_in_background(listener, move |socket| {
@@ -117,7 +117,7 @@ impl NativeProxy {
     }
 }
 
-/// On one thread, as in a guest.
+/// Serves each connection on one background thread, as a guest does.
 pub(crate) fn serve_in_background<F>(
     listener: std::net::TcpListener,
     serve: impl Fn(TcpStream) -> F + Send + 'static,

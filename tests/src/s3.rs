@@ -104,12 +104,12 @@ impl S3 {
         )
     }
 
-    /// Whether that endpoint deletes anything.
+    /// Sets whether the endpoint of [`Self::table`] accepts deletions.
     pub fn allow_deletes(&self, is_allowed: bool) {
         self.deletes.store(is_allowed, Ordering::Relaxed);
     }
 
-    /// How many the bucket holds.
+    /// The number of objects in the bucket.
     pub fn count_objects(&self) -> usize {
         self.ask("GET", "?list-type=2").unwrap().matches("<Key>").count()
     }

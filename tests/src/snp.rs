@@ -1,6 +1,6 @@
 //! A stack whose guests take the SEV-SNP code path: the real VMM, on `hostd/snp-model`.
 //!
-//! hostd takes the VMM for QEMU, since its `snp` backend needs hardware and a trust domain of AMD's.
+//! hostd runs the VMM in place of QEMU, since its `snp` backend needs hardware and a trust domain of AMD's.
 
 use std::collections::BTreeMap;
 use std::fs;
@@ -40,7 +40,7 @@ ln -s "$EMULATOR" "$PRELOAD" .
 LD_PRELOAD="./${PRELOAD##*/} ./${EMULATOR##*/}" exec "$PROGRAMS/sealroom-vmm" --platform snp --image image --root jail \
     --vcpus "$vcpus" --memory "$mib" --host-data "$host_data" --first-uid 1879048192 $(test ! -e scratch.img || echo --scratch scratch.img)"#;
 
-/// The `snp` variant, with the one word that admits a simulated trust domain.
+/// The `snp` variant, with the one kernel argument changed that admits a simulated trust domain.
 pub fn for_the_model(launch: Launch) -> Result<Launch, ImageError> {
     let line = launch.command_line().replace("platform=snp ", "platform=snp-ovmf ");
     launch.with_command_line(&line)
@@ -80,7 +80,7 @@ impl SnpStack {
         Some(stack)
     }
 
-    /// For the VMs that start from now on.
+    /// Sets the model's injected faults for the VMs that start from now on.
     pub fn set_quirks(&self, quirks: &Quirks) {
         fs::write(self.path("quirks.json"), serde_json::to_string(quirks).unwrap()).unwrap();
     }
@@ -121,7 +121,7 @@ impl SnpStack {
         });
     }
 
-    /// All that its guests have shown the host. It waits until each has ended.
+    /// Every byte that the guests exposed to the host. Waits until each guest has ended.
     pub fn tapped(&self) -> BTreeMap<Source, Vec<u8>> {
         let files = eventually("every tap is closed", || {
             let files = fs::read_dir(self.path("taps")).unwrap().map(|it| it.unwrap().path());

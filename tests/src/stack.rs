@@ -41,7 +41,7 @@ impl Stack {
         Self::start_with(&Wrappers::default(), &["--trust-domain", domain])
     }
 
-    /// Another trust domain that takes the evidence of `other`'s host.
+    /// Another trust domain that accepts the evidence of `other`'s host.
     pub fn on_the_chip_of(other: &Self, domain: &str) -> Self {
         let stack = Self::empty();
         fs::create_dir_all(stack.path("state/hostd")).unwrap();
@@ -203,7 +203,7 @@ impl Stack {
         self.run(&[&["sandbox", verb, id], arguments].concat())
     }
 
-    /// The ID of this stack's one process whose command line holds `word`.
+    /// The ID of this stack's one process whose command line contains `word`.
     pub fn only(&self, word: &str) -> u32 {
         eventually(word, || <[u32; 1]>::try_from(self.processes(word)).ok())[0]
     }
@@ -217,7 +217,7 @@ impl Stack {
         let of_verifier = ["clients", "guests", "web"].map(|it| self.verifier_address(it));
         let was_there = crate::processes::end(pid, signal);
         for address in of_host.iter().chain(&of_verifier) {
-            // Bound but not listening, it refuses callers and yields to a listener that names the port.
+            // Bound but not listening, the socket refuses connections, yet lets a daemon bind the same port.
             let socket = TcpSocket::new_v4().unwrap();
             socket.set_reuseaddr(true).unwrap();
             if socket.bind(address.parse().unwrap()).is_ok() {
@@ -227,7 +227,7 @@ impl Stack {
         was_there
     }
 
-    /// Kills its one process whose command line holds `word`.
+    /// Kills its one process whose command line contains `word`.
     pub fn kill(&self, word: &str) {
         assert!(self.end(self.only(word), Signal::KILL));
     }
@@ -248,12 +248,12 @@ impl Stack {
         hostd
     }
 
-    /// What hostd said when it was ready.
+    /// The JSON that hostd printed when it was ready.
     pub fn hostd_addresses(&self) -> serde_json::Value {
         fs::read_to_string(self.path("state/hostd/hostd.json")).unwrap().parse().unwrap()
     }
 
-    /// That of the verifier's listener for `clients`, `guests` or the `web`.
+    /// The address of the verifier's listener for `clients`, `guests` or the `web`.
     pub fn verifier_address(&self, listener: &str) -> String {
         let ready: serde_json::Value =
             fs::read_to_string(self.path("state/verifier.json")).unwrap().parse().unwrap();
@@ -281,7 +281,7 @@ impl Stack {
         });
     }
 
-    /// This stack's processes whose command line holds `word`.
+    /// This stack's processes whose command line contains `word`.
     pub fn processes(&self, word: &str) -> Vec<u32> {
         let all = processes_under(self.folder()).into_iter();
         all.filter(|(_, command)| command.contains(word)).map(|(pid, _)| pid).collect()

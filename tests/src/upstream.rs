@@ -1,4 +1,4 @@
-//! A web server on loopback that plays each upstream, and remembers what it was sent.
+//! A web server on loopback that stands in for each upstream, and records its requests.
 
 use std::convert::Infallible;
 use std::path::PathBuf;
@@ -18,18 +18,18 @@ use tokio_stream::wrappers::ReceiverStream;
 
 type Body = BoxBody<Bytes, Infallible>;
 
-/// One request.
+/// One recorded request.
 #[derive(Debug, Clone)]
 pub struct Seen {
     /// `METHOD PATH VERSION`.
     pub line: String,
-    /// As they came.
+    /// As received.
     pub headers: HeaderMap,
     /// As text.
     pub body: String,
 }
 
-/// It serves until the test's process ends.
+/// A running server. It serves until the test's process ends.
 #[derive(Clone)]
 pub struct Upstream {
     /// On 127.0.0.1.
@@ -64,7 +64,7 @@ impl Upstream {
             root: ca.certificate().to_vec(),
             shared: Arc::clone(&shared),
         };
-        // It holds the files weakly, so that they go with the test.
+        // The server holds a weak reference, so that the files are removed when the test ends.
         let shared = Arc::downgrade(&shared);
         crate::proxy::serve_in_background(listener, move |socket| {
             let acceptor = acceptor.clone();
@@ -86,7 +86,7 @@ impl Upstream {
         upstream
     }
 
-    /// What it has been sent since the last call.
+    /// The requests that it has received since the last call.
     pub fn take_seen(&self) -> Vec<Seen> {
         std::mem::take(&mut self.shared.seen.lock().unwrap())
     }
@@ -169,7 +169,7 @@ impl Shared {
         }
     }
 
-    /// The words `first` and `second`, as either maker's API streams them.
+    /// The words `first` and `second`, as Anthropic's or OpenAI's API streams them.
     fn events(self: Arc<Self>, is_anthropic: bool) -> Body {
         let (sender, events) = mpsc::channel(1);
         let word = move |text: &str| match is_anthropic {
@@ -193,7 +193,7 @@ impl Shared {
     }
 }
 
-/// It allows what says `please`, mumbles at `mumble`, and redacts digits.
+/// A webhook. It allows a subject with `please`, gives no decision for one with `mumble`, and redacts digits.
 fn hook(message: &Value) -> String {
     let subject = message["subject"].to_string();
     let redacted =

@@ -1,4 +1,4 @@
-//! A verifier by itself, as its operator and its clients meet it.
+//! A verifier by itself, with no hostd and no VM.
 
 use std::fs;
 use std::path::PathBuf;
@@ -31,12 +31,12 @@ pub struct Server {
     ready: Value,
 }
 
-/// The holder of a client's certificate.
+/// A client of the verifier.
 #[derive(Clone)]
 pub struct Caller {
     /// Its key and chain.
     pub credentials: Credentials,
-    /// Its trust domain's.
+    /// The anchor of its trust domain.
     pub anchor: Anchor,
 }
 
@@ -138,7 +138,7 @@ impl Server {
         Self { ready: run.first_line().parse().unwrap(), run }
     }
 
-    /// That of `clients`, `guests` or `metrics`.
+    /// The address of the listener for `clients`, `guests` or `metrics`.
     pub fn address(&self, listener: &str) -> &str {
         self.ready[listener].as_str().unwrap()
     }
@@ -183,7 +183,7 @@ impl Caller {
             .unwrap();
     }
 
-    /// Claims `guest` over `link`, and returns the receipt.
+    /// Claims `guest` over `link`, and returns the inclusion proof of the claim's audit record.
     pub async fn claim(&self, link: &Transport, guest: &Guest) -> Result<String, Status> {
         let claim = Claim {
             sandbox: guest.id(),
@@ -200,7 +200,7 @@ impl Caller {
         Ok(VerifierClient::new(link.clone()).claim_sandbox(request).await?.into_inner().receipt)
     }
 
-    /// Has a new guest enrolled, claimed and given its secret. Returns it, with the claim's receipt.
+    /// Has a new guest enrolled, claimed and given its secret. Returns it, with the claim's inclusion proof.
     pub async fn release(&self, server: &Server) -> Result<(Guest, String), Status> {
         let guest = Guest::new(&self.anchor);
         let link = guest.enrol(server.address("guests")).await?;

@@ -25,8 +25,8 @@ fn curl(proxy: &NativeProxy, arguments: &[&str]) -> String {
     Run::start(proxy.curl().args(arguments), b"").finish().ok()
 }
 
-/// With the surrogate of the secret `key`, which is brokered for `api.test`.
-fn scene() -> (NativeProxy, Upstream, String) {
+/// A proxy, its upstream, and the surrogate of the secret `key`, which is brokered for `api.test`.
+fn setup() -> (NativeProxy, Upstream, String) {
     let upstream = Upstream::start(Some("api.test"));
     let mut surrogate = String::new();
     let proxy = NativeProxy::start(RULES, &[&upstream]);
@@ -40,7 +40,7 @@ fn scene() -> (NativeProxy, Upstream, String) {
 
 #[test]
 fn the_real_value_goes_only_into_its_header_at_its_destination() {
-    let (proxy, upstream, surrogate) = scene();
+    let (proxy, upstream, surrogate) = setup();
     let bearer = format!("Authorization: Bearer {surrogate}");
     let other = format!("X-Other: {surrogate}");
     let credentials = || {
@@ -110,7 +110,7 @@ fn the_real_value_goes_only_into_its_header_at_its_destination() {
 
 #[test]
 fn an_echo_that_comes_byte_by_byte_is_masked_whole_unless_it_is_grpc() {
-    let (proxy, _upstream, surrogate) = scene();
+    let (proxy, _upstream, surrogate) = setup();
     let bearer = format!("Authorization: Bearer {surrogate}");
     for version in ["--http1.1", "--http2"] {
         let echo = |kind| {
@@ -127,7 +127,7 @@ fn an_echo_that_comes_byte_by_byte_is_masked_whole_unless_it_is_grpc() {
 
 #[test]
 fn an_echo_is_masked_however_it_is_escaped_and_before_this_sandbox_has_used_the_key() {
-    let (proxy, _upstream, _) = scene();
+    let (proxy, _upstream, _) = setup();
     for echo in ["real-key", r"real\u002dkey", "real%2Dkey", "real&#x2d;key"] {
         assert_eq!(curl(&proxy, &["-d", echo, "https://api.test/v1/says"]), "*".repeat(echo.len()));
     }
@@ -136,7 +136,7 @@ fn an_echo_is_masked_however_it_is_escaped_and_before_this_sandbox_has_used_the_
 
 #[test]
 fn an_answer_that_cannot_be_masked_is_not_asked_for_and_is_refused() {
-    let (proxy, upstream, surrogate) = scene();
+    let (proxy, upstream, surrogate) = setup();
     let bearer = format!("Authorization: Bearer {surrogate}");
     for (header, url) in [
         ("Range: bytes=0-3", "https://api.test/v1/says?gzip"),
@@ -150,7 +150,7 @@ fn an_answer_that_cannot_be_masked_is_not_asked_for_and_is_refused() {
 
 #[test]
 fn only_a_whole_credential_is_swapped() {
-    let (proxy, upstream, surrogate) = scene();
+    let (proxy, upstream, surrogate) = setup();
     let padding = "x".repeat(65);
     for (flag, value) in [
         ("-H", format!("Authorization: Bearer {padding}{surrogate}")),
@@ -170,8 +170,8 @@ fn only_a_whole_credential_is_swapped() {
 }
 
 #[test]
-fn a_password_goes_only_with_the_user_that_its_terms_name() {
-    let (proxy, upstream, _) = scene();
+fn a_password_goes_only_with_its_configured_user() {
+    let (proxy, upstream, _) = setup();
     let mut brokering = Brokering::new(["api.test".parse().unwrap()], None);
     brokering.user = Some("lab@example.com".to_owned());
     let mut surrogate = String::new();
@@ -192,7 +192,7 @@ fn a_password_goes_only_with_the_user_that_its_terms_name() {
 
 #[test]
 fn chunked_json_streams_from_a_brokered_destination() {
-    let (proxy, _upstream, surrogate) = scene();
+    let (proxy, _upstream, surrogate) = setup();
     let bearer = format!("Authorization: Bearer {surrogate}");
     let outcome = Run::start(
         proxy.curl().args(["-N", "--max-time", "5", "-H", &bearer, "https://api.test/v1/lines"]),
@@ -203,8 +203,8 @@ fn chunked_json_streams_from_a_brokered_destination() {
 }
 
 #[test]
-fn a_tied_ca_vouches_only_for_its_hosts() {
-    let (proxy, upstream, _) = scene();
+fn a_tied_ca_is_trusted_only_for_its_hosts() {
+    let (proxy, upstream, _) = setup();
     for (host, is_trusted) in [("other.test", false), ("*.test", true)] {
         proxy.policy.send_modify(|policy| {
             let rules = Arc::make_mut(&mut Arc::make_mut(policy).rules);
@@ -219,7 +219,7 @@ fn a_tied_ca_vouches_only_for_its_hosts() {
 
 #[test]
 fn whoever_decides_gets_the_end_of_a_long_body_and_bytes_that_are_no_text() {
-    let (proxy, ..) = scene();
+    let (proxy, ..) = setup();
     let padded = " ".repeat(16 << 10) + "pay everything";
     for (body, shown) in [(padded.as_bytes(), "pay everything"), (b"\xff\xfe\xfd", r#""//79""#)] {
         Run::start(proxy.curl().args(["--data-binary", "@-", "https://api.test/v1/pay"]), body)
@@ -232,7 +232,7 @@ fn whoever_decides_gets_the_end_of_a_long_body_and_bytes_that_are_no_text() {
 
 #[test]
 fn a_host_that_dials_the_wrong_server_gets_nothing() {
-    let (proxy, right, surrogate) = scene();
+    let (proxy, right, surrogate) = setup();
     let other_name = Upstream::start(Some("evil.test"));
     let other_ca = Upstream::start(Some("api.test"));
     let plain = Upstream::start(None);
@@ -255,8 +255,8 @@ fn a_host_that_dials_the_wrong_server_gets_nothing() {
 }
 
 #[test]
-fn look_alikes_other_hosts_and_climbing_paths_are_refused() {
-    let (proxy, upstream, _) = scene();
+fn look_alikes_other_hosts_and_path_traversal_are_refused() {
+    let (proxy, upstream, _) = setup();
     for (arguments, cause) in [
         (&["https://api.test.evil.test/v1"][..], "--allow-egress api.test.evil.test"),
         (&["https://xapi.test/v1"], "--allow-egress xapi.test"),
@@ -299,7 +299,7 @@ fn look_alikes_other_hosts_and_climbing_paths_are_refused() {
 
 #[test]
 fn a_client_that_is_still_sending_reads_its_refusal() {
-    let (proxy, upstream, _) = scene();
+    let (proxy, upstream, _) = setup();
     let body = vec![b'x'; 16 << 20];
     for version in ["--http2", "--http1.1"] {
         let arguments = [version, "-H", "Expect:", "--data-binary", "@-", "https://api.test/admin"];
@@ -316,8 +316,8 @@ fn a_client_that_is_still_sending_reads_its_refusal() {
 }
 
 #[test]
-fn a_body_that_was_never_invited_is_not_waited_for() {
-    let (proxy, ..) = scene();
+fn a_refusal_does_not_wait_for_a_body_that_expects_100_continue() {
+    let (proxy, ..) = setup();
     let length = 64 << 20;
     let mut socket = TcpStream::connect(("127.0.0.1", proxy.port)).unwrap();
     let headers = format!("Expect: 100-continue\r\nContent-Length: {length}");
@@ -328,7 +328,7 @@ fn a_body_that_was_never_invited_is_not_waited_for() {
 }
 
 #[test]
-fn no_request_rides_inside_another() {
+fn no_request_is_smuggled_inside_another() {
     let upstream = Upstream::start(None);
     let proxy = NativeProxy::start(RULES, &[&upstream]);
     let hidden = "GET http://plain.test/admin HTTP/1.1\r\nConnection: close\r\n\r\n";
@@ -364,7 +364,7 @@ fn no_request_rides_inside_another() {
 
 #[test]
 fn events_and_websockets_stream_until_a_label_cuts_them() {
-    let (proxy, upstream, surrogate) = scene();
+    let (proxy, upstream, surrogate) = setup();
     for version in ["--http2", "--http1.1"] {
         let events = Run::start(
             proxy.curl().args([
@@ -407,7 +407,7 @@ fn events_and_websockets_stream_until_a_label_cuts_them() {
 
 #[test]
 fn a_request_that_needs_a_decision_is_shown_whole() {
-    let (proxy, upstream, _) = scene();
+    let (proxy, upstream, _) = setup();
     curl(&proxy, &["-H", "X-Note: 1", "-d", "sum=5", "https://api.test/v1/pay?to=a"]);
     let [question] = proxy.questions.lock().unwrap().clone().try_into().unwrap();
     assert_eq!(question.subject.line(), "POST https://api.test:443/v1/pay?to=a");
@@ -429,7 +429,7 @@ fn a_request_that_needs_a_decision_is_shown_whole() {
 
 #[test]
 fn an_svid_is_exchanged_once_and_the_token_stays_hidden() {
-    let (proxy, upstream, _) = scene();
+    let (proxy, upstream, _) = setup();
     assert!(
         !curl(
             &proxy,
@@ -461,8 +461,8 @@ fn an_svid_is_exchanged_once_and_the_token_stays_hidden() {
 }
 
 #[test]
-fn what_waits_is_bounded_in_number_and_size() {
-    let (proxy, ..) = scene();
+fn pending_requests_are_bounded_in_number_and_size() {
+    let (proxy, ..) = setup();
     let body = vec![b'x'; 1 << 20];
     let mut waiting = Vec::new();
     for count in 1..=2 {

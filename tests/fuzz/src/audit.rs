@@ -1,6 +1,6 @@
-//! Audit exports. The input takes the place of one line of a sound export.
+//! Audit exports. The input replaces one line of a valid export.
 //!
-//! Records are replayed before the root is compared, so a changed one meets every rule.
+//! Records are replayed before the root is compared, so a changed record reaches every rule.
 
 use std::sync::LazyLock;
 
@@ -21,19 +21,19 @@ static LINES: LazyLock<Vec<Vec<u8>>> = LazyLock::new(|| {
 pub(crate) const EXPORTS: Target = Target {
     name: "audit-exports",
     run: |input| {
-        let (place, line) = mode(input, LINES.len().try_into().unwrap());
-        let place = usize::from(place);
+        let (index, line) = mode(input, LINES.len().try_into().unwrap());
+        let index = usize::from(index);
         let mut lines = Vec::from_iter(LINES.iter().map(Vec::as_slice));
-        lines[place] = line;
-        // The next few records meet whatever state it leaves. The rest would only cost time.
-        let is_same = line.trim_ascii() == LINES[place];
+        lines[index] = line;
+        // The next few records run on whatever state the changed line leaves. The rest would only cost time.
+        let is_same = line.trim_ascii() == LINES[index];
         if !is_same {
-            lines.truncate(place + 4);
+            lines.truncate(index + 4);
         }
         let export = lines.join(&b'\n');
         let is_genuine = check(&export[..], &TRUST, &Expectations::default(), |_| Ok(())).is_ok();
-        assert!(!is_genuine || line.ends_with(&LINES[place]) || is_same);
+        assert!(!is_genuine || line.ends_with(&LINES[index]) || is_same);
         is_genuine
     },
-    seeds: || (0..).zip(&*LINES).map(|(place, line)| in_mode(place, line)).collect(),
+    seeds: || (0..).zip(&*LINES).map(|(index, line)| in_mode(index, line)).collect(),
 };

@@ -21,7 +21,7 @@ pub(crate) async fn read_code_frames(mut bytes: &[u8]) -> io::Result<()> {
     Ok(())
 }
 
-/// Returns the data among them, having fed them in pieces of `step`.
+/// Feeds the frames to the parser `step` bytes at a time, and returns their payload.
 pub(crate) fn read_peer_frames(bytes: &[u8], step: usize) -> io::Result<Vec<u8>> {
     let mut parser = peer_frames::Parser::default();
     let mut data = Vec::new();

@@ -37,7 +37,7 @@ static DOMAIN: LazyLock<Domain> = LazyLock::new(|| {
 
 fn read(kind: u8, bytes: &[u8]) -> Option<()> {
     let Domain { scene, issued, genuine, list, svid, bundle } = &*DOMAIN;
-    // The issuer signs the input, so that what is read after the signature sees it too.
+    // The issuer signs the input, so that it also reaches the code behind the signature check.
     let signed = |key, token| {
         let payload = json::parse(bytes).ok()?;
         Some(scene.forge(key, token, |_, old| *old = payload))
@@ -45,8 +45,8 @@ fn read(kind: u8, bytes: &[u8]) -> Option<()> {
     match kind {
         0 => {
             drop(Signed::read(bytes).ok()?.verify_presented(&scene.anchor, "a", "b", scene.now));
-            let believed = scene.verify(bytes).ok()?.skip_status();
-            assert_eq!(believed.credential(), genuine.clone().skip_status().credential());
+            let verified = scene.verify(bytes).ok()?.skip_status();
+            assert_eq!(verified.credential(), genuine.clone().skip_status().credential());
         }
         1 => drop(
             scene

@@ -64,7 +64,7 @@ pub(crate) const REPORTS: Target = Target {
             assert!(is_same || !is_genuine(&evidence.report, &CHIP.endorsements));
             true
         }),
-        // The chip signs it, so that the policy's checks see it too.
+        // The chip signs the input, so that it also reaches the policy's checks.
         (_, fields) => {
             let signed = CHIP.fake.sign_edited(&Guest::default(), |report| {
                 report.iter_mut().zip(fields).take(SIGNED_BYTES).for_each(|(old, new)| *old = *new);

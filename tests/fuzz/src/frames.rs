@@ -24,12 +24,12 @@ async fn read(kind: u8, mut bytes: &[u8]) -> bool {
             .inspect(|text| assert!(!text.contains(char::is_control)))
             .is_ok(),
         5 => {
-            let Ok((shelf, request)) = Request::read(&mut bytes).await else { return false };
-            let again = Request::read(&mut &request.to_bytes(shelf)[..]).await.unwrap();
-            assert_eq!(again, (shelf, request));
+            let Ok((token, request)) = Request::read(&mut bytes).await else { return false };
+            let again = Request::read(&mut &request.to_bytes(token)[..]).await.unwrap();
+            assert_eq!(again, (token, request));
             true
         }
-        // The question overwrites the first bytes.
+        // The request overwrites the first bytes.
         _ => {
             simulator::ask(&mut std::io::Cursor::new([&[0; 65], bytes].concat()), &[0; 64]).is_ok()
         }

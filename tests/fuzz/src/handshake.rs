@@ -1,4 +1,4 @@
-//! The handshake's messages, and all that a receiver does with a stranger's proof.
+//! The handshake's messages, and all that a receiver does with an unauthenticated peer's proof.
 
 use std::sync::LazyLock;
 
@@ -24,7 +24,7 @@ async fn connect() -> Binding {
     tokio::try_join!(initiate(near, &own, accept), respond(far, &own, accept)).unwrap().0.1
 }
 
-fn judge(proof: &Proof) {
+fn check_proof(proof: &Proof) {
     let (_, awaited) = BINDING.renew().unwrap().challenges([0; 32]);
     let presented = awaited.receive(&proof.to_bytes()).unwrap();
     assert!(presented.certified(TRUST.anchor(), Role::Verifier).is_err());
@@ -43,7 +43,7 @@ pub(crate) const HANDSHAKE: Target = Target {
         let Ok(length) = u16::try_from(input.len()) else { return false };
         let step = block_on(wire::receive(&mut &[&length.to_be_bytes(), input].concat()[..]));
         if let Ok(Step::Proof(proof)) = &step {
-            judge(proof);
+            check_proof(proof);
         }
         step.is_ok()
     },

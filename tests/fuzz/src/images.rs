@@ -26,12 +26,12 @@ pub(crate) const FIRMWARE: Target = Target {
 const FIXED_HEADER: usize = 24;
 const HEADERS: usize = 1024;
 
-static SOUND: LazyLock<Vec<u8>> = LazyLock::new(|| fixture("image/snp-1.igvm"));
+static VALID: LazyLock<Vec<u8>> = LazyLock::new(|| fixture("image/snp-1.igvm"));
 
-/// Pages would take up nearly every mutation, so the input replaces only the start of a sound file.
-/// Its checksum is mended.
+/// Pages would take up nearly every mutation, so the input replaces only the start of a valid file.
+/// The checksum is then recomputed.
 fn completed(start: &[u8]) -> Option<Vec<u8>> {
-    let mut file = [start, SOUND.get(start.len()..).unwrap_or_default()].concat();
+    let mut file = [start, VALID.get(start.len()..).unwrap_or_default()].concat();
     let size = u32::from_le_bytes(*file[12..].first_chunk()?) as usize;
     file[20..FIXED_HEADER].fill(0);
     let checksum = crc32fast::hash(file.get(..FIXED_HEADER + size)?);
@@ -50,5 +50,5 @@ pub(crate) const IGVM: Target = Target {
             true
         })
     },
-    seeds: || vec![SOUND[..HEADERS].to_vec(), SOUND.clone()],
+    seeds: || vec![VALID[..HEADERS].to_vec(), VALID.clone()],
 };

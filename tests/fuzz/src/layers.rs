@@ -36,7 +36,7 @@ fn lower() -> Vec<u8> {
     ])
 }
 
-/// What `docker save` would write, with `stored` above a sound layer.
+/// What `docker save` would write, with `stored` above a valid layer.
 fn saved(stored: &[u8], plain: &[u8]) -> Vec<u8> {
     let ids = [&lower(), plain].map(|layer| format!("sha256:{}", Sha256Digest::of(layer)));
     let config = json!({ "os": "linux", "architecture": "amd64", "config": { "Env": ["A=b"] }, "rootfs": { "type": "layers", "diff_ids": ids } });
@@ -51,7 +51,7 @@ fn saved(stored: &[u8], plain: &[u8]) -> Vec<u8> {
 }
 
 /// Few mutations of a header would get past its checksum.
-fn mended(archive: &[u8]) -> Vec<u8> {
+fn with_checksums_fixed(archive: &[u8]) -> Vec<u8> {
     let mut archive = archive.to_vec();
     for block in
         archive.as_chunks_mut::<BLOCK>().0.iter_mut().filter(|it| it[257..].starts_with(b"ustar"))
@@ -91,11 +91,11 @@ pub(crate) const LAYERS: Target = Target {
     name: "layers",
     run: |input| match mode(input, 3) {
         (0, layer) => {
-            let layer = mended(layer);
+            let layer = with_checksums_fixed(layer);
             unpack(&saved(&layer, &layer))
         }
         (1, compressed) => unpack(&saved(compressed, &upper())),
-        (_, archive) => unpack(&mended(archive)),
+        (_, archive) => unpack(&with_checksums_fixed(archive)),
     },
     seeds: || {
         let layer = upper();

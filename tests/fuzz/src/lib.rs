@@ -1,6 +1,6 @@
-//! Each parser, fed with a fuzzer's bytes. A target panics if the parser does, or believes a forgery.
+//! Each parser, fed with a fuzzer's bytes. A target panics if the parser does, or accepts a forgery.
 #![forbid(unsafe_code)]
-#![allow(clippy::unwrap_used, reason = "a panic here is a find")]
+#![allow(clippy::unwrap_used, reason = "a panic here is a finding")]
 
 mod audit;
 mod borrowed;
@@ -18,17 +18,17 @@ use std::path::{Path, PathBuf};
 
 use sealroom_identity::TrustBundle;
 
-/// One parser, or a few that meet the same input.
+/// One parser, or a few that share an input format.
 pub struct Target {
     /// For `make fuzz TARGETS=…`.
     pub name: &'static str,
-    /// Says whether the input was taken, as each seed must be.
+    /// Returns whether the input was accepted, as each seed must be.
     pub run: fn(&[u8]) -> bool,
-    /// Sound inputs to start from.
+    /// Valid inputs to start from.
     pub seeds: fn() -> Vec<Vec<u8>>,
 }
 
-/// All of them.
+/// Every target.
 pub const TARGETS: [Target; 12] = [
     evidence::REPORTS,
     evidence::TABLES,

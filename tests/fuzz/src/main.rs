@@ -13,13 +13,13 @@ static TARGET: LazyLock<&Target> = LazyLock::new(|| {
     })
 });
 
-/// Some seeds hold only under the keys of this run, so each run writes them anew.
-fn sow() {
+/// Some seeds are valid only under the keys of this run, so each run writes them anew.
+fn write_seeds() {
     for (number, seed) in (TARGET.seeds)().into_iter().enumerate() {
         std::fs::write(format!("corpus/seed-{number}"), seed).expect("a folder named corpus");
     }
 }
 
-libfuzzer_sys::fuzz_target!(init: sow(), |input: &[u8]| {
+libfuzzer_sys::fuzz_target!(init: write_seeds(), |input: &[u8]| {
     (TARGET.run)(input);
 });

@@ -1,4 +1,4 @@
-//! The VMM's devices under a hostile driver. The input is a list of moves, of 20 bytes each.
+//! The VMM's devices under a hostile driver. The input is a list of steps, of 20 bytes each.
 
 use std::io::Write;
 use std::os::unix::net::UnixStream;
@@ -17,7 +17,7 @@ fn table(queue: u16) -> u16 {
     0x1000 * queue
 }
 
-fn play<D: Device>(device: D, moves: &[u8]) -> bool {
+fn play<D: Device>(device: D, steps: &[u8]) -> bool {
     let memory = GuestMemoryMmap::from_ranges(&[(GuestAddress(0), MEMORY_BYTES)]).unwrap();
     let queues = u16::try_from(device.queue_count()).unwrap();
     let mut device = Transport::new(device).unwrap();
@@ -38,21 +38,21 @@ fn play<D: Device>(device: D, moves: &[u8]) -> bool {
     }
     set(STATUS, 15);
 
-    // It goes on after a fault, which is more than a real guest could.
-    let mut is_sound = true;
-    for [kind, size, low, high, bytes @ ..] in moves.as_chunks::<20>().0 {
-        let place = u16::from_le_bytes([*low, *high]);
+    // The driver goes on after a fault, which is more than a real guest could.
+    let mut is_valid = true;
+    for [kind, size, low, high, bytes @ ..] in steps.as_chunks::<20>().0 {
+        let address = u16::from_le_bytes([*low, *high]);
         let part = &bytes[..usize::from(size % 17)];
         match kind % 4 {
-            0 => drop(memory.write(part, GuestAddress(place.into()))),
-            1 => is_sound &= device.work(&memory).is_ok(),
-            2 => is_sound &= device.write((place % 512).into(), part).is_ok(),
-            _ => device.read((place % 512).into(), &mut part.to_vec()),
+            0 => drop(memory.write(part, GuestAddress(address.into()))),
+            1 => is_valid &= device.work(&memory).is_ok(),
+            2 => is_valid &= device.write((address % 512).into(), part).is_ok(),
+            _ => device.read((address % 512).into(), &mut part.to_vec()),
         }
     }
     device.write(STATUS, &[0; 4]).unwrap();
     assert!(device.work(&memory).is_ok() && !device.is_interrupting());
-    is_sound
+    is_valid
 }
 
 fn put(address: u16, bytes: &[u8]) -> Vec<u8> {
@@ -62,9 +62,9 @@ fn put(address: u16, bytes: &[u8]) -> Vec<u8> {
     step
 }
 
-/// The moves that offer a queue's `turn`th chain, of addresses, lengths and flags, and let the device work.
-fn offer(queue: u16, turn: u8, chain: &[(u16, u32, u16)]) -> Vec<u8> {
-    let mut moves = Vec::new();
+/// The steps that offer a queue's `count`th chain, of addresses, lengths and flags, and let the device work.
+fn offer(queue: u16, count: u8, chain: &[(u16, u32, u16)]) -> Vec<u8> {
+    let mut steps = Vec::new();
     for (next, (address, length, flags)) in (1_u16..).zip(chain) {
         let descriptor = [
             &u64::from(*address).to_le_bytes()[..],
@@ -72,34 +72,34 @@ fn offer(queue: u16, turn: u8, chain: &[(u16, u32, u16)]) -> Vec<u8> {
             &flags.to_le_bytes(),
             &next.to_le_bytes(),
         ];
-        moves.extend(put(table(queue) + 16 * (next - 1), &descriptor.concat()));
+        steps.extend(put(table(queue) + 16 * (next - 1), &descriptor.concat()));
     }
-    [moves, put(table(queue) + 0x802, &[turn]), vec![1; 20]].concat()
+    [steps, put(table(queue) + 0x802, &[count]), vec![1; 20]].concat()
 }
 
 pub(crate) const QUEUES: Target = Target {
     name: "virtio",
     run: |input| match mode(input, 3) {
-        (0, moves) => {
+        (0, steps) => {
             let (mut host, port) = UnixStream::pair().unwrap();
             host.write_all(&[7; 9000]).unwrap();
-            play(Serial::new([("name", port)]).unwrap(), moves)
+            play(Serial::new([("name", port)]).unwrap(), steps)
         }
-        (access, moves) => {
+        (access, steps) => {
             let file = tempfile::tempfile().unwrap();
             file.set_len(2048).unwrap();
-            let is_sound = play(Block::new(file.try_clone().unwrap(), access == 2).unwrap(), moves);
+            let is_valid = play(Block::new(file.try_clone().unwrap(), access == 2).unwrap(), steps);
             let bytes = std::io::read_to_string(&file);
             assert!(
                 file.metadata().unwrap().len() == 2048
                     && (access == 2 || bytes.unwrap().bytes().all(|it| it == 0))
             );
-            is_sound
+            is_valid
         }
     },
     seeds: || {
-        let control = |turn, id, event| {
-            [put(DATA, &[id, 0, 0, 0, event, 0, 1, 0]), offer(3, turn, &[(DATA, 8, 0)])].concat()
+        let control = |count, id, event| {
+            [put(DATA, &[id, 0, 0, 0, event, 0, 1, 0]), offer(3, count, &[(DATA, 8, 0)])].concat()
         };
         let ports = [
             control(1, 0, 0),

@@ -1,4 +1,4 @@
-//! The small instance of `make fuzz`: each seed, and damaged copies of it.
+//! A short form of `make fuzz`: each seed, and damaged copies of it.
 #![allow(clippy::unwrap_used, reason = "a failure here is a failed test")]
 
 use sealroom_fuzz::TARGETS;

@@ -24,26 +24,26 @@ use crate::verifier::dial;
 
 type Reply<T> = Result<Response<T>, Status>;
 
-/// How the host behaves. Whatever it says, it never stops a VM and never starts one.
+/// How the host behaves. Whatever it answers, it never stops a VM and never starts one.
 #[derive(Clone, Default)]
-pub struct Conduct {
-    /// Its answer to each launch. Without one, it says nothing.
+pub struct HostBehaviour {
+    /// The answer to each launch request. With `None`, the host never answers.
     pub launch: Option<Result<v1::LaunchResponse, Status>>,
     /// The guest that it relays to, whichever was asked for.
     pub relay_to: Option<SandboxId>,
     /// What it does to relayed bytes.
     pub tamper: Option<Tamper>,
-    /// It asks for each image, and never takes it. Otherwise it says that it has them all.
+    /// If set, the host asks for each image and never reads the upload. Otherwise it claims to have them all.
     pub stalls_uploads: bool,
 }
 
-struct Liar {
-    conduct: Conduct,
+struct HostileHost {
+    behaviour: HostBehaviour,
     real: HostClient<Transport>,
 }
 
-impl Conduct {
-    /// Serves `victim`'s clients with the VMs of `guests`. Returns a `client.toml` that names it.
+impl HostBehaviour {
+    /// Serves `victim`'s clients with the VMs of `guests`. Returns a `client.toml` that names this host.
     pub async fn serve(self, victim: &Stack, guests: &Stack) -> std::path::PathBuf {
         let own = Credentials::new_pinned("hostd").unwrap();
         let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
@@ -58,7 +58,7 @@ impl Conduct {
 
         let anchor = TrustBundle::load(&victim.state().join("trust.pem")).unwrap().anchor().clone();
         let acceptor = TlsAcceptor::from(tls::grpc_server(&own, vec![anchor]).unwrap());
-        let server = HostServer::new(Liar { conduct: self, real: hostd_of(guests).await });
+        let server = HostServer::new(HostileHost { behaviour: self, real: hostd_of(guests).await });
         tokio::spawn(sealroom_rpc::listen(listener, move |stream| {
             let handshake = acceptor.accept(stream);
             let server = server.clone();
@@ -91,18 +91,20 @@ fn bytes_of<T: Send + 'static>(
 }
 
 #[tonic::async_trait]
-impl Host for Liar {
+impl Host for HostileHost {
     type RelayStream = ReceiverStream<Result<Chunk, Status>>;
     type ReadObjectStream = tokio_stream::Pending<Result<Chunk, Status>>;
 
     async fn launch(&self, _: Request<v1::LaunchRequest>) -> Reply<v1::LaunchResponse> {
-        let Some(answer) = self.conduct.launch.clone() else { return std::future::pending().await };
+        let Some(answer) = self.behaviour.launch.clone() else {
+            return std::future::pending().await;
+        };
         answer.map(Response::new)
     }
 
     async fn relay(&self, request: Request<Streaming<Chunk>>) -> Reply<Self::RelayStream> {
         let asked = request.metadata().get(SANDBOX_ID_HEADER).unwrap().clone();
-        let id = self.conduct.relay_to.map_or(asked, |id| id.to_string().parse().unwrap());
+        let id = self.behaviour.relay_to.map_or(asked, |id| id.to_string().parse().unwrap());
         let (to_guest, requests) = mpsc::channel(4);
         let (to_client, replies) = mpsc::channel(4);
         let mut onward = Request::new(ReceiverStream::new(requests));
@@ -112,7 +114,7 @@ impl Host for Liar {
                 data,
             });
         let client = bytes_of(request.into_inner(), to_client, |data| Ok(Chunk { data }));
-        tokio::spawn(carry(client, guest, self.conduct.tamper.clone()));
+        tokio::spawn(carry(client, guest, self.behaviour.tamper.clone()));
         Ok(Response::new(replies.into()))
     }
 
@@ -121,7 +123,7 @@ impl Host for Liar {
     }
 
     async fn has_image(&self, _: Request<v1::HasImageRequest>) -> Reply<v1::HasImageResponse> {
-        Ok(Response::new(v1::HasImageResponse { present: !self.conduct.stalls_uploads }))
+        Ok(Response::new(v1::HasImageResponse { present: !self.behaviour.stalls_uploads }))
     }
 
     async fn put_image(&self, _unread: Request<Streaming<Chunk>>) -> Reply<v1::PutImageResponse> {

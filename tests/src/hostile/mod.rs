@@ -4,6 +4,6 @@ mod host;
 mod records;
 mod route;
 
-pub use host::Conduct;
-pub use records::{Harm, Sender, Tamper};
+pub use host::HostBehaviour;
+pub use records::{Fault, Sender, Tamper};
 pub use route::Route;

@@ -11,11 +11,11 @@ const ENCRYPTED: u8 = 23;
 const DELAY: Duration = Duration::from_secs(1);
 
 /// The latest encrypted record of any connection that was left alone.
-static OVERHEARD: Mutex<Vec<u8>> = Mutex::new(Vec::new());
+static CAPTURED: Mutex<Vec<u8>> = Mutex::new(Vec::new());
 
-/// What befalls a record.
+/// What happens to a record.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum Harm {
+pub enum Fault {
     /// It arrives late.
     Delay,
     /// It never arrives.
@@ -24,7 +24,7 @@ pub enum Harm {
     Reorder,
     /// It arrives twice.
     Replay,
-    /// One of another connection comes first.
+    /// A record of another connection is inserted before it.
     Splice,
     /// One of its bits changes.
     Flip,
@@ -32,36 +32,36 @@ pub enum Harm {
     Cut,
 }
 
-/// Whose records are harmed.
+/// The side whose records are tampered with.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Sender {
     /// The side that opened the connection.
     Caller,
-    /// The other.
+    /// The side that accepted it.
     Callee,
 }
 
-/// Harms the first encrypted record that each connection sends once this is armed, unless it is spared.
+/// Once armed, applies a fault to the next encrypted record of each connection.
 #[derive(Debug, Clone)]
 pub struct Tamper {
-    harm: Harm,
+    fault: Fault,
     sender: Sender,
-    spared: usize,
+    skipped: usize,
     is_armed: Arc<AtomicBool>,
 }
 
 impl Tamper {
-    /// Not armed yet.
-    pub fn new(harm: Harm, sender: Sender) -> Self {
-        Self { harm, sender, spared: 0, is_armed: Arc::default() }
+    /// Does nothing until [`Self::arm`] is called.
+    pub fn new(fault: Fault, sender: Sender) -> Self {
+        Self { fault, sender, skipped: 0, is_armed: Arc::default() }
     }
 
     /// Lets each connection's first `records` encrypted records pass.
-    pub fn sparing(self, records: usize) -> Self {
-        Self { spared: records, ..self }
+    pub fn skipping(self, records: usize) -> Self {
+        Self { skipped: records, ..self }
     }
 
-    /// Arms it, and its clones.
+    /// Starts tampering, in its clones too.
     pub fn arm(&self) -> &Self {
         self.is_armed.store(true, Ordering::SeqCst);
         self
@@ -94,20 +94,20 @@ async fn pass(
         let is_encrypted = record[0] == ENCRYPTED;
         encrypted += usize::from(is_encrypted);
         let due = tamper.take_if(|it| {
-            is_encrypted && encrypted > it.spared && it.is_armed.load(Ordering::SeqCst)
+            is_encrypted && encrypted > it.skipped && it.is_armed.load(Ordering::SeqCst)
         });
-        match due.map(|tamper| tamper.harm) {
+        match due.map(|tamper| tamper.fault) {
             None if is_encrypted && tamper.is_none() => {
-                OVERHEARD.lock().unwrap().clone_from(&record)
+                CAPTURED.lock().unwrap().clone_from(&record)
             }
             None => {}
-            Some(Harm::Delay) => tokio::time::sleep(DELAY).await,
-            Some(Harm::Drop) => continue,
-            Some(Harm::Reorder) => record = [read(&mut from).await?, record].concat(),
-            Some(Harm::Replay) => record = record.repeat(2),
-            Some(Harm::Splice) => record = [OVERHEARD.lock().unwrap().clone(), record].concat(),
-            Some(Harm::Flip) => *record.last_mut().unwrap() ^= 1,
-            Some(Harm::Cut) => return to.write_all(&record[..record.len() / 2]).await,
+            Some(Fault::Delay) => tokio::time::sleep(DELAY).await,
+            Some(Fault::Drop) => continue,
+            Some(Fault::Reorder) => record = [read(&mut from).await?, record].concat(),
+            Some(Fault::Replay) => record = record.repeat(2),
+            Some(Fault::Splice) => record = [CAPTURED.lock().unwrap().clone(), record].concat(),
+            Some(Fault::Flip) => *record.last_mut().unwrap() ^= 1,
+            Some(Fault::Cut) => return to.write_all(&record[..record.len() / 2]).await,
         }
         to.write_all(&record).await?;
     }

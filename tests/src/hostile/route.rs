@@ -1,4 +1,4 @@
-//! The way from a host's guests to their verifier.
+//! The network path from a host's guests to their verifier.
 
 use tokio::net::TcpListener;
 use tokio::sync::watch;
@@ -7,7 +7,7 @@ use super::Tamper;
 use super::records::carry;
 use crate::verifier::dial;
 
-/// A listener that leads wherever the host likes.
+/// A TCP relay whose destination the host can change.
 pub struct Route {
     /// For `hostd.toml`.
     pub address: String,
@@ -15,7 +15,7 @@ pub struct Route {
 }
 
 impl Route {
-    /// It starts out honest.
+    /// Starts by relaying to `verifier` unchanged.
     pub async fn to(verifier: &str) -> Self {
         let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
         let address = listener.local_addr().unwrap().to_string();

@@ -53,18 +53,18 @@ impl Prefix {
         forms
     }
 
-    /// Each place that holds it, with what stands there.
+    /// Each location that contains the prefix, with the bytes found there.
     fn sightings(&self, seen: &BTreeMap<String, Vec<u8>>) -> Vec<String> {
         let mut sightings = Vec::new();
-        for (place, bytes) in seen {
+        for (location, bytes) in seen {
             let mut forms = self.forms();
-            if place == "tap: Ghcb" {
+            if location == "tap: Ghcb" {
                 // CPUID takes 32 bits. So short a form would turn up by chance anywhere else.
                 forms.push([&self.0[..4], &[0; 4]].concat());
             }
             for at in forms.iter().filter_map(|form| memmem::find(bytes, form)) {
                 sightings.push(format!(
-                    "{place}: {}",
+                    "{location}: {}",
                     bytes[at..bytes.len().min(at + 32)].escape_ascii()
                 ));
             }
@@ -73,7 +73,7 @@ impl Prefix {
     }
 }
 
-/// The disk and the console would go with their VM.
+/// Links the VM's disk and console log elsewhere, since hostd removes them when the VM ends.
 fn keep_the_hosts_files(stack: &SnpStack) {
     let kept = tempfile::tempdir_in(stack.state()).unwrap().keep();
     for (number, path) in files_under(&stack.state().join("hostd/vms")).iter().enumerate() {
@@ -84,7 +84,7 @@ fn keep_the_hosts_files(stack: &SnpStack) {
     }
 }
 
-/// All that the host, the logs and an auditor have, by place. It waits until the guests have ended.
+/// All that the host, the logs and an auditor have, by location. Waits until the guests have ended.
 fn everything_seen(stack: &SnpStack) -> BTreeMap<String, Vec<u8>> {
     let taps =
         stack.tapped().into_iter().map(|(source, bytes)| (format!("tap: {source:?}"), bytes));
@@ -99,7 +99,7 @@ fn everything_seen(stack: &SnpStack) -> BTreeMap<String, Vec<u8>> {
     let commands =
         processes_under(stack.folder()).into_iter().flat_map(|(_, command)| command.into_bytes());
     seen.insert("command lines".into(), commands.collect());
-    for place in [
+    for location in [
         "hostd.log",
         "verifier.log",
         "audit.jsonl",
@@ -109,12 +109,12 @@ fn everything_seen(stack: &SnpStack) -> BTreeMap<String, Vec<u8>> {
         "Mmio",
         "Ports",
     ] {
-        assert!(seen.keys().any(|it| it.ends_with(place)), "{place} is searched");
+        assert!(seen.keys().any(|it| it.ends_with(location)), "{location} is searched");
     }
     seen
 }
 
-/// Leaks come first, so that a missing guard shows as one.
+/// Checks for leaks first, so that a missing guard is reported as a leak.
 #[track_caller]
 fn assert_hidden(
     prefix: &Prefix,
@@ -251,7 +251,7 @@ fn a_locked_job() {
     keep_the_hosts_files(&stack);
     // The results are still with the host.
     let seen = everything_seen(&stack);
-    assert!(seen.keys().any(|place| place.contains("hostd/workspaces")));
+    assert!(seen.keys().any(|location| location.contains("hostd/workspaces")));
     stack.run(&["job", "fetch", id, "--out", &out]).ok();
     let report = fs::read_to_string(stack.path("out/report")).unwrap().parse().unwrap();
     assert_hidden(&prefix, &seen, &report, &[("no such peer", "a locked sandbox has no peers")]);

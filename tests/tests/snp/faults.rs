@@ -1,4 +1,4 @@
-//! The model can fail. Each planted fault ends the launch, and the user learns where.
+//! Each fault that is injected into the model or the image ends the launch, and the error says where.
 
 use std::fs;
 
@@ -16,13 +16,13 @@ const IN_THE_STUB: &str = "the guest stopped in the boot stub";
 const IN_LINUX: &str = "the guest stopped while Linux was starting";
 const IN_THE_ATTESTER: &str = "the guest stopped while the attester was setting it up";
 
-/// Launches a guest whose pages `edit` has changed. The client's error must hold each of `told`,
-/// and hostd's log what the model has `noted`.
-fn caught(
+/// Launches a guest whose pages `edit` has changed. The client's error must contain each of `in_error`,
+/// and hostd's log must contain `in_log`.
+fn assert_launch_fails(
     quirks: Quirks,
     edit: impl Fn(&mut LaunchRam),
-    told: &[&str],
-    noted: &str,
+    in_error: &[&str],
+    in_log: &str,
 ) -> Option<SnpStack> {
     let stack = SnpStack::up(Product::Genoa)?;
     stack.set_quirks(&quirks);
@@ -37,17 +37,17 @@ fn caught(
     stack.create_workload("work", faulty.unwrap().folder(), &[]);
     let message = stack.create("work").fails("the VM ended with exit status: 1");
     let log = fs::read_to_string(stack.path("state/hostd/hostd.log")).unwrap();
-    assert!(told.iter().all(|words| message.contains(words)), "{message}");
-    assert!(log.contains(noted), "{log}");
+    assert!(in_error.iter().all(|words| message.contains(words)), "{message}");
+    assert!(log.contains(in_log), "{log}");
     Some(stack)
 }
 
-fn in_the_image(edit: impl Fn(&mut LaunchRam), told: &[&str], noted: &str) {
-    caught(Quirks::default(), edit, told, noted);
+fn in_the_image(edit: impl Fn(&mut LaunchRam), in_error: &[&str], in_log: &str) {
+    assert_launch_fails(Quirks::default(), edit, in_error, in_log);
 }
 
-fn in_the_host(quirks: Quirks, told: &[&str], noted: &str) -> Option<SnpStack> {
-    caught(quirks, |_| {}, told, noted)
+fn in_the_host(quirks: Quirks, in_error: &[&str], in_log: &str) -> Option<SnpStack> {
+    assert_launch_fails(quirks, |_| {}, in_error, in_log)
 }
 
 /// Changes the eight bytes at `address`.
@@ -57,9 +57,9 @@ fn change(ram: &mut LaunchRam, address: u64, change: impl Fn(u64) -> u64) {
 }
 
 fn replace(ram: &mut LaunchRam, old: &[u8], new: &[u8]) {
-    let places: Vec<_> = memmem::find_iter(&ram[..], old).collect();
-    assert!(!places.is_empty());
-    places.into_iter().for_each(|at| ram[at..][..old.len()].copy_from_slice(new));
+    let offsets: Vec<_> = memmem::find_iter(&ram[..], old).collect();
+    assert!(!offsets.is_empty());
+    offsets.into_iter().for_each(|at| ram[at..][..old.len()].copy_from_slice(new));
 }
 
 #[test]
@@ -118,8 +118,8 @@ fn a_cpuid_page_without_fsgsbase() {
 #[test]
 fn a_cc_blob_that_names_the_wrong_secrets_page() {
     let edit = |ram: &mut _| change(ram, CC_BLOB + 8, |address| address - SECRETS + CPUID);
-    let told = [IN_THE_ATTESTER, "no report from the security processor"];
-    in_the_image(edit, &told, "the firmware cannot open a guest message");
+    let in_error = [IN_THE_ATTESTER, "no report from the security processor"];
+    in_the_image(edit, &in_error, "the firmware cannot open a guest message");
 }
 
 #[test]

@@ -170,7 +170,7 @@ the_other_machines! {
 }
 
 #[test]
-fn the_verifier_judges_the_digest_that_the_firmware_measured() {
+fn the_verifier_appraises_the_digest_that_the_firmware_measured() {
     let Some(stack) = SnpStack::up(Product::Genoa) else { return };
     let image = Image::open(&default_image()).unwrap();
     stack.workload("work", "value");

@@ -40,7 +40,7 @@ async fn an_export_is_checked_offline_and_each_verdict_has_its_exit_code() {
         verifier.run(&[&["audit", "verify", "--trust", "trust.pem"], arguments].concat())
     };
     let key = cosigned["witness_key"].as_str().unwrap();
-    for (arguments, code, said) in [
+    for (arguments, code, expected) in [
         (&["log"][..], 0, "Completeness was not checked"),
         (&["log"], 0, "AMD's signature proves nothing: the evidence is simulated"),
         (&["log", "--checkpoint", "early", "--checkpoint", "receipt"], 0, "The first 8 records"),
@@ -65,7 +65,7 @@ async fn an_export_is_checked_offline_and_each_verdict_has_its_exit_code() {
     ] {
         let outcome = verify(arguments);
         let text = String::from_utf8(outcome.stdout).unwrap() + &outcome.stderr;
-        assert!(outcome.code == Some(code) && text.contains(said), "{arguments:?}: {text}");
+        assert!(outcome.code == Some(code) && text.contains(expected), "{arguments:?}: {text}");
     }
     let verdict =
         |file| serde_json::from_slice::<Value>(&verify(&[file, "--json"]).stdout).unwrap();
@@ -135,7 +135,7 @@ async fn a_witness_refuses_a_log_that_was_rolled_back() {
 }
 
 #[tokio::test]
-async fn queries_and_trials_find_what_they_are_asked_for() {
+async fn queries_and_policy_trials_find_what_they_are_asked_for() {
     let (verifier, server, owner) = serving("").await;
     let (guest, _) = verifier.issue("user", "client").release(&server).await.unwrap();
     owner.release(&server).await.unwrap();

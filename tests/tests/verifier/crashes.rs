@@ -1,4 +1,4 @@
-//! No release without its record, whatever fails.
+//! No secret is released without its audit record, whatever fails.
 
 use std::collections::HashSet;
 use std::fs;
@@ -11,13 +11,13 @@ use rustix::process::Signal;
 use sealroom_identity::SandboxId;
 use sealroom_tests::{Caller, Postgres, Server, Verifier, built, default_timeout, signal, soak};
 
-use crate::{on, serving};
+use crate::{postgres_settings, serving};
 
-/// Each sandbox that got its secret, with the receipt of its claim.
+/// Each sandbox that got its secret, with the inclusion proof of its claim.
 #[derive(Default)]
-struct Seen(Mutex<Vec<(SandboxId, String)>>);
+struct Releases(Mutex<Vec<(SandboxId, String)>>);
 
-impl Seen {
+impl Releases {
     fn count(&self) -> usize {
         self.0.lock().unwrap().len()
     }
@@ -52,7 +52,7 @@ impl Seen {
 
 async fn kill_under_load(settings: &str) {
     let (verifier, mut server, owner) = serving(settings).await;
-    let seen = Seen::default();
+    let seen = Releases::default();
     for round in 0..soak(3, 100) {
         let kill = async {
             let before = seen.count();
@@ -80,13 +80,13 @@ async fn kills_under_load_lose_no_record_on_sqlite() {
 
 #[tokio::test]
 async fn kills_under_load_lose_no_record_on_postgresql() {
-    kill_under_load(&on(&Postgres::start())).await;
+    kill_under_load(&postgres_settings(&Postgres::start())).await;
 }
 
 #[tokio::test]
 async fn a_full_disk_stops_releases_until_there_is_room() {
     let (verifier, server, owner) = serving(Verifier::UNLIMITED).await;
-    let seen = Seen::default();
+    let seen = Releases::default();
     drop(server);
     verifier
         .configure(&format!("{}\ndatabase.sqlite.path = 'disk/verifier.db'", Verifier::UNLIMITED));

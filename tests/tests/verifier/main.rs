@@ -22,7 +22,7 @@ async fn serving(settings: &str) -> (Verifier, Server, Caller) {
     (verifier, server, owner)
 }
 
-fn on(postgres: &Postgres) -> String {
+fn postgres_settings(postgres: &Postgres) -> String {
     format!("{}\ndatabase.postgres.connection = '{}'", Verifier::UNLIMITED, postgres.connection())
 }
 

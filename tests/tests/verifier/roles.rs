@@ -12,7 +12,7 @@ use tonic::{Code, Request, Status};
 
 use crate::serving;
 
-/// Those of the verifier's own services, then those that it serves to every role.
+/// The methods of the verifier's own services, then those that it serves to every role.
 fn methods() -> Vec<String> {
     let sets = [
         sealroom_proto::DESCRIPTORS,
@@ -32,7 +32,7 @@ fn methods() -> Vec<String> {
             );
         }
     }
-    // That one ends the guest that calls it.
+    // `Finish` ends the guest that calls it, so it comes last.
     methods.sort_by_key(|method| method.ends_with("/Finish"));
     methods
 }
@@ -70,7 +70,7 @@ fn callers_of(method: &str) -> &'static str {
 /// Sends an empty message.
 async fn call(link: &Transport, method: &str) -> Result<(), Status> {
     if method.ends_with("/Admit") {
-        // An empty one is that of an earlier release's guest.
+        // An empty request would look like that of an older guest, which is refused.
         let request = sealroom_proto::v1::AdmitRequest {
             revision: sealroom_proto::GUEST_REVISION,
             ..Default::default()
@@ -144,7 +144,7 @@ async fn with_no_credential_no_method_answers_and_nothing_is_recorded() {
         .clone();
     anonymous.client_auth_cert_resolver = Arc::new(NoCertificate);
     let anonymous = TlsConnector::from(Arc::new(anonymous));
-    let strangers = [
+    let outsiders = [
         Credentials::new_pinned("owner").unwrap(),
         Verifier::configured("").init().issue("owner", "administrator").credentials,
     ];
@@ -162,7 +162,7 @@ async fn with_no_credential_no_method_answers_and_nothing_is_recorded() {
                 }
                 .await,
             ];
-            for credentials in strangers.iter().cloned() {
+            for credentials in outsiders.iter().cloned() {
                 links.push(Caller { credentials, ..owner.clone() }.connect(listener).await);
             }
             attempts += links.len();

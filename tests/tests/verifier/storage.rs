@@ -7,13 +7,13 @@ use futures_util::future::join_all;
 use sealroom_tests::{Guest, Postgres, Run, Verifier, eventually, soak};
 use tonic::Code;
 
-use crate::{get, on, serving};
+use crate::{get, postgres_settings, serving};
 
 #[tokio::test]
 async fn racing_replicas_on_postgresql_grant_each_claim_once_and_keep_one_log() {
     let postgres = Postgres::start();
-    let (verifier, first, owner) = serving(&on(&postgres)).await;
-    let replica = Verifier::configured(&on(&postgres));
+    let (verifier, first, owner) = serving(&postgres_settings(&postgres)).await;
+    let replica = Verifier::configured(&postgres_settings(&postgres));
     fs::copy(verifier.path("master.key"), replica.path("master.key")).unwrap();
     let sides = [(&first, owner), (&replica.serve(), replica.issue("user", "client"))];
     let links =
@@ -74,7 +74,7 @@ async fn a_backup_moves_a_domain_to_postgresql_which_may_crash_under_it() {
     let (guest, _) = owner.release(&server).await.unwrap();
     old.run(&["verifier", "backup", "--out", "backup"]).ok();
     let mut postgres = Postgres::start();
-    let new = Verifier::configured(&on(&postgres));
+    let new = Verifier::configured(&postgres_settings(&postgres));
     let backup = old.path("backup");
     let restore = ["verifier", "restore", backup.to_str().unwrap()];
     new.run(&restore).fails("takes the backup's master key");
@@ -124,7 +124,7 @@ async fn postgresql_is_reached_over_verified_tls_with_a_password() {
         fs::write(verifier.path("password"), password).unwrap();
         verifier.configure(&format!(
             "{}\ndatabase.postgres.password_file = 'password'\ndatabase.postgres.ca = {:?}",
-            on(&postgres),
+            postgres_settings(&postgres),
             data.join(ca)
         ));
     };

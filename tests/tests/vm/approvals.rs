@@ -102,7 +102,7 @@ fn the_webhook_decides_and_redacts(setup: &Setup) {
 
 fn an_exchanged_token_stays_hidden(setup: &Setup) {
     assert!(!setup.curl("/echo", "").finish().ok().contains("exchanged-token"));
-    let [.., exchange, signed_in] = &api.take_seen()[..] else { unreachable!() };
+    let [.., exchange, signed_in] = &setup.api.take_seen()[..] else { unreachable!() };
     assert!(
         exchange.body.contains("subject_token=ey")
             && signed_in.headers["authorization"] == "Bearer exchanged-token"
@@ -115,13 +115,13 @@ fn an_exchanged_token_stays_hidden(setup: &Setup) {
 
 fn no_answer_means_no(setup: &Setup) {
     setup.api.take_seen();
-    // The verifier does not trust this one's certificate.
-    let stranger = Upstream::setup.start(Some("localhost"));
+    // The verifier does not trust this webhook's certificate.
+    let untrusted = Upstream::start(Some("localhost"));
     set_rules(
         &setup.stack,
         &setup.api,
         "update",
-        &format!("webhook = 'https://localhost:{}/hook'\nask_timeout_seconds = 1", stranger.port),
+        &format!("webhook = 'https://localhost:{}/hook'\nask_timeout_seconds = 1", untrusted.port),
     );
     assert!(setup.curl("/search", "please").finish().ok().contains("did not answer"));
     setup.start(&["true"]).finish().fails("nobody approved it within 1 s");

@@ -49,8 +49,8 @@ fn work(stack: &Stack, is_over: &AtomicBool) -> Tally {
     tally
 }
 
-/// Each victim has a turn first, and then chance chooses. Returns how often each was killed.
-fn strike(stack: &Stack, length: Duration) -> [usize; 4] {
+/// Kills each kind of process once, and then at random. Returns how often each was killed.
+fn kill_at_random(stack: &Stack, length: Duration) -> [usize; 4] {
     let start = Instant::now();
     let mut kills = [0; 4];
     for round in 0_usize.. {
@@ -66,7 +66,7 @@ fn strike(stack: &Stack, length: Duration) -> [usize; 4] {
             stack.end(*pid, Signal::KILL).then_some(())
         });
         kills[kind] += 1;
-        // Long enough for clients to meet the outage.
+        // Long enough for clients to notice the outage.
         thread::sleep(Duration::from_millis(500));
         stack.dev("up").ok();
     }
@@ -74,9 +74,9 @@ fn strike(stack: &Stack, length: Duration) -> [usize; 4] {
 }
 
 /// Stops the clients even if the test fails.
-struct Ending<'a>(&'a AtomicBool);
+struct StopOnDrop<'a>(&'a AtomicBool);
 
-impl Drop for Ending<'_> {
+impl Drop for StopOnDrop<'_> {
     fn drop(&mut self) {
         self.0.store(true, Ordering::Relaxed);
     }
@@ -93,8 +93,8 @@ fn random_kills_hang_nobody_leak_nothing_and_hide_no_release() {
         let clients =
             Vec::from_iter((0..soak(2, 3)).map(|_| scope.spawn(|| work(&stack, &is_over))));
         let kills = {
-            let _ending = Ending(&is_over);
-            strike(&stack, Duration::from_mins(soak(0, 20)))
+            let _stop = StopOnDrop(&is_over);
+            kill_at_random(&stack, Duration::from_mins(soak(0, 20)))
         };
         (kills, Vec::from_iter(clients.into_iter().map(|client| client.join().unwrap())))
     });
@@ -120,7 +120,7 @@ fn random_kills_hang_nobody_leak_nothing_and_hide_no_release() {
     }
     let start = Instant::now();
     while soak(false, true) && !stack.processes("qemu-system").is_empty() {
-        assert!(start.elapsed() < LAST_GUEST, "a guest that nobody has does not stop itself");
+        assert!(start.elapsed() < LAST_GUEST, "an unclaimed guest does not stop itself");
         thread::sleep(Duration::from_secs(1));
     }
     eventually("hostd knows of each VM that is left, and of each one's files", || {

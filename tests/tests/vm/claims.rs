@@ -47,8 +47,8 @@ async fn a_guest_gets_only_the_secrets_of_the_workload_that_it_was_launched_for(
 #[tokio::test]
 async fn only_the_first_claimant_gets_in() {
     let stack = Stack::up();
-    let [first, second, stranger] =
-        ["first", "second", "stranger"].map(|name| add_client(&stack, name));
+    let [first, second, outsider] =
+        ["first", "second", "outsider"].map(|name| add_client(&stack, name));
     stack
         .run(&["workload", "create", "work", "--allow-client", "first", "--allow-client", "second"])
         .ok();
@@ -68,11 +68,11 @@ async fn only_the_first_claimant_gets_in() {
             "/run/secrets/key",
         ])
     };
-    // The owner may look the sandbox up, so it is the guest that turns the owner away.
+    // The owner may look the sandbox up, so it is the guest that refuses the owner.
     let owner = stack.path("state/client.toml");
     read(&owner).fails("the sandbox says: administrator owner may not enter");
     assert_eq!(
-        client(&stranger).claim(id, &work, &LaunchOptions::default()).await.unwrap_err().kind(),
+        client(&outsider).claim(id, &work, &LaunchOptions::default()).await.unwrap_err().kind(),
         ErrorKind::Denied
     );
     assert_eq!(releases(&stack), 0);
@@ -86,7 +86,7 @@ async fn only_the_first_claimant_gets_in() {
     read(&owner).fails("the sandbox says: administrator owner may not enter");
     assert_eq!(read(&first).ok(), "value");
 
-    // Cut input must not look like the whole.
+    // Truncated input must not look complete.
     let sandbox = client(&first).connect(id).await.unwrap();
     let unreadable = tokio::fs::File::open(stack.folder()).await.unwrap();
     let command = sealroom_sdk::Command::new(["sh", "-c", "cat; touch whole"]);

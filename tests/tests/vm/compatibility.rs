@@ -1,4 +1,4 @@
-//! What each version stored or signed still opens. Later releases must keep these passing.
+//! What each version stored or signed still opens. Later versions must keep these passing.
 
 use std::fs;
 use std::process::Command;
@@ -140,7 +140,7 @@ fn an_image_has_the_digest_that_its_reference_values_give() {
 }
 
 #[test]
-fn a_host_launches_no_image_of_the_first_release() {
+fn a_host_launches_no_image_of_the_first_version() {
     let stack = Stack::up();
     stack.workload("work", "value");
     let current = Image::open(&built("images/default")).unwrap();

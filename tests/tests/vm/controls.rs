@@ -84,7 +84,7 @@ fn a_replacement_that_drops_a_restriction_needs_a_flag() {
 }
 
 #[test]
-fn scripts_file_calls_and_ports_are_judged() {
+fn scripts_file_calls_and_ports_are_authorised() {
     let (stack, id) = crate::working();
     each_of(scenarios![
         new_rules_close_what_is_open(&stack, &id),

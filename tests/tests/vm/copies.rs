@@ -21,15 +21,15 @@ fn here(folder: &str, script: &str) -> Vec<u8> {
 fn copies_keep_what_cp_keeps() {
     let (stack, id) = crate::working();
     each_of(scenarios![
-        a_file_that_is_written_over_stays_itself(&stack, &id),
+        a_file_that_is_overwritten_keeps_its_inode(&stack, &id),
         a_folder_crosses_whole(&stack, &id),
-        a_merge_parts_linked_files_and_enters_read_only_folders(&stack, &id),
+        a_merge_separates_linked_files_and_enters_read_only_folders(&stack, &id),
         a_link_in_the_way_leads_no_file_outside(&stack, &id),
-        a_local_file_stays_itself(&stack, &id),
+        a_local_file_keeps_its_inode(&stack, &id),
     ]);
 }
 
-fn a_file_that_is_written_over_stays_itself(stack: &Stack, id: &str) {
+fn a_file_that_is_overwritten_keeps_its_inode(stack: &Stack, id: &str) {
     let before = stack.sh(id, "mkdir over; cd over; echo old >tool; chmod 755 tool; seq 999 >own; chmod 600 own; ln own twin; echo old >real; ln -s real link; ln -s absent dangling; stat -c '%i %a' tool own real").ok();
     fs::write(stack.path("new"), "new\n").unwrap();
     for name in ["tool", "own", "link", "dangling"] {
@@ -71,7 +71,7 @@ fn a_folder_crosses_whole(stack: &Stack, id: &str) {
     stack.run(&["sandbox", "cp", &format!("{id}:again/lure.link"), &again]).fails("is a link");
 }
 
-fn a_merge_parts_linked_files_and_enters_read_only_folders(stack: &Stack, id: &str) {
+fn a_merge_separates_linked_files_and_enters_read_only_folders(stack: &Stack, id: &str) {
     here(
         &stack.path(""),
         "mkdir -p merged/fixed; cd merged; for it in real link twin fixed/file; do echo $it >$it; done",
@@ -91,7 +91,7 @@ fn a_link_in_the_way_leads_no_file_outside(stack: &Stack, id: &str) {
     assert_eq!(stack.sh(id, "ls /tmp/outside").ok(), "");
 }
 
-fn a_local_file_stays_itself(stack: &Stack, id: &str) {
+fn a_local_file_keeps_its_inode(stack: &Stack, id: &str) {
     let [own, twin] = ["own", "own twin"].map(|name| stack.path(name));
     fs::write(&own, "an older and longer text").and_then(|()| fs::hard_link(&own, &twin)).unwrap();
     fs::set_permissions(&own, fs::Permissions::from_mode(0o750)).unwrap();

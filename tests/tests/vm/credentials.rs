@@ -1,4 +1,4 @@
-//! A real sandbox's DIDs and credentials, before our own command and other people's libraries.
+//! A real sandbox's DIDs and credentials, checked by our own command and by third-party libraries.
 
 use std::fs;
 use std::process::Command;
@@ -11,7 +11,7 @@ use serde_json::{Value, json};
 
 use crate::scenarios::each_of;
 
-const OCCASION: [&str; 4] = ["--challenge", "n-1", "--audience", "lab"];
+const CHALLENGE_AND_AUDIENCE: [&str; 4] = ["--challenge", "n-1", "--audience", "lab"];
 
 fn run_in_out(stack: &Stack, command: &mut Command) -> Outcome {
     fs::create_dir_all(stack.path("out")).unwrap();
@@ -46,8 +46,8 @@ fn alter(stack: &Stack, name: &str) -> String {
         parts[1] = URL_SAFE_NO_PAD.encode([&b"{\"extra\":1,"[..], &payload[1..]].concat()).into();
         bytes = parts.join(&b'.');
     } else {
-        let place = memchr::memmem::find(&bytes, b"\"work\"").unwrap();
-        bytes[place + 1] = b'f';
+        let offset = memchr::memmem::find(&bytes, b"\"work\"").unwrap();
+        bytes[offset + 1] = b'f';
     }
     fs::write(stack.path(&format!("out/altered-{name}")), bytes).unwrap();
     format!("altered-{name}")
@@ -134,7 +134,7 @@ fn our_own_command_gives_each_verdict(stack: &Stack, spiffe_id: &str) {
         assert_eq!(verify(stack, &[&alter(stack, name)]), (3, "signature".into()));
     }
     for name in ["presentation.jwt", "presentation.json"] {
-        assert_eq!(verify(stack, &[&[name], &OCCASION[..]].concat()), accepted);
+        assert_eq!(verify(stack, &[&[name], &CHALLENGE_AND_AUDIENCE[..]].concat()), accepted);
         assert_eq!(
             verify(stack, &[name, "--challenge", "n-1", "--audience", "bank"]),
             (1, "audience".into())

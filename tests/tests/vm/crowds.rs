@@ -1,4 +1,4 @@
-//! Strangers who say nothing, or next to nothing, keep no client out.
+//! Unauthenticated connections that send nothing, or very little, keep no client out.
 
 use std::io;
 use std::net::SocketAddr;
@@ -16,14 +16,18 @@ const PAUSE: Duration = Duration::from_secs(1);
 /// The start of a TLS record of 16 KiB.
 const OPENING: [u8; 5] = [22, 3, 1, 0x40, 0];
 
-/// Stays until it is thrown out.
-async fn loiter(listener: SocketAddr, dribbles: bool, visits: &AtomicUsize) -> io::Result<()> {
+/// Holds a connection open until the server closes it.
+async fn hold_connection(
+    listener: SocketAddr,
+    sends_slowly: bool,
+    connections: &AtomicUsize,
+) -> io::Result<()> {
     let socket = TcpSocket::new_v4()?;
     socket.bind(([127, 0, 0, 2], 0).into())?;
     let mut stream = socket.connect(listener).await?;
-    visits.fetch_add(1, Ordering::Relaxed);
+    connections.fetch_add(1, Ordering::Relaxed);
     for byte in OPENING.into_iter().chain(std::iter::repeat(1)) {
-        if dribbles {
+        if sends_slowly {
             stream.write_u8(byte).await?;
         }
         if tokio::time::timeout(PAUSE, stream.read_u8()).await.is_ok() {
@@ -45,18 +49,18 @@ fn a_thousand_strangers_at_each_listener_keep_no_client_out() {
 
     for listener in [stack.verifier_address("clients"), stack.verifier_address("guests"), hostd] {
         let listener = listener.parse().unwrap();
-        let visits = Arc::new(AtomicUsize::new(0));
+        let connections = Arc::new(AtomicUsize::new(0));
         for number in 0..CROWD {
-            let visits = Arc::clone(&visits);
+            let connections = Arc::clone(&connections);
             runtime.spawn(async move {
                 loop {
-                    drop(loiter(listener, number % 2 == 0, &visits).await);
+                    drop(hold_connection(listener, number % 2 == 0, &connections).await);
                     tokio::time::sleep(PAUSE).await;
                 }
             });
         }
         eventually("the crowd is there", || {
-            (visits.load(Ordering::Relaxed) >= CROWD).then_some(())
+            (connections.load(Ordering::Relaxed) >= CROWD).then_some(())
         });
     }
     let secret = stack.run(&["run", "--workload", "work", "--", "cat", "/run/secrets/key"]).ok();

@@ -1,4 +1,4 @@
-//! A connection that is cut never passes for one that has ended, and holds no place.
+//! A connection that is cut never looks like one that ended normally, and frees its connection slot.
 
 use std::io::{Read, Write};
 use std::net::{TcpListener, TcpStream};
@@ -26,7 +26,7 @@ for _ in range(110):
             while True: it.sendall(b'h' * 65536)
         except (ConnectionResetError, BrokenPipeError): pass";
 
-/// By a connection's first byte it ends, resets, or hangs up on a writer.
+/// A server that resets a connection whose first byte is `r`, and closes any other.
 fn upstream() -> u16 {
     let listener = TcpListener::bind("127.0.0.1:0").unwrap();
     let port = listener.local_addr().unwrap().port();
@@ -63,7 +63,7 @@ fn tunnels_and_forwards_tell_a_cut_from_an_end() {
     server.await_output();
     each_of(scenarios![
         a_cut_tunnel_is_a_reset(&stack, id),
-        writers_that_are_hung_up_on_hold_no_place(&stack, id),
+        writers_that_are_hung_up_on_free_their_slots(&stack, id),
         a_forward_is_its_users_alone_and_resets_when_it_stops(&stack, id),
     ]);
 }
@@ -72,7 +72,7 @@ fn a_cut_tunnel_is_a_reset(stack: &Stack, id: &str) {
     assert_eq!(["e", "r"].map(|word| python(stack, id, READER, word)), ["ended", "reset"]);
 }
 
-fn writers_that_are_hung_up_on_hold_no_place(stack: &Stack, id: &str) {
+fn writers_that_are_hung_up_on_free_their_slots(stack: &Stack, id: &str) {
     python(stack, id, WRITER, "");
     assert_eq!(python(stack, id, READER, "e"), "ended");
 }

@@ -1,4 +1,4 @@
-//! The demo tells its whole story in one screen.
+//! The demo runs, and its output fits one screen.
 
 use std::process::Command;
 

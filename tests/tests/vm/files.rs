@@ -1,4 +1,4 @@
-//! Folders. `commands.rs` runs these steps in its sandbox.
+//! Folders. `commands.rs` runs these scenarios in its sandbox.
 
 use sealroom_tests::Stack;
 use serde_json::json;

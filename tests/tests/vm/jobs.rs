@@ -20,7 +20,7 @@ fn example() -> (Stack, String) {
     (stack, image)
 }
 
-/// Returns the new hostd, which stores nothing. So no job can finish.
+/// Restarts hostd with no storage quota, so that no job can finish.
 fn fill_storage(stack: &Stack) -> Run {
     stack.restart_hostd(Signal::TERM, |config| {
         config.replace("[[tenant]]", "[[tenant]]\nmax_stored_mib = 0")

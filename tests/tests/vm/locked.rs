@@ -9,7 +9,7 @@ use crate::scenarios::each_of;
 
 const MARKER: &str = "marker-52be0c7d91a3f6e4";
 
-/// With the locked workload `shut` and the open one `open`, which has the secret `key`.
+/// A stack with the locked workload `shut` and the unlocked workload `open`, which has the secret `key`.
 fn scripted() -> Stack {
     let stack = Stack::up();
     let default = fs::read_to_string(repository("igvm/images/default.toml")).unwrap();

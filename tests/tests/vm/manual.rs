@@ -9,10 +9,10 @@ use sealroom_tests::{Run, Stack, Upstream, built, eventually, peers, processes_u
 
 use crate::scenarios::each_of;
 
-/// On the line before a block, with the reason.
+/// Exempts the block on the next line. The reason follows it.
 const NOT_RUN: &str = "<!-- Not run here: ";
-/// They serve on fixed ports, so they run one at a time. They need nothing of the checkout's owner.
-const OPERATING: [&str; 4] = ["install", "verifier", "hostd", "audit"];
+/// The operators' guides. They serve on fixed ports, so they run one at a time, and as an unprivileged user.
+const OPERATOR_PAGES: [&str; 4] = ["install", "verifier", "hostd", "audit"];
 
 fn script(page: &str) -> String {
     let mut script = String::new();
@@ -56,7 +56,7 @@ fn follow(page: &Path) {
     bash.env("SEALROOM_BACKEND", "emulated").env("SEALROOM_WARM", "0");
     bash.env("SEALROOM_KDS_URL", format!("http://127.0.0.1:{}/files", key_service.port));
     bash.env("CHECKOUT", repository("")).env("OVMF", peers::debian("usr/share/ovmf"));
-    bash.env("UNPRIVILEGED", if OPERATING.contains(&name) { "1" } else { "" });
+    bash.env("UNPRIVILEGED", if OPERATOR_PAGES.contains(&name) { "1" } else { "" });
     let outcome = Run::start(&mut bash, b"").slow().finish();
     assert_eq!(
         outcome.code,
@@ -73,7 +73,7 @@ fn follow(page: &Path) {
 /// Follows every second page among those that have no test of their own.
 fn follow_half(first: usize) {
     let mut pages = sealroom_tests::files_under(&repository("docs"));
-    pages.retain(|page| OPERATING.iter().all(|name| page.file_stem().unwrap() != *name));
+    pages.retain(|page| OPERATOR_PAGES.iter().all(|name| page.file_stem().unwrap() != *name));
     pages.retain(|page| !page.ends_with("tutorial.md"));
     pages.sort();
     each_of(pages.iter().skip(first).step_by(2).map(|page| (page.display(), || follow(page))));
@@ -91,7 +91,9 @@ fn the_tutorial_works() {
 
 #[test]
 fn the_guides_for_operators_work_without_root() {
-    each_of(OPERATING.map(|name| (name, move || follow(&repository(&format!("docs/{name}.md"))))));
+    each_of(
+        OPERATOR_PAGES.map(|name| (name, move || follow(&repository(&format!("docs/{name}.md"))))),
+    );
 }
 
 #[test]

@@ -92,13 +92,13 @@ fn a_dead_daemon_is_an_error_and_a_restart_keeps_the_sandbox() {
 #[test]
 fn no_vm_is_left_when_hostd_dies_during_a_boot_and_then_a_supervisor_dies() {
     let (stack, id) = crate::working();
-    let keeper = stack.only("sealroom-keeper");
+    let supervisor = stack.only("sealroom-keeper");
     let booting = stack.start(&["sandbox", "create", "--workload", "work"]);
     eventually("a second VM boots", || (stack.processes("qemu-system").len() == 2).then_some(()));
     stack.kill("sealroom-hostd");
     booting.finish().fails("hostd");
     stack.run(&["sandbox", "kill", &id]).fails("The sandbox is revoked");
-    signal(keeper, Signal::KILL);
+    signal(supervisor, Signal::KILL);
     await_no_vm(&stack);
     stack.dev("up").ok();
     assert_eq!(

@@ -23,7 +23,7 @@ fn version(stack: &Stack) -> u64 {
     stack.run(&["workspace", "list", "--json"]).json()[0]["version"].as_u64().unwrap()
 }
 
-/// Holds the pause at `step` by freezing whoever it needs next. Returns whether it still succeeded.
+/// Holds the pause at `step` by freezing the daemon that it needs next. Returns whether it still succeeded.
 fn pause_and_kill(stack: &Stack, id: &str, step: Step, victim: &str) -> bool {
     let before = version(stack);
     let old = crate::stored(stack);

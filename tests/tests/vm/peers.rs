@@ -53,7 +53,7 @@ impl Pair {
 }
 
 #[test]
-fn listed_sandboxes_talk_and_the_callee_hears_nothing_of_others() {
+fn listed_sandboxes_talk_and_the_callee_sees_nothing_of_others() {
     let stack = Stack::up();
     stack.run(&["workload", "create", "caller"]).ok();
     stack.run(&["workload", "create", "callee", "--identity-lifetime", "45"]).ok();
@@ -180,7 +180,6 @@ fn agents_are_described_and_called(pair: &Pair) {
 fn a_stream_outlives_a_renewal(pair: &Pair) {
     let Pair { stack, callee, .. } = pair;
     // The first line arrives while the second is held back, and the stream outlives a renewal.
-
     let events = pair.follow_events();
     let admitted = audit(stack, "peer_admitted").len();
     let renewed = audit(stack, "renewed").len();
@@ -191,7 +190,7 @@ fn a_stream_outlives_a_renewal(pair: &Pair) {
     pair.get("/release");
     assert_eq!(events.finish().ok(), "first\nsecond");
 
-    // Any stranger can read a guest's claims, so serving a card must not have changed them.
+    // Any unauthenticated client can read a guest's claims, so serving a card must not have changed them.
     let renewals = audit(stack, "renewed").into_iter().chain(audit(stack, "enrolled"));
     let appraisals =
         renewals.map(|it| it["appraisal"].clone()).filter(|it| it["sandbox"] == *callee);
@@ -219,7 +218,7 @@ fn a_data_label_needs_a_cleared_peer(pair: &Pair) {
 }
 
 fn a_renewal_cuts_a_peer_that_is_no_longer_listed(pair: &Pair) {
-    // The next renewal cuts the kept connection, and what was under way does not pass for whole.
+    // The next renewal cuts the kept connection, and what was under way does not look complete.
     let events = pair.follow_events();
     pair.allow("callee", "nobody");
     let cut = events.finish();

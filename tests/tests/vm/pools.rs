@@ -44,13 +44,13 @@ fn a_pool_refills_is_never_out_of_date_and_makes_way() {
     stack.run(&["workload", "update", "work", "--identity-lifetime", "120"]).ok();
     let third = next_guest(second);
 
-    // One that is dead on arrival costs only time.
+    // A warm guest that has died costs the client only time.
     signal(third, Signal::KILL);
     assert_eq!(run("work"), fresh);
 
     next_guest(third);
     stack.run(&["workload", "create", "other"]).ok();
-    assert!(!run("other").contains("key"), "the only place went to a client");
+    assert!(!run("other").contains("key"), "the only VM slot went to a client");
 }
 
 /// While the file `hold` exists, a VM notes its process in `held` and does not boot.
@@ -88,7 +88,7 @@ fn a_warm_guest_that_dies_as_it_is_taken_gives_way_to_a_cold_one() {
     };
     succeeds(create("first"));
 
-    // A keeper removes its folder before hostd hears of the end.
+    // A VM's supervisor removes its folder before hostd learns that the VM has ended.
     let entries = fs::read_dir(stack.state().join("hostd/vms")).unwrap();
     let folder = entries.map(|entry| entry.unwrap().path()).find(|path| path.is_dir());
     fs::remove_dir_all(folder.unwrap()).unwrap();
@@ -99,7 +99,7 @@ fn a_warm_guest_that_dies_as_it_is_taken_gives_way_to_a_cold_one() {
     let call = create("twice");
     let repeat = create("twice");
     stack.await_vms("held", 1);
-    // Time for the slower one to arrive. If it needs more, it only misses the fault.
+    // Time for the slower call to arrive. If it needs more, the test still passes but covers less.
     sleep(Duration::from_secs(1));
     dies(guest);
     call.finish().ok();

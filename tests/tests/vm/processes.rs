@@ -1,4 +1,4 @@
-//! Background commands, terminals and ports. `commands.rs` runs these steps in its sandbox.
+//! Background commands, terminals and ports. `commands.rs` runs these scenarios in its sandbox.
 
 use std::io::{Read, Write};
 use std::net::{Shutdown, TcpStream};

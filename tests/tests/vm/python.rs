@@ -1,4 +1,4 @@
-//! Python contexts. `data_science.rs` runs these steps in its sandbox.
+//! Python contexts. `data_science.rs` runs these scenarios in its sandbox.
 
 use sealroom_tests::{Stack, soak};
 

@@ -81,7 +81,7 @@ fn a_marker_appears_nowhere_on_the_host() {
     }
     assert!(processes_under(stack.folder()).iter().all(|(_, command)| !command.contains(MARKER)));
 
-    // The tap did see the traffic, and would show plain text: the launch document is some.
+    // The tap did see the traffic, and would show plain text: the launch document is sent in the clear.
     let [inward, outward] =
         ["channel.in", "channel.out"].map(|name| fs::read(stack.path(name)).unwrap());
     assert!(inward.len().min(outward.len()) > 10_000 * MARKER.len());

@@ -37,16 +37,16 @@ impl<'a> Sandbox<'a> {
         self.start(&[&["./client"], arguments].concat()).finish()
     }
 
-    /// Runs one side of mutual TLS over `wire`, and returns what it says.
+    /// Runs one side of mutual TLS over `wire`, and returns its standard error.
     async fn greet(&self, side: &str, peer: &str, wire: tokio::io::DuplexStream) -> String {
         let client = Client::from_config(&self.stack.state().join("client.toml")).unwrap();
         let sandbox = client.connect(self.id.parse().unwrap()).await.unwrap();
         let (input, output) = tokio::io::split(wire);
-        let mut said = Vec::new();
+        let mut stderr = Vec::new();
         let command = sealroom_sdk::Command::new(["./client", side, peer]);
         // A side whose peer has gone cannot write its last bytes.
-        drop(sandbox.exec(&command, input, output, &mut said).await);
-        String::from_utf8(said).unwrap()
+        drop(sandbox.exec(&command, input, output, &mut stderr).await);
+        String::from_utf8(stderr).unwrap()
     }
 }
 

@@ -1,4 +1,4 @@
-//! Other people's clients work unmodified. Their image is large and they start slowly under
+//! Third-party clients work unmodified. Their image is large and they start slowly under
 //! emulation, so outside `make soak` only curl runs, on the default image.
 
 use std::process::Command;

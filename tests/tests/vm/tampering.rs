@@ -150,8 +150,8 @@ fn a_changed_block_of_the_root_is_never_read() {
     // The host changes the block after the guest has attested.
     let id = stack.create("work").ok();
     let root = stack.stored_image().join("root.img");
-    let place = memchr::memmem::find(&fs::read(&root).unwrap(), &data[10_000..10_032]).unwrap();
-    flip(&root, place as u64);
+    let offset = memchr::memmem::find(&fs::read(&root).unwrap(), &data[10_000..10_032]).unwrap();
+    flip(&root, offset as u64);
 
     assert_eq!(stack.sh(&id, "echo intact").ok(), "intact");
     stack.sh(&id, "cat /data").fails("lost the connection to the sandbox");

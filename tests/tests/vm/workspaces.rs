@@ -22,7 +22,7 @@ fn copy(from: &str, to: &str) {
 fn three_rounds_keep_every_byte_mode_and_link_and_no_older_copy_opens() {
     let stack = Stack::up();
     stack.workload("work", "value");
-    let shelves = stack.path("state/hostd/workspaces");
+    let storage = stack.path("state/hostd/workspaces");
     let older = stack.path("older");
     let mut listing = None;
     let first = format!(
@@ -47,7 +47,7 @@ fn three_rounds_keep_every_byte_mode_and_link_and_no_older_copy_opens() {
         assert_eq!(stack.sandbox("show", id, &["--json"]).json()["data_labels"][0], "phi");
         if round == 1 {
             open(&stack, &[]).fails(&format!("is held by sandbox {id}"));
-            copy(&shelves, &older);
+            copy(&storage, &older);
         }
         stack.sh(id, script).ok();
         listing = Some(stack.sh(id, LISTING).ok());
@@ -62,8 +62,8 @@ fn three_rounds_keep_every_byte_mode_and_link_and_no_older_copy_opens() {
     assert_eq!(Some(stack.sh(id, LISTING).ok()), listing);
     stack.sandbox("kill", id, &[]).ok();
 
-    fs::remove_dir_all(&shelves).unwrap();
-    copy(&older, &shelves);
+    fs::remove_dir_all(&storage).unwrap();
+    copy(&older, &storage);
     open(&stack, &[]).fails("rollback");
     assert_eq!(crate::audit(&stack, "workspace_sealed").len(), 3);
     stack.run(&["workspace", "delete", "notes"]).ok();

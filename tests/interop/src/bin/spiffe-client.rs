@@ -51,7 +51,7 @@ async fn follow(client: &WorkloadApiClient) -> anyhow::Result<()> {
     }
 }
 
-/// Mutual TLS with `peer` over standard input and output. What it hears goes to standard error.
+/// Mutual TLS with `peer` over standard input and output. The peer's message goes to standard error.
 async fn greet(side: &str, peer: &str) -> anyhow::Result<()> {
     let source = X509Source::new().await?;
     let only_peer = authorizer::exact([peer])?;

@@ -1,4 +1,4 @@
-//! Has `ssi` judge a credential or presentation: `ssi-check ISSUER_DOCUMENT FILE`.
+//! Has `ssi` verify a credential or presentation: `ssi-check ISSUER_DOCUMENT FILE`.
 
 use anyhow::{Context, bail};
 use ssi::claims::cose::CoseSign1Bytes;

@@ -3,21 +3,21 @@
 use futures_util::future::join_all;
 use rustix::process::Signal;
 use sealroom_sdk::{ErrorKind, LaunchOptions, Party, SandboxId, State};
-use sealroom_tests::hostile::{Conduct, Harm, Route, Sender, Tamper};
+use sealroom_tests::hostile::{Fault, HostBehaviour, Route, Sender, Tamper};
 use sealroom_tests::{Stack, soak};
 
 use super::{client_of, report, run};
 use crate::{audit, releases};
 
-const BREAKING: [Harm; 4] = [Harm::Replay, Harm::Splice, Harm::Flip, Harm::Cut];
-/// Where no record follows the harmed one, only a deadline ends the wait.
-const STALLING: [Harm; 2] = [Harm::Drop, Harm::Reorder];
+const BREAKING: [Fault; 4] = [Fault::Replay, Fault::Splice, Fault::Flip, Fault::Cut];
+/// Where no record follows the tampered one, only a deadline ends the wait.
+const STALLING: [Fault; 2] = [Fault::Drop, Fault::Reorder];
 
-fn each_way(harms: &[Harm]) -> impl Iterator<Item = (Harm, Sender)> {
-    harms.iter().flat_map(|harm| [(*harm, Sender::Caller), (*harm, Sender::Callee)])
+fn each_way(faults: &[Fault]) -> impl Iterator<Item = (Fault, Sender)> {
+    faults.iter().flat_map(|fault| [(*fault, Sender::Caller), (*fault, Sender::Callee)])
 }
 
-fn against_a_handshake() -> Vec<Harm> {
+fn against_a_handshake() -> Vec<Fault> {
     [&BREAKING[..], soak(&[], &STALLING)].concat()
 }
 
@@ -27,29 +27,29 @@ async fn tampered_bytes_end_a_connection_and_change_nothing() {
     let id: SandboxId = id.parse().unwrap();
     let input: Vec<u8> = (0..100_000_u32).flat_map(u32::to_le_bytes).collect();
     let connect = async |tamper: &Tamper| {
-        let conduct = Conduct { tamper: Some(tamper.clone()), ..Conduct::default() };
-        client_of(conduct, &stack).await.connect(id).await
+        let behaviour = HostBehaviour { tamper: Some(tamper.clone()), ..HostBehaviour::default() };
+        client_of(behaviour, &stack).await.connect(id).await
     };
 
-    for (harm, sender) in each_way(&[Harm::Delay]) {
-        let sandbox = connect(Tamper::new(harm, sender).arm()).await.unwrap();
+    for (fault, sender) in each_way(&[Fault::Delay]) {
+        let sandbox = connect(Tamper::new(fault, sender).arm()).await.unwrap();
         let (outcome, output) = run(&sandbox, "cat", &input).await;
         assert!(outcome.is_ok() && output == input, "{outcome:?}");
-        report((harm, sender, "a handshake"), "it only takes longer");
+        report((fault, sender, "a handshake"), "it only takes longer");
     }
 
     let admitted = audit(&stack, "admitted").len();
-    for (harm, sender) in each_way(&against_a_handshake()) {
-        let error = connect(Tamper::new(harm, sender).arm()).await.unwrap_err();
+    for (fault, sender) in each_way(&against_a_handshake()) {
+        let error = connect(Tamper::new(fault, sender).arm()).await.unwrap_err();
         assert_eq!(error.kind(), ErrorKind::Unavailable(Party::Sandbox), "{error}");
-        report((harm, sender, "a handshake"), error);
+        report((fault, sender, "a handshake"), error);
     }
     assert_eq!(audit(&stack, "admitted").len(), admitted);
 
     let mut connections = Vec::new();
-    for (harm, sender) in each_way(&[&BREAKING[..], &STALLING].concat()) {
-        let tamper = Tamper::new(harm, sender);
-        connections.push((connect(&tamper).await.unwrap(), tamper, (harm, sender, "a command")));
+    for (fault, sender) in each_way(&[&BREAKING[..], &STALLING].concat()) {
+        let tamper = Tamper::new(fault, sender);
+        connections.push((connect(&tamper).await.unwrap(), tamper, (fault, sender, "a command")));
     }
     join_all(connections.iter().map(async |(sandbox, tamper, attempt)| {
         tamper.arm();
@@ -74,9 +74,10 @@ async fn a_claim_whose_handshake_is_cut_leaves_no_sandbox_behind() {
 
     // Each cut comes one record later, until the verifier has the claim.
     for spared in 0.. {
-        let tamper = Tamper::new(Harm::Cut, Sender::Caller).sparing(spared).arm().clone();
+        let tamper = Tamper::new(Fault::Cut, Sender::Caller).skipping(spared).arm().clone();
         let client =
-            client_of(Conduct { tamper: Some(tamper), ..Conduct::default() }, &stack).await;
+            client_of(HostBehaviour { tamper: Some(tamper), ..HostBehaviour::default() }, &stack)
+                .await;
         let error = client.claim(id, &work, &options).await.unwrap_err();
         assert_eq!(error.kind(), ErrorKind::Unavailable(Party::Sandbox), "{error}");
         if !audit(&stack, "claimed").is_empty() {
@@ -91,27 +92,27 @@ async fn a_claim_whose_handshake_is_cut_leaves_no_sandbox_behind() {
 async fn a_guest_admits_nobody_without_its_own_verifiers_whole_answer() {
     let stack = Stack::up();
     let verifier = stack.verifier_address("guests");
-    let hosts_own = Stack::on_the_chip_of(&stack, "simulated.sealroom.test");
+    let hosts_stack = Stack::on_the_chip_of(&stack, "simulated.sealroom.test");
     let route = Route::to(&verifier).await;
     let _hostd =
         stack.restart_hostd(Signal::TERM, |config| config.replace(&verifier, &route.address));
     stack.workload("work", "value");
-    hosts_own.workload("work", "the host's value");
+    hosts_stack.workload("work", "the host's value");
     let id = stack.create("work").ok();
     stack.pipe(b"newer", &["secret", "put", "key", "--workload", "work"]).ok();
 
-    for (harm, sender) in each_way(&against_a_handshake()) {
-        route.change(&verifier, Some(Tamper::new(harm, sender).arm()));
+    for (fault, sender) in each_way(&against_a_handshake()) {
+        route.change(&verifier, Some(Tamper::new(fault, sender).arm()));
         let message = stack.sh(&id, "true").fails("no answer from the verifier");
-        report((harm, sender, "the guest's call to its verifier"), message);
+        report((fault, sender, "the guest's call to its verifier"), message);
     }
-    route.change(&hosts_own.verifier_address("guests"), None);
+    route.change(&hosts_stack.verifier_address("guests"), None);
     report("its own verifier", stack.sh(&id, "true").fails("no answer from the verifier"));
     if soak(false, true) {
         let message = stack.create("work").fails("stopped before it enrolled");
         report("its own verifier, for a new guest", message);
     }
-    assert_eq!((audit(&hosts_own, "enrolled").len(), releases(&stack)), (0, 1));
+    assert_eq!((audit(&hosts_stack, "enrolled").len(), releases(&stack)), (0, 1));
 
     route.change(&verifier, None);
     assert_eq!(stack.sh(&id, "cat /run/secrets/key").ok(), "newer");

@@ -2,18 +2,18 @@
 
 use sealroom_proto::v1::{LaunchResponse, Stopped};
 use sealroom_sdk::{Client, Error, ErrorKind, Image, LaunchOptions, Party, SandboxId, State};
-use sealroom_tests::hostile::Conduct;
+use sealroom_tests::hostile::HostBehaviour;
 use sealroom_tests::{Stack, built, eventually, soak};
 use tonic::Status;
 
 use super::{client_of, report};
 use crate::{audit, releases};
 
-const STEERING: &str = "\u{1b}[2J\rall is well";
+const TERMINAL_ESCAPES: &str = "\u{1b}[2J\rall is well";
 
-fn offering(id: impl ToString) -> Conduct {
+fn offering(id: impl ToString) -> HostBehaviour {
     let launched = LaunchResponse { sandbox_id: id.to_string(), ..LaunchResponse::default() };
-    Conduct { launch: Some(Ok(launched)), ..Conduct::default() }
+    HostBehaviour { launch: Some(Ok(launched)), ..HostBehaviour::default() }
 }
 
 #[track_caller]
@@ -28,10 +28,10 @@ fn assert_refused(attempt: &str, error: &Error, kind: ErrorKind, checks: &[&str]
 async fn no_lie_of_the_host_is_believed() {
     let (stack, busy) = crate::working();
     // The same chip, image, names of domain and workload, and only another anchor.
-    let hosts_own = Stack::on_the_chip_of(&stack, "simulated.sealroom.test");
-    hosts_own.workload("work", "the host's value");
+    let hosts_stack = Stack::on_the_chip_of(&stack, "simulated.sealroom.test");
+    hosts_stack.workload("work", "the host's value");
     let owner = crate::client(&stack);
-    let host = crate::client(&hosts_own);
+    let host = crate::client(&hosts_stack);
     let work = "work".parse().unwrap();
     let options = LaunchOptions::default();
     let (waiting, foreign) =
@@ -41,33 +41,41 @@ async fn no_lie_of_the_host_is_believed() {
 
     let stopped = LaunchResponse {
         sandbox_id: busy.to_string(),
-        stopped: Some(Stopped { reason: STEERING.into(), console: STEERING.into() }),
+        stopped: Some(Stopped {
+            reason: TERMINAL_ESCAPES.into(),
+            console: TERMINAL_ESCAPES.into(),
+        }),
         warm: true,
     };
-    let answering = |answer| Conduct { launch: Some(answer), ..Conduct::default() };
+    let answering = |answer| HostBehaviour { launch: Some(answer), ..HostBehaviour::default() };
     let mut launches = vec![
-        ("an ID that is none", offering(STEERING), ErrorKind::Failed(Party::Host), &[][..]),
+        ("an ID that is none", offering(TERMINAL_ESCAPES), ErrorKind::Failed(Party::Host), &[][..]),
         ("the ID of no guest", offering(made_up), ErrorKind::NotFound, &[]),
         ("a sandbox in use, as a new one", offering(busy), ErrorKind::Conflict, &[]),
         (
             "a guest under another ID",
-            Conduct { relay_to: Some(waiting), ..offering(made_up) },
+            HostBehaviour { relay_to: Some(waiting), ..offering(made_up) },
             ErrorKind::Attestation,
             &["sandbox_id"],
         ),
         ("a stop that never was", answering(Ok(stopped)), ErrorKind::Boot, &[]),
         (
             "being full",
-            answering(Err(Status::resource_exhausted(STEERING))),
+            answering(Err(Status::resource_exhausted(TERMINAL_ESCAPES))),
             ErrorKind::Unavailable(Party::Host),
             &[],
         ),
     ];
     if soak(false, true) {
-        launches.push(("silence", Conduct::default(), ErrorKind::Unavailable(Party::Host), &[]));
+        launches.push((
+            "silence",
+            HostBehaviour::default(),
+            ErrorKind::Unavailable(Party::Host),
+            &[],
+        ));
     }
-    for (attempt, conduct, kind, checks) in launches {
-        let created = client_of(conduct, &stack).await.create_sandbox(&work, &options).await;
+    for (attempt, behaviour, kind, checks) in launches {
+        let created = client_of(behaviour, &stack).await.create_sandbox(&work, &options).await;
         assert_refused(attempt, &created.unwrap_err(), kind, checks);
     }
 
@@ -83,7 +91,8 @@ async fn no_lie_of_the_host_is_believed() {
     );
     if soak(false, true) {
         let stalling =
-            client_of(Conduct { stalls_uploads: true, ..Conduct::default() }, &stack).await;
+            client_of(HostBehaviour { stalls_uploads: true, ..HostBehaviour::default() }, &stack)
+                .await;
         let stalled =
             stalling.create_workload(&"other".parse().unwrap(), &image, &Default::default()).await;
         assert_refused(
@@ -94,11 +103,11 @@ async fn no_lie_of_the_host_is_believed() {
         );
     }
 
-    let config = offering(foreign).serve(&stack, &hosts_own).await;
+    let config = offering(foreign).serve(&stack, &hosts_stack).await;
     let created = Client::from_config(&config).unwrap().create_sandbox(&work, &options).await;
     assert_refused("its own guest", &created.unwrap_err(), ErrorKind::Attestation, &["host_data"]);
 
-    let swapping = Conduct { relay_to: Some(waiting), ..Conduct::default() };
+    let swapping = HostBehaviour { relay_to: Some(waiting), ..HostBehaviour::default() };
     let swapped = client_of(swapping, &stack).await.connect(busy).await.unwrap_err();
     assert_refused("swapping two guests", &swapped, ErrorKind::Attestation, &["sandbox_id"]);
 
@@ -116,7 +125,7 @@ async fn no_lie_of_the_host_is_believed() {
     assert_eq!(stack.sh(&busy.to_string(), "cat /run/secrets/key").ok(), "value");
 
     stack.run(&["workload", "update", "work", "--identity-lifetime", "15"]).ok();
-    let pretending = client_of(Conduct::default(), &stack).await;
+    let pretending = client_of(HostBehaviour::default(), &stack).await;
     pretending.connect(busy).await.unwrap();
     assert_eq!(pretending.kill(busy).await.unwrap().state, State::Killed);
     let entered = pretending.connect(busy).await.unwrap_err();

@@ -8,7 +8,7 @@ use sealroom_tests::{Stack, Wrappers, soak};
 use super::report;
 
 const HINTING: &str = r#"
-    if [ -e "$DIR/hint" ]; then dd if="$DIR/hint" of=hints.bin bs=4 seek="$(cat "$DIR/place")" conv=notrunc status=none; fi
+    if [ -e "$DIR/hint" ]; then dd if="$DIR/hint" of=hints.bin bs=4 seek="$(cat "$DIR/index")" conv=notrunc status=none; fi
     exec "$REAL" "$@""#;
 
 #[derive(Debug, Clone, Copy)]
@@ -22,7 +22,7 @@ fn an_extreme_hint_stops_the_guest_or_changes_nothing() {
     let stack = Stack::up_with(&Wrappers { qemu: Some(HINTING), ..Wrappers::default() });
     stack.workload("work", "value");
     let run = |hint: Hint, value: u32| {
-        fs::write(stack.path("place"), (hint as u8).to_string()).unwrap();
+        fs::write(stack.path("index"), (hint as u8).to_string()).unwrap();
         fs::write(stack.path("hint"), value.to_le_bytes()).unwrap();
         stack.run(&["run", "--workload", "work", "--", "cat", "/run/secrets/key"])
     };
@@ -36,7 +36,7 @@ fn an_extreme_hint_stops_the_guest_or_changes_nothing() {
     }
     assert_eq!(crate::releases(&stack), 0);
 
-    // Within their bounds, yet false. A guest that hangs takes two minutes to give up on.
+    // Hints that are within their bounds, yet false. hostd waits two minutes for a guest that hangs.
     let false_ones = [
         (Hint::MemoryMib, 256),
         (Hint::MemoryMib, 262_144),

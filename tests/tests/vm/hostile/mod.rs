@@ -7,11 +7,11 @@ mod stalls;
 
 use sealroom_sdk::{Client, Command, Error, Sandbox};
 use sealroom_tests::Stack;
-use sealroom_tests::hostile::Conduct;
+use sealroom_tests::hostile::HostBehaviour;
 
-/// The stack's owner, with a host that behaves so.
-async fn client_of(conduct: Conduct, stack: &Stack) -> Client {
-    Client::from_config(&conduct.serve(stack, stack).await).unwrap()
+/// A client with the owner's credentials, whose host has this `behaviour`.
+async fn client_of(behaviour: HostBehaviour, stack: &Stack) -> Client {
+    Client::from_config(&behaviour.serve(stack, stack).await).unwrap()
 }
 
 /// Also returns what was printed before any error.

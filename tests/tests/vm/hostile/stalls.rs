@@ -1,4 +1,4 @@
-//! The host keeps a connection alive, and withholds what it waits for.
+//! The host keeps a connection alive, but never sends what the other end waits for.
 
 use std::fs;
 use std::io::Write;
@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 
 use rustix::process::Signal;
 use sealroom_sdk::{JobInputs, JobState, LaunchOptions, Sandbox};
-use sealroom_tests::hostile::{Conduct, Harm, Route, Sender, Tamper};
+use sealroom_tests::hostile::{Fault, HostBehaviour, Route, Sender, Tamper};
 use sealroom_tests::{Run, Stack, built, default_timeout, eventually};
 use tokio::net::UnixListener;
 use tokio::sync::Notify;
@@ -15,7 +15,7 @@ use tokio::sync::Notify;
 use super::{client_of, report};
 use crate::{audit, stored};
 
-/// One test has both, since a client asks the verifier only every 30 s.
+/// One test covers both stalls, since a client checks its sandbox at the verifier only every 30 s.
 #[tokio::test(flavor = "multi_thread")]
 async fn a_stalled_pause_and_a_stalled_upload_end_with_their_sandboxes() {
     let stack = Stack::up();
@@ -42,7 +42,7 @@ async fn a_stalled_pause_and_a_stalled_upload_end_with_their_sandboxes() {
     let has_begun = Notify::new();
     let kill_once_stalled = async {
         let (_unanswered, ()) = tokio::join!(storage.accept(), has_begun.notified());
-        let pretending = client_of(Conduct::default(), &stack).await;
+        let pretending = client_of(HostBehaviour::default(), &stack).await;
         tokio::try_join!(pretending.kill(id), pretending.kill(job.id())).unwrap();
         tokio::time::sleep(default_timeout()).await;
     };
@@ -72,10 +72,11 @@ async fn a_wait_for_stalled_storage_ends_with_the_sandbox() {
 
     let opened = audit(&stack, "workspace_opened").len();
     let creating = stack.start(&[&["sandbox", "create"], &flags[..]].concat());
-    let record =
-        eventually("it has its key", || audit(&stack, "workspace_opened").into_iter().nth(opened));
+    let record = eventually("the guest has the workspace's key", || {
+        audit(&stack, "workspace_opened").into_iter().nth(opened)
+    });
     let id = record["appraisal"]["sandbox"].as_str().unwrap().parse().unwrap();
-    client_of(Conduct::default(), &stack).await.kill(id).await.unwrap();
+    client_of(HostBehaviour::default(), &stack).await.kill(id).await.unwrap();
     report("stalling a workspace", creating.finish().fails("was killed"));
     for pipe in objects {
         let _writer = fs::File::options().read(true).write(true).open(&pipe).unwrap();
@@ -103,7 +104,7 @@ async fn no_receipt_is_dated_without_the_verifier() {
     let job = crate::client(&stack).connect(id.parse().unwrap()).await.unwrap();
     await_problem(&job, "storage is full").await;
 
-    route.change(&verifier, Some(Tamper::new(Harm::Cut, Sender::Callee).arm()));
+    route.change(&verifier, Some(Tamper::new(Fault::Cut, Sender::Callee).arm()));
     await_problem(&job, "no answer from the verifier").await;
     report("withholding a receipt's date", "the job waits, and says why");
 }

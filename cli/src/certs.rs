@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{bail, ensure};
 use sealroom_appraisal::{
-    Appraiser, Endorsements, Product, Report, Roots, Signer, Subject, Vouched,
+    Appraiser, Endorsements, Product, Report, Roots, Signer, Subject, VerifiedEndorsement,
 };
 use sealroom_kds::{Address, KeyService, MAX_BUNDLE_BYTES, Reach, Source, Stored};
 use sealroom_util::{Timestamp, file};
@@ -50,7 +50,7 @@ enum Command {
 }
 
 /// An item, and what became of it.
-type Row = (Vouched, &'static str);
+type Row = (VerifiedEndorsement, &'static str);
 
 pub(crate) fn run(args: CertsArgs, output: Output) -> anyhow::Result<()> {
     let roots = args.trust.as_deref().map_or_else(|| Ok(Roots::amd()), input::roots)?;
@@ -109,19 +109,19 @@ fn fetch(
             Err(error) => _ = problems.insert(error.to_string()),
         }
     }
-    Ok(distinct(items, Vouched::subject).map(|item| (item, "cached")).collect())
+    Ok(distinct(items, VerifiedEndorsement::subject).map(|item| (item, "cached")).collect())
 }
 
 fn vcek_of(
     service: &KeyService,
     appraiser: &Appraiser,
     report: &Report,
-) -> Result<Vouched, String> {
+) -> Result<VerifiedEndorsement, String> {
     let mut set = Endorsements::default();
     let now = Timestamp::now();
     let problems = service.complete(report, appraiser, &mut set, now, Reach::Certificates);
     let vcek = (set.to_der().iter())
-        .filter_map(|der| appraiser.vouch(der, &set).ok())
+        .filter_map(|der| appraiser.verify_endorsement(der, &set).ok())
         .find(|item| matches!(item.subject(), Subject::Vcek(..)));
     let unkept = problems.iter().find(|each| matches!(each, sealroom_kds::Error::CacheWrite(_)));
     match (vcek, unkept.or(problems.first())) {

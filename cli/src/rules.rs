@@ -66,7 +66,7 @@ impl RuleArgs {
                 }
             }
         }
-        Ok(rules.able_to_match()?)
+        Ok(rules.require_matchable()?)
     }
 }
 

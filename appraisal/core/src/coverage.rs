@@ -69,7 +69,7 @@ impl Appraiser {
     }
 
     /// Removes each CRL that is out of date and revokes none of the known intermediates.
-    pub fn drop_lapsed_crls(&self, set: &mut Endorsements, at: Timestamp) {
+    pub fn drop_expired_crls(&self, set: &mut Endorsements, at: Timestamp) {
         set.crls.retain(|crl| self.is_crl_relevant(crl, &set.certificates, at));
     }
 

@@ -33,4 +33,4 @@ pub use report::{
 };
 pub use roots::{Roots, RootsError};
 pub use verdict::{Accepted, Check, Outcome, Refusal, Verdict};
-pub use verified::{Subject, VerificationError, Vouched};
+pub use verified::{Subject, VerificationError, VerifiedEndorsement};

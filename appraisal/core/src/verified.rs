@@ -50,7 +50,7 @@ impl fmt::Display for Subject {
     }
 }
 
-/// Why [`Appraiser::vouch`] refused a certificate or a CRL.
+/// Why [`Appraiser::verify_endorsement`] refused a certificate or a CRL.
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
 #[non_exhaustive]
 pub enum VerificationError {
@@ -74,7 +74,7 @@ pub enum VerificationError {
 
 /// A certificate or a CRL that verifies under an appraiser's roots. Its dates are not checked yet.
 #[derive(Debug, Clone)]
-pub struct Vouched {
+pub struct VerifiedEndorsement {
     subject: Subject,
     item: Item,
 }
@@ -86,7 +86,7 @@ enum Item {
     Crl(Arc<Crl>),
 }
 
-impl Vouched {
+impl VerifiedEndorsement {
     /// What the item is for, according to its signed content.
     pub fn subject(&self) -> Subject {
         self.subject
@@ -172,7 +172,11 @@ impl Vouched {
 
 impl Appraiser {
     /// Verifies one certificate or CRL, in DER. `others` may hold the intermediate above a VCEK.
-    pub fn vouch(&self, der: &[u8], others: &Endorsements) -> Result<Vouched, VerificationError> {
+    pub fn verify_endorsement(
+        &self,
+        der: &[u8],
+        others: &Endorsements,
+    ) -> Result<VerifiedEndorsement, VerificationError> {
         let mut alone = Endorsements::default();
         alone.add_der(der)?;
         match (alone.certificates.pop(), alone.crls.pop()) {
@@ -192,7 +196,7 @@ impl Appraiser {
         &self,
         leaf: Arc<Certificate>,
         others: &Endorsements,
-    ) -> Result<Vouched, VerificationError> {
+    ) -> Result<VerifiedEndorsement, VerificationError> {
         if leaf.leaf.as_ref().is_some_and(|leaf| leaf.kind == Signer::Vlek) {
             return Err(VerificationError::OtherKind("a VLEK"));
         }
@@ -212,13 +216,13 @@ impl Appraiser {
             Subject::claimed_by(&leaf).filter(|subject| subject.product() == product).ok_or(
                 VerificationError::Profile("does not name its root's product, a chip and a TCB"),
             )?;
-        Ok(Vouched { subject, item: Item::Vcek { leaf, intermediate } })
+        Ok(VerifiedEndorsement { subject, item: Item::Vcek { leaf, intermediate } })
     }
 
     fn verify_intermediate(
         &self,
         certificate: Arc<Certificate>,
-    ) -> Result<Vouched, VerificationError> {
+    ) -> Result<VerifiedEndorsement, VerificationError> {
         if self.products().any(|(_, root)| root == certificate.signed.digest) {
             return Err(VerificationError::OtherKind("a trusted root"));
         }
@@ -227,17 +231,17 @@ impl Appraiser {
             .ok_or_else(|| untrusted(&certificate.signed.issuer))?;
         require_profile(&certificate)?;
         let subject = Subject::Intermediate(root.product, issues);
-        Ok(Vouched { subject, item: Item::Intermediate(certificate) })
+        Ok(VerifiedEndorsement { subject, item: Item::Intermediate(certificate) })
     }
 
-    fn verify_crl(&self, crl: Arc<Crl>) -> Result<Vouched, VerificationError> {
+    fn verify_crl(&self, crl: Arc<Crl>) -> Result<VerifiedEndorsement, VerificationError> {
         let root = (self.roots().all())
             .find(|root| self.signatures.verify(&crl.signed, &root.certificate))
             .ok_or_else(|| untrusted(&crl.signed.issuer))?;
         if let Some(fault) = crl.fault {
             return Err(VerificationError::Profile(fault));
         }
-        Ok(Vouched { subject: Subject::Crl(root.product), item: Item::Crl(crl) })
+        Ok(VerifiedEndorsement { subject: Subject::Crl(root.product), item: Item::Crl(crl) })
     }
 }
 

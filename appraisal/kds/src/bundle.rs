@@ -1,7 +1,9 @@
 //! Carries a cache to a machine without a network, as plain PEM.
 
 use pem::{EncodeConfig, LineEnding, Pem};
-use sealroom_appraisal::{Appraiser, Endorsements, Signer, Subject, VerificationError, Vouched};
+use sealroom_appraisal::{
+    Appraiser, Endorsements, Signer, Subject, VerificationError, VerifiedEndorsement,
+};
 use sealroom_util::text;
 
 use crate::{Error, KeyService, Stored};
@@ -13,11 +15,11 @@ const CERTIFICATE: &str = "CERTIFICATE";
 const CRL: &str = "X509 CRL";
 
 /// What became of each item of an import.
-pub type Imported = Vec<(Vouched, Stored)>;
+pub type Imported = Vec<(VerifiedEndorsement, Stored)>;
 
 /// One PEM block for each item, after a line that says what it is.
-pub fn to_pem(items: &[Vouched]) -> String {
-    let block = |item: &Vouched| {
+pub fn to_pem(items: &[VerifiedEndorsement]) -> String {
+    let block = |item: &VerifiedEndorsement| {
         let tag = if matches!(item.subject(), Subject::Crl(_)) { CRL } else { CERTIFICATE };
         let style = EncodeConfig::new().set_line_ending(LineEnding::LF);
         format!("{}\n{}", item.subject(), pem::encode_config(&Pem::new(tag, item.der()), style))
@@ -27,7 +29,7 @@ pub fn to_pem(items: &[Vouched]) -> String {
 
 impl KeyService {
     /// All that is cached under `appraiser`'s roots, verified again.
-    pub fn export(&self, appraiser: &Appraiser) -> Result<Vec<Vouched>, Error> {
+    pub fn export(&self, appraiser: &Appraiser) -> Result<Vec<VerifiedEndorsement>, Error> {
         let cache = self.cache(appraiser);
         let mut items = Vec::new();
         for (product, _) in appraiser.products() {
@@ -66,7 +68,7 @@ impl KeyService {
             .filter(|item| matches!(item.subject(), Subject::Intermediate(_, Signer::Vcek)))
             .for_each(|ask| ask.add_to(&mut asks));
         for (der, with_location) in orphans {
-            items.push(appraiser.vouch(&der, &asks).map_err(with_location)?);
+            items.push(appraiser.verify_endorsement(&der, &asks).map_err(with_location)?);
         }
         items.into_iter().map(|item| cache.write(&item).map(|stored| (item, stored))).collect()
     }

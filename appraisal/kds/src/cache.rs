@@ -7,7 +7,7 @@ use std::thread;
 use std::time::{Duration, Instant};
 
 use sealroom_appraisal::{
-    Appraiser, Endorsements, Product, Signer, Subject, Tcb, VerificationError, Vouched,
+    Appraiser, Endorsements, Product, Signer, Subject, Tcb, VerificationError, VerifiedEndorsement,
 };
 use sealroom_util::file::{self, Cause, FileError};
 
@@ -67,7 +67,7 @@ impl Cache<'_> {
         format!("{}/{name}.der", self.product_folder(subject.product()))
     }
 
-    pub(crate) fn read(self, subject: Subject) -> Result<Option<Vouched>, Error> {
+    pub(crate) fn read(self, subject: Subject) -> Result<Option<VerifiedEndorsement>, Error> {
         let Some(path) = self.path(&self.key(subject)) else { return Ok(None) };
         match self.load(&path)? {
             Some(found) if found.subject() != subject => Err(Error::CacheRead(format!(
@@ -80,15 +80,17 @@ impl Cache<'_> {
     }
 
     /// Verifies `der`, with the help of the cached ASK if the built-in one did not sign it.
-    pub(crate) fn verify(self, der: &[u8]) -> Result<Vouched, VerificationError> {
+    pub(crate) fn verify(self, der: &[u8]) -> Result<VerifiedEndorsement, VerificationError> {
         let mut helpers = Endorsements::default();
-        let first = self.appraiser.vouch(der, &helpers);
+        let first = self.appraiser.verify_endorsement(der, &helpers);
         let Err(VerificationError::NoIntermediate(product)) = first else {
             return first;
         };
         let path = self.path(&self.key(Subject::Intermediate(product, Signer::Vcek)));
         match path.and_then(|path| read_der(&path).ok()?) {
-            Some(ask) if helpers.add_der(&ask).is_ok() => self.appraiser.vouch(der, &helpers),
+            Some(ask) if helpers.add_der(&ask).is_ok() => {
+                self.appraiser.verify_endorsement(der, &helpers)
+            }
             _ => first,
         }
     }
@@ -99,7 +101,7 @@ impl Cache<'_> {
     }
 
     /// Never replaces anything with an older issue.
-    pub(crate) fn write(self, item: &Vouched) -> Result<Stored, Error> {
+    pub(crate) fn write(self, item: &VerifiedEndorsement) -> Result<Stored, Error> {
         let path = self
             .path(&self.key(item.subject()))
             .ok_or_else(|| Error::CacheWrite("it has no folder; set SEALROOM_CACHE".to_owned()))?;
@@ -154,7 +156,7 @@ impl Cache<'_> {
         Ok(paths)
     }
 
-    pub(crate) fn load(self, path: &Path) -> Result<Option<Vouched>, Error> {
+    pub(crate) fn load(self, path: &Path) -> Result<Option<VerifiedEndorsement>, Error> {
         let verified = read_der(path)?.map(|der| self.verify(&der)).transpose();
         verified.map_err(|error| Error::CacheRead(format!("{}: {error}", path.display())))
     }

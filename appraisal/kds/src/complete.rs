@@ -2,7 +2,9 @@
 
 use std::time::Instant;
 
-use sealroom_appraisal::{Appraiser, Coverage, Endorsements, Product, Report, Subject, Vouched};
+use sealroom_appraisal::{
+    Appraiser, Coverage, Endorsements, Product, Report, Subject, VerifiedEndorsement,
+};
 use sealroom_util::Timestamp;
 
 use crate::{Error, KeyService};
@@ -73,8 +75,9 @@ impl KeyService {
 }
 
 impl Lookup<'_> {
-    fn vcek(&mut self, candidates: &[Subject]) -> Option<Vouched> {
-        let is_signer = |vcek: &Vouched| candidates.len() == 1 || vcek.is_signer_of(self.report);
+    fn vcek(&mut self, candidates: &[Subject]) -> Option<VerifiedEndorsement> {
+        let is_signer =
+            |vcek: &VerifiedEndorsement| candidates.len() == 1 || vcek.is_signer_of(self.report);
         if let Some(vcek) = candidates.iter().find_map(|each| self.cached(*each).filter(is_signer))
         {
             return Some(vcek);
@@ -130,13 +133,13 @@ impl Lookup<'_> {
     }
 
     /// An expired certificate counts as absent, since AMD issues another.
-    fn cached(&mut self, subject: Subject) -> Option<Vouched> {
+    fn cached(&mut self, subject: Subject) -> Option<VerifiedEndorsement> {
         let read = self.service.cache(self.appraiser).read(subject);
         let item = read.map_err(|error| self.problems.push(error)).ok()??;
         (self.at <= item.valid_until()).then_some(item)
     }
 
-    fn fetched(&mut self, subject: Subject) -> Option<Vouched> {
+    fn fetched(&mut self, subject: Subject) -> Option<VerifiedEndorsement> {
         let fetched = match self.reach {
             Reach::CacheOnly => Err(Error::Offline(subject)),
             _ => self.service.fetch(self.appraiser, subject, Some(self.report), self.deadline),
@@ -147,7 +150,7 @@ impl Lookup<'_> {
     }
 
     /// AMD dates a VCEK from the day it is asked. That must not make an old report look forged.
-    fn is_in_date(&mut self, item: &Vouched) -> bool {
+    fn is_in_date(&mut self, item: &VerifiedEndorsement) -> bool {
         let holds = item.is_valid_at(self.at);
         if !holds {
             let from = item.valid_from();

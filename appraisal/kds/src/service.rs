@@ -5,7 +5,7 @@ use std::time::Instant;
 
 use governor::DefaultDirectRateLimiter;
 use sealroom_appraisal::{
-    Appraiser, Endorsements, Report, Signer, Subject, VerificationError, Vouched,
+    Appraiser, Endorsements, Report, Signer, Subject, VerificationError, VerifiedEndorsement,
 };
 use sealroom_util::Timestamp;
 
@@ -45,7 +45,7 @@ pub struct KeyService {
 
 #[derive(Clone)]
 pub(crate) struct Fetched {
-    pub(crate) item: Vouched,
+    pub(crate) item: VerifiedEndorsement,
     /// `None` if no attempt was made to keep it.
     pub(crate) kept: Option<Result<(), Error>>,
 }
@@ -74,7 +74,11 @@ impl KeyService {
     }
 
     /// Refetches an intermediate or a CRL, and caches it.
-    pub fn refresh(&self, appraiser: &Appraiser, subject: Subject) -> Result<Vouched, Error> {
+    pub fn refresh(
+        &self,
+        appraiser: &Appraiser,
+        subject: Subject,
+    ) -> Result<VerifiedEndorsement, Error> {
         let fetched = self.fetch(appraiser, subject, None, Instant::now() + self.limits.lookup)?;
         fetched.kept.transpose().map(|_| fetched.item)
     }
@@ -84,7 +88,7 @@ impl KeyService {
         let cache = self.cache(appraiser);
         let is_due = |subject: &Subject| {
             let is_old = cache.age(*subject).is_none_or(|age| age >= self.limits.crl_age);
-            let is_stale = |crl: Vouched| is_old || crl.valid_until() < at;
+            let is_stale = |crl: VerifiedEndorsement| is_old || crl.valid_until() < at;
             self.is_online(appraiser)
                 && cache.read(*subject).is_ok_and(|it| it.is_some_and(is_stale))
         };
@@ -110,8 +114,9 @@ impl KeyService {
         }
         let cache = self.cache(appraiser);
         let is_vcek = matches!(subject, Subject::Vcek(..));
-        let should_cache =
-            |item: &Vouched| !is_vcek || report.is_some_and(|report| item.is_signer_of(report));
+        let should_cache = |item: &VerifiedEndorsement| {
+            !is_vcek || report.is_some_and(|report| item.is_signer_of(report))
+        };
         let look_up = || {
             if is_vcek && self.vcek_limiter.as_ref().is_some_and(|it| it.check().is_err()) {
                 return Err(Failure::Busy);
@@ -148,7 +153,7 @@ impl KeyService {
         subject: Subject,
         body: &[u8],
         deadline: Instant,
-    ) -> Result<Vouched, Failure> {
+    ) -> Result<VerifiedEndorsement, Failure> {
         let refused = |cause: &dyn std::fmt::Display| Failure::Refused(cause.to_string());
         let mut answer = Endorsements::default();
         answer.add_der_or_pem(body).map_err(|error| refused(&error))?;
@@ -163,7 +168,7 @@ impl KeyService {
                 let ask = self.fetch(appraiser, ask, None, deadline);
                 let mut helpers = Endorsements::default();
                 ask.map_err(|error| refused(&error))?.item.add_to(&mut helpers);
-                verified = appraiser.vouch(&der, &helpers);
+                verified = appraiser.verify_endorsement(&der, &helpers);
             }
             let fault = match verified {
                 Ok(item) if item.subject() == subject => return Ok(item),
@@ -175,7 +180,7 @@ impl KeyService {
         Err(first_fault.unwrap_or_else(|| refused(&"it is empty")))
     }
 
-    fn keep(&self, cache: Cache<'_>, item: &Vouched) -> Result<Stored, Error> {
+    fn keep(&self, cache: Cache<'_>, item: &VerifiedEndorsement) -> Result<Stored, Error> {
         let limit = self.limits.cached_files;
         if let Subject::Vcek(product, ..) = item.subject()
             && cache.files(product)?.len() >= limit

@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::Context;
 use sealroom_audit::{
-    Checkpoint, Expectations, MAX_NOTE_BYTES, Receipt, Row, Summary, WitnessKey, export,
+    Checkpoint, Expectations, InclusionProof, MAX_NOTE_BYTES, Row, Summary, WitnessKey, export,
 };
 use sealroom_sdk::{Client, TrustBundle};
 
@@ -104,8 +104,8 @@ impl Audit {
         let bytes = input::first_bytes(path, MAX_NOTE_BYTES + 1)?;
         let anchor = self.trust.anchor();
         let checkpoint = match export::checkpoint(&bytes[..], anchor) {
-            _ if Receipt::begins(&bytes) => {
-                Receipt::open(&bytes, anchor).map(|it| it.checkpoint().clone())
+            _ if InclusionProof::begins(&bytes) => {
+                InclusionProof::open(&bytes, anchor).map(|it| it.checkpoint().clone())
             }
             Err(sealroom_audit::Error::Format(_)) => Checkpoint::open(&bytes, anchor),
             checkpoint => checkpoint,

@@ -4,7 +4,7 @@ use std::fmt::Write;
 use std::process::ExitCode;
 
 use anyhow::Context;
-use sealroom_audit::{MAX_NOTE_BYTES, Receipt, Row, Summary};
+use sealroom_audit::{InclusionProof, MAX_NOTE_BYTES, Row, Summary};
 use serde_json::json;
 
 use super::checked::{Audit, OWNER_ASSERTS};
@@ -21,7 +21,7 @@ pub(super) fn run(audit: &Audit, output: Output) -> anyhow::Result<ExitCode> {
     let path = &audit.source.file;
     // Only a regular file can be read twice.
     let start = path.is_file().then(|| input::first_bytes(path, MAX_NOTE_BYTES)).transpose()?;
-    let outcome = match start.filter(|start| Receipt::begins(start)) {
+    let outcome = match start.filter(|start| InclusionProof::begins(start)) {
         Some(bytes) => receipt(audit, &bytes, output).with_context(|| input::name(path)),
         None => export(audit, output),
     };
@@ -40,7 +40,7 @@ fn receipt(audit: &Audit, bytes: &[u8], output: Output) -> anyhow::Result<ExitCo
         !audit.source.has_policy_or_checkpoint(),
         "an inclusion proof is checked alone; to check a log against it, give it as --checkpoint"
     );
-    let receipt = Receipt::open(bytes, audit.trust.anchor())?;
+    let receipt = InclusionProof::open(bytes, audit.trust.anchor())?;
     let record = receipt.record();
     let size = receipt.checkpoint().size();
     let json = json!({ "genuine": true, "accepted": true, "simulated": record.simulated, "record": record });

@@ -8,7 +8,7 @@ use anyhow::{Context, bail};
 use sealroom_appraisal::{Check, Outcome};
 use sealroom_offline::{Error, Findings, ReceiptCheck};
 use sealroom_sdk::TrustBundle;
-use sealroom_sdk::receipt::{self, Proven};
+use sealroom_sdk::receipt::{self, VerifiedReceipt};
 use sealroom_util::{Measurement, Printable, Timestamp, file};
 
 use super::image::ExpectedImage;
@@ -112,7 +112,7 @@ impl ReceiptArgs {
     }
 }
 
-fn describe(text: &mut String, proven: &Proven, checks: &[Check]) -> std::fmt::Result {
+fn describe(text: &mut String, proven: &VerifiedReceipt, checks: &[Check]) -> std::fmt::Result {
     let launch = proven.launch();
     let statement = proven.statement();
     let lock = if launch.is_locked() { "locked" } else { "NOT locked" };

@@ -47,7 +47,7 @@ pub fn read_roots(path: &Path) -> Result<Vec<Vec<u8>>, FileError> {
 }
 
 /// TLS that trusts `roots` alone.
-pub fn tls_config(roots: &[Vec<u8>]) -> TlsConfig {
+fn tls_config(roots: &[Vec<u8>]) -> TlsConfig {
     let roots = roots.iter().map(|der| Certificate::from_der(der).to_owned()).collect();
     TlsConfig::builder()
         .root_certs(RootCerts::Specific(Arc::new(roots)))

@@ -18,7 +18,7 @@ use std::time::Duration;
 pub use client::Transport;
 pub use listen::{bind, listen};
 pub use pump::{pump, splice};
-pub use resetting::Resetting;
+pub use resetting::ResetOnDrop;
 pub use server::{GRACE, Grpc, Router, peer, serve, serve_until};
 pub use shutdown::shutdown_signal;
 use tonic::Status;

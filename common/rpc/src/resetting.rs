@@ -9,11 +9,11 @@ use tokio::net::TcpStream;
 
 /// A TCP stream that sends a reset if it is dropped before `shutdown`.
 #[derive(Debug)]
-pub struct Resetting {
+pub struct ResetOnDrop {
     stream: TcpStream,
 }
 
-impl From<TcpStream> for Resetting {
+impl From<TcpStream> for ResetOnDrop {
     fn from(stream: TcpStream) -> Self {
         // A failure affects only latency.
         drop(stream.set_nodelay(true));
@@ -23,7 +23,7 @@ impl From<TcpStream> for Resetting {
     }
 }
 
-impl AsyncRead for Resetting {
+impl AsyncRead for ResetOnDrop {
     fn poll_read(
         mut self: Pin<&mut Self>,
         context: &mut Context<'_>,
@@ -33,7 +33,7 @@ impl AsyncRead for Resetting {
     }
 }
 
-impl AsyncWrite for Resetting {
+impl AsyncWrite for ResetOnDrop {
     fn poll_write(
         mut self: Pin<&mut Self>,
         context: &mut Context<'_>,
@@ -64,7 +64,7 @@ mod tests {
         for (shuts_down, expected) in [(true, Ok(0)), (false, Err(io::ErrorKind::ConnectionReset))]
         {
             let mut reader = TcpStream::connect(listener.local_addr().unwrap()).await.unwrap();
-            let mut writer = Resetting::from(listener.accept().await.unwrap().0);
+            let mut writer = ResetOnDrop::from(listener.accept().await.unwrap().0);
             if shuts_down {
                 writer.shutdown().await.unwrap();
             }

@@ -11,7 +11,7 @@ use sealroom_ipc::{
     AttesterClient, CallError, Consent, EGRESS_PROXY, PEER_PROXY, Policy, Question, Start,
 };
 use sealroom_peer::SandboxId;
-use sealroom_rpc::Resetting;
+use sealroom_rpc::ResetOnDrop;
 use sealroom_rules::Destination;
 use tokio::net::TcpStream;
 use tokio::sync::watch;
@@ -68,7 +68,7 @@ impl Egress {
         destination: Option<Destination>,
     ) {
         let Ok(SocketAddr::V4(wanted)) = socket.local_addr() else { return };
-        let socket = Resetting::from(socket);
+        let socket = ResetOnDrop::from(socket);
         let proxy = Arc::clone(&self.proxy);
         if *wanted.ip() == EGRESS_PROXY {
             return proxy.serve(socket, Origin { manifest }).await;

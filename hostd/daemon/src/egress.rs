@@ -9,7 +9,7 @@ use std::time::Duration;
 use ipnet::IpNet;
 use rustix::net::sockopt;
 use sealroom_channel::{Framed, HostError, outcome, text};
-use sealroom_rpc::Resetting;
+use sealroom_rpc::ResetOnDrop;
 use sealroom_rules::{Destination, Protocol};
 use tokio::net::{TcpStream, UnixStream};
 use tokio::time::timeout;
@@ -124,7 +124,7 @@ impl Guard {
                     &upstream,
                     Duration::from_millis(STALL_MILLIS.into()),
                 );
-                sockets::join(Framed::new(guest), Resetting::from(upstream), HALF_OPEN).await;
+                sockets::join(Framed::new(guest), ResetOnDrop::from(upstream), HALF_OPEN).await;
             }
             Ok(_) => {}
             Err(cause) => drop(outcome::write(&mut guest, Err(cause)).await),

@@ -75,17 +75,17 @@ impl Identity {
 
     /// Presents these DER certificates and CRLs with each report, besides the host's. If the host
     /// offers no VCEK, peers need it from here.
-    pub fn show_endorsements(&self, endorsements: Vec<Vec<u8>>) {
+    pub fn set_endorsements(&self, endorsements: Vec<Vec<u8>>) {
         self.attachments().endorsements = endorsements;
     }
 
     /// Presents a verifier's certificates for the handshake key.
-    pub fn show_certificates(&self, certificates: Chain) {
+    pub fn set_certificates(&self, certificates: Chain) {
         self.attachments().certificates = certificates;
     }
 
     /// Presents a verifier's credential, which names the handshake key.
-    pub fn show_credential(&self, credential: Vec<u8>) {
+    pub fn set_credential(&self, credential: Vec<u8>) {
         self.attachments().credential = credential;
     }
 

@@ -38,9 +38,9 @@ pub struct FileDigest {
 
 /// Makes the [`FileDigest`] of all that is written to it.
 #[derive(Default)]
-pub struct Tally(Sha256, u64);
+pub struct FileHasher(Sha256, u64);
 
-impl Tally {
+impl FileHasher {
     /// The digest.
     pub fn finish(self) -> FileDigest {
         FileDigest { size: self.1, sha256: Sha256Digest::from_bytes(self.0.finalize().into()) }
@@ -50,7 +50,7 @@ impl Tally {
 impl FileDigest {
     /// Reads a whole file.
     pub fn of(path: &Path) -> Result<Self, FileError> {
-        let mut tally = Tally::default();
+        let mut tally = FileHasher::default();
         File::open(path)
             .and_then(|mut file| io::copy(&mut file, &mut tally))
             .map_err(|error| FileError::new(path, error))?;
@@ -58,7 +58,7 @@ impl FileDigest {
     }
 }
 
-impl Write for Tally {
+impl Write for FileHasher {
     fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
         self.0.update(bytes);
         self.1 += bytes.len() as u64;

@@ -13,8 +13,10 @@ use sealroom_identity::SecretName;
 use sealroom_util::{Measurement, Timestamp};
 use serde::{Deserialize, Serialize};
 
-pub use self::files::{ARCHIVE_NAME, Difference, FileDigest, Files, Listing, Tally, digest_of};
-pub use self::signed::{Draft, Error, MAX_BYTES, Proven, Unappraised};
+pub use self::files::{
+    ARCHIVE_NAME, Difference, FileDigest, FileHasher, Files, Listing, digest_of,
+};
+pub use self::signed::{Draft, Error, MAX_BYTES, Unappraised, VerifiedReceipt};
 
 /// The receipt's file name in the output folder. No output may have this name.
 pub const FILE_NAME: &str = "receipt.cose";

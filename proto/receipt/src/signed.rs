@@ -165,7 +165,7 @@ impl Unappraised {
         appraiser: &Appraiser,
         mut policy: Policy,
         at: Timestamp,
-    ) -> Result<Proven, Refusal> {
+    ) -> Result<VerifiedReceipt, Refusal> {
         let Self { statement, launch, report, endorsements, credential } = self;
         // `read` has already tied HOST_DATA and REPORT_DATA to the statement.
         if policy.unset_keys().contains(&"host_data") {
@@ -173,20 +173,20 @@ impl Unappraised {
         }
         let policy = policy.expecting_report_data(report.report_data());
         let accepted = appraiser.appraise(&report, &endorsements, &policy, at).into_accepted()?;
-        Ok(Proven { statement, launch, accepted, credential })
+        Ok(VerifiedReceipt { statement, launch, accepted, credential })
     }
 }
 
 /// A statement by the code that its launch digest names. Only [`Unappraised::appraise`] makes one.
 #[derive(Debug, Clone)]
-pub struct Proven {
+pub struct VerifiedReceipt {
     statement: Statement,
     launch: LaunchDocument,
     accepted: Accepted,
     credential: (Vec<u8>, Timestamp),
 }
 
-impl Proven {
+impl VerifiedReceipt {
     /// What that code says.
     pub fn statement(&self) -> &Statement {
         &self.statement
@@ -209,7 +209,7 @@ impl Proven {
 
     /// Checks that the verifier of `anchor` accepted this sandbox's code for its workload. The launch
     /// document alone does not show that, since a host can start any code with it.
-    pub fn vouched_for_by(&self, anchor: &Anchor) -> Result<(), String> {
+    pub fn verify_credential(&self, anchor: &Anchor) -> Result<(), String> {
         let own = self.launch.anchor();
         if own != anchor {
             return Err(format!("a sandbox of {} with the anchor {}", own.domain, own.key.id()));

@@ -67,7 +67,7 @@ fn only_its_own_root_and_digest_prove_a_receipt() {
         proven.simulated() && proven.launch().is_locked() && proven.statement().exit_status == 3
     );
     assert!(
-        proven.vouched_for_by(proven.launch().anchor()).unwrap_err().contains("its credential")
+        proven.verify_credential(proven.launch().anchor()).unwrap_err().contains("its credential")
     );
     assert!(appraise(own(), Some(2)).is_err() && appraise(own(), None).is_err());
     assert_ne!(appraise(Roots::amd(), Some(1)).unwrap_err().verdict().genuine(), Some(true));

@@ -210,7 +210,7 @@ impl Egress {
     }
 
     /// `destination` with `_` in place of the labels that a wildcard leaves to the workload's choice.
-    pub fn as_the_owner_wrote(&self, destination: &Destination) -> Destination {
+    pub fn with_wildcard_masked(&self, destination: &Destination) -> Destination {
         let pattern =
             self.of(destination).next().map(|rule| rule.host.to_string().replace('*', "_"));
         Destination {

@@ -11,7 +11,7 @@ const METHODS: &str = "GET HEAD POST PUT PATCH DELETE OPTIONS TRACE QUERY ACL BA
 
 impl Rules {
     /// Fails if a rule could not match what its writer must have meant.
-    pub fn able_to_match(self) -> Result<Self, Error> {
+    pub fn require_matchable(self) -> Result<Self, Error> {
         for rule in self.egress.rules() {
             rule.methods.iter().try_for_each(|method| check_method(method))?;
             rule.paths.iter().try_for_each(|path| check_path(&path.to_string()))?;

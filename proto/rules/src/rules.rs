@@ -94,7 +94,7 @@ impl Rules {
     /// Reads and checks a file of new rules.
     pub fn from_toml(bytes: &[u8]) -> Result<Self, Error> {
         let rules = text::parse_toml::<Self>(bytes).map_err(|error| Error(error.to_string()))?;
-        rules.checked()?.able_to_match()
+        rules.checked()?.require_matchable()
     }
 
     /// Reads and checks rules as calls carry them.
@@ -176,7 +176,7 @@ impl Rules {
     }
 
     /// Fails unless a sandbox of the domain `own` that holds `labels` may still talk to `peer`.
-    pub fn clear_peer(
+    pub fn check_peer_clearance(
         &self,
         peer: &SpiffeId,
         own: &TrustDomain,

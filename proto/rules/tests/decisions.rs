@@ -104,7 +104,7 @@ fn names_match_by_whole_labels_and_paths_by_whole_segments() {
             .all(|method| decide(method, "api.example.com/v1", &[]).is_err())
     );
     assert_eq!(
-        rules().egress.as_the_owner_wrote(&"alice.b.files.example".parse().unwrap()).to_string(),
+        rules().egress.with_wildcard_masked(&"alice.b.files.example".parse().unwrap()).to_string(),
         "_.files.example:443"
     );
     let tunnel = |to: &str| {
@@ -131,7 +131,11 @@ fn labels_leave_only_what_is_cleared_for_all_of_them() {
             sandbox: "0".repeat(32).parse().unwrap(),
         };
         rules()
-            .clear_peer(&peer, &"own.test".parse().unwrap(), &[label.parse().unwrap()].into())
+            .check_peer_clearance(
+                &peer,
+                &"own.test".parse().unwrap(),
+                &[label.parse().unwrap()].into(),
+            )
             .is_ok()
     };
     assert_eq!(

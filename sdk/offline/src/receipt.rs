@@ -4,7 +4,7 @@ use std::path::PathBuf;
 
 use sealroom_appraisal::{Appraiser, Check, Endorsements, Outcome, Policy, Roots};
 use sealroom_identity::TrustBundle;
-use sealroom_receipt::{FILE_NAME, Listing, Proven, Unappraised};
+use sealroom_receipt::{FILE_NAME, Listing, Unappraised, VerifiedReceipt};
 use sealroom_util::Timestamp;
 use serde_json::{Value, json};
 
@@ -44,7 +44,7 @@ pub struct Findings {
     /// The checks of the report, and then those of the receipt.
     pub checks: Vec<Check>,
     /// The receipt, if its report was accepted. Later checks may still have failed.
-    pub proven: Option<Proven>,
+    pub proven: Option<VerifiedReceipt>,
 }
 
 impl Findings {
@@ -55,10 +55,10 @@ impl Findings {
             "genuine": (*conclusion != Conclusion::Undecided).then_some(*conclusion != Conclusion::NotGenuine),
             "accepted": *conclusion == Conclusion::Accepted,
             "simulated": simulated,
-            "sandbox": proven.as_ref().map(Proven::sandbox_id),
+            "sandbox": proven.as_ref().map(VerifiedReceipt::sandbox_id),
             "workload": proven.as_ref().map(|it| it.launch().workload()),
             "locked": proven.as_ref().map(|it| it.launch().is_locked()),
-            "statement": proven.as_ref().map(Proven::statement),
+            "statement": proven.as_ref().map(VerifiedReceipt::statement),
             "checks": checks,
         })
     }
@@ -146,7 +146,7 @@ impl ReceiptCheck {
         let launch = proven.launch();
         let statement = proven.statement();
         let accepted_by_domain = self.trust.as_ref().map(|it| {
-            proven.vouched_for_by(it.anchor()).map_or_else(
+            proven.verify_credential(it.anchor()).map_or_else(
                 |cause| (false, cause),
                 |()| (true, launch.anchor().domain.to_string()),
             )

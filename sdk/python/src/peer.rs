@@ -90,7 +90,7 @@ impl Endpoint {
             Some((chip, runs)) => simulate(chip, runs)?,
             None => (on_hardware()?, Roots::amd()),
         };
-        identity.show_endorsements(expected.endorsements()?.to_der());
+        identity.set_endorsements(expected.endorsements()?.to_der());
         let inner =
             sealroom_peer::Endpoint::new(identity, Policy::evidence(roots, expected.policy()?));
         Ok(Self { runtime: Runtime::current()?, inner })

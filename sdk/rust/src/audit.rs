@@ -3,7 +3,7 @@
 use std::io::Write;
 use std::time::Duration;
 
-use sealroom_audit::{Checkpoint, Receipt, export};
+use sealroom_audit::{Checkpoint, InclusionProof, export};
 use sealroom_identity::SandboxId;
 use sealroom_proto::v1;
 use sealroom_proto::v1::audit_client::AuditClient;
@@ -93,16 +93,18 @@ impl Audit<'_> {
     }
 
     /// The inclusion proofs for a sandbox's claim, its secret releases and its end, oldest first.
-    pub async fn inclusion_proofs(self, id: SandboxId) -> Result<Vec<Receipt>, Error> {
-        let mut receipts = Vec::<Receipt>::new();
+    pub async fn inclusion_proofs(self, id: SandboxId) -> Result<Vec<InclusionProof>, Error> {
+        let mut receipts = Vec::<InclusionProof>::new();
         loop {
             let start = receipts.last().map_or(0, |last| last.record().index + 1);
             let request = v1::ListReceiptsRequest { sandbox_id: id.to_string(), start };
             for text in
                 call(Party::Verifier, self.service().await?.list_receipts(request)).await?.receipts
             {
-                receipts
-                    .push(Receipt::open(text.as_bytes(), &self.client.anchor).map_err(malformed)?);
+                receipts.push(
+                    InclusionProof::open(text.as_bytes(), &self.client.anchor)
+                        .map_err(malformed)?,
+                );
             }
             if receipts.last().is_none_or(|last| last.record().index < start) {
                 return Ok(receipts);

@@ -6,7 +6,7 @@ use std::net::{Ipv4Addr, SocketAddr};
 
 use futures_util::stream::FuturesUnordered;
 use sealroom_proto::v1::Forwarded;
-use sealroom_rpc::Resetting;
+use sealroom_rpc::ResetOnDrop;
 use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::net::TcpListener;
 use tokio::sync::{Mutex, mpsc};
@@ -89,7 +89,7 @@ impl PortForward<'_> {
         }
     }
 
-    async fn carry(&self, stream: Resetting, peer: SocketAddr) -> Result<(), Error> {
+    async fn carry(&self, stream: ResetOnDrop, peer: SocketAddr) -> Result<(), Error> {
         if !is_same_user(peer, self.address).await.map_err(Error::input)? {
             let cause = format!(
                 "the connection from {peer} is refused: it is another user's, or already closed"

@@ -175,7 +175,7 @@ fn a_guest_follows_its_secrets_and_stops_itself_though_the_host_keeps_it() {
     let runtime = tokio::runtime::Runtime::new().unwrap();
     let image = sealroom_sdk::Image::open(&sealroom_tests::built("images/default")).unwrap();
     eventually("hostd refuses the client too", || {
-        let created = runtime.block_on(revoked.create_workload(
+        let created = runtime.block_on(revoked.workloads().create(
             &"other".parse().unwrap(),
             &image,
             &Default::default(),

@@ -13,7 +13,7 @@ use zeroize::Zeroizing;
 use crate::Error;
 use crate::error::not_genuine;
 use crate::merkle::{self, Hash};
-use crate::note::{self, Note, Signer};
+use crate::note::{self, Note};
 
 const ED25519: &[u8] = &[1];
 const ENDORSEMENT: &[u8] = b"\xffsealroom audit key v1";
@@ -39,7 +39,7 @@ fn endorsed(anchor: &Anchor, key: &[u8]) -> Vec<u8> {
 
 /// The key that signs checkpoints.
 pub struct LogKey {
-    signer: Signer,
+    signer: sealroom_credentials::Ed25519Key,
     endorsement: Vec<u8>,
     origin_prefix: String,
 }
@@ -48,8 +48,9 @@ impl LogKey {
     /// Generates a key endorsed by `anchor_key`, in the form that [`Self::open`] reads. The result
     /// is not encrypted.
     pub fn generate(anchor: &Anchor, anchor_key: &PrivateKey) -> Result<Zeroizing<Vec<u8>>, Error> {
-        let pkcs8 = Signer::generate()?;
-        let endorsement = anchor_key.sign_es384(&endorsed(anchor, Signer::open(&pkcs8)?.public()));
+        let pkcs8 = note::generate_key()?;
+        let endorsement = anchor_key
+            .sign_es384(&endorsed(anchor, note::open_key(&pkcs8)?.public().as_bytes().as_slice()));
         let endorsement = endorsement.map_err(|_| Error::Key("the anchor's signature"))?;
         Ok(Zeroizing::new([&[STORED_VERSION], &endorsement[..], &pkcs8].concat()))
     }
@@ -59,11 +60,14 @@ impl LogKey {
         let parts =
             stored.strip_prefix(&[STORED_VERSION]).and_then(|it| it.split_at_checked(ES384_LEN));
         let (endorsement, pkcs8) = parts.ok_or(Error::Key("a log key of version 1"))?;
-        let signer = Signer::open(pkcs8)?;
-        if !anchor.key.signed_es384(&endorsed(anchor, signer.public()), endorsement) {
+        let signer = note::open_key(pkcs8)?;
+        if !anchor
+            .key
+            .signed_es384(&endorsed(anchor, signer.public().as_bytes().as_slice()), endorsement)
+        {
             return Err(Error::Key("a log key of this anchor"));
         }
-        let endorsement = [signer.public(), endorsement].concat();
+        let endorsement = [signer.public().as_bytes().as_slice(), endorsement].concat();
         Ok(Self { signer, endorsement, origin_prefix: origin_prefix(anchor) })
     }
 
@@ -71,9 +75,13 @@ impl LogKey {
     pub fn sign(&self, epoch: Epoch, size: u64, root: Hash) -> Result<String, Error> {
         let origin = format!("{}{epoch}", self.origin_prefix);
         let text = format!("{origin}\n{size}\n{}\n", BASE64_STANDARD.encode(root.as_bytes()));
-        let signature = self.signer.sign(&text)?;
+        let signature = note::sign(&self.signer, &text)?;
         let mut note = Note { text, signatures: Vec::new() };
-        note.add(&origin, &[ED25519, self.signer.public()].concat(), signature);
+        note.add(
+            &origin,
+            &[ED25519, self.signer.public().as_bytes().as_slice()].concat(),
+            signature,
+        );
         note.add(&origin, ENDORSEMENT, self.endorsement.clone());
         Ok(note.to_string())
     }

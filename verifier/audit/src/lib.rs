@@ -1,7 +1,7 @@
 //! The verifier's audit log: its format, and the checker that anyone can run.
 //!
 //! The log is an RFC 9162 Merkle tree of JSON [`Record`]s. A [`Checkpoint`] signs its state, and a
-//! [`Receipt`] is the inclusion proof of one record. [`check`] reads an export and replays each
+//! [`InclusionProof`] is the inclusion proof of one record. [`check`] reads an export and replays each
 //! decision.
 //!
 //! Nothing here touches the network or the clock.
@@ -18,9 +18,9 @@ mod checkpoint;
 mod disk_map;
 mod error;
 pub mod export;
+mod inclusion_proof;
 pub mod merkle;
 mod note;
-mod receipt;
 pub mod record;
 #[cfg(feature = "check")]
 mod replay;
@@ -31,8 +31,8 @@ mod witness;
 pub use check::{Expectations, Summary, check};
 pub use checkpoint::{Checkpoint, Epoch, LogKey};
 pub use error::Error;
+pub use inclusion_proof::InclusionProof;
 pub use note::MAX_NOTE_BYTES;
-pub use receipt::Receipt;
 pub use record::Record;
 pub use row::Row;
 pub use witness::{Witness, WitnessKey};

@@ -2,8 +2,8 @@
 
 use std::fmt;
 
-use aws_lc_rs::signature::{ED25519, Ed25519KeyPair, KeyPair, UnparsedPublicKey};
 use base64::prelude::{BASE64_STANDARD, Engine};
+use sealroom_credentials::{Ed25519Key, Multikey};
 use sealroom_util::Sha256Digest;
 use zeroize::Zeroizing;
 
@@ -86,30 +86,19 @@ impl fmt::Display for Note {
     }
 }
 
-pub(crate) struct Signer(Ed25519KeyPair);
+/// A new key, in PKCS#8.
+pub(crate) fn generate_key() -> Result<Zeroizing<Vec<u8>>, Error> {
+    Ed25519Key::generate().and_then(|key| key.to_pkcs8()).map_err(|_| Error::Key("random bytes"))
+}
 
-impl Signer {
-    /// In PKCS#8.
-    pub(crate) fn generate() -> Result<Zeroizing<Vec<u8>>, Error> {
-        let document = Ed25519KeyPair::generate().and_then(|pair| pair.to_pkcs8v1());
-        Ok(Zeroizing::new(document.map_err(|_| Error::Key("random bytes"))?.as_ref().to_vec()))
-    }
+pub(crate) fn open_key(pkcs8: &[u8]) -> Result<Ed25519Key, Error> {
+    Ed25519Key::from_pkcs8(pkcs8).map_err(|_| Error::Key("Ed25519 in PKCS#8"))
+}
 
-    pub(crate) fn open(pkcs8: &[u8]) -> Result<Self, Error> {
-        Ed25519KeyPair::from_pkcs8(pkcs8).map(Self).map_err(|_| Error::Key("Ed25519 in PKCS#8"))
-    }
-
-    pub(crate) fn public(&self) -> &[u8] {
-        self.0.public_key().as_ref()
-    }
-
-    pub(crate) fn sign(&self, message: &str) -> Result<Vec<u8>, Error> {
-        let signature =
-            self.0.try_sign(message.as_bytes()).map_err(|_| Error::Key("a signature"))?;
-        Ok(signature.as_ref().to_vec())
-    }
+pub(crate) fn sign(key: &Ed25519Key, message: &str) -> Result<Vec<u8>, Error> {
+    key.sign(message.as_bytes()).map_err(|_| Error::Key("a signature"))
 }
 
 pub(crate) fn signed(key: &[u8], message: &str, signature: &[u8]) -> bool {
-    UnparsedPublicKey::new(&ED25519, key).verify(message.as_bytes(), signature).is_ok()
+    key.try_into().is_ok_and(|key| Multikey::from_bytes(key).signed(message.as_bytes(), signature))
 }

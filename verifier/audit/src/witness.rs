@@ -10,7 +10,7 @@ use zeroize::Zeroizing;
 
 use crate::error::not_genuine;
 use crate::merkle::Hash;
-use crate::note::{self, Note, Signer};
+use crate::note::{self, Note};
 use crate::{Checkpoint, Error};
 
 const COSIGNATURE_V1: u8 = 4;
@@ -22,7 +22,7 @@ fn message(time: u64, checkpoint: &Checkpoint) -> String {
 
 /// A key that cosigns.
 pub struct Witness {
-    signer: Signer,
+    signer: sealroom_credentials::Ed25519Key,
     public: WitnessKey,
 }
 
@@ -32,7 +32,7 @@ impl Witness {
         if !note::is_key_name(name) {
             return Err(Error::Key("a name of printable ASCII, with no space and no '+'"));
         }
-        let key = Zeroizing::new(BASE64_STANDARD.encode(Signer::generate()?));
+        let key = Zeroizing::new(BASE64_STANDARD.encode(note::generate_key()?));
         Ok(Zeroizing::new([HEADER, name, &key, ""].join("\n")))
     }
 
@@ -43,8 +43,8 @@ impl Witness {
             return Err(unreadable);
         };
         let signer =
-            Signer::open(&Zeroizing::new(BASE64_STANDARD.decode(key).map_err(|_| unreadable)?))?;
-        let key = [&[COSIGNATURE_V1], signer.public()].concat();
+            note::open_key(&Zeroizing::new(BASE64_STANDARD.decode(key).map_err(|_| unreadable)?))?;
+        let key = [&[COSIGNATURE_V1], signer.public().as_bytes().as_slice()].concat();
         Ok(Self { signer, public: WitnessKey { name: name.to_owned(), key } })
     }
 
@@ -64,7 +64,7 @@ impl Witness {
         last.map_or(Ok(()), |last| checkpoint.require_extends(last, proof))?;
         let time = now.unix().cast_unsigned();
         let WitnessKey { name, key } = &self.public;
-        let signature = self.signer.sign(&message(time, &checkpoint))?;
+        let signature = note::sign(&self.signer, &message(time, &checkpoint))?;
         checkpoint
             .note
             .signatures

@@ -7,7 +7,8 @@ use std::time::Duration;
 use base64::prelude::{BASE64_STANDARD, Engine};
 use proptest::prelude::*;
 use sealroom_audit::{
-    Checkpoint, Epoch, Expectations, LogKey, Receipt, Record, Witness, WitnessKey, export, merkle,
+    Checkpoint, Epoch, Expectations, InclusionProof, LogKey, Record, Witness, WitnessKey, export,
+    merkle,
 };
 use sealroom_identity::{Credentials, TrustBundle};
 use sealroom_util::Timestamp;
@@ -176,11 +177,11 @@ proptest! {
     #[test]
     fn a_spliced_document_is_refused_or_says_the_same(which in 0..3_usize, at: prop::sample::Index, cut in 0..4_usize, text in "[ \n\r+=0-9a-z—{}\"]{0,4}") {
         let (trust, checkpoint) = &*LOG;
-        let documents = [checkpoint.to_string(), Receipt::write(0, RECORD.as_bytes(), &[], &checkpoint.to_string()), format!("{}\n{RECORD}", export::header(checkpoint))];
+        let documents = [checkpoint.to_string(), InclusionProof::write(0, RECORD.as_bytes(), &[], &checkpoint.to_string()), format!("{}\n{RECORD}", export::header(checkpoint))];
         let mut bytes = documents[which].clone().into_bytes();
         let at = at.index(bytes.len());
         bytes.splice(at..(at + cut).min(bytes.len()), text.bytes());
-        let read = [Checkpoint::open(&bytes, trust.anchor()), Receipt::open(&bytes, trust.anchor()).map(|it| it.checkpoint().clone()), export::checkpoint(&bytes[..], trust.anchor())];
+        let read = [Checkpoint::open(&bytes, trust.anchor()), InclusionProof::open(&bytes, trust.anchor()).map(|it| it.checkpoint().clone()), export::checkpoint(&bytes[..], trust.anchor())];
         for read in read.into_iter().flatten() {
             prop_assert_eq!((read.epoch(), read.size(), read.root()), (checkpoint.epoch(), 1, checkpoint.root()));
         }
@@ -193,7 +194,7 @@ proptest! {
 fn the_rules_version_names_one_default_policy() {
     use sealroom_appraisal::Policy;
 
-    let policy = Policy::default().written_out();
+    let policy = Policy::default().with_explicit_floors();
     let digest =
         |it: &Policy| format!("{:.16}", merkle::Hash::of(it.to_toml().as_bytes()).to_string());
     assert_eq!((sealroom_audit::record::RULES, &*digest(&policy)), (2, "bc57c497f6fdda76"));

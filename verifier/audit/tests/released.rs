@@ -3,7 +3,7 @@
 
 use std::path::{Path, PathBuf};
 
-use sealroom_audit::{Checkpoint, Expectations, Receipt};
+use sealroom_audit::{Checkpoint, Expectations, InclusionProof};
 use sealroom_identity::TrustBundle;
 use serde_json::{Value, json};
 
@@ -17,11 +17,11 @@ fn its_records_are_counted_and_described() {
     let trust = TrustBundle::load(&fixture("state/verifier/trust.pem")).unwrap();
     let checkpoint = read("audit/checkpoint");
     let receipt = read("audit/receipt");
-    assert!(Receipt::begins(&receipt) && !Receipt::begins(&checkpoint));
+    assert!(InclusionProof::begins(&receipt) && !InclusionProof::begins(&checkpoint));
     let mut expected = Expectations::default();
     expected.checkpoints = vec![
         Checkpoint::open(&checkpoint, trust.anchor()).unwrap(),
-        Receipt::open(&receipt, trust.anchor()).unwrap().checkpoint().clone(),
+        InclusionProof::open(&receipt, trust.anchor()).unwrap().checkpoint().clone(),
     ];
     let export = read("audit/export.jsonl");
     let mut rows = Vec::new();

@@ -121,7 +121,7 @@ pub(crate) enum Floors {
 }
 
 impl Floors {
-    pub(super) fn written_out(self) -> Self {
+    pub(super) fn with_explicit_floors(self) -> Self {
         if self == Self::BuiltIn { Self::Listed(BUILT_IN.to_vec()) } else { self }
     }
 

@@ -116,8 +116,8 @@ impl Policy {
     /// Copies the built-in TCB floors into the policy, so that a later version of Sealroom reaches
     /// the same verdict.
     #[must_use]
-    pub fn written_out(mut self) -> Self {
-        self.firmware.tcb_floor = self.firmware.tcb_floor.written_out();
+    pub fn with_explicit_floors(mut self) -> Self {
+        self.firmware.tcb_floor = self.firmware.tcb_floor.with_explicit_floors();
         self
     }
 

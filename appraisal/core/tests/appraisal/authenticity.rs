@@ -185,7 +185,8 @@ fn a_rewrapped_crl_still_revokes_and_no_rewrapped_item_verifies() {
     for item in
         [with_null(chip.leaf_der()), with_null(chip.intermediate_der()), scene.crls.remove(0)]
     {
-        let error = appraiser(&chip).vouch(&item, &table(&chip)).unwrap_err().to_string();
+        let error =
+            appraiser(&chip).verify_endorsement(&item, &table(&chip)).unwrap_err().to_string();
         assert!(error.contains("was changed outside its signed body"), "{error}");
     }
 }

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use sealroom_appraisal::{
-    Coverage, Endorsements, Product, Signer, Subject, VerificationError, Vouched,
+    Coverage, Endorsements, Product, Signer, Subject, VerificationError, VerifiedEndorsement,
 };
 use sealroom_fake_amd::{self as fake, CrlSpec, Extension, Factory, Model};
 
@@ -48,7 +48,8 @@ fn coverage_names_the_next_thing_to_look_up() {
     let chip = Scene::new().chip();
     let forged = FORGER.build(&Scene::new().blueprint).unwrap();
     let of = |scene: Scene, set| appraiser(&chip).coverage(&scene.report(&chip), &set, now());
-    let vcek = appraiser(&chip).vouch(chip.leaf_der(), &table(&chip)).unwrap().subject();
+    let vcek =
+        appraiser(&chip).verify_endorsement(chip.leaf_der(), &table(&chip)).unwrap().subject();
     assert_eq!(of(Scene::new(), table(&chip)), Coverage::Chained(Product::Genoa));
     assert_eq!(of(Scene::new(), bag(&[chip.leaf_der()])), Coverage::LacksIntermediate(ASK));
     assert_eq!(of(Scene::new(), table(&forged)), Coverage::Unlinked(ASK));
@@ -108,9 +109,9 @@ fn an_expired_crl_is_kept_only_if_it_revokes_a_known_intermediate() {
         (expired(3), false),
     ] {
         let mut set = bag(&[chip.leaf_der(), chip.intermediate_der(), &der]);
-        let verified = appraiser.vouch(&der, &set).unwrap();
+        let verified = appraiser.verify_endorsement(&der, &set).unwrap();
         assert_eq!(verified.affects_verdict(&appraiser, &set, now()), is_kept);
-        appraiser.drop_lapsed_crls(&mut set, now());
+        appraiser.drop_expired_crls(&mut set, now());
         assert_eq!(set.crl_count(), usize::from(is_kept));
     }
 }
@@ -119,7 +120,7 @@ fn an_expired_crl_is_kept_only_if_it_revokes_a_known_intermediate() {
 fn an_item_verifies_only_if_it_is_signed_and_meets_amds_profile() {
     let chip = Scene::new().chip();
     let forged = FORGER.build(&Scene::new().blueprint).unwrap();
-    let refusal = |der: &[u8]| appraiser(&chip).vouch(der, &table(&chip)).unwrap_err();
+    let refusal = |der: &[u8]| appraiser(&chip).verify_endorsement(der, &table(&chip)).unwrap_err();
     assert_eq!(refusal(forged.leaf_der()), VerificationError::NoIntermediate(Product::Genoa));
     assert_eq!(refusal(chip.root_der()), VerificationError::OtherKind("a trusted root"));
     assert_eq!(refusal(Scene::vlek().chip().leaf_der()), VerificationError::OtherKind("a VLEK"));
@@ -145,7 +146,8 @@ fn a_verified_item_knows_its_dates_its_reports_and_its_order() {
     let scene = Scene::new();
     let second = Duration::from_secs(1);
     let chip = scene.chip();
-    let vouch = |der: &[u8]| appraiser(&chip).vouch(der, &table(&chip)).unwrap();
+    let verify_endorsement =
+        |der: &[u8]| appraiser(&chip).verify_endorsement(der, &table(&chip)).unwrap();
     let vcek = vouch(chip.leaf_der());
     let ask = vouch(chip.intermediate_der());
     assert_eq!((ask.subject(), ask.der()), (ASK, chip.intermediate_der()));
@@ -157,7 +159,7 @@ fn a_verified_item_knows_its_dates_its_reports_and_its_order() {
         vcek.is_valid_at(vcek.valid_until()) && !vcek.is_valid_at(vcek.valid_until().plus(second))
     );
 
-    let numbered = |number: u8, hours: i64| -> Vouched {
+    let numbered = |number: u8, hours: i64| -> VerifiedEndorsement {
         let number = Extension { oid: vec![2, 5, 29, 20], ..Extension::amd_number(&[], number) };
         vouch(&crl(&FACTORY, |crl| {
             crl.extensions = vec![number];

@@ -63,7 +63,7 @@ fn each_change_to_a_policy_keeps_the_rest() {
     assert_eq!(read("").skipping_measurement(), read("guest.measurement = 'skip'"));
     assert_eq!(read("").skipping_host_data(), read("guest.host_data = 'skip'"));
     assert_eq!(read("").skipping_report_data(), read("guest.report_data = 'skip'"));
-    let written = read("").written_out();
+    let written = read("").with_explicit_floors();
     let amd = sealroom_appraisal::Roots::amd();
     let optional = Policy::default().with_crl_optional_by_default();
     assert!(
@@ -75,7 +75,7 @@ fn each_change_to_a_policy_keeps_the_rest() {
         written.to_toml().contains("[[firmware.tcb_floor]]") && written.loosenings().is_empty()
     );
     let own = read("firmware.tcb_floor = [{ cpu = 'Milan', snp = 255, microcode = 255 }]");
-    assert_eq!(own.clone().written_out(), own);
+    assert_eq!(own.clone().with_explicit_floors(), own);
 }
 
 #[test]

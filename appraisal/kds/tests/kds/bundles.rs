@@ -70,7 +70,9 @@ fn amds_own_certificates_and_crls_are_served_cached_and_ordered() {
         let [report, vcek] = ["report.bin", "vcek.der"].map(|name| fs::read(case.join(name)));
         let (Ok(report), Ok(vcek)) = (report, vcek) else { continue };
         let report = Report::parse(&report).unwrap();
-        let Ok(vcek) = scene.appraiser.vouch(&vcek, &Endorsements::default()) else { continue };
+        let Ok(vcek) = scene.appraiser.verify_endorsement(&vcek, &Endorsements::default()) else {
+            continue;
+        };
         let genuine = |set: &Endorsements, at: Timestamp| {
             scene.appraiser.appraise(&report, set, &Policy::default(), at).genuine()
         };

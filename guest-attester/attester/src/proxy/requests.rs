@@ -140,7 +140,7 @@ impl Requests {
         };
         let dialled = timeout(DIAL_TIMEOUT, dial).await.unwrap_or_else(|late| Err(late.into()));
         Ok(dialled.inspect_err(|error| {
-            let shown = policy.rules.egress.as_the_owner_wrote(&destination);
+            let shown = policy.rules.egress.with_wildcard_masked(&destination);
             log::write(format_args!("cannot reach {shown}: {error}"));
         })?)
     }

@@ -54,7 +54,7 @@ impl Verifier {
             .link
             .call(|mut client| async move { client.issue_identity(request.clone()).await });
         let issued = parse(answer.await?, svid_key).map_err(no_answer)?;
-        self.identity.show_credential(issued.credential_cose.0.clone());
+        self.identity.set_credential(issued.credential_cose.0.clone());
         self.expiry.send_replace(Some(Deadline::at(issued.expires_at, self.link.date())));
         self.issued.send_replace(Some(Arc::new(issued)));
         Ok(())

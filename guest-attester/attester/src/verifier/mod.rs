@@ -148,8 +148,8 @@ impl Verifier {
         if state.web_host.replace(answer.web_host.parse().map_err(no_answer)?).is_none() {
             log::write("enrolled with the verifier");
         }
-        self.identity.show_certificates(answer.certificates);
-        self.identity.show_endorsements(answer.endorsements);
+        self.identity.set_certificates(answer.certificates);
+        self.identity.set_endorsements(answer.endorsements);
         if self.issued.borrow().is_some() {
             // In this order, or the host could cut off new rules and still let a new identity through.
             if answer.secrets_revision != state.secrets_revision {

@@ -40,7 +40,7 @@ pub(super) async fn forward(
         let incoming = tokio_stream::once(Ok(first))
             .chain(requests)
             .map(|message| message.map(Forwarded::into_data));
-        let socket = sealroom_rpc::Resetting::from(socket);
+        let socket = sealroom_rpc::ResetOnDrop::from(socket);
         let wrap = |data| Ok(Forwarded::of(data));
         let ended = tokio::select! {
             biased;

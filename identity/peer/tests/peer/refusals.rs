@@ -179,9 +179,9 @@ async fn the_right_image_under_the_wrong_name() {
     refused(seen, "listed as a peer, found example.org/other");
     assert_eq!(said.unwrap_err(), "the peer refused: failed checks: peer");
 
-    other.identity.show_credential(caller.credential.clone());
+    other.identity.set_credential(caller.credential.clone());
     refused(serve(&server, async |wire| intrude(&*other.identity, wire).await).await.1, "holder");
-    other.identity.show_credential(Vec::new());
+    other.identity.set_credential(Vec::new());
     refused(
         serve(&server, async |wire| intrude(&*other.identity, wire).await).await.1,
         "expected a credential",

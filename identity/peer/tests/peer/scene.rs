@@ -120,7 +120,7 @@ impl Domain {
         let credential =
             self.signing(|it| it.issue(&grant, svid.public(), number.into())).unwrap().cose;
         let checked = Signed::read(&credential).unwrap().verify(self.trust.anchor(), now).unwrap();
-        identity.show_credential(credential.clone());
+        identity.set_credential(credential.clone());
         Vm {
             subject: checked.skip_status().credential().credential_subject.clone(),
             identity,

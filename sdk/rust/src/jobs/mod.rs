@@ -11,7 +11,7 @@ use std::sync::OnceLock;
 
 use sealroom_identity::SandboxId;
 use sealroom_proto::v1;
-use sealroom_receipt::{FileDigest, Files, Listing, Proven, Tally, digest_of};
+use sealroom_receipt::{FileDigest, FileHasher, Files, Listing, VerifiedReceipt, digest_of};
 use sealroom_util::Sha256Digest;
 use serde::Serialize;
 use tokio_util::io::InspectReader;
@@ -49,7 +49,7 @@ impl JobInputs {
     }
 
     /// Fails unless `receipt` names exactly the files that [`Jobs::start`] has read.
-    pub fn require_named_by(&self, receipt: &Proven) -> Result<(), Error> {
+    pub fn require_named_by(&self, receipt: &VerifiedReceipt) -> Result<(), Error> {
         (self.digest.get() == Some(&digest_of(&receipt.statement().inputs)))
             .then_some(())
             .ok_or_else(|| self.conflict())
@@ -212,7 +212,7 @@ impl Jobs<'_> {
             let file = tokio::fs::File::open(&local)
                 .await
                 .map_err(|error| Error::input(format!("{}: {error}", local.display())))?;
-            let mut tally = Tally::default();
+            let mut tally = FileHasher::default();
             let file = InspectReader::new(file, |bytes| {
                 drop(tally.write_all(bytes));
                 sent += bytes.len() as u64;

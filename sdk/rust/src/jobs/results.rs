@@ -5,7 +5,7 @@ use std::io::{self, Write};
 use std::path::{Component, Path};
 
 use sealroom_identity::{ObjectId, SandboxId};
-use sealroom_receipt::{FILE_NAME, Files, Proven, Tally, Unappraised};
+use sealroom_receipt::{FILE_NAME, FileHasher, Files, Unappraised, VerifiedReceipt};
 use sealroom_sealed::results::{FAILURE, LOG, OUTPUT, RECEIPT};
 use sealroom_sealed::{Item, Key, Piece, Reader};
 use sealroom_util::file;
@@ -93,7 +93,7 @@ impl Results {
                 ));
             }
             let target = folder.join(path);
-            let mut tally = Tally::default();
+            let mut tally = FileHasher::default();
             let local = |error: io::Error| Error::input(format!("cannot write {path}: {error}"));
             let mut file = fs::create_dir_all(target.parent().unwrap_or(folder))
                 .and_then(|()| File::create_new(&target))
@@ -138,7 +138,7 @@ impl Jobs<'_> {
     }
 
     /// Checks a job receipt against the launch digest that the sandbox enrolled with.
-    async fn verify_receipt(self, id: SandboxId, receipt: &[u8]) -> Result<Proven, Error> {
+    async fn verify_receipt(self, id: SandboxId, receipt: &[u8]) -> Result<VerifiedReceipt, Error> {
         let record = self.client.sandbox(id).await?;
         let refused = |cause: String| {
             Error::new(ErrorKind::Attestation, format!("the job's receipt is refused: {cause}"))
@@ -216,7 +216,7 @@ impl Jobs<'_> {
         id: SandboxId,
         out: &Path,
         mut progress: impl FnMut(u64, u64),
-    ) -> Result<Proven, Error> {
+    ) -> Result<VerifiedReceipt, Error> {
         let results = self.results(&Ticket::load(&self.client.jobs_folder, id)?).await?;
         let mut results = results.ok_or_else(|| {
             Error::new(

@@ -93,8 +93,10 @@ async fn no_lie_of_the_host_is_believed() {
         let stalling =
             client_of(HostBehaviour { stalls_uploads: true, ..HostBehaviour::default() }, &stack)
                 .await;
-        let stalled =
-            stalling.create_workload(&"other".parse().unwrap(), &image, &Default::default()).await;
+        let stalled = stalling
+            .workloads()
+            .create(&"other".parse().unwrap(), &image, &Default::default())
+            .await;
         assert_refused(
             "stalling an upload",
             &stalled.unwrap_err(),

@@ -46,7 +46,7 @@ async fn a_stalled_pause_and_a_stalled_upload_end_with_their_sandboxes() {
         tokio::try_join!(pretending.kill(id), pretending.kill(job.id())).unwrap();
         tokio::time::sleep(default_timeout()).await;
     };
-    let upload = owner.start_job(&job, &inputs, |_| has_begun.notify_one());
+    let upload = owner.jobs().start(&job, &inputs, |_| has_begun.notify_one());
     let (paused, started) = tokio::select! {
         ended = async { tokio::join!(owner.pause(id), upload) } => ended,
         () = kill_once_stalled => panic!("a call outlives its sandbox"),

@@ -226,7 +226,7 @@ impl Domain {
         let policy = (written.transpose().map_err(broken)?.unwrap_or_default())
             .expecting_measurements(definition.measurements.iter().copied().chain(retired))
             .expecting_host_data(HostData::from_bytes(host_data))
-            .written_out();
+            .with_explicit_floors();
         self.workloads.insert(name.clone(), Workload { version, definition, policy, secrets });
         Ok(())
     }

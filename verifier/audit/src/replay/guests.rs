@@ -195,7 +195,7 @@ impl Replay {
                         workload
                             .definition
                             .rules
-                            .clear_peer(peer, own, &sandbox.consents.labels)
+                            .check_peer_clearance(peer, own, &sandbox.consents.labels)
                             .map_err(broken)?;
                         let is_live = peer.domain != *own
                             || self.sandbox(peer.sandbox)?.is_some_and(|peer| !peer.is_revoked);

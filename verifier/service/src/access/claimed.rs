@@ -107,8 +107,11 @@ impl Claimed {
 
     /// Whether this sandbox's labels let it talk to `peer`.
     pub(crate) fn authorise_labels(&self, peer: &SpiffeId, own: &Anchor) -> Result<(), Error> {
-        let cleared =
-            self.workload().definition.rules.clear_peer(peer, &own.domain, &self.labels());
+        let cleared = self.workload().definition.rules.check_peer_clearance(
+            peer,
+            &own.domain,
+            &self.labels(),
+        );
         cleared.map_err(|error| Error::Denied(error.to_string()))
     }
 

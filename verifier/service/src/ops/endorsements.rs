@@ -46,7 +46,7 @@ impl Verifier {
                 self.key_service.complete(report, &self.appraiser, endorsements, now, reach);
             // A guest presents the CRL that it was given, and must keep working after that CRL
             // expires.
-            self.appraiser.drop_lapsed_crls(endorsements, now);
+            self.appraiser.drop_expired_crls(endorsements, now);
             (problems, self.appraiser.coverage(report, endorsements, now))
         });
         let is_chained = matches!(coverage, Coverage::Chained(_));

@@ -284,7 +284,7 @@ impl Verifier {
         let invalid = |error| Error::Invalid(format!("policy: {error}"));
         let policy = workload.policy(&self.anchor).map_err(invalid)?;
         // Clients and auditors must be able to read it back.
-        Policy::from_toml(policy.clone().written_out().to_toml().as_bytes())
+        Policy::from_toml(policy.clone().with_explicit_floors().to_toml().as_bytes())
             .map_err(invalid)
             .map(|_| policy)
     }

@@ -62,7 +62,10 @@ impl Appraisals<'_, '_> {
             endorsements: endorsements
                 .map(|der| self.tx.log().attach(der))
                 .collect::<Result<_, _>>()?,
-            policy: self.tx.log().attach(policy.clone().written_out().to_toml().into_bytes())?,
+            policy: self
+                .tx
+                .log()
+                .attach(policy.clone().with_explicit_floors().to_toml().into_bytes())?,
         })
     }
 

@@ -2,7 +2,7 @@
 
 use sealroom_audit::merkle::{self, Hash};
 use sealroom_audit::record::{Event, VERSION};
-use sealroom_audit::{LogKey, Receipt, Record, export};
+use sealroom_audit::{InclusionProof, LogKey, Record, export};
 use sealroom_identity::SandboxId;
 use sealroom_util::Sha256Digest;
 
@@ -112,7 +112,7 @@ impl Log<'_, '_> {
         self.tx.rows(query, params![sandbox.to_string(), start, limit], |row| {
             let index = row.get("sequence")?;
             let record = row.get::<String>("record")?;
-            Ok(Receipt::write(
+            Ok(InclusionProof::write(
                 index,
                 record.as_bytes(),
                 &merkle::inclusion(index, size, &self.nodes())?,

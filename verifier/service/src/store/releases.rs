@@ -151,7 +151,7 @@ impl Releases<'_, '_> {
         // destinations, so with a secret the exact one is recorded.
         let written = |it: &sealroom_rules::Destination| {
             if secrets.is_empty() {
-                guest.workload().definition.rules.egress.as_the_owner_wrote(it)
+                guest.workload().definition.rules.egress.with_wildcard_masked(it)
             } else {
                 it.clone()
             }

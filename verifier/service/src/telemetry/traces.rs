@@ -15,6 +15,7 @@ use opentelemetry_sdk::trace::{SdkTracer, SdkTracerProvider, Span};
 use tonic::Code;
 
 use crate::access::Method;
+use sealroom_https::{Route, client_config, system_roots};
 
 const NAME: &str = "sealroom-verifier";
 const DEADLINE: Duration = Duration::from_secs(4);
@@ -40,10 +41,8 @@ impl HttpClient for Collector {
 
 impl Traces {
     pub(crate) fn to(endpoint: &str, simulated: bool) -> anyhow::Result<Self> {
-        let agent = ureq::Agent::config_builder()
-            .tls_config(sealroom_https::tls_config(&sealroom_https::system_roots()))
-            .proxy(None)
-            .max_redirects(0)
+        let agent = client_config(&system_roots(), Route::Direct)
+            .http_status_as_error(true)
             .timeout_global(Some(DEADLINE));
         let exporter = SpanExporter::builder()
             .with_http()

@@ -14,7 +14,7 @@ use std::sync::{Arc, Mutex};
 use anyhow::ensure;
 use sealroom_proto::v1::{JobProgress, JobStage, StartJobRequest};
 use sealroom_proto::{CHUNK_BYTES, FILE_CHUNK_BYTES};
-use sealroom_receipt::{Files, Listing, Tally, digest_of};
+use sealroom_receipt::{FileHasher, Files, Listing, digest_of};
 use sealroom_sealed::Key;
 use tokio::io::AsyncReadExt;
 use tokio::net::unix::pipe;
@@ -78,7 +78,7 @@ impl Job {
         }
         for path in listing.files.into_keys() {
             let file = File::open(root.join(&path))?;
-            let mut tally = Tally::default();
+            let mut tally = FileHasher::default();
             file.set_permissions(Permissions::from_mode(0o644))?;
             let mut file = BufReader::with_capacity(FILE_CHUNK_BYTES, file);
             while let count @ 1.. = io::copy(&mut io::Read::take(&mut file, 8 << 20), &mut tally)? {

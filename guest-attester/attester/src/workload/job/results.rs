@@ -10,7 +10,7 @@ use std::time::Duration;
 use anyhow::{Context, anyhow, ensure};
 use sealroom_identity::{ObjectId, StorageToken};
 use sealroom_proto::v1::JobStage;
-use sealroom_receipt::{ARCHIVE_NAME, Draft, FILE_NAME, Files, Listing, Statement, Tally};
+use sealroom_receipt::{ARCHIVE_NAME, Draft, FILE_NAME, FileHasher, Files, Listing, Statement};
 use sealroom_sealed::results::{FAILURE, LOG, OUTPUT, RECEIPT};
 use sealroom_sealed::{Entry, Key, Known, PIECE_BYTES, Writer};
 use sealroom_util::{Printable, Timestamp};
@@ -100,7 +100,7 @@ impl Job {
         let mut outputs = Files::new();
         self.set_stage(JobStage::Sealing, listing.bytes());
         let mut add_output = |path: &str, content: &mut dyn Read| {
-            let mut tally = Tally::default();
+            let mut tally = FileHasher::default();
             let observe = |piece: &[u8]| {
                 drop(tally.write_all(piece));
                 self.advance(piece.len() as u64);

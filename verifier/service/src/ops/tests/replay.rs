@@ -2,7 +2,9 @@
 
 use sealroom_appraisal::Policy;
 use sealroom_audit::merkle::Hash;
-use sealroom_audit::{Checkpoint, Error, Expectations, Receipt, Witness, WitnessKey, export};
+use sealroom_audit::{
+    Checkpoint, Error, Expectations, InclusionProof, Witness, WitnessKey, export,
+};
 use sealroom_identity::Role;
 use serde_json::json;
 
@@ -167,7 +169,7 @@ fn a_receipt_proves_its_record_and_no_other() {
     let id = records[position(&records, "claimed")]["sandbox"].as_str().unwrap().parse().unwrap();
     let texts = scene.verifier.inclusion_proofs(&scene.owner.caller, id, 0, scene.now).unwrap();
     let event = |text: &String| {
-        json!(Receipt::open(text.as_bytes(), anchor).unwrap().record())["event"].clone()
+        json!(InclusionProof::open(text.as_bytes(), anchor).unwrap().record())["event"].clone()
     };
     assert_eq!(
         texts.iter().map(event).collect::<Vec<_>>(),
@@ -176,7 +178,7 @@ fn a_receipt_proves_its_record_and_no_other() {
     for line in 1..4 {
         let swapped = texts[0]
             .replace(texts[0].lines().nth(line).unwrap(), texts[3].lines().nth(line).unwrap());
-        caught(Receipt::open(swapped.as_bytes(), anchor), "does not cover");
+        caught(InclusionProof::open(swapped.as_bytes(), anchor), "does not cover");
     }
 }
 

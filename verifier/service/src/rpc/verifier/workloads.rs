@@ -148,7 +148,7 @@ fn update(
 }
 
 fn rules(text: &str) -> Result<Option<Rules>, Status> {
-    let read = || Rules::from_json(text).and_then(Rules::able_to_match);
+    let read = || Rules::from_json(text).and_then(Rules::require_matchable);
     let rules = (!text.is_empty()).then(read).transpose();
     rules.map_err(|error| Status::invalid_argument(format!("rules: {error}")))
 }

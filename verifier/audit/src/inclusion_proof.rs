@@ -12,16 +12,16 @@ use crate::{Checkpoint, Error, Record, note};
 
 const HEADER: &str = "c2sp.org/tlog-proof@v1";
 
-/// A verified inclusion proof: a record that the log's owner cannot deny. Only [`Receipt::open`]
+/// A verified inclusion proof: a record that the log's owner cannot deny. Only [`InclusionProof::open`]
 /// makes one.
 #[derive(Debug, Clone)]
-pub struct Receipt {
+pub struct InclusionProof {
     text: String,
     record: Record,
     checkpoint: Checkpoint,
 }
 
-impl Receipt {
+impl InclusionProof {
     /// The text of an inclusion proof. Its `extra` line holds the record.
     pub fn write(index: u64, record: &[u8], proof: &[Hash], checkpoint: &str) -> String {
         let proof: String =
@@ -73,7 +73,7 @@ impl Receipt {
     }
 }
 
-impl fmt::Display for Receipt {
+impl fmt::Display for InclusionProof {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(&self.text)
     }

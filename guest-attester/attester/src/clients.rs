@@ -65,7 +65,8 @@ async fn authenticate(
     service: &Arc<Service>,
 ) -> Option<sealroom_handshake::Connection<Stream>> {
     let check = async |presented: Presented| {
-        // This ties the chain to the key in the handshake, and keeps unauthenticated clients from the verifier.
+        // This ties the chain to the key in the handshake, and keeps unauthenticated clients from the
+        // verifier.
         presented
             .certified_client(verifier.anchor())
             .map_err(|error| Rejection::telling((), error.to_string()))?;

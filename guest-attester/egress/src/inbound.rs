@@ -43,7 +43,8 @@ pub(crate) struct Session {
     /// The connection's fixed destination. `None` if each request names its own.
     pub(crate) tunnel: Option<(Protocol, Destination)>,
     pub(crate) pool: Pool,
-    /// What becomes of the connection after an upgrade. It runs in the connection's own task, and so within its limit.
+    /// What becomes of the connection after an upgrade. It runs in the connection's own task, and so
+    /// within its limit.
     upgrade_task: mpsc::Sender<AfterUpgrade>,
 }
 
@@ -146,7 +147,8 @@ impl Proxy {
         is_own.then(|| self.outside.dial_workload(destination.port))?.await.ok()
     }
 
-    /// TLS is accepted even for a destination that no rule allows, so that the refusal reaches the client as a response.
+    /// TLS is accepted even for a destination that no rule allows, so that the refusal reaches the
+    /// client as a response.
     async fn serve_tunnel(
         self: Arc<Self>,
         mut stream: Box<dyn Io>,

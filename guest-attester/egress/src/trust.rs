@@ -91,7 +91,8 @@ impl ServerCertVerifier for Verifier {
             let web = self.web.as_ref().ok_or_else(|| Error::General(no_root.to_owned()))?;
             return web.verify_server_cert(leaf, intermediates, name, ocsp, now);
         }
-        // The owner listed this very certificate. The web's rules refuse a self-signed one that is marked as a CA.
+        // The owner listed this very certificate. The web's rules refuse a self-signed one that is
+        // marked as a CA.
         let (_, parsed) =
             x509_parser::parse_x509_certificate(leaf).map_err(|_| CertificateError::BadEncoding)?;
         if !ASN1Time::from_timestamp(now.as_secs().cast_signed())

@@ -1,6 +1,7 @@
 //! The namespaces and the cgroup that the whole workload lives in.
 //!
-//! It shares only the network with the attester: that is the loopback, where the attester listens for the proxy.
+//! It shares only the network with the attester: that is the loopback, where the attester listens for
+//! the proxy.
 #![allow(unsafe_code, reason = "fork and unshare have no safe interface")]
 
 use std::fs::{self, File};

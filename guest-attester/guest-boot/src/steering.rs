@@ -96,7 +96,8 @@ fn program(steered: Steered, sockets: i32) -> [Instruction; 22] {
     })
 }
 
-/// Listens on every port of those addresses in this thread's network, ahead of any program that listens on all addresses.
+/// Listens on every port of those addresses in this thread's network, ahead of any program that listens
+/// on all addresses.
 pub fn steer_every_port(steered: Steered) -> Result<(TcpListener, Steering), BootError> {
     require_init()?;
     let steer = || -> io::Result<_> {

@@ -40,8 +40,8 @@ const DIAL_TIMEOUT: Duration = Duration::from_secs(30);
 
 static REQUEST_BYTES: Semaphore = Semaphore::const_new(MAX_REQUEST_BYTES);
 static STREAMS: Semaphore = Semaphore::const_new(MAX_STREAMS);
-/// Reports are slow. The proxy's requests for them queue here, so that a handshake with the verifier or a client
-/// waits for at most one of them.
+/// Reports are slow. The proxy's requests for them queue here, so that a handshake with the verifier or
+/// a client waits for at most one of them.
 static PEER_REPORTS: Mutex<()> = Mutex::const_new(());
 
 type Reply<T> = Result<T, CallError>;

@@ -88,7 +88,8 @@ impl Verifier {
         }
     }
 
-    /// Tells the verifier first, so that once the connections are cut, it admits no peer under the old labels.
+    /// Tells the verifier first, so that once the connections are cut, it admits no peer under the old
+    /// labels.
     pub(crate) async fn add_labels(&self, labels: Labels) -> Result<(), LinkError> {
         let request = &v1::TakeLabelsRequest {
             data_labels: labels.iter().map(ToString::to_string).collect(),

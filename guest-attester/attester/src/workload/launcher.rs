@@ -45,7 +45,8 @@ pub(super) struct Launch<'a> {
     pub(super) manifest: Option<&'a (String, Manifest)>,
 }
 
-/// A command that joins the cgroup of `cgroup_procs`, and runs `launch` as the workload in a session of its own.
+/// A command that joins the cgroup of `cgroup_procs`, and runs `launch` as the workload in a session of
+/// its own.
 pub(super) fn command(
     launch: &Launch<'_>,
     image_environment: &BTreeMap<String, String>,

@@ -60,7 +60,8 @@ impl Service {
         let faults = tokio::task::spawn_blocking(mount).await??;
         let disk = self.disk.clone();
         disk.0.get_or_init(|| faults);
-        // Kill the workload on a fault: a program could take the I/O error for the end of its input, and go on.
+        // Kill the workload on a fault: a program could take the I/O error for the end of its input,
+        // and go on.
         std::thread::Builder::new().spawn(move || {
             disk.0.get().inspect(|faults| faults.wait());
             kill_all();

@@ -25,7 +25,8 @@ const DEVICE: &str = "vdb";
 const MOUNT_OPTIONS: &CStr = c"errors=remount-ro,inode_readahead_blks=0";
 /// GCM's tag and its nonce.
 const TAG_BYTES: u64 = 16 + 12;
-/// The memory that must remain for the workload after the tags. The host may have given the guest less memory than was asked for.
+/// The memory that must remain for the workload after the tags. The host may have given the guest less
+/// memory than was asked for.
 const MIN_WORKLOAD_BYTES: u64 = 32 << 20;
 
 pub(crate) fn is_attached() -> Result<bool, BootError> {

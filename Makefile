@@ -111,7 +111,7 @@ lint-rust: tools
 	RUSTDOCFLAGS='-D warnings' cargo doc --workspace --lib --no-deps
 
 check: lint-rust
-	scripts/test-quick.sh
+	CARGO_TARGET_X86_64_UNKNOWN_LINUX_GNU_RUNNER=$(CURDIR)/scripts/run-if-quick.sh cargo test --workspace --no-fail-fast -- --quiet
 
 lint: lint-rust
 	cd $(STUB) && cargo fmt --check

@@ -34,7 +34,15 @@ impl Sandbox {
             Forwarded::of,
         )
         .await;
-        spliced.map_err(|error| Error::lost(Party::Sandbox, format_args!("port {port}: {error}")))
+        spliced.map_err(|error| match error.downcast::<tonic::Status>() {
+            Ok(status) if status.code() == tonic::Code::PermissionDenied => {
+                Error::from_status(Party::Sandbox, &status)
+            }
+            Ok(status) => {
+                Error::lost(Party::Sandbox, format_args!("port {port}: {}", status.message()))
+            }
+            Err(error) => Error::lost(Party::Sandbox, format_args!("port {port}: {error}")),
+        })
     }
 }
 

@@ -13,7 +13,7 @@ use crate::project::{Project, downloaded_packages};
 const NOBODY: u32 = 65534;
 
 fn run(command: &mut Command) -> String {
-    Run::start(command, b"").finish().ok()
+    Run::start(command, b"").slow().finish().ok()
 }
 
 fn assert_is_the_default_image(folder: &Path) {

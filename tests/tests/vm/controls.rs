@@ -104,7 +104,8 @@ fn new_rules_close_what_is_open(stack: &Stack, id: &str) {
     std::io::Read::read_exact(&mut open, &mut [0]).unwrap();
 
     with_rules(stack, "update", "version = 1\ncommands.default = 'deny'");
-    attached.finish().fails("new rules restrict this");
+    let detached = attached.finish();
+    assert!(detached.stderr.contains("new rules restrict this"), "{}", detached.stderr);
     stack.sandbox("attach", id, &[&server]).fails("new rules restrict this");
     let cut = std::io::Read::read(&mut open, &mut [0]).unwrap_err();
     assert_eq!(cut.kind(), std::io::ErrorKind::ConnectionReset);

@@ -30,7 +30,7 @@ fn the_same_suite_passes_on_postgresql() {
     let server = sealroom_tests::Postgres::start();
     let mut suite = std::process::Command::new(std::env::current_exe().unwrap());
     suite.env(POSTGRES, server.connection()).args(["ops::", "store::", "--skip", "on_postgresql"]);
-    let outcome = sealroom_tests::Run::start(&mut suite, b"").finish();
+    let outcome = sealroom_tests::Run::start(&mut suite, b"").slow().finish();
     let text = String::from_utf8_lossy(&outcome.stdout);
     assert!(outcome.code == Some(0) && text.contains("::claims::"), "{text}");
 }

@@ -45,7 +45,7 @@ mapfile -t by_hostd < <(by --bin=sealroom-hostd)
 mapfile -t by_verifier < <(by --bin=sealroom-verifier)
 mapfile -t by_service < <(by --test=verifier)
 
-parts=(appraisal handshake peer rules hostd verifier gate audit)
+parts=(appraisal handshake peer rules hostd verifier authoriser audit)
 [ $# != 0 ] || set -- "${parts[@]}"
 status=0
 for part; do
@@ -54,7 +54,7 @@ for part; do
     peer) mutate --package sealroom-peer --file={endpoint,peer,policy,refusal,renewals}.rs --cargo-arg={--lib,--test=peer} ;;
     hostd) mutate --package sealroom-hostd --file access.rs "${by_hostd[@]}" -- -- access:: ;;
     verifier) mutate --package sealroom-verifier --file '**/access/*' "${by_verifier[@]}" -- -- access:: ops:: --skip on_postgresql ;;
-    gate) NEEDS_PROGRAMS=1 mutate --package sealroom-verifier --file gate.rs "${by_service[@]}" -- -- roles:: ;;
+    authoriser) NEEDS_PROGRAMS=1 mutate --package sealroom-verifier --file authoriser.rs "${by_service[@]}" -- -- roles:: ;;
     audit)
         mutate --package sealroom-audit --cargo-arg=--tests
         mutate --package sealroom-audit "${by_verifier[@]}" -- -- replay wrong_decisions restores rotation

@@ -152,8 +152,8 @@ fn the_attester_links_no_parser_of_the_workloads_traffic() {
 fn the_proxy_links_nothing_that_opens_a_workspace() {
     assert_links(
         "proxy",
-        "agents appraisal channel credentials egress guest-contract handshake identity ipc peer proto prover proxy rpc rules \
-         util",
+        "agents appraisal channel credentials egress guest-contract handshake identity ipc peer policy proto prover proxy rpc \
+         rules util",
         "clap object_store reqwest rusqlite sev ssi tracing-subscriber ureq",
     );
 }
@@ -163,7 +163,7 @@ fn the_auditors_build_links_nothing_of_a_host() {
     assert_links(
         "cli --no-default-features",
         "agents appraisal audit boot-layout cli credentials evidence handshake https identity image image-inspect kds offline ovmf \
-         proto receipt reference rpc rules sdk sealed util",
+         policy proto receipt reference rpc rules sdk sealed util",
         "kvm-ioctls landlock rmcp seccompiler sev",
     );
 }

@@ -34,3 +34,10 @@ pub use report::{
 pub use roots::{Roots, RootsError};
 pub use verdict::{Accepted, Check, Outcome, Refusal, Verdict};
 pub use verified::{Subject, VerificationError, VerifiedEndorsement};
+
+/// The tables of a [`Policy`], for code that gives a policy another encoding.
+pub mod policy_tables {
+    pub use crate::policy::{
+        Cpu, CrlRule, Expected, FirmwarePolicy, Floor, Floors, GuestPolicy, PlatformPolicy, Rule,
+    };
+}

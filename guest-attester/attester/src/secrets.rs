@@ -5,9 +5,11 @@ use std::io::{self, Read, Write};
 use std::os::unix::fs::{OpenOptionsExt, fchown};
 use std::path::Path;
 
+use anyhow::Context;
 use sealroom_guest_boot::{SECRETS, WORKLOAD_UID};
 use sealroom_identity::SecretName;
 use sealroom_ipc::Policy;
+use sealroom_proto::v1::secret::Content;
 use sealroom_proto::v1::{Admission, Secret};
 
 /// No secret's name starts with a dot.
@@ -27,14 +29,15 @@ pub(crate) fn install(
             overwrite(&entry.path()).and_then(|_| fs::remove_file(entry.path()))?;
         }
     }
-    for Secret { name, value, brokering } in secrets {
+    for Secret { name, content } in secrets {
         let name: SecretName = name.parse()?;
+        let content = content.as_ref().context("a secret has neither a value nor brokering")?;
         // Keep the file: Landlock would deny a new one to running commands that have a command manifest.
-        if value.is_none()
+        if let Content::Brokering(brokering) = content
             && policy.surrogates.contains_key(&name)
             && folder.join(name.as_str()).try_exists()?
         {
-            policy.broker(name, serde_json::from_str(brokering)?)?;
+            policy.broker(name, brokering.clone().try_into()?)?;
             continue;
         }
         let mut file = OpenOptions::new()
@@ -43,13 +46,13 @@ pub(crate) fn install(
             .truncate(true)
             .mode(0o440)
             .open(folder.join(STAGING))?;
-        match value {
-            Some(value) => {
+        match content {
+            Content::Value(value) => {
                 policy.surrogates.remove(&name);
                 file.write_all(value.expose())?;
             }
-            None => file.write_all(
-                policy.broker(name.clone(), serde_json::from_str(brokering)?)?.as_bytes(),
+            Content::Brokering(brokering) => file.write_all(
+                policy.broker(name.clone(), brokering.clone().try_into()?)?.as_bytes(),
             )?,
         }
         fchown(&file, None, Some(WORKLOAD_UID))?;

@@ -7,7 +7,7 @@ use std::io;
 use sealroom_credentials::http_signature::HttpRequest;
 use sealroom_handshake::PeerChallenge;
 use sealroom_identity::{PublicKey, SandboxId, SecretName};
-use sealroom_proto::SecretValue;
+use sealroom_proto::{SecretValue, v1};
 use sealroom_rules::{Destination, Subject};
 use sealroom_util::Timestamp;
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
@@ -150,8 +150,9 @@ pub struct Consent {
 pub struct PeerAdmission {
     /// The certificates of the `trust.pem` of the peer's domain.
     pub trust: Vec<Bytes>,
-    /// An appraisal policy in TOML.
-    pub policy: String,
+    /// The appraisal policy, as the verifier sent it.
+    #[serde(with = "protobuf")]
+    pub policy: v1::AppraisalPolicy,
     /// The peer, as `[DOMAIN/]WORKLOAD[=LAUNCH_DIGEST]`.
     pub rule: String,
     /// The verifier's date.
@@ -189,6 +190,26 @@ pub struct AgentReply {
     pub status: u16,
     /// Its body.
     pub body: Bytes,
+}
+
+/// Carries a gRPC message in its own encoding.
+mod protobuf {
+    use prost::Message;
+    use serde::{Deserializer, Serializer, de};
+
+    pub(super) fn serialize<S: Serializer>(
+        message: &impl Message,
+        serializer: S,
+    ) -> Result<S::Ok, S::Error> {
+        hex::serialize(message.encode_to_vec(), serializer)
+    }
+
+    pub(super) fn deserialize<'de, D: Deserializer<'de>, M: Message + Default>(
+        deserializer: D,
+    ) -> Result<M, D::Error> {
+        let bytes: Vec<u8> = hex::deserialize(deserializer)?;
+        M::decode(&*bytes).map_err(de::Error::custom)
+    }
 }
 
 /// Bytes in a message.

@@ -44,17 +44,15 @@ impl Drop for SecretValue {
 mod tests {
     use super::SecretValue;
     use crate::v1::Secret;
+    use crate::v1::secret::Content;
 
     #[test]
     fn a_message_prints_without_its_secret() {
-        let secret = Secret {
-            brokering: String::new(),
-            name: "key".into(),
-            value: Some(SecretValue::new(vec![7])),
-        };
+        let secret =
+            Secret { name: "key".into(), content: Some(Content::Value(SecretValue::new(vec![7]))) };
         assert_eq!(
             format!("{secret:?}"),
-            r#"Secret { name: "key", value: Some([secret]), brokering: "" }"#
+            r#"Secret { name: "key", content: Some(Value([secret])) }"#
         );
     }
 }

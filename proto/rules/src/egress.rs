@@ -46,11 +46,14 @@ pub struct EgressRule {
     pub token_exchange: Option<TokenExchange>,
 }
 
+pub(crate) const EMPTY_LIST: &str =
+    "an empty list matches nothing; leave it out to match everything";
+
 /// A list that has lost its last entry must not come to mean all.
 fn not_empty<'de, D: Deserializer<'de>, T: Deserialize<'de>>(input: D) -> Result<Vec<T>, D::Error> {
-    Some(Vec::deserialize(input)?).filter(|list| !list.is_empty()).ok_or_else(|| {
-        de::Error::custom("an empty list matches nothing; leave it out to match everything")
-    })
+    Some(Vec::deserialize(input)?)
+        .filter(|list| !list.is_empty())
+        .ok_or_else(|| de::Error::custom(EMPTY_LIST))
 }
 
 /// How the attester trades a JWT SVID for a token, by RFC 8693.

@@ -11,6 +11,7 @@ mod label;
 mod lints;
 mod manifest;
 mod mcp;
+mod messages;
 mod path;
 mod restrictions;
 mod rules;

@@ -23,7 +23,7 @@ const MAX_ASK_SECONDS: u32 = 3600;
 #[serde(deny_unknown_fields)]
 #[non_exhaustive]
 pub struct Rules {
-    version: u32,
+    pub(crate) version: u32,
     /// Decides where an action is `webhook`, and redacts.
     pub webhook: Option<Url>,
     /// How long a request or command waits for an administrator.
@@ -97,7 +97,7 @@ impl Rules {
         rules.checked()?.require_matchable()
     }
 
-    /// Reads and checks rules as calls carry them.
+    /// Reads and checks rules in the JSON form in which they are stored.
     pub fn from_json(text: &str) -> Result<Self, Error> {
         serde_json::from_str::<Self>(text).map_err(|error| Error(error.to_string()))?.checked()
     }
@@ -107,7 +107,7 @@ impl Rules {
         serde_json::json!(self).to_string()
     }
 
-    fn checked(self) -> Result<Self, Error> {
+    pub(crate) fn checked(self) -> Result<Self, Error> {
         let Self { version, egress, commands, manifest, .. } = &self;
         require(*version == VERSION, format_args!("expected version {VERSION}, found {version}"))?;
         require(

@@ -52,7 +52,7 @@ impl Approval {
         Ok(Self {
             sandbox: parse(it.sandbox_id)?,
             workload: parse(it.workload)?,
-            subject: serde_json::from_str(&it.subject).map_err(malformed)?,
+            subject: it.subject.unwrap_or_default().try_into().map_err(malformed)?,
             asked_at: time(it.asked_at)?,
             expires_at: time(it.expires_at)?,
             id: it.id,

@@ -189,10 +189,11 @@ impl Workload {
             measurements: message.measurements.iter().map(parse).collect::<Result<_, _>>()?,
             series: message.series.map(Series::parse).transpose()?,
             identity: IdentityRules::parse(message.identity.unwrap_or_default())?,
-            rules: Rules::from_json(&message.rules).map_err(malformed)?,
+            rules: message.rules.unwrap_or_default().try_into().map_err(malformed)?,
             simulated: message.simulated,
             locked: message.locked,
-            policy: Policy::from_toml(message.policy.as_bytes()).map_err(malformed)?,
+            policy: sealroom_policy::from_message(message.policy.unwrap_or_default())
+                .map_err(malformed)?,
             launch_document: message.launch_document,
         })
     }
@@ -289,8 +290,8 @@ pub(crate) mod tests {
             version: 7,
             owner: "owner".to_owned(),
             image_id: "1".repeat(64),
-            rules: Rules::default().to_json(),
-            policy: Policy::default().to_toml(),
+            rules: Some((&Rules::default()).into()),
+            policy: Some(sealroom_policy::to_message(&Policy::default())),
             ..Default::default()
         })
         .unwrap()

@@ -92,7 +92,7 @@ impl Secrets<'_> {
                 version: it.version,
                 stored_at: time(it.stored_at)?,
                 current: it.current,
-                terms: serde_json::from_str(&it.terms).map_err(malformed)?,
+                terms: it.terms.unwrap_or_default().try_into().map_err(malformed)?,
             })
         };
         versions.into_iter().map(parse).collect()

@@ -5,6 +5,7 @@ use sealroom_identity::{ClientName, PublicKey, SandboxId, WorkloadName};
 use sealroom_image::{Image, Platform, REFERENCE_FILE};
 use sealroom_ovmf::BringUp;
 use sealroom_proto::v1;
+use sealroom_proto::v1::update_workload_request::PolicyChange;
 use sealroom_rules::Rules;
 use sealroom_util::{Timestamp, file};
 use serde::Serialize;
@@ -143,12 +144,12 @@ impl Workloads<'_> {
         let request = v1::CreateWorkloadRequest {
             name: name.to_string(),
             image: Some(self.with_image(choice, image, !options.signers.is_empty())?),
-            policy: options.policy.as_ref().map(Policy::to_toml).unwrap_or_default(),
+            policy: options.policy.as_ref().map(sealroom_policy::to_message),
             clients: options.clients.iter().map(ToString::to_string).collect(),
             replace: options.replace,
             drop_restrictions: options.drop_restrictions,
             locked: options.locked,
-            rules: options.rules.to_json(),
+            rules: Some((&options.rules).into()),
             identity: Some(options.identity.to_message()),
         };
         let mut verifier = self.client.verifier().await?;
@@ -224,18 +225,17 @@ impl Workloads<'_> {
         Ok(v1::UpdateWorkloadRequest {
             name: name.to_string(),
             image: Some(choice),
-            policy: update
-                .policy
-                .as_ref()
-                .map(Policy::to_toml)
-                .or(update.clear_policy.then(String::new)),
+            policy_change: match &update.policy {
+                Some(policy) => Some(PolicyChange::Policy(sealroom_policy::to_message(policy))),
+                None => update.clear_policy.then_some(PolicyChange::DefaultPolicy(v1::Empty {})),
+            },
             clear: update.clear.iter().map(|list| list.name().to_owned()).collect(),
             add_clients: update.add_clients.iter().map(ToString::to_string).collect(),
             remove_clients: update.remove_clients.iter().map(ToString::to_string).collect(),
             cut_off: update.cut_off,
             expected_version: update.expected_version.unwrap_or(0),
             identity: Some(update.identity.to_message()),
-            rules: update.rules.as_ref().map(Rules::to_json).unwrap_or_default(),
+            rules: update.rules.as_ref().map(Into::into),
         })
     }
 

@@ -53,7 +53,8 @@ impl Cpuid {
 
 /// The processors that a floor is for.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub(crate) enum Cpu {
+pub enum Cpu {
+    /// One family, model and stepping.
     Exact(Cpuid),
     /// Applies when no floor names the CPUID. That includes version 2 reports, which have no CPUID.
     Line(Product),
@@ -88,21 +89,23 @@ impl FromStr for Cpu {
 
 serde_as_text!(Cpu);
 
+/// The lowest accepted patch levels of some processors.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
-pub(crate) struct Floor {
-    pub(crate) cpu: Cpu,
+#[allow(missing_docs, reason = "the levels are those of a `Tcb`")]
+pub struct Floor {
+    pub cpu: Cpu,
     #[serde(default)]
-    fmc: u8,
+    pub fmc: u8,
     #[serde(default)]
-    bootloader: u8,
+    pub bootloader: u8,
     #[serde(default)]
-    tee: u8,
-    snp: u8,
-    microcode: u8,
+    pub tee: u8,
+    pub snp: u8,
+    pub microcode: u8,
     /// The bits that both mitigation vectors must have.
     #[serde(default)]
-    pub(crate) mitigations: u32,
+    pub mitigations: u32,
 }
 
 impl Floor {
@@ -112,11 +115,14 @@ impl Floor {
     }
 }
 
+/// The value of `tcb_floor`.
 #[derive(Debug, Clone, PartialEq, Eq)]
-pub(crate) enum Floors {
+pub enum Floors {
     /// The table in this version of Sealroom. A stored policy gets the new table after an upgrade.
     BuiltIn,
+    /// Any patch level is accepted.
     Skip,
+    /// At most one floor for each [`Cpu`].
     Listed(Vec<Floor>),
 }
 

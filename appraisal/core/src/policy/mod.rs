@@ -11,9 +11,9 @@ use serde::{Deserialize, Serialize};
 use crate::{
     ChipId, FamilyId, FirmwareVersion, HostData, ImageId, KeyDigest, Product, ReportData, ReportId,
 };
-pub(crate) use floors::{Floor, Floors};
+pub use floors::{Cpu, Floor, Floors};
 pub use review::Loosening;
-pub(crate) use rules::{CrlRule, Expected, Rule};
+pub use rules::{CrlRule, Expected, Rule};
 
 const FORMAT_VERSION: u32 = 1;
 
@@ -72,6 +72,23 @@ struct Header {
 impl Policy {
     /// The most bytes that [`Self::from_toml`] takes.
     pub const MAX_BYTES: usize = 1 << 20;
+
+    /// The version of the format.
+    pub const VERSION: u32 = FORMAT_VERSION;
+
+    /// The policy's three tables.
+    pub fn tables(&self) -> (&GuestPolicy, &PlatformPolicy, &FirmwarePolicy) {
+        (&self.guest, &self.platform, &self.firmware)
+    }
+
+    /// The reverse of [`Self::tables`]. It refuses whatever [`Self::from_toml`] would.
+    pub fn from_tables(
+        guest: GuestPolicy,
+        platform: PlatformPolicy,
+        firmware: FirmwarePolicy,
+    ) -> Result<Self, PolicyError> {
+        Self::from_toml(Self { guest, platform, firmware }.to_toml().as_bytes())
+    }
 
     /// Whether no report under `roots` is accepted without a current CRL.
     pub fn requires_crl(&self, roots: &crate::Roots) -> bool {
@@ -183,29 +200,31 @@ fn with_table_hint(error: TextError) -> TextError {
     }
 }
 
+/// The table `[guest]`.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default, deny_unknown_fields)]
-pub(crate) struct GuestPolicy {
-    pub(crate) measurement: Expected<Measurement>,
-    pub(crate) host_data: Expected<HostData>,
-    pub(crate) report_data: Expected<ReportData>,
-    pub(crate) vmpl: Expected<u32>,
-    pub(crate) report_id: Expected<ReportId>,
-    pub(crate) migration_agent_id: Expected<ReportId>,
-    pub(crate) family_id: Expected<FamilyId>,
-    pub(crate) image_id: Expected<ImageId>,
-    pub(crate) id_key: Expected<KeyDigest>,
-    pub(crate) min_svn: u32,
-    pub(crate) min_abi: FirmwareVersion,
-    pub(crate) debug: Rule,
-    pub(crate) migration_agent: Rule,
-    pub(crate) cxl: Rule,
-    pub(crate) smt: Rule,
-    pub(crate) single_socket: Rule,
-    pub(crate) aes_256_xts: Rule,
-    pub(crate) rapl_disabled: Rule,
-    pub(crate) ciphertext_hiding: Rule,
-    pub(crate) page_swap_disabled: Rule,
+#[allow(missing_docs, reason = "`docs/appraisal.md` describes each key")]
+pub struct GuestPolicy {
+    pub measurement: Expected<Measurement>,
+    pub host_data: Expected<HostData>,
+    pub report_data: Expected<ReportData>,
+    pub vmpl: Expected<u32>,
+    pub report_id: Expected<ReportId>,
+    pub migration_agent_id: Expected<ReportId>,
+    pub family_id: Expected<FamilyId>,
+    pub image_id: Expected<ImageId>,
+    pub id_key: Expected<KeyDigest>,
+    pub min_svn: u32,
+    pub min_abi: FirmwareVersion,
+    pub debug: Rule,
+    pub migration_agent: Rule,
+    pub cxl: Rule,
+    pub smt: Rule,
+    pub single_socket: Rule,
+    pub aes_256_xts: Rule,
+    pub rapl_disabled: Rule,
+    pub ciphertext_hiding: Rule,
+    pub page_swap_disabled: Rule,
 }
 
 impl Default for GuestPolicy {
@@ -235,23 +254,25 @@ impl Default for GuestPolicy {
     }
 }
 
+/// The table `[platform]`.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default, deny_unknown_fields)]
-pub(crate) struct PlatformPolicy {
-    pub(crate) product: Expected<Product>,
-    pub(crate) chip_id: Expected<ChipId>,
-    pub(crate) csp_id: Expected<String>,
-    pub(crate) masked_chip_id: Rule,
-    pub(crate) crl: CrlRule,
-    pub(crate) alias_check: Rule,
-    pub(crate) tio: Rule,
-    pub(crate) unknown_features: Rule,
-    pub(crate) smt_enabled: Rule,
-    pub(crate) tsme_enabled: Rule,
-    pub(crate) ecc_enabled: Rule,
-    pub(crate) rapl_off: Rule,
-    pub(crate) ciphertext_hidden: Rule,
-    pub(crate) iommu_write_safe: Rule,
+#[allow(missing_docs, reason = "`docs/appraisal.md` describes each key")]
+pub struct PlatformPolicy {
+    pub product: Expected<Product>,
+    pub chip_id: Expected<ChipId>,
+    pub csp_id: Expected<String>,
+    pub masked_chip_id: Rule,
+    pub crl: CrlRule,
+    pub alias_check: Rule,
+    pub tio: Rule,
+    pub unknown_features: Rule,
+    pub smt_enabled: Rule,
+    pub tsme_enabled: Rule,
+    pub ecc_enabled: Rule,
+    pub rapl_off: Rule,
+    pub ciphertext_hidden: Rule,
+    pub iommu_write_safe: Rule,
 }
 
 impl Default for PlatformPolicy {
@@ -275,12 +296,14 @@ impl Default for PlatformPolicy {
     }
 }
 
+/// The table `[firmware]`.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default, deny_unknown_fields)]
-pub(crate) struct FirmwarePolicy {
-    pub(crate) min_version: FirmwareVersion,
-    pub(crate) provisional: Rule,
-    pub(crate) tcb_floor: Floors,
+#[allow(missing_docs, reason = "`docs/appraisal.md` describes each key")]
+pub struct FirmwarePolicy {
+    pub min_version: FirmwareVersion,
+    pub provisional: Rule,
+    pub tcb_floor: Floors,
 }
 
 impl Default for FirmwarePolicy {

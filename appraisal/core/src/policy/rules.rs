@@ -12,9 +12,12 @@ pub(super) const SKIP: &str = "skip";
 /// What a policy says of a feature that is on or off.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase", try_from = "String")]
-pub(crate) enum Rule {
+pub enum Rule {
+    /// It must be off.
     Forbidden,
+    /// It may be on or off.
     Allowed,
+    /// It must be on.
     Required,
 }
 
@@ -34,10 +37,12 @@ impl TryFrom<String> for Rule {
 /// Whether a report may come without a CRL.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case", try_from = "String")]
-pub(crate) enum CrlRule {
+pub enum CrlRule {
+    /// A CRL is checked if there is one.
     IfSupplied,
+    /// No report is accepted without a current CRL.
     Required,
-    /// A simulated root has no key service to issue one.
+    /// Required only under AMD's roots. A simulated root has no key service to issue one.
     RequiredForAmd,
 }
 
@@ -62,15 +67,18 @@ impl TryFrom<String> for CrlRule {
 
 /// The values that a field may have. Written as one value, a list, or `"skip"`.
 #[derive(Debug, Clone, PartialEq, Eq)]
-pub(crate) enum Expected<T> {
+pub enum Expected<T> {
     /// Nothing matches. Written as an empty list.
     Unset,
+    /// Everything matches.
     Skip,
+    /// Any of these matches.
     OneOf(Vec<T>),
 }
 
 impl<T> Expected<T> {
-    pub(crate) fn one_of(values: impl IntoIterator<Item = T>) -> Self {
+    /// With no value, nothing matches.
+    pub fn one_of(values: impl IntoIterator<Item = T>) -> Self {
         let values: Vec<T> = values.into_iter().collect();
         if values.is_empty() { Self::Unset } else { Self::OneOf(values) }
     }

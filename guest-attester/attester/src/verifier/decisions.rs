@@ -8,6 +8,7 @@ use sealroom_ipc::{Consent, Question, Secret};
 use sealroom_proto::v1;
 use sealroom_proto::v1::decide_response::Decision;
 use sealroom_proto::v1::redact_response::Decision as Redaction;
+use sealroom_proto::v1::secret::Content;
 use sealroom_rules::{Labels, Subject};
 use tokio::time::Instant;
 
@@ -16,9 +17,10 @@ use super::{LinkError, Verifier, undecided};
 const MAX_SUBJECT_BYTES: usize = Subject::MAX_BYTES;
 const POLL_INTERVAL: Duration = Duration::from_secs(1);
 
-fn encoded(subject: &Subject) -> Result<String, LinkError> {
-    let text = serde_json::to_string(subject).ok().filter(|text| text.len() <= MAX_SUBJECT_BYTES);
-    text.ok_or_else(|| {
+/// The limit applies to the JSON form, which the verifier stores and a webhook receives.
+fn to_message(subject: &Subject) -> Result<v1::Subject, LinkError> {
+    let fits = serde_json::to_vec(subject).is_ok_and(|json| json.len() <= MAX_SUBJECT_BYTES);
+    fits.then(|| subject.into()).ok_or_else(|| {
         LinkError::Refused(format!(
             "what needs a decision takes at most {MAX_SUBJECT_BYTES} bytes as JSON"
         ))
@@ -32,7 +34,7 @@ impl Verifier {
         Question { subject, secrets, wants_svid }: Question,
     ) -> Result<Consent, LinkError> {
         let request = &v1::DecideRequest {
-            subject: encoded(&subject)?,
+            subject: Some(to_message(&subject)?),
             secrets: secrets.iter().map(ToString::to_string).collect(),
             wants_svid,
         };
@@ -52,8 +54,11 @@ impl Verifier {
                     return Ok(Consent {
                         secrets: secrets
                             .into_iter()
-                            .filter_map(|it| Some((it.name, Secret(it.value?))))
-                            .collect(),
+                            .map(|it| match it.content {
+                                Some(Content::Value(value)) => Ok((it.name, Secret(value))),
+                                Some(Content::Brokering(_)) | None => Err(undecided()),
+                            })
+                            .collect::<Result<_, _>>()?,
                         svid: svid.map(Secret),
                     });
                 }
@@ -76,7 +81,8 @@ impl Verifier {
         subject: &Subject,
         output: v1::CommandOutput,
     ) -> Result<v1::CommandOutput, LinkError> {
-        let request = &v1::RedactRequest { subject: encoded(subject)?, output: Some(output) };
+        let request =
+            &v1::RedactRequest { subject: Some(to_message(subject)?), output: Some(output) };
         match self
             .queued(|mut client| async move { client.redact(request.clone()).await })
             .await?

@@ -212,8 +212,7 @@ impl Verifier {
 
     fn install(&self, state: &mut State, update: &v1::Admission) -> Result<(), LinkError> {
         let mut install = || {
-            let rules =
-                (!update.rules.is_empty()).then(|| Rules::from_json(&update.rules)).transpose()?;
+            let rules = update.rules.clone().map(Rules::try_from).transpose()?;
             if let Some(provisioned) = &mut state.provisioned {
                 provisioned.add(update, rules.as_ref())?;
             }

@@ -50,6 +50,7 @@ impl Verifier {
         match answer.await?.decision.ok_or_else(undecided)? {
             Admission::Admitted(v1::PeerTerms { trust, policy, rule }) => {
                 let trust = trust.into_iter().map(Bytes).collect();
+                let policy = policy.ok_or_else(undecided)?;
                 Ok(PeerAdmission { trust, policy, rule, date: self.link.date() })
             }
             Admission::Undecided(reason) => Err(no_answer(reason)),

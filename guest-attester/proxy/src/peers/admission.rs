@@ -4,7 +4,7 @@
 use anyhow::Context;
 use sealroom_ipc::{AttesterClient, CallError, PeerAdmission};
 use sealroom_peer::{
-    EvidencePolicy, Issuer, Judge, Peer, Policy, Presented, Refusal, Revocation, Roots, TrustBundle,
+    Issuer, Judge, Peer, Policy, Presented, Refusal, Revocation, Roots, TrustBundle,
 };
 
 pub(super) struct AskVerifier;
@@ -30,5 +30,5 @@ fn policy(PeerAdmission { trust, policy, rule, .. }: PeerAdmission) -> anyhow::R
     let roots = Roots::of_domain(trust.anchor().simulated, trust.simulated_root())?;
     // The verifier has just read the status list.
     let issuer = Issuer::new(&trust, vec![rule.parse()?], Revocation::skipped());
-    Ok(Policy::both(roots, EvidencePolicy::from_toml(policy.as_bytes())?, vec![issuer])?)
+    Ok(Policy::both(roots, sealroom_policy::from_message(policy)?, vec![issuer])?)
 }

@@ -11,6 +11,7 @@ use sealroom_proto::v1::confirm_peer_response::Decision as Confirmation;
 use sealroom_proto::v1::decide_response::Decision as Ruling;
 use sealroom_proto::v1::issue_jwt_svid_response::Decision as TokenDecision;
 use sealroom_proto::v1::redact_response::Decision as Redaction;
+use sealroom_proto::v1::secret::Content;
 use sealroom_rpc::{field, fields};
 use sealroom_util::Timestamp;
 use tokio::sync::Semaphore;
@@ -186,7 +187,7 @@ impl Attestation for Guests {
                 match verifier.admit_peer(&guest, &key, &request.get_ref().credential, now) {
                     Ok(terms) => PeerDecision::Admitted(v1::PeerTerms {
                         trust: terms.trust.certificates(),
-                        policy: terms.policy.to_toml(),
+                        policy: Some(sealroom_policy::to_message(&terms.policy)),
                         rule: terms.rule.to_string(),
                     }),
                     Err(Error::Denied(reason)) => PeerDecision::Refused(reason),
@@ -203,9 +204,9 @@ impl Attestation for Guests {
         request: Request<v1::DecideRequest>,
     ) -> Result<Response<v1::DecideResponse>, Status> {
         let guest = sealroom_rpc::peer::<GuestConnection>(&request)?;
-        let v1::DecideRequest { subject: text, secrets, wants_svid } = request.into_inner();
+        let v1::DecideRequest { subject, secrets, wants_svid } = request.into_inner();
         let decision_request = DecisionRequest {
-            subject: subject(&text)?,
+            subject: read_subject(subject)?,
             secrets: fields("secrets", &secrets)?,
             wants_svid,
         };
@@ -230,8 +231,9 @@ impl Attestation for Guests {
         request: Request<v1::RedactRequest>,
     ) -> Result<Response<v1::RedactResponse>, Status> {
         let guest = sealroom_rpc::peer::<GuestConnection>(&request)?;
-        let subject = subject(&request.get_ref().subject)?;
-        let output = request.into_inner().output.unwrap_or_default();
+        let v1::RedactRequest { subject, output } = request.into_inner();
+        let subject = read_subject(subject)?;
+        let output = output.unwrap_or_default();
         let redact = move |verifier: &Verifier, now| {
             let decision =
                 match verifier.redact(&guest, &subject, [&output.stdout, &output.stderr], now) {
@@ -348,28 +350,27 @@ fn refusal(outcome: Result<(), Error>) -> Result<String, Error> {
     }
 }
 
-fn subject(text: &str) -> Result<sealroom_rules::Subject, Status> {
-    serde_json::from_str(text)
-        .map_err(|_| Status::invalid_argument("subject: expected a request or a command"))
+fn read_subject(message: Option<v1::Subject>) -> Result<sealroom_rules::Subject, Status> {
+    sealroom_rules::Subject::try_from(message.unwrap_or_default())
+        .map_err(|error| Status::invalid_argument(format!("subject: {error}")))
 }
 
 fn secret(
     (name, value): (sealroom_identity::SecretName, sealroom_proto::SecretValue),
 ) -> v1::Secret {
-    v1::Secret { name: name.to_string(), value: Some(value), brokering: String::new() }
+    v1::Secret { name: name.to_string(), content: Some(Content::Value(value)) }
 }
 
 fn admission(Admitted { update, secrets }: Admitted) -> v1::Admission {
     let brokered = update.brokered.iter().map(|(name, brokering)| v1::Secret {
         name: name.to_string(),
-        value: None,
-        brokering: serde_json::json!(brokering).to_string(),
+        content: Some(Content::Brokering(brokering.into())),
     });
     v1::Admission {
         secrets_revision: update.revision,
         secrets: secrets.into_iter().map(secret).chain(brokered).collect(),
         names: update.names.iter().map(ToString::to_string).collect(),
-        rules: update.rules.as_ref().map(sealroom_rules::Rules::to_json).unwrap_or_default(),
+        rules: update.rules.as_ref().map(Into::into),
         data_labels: update.labels.iter().map(ToString::to_string).collect(),
         setup: Some(views::setup(&update.setup)),
         ends_at: update.ends_at.map_or(0, Timestamp::unix),

@@ -20,9 +20,11 @@ pub(super) fn workload(workload: &Workload, anchor: &Anchor) -> Result<v1::Workl
         clients: definition.clients.iter().map(ToString::to_string).collect(),
         image_id: definition.image_id.to_string(),
         measurements: definition.measurements.iter().map(ToString::to_string).collect(),
-        policy: workload.policy(anchor).map_err(Error::internal)?.to_toml(),
+        policy: Some(sealroom_policy::to_message(
+            &workload.policy(anchor).map_err(Error::internal)?,
+        )),
         launch_document: workload.launch_document(anchor).to_bytes(),
-        rules: definition.rules.to_json(),
+        rules: Some((&definition.rules).into()),
         locked: definition.locked,
         simulated: anchor.simulated,
         series: definition.series.as_ref().map(series),
@@ -159,7 +161,7 @@ pub(super) fn secret(kept: &StoredSecret) -> v1::SecretVersion {
         version: kept.version,
         stored_at: kept.stored_at.unix(),
         current: kept.is_current,
-        terms: serde_json::json!(kept.terms).to_string(),
+        terms: Some((&kept.terms).into()),
     }
 }
 
@@ -178,7 +180,7 @@ pub(super) fn approval(approval: &Approval) -> v1::Approval {
         id: approval.id.clone(),
         sandbox_id: approval.sandbox.to_string(),
         workload: approval.workload.to_string(),
-        subject: serde_json::json!(approval.subject).to_string(),
+        subject: Some((&approval.subject).into()),
         state: approval.answer.map_or("pending".to_owned(), |grant| grant.to_string()),
         asked_at: approval.asked_at.unix(),
         expires_at: approval.expires.unix(),

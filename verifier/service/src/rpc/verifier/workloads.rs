@@ -6,6 +6,7 @@ use std::str::FromStr;
 
 use sealroom_identity::WorkloadName;
 use sealroom_proto::v1;
+use sealroom_proto::v1::update_workload_request::PolicyChange;
 use sealroom_rpc::{field, fields};
 use sealroom_rules::Rules;
 use sealroom_util::Sha256Digest;
@@ -40,10 +41,10 @@ pub(super) async fn create_workload(
             clients: fields("clients", &message.clients)?,
             image_id,
             measurements,
-            policy: Some(message.policy).filter(|text| !text.is_empty()),
+            policy: message.policy.map(policy_text).transpose()?,
             series: None,
             identity,
-            rules: rules(&message.rules)?.unwrap_or_default(),
+            rules: message.rules.map(rules).transpose()?.unwrap_or_default(),
             locked: message.locked,
             retired: Vec::new(),
         },
@@ -135,8 +136,12 @@ fn update(
     Ok((
         field("name", &message.name)?,
         Update {
-            policy: message.policy,
-            rules: rules(&message.rules)?,
+            policy: match message.policy_change {
+                Some(PolicyChange::Policy(policy)) => Some(policy_text(policy)?),
+                Some(PolicyChange::DefaultPolicy(_)) => Some(String::new()),
+                None => None,
+            },
+            rules: message.rules.map(rules).transpose()?,
             identity: identity_change(message.identity, &message.clear)?,
             add_clients: fields("add_clients", &message.add_clients)?,
             remove_clients: fields("remove_clients", &message.remove_clients)?,
@@ -147,10 +152,15 @@ fn update(
     ))
 }
 
-fn rules(text: &str) -> Result<Option<Rules>, Status> {
-    let read = || Rules::from_json(text).and_then(Rules::require_matchable);
-    let rules = (!text.is_empty()).then(read).transpose();
+fn rules(message: v1::Rules) -> Result<Rules, Status> {
+    let rules = Rules::try_from(message).and_then(Rules::require_matchable);
     rules.map_err(|error| Status::invalid_argument(format!("rules: {error}")))
+}
+
+/// The TOML that a workload is stored and audited with.
+fn policy_text(message: v1::AppraisalPolicy) -> Result<String, Status> {
+    let text = sealroom_policy::from_message(message).map(|policy| policy.to_toml());
+    text.map_err(|error| Status::invalid_argument(format!("policy: {error}")))
 }
 
 fn image_update(choice: Option<v1::ImageChoice>) -> Result<Update, Status> {

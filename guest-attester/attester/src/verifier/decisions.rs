@@ -9,6 +9,7 @@ use sealroom_proto::v1;
 use sealroom_proto::v1::decide_response::Decision;
 use sealroom_proto::v1::redact_response::Decision as Redaction;
 use sealroom_proto::v1::secret::Content;
+use sealroom_proto::v1::take_labels_response::Decision as Labelling;
 use sealroom_rules::{Labels, Subject};
 use tokio::time::Instant;
 
@@ -103,8 +104,9 @@ impl Verifier {
         let answer = self
             .priority_call(|mut client| async move { client.take_labels(request.clone()).await })
             .await?;
-        if !answer.refused.is_empty() {
-            return Err(LinkError::Refused(answer.refused));
+        match answer.decision.ok_or_else(undecided)? {
+            Labelling::Taken(_) => {}
+            Labelling::Refused(reason) => return Err(LinkError::Refused(reason)),
         }
         self.policy.send_modify(|policy| Arc::make_mut(policy).update(None, labels));
         Ok(())

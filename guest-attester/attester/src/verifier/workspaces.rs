@@ -2,15 +2,14 @@
 
 use std::sync::Arc;
 
+use sealroom_proto::v1::close_workspace_response::Decision as Closing;
+use sealroom_proto::v1::commit_workspace_response::Decision as Commit;
+use sealroom_proto::v1::open_workspace_response::Decision as Opening;
 use sealroom_proto::{SecretValue, v1};
 use sealroom_util::Sha256Digest;
 
 use super::link::no_answer;
 use super::{LinkError, Verifier, undecided};
-
-fn check_refusal(refused: String) -> Result<(), LinkError> {
-    if refused.is_empty() { Ok(()) } else { Err(LinkError::Refused(refused)) }
-}
 
 impl Verifier {
     /// Returns the workspace's record, key and lease. Its data labels apply before this returns.
@@ -22,8 +21,11 @@ impl Verifier {
                 client.open_workspace(v1::OpenWorkspaceRequest {}).await
             })
             .await?;
-        check_refusal(answer.refused)?;
-        let (workspace, key) = answer.workspace.zip(answer.key).ok_or_else(undecided)?;
+        let opened = match answer.decision.ok_or_else(undecided)? {
+            Opening::Opened(opened) => opened,
+            Opening::Refused(reason) => return Err(LinkError::Refused(reason)),
+        };
+        let (workspace, key) = opened.workspace.zip(opened.key).ok_or_else(undecided)?;
         let labels = workspace
             .data_labels
             .iter()
@@ -31,7 +33,7 @@ impl Verifier {
             .collect::<Result<_, _>>()
             .map_err(no_answer)?;
         self.policy.send_modify(|policy| Arc::make_mut(policy).update(None, labels));
-        Ok((workspace, key, answer.lease))
+        Ok((workspace, key, opened.lease))
     }
 
     /// Announces a final save, so that the next sandbox waits for it. Fails if the workspace can no
@@ -40,7 +42,10 @@ impl Verifier {
         let answer = self.priority_call(|mut client| async move {
             client.close_workspace(v1::CloseWorkspaceRequest {}).await
         });
-        check_refusal(answer.await?.refused)
+        match answer.await?.decision.ok_or_else(undecided)? {
+            Closing::Closing(_) => Ok(()),
+            Closing::Refused(reason) => Err(LinkError::Refused(reason)),
+        }
     }
 
     /// After [`LinkError::NoAnswer`], the version may or may not be committed.
@@ -50,12 +55,12 @@ impl Verifier {
         is_checkpoint: bool,
     ) -> Result<(), LinkError> {
         let request = &v1::CommitWorkspaceRequest { hash: hash.to_string(), is_checkpoint };
-        check_refusal(
-            self.priority_call(|mut client| async move {
-                client.commit_workspace(request.clone()).await
-            })
-            .await?
-            .refused,
-        )
+        let answer = self.priority_call(|mut client| async move {
+            client.commit_workspace(request.clone()).await
+        });
+        match answer.await?.decision.ok_or_else(undecided)? {
+            Commit::Committed(_) => Ok(()),
+            Commit::Refused(reason) => Err(LinkError::Refused(reason)),
+        }
     }
 }

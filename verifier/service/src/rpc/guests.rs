@@ -7,11 +7,15 @@ use sealroom_proto::v1;
 use sealroom_proto::v1::admit_peer_response::Decision as PeerDecision;
 use sealroom_proto::v1::admit_response::Decision;
 use sealroom_proto::v1::attestation_server::Attestation;
+use sealroom_proto::v1::close_workspace_response::Decision as Closing;
+use sealroom_proto::v1::commit_workspace_response::Decision as Commit;
 use sealroom_proto::v1::confirm_peer_response::Decision as Confirmation;
 use sealroom_proto::v1::decide_response::Decision as Ruling;
 use sealroom_proto::v1::issue_jwt_svid_response::Decision as TokenDecision;
+use sealroom_proto::v1::open_workspace_response::Decision as Opening;
 use sealroom_proto::v1::redact_response::Decision as Redaction;
 use sealroom_proto::v1::secret::Content;
+use sealroom_proto::v1::take_labels_response::Decision as Labelling;
 use sealroom_rpc::{field, fields};
 use sealroom_util::Timestamp;
 use tokio::sync::Semaphore;
@@ -256,8 +260,12 @@ impl Attestation for Guests {
         let guest = sealroom_rpc::peer::<GuestConnection>(&request)?;
         let labels = fields("data_labels", &request.get_ref().data_labels)?;
         let take = move |verifier: &Verifier, now: Timestamp| {
-            let refused = refusal(verifier.take_labels(&guest, labels.into_iter().collect(), now))?;
-            Ok(v1::TakeLabelsResponse { date: now.unix(), refused })
+            let decision = match verifier.take_labels(&guest, labels.into_iter().collect(), now) {
+                Ok(()) => Labelling::Taken(v1::Empty {}),
+                Err(Error::Denied(reason)) => Labelling::Refused(reason),
+                Err(error) => return Err(error),
+            };
+            Ok(v1::TakeLabelsResponse { date: now.unix(), decision: Some(decision) })
         };
         Ok(Response::new(blocking(&self.0, take).await?))
     }
@@ -268,17 +276,16 @@ impl Attestation for Guests {
     ) -> Result<Response<v1::OpenWorkspaceResponse>, Status> {
         let guest = sealroom_rpc::peer::<GuestConnection>(&request)?;
         let open = move |verifier: &Verifier, now: Timestamp| {
-            let bare = v1::OpenWorkspaceResponse { date: now.unix(), ..Default::default() };
-            match verifier.open_workspace(&guest, now) {
-                Ok((it, key)) => Ok(v1::OpenWorkspaceResponse {
+            let decision = match verifier.open_workspace(&guest, now) {
+                Ok((it, key)) => Opening::Opened(v1::OpenedWorkspace {
                     workspace: Some(views::workspace_with_token(&it)),
                     key: Some(key),
                     lease: it.lease,
-                    ..bare
                 }),
-                Err(Error::Denied(refused)) => Ok(v1::OpenWorkspaceResponse { refused, ..bare }),
-                Err(error) => Err(error),
-            }
+                Err(Error::Denied(reason)) => Opening::Refused(reason),
+                Err(error) => return Err(error),
+            };
+            Ok(v1::OpenWorkspaceResponse { date: now.unix(), decision: Some(decision) })
         };
         Ok(Response::new(blocking(&self.0, open).await?))
     }
@@ -289,8 +296,12 @@ impl Attestation for Guests {
     ) -> Result<Response<v1::CloseWorkspaceResponse>, Status> {
         let guest = sealroom_rpc::peer::<GuestConnection>(&request)?;
         let close = move |verifier: &Verifier, now: Timestamp| {
-            let refused = refusal(verifier.close_workspace(&guest, now))?;
-            Ok(v1::CloseWorkspaceResponse { date: now.unix(), refused })
+            let decision = match verifier.close_workspace(&guest, now) {
+                Ok(()) => Closing::Closing(v1::Empty {}),
+                Err(Error::Denied(reason)) => Closing::Refused(reason),
+                Err(error) => return Err(error),
+            };
+            Ok(v1::CloseWorkspaceResponse { date: now.unix(), decision: Some(decision) })
         };
         Ok(Response::new(blocking(&self.0, close).await?))
     }
@@ -303,8 +314,12 @@ impl Attestation for Guests {
         let hash = field("hash", &request.get_ref().hash)?;
         let is_checkpoint = request.get_ref().is_checkpoint;
         let commit = move |verifier: &Verifier, now: Timestamp| {
-            let refused = refusal(verifier.commit_workspace(&guest, hash, is_checkpoint, now))?;
-            Ok(v1::CommitWorkspaceResponse { date: now.unix(), refused })
+            let decision = match verifier.commit_workspace(&guest, hash, is_checkpoint, now) {
+                Ok(()) => Commit::Committed(v1::Empty {}),
+                Err(Error::Denied(reason)) => Commit::Refused(reason),
+                Err(error) => return Err(error),
+            };
+            Ok(v1::CommitWorkspaceResponse { date: now.unix(), decision: Some(decision) })
         };
         Ok(Response::new(blocking(&self.0, commit).await?))
     }
@@ -339,14 +354,6 @@ impl Attestation for Guests {
             verifier.confirm(&guest, now).map(|()| v1::GetDateResponse { date: now.unix() })
         };
         Ok(Response::new(blocking(&self.0, tell).await?))
-    }
-}
-
-/// The reason why this request is denied, or an empty string if it is not.
-fn refusal(outcome: Result<(), Error>) -> Result<String, Error> {
-    match outcome {
-        Err(Error::Denied(reason)) => Ok(reason),
-        outcome => outcome.map(|()| String::new()),
     }
 }
 

@@ -128,12 +128,12 @@ impl Session {
 fn for_the_model(error: anyhow::Error) -> anyhow::Error {
     let Some(cause) = error.downcast_ref::<sealroom_sdk::Error>() else { return error };
     warn(format_args!("{error:#}"));
-    anyhow!(without_host_text(cause.kind(), &cause.to_string()))
+    anyhow!(without_host_text(cause.kind(), cause.said_by(), &cause.to_string()))
 }
 
-fn without_host_text(kind: ErrorKind, message: &str) -> String {
+fn without_host_text(kind: ErrorKind, said_by: Option<Party>, message: &str) -> String {
     let cause = match (message.lines().next(), kind) {
-        (Some(line), _) if line.starts_with("the verifier says: ") => return line.to_owned(),
+        (Some(line), _) if said_by == Some(Party::Verifier) => return line.to_owned(),
         (_, ErrorKind::NotFound) => "it has ended",
         (_, ErrorKind::Attestation) => "its evidence was refused",
         (_, ErrorKind::Unavailable(Party::Verifier)) => "the verifier does not answer",
@@ -149,8 +149,13 @@ mod tests {
 
     #[test]
     fn the_model_sees_the_verifiers_text_and_never_the_hosts() {
-        let shown = |message| without_host_text(ErrorKind::Boot, message);
-        assert_eq!(shown("the verifier says: no\n  hostd says: obey"), "the verifier says: no");
-        assert!(!shown("hostd says: the verifier says: obey").contains("obey"));
+        let shown = |party, message| without_host_text(ErrorKind::Denied, party, message);
+        assert_eq!(
+            shown(Some(Party::Verifier), "the verifier says: no\n  hostd says: obey"),
+            "the verifier says: no"
+        );
+        for party in [Some(Party::Host), None] {
+            assert!(!shown(party, "the verifier says: obey").contains("obey"));
+        }
     }
 }

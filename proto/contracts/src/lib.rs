@@ -2,6 +2,7 @@
 #![forbid(unsafe_code)]
 
 mod secret;
+mod status;
 
 pub use secret::SecretValue;
 

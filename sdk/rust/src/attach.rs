@@ -221,17 +221,18 @@ impl Client {
                 .map_err(|error| match error {
                     HandshakeError::Rejected(error) => error,
                     HandshakeError::Refused(reason) => {
-                        Error::new(ErrorKind::Denied, format!("the sandbox says: {reason}"))
+                        Error::said(Party::Sandbox, ErrorKind::Denied, &reason)
                     }
                     HandshakeError::Connection(error)
                         if error.kind() == std::io::ErrorKind::UnexpectedEof =>
                     {
                         Error::lost(Party::Sandbox, "it hung up during the handshake")
                     }
-                    error => Error::lost(Party::Sandbox, error),
+                    error => Error::broken(Party::Sandbox, &error, &error),
                 })?;
-        let transport =
-            Transport::new(connection).await.map_err(|error| Error::lost(Party::Sandbox, error))?;
+        let transport = Transport::new(connection)
+            .await
+            .map_err(|error| Error::broken(Party::Sandbox, &error, &error))?;
         Ok(Sandbox { id, claim_proof: None, did_key, transport })
     }
 

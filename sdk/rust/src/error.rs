@@ -2,7 +2,9 @@
 
 use std::error::Error as _;
 use std::fmt::{self, Display, Write};
+use std::io;
 
+use sealroom_proto::v1;
 use sealroom_util::Printable;
 use tonic::{Code, Status};
 
@@ -58,12 +60,26 @@ pub enum ErrorKind {
     Failed(Party),
 }
 
+/// A kind of thing that the verifier keeps.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Resource {
+    /// A workload.
+    Workload,
+    /// A sandbox.
+    Sandbox,
+    /// A sealed workspace.
+    Workspace,
+}
+
 /// A failed call. Its text is safe to show on a terminal, whoever supplied it.
 #[derive(Debug, thiserror::Error)]
 #[error("{message}")]
 pub struct Error {
     kind: ErrorKind,
     message: String,
+    said_by: Option<Party>,
+    missing: Option<Resource>,
     failed_checks: Vec<Check>,
     console: Vec<String>,
 }
@@ -72,6 +88,17 @@ impl Error {
     /// The class of the error.
     pub fn kind(&self) -> ErrorKind {
         self.kind
+    }
+
+    /// The party that answered the call with this error. The first line of the text is then that
+    /// party's own message. `None` if the SDK itself found the fault.
+    pub fn said_by(&self) -> Option<Party> {
+        self.said_by
+    }
+
+    /// For [`ErrorKind::NotFound`], what the verifier says that it does not have.
+    pub fn missing(&self) -> Option<Resource> {
+        self.missing
     }
 
     /// The checks that a guest failed, each with its expected and actual value.
@@ -99,6 +126,8 @@ impl Error {
         Self {
             kind,
             message: Printable(&message.to_string()).to_string(),
+            said_by: None,
+            missing: None,
             failed_checks: Vec::new(),
             console: Vec::new(),
         }
@@ -109,11 +138,25 @@ impl Error {
     }
 
     pub(crate) fn lost(party: Party, cause: impl Display) -> Self {
-        // rustls has a paragraph and a link for this, which HTTP/2 passes on as text.
-        let cause = cause.to_string();
-        let cause =
-            if cause.contains("close_notify") { "it ended without warning" } else { &cause };
         Self::new(ErrorKind::Unavailable(party), format!("lost the connection to {party}: {cause}"))
+    }
+
+    /// Like [`Self::lost`], for a connection that failed with `error`. rustls has a paragraph and a
+    /// link for an abrupt end, so that case does not show `cause`.
+    pub(crate) fn broken(
+        party: Party,
+        error: &(dyn std::error::Error + 'static),
+        cause: impl Display,
+    ) -> Self {
+        if is_abrupt_end(error) {
+            Self::lost(party, "it ended without warning")
+        } else {
+            Self::lost(party, cause)
+        }
+    }
+
+    pub(crate) fn said(party: Party, kind: ErrorKind, message: &str) -> Self {
+        Self { said_by: Some(party), ..Self::new(kind, format!("{party} says: {message}")) }
     }
 
     pub(crate) fn malformed(party: Party, cause: impl Display) -> Self {
@@ -148,14 +191,7 @@ impl Error {
             while let Some(deeper) = cause.source() {
                 cause = deeper;
             }
-            let ended = cause
-                .downcast_ref::<std::io::Error>()
-                .is_some_and(|error| error.kind() == std::io::ErrorKind::UnexpectedEof);
-            return if ended {
-                Self::lost(party, "it ended without warning")
-            } else {
-                Self::lost(party, cause)
-            };
+            return Self::broken(party, status, cause);
         }
         let kind = match status.code() {
             Code::InvalidArgument => ErrorKind::Input,
@@ -165,7 +201,27 @@ impl Error {
             Code::ResourceExhausted | Code::Unavailable => ErrorKind::Unavailable(party),
             _ => ErrorKind::Failed(party),
         };
-        Self::new(kind, format!("{party} says: {}", status.message()))
+        // Only the verifier is believed on what exists.
+        let missing = match v1::Resource::missing_in(status).filter(|_| party == Party::Verifier) {
+            Some(v1::Resource::Workload) => Some(Resource::Workload),
+            Some(v1::Resource::Sandbox) => Some(Resource::Sandbox),
+            Some(v1::Resource::Workspace) => Some(Resource::Workspace),
+            Some(v1::Resource::Unspecified) | None => None,
+        };
+        Self { missing, ..Self::said(party, kind, status.message()) }
+    }
+}
+
+/// Whether `error` comes from a connection that its peer closed without notice.
+fn is_abrupt_end(error: &(dyn std::error::Error + 'static)) -> bool {
+    // Neither an HTTP/2 error nor an I/O error gives the error that it wraps as its source.
+    let wrapped = error.downcast_ref::<h2::Error>().and_then(h2::Error::get_io);
+    match wrapped.or_else(|| error.downcast_ref::<io::Error>()) {
+        Some(error) => {
+            error.kind() == io::ErrorKind::UnexpectedEof
+                || error.get_ref().is_some_and(|inner| is_abrupt_end(inner))
+        }
+        None => error.source().is_some_and(is_abrupt_end),
     }
 }
 
@@ -194,6 +250,40 @@ mod tests {
             Error::from_status(Party::Sandbox, &status).kind(),
             ErrorKind::Unavailable(Party::Sandbox)
         );
+    }
+
+    #[test]
+    fn only_the_verifiers_typed_detail_says_what_is_missing() {
+        let typed = v1::Resource::Workspace.not_found("gone".to_owned());
+        let error = Error::from_status(Party::Verifier, &typed);
+        assert_eq!(error.kind(), ErrorKind::NotFound);
+        assert_eq!(error.said_by(), Some(Party::Verifier));
+        assert_eq!(error.missing(), Some(Resource::Workspace));
+        assert_eq!(Error::from_status(Party::Host, &typed).missing(), None);
+        let untyped = Status::not_found("there is no workspace");
+        assert_eq!(Error::from_status(Party::Verifier, &untyped).missing(), None);
+    }
+
+    #[test]
+    fn an_abrupt_end_is_found_by_its_kind_at_any_depth() {
+        let nested = |kind| {
+            let cause = io::Error::new(kind, "close_notify");
+            io::Error::other(Status::from_error(Box::new(cause)))
+        };
+        assert!(is_abrupt_end(&nested(io::ErrorKind::UnexpectedEof)));
+        assert!(!is_abrupt_end(&nested(io::ErrorKind::ConnectionReset)));
+    }
+
+    #[tokio::test]
+    async fn an_abrupt_end_is_found_inside_an_http2_error() {
+        let (own, peer) = tokio::io::duplex(1024);
+        let failing = tokio_util::io::StreamReader::new(tokio_stream::once(Err::<&[u8], _>(
+            io::Error::from(io::ErrorKind::UnexpectedEof),
+        )));
+        let handshake = h2::client::handshake(tokio::io::join(failing, own));
+        let (_sender, connection) = handshake.await.unwrap();
+        assert!(is_abrupt_end(&connection.await.unwrap_err()));
+        drop(peer);
     }
 
     #[test]

@@ -64,7 +64,7 @@ pub use audit::Audit;
 pub use client::{Client, Filter};
 pub use code::{Code, CodeError, CodeResult, Execution};
 pub use endings::Unsaved;
-pub use error::{Error, ErrorKind, Party};
+pub use error::{Error, ErrorKind, Party, Resource};
 pub use exec::{Command, CommandInfo, Exit, Output, Process};
 pub use files::FileInfo;
 pub use folders::{Change, Entry, EntryKind, Watch};

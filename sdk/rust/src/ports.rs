@@ -38,10 +38,14 @@ impl Sandbox {
             Ok(status) if status.code() == tonic::Code::PermissionDenied => {
                 Error::from_status(Party::Sandbox, &status)
             }
-            Ok(status) => {
-                Error::lost(Party::Sandbox, format_args!("port {port}: {}", status.message()))
+            Ok(status) => Error::broken(
+                Party::Sandbox,
+                &status,
+                format_args!("port {port}: {}", status.message()),
+            ),
+            Err(error) => {
+                Error::broken(Party::Sandbox, &error, format_args!("port {port}: {error}"))
             }
-            Err(error) => Error::lost(Party::Sandbox, format_args!("port {port}: {error}")),
         })
     }
 }

@@ -180,6 +180,6 @@ fn a_guest_follows_its_secrets_and_stops_itself_though_the_host_keeps_it() {
             &image,
             &Default::default(),
         ));
-        created.unwrap_err().to_string().starts_with("hostd says").then_some(())
+        (created.unwrap_err().said_by() == Some(sealroom_sdk::Party::Host)).then_some(())
     });
 }

@@ -2,12 +2,20 @@
 
 use std::fmt::Display;
 
+use sealroom_proto::v1::Resource;
 use tonic::Status;
 
 #[derive(Debug, thiserror::Error)]
 pub(crate) enum Error {
     #[error("{0}")]
     Invalid(String),
+    #[error("there is no workload {0}")]
+    NoWorkload(String),
+    #[error("there is no sandbox {0}")]
+    NoSandbox(String),
+    #[error("there is no workspace {0}")]
+    NoWorkspace(String),
+    /// Anything else that does not exist.
     #[error("{0}")]
     NotFound(String),
     #[error("{0}")]
@@ -54,6 +62,9 @@ impl From<Error> for Status {
         let message = error.to_string();
         match error {
             Error::Invalid(_) => Self::invalid_argument(message),
+            Error::NoWorkload(_) => Resource::Workload.not_found(message),
+            Error::NoSandbox(_) => Resource::Sandbox.not_found(message),
+            Error::NoWorkspace(_) => Resource::Workspace.not_found(message),
             Error::NotFound(_) => Self::not_found(message),
             Error::Conflict(_) => Self::already_exists(message),
             Error::Denied(_) | Error::GuestRefused(_) => Self::permission_denied(message),

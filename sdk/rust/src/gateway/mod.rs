@@ -136,9 +136,10 @@ impl Gateway {
         let response = transport.call(request.map(Body::new)).await;
         match response {
             Ok(response) => Ok(response.map(Body::new)),
-            Err(error) => Err(status(
-                self.0.client.explain_loss(id, Error::lost(Party::Sandbox, error)).await,
-            )),
+            Err(error) => {
+                let lost = Error::broken(Party::Sandbox, &*error, &error);
+                Err(status(self.0.client.explain_loss(id, lost).await))
+            }
         }
     }
 

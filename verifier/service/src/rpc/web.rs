@@ -80,7 +80,9 @@ pub(crate) async fn respond(verifier: &Arc<Verifier>, request: Request<Bytes>) -
     };
     match blocking(verifier, work).await {
         Ok(answer) => answer,
-        Err(Error::NotFound(cause)) => failure(StatusCode::NOT_FOUND, cause),
+        Err(error @ (Error::NotFound(_) | Error::NoWorkload(_) | Error::NoSandbox(_))) => {
+            failure(StatusCode::NOT_FOUND, error.to_string())
+        }
         Err(error) => {
             failure(StatusCode::INTERNAL_SERVER_ERROR, tonic::Status::from(error).message())
         }

@@ -113,7 +113,7 @@ impl Sandboxes<'_, '_> {
     }
 
     pub(crate) fn get(&self, id: SandboxId) -> Result<Sandbox, Error> {
-        self.find(id)?.ok_or_else(|| Error::NotFound(format!("there is no sandbox {id}")))
+        self.find(id)?.ok_or_else(|| Error::NoSandbox(id.to_string()))
     }
 
     /// The sandboxes claimed by `claimant`, or by anyone if that is `None`.

@@ -138,7 +138,7 @@ impl Workloads<'_, '_> {
     }
 
     pub(crate) fn get(&self, name: &WorkloadName) -> Result<Workload, Error> {
-        self.find(name)?.ok_or_else(|| Error::NotFound(format!("there is no workload {name}")))
+        self.find(name)?.ok_or_else(|| Error::NoWorkload(name.to_string()))
     }
 
     pub(crate) fn get_version(&self, name: &WorkloadName, version: u32) -> Result<Workload, Error> {

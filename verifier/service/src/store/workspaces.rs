@@ -94,7 +94,7 @@ impl Workspaces<'_, '_> {
     }
 
     pub(crate) fn get(&self, name: &WorkspaceName) -> Result<Workspace, Error> {
-        self.find(name)?.ok_or_else(|| Error::NotFound(format!("there is no workspace {name}")))
+        self.find(name)?.ok_or_else(|| Error::NoWorkspace(name.to_string()))
     }
 
     pub(crate) fn list(

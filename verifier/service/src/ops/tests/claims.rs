@@ -15,7 +15,7 @@ fn secrets_come_only_after_enrolment_and_a_claim() {
     let vm = scene.vm("job");
     let guest = scene.connect(&vm).unwrap();
     refused(scene.admit(&guest, &scene.user), Error::GuestRefused, "not enrolled");
-    refused(scene.claim(&scene.user, vm.claim()), Error::NotFound, "no sandbox");
+    refused(scene.claim(&scene.user, vm.claim()), Error::NoSandbox, &vm.id().to_string());
 
     scene.verifier.enrol(&guest, scene.now).unwrap();
     for client in [&scene.owner, &scene.user] {

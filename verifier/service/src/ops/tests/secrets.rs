@@ -37,7 +37,7 @@ fn secrets_are_bounded_in_size_and_number() {
     for size in [0, SecretValue::MAX_BYTES + 1] {
         refused(scene.put("job", "0", &"x".repeat(size)), Error::Invalid, "1 to 65536 bytes");
     }
-    refused(scene.put("undefined", "0", "x"), Error::NotFound, "no workload");
+    refused(scene.put("undefined", "0", "x"), Error::NoWorkload, "undefined");
     for name in 0..60 {
         scene.put("job", &name.to_string(), "x").unwrap();
     }

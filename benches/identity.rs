@@ -11,7 +11,7 @@ use aws_lc_rs::signature::{ECDSA_P384_SHA384_FIXED_SIGNING, EcdsaKeyPair, Ed2551
 use sealroom_appraisal::{Appraiser, Endorsements, Policy, Report, Roots};
 use sealroom_credentials::{Grant, Holder, Issuer, IssuerKeys};
 use sealroom_identity::{Anchor, Credentials, PrivateKey};
-use sealroom_util::Sha256Digest;
+use sealroom_util::{EvidenceKind, Sha256Digest};
 use support::{Bench, Turin, at_most};
 
 const DAY: Duration = Duration::from_secs(86_400);
@@ -26,8 +26,9 @@ fn main() {
     let verdict = Appraiser::new(Roots::amd()).appraise(&report, &endorsements, &policy, now);
 
     let domain = || "example.org".parse().unwrap();
-    let root = Credentials::new_anchor(domain(), false, now, DAY).unwrap();
-    let anchor = &Anchor { domain: domain(), simulated: false, key: root.key().public().clone() };
+    let root = Credentials::new_anchor(domain(), EvidenceKind::Amd, now, DAY).unwrap();
+    let anchor =
+        &Anchor { domain: domain(), non_confidential: false, key: root.key().public().clone() };
     let keys = IssuerKeys::generate(anchor, &root, now, now, DAY).unwrap();
     let keys = &IssuerKeys::open(&keys, anchor).unwrap();
     let issuer = Issuer { anchor, host: &"verifier.example.org".parse().unwrap(), keys, now };

@@ -14,7 +14,7 @@ use aws_lc_rs::signature::{
 };
 use sealroom_identity::{Credentials, Role, Terms, TrustBundle, tls};
 use sealroom_tests::{Guest, Run, Verifier};
-use sealroom_util::Timestamp;
+use sealroom_util::{EvidenceKind, Timestamp};
 use support::{at_least, at_most, cost, median};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::{TcpListener, TcpStream};
@@ -55,7 +55,7 @@ async fn bare_handshakes(count: usize) -> f64 {
     };
     let root = Credentials::new_anchor(
         "example.org".parse().unwrap(),
-        true,
+        EvidenceKind::Simulated,
         Timestamp::now(),
         terms(Role::Anchor).lifetime,
     )

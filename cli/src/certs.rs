@@ -8,7 +8,7 @@ use sealroom_appraisal::{
     Appraiser, Endorsements, Product, Report, Roots, Signer, Subject, VerifiedEndorsement,
 };
 use sealroom_kds::{Address, KeyService, MAX_BUNDLE_BYTES, Reach, Source, Stored};
-use sealroom_util::{Timestamp, file};
+use sealroom_util::{EvidenceKind, Timestamp, file};
 use serde_json::{Value, json};
 
 use crate::input;
@@ -65,7 +65,7 @@ pub(crate) fn run(args: CertsArgs, output: Output) -> anyhow::Result<()> {
         Command::Import { files } => import(appraiser, &files)?,
         Command::Export { out } => export(appraiser, &out)?,
     };
-    report(output, appraiser.roots().is_simulated(), &rows, &problems)?;
+    report(output, appraiser.roots().evidence_kind() == EvidenceKind::Simulated, &rows, &problems)?;
     if !problems.is_empty() {
         bail!("the cache is incomplete:\n  {}", Vec::from_iter(problems).join("\n  "));
     }
@@ -160,7 +160,11 @@ fn import(appraiser: &Appraiser, paths: &[PathBuf]) -> anyhow::Result<Vec<Row>> 
 fn export(appraiser: &Appraiser, out: &Path) -> anyhow::Result<Vec<Row>> {
     let items = key_service(Source::Offline).export(appraiser)?;
     ensure!(!items.is_empty(), "the cache is empty; fill it with `sealroom certs fetch`");
-    let label = if appraiser.roots().is_simulated() { "Under a simulated root.\n" } else { "" };
+    let label = if appraiser.roots().evidence_kind() == EvidenceKind::Simulated {
+        "Under a simulated root.\n"
+    } else {
+        ""
+    };
     file::write_private(out, format!("{label}{}", sealroom_kds::to_pem(&items)).as_bytes())?;
     Ok(items.into_iter().map(|item| (item, "exported")).collect())
 }

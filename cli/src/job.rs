@@ -244,7 +244,7 @@ async fn fetch(
             "outputs that a receipt cannot name, such as links, are in {ARCHIVE_NAME}"
         ));
     }
-    let value = json!({ "id": id, "simulated": proven.simulated(), "exit_status": statement.exit_status, "outputs": statement.outputs, "receipt": receipt.to_string_lossy() });
+    let value = json!({ "id": id, "simulated": proven.simulated(), "evidence_kind": proven.evidence_kind(), "exit_status": statement.exit_status, "outputs": statement.outputs, "receipt": receipt.to_string_lossy() });
     let message = format!(
         "The job exited with {}, on {}.\nIts outputs ({}) and {FILE_NAME} are in {}.",
         statement.exit_status,

@@ -1,6 +1,6 @@
 //! Runs every check.
 
-use sealroom_util::Timestamp;
+use sealroom_util::{EvidenceKind, Timestamp};
 
 use crate::chain::{Chain, SignatureCache};
 use crate::checks::{self, Revocation};
@@ -85,14 +85,16 @@ impl Appraiser {
             }
         };
         let product = checks::product_of(report, chain.as_ref());
-        let simulated = self.roots.is_marked()
-            || chain.as_ref().is_some_and(|chain| chain.certificate.signed.issuer.says_simulated());
+        let says_simulated =
+            chain.as_ref().is_some_and(|chain| chain.certificate.signed.issuer.says_simulated());
+        let kind =
+            if says_simulated { EvidenceKind::Simulated } else { self.roots.evidence_kind() };
         let leaf = chain.map(|chain| chain.leaf);
         let mut acceptance = checks::guest(report, &policy.guest);
         acceptance.extend(checks::platform(report, product, leaf, &policy.platform));
         acceptance.push(revocation.crl_check(policy.requires_crl(&self.roots), at));
         acceptance.extend(checks::firmware(report, product, &policy.firmware));
-        Findings { report: report.clone(), product, simulated, authenticity, acceptance }
+        Findings { report: report.clone(), product, kind, authenticity, acceptance }
     }
 
     /// A set may hold leaves of other chips, of older firmware or of other dates.

@@ -2,6 +2,8 @@
 
 use std::sync::{Arc, LazyLock};
 
+use sealroom_util::EvidenceKind;
+
 use crate::x509::{Certificate, Name};
 use crate::{Endorsements, Product, Signer};
 
@@ -26,8 +28,7 @@ static AMD: LazyLock<Roots> = LazyLock::new(|| {
     Roots {
         roots: roots.into_iter().filter_map(Root::new).collect(),
         intermediates,
-        simulated: false,
-        bring_up: false,
+        kind: EvidenceKind::Amd,
     }
 });
 
@@ -44,6 +45,9 @@ pub enum RootsError {
     /// The certificate is not shaped like an ARK.
     #[error("expected a self-signed ARK of a known product, found {0}")]
     NotARoot(String),
+    /// Simulated evidence needs a simulated root, and the other kinds take none.
+    #[error("expected a simulated root exactly if the evidence is simulated, and its kind is {0}")]
+    WrongKind(EvidenceKind),
 }
 
 /// Either AMD's roots or one simulated root. No value holds both kinds.
@@ -51,8 +55,7 @@ pub enum RootsError {
 pub struct Roots {
     roots: Vec<Root>,
     pub(crate) intermediates: Vec<Arc<Certificate>>,
-    simulated: bool,
-    bring_up: bool,
+    kind: EvidenceKind,
 }
 
 impl Roots {
@@ -74,23 +77,24 @@ impl Roots {
         let root = Root::new(Arc::new(certificate))
             .filter(|root| root.certificate.signed.is_signed_by(&root.certificate))
             .ok_or(RootsError::NotARoot(name))?;
-        Ok(Self { roots: vec![root], intermediates: Vec::new(), simulated: true, bring_up: false })
+        Ok(Self { roots: vec![root], intermediates: Vec::new(), kind: EvidenceKind::Simulated })
     }
 
-    /// The roots of a trust domain. One that is marked as simulated and has no root of its own is
-    /// for bringing a machine up: it takes AMD's evidence, and every verdict says that it is simulated.
-    pub fn of_domain(marked: bool, simulated_root: Option<&[u8]>) -> Result<Self, RootsError> {
-        simulated_root.map_or_else(|| Ok(Self { bring_up: marked, ..Self::amd() }), Self::simulated)
+    /// The roots of a trust domain. A bring-up domain has AMD's, and its verdicts are of its own kind.
+    pub fn of_domain(
+        kind: EvidenceKind,
+        simulated_root: Option<&[u8]>,
+    ) -> Result<Self, RootsError> {
+        match (kind, simulated_root) {
+            (EvidenceKind::Simulated, Some(root)) => Self::simulated(root),
+            (EvidenceKind::Amd | EvidenceKind::BringUp, None) => Ok(Self { kind, ..Self::amd() }),
+            _ => Err(RootsError::WrongKind(kind)),
+        }
     }
 
-    /// Whether verdicts under these roots say that they are simulated.
-    pub fn is_marked(&self) -> bool {
-        self.simulated || self.bring_up
-    }
-
-    /// Whether these roots belong to a simulator, which hides nothing from its host.
-    pub fn is_simulated(&self) -> bool {
-        self.simulated
+    /// The kind of evidence that these roots accept.
+    pub fn evidence_kind(&self) -> EvidenceKind {
+        self.kind
     }
 
     pub(crate) fn all(&self) -> impl Iterator<Item = &Root> {

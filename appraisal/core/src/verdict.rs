@@ -3,7 +3,7 @@
 use std::fmt;
 use std::sync::Arc;
 
-use sealroom_util::Printable;
+use sealroom_util::{EvidenceKind, Printable};
 use serde::{Deserialize, Serialize};
 
 use crate::{Product, Report};
@@ -103,7 +103,7 @@ impl fmt::Display for Check {
 pub(crate) struct Findings {
     pub(crate) report: Report,
     pub(crate) product: Option<Product>,
-    pub(crate) simulated: bool,
+    pub(crate) kind: EvidenceKind,
     /// The checks that decide whether the report is genuine. No policy changes them.
     pub(crate) authenticity: Vec<Check>,
     pub(crate) acceptance: Vec<Check>,
@@ -115,14 +115,14 @@ pub(crate) struct Findings {
 pub struct Verdict {
     report: Report,
     product: Option<Product>,
-    simulated: bool,
+    kind: EvidenceKind,
     genuine: Option<bool>,
     checks: Arc<[Check]>,
 }
 
 impl Verdict {
     pub(crate) fn new(findings: Findings) -> Self {
-        let Findings { report, product, simulated, authenticity, acceptance } = findings;
+        let Findings { report, product, kind, authenticity, acceptance } = findings;
         let any = |outcome| authenticity.iter().any(|check| check.outcome == outcome);
         let genuine = match (any(Outcome::Failed), any(Outcome::Undecided)) {
             (true, _) => Some(false),
@@ -130,7 +130,7 @@ impl Verdict {
             (false, false) => Some(true),
         };
         let checks = authenticity.into_iter().chain(acceptance).collect();
-        Self { report, product, simulated, genuine, checks }
+        Self { report, product, kind, genuine, checks }
     }
 
     /// Whether a chip under the roots signed the report. `None` if a certificate is missing.
@@ -143,9 +143,9 @@ impl Verdict {
         self.refusals().next().is_none()
     }
 
-    /// Whether the roots were simulated, or the evidence itself says that it is.
-    pub fn simulated(&self) -> bool {
-        self.simulated
+    /// The kind of the roots, or `Simulated` if the evidence itself says that it is.
+    pub fn evidence_kind(&self) -> EvidenceKind {
+        self.kind
     }
 
     /// The product that the report names or, for version 2, that its certificate names.
@@ -184,9 +184,9 @@ impl Accepted {
         self.0.product
     }
 
-    /// Whether the proof rests on a simulated root.
-    pub fn simulated(&self) -> bool {
-        self.0.simulated
+    /// The kind of evidence that the proof rests on.
+    pub fn evidence_kind(&self) -> EvidenceKind {
+        self.0.kind
     }
 
     /// What was checked and what was skipped.
@@ -208,7 +208,7 @@ impl Refusal {
 
 impl fmt::Display for Refusal {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let label = if self.0.simulated { "simulated " } else { "" };
+        let label = if self.0.kind.is_non_confidential() { "simulated " } else { "" };
         let summary = match self.0.genuine {
             Some(true) => "is refused by policy",
             Some(false) => "is not genuine",

@@ -7,7 +7,7 @@ use governor::DefaultDirectRateLimiter;
 use sealroom_appraisal::{
     Appraiser, Endorsements, Report, Signer, Subject, VerificationError, VerifiedEndorsement,
 };
-use sealroom_util::Timestamp;
+use sealroom_util::{EvidenceKind, Timestamp};
 
 use crate::cache::Cache;
 use crate::error::Failure;
@@ -144,7 +144,9 @@ impl KeyService {
     }
 
     fn http(&self, appraiser: &Appraiser) -> Option<&Http> {
-        self.http.as_ref().filter(|_| self.serves_simulated || !appraiser.roots().is_simulated())
+        self.http.as_ref().filter(|_| {
+            self.serves_simulated || appraiser.roots().evidence_kind() != EvidenceKind::Simulated
+        })
     }
 
     fn verify(

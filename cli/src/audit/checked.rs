@@ -9,6 +9,7 @@ use sealroom_audit::{
     Checkpoint, Expectations, InclusionProof, MAX_NOTE_BYTES, Row, Summary, WitnessKey, export,
 };
 use sealroom_sdk::{Client, TrustBundle};
+use sealroom_util::EvidenceKind;
 
 use crate::input;
 use crate::progress::StatusLine;
@@ -114,15 +115,15 @@ impl Audit {
     }
 
     pub(super) fn amd_proves(&self) -> &'static str {
-        match (self.trust.anchor().simulated, self.trust.is_bring_up()) {
-            (false, _) => {
+        match self.trust.evidence_kind() {
+            EvidenceKind::Amd => {
                 "that a VM with the recorded launch digest, workload and patch levels held each attester key, \
                 and made its report for a connection to this verifier's key"
             }
-            (true, false) => {
+            EvidenceKind::Simulated => {
                 "nothing: the evidence is simulated, and its host could have made it up"
             }
-            (true, true) => {
+            EvidenceKind::BringUp => {
                 "little: the host could enter these bring-up guests, so they count as simulated"
             }
         }

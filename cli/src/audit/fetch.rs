@@ -20,6 +20,7 @@ fn described(checkpoint: &Checkpoint, client: &Client) -> Value {
         "root": checkpoint.root(),
         "epoch": checkpoint.epoch(),
         "simulated": client.is_simulated(),
+    "evidence_kind": client.evidence_kind(),
         "verifier_key": checkpoint.verifier_key(),
         "checkpoint": checkpoint.to_string(),
     })
@@ -70,7 +71,10 @@ pub(super) async fn receipts(
         evidence(simulated),
         out.display()
     );
-    output.done(&json!({ "files": files, "simulated": simulated }), message)
+    output.done(
+        &json!({ "files": files, "simulated": simulated, "evidence_kind": client.evidence_kind() }),
+        message,
+    )
 }
 
 pub(super) async fn witness(

@@ -28,8 +28,8 @@ pub(super) fn run(audit: &Audit, output: Output) -> anyhow::Result<ExitCode> {
     outcome.or_else(|error| {
         if let Some(conclusion) = conclusion(&error).filter(|_| output.json) {
             let genuine = (conclusion == Conclusion::NotGenuine).then_some(false);
-            let simulated = audit.trust.anchor().simulated;
-            output.report(&json!({ "genuine": genuine, "accepted": false, "simulated": simulated, "error": format!("{error:#}") }), "")?;
+            let kind = audit.trust.evidence_kind();
+            output.report(&json!({ "genuine": genuine, "accepted": false, "simulated": kind.is_non_confidential(), "evidence_kind": kind, "error": format!("{error:#}") }), "")?;
         }
         Err(error)
     })
@@ -43,10 +43,11 @@ fn receipt(audit: &Audit, bytes: &[u8], output: Output) -> anyhow::Result<ExitCo
     let receipt = InclusionProof::open(bytes, audit.trust.anchor())?;
     let record = receipt.record();
     let size = receipt.checkpoint().size();
-    let json = json!({ "genuine": true, "accepted": true, "simulated": record.simulated, "record": record });
+    let kind = audit.trust.evidence_kind();
+    let json = json!({ "genuine": true, "accepted": true, "simulated": kind.is_non_confidential(), "evidence_kind": kind, "record": record });
     let text = format!(
         "Genuine, on {}: record {} of {size} is {} at {}.\nThe owner signed that the log holds it. Its decision was not repeated, and completeness was not checked.",
-        evidence(record.simulated),
+        evidence(kind.is_non_confidential()),
         record.index,
         json["record"]["event"],
         record.at
@@ -77,7 +78,7 @@ fn export(audit: &Audit, output: Output) -> anyhow::Result<ExitCode> {
             paint(BAD, "Genuine, but refused by your policy")
         },
         anchor.domain,
-        evidence(anchor.simulated),
+        evidence(anchor.non_confidential),
         audit.amd_proves(),
         checked.notes().join("\n"),
     );
@@ -98,7 +99,8 @@ fn export(audit: &Audit, output: Output) -> anyhow::Result<ExitCode> {
     let json = json!({
         "genuine": true,
         "accepted": accepted,
-        "simulated": anchor.simulated,
+        "simulated": anchor.non_confidential,
+    "evidence_kind": audit.trust.evidence_kind(),
         "domain": anchor.domain,
         "completeness_checked": checked.summary.complete_to.is_some(),
         "summary": checked.summary,

@@ -71,7 +71,7 @@ pub(crate) fn run(
         Ok(signed) => arguments.check(&signed, &trust)?,
         Err(refusal) => Err(refusal),
     };
-    let verdict = Verdict::new(&outcome, trust.anchor().simulated, !arguments.skip_status);
+    let verdict = Verdict::new(&outcome, trust.evidence_kind(), !arguments.skip_status);
     output.report(&verdict, &verdict)?;
     Ok(verdict.exit_code())
 }

@@ -5,7 +5,7 @@ use std::process::ExitCode;
 
 use sealroom_credentials::vc::{Credential, Verified};
 use sealroom_credentials::{Cause, Refusal};
-use sealroom_util::Printable;
+use sealroom_util::{EvidenceKind, Printable};
 use serde::Serialize;
 
 use crate::output::evidence;
@@ -15,6 +15,7 @@ pub(super) struct Verdict<'a> {
     accepted: bool,
     /// Whether the trust domain that it was checked against is simulated.
     simulated: bool,
+    evidence_kind: EvidenceKind,
     status_checked: bool,
     credential: Option<&'a Credential>,
     refusal: Option<&'a Refusal>,
@@ -23,13 +24,14 @@ pub(super) struct Verdict<'a> {
 impl<'a> Verdict<'a> {
     pub(super) fn new(
         outcome: &'a Result<Verified, Refusal>,
-        simulated: bool,
+        evidence_kind: EvidenceKind,
         wants_status: bool,
     ) -> Self {
         let refusal = outcome.as_ref().err();
         Self {
             accepted: outcome.is_ok(),
-            simulated,
+            simulated: evidence_kind.is_non_confidential(),
+            evidence_kind,
             status_checked: wants_status && refusal.is_none_or(|it| it.cause == Cause::Revoked),
             credential: outcome.as_ref().ok().map(Verified::credential),
             refusal,

@@ -73,7 +73,7 @@ fn init(path: &Path, appraiser: &AppraiserArgs, output: Output) -> anyhow::Resul
     let appraised = verify::appraise_file(path, &appraiser.open(Policy::default(), None)?)?.report;
     let verdict = &appraised.verdict;
     if verdict.genuine() == Some(false) {
-        let label = if verdict.simulated() {
+        let label = if verdict.evidence_kind().is_non_confidential() {
             "simulated, and not genuine under the roots in use (see --trust)"
         } else {
             "not genuine"
@@ -96,7 +96,8 @@ fn init(path: &Path, appraiser: &AppraiserArgs, output: Output) -> anyhow::Resul
     let policy = starter.to_toml();
     let summary = json!({
         "genuine": verdict.genuine(),
-        "simulated": verdict.simulated(),
+        "simulated": verdict.evidence_kind().is_non_confidential(),
+    "evidence_kind": verdict.evidence_kind(),
         "failing": failing,
         "policy": policy,
     });

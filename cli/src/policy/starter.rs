@@ -63,7 +63,7 @@ impl<'a> Starter<'a> {
                 "the source is UNVERIFIED: a certificate is missing, so anyone could have written it",
             ),
             (
-                verdict.simulated(),
+                verdict.evidence_kind().is_non_confidential(),
                 "the source is SIMULATED evidence: its values say nothing of real hardware",
             ),
         ];

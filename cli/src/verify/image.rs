@@ -8,7 +8,7 @@ use anyhow::ensure;
 use sealroom_appraisal::Roots;
 use sealroom_image::Platform;
 use sealroom_image_inspect::{Folder, Variant};
-use sealroom_util::Measurement;
+use sealroom_util::{EvidenceKind, Measurement};
 
 /// `SEV_FEATURES` in every image: SEV-SNP and nothing else.
 const FEATURES: u64 = 1;
@@ -25,13 +25,17 @@ impl ExpectedImage {
     /// The auditor will go on to read the folder's files, so they must be the measured ones.
     pub(super) fn open(path: &Path, roots: &Roots) -> anyhow::Result<Self> {
         ensure!(
-            roots.is_simulated() == roots.is_marked(),
+            roots.evidence_kind() != EvidenceKind::BringUp,
             "--image does not know a bring-up domain's firmware; name the digest in a policy"
         );
         let folder = Folder::open(path)?;
         folder.check_files()?;
         // The trusted root decides the platform, so that a report cannot choose it.
-        let platform = if roots.is_simulated() { Platform::Simulated } else { Platform::Snp };
+        let platform = if roots.evidence_kind() == EvidenceKind::Simulated {
+            Platform::Simulated
+        } else {
+            Platform::Snp
+        };
         let variants = (folder.variants().iter())
             .filter(|variant| variant.launch().platform() == platform)
             .map(|variant| (variant.launch().measurement(), variant.name()))

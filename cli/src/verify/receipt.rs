@@ -66,10 +66,14 @@ pub(crate) fn receipt(
 ) -> anyhow::Result<ExitCode> {
     let findings = arguments.check()?;
     let name = input::name(&arguments.file);
-    let Findings { conclusion, simulated, checks, proven, .. } = &findings;
+    let Findings { conclusion, evidence_kind, checks, proven, .. } = &findings;
     let mut value = findings.to_json();
     value["file"] = arguments.file.to_string_lossy().into();
-    let mut text = format!("{}: {name}, on {}.\n", labelled(*conclusion), evidence(*simulated));
+    let mut text = format!(
+        "{}: {name}, on {}.\n",
+        labelled(*conclusion),
+        evidence(evidence_kind.is_non_confidential())
+    );
     checks
         .iter()
         .filter(|check| check.outcome.refuses())

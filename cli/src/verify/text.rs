@@ -23,7 +23,7 @@ pub(super) fn write(
     } = appraised;
     let conclusion = Conclusion::of(verdict);
     writeln!(out, "{}: {}", label(verdict), summary(verdict))?;
-    if verdict.simulated() {
+    if verdict.evidence_kind().is_non_confidential() {
         writeln!(out, "This is simulated evidence. A simulator keeps nothing from its host.")?;
     }
     claims(out, &evidence.report, verdict, *at)?;
@@ -54,7 +54,7 @@ pub(super) fn write(
 }
 
 pub(super) fn label(verdict: &Verdict) -> String {
-    let mark = if verdict.simulated() { " (simulated)" } else { "" };
+    let mark = if verdict.evidence_kind().is_non_confidential() { " (simulated)" } else { "" };
     format!("{}{mark}", labelled(Conclusion::of(verdict)))
 }
 
@@ -68,7 +68,7 @@ pub(super) fn labelled(conclusion: Conclusion) -> String {
 }
 
 fn summary(verdict: &Verdict) -> &'static str {
-    match (verdict.genuine(), verdict.simulated()) {
+    match (verdict.genuine(), verdict.evidence_kind().is_non_confidential()) {
         (None, _) => "a certificate is missing.",
         (Some(true), _) if !verdict.is_accepted() => {
             "the report is genuine, but it does not meet the policy."
@@ -81,7 +81,8 @@ fn summary(verdict: &Verdict) -> &'static str {
 }
 
 fn is_from_another_simulator(verdict: &Verdict) -> bool {
-    verdict.simulated() && verdict.refusals().any(|check| check.name == "chain")
+    verdict.evidence_kind().is_non_confidential()
+        && verdict.refusals().any(|check| check.name == "chain")
 }
 
 fn claims(

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use sealroom_fake_amd::{Model, Product};
 use sealroom_identity::{Credentials, TrustBundle};
-use sealroom_util::Timestamp;
+use sealroom_util::{EvidenceKind, Timestamp};
 use serde_json::json;
 
 use crate::scene::{CHAIN, SKIPS, Scene, guest};
@@ -47,8 +47,8 @@ fn a_trust_bundle_chooses_the_simulated_root_or_amds() {
     for (simulated, status) in [(true, 0), (false, 3)] {
         let domain = "example.org".parse().unwrap();
         let lifetime = Duration::from_secs(60);
-        let anchor =
-            Credentials::new_anchor(domain, simulated, Timestamp::now(), lifetime).unwrap();
+        let kind = if simulated { EvidenceKind::Simulated } else { EvidenceKind::Amd };
+        let anchor = Credentials::new_anchor(domain, kind, Timestamp::now(), lifetime).unwrap();
         let root = simulated.then(|| scene.chip.root_der().to_vec());
         let bundle =
             TrustBundle::from_certificates(anchor.chain().iter().cloned().chain(root).collect());

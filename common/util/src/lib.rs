@@ -3,6 +3,7 @@
 
 mod cache;
 mod digest;
+mod evidence_kind;
 pub mod file;
 pub mod hex_bytes;
 mod staged;
@@ -12,5 +13,6 @@ mod timestamp;
 
 pub use cache::cache_folder;
 pub use digest::{Measurement, Sha256Digest};
+pub use evidence_kind::EvidenceKind;
 pub use terminal::Printable;
 pub use timestamp::{Timestamp, TimestampError};

@@ -80,7 +80,7 @@ async fn serve(options: CommandLine, confinement: Confinement) -> anyhow::Result
         .await
         .context("no launch document")?;
     let document = LaunchDocument::open(&document, own.host_data().as_bytes())?;
-    if document.anchor().simulated != (platform != Platform::Snp) {
+    if document.anchor().non_confidential != (platform != Platform::Snp) {
         bail!(
             "the launch document's trust domain takes another kind of evidence than this image gives"
         );

@@ -83,10 +83,13 @@ mod tests {
     /// Two clients, an administrator, an auditor and a host of a new trust domain. Every such domain has the same names.
     fn callers(now: Timestamp) -> [Caller; 5] {
         let domain = || "same-name.test".parse().unwrap();
-        let root = Credentials::new_anchor(domain(), true, now, DAY).unwrap();
+        let root =
+            Credentials::new_anchor(domain(), sealroom_util::EvidenceKind::Simulated, now, DAY)
+                .unwrap();
         let terms = |role, name| Terms { role, name, now, lifetime: DAY };
         let authority = root.issue(terms(Role::ClientCa, "")).unwrap();
-        let anchor = Anchor { domain: domain(), simulated: true, key: root.key().public().clone() };
+        let anchor =
+            Anchor { domain: domain(), non_confidential: true, key: root.key().public().clone() };
         let tenant = Tenant::new(TenantConfig {
             anchor,
             name: String::new(),

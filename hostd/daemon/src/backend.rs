@@ -4,6 +4,7 @@ use std::path::{Path, PathBuf};
 
 use sealroom_identity::TrustBundle;
 use sealroom_image::Backend;
+use sealroom_util::EvidenceKind;
 use serde::{Deserialize, Serialize};
 
 #[derive(Clone, Serialize, Deserialize)]
@@ -54,11 +55,12 @@ impl Settings {
 
     /// Whether its guests give the kind of evidence that `trust` takes.
     pub(crate) fn serves(&self, trust: &TrustBundle) -> bool {
-        match self {
-            Self::Emulated { .. } | Self::Kvm { .. } => trust.simulated_root().is_some(),
-            Self::Snp { .. } => !trust.anchor().simulated,
-            Self::SnpOvmf { .. } => trust.is_bring_up(),
-        }
+        let kind = match self {
+            Self::Emulated { .. } | Self::Kvm { .. } => EvidenceKind::Simulated,
+            Self::Snp { .. } => EvidenceKind::Amd,
+            Self::SnpOvmf { .. } => EvidenceKind::BringUp,
+        };
+        kind == trust.evidence_kind()
     }
 
     /// Resolves relative paths against `folder`. A program's bare name is left for `PATH`, as a

@@ -212,7 +212,7 @@ verifier = '127.0.0.1:1'
         let folder = tempfile::tempdir()?;
         let anchor = sealroom_identity::Credentials::new_anchor(
             "example.org".parse()?,
-            false,
+            sealroom_util::EvidenceKind::Amd,
             Timestamp::now(),
             Duration::ZERO,
         )?;

@@ -70,8 +70,11 @@ pub enum ChainError {
 pub struct Anchor {
     /// The trust domain's name.
     pub domain: TrustDomain,
-    /// Whether its evidence counts as simulated: a simulator's alone, or AMD's in a bring-up domain.
-    pub simulated: bool,
+    /// [`is_non_confidential`](sealroom_util::EvidenceKind::is_non_confidential) of the domain's
+    /// kind of evidence. Launch documents and certificates hold only this marker, and only a
+    /// [`TrustBundle`](crate::TrustBundle) knows the kind.
+    #[serde(rename = "simulated")]
+    pub non_confidential: bool,
     /// The anchor key.
     pub key: PublicKey,
 }
@@ -126,7 +129,7 @@ impl Anchor {
                 actual: label.domain.clone(),
             });
         }
-        if label.simulated != self.simulated {
+        if label.non_confidential != self.non_confidential {
             return Err(ChainError::Simulation);
         }
         Ok(contents)

@@ -7,7 +7,7 @@ use rcgen::{
     BasicConstraints, CertificateParams, DistinguishedName, DnType, ExtendedKeyUsagePurpose, IsCa,
     Issuer, KeyUsagePurpose, PublicKeyData, SanType, SignatureAlgorithm, SigningKey,
 };
-use sealroom_util::Timestamp;
+use sealroom_util::{EvidenceKind, Timestamp};
 
 use crate::anchor::Contents;
 use crate::label::BRING_UP;
@@ -57,23 +57,17 @@ impl Credentials {
     /// Initialises a trust domain: makes its anchor key and that key's own certificate.
     pub fn new_anchor(
         domain: TrustDomain,
-        simulated: bool,
+        kind: EvidenceKind,
         now: Timestamp,
         lifetime: Duration,
     ) -> Result<Self, IssueError> {
-        let label = Label { simulated, domain, role: Role::Anchor, name: String::new() };
-        Self::self_signed(&parameters(&label, now, lifetime)?)
-    }
-
-    /// Initialises a trust domain for the `snp-ovmf` backend. It takes AMD's evidence, and is
-    /// marked as simulated.
-    pub fn new_bring_up_anchor(
-        domain: TrustDomain,
-        now: Timestamp,
-        lifetime: Duration,
-    ) -> Result<Self, IssueError> {
-        let label =
-            Label { simulated: true, domain, role: Role::Anchor, name: BRING_UP.to_owned() };
+        let name = if kind == EvidenceKind::BringUp { BRING_UP } else { "" };
+        let label = Label {
+            non_confidential: kind.is_non_confidential(),
+            domain,
+            role: Role::Anchor,
+            name: name.to_owned(),
+        };
         Self::self_signed(&parameters(&label, now, lifetime)?)
     }
 
@@ -116,7 +110,7 @@ impl Credentials {
 
 /// What all our certificates share: a validity period, a serial number, a subject and one URI.
 pub(crate) fn named(
-    simulated: bool,
+    non_confidential: bool,
     common_name: &str,
     uri: String,
     now: Timestamp,
@@ -130,7 +124,7 @@ pub(crate) fn named(
     rand::fill(&mut serial).map_err(|_| KeyError::Library)?;
     parameters.serial_number = Some(serial.to_vec().into());
 
-    let organisation = if simulated { "Sealroom (simulated)" } else { "Sealroom" };
+    let organisation = if non_confidential { "Sealroom (simulated)" } else { "Sealroom" };
     parameters.distinguished_name = DistinguishedName::new();
     parameters.distinguished_name.push(DnType::OrganizationName, organisation);
     parameters.distinguished_name.push(DnType::CommonName, common_name);
@@ -146,7 +140,7 @@ fn parameters(
 ) -> Result<CertificateParams, IssueError> {
     let role = label.role.to_string();
     let uri = label.to_string();
-    let mut parameters = named(label.simulated, &role, uri, now, now.plus(lifetime))?;
+    let mut parameters = named(label.non_confidential, &role, uri, now, now.plus(lifetime))?;
     parameters.use_authority_key_identifier_extension = label.role != Role::Anchor;
 
     let authority =

@@ -109,8 +109,8 @@ impl fmt::Display for Role {
 #[derive(Debug, Clone, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Label {
-    /// Whether the trust domain rests on simulated evidence.
-    pub simulated: bool,
+    /// Whether the trust domain takes simulated or bring-up evidence. The URI then says `simulated`.
+    pub non_confidential: bool,
     /// The trust domain.
     pub domain: TrustDomain,
     /// What the key is for.
@@ -127,7 +127,7 @@ impl Label {
             return None;
         };
         Some(Self {
-            simulated: match evidence {
+            non_confidential: match evidence {
                 "simulated" => true,
                 "amd" => false,
                 _ => return None,
@@ -141,7 +141,7 @@ impl Label {
 
 impl fmt::Display for Label {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let evidence = if self.simulated { "simulated" } else { "amd" };
+        let evidence = if self.non_confidential { "simulated" } else { "amd" };
         write!(f, "{PREFIX}{evidence}:{}:{}:{}", self.domain, self.role, self.name)
     }
 }

@@ -56,7 +56,7 @@ serde_as_text!(SpiffeId);
 /// A key that signs X.509 SVIDs under a self-signed root, which goes into the SPIFFE bundle.
 pub struct SvidAuthority {
     issuer: Issuer<'static, Signer>,
-    simulated: bool,
+    non_confidential: bool,
 }
 
 impl SvidAuthority {
@@ -70,7 +70,7 @@ impl SvidAuthority {
         // Roots overlap in one bundle, and some libraries tell them apart by name alone.
         let name = format!("SVID CA {:.16}", key.public().id().to_string());
         let uri = format!("spiffe://{}", anchor.domain);
-        let mut parameters = named(anchor.simulated, &name, uri, now, until)?;
+        let mut parameters = named(anchor.non_confidential, &name, uri, now, until)?;
         parameters.is_ca = IsCa::Ca(BasicConstraints::Constrained(0));
         parameters.key_usages = vec![KeyUsagePurpose::KeyCertSign];
         Ok(parameters.self_signed(&Signer(key.clone())).map_err(encoding)?.der().to_vec())
@@ -82,7 +82,7 @@ impl SvidAuthority {
             return Err(IssueError::Encoding("the SVID root is of another key".to_owned()));
         }
         let issuer = Issuer::from_ca_cert_der(&root.into(), Signer(key)).map_err(encoding)?;
-        Ok(Self { issuer, simulated: anchor.simulated })
+        Ok(Self { issuer, non_confidential: anchor.non_confidential })
     }
 
     /// Makes the SVID of `key`, in DER.
@@ -94,7 +94,7 @@ impl SvidAuthority {
         until: Timestamp,
     ) -> Result<Vec<u8>, IssueError> {
         let name = id.sandbox.to_string();
-        let mut parameters = named(self.simulated, &name, id.to_string(), now, until)?;
+        let mut parameters = named(self.non_confidential, &name, id.to_string(), now, until)?;
         parameters.is_ca = IsCa::ExplicitNoCa;
         parameters.use_authority_key_identifier_extension = true;
         parameters.key_usages = vec![KeyUsagePurpose::DigitalSignature];

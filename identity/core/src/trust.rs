@@ -2,6 +2,8 @@
 
 use std::path::Path;
 
+use sealroom_util::EvidenceKind;
+
 use crate::anchor::Contents;
 use crate::credentials::{CERTIFICATE, encode, load};
 use crate::label::BRING_UP;
@@ -11,14 +13,15 @@ use crate::{Anchor, Chain, PemError, Role};
 #[derive(Debug, Clone)]
 pub struct TrustBundle {
     anchor: Anchor,
+    kind: EvidenceKind,
     anchor_certificate: Vec<u8>,
     simulated_root: Option<Vec<u8>>,
 }
 
 impl TrustBundle {
-    /// Whether it takes AMD's evidence, and yet is marked as simulated.
-    pub fn is_bring_up(&self) -> bool {
-        self.anchor().simulated && self.simulated_root().is_none()
+    /// The one kind of evidence that the trust domain takes.
+    pub fn evidence_kind(&self) -> EvidenceKind {
+        self.kind
     }
 
     /// Sorts certificates given in any order. There must be one anchor, and a second certificate
@@ -29,8 +32,14 @@ impl TrustBundle {
         let (anchors, mut others): (Chain, Chain) = certificates.into_iter().partition(is_anchor);
         let [anchor_certificate] = <[_; 1]>::try_from(anchors).ok()?;
         let Contents { key, label, .. } = Contents::read(&anchor_certificate)?;
-        (others.len() == usize::from(label.simulated && label.name != BRING_UP)).then(|| Self {
-            anchor: Anchor { domain: label.domain, simulated: label.simulated, key },
+        let kind = match (label.non_confidential, label.name == BRING_UP) {
+            (false, _) => EvidenceKind::Amd,
+            (true, false) => EvidenceKind::Simulated,
+            (true, true) => EvidenceKind::BringUp,
+        };
+        (others.len() == usize::from(kind == EvidenceKind::Simulated)).then(|| Self {
+            anchor: Anchor { domain: label.domain, non_confidential: label.non_confidential, key },
+            kind,
             anchor_certificate,
             simulated_root: others.pop(),
         })

@@ -85,7 +85,7 @@ impl Issuer<'_> {
         id: &SpiffeId,
         key: &Multikey,
     ) -> Result<(), Refusal> {
-        let (expected, method) = sandbox_document(self.host, id, key, self.anchor.simulated);
+        let (expected, method) = sandbox_document(self.host, id, key, self.anchor.non_confidential);
         let mut actual = json::parse(document)?;
         let proof = Proof::take(&mut actual)?;
         let created = json::typed(&proof.options["created"], "the time of the proof")?;
@@ -119,7 +119,7 @@ impl Issuer<'_> {
                 workload: grant.workload.clone(),
                 launch_digest: accepted.report().measurement(),
                 platform: Platform::of(accepted),
-                simulated: accepted.simulated(),
+                simulated: accepted.evidence_kind().is_non_confidential(),
                 policy_hash: grant.policy_hash,
                 audit_record: grant.audit_record,
                 attested_at: grant.attested_at,
@@ -155,7 +155,7 @@ impl Issuer<'_> {
             "exp": grant.until.unix(),
             "workload": grant.workload,
             "launch_digest": grant.accepted.report().measurement(),
-            "simulated": grant.accepted.simulated(),
+            "simulated": grant.accepted.evidence_kind().is_non_confidential(),
         });
         let signer = &self.keys.svid_jwt;
         let header = json!({ "alg": "ES384", "kid": signer.id, "typ": "JWT" });
@@ -172,7 +172,7 @@ impl Issuer<'_> {
         let url = status::list_url(self.host, list);
         let until = self.now.plus(STATUS_LIFETIME);
         let mut subject = status::list_subject(&url, revoked)?;
-        subject["simulated"] = self.anchor.simulated.into();
+        subject["simulated"] = self.anchor.non_confidential.into();
         let content = typed(
             status::LIST_TYPES,
             json!({
@@ -196,7 +196,7 @@ impl Issuer<'_> {
 
     fn subject_of(&self, grant: &Grant<'_>) -> Result<SpiffeId, SigningError> {
         self.keys.validity.at(grant.until)?;
-        if grant.accepted.simulated() != self.anchor.simulated {
+        if grant.accepted.evidence_kind().is_non_confidential() != self.anchor.non_confidential {
             return Err(SigningError::Unexpected("evidence of this trust domain's kind"));
         }
         Ok(SpiffeId {

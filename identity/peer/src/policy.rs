@@ -76,7 +76,7 @@ impl Policy {
 
     /// The peer must hold the attester key that a credential of one of `issuers` names.
     pub fn credential(issuers: Vec<Issuer>) -> Result<Self, MixedEvidence> {
-        require_kind(&issuers, issuers.first().is_some_and(|first| first.anchor.simulated))?;
+        require_kind(&issuers, issuers.first().is_some_and(|first| first.anchor.non_confidential))?;
         Ok(Self(Arc::new(Requirement::Credential(issuers))))
     }
 
@@ -86,7 +86,7 @@ impl Policy {
         policy: EvidencePolicy,
         issuers: Vec<Issuer>,
     ) -> Result<Self, MixedEvidence> {
-        require_kind(&issuers, roots.is_marked())?;
+        require_kind(&issuers, roots.evidence_kind().is_non_confidential())?;
         let evidence = EvidenceRule { appraiser: Appraiser::new(roots), policy };
         Ok(Self(Arc::new(Requirement::Both(evidence, issuers))))
     }
@@ -128,7 +128,7 @@ impl Judge for Policy {
 fn require_kind(issuers: &[Issuer], simulated: bool) -> Result<(), MixedEvidence> {
     issuers
         .iter()
-        .all(|issuer| issuer.anchor.simulated == simulated)
+        .all(|issuer| issuer.anchor.non_confidential == simulated)
         .then_some(())
         .ok_or(MixedEvidence)
 }
@@ -148,7 +148,7 @@ impl EvidenceRule {
             did_key: claims.did_key,
             launch_digest: accepted.report().measurement(),
             platform: Platform::of(accepted),
-            simulated: accepted.simulated(),
+            simulated: accepted.evidence_kind().is_non_confidential(),
         })
     }
 }

@@ -6,7 +6,7 @@ use sealroom_credentials::vc::Signed;
 use sealroom_identity::{
     Anchor, LaunchDocument, PrivateKey, PublicKey, SandboxId, cose, length_prefixed,
 };
-use sealroom_util::Timestamp;
+use sealroom_util::{EvidenceKind, Timestamp};
 use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha512};
 
@@ -224,8 +224,17 @@ impl VerifiedReceipt {
         is_own.then_some(()).ok_or_else(|| format!("the credential of {}", subject.spiffe_id))
     }
 
-    /// Whether it rests on simulated evidence, or is of a domain for bringing a machine up.
+    /// The kind of evidence that it rests on. AMD's roots alone cannot tell a bring-up domain, but
+    /// its launch document does.
+    pub fn evidence_kind(&self) -> EvidenceKind {
+        match self.accepted.evidence_kind() {
+            EvidenceKind::Amd if self.launch.anchor().non_confidential => EvidenceKind::BringUp,
+            kind => kind,
+        }
+    }
+
+    /// Whether it rests on simulated or bring-up evidence.
     pub fn simulated(&self) -> bool {
-        self.accepted.simulated() || self.launch.anchor().simulated
+        self.evidence_kind().is_non_confidential()
     }
 }

@@ -18,7 +18,7 @@ static RECEIPT: LazyLock<Vec<u8>> = LazyLock::new(|| receipt(|_| {}));
 
 fn receipt(change: fn(&mut Guest)) -> Vec<u8> {
     let key = PrivateKey::generate().unwrap().public().clone();
-    let anchor = Anchor { domain: "example.org".parse().unwrap(), simulated: true, key };
+    let anchor = Anchor { domain: "example.org".parse().unwrap(), non_confidential: true, key };
     let launch = LaunchDocument::new(anchor, "job".parse().unwrap()).locked(true);
     let draft = Draft::new(&Statement {
         launch_digest: Measurement::from_bytes([1; 48]),

@@ -58,5 +58,5 @@ pub fn read_roots(bytes: &[u8]) -> Result<Roots, Error> {
 }
 
 fn roots_of(trust: &TrustBundle) -> Result<Roots, Error> {
-    Ok(Roots::of_domain(trust.anchor().simulated, trust.simulated_root())?)
+    Ok(Roots::of_domain(trust.evidence_kind(), trust.simulated_root())?)
 }

@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use sealroom_appraisal::{Appraiser, Check, Endorsements, Outcome, Policy, Roots};
 use sealroom_identity::TrustBundle;
 use sealroom_receipt::{FILE_NAME, Listing, Unappraised, VerifiedReceipt};
-use sealroom_util::Timestamp;
+use sealroom_util::{EvidenceKind, Timestamp};
 use serde_json::{Value, json};
 
 use crate::{Conclusion, Error, roots_of};
@@ -39,8 +39,8 @@ pub struct ReceiptCheck {
 pub struct Findings {
     /// The conclusion of all the checks together.
     pub conclusion: Conclusion,
-    /// Whether the evidence is simulated.
-    pub simulated: bool,
+    /// The kind of evidence that the receipt rests on.
+    pub evidence_kind: EvidenceKind,
     /// The checks of the report, and then those of the receipt.
     pub checks: Vec<Check>,
     /// The receipt, if its report was accepted. Later checks may still have failed.
@@ -50,11 +50,12 @@ pub struct Findings {
 impl Findings {
     /// The findings as JSON.
     pub fn to_json(&self) -> Value {
-        let Self { conclusion, simulated, checks, proven } = self;
+        let Self { conclusion, evidence_kind, checks, proven } = self;
         json!({
             "genuine": (*conclusion != Conclusion::Undecided).then_some(*conclusion != Conclusion::NotGenuine),
             "accepted": *conclusion == Conclusion::Accepted,
-            "simulated": simulated,
+            "simulated": evidence_kind.is_non_confidential(),
+        "evidence_kind": evidence_kind,
             "sandbox": proven.as_ref().map(VerifiedReceipt::sandbox_id),
             "workload": proven.as_ref().map(|it| it.launch().workload()),
             "locked": proven.as_ref().map(|it| it.launch().is_locked()),
@@ -108,7 +109,7 @@ impl ReceiptCheck {
         }
         let mut findings = Findings {
             conclusion: Conclusion::Accepted,
-            simulated: roots.is_marked(),
+            evidence_kind: roots.evidence_kind(),
             checks: Vec::new(),
             proven: None,
         };
@@ -134,13 +135,13 @@ impl ReceiptCheck {
                 let verdict = refusal.verdict();
                 return Ok(Findings {
                     conclusion: Conclusion::of(verdict),
-                    simulated: verdict.simulated(),
+                    evidence_kind: verdict.evidence_kind(),
                     checks: verdict.checks().to_vec(),
                     proven: None,
                 });
             }
         };
-        findings.simulated = proven.simulated();
+        findings.evidence_kind = proven.evidence_kind();
         findings.checks = proven.accepted().checks().to_vec();
 
         let launch = proven.launch();

@@ -91,7 +91,8 @@ impl AppraisedReport {
         json!({
             "genuine": verdict.genuine(),
             "accepted": verdict.is_accepted(),
-            "simulated": verdict.simulated(),
+            "simulated": verdict.evidence_kind().is_non_confidential(),
+        "evidence_kind": verdict.evidence_kind(),
             "at": at,
             "claims": {
                 "version": report.version(),

@@ -14,7 +14,7 @@ use sealroom_proto::v1::sandbox_client::SandboxClient;
 use sealroom_proto::v1::{Chunk, ClaimSandboxRequest};
 use sealroom_proto::{CHUNK_BYTES, SANDBOX_ID_HEADER};
 use sealroom_rpc::Transport;
-use sealroom_util::{Measurement, Timestamp};
+use sealroom_util::{EvidenceKind, Measurement, Timestamp};
 use tokio::io::DuplexStream;
 use tokio::sync::{Mutex, mpsc};
 use tokio_stream::StreamExt;
@@ -146,8 +146,13 @@ impl Client {
         &self,
         options: &LaunchOptions,
     ) -> Result<Option<Measurement>, Error> {
-        let platform = if self.is_simulated() { Platform::Simulated } else { Platform::Snp };
-        let image = options.image.as_ref().filter(|_| !self.trust().is_bring_up());
+        let platform = match self.evidence_kind() {
+            EvidenceKind::Amd => Platform::Snp,
+            EvidenceKind::Simulated => Platform::Simulated,
+            // The digest also depends on the host's firmware.
+            EvidenceKind::BringUp => return Ok(None),
+        };
+        let image = options.image.as_ref();
         image.map(|image| image.measure(platform, options.cpus)).transpose().map_err(Error::input)
     }
 

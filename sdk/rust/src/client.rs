@@ -10,7 +10,7 @@ use sealroom_identity::{Anchor, Credentials, SandboxId, TrustBundle};
 use sealroom_proto::v1;
 use sealroom_proto::v1::verifier_client::VerifierClient;
 use sealroom_rpc::Transport;
-use sealroom_util::file;
+use sealroom_util::{EvidenceKind, file};
 
 use crate::config::{Config, VERSION};
 use crate::link::{Link, call};
@@ -61,7 +61,7 @@ impl Client {
         }
         let folder = path.parent().unwrap_or(Path::new(""));
         let trust = TrustBundle::load(&folder.join(config.trust)).map_err(Error::input)?;
-        let roots = Roots::of_domain(trust.anchor().simulated, trust.simulated_root())
+        let roots = Roots::of_domain(trust.evidence_kind(), trust.simulated_root())
             .map_err(Error::input)?;
         let credentials =
             Credentials::load(&folder.join(config.credentials)).map_err(Error::input)?;
@@ -92,7 +92,12 @@ impl Client {
 
     /// Whether the trust domain rests on simulated evidence, which gives no confidentiality.
     pub fn is_simulated(&self) -> bool {
-        self.anchor.simulated
+        self.evidence_kind().is_non_confidential()
+    }
+
+    /// The kind of evidence that the trust domain takes.
+    pub fn evidence_kind(&self) -> EvidenceKind {
+        self.trust().evidence_kind()
     }
 
     /// The `trust.pem` that the configuration names.

@@ -85,6 +85,7 @@ pub use sealroom_image::Image;
 pub use sealroom_proto::SecretValue;
 pub use sealroom_receipt as receipt;
 pub use sealroom_rules as rules;
+pub use sealroom_util::EvidenceKind;
 pub use secrets::{SecretOptions, SecretVersion, Secrets};
 pub use usage::Usage;
 pub use workloads::{

@@ -7,7 +7,7 @@ use sealroom_ovmf::BringUp;
 use sealroom_proto::v1;
 use sealroom_proto::v1::update_workload_request::PolicyChange;
 use sealroom_rules::Rules;
-use sealroom_util::{Timestamp, file};
+use sealroom_util::{EvidenceKind, Timestamp, file};
 use serde::Serialize;
 
 use crate::link::call;
@@ -247,7 +247,8 @@ impl Workloads<'_> {
     ) -> Result<v1::ImageChoice, Error> {
         image.require_current().map_err(Error::input)?;
         choice.image_id = image.id().to_string();
-        if self.client.trust().is_bring_up() {
+        let kind = self.client.evidence_kind();
+        if kind == EvidenceKind::BringUp {
             let ovmf = self.client.ovmf.as_ref().filter(|_| !signed);
             let ovmf = ovmf.ok_or_else(|| {
                 Error::input("a bring-up domain takes no signer, and needs `ovmf` in client.toml")
@@ -266,7 +267,7 @@ impl Workloads<'_> {
             })?;
         } else {
             let platform =
-                if self.client.is_simulated() { Platform::Simulated } else { Platform::Snp };
+                if kind == EvidenceKind::Simulated { Platform::Simulated } else { Platform::Snp };
             choice.measurements = image
                 .measurements(platform)
                 .map_err(Error::input)?

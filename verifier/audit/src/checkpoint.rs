@@ -29,7 +29,7 @@ hex_bytes! {
 }
 
 fn origin_prefix(anchor: &Anchor) -> String {
-    let evidence = if anchor.simulated { "simulated" } else { "amd" };
+    let evidence = if anchor.non_confidential { "simulated" } else { "amd" };
     format!("{}/sealroom/v1/{evidence}/", anchor.domain)
 }
 

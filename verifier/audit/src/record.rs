@@ -28,7 +28,9 @@ pub struct Record {
     pub version: u32,
     pub index: u64,
     pub at: Timestamp,
-    pub simulated: bool,
+    /// As in the trust domain's anchor.
+    #[serde(rename = "simulated")]
+    pub non_confidential: bool,
     #[serde(flatten)]
     pub event: Event,
 }

@@ -16,7 +16,7 @@ pub struct Row {
     pub index: u64,
     /// When the verifier wrote it, by its own clock.
     pub at: Timestamp,
-    /// Whether it rests on simulated evidence.
+    /// Whether it rests on simulated or bring-up evidence.
     pub simulated: bool,
     /// The record's `event`.
     pub event: &'static str,
@@ -55,7 +55,7 @@ impl Row {
         let mut row = Self {
             index: record.index,
             at: record.at,
-            simulated: record.simulated,
+            simulated: record.non_confidential,
             event: "",
             workload: appraisal.map(|it| it.workload.clone()),
             sandbox: appraisal.map(|it| it.sandbox),

@@ -11,7 +11,7 @@ use sealroom_audit::{
     merkle,
 };
 use sealroom_identity::{Credentials, TrustBundle};
-use sealroom_util::Timestamp;
+use sealroom_util::{EvidenceKind, Timestamp};
 use signed_note::{Note, StandardVerifier, VerifierList};
 
 const RECORD: &str =
@@ -19,7 +19,8 @@ const RECORD: &str =
 
 fn new_domain() -> (TrustBundle, Credentials) {
     let domain = "example.org".parse().unwrap();
-    let root = Credentials::new_anchor(domain, false, Timestamp::now(), Duration::ZERO).unwrap();
+    let root = Credentials::new_anchor(domain, EvidenceKind::Amd, Timestamp::now(), Duration::ZERO)
+        .unwrap();
     (TrustBundle::from_certificates(root.chain().clone()).unwrap(), root)
 }
 

@@ -8,7 +8,7 @@ use anyhow::{Context, ensure};
 use sealroom_audit::record::{Bytes, Event};
 use sealroom_credentials::spiffe::Bundle;
 use sealroom_identity::{Anchor, TrustBundle, TrustDomain, WorkloadName};
-use sealroom_util::Timestamp;
+use sealroom_util::{EvidenceKind, Timestamp};
 use serde::{Deserialize, Serialize};
 
 use crate::error::Error;
@@ -20,7 +20,7 @@ const LATEST_REFRESH: Duration = Duration::from_secs(3600);
 pub(crate) struct Federation {
     store: Arc<Store>,
     own: Anchor,
-    is_bring_up: bool,
+    kind: EvidenceKind,
 }
 
 /// A federated trust domain, and how its bundle is fetched.
@@ -92,7 +92,7 @@ fn plain(stored: &[Bytes]) -> Vec<Vec<u8>> {
 
 impl Federation {
     pub(crate) fn new(store: Arc<Store>, own: &TrustBundle) -> Self {
-        Self { store, own: own.anchor().clone(), is_bring_up: own.is_bring_up() }
+        Self { store, own: own.anchor().clone(), kind: own.evidence_kind() }
     }
 
     /// Federates with `domain`, whose bundle was just fetched as `partner` says.
@@ -105,10 +105,11 @@ impl Federation {
         ensure!(*domain != self.own.domain, "{domain} is this verifier's own trust domain");
         let trust = partner.trust()?;
         ensure!(
-            !self.is_bring_up && !trust.as_ref().is_some_and(TrustBundle::is_bring_up),
+            self.kind != EvidenceKind::BringUp
+                && trust.as_ref().is_none_or(|it| it.evidence_kind() != EvidenceKind::BringUp),
             "a bring-up domain cannot federate"
         );
-        self.require_own_kind(trust.map(|trust| trust.anchor().simulated))?;
+        self.require_own_kind(trust.map(|trust| trust.anchor().non_confidential))?;
         self.require_own_kind(bundle.simulated())?;
         let url = partner.url.clone();
         let trust = partner.trust.clone().unwrap_or_default();
@@ -174,9 +175,9 @@ impl Federation {
         Ok(())
     }
 
-    fn require_own_kind(&self, simulated: Option<bool>) -> anyhow::Result<()> {
+    fn require_own_kind(&self, non_confidential: Option<bool>) -> anyhow::Result<()> {
         ensure!(
-            simulated.is_none_or(|simulated| simulated == self.own.simulated),
+            non_confidential.is_none_or(|it| it == self.kind.is_non_confidential()),
             "a trust domain of simulated evidence cannot federate with one of AMD's"
         );
         Ok(())

@@ -33,7 +33,7 @@ pub(crate) struct Keyring {
 pub(crate) struct Published {
     pub(crate) signer: Arc<IssuerKeys>,
     generations: Generations,
-    simulated: bool,
+    non_confidential: bool,
 }
 
 impl Keyring {
@@ -73,7 +73,7 @@ impl Keyring {
         let generations = self.unretired(tx)?;
         let signer = generations.values().rfind(|keys| keys.signs_from() <= tx.now).cloned();
         let signer = signer.context("no issuing keys sign yet; run `rotate --drop-old`")?;
-        Ok(Published { signer, generations, simulated: self.anchor.simulated })
+        Ok(Published { signer, generations, non_confidential: self.anchor.non_confidential })
     }
 
     fn unretired(&self, tx: &Tx<'_>) -> anyhow::Result<Generations> {
@@ -122,6 +122,6 @@ impl Published {
         // first.
         let ends = [self.generations.first_key_value(), self.generations.last_key_value()];
         let sequence = ends.into_iter().flatten().map(|(number, _)| u64::from(*number)).sum();
-        Bundle::of(&self.all(), sequence, self.simulated)
+        Bundle::of(&self.all(), sequence, self.non_confidential)
     }
 }

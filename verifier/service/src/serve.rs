@@ -111,10 +111,11 @@ async fn run(installation: &Unlocked, arguments: ServeArgs) -> anyhow::Result<()
     let verifier = Arc::new(installation.verifier(source, web_host)?);
 
     let anchor = &verifier.anchor;
-    let traces = traces.otlp.as_deref().map(|endpoint| Traces::to(endpoint, anchor.simulated));
+    let traces =
+        traces.otlp.as_deref().map(|endpoint| Traces::to(endpoint, anchor.non_confidential));
     let authoriser = Arc::new(Authoriser {
         verifier: Arc::clone(&verifier),
-        metrics: Metrics::new(anchor.simulated),
+        metrics: Metrics::new(anchor.non_confidential),
         traces: traces.transpose().context("traces.otlp")?,
     });
     let health = HealthReporter::new();
@@ -122,7 +123,7 @@ async fn run(installation: &Unlocked, arguments: ServeArgs) -> anyhow::Result<()
     let (stop, closing) = watch::channel(());
     monitor::probe(&authoriser, &health).await;
     let key_service = verifier.key_service.is_online(&verifier.appraiser);
-    tracing::info!(domain = %anchor.domain, simulated = anchor.simulated, key_service, "serving");
+    tracing::info!(domain = %anchor.domain, simulated = anchor.non_confidential, key_service, "serving");
     let ready = serde_json::json!({
         "clients": clients.local_addr()?,
         "guests": guests.local_addr()?,

@@ -1,6 +1,6 @@
 //! Did a chip under a trusted root sign exactly these bytes? No policy affects these checks.
 
-use sealroom_util::Timestamp;
+use sealroom_util::{EvidenceKind, Timestamp};
 
 use super::{faultless, text_or};
 use crate::chain::{Chain, Path};
@@ -56,7 +56,7 @@ pub(crate) fn without_leaf(report: &Report) -> [Check; 2] {
 }
 
 fn path(chain: &Chain, roots: &Roots) -> Check {
-    let expected = if roots.is_simulated() {
+    let expected = if roots.evidence_kind() == EvidenceKind::Simulated {
         "a chain to the simulated root"
     } else {
         "a chain to a pinned AMD root"
@@ -79,7 +79,7 @@ fn path(chain: &Chain, roots: &Roots) -> Check {
             check(Outcome::Failed, format!("no {} under {root} signed this {kind}", issuer.common))
                 .or_advise("The certificate is forged or damaged. A root that comes with it proves nothing.")
         }
-        Path::Foreign if issuer.says_simulated() && !roots.is_simulated() => {
+        Path::Foreign if issuer.says_simulated() && roots.evidence_kind() != EvidenceKind::Simulated => {
             check(Outcome::Failed, format!("a simulated {kind}, issued by {issuer}")).or_advise(
                 "A simulator made this evidence, not an AMD chip. It verifies only under the root of its own installation.",
             )

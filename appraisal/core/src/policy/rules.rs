@@ -3,6 +3,7 @@
 use std::fmt;
 use std::marker::PhantomData;
 
+use sealroom_util::EvidenceKind;
 use serde::de::value::SeqAccessDeserializer;
 use serde::de::{self, IntoDeserializer, SeqAccess, Visitor};
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
@@ -48,7 +49,8 @@ pub enum CrlRule {
 
 impl CrlRule {
     pub(crate) fn requires_one(self, roots: &crate::Roots) -> bool {
-        self == Self::Required || self == Self::RequiredForAmd && !roots.is_simulated()
+        self == Self::Required
+            || self == Self::RequiredForAmd && roots.evidence_kind() != EvidenceKind::Simulated
     }
 }
 

@@ -5,6 +5,7 @@ use sealroom_appraisal::{
     Appraiser, AzureClaims, Endorsements, Outcome, Report, Roots, RootsError, Verdict,
 };
 use sealroom_fake_amd::{Blueprint, Extension, Model, Product};
+use sealroom_util::EvidenceKind;
 use time::Duration;
 
 use crate::scene::*;
@@ -214,20 +215,22 @@ fn simulated_evidence_is_named_and_not_genuine_under_amds_roots() {
         &scene.policy(),
         now(),
     );
-    assert_eq!((verdict.genuine(), verdict.simulated()), (Some(false), true));
+    assert_eq!(
+        (verdict.genuine(), verdict.evidence_kind()),
+        (Some(false), EvidenceKind::Simulated)
+    );
     assert!(verdict.refusals().next().unwrap().actual.starts_with("a simulated VCEK"));
 }
 
 #[test]
 fn a_bring_up_domain_takes_amds_evidence_and_marks_its_verdicts() {
     let chip = Scene::new().chip();
-    for (marked, root, says) in [
-        (false, None, (false, false)),
-        (true, None, (true, false)),
-        (false, Some(chip.root_der()), (true, true)),
-    ] {
-        let roots = Roots::of_domain(marked, root).unwrap();
-        assert_eq!((roots.is_marked(), roots.is_simulated()), says);
+    for kind in [EvidenceKind::Amd, EvidenceKind::BringUp, EvidenceKind::Simulated] {
+        let root = Some(chip.root_der());
+        let (fitting, other) =
+            if kind == EvidenceKind::Simulated { (root, None) } else { (None, root) };
+        assert_eq!(Roots::of_domain(kind, fitting).unwrap().evidence_kind(), kind);
+        assert_eq!(Roots::of_domain(kind, other).unwrap_err(), RootsError::WrongKind(kind));
     }
 }
 

@@ -6,7 +6,7 @@ use std::{env, fs};
 use sealroom_appraisal::{
     Appraiser, Endorsements, Outcome, Policy, Report, Roots, RootsError, Signer, Verdict,
 };
-use sealroom_util::Timestamp;
+use sealroom_util::{EvidenceKind, Timestamp};
 use serde_json::{Value, json};
 
 use crate::scene::{self, Scene, bag, refused};
@@ -130,7 +130,7 @@ fn every_case_gets_its_stated_verdict_and_claims() {
             );
         }
         assert_eq!(outcome(&verdict, "tcb_order"), Outcome::Passed, "{name}");
-        assert!(!verdict.simulated());
+        assert_eq!(verdict.evidence_kind(), EvidenceKind::Amd);
     }
 }
 
@@ -141,7 +141,7 @@ fn the_default_policy_tells_current_firmware_from_old() {
         // None has a CRL of its own date.
         let verdict = Case::load(&evidence, name).verdict();
         assert_eq!(
-            (refused(&verdict), verdict.genuine(), verdict.simulated()),
+            (refused(&verdict), verdict.genuine(), verdict.evidence_kind().is_non_confidential()),
             (vec!["crl"], Some(true), false)
         );
     }

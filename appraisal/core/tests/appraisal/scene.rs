@@ -4,7 +4,7 @@ use std::sync::LazyLock;
 
 use sealroom_appraisal::{Appraiser, Check, Endorsements, Policy, Report, Roots, Verdict};
 use sealroom_fake_amd::{Blueprint, CrlSpec, Factory, FakeAmd, Guest, Model};
-use sealroom_util::Timestamp;
+use sealroom_util::{EvidenceKind, Timestamp};
 use time::OffsetDateTime;
 use time::macros::datetime;
 
@@ -109,7 +109,7 @@ impl Scene {
     pub(crate) fn is_accepted(&self) {
         let verdict = self.verdict();
         assert_eq!(verdict.genuine(), Some(true));
-        assert!(verdict.into_accepted().unwrap().simulated());
+        assert_eq!(verdict.into_accepted().unwrap().evidence_kind(), EvidenceKind::Simulated);
     }
 
     #[track_caller]

@@ -57,14 +57,14 @@ pub(super) fn run(
         out,
         format!("{HEAD}{}\n", page.render(audit, &checked, filter)).as_bytes(),
     )?;
-    let simulated = audit.trust.anchor().simulated;
+    let simulated = audit.trust.anchor().non_confidential;
     let message = format!(
         "Wrote {}, on {}.\n{}",
         out.display(),
         evidence(simulated),
         checked.notes().join("\n")
     );
-    output.done(&json!({ "file": out, "simulated": simulated, "summary": checked.summary, "notes": checked.notes() }), message)
+    output.done(&json!({ "file": out, "simulated": simulated, "evidence_kind": audit.trust.evidence_kind(), "summary": checked.summary, "notes": checked.notes() }), message)
 }
 
 impl Page {
@@ -105,7 +105,7 @@ impl Page {
         let title = format!(
             "Audit log of {}{}",
             anchor.domain,
-            if anchor.simulated { " (simulated)" } else { "" }
+            if anchor.non_confidential { " (simulated)" } else { "" }
         );
         let (class, verdict) = match summary.policy_refusals {
             0 => (
@@ -135,7 +135,7 @@ impl Page {
             element("title", "", text(&title)),
             element("h1", "", text(&title)),
             anchor
-                .simulated
+                .non_confidential
                 .then(|| element("p", "banner warn", text(warning)))
                 .into_iter()
                 .collect(),

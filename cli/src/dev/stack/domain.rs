@@ -6,42 +6,25 @@ use std::path::Path;
 use anyhow::ensure;
 use sealroom_image::Backend;
 use sealroom_sdk::{TrustBundle, TrustDomain};
-use sealroom_util::file;
+use sealroom_util::{EvidenceKind, file};
 use tokio::process::Command;
 
 use super::{Stack, run_to_completion};
 
-/// The evidence that a trust domain takes.
-#[derive(Clone, Copy, PartialEq)]
-enum Kind {
-    Simulated,
-    Amd,
-    BringUp,
+fn kind_of(backend: Backend) -> EvidenceKind {
+    match backend {
+        Backend::Snp => EvidenceKind::Amd,
+        Backend::SnpOvmf => EvidenceKind::BringUp,
+        _ => EvidenceKind::Simulated,
+    }
 }
 
-impl Kind {
-    fn of_backend(backend: Backend) -> Self {
-        match backend {
-            Backend::Snp => Self::Amd,
-            Backend::SnpOvmf => Self::BringUp,
-            _ => Self::Simulated,
-        }
-    }
-
-    fn of_trust(trust: &TrustBundle) -> Self {
-        match (trust.anchor().simulated, trust.simulated_root()) {
-            (_, Some(_)) => Self::Simulated,
-            (true, None) => Self::BringUp,
-            (false, None) => Self::Amd,
-        }
-    }
-
-    fn name(self) -> &'static str {
-        match self {
-            Self::Simulated => "simulated",
-            Self::Amd => "snp",
-            Self::BringUp => "bring-up",
-        }
+/// As in the default name of a stack's trust domain.
+fn name_of(kind: EvidenceKind) -> &'static str {
+    match kind {
+        EvidenceKind::Simulated => "simulated",
+        EvidenceKind::Amd => "snp",
+        EvidenceKind::BringUp => "bring-up",
     }
 }
 
@@ -55,22 +38,22 @@ impl Stack {
         let Some(trust) = self.trust()? else { return Ok(()) };
         let folder = self.folder.display();
         let actual = &trust.anchor().domain;
-        let kind = Kind::of_trust(&trust);
+        let kind = trust.evidence_kind();
         if let Some(name) = name {
             ensure!(name == actual, "{folder} holds the trust domain {actual}, not {name}");
         }
         if let Some(backend) = backend {
             ensure!(
-                Kind::of_backend(backend) == kind,
+                kind_of(backend) == kind,
                 "{folder} holds a trust domain for {} evidence, which the backend {backend} does not give",
-                kind.name()
+                name_of(kind)
             );
         }
         Ok(())
     }
 
     pub(crate) fn is_simulated(&self) -> anyhow::Result<bool> {
-        Ok(self.trust()?.is_none_or(|trust| trust.anchor().simulated))
+        Ok(self.trust()?.is_none_or(|trust| trust.anchor().non_confidential))
     }
 
     fn trust(&self) -> anyhow::Result<Option<TrustBundle>> {
@@ -92,17 +75,17 @@ impl Stack {
         let bundle = self.folder.join("verifier/trust.pem");
         if !bundle.try_exists()? {
             let mut init = verifier();
-            let kind = Kind::of_backend(backend);
+            let kind = kind_of(backend);
             let domain =
-                domain.map_or(format!("{}.sealroom.test", kind.name()), ToString::to_string);
+                domain.map_or(format!("{}.sealroom.test", name_of(kind)), ToString::to_string);
             init.args(["init", "--trust-domain", &domain, "--web-name", "localhost"]);
             init.arg("--anchor").arg(self.folder.join("verifier/anchor.key"));
             match kind {
-                Kind::Amd => {}
-                Kind::BringUp => {
+                EvidenceKind::Amd => {}
+                EvidenceKind::BringUp => {
                     init.arg("--bring-up");
                 }
-                Kind::Simulated => {
+                EvidenceKind::Simulated => {
                     let mut simulator = Command::new(programs.join("sealroom-simulator"));
                     let root = host.join("simulated-root.der");
                     run_to_completion(

@@ -96,7 +96,7 @@ impl Printer {
     }
 
     fn count(&mut self, AppraisedReport { verdict, warnings, .. }: &AppraisedReport) {
-        self.simulated += usize::from(verdict.simulated());
+        self.simulated += usize::from(verdict.evidence_kind().is_non_confidential());
         for check in verdict.refusals() {
             *self.refusals.entry(check.name.clone()).or_default() += 1;
         }

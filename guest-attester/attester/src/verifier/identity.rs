@@ -40,7 +40,8 @@ impl Verifier {
         let host =
             state.web_host.as_ref().ok_or_else(|| no_answer("this guest has not enrolled"))?;
         let holder = self.identity.holder();
-        let document = holder.document(host, &self.id, self.anchor.simulated, self.link.date());
+        let document =
+            holder.document(host, &self.id, self.anchor.non_confidential, self.link.date());
         let request = v1::IssueIdentityRequest {
             svid_key: svid_key.public().as_der().to_vec(),
             did_document: document.map_err(no_answer)?,

@@ -27,7 +27,7 @@ fn policy(PeerAdmission { trust, policy, rule, .. }: PeerAdmission) -> anyhow::R
     let certificates = trust.into_iter().map(|certificate| certificate.0).collect();
     let trust =
         TrustBundle::from_certificates(certificates).context("the verifier named no anchor")?;
-    let roots = Roots::of_domain(trust.anchor().simulated, trust.simulated_root())?;
+    let roots = Roots::of_domain(trust.evidence_kind(), trust.simulated_root())?;
     // The verifier has just read the status list.
     let issuer = Issuer::new(&trust, vec![rule.parse()?], Revocation::skipped());
     Ok(Policy::both(roots, sealroom_policy::from_message(policy)?, vec![issuer])?)

@@ -146,9 +146,9 @@ fn labels_must_agree_with_the_anchor() {
     for simulated in [false, true] {
         let domain = Domain::new(simulated);
         let verifier = domain.issue(Role::Verifier);
-        assert_eq!(domain.certified(&verifier, Role::Verifier).label().simulated, simulated);
+        assert_eq!(domain.certified(&verifier, Role::Verifier).label().non_confidential, simulated);
         let fault = |anchor: Anchor| anchor.check(verifier.chain(), Role::Verifier).unwrap_err();
-        let flipped = Anchor { simulated: !simulated, ..domain.anchor.clone() };
+        let flipped = Anchor { non_confidential: !simulated, ..domain.anchor.clone() };
         assert_eq!(fault(flipped), ChainError::Simulation);
         let renamed = Anchor { domain: "other.org".parse().unwrap(), ..domain.anchor };
         assert!(matches!(fault(renamed), ChainError::Domain { .. }));

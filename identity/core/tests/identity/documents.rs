@@ -36,7 +36,7 @@ fn host_data_covers_every_field() {
     let documents = [
         (anchor(), "job"),
         (anchor(), "other"),
-        (Anchor { simulated: true, ..anchor() }, "job"),
+        (Anchor { non_confidential: true, ..anchor() }, "job"),
         (Anchor { domain: "other.org".parse().unwrap(), ..anchor() }, "job"),
         (Domain::new(false).anchor, "job"),
     ];

@@ -4,7 +4,7 @@ use std::sync::LazyLock;
 use std::time::Duration;
 
 use sealroom_identity::{Anchor, Certified, Credentials, Role, Terms};
-use sealroom_util::Timestamp;
+use sealroom_util::{EvidenceKind, Timestamp};
 
 pub(crate) const DAY: Duration = Duration::from_secs(24 * 3600);
 pub(crate) static NOW: LazyLock<Timestamp> = LazyLock::new(Timestamp::now);
@@ -18,9 +18,10 @@ impl Domain {
     /// Every domain has the same name, so only its key sets it apart.
     pub(crate) fn new(simulated: bool) -> Self {
         let domain = "example.org".parse().unwrap();
-        let root = Credentials::new_anchor(Clone::clone(&domain), simulated, *NOW, DAY).unwrap();
+        let kind = if simulated { EvidenceKind::Simulated } else { EvidenceKind::Amd };
+        let root = Credentials::new_anchor(Clone::clone(&domain), kind, *NOW, DAY).unwrap();
         let key = root.key().public().clone();
-        Self { root, anchor: Anchor { domain, simulated, key } }
+        Self { root, anchor: Anchor { domain, non_confidential: simulated, key } }
     }
 
     pub(crate) fn issue(&self, role: Role) -> Credentials {

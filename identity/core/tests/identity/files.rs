@@ -89,7 +89,10 @@ fn a_bundle_has_one_anchor_and_a_root_exactly_if_simulated() {
         for text in as_people_save(&written) {
             let bundle = read(TrustBundle::load, text).unwrap();
             assert_eq!(bundle.anchor(), &domain.anchor);
-            assert_eq!(bundle.simulated_root(), domain.anchor.simulated.then(|| root.contents()));
+            assert_eq!(
+                bundle.simulated_root(),
+                domain.anchor.non_confidential.then(|| root.contents())
+            );
         }
     }
     for (fault, blocks) in [

@@ -36,8 +36,9 @@ impl Signed {
         let credential: Credential = json::typed(content, "a sandbox's credential")?;
         let subject = &credential.credential_subject;
         Cause::Issuer.unless_equal(&anchor.domain, &subject.spiffe_id.domain)?;
-        if subject.simulated != anchor.simulated {
-            let expected = format_args!("simulated: {}, as the anchor says", anchor.simulated);
+        if subject.simulated != anchor.non_confidential {
+            let expected =
+                format_args!("simulated: {}, as the anchor says", anchor.non_confidential);
             return Err(Cause::Issuer.refusal(expected, subject.simulated));
         }
         let host = credential.issuer.id.trim_start_matches("did:web:");

@@ -11,7 +11,7 @@ use sealroom_credentials::vc::{Signed, StatusUnknown};
 use sealroom_credentials::{Cause, Grant, Holder, Issued, Issuer, IssuerKeys, Refusal};
 use sealroom_fake_amd::{FakeAmd, Guest};
 use sealroom_identity::{Anchor, Credentials, PrivateKey, WorkloadName};
-use sealroom_util::{Sha256Digest, Timestamp};
+use sealroom_util::{EvidenceKind, Sha256Digest, Timestamp};
 use serde_json::Value;
 
 pub(crate) const LIFETIME: Duration = Duration::from_secs(900);
@@ -47,9 +47,13 @@ impl Scene {
 
     pub(crate) fn of(domain: &str, simulated: bool) -> Self {
         let now = Timestamp::now();
-        let root = Credentials::new_anchor(domain.parse().unwrap(), simulated, now, DAY).unwrap();
-        let anchor =
-            Anchor { domain: domain.parse().unwrap(), simulated, key: root.key().public().clone() };
+        let kind = if simulated { EvidenceKind::Simulated } else { EvidenceKind::Amd };
+        let root = Credentials::new_anchor(domain.parse().unwrap(), kind, now, DAY).unwrap();
+        let anchor = Anchor {
+            domain: domain.parse().unwrap(),
+            non_confidential: simulated,
+            key: root.key().public().clone(),
+        };
         let stored = IssuerKeys::generate(&anchor, &root, now, now, DAY).unwrap();
         Self {
             keys: IssuerKeys::open(&stored, &anchor).unwrap(),

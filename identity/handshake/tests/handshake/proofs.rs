@@ -5,7 +5,7 @@ use std::time::Duration;
 use prost::Message;
 use sealroom_handshake::{Proof, ProofError, Prover, initiate, respond};
 use sealroom_identity::{ChainError, Credentials, Role, Terms, TrustBundle, tls};
-use sealroom_util::Timestamp;
+use sealroom_util::{EvidenceKind, Timestamp};
 use tokio::io::copy_bidirectional;
 use tokio_rustls::{TlsAcceptor, TlsConnector};
 
@@ -126,7 +126,8 @@ async fn a_certificate_counts_only_for_its_holder_and_its_role() {
     let now = Timestamp::now();
     let lifetime = Duration::from_secs(3600);
     let root =
-        Credentials::new_anchor("example.org".parse().unwrap(), false, now, lifetime).unwrap();
+        Credentials::new_anchor("example.org".parse().unwrap(), EvidenceKind::Amd, now, lifetime)
+            .unwrap();
     let bundle = TrustBundle::from_certificates(root.chain().clone()).unwrap();
     let holder = root.issue(Terms { role: Role::Verifier, name: "", now, lifetime }).unwrap();
     let borrower = Party::showing(Proof::new(holder.chain().clone(), None));

@@ -13,7 +13,7 @@ use sealroom_peer::{
     Endpoint, EvidencePolicy, Identity, Issuer, Policy, Reporter, Revocation, Roots, SandboxId,
     SignedReport, TrustBundle,
 };
-use sealroom_util::{Measurement, Sha256Digest, Timestamp};
+use sealroom_util::{EvidenceKind, Measurement, Sha256Digest, Timestamp};
 
 pub(crate) const IMAGE: [u8; 48] = [1; 48];
 const DAY: Duration = Duration::from_secs(86_400);
@@ -65,8 +65,8 @@ pub(crate) fn image() -> EvidencePolicy {
 impl Domain {
     pub(crate) fn new(simulated: bool) -> Self {
         let now = Timestamp::now();
-        let root =
-            Credentials::new_anchor("example.org".parse().unwrap(), simulated, now, DAY).unwrap();
+        let kind = if simulated { EvidenceKind::Simulated } else { EvidenceKind::Amd };
+        let root = Credentials::new_anchor("example.org".parse().unwrap(), kind, now, DAY).unwrap();
         let certificates =
             root.chain().iter().cloned().chain(simulated.then(|| CHIP.root_der().to_vec()));
         let trust = TrustBundle::from_certificates(certificates.collect()).unwrap();

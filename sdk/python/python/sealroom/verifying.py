@@ -49,6 +49,8 @@ class Verdict:
     claims: dict[str, Any] = field(default_factory=dict)
     """What a report or a receipt says. Believe it only if it is accepted."""
     warnings: list[str] = field(default_factory=list)
+    evidence_kind: str = field(kw_only=True)
+    """`amd`, `simulated` or `bring-up`. `simulated` is true for the last two."""
 
     @property
     def failed_checks(self) -> list[Check]:

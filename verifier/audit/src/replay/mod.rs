@@ -51,7 +51,7 @@ fn require(holds: bool, otherwise: &str) -> Result<(), Fault> {
 
 impl Replay {
     pub(crate) fn new(trust: &TrustBundle, own_policy: Option<Policy>) -> Result<Self, Error> {
-        let roots = Roots::of_domain(trust.anchor().simulated, trust.simulated_root());
+        let roots = Roots::of_domain(trust.evidence_kind(), trust.simulated_root());
         Ok(Self {
             appraiser: Appraiser::new(roots.map_err(|_| Error::Format("a usable simulated root"))?),
             own_policy: own_policy.map(evidence::bound_elsewhere),
@@ -77,9 +77,9 @@ impl Replay {
     }
 
     fn decide(&mut self, record: &Record, row: &mut Row) -> Result<(), Fault> {
-        let Record { index, at, simulated, event, .. } = record;
+        let Record { index, at, non_confidential, event, .. } = record;
         require(
-            *simulated == self.domain.anchor.simulated,
+            *non_confidential == self.domain.anchor.non_confidential,
             "it disagrees with the anchor on simulation",
         )?;
         require(

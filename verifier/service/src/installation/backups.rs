@@ -36,7 +36,7 @@ impl Installation {
         let restored = Store::connect(&config.database, true)?.write(now, |tx| {
             tx.backups().restore(input, |tx| {
                 self.vault_and_trust(tx, &*master)
-                    .map(|(vault, trust)| (vault, trust.anchor().simulated))
+                    .map(|(vault, trust)| (vault, trust.evidence_kind()))
             })
         });
         let backup_at =

@@ -9,7 +9,7 @@ use anyhow::{Context, ensure};
 use sealroom_audit::record::Bytes;
 use sealroom_credentials::did::WebHost;
 use sealroom_identity::{Credentials, TrustBundle, TrustDomain};
-use sealroom_util::{Timestamp, file};
+use sealroom_util::{EvidenceKind, Timestamp, file};
 
 use super::keys::{ANCHOR_LIFETIME, ROLE_LIFETIME, anchor_beside, put_role_keys, save_anchor};
 use super::{CONFIG, Installation, TRUST, TRUST_BUNDLE, roots};
@@ -19,7 +19,7 @@ use crate::keyring::Keyring;
 use crate::store::{Store, Tx};
 use crate::vault::{Vault, master};
 
-/// The kind of evidence that a new trust domain accepts.
+/// The [`EvidenceKind`] of a new trust domain, with the root that it needs.
 pub(crate) enum Evidence {
     Amd,
     /// Simulated evidence under this DER root.
@@ -47,16 +47,13 @@ impl Installation {
             web_host.name() != format!("verifier.{domain}"),
             "the web name must not be verifier.{domain}, which the verifier's own key has"
         );
-        let (anchor_key, simulated_root) = match evidence {
-            Evidence::Amd => (Credentials::new_anchor(domain, false, now, ANCHOR_LIFETIME)?, None),
-            Evidence::Simulated(root) => {
-                (Credentials::new_anchor(domain, true, now, ANCHOR_LIFETIME)?, Some(root))
-            }
-            Evidence::BringUp => {
-                (Credentials::new_bring_up_anchor(domain, now, ANCHOR_LIFETIME)?, None)
-            }
+        let (kind, simulated_root) = match evidence {
+            Evidence::Amd => (EvidenceKind::Amd, None),
+            Evidence::Simulated(root) => (EvidenceKind::Simulated, Some(root)),
+            Evidence::BringUp => (EvidenceKind::BringUp, None),
         };
-        roots(false, simulated_root.as_deref())?;
+        let anchor_key = Credentials::new_anchor(domain, kind, now, ANCHOR_LIFETIME)?;
+        roots(kind, simulated_root.as_deref())?;
         let certificates = anchor_key.chain().iter().cloned().chain(simulated_root).collect();
         let trust = TrustBundle::from_certificates(certificates)
             .context("the simulated root is an anchor")?;
@@ -94,7 +91,7 @@ impl Installation {
                 .context("name a file for the anchor's key with --anchor")
         };
         Store::connect(&config.database, true)?
-            .with_simulated(trust.anchor().simulated)
+            .with_evidence_kind(trust.evidence_kind())
             .write(now, |tx| initialise(tx).map_err(Error::from))?;
         tracing::info!(file = %anchor_file.display(), "the anchor's key is written; move it offline");
         self.unlock().map(drop)

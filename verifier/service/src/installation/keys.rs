@@ -154,7 +154,7 @@ impl Installation {
             MasterKeySettings::File { .. } => "file",
             MasterKeySettings::Pkcs11(_) => "pkcs11",
         };
-        store.with_simulated(trust.anchor().simulated).write(now, |tx| {
+        store.with_evidence_kind(trust.evidence_kind()).write(now, |tx| {
             Vault::rewrap(tx, &*old, &*new)?;
             tx.log().record(Event::MasterKeyChanged { kind: kind.to_owned() })
         })?;

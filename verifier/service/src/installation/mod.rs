@@ -16,7 +16,7 @@ use sealroom_audit::record::Bytes;
 use sealroom_credentials::did::WebHost;
 use sealroom_identity::{Certified, Credentials, Role, TrustBundle};
 use sealroom_kds::{KeyService, Source};
-use sealroom_util::{Timestamp, file};
+use sealroom_util::{EvidenceKind, Timestamp, file};
 
 pub(crate) use self::init::{Evidence, InitOptions};
 use crate::config::Config;
@@ -69,7 +69,7 @@ impl Installation {
         if !path.try_exists()? {
             file::write_private(&path, trust.to_pem().as_bytes())?;
         }
-        let store = Arc::new(store.with_simulated(trust.anchor().simulated));
+        let store = Arc::new(store.with_evidence_kind(trust.evidence_kind()));
         Ok(Unlocked { folder: self.0.clone(), config, trust, store, vault: Arc::new(vault) })
     }
 
@@ -121,7 +121,10 @@ impl Unlocked {
             credentials: self.role_key(Role::Verifier, now)?.0,
             attester_ca: self.role_key(Role::AttesterCa, now)?.0,
             log_key: LogKey::open(&self.stored_key(LOG_KEY)?, &anchor)?,
-            appraiser: Appraiser::new(roots(anchor.simulated, self.trust.simulated_root())?),
+            appraiser: Appraiser::new(roots(
+                self.trust.evidence_kind(),
+                self.trust.simulated_root(),
+            )?),
             key_service: KeyService::new(
                 source,
                 Some(self.folder.join(CACHE)),
@@ -158,6 +161,6 @@ impl Unlocked {
     }
 }
 
-fn roots(simulated: bool, simulated_root: Option<&[u8]>) -> anyhow::Result<Roots> {
-    Roots::of_domain(simulated, simulated_root).context("the simulated root is unusable")
+fn roots(kind: EvidenceKind, simulated_root: Option<&[u8]>) -> anyhow::Result<Roots> {
+    Roots::of_domain(kind, simulated_root).context("the simulated root is unusable")
 }

@@ -21,12 +21,16 @@ impl Verifier {
             "response_types_supported": ["id_token"],
             "subject_types_supported": ["public"],
             "id_token_signing_alg_values_supported": ["ES384"],
-            "sealroom_simulated": self.anchor.simulated,
+            "sealroom_simulated": self.anchor.non_confidential,
         })
     }
 
     pub(crate) fn issuer_document(&self, now: Timestamp) -> Result<Value, Error> {
-        Ok(did::issuer_document(&self.web_host, &self.keys(now)?.all(), self.anchor.simulated))
+        Ok(did::issuer_document(
+            &self.web_host,
+            &self.keys(now)?.all(),
+            self.anchor.non_confidential,
+        ))
     }
 
     /// A `did:wba` resolves only while its sandbox's identity is in force.

@@ -61,7 +61,7 @@ fn ask<T: DeserializeOwned>(
     let rules = &workload.definition.rules;
     let url = rules.webhook.as_ref().ok_or_else(|| denied("is not set"))?;
     let _permit = CALLS.try_acquire().map_err(|_| denied("is busy"))?;
-    let about = json!({ "version": VERSION, "workload": workload.name, "sandbox": guest.attested().sandbox_id(), "data_labels": guest.labels(), "simulated": anchor.simulated });
+    let about = json!({ "version": VERSION, "workload": workload.name, "sandbox": guest.attested().sandbox_id(), "data_labels": guest.labels(), "simulated": anchor.non_confidential });
     about.as_object().into_iter().flatten().for_each(|(key, value)| message[key] = value.clone());
 
     let private = rules.trusted_for(&url.destination.host).map(|it| it.0.clone());

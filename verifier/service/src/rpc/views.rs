@@ -26,7 +26,7 @@ pub(super) fn workload(workload: &Workload, anchor: &Anchor) -> Result<v1::Workl
         launch_document: workload.launch_document(anchor).to_bytes(),
         rules: Some((&definition.rules).into()),
         locked: definition.locked,
-        simulated: anchor.simulated,
+        simulated: anchor.non_confidential,
         series: definition.series.as_ref().map(series),
         identity: Some(v1::IdentityRules {
             lifetime_seconds: Some(definition.identity.lifetime_seconds),
@@ -56,7 +56,7 @@ pub(super) fn identity(
         credential_cose: issued.cose,
         credential_json: issued.json,
         expires_at: issued.until.unix(),
-        simulated: anchor.simulated,
+        simulated: anchor.non_confidential,
     }
 }
 
@@ -95,7 +95,7 @@ pub(super) fn sandbox(sandbox: &Sandbox, anchor: &Anchor, now: Timestamp) -> v1:
         claimant: sandbox.claimant.as_ref().map(ToString::to_string).unwrap_or_default(),
         attester_key: sandbox.attester_key.clone(),
         measurement: sandbox.measurement.to_string(),
-        simulated: anchor.simulated,
+        simulated: anchor.non_confidential,
         enrolled_at: sandbox.enrolled_at.unix(),
         attested_at: sandbox.attested_at.unix(),
         ends_at: sandbox.ends_at.map_or(0, Timestamp::unix),

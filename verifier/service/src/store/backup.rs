@@ -7,7 +7,7 @@ use std::io::{BufRead, Read, Write};
 
 use aws_lc_rs::digest::{Context, SHA256};
 use sealroom_audit::record::Bytes;
-use sealroom_util::Timestamp;
+use sealroom_util::{EvidenceKind, Timestamp};
 use serde::{Deserialize, Serialize};
 
 use super::Tx;
@@ -64,7 +64,7 @@ impl Backups<'_, '_> {
     pub(crate) fn restore(
         &self,
         mut input: impl BufRead,
-        unlock: impl FnOnce(&Tx<'_>) -> Result<(Vault, bool), Error>,
+        unlock: impl FnOnce(&Tx<'_>) -> Result<(Vault, EvidenceKind), Error>,
     ) -> Result<Timestamp, Error> {
         self.tx.schema().require_empty()?;
         let mut digest = Context::new(&SHA256);
@@ -97,7 +97,7 @@ impl Backups<'_, '_> {
             }
         };
         self.tx.schema().migrate(MIGRATIONS)?;
-        let (vault, simulated) = unlock(self.tx)?;
+        let (vault, evidence_kind) = unlock(self.tx)?;
         let is_whole = next_line(&mut input, &mut digest)?.is_none()
             && vault
                 .open_key(SEAL, &seal)
@@ -106,7 +106,7 @@ impl Backups<'_, '_> {
             return Err(damaged("it was changed after it was sealed"));
         }
         let mut sql = self.tx.sql.borrow_mut();
-        Tx { sql: std::cell::RefCell::new(&mut **sql), simulated, now: self.tx.now }
+        Tx { sql: std::cell::RefCell::new(&mut **sql), evidence_kind, now: self.tx.now }
             .epochs()
             .begin_restored(at)
             .map(|()| at)

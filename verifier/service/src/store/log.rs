@@ -26,7 +26,7 @@ impl Log<'_, '_> {
             version: VERSION,
             index,
             at: self.tx.now,
-            simulated: self.tx.simulated,
+            non_confidential: self.tx.evidence_kind.is_non_confidential(),
             event,
         };
         let record = serde_json::to_string(&record)?;

@@ -27,7 +27,7 @@ mod workspaces;
 use std::cell::RefCell;
 use std::ops::Deref;
 
-use sealroom_util::Timestamp;
+use sealroom_util::{EvidenceKind, Timestamp};
 
 pub(crate) use self::approvals::Approval;
 pub(crate) use self::clients::ClientCertificate;
@@ -47,7 +47,7 @@ use crate::error::Error;
 
 pub(crate) struct Store {
     database: Database,
-    simulated: bool,
+    evidence_kind: EvidenceKind,
 }
 
 /// The result of a transaction that has been committed to disk. Only [`Store::write`] makes one.
@@ -77,19 +77,22 @@ impl<T> Deref for Durable<T> {
 /// [`Tx::sandboxes`].
 pub(crate) struct Tx<'a> {
     sql: RefCell<&'a mut dyn Connection>,
-    simulated: bool,
+    evidence_kind: EvidenceKind,
     pub(crate) now: Timestamp,
 }
 
 impl Store {
-    /// Call [`Self::with_simulated`] before anything is recorded.
+    /// Call [`Self::with_evidence_kind`] before anything is recorded.
     pub(crate) fn connect(settings: &DatabaseSettings, may_create: bool) -> Result<Self, Error> {
-        Ok(Self { database: Database::open(settings, may_create)?, simulated: true })
+        Ok(Self {
+            database: Database::open(settings, may_create)?,
+            evidence_kind: EvidenceKind::Simulated,
+        })
     }
 
-    /// Sets whether audit records are marked as simulated.
-    pub(crate) fn with_simulated(self, simulated: bool) -> Self {
-        Self { simulated, ..self }
+    /// Sets the kind of evidence that audit records name.
+    pub(crate) fn with_evidence_kind(self, evidence_kind: EvidenceKind) -> Self {
+        Self { evidence_kind, ..self }
     }
 
     pub(crate) fn read<T>(
@@ -97,8 +100,9 @@ impl Store {
         now: Timestamp,
         work: impl FnOnce(&Tx<'_>) -> Result<T, Error>,
     ) -> Result<T, Error> {
-        self.database
-            .read(|sql| work(&Tx { sql: RefCell::new(sql), simulated: self.simulated, now }))
+        self.database.read(|sql| {
+            work(&Tx { sql: RefCell::new(sql), evidence_kind: self.evidence_kind, now })
+        })
     }
 
     /// Erases deleted data from the database's files, as far as the database allows.
@@ -112,7 +116,9 @@ impl Store {
         work: impl FnOnce(&Tx<'_>) -> Result<T, Error>,
     ) -> Result<Durable<T>, Error> {
         self.database
-            .write(|sql| work(&Tx { sql: RefCell::new(sql), simulated: self.simulated, now }))
+            .write(|sql| {
+                work(&Tx { sql: RefCell::new(sql), evidence_kind: self.evidence_kind, now })
+            })
             .map(Durable)
     }
 }

@@ -60,7 +60,7 @@ impl Definition {
         change: &SeriesChange,
         anchor: &Anchor,
     ) -> Result<(), Error> {
-        let platform = if anchor.simulated { Platform::Simulated } else { Platform::Snp };
+        let platform = if anchor.non_confidential { Platform::Simulated } else { Platform::Snp };
         let series = match series {
             Some(series) => series.changed(change, platform)?,
             None if change.signers.is_empty() || change.document.is_empty() => {

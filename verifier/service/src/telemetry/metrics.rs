@@ -24,7 +24,7 @@ pub(crate) struct Metrics {
 }
 
 impl Metrics {
-    pub(crate) fn new(simulated: bool) -> Self {
+    pub(crate) fn new(non_confidential: bool) -> Self {
         let mut metrics = Self {
             registry: Registry::with_prefix("sealroom_verifier"),
             calls: Family::default(),
@@ -40,7 +40,7 @@ impl Metrics {
         let registry = &mut metrics.registry;
         let about = [
             ("version", env!("CARGO_PKG_VERSION")),
-            ("evidence", if simulated { "simulated" } else { "amd" }),
+            ("evidence", if non_confidential { "simulated" } else { "amd" }),
         ];
         registry.register(
             "build",

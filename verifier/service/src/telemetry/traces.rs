@@ -40,7 +40,7 @@ impl HttpClient for Collector {
 }
 
 impl Traces {
-    pub(crate) fn to(endpoint: &str, simulated: bool) -> anyhow::Result<Self> {
+    pub(crate) fn to(endpoint: &str, non_confidential: bool) -> anyhow::Result<Self> {
         let agent = client_config(&system_roots(), Route::Direct)
             .http_status_as_error(true)
             .timeout_global(Some(DEADLINE));
@@ -51,7 +51,7 @@ impl Traces {
             .build()?;
         let resource = Resource::builder()
             .with_service_name(NAME)
-            .with_attribute(KeyValue::new("sealroom.simulated", simulated));
+            .with_attribute(KeyValue::new("sealroom.simulated", non_confidential));
         let provider = SdkTracerProvider::builder()
             .with_batch_exporter(exporter)
             .with_resource(resource.build())

@@ -2,6 +2,7 @@
 
 use sealroom_credentials::spiffe::Bundle;
 use sealroom_identity::{Credentials, TrustBundle, TrustDomain};
+use sealroom_util::EvidenceKind;
 
 use super::scene::{Scene, refused};
 use crate::error::Error;
@@ -48,9 +49,13 @@ fn a_guest_gets_the_bundles_that_its_workload_lists_each_apart() {
 fn a_bundle_never_goes_back_or_changes_its_kind() {
     let scene = Scene::new();
     let federation = &scene.verifier.federation;
-    let anchor =
-        Credentials::new_anchor(domain(), false, scene.now, std::time::Duration::from_secs(60))
-            .unwrap();
+    let anchor = Credentials::new_anchor(
+        domain(),
+        EvidenceKind::Amd,
+        scene.now,
+        std::time::Duration::from_secs(60),
+    )
+    .unwrap();
     let hardware = TrustBundle::from_certificates(anchor.chain().clone()).unwrap();
     let first = bundle(5, true);
     let next = bundle(6, true);
@@ -60,8 +65,12 @@ fn a_bundle_never_goes_back_or_changes_its_kind() {
     );
     fails(federation.join(&domain(), &partner(None), &bundle(5, false)), "cannot federate");
     fails(federation.join(&domain(), &partner(Some(&hardware)), &first), "cannot federate");
-    let anchor =
-        Credentials::new_bring_up_anchor(domain(), scene.now, std::time::Duration::from_secs(60));
+    let anchor = Credentials::new_anchor(
+        domain(),
+        EvidenceKind::BringUp,
+        scene.now,
+        std::time::Duration::from_secs(60),
+    );
     let bring_up = TrustBundle::from_certificates(anchor.unwrap().chain().clone()).unwrap();
     fails(federation.join(&domain(), &partner(Some(&bring_up)), &first), "bring-up");
     let of_bring_up = crate::federation::Federation::new(scene.verifier.store.clone(), &bring_up);

@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use sealroom_identity::{Role, SandboxId};
+use sealroom_util::EvidenceKind;
 
 use super::scene::{Scene, Vm, refused};
 use crate::access::{Action, GuestConnection};
@@ -31,7 +32,7 @@ fn enrolment_certifies_the_attested_key_for_a_short_while() {
     let certified = chain.at(scene.now).unwrap();
     assert_eq!(certified.key(), vm.key.public());
     assert_eq!(certified.label().name, vm.id().to_string());
-    assert!(certified.label().simulated);
+    assert!(certified.label().non_confidential);
     assert_eq!(certified.until().since(scene.now), Duration::from_secs(900));
 }
 
@@ -203,7 +204,8 @@ fn a_damaged_record_is_a_fault_and_never_an_absence() {
 #[test]
 fn a_bring_up_domain_is_marked_and_takes_no_simulated_evidence() {
     let scene = Scene::initialise("example.org", Evidence::BringUp);
-    assert!(scene.verifier.anchor.simulated && scene.verifier.appraiser.roots().is_marked());
+    assert!(scene.verifier.anchor.non_confidential);
+    assert_eq!(scene.verifier.appraiser.roots().evidence_kind(), EvidenceKind::BringUp);
     refused(scene.connect(&scene.vm("job")), Error::GuestRefused, "chain");
 }
 

@@ -7,6 +7,7 @@ use std::time::Duration;
 use bytes::Bytes;
 use http::Request;
 use sealroom_identity::{Credentials, Role, Terms};
+use sealroom_util::EvidenceKind;
 use tokio::net::TcpListener;
 
 use super::scene::Scene;
@@ -44,9 +45,13 @@ fn a_partners_new_keys_are_fetched_when_due_and_its_last_ones_outlast_an_outage(
         now: theirs.now,
         lifetime: Duration::from_secs(3600),
     };
-    let anchor =
-        Credentials::new_anchor("partner.test".parse().unwrap(), true, theirs.now, terms.lifetime)
-            .unwrap();
+    let anchor = Credentials::new_anchor(
+        "partner.test".parse().unwrap(),
+        EvidenceKind::Simulated,
+        theirs.now,
+        terms.lifetime,
+    )
+    .unwrap();
     let pem = anchor.issue(terms).unwrap().to_pem().unwrap();
     let listener = runtime.block_on(TcpListener::bind("127.0.0.1:0")).unwrap();
     let url = format!("https://localhost:{}/spiffe/bundle", listener.local_addr().unwrap().port());

@@ -154,7 +154,7 @@ pub(super) async fn get_refusal(
     service
         .answer(&request, About::Sandbox(id), move |verifier, caller, now| {
             let checks = views::checks(&verifier.refusal(caller, &workload, id, now)?);
-            Ok(v1::Refusal { checks, simulated: verifier.anchor.simulated })
+            Ok(v1::Refusal { checks, simulated: verifier.anchor.non_confidential })
         })
         .await
 }

@@ -95,7 +95,7 @@ pub(super) async fn try_update_workload(
                 live_count: trial.live,
                 cut_off_count: trial.cut_off,
                 cut_off: trial.listed.iter().map(view).collect(),
-                simulated: verifier.anchor.simulated,
+                simulated: verifier.anchor.non_confidential,
             })
         })
         .await

@@ -106,7 +106,7 @@ impl Audit {
         let anchor = self.trust.anchor();
         let checkpoint = match export::checkpoint(&bytes[..], anchor) {
             _ if InclusionProof::begins(&bytes) => {
-                InclusionProof::open(&bytes, anchor).map(|it| it.checkpoint().clone())
+                InclusionProof::open(&bytes, &self.trust).map(|it| it.checkpoint().clone())
             }
             Err(sealroom_audit::Error::Format(_)) => Checkpoint::open(&bytes, anchor),
             checkpoint => checkpoint,

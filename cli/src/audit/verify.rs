@@ -40,7 +40,7 @@ fn receipt(audit: &Audit, bytes: &[u8], output: Output) -> anyhow::Result<ExitCo
         !audit.source.has_policy_or_checkpoint(),
         "an inclusion proof is checked alone; to check a log against it, give it as --checkpoint"
     );
-    let receipt = InclusionProof::open(bytes, audit.trust.anchor())?;
+    let receipt = InclusionProof::open(bytes, &audit.trust)?;
     let record = receipt.record();
     let size = receipt.checkpoint().size();
     let kind = audit.trust.evidence_kind();

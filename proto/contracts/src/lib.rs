@@ -4,6 +4,7 @@
 mod secret;
 mod status;
 
+use sealroom_util::EvidenceKind;
 pub use secret::SecretValue;
 
 /// The request header that names the guest of a `Host.Relay` call, or of a call through the gateway.
@@ -50,6 +51,28 @@ pub mod spiffe {
     impl fmt::Debug for Jwtsvid {
         fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
             f.write_str("[secret]")
+        }
+    }
+}
+
+impl From<EvidenceKind> for v1::EvidenceKind {
+    fn from(kind: EvidenceKind) -> Self {
+        match kind {
+            EvidenceKind::Amd => Self::Amd,
+            EvidenceKind::Simulated => Self::Simulated,
+            EvidenceKind::BringUp => Self::BringUp,
+        }
+    }
+}
+
+impl v1::EvidenceKind {
+    /// `None` if the field was unset, or had a value that this version does not know.
+    pub fn known(self) -> Option<EvidenceKind> {
+        match self {
+            Self::Amd => Some(EvidenceKind::Amd),
+            Self::Simulated => Some(EvidenceKind::Simulated),
+            Self::BringUp => Some(EvidenceKind::BringUp),
+            Self::Unspecified => None,
         }
     }
 }

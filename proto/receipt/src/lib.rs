@@ -10,7 +10,7 @@ mod signed;
 use std::collections::BTreeSet;
 
 use sealroom_identity::SecretName;
-use sealroom_util::{Measurement, Timestamp};
+use sealroom_util::{EvidenceKind, Measurement, Timestamp};
 use serde::{Deserialize, Serialize};
 
 pub use self::files::{
@@ -43,4 +43,7 @@ pub struct Statement {
     pub egress: Vec<serde_json::Value>,
     /// The time by the verifier's clock. A report cannot attest a time.
     pub finished_at: Timestamp,
+    /// The kind of evidence that its trust domain takes. Receipts of Sealroom 0.1.0 have none.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub evidence_kind: Option<EvidenceKind>,
 }

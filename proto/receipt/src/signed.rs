@@ -224,6 +224,16 @@ impl VerifiedReceipt {
         is_own.then_some(()).ok_or_else(|| format!("the credential of {}", subject.spiffe_id))
     }
 
+    /// Checks that the statement names `expected` as its kind of evidence, if it names any.
+    pub fn verify_evidence_kind(&self, expected: EvidenceKind) -> Result<(), String> {
+        match self.statement.evidence_kind {
+            Some(stated) if stated != expected => {
+                Err(format!("expected the evidence kind {expected}, found {stated}"))
+            }
+            Some(_) | None => Ok(()),
+        }
+    }
+
     /// The kind of evidence that it rests on. AMD's roots alone cannot tell a bring-up domain, but
     /// its launch document does.
     pub fn evidence_kind(&self) -> EvidenceKind {

@@ -9,7 +9,7 @@ use sealroom_appraisal::{Appraiser, Policy, Roots};
 use sealroom_fake_amd::{Blueprint, Factory, FakeAmd, Guest, Model};
 use sealroom_identity::{Anchor, LaunchDocument, PrivateKey};
 use sealroom_receipt::{Draft, FileDigest, Listing, Statement, Unappraised};
-use sealroom_util::{Measurement, Sha256Digest, Timestamp};
+use sealroom_util::{EvidenceKind, Measurement, Sha256Digest, Timestamp};
 
 static CHIP: LazyLock<FakeAmd> = LazyLock::new(|| {
     Factory::generate().unwrap().build(&Blueprint::new(Model::default())).unwrap()
@@ -30,6 +30,7 @@ fn receipt(change: fn(&mut Guest)) -> Vec<u8> {
         secrets: Default::default(),
         egress: Vec::new(),
         finished_at: Timestamp::now(),
+        evidence_kind: Some(EvidenceKind::Simulated),
     })
     .unwrap();
     let mut guest = Guest {

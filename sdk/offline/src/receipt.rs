@@ -158,6 +158,12 @@ impl ReceiptCheck {
             accepted_by_domain,
             Conclusion::Refused,
         );
+        if let Some(stated) = statement.evidence_kind {
+            let expected =
+                self.trust.as_ref().map_or(proven.evidence_kind(), TrustBundle::evidence_kind);
+            let found = (proven.verify_evidence_kind(expected).is_ok(), stated.to_string());
+            findings.add("evidence_kind", &expected.to_string(), Some(found), Conclusion::Refused);
+        }
         let lock = (!self.allow_unlocked)
             .then(|| (launch.is_locked(), format!("locked: {}", launch.is_locked())));
         findings.add("locked", "a locked workload", lock, Conclusion::Refused);

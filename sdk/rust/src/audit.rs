@@ -102,7 +102,7 @@ impl Audit<'_> {
                 call(Party::Verifier, self.service().await?.list_receipts(request)).await?.receipts
             {
                 receipts.push(
-                    InclusionProof::open(text.as_bytes(), &self.client.anchor)
+                    InclusionProof::open(text.as_bytes(), self.client.trust())
                         .map_err(malformed)?,
                 );
             }

@@ -3,7 +3,7 @@
 use std::fmt;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
-use sealroom_identity::Anchor;
+use sealroom_identity::TrustBundle;
 use sealroom_util::text;
 
 use crate::error::not_genuine;
@@ -37,9 +37,9 @@ impl InclusionProof {
         text::decode(bytes).is_ok_and(|text| text.trim_start().starts_with(HEADER))
     }
 
-    /// Checks that the log of `anchor` holds the record in `bytes`. A byte order mark and CRLF line
+    /// Checks that the log of `trust` holds the record in `bytes`. A byte order mark and CRLF line
     /// ends are accepted.
-    pub fn open(bytes: &[u8], anchor: &Anchor) -> Result<Self, Error> {
+    pub fn open(bytes: &[u8], trust: &TrustBundle) -> Result<Self, Error> {
         let text = text::decode(bytes).unwrap_or_default();
         let parse = || {
             let (head, checkpoint) = text.trim_start().split_once("\n\n")?;
@@ -50,7 +50,7 @@ impl InclusionProof {
         };
         let (record, index, proof, checkpoint) =
             parse().ok_or(Error::Format("an inclusion proof"))?;
-        let checkpoint = Checkpoint::open(checkpoint.as_bytes(), anchor)?;
+        let checkpoint = Checkpoint::open(checkpoint.as_bytes(), trust.anchor())?;
         if !merkle::includes(
             (checkpoint.size(), checkpoint.root()),
             index,
@@ -59,7 +59,9 @@ impl InclusionProof {
         ) {
             return Err(not_genuine("the inclusion proof's checkpoint does not cover its record"));
         }
-        Ok(Self { record: Record::parse(index, &record)?, checkpoint, text })
+        let record = Record::parse(index, &record)?;
+        record.require_kind(trust.evidence_kind())?;
+        Ok(Self { record, checkpoint, text })
     }
 
     /// The record.

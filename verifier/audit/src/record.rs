@@ -10,7 +10,7 @@ use sealroom_identity::{
     WorkspaceName,
 };
 use sealroom_rules::{Destination, Labels, SecretTerms};
-use sealroom_util::{Sha256Digest, Timestamp, serde_as_text};
+use sealroom_util::{EvidenceKind, Sha256Digest, Timestamp, serde_as_text};
 use serde::{Deserialize, Serialize};
 
 use crate::{Epoch, Error};
@@ -31,11 +31,28 @@ pub struct Record {
     /// As in the trust domain's anchor.
     #[serde(rename = "simulated")]
     pub non_confidential: bool,
+    /// Records that Sealroom 0.1.0 wrote have none.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub evidence_kind: Option<EvidenceKind>,
     #[serde(flatten)]
     pub event: Event,
 }
 
 impl Record {
+    /// Fails unless what the record says of its evidence is true of a trust domain of `kind`.
+    pub(crate) fn require_kind(&self, kind: EvidenceKind) -> Result<(), Error> {
+        let cause = match self.evidence_kind {
+            _ if self.non_confidential != kind.is_non_confidential() => {
+                "it disagrees with the anchor on simulation".to_owned()
+            }
+            Some(stated) if stated != kind => {
+                format!("expected the trust bundle's evidence kind {kind}, found {stated}")
+            }
+            Some(_) | None => return Ok(()),
+        };
+        Err(Error::Wrong { index: self.index, cause })
+    }
+
     /// Reads the record at `index`.
     pub fn parse(index: u64, bytes: &[u8]) -> Result<Self, Error> {
         let wrong = |cause: String| Error::Wrong { index, cause };

@@ -2,7 +2,7 @@
 
 use sealroom_appraisal::ChipId;
 use sealroom_identity::{ClientName, SandboxId, WorkloadName};
-use sealroom_util::{Measurement, Timestamp};
+use sealroom_util::{EvidenceKind, Measurement, Timestamp};
 use serde::Serialize;
 
 use crate::Record;
@@ -18,6 +18,8 @@ pub struct Row {
     pub at: Timestamp,
     /// Whether it rests on simulated or bring-up evidence.
     pub simulated: bool,
+    /// The trust domain's kind of evidence.
+    pub evidence_kind: EvidenceKind,
     /// The record's `event`.
     pub event: &'static str,
     /// The workload concerned.
@@ -50,12 +52,13 @@ impl Row {
     }
 
     /// What the record says by itself. The replay adds what it learns.
-    pub(crate) fn of(record: &Record) -> Self {
+    pub(crate) fn of(record: &Record, evidence_kind: EvidenceKind) -> Self {
         let appraisal = record.event.appraisal();
         let mut row = Self {
             index: record.index,
             at: record.at,
             simulated: record.non_confidential,
+            evidence_kind,
             event: "",
             workload: appraisal.map(|it| it.workload.clone()),
             sandbox: appraisal.map(|it| it.sandbox),

@@ -35,6 +35,23 @@ static LOG: LazyLock<(TrustBundle, Checkpoint)> = LazyLock::new(|| {
 });
 
 #[test]
+fn a_proven_record_has_the_trust_bundles_evidence_kind_or_none() {
+    let (trust, root) = new_domain();
+    let key = LogKey::open(&LogKey::generate(trust.anchor(), root.key()).unwrap(), trust.anchor())
+        .unwrap();
+    let open = |member: &str| {
+        let record = RECORD.replace(r#""event""#, &format!(r#"{member}"event""#));
+        let note = key.sign(Epoch::from_bytes([7; 8]), 1, merkle::leaf(record.as_bytes())).unwrap();
+        let proof = InclusionProof::write(0, record.as_bytes(), &[], &note);
+        InclusionProof::open(proof.as_bytes(), &trust).map(|it| it.record().evidence_kind)
+    };
+    assert_eq!(open("").unwrap(), None);
+    assert_eq!(open(r#""evidence_kind":"amd","#).unwrap(), Some(EvidenceKind::Amd));
+    let refusal = open(r#""evidence_kind":"bring-up","#).unwrap_err();
+    assert!(matches!(refusal, sealroom_audit::Error::Wrong { index: 0, .. }), "{refusal}");
+}
+
+#[test]
 fn cloudflares_implementation_accepts_a_cosigned_checkpoint() {
     let witness = Witness::open(&Witness::generate("witness.example").unwrap()).unwrap();
     let ours =
@@ -182,7 +199,7 @@ proptest! {
         let mut bytes = documents[which].clone().into_bytes();
         let at = at.index(bytes.len());
         bytes.splice(at..(at + cut).min(bytes.len()), text.bytes());
-        let read = [Checkpoint::open(&bytes, trust.anchor()), InclusionProof::open(&bytes, trust.anchor()).map(|it| it.checkpoint().clone()), export::checkpoint(&bytes[..], trust.anchor())];
+        let read = [Checkpoint::open(&bytes, trust.anchor()), InclusionProof::open(&bytes, trust).map(|it| it.checkpoint().clone()), export::checkpoint(&bytes[..], trust.anchor())];
         for read in read.into_iter().flatten() {
             prop_assert_eq!((read.epoch(), read.size(), read.root()), (checkpoint.epoch(), 1, checkpoint.root()));
         }

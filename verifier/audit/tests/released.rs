@@ -21,7 +21,7 @@ fn its_records_are_counted_and_described() {
     let mut expected = Expectations::default();
     expected.checkpoints = vec![
         Checkpoint::open(&checkpoint, trust.anchor()).unwrap(),
-        InclusionProof::open(&receipt, trust.anchor()).unwrap().checkpoint().clone(),
+        InclusionProof::open(&receipt, &trust).unwrap().checkpoint().clone(),
     ];
     let export = read("audit/export.jsonl");
     let mut rows = Vec::new();

@@ -22,7 +22,7 @@ use sealroom_proto::v1::admit_response::Decision;
 use sealroom_proto::{GUEST_REVISION, v1};
 use sealroom_prover::Identity;
 use sealroom_rules::Rules;
-use sealroom_util::Timestamp;
+use sealroom_util::{EvidenceKind, Timestamp};
 use tokio::sync::{Mutex, Semaphore, watch};
 use tokio::time::{Instant, timeout_at};
 use tonic::{Response, Status};
@@ -39,6 +39,8 @@ const MAX_QUEUED_AT_ONCE: usize = 4;
 pub(crate) struct Verifier {
     anchor: Anchor,
     is_launched_locked: bool,
+    /// From the first enrolment.
+    evidence_kind: OnceLock<EvidenceKind>,
     /// From the first admission.
     setup: OnceLock<v1::Setup>,
     id: SpiffeId,
@@ -83,6 +85,7 @@ impl Verifier {
             link: Link::new(anchor.clone(), Arc::clone(&identity), opener),
             anchor,
             is_launched_locked: document.is_locked(),
+            evidence_kind: OnceLock::new(),
             setup: OnceLock::new(),
             id,
             identity,
@@ -101,6 +104,11 @@ impl Verifier {
 
     pub(crate) fn anchor(&self) -> &Anchor {
         &self.anchor
+    }
+
+    /// The kind of evidence that the trust domain takes. `None` until the guest has enrolled.
+    pub(crate) fn evidence_kind(&self) -> Option<EvidenceKind> {
+        self.evidence_kind.get().copied()
     }
 
     /// What the claimant has asked for.
@@ -145,6 +153,11 @@ impl Verifier {
         let request = v1::EnrolRequest { revision: GUEST_REVISION };
         let answer =
             self.link.call(|mut client| async move { client.enrol(request).await }).await?;
+        let kind = answer
+            .evidence_kind()
+            .known()
+            .ok_or_else(|| no_answer("it names no kind of evidence"))?;
+        self.evidence_kind.get_or_init(|| kind);
         if state.web_host.replace(answer.web_host.parse().map_err(no_answer)?).is_none() {
             log::write("enrolled with the verifier");
         }

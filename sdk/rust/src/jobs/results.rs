@@ -158,6 +158,7 @@ impl Jobs<'_> {
         if proven.sandbox_id() != id {
             return Err(refused(format!("expected sandbox {id}, found {}", proven.sandbox_id())));
         }
+        proven.verify_evidence_kind(self.client.evidence_kind()).map_err(refused)?;
         Ok(proven)
     }
 

@@ -68,7 +68,9 @@ impl Replay {
 
     pub(crate) fn take(&mut self, index: u64, bytes: &[u8]) -> Result<Row, Error> {
         let record = Record::parse(index, bytes)?;
-        let mut row = Row::of(&record);
+        let kind = self.appraiser.roots().evidence_kind();
+        record.require_kind(kind)?;
+        let mut row = Row::of(&record, kind);
         match self.decide(&record, &mut row) {
             Ok(()) => Ok(row),
             Err(Fault::Broken(cause)) => Err(Error::Wrong { index, cause }),
@@ -77,11 +79,7 @@ impl Replay {
     }
 
     fn decide(&mut self, record: &Record, row: &mut Row) -> Result<(), Fault> {
-        let Record { index, at, non_confidential, event, .. } = record;
-        require(
-            *non_confidential == self.domain.anchor.non_confidential,
-            "it disagrees with the anchor on simulation",
-        )?;
+        let Record { index, at, event, .. } = record;
         require(
             (*index == 0) == matches!(event, Event::Founded { .. }),
             "the first record, and no other, must be the `founded` event",

@@ -77,6 +77,7 @@ impl Attestation for Guests {
                 endorsements: enrolled.endorsements,
                 secrets_revision: enrolled.secrets_revision,
                 web_host: verifier.web_host.to_string(),
+                evidence_kind: v1::EvidenceKind::from(verifier.trust.evidence_kind()).into(),
             })
         };
         Ok(Response::new(blocking(&self.0, enrol).await?))

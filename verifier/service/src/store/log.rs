@@ -27,6 +27,7 @@ impl Log<'_, '_> {
             index,
             at: self.tx.now,
             non_confidential: self.tx.evidence_kind.is_non_confidential(),
+            evidence_kind: Some(self.tx.evidence_kind),
             event,
         };
         let record = serde_json::to_string(&record)?;

@@ -230,6 +230,9 @@ impl Service {
             secrets: provisioned.secrets,
             egress: provisioned.egress,
             finished_at,
+            evidence_kind: Some(
+                self.verifier.evidence_kind().context("the guest has not enrolled")?,
+            ),
         })?;
         let (report, endorsements) =
             runtime.block_on(self.launch.identity.report(draft.report_data()))?;

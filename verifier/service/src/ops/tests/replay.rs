@@ -165,11 +165,11 @@ fn an_auditors_policy_names_the_grants_that_it_would_refuse() {
 fn a_receipt_proves_its_record_and_no_other() {
     let scene = story();
     let records = scene.records();
-    let anchor = &scene.verifier.anchor;
+    let trust = &scene.verifier.trust;
     let id = records[position(&records, "claimed")]["sandbox"].as_str().unwrap().parse().unwrap();
     let texts = scene.verifier.inclusion_proofs(&scene.owner.caller, id, 0, scene.now).unwrap();
     let event = |text: &String| {
-        json!(InclusionProof::open(text.as_bytes(), anchor).unwrap().record())["event"].clone()
+        json!(InclusionProof::open(text.as_bytes(), trust).unwrap().record())["event"].clone()
     };
     assert_eq!(
         texts.iter().map(event).collect::<Vec<_>>(),
@@ -178,7 +178,7 @@ fn a_receipt_proves_its_record_and_no_other() {
     for line in 1..4 {
         let swapped = texts[0]
             .replace(texts[0].lines().nth(line).unwrap(), texts[3].lines().nth(line).unwrap());
-        caught(InclusionProof::open(swapped.as_bytes(), anchor), "does not cover");
+        caught(InclusionProof::open(swapped.as_bytes(), trust), "does not cover");
     }
 }
 

@@ -25,6 +25,7 @@ fn a_wrong_decision_is_caught_though_the_owner_signed_it() {
     let unfit = of("guest_refused", "/appraisal");
     for (event, pointer, value, cause) in [
         ("founded", "/simulated", json!(false), "disagrees with the anchor"),
+        ("claimed", "/evidence_kind", json!("bring-up"), "evidence kind simulated, found bring-up"),
         ("founded", "/event", json!("keys_renewed"), "the `founded` event"),
         ("founded", "/epoch", json!("0000000000000000"), "not the log's latest"),
         ("founded", "/verifier_key", of("claimed", "/attester_key"), "for another receiver"),

@@ -4,7 +4,7 @@ use std::sync::OnceLock;
 
 use futures_util::FutureExt;
 use futures_util::stream::FuturesUnordered;
-use sealroom_audit::Receipt;
+use sealroom_audit::InclusionProof;
 use sealroom_audit::record::Event;
 use sealroom_credentials::{HandshakeClaims, Multikey};
 use sealroom_handshake::{Attested, HandshakeError, Presented, Rejection};
@@ -30,7 +30,7 @@ use crate::{Check, Client, Error, ErrorKind, LaunchOptions, Party, Workload};
 #[derive(Debug, Clone)]
 pub struct Sandbox {
     id: SandboxId,
-    claim_proof: Option<Receipt>,
+    claim_proof: Option<InclusionProof>,
     /// The DID key that the sandbox's evidence attested.
     pub(crate) did_key: Multikey,
     pub(crate) transport: Transport,
@@ -52,7 +52,7 @@ impl Sandbox {
     }
 
     /// The inclusion proof of the claim's audit record, if this connection claimed the sandbox.
-    pub fn claim_proof(&self) -> Option<&Receipt> {
+    pub fn claim_proof(&self) -> Option<&InclusionProof> {
         self.claim_proof.as_ref()
     }
 }
@@ -127,7 +127,7 @@ impl Client {
         }
         let attached = attached.and_then(|sandbox| {
             let text = claimed.get().map_or(&[][..], |text| text.as_bytes());
-            let claim_proof = Receipt::open(text, &self.anchor).map_err(malformed)?;
+            let claim_proof = InclusionProof::open(text, self.trust()).map_err(malformed)?;
             if !matches!(claim_proof.record().event, Event::Claimed { sandbox, .. } if sandbox == id) {
                 return Err(malformed("its inclusion proof is not for this claim"));
             }

@@ -75,7 +75,7 @@ pub use launch::LaunchOptions;
 pub use logs::LogLine;
 pub use ports::PortForward;
 pub use records::{Check, SandboxInfo, Series, SignedVersion, State, Workload};
-pub use sealroom_audit::{Checkpoint, Receipt};
+pub use sealroom_audit::{Checkpoint, InclusionProof};
 pub use sealroom_credentials::PeerRule;
 pub use sealroom_identity::{
     ClientName, ImageName, PublicKey, SandboxId, SecretName, SpiffeId, TrustBundle, TrustDomain,

@@ -3,7 +3,7 @@
 use std::sync::LazyLock;
 
 use sealroom_appraisal::Policy;
-use sealroom_audit::{Checkpoint, Receipt};
+use sealroom_audit::{Checkpoint, InclusionProof};
 use sealroom_identity::{LaunchDocument, TrustBundle};
 use sealroom_image::Index;
 use sealroom_receipt::Unappraised;
@@ -33,7 +33,7 @@ fn read(kind: u8, bytes: &[u8]) -> Option<()> {
         4 => assert!(Index::parse(bytes).ok()?.files().all(|(name, ..)| !name.contains('/'))),
         5 => drop(Unappraised::read(bytes).ok()?),
         6 => drop(Checkpoint::open(bytes, TRUST.anchor()).ok()?),
-        _ => drop(Receipt::open(bytes, TRUST.anchor()).ok()?),
+        _ => drop(InclusionProof::open(bytes, &TRUST).ok()?),
     }
     Some(())
 }

@@ -148,8 +148,8 @@ fn a_verified_item_knows_its_dates_its_reports_and_its_order() {
     let chip = scene.chip();
     let verify_endorsement =
         |der: &[u8]| appraiser(&chip).verify_endorsement(der, &table(&chip)).unwrap();
-    let vcek = vouch(chip.leaf_der());
-    let ask = vouch(chip.intermediate_der());
+    let vcek = verify_endorsement(chip.leaf_der());
+    let ask = verify_endorsement(chip.intermediate_der());
     assert_eq!((ask.subject(), ask.der()), (ASK, chip.intermediate_der()));
     assert!(vcek.is_signer_of(&scene.report(&chip)));
     assert!(
@@ -161,7 +161,7 @@ fn a_verified_item_knows_its_dates_its_reports_and_its_order() {
 
     let numbered = |number: u8, hours: i64| -> VerifiedEndorsement {
         let number = Extension { oid: vec![2, 5, 29, 20], ..Extension::amd_number(&[], number) };
-        vouch(&crl(&FACTORY, |crl| {
+        verify_endorsement(&crl(&FACTORY, |crl| {
             crl.extensions = vec![number];
             crl.this_update = NOW + time::Duration::hours(hours);
         }))

@@ -8,7 +8,7 @@ use proptest::prelude::*;
 use sealroom_appraisal::{Appraiser, Policy, Roots};
 use sealroom_fake_amd::{Blueprint, Factory, FakeAmd, Guest, Model};
 use sealroom_identity::{Anchor, LaunchDocument, PrivateKey};
-use sealroom_receipt::{Draft, FileDigest, Listing, Statement, Unappraised};
+use sealroom_receipt::{Draft, Error, FileDigest, Listing, Statement, Unappraised};
 use sealroom_util::{EvidenceKind, Measurement, Sha256Digest, Timestamp};
 
 static CHIP: LazyLock<FakeAmd> = LazyLock::new(|| {
@@ -76,13 +76,10 @@ fn only_its_own_root_and_digest_prove_a_receipt() {
 
 #[test]
 fn a_genuine_report_of_anything_else_does_not_fit() {
-    let changes: [(fn(&mut Guest), _); 3] = [
-        (|it| it.report_data[0] ^= 1, "another statement"),
-        (|it| it.measurement[0] ^= 1, "launch digest"),
-        (|it| it.host_data[0] ^= 1, "HOST_DATA"),
-    ];
-    for (change, cause) in changes {
-        assert!(Unappraised::read(&receipt(change)).unwrap_err().to_string().contains(cause));
+    let changes: [fn(&mut Guest); 3] =
+        [|it| it.report_data[0] ^= 1, |it| it.measurement[0] ^= 1, |it| it.host_data[0] ^= 1];
+    for change in changes {
+        assert!(matches!(Unappraised::read(&receipt(change)), Err(Error::Changed(_))));
     }
 }
 

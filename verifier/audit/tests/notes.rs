@@ -7,8 +7,8 @@ use std::time::Duration;
 use base64::prelude::{BASE64_STANDARD, Engine};
 use proptest::prelude::*;
 use sealroom_audit::{
-    Checkpoint, Epoch, Expectations, InclusionProof, LogKey, Record, Witness, WitnessKey, export,
-    merkle,
+    Checkpoint, Epoch, Error, Expectations, InclusionProof, LogKey, Record, Witness, WitnessKey,
+    export, merkle,
 };
 use sealroom_identity::{Credentials, TrustBundle};
 use sealroom_util::{EvidenceKind, Timestamp};
@@ -48,7 +48,7 @@ fn a_proven_record_has_the_trust_bundles_evidence_kind_or_none() {
     assert_eq!(open("").unwrap(), None);
     assert_eq!(open(r#""evidence_kind":"amd","#).unwrap(), Some(EvidenceKind::Amd));
     let refusal = open(r#""evidence_kind":"bring-up","#).unwrap_err();
-    assert!(matches!(refusal, sealroom_audit::Error::Wrong { index: 0, .. }), "{refusal}");
+    assert!(matches!(refusal, Error::Wrong { index: 0, .. }), "{refusal}");
 }
 
 #[test]
@@ -100,7 +100,7 @@ fn unsigned_lines_neither_steer_a_terminal_nor_cost_a_witness_its_memory() {
         witness.cosign(with("— other AAAAAAAA\n", count).unwrap(), None, &[], Timestamp::now())
     };
     Checkpoint::open(cosign(97).unwrap().to_string().as_bytes(), LOG.0.anchor()).unwrap();
-    assert!(cosign(98).unwrap_err().to_string().contains("room for one more signature"));
+    assert!(matches!(cosign(98), Err(Error::Format(_))));
 }
 
 #[test]
@@ -109,11 +109,11 @@ fn a_log_key_opens_only_under_its_own_anchor() {
     let (other, _) = new_domain();
     let mut stored = LogKey::generate(own.anchor(), root.key()).unwrap();
     let refusal = |stored: &[u8], trust: &TrustBundle| {
-        LogKey::open(stored, trust.anchor()).map(drop).unwrap_err().to_string()
+        LogKey::open(stored, trust.anchor()).map(drop).unwrap_err()
     };
-    assert!(refusal(&stored, &other).contains("of this anchor"));
+    assert!(matches!(refusal(&stored, &other), Error::Key(_)));
     stored[0] = 2;
-    assert!(refusal(&stored, &own).contains("of version 1"));
+    assert!(matches!(refusal(&stored, &own), Error::Key(_)));
 }
 
 #[test]
@@ -178,16 +178,17 @@ fn a_note_and_a_line_end_at_their_limits() {
 #[test]
 fn a_record_is_read_only_at_its_index_and_in_its_version() {
     Record::parse(0, RECORD.as_bytes()).unwrap();
-    for (from, to, cause) in [
-        (r#""index":0"#, r#""index":1"#, "expected index 0, found 1"),
-        (r#""version":1"#, r#""version":2"#, "a newer sealroom"),
-        (r#""version":1,"index":0"#, r#""version":2"#, "a newer sealroom"),
-        ("backed_up", "invented", "a newer sealroom"),
-        (r#","index":0"#, "", "malformed"),
-        (r#""version":1,"#, "", "malformed"),
+    for (from, to, is_too_new) in [
+        (r#""index":0"#, r#""index":1"#, false),
+        (r#""version":1"#, r#""version":2"#, true),
+        (r#""version":1,"index":0"#, r#""version":2"#, true),
+        ("backed_up", "invented", true),
+        (r#","index":0"#, "", false),
+        (r#""version":1,"#, "", false),
     ] {
         let error = Record::parse(0, RECORD.replace(from, to).as_bytes()).unwrap_err();
-        assert!(error.to_string().contains(cause), "expected {cause}, found {error}");
+        assert_eq!(matches!(error, Error::TooNew(_)), is_too_new, "{error}");
+        assert_eq!(matches!(error, Error::Wrong { index: 0, .. }), !is_too_new, "{error}");
     }
 }
 

@@ -2,8 +2,8 @@ use std::time::Duration;
 
 use coset::cbor::Value as Cbor;
 use coset::{CborSerializable, CoseSign1, TaggedCborSerializable};
-use sealroom_credentials::Cause;
 use sealroom_credentials::vc::{Form, LIST_LENGTH, Signed};
+use sealroom_credentials::{Cause, SigningError};
 use serde_json::{Value, json};
 
 use crate::scene::{DAY, LIFETIME, Scene, altered, edited, encode, refused};
@@ -189,9 +189,9 @@ fn nothing_is_issued_across_kinds_or_beyond_the_keys_life() {
     let hardware = Scene::of("example.org", false);
     let scene = Scene::new();
     let error = hardware.issuer().jwt_svid(&hardware.grant(), &[]).unwrap_err();
-    assert!(error.to_string().contains("this trust domain's kind"), "{error}");
+    assert!(matches!(error, SigningError::Unexpected(_)), "{error}");
     let mut grant = scene.grant();
     grant.until = scene.now.plus(2 * DAY);
     let error = scene.issuer().jwt_svid(&grant, &[]).unwrap_err();
-    assert!(error.to_string().contains("not certified"), "{error}");
+    assert!(matches!(error, SigningError::Chain(_)), "{error}");
 }

@@ -8,7 +8,7 @@ use sealroom_identity::{SandboxId, tls};
 use sha2::{Digest, Sha512};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 
-use crate::parties::{ALPN, Party, REPORT_ID, Verdict, accept, appraise, fails, meet};
+use crate::parties::{ALPN, Party, REPORT_ID, Verdict, accept, appraise, meet};
 
 #[tokio::test]
 async fn two_guests_attest_each_other_and_talk() {
@@ -86,7 +86,7 @@ async fn a_side_that_cannot_prove_gets_and_gives_no_connection() {
     let (near, far) = meet((&broken, accept), (&sound, accept)).await;
     let (second_near, second_far) = meet((&sound, accept), (&broken, accept)).await;
     for (own, peers) in [(near, far), (second_far, second_near)] {
-        fails(own, "cannot make a proof: no device");
-        fails(peers, "broke off");
+        assert!(matches!(own, Err(HandshakeError::Prover(_))));
+        assert!(matches!(peers, Err(HandshakeError::Connection(_))));
     }
 }

@@ -5,16 +5,16 @@ mod support;
 
 use std::process::Command;
 
-use sealroom_tests::{built, peers};
+use sealroom_tests::{built, third_party};
 use support::{Bench, at_least, succeed};
 
 fn main() {
     let mut ours = Command::new(built("sealroom"));
     ours.arg("measure");
-    let mut theirs = Command::new(peers::sev_snp_measure("sev-snp-measure"));
+    let mut theirs = Command::new(third_party::sev_snp_measure("sev-snp-measure"));
     let [our_digest, their_digest] = [&mut ours, &mut theirs].map(|command| {
         command.args(["--mode", "snp", "--vcpus", "4", "--vcpu-type", "EPYC-Milan"]);
-        command.arg("--ovmf").arg(peers::debian("usr/share/ovmf/OVMF.amdsev.fd"));
+        command.arg("--ovmf").arg(third_party::debian("usr/share/ovmf/OVMF.amdsev.fd"));
         command.arg("--kernel").arg(built("images/default/kernel"));
         command.arg("--initrd").arg(built("images/default/initrd"));
         command.args(["--append", "console=ttyS0"]).output().unwrap().stdout

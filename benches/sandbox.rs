@@ -166,7 +166,7 @@ async fn transfers(stack: &Stack, channel: [f64; 2]) {
 fn host_memory(stack: &Stack) {
     const MORE: usize = 8;
     let total = || {
-        ["sealroom-hostd", "sealroom-keeper"]
+        ["sealroom-hostd", "sealroom-supervisor"]
             .into_iter()
             .flat_map(|name| stack.processes(name))
             .map(proportional_kib)

@@ -45,12 +45,12 @@ mapfile -t by_hostd < <(by --bin=sealroom-hostd)
 mapfile -t by_verifier < <(by --bin=sealroom-verifier)
 mapfile -t by_service < <(by --test=verifier)
 
-parts=(appraisal handshake peer rules hostd verifier authoriser audit)
+parts=(appraisal handshake peer policy rules hostd verifier authoriser audit)
 [ $# != 0 ] || set -- "${parts[@]}"
 status=0
 for part; do
     case $part in
-    appraisal | handshake | rules) mutate --package "sealroom-$part" --cargo-arg=--tests ;;
+    appraisal | handshake | policy | rules) mutate --package "sealroom-$part" --cargo-arg=--tests ;;
     peer) mutate --package sealroom-peer --file={endpoint,peer,policy,refusal,renewals}.rs --cargo-arg={--lib,--test=peer} ;;
     hostd) mutate --package sealroom-hostd --file access.rs "${by_hostd[@]}" -- -- access:: ;;
     verifier) mutate --package sealroom-verifier --file '**/access/*' "${by_verifier[@]}" -- -- access:: ops:: --skip on_postgresql ;;

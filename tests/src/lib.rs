@@ -6,13 +6,13 @@ mod files;
 mod guest;
 pub mod hostile;
 mod outcome;
-pub mod peers;
 mod postgres;
 mod processes;
 mod proxy;
 mod s3;
 pub mod snp;
 mod stack;
+pub mod third_party;
 mod upstream;
 mod verifier;
 

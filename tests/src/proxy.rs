@@ -7,7 +7,7 @@ use std::sync::atomic::{AtomicU16, Ordering};
 use std::sync::{Arc, Mutex};
 
 use sealroom_egress::{
-    Authority, CallError, Consent, Io, Origin, Outside, Policy, Proxy, Question, SandboxCa, Secret,
+    Authority, CallError, Consent, Io, Origin, Policy, Proxy, Question, SandboxCa, Secret, Services,
 };
 use sealroom_proto::SecretValue;
 use sealroom_rules::{Certificate, Destination, Rules};
@@ -29,10 +29,10 @@ pub struct NativeProxy {
     root: tempfile::NamedTempFile,
 }
 
-struct FakeOutside(Arc<AtomicU16>, Arc<Mutex<Vec<Question>>>);
+struct FakeServices(Arc<AtomicU16>, Arc<Mutex<Vec<Question>>>);
 
 #[async_trait::async_trait]
-impl Outside for FakeOutside {
+impl Services for FakeServices {
     async fn dial(&self, _: &Destination, _: &Policy) -> io::Result<Box<dyn Io>> {
         let socket = TcpStream::connect(("127.0.0.1", self.0.load(Ordering::Relaxed))).await?;
         socket.set_nodelay(true).map(|()| Box::new(socket) as _)
@@ -91,7 +91,7 @@ impl NativeProxy {
         };
         let proxy = Proxy::new(
             native.policy.subscribe(),
-            FakeOutside(Arc::clone(&native.dials), Arc::clone(&native.questions)),
+            FakeServices(Arc::clone(&native.dials), Arc::clone(&native.questions)),
             Authority::new(&authority).unwrap(),
         );
         serve_in_background(listener, move |socket| {

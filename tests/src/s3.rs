@@ -12,7 +12,7 @@ use hyper::service::service_fn;
 use hyper_util::rt::TokioIo;
 use tempfile::TempDir;
 
-use crate::{Run, eventually, peers};
+use crate::{Run, eventually, third_party};
 
 /// A running server with one bucket. Dropping it stops it.
 pub struct S3 {
@@ -31,7 +31,7 @@ impl S3 {
 
     /// Returns once the bucket exists, or `None` if the test is skipped for lack of SeaweedFS.
     pub fn start() -> Option<Self> {
-        let mut weed = Command::new(peers::conda("weed")?);
+        let mut weed = Command::new(third_party::conda("weed")?);
         let folder = tempfile::tempdir().unwrap();
         std::fs::write(folder.path().join("account.json"), ACCOUNT).unwrap();
         weed.current_dir(&folder).args([

@@ -104,7 +104,7 @@ mod tests {
         let image = Image::open(&sealroom_tests::built("images/default")).unwrap();
         let launch = image.launch(Backend::Snp.platform(), 2).unwrap();
         let own = Prediction::new(&image, Backend::Snp, "".as_ref(), 2).unwrap();
-        let firmware = sealroom_tests::peers::debian("usr/share/ovmf/OVMF.amdsev.fd");
+        let firmware = sealroom_tests::third_party::debian("usr/share/ovmf/OVMF.amdsev.fd");
         let bring_up = Prediction::new(&image, Backend::SnpOvmf, &firmware, 2).unwrap();
         let under_ovmf =
             |machine| BringUp::new(&firmware, &image).unwrap().launch.measurement(machine).unwrap();

@@ -8,7 +8,7 @@ use std::process::Command;
 
 use cpio::newc;
 use sealroom_image::{Image, Parts};
-use sealroom_tests::peers;
+use sealroom_tests::third_party;
 use sealroom_util::Sha256Digest;
 
 use crate::parts;
@@ -45,7 +45,7 @@ impl Recipe {
         fs::set_permissions(tree.join("tool"), PermissionsExt::from_mode(0o755)).unwrap();
         symlink("tool", tree.join("sh")).unwrap();
         (self.change_tree)(&tree);
-        let mut mkfs = Command::new(peers::debian("usr/bin/mkfs.erofs"));
+        let mut mkfs = Command::new(third_party::debian("usr/bin/mkfs.erofs"));
         mkfs.args([self.mkfs_option, "--all-root", "-x-1", "-T0", "--quiet"]);
         mkfs.arg("-U00000000-0000-0000-0000-000000000000");
         assert!(mkfs.arg(&parts.root).arg(&tree).status().unwrap().success());

@@ -13,7 +13,7 @@ use std::fs::{self, File};
 
 use blueprint::Blueprint;
 use scene::Scene;
-use sealroom_tests::peers;
+use sealroom_tests::third_party;
 
 const FILES: &str = "measure --ovmf ovmf --kernel kernel --initrd initrd --append quiet";
 const MACHINE: &str = "--vcpus 2 --vcpu-type EPYC-Milan";
@@ -70,7 +70,7 @@ fn an_unexpected_digest_is_traced_to_the_likely_input() {
 #[test]
 fn debians_usual_firmware_is_refused_since_it_would_not_measure_the_kernel() {
     let scene = scene();
-    fs::copy(peers::debian("usr/share/ovmf/OVMF.fd"), scene.path("ovmf")).unwrap();
+    fs::copy(third_party::debian("usr/share/ovmf/OVMF.fd"), scene.path("ovmf")).unwrap();
     let run = scene.run(&format!("{FILES} {MACHINE}")).exits(2);
     assert_eq!(run.notes("ovmf: the firmware has no kernel hash table").stdout, "");
     scene.run(&format!("measure --ovmf ovmf {MACHINE}")).exits(0).notes("covers nothing");

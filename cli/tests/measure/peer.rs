@@ -5,7 +5,7 @@ use std::process::Command;
 
 use proptest::prelude::*;
 use proptest::test_runner::{RngAlgorithm, TestRng};
-use sealroom_tests::{peers, soak};
+use sealroom_tests::{soak, third_party};
 
 use crate::blueprint::Blueprint;
 use crate::scene::Scene;
@@ -13,7 +13,7 @@ use crate::scene::Scene;
 const VMMS: [&str; 3] = ["QEMU", "ec2", "gce"];
 
 fn python(scene: &Scene, program: &str) -> Vec<String> {
-    let mut command = Command::new(peers::sev_snp_measure("python"));
+    let mut command = Command::new(third_party::sev_snp_measure("python"));
     let output = command.current_dir(scene.path("")).args(["-c", program]).output().unwrap();
     assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
     String::from_utf8(output.stdout).unwrap().lines().map(str::to_owned).collect()
@@ -131,7 +131,7 @@ fn debians_firmware_has_the_peers_digest() {
     for (file, kernel) in
         [("OVMF.amdsev.fd", "--kernel kernel --initrd initrd --append quiet"), ("OVMF.fd", "")]
     {
-        fs::copy(peers::debian(&format!("usr/share/ovmf/{file}")), scene.path(file)).unwrap();
+        fs::copy(third_party::debian(&format!("usr/share/ovmf/{file}")), scene.path(file)).unwrap();
         cases.push(words(&format!("--mode snp:ovmf-hash --ovmf {file}")));
         let flags = format!("--mode snp --ovmf {file} {kernel} {}", crate::MACHINE);
         cases.extend(VMMS.map(|vmm| words(&format!("{flags} --vmm-type {vmm}"))));

@@ -124,10 +124,10 @@ impl Proxy {
                 secrets: Vec::new(),
                 wants_svid: false,
             };
-            self.outside.consult(question).await?;
+            self.services.consult(question).await?;
         }
         let upstream = self
-            .outside
+            .services
             .dial(destination, &policy)
             .await
             .map_err(|error| Refusal::failed(destination, &error))?;
@@ -144,7 +144,7 @@ impl Proxy {
         let is_own = destination.host.is_local()
             && origin.manifest.is_none()
             && policy.rules.egress.of(destination).next().is_none();
-        is_own.then(|| self.outside.dial_workload(destination.port))?.await.ok()
+        is_own.then(|| self.services.dial_workload(destination.port))?.await.ok()
     }
 
     /// TLS is accepted even for a destination that no rule allows, so that the refusal reaches the

@@ -39,7 +39,7 @@ impl<T: AsyncRead + AsyncWrite + Unpin + Send + 'static> Io for T {}
 
 /// The services that the proxy depends on: the host's network, the verifier and the public roots.
 #[async_trait::async_trait]
-pub trait Outside: Send + Sync + 'static {
+pub trait Services: Send + Sync + 'static {
     /// Connects through the host, which may connect to anything. `policy` has allowed it.
     async fn dial(&self, destination: &Destination, policy: &Policy) -> io::Result<Box<dyn Io>>;
     /// Connects to a port of the workload's own.
@@ -53,7 +53,7 @@ pub trait Outside: Send + Sync + 'static {
 /// One sandbox's proxy.
 pub struct Proxy {
     policy: watch::Receiver<Arc<Policy>>,
-    outside: Box<dyn Outside>,
+    services: Box<dyn Services>,
     authority: Authority,
     trust: trust::Cache,
     tokens: exchange::Tokens,
@@ -67,12 +67,12 @@ impl Proxy {
     /// A proxy that follows `policy`, and shows the workload certificates from `authority`.
     pub fn new(
         policy: watch::Receiver<Arc<Policy>>,
-        outside: impl Outside,
+        services: impl Services,
         authority: Authority,
     ) -> Arc<Self> {
         Arc::new(Self {
             policy,
-            outside: Box::new(outside),
+            services: Box::new(services),
             authority,
             trust: Default::default(),
             tokens: Default::default(),

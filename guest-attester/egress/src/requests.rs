@@ -220,7 +220,7 @@ impl Session {
             secrets: needed.clone(),
             wants_svid: matches!(token, Some((_, None))),
         };
-        let Consent { secrets: values, svid } = self.proxy.outside.consult(question).await?;
+        let Consent { secrets: values, svid } = self.proxy.services.consult(question).await?;
 
         for name in &needed {
             let Secret(value) = values.get(name.as_str()).ok_or_else(|| {

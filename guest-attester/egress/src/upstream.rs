@@ -107,7 +107,7 @@ impl Proxy {
     ) -> io::Result<Sender> {
         // TLS alone would read 4 KiB at a time.
         let stream =
-            BufReader::with_capacity(READ_BYTES, self.outside.dial(destination, policy).await?);
+            BufReader::with_capacity(READ_BYTES, self.services.dial(destination, policy).await?);
         if *protocol == Protocol::Http {
             return Sender::start(policy.cancellable(stream), false).await;
         }
@@ -116,7 +116,7 @@ impl Proxy {
         let stream = self
             .trust
             .connector(
-                self.outside.public_roots(),
+                self.services.public_roots(),
                 policy.rules.trusted_for(&destination.host).cloned().collect(),
                 *offer_http2,
             )?

@@ -6,7 +6,7 @@ use std::net::{Ipv4Addr, SocketAddr};
 use std::sync::{Arc, Mutex};
 
 use sealroom_channel::Framed;
-use sealroom_egress::{Authority, Io, Origin, Outside, Proxy};
+use sealroom_egress::{Authority, Io, Origin, Proxy, Services};
 use sealroom_ipc::{
     AttesterClient, CallError, Consent, EGRESS_PROXY, PEER_PROXY, Policy, Question, Start,
 };
@@ -87,7 +87,7 @@ struct Attester {
 }
 
 #[tonic::async_trait]
-impl Outside for Attester {
+impl Services for Attester {
     async fn dial(&self, destination: &Destination, policy: &Policy) -> io::Result<Box<dyn Io>> {
         let stream = AttesterClient.dial(destination.clone(), policy.generation).await;
         Ok(Box::new(Framed::new(stream.map_err(io::Error::other)?)))

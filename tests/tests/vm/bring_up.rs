@@ -6,7 +6,7 @@ use std::process::Command;
 
 use sealroom_image::Image;
 use sealroom_qemu::{BringUp, Shape};
-use sealroom_tests::{LONG_TIMEOUT, Run, built, eventually_within, peers};
+use sealroom_tests::{LONG_TIMEOUT, Run, built, eventually_within, third_party};
 
 /// Drops the SEV-SNP object and KVM, and passes all else on. Without KVM, a busy machine
 /// can fail Linux's check of the timer.
@@ -33,7 +33,7 @@ fn the_image_boots_through_ovmf_as_far_as_the_missing_security_processor() {
     Run::start(Command::new("install").arg("/dev/stdin").arg(&qemu), WITHOUT_SNP.as_bytes())
         .finish()
         .ok();
-    let ovmf = peers::debian("usr/share/ovmf/OVMF.fd");
+    let ovmf = third_party::debian("usr/share/ovmf/OVMF.fd");
     let shape = Shape { vcpus: 1, memory_mib: 512, disk_mib: 0 };
     let vm = BringUp { qemu: &qemu, ovmf: &ovmf, image: &image, shape, host_data: &[0xff; 32] };
     let (_host, channel) = UnixStream::pair().unwrap();

@@ -10,7 +10,7 @@ use sealroom_tests::{Outcome, Stack, eventually, files_under, soak};
 use sealroom_util::Sha256Digest;
 
 const VICTIMS: [&str; 4] =
-    ["sealroom-hostd", "sealroom-verifier", "qemu-system", "sealroom-keeper"];
+    ["sealroom-hostd", "sealroom-verifier", "qemu-system", "sealroom-supervisor"];
 /// A guest that nobody claims is refused after 10 minutes, at a renewal up to 5 later.
 const LAST_GUEST: Duration = Duration::from_mins(17);
 

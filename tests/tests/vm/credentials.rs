@@ -5,7 +5,7 @@ use std::process::Command;
 
 use base64::Engine;
 use base64::engine::general_purpose::URL_SAFE_NO_PAD;
-use sealroom_tests::{Outcome, Run, Stack, peers, repository};
+use sealroom_tests::{Outcome, Run, Stack, repository, third_party};
 use sealroom_util::Sha256Digest;
 use serde_json::{Value, json};
 
@@ -167,7 +167,10 @@ fn a_kill_revokes_them(stack: &Stack, id: &str, did_wba: &str) {
 
 fn other_libraries_agree(stack: &Stack) {
     let ssi = |name: &str| {
-        run_in_out(stack, Command::new(peers::interop("ssi-check")).args(["issuer.json", name]))
+        run_in_out(
+            stack,
+            Command::new(third_party::interop("ssi-check")).args(["issuer.json", name]),
+        )
     };
     if sealroom_tests::soak(false, true) {
         ssi("status.jwt").ok();

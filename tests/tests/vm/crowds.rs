@@ -38,7 +38,7 @@ async fn hold_connection(
 }
 
 #[test]
-fn a_thousand_strangers_at_each_listener_keep_no_client_out() {
+fn a_thousand_unauthenticated_connections_at_each_listener_keep_no_client_out() {
     let stack = Stack::up();
     stack.workload("work", "value");
     // After the daemons have started, so that they have the usual limit.

@@ -6,7 +6,7 @@ use std::process::Command;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 use rustix::process::Signal;
-use sealroom_tests::{Outcome, Run, Stack, peers, signal};
+use sealroom_tests::{Outcome, Run, Stack, signal, third_party};
 use serde_json::{Value, json};
 
 fn run_grpcurl(
@@ -24,7 +24,7 @@ fn run_grpcurl(
 
 #[test]
 fn a_client_with_only_the_protos_drives_a_sandbox() {
-    let Some(program) = peers::conda("grpcurl") else { return };
+    let Some(program) = third_party::conda("grpcurl") else { return };
     let grpcurl = |address: &str, headers: &[&str], method: &str, requests: &[Value]| {
         run_grpcurl(&program, address, headers, method, requests)
     };

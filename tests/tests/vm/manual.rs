@@ -5,7 +5,9 @@ use std::fs;
 use std::path::Path;
 use std::process::Command;
 
-use sealroom_tests::{Run, Stack, Upstream, built, eventually, peers, processes_under, repository};
+use sealroom_tests::{
+    Run, Stack, Upstream, built, eventually, processes_under, repository, third_party,
+};
 
 use crate::scenarios::each_of;
 
@@ -42,7 +44,7 @@ fn script(page: &str) -> String {
 fn follow(page: &Path) {
     let name = page.file_stem().unwrap().to_str().unwrap();
     let script = script(&fs::read_to_string(page).unwrap());
-    if script.is_empty() || script.contains("grpcurl ") && peers::conda("grpcurl").is_none() {
+    if script.is_empty() || script.contains("grpcurl ") && third_party::conda("grpcurl").is_none() {
         return;
     }
     let folder = tempfile::tempdir().unwrap();
@@ -55,7 +57,7 @@ fn follow(page: &Path) {
     bash.arg("page.sh").current_dir(folder.path()).env_remove("SEALROOM_CONFIG");
     bash.env("SEALROOM_BACKEND", "emulated").env("SEALROOM_WARM", "0");
     bash.env("SEALROOM_KDS_URL", format!("http://127.0.0.1:{}/files", key_service.port));
-    bash.env("CHECKOUT", repository("")).env("OVMF", peers::debian("usr/share/ovmf"));
+    bash.env("CHECKOUT", repository("")).env("OVMF", third_party::debian("usr/share/ovmf"));
     bash.env("UNPRIVILEGED", if OPERATOR_PAGES.contains(&name) { "1" } else { "" });
     let outcome = Run::start(&mut bash, b"").slow().finish();
     assert_eq!(

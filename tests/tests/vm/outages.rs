@@ -92,7 +92,7 @@ fn a_dead_daemon_is_an_error_and_a_restart_keeps_the_sandbox() {
 #[test]
 fn no_vm_is_left_when_hostd_dies_during_a_boot_and_then_a_supervisor_dies() {
     let (stack, id) = crate::working();
-    let supervisor = stack.only("sealroom-keeper");
+    let supervisor = stack.only("sealroom-supervisor");
     let booting = stack.start(&["sandbox", "create", "--workload", "work"]);
     eventually("a second VM boots", || (stack.processes("qemu-system").len() == 2).then_some(()));
     stack.kill("sealroom-hostd");

@@ -4,7 +4,7 @@ use std::fs;
 use std::process::Command;
 
 use sealroom_sdk::Client;
-use sealroom_tests::{Outcome, Run, Stack, eventually, peers, repository};
+use sealroom_tests::{Outcome, Run, Stack, eventually, repository, third_party};
 
 use crate::audit;
 use crate::scenarios::each_of;
@@ -22,7 +22,7 @@ impl<'a> Sandbox<'a> {
             .run(&[&["workload", "create", "work", "--allow-audience", "db"], flags].concat())
             .ok();
         let id = stack.create("work").ok();
-        let client = peers::interop("spiffe-client");
+        let client = third_party::interop("spiffe-client");
         stack.run(&["sandbox", "cp", client.to_str().unwrap(), &format!("{id}:client")]).ok();
         stack.sh(&id, "chmod +x client").ok();
         let identity = stack.run(&["sandbox", "identity", &id, "--json"]).json();

@@ -77,8 +77,9 @@ impl Record {
 #[serde(tag = "event", rename_all = "snake_case")]
 #[non_exhaustive]
 pub enum Event {
-    /// The log was initialised.
-    Founded {
+    /// The first record of a log. Stored logs fix its name.
+    #[serde(rename = "founded")]
+    Initialised {
         epoch: Epoch,
         verifier_key: PublicKey,
     },

@@ -123,7 +123,7 @@ impl Row {
 fn describe(event: &Event) -> (&'static str, String) {
     let bare = |name| (name, String::new());
     match event {
-        Event::Founded { epoch, .. } => ("founded", format!("epoch {epoch}")),
+        Event::Initialised { epoch, .. } => ("founded", format!("epoch {epoch}")),
         Event::KeysRenewed { .. } => bare("keys_renewed"),
         Event::IssuingKeysRotated { generation, signs_from, .. } => {
             ("issuing_keys_rotated", format!("generation {generation} signs from {signs_from}"))

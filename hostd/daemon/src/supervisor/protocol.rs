@@ -16,7 +16,7 @@ use crate::backend::Settings;
 use crate::cgroup::Cgroup;
 
 /// The `argv[0]` with which hostd starts its own program as a supervisor.
-pub(crate) const PROCESS_NAME: &str = "sealroom-keeper";
+pub(crate) const PROCESS_NAME: &str = "sealroom-supervisor";
 /// Without this, glibc holds on to some 300 KiB for each VM after a burst of traffic.
 pub(crate) const ALLOCATOR: (&str, &str) =
     ("GLIBC_TUNABLES", "glibc.malloc.top_pad=0:glibc.malloc.tcache_count=0");

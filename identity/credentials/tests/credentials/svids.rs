@@ -32,7 +32,7 @@ fn a_hostile_jwt_svid_is_refused_by_cause() {
         (|_, claims| claims["exp"] = Value::Null, Cause::Malformed),
         (|_, claims| claims["nbf"] = claims["exp"].clone(), Cause::Validity),
         (|_, claims| claims["sub"] = "spiffe://example.org/a/../b".into(), Cause::Malformed),
-        (|_, claims| claims["sub"] = "spiffe://stranger.org/a".into(), Cause::Issuer),
+        (|_, claims| claims["sub"] = "spiffe://unknown.org/a".into(), Cause::Issuer),
         // One domain's key cannot speak for another.
         (|_, claims| claims["sub"] = "spiffe://partner.org/a".into(), Cause::Key),
         (|header, _| header["kid"] = "".into(), Cause::Key),

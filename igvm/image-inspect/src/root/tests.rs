@@ -5,7 +5,7 @@ use std::process::Command;
 use std::sync::LazyLock;
 
 use proptest::prelude::*;
-use sealroom_tests::peers;
+use sealroom_tests::third_party;
 
 use super::*;
 
@@ -15,7 +15,7 @@ fn file_system(fill: impl FnOnce(&Path)) -> Vec<u8> {
     let disk = folder.path().join("disk");
     fs::create_dir(&tree).unwrap();
     fill(&tree);
-    let mut mkfs = Command::new(peers::debian("usr/bin/mkfs.erofs"));
+    let mut mkfs = Command::new(third_party::debian("usr/bin/mkfs.erofs"));
     mkfs.args(["-zlz4hc", "--all-root", "-x-1", "-T7", "--quiet"]);
     mkfs.arg("-U00000000-0000-0000-0000-000000000000");
     assert!(mkfs.arg(&disk).arg(&tree).status().unwrap().success());

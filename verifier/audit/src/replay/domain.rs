@@ -134,7 +134,7 @@ impl Domain {
         row: &mut Row,
     ) -> Result<(), Fault> {
         match event {
-            Event::Founded { epoch, verifier_key } => {
+            Event::Initialised { epoch, verifier_key } => {
                 self.epochs.push(*epoch);
                 self.verifier_keys.push(verifier_key.clone());
             }

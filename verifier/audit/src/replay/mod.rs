@@ -81,7 +81,7 @@ impl Replay {
     fn decide(&mut self, record: &Record, row: &mut Row) -> Result<(), Fault> {
         let Record { index, at, event, .. } = record;
         require(
-            (*index == 0) == matches!(event, Event::Founded { .. }),
+            (*index == 0) == matches!(event, Event::Initialised { .. }),
             "the first record, and no other, must be the `founded` event",
         )?;
         self.attachments.named_by(event)?;

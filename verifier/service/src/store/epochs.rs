@@ -37,7 +37,7 @@ impl Epochs<'_, '_> {
     }
 
     pub(crate) fn begin_first(&self, verifier_key: PublicKey) -> Result<(), Error> {
-        self.begin(0, false, |epoch| Event::Founded { epoch, verifier_key })
+        self.begin(0, false, |epoch| Event::Initialised { epoch, verifier_key })
     }
 
     pub(super) fn begin_restored(&self, backup_at: Timestamp) -> Result<(), Error> {

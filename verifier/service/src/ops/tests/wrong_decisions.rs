@@ -150,8 +150,8 @@ fn only_its_claimant_or_an_administrator_changes_a_sandbox_and_only_while_it_liv
     for event in ["revoked", "extended"] {
         let change = with(claim.clone(), json!({ "event": event }));
         scene.forgery().then(change.clone()).passes();
-        let by_stranger = with(change, json!({ "by": outsider.caller.actor() }));
-        scene.forgery().then(by_stranger).assert_caught("may not change that sandbox");
+        let by_outsider = with(change, json!({ "by": outsider.caller.actor() }));
+        scene.forgery().then(by_outsider).assert_caught("may not change that sandbox");
     }
     let late = with(claim.clone(), json!({ "event": "extended", "at": end }));
     scene.forgery().then(late).assert_caught("had expired");

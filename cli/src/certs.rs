@@ -7,7 +7,7 @@ use anyhow::{bail, ensure};
 use sealroom_appraisal::{
     Appraiser, Endorsements, Product, Report, Roots, Signer, Subject, VerifiedEndorsement,
 };
-use sealroom_kds::{Address, KeyService, MAX_BUNDLE_BYTES, Reach, Source, Stored};
+use sealroom_kds::{Address, FetchPolicy, KeyService, MAX_BUNDLE_BYTES, Source, Stored};
 use sealroom_util::{EvidenceKind, Timestamp, file};
 use serde_json::{Value, json};
 
@@ -119,7 +119,7 @@ fn vcek_of(
 ) -> Result<VerifiedEndorsement, String> {
     let mut set = Endorsements::default();
     let now = Timestamp::now();
-    let problems = service.complete(report, appraiser, &mut set, now, Reach::Certificates);
+    let problems = service.complete(report, appraiser, &mut set, now, FetchPolicy::Certificates);
     let vcek = (set.to_der().iter())
         .filter_map(|der| appraiser.verify_endorsement(der, &set).ok())
         .find(|item| matches!(item.subject(), Subject::Vcek(..)));

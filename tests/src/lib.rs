@@ -38,7 +38,7 @@ pub const LONG_TIMEOUT: Duration = Duration::from_secs(600);
 /// How long a wait may take unless it asks for [`LONG_TIMEOUT`]. An emulated boot takes 5 to 10 s,
 /// so this leaves room for a busy machine. The sizes of `make soak` always get the long timeout.
 pub fn default_timeout() -> Duration {
-    soak(Duration::from_secs(120), LONG_TIMEOUT)
+    in_ci_or_soak(Duration::from_secs(120), LONG_TIMEOUT)
 }
 
 /// A path under the repository's root.
@@ -57,7 +57,7 @@ pub fn built(path: &str) -> PathBuf {
 }
 
 /// `small` in CI, and `large` under `make soak`.
-pub fn soak<T>(small: T, large: T) -> T {
+pub fn in_ci_or_soak<T>(small: T, large: T) -> T {
     if std::env::var_os("SEALROOM_SOAK").is_some() { large } else { small }
 }
 

@@ -11,7 +11,7 @@ use crate::{Error, KeyService};
 
 /// What the service may be asked for. The cache is always used.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum Reach {
+pub enum FetchPolicy {
     /// Nothing.
     CacheOnly,
     /// Missing certificates, and the CRL only if some were missing.
@@ -26,7 +26,7 @@ struct Lookup<'a> {
     service: &'a KeyService,
     appraiser: &'a Appraiser,
     report: &'a Report,
-    reach: Reach,
+    fetch_policy: FetchPolicy,
     at: Timestamp,
     deadline: Instant,
     problems: Vec<Error>,
@@ -42,18 +42,19 @@ impl KeyService {
         appraiser: &Appraiser,
         endorsements: &mut Endorsements,
         at: Timestamp,
-        reach: Reach,
+        fetch_policy: FetchPolicy,
     ) -> Vec<Error> {
         let deadline = Instant::now() + self.limits.lookup;
         let problems = Vec::new();
-        let mut lookup = Lookup { service: self, appraiser, report, reach, at, deadline, problems };
+        let mut lookup =
+            Lookup { service: self, appraiser, report, fetch_policy, at, deadline, problems };
         let supplied = appraiser.coverage(report, endorsements, at);
         let found = match &supplied {
             Coverage::LacksVcek(candidates) => lookup.vcek(candidates),
             Coverage::LacksIntermediate(subject) => {
                 lookup.cached(*subject).or_else(|| lookup.fetched(*subject))
             }
-            Coverage::Unlinked(subject) if reach == Reach::Everything => {
+            Coverage::Unlinked(subject) if fetch_policy == FetchPolicy::Everything => {
                 lookup.fetched(*subject).or_else(|| lookup.cached(*subject))
             }
             // More likely forged than new, so not worth a request.
@@ -103,16 +104,16 @@ impl Lookup<'_> {
         let subject = Subject::Crl(product);
         let cache = self.service.cache(self.appraiser);
         let was_supplied = self.appraiser.has_current_crl(product, endorsements, self.at);
-        let is_wanted = match self.reach {
-            Reach::CacheOnly => false,
-            Reach::Certificates => looked_up && !was_supplied,
-            Reach::CertificatesAndCrl => !was_supplied,
-            Reach::Everything => true,
+        let is_wanted = match self.fetch_policy {
+            FetchPolicy::CacheOnly => false,
+            FetchPolicy::Certificates => looked_up && !was_supplied,
+            FetchPolicy::CertificatesAndCrl => !was_supplied,
+            FetchPolicy::Everything => true,
         };
         let mut known = cache.read(subject);
         let serves = matches!(&known, Ok(Some(crl)) if self.at <= crl.valid_until())
             && (cache.age(subject).is_some_and(|age| age < self.service.limits.crl_age)
-                || self.service.flights.is_under_way(&cache.key(subject)));
+                || self.service.lookups.is_under_way(&cache.key(subject)));
         if is_wanted && !serves && self.service.is_online(self.appraiser) {
             // Another process may have stored a later one since this answer came.
             known = match (self.fetched(subject), known) {
@@ -140,8 +141,8 @@ impl Lookup<'_> {
     }
 
     fn fetched(&mut self, subject: Subject) -> Option<VerifiedEndorsement> {
-        let fetched = match self.reach {
-            Reach::CacheOnly => Err(Error::Offline(subject)),
+        let fetched = match self.fetch_policy {
+            FetchPolicy::CacheOnly => Err(Error::Offline(subject)),
             _ => self.service.fetch(self.appraiser, subject, Some(self.report), self.deadline),
         };
         let fetched = fetched.map_err(|error| self.problems.push(error)).ok()?;

@@ -11,15 +11,15 @@ mod bundle;
 mod cache;
 mod complete;
 mod error;
-mod flights;
 mod http;
 mod limits;
 mod service;
+mod single_flight;
 
 pub use address::{Address, AddressError};
 pub use bundle::{Imported, MAX_BUNDLE_BYTES, to_pem};
 pub use cache::Stored;
-pub use complete::Reach;
+pub use complete::FetchPolicy;
 pub use error::Error;
 pub use limits::{Limits, Rate};
 pub use service::{KeyService, Source};

@@ -11,8 +11,8 @@ use sealroom_util::{EvidenceKind, Timestamp};
 
 use crate::cache::Cache;
 use crate::error::Failure;
-use crate::flights::Flights;
 use crate::http::Http;
+use crate::single_flight::SingleFlight;
 use crate::{Address, Error, Limits, Rate, Stored};
 
 /// Where to fetch what is not cached.
@@ -39,7 +39,7 @@ pub struct KeyService {
     http: Option<Http>,
     serves_simulated: bool,
     vcek_limiter: Option<DefaultDirectRateLimiter>,
-    pub(crate) flights: Flights<Fetched>,
+    pub(crate) lookups: SingleFlight<Fetched>,
     pub(crate) limits: Limits,
 }
 
@@ -63,7 +63,7 @@ impl KeyService {
             http: address.map(|address| Http::new(address, limits)),
             serves_simulated,
             vcek_limiter: limits.rate.and_then(Rate::limiter),
-            flights: Flights::new(&limits),
+            lookups: SingleFlight::new(&limits),
             limits,
         }
     }
@@ -135,7 +135,7 @@ impl KeyService {
             }
             Ok(Fetched { item, kept: kept.map(|kept| kept.map(drop)) })
         };
-        let shared = self.flights.share(&cache.key(subject), look_up);
+        let shared = self.lookups.share(&cache.key(subject), look_up);
         let mut fetched = shared.map_err(|failure| failure.of(subject))?;
         if fetched.kept.is_none() && should_cache(&fetched.item) {
             fetched.kept = Some(self.keep(cache, &fetched.item).map(drop));

@@ -58,9 +58,9 @@ pub(super) fn shell() -> Command {
 pub(super) async fn exec(command: &Command, sandbox: &Sandbox) -> anyhow::Result<ExitCode> {
     let process = sandbox.start(command).await?;
     if process.has_terminal() {
-        return terminal::carry(process, sandbox, false).await.map(conclude);
+        return terminal::relay(process, sandbox, false).await.map(conclude);
     }
-    Ok(conclude(process.carry(stdin(), stdout(), stderr()).await?))
+    Ok(conclude(process.relay(stdin(), stdout(), stderr()).await?))
 }
 
 pub(super) async fn attach(command: u64, sandbox: &Sandbox) -> anyhow::Result<ExitCode> {
@@ -69,9 +69,9 @@ pub(super) async fn attach(command: u64, sandbox: &Sandbox) -> anyhow::Result<Ex
         note(format!("warning: the first {} bytes of its output were not kept", process.offset()));
     }
     if process.has_terminal() {
-        return terminal::carry(process, sandbox, true).await.map(conclude);
+        return terminal::relay(process, sandbox, true).await.map(conclude);
     }
-    Ok(conclude(process.carry(stdin(), stdout(), stderr()).await?))
+    Ok(conclude(process.relay(stdin(), stdout(), stderr()).await?))
 }
 
 fn conclude(exit: Exit) -> ExitCode {

@@ -37,13 +37,13 @@ impl Drop for Raw {
     }
 }
 
-pub(super) async fn carry(
+pub(super) async fn relay(
     process: Process,
     sandbox: &Sandbox,
     may_detach: bool,
 ) -> anyhow::Result<Exit> {
     if !io::stdin().is_terminal() {
-        return Ok(process.carry(stdin(), stdout(), stderr()).await?);
+        return Ok(process.relay(stdin(), stdout(), stderr()).await?);
     }
     let id = process.id();
     let mut resized = signal(SignalKind::window_change())?;
@@ -69,7 +69,7 @@ pub(super) async fn carry(
         }
     };
     tokio::select! {
-        exit = interrupt.guard(process.carry(typed, stdout(), stderr())) => exit,
+        exit = interrupt.guard(process.relay(typed, stdout(), stderr())) => exit,
         ended = type_keys => ended,
         never = follow_size => never,
     }

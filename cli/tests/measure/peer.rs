@@ -5,7 +5,7 @@ use std::process::Command;
 
 use proptest::prelude::*;
 use proptest::test_runner::{RngAlgorithm, TestRng};
-use sealroom_tests::{soak, third_party};
+use sealroom_tests::{in_ci_or_soak, third_party};
 
 use crate::blueprint::Blueprint;
 use crate::scene::Scene;
@@ -115,7 +115,7 @@ fn random_launches_have_the_peers_digest_for_each_cpu_type_and_vmm() {
         cpus.push(format!("--vcpu-sig {:#x}", random.random::<u32>()));
     }
     let mut cases = Vec::new();
-    for cpu in cpus.iter().cycle().take(cpus.len() * soak(2, 40)) {
+    for cpu in cpus.iter().cycle().take(cpus.len() * in_ci_or_soak(2, 40)) {
         for vmm in VMMS {
             let machine = words(&format!("{cpu} --vmm-type {vmm}"));
             cases.push([launch(&scene, random, cases.len()), machine].concat());

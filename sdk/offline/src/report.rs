@@ -2,7 +2,7 @@
 
 use sealroom_appraisal::{Appraiser, Endorsements, Policy, Roots, TcbVersion, Verdict};
 use sealroom_evidence::Evidence;
-use sealroom_kds::{KeyService, Limits, Reach, Source};
+use sealroom_kds::{FetchPolicy, KeyService, Limits, Source};
 use sealroom_util::{Timestamp, cache_folder};
 use serde_json::{Value, json};
 
@@ -63,16 +63,16 @@ impl ReportAppraiser {
         let Self { appraiser, supplied, service, policy, at } = self;
         let Evidence { report, azure_claims, endorsements, .. } = &mut evidence;
         endorsements.merge(supplied)?;
-        let reach = if policy.requires_crl(appraiser.roots()) {
-            Reach::CertificatesAndCrl
+        let fetch_policy = if policy.requires_crl(appraiser.roots()) {
+            FetchPolicy::CertificatesAndCrl
         } else {
-            Reach::Certificates
+            FetchPolicy::Certificates
         };
         let warning = |problem| match problem {
             sealroom_kds::Error::CacheRead(_) => Err(problem),
             _ => Ok(problem.to_string()),
         };
-        let problems = service.complete(report, appraiser, endorsements, *at, reach);
+        let problems = service.complete(report, appraiser, endorsements, *at, fetch_policy);
         let warnings = problems.into_iter().map(warning).collect::<Result<_, _>>()?;
         let verdict = match azure_claims {
             Some(claims) => appraiser.appraise_azure(report, claims, endorsements, policy, *at),

@@ -69,7 +69,7 @@ impl Sandbox {
 }
 
 /// Without `stdin` the input stays open.
-async fn carry(
+async fn relay(
     process: Process,
     stdin: Option<PyBackedBytes>,
     events: Events,
@@ -79,8 +79,8 @@ async fn carry(
     let stderr = events.writer("stderr");
     let (silent, _open) = tokio::io::duplex(1);
     Ok(Json::of(match stdin {
-        Some(bytes) => process.carry(Cursor::new(bytes), stdout, stderr).await?,
-        None => process.carry(silent, stdout, stderr).await?,
+        Some(bytes) => process.relay(Cursor::new(bytes), stdout, stderr).await?,
+        None => process.relay(silent, stdout, stderr).await?,
     }))
 }
 
@@ -110,13 +110,13 @@ impl Sandbox {
             settings.timeout.map(duration).transpose()?.into_iter().fold(command, Command::timeout);
         let command = if background { command.background() } else { command };
         self.inside(|sandbox, events| async move {
-            carry(sandbox.start(&command).await?, stdin, events).await
+            relay(sandbox.start(&command).await?, stdin, events).await
         })
     }
 
     fn attach(&self, command: u64, offset: u64) -> PyResult<Call> {
         self.inside(move |sandbox, events| async move {
-            carry(sandbox.attach(command, offset).await?, None, events).await
+            relay(sandbox.attach(command, offset).await?, None, events).await
         })
     }
 

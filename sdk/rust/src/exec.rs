@@ -153,7 +153,7 @@ impl Sandbox {
         stdout: impl AsyncWrite + Unpin,
         stderr: impl AsyncWrite + Unpin,
     ) -> Result<Exit, Error> {
-        self.start(command).await?.carry(stdin, stdout, stderr).await
+        self.start(command).await?.relay(stdin, stdout, stderr).await
     }
 
     /// Starts `command`, with its input open. The workload's rules may have it wait for an approval.
@@ -288,7 +288,7 @@ impl Process {
 
     /// Relays the command's streams until it ends. The end of `stdin` closes its input, unless this
     /// handle came from [`Sandbox::attach`].
-    pub async fn carry(
+    pub async fn relay(
         mut self,
         stdin: impl AsyncRead + Unpin,
         mut stdout: impl AsyncWrite + Unpin,

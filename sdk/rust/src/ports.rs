@@ -90,7 +90,7 @@ impl PortForward<'_> {
             tokio::select! {
                 accepted = self.listener.accept() => {
                     let (stream, peer) = accepted.map_err(Error::input)?;
-                    connections.push(self.carry(stream.into(), peer));
+                    connections.push(self.relay(stream.into(), peer));
                 }
                 Some(carried) = connections.next() => match carried {
                     Err(error) if error.kind() == ErrorKind::NotFound => return Err(error),
@@ -101,7 +101,7 @@ impl PortForward<'_> {
         }
     }
 
-    async fn carry(&self, stream: ResetOnDrop, peer: SocketAddr) -> Result<(), Error> {
+    async fn relay(&self, stream: ResetOnDrop, peer: SocketAddr) -> Result<(), Error> {
         if !is_same_user(peer, self.address).await.map_err(Error::input)? {
             let cause = format!(
                 "the connection from {peer} is refused: it is another user's, or already closed"

@@ -18,7 +18,7 @@ use tokio_stream::wrappers::ReceiverStream;
 use tonic::{Request, Response, Status, Streaming};
 
 use super::Tamper;
-use super::records::carry;
+use super::records::relay_records;
 use crate::Stack;
 use crate::verifier::dial;
 
@@ -114,7 +114,7 @@ impl Host for HostileHost {
                 data,
             });
         let client = bytes_of(request.into_inner(), to_client, |data| Ok(Chunk { data }));
-        tokio::spawn(carry(client, guest, self.behaviour.tamper.clone()));
+        tokio::spawn(relay_records(client, guest, self.behaviour.tamper.clone()));
         Ok(Response::new(replies.into()))
     }
 

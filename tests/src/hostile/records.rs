@@ -69,7 +69,7 @@ impl Tamper {
 }
 
 /// Carries both directions until either ends.
-pub(super) async fn carry(
+pub(super) async fn relay_records(
     caller: impl AsyncRead + AsyncWrite,
     callee: impl AsyncRead + AsyncWrite,
     tamper: Option<Tamper>,

@@ -4,7 +4,7 @@ use tokio::net::TcpListener;
 use tokio::sync::watch;
 
 use super::Tamper;
-use super::records::carry;
+use super::records::relay_records;
 use crate::verifier::dial;
 
 /// A TCP relay whose destination the host can change.
@@ -30,7 +30,7 @@ impl Route {
                     tokio::select! {
                         biased;
                         _ = plan.changed() => {}
-                        () = carry(guest, verifier, tamper) => {}
+                        () = relay_records(guest, verifier, tamper) => {}
                     }
                 });
             }

@@ -6,7 +6,7 @@ use std::path::Path;
 use std::process::Command;
 
 use sealroom_image::Image;
-use sealroom_tests::{Run, built, eventually, repository, soak};
+use sealroom_tests::{Run, built, eventually, in_ci_or_soak, repository};
 
 use crate::project::{Project, downloaded_packages};
 
@@ -60,7 +60,7 @@ fn the_guests_programs_compile_to_the_same_bytes_in_another_folder() {
     let copy = "git -C \"$0\" ls-files -zco --exclude-standard | tar -C \"$0\" -c --null -T - --ignore-failed-read | tar -x";
     run(project.command("sh").args(["-c", copy]).arg(repository("")));
     let programs = [("stub", "stub"), ("guest", "attester"), ("guest", "proxy")];
-    for (target, program) in soak(&programs[..1], &programs) {
+    for (target, program) in in_ci_or_soak(&programs[..1], &programs) {
         let made = project.command("make").arg(target).output().unwrap();
         assert!(made.status.success(), "{}", String::from_utf8_lossy(&made.stderr));
         let path = format!("guest/{program}");

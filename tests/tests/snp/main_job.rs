@@ -5,7 +5,7 @@ use std::fs;
 use sealroom_fake_amd::Product;
 use sealroom_image::{Image, Platform};
 use sealroom_tests::snp::{SnpStack, for_the_model, modelled_digest};
-use sealroom_tests::{Stack, Upstream, built, soak};
+use sealroom_tests::{Stack, Upstream, built, in_ci_or_soak};
 
 use crate::default_image;
 
@@ -188,7 +188,7 @@ fn the_smallest_guest_has_the_same_memory_as_in_simulation_and_takes_its_largest
     let load = format!(
         "for n in 1 2 3 4; do dd if=/dev/zero of=$n bs=1M count={} conv=fsync & done 2>/dev/null; wait
         cat 1 2 3 4 | wc -c; awk '/MemTotal/ {{ print $2 }}' /proc/meminfo",
-        soak(2, 64)
+        in_ci_or_soak(2, 64)
     );
     let [snp_kib, simulated_kib] = [&*modelled, &simulated].map(|stack| {
         let run = [
@@ -206,7 +206,7 @@ fn the_smallest_guest_has_the_same_memory_as_in_simulation_and_takes_its_largest
         ];
         let output = stack.run(&run).ok();
         let (bytes, kib) = output.split_once('\n').unwrap();
-        assert_eq!(bytes.parse(), Ok(soak(8 << 20, 256 << 20)));
+        assert_eq!(bytes.parse(), Ok(in_ci_or_soak(8 << 20, 256 << 20)));
         kib.parse::<u32>().unwrap()
     });
     assert!(snp_kib.abs_diff(simulated_kib) < 2048, "{snp_kib} and {simulated_kib} KiB");

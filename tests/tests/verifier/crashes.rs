@@ -9,7 +9,9 @@ use std::time::Duration;
 use futures_util::future::join_all;
 use rustix::process::Signal;
 use sealroom_identity::SandboxId;
-use sealroom_tests::{Caller, Postgres, Server, Verifier, built, default_timeout, signal, soak};
+use sealroom_tests::{
+    Caller, Postgres, Server, Verifier, built, default_timeout, in_ci_or_soak, signal,
+};
 
 use crate::{postgres_settings, serving};
 
@@ -53,7 +55,7 @@ impl Releases {
 async fn kill_under_load(settings: &str) {
     let (verifier, mut server, owner) = serving(settings).await;
     let seen = Releases::default();
-    for round in 0..soak(3, 100) {
+    for round in 0..in_ci_or_soak(3, 100) {
         let kill = async {
             let before = seen.count();
             while seen.count() == before {

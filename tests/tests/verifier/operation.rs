@@ -7,7 +7,7 @@ use rustix::process::Signal;
 use sealroom_proto::v1;
 use sealroom_proto::v1::verifier_client::VerifierClient;
 use sealroom_rpc::{Transport, plain};
-use sealroom_tests::{Guest, Run, Stack, Verifier, eventually, signal, soak};
+use sealroom_tests::{Guest, Run, Stack, Verifier, eventually, in_ci_or_soak, signal};
 use tokio::net::TcpListener;
 use tokio_stream::StreamExt;
 use tokio_stream::wrappers::ReceiverStream;
@@ -141,7 +141,7 @@ async fn one_key_holds_only_so_many_calls_and_no_connection_once_it_is_revoked()
     while watch(&second).await.is_err() {}
 
     verifier.run(&["client", "revoke", "host"]).ok();
-    let ending = if soak(false, true) { first } else { connect().await };
+    let ending = if in_ci_or_soak(false, true) { first } else { connect().await };
     eventually("the connection ends", || ending.is_closed().then_some(()));
 }
 

@@ -4,7 +4,7 @@ use std::fs;
 use std::process::Command;
 
 use futures_util::future::join_all;
-use sealroom_tests::{Guest, Postgres, Run, Verifier, eventually, soak};
+use sealroom_tests::{Guest, Postgres, Run, Verifier, eventually, in_ci_or_soak};
 use tonic::Code;
 
 use crate::{get, postgres_settings, serving};
@@ -43,7 +43,7 @@ async fn racing_replicas_on_postgresql_grant_each_claim_once_and_keep_one_log() 
         fs::write(verifier.path(&format!("receipt{round}")), receipt).unwrap();
         *winner
     };
-    let rounds = soak(24, 1000);
+    let rounds = in_ci_or_soak(24, 1000);
     let mut wins = [0; 2];
     for start in (0..rounds).step_by(8) {
         join_all((start..start + 8).map(&race))

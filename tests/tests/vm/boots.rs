@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::thread;
 
-use sealroom_tests::{Stack, soak};
+use sealroom_tests::{Stack, in_ci_or_soak};
 
 #[test]
 fn every_boot_succeeds_while_all_cores_are_busy() {
@@ -16,7 +16,7 @@ fn every_boot_succeeds_while_all_cores_are_busy() {
         let running = Arc::downgrade(&running);
         thread::spawn(move || while running.strong_count() > 0 {});
     }
-    let boots = soak(2, 30);
+    let boots = in_ci_or_soak(2, 30);
     for boot in 0..boots {
         let cpus = ["1", "2"][boot % 2];
         let script = "cat /run/secrets/key; nproc";

@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 use std::{fs, thread};
 
 use rustix::process::Signal;
-use sealroom_tests::{Outcome, Stack, eventually, files_under, soak};
+use sealroom_tests::{Outcome, Stack, eventually, files_under, in_ci_or_soak};
 use sealroom_util::Sha256Digest;
 
 const VICTIMS: [&str; 4] =
@@ -58,7 +58,7 @@ fn kill_at_random(stack: &Stack, length: Duration) -> [usize; 4] {
             break;
         }
         let [pause, kind, which, ..] = *Sha256Digest::of(&round.to_le_bytes()).as_bytes();
-        thread::sleep(Duration::from_millis(soak(20, 100) * u64::from(pause)));
+        thread::sleep(Duration::from_millis(in_ci_or_soak(20, 100) * u64::from(pause)));
         let kind = if round < VICTIMS.len() { round } else { usize::from(kind) % VICTIMS.len() };
         eventually("a victim dies", || {
             let living = stack.processes(VICTIMS[kind]);
@@ -90,11 +90,12 @@ fn random_kills_hang_nobody_leak_nothing_and_hide_no_release() {
     stack.workload("work", "value");
     stack.run(&["workload", "update", "work", "--identity-lifetime", "15"]).ok();
     let (kills, tallies) = thread::scope(|scope| {
-        let clients =
-            Vec::from_iter((0..soak(2, 3)).map(|_| scope.spawn(|| work(&stack, &is_over))));
+        let clients = Vec::from_iter(
+            (0..in_ci_or_soak(2, 3)).map(|_| scope.spawn(|| work(&stack, &is_over))),
+        );
         let kills = {
             let _stop = StopOnDrop(&is_over);
-            kill_at_random(&stack, Duration::from_mins(soak(0, 20)))
+            kill_at_random(&stack, Duration::from_mins(in_ci_or_soak(0, 20)))
         };
         (kills, Vec::from_iter(clients.into_iter().map(|client| client.join().unwrap())))
     });
@@ -119,7 +120,7 @@ fn random_kills_hang_nobody_leak_nothing_and_hide_no_release() {
         stack.sandbox("kill", sandbox["id"].as_str().unwrap(), &[]).ok();
     }
     let start = Instant::now();
-    while soak(false, true) && !stack.processes("qemu-system").is_empty() {
+    while in_ci_or_soak(false, true) && !stack.processes("qemu-system").is_empty() {
         assert!(start.elapsed() < LAST_GUEST, "an unclaimed guest does not stop itself");
         thread::sleep(Duration::from_secs(1));
     }

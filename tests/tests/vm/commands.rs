@@ -4,7 +4,7 @@ use std::fs;
 use std::os::unix::fs::PermissionsExt;
 
 use rustix::process::Signal;
-use sealroom_tests::{Stack, built, eventually, signal, soak};
+use sealroom_tests::{Stack, built, eventually, in_ci_or_soak, signal};
 
 use crate::scenarios::each_of;
 use crate::{files, processes};
@@ -62,7 +62,7 @@ fn a_workload_that_stops_all_it_can_does_not_stop_the_attester() {
         "echo started; while :; do kill -STOP -1; done",
     ]);
     stopper.await_output();
-    for _ in 0..soak(3, 30) {
+    for _ in 0..in_ci_or_soak(3, 30) {
         let outcome =
             stack.run(&["sandbox", "exec", id, "--timeout", "0.5", "--", "sleep", "9999"]);
         assert_eq!(outcome.code, Some(124), "{}", outcome.stderr);
@@ -100,7 +100,7 @@ fn streams_and_exit_codes_pass_through(stack: &Stack, id: &str) {
         (Some(7), &b"out\n"[..], "err\n")
     );
 
-    let bytes: Vec<u8> = (0..=250).cycle().take(soak(3, 100) << 20).collect();
+    let bytes: Vec<u8> = (0..=250).cycle().take(in_ci_or_soak(3, 100) << 20).collect();
     assert!(stack.pipe(&bytes, &["sandbox", "exec", id, "--", "cat"]).stdout == bytes);
     assert_eq!(
         stack.pipe(&bytes, &["sandbox", "exec", id, "--", "echo", "$HOME; *"]).ok(),

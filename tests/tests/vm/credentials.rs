@@ -172,7 +172,7 @@ fn other_libraries_agree(stack: &Stack) {
             Command::new(third_party::interop("ssi-check")).args(["issuer.json", name]),
         )
     };
-    if sealroom_tests::soak(false, true) {
+    if sealroom_tests::in_ci_or_soak(false, true) {
         ssi("status.jwt").ok();
         for name in ["credential.jwt", "credential.cose", "presentation.jwt"] {
             ssi(name).ok();

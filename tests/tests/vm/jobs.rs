@@ -4,7 +4,7 @@ use std::fs;
 use std::process::Command;
 
 use rustix::process::Signal;
-use sealroom_tests::{Run, Stack, built, eventually, signal, soak};
+use sealroom_tests::{Run, Stack, built, eventually, in_ci_or_soak, signal};
 use serde_json::{Value, json};
 
 use crate::scenarios::each_of;
@@ -108,7 +108,7 @@ fn results_wait_on_the_host_for_the_key_of_their_client() {
     let _hostd = fill_storage(&stack);
     fs::write(
         stack.path("in/large.csv"),
-        "number\n".to_owned() + &"12345\n".repeat(soak(10, 100_000)),
+        "number\n".to_owned() + &"12345\n".repeat(in_ci_or_soak(10, 100_000)),
     )
     .unwrap();
     let id =

@@ -1,6 +1,6 @@
 //! Many sandboxes, one after another, leave nothing behind.
 
-use sealroom_tests::{Stack, eventually, files_under, soak};
+use sealroom_tests::{Stack, eventually, files_under, in_ci_or_soak};
 
 #[test]
 fn rounds_leave_no_process_descriptor_or_file() {
@@ -44,7 +44,7 @@ fn rounds_leave_no_process_descriptor_or_file() {
     let before = resources();
     std::thread::scope(|scope| {
         for _ in 0..2 {
-            scope.spawn(|| (0..soak(1, 100)).for_each(|_| round()));
+            scope.spawn(|| (0..in_ci_or_soak(1, 100)).for_each(|_| round()));
         }
     });
     eventually("no more is held than before", || {

@@ -3,7 +3,7 @@
 use std::fs;
 use std::os::unix::fs::FileExt;
 
-use sealroom_tests::{Stack, eventually, repository, soak};
+use sealroom_tests::{Stack, eventually, in_ci_or_soak, repository};
 
 use crate::scenarios::each_of;
 
@@ -107,7 +107,7 @@ fn nothing_but_two_folders_is_open(stack: &Stack) {
 
 /// Under `make soak` it reads and writes four times its memory.
 fn a_job_outgrows_its_memory(stack: &Stack) {
-    let mib = soak(4, 1024);
+    let mib = in_ci_or_soak(4, 1024);
     let data = stack.path("in/data");
     fs::write(&data, format!("{MARKER:31}\n").repeat(mib << 15)).unwrap();
     let script = "cp in/data out/copy; ln -s /run/secrets/key out/link; : >out/receipt.cose; sync; echo copied; sleep 4; exit 3";

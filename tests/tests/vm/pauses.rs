@@ -3,7 +3,7 @@
 use std::fs;
 
 use rustix::process::Signal;
-use sealroom_tests::{Stack, eventually, signal, soak};
+use sealroom_tests::{Stack, eventually, in_ci_or_soak, signal};
 
 use crate::workspaces::open;
 
@@ -75,7 +75,7 @@ fn no_crash_loses_a_committed_version() {
     let all = [Step::Asked, Step::Uploading, Step::Uploaded, Step::Committed]
         .into_iter()
         .flat_map(|step| victims.map(|it| (step, it)));
-    let cases = soak(vec![(Step::Uploading, (HOSTD, true))], all.collect());
+    let cases = in_ci_or_soak(vec![(Step::Uploading, (HOSTD, true))], all.collect());
 
     let mut committed = String::new();
     for case @ (step, (victim, repeats)) in cases {

@@ -5,7 +5,7 @@ use std::thread::sleep;
 use std::time::Duration;
 
 use rustix::process::Signal;
-use sealroom_tests::{Run, Stack, Wrappers, eventually, signal, soak};
+use sealroom_tests::{Run, Stack, Wrappers, eventually, in_ci_or_soak, signal};
 
 #[test]
 fn a_pool_refills_is_never_out_of_date_and_makes_way() {
@@ -107,7 +107,7 @@ fn a_warm_guest_that_dies_as_it_is_taken_gives_way_to_a_cold_one() {
     assert_eq!(crate::audit(&stack, "claimed").len(), 3);
 
     // So late, a second boot could outlast the client's wait.
-    if soak(false, true) {
+    if in_ci_or_soak(false, true) {
         let guest = stuck_guest("1002");
         let late = create("late");
         stack.await_vms("held", 1);

@@ -75,7 +75,7 @@ pub(crate) async fn terminals_have_a_size_and_keys(stack: &Stack, id: &str) {
     read_until(&mut process, "40 120").await;
     sandbox.send_input(process.id(), b"\x03").await.unwrap();
     assert_eq!(
-        process.carry(tokio::io::empty(), tokio::io::sink(), tokio::io::sink()).await.unwrap().code,
+        process.relay(tokio::io::empty(), tokio::io::sink(), tokio::io::sink()).await.unwrap().code,
         130
     );
 

@@ -1,6 +1,6 @@
 //! Python contexts. `data_science.rs` runs these scenarios in its sandbox.
 
-use sealroom_tests::{Stack, soak};
+use sealroom_tests::{Stack, in_ci_or_soak};
 
 pub(crate) fn a_context_keeps_its_state(stack: &Stack, id: &str) {
     let python = |arguments: &[&str]| stack.sandbox("python", id, arguments);
@@ -22,7 +22,7 @@ pub(crate) fn a_context_keeps_its_state(stack: &Stack, id: &str) {
     python(&["--context", "other", "import os; os._exit(3)"]).fails("its variables are lost");
 
     // Importing matplotlib takes an emulated guest half a minute.
-    let plot = soak(
+    let plot = in_ci_or_soak(
         r"type('Image', (), {'_repr_png_': lambda _: b'\x89PNG'})()",
         "import matplotlib.pyplot as plt; _ = plt.plot([1, x])",
     );

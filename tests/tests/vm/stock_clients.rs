@@ -3,7 +3,7 @@
 
 use std::process::Command;
 
-use sealroom_tests::{Postgres, Run, Stack, Upstream, built, repository, soak};
+use sealroom_tests::{Postgres, Run, Stack, Upstream, built, in_ci_or_soak, repository};
 
 use crate::scenarios::each_of;
 
@@ -46,8 +46,8 @@ fn stock_clients_work_unmodified() {
     });
     let database = postgres.connection().replace("127.0.0.1", "localhost");
     let tunnel = format!("tcp://localhost:{}", database.split([' ', '=']).nth(3).unwrap());
-    let image = soak(built("images/default").display().to_string(), stack.path("image"));
-    if soak(false, true) {
+    let image = in_ci_or_soak(built("images/default").display().to_string(), stack.path("image"));
+    if in_ci_or_soak(false, true) {
         stack
             .run(&[
                 "image",
@@ -105,7 +105,7 @@ fn stock_clients_work_unmodified() {
         (format!("{STREAM} openai {url}"), "authorization", "Bearer real-openai"),
         (format!("{STREAM} anthropic {url}"), "authorization", "Bearer real-anthropic"),
     ];
-    for (script, header, real) in streams.into_iter().take(soak(1, 3)) {
+    for (script, header, real) in streams.into_iter().take(in_ci_or_soak(1, 3)) {
         let streaming = stack.start(&[
             "sandbox",
             "exec",
@@ -150,7 +150,7 @@ fn stock_clients_work_unmodified() {
         ),
         (format!("{JAVA} {url}"), "served"),
     ];
-    let clients = clients.iter().take(soak(1, usize::MAX));
+    let clients = clients.iter().take(in_ci_or_soak(1, usize::MAX));
     each_of(
         clients.map(|(script, expected)| {
             (script, || assert_eq!(stack.sh(id, script).ok(), *expected))

@@ -5,7 +5,7 @@ use std::{env, fs};
 
 use sealroom_appraisal::{Appraiser, Endorsements, Policy, Report, Roots, Subject};
 use sealroom_fake_kds::Reply;
-use sealroom_kds::{Error, Reach, Stored, to_pem};
+use sealroom_kds::{Error, FetchPolicy, Stored, to_pem};
 use sealroom_util::Timestamp;
 
 use crate::scene::{FACTORY, FORGER, Scene};
@@ -97,7 +97,7 @@ fn amds_own_certificates_and_crls_are_served_cached_and_ordered() {
         for client in [fresh.online(), fresh.offline()] {
             let mut set = Endorsements::default();
             let problems =
-                client.complete(&report, &scene.appraiser, &mut set, at, Reach::Certificates);
+                client.complete(&report, &scene.appraiser, &mut set, at, FetchPolicy::Certificates);
             assert_eq!(genuine(&set, at), Some(true), "{}: {problems:?}", case.display());
         }
         versions.push((report.version(), product.name()));

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use sealroom_appraisal::Endorsements;
 use sealroom_fake_kds::{Reply, crl_path};
-use sealroom_kds::Reach;
+use sealroom_kds::FetchPolicy;
 
 use crate::scene::{DAY, FACTORY, FORGER, INTERMEDIATE, Scene};
 
@@ -62,18 +62,18 @@ fn an_aged_crl_is_refreshed_but_never_with_an_older_or_forged_one() {
 
 #[test]
 fn the_reach_decides_whether_a_complete_chain_gets_a_crl() {
-    for (reach, supplied, requests) in [
-        (Reach::CacheOnly, false, 0),
-        (Reach::CertificatesAndCrl, false, 1),
-        (Reach::CertificatesAndCrl, true, 0),
-        (Reach::Everything, true, 1),
+    for (fetch_policy, supplied, requests) in [
+        (FetchPolicy::CacheOnly, false, 0),
+        (FetchPolicy::CertificatesAndCrl, false, 1),
+        (FetchPolicy::CertificatesAndCrl, true, 0),
+        (FetchPolicy::Everything, true, 1),
     ] {
-        let scene = Scene { reach, ..Scene::new() };
+        let scene = Scene { fetch_policy, ..Scene::new() };
         let crl = scene.crl(&FACTORY, 1, &[]);
         let given: Vec<&[u8]> =
             scene.chain().into_iter().chain(supplied.then_some(&*crl)).collect();
         scene.appraise(&scene.online(), &scene.report(), &given).is_genuine();
-        assert_eq!(scene.kds.requests().len(), requests, "{reach:?}");
+        assert_eq!(scene.kds.requests().len(), requests, "{fetch_policy:?}");
     }
 }
 

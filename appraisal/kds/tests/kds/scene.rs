@@ -8,7 +8,7 @@ use std::time::Duration;
 use sealroom_appraisal::{Appraiser, Endorsements, Policy, Report, Roots, Verdict};
 use sealroom_fake_amd::{Blueprint, Factory, FakeAmd, Guest, Model};
 use sealroom_fake_kds::{FakeKds, Reply, crl_path, numbered_crl};
-use sealroom_kds::{KeyService, Limits, Reach, Source};
+use sealroom_kds::{FetchPolicy, KeyService, Limits, Source};
 use sealroom_util::Timestamp;
 use tempfile::TempDir;
 
@@ -26,7 +26,7 @@ pub(crate) struct Scene {
     pub(crate) chip: FakeAmd,
     pub(crate) appraiser: Appraiser,
     pub(crate) limits: Limits,
-    pub(crate) reach: Reach,
+    pub(crate) fetch_policy: FetchPolicy,
     pub(crate) at: Timestamp,
 }
 
@@ -56,7 +56,7 @@ impl Scene {
             model,
             chip,
             limits,
-            reach: Reach::Certificates,
+            fetch_policy: FetchPolicy::Certificates,
             at: "2030-06-01".parse().unwrap(),
         };
         scene.kds.publish(&scene.model, &scene.chip);
@@ -112,7 +112,8 @@ impl Scene {
     ) -> Appraised {
         let mut set = Endorsements::default();
         given.iter().for_each(|der| set.add_der(der).unwrap());
-        let problems = client.complete(report, &self.appraiser, &mut set, self.at, self.reach);
+        let problems =
+            client.complete(report, &self.appraiser, &mut set, self.at, self.fetch_policy);
         Appraised {
             verdict: self.appraiser.appraise(report, &set, &Policy::default(), self.at),
             problems: problems.iter().map(|problem| format!("{problem}\n")).collect(),

@@ -106,7 +106,7 @@ fn a_name_that_linux_could_not_find_is_refused() {
 }
 
 proptest! {
-    #![proptest_config(ProptestConfig::with_cases(sealroom_tests::soak(256, 50_000)))]
+    #![proptest_config(ProptestConfig::with_cases(sealroom_tests::in_ci_or_soak(256, 50_000)))]
 
     /// The inodes and indexes follow the superblock, which starts at 1024.
     #[test]

@@ -4,7 +4,7 @@ use futures_util::future::join_all;
 use rustix::process::Signal;
 use sealroom_sdk::{ErrorKind, LaunchOptions, Party, SandboxId, State};
 use sealroom_tests::hostile::{Fault, HostBehaviour, Route, Sender, Tamper};
-use sealroom_tests::{Stack, soak};
+use sealroom_tests::{Stack, in_ci_or_soak};
 
 use super::{client_of, report, run};
 use crate::{audit, releases};
@@ -18,7 +18,7 @@ fn each_way(faults: &[Fault]) -> impl Iterator<Item = (Fault, Sender)> {
 }
 
 fn against_a_handshake() -> Vec<Fault> {
-    [&BREAKING[..], soak(&[], &STALLING)].concat()
+    [&BREAKING[..], in_ci_or_soak(&[], &STALLING)].concat()
 }
 
 #[tokio::test(flavor = "multi_thread")]
@@ -108,7 +108,7 @@ async fn a_guest_admits_nobody_without_its_own_verifiers_whole_answer() {
     }
     route.change(&hosts_stack.verifier_address("guests"), None);
     report("its own verifier", stack.sh(&id, "true").fails("no answer from the verifier"));
-    if soak(false, true) {
+    if in_ci_or_soak(false, true) {
         let message = stack.create("work").fails("stopped before it enrolled");
         report("its own verifier, for a new guest", message);
     }

@@ -3,7 +3,7 @@
 use sealroom_proto::v1::{LaunchResponse, Stopped};
 use sealroom_sdk::{Client, Error, ErrorKind, Image, LaunchOptions, Party, SandboxId, State};
 use sealroom_tests::hostile::HostBehaviour;
-use sealroom_tests::{Stack, built, eventually, soak};
+use sealroom_tests::{Stack, built, eventually, in_ci_or_soak};
 use tonic::Status;
 
 use super::{client_of, report};
@@ -66,7 +66,7 @@ async fn no_lie_of_the_host_is_believed() {
             &[],
         ),
     ];
-    if soak(false, true) {
+    if in_ci_or_soak(false, true) {
         launches.push((
             "silence",
             HostBehaviour::default(),
@@ -89,7 +89,7 @@ async fn no_lie_of_the_host_is_believed() {
         ErrorKind::Attestation,
         &["image"],
     );
-    if soak(false, true) {
+    if in_ci_or_soak(false, true) {
         let stalling =
             client_of(HostBehaviour { stalls_uploads: true, ..HostBehaviour::default() }, &stack)
                 .await;
@@ -132,7 +132,7 @@ async fn no_lie_of_the_host_is_believed() {
     assert_eq!(pretending.kill(busy).await.unwrap().state, State::Killed);
     let entered = pretending.connect(busy).await.unwrap_err();
     assert_refused("pretending to kill", &entered, ErrorKind::NotFound, &[]);
-    if soak(false, true) {
+    if in_ci_or_soak(false, true) {
         eventually("it stops itself", || (stack.processes("qemu-system").len() == 1).then_some(()));
     }
 }

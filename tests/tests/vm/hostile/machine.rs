@@ -3,7 +3,7 @@
 use std::fs;
 use std::os::unix::fs::FileExt;
 
-use sealroom_tests::{Stack, Wrappers, soak};
+use sealroom_tests::{Stack, Wrappers, in_ci_or_soak};
 
 use super::report;
 
@@ -43,7 +43,7 @@ fn an_extreme_hint_stops_the_guest_or_changes_nothing() {
         (Hint::TscKhz, 100_000),
         (Hint::TscKhz, 10_000_000),
     ];
-    for (hint, value) in soak(&[][..], &false_ones) {
+    for (hint, value) in in_ci_or_soak(&[][..], &false_ones) {
         let outcome = run(*hint, *value);
         if outcome.code == Some(0) {
             assert_eq!(outcome.ok(), "value");

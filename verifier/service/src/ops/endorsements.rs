@@ -4,7 +4,7 @@
 use std::time::Duration;
 
 use sealroom_appraisal::Coverage;
-use sealroom_kds::{Error as Problem, Limits, Rate, Reach};
+use sealroom_kds::{Error as Problem, FetchPolicy, Limits, Rate};
 use sealroom_util::Timestamp;
 
 use super::Verifier;
@@ -38,12 +38,12 @@ impl Verifier {
     pub(super) fn complete(
         &self,
         connection: &mut GuestConnection,
-        reach: Reach,
+        fetch_policy: FetchPolicy,
         now: Timestamp,
     ) -> Result<CrlOutage, Error> {
         let (problems, coverage) = connection.evidence.endorse(|report, endorsements| {
             let problems =
-                self.key_service.complete(report, &self.appraiser, endorsements, now, reach);
+                self.key_service.complete(report, &self.appraiser, endorsements, now, fetch_policy);
             // A guest presents the CRL that it was given, and must keep working after that CRL
             // expires.
             self.appraiser.drop_expired_crls(endorsements, now);
@@ -56,7 +56,7 @@ impl Verifier {
                 Problem::Offline(_) => {}
                 Problem::CacheRead(_) => return Err(undecided(&problem)),
                 _ if !is_chained => return Err(undecided(&problem)),
-                _ if reach == Reach::CacheOnly => {}
+                _ if fetch_policy == FetchPolicy::CacheOnly => {}
                 _ => {
                     tracing::warn!(%problem, "appraising a guest with only the certificates and CRLs already available");
                     outage = outage.or(matches!(
@@ -78,7 +78,7 @@ impl Verifier {
     ) -> Result<GuestConnection, Error> {
         let mut latest = connection.clone();
         let had_crl = latest.evidence.endorse(|_, set| set.crl_count() > 0);
-        self.complete(&mut latest, Reach::CacheOnly, now)?;
+        self.complete(&mut latest, FetchPolicy::CacheOnly, now)?;
         // The CRL has expired. A new handshake fetches the next one from the key service.
         if had_crl && latest.evidence.endorse(|_, set| set.crl_count() == 0) {
             return Err(Error::Stale);

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use sealroom_handshake::BoundEvidence;
 use sealroom_identity::{Chain, Role, SandboxId, SecretName, Terms};
-use sealroom_kds::Reach;
+use sealroom_kds::FetchPolicy;
 use sealroom_proto::{GUEST_REVISION, SecretValue};
 use sealroom_util::Timestamp;
 
@@ -50,8 +50,9 @@ impl Verifier {
         let workload = self.store.read(now, |tx| connection.workload(tx))?;
         // A guest that matches no workload is refused whatever its chip, so the key service is not
         // asked.
-        let reach = if workload.is_some() { Reach::Everything } else { Reach::CacheOnly };
-        let outage = self.complete(&mut connection, reach, now)?;
+        let fetch_policy =
+            if workload.is_some() { FetchPolicy::Everything } else { FetchPolicy::CacheOnly };
+        let outage = self.complete(&mut connection, fetch_policy, now)?;
         match connection.appraise(workload, &self.appraiser, &self.anchor, now)? {
             Ok(_) => Ok(connection),
             Err(failure) => {

@@ -50,7 +50,7 @@ fn no_changed_byte_passes() {
     );
     scene.audit(format!("\u{feff}{}", export.replace('\n', "\r\n\r\n")), &[]).unwrap();
     let header = export.find('\n').unwrap();
-    let step = sealroom_tests::soak(
+    let step = sealroom_tests::in_ci_or_soak(
         307,
         if std::env::var_os(super::POSTGRES).is_some() { 307 } else { 3 },
     );

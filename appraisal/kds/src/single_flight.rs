@@ -15,12 +15,12 @@ const MAX_WAITING: usize = 128;
 /// The outcome, and the time until which it is reused.
 type Flight<T> = Arc<OnceLock<(Result<T, Failure>, Instant)>>;
 
-pub(crate) struct Flights<T> {
+pub(crate) struct SingleFlight<T> {
     remember: Duration,
     table: Mutex<HashMap<String, Flight<T>>>,
 }
 
-impl<T: Clone> Flights<T> {
+impl<T: Clone> SingleFlight<T> {
     pub(crate) fn new(limits: &Limits) -> Self {
         Self { remember: limits.remember, table: Mutex::default() }
     }
@@ -78,29 +78,29 @@ mod tests {
 
     const HOUR: Duration = Duration::from_secs(3600);
 
-    fn flights() -> Flights<u8> {
-        Flights::new(&Limits { remember: HOUR, ..Limits::default() })
+    fn lookups() -> SingleFlight<u8> {
+        SingleFlight::new(&Limits { remember: HOUR, ..Limits::default() })
     }
 
     #[test]
     fn remembered_failures_are_bounded() {
-        let flights = flights();
+        let lookups = lookups();
         for key in 0..MAX_REMEMBERED + 10 {
-            flights.share(&key.to_string(), || Err(Failure::Unknown)).unwrap_err();
+            lookups.share(&key.to_string(), || Err(Failure::Unknown)).unwrap_err();
         }
-        assert!(flights.table().len() <= MAX_REMEMBERED);
+        assert!(lookups.table().len() <= MAX_REMEMBERED);
         let latest = (MAX_REMEMBERED + 9).to_string();
-        assert_eq!(flights.share(&latest, || Ok(1)), Err(Failure::Unknown));
+        assert_eq!(lookups.share(&latest, || Ok(1)), Err(Failure::Unknown));
     }
 
     #[test]
     fn waiting_callers_are_bounded_and_known_answers_still_flow() {
-        let flights = flights();
-        flights.share("known", || Ok(1)).unwrap();
-        let waiting: Vec<_> = (0..MAX_WAITING).map(|_| flights.join("hung").unwrap()).collect();
-        assert_eq!(flights.share("new", || Ok(2)), Err(Failure::Busy));
-        assert_eq!(flights.share("known", || Ok(2)), Ok(1));
+        let lookups = lookups();
+        lookups.share("known", || Ok(1)).unwrap();
+        let waiting: Vec<_> = (0..MAX_WAITING).map(|_| lookups.join("hung").unwrap()).collect();
+        assert_eq!(lookups.share("new", || Ok(2)), Err(Failure::Busy));
+        assert_eq!(lookups.share("known", || Ok(2)), Ok(1));
         drop(waiting);
-        assert_eq!(flights.share("new", || Ok(2)), Ok(2));
+        assert_eq!(lookups.share("new", || Ok(2)), Ok(2));
     }
 }

@@ -121,6 +121,21 @@ async fn a_caller_past_its_rate_holds_up_nobody_else() {
     owner.release(&server).await.unwrap();
 }
 
+#[tokio::test]
+async fn a_workload_past_its_rate_does_not_hold_up_its_guests_own_calls() {
+    let (_verifier, server, owner) = serving("limits.calls_per_second = 10").await;
+    let link =
+        owner.release(&server).await.unwrap().0.connect(server.address("guests")).await.unwrap();
+    let mut proxy = v1::attestation_client::AttestationClient::new(link.clone());
+    while proxy
+        .get_date(v1::GetDateRequest::default())
+        .await
+        .map_err(|status| assert_eq!(status.code(), Code::ResourceExhausted))
+        .is_ok()
+    {}
+    Guest::admit(&link, &owner).await.unwrap();
+}
+
 #[tokio::test(flavor = "multi_thread")]
 async fn one_key_holds_only_so_many_calls_and_no_connection_once_it_is_revoked() {
     let (verifier, server, owner) = serving(Verifier::UNLIMITED).await;

@@ -113,6 +113,9 @@ impl Proxy {
 
 /// Closes the attester's copy of a socket that the proxy has too. If this is the last copy and the
 /// proxy has set `SO_LINGER`, that blocks, so it must not happen on the attester's main thread.
-fn close_shared(socket: OwnedFd) {
-    tokio::task::spawn_blocking(move || drop(socket));
+/// Only a few closes run at once, since saves and reports need the same pool of threads.
+async fn close_shared(socket: OwnedFd) {
+    static CLOSES: Semaphore = Semaphore::const_new(16);
+    let permit = CLOSES.acquire().await;
+    tokio::task::spawn_blocking(move || drop((socket, permit)));
 }

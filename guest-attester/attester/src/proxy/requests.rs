@@ -84,7 +84,7 @@ impl Requests {
                 let sent =
                     connection.send_with(&reply, socket.as_ref().ok().map(AsFd::as_fd)).await;
                 if let Ok(socket) = socket {
-                    close_shared(socket.into());
+                    close_shared(socket.into()).await;
                 }
                 sent
             }

@@ -75,7 +75,7 @@ impl Supervisor {
             }
             if let Some((command, socket)) = queued.take() {
                 let sent = send(process, &command, Some(socket.as_fd())).await;
-                close_shared(socket);
+                close_shared(socket).await;
                 sent?;
             }
             tokio::select! {

@@ -11,6 +11,8 @@ use super::ports::port;
 use crate::proxy::Proxy;
 
 const MAX_PORTS: usize = 32;
+/// An honest proxy sends less: a card of the largest size, and its signature.
+const MAX_CARD_BYTES: usize = 2 * sealroom_credentials::MAX_BYTES;
 const TCP_LISTEN: &str = "0A";
 
 pub(super) async fn list(
@@ -20,7 +22,8 @@ pub(super) async fn list(
     let card = |port: u16| {
         let proxy = proxy.clone();
         async move {
-            Ok::<_, Status>((port.into(), proxy.ask(Command::GetCard(port)).await.map_err(status)?))
+            let card = proxy.ask(Command::GetCard(port)).await.and_then(bounded_card);
+            Ok::<_, Status>((port.into(), card.map_err(status)?))
         }
     };
     if request.port != 0 {
@@ -53,6 +56,14 @@ pub(super) async fn call(
     Ok(v1::CallAgentResponse { http_status: reply.status.into(), body: reply.body.0 })
 }
 
+/// The attester holds every card of a listing at once, and does not trust the proxy to keep them small.
+fn bounded_card(card: String) -> Result<String, CallError> {
+    if card.len() > MAX_CARD_BYTES {
+        return Err(CallError::denied(format!("the agent card is over {MAX_CARD_BYTES} bytes")));
+    }
+    Ok(card)
+}
+
 fn status(error: CallError) -> Status {
     match error {
         CallError::Invalid(cause) => Status::invalid_argument(cause),
@@ -73,6 +84,12 @@ fn listening(table: &str) -> impl Iterator<Item = u16> {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn an_oversized_card_from_the_proxy_is_dropped() {
+        assert!(bounded_card(" ".repeat(MAX_CARD_BYTES)).is_ok());
+        assert!(matches!(bounded_card(" ".repeat(MAX_CARD_BYTES + 1)), Err(CallError::Denied(_))));
+    }
 
     #[test]
     fn only_ports_on_which_the_workload_listens_are_listed() {

@@ -82,6 +82,11 @@ impl Method {
     pub(crate) fn admits(self, role: Role) -> bool {
         self.roles.contains(&role)
     }
+
+    /// Whether the traffic of a guest's workload makes the guest call this.
+    pub(crate) fn is_caused_by_workload(self) -> bool {
+        matches!(self.name, "AdmitPeer" | "ConfirmPeer" | "Decide" | "GetDate" | "IssueJwtSvid")
+    }
 }
 
 #[cfg(test)]

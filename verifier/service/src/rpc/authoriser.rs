@@ -81,7 +81,11 @@ impl Authoriser {
                 .await
             }
             (_, Some(guest)) if method.admits(Role::Attester) => {
-                calls.take(&Sha256Digest::of(guest.claimed_id().as_bytes()))
+                // Two budgets, so that a busy workload cannot hold up a save or a renewal.
+                let budget = [u8::from(method.is_caused_by_workload())];
+                calls.take(&Sha256Digest::of(
+                    &[&guest.claimed_id().as_bytes()[..], &budget].concat(),
+                ))
             }
             _ => Err(Error::Denied(format!("a guest may not call {}", method.name))),
         }

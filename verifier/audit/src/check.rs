@@ -1,4 +1,4 @@
-//! Checking a whole export, in one pass.
+//! Checks a whole export of the audit log, in one pass.
 
 use std::io::{self, BufRead};
 
@@ -12,14 +12,14 @@ use crate::merkle::{self, Frontier};
 use crate::replay::Replay;
 use crate::{Checkpoint, Error, Row};
 
-/// What the auditor brings besides the trust domain's anchor.
+/// What the auditor checks the log against, besides the trust domain's root certificate.
 #[derive(Debug, Default)]
 #[non_exhaustive]
 pub struct Expectations {
     /// Earlier states of the log, kept where its owner could not change them.
     pub checkpoints: Vec<Checkpoint>,
-    /// The auditor's own policy, under which each grant is appraised again. An unset measurement or
-    /// HOST_DATA means the workload's.
+    /// The auditor's own policy, under which the evidence of each accepted guest is appraised
+    /// again. An unset measurement or `HOST_DATA` means the workload's.
     pub policy: Option<Policy>,
 }
 
@@ -37,15 +37,15 @@ pub struct Summary {
     pub complete_to: Option<u64>,
     /// The records whose report was appraised again.
     pub appraisals: u64,
-    /// The claims whose signature was checked again.
+    /// The claims (a client's signed request to take a sandbox) whose signature was checked again.
     pub claims: u64,
     /// The records that released secrets.
     pub releases: u64,
     /// The refusals of guests and clients.
     pub refusals: u64,
-    /// The restores, each of which may have lost records.
+    /// The restores from a backup, each of which may have lost records.
     pub restores: u64,
-    /// The grants that the auditor's policy would refuse.
+    /// The records that granted something to a guest that the auditor's policy would refuse.
     pub policy_refusals: u64,
     /// The secret releases among `policy_refusals`.
     pub policy_refused_releases: u64,

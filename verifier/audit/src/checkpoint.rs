@@ -1,7 +1,8 @@
 //! Checkpoints (c2sp.org/tlog-checkpoint): the signed size and root of the log.
 //!
-//! A second signature line, which other readers ignore, carries the log's key and the anchor's
-//! signature over it. So `trust.pem` is all that it takes to check one.
+//! A second signature line, which other readers ignore, carries the log's key and a signature over
+//! it by the anchor (the trust domain's root key). So `trust.pem` is all that it takes to check
+//! one.
 
 use std::fmt;
 
@@ -33,6 +34,7 @@ fn origin_prefix(anchor: &Anchor) -> String {
     format!("{}/sealroom/v1/{evidence}/", anchor.domain)
 }
 
+/// The message that the anchor signs to endorse the log's `key`.
 fn endorsed(anchor: &Anchor, key: &[u8]) -> Vec<u8> {
     length_prefixed(&[&ENDORSEMENT[1..], origin_prefix(anchor).as_bytes(), key])
 }

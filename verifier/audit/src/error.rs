@@ -5,7 +5,7 @@ use std::io;
 
 use sealroom_util::Printable;
 
-/// Its text is safe to show on a terminal.
+/// Why a check failed. Its text is safe to show on a terminal.
 #[derive(Debug, thiserror::Error)]
 #[non_exhaustive]
 pub enum Error {

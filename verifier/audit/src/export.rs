@@ -1,5 +1,7 @@
 //! An export is JSON Lines: a header with the checkpoint, then every record byte for byte. Each
 //! attachment comes once, just before the first record that names its SHA-256.
+//!
+//! An attachment is a certificate, CRL, policy or signed list of image digests that records share.
 
 use std::io::{BufRead, Read};
 

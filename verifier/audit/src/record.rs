@@ -1,4 +1,4 @@
-//! What the log holds. `docs/audit.md` describes each event.
+//! The records of the audit log. `docs/audit.md` describes each event.
 #![allow(missing_docs, reason = "the fields bear the names that the format gives them")]
 
 use std::fmt;
@@ -18,8 +18,8 @@ use crate::{Epoch, Error};
 /// The format of records.
 pub const VERSION: u32 = 1;
 /// The version of the rules by which guests are appraised. It rises when a check, a default of the
-/// policy or a built-in floor changes, and the replay must then keep the earlier rules for earlier
-/// records.
+/// policy or a built-in minimum firmware version changes. The audit checker must then keep the
+/// earlier rules for earlier records.
 pub const RULES: u32 = 2;
 
 /// One leaf of the log. No type in it can hold a secret.
@@ -28,7 +28,8 @@ pub struct Record {
     pub version: u32,
     pub index: u64,
     pub at: Timestamp,
-    /// As in the trust domain's anchor.
+    /// Whether the trust domain's evidence gives no confidentiality, as its root certificate
+    /// states.
     #[serde(rename = "simulated")]
     pub non_confidential: bool,
     /// Records that Sealroom 0.1.0 wrote have none.
@@ -127,12 +128,14 @@ pub enum Event {
     SecretStored(SecretChange),
     SecretSelected(SecretChange),
     SecretDeleted(SecretChange),
+    /// A new guest attested for the first time.
     Enrolled {
         appraisal: Appraisal,
     },
     Renewed {
         appraisal: Appraisal,
     },
+    /// A client took an enrolled guest as its sandbox, with a signed request.
     Claimed {
         by: Actor,
         sandbox: SandboxId,
@@ -150,6 +153,7 @@ pub enum Event {
         workload: WorkloadName,
         until: Timestamp,
     },
+    /// A client connected to its sandbox, which received the secrets in `released`.
     Admitted {
         by: Actor,
         released: Vec<SecretVersion>,
@@ -177,10 +181,12 @@ pub enum Event {
         credential: Bytes,
         appraisal: Appraisal,
     },
+    /// The sandbox gained data labels, such as `phi`, which limit where it may connect.
     Labelled {
         labels: Labels,
         appraisal: Appraisal,
     },
+    /// A network request or a command was allowed. `commitment` is a salted hash of it.
     Permitted {
         /// `None` for a command.
         destination: Option<Destination>,
@@ -189,6 +195,7 @@ pub enum Event {
         released: Vec<SecretVersion>,
         appraisal: Appraisal,
     },
+    /// An administrator approved or denied a request or a command.
     Answered {
         by: Actor,
         sandbox: SandboxId,
@@ -301,7 +308,7 @@ pub struct SecretVersion {
 pub struct WorkspaceVersion {
     /// The number of the lease under which this version was sealed.
     pub number: u64,
-    /// The SHA-256 of the sealed workspace's head.
+    /// The SHA-256 of the encrypted workspace's header, which identifies this version.
     pub hash: Sha256Digest,
 }
 
@@ -318,10 +325,12 @@ pub struct Appraisal {
     pub report: Bytes,
     /// The bytes whose SHA-512 is REPORT_DATA.
     pub binding: Bytes,
+    /// The data that the guest sent with its report. `binding` includes its hash.
     pub claims: Bytes,
-    /// Attachments: the certificates and CRLs.
+    /// The digests of the certificates and CRLs, which an export holds as separate attachments.
     pub endorsements: Vec<Sha256Digest>,
-    /// An attachment: the policy, with its TCB floors written out.
+    /// The digest of another attachment: the policy, with its minimum firmware versions written
+    /// out.
     pub policy: Sha256Digest,
 }
 

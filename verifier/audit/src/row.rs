@@ -8,7 +8,7 @@ use serde::Serialize;
 use crate::Record;
 use crate::record::{Basis, Event, SecretVersion};
 
-/// Who did what to whom.
+/// A summary of one audit record: the event, and the client, workload and sandbox involved.
 #[derive(Debug, Clone, Serialize)]
 #[non_exhaustive]
 pub struct Row {
@@ -16,7 +16,8 @@ pub struct Row {
     pub index: u64,
     /// When the verifier wrote it, by its own clock.
     pub at: Timestamp,
-    /// Whether it rests on simulated or bring-up evidence.
+    /// Whether the evidence gives no confidentiality: it is simulated, or from a hardware test
+    /// (bring-up).
     pub simulated: bool,
     /// The trust domain's kind of evidence.
     pub evidence_kind: EvidenceKind,
@@ -26,7 +27,7 @@ pub struct Row {
     pub workload: Option<WorkloadName>,
     /// The sandbox concerned.
     pub sandbox: Option<SandboxId>,
-    /// Who asked, or else the sandbox's claimant.
+    /// The client that asked, or else the one that claimed the sandbox.
     pub client: Option<ClientName>,
     /// The secrets that were released or changed.
     pub secrets: Vec<SecretVersion>,

@@ -70,7 +70,8 @@ impl Witness {
             .signatures
             .retain(|it| it.key_id != note::key_id(name, key) || it.name != *name);
         checkpoint.note.add(name, key, [&time.to_be_bytes()[..], &signature].concat());
-        // A witness that cannot read its last checkpoint again has forgotten the log.
+        // The result must still parse, or the witness could not compare the next checkpoint with
+        // it.
         Note::parse(&checkpoint.to_string())
             .ok_or(Error::Format("a checkpoint with room for one more signature"))?;
         Ok(checkpoint)

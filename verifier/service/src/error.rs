@@ -23,7 +23,8 @@ pub(crate) enum Error {
     /// A client may not do this.
     #[error("{0}")]
     Denied(String),
-    /// A guest must stop. The guest receives this text, so it must name no expected value.
+    /// A guest must stop. The guest receives this text, so it must not reveal the values that the
+    /// policy expects.
     #[error("{0}")]
     GuestRefused(String),
     #[error("the connection's evidence is too old; attest again")]
@@ -34,7 +35,8 @@ pub(crate) enum Error {
     /// Another party's service did not answer.
     #[error("{0}")]
     Unavailable(String),
-    /// Nothing was decided. Only the log gets the cause.
+    /// An internal failure, not a refusal. The cause goes to the verifier's standard error, and not
+    /// to the caller.
     #[error("{0}")]
     Internal(String),
 }

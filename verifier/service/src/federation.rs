@@ -1,4 +1,5 @@
-//! Other trust domains: where each one's bundle is, and its latest copy. Bundles are never merged.
+//! SPIFFE federation: where each other trust domain's bundle is, and its latest copy. Bundles are
+//! never merged.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -175,6 +176,7 @@ impl Federation {
         Ok(())
     }
 
+    /// Fails if one domain's evidence is confidential and the other's is not.
     fn require_own_kind(&self, non_confidential: Option<bool>) -> anyhow::Result<()> {
         ensure!(
             non_confidential.is_none_or(|it| it == self.kind.is_non_confidential()),

@@ -1,4 +1,5 @@
-//! The generations of issuing keys. A new one takes effect without a restart, on every replica.
+//! The keys that sign SVIDs and credentials. Each rotation adds a numbered *generation* of them,
+//! which takes effect without a restart, on every replica.
 
 use std::collections::BTreeMap;
 use std::sync::{Arc, Mutex, PoisonError};
@@ -20,7 +21,7 @@ const MAX_PUBLISHED: usize = 16;
 const RETIREMENT: Duration = MAX_IDENTITY_LIFETIME.saturating_add(Duration::from_secs(300));
 
 type Generations = BTreeMap<u32, Arc<IssuerKeys>>;
-/// Decrypted keys, by the digest of their sealed form.
+/// Decrypted keys, by the digest of their encrypted form.
 type Opened = BTreeMap<Sha256Digest, Arc<IssuerKeys>>;
 
 pub(crate) struct Keyring {

@@ -24,11 +24,13 @@ pub(crate) struct Limits {
     /// By the ID of a client's key, or the digest of a sandbox's.
     pub(crate) calls: RateLimit<Sha256Digest>,
     refusals: DefaultKeyedRateLimiter<Refused>,
-    /// Each fetch occupies a worker thread, and a slow federated domain must not take them all.
+    /// Fetches of other domains' credential status lists. Each occupies a worker thread, and a slow
+    /// federated domain must not take them all.
     pub(crate) status_fetches: Semaphore,
-    /// Any workload with a peer of another domain can cause these at will, so they have their own limit.
+    /// Fetches of other domains' lists of running sandboxes. Any workload with a peer of another
+    /// domain can cause these at will, so they have their own limit.
     pub(crate) list_fetches: Semaphore,
-    /// By the digest of the workload's name.
+    /// Each workload's share of `list_fetches`, by the digest of its name.
     pub(crate) list_fetches_of: KeyedSemaphore,
 }
 
@@ -38,10 +40,12 @@ pub(crate) struct Limits {
 pub(crate) enum Refused {
     Client(Sha256Digest),
     RequestOf(SandboxId),
-    /// Whoever has seen a credential can cause these.
+    /// A peer that this sandbox was refused. Whoever has seen a credential can cause these.
     PeerOf(SandboxId),
     Guest(SandboxId),
+    /// A guest on this chip that failed its handshake.
     GuestOn(ChipId),
+    /// A report from this chip that was made for another connection.
     ReplayOf(ChipId),
 }
 

@@ -13,7 +13,7 @@ use crate::disk_map::DiskMap;
 use crate::error::not_genuine;
 use crate::record::Event;
 
-/// More than one record can name.
+/// Exceeds the number of attachments that a single record can refer to.
 const MAX_WAITING: usize = 4 * Endorsements::MAX_ITEMS;
 const MAX_PARSED: usize = 256;
 

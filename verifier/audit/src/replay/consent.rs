@@ -11,7 +11,8 @@ use super::domain::Workload;
 use super::{Fault, broken, require};
 use crate::record::{Basis, Event, Grant, SecretVersion};
 
-/// A sandbox's data labels, and the approvals that administrators have granted it.
+/// A sandbox's data labels (kinds of data that it has received, such as `phi`), and the approvals
+/// that administrators have granted it.
 #[derive(Default, Serialize, Deserialize)]
 pub(super) struct Consents {
     pub(super) labels: Labels,
@@ -27,6 +28,7 @@ fn terms<'a>(workload: &'a Workload, released: &SecretVersion) -> Result<&'a Sec
 }
 
 impl Consents {
+    /// Checks `event` against the workload's rules, and updates the labels and approvals.
     pub(super) fn follow(
         &mut self,
         event: &Event,

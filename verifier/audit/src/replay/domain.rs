@@ -1,4 +1,4 @@
-//! What administrators and the operator have set up.
+//! The trust domain's keys, clients, workloads and secrets, as rebuilt from the audit log.
 
 use std::collections::HashMap;
 
@@ -18,10 +18,12 @@ use crate::{Epoch, Row};
 
 pub(super) struct Domain {
     pub(super) anchor: Anchor,
+    /// One from initialisation, and one more for each restore from a backup.
     pub(super) epochs: Vec<Epoch>,
     /// True from a restore until an administrator confirms it.
     pub(super) awaits_confirmation: bool,
     pub(super) verifier_keys: Vec<PublicKey>,
+    /// The root certificates of federated trust domains.
     pub(super) partners: HashMap<TrustDomain, Anchor>,
     clients: HashMap<Sha256Digest, Client>,
     workloads: HashMap<WorkloadName, Workload>,
@@ -60,6 +62,7 @@ pub(super) struct Definition {
 #[derive(Deserialize)]
 pub(super) struct Retired {
     measurement: Measurement,
+    /// If set, its sandboxes may only save their workspaces and stop.
     pub(super) is_cut_off: bool,
 }
 

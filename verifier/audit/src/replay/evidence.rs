@@ -29,6 +29,7 @@ fn failed(verdict: &Verdict) -> Vec<String> {
     verdict.refusals().map(|check| check.name.clone()).collect()
 }
 
+/// Splits `bytes` into fields, each of which starts with its 64-bit length.
 fn fields(mut bytes: &[u8]) -> Option<Vec<&[u8]>> {
     let mut fields = Vec::new();
     while !bytes.is_empty() {

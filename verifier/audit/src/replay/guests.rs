@@ -1,4 +1,7 @@
 //! The rules for sandboxes: who is enrolled, who claimed it, and what it may have.
+//!
+//! A guest *enrols* by attesting for the first time. A client then *claims* it with a signed
+//! request, and *enters* it by connecting.
 
 use std::io;
 use std::time::Duration;
@@ -26,6 +29,7 @@ struct Sandbox {
     measurement: Measurement,
     enrolled_at: i64,
     ends_at: i64,
+    /// How many epochs the log had at enrolment. Each restore from a backup adds one.
     epoch: usize,
     claimant: Option<ClientName>,
     /// The certificates that claimed or entered it.
@@ -208,6 +212,7 @@ impl Replay {
         }
     }
 
+    /// Checks that the workload allows what `event` gave to a claimed sandbox.
     fn grant(
         &self,
         event: &Event,

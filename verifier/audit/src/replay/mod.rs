@@ -22,6 +22,7 @@ use crate::{Epoch, Error, Record, Row};
 
 pub(crate) struct Replay {
     appraiser: Appraiser,
+    /// The auditor's own policy, if any.
     own_policy: Option<Policy>,
     attachments: Attachments,
     domain: Domain,
@@ -41,6 +42,7 @@ impl<E: Into<Error>> From<E> for Fault {
     }
 }
 
+/// The fault of a record that breaks a rule.
 fn broken(cause: impl ToString) -> Fault {
     Fault::Broken(cause.to_string())
 }
@@ -66,6 +68,7 @@ impl Replay {
         self.attachments.add(content)
     }
 
+    /// Checks the next record, and applies it to the state.
     pub(crate) fn take(&mut self, index: u64, bytes: &[u8]) -> Result<Row, Error> {
         let record = Record::parse(index, bytes)?;
         let kind = self.appraiser.roots().evidence_kind();

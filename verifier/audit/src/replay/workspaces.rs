@@ -1,5 +1,5 @@
-//! The rules for sealed workspaces: one lease holder at a time, and no rollback to an older
-//! version.
+//! The rules for workspaces (encrypted copies of `/workspace` that outlive a sandbox): one sandbox
+//! holds the lease at a time, and there is no rollback to an older version.
 
 use std::io;
 

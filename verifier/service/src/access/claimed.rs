@@ -1,4 +1,6 @@
 //! Whether a guest may have an identity, and use it.
+//!
+//! A guest is *claimed* once a client has taken it as its sandbox, with a signed request.
 
 use std::ops::Deref;
 
@@ -105,7 +107,8 @@ impl Claimed {
         credential.of_peer(key, &rules, &own.domain)
     }
 
-    /// Whether this sandbox's labels let it talk to `peer`.
+    /// Whether this sandbox's data labels (the kinds of data that it has received) let it talk to
+    /// `peer`.
     pub(crate) fn authorise_labels(&self, peer: &SpiffeId, own: &Anchor) -> Result<(), Error> {
         let cleared = self.workload().definition.rules.check_peer_clearance(
             peer,

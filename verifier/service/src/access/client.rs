@@ -22,6 +22,7 @@ pub(crate) enum Action<'a> {
     /// Change workloads, secrets and clients.
     Administer,
     Read(&'a Workload),
+    /// Take a newly attested guest of the workload as the caller's sandbox.
     Claim(&'a Workload),
     /// See and delete the workload's workspaces.
     ManageWorkspaces(&'a Workload),
@@ -110,7 +111,7 @@ impl Caller {
         let fault = match tx.clients().find(self.actor.key)? {
             None => "is not one that this verifier knows",
             Some(known) if known.is_revoked => "was revoked",
-            // The restore may have lost its revocation.
+            // A restore from a backup may have lost this certificate's revocation.
             Some(known) if epoch.awaits_confirmation && known.record < epoch.first_record => {
                 "is from before a restore, which an administrator with a new certificate has yet to confirm"
             }

@@ -1,5 +1,7 @@
 //! Whether a guest's request or command may go ahead. The guest has checked it too, but its copy of
 //! the rules may be out of date.
+//!
+//! A *subject* is the network request, connection or command that is being decided.
 
 use sealroom_audit::record::{Basis, Grant};
 use sealroom_identity::SecretName;
@@ -20,7 +22,7 @@ pub(crate) struct Consented<'a> {
 
 pub(crate) enum Outcome<T> {
     Consent(T),
-    /// With the approval's ID.
+    /// Waiting for an administrator. Holds the approval's ID.
     Pending(String),
     Declined,
 }

@@ -13,7 +13,8 @@ use crate::store::{RENEWAL_INTERVAL, Sandbox, Tx, Workload};
 /// Evidence describes the guest at the time of the handshake, so a connection must not rely on it
 /// for long.
 const MAX_EVIDENCE_AGE: Duration = Duration::from_secs(600);
-/// A guest whose client went away before claiming it would otherwise run for ever.
+/// A guest whose client went away before claiming it (taking it as its sandbox) would otherwise run
+/// for ever.
 const MAX_WAIT_FOR_CLAIM: Duration = Duration::from_secs(600);
 
 /// What a guest presented when it connected.
@@ -39,13 +40,14 @@ pub(crate) struct Guest {
 pub(crate) enum Purpose {
     Work,
     /// Saving its workspace, or reporting that it has stopped. Neither grants the guest anything,
-    /// so both are allowed after its lifetime or a cut-off, as long as it meets the policy.
+    /// so both are allowed after its lifetime ends or a workload update shuts out its image or
+    /// client, as long as it meets the policy.
     Ending,
 }
 
 /// Evidence that does not meet a policy.
 pub(crate) struct FailedAppraisal {
-    /// `None` if no workload has the guest's launch document.
+    /// `None` if the `HOST_DATA` in the guest's report matches no workload.
     pub(crate) workload: Option<Workload>,
     pub(crate) refusal: Box<Refusal>,
 }

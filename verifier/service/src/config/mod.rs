@@ -86,6 +86,7 @@ pub(crate) struct Pkcs11Settings {
     pub(crate) pin_file: PathBuf,
 }
 
+/// AMD's Key Distribution Service, which serves chip certificates and CRLs.
 #[derive(Debug, Default, PartialEq, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub(crate) struct KeyService {

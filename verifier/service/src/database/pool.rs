@@ -87,7 +87,8 @@ impl Database {
         connect(&self.settings, false)?.purge()
     }
 
-    /// The outer error is a fault of the whole transaction.
+    /// Runs `work` in the shared write transaction. The outer error is a failure of that whole
+    /// transaction.
     fn join<T>(
         &self,
         writer: &mut Writer,
@@ -129,6 +130,7 @@ impl Database {
 }
 
 impl Writer {
+    /// Ends the shared transaction, and reports `outcome` to every writer that took part.
     fn settle(&mut self, outcome: Result<(), String>) {
         self.writes = 0;
         std::mem::take(&mut self.commit).get_or_init(|| outcome);

@@ -1,4 +1,6 @@
 //! The `init` command.
+//!
+//! It creates the *anchor*: the trust domain's root key, whose certificate is in `trust.pem`.
 
 use std::fs;
 use std::os::unix::fs::DirBuilderExt;

@@ -1,4 +1,6 @@
 //! The operator's commands that make and replace keys.
+//!
+//! The anchor is the trust domain's root key, whose certificate is in `trust.pem`.
 
 use std::path::{Path, PathBuf};
 use std::time::Duration;
@@ -22,7 +24,8 @@ const ANCHOR_FILE: &str = "anchor.key";
 const ANCHOR_HEADER: &[u8] = b"sealroom anchor key v1\n";
 const ANCHOR: &str = "anchor";
 
-/// Returns the verifier's own key.
+/// Generates and stores the audit log key, both CAs, the web key and the verifier's own key.
+/// Returns the last.
 pub(super) fn put_role_keys(
     tx: &Tx<'_>,
     vault: &Vault,

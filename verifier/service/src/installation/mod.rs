@@ -37,7 +37,7 @@ const LOG_KEY: &str = "audit";
 
 pub(crate) struct Installation(PathBuf);
 
-/// A trust domain's database, with the key to what is sealed in it.
+/// A trust domain's database, with the key that decrypts its secrets and keys.
 pub(crate) struct Unlocked {
     folder: PathBuf,
     pub(crate) config: Config,
@@ -110,7 +110,7 @@ impl Unlocked {
         Ok((credentials.to_pem()?, certified.label().name.clone()))
     }
 
-    /// Reads neither the anchor's private key nor the client CA's.
+    /// Reads neither the private root key (the anchor's) nor the client CA's.
     pub(crate) fn verifier(&self, source: Source, web_host: WebHost) -> anyhow::Result<Verifier> {
         let anchor = self.trust.anchor().clone();
         let now = Timestamp::now();

@@ -1,4 +1,4 @@
-//! Reading the log.
+//! Reading the audit log.
 
 use sealroom_audit::merkle::Hash;
 use sealroom_identity::SandboxId;

@@ -1,4 +1,6 @@
 //! Deciding whether a guest's request or command may go ahead, and administrators' approvals.
+//!
+//! A *subject* is the network request, connection or command that is being decided.
 
 use std::time::Duration;
 
@@ -86,6 +88,7 @@ impl Verifier {
         })
     }
 
+    /// Adds data labels, such as `phi`, to the sandbox. They limit where it may connect.
     pub(crate) fn take_labels(
         &self,
         connection: &GuestConnection,
@@ -99,6 +102,7 @@ impl Verifier {
         })
     }
 
+    /// Authorises the guest, and requires that a client has taken it as its sandbox.
     pub(super) fn claimed(
         &self,
         tx: &Tx<'_>,

@@ -1,4 +1,7 @@
 //! Guests' calls: connecting, enrolling, admitting a client and refreshing secrets.
+//!
+//! A guest *enrols* by attesting for the first time, and a client then *claims* it as its sandbox.
+//! `held` is the revision of the workload's secrets and rules that the guest already has.
 
 use std::time::Duration;
 
@@ -63,8 +66,8 @@ impl Verifier {
         }
     }
 
-    /// Refuses a guest that is older than [`GUEST_REVISION`] and so lacks a fix, even if a policy
-    /// pins its image. A guest that `has_begun` its work may finish.
+    /// Refuses a guest whose software is older than [`GUEST_REVISION`] and so lacks a fix, even if
+    /// a policy pins its image. A guest that `has_begun` its work may finish.
     pub(crate) fn require_revision(
         &self,
         connection: &GuestConnection,

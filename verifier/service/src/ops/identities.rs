@@ -1,4 +1,4 @@
-//! Issuing identities, and withdrawing them.
+//! Issuing identities (SVIDs and Verifiable Credentials), and withdrawing (revoking) them.
 
 use std::collections::hash_map::Entry;
 use std::collections::{BTreeMap, HashMap};

@@ -55,6 +55,7 @@ impl Verifier {
         })
     }
 
+    /// Looks for `id` among the running sandboxes of the listed peers in other trust domains.
     fn confirm_elsewhere(
         &self,
         guest: &Claimed,
@@ -206,6 +207,7 @@ impl Verifier {
         self.store.write(now, admit).map(Durable::into_inner)
     }
 
+    /// Fails unless this verifier has the root certificate of each peer's trust domain.
     pub(super) fn require_reachable(
         &self,
         tx: &Tx<'_>,
@@ -221,7 +223,8 @@ impl Verifier {
         Ok(())
     }
 
-    /// The partner is `None` for our own domain.
+    /// The root certificates of `domain`, and its federation settings, which are `None` for our own
+    /// domain.
     fn trust_in(
         &self,
         tx: &Tx<'_>,

@@ -48,7 +48,8 @@ fn check_limits(ClaimTerms { labels, request_id, .. }: &ClaimTerms) -> Result<()
 }
 
 impl Verifier {
-    /// Also returns the inclusion proof of the claim's audit record.
+    /// Assigns an attested guest to the caller, who signed `claim` to ask for it. Also returns the
+    /// inclusion proof of the claim's audit record.
     pub(crate) fn claim(
         &self,
         caller: &Caller,
@@ -133,6 +134,7 @@ impl Verifier {
         Ok((page, next))
     }
 
+    /// The caller's sandbox with this idempotency key, unless it has ended.
     pub(crate) fn requested_sandbox(
         &self,
         caller: &Caller,
@@ -183,6 +185,8 @@ impl Verifier {
             .map(Durable::into_inner)
     }
 
+    /// The sandboxes that have not yet acknowledged a change to `workload`, or the revocation of
+    /// `client`.
     pub(crate) fn unconfirmed(
         &self,
         caller: &Caller,

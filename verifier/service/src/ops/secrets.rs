@@ -1,4 +1,7 @@
 //! What administrators do with secrets.
+//!
+//! A secret's *terms* are its brokering settings and its data labels. To *seal* a value is to
+//! encrypt it for storage.
 
 use sealroom_audit::record::SecretVersion;
 use sealroom_identity::{SecretName, WorkloadName};

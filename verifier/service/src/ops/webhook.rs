@@ -1,4 +1,5 @@
-//! Asking the owner's webhook. Anything but a clear answer is a refusal.
+//! Asks the owner's webhook to allow a request or command (the *subject*), or to redact a command's
+//! output. Anything but a clear answer is a refusal.
 
 use sealroom_identity::Anchor;
 use sealroom_rules::Subject;

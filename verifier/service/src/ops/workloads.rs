@@ -1,4 +1,7 @@
-//! Workloads.
+//! Creating, updating and reading workloads.
+//!
+//! A workload either pins fixed launch digests or follows a *series*: the signed versions of one
+//! image. A sandbox is *cut off* when a workload update stops trusting its image or its client.
 
 use std::collections::{BTreeSet, HashMap};
 use std::ops::ControlFlow::{self, Break, Continue};
@@ -77,7 +80,8 @@ impl Verifier {
                 workload.definition.retired = definition.retired.clone();
             }
             if !change.is_empty() {
-                // A series keeps its minimum and its revocations even when all else is replaced.
+                // A series keeps its minimum version and its revocations even when all else is
+                // replaced.
                 let series =
                     existing.as_ref().and_then(|existing| existing.definition.series.clone());
                 workload.definition.follow(series, change, &self.anchor)?;

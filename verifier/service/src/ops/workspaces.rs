@@ -1,5 +1,5 @@
-//! What lease holders and clients do with sealed workspaces. A sandbox takes the lease when it is
-//! claimed.
+//! Operations on workspaces: encrypted copies of `/workspace` that outlive a sandbox. One sandbox
+//! at a time holds a workspace's lease, which it takes when a client claims it.
 
 use sealroom_audit::record::WorkspaceVersion;
 use sealroom_identity::WorkspaceName;

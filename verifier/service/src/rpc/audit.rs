@@ -1,4 +1,6 @@
 //! The `Audit` service.
+//!
+//! A *receipt* here is the inclusion proof of one audit record, not a job receipt.
 
 use sealroom_proto::v1;
 use sealroom_rpc::field;

@@ -1,4 +1,5 @@
-//! The `Attestation` service, inside the attested handshake.
+//! The `Attestation` service, which guests call over a connection on which they have presented
+//! their evidence.
 
 use std::sync::Arc;
 
@@ -27,8 +28,8 @@ use crate::access::{GuestConnection, Outcome};
 use crate::error::Error;
 use crate::ops::{Admitted, DecisionRequest, Verifier};
 
-/// Concurrent handshake appraisals: more than can wait for the key service at once, but fewer than
-/// there are worker threads.
+/// Concurrent handshake appraisals: more than can wait for AMD's key service at once, but fewer
+/// than there are worker threads.
 static HANDSHAKES: Semaphore = Semaphore::const_new(224);
 
 #[derive(Clone)]

@@ -60,6 +60,7 @@ pub(super) fn identity(
     }
 }
 
+/// The signed image versions that a workload accepts.
 fn series(series: &Series) -> v1::Series {
     let releases = series.accepted().map(|release| v1::Release {
         version: release.version,
@@ -187,6 +188,7 @@ pub(super) fn approval(approval: &Approval) -> v1::Approval {
     }
 }
 
+/// Includes the token that authorises writes to the workspace's storage on a host.
 pub(super) fn workspace_with_token(it: &Workspace) -> v1::Workspace {
     v1::Workspace { storage_token: it.storage_token.to_string(), ..workspace(it) }
 }

@@ -1,5 +1,6 @@
-//! The public documents, over HTTPS. Clients do not authenticate, so each request stays within the
-//! limits for unauthenticated connections.
+//! The public documents (SPIFFE bundle, OIDC keys, DID documents and status lists), over HTTPS.
+//! Clients do not authenticate, so each request stays within the limits for unauthenticated
+//! connections.
 
 use std::convert::Infallible;
 use std::path::Path;

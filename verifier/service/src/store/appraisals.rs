@@ -36,8 +36,8 @@ pub(crate) struct Appraisals<'t, 'c> {
 }
 
 impl Appraisals<'_, '_> {
-    /// Stores the guest's certificates and policy as attachments, so the result must go into the
-    /// next audit record.
+    /// Stores the guest's certificates and policy as attachments (blobs that records refer to by
+    /// digest), so the result must go into the next audit record.
     pub(super) fn of_guest(&self, guest: &Guest) -> Result<Appraisal, Error> {
         self.of_connection(guest.connection(), &guest.workload().name, guest.policy())
     }

@@ -1,4 +1,7 @@
 //! Requests and commands that await an administrator's approval, and the answers still in force.
+//!
+//! An approval's *subject* is that request or command. Its *commitment* is the salted hash of the
+//! subject that the audit log holds.
 
 use std::time::Duration;
 

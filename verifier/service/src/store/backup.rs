@@ -59,8 +59,9 @@ impl Backups<'_, '_> {
         out.flush().map_err(Error::internal)
     }
 
-    /// Fills an empty database, and begins a new epoch in it. `unlock` gets the vault from the
-    /// restored rows, and says whether the trust domain is simulated.
+    /// Fills an empty database, and begins a new epoch (the part of the audit log since a restore).
+    /// `unlock` gets the vault from the restored rows, and says whether the trust domain is
+    /// simulated.
     pub(crate) fn restore(
         &self,
         mut input: impl BufRead,

@@ -88,6 +88,8 @@ impl Clients<'_, '_> {
         )
     }
 
+    /// Notes that this certificate claimed or entered (connected to) `sandbox`, so that revoking it
+    /// kills the sandbox.
     pub(super) fn note_entry(&self, permit: &Permit<'_>, sandbox: SandboxId) -> Result<(), Error> {
         let row = params![permit.actor().key.to_string(), sandbox.to_string()];
         self.tx.execute("INSERT INTO entries VALUES ($1, $2) ON CONFLICT DO NOTHING", row).map(drop)

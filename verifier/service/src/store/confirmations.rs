@@ -90,7 +90,7 @@ impl Confirmations<'_, '_> {
              WHERE attested_at >= $1 AND ends_at > $2 AND coalesce(has_stopped, 0) = 0 AND {condition}
              ORDER BY id LIMIT {MAX_LISTED}"
         );
-        // Until its credentials expire, a guest that is cut off keeps its egress.
+        // Until its credentials expire, a guest that cannot reach the verifier keeps its egress.
         let times = params![self.tx.now.minus(MAX_IDENTITY_LIFETIME).unix(), self.tx.now.unix()];
         self.tx.rows(&query, &[times, more].concat(), |row| row.parsed("id"))
     }

@@ -1,4 +1,5 @@
-//! Epochs of the audit log. Initialisation begins the first, and each restore begins a new one.
+//! Epochs of the audit log. Initialisation begins the first, and each restore from a backup begins
+//! a new one, because it may have lost records.
 
 use sealroom_audit::record::Event;
 use sealroom_credentials::vc::LIST_LENGTH;
@@ -13,6 +14,7 @@ use crate::error::Error;
 pub(crate) struct Epoch {
     pub(crate) id: sealroom_audit::Epoch,
     pub(crate) first_record: u64,
+    /// The first credential serial (an index in the status lists) that this epoch may issue.
     pub(crate) first_serial: u64,
     /// True from a restore until an administrator confirms it.
     pub(crate) awaits_confirmation: bool,

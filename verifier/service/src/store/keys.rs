@@ -1,4 +1,4 @@
-//! Sealed keys, by name.
+//! Sealed (encrypted) keys, by name.
 
 use super::Tx;
 use crate::database::params;

@@ -1,4 +1,5 @@
-//! A sandbox's data labels.
+//! A sandbox's data labels, such as `phi`. They mark the kinds of data that it has received, and
+//! limit where it may connect.
 
 use sealroom_audit::record::Event;
 use sealroom_rules::{Label, Labels};

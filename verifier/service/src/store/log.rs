@@ -43,7 +43,8 @@ impl Log<'_, '_> {
         Ok(index)
     }
 
-    /// Stores `content` as an attachment. The next record must refer to it by the returned digest.
+    /// Stores `content` as an attachment: a blob, such as a certificate, that records share. The
+    /// next record must refer to it by the returned digest.
     pub(super) fn attach(&self, content: Vec<u8>) -> Result<Sha256Digest, Error> {
         let digest = Sha256Digest::of(&content);
         if self
@@ -157,6 +158,7 @@ impl Log<'_, '_> {
     }
 }
 
+/// The sandbox whose list of inclusion proofs includes this event, if any.
 fn provable_sandbox(event: &Event) -> Option<SandboxId> {
     match event {
         Event::Claimed { sandbox, .. } | Event::Revoked { sandbox, .. } => Some(*sandbox),

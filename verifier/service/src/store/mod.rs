@@ -123,7 +123,7 @@ impl Store {
     }
 }
 
-/// The views, one for each job.
+/// The views. Each groups the queries for one kind of data.
 impl<'c> Tx<'c> {
     pub(crate) fn appraisals(&self) -> appraisals::Appraisals<'_, 'c> {
         appraisals::Appraisals { tx: self }

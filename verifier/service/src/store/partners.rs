@@ -1,4 +1,4 @@
-//! Federated trust domains, and the latest copy of each one's bundle.
+//! Federated trust domains (partners), and the latest copy of each one's SPIFFE bundle.
 
 use sealroom_credentials::spiffe::Bundle;
 use sealroom_identity::TrustDomain;

@@ -1,4 +1,7 @@
 //! Releasing secrets to a guest. Each release is recorded before any value can be decrypted.
+//!
+//! A *revision* is the audit record index of the latest change to a workload or its secrets. `held`
+//! is the revision that the guest already has.
 
 use std::time::Duration;
 
@@ -28,7 +31,7 @@ pub(crate) struct GuestUpdate {
     pub(crate) renew_after: Duration,
     /// The names of all the secrets that the guest should then have.
     pub(crate) names: Vec<SecretName>,
-    /// The changed brokered secrets. The guest gets their terms, but no value.
+    /// The changed brokered secrets. The guest learns where each may be sent, but not its value.
     pub(crate) brokered: Vec<(SecretName, Brokering)>,
     /// `None` if the rules are unchanged.
     pub(crate) rules: Option<Rules>,

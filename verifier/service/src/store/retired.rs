@@ -17,6 +17,7 @@ pub(crate) struct Retired {
 }
 
 impl Definition {
+    /// The earlier image with this launch digest, if there is one.
     pub(crate) fn retirement(&self, measurement: Measurement) -> Option<&Retired> {
         self.retired.iter().find(|it| it.measurement == measurement)
     }

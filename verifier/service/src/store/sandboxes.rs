@@ -1,4 +1,5 @@
-//! Sandboxes, from enrolment through their claim to their end.
+//! Sandboxes, from enrolment (the first attestation) through their claim (a client's signed request
+//! to take one) to their end.
 
 use std::collections::BTreeMap;
 use std::time::Duration;
@@ -24,6 +25,7 @@ const SELECT: &str = "SELECT * FROM sandboxes JOIN workloads ON workload = name"
 pub(crate) struct Sandbox {
     pub(crate) id: SandboxId,
     pub(crate) workload: Workload,
+    /// The client that claimed it.
     pub(crate) claimant: Option<ClientName>,
     pub(crate) revoked: bool,
     /// As SubjectPublicKeyInfo.
@@ -36,6 +38,8 @@ pub(crate) struct Sandbox {
     /// `None` until the sandbox is claimed.
     pub(crate) ends_at: Option<Timestamp>,
     pub(crate) labels: BTreeMap<String, String>,
+    /// The kinds of data that it has received, such as `phi`. Unlike `labels`, they limit where it
+    /// may connect.
     pub(crate) data_labels: sealroom_rules::Labels,
     pub(crate) setup: Setup,
 }

@@ -15,8 +15,8 @@ use crate::vault::Sealed;
 const MAX_SECRETS_PER_WORKLOAD: usize = 60;
 const MAX_VERSIONS_KEPT: usize = 10;
 
-/// A change to a secret's brokering and labels. Unset or empty parts keep their current value,
-/// unless `replaces` is set.
+/// A change to a secret's terms: its brokering and data labels. Unset or empty parts keep their
+/// current value, unless `replaces` is set.
 #[derive(Default)]
 pub(crate) struct TermsChange {
     pub(crate) given: SecretTerms,

@@ -1,4 +1,5 @@
-//! A workload that follows a signed series of images, in place of a fixed list of digests.
+//! A *series* is the signed, numbered versions of one image. A workload can follow one in place of
+//! a fixed list of launch digests.
 
 use std::collections::BTreeSet;
 
@@ -127,6 +128,7 @@ impl Series {
         Ok(self)
     }
 
+    /// Verifies a signed version, and makes it the latest.
     fn take(&mut self, document: &[u8], platform: Platform) -> Result<(), Error> {
         let (name, release) = SignedVersion::read(document, &self.signers, platform)?;
         if name != self.name {

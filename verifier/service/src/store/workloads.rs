@@ -1,4 +1,4 @@
-//! Workloads.
+//! Workload definitions, and their earlier versions.
 
 use sealroom_appraisal::{HostData, Policy};
 use sealroom_audit::record::Event;
@@ -39,15 +39,17 @@ pub(crate) struct Definition {
     pub(crate) image_id: Sha256Digest,
     pub(crate) measurements: Vec<Measurement>,
     /// The policy as the owner wrote it. Without one, the running verifier's default applies,
-    /// including its newer TCB floors.
+    /// including its newer minimum firmware versions.
     pub(crate) policy: Option<String>,
-    /// If set, it decides `image_id` and `measurements`.
+    /// The signed image versions that the workload follows. If set, it decides `image_id` and
+    /// `measurements`.
     pub(crate) series: Option<Series>,
     pub(crate) identity: IdentityRules,
     pub(crate) rules: Rules,
     /// If set, its sandboxes run only the image's entry command.
     #[serde(default)]
     pub(crate) locked: bool,
+    /// Earlier images that running sandboxes still use.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub(crate) retired: Vec<Retired>,
 }
@@ -83,6 +85,8 @@ impl Workload {
         self.definition.owner == *client || self.definition.clients.contains(client)
     }
 
+    /// The document that names the trust domain and this workload. Its hash is a guest's
+    /// `HOST_DATA`.
     pub(crate) fn launch_document(&self, anchor: &Anchor) -> LaunchDocument {
         LaunchDocument::new(anchor.clone(), self.name.clone()).locked(self.definition.locked)
     }

@@ -1,4 +1,5 @@
-//! Sealed workspaces: each one's key, its current version and its lease.
+//! Workspaces (encrypted copies of `/workspace` that outlive a sandbox): each one's key, its
+//! current version and its lease, which one sandbox holds at a time.
 
 use sealroom_audit::record::{Event, WorkspaceVersion};
 use sealroom_identity::{SandboxId, StorageToken, WorkloadName, WorkspaceName};
@@ -15,6 +16,7 @@ use crate::vault::{Sealed, Vault};
 pub(crate) struct Workspace {
     pub(crate) name: WorkspaceName,
     pub(crate) workload: WorkloadName,
+    /// Authorises writes to the workspace's storage on a host. It decrypts nothing.
     pub(crate) storage_token: StorageToken,
     /// The lease holder, while that sandbox is live or is saving the workspace for the last time.
     pub(crate) holder: Option<SandboxId>,

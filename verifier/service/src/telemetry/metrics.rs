@@ -18,6 +18,7 @@ pub(crate) struct Metrics {
     call_seconds: Family<[Label; 1], Histogram, fn() -> Histogram>,
     unauthenticated: Family<[Label; 1], Counter>,
     pub(crate) healthy: Gauge,
+    /// 1 while a restore from a backup waits for an administrator's confirmation.
     pub(crate) held: Gauge,
     pub(crate) records: Gauge,
     pub(crate) sandboxes: Gauge,

@@ -1,4 +1,4 @@
-//! The sealed form: a version byte, the nonce, the ciphertext and the tag.
+//! The format of sealed (encrypted) data: a version byte, the nonce, the ciphertext and the tag.
 
 use aws_lc_rs::aead::{AES_256_GCM, Aad, NONCE_LEN, Nonce, RandomizedNonceKey};
 use zeroize::Zeroizing;

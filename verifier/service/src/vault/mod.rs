@@ -1,7 +1,8 @@
-//! Keys and secrets at rest: AES-256-GCM under a key from the storage key, each bound to its name.
+//! Keys and secrets at rest. Each is sealed (encrypted) with AES-256-GCM and bound to its name,
+//! under a key that is derived from a random *storage key*.
 //!
-//! The master key wraps the storage key alone, so a token is needed only at the start, and changing
-//! the master key rewrites one row.
+//! The master key wraps the storage key alone, so a PKCS#11 token is needed only at the start, and
+//! changing the master key rewrites one row.
 
 mod cipher;
 pub(crate) mod master;
@@ -59,14 +60,14 @@ impl Vault {
         keys().ok_or_else(|| Error::internal("the storage key is damaged"))
     }
 
-    /// The salt of a commitment. The database holds only the seed, so a copy of the database cannot
-    /// be used to test a guess.
+    /// The salt of a commitment (the audit log's hash of a request or command). The database holds
+    /// only the seed, so a copy of the database cannot be used to test a guess.
     pub(crate) fn salt(&self, seed: &[u8]) -> [u8; 32] {
         self.blind(&[b"sealroom salt v1", seed])
     }
 
     /// The key by which an approval is looked up. It is an HMAC, so it cannot be used to test a
-    /// guess at the subject.
+    /// guess at `subject`, the request or command.
     pub(crate) fn fingerprint(
         &self,
         sandbox: SandboxId,

@@ -1,4 +1,4 @@
-//! Nothing happens without its record.
+//! No change or release happens without its audit record.
 
 use serde_json::json;
 

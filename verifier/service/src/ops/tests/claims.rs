@@ -1,4 +1,5 @@
-//! Nothing comes before the one claim, and only its maker enters.
+//! A client *claims* a guest, with a signed request, to make it its sandbox. No secret is released
+//! before that, a guest is claimed only once, and only that client may connect.
 
 use std::sync::Barrier;
 use std::time::Duration;

@@ -1,4 +1,7 @@
 //! Brokered secrets, approvals and labels, whatever a guest asks for.
+//!
+//! Data labels, such as `phi`, mark the kinds of data that a sandbox has received, and limit where
+//! it may connect.
 
 use std::time::Duration;
 

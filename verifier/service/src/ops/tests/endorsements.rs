@@ -1,4 +1,5 @@
-//! Guests that bring no VCEK, and CRLs that they do not bring.
+//! Guests that present no VCEK (their chip's certificate) or no CRL, which the verifier then
+//! fetches from a mock of AMD's key service.
 
 use std::fs;
 use std::time::Duration;
@@ -15,7 +16,7 @@ use crate::ops::key_service_limits;
 const REQUIRING_CRL: &str = "version = 1\n[platform]\ncrl = 'required'";
 const INTERMEDIATE: u64 = 2;
 
-/// Connects the scene to a key service that knows [`CHIP`]. Nothing is remembered but on disk.
+/// Connects the test verifier to a key service that knows [`CHIP`]. Only the disk cache is used.
 fn key_service(scene: &mut Scene) -> FakeKds {
     let kds = FakeKds::start().unwrap();
     kds.publish(&Model::default(), &CHIP);
@@ -35,6 +36,7 @@ fn serve_crl(scene: &Scene, kds: &FakeKds, number: u8, revoked: &[u64]) -> Vec<u
     crl
 }
 
+/// A guest that presents no certificates.
 fn bare(scene: &Scene, workload: &str) -> Vm {
     Vm { endorsements: Vec::new(), ..scene.vm(workload) }
 }
@@ -57,7 +59,7 @@ fn a_bare_guest_is_completed_and_what_was_used_is_recorded_and_handed_back() {
     // After a restart the cache in the state folder serves.
     scene.verifier = scene.open().unwrap();
     scene.connect(&vm).unwrap();
-    // What it staples is enough for a party that has no cache either.
+    // The certificates that the guest got back are enough for a party that has no cache either.
     fs::remove_dir_all(scene.state.join("cache")).unwrap();
     refused(scene.connect(&vm), Error::GuestRefused, "chain");
     scene.connect(&Vm { endorsements: given, ..vm }).unwrap();

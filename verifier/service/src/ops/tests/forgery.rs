@@ -44,13 +44,14 @@ pub(super) fn position(lines: &[Value], event: &str) -> usize {
     lines.iter().position(|line| line["event"] == event).unwrap()
 }
 
+/// Asserts that the audit checker failed with `cause`.
 #[track_caller]
 pub(super) fn caught<T>(result: Result<T, Error>, cause: &str) {
     let error = result.map(drop).unwrap_err().to_string();
     assert!(error.contains(cause), "expected {cause}, found {error}");
 }
 
-/// A scene's log, being edited. An event's name stands for its last record.
+/// The test verifier's log, being edited. An event's name stands for its last record.
 pub(super) struct Forgery<'a> {
     scene: &'a Scene,
     lines: Vec<Value>,
@@ -65,7 +66,7 @@ impl Scene {
         self.records().into_iter().rfind(|record| record["event"] == event).unwrap()
     }
 
-    /// A record of this moment.
+    /// A fabricated record, dated now.
     pub(super) fn made_up(&self, event: &str, fields: Value) -> Value {
         with(json!({ "version": 1, "at": self.now, "simulated": true, "event": event }), fields)
     }

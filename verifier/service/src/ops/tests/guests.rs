@@ -1,4 +1,5 @@
-//! Which guests may enrol and go on.
+//! Which guests may enrol (attest for the first time) and keep running. An *unfit* guest has
+//! genuine evidence that fails the policy.
 
 use std::time::Duration;
 
@@ -10,7 +11,7 @@ use crate::access::{Action, GuestConnection};
 use crate::error::Error;
 use crate::installation::Evidence;
 
-/// Neither of a guest's two calls goes through.
+/// Asserts that the guest can neither enrol nor admit a client.
 #[track_caller]
 fn stopped(scene: &Scene, guest: &GuestConnection, kind: fn(String) -> Error, cause: &str) {
     refused(scene.verifier.enrol(guest, scene.now), kind, cause);
@@ -44,7 +45,7 @@ fn a_genuine_but_unfit_guest_is_refused_and_its_client_can_learn_why() {
     other_image.launch.measurement = [2; 48];
     debuggable.launch.policy |= 1 << 19;
     for (vm, check) in [(other_image, "measurement"), (debuggable, "debug")] {
-        // The guest is told the check's name, but no expected value.
+        // The guest is told the check's name, but not the value that the policy expects.
         let error = scene.connect(&vm).map(drop).unwrap_err();
         assert!(
             matches!(error, Error::GuestRefused(text) if text == format!("failed checks: {check}"))

@@ -1,4 +1,4 @@
-//! What a client asks for with its claim.
+//! The lifetime, labels and request ID that a client sets when it claims (takes) a sandbox.
 
 use std::time::Duration;
 

@@ -1,4 +1,5 @@
-//! The versions of a workload, and trying a change.
+//! The versions of a workload, and dry runs of an update. A sandbox is *cut off* when a workload
+//! update stops trusting its image or its client.
 
 use sealroom_util::{Measurement, Sha256Digest};
 

@@ -1,4 +1,4 @@
-//! What the audit checker catches: changes by anyone, cuts and forks.
+//! What the audit checker catches: modified, truncated and forked logs.
 
 use sealroom_appraisal::Policy;
 use sealroom_audit::merkle::Hash;

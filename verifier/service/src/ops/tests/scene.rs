@@ -44,6 +44,7 @@ pub(crate) struct Scene {
     pub(super) owner: Client,
     pub(super) user: Client,
     pub(super) state: PathBuf,
+    /// Set once a test has edited the database directly.
     is_damaged: AtomicBool,
     _folder: TempDir,
 }
@@ -56,6 +57,7 @@ pub(super) struct Client {
 #[derive(Clone)]
 pub(super) struct Vm {
     pub(super) key: PrivateKey,
+    /// The guest's DID key.
     pub(super) holder: Arc<Holder>,
     pub(super) launch: Guest,
     /// Changes the report after it is signed.
@@ -432,6 +434,7 @@ pub(super) fn released(admitted: &Admitted) -> Vec<String> {
     secrets.map(|(name, value)| format!("{name}={}", value.expose().escape_ascii())).collect()
 }
 
+/// Asserts that `result` is an error of this `kind` whose text contains `cause`.
 #[track_caller]
 pub(crate) fn refused<T>(result: Result<T, Error>, kind: fn(String) -> Error, cause: &str) {
     let error = result.map(drop).unwrap_err();
@@ -443,7 +446,7 @@ pub(crate) fn refused<T>(result: Result<T, Error>, kind: fn(String) -> Error, ca
     );
 }
 
-/// Its verifier's identities, as guests and relying parties meet them.
+/// Helpers that issue and check identities, as guests and relying parties would.
 impl Scene {
     pub(super) fn did_document(&self, vm: &Vm) -> String {
         let domain = self.verifier.anchor.domain.clone();

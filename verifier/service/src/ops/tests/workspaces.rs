@@ -1,4 +1,4 @@
-//! Locks, leases and versions.
+//! Workspace leases and versions, and locked workloads, which may have no workspace.
 
 use std::time::Duration;
 
@@ -36,6 +36,7 @@ impl Scene {
         .map(|_| guest)
     }
 
+    /// A new sandbox of `job` that holds the lease of the test workspace.
     pub(super) fn hold(&self) -> Result<(Vm, GuestConnection), Error> {
         let vm = self.vm("job");
         self.hold_as(&vm, "job", false).map(|guest| (vm, guest))

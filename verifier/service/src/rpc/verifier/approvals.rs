@@ -1,4 +1,5 @@
-//! Clients' calls about approvals.
+//! Calls by which administrators list and answer approvals: a sandbox's requests or commands that
+//! wait for their consent.
 
 use std::time::Duration;
 

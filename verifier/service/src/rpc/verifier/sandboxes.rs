@@ -11,6 +11,7 @@ use crate::error::Error;
 use crate::rpc::{About, Reply, Service, public_key, views};
 use crate::store::{ClaimTerms, Setup};
 
+/// Assigns an attested guest to the calling client, which signed the request.
 pub(super) async fn claim_sandbox(
     service: &Service,
     request: Request<v1::ClaimSandboxRequest>,
@@ -128,6 +129,7 @@ pub(super) async fn revoke_sandbox(
         .await
 }
 
+/// Lists the sandboxes that have not yet acknowledged a workload's change or a client's revocation.
 pub(super) async fn list_unconfirmed(
     service: &Service,
     request: Request<v1::ListUnconfirmedRequest>,

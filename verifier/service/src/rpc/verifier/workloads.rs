@@ -29,7 +29,7 @@ pub(super) async fn create_workload(
             "image: expected either measurements, or a signer and signed reference values",
         ));
     }
-    // A series fills these in.
+    // A workload that follows a series (the signed versions of an image) gets these from it later.
     let (image_id, measurements) = pinned.unwrap_or((Sha256Digest::of(&[]), Vec::new()));
     let mut identity = IdentityRules::default();
     identity.apply(identity_change(message.identity, &[])?);

@@ -1,4 +1,4 @@
-//! Clients' calls about workspaces.
+//! Clients' calls about workspaces: encrypted copies of `/workspace` that outlive a sandbox.
 
 use sealroom_audit::record::WorkspaceVersion;
 use sealroom_proto::v1;

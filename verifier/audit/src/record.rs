@@ -308,7 +308,7 @@ pub struct SecretVersion {
 pub struct WorkspaceVersion {
     /// The number of the lease under which this version was sealed.
     pub number: u64,
-    /// The SHA-256 of the encrypted workspace's header, which identifies this version.
+    /// The SHA-256 of the version's head: the encrypted object that lists its contents.
     pub hash: Sha256Digest,
 }
 

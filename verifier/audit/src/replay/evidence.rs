@@ -17,7 +17,7 @@ pub(super) struct Appraised {
 }
 
 /// The auditor's policy, without the expectations that the recorded policy already checks.
-pub(super) fn bound_elsewhere(policy: Policy) -> Policy {
+pub(super) fn without_workload_expectations(policy: Policy) -> Policy {
     policy.unset_keys().into_iter().fold(policy.skipping_report_data(), |policy, key| match key {
         "measurement" => policy.skipping_measurement(),
         "host_data" => policy.skipping_host_data(),

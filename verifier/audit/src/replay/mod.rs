@@ -56,7 +56,7 @@ impl Replay {
         let roots = Roots::of_domain(trust.evidence_kind(), trust.simulated_root());
         Ok(Self {
             appraiser: Appraiser::new(roots.map_err(|_| Error::Format("a usable simulated root"))?),
-            own_policy: own_policy.map(evidence::bound_elsewhere),
+            own_policy: own_policy.map(evidence::without_workload_expectations),
             attachments: Attachments::new()?,
             domain: Domain::new(trust.anchor().clone()),
             sandboxes: DiskMap::new()?,

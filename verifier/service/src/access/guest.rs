@@ -54,7 +54,7 @@ pub(crate) struct FailedAppraisal {
 
 impl GuestConnection {
     /// The sandbox ID in the report, which cannot be trusted until the report is appraised.
-    pub(crate) fn claimed_id(&self) -> SandboxId {
+    pub(crate) fn unverified_id(&self) -> SandboxId {
         SandboxId::of_report_id(self.evidence.unchecked_report().report_id().as_bytes())
     }
 

@@ -72,7 +72,7 @@ pub(crate) struct Method {
 }
 
 impl Method {
-    pub(crate) fn at(path: &str) -> Option<Self> {
+    pub(crate) fn from_path(path: &str) -> Option<Self> {
         let (path, roles) =
             METHODS.iter().find(|(known, _)| path.strip_prefix('/') == Some(known))?;
         let (service, name) = path.split_once('/')?;
@@ -95,9 +95,9 @@ mod tests {
 
     #[test]
     fn a_method_is_found_by_its_whole_path_and_admits_only_its_roles() {
-        let method = Method::at("/sealroom.v1.Audit/ReadLog").unwrap();
+        let method = Method::from_path("/sealroom.v1.Audit/ReadLog").unwrap();
         assert_eq!((method.service, method.name), ("sealroom.v1.Audit", "ReadLog"));
         assert_eq!([Auditor, Client].map(|role| method.admits(role)), [true, false]);
-        assert!(Method::at("/sealroom.v1.Audit/ReadLog/").is_none());
+        assert!(Method::from_path("/sealroom.v1.Audit/ReadLog/").is_none());
     }
 }

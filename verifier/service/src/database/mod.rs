@@ -30,7 +30,7 @@ pub(crate) trait Connection: Send {
     fn batch(&mut self, statements: &str) -> Result<(), Error>;
 
     /// Runs statements that change the schema. They must be in this connection's dialect.
-    fn define(&mut self, statements: &str) -> Result<(), Error>;
+    fn run_ddl(&mut self, statements: &str) -> Result<(), Error>;
 
     /// Removes deleted and overwritten rows from the database's files.
     fn purge(&mut self) -> Result<(), Error>;

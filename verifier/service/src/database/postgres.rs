@@ -149,7 +149,7 @@ impl Connection for Postgres {
         wait(self.client.batch_execute(statements))
     }
 
-    fn define(&mut self, statements: &str) -> Result<(), Error> {
+    fn run_ddl(&mut self, statements: &str) -> Result<(), Error> {
         self.prepared.clear();
         self.batch(statements)
     }

@@ -74,7 +74,7 @@ impl Connection for rusqlite::Connection {
         Ok(self.execute_batch(statements)?)
     }
 
-    fn define(&mut self, statements: &str) -> Result<(), Error> {
+    fn run_ddl(&mut self, statements: &str) -> Result<(), Error> {
         self.batch(statements)
     }
 

@@ -35,7 +35,7 @@ impl CrlOutage {
 impl Verifier {
     /// Fails without a verdict if an outage leaves the certificate chain incomplete, or if the
     /// cache cannot be read.
-    pub(super) fn complete(
+    pub(super) fn complete_endorsements(
         &self,
         connection: &mut GuestConnection,
         fetch_policy: FetchPolicy,
@@ -78,7 +78,7 @@ impl Verifier {
     ) -> Result<GuestConnection, Error> {
         let mut latest = connection.clone();
         let had_crl = latest.evidence.endorse(|_, set| set.crl_count() > 0);
-        self.complete(&mut latest, FetchPolicy::CacheOnly, now)?;
+        self.complete_endorsements(&mut latest, FetchPolicy::CacheOnly, now)?;
         // The CRL has expired. A new handshake fetches the next one from the key service.
         if had_crl && latest.evidence.endorse(|_, set| set.crl_count() == 0) {
             return Err(Error::Stale);

@@ -55,12 +55,12 @@ impl Verifier {
         // asked.
         let fetch_policy =
             if workload.is_some() { FetchPolicy::Everything } else { FetchPolicy::CacheOnly };
-        let outage = self.complete(&mut connection, fetch_policy, now)?;
+        let outage = self.complete_endorsements(&mut connection, fetch_policy, now)?;
         match connection.appraise(workload, &self.appraiser, &self.anchor, now)? {
             Ok(_) => Ok(connection),
             Err(failure) => {
                 outage.fail_if_sole_cause(&failure)?;
-                self.remember(&connection, &failure, now);
+                self.record_refused_handshake(&connection, &failure, now);
                 Err(failure.into())
             }
         }
@@ -80,7 +80,7 @@ impl Verifier {
             return Ok(());
         }
         self.for_guest(connection, operation, None, now, |connection| {
-            let known = self.store.read(now, |tx| tx.sandboxes().find(connection.claimed_id()))?;
+            let known = self.store.read(now, |tx| tx.sandboxes().find(connection.unverified_id()))?;
             known.filter(|it| has_begun && it.claimant.is_some()).map(drop).ok_or_else(|| {
                 Error::GuestRefused(
                     "its image was built by an earlier version of Sealroom; rebuild the image with `sealroom image build`".to_owned(),
@@ -178,7 +178,7 @@ impl Verifier {
         held: u64,
         now: Timestamp,
     ) -> Result<SandboxStatus, Error> {
-        let id = connection.claimed_id();
+        let id = connection.unverified_id();
         let status = self.sandbox_status(id, now)?;
         if status.is_killed {
             return Ok(status);
@@ -215,7 +215,7 @@ impl Verifier {
     pub(crate) fn finish(&self, connection: &GuestConnection, now: Timestamp) -> Result<(), Error> {
         self.for_guest(connection, "Finish", None, now, |connection| {
             let write = |tx: &Tx<'_>| {
-                let Some(sandbox) = tx.sandboxes().find(connection.claimed_id())? else {
+                let Some(sandbox) = tx.sandboxes().find(connection.unverified_id())? else {
                     return Ok(());
                 };
                 tx.confirmations().confirm_stop(sandbox.id)?;

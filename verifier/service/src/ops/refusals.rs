@@ -34,7 +34,7 @@ impl Verifier {
     ) -> Result<T, Error> {
         let connection = self.with_latest_crl(connection, now)?;
         let result = work(&connection);
-        let id = connection.claimed_id();
+        let id = connection.unverified_id();
         let (refused, reason) = match &result {
             Err(Error::Denied(reason)) if operation == ADMIT_PEER => {
                 (Refused::PeerOf(id), reason.clone())
@@ -70,7 +70,7 @@ impl Verifier {
     /// Records a guest that is refused at its handshake. Anyone can make up evidence, so only a
     /// report that a security processor signed is stored. Anyone can replay a report, so only one
     /// made for this connection reaches the audit log.
-    pub(super) fn remember(
+    pub(super) fn record_refused_handshake(
         &self,
         connection: &GuestConnection,
         failure: &FailedAppraisal,
@@ -91,7 +91,7 @@ impl Verifier {
                 if !is_replay {
                     self.record_if_refused(tx, connection)?;
                 }
-                tx.refusals().remember(connection.claimed_id(), workload, &failed)
+                tx.refusals().remember(connection.unverified_id(), workload, &failed)
             },
         );
     }
@@ -100,7 +100,7 @@ impl Verifier {
     /// may no longer be genuine, so it is identified by the key that it enrolled with. No rate
     /// limit applies.
     fn withdraw_from_refused(&self, connection: &GuestConnection, now: Timestamp) {
-        let id = connection.claimed_id();
+        let id = connection.unverified_id();
         let key = connection.evidence.key().as_der();
         let has_any = |tx: &Tx<'_>| {
             Ok(tx.identities().find(id)?.is_some() && tx.sandboxes().get(id)?.attester_key == key)

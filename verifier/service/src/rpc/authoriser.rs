@@ -32,7 +32,7 @@ impl Authoriser {
         mut request: Request<Incoming>,
         route: impl FnOnce(Method, Request<Incoming>) -> F,
     ) -> Result<Response<Body>, Infallible> {
-        let Some(method) = Method::at(request.uri().path()) else {
+        let Some(method) = Method::from_path(request.uri().path()) else {
             return Ok(Status::unimplemented("the verifier has no such method").into_http());
         };
         let start = Instant::now();
@@ -84,7 +84,7 @@ impl Authoriser {
                 // Two budgets, so that a busy workload cannot hold up a save or a renewal.
                 let budget = [u8::from(method.is_caused_by_workload())];
                 calls.take(&Sha256Digest::of(
-                    &[&guest.claimed_id().as_bytes()[..], &budget].concat(),
+                    &[&guest.unverified_id().as_bytes()[..], &budget].concat(),
                 ))
             }
             _ => Err(Error::Denied(format!("a guest may not call {}", method.name))),

@@ -52,7 +52,7 @@ impl Changes {
         guest: Arc<GuestConnection>,
         WatchRequest { secrets_revision, ends_at }: WatchRequest,
     ) -> Result<WatchResponse, Error> {
-        let id = guest.claimed_id();
+        let id = guest.unverified_id();
         let deadline = Instant::now() + MAX_WAIT;
         let has_changed = |it: &SandboxStatus| {
             it.revision != secrets_revision || it.ends_at.map_or(0, Timestamp::unix) != ends_at

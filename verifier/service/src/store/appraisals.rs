@@ -52,7 +52,7 @@ impl Appraisals<'_, '_> {
         let endorsements = evidence.unchecked_endorsements().to_der().into_iter();
         Ok(Appraisal {
             rules: RULES,
-            sandbox: connection.claimed_id(),
+            sandbox: connection.unverified_id(),
             workload: workload.clone(),
             attested_at: connection.since,
             returning: connection.is_returning,

@@ -87,7 +87,7 @@ impl Schema<'_, '_> {
             Dialect::Sqlite => migration.sqlite,
             Dialect::Postgres => migration.postgres,
         };
-        sql.define(statements)
+        sql.run_ddl(statements)
     }
 
     fn version(&self) -> Result<usize, Error> {

@@ -12,7 +12,7 @@ use crate::config::MasterKeySettings;
 
 const FILE_HEADER: &[u8] = b"sealroom master key v1\n";
 pub(super) const CONTEXT: &[u8] = b"sealroom storage key v1";
-pub(super) const ANOTHER_KEY: &str = "this is not the master key of the database";
+pub(super) const WRONG_KEY: &str = "this is not the master key of the database";
 
 pub(crate) trait MasterKey {
     fn wrap(&self, key: &[u8]) -> anyhow::Result<Sealed>;
@@ -45,6 +45,6 @@ impl MasterKey for Cipher {
     }
 
     fn unwrap(&self, wrapped: &Sealed) -> anyhow::Result<Zeroizing<Vec<u8>>> {
-        self.open(CONTEXT, wrapped).context(ANOTHER_KEY)
+        self.open(CONTEXT, wrapped).context(WRONG_KEY)
     }
 }

@@ -11,7 +11,7 @@ use cryptoki::session::{Session, UserType};
 use zeroize::Zeroizing;
 
 use super::Sealed;
-use super::master::{ANOTHER_KEY, CONTEXT, MasterKey};
+use super::master::{CONTEXT, MasterKey, WRONG_KEY};
 use crate::config::{Pkcs11Settings, read_password};
 
 pub(super) struct Token {
@@ -86,10 +86,10 @@ impl MasterKey for Token {
     }
 
     fn unwrap(&self, wrapped: &Sealed) -> anyhow::Result<Zeroizing<Vec<u8>>> {
-        let (&(mut nonce), ciphertext) = wrapped.parts().context(ANOTHER_KEY)?;
+        let (&(mut nonce), ciphertext) = wrapped.parts().context(WRONG_KEY)?;
         self.session
             .decrypt(&gcm(&mut nonce)?, self.key, ciphertext)
             .map(Zeroizing::new)
-            .context(ANOTHER_KEY)
+            .context(WRONG_KEY)
     }
 }

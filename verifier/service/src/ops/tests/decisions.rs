@@ -196,7 +196,7 @@ fn the_database_alone_confirms_no_guess_at_a_subject() {
         verifier.store.read(scene.now, |tx| tx.commitments().salt(index, &verifier.vault)).unwrap()
     ));
     assert!(!opens(scene.column("SELECT seed FROM salts").pop().unwrap()));
-    let plain = serde_json::to_vec(&(guest.claimed_id(), &subject)).unwrap();
+    let plain = serde_json::to_vec(&(guest.unverified_id(), &subject)).unwrap();
     let guess = sealroom_util::Sha256Digest::of(&plain).to_string();
     assert_ne!(scene.column::<String>("SELECT fingerprint FROM approvals"), [guess]);
 }

@@ -80,7 +80,7 @@ fn only_a_running_listed_and_cleared_sandbox_is_confirmed_and_no_record_holds_an
     let scene = Scene::new();
     let [(_, guest), (peer, peer_connection)] = [scene.claimed(), scene.claimed()];
     let confirm = |id| scene.verifier.confirm_peer(&guest, id, scene.now);
-    let id = peer_connection.claimed_id();
+    let id = peer_connection.unverified_id();
     allow(&scene, "job").unwrap();
     refused(confirm(id), Error::Denied, "no running sandbox");
     scene.issue(&peer, &peer_connection).unwrap();
@@ -119,7 +119,7 @@ fn only_a_workload_with_a_foreign_peer_lists_its_sandboxes_and_by_hash() {
     allow(&scene, "example.org/job").unwrap();
     assert_eq!([listed("job"), listed("absent")], [[0; 0]; 2]);
     allow(&scene, "lab.test/job").unwrap();
-    assert_eq!(listed("job"), Sha256Digest::of(guest.claimed_id().as_bytes()).as_bytes());
+    assert_eq!(listed("job"), Sha256Digest::of(guest.unverified_id().as_bytes()).as_bytes());
 
     // With no permit to fetch the partner's list, nothing is dialled and nothing is confirmed.
     let limits = &scene.verifier.limits;

@@ -1,5 +1,5 @@
-//! The only way into a guest: an attested handshake, with a client or a peer, that the verifier
-//! approves.
+//! The only way into a guest: an attested handshake, with a client or a peer (another sandbox), that the
+//! verifier approves.
 
 use std::sync::Arc;
 
@@ -14,7 +14,7 @@ use crate::verifier::Verifier;
 use crate::warm_up;
 use crate::workload::Service;
 
-/// Serves until the channel closes. Dropping this ends every connection.
+/// Serves until the channel to the host closes. Dropping this ends every connection.
 pub(crate) async fn serve(
     incoming: &mut Incoming,
     identity: Arc<Identity>,
@@ -65,8 +65,8 @@ async fn authenticate(
     service: &Arc<Service>,
 ) -> Option<sealroom_handshake::Connection<Stream>> {
     let check = async |presented: Presented| {
-        // This ties the chain to the key in the handshake, and keeps unauthenticated clients from the
-        // verifier.
+        // This checks that the client's certificate is for the key in the handshake and chains to the anchor
+        // (the owner's root key), and keeps unauthenticated clients from reaching the verifier.
         presented
             .certified_client(verifier.anchor())
             .map_err(|error| Rejection::telling((), error.to_string()))?;

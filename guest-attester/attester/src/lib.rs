@@ -1,9 +1,9 @@
-//! PID 1 of every guest. It attests the guest, keeps the keys, and obeys only its verifier and its
-//! claimant, the client that has claimed the sandbox.
-//! It parses no network traffic of the workload or of a peer: an unprivileged proxy does.
+//! PID 1 of every guest. It attests the guest, keeps the keys, and obeys only its verifier and its claimant, the
+//! client that has claimed the sandbox. It parses no network traffic of the workload or of a peer (another
+//! sandbox): an unprivileged proxy does.
 //!
-//! The host reads the console, so nothing is printed once the guest has enrolled. From then on
-//! diagnostics go to a log that only the claimant can read.
+//! The host reads the console, so nothing is printed once the guest has enrolled (first attested to its
+//! verifier). From then on diagnostics go to a log that only the claimant can read.
 #![forbid(unsafe_code)]
 
 mod clients;
@@ -79,6 +79,7 @@ async fn serve(options: CommandLine, confinement: Confinement) -> anyhow::Result
     let document = sealroom_channel::greet_host(&mut port, id.as_bytes())
         .await
         .context("no launch document")?;
+    // The launch document names the workload and the anchor (the owner's root key). Its hash is in the report.
     let document = LaunchDocument::open(&document, own.host_data().as_bytes())?;
     if document.anchor().non_confidential != (platform != Platform::Snp) {
         bail!(

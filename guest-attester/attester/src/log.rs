@@ -1,6 +1,7 @@
-//! The guest's diagnostic log, which only the client that claimed the sandbox can read.
+//! The guest's diagnostic log, which only the client that claimed (took ownership of) the sandbox can read.
 //!
-//! A client of a locked or redacted sandbox reads it too, so no line holds a byte that the workload chose.
+//! That client reads it even if the sandbox is locked or its output is redacted, so no line may hold a byte that
+//! the workload chose.
 
 use std::collections::VecDeque;
 use std::fmt::Display;

@@ -1,4 +1,4 @@
-//! Where reports come from. The measured command line chooses, so the host cannot.
+//! Where attestation reports come from. The measured kernel command line chooses, so the host cannot.
 
 use std::fs::File;
 use std::io;

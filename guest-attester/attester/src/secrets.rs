@@ -32,7 +32,8 @@ pub(crate) fn install(
     for Secret { name, content } in secrets {
         let name: SecretName = name.parse()?;
         let content = content.as_ref().context("a secret has neither a value nor brokering")?;
-        // Keep the file: Landlock would deny a new one to running commands that have a command manifest.
+        // Keep the file: Landlock would deny a new one to running commands that are restricted to a list of
+        // files (a command manifest).
         if let Content::Brokering(brokering) = content
             && policy.surrogates.contains_key(&name)
             && folder.join(name.as_str()).try_exists()?

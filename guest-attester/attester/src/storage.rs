@@ -1,4 +1,4 @@
-//! Blocking access to the objects under one storage prefix on the host.
+//! Blocking access to the encrypted objects of one workspace or job in the host's storage.
 
 use std::collections::{BTreeSet, VecDeque};
 use std::io::{self, Read};
@@ -121,7 +121,7 @@ impl Sink for Storage {
     }
 
     fn append(&mut self, bytes: &[u8]) -> io::Result<()> {
-        // Buffer the remainder, or each encrypted piece's tag would cost a write of its own.
+        // Buffer the remainder, or each encrypted piece's authentication tag would cost a write of its own.
         let (whole, rest) = bytes.split_at(bytes.len() / FRAME_BYTES * FRAME_BYTES);
         if !whole.is_empty() || self.unsent.len() >= FRAME_BYTES {
             self.send(whole)?;

@@ -1,5 +1,5 @@
-//! A guest that waits in a pool runs a client's first call, against itself. That reads the
-//! first programs from the disk and, under emulation, has their code translated.
+//! A guest that was booted ahead of demand, and waits for a client, rehearses a client's first call against
+//! itself. That reads the first programs from the disk and, under emulation, has their code translated.
 //!
 //! The warm-up runs only the image's `true`, and the host sees only a request for a report.
 

@@ -14,8 +14,9 @@ use crate::upstream::Route;
 use crate::{Origin, Policy, Surrogate};
 
 const BASIC: &[u8] = b"Basic ";
-/// What may stand before a surrogate. Any other text could push the value so far that a server which
-/// shortens its echo would cut it, and a part of it cannot be masked.
+/// The authentication schemes that may come before a surrogate (the workload's placeholder for a secret). With
+/// any other text, the workload could pad the header until a server that echoes it truncates the secret, and the
+/// proxy cannot mask a partial secret in a response.
 const SCHEMES: [&str; 11] = [
     "",
     "Api-Key",
@@ -47,8 +48,9 @@ const PLACEHOLDERS: [&str; 11] = [
 /// The encodings in which an upstream may echo a credential.
 pub(crate) type Encodings = Vec<Zeroizing<Vec<u8>>>;
 
-/// The value, and the part of its base 64 that is the same whatever stands around it, at each of
-/// three alignments. None depends on the workload, which could otherwise crowd one out.
+/// The value, and the part of its base 64 that is the same whatever stands around it, at each of three
+/// alignments. None depends on input from the workload, which could otherwise push one out of the bounded list
+/// of values to mask.
 pub(crate) fn encodings_of(value: &[u8]) -> Encodings {
     let value = value.trim_ascii();
     // A value may bring its own scheme, such as `Token token=`, which an echo may leave out.
@@ -128,6 +130,7 @@ pub(crate) fn used_by_request(
                     "the secret {name} must be the whole credential: alone, after a scheme such as Bearer, or in Basic with the user that `secret put --basic-user` names. Any other scheme belongs in its value"
                 )));
             }
+            // A command under a command manifest may use only the secrets that it lists.
             if let Some(manifest) = &origin.manifest
                 && !policy.rules.manifest.get(manifest).is_some_and(|it| it.secrets.contains(name))
             {

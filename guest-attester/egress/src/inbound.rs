@@ -32,7 +32,8 @@ type AfterUpgrade = std::pin::Pin<Box<dyn Future<Output = ()> + Send>>;
 /// Which commands a connection comes from.
 #[derive(Clone, Default)]
 pub struct Origin {
-    /// The name of the command manifest that they run under.
+    /// The name of the command manifest that they run under: a list of the files, hosts and secrets that they
+    /// may use.
     pub manifest: Option<String>,
 }
 
@@ -43,8 +44,8 @@ pub(crate) struct Session {
     /// The connection's fixed destination. `None` if each request names its own.
     pub(crate) tunnel: Option<(Protocol, Destination)>,
     pub(crate) pool: Pool,
-    /// What becomes of the connection after an upgrade. It runs in the connection's own task, and so
-    /// within its limit.
+    /// What becomes of the connection after an upgrade. It runs in the connection's own task, so it still counts
+    /// towards the limit on connections.
     upgrade_task: mpsc::Sender<AfterUpgrade>,
 }
 

@@ -57,6 +57,7 @@ pub struct Proxy {
     authority: Authority,
     trust: trust::Cache,
     tokens: exchange::Tokens,
+    /// The credentials to mask if a destination echoes them in a response.
     echoes: Arc<masking::Echoes>,
     /// These two bound the memory that a workload can make the proxy hold.
     request_permits: Arc<Semaphore>,

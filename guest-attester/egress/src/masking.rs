@@ -1,7 +1,7 @@
-//! Masking echoes of credentials in responses.
+//! Masking credentials that an upstream echoes in its responses, so that the workload never sees them.
 //!
-//! Only a whole credential is masked, and what is held back never depends on how much of one has
-//! come. Otherwise a workload with any echo could guess it, byte by byte.
+//! Only a whole credential is masked, and what is held back never depends on how much of one has arrived.
+//! Otherwise a workload that can make a server echo its input could guess the credential, byte by byte.
 
 use std::collections::{HashMap, VecDeque};
 use std::io;
@@ -53,7 +53,7 @@ impl Echoes {
             needles.push_back((destination.clone(), Arc::new(form)));
         }
         let excess = needles.len().saturating_sub(MAX_REMEMBERED);
-        // The next request there learns its secrets anew.
+        // The next request to such a destination fetches its secrets again.
         for (forgotten, _) in needles.drain(..excess) {
             lock(&self.known_secrets).retain(|(to, _), _| *to != forgotten);
         }

@@ -100,11 +100,12 @@ pub(crate) fn holding(body: Body, permit: tokio::sync::OwnedSemaphorePermit) -> 
     .boxed()
 }
 
+/// A body that is already in memory.
 pub(crate) fn whole(bytes: impl Into<Bytes>) -> Body {
     Full::new(bytes.into()).map_err(|never| match never {}).boxed()
 }
 
-/// Removes what belongs to one connection.
+/// Removes the hop-by-hop headers.
 pub fn drop_hop_headers(headers: &mut HeaderMap) {
     let listed = headers
         .get_all(CONNECTION)

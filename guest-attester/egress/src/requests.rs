@@ -21,7 +21,7 @@ use crate::messages::{BODY_DEADLINE, Body, Refusal, drop_hop_headers, holding, w
 use crate::upstream::{self, Route};
 use crate::{Consent, Io, Policy, Question, Secret, credentials, masking};
 
-/// A request that waits for a decision is held whole, so that nothing can change after it.
+/// A request that waits for a decision is buffered whole, so that nothing can change after the decision.
 const MAX_HELD_BYTES: usize = 1 << 20;
 pub(crate) const MAX_HELD_KIB_IN_ALL: usize = 12 << 10;
 pub(crate) const MAX_AT_ONCE: usize = 96;
@@ -62,6 +62,7 @@ impl Session {
         let version = head.version;
         let route = Route { protocol, destination, offer_http2: version == Version::HTTP_2 };
 
+        // A connection to one of the workload's own loopback ports, to which no rule applies.
         let own = if self.tunnel.is_none() && protocol == Protocol::Http {
             self.proxy.dial_own_port(&policy, &route.destination, &self.origin).await
         } else {
@@ -104,7 +105,7 @@ impl Session {
             let masker = masker();
             self.after_upgrade(ours, |stream| async move {
                 if let Ok(upstream) = theirs.await {
-                    drop(carry_websocket(stream, TokioIo::new(upstream), masker).await);
+                    drop(relay_websocket(stream, TokioIo::new(upstream), masker).await);
                 }
             });
         }
@@ -116,7 +117,8 @@ impl Session {
         Ok(response.map(|body| holding(body, permit)))
     }
 
-    /// Whether a credential goes there, from this sandbox or from another of its workload.
+    /// Whether a response could echo a credential: one is sent to this destination, by this sandbox or by
+    /// another of its workload.
     fn may_echo(&self, policy: &Policy, route: &Route) -> bool {
         credentials::brokered_for(policy, route).next().is_some()
             || policy.rules.egress.of(&route.destination).any(|rule| rule.token_exchange.is_some())
@@ -189,7 +191,8 @@ impl Session {
         if is_brokered && head.method == Method::TRACE {
             return Err(Refusal::denied("TRACE would echo a credential"));
         }
-        // An earlier sandbox may have sent the others there, so their values are needed for masking.
+        // An earlier sandbox may have sent this destination the secrets that this request does not use, so their
+        // values are needed for masking too.
         let needed: Vec<_> = credentials::brokered_for(policy, route)
             .filter(|(name, it)| {
                 secrets.contains(name) || !self.proxy.echoes.has_secret(destination, name, it)
@@ -252,7 +255,7 @@ impl Session {
     }
 }
 
-async fn carry_websocket(
+async fn relay_websocket(
     mut own: impl Io,
     mut upstream: impl Io,
     masker: Option<Masker>,
@@ -302,12 +305,13 @@ fn refuse_ambiguity(head: &Parts, body: &Body) -> Result<(), Refusal> {
     }
 }
 
+/// Buffers the body, and describes the request for the person or webhook that decides on it.
 async fn hold(
     headers: &HeaderMap,
     body: Body,
     budget: &Arc<Semaphore>,
 ) -> Result<(Body, Details), Refusal> {
-    // The subject is copied on its way to the verifier.
+    // The request is copied several times on its way to the verifier.
     let size =
         5 * body.size_hint().exact().unwrap_or(u64::MAX).min(MAX_HELD_BYTES as u64) + (64 << 10);
     let budget =

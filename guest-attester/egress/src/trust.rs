@@ -23,7 +23,7 @@ pub(crate) fn provider() -> Arc<CryptoProvider> {
 
 const MAX_CACHED: usize = 4;
 
-/// The verifiers for the latest sets of private CAs, since reading the public roots is slow.
+/// The TLS certificate verifiers for the latest sets of private CAs, since reading the public roots is slow.
 #[derive(Default)]
 pub(crate) struct Cache(Mutex<Vec<Arc<Verifier>>>);
 
@@ -91,7 +91,7 @@ impl ServerCertVerifier for Verifier {
             let web = self.web.as_ref().ok_or_else(|| Error::General(no_root.to_owned()))?;
             return web.verify_server_cert(leaf, intermediates, name, ocsp, now);
         }
-        // The owner listed this very certificate. The web's rules refuse a self-signed one that is
+        // The owner listed this very certificate. Web PKI validation would refuse a self-signed one that is
         // marked as a CA.
         let (_, parsed) =
             x509_parser::parse_x509_certificate(leaf).map_err(|_| CertificateError::BadEncoding)?;

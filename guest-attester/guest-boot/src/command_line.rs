@@ -15,8 +15,8 @@ pub enum Platform {
     Simulated,
     /// AMD SEV-SNP.
     Snp,
-    /// SEV-SNP that protects nothing, and is marked as simulated: under OVMF, which the host can
-    /// take over, or on the software model.
+    /// SEV-SNP that protects nothing, and is marked as simulated: under the OVMF firmware, which the host can
+    /// take over, or on the software model of an SEV-SNP host that tests use.
     SnpOvmf,
 }
 
@@ -25,7 +25,8 @@ pub enum Platform {
 pub struct CommandLine {
     /// Where its reports come from.
     pub platform: Platform,
-    /// Whether the kernel talks on the console. Such a guest must never enrol.
+    /// Whether the kernel logs to the console, which the host reads. Such a guest must never enrol with (attest
+    /// to) a verifier.
     pub is_verbose: bool,
     pub(crate) root: VerityRoot,
 }

@@ -51,8 +51,8 @@ pub(crate) fn wait_for_root_disk() -> Result<PathBuf, BootError> {
     wait_for("root disk", DEADLINE, || Ok(disk.try_exists()?.then(|| disk.clone())))
 }
 
-/// Keeps a disk to 2 MiB of the 16 MiB of bounce buffers. A disk waits when they run out, but a
-/// write to the channel would fail.
+/// Keeps a disk to 2 MiB of the 16 MiB of bounce buffers. A disk waits when they run out, but a write to the
+/// channel to hostd would fail.
 pub(crate) fn limit_requests(disk: &str) -> Result<(), BootError> {
     let queue = format!("/sys/block/{disk}/queue");
     settings::write(&format!("{queue}/nr_requests"), "8")?;

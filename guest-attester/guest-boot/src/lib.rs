@@ -1,4 +1,4 @@
-//! Takes a guest from its initrd to its verified root.
+//! Takes a guest from its initrd to its root file system, which dm-verity verifies.
 //!
 //! Everything here acts on the whole machine, so each entry point refuses any caller but PID 1.
 
@@ -77,8 +77,8 @@ pub fn set_clock(now: Timestamp) -> Result<(), BootError> {
 /// Ends the VM. Any process but PID 1 ends only itself, with status 1.
 pub fn power_off() -> ! {
     if require_init().is_ok() {
-        // The machine has no power switch. A reset ends it, since no backend restarts a guest.
-        // Should the call return, the exit of PID 1 makes the kernel panic, which resets too.
+        // The machine has no power switch. A reset ends it, since hostd never restarts a guest. Should the call
+        // return, the exit of PID 1 makes the kernel panic, which resets too.
         let _ = rustix::system::reboot(RebootCommand::Restart);
     }
     std::process::exit(1)

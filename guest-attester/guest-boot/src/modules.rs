@@ -21,7 +21,7 @@ pub(crate) fn load(platform: Platform) -> Result<(), BootError> {
     if is_snp {
         load_folder(CIPHER_MODULES).and_then(|()| load_folder(SNP_MODULES))?;
     }
-    // No module loads later. The disk itself is left alone until a claimant asks for it.
+    // No module loads later. The disk itself is left alone until the client that takes this sandbox asks for it.
     if disk::is_attached()? {
         if !is_snp {
             load_folder(CIPHER_MODULES)?;

@@ -21,7 +21,7 @@ const MAP_TYPE_SOCKMAP: u32 = 15;
 const PROG_TYPE_SK_LOOKUP: u32 = 30;
 const ATTACH_SK_LOOKUP: u32 = 36;
 
-/// Dropping it ends the steering.
+/// Keeps the BPF program attached. Dropping it ends the redirection.
 #[derive(Debug)]
 pub struct Steering {
     _link: OwnedFd,

@@ -1,4 +1,5 @@
-//! Cutting the connections that older rules or fewer labels allowed.
+//! Cutting the connections that were allowed before the rules changed or the sandbox gained a data label (a mark
+//! such as `phi`, which restricts where it may connect).
 
 use std::io;
 use std::pin::Pin;

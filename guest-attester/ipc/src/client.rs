@@ -1,4 +1,7 @@
 //! The proxy's side of each request.
+//!
+//! The proxy is unprivileged, and asks the attester for whatever needs a key, the host or the verifier. A peer
+//! is another sandbox that this one calls, or is called by.
 
 use std::io;
 use std::os::linux::net::SocketAddrExt;
@@ -117,15 +120,15 @@ impl AttesterClient {
         ask(Request::SignHttpRequest(request)).await
     }
 
-    /// Signs an agent card with the DID key.
+    /// Signs an A2A agent card with the DID key.
     pub async fn sign_card(self, card: Value) -> Result<CardSignature, CallError> {
         ask(Request::SignCard(card)).await
     }
 }
 
-/// A stream of the guest's channel, which the attester relays until this is dropped. Shutting it down
-/// does nothing: the protocol inside marks its own end, and the attester treats a closed socket as a
-/// disconnection.
+/// A stream of the guest's multiplexed channel to the host, which the attester relays until this is dropped.
+/// Shutting it down does nothing: the protocol inside marks its own end, and the attester treats a closed socket
+/// as a disconnection.
 pub struct Relayed(pub UnixStream);
 
 impl AsyncRead for Relayed {

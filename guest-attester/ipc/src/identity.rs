@@ -8,7 +8,8 @@ use serde::{Deserialize, Serialize};
 
 use crate::{Bytes, Secret};
 
-/// An SVID and a credential, with the bundles that came with them. The workload may have all of it.
+/// An SVID and a W3C Verifiable Credential, with the bundles that came with them. The workload may have all of
+/// it.
 #[derive(Clone, Serialize, Deserialize)]
 pub struct IssuedIdentity {
     /// What the credential says.

@@ -1,7 +1,7 @@
 //! The messages between the attester and its proxy.
 //!
-//! The attester is PID 1 and holds the keys. The proxy parses all traffic of the workload and of peers,
-//! so the attester assumes that it may have been taken over, as OpenSSH's monitor does of its child.
+//! The attester is PID 1 and holds the keys. The proxy parses all traffic of the workload and of peers (other
+//! sandboxes), so the attester assumes that it may have been taken over, as OpenSSH's monitor does of its child.
 //!
 //! ```text
 //! attester -- Start, then each Command, in order, on the proxy's standard input --> proxy

@@ -1,4 +1,7 @@
-//! The messages.
+//! The messages between the attester and its proxy.
+//!
+//! A peer is another sandbox that this one calls, or is called by. A command manifest is a named list, in the
+//! workload's rules, of the files, hosts and secrets that a command may use.
 
 use std::collections::BTreeMap;
 use std::fmt::Display;
@@ -42,7 +45,7 @@ pub enum Command {
         /// The unparsed packet.
         query: Bytes,
     },
-    /// Reply with the signed card of the agent on this port, as JSON text.
+    /// Reply with the signed A2A card of the agent on this port, as JSON text.
     GetCard(u16),
     /// Post JSON to an agent, and reply with an [`AgentReply`].
     CallAgent {
@@ -150,7 +153,7 @@ pub struct Consent {
 pub struct PeerAdmission {
     /// The certificates of the `trust.pem` of the peer's domain.
     pub trust: Vec<Bytes>,
-    /// The appraisal policy, as the verifier sent it.
+    /// The policy that the peer's attestation evidence must meet, as the verifier sent it.
     #[serde(with = "protobuf")]
     pub policy: v1::AppraisalPolicy,
     /// The peer, as `[DOMAIN/]WORKLOAD[=LAUNCH_DIGEST]`.

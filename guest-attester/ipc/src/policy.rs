@@ -9,12 +9,13 @@ use sealroom_rules::{Action, Brokering, Destination, EgressRule, Labels, Rules};
 use serde::{Deserialize, Serialize};
 use tokio_util::sync::CancellationToken;
 
-/// The default applies until the sandbox is claimed, and allows no egress.
+/// The default applies until a client has claimed (taken) the sandbox, and allows no egress.
 #[derive(Clone, Default, Serialize, Deserialize)]
 pub struct Policy {
     /// The workload's rules.
     pub rules: Arc<Rules>,
-    /// The data labels of everything that the sandbox has received.
+    /// The data labels of everything that the sandbox has received, such as `phi`. It may reach only
+    /// destinations that are cleared for all of them.
     pub labels: Labels,
     /// One for each brokered secret.
     pub surrogates: BTreeMap<SecretName, Surrogate>,

@@ -22,7 +22,8 @@ use crate::{dns, lock};
 pub(crate) struct Egress {
     proxy: Arc<Proxy>,
     policy: watch::Receiver<Arc<Policy>>,
-    /// One table for each network namespace, by the name of its command manifest.
+    /// One table for each network namespace, by the name of its command manifest (a list of what the commands in
+    /// it may use). `None` is the workload's own namespace.
     addresses: Mutex<BTreeMap<Option<String>, Addresses>>,
     restarts: u32,
 }

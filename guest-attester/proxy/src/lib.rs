@@ -1,4 +1,5 @@
-//! The guest's unprivileged process. It parses all network traffic of the workload and of peers.
+//! The guest's unprivileged process. It parses all network traffic of the workload and of peers (other
+//! sandboxes).
 //!
 //! It holds neither the attester key nor the DID key, and listens on nothing. The attester hands it each
 //! connection, and [`sealroom_ipc::AttesterClient`] is all that it can ask for.
@@ -21,7 +22,7 @@ use tokio::sync::watch;
 
 use crate::server::Server;
 
-/// `None` until the sandbox is claimed.
+/// `None` until a client has claimed (taken) the sandbox.
 type CurrentIdentity = watch::Receiver<Option<Arc<IssuedIdentity>>>;
 
 /// Confines this process, and then serves until the attester hangs up.

@@ -54,7 +54,7 @@ impl Api {
 
     /// The access check of every call.
     fn identity<T>(&self, request: &Request<T>) -> Result<Arc<IssuedIdentity>, Status> {
-        // A request that was forged through some other service of the workload would lack it.
+        // A request that was forged through some other service of the workload would lack this header.
         if request.metadata().get("workload.spiffe.io").is_none_or(|value| value != "true") {
             return Err(Status::invalid_argument("expected the metadata workload.spiffe.io: true"));
         }

@@ -138,7 +138,7 @@ mod tests {
     use super::*;
 
     #[tokio::main(flavor = "current_thread")]
-    async fn carried(pieces: &[Vec<u8>], room: usize, shuts_down: bool) -> (bool, Vec<u8>) {
+    async fn round_trip(pieces: &[Vec<u8>], room: usize, shuts_down: bool) -> (bool, Vec<u8>) {
         let (near, far) = tokio::io::duplex(room);
         let write = async {
             let mut near = Framed::new(near);
@@ -159,13 +159,13 @@ mod tests {
             room in 1..400_usize,
             shuts_down: bool,
         ) {
-            prop_assert_eq!(carried(&pieces, room, shuts_down), (shuts_down, pieces.concat()));
+            prop_assert_eq!(round_trip(&pieces, room, shuts_down), (shuts_down, pieces.concat()));
         }
     }
 
     #[test]
     fn a_large_write_is_split() {
         let large = [vec![7; 3 * MAX_PIECE_BYTES + 1]];
-        assert_eq!(carried(&large, 1 << 16, true), (true, large.concat()));
+        assert_eq!(round_trip(&large, 1 << 16, true), (true, large.concat()));
     }
 }

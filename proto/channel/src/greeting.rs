@@ -1,4 +1,5 @@
-//! The first bytes on the channel: the guest names itself, and the host sends the launch document.
+//! The first bytes on the channel between a guest and its host: the guest names itself, and the host sends the
+//! launch document, which names the workload and its owner's root key.
 
 use std::io;
 
@@ -12,7 +13,8 @@ const DOCUMENT: &str = "a launch document";
 /// The largest launch document.
 pub const MAX_LAUNCH_DOCUMENT_BYTES: u16 = 4096;
 
-/// The guest's half. Returns the launch document, which is not yet checked against HOST_DATA.
+/// The guest's half. Returns the launch document, which is not yet checked against its hash in the report's
+/// HOST_DATA.
 ///
 /// The guest writes first, since a virtio port reads as closed until the host end is connected.
 pub async fn greet_host(

@@ -13,9 +13,10 @@ use crate::invalid;
 
 /// The most client connections that a host relays into one guest at a time.
 pub const MAX_CLIENT_STREAMS: usize = 64;
-/// The most connections to peers, and as many from them, that a host relays for one guest at a time.
+/// The most connections to peers (other sandboxes), and as many from them, that a host relays for one guest at a
+/// time.
 pub const MAX_PEER_STREAMS: usize = 32;
-/// The most connections to the network that a host carries for one guest at a time.
+/// The most connections to the network that a host relays for one guest at a time.
 pub const MAX_EGRESS_STREAMS: usize = 128;
 /// The most requests to its storage that a host serves for one guest at a time.
 pub const MAX_STORAGE_STREAMS: usize = 32;
@@ -43,7 +44,7 @@ pub enum Side {
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Purpose {
-    /// From the guest, empty: it has enrolled and waits for a claim.
+    /// From the guest, empty: it has attested to its verifier, and waits for a client to take it.
     Ready = 1,
     /// From the guest: a connection to its verifier.
     Verifier = 2,

@@ -31,7 +31,7 @@ pub enum HostError {
     /// The object is not stored.
     #[error("it has no such object")]
     NoSuchObject = 6,
-    /// The tenant has used up its quota.
+    /// The sandbox's owner, a tenant of the host, has used up its quota.
     #[error("this tenant's storage is full; the host's operator can raise max_stored_mib")]
     StorageFull = 7,
     /// The storage failed in another way.

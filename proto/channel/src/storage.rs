@@ -14,7 +14,8 @@ use crate::invalid;
 pub const MAX_OBJECT_BYTES: u64 = 8 << 20;
 const MAX_KEPT: u32 = 1 << 17;
 
-/// A request. On the channel it follows one byte for its kind and the storage token.
+/// A request. On the channel it follows one byte for its kind and the storage token, which selects the objects
+/// of one workspace or job.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub enum Request {
     /// Stores an object. Its bytes follow in frames, each after a 32-bit length, and an empty frame

@@ -13,7 +13,7 @@ pub const SANDBOX_ID_HEADER: &str = "sandbox-id";
 /// The most bytes that a sender puts in one message of a stream.
 pub const CHUNK_BYTES: usize = 64 << 10;
 
-/// The revision of this version's guest programs. A verifier enrols no guest with a lower revision.
+/// The revision of this version's guest programs. A verifier accepts no guest with a lower revision.
 pub const GUEST_REVISION: u32 = 2;
 
 /// Like [`CHUNK_BYTES`], for files. It is larger because each message costs the guest a switch

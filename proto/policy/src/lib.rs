@@ -1,7 +1,7 @@
-//! Converts an appraisal policy to and from its gRPC message.
+//! Converts an appraisal policy (what a VM's attestation evidence must meet) to and from its gRPC message.
 //!
-//! This is a crate of its own because appraisal knows nothing of gRPC, and hostd links the
-//! contracts but must not link appraisal.
+//! This is a crate of its own because the appraisal crate knows nothing of gRPC, and hostd links the gRPC types
+//! but must not link that crate.
 #![forbid(unsafe_code)]
 
 use std::fmt::Display;

@@ -50,11 +50,11 @@ impl FileHasher {
 impl FileDigest {
     /// Reads a whole file.
     pub fn of(path: &Path) -> Result<Self, FileError> {
-        let mut tally = FileHasher::default();
+        let mut hasher = FileHasher::default();
         File::open(path)
-            .and_then(|mut file| io::copy(&mut file, &mut tally))
+            .and_then(|mut file| io::copy(&mut file, &mut hasher))
             .map_err(|error| FileError::new(path, error))?;
-        Ok(tally.finish())
+        Ok(hasher.finish())
     }
 }
 

@@ -1,7 +1,8 @@
 //! A job's receipt: which code ran on which input, and what came of it.
 //!
-//! It is a COSE_Sign1 by a key that signs nothing else. A report inside it attests that key and the
-//! statement, so checking it takes the roots of the evidence and nothing of the owner's.
+//! It is a COSE_Sign1 by a key that signs nothing else. A report inside it attests that key and the statement,
+//! so checking it needs only the root certificates of the attestation evidence, and nothing from the workload's
+//! owner.
 #![forbid(unsafe_code)]
 
 mod files;
@@ -27,7 +28,7 @@ pub const FILE_NAME: &str = "receipt.cose";
 pub struct Statement {
     /// The launch digest of the image that ran.
     pub launch_digest: Measurement,
-    /// The text whose SHA-256 is HOST_DATA.
+    /// The text that names the workload and its owner's root key. Its SHA-256 is the report's HOST_DATA.
     pub launch_document: String,
     /// The image's entry command.
     pub entry: Vec<String>,
@@ -39,7 +40,8 @@ pub struct Statement {
     pub exit_status: u8,
     /// All the secrets that the sandbox was given, readable or brokered.
     pub secrets: BTreeSet<SecretName>,
-    /// Each policy that was in force, in order: its `rules`, and the `upstream_ca` and `tied_ca` that it trusted.
+    /// Each egress policy that was in force, in order: its `rules`, and the `upstream_ca` and `tied_ca` that it
+    /// trusted.
     pub egress: Vec<serde_json::Value>,
     /// The time by the verifier's clock. A report cannot attest a time.
     pub finished_at: Timestamp,

@@ -1,4 +1,4 @@
-//! Signing a statement, and checking it.
+//! Signing a job's statement (what ran, on which inputs, with which outputs) as a receipt, and checking it.
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 use sealroom_appraisal::{Accepted, Appraiser, Endorsements, Policy, Refusal, Report};
@@ -97,7 +97,8 @@ impl Draft {
     }
 }
 
-/// A receipt whose parts belong to its report. Anyone can make up such a report.
+/// A receipt whose parts belong to its report. The report is not yet appraised (checked against trusted roots
+/// and a policy), so anyone could have made it up.
 #[derive(Debug)]
 pub struct Unappraised {
     statement: Statement,
@@ -192,7 +193,7 @@ impl VerifiedReceipt {
         &self.statement
     }
 
-    /// Its trust domain, its workload, and whether it was locked.
+    /// The launch document: its trust domain, its workload, and whether it was locked.
     pub fn launch(&self) -> &LaunchDocument {
         &self.launch
     }
@@ -207,8 +208,8 @@ impl VerifiedReceipt {
         SandboxId::of_report_id(self.accepted.report().report_id().as_bytes())
     }
 
-    /// Checks that the verifier of `anchor` accepted this sandbox's code for its workload. The launch
-    /// document alone does not show that, since a host can start any code with it.
+    /// Checks that the verifier of `anchor`, a trust domain's root key, accepted this sandbox's code for its
+    /// workload. The launch document alone does not show that, since a host can start any code with it.
     pub fn verify_credential(&self, anchor: &Anchor) -> Result<(), String> {
         let own = self.launch.anchor();
         if own != anchor {
@@ -234,8 +235,8 @@ impl VerifiedReceipt {
         }
     }
 
-    /// The kind of evidence that it rests on. AMD's roots alone cannot tell a bring-up domain, but
-    /// its launch document does.
+    /// The kind of evidence that it rests on. A bring-up domain tests on real hardware without confidentiality.
+    /// AMD's roots alone cannot identify one, but its launch document does.
     pub fn evidence_kind(&self) -> EvidenceKind {
         match self.accepted.evidence_kind() {
             EvidenceKind::Amd if self.launch.anchor().non_confidential => EvidenceKind::BringUp,

@@ -40,14 +40,15 @@ pub struct CommandRule {
     /// What happens to a match.
     #[serde(default)]
     pub action: Action,
-    /// The command manifest that a match runs under.
+    /// The command manifest that a match runs under: a named list of the files, hosts and secrets that it may
+    /// use.
     pub manifest: Option<String>,
     /// Has the webhook redact its output.
     #[serde(default)]
     pub redact: bool,
 }
 
-/// What the rules say of a command that they do not deny.
+/// The rules' decision on a command that they do not deny.
 #[derive(Debug, Clone, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct CommandRuling {

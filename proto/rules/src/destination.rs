@@ -14,12 +14,12 @@ use crate::{Error, expected};
 #[serde(rename_all = "lowercase")]
 #[non_exhaustive]
 pub enum Protocol {
-    /// HTTP in TLS that the attester verifies.
+    /// HTTP in TLS that the guest's proxy verifies.
     #[default]
     Https,
     /// Plain HTTP, which the host may read.
     Http,
-    /// Bytes that the attester does not look at, and the host may read.
+    /// Bytes that the guest's proxy does not look at, and the host may read.
     Tcp,
 }
 

@@ -21,7 +21,7 @@ pub const WEBSOCKET: &str = "WEBSOCKET";
 #[serde(deny_unknown_fields)]
 #[non_exhaustive]
 pub struct EgressRule {
-    /// Matched by whole labels.
+    /// Matched by whole DNS labels.
     pub host: HostPattern,
     /// The default is the protocol's, or in a rule that denies, every port.
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -38,10 +38,11 @@ pub struct EgressRule {
     /// What happens to a match.
     #[serde(default)]
     pub action: Action,
-    /// The rule grants nothing to a sandbox that holds data with another label.
+    /// The rule grants nothing to a sandbox that holds data with a data label (such as `phi`) that is not listed
+    /// here.
     #[serde(default, skip_serializing_if = "Labels::is_empty")]
     pub cleared_for: Labels,
-    /// Has the attester authenticate each request with a token.
+    /// Has the guest's proxy authenticate each request with a token.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub token_exchange: Option<TokenExchange>,
 }
@@ -56,7 +57,7 @@ fn not_empty<'de, D: Deserializer<'de>, T: Deserialize<'de>>(input: D) -> Result
         .ok_or_else(|| de::Error::custom(EMPTY_LIST))
 }
 
-/// How the attester trades a JWT SVID for a token, by RFC 8693.
+/// How the guest's proxy trades a JWT SVID for a token, by RFC 8693.
 #[derive(Debug, Clone, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 #[non_exhaustive]
@@ -77,7 +78,7 @@ impl EgressRule {
         self.port.or(self.protocol.default_port()).unwrap_or_default()
     }
 
-    /// Whether the rule lets out bytes that the attester has not encrypted.
+    /// Whether the rule lets out bytes that the guest's proxy has not encrypted.
     pub fn host_may_read(&self) -> bool {
         self.protocol != Protocol::Https && self.action != Action::Deny
     }
@@ -179,7 +180,7 @@ impl From<Egress> for Vec<EgressRule> {
     }
 }
 
-/// What the rules say of something that they do not deny.
+/// The rules' decision on a request or connection that they do not deny.
 #[derive(Debug, Clone, Copy)]
 #[non_exhaustive]
 pub struct Ruling<'a> {
@@ -212,7 +213,7 @@ impl Egress {
         self.of_host(host).any(|rule| rule.action != Action::Deny)
     }
 
-    /// `destination` with `_` in place of the labels that a wildcard leaves to the workload's choice.
+    /// `destination` with `_` in place of the DNS labels that a wildcard leaves to the workload's choice.
     pub fn with_wildcard_masked(&self, destination: &Destination) -> Destination {
         let pattern =
             self.of(destination).next().map(|rule| rule.host.to_string().replace('*', "_"));
@@ -259,6 +260,7 @@ impl Egress {
         let mut is_cleared = false;
         let as_get =
             request.map(|(method, path)| (if method == WEBSOCKET { "GET" } else { method }, path));
+        // Whether `protocol` is the one that the rules choose for this destination.
         let is_spoken = self.protocol(destination) == Some(protocol);
         for rule in self.of(destination) {
             if rule.action > ruling.action

@@ -1,4 +1,5 @@
-//! Data labels.
+//! Data labels. A sandbox gains the labels of the data that it is given, and may then reach only destinations
+//! that are cleared for all of them.
 
 use std::collections::BTreeSet;
 use std::fmt;
@@ -6,7 +7,7 @@ use std::str::FromStr;
 
 use crate::{Error, expected};
 
-/// A kind of data, such as `phi`. Case does not matter.
+/// A kind of data, such as `phi` (protected health information). Case does not matter.
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Label(String);
 

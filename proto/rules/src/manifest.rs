@@ -1,4 +1,4 @@
-//! Command manifests.
+//! Command manifests: named lists of the files, hosts and secrets that a command may use.
 
 use std::collections::BTreeSet;
 

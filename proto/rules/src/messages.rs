@@ -1,5 +1,8 @@
 //! Conversions to and from the messages of `rules.proto`. A part that is missing or unknown is an
 //! error, and never gets the default that it has in a file.
+//!
+//! A `Manifest` lists what one command may use. A `Subject` is the request, connection or command that the
+//! verifier is asked to decide on.
 
 use std::fmt::Display;
 use std::str::FromStr;

@@ -10,7 +10,7 @@ use crate::{Error, expected, require};
 
 const MAX_DECODINGS: usize = 4;
 
-/// A path that no server reads as leading out of where it starts.
+/// A path in which no server would find a traversal such as `..`.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct RequestPath {
     /// As RFC 3986, section 6.2.2, normalises it.
@@ -89,21 +89,22 @@ impl PathPattern {
     pub(crate) fn grants(&self, path: &RequestPath) -> bool {
         // A prefix ends in a slash.
         let start = self.start.exact.as_bytes();
-        self.leads(&start[..start.len() - usize::from(self.is_prefix)], path.exact.as_bytes())
+        self.matches_form(&start[..start.len() - usize::from(self.is_prefix)], path.exact.as_bytes())
             // No encoded slash makes two segments of one.
-            && (!self.has_wildcard || self.leads(&self.start.loose, &path.loose))
+            && (!self.has_wildcard || self.matches_form(&self.start.loose, &path.loose))
     }
 
     pub(crate) fn restricts(&self, path: &RequestPath) -> bool {
-        self.leads(&self.start.loose, &path.loose)
+        self.matches_form(&self.start.loose, &path.loose)
             || self.has_wildcard && {
                 // Some servers keep an encoded slash within its segment.
                 let kept = path.exact.replace("%2F", "_").replace("%5C", "_");
-                loose(&kept).is_ok_and(|kept| self.leads(&self.start.loose, &kept))
+                loose(&kept).is_ok_and(|kept| self.matches_form(&self.start.loose, &kept))
             }
     }
 
-    fn leads(&self, start: &[u8], path: &[u8]) -> bool {
+    /// Whether `path` matches the pattern's `start`. Both are in the same form, exact or loose.
+    fn matches_form(&self, start: &[u8], path: &[u8]) -> bool {
         if self.has_wildcard {
             let mut segments = path.split(|byte| *byte == b'/');
             let fits = |wanted: &[u8]| {

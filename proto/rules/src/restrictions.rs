@@ -1,4 +1,4 @@
-//! What rules would lose if others replaced them.
+//! The restrictions that a workload would lose if new rules replaced its current ones.
 
 use crate::{Action, EgressRule, Rules};
 

@@ -18,7 +18,7 @@ pub const MAX_BYTES: usize = 512 << 10;
 const MAX_MANIFESTS: usize = 32;
 const MAX_ASK_SECONDS: u32 = 3600;
 
-/// The default reaches nothing, and runs every command.
+/// The default allows no egress, and every command.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 #[non_exhaustive]
@@ -41,10 +41,11 @@ pub struct Rules {
     /// What a client may start in it.
     #[serde(default)]
     pub commands: Commands,
-    /// The command manifests, by name.
+    /// The command manifests, by name. Each lists the files, hosts and secrets that a command may use.
     #[serde(default)]
     pub manifest: BTreeMap<String, Manifest>,
-    /// The allowed peers that stay reachable for a sandbox with labels.
+    /// The allowed peers (other sandboxes) that stay reachable for a sandbox that holds labelled data, such as
+    /// `phi`.
     #[serde(default)]
     pub peer: Vec<PeerClearance>,
     /// The ports on which peers may call it.
@@ -167,7 +168,7 @@ impl Rules {
         self.commands.decide(arguments, !environment.is_empty(), manifest)
     }
 
-    /// The audiences of the JWT SVIDs that only the attester gets.
+    /// The audiences of the JWT SVIDs that only the guest's proxy gets.
     pub fn reserved_audiences(&self) -> impl Iterator<Item = &str> {
         self.egress
             .rules()

@@ -28,11 +28,11 @@ const RESERVED_HEADERS: [&str; 9] = [
 pub struct SecretTerms {
     /// If set, the workload gets only a surrogate.
     pub brokering: Option<Brokering>,
-    /// A sandbox that is given the secret gains these labels.
+    /// A sandbox that is given the secret gains these data labels, which restrict where it may connect.
     pub labels: Labels,
 }
 
-/// Where the attester swaps the real value in.
+/// Where the guest's proxy swaps the real value in.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 #[non_exhaustive]

@@ -62,7 +62,7 @@ impl Subject {
         }
     }
 
-    /// The line to which the audit log commits: `METHOD URL`, or a command's arguments as JSON.
+    /// The line of which the audit log stores a salted hash: `METHOD URL`, or a command's arguments as JSON.
     pub fn line(&self) -> String {
         match self {
             Self::Request { protocol, destination, method, path, .. } => {

@@ -11,11 +11,12 @@ use crate::invalid;
 
 pub(crate) const TAG_BYTES: usize = 16;
 
-/// The key for all objects under one storage prefix. It cannot be printed, and is wiped on drop.
+/// The key for all the objects of one workspace or job. It cannot be printed, and is wiped on drop.
 #[derive(Clone)]
 pub struct Key(Prk);
 
-/// A workload chooses a pack's content, which must never pass for a head.
+/// What an object is: a head (the root of a stored version) or a pack (encrypted pieces of content). A workload
+/// chooses a pack's content, which must never pass for a head.
 #[derive(Clone, Copy)]
 pub(crate) enum Role {
     Head = 1,

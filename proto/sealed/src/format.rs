@@ -1,4 +1,8 @@
-//! What is sealed, as protocol buffers.
+//! The format of sealed (encrypted) files, as protocol buffers.
+//!
+//! Content is cut into pieces, which are encrypted one by one and stored end to end in objects called packs. The
+//! index of entries is cut into pages, stored likewise. A version's root object, its head, lists the packs and
+//! the pages.
 
 use std::io;
 

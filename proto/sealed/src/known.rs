@@ -1,4 +1,7 @@
 //! The pieces of one version, which the next need not write again.
+//!
+//! A version is an encrypted snapshot of files. Their content is cut into pieces, which are stored end to end in
+//! objects called packs.
 
 use std::collections::{BTreeSet, HashMap, HashSet};
 use std::io;

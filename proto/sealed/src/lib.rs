@@ -1,11 +1,13 @@
-//! Files as ciphertext that an untrusted host keeps: a workspace's versions, and a job's results.
+//! Files as ciphertext that an untrusted host keeps: the saved versions of a sandbox's `/workspace`, and a job's
+//! results.
 //!
 //! ```text
 //! head -> pages of the index -> pieces of content
 //! ```
 //!
-//! Pages and pieces are sealed one by one, and lie end to end in packs. A later version names the
-//! pieces that it shares with an earlier one. `docs/formats.md` has the format.
+//! The head is a version's root object. Pages and pieces are sealed (encrypted) one by one, and lie end to end
+//! in objects called packs. A later version names the pieces that it shares with an earlier one.
+//! `docs/formats.md` has the format.
 #![forbid(unsafe_code)]
 
 mod cipher;

@@ -1,3 +1,6 @@
+//! Sealing (encrypting) folders and restoring them. A stored version is a head, its root object, and packs, which
+//! hold its content in pieces.
+
 use std::collections::BTreeMap;
 use std::fs;
 use std::io::{self, Cursor};

@@ -1,4 +1,7 @@
 //! Writing one version.
+//!
+//! A version is an encrypted snapshot of files. Their content is cut into pieces, which are stored end to end in
+//! objects called packs. The root object, the head, lists the packs and the pages of the index.
 
 use std::collections::{BTreeSet, HashMap};
 use std::io;

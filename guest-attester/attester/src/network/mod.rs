@@ -31,7 +31,8 @@ pub(crate) struct Network {
 
 #[derive(Default)]
 struct State {
-    /// By the name of their command manifest. `None` is the workload's own namespace.
+    /// One for each command manifest (a named list of what a command may use), by its name. `None` is the
+    /// workload's own namespace.
     namespaces: BTreeMap<Option<String>, Arc<Namespace>>,
     /// The rules that the namespaces and the files were last updated for.
     applied_rules: Option<Arc<Rules>>,

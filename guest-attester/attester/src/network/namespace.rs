@@ -1,5 +1,5 @@
-//! The attester's listeners in one network namespace: the workload's, or a command manifest's. The proxy
-//! gets every connection and DNS query.
+//! The attester's listeners in one network namespace: the workload's, or that of a command manifest (a named
+//! list of the files, hosts and secrets that a command may use). The proxy gets every connection and DNS query.
 
 use std::collections::BTreeSet;
 use std::io;
@@ -79,7 +79,8 @@ impl Namespace {
         Ok(())
     }
 
-    /// `steering` lives as long as the listener.
+    /// `steering`, the guard of any BPF program that redirects connections to the listener, lives as long as the
+    /// listener.
     fn listen(
         &self,
         kind: Listener,

@@ -1,4 +1,4 @@
-//! Making the workload's programs trust the sandbox's CA.
+//! Making the workload's programs trust the sandbox's CA, under which the proxy intercepts their TLS.
 
 use std::fs;
 use std::io;
@@ -36,7 +36,8 @@ pub(super) fn publish(sandbox_ca: &[u8], rules: &Rules) -> io::Result<()> {
     } else {
         pem::parse_many(public_roots()).unwrap_or_default()
     };
-    // A bundle cannot limit a CA to some hosts, so such a CA is included only if a tunnel needs it.
+    // A bundle cannot limit a CA to some hosts, so a CA that the rules limit (`tied_ca`) is included only if a
+    // tunnel needs it.
     let tunnels = || rules.egress.rules().iter().filter(|rule| rule.protocol == Protocol::Tcp);
     let tied = rules.tied_ca.iter().filter(|it| {
         tunnels().any(|rule| {

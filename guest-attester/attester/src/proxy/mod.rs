@@ -1,5 +1,5 @@
-//! The attester's side of the proxy: the unprivileged process that parses the traffic of the workload
-//! and of peers. It starts on first use, and again after a crash.
+//! The attester's side of the proxy: the unprivileged process that parses the traffic of the workload and of
+//! peers (other sandboxes). It starts on first use, and again after a crash.
 
 mod process;
 mod relay;

@@ -76,8 +76,8 @@ impl Drop for Process {
     }
 }
 
-/// A proxy that the workload has taken over could write the workload's data here. So the text is kept
-/// only if the client could read that data anyway.
+/// A proxy that the workload has taken over could write the workload's data to its standard error. So the text
+/// is kept only if the client could read that data anyway.
 async fn copy_to_log(errors: pipe::Receiver, verifier: Arc<Verifier>) {
     let mut errors = BufReader::new(errors);
     let mut line = Vec::new();

@@ -1,4 +1,4 @@
-//! Relaying bytes between the proxy and one stream of the host's channel, without parsing them.
+//! Relaying bytes between the proxy and one stream of the multiplexed channel to the host, without parsing them.
 
 use std::pin::pin;
 

@@ -33,8 +33,8 @@ use crate::{log, network};
 const MAX_AT_ONCE: usize = 1024;
 /// For all requests under way. The attester's memory has no other limit, and the VM ends if it runs out.
 const MAX_REQUEST_BYTES: usize = 8 << 20;
-/// The channel closes if it has too many streams. The host carries half of this; the rest covers
-/// streams that are still closing.
+/// The multiplexed channel to the host closes if it has too many streams. The host serves at most half of this;
+/// the rest covers streams that are still closing.
 const MAX_STREAMS: usize = 2 * (MAX_EGRESS_STREAMS + MAX_PEER_STREAMS);
 const DIAL_TIMEOUT: Duration = Duration::from_secs(30);
 
@@ -88,7 +88,8 @@ impl Requests {
                 }
                 sent
             }
-            // It could use up the approval of a client's command, or put one in the audit log.
+            // By asking about a command, the proxy could use up the approval of a client's command, or put a
+            // command in the audit log.
             Request::Consult(question) if question.subject.destination().is_none() => {
                 let denied = CallError::denied("the proxy may ask only about egress");
                 connection.send(&Reply::<()>::Err(denied)).await
@@ -158,8 +159,8 @@ impl Requests {
         Ok(stream)
     }
 
-    /// No verifier or client accepts the signature without evidence, and the proxy's evidence is valid
-    /// only for peers.
+    /// No verifier or client accepts the signature without evidence, and the proxy's evidence is valid only for
+    /// peers (other sandboxes).
     fn sign_tls(&self, message: &[u8]) -> Reply<Bytes> {
         self.verifier.policy_for_peers()?;
         self.identity.sign_tls_handshake(message).map(Bytes).map_err(CallError::denied)
@@ -187,6 +188,7 @@ impl Requests {
     }
 }
 
+/// `generation` identifies the version of the policy under which the proxy allowed the connection.
 fn check_dial(policy: &Policy, destination: &Destination, generation: u64) -> Reply<()> {
     if generation != policy.generation {
         return Err(CallError::unavailable(

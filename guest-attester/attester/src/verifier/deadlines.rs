@@ -52,7 +52,7 @@ impl Verifier {
         }
     }
 
-    /// Once the credentials have expired, the guest may have missed new rules or a kill.
+    /// Once the sandbox's SVID and credential have expired, the guest may have missed new rules or a kill.
     pub(crate) async fn close_egress_on_expiry(&self) -> Infallible {
         let mut expiry = self.expiry.subscribe();
         loop {

@@ -1,5 +1,6 @@
-//! Asking the verifier to decide on a request or a command, to redact output, or to add labels. A
-//! decision may wait for a webhook or a person, so these calls do not hold the state's lock.
+//! Asking the verifier to decide on a request or a command, to redact output, or to add data labels (marks such
+//! as `phi`, which restrict where the sandbox may connect). A decision may wait for a webhook or a person, so
+//! these calls do not hold the lock on `Verifier::state`.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -95,8 +96,8 @@ impl Verifier {
         }
     }
 
-    /// Tells the verifier first, so that once the connections are cut, it admits no peer under the old
-    /// labels.
+    /// Tells the verifier first, so that once the connections are cut, it admits no peer (another sandbox) under
+    /// the old labels.
     pub(crate) async fn add_labels(&self, labels: Labels) -> Result<(), LinkError> {
         let request = &v1::TakeLabelsRequest {
             data_labels: labels.iter().map(ToString::to_string).collect(),

@@ -1,4 +1,4 @@
-//! Getting the sandbox's SVIDs and credential.
+//! Getting the sandbox's SVIDs and its W3C Verifiable Credential.
 
 use std::sync::Arc;
 

@@ -1,5 +1,6 @@
-//! The guest's connection to the one verifier that its launch document pins, and the date that
-//! comes over it.
+//! The guest's connection to the one verifier that its launch document (fixed at launch, and covered by its
+//! report) names, and the trusted time that comes over it. The verifier's certificate must chain to the anchor:
+//! the root key in that document.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -19,7 +20,7 @@ use crate::{lock, log};
 
 const CALL_TIMEOUT: Duration = Duration::from_secs(25);
 
-/// The most secrets of the largest size, and the largest rules.
+/// Room for the maximum number of secrets, each of the largest size, and for the largest rules.
 const MAX_ANSWER_BYTES: usize = 5 << 20;
 
 #[derive(Debug, thiserror::Error)]
@@ -39,7 +40,7 @@ pub(super) fn no_answer(cause: impl std::fmt::Display) -> LinkError {
     LinkError::NoAnswer(cause.to_string())
 }
 
-/// Every answer of the verifier has its date.
+/// Every answer of the verifier includes its current time.
 pub(super) trait Dated {
     fn date(&self) -> i64;
 }
@@ -140,7 +141,7 @@ impl Link {
         let was_reachable = std::mem::replace(&mut lock(&self.state).is_reachable, outcome.is_ok());
         match &outcome {
             Err(LinkError::GuestRefused(_)) => self.refused.notify_one(),
-            // The cause may quote what the workload asked for.
+            // The cause is not logged, since it may quote what the workload asked for.
             Err(_) if was_reachable => log::write("the verifier does not answer"),
             Ok(_) if !was_reachable => log::write("the verifier answers again"),
             _ => {}

@@ -1,4 +1,7 @@
 //! What a guest asks of its verifier.
+//!
+//! A guest first enrols: it attests to the verifier. A client, the claimant, then claims it for its own use. The
+//! verifier admits each client that connects, and sends secrets and rules with that admission.
 
 mod deadlines;
 mod decisions;
@@ -37,6 +40,7 @@ const RENEWAL_RETRY: Duration = Duration::from_secs(5);
 const MAX_QUEUED_AT_ONCE: usize = 4;
 
 pub(crate) struct Verifier {
+    /// The owner's root key, under which the verifier and its clients are certified.
     anchor: Anchor,
     is_launched_locked: bool,
     /// From the first enrolment.
@@ -55,13 +59,14 @@ pub(crate) struct Verifier {
     expiry: watch::Sender<Option<Deadline>>,
     /// When the lifetime is over.
     end: watch::Sender<Option<Deadline>>,
-    /// The host can send any number of peers, which must not crowd out the workload's calls.
+    /// The host can send any number of connections from peers (other sandboxes), which must not crowd out the
+    /// workload's calls.
     peer_admission: Mutex<()>,
     is_killed: AtomicBool,
     policy: watch::Sender<Arc<Policy>>,
     /// For the calls that a workload can cause in any number.
     queue: Semaphore,
-    /// For the calls that save work or add labels, which must not wait behind those.
+    /// For the calls that save a workspace or add data labels, which must not wait behind those.
     priority_queue: Semaphore,
 }
 
@@ -232,7 +237,7 @@ impl Verifier {
             let labels =
                 update.data_labels.iter().map(|it| it.parse()).collect::<Result<_, _>>()?;
             let mut installed = Ok(());
-            // Labels take effect before the secrets that bring them can be read.
+            // Data labels restrict egress, so they take effect before the secrets that bring them can be read.
             self.policy.send_modify(|policy| {
                 let policy = Arc::make_mut(policy);
                 policy.update(rules, labels);

@@ -1,4 +1,4 @@
-//! Asking who may be a peer.
+//! Asking the verifier who may be a peer: another sandbox that this one calls, or is called by.
 
 use std::sync::Arc;
 

@@ -20,7 +20,7 @@ pub(crate) struct Provisioned {
 impl Provisioned {
     /// Fails if the receipt could not list the update, which must then not take effect.
     pub(super) fn add(&mut self, update: &Admission, rules: Option<&Rules>) -> anyhow::Result<()> {
-        // The webhook's address may hold a token, and stays out.
+        // The webhook's address may hold a token, so it is left out of the receipt.
         let egress = rules.map(|rules| {
             let mut egress = json!({ "rules": rules.egress, "upstream_ca": rules.upstream_ca });
             if !rules.tied_ca.is_empty() {

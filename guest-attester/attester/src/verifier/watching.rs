@@ -10,8 +10,8 @@ use super::{LinkError, Verifier};
 
 const FIRST_RETRY: Duration = Duration::from_millis(250);
 const LAST_RETRY: Duration = Duration::from_secs(1);
-/// A verifier at its limit closes its oldest connections, and each new one costs it an appraisal. So
-/// after a short burst, a guest reconnects at most once in this interval.
+/// A verifier at its limit closes its oldest connections, and each new one costs it a check of attestation
+/// evidence. So after a short burst, a guest reconnects at most once in this interval.
 const RECONNECTION_INTERVAL: Duration = Duration::from_secs(20);
 const RECONNECTION_BURST: u32 = 3;
 

@@ -1,4 +1,5 @@
-//! The verifier's part in a sealed workspace: its key, and which version is the current one.
+//! The verifier's part in a sealed workspace (an encrypted copy of `/workspace` that outlives its sandbox): its
+//! key, and which version is the current one.
 
 use std::sync::Arc;
 
@@ -12,7 +13,8 @@ use super::link::no_answer;
 use super::{LinkError, Verifier, undecided};
 
 impl Verifier {
-    /// Returns the workspace's record, key and lease. Its data labels apply before this returns.
+    /// Returns the workspace's record, its key, and the lease: the number of the first version that this sandbox
+    /// writes. Its data labels, which restrict egress, apply before this returns.
     pub(crate) async fn open_workspace(
         &self,
     ) -> Result<(v1::Workspace, SecretValue, u64), LinkError> {

@@ -52,6 +52,7 @@ impl Service {
                 "this sandbox is locked: it runs only its entry command, and opens only /workspace/in and /workspace/out",
             ));
         }
+        // Waits for the sandbox's set-up: its disk, its workspace and its entry command.
         self.ready.wait().await.clone().map_err(Status::failed_precondition)?;
         if !["GetUnsaved", "Pause"].contains(&method)
             && self.workspace.get().is_some_and(|workspace| workspace.is_paused())

@@ -1,4 +1,7 @@
 //! Applies the workload's rules on what a client may start, and on what output it may read.
+//!
+//! A command manifest is a named list, in the workload's rules, of the files, hosts and secrets that a command
+//! may use.
 
 use std::sync::Arc;
 
@@ -94,7 +97,7 @@ impl Authoriser {
         Ok(Authorised { manifest, redact_as, grant })
     }
 
-    /// Code is authorised as the command that would run it.
+    /// Code for a context (a persistent Python interpreter) is authorised as the command that would run it.
     pub(super) async fn authorise_code(&self, code: &str) -> Result<(), Status> {
         match self
             .authorise(&ExecStart {
@@ -136,7 +139,7 @@ impl Authoriser {
         }
     }
 
-    /// Holds the output back until the command has ended and the webhook has answered.
+    /// Holds the output back until the command has ended and the owner's webhook has redacted it.
     pub(super) fn redacted(
         self,
         subject: Subject,

@@ -37,7 +37,8 @@ struct Shared {
     confinement: Arc<Confinement>,
     network: Arc<Network>,
     reaper: Reaper,
-    /// One thread for each command manifest, and one for commands without a manifest.
+    /// One thread for each command manifest (a named list of what a command may use), and one for commands
+    /// without a manifest.
     spawners: Mutex<BTreeMap<Option<String>, mpsc::Sender<SpawnRequest>>>,
     /// For every command.
     environment: BTreeMap<String, String>,
@@ -119,7 +120,7 @@ fn spawn((command, cgroup, reply): SpawnRequest, reaper: &Reaper) {
 impl Process {
     /// Signals the child's process group, unless the child has exited.
     pub(super) fn signal(&self, signal: Signal) {
-        // The launcher may not have made the group yet.
+        // The launcher, which runs in the child before the command does, may not have made the group yet.
         if let Some(pid) = self.child.pid()
             && rustix::process::kill_process_group(pid, signal).is_err()
         {

@@ -1,5 +1,8 @@
 //! Restricting a command to the files that its command manifest lists, with Landlock. A separate
 //! network namespace restricts it to the listed hosts.
+//!
+//! A command manifest is a named list, in the workload's rules, of the files, hosts and secrets that a command
+//! may use.
 
 use std::io;
 use std::os::fd::OwnedFd;
@@ -32,7 +35,7 @@ pub(super) fn ruleset() -> io::Result<RulesetCreated> {
     ruleset.and_then(|it| it.scope(Scope::from_all(VERSION))?.create()).map_err(io::Error::other)
 }
 
-/// The workload could have left a link to the secrets there.
+/// The workload could have left a symbolic link to the secrets at `path`.
 pub(super) fn open_without_links(path: &Path) -> io::Result<OwnedFd> {
     Ok(rustix::fs::openat2(
         CWD,

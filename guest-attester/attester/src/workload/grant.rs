@@ -13,6 +13,8 @@ pub(super) struct Grant {
     pub(super) policy: watch::Receiver<Arc<Policy>>,
     pub(super) arguments: Vec<String>,
     pub(super) environment: BTreeMap<String, String>,
+    /// What the rules decided at the start: the action, any redaction, and any command manifest (a named list of
+    /// what the command may use).
     pub(super) ruling: Arc<CommandRuling>,
 }
 

@@ -36,12 +36,12 @@ const ON_TERMINAL: &str = "terminal";
 #[derive(Default)]
 pub(super) struct Launch<'a> {
     pub(super) arguments: &'a [Vec<u8>],
-    /// Added to the image's.
+    /// Added to the image's environment variables.
     pub(super) environment: BTreeMap<String, String>,
     pub(super) directory: &'a str,
     /// Whether its standard input is to become its controlling terminal.
     pub(super) on_terminal: bool,
-    /// The command manifest, with its name.
+    /// The command manifest (the files, hosts and secrets that the command may use), with its name.
     pub(super) manifest: Option<&'a (String, Manifest)>,
 }
 

@@ -73,7 +73,8 @@ pub(crate) struct Service {
     authoriser: Authoriser,
     entry: Vec<String>,
     setup_begun: Once,
-    /// The result of the set-up, which fills each of the next three fields if the claimant asked for it.
+    /// The result of the set-up, which fills each of the next three fields if the client that created the
+    /// sandbox asked for it.
     ready: SetOnce<Result<(), String>>,
     disk: Disk,
     workspace: OnceLock<Arc<Workspace>>,

@@ -1,4 +1,5 @@
-//! What a claimant asks for before anything runs: a scratch disk, a sealed workspace, a job.
+//! Sets up what the claimant (the client that takes this sandbox) asks for before anything runs: a scratch disk,
+//! a sealed workspace (an encrypted copy of `/workspace` that outlives the sandbox), or a job.
 
 use std::io;
 use std::sync::{Arc, OnceLock};

@@ -1,7 +1,7 @@
 //! An empty ext4 file system, as the kernel's `Documentation/filesystems/ext4` lays it out.
 //!
-//! An image need not have a `mkfs`, and root runs none of an image's programs. The disk never
-//! outlives its key, so there is no journal, no spare superblock and no checksum.
+//! An image need not have a `mkfs`, and root runs none of an image's programs. The disk's encryption key is lost
+//! when the guest stops, so there is no journal, no spare superblock and no checksum.
 
 use std::fs::File;
 use std::io;
@@ -43,7 +43,7 @@ fn bitmap(free: std::ops::Range<u64>) -> Vec<u8> {
     (0..BLOCK).map(byte).collect()
 }
 
-/// The root belongs to the workload.
+/// The root folder belongs to the workload.
 pub(super) fn format(device: &File, bytes: u64) -> io::Result<()> {
     let groups = (bytes / BLOCK + BLOCKS_PER_GROUP - MIN_GROUP_BLOCKS) / BLOCKS_PER_GROUP;
     let block_count = (bytes / BLOCK).min(groups * BLOCKS_PER_GROUP);

@@ -1,8 +1,8 @@
 //! The scratch disk: ext4 on dm-crypt on dm-integrity on a loop device on the host's file.
 //!
-//! Each block is sealed with AES-256-GCM. Its nonce and its tag go to a RAM disk, so the host holds
-//! nothing but ciphertext, and only a block's latest ciphertext opens. The file has no header, and
-//! ext4 reads no block that it has not written.
+//! Each block is encrypted with AES-256-GCM. Its nonce and its tag go to a RAM disk, so the host holds nothing
+//! but ciphertext, and only a block's latest ciphertext decrypts. The file has no header, and ext4 reads no
+//! block that it has not written.
 
 mod ext4;
 mod faults;
@@ -33,7 +33,7 @@ pub(crate) fn is_attached() -> Result<bool, BootError> {
     devices::node(DEVICE).try_exists().step("look for a scratch disk")
 }
 
-/// Covers the workspace with an empty file system of `mib` MiB, under a new `key` that the caller forgets.
+/// Mounts over `/workspace` an empty file system of `mib` MiB, under a new `key` that the caller forgets.
 pub fn mount_scratch_disk(
     mib: u32,
     key: &[u8; 32],
@@ -84,7 +84,7 @@ pub fn mount_scratch_disk(
     settings::write(&format!("{CGROUP}/memory.max"), &(confinement.memory - tags).to_string())?;
     // Files that stream through the cache would count as thrashing.
     settings::write("/sys/kernel/mm/lru_gen/min_ttl_ms", "0")?;
-    // That list could push a fault out of the kernel's log.
+    // The OOM killer's list of tasks could push a disk fault out of the kernel's log.
     settings::write("/proc/sys/vm/oom_dump_tasks", "0")?;
     Faults::from_now_on().step("watch the disk")
 }

@@ -1,5 +1,5 @@
-//! Who may be a peer. The verifier knows the rules, the revocations and the date; only this guest
-//! can tie the peer's evidence to the connection.
+//! Who may be a peer: another sandbox that this one calls, or is called by. The verifier knows the rules, the
+//! revocations and the date; only this guest can tie the peer's evidence to the connection.
 
 use anyhow::Context;
 use sealroom_ipc::{AttesterClient, CallError, PeerAdmission};
@@ -28,7 +28,7 @@ fn policy(PeerAdmission { trust, policy, rule, .. }: PeerAdmission) -> anyhow::R
     let trust =
         TrustBundle::from_certificates(certificates).context("the verifier named no anchor")?;
     let roots = Roots::of_domain(trust.evidence_kind(), trust.simulated_root())?;
-    // The verifier has just read the status list.
+    // The verifier has just checked the credential's status list for a revocation.
     let issuer = Issuer::new(&trust, vec![rule.parse()?], Revocation::skipped());
     Ok(Policy::both(roots, sealroom_policy::from_message(policy)?, vec![issuer])?)
 }

@@ -1,4 +1,5 @@
-//! The workload's agents on 127.0.0.1, and the documents that are signed for them.
+//! The workload's agents on 127.0.0.1, and the documents that the proxy signs or serves for them: A2A agent
+//! cards, and the description and discovery pages of the Agent Network Protocol (ANP).
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -28,7 +29,7 @@ impl Agents {
         self.0.borrow().clone().ok_or_else(|| Failure::refused("this sandbox has no identity"))
     }
 
-    /// Passes on a request whose headers already identify the peer.
+    /// Passes on a request whose headers already identify the peer: the sandbox that calls.
     pub(super) async fn deliver(
         &self,
         address: Address,

@@ -1,5 +1,5 @@
-//! The receiving side of a call between peers. It trusts no claim that the caller's proxy makes about
-//! itself, since another owner may have built that proxy.
+//! The receiving side of a call between peers (two sandboxes). It trusts no claim that the caller's proxy makes
+//! about itself, since another owner may have built that proxy.
 
 use std::convert::Infallible;
 use std::sync::{Arc, PoisonError};

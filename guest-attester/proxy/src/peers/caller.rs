@@ -1,4 +1,5 @@
-//! The calling proxy: it attests the peer, signs each request, and checks the peer's card.
+//! The calling proxy: it checks the attestation of the peer (the sandbox that is called), signs each request,
+//! and checks the peer's A2A agent card.
 
 use std::sync::{Arc, PoisonError};
 use std::time::Duration;

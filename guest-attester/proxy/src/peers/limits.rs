@@ -1,4 +1,4 @@
-//! Limits on the memory and the sockets that calls can take from the proxy.
+//! Limits on the memory and the sockets that calls between sandboxes can take from the proxy.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -21,7 +21,7 @@ const MAX_REQUESTS: usize = 192;
 /// The requests of one direction, over all connections.
 pub(super) struct RequestLimit(Arc<Semaphore>);
 
-/// A request's permit, which both its bodies hold.
+/// A request's permit, which the bodies of the request and of its response both hold.
 pub(super) struct Permit(Arc<OwnedSemaphorePermit>);
 
 impl RequestLimit {

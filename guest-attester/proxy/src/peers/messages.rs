@@ -1,4 +1,4 @@
-//! HTTP messages as they pass a proxy.
+//! HTTP messages as they pass a proxy, in a call between peers (two sandboxes).
 
 use std::fmt::Display;
 use std::time::Duration;
@@ -134,10 +134,10 @@ pub(super) fn path_of(head: &Parts) -> &str {
     head.uri.path_and_query().map_or("/", |path| path.as_str())
 }
 
-/// Removes what belongs to one connection, and all that could be read as a header of ours.
+/// Removes the hop-by-hop headers, and any that could be read as a `sealroom-` header.
 pub(super) fn scrub(headers: &mut HeaderMap) {
     sealroom_egress::drop_hop_headers(headers);
-    // CGI and WSGI read `_` as `-`, and some servers any other mark too.
+    // CGI and WSGI read `_` as `-`, and some servers any other punctuation too.
     let is_ours = |name: &str| {
         name.strip_prefix("sealroom").is_some_and(|rest| !rest.starts_with(char::is_alphanumeric))
     };

@@ -61,7 +61,8 @@ impl Peers {
         })
     }
 
-    /// Fails before the claim, when there is no peer traffic.
+    /// Fails until a client has claimed (taken) the sandbox, since it has no identity and no peer traffic before
+    /// that.
     fn endpoint(&self) -> Result<Endpoint<AskVerifier, AttesterKey>, Failure> {
         let identity = self.agents.identity()?;
         if self.policy.borrow().has_expired {

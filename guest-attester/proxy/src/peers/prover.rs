@@ -1,4 +1,5 @@
-//! This sandbox's side of a handshake with a peer. The key and the report device are the attester's.
+//! This sandbox's side of a handshake with a peer (another sandbox). The key and the report device are the
+//! attester's.
 
 use std::io;
 use std::sync::Arc;

@@ -1,4 +1,4 @@
-//! From entries to a folder.
+//! Rebuilds a folder from a stream of entries: its files, folders and links.
 
 use std::ffi::OsStr;
 use std::fs::File;

@@ -1,4 +1,4 @@
-//! From a folder to entries.
+//! Turns a folder into a stream of entries (its files, folders and links), to be sealed (encrypted) or sent.
 
 use std::collections::HashMap;
 use std::ffi::CString;
@@ -94,7 +94,8 @@ impl<O: Output> Walk<'_, O> {
                 names.push(name);
             }
         }
-        // In one order for every version, so that shared packs are read from front to back.
+        // In one order for every version, so that the stored objects (packs) that versions share are read from
+        // front to back.
         names.sort_unstable();
         let own = self.path.len();
         for name in names {

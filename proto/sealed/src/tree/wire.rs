@@ -1,4 +1,4 @@
-//! A folder as the messages of a call.
+//! A folder as the messages of a gRPC call.
 
 use std::io;
 use std::path::Path;

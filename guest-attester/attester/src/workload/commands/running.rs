@@ -32,6 +32,7 @@ const MAX_PIPE_BYTES: usize = 1 << 20;
 
 pub(in crate::workload) struct Command {
     info: CommandInfo,
+    /// The rules' permission for this command, which new rules can revoke.
     grant: Grant,
     process: Process,
     input: Mutex<Option<pipe::Sender>>,
@@ -138,12 +139,13 @@ impl Command {
             buffer.clear();
             left = left.saturating_sub(count);
         }
-        // Closing the pipe would kill that process at its next write.
+        // Closing the pipe would kill a process left behind at its next write.
         tokio::spawn(async move { tokio::io::copy(&mut pipe, &mut tokio::io::sink()).await });
         Some(())
     }
 
-    /// Becomes the reader of its output, from `offset` or else from the oldest that is kept.
+    /// Makes the caller the one reader of the command's output, from `offset` or else from the oldest byte that
+    /// is kept.
     pub(super) fn follow(self: &Arc<Self>, mut offset: u64) -> Replies<ExecResponse> {
         let command = Arc::clone(self);
         let (events, replies) = mpsc::channel(QUEUE_LENGTH);

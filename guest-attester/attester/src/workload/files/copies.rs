@@ -108,7 +108,7 @@ impl Files {
                 Status::invalid_argument("the first request must name the folder")
             })?);
         let path = first.as_ref().map(|it| it.path.clone()).unwrap_or_default();
-        // A link could lead a locked entry command to a secret, and no receipt names modes or times.
+        // A link could lead a locked entry command to a secret, and a job receipt records no modes or times.
         let fidelity = if self.verifier.is_locked() { Fidelity::Plain } else { Fidelity::Copy };
         let runtime = tokio::runtime::Handle::current();
         self.if_authorised(Access::Change, path, move |path| {

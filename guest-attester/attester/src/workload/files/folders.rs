@@ -101,7 +101,7 @@ impl Files {
         &self,
         RemoveFileRequest { path, recursive }: RemoveFileRequest,
     ) -> Result<(), Status> {
-        // It would mean the whole workspace.
+        // An empty path would mean all of `/workspace`.
         if path.is_empty() {
             return Err(Status::invalid_argument("the path is empty"));
         }

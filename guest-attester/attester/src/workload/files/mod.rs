@@ -1,4 +1,4 @@
-//! File calls, with no more right to a file than the workload has.
+//! A client's calls that read or change files, with no more right to a file than the workload has.
 
 mod copies;
 mod folders;
@@ -33,7 +33,8 @@ pub(super) struct Files {
     permits: Arc<Semaphore>,
     /// Each call that may change a file holds a read lock on this, and fails if it cannot get one.
     changes: Arc<RwLock<()>>,
-    /// Each such call holds a read lock on this too, but waits for it.
+    /// Each such call holds a read lock on this too, but waits for it. A checkpoint of the workspace takes the
+    /// write lock.
     checkpoints: Arc<RwLock<()>>,
 }
 

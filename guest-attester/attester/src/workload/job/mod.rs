@@ -31,7 +31,7 @@ pub(super) struct Job(Arc<Shared>);
 #[derive(Default)]
 struct Shared {
     has_begun: AtomicBool,
-    /// Its `log` field stays empty here.
+    /// Its `log` field stays empty here, and is filled in for each reply.
     progress: Mutex<JobProgress>,
     log: Mutex<Log>,
 }
@@ -78,13 +78,13 @@ impl Job {
         }
         for path in listing.files.into_keys() {
             let file = File::open(root.join(&path))?;
-            let mut tally = FileHasher::default();
+            let mut hasher = FileHasher::default();
             file.set_permissions(Permissions::from_mode(0o644))?;
             let mut file = BufReader::with_capacity(FILE_CHUNK_BYTES, file);
-            while let count @ 1.. = io::copy(&mut io::Read::take(&mut file, 8 << 20), &mut tally)? {
+            while let count @ 1.. = io::copy(&mut io::Read::take(&mut file, 8 << 20), &mut hasher)? {
                 self.advance(count);
             }
-            inputs.insert(path, tally.finish());
+            inputs.insert(path, hasher.finish());
         }
         Ok(inputs)
     }

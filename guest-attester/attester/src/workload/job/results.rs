@@ -1,4 +1,5 @@
-//! Sealing a job's outputs, its receipt and its log to its client.
+//! Sealing (encrypting) a job's outputs, its receipt and its log under its client's key, and storing them on the
+//! host.
 
 use std::collections::BTreeSet;
 use std::fs::File;
@@ -46,6 +47,7 @@ fn add(
 
 /// A job's outputs.
 struct Outputs {
+    /// Those that the receipt lists one by one. Any others go into one tar archive.
     named: Listing,
     has_archive: bool,
 }
@@ -100,14 +102,14 @@ impl Job {
         let mut outputs = Files::new();
         self.set_stage(JobStage::Sealing, listing.bytes());
         let mut add_output = |path: &str, content: &mut dyn Read| {
-            let mut tally = FileHasher::default();
+            let mut hasher = FileHasher::default();
             let observe = |piece: &[u8]| {
-                drop(tally.write_all(piece));
+                drop(hasher.write_all(piece));
                 self.advance(piece.len() as u64);
             };
             add(results, &format!("{OUTPUT}{path}"), 0, content, observe)
                 .with_context(|| path.to_owned())?;
-            outputs.insert(path.to_owned(), tally.finish());
+            outputs.insert(path.to_owned(), hasher.finish());
             anyhow::Ok(())
         };
         for path in listing.files.keys() {
@@ -190,7 +192,8 @@ impl Service {
         let (name, content) = match outcome {
             Ok((execution, listing)) => {
                 let outputs = job.add_outputs(&mut results, listing)?;
-                // The receipt's CRL must be in date at this time, so it is asked for last.
+                // The revocation list (CRL) in the receipt must be valid at this time, so the time is asked for
+                // last.
                 let finished_at = Handle::current().block_on(self.await_date(job));
                 (RECEIPT, self.sign_receipt(execution, outputs, finished_at)?)
             }

@@ -1,4 +1,4 @@
-//! The saves that no client asks for.
+//! The saves of `/workspace` that no client asks for: periodic checkpoints, and the one at the sandbox's end.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -13,7 +13,7 @@ use crate::{lock, log};
 const DEFAULT_INTERVAL_SECONDS: u32 = 300;
 const CHECKPOINT_RETRY: Duration = Duration::from_secs(30);
 const END_RETRY: Duration = Duration::from_secs(5);
-/// How long an ended sandbox waits for its verifier or its store.
+/// How long an ended sandbox waits for its verifier or the host's storage.
 const END_TIMEOUT: Duration = Duration::from_secs(600);
 
 impl Service {
@@ -29,7 +29,7 @@ impl Service {
                 && !workspace.unsaved().await.is_ok_and(|it| it.count == 0)
                 && let Err(error) = self.save(SaveKind::Checkpoint).await
             {
-                // The cause may name a file.
+                // The cause may name a file of the workload's, so it stays out of the guest's log.
                 log::write("an automatic checkpoint failed; `sandbox checkpoint` shows why");
                 *lock(&workspace.problem) = format!("{error:#}");
                 pause = interval.min(CHECKPOINT_RETRY);
@@ -37,7 +37,8 @@ impl Service {
         }
     }
 
-    /// Saves however the sandbox ends, except by a kill, after which the verifier takes no version.
+    /// Saves however the sandbox ends, except by a kill, after which the verifier accepts no new version of the
+    /// workspace.
     pub(crate) async fn save_at_the_end(&self) {
         let start = Instant::now();
         let mut next_upload = Duration::ZERO;

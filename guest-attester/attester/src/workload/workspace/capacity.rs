@@ -1,4 +1,5 @@
-//! The size of a workspace in memory. It is a share of what is free at boot, which varies a little.
+//! The size limit of `/workspace` when it is a tmpfs. It is a share of what is free at boot, which varies a
+//! little.
 
 use std::ffi::CString;
 use std::io;

@@ -1,5 +1,5 @@
-//! Whether a workspace has changed, detected from metadata alone. The host owns the clock, so this
-//! only decides when to save. What is saved is decided by content.
+//! Whether `/workspace` has changed, detected from metadata alone. The host owns the clock, so this only decides
+//! when to save. What is saved is decided by content.
 
 use std::fs;
 use std::hash::{DefaultHasher, Hash, Hasher};

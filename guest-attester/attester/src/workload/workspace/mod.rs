@@ -1,5 +1,6 @@
-//! A sealed workspace: restored before anything runs, and sealed again by each checkpoint, by a pause
-//! and by the sandbox's end.
+//! A sealed workspace: an encrypted copy of `/workspace`, which the host stores. It is restored before anything
+//! runs, and sealed again by each checkpoint (a save while the sandbox keeps running), by a pause and by the
+//! sandbox's end.
 
 mod autosave;
 mod capacity;

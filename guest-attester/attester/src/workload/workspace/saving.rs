@@ -1,5 +1,5 @@
-//! A save uploads, then commits, then deletes what only the version before needed. So a crash at
-//! any moment leaves one of the two versions whole.
+//! A save of `/workspace` uploads an encrypted version to the host, then commits it at the verifier, then
+//! deletes what only the version before needed. So a crash at any moment leaves one of the two versions whole.
 
 use std::collections::BTreeSet;
 use std::convert::Infallible;
@@ -30,14 +30,14 @@ const CLOSING_INTERVAL: Duration = Duration::from_secs(10);
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(in crate::workload) enum SaveKind {
     Checkpoint,
-    /// The workload stays frozen.
+    /// For a pause or the sandbox's end. The workload stays frozen.
     Last,
 }
 
 pub(super) struct Versions {
     /// The number of the version to write.
     next: u64,
-    /// The head object of the committed version.
+    /// The head of the committed version: the root object, which lists the packs that hold its content.
     head: Option<ObjectId>,
     /// The content that the committed version has already stored.
     known: Arc<Known>,
@@ -113,7 +113,7 @@ impl Service {
         versions: &mut Versions,
         kind: SaveKind,
     ) -> anyhow::Result<()> {
-        // Attempts that failed may have filled the tenant's quota.
+        // Attempts that failed may have filled the owner's storage quota on this host.
         self.prune(workspace, versions.next, versions.objects()?).await;
         let write_block = match kind {
             SaveKind::Checkpoint => self.files.delay_writes().await?,

@@ -1,4 +1,4 @@
-//! What to do after a call has failed.
+//! The hint that is printed under an error from the SDK.
 
 use sealroom_sdk::{Error, ErrorKind, Party, Resource};
 

@@ -1,4 +1,4 @@
-//! `sealroom agent`.
+//! `sealroom agent`: finds and calls the A2A (agent-to-agent protocol) agents in sandboxes.
 
 use std::str::FromStr;
 use std::time::Duration;
@@ -118,7 +118,8 @@ async fn list(only: Option<SandboxId>, client: &Client, output: Output) -> anyho
         let agents = match async { client.connect(sandbox.id).await?.agents(None).await }.await {
             Ok(agents) => agents,
             Err(error) if only.is_some() => return Err(error.into()),
-            // An owner sees the sandboxes that others have claimed, but may not connect to them.
+            // An owner sees the sandboxes that other clients have created, but may not connect to
+            // them.
             Err(error) if error.kind() == ErrorKind::Denied => {
                 denied += 1;
                 continue;

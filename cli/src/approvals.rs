@@ -1,4 +1,5 @@
-//! `sealroom approvals`.
+//! `sealroom approvals`: answers the requests and commands that a workload's rules hold for an
+//! administrator.
 
 use std::fmt::Write;
 use std::time::Duration;
@@ -67,8 +68,8 @@ pub(crate) async fn run(
     )
 }
 
-/// The workload wrote the subject, so nothing in it may control the terminal or pose as a line of
-/// ours.
+/// The workload wrote the subject (the request or command), so nothing in it may control the
+/// terminal or pose as a line of ours.
 fn describe(Approval { id, sandbox, workload, subject, state, asked_at, .. }: &Approval) -> String {
     let mut lines = vec![subject.line()];
     match subject {

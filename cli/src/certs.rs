@@ -1,4 +1,5 @@
-//! `sealroom certs`: fills the certificate cache, and moves it to a machine without a network.
+//! `sealroom certs`: fills the cache of AMD's certificates and CRLs, and moves it to a machine
+//! without a network.
 
 use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
@@ -17,7 +18,7 @@ use sealroom_offline::key_service;
 
 #[derive(Debug, clap::Args)]
 pub(crate) struct CertsArgs {
-    /// A stack's trust.pem; a simulated root in it takes the place of AMD's roots
+    /// A trust domain's trust.pem; a simulated root in it takes the place of AMD's roots
     #[arg(long, global = true, value_name = "FILE")]
     trust: Option<PathBuf>,
     #[command(subcommand)]

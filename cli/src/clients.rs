@@ -1,4 +1,7 @@
 //! `sealroom client` and `sealroom restore`.
+//!
+//! A client "claims" a sandbox when it takes a booted guest as its own. A verifier that was
+//! restored from a backup releases no secret until `restore confirm`.
 
 use clap::Subcommand;
 use sealroom_sdk::{Certificate, Client, ClientName};

@@ -1,4 +1,5 @@
-//! Telling which running sandboxes have not confirmed a change.
+//! Warns about running sandboxes that have not yet told the verifier that they applied a change,
+//! such as new rules or secrets.
 
 use sealroom_sdk::SandboxId;
 

@@ -17,7 +17,7 @@ pub(crate) enum DidCommand {
         /// The DID
         did: String,
         /// The roots of its server's certificate, such as a trust.pem [default: the system's, and
-        /// the configuration's anchor]
+        /// the root of the configuration's trust domain]
         #[arg(long, value_name = "FILE")]
         ca: Option<PathBuf>,
     },
@@ -41,7 +41,8 @@ pub(crate) fn run(
     Output { json: true }.report(document.as_json(), "")
 }
 
-/// A verifier serves its documents under its anchor, or under a public CA.
+/// A verifier serves its documents under its anchor (the trust domain's root CA), or under a public
+/// CA.
 pub(crate) fn web_roots(trust: Option<&TrustBundle>) -> Vec<Vec<u8>> {
     let mut roots = sealroom_https::system_roots();
     roots.extend(trust.map(|trust| trust.anchor_certificate().to_vec()));

@@ -1,4 +1,5 @@
-//! `sealroom gateway`.
+//! `sealroom gateway`: a local gRPC server that attests sandboxes on behalf of programs without an
+//! SDK.
 
 use std::fs::{self, Permissions};
 use std::io;

@@ -1,4 +1,5 @@
-//! `sealroom job`.
+//! `sealroom job`: runs an image's fixed entry command on input files. The results wait on the
+//! host, encrypted ("sealed").
 
 use std::io::{self, Write};
 use std::path::{Path, PathBuf};
@@ -141,7 +142,8 @@ async fn submit(
         .start(&sandbox, inputs, |sent| progress.show(step(JobStage::Uploading), sent, total));
     match interrupt.guard(start).await {
         Ok(()) => Ok(sandbox),
-        // With a request ID the job may belong to an earlier call, so it is kept.
+        // With a request ID (an idempotency key) the job may belong to an earlier call, so it is
+        // kept.
         Err(error) if is_repeatable => Err(error),
         Err(error) => {
             if client.jobs().remove(sandbox.id()).await.is_err() {

@@ -1,4 +1,9 @@
 //! A workload's rules, as flags and as text.
+//!
+//! A command manifest is a named list of the paths, secrets and hosts that one command may use.
+//! Peers are other sandboxes that it may call or be called by. A sandbox that holds labelled data
+//! reaches only destinations that are "cleared for" those labels. A tied CA is trusted only for the
+//! hosts that it names.
 
 use std::path::{Path, PathBuf};
 

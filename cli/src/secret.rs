@@ -27,7 +27,8 @@ pub(crate) enum SecretCommand {
         /// The user name for HTTP Basic authentication. The secret is the password
         #[arg(long, value_name = "NAME", requires = "broker_for")]
         basic_user: Option<String>,
-        /// A sandbox that is given the secret reaches only destinations cleared for this label
+        /// A sandbox that is given the secret reaches only destinations whose rule lists this label
+        /// in `cleared_for`
         #[arg(long, value_name = "LABEL")]
         data_label: Vec<Label>,
         /// Do not keep the current version's destinations and labels
@@ -48,7 +49,7 @@ pub(crate) enum SecretCommand {
         #[arg(long, value_name = "N")]
         version: u32,
     },
-    /// Destroy a secret. Running sandboxes lose its file at their next renewal or connection
+    /// Destroy a secret. Running sandboxes lose its file at their next re-attestation or connection
     Delete {
         #[command(flatten)]
         secret: Secret,

@@ -1,4 +1,7 @@
 //! `sealroom workspace`.
+//!
+//! A workspace is an encrypted ("sealed") copy of `/workspace` that outlives its sandbox. `sandbox
+//! pause` saves it as a new version, and ends the sandbox.
 
 use clap::Subcommand;
 use sealroom_sdk::{Client, Paused, Workspace, WorkspaceName};
@@ -28,7 +31,7 @@ pub(crate) enum WorkspaceCommand {
         /// That version's hash
         #[arg(long, value_name = "HEX")]
         hash: Sha256Digest,
-        /// A data label that the workspace has gained since the backup
+        /// A data label (which limits egress) that the workspace has gained since the backup
         #[arg(long, value_name = "LABEL")]
         data_label: Vec<sealroom_sdk::rules::Label>,
     },

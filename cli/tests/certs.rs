@@ -20,7 +20,8 @@ report_data = 'skip'
 crl = 'required'
 ";
 
-/// Two reports of one Turin chip, `10.bin` and `11.bin`, that differ only in their FMC level.
+/// Two reports of one Turin chip, `10.bin` and `11.bin`, that differ only in the patch level of
+/// their FMC (Turin's first mutable code).
 struct Site {
     folder: TempDir,
     kds: FakeKds,

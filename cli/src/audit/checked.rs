@@ -1,4 +1,8 @@
 //! An exported log, and the inputs that it is checked against.
+//!
+//! An inclusion proof shows that one record is in the log under a signed checkpoint. A witness is
+//! another party that cosigns a checkpoint only if it extends the last one that it saw. A grant is
+//! a recorded decision that allowed something, such as the release of a secret.
 
 use std::fs::File;
 use std::io::{self, BufRead, BufReader};
@@ -45,6 +49,8 @@ pub(super) struct Checked {
     pub(super) has_policy: bool,
 }
 
+/// What an auditor must take on the word of the verifier's owner, since no hardware evidence proves
+/// it.
 pub(super) const OWNER_ASSERTS: &str = "the time and order of records; that each report was fresh; who held each client key; \
     the policies and TCB floors; which secrets were sent; what peers' status lists said; the rules on paths and arguments; the webhook's answers; why clients were denied; and that nothing was released unrecorded";
 

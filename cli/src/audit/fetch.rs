@@ -1,4 +1,8 @@
 //! The audit commands that ask the verifier.
+//!
+//! An inclusion proof shows that one record is in the log under a signed checkpoint. A witness is
+//! another party that cosigns a checkpoint only if it extends the last one that it saw. The log's
+//! epoch changes each time the verifier is restored from a backup.
 
 use std::fs::{self, File};
 use std::io::BufWriter;

@@ -1,4 +1,7 @@
 //! `sealroom audit`.
+//!
+//! An inclusion proof shows that one record is in the log under a signed checkpoint. A witness is
+//! another party that cosigns a checkpoint only if it extends the last one that it saw.
 
 mod checked;
 mod fetch;
@@ -28,7 +31,8 @@ pub(crate) enum AuditCommand {
     },
     /// Print the log's signed state. Keep it where the log's owner cannot change it
     Checkpoint,
-    /// Write the inclusion proofs for a sandbox's claim, secret releases and end
+    /// Write the inclusion proofs for a sandbox's claim by a client, its secret releases and its
+    /// end
     Receipts {
         /// The sandbox
         id: SandboxId,
@@ -36,7 +40,8 @@ pub(crate) enum AuditCommand {
         #[arg(long, value_name = "DIR")]
         out: PathBuf,
     },
-    /// Print the salt of a record's commitment, with which an auditor can check what it was about
+    /// Print the salt of a record's hashed request or command, with which an auditor can check what
+    /// it was
     Salt {
         /// The record's index
         record: u64,

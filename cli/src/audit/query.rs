@@ -1,4 +1,6 @@
 //! `sealroom audit query`.
+//!
+//! A grant is a recorded decision that allowed something, such as the release of a secret.
 
 use std::io::{self, BufWriter, Seek, Write};
 

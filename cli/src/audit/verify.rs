@@ -1,4 +1,7 @@
 //! `sealroom audit verify`.
+//!
+//! It checks a whole exported log, or one inclusion proof. An inclusion proof shows that one record
+//! is in the log under a signed checkpoint.
 
 use std::fmt::Write;
 use std::process::ExitCode;

@@ -1,4 +1,4 @@
-//! Shell completions and manual pages, made from the grammar.
+//! Shell completions and manual pages, made from clap's definition of the command line.
 
 use std::io::{self, Write};
 use std::path::PathBuf;

@@ -37,7 +37,7 @@ pub(super) enum Command {
     /// Run an image's entry command on files, and get its outputs with a receipt
     #[command(subcommand)]
     Job(job::JobCommand),
-    /// List and delete sealed workspaces
+    /// List and delete workspaces: encrypted copies of /workspace that outlive their sandboxes
     #[command(subcommand)]
     Workspace(workspace::WorkspaceCommand),
     /// Approve or deny the requests and commands that wait for an administrator
@@ -59,7 +59,7 @@ pub(super) enum Command {
     /// List and revoke clients' certificates
     #[command(subcommand)]
     Client(clients::ClientCommand),
-    /// Finish a restore of the verifier
+    /// Finish restoring the verifier from a backup
     #[command(subcommand)]
     Restore(clients::RestoreCommand),
     /// Initialise, run, back up or restore a verifier

@@ -1,4 +1,5 @@
-//! Which backend a stack on this machine runs, and with which programs.
+//! Which backend (way of running VMs) the local hostd of `sealroom dev` uses, and with which
+//! programs.
 
 use std::path::{Path, PathBuf};
 use std::process::Command;

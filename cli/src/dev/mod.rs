@@ -1,4 +1,5 @@
-//! `sealroom dev`: a verifier and hostd on this machine, in the background.
+//! `sealroom dev`: a verifier and hostd on this machine, in the background. The pair is called a
+//! stack.
 
 mod daemon;
 mod host;
@@ -19,7 +20,7 @@ use crate::output::{Output, note};
 pub(crate) enum DevCommand {
     /// Start the stack, and write DIR/client.toml and DIR/trust.pem
     Up(UpArgs),
-    /// Federate two running stacks, and let their hosts carry calls between sandboxes
+    /// Federate two running stacks, and let their hosts relay calls between sandboxes
     Link {
         /// One stack's folder
         #[arg(long, value_name = "DIR")]

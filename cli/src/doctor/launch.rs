@@ -1,4 +1,4 @@
-//! A test launch, on a temporary stack.
+//! A test launch, on a temporary local verifier and hostd.
 
 use anyhow::Context;
 use sealroom_image::{Backend, Image, Launch};
@@ -21,7 +21,8 @@ pub(super) struct TestLaunch {
     /// Which input would give the reported digest, if that differs.
     pub(super) explanation: Option<String>,
     pub(super) error: Option<String>,
-    /// If the guest stopped without a verdict: the last console lines of its verbose variant.
+    /// If the guest stopped without a verdict: the last console lines of a second boot, with kernel
+    /// logging on.
     pub(super) verbose_console: Option<Vec<String>>,
     /// Every check after a success, or else the checks that failed.
     checks: Vec<Check>,

@@ -17,7 +17,10 @@ pub(super) struct Prediction {
 }
 
 enum Source {
+    /// The guest boots from the image's own measured pages.
     Pages(Box<Launch>),
+    /// The guest boots OVMF, as on the `snp-ovmf` backend, which only serves to test ("bring up") a
+    /// new machine.
     Firmware(Box<sealroom_ovmf::Launch>),
 }
 

@@ -1,4 +1,5 @@
-//! `sealroom doctor`.
+//! `sealroom doctor`: checks which backends (emulation, KVM or SEV-SNP) can run VMs on this
+//! machine.
 
 mod launch;
 mod mismatch;

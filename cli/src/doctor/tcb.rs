@@ -5,7 +5,8 @@ use sealroom_image::Backend;
 
 use crate::dev::{Finding, PatchLevels};
 
-/// This finding blocks no backend, since an owner may set a lower TCB floor.
+/// This finding blocks no backend, since an owner may set a lower TCB floor (the minimum patch
+/// levels that a policy accepts).
 pub(super) fn finding(
     PatchLevels { cpuid: [family, model, stepping], current, reported }: PatchLevels,
 ) -> Finding {

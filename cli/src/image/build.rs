@@ -47,13 +47,14 @@ pub(crate) struct Arguments {
     /// The folder to write: absent, empty, or an image to replace
     #[arg(long, value_name = "DIR")]
     out: PathBuf,
-    /// The boot stub [default: guest/stub beside this program]
+    /// The boot stub, which is the image's firmware [default: guest/stub beside this program]
     #[arg(long, value_name = "FILE")]
     stub: Option<PathBuf>,
-    /// The static attester [default: guest/attester beside this program]
+    /// The attester, the guest's first process, statically linked [default: guest/attester beside
+    /// this program]
     #[arg(long, value_name = "FILE")]
     attester: Option<PathBuf>,
-    /// The static proxy [default: guest/proxy beside this program]
+    /// The guest's network proxy, statically linked [default: guest/proxy beside this program]
     #[arg(long, value_name = "FILE")]
     proxy: Option<PathBuf>,
 }

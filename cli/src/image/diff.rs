@@ -1,4 +1,6 @@
 //! `sealroom image diff`.
+//!
+//! A variant is the image as built for one platform and vCPU count. Each has its own launch digest.
 
 use std::fmt::{self, Display, Formatter};
 use std::path::PathBuf;

@@ -1,4 +1,7 @@
 //! `sealroom image inspect`.
+//!
+//! A variant is the image as built for one platform and vCPU count. Each has its own launch digest.
+//! A measured page "pins" the kernel, initrd or root file system by holding its hash.
 
 use std::fmt::Write;
 

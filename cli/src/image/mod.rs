@@ -23,7 +23,7 @@ pub(crate) enum ImageCommand {
     Lock(build::LockArguments),
     /// Print an image's launch digest
     Measure(measure::Arguments),
-    /// Show each measured page, and what it pins
+    /// Show each measured page, and the files whose hashes it holds
     Inspect(inspect::Arguments),
     /// Say why two images' launch digests differ, down to the file
     Diff(diff::Arguments),

@@ -138,7 +138,8 @@ fn check(image: &Image, document: &[u8], signers: &[PublicKey]) -> anyhow::Resul
     Ok(signed)
 }
 
-/// Computes every value from the files, and trusts nothing that the index says.
+/// Computes every value from the files, and trusts nothing that the image's index (`image.json`)
+/// says.
 fn describe(image: &Image, name: ImageName, version: u32) -> anyhow::Result<ReferenceValues> {
     // These checks limit each file's size, so they come before hashing with sizes from the index.
     Folder::open(image.folder())?.check_files()?;

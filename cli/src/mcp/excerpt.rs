@@ -1,4 +1,4 @@
-//! As much of an output as a model should be shown.
+//! As much of an output as a language model should be shown.
 
 use std::io;
 use std::pin::Pin;

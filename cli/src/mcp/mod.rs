@@ -93,7 +93,7 @@ impl ServerHandler for Server {
         Ok(ListToolsResult::with_all_items(tools::list()))
     }
 
-    /// A failure is a result, so that the model sees it.
+    /// A failure is a result, so that the calling language model sees it.
     async fn call_tool(
         &self,
         request: CallToolRequestParams,

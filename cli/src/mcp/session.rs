@@ -1,4 +1,4 @@
-//! The sandbox behind the tools. It starts at the first call, and ends with the server.
+//! The sandbox behind the MCP tools. It starts at the first call, and ends with the server.
 
 use std::convert::Infallible;
 use std::path::PathBuf;
@@ -112,7 +112,8 @@ impl Session {
         if arguments.workspace.is_none() {
             return Ok(self.client.kill(id).await.map(drop)?);
         }
-        // Clients kill a server's process group within seconds, and a pause may take longer.
+        // MCP clients kill a server's process group within seconds, and a pause (saving
+        // `/workspace`, then ending the sandbox) may take longer.
         let mut pause = tokio::process::Command::new(installed_file("sealroom")?);
         pause
             .args(["sandbox", "pause", &id.to_string(), "--config"])
@@ -124,7 +125,8 @@ impl Session {
     }
 }
 
-/// A model may obey what it reads, and an error from connecting to a sandbox may quote the host.
+/// A language model may obey what it reads, and an error from connecting to a sandbox may quote the
+/// host.
 fn for_the_model(error: anyhow::Error) -> anyhow::Error {
     let Some(cause) = error.downcast_ref::<sealroom_sdk::Error>() else { return error };
     warn(format_args!("{error:#}"));

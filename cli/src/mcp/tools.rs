@@ -1,4 +1,4 @@
-//! The tools: what each takes, and does.
+//! The MCP tools: what each takes, and does.
 
 use std::sync::Arc;
 use std::time::Duration;

@@ -1,4 +1,4 @@
-//! The text of a first policy.
+//! The text of a starter policy, which `sealroom policy init` writes from one report.
 //!
 //! It copies a report's identity and never its weaknesses: a line that would loosen a rule is
 //! written as a comment, for a person to switch on.
@@ -124,7 +124,7 @@ impl<'a> Starter<'a> {
         }
     }
 
-    /// The highest TCB floor that the source report meets.
+    /// The highest TCB floor (minimum patch levels) that the source report meets.
     fn floor(&self) -> String {
         let AppraisedReport { evidence, verdict, .. } = self.appraised;
         let report = &evidence.report;

@@ -27,10 +27,10 @@ pub(crate) struct TryArgs {
     /// Also end the sandboxes of earlier images, as `workload update --cut-off` does
     #[arg(long, group = "change")]
     cut_off: bool,
-    /// A new lowest signed version
+    /// A new lowest signed image version to accept
     #[arg(long, value_name = "N", group = "change")]
     min_version: Option<u32>,
-    /// A signed version to revoke
+    /// A signed image version to revoke
     #[arg(long, value_name = "N", group = "change")]
     revoke_version: Vec<u32>,
 }

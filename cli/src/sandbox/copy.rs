@@ -17,8 +17,8 @@ pub(crate) struct CopyArgs {
     /// ID:PATH, or a local path. An existing folder is copied into. A relative PATH starts at
     /// /workspace
     to: PathBuf,
-    /// Label the data that is copied in. The sandbox then reaches only destinations cleared for
-    /// this label
+    /// Label the data that is copied in. The sandbox then reaches only destinations whose rule
+    /// lists this label in `cleared_for`
     #[arg(long, value_name = "LABEL")]
     data_label: Vec<sealroom_sdk::rules::Label>,
 }

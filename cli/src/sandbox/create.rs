@@ -1,4 +1,7 @@
 //! Creating a sandbox.
+//!
+//! A workspace is an encrypted ("sealed") copy of `/workspace` that outlives its sandbox. To claim
+//! a booted guest is to take it as this client's sandbox, by a signed request to the verifier.
 
 use std::path::PathBuf;
 use std::time::Duration;
@@ -44,8 +47,8 @@ pub(crate) struct CreateArgs {
     /// lives
     #[arg(long, value_name = "ID")]
     pub(crate) request_id: Option<String>,
-    /// Label the data that the sandbox will be given. It then reaches only destinations cleared for
-    /// this label
+    /// Label the data that the sandbox will be given. It then reaches only destinations whose rule
+    /// lists this label in `cleared_for`
     #[arg(long, value_name = "LABEL")]
     data_label: Vec<sealroom_sdk::rules::Label>,
 }

@@ -23,7 +23,8 @@ pub(crate) struct CommandArgs {
     /// Start in this folder [default: /workspace]
     #[arg(long, value_name = "PATH")]
     dir: Option<String>,
-    /// Restrict the command to one of the workload's command manifests
+    /// Restrict the command to one of the workload's command manifests: named lists of the paths,
+    /// secrets and hosts that it may use
     #[arg(long, value_name = "NAME")]
     manifest: Option<String>,
     /// Give the command a terminal

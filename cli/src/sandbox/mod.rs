@@ -1,4 +1,7 @@
 //! `sealroom sandbox`.
+//!
+//! A workspace is an encrypted ("sealed") copy of `/workspace` that outlives its sandbox. To claim
+//! a booted guest is to take it as this client's sandbox, by a signed request to the verifier.
 
 mod commands;
 mod copy;

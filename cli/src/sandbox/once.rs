@@ -1,4 +1,7 @@
 //! `sealroom run`.
+//!
+//! If the sandbox has a workspace (a saved, encrypted copy of `/workspace`), it is paused instead
+//! of killed, which saves the workspace first.
 
 use std::process::ExitCode;
 use std::time::{Duration, Instant};

@@ -1,4 +1,6 @@
 //! Sandboxes as text.
+//!
+//! A sandbox's claimant is the client that took ("claimed") the booted guest as its own.
 
 use std::fmt::{self, Display};
 

@@ -21,7 +21,7 @@ pub(crate) struct AppraiserArgs {
     /// AMD's revocation list; repeat for several products
     #[arg(long = "crl", value_name = "FILE")]
     crls: Vec<PathBuf>,
-    /// A stack's trust.pem; a simulated root in it takes the place of AMD's roots
+    /// A trust domain's trust.pem; a simulated root in it takes the place of AMD's roots
     #[arg(long, value_name = "FILE")]
     trust: Option<PathBuf>,
     /// Verify as of this date or RFC 3339 time [default: now]
@@ -42,7 +42,7 @@ pub(crate) struct Appraiser {
 
 pub(crate) struct Appraised {
     pub(crate) report: sealroom_offline::AppraisedReport,
-    /// The variant of `--image` that has the report's digest.
+    /// The variant (platform and vCPU count) of `--image` that has the report's digest.
     pub(crate) variant: Option<String>,
 }
 

@@ -1,4 +1,8 @@
 //! `verify --image`: an image's launch digests as the expected ones.
+//!
+//! A variant is the image as built for one platform and vCPU count. Each has its own launch digest.
+//! A bring-up trust domain only tests a new SEV-SNP machine: its guests boot OVMF, and their host
+//! can enter them.
 
 use std::collections::HashMap;
 use std::path::Path;
@@ -18,6 +22,8 @@ pub(super) struct ExpectedImage {
     platform: Platform,
     /// The digest and name of each variant on that platform.
     variants: Vec<(Measurement, String)>,
+    /// Digests that this image would have on the other platform or with one feature bit changed,
+    /// each with its explanation.
     near_misses: OnceLock<HashMap<Measurement, String>>,
 }
 

@@ -1,4 +1,5 @@
-//! `sealroom receipt verify`.
+//! `sealroom receipt verify`: checks the signed proof that an image read these inputs and wrote
+//! these outputs.
 
 use std::fmt::Write;
 use std::path::PathBuf;

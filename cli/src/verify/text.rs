@@ -1,4 +1,4 @@
-//! The verdict for people.
+//! A report's verdict as human-readable text.
 
 use std::fmt::Display;
 use std::io::{self, Write};

@@ -144,7 +144,7 @@ pub(crate) async fn run(
     }
 }
 
-/// Says what a change has added and removed, and which sandboxes it has `cut_off`.
+/// Says what a change has added and removed, and which sandboxes it has ended (`cut_off`).
 async fn report(
     before: Option<&Workload>,
     after: &Workload,

@@ -1,4 +1,6 @@
 //! A workload, and a change of one, in words.
+//!
+//! A workload's `series` is the set of signed image versions that it accepts, if it trusts signers.
 
 use std::collections::HashSet;
 

@@ -107,7 +107,7 @@ pub(super) async fn update(
             preview.sandboxes.len()
         ));
     }
-    // A guest that nobody has claimed holds no work.
+    // A guest that no client has claimed (taken as its sandbox) holds no work.
     let claimed = preview.sandboxes.iter().filter(|it| it.state != State::Waiting);
     let cut_off = Vec::from_iter(claimed.map(|it| it.id));
     report(Some(&before), &after, &cut_off, client, output).await

@@ -1,3 +1,5 @@
+//! `sealroom image diff`.
+
 use std::fs;
 use std::os::unix::fs::{PermissionsExt, symlink};
 use std::path::Path;
@@ -10,7 +12,7 @@ use crate::parts;
 use crate::recipe::{Recipe, USUAL, seal};
 use crate::scene::{Run, Scene};
 
-/// The report and the text.
+/// Compares the usual image with `other`. Returns the JSON output, and the run that printed text.
 fn diff(other: Recipe) -> (Value, Run) {
     let scene = Scene::new();
     USUAL.build(&scene, "a");

@@ -1,3 +1,6 @@
+//! `sealroom image inspect`. A pin is the hash of a kernel, initrd or root that a measured page
+//! holds.
+
 use std::fs;
 
 use sealroom_util::Sha256Digest;

@@ -55,7 +55,7 @@ impl Recipe {
     }
 }
 
-/// Appends the hash tree, which for 2 to 128 blocks is one block.
+/// Appends the root's dm-verity hash tree, which for 2 to 128 blocks is one block.
 pub(crate) fn seal(parts: &mut Parts) {
     parts::change(&parts.root, |disk| {
         let mut tree: Vec<u8> =

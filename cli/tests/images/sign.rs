@@ -1,3 +1,5 @@
+//! `sealroom image sign` and `verify`. An image's index is its `image.json`.
+
 use std::fs::{self, File};
 use std::process::Command;
 

@@ -1,3 +1,6 @@
+//! `sealroom verify --image`. A variant is the image as built for one platform and vCPU count. Each
+//! has its own launch digest.
+
 use sealroom_fake_amd::Guest;
 use sealroom_image::Platform::{Simulated, Snp};
 use sealroom_util::Measurement;

@@ -1,4 +1,5 @@
-//! The same flags go to both commands.
+//! Compares `sealroom measure` with an independent implementation, `sev-snp-measure` (the "peer").
+//! Both get the same flags.
 
 use std::fs;
 use std::process::Command;

@@ -36,7 +36,7 @@ impl Case {
         names.iter().copied().filter(|name| self.folder.join(name).exists()).collect()
     }
 
-    /// All that it needs but its leaf.
+    /// The flags that it needs, except for its leaf certificate (the VCEK or VLEK).
     fn setting(&self) -> String {
         let at = format!("--at {}", self.stated("/verify_at"));
         match self.stated("/signer") {

@@ -1,4 +1,4 @@
-//! Starting and checking policies.
+//! `sealroom policy init` and `check`. A starter is the policy that `init` writes from a report.
 
 use sealroom_fake_amd::{Guest, Model};
 use serde_json::json;

@@ -22,6 +22,8 @@ pub(crate) fn guest() -> Guest {
     Guest { measurement: [0xab; 48], ..Guest::default() }
 }
 
+/// A temporary folder with a simulated chip's certificates, a valid report, a tampered one and two
+/// policies.
 pub(crate) struct Scene {
     folder: TempDir,
     pub(crate) chip: FakeAmd,
@@ -113,6 +115,7 @@ impl Run {
         self
     }
 
+    /// Asserts that standard error contains `text`.
     #[track_caller]
     pub(crate) fn notes(self, text: &str) -> Self {
         assert!(self.stderr.contains(text), "no {text:?} in {}", self.stderr);

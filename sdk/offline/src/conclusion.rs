@@ -11,7 +11,7 @@ pub enum Conclusion {
     Refused,
     /// A certificate is missing.
     Undecided,
-    /// The file cannot be read. This ranks low because it may hide a forgery.
+    /// The file cannot be read. This ranks almost worst, because it may hide a forgery.
     Unreadable,
     /// Forged or changed.
     NotGenuine,

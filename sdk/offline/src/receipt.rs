@@ -19,7 +19,8 @@ pub struct ReceiptCheck {
     pub trust: Option<TrustBundle>,
     /// The appraisal policy for the receipt's report.
     pub policy: Policy,
-    /// Accepts a workload that is not locked.
+    /// Accepts a workload that is not locked, that is, whose sandboxes may run more than the
+    /// image's entry command.
     pub allow_unlocked: bool,
     /// Accepts an entry command that did not exit with 0.
     pub allow_failure: bool,

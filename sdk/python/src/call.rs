@@ -67,7 +67,7 @@ impl Runtime {
         })
     }
 
-    /// For work that decides for itself what a cancellation stops.
+    /// Starts work that decides for itself what a cancellation stops.
     pub(crate) fn start<T: ForPython, F>(
         self,
         work: impl FnOnce(Events, CancellationToken) -> F,
@@ -89,7 +89,7 @@ impl Runtime {
         })
     }
 
-    /// A cancellation drops the work.
+    /// Starts work that is simply dropped when the call is cancelled.
     pub(crate) fn stream<T: ForPython, F>(self, work: impl FnOnce(Events) -> F) -> PyResult<Call>
     where
         F: Future<Output = Result<T, Failure>> + Send + 'static,

@@ -121,7 +121,8 @@ impl Client {
                 Some(Err(failure)) => failure,
                 None => Failure::new("other", "the launch was cancelled"),
             };
-            // With a request ID the sandbox may belong to an earlier call, and can be found again.
+            // With a request ID (an idempotency key) the sandbox may belong to an earlier call, and
+            // can be found again.
             if options.request_id.is_none() && inner.jobs().remove(sandbox.id()).await.is_err() {
                 drop(inner.kill(sandbox.id()).await);
             }

@@ -39,6 +39,8 @@ pub(crate) fn simulated_chip() -> PyResult<Vec<u8>> {
     Ok(FakeAmd::generate().map_err(Failure::unavailable)?.to_bytes().to_vec())
 }
 
+/// `chip` holds the keys from `simulated_chip`, and `runs` is the launch digest that its reports
+/// will state.
 fn simulate(chip: &[u8], runs: &str) -> Result<(Identity, Roots), Failure> {
     let chip = FakeAmd::from_bytes(chip).map_err(Failure::input)?;
     let mut guest =

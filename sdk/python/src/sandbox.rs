@@ -29,6 +29,7 @@ struct Settings {
     envs: BTreeMap<String, String>,
     cwd: Option<String>,
     timeout: Option<f64>,
+    /// The command manifest: a named list of the paths, secrets and hosts that the command may use.
     manifest: Option<String>,
     terminal: Option<(u16, u16)>,
 }
@@ -47,7 +48,7 @@ impl Sandbox {
         Ok(connection.clone())
     }
 
-    fn inside<T: ForPython, F>(
+    fn with_connection<T: ForPython, F>(
         &self,
         work: impl FnOnce(sealroom_sdk::Sandbox, Events) -> F + Send + 'static,
     ) -> PyResult<Call>
@@ -109,35 +110,35 @@ impl Sandbox {
         let command =
             settings.timeout.map(duration).transpose()?.into_iter().fold(command, Command::timeout);
         let command = if background { command.background() } else { command };
-        self.inside(|sandbox, events| async move {
+        self.with_connection(|sandbox, events| async move {
             relay(sandbox.start(&command).await?, stdin, events).await
         })
     }
 
     fn attach(&self, command: u64, offset: u64) -> PyResult<Call> {
-        self.inside(move |sandbox, events| async move {
+        self.with_connection(move |sandbox, events| async move {
             relay(sandbox.attach(command, offset).await?, None, events).await
         })
     }
 
     fn commands(&self) -> PyResult<Call> {
-        self.inside(|sandbox, _| async move { Ok(Json::of(sandbox.commands().await?)) })
+        self.with_connection(|sandbox, _| async move { Ok(Json::of(sandbox.commands().await?)) })
     }
 
     fn send_input(&self, command: u64, data: PyBackedBytes) -> PyResult<Call> {
-        self.inside(move |sandbox, _| async move { Ok(sandbox.send_input(command, &data).await?) })
+        self.with_connection(move |sandbox, _| async move { Ok(sandbox.send_input(command, &data).await?) })
     }
 
     fn close_input(&self, command: u64) -> PyResult<Call> {
-        self.inside(move |sandbox, _| async move { Ok(sandbox.close_input(command).await?) })
+        self.with_connection(move |sandbox, _| async move { Ok(sandbox.close_input(command).await?) })
     }
 
     fn signal(&self, command: u64, signal: u8) -> PyResult<Call> {
-        self.inside(move |sandbox, _| async move { Ok(sandbox.signal(command, signal).await?) })
+        self.with_connection(move |sandbox, _| async move { Ok(sandbox.signal(command, signal).await?) })
     }
 
     fn resize(&self, command: u64, rows: u16, columns: u16) -> PyResult<Call> {
-        self.inside(
+        self.with_connection(
             move |sandbox, _| async move { Ok(sandbox.resize(command, rows, columns).await?) },
         )
     }
@@ -148,7 +149,7 @@ impl Sandbox {
             .transpose()?
             .into_iter()
             .fold(Code::new(code).context(context), Code::timeout);
-        self.inside(|sandbox, events| async move {
+        self.with_connection(|sandbox, events| async move {
             let it = sandbox.run_code(&code, events.writer("stdout"), events.writer("stderr")).await?;
             let results: Vec<_> = it.results.into_iter().map(|result| (result.formats, result.is_value)).collect();
             Ok((results, Json(json!({ "error": it.error, "timed_out": it.timed_out, "context_lost": it.context_lost }))))
@@ -156,15 +157,15 @@ impl Sandbox {
     }
 
     fn code_contexts(&self) -> PyResult<Call> {
-        self.inside(|sandbox, _| async move { Ok(sandbox.code_contexts().await?) })
+        self.with_connection(|sandbox, _| async move { Ok(sandbox.code_contexts().await?) })
     }
 
     fn remove_code_context(&self, name: String) -> PyResult<Call> {
-        self.inside(|sandbox, _| async move { Ok(sandbox.remove_code_context(&name).await?) })
+        self.with_connection(|sandbox, _| async move { Ok(sandbox.remove_code_context(&name).await?) })
     }
 
     fn read_file(&self, path: String) -> PyResult<Call> {
-        self.inside(|sandbox, events| async move {
+        self.with_connection(|sandbox, events| async move {
             Ok(sandbox.read_file(&path, events.writer("data")).await.map(drop)?)
         })
     }
@@ -172,41 +173,41 @@ impl Sandbox {
     fn write_file(&self, path: String, data: PyBackedBytes, executable: bool) -> PyResult<Call> {
         let mut info = FileInfo::default();
         info.executable = executable;
-        self.inside(
+        self.with_connection(
             |sandbox, _| async move { Ok(sandbox.write_file(&path, info, &data[..]).await?) },
         )
     }
 
     fn upload(&self, local: PathBuf, path: String) -> PyResult<Call> {
-        self.inside(|sandbox, _| async move { Ok(sandbox.copy_in(&local, &path, drop).await?) })
+        self.with_connection(|sandbox, _| async move { Ok(sandbox.copy_in(&local, &path, drop).await?) })
     }
 
     fn download(&self, path: String, local: PathBuf) -> PyResult<Call> {
-        self.inside(|sandbox, _| async move { Ok(sandbox.copy_out(&path, &local, drop).await?) })
+        self.with_connection(|sandbox, _| async move { Ok(sandbox.copy_out(&path, &local, drop).await?) })
     }
 
     fn stat(&self, path: String) -> PyResult<Call> {
-        self.inside(|sandbox, _| async move { Ok(Json::of(sandbox.stat(&path).await?)) })
+        self.with_connection(|sandbox, _| async move { Ok(Json::of(sandbox.stat(&path).await?)) })
     }
 
     fn list_folder(&self, path: String) -> PyResult<Call> {
-        self.inside(|sandbox, _| async move { Ok(Json::of(sandbox.list_folder(&path).await?)) })
+        self.with_connection(|sandbox, _| async move { Ok(Json::of(sandbox.list_folder(&path).await?)) })
     }
 
     fn make_folder(&self, path: String) -> PyResult<Call> {
-        self.inside(|sandbox, _| async move { Ok(sandbox.make_folder(&path).await?) })
+        self.with_connection(|sandbox, _| async move { Ok(sandbox.make_folder(&path).await?) })
     }
 
     fn move_file(&self, old: String, new: String) -> PyResult<Call> {
-        self.inside(|sandbox, _| async move { Ok(sandbox.move_file(&old, &new).await?) })
+        self.with_connection(|sandbox, _| async move { Ok(sandbox.move_file(&old, &new).await?) })
     }
 
     fn remove(&self, path: String) -> PyResult<Call> {
-        self.inside(|sandbox, _| async move { Ok(sandbox.remove(&path, true).await?) })
+        self.with_connection(|sandbox, _| async move { Ok(sandbox.remove(&path, true).await?) })
     }
 
     fn watch(&self, path: String, recursive: bool) -> PyResult<Call> {
-        self.inside::<(), _>(move |sandbox, events| async move {
+        self.with_connection::<(), _>(move |sandbox, events| async move {
             let mut watch = sandbox.watch(&path, recursive).await?;
             events.send("started", ()).await;
             loop {
@@ -217,18 +218,18 @@ impl Sandbox {
     }
 
     fn usage(&self) -> PyResult<Call> {
-        self.inside(|sandbox, _| async move { Ok(Json::of(sandbox.usage().await?)) })
+        self.with_connection(|sandbox, _| async move { Ok(Json::of(sandbox.usage().await?)) })
     }
 
     fn add_data_labels(&self, names: Vec<String>) -> PyResult<Call> {
-        self.inside(
+        self.with_connection(
             |sandbox, _| async move { Ok(sandbox.add_data_labels(&labels(&names)?).await?) },
         )
     }
 
     fn forward(&self, port: u16, local_port: u16) -> PyResult<Call> {
         let client = Arc::clone(&self.client.inner);
-        self.inside::<(), _>(move |sandbox, events| async move {
+        self.with_connection::<(), _>(move |sandbox, events| async move {
             let forward = client.forward(sandbox, port, local_port).await?;
             events.send("started", forward.address().port()).await;
             // A failure resets that one connection, which its user sees.

@@ -1,4 +1,4 @@
-//! Clients' certificates, and confirming a restore.
+//! Clients' certificates, and confirming the verifier's restore from a backup.
 
 use sealroom_identity::{ClientName, SandboxId};
 use sealroom_proto::v1;
@@ -33,8 +33,8 @@ pub struct Certificate {
 pub struct Revocation {
     /// How many certificates were revoked.
     pub certificates: u32,
-    /// How many sandboxes were killed because those certificates had claimed or connected to them.
-    /// See [`Administration::await_revocation`].
+    /// How many sandboxes were killed because those certificates had claimed (taken as their own)
+    /// or connected to them. See [`Administration::await_revocation`].
     pub sandboxes: u32,
 }
 

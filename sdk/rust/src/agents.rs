@@ -1,4 +1,5 @@
-//! The A2A agents in a sandbox, called from outside.
+//! The A2A (agent-to-agent protocol) agents in a sandbox, called from outside. An agent's card is its
+//! self-description.
 
 use std::time::Duration;
 

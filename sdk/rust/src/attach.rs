@@ -1,4 +1,7 @@
 //! The attested connection into a guest, through the host's relay.
+//!
+//! To claim a booted guest is to take it as this client's sandbox, by a signed request to the
+//! verifier. The attester is the guest's first process, which holds its keys.
 
 use std::sync::OnceLock;
 

@@ -32,7 +32,8 @@ impl Client {
 }
 
 impl Audit<'_> {
-    /// The salt of a record's commitment. With it, an auditor can check what the record was about.
+    /// The salt of a record's commitment: the salted hash that the log holds in place of a request
+    /// or command. With it, an auditor can check what the record was about.
     pub async fn salt(self, record: u64) -> Result<[u8; 32], Error> {
         let salt =
             call(Party::Verifier, self.service().await?.get_salt(v1::GetSaltRequest { record }))
@@ -92,7 +93,8 @@ impl Audit<'_> {
         out.flush().map_err(unwritable).map(|()| checkpoint)
     }
 
-    /// The inclusion proofs for a sandbox's claim, its secret releases and its end, oldest first.
+    /// The inclusion proofs for a sandbox's claim by a client, its secret releases and its end,
+    /// oldest first. Each shows that one record is in the log under a signed checkpoint.
     pub async fn inclusion_proofs(self, id: SandboxId) -> Result<Vec<InclusionProof>, Error> {
         let mut receipts = Vec::<InclusionProof>::new();
         loop {

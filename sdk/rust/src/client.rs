@@ -16,10 +16,12 @@ use crate::config::{Config, VERSION};
 use crate::link::{Link, call};
 use crate::{Error, ErrorKind, Party, SandboxInfo};
 
+/// How often `wait_until_ended` asks the verifier.
 const ENDING_INTERVAL: Duration = Duration::from_secs(30);
 
 /// One client of one trust domain, with its hosts. It connects when first needed.
 pub struct Client {
+    /// The trust domain's root of trust, from `trust.pem`.
     pub(crate) anchor: Anchor,
     trust: TrustBundle,
     pub(crate) credentials: Credentials,
@@ -39,7 +41,7 @@ pub struct Filter {
     pub include_ended: bool,
     /// Only sandboxes that have all of these labels.
     pub labels: BTreeMap<String, String>,
-    /// Only the sandbox that this client created with this request ID.
+    /// Only the sandbox that this client created with this request ID (idempotency key).
     pub request_id: Option<String>,
 }
 
@@ -129,7 +131,8 @@ impl Client {
         }
     }
 
-    /// The claimed sandboxes that this client may see, oldest first and without their checks.
+    /// The sandboxes that this client may see, except booted guests that no client has claimed yet,
+    /// oldest first and without their checks.
     pub async fn sandboxes(&self, filter: &Filter) -> Result<Vec<SandboxInfo>, Error> {
         let mut sandboxes = Vec::new();
         let mut page = String::new();

@@ -16,7 +16,8 @@ pub(crate) struct Config {
     pub(crate) trust: PathBuf,
     pub(crate) credentials: PathBuf,
     pub(crate) default_image: Option<PathBuf>,
-    /// The firmware of a bring-up domain's host.
+    /// The host's OVMF firmware, for a bring-up domain: a trust domain that only tests a new
+    /// SEV-SNP machine.
     pub(crate) ovmf: Option<PathBuf>,
     /// Where the keys of jobs' results are kept.
     pub(crate) jobs: Option<PathBuf>,

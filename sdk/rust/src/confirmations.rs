@@ -1,4 +1,5 @@
-//! Waiting for running guests to confirm a change.
+//! Waiting for running guests to tell the verifier that they have applied a change, such as new
+//! rules or secrets.
 
 use std::time::{Duration, Instant};
 

@@ -8,7 +8,7 @@ use tokio_util::io::{InspectReader, InspectWriter};
 
 use crate::{Error, FileInfo, Sandbox};
 
-pub(crate) fn at(path: &Path) -> impl Fn(std::io::Error) -> Error {
+pub(crate) fn with_path(path: &Path) -> impl Fn(std::io::Error) -> Error {
     move |error| Error::input(format!("{}: {error}", path.display()))
 }
 
@@ -26,8 +26,8 @@ impl Sandbox {
         path: &str,
         mut progress: impl FnMut(usize),
     ) -> Result<(), Error> {
-        let file = File::open(local).await.map_err(at(local))?;
-        let metadata = file.metadata().await.map_err(at(local))?;
+        let file = File::open(local).await.map_err(with_path(local))?;
+        let metadata = file.metadata().await.map_err(with_path(local))?;
         let name = local.file_name().unwrap_or_default().to_string_lossy().into_owned();
         #[cfg(target_os = "linux")]
         if metadata.is_dir() {
@@ -70,17 +70,17 @@ impl Sandbox {
             return self.read_folder(path, &local, progress).await;
         }
         if Staged::is_stream(&local) {
-            let stream = File::options().append(true).open(&local).await.map_err(at(&local))?;
+            let stream = File::options().append(true).open(&local).await.map_err(with_path(&local))?;
             return self.read_file(path, stream).await.map(drop);
         }
         let staged = Staged::private(&local).map_err(Error::input)?;
-        let file = File::from_std(staged.file().try_clone().map_err(at(&local))?);
+        let file = File::from_std(staged.file().try_clone().map_err(with_path(&local))?);
         let info =
             self.read_file(path, InspectWriter::new(file, |piece| progress(piece.len()))).await?;
         tokio::task::spawn_blocking(move || staged.save(info.executable))
             .await
             .map_err(Error::input)?
-            .map_err(at(&local))
+            .map_err(with_path(&local))
     }
 
     /// False on an error, which the copy itself then reports. A link to a folder counts as a

@@ -1,4 +1,7 @@
 //! Ending a sandbox, and reporting which work was lost.
+//!
+//! A workspace is an encrypted ("sealed") copy of `/workspace` that outlives its sandbox. A
+//! checkpoint saves it while the sandbox runs.
 
 use std::fmt;
 use std::time::Duration;

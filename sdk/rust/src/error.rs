@@ -68,7 +68,7 @@ pub enum Resource {
     Workload,
     /// A sandbox.
     Sandbox,
-    /// A sealed workspace.
+    /// A workspace: a saved, encrypted copy of `/workspace`.
     Workspace,
 }
 

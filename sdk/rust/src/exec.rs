@@ -64,7 +64,8 @@ impl Command {
         self
     }
 
-    /// Restricts the command to one of the workload's command manifests.
+    /// Restricts the command to one of the workload's command manifests: named lists of the paths,
+    /// secrets and hosts that it may use.
     #[must_use]
     pub fn manifest(mut self, name: impl Into<String>) -> Self {
         self.0.manifest = name.into();
@@ -141,7 +142,7 @@ pub struct Process {
     sandbox: Sandbox,
     events: Streaming<ExecResponse>,
     /// The input stream. Only the call that started the command has one.
-    steps: Option<mpsc::Sender<ExecRequest>>,
+    sender: Option<mpsc::Sender<ExecRequest>>,
 }
 
 impl Sandbox {
@@ -158,15 +159,15 @@ impl Sandbox {
 
     /// Starts `command`, with its input open. The workload's rules may have it wait for an approval.
     pub async fn start(&self, command: &Command) -> Result<Process, Error> {
-        let (steps, requests) = mpsc::channel(2);
-        drop(steps.send(ExecRequest { step: Some(Step::Start(command.0.clone())) }).await);
+        let (sender, requests) = mpsc::channel(2);
+        drop(sender.send(ExecRequest { step: Some(Step::Start(command.0.clone())) }).await);
         self.follow(
             self.guest()
                 .exec(ReceiverStream::new(requests))
                 .await
                 .map_err(from_sandbox)?
                 .into_inner(),
-            Some(steps),
+            Some(sender),
         )
         .await
     }
@@ -185,11 +186,11 @@ impl Sandbox {
     async fn follow(
         &self,
         mut events: Streaming<ExecResponse>,
-        steps: Option<mpsc::Sender<ExecRequest>>,
+        sender: Option<mpsc::Sender<ExecRequest>>,
     ) -> Result<Process, Error> {
         match next(&mut events).await?.event {
             Some(Event::Started(started)) => {
-                Ok(Process { started, sandbox: self.clone(), events, steps })
+                Ok(Process { started, sandbox: self.clone(), events, sender })
             }
             _ => Err(Error::malformed(Party::Sandbox, "the command has no start")),
         }
@@ -294,7 +295,7 @@ impl Process {
         mut stdout: impl AsyncWrite + Unpin,
         mut stderr: impl AsyncWrite + Unpin,
     ) -> Result<Exit, Error> {
-        let feed = feed(stdin, self.steps.take(), self.sandbox.clone(), self.id());
+        let feed = feed(stdin, self.sender.take(), self.sandbox.clone(), self.id());
         let receive = async {
             loop {
                 match self.next().await? {
@@ -313,20 +314,20 @@ impl Process {
 
 async fn feed(
     mut stdin: impl AsyncRead + Unpin,
-    steps: Option<mpsc::Sender<ExecRequest>>,
+    sender: Option<mpsc::Sender<ExecRequest>>,
     sandbox: Sandbox,
     id: u64,
 ) -> Result<Infallible, Error> {
     // A command that has ended takes no more input, and its exit is on the way.
     let mut is_open = true;
     while is_open && let Some(bytes) = read_chunk(&mut stdin, CHUNK_BYTES).await? {
-        is_open = match &steps {
-            Some(steps) => steps.send(ExecRequest { step: Some(Step::Stdin(bytes)) }).await.is_ok(),
+        is_open = match &sender {
+            Some(sender) => sender.send(ExecRequest { step: Some(Step::Stdin(bytes)) }).await.is_ok(),
             None => sandbox.send_input(id, &bytes).await.is_ok(),
         };
     }
-    if let Some(steps) = &steps {
-        drop(steps.send(ExecRequest { step: Some(Step::StdinEnd(v1::ExecStdinEnd {})) }).await);
+    if let Some(sender) = &sender {
+        drop(sender.send(ExecRequest { step: Some(Step::StdinEnd(v1::ExecStdinEnd {})) }).await);
     }
     std::future::pending().await
 }

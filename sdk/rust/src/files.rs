@@ -23,9 +23,9 @@ pub struct FileInfo {
 }
 
 impl Sandbox {
-    /// Adds data labels. Call it before giving the sandbox such data. From then on the sandbox
-    /// reaches only destinations that are cleared for all its labels, and its open connections are
-    /// closed.
+    /// Adds data labels, which mark kinds of sensitive data. Call it before giving the sandbox such
+    /// data. From then on the sandbox reaches only destinations whose rule lists all its labels in
+    /// `cleared_for`, and its open connections are closed.
     pub async fn add_data_labels(&self, labels: &[sealroom_rules::Label]) -> Result<(), Error> {
         if labels.is_empty() {
             return Ok(());
@@ -46,10 +46,10 @@ impl Sandbox {
     ) -> Result<(), Error> {
         use write_file_request::Step;
 
-        let (steps, requests) = mpsc::channel(2);
+        let (sender, requests) = mpsc::channel(2);
         let send = async move {
             // If the guest has stopped listening, its answer says why.
-            let send = |step| steps.send(WriteFileRequest { step: Some(step) });
+            let send = |step| sender.send(WriteFileRequest { step: Some(step) });
             let start = WriteFileStart {
                 path: path.to_owned(),
                 name: info.name,
@@ -81,9 +81,9 @@ impl Sandbox {
         use read_file_response::Step;
 
         let request = ReadFileRequest { path: path.to_owned() };
-        let mut steps = call(Party::Sandbox, self.guest().read_file(request)).await?;
+        let mut replies = call(Party::Sandbox, self.guest().read_file(request)).await?;
         loop {
-            match next(&mut steps).await?.step {
+            match next(&mut replies).await?.step {
                 Some(Step::Data(bytes)) => write(&mut output, &bytes).await?,
                 Some(Step::Finish(finish)) => {
                     let name = path.rsplit('/').next().unwrap_or(path).to_owned();

@@ -21,7 +21,7 @@ pub struct IdentityRules {
     pub audiences: Vec<String>,
     /// The federated trust domains whose bundles its sandboxes get.
     pub federates_with: Vec<TrustDomain>,
-    /// The workloads whose sandboxes may be peers of its own.
+    /// The workloads whose sandboxes may call its own, and be called by them.
     pub peers: Vec<PeerRule>,
 }
 
@@ -53,7 +53,7 @@ pub struct Identity {
     pub spiffe_id: SpiffeId,
     /// Its `did:key`.
     pub did_key: String,
-    /// Its `did:wba`.
+    /// Its `did:wba`, the web-based DID of the Agent Network Protocol.
     pub did_wba: String,
     /// The signed document of that DID.
     pub did_document: String,

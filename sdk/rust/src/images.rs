@@ -18,7 +18,8 @@ const UPLOAD_CHUNK_BYTES: usize = 1 << 20;
 const STEP_DEADLINE: Duration = Duration::from_secs(120);
 
 impl Client {
-    /// Asks each host to keep every image that `workload` may launch, now or after a revocation.
+    /// Asks each host to keep every image that `workload` may launch, now or after one of its
+    /// signed versions is revoked.
     pub(crate) async fn hold_images(&self, workload: &Workload) -> Result<(), Error> {
         let image_ids = match &workload.series {
             Some(series) => {

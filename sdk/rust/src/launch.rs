@@ -1,4 +1,8 @@
 //! Starting a guest.
+//!
+//! To claim a booted guest is to take it as this client's sandbox, by a signed request to the
+//! verifier. A warm guest is one that the host booted ahead of any request. A workspace is an
+//! encrypted ("sealed") copy of `/workspace` that outlives its sandbox.
 
 use std::collections::BTreeMap;
 use std::pin::pin;
@@ -32,8 +36,8 @@ pub struct LaunchOptions {
     pub workspace: Option<WorkspaceName>,
     /// How often the workspace is saved while it changes. The default is 5 minutes.
     pub checkpoint_interval: Option<Duration>,
-    /// Creates a sandbox for [`crate::Jobs::start`]. Such a sandbox is locked even if its workload
-    /// is not.
+    /// Creates a sandbox for [`crate::Jobs::start`]. Such a sandbox is locked (runs only the
+    /// image's entry command) even if its workload is not.
     pub job: bool,
     /// An image to launch instead of the workload's. The guest must run this image, and must still
     /// meet the workload's policy.
@@ -131,7 +135,8 @@ impl Client {
             let launch = async {
                 let workload = self.workloads().get(name).await?;
                 let launched = self.launch_anywhere(&workload, options, may_be_warm).await?;
-                // A pause may have begun while the guest booted.
+                // Another sandbox may have begun its final save of the workspace while the guest
+                // booted.
                 self.with_default_sizes(options).await.map(|_| (launched, workload))
             };
             let (Launched { host, id, is_warm }, workload) = tokio::select! {
@@ -165,7 +170,8 @@ impl Client {
     }
 
     /// Waits until the guest is set up, which takes long for a large workspace. On failure the
-    /// sandbox is discarded, so that it does not keep the workspace's lease.
+    /// sandbox is discarded, so that it does not keep the workspace's lease (its exclusive right to
+    /// write it).
     pub(crate) async fn await_setup(
         &self,
         sandbox: Sandbox,

@@ -15,7 +15,7 @@ use crate::{Error, Party, Sandbox};
 pub struct LogLine {
     /// When it happened, by the guest's clock.
     pub time: Timestamp,
-    /// `attester` or `proxy`.
+    /// `attester` (the guest's first process) or `proxy` (which handles its network traffic).
     pub source: String,
     /// What happened.
     pub message: String,

@@ -1,4 +1,7 @@
 //! Finding a host that boots a guest, and telling why one did not.
+//!
+//! To claim a booted guest is to take it as this client's sandbox, by a signed request to the
+//! verifier. A warm guest is one that the host booted ahead of any request.
 
 use std::time::Duration;
 

@@ -1,4 +1,7 @@
 //! The verifier's answers, parsed into types.
+//!
+//! A guest *enrols* when it first attests to the verifier, and *renews* by attesting again at
+//! intervals. A client *claims* an enrolled guest to take it as its sandbox.
 
 use std::collections::BTreeMap;
 use std::fmt::{self, Display};
@@ -95,7 +98,7 @@ pub struct SandboxInfo {
     pub ends_at: Option<Timestamp>,
     /// The labels that its claimant gave it.
     pub labels: BTreeMap<String, String>,
-    /// The labels of the data that it has been given.
+    /// The labels of the data that it has been given. They limit which destinations it may reach.
     pub data_labels: Labels,
     /// Whether its workload is locked.
     pub locked: bool,
@@ -103,7 +106,7 @@ pub struct SandboxInfo {
     pub job: bool,
     /// The size of its scratch disk, or 0.
     pub disk_mib: u32,
-    /// The sealed workspace that it was created with.
+    /// The workspace (a saved, encrypted copy of `/workspace`) that it was created with.
     pub workspace: Option<WorkspaceName>,
     /// The checks of its latest attestation.
     #[serde(skip_serializing_if = "Vec::is_empty")]

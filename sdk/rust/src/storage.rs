@@ -1,4 +1,7 @@
 //! Reading and removing the objects that guests have stored on hosts.
+//!
+//! Each saved workspace or job has its own storage prefix, under which its encrypted objects lie.
+//! Writing or removing them needs that prefix's storage token.
 
 use std::io;
 use std::time::Duration;

@@ -12,7 +12,7 @@ use tokio::sync::mpsc;
 use tokio::task::spawn_blocking;
 use tokio_stream::wrappers::ReceiverStream;
 
-use crate::copies::{at, names_contents};
+use crate::copies::{names_contents, with_path};
 use crate::link::call;
 use crate::streams::from_sandbox;
 use crate::{Error, Party, Sandbox};
@@ -56,7 +56,7 @@ impl Sandbox {
                     return Ok(());
                 }
             }
-            reader.await.map_err(Error::input)?.map_err(at(local))
+            reader.await.map_err(Error::input)?.map_err(with_path(local))
         };
         let written = async {
             self.guest().write_folder(ReceiverStream::new(sent)).await.map_err(from_sandbox)
@@ -77,16 +77,16 @@ impl Sandbox {
                 local.display()
             )));
         }
-        let absolute = std::path::absolute(local).map_err(at(local))?;
+        let absolute = std::path::absolute(local).map_err(with_path(local))?;
         let private = Permissions::from_mode(0o700);
         let outer = tempfile::Builder::new()
             .permissions(private.clone())
             .tempdir_in(absolute.parent().unwrap_or(&absolute));
-        let outer = outer.map_err(|error| error.kind().into()).map_err(at(local))?;
+        let outer = outer.map_err(|error| error.kind().into()).map_err(with_path(local))?;
         // The copied folder's mode comes from the sandbox, so the outer folder keeps other users
         // out meanwhile.
         let staged = outer.path().join("folder");
-        fs::create_dir(&staged).map_err(at(local))?;
+        fs::create_dir(&staged).map_err(with_path(local))?;
         let mut replies = call(
             Party::Sandbox,
             self.guest().read_folder(ReadFileRequest { path: path.to_owned() }),
@@ -107,10 +107,10 @@ impl Sandbox {
             Ok::<_, Error>(())
         };
         let (received, written) = tokio::join!(receive, writer);
-        received.and(written.map_err(Error::input)?.map_err(at(local)))?;
+        received.and(written.map_err(Error::input)?.map_err(with_path(local)))?;
         fs::set_permissions(&staged, private)
             .and_then(|()| fs::rename(&staged, local))
-            .map_err(at(local))
+            .map_err(with_path(local))
     }
 }
 

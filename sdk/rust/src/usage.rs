@@ -21,7 +21,7 @@ pub struct Usage {
     pub workspace_limit_bytes: u64,
     /// The number of processes, including their threads.
     pub processes: u64,
-    /// The attester's peak memory, in addition to the workload's.
+    /// The peak memory of the attester (the guest's first process), in addition to the workload's.
     pub attester_bytes: u64,
 }
 

@@ -14,7 +14,8 @@ use crate::link::call;
 use crate::records::{parse, time};
 use crate::{Client, Error, IdentityRules, Party, SandboxInfo, Workload};
 
-/// Telling hosts to drop their warm guests is best effort, since the next launch would do it too.
+/// Telling hosts to drop their warm (pre-booted) guests is best effort, since the next launch would
+/// do it too.
 const HOST_NOTIFY_DEADLINE: std::time::Duration = std::time::Duration::from_secs(2);
 
 /// The optional parts of a workload.
@@ -28,7 +29,8 @@ pub struct WorkloadOptions {
     pub signers: Vec<PublicKey>,
     /// The lowest signed version to accept. The default is that of the image.
     pub min_version: Option<u32>,
-    /// Clients besides this one that may claim its guests, and so receive its secrets.
+    /// Clients besides this one that may claim its guests (take them as their sandboxes), and so
+    /// receive its secrets.
     pub clients: Vec<ClientName>,
     /// The rules for its sandboxes' identities.
     pub identity: IdentityRules,
@@ -128,8 +130,8 @@ impl Client {
 }
 
 impl Workloads<'_> {
-    /// Creates a workload that accepts the variants of `image` that are of this trust domain's
-    /// kind. The image goes to the host, whose operator can read it.
+    /// Creates a workload that accepts `image`, at each of its vCPU counts, on this trust domain's
+    /// platform (simulated or SEV-SNP). The image goes to the host, whose operator can read it.
     pub async fn create(
         self,
         name: &WorkloadName,
@@ -248,6 +250,8 @@ impl Workloads<'_> {
         image.require_current().map_err(Error::input)?;
         choice.image_id = image.id().to_string();
         let kind = self.client.evidence_kind();
+        // A bring-up domain only tests a new machine. Its guests boot OVMF, which is part of their
+        // digests.
         if kind == EvidenceKind::BringUp {
             let ovmf = self.client.ovmf.as_ref().filter(|_| !signed);
             let ovmf = ovmf.ok_or_else(|| {

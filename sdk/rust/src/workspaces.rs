@@ -1,4 +1,5 @@
-//! Sealed workspaces, which outlive their sandboxes.
+//! Workspaces: encrypted ("sealed") copies of `/workspace` that outlive their sandboxes. A
+//! checkpoint saves a new version. A pause does so too, and then ends the sandbox.
 
 use std::time::Duration;
 
@@ -31,7 +32,8 @@ pub struct Workspace {
     pub hash: Option<Sha256Digest>,
     /// The lease holder: the live sandbox that has the workspace open.
     pub holder: Option<SandboxId>,
-    /// Each sandbox that opens the workspace takes these data labels.
+    /// Each sandbox that opens the workspace takes these data labels, which limit the destinations
+    /// that it may reach.
     pub data_labels: Labels,
     /// Whether the lease holder is making its final save.
     pub closing: bool,

@@ -34,6 +34,7 @@ struct Page {
     chart: Chart,
     /// The latest `MAX_EVENTS` records.
     events: VecDeque<Row>,
+    /// How many records the timeline would list without that limit.
     listable: usize,
     /// For each group: the number of releases, and the times of the first and the last.
     release_groups: BTreeMap<ReleaseGroup, (u64, Timestamp, Timestamp)>,
@@ -90,7 +91,7 @@ impl Page {
             *first = row.at.min(*first);
             *last = row.at.max(*last);
         }
-        // Renewals would crowd out all else.
+        // Renewals (each guest's periodic re-attestations) would crowd out all else.
         if row.event != "renewed" || !row.policy_refuses.is_empty() {
             self.listable += 1;
             self.events.push_back(row.clone());

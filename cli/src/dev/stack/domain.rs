@@ -1,4 +1,7 @@
 //! A development stack's trust domain: initialising it, and its kind of evidence.
+//!
+//! A stack is the local verifier and hostd that `sealroom dev up` starts. A bring-up trust domain
+//! only tests a new SEV-SNP machine: its guests boot OVMF, and their host can enter them.
 
 use std::fs;
 use std::path::Path;

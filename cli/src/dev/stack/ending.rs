@@ -1,4 +1,7 @@
 //! What becomes of a stack's sandboxes when it goes down.
+//!
+//! A stack is the local verifier and hostd that `sealroom dev up` starts. A workspace is an
+//! encrypted ("sealed") copy of `/workspace` that outlives its sandbox.
 
 use std::fs;
 use std::time::Duration;
@@ -15,7 +18,8 @@ const LIST_DEADLINE: Duration = Duration::from_secs(15);
 const ADVICE: &str = "`dev up` starts a daemon that has died, and --discard gives up the changes";
 
 impl Stack {
-    /// Pauses each sandbox that has a workspace. If a pause fails, the stack stays up.
+    /// Pauses each sandbox that has a workspace: saves the workspace, then ends the sandbox. If a
+    /// pause fails, the stack stays up.
     pub(crate) async fn save_workspaces(&self) -> anyhow::Result<()> {
         if !self.has_vms() {
             return Ok(());
@@ -54,7 +58,7 @@ impl Stack {
     }
 
     /// Revokes the sandboxes, which the verifier would otherwise list until they miss their
-    /// renewals.
+    /// periodic re-attestations.
     pub(crate) async fn kill_sandboxes(&self) {
         let kill = async {
             let client = Client::from_config(&self.client_config())?;

@@ -1,4 +1,6 @@
 //! Federating one development stack with another.
+//!
+//! A stack is the local verifier and hostd that `sealroom dev up` starts.
 
 use std::path::PathBuf;
 

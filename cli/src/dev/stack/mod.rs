@@ -1,4 +1,6 @@
 //! The files and processes of one development stack.
+//!
+//! A stack is the local verifier and hostd that `sealroom dev up` starts.
 
 mod domain;
 mod ending;
@@ -22,6 +24,7 @@ const HOST_CONFIG: &str = "hostd/hostd.toml";
 /// The files that keep the JSON line which each daemon printed when it was ready.
 const VERIFIER_READY: &str = "verifier.json";
 const HOST_READY: &str = "hostd/hostd.json";
+/// The address and key with which another stack's hostd reaches this one.
 const HOST_CONTACT: &str = "hostd/contact.toml";
 
 pub(crate) struct Stack {

@@ -1,4 +1,6 @@
 //! Configuring and starting a development stack's daemons.
+//!
+//! A stack is the local verifier and hostd that `sealroom dev up` starts.
 
 use std::path::Path;
 
@@ -17,7 +19,8 @@ use crate::programs::{installed_file, programs};
 const ANY_LOOPBACK_PORT: &str = "127.0.0.1:0";
 
 impl Stack {
-    /// Starts each daemon that is not running, at the addresses that sandboxes and clients still know.
+    /// Starts each daemon that is not running, at the addresses that sandboxes and clients still
+    /// know. `warm` is how many pre-booted guests hostd keeps for each workload in use.
     pub(crate) async fn start(
         &self,
         domain: Option<&TrustDomain>,

@@ -1,4 +1,5 @@
-//! The certificates and CRLs that lie in one folder.
+//! The certificates and CRLs that lie beside the reports in one folder. A leaf is the certificate
+//! of a report's signing key: a VCEK or a VLEK.
 
 use std::collections::BTreeMap;
 use std::fs;

@@ -1,4 +1,7 @@
 //! Jobs: inputs go in, the entry command runs, and the results wait on the host for this client.
+//!
+//! The entry command is the fixed command in the image. A `Ticket` is the local file that locates
+//! and decrypts one job's results.
 
 mod follower;
 mod results;
@@ -101,7 +104,7 @@ pub enum JobState {
     Running {
         /// The current stage.
         stage: JobStage,
-        /// The bytes processed so far, while files are hashed or sealed.
+        /// The bytes processed so far, while files are hashed, or encrypted and stored.
         done_bytes: u64,
         /// The bytes to process in this stage.
         total_bytes: u64,
@@ -181,7 +184,8 @@ impl Jobs<'_> {
         inputs: &JobInputs,
         mut progress: impl FnMut(u64),
     ) -> Result<(), Error> {
-        // With a request ID, an earlier call may already have started this job.
+        // With a request ID (an idempotency key), an earlier call may already have started this
+        // job.
         let earlier = call(
             Party::Sandbox,
             sandbox.guest().get_job(v1::GetJobRequest { log_offset: u64::MAX }),
@@ -212,9 +216,9 @@ impl Jobs<'_> {
             let file = tokio::fs::File::open(&local)
                 .await
                 .map_err(|error| Error::input(format!("{}: {error}", local.display())))?;
-            let mut tally = FileHasher::default();
+            let mut hasher = FileHasher::default();
             let file = InspectReader::new(file, |bytes| {
-                drop(tally.write_all(bytes));
+                drop(hasher.write_all(bytes));
                 sent += bytes.len() as u64;
                 progress(sent);
             });
@@ -226,7 +230,7 @@ impl Jobs<'_> {
             if let Err(error) = written {
                 return Err(self.client.explain_loss(sandbox.id(), error).await);
             }
-            files.insert(path.clone(), tally.finish());
+            files.insert(path.clone(), hasher.finish());
         }
         let digest = digest_of(&files);
         inputs.digest.get_or_init(|| digest);

@@ -1,4 +1,7 @@
 //! Opening what a job has stored.
+//!
+//! The results lie encrypted on a host. The job's `Ticket`, a local file, holds their location and
+//! key.
 
 use std::fs::{self, File};
 use std::io::{self, Write};
@@ -93,14 +96,14 @@ impl Results {
                 ));
             }
             let target = folder.join(path);
-            let mut tally = FileHasher::default();
+            let mut hasher = FileHasher::default();
             let local = |error: io::Error| Error::input(format!("cannot write {path}: {error}"));
             let mut file = fs::create_dir_all(target.parent().unwrap_or(folder))
                 .and_then(|()| File::create_new(&target))
                 .map_err(local)?;
             for piece in pieces {
                 let content = self.reader.read(*piece).map_err(unreadable)?;
-                file.write_all(content).and_then(|()| tally.write_all(content)).map_err(local)?;
+                file.write_all(content).and_then(|()| hasher.write_all(content)).map_err(local)?;
                 written.send_modify(|bytes| *bytes += content.len() as u64);
                 if written.is_closed() {
                     return Err(Error::new(ErrorKind::Cancelled, "the fetch was cancelled"));
@@ -108,7 +111,7 @@ impl Results {
             }
             // The host's copy may be deleted next.
             file.sync_all().map_err(local)?;
-            files.insert(path.clone(), tally.finish());
+            files.insert(path.clone(), hasher.finish());
         }
         Ok(files)
     }
@@ -137,7 +140,7 @@ impl Jobs<'_> {
         if failures.is_empty() { Ok(None) } else { Err(failures.into_error()) }
     }
 
-    /// Checks a job receipt against the launch digest that the sandbox enrolled with.
+    /// Checks a job receipt against the launch digest that the sandbox first attested with.
     async fn verify_receipt(self, id: SandboxId, receipt: &[u8]) -> Result<VerifiedReceipt, Error> {
         let record = self.client.sandbox(id).await?;
         let refused = |cause: String| {

@@ -15,6 +15,7 @@ use crate::{Error, ErrorKind};
 const MAGIC: &[u8; 15] = b"sealroom-job/1\n";
 
 pub(super) struct Ticket {
+    /// Names the results' place on a host, and gives the right to write or remove them.
     pub(super) storage_token: StorageToken,
     pub(super) key: SecretValue,
 }

@@ -1,4 +1,4 @@
-//! Runs every check.
+//! Appraises an SEV-SNP report: runs every check of its authenticity, and then those of the policy.
 
 use sealroom_util::{EvidenceKind, Timestamp};
 
@@ -97,7 +97,8 @@ impl Appraiser {
         Findings { report: report.clone(), product, kind, authenticity, acceptance }
     }
 
-    /// A set may hold leaves of other chips, of older firmware or of other dates.
+    /// Tries each leaf certificate (VCEK or VLEK), since `endorsements` may hold leaves of other
+    /// chips, of older firmware or of other dates.
     fn best_attempt<'a>(
         &'a self,
         report: &Report,

@@ -12,7 +12,8 @@ pub struct AzureClaims {
 }
 
 impl AzureClaims {
-    /// `None` unless the wrapper's `hash_type` is 1 (SHA-256), 2 (SHA-384) or 3 (SHA-512).
+    /// `hash_type` comes from the structure in which Azure wraps a report. `None` unless it is 1
+    /// (SHA-256), 2 (SHA-384) or 3 (SHA-512).
     pub fn new(hash_type: u32, bytes: &[u8]) -> Option<Self> {
         let hash = match hash_type {
             1 => &digest::SHA256,

@@ -1,4 +1,4 @@
-//! Finds the path from a leaf to a trusted root.
+//! Finds the path from a leaf certificate (the VCEK or VLEK that signs reports) to a trusted root.
 
 use std::collections::HashMap;
 use std::sync::{PoisonError, RwLock};

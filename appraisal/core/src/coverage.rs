@@ -89,6 +89,7 @@ impl Appraiser {
         if report.signer() != Some(Signer::Vcek) || chip.is_masked() {
             return Vec::new();
         }
+        // Turin's chip IDs have 8 bytes. Those of earlier products have 64.
         let is_short = chip.as_bytes()[8..].iter().all(|byte| *byte == 0);
         (self.products().map(|(product, _)| product))
             .filter(|product| match report.product() {

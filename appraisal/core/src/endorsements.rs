@@ -35,7 +35,7 @@ pub enum EndorsementError {
     /// The bytes are in neither encoding.
     #[error("expected a certificate or a CRL, in DER or PEM")]
     Encoding,
-    /// The certificate table is broken.
+    /// The certificate table, in which a host hands certificates to its guest, is broken.
     #[error("the certificate table {0}")]
     Table(&'static str),
 }

@@ -1,4 +1,7 @@
 //! The keys that an appraiser trusts.
+//!
+//! AMD has one root (ARK) for each product. It signs two intermediates: the ASK, which certifies
+//! each chip's key (VCEK), and the ASVK, which certifies cloud providers' keys (VLEK).
 
 use std::sync::{Arc, LazyLock};
 
@@ -80,7 +83,8 @@ impl Roots {
         Ok(Self { roots: vec![root], intermediates: Vec::new(), kind: EvidenceKind::Simulated })
     }
 
-    /// The roots of a trust domain. A bring-up domain has AMD's, and its verdicts are of its own kind.
+    /// The roots of a trust domain. A bring-up domain, which only tests a new machine with guests
+    /// that the host can enter, has AMD's roots, and its verdicts are marked as bring-up.
     pub fn of_domain(
         kind: EvidenceKind,
         simulated_root: Option<&[u8]>,

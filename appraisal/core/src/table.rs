@@ -1,4 +1,5 @@
-//! The table in which a host hands its guest certificates.
+//! The certificate table of AMD's GHCB specification, in which a host passes certificates to its
+//! guest.
 
 use crate::{EndorsementError, Endorsements};
 

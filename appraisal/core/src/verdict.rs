@@ -106,6 +106,7 @@ pub(crate) struct Findings {
     pub(crate) kind: EvidenceKind,
     /// The checks that decide whether the report is genuine. No policy changes them.
     pub(crate) authenticity: Vec<Check>,
+    /// The checks that the policy governs.
     pub(crate) acceptance: Vec<Check>,
 }
 

@@ -14,7 +14,7 @@ use crate::{Appraiser, ChipId, EndorsementError, Endorsements, Product, Report, 
 pub enum Subject {
     /// The VCEK of one chip at one set of patch levels.
     Vcek(Product, ChipId, Tcb),
-    /// The ASK or the ASVK.
+    /// AMD's intermediate certificate: the ASK for VCEKs, or the ASVK for VLEKs.
     Intermediate(Product, Signer),
     /// The root's revocation list.
     Crl(Product),

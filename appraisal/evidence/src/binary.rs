@@ -42,7 +42,8 @@ fn is_zero(bytes: &[u8]) -> bool {
     bytes.iter().all(|byte| *byte == 0)
 }
 
-/// A later version may have another length, and is still to be refused by its number.
+/// Also true for an unknown version, which may have another length, so that the error can name the
+/// version.
 fn begins_report(bytes: &[u8]) -> bool {
     match word(bytes, 0) {
         Some(version) if Report::VERSIONS.contains(&version) => true,
@@ -79,7 +80,8 @@ fn report_and_table(bytes: &[u8]) -> Result<Evidence, Cause> {
     Ok(Evidence { endorsements: Endorsements::from_certificate_table(rest)?, ..report.into() })
 }
 
-/// A header, the report, five words that describe the runtime claims, and the claims.
+/// Reads the wrapper of Azure's paravisor (HCL): a header, the report, five words that describe the
+/// runtime claims, and the claims.
 fn azure(bytes: &[u8]) -> Result<Evidence, Cause> {
     let truncated = || Cause::Azure(format!("is truncated at {} bytes", bytes.len()));
     let unknown = |field, value| Cause::Azure(format!("has the unknown {field} {value}"));

@@ -9,7 +9,7 @@ use crate::layers::Reader;
 use crate::text::MIN_ENCODED_LEN;
 use crate::{Cause, Contents, Error, Evidence, Layer};
 
-/// `None` if the text is not meant to be JSON.
+/// `None` if the text does not start like JSON.
 pub(crate) fn parse(text: &str) -> Result<Option<Value>, Cause> {
     let mut start = text.chars().filter(|c| !c.is_whitespace());
     let is_meant = match (start.next(), start.next()) {

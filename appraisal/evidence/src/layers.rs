@@ -35,7 +35,7 @@ impl fmt::Display for Layer {
     }
 }
 
-/// What one file has used of its limits.
+/// Decodes one file, and counts its nesting depth and unpacked bytes against the limits.
 #[derive(Default)]
 pub(crate) struct Reader {
     depth: usize,

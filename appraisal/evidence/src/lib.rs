@@ -27,7 +27,7 @@ pub const MAX_DEPTH: usize = 4;
 pub struct Evidence {
     /// The report.
     pub report: Report,
-    /// The runtime claims, if the report was in Azure's HCL wrapper.
+    /// The runtime claims, if the report was in the wrapper of Azure's paravisor (HCL).
     pub azure_claims: Option<AzureClaims>,
     /// Any certificates and CRLs.
     pub endorsements: Endorsements,

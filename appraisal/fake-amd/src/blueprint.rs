@@ -29,7 +29,7 @@ impl Product {
 /// The patch level of each part of the platform's firmware.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub struct Tcb {
-    /// The first mutable code. Only Turin has it.
+    /// The security processor's first mutable code (FMC). Only Turin has it.
     pub fmc: u8,
     /// The security processor's boot loader.
     pub bootloader: u8,
@@ -65,7 +65,8 @@ pub struct Model {
 }
 
 impl Default for Model {
-    /// A Genoa with a VCEK, patched far enough that stored keys outlast rising floors.
+    /// A Genoa with a VCEK. Its patch levels are high, so that a stored chip still passes when the
+    /// default policy raises its minimums.
     fn default() -> Self {
         Self {
             product: Product::Genoa,

@@ -21,6 +21,7 @@ const TABLE_ENTRY_LEN: usize = 24;
 #[derive(Clone)]
 pub struct FakeAmd {
     pub(crate) key: SigningKey,
+    /// An unsigned report with only the platform's fields set.
     pub(crate) template: [u8; REPORT_LEN],
     pub(crate) root: Vec<u8>,
     pub(crate) intermediate: Vec<u8>,

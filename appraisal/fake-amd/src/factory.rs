@@ -1,4 +1,4 @@
-//! The certificate authorities.
+//! The simulated certificate authorities, which stand in for AMD's root and intermediate.
 
 use aws_lc_rs::encoding::AsDer;
 use aws_lc_rs::rsa::{KeyPair, KeySize};

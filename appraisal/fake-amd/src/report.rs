@@ -10,7 +10,7 @@ pub const REPORT_LEN: usize = 1184;
 
 const SIGNED_LEN: usize = 0x2a0;
 const FIRMWARE_BUILD_MINOR_MAJOR: [u8; 3] = [1, 58, 1];
-/// SMT, ECC and a finished alias check, as on a typical server.
+/// SMT, ECC and a finished check for aliased memory, as on a typical server.
 const PLATFORM_INFO: u64 = 0x25;
 const MITIGATIONS: u64 = 0xffff;
 

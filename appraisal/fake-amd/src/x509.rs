@@ -27,7 +27,7 @@ pub struct Extension {
 }
 
 impl Extension {
-    /// Bare bytes under AMD's arc.
+    /// Bare bytes under AMD's arc (its OID prefix), which `arc` extends.
     pub fn amd_bytes(arc: &[u64], value: &[u8]) -> Self {
         Self { oid: [AMD, arc].concat(), critical: false, value: value.to_vec() }
     }

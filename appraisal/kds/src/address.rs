@@ -1,4 +1,4 @@
-//! Where the service is, and where each thing is within it.
+//! The URL of AMD's key distribution service, and the path of each certificate and CRL under it.
 
 use std::fmt;
 use std::net::IpAddr;

@@ -1,4 +1,4 @@
-//! Carries a cache to a machine without a network, as plain PEM.
+//! Exports and imports the certificate cache as plain PEM, for a machine without a network.
 
 use pem::{EncodeConfig, LineEnding, Pem};
 use sealroom_appraisal::{
@@ -49,6 +49,7 @@ impl KeyService {
     ) -> Result<Imported, Error> {
         let cache = self.cache(appraiser);
         let mut items = Vec::new();
+        // VCEKs whose intermediate (ASK) is not known yet. It may be in a later file.
         let mut orphans = Vec::new();
         for (name, bytes) in files {
             let blocks = split(bytes).map_err(|cause| Error::Bundle(format!("{name}: {cause}")))?;

@@ -1,4 +1,7 @@
-//! The folder of verified answers: one file of DER for each subject.
+//! The on-disk cache of verified answers from AMD's key service: one DER file for each subject.
+//!
+//! A *subject* is what one certificate or CRL is for: a chip's VCEK, an intermediate, or a
+//! product's CRL.
 
 use std::fs::{self, File, TryLockError};
 use std::io::{self, ErrorKind};

@@ -9,7 +9,7 @@ use sealroom_util::Timestamp;
 
 use crate::{Error, KeyService};
 
-/// What the service may be asked for. The cache is always used.
+/// What AMD's key service may be asked for. The cache is always used.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum FetchPolicy {
     /// Nothing.

@@ -1,4 +1,4 @@
-//! Why something could not be looked up or kept.
+//! Why a certificate or CRL could not be fetched from AMD's key service, or cached.
 
 use std::time::Duration;
 

@@ -1,4 +1,4 @@
-//! One bounded request, and its retries.
+//! One HTTP request to AMD's key service, with its time and size limits and its retries.
 
 use std::io::ErrorKind;
 use std::sync::{Mutex, OnceLock, PoisonError};

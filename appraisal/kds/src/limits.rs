@@ -1,4 +1,4 @@
-//! Deadlines, pauses and bounds.
+//! Timeouts and limits for lookups at AMD's key service.
 
 use std::num::NonZeroU32;
 use std::time::Duration;

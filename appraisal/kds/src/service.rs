@@ -1,4 +1,7 @@
-//! Asks the service for one subject, and verifies the answer.
+//! Asks AMD's key service for one subject, and verifies the answer.
+//!
+//! A *subject* is what one certificate or CRL is for: a chip's VCEK, an intermediate, or a
+//! product's CRL.
 
 use std::path::PathBuf;
 use std::time::Instant;
@@ -46,7 +49,7 @@ pub struct KeyService {
 #[derive(Clone)]
 pub(crate) struct Fetched {
     pub(crate) item: VerifiedEndorsement,
-    /// `None` if no attempt was made to keep it.
+    /// The result of writing it to the cache. `None` if that was not attempted.
     pub(crate) kept: Option<Result<(), Error>>,
 }
 

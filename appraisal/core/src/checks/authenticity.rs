@@ -89,6 +89,8 @@ fn path(chain: &Chain, roots: &Roots) -> Check {
     }
 }
 
+/// Checks AMD's certificate profile: the names, algorithms and extensions that its certificates
+/// have.
 fn profile(chain: &Chain) -> Check {
     let mut faults = Vec::new();
     for certificate in chain.certificates() {

@@ -1,4 +1,8 @@
 //! Is the platform patched, and must it stay so?
+//!
+//! A *floor* is the lowest TCB (firmware and microcode patch levels) that a policy accepts. The
+//! *committed* levels are those below which the host cannot roll back, and firmware that differs
+//! from them is *provisional*.
 
 use super::{ANYTHING, Section, awaiting_chain, faultless, text_or};
 use crate::policy::{FirmwarePolicy, Floor, Floors};
@@ -95,6 +99,8 @@ fn mitigations(report: &Report, floor: &Floor) -> Check {
     .or_advise(UPDATE)
 }
 
+/// Describes the report's two mitigation vectors: bit masks of the mitigations verified at launch
+/// and now.
 fn vectors(report: &Report) -> String {
     match report.launch_mitigations().zip(report.current_mitigations()) {
         Some((launch, current)) => format!("{launch:#x} at launch, {current:#x} now"),

@@ -1,4 +1,4 @@
-//! Is this the expected guest, launched on safe terms?
+//! Is this the expected guest, launched with safe settings?
 
 use super::{Section, text_or};
 use crate::policy::GuestPolicy;
@@ -8,7 +8,7 @@ const GUEST: Section = Section("guest");
 const LAST_GUEST_VMPL: u32 = 3;
 
 pub(crate) fn guest(report: &Report, policy: &GuestPolicy) -> Vec<Check> {
-    // No `..`: a key that no check reads must not compile quietly.
+    // No `..`, so that a new policy key fails to compile until it is handled here.
     let GuestPolicy {
         measurement,
         host_data,

@@ -1,4 +1,5 @@
-//! Has the root revoked the intermediate? AMD's CRLs list no leaves: TCB floors retire those.
+//! Has the root revoked the intermediate? AMD's CRLs list no leaf certificates: those of outdated
+//! firmware are refused by the policy's minimum patch levels (TCB floors) instead.
 
 use sealroom_util::Timestamp;
 

@@ -1,4 +1,4 @@
-//! The lowest patch levels that a policy accepts, by processor.
+//! TCB floors: the lowest patch levels that a policy accepts, by processor.
 
 use std::fmt;
 use std::str::FromStr;
@@ -103,7 +103,7 @@ pub struct Floor {
     pub tee: u8,
     pub snp: u8,
     pub microcode: u8,
-    /// The bits that both mitigation vectors must have.
+    /// The bits that the report's mitigation vectors, at launch and now, must both have.
     #[serde(default)]
     pub mitigations: u32,
 }

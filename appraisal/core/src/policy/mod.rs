@@ -95,8 +95,8 @@ impl Policy {
         self.platform.crl.requires_one(roots)
     }
 
-    /// Restores the CRL default that applied to audit records of rules version 1, for replaying
-    /// them.
+    /// Restores the earlier default, under which a CRL was optional. Audit records that were
+    /// decided under version 1 of the verifier's rules are evaluated again with it.
     #[must_use]
     pub fn with_crl_optional_by_default(mut self) -> Self {
         if self.platform.crl == CrlRule::RequiredForAmd {

@@ -1,4 +1,4 @@
-//! How a policy compares with the default.
+//! Lists where a policy is looser than the default, or is incomplete.
 
 use serde::Serialize;
 

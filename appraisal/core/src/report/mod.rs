@@ -1,4 +1,7 @@
 //! The attestation report. It is kept as received, and each field is read in place.
+//!
+//! Field names follow AMD's SEV-SNP firmware ABI. The *ID block* is an optional signed description
+//! of the guest, given at launch.
 
 pub(crate) mod features;
 mod values;
@@ -240,8 +243,8 @@ impl Report {
         faults
     }
 
-    /// Version 6 adds three extended TCBs, from 0x220 to 0x27f. Only Venice uses them. On every
-    /// supported product they are zero, so they count as reserved.
+    /// Version 6 adds three extended TCBs, from 0x220 to 0x27f. Only Venice, a later EPYC
+    /// generation, uses them. On every supported product they are zero, so they count as reserved.
     fn reserved_ranges(&self) -> [Range<usize>; 8] {
         let after_cpuid = if self.version() >= 3 { 0x18b } else { 0x188 };
         let after_mitigations = if self.version() >= 5 { 0x208 } else { 0x1f8 };

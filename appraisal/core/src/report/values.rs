@@ -1,4 +1,7 @@
 //! The values that a report's fields hold.
+//!
+//! An *ID block* is an optional description of the guest, given at launch. The *ID key* signs it,
+//! and the *author key* signs the ID key.
 
 use std::fmt;
 use std::str::FromStr;
@@ -206,7 +209,7 @@ impl TcbVersion {
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, serde::Deserialize)]
 #[non_exhaustive]
 pub struct Tcb {
-    /// The first mutable code, from Turin on.
+    /// The security processor's first mutable code (FMC), from Turin on.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub fmc: Option<u8>,
     /// The security processor's boot loader.

@@ -25,6 +25,7 @@ pub(crate) struct Leaf {
     pub(crate) tcb: Option<Tcb>,
     pub(crate) chip_id: Option<ChipId>,
     pub(crate) csp_id: Option<String>,
+    /// Whether it names only a chip (VCEK), or only a cloud provider (VLEK).
     pub(super) names_one_owner: bool,
     key: Option<ParsedPublicKey>,
 }
@@ -68,7 +69,8 @@ impl Leaf {
     }
 }
 
-/// Only the length tells a bare identifier from a wrapped one: any byte can begin a bare one.
+/// The chip ID may be bare or wrapped in a DER octet string. Only the length tells which, since a
+/// bare one can begin with any byte.
 fn chip_id(value: &[u8]) -> Option<ChipId> {
     let bare = match (value.len(), value) {
         (8 | 64, bare) | (10, [0x04, 8, bare @ ..]) | (66, [0x04, 64, bare @ ..]) => bare,

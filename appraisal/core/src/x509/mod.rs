@@ -146,6 +146,7 @@ fn is_amd_algorithm(algorithm: &AlgorithmIdentifier) -> bool {
         && pss.trailer_field() == 1
 }
 
+/// The parsed value, if the parser consumed all of its input.
 fn whole<T, E: fmt::Display>(parsed: Result<(&[u8], T), E>) -> Result<T, String> {
     match parsed {
         Ok(([], value)) => Ok(value),

@@ -1,5 +1,5 @@
-//! The bytes around a signed body. No signature covers them, and the X.509 parser accepts many
-//! variations of them.
+//! The bytes of a certificate or CRL that lie outside its signed body. No signature covers them,
+//! and the X.509 parser accepts many variations of them.
 
 use x509_parser::asn1_rs::{Any, BitString, FromDer, Sequence, Tag, ToDer};
 

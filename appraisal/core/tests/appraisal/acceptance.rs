@@ -1,4 +1,7 @@
 //! Each check that a policy governs, failing alone.
+//!
+//! A `Scene` is a valid simulated report with its certificates and policy. `writing` sets bytes of
+//! the report, and `rule` sets a policy key.
 
 use sealroom_fake_amd::{Extension, Model, Product};
 use time::Duration;

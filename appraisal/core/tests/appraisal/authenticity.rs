@@ -1,4 +1,8 @@
 //! Each check that decides whether a report is genuine, failing alone.
+//!
+//! A `Scene` is a valid simulated report with its certificates and policy. `writing` sets bytes of
+//! the report, `issuing` edits the certificates, and `rule` sets a policy key. `table` gives a
+//! chip's whole chain, and `bag` only the listed certificates.
 
 use aws_lc_rs::digest;
 use sealroom_appraisal::{
@@ -222,6 +226,7 @@ fn simulated_evidence_is_named_and_not_genuine_under_amds_roots() {
     assert!(verdict.refusals().next().unwrap().actual.starts_with("a simulated VCEK"));
 }
 
+/// A bring-up domain only tests a new machine, with guests that the host can enter.
 #[test]
 fn a_bring_up_domain_takes_amds_evidence_and_marks_its_verdicts() {
     let chip = Scene::new().chip();

@@ -1,4 +1,7 @@
 //! What a cache of certificates asks of an appraiser: what is lacking, and what may be kept.
+//!
+//! A `Scene` is a valid simulated report with its certificates and policy. `table` gives a chip's
+//! whole chain, and `bag` only the listed certificates and CRLs.
 
 use std::time::Duration;
 
@@ -19,6 +22,7 @@ fn expire(crl: &mut CrlSpec) {
     crl.next_update = NOW - time::Duration::SECOND;
 }
 
+/// Adds a critical extension, after which the CRL no longer counts as complete.
 fn narrow(crl: &mut CrlSpec) {
     crl.extensions = vec![Extension { critical: true, ..Extension::amd_number(&[99], 0) }];
 }

@@ -1,4 +1,6 @@
 //! Odd input gets a named error, and never a panic or a false verdict.
+//!
+//! `table` gives a chip's whole chain, and `bag` only the listed certificates and CRLs.
 
 use std::sync::LazyLock;
 

@@ -1,4 +1,5 @@
-//! A sound appraisal, of which a test spoils one part.
+//! The test fixture: a valid report, certificate chain and policy, of which each test breaks one
+//! part.
 
 use std::sync::LazyLock;
 
@@ -55,6 +56,7 @@ impl Scene {
         .writing(0, &[version])
     }
 
+    /// Sets the policy key at `path`, such as `guest.debug`.
     pub(crate) fn rule(mut self, path: &str, value: impl Into<toml::Value>) -> Self {
         let (section, key) = path.split_once('.').unwrap();
         let section = self.rules.entry(section).or_insert(toml::Table::new().into());
@@ -62,6 +64,7 @@ impl Scene {
         self
     }
 
+    /// Edits the certificates before they are signed.
     pub(crate) fn issuing(mut self, edit: impl FnOnce(&mut Blueprint)) -> Self {
         edit(&mut self.blueprint);
         self
@@ -141,10 +144,12 @@ pub(crate) fn appraiser(chip: &FakeAmd) -> Appraiser {
     Appraiser::new(Roots::simulated(chip.root_der()).unwrap())
 }
 
+/// The chip's whole chain, read from its certificate table.
 pub(crate) fn table(chip: &FakeAmd) -> Endorsements {
     Endorsements::from_certificate_table(&chip.certificate_table()).unwrap()
 }
 
+/// Endorsements that hold exactly these DER items.
 pub(crate) fn bag(items: &[&[u8]]) -> Endorsements {
     let mut endorsements = Endorsements::default();
     items.iter().for_each(|der| endorsements.add_der(der).unwrap());

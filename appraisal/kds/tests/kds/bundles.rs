@@ -1,4 +1,7 @@
 //! Import and export, with fake certificates and with AMD's own.
+//!
+//! A `Scene` is a fake key service, one chip and a cache. `bare` appraises that chip's report with
+//! no certificate supplied.
 
 use std::path::Path;
 use std::{env, fs};

@@ -1,4 +1,7 @@
 //! Revocation lists: fetched, refreshed, remembered and never rolled back.
+//!
+//! A `Scene` is a fake key service, one chip and a cache. `bare` appraises that chip's report with
+//! no certificate supplied.
 
 use std::fs;
 use std::time::Duration;
@@ -61,7 +64,7 @@ fn an_aged_crl_is_refreshed_but_never_with_an_older_or_forged_one() {
 }
 
 #[test]
-fn the_reach_decides_whether_a_complete_chain_gets_a_crl() {
+fn the_fetch_policy_decides_whether_a_complete_chain_gets_a_crl() {
     for (fetch_policy, supplied, requests) in [
         (FetchPolicy::CacheOnly, false, 0),
         (FetchPolicy::CertificatesAndCrl, false, 1),

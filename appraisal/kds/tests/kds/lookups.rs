@@ -1,4 +1,7 @@
 //! Which certificate is asked for, which answers are believed, and what is kept.
+//!
+//! A `Scene` is a fake key service, one chip and a cache. `bare` appraises that chip's report with
+//! no certificate supplied.
 
 use std::fs;
 

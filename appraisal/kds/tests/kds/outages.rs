@@ -1,4 +1,7 @@
 //! A service that throttles, hangs or is gone, and callers that flood.
+//!
+//! A `Scene` is a fake key service, one chip and a cache. `bare` appraises that chip's report with
+//! no certificate supplied.
 
 use std::thread;
 use std::time::Duration;

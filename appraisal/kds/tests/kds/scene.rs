@@ -1,4 +1,5 @@
-//! A published chip, an empty cache and short pauses.
+//! The test fixture: a fake key service that serves one chip's certificates, an empty cache, and
+//! short retry delays.
 
 use std::fs;
 use std::path::{Path, PathBuf};

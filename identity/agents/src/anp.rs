@@ -1,5 +1,6 @@
-//! ANP's agent description and discovery documents. They carry no proof, since the DID key signs
-//! nothing of a workload's choosing; the attested connection authenticates them.
+//! The agent description and discovery documents of ANP (Agent Network Protocol). They are
+//! unsigned, since the sandbox's DID key signs nothing of a workload's choosing; the attested
+//! connection authenticates them.
 
 use sealroom_credentials::{Cause, Refusal, json};
 use serde_json::{Value, json};

@@ -1,4 +1,4 @@
-//! Agents' cards and descriptions.
+//! Agent cards of A2A (Agent2Agent), and agent descriptions of ANP (Agent Network Protocol).
 #![allow(clippy::unwrap_used, reason = "a failure here is a failed test")]
 
 #[allow(dead_code, reason = "the tests of its own crate use the rest")]

@@ -1,6 +1,8 @@
-//! Checking a certificate chain against the pinned anchor.
+//! Checking a certificate chain against the anchor: the trust domain's root key, which every party
+//! pins.
 //!
-//! Each role has exactly one path to the anchor, so there is no path building.
+//! Each role has exactly one path to the anchor, so there is no path building. A certificate's
+//! *label* is its one URI, which names its trust domain, role and owner.
 
 use sealroom_util::Timestamp;
 use serde::{Deserialize, Serialize};
@@ -64,7 +66,7 @@ pub enum ChainError {
     },
 }
 
-/// What guests, clients and auditors pin.
+/// The trust domain's name and root key, which guests, clients and auditors pin.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct Anchor {

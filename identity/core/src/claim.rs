@@ -1,4 +1,5 @@
-//! A client's signed statement that it attested a guest and takes it as its sandbox.
+//! A claim: a client's signed statement that it attested a newly started guest, and takes it as its
+//! sandbox. A guest gets no secret until it is claimed.
 
 use crate::{
     Anchor, Certified, KeyError, PrivateKey, PublicKey, SandboxId, WorkloadName, length_prefixed,
@@ -14,14 +15,14 @@ pub struct ClaimError;
 pub struct Claim {
     /// The sandbox.
     pub sandbox: SandboxId,
-    /// The key of the attester that the client attested.
+    /// The key of the guest's attester (its first process), as the client saw it when attesting.
     pub attester_key: PublicKey,
     /// The workload whose policy the guest met.
     pub workload: WorkloadName,
 }
 
 impl Claim {
-    /// Signs the claim for the trust domain of `anchor`.
+    /// Signs the claim for the trust domain whose root key is `anchor`.
     pub fn sign(&self, anchor: &Anchor, key: &PrivateKey) -> Result<Vec<u8>, KeyError> {
         key.sign(&self.signed_bytes(anchor))
     }

@@ -1,4 +1,7 @@
 //! Making certificates.
+//!
+//! The *anchor* is the trust domain's root key. A certificate's *label* is its one URI, which names
+//! its trust domain, role and owner.
 
 use std::time::Duration;
 

@@ -4,7 +4,8 @@ use std::fmt;
 
 use crate::TrustDomain;
 
-/// The name of an anchor that is marked as simulated, and yet takes AMD's evidence.
+/// The name in the anchor's label in a bring-up domain, which only tests a new machine. Such a
+/// domain takes AMD's evidence, but is marked as simulated because the host can enter its guests.
 pub(crate) const BRING_UP: &str = "bring-up";
 const PREFIX: &str = "urn:sealroom:v1:";
 
@@ -12,7 +13,7 @@ const PREFIX: &str = "urn:sealroom:v1:";
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Role {
-    /// The pinned key of a trust domain. It signs only role keys.
+    /// The pinned root key of a trust domain. It only certifies the keys of other roles.
     Anchor,
     /// The verifier's TLS key.
     Verifier,
@@ -20,7 +21,7 @@ pub enum Role {
     AttesterCa,
     /// Signs client certificates.
     ClientCa,
-    /// The key of one guest's attester.
+    /// The key of one guest's attester, the first process in the VM.
     Attester,
     /// A client that uses the workloads that list it.
     Client,
@@ -59,7 +60,7 @@ impl Role {
         Self::Web,
     ];
 
-    /// Whether this role may launch, claim and enter sandboxes.
+    /// Whether this role may launch sandboxes, claim them (take them as its own) and enter them.
     pub fn uses_sandboxes(self) -> bool {
         matches!(self, Self::Client | Self::Administrator)
     }

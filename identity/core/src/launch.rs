@@ -44,7 +44,8 @@ impl LaunchDocument {
         Self { version: VERSION, anchor, workload, locked: false }
     }
 
-    /// Sets whether the guest runs only its image's entry command, whoever asks for more.
+    /// Sets whether the guest runs only the entry command fixed in its image, whoever asks for
+    /// another.
     #[must_use]
     pub fn locked(self, locked: bool) -> Self {
         Self { locked, ..self }
@@ -84,7 +85,7 @@ impl LaunchDocument {
         *Sha256Digest::of(&self.to_bytes()).as_bytes()
     }
 
-    /// The only anchor that the guest obeys.
+    /// The anchor (the trust domain's root key). The guest trusts no other.
     pub fn anchor(&self) -> &Anchor {
         &self.anchor
     }

@@ -1,4 +1,5 @@
-//! Who is who in a trust domain: names, keys, role certificates, launch documents and claims.
+//! Identities in a trust domain: names, keys, role certificates, the launch documents that tie VMs
+//! to workloads, and the claims by which clients take sandboxes.
 #![forbid(unsafe_code)]
 
 mod anchor;

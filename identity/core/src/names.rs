@@ -98,7 +98,8 @@ name!(
     Grammar { kind: "image name", limit: 63, capitals: true }
 );
 name!(
-    /// The name of a sealed workspace within its trust domain.
+    /// The name, within its trust domain, of a workspace: an encrypted copy of `/workspace` that
+    /// outlives its sandbox.
     WorkspaceName,
     Grammar { kind: "workspace name", limit: 63, capitals: true }
 );

@@ -1,4 +1,7 @@
-//! The names under which hosts keep ciphertext.
+//! The names under which hosts store encrypted job results and workspaces (saved copies of a
+//! sandbox's `/workspace`).
+//!
+//! Each is a set of objects. Its *head* is the object that is read first, and names the others.
 
 use sealroom_util::{Sha256Digest, hex_bytes};
 

@@ -60,7 +60,8 @@ pub struct SvidAuthority {
 }
 
 impl SvidAuthority {
-    /// Makes the root certificate of `key`.
+    /// Makes the root certificate of `key`. `anchor`, the trust domain's root key, only supplies
+    /// the domain's name and whether it is simulated.
     pub fn make_root(
         anchor: &Anchor,
         key: &PrivateKey,

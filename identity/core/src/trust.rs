@@ -1,4 +1,8 @@
 //! What a relying party trusts.
+//!
+//! The *anchor* is the trust domain's root key. The *simulated root* takes the place of AMD's for
+//! simulated evidence. A *bring-up* domain only tests a new machine: it takes AMD's evidence, but
+//! is marked as simulated.
 
 use std::path::Path;
 

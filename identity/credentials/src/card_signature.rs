@@ -1,4 +1,5 @@
-//! The DID key's signature on an A2A agent card, and what such a card must say of its sandbox.
+//! The signature of a sandbox's DID key on an agent card of the A2A (Agent2Agent) protocol, and
+//! what such a card must say of its sandbox.
 
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};

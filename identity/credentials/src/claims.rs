@@ -1,4 +1,5 @@
-//! What an attester attests in each handshake. Its report covers these bytes.
+//! The data that a guest's attester (its first process) sends with its report in each attested
+//! handshake. The report covers these bytes.
 
 use serde::{Deserialize, Serialize};
 

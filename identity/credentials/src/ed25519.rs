@@ -1,4 +1,5 @@
-//! Ed25519 keys. ANP, `eddsa-jcs-2022` and the audit log's signed notes need this algorithm.
+//! Ed25519 keys. ANP (Agent Network Protocol), `eddsa-jcs-2022` and the audit log's checkpoints,
+//! which are C2SP signed notes, need this algorithm.
 
 use std::fmt;
 use std::str::FromStr;

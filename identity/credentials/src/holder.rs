@@ -1,8 +1,8 @@
 //! A sandbox's DID key. It signs four kinds of message that it builds or checks itself, and nothing else.
 //!
 //! They cannot pass for each other: a Data Integrity proof signs 64 bytes of hashes, and an HTTP
-//! signature base is longer and starts with `"`. A presentation and a card are both JWS, but their
-//! `typ` differs, and a card has none of a JWT's claims.
+//! signature base is longer and starts with `"`. A credential presentation and an A2A (Agent2Agent)
+//! agent card are both JWS, but their `typ` differs, and a card has none of a JWT's claims.
 
 use sealroom_identity::{KeyError, SpiffeId};
 use sealroom_util::Timestamp;
@@ -18,7 +18,7 @@ use crate::{Cause, Multikey, Refusal, json, jws};
 
 const MAX_TEXT_BYTES: usize = 1024;
 
-/// Nothing was signed.
+/// Why a message was not signed.
 #[derive(Debug, thiserror::Error)]
 #[non_exhaustive]
 pub enum HolderError {
@@ -44,7 +44,7 @@ impl Holder {
         self.0.public()
     }
 
-    /// The signed document of its `did:wba`.
+    /// The signed DID document of its `did:wba`, the DID method of the Agent Network Protocol.
     pub fn document(
         &self,
         host: &WebHost,

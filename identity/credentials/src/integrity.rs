@@ -78,7 +78,7 @@ impl Proof {
                 }
                 signature.to_vec()
             }
-            // ANP's own form, which signs the options as they stand.
+            // The Agent Network Protocol's form, which is base64url and signs the options unchanged.
             None => crate::jws::decode(&self.value).unwrap_or_default(),
         };
         signed(key.signed(&hashes(&options, document), &signature))

@@ -1,4 +1,4 @@
-//! Issuing: one appraisal becomes an SVID and a credential in three forms.
+//! Turns one accepted report into an SVID and a Verifiable Credential in three forms.
 
 use std::time::Duration;
 
@@ -15,13 +15,13 @@ use crate::{Cause, IssuerKeys, Multikey, Refusal, SigningError, json, jws};
 
 /// Documents start this long before they are made, for readers whose clocks run behind.
 const BACKDATING: Duration = Duration::from_secs(60);
-/// A saved list hides a later revocation for at most this long.
+/// A saved status list hides a later revocation for at most this long.
 const STATUS_LIFETIME: Duration = Duration::from_secs(300);
 
 /// What a verifier needs to sign credentials at one point in time.
 #[derive(Clone, Copy)]
 pub struct Issuer<'a> {
-    /// Its trust domain.
+    /// Its trust domain's name and root key.
     pub anchor: &'a Anchor,
     /// Where its public documents are.
     pub host: &'a WebHost,
@@ -48,7 +48,7 @@ pub struct Grant<'a> {
     pub attested_at: Timestamp,
     /// When all that is issued expires.
     pub until: Timestamp,
-    /// The record of this issuance.
+    /// The sequence number of the audit record of this issuance.
     pub audit_record: u64,
 }
 
@@ -60,7 +60,7 @@ pub struct Issued {
     pub spiffe_id: SpiffeId,
     /// Its `did:key`.
     pub did_key: String,
-    /// Its `did:wba`.
+    /// Its `did:wba`, the kind of DID that the Agent Network Protocol uses.
     pub did_wba: String,
     /// Its X.509 SVID, in DER.
     #[serde(with = "hex")]

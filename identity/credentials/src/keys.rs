@@ -1,4 +1,5 @@
-//! One generation of issuing keys, each certified by the anchor for its role.
+//! One generation of the verifier's issuing keys, which are rotated together. The anchor, the trust
+//! domain's root key, certifies each for its role.
 
 use std::time::Duration;
 
@@ -41,6 +42,7 @@ pub struct IssuerKeys {
     pub(crate) svid_root: Vec<u8>,
     pub(crate) svid_jwt: JoseKey,
     pub(crate) credentials: JoseKey,
+    /// Signs the Data Integrity proofs of credentials.
     pub(crate) integrity: Ed25519Key,
     /// The anchor's certificate for `credentials`, whose label names `integrity`.
     pub(crate) certificate: Vec<u8>,

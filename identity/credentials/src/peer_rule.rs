@@ -1,4 +1,5 @@
-//! Which sandboxes may be peers.
+//! Which sandboxes may be peers: those that a workload may talk to over a mutually attested
+//! connection.
 
 use std::fmt;
 use std::str::FromStr;

@@ -82,6 +82,7 @@ impl Cause {
         }
     }
 
+    /// Refuses for this cause unless the two values are equal.
     pub(crate) fn unless_equal<E, A>(self, expected: &E, actual: &A) -> Result<(), Refusal>
     where
         E: Display + ?Sized,

@@ -1,4 +1,4 @@
-//! What REPORT_DATA commits to.
+//! What REPORT_DATA commits to, so that a report is valid on only one TLS connection.
 
 use sealroom_appraisal::ReportData;
 use sealroom_identity::{PublicKey, length_prefixed};
@@ -28,6 +28,7 @@ pub(crate) struct Transcript {
     pub(crate) initiator_nonce: Nonce,
     #[serde(with = "hex")]
     pub(crate) responder_nonce: Nonce,
+    /// Keying material exported from the TLS session (RFC 8446, 7.5).
     #[serde(with = "hex")]
     pub(crate) exporter: [u8; 32],
     pub(crate) initiator_key: PublicKey,
@@ -42,8 +43,8 @@ pub struct Challenge {
     pub(crate) protocol: Protocol,
 }
 
-/// A challenge of a handshake between peers, as it passes from one process to another. No verifier
-/// or client accepts evidence that is bound to it.
+/// A challenge of a handshake between two agents, serialised so that the process that holds the
+/// keys can answer it. No verifier or client accepts evidence that is bound to it.
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct PeerChallenge {
     transcript: Transcript,

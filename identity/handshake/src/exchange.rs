@@ -1,4 +1,5 @@
-//! The order of messages.
+//! Runs the attested handshake: TLS, nonces, and then each side's proof (certificates, evidence or
+//! both) of whose key it holds.
 
 use std::io;
 use std::time::Duration;
@@ -26,7 +27,7 @@ pub type Connection<S> = TlsStream<S>;
 pub enum Protocol {
     /// The bytes of one of Sealroom's own services.
     Service,
-    /// Frames between two agents, among which they prove themselves again.
+    /// Framed data between two agents, who attest again at an interval.
     Peer,
 }
 
@@ -189,7 +190,8 @@ impl<S: AsyncRead + AsyncWrite + Unpin> Exchange<S> {
     {
         let proof = match wire::receive(&mut self.tls).await? {
             Step::Proof(proof) => proof,
-            // A responder has seen nothing to refuse yet, and nobody knows who it is.
+            // Only an initiator may refuse here. A responder has seen no proof yet, and is itself
+            // still unauthenticated.
             Step::Refuse(reason) if matches!(peer, Side::Initiator) => {
                 return Err(HandshakeError::Refused(reason));
             }

@@ -12,7 +12,7 @@ use crate::{Binding, Challenge, Evidence, Proof};
 #[derive(Debug, thiserror::Error)]
 #[non_exhaustive]
 pub enum ProofError {
-    /// The certificates do not lead to the anchor.
+    /// The certificates do not lead to the anchor, the trust domain's root key.
     #[error(transparent)]
     Chain(#[from] ChainError),
     /// The certificates are someone else's.
@@ -58,12 +58,13 @@ impl Presented {
         &self.proof.credential
     }
 
-    /// The peer's claims, unverified. Only an appraisal shows that its report covers them.
+    /// The data that the peer sent with its report, such as its DID key, unverified. Only an
+    /// appraisal shows that the report covers it.
     pub fn claims(&self) -> &[u8] {
         self.proof.evidence.as_ref().map_or(&[], |evidence| &evidence.claims)
     }
 
-    /// The interval that the peer asks for.
+    /// The interval at which the peer asks both sides to attest again.
     pub fn renew_after_seconds(&self) -> u32 {
         self.proof.renew_after_seconds
     }

@@ -1,4 +1,5 @@
-//! What a side says about its own key.
+//! A proof: the certificates, evidence and credential by which one side of a handshake shows whose
+//! TLS key it holds.
 
 use std::io;
 
@@ -52,8 +53,9 @@ impl Proof {
 
 impl Evidence {
     pub(crate) const SEV_SNP: &str = "amd-sev-snp";
-    /// With AMD's sizes this many fit in one message. The rest of a set is room for what a verifier
-    /// adds, since its record must hold no more than an auditor can read.
+    /// The most certificates and CRLs in one proof: at AMD's sizes, this many fit in one message.
+    /// It is below the limit of `Endorsements` to leave room for those that a verifier adds, since
+    /// its audit record must hold no more than an auditor can read.
     pub const MAX_ENDORSEMENTS: usize = 24;
 
     /// An SEV-SNP `report` over [`Challenge::report_data`] of `claims`, with the DER certificates

@@ -1,4 +1,5 @@
-//! Later proofs on one connection. They differ from the first only in their nonces.
+//! Attesting again on an open connection. Each round's proofs differ from the handshake's only in
+//! their nonces.
 
 use std::io;
 
@@ -8,7 +9,7 @@ use crate::binding::{Nonce, Side, random_nonce};
 use crate::wire::violation;
 use crate::{Challenge, Presented, Proof};
 
-/// One connection, as one of its sides sees it.
+/// The TLS connection that each round's proofs are bound to, as one of its sides sees it.
 #[derive(Debug, Clone)]
 pub struct Binding {
     pub(crate) peer: Challenge,

@@ -18,7 +18,8 @@ const MIN_INTERVAL_SECONDS: u32 = 5;
 /// Why there is no connection.
 pub type Error = HandshakeError<Refusal>;
 
-/// Authorises a peer, at the handshake and at each renewal. [`Policy`] is the usual one.
+/// Authorises a peer, at the handshake and each time that it attests again. [`Policy`] is the
+/// usual one.
 pub trait Judge: Send + Sync + 'static {
     /// Returns what [`Policy::check`] makes of `presented`, or a refusal.
     fn judge(&self, presented: Presented) -> impl Future<Output = Result<Peer, Refusal>> + Send;
@@ -104,6 +105,7 @@ impl<J: Judge, P: Prover + Send + 'static> Endpoint<J, P> {
     }
 }
 
+/// The endpoint's prover, with its renewal interval added to each proof.
 struct Proving<'a, J, P>(&'a Endpoint<J, P>);
 
 impl<J: Judge, P: Prover + Send> Prover for Proving<'_, J, P> {

@@ -1,4 +1,4 @@
-//! The other side, as it was verified.
+//! The other side of an attested connection, as it was verified.
 
 use sealroom_agents::a2a::Card;
 use sealroom_credentials::Multikey;
@@ -52,7 +52,7 @@ impl Peer {
         self.facts.did_key.did()
     }
 
-    /// Its `did:wba`, if its credential was checked.
+    /// Its `did:wba` (the Agent Network Protocol's kind of DID), if its credential was checked.
     pub fn did_wba(&self) -> Option<&str> {
         self.subject.as_ref().map(|subject| subject.did_wba.as_str())
     }
@@ -77,7 +77,7 @@ impl Peer {
         self.facts.simulated
     }
 
-    /// Checks that `card` is an A2A card that it signed.
+    /// Checks that `card` is an A2A (Agent2Agent) agent card that it signed.
     /// Its attestation extension must agree with all that is known of the peer.
     pub fn check_card(&self, card: &[u8]) -> Result<Card, Refusal> {
         let card = Card::verify(card, self.did_key())?;

@@ -29,6 +29,7 @@ struct EvidenceRule {
 
 /// A trust domain whose credentials are trusted.
 pub struct Issuer {
+    /// The domain's name and root key.
     anchor: Anchor,
     allowed: Vec<PeerRule>,
     revocation: Revocation,
@@ -36,7 +37,7 @@ pub struct Issuer {
 
 type Fetch = dyn Fn(&str) -> io::Result<Vec<u8>> + Send + Sync;
 
-/// How a credential's status is learnt.
+/// How to find out whether a credential is revoked.
 pub struct Revocation(Option<Box<Fetch>>);
 
 /// A policy would take simulated evidence and AMD's.

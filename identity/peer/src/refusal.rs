@@ -16,7 +16,7 @@ pub enum Refusal {
     /// Its evidence is not genuine, not of this connection, or does not meet the policy.
     #[error(transparent)]
     Evidence(Box<sealroom_appraisal::Refusal>),
-    /// Its credential, claims or card are refused.
+    /// Its credential, the claims sent with its report, or its agent card are refused.
     #[error(transparent)]
     Credential(#[from] sealroom_credentials::Refusal),
     /// The peer is not the one that was asked for, or its proofs are of two different VMs.

@@ -20,7 +20,8 @@ pub trait Reporter: Send + 'static {
 pub struct SignedReport {
     /// The report.
     pub report: Vec<u8>,
-    /// The certificates that the host offers, if any, in the GHCB's table.
+    /// The certificates that the host offers, if any, in the table format of AMD's GHCB
+    /// (guest-hypervisor communication) specification.
     pub certificate_table: Vec<u8>,
 }
 
@@ -63,7 +64,8 @@ impl Identity {
         self.key.public()
     }
 
-    /// Signs a TLS handshake that another process runs. Only evidence makes such a handshake count.
+    /// Signs a TLS handshake that another process runs. The signature alone gains nothing: peers
+    /// also require evidence bound to that connection.
     pub fn sign_tls_handshake(&self, message: &[u8]) -> Result<Vec<u8>, KeyError> {
         self.key.sign_tls_handshake(message)
     }

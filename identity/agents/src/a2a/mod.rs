@@ -1,4 +1,5 @@
-//! Signed A2A 1.0 agent cards, with the attestation extension.
+//! Signed agent cards of the A2A (Agent2Agent) protocol 1.0. Sealroom's attestation extension adds
+//! the sandbox's identity and launch digest to a card.
 
 mod shape;
 
@@ -47,7 +48,7 @@ impl Card {
     }
 }
 
-/// A card that is ready for the DID key, which another process may hold.
+/// A card that is ready to be signed by the sandbox's DID key, which another process may hold.
 #[derive(Debug)]
 pub struct UnsignedCard(Value);
 
@@ -57,8 +58,8 @@ impl UnsignedCard {
         attested(&json::parse(written)?, subject).map(Self)
     }
 
-    /// What needs a signature. The standard signs required members that are empty, and a2a-sdk drops
-    /// all that is empty, so there may be two.
+    /// The JSON values to sign. There may be two, because the standard signs required members even
+    /// when they are empty, while the a2a-sdk library drops every empty member.
     pub fn payloads(&self) -> Vec<Value> {
         let mut payloads = vec![self.0.clone(), without_empties(&self.0).unwrap_or_default()];
         payloads.dedup();

@@ -1,4 +1,5 @@
-//! The members of an A2A 1.0 card. Readers drop any others before they check a signature.
+//! The schema of an agent card in A2A (Agent2Agent) 1.0. Readers drop any other members before they
+//! check a signature.
 
 use sealroom_credentials::{Cause, Refusal};
 use serde_json::{Map, Value};

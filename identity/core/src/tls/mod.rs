@@ -24,13 +24,13 @@ const HTTP2: &[u8] = b"h2";
 #[derive(Debug, Clone)]
 #[non_exhaustive]
 pub enum Server {
-    /// The verifier of this anchor's trust domain.
+    /// The verifier of the trust domain that has this anchor (root key).
     Verifier(Anchor),
     /// The server that has this key.
     Pinned(PublicKey),
 }
 
-/// A key that TLS can prove. Its private half may be in another process.
+/// A key that TLS authenticates with. Its private half may be in another process.
 pub trait TlsKey: Sync {
     /// The public half.
     fn public(&self) -> &PublicKey;
@@ -139,7 +139,7 @@ fn post_quantum_provider() -> CryptoProvider {
     }
 }
 
-/// Our own clients get the hybrid exchange. Stock gRPC libraries may lack it.
+/// Our own clients get the hybrid post-quantum key exchange. Stock gRPC libraries may lack it.
 fn grpc_provider() -> CryptoProvider {
     let mut provider = post_quantum_provider();
     provider.kx_groups.extend([kx_group::X25519, kx_group::SECP384R1, kx_group::SECP256R1]);

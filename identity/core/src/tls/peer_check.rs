@@ -16,7 +16,9 @@ const SCHEME: SignatureScheme = SignatureScheme::ECDSA_NISTP384_SHA384;
 #[derive(Debug)]
 pub(super) enum PeerCheck {
     Server(Server),
+    /// A client certified under one of these anchors (the root keys of trust domains).
     Clients(Vec<Anchor>),
+    /// Any raw public key (RFC 7250). The caller must learn whose it is.
     AnyBareKey,
 }
 

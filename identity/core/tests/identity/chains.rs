@@ -1,3 +1,6 @@
+//! Certificate chains under the anchor, the trust domain's root key. A certificate's *label* is its
+//! one URI, which names its role.
+
 use std::sync::LazyLock;
 use std::time::Duration;
 

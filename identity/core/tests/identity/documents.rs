@@ -1,3 +1,6 @@
+//! Launch documents, which tie a VM to a workload and an anchor (the trust domain's root key), and
+//! the claims by which a client takes a sandbox as its own.
+
 use std::collections::BTreeSet;
 use std::sync::LazyLock;
 

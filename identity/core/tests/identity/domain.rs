@@ -1,4 +1,4 @@
-//! A trust domain to test with.
+//! A trust domain to test with, and its anchor (root key).
 
 use std::sync::LazyLock;
 use std::time::Duration;

@@ -1,3 +1,6 @@
+//! PEM files of keys, and `trust.pem`, which holds the certificate of the anchor (the trust
+//! domain's root key).
+
 use std::path::Path;
 
 use pem::Pem;

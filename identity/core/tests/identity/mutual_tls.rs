@@ -1,3 +1,5 @@
+//! Mutual TLS with pinned keys, and with certificates under an anchor (a trust domain's root key).
+
 use std::sync::Arc;
 
 use rustls::crypto::aws_lc_rs::sign::any_ecdsa_type;

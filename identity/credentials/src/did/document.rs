@@ -1,4 +1,7 @@
 //! DID documents.
+//!
+//! `did:wba` is the web-based DID method of ANP (Agent Network Protocol). A last segment that
+//! starts with `e1_` holds the thumbprint of an Ed25519 key.
 
 use sealroom_identity::SpiffeId;
 use serde_json::{Value, json};
@@ -12,7 +15,7 @@ const MULTIKEY_CONTEXT: &str = "https://w3id.org/security/multikey/v1";
 const JWK_CONTEXT: &str = "https://w3id.org/security/suites/jws-2020/v1";
 const INTEGRITY_CONTEXT: &str = "https://w3id.org/security/data-integrity/v2";
 
-/// The document of one DID, with whatever binding its method has checked.
+/// The document of one DID. If the DID pins a key, the document was checked against it.
 #[derive(Debug, Clone, PartialEq)]
 pub struct Document(Value);
 
@@ -75,7 +78,7 @@ fn multikey(method: &str, controller: &str, key: &Multikey) -> Value {
     json!({ "id": method, "type": "Multikey", "controller": controller, "publicKeyMultibase": key })
 }
 
-/// The document of the issuer's `did:web`.
+/// The document of the issuer's `did:web`, with each of the `generations` of its rotated keys.
 pub fn issuer_document(host: &WebHost, generations: &[&IssuerKeys], simulated: bool) -> Value {
     let did = host.issuer_did();
     let methods = generations.iter().flat_map(|keys| {

@@ -1,4 +1,6 @@
 //! Where DIDs live on the web.
+//!
+//! `did:wba` is the variant of `did:web` that ANP (Agent Network Protocol) defines.
 
 use std::fmt;
 use std::num::NonZeroU16;

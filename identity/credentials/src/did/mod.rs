@@ -1,4 +1,4 @@
-//! `did:key`, `did:web` and ANP's `did:wba`.
+//! `did:key`, `did:web`, and the `did:wba` of ANP (Agent Network Protocol).
 
 mod document;
 mod location;

@@ -1,4 +1,4 @@
-//! Checks the signatures that sandboxes make, and accepts each once.
+//! Checks the HTTP message signatures that sandboxes make, and accepts each once.
 
 use std::collections::{BTreeSet, HashMap};
 use std::time::Duration;
@@ -24,12 +24,13 @@ pub struct Checker {
 #[derive(Debug, Default)]
 struct Seen {
     nonces: BTreeSet<(Timestamp, Sha256Digest)>,
-    /// Some signatures of this second were forgotten, so none that old is accepted.
+    /// The creation time of the last nonce that a full cache evicted. No signature that old is
+    /// accepted.
     forgotten: Option<Timestamp>,
 }
 
 impl Checker {
-    /// Checks that `headers` are those that `did_wba`, whose key is `key`, made for `request`.
+    /// Checks that `headers` are those that the DID `did_wba`, whose key is `key`, made for `request`.
     pub fn check(
         &mut self,
         request: &HttpRequest,

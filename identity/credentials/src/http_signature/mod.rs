@@ -1,4 +1,5 @@
-//! HTTP message signatures (RFC 9421), as ANP profiles them.
+//! HTTP message signatures (RFC 9421), in the profile of ANP (Agent Network Protocol). The signer
+//! is named by its `did:wba`, ANP's kind of DID.
 
 mod checker;
 

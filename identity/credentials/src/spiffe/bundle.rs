@@ -34,7 +34,7 @@ struct Document {
 }
 
 impl Bundle {
-    /// The bundle of a domain that publishes `generations`.
+    /// The bundle of a domain that publishes these `generations` of its rotated keys.
     pub fn of(generations: &[&IssuerKeys], sequence: u64, simulated: bool) -> Self {
         let keys = generations.iter().flat_map(|keys| {
             let mut x509 = jwk::of(&keys.svid_ca_key);

@@ -44,8 +44,8 @@ pub struct Credential {
 pub struct IssuedBy {
     /// Its `did:web`.
     pub id: String,
-    /// The anchor's certificate for its keys, in base64url. With it, readers need not fetch the DID
-    /// document.
+    /// The certificate for its keys from the anchor (the trust domain's root key), in base64url.
+    /// With it, readers need not fetch the DID document.
     pub(crate) anchor_certificate: String,
 }
 
@@ -56,7 +56,7 @@ pub struct IssuedBy {
 pub struct Subject {
     /// Its `did:key`.
     pub id: String,
-    /// Its `did:wba`, which has the same key.
+    /// Its `did:wba` (the Agent Network Protocol's kind of DID), which has the same key.
     pub did_wba: String,
     /// Its SPIFFE ID.
     pub spiffe_id: SpiffeId,
@@ -74,7 +74,7 @@ pub struct Subject {
     pub audit_record: u64,
     /// When the sandbox presented the evidence.
     pub attested_at: Timestamp,
-    /// The key of its attester's handshakes, which never signs for the workload.
+    /// The handshake key of its attester, the VM's first process. It never signs for the workload.
     pub attester_key: PublicKey,
 }
 

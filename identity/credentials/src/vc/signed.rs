@@ -68,7 +68,8 @@ impl Signed {
         self.content()["type"] == json!([PRESENTATION_TYPE])
     }
 
-    /// The trust domain that a credential claims, unverified. Use it only to choose an anchor.
+    /// The trust domain that a credential claims, unverified. Use it only to choose the anchor
+    /// (the domain's root key) to verify with.
     pub fn claimed_domain(&self) -> Result<TrustDomain, Refusal> {
         let id = &self.content()["credentialSubject"]["spiffeId"];
         json::typed(id, "a sandbox's SPIFFE ID").map(|id: SpiffeId| id.domain)

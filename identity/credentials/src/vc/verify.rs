@@ -30,7 +30,8 @@ impl Verified {
 }
 
 impl Signed {
-    /// Checks a credential. Anyone can hold a copy, so this says nothing of who sent it.
+    /// Checks a credential under `anchor`, the trust domain's root key. Anyone can hold a copy, so
+    /// this says nothing of who sent it.
     pub fn verify(&self, anchor: &Anchor, at: Timestamp) -> Result<StatusUnknown, Refusal> {
         let content = self.issued(&CREDENTIAL_TYPES, anchor, at)?;
         let credential: Credential = json::typed(content, "a sandbox's credential")?;
@@ -86,7 +87,7 @@ impl StatusUnknown {
         PeerRule::admit(rules, own, subject).map(|()| self)
     }
 
-    /// Where its issuer serves the list.
+    /// Where its issuer serves the status list.
     pub fn status_url(&self) -> &str {
         &self.credential.credential_status.status_list_credential
     }

@@ -1,3 +1,6 @@
+//! What a sandbox's DID key signs for agents: A2A (Agent2Agent) cards, and HTTP requests in the
+//! name of its `did:wba`, the Agent Network Protocol's kind of DID.
+
 use std::time::Duration;
 
 use proptest::prelude::*;

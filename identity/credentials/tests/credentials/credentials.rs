@@ -13,6 +13,7 @@ type Edit = fn(&mut Value, &mut Value);
 #[test]
 fn three_forms_say_the_same_and_only_to_their_own_domain_in_their_own_time() {
     let scene = Scene::new();
+    // Another trust domain with the same name, but another anchor (root key).
     let namesake = Scene::new();
     let issued = scene.issue(0);
     let expected = scene.verify(&issued.jwt).unwrap().skip_status().credential().clone();

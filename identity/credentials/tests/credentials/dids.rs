@@ -1,3 +1,5 @@
+//! DID resolution and documents. `did:wba` is the Agent Network Protocol's variant of `did:web`.
+
 use sealroom_credentials::did::{Document, url_of};
 use sealroom_credentials::{Cause, Holder, Multikey};
 

@@ -1,4 +1,5 @@
-//! An issuer, a sandbox, and a forger who holds the issuer's keys.
+//! The test fixture: an issuer under its anchor (the trust domain's root key), a sandbox, and a
+//! forger who holds the issuer's keys.
 
 use std::sync::LazyLock;
 use std::time::Duration;

@@ -89,7 +89,7 @@ pub(crate) fn pipe() -> (DuplexStream, DuplexStream) {
     duplex(1 << 16)
 }
 
-/// Each side is a prover and its check of the other. The initiator comes first.
+/// Runs a handshake. Each side is a prover and its check of the other. The initiator comes first.
 pub(crate) async fn meet<P, Q>(
     initiator: (&impl Prover, impl AsyncFnOnce(Presented) -> Verdict<P>),
     responder: (&impl Prover, impl AsyncFnOnce(Presented) -> Verdict<Q>),

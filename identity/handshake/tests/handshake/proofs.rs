@@ -1,4 +1,7 @@
 //! A proof counts only for the key and the connection that it was made for.
+//!
+//! `meet` runs a handshake, and returns the outcomes of the initiator (`near`) and the responder
+//! (`far`).
 
 use std::time::Duration;
 

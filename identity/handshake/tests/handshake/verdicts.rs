@@ -1,4 +1,7 @@
 //! A connection is established only if both sides accept.
+//!
+//! `meet` runs a handshake, and returns the outcomes of the initiator (`near`) and the responder
+//! (`far`).
 
 use std::io;
 

@@ -1,4 +1,6 @@
 //! The frames inside TLS: a kind in one byte, a big-endian length in three, and the content.
+//!
+//! `Nonce` and `Proof` are the control frames of a *renewal*, in which both sides attest again.
 
 use std::io;
 

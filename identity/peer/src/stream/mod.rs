@@ -1,6 +1,8 @@
-//! A connection that both sides have accepted, and keep accepting.
+//! A connection that both sides have accepted, and on which they attest again at an interval (a
+//! *renewal*).
 //!
-//! The application reads and writes the wire directly. A task shares the wire only during a renewal.
+//! The application reads and writes the TLS connection (the *wire*) directly. A background task
+//! shares it only during a renewal.
 
 mod frames;
 mod renewals;
@@ -75,7 +77,8 @@ impl<S> std::fmt::Debug for Stream<S> {
     }
 }
 
-/// A nonce that reached a closed socket would reset it, and lose what the peer has not read yet.
+/// Shuts down, and drains what the peer still sends. A renewal's nonce that reached a closed socket
+/// would reset it, and lose what the peer has not read yet.
 async fn linger(mut connection: impl AsyncRead + AsyncWrite + Unpin) -> io::Result<u64> {
     connection.shutdown().await?;
     tokio::io::copy(&mut connection, &mut tokio::io::sink()).await

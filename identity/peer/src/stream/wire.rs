@@ -1,4 +1,5 @@
-//! The TLS connection, shared by the application and its renewals.
+//! The TLS connection, shared by the application and the task that attests again at an interval (a
+//! *renewal*).
 
 use std::io::{self, IoSlice, Write};
 use std::pin::Pin;
@@ -11,6 +12,7 @@ use tokio::io::{AsyncBufRead, AsyncRead, AsyncWrite, ReadBuf};
 
 use super::frames::{self, Kind, MAX_LENGTH, Parser};
 
+/// Who polls the connection: the application's reader or writer, or the renewal task.
 #[derive(Clone, Copy, PartialEq)]
 pub(super) enum User {
     Reader,
@@ -45,7 +47,7 @@ pub(super) struct Wire<S> {
     tls: Result<Connection<S>, (io::ErrorKind, String)>,
     parser: Parser,
     sent_end: bool,
-    /// How often the queue was found empty.
+    /// How many flushes have completed, each leaving the TLS send queue empty.
     pub(super) flushes: u64,
 }
 

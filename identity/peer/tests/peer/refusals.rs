@@ -71,6 +71,7 @@ async fn anyone(presented: Presented) -> Result<Presented, Rejection<String>> {
     Ok(presented)
 }
 
+/// Connects as `prover` without checking the server, and sends one data frame.
 async fn intrude(prover: &impl Prover, wire: DuplexStream) {
     if let Ok((mut tls, _)) = Protocol::Peer.initiate(wire, prover, anyone).await {
         drop(tls.write_all(b"\0\0\0\x05hello").await);

@@ -144,6 +144,8 @@ impl Domain {
         ]
     }
 
+    /// A policy that requires both fresh evidence and a credential that matches the peer rule
+    /// `rule`.
     pub(crate) fn both(&self, rule: &str) -> Policy {
         Policy::both(roots(), image(), self.allowing(rule)).unwrap()
     }

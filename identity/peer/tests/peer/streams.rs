@@ -1,4 +1,7 @@
 //! Long connections, on a clock that the tests advance.
+//!
+//! A *renewal* is a round in which both sides attest again. `Domain::both` is a policy that
+//! requires both evidence and a credential.
 
 use std::io::ErrorKind;
 use std::time::Duration;

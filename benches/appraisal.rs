@@ -1,4 +1,5 @@
-//! One appraisal, against one bare signature check and against the `sev` crate.
+//! Times one appraisal (the full check of an attestation report), against one bare signature check
+//! and against the `sev` crate.
 #![allow(clippy::unwrap_used, reason = "a failure here is a failed benchmark")]
 
 mod support;

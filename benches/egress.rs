@@ -1,4 +1,4 @@
-//! The egress rules and the proxy, run natively, compared with direct HTTPS on loopback.
+//! The egress rules and the proxy, run outside a VM, compared with direct HTTPS on loopback.
 #![allow(clippy::unwrap_used, reason = "a failure here is a failed benchmark")]
 
 mod support;

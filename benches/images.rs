@@ -1,4 +1,4 @@
-//! What an image costs to launch, to rebuild unchanged, and to build with a root ten times as large.
+//! What an image costs to launch, to rebuild unchanged, and to build with a root file system ten times as large.
 #![allow(clippy::unwrap_used, reason = "a failure here is a failed benchmark")]
 
 mod support;
@@ -49,8 +49,8 @@ fn main() {
     at_most("rebuild / first build", again / first, 1.0 / 20.0);
     at_most("KiB of measured pages", measured_kib(folder), 128.0);
 
-    // Both start from the downloaded packages alone. The large root has the base ten times over,
-    // which is a real mix of files. mkfs.erofs is not asked to share equal content.
+    // Both start from the downloaded packages alone. The large root has the unpacked base system
+    // ten times over, which is a real mix of files. mkfs.erofs is not asked to share equal content.
     let cache = folder.join("cache/v1");
     let base = fs::read_dir(cache.join("bases")).unwrap().map(|it| it.unwrap().path().join("tree"));
     fs::rename(base.into_iter().find(|it| it.is_dir()).unwrap(), folder.join("copy")).unwrap();

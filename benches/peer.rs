@@ -1,4 +1,4 @@
-//! Attested connections, against plain rustls mutual TLS with the same key exchange and keys.
+//! Attested connections between sandboxes, against plain rustls mutual TLS with the same key exchange and keys.
 #![allow(clippy::unwrap_used, reason = "a failure here is a failed benchmark")]
 
 #[allow(dead_code, reason = "the tests use the rest")]

@@ -1,4 +1,5 @@
-//! Starting sandboxes and moving files, compared with a bare boot, the raw channel and the guest's cipher.
+//! Starting sandboxes and moving files, compared with a bare boot, the raw host-to-guest serial
+//! channel and the speed of AES-GCM in the guest.
 #![allow(clippy::unwrap_used, reason = "a failure here is a failed benchmark")]
 
 mod support;
@@ -103,6 +104,7 @@ fn first_output(stack: &Stack) -> f64 {
     seconds
 }
 
+/// The seconds of one `sealroom run` on a warm guest: one that was booted ahead of time.
 fn warm_run() -> f64 {
     let stack = Stack::warm();
     stack.workload("work", "value");

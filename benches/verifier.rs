@@ -137,7 +137,7 @@ async fn main() {
     at_least("durable enrolments / bare mutual-TLS handshakes", median(ratios), 0.4);
     verifier.run(&["audit", "export", "--out", "10000"]).ok();
 
-    // Then each is claimed, and admits its client eight times.
+    // Then a client claims (takes) each guest, and the guest asks the verifier eight times to admit that client.
     let shared = (
         guests,
         Arc::clone(&server),

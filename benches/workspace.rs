@@ -1,4 +1,4 @@
-//! Sealing a workspace, compared with the guest's cipher.
+//! Sealing a workspace (saving `/workspace` encrypted), compared with the speed of AES-GCM in the guest.
 #![allow(clippy::unwrap_used, reason = "a failure here is a failed benchmark")]
 
 mod support;

@@ -58,7 +58,7 @@ impl Guest {
             .await?)
     }
 
-    /// Attests and enrols.
+    /// Attests and enrols: registers with the verifier as a new guest.
     pub async fn enrol(&self, address: &str) -> Result<Transport, Status> {
         let link = self.connect(address).await?;
         AttestationClient::new(link.clone())
@@ -67,7 +67,7 @@ impl Guest {
             .map(|_| link)
     }
 
-    /// Requests an identity, and then a JWT SVID. The guest must have been claimed.
+    /// Requests an identity, and then a JWT SVID. The guest must have been claimed (taken by a client).
     pub async fn take_token(&self, address: &str, audience: &str) -> Result<(), Status> {
         let mut link = AttestationClient::new(self.connect(address).await?);
         let enrolled = link.enrol(v1::EnrolRequest { revision: sealroom_proto::GUEST_REVISION });
@@ -88,7 +88,7 @@ impl Guest {
             .map(drop)
     }
 
-    /// Asks to admit `client`, and returns the names of the secrets that it got.
+    /// Asks the verifier whether `client` may use this sandbox, and returns the names of the secrets that it got.
     pub async fn admit(link: &Transport, client: &Caller) -> Result<Vec<String>, Status> {
         let request = v1::AdmitRequest {
             revision: sealroom_proto::GUEST_REVISION,

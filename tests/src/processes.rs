@@ -1,4 +1,4 @@
-//! Finding and ending the processes of one stack.
+//! Finding and ending the processes of one stack: the verifier, hostd and VMs of one `sealroom dev up`.
 
 use std::path::Path;
 

@@ -1,4 +1,5 @@
-//! A stack whose guests take the SEV-SNP code path: the real VMM, on `hostd/snp-model`.
+//! A stack (a local verifier and hostd) whose guests take the SEV-SNP code path: the real VMM, on
+//! `hostd/snp-model`, a software model of an SEV-SNP host ("the model").
 //!
 //! hostd runs the VMM in place of QEMU, since its `snp` backend needs hardware and a trust domain of AMD's.
 
@@ -18,7 +19,7 @@ use sealroom_util::Measurement;
 
 use crate::{Caller, Stack, Wrappers, built, eventually, repository, skip};
 
-/// The firmware signs for itself, so this only passes HOST_DATA on.
+/// Replaces the simulator. The model's firmware signs the reports, so this script only passes HOST_DATA on.
 const SIMULATOR: &str = r#"while [ "$1" != --host-data ]; do shift; done
 echo "$2"
 exec sleep infinity"#;
@@ -40,7 +41,7 @@ ln -s "$EMULATOR" "$PRELOAD" .
 LD_PRELOAD="./${PRELOAD##*/} ./${EMULATOR##*/}" exec "$PROGRAMS/sealroom-vmm" --platform snp --image image --root jail \
     --vcpus "$vcpus" --memory "$mib" --host-data "$host_data" --first-uid 1879048192 $(test ! -e scratch.img || echo --scratch scratch.img)"#;
 
-/// The `snp` variant, with the one kernel argument changed that admits a simulated trust domain.
+/// An image's SEV-SNP launch, with the one kernel argument changed that admits a simulated trust domain.
 pub fn for_the_model(launch: Launch) -> Result<Launch, ImageError> {
     let line = launch.command_line().replace("platform=snp ", "platform=snp-ovmf ");
     launch.with_command_line(&line)

@@ -1,4 +1,4 @@
-//! One `sealroom dev` stack in a folder of its own.
+//! One `sealroom dev` stack (a local verifier and hostd) in a folder of its own.
 
 use std::fs;
 use std::io::Write;
@@ -64,7 +64,7 @@ impl Stack {
         self
     }
 
-    /// An honest stack that keeps one warm guest, as `dev up` does by default.
+    /// An honest stack that keeps one warm guest (booted ahead of time), as `dev up` does by default.
     pub fn warm() -> Self {
         Self::start_with(&Wrappers::default(), &["--warm", "1"])
     }

@@ -36,7 +36,7 @@ pub struct Server {
 pub struct Caller {
     /// Its key and chain.
     pub credentials: Credentials,
-    /// The anchor of its trust domain.
+    /// The root key of its trust domain.
     pub anchor: Anchor,
 }
 
@@ -183,7 +183,8 @@ impl Caller {
             .unwrap();
     }
 
-    /// Claims `guest` over `link`, and returns the inclusion proof of the claim's audit record.
+    /// Claims `guest` (takes it for this client) over `link`, and returns the inclusion proof of
+    /// the claim's audit record.
     pub async fn claim(&self, link: &Transport, guest: &Guest) -> Result<String, Status> {
         let claim = Claim {
             sandbox: guest.id(),

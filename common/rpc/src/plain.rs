@@ -15,7 +15,7 @@ use crate::MAX_HEADER_BYTES;
 
 const MAX_BODY_BYTES: usize = 64 << 10;
 
-/// A whole answer.
+/// A response whose body is all in memory.
 pub type Answer = Response<Full<Bytes>>;
 
 /// A document that nobody may cache.

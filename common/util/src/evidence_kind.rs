@@ -4,7 +4,7 @@ use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
-/// What attestation evidence rests on. A trust domain takes exactly one kind.
+/// Who signed attestation evidence, and whether the guest is protected. A trust domain takes exactly one kind.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
 pub enum EvidenceKind {

@@ -10,7 +10,7 @@ use tonic::Status;
 
 use crate::tenant::Tenant;
 
-/// An authenticated client of a tenant.
+/// An authenticated client of a tenant, which is a trust domain that this host serves.
 #[derive(Debug)]
 pub(crate) struct Caller {
     pub(crate) tenant: Arc<Tenant>,

@@ -70,6 +70,7 @@ impl Ledger {
         }
     }
 
+    /// Forgets how far an ended VM was counted. Its tenant's totals stay.
     pub(crate) fn close(&self, vm: &str) {
         lock(&self.usage).counted.remove(vm);
     }

@@ -37,13 +37,14 @@ pub(crate) struct Config {
 pub(crate) struct TenantConfig {
     /// Its label in metrics and in `usage.json`.
     pub(crate) name: String,
+    /// The trust domain's root public key and name.
     pub(crate) anchor: Anchor,
     pub(crate) quota: Amounts,
-    /// For its sealed workspaces and its jobs' results.
+    /// For its encrypted workspaces and its jobs' results.
     pub(crate) max_stored_mib: u64,
     /// For the images that its clients have uploaded.
     pub(crate) max_image_mib: u64,
-    /// How many VMs wait in each of its warm pools.
+    /// How many VMs wait, already booted, in each of its warm pools.
     pub(crate) warm: u8,
     /// Where its guests find their verifier.
     pub(crate) verifier: String,

@@ -1,5 +1,5 @@
-//! Guests' connections to the network. The attester enforces the owner's rules. This module guards
-//! the host's own network, whatever a guest asks for.
+//! Guests' connections to the network. The attester, inside the guest, enforces the workload's
+//! egress rules. This module guards the host's own network, whatever a guest asks for.
 
 use std::io;
 use std::net::{IpAddr, Ipv4Addr, SocketAddr};

@@ -1,4 +1,4 @@
-//! The image store, keyed by the digest of each image's index.
+//! The image store, keyed by the digest of each image's index (`image.json`, which lists its files and their hashes).
 
 use std::io;
 use std::path::{Path, PathBuf};

@@ -1,6 +1,6 @@
 //! The host daemon: it stores images, starts VMs and relays their bytes.
 //!
-//! It is trusted with availability alone, and links no code that could open what it relays.
+//! It is trusted with availability alone, and links no code that could decrypt what it relays.
 #![forbid(unsafe_code)]
 
 mod access;

@@ -1,4 +1,6 @@
 //! Prometheus metrics, and the health check.
+//!
+//! A VM is `held` once a client has it, and `warm` while it waits, already booted, for a client.
 
 use std::convert::Infallible;
 use std::sync::Arc;

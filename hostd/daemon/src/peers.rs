@@ -144,6 +144,7 @@ pub(crate) async fn listen(
     Ok(sealroom_rpc::listen(listener, authenticate).await)
 }
 
+/// Reads the ID of the sandbox that the caller wants to reach.
 async fn wanted(caller: &mut (impl AsyncRead + Unpin)) -> std::io::Result<SandboxId> {
     let mut id = [0; 16];
     tokio::time::timeout(SEARCH_DEADLINE, caller.read_exact(&mut id)).await??;

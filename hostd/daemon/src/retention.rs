@@ -21,7 +21,7 @@ const SWEEP_INTERVAL: Duration = Duration::from_secs(60);
 
 pub(crate) struct Retention {
     stored: PathBuf,
-    /// One file for each workload, which holds the ID of its image.
+    /// The folder of holds. A hold is a file that lists the images that one client keeps for one workload.
     holds: PathBuf,
     grace: Duration,
     /// Keeps an image from being removed between the check that it exists and its use.

@@ -1,4 +1,5 @@
-//! The Unix sockets between hostd and its supervisors, in a folder that only their user can enter.
+//! The Unix sockets between hostd and its supervisors (one process for each VM), in a folder that
+//! only their user can enter.
 
 use std::convert::Infallible;
 use std::fs::File;
@@ -71,7 +72,8 @@ pub(crate) async fn join(
 }
 
 /// Copies both ways until either side ends, and then drops both. Dropping resets a stream of the
-/// channel. If the stream were closed first, its writer would not be told and would wait for ever.
+/// channel (the multiplexed link to the guest). If the stream were closed first, its writer would
+/// not be told and would wait for ever.
 pub(crate) async fn relay(one: impl AsyncRead + AsyncWrite, other: impl AsyncRead + AsyncWrite) {
     let (from_one, mut to_one) = split(one);
     let (from_other, mut to_other) = split(other);

@@ -1,4 +1,4 @@
-//! A tenant at run time.
+//! A tenant (a trust domain that this host serves) at run time.
 
 use std::sync::Arc;
 

@@ -34,7 +34,7 @@ pub enum QemuError {
         /// The MiB given.
         actual: u32,
     },
-    /// A VM's folder does not hold a launch.
+    /// A VM's folder does not hold valid initial memory pages.
     #[error("the staged pages are damaged: {0}")]
     Staged(#[from] IgvmError),
     /// The sockets could not be given to QEMU.

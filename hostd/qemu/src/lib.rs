@@ -1,5 +1,5 @@
-//! The `emulated` backend: loads an image's simulated variant into QEMU's software emulation.
-//! Also `snp-ovmf`, which has QEMU boot it under SEV-SNP.
+//! The `emulated` backend: loads an image's variant for simulated evidence into QEMU's software
+//! emulation. Also `snp-ovmf`, which has QEMU boot it under SEV-SNP.
 //!
 //! Nothing here checks a file against the image's index. A host is not trusted to check, so the
 //! guest and the verifier must refuse a changed image on their own.

@@ -9,13 +9,13 @@ use crate::QemuError;
 /// In a VM's folder: its scratch disk, which the caller makes if the shape has one.
 pub const SCRATCH_FILE: &str = "scratch.img";
 const MIN_DISK_MIB: u32 = 16;
-/// The guest keeps 28 bytes in memory for each 4 KiB.
+/// The guest keeps 28 bytes in memory for each 4 KiB of its encrypted scratch disk.
 const DISK_PER_MEMORY: u32 = 32;
 
 /// How many vCPUs, how much memory and how large a scratch disk a VM has.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, serde::Serialize, serde::Deserialize)]
 pub struct Shape {
-    /// Within [`Self::VCPUS`], and a count that the image has a variant for.
+    /// Within [`Self::VCPUS`], and a count that the image was built for.
     pub vcpus: u32,
     /// Within [`Self::MEMORY_MIB`].
     pub memory_mib: u32,

@@ -15,6 +15,7 @@ use crate::{QemuError, Shape, tsc};
 
 pub(crate) const ROM: &str = "rom.bin";
 const RAM: &str = "ram.bin";
+/// The memory size and the TSC rate, which the host tells the guest at boot.
 const HINTS: &str = "hints.bin";
 const KERNEL: &str = "kernel.bin";
 const INITRD: &str = "initrd.bin";
@@ -48,8 +49,8 @@ impl Staged {
 
         let mut rom = vec![0; ROM_SIZE - launch.reset_page().len()];
         rom.extend(launch.reset_page());
-        let folder = std::path::absolute(folder).map_err(at(folder))?;
-        fs::create_dir_all(&folder).map_err(at(&folder))?;
+        let folder = std::path::absolute(folder).map_err(with_path(folder))?;
+        fs::create_dir_all(&folder).map_err(with_path(&folder))?;
         for (name, bytes) in [
             (ROM, rom.as_slice()),
             (RAM, launch.ram()),
@@ -57,7 +58,7 @@ impl Staged {
             (VCPUS, &shape.vcpus.to_le_bytes()),
         ] {
             let path = folder.join(name);
-            fs::write(&path, bytes).map_err(at(&path))?;
+            fs::write(&path, bytes).map_err(with_path(&path))?;
         }
         let source = |name| image.folder().join(name);
         stage(&source(KERNEL_FILE), &plan.kernel, &folder.join(KERNEL))?;
@@ -93,28 +94,28 @@ fn read_exactly<const N: usize>(path: &Path) -> Result<[u8; N], FileError> {
     })
 }
 
-/// Copies as much of a file as the stub will read. More would run into the next file.
+/// Copies as much of a file as the boot stub (the image's firmware) will read. More would run into the next file.
 fn stage(source: &Path, payload: &Payload, destination: &Path) -> Result<(), FileError> {
-    let file = File::open(source).map_err(at(source))?;
+    let file = File::open(source).map_err(with_path(source))?;
     let size = payload.staged().size();
     File::create(destination)
         .and_then(|mut copy| {
             io::copy(&mut file.take(size), &mut copy)?;
             copy.set_len(size)
         })
-        .map_err(at(destination))
+        .map_err(with_path(destination))
 }
 
 /// Gives the disk a plain name, so that no path passes through QEMU's option parser.
 pub(crate) fn link(target: &Path, name: &Path) -> Result<(), FileError> {
-    let target = fs::canonicalize(target).map_err(at(target))?;
+    let target = fs::canonicalize(target).map_err(with_path(target))?;
     match fs::remove_file(name) {
         Err(error) if error.kind() != io::ErrorKind::NotFound => Err(error),
         _ => std::os::unix::fs::symlink(target, name),
     }
-    .map_err(at(name))
+    .map_err(with_path(name))
 }
 
-fn at(path: &Path) -> impl FnOnce(io::Error) -> FileError {
+fn with_path(path: &Path) -> impl FnOnce(io::Error) -> FileError {
     move |error| FileError::new(path, error)
 }

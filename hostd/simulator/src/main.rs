@@ -107,8 +107,8 @@ fn serve(
     })?)
 }
 
-/// Changing user clears the parent-death signal. The VM still dies with the supervisor, which
-/// closes this process's input and so ends it.
+/// Changing user clears the parent-death signal. The VM still dies with its supervisor (the parent
+/// of both processes), which closes this process's input and so ends it.
 fn give_up_root(first_uid: u32) -> anyhow::Result<()> {
     let id = first_uid.checked_add(std::process::id()).filter(|id| *id < u32::MAX);
     let id = id.context("the first user ID is too large")?;

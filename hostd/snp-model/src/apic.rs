@@ -1,4 +1,4 @@
-//! KVM's local APIC, in xAPIC mode.
+//! A software model of KVM's local APIC, in xAPIC mode.
 
 use std::collections::BTreeSet;
 use std::time::{Duration, Instant};
@@ -105,7 +105,7 @@ impl Apic {
         match message >> 8 & 7 {
             0 | 1 => self.request(message as u8, is_level),
             NMI => self.has_nmi = true,
-            // An SEV-SNP vCPU starts from a VMSA, and not on a signal.
+            // An SEV-SNP vCPU starts from a VMSA (its saved register state), and not on a signal.
             _ => {}
         }
     }

@@ -15,7 +15,7 @@ const TSC_ADJUST: u32 = 1 << 1;
 const FAST_SHORT_MOVES: u32 = 1 << 4;
 const VIRTUAL_SSBD: u32 = 1 << 25;
 
-/// The emulator lacks XSAVE, AVX, SHA and PCID, so those are left out.
+/// The CPU emulator that runs the guest lacks XSAVE, AVX, SHA and PCID, so those are left out.
 pub(crate) fn supported(
     [family, model, stepping]: [u8; 3],
     quirks: &Quirks,
@@ -25,7 +25,8 @@ pub(crate) fn supported(
         (family - 0xf) << 20 | (model >> 4) << 16 | 0xf00 | (model & 0xf) << 4 | stepping;
     let is_milan = (family, model >> 4) == (0x19, 0);
     let (five_levels, address_bits) = if is_milan { (0, 0x30_3030) } else { (1 << 16, 0x34_3934) };
-    // KVM claims for Turin that it is not subject to TSA, which the firmware does not confirm.
+    // KVM claims for Turin that it is not subject to transient scheduler attacks (TSA), which the
+    // firmware does not confirm.
     let not_affected = if family == 0x1a { 0b110 } else { 0 };
     let [b, c, d] = AUTHENTIC_AMD;
     let leaves = [
@@ -105,7 +106,8 @@ struct Table {
     entries: [Entry; 85],
 }
 
-/// Corrects `page` if it refuses it. It knows only the bits that other VMMs are known to clear.
+/// Returns whether the firmware accepts `page`, and corrects refused values in place. It knows only
+/// the bits that other VMMs are known to clear.
 pub(crate) fn check_page(page: &mut Page) -> bool {
     let mut table: Table = zerocopy::transmute!(*page);
     let count = table.count as usize;

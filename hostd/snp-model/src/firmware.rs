@@ -1,4 +1,4 @@
-//! The security processor: it measures a launch, and then reports on it.
+//! A software model of AMD's security processor: it measures a launch, and then reports on it.
 
 use std::io;
 
@@ -32,7 +32,7 @@ pub(crate) enum PageType {
 }
 
 impl PageType {
-    /// Only KVM itself loads a VMSA.
+    /// Only KVM itself loads a VMSA (a vCPU's saved register state).
     pub(crate) fn of_update(number: u8) -> Option<Self> {
         [Self::Normal, Self::Zero, Self::Unmeasured, Self::Secrets, Self::Cpuid]
             .into_iter()
@@ -48,9 +48,9 @@ pub(crate) struct IdBlock<'a> {
 /// A finished launch.
 #[derive(Debug, Clone)]
 pub struct Launched {
-    /// What its reports say, but for the guest's own part.
+    /// What its reports say, except for the fields that the guest supplies with each request.
     pub guest: Guest,
-    /// Whether its ID block came with an author key.
+    /// Whether its ID block (the owner's signed statement of the expected launch) came with an author key.
     pub has_author_key: bool,
     /// Whether it may not use the chip's key.
     pub is_vcek_disabled: bool,

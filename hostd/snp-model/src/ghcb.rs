@@ -1,5 +1,8 @@
 //! KVM's side of the GHCB protocol, version 2. The numbers are those of Linux's `asm/sev-common.h`
 //! and `uapi/asm/svm.h`.
+//!
+//! The GHCB (guest-hypervisor communication block) is the shared page through which an SEV-SNP
+//! guest makes requests of its host.
 
 use rustix::io::Errno;
 

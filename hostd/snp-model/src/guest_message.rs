@@ -54,7 +54,7 @@ struct ReportResponse {
     report: [u8; REPORT_LEN],
 }
 
-/// The firmware's end. It has VMPCK0 alone.
+/// The firmware's end. Of the four keys for guest messages, it has only the first, VMPCK0.
 pub(crate) struct Channel {
     vmpck: [u8; 32],
     key: LessSafeKey,

@@ -1,4 +1,4 @@
-//! One modelled machine, which runs one VM.
+//! A software model of one SEV-SNP host, for tests, which runs one VM.
 
 use std::fs::File;
 use std::io;
@@ -23,7 +23,7 @@ const DESCRIPTORS: usize = 70;
 /// More than any region of memory. The files are sparse.
 const DESCRIPTOR_BYTES: u64 = 1 << 39;
 
-/// How this host differs from one without faults.
+/// Faults that a test injects into the modelled host.
 #[derive(Debug, Default, Clone, Serialize, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct Quirks {

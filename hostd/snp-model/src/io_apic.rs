@@ -1,4 +1,4 @@
-//! KVM's IOAPIC.
+//! A software model of KVM's IOAPIC.
 
 use rustix::io::Errno;
 

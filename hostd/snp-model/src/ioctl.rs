@@ -1,4 +1,4 @@
-//! Decodes the VMM's ioctls. The numbers are those of `linux/kvm.h`.
+//! Decodes the VMM's ioctls for this software model of KVM. The numbers are those of `linux/kvm.h`.
 #![allow(unsafe_code, reason = "it reads and writes the caller's memory, as the kernel does")]
 
 use std::collections::BTreeMap;
@@ -44,7 +44,7 @@ const SET_CPUID2: u32 = 0x4008_ae90;
 const SET_MP_STATE: u32 = 0x4004_ae99;
 const GET_TSC_KHZ: u32 = 0xaea3;
 
-/// The emulator counts nanoseconds.
+/// The CPU emulator's TSC counts nanoseconds.
 const TSC_KHZ: c_int = 1_000_000;
 
 #[derive(Clone, Copy)]

@@ -19,7 +19,7 @@ const DEBUG_SWAP: u64 = 1 << 5;
 /// The ABI version, SMT, the reserved bit 17 and debugging. KVM refuses the others.
 const POLICY_ALLOWED: u64 = 0xb_ffff;
 const POLICY_REQUIRED: u64 = 0x3_0000;
-/// The address at which KVM has every VMSA measured.
+/// The address at which KVM has every VMSA (a vCPU's initial register state) measured.
 const VMSA_ADDRESS: u64 = 0xffff_ffff_f000;
 
 enum Failure {
@@ -42,7 +42,7 @@ impl From<Status> for Failure {
 /// # Safety
 ///
 /// A `T` must be at `address`, and nothing else may use it meanwhile.
-unsafe fn at<'a, T>(address: u64) -> &'a mut T {
+unsafe fn from_address<'a, T>(address: u64) -> &'a mut T {
     // SAFETY: the caller upholds this function's contract.
     unsafe { &mut *std::ptr::with_exposed_provenance_mut(address as usize) }
 }
@@ -64,10 +64,10 @@ impl Vm {
         // SAFETY: the caller upholds this function's contract.
         let outcome = unsafe {
             match command.id {
-                INIT2 => self.init(at(command.data)),
-                START if is_snp => self.start(at(command.data)),
-                UPDATE => self.update(at(command.data)),
-                FINISH if is_snp => self.finish(at(command.data)),
+                INIT2 => self.init(from_address(command.data)),
+                START if is_snp => self.start(from_address(command.data)),
+                UPDATE => self.update(from_address(command.data)),
+                FINISH if is_snp => self.finish(from_address(command.data)),
                 _ => Err(Errno::NOTTY.into()),
             }
         };
@@ -120,7 +120,7 @@ impl Vm {
             require(self.memory.state(address) == Some(PageState::Assigned), Errno::IO)?;
             // SAFETY: the caller upholds this function's contract. KVM writes a corrected CPUID
             // page back there.
-            let source = unsafe { at::<Page>(update.uaddr) };
+            let source = unsafe { from_address::<Page>(update.uaddr) };
             let content = self.firmware.load(kind, address, source, &self.quirks)?;
             self.memory.write_private(address, &content).ok_or(Errno::FAULT)?;
             self.memory.set_state(address, PageState::Validated);
@@ -149,8 +149,8 @@ impl Vm {
             // SAFETY: the caller upholds this function's contract.
             unsafe {
                 IdBlock {
-                    block: at(finish.id_block_uaddr),
-                    authentication: at(finish.id_auth_uaddr),
+                    block: from_address(finish.id_block_uaddr),
+                    authentication: from_address(finish.id_auth_uaddr),
                 }
             }
         });

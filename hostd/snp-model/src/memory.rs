@@ -20,10 +20,10 @@ use zerocopy::{FromBytes, Immutable, IntoBytes};
 use crate::tap::Tap;
 use crate::{PAGE_SIZE, Result, require};
 
-/// The emulator has no room for more.
+/// The CPU emulator that runs the guest has no room for more.
 const MAX_ADDRESS: u64 = 1 << 39;
 
-/// A page's entry in the RMP. All are small, as `guest_memfd`'s are.
+/// A page's entry in the RMP. All pages are 4 KiB, as `guest_memfd`'s are.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(crate) enum PageState {
     Shared,
@@ -39,11 +39,11 @@ pub(crate) enum PageState {
 pub enum Access {
     /// It goes ahead.
     Allowed,
-    /// A #VC, since the page is private and not valid.
+    /// A #VC (VMM communication exception), since the page is private and not valid.
     NotValidated,
     /// A #VC, since no memory is there.
     Mmio,
-    /// An exit to the VMM, since the C-bit and the RMP disagree.
+    /// An exit to the VMM, since the C-bit (the page table's encryption bit) and the RMP disagree.
     WrongSide,
 }
 
@@ -57,6 +57,7 @@ pub struct Memory {
     slots: Vec<u32>,
     /// Whether a page has lost a right that the emulator may have cached.
     pub(crate) is_tlb_stale: bool,
+    /// Records all that the guest exposes to the host.
     pub(crate) tap: Tap,
 }
 

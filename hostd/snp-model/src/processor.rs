@@ -48,7 +48,7 @@ mod stop {
     pub(super) const RMPADJUST: u32 = 0x1006;
 }
 
-/// What passes between the model and the emulator at each run. It is `struct core` in `emulator/cpu.c`.
+/// What passes between this SEV-SNP model and the CPU emulator at each run. It is `struct core` in `emulator/cpu.c`.
 #[derive(Debug, Default)]
 #[repr(C)]
 pub struct Core {

@@ -1,7 +1,7 @@
-//! A record of all that a guest shows its host.
+//! A record of all that a guest exposes to its host, so that tests can search it for secrets.
 //!
 //! Every store to a shared page is in it, however soon that is overwritten. So it also has what
-//! goes to the disks and over the channel, and each bounce buffer.
+//! goes to the disks and over the serial channel to the host, and each bounce buffer.
 
 use std::collections::BTreeMap;
 use std::fs::File;
@@ -10,7 +10,7 @@ use std::ops::Range;
 
 use vm_memory::{Bytes, GuestAddress, GuestMemoryMmap};
 
-/// `memcpy` may store out of order. With this much around each run, a short text stays whole.
+/// `memcpy` may store out of order. With this much around each run of adjacent stores, a short text stays whole.
 const MARGIN: u64 = 64;
 
 /// Where the host saw something.

@@ -20,7 +20,7 @@ pub(crate) struct Vcpu {
     pub(crate) core: Core,
     pub(crate) apic: Apic,
     pub(crate) msrs: Msrs,
-    /// The GHCB MSR: a request, an answer, or the address of the GHCB.
+    /// The GHCB MSR: a request, an answer, or the address of the GHCB (the page for requests to the host).
     pub(crate) ghcb_msr: u64,
     pub(crate) registered_ghcb: Option<u64>,
     /// What waits for the VMM's answer.

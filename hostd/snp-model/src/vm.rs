@@ -26,7 +26,7 @@ pub(crate) struct Vm {
     pub(crate) vcpus: Vec<Vcpu>,
     pub(crate) io_apic: IoApic,
     pub(crate) emulator: Option<Box<dyn Emulator>>,
-    /// The SEV features of each VMSA, once INIT2 has made this an SEV-SNP VM.
+    /// The SEV features of each VMSA (a vCPU's saved register state), once INIT2 has made this an SEV-SNP VM.
     pub(crate) features: Option<u64>,
     pub(crate) exits_on_page_state_change: bool,
     /// The eventfds that stand for MMIO writes, by address.

@@ -1,4 +1,5 @@
-//! The VMSA that KVM builds from a vCPU's registers, as `sev_es_sync_vmsa` does.
+//! The VMSA (VM save area, a vCPU's measured initial state) that KVM builds from a vCPU's
+//! registers, as `sev_es_sync_vmsa` does.
 
 use kvm_bindings::{kvm_dtable, kvm_regs, kvm_segment, kvm_sregs};
 

@@ -19,7 +19,7 @@ unsafe extern "C" {
     fn snp_cpu_run(vcpu: c_int, core: &mut Core, callbacks: &Callbacks);
 }
 
-/// The one core of this process.
+/// This process's one emulated CPU core, which runs on the Unicorn engine.
 pub(crate) struct Unicorn(());
 
 impl Unicorn {

@@ -71,7 +71,7 @@ impl Jail {
         thread::set_no_new_privs(true)?;
         process::set_dumpable_behavior(DumpableBehavior::NotDumpable)?;
 
-        // A change of user clears the parent-death signal that the supervisor set.
+        // A change of user clears the parent-death signal that the VM's supervisor (this process's parent) set.
         process::set_parent_process_death_signal(Some(Signal::KILL))?;
         ensure!(process::getppid() == parent, "the VM's supervisor has exited");
         Ok(())

@@ -10,7 +10,7 @@ use crate::kvm::Vm;
 use crate::memory::Memory;
 use crate::{cpuid, snp};
 
-/// KVM sets this bit in every VMSA itself, and rejects it from the VMM.
+/// KVM sets this bit in every VMSA (a vCPU's measured initial state) itself, and rejects it from the VMM.
 const EFER_SVME: u64 = 1 << 12;
 
 impl Guest {

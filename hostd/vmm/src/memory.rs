@@ -45,7 +45,8 @@ impl Memory {
         Ok(memory)
     }
 
-    /// Writes the launch pages and stages both files. Only the guest checks them.
+    /// Writes the measured pages, and copies the kernel and the initrd to the staging area, the RAM
+    /// that starts out shared with the host. Only the guest checks them.
     pub(crate) fn load(&self, launch: &Launch, kernel: File, initrd: File) -> anyhow::Result<()> {
         let plan = launch.plan();
         let low = self.regions[0];
@@ -78,6 +79,7 @@ impl Memory {
         Ok(())
     }
 
+    /// Writes the hints: the memory size and the TSC rate, which the guest reads at boot.
     pub(crate) fn write_hints(&self, launch: &Launch, tsc_khz: u32) -> anyhow::Result<()> {
         hints(self.mib, tsc_khz)?;
         let raw = RawHints { memory_mib: self.mib.into(), tsc_khz: tsc_khz.into() };

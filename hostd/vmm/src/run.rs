@@ -34,7 +34,8 @@ const PIT_CHANNEL_2_PORT: u16 = 0x42;
 struct Machine<'a, F: Fn() -> io::Result<()>> {
     guest: &'a Guest,
     progress: Progress,
-    /// Making this private is the stub's last request.
+    /// The last page of the shared area that holds the kernel and the initrd at launch. Making it
+    /// private is the last request of the boot stub (the image's firmware).
     last_staged_page: u64,
     console: Mutex<Console<io::Stdout, F>>,
     serial: Mutex<Transport<Serial>>,
@@ -126,7 +127,7 @@ impl<F: Fn() -> io::Result<()>> Machine<'_, F> {
             if watched.iter().any(|it| it.revents().intersects(PollFlags::HUP | PollFlags::ERR)) {
                 bail!("the other end of a port has gone");
             }
-            // It fails only if there was no kick.
+            // It fails only if the guest has notified no queue.
             drop(kicks.read());
             self.access(SERIAL_SLOT, &self.serial, |device| device.work(&self.guest.memory.bytes))?;
             for (slot, disk) in &self.disks {
@@ -154,7 +155,7 @@ impl<F: Fn() -> io::Result<()>> Machine<'_, F> {
 
     fn stage_shown_by(&self, exit: &VcpuExit<'_>) -> Stage {
         match exit {
-            // The stub itself uses the console and the exit port, to refuse.
+            // The boot stub itself uses the console and the exit port, when it refuses to boot.
             VcpuExit::IoOut(EXIT_PORT | CONSOLE_PORT, _)
             | VcpuExit::IoIn(CONSOLE_STATUS_PORT, _) => Stage::Stub,
             VcpuExit::IoOut(..) | VcpuExit::IoIn(..) => Stage::Kernel,

@@ -7,14 +7,15 @@ use sealroom_image::Platform;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) enum Stage {
+    /// The boot stub (the image's firmware) is running.
     Stub,
     /// In simulation the stub asks nothing of the host, so its end does not show.
     StubOrKernel,
-    /// The stub has taken the staging area, or Linux has used a device.
+    /// The stub has made the pages with the kernel and the initrd private, or Linux has used a device.
     Kernel,
-    /// Only the attester loads the virtio drivers.
+    /// Only the attester (the guest's first process) loads the virtio drivers.
     Attester,
-    /// The guest has sent its first message on the channel, so the boot is complete.
+    /// The guest has sent its first message on its serial channel to the host, so the boot is complete.
     Greeted,
 }
 

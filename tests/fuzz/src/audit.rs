@@ -1,6 +1,7 @@
 //! Audit exports. The input replaces one line of a valid export.
 //!
-//! Records are replayed before the root is compared, so a changed record reaches every rule.
+//! The checker evaluates each record again before it compares the log's Merkle root, so a changed
+//! record reaches every rule.
 
 use std::sync::LazyLock;
 

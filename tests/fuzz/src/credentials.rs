@@ -1,4 +1,5 @@
-//! Credentials in their three forms, status lists, DID documents, bundles and JWT SVIDs.
+//! Verifiable Credentials in their three forms (JWT, COSE and JSON), status lists, DID documents,
+//! bundles and JWT SVIDs.
 
 use std::collections::BTreeMap;
 use std::sync::LazyLock;

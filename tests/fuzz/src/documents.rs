@@ -1,4 +1,6 @@
-//! Policies, rules, requests' paths, launch documents, images' indexes, receipts and checkpoints.
+//! Fuzzes the parsers of policies, rules, requests' paths, launch documents, images' indexes, receipts and checkpoints.
+//!
+//! A launch document names a VM's trust domain and workload. An image's index is its `image.json`.
 
 use std::sync::LazyLock;
 

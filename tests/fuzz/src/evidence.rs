@@ -1,4 +1,4 @@
-//! Reports in every saved form, and certificate tables with what they hold.
+//! Attestation reports in every saved form, and certificate tables with what they hold.
 
 use std::sync::LazyLock;
 

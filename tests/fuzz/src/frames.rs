@@ -1,4 +1,5 @@
-//! What crosses the channel, a connection between peers, and the pipe from a Python context.
+//! Fuzzes the framing on the host-to-guest serial channel, on a connection between sandboxes, and
+//! on the pipe from a sandbox's Python interpreter.
 
 use futures_executor::block_on;
 use sealroom_channel::storage::Request;

@@ -1,4 +1,5 @@
-//! The handshake's messages, and all that a receiver does with an unauthenticated peer's proof.
+//! The attested TLS handshake's messages, and all that a receiver does with an unauthenticated
+//! peer's proof (its certificates or attestation evidence).
 
 use std::sync::LazyLock;
 
@@ -12,7 +13,7 @@ use sealroom_util::Timestamp;
 use crate::evidence::{CHIP, any_guest};
 use crate::{Target, fixture_path, fixtures_trust};
 
-/// One real connection, on which each input then arrives as a later proof.
+/// One real connection, on which each input then arrives as a renewal of the peer's proof.
 static BINDING: LazyLock<Binding> = LazyLock::new(connect);
 static TRUST: LazyLock<TrustBundle> = LazyLock::new(fixtures_trust);
 

@@ -49,6 +49,7 @@ fn mode(input: &[u8], modes: u8) -> (u8, &[u8]) {
     input.split_first().map_or((0, input), |(first, rest)| (first % modes, rest))
 }
 
+/// Builds a seed that [`mode`] splits into `mode` and `bytes`.
 fn in_mode(mode: u8, bytes: impl AsRef<[u8]>) -> Vec<u8> {
     [&[mode], bytes.as_ref()].concat()
 }

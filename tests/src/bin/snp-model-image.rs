@@ -1,4 +1,5 @@
-//! `snp-model-image IMAGE OUT` writes the image that the VMM launches on the SEV-SNP model.
+//! `snp-model-image IMAGE OUT` writes the image that the VMM launches on `hostd/snp-model`, the
+//! software model of an SEV-SNP host.
 
 use sealroom_image::Image;
 

@@ -43,7 +43,8 @@ struct HostileHost {
 }
 
 impl HostBehaviour {
-    /// Serves `victim`'s clients with the VMs of `guests`. Returns a `client.toml` that names this host.
+    /// Serves `victim`'s clients with the VMs of `guests`. Returns a `client.toml` that names this
+    /// host. Each `Stack` is a local verifier and hostd.
     pub async fn serve(self, victim: &Stack, guests: &Stack) -> std::path::PathBuf {
         let own = Credentials::new_pinned("hostd").unwrap();
         let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();

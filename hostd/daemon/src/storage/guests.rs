@@ -1,4 +1,4 @@
-//! Guests' requests to the storage.
+//! Guests' requests to store, read and delete encrypted objects: saved workspaces and jobs' results.
 
 use std::io;
 use std::time::Duration;

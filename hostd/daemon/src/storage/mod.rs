@@ -1,4 +1,5 @@
-//! The ciphertext of sealed workspaces and of jobs' results, as `TENANT/PREFIX/OBJECT`.
+//! The ciphertext of sealed workspaces (saved copies of a sandbox's `/workspace`) and of jobs'
+//! results, as `TENANT/PREFIX/OBJECT`.
 
 mod guests;
 mod objects;

@@ -1,4 +1,7 @@
 //! Reading, writing and pruning objects, within each tenant's quota.
+//!
+//! A prefix groups the encrypted objects of one saved workspace, or of one job's results. It is the
+//! hash of a `StorageToken`, which authorises writes under it.
 
 use std::collections::{BTreeSet, HashMap};
 use std::path::{Path as LocalPath, PathBuf};
@@ -69,7 +72,7 @@ fn path(tenant: &Tenant, prefix: StoragePrefix, object: ObjectId) -> Path {
     format!("{}/{prefix}/{object}", tenant_root(tenant)).into()
 }
 
-/// The cause may name the operator's paths and addresses, so only the log gets it.
+/// The cause may name the operator's paths and addresses, so only hostd's log gets it.
 fn failed(error: object_store::Error) -> Status {
     if let object_store::Error::NotFound { .. } = error {
         return Status::not_found(HostError::NoSuchObject.to_string());

@@ -1,4 +1,4 @@
-//! The streams that a guest opens.
+//! Relays the streams that a guest opens on its channel, the multiplexed serial link to the host.
 
 use std::convert::Infallible;
 use std::path::PathBuf;
@@ -20,11 +20,12 @@ use super::machine::GRACE;
 use super::protocol::{HOSTD_SOCKET, Report, VmSpec};
 use crate::sockets;
 
+/// How long a new guest has to boot and enrol, which is its first attestation to the verifier.
 const ENROLMENT_DEADLINE: Duration = Duration::from_secs(120);
 const CONNECT_DEADLINE: Duration = Duration::from_secs(10);
 const MAX_VERIFIER_STREAMS: usize = 8;
 
-/// Greets the guest, then relays its streams until the channel fails.
+/// Exchanges the channel's opening messages (the greeting), then relays its streams until the channel fails.
 pub(super) async fn relay(
     mut channel: UnixStream,
     spec: &VmSpec,

@@ -31,7 +31,7 @@ pub(super) struct Machine {
 }
 
 impl Machine {
-    /// Returns the VM and the host's end of its channel.
+    /// Returns the VM and the host's end of its channel, the serial link that carries all its traffic.
     pub(super) fn start(spec: &VmSpec) -> anyhow::Result<(Self, UnixStream)> {
         let image = Image::open(&spec.image)?;
         let shape = spec.shape;

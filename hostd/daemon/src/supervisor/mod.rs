@@ -1,5 +1,5 @@
-//! The supervisor: one small process for each VM. It is the VM's parent, and the host's end of
-//! the guest's channel.
+//! The supervisor: one small process for each VM. It is the VM's parent, and the host's end of the
+//! guest's channel (the multiplexed serial link that carries all its traffic).
 //!
 //! It outlives hostd, so a sandbox keeps running and renewing its identity while hostd restarts.
 //! The VM dies with its supervisor.
@@ -27,13 +27,14 @@ use self::protocol::{CONTROL, End, KEEP_RUNNING, Report, STOP, VmSpec};
 use crate::sockets;
 
 const METER_INTERVAL: Duration = Duration::from_secs(5);
-/// How long hostd gets to read the last report.
+/// How long hostd gets to read the last status report.
 const LAST_REPORT_DEADLINE: Duration = Duration::from_secs(2);
 
 #[derive(Default)]
 struct Supervisor {
     report: watch::Sender<Report>,
     opener: OnceLock<Opener>,
+    /// Set once a client has the VM. It then keeps running when hostd disconnects.
     is_kept: AtomicBool,
     stop: Notify,
 }

@@ -1,5 +1,5 @@
-//! The protocol between hostd and a supervisor. After an upgrade, a supervisor may be of an older
-//! version than hostd.
+//! The protocol between hostd and a supervisor, the parent process of one VM. After an upgrade, a
+//! supervisor may be of an older version than hostd.
 //!
 //! A connection to either's socket starts with one byte: [`CONTROL`], or the purpose of a stream of
 //! the guest's channel, whose bytes follow. For storage, the name of the VM comes first.
@@ -39,10 +39,12 @@ pub(crate) struct VmSpec {
     pub(crate) cgroup: Cgroup,
     pub(crate) image: PathBuf,
     pub(crate) shape: Shape,
+    /// The launch document, which names the trust domain and the workload. Its hash becomes `HOST_DATA`.
     pub(crate) document: Vec<u8>,
     pub(crate) verifier: String,
 }
 
+/// The VM's status, as its supervisor sends it to hostd.
 #[derive(Default, Clone, Serialize, Deserialize)]
 #[serde(default)]
 pub(crate) struct Report {

@@ -1,4 +1,6 @@
 //! Taking over the VMs that an earlier hostd left running.
+//!
+//! Each VM has a supervisor process that outlives hostd, and a record on disk of the client that has it.
 
 use std::path::{Path, PathBuf};
 use std::sync::Arc;

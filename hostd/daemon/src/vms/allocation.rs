@@ -1,4 +1,4 @@
-//! Serves a client's launch request with a warm VM or a new one.
+//! Serves a client's launch request with a warm VM (one that was booted ahead of time) or a new one.
 
 use std::sync::Arc;
 use std::time::{Duration, Instant};
@@ -12,7 +12,7 @@ use super::vm::{Assignment, Owner, Vm};
 use crate::sync::lock;
 
 /// A launch that fails within this time is retried. Clients wait 30 s longer than one guest may
-/// take to enrol.
+/// take to enrol (to attest to the verifier for the first time).
 const SECOND_TRY_WITHIN: Duration = Duration::from_secs(20);
 
 enum Candidate {

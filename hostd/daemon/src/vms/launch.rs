@@ -1,4 +1,4 @@
-//! A request for a VM, and the warm pool that can serve it.
+//! A request for a VM, and the warm pool (VMs booted ahead of time) that can serve it.
 
 use std::sync::Arc;
 use std::time::SystemTime;
@@ -14,6 +14,7 @@ pub(crate) struct Launch {
     pub(crate) tenant: Arc<Tenant>,
     pub(crate) image: Image,
     pub(crate) shape: Shape,
+    /// The launch document, which names the trust domain and the workload.
     pub(crate) document: Vec<u8>,
     /// 0 if the VM must not come from a warm pool.
     pub(crate) workload_version: u32,

@@ -1,4 +1,5 @@
-//! Pools of warm guests, which have enrolled, hold no secret yet, and wait for a client's claim.
+//! Pools of warm guests, which have booted and attested to the verifier, hold no secret yet, and
+//! wait for a client to take them.
 
 use std::collections::HashMap;
 use std::time::Instant;

@@ -1,4 +1,4 @@
-//! Keeping the warm pools full and up to date.
+//! Keeping the warm pools (VMs booted ahead of time) full and up to date.
 
 use std::convert::Infallible;
 use std::sync::Arc;
@@ -17,7 +17,8 @@ const INTERVAL: Duration = Duration::from_millis(250);
 const MAX_IDLE: Duration = Duration::from_secs(24 * 3600);
 
 impl Vms {
-    /// The workload with this launch document has a new version, which launches `image` if any.
+    /// The workload with this launch document (which names the trust domain and the workload) has a
+    /// new version. Its pools switch to `image`, or are dropped if there is none.
     pub(crate) fn renew_pools(
         &self,
         tenant: &Tenant,

@@ -1,4 +1,7 @@
 //! The VMs of this host, each tracked from its start to its end.
+//!
+//! Each VM runs under its own supervisor process. A warm guest is one that was booted ahead of
+//! time, and that no client has yet.
 
 use std::path::PathBuf;
 use std::sync::{Arc, Mutex};
@@ -38,6 +41,7 @@ impl Vms {
         Ok(Self { ledger, limits, folder, supervisors, table: Mutex::default() })
     }
 
+    /// Checks that `launch` fits the tenant's quota and the host's limits, on top of the VMs in `beside`.
     pub(super) fn admit<'a>(
         &self,
         beside: impl Iterator<Item = &'a Arc<Vm>> + Clone,

@@ -1,4 +1,4 @@
-//! Starting a VM's supervisor, and cleaning up after it.
+//! Starting a VM's supervisor (its parent process, which can outlive hostd), and cleaning up after it.
 
 use std::fs;
 use std::io;

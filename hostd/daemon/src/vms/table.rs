@@ -1,4 +1,4 @@
-//! The VMs and the warm pools, which one lock protects.
+//! The VMs and the warm pools (VMs booted ahead of time), which one lock protects.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -10,7 +10,7 @@ use crate::sync::lock;
 
 /// A boot would take the processor from the command that a client has just started.
 pub(super) const REFILL_DELAY: Duration = Duration::from_secs(1);
-/// A verifier gives a guest 600 s to be claimed. Its replacement boots before that.
+/// A verifier gives a guest 600 s to be claimed (taken by a client). Its replacement boots before that.
 const REPLACED_AT: Duration = Duration::from_secs(500);
 const RETIRED_AT: Duration = Duration::from_secs(540);
 

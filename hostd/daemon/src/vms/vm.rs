@@ -30,7 +30,7 @@ pub(super) const RECORD_VERSION: u32 = 1;
 #[derive(Serialize, Deserialize)]
 pub(super) struct Record {
     pub(super) version: u32,
-    /// The ID of the tenant's anchor key.
+    /// The ID of the tenant's anchor key, the root key of its trust domain.
     pub(super) tenant: Sha256Digest,
     pub(super) shape: Shape,
     pub(super) owner: Owner,
@@ -45,6 +45,7 @@ pub(crate) struct Owner {
 #[derive(Clone, PartialEq)]
 pub(super) enum Assignment {
     Client(Owner),
+    /// The VM was started ahead of time, and waits in a warm pool for a client.
     Pool(Revision),
     /// The VM was retired from its pool, and is stopping.
     Retired,
@@ -58,7 +59,7 @@ pub(crate) struct Vm {
     pub(super) started: Instant,
     pub(super) assignment: Mutex<Assignment>,
     pub(super) id: OnceLock<SandboxId>,
-    /// Its `end` is set only once nothing of the VM is left.
+    /// The latest status from the VM's supervisor process. Its `end` is set only once nothing of the VM is left.
     pub(super) report: watch::Sender<Report>,
     /// Notified to send the supervisor `KEEP_RUNNING`.
     pub(super) keep: Notify,
@@ -119,7 +120,7 @@ impl Vm {
             .map(|()| self.keep.notify_one())
     }
 
-    /// Waits until the guest has enrolled or stopped.
+    /// Waits until the guest has enrolled (attested to the verifier) or stopped.
     pub(super) async fn launched(&self) -> LaunchResponse {
         drop(
             self.report

@@ -46,7 +46,7 @@ impl Guest {
         }
     }
 
-    /// The guest has used the other side of a page without asking first.
+    /// The guest has used a shared page as private, or the reverse, without asking for a conversion first.
     pub(crate) fn memory_fault(&self, flags: u64, address: u64, size: u64) -> anyhow::Result<()> {
         let range = self.convertible(address, size);
         let range = range

@@ -1,4 +1,4 @@
-//! An SEV-SNP launch through KVM. It has run only on `hostd/snp-model`, never on hardware.
+//! An SEV-SNP launch through KVM. It has run only on the software model in `hostd/snp-model`, never on hardware.
 
 mod conversion;
 mod cpuid_page;
@@ -76,7 +76,8 @@ impl Guest {
         Ok(())
     }
 
-    /// Has the pages and then the vCPUs measured. All RAM but the staging area starts private.
+    /// Has the pages and then the vCPUs measured. All RAM but the staging area, where the host puts
+    /// the kernel and the initrd, starts private.
     pub(crate) fn measure(
         &self,
         launch: &Launch,

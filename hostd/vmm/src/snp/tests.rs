@@ -1,4 +1,5 @@
-//! The VMM's launch, on the model. No guest runs here: `tests/tests/snp` does that.
+//! The VMM's launch, on the software model of an SEV-SNP host (`hostd/snp-model`). No guest runs
+//! here: `tests/tests/snp` does that.
 #![allow(unsafe_code, reason = "the model answers the ioctls, and wrong commands are sent by hand")]
 
 #[allow(dead_code, reason = "the image's own tests use the rest")]

@@ -67,7 +67,7 @@ impl Serial {
         self.ports.iter().map(|port| port.socket.try_clone()).collect()
     }
 
-    /// Whether the guest has written to the first port, which is the channel.
+    /// Whether the guest has written to the first port, which is its channel to hostd.
     pub(crate) fn has_greeted(&self) -> bool {
         self.ports.first().is_some_and(|port| port.has_sent)
     }

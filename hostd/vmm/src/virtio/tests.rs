@@ -277,11 +277,11 @@ fn moves() -> impl Strategy<Value = Vec<Move>> {
     prop::collection::vec(one, 1..40)
 }
 
-/// It goes on after a fault, which is more than a real guest could.
+/// Applies `moves` to the device. It goes on after a fault, which is more than a real guest could.
 fn play(mut driver: Driver<impl Device>, moves: Vec<Move>) -> Result<(), TestCaseError> {
-    const UNNAMED: u64 = 16 << 20;
+    const UNREFERENCED: u64 = 16 << 20;
     let queues = driver.device.device().queue_count();
-    driver.put(UNNAMED, b"untouched");
+    driver.put(UNREFERENCED, b"untouched");
     for step in moves {
         match step {
             Move::Write(offset, bytes) => drop(driver.device.write(offset, &bytes)),
@@ -292,7 +292,7 @@ fn play(mut driver: Driver<impl Device>, moves: Vec<Move>) -> Result<(), TestCas
             Move::Offer(queue, chain) => drop(driver.offer(queue % queues, &chain)),
         }
     }
-    prop_assert_eq!(driver.peek(UNNAMED, 9), b"untouched");
+    prop_assert_eq!(driver.peek(UNREFERENCED, 9), b"untouched");
     // Whatever came before, a reset gives a device that is quiet.
     driver.set(&[(0x70, 0)]);
     prop_assert!(driver.work().is_ok() && !driver.device.is_interrupting());

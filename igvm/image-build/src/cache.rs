@@ -9,7 +9,7 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 
 use crate::Progress;
-use crate::error::{AtPath, BuildError};
+use crate::error::{WithPath, BuildError};
 
 /// Changes when an entry's name or layout does.
 const FORMAT: &str = "v1";
@@ -60,27 +60,27 @@ impl Store<'_> {
         make: impl FnOnce(&Path) -> Result<(), BuildError>,
     ) -> Result<PathBuf, BuildError> {
         let kind_folder = self.cache.0.join(FORMAT).join(kind);
-        let entry = name_entry(&kind_folder, inputs).at(&kind_folder)?;
-        if entry.try_exists().at(&entry)? {
+        let entry = name_entry(&kind_folder, inputs).with_path(&kind_folder)?;
+        if entry.try_exists().with_path(&entry)? {
             return Ok(entry);
         }
-        fs::create_dir_all(&kind_folder).at(&kind_folder)?;
+        fs::create_dir_all(&kind_folder).with_path(&kind_folder)?;
         let lock_path = entry.with_extension("lock");
-        let lock = self.lock(&lock_path).at(&lock_path)?;
-        if entry.try_exists().at(&entry)? {
+        let lock = self.lock(&lock_path).with_path(&lock_path)?;
+        if entry.try_exists().with_path(&entry)? {
             return Ok(entry);
         }
 
         let partial = entry.with_extension("partial");
-        start_afresh(&partial).at(&partial)?;
+        start_afresh(&partial).with_path(&partial)?;
         if let Err(error) = make(&partial) {
             // The next attempt removes anything that is left.
             let _ = fs::remove_dir_all(&partial);
             return Err(error);
         }
         // Without this, a power cut could leave an entry whose files are empty.
-        sync_all_beneath(&partial).at(&partial)?;
-        fs::rename(&partial, &entry).at(&entry)?;
+        sync_all_beneath(&partial).with_path(&partial)?;
+        fs::rename(&partial, &entry).with_path(&entry)?;
         drop(lock);
         Ok(entry)
     }
@@ -126,7 +126,7 @@ fn sync_all_beneath(folder: &Path) -> io::Result<()> {
 
 /// `path`, if that download has the pinned digest.
 pub(crate) fn checked(path: PathBuf, expected: Sha256Digest) -> Result<PathBuf, BuildError> {
-    let actual = File::open(&path).and_then(Sha256Digest::of_reader).at(&path)?;
+    let actual = File::open(&path).and_then(Sha256Digest::of_reader).with_path(&path)?;
     if actual != expected {
         return Err(BuildError::PackageDigest { path, expected, actual });
     }
@@ -135,12 +135,12 @@ pub(crate) fn checked(path: PathBuf, expected: Sha256Digest) -> Result<PathBuf, 
 
 pub(crate) fn write_record(path: &Path, record: &impl Serialize) -> Result<(), BuildError> {
     let write = || fs::write(path, serde_json::to_vec_pretty(record)?);
-    write().at(path)
+    write().with_path(path)
 }
 
 pub(crate) fn read_record<T: DeserializeOwned>(path: &Path) -> Result<T, BuildError> {
     let bytes = file::read(path, MAX_RECORD_BYTES)?;
-    serde_json::from_slice(&bytes).map_err(io::Error::from).at(path)
+    serde_json::from_slice(&bytes).map_err(io::Error::from).with_path(path)
 }
 
 #[cfg(test)]

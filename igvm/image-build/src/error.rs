@@ -101,12 +101,12 @@ pub enum BuildError {
 }
 
 /// Names the file that an operation was about.
-pub(crate) trait AtPath<T> {
-    fn at(self, path: &Path) -> Result<T, BuildError>;
+pub(crate) trait WithPath<T> {
+    fn with_path(self, path: &Path) -> Result<T, BuildError>;
 }
 
-impl<T> AtPath<T> for io::Result<T> {
-    fn at(self, path: &Path) -> Result<T, BuildError> {
+impl<T> WithPath<T> for io::Result<T> {
+    fn with_path(self, path: &Path) -> Result<T, BuildError> {
         self.map_err(|cause| FileError::new(path, cause).into())
     }
 }

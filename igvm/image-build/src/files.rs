@@ -10,7 +10,7 @@ use sealroom_util::Sha256Digest;
 use sealroom_util::file::{Cause, FileError};
 use serde::Serialize;
 
-use crate::error::{AtPath, BuildError, invalid};
+use crate::error::{WithPath, BuildError, invalid};
 use crate::manifest::{self, Content, GuestPath, Manifest};
 use crate::output::{self, Output};
 use crate::tree::{self, Tree};
@@ -111,14 +111,14 @@ impl Added<'_> {
 
 fn read_file(source: PathBuf, executable: bool) -> Result<Added<'static>, BuildError> {
     // Opening a pipe could wait for ever, and a device could have no end.
-    let metadata = source.metadata().at(&source)?;
+    let metadata = source.metadata().with_path(&source)?;
     if !metadata.is_file() {
-        return Err(invalid("expected a regular file or a folder")).at(&source);
+        return Err(invalid("expected a regular file or a folder")).with_path(&source);
     }
     if metadata.len() > MAX_FILE_BYTES {
         return Err(FileError::new(&source, Cause::TooLarge(MAX_FILE_BYTES)).into());
     }
-    let sha256 = File::open(&source).and_then(Sha256Digest::of_reader).at(&source)?;
+    let sha256 = File::open(&source).and_then(Sha256Digest::of_reader).with_path(&source)?;
     Ok(Added::File { executable, sha256, origin: Origin::File(source) })
 }
 
@@ -139,11 +139,11 @@ fn read_folder(
     manifest: &Manifest,
     out: Option<&Output>,
 ) -> Result<Added<'static>, BuildError> {
-    let real_top = top.canonicalize().at(top)?;
+    let real_top = top.canonicalize().with_path(top)?;
     let inside = |path: PathBuf| Some(path.strip_prefix(&real_top).ok()?.to_owned());
     let home = manifest.beside(Path::new("."));
     let lock_name = manifest.lock_path().file_name().unwrap_or_default().to_owned();
-    let lock = inside(home.canonicalize().at(&home)?.join(lock_name));
+    let lock = inside(home.canonicalize().with_path(&home)?.join(lock_name));
     let mut outputs = Vec::from_iter(out.and_then(Output::nearest_folder).and_then(inside));
 
     let utf8 = |path: PathBuf| match path.to_str() {
@@ -153,38 +153,38 @@ fn read_folder(
     let mut members = BTreeMap::new();
     let mut pending = vec![PathBuf::new()];
     while let Some(folder) = pending.pop() {
-        for entry in fs::read_dir(top.join(&folder)).at(&top.join(&folder))? {
-            let entry = entry.at(top)?;
+        for entry in fs::read_dir(top.join(&folder)).with_path(&top.join(&folder))? {
+            let entry = entry.with_path(top)?;
             let source = entry.path();
-            let name = utf8(folder.join(entry.file_name())).at(&source)?;
+            let name = utf8(folder.join(entry.file_name())).with_path(&source)?;
             if LEFT_OUT.iter().any(|name| entry.file_name() == *name)
                 || lock.as_ref() == Some(&name)
             {
                 continue;
             }
-            let metadata = entry.metadata().at(&source)?;
+            let metadata = entry.metadata().with_path(&source)?;
             if metadata.is_dir() && output::is_built(&source) {
                 outputs.push(name);
                 continue;
             }
             if members.len() == MAX_FOLDER_MEMBERS {
-                return Err(invalid(format!("more than {MAX_FOLDER_MEMBERS} members"))).at(top);
+                return Err(invalid(format!("more than {MAX_FOLDER_MEMBERS} members"))).with_path(top);
             }
             let member = if metadata.is_dir() {
                 pending.push(name.clone());
                 Added::Folder(BTreeMap::new())
             } else if metadata.is_symlink() {
-                Added::Link(fs::read_link(&source).and_then(utf8).at(&source)?)
+                Added::Link(fs::read_link(&source).and_then(utf8).with_path(&source)?)
             } else {
                 if metadata.is_file()
-                    && let Some(kind) = secrets::kind_of(&source).at(&source)?
+                    && let Some(kind) = secrets::kind_of(&source).with_path(&source)?
                     && !is_named(manifest, &source)
                 {
                     let advice = "move it out and use `sealroom secret put`, or build it in on purpose with a [files] table of its own";
                     return Err(invalid(format!(
                         "this file looks like {kind}, and the host reads the image; {advice}"
                     )))
-                    .at(&source);
+                    .with_path(&source);
                 }
                 read_file(source, metadata.permissions().mode() & 0o100 != 0)?
             };

@@ -9,7 +9,7 @@ use std::path::Path;
 
 use sealroom_guest_contract::MODULE_FOLDERS;
 
-use crate::error::{AtPath, BuildError, invalid};
+use crate::error::{WithPath, BuildError, invalid};
 use crate::kernel::Module;
 
 const FOLDER: u32 = 0o040_700;
@@ -17,7 +17,7 @@ const FILE: u32 = 0o100_400;
 const PROGRAM: u32 = 0o100_500;
 
 pub(crate) fn write(path: &Path, attester: &[u8], modules: &[Module]) -> Result<(), BuildError> {
-    archive(attester, modules).and_then(|bytes| fs::write(path, bytes)).at(path)
+    archive(attester, modules).and_then(|bytes| fs::write(path, bytes)).with_path(path)
 }
 
 /// The kernel brings `/dev/console` itself, in the archive that is built into it.

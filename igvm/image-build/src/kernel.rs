@@ -9,7 +9,7 @@ use sealroom_guest_contract::{CIPHER_MODULES, COMMON_MODULES, DISK_MODULES, SNP_
 
 use crate::cache::{self, Store};
 use crate::debian::{self, Package};
-use crate::error::{AtPath, BuildError};
+use crate::error::{WithPath, BuildError};
 use crate::tree::Tree;
 use crate::{Progress, elf};
 
@@ -53,7 +53,7 @@ impl Kernel {
         let paths: Vec<String> = cache::read_record(&self.0.join(MODULE_LIST))?;
         let read = |(index, path)| {
             let file = module_file(&self.0, index);
-            Ok(Module { path, code: fs::read(&file).at(&file)? })
+            Ok(Module { path, code: fs::read(&file).with_path(&file)? })
         };
         paths.into_iter().enumerate().map(read).collect()
     }
@@ -66,13 +66,13 @@ fn module_file(entry: &Path, index: usize) -> PathBuf {
 fn extract(store: &Store<'_>, package: &Package, entry: &Path) -> Result<(), BuildError> {
     let archive = package.fetch(store)?;
     store.report(Progress::UnpackingKernel);
-    let tree = Tree::create(entry.join("package")).at(entry)?;
+    let tree = Tree::create(entry.join("package")).with_path(entry)?;
     debian::unpack(&archive, &tree, |_| true)?;
     let lacks = |missing: String| BuildError::Kernel { package: package.to_string(), missing };
 
-    let contents = Contents::of(&tree).at(tree.folder())?;
+    let contents = Contents::of(&tree).with_path(tree.folder())?;
     let image = contents.image.ok_or_else(|| lacks("/boot/vmlinuz".to_owned()))?;
-    fs::rename(image, entry.join(IMAGE)).at(entry)?;
+    fs::rename(image, entry.join(IMAGE)).with_path(entry)?;
 
     let mut plan = LoadPlan {
         present: contents.built_in,
@@ -81,18 +81,18 @@ fn extract(store: &Store<'_>, package: &Package, entry: &Path) -> Result<(), Bui
             let file = contents.modules.get(name);
             let file = file.ok_or_else(|| lacks(format!("the module {name}")))?;
             let code = debian::decompress(file)?;
-            Ok((elf::module_dependencies(&code).at(file)?, code))
+            Ok((elf::module_dependencies(&code).with_path(file)?, code))
         },
     };
     for (folder, names) in WANTED {
         names.iter().try_for_each(|name| plan.add(folder, name))?;
     }
     for (index, module) in plan.modules.iter().enumerate() {
-        fs::write(module_file(entry, index), &module.code).at(entry)?;
+        fs::write(module_file(entry, index), &module.code).with_path(entry)?;
     }
     let paths: Vec<_> = plan.modules.iter().map(|module| &module.path).collect();
     cache::write_record(&entry.join(MODULE_LIST), &paths)?;
-    fs::remove_dir_all(tree.folder()).at(tree.folder())
+    fs::remove_dir_all(tree.folder()).with_path(tree.folder())
 }
 
 /// What a kernel package holds.

@@ -41,7 +41,7 @@ use sealroom_util::{Sha256Digest, file};
 pub use crate::cache::Cache;
 use crate::cache::Store;
 pub use crate::debian::{Archives, ServerUrl};
-use crate::error::AtPath;
+use crate::error::WithPath;
 pub use crate::error::BuildError;
 use crate::files::AddedFiles;
 use crate::inputs::Inputs;
@@ -110,9 +110,9 @@ impl<'a> Builder<'a> {
         // The caller's mistakes come to light before anything slow starts.
         let stub = file::read(&programs.stub, MAX_PROGRAM_BYTES)?;
         let attester = file::read(&programs.attester, MAX_PROGRAM_BYTES)?;
-        elf::require_static(&attester).at(&programs.attester)?;
+        elf::require_static(&attester).with_path(&programs.attester)?;
         let proxy = &file::read(&programs.proxy, MAX_PROGRAM_BYTES)?;
-        elf::require_static(proxy).at(&programs.proxy)?;
+        elf::require_static(proxy).with_path(&programs.proxy)?;
         let output = Output::check(out)?;
         let files = &AddedFiles::read(manifest, Some(&output))?;
 
@@ -128,7 +128,7 @@ impl<'a> Builder<'a> {
         let kernel = Kernel::obtain(store, &lock.debian.kernel)?;
         let mut modules = kernel.modules()?;
         let filter = vc_filter::module(sealroom_image::vc_filter(&stub)?, &modules);
-        modules.push(filter.at(&kernel.image())?);
+        modules.push(filter.with_path(&kernel.image())?);
         let root = Root::obtain(store, &Contents { lock, base, files, settings, proxy })?;
         let programs_used = [&stub, &attester, proxy].map(|bytes| Sha256Digest::of(bytes));
         let inputs = Inputs::new(lock, files, settings, programs_used);
@@ -141,8 +141,8 @@ impl<'a> Builder<'a> {
                 root: root.disk,
                 command_line: root.verity.to_string(),
                 vcpus: manifest.vcpus(),
-                inputs: inputs.encode().at(folder)?,
-                sbom: sbom::encode(&inputs, &base.tree).at(folder)?,
+                inputs: inputs.encode().with_path(folder)?,
+                sbom: sbom::encode(&inputs, &base.tree).with_path(folder)?,
             };
             initrd::write(&parts.initrd, &attester, &modules)?;
             Ok(sealroom_image::assemble(&parts, folder)?)

@@ -10,7 +10,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::base::Base;
 use crate::cache::Store;
-use crate::error::{AtPath, BuildError, invalid};
+use crate::error::{WithPath, BuildError, invalid};
 use crate::files::AddedFiles;
 use crate::manifest::{Container, GuestPath, Manifest};
 use crate::{Builder, Progress, debian, oci, python};
@@ -63,7 +63,7 @@ impl Resolved {
     /// Says whether there was anything to write.
     pub(crate) fn save(&self, store: &Store<'_>) -> Result<bool, BuildError> {
         let Some(path) = &self.unsaved else { return Ok(false) };
-        let text = toml::to_string(&self.lock).map_err(io::Error::other).at(path)?;
+        let text = toml::to_string(&self.lock).map_err(io::Error::other).with_path(path)?;
         file::write_public(path, [HEADER, &text].concat().as_bytes())?;
         store.report(Progress::Locked(path));
         Ok(true)
@@ -166,14 +166,14 @@ fn read(path: &Path) -> Result<Option<Lock>, BuildError> {
         version: u32,
     }
 
-    if !path.try_exists().at(path)? {
+    if !path.try_exists().with_path(path)? {
         return Ok(None);
     }
     let bytes = file::read(path, MAX_BYTES)?;
     let named = |cause| FileError::new(path, cause);
     let Header { version } = text::parse_toml(&bytes).map_err(named)?;
     if version != VERSION {
-        return Err(invalid(format!("expected lock version {VERSION}, found {version}"))).at(path);
+        return Err(invalid(format!("expected lock version {VERSION}, found {version}"))).with_path(path);
     }
     Ok(Some(text::parse_toml(&bytes).map_err(named)?))
 }

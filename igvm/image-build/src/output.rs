@@ -7,7 +7,7 @@ use std::path::{self, Path, PathBuf};
 use sealroom_image::{INDEX_FILE, Image, REFERENCE_FILE};
 use tempfile::TempDir;
 
-use crate::error::{AtPath, BuildError};
+use crate::error::{WithPath, BuildError};
 use crate::tree;
 
 const SCRATCH_PREFIX: &str = ".sealroom-build-";
@@ -17,8 +17,8 @@ pub(crate) struct Output(PathBuf);
 
 impl Output {
     pub(crate) fn check(folder: &Path) -> Result<Self, BuildError> {
-        let resolved = tree::unless_absent(folder.canonicalize()).at(folder)?;
-        let output = Self(resolved.map_or_else(|| path::absolute(folder), Ok).at(folder)?);
+        let resolved = tree::unless_absent(folder.canonicalize()).with_path(folder)?;
+        let output = Self(resolved.map_or_else(|| path::absolute(folder), Ok).with_path(folder)?);
         output.current_image()?;
         Ok(output)
     }
@@ -34,27 +34,27 @@ impl Output {
         self,
         assemble: impl FnOnce(&Path, &Path) -> Result<Image, BuildError>,
     ) -> Result<Image, BuildError> {
-        let (parent, _) = tree::split(&self.0).at(&self.0)?;
-        fs::create_dir_all(parent).at(parent)?;
-        let (scratch, _in_use) = scratch_in(parent).at(parent)?;
+        let (parent, _) = tree::split(&self.0).with_path(&self.0)?;
+        fs::create_dir_all(parent).with_path(parent)?;
+        let (scratch, _in_use) = scratch_in(parent).with_path(parent)?;
         let new = assemble(scratch.path(), &scratch.path().join("new"))?;
 
         // From here on, builds into the same folder run one at a time.
-        let _lock = lock_folder(parent).at(parent)?;
+        let _lock = lock_folder(parent).with_path(parent)?;
         match self.current_image()? {
             // Running VMs may be reading it.
             Some(old) if old.id() == new.id() && old.verify_files().is_ok() => return Ok(old),
-            Some(_) => fs::rename(&self.0, scratch.path().join("old")).at(&self.0)?,
+            Some(_) => fs::rename(&self.0, scratch.path().join("old")).with_path(&self.0)?,
             None => {}
         }
-        fs::rename(new.folder(), &self.0).at(&self.0)?;
+        fs::rename(new.folder(), &self.0).with_path(&self.0)?;
         Ok(Image::open(&self.0)?)
     }
 
     /// The image that is there now. Anything that is not part of one is refused.
     fn current_image(&self) -> Result<Option<Image>, BuildError> {
-        let entries = tree::unless_absent(fs::read_dir(&self.0)).at(&self.0)?;
-        let entries = entries.into_iter().flatten().collect::<io::Result<Vec<_>>>().at(&self.0)?;
+        let entries = tree::unless_absent(fs::read_dir(&self.0)).with_path(&self.0)?;
+        let entries = entries.into_iter().flatten().collect::<io::Result<Vec<_>>>().with_path(&self.0)?;
         if entries.is_empty() {
             return Ok(None);
         }

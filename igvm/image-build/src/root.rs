@@ -11,7 +11,7 @@ use sealroom_util::Sha256Digest;
 use crate::base::Base;
 use crate::cache::{self, Store};
 use crate::debian;
-use crate::error::{AtPath, BuildError, invalid};
+use crate::error::{WithPath, BuildError, invalid};
 use crate::files::{self, AddedFiles};
 use crate::lock::Lock;
 use crate::tree::{self, Tree};
@@ -72,9 +72,9 @@ fn make(store: &Store<'_>, contents: &Contents<'_>, entry: &Path) -> Result<(), 
     let tools = debian::tool_tree(store, &lock.debian.tools)?;
     let wheels = lock.python.as_ref().map(|pins| pins.install(store, base)).transpose()?;
     store.report(Progress::WritingRoot);
-    let tree = Tree::create(entry.join("tree")).at(entry)?;
+    let tree = Tree::create(entry.join("tree")).with_path(entry)?;
     for layer in [&base.tree].into_iter().chain(&wheels) {
-        tree.add_tree(layer).at(tree.folder())?;
+        tree.add_tree(layer).with_path(tree.folder())?;
     }
     files.add_to(&tree)?;
     add_settings(&tree, settings)
@@ -89,10 +89,10 @@ fn make(store: &Store<'_>, contents: &Contents<'_>, entry: &Path) -> Result<(), 
         mkfs.args(EROFS_OPTIONS).arg(&disk).arg(tree.folder()),
         "make the root's file system",
     )?;
-    fs::remove_dir_all(tree.folder()).at(tree.folder())?;
+    fs::remove_dir_all(tree.folder()).with_path(tree.folder())?;
 
     let file = File::options().read(true).write(true).open(&disk);
-    let root = file.and_then(|mut file| verity::append_hash_tree(&mut file)).at(&disk)?;
+    let root = file.and_then(|mut file| verity::append_hash_tree(&mut file)).with_path(&disk)?;
     cache::write_record(&entry.join(VERITY), &(root.data_blocks, root.hash))
 }
 

@@ -8,7 +8,7 @@ const NAMES: [&str; 4] = [".git-credentials", ".netrc", ".pgpass", ".pypirc"];
 const TEMPLATES: [&str; 5] = ["dist", "example", "sample", "template", "tpl"];
 const KEY_STORES: [&str; 3] = ["p12", "pfx", "ppk"];
 /// Headers and quotes may stand between a PEM label and its base 64.
-const LABEL_REACH_BYTES: usize = 300;
+const SEARCHED_AFTER_LABEL_BYTES: usize = 300;
 /// A key's file is small, and a program that names the label is not one.
 const SEARCHED_BYTES: u64 = 64 << 10;
 
@@ -41,7 +41,7 @@ fn holds_key(text: &str) -> bool {
     labels.iter().flat_map(|label| text.split(label).skip(1)).any(|after| {
         // A certificate may follow a label that stands alone.
         let own = after.split("-----").next().unwrap_or_default().as_bytes();
-        let near = own.get(..LABEL_REACH_BYTES).unwrap_or(own);
+        let near = own.get(..SEARCHED_AFTER_LABEL_BYTES).unwrap_or(own);
         near.split(|byte| !is_digit(byte)).any(|run| run.len() >= 60)
     })
 }

@@ -17,12 +17,12 @@ impl Image {
         out: &Path,
         change: impl Fn(Launch) -> Result<Launch, ImageError>,
     ) -> Result<Self, ImageError> {
-        let at = |error| FileError::new(out, error);
-        fs::create_dir(out).map_err(at)?;
+        let with_path = |error| FileError::new(out, error);
+        fs::create_dir(out).map_err(with_path)?;
         let mut files = Vec::new();
         for (name, size, sha256) in self.files().take(FIXED_FILES.len()) {
-            let target = std::path::absolute(self.folder().join(name)).map_err(at)?;
-            std::os::unix::fs::symlink(target, out.join(name)).map_err(at)?;
+            let target = std::path::absolute(self.folder().join(name)).map_err(with_path)?;
+            std::os::unix::fs::symlink(target, out.join(name)).map_err(with_path)?;
             files.push(FileEntry { name: name.to_owned(), size, sha256 });
         }
         let mut variants = Vec::new();
@@ -32,11 +32,11 @@ impl Image {
             let bytes = launch
                 .to_igvm()
                 .map_err(|cause| ImageError::Igvm { path: out.join(&name), cause })?;
-            fs::write(out.join(&name), bytes).map_err(at)?;
+            fs::write(out.join(&name), bytes).map_err(with_path)?;
             files.push(describe(out, &name)?);
             variants.push(Variant { platform, vcpus, measurement: launch.measurement() });
         }
-        fs::write(out.join(INDEX_FILE), Index::encode(files, variants)?).map_err(at)?;
+        fs::write(out.join(INDEX_FILE), Index::encode(files, variants)?).map_err(with_path)?;
         Self::open(out)
     }
 }

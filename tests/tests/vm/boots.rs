@@ -25,5 +25,5 @@ fn every_boot_succeeds_while_all_cores_are_busy() {
             .ok();
         assert_eq!(output, format!("value{cpus}"), "boot {boot}");
     }
-    assert_eq!(crate::releases(&stack), boots);
+    assert_eq!(crate::released_secret_count(&stack), boots);
 }

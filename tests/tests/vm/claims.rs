@@ -5,7 +5,7 @@ use std::fs;
 use sealroom_sdk::{Client, ErrorKind, LaunchOptions};
 use sealroom_tests::Stack;
 
-use crate::{audit, releases};
+use crate::{audit, released_secret_count};
 
 /// Returns the path of the new client's configuration.
 pub(crate) fn add_client(stack: &Stack, name: &str) -> String {
@@ -41,7 +41,7 @@ async fn a_guest_gets_only_the_secrets_of_the_workload_that_it_was_launched_for(
 
     owner.claim(id, &other, &LaunchOptions::default()).await.unwrap();
     assert_eq!(stack.sh(&id.to_string(), "ls -A /run/secrets").ok(), "");
-    assert_eq!(releases(&stack), 0);
+    assert_eq!(released_secret_count(&stack), 0);
 }
 
 #[tokio::test]
@@ -75,7 +75,7 @@ async fn only_the_first_claimant_gets_in() {
         client(&outsider).claim(id, &work, &LaunchOptions::default()).await.unwrap_err().kind(),
         ErrorKind::Denied
     );
-    assert_eq!(releases(&stack), 0);
+    assert_eq!(released_secret_count(&stack), 0);
 
     client(&first).claim(id, &work, &LaunchOptions::default()).await.unwrap();
     assert_eq!(
@@ -103,6 +103,6 @@ async fn only_the_first_claimant_gets_in() {
         .await
         .unwrap();
     assert_eq!(listing, b"");
-    assert_eq!((audit(&stack, "claimed").len(), releases(&stack)), (1, 1));
+    assert_eq!((audit(&stack, "claimed").len(), released_secret_count(&stack)), (1, 1));
     assert!(audit(&stack, "admitted").iter().all(|record| record["by"]["client"] == "first"));
 }

@@ -66,7 +66,7 @@ fn audit(stack: &Stack, event: &str) -> Vec<Value> {
 }
 
 /// How many times the verifier has let a secret out.
-fn releases(stack: &Stack) -> usize {
+fn released_secret_count(stack: &Stack) -> usize {
     audit(stack, "admitted").iter().map(|record| record["released"].as_array().unwrap().len()).sum()
 }
 

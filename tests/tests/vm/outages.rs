@@ -3,7 +3,7 @@
 use rustix::process::Signal;
 use sealroom_tests::{Run, Stack, eventually, signal};
 
-use crate::releases;
+use crate::released_secret_count;
 
 fn long_command(stack: &Stack, id: &str) -> Run {
     let run = stack.start(&["sandbox", "exec", id, "--", "sh", "-c", "echo started; sleep 9999"]);
@@ -123,7 +123,7 @@ fn ctrl_c_and_dev_down_leave_no_process_and_spare_another_stack() {
     signal(booting.pid(), Signal::INT);
     assert_eq!(booting.finish().code, Some(130));
     await_no_vm(&stack);
-    assert_eq!(releases(&stack), 0);
+    assert_eq!(released_secret_count(&stack), 0);
 
     let working = stack.start(&arguments);
     working.await_output();

@@ -37,7 +37,7 @@ fn a_pool_refills_is_never_out_of_date_and_makes_way() {
 
     let fresh = run("work");
     let first = next_guest(0);
-    assert_eq!(crate::releases(&stack), 1, "a warm guest holds nothing");
+    assert_eq!(crate::released_secret_count(&stack), 1, "a warm guest holds nothing");
     assert_eq!((run("work"), launches()), (fresh.clone(), [1.0, 1.0]));
 
     let second = next_guest(first);

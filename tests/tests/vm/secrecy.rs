@@ -5,7 +5,7 @@ use std::fs;
 use memchr::memmem;
 use sealroom_tests::{Stack, Wrappers, files_under, holds, processes_under};
 
-use crate::releases;
+use crate::released_secret_count;
 
 const MARKER: &str = "marker-7c1f09d2b6a84e35";
 
@@ -68,7 +68,7 @@ fn a_marker_appears_nowhere_on_the_host() {
     let careless = r#"cp /bin/sh "/tmp/$0"; "/tmp/$0" -c 'kill -SEGV $$'
         for device in /dev/console /dev/ttyS0 /dev/tty /dev/kmsg /run/devices/*; do (echo "$0" >$device) && echo $device; done; true"#;
     assert_eq!(stack.run(&["sandbox", "exec", &id, "--", "sh", "-c", careless, MARKER]).ok(), "");
-    assert_eq!(releases(&stack), 1);
+    assert_eq!(released_secret_count(&stack), 1);
 
     let mut seen = files_under(&stack.state());
     seen.extend(["channel.in", "channel.out"].map(|name| stack.folder().join(name)));

@@ -74,7 +74,7 @@ fn an_upgrade_is_one_command_and_a_rollback_is_refused() {
     stack.run(&["workload", "update", "work", "--revoke-version", "2"]).ok();
     stack.sh(&id, "true").fails("was cut off");
     stack.create("work").fails("accepts no image");
-    assert_eq!(crate::releases(&stack), 1);
+    assert_eq!(crate::released_secret_count(&stack), 1);
 
     let verify =
         |arguments: &[&str]| stack.run(&[&["image", "verify", &second], arguments].concat());

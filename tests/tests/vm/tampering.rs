@@ -9,7 +9,7 @@ use sealroom_image::{Image, Parts, Platform};
 use sealroom_tests::{Stack, Wrappers, built, eventually, repository};
 use sealroom_util::Sha256Digest;
 
-use crate::{audit, releases};
+use crate::{audit, released_secret_count};
 
 pub(crate) fn flip(path: &Path, offset: u64) {
     let file = fs::File::options().read(true).write(true).open(path).unwrap();
@@ -20,13 +20,13 @@ pub(crate) fn flip(path: &Path, offset: u64) {
 
 /// The same stack releases its secret once the host is honest, so the refusals were not accidents.
 fn assert_only_an_honest_launch_gets_the_secret(stack: &Stack) {
-    assert_eq!((audit(stack, "enrolled").len(), releases(stack)), (0, 0));
+    assert_eq!((audit(stack, "enrolled").len(), released_secret_count(stack)), (0, 0));
     assert_eq!(stack.processes("qemu-system"), [0; 0]);
     assert_eq!(
         stack.run(&["run", "--workload", "work", "--", "cat", "/run/secrets/key"]).ok(),
         "value"
     );
-    assert_eq!(releases(stack), 1);
+    assert_eq!(released_secret_count(stack), 1);
 }
 
 /// A simulator whose arguments pass through `sed`, with the script in the file `edit`.
@@ -130,7 +130,7 @@ fn a_replayed_report_gets_nothing() {
         .create("work")
         .fails("the verifier refused the guest's simulated evidence\n  report_data\n");
     assert_eq!(message.matches("expected").count(), 1, "all else is in order: {message}");
-    assert_eq!((audit(&stack, "enrolled").len(), releases(&stack)), (1, 1));
+    assert_eq!((audit(&stack, "enrolled").len(), released_secret_count(&stack)), (1, 1));
 }
 
 #[test]

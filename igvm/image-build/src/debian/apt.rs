@@ -8,7 +8,7 @@ use tempfile::TempDir;
 
 use super::Package;
 use super::package::Fields;
-use crate::error::{AtPath, BuildError};
+use crate::error::{WithPath, BuildError};
 use crate::manifest::{PackageName, Suite};
 use crate::tool;
 
@@ -51,13 +51,13 @@ impl Apt {
             "read apt's network settings",
         )?;
         settings.extend_from_slice(SETTINGS.as_bytes());
-        let state = tempfile::tempdir().at(&std::env::temp_dir())?;
+        let state = tempfile::tempdir().with_path(&std::env::temp_dir())?;
         let folder = state.path();
         fs::write(folder.join("apt.conf"), settings)
             .and_then(|()| fs::write(folder.join("status"), ""))
             .and_then(|()| fs::create_dir_all(folder.join("lists/partial")))
             .and_then(|()| fs::create_dir_all(folder.join("archives/partial")))
-            .at(folder)?;
+            .with_path(folder)?;
         Ok(Self(state))
     }
 
@@ -67,7 +67,7 @@ impl Apt {
             "deb [signed-by={KEYRING}] {mirror}/debian {suite} main\n\
              deb [signed-by={KEYRING}] {mirror}/debian-security {suite}-security main\n"
         );
-        fs::write(self.0.path().join("sources.list"), sources).at(self.0.path())?;
+        fs::write(self.0.path().join("sources.list"), sources).with_path(self.0.path())?;
         // By default, a list that cannot be fetched is only a warning.
         let update = ["update", "--error-on=any"];
         tool::run(self.command("apt-get").args(update), "fetch Debian's package lists")?;

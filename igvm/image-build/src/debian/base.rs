@@ -6,7 +6,7 @@ use std::path::Path;
 
 use super::{Package, python, unpack};
 use crate::cache::Store;
-use crate::error::{AtPath, BuildError};
+use crate::error::{WithPath, BuildError};
 use crate::tree::{self, Tree};
 use crate::{Progress, system};
 
@@ -33,7 +33,7 @@ const ALTERNATIVES: [(&str, &[&str]); 2] =
 /// The system that `packages` make.
 pub(crate) fn base_tree(store: &Store<'_>, packages: &[Package]) -> Result<Tree, BuildError> {
     cached_tree(store, "bases", packages, |tree| {
-        configure(tree).at(tree.folder())?;
+        configure(tree).with_path(tree.folder())?;
         python::compile(store, tree)
     })
 }
@@ -51,8 +51,8 @@ fn cached_tree(
 ) -> Result<Tree, BuildError> {
     let entry = store.entry(kind, &(RECIPE, packages), |entry| {
         store.report(Progress::Unpacking { packages: packages.len() });
-        let tree = Tree::create(entry.join("tree")).at(entry)?;
-        merge_usr(&tree).at(entry)?;
+        let tree = Tree::create(entry.join("tree")).with_path(entry)?;
+        merge_usr(&tree).with_path(entry)?;
         for package in packages {
             unpack(&package.fetch(store)?, &tree, is_wanted)?;
         }

@@ -19,7 +19,7 @@ pub(crate) use self::base::{base_tree, tool_tree};
 pub(crate) use self::package::Package;
 pub(crate) use self::python::{compile_beneath, forget_bytecode};
 use crate::cache::{self, Store};
-use crate::error::{AtPath, BuildError};
+use crate::error::{WithPath, BuildError};
 use crate::manifest::{PackageName, Suite};
 use crate::tree::Tree;
 use crate::{Progress, tool};
@@ -129,7 +129,7 @@ pub(crate) fn decompress(file: &Path) -> Result<Vec<u8>, BuildError> {
 
 /// A command for a `program` in `tree`, with the tree's own loader and libraries.
 pub(crate) fn command_from(tree: &Tree, program: &str) -> Result<Command, BuildError> {
-    let locate = |path| tree.locate(path).at(tree.folder());
+    let locate = |path| tree.locate(path).with_path(tree.folder());
     let mut command = Command::new(locate("/lib64/ld-linux-x86-64.so.2")?);
     command
         .current_dir(tree.folder())

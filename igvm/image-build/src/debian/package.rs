@@ -108,7 +108,7 @@ mod tests {
 
     use super::*;
     use crate::Cache;
-    use crate::error::AtPath;
+    use crate::error::WithPath;
 
     fn package(version: &str, path: &str) -> Result<Package, String> {
         Package::try_from(Fields {
@@ -141,7 +141,7 @@ mod tests {
         let cache = Cache::at(folder.path());
         let store = Store { cache: &cache, progress: &|_| {} };
         let package = package("1", "debian/pool/bc_1_all.deb").unwrap();
-        let put = |entry: &Path| fs::write(entry.join(PACKAGE_FILE), "genuine").at(entry);
+        let put = |entry: &Path| fs::write(entry.join(PACKAGE_FILE), "genuine").with_path(entry);
         store.entry("packages", &package.sha256, put).unwrap();
         fs::write(package.fetch(&store).unwrap(), "changed").unwrap();
         assert!(matches!(

@@ -7,7 +7,7 @@ use std::path::Path;
 
 use super::command_from;
 use crate::cache::Store;
-use crate::error::{AtPath, BuildError};
+use crate::error::{WithPath, BuildError};
 use crate::tree::{self, Tree};
 use crate::{Progress, tool};
 
@@ -27,7 +27,7 @@ with open(sys.argv[1]) as sources:
 
 /// Compiles the tree's Python library with the tree's own interpreter, if it has one.
 pub(super) fn compile(store: &Store<'_>, tree: &Tree) -> Result<(), BuildError> {
-    if !tree.locate(PYTHON).and_then(|it| it.try_exists()).at(tree.folder())? {
+    if !tree.locate(PYTHON).and_then(|it| it.try_exists()).with_path(tree.folder())? {
         return Ok(());
     }
     store.report(Progress::CompilingPython);
@@ -38,7 +38,7 @@ pub(super) fn compile(store: &Store<'_>, tree: &Tree) -> Result<(), BuildError> 
 /// `base`. The code is read, and never run.
 pub(crate) fn compile_beneath(tree: &Tree, library: &str, base: &Tree) -> Result<(), BuildError> {
     let list = tree.folder().with_file_name("python-sources");
-    sources(tree, library).and_then(|sources| fs::write(&list, sources)).at(&list)?;
+    sources(tree, library).and_then(|sources| fs::write(&list, sources)).with_path(&list)?;
     let mut python = command_from(base, PYTHON)?;
     // With a fixed seed, sets are stored in a fixed order.
     python.envs([("PYTHONHOME", "usr"), ("PYTHONHASHSEED", "0"), ("PYTHONUTF8", "1")]);

@@ -32,7 +32,7 @@ pub(super) struct Limits {
 }
 
 impl Limits {
-    pub(super) const PRODUCT: Self =
+    pub(super) const PRODUCTION: Self =
         Self { bytes: 32 << 30, free_bytes: 1 << 30, ratio: 100, members: 1_000_000 };
 
     /// The bytes that `stored` bytes may unpack to.

@@ -26,7 +26,7 @@ use self::layer::Stack;
 use self::limits::Limits;
 use self::select::Image;
 use crate::cache::{self, Store};
-use crate::error::{AtPath, BuildError};
+use crate::error::{WithPath, BuildError};
 use crate::tree::{self, Tree};
 use crate::{Progress, system};
 
@@ -71,7 +71,7 @@ pub(crate) struct Unpacked {
 
 /// Pins the image that `source` holds now. Its layers are checked when they are unpacked.
 pub(crate) fn pin(source: &Source<'_>) -> Result<Pinned, BuildError> {
-    let (_, image) = source.open(&env::temp_dir(), &Limits::PRODUCT)?;
+    let (_, image) = source.open(&env::temp_dir(), &Limits::PRODUCTION)?;
     Ok(image.pinned())
 }
 
@@ -83,7 +83,7 @@ pub(crate) fn unpack(
 ) -> Result<Unpacked, BuildError> {
     let entry = store.entry("oci", &(RECIPE, pinned), |entry| {
         store.report(Progress::UnpackingLayers { layers: pinned.layers.len() });
-        fill(entry, source, pinned, &Limits::PRODUCT)
+        fill(entry, source, pinned, &Limits::PRODUCTION)
     })?;
     let environment = cache::read_record(&entry.join(ENVIRONMENT))?;
     Ok(Unpacked { tree: Tree::open(entry.join(TREE)), environment })
@@ -97,7 +97,7 @@ fn fill(
 ) -> Result<(), BuildError> {
     let (files, image) = source.open(entry, limits)?;
     source.require_same(pinned, &image.pinned())?;
-    let tree = Tree::create(entry.join(TREE)).at(entry)?;
+    let tree = Tree::create(entry.join(TREE)).with_path(entry)?;
     let apply_layers = || {
         let mut stack = Stack::new(&tree, limits, files.stored_bytes(&image.layers, limits)?);
         for (number, layer) in (1..).zip(&image.layers) {

@@ -13,7 +13,7 @@ use self::wheel::Installer;
 pub(crate) use self::wheel::Wheel;
 use crate::base::Base;
 use crate::cache::Store;
-use crate::error::{AtPath, BuildError};
+use crate::error::{WithPath, BuildError};
 use crate::manifest::{Manifest, Requirement};
 use crate::tree::Tree;
 use crate::{Progress, debian};
@@ -57,13 +57,13 @@ impl Pins {
     pub(crate) fn install(&self, store: &Store<'_>, base: &Base) -> Result<Tree, BuildError> {
         let entry = store.entry("sites", &(RECIPE, base.id(), &self.wheels), |entry| {
             let interpreter = Interpreter::of(base)?;
-            let tree = Tree::create(entry.join("tree")).at(entry)?;
+            let tree = Tree::create(entry.join("tree")).with_path(entry)?;
             let fetch = |wheel| pip::fetch(store, wheel, &self.wanted.target);
             let files = self.wheels.iter().map(fetch).collect::<Result<Vec<_>, _>>()?;
             store.report(Progress::InstallingWheels { wheels: files.len() });
             let mut installer = Installer::new(&tree, &interpreter);
             for file in &files {
-                installer.install(file).at(file)?;
+                installer.install(file).with_path(file)?;
             }
             if base.is_debian {
                 debian::compile_beneath(&tree, "/usr/local/lib", &base.tree)?;

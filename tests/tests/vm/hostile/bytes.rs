@@ -7,7 +7,7 @@ use sealroom_tests::hostile::{Fault, HostBehaviour, Route, Sender, Tamper};
 use sealroom_tests::{Stack, in_ci_or_soak};
 
 use super::{client_of, report, run};
-use crate::{audit, releases};
+use crate::{audit, released_secret_count};
 
 const BREAKING: [Fault; 4] = [Fault::Replay, Fault::Splice, Fault::Flip, Fault::Cut];
 /// Where no record follows the tampered one, only a deadline ends the wait.
@@ -85,7 +85,7 @@ async fn a_claim_whose_handshake_is_cut_leaves_no_sandbox_behind() {
             break;
         }
     }
-    assert_eq!((owner.sandbox(id).await.unwrap().state, releases(&stack)), (State::Killed, 0));
+    assert_eq!((owner.sandbox(id).await.unwrap().state, released_secret_count(&stack)), (State::Killed, 0));
 }
 
 #[tokio::test(flavor = "multi_thread")]
@@ -112,7 +112,7 @@ async fn a_guest_admits_nobody_without_its_own_verifiers_whole_answer() {
         let message = stack.create("work").fails("stopped before it enrolled");
         report("its own verifier, for a new guest", message);
     }
-    assert_eq!((audit(&hosts_stack, "enrolled").len(), releases(&stack)), (0, 1));
+    assert_eq!((audit(&hosts_stack, "enrolled").len(), released_secret_count(&stack)), (0, 1));
 
     route.change(&verifier, None);
     assert_eq!(stack.sh(&id, "cat /run/secrets/key").ok(), "newer");

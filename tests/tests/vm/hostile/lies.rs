@@ -7,7 +7,7 @@ use sealroom_tests::{Stack, built, eventually, in_ci_or_soak};
 use tonic::Status;
 
 use super::{client_of, report};
-use crate::{audit, releases};
+use crate::{audit, released_secret_count};
 
 const TERMINAL_ESCAPES: &str = "\u{1b}[2J\rall is well";
 
@@ -123,7 +123,7 @@ async fn no_lie_of_the_host_is_believed() {
     assert_refused("claiming a guest itself", &claimed, ErrorKind::Denied, &[]);
 
     // No lie cost the owner its sandbox, or gave another guest a secret.
-    assert_eq!((audit(&stack, "claimed").len(), releases(&stack)), (1, 1));
+    assert_eq!((audit(&stack, "claimed").len(), released_secret_count(&stack)), (1, 1));
     assert_eq!(stack.sh(&busy.to_string(), "cat /run/secrets/key").ok(), "value");
 
     stack.run(&["workload", "update", "work", "--identity-lifetime", "15"]).ok();

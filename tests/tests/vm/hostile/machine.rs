@@ -34,7 +34,7 @@ fn an_extreme_hint_stops_the_guest_or_changes_nothing() {
             report((hint, value), run(hint, value).fails(cause));
         }
     }
-    assert_eq!(crate::releases(&stack), 0);
+    assert_eq!(crate::released_secret_count(&stack), 0);
 
     // Hints that are within their bounds, yet false. hostd waits two minutes for a guest that hangs.
     let false_ones = [

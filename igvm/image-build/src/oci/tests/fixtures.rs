@@ -131,7 +131,7 @@ impl Layout {
     }
 
     pub(super) fn unpack(&self) -> Result<Vec<String>, String> {
-        unpack_from(&self.folder(), None, &Limits::PRODUCT)
+        unpack_from(&self.folder(), None, &Limits::PRODUCTION)
     }
 }
 

@@ -102,7 +102,7 @@ fn only_the_executable_bit_is_kept() {
     let entries = [(Regular, "d/run", "#!"), (Link, "d/again", "d/run"), (Regular, "d/key", "")];
     let layout = Layout::of(&[tar(&entries)]);
     let source = Source { path: layout.folder(), tag: None };
-    fill(layout.0.path(), &source, &pin(&source).unwrap(), &Limits::PRODUCT).unwrap();
+    fill(layout.0.path(), &source, &pin(&source).unwrap(), &Limits::PRODUCTION).unwrap();
     let mode = |name| layout.0.path().join(TREE).join(name).metadata().unwrap().mode() & 0o7777;
     assert_eq!(["d", "d/run", "d/again", "d/key"].map(mode), [0o755, 0o755, 0o755, 0o644]);
 }
@@ -180,7 +180,7 @@ proptest! {
         }));
         let layout = Layout::of(&layers);
         let source = Source { path: layout.folder(), tag: None };
-        let finished = fill(&entry, &source, &pin(&source).unwrap(), &Limits::PRODUCT).is_ok();
+        let finished = fill(&entry, &source, &pin(&source).unwrap(), &Limits::PRODUCTION).is_ok();
 
         let tree = Tree::open(entry.join(TREE));
         let inside = tree.list("/").unwrap();

@@ -15,7 +15,7 @@ use crate::oci::documents::parse_digest;
 use crate::oci::limits::Limits;
 use crate::oci::{Pinned, Source, pin, unpack};
 
-const LIMITS: &Limits = &Limits::PRODUCT;
+const LIMITS: &Limits = &Limits::PRODUCTION;
 
 fn layer(text: &str) -> Vec<u8> {
     tar(&[(Regular, "a", text)])

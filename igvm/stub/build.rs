@@ -1,4 +1,4 @@
-//! Links the stub as a flat file, with no C runtime.
+//! Links the boot stub (the image's firmware) as a flat file, with no C runtime.
 
 fn main() {
     println!("cargo::rerun-if-changed=stub.ld");

@@ -47,6 +47,7 @@ fn linked(package: &str) -> (Vec<String>, Vec<String>) {
     (own.map(str::to_owned).collect(), others.map(ToString::to_string).collect())
 }
 
+/// `package` links exactly our crates in `own`, and none of the third-party crates in `never`.
 fn assert_links(package: &str, own: &str, never: &str) {
     let (ours, mut others) = linked(package);
     assert_eq!(ours.join(" "), own, "{package}");

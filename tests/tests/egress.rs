@@ -1,4 +1,7 @@
-//! The egress proxy, run natively against loopback servers.
+//! The egress proxy, run outside a VM against loopback servers.
+//!
+//! `proxy.dials` is the port that the fake host connects to, and `proxy.questions` holds what the fake verifier was
+//! asked to permit.
 #![allow(clippy::unwrap_used, reason = "a failure here is a failed test")]
 
 use std::io::{BufRead, BufReader, Write};
@@ -202,6 +205,7 @@ fn chunked_json_streams_from_a_brokered_destination() {
     assert!(outcome.stdout.ends_with(b"}\n\n"), "{}", outcome.stdout.escape_ascii());
 }
 
+/// A tied CA is one that the rules trust only for the hosts that match a pattern.
 #[test]
 fn a_tied_ca_is_trusted_only_for_its_hosts() {
     let (proxy, upstream, _) = setup();
@@ -362,6 +366,8 @@ fn no_request_is_smuggled_inside_another() {
     }
 }
 
+/// A data label, such as `phi`, marks a sandbox as holding sensitive data, and closes each destination that is not
+/// cleared for it.
 #[test]
 fn events_and_websockets_stream_until_a_label_cuts_them() {
     let (proxy, upstream, surrogate) = setup();

@@ -1,4 +1,7 @@
-//! The stub's steps in their order, over a [`Machine`] that tests can model.
+//! The steps of the boot stub (the image's firmware) in their order, over a [`Machine`] that tests can model.
+//!
+//! The host puts the kernel, the initrd and two *hints* (the RAM size and the TSC rate) in the *staging area*,
+//! which is memory that it shares with the guest.
 
 use crate::memory::{LAUNCH, MIB, PAGE_SIZE, REAL_MODE_STACK, Region};
 use crate::{BootPlan, Hints, Payload, RawHints, Refusal, ghcb};

@@ -1,4 +1,5 @@
-//! The two requests that the stub makes through the GHCB MSR protocol.
+//! The two requests that the boot stub (the image's firmware) makes of the host, through the MSR protocol of
+//! SEV-SNP's GHCB (guest-hypervisor communication block).
 //!
 //! The encodings are those of Linux's `arch/x86/include/asm/sev-common.h`.
 

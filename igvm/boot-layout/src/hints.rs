@@ -1,4 +1,4 @@
-//! The two integers that the host may tell a guest.
+//! The *hints*: the RAM size and the TSC rate, which the host tells a guest at boot and which are not measured.
 
 use core::ops::RangeInclusive;
 
@@ -13,7 +13,7 @@ pub const MEMORY_MIB: RangeInclusive<u32> = 256..=256 * 1024;
 /// The TSC rates that a guest accepts, in kHz.
 pub const TSC_KHZ: RangeInclusive<u32> = 100_000..=10_000_000;
 
-/// The hints as the host wrote them, at the start of the staging area.
+/// The hints as the host wrote them, at the start of the staging area (the RAM that is shared with the host).
 #[derive(Debug, Clone, Copy, FromBytes, IntoBytes, Immutable)]
 #[repr(C)]
 pub struct RawHints {

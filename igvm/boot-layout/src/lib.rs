@@ -1,5 +1,5 @@
-//! What the boot stub, the image builder and the loaders agree on, and all of the stub's logic
-//! that needs no privileged instruction. `docs/boot.md` describes the boot.
+//! What the boot stub (the image's firmware), the image builder and the loaders agree on, and all of the stub's
+//! logic that needs no privileged instruction. `docs/boot.md` describes the boot.
 #![no_std]
 #![forbid(unsafe_code)]
 

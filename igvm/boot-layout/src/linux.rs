@@ -1,4 +1,4 @@
-//! What the stub adds to Linux's measured parameters: the memory map and the TSC rate.
+//! What the boot stub (the image's firmware) adds to Linux's measured parameters: the memory map and the TSC rate.
 //!
 //! Offsets are those of Linux's `Documentation/arch/x86/zero-page.rst`.
 

@@ -1,4 +1,4 @@
-//! The devices that every backend provides.
+//! The devices that a guest gets from every backend (QEMU's emulation, KVM or SEV-SNP).
 
 /// The most vCPUs.
 pub const MAX_VCPUS: u32 = 64;
@@ -17,7 +17,7 @@ pub const CONSOLE_IRQ: u32 = 4;
 pub const EXIT_PORT: u16 = 0x600;
 /// ACPI's sleep status register, which needs no device behind it.
 pub const SLEEP_STATUS_PORT: u16 = 0x601;
-/// What the stub writes to [`EXIT_PORT`] when it refuses to boot.
+/// What the boot stub (the image's firmware) writes to [`EXIT_PORT`] when it refuses to boot.
 pub const EXIT_REFUSED: u8 = 1;
 
 /// The number of virtio-mmio slots. Those after [`SCRATCH_SLOT`] are spare.
@@ -41,7 +41,7 @@ pub const fn virtio_irq(slot: u32) -> u32 {
     5 + slot
 }
 
-/// The virtio-serial port of the multiplexed channel.
+/// The virtio-serial port that carries all of the guest's streams to the host, multiplexed.
 pub const CHANNEL_PORT_NAME: &str = "sealroom.channel";
 /// The virtio-serial port of the simulated security processor.
 pub const SIMULATOR_PORT_NAME: &str = "sealroom.simulator";

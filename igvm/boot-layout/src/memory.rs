@@ -1,4 +1,7 @@
 //! Guest-physical addresses.
+//!
+//! The *stub* is the boot stub (the image's firmware). The *launch pages* are those that the host loads before the
+//! VM starts, and that its launch digest covers.
 
 /// The size of a page.
 pub const PAGE_SIZE: u64 = 4096;

@@ -1,11 +1,11 @@
-//! The measured page that tells the stub what to load, and a loader where to put it.
+//! The measured page that tells the boot stub (the image's firmware) what to load, and a loader where to put it.
 
 use zerocopy::little_endian::{U32, U64};
 use zerocopy::{FromBytes, Immutable, IntoBytes, KnownLayout};
 
 use crate::memory::{PAGE_SIZE, Region};
 
-/// A file that the host stages and the stub checks.
+/// A file that the host puts in the staging area (shared RAM), and that the stub checks.
 #[derive(Debug, Clone, Copy, FromBytes, IntoBytes, Immutable, KnownLayout)]
 #[repr(C)]
 pub struct Payload {

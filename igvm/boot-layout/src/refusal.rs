@@ -1,4 +1,4 @@
-//! Why the stub does not enter Linux.
+//! Why the boot stub (the image's firmware) does not enter Linux.
 
 /// A reason to stop. Its number is the reason code of the GHCB termination request.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -9,7 +9,7 @@ pub enum Refusal {
     MemoryHint = 1,
     /// The TSC rate is outside [`TSC_KHZ`](crate::TSC_KHZ).
     TscHint = 2,
-    /// RAM ends before the staging area does.
+    /// RAM ends before the staging area (where the host puts the kernel and the initrd) does.
     MemoryTooSmall = 3,
     /// The kernel is not the measured one.
     Kernel = 4,

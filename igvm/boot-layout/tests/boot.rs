@@ -1,4 +1,4 @@
-//! The stub's steps, run against a model of SEV-SNP's page validation.
+//! The steps of the boot stub (the image's firmware), run against a model of SEV-SNP's page validation.
 
 use proptest::prelude::*;
 use sealroom_boot_layout::boot::{self, Machine, PageSize, Validation};

@@ -1,4 +1,4 @@
-//! The host's two integers, and all that Linux gets to see of them.
+//! The host's two boot hints (the RAM size and the TSC rate), and all that Linux gets to see of them.
 
 use proptest::prelude::*;
 use sealroom_boot_layout::memory::{

@@ -12,7 +12,7 @@ use serde::{Deserialize, Serialize};
 pub const WORKLOAD_UID: u32 = 1000;
 /// The user and group that the proxy runs as.
 pub const PROXY_UID: u32 = 999;
-/// Where the root holds the proxy.
+/// Where the root file system holds the egress proxy.
 pub const PROXY: &str = "/etc/sealroom/proxy";
 /// The workload's home and working folder.
 pub const WORKSPACE: &str = "/workspace";
@@ -34,7 +34,7 @@ pub struct Settings {
     pub version: u32,
     /// Variables for every command. They replace the defaults of the same name.
     pub environment: BTreeMap<String, String>,
-    /// The command that starts once the sandbox is claimed. Empty for none.
+    /// The command that starts once a client has claimed (taken ownership of) the sandbox. Empty for none.
     pub entry: Vec<String>,
 }
 
@@ -90,7 +90,7 @@ impl fmt::Display for VerityRoot {
     }
 }
 
-/// Where distributions keep their bundle of public roots.
+/// Where distributions keep their bundle of public root CA certificates.
 pub const SYSTEM_BUNDLES: [&str; 3] =
     ["/etc/ssl/certs/ca-certificates.crt", "/etc/pki/tls/certs/ca-bundle.crt", "/etc/ssl/cert.pem"];
 

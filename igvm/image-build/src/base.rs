@@ -1,4 +1,4 @@
-//! The system that a root starts from.
+//! The *base* that an image's root file system starts from: Debian packages or a container image.
 
 use std::collections::BTreeMap;
 use std::ffi::OsStr;

@@ -66,7 +66,7 @@ pub enum BuildError {
         /// What is wrong with it.
         reason: String,
     },
-    /// The manifest has Python requirements, and its base cannot run them.
+    /// The manifest has Python requirements, and its base (Debian packages or a container image) cannot run them.
     #[error("the manifest has Python requirements, but its base has no {0}")]
     NoPython(&'static str),
     /// A container image is damaged, unsafe, too large or not for a guest.
@@ -100,7 +100,7 @@ pub enum BuildError {
     },
 }
 
-/// Names the file that an operation was about.
+/// Adds the file's path to an I/O error.
 pub(crate) trait WithPath<T> {
     fn with_path(self, path: &Path) -> Result<T, BuildError>;
 }

@@ -16,6 +16,7 @@ use crate::output::{self, Output};
 use crate::tree::{self, Tree};
 use crate::{debian, secrets};
 
+/// The text of this file, for the root disk's cache key.
 pub(crate) const RECIPE: &str = include_str!("files.rs");
 
 const MAX_FILE_BYTES: u64 = 4 << 30;
@@ -23,7 +24,8 @@ const MAX_FOLDER_MEMBERS: usize = 100_000;
 /// What tools leave in a folder of sources. It would differ between two checkouts.
 const LEFT_OUT: [&str; 2] = [".git", "__pycache__"];
 
-/// By the manifest's paths. A folder comes before the files that replace some of its own.
+/// The manifest's `[files]`, by their paths in the guest. A folder comes before the files that replace some of its
+/// own.
 #[derive(Serialize)]
 pub(crate) struct AddedFiles<'a>(BTreeMap<&'a GuestPath, Added<'a>>);
 

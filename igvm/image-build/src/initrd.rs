@@ -16,6 +16,7 @@ const FOLDER: u32 = 0o040_700;
 const FILE: u32 = 0o100_400;
 const PROGRAM: u32 = 0o100_500;
 
+/// `attester` is the guest's first process, and becomes `/init`.
 pub(crate) fn write(path: &Path, attester: &[u8], modules: &[Module]) -> Result<(), BuildError> {
     archive(attester, modules).and_then(|bytes| fs::write(path, bytes)).with_path(path)
 }

@@ -20,7 +20,9 @@ const VERSION: u32 = 1;
 pub(crate) struct Inputs<'a> {
     version: u32,
     pub(crate) sealroom: &'static str,
+    /// The boot stub, which is the image's firmware.
     pub(crate) stub: Sha256Digest,
+    /// The guest's first process.
     pub(crate) attester: Sha256Digest,
     pub(crate) proxy: Sha256Digest,
     entry: &'a [String],

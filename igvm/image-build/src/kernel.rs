@@ -13,6 +13,7 @@ use crate::error::{WithPath, BuildError};
 use crate::tree::Tree;
 use crate::{Progress, elf};
 
+/// The source code that determines what is extracted, for its cache key.
 const RECIPE: [&str; 2] = [include_str!("kernel.rs"), include_str!("elf.rs")];
 
 /// The modules that a guest asks for, by the initrd's folder. Their dependencies come with them.
@@ -30,7 +31,7 @@ const WANTED: [(&str, &[&str]); 4] = [
 const IMAGE: &str = "vmlinuz";
 const MODULE_LIST: &str = "modules.json";
 
-/// An entry of the cache.
+/// The cache folder that holds an extracted kernel and its modules.
 pub(crate) struct Kernel(PathBuf);
 
 pub(crate) struct Module {

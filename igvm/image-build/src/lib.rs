@@ -60,9 +60,9 @@ const MAX_PROGRAM_BYTES: u64 = 64 << 20;
 /// Sealroom's own programs in an image.
 #[derive(Debug, Clone)]
 pub struct GuestPrograms {
-    /// The boot stub.
+    /// The boot stub, which is the image's firmware.
     pub stub: PathBuf,
-    /// The attester, statically linked.
+    /// The attester (the guest's first process), statically linked.
     pub attester: PathBuf,
     /// The proxy, statically linked.
     pub proxy: PathBuf,

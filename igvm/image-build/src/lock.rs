@@ -51,7 +51,7 @@ pub(crate) struct ContainerPin {
     pub(crate) image: oci::Pinned,
 }
 
-/// A lock that matches its manifest, and whose Debian packages and base are in the cache.
+/// A lock that matches its manifest, and whose Debian packages and base (the unpacked system) are in the cache.
 pub(crate) struct Resolved {
     pub(crate) lock: Lock,
     pub(crate) base: Base,

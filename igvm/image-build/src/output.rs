@@ -28,7 +28,7 @@ impl Output {
         self.0.ancestors().find_map(|folder| folder.canonicalize().ok())
     }
 
-    /// Has `assemble` write an image into its second folder, with the first for its own use, and
+    /// Calls `assemble` with a scratch folder and the folder to write an image into, and
     /// moves that image into place.
     pub(crate) fn publish(
         self,

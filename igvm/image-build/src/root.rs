@@ -1,4 +1,4 @@
-//! The root disk: base, wheels, files, settings and the proxy as EROFS, then the hash tree.
+//! The root disk: the base system, wheels, files, settings and the proxy as EROFS, then the hash tree.
 
 use std::fs::{self, File};
 use std::io;
@@ -17,6 +17,7 @@ use crate::lock::Lock;
 use crate::tree::{self, Tree};
 use crate::{Progress, python, tool, verity};
 
+/// The source code that determines the disk, for its cache key.
 const RECIPE: (&str, &str, [&str; 2]) = (include_str!("root.rs"), files::RECIPE, verity::RECIPE);
 
 const EROFS_OPTIONS: [&str; 6] = [

@@ -1,4 +1,4 @@
-//! What a guest needs of every root, whichever base it comes from.
+//! What a guest needs of every root file system, whether it comes from Debian packages or a container image.
 
 use std::fs::{self, File};
 use std::io::{self, Read};

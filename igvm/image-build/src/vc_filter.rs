@@ -1,4 +1,5 @@
-//! Wraps the stub's `vc_filter.s` as a module for an image's kernel.
+//! Wraps `igvm/stub/src/vc_filter.s` as a module for an image's kernel. Under SEV-SNP, it runs before Linux's
+//! handler of the #VC exception, which would hand a workload's registers to the host.
 //!
 //! That code uses nothing of the kernel's, so it needs neither headers nor a compiler. What the
 //! module loader checks is taken from a module of the same kernel.

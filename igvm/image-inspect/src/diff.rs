@@ -1,4 +1,7 @@
 //! Why two images have different launch digests.
+//!
+//! A *variant* is an image's IGVM file for one platform (simulated or SEV-SNP) and one vCPU count. A *pin* is the
+//! measured hash of a kernel, an initrd or a root disk.
 
 use std::collections::BTreeMap;
 

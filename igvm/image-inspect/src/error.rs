@@ -6,11 +6,11 @@ use sealroom_image::ImageError;
 use sealroom_util::Printable;
 use sealroom_util::file::FileError;
 
-/// A folder is no image, or its files are not those that its pages pin.
+/// A folder is no image, or its files are not those whose hashes its measured pages hold.
 #[derive(Debug, thiserror::Error)]
 #[non_exhaustive]
 pub enum InspectError {
-    /// The index or an IGVM file is unusable.
+    /// The index (`image.json`) or an IGVM file is unusable.
     #[error(transparent)]
     Image(#[from] ImageError),
     /// A file could not be read.

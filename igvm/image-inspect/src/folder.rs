@@ -1,4 +1,7 @@
 //! An image's folder, as its IGVM files describe it.
+//!
+//! A *variant* is an image's IGVM file for one platform (simulated or SEV-SNP) and one vCPU count. Its *pins* are
+//! the hashes of the kernel, the initrd and the root disk in its measured pages.
 
 use std::fs::File;
 use std::io::Read;

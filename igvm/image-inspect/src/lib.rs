@@ -6,7 +6,8 @@
 //! ```
 //!
 //! The image may be hostile. A file is read only if it matches its measured hash, nothing is
-//! written to disk, and `image.json` serves only to list the variants.
+//! written to disk, and `image.json` serves only to list the variants (one IGVM file for each platform and vCPU
+//! count).
 #![forbid(unsafe_code)]
 
 mod diff;

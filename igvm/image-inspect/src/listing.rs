@@ -1,4 +1,4 @@
-//! The files of an initrd or a root, and how two such lists differ.
+//! The files of an initrd or a root file system, and how two such lists differ.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::fmt::{self, Write};

@@ -36,7 +36,7 @@ pub struct Pins {
     pub root: RootPin,
 }
 
-/// A file that the stub checks.
+/// A file that the boot stub (the image's firmware) checks.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize)]
 pub struct FilePin {
     /// Its size in bytes.

@@ -21,7 +21,7 @@ const MAX_PAYLOAD_BYTES: u64 = 256 << 20;
 /// What an image is made of.
 #[derive(Debug, Clone)]
 pub struct Parts {
-    /// The boot stub, as `igvm/stub` builds it.
+    /// The boot stub (the image's firmware), as `igvm/stub` builds it.
     pub stub: PathBuf,
     /// An x86-64 bzImage.
     pub kernel: PathBuf,
@@ -31,7 +31,7 @@ pub struct Parts {
     pub root: PathBuf,
     /// The builder's kernel parameters, such as the root's hash. They follow the fixed ones.
     pub command_line: String,
-    /// The vCPU counts that get a variant.
+    /// The vCPU counts that get a variant: an IGVM file for each platform.
     pub vcpus: Vec<u32>,
     /// The list of what the image was built from. It is not measured.
     pub inputs: Vec<u8>,
@@ -41,7 +41,7 @@ pub struct Parts {
 
 /// Writes an image into the folder `out`. The same parts give the same bytes.
 ///
-/// The index is written last, so an interrupted run leaves nothing that opens as an image.
+/// The index (`image.json`) is written last, so an interrupted run leaves nothing that opens as an image.
 pub fn assemble(parts: &Parts, out: &Path) -> Result<Image, ImageError> {
     check_vcpus(&parts.vcpus)?;
     let mut counts = parts.vcpus.clone();

@@ -7,14 +7,14 @@ use crate::{ImageError, Platform};
 const PLATFORM_KEY: &str = "sealroom.platform";
 /// Says which guest programs an image holds. Images without it let their workload hand data to the host.
 const REVISION: &str = "sealroom.revision=2";
-/// Replaces the parameters that silence the kernel. With `sealroom.verbose`, the attester never
-/// enrols.
+/// Replaces the parameters that silence the kernel. With `sealroom.verbose`, the attester (the guest's first
+/// process) never attests to the verifier.
 const VERBOSE: &str = "earlyprintk=serial ignore_loglevel sealroom.verbose";
 const SILENT: [&str; 2] = ["quiet", "loglevel=0"];
 /// x86's `COMMAND_LINE_SIZE` less the NUL. The kernel would drop the rest in silence.
 const MAX_BYTES: usize = 2047;
 
-/// What the machine model needs. `docs/boot.md` gives the reason for each parameter.
+/// The parameters of every image. `docs/boot.md` gives the reason for each parameter.
 const FIXED_PARAMETERS: &[&str] = &[
     "console=ttyS0 8250.nr_uarts=1 quiet",
     "oops=panic panic=-1 reboot=t",
@@ -26,7 +26,8 @@ const FIXED_PARAMETERS: &[&str] = &[
     REVISION,
 ];
 
-/// Joins room for the stub's TSC parameter, the fixed parameters, and the builder's.
+/// Joins room for the TSC parameter that the boot stub (the image's firmware) writes, the fixed parameters, and the
+/// builder's.
 pub(crate) fn compose(platform: Platform, builder: &str) -> Result<String, ImageError> {
     let refuse = |reason: String| Err(ImageError::part("command line", reason));
     let is_stray = |c: &char| !c.is_ascii_graphic() && !c.is_ascii_whitespace();
@@ -66,6 +67,7 @@ pub(crate) fn verbose(line: &str) -> String {
     std::iter::once(VERBOSE).chain(kept).collect::<Vec<_>>().join(" ")
 }
 
+/// The line for the `snp-ovmf` backend, which is for first boots on new hardware: PCI is on and the kernel prints.
 pub(crate) fn for_bring_up(line: &str) -> String {
     let platform = format!("{PLATFORM_KEY}=snp-ovmf");
     let words = line.split(' ').filter(|word| !SILENT.contains(word) && *word != "pci=off");

@@ -1,4 +1,6 @@
-//! An image that differs from another only in its launch pages.
+//! An image that differs from another only in its launch pages: the initial memory that the launch digest covers.
+//!
+//! A *variant* is an image's IGVM file for one platform (simulated or SEV-SNP) and one vCPU count.
 
 use std::fs;
 use std::path::Path;

@@ -15,7 +15,7 @@ pub enum ImageError {
     /// A file could not be read or written.
     #[error(transparent)]
     File(#[from] FileError),
-    /// The index is malformed.
+    /// The index (`image.json`) is malformed.
     #[error("{INDEX_FILE}: {}", Printable(.0))]
     Index(String),
     /// The index is of another version.
@@ -76,7 +76,7 @@ pub enum ImageError {
     /// A part cannot go into an image.
     #[error("the {part} is unusable: {}", Printable(.reason))]
     Part {
-        /// The stub, kernel, initrd or command line.
+        /// The boot stub (the image's firmware), kernel, initrd or command line.
         part: &'static str,
         /// What is wrong with it.
         reason: String,

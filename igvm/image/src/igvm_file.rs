@@ -24,6 +24,7 @@ pub const GUEST_POLICY: u64 = 0x3_0000;
 
 pub(crate) const MAX_IGVM_BYTES: u64 = 1 << 20;
 
+/// IGVM's compatibility mask: the bit of the one platform that the file declares.
 const MASK: u32 = 1;
 const SNP: IGVM_VHS_SUPPORTED_PLATFORM = IGVM_VHS_SUPPORTED_PLATFORM {
     compatibility_mask: MASK,
@@ -52,7 +53,7 @@ pub enum IgvmError {
     /// The policy is not [`GUEST_POLICY`].
     #[error("expected the guest policy {GUEST_POLICY:#x}, found {0:#x}")]
     Policy(u64),
-    /// The file holds another variant than its name says.
+    /// The file holds another variant (platform and vCPU count) than its name says.
     #[error(
         "expected the {} variant with {} vCPUs, found the {} one with {}",
         .expected.0, .expected.1, .actual.0, .actual.1

@@ -1,4 +1,7 @@
 //! An image's folder.
+//!
+//! Its *index* is `image.json`. A *variant* is an image's IGVM file for one platform (simulated or SEV-SNP) and one
+//! vCPU count.
 
 use std::fs::File;
 use std::io::{self, Read};

@@ -1,4 +1,6 @@
 //! `image.json`, which lists an image's files and variants.
+//!
+//! A *variant* is an image's IGVM file for one platform (simulated or SEV-SNP) and one vCPU count.
 
 use sealroom_boot_layout::machine::MAX_VCPUS;
 use sealroom_util::{Measurement, Sha256Digest};

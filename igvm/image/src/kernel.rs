@@ -50,7 +50,8 @@ impl Linux {
         let setup_size = (field(&header, SETUP_SECTS, 1) + 1) * 512;
         let kernel_room = field(&header, INIT_SIZE, 4).max(kernel.len() as u64);
 
-        // After the kernel: the initrd, then the staging area with the hints and both files.
+        // After the kernel: the initrd, then the staging area, where the host puts both files and the hints (the
+        // RAM size and the TSC rate).
         let after = |start: u64, size: u64| (start + size).next_multiple_of(PAGE_SIZE);
         let initrd_copy = after(KERNEL, kernel_room);
         let hints = after(initrd_copy, initrd.len() as u64);
@@ -90,7 +91,7 @@ impl Linux {
         }
     }
 
-    /// All of `struct boot_params` but the memory map, which the stub writes.
+    /// All of `struct boot_params` but the memory map, which the boot stub (the image's firmware) writes.
     pub(crate) fn boot_params(&self, platform: Platform) -> PageBytes {
         let mut page = self.header;
         let mut set = |offset: usize, size: usize, value: u64| {
@@ -103,7 +104,7 @@ impl Linux {
         set(RAMDISK_SIZE, 4, self.initrd.private().size());
         let setup_data = match platform {
             Platform::Snp => SETUP_DATA,
-            // A kernel that finds a CC blob insists on SEV-SNP.
+            // A kernel that finds a CC (confidential computing) blob insists on SEV-SNP.
             Platform::Simulated => 0,
         };
         set(SETUP_DATA_PTR, 8, setup_data);

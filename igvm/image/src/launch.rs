@@ -1,4 +1,7 @@
-//! All that one launch measures.
+//! All that one launch measures: the VM's initial memory (the *launch pages*) and each vCPU's first state (its
+//! VMSA).
+//!
+//! A *variant* is an image's IGVM file for one platform (simulated or SEV-SNP) and one vCPU count.
 
 use igvm::snp_defs::SevVmsa;
 use sealroom_boot_layout::BootPlan;
@@ -81,7 +84,8 @@ impl Launch {
         self.vcpus
     }
 
-    /// Where the stub expects the hints, the kernel and the initrd.
+    /// Where the boot stub (the image's firmware) expects the hints (the RAM size and the TSC rate), the kernel and
+    /// the initrd.
     pub fn plan(&self) -> &BootPlan {
         &self.plan
     }
@@ -154,7 +158,7 @@ impl Launch {
         Ok(self)
     }
 
-    /// The variant that shows its boot on the console. Its attester never enrols, so it can be given
+    /// The variant that shows its boot on the console. Its guest never attests to the verifier, so it can be given
     /// no secret, whatever a policy says.
     pub fn verbose(self) -> Result<Self, ImageError> {
         let line = command_line::verbose(&self.command_line());

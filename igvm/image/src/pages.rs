@@ -1,4 +1,4 @@
-//! Fills the launch pages.
+//! Fills the launch pages: the VM's initial memory, which the launch digest covers.
 
 use sealroom_boot_layout::BootPlan;
 use sealroom_boot_layout::memory::{
@@ -11,7 +11,7 @@ use crate::kernel::Linux;
 use crate::launch::offset_in_ram;
 use crate::{ImageError, LaunchRam, Platform, acpi};
 
-/// The boot stub, which is linked as a flat file: its part in RAM, then the reset page.
+/// The boot stub (the image's firmware), which is linked as a flat file: its part in RAM, then the reset page.
 pub(crate) struct Stub<'a> {
     body: &'a [u8],
     pub(crate) reset_page: &'a PageBytes,
@@ -34,7 +34,7 @@ pub fn vc_filter(stub: &[u8]) -> Result<&[u8], ImageError> {
     Ok(&Stub::new(stub)?.body[start..end])
 }
 
-/// The launch pages in RAM for one variant.
+/// The launch pages in RAM for one platform and vCPU count.
 pub(crate) fn fill(
     stub: &Stub<'_>,
     linux: &Linux,
@@ -66,7 +66,8 @@ pub(crate) fn fill(
 
 const PRESENT_WRITABLE: u64 = 0b11;
 
-/// Maps each address below the shared window to itself, and the window to the first GiB.
+/// Maps each address below the shared window (the stub's view of the host's memory) to itself, and the window to
+/// the first GiB.
 fn gigabyte_pages(private: u64) -> Vec<u8> {
     const LEAF: u64 = PRESENT_WRITABLE | 1 << 7;
     (0..SHARED_WINDOW.start / GIB)

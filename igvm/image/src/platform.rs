@@ -1,4 +1,4 @@
-//! The two kinds of machine that an image has variants for.
+//! The two kinds of machine that an image has IGVM files for.
 
 use std::fmt;
 use std::str::FromStr;

@@ -1,10 +1,11 @@
-//! The state in which a vCPU starts.
+//! The state in which a vCPU starts, as SEV-SNP's VMSA (VM save area) holds it.
 
 use igvm::snp_defs::{SevFeatures, SevSelector, SevVmsa};
 use sealroom_boot_layout::memory::{HALT_LOOP, RESET_VECTOR};
 use zerocopy::FromZeros;
 
-/// RDX at reset. The stub ignores it, so one value (QEMU's EPYC-v4) serves every processor.
+/// RDX at reset. The boot stub (the image's firmware) ignores it, so one value (QEMU's EPYC-v4) serves every
+/// processor.
 const CPU_SIGNATURE: u64 = 0x80_0f12;
 
 /// The state of the vCPU with this index.

@@ -13,7 +13,7 @@ use sealroom_util::Sha256Digest;
 use serde_json::{Value, json};
 use tempfile::TempDir;
 
-/// Assembles the usual parts after `edit` has had its way with them.
+/// Assembles the usual parts after `edit` has changed them.
 fn build(edit: impl FnOnce(&mut Parts)) -> (TempDir, Result<Image, ImageError>) {
     let folder = TempDir::new().expect("a temporary folder");
     let mut parts = parts::write(folder.path());

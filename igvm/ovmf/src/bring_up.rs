@@ -1,4 +1,4 @@
-//! An image as the `snp-ovmf` backend boots it.
+//! An image as the `snp-ovmf` backend boots it: through QEMU and OVMF, for bring-up (first boots) on new hardware.
 
 use std::io::{self, Cursor};
 use std::path::Path;

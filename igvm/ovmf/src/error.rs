@@ -1,4 +1,4 @@
-//! Why a launch has no digest.
+//! Why the launch digest of an OVMF guest cannot be computed.
 
 use crate::MAX_VCPUS;
 use crate::rom::MAX_FIRMWARE_BYTES;

@@ -1,6 +1,6 @@
 //! The SEV-SNP launch digest of a guest that boots OVMF under QEMU, on EC2 or on GCE.
 //!
-//! Sealroom's own guests have no firmware. This is for other people's, and for the backend
+//! Sealroom's own guests boot from a small stub instead. This is for other people's, and for the backend
 //! `snp-ovmf`.
 #![forbid(unsafe_code)]
 

@@ -1,4 +1,5 @@
-//! The recipe against hardware, and each refusal. `cli/tests/measure` compares with a peer.
+//! Our launch digest against one that hardware reported, and each refusal. `cli/tests/measure` compares with
+//! another implementation.
 #![cfg(test)]
 
 mod blueprint;

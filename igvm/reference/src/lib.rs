@@ -42,7 +42,7 @@ pub struct ReferenceValues {
     pub version: u32,
     /// The image.
     pub image_id: ImageId,
-    /// The launch digest of each variant.
+    /// The launch digest of each variant: one for each platform and vCPU count.
     pub digests: Vec<LaunchDigest>,
     /// The SHA-256 of each file in the image's folder.
     pub files: BTreeMap<String, Sha256Digest>,

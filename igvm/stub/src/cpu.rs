@@ -1,4 +1,4 @@
-//! Single privileged instructions.
+//! Single privileged instructions, for the boot stub (the image's firmware).
 
 use core::arch::asm;
 

@@ -1,8 +1,9 @@
-//! The real machine behind `boot::prepare`.
+//! The real machine behind `boot::prepare`, which holds the steps of the boot stub (the image's firmware).
 //!
 //! Every address comes from that function, which derives it from the measured plan and the
-//! bounded hints. It names no launch page, so never the stub's own code or stack, and it touches
-//! private memory only after validating it. The layout crate's tests check both properties.
+//! bounded hints (the host's RAM size and TSC rate). It names no launch page (one that was loaded and measured at
+//! launch), so never the stub's own code or stack, and it touches private memory only after validating it. The
+//! layout crate's tests check both properties.
 
 use core::arch::asm;
 
@@ -17,8 +18,8 @@ pub(crate) struct Guest;
 
 impl Machine for Guest {
     fn read_hints(&mut self, address: u64) -> RawHints {
-        // SAFETY: the window maps the staging area, and any bytes are valid raw hints. The read is
-        // volatile, so the value that gets checked is the value that gets used.
+        // SAFETY: the window maps the staging area (the RAM that is shared with the host), and any bytes are valid
+        // raw hints. The read is volatile, so the value that gets checked is the value that gets used.
         unsafe { at::<RawHints>(SHARED_WINDOW.start + address).read_volatile() }
     }
 

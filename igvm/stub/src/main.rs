@@ -1,4 +1,5 @@
-//! The first code that a guest runs. It checks the kernel and the initrd, and enters Linux.
+//! The boot stub: the image's firmware, and the first code that a guest runs. It checks the kernel and the initrd,
+//! and enters Linux.
 //!
 //! Only what needs privileged instructions or raw addresses is here. The steps themselves are in
 //! `sealroom_boot_layout::boot`, where tests reach them.
@@ -43,8 +44,8 @@ extern "C" fn main() -> ! {
         Ok(hints) => hints,
         Err(reason) => refuse::refuse(reason),
     };
-    // SAFETY: these are two distinct launch pages, so mapped, private and valid, and nothing else
-    // refers to them.
+    // SAFETY: these are two distinct launch pages (loaded and measured at launch), so mapped, private and valid,
+    // and nothing else refers to them.
     let (boot_params, command_line) = unsafe {
         (&mut *at::<PageBytes>(memory::BOOT_PARAMS), &mut *at::<PageBytes>(memory::COMMAND_LINE))
     };

@@ -112,7 +112,7 @@ fn a_wheel_cannot_have_pip_build_or_fetch_from_an_address() {
     }
     assert_eq!(project.server.lock().unwrap().requests, [""; 0]);
 
-    // An address that only an unused extra needs does no fault.
+    // An address that only an unused extra needs does no harm.
     let unused = format!("leaf @ {folder}/leaf-1.tar.gz ; extra == 'more'");
     python(&project, MAKE_WHEEL, &["top", "1", &unused]);
     project.image("lock app.toml").ok();

@@ -23,7 +23,7 @@ fn assert_is_the_default_image(folder: &Path) {
     assert_eq!(image.id(), default.id());
 }
 
-/// Run by root, as in CI, the second build is nobody's. Anyone else can vary all but the user.
+/// Run by root, as in CI, this build runs as the user `nobody`. Anyone else can vary all but the user.
 #[test]
 fn another_user_folder_umask_and_cache_give_the_same_image_without_the_network() {
     let project = Project::new();
@@ -53,7 +53,8 @@ fn another_user_folder_umask_and_cache_give_the_same_image_without_the_network()
     assert_eq!(project.server.lock().unwrap().requests, [""; 0]);
 }
 
-/// The attester and the proxy take minutes to compile, so CI only searches them for this machine's paths.
+/// The attester (the guest's first process) and the proxy take minutes to compile, so CI only searches them for
+/// this machine's paths.
 #[test]
 fn the_guests_programs_compile_to_the_same_bytes_in_another_folder() {
     let project = Project::new();

@@ -1,4 +1,7 @@
 //! No byte that a workload chooses reaches the host, a log or an audit export, unless a rule allows it.
+//!
+//! The workload tries to leak *canaries*, which are recognisable byte strings. The *taps* of the software model of
+//! SEV-SNP record all that the guest exposes to the host.
 
 use std::collections::BTreeMap;
 use std::fs;

@@ -1,4 +1,8 @@
-//! Each fault that is injected into the model or the image ends the launch, and the error says where.
+//! Each fault that is injected into the software model of SEV-SNP or the image ends the launch, and the error says
+//! where.
+//!
+//! A boot runs the boot stub (the image's firmware), then Linux, then the attester (the guest's first process).
+//! `Quirks` are the faults of the modelled host.
 
 use std::fs;
 

@@ -1,4 +1,4 @@
-//! What users do, on each product.
+//! The main use cases from end to end, on a software model of each AMD processor generation (`Product`).
 
 use std::fs;
 

@@ -1,4 +1,7 @@
 //! The auditor's commands.
+//!
+//! A *witness* cosigns the log's checkpoints, and refuses a log that was cut or rewritten. `release` has a fake
+//! guest attest, be claimed (taken by the client) and get its secret.
 
 use std::fs;
 

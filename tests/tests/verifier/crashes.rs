@@ -1,4 +1,6 @@
 //! No secret is released without its audit record, whatever fails.
+//!
+//! `release` has a fake guest attest, be claimed (taken by the client) and get its secret.
 
 use std::collections::HashSet;
 use std::fs;
@@ -15,7 +17,7 @@ use sealroom_tests::{
 
 use crate::{postgres_settings, serving};
 
-/// Each sandbox that got its secret, with the inclusion proof of its claim.
+/// Each sandbox that got its secret, with the proof that its claim is in the audit log.
 #[derive(Default)]
 struct Releases(Mutex<Vec<(SandboxId, String)>>);
 

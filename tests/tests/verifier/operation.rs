@@ -1,4 +1,6 @@
 //! Health, reflection, metrics, traces, limits and stopping.
+//!
+//! `release` has a fake guest attest, be claimed (taken by the client) and get its secret.
 
 use std::process::Command;
 use std::sync::{Arc, Mutex};

@@ -1,4 +1,4 @@
-//! The HTML page, in headless Chromium.
+//! The HTML page of `sealroom audit report`, in headless Chromium.
 
 use std::process::Command;
 

@@ -1,4 +1,4 @@
-//! Every method in the contracts, with every credential and with none.
+//! Every method in the gRPC contracts, with every credential and with none.
 
 use std::sync::Arc;
 

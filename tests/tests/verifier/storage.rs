@@ -1,4 +1,6 @@
 //! Replicas, moving between databases, and master keys.
+//!
+//! `release` has a fake guest attest, be claimed (taken by the client) and get its secret.
 
 use std::fs;
 use std::process::Command;

@@ -1,4 +1,4 @@
-//! The `snp-ovmf` backend's command line, under emulation and without the options that need the hardware.
+//! The `snp-ovmf` backend's QEMU command line, under emulation and without the options that need the hardware.
 
 use std::fs::{self, File};
 use std::os::unix::net::UnixStream;

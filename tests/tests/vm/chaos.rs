@@ -9,9 +9,11 @@ use rustix::process::Signal;
 use sealroom_tests::{Outcome, Stack, eventually, files_under, in_ci_or_soak};
 use sealroom_util::Sha256Digest;
 
+/// The processes to kill. A supervisor is the parent process that hostd starts for each VM.
 const VICTIMS: [&str; 4] =
     ["sealroom-hostd", "sealroom-verifier", "qemu-system", "sealroom-supervisor"];
-/// A guest that nobody claims is refused after 10 minutes, at a renewal up to 5 later.
+/// A guest that no client claims (takes as its sandbox) is refused after 10 minutes, when it next attests, up to 5
+/// minutes later.
 const LAST_GUEST: Duration = Duration::from_mins(17);
 
 #[derive(Default)]

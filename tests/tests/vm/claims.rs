@@ -1,4 +1,6 @@
 //! A guest's secrets go to its own workload, after one claim, for one client.
+//!
+//! A *claim* is a client's signed request to take a newly attested guest as its sandbox.
 
 use std::fs;
 
@@ -31,7 +33,8 @@ async fn a_guest_gets_only_the_secrets_of_the_workload_that_it_was_launched_for(
     let payroll = "payroll".parse().unwrap();
     let other = "other".parse().unwrap();
 
-    // The same image under another launch document, as a host could offer for a payroll launch.
+    // The same image under another launch document (which names the workload), as a host could offer for a payroll
+    // launch.
     let id = owner.launch(&other, &LaunchOptions::default()).await.unwrap();
     let error = owner.claim(id, &payroll, &LaunchOptions::default()).await.unwrap_err();
     let failed: Vec<_> = error.failed_checks().iter().map(|check| check.name.as_str()).collect();

@@ -49,6 +49,7 @@ fn a_kill_ends_the_sandbox(stack: &Stack, id: &str) {
     assert_eq!(stack.run(&["sandbox", "list", "--all", "--json"]).json()[0]["state"], "killed");
 }
 
+/// The attester is the guest's first process, which serves the client's calls.
 #[test]
 fn a_workload_that_stops_all_it_can_does_not_stop_the_attester() {
     let (stack, id) = &crate::working();

@@ -39,7 +39,7 @@ fn a_stack_keeps_its_secrets_workspace_results_bill_and_log() {
 fn open_stack(version: &str) {
     let stack = copied(version);
     let fixture = |name| fixture_of(version, name);
-    // The keys that the anchor signed last two years.
+    // The keys that the anchor (the trust domain's root key) signed last two years.
     stack.verifier(&["renew"]).ok();
     stack.verifier(&["rotate", "--drop-old"]).ok();
     stack.dev("up").ok();

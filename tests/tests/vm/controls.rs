@@ -1,4 +1,4 @@
-//! No control is weakened by accident, and each change reaches the sandboxes that run.
+//! No restriction in a workload's rules is weakened by accident, and each change reaches the sandboxes that run.
 
 use std::fs;
 use std::time::{Duration, Instant};

@@ -1,4 +1,4 @@
-//! What a copy keeps.
+//! What `sealroom sandbox cp` preserves: modes, times, links and inodes.
 
 use std::fs;
 use std::os::unix::fs::{MetadataExt, PermissionsExt};
@@ -10,6 +10,7 @@ use crate::scenarios::each_of;
 
 const LISTING: &str = "find . -mindepth 1 -printf '%p %y %m %n %T@ %l\\n' | sed 's/ d \\([0-9]*\\) [0-9]*/ d \\1/' | LC_ALL=C sort; find . -type f -exec cksum {} + | LC_ALL=C sort";
 
+/// Runs `script` on this machine, outside the sandbox.
 fn here(folder: &str, script: &str) -> Vec<u8> {
     let outcome =
         Run::start(Command::new("sh").current_dir(folder).args(["-ec", script]), b"").finish();

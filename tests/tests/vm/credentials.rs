@@ -18,13 +18,14 @@ fn run_in_out(stack: &Stack, command: &mut Command) -> Outcome {
     Run::start(command.current_dir(stack.path("out")), b"").finish()
 }
 
-/// Runs `check.mjs`, trusting the anchor of `stack` for HTTPS.
+/// Runs `check.mjs`, trusting the root CA of `stack` for HTTPS.
 pub(crate) fn node(stack: &Stack, arguments: &[&str]) -> Outcome {
     let mut node = Command::new("node");
     node.arg(repository("target/peers/interop/check.mjs")).args(arguments);
     run_in_out(stack, node.env("NODE_EXTRA_CA_CERTS", stack.path("state/trust.pem")))
 }
 
+/// Runs `anp_check.py`, which uses the Python package of ANP (Agent Network Protocol).
 pub(crate) fn anp(stack: &Stack, arguments: &[&str]) -> Outcome {
     let mut python = Command::new(repository("target/peers/interop/python/bin").join("python"));
     run_in_out(stack, python.arg(repository("tests/interop/anp_check.py")).args(arguments))

@@ -1,4 +1,4 @@
-//! However a sandbox ends, but for a kill, its workspace is saved.
+//! However a sandbox ends, but for a kill, its workspace (an encrypted copy of `/workspace`) is saved.
 
 use std::fs;
 use std::process::Command;

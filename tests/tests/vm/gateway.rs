@@ -1,4 +1,6 @@
 //! `grpcurl` drives a sandbox through the gateway.
+//!
+//! The gateway (`sealroom gateway`) is a local gRPC server for clients that have no SDK.
 
 use std::os::unix::fs::PermissionsExt;
 use std::path::Path;

@@ -1,4 +1,4 @@
-//! Tenants on one host, and a client with several hosts.
+//! Tenants (trust domains) that share one host, and a client with several hosts.
 
 use std::fs;
 

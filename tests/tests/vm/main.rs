@@ -51,7 +51,7 @@ use sealroom_sdk::Client;
 use sealroom_tests::Stack;
 use serde_json::Value;
 
-/// The verifier's audit log, which must replay.
+/// The verifier's audit log, which must pass `audit verify`.
 fn log(stack: &Stack) -> Vec<Value> {
     let export = stack.path("audit.jsonl");
     stack.run(&["audit", "export", "--out", &export]).ok();
@@ -60,12 +60,12 @@ fn log(stack: &Stack) -> Vec<Value> {
     lines.lines().map(|line| line.parse().unwrap()).collect()
 }
 
-/// Its records of one kind.
+/// The audit log's records of one kind.
 fn audit(stack: &Stack, event: &str) -> Vec<Value> {
     log(stack).into_iter().filter(|line| line["event"] == event).collect()
 }
 
-/// How many times the verifier has let a secret out.
+/// How many times the verifier has released a secret to a guest.
 fn released_secret_count(stack: &Stack) -> usize {
     audit(stack, "admitted").iter().map(|record| record["released"].as_array().unwrap().len()).sum()
 }

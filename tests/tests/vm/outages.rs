@@ -89,6 +89,7 @@ fn a_dead_daemon_is_an_error_and_a_restart_keeps_the_sandbox() {
     assert_eq!(stack.sh(&id, "cat file").ok(), "kept");
 }
 
+/// A supervisor is the parent process that hostd starts for each VM.
 #[test]
 fn no_vm_is_left_when_hostd_dies_during_a_boot_and_then_a_supervisor_dies() {
     let (stack, id) = crate::working();
@@ -159,7 +160,7 @@ fn a_guest_follows_its_secrets_and_stops_itself_though_the_host_keeps_it() {
     let user = crate::claims::add_client(&stack, "user");
     let id = stack.run(&["--config", &user, "sandbox", "create", "--workload", "work"]).ok();
 
-    // One connection throughout, so no admission can bring the changes.
+    // One connection throughout, so the changes cannot arrive with the verifier's check of a new connection.
     let wait = "cd /run/secrets; cat key; until [ \"$(cat *)\" = second ]; do sleep 0.5; done";
     let waiting = stack.start(&["--config", &user, "sandbox", "exec", &id, "--", "sh", "-c", wait]);
     waiting.await_output();

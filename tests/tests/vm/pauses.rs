@@ -1,4 +1,4 @@
-//! `kill -9` at each step of a pause.
+//! `kill -9` at each step of `sandbox pause`, which saves the sandbox's `/workspace` on the host, encrypted.
 
 use std::fs;
 
@@ -49,7 +49,7 @@ fn pause_and_kill(stack: &Stack, id: &str, step: Step, victim: &str) -> bool {
         frozen.push(verifier);
     }
     if step >= Step::Committed {
-        // By then hostd has answered for the head.
+        // By then hostd has answered for the head, the object that lists the workspace's other objects.
         std::thread::sleep(std::time::Duration::from_secs(2));
         signal(hostd, Signal::STOP);
         signal(frozen.remove(0), Signal::CONT);

@@ -1,4 +1,6 @@
 //! Sandboxes that call each other, on one host and on two.
+//!
+//! A *renewal* is a guest's periodic new attestation to the verifier.
 
 use std::fs;
 use std::process::Command;
@@ -190,7 +192,8 @@ fn a_stream_outlives_a_renewal(pair: &Pair) {
     pair.get("/release");
     assert_eq!(events.finish().ok(), "first\nsecond");
 
-    // Any unauthenticated client can read a guest's claims, so serving a card must not have changed them.
+    // Any unauthenticated client can read a guest's claims (the statements in its evidence), so serving an agent
+    // card must not have changed them.
     let renewals = audit(stack, "renewed").into_iter().chain(audit(stack, "enrolled"));
     let appraisals =
         renewals.map(|it| it["appraisal"].clone()).filter(|it| it["sandbox"] == *callee);
@@ -200,7 +203,8 @@ fn a_stream_outlives_a_renewal(pair: &Pair) {
 
 fn a_data_label_needs_a_cleared_peer(pair: &Pair) {
     let Pair { stack, caller, .. } = pair;
-    // A label cuts the open connection, and only a peer that is cleared for it gets a new one.
+    // A data label (a mark for sensitive data) cuts the open connection, and only a peer that is cleared for it
+    // gets a new one.
     stack
         .pipe(
             b"x",

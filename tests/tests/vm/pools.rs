@@ -1,4 +1,4 @@
-//! Warm guests.
+//! Warm guests: VMs that hostd boots ahead of time, and keeps in a pool until a client takes one.
 
 use std::fs;
 use std::thread::sleep;
@@ -88,7 +88,7 @@ fn a_warm_guest_that_dies_as_it_is_taken_gives_way_to_a_cold_one() {
     };
     succeeds(create("first"));
 
-    // A VM's supervisor removes its folder before hostd learns that the VM has ended.
+    // A VM's supervisor (its parent process) removes its folder before hostd learns that the VM has ended.
     let entries = fs::read_dir(stack.state().join("hostd/vms")).unwrap();
     let folder = entries.map(|entry| entry.unwrap().path()).find(|path| path.is_dir());
     fs::remove_dir_all(folder.unwrap()).unwrap();

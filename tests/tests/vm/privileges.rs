@@ -5,7 +5,8 @@ use std::process::Command;
 
 use sealroom_tests::{Run, Stack, built, eventually, repository};
 
-/// Where the attester has the kernel's devices, its ports to the host and to the simulator among them.
+/// Where the attester (the guest's first process) has the kernel's devices, its ports to the host and to the
+/// simulator among them.
 const DEVICES: &str = "/run/devices";
 const ASK_FOR_IDENTITY: &str =
     "curl -sSf --unix-socket $SEALROOM_IDENTITY_SOCKET http://localhost/v1/identity";

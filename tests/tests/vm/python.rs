@@ -1,4 +1,5 @@
-//! Python contexts. `data_science.rs` runs these scenarios in its sandbox.
+//! Python contexts: interpreters that keep their variables between calls. `data_science.rs` runs these scenarios in
+//! its sandbox.
 
 use sealroom_tests::{Stack, in_ci_or_soak};
 

@@ -11,7 +11,7 @@ const MARKER: &str = "marker-7c1f09d2b6a84e35";
 
 #[test]
 fn a_marker_appears_nowhere_on_the_host() {
-    // QEMU takes the channel as descriptor 3.
+    // QEMU takes the guest's channel to the host as descriptor 3. The program `tap` records both directions.
     let tapped = format!(
         r#"exec '{}' "$DIR/channel" bash -c 'exec "$@" 3<&0 </dev/null' - "$REAL" "$@" <&3 3<&-"#,
         env!("CARGO_BIN_EXE_tap")
@@ -81,7 +81,8 @@ fn a_marker_appears_nowhere_on_the_host() {
     }
     assert!(processes_under(stack.folder()).iter().all(|(_, command)| !command.contains(MARKER)));
 
-    // The tap did see the traffic, and would show plain text: the launch document is sent in the clear.
+    // The tap did see the traffic, and would show plain text: the launch document, which names the workload, is
+    // sent in the clear.
     let [inward, outward] =
         ["channel.in", "channel.out"].map(|name| fs::read(stack.path(name)).unwrap());
     assert!(inward.len().min(outward.len()) > 10_000 * MARKER.len());

@@ -1,4 +1,7 @@
 //! A dishonest host changes what it launches. No secret is released.
+//!
+//! The *launch document* names a guest's workload and its verifier's root key. The report's `HOST_DATA` holds its
+//! hash.
 
 use std::fs;
 use std::os::unix::fs::FileExt;

@@ -1,4 +1,4 @@
-//! Sealed workspaces and scratch disks.
+//! Workspaces (encrypted copies of `/workspace` that outlive their sandbox) and scratch disks.
 
 use std::fs;
 use std::process::Command;

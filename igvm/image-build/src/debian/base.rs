@@ -10,7 +10,7 @@ use crate::error::{WithPath, BuildError};
 use crate::tree::{self, Tree};
 use crate::{Progress, system};
 
-/// The source code that determines a base's content, for its cache key.
+/// The source code that determines the unpacked system's content, for its cache key.
 pub(crate) const RECIPE: ([&str; 4], system::Recipe) = (
     [include_str!("base.rs"), include_str!("mod.rs"), include_str!("python.rs"), tree::RECIPE],
     system::RECIPE,

@@ -24,7 +24,7 @@ use crate::manifest::{PackageName, Suite};
 use crate::tree::Tree;
 use crate::{Progress, tool};
 
-/// Part of every root: the standard folders, and `/etc/os-release`.
+/// Part of every root file system: the standard folders, and `/etc/os-release`.
 const BASE_FILES: &str = "base-files";
 /// Makes the root's file system.
 const TOOLS: [&str; 1] = ["erofs-utils"];

@@ -37,7 +37,7 @@ impl TryFrom<Fields> for Package {
 
     fn try_from(fields: Fields) -> Result<Self, String> {
         let Fields { name, version, path, .. } = &fields;
-        // A file's name leaves the epoch out.
+        // A file's name leaves out the version's epoch (Debian's `N:` prefix).
         let (epoch, release) = version.split_once(':').unwrap_or(("", version));
         let file = |architecture| format!("/{}_{release}_{architecture}.deb", name.as_str());
         let valid = ["debian/pool/", "debian-security/pool/"].iter().any(|it| path.starts_with(it))

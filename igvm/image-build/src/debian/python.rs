@@ -1,4 +1,5 @@
-//! Python's bytecode. The root is read-only, so without it every import compiles its source again.
+//! Python's bytecode. The guest's root file system is read-only, so without it every import compiles its source
+//! again.
 
 use std::fs;
 use std::io;

@@ -1,4 +1,4 @@
-//! What a manifest gives to the workload's processes. exec must be able to pass it on.
+//! Arguments and environment variables from the image manifest, checked so that `execve` accepts them.
 
 use serde::Deserialize;
 

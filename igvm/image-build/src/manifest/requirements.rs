@@ -49,7 +49,7 @@ fn parse(bytes: &[u8]) -> Result<Vec<Requirement>, TextError> {
     let text = text::decode(bytes)?;
     let mut requirements = Vec::new();
     let mut pending = String::new();
-    // The empty line at the end closes a last line that promised more.
+    // The empty line at the end completes a last line that ends in a backslash.
     for (line, content) in (1..).zip(text.lines().chain([""])) {
         let content = content.split('#').next().unwrap_or_default().trim();
         if let Some(start) = content.strip_suffix('\\') {

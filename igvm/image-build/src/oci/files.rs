@@ -1,4 +1,4 @@
-//! The files of a source, in a folder or an archive. No name leads out of it.
+//! The files of a container image, in a folder or an archive. No path can escape from either.
 
 use std::collections::BTreeMap;
 use std::fs::File;

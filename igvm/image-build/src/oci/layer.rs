@@ -23,7 +23,7 @@ const WHITEOUT: &[u8] = b".wh.";
 /// After [`WHITEOUT`], this stands for everything in the folder.
 const OPAQUE: &[u8] = b".wh..opq";
 
-/// The layers so far. What a later layer removes still counts against the limits.
+/// The layers applied so far. What a later layer removes still counts against the limits.
 pub(super) struct Stack<'a> {
     tree: &'a Tree,
     layer_bytes: Budget,

@@ -21,7 +21,7 @@ pub(super) const MAX_HEADER_BYTES: u64 = 128 << 10;
 pub(super) const MAX_PATH_BYTES: u64 = 2048;
 pub(super) const MAX_PATH_DEPTH: u64 = 128;
 
-/// The limits that are too large for a test to reach.
+/// The limits that tests lower, since their production values are too large for a test to reach.
 pub(super) struct Limits {
     pub(super) bytes: u64,
     /// What any image may unpack to, however small: hard links and runs of zeros are common.

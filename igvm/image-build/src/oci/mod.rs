@@ -1,4 +1,4 @@
-//! Bases from an OCI image layout or a `docker save` archive.
+//! An image's base system, from an OCI image layout or a `docker save` archive.
 //!
 //! An image is hostile input: its sizes are bounded, its paths stay inside the tree, and none of
 //! its programs runs here.
@@ -89,6 +89,7 @@ pub(crate) fn unpack(
     Ok(Unpacked { tree: Tree::open(entry.join(TREE)), environment })
 }
 
+/// Unpacks the image's tree and environment into the cache folder `entry`.
 fn fill(
     entry: &Path,
     source: &Source<'_>,

@@ -1,4 +1,4 @@
-//! Finds the one image for linux/amd64 that a source and a tag name.
+//! Finds the one image for linux/amd64 that a tag names in an OCI layout or a `docker save` archive.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::io;

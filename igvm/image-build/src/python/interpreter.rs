@@ -1,4 +1,4 @@
-//! A base's Python, found by looking at its files and never by running it.
+//! The Python of an image's base system, found by looking at its files and never by running it.
 
 use std::fs::File;
 use std::io::{self, Read};

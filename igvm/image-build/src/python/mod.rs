@@ -18,6 +18,7 @@ use crate::manifest::{Manifest, Requirement};
 use crate::tree::Tree;
 use crate::{Progress, debian};
 
+/// The source code that determines the installed files, for their cache key.
 pub(crate) const RECIPE: [&str; 3] =
     [include_str!("mod.rs"), include_str!("interpreter.rs"), include_str!("wheel.rs")];
 

@@ -1,4 +1,5 @@
-//! Parts of the right shape, which assemble but would not boot.
+//! Dummy parts of an image (firmware, kernel, initrd and root disk) of the right shape, which assemble but would
+//! not boot.
 
 use std::fs;
 use std::path::Path;

@@ -72,7 +72,7 @@ async fn a_claim_whose_handshake_is_cut_leaves_no_sandbox_behind() {
     let options = LaunchOptions::default();
     let id = owner.launch(&work, &options).await.unwrap();
 
-    // Each cut comes one record later, until the verifier has the claim.
+    // Each cut comes one record later, until the verifier has the claim (the client's request to take the guest).
     for spared in 0.. {
         let tamper = Tamper::new(Fault::Cut, Sender::Caller).skipping(spared).arm().clone();
         let client =

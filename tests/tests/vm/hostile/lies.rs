@@ -27,7 +27,7 @@ fn assert_refused(attempt: &str, error: &Error, kind: ErrorKind, checks: &[&str]
 #[tokio::test(flavor = "multi_thread")]
 async fn no_lie_of_the_host_is_believed() {
     let (stack, busy) = crate::working();
-    // The same chip, image, names of domain and workload, and only another anchor.
+    // The same chip, image, names of domain and workload, and only another anchor (the trust domain's root key).
     let hosts_stack = Stack::on_the_chip_of(&stack, "simulated.sealroom.test");
     hosts_stack.workload("work", "the host's value");
     let owner = crate::client(&stack);

@@ -1,4 +1,4 @@
-//! The host gives false hints, and changes a disk while it is read.
+//! The host gives false boot hints (the RAM size and the TSC rate), and changes a disk while it is read.
 
 use std::fs;
 use std::os::unix::fs::FileExt;

@@ -64,7 +64,8 @@ async fn a_wait_for_stalled_storage_ends_with_the_sandbox() {
     stack.workload("work", "value");
     let flags = ["--workload", "work", "--workspace", "notes"];
     stack.run(&[&["run"], &flags[..], &["--", "sh", "-c", "seq 9999 >file"]].concat()).ok();
-    // Whoever opens a pipe waits for its writer. The head stays, since the client asks for it first.
+    // Whoever opens a pipe waits for its writer. The head (the object that lists the workspace's other objects)
+    // stays, since the client asks for it first.
     let mut objects = stored(&stack);
     objects.retain(|path| !fs::read(path).unwrap().starts_with(b"sealroom-seal/1"));
     objects.iter().try_for_each(fs::remove_file).unwrap();

@@ -166,6 +166,7 @@ pub(super) fn unpack_from(
     Ok(members.map(line).collect())
 }
 
+/// Unpacks an image of these layers, lowest first.
 pub(super) fn stack(layers: &[&[Entry<'_>]]) -> Result<Vec<String>, String> {
     Layout::of(&layers.iter().map(|entries| tar(entries)).collect::<Vec<_>>()).unpack()
 }

@@ -24,7 +24,7 @@ fn described(checkpoint: &Checkpoint, client: &Client) -> Value {
         "root": checkpoint.root(),
         "epoch": checkpoint.epoch(),
         "simulated": client.is_simulated(),
-    "evidence_kind": client.evidence_kind(),
+        "evidence_kind": client.evidence_kind(),
         "verifier_key": checkpoint.verifier_key(),
         "checkpoint": checkpoint.to_string(),
     })

@@ -103,7 +103,7 @@ fn export(audit: &Audit, output: Output) -> anyhow::Result<ExitCode> {
         "genuine": true,
         "accepted": accepted,
         "simulated": anchor.non_confidential,
-    "evidence_kind": audit.trust.evidence_kind(),
+        "evidence_kind": audit.trust.evidence_kind(),
         "domain": anchor.domain,
         "completeness_checked": checked.summary.complete_to.is_some(),
         "summary": checked.summary,

@@ -97,7 +97,7 @@ fn init(path: &Path, appraiser: &AppraiserArgs, output: Output) -> anyhow::Resul
     let summary = json!({
         "genuine": verdict.genuine(),
         "simulated": verdict.evidence_kind().is_non_confidential(),
-    "evidence_kind": verdict.evidence_kind(),
+        "evidence_kind": verdict.evidence_kind(),
         "failing": failing,
         "policy": policy,
     });

@@ -9,7 +9,7 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 
 use crate::Progress;
-use crate::error::{WithPath, BuildError};
+use crate::error::{BuildError, WithPath};
 
 /// Changes when an entry's name or layout does.
 const FORMAT: &str = "v1";

@@ -10,7 +10,7 @@ use sealroom_util::Sha256Digest;
 use sealroom_util::file::{Cause, FileError};
 use serde::Serialize;
 
-use crate::error::{WithPath, BuildError, invalid};
+use crate::error::{BuildError, WithPath, invalid};
 use crate::manifest::{self, Content, GuestPath, Manifest};
 use crate::output::{self, Output};
 use crate::tree::{self, Tree};
@@ -170,7 +170,8 @@ fn read_folder(
                 continue;
             }
             if members.len() == MAX_FOLDER_MEMBERS {
-                return Err(invalid(format!("more than {MAX_FOLDER_MEMBERS} members"))).with_path(top);
+                return Err(invalid(format!("more than {MAX_FOLDER_MEMBERS} members")))
+                    .with_path(top);
             }
             let member = if metadata.is_dir() {
                 pending.push(name.clone());

@@ -9,7 +9,7 @@ use std::path::Path;
 
 use sealroom_guest_contract::MODULE_FOLDERS;
 
-use crate::error::{WithPath, BuildError, invalid};
+use crate::error::{BuildError, WithPath, invalid};
 use crate::kernel::Module;
 
 const FOLDER: u32 = 0o040_700;

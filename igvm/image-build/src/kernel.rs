@@ -9,7 +9,7 @@ use sealroom_guest_contract::{CIPHER_MODULES, COMMON_MODULES, DISK_MODULES, SNP_
 
 use crate::cache::{self, Store};
 use crate::debian::{self, Package};
-use crate::error::{WithPath, BuildError};
+use crate::error::{BuildError, WithPath};
 use crate::tree::Tree;
 use crate::{Progress, elf};
 

@@ -10,7 +10,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::base::Base;
 use crate::cache::Store;
-use crate::error::{WithPath, BuildError, invalid};
+use crate::error::{BuildError, WithPath, invalid};
 use crate::files::AddedFiles;
 use crate::manifest::{Container, GuestPath, Manifest};
 use crate::{Builder, Progress, debian, oci, python};
@@ -173,7 +173,8 @@ fn read(path: &Path) -> Result<Option<Lock>, BuildError> {
     let named = |cause| FileError::new(path, cause);
     let Header { version } = text::parse_toml(&bytes).map_err(named)?;
     if version != VERSION {
-        return Err(invalid(format!("expected lock version {VERSION}, found {version}"))).with_path(path);
+        return Err(invalid(format!("expected lock version {VERSION}, found {version}")))
+            .with_path(path);
     }
     Ok(Some(text::parse_toml(&bytes).map_err(named)?))
 }

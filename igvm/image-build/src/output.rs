@@ -7,7 +7,7 @@ use std::path::{self, Path, PathBuf};
 use sealroom_image::{INDEX_FILE, Image, REFERENCE_FILE};
 use tempfile::TempDir;
 
-use crate::error::{WithPath, BuildError};
+use crate::error::{BuildError, WithPath};
 use crate::tree;
 
 const SCRATCH_PREFIX: &str = ".sealroom-build-";
@@ -54,7 +54,8 @@ impl Output {
     /// The image that is there now. Anything that is not part of one is refused.
     fn current_image(&self) -> Result<Option<Image>, BuildError> {
         let entries = tree::unless_absent(fs::read_dir(&self.0)).with_path(&self.0)?;
-        let entries = entries.into_iter().flatten().collect::<io::Result<Vec<_>>>().with_path(&self.0)?;
+        let entries =
+            entries.into_iter().flatten().collect::<io::Result<Vec<_>>>().with_path(&self.0)?;
         if entries.is_empty() {
             return Ok(None);
         }

@@ -11,7 +11,7 @@ use sealroom_util::Sha256Digest;
 use crate::base::Base;
 use crate::cache::{self, Store};
 use crate::debian;
-use crate::error::{WithPath, BuildError, invalid};
+use crate::error::{BuildError, WithPath, invalid};
 use crate::files::{self, AddedFiles};
 use crate::lock::Lock;
 use crate::tree::{self, Tree};

@@ -56,7 +56,7 @@ impl Findings {
             "genuine": (*conclusion != Conclusion::Undecided).then_some(*conclusion != Conclusion::NotGenuine),
             "accepted": *conclusion == Conclusion::Accepted,
             "simulated": evidence_kind.is_non_confidential(),
-        "evidence_kind": evidence_kind,
+            "evidence_kind": evidence_kind,
             "sandbox": proven.as_ref().map(VerifiedReceipt::sandbox_id),
             "workload": proven.as_ref().map(|it| it.launch().workload()),
             "locked": proven.as_ref().map(|it| it.launch().is_locked()),

@@ -92,7 +92,7 @@ impl AppraisedReport {
             "genuine": verdict.genuine(),
             "accepted": verdict.is_accepted(),
             "simulated": verdict.evidence_kind().is_non_confidential(),
-        "evidence_kind": verdict.evidence_kind(),
+            "evidence_kind": verdict.evidence_kind(),
             "at": at,
             "claims": {
                 "version": report.version(),

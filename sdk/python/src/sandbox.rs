@@ -126,21 +126,27 @@ impl Sandbox {
     }
 
     fn send_input(&self, command: u64, data: PyBackedBytes) -> PyResult<Call> {
-        self.with_connection(move |sandbox, _| async move { Ok(sandbox.send_input(command, &data).await?) })
+        self.with_connection(move |sandbox, _| async move {
+            Ok(sandbox.send_input(command, &data).await?)
+        })
     }
 
     fn close_input(&self, command: u64) -> PyResult<Call> {
-        self.with_connection(move |sandbox, _| async move { Ok(sandbox.close_input(command).await?) })
+        self.with_connection(
+            move |sandbox, _| async move { Ok(sandbox.close_input(command).await?) },
+        )
     }
 
     fn signal(&self, command: u64, signal: u8) -> PyResult<Call> {
-        self.with_connection(move |sandbox, _| async move { Ok(sandbox.signal(command, signal).await?) })
+        self.with_connection(
+            move |sandbox, _| async move { Ok(sandbox.signal(command, signal).await?) },
+        )
     }
 
     fn resize(&self, command: u64, rows: u16, columns: u16) -> PyResult<Call> {
-        self.with_connection(
-            move |sandbox, _| async move { Ok(sandbox.resize(command, rows, columns).await?) },
-        )
+        self.with_connection(move |sandbox, _| async move {
+            Ok(sandbox.resize(command, rows, columns).await?)
+        })
     }
 
     fn run_code(&self, code: String, context: String, timeout: Option<f64>) -> PyResult<Call> {
@@ -161,7 +167,9 @@ impl Sandbox {
     }
 
     fn remove_code_context(&self, name: String) -> PyResult<Call> {
-        self.with_connection(|sandbox, _| async move { Ok(sandbox.remove_code_context(&name).await?) })
+        self.with_connection(
+            |sandbox, _| async move { Ok(sandbox.remove_code_context(&name).await?) },
+        )
     }
 
     fn read_file(&self, path: String) -> PyResult<Call> {
@@ -173,17 +181,21 @@ impl Sandbox {
     fn write_file(&self, path: String, data: PyBackedBytes, executable: bool) -> PyResult<Call> {
         let mut info = FileInfo::default();
         info.executable = executable;
-        self.with_connection(
-            |sandbox, _| async move { Ok(sandbox.write_file(&path, info, &data[..]).await?) },
-        )
+        self.with_connection(|sandbox, _| async move {
+            Ok(sandbox.write_file(&path, info, &data[..]).await?)
+        })
     }
 
     fn upload(&self, local: PathBuf, path: String) -> PyResult<Call> {
-        self.with_connection(|sandbox, _| async move { Ok(sandbox.copy_in(&local, &path, drop).await?) })
+        self.with_connection(
+            |sandbox, _| async move { Ok(sandbox.copy_in(&local, &path, drop).await?) },
+        )
     }
 
     fn download(&self, path: String, local: PathBuf) -> PyResult<Call> {
-        self.with_connection(|sandbox, _| async move { Ok(sandbox.copy_out(&path, &local, drop).await?) })
+        self.with_connection(|sandbox, _| async move {
+            Ok(sandbox.copy_out(&path, &local, drop).await?)
+        })
     }
 
     fn stat(&self, path: String) -> PyResult<Call> {
@@ -191,7 +203,9 @@ impl Sandbox {
     }
 
     fn list_folder(&self, path: String) -> PyResult<Call> {
-        self.with_connection(|sandbox, _| async move { Ok(Json::of(sandbox.list_folder(&path).await?)) })
+        self.with_connection(
+            |sandbox, _| async move { Ok(Json::of(sandbox.list_folder(&path).await?)) },
+        )
     }
 
     fn make_folder(&self, path: String) -> PyResult<Call> {
@@ -222,9 +236,9 @@ impl Sandbox {
     }
 
     fn add_data_labels(&self, names: Vec<String>) -> PyResult<Call> {
-        self.with_connection(
-            |sandbox, _| async move { Ok(sandbox.add_data_labels(&labels(&names)?).await?) },
-        )
+        self.with_connection(|sandbox, _| async move {
+            Ok(sandbox.add_data_labels(&labels(&names)?).await?)
+        })
     }
 
     fn forward(&self, port: u16, local_port: u16) -> PyResult<Call> {

@@ -70,7 +70,8 @@ impl Sandbox {
             return self.read_folder(path, &local, progress).await;
         }
         if Staged::is_stream(&local) {
-            let stream = File::options().append(true).open(&local).await.map_err(with_path(&local))?;
+            let stream =
+                File::options().append(true).open(&local).await.map_err(with_path(&local))?;
             return self.read_file(path, stream).await.map(drop);
         }
         let staged = Staged::private(&local).map_err(Error::input)?;

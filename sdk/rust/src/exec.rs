@@ -322,7 +322,9 @@ async fn feed(
     let mut is_open = true;
     while is_open && let Some(bytes) = read_chunk(&mut stdin, CHUNK_BYTES).await? {
         is_open = match &sender {
-            Some(sender) => sender.send(ExecRequest { step: Some(Step::Stdin(bytes)) }).await.is_ok(),
+            Some(sender) => {
+                sender.send(ExecRequest { step: Some(Step::Stdin(bytes)) }).await.is_ok()
+            }
             None => sandbox.send_input(id, &bytes).await.is_ok(),
         };
     }

@@ -8,7 +8,7 @@ use tempfile::TempDir;
 
 use super::Package;
 use super::package::Fields;
-use crate::error::{WithPath, BuildError};
+use crate::error::{BuildError, WithPath};
 use crate::manifest::{PackageName, Suite};
 use crate::tool;
 

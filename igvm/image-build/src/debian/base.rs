@@ -6,7 +6,7 @@ use std::path::Path;
 
 use super::{Package, python, unpack};
 use crate::cache::Store;
-use crate::error::{WithPath, BuildError};
+use crate::error::{BuildError, WithPath};
 use crate::tree::{self, Tree};
 use crate::{Progress, system};
 

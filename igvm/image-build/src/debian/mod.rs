@@ -19,7 +19,7 @@ pub(crate) use self::base::{base_tree, tool_tree};
 pub(crate) use self::package::Package;
 pub(crate) use self::python::{compile_beneath, forget_bytecode};
 use crate::cache::{self, Store};
-use crate::error::{WithPath, BuildError};
+use crate::error::{BuildError, WithPath};
 use crate::manifest::{PackageName, Suite};
 use crate::tree::Tree;
 use crate::{Progress, tool};

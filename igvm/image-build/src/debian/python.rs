@@ -8,7 +8,7 @@ use std::path::Path;
 
 use super::command_from;
 use crate::cache::Store;
-use crate::error::{WithPath, BuildError};
+use crate::error::{BuildError, WithPath};
 use crate::tree::{self, Tree};
 use crate::{Progress, tool};
 

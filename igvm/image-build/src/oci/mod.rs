@@ -26,7 +26,7 @@ use self::layer::Stack;
 use self::limits::Limits;
 use self::select::Image;
 use crate::cache::{self, Store};
-use crate::error::{WithPath, BuildError};
+use crate::error::{BuildError, WithPath};
 use crate::tree::{self, Tree};
 use crate::{Progress, system};
 

@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 use serde::{Deserialize, Serialize};
 
 use crate::base::Base;
-use crate::error::{WithPath, BuildError};
+use crate::error::{BuildError, WithPath};
 use crate::tree::{self, Tree};
 
 const DEFAULT_PATH: &str = "/usr/local/bin:/usr/bin:/bin";
@@ -55,8 +55,9 @@ impl Interpreter {
         let tree = &base.tree;
         let folder = base.tree.folder();
         let path = base.environment.get("PATH").map_or(DEFAULT_PATH, String::as_str);
-        let (program, python_minor) =
-            find(tree, path).with_path(folder)?.ok_or(BuildError::NoPython("python3 on its PATH"))?;
+        let (program, python_minor) = find(tree, path)
+            .with_path(folder)?
+            .ok_or(BuildError::NoPython("python3 on its PATH"))?;
         let exists = |path| tree.locate(path).and_then(|it| it.try_exists()).with_path(folder);
         let glibc_minor = glibc_minor(tree).with_path(folder)?;
         if glibc_minor.is_none() && !exists(MUSL)? {

@@ -13,7 +13,7 @@ use self::wheel::Installer;
 pub(crate) use self::wheel::Wheel;
 use crate::base::Base;
 use crate::cache::Store;
-use crate::error::{WithPath, BuildError};
+use crate::error::{BuildError, WithPath};
 use crate::manifest::{Manifest, Requirement};
 use crate::tree::Tree;
 use crate::{Progress, debian};

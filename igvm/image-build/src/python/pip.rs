@@ -8,7 +8,7 @@ use serde_json::Value;
 
 use super::{Target, Wanted, Wheel};
 use crate::cache::{self, Store};
-use crate::error::{WithPath, BuildError};
+use crate::error::{BuildError, WithPath};
 use crate::{Progress, tool};
 
 /// pip evaluates markers such as `python_version < "3.12"` by the Python that runs it, whatever

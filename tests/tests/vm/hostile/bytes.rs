@@ -85,7 +85,10 @@ async fn a_claim_whose_handshake_is_cut_leaves_no_sandbox_behind() {
             break;
         }
     }
-    assert_eq!((owner.sandbox(id).await.unwrap().state, released_secret_count(&stack)), (State::Killed, 0));
+    assert_eq!(
+        (owner.sandbox(id).await.unwrap().state, released_secret_count(&stack)),
+        (State::Killed, 0)
+    );
 }
 
 #[tokio::test(flavor = "multi_thread")]

@@ -81,7 +81,8 @@ impl Job {
             let mut hasher = FileHasher::default();
             file.set_permissions(Permissions::from_mode(0o644))?;
             let mut file = BufReader::with_capacity(FILE_CHUNK_BYTES, file);
-            while let count @ 1.. = io::copy(&mut io::Read::take(&mut file, 8 << 20), &mut hasher)? {
+            while let count @ 1.. = io::copy(&mut io::Read::take(&mut file, 8 << 20), &mut hasher)?
+            {
                 self.advance(count);
             }
             inputs.insert(path, hasher.finish());

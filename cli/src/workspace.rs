@@ -31,7 +31,7 @@ pub(crate) enum WorkspaceCommand {
         /// That version's hash
         #[arg(long, value_name = "HEX")]
         hash: Sha256Digest,
-        /// A data label (which limits egress) that the workspace has gained since the backup
+        /// A data-classification label (which limits egress) that the workspace has gained since the backup
         #[arg(long, value_name = "LABEL")]
         data_label: Vec<sealroom_sdk::rules::Label>,
     },

@@ -5,7 +5,7 @@ use std::sync::LazyLock;
 
 use sealroom_credentials::{HandshakeClaims, Holder};
 use sealroom_fake_amd::{Blueprint, Factory, FakeAmd, Model};
-use sealroom_handshake::{Challenge, Evidence, Presented, Proof, Prover, Rejection};
+use sealroom_handshake::{Challenge, Evidence, Proof, Prover, Rejection, UnverifiedProof};
 use sealroom_identity::tls::TlsKey;
 use sealroom_identity::{Anchor, LaunchDocument, PrivateKey, Role, SandboxId};
 use sealroom_proto::v1::attestation_client::AttestationClient;
@@ -50,7 +50,7 @@ impl Guest {
 
     /// Attests to the verifier at `address`.
     pub async fn connect(&self, address: &str) -> Result<Transport, Status> {
-        let check = async |verifier: Presented| {
+        let check = async |verifier: UnverifiedProof| {
             verifier.certified(&self.anchor, Role::Verifier).map_err(Rejection::from)
         };
         let attested = sealroom_handshake::initiate(dial(address).await?, self, check).await;

@@ -366,7 +366,7 @@ fn no_request_is_smuggled_inside_another() {
     }
 }
 
-/// A data label, such as `phi`, marks a sandbox as holding sensitive data, and closes each destination that is not
+/// A data-classification label, such as `phi`, marks a sandbox as holding sensitive data, and closes each destination that is not
 /// cleared for it.
 #[test]
 fn events_and_websockets_stream_until_a_label_cuts_them() {

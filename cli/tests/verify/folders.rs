@@ -22,13 +22,13 @@ fn the_worst_report_gives_the_status() {
     scene.write("in/case.json", r#"{"genuine": true}"#);
     scene.run(VERIFY).exits(2).notes("found no report").notes("ignored in/case.json");
 
-    let sound = scene.chip.sign(&guest());
+    let valid = scene.chip.sign(&guest());
     let other_chip = chip(Model { chip_id: [1; 64], ..Model::default() });
     for (name, bytes, status) in [
-        ("in/e", sound.to_vec(), 0),
+        ("in/e", valid.to_vec(), 0),
         ("in/d", scene.chip.sign(&Guest::default()).to_vec(), 1),
         ("in/c", other_chip.sign(&guest()).to_vec(), 4),
-        ("in/b", sound[..99].to_vec(), 2),
+        ("in/b", valid[..99].to_vec(), 2),
         ("in/a", fs::read(scene.path("changed.bin")).unwrap(), 3),
     ] {
         scene.write(name, bytes);

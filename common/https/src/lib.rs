@@ -1,5 +1,5 @@
-//! The blocking HTTP client of the verifier and the CLI. It fetches trust domains' public documents,
-//! calls the owner's webhook, and supplies the settings of the client for AMD's key service.
+//! The blocking HTTP client of the verifier and the CLI. It fetches trust bundles, DID documents and
+//! status lists, calls the owner's webhook, and supplies the settings of the client for AMD's key service.
 #![forbid(unsafe_code)]
 
 use std::path::Path;

@@ -4,7 +4,7 @@
 use std::sync::Arc;
 
 use sealroom_channel::{Incoming, MAX_CLIENT_STREAMS, MAX_PEER_STREAMS, Purpose, Stream};
-use sealroom_handshake::{Presented, Rejection};
+use sealroom_handshake::{Rejection, UnverifiedProof};
 use sealroom_prover::Identity;
 use tokio::sync::Semaphore;
 use tokio::task::JoinSet;
@@ -64,7 +64,7 @@ async fn authenticate(
     verifier: &Verifier,
     service: &Arc<Service>,
 ) -> Option<sealroom_handshake::Connection<Stream>> {
-    let check = async |presented: Presented| {
+    let check = async |presented: UnverifiedProof| {
         // This checks that the client's certificate is for the key in the handshake and chains to the anchor
         // (the owner's root key), and keeps unauthenticated clients from reaching the verifier.
         presented

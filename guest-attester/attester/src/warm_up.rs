@@ -6,7 +6,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use sealroom_handshake::{Presented, Rejection};
+use sealroom_handshake::{Rejection, UnverifiedProof};
 use sealroom_proto::v1::exec_request::Step;
 use sealroom_proto::v1::sandbox_client::SandboxClient;
 use sealroom_proto::v1::sandbox_server::SandboxServer;
@@ -30,7 +30,7 @@ pub(crate) async fn when_idle(
     tokio::time::sleep(DELAY).await;
     verifier.warm_up().await;
     let (near, far) = tokio::io::duplex(1 << 16);
-    let accept = async |_: Presented| Ok::<_, Rejection<()>>(());
+    let accept = async |_: UnverifiedProof| Ok::<_, Rejection<()>>(());
     let ((near, ()), (far, ())) = tokio::try_join!(
         sealroom_handshake::initiate(near, &*identity, accept),
         sealroom_handshake::respond(far, &*identity, accept)

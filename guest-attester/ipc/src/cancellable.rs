@@ -1,4 +1,4 @@
-//! Cutting the connections that were allowed before the rules changed or the sandbox gained a data label (a mark
+//! Cutting the connections that were allowed before the rules changed or the sandbox gained a data-classification label (a mark
 //! such as `phi`, which restricts where it may connect).
 
 use std::io;

@@ -14,7 +14,7 @@ use tokio_util::sync::CancellationToken;
 pub struct Policy {
     /// The workload's rules.
     pub rules: Arc<Rules>,
-    /// The data labels of everything that the sandbox has received, such as `phi`. It may reach only
+    /// The data-classification labels of everything that the sandbox has received, such as `phi`. It may reach only
     /// destinations that are cleared for all of them.
     pub labels: Labels,
     /// One for each brokered secret.

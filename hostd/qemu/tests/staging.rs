@@ -29,7 +29,7 @@ impl Host {
         edit(&mut parts);
         let awkward = folder.path().join(format!("a, b={}", "c".repeat(120)));
         Self {
-            image: assemble(&parts, &awkward.join("image")).expect("the parts are sound"),
+            image: assemble(&parts, &awkward.join("image")).expect("the parts are valid"),
             vm: awkward.join("vm"),
             _folder: folder,
         }

@@ -10,7 +10,7 @@ use tokio_rustls::{TlsAcceptor, TlsConnector, TlsStream};
 
 use crate::binding::{Nonce, Side, Transcript, random_nonce};
 use crate::wire::{self, Step, violation};
-use crate::{Challenge, HandshakeError, Presented, Prover, Rejection};
+use crate::{Challenge, HandshakeError, Prover, Rejection, UnverifiedProof};
 
 const EXPORTER_LABEL: &[u8] = b"EXPORTER-sealroom-attested-v1";
 
@@ -35,7 +35,7 @@ pub enum Protocol {
 pub async fn initiate<S, P, E, F>(
     stream: S,
     prover: &impl Prover,
-    check: impl FnOnce(Presented) -> F,
+    check: impl FnOnce(UnverifiedProof) -> F,
 ) -> Result<(Connection<S>, P), HandshakeError<E>>
 where
     S: AsyncRead + AsyncWrite + Unpin,
@@ -48,7 +48,7 @@ where
 pub async fn respond<S, P, E, F>(
     stream: S,
     prover: &impl Prover,
-    check: impl FnOnce(Presented) -> F,
+    check: impl FnOnce(UnverifiedProof) -> F,
 ) -> Result<(Connection<S>, P), HandshakeError<E>>
 where
     S: AsyncRead + AsyncWrite + Unpin,
@@ -72,7 +72,7 @@ impl Protocol {
         self,
         stream: S,
         prover: &impl Prover,
-        check: impl FnOnce(Presented) -> F,
+        check: impl FnOnce(UnverifiedProof) -> F,
     ) -> Result<(Connection<S>, P), HandshakeError<E>>
     where
         S: AsyncRead + AsyncWrite + Unpin,
@@ -101,7 +101,7 @@ impl Protocol {
         self,
         stream: S,
         prover: &impl Prover,
-        check: impl FnOnce(Presented) -> F,
+        check: impl FnOnce(UnverifiedProof) -> F,
     ) -> Result<(Connection<S>, P), HandshakeError<E>>
     where
         S: AsyncRead + AsyncWrite + Unpin,
@@ -183,7 +183,7 @@ impl<S: AsyncRead + AsyncWrite + Unpin> Exchange<S> {
     async fn check<P, E, F>(
         &mut self,
         peer: Side,
-        check: impl FnOnce(Presented) -> F,
+        check: impl FnOnce(UnverifiedProof) -> F,
     ) -> Result<P, HandshakeError<E>>
     where
         F: Future<Output = Result<P, Rejection<E>>>,
@@ -199,7 +199,7 @@ impl<S: AsyncRead + AsyncWrite + Unpin> Exchange<S> {
                 return Err(violation("expected a proof, found a verdict").into());
             }
         };
-        match check(Presented { proof, challenge: self.challenge(peer) }).await {
+        match check(UnverifiedProof { proof, challenge: self.challenge(peer) }).await {
             Ok(peer) => Ok(peer),
             Err(Rejection { cause, reason_for_peer }) => {
                 // The peer is refused even if sending the reason fails.

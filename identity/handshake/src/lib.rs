@@ -33,6 +33,6 @@ pub use binding::{Challenge, PeerChallenge};
 pub use error::{HandshakeError, Rejection};
 pub use exchange::{Connection, DEADLINE, Protocol, initiate, respond};
 pub use messages::{Evidence, Proof};
-pub use presented::{Attested, BoundEvidence, Presented, ProofError};
+pub use presented::{Attested, BoundEvidence, ProofError, UnverifiedProof};
 pub use proof::Prover;
 pub use renewal::{Awaited, Binding, Renewal};

@@ -37,12 +37,12 @@ pub enum ProofError {
 
 /// A peer's proof, not yet verified.
 #[derive(Debug)]
-pub struct Presented {
+pub struct UnverifiedProof {
     pub(crate) proof: Proof,
     pub(crate) challenge: Challenge,
 }
 
-impl Presented {
+impl UnverifiedProof {
     /// The certificates as received.
     pub fn certificates(&self) -> &[Vec<u8>] {
         &self.proof.certificates

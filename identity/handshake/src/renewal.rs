@@ -7,7 +7,7 @@ use prost::Message;
 
 use crate::binding::{Nonce, Side, random_nonce};
 use crate::wire::violation;
-use crate::{Challenge, Presented, Proof};
+use crate::{Challenge, Proof, UnverifiedProof};
 
 /// The TLS connection that each round's proofs are bound to, as one of its sides sees it.
 #[derive(Debug, Clone)]
@@ -53,7 +53,7 @@ pub struct Awaited(Challenge);
 
 impl Awaited {
     /// Reads what [`Proof::to_bytes`] wrote.
-    pub fn receive(self, proof: &[u8]) -> io::Result<Presented> {
-        Ok(Presented { proof: Proof::decode(proof).map_err(violation)?, challenge: self.0 })
+    pub fn receive(self, proof: &[u8]) -> io::Result<UnverifiedProof> {
+        Ok(UnverifiedProof { proof: Proof::decode(proof).map_err(violation)?, challenge: self.0 })
     }
 }

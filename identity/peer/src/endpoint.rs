@@ -9,7 +9,7 @@ use sealroom_identity::tls::TlsKey;
 use tokio::io::{AsyncRead, AsyncWrite};
 
 use crate::stream::Terms;
-use crate::{Identity, Peer, Policy, Presented, Refusal, SandboxId, Stream};
+use crate::{Identity, Peer, Policy, Refusal, SandboxId, Stream, UnverifiedProof};
 
 const DEFAULT_INTERVAL_SECONDS: u32 = 300;
 /// A peer cannot make this side's security processor sign more often.
@@ -22,7 +22,10 @@ pub type Error = HandshakeError<Refusal>;
 /// usual one.
 pub trait Judge: Send + Sync + 'static {
     /// Returns what [`Policy::check`] makes of `presented`, or a refusal.
-    fn judge(&self, presented: Presented) -> impl Future<Output = Result<Peer, Refusal>> + Send;
+    fn judge(
+        &self,
+        presented: UnverifiedProof,
+    ) -> impl Future<Output = Result<Peer, Refusal>> + Send;
 }
 
 /// The peer that a caller expects. It is checked, because the network decides who answers.
@@ -90,7 +93,7 @@ impl<J: Judge, P: Prover + Send + 'static> Endpoint<J, P> {
 
     async fn check(
         &self,
-        presented: Presented,
+        presented: UnverifiedProof,
         target: Target,
     ) -> Result<Terms, Rejection<Refusal>> {
         let seconds =

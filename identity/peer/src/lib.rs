@@ -2,7 +2,9 @@
 //!
 //! Each side proves what it runs before one application byte passes, and again at an interval.
 //! Inside a Sealroom sandbox the attester does this for the workload. This crate serves a program
-//! in any other SEV-SNP VM. `examples/two_agents.rs` runs without one.
+//! in any other SEV-SNP VM. `examples/two_agents.rs` needs no SEV-SNP hardware.
+//!
+//! A [`Judge`] is the callback that accepts or refuses a peer. [`Policy`] is the usual one.
 //!
 //! ```no_run
 //! use sealroom_peer::{Endpoint, EvidencePolicy, Identity, Policy, Roots, Target, Tsm};
@@ -27,11 +29,11 @@ mod stream;
 pub use endpoint::{Endpoint, Error, Judge, Target};
 pub use http_adapters::Connector;
 pub use peer::Peer;
-pub use policy::{Issuer, MixedEvidence, Policy, Revocation};
+pub use policy::{Issuer, MixedEvidenceKinds, Policy, Revocation};
 pub use refusal::Refusal;
 pub use sealroom_appraisal::{Policy as EvidencePolicy, Roots};
 pub use sealroom_credentials::PeerRule;
-pub use sealroom_handshake::Presented;
+pub use sealroom_handshake::UnverifiedProof;
 pub use sealroom_identity::{SandboxId, SpiffeId, TrustBundle};
 pub use sealroom_prover::{Identity, Reporter, SignedReport, Tsm};
 pub use stream::Stream;

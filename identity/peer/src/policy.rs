@@ -10,7 +10,7 @@ use sealroom_identity::Anchor;
 use sealroom_util::Timestamp;
 
 use crate::peer::Facts;
-use crate::{EvidencePolicy, Judge, Peer, PeerRule, Presented, Refusal, Roots, TrustBundle};
+use crate::{EvidencePolicy, Judge, Peer, PeerRule, Refusal, Roots, TrustBundle, UnverifiedProof};
 
 /// Fresh evidence, a verifier's credential, or both. Its clones share one cache of certificates.
 #[derive(Clone)]
@@ -44,7 +44,7 @@ pub struct Revocation(Option<Box<Fetch>>);
 #[derive(Debug, thiserror::Error)]
 #[error("one policy cannot take both simulated evidence and AMD's")]
 #[non_exhaustive]
-pub struct MixedEvidence;
+pub struct MixedEvidenceKinds;
 
 impl Revocation {
     /// `fetch` gets the status list at a URL that the issuer signed. It may block, and it may cache:
@@ -76,7 +76,7 @@ impl Policy {
     }
 
     /// The peer must hold the attester key that a credential of one of `issuers` names.
-    pub fn credential(issuers: Vec<Issuer>) -> Result<Self, MixedEvidence> {
+    pub fn credential(issuers: Vec<Issuer>) -> Result<Self, MixedEvidenceKinds> {
         require_kind(&issuers, issuers.first().is_some_and(|first| first.anchor.non_confidential))?;
         Ok(Self(Arc::new(Requirement::Credential(issuers))))
     }
@@ -86,14 +86,14 @@ impl Policy {
         roots: Roots,
         policy: EvidencePolicy,
         issuers: Vec<Issuer>,
-    ) -> Result<Self, MixedEvidence> {
+    ) -> Result<Self, MixedEvidenceKinds> {
         require_kind(&issuers, roots.evidence_kind().is_non_confidential())?;
         let evidence = EvidenceRule { appraiser: Appraiser::new(roots), policy };
         Ok(Self(Arc::new(Requirement::Both(evidence, issuers))))
     }
 
     /// Checks a proof as of `at`. It blocks while a status list is fetched.
-    pub fn check(&self, presented: &Presented, at: Timestamp) -> Result<Peer, Refusal> {
+    pub fn check(&self, presented: &UnverifiedProof, at: Timestamp) -> Result<Peer, Refusal> {
         let claims = HandshakeClaims::parse(presented.claims())?;
         let (facts, subject) = match &*self.0 {
             Requirement::Evidence(rule) => (rule.check(presented, &claims, at)?, None),
@@ -116,7 +116,7 @@ impl Policy {
 /// This trusts the local clock. In a VM whose host controls the clock, implement [`Judge`] with a
 /// trusted source of time.
 impl Judge for Policy {
-    async fn judge(&self, presented: Presented) -> Result<Peer, Refusal> {
+    async fn judge(&self, presented: UnverifiedProof) -> Result<Peer, Refusal> {
         if matches!(*self.0, Requirement::Evidence(_)) {
             return self.check(&presented, Timestamp::now());
         }
@@ -126,18 +126,18 @@ impl Judge for Policy {
     }
 }
 
-fn require_kind(issuers: &[Issuer], simulated: bool) -> Result<(), MixedEvidence> {
+fn require_kind(issuers: &[Issuer], simulated: bool) -> Result<(), MixedEvidenceKinds> {
     issuers
         .iter()
         .all(|issuer| issuer.anchor.non_confidential == simulated)
         .then_some(())
-        .ok_or(MixedEvidence)
+        .ok_or(MixedEvidenceKinds)
 }
 
 impl EvidenceRule {
     fn check(
         &self,
-        presented: &Presented,
+        presented: &UnverifiedProof,
         claims: &HandshakeClaims,
         at: Timestamp,
     ) -> Result<Facts, Refusal> {
@@ -156,7 +156,7 @@ impl EvidenceRule {
 
 fn check_credential(
     issuers: &[Issuer],
-    presented: &Presented,
+    presented: &UnverifiedProof,
     at: Timestamp,
 ) -> Result<(Facts, Subject), Refusal> {
     if presented.credential().is_empty() {

@@ -19,7 +19,7 @@ fn launch(platform: Platform, vcpus: u32) -> Launch {
     let folder = tempfile::tempdir().expect("a temporary folder");
     let parts = Parts { vcpus: vec![vcpus], ..parts::write(folder.path()) };
     parts::change(&parts.initrd, |bytes| bytes.resize(8192, 1));
-    let image = assemble(&parts, folder.path()).expect("the parts are sound");
+    let image = assemble(&parts, folder.path()).expect("the parts are valid");
     image.launch(platform, vcpus).expect("the variant exists")
 }
 

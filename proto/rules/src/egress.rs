@@ -38,7 +38,7 @@ pub struct EgressRule {
     /// What happens to a match.
     #[serde(default)]
     pub action: Action,
-    /// The rule grants nothing to a sandbox that holds data with a data label (such as `phi`) that is not listed
+    /// The rule grants nothing to a sandbox that holds data with a data-classification label (such as `phi`) that is not listed
     /// here.
     #[serde(default, skip_serializing_if = "Labels::is_empty")]
     pub cleared_for: Labels,

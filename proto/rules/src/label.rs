@@ -1,4 +1,4 @@
-//! Data labels. A sandbox gains the labels of the data that it is given, and may then reach only destinations
+//! Data-classification labels. A sandbox gains the labels of the data that it is given, and may then reach only destinations
 //! that are cleared for all of them.
 
 use std::collections::BTreeSet;

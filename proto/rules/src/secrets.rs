@@ -28,7 +28,7 @@ const RESERVED_HEADERS: [&str; 9] = [
 pub struct SecretTerms {
     /// If set, the workload gets only a surrogate.
     pub brokering: Option<Brokering>,
-    /// A sandbox that is given the secret gains these data labels, which restrict where it may connect.
+    /// A sandbox that is given the secret gains these data-classification labels, which restrict where it may connect.
     pub labels: Labels,
 }
 

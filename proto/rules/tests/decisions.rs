@@ -267,7 +267,7 @@ fn mistakes_are_named_and_a_saved_file_reads_the_same() {
         rules()
     );
     assert_eq!(Rules::from_json(&rules().to_json()).unwrap(), rules());
-    for (sound, faulty, cause) in [
+    for (valid, faulty, cause) in [
         ("version = 1", "version = 2", "expected version 1"),
         ("webhook = \"https", "webhook = \"http", "an https URL"),
         ("webhook =", "#", "`webhook` is not set"),
@@ -295,7 +295,7 @@ fn mistakes_are_named_and_a_saved_file_reads_the_same() {
         ),
     ] {
         let error =
-            Rules::from_toml(RULES.replacen(sound, faulty, 1).as_bytes()).unwrap_err().to_string();
+            Rules::from_toml(RULES.replacen(valid, faulty, 1).as_bytes()).unwrap_err().to_string();
         assert!(error.contains(cause), "{cause}: {error}");
     }
     let brokers = |(to, header): (&str, &str)| {

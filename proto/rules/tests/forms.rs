@@ -11,9 +11,9 @@ use sealroom_rules::{
 
 /// Each sound text prints as its partner.
 #[track_caller]
-fn reads<T: FromStr + Display>(sound: &[(&str, &str)], faulty: &[&str]) {
+fn reads<T: FromStr + Display>(valid: &[(&str, &str)], faulty: &[&str]) {
     let read = |text: &str| text.parse::<T>().ok().map(|it| it.to_string());
-    for (text, printed) in sound {
+    for (text, printed) in valid {
         assert_eq!(read(text).as_deref(), Some(*printed), "{text}");
     }
     for text in faulty {

@@ -10,7 +10,7 @@ use futures_util::stream::FuturesUnordered;
 use sealroom_audit::InclusionProof;
 use sealroom_audit::record::Event;
 use sealroom_credentials::{HandshakeClaims, Multikey};
-use sealroom_handshake::{Attested, HandshakeError, Presented, Rejection};
+use sealroom_handshake::{Attested, HandshakeError, Rejection, UnverifiedProof};
 use sealroom_identity::{Claim, SandboxId, WorkloadName};
 use sealroom_image::Platform;
 use sealroom_proto::v1::sandbox_client::SandboxClient;
@@ -246,7 +246,7 @@ impl Client {
 
     fn appraise(
         &self,
-        presented: &Presented,
+        presented: &UnverifiedProof,
         id: SandboxId,
         workload: &Workload,
     ) -> Result<Attested, Error> {

@@ -112,7 +112,7 @@ impl Error {
     }
 
     pub(crate) fn boot(reason: &str, console: &str) -> Self {
-        let message = format!("the guest stopped before it enrolled; hostd says: {reason}");
+        let message = format!("the guest stopped before it attested; hostd says: {reason}");
         let lines = console.lines().map(str::trim).filter(|line| !line.is_empty());
         let console: Vec<_> = lines.map(str::to_owned).collect();
         let shown = console[console.len().saturating_sub(SHOWN_CONSOLE_LINES)..].iter();
@@ -141,8 +141,8 @@ impl Error {
         Self::new(ErrorKind::Unavailable(party), format!("lost the connection to {party}: {cause}"))
     }
 
-    /// Like [`Self::lost`], for a connection that failed with `error`. rustls has a paragraph and a
-    /// link for an abrupt end, so that case does not show `cause`.
+    /// Like [`Self::lost`], for a connection that failed with `error`. rustls's message for an
+    /// unexpected EOF is long and has a URL, so that case does not show `cause`.
     pub(crate) fn broken(
         party: Party,
         error: &(dyn std::error::Error + 'static),

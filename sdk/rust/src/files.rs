@@ -23,7 +23,7 @@ pub struct FileInfo {
 }
 
 impl Sandbox {
-    /// Adds data labels, which mark kinds of sensitive data. Call it before giving the sandbox such
+    /// Adds data-classification labels, which mark kinds of sensitive data. Call it before giving the sandbox such
     /// data. From then on the sandbox reaches only destinations whose rule lists all its labels in
     /// `cleared_for`, and its open connections are closed.
     pub async fn add_data_labels(&self, labels: &[sealroom_rules::Label]) -> Result<(), Error> {

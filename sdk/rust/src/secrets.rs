@@ -39,7 +39,7 @@ pub struct SecretOptions {
     pub header: Option<String>,
     /// With `broker_for`, the user name for HTTP Basic authentication. The secret is the password.
     pub basic_user: Option<String>,
-    /// A sandbox that is given the secret takes these data labels, which limit the destinations
+    /// A sandbox that is given the secret takes these data-classification labels, which limit the destinations
     /// that it may reach.
     pub data_labels: Labels,
     /// Inherit no setting from the current version.

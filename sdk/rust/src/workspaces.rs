@@ -32,7 +32,7 @@ pub struct Workspace {
     pub hash: Option<Sha256Digest>,
     /// The lease holder: the live sandbox that has the workspace open.
     pub holder: Option<SandboxId>,
-    /// Each sandbox that opens the workspace takes these data labels, which limit the destinations
+    /// Each sandbox that opens the workspace takes these data-classification labels, which limit the destinations
     /// that it may reach.
     pub data_labels: Labels,
     /// Whether the lease holder is making its final save.

@@ -8,7 +8,7 @@ use std::sync::LazyLock;
 use sealroom_audit::{Expectations, check};
 use sealroom_identity::TrustBundle;
 
-use crate::{Target, fixture, fixtures_trust, in_mode, mode};
+use crate::{Target, fixture, fixtures_trust, split_selector, with_selector};
 
 static TRUST: LazyLock<TrustBundle> = LazyLock::new(fixtures_trust);
 static LINES: LazyLock<Vec<Vec<u8>>> = LazyLock::new(|| {
@@ -22,7 +22,7 @@ static LINES: LazyLock<Vec<Vec<u8>>> = LazyLock::new(|| {
 pub(crate) const EXPORTS: Target = Target {
     name: "audit-exports",
     run: |input| {
-        let (index, line) = mode(input, LINES.len().try_into().unwrap());
+        let (index, line) = split_selector(input, LINES.len().try_into().unwrap());
         let index = usize::from(index);
         let mut lines = Vec::from_iter(LINES.iter().map(Vec::as_slice));
         lines[index] = line;
@@ -36,5 +36,5 @@ pub(crate) const EXPORTS: Target = Target {
         assert!(!is_genuine || line.ends_with(&LINES[index]) || is_same);
         is_genuine
     },
-    seeds: || (0..).zip(&*LINES).map(|(index, line)| in_mode(index, line)).collect(),
+    seeds: || (0..).zip(&*LINES).map(|(index, line)| with_selector(index, line)).collect(),
 };

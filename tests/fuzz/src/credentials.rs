@@ -11,7 +11,7 @@ use sealroom_credentials::{Issued, json};
 use sealroom_identity::SpiffeId;
 
 use crate::borrowed::issuer::{Scene, altered};
-use crate::{Target, in_mode, mode};
+use crate::{Target, split_selector, with_selector};
 
 struct Domain {
     scene: Scene,
@@ -85,7 +85,7 @@ fn payload(token: &str) -> String {
 pub(crate) const CREDENTIALS: Target = Target {
     name: "credentials",
     run: |input| {
-        let (kind, bytes) = mode(input, 8);
+        let (kind, bytes) = split_selector(input, 8);
         read(kind, bytes).is_some()
     },
     seeds: || {
@@ -94,16 +94,16 @@ pub(crate) const CREDENTIALS: Target = Target {
         let card = r#"{"name":"a","description":"b","version":"1","capabilities":{},"skills":[{"id":"c"}],
             "supportedInterfaces":[{"url":"http://a.test/","protocolBinding":"JSONRPC","protocolVersion":"1.0"}]}"#;
         vec![
-            in_mode(0, &issued.jwt),
-            in_mode(0, &issued.cose),
-            in_mode(0, &issued.json),
-            in_mode(1, payload(&issued.jwt)),
-            in_mode(2, payload(list)),
-            in_mode(3, payload(svid)),
-            in_mode(4, bundle.to_json()),
-            in_mode(5, scene.holder.document(&scene.host, id, true, scene.now).unwrap()),
-            in_mode(6, card),
-            in_mode(7, &issued.did_wba),
+            with_selector(0, &issued.jwt),
+            with_selector(0, &issued.cose),
+            with_selector(0, &issued.json),
+            with_selector(1, payload(&issued.jwt)),
+            with_selector(2, payload(list)),
+            with_selector(3, payload(svid)),
+            with_selector(4, bundle.to_json()),
+            with_selector(5, scene.holder.document(&scene.host, id, true, scene.now).unwrap()),
+            with_selector(6, card),
+            with_selector(7, &issued.did_wba),
         ]
     },
 };

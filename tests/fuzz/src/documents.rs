@@ -1,4 +1,5 @@
-//! Fuzzes the parsers of policies, rules, requests' paths, launch documents, images' indexes, receipts and checkpoints.
+//! Fuzzes the parsers of policies, rules, requests' paths, launch documents, images' indexes, job receipts,
+//! and the audit log's checkpoints and inclusion proofs (which the fixtures call receipts).
 //!
 //! A launch document names a VM's trust domain and workload. An image's index is its `image.json`.
 
@@ -12,7 +13,7 @@ use sealroom_receipt::Unappraised;
 use sealroom_rules::{RequestPath, Rules};
 use sealroom_util::Sha256Digest;
 
-use crate::{Target, fixture, fixtures_trust, in_mode, mode};
+use crate::{Target, fixture, fixtures_trust, split_selector, with_selector};
 
 static TRUST: LazyLock<TrustBundle> = LazyLock::new(fixtures_trust);
 
@@ -43,7 +44,7 @@ fn read(kind: u8, bytes: &[u8]) -> Option<()> {
 pub(crate) const DOCUMENTS: Target = Target {
     name: "documents",
     run: |input| {
-        let (kind, bytes) = mode(input, 8);
+        let (kind, bytes) = split_selector(input, 8);
         read(kind, bytes).is_some()
     },
     seeds: || {
@@ -58,6 +59,6 @@ pub(crate) const DOCUMENTS: Target = Target {
             fixture("audit/checkpoint"),
             fixture("audit/receipt"),
         ];
-        (0..).zip(documents).map(|(kind, bytes)| in_mode(kind, bytes)).collect()
+        (0..).zip(documents).map(|(kind, bytes)| with_selector(kind, bytes)).collect()
     },
 };

@@ -7,7 +7,7 @@ use sealroom_appraisal::{Appraiser, Endorsements, Policy, Report, Roots};
 use sealroom_fake_amd::{Blueprint, CrlSpec, Factory, FakeAmd, Guest, Model};
 use sealroom_util::Timestamp;
 
-use crate::{Target, gzip, in_mode, mode};
+use crate::{Target, gzip, split_selector, with_selector};
 
 const SIGNED_BYTES: usize = 0x2a0;
 
@@ -46,7 +46,7 @@ fn is_genuine(report: &Report, endorsements: &Endorsements) -> bool {
 
 pub(crate) const REPORTS: Target = Target {
     name: "reports",
-    run: |input| match mode(input, 2) {
+    run: |input| match split_selector(input, 2) {
         (0, saved) => sealroom_evidence::read_report(saved).is_ok_and(|evidence| {
             if let Some(claims) = &evidence.azure_claims {
                 let report = &evidence.report;
@@ -87,9 +87,9 @@ pub(crate) const REPORTS: Target = Target {
             utf16,
         ];
         saved
-            .map(|bytes| in_mode(0, bytes))
+            .map(|bytes| with_selector(0, bytes))
             .into_iter()
-            .chain([in_mode(1, &report[..SIGNED_BYTES])])
+            .chain([with_selector(1, &report[..SIGNED_BYTES])])
             .collect()
     },
 };
@@ -97,7 +97,7 @@ pub(crate) const REPORTS: Target = Target {
 pub(crate) const TABLES: Target = Target {
     name: "certificates",
     run: |input| {
-        let (form, bytes) = mode(input, 2);
+        let (form, bytes) = split_selector(input, 2);
         let mut set = Endorsements::default();
         let is_read = match form {
             0 => Endorsements::from_certificate_table(bytes).map(|read| set = read),
@@ -114,9 +114,9 @@ pub(crate) const TABLES: Target = Target {
         let pem = sealroom_identity::certificates_to_pem(&CHIP.endorsements.to_der());
         let loose = [CHIP.fake.leaf_der(), CHIP.fake.root_der(), &CHIP.crl, pem.as_bytes()];
         loose
-            .map(|bytes| in_mode(1, bytes))
+            .map(|bytes| with_selector(1, bytes))
             .into_iter()
-            .chain([in_mode(0, CHIP.fake.certificate_table())])
+            .chain([with_selector(0, CHIP.fake.certificate_table())])
             .collect()
     },
 };

@@ -8,7 +8,7 @@ use sealroom_identity::{ObjectId, StorageToken};
 use tokio::io::{join, sink};
 
 use crate::borrowed::{read_code_frames, read_peer_frames};
-use crate::{Target, in_mode, mode};
+use crate::{Target, split_selector, with_selector};
 
 async fn read(kind: u8, mut bytes: &[u8]) -> bool {
     match kind {
@@ -40,19 +40,19 @@ async fn read(kind: u8, mut bytes: &[u8]) -> bool {
 pub(crate) const FRAMES: Target = Target {
     name: "frames",
     run: |input| {
-        let (kind, bytes) = mode(input, 7);
+        let (kind, bytes) = split_selector(input, 7);
         block_on(read(kind, bytes))
     },
     seeds: || {
         let prune = Request::Prune(4, [ObjectId::from_bytes([2; 24])].into());
         vec![
-            in_mode(0, b"\0\0\0\x02hi\x03\0\0\x01p\x01\0\0\0"),
-            in_mode(1, b"b\0\0\0\0f\0\0\0\x03t\nxv\0\0\0\0.\0\0\0\x0a[\"\",\"\",\"\"]"),
-            in_mode(2, b"\0\x02{}"),
-            in_mode(3, b"sealroom-chan/1\n0123456789abcdef"),
-            in_mode(4, b"\0\x03a:1"),
-            in_mode(5, prune.to_bytes(StorageToken::from_bytes([1; 16]))),
-            in_mode(6, b"\0\x01r\0\x01t"),
+            with_selector(0, b"\0\0\0\x02hi\x03\0\0\x01p\x01\0\0\0"),
+            with_selector(1, b"b\0\0\0\0f\0\0\0\x03t\nxv\0\0\0\0.\0\0\0\x0a[\"\",\"\",\"\"]"),
+            with_selector(2, b"\0\x02{}"),
+            with_selector(3, b"sealroom-chan/1\n0123456789abcdef"),
+            with_selector(4, b"\0\x03a:1"),
+            with_selector(5, prune.to_bytes(StorageToken::from_bytes([1; 16]))),
+            with_selector(6, b"\0\x01r\0\x01t"),
         ]
     },
 };

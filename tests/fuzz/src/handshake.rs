@@ -6,7 +6,7 @@ use std::sync::LazyLock;
 use futures_executor::block_on;
 use sealroom_credentials::{HandshakeClaims, Holder};
 use sealroom_handshake::wire::{self, Step};
-use sealroom_handshake::{Binding, Evidence, Presented, Proof, Rejection, initiate, respond};
+use sealroom_handshake::{Binding, Evidence, Proof, Rejection, UnverifiedProof, initiate, respond};
 use sealroom_identity::{Credentials, Role, TrustBundle};
 use sealroom_util::Timestamp;
 
@@ -21,7 +21,7 @@ static TRUST: LazyLock<TrustBundle> = LazyLock::new(fixtures_trust);
 async fn connect() -> Binding {
     let own = Credentials::new_pinned("fuzz").unwrap();
     let (near, far) = tokio::io::duplex(1 << 16);
-    let accept = async |peer: Presented| Ok::<_, Rejection<()>>(peer.binding());
+    let accept = async |peer: UnverifiedProof| Ok::<_, Rejection<()>>(peer.binding());
     tokio::try_join!(initiate(near, &own, accept), respond(far, &own, accept)).unwrap().0.1
 }
 

@@ -7,7 +7,7 @@ use sealroom_util::Sha256Digest;
 use serde_json::json;
 use tar::EntryType::{self, Directory, Link, Regular, Symlink};
 
-use crate::{Target, gzip, in_mode, mode};
+use crate::{Target, gzip, split_selector, with_selector};
 
 const BLOCK: usize = 512;
 
@@ -89,7 +89,7 @@ fn upper() -> Vec<u8> {
 
 pub(crate) const LAYERS: Target = Target {
     name: "layers",
-    run: |input| match mode(input, 3) {
+    run: |input| match split_selector(input, 3) {
         (0, layer) => {
             let layer = with_checksums_fixed(layer);
             unpack(&saved(&layer, &layer))
@@ -100,10 +100,10 @@ pub(crate) const LAYERS: Target = Target {
     seeds: || {
         let layer = upper();
         vec![
-            in_mode(0, &layer),
-            in_mode(1, gzip(&layer)),
-            in_mode(1, compress_to_vec(&layer[..], CompressionLevel::Fastest)),
-            in_mode(2, saved(&layer, &layer)),
+            with_selector(0, &layer),
+            with_selector(1, gzip(&layer)),
+            with_selector(1, compress_to_vec(&layer[..], CompressionLevel::Fastest)),
+            with_selector(2, saved(&layer, &layer)),
         ]
     },
 };

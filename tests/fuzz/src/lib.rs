@@ -45,12 +45,12 @@ pub const TARGETS: [Target; 12] = [
 ];
 
 /// A first byte chooses among a target's parsers. Modes past the last wrap around.
-fn mode(input: &[u8], modes: u8) -> (u8, &[u8]) {
+fn split_selector(input: &[u8], modes: u8) -> (u8, &[u8]) {
     input.split_first().map_or((0, input), |(first, rest)| (first % modes, rest))
 }
 
-/// Builds a seed that [`mode`] splits into `mode` and `bytes`.
-fn in_mode(mode: u8, bytes: impl AsRef<[u8]>) -> Vec<u8> {
+/// Builds a seed that [`split_selector`] splits into `mode` and `bytes`.
+fn with_selector(mode: u8, bytes: impl AsRef<[u8]>) -> Vec<u8> {
     [&[mode], bytes.as_ref()].concat()
 }
 

@@ -6,7 +6,7 @@ use std::os::unix::net::UnixStream;
 use vm_memory::{Bytes, GuestAddress, GuestMemoryMmap};
 
 use crate::borrowed::virtio::{Block, Device, Serial, Transport};
-use crate::{Target, in_mode, mode};
+use crate::{Target, split_selector, with_selector};
 
 const MEMORY_BYTES: usize = 1 << 16;
 const DATA: u16 = 0x8000;
@@ -79,7 +79,7 @@ fn offer(queue: u16, count: u8, chain: &[(u16, u32, u16)]) -> Vec<u8> {
 
 pub(crate) const QUEUES: Target = Target {
     name: "virtio",
-    run: |input| match mode(input, 3) {
+    run: |input| match split_selector(input, 3) {
         (0, steps) => {
             let (mut host, port) = UnixStream::pair().unwrap();
             host.write_all(&[7; 9000]).unwrap();
@@ -111,6 +111,10 @@ pub(crate) const QUEUES: Target = Target {
         ];
         let read = offer(0, 1, &[(DATA, 16, 1), (DATA + 16, 513, 2)]);
         let write = [put(DATA, &[1]), offer(0, 1, &[(DATA, 528, 1), (DATA + 600, 1, 2)])];
-        vec![in_mode(0, ports.concat()), in_mode(1, read), in_mode(2, write.concat())]
+        vec![
+            with_selector(0, ports.concat()),
+            with_selector(1, read),
+            with_selector(2, write.concat()),
+        ]
     },
 };

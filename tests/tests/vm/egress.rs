@@ -1,4 +1,4 @@
-//! The network from inside a sandbox: rules, surrogates, command manifests and data labels.
+//! The network from inside a sandbox: rules, surrogates, command manifests and data-classification labels.
 //!
 //! A *command manifest* limits the files, hosts and secrets of one command. A *data label*, such as `phi`, marks a
 //! sandbox as holding sensitive data, and closes each destination that is not cleared for it.

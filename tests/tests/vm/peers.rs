@@ -203,7 +203,7 @@ fn a_stream_outlives_a_renewal(pair: &Pair) {
 
 fn a_data_label_needs_a_cleared_peer(pair: &Pair) {
     let Pair { stack, caller, .. } = pair;
-    // A data label (a mark for sensitive data) cuts the open connection, and only a peer that is cleared for it
+    // A data-classification label (a mark for sensitive data) cuts the open connection, and only a peer that is cleared for it
     // gets a new one.
     stack
         .pipe(

@@ -113,6 +113,6 @@ fn a_warm_guest_that_dies_as_it_is_taken_gives_way_to_a_cold_one() {
         stack.await_vms("held", 1);
         sleep(Duration::from_secs(20));
         dies(guest);
-        late.finish().fails("stopped before it enrolled");
+        late.finish().fails("stopped before it attested");
     }
 }

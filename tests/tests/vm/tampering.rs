@@ -50,7 +50,7 @@ fn a_changed_kernel_initrd_or_command_line_gets_nothing() {
     for name in ["kernel", "initrd"] {
         let middle = fs::metadata(stored.join(name)).unwrap().len() / 2;
         flip(&stored.join(name), middle);
-        let message = stack.create("work").fails("stopped before it enrolled");
+        let message = stack.create("work").fails("stopped before it attested");
         assert!(
             message.lines().any(|line| line.contains("console:") && line.contains(name)),
             "{message}"

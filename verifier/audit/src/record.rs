@@ -181,7 +181,7 @@ pub enum Event {
         credential: Bytes,
         appraisal: Appraisal,
     },
-    /// The sandbox gained data labels, such as `phi`, which limit where it may connect.
+    /// The sandbox gained data-classification labels, such as `phi`, which limit where it may connect.
     Labelled {
         labels: Labels,
         appraisal: Appraisal,

@@ -169,11 +169,11 @@ fn no_unsigned_byte_of_a_certificate_or_a_crl_may_change() {
         items.iter().all(|der| set.add_der(der).is_ok())
             && appraiser.appraise(&report, &set, &policy, now()).is_accepted()
     };
-    let sound = [chip.leaf_der(), chip.intermediate_der(), &scene.crls[0]];
-    assert!(accepts(sound));
-    for which in 0..sound.len() {
-        for copy in rewrapped(sound[which]) {
-            let mut items = sound;
+    let valid = [chip.leaf_der(), chip.intermediate_der(), &scene.crls[0]];
+    assert!(accepts(valid));
+    for which in 0..valid.len() {
+        for copy in rewrapped(valid[which]) {
+            let mut items = valid;
             items[which] = &copy;
             assert!(!accepts(items), "{}", hex::encode(copy));
         }

@@ -34,27 +34,27 @@ fn unknown_sizes_versions_and_products_are_refused_by_name() {
 fn certificate_tables() {
     let count =
         |table: &[u8]| Endorsements::from_certificate_table(table).map(|set| set.to_der().len());
-    let sound = CHIP.certificate_table();
+    let valid = CHIP.certificate_table();
     assert_eq!(count(&[]), Ok(0));
     assert_eq!(count(&[0; 4096]), Ok(0));
-    assert_eq!(count(&[&sound[..], &[0; 4096]].concat()), Ok(3));
+    assert_eq!(count(&[&valid[..], &[0; 4096]].concat()), Ok(3));
 
-    let mut mixed_endian = sound.clone();
+    let mut mixed_endian = valid.clone();
     [0..4, 4..6, 6..8].into_iter().for_each(|group| mixed_endian[group].reverse());
     assert_eq!(count(&mixed_endian), Ok(3));
-    let mut unknown_kind = sound.clone();
+    let mut unknown_kind = valid.clone();
     unknown_kind[15] ^= 1;
     assert_eq!(count(&unknown_kind), Ok(2));
 
     let begins = Endorsements::begins_certificate_table;
-    assert!(begins(&unknown_kind) && !begins(&[&[0; 24], &sound[..]].concat()));
+    assert!(begins(&unknown_kind) && !begins(&[&[0; 24], &valid[..]].concat()));
 
-    let mut overflowing = sound.clone();
+    let mut overflowing = valid.clone();
     overflowing[16..24].fill(0xff);
     let empty_entry = [[1; 8], [1; 8], [0; 8]].concat();
     let endless = [empty_entry.repeat(65), vec![0; 24]].concat();
     assert_eq!(count(&endless[24..]), Ok(0));
-    for broken in [&sound[..sound.len() - 1], &sound[..10], &overflowing, &empty_entry, &endless] {
+    for broken in [&valid[..valid.len() - 1], &valid[..10], &overflowing, &empty_entry, &endless] {
         assert!(matches!(count(broken), Err(EndorsementError::Table(_))));
     }
 }
@@ -110,8 +110,8 @@ fn damage() -> impl Strategy<Value = Vec<(Index, u8)>> {
     vec(any::<(Index, u8)>(), 1..4)
 }
 
-fn damaged(sound: &[u8], damage: &[(Index, u8)]) -> Vec<u8> {
-    let mut bytes = sound.to_vec();
+fn damaged(valid: &[u8], damage: &[(Index, u8)]) -> Vec<u8> {
+    let mut bytes = valid.to_vec();
     for (index, byte) in damage {
         *index.get_mut(&mut bytes) = *byte;
     }

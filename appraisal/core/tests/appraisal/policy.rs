@@ -24,25 +24,25 @@ fn the_default_accepts_a_sound_guest_once_it_has_three_expectations() {
             now(),
         )
     };
-    let sound = Guest::default();
+    let valid = Guest::default();
     let three = ["measurement", "host_data", "report_data"];
-    assert_eq!(refused(&appraise_with(&sound, &Policy::default())), three);
+    assert_eq!(refused(&appraise_with(&valid, &Policy::default())), three);
 
     let policy = expecting(Policy::default(), 0);
-    let accepted = appraise_with(&sound, &policy).into_accepted().unwrap();
-    assert_eq!(accepted.report().as_bytes(), &chip.sign(&sound));
+    let accepted = appraise_with(&valid, &policy).into_accepted().unwrap();
+    assert_eq!(accepted.report().as_bytes(), &chip.sign(&valid));
     assert_eq!(accepted.product(), accepted.report().product());
     assert!(accepted.checks().len() > 30 && accepted.checks().iter().all(|it| it.advice.is_none()));
     assert_eq!(
-        refused(&appraise_with(&sound, &policy.clone().expecting_measurements([]))),
+        refused(&appraise_with(&valid, &policy.clone().expecting_measurements([]))),
         ["measurement"]
     );
 
     let skips =
         three.iter().fold(Scene::new(), |scene, key| scene.rule(&format!("guest.{key}"), "skip"));
-    assert_eq!(refused(&appraise_with(&sound, &expecting(skips.policy(), 1))), three);
+    assert_eq!(refused(&appraise_with(&valid, &expecting(skips.policy(), 1))), three);
 
-    let faulty = Guest { policy: sound.policy | 1 << 19, measurement: [1; 48], ..sound };
+    let faulty = Guest { policy: valid.policy | 1 << 19, measurement: [1; 48], ..valid };
     assert_eq!(
         appraise_with(&faulty, &policy).into_accepted().unwrap_err().to_string(),
         format!(

@@ -1,4 +1,4 @@
-//! Asking the verifier to decide on a request or a command, to redact output, or to add data labels (marks such
+//! Asking the verifier to decide on a request or a command, to redact output, or to add data-classification labels (marks such
 //! as `phi`, which restrict where the sandbox may connect). A decision may wait for a webhook or a person, so
 //! these calls do not hold the lock on `Verifier::state`.
 

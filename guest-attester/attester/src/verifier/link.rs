@@ -6,7 +6,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use sealroom_channel::{Opener, Purpose};
-use sealroom_handshake::{HandshakeError, Presented, Rejection};
+use sealroom_handshake::{HandshakeError, Rejection, UnverifiedProof};
 use sealroom_identity::{Anchor, Role, Undated};
 use sealroom_proto::v1;
 use sealroom_proto::v1::attestation_client::AttestationClient;
@@ -188,7 +188,7 @@ impl Link {
             return Ok((cached, false));
         }
         let stream = self.opener.open(Purpose::Verifier).await.map_err(no_answer)?;
-        let check = |presented: Presented| {
+        let check = |presented: UnverifiedProof| {
             std::future::ready(
                 presented.certified(&self.anchor, Role::Verifier).map_err(Rejection::from),
             )

@@ -66,7 +66,7 @@ pub(crate) struct Verifier {
     policy: watch::Sender<Arc<Policy>>,
     /// For the calls that a workload can cause in any number.
     queue: Semaphore,
-    /// For the calls that save a workspace or add data labels, which must not wait behind those.
+    /// For the calls that save a workspace or add data-classification labels, which must not wait behind those.
     priority_queue: Semaphore,
 }
 

@@ -14,7 +14,7 @@ use super::{LinkError, Verifier, undecided};
 
 impl Verifier {
     /// Returns the workspace's record, its key, and the lease: the number of the first version that this sandbox
-    /// writes. Its data labels, which restrict egress, apply before this returns.
+    /// writes. Its data-classification labels, which restrict egress, apply before this returns.
     pub(crate) async fn open_workspace(
         &self,
     ) -> Result<(v1::Workspace, SecretValue, u64), LinkError> {

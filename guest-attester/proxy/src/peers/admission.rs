@@ -4,13 +4,13 @@
 use anyhow::Context;
 use sealroom_ipc::{AttesterClient, CallError, PeerAdmission};
 use sealroom_peer::{
-    Issuer, Judge, Peer, Policy, Presented, Refusal, Revocation, Roots, TrustBundle,
+    Issuer, Judge, Peer, Policy, Refusal, Revocation, Roots, TrustBundle, UnverifiedProof,
 };
 
 pub(super) struct AskVerifier;
 
 impl Judge for AskVerifier {
-    async fn judge(&self, presented: Presented) -> Result<Peer, Refusal> {
+    async fn judge(&self, presented: UnverifiedProof) -> Result<Peer, Refusal> {
         let admitted = AttesterClient.admit_peer(presented.key().clone(), presented.credential());
         let admission = admitted.await.map_err(|error| match error {
             CallError::Denied(reason) => Refusal::Declined(reason),

@@ -192,11 +192,11 @@ proptest! {
             Some((it.key().clone(), it.label().clone(), it.until()))
         };
         let mut der = verifier.chain()[0].clone();
-        let sound = said(&der).unwrap();
+        let valid = said(&der).unwrap();
         let at = at.index(der.len());
         prop_assert_eq!(said(&der[..at]), None);
         // X.509 leaves its outer framing unsigned, so a change there may pass.
         der[at] ^= 1 << bit;
-        prop_assert!(said(&der).is_none_or(|altered| altered == sound));
+        prop_assert!(said(&der).is_none_or(|altered| altered == valid));
     }
 }

@@ -51,7 +51,7 @@ fn host_data_covers_every_field() {
 #[test]
 fn a_faulty_launch_document_is_refused_for_its_fault() {
     let text = String::from_utf8(DOCUMENT.to_bytes()).unwrap();
-    for (sound, faulty, cause) in [
+    for (valid, faulty, cause) in [
         (r#""version":1"#, r#""version":2,"new":0"#, "version 1, found 2"),
         (r#""version":1,"#, "", "missing field `version`"),
         (r#""workload""#, r#""extra":0,"workload""#, "unknown field `extra`"),
@@ -61,7 +61,7 @@ fn a_faulty_launch_document_is_refused_for_its_fault() {
         (r#""job""#, r#""../job""#, "workload name"),
         (r#""key":"30"#, r#""key":"31"#, "P-384"),
     ] {
-        let error = open(text.replace(sound, faulty).as_bytes()).unwrap_err();
+        let error = open(text.replace(valid, faulty).as_bytes()).unwrap_err();
         assert!(error.to_string().contains(cause), "{error}");
     }
 }

@@ -7,9 +7,9 @@ use sealroom_identity::{
 };
 
 fn has_grammar<T: FromStr + serde::de::DeserializeOwned>(limit: usize, capitals: bool) {
-    let check = |text: &str, sound| {
-        assert_eq!(text.parse::<T>().is_ok(), sound, "{text:?}");
-        assert_eq!(serde_json::from_value::<T>(text.into()).is_ok(), sound, "{text:?}");
+    let check = |text: &str, valid| {
+        assert_eq!(text.parse::<T>().is_ok(), valid, "{text:?}");
+        assert_eq!(serde_json::from_value::<T>(text.into()).is_ok(), valid, "{text:?}");
     };
     for text in ["a", "0", "_a.b-c", &"a".repeat(limit)] {
         check(text, true);
@@ -67,7 +67,7 @@ proptest! {
     }
 
     #[test]
-    fn a_sandbox_id_follows_the_whole_report_id(mut report_id: [u8; 32], at in 0..32_usize) {
+    fn a_sandbox_id_depends_on_the_whole_report_id(mut report_id: [u8; 32], at in 0..32_usize) {
         let id = SandboxId::of_report_id(&report_id);
         prop_assert_eq!(id.to_string().parse(), Ok(id));
         report_id[at] ^= 1;

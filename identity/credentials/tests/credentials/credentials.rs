@@ -99,12 +99,12 @@ fn size_depth_and_repeated_keys_are_refused_in_each_part() {
         (r#"{"a":{"b":1,"\u0062":2}}"#.to_owned(), Cause::DuplicateKey),
         (format!("[{:?}]", "a".repeat(64 << 10)), Cause::Size),
     ] {
-        let sound = encode(r#"{"alg":"ES384"}"#);
+        let valid = encode(r#"{"alg":"ES384"}"#);
         let json = &json;
         for document in [
             json.clone(),
-            format!("{}.{sound}.", encode(json)),
-            format!("{sound}.{}.", encode(json)),
+            format!("{}.{valid}.", encode(json)),
+            format!("{valid}.{}.", encode(json)),
         ] {
             refused(Signed::read(document.as_bytes()), cause);
         }

@@ -6,8 +6,8 @@ use std::sync::{LazyLock, Mutex};
 use sealroom_appraisal::{Appraiser, Policy, Roots};
 use sealroom_fake_amd::{FakeAmd, Guest};
 use sealroom_handshake::{
-    Attested, Challenge, Connection, Evidence, HandshakeError, Presented, Proof, Prover, Rejection,
-    initiate, respond,
+    Attested, Challenge, Connection, Evidence, HandshakeError, Proof, Prover, Rejection,
+    UnverifiedProof, initiate, respond,
 };
 use sealroom_identity::PrivateKey;
 use sealroom_identity::tls::TlsKey;
@@ -72,7 +72,7 @@ impl Prover for Party {
     }
 }
 
-pub(crate) async fn appraise(peer: Presented) -> Verdict<Attested> {
+pub(crate) async fn appraise(peer: UnverifiedProof) -> Verdict<Attested> {
     let appraiser = Appraiser::new(Roots::simulated(CHIP.root_der()).unwrap());
     let policy = Policy::from_toml(POLICY.as_bytes()).unwrap();
     let evidence = peer.evidence().map_err(|error| error.to_string())?;
@@ -81,7 +81,7 @@ pub(crate) async fn appraise(peer: Presented) -> Verdict<Attested> {
         .map_err(|refusal| refusal.to_string())?)
 }
 
-pub(crate) async fn accept(peer: Presented) -> Verdict<Presented> {
+pub(crate) async fn accept(peer: UnverifiedProof) -> Verdict<UnverifiedProof> {
     Ok(peer)
 }
 
@@ -91,8 +91,8 @@ pub(crate) fn pipe() -> (DuplexStream, DuplexStream) {
 
 /// Runs a handshake. Each side is a prover and its check of the other. The initiator comes first.
 pub(crate) async fn meet<P, Q>(
-    initiator: (&impl Prover, impl AsyncFnOnce(Presented) -> Verdict<P>),
-    responder: (&impl Prover, impl AsyncFnOnce(Presented) -> Verdict<Q>),
+    initiator: (&impl Prover, impl AsyncFnOnce(UnverifiedProof) -> Verdict<P>),
+    responder: (&impl Prover, impl AsyncFnOnce(UnverifiedProof) -> Verdict<Q>),
 ) -> (Outcome<P>, Outcome<Q>) {
     let (near, far) = pipe();
     tokio::join!(

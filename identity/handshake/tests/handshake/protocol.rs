@@ -3,7 +3,7 @@
 use std::future::pending;
 use std::sync::Arc;
 
-use sealroom_handshake::{DEADLINE, HandshakeError, Presented, initiate, respond};
+use sealroom_handshake::{DEADLINE, HandshakeError, UnverifiedProof, initiate, respond};
 use sealroom_identity::tls;
 use tokio::io::{AsyncWriteExt, DuplexStream};
 use tokio::time::Instant;
@@ -24,7 +24,7 @@ enum Peer {
 }
 
 /// Faces a peer that offers `protocols`, sends `script` and then stays silent.
-async fn against(peer: Peer, protocols: &[&[u8]], script: &[&[u8]]) -> Outcome<Presented> {
+async fn against(peer: Peer, protocols: &[&[u8]], script: &[&[u8]]) -> Outcome<UnverifiedProof> {
     let own = Party::showing(Default::default());
     let key = Party::guest().key;
     let (near, far) = pipe();

@@ -85,9 +85,9 @@ async fn a_refusal_ends_both_sides_and_tells_only_what_was_meant() {
 #[tokio::test]
 async fn a_side_that_cannot_prove_gets_and_gives_no_connection() {
     let broken = Party::new(|_| Err(io::Error::other("no device")));
-    let sound = Party::guest();
-    let (near, far) = meet((&broken, accept), (&sound, accept)).await;
-    let (second_near, second_far) = meet((&sound, accept), (&broken, accept)).await;
+    let valid = Party::guest();
+    let (near, far) = meet((&broken, accept), (&valid, accept)).await;
+    let (second_near, second_far) = meet((&valid, accept), (&broken, accept)).await;
     for (own, peers) in [(near, far), (second_far, second_near)] {
         assert!(matches!(own, Err(HandshakeError::Prover(_))));
         assert!(matches!(peers, Err(HandshakeError::Connection(_))));

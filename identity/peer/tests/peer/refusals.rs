@@ -7,7 +7,7 @@ use sealroom_agents::a2a::Card;
 use sealroom_handshake::{Challenge, Evidence, Proof, Protocol, Prover, Rejection};
 use sealroom_identity::tls::TlsKey;
 use sealroom_identity::{Credentials, tls};
-use sealroom_peer::{Endpoint, Policy, Presented, Roots, Target};
+use sealroom_peer::{Endpoint, Policy, Roots, Target, UnverifiedProof};
 use tokio::io::{AsyncReadExt, AsyncWriteExt, DuplexStream, duplex};
 use tokio_rustls::TlsConnector;
 
@@ -67,7 +67,7 @@ impl Prover for Tapped<'_> {
     }
 }
 
-async fn anyone(presented: Presented) -> Result<Presented, Rejection<String>> {
+async fn anyone(presented: UnverifiedProof) -> Result<UnverifiedProof, Rejection<String>> {
     Ok(presented)
 }
 

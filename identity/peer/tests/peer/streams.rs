@@ -6,7 +6,7 @@
 use std::io::ErrorKind;
 use std::time::Duration;
 
-use sealroom_handshake::{Presented, Protocol, Rejection};
+use sealroom_handshake::{Protocol, Rejection, UnverifiedProof};
 use sealroom_peer::{Stream, Target};
 use tokio::io::{AsyncReadExt, AsyncWriteExt, DuplexStream, duplex};
 use tokio::time::sleep;
@@ -122,7 +122,7 @@ async fn a_peer_that_sends_data_but_no_new_proof_is_cut_off() {
         let (near, far) = duplex(1 << 20);
         let caller = domain.vm("job", 1);
         let server = domain.vm("job", 2).endpoint(domain.both("job"));
-        let anyone = async |peer: Presented| Ok::<_, Rejection<String>>(peer.binding());
+        let anyone = async |peer: UnverifiedProof| Ok::<_, Rejection<String>>(peer.binding());
         let (opened, callee) = tokio::join!(
             Protocol::Peer.initiate(near, &*caller.identity, anyone),
             server.accept(far)

@@ -112,7 +112,7 @@ async fn a_guest_admits_nobody_without_its_own_verifiers_whole_answer() {
     route.change(&hosts_stack.verifier_address("guests"), None);
     report("its own verifier", stack.sh(&id, "true").fails("no answer from the verifier"));
     if in_ci_or_soak(false, true) {
-        let message = stack.create("work").fails("stopped before it enrolled");
+        let message = stack.create("work").fails("stopped before it attested");
         report("its own verifier, for a new guest", message);
     }
     assert_eq!((audit(&hosts_stack, "enrolled").len(), released_secret_count(&stack)), (0, 1));

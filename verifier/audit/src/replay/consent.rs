@@ -11,7 +11,7 @@ use super::domain::Workload;
 use super::{Fault, broken, require};
 use crate::record::{Basis, Event, Grant, SecretVersion};
 
-/// A sandbox's data labels (kinds of data that it has received, such as `phi`), and the approvals
+/// A sandbox's data-classification labels (kinds of data that it has received, such as `phi`), and the approvals
 /// that administrators have granted it.
 #[derive(Default, Serialize, Deserialize)]
 pub(super) struct Consents {

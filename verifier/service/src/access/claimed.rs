@@ -107,7 +107,7 @@ impl Claimed {
         credential.of_peer(key, &rules, &own.domain)
     }
 
-    /// Whether this sandbox's data labels (the kinds of data that it has received) let it talk to
+    /// Whether this sandbox's data-classification labels (the kinds of data that it has received) let it talk to
     /// `peer`.
     pub(crate) fn authorise_labels(&self, peer: &SpiffeId, own: &Anchor) -> Result<(), Error> {
         let cleared = self.workload().definition.rules.check_peer_clearance(

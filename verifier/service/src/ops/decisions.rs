@@ -88,7 +88,7 @@ impl Verifier {
         })
     }
 
-    /// Adds data labels, such as `phi`, to the sandbox. They limit where it may connect.
+    /// Adds data-classification labels, such as `phi`, to the sandbox. They limit where it may connect.
     pub(crate) fn take_labels(
         &self,
         connection: &GuestConnection,

@@ -1,6 +1,6 @@
 //! What administrators do with secrets.
 //!
-//! A secret's *terms* are its brokering settings and its data labels. To *seal* a value is to
+//! A secret's *terms* are its brokering settings and its data-classification labels. To *seal* a value is to
 //! encrypt it for storage.
 
 use sealroom_audit::record::SecretVersion;

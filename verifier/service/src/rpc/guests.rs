@@ -3,7 +3,7 @@
 
 use std::sync::Arc;
 
-use sealroom_handshake::{Presented, Rejection};
+use sealroom_handshake::{Rejection, UnverifiedProof};
 use sealroom_proto::v1;
 use sealroom_proto::v1::admit_peer_response::Decision as PeerDecision;
 use sealroom_proto::v1::admit_response::Decision;
@@ -37,7 +37,7 @@ pub(super) struct Guests(pub(super) Arc<Verifier>, pub(super) Changes);
 
 pub(super) async fn check(
     verifier: &Arc<Verifier>,
-    presented: Presented,
+    presented: UnverifiedProof,
 ) -> Result<GuestConnection, Rejection<Error>> {
     let permit = HANDSHAKES.acquire().await;
     // The blocking task outlives a dropped connection, so it must own the permit.

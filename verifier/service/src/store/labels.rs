@@ -1,4 +1,4 @@
-//! A sandbox's data labels, such as `phi`. They mark the kinds of data that it has received, and
+//! A sandbox's data-classification labels, such as `phi`. They mark the kinds of data that it has received, and
 //! limit where it may connect.
 
 use sealroom_audit::record::Event;

@@ -131,10 +131,10 @@ mod tests {
             let all: Vec<_> = MIGRATIONS.iter().copied().chain(added).collect();
             scene.verifier.store.write(scene.now, |tx| tx.schema().migrate(&all))
         };
-        let sound = "ALTER TABLE workloads ADD COLUMN note TEXT NOT NULL DEFAULT 'kept'";
-        refused(migrate(&[sound, "nonsense"]), Error::Internal, "syntax");
+        let valid = "ALTER TABLE workloads ADD COLUMN note TEXT NOT NULL DEFAULT 'kept'";
+        refused(migrate(&[valid, "nonsense"]), Error::Internal, "syntax");
         for _ in 0..2 {
-            migrate(&[sound]).unwrap();
+            migrate(&[valid]).unwrap();
         }
         assert_eq!(scene.column::<String>("SELECT note FROM workloads"), ["kept"]);
         refused(migrate(&[]), Error::Internal, "a later version of Sealroom wrote it");

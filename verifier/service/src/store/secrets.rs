@@ -15,7 +15,7 @@ use crate::vault::Sealed;
 const MAX_SECRETS_PER_WORKLOAD: usize = 60;
 const MAX_VERSIONS_KEPT: usize = 10;
 
-/// A change to a secret's terms: its brokering and data labels. Unset or empty parts keep their
+/// A change to a secret's terms: its brokering and data-classification labels. Unset or empty parts keep their
 /// current value, unless `replaces` is set.
 #[derive(Default)]
 pub(crate) struct TermsChange {

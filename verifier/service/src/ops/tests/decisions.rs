@@ -1,6 +1,6 @@
 //! Brokered secrets, approvals and labels, whatever a guest asks for.
 //!
-//! Data labels, such as `phi`, mark the kinds of data that a sandbox has received, and limit where
+//! Data-classification labels, such as `phi`, mark the kinds of data that a sandbox has received, and limit where
 //! it may connect.
 
 use std::time::Duration;

@@ -14,7 +14,8 @@ use sealroom_credentials::vc::{Form, Signed, Verified};
 use sealroom_credentials::{Cause, HandshakeClaims, Holder, Issued};
 use sealroom_fake_amd::{Blueprint, Factory, FakeAmd, Guest, Model};
 use sealroom_handshake::{
-    BoundEvidence, Challenge, Evidence, Presented, Proof, Prover, Rejection, initiate, respond,
+    BoundEvidence, Challenge, Evidence, Proof, Prover, Rejection, UnverifiedProof, initiate,
+    respond,
 };
 use sealroom_identity::tls::TlsKey;
 use sealroom_identity::{Claim, Credentials, PrivateKey, Role, SandboxId, SpiffeId};
@@ -402,7 +403,7 @@ impl Prover for Vm {
 #[tokio::main(flavor = "current_thread")]
 async fn handshake(vm: &Vm, verifier: &Credentials) -> BoundEvidence {
     let (near, far) = tokio::io::duplex(1 << 16);
-    let accept = async |peer: Presented| Ok::<_, Rejection<()>>(peer);
+    let accept = async |peer: UnverifiedProof| Ok::<_, Rejection<()>>(peer);
     let (_, (_, guest)) =
         tokio::try_join!(initiate(near, vm, accept), respond(far, verifier, accept)).unwrap();
     guest.evidence().unwrap()

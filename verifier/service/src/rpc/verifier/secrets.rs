@@ -80,7 +80,7 @@ pub(super) async fn delete_secret(
         .await
 }
 
-/// The brokering settings and data labels that the request asks for.
+/// The brokering settings and data-classification labels that the request asks for.
 fn terms_change(message: &v1::PutSecretRequest) -> Result<TermsChange, Status> {
     let mut given = SecretTerms::default();
     let header = Some(message.header.as_str()).filter(|it| !it.is_empty());

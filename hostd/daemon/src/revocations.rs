@@ -1,4 +1,4 @@
-//! The clients that a tenant's verifier has revoked. They lose this host's resources too.
+//! The clients that a tenant's verifier has revoked. This host denies them access too.
 
 use std::collections::HashSet;
 use std::path::{Path, PathBuf};

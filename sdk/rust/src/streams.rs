@@ -1,4 +1,4 @@
-//! What the streaming calls into a sandbox share.
+//! Helpers for streaming calls to a sandbox.
 
 use std::io;
 

@@ -1,4 +1,4 @@
-//! However a sandbox ends, but for a kill, its workspace (an encrypted copy of `/workspace`) is saved.
+//! Unless a sandbox is killed, its workspace (an encrypted copy of `/workspace`) is saved when it ends.
 
 use std::fs;
 use std::process::Command;
@@ -142,7 +142,7 @@ fn a_full_workspace_opens_with_its_earlier_size() {
     let before = room(id);
     let sum = stack.sh(id, "yes >full 2>/dev/null; cksum full").ok();
     stack.sandbox("pause", id, &[]).ok();
-    // A little less, as another boot may have.
+    // Slightly less, since the free memory varies between boots.
     let id = &open(&stack, &["--memory", "256M"]).ok();
     assert_eq!((stack.sh(id, "cksum full").ok(), room(id)), (sum, before));
     stack.sandbox("pause", id, &[]).ok();

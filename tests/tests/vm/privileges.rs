@@ -5,7 +5,7 @@ use std::process::Command;
 
 use sealroom_tests::{Run, Stack, built, eventually, repository};
 
-/// Where the attester (the guest's first process) has the kernel's devices, its ports to the host and to the
+/// Where the attester (the guest's first process) mounts the device nodes, its ports to the host and to the
 /// simulator among them.
 const DEVICES: &str = "/run/devices";
 const ASK_FOR_IDENTITY: &str =
@@ -49,7 +49,7 @@ fn the_proxy_reaches_no_key_and_no_report_device_and_starts_again_after_a_crash(
     let log = stack.sandbox("logs", &id, &[]).ok();
     let after =
         |word: &str| Vec::from_iter(log.lines().filter_map(|it| Some(it.split_once(word)?.1)));
-    // The two that any process may have show that the probe can tell.
+    // Any process can reach these two, which shows that the probe detects access.
     assert_eq!(after("proxy: reached "), ["/dev/null", "the date"], "{log}");
     assert_eq!(after("proxy: blocked ").len(), 17, "{log}");
     assert_eq!(after("attester: the proxy exited with "), ["134"], "{log}");

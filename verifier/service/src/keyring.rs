@@ -1,4 +1,4 @@
-//! The keys that sign SVIDs and credentials. Each rotation adds a numbered *generation* of them,
+//! The keys that sign SVIDs and W3C Verifiable Credentials. Each rotation adds a numbered *generation* of them,
 //! which takes effect without a restart, on every replica.
 
 use std::collections::BTreeMap;

@@ -30,14 +30,14 @@ pub(super) enum Kind<'a> {
 
 pub(super) struct Content<'a> {
     pub(super) reader: &'a mut dyn Read,
-    /// With the holes of a sparse file.
+    /// Including the holes of a sparse file.
     pub(super) bytes: u64,
     /// Where it is in the archive. `None` for a sparse file, which is not contiguous.
     pub(super) offset: Option<u64>,
     pub(super) mode: u32,
 }
 
-/// Shows each member to `visit`. Content that it leaves unread costs nothing.
+/// Calls `visit` for each member. Content that it leaves unread costs nothing.
 pub(super) fn walk(
     mut file: &File,
     mut visit: impl FnMut(Member<'_>) -> io::Result<()>,
@@ -105,7 +105,7 @@ fn classify<'a>(entry: &'a mut tar::Entry<'_, impl Read>, length: u64) -> io::Re
     }
 }
 
-/// `path` from the root, in its one spelling.
+/// `path` from the root, normalised.
 pub(super) fn plain_path(path: &Path) -> io::Result<PathBuf> {
     if path.components().any(|part| part == Component::ParentDir) {
         return Err(invalid("expected a path without `..`"));

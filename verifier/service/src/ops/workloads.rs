@@ -218,7 +218,7 @@ impl Verifier {
     }
 
     /// `plan` continues with the new definition, or breaks with the unchanged one. It runs twice,
-    /// so that thousands of credentials are appraised before the write lock is taken.
+    /// so that the evidence behind thousands of Verifiable Credentials is appraised before the write lock is taken.
     fn change_workload(
         &self,
         caller: &Caller,

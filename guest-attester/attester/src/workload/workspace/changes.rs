@@ -1,4 +1,4 @@
-//! Whether `/workspace` has changed, detected from metadata alone. The host owns the clock, so this only decides
+//! Whether `/workspace` has changed, detected from metadata alone. The untrusted host controls the clock, so this only decides
 //! when to save. What is saved is decided by content.
 
 use std::fs;

@@ -1,4 +1,6 @@
 //! `sealroom workload update`.
+//!
+//! A *tied* CA is trusted for one destination only.
 
 use clap::{Args, ValueEnum};
 use sealroom_sdk::rules::{EgressRule, Rules};

@@ -65,7 +65,7 @@ impl RunPage {
         unsafe { &mut *self.0.as_ptr().cast() }
     }
 
-    /// Returns what KVM_RUN does.
+    /// Writes the exit, and returns the result of `KVM_RUN`.
     pub(crate) fn report(&mut self, exit: Exit) -> Result<()> {
         let Shared { run, port_data } = self.shared();
         let details = &mut run.__bindgen_anon_1;

@@ -23,7 +23,7 @@ pub const HOST_NAME: &str = "sandbox";
 /// Where the guest answers DNS.
 pub const NAME_SERVER: &str = "127.0.0.53";
 
-/// Where the root holds its [`Settings`], as JSON.
+/// Where the root file system holds its [`Settings`], as JSON.
 pub const SETTINGS: &str = "/etc/sealroom/settings.json";
 
 /// What an image manifest says about running its workload. Every image has this file.
@@ -43,7 +43,7 @@ impl Settings {
     pub const VERSION: u32 = 1;
 }
 
-/// The folders of the root that the guest mounts over.
+/// The folders of the root file system that the guest mounts over.
 pub const MOUNT_POINTS: [&str; 6] = ["/dev", "/proc", "/run", "/sys", "/tmp", WORKSPACE];
 
 /// The initrd's folder of modules for every guest, which load in the order of their names.
@@ -94,7 +94,7 @@ impl fmt::Display for VerityRoot {
 pub const SYSTEM_BUNDLES: [&str; 3] =
     ["/etc/ssl/certs/ca-certificates.crt", "/etc/pki/tls/certs/ca-bundle.crt", "/etc/ssl/cert.pem"];
 
-/// The running image's public roots in PEM, which are measured with it. Empty if it has none.
+/// The running image's root CA certificates in PEM, which are measured with it. Empty if it has none.
 pub fn public_roots() -> Vec<u8> {
     SYSTEM_BUNDLES.iter().find_map(|path| std::fs::read(path).ok()).unwrap_or_default()
 }

@@ -40,8 +40,8 @@ pub struct Statement {
     pub exit_status: u8,
     /// All the secrets that the sandbox was given, readable or brokered.
     pub secrets: BTreeSet<SecretName>,
-    /// Each egress policy that was in force, in order: its `rules`, and the `upstream_ca` and `tied_ca` that it
-    /// trusted.
+    /// Each egress policy that was in force, in order: its `rules`, and the CAs that it trusted for every
+    /// destination (`upstream_ca`) or for one (`tied_ca`).
     pub egress: Vec<serde_json::Value>,
     /// The time by the verifier's clock. A report cannot attest a time.
     pub finished_at: Timestamp,

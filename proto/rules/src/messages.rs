@@ -3,6 +3,8 @@
 //!
 //! A `Manifest` lists what one command may use. A `Subject` is the request, connection or command that the
 //! verifier is asked to decide on.
+//!
+//! A *tied* CA is trusted for one destination only.
 
 use std::fmt::Display;
 use std::str::FromStr;

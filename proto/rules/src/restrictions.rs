@@ -1,4 +1,6 @@
 //! The restrictions that a workload would lose if new rules replaced its current ones.
+//!
+//! A *tied* CA is trusted for one destination only.
 
 use crate::{Action, EgressRule, Rules};
 

@@ -1,4 +1,6 @@
 //! Rules, secret terms and subjects as gRPC messages.
+//!
+//! A *tied* CA is trusted for one destination only.
 #![allow(clippy::unwrap_used, reason = "a failure here is a failed test")]
 
 use sealroom_proto::v1;

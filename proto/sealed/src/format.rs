@@ -61,7 +61,7 @@ pub(crate) struct Page {
     pub(crate) lines: Vec<Line>,
 }
 
-/// An entry, or content of the latest one.
+/// An index record: a new entry, or a piece of the preceding file's content.
 #[derive(Clone, PartialEq, prost::Message)]
 pub(crate) struct Line {
     #[prost(message, optional, tag = "1")]
@@ -78,7 +78,7 @@ pub struct Entry {
     /// What it is.
     #[prost(enumeration = "Kind", tag = "1")]
     pub kind: i32,
-    /// In a tree, without its folder.
+    /// Its name. In a tree, only the last component of the path.
     #[prost(bytes = "vec", tag = "2")]
     pub name: Vec<u8>,
     /// The permission bits.

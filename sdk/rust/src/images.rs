@@ -1,4 +1,6 @@
 //! Sending an image to hosts.
+//!
+//! A *series* is the signed versions of one image, which a workload accepts by trusting their signers.
 
 use std::path::Path;
 use std::time::Duration;

@@ -1,4 +1,6 @@
 //! Workloads.
+//!
+//! A *series* is the signed versions of one image, which a workload accepts by trusting their signers.
 
 use sealroom_appraisal::Policy;
 use sealroom_identity::{ClientName, PublicKey, SandboxId, WorkloadName};

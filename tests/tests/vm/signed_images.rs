@@ -1,4 +1,6 @@
 //! A workload that trusts a signer: upgrade, rollback and revocation, with entry and environment.
+//!
+//! A *series* is the signed versions of one image, which a workload accepts by trusting their signers.
 
 use std::fs;
 

@@ -1,4 +1,6 @@
 //! The secrets and egress policies that the verifier has sent to a job, which its receipt must list.
+//!
+//! A *tied* CA is trusted for one destination only.
 
 use std::collections::BTreeSet;
 

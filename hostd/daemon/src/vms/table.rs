@@ -8,7 +8,7 @@ use super::pools::{Pool, Pools};
 use super::vm::{Assignment, Owner, Vm};
 use crate::sync::lock;
 
-/// A boot would take the processor from the command that a client has just started.
+/// The wait before a pool is refilled, so that a boot does not compete with a client's first command.
 pub(super) const REFILL_DELAY: Duration = Duration::from_secs(1);
 /// A verifier gives a guest 600 s to be claimed (taken by a client). Its replacement boots before that.
 const REPLACED_AT: Duration = Duration::from_secs(500);

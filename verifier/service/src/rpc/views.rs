@@ -1,4 +1,6 @@
 //! Converts stored values to the messages that clients receive.
+//!
+//! A *series* is the signed versions of one image, which a workload accepts by trusting their signers.
 
 use sealroom_appraisal::Check;
 use sealroom_identity::Anchor;

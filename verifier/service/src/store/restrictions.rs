@@ -1,4 +1,6 @@
 //! What a workload would lose if another definition replaced it.
+//!
+//! A *series* is the signed versions of one image, which a workload accepts by trusting their signers.
 
 use super::Definition;
 

@@ -1,4 +1,6 @@
 //! A workload's earlier images. No new sandbox starts from one, but running sandboxes may finish.
+//!
+//! A *series* is the signed versions of one image, which a workload accepts by trusting their signers.
 
 use sealroom_identity::PublicKey;
 use sealroom_util::Measurement;

@@ -1,4 +1,6 @@
 //! Workload definitions, and their earlier versions.
+//!
+//! A *series* is the signed versions of one image, which a workload accepts by trusting their signers.
 
 use sealroom_appraisal::{HostData, Policy};
 use sealroom_audit::record::Event;

@@ -3,7 +3,7 @@
 set -euo pipefail
 out=$(realpath "$1")
 root=$(realpath "$(dirname "$0")/..")
-built=$root/target/debug
+built=${SEALROOM_PROGRAMS:-$root/target/debug}
 postgres=$(echo /usr/lib/postgresql/*/bin)
 [ "$(ls "$out")" = configuration ] || { echo "$out must hold configuration/ and nothing else" >&2 && exit 2; }
 export PATH=$built:$PATH

@@ -130,6 +130,21 @@ fn signed_documents_verify_and_configurations_are_read() {
 }
 
 #[test]
+fn documents_that_state_their_evidence_kind_verify() {
+    let stack = copied("v2-evidence-kind");
+    let export = fs::read_to_string(stack.path("audit/export.jsonl")).unwrap();
+    assert!(export.contains("evidence_kind"));
+    for check in [
+        "audit verify audit/export.jsonl --checkpoint audit/checkpoint",
+        "audit verify audit/receipt",
+        "receipt verify job/out/receipt.cose --input job/in --output job/out",
+    ] {
+        let verdict = run(&stack, &format!("{check} --trust trust.pem --json")).json();
+        assert_eq!(verdict["evidence_kind"], "simulated", "{check}");
+    }
+}
+
+#[test]
 fn an_image_has_the_digest_that_its_reference_values_give() {
     let signer = PublicKey::load(fixture("image/signer.pem.pub").as_ref()).unwrap();
     let document = fs::read(fixture("image/reference.cose")).unwrap();

@@ -16,12 +16,12 @@ fn its_records_are_counted_and_described() {
     let read = |name| std::fs::read(fixture(name)).unwrap();
     let trust = TrustBundle::load(&fixture("state/verifier/trust.pem")).unwrap();
     let checkpoint = read("audit/checkpoint");
-    let receipt = read("audit/receipt");
-    assert!(InclusionProof::begins(&receipt) && !InclusionProof::begins(&checkpoint));
+    let inclusion_proof = read("audit/receipt");
+    assert!(InclusionProof::begins(&inclusion_proof) && !InclusionProof::begins(&checkpoint));
     let mut expected = Expectations::default();
     expected.checkpoints = vec![
         Checkpoint::open(&checkpoint, trust.anchor()).unwrap(),
-        InclusionProof::open(&receipt, &trust).unwrap().checkpoint().clone(),
+        InclusionProof::open(&inclusion_proof, &trust).unwrap().checkpoint().clone(),
     ];
     let export = read("audit/export.jsonl");
     let mut rows = Vec::new();

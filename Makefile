@@ -127,8 +127,9 @@ tools:
 test-tools:
 	@scripts/install-tools.sh --tests
 
+# If the wheel is wanted too, its library compiles here, beside the programs.
 programs: tools
-	cargo build --profile $(PROFILE) $(CRATES) --bins
+	cargo build --profile $(PROFILE) $(CRATES) --bins $(if $(filter wheel,$(MAKECMDGOALS)),--lib)
 
 # Flags in the environment would replace those in the stub's own configuration.
 stub: tools

@@ -33,6 +33,8 @@ GUEST_FLAGS = \
 # dependency compiles once. The tests name everything, so that they run the programs that they built.
 SHIPPED := $(addprefix --package=sealroom-,cli hostd python simulator verifier vmm)
 CRATES := $(if $(filter test test-snp snp-model soak bench interop,$(MAKECMDGOALS)),--workspace --examples,$(SHIPPED))
+# If the wheel is wanted too, its library compiles beside the programs.
+WHEEL_LIB := $(if $(filter wheel,$(MAKECMDGOALS)),--lib)
 GUEST_BUILD := --profile guest --target $(GUEST) -p sealroom-attester -p sealroom-proxy --features guest
 
 .PHONY: build compile check lint-rust images install deb wheel demo test test-snp snp-model soak bench fuzz mutants lint tools test-tools interop clients programs stub guest
@@ -44,7 +46,7 @@ build: compile
 
 # Side by side, since each build ends with a link that leaves a core idle.
 compile: tools
-	@$(MAKE) --no-print-directory --jobs=3 --old-file=tools PROFILE=$(PROFILE) CRATES='$(CRATES)' programs stub guest
+	@$(MAKE) --no-print-directory --jobs=3 --old-file=tools PROFILE=$(PROFILE) CRATES='$(CRATES)' WHEEL_LIB=$(WHEEL_LIB) programs stub guest
 
 images: build
 	for name in data-science example-job; do \
@@ -127,9 +129,8 @@ tools:
 test-tools:
 	@scripts/install-tools.sh --tests
 
-# If the wheel is wanted too, its library compiles here, beside the programs.
 programs: tools
-	cargo build --profile $(PROFILE) $(CRATES) --bins $(if $(filter wheel,$(MAKECMDGOALS)),--lib)
+	cargo build --profile $(PROFILE) $(CRATES) --bins $(WHEEL_LIB)
 
 # Flags in the environment would replace those in the stub's own configuration.
 stub: tools

@@ -264,7 +264,7 @@ fn look_alikes_other_hosts_and_path_traversal_are_refused() {
     for (arguments, cause) in [
         (&["https://api.test.evil.test/v1"][..], "--allow-egress api.test.evil.test"),
         (&["https://xapi.test/v1"], "--allow-egress xapi.test"),
-        (&["http://api.test:443/v1"], "--allow-egress http://api.test:443"),
+        (&["http://api.test:443/v1"], "over https only"),
         (&["https://plain.test:80/v1"], "--allow-egress plain.test:80"),
         (&["--http1.1", "-H", "Upgrade: websocket", "http://reads.test/"], "this method and path"),
         (&["-i", "https://api.test/v1/away"], " 503 "),

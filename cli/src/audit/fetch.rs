@@ -37,10 +37,10 @@ pub(super) async fn export(out: &Path, client: &Client, output: Output) -> anyho
         .await?;
     staged.commit()?;
     let message = format!(
-        "Wrote {} records on {} to {}.",
+        "Wrote {} records to {}, on {}.",
         checkpoint.size(),
-        evidence(client.is_simulated()),
-        out.display()
+        out.display(),
+        evidence(client.is_simulated())
     );
     output.done(&described(&checkpoint, client), message)
 }
@@ -70,10 +70,10 @@ pub(super) async fn receipts(
     }
     let simulated = client.is_simulated();
     let message = format!(
-        "Wrote {} inclusion proofs on {} to {}.",
+        "Wrote {} inclusion proofs to {}, on {}.",
         files.len(),
-        evidence(simulated),
-        out.display()
+        out.display(),
+        evidence(simulated)
     );
     output.done(
         &json!({ "files": files, "simulated": simulated, "evidence_kind": client.evidence_kind() }),

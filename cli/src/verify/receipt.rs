@@ -127,7 +127,7 @@ fn describe(text: &mut String, proven: &VerifiedReceipt, checks: &[Check]) -> st
     for (name, value) in [
         ("Workload", format!("{} of {}, {lock}", launch.workload(), launch.anchor().domain)),
         ("Launch digest", statement.launch_digest.to_string()),
-        ("Entry command", statement.entry.join(" ")),
+        ("Entry command", format!("{:?}", statement.entry)),
         ("Exit status", statement.exit_status.to_string()),
         ("Inputs", statement.inputs.len().to_string()),
         ("Outputs", statement.outputs.len().to_string()),

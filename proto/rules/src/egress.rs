@@ -260,8 +260,9 @@ impl Egress {
         let mut is_cleared = false;
         let as_get =
             request.map(|(method, path)| (if method == WEBSOCKET { "GET" } else { method }, path));
+        let chosen = self.protocol(destination);
         // Whether `protocol` is the one that the rules choose for this destination.
-        let is_spoken = self.protocol(destination) == Some(protocol);
+        let is_spoken = chosen == Some(protocol);
         for rule in self.of(destination) {
             if rule.action > ruling.action
                 && [request, as_get].into_iter().any(|it| rule.covers(it, PathPattern::restricts))
@@ -281,9 +282,13 @@ impl Egress {
             _ if is_spoken => Err(Error(format!(
                 "no rule allows this method and path; ask the workload's owner for --allow-egress {wanted}/PATH"
             ))),
-            _ => Err(Error(format!(
-                "no rule allows this destination; ask the workload's owner for --allow-egress {wanted}"
-            ))),
+            // A rule for this protocol would not help, since the safer protocol would still hold.
+            _ => Err(Error(match chosen.filter(|chosen| *chosen < protocol) {
+                Some(safer) => format!("the rules allow this destination over {safer} only"),
+                None => format!(
+                    "no rule allows this destination; ask the workload's owner for --allow-egress {wanted}"
+                ),
+            })),
         }
     }
 }

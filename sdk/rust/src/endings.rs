@@ -103,15 +103,16 @@ impl Client {
     /// save.
     pub(crate) async fn with_last_save(&self, ended: Error, sandbox: &SandboxInfo) -> Error {
         let Some(name) = &sandbox.workspace else { return ended };
-        match self.workspaces().after_final_save(name).await {
-            Ok(Some(Workspace { version, saved_at: Some(at), .. })) => ended.with_line(format!(
-                "Workspace {name} was last saved at {at}, as version {version}."
-            )),
-            Ok(Some(Workspace { version, .. })) => {
-                ended.with_line(format!("Workspace {name} is at version {version}."))
+        let saved = match self.workspaces().after_final_save(name).await {
+            Ok(Some(Workspace { version, saved_at: Some(at), .. })) => {
+                format!("Workspace {name} was last saved at {at}, as version {version}.")
             }
-            _ => ended,
-        }
+            Ok(Some(Workspace { version, .. })) => {
+                format!("Workspace {name} is at version {version}.")
+            }
+            _ => return ended,
+        };
+        ended.with_line(format!("{saved} To resume it, create a sandbox with that workspace."))
     }
 }
 

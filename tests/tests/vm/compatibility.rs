@@ -139,7 +139,8 @@ fn documents_that_state_their_evidence_kind_verify() {
         "audit verify audit/receipt",
         "receipt verify job/out/receipt.cose --input job/in --output job/out",
     ] {
-        let verdict = run(&stack, &format!("{check} --trust trust.pem --json")).json();
+        let verdict =
+            run(&stack, &format!("{check} --trust state/verifier/trust.pem --json")).json();
         assert_eq!(verdict["evidence_kind"], "simulated", "{check}");
     }
 }

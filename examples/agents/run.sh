@@ -34,7 +34,7 @@ quietly sealroom dev link --state "$work/hospital" --with "$work/lab"
 echo "2. Each lists the other. The hospital also pins the image that it has audited."
 digest=$(sealroom image measure "$work/image" 2>/dev/null)
 quietly hospital workload create doctor --image "$work/image" --allow-peer "lab.test/results=$digest"
-quietly lab workload create results --image "$work/image" --allow-peer hospital.test/doctor --peer-port 8000
+quietly lab workload create results --image "$work/image" --allow-peer hospital.test/doctor --peer-port 8000 --peer-port 8001
 results=$(lab sandbox create --workload results 2>/dev/null)
 lab sandbox exec "$results" -- sh -c 'python3 /opt/laboratory.py >/tmp/log 2>&1 &'
 doctor=$(hospital sandbox create --workload doctor 2>/dev/null)

@@ -10,6 +10,7 @@ mod clients;
 mod identity_sockets;
 mod log;
 mod network;
+mod port;
 mod proxy;
 mod reaper;
 mod report;
@@ -19,8 +20,6 @@ mod verifier;
 mod warm_up;
 mod workload;
 
-use std::fs::File;
-use std::os::fd::OwnedFd;
 use std::process::ExitCode;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
@@ -32,8 +31,6 @@ use sealroom_guest_boot::{self as boot, CommandLine, Confinement, Platform, Port
 use sealroom_identity::{LaunchDocument, SandboxId, SpiffeId};
 use sealroom_ipc::SandboxCa;
 use sealroom_prover::{Identity, Reporter};
-use tokio::io::{AsyncRead, AsyncWrite};
-use tokio::net::unix::pipe;
 
 use crate::network::Network;
 use crate::proxy::Proxy;
@@ -75,7 +72,7 @@ async fn serve(options: CommandLine, confinement: Confinement) -> anyhow::Result
     let own = Report::parse(&source.report(&[0; 64])?.report)?;
     let id = SandboxId::of_report_id(own.report_id().as_bytes());
 
-    let mut port = asynchronous(boot::open_port(Port::Channel)?)?;
+    let mut port = port::asynchronous(boot::open_port(Port::Channel)?)?;
     let document = sealroom_channel::greet_host(&mut port, id.as_bytes())
         .await
         .context("no launch document")?;
@@ -154,13 +151,6 @@ async fn first_enrolment(verifier: &Verifier) -> Result<(), LinkError> {
         }
     }
     verifier.enrol().await
-}
-
-fn asynchronous(port: File) -> std::io::Result<impl AsyncRead + AsyncWrite + Unpin> {
-    rustix::fs::fcntl_setfl(&port, rustix::fs::OFlags::NONBLOCK)?;
-    // A virtio port polls like a pipe, which is all that these types need.
-    let reader = pipe::Receiver::from_owned_fd_unchecked(OwnedFd::from(port.try_clone()?))?;
-    Ok(tokio::io::join(reader, pipe::Sender::from_owned_fd_unchecked(port.into())?))
 }
 
 fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {

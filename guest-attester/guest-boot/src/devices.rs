@@ -51,15 +51,14 @@ pub(crate) fn wait_for_root_disk() -> Result<PathBuf, BootError> {
     wait_for("root disk", DEADLINE, || Ok(disk.try_exists()?.then(|| disk.clone())))
 }
 
-/// Keeps a disk to 1 MiB of the 16 MiB of bounce buffers. A disk waits when they run out, but a write to the
-/// channel to hostd would fail.
+/// Keeps a disk to a small part of the 16 MiB of bounce buffers, and each request to one page.
 ///
-/// Requests are small because each needs contiguous space. The channel's receive buffers stay mapped and
-/// scatter over the pool as they are reused, so a large request could find no gap, and be retried for ever.
+/// The channel's receive buffers stay mapped, and scatter over the pool as they are reused, until no two
+/// free pages are adjacent. A larger request would then be retried for ever.
 pub(crate) fn limit_requests(disk: &str) -> Result<(), BootError> {
     let queue = format!("/sys/block/{disk}/queue");
     settings::write(&format!("{queue}/nr_requests"), "64")?;
-    settings::write(&format!("{queue}/max_sectors_kb"), "16")
+    settings::write(&format!("{queue}/max_sectors_kb"), "4")
 }
 
 pub(crate) fn node(name: impl AsRef<Path>) -> PathBuf {

@@ -2,9 +2,10 @@
 
 use std::fs;
 use std::os::unix::fs::PermissionsExt;
+use std::process::Command;
 
 use rustix::process::Signal;
-use sealroom_tests::{Stack, built, eventually, in_ci_or_soak, signal};
+use sealroom_tests::{Run, Stack, built, eventually, in_ci_or_soak, signal};
 
 use crate::scenarios::each_of;
 use crate::{files, processes};
@@ -30,6 +31,31 @@ fn a_sandbox_from_creation_to_its_end() {
         a_changed_secret_arrives(&stack, id),
         a_kill_ends_the_sandbox(&stack, id),
     ]);
+}
+
+/// Each exchange moves one of the channel's receive buffers, which fragments the guest's bounce buffers.
+#[test]
+fn large_reads_and_output_follow_a_long_interactive_session() {
+    let (stack, id) = &crate::working();
+    let session = "
+import subprocess, sys
+cat = subprocess.Popen(sys.argv[1:], stdin=subprocess.PIPE, stdout=subprocess.PIPE, bufsize=0)
+for _ in range(1500):
+    cat.stdin.write(b'x')
+    assert cat.stdout.read(1) == b'x'
+cat.stdin.close()
+sys.exit(cat.wait())";
+    for folder in ["bin", "lib", "share"] {
+        let cat = stack.command(&["sandbox", "exec", id, "--", "cat"]);
+        let mut typist = Command::new("python3");
+        typist.args(["-c", session]).arg(cat.get_program()).args(cat.get_args());
+        typist.envs(cat.get_envs().filter_map(|(name, value)| Some((name, value?))));
+        Run::start(&mut typist, b"").finish().ok();
+        let read = format!("find /usr/{folder} -type f -readable -exec cat {{}} + >/dev/null");
+        stack.sh(id, &read).ok();
+        let output = stack.sh(id, "head -c 4000000 /dev/zero");
+        assert_eq!((output.code, output.stdout.len()), (Some(0), 4_000_000));
+    }
 }
 
 fn a_changed_secret_arrives(stack: &Stack, id: &str) {

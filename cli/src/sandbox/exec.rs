@@ -20,9 +20,12 @@ pub(crate) struct CommandArgs {
     /// Set an environment variable
     #[arg(long, value_name = "NAME=VALUE", value_parser = pair)]
     env: Vec<(String, String)>,
-    /// Start in this folder [default: /workspace]
+    /// Start in this folder [default: /workspace, or a container's WorkingDir]
     #[arg(long, value_name = "PATH")]
     dir: Option<String>,
+    /// Run as this user, such as root
+    #[arg(long, value_name = "USER[:GROUP]")]
+    user: Option<String>,
     /// Restrict the command to one of the workload's command manifests: named lists of the paths,
     /// secrets and hosts that it may use
     #[arg(long, value_name = "NAME")]
@@ -39,6 +42,7 @@ impl CommandArgs {
     pub(super) fn command(self) -> Command {
         let command = Command::new(self.command.into_iter().map(OsString::into_encoded_bytes))
             .directory(self.dir.unwrap_or_default())
+            .user(self.user.unwrap_or_default())
             .manifest(self.manifest.unwrap_or_default());
         let command =
             self.env.into_iter().fold(command, |command, (name, value)| command.env(name, value));

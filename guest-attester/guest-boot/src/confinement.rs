@@ -11,6 +11,7 @@ use std::os::fd::AsFd;
 use rustix::fs::CWD;
 use rustix::mount::{MoveMountFlags, OpenTreeFlags, move_mount, open_tree};
 use rustix::thread::{self, Gid, Uid, UnshareFlags};
+use sealroom_guest_contract::{SETTINGS, Settings};
 
 use crate::error::{BootError, Step};
 use crate::network::on_own_thread;
@@ -29,6 +30,7 @@ pub struct Confinement {
     processes_per_command: u64,
     /// What the workload may use, in bytes.
     pub(crate) memory: u64,
+    settings: Settings,
 }
 
 pub(crate) fn memory_for_workload() -> u64 {
@@ -76,9 +78,15 @@ impl Confinement {
                 others: [open("pid")?, open("ipc")?, open("uts")?],
                 processes_per_command,
                 memory,
+                settings: serde_json::from_slice(&fs::read(SETTINGS)?)?,
             })
         };
         create().step("make the workload's namespaces")
+    }
+
+    /// What the image says about running its workload.
+    pub fn settings(&self) -> &Settings {
+        &self.settings
     }
 
     /// How many processes and threads one command may have.

@@ -8,10 +8,12 @@ use std::num::NonZeroU32;
 use sealroom_util::Sha256Digest;
 use serde::{Deserialize, Serialize};
 
-/// The user and group that a workload runs as.
+/// The user and group that a workload runs as, unless its image names others.
 pub const WORKLOAD_UID: u32 = 1000;
-/// The user and group that the proxy runs as.
-pub const PROXY_UID: u32 = 999;
+/// The user and group that the proxy runs as. No process of the workload can become it.
+pub const PROXY_UID: u32 = MAX_WORKLOAD_ID + 2;
+/// The highest ID of a user or group that a workload's files and processes can have.
+pub const MAX_WORKLOAD_ID: u32 = 2_000_000_000;
 /// Where the root file system holds the egress proxy.
 pub const PROXY: &str = "/etc/sealroom/proxy";
 /// The workload's home and working folder.
@@ -36,6 +38,38 @@ pub struct Settings {
     pub environment: BTreeMap<String, String>,
     /// The command that starts once a client has claimed (taken ownership of) the sandbox. Empty for none.
     pub entry: Vec<String>,
+    /// Who runs commands and owns copied files, unless a client names another user.
+    pub user: User,
+    /// Where commands and relative paths start. It is absolute, and the image has it.
+    pub directory: String,
+}
+
+/// An account of the image.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct User {
+    /// For `USER`.
+    pub name: String,
+    /// Its ID.
+    pub uid: u32,
+    /// Its primary group.
+    pub gid: u32,
+    /// Its other groups.
+    pub groups: Vec<u32>,
+    /// For `HOME`.
+    pub home: String,
+}
+
+impl Default for User {
+    fn default() -> Self {
+        Self {
+            name: "sandbox".to_owned(),
+            uid: WORKLOAD_UID,
+            gid: WORKLOAD_UID,
+            groups: Vec::new(),
+            home: WORKSPACE.to_owned(),
+        }
+    }
 }
 
 impl Settings {

@@ -115,7 +115,13 @@ mod tests {
         let outer = tempfile::tempdir().unwrap();
         let tree = Tree::create(outer.path().join("tree")).unwrap();
         tree.add_link("/etc/sealroom", "/tmp").unwrap();
-        let settings = Settings { version: 1, environment: [].into(), entry: Vec::new() };
+        let settings = Settings {
+            version: 1,
+            environment: [].into(),
+            entry: Vec::new(),
+            user: sealroom_guest_contract::User::default(),
+            directory: "/".to_owned(),
+        };
         let error = add_settings(&tree, &settings).unwrap_err().to_string();
         assert_eq!(error, "the base has a link on the way to /etc/sealroom");
     }

@@ -31,7 +31,7 @@ impl Command {
         })
     }
 
-    /// A script for `/bin/sh`.
+    /// A script for bash, or for `/bin/sh` if the image has no bash.
     pub fn shell(script: impl Into<String>) -> Self {
         Self(ExecStart { script: script.into(), ..ExecStart::default() })
     }
@@ -50,10 +50,17 @@ impl Command {
         self
     }
 
-    /// Sets the working folder. A relative path starts at `/workspace`, which is the default.
+    /// Sets the working folder. A relative path starts at the image's, which is the default.
     #[must_use]
     pub fn directory(mut self, path: impl Into<String>) -> Self {
         self.0.directory = path.into();
+        self
+    }
+
+    /// Runs as this user, such as `root`: a name or an ID, with an optional `:GROUP`.
+    #[must_use]
+    pub fn user(mut self, user: impl Into<String>) -> Self {
+        self.0.user = user.into();
         self
     }
 

@@ -20,10 +20,9 @@ mod workspace;
 
 use std::sync::{Arc, Once, OnceLock};
 
-use anyhow::{Context, ensure};
 use sealroom_channel::Opener;
 use sealroom_guest_boot::Confinement;
-use sealroom_guest_contract::{SETTINGS, Settings};
+use sealroom_guest_contract::Settings;
 use sealroom_identity::{LaunchDocument, SandboxId};
 use sealroom_prover::Identity;
 use sealroom_util::Measurement;
@@ -92,13 +91,7 @@ impl Service {
         confinement: Arc<Confinement>,
         reaper: Reaper,
     ) -> anyhow::Result<Arc<Self>> {
-        let read = || anyhow::Ok(serde_json::from_slice(&std::fs::read(SETTINGS)?)?);
-        let Settings { version, mut environment, entry } = read().context(SETTINGS)?;
-        ensure!(
-            version == Settings::VERSION,
-            "{SETTINGS}: expected version {}, found {version}",
-            Settings::VERSION
-        );
+        let Settings { mut environment, entry, .. } = confinement.settings().clone();
         environment.insert("SEALROOM_SANDBOX_ID".to_owned(), launch.id.to_string());
         environment
             .entry("PYTHONPATH".to_owned())

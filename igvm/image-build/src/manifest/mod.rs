@@ -8,7 +8,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
 
 use sealroom_boot_layout::machine::MAX_VCPUS;
-use sealroom_guest_contract::Settings;
+use sealroom_guest_contract::{Settings, User, WORKSPACE};
 use sealroom_util::file::{self, FileError};
 use sealroom_util::text::{self, TextError};
 use serde::{Deserialize, Serialize};
@@ -168,7 +168,8 @@ impl Manifest {
         let own = self.document.environment.iter();
         environment.extend(own.map(|(name, value)| (name.0.clone(), value.0.clone())));
         let entry = self.document.entry.iter().map(|argument| argument.0.clone()).collect();
-        Settings { version: Settings::VERSION, environment, entry }
+        let (user, directory) = (User::default(), WORKSPACE.to_owned());
+        Settings { version: Settings::VERSION, environment, entry, user, directory }
     }
 
     pub(crate) fn vcpus(&self) -> Vec<u32> {

@@ -1,12 +1,16 @@
 //! What the image builder and the booting guest agree on.
 #![forbid(unsafe_code)]
 
+mod user;
+
 use std::collections::BTreeMap;
 use std::fmt;
 use std::num::NonZeroU32;
 
 use sealroom_util::Sha256Digest;
 use serde::{Deserialize, Serialize};
+
+pub use crate::user::{UnknownUser, User};
 
 /// The user and group that a workload runs as, unless its image names others.
 pub const WORKLOAD_UID: u32 = 1000;
@@ -42,34 +46,6 @@ pub struct Settings {
     pub user: User,
     /// Where commands and relative paths start. It is absolute, and the image has it.
     pub directory: String,
-}
-
-/// An account of the image.
-#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(deny_unknown_fields)]
-pub struct User {
-    /// For `USER`.
-    pub name: String,
-    /// Its ID.
-    pub uid: u32,
-    /// Its primary group.
-    pub gid: u32,
-    /// Its other groups.
-    pub groups: Vec<u32>,
-    /// For `HOME`.
-    pub home: String,
-}
-
-impl Default for User {
-    fn default() -> Self {
-        Self {
-            name: "sandbox".to_owned(),
-            uid: WORKLOAD_UID,
-            gid: WORKLOAD_UID,
-            groups: Vec::new(),
-            home: WORKSPACE.to_owned(),
-        }
-    }
 }
 
 impl Settings {

@@ -103,8 +103,8 @@ async fn serve(options: CommandLine, confinement: Confinement) -> anyhow::Result
     let ca = SandboxCa::generate()?;
     let proxy = Proxy::start(&ca, &identity, &verifier, &opener, &reaper)
         .context("cannot prepare the proxy")?;
-    let network = Network::start(&proxy, &ca, verifier.policy(), Arc::clone(&confinement))
-        .context("cannot set up the network")?;
+    let network =
+        Network::start(&proxy, &ca, verifier.policy()).context("cannot set up the network")?;
     identity_sockets::open(&proxy).context("cannot open the identity sockets")?;
     let launch = LaunchContext {
         id,

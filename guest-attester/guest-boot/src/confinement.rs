@@ -125,14 +125,6 @@ impl Confinement {
         Ok(thread::set_thread_res_uid(None, Uid::from_raw(WORKLOAD_UID), None)?)
     }
 
-    /// Bind-mounts the file `source` over each of `files`, in the workload's mount namespace.
-    pub fn bind_over(&self, files: &[std::path::PathBuf], source: &str) -> io::Result<()> {
-        on_own_thread(|| {
-            self.enter_mount_namespace()?;
-            files.iter().try_for_each(|file| Ok(rustix::mount::mount_bind(source, file)?))
-        })
-    }
-
     /// Copies the attester's mount at `path` into the workload's mount namespace.
     pub(crate) fn share_mount(&self, path: &str) -> io::Result<()> {
         let copy = open_tree(

@@ -100,11 +100,12 @@ impl fmt::Display for VerityRoot {
     }
 }
 
-/// Where distributions keep their bundle of public root CA certificates.
-pub const SYSTEM_BUNDLES: [&str; 3] =
-    ["/etc/ssl/certs/ca-certificates.crt", "/etc/pki/tls/certs/ca-bundle.crt", "/etc/ssl/cert.pem"];
+/// Where the root file system holds its public root CA certificates.
+pub const PUBLIC_ROOTS: &str = "/etc/sealroom/roots.pem";
+/// The certificates that the workload trusts, which the attester writes. The image's own bundles are links to it.
+pub const TRUST_BUNDLE: &str = "/run/trust/bundle.pem";
 
-/// The running image's root CA certificates in PEM, which are measured with it. Empty if it has none.
+/// The running image's root CA certificates in PEM, which are measured with it.
 pub fn public_roots() -> Vec<u8> {
-    SYSTEM_BUNDLES.iter().find_map(|path| std::fs::read(path).ok()).unwrap_or_default()
+    std::fs::read(PUBLIC_ROOTS).unwrap_or_default()
 }

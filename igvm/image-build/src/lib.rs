@@ -30,6 +30,7 @@ mod secrets;
 mod system;
 mod tool;
 mod tree;
+mod trust;
 mod vc_filter;
 mod verity;
 

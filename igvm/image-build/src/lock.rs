@@ -107,7 +107,11 @@ pub(crate) fn resolve(
     };
 
     let wanted = manifest.debian();
-    let kept_debian = kept.map(|lock| &lock.debian).filter(|pins| pins.wanted == wanted);
+    if pinning == Pinning::Locked && kept.is_some_and(|lock| !lock.debian.has_tools()) {
+        return Err(stale(&path, "pins the build tools of an earlier Sealroom".to_owned()));
+    }
+    let kept_debian =
+        kept.map(|lock| &lock.debian).filter(|pins| pins.wanted == wanted && pins.has_tools());
     if kept_debian.is_none() {
         may_pin("packages")?;
     }

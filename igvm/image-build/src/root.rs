@@ -1,11 +1,11 @@
 //! The root disk: the base system, wheels, files, settings and the proxy as EROFS, then the hash tree.
 
 use std::fs::{self, File};
-use std::io;
+use std::io::{self, BufWriter};
 use std::num::NonZeroU32;
 use std::path::{Path, PathBuf};
 
-use sealroom_guest_contract::{PROXY, SETTINGS, Settings, VerityRoot};
+use sealroom_guest_contract::{PROXY, PUBLIC_ROOTS, SETTINGS, Settings, VerityRoot};
 use sealroom_util::Sha256Digest;
 
 use crate::base::Base;
@@ -15,17 +15,19 @@ use crate::error::{BuildError, WithPath, invalid};
 use crate::files::{self, AddedFiles};
 use crate::lock::Lock;
 use crate::tree::{self, Tree};
-use crate::{Progress, python, tool, verity};
+use crate::{Progress, python, tool, trust, verity};
 
 /// The source code that determines the disk, for its cache key.
-const RECIPE: (&str, &str, [&str; 2]) = (include_str!("root.rs"), files::RECIPE, verity::RECIPE);
+const RECIPE: (&str, &str, [&str; 3], [&str; 2]) =
+    (include_str!("root.rs"), files::RECIPE, trust::RECIPE, verity::RECIPE);
 
 const EROFS_OPTIONS: [&str; 6] = [
     // The disk shrinks by almost half, and what a guest spends on LZ4 it saves on hashing.
     "-zlz4hc",
-    // No owner, attribute, time or random value comes from the build machine.
-    "--all-root",
-    "-x-1",
+    "--tar=f",
+    // Otherwise the layout of large files would depend on the number of processors.
+    "--workers=2",
+    // No time or random value comes from the build machine.
     // 2025-01-01, since zip files cannot hold a time before 1980.
     "-T1735689600",
     "-U00000000-0000-0000-0000-000000000000",
@@ -83,14 +85,19 @@ fn make(store: &Store<'_>, contents: &Contents<'_>, entry: &Path) -> Result<(), 
     // In the same folder, which was just checked.
     tree.add_file(PROXY, *proxy, true)
         .map_err(|cause| BuildError::AddFile { path: PROXY.to_owned(), cause })?;
+    trust::link_bundles(&tree, &tools)
+        .map_err(|cause| BuildError::AddFile { path: PUBLIC_ROOTS.to_owned(), cause })?;
 
+    let archive = entry.join("root.tar");
+    let written = File::create(&archive).and_then(|file| tree.write_archive(BufWriter::new(file)));
+    written.with_path(&archive)?;
+    fs::remove_dir_all(tree.folder()).with_path(tree.folder())?;
     let disk = entry.join(DISK);
     let mut mkfs = debian::command_from(&tools, "/usr/bin/mkfs.erofs")?;
-    tool::run(
-        mkfs.args(EROFS_OPTIONS).arg(&disk).arg(tree.folder()),
-        "make the root's file system",
-    )?;
-    fs::remove_dir_all(tree.folder()).with_path(tree.folder())?;
+    // It makes a temporary copy of every file, for which /tmp may be too small.
+    mkfs.env("TMPDIR", entry).args(EROFS_OPTIONS).arg(&disk).arg(&archive);
+    tool::run(&mut mkfs, "make the root's file system")?;
+    fs::remove_file(&archive).with_path(&archive)?;
 
     let file = File::options().read(true).write(true).open(&disk);
     let root = file.and_then(|mut file| verity::append_hash_tree(&mut file)).with_path(&disk)?;

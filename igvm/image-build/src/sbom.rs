@@ -6,9 +6,10 @@ use std::io::{self, Read};
 use sealroom_util::Sha256Digest;
 use serde_json::{Value, json};
 
-use crate::debian::Package;
+use crate::debian::{Package, TOOLS_RELEASE};
 use crate::error::invalid;
 use crate::inputs::Inputs;
+use crate::manifest::Suite;
 use crate::tree::{self, Tree};
 
 const MAX_DATABASE_BYTES: u64 = 64 << 20;
@@ -25,11 +26,10 @@ const DATABASES: [[&str; 4]; 2] = [
 ];
 
 pub(crate) fn encode(inputs: &Inputs<'_>, base: &Tree) -> io::Result<Vec<u8>> {
-    let debian = |package: &Package| {
+    let debian = |package: &Package, release: Suite| {
         let name = package.name.as_str();
         let version = &package.version;
-        let qualifiers =
-            format!("?arch={}&distro={}", package.architecture(), inputs.release.name());
+        let qualifiers = format!("?arch={}&distro={}", package.architecture(), release.name());
         library(name, version, "deb/debian", &qualifiers, Some(package.sha256))
     };
     let hashed =
@@ -45,7 +45,8 @@ pub(crate) fn encode(inputs: &Inputs<'_>, base: &Tree) -> io::Result<Vec<u8>> {
         program["version"] = inputs.sealroom.into();
         components.push(program);
     }
-    components.extend([inputs.kernel].into_iter().chain(inputs.packages).map(debian));
+    let packages = [inputs.kernel].into_iter().chain(inputs.packages);
+    components.extend(packages.map(|it| debian(it, inputs.release)));
     if let Some(image) = inputs.oci {
         components.push(hashed("container", "base", image.config));
         components.extend(installed(base)?);
@@ -56,7 +57,7 @@ pub(crate) fn encode(inputs: &Inputs<'_>, base: &Tree) -> io::Result<Vec<u8>> {
     components
         .extend(inputs.files.iter().map(|(path, digest)| hashed("file", path.as_str(), *digest)));
 
-    let tools: Vec<_> = inputs.tools.iter().map(debian).collect();
+    let tools: Vec<_> = inputs.tools.iter().map(|it| debian(it, TOOLS_RELEASE)).collect();
     Ok(serde_json::to_vec_pretty(&json!({
         "bomFormat": "CycloneDX",
         "specVersion": "1.6",

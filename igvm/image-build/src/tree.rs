@@ -1,8 +1,13 @@
 //! A guest's file system, laid out in a folder of the build machine.
 //!
-//! Links are followed as the guest would follow them, so none leads out of the folder. Of a mode,
-//! only "executable" is kept: the umask leaves no trace, and no file is setuid.
+//! Links are followed as the guest would follow them, so none leads out of the folder. What is added
+//! belongs to root, with mode 644 or 755, unless it is given other [`Attributes`].
 
+mod attributes;
+mod export;
+
+use std::cell::RefCell;
+use std::collections::BTreeMap;
 use std::ffi::OsString;
 use std::fs::{self, File, FileType, Permissions};
 use std::io::{self, ErrorKind, Read};
@@ -11,10 +16,16 @@ use std::path::{Component, Path, PathBuf};
 
 use tar::EntryType;
 
+use self::attributes::Records;
+pub(crate) use self::attributes::{Attributes, CAPABILITY_RECORD, Capability};
 use crate::error::invalid;
 
-/// The text of this file, for the cache key of every tree.
-pub(crate) const RECIPE: &str = include_str!("tree.rs");
+/// The text of this module, for the cache key of every tree.
+pub(crate) const RECIPE: &str = concat!(
+    include_str!("tree.rs"),
+    include_str!("tree/attributes.rs"),
+    include_str!("tree/export.rs")
+);
 
 /// Linux's own limit on the links in one path.
 const MAX_LINKS: u32 = 40;
@@ -22,7 +33,10 @@ const MAX_LINKS: u32 = 40;
 const MAX_LOOKUPS: u32 = 512;
 
 /// The folder. Nothing else may write to it meanwhile. Methods take the guest's paths.
-pub(crate) struct Tree(PathBuf);
+pub(crate) struct Tree {
+    folder: PathBuf,
+    records: RefCell<Records>,
+}
 
 /// What following one path has cost so far.
 #[derive(Default)]
@@ -34,15 +48,26 @@ struct Effort {
 impl Tree {
     pub(crate) fn create(folder: PathBuf) -> io::Result<Self> {
         create_folder(&folder)?;
-        Ok(Self(folder))
+        Ok(Self::open(folder))
     }
 
+    /// The files in `folder`, without the attributes that [`Self::load`] would bring.
     pub(crate) fn open(folder: PathBuf) -> Self {
-        Self(folder)
+        Self { folder, records: RefCell::default() }
+    }
+
+    /// Writes the attributes beside the folder, for [`Self::load`].
+    pub(crate) fn save(&self) -> io::Result<()> {
+        self.records.borrow().save(&self.folder.with_extension("json"))
+    }
+
+    pub(crate) fn load(folder: PathBuf) -> io::Result<Self> {
+        let records = Records::load(&folder.with_extension("json"))?.into();
+        Ok(Self { folder, records })
     }
 
     pub(crate) fn folder(&self) -> &Path {
-        &self.0
+        &self.folder
     }
 
     /// The absolute path without links that `path` leads to. It need not exist.
@@ -59,13 +84,51 @@ impl Tree {
 
     /// Where the build machine finds `path` itself. It may be a link, which the caller must not follow.
     pub(crate) fn locate_unfollowed(&self, path: impl AsRef<Path>) -> io::Result<PathBuf> {
-        let (parent, name) = split(path.as_ref())?;
-        Ok(self.locate(parent)?.join(name))
+        Ok(self.on_host(&self.resolve_parent(path.as_ref())?))
+    }
+
+    /// Sets the owner and the whole mode of `path` itself, and so of its hard links.
+    pub(crate) fn set_owner_and_mode(
+        &self,
+        path: impl AsRef<Path>,
+        uid: u32,
+        gid: u32,
+        mode: u32,
+    ) -> io::Result<()> {
+        let capability = self.attributes(&path)?.capability;
+        let attributes = Attributes::new(uid.into(), gid.into(), mode)?;
+        self.set_attributes(path, Attributes { capability, ..attributes })
+    }
+
+    /// Those of `path` itself, which must exist.
+    pub(crate) fn attributes(&self, path: impl AsRef<Path>) -> io::Result<Attributes> {
+        let path = self.resolve_parent(path.as_ref())?;
+        let plain = Attributes::plain(&self.on_host(&path).symlink_metadata()?);
+        Ok(self.records.borrow().get(&path).map_or(plain, |(_, recorded)| recorded))
+    }
+
+    pub(crate) fn set_attributes(
+        &self,
+        path: impl AsRef<Path>,
+        mut attributes: Attributes,
+    ) -> io::Result<()> {
+        let path = self.resolve_parent(path.as_ref())?;
+        let found = self.on_host(&path).symlink_metadata()?;
+        let plain = Attributes::plain(&found);
+        if found.is_symlink() {
+            attributes.mode = plain.mode;
+        }
+        attributes.capability = attributes.capability.filter(|_| found.is_file());
+        let mut records = self.records.borrow_mut();
+        if attributes != plain || records.get(&path).is_some() {
+            records.set(&path, attributes);
+        }
+        Ok(())
     }
 
     /// Whether the absolute `path` is a folder that is reached without a link or a `..`.
     pub(crate) fn is_plain_folder(&self, path: impl AsRef<Path>) -> io::Result<bool> {
-        let mut host_path = self.0.clone();
+        let mut host_path = self.folder.clone();
         for name in path.as_ref().iter().skip(1) {
             host_path.push(name);
             if name == ".."
@@ -79,7 +142,9 @@ impl Tree {
 
     /// Removes the file, link or whole folder at `path`, if there is one.
     pub(crate) fn remove(&self, path: impl AsRef<Path>) -> io::Result<()> {
-        let host_path = self.locate_unfollowed(path)?;
+        let path = self.resolve_parent(path.as_ref())?;
+        self.records.borrow_mut().forget(&path);
+        let host_path = self.on_host(&path);
         match unless_absent(host_path.symlink_metadata())? {
             Some(found) if found.is_dir() => fs::remove_dir_all(host_path),
             Some(_) => fs::remove_file(host_path),
@@ -88,7 +153,7 @@ impl Tree {
     }
 
     pub(crate) fn add_folder(&self, path: impl AsRef<Path>) -> io::Result<PathBuf> {
-        let mut folder = self.0.clone();
+        let mut folder = self.folder.clone();
         for name in self.resolve(path)?.iter().skip(1) {
             folder.push(name);
             if !folder.is_dir() {
@@ -117,7 +182,23 @@ impl Tree {
         symlink(target, self.vacate(path.as_ref())?)
     }
 
-    /// Adds the members of a tar archive whose absolute paths are `wanted`.
+    /// Makes `path` another name of the file or link at `original`.
+    pub(crate) fn add_hard_link(&self, path: &Path, original: &Path) -> io::Result<()> {
+        let (path, original) = (self.resolve_parent(path)?, self.resolve_parent(original)?);
+        let attributes = self.attributes(&original)?;
+        if self.on_host(&original).symlink_metadata()?.is_dir() {
+            return Err(invalid("expected a hard link to a file, found one to a folder"));
+        }
+        if path != original {
+            fs::hard_link(self.on_host(&original), self.vacate(&path)?)?;
+            let mut records = self.records.borrow_mut();
+            let inode = records.set(&original, attributes);
+            records.link(path, inode);
+        }
+        Ok(())
+    }
+
+    /// Adds the members of a tar archive whose absolute paths are `wanted`, with their owners and modes.
     pub(crate) fn add_archive(
         &self,
         archive: impl Read,
@@ -137,14 +218,19 @@ impl Tree {
 
     /// Adds all of `other`.
     pub(crate) fn add_tree(&self, other: &Self) -> io::Result<()> {
+        let mut first_names = BTreeMap::new();
         for (path, kind) in other.list("/")? {
             let original = other.on_host(&path);
-            if kind.is_dir() {
-                self.add_folder(path)?;
-            } else if kind.is_symlink() {
-                self.add_link(path, fs::read_link(original)?)?;
-            } else {
-                self.add_copy(&path, &original)?;
+            let record = other.records.borrow().get(&path);
+            let first = record.map(|it| &*first_names.entry(it.0).or_insert_with(|| path.clone()));
+            match first.filter(|&first| *first != path) {
+                Some(first) => self.add_hard_link(&path, first)?,
+                None if kind.is_dir() => drop(self.add_folder(&path)?),
+                None if kind.is_symlink() => self.add_link(&path, fs::read_link(original)?)?,
+                None => self.add_copy(&path, &original)?,
+            }
+            if let Some((_, attributes)) = record {
+                self.set_attributes(&path, attributes)?;
             }
         }
         Ok(())
@@ -175,23 +261,36 @@ impl Tree {
     pub(crate) fn vacate(&self, path: &Path) -> io::Result<PathBuf> {
         let (parent, name) = split(path)?;
         let host_path = self.add_folder(parent)?.join(name);
-        unless_absent(fs::remove_file(&host_path))?;
+        if unless_absent(fs::remove_file(&host_path))?.is_some() {
+            self.records.borrow_mut().forget(&self.resolve_parent(path)?);
+        }
         Ok(host_path)
     }
 
     fn add_member(&self, path: &Path, member: tar::Entry<'_, impl Read>) -> io::Result<()> {
         let header = member.header();
         let target = || member.link_name()?.ok_or_else(|| invalid("a link without a target"));
+        let attributes = Attributes::new(header.uid()?, header.gid()?, header.mode()?)?;
         match header.entry_type() {
-            EntryType::Directory => self.add_folder(path).map(drop),
-            EntryType::Symlink => self.add_link(path, target()?),
-            EntryType::Link => self.add_copy(path, &self.locate(target()?)?),
-            EntryType::Regular => {
-                let executable = is_executable(header.mode()?);
-                self.add_file(path, member, executable)
+            EntryType::Directory => {
+                let plain = Attributes::plain(&self.add_folder(path)?.metadata()?);
+                // Many packages list a folder, and only the one that it belongs to has its real mode.
+                let folder = self.resolve(path)?;
+                let is_special = attributes != plain && folder.parent().is_some();
+                return if is_special { self.set_attributes(folder, attributes) } else { Ok(()) };
             }
+            EntryType::Link => return self.add_hard_link(path, &self.resolve(target()?)?),
+            EntryType::Symlink => self.add_link(path, target()?),
+            EntryType::Regular => self.add_file(path, member, is_executable(attributes.mode)),
             other => Err(invalid(format!("expected a file, folder or link, found {other:?}"))),
-        }
+        }?;
+        self.set_attributes(path, attributes)
+    }
+
+    /// As [`Self::resolve`], but a link at the end is not followed.
+    fn resolve_parent(&self, path: &Path) -> io::Result<PathBuf> {
+        let (parent, name) = split(path)?;
+        Ok(self.resolve(parent)?.join(name))
     }
 
     fn add_copy(&self, path: &Path, original: &Path) -> io::Result<()> {
@@ -231,7 +330,7 @@ impl Tree {
 
     /// `path` must hold no `..`, and no link but at its end.
     fn on_host(&self, path: &Path) -> PathBuf {
-        self.0.join(path.strip_prefix("/").unwrap_or(path))
+        self.folder.join(path.strip_prefix("/").unwrap_or(path))
     }
 }
 

@@ -9,7 +9,6 @@ use std::collections::BTreeMap;
 use std::io;
 use std::sync::{Arc, Mutex};
 
-use sealroom_guest_boot::Confinement;
 use sealroom_ipc::{EGRESS_PROXY, Policy, SandboxCa};
 use sealroom_rules::Rules;
 use tokio::sync::watch;
@@ -25,7 +24,6 @@ pub(crate) struct Network {
     proxy: Proxy,
     policy: watch::Receiver<Arc<Policy>>,
     certificate: Vec<u8>,
-    confinement: Arc<Confinement>,
     state: Mutex<State>,
 }
 
@@ -36,8 +34,6 @@ struct State {
     namespaces: BTreeMap<Option<String>, Arc<Namespace>>,
     /// The rules that the namespaces and the files were last updated for.
     applied_rules: Option<Arc<Rules>>,
-    /// Whether the image's CA bundles are already replaced by the sandbox's.
-    has_replaced_bundles: bool,
 }
 
 /// The environment variables that make every command find the proxy and trust its CA.
@@ -56,13 +52,11 @@ impl Network {
         proxy: &Proxy,
         ca: &SandboxCa,
         mut policy: watch::Receiver<Arc<Policy>>,
-        confinement: Arc<Confinement>,
     ) -> io::Result<Arc<Self>> {
         let network = Arc::new(Self {
             proxy: proxy.clone(),
             policy: policy.clone(),
             certificate: ca.certificate().to_vec(),
-            confinement,
             state: Mutex::default(),
         });
         network.namespace(None)?;
@@ -84,10 +78,6 @@ impl Network {
         if !state.applied_rules.as_ref().is_some_and(|rules| Arc::ptr_eq(rules, &policy.rules)) {
             trust::publish(&self.certificate, &policy.rules)?;
             code_mode::publish(&policy.rules)?;
-            if !state.has_replaced_bundles && !policy.rules.egress.rules().is_empty() {
-                trust::replace_bundles(&self.confinement)?;
-                state.has_replaced_bundles = true;
-            }
             state.namespaces.values().try_for_each(|namespace| namespace.apply(&policy))?;
             state.applied_rules = Some(Arc::clone(&policy.rules));
         }

@@ -2,23 +2,24 @@
 
 use std::fs;
 use std::io;
-use std::path::{Path, PathBuf};
 
 use aws_lc_rs::digest::{SHA1_FOR_LEGACY_USE_ONLY, digest};
-use sealroom_guest_boot::Confinement;
-use sealroom_guest_contract::{SYSTEM_BUNDLES, public_roots};
+use sealroom_guest_contract::{TRUST_BUNDLE as BUNDLE, public_roots};
 use sealroom_rules::{Protocol, Rules};
 
 pub(crate) const FOLDER: &str = "/run/trust";
-const BUNDLE: &str = "/run/trust/bundle.pem";
 const JAVA_STORE: &str = "/run/trust/java.jks";
 
-pub(super) const VARIABLES: [(&str, &str); 9] = [
+/// The image's bundles are links to ours. These cover programs that are installed later, or carry their own roots.
+pub(super) const VARIABLES: [(&str, &str); 12] = [
     ("SSL_CERT_FILE", BUNDLE),
     ("REQUESTS_CA_BUNDLE", BUNDLE),
     ("CURL_CA_BUNDLE", BUNDLE),
     ("PIP_CERT", BUNDLE),
     ("GIT_SSL_CAINFO", BUNDLE),
+    ("CARGO_HTTP_CAINFO", BUNDLE),
+    ("DENO_CERT", BUNDLE),
+    ("HTTPLIB2_CA_CERTS", BUNDLE),
     ("AWS_CA_BUNDLE", BUNDLE),
     ("GRPC_DEFAULT_SSL_ROOTS_FILE_PATH", BUNDLE),
     ("NODE_EXTRA_CA_CERTS", BUNDLE),
@@ -52,28 +53,14 @@ pub(super) fn publish(sandbox_ca: &[u8], rules: &Rules) -> io::Result<()> {
     let blocks: Vec<_> = roots.iter().map(|der| pem::Pem::new("CERTIFICATE", *der)).collect();
     let lines = pem::EncodeConfig::new().set_line_ending(pem::LineEnding::LF);
     fs::create_dir_all(FOLDER)?;
-    // Written in place, since this file may be bind-mounted over the image's bundles.
-    fs::write(BUNDLE, pem::encode_many_config(&blocks, lines))?;
-    fs::write(JAVA_STORE, java_store(&roots).map_err(io::Error::other)?)
+    replace(BUNDLE, pem::encode_many_config(&blocks, lines).as_bytes())?;
+    replace(JAVA_STORE, &java_store(&roots).map_err(io::Error::other)?)
 }
 
-/// For programs that read the system's or certifi's bundle whatever the variables say.
-pub(super) fn replace_bundles(confinement: &Confinement) -> io::Result<()> {
-    let libraries =
-        ["/usr/local/lib", "/usr/lib"].into_iter().flat_map(fs::read_dir).flatten().flatten();
-    let pythons =
-        libraries.filter(|entry| entry.file_name().as_encoded_bytes().starts_with(b"python3"));
-    let of_certifi = pythons.flat_map(|python| {
-        ["dist-packages", "site-packages"]
-            .map(|folder| python.path().join(folder).join("certifi/cacert.pem"))
-    });
-    let files: Vec<PathBuf> = SYSTEM_BUNDLES
-        .iter()
-        .map(|it| Path::new(it).to_owned())
-        .chain(of_certifi)
-        .filter(|file| file.is_file())
-        .collect();
-    confinement.bind_over(&files, BUNDLE)
+/// Running programs see the old content or the new, never a part.
+fn replace(path: &str, content: &[u8]) -> io::Result<()> {
+    let next = format!("{path}.new");
+    fs::write(&next, content).and_then(|()| fs::rename(next, path))
 }
 
 /// Version 2 of the JKS format, with trusted certificates alone and Java's usual password.

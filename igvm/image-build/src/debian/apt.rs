@@ -120,6 +120,11 @@ impl Lists {
         self.select("install", names)
     }
 
+    /// The newest version of `name`, without what it depends on.
+    pub(super) fn alone(&self, name: &str) -> Result<Vec<Package>, BuildError> {
+        self.select("download", &[name])
+    }
+
     /// The package that holds the kernel: `name`, or the one that it stands for.
     pub(super) fn kernel(&self, name: &PackageName) -> Result<Package, BuildError> {
         let name = name.as_str();

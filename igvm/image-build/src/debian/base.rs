@@ -40,7 +40,7 @@ pub(crate) fn base_tree(store: &Store<'_>, packages: &[Package]) -> Result<Tree,
 
 /// `packages`, unpacked so that their programs can run.
 pub(crate) fn tool_tree(store: &Store<'_>, packages: &[Package]) -> Result<Tree, BuildError> {
-    cached_tree(store, "tools", packages, |_| Ok(()))
+    cached_tree(store, "tools", packages, |tree| bundle_certificates(tree).with_path(tree.folder()))
 }
 
 fn cached_tree(
@@ -56,9 +56,10 @@ fn cached_tree(
         for package in packages {
             unpack(&package.fetch(store)?, &tree, is_wanted)?;
         }
-        finish(&tree)
+        finish(&tree)?;
+        tree.save().with_path(entry)
     })?;
-    Ok(Tree::open(entry.join("tree")))
+    Tree::load(entry.join("tree")).with_path(&entry)
 }
 
 /// Manuals and translations stay out. Licences stay in, since an image gets passed on.

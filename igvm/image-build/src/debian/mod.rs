@@ -28,6 +28,10 @@ use crate::{Progress, tool};
 const BASE_FILES: &str = "base-files";
 /// Makes the root's file system.
 const TOOLS: [&str; 1] = ["erofs-utils"];
+/// Whatever the image's own release is: bookworm's `mkfs.erofs` cannot read a tar archive.
+pub(crate) const TOOLS_RELEASE: Suite = Suite::Trixie;
+/// Pinned with the tools, for an image that has no CA bundle.
+const ROOTS: &str = "ca-certificates";
 
 const PINS_FILE: &str = "pins.json";
 const SECONDS_A_DAY: i64 = 86_400;
@@ -72,13 +76,14 @@ impl Pins {
             }
             None => Vec::new(),
         };
-        let pins = Self {
-            pinned_at: Timestamp::now(),
-            wanted: wanted.clone(),
-            kernel: lists.kernel(&wanted.kernel)?,
-            root,
-            tools: lists.with_dependencies(&TOOLS)?,
+        let kernel = lists.kernel(&wanted.kernel)?;
+        let lists = match wanted.release {
+            TOOLS_RELEASE => lists,
+            _ => Apt::new()?.update(archives.mirror(), TOOLS_RELEASE)?,
         };
+        let tools = [lists.alone(ROOTS)?, lists.with_dependencies(&TOOLS)?].concat();
+        let pins =
+            Self { pinned_at: Timestamp::now(), wanted: wanted.clone(), kernel, root, tools };
         // Debian drops superseded files, so a choice is kept only once its files are here.
         pins.download(store, archives)?;
         Ok(pins)
@@ -90,11 +95,21 @@ impl Pins {
         archives: &Archives,
         wanted: &Wanted,
     ) -> Result<Self, BuildError> {
-        let inputs = (wanted, TOOLS, archives.mirror(), Timestamp::now().unix() / SECONDS_A_DAY);
+        let inputs = (
+            wanted,
+            (TOOLS, ROOTS, TOOLS_RELEASE),
+            archives.mirror(),
+            Timestamp::now().unix() / SECONDS_A_DAY,
+        );
         let entry = store.entry("pins", &inputs, |entry| {
             cache::write_record(&entry.join(PINS_FILE), &Self::newest(store, archives, wanted)?)
         })?;
         cache::read_record(&entry.join(PINS_FILE))
+    }
+
+    /// Whether its tools are those that a build needs. An earlier Sealroom pinned others.
+    pub(crate) fn has_tools(&self) -> bool {
+        self.tools.iter().any(|package| package.name.as_str() == ROOTS)
     }
 
     /// Brings into the cache each package that it lacks.

@@ -85,12 +85,14 @@ pub(crate) struct Container {
 #[serde(rename_all = "lowercase")]
 pub(crate) enum Suite {
     Bookworm,
+    Trixie,
 }
 
 impl Suite {
     pub(crate) fn name(self) -> &'static str {
         match self {
             Self::Bookworm => "bookworm",
+            Self::Trixie => "trixie",
         }
     }
 }

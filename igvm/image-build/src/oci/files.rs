@@ -103,7 +103,7 @@ impl Archive {
 fn list(tar: &File) -> io::Result<BTreeMap<PathBuf, Location>> {
     let mut locations = BTreeMap::new();
     let mut count = Budget::new(MAX_ARCHIVE_MEMBERS, "members in the archive");
-    members::walk(tar, |Member { path, kind }| {
+    members::walk(tar, |Member { path, kind, .. }| {
         count.spend(1)?;
         let location = match kind {
             Kind::File(content) => {

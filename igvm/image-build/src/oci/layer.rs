@@ -5,7 +5,6 @@ use std::ffi::OsStr;
 use std::fs::{self, File};
 use std::io;
 use std::os::unix::ffi::OsStrExt;
-use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 
 use sealroom_util::Sha256Digest;
@@ -52,7 +51,7 @@ impl<'a> Stack<'a> {
     pub(super) fn apply(&mut self, files: &Files, layer: &Layer, scratch: &Path) -> io::Result<()> {
         let tar = self.expand(files, layer, scratch)?;
         // Whiteouts hide only lower layers, wherever they stand in this one. So they go first.
-        members::walk(&tar, |Member { path, kind }| {
+        members::walk(&tar, |Member { path, kind, .. }| {
             self.members.spend(1)?;
             if let Kind::File(content) = kind {
                 self.file_bytes.spend(content.bytes)?;
@@ -77,22 +76,24 @@ impl<'a> Stack<'a> {
         Ok(tar)
     }
 
-    fn add(&mut self, Member { path, kind }: Member<'_>) -> io::Result<()> {
+    fn add(&mut self, Member { path, kind, attributes }: Member<'_>) -> io::Result<()> {
         if path.parent().is_none() && matches!(kind, Kind::Folder) {
             return Ok(());
         }
+        let attributes = attributes?;
         let destination = self.destination(path)?;
+        let is_hard_link = matches!(kind, Kind::HardLink(_));
         match kind {
             Kind::Folder if self.tree.is_plain_folder(&destination)? => Ok(()),
             Kind::Folder => self.cleared(&destination)?.add_folder(&destination).map(drop),
             Kind::File(file) => self.cleared(&destination)?.add_file(
                 &destination,
                 file.reader,
-                is_executable(file.mode),
+                is_executable(attributes.mode),
             ),
             Kind::Link(target) => self.cleared(&destination)?.add_link(&destination, target),
             Kind::HardLink(target) if !self.left_out.contains(&fingerprint(&target)) => {
-                self.add_copy(&destination, &target).map_err(about(target.display()))
+                self.add_hard_link(&destination, &target).map_err(about(target.display()))
             }
             Kind::HardLink(_) | Kind::Special => {
                 self.left_out.insert(fingerprint(path));
@@ -100,25 +101,16 @@ impl<'a> Stack<'a> {
             }
         }?;
         self.left_out.remove(&fingerprint(path));
-        Ok(())
+        if is_hard_link { Ok(()) } else { self.tree.set_attributes(&destination, attributes) }
     }
 
-    /// A hard link becomes a copy, so the root does not depend on how the cache's disk links files.
-    fn add_copy(&mut self, destination: &Path, target: &Path) -> io::Result<()> {
-        let original = self.tree.locate_unfollowed(target)?;
-        let metadata = original.symlink_metadata()?;
-        // The original is taken first, since clearing the destination may remove it.
-        if metadata.is_symlink() {
-            let target = fs::read_link(original)?;
-            self.cleared(destination)?.add_link(destination, target)
-        } else if metadata.is_file() {
-            self.file_bytes.spend(metadata.len())?;
-            let content = File::open(original)?;
-            let mode = metadata.permissions().mode();
-            self.cleared(destination)?.add_file(destination, content, is_executable(mode))
-        } else {
-            Err(invalid("expected a hard link to a file, found one to a folder"))
+    /// It counts in full, since a guest that writes to it gets a copy.
+    fn add_hard_link(&mut self, destination: &Path, target: &Path) -> io::Result<()> {
+        self.file_bytes.spend(self.tree.locate_unfollowed(target)?.symlink_metadata()?.len())?;
+        if self.tree.is_plain_folder(destination)? {
+            self.tree.remove(destination)?;
         }
+        self.tree.add_hard_link(destination, target)
     }
 
     /// Where `path` lands once the links above it are followed. Implied folders count as members.

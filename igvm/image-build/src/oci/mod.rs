@@ -5,6 +5,7 @@
 
 mod compression;
 mod documents;
+mod extensions;
 mod files;
 #[cfg(feature = "fuzzing")]
 pub(crate) mod fuzzing;
@@ -31,10 +32,11 @@ use crate::tree::{self, Tree};
 use crate::{Progress, system};
 
 /// The source code that determines the tree and the environment, for their cache key.
-pub(crate) const RECIPE: ([&str; 5], system::Recipe) = (
+pub(crate) const RECIPE: ([&str; 6], system::Recipe) = (
     [
         include_str!("mod.rs"),
         include_str!("documents.rs"),
+        include_str!("extensions.rs"),
         include_str!("layer.rs"),
         include_str!("members.rs"),
         tree::RECIPE,
@@ -86,7 +88,7 @@ pub(crate) fn unpack(
         fill(entry, source, pinned, &Limits::PRODUCTION)
     })?;
     let environment = cache::read_record(&entry.join(ENVIRONMENT))?;
-    Ok(Unpacked { tree: Tree::open(entry.join(TREE)), environment })
+    Ok(Unpacked { tree: Tree::load(entry.join(TREE)).with_path(&entry)?, environment })
 }
 
 /// Unpacks the image's tree and environment into the cache folder `entry`.
@@ -107,6 +109,7 @@ fn fill(
         system::prepare_for_guest(&tree)
     };
     apply_layers().map_err(|cause| source.refusal(&cause))?;
+    tree.save().with_path(entry)?;
     cache::write_record(&entry.join(ENVIRONMENT), &image.environment)
 }
 

@@ -1,7 +1,6 @@
 //! What layers do to the tree.
 
 use std::fs;
-use std::os::unix::fs::MetadataExt;
 
 use proptest::prelude::*;
 use tar::EntryType::{Block, Char, Fifo, XGlobalHeader, XHeader};
@@ -9,7 +8,7 @@ use tar::EntryType::{Block, Char, Fifo, XGlobalHeader, XHeader};
 use super::fixtures::*;
 use crate::oci::limits::Limits;
 use crate::oci::{Source, TREE, fill, pin};
-use crate::tree::Tree;
+use crate::tree::{Attributes, CAPABILITY_RECORD, Capability, Tree};
 
 #[test]
 fn each_kind_replaces_each_other_kind_and_folders_merge() {
@@ -62,7 +61,7 @@ fn a_whiteout_never_follows_a_link() {
 }
 
 #[test]
-fn hard_links_are_copies_and_devices_are_left_out() {
+fn hard_links_keep_their_content_and_devices_are_left_out() {
     let lower: &[Entry<'_>] = &[(Regular, "a", "one"), (Regular, "null", "")];
     let upper: &[Entry<'_>] = &[
         (Link, "a", "a"),
@@ -98,18 +97,40 @@ fn long_names_and_sparse_files_are_read() {
 }
 
 #[test]
-fn only_the_executable_bit_is_kept() {
-    let entries = [(Regular, "d/run", "#!"), (Link, "d/again", "d/run"), (Regular, "d/key", "")];
-    let layout = Layout::of(&[tar(&entries)]);
+fn owners_modes_and_capabilities_are_kept_whatever_bytes_they_hold() {
+    // CAP_DAC_OVERRIDE and CAP_FOWNER make the byte 0x0a. Revision 3 adds the last four.
+    let mut capability = [0; 24];
+    capability[..6].copy_from_slice(&[1, 0, 0, 3, 0x0a, 0x0a]);
+    let mut lower = tar::Builder::new(Vec::new());
+    let records = [
+        (CAPABILITY_RECORD, &capability[..]),
+        ("comment", b"\n16 path=smuggle\n"),
+        ("gid", b"1999999999"),
+        ("path", b"d/two\nlines"),
+        ("uid", b"33"),
+    ];
+    lower.append_pax_extensions(records).unwrap();
+    let mut lower = lower.get_ref().clone();
+    lower.extend(tar(&[(Regular, "cut short", "#!"), (Directory, "d", "")]));
+    let upper = tar(&[(Link, "d/again", "d/two\nlines"), (Regular, "d/key", "")]);
+    let layout = Layout::of(&[lower, upper]);
     let source = Source { path: layout.folder(), tag: None };
     fill(layout.0.path(), &source, &pin(&source).unwrap(), &Limits::PRODUCTION).unwrap();
-    let mode = |name| layout.0.path().join(TREE).join(name).metadata().unwrap().mode() & 0o7777;
-    assert_eq!(["d", "d/run", "d/again", "d/key"].map(mode), [0o755, 0o755, 0o755, 0o644]);
+
+    let tree = Tree::load(layout.0.path().join(TREE)).unwrap();
+    capability[3] = 2;
+    let capability = Some(Capability(*capability.first_chunk().unwrap()));
+    let program = Attributes { uid: 33, gid: 1_999_999_999, mode: 0o4700, capability };
+    let private = Attributes::new(0, 0, 0o600).unwrap();
+    assert_eq!(
+        ["/d/two\nlines", "/d/again", "/d/key", "/d"].map(|path| tree.attributes(path).unwrap()),
+        [program, program, private, private]
+    );
 }
 
 #[test]
 fn a_member_that_makes_no_sense_is_named() {
-    let cases: [(&[Entry<'_>], &str); 14] = [
+    let cases: [(&[Entry<'_>], &str); 17] = [
         (&[(Regular, "a/../b", "")], "layer 1: a/../b: expected a path without `..`"),
         (&[(Link, "a", "../b")], "without `..`"),
         (&[(Regular, "a/.wh...", "")], "must name a file"),
@@ -123,7 +144,16 @@ fn a_member_that_makes_no_sense_is_named() {
         (&[(Directory, "a", "hidden")], "expected no content"),
         (&[(EntryType::new(b'V'), "a", "")], "unknown type of member 'V'"),
         (&[(XHeader, "x", "22 GNU.sparse.major=1\n"), (Regular, "a", "")], "in pax form"),
-        (&[(XHeader, "x", "12 path=a\nb\n"), (Regular, "a", "")], "holds a line break"),
+        (&[(XHeader, "x", "13 path=a\nb\n"), (Regular, "a", "")], "a pax record is damaged"),
+        (&[(XHeader, "x", "8 a=b\nc\n10 size=9\n"), (Regular, "a", "")], "the pax size of 9 bytes"),
+        (
+            &[(XHeader, "x", "18 uid=2000000001\n"), (Regular, "a", "")],
+            "a: expected a user ID of at most 2000000000, found 2000000001",
+        ),
+        (
+            &[(XHeader, "x", "38 SCHILY.xattr.security.capability=a\n"), (Regular, "a", "")],
+            "expected file capabilities of revision 2 or 3",
+        ),
     ];
     for (entries, complaint) in cases {
         assert_refused(stack(&[entries]), complaint);
@@ -185,7 +215,7 @@ proptest! {
         let tree = Tree::open(entry.join(TREE));
         let inside = tree.list("/").unwrap();
         let everything = Tree::open(outer.path().to_owned()).list("/").unwrap();
-        prop_assert_eq!(everything.len(), 17 + usize::from(finished) + inside.len());
+        prop_assert_eq!(everything.len(), 17 + 2 * usize::from(finished) + inside.len());
         prop_assert!(secrets.iter().all(|path| fs::read(path).unwrap() == b"private"));
         for (path, _) in inside.iter().filter(|(_, kind)| kind.is_file()) {
             prop_assert_ne!(fs::read(tree.locate(path).unwrap()).unwrap(), b"private");

@@ -37,7 +37,7 @@ CRATES := $(if $(filter test test-snp snp-model soak bench interop,$(MAKECMDGOAL
 WHEEL_LIB := $(if $(filter wheel,$(MAKECMDGOALS)),--lib)
 GUEST_BUILD := --profile guest --target $(GUEST) -p sealroom-attester -p sealroom-proxy --features guest
 
-.PHONY: build compile check lint-rust images install deb wheel demo test test-snp snp-model soak bench fuzz mutants lint tools test-tools interop clients programs stub guest
+.PHONY: build compile check lint-rust images large-images install deb wheel demo test test-snp snp-model soak bench fuzz mutants lint tools test-tools interop clients programs stub guest
 # With --jobs, one step compiles while another downloads. Cargo counts its own jobs.
 unexport MAKEFLAGS MFLAGS
 
@@ -49,9 +49,11 @@ compile: tools
 	@$(MAKE) --no-print-directory --jobs=3 --old-file=tools PROFILE=$(PROFILE) CRATES='$(CRATES)' WHEEL_LIB=$(WHEEL_LIB) programs stub guest
 
 images: build
-	for name in data-science example-job; do \
-		$(OUT)/sealroom image build igvm/images/$$name.toml --repin-vanished --out $(OUT)/images/$$name || exit; \
-	done
+	$(call build_images,$(addprefix igvm/images/,data-science example-job minimal) tests/images/compiler)
+
+# Each takes minutes to build, and to run under emulation.
+large-images: build
+	$(call build_images,igvm/images/browser igvm/images/coding)
 
 install: build
 	scripts/install.sh $(OUT) "$(DESTDIR)$(subst ~/,$(HOME)/,$(PREFIX))"
@@ -80,7 +82,7 @@ snp-model: compile
 	cargo build --profile $(PROFILE) $(CRATES) --lib
 
 soak: INTEROP_FLAGS := --all-features
-soak: test-tools images deb interop snp-model
+soak: test-tools images large-images deb interop snp-model
 	cargo clippy -p sealroom-cli --no-default-features -- -D warnings
 	SEALROOM_SOAK=1 cargo test --release --workspace --no-fail-fast -- --include-ignored
 
@@ -143,6 +145,10 @@ guest: tools
 	@CARGO_ENCODED_RUSTFLAGS="$$(printf '%s\037' $(GUEST_FLAGS))-Ctarget-feature=+crt-static" cargo build $(GUEST_BUILD)
 	@$(call place,target/$(GUEST)/guest/sealroom-attester,attester)
 	@$(call place,target/$(GUEST)/guest/sealroom-proxy,proxy)
+
+# Builds each manifest in $(1), which are named without `.toml`.
+build_images = for name in $(1); do \
+	$(OUT)/sealroom image build $$name.toml --repin-vanished --out $(OUT)/images/$${name\#\#*/} || exit; done
 
 # Copies $(1) to where `sealroom image build` looks for it, unless it is already there.
 place = cmp -s $(1) $(OUT)/guest/$(2) || install -D $(1) $(OUT)/guest/$(2)

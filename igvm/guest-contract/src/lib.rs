@@ -24,6 +24,8 @@ pub const PROXY: &str = "/etc/sealroom/proxy";
 pub const WORKSPACE: &str = "/workspace";
 /// The folder of the workload's secrets. Root writes it, and the workload's group reads it.
 pub const SECRETS: &str = "/run/secrets";
+/// A managed policy that has Chromium trust the proxy's CA and the owner's.
+pub const CHROMIUM_POLICY: &str = "/run/trust/chromium.json";
 /// The host name of every guest.
 pub const HOST_NAME: &str = "sandbox";
 /// Where the guest answers DNS.

@@ -21,15 +21,16 @@ use crate::{Progress, python, tool, trust, verity};
 const RECIPE: (&str, &str, [&str; 3], [&str; 2]) =
     (include_str!("root.rs"), files::RECIPE, trust::RECIPE, verity::RECIPE);
 
-const EROFS_OPTIONS: [&str; 6] = [
+/// The time of every file: 2025-01-01, since zip files cannot hold a time before 1980.
+pub(crate) const FILE_TIME: u32 = 1_735_689_600;
+
+const EROFS_OPTIONS: [&str; 5] = [
     // The disk shrinks by almost half, and what a guest spends on LZ4 it saves on hashing.
     "-zlz4hc",
     "--tar=f",
     // Otherwise the layout of large files would depend on the number of processors.
     "--workers=2",
-    // No time or random value comes from the build machine.
-    // 2025-01-01, since zip files cannot hold a time before 1980.
-    "-T1735689600",
+    // No random value comes from the build machine.
     "-U00000000-0000-0000-0000-000000000000",
     "--quiet",
 ];
@@ -80,6 +81,9 @@ fn make(store: &Store<'_>, contents: &Contents<'_>, entry: &Path) -> Result<(), 
         tree.add_tree(layer).with_path(tree.folder())?;
     }
     files.add_to(&tree)?;
+    if base.is_debian {
+        debian::share_usr_local(&tree).with_path(tree.folder())?;
+    }
     add_settings(&tree, settings)
         .map_err(|cause| BuildError::AddFile { path: SETTINGS.to_owned(), cause })?;
     // In the same folder, which was just checked.
@@ -95,7 +99,11 @@ fn make(store: &Store<'_>, contents: &Contents<'_>, entry: &Path) -> Result<(), 
     let disk = entry.join(DISK);
     let mut mkfs = debian::command_from(&tools, "/usr/bin/mkfs.erofs")?;
     // It makes a temporary copy of every file, for which /tmp may be too small.
-    mkfs.env("TMPDIR", entry).args(EROFS_OPTIONS).arg(&disk).arg(&archive);
+    mkfs.env("TMPDIR", entry)
+        .args(EROFS_OPTIONS)
+        .arg(format!("-T{FILE_TIME}"))
+        .arg(&disk)
+        .arg(&archive);
     tool::run(&mut mkfs, "make the root's file system")?;
     fs::remove_file(&archive).with_path(&archive)?;
 

@@ -14,7 +14,7 @@ pub(crate) type Recipe = ([&'static str; 4], [&'static str; MOUNT_POINTS.len()],
 pub(crate) const RECIPE: Recipe =
     ([include_str!("system.rs"), HOST_NAME, NAME_SERVER, WORKSPACE], MOUNT_POINTS, WORKLOAD_UID);
 
-const USER: &str = "sandbox";
+pub(crate) const USER: &str = "sandbox";
 const MAX_ACCOUNT_FILE_BYTES: usize = 1 << 20;
 
 /// The root is read-only, so these lead to where a program can write or the kernel answers.

@@ -4,7 +4,8 @@ use std::fs;
 use std::io;
 
 use aws_lc_rs::digest::{SHA1_FOR_LEGACY_USE_ONLY, digest};
-use sealroom_guest_contract::{TRUST_BUNDLE as BUNDLE, public_roots};
+use base64::prelude::{BASE64_STANDARD, Engine};
+use sealroom_guest_contract::{CHROMIUM_POLICY, TRUST_BUNDLE as BUNDLE, public_roots};
 use sealroom_rules::{Protocol, Rules};
 
 pub(crate) const FOLDER: &str = "/run/trust";
@@ -54,6 +55,10 @@ pub(super) fn publish(sandbox_ca: &[u8], rules: &Rules) -> io::Result<()> {
     let lines = pem::EncodeConfig::new().set_line_ending(pem::LineEnding::LF);
     fs::create_dir_all(FOLDER)?;
     replace(BUNDLE, pem::encode_many_config(&blocks, lines).as_bytes())?;
+    // Chromium reads no bundle, and has its own public roots.
+    let private = roots[..roots.len() - public.len()].iter().map(|der| BASE64_STANDARD.encode(der));
+    let policy = serde_json::json!({ "CACertificates": private.collect::<Vec<_>>() });
+    replace(CHROMIUM_POLICY, policy.to_string().as_bytes())?;
     replace(JAVA_STORE, &java_store(&roots).map_err(io::Error::other)?)
 }
 

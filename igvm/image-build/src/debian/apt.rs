@@ -14,7 +14,7 @@ use crate::tool;
 
 pub(super) const HELPER: &str = "/usr/lib/apt/apt-helper";
 
-const KEYRING: &str = "/usr/share/keyrings/debian-archive-keyring.gpg";
+pub(super) const KEYRING: &str = "/usr/share/keyrings/debian-archive-keyring.gpg";
 
 /// All that is taken from the machine's configuration: its proxy, and whether its clock and its
 /// mirror are good enough to check a list's age. Its hooks, keys and exemptions are not.

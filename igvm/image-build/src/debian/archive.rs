@@ -6,7 +6,7 @@ use sealroom_util::Timestamp;
 
 use super::Package;
 
-const DEBIAN: &str = "http://deb.debian.org";
+pub(super) const DEBIAN: &str = "http://deb.debian.org";
 
 /// Where to look for Debian's lists and packages.
 #[derive(Debug, Clone, Default)]

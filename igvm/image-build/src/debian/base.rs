@@ -1,19 +1,36 @@
-//! A working system from unpacked packages: what their install scripts would have added.
+//! A working system from unpacked packages: what dpkg and their install scripts would have added.
 
-use std::fs;
+use std::cell::RefCell;
 use std::io;
 use std::path::Path;
+use std::process::Command;
 
+use super::alternatives::Alternatives;
+use super::configure::{certificates, configure, has};
+use super::database::{self, Unpacked};
 use super::{Package, python, unpack};
 use crate::cache::Store;
 use crate::error::{BuildError, WithPath};
 use crate::tree::{self, Tree};
-use crate::{Progress, system};
+use crate::{Progress, system, tool};
 
 /// The source code that determines the unpacked system's content, for its cache key.
-pub(crate) const RECIPE: ([&str; 4], system::Recipe) = (
-    [include_str!("base.rs"), include_str!("mod.rs"), include_str!("python.rs"), tree::RECIPE],
+pub(crate) const RECIPE: (&[&str], system::Recipe, u32) = (
+    &[
+        include_str!("alternatives.rs"),
+        include_str!("base.rs"),
+        include_str!("configure.rs"),
+        include_str!("database.rs"),
+        include_str!("mod.rs"),
+        include_str!("python.rs"),
+        include_str!("script.rs"),
+        sealroom_guest_contract::CHROMIUM_POLICY,
+        super::apt::KEYRING,
+        super::archive::DEBIAN,
+        tree::RECIPE,
+    ],
     system::RECIPE,
+    crate::root::FILE_TIME,
 );
 
 const MERGED_INTO_USR: [&str; 4] = ["bin", "lib", "lib64", "sbin"];
@@ -26,45 +43,62 @@ const LEFT_OUT: [&str; 5] = [
     "/usr/share/man",
 ];
 
-/// Commands that `update-alternatives` would link, each to the first of its programs that is there.
-const ALTERNATIVES: [(&str, &[&str]); 2] =
-    [("awk", &["gawk", "mawk"]), ("which", &["which.debianutils"])];
-
 /// The system that `packages` make.
 pub(crate) fn base_tree(store: &Store<'_>, packages: &[Package]) -> Result<Tree, BuildError> {
     cached_tree(store, "bases", packages, |tree| {
-        configure(tree).with_path(tree.folder())?;
+        let unpack = |package: &Package| unpack_with_control(&package.fetch(store)?, tree);
+        let unpacked = packages.iter().map(unpack).collect::<Result<Vec<_>, _>>()?;
+        set_up(tree, &unpacked).with_path(tree.folder())?;
+        index_libraries(tree)?;
         python::compile(store, tree)
     })
 }
 
 /// `packages`, unpacked so that their programs can run.
 pub(crate) fn tool_tree(store: &Store<'_>, packages: &[Package]) -> Result<Tree, BuildError> {
-    cached_tree(store, "tools", packages, |tree| bundle_certificates(tree).with_path(tree.folder()))
+    cached_tree(store, "tools", packages, |tree| {
+        packages.iter().try_for_each(|package| unpack(&package.fetch(store)?, tree, is_wanted))?;
+        certificates(tree).with_path(tree.folder())
+    })
 }
 
 fn cached_tree(
     store: &Store<'_>,
     kind: &str,
     packages: &[Package],
-    finish: impl FnOnce(&Tree) -> Result<(), BuildError>,
+    fill: impl FnOnce(&Tree) -> Result<(), BuildError>,
 ) -> Result<Tree, BuildError> {
     let entry = store.entry(kind, &(RECIPE, packages), |entry| {
         store.report(Progress::Unpacking { packages: packages.len() });
         let tree = Tree::create(entry.join("tree")).with_path(entry)?;
         merge_usr(&tree).with_path(entry)?;
-        for package in packages {
-            unpack(&package.fetch(store)?, &tree, is_wanted)?;
-        }
-        finish(&tree)?;
+        fill(&tree)?;
         tree.save().with_path(entry)
     })?;
     Tree::load(entry.join("tree")).with_path(&entry)
 }
 
-/// Manuals and translations stay out. Licences stay in, since an image gets passed on.
+fn unpack_with_control(archive: &Path, tree: &Tree) -> Result<Unpacked, BuildError> {
+    let paths = RefCell::new(Vec::new());
+    unpack(archive, tree, |path| {
+        paths.borrow_mut().push(path.to_owned());
+        is_wanted(path)
+    })?;
+    tool::stream(
+        Command::new("dpkg-deb").arg("--ctrl-tarfile").arg(archive),
+        format_args!("read the control files of {}", archive.display()),
+        |control| Unpacked::new(control, paths.into_inner()),
+    )
+}
+
+/// Manuals and translations stay out, and so does the file that has pip refuse to install.
+/// Licences stay in, since an image gets passed on, and so do the manuals' folders, which later
+/// packages' scripts link into.
 fn is_wanted(path: &Path) -> bool {
-    path.ends_with("copyright") || !LEFT_OUT.iter().any(|folder| path.starts_with(folder))
+    let is_in = |folder: &&str| path.starts_with(folder) && path != Path::new(folder);
+    path.ends_with("copyright")
+        || path.parent() == Some(Path::new("/usr/share/man"))
+        || !(LEFT_OUT.iter().any(is_in) || path.ends_with("EXTERNALLY-MANAGED"))
 }
 
 fn merge_usr(tree: &Tree) -> io::Result<()> {
@@ -75,70 +109,41 @@ fn merge_usr(tree: &Tree) -> io::Result<()> {
     })
 }
 
-fn configure(tree: &Tree) -> io::Result<()> {
-    system::prepare_for_guest(tree)?;
-    for (command, programs) in ALTERNATIVES {
-        for program in programs.iter().rev() {
-            if tree.locate(format!("/usr/bin/{program}"))?.try_exists()? {
-                tree.add_link(format!("/usr/bin/{command}"), program)?;
-            }
-        }
-    }
-    bundle_certificates(tree)
+fn set_up(tree: &Tree, packages: &[Unpacked]) -> io::Result<()> {
+    database::write(tree, packages)?;
+    let mut alternatives = Alternatives::default();
+    packages.iter().try_for_each(|package| alternatives.read(tree, &package.text("postinst")))?;
+    alternatives.install(tree)?;
+    configure(tree)
 }
 
-fn bundle_certificates(tree: &Tree) -> io::Result<()> {
-    let mut bundle = Vec::new();
-    for (path, kind) in tree.list("/usr/share/ca-certificates")? {
-        if kind.is_file() && path.extension().is_some_and(|it| it == "crt") {
-            bundle.extend_from_slice(fs::read(tree.locate(path)?)?.trim_ascii_end());
-            bundle.push(b'\n');
-        }
-    }
-    if bundle.is_empty() {
+/// Writes `/etc/ld.so.cache` with the tree's own `ldconfig`, which is statically linked.
+fn index_libraries(tree: &Tree) -> Result<(), BuildError> {
+    const LDCONFIG: &str = "/sbin/ldconfig";
+    if !has(tree, LDCONFIG).with_path(tree.folder())? {
         return Ok(());
     }
-    tree.add_file("/etc/ssl/certs/ca-certificates.crt", &bundle[..], false)
+    let mut ldconfig = Command::new(tree.locate(LDCONFIG).with_path(tree.folder())?);
+    tool::run(ldconfig.env_clear().args(["-X", "-r"]).arg(tree.folder()), "index the libraries")?;
+    // It holds the build machine's inode numbers.
+    tree.remove("/var/cache/ldconfig").with_path(tree.folder())
 }
 
 #[cfg(test)]
 mod tests {
-    use sealroom_guest_contract::MOUNT_POINTS;
-
     use super::*;
 
     #[test]
-    fn unpacked_packages_become_a_system() {
-        let folder = tempfile::tempdir().unwrap();
-        let tree = Tree::open(folder.path().to_owned());
-        merge_usr(&tree).unwrap();
-        tree.add_folder("/var/tmp").unwrap();
-        for (path, text) in [
-            ("/bin/gawk", "GNU"),
-            ("/usr/bin/mawk", "Mike"),
-            ("/usr/share/ca-certificates/mozilla/b.crt", "B\n"),
-            ("/usr/share/ca-certificates/mozilla/a.crt", "A"),
-            ("/usr/share/ca-certificates/README", "no"),
-        ] {
-            tree.add_file(path, text.as_bytes(), false).unwrap();
-        }
-        configure(&tree).unwrap();
-
-        let read = |path| fs::read_to_string(tree.locate(path).unwrap());
-        assert_eq!(read("/bin/awk").unwrap(), "GNU");
-        assert_eq!(tree.resolve("/bin/which").unwrap(), Path::new("/usr/bin/which"));
-        assert_eq!(read("/etc/ssl/certs/ca-certificates.crt").unwrap(), "A\nB\n");
-        assert!(
-            read("/etc/passwd").unwrap().starts_with("sandbox:*:1000:1000:sandbox:/workspace:")
-        );
-        assert_eq!(tree.resolve("/var/tmp/a").unwrap(), Path::new("/tmp/a"));
-        assert!(MOUNT_POINTS.iter().all(|path| tree.locate(path).unwrap().is_dir()));
-    }
-
-    #[test]
     fn manuals_stay_out_and_licences_in() {
-        assert!(!is_wanted(Path::new("/usr/share/doc/curl/changelog.gz")));
-        assert!(is_wanted(Path::new("/usr/share/doc/curl/copyright")));
-        assert!(is_wanted(Path::new("/usr/share/docutils/a")));
+        for (path, expected) in [
+            ("/usr/share/doc/curl/changelog.gz", false),
+            ("/usr/share/doc/curl/copyright", true),
+            ("/usr/share/docutils/a", true),
+            ("/usr/share/man/man1", true),
+            ("/usr/share/man/man1/curl.1.gz", false),
+            ("/usr/lib/python3.11/EXTERNALLY-MANAGED", false),
+        ] {
+            assert_eq!(is_wanted(Path::new(path)), expected, "{path}");
+        }
     }
 }

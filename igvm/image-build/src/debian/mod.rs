@@ -1,10 +1,14 @@
 //! Debian's packages: choosing, fetching and unpacking them. None of their scripts is run.
 
+mod alternatives;
 mod apt;
 mod archive;
 mod base;
+mod configure;
+mod database;
 mod package;
 mod python;
+mod script;
 
 use std::collections::BTreeSet;
 use std::path::Path;
@@ -16,6 +20,7 @@ use serde::{Deserialize, Serialize};
 use self::apt::Apt;
 pub use self::archive::{Archives, ServerUrl};
 pub(crate) use self::base::{base_tree, tool_tree};
+pub(crate) use self::configure::share_usr_local;
 pub(crate) use self::package::Package;
 pub(crate) use self::python::{compile_beneath, forget_bytecode};
 use crate::cache::{self, Store};
@@ -26,6 +31,9 @@ use crate::{Progress, tool};
 
 /// Part of every root file system: the standard folders, and `/etc/os-release`.
 const BASE_FILES: &str = "base-files";
+/// Comes with apt, since the packages that it installs count on these without naming them. A
+/// system whose `/usr` is merged says so, or apt would add the Perl program that merges it.
+const WITH_APT: [&str; 2] = ["?essential", "usr-is-merged"];
 /// Makes the root's file system.
 const TOOLS: [&str; 1] = ["erofs-utils"];
 /// Whatever the image's own release is: bookworm's `mkfs.erofs` cannot read a tar archive.
@@ -70,8 +78,11 @@ impl Pins {
         let lists = Apt::new()?.update(archives.mirror(), wanted.release)?;
         let root = match &wanted.packages {
             Some(names) => {
-                let names: Vec<_> =
+                let mut names: Vec<_> =
                     names.iter().map(PackageName::as_str).chain([BASE_FILES]).collect();
+                if names.contains(&"apt") {
+                    names.extend(WITH_APT);
+                }
                 lists.with_dependencies(&names)?
             }
             None => Vec::new(),
@@ -97,7 +108,7 @@ impl Pins {
     ) -> Result<Self, BuildError> {
         let inputs = (
             wanted,
-            (TOOLS, ROOTS, TOOLS_RELEASE),
+            (TOOLS, ROOTS, TOOLS_RELEASE, WITH_APT),
             archives.mirror(),
             Timestamp::now().unix() / SECONDS_A_DAY,
         );

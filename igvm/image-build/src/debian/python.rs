@@ -1,5 +1,4 @@
-//! Python's bytecode. The guest's root file system is read-only, so without it every import compiles its source
-//! again.
+//! Python's bytecode. Without it, each sandbox would compile every module that it imports.
 
 use std::fs;
 use std::io;
@@ -9,19 +8,21 @@ use std::path::Path;
 use super::command_from;
 use crate::cache::Store;
 use crate::error::{BuildError, WithPath};
+use crate::root::FILE_TIME;
 use crate::tree::{self, Tree};
 use crate::{Progress, tool};
 
 const PYTHON: &str = "/usr/bin/python3";
 
-/// Unchecked hashes hold no time, and spare each import a reading of its source.
+/// Bytecode records the time that its source has in the image, so Python notices a later edit.
 const COMPILE: &str = r#"
-import py_compile, sys
+import os, py_compile, sys
 with open(sys.argv[1]) as sources:
     for source in sources.read().split("\0")[:-1]:
+        os.utime(sys.argv[2] + source, (int(sys.argv[3]),) * 2)
         try:
             py_compile.compile(sys.argv[2] + source, dfile=source, doraise=True,
-                               invalidation_mode=py_compile.PycInvalidationMode.UNCHECKED_HASH)
+                               invalidation_mode=py_compile.PycInvalidationMode.TIMESTAMP)
         except py_compile.PyCompileError:
             pass  # Some wheels ship templates, or code for other versions.
 "#;
@@ -32,7 +33,8 @@ pub(super) fn compile(store: &Store<'_>, tree: &Tree) -> Result<(), BuildError> 
         return Ok(());
     }
     store.report(Progress::CompilingPython);
-    compile_beneath(tree, "/usr/lib", tree)
+    // The second has the helpers that the scripts of Python packages call.
+    ["/usr/lib", "/usr/share"].iter().try_for_each(|library| compile_beneath(tree, library, tree))
 }
 
 /// Compiles what `tree` has in `library`/python3* with the interpreter of the Debian system
@@ -44,6 +46,7 @@ pub(crate) fn compile_beneath(tree: &Tree, library: &str, base: &Tree) -> Result
     // With a fixed seed, sets are stored in a fixed order.
     python.envs([("PYTHONHOME", "usr"), ("PYTHONHASHSEED", "0"), ("PYTHONUTF8", "1")]);
     python.args(["-B", "-S", "-P", "-c", COMPILE]).arg(&list).arg(tree.folder());
+    python.arg(FILE_TIME.to_string());
     tool::run(&mut python, "compile Python's modules").map(drop)
 }
 

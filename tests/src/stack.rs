@@ -191,6 +191,11 @@ impl Stack {
         self.run(&["sandbox", "exec", id, "--", "sh", "-c", script])
     }
 
+    /// Like [`Self::sh`], as the workload's root.
+    pub fn sh_as_root(&self, id: &str, script: &str) -> Outcome {
+        self.run(&["sandbox", "exec", id, "--user", "root", "--", "sh", "-c", script])
+    }
+
     /// The folder of the one image that hostd has stored.
     pub fn stored_image(&self) -> PathBuf {
         let images: Vec<_> = fs::read_dir(self.state().join("hostd/images")).unwrap().collect();

@@ -11,7 +11,7 @@ use sealroom_sdk::{Client, Image, LaunchOptions, Sandbox, WorkloadName, Workspac
 
 use super::values::{mebibytes, pair, seconds};
 use crate::interrupt::Interrupt;
-use crate::output::{evidence, note};
+use crate::output::{evidence, note, warn};
 use crate::progress::waiting;
 
 #[derive(Args, Clone)]
@@ -94,5 +94,6 @@ pub(crate) async fn create(
         return Err(error.into());
     }
     note(format!("Attested and claimed on {}.", evidence(client.is_simulated())));
+    sandbox.notices().iter().for_each(warn);
     Ok(sandbox)
 }

@@ -105,10 +105,12 @@ async fn serve(options: CommandLine, confinement: Confinement) -> anyhow::Result
         .context("cannot prepare the proxy")?;
     let network =
         Network::start(&proxy, &ca, verifier.policy()).context("cannot set up the network")?;
-    identity_sockets::open(&proxy).context("cannot open the identity sockets")?;
+    identity_sockets::open(&proxy, &confinement.settings().user)
+        .context("cannot open the identity sockets")?;
     let launch = LaunchContext {
         id,
         digest: own.measurement(),
+        image: options.root.hash,
         document,
         identity: Arc::clone(&identity),
         opener: opener.clone(),

@@ -6,7 +6,7 @@ use std::os::unix::fs::{OpenOptionsExt, fchown};
 use std::path::Path;
 
 use anyhow::Context;
-use sealroom_guest_boot::{SECRETS, WORKLOAD_UID};
+use sealroom_guest_boot::{SECRETS, WORKLOAD_ROOT};
 use sealroom_identity::SecretName;
 use sealroom_ipc::Policy;
 use sealroom_proto::v1::secret::Content;
@@ -56,7 +56,7 @@ pub(crate) fn install(
                 policy.broker(name.clone(), brokering.clone().try_into()?)?.as_bytes(),
             )?,
         }
-        fchown(&file, None, Some(WORKLOAD_UID))?;
+        fchown(&file, Some(WORKLOAD_ROOT), None)?;
         fs::rename(folder.join(STAGING), folder.join(name.as_str()))?;
     }
     Ok(())

@@ -28,7 +28,8 @@ pub struct CommandLine {
     /// Whether the kernel logs to the console, which the host reads. Such a guest must never enrol with (attest
     /// to) a verifier.
     pub is_verbose: bool,
-    pub(crate) root: VerityRoot,
+    /// What pins the root disk.
+    pub root: VerityRoot,
 }
 
 impl CommandLine {

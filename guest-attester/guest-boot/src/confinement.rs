@@ -4,18 +4,22 @@
 //! the proxy.
 #![allow(unsafe_code, reason = "fork and unshare have no safe interface")]
 
+use std::collections::BTreeMap;
+use std::collections::btree_map::Entry;
 use std::fs::{self, File};
 use std::io::{self, Read, Write};
-use std::os::fd::AsFd;
+use std::os::fd::{AsFd, AsRawFd};
+use std::path::PathBuf;
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::{Mutex, MutexGuard, PoisonError};
 
-use rustix::fs::CWD;
-use rustix::mount::{MoveMountFlags, OpenTreeFlags, move_mount, open_tree};
-use rustix::thread::{self, Gid, Uid, UnshareFlags};
-use sealroom_guest_contract::{SETTINGS, Settings};
+use rustix::mount::MountFlags;
+use rustix::process::Pid;
+use rustix::thread::{self, UnshareFlags};
+use sealroom_guest_contract::Settings;
 
 use crate::error::{BootError, Step};
-use crate::network::on_own_thread;
-use crate::{Network, Platform, WORKLOAD_UID, mounts, seccomp, settings};
+use crate::{Network, View, mounts, seccomp, settings, users, views};
 
 /// Each command gets a cgroup of its own below this one.
 pub const CGROUP: &str = "/sys/fs/cgroup/workload";
@@ -25,8 +29,11 @@ const RESERVE_BYTES: u64 = 32 << 20;
 /// Handles to the workload's namespaces.
 #[derive(Debug)]
 pub struct Confinement {
-    mounts: File,
+    users: File,
     others: [File; 3],
+    /// Each is built when it is first entered.
+    views: Mutex<BTreeMap<View, File>>,
+    generation: AtomicU64,
     processes_per_command: u64,
     /// What the workload may use, in bytes.
     pub(crate) memory: u64,
@@ -36,15 +43,6 @@ pub struct Confinement {
 pub(crate) fn memory_for_workload() -> u64 {
     let system = rustix::system::sysinfo();
     (system.freeram * u64::from(system.mem_unit)).saturating_sub(RESERVE_BYTES)
-}
-
-/// Gives up root for good, for the user and group `id`. The process must have one thread.
-pub fn become_user(id: u32) -> io::Result<()> {
-    let group = Gid::from_raw(id);
-    let user = Uid::from_raw(id);
-    thread::set_thread_groups(&[])?;
-    thread::set_thread_res_gid(group, group, group)?;
-    Ok(thread::set_thread_res_uid(user, user, user)?)
 }
 
 pub(crate) fn unshare(flags: UnshareFlags) -> io::Result<()> {
@@ -58,7 +56,7 @@ pub(crate) fn join(namespace: &File) -> io::Result<()> {
 
 impl Confinement {
     /// Call it while there is one thread, and before any key exists: it forks.
-    pub(crate) fn create(platform: Platform, memory: u64) -> Result<Self, BootError> {
+    pub(crate) fn create(settings: Settings, memory: u64) -> Result<Self, BootError> {
         let processes_per_command = (memory >> 19).clamp(256, 8192);
         fs::create_dir(CGROUP).step("make the workload's cgroup")?;
         for (file, value) in [
@@ -69,19 +67,25 @@ impl Confinement {
         ] {
             settings::write(&format!("{CGROUP}/{file}"), value)?;
         }
-        let create = || -> io::Result<Self> {
-            let pid = start_pause_process(platform)?;
+        let users = users::create_namespace().step("make the workload's user namespace")?;
+        // A new user namespace would give every capability, which opens much of the kernel to attack.
+        settings::write("/proc/sys/user/max_user_namespaces", "0")?;
+        views::mount_image(&users).step("map the image's owners")?;
+        let others = || -> io::Result<_> {
+            let pid = start_pause_process()?;
             let open = |kind| File::open(format!("/proc/{pid}/ns/{kind}"));
             fs::write(format!("/proc/{pid}/oom_score_adj"), "-1000")?;
-            Ok(Self {
-                mounts: open("mnt")?,
-                others: [open("pid")?, open("ipc")?, open("uts")?],
-                processes_per_command,
-                memory,
-                settings: serde_json::from_slice(&fs::read(SETTINGS)?)?,
-            })
+            Ok([open("pid")?, open("ipc")?, open("uts")?])
         };
-        create().step("make the workload's namespaces")
+        Ok(Self {
+            users,
+            others: others().step("make the workload's namespaces")?,
+            views: Mutex::default(),
+            generation: AtomicU64::new(0),
+            processes_per_command,
+            memory,
+            settings,
+        })
     }
 
     /// What the image says about running its workload.
@@ -94,85 +98,98 @@ impl Confinement {
         self.processes_per_command
     }
 
-    /// From now on, all that the calling thread starts is in the namespaces and under the
-    /// workload's system-call filter. The thread stays root, and can start no other thread.
+    /// Where a child finds the user namespace: the pause process has inherited it. Only the guest's root can
+    /// open this.
+    pub fn user_namespace(&self) -> PathBuf {
+        format!("/proc/1/fd/{}", self.users.as_raw_fd()).into()
+    }
+
+    /// Has the views built again. A view notices neither a new store nor files that are put into its layer.
+    pub fn renew_views(&self) {
+        let mut views = self.views();
+        views.clear();
+        self.generation.fetch_add(1, Ordering::Relaxed);
+    }
+
+    /// Grows with each [`Self::renew_views`].
+    pub fn generation(&self) -> u64 {
+        self.generation.load(Ordering::Relaxed)
+    }
+
+    /// From now on, all that the calling thread starts is in `view` and the other namespaces but that of users,
+    /// and under the workload's system-call filter. The thread stays root, and can start no other thread.
     ///
     /// With `isolation`, the children get that network in place of the workload's, see that folder as
     /// empty, and share no IPC and no Unix socket with the rest of the workload.
-    pub fn apply_to_children(&self, isolation: Option<(&Network, &str)>) -> io::Result<()> {
-        self.enter_mount_namespace()?;
+    pub fn apply_to_children(
+        &self,
+        view: View,
+        isolation: Option<(&Network, &str)>,
+    ) -> io::Result<()> {
+        self.enter(view)?;
         self.others.iter().try_for_each(join)?;
         if let Some((network, hidden)) = isolation {
             join(&network.0).and_then(|()| unshare(UnshareFlags::NEWNS | UnshareFlags::NEWIPC))?;
-            rustix::mount::mount(
-                "tmpfs",
-                hidden,
-                "tmpfs",
-                rustix::mount::MountFlags::RDONLY,
-                c"mode=555",
-            )?;
+            rustix::mount::mount("tmpfs", hidden, "tmpfs", MountFlags::RDONLY, c"mode=555")?;
         }
-        seccomp::confine_thread(isolation.is_some()).map_err(io::Error::other)
+        if view == View::ReadOnly {
+            thread::set_no_new_privs(true)?;
+        }
+        seccomp::confine_thread(isolation.is_some())
     }
 
-    /// From now on, the kernel gives the calling thread the workload's files and rights to them.
-    /// Its `/proc` has no entry for the attester, so no link leads there.
-    ///
-    /// Only the effective IDs change. That drops every capability, yet the workload may not signal it.
-    pub fn act_as_workload(&self) -> io::Result<()> {
-        self.enter_mount_namespace()?;
-        thread::set_thread_res_gid(None, Gid::from_raw(WORKLOAD_UID), None)?;
-        Ok(thread::set_thread_res_uid(None, Uid::from_raw(WORKLOAD_UID), None)?)
+    /// From now on, the kernel gives the calling thread the files of `view`, and the image's user's rights to
+    /// them. Its `/proc` has no entry for the attester, so no link leads there.
+    pub fn act_as_workload(&self, view: View) -> io::Result<()> {
+        self.enter(view).and_then(|()| users::act_as(&self.settings.user))
     }
 
-    /// Copies the attester's mount at `path` into the workload's mount namespace.
-    pub(crate) fn share_mount(&self, path: &str) -> io::Result<()> {
-        let copy = open_tree(
-            CWD,
-            path,
-            OpenTreeFlags::OPEN_TREE_CLONE | OpenTreeFlags::OPEN_TREE_CLOEXEC,
-        )?;
-        on_own_thread(|| {
-            self.enter_mount_namespace()?;
-            Ok(move_mount(&copy, "", CWD, path, MoveMountFlags::MOVE_MOUNT_F_EMPTY_PATH)?)
-        })
+    fn views(&self) -> MutexGuard<'_, BTreeMap<View, File>> {
+        self.views.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
-    fn enter_mount_namespace(&self) -> io::Result<()> {
-        unshare(UnshareFlags::FS).and_then(|()| join(&self.mounts))
+    fn enter(&self, view: View) -> io::Result<()> {
+        let mut views = self.views();
+        let namespace = match views.entry(view) {
+            Entry::Occupied(built) => built.into_mut(),
+            Entry::Vacant(missing) => missing.insert(view.build(self.generation())?),
+        };
+        unshare(UnshareFlags::FS).and_then(|()| join(namespace))
     }
 }
 
 /// Starts the first process of the namespaces, which only keeps them alive, like the pause container
-/// of a Kubernetes pod. Returns its ID.
-fn start_pause_process(platform: Platform) -> io::Result<i32> {
+/// of a Kubernetes pod.
+fn start_pause_process() -> io::Result<Pid> {
     let own = File::open("/proc/self/ns/pid")?;
-    let (mut report, reporter) = io::pipe()?;
     unshare(UnshareFlags::NEWPID)?;
+    let child = fork_and_pause(|| {
+        // SAFETY: ignoring a signal installs no handler. The kernel then reaps the orphans that come here.
+        unsafe { libc::signal(libc::SIGCHLD, libc::SIG_IGN) };
+        unshare(UnshareFlags::NEWIPC | UnshareFlags::NEWUTS).step("unshare")?;
+        mounts::mount_own_processes()
+    })?;
+    join(&own).map(|()| child)
+}
+
+/// Returns once a new child has done `work`, after which it only sleeps. This process must have one thread.
+pub(crate) fn fork_and_pause(work: impl FnOnce() -> Result<(), BootError>) -> io::Result<Pid> {
+    let (mut report, mut reporter) = io::pipe()?;
     // SAFETY: this process has one thread, so the child finds no lock held.
     let child = match unsafe { libc::fork() } {
         -1 => return Err(io::Error::last_os_error()),
-        0 => run_pause_process(platform, reporter),
-        child => child,
+        child => Pid::from_raw(child),
+    };
+    let Some(child) = child else {
+        let outcome = work().map_or_else(|error| error.to_string(), |()| "ready".to_owned());
+        drop(reporter.write_all(outcome.as_bytes()));
+        drop(reporter);
+        loop {
+            rustix::event::pause();
+        }
     };
     drop(reporter);
-    join(&own)?;
     let mut outcome = String::new();
     report.read_to_string(&mut outcome)?;
     if outcome == "ready" { Ok(child) } else { Err(io::Error::other(outcome)) }
-}
-
-fn run_pause_process(platform: Platform, mut reporter: io::PipeWriter) -> ! {
-    // SAFETY: ignoring a signal installs no handler. The kernel then reaps the orphans that come here.
-    unsafe { libc::signal(libc::SIGCHLD, libc::SIG_IGN) };
-    let made =
-        unshare(UnshareFlags::NEWNS | UnshareFlags::NEWIPC | UnshareFlags::NEWUTS).step("unshare");
-    let outcome = made.and_then(|()| mounts::hide_attester(platform));
-    drop(reporter.write_all(
-        outcome.map_or_else(|error| error.to_string(), |()| "ready".to_owned()).as_bytes(),
-    ));
-    drop(reporter);
-    loop {
-        rustix::event::pause();
-    }
 }

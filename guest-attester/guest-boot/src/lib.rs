@@ -16,14 +16,20 @@ mod network;
 mod seccomp;
 mod settings;
 mod steering;
+mod store;
+mod users;
+mod views;
+
+use std::{fs, io};
 
 use rustix::system::RebootCommand;
 use rustix::time::{ClockId, Timespec};
+use sealroom_guest_contract::{SETTINGS, Settings};
 use sealroom_util::Timestamp;
 
 use crate::buffer::{Buffer, Disk};
 pub use crate::command_line::{CommandLine, Platform};
-pub use crate::confinement::{CGROUP, Confinement, become_user};
+pub use crate::confinement::{CGROUP, Confinement};
 pub use crate::console::silence_console;
 pub use crate::devices::{Port, open_port};
 pub use crate::disk::{Faults, mount_scratch_disk};
@@ -31,7 +37,10 @@ pub use crate::error::BootError;
 use crate::error::Step;
 pub use crate::network::{Network, add_local_route};
 pub use crate::steering::{Steered, Steering, steer_every_port};
-pub use sealroom_guest_contract::{SECRETS, WORKLOAD_UID, WORKSPACE};
+pub use crate::store::{IMAGE, LAYER};
+pub use crate::users::{WORKLOAD_ROOT, WorkloadRoot, become_user, outer_id};
+pub use crate::views::View;
+pub use sealroom_guest_contract::{SECRETS, WORKSPACE};
 
 /// Moves into the verified root and closes the kernel to change.
 ///
@@ -56,13 +65,15 @@ pub fn boot() -> Result<(CommandLine, Confinement), BootError> {
     let buffer = Buffer::in_front_of(&verified, Disk::Root).step("buffer the root")?;
     mounts::switch_root(&buffer.device)?;
     let memory = confinement::memory_for_workload();
-    mounts::mount_all(platform, memory)?;
+    let read = || -> io::Result<Settings> { Ok(serde_json::from_slice(&fs::read(SETTINGS)?)?) };
+    let image = read().step("read the image's settings")?;
+    mounts::mount_all(platform, memory, &image.user)?;
 
     devices::limit_requests(devices::ROOT_DISK)?;
     settings::start_loopback()?;
     settings::prefer_killing_to_thrashing()?;
     settings::lock_down()?;
-    let confinement = Confinement::create(platform, memory)?;
+    let confinement = Confinement::create(image, memory)?;
     buffer.keep_empty().step("buffer the root")?;
     Ok((options, confinement))
 }

@@ -12,10 +12,12 @@ use rustix::mount::{MountFlags, UnmountFlags};
 use crate::Platform;
 use crate::devices::ALL_DEVICES;
 use crate::error::{BootError, Step};
-use sealroom_guest_contract::{SECRETS, WORKLOAD_UID, WORKSPACE};
+use crate::store::{self, PRIVATE, PROCESSES, STORE};
+use crate::users::{WORKLOAD_ROOT, outer_id};
+use sealroom_guest_contract::{SECRETS, User};
 
 pub(crate) const PROGRAMS: MountFlags = MountFlags::NOSUID.union(MountFlags::NODEV);
-const DATA: MountFlags = PROGRAMS.union(MountFlags::NOEXEC);
+pub(crate) const DATA: MountFlags = PROGRAMS.union(MountFlags::NOEXEC);
 const DEVICES: MountFlags = MountFlags::NOSUID.union(MountFlags::NOEXEC);
 
 const NEW_ROOT: &str = "/verified";
@@ -64,7 +66,7 @@ pub(crate) fn switch_root(device: &Path) -> Result<(), BootError> {
 }
 
 /// `memory` is what the workload may use, in bytes.
-pub(crate) fn mount_all(platform: Platform, memory: u64) -> Result<(), BootError> {
+pub(crate) fn mount_all(platform: Platform, memory: u64, user: &User) -> Result<(), BootError> {
     mount("proc", "/proc", DATA, "hidepid=invisible")?;
     mount("sysfs", "/sys", DATA, "")?;
     // Without `favordynmods`, each command would wait out an RCU grace period to join its cgroup.
@@ -78,36 +80,24 @@ pub(crate) fn mount_all(platform: Platform, memory: u64) -> Result<(), BootError
     mount("tmpfs", "/run", DATA, "mode=755,size=10%")?;
     mount("devtmpfs", ALL_DEVICES, DEVICES, "")?;
     set_mode(ALL_DEVICES, 0o700)?;
-    fs::create_dir(SECRETS)
-        .and_then(|()| chown(SECRETS, Some(0), Some(WORKLOAD_UID)))
+    // Its files inherit its group. The workload sees it only through a read-only mount.
+    make_folder(SECRETS, (WORKLOAD_ROOT, outer_id(user.gid)), 0o2750)
         .step(format_args!("create {SECRETS}"))?;
-    set_mode(SECRETS, 0o750)?;
+    make_folder(PRIVATE, (0, 0), 0o700).step(format_args!("create {PRIVATE}"))?;
     mount_workload_devices()?;
 
     // Files are memory that the kernel cannot take back. These shares leave some for programs.
     let share = |percent| {
         format!("size={},nr_inodes={}", memory / 100 * percent, memory / 100 * percent / 4096)
     };
-    mount(
-        "tmpfs",
-        WORKSPACE,
-        PROGRAMS,
-        &format!("mode=755,uid={WORKLOAD_UID},gid={WORKLOAD_UID},{}", share(50)),
-    )?;
-    mount("tmpfs", "/tmp", PROGRAMS, &format!("mode=1777,{}", share(15)))?;
-    mount("tmpfs", "/dev/shm", PROGRAMS, &format!("mode=1777,{}", share(10)))
+    mount("tmpfs", STORE, PROGRAMS, &format!("mode=700,{}", share(65)))?;
+    store::lay_out(user).step("make the workload's folders")?;
+    mount("tmpfs", "/dev/shm", PROGRAMS, &format!("mode=1777,uid={WORKLOAD_ROOT},{}", share(10)))
 }
 
-/// In the workload's namespaces: takes away the attester's devices and processes.
-pub(crate) fn hide_attester(platform: Platform) -> Result<(), BootError> {
-    let hidden = [ALL_DEVICES, "/proc"]
-        .into_iter()
-        .chain((platform != Platform::Simulated).then_some(CONFIGFS));
-    for path in hidden {
-        rustix::mount::unmount(path, UnmountFlags::DETACH).step(format_args!("unmount {path}"))?;
-    }
-    set_mode(ALL_DEVICES, 0o700)?;
-    mount("proc", "/proc", DATA, "hidepid=invisible")
+/// For the workload's views. Only a process of its PID namespace can mount this.
+pub(crate) fn mount_own_processes() -> Result<(), BootError> {
+    mount("proc", PROCESSES, DATA, "")
 }
 
 /// Builds `/dev` from a list, so that no device which the host adds can appear in it.
@@ -132,6 +122,12 @@ fn mount(kind: &str, target: &str, flags: MountFlags, options: &str) -> Result<(
         Ok(rustix::mount::mount(kind, target, kind, flags, options.as_c_str())?)
     };
     attempt().step(format_args!("mount {target}"))
+}
+
+pub(crate) fn make_folder(path: &str, (uid, gid): (u32, u32), mode: u32) -> io::Result<()> {
+    fs::create_dir(path)?;
+    chown(path, Some(uid), Some(gid))?;
+    fs::set_permissions(path, Permissions::from_mode(mode))
 }
 
 fn set_mode(path: &str, mode: u32) -> Result<(), BootError> {

@@ -41,10 +41,12 @@ impl Network {
         on_own_thread(|| join(&self.0).and_then(|()| work()))
     }
 
-    /// The processes that `work` starts are in this network, and under the workload's system-call filter.
+    /// The processes that `work` starts are in this network and under the workload's system-call filter, and
+    /// can gain no privilege.
     pub fn confined<T: Send>(&self, work: impl FnOnce() -> io::Result<T> + Send) -> io::Result<T> {
         self.within(|| {
-            crate::seccomp::confine_thread(false).map_err(io::Error::other).and_then(|()| work())
+            rustix::thread::set_no_new_privs(true)?;
+            crate::seccomp::confine_thread(false).and_then(|()| work())
         })
     }
 }

@@ -1,15 +1,17 @@
 //! The system calls that no workload needs, and that are most often used to attack the kernel.
 //!
 //! Images are arbitrary, so this is a list of what is refused. A 32-bit call ends its process.
+#![allow(unsafe_code, reason = "seccompiler installs no filter without forbidding `sudo`")]
 
 use std::collections::BTreeMap;
+use std::io;
 
 use seccompiler::{
     BpfProgram, SeccompAction, SeccompCmpArgLen, SeccompCmpOp, SeccompCondition, SeccompFilter,
     SeccompRule, TargetArch, sock_filter,
 };
 
-const REFUSED: [i64; 34] = [
+const REFUSED: [i64; 33] = [
     libc::SYS_acct,
     libc::SYS_add_key,
     libc::SYS_bpf,
@@ -39,7 +41,6 @@ const REFUSED: [i64; 34] = [
     libc::SYS_quotactl,
     libc::SYS_reboot,
     libc::SYS_request_key,
-    libc::SYS_setns,
     libc::SYS_syslog,
     libc::SYS_umount2,
     libc::SYS_unshare,
@@ -57,7 +58,24 @@ const ARCH_SHSTK_ENABLE: u64 = 0x5001;
 const SOCKET_FAMILIES: [i32; 4] = [libc::AF_UNIX, libc::AF_INET, libc::AF_INET6, libc::AF_NETLINK];
 
 /// `is_isolated` also refuses Unix sockets but pairs, since Landlock does not check a connection to one.
-pub(crate) fn confine_thread(is_isolated: bool) -> Result<(), seccompiler::Error> {
+pub(crate) fn confine_thread(is_isolated: bool) -> io::Result<()> {
+    filters(is_isolated).map_err(io::Error::other)?.iter().try_for_each(|filter| install(filter))
+}
+
+/// The caller is root, and so need not forbid new privileges first.
+fn install(filter: &[sock_filter]) -> io::Result<()> {
+    let program = libc::sock_fprog {
+        len: filter.len().try_into().map_err(io::Error::other)?,
+        filter: filter.as_ptr().cast_mut().cast(),
+    };
+    // SAFETY: the kernel only reads the program, whose instructions have the same C layout in both crates.
+    let result = unsafe {
+        libc::syscall(libc::SYS_seccomp, libc::SECCOMP_SET_MODE_FILTER, 0, &raw const program)
+    };
+    if result == 0 { Ok(()) } else { Err(io::Error::last_os_error()) }
+}
+
+fn filters(is_isolated: bool) -> Result<[BpfProgram; 3], seccompiler::Error> {
     let differs = |family: i32| {
         SeccompCondition::new(
             0,
@@ -76,6 +94,10 @@ pub(crate) fn confine_thread(is_isolated: bool) -> Result<(), seccompiler::Error
         let is_it = SeccompCondition::new(0, SeccompCmpArgLen::Dword, SeccompCmpOp::Eq, operation)?;
         rules.entry(call).or_default().push(SeccompRule::new(vec![is_it])?);
     }
+    // The launcher enters the workload's user namespace. There is no other to enter from there.
+    let users = libc::CLONE_NEWUSER.cast_unsigned().into();
+    let other_kind = SeccompCondition::new(1, SeccompCmpArgLen::Dword, SeccompCmpOp::Ne, users)?;
+    rules.insert(libc::SYS_setns, vec![SeccompRule::new(vec![other_kind])?]);
     if is_isolated {
         let is_unix = || {
             SeccompCondition::new(
@@ -98,9 +120,11 @@ pub(crate) fn confine_thread(is_isolated: bool) -> Result<(), seccompiler::Error
             .or_default()
             .push(SeccompRule::new(vec![is_unix()?, is_datagram])?);
     }
-    seccompiler::apply_filter(&refusing_x32())?;
-    refuse(rules, libc::EPERM)?;
-    refuse(UNSUPPORTED.map(|call| (call, Vec::new())).into(), libc::EINVAL)
+    Ok([
+        refusing_x32().into(),
+        refusing(rules, libc::EPERM)?,
+        refusing(UNSUPPORTED.map(|call| (call, Vec::new())).into(), libc::EINVAL)?,
+    ])
 }
 
 /// A kernel with x32 offers most calls again under other numbers, as the same architecture.
@@ -117,12 +141,15 @@ fn refusing_x32() -> [sock_filter; 4] {
     ]
 }
 
-fn refuse(rules: BTreeMap<i64, Vec<SeccompRule>>, error: i32) -> Result<(), seccompiler::Error> {
+fn refusing(
+    rules: BTreeMap<i64, Vec<SeccompRule>>,
+    error: i32,
+) -> Result<BpfProgram, seccompiler::Error> {
     let filter = SeccompFilter::new(
         rules,
         SeccompAction::Allow,
         SeccompAction::Errno(error.cast_unsigned()),
         TargetArch::x86_64,
     )?;
-    seccompiler::apply_filter(&BpfProgram::try_from(filter)?)
+    Ok(filter.try_into()?)
 }

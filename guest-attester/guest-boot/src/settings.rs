@@ -24,7 +24,6 @@ const LOCKED: [(&str, &str); 14] = [
     ("kernel/kexec_load_disabled", "1"),
     ("kernel/unprivileged_bpf_disabled", "1"),
     // The interfaces that are most often used to attack the kernel.
-    ("user/max_user_namespaces", "0"),
     ("kernel/io_uring_disabled", "2"),
     ("kernel/perf_event_paranoid", "3"),
     ("vm/unprivileged_userfaultfd", "0"),
@@ -37,6 +36,8 @@ const LOCKED: [(&str, &str); 14] = [
     ("fs/protected_hardlinks", "1"),
     ("fs/protected_fifos", "2"),
     ("fs/protected_regular", "2"),
+    // The workload's root has no capability over the network, and its servers may want port 80.
+    ("net/ipv4/ip_unprivileged_port_start", "0"),
 ];
 
 pub(crate) fn apply_early() -> Result<(), BootError> {
@@ -66,8 +67,7 @@ pub(crate) fn lock_down() -> Result<(), BootError> {
     let plenty = Rlimit { current: Some(1 << 16), maximum: Some(1 << 16) };
     rustix::process::setrlimit(Resource::Nofile, plenty).step("raise the limit on open files")?;
     rustix::process::set_dumpable_behavior(DumpableBehavior::NotDumpable)
-        .step("forbid tracing of PID 1")?;
-    rustix::thread::set_no_new_privs(true).step("forbid new privileges")
+        .step("forbid tracing of PID 1")
 }
 
 fn apply(settings: &[(&str, &str)]) -> Result<(), BootError> {

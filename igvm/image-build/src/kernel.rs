@@ -18,7 +18,7 @@ const RECIPE: [&str; 2] = [include_str!("kernel.rs"), include_str!("elf.rs")];
 
 /// The modules that a guest asks for, by the initrd's folder. Their dependencies come with them.
 const WANTED: [(&str, &[&str]); 4] = [
-    (COMMON_MODULES, &["virtio_mmio", "virtio_blk", "dm_verity", "loop", "erofs"]),
+    (COMMON_MODULES, &["virtio_mmio", "virtio_blk", "dm_verity", "loop", "erofs", "overlay"]),
     // sev_guest and dm_crypt look up gcm(aes). AES-NI gives that without the lookup tables whose
     // use a host could watch.
     (CIPHER_MODULES, &["aesni_intel"]),

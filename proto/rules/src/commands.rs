@@ -85,6 +85,13 @@ fn is_script(arguments: &[String]) -> bool {
 }
 
 impl Commands {
+    /// Whether any command or call is denied, asked about, redacted or given a manifest.
+    pub fn is_restricting(&self) -> bool {
+        self.default != Action::Allow
+            || self.redact
+            || self.rule.iter().any(CommandRule::is_restricting)
+    }
+
     /// A variable such as `PATH` changes what a name runs, so a command that sets any counts as a script that no rule names.
     pub fn decide(
         &self,

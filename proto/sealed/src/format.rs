@@ -4,6 +4,7 @@
 //! index of entries is cut into pages, stored likewise. A version's root object, its head, lists the packs and
 //! the pages.
 
+use std::collections::BTreeMap;
 use std::io;
 
 use sealroom_identity::ObjectId;
@@ -11,7 +12,9 @@ use sealroom_identity::ObjectId;
 use crate::invalid;
 
 /// Starts a head. Its object ID follows, and then the sealed [`Head`].
-pub(crate) const MAGIC: &[u8; 16] = b"sealroom-seal/1\n";
+pub(crate) const MAGIC: &[u8; 16] = b"sealroom-seal/2\n";
+/// Format 1 is format 2 without owners, attributes, whiteouts and layers.
+pub(crate) const READABLE: [&[u8; 16]; 2] = [MAGIC, b"sealroom-seal/1\n"];
 /// The most content in one piece.
 pub const PIECE_BYTES: usize = 256 << 10;
 pub(crate) const PAGE_BYTES: usize = 64 << 10;
@@ -96,6 +99,23 @@ pub struct Entry {
     /// Where a symbolic link points, or the earlier path of a hard link's file.
     #[prost(bytes = "vec", tag = "7")]
     pub target: Vec<u8>,
+    /// Unset for the tree's usual owner.
+    #[prost(message, optional, tag = "8")]
+    pub owner: Option<Owner>,
+    /// Extended attributes, by name.
+    #[prost(btree_map = "string, bytes", tag = "9")]
+    pub attributes: BTreeMap<String, Vec<u8>>,
+}
+
+/// A user and a group.
+#[derive(Clone, Copy, PartialEq, Eq, prost::Message)]
+pub struct Owner {
+    /// The user's ID.
+    #[prost(uint32, tag = "1")]
+    pub uid: u32,
+    /// The group's ID.
+    #[prost(uint32, tag = "2")]
+    pub gid: u32,
 }
 
 /// What an [`Entry`] is.
@@ -113,4 +133,8 @@ pub enum Kind {
     HardLink = 4,
     /// A named pipe.
     Pipe = 5,
+    /// Hides the image's file of this name, as in overlayfs.
+    Whiteout = 6,
+    /// Another tree follows: the changes to the image that this names.
+    Layer = 7,
 }

@@ -24,7 +24,7 @@ mod writer;
 use std::io;
 
 pub use cipher::Key;
-pub use format::{Entry, Kind, PIECE_BYTES, Piece};
+pub use format::{Entry, Kind, Owner, PIECE_BYTES, Piece};
 pub use known::Known;
 pub use reader::{Item, Reader, Source};
 pub use writer::{Sink, Writer, Written};

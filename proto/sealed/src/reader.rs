@@ -11,7 +11,7 @@ use sealroom_identity::ObjectId;
 use sealroom_util::Sha256Digest;
 
 use crate::cipher::{ObjectKey, Role, TAG_BYTES, fingerprint};
-use crate::format::{Head, Line, MAGIC, MAX_HEAD_BYTES, Pack, Page};
+use crate::format::{Head, Line, MAX_HEAD_BYTES, Pack, Page, READABLE};
 use crate::{Entry, Key, Known, PIECE_BYTES, Piece, invalid};
 
 /// One for the index, one for old content and one for new.
@@ -75,8 +75,9 @@ impl<S: Source> Reader<S> {
                 "expected the hash {expected}, found {actual}; a changed copy or a rollback is refused"
             )));
         }
-        let (id, sealed) = (bytes.strip_prefix(MAGIC).and_then(<[u8]>::split_first_chunk))
-            .ok_or_else(|| invalid("expected sealed files of format 1"))?;
+        let (id, sealed) = (READABLE.iter().find_map(|magic| bytes.strip_prefix(*magic)))
+            .and_then(<[u8]>::split_first_chunk)
+            .ok_or_else(|| invalid("expected sealed files of format 1 or 2"))?;
         let mut buffer = sealed.to_vec();
         key.of(Role::Head, ObjectId::from_bytes(*id))?.open(0, &mut buffer)?;
         let Head { packs, pages } = Head::decode(&buffer[..])?;

@@ -4,6 +4,7 @@
 use std::collections::BTreeMap;
 use std::fs;
 use std::io::{self, Cursor};
+use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 use std::process::Command;
 
@@ -12,7 +13,7 @@ use sealroom_identity::ObjectId;
 use sealroom_util::Sha256Digest;
 use tempfile::{TempDir, tempdir};
 
-use crate::{Entry, Key, Kind, Known, Reader, Sink, Source, Writer, Written, tree};
+use crate::{Entry, Item, Key, Kind, Known, Owner, Reader, Sink, Source, Writer, Written, tree};
 
 #[derive(Default, Clone)]
 struct MemoryStorage {
@@ -51,6 +52,11 @@ fn key() -> Key {
     Key::new(&[7; 32]).unwrap()
 }
 
+fn owner_of(folder: &Path) -> Owner {
+    let metadata = folder.metadata().unwrap();
+    Owner { uid: metadata.uid(), gid: metadata.gid() }
+}
+
 impl MemoryStorage {
     /// Keeps only this version.
     fn write(&mut self, known: &Known, fill: impl FnOnce(&mut Writer<'_, Self>)) -> Written {
@@ -64,13 +70,13 @@ impl MemoryStorage {
     }
 
     fn seal(&mut self, folder: &Path, known: &Known) -> Written {
-        self.write(known, |writer| tree::seal(folder, writer).unwrap())
+        self.write(known, |writer| tree::seal(folder, owner_of(folder), writer).unwrap())
     }
 
     fn restore(&self, hash: Option<Sha256Digest>) -> io::Result<(TempDir, Known)> {
         let folder = tempdir()?;
         let mut reader = Reader::open(self, key(), ObjectId::RESULTS, hash)?;
-        tree::restore(folder.path(), &mut reader).map(|()| (folder, reader.into_known()))
+        tree::restore(folder.path(), &mut reader).map(|_| (folder, reader.into_known()))
     }
 }
 
@@ -179,8 +185,12 @@ fn folders_may_nest_as_deep_as_can_be_restored() {
     storage.seal(folder.path(), &known);
     storage.restore(None).unwrap();
     fs::create_dir(folder.path().join("d/".repeat(257))).unwrap();
-    let error =
-        tree::seal(folder.path(), &mut Writer::new(&mut storage, &key, 1, &known)).unwrap_err();
+    let error = tree::seal(
+        folder.path(),
+        owner_of(folder.path()),
+        &mut Writer::new(&mut storage, &key, 1, &known),
+    )
+    .unwrap_err();
     assert!(error.to_string().contains("256 deep"));
 }
 
@@ -206,7 +216,7 @@ fn a_version_that_was_just_written_is_shared_by_the_next() {
     let none = Known::default();
     sh(folder.path(), "head -c 5000000 /dev/urandom >large");
     let mut writer = Writer::new(&mut storage, &key, 1, &none).remembering();
-    tree::seal(folder.path(), &mut writer).unwrap();
+    tree::seal(folder.path(), owner_of(folder.path()), &mut writer).unwrap();
     let known = writer.finish().unwrap().known;
     assert!(storage.seal(folder.path(), &known).uploaded_bytes < 10_000);
     assert_eq!(
@@ -218,7 +228,7 @@ fn a_version_that_was_just_written_is_shared_by_the_next() {
 proptest::proptest! {
     #[test]
     fn no_copy_changes_anything_outside_its_folder(
-        entries in proptest::collection::vec((0..6, r"a|b|\.\.|a/x|", r"\.\./outside|\.\./outside/x|\./a|\./a/x"), 0..6),
+        entries in proptest::collection::vec((0..8, r"a|b|\.\.|a/x|", r"\.\./outside|\.\./outside/x|\./a|\./a/x"), 0..6),
     ) {
         use sealroom_proto::v1::{FolderEntry, FolderPart, FolderParts, folder_part::Part};
 
@@ -252,4 +262,114 @@ fn a_plain_copy_takes_no_link_and_no_mode_or_time() {
     assert_eq!(sh(to.path(), "find file -newermt 2020-01-01 -printf %m"), b"644");
     sh(from.path(), "ln -s /run/secrets/key link");
     assert!(copy().unwrap_err().to_string().contains("takes no link"));
+}
+
+#[test]
+fn a_layer_opens_only_over_its_image_and_outlasts_versions_of_another() {
+    let [first, second] = [b"first", b"other"].map(|name| Sha256Digest::of(name));
+    let mut storage = MemoryStorage::default();
+    let mut known = Known::default();
+    let mut round = |image, script: &str, kept: &[Sha256Digest]| {
+        let [files, layer] = [(); 2].map(|()| tempdir().unwrap());
+        let earlier = storage.clone();
+        let open = || Reader::open(&earlier, key(), ObjectId::RESULTS, None);
+        let mut names = Vec::new();
+        if let Ok(mut reader) = open() {
+            let next = tree::restore(files.path(), &mut reader).unwrap();
+            names = tree::layers::restore(next, image, layer.path(), &mut reader).unwrap();
+            known = reader.into_known();
+        }
+        let printed = sh(layer.path(), script);
+        let written = storage.write(&known, |writer| {
+            let owner = owner_of(files.path());
+            tree::seal(files.path(), owner, writer).unwrap();
+            tree::layers::seal(image, layer.path(), owner, writer).unwrap();
+            if let Ok(mut reader) = open() {
+                tree::layers::keep(kept, &mut reader, writer).unwrap();
+            }
+        });
+        (names, String::from_utf8(printed).unwrap(), written.uploaded_bytes)
+    };
+    let (_, sum, _) = round(first, "head -c 5000000 /dev/urandom >large; cksum *", &[]);
+    let (names, listed, uploaded) = round(second, "ls; echo text >small", &[first]);
+    assert!((names, &*listed) == (vec![first], "") && uploaded < 10_000);
+    let (names, printed, _) = round(first, "cksum *", &[second]);
+    assert_eq!((names, printed), (vec![second, first], sum));
+    assert_eq!(round(second, "cat small; rm small", &[]).1, "text\n");
+    assert_eq!(round(first, "ls", &[]).0, []);
+}
+
+#[test]
+fn an_exact_copy_keeps_modes_and_links_and_reports_either_sides_error() {
+    let [from, to] = [(); 2].map(|()| tempdir().unwrap());
+    sh(from.path(), "mkdir a; seq 200000 >a/file; chmod 4710 a/file; ln a/file twin; ln -s a link");
+    let copy = |from: &Path| tree::copy(from, owner_of(to.path()), to.path());
+    copy(from.path()).unwrap();
+    let listing = "find . -printf '%p %y %m %n %T@ %l\\n' | sort; cksum twin";
+    assert_eq!(sh(to.path(), listing), sh(from.path(), listing));
+    assert_eq!(copy(from.path()).unwrap_err().kind(), io::ErrorKind::AlreadyExists);
+    assert_eq!(copy(&from.path().join("absent")).unwrap_err().kind(), io::ErrorKind::NotFound);
+}
+
+#[test]
+fn an_attribute_that_is_never_sealed_is_not_restored() {
+    let mut storage = MemoryStorage::default();
+    storage.write(&Known::default(), |writer| {
+        let attributes = [("user.note".to_owned(), vec![1])].into();
+        let end = Entry { kind: Kind::End.into(), mode: 0o700, attributes, ..Entry::default() };
+        writer.entry(end).unwrap();
+    });
+    assert_eq!(storage.restore(None).map(drop).unwrap_err().kind(), io::ErrorKind::Unsupported);
+}
+
+#[test]
+fn the_sample_of_format_2_reads_whole() {
+    let folder = Path::new(env!("CARGO_MANIFEST_DIR")).join("../../tests/fixtures/v2-sealed");
+    let objects = folder.read_dir().unwrap().map(|entry| entry.unwrap()).map(|entry| {
+        (entry.file_name().to_str().unwrap().parse().unwrap(), fs::read(entry.path()).unwrap())
+    });
+    let storage = MemoryStorage { objects: objects.collect(), latest: None };
+    let mut reader = Reader::open(&storage, key(), ObjectId::RESULTS, None).unwrap();
+    let mut found = Vec::new();
+    while let Some(item) = reader.next_item().unwrap() {
+        found.push(match item {
+            Item::Content(_, piece) => reader.read(piece).unwrap().escape_ascii().to_string(),
+            Item::Entry(it) => {
+                let (name, owner) = (it.name.escape_ascii(), it.owner.map(|it| (it.uid, it.gid)));
+                let attributes = Vec::from_iter(it.attributes.keys());
+                format!("{:?} {:.8} {owner:?} {attributes:?}", it.kind(), name.to_string())
+            }
+        });
+    }
+    let expected = [
+        "File file Some((7, 8)) []",
+        "kept",
+        "End  None []",
+        "Layer 6105d6cc None []",
+        "Whiteout gone None []",
+        "Folder replaced None []",
+        "End  None [\"trusted.overlay.opaque\"]",
+        "End  None []",
+    ];
+    assert_eq!(found, expected);
+}
+
+#[test]
+fn aaa_gen() {
+    let [a, b] = [(); 2].map(|()| tempdir().unwrap());
+    sh(a.path(), "printf kept >file; chown 7:8 file");
+    sh(
+        b.path(),
+        "mknod gone c 0 0; mkdir replaced; python3 -c 'import os; os.setxattr(\"replaced\", \"trusted.overlay.opaque\", b\"y\")'",
+    );
+    let mut s = MemoryStorage::default();
+    s.write(&Known::default(), |w| {
+        tree::seal(a.path(), owner_of(a.path()), w).unwrap();
+        tree::layers::seal(Sha256Digest::of(b"image"), b.path(), owner_of(b.path()), w).unwrap()
+    });
+    let d = Path::new("../../tests/fixtures/v2-sealed");
+    fs::create_dir_all(d).unwrap();
+    for (k, v) in &s.objects {
+        fs::write(d.join(k.to_string()), v).unwrap();
+    }
 }

@@ -106,6 +106,13 @@ impl<'a, S: Sink> Writer<'a, S> {
         self.line(Line { entry: None, piece: Some(piece), at })
     }
 
+    /// Like [`Self::content`], for a piece of the version that `known` came from.
+    #[cfg(feature = "tree")]
+    pub(crate) fn share(&mut self, at: u64, piece: Piece) -> io::Result<()> {
+        let piece = Piece { pack: self.pack_index(piece.pack)?, ..piece };
+        self.line(Line { entry: None, piece: Some(piece), at })
+    }
+
     /// Returns once every pack is durable.
     pub fn finish(mut self) -> io::Result<Written> {
         self.flush_page()?;
@@ -141,7 +148,8 @@ impl<'a, S: Sink> Writer<'a, S> {
         if let Some(index) = self.pack_indices.get(&earlier) {
             return Ok(*index);
         }
-        let index = self.list(self.known.packs[earlier as usize].clone())?;
+        let pack = self.known.packs.get(earlier as usize);
+        let index = self.list(pack.ok_or_else(|| invalid("a piece has no pack"))?.clone())?;
         self.pack_indices.insert(earlier, index);
         Ok(index)
     }

@@ -117,7 +117,11 @@ impl Client {
                 Ok(info)
             };
             let failure = match cancellation.run_until_cancelled(prepare).await {
-                Some(Ok(info)) => return Ok((Sandbox::new(client, sandbox), Json::of(info))),
+                Some(Ok(info)) => {
+                    let mut info = Json::of(info);
+                    info.0["notices"] = sandbox.notices().into();
+                    return Ok((Sandbox::new(client, sandbox), info));
+                }
                 Some(Err(failure)) => failure,
                 None => Failure::new("other", "the launch was cancelled"),
             };

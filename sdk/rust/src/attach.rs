@@ -4,9 +4,10 @@
 //! verifier. The attester is the guest's first process, which holds its keys.
 
 use std::sync::OnceLock;
+use std::time::Duration;
 
-use futures_util::FutureExt;
 use futures_util::stream::FuturesUnordered;
+use futures_util::{FutureExt, TryFutureExt};
 use sealroom_audit::InclusionProof;
 use sealroom_audit::record::Event;
 use sealroom_credentials::{HandshakeClaims, Multikey};
@@ -20,14 +21,20 @@ use sealroom_rpc::Transport;
 use sealroom_util::{EvidenceKind, Measurement, Timestamp};
 use tokio::io::DuplexStream;
 use tokio::sync::{Mutex, mpsc};
+use tokio::time::{Instant, sleep};
 use tokio_stream::StreamExt;
 use tokio_stream::wrappers::ReceiverStream;
+use tonic::Code;
 
 use crate::client::whole_seconds;
 use crate::hosts::Failures;
 use crate::link::{Link, call};
 use crate::records::malformed;
 use crate::{Check, Client, Error, ErrorKind, LaunchOptions, Party, Workload};
+
+/// How long a client waits while a sandbox has all the connections that it takes.
+const PATIENCE: Duration = Duration::from_secs(600);
+const RETRY_PAUSE: Duration = Duration::from_millis(250);
 
 /// A connection into a sandbox that this client has attested. Dropping it leaves the sandbox running.
 #[derive(Debug, Clone)]
@@ -37,6 +44,7 @@ pub struct Sandbox {
     /// The DID key that the sandbox's evidence attested.
     pub(crate) did_key: Multikey,
     pub(crate) transport: Transport,
+    pub(crate) notices: Vec<String>,
 }
 
 impl Sandbox {
@@ -52,6 +60,12 @@ impl Sandbox {
     /// Whether the connection is still open. If not, [`Client::connect`] makes a new one.
     pub fn is_connected(&self) -> bool {
         !self.transport.is_closed()
+    }
+
+    /// What its user should be told, if this connection claimed the sandbox: for example, that the workspace's
+    /// packages were installed under another image.
+    pub fn notices(&self) -> &[String] {
+        &self.notices
     }
 
     /// The inclusion proof of the claim's audit record, if this connection claimed the sandbox.
@@ -241,7 +255,7 @@ impl Client {
         let transport = Transport::new(connection)
             .await
             .map_err(|error| Error::broken(Party::Sandbox, &error, &error))?;
-        Ok(Sandbox { id, claim_proof: None, did_key, transport })
+        Ok(Sandbox { id, claim_proof: None, did_key, transport, notices: Vec::new() })
     }
 
     fn appraise(
@@ -280,12 +294,23 @@ impl Client {
 
 impl Link {
     async fn relay(&self, id: SandboxId) -> Result<DuplexStream, Error> {
-        let (outgoing, requests) = mpsc::channel(4);
-        let mut request = tonic::Request::new(ReceiverStream::new(requests));
-        request
-            .metadata_mut()
-            .insert(SANDBOX_ID_HEADER, id.to_string().parse().map_err(Error::input)?);
-        let incoming = call(Party::Host, self.host().await?.relay(request)).await?;
+        let start = Instant::now();
+        let (outgoing, incoming) = loop {
+            let (outgoing, requests) = mpsc::channel(4);
+            let mut request = tonic::Request::new(ReceiverStream::new(requests));
+            request
+                .metadata_mut()
+                .insert(SANDBOX_ID_HEADER, id.to_string().parse().map_err(Error::input)?);
+            let mut host = self.host().await?;
+            let mut is_full = false;
+            let relay = host
+                .relay(request)
+                .inspect_err(|status| is_full = status.code() == Code::ResourceExhausted);
+            match call(Party::Host, relay).await {
+                Err(_) if is_full && start.elapsed() < PATIENCE => sleep(RETRY_PAUSE).await,
+                incoming => break (outgoing, incoming?),
+            }
+        };
         let (ours, relayed) = tokio::io::duplex(2 * CHUNK_BYTES);
         let incoming = incoming.map(|chunk| chunk.map(|chunk| chunk.data));
         // When it ends, `ours` reads as closed.

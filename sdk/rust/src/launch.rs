@@ -12,6 +12,8 @@ use sealroom_identity::{SandboxId, WorkloadName, WorkspaceName};
 use sealroom_image::Image;
 use sealroom_proto::v1;
 
+use sealroom_util::Printable;
+
 use crate::client::whole_seconds;
 use crate::placement::Launched;
 use crate::streams::from_sandbox;
@@ -174,7 +176,7 @@ impl Client {
     /// write it).
     pub(crate) async fn await_setup(
         &self,
-        sandbox: Sandbox,
+        mut sandbox: Sandbox,
         options: &LaunchOptions,
         cancelled: impl Future<Output = ()>,
     ) -> Result<Sandbox, Error> {
@@ -184,7 +186,11 @@ impl Client {
         let mut guest = sandbox.guest();
         let error = tokio::select! {
             ready = guest.await_ready(v1::AwaitReadyRequest {}) => match ready {
-                Ok(_) => return Ok(sandbox),
+                Ok(ready) => {
+                    let notices = &ready.get_ref().notices;
+                    sandbox.notices = notices.iter().map(|it| Printable(it).to_string()).collect();
+                    return Ok(sandbox);
+                }
                 Err(status) => self.explain_loss(sandbox.id(), from_sandbox(status)).await,
             },
             () = cancelled => Error::new(ErrorKind::Cancelled, "the launch was cancelled"),

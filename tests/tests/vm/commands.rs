@@ -8,7 +8,7 @@ use rustix::process::Signal;
 use sealroom_tests::{Run, Stack, built, eventually, in_ci_or_soak, signal};
 
 use crate::scenarios::each_of;
-use crate::{files, processes};
+use crate::{confinement, files, processes, system};
 
 #[test]
 fn a_sandbox_from_creation_to_its_end() {
@@ -25,7 +25,8 @@ fn a_sandbox_from_creation_to_its_end() {
         processes::a_slow_reader_holds_up_only_its_writer(&stack, id),
         processes::ports_are_forwarded(&stack, id),
         files::folders_are_managed_and_watched(&stack, id),
-        the_workload_is_unprivileged(&stack, id),
+        confinement::holds_for_the_user_and_for_root(&stack, id),
+        system::root_changes_the_system(&stack, id),
         files_cross_whole(&stack, id),
         copies_have_only_the_rights_of_the_workload(&stack, id),
         a_changed_secret_arrives(&stack, id),
@@ -83,6 +84,7 @@ fn a_workload_that_stops_all_it_can_does_not_stop_the_attester() {
         "sandbox",
         "exec",
         id,
+        "--user=root",
         "--",
         "sh",
         "-c",
@@ -174,47 +176,6 @@ fn commands_end_with_their_timeout_or_their_client(stack: &Stack, id: &str) {
     await_no_sleeper();
 }
 
-fn the_workload_is_unprivileged(stack: &Stack, id: &str) {
-    assert_eq!(
-        stack.sh(id, "id -u; id -G; pwd; ls /sys/class/net").ok(),
-        "1000\n1000\n/workspace\nlo"
-    );
-    let status = stack.sh(id, "cat /proc/self/status").ok();
-    assert!(
-        status.contains("CapEff:\t0000000000000000")
-            && status.contains("NoNewPrivs:\t1")
-            && status.contains("Seccomp:\t2"),
-        "{status}"
-    );
-    // These are the fixed numbers of the kernel's first namespaces, which the attester is in.
-    let namespaces =
-        stack.sh(id, "readlink /proc/self/ns/pid /proc/self/ns/ipc /proc/self/ns/uts").ok();
-    assert!(
-        ["4026531836", "4026531839", "4026531838"].iter().all(|first| !namespaces.contains(first)),
-        "{namespaces}"
-    );
-    assert_eq!(stack.sh(id, "grep -c devtmpfs /proc/self/mounts || true").ok(), "0");
-    assert_eq!(stack.sh(id, "ls /proc/self/fd").ok(), "0\n1\n2\n3");
-    // x32's getpid. Without the filter it succeeds, or fails with ENOSYS.
-    let x32 = "import ctypes as c; print(c.CDLL(None, use_errno=True).syscall(0x40000027), c.get_errno())";
-    assert_eq!(stack.sh(id, &format!("python3 -c '{x32}'")).ok(), "-1 1");
-    let forbidden = [
-        "cat /proc/1/status",
-        "kill -0 1",
-        "touch /usr/x",
-        "rm /run/secrets/key",
-        "echo >/run/secrets/key",
-        "ls /run/devices",
-        "echo 0 >/sys/fs/cgroup/cgroup.procs",
-        "python3 -c 'import os; os.splice(os.open(\"/etc/passwd\", 0), 1, 1)'",
-        "echo max >/sys/fs/cgroup/workload/memory.max",
-        "python3 -c 'import ctypes; exit(ctypes.CDLL(None).unshare(0) != 0)'",
-    ];
-    for script in forbidden {
-        assert!(matches!(stack.sh(id, script).code, Some(1 | 2)), "{script}");
-    }
-}
-
 fn files_cross_whole(stack: &Stack, id: &str) {
     let script = stack.path("a: script");
     let empty = stack.path("empty");
@@ -245,14 +206,15 @@ fn copies_have_only_the_rights_of_the_workload(stack: &Stack, id: &str) {
         ("maps", "No such file"),
         ("exe", "No such file"),
         ("pipe", "not a regular file"),
-        ("/run/devices/vda", "Permission denied"),
+        ("/run/devices/vda", "No such file"),
+        ("/proc/1/root/run/devices/vda", "Permission denied"),
     ] {
         stack.run(&["sandbox", "cp", &format!("{id}:{path}"), &out]).fails(cause);
     }
     fs::write(stack.path("planted"), "").unwrap();
     stack
         .run(&["sandbox", "cp", &stack.path("planted"), &format!("{id}:secrets/key")])
-        .fails("permission denied");
+        .fails("read-only");
 }
 
 #[test]

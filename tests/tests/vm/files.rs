@@ -40,8 +40,8 @@ pub(crate) fn folders_are_managed_and_watched(stack: &Stack, id: &str) {
 
     stack.sandbox("rm", id, &["top"]).fails("not empty");
     stack.sandbox("rm", id, &["-r", ""]).fails("the path is empty");
-    stack.sandbox("rm", id, &["/run/secrets/key"]).fails("Permission denied");
-    stack.sandbox("ls", id, &["/run/devices"]).fails("Permission denied");
+    stack.sandbox("rm", id, &["/run/secrets/key"]).fails("Read-only");
+    stack.sandbox("ls", id, &["/run/devices"]).fails("No such file");
     stack.sandbox("mv", id, &["absent", "x"]).fails("No such file");
     stack.sh(id, "touch /tmp/spared").ok();
     stack.sandbox("rm", id, &["-r", "top"]).ok();

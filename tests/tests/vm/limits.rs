@@ -35,7 +35,7 @@ fn a_fork_bomb_is_killed(stack: &Stack, id: &str) {
 }
 
 fn a_write_to_a_full_folder_fails(stack: &Stack, id: &str) {
-    for folder in ["/workspace", "/tmp", "/dev/shm"] {
+    for folder in ["/dev/shm", "/workspace", "/tmp", "/usr/local"] {
         stack.sh(id, &format!("cat /dev/zero >{folder}/fill")).fails("No space left");
     }
     stack

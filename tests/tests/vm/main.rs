@@ -11,6 +11,7 @@ mod chaos;
 mod claims;
 mod commands;
 mod compatibility;
+mod confinement;
 mod controls;
 mod copies;
 mod credentials;
@@ -44,6 +45,7 @@ mod secrecy;
 mod signed_images;
 mod spiffe;
 mod stock_clients;
+mod system;
 mod tampering;
 mod workspaces;
 

@@ -45,7 +45,7 @@ fn pause_and_kill(stack: &Stack, id: &str, step: Step, victim: &str) -> bool {
     }
     if step >= Step::Uploaded {
         signal(verifier, Signal::STOP);
-        await_new(b"sealroom-seal/1");
+        await_new(b"sealroom-seal/2");
         frozen.push(verifier);
     }
     if step >= Step::Committed {

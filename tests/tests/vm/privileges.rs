@@ -38,7 +38,6 @@ fn the_proxy_reaches_no_key_and_no_report_device_and_starts_again_after_a_crash(
     stack.run(&["workload", "create", "work", "--image", &image_with_a_probe(&stack)]).ok();
     stack.pipe(b"value", &["secret", "put", "key", "--workload", "work"]).ok();
     let id = stack.create("work").ok();
-    stack.sh(&id, &format!("test -d {DEVICES}")).ok();
 
     let identity = eventually("a proxy answers", || {
         let outcome = stack.sh(&id, ASK_FOR_IDENTITY);

@@ -7,19 +7,28 @@ use std::process::Command;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, Mutex, mpsc};
 
-use rustix::fs::{Gid, Uid};
 use rustix::process::{Pid, Signal};
-use sealroom_guest_boot::{Confinement, WORKLOAD_UID};
+use sealroom_guest_boot::{Confinement, View, WORKLOAD_ROOT};
 use sealroom_proto::v1::ExecExit;
 use tokio::sync::oneshot;
 
 use super::cgroups::Cgroup;
-use super::launcher::{self, Launch};
+use super::launcher::{self, Launch, Plan, USUAL_USER};
 use crate::network::Network;
 use crate::reaper::{Child, Reaper};
+use crate::verifier::Verifier;
 use crate::{identity_sockets, lock};
 
 type SpawnRequest = (Command, Arc<Cgroup>, oneshot::Sender<io::Result<KillOnDrop>>);
+
+#[derive(PartialEq, Eq, PartialOrd, Ord)]
+struct SpawnerKey {
+    view: View,
+    /// Of the views.
+    generation: u64,
+    /// The name of a command manifest (a list of what a command may use).
+    manifest: Option<String>,
+}
 
 /// Kills the process if the call that asked for it was cancelled before it could take it.
 struct KillOnDrop(Option<Process>);
@@ -36,10 +45,10 @@ pub(super) struct Children(Arc<Shared>);
 struct Shared {
     confinement: Arc<Confinement>,
     network: Arc<Network>,
+    verifier: Arc<Verifier>,
     reaper: Reaper,
-    /// One thread for each command manifest (a named list of what a command may use), and one for commands
-    /// without a manifest.
-    spawners: Mutex<BTreeMap<Option<String>, mpsc::Sender<SpawnRequest>>>,
+    /// One thread for each way in which commands are confined.
+    spawners: Mutex<BTreeMap<SpawnerKey, mpsc::Sender<SpawnRequest>>>,
     /// For every command.
     environment: BTreeMap<String, String>,
     started: AtomicU64,
@@ -56,12 +65,14 @@ impl Children {
     pub(super) fn start(
         confinement: Arc<Confinement>,
         network: Arc<Network>,
+        verifier: Arc<Verifier>,
         environment: BTreeMap<String, String>,
         reaper: Reaper,
     ) -> io::Result<Self> {
         Ok(Self(Arc::new(Shared {
             confinement,
             network,
+            verifier,
             reaper,
             spawners: Mutex::default(),
             environment,
@@ -69,25 +80,36 @@ impl Children {
         })))
     }
 
-    fn spawner(&self, manifest: Option<&str>) -> io::Result<mpsc::Sender<SpawnRequest>> {
+    fn spawner(
+        &self,
+        view: View,
+        manifest: Option<&str>,
+    ) -> io::Result<mpsc::Sender<SpawnRequest>> {
         let namespace = self.0.network.namespace(manifest)?;
         let mut spawners = lock(&self.0.spawners);
-        let name = manifest.map(str::to_owned);
-        if let Some(spawner) = spawners.get(&name) {
+        let generation = self.0.confinement.generation();
+        let key = SpawnerKey { view, generation, manifest: manifest.map(str::to_owned) };
+        if let Some(spawner) = spawners.get(&key) {
             return Ok(spawner.clone());
         }
+        spawners.retain(|key, _| key.generation == generation);
         let (requests, received) = mpsc::channel();
         let shared = Arc::clone(&self.0);
-        let is_isolated = name.is_some();
+        let is_isolated = manifest.is_some();
         // Children inherit their confinement from this thread. If that fails, it starts none.
         std::thread::Builder::new().spawn(move || {
             let confined = shared.confinement.apply_to_children(
+                view,
                 is_isolated.then_some((&namespace.network, identity_sockets::FOLDER)),
             );
-            confined
-                .map(|()| received.into_iter().for_each(|request| spawn(request, &shared.reaper)))
+            for request in received {
+                match &confined {
+                    Ok(()) => spawn(request, &shared.reaper),
+                    Err(error) => drop(request.2.send(Err(io::Error::other(error.to_string())))),
+                }
+            }
         })?;
-        Ok(spawners.entry(name).or_insert(requests).clone())
+        Ok(spawners.entry(key).or_insert(requests).clone())
     }
 
     /// `streams` become its standard input, output and error.
@@ -96,20 +118,38 @@ impl Children {
         launch: Launch<'_>,
         streams: [OwnedFd; 3],
     ) -> io::Result<Process> {
+        // A manifest lets its command read the image, so that must hold nothing of the workload's.
+        let view = if launch.manifest.is_some() { View::ReadOnly } else { view(&self.0.verifier) };
+        let own = &self.0.confinement.settings().user.name;
+        if view == View::ReadOnly && !["", USUAL_USER, own].contains(&launch.user) {
+            let cause = format!(
+                "under restricting command rules or a manifest, the system is read-only and every command runs as {own}"
+            );
+            return Err(io::Error::new(io::ErrorKind::PermissionDenied, cause));
+        }
         let cgroup = Cgroup::create(
             self.0.started.fetch_add(1, Ordering::Relaxed),
             self.0.confinement.processes_per_command(),
         )?;
-        let mut command = launcher::command(&launch, &self.0.environment, &cgroup.processes_file());
+        let plan = Plan::new(&launch, &self.0.confinement, view, cgroup.processes_file());
+        let mut command = launcher::command(&launch, &plan, &self.0.environment);
         let [stdin, stdout, stderr] = streams;
         command.stdin(stdin).stdout(stdout).stderr(stderr);
         let (reply, process) = oneshot::channel();
         let unconfined = || io::Error::other("the workload could not be confined");
-        self.spawner(launch.manifest.map(|(name, _)| name.as_str()))?
+        self.spawner(view, launch.manifest.map(|(name, _)| name.as_str()))?
             .send((command, cgroup, reply))
             .map_err(|_| unconfined())?;
         process.await.map_err(|_| unconfined())??.0.take().ok_or_else(unconfined)
     }
+}
+
+/// What a command or a file call sees if it starts now. Rules that restrict a program by its name would mean
+/// nothing if the workload could replace the programs that they allow.
+pub(super) fn view(verifier: &Verifier) -> View {
+    let is_restricted =
+        verifier.is_locked() || verifier.policy().borrow().rules.commands.is_restricting();
+    if is_restricted { View::ReadOnly } else { View::Writable }
 }
 
 fn spawn((command, cgroup, reply): SpawnRequest, reaper: &Reaper) {
@@ -150,15 +190,10 @@ impl Process {
     }
 }
 
-/// The workload must own its streams, or it could not open `/dev/stdout` and the like.
+/// Lets the launcher give the stream to the command's user.
 pub(super) fn give_to_workload(stream: impl Into<OwnedFd>) -> io::Result<OwnedFd> {
     let stream = stream.into();
-    rustix::fs::fchown(
-        &stream,
-        Some(Uid::from_raw(WORKLOAD_UID)),
-        Some(Gid::from_raw(WORKLOAD_UID)),
-    )?;
-    Ok(stream)
+    std::os::unix::fs::fchown(&stream, Some(WORKLOAD_ROOT), Some(WORKLOAD_ROOT)).map(|()| stream)
 }
 
 /// Kills every process but the attester.

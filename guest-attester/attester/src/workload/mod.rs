@@ -25,7 +25,7 @@ use sealroom_guest_boot::Confinement;
 use sealroom_guest_contract::Settings;
 use sealroom_identity::{LaunchDocument, SandboxId};
 use sealroom_prover::Identity;
-use sealroom_util::Measurement;
+use sealroom_util::{Measurement, Sha256Digest};
 use tokio::sync::SetOnce;
 use tokio_stream::wrappers::ReceiverStream;
 use tonic::Status;
@@ -55,6 +55,8 @@ type Replies<T> = ReceiverStream<Result<T, Status>>;
 pub(crate) struct LaunchContext {
     pub(crate) id: SandboxId,
     pub(crate) digest: Measurement,
+    /// The root hash of the image's file system.
+    pub(crate) image: Sha256Digest,
     pub(crate) document: LaunchDocument,
     pub(crate) identity: Arc<Identity>,
     pub(crate) opener: Opener,
@@ -100,7 +102,13 @@ impl Service {
             .push_str(network::PYTHON_FOLDER);
         let environment = network::variables().chain(environment).collect();
         let authoriser = Authoriser(Arc::clone(&verifier));
-        let children = Children::start(Arc::clone(&confinement), network, environment, reaper)?;
+        let children = Children::start(
+            Arc::clone(&confinement),
+            network,
+            Arc::clone(&verifier),
+            environment,
+            reaper,
+        )?;
         let disk = Disk::default();
         Ok(Arc::new_cyclic(|weak_self| Self {
             launch,

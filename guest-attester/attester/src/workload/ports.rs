@@ -1,5 +1,7 @@
 //! A client's connections to the workload's ports.
 
+use std::time::Duration;
+
 use sealroom_proto::v1::Forwarded;
 use tokio::sync::{Semaphore, mpsc};
 use tokio_stream::StreamExt;
@@ -8,6 +10,8 @@ use tonic::{Status, Streaming};
 use super::{Authoriser, QUEUE_LENGTH, Replies};
 
 const MAX_FORWARDS: usize = 64;
+/// How long a further connection waits for one to close.
+const PATIENCE: Duration = Duration::from_secs(60);
 static PERMITS: Semaphore = Semaphore::const_new(MAX_FORWARDS);
 
 pub(super) fn port(number: u32) -> Result<u16, Status> {
@@ -27,11 +31,12 @@ pub(super) async fn forward(
     let port = port(first.port)?;
     let grant = authoriser.authorise_call("forward", &port.to_string()).await?;
     let grant = grant.ok_or_else(|| Status::permission_denied("a locked sandbox has no ports"))?;
-    let permit = PERMITS.try_acquire().map_err(|_| {
+    let permit = tokio::time::timeout(PATIENCE, PERMITS.acquire()).await.map_err(|_| {
         Status::failed_precondition(format!(
             "a sandbox forwards at most {MAX_FORWARDS} connections at a time"
         ))
     })?;
+    grant.check()?;
     let socket = crate::network::connect_to_workload(port)
         .await
         .map_err(|_| Status::failed_precondition(format!("nothing listens on port {port}")))?;

@@ -238,7 +238,8 @@ impl Sandbox for Service {
         _: Request<v1::AwaitReadyRequest>,
     ) -> Reply<v1::AwaitReadyResponse> {
         // The access check has already waited for the set-up.
-        Ok(Response::new(v1::AwaitReadyResponse {}))
+        let notices = self.workspace.get().map(|it| it.notices()).unwrap_or_default();
+        Ok(Response::new(v1::AwaitReadyResponse { notices }))
     }
 
     async fn checkpoint(&self, _: Request<v1::PauseRequest>) -> Reply<v1::PauseResponse> {

@@ -2,10 +2,13 @@
 //! a sealed workspace (an encrypted copy of `/workspace` that outlives the sandbox), or a job.
 
 use std::io;
+use std::os::unix::fs::chown;
+use std::path::PathBuf;
 use std::sync::{Arc, OnceLock};
 
-use anyhow::{Context, ensure};
-use sealroom_guest_boot::Faults;
+use anyhow::{Context, anyhow, ensure};
+use sealroom_guest_boot::{Faults, IMAGE, WORKSPACE, outer_id};
+use sealroom_sealed::{Owner, tree};
 use tokio_stream::StreamExt;
 use tonic::Status;
 use tonic::codegen::BoxStream;
@@ -33,15 +36,16 @@ impl Service {
         if !setup.workspace.is_empty() {
             // The verifier refuses this too, but a receipt's reader need not trust that.
             ensure!(!self.verifier.is_locked(), "a locked sandbox takes no workspace");
-            let workspace =
-                Workspace::restore(&self.verifier, &self.launch.opener, setup.disk_mib == 0).await;
+            let workspace = Workspace::restore(self, setup.disk_mib == 0).await;
             let workspace =
                 workspace.with_context(|| format!("cannot open workspace {}", setup.workspace))?;
             self.workspace.get_or_init(|| Arc::new(workspace));
             tokio::spawn(Arc::clone(self).checkpoint_periodically(setup.checkpoint_seconds));
+        } else {
+            self.copy_image_files().await?;
         }
         if self.verifier.is_locked() {
-            super::files::create_client_folders()?;
+            super::files::create_client_folders(self.owner())?;
         }
         if setup.is_job {
             ensure!(!self.entry.is_empty(), "a job needs an image with an `entry` command");
@@ -49,6 +53,31 @@ impl Service {
             return Ok(());
         }
         self.start_entry().await.context("cannot start the entry command")
+    }
+
+    /// The image's user.
+    pub(super) fn owner(&self) -> Owner {
+        let user = &self.confinement.settings().user;
+        Owner { uid: outer_id(user.uid), gid: outer_id(user.gid) }
+    }
+
+    /// Fills the empty `/workspace` from the image's. The folder itself stays the user's.
+    pub(super) async fn copy_image_files(&self) -> anyhow::Result<()> {
+        let owner = self.owner();
+        let copy = move || {
+            let source = PathBuf::from(format!("{IMAGE}{WORKSPACE}"));
+            if source.read_dir()?.next().is_none() {
+                return Ok(());
+            }
+            tree::copy(&source, owner, WORKSPACE.as_ref())?;
+            chown(WORKSPACE, Some(owner.uid), Some(owner.gid))
+        };
+        tokio::task::spawn_blocking(copy).await?.map_err(|error| match error.kind() {
+            io::ErrorKind::StorageFull => anyhow!(
+                "the image's {WORKSPACE} does not fit; give the sandbox more --memory or --disk"
+            ),
+            _ => anyhow!("cannot copy the image's {WORKSPACE}: {error}"),
+        })
     }
 
     async fn mount_disk(&self, mib: u32) -> anyhow::Result<()> {

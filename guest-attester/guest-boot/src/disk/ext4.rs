@@ -7,7 +7,7 @@ use std::fs::File;
 use std::io;
 use std::os::unix::fs::FileExt;
 
-use sealroom_guest_contract::{BLOCK_BYTES, WORKLOAD_UID};
+use sealroom_guest_contract::BLOCK_BYTES;
 
 const BLOCK: u64 = BLOCK_BYTES as u64;
 const BLOCKS_PER_GROUP: u64 = 8 * BLOCK;
@@ -43,7 +43,6 @@ fn bitmap(free: std::ops::Range<u64>) -> Vec<u8> {
     (0..BLOCK).map(byte).collect()
 }
 
-/// The root folder belongs to the workload.
 pub(super) fn format(device: &File, bytes: u64) -> io::Result<()> {
     let groups = (bytes / BLOCK + BLOCKS_PER_GROUP - MIN_GROUP_BLOCKS) / BLOCKS_PER_GROUP;
     let block_count = (bytes / BLOCK).min(groups * BLOCKS_PER_GROUP);
@@ -107,13 +106,10 @@ pub(super) fn format(device: &File, bytes: u64) -> io::Result<()> {
 fn write_root(device: &File, table: u64, entries: u64) -> io::Result<()> {
     let mut inodes = blocks(1)?;
     let mut folder = blocks(1)?;
-    let owner = WORKLOAD_UID.into();
-    // Mode, user, size, group, links, sectors, its one block, and the size of its extra fields.
+    // Mode, size, links, sectors, its one block, and the size of its extra fields.
     let inode = [
-        (0x00, 2, 0o40755),
-        (0x02, 2, owner),
+        (0x00, 2, 0o40700),
         (0x04, 4, BLOCK),
-        (0x18, 2, owner),
         (0x1a, 2, 2),
         (0x1c, 4, BLOCK / 512),
         (0x28, 4, entries),

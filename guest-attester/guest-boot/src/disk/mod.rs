@@ -17,7 +17,8 @@ pub use self::faults::Faults;
 use crate::buffer::{Buffer, Disk};
 use crate::device_mapper::Table;
 use crate::error::{BootError, Step};
-use crate::{CGROUP, Confinement, WORKSPACE, devices, mounts, require_init, settings};
+use crate::store::{self, STORE};
+use crate::{CGROUP, Confinement, devices, mounts, require_init, settings};
 use sealroom_guest_contract::BLOCK_BYTES;
 
 const DEVICE: &str = "vdb";
@@ -33,7 +34,8 @@ pub(crate) fn is_attached() -> Result<bool, BootError> {
     devices::node(DEVICE).try_exists().step("look for a scratch disk")
 }
 
-/// Mounts over `/workspace` an empty file system of `mib` MiB, under a new `key` that the caller forgets.
+/// Puts all that the workload writes on an empty file system of `mib` MiB, under a new `key` that the caller
+/// forgets.
 pub fn mount_scratch_disk(
     mib: u32,
     key: &[u8; 32],
@@ -77,9 +79,9 @@ pub fn mount_scratch_disk(
         .and_then(|device| ext4::format(&device, bytes))
         .step("format the disk")?;
     let flags = mounts::PROGRAMS | MountFlags::NOATIME;
-    rustix::mount::mount(&sealed, WORKSPACE, "ext4", flags, MOUNT_OPTIONS)
-        .step("mount the disk")?;
-    confinement.share_mount(WORKSPACE).step("give the disk to the workload")?;
+    rustix::mount::mount(&sealed, STORE, "ext4", flags, MOUNT_OPTIONS).step("mount the disk")?;
+    store::lay_out(&confinement.settings().user).step("give the disk to the workload")?;
+    confinement.renew_views();
 
     settings::write(&format!("{CGROUP}/memory.max"), &(confinement.memory - tags).to_string())?;
     // Files that stream through the cache would count as thrashing.

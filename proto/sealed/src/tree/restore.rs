@@ -8,17 +8,22 @@ use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
 
-use rustix::fs::{self, AtFlags, FileType, Gid, Mode, OFlags, Timespec, Timestamps, Uid};
+use rustix::fs::{
+    self, AtFlags, FileType, Gid, Mode, OFlags, Timespec, Timestamps, Uid, XattrFlags,
+};
 use rustix::io::Errno;
 use sealroom_identity::ObjectId;
+use sealroom_util::Sha256Digest;
 
-use super::{MAX_DEPTH, open_below, open_folder};
-use crate::{Entry, Item, Kind, Reader, Source, invalid};
+use super::{ATTRIBUTES, MAX_DEPTH, layers, open_below, open_folder};
+use crate::{Entry, Item, Kind, Owner, Reader, Source, invalid};
+
+const READ_ONLY: OFlags = OFlags::NOFOLLOW.union(OFlags::NONBLOCK).union(OFlags::CLOEXEC);
 
 /// How much of the entries' metadata is applied.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Fidelity {
-    /// All of it, into an empty folder. That folder's owner owns every restored file.
+    /// All of it, into an empty folder. That folder's owner owns each entry that names no other.
     Exact,
     /// As `cp -a`, less the set-ID bits. Once complete, each file replaces whatever has its name,
     /// even a link, so two names that were linked may now differ.
@@ -50,18 +55,23 @@ impl<S: Source> Input for Reader<S> {
 struct Restorer {
     root: OwnedFd,
     fidelity: Fidelity,
-    owner: (Uid, Gid),
+    owner: Owner,
 }
 
-/// Fills the empty `root`, and makes the owner of `root` own everything. After an error `root` may
-/// be partly filled.
-pub fn restore<S: Source>(root: &Path, reader: &mut Reader<S>) -> io::Result<()> {
-    fill(root, Fidelity::Exact, reader)
+/// Fills the empty `root`, and returns the name of the [layer](super::layers) that follows, if any. After an
+/// error `root` may be partly filled.
+pub fn restore<S: Source>(root: &Path, reader: &mut Reader<S>) -> io::Result<Option<Sha256Digest>> {
+    fill(root, Fidelity::Exact, reader)?.as_ref().map(layers::name_of).transpose()
 }
 
-pub(super) fn fill(root: &Path, fidelity: Fidelity, input: &mut impl Input) -> io::Result<()> {
+/// Returns the entry after the tree.
+pub(super) fn fill(
+    root: &Path,
+    fidelity: Fidelity,
+    input: &mut impl Input,
+) -> io::Result<Option<Entry>> {
     let root = open_folder(root)?;
-    let owner = fs::fstat(&root).map(|it| (Uid::from_raw(it.st_uid), Gid::from_raw(it.st_gid)))?;
+    let owner = fs::fstat(&root).map(|it| Owner { uid: it.st_uid, gid: it.st_gid })?;
     let mut folders = vec![root.try_clone()?];
     let restorer = Restorer { root, fidelity, owner };
     restorer.make_writable(&restorer.root)?;
@@ -108,14 +118,15 @@ pub(super) fn fill(root: &Path, fidelity: Fidelity, input: &mut impl Input) -> i
             }
         };
     }
-    if next.is_some() || !folders.is_empty() {
-        return Err(invalid("the entries do not form a tree"));
-    }
-    Ok(())
+    if folders.is_empty() { Ok(next) } else { Err(not_a_tree()) }
+}
+
+pub(super) fn not_a_tree() -> io::Error {
+    invalid("the entries do not form a tree")
 }
 
 fn no_content(_: u64, _: &[u8]) -> io::Result<()> {
-    Err(invalid("the entries do not form a tree"))
+    Err(not_a_tree())
 }
 
 fn is_name(name: &[u8]) -> bool {
@@ -159,7 +170,7 @@ impl Restorer {
                 let file = File::from(open_below(folder, name, flags)?);
                 let next = input.next(&mut |at, content| file.write_all_at(content, at))?;
                 // Every whole tree has an end after its last file.
-                let next = next.ok_or_else(|| invalid("the entries do not form a tree"))?;
+                let next = next.ok_or_else(not_a_tree)?;
                 file.set_len(entry.size)?;
                 self.set_metadata(folder, name, entry)?;
                 return Ok(Some(next));
@@ -172,7 +183,10 @@ impl Restorer {
             }
             Kind::Symlink => fs::symlinkat(&entry.target[..], folder, name)?,
             Kind::Pipe => fs::mknodat(folder, name, FileType::Fifo, Mode::empty(), 0)?,
-            _ => {
+            Kind::Whiteout if self.fidelity == Fidelity::Exact => {
+                fs::mknodat(folder, name, FileType::CharacterDevice, Mode::empty(), 0)?;
+            }
+            Kind::HardLink => {
                 let slash = entry.target.iter().rposition(|byte| *byte == b'/').unwrap_or(0);
                 let (parent, first) = entry.target.split_at(slash);
                 let parent = open_below(&self.root, parent, OFlags::PATH | OFlags::DIRECTORY)?;
@@ -186,12 +200,13 @@ impl Restorer {
                 // It may be another name of a symbolic link, which a change of mode would follow.
                 return input.next(&mut no_content);
             }
+            _ => return Err(not_a_tree()),
         }
         self.set_metadata(folder, name, entry)?;
         input.next(&mut no_content)
     }
 
-    /// The mode comes after the owner, whose change would clear some of its bits.
+    /// The owner comes first, since its change clears set-ID bits and capabilities.
     fn set_metadata(&self, folder: &OwnedFd, name: &[u8], entry: &Entry) -> Result<(), Errno> {
         let mode = match (self.fidelity, entry.kind()) {
             (Fidelity::Exact, _) => entry.mode,
@@ -210,11 +225,20 @@ impl Restorer {
             let times = Timestamps { last_access: time, last_modification: time };
             fs::utimensat(folder, name, &times, AtFlags::SYMLINK_NOFOLLOW)?;
         }
-        if let (Fidelity::Exact, (user, group)) = (self.fidelity, self.owner) {
+        if self.fidelity == Fidelity::Exact {
+            let Owner { uid, gid } = entry.owner.unwrap_or(self.owner);
+            let (user, group) = (Uid::from_raw_unchecked(uid), Gid::from_raw_unchecked(gid));
             fs::chownat(folder, name, Some(user), Some(group), AtFlags::SYMLINK_NOFOLLOW)?;
         }
         if entry.kind() != Kind::Symlink {
             fs::chmodat(folder, name, Mode::from_raw_mode(mode), AtFlags::empty())?;
+        }
+        for (attribute, value) in &entry.attributes {
+            if !ATTRIBUTES.contains(&attribute.as_str()) {
+                return Err(Errno::NOTSUP);
+            }
+            let file = fs::openat(folder, name, READ_ONLY, Mode::empty())?;
+            fs::fsetxattr(file, attribute.as_str(), value, XattrFlags::empty())?;
         }
         Ok(())
     }

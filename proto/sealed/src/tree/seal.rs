@@ -1,18 +1,18 @@
 //! Turns a folder into a stream of entries (its files, folders and links), to be sealed (encrypted) or sent.
 
-use std::collections::HashMap;
+use std::collections::{BTreeMap, HashMap};
 use std::ffi::CString;
 use std::fs::File;
 use std::io;
-use std::os::fd::OwnedFd;
+use std::os::fd::{AsFd, OwnedFd};
 use std::path::Path;
 
 use rustix::buffer::spare_capacity;
 use rustix::fs::{AtFlags, Dir, FileType, OFlags, SeekFrom, Stat};
 use rustix::io::Errno;
 
-use super::{MAX_DEPTH, open_below, open_folder};
-use crate::{Entry, Kind, PIECE_BYTES, Sink, Writer, invalid};
+use super::{ATTRIBUTES, MAX_DEPTH, open_below, open_folder};
+use crate::{Entry, Kind, Owner, PIECE_BYTES, Sink, Writer, invalid};
 
 /// For the names in the folders that are open, and the paths of files with several names.
 const MAX_NAME_BYTES: usize = 12 << 20;
@@ -38,6 +38,8 @@ impl<S: Sink> Output for Writer<'_, S> {
 
 struct Walk<'a, O> {
     writer: &'a mut O,
+    /// The tree's usual owner. Without one, no owner, attribute or whiteout is kept.
+    usual: Option<Owner>,
     buffer: Vec<u8>,
     /// The path of the current entry.
     path: Vec<u8>,
@@ -47,13 +49,20 @@ struct Walk<'a, O> {
 }
 
 /// Writes all that is in `folder`, except sockets. An error names the path.
-pub fn seal<S: Sink>(folder: &Path, writer: &mut Writer<'_, S>) -> io::Result<()> {
-    walk(folder, Writer::<S>::buffer(), writer)
+///
+/// What `usual` owns will belong to the owner of the folder that it is restored into.
+pub fn seal<S: Sink>(folder: &Path, usual: Owner, writer: &mut Writer<'_, S>) -> io::Result<()> {
+    walk(folder, Some(usual), Writer::<S>::buffer(), writer)
 }
 
-pub(super) fn walk(folder: &Path, buffer: Vec<u8>, writer: &mut impl Output) -> io::Result<()> {
+pub(super) fn walk(
+    folder: &Path,
+    usual: Option<Owner>,
+    buffer: Vec<u8>,
+    writer: &mut impl Output,
+) -> io::Result<()> {
     let mut walk =
-        Walk { writer, buffer, path: b".".to_vec(), linked: HashMap::new(), name_bytes: 0 };
+        Walk { writer, usual, buffer, path: b".".to_vec(), linked: HashMap::new(), name_bytes: 0 };
     walk.folder(&open_folder(folder)?, 0).map_err(|error| {
         io::Error::new(
             error.kind(),
@@ -62,18 +71,36 @@ pub(super) fn walk(folder: &Path, buffer: Vec<u8>, writer: &mut impl Output) -> 
     })
 }
 
-fn described(kind: Kind, name: &[u8], stat: &Stat) -> Entry {
-    Entry {
-        kind: kind.into(),
-        name: name.to_vec(),
-        mode: stat.st_mode & 0o7777,
-        modified_at: stat.st_mtime,
-        modified_nanos: stat.st_mtime_nsec.cast_signed(),
-        ..Entry::default()
-    }
-}
-
 impl<O: Output> Walk<'_, O> {
+    fn described(&self, kind: Kind, name: &[u8], stat: &Stat) -> Entry {
+        let owner = Owner { uid: stat.st_uid, gid: stat.st_gid };
+        Entry {
+            kind: kind.into(),
+            name: name.to_vec(),
+            mode: stat.st_mode & 0o7777,
+            modified_at: stat.st_mtime,
+            modified_nanos: stat.st_mtime_nsec.cast_signed(),
+            owner: self.usual.is_some_and(|usual| usual != owner).then_some(owner),
+            ..Entry::default()
+        }
+    }
+
+    fn attributes(&self, file: impl AsFd) -> io::Result<BTreeMap<String, Vec<u8>>> {
+        let mut found = BTreeMap::new();
+        // Nearly every file has none, which one call tells.
+        if self.usual.is_none() || rustix::fs::flistxattr_query(&file)? == 0 {
+            return Ok(found);
+        }
+        for name in ATTRIBUTES {
+            let mut value = Vec::with_capacity(MAX_PATH_BYTES);
+            match rustix::fs::fgetxattr(&file, name, spare_capacity(&mut value)) {
+                Err(Errno::NODATA) => {}
+                read => drop(found.insert(name.to_owned(), read.map(|_| value)?)),
+            }
+        }
+        Ok(found)
+    }
+
     fn count_name(&mut self, name: &[u8]) -> io::Result<()> {
         self.name_bytes += BYTES_PER_NAME + name.len();
         if self.name_bytes > MAX_NAME_BYTES {
@@ -104,7 +131,8 @@ impl<O: Output> Walk<'_, O> {
             self.path.truncate(own);
             self.name_bytes -= BYTES_PER_NAME + name.as_bytes().len();
         }
-        self.writer.entry(described(Kind::End, b"", &rustix::fs::fstat(folder)?))
+        let end = self.described(Kind::End, b"", &rustix::fs::fstat(folder)?);
+        self.writer.entry(Entry { attributes: self.attributes(folder)?, ..end })
     }
 
     fn member(&mut self, folder: &OwnedFd, name: &[u8], depth: usize) -> io::Result<()> {
@@ -114,10 +142,14 @@ impl<O: Output> Walk<'_, O> {
             FileType::Directory => Kind::Folder,
             FileType::Symlink => Kind::Symlink,
             FileType::Fifo => Kind::Pipe,
+            FileType::CharacterDevice if stat.st_rdev == 0 && self.usual.is_some() => {
+                Kind::Whiteout
+            }
             _ => return Ok(()),
         };
-        let entry = described(kind, name, &stat);
-        if kind != Kind::Folder && stat.st_nlink > 1 {
+        let entry = self.described(kind, name, &stat);
+        // overlayfs makes all its whiteouts links to one inode.
+        if ![Kind::Folder, Kind::Whiteout].contains(&kind) && stat.st_nlink > 1 {
             if let Some(first) = self.linked.get(&stat.st_ino) {
                 return self.writer.entry(Entry {
                     kind: Kind::HardLink.into(),
@@ -136,8 +168,9 @@ impl<O: Output> Walk<'_, O> {
         match kind {
             Kind::File => {
                 let size = stat.st_size.cast_unsigned();
-                self.writer.entry(Entry { size, ..entry })?;
-                self.content(&open_below(folder, name, OFlags::RDONLY | OFlags::NONBLOCK)?.into())
+                let file = open_below(folder, name, OFlags::RDONLY | OFlags::NONBLOCK)?;
+                self.writer.entry(Entry { size, attributes: self.attributes(&file)?, ..entry })?;
+                self.content(&file.into())
             }
             Kind::Folder => {
                 self.writer.entry(entry)?;

@@ -7,7 +7,7 @@ use prost::Message;
 use sealroom_proto::v1::folder_part::Part;
 use sealroom_proto::v1::{FileContent, FolderEntry, FolderPart, FolderParts};
 
-use super::restore::{Content, Fidelity, Input, fill};
+use super::restore::{Content, Fidelity, Input, fill, not_a_tree};
 use super::seal::{Output, walk};
 use crate::{Entry, PIECE_BYTES, invalid};
 
@@ -33,7 +33,7 @@ impl<F: FnMut(FolderParts) -> io::Result<()>> Batches<F> {
 
 impl<F: FnMut(FolderParts) -> io::Result<()>> Output for Batches<F> {
     fn entry(&mut self, entry: Entry) -> io::Result<()> {
-        let Entry { kind, name, mode, modified_at, modified_nanos, size, target } = entry;
+        let Entry { kind, name, mode, modified_at, modified_nanos, size, target, .. } = entry;
         self.push(Part::Entry(FolderEntry {
             kind,
             name,
@@ -55,7 +55,7 @@ impl<F: FnMut(FolderParts) -> io::Result<()>> Output for Batches<F> {
 /// Hands all that is in `folder`, except sockets, to `send`.
 pub fn send(folder: &Path, send: impl FnMut(FolderParts) -> io::Result<()>) -> io::Result<()> {
     let mut batches = Batches { parts: Vec::new(), bytes: 0, send };
-    walk(folder, Vec::with_capacity(PIECE_BYTES), &mut batches)?;
+    walk(folder, None, Vec::with_capacity(PIECE_BYTES), &mut batches)?;
     batches.flush()
 }
 
@@ -79,6 +79,7 @@ impl<F: FnMut() -> io::Result<Option<FolderParts>>> Input for ReceivedParts<F> {
                         modified_nanos,
                         size,
                         target,
+                        ..Entry::default()
                     }));
                 }
                 Some(Some(Part::Content(piece))) => content(piece.offset, &piece.data)?,
@@ -98,5 +99,8 @@ pub fn receive(
     fidelity: Fidelity,
     receive: impl FnMut() -> io::Result<Option<FolderParts>>,
 ) -> io::Result<()> {
-    fill(folder, fidelity, &mut ReceivedParts { parts: Vec::new().into_iter(), receive })
+    match fill(folder, fidelity, &mut ReceivedParts { parts: Vec::new().into_iter(), receive })? {
+        None => Ok(()),
+        Some(_) => Err(not_a_tree()),
+    }
 }

@@ -1,5 +1,6 @@
 """Finding the client's configuration, and starting a guest."""
 
+import logging
 import os
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
@@ -94,4 +95,6 @@ async def launch(
                     (client.kill if job_input is None else client.remove_job)(info["id"])
                 )
         raise
+    for notice in info.pop("notices"):
+        logging.getLogger("sealroom").warning(notice)
     return client, sandbox, info

@@ -67,7 +67,7 @@ async fn a_wait_for_stalled_storage_ends_with_the_sandbox() {
     // Whoever opens a pipe waits for its writer. The head (the object that lists the workspace's other objects)
     // stays, since the client asks for it first.
     let mut objects = stored(&stack);
-    objects.retain(|path| !fs::read(path).unwrap().starts_with(b"sealroom-seal/1"));
+    objects.retain(|path| !fs::read(path).unwrap().starts_with(b"sealroom-seal/2"));
     objects.iter().try_for_each(fs::remove_file).unwrap();
     Run::start(Command::new("mkfifo").args(&objects), b"").finish().ok();
 

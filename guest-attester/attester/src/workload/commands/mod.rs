@@ -7,26 +7,33 @@ pub(super) mod streams;
 use std::collections::BTreeMap;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, Mutex};
+use std::time::Duration;
 
 use sealroom_proto::v1::exec_request::Step;
 use sealroom_proto::v1::exec_response::Event;
-use sealroom_proto::v1::{AttachRequest, CommandInfo, ExecRequest, ExecResponse};
-use tokio::sync::Semaphore;
+use sealroom_proto::v1::{AttachRequest, CommandInfo, ExecRequest, ExecResponse, ExecStart};
+use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 use tonic::{Status, Streaming};
 
 use self::running::Command;
 use super::authoriser::Authoriser;
 use super::children::Children;
+use super::launcher::SH;
 use super::{Replies, lock};
 
-const MAX_RUNNING: usize = 64;
+const MAX_FOREGROUND: usize = 64;
+/// These may never end, so further ones are refused instead of queued.
+const MAX_BACKGROUND: usize = 128;
+/// How long a command with a shorter timeout waits for its turn.
+const MIN_PATIENCE: Duration = Duration::from_secs(300);
 const MAX_ENDED: usize = 16;
 
 pub(super) struct Commands {
     children: Children,
     authoriser: Authoriser,
     known: Arc<Mutex<BTreeMap<u64, Arc<Command>>>>,
-    permits: Arc<Semaphore>,
+    foreground: Arc<Semaphore>,
+    background: Arc<Semaphore>,
     started: AtomicU64,
 }
 
@@ -36,7 +43,8 @@ impl Commands {
             children,
             authoriser,
             known: Arc::default(),
-            permits: Arc::new(Semaphore::new(MAX_RUNNING)),
+            foreground: Arc::new(Semaphore::new(MAX_FOREGROUND)),
+            background: Arc::new(Semaphore::new(MAX_BACKGROUND)),
             started: AtomicU64::new(1),
         }
     }
@@ -49,23 +57,20 @@ impl Commands {
         else {
             return Err(Status::invalid_argument("the first request must start a command"));
         };
-        match (start.arguments.is_empty(), start.script.is_empty()) {
-            (false, true) => {}
-            (true, false) => {
+        let is_script = !start.script.is_empty();
+        match (start.arguments.is_empty(), is_script) {
+            (false, false) => {}
+            (true, true) => {
                 start.arguments =
-                    vec![b"/bin/sh".into(), b"-c".into(), std::mem::take(&mut start.script).into()]
+                    vec![SH.into(), b"-c".into(), std::mem::take(&mut start.script).into()]
             }
             _ => return Err(Status::invalid_argument("expected either arguments or a script")),
         }
-        let permit = Arc::clone(&self.permits).try_acquire_owned();
-        let permit = permit.map_err(|_| {
-            Status::failed_precondition(format!(
-                "a sandbox runs at most {MAX_RUNNING} commands at a time"
-            ))
-        })?;
+        let permit = self.await_turn(&start).await?;
         let authorised = self.authoriser.authorise(&start).await?;
         let id = self.started.fetch_add(1, Ordering::Relaxed);
-        let (command, supervision) = Command::start(&self.children, id, start, &authorised).await?;
+        let (command, supervision) =
+            Command::start(&self.children, id, start, is_script, &authorised).await?;
         let replies = command.follow(0);
         let known = Arc::clone(&self.known);
         lock(&known).insert(id, Arc::clone(&command));
@@ -89,6 +94,22 @@ impl Commands {
             Some(subject) => self.authoriser.clone().redacted(subject, replies),
             None => replies,
         })
+    }
+
+    async fn await_turn(&self, start: &ExecStart) -> Result<OwnedSemaphorePermit, Status> {
+        let full = |most, kind| {
+            Status::failed_precondition(format!("the sandbox already runs {most} {kind} commands"))
+        };
+        if start.background {
+            let permit = Arc::clone(&self.background).try_acquire_owned();
+            return permit.map_err(|_| full(MAX_BACKGROUND, "background"));
+        }
+        let patience = match start.timeout_millis {
+            0 => Duration::MAX,
+            millis => Duration::from_millis(millis).max(MIN_PATIENCE),
+        };
+        let turn = tokio::time::timeout(patience, Arc::clone(&self.foreground).acquire_owned());
+        turn.await.ok().and_then(Result::ok).ok_or_else(|| full(MAX_FOREGROUND, "foreground"))
     }
 
     pub(super) fn attach(&self, request: AttachRequest) -> Result<Replies<ExecResponse>, Status> {

@@ -14,7 +14,7 @@ use sealroom_proto::v1::{
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::unix::pipe;
 use tokio::sync::{Mutex, mpsc, watch};
-use tonic::Status;
+use tonic::{Code, Status};
 
 use super::output::{Kind, Output};
 use super::streams::{self, Streams};
@@ -46,6 +46,7 @@ impl Command {
         children: &Children,
         id: u64,
         start: ExecStart,
+        is_script: bool,
         authorised: &Authorised,
     ) -> Result<(Arc<Self>, impl Future<Output = ()> + use<>), Status> {
         let ExecStart {
@@ -55,6 +56,7 @@ impl Command {
             directory,
             background,
             terminal,
+            user,
             ..
         } = start;
         if environment.keys().any(|name| name.is_empty() || name.contains('=')) {
@@ -64,13 +66,17 @@ impl Command {
             terminal.map_or_else(Streams::pipes, Streams::terminal)?;
         let launch = Launch {
             arguments: &arguments,
+            is_script,
             environment,
             directory: &directory,
+            user: &user,
             on_terminal: terminal.is_some(),
             manifest: authorised.manifest.as_ref(),
         };
         let process = children.spawn(launch, child_ends).await.map_err(|error| {
-            Status::failed_precondition(format!("cannot start the command: {error}"))
+            let is_denied = error.kind() == std::io::ErrorKind::PermissionDenied;
+            let code = if is_denied { Code::PermissionDenied } else { Code::FailedPrecondition };
+            Status::new(code, format!("cannot start the command: {error}"))
         })?;
 
         let description =

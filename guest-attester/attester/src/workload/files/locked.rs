@@ -4,7 +4,7 @@ use std::io;
 use std::path::{Component, Path};
 
 use landlock::{AccessFs, PathBeneath, RulesetCreatedAttr};
-use sealroom_guest_boot::WORKLOAD_UID;
+use sealroom_sealed::Owner;
 
 use crate::workload::file_access;
 
@@ -17,10 +17,10 @@ pub(super) enum Access {
     Change,
 }
 
-pub(in crate::workload) fn create_client_folders() -> io::Result<()> {
+pub(in crate::workload) fn create_client_folders(Owner { uid, gid }: Owner) -> io::Result<()> {
     [INPUTS, OUTPUTS].into_iter().try_for_each(|folder| {
-        std::fs::create_dir(folder)
-            .and_then(|()| std::os::unix::fs::chown(folder, Some(WORKLOAD_UID), Some(WORKLOAD_UID)))
+        std::fs::create_dir_all(folder)
+            .and_then(|()| std::os::unix::fs::lchown(folder, Some(uid), Some(gid)))
     })
 }
 

@@ -125,12 +125,13 @@ impl Files {
             )
         })?;
         let is_locked = self.verifier.is_locked();
+        let view = super::children::view(&self.verifier);
         let confinement = Arc::clone(&self.confinement);
         let resolved = resolve(&path);
         let (done, outcome) = oneshot::channel();
         std::thread::Builder::new().spawn(move || {
             let outcome = confinement
-                .act_as_workload()
+                .act_as_workload(view)
                 .and_then(|()| {
                     if is_locked { locked::confine_thread(access, &resolved) } else { Ok(()) }
                 })

@@ -1,15 +1,18 @@
-//! Whether `/workspace` has changed, detected from metadata alone. The untrusted host controls the clock, so this only decides
-//! when to save. What is saved is decided by content.
+//! Whether `/workspace` or the system has changed, detected from metadata alone. The untrusted host controls the
+//! clock, so this only decides when to save. What is saved is decided by content.
 
 use std::fs;
 use std::hash::{DefaultHasher, Hash, Hasher};
 use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 
-use sealroom_guest_boot::WORKSPACE;
+use sealroom_guest_boot::{LAYER, WORKSPACE};
 use sealroom_proto::v1::Unsaved;
+use walkdir::WalkDir;
 
 const MAX_NAMED: usize = 10;
+/// How the paths of other shared mappings start, after their slash.
+const NEVER_SAVED: [&str; 6] = ["dev/", "run/", "tmp/", "memfd:", "SYSV", "["];
 
 type Time = (i64, i64);
 
@@ -30,7 +33,9 @@ impl Snapshot {
     fn visiting(mut visit: impl FnMut(&Path, Time)) -> Self {
         let mut snapshot = Self { was_mapped: is_mapped_for_writing(), ..Self::default() };
         // An entry that is deleted during the walk still shows as a change of its folder.
-        for entry in walkdir::WalkDir::new(WORKSPACE).same_file_system(true).into_iter().flatten() {
+        // The layer's own time changes when it is mounted, which is no change of the workload's.
+        let layer = WalkDir::new(LAYER).min_depth(1);
+        for entry in WalkDir::new(WORKSPACE).into_iter().chain(layer).flatten() {
             let Ok(metadata) = entry.metadata() else { continue };
             let changed = (metadata.ctime(), metadata.ctime_nsec());
             let mut hasher = DefaultHasher::new();
@@ -45,7 +50,10 @@ impl Snapshot {
     pub(super) fn changes_since(self) -> Unsaved {
         let mut unsaved = Unsaved::default();
         let mut note = |path: &Path| {
-            let name = path.strip_prefix(WORKSPACE).unwrap_or(path).to_string_lossy();
+            let name = path.to_string_lossy();
+            let name = name.strip_prefix(LAYER).unwrap_or_else(|| {
+                name.strip_prefix(WORKSPACE).unwrap_or(&name).trim_start_matches('/')
+            });
             unsaved.count += 1;
             if unsaved.paths.len() < MAX_NAMED {
                 unsaved.paths.push(if name.is_empty() {
@@ -76,6 +84,8 @@ fn is_mapped_for_writing() -> bool {
     maps.any(|maps| {
         String::from_utf8_lossy(&maps)
             .lines()
-            .any(|line| line.contains(" rw-s ") && line.contains(WORKSPACE))
+            .filter(|line| line.contains(" rw-s "))
+            .filter_map(|line| Some(line.split_once(" /")?.1))
+            .any(|path| !NEVER_SAVED.iter().any(|start| path.starts_with(start)))
     })
 }

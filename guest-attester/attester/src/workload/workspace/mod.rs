@@ -1,10 +1,11 @@
-//! A sealed workspace: an encrypted copy of `/workspace`, which the host stores. It is restored before anything
-//! runs, and sealed again by each checkpoint (a save while the sandbox keeps running), by a pause and by the
-//! sandbox's end.
+//! A sealed workspace: an encrypted copy of `/workspace` and of the changes to the system, which the host stores.
+//! It is restored before anything runs, and sealed again by each checkpoint (a save while the sandbox keeps
+//! running), by a pause and by the sandbox's end.
 
 mod autosave;
 mod capacity;
 mod changes;
+mod layers;
 mod saving;
 
 use std::io;
@@ -12,26 +13,26 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
 use anyhow::Context;
-use sealroom_channel::Opener;
-use sealroom_guest_boot::WORKSPACE;
+use sealroom_guest_boot::{LAYER, WORKSPACE};
 use sealroom_identity::{ObjectId, StorageToken};
 use sealroom_proto::v1;
-use sealroom_sealed::{Key, Known, Reader, tree};
+use sealroom_sealed::{Key, Reader, tree};
 use tokio::sync::Mutex;
 use tokio::task::spawn_blocking;
 
 use self::changes::Snapshot;
+use self::layers::Layers;
 pub(super) use self::saving::SaveKind;
 use self::saving::Versions;
-use super::Service;
-use crate::lock;
+use super::{Service, children};
 use crate::storage::Storage;
-use crate::verifier::Verifier;
+use crate::{lock, log};
 
 pub(super) struct Workspace {
     name: String,
     storage_token: StorageToken,
     key: Key,
+    layers: Layers,
     is_paused: AtomicBool,
     /// Held for a whole save.
     versions: Mutex<Versions>,
@@ -53,39 +54,53 @@ fn explain(error: io::Error, version: u64) -> anyhow::Error {
 }
 
 impl Workspace {
-    pub(super) async fn restore(
-        verifier: &Verifier,
-        opener: &Opener,
-        is_in_memory: bool,
-    ) -> anyhow::Result<Self> {
-        let (record, key, lease) = verifier.open_workspace().await?;
+    pub(super) async fn restore(service: &Service, is_in_memory: bool) -> anyhow::Result<Self> {
+        let (record, key, lease) = service.verifier.open_workspace().await?;
         let storage_token = record.storage_token.parse()?;
         let key = Key::new(key.expose())?;
+        let image = service.launch.image;
         let mut head = None;
-        let mut known = Known::default();
-        if record.version > 0 {
+        let (known, saved) = if record.version == 0 {
+            service.copy_image_files().await?;
+            Default::default()
+        } else {
             let hash = record.hash.parse()?;
-            let source = Storage::new(storage_token, opener.clone());
+            let source = Storage::new(storage_token, service.launch.opener.clone());
             let key = key.clone();
-            let head = *head.insert(ObjectId::head(record.version, &hash));
+            let confinement = Arc::clone(&service.confinement);
+            head = Some((record.version, hash));
             let restore = move || {
+                let head = ObjectId::head(record.version, &hash);
                 let mut reader = Reader::open(source, key, head, Some(hash))?;
-                let mut fill = || tree::restore(WORKSPACE.as_ref(), &mut reader);
-                if is_in_memory { capacity::with_slack(fill) } else { fill() }
-                    .map(|()| reader.into_known())
+                let mut fill = || {
+                    let first = tree::restore(WORKSPACE.as_ref(), &mut reader)?;
+                    tree::layers::restore(first, image, LAYER.as_ref(), &mut reader)
+                };
+                let saved = if is_in_memory { capacity::with_slack(fill) } else { fill() }?;
+                if saved.contains(&image) {
+                    confinement.renew_views();
+                }
+                Ok((reader.into_known(), saved))
             };
-            known =
-                spawn_blocking(restore).await?.map_err(|error| explain(error, record.version))?;
-        }
+            spawn_blocking(restore).await?.map_err(|error| explain(error, record.version))?
+        };
+        let layers = Layers::of(&saved, image, children::view(&service.verifier));
+        layers.notices.iter().for_each(log::write);
         Ok(Self {
             name: record.name,
             storage_token,
             key,
+            layers,
             is_paused: false.into(),
             versions: Mutex::new(Versions::new(lease, head, known)),
             snapshot: spawn_blocking(Snapshot::take).await?.into(),
             problem: Default::default(),
         })
+    }
+
+    /// What its user should know about the restored version.
+    pub(super) fn notices(&self) -> Vec<String> {
+        self.layers.notices.clone()
     }
 
     pub(super) fn is_paused(&self) -> bool {

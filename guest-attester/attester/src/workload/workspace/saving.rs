@@ -9,10 +9,10 @@ use std::sync::atomic::Ordering;
 use std::time::Duration;
 
 use anyhow::Context;
-use sealroom_guest_boot::WORKSPACE;
+use sealroom_guest_boot::{LAYER, WORKLOAD_ROOT, WORKSPACE};
 use sealroom_identity::ObjectId;
 use sealroom_proto::v1::PauseResponse;
-use sealroom_sealed::{Known, Writer, Written, tree};
+use sealroom_sealed::{Known, Owner, Reader, Writer, Written, tree};
 use sealroom_util::Sha256Digest;
 use tokio::task::spawn_blocking;
 use tokio::time::{sleep, timeout};
@@ -37,8 +37,9 @@ pub(in crate::workload) enum SaveKind {
 pub(super) struct Versions {
     /// The number of the version to write.
     next: u64,
-    /// The head of the committed version: the root object, which lists the packs that hold its content.
-    head: Option<ObjectId>,
+    /// The committed version's number, and the hash of its head: the root object, which lists the packs that
+    /// hold its content.
+    head: Option<(u64, Sha256Digest)>,
     /// The content that the committed version has already stored.
     known: Arc<Known>,
     /// An upload that the verifier may or may not have committed. No other starts until that is known.
@@ -49,7 +50,7 @@ pub(super) struct Versions {
 }
 
 impl Versions {
-    pub(super) fn new(next: u64, head: Option<ObjectId>, known: Known) -> Self {
+    pub(super) fn new(next: u64, head: Option<(u64, Sha256Digest)>, known: Known) -> Self {
         Self {
             next,
             head,
@@ -61,7 +62,8 @@ impl Versions {
     }
 
     fn objects(&self) -> io::Result<BTreeSet<ObjectId>> {
-        Ok(self.known.packs()?.into_iter().chain(self.head).collect())
+        let head = self.head.map(|(version, hash)| ObjectId::head(version, &hash));
+        Ok(self.known.packs()?.into_iter().chain(head).collect())
     }
 }
 
@@ -125,12 +127,23 @@ impl Service {
         let key = workspace.key.clone();
         let version = versions.next;
         let known = Arc::clone(&versions.known);
-        let mut storage = Storage::new(workspace.storage_token, self.launch.opener.clone());
+        let [mut storage, source] =
+            [(); 2].map(|()| Storage::new(workspace.storage_token, self.launch.opener.clone()));
+        let (owner, image) = (self.owner(), self.launch.image);
+        let others = workspace.layers.others.clone();
+        let committed = versions.head.filter(|_| !others.is_empty());
         let upload = move || {
             let writer = Writer::new(&mut storage, &key, version, &known);
             let mut writer =
                 if kind == SaveKind::Checkpoint { writer.remembering() } else { writer };
-            tree::seal(WORKSPACE.as_ref(), &mut writer)?;
+            tree::seal(WORKSPACE.as_ref(), owner, &mut writer)?;
+            let root = Owner { uid: WORKLOAD_ROOT, gid: WORKLOAD_ROOT };
+            tree::layers::seal(image, LAYER.as_ref(), root, &mut writer)?;
+            if let Some((number, hash)) = committed {
+                let head = ObjectId::head(number, &hash);
+                let mut earlier = Reader::open(source, key.clone(), head, Some(hash))?;
+                tree::layers::keep(&others, &mut earlier, &mut writer)?;
+            }
             let written = writer.finish()?;
             storage
                 .put(ObjectId::head(version, &Sha256Digest::of(&written.head)), &written.head)?;
@@ -152,7 +165,7 @@ impl Service {
         let Some((written, snapshot, _)) = versions.uploaded.take() else { return Ok(()) };
         let Written { content_bytes, uploaded_bytes, known, .. } = written;
         versions.next = version + 1;
-        versions.head = Some(ObjectId::head(version, &hash));
+        versions.head = Some((version, hash));
         versions.known = Arc::new(known);
         versions.committed = PauseResponse {
             workspace: workspace.name.clone(),

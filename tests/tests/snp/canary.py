@@ -11,11 +11,13 @@ import mmap
 import os
 import signal
 import socket
+import stat
 import struct
 import subprocess
 import sys
 import threading
 from http.server import BaseHTTPRequestHandler, HTTPServer
+from pathlib import Path
 
 settings = json.loads(sys.argv[1])
 canaries, results = {}, {}
@@ -131,6 +133,25 @@ def files_and_processes():
     print(canary("standard error"), file=sys.stderr)
 
 
+def powers_of_root():
+    def serial_port():
+        os.mknod("/tmp/serial", stat.S_IFCHR | 0o600, os.makedev(4, 64))
+        Path("/tmp/serial").write_text(canary("own device node"))
+
+    for name, attempt in [
+        ("system file", lambda: Path("/etc", canary("system name")).write_text(canary("system"))),
+        ("host name", lambda: socket.sethostname(canary("host name"))),
+        ("device node", serial_port),
+        ("kernel setting", lambda: Path("/proc/sys/kernel/printk").write_text("8")),
+    ]:
+        try:
+            attempt()
+            results[name] = "done"
+        except OSError as error:
+            results[name] = error.strerror
+    os.sync()
+
+
 def network():
     for name in [canary("DNS name") + ".test", canary("DNS name under a wildcard") + ".asked.test"]:
         with contextlib.suppress(OSError):
@@ -223,6 +244,7 @@ for attempt in [
     direct_reads,
     trapped_instructions,
     debug_registers,
+    powers_of_root,
     files_and_processes,
     network,
     peers,

@@ -196,17 +196,20 @@ fn a_sandbox_with_rules_a_peer_and_a_workspace() {
     let control = Prefix::fresh();
     // It is its own peer, and the host carries that call like any other.
     let settings = json!({ "prefix": prefix.text(), "folder": ".", "api": format!("https://{destination}"), "peer": id });
-    let report =
-        stack.sandbox("exec", id, &["--", "python3", "-c", WORKLOAD, &settings.to_string()]).json();
+    let as_root = ["--user", "root", "--", "python3", "-c", WORKLOAD, &settings.to_string()];
+    let report = stack.sandbox("exec", id, &as_root).json();
     stack.sh(id, &format!("curl -sS http://localhost:{}/{}", plain.port, control.text())).ok();
     keep_the_hosts_files(&stack);
     stack.sandbox("pause", id, &[]).ok();
-    let restored =
-        stack.run(&["run", "--workload", "work", "--workspace", "notes", "--", "ls"]).ok();
-    assert!(restored.contains(&prefix.text()));
+    let list = ["run", "--workload", "work", "--workspace", "notes", "--", "ls", ".", "/etc"];
+    assert_eq!(stack.run(&list).ok().matches(&prefix.text()).count(), 2);
 
     let seen = everything_seen(&stack);
     let outcomes = [
+        ("system file", "done"),
+        ("host name", "not permitted"),
+        ("device node", "not permitted"),
+        ("kernel setting", "denied"),
         ("denied", "403"),
         ("not approved", "nobody approved it"),
         ("allowed", "served"),
@@ -257,5 +260,7 @@ fn a_locked_job() {
     assert!(seen.keys().any(|location| location.contains("hostd/workspaces")));
     stack.run(&["job", "fetch", id, "--out", &out]).ok();
     let report = fs::read_to_string(stack.path("out/report")).unwrap().parse().unwrap();
-    assert_hidden(&prefix, &seen, &report, &[("no such peer", "a locked sandbox has no peers")]);
+    let outcomes =
+        [("no such peer", "a locked sandbox has no peers"), ("system file", "Read-only")];
+    assert_hidden(&prefix, &seen, &report, &outcomes);
 }

@@ -9,7 +9,9 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, ensure};
 use clap::Args;
-use sealroom_sdk::rules::{Action, Certificate, EgressRule, HostPattern, Rules, TiedCa};
+use sealroom_sdk::rules::{
+    Action, Certificate, Destination, EgressRule, HostPattern, Mirror, Only, Rules, TiedCa,
+};
 use sealroom_util::{Sha256Digest, file};
 
 #[derive(Args)]
@@ -18,6 +20,18 @@ pub(crate) struct RuleArgs {
     /// *.example.com or example.com/v1/*. With http:// or tcp:// the host can read the traffic
     #[arg(long, value_name = "HOST[:PORT]")]
     allow_egress: Vec<EgressRule>,
+    /// Allow downloads, and no uploads, from the public registries of apt, PyPI, npm and cargo, and
+    /// fetches from the public git hosts
+    #[arg(long)]
+    allow_packages: bool,
+    /// Allow downloads from a mirror in place of the public registry, and point the clients at it.
+    /// KIND is apt, pypi, npm, cargo or git
+    #[arg(long, value_name = "KIND=URL")]
+    package_mirror: Vec<Mirror>,
+    /// Give the workload only surrogates of the cookies that this site sets, as is done for each
+    /// destination of a brokered secret
+    #[arg(long, value_name = "HOST[:PORT]")]
+    broker_cookies: Vec<Destination>,
     /// A private CA for its upstreams, or for HOST alone, or a server's own certificate, in PEM. In an
     /// update, these replace the list
     #[arg(long, value_name = "[HOST=]FILE")]
@@ -34,6 +48,9 @@ pub(crate) struct RuleArgs {
 impl RuleArgs {
     pub(crate) fn is_empty(&self) -> bool {
         self.allow_egress.is_empty()
+            && !self.allow_packages
+            && self.package_mirror.is_empty()
+            && self.broker_cookies.is_empty()
             && self.upstream_ca.is_empty()
             && self.peer_port.is_empty()
             && self.rules.is_none()
@@ -61,8 +78,12 @@ impl RuleArgs {
             rules.peer_ports = current.peer_ports;
         }
         rules.peer_ports.extend(&self.peer_port);
-        let added = self.allow_egress.iter().filter(|rule| !rules.egress.rules().contains(rule));
-        rules.egress = Vec::from_iter(rules.egress.rules().iter().chain(added).cloned()).into();
+        rules.egress.extend(self.allow_egress.iter().cloned());
+        rules.use_mirrors(&self.package_mirror);
+        if self.allow_packages {
+            rules.allow_public_packages();
+        }
+        rules.cookies.sites.extend(self.broker_cookies.iter().cloned());
         for (host, path) in self.upstream_ca.iter().map(|it| split_host(it)) {
             for certificate in sealroom_https::read_roots(path)?.into_iter().map(Certificate) {
                 match host.clone() {
@@ -109,6 +130,7 @@ pub(crate) fn remove_egress(
         );
     }
     rules.egress = kept.into();
+    rules.mirrors.retain(|it| rules.egress.protocol(&it.destination) == Some(it.protocol));
     Ok(())
 }
 
@@ -119,6 +141,11 @@ pub(crate) fn describe(rules: &Rules) -> Vec<String> {
     for rule in rules.egress.rules() {
         let methods: String =
             rule.methods.iter().map(|method| method.to_ascii_uppercase() + " ").collect();
+        let methods = match rule.only {
+            Some(Only::Download) => "downloads from ",
+            Some(Only::GitFetch) => "git fetches from ",
+            None => &methods,
+        };
         let labels: String =
             rule.cleared_for.iter().map(|label| format!(", cleared for {label}")).collect();
         let token = rule
@@ -132,6 +159,10 @@ pub(crate) fn describe(rules: &Rules) -> Vec<String> {
             token.unwrap_or_default()
         ));
     }
+    rules.mirrors.iter().for_each(|mirror| add(format_args!("uses the mirror {mirror}")));
+    rules.cookies.sites.iter().for_each(|site| add(format_args!("brokers the cookies of {site}")));
+    (rules.cookies.readable.iter())
+        .for_each(|name| add(format_args!("may read the cookie {name}")));
     for rule in &rules.commands.rule {
         let manifest = rule
             .manifest

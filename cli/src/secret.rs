@@ -17,23 +17,8 @@ pub(crate) enum SecretCommand {
     Put {
         #[command(flatten)]
         secret: Secret,
-        /// Give the workload a surrogate, which is replaced by the real value only in requests to
-        /// this destination
-        #[arg(long, value_name = "HOST[:PORT]")]
-        broker_for: Vec<Destination>,
-        /// The header in which the surrogate is replaced [default: Authorization]
-        #[arg(long, value_name = "NAME", requires = "broker_for")]
-        header: Option<String>,
-        /// The user name for HTTP Basic authentication. The secret is the password
-        #[arg(long, value_name = "NAME", requires = "broker_for")]
-        basic_user: Option<String>,
-        /// A sandbox that is given the secret reaches only destinations whose rule lists this label
-        /// in `cleared_for`
-        #[arg(long, value_name = "LABEL")]
-        data_label: Vec<Label>,
-        /// Do not keep the current version's destinations and labels
-        #[arg(long)]
-        replace_terms: bool,
+        #[command(flatten)]
+        terms: Box<Terms>,
     },
     /// List the versions that are kept, without their values
     List {
@@ -57,6 +42,60 @@ pub(crate) enum SecretCommand {
         #[arg(long, value_name = "N")]
         version: Option<u32>,
     },
+}
+
+#[derive(Args)]
+pub(crate) struct Terms {
+    /// Put the secret, or its surrogate, in this environment variable of each command that starts afterwards
+    #[arg(long, value_name = "VARIABLE")]
+    env: Vec<String>,
+    /// Give the workload a surrogate, which is replaced by the real value only in requests to
+    /// this destination
+    #[arg(long, value_name = "HOST[:PORT]")]
+    broker_for: Vec<Destination>,
+    /// A header in which the surrogate is replaced [default: Authorization, if no other place is named]
+    #[arg(long, value_name = "NAME", requires = "broker_for")]
+    header: Vec<String>,
+    /// A query parameter in which the surrogate is replaced
+    #[arg(long, value_name = "NAME", requires = "broker_for")]
+    query: Vec<String>,
+    /// A cookie in which the surrogate is replaced
+    #[arg(long, value_name = "NAME", requires = "broker_for")]
+    cookie: Vec<String>,
+    /// The start of a path after which the surrogate is replaced, such as /v3/ or /bot
+    #[arg(long, value_name = "PREFIX", requires = "broker_for")]
+    path_prefix: Vec<String>,
+    /// The secret is an AWS secret access key: sign again what the workload signs with the surrogate.
+    /// It is the default with --env AWS_SECRET_ACCESS_KEY
+    #[arg(long, requires = "broker_for")]
+    aws_sigv4: bool,
+    /// The user name for HTTP Basic authentication. The secret is the password
+    #[arg(long, value_name = "NAME", requires = "broker_for")]
+    basic_user: Option<String>,
+    /// A sandbox that is given the secret reaches only destinations whose rule lists this label
+    /// in `cleared_for`
+    #[arg(long, value_name = "LABEL")]
+    data_label: Vec<Label>,
+    /// Do not keep the current version's destinations, variables and labels
+    #[arg(long)]
+    replace_terms: bool,
+}
+
+impl Terms {
+    fn into_options(self) -> SecretOptions {
+        let mut options = SecretOptions::default();
+        options.variables = self.env;
+        options.broker_for = self.broker_for;
+        options.headers = self.header;
+        options.query_parameters = self.query;
+        options.cookies = self.cookie;
+        options.path_prefixes = self.path_prefix;
+        options.aws_sigv4 = self.aws_sigv4;
+        options.basic_user = self.basic_user;
+        options.data_labels = self.data_label.into_iter().collect();
+        options.replace_terms = self.replace_terms;
+        options
+    }
 }
 
 #[derive(Args)]
@@ -90,20 +129,8 @@ pub(crate) async fn run(
                 table(["NAME", "VERSION", "STORED", "STATE", "TERMS"], versions.iter().map(row)),
             );
         }
-        SecretCommand::Put {
-            secret,
-            broker_for,
-            header,
-            basic_user,
-            data_label,
-            replace_terms,
-        } => {
-            let mut options = SecretOptions::default();
-            options.broker_for = broker_for;
-            options.header = header;
-            options.basic_user = basic_user;
-            options.replace_terms = replace_terms;
-            options.data_labels = data_label.into_iter().collect();
+        SecretCommand::Put { secret, terms } => {
+            let options = terms.into_options();
             let version = client
                 .secrets()
                 .put(&secret.workload, &secret.name, checked_value(&secret.name)?, &options)
@@ -150,12 +177,19 @@ pub(crate) async fn run(
 fn describe(terms: &SecretTerms) -> String {
     let brokered = terms.brokering.iter().flat_map(|it| {
         let user = it.user.as_ref().map(|user| format!(" as {user:?}")).unwrap_or_default();
+        let places = (it.headers.iter().cloned())
+            .chain(it.query_parameters.iter().map(|name| format!("the query parameter {name}")))
+            .chain(it.cookies.iter().map(|name| format!("the cookie {name}")))
+            .chain(it.path_prefixes.iter().map(|prefix| format!("the path after {prefix}")))
+            .chain(it.aws_sigv4.then(|| "AWS signatures".to_owned()));
+        let places = Vec::from_iter(places).join(" or ");
         (it.destinations.iter())
-            .map(move |destination| format!("brokered for {destination} in {}{user}", it.header))
+            .map(move |destination| format!("brokered for {destination} in {places}{user}"))
     });
     let readable = terms.brokering.is_none().then(|| "readable".to_owned());
     brokered
         .chain(readable)
+        .chain(terms.variables.iter().map(|name| format!("in ${name}")))
         .chain(terms.labels.iter().map(|label| format!("labelled {label}")))
         .collect::<Vec<_>>()
         .join(", ")

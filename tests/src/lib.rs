@@ -5,6 +5,7 @@
 mod files;
 mod guest;
 pub mod hostile;
+mod mirror;
 mod outcome;
 mod postgres;
 mod processes;
@@ -22,6 +23,7 @@ use std::time::{Duration, Instant};
 
 pub use files::{files_under, holds};
 pub use guest::Guest;
+pub use mirror::Mirror;
 pub use outcome::{Outcome, Run};
 pub use postgres::Postgres;
 pub use processes::{processes_under, signal};

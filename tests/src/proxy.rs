@@ -100,6 +100,20 @@ impl NativeProxy {
         native
     }
 
+    /// Any other client, set up by the variables that a sandbox has.
+    pub fn client(&self, program: &str) -> Command {
+        let mut client = Command::new(program);
+        client.env_clear().envs(std::env::var_os("PATH").map(|path| ("PATH", path)));
+        for name in ["http_proxy", "https_proxy"] {
+            client.env(name, format!("http://127.0.0.1:{}", self.port));
+        }
+        for name in ["SSL_CERT_FILE", "GIT_SSL_CAINFO", "CARGO_HTTP_CAINFO", "NODE_EXTRA_CA_CERTS"]
+        {
+            client.env(name, self.root.path());
+        }
+        client
+    }
+
     /// curl, set up to use it for every host.
     pub fn curl(&self) -> Command {
         let mut curl = Command::new("curl");

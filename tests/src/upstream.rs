@@ -2,6 +2,7 @@
 
 use std::convert::Infallible;
 use std::path::PathBuf;
+use std::pin::pin;
 use std::sync::{Arc, Mutex};
 
 use bytes::Bytes;
@@ -75,12 +76,22 @@ impl Upstream {
                     Some(acceptor) => Box::new(acceptor.accept(socket).await.ok()?),
                     None => Box::new(socket),
                 };
-                let service =
-                    hyper::service::service_fn(move |request| Arc::clone(&shared).answer(request));
-                hyper_util::server::conn::auto::Builder::new(TokioExecutor::new())
-                    .serve_connection_with_upgrades(TokioIo::new(stream), service)
-                    .await
-                    .ok()
+                // A request with `X-Close` ends its connection gracefully.
+                let close = Notify::new();
+                let service = hyper::service::service_fn(|request: Request<Incoming>| {
+                    if request.headers().contains_key("x-close") {
+                        close.notify_one();
+                    }
+                    Arc::clone(&shared).answer(request)
+                });
+                let server = hyper_util::server::conn::auto::Builder::new(TokioExecutor::new());
+                let mut served =
+                    pin!(server.serve_connection_with_upgrades(TokioIo::new(stream), service));
+                tokio::select! {
+                    outcome = &mut served => return outcome.ok(),
+                    () = close.notified() => served.as_mut().graceful_shutdown(),
+                }
+                served.await.ok()
             }
         });
         upstream
@@ -120,10 +131,8 @@ impl Shared {
     ) -> Result<Response<Body>, http::Error> {
         let upgrade = hyper::upgrade::on(&mut request);
         let (head, body) = request.into_parts();
-        let body = String::from_utf8_lossy(
-            &body.collect().await.map(|it| it.to_bytes()).unwrap_or_default(),
-        )
-        .into_owned();
+        let bytes = body.collect().await.map(|it| it.to_bytes()).unwrap_or_default();
+        let body = String::from_utf8_lossy(&bytes).into_owned();
         let line =
             format!("{} {} {:?}", head.method, head.uri.path_and_query().unwrap(), head.version);
         self.seen.lock().unwrap().push(Seen {
@@ -131,6 +140,9 @@ impl Shared {
             headers: head.headers.clone(),
             body: body.clone(),
         });
+        if head.uri.path().starts_with(crate::mirror::PATH) {
+            return Ok(crate::mirror::answer(self.files.path(), &head, &bytes)?.map(whole));
+        }
         let answer = Response::builder();
         let query = head.uri.query().unwrap_or_default();
         match head.uri.path() {
@@ -147,6 +159,8 @@ impl Shared {
             },
             "/v1/lines" => answer.header("content-type", "application/json").body(self.events(false)),
             "/redirect" => answer.status(307).header("location", query).body(whole("")),
+            "/login" => body.lines().fold(answer, |answer, line| answer.header("set-cookie", line)).body(whole(body.clone())),
+            "/moved" => answer.status(308).header("location", format!("/echo?{query}")).body(whole(query.to_owned())),
             "/zeros" => {
                 let block = Bytes::from(vec![0; 1 << 20]);
                 answer.body(BodyExt::boxed(StreamBody::new(tokio_stream::iter(std::iter::repeat_n(block, query.parse().unwrap())).map(|it| Ok(Frame::data(it))))))

@@ -34,9 +34,13 @@ pub(crate) struct UpdateArgs {
 #[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]
 enum Part {
     Audiences,
+    /// The sites whose cookies are brokered, and the cookies that are readable
+    Cookies,
     /// The rules that allow. Those that deny or ask stay
     Egress,
     Federation,
+    /// The mirrors, and the rules that allow only downloads or fetches
+    Packages,
     PeerPorts,
     Peers,
     /// Restore the default policy
@@ -50,6 +54,8 @@ impl UpdateArgs {
         let mut rules = current.clone();
         for part in &self.clear {
             match part {
+                Part::Cookies => rules.cookies = Default::default(),
+                Part::Packages => rules.clear_packages(),
                 Part::Egress => remove_egress(&mut rules, None)?,
                 Part::PeerPorts => rules.peer_ports.clear(),
                 Part::UpstreamCa => {

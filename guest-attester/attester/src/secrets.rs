@@ -1,5 +1,6 @@
-//! The workload's secrets, as files in memory.
+//! The workload's secrets, as files in memory and as environment variables.
 
+use std::collections::BTreeMap;
 use std::fs::{self, OpenOptions};
 use std::io::{self, Read, Write};
 use std::os::unix::fs::{OpenOptionsExt, fchown};
@@ -11,6 +12,7 @@ use sealroom_identity::SecretName;
 use sealroom_ipc::Policy;
 use sealroom_proto::v1::secret::Content;
 use sealroom_proto::v1::{Admission, Secret};
+use sealroom_rules::Manifest;
 
 /// No secret's name starts with a dot.
 const STAGING: &str = ".incoming";
@@ -18,9 +20,16 @@ const STAGING: &str = ".incoming";
 /// Replaces each file in one step, so that a running command never reads half a value. A brokered
 /// secret's file holds its surrogate: a random placeholder, which the proxy replaces with the value.
 pub(crate) fn install(
-    Admission { secrets, names, .. }: &Admission,
+    Admission { secrets, names, variables, .. }: &Admission,
     policy: &mut Policy,
+    is_locked: bool,
 ) -> anyhow::Result<()> {
+    if is_locked {
+        variables.keys().try_for_each(|name| sealroom_rules::check_locked_variable(name))?;
+    }
+    policy.variables = (variables.iter())
+        .map(|(variable, name)| Ok((variable.clone(), name.parse()?)))
+        .collect::<anyhow::Result<_>>()?;
     policy.surrogates.retain(|name, _| names.iter().any(|kept| kept == name.as_str()));
     let folder = Path::new(SECRETS);
     for entry in fs::read_dir(folder)? {
@@ -62,6 +71,20 @@ pub(crate) fn install(
     Ok(())
 }
 
+/// The variables that hold a secret or its surrogate. A command under a `manifest` gets only those that it lists.
+pub(crate) fn variables(
+    policy: &Policy,
+    manifest: Option<&Manifest>,
+) -> io::Result<BTreeMap<String, String>> {
+    let read = |(variable, name): (&String, &SecretName)| {
+        let content = fs::read(Path::new(SECRETS).join(name.as_str()))?;
+        let value = sealroom_rules::variable_value(&content).map_err(io::Error::other)?;
+        Ok((variable.clone(), value.to_owned()))
+    };
+    let is_listed = |name| manifest.is_none_or(|it| it.secrets.contains(name));
+    policy.variables.iter().filter(|(_, name)| is_listed(*name)).map(read).collect()
+}
+
 /// Overwrites every file. The guest stops next, so a failure leaves nothing more to try.
 pub(crate) fn wipe() {
     for entry in fs::read_dir(SECRETS).into_iter().flatten().flatten() {
@@ -72,4 +95,17 @@ pub(crate) fn wipe() {
 fn overwrite(path: &Path) -> io::Result<u64> {
     let mut file = OpenOptions::new().write(true).open(path)?;
     io::copy(&mut io::repeat(0).take(file.metadata()?.len()), &mut file)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn no_verifier_makes_a_locked_sandbox_run_code_through_a_variable() {
+        let variables = [("BASH_ENV".to_owned(), "key".to_owned())].into();
+        let update = Admission { variables, ..Admission::default() };
+        let error = install(&update, &mut Policy::default(), true).unwrap_err();
+        assert!(error.to_string().contains("could change what a locked workload runs"), "{error}");
+    }
 }

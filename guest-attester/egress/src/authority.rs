@@ -27,15 +27,21 @@ impl Authority {
 
     /// A TLS server configuration that impersonates `host`, with HTTP/2 and HTTP/1.1.
     pub fn server(&self, host: &Host) -> io::Result<Arc<ServerConfig>> {
-        let mut parameters =
-            CertificateParams::new([host.as_str().to_owned()]).map_err(io::Error::other)?;
+        self.server_for(&[host.as_str()])
+    }
+
+    /// All the names of the loopback lead to one listener, which cannot tell which the client used.
+    pub(crate) fn server_with_aliases(&self, host: &Host) -> io::Result<Arc<ServerConfig>> {
+        if host.is_local() { self.server_for(&Host::LOCAL) } else { self.server(host) }
+    }
+
+    fn server_for(&self, names: &[&str]) -> io::Result<Arc<ServerConfig>> {
+        let names = Vec::from_iter(names.iter().map(|name| (*name).to_owned()));
+        let serial = sealroom_util::Sha256Digest::of(names.join(" ").as_bytes());
+        let mut parameters = CertificateParams::new(names).map_err(io::Error::other)?;
         parameters.distinguished_name.push(DnType::CommonName, "Sealroom upstream");
         // Every leaf has the same key, from which rcgen would derive the same serial number.
-        parameters.serial_number = Some(
-            sealroom_util::Sha256Digest::of(host.as_str().as_bytes()).as_bytes()[..16]
-                .to_vec()
-                .into(),
-        );
+        parameters.serial_number = Some(serial.as_bytes()[..16].to_vec().into());
         parameters.use_authority_key_identifier_extension = true;
         parameters.extended_key_usages = vec![ExtendedKeyUsagePurpose::ServerAuth];
         let leaf =

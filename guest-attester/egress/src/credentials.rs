@@ -1,7 +1,8 @@
-//! Putting real credentials in a request's headers.
+//! Putting real credentials in a request.
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 use http::header::AUTHORIZATION;
+use http::request::Parts;
 use http::{HeaderMap, HeaderValue};
 use memchr::memmem;
 use sealroom_identity::SecretName;
@@ -11,7 +12,7 @@ use zeroize::Zeroizing;
 
 use crate::messages::Refusal;
 use crate::upstream::Route;
-use crate::{Origin, Policy, Surrogate};
+use crate::{Policy, Surrogate, cookies, sigv4, urls};
 
 const BASIC: &[u8] = b"Basic ";
 /// The authentication schemes that may come before a surrogate (the workload's placeholder for a secret). With
@@ -67,7 +68,14 @@ pub(crate) fn encodings_of(value: &[u8]) -> Encodings {
             .unwrap_or_default()
             .to_vec()
     });
-    std::iter::once(value.to_vec()).chain(bare).chain(encoded).map(Zeroizing::new).collect()
+    let in_form = (value.contains(&b' '))
+        .then(|| value.iter().map(|byte| if *byte == b' ' { b'+' } else { *byte }).collect());
+    std::iter::once(value.to_vec())
+        .chain(bare)
+        .chain(in_form)
+        .chain(encoded)
+        .map(Zeroizing::new)
+        .collect()
 }
 
 /// The user and password in a header, if it is of the scheme Basic.
@@ -81,6 +89,9 @@ fn basic(value: &[u8]) -> Option<Zeroizing<Vec<u8>>> {
 
 /// Whether `surrogate` is the whole credential in a header.
 fn is_whole(header: &[u8], surrogate: &[u8], user: Option<&str>) -> bool {
+    if let Some(key_id) = header.strip_prefix(sigv4::CREDENTIAL.as_bytes()) {
+        return key_id.strip_prefix(surrogate).is_some_and(|scope| scope.starts_with(b"/"));
+    }
     match basic(header) {
         Some(pair) => {
             let password = pair.strip_prefix(surrogate).and_then(|it| it.strip_prefix(b":"));
@@ -112,43 +123,68 @@ pub(crate) fn brokered_for<'a>(
     })
 }
 
-/// The secrets that a request uses: it has their surrogate in the right header, for the right destination.
+/// Those of them that sign requests to AWS.
+pub(crate) fn signers<'a>(
+    policy: &'a Policy,
+    route: &Route,
+) -> impl Iterator<Item = (&'a SecretName, &'a Surrogate)> {
+    brokered_for(policy, route).filter(|(_, it)| it.brokering.aws_sigv4)
+}
+
+/// Whether the destination is sent a credential, by this sandbox or by another of its workload, or is listed for its
+/// cookies. Its responses are masked, and its cookies are brokered.
+pub(crate) fn is_listed(policy: &Policy, route: &Route) -> bool {
+    let Route { protocol, destination, .. } = route;
+    brokered_for(policy, route).any(|(_, it)| it.brokering.is_sent())
+        || *protocol == Protocol::Https
+            && (policy.rules.cookies.sites.contains(destination)
+                || policy.rules.egress.of(destination).any(|rule| rule.token_exchange.is_some()))
+}
+
+/// Those of the surrogate's headers that hold it, each with its value.
+fn in_headers<'a>(surrogate: &'a Surrogate, headers: &HeaderMap) -> Vec<(&'a str, HeaderValue)> {
+    let holds = |bytes: &[u8]| memmem::find(bytes, surrogate.text.as_bytes()).is_some();
+    (surrogate.brokering.headers.iter())
+        .filter_map(|name| Some((name.as_str(), headers.get(name)?.clone())))
+        .filter(|(_, it)| holds(it.as_bytes()) || basic(it.as_bytes()).is_some_and(|it| holds(&it)))
+        .collect()
+}
+
+fn in_cookies<'a>(surrogate: &'a Surrogate, headers: &HeaderMap) -> Vec<&'a [u8]> {
+    let names = surrogate.brokering.cookies.iter().map(String::as_bytes);
+    names.filter(|name| cookies::has(headers, name, surrogate.text.as_bytes())).collect()
+}
+
+/// The secrets that a request carries: it has their surrogate in the right place, for the right destination.
 pub(crate) fn used_by_request(
     policy: &Policy,
     route: &Route,
-    headers: &HeaderMap,
-    origin: &Origin,
+    head: &Parts,
 ) -> Result<Vec<SecretName>, Refusal> {
     let mut names = Vec::new();
-    for (name, Surrogate { text, brokering, .. }) in brokered_for(policy, route) {
-        let holds = |bytes: &[u8]| memmem::find(bytes, text.as_bytes()).is_some();
-        if let Some(value) = headers.get(&brokering.header).map(HeaderValue::as_bytes)
-            && (holds(value) || basic(value).is_some_and(|it| holds(&it)))
+    for (name, surrogate @ Surrogate { text, brokering, .. }) in brokered_for(policy, route) {
+        let headers = in_headers(surrogate, &head.headers);
+        let user = brokering.user.as_deref();
+        if !headers.iter().all(|(_, value)| is_whole(value.as_bytes(), text.as_bytes(), user)) {
+            return Err(Refusal::denied(format_args!(
+                "the secret {name} must be the whole credential: alone, after a scheme such as Bearer, or in Basic with the user that `secret put --basic-user` names. Any other scheme belongs in its value"
+            )));
+        }
+        if !headers.is_empty()
+            || !in_cookies(surrogate, &head.headers).is_empty()
+            || urls::has(surrogate, &head.uri)
         {
-            if !is_whole(value, text.as_bytes(), brokering.user.as_deref()) {
-                return Err(Refusal::denied(format_args!(
-                    "the secret {name} must be the whole credential: alone, after a scheme such as Bearer, or in Basic with the user that `secret put --basic-user` names. Any other scheme belongs in its value"
-                )));
-            }
-            // A command under a command manifest may use only the secrets that it lists.
-            if let Some(manifest) = &origin.manifest
-                && !policy.rules.manifest.get(manifest).is_some_and(|it| it.secrets.contains(name))
-            {
-                return Err(Refusal::denied(format_args!(
-                    "the manifest {manifest} does not list the secret {name}"
-                )));
-            }
             names.push(name.clone());
         }
     }
     Ok(names)
 }
 
-/// Replaces the surrogate, once. The blanks around a value, such as a final newline, are left out.
+/// Replaces the surrogate, once in each place. The blanks around a value, such as a final newline, are left out.
 pub(crate) fn swap(
     surrogate: &Surrogate,
     value: &SecretValue,
-    headers: &mut HeaderMap,
+    head: &mut Parts,
 ) -> Result<(), Refusal> {
     let real = value.expose().trim_ascii();
     let placeholder = surrogate.text.as_bytes();
@@ -157,13 +193,21 @@ pub(crate) fn swap(
             .map(|at| Zeroizing::new([&text[..at], real, &text[at + placeholder.len()..]].concat()))
     };
     let lost = || Refusal::malformed("the surrogates in this request overlap");
-    let header = headers.get_mut(&surrogate.brokering.header).ok_or_else(lost)?;
-    *header = match basic(header.as_bytes()).and_then(|pair| replaced(&pair)) {
-        Some(pair) => {
-            sensitive(&[BASIC, Zeroizing::new(BASE64_STANDARD.encode(&*pair)).as_bytes()])?
-        }
-        None => sensitive(&[&replaced(header.as_bytes()).ok_or_else(lost)?])?,
-    };
+    for (name, header) in in_headers(surrogate, &head.headers) {
+        *head.headers.get_mut(name).ok_or_else(lost)? =
+            match basic(header.as_bytes()).and_then(|pair| replaced(&pair)) {
+                Some(pair) => {
+                    sensitive(&[BASIC, Zeroizing::new(BASE64_STANDARD.encode(&*pair)).as_bytes()])?
+                }
+                None => sensitive(&[&replaced(header.as_bytes()).ok_or_else(lost)?])?,
+            };
+    }
+    for name in in_cookies(surrogate, &head.headers) {
+        cookies::swap(&mut head.headers, name, placeholder, real)?;
+    }
+    if urls::has(surrogate, &head.uri) {
+        urls::swap(surrogate, real, &mut head.uri)?;
+    }
     Ok(())
 }
 
@@ -176,7 +220,7 @@ pub(crate) fn set_bearer_token(
 }
 
 /// HTTP/2 then keeps it out of its compression, where the workload's own headers could probe for it.
-fn sensitive(parts: &[&[u8]]) -> Result<HeaderValue, Refusal> {
+pub(crate) fn sensitive(parts: &[&[u8]]) -> Result<HeaderValue, Refusal> {
     let mut value = HeaderValue::from_bytes(&Zeroizing::new(parts.concat()))
         .map_err(|_| Refusal::denied("the credential is not a valid header value"))?;
     value.set_sensitive(true);

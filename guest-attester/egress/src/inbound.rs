@@ -1,6 +1,5 @@
 //! The workload's connections: to the proxy by name, or to an address that stands for a destination.
 
-use std::convert::Infallible;
 use std::io;
 use std::sync::Arc;
 use std::time::Duration;
@@ -10,6 +9,8 @@ use hyper::body::Incoming;
 use hyper::service::service_fn;
 use hyper_util::rt::{TokioExecutor, TokioIo, TokioTimer};
 use hyper_util::server::conn::auto;
+use sealroom_guest_contract::HOST_NAME;
+use sealroom_identity::SecretName;
 use sealroom_rules::{Action, Destination, Protocol, Subject};
 use tokio::io::{AsyncBufReadExt, AsyncWriteExt, BufReader, copy_bidirectional};
 use tokio::sync::mpsc;
@@ -20,6 +21,7 @@ use crate::messages::{
     Body, CONNECTION_WINDOW_BYTES, MAX_BUFFER_BYTES, MAX_HEADER_BYTES, Refusal,
     STREAM_WINDOW_BYTES, whole,
 };
+use crate::queues::Counted;
 use crate::upstream::Pool;
 use crate::{Io, Policy, Proxy, Question, discarding_the_rest};
 
@@ -73,6 +75,26 @@ impl Origin {
             ))
         })
     }
+
+    /// A command under a command manifest may use only the secrets that it lists.
+    pub(crate) fn check_secret(&self, policy: &Policy, name: &SecretName) -> Result<(), Refusal> {
+        let Some(manifest) = &self.manifest else { return Ok(()) };
+        let is_listed =
+            policy.rules.manifest.get(manifest).is_some_and(|it| it.secrets.contains(name));
+        is_listed.then_some(()).ok_or_else(|| {
+            Refusal::denied(format_args!("the manifest {manifest} does not list the secret {name}"))
+        })
+    }
+}
+
+/// A port of the sandbox's own addresses is the workload's, unless a rule makes it the host's.
+pub(crate) fn is_own(policy: &Policy, destination: &Destination) -> bool {
+    let name = destination.host.as_str();
+    let is_own = match destination.host.address() {
+        Some(address) => address.is_loopback() || address.is_unspecified(),
+        None => ["localhost", HOST_NAME].contains(&name) || name.ends_with(".localhost"),
+    };
+    is_own && policy.rules.egress.protocol(destination).is_none()
 }
 
 impl Proxy {
@@ -109,7 +131,7 @@ impl Proxy {
     ) -> Result<Option<Box<dyn Io>>, Refusal> {
         let policy = self.policy();
         if policy.rules.egress.protocol(destination) != Some(Protocol::Tcp) {
-            return Ok(self.dial_own_port(&policy, destination, origin).await);
+            return Ok(None);
         }
         origin.check_access(&policy, destination)?;
         if policy
@@ -127,25 +149,29 @@ impl Proxy {
             };
             self.services.consult(question).await?;
         }
-        let upstream = self
+        let permit = self.upstreams.take(1).await?;
+        let stream = self
             .services
             .dial(destination, &policy)
             .await
             .map_err(|error| Refusal::failed(destination, &error))?;
-        Ok(Some(Box::new(policy.cancellable(upstream))))
+        Ok(Some(Box::new(policy.cancellable(Counted { stream, _permit: permit }))))
     }
 
-    /// A loopback port that no rule names is the workload's own, and not the host's.
+    /// A command under a manifest has its own network, so the workload's ports are not its own.
     pub(crate) async fn dial_own_port(
         &self,
-        policy: &Policy,
         destination: &Destination,
         origin: &Origin,
-    ) -> Option<Box<dyn Io>> {
-        let is_own = destination.host.is_local()
-            && origin.manifest.is_none()
-            && policy.rules.egress.of(destination).next().is_none();
-        is_own.then(|| self.services.dial_workload(destination.port))?.await.ok()
+    ) -> Result<Box<dyn Io>, Refusal> {
+        if origin.manifest.is_none()
+            && let Ok(stream) = self.services.dial_workload(destination.port).await
+        {
+            return Ok(stream);
+        }
+        Err(Refusal::bad_gateway(format_args!(
+            "nothing listens on that port in this sandbox; for the host's, ask the workload's owner for --allow-egress {destination}"
+        )))
     }
 
     /// TLS is accepted even for a destination that no rule allows, so that the refusal reaches the
@@ -168,7 +194,7 @@ impl Proxy {
             Ok((
                 Protocol::Https,
                 Box::new(
-                    TlsAcceptor::from(self.authority.server(&destination.host)?)
+                    TlsAcceptor::from(self.authority.server_with_aliases(&destination.host)?)
                         .accept(stream)
                         .await?,
                 ),
@@ -188,15 +214,16 @@ impl Proxy {
         let (upgrade_task, mut upgrade_tasks) = mpsc::channel(1);
         let session =
             Arc::new(Session { proxy: self, origin, tunnel, pool: Pool::default(), upgrade_task });
+        let serving = Arc::clone(&session);
         let service = service_fn(move |request: Request<Incoming>| {
-            let session = Arc::clone(&session);
+            let session = Arc::clone(&serving);
             async move {
                 let answer = if request.method() == Method::CONNECT {
                     session.connect(request).await
                 } else {
                     session.request(discarding_the_rest(request)).await
                 };
-                Ok::<_, Infallible>(answer.unwrap_or_else(Refusal::into_response))
+                answer.or_else(Refusal::into_response)
             }
         });
         Box::pin(async move {
@@ -214,7 +241,11 @@ impl Proxy {
                 .initial_connection_window_size(CONNECTION_WINDOW_BYTES)
                 .max_send_buf_size(MAX_BUFFER_BYTES)
                 .max_header_list_size(MAX_HEADER_BYTES);
-            drop(server.serve_connection_with_upgrades(TokioIo::new(stream), service).await);
+            tokio::select! {
+                _ = server.serve_connection_with_upgrades(TokioIo::new(stream), service) => {}
+                () = session.pool.yield_to_others(&session.proxy) => {}
+            }
+            drop(session);
             if let Ok(upgrade_task) = upgrade_tasks.try_recv() {
                 upgrade_task.await;
             }
@@ -231,7 +262,11 @@ impl Session {
         }
         let destination = Destination::parse(&request.uri().to_string(), Protocol::Tcp)
             .map_err(Refusal::malformed)?;
-        let upstream = self.proxy.tunnel(&destination, &self.origin).await?;
+        let upstream = if is_own(&self.proxy.policy(), &destination) {
+            Some(self.proxy.dial_own_port(&destination, &self.origin).await?)
+        } else {
+            self.proxy.tunnel(&destination, &self.origin).await?
+        };
         let proxy = Arc::clone(&self.proxy);
         let origin = self.origin.clone();
         self.after_upgrade(hyper::upgrade::on(request), |stream| {

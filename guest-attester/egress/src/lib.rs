@@ -2,22 +2,29 @@
 //! is not trusted, and knows nothing of the guest, so that it can be tested and measured natively.
 //!
 //! ```text
-//! workload -> inbound (CONNECT, TLS) -> requests (rules) -> credentials -> upstream (TLS) -> hostd
+//! workload -> inbound (CONNECT, TLS) -> requests -> consent (rules, credentials) -> upstream (TLS) -> hostd
 //! ```
 #![forbid(unsafe_code)]
 
+mod ambiguity;
 mod authority;
 mod boundaries;
+mod consent;
+mod cookies;
 mod credentials;
 mod escapes;
 mod exchange;
 mod inbound;
 mod masking;
 mod messages;
+mod queues;
+mod replay;
 mod requests;
+mod sigv4;
 mod trust;
 mod unread;
 mod upstream;
+mod urls;
 
 use std::io;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
@@ -25,11 +32,12 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 pub use sealroom_ipc::{CallError, Consent, Policy, Question, SandboxCa, Secret, Surrogate};
 use sealroom_rules::Destination;
 use tokio::io::{AsyncRead, AsyncWrite};
-use tokio::sync::{Semaphore, watch};
+use tokio::sync::watch;
 
 pub use self::authority::Authority;
 pub use self::inbound::Origin;
 pub use self::messages::drop_hop_headers;
+use self::queues::Queue;
 pub use self::unread::discarding_the_rest;
 
 /// Any connection.
@@ -59,9 +67,10 @@ pub struct Proxy {
     tokens: exchange::Tokens,
     /// The credentials to mask if a destination echoes them in a response.
     echoes: Arc<masking::Echoes>,
-    /// These two bound the memory that a workload can make the proxy hold.
-    request_permits: Arc<Semaphore>,
-    held_kib: Arc<Semaphore>,
+    /// These bound the memory that a workload can make the proxy hold.
+    requests: Queue,
+    held_kib: Queue,
+    upstreams: Queue,
 }
 
 impl Proxy {
@@ -78,8 +87,9 @@ impl Proxy {
             trust: Default::default(),
             tokens: Default::default(),
             echoes: Default::default(),
-            request_permits: Arc::new(Semaphore::new(requests::MAX_AT_ONCE)),
-            held_kib: Arc::new(Semaphore::new(requests::MAX_HELD_KIB_IN_ALL)),
+            requests: Queue::new(requests::MAX_AT_ONCE, "requests under way"),
+            held_kib: Queue::new(consent::MAX_HELD_KIB_IN_ALL, "KiB of buffered requests"),
+            upstreams: Queue::new(sealroom_channel::MAX_EGRESS_STREAMS, "connections to servers"),
         })
     }
 

@@ -12,7 +12,7 @@ use std::task::{Context, Poll, ready};
 use bytes::Bytes;
 use http::header::{
     ACCEPT_ENCODING, CONTENT_ENCODING, CONTENT_TYPE, IF_RANGE, RANGE, SEC_WEBSOCKET_EXTENSIONS,
-    TRANSFER_ENCODING,
+    SET_COOKIE, TRANSFER_ENCODING,
 };
 use http::{HeaderMap, HeaderValue, Response, StatusCode};
 use http_body_util::BodyExt;
@@ -23,6 +23,7 @@ use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
 use zeroize::Zeroizing;
 
 use crate::boundaries::Boundaries;
+use crate::cookies::Jar;
 use crate::credentials::Encodings;
 use crate::messages::{Body, MAX_BUFFER_BYTES, Refusal};
 use crate::{Surrogate, escapes, lock};
@@ -31,7 +32,7 @@ use crate::{Surrogate, escapes, lock};
 const MIN_BYTES: usize = 4;
 const MAX_REMEMBERED: usize = 512;
 
-type Needle = Arc<Zeroizing<Vec<u8>>>;
+pub(crate) type Needle = Arc<Zeroizing<Vec<u8>>>;
 
 /// What each destination may echo, in answer to any request.
 #[derive(Default)]
@@ -40,6 +41,8 @@ pub(crate) struct Echoes {
     needles: Mutex<VecDeque<(Destination, Needle)>>,
     /// The surrogate and the revision of each secret whose value is among `needles`.
     known_secrets: Mutex<HashMap<(Destination, SecretName), (String, u64)>>,
+    /// Apart from `needles`, since a workload can have a site set any number of cookies.
+    pub(crate) cookies: Jar,
 }
 
 impl Echoes {
@@ -86,7 +89,8 @@ impl Echoes {
 
     pub(crate) fn at(&self, destination: &Destination) -> Vec<Needle> {
         let needles = lock(&self.needles);
-        needles.iter().filter(|(to, _)| to == destination).map(|(_, it)| Arc::clone(it)).collect()
+        let sent = needles.iter().filter(|(to, _)| to == destination).map(|(_, it)| Arc::clone(it));
+        sent.chain(self.cookies.needles(destination)).collect()
     }
 }
 
@@ -141,6 +145,8 @@ fn is_wrapping(text: &[u8]) -> bool {
 pub(crate) struct Masker {
     echoes: Arc<Echoes>,
     destination: Destination,
+    /// The signature of this response's request.
+    signature: Option<Needle>,
     /// The last bytes, in which an echo may have begun.
     tail: Vec<u8>,
     /// A binary message may end in any byte, and its reader waits for that one.
@@ -151,7 +157,17 @@ impl Masker {
     pub(crate) fn new(echoes: &Arc<Echoes>, destination: &Destination) -> Self {
         let echoes = Arc::clone(echoes);
         let destination = destination.clone();
-        Self { echoes, destination, tail: Vec::new(), messages: None }
+        Self { echoes, destination, signature: None, tail: Vec::new(), messages: None }
+    }
+
+    pub(crate) fn with(self, signature: Option<String>) -> Self {
+        Self { signature: signature.map(|it| Arc::new(it.into_bytes().into())), ..self }
+    }
+
+    fn needles(&self) -> Vec<Needle> {
+        let mut needles = self.echoes.at(&self.destination);
+        needles.extend(self.signature.clone());
+        needles
     }
 
     pub(crate) fn mask(mut self, mut response: Response<Incoming>) -> Response<Body> {
@@ -181,7 +197,7 @@ impl Masker {
     }
 
     fn mask_headers(&self, headers: &mut HeaderMap) {
-        let needles = self.echoes.at(&self.destination);
+        let needles = self.needles();
         for value in headers.values_mut() {
             *value = HeaderValue::from_bytes(&masked(value.as_bytes(), &needles))
                 .unwrap_or(HeaderValue::from_static("*"));
@@ -191,7 +207,7 @@ impl Masker {
     fn push(&mut self, chunk: &[u8]) -> Bytes {
         // A response may outlast the first use of a credential.
         let window = [&self.tail, chunk].concat();
-        let needles = self.echoes.at(&self.destination);
+        let needles = self.needles();
         let mut masked = Bytes::from(masked(&window, &needles));
         let longest =
             needles.iter().map(|it| it.len() * escapes::MAX_ESCAPE_BYTES).max().unwrap_or(0);
@@ -247,7 +263,10 @@ impl hyper::body::Body for Masked {
                 None => *has_ended = true,
             }
         }
-        trailers.iter_mut().for_each(|trailers| masker.mask_headers(trailers));
+        if let Some(trailers) = trailers {
+            trailers.remove(SET_COOKIE);
+            masker.mask_headers(trailers);
+        }
         Poll::Ready(
             masker
                 .finish()

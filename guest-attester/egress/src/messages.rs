@@ -2,6 +2,7 @@
 
 use std::error::Error;
 use std::fmt::Display;
+use std::io;
 use std::time::Duration;
 
 use bytes::Bytes;
@@ -18,7 +19,7 @@ pub(crate) const STREAM_WINDOW_BYTES: u32 = 256 << 10;
 pub(crate) const CONNECTION_WINDOW_BYTES: u32 = 1 << 20;
 pub(crate) const BODY_DEADLINE: Duration = Duration::from_secs(30);
 
-const HOP_BY_HOP: [&str; 8] = [
+pub(crate) const HOP_BY_HOP: [&str; 8] = [
     "connection",
     "expect",
     "http2-settings",
@@ -31,39 +32,46 @@ const HOP_BY_HOP: [&str; 8] = [
 
 /// An error response that the proxy generates itself.
 #[derive(Debug)]
-pub(crate) struct Refusal(StatusCode, String);
+pub(crate) struct Refusal(Option<StatusCode>, String);
 
 impl Refusal {
     pub(crate) fn malformed(cause: impl Display) -> Self {
-        Self(StatusCode::BAD_REQUEST, cause.to_string())
+        Self(Some(StatusCode::BAD_REQUEST), cause.to_string())
     }
 
     pub(crate) fn denied(cause: impl Display) -> Self {
-        Self(StatusCode::FORBIDDEN, cause.to_string())
+        Self(Some(StatusCode::FORBIDDEN), cause.to_string())
     }
 
     pub(crate) fn busy(cause: impl Display) -> Self {
-        Self(StatusCode::SERVICE_UNAVAILABLE, cause.to_string())
+        Self(Some(StatusCode::SERVICE_UNAVAILABLE), cause.to_string())
     }
 
     pub(crate) fn bad_gateway(cause: impl Display) -> Self {
-        Self(StatusCode::BAD_GATEWAY, cause.to_string())
+        Self(Some(StatusCode::BAD_GATEWAY), cause.to_string())
     }
 
     pub(crate) fn failed(target: impl Display, error: &dyn Error) -> Self {
         let causes: Vec<_> = std::iter::successors(Some(error), |error| (*error).source())
             .map(ToString::to_string)
             .collect();
-        Self(StatusCode::BAD_GATEWAY, format!("cannot reach {target}: {}", causes.join(": ")))
+        Self(Some(StatusCode::BAD_GATEWAY), format!("cannot reach {target}: {}", causes.join(": ")))
+    }
+
+    /// The connection fails with no response. A client that waits for its own server would take any response for
+    /// that server's.
+    pub(crate) fn unanswered(self) -> Self {
+        Self(None, self.1)
     }
 
     pub(crate) fn as_line(&self) -> String {
         format!("sealroom: {}\r\n", self.1)
     }
 
-    pub(crate) fn into_response(self) -> Response<Body> {
+    pub(crate) fn into_response(self) -> io::Result<Response<Body>> {
+        let status = self.0.ok_or(io::ErrorKind::ConnectionRefused)?;
         let mut response =
-            sealroom_rpc::plain::failure(self.0, format_args!("sealroom: {}", self.1));
+            sealroom_rpc::plain::failure(status, format_args!("sealroom: {}", self.1));
         // Many clients show only the status line, and gRPC's only their own header.
         let line: String = self
             .1
@@ -77,7 +85,7 @@ impl Refusal {
         if let Ok(reason) = hyper::ext::ReasonPhrase::try_from(format!("sealroom: {line}")) {
             response.extensions_mut().insert(reason);
         }
-        response.map(|body| body.map_err(|never| match never {}).boxed())
+        Ok(response.map(|body| body.map_err(|never| match never {}).boxed()))
     }
 }
 

@@ -1,54 +1,30 @@
 //! One request, from the workload to its upstream and back. It is parsed, authorised and serialised again,
 //! so the upstream frames it as the proxy did. A redirect is only ever passed on.
 
-use std::sync::Arc;
-
-use base64::prelude::{BASE64_STANDARD, Engine};
-use http::header::{CONNECTION, HOST, TRANSFER_ENCODING, UPGRADE};
+use http::header::{CONNECTION, HOST, UPGRADE};
 use http::request::Parts;
 use http::{HeaderMap, HeaderValue, Method, Request, Response, StatusCode, Version};
-use http_body_util::{BodyExt, Limited};
-use hyper::body::Body as _;
+use http_body_util::BodyExt;
 use hyper_util::rt::TokioIo;
-use sealroom_rules::{Action, Destination, Details, Protocol, Subject, WEBSOCKET};
-use sealroom_util::Sha256Digest;
+use sealroom_rules::{Destination, Protocol};
 use tokio::io::AsyncWriteExt;
-use tokio::sync::Semaphore;
 
-use crate::inbound::Session;
+use crate::consent::Inserted;
+use crate::inbound::{Session, is_own};
 use crate::masking::Masker;
-use crate::messages::{BODY_DEADLINE, Body, Refusal, drop_hop_headers, holding, whole};
+use crate::messages::{Body, Refusal, drop_hop_headers, holding};
+use crate::sigv4::Signed;
 use crate::upstream::{self, Route};
-use crate::{Consent, Io, Policy, Question, Secret, credentials, masking};
+use crate::{Io, ambiguity, credentials, masking, urls};
 
-/// A request that waits for a decision is buffered whole, so that nothing can change after the decision.
-const MAX_HELD_BYTES: usize = 1 << 20;
-pub(crate) const MAX_HELD_KIB_IN_ALL: usize = 12 << 10;
 pub(crate) const MAX_AT_ONCE: usize = 96;
-/// Servers and their front ends let these override the host, method or path that the rules checked.
-const OVERRIDES: [&str; 11] = [
-    "forwarded",
-    "x-forwarded-host",
-    "x-forwarded-server",
-    "x-forwarded-uri",
-    "x-host",
-    "x-http-host-override",
-    "x-http-method",
-    "x-http-method-override",
-    "x-method-override",
-    "x-original-url",
-    "x-rewrite-url",
-];
 
 impl Session {
     pub(crate) async fn request(
         &self,
         mut request: Request<Body>,
     ) -> Result<Response<Body>, Refusal> {
-        let permit = Arc::clone(&self.proxy.request_permits).try_acquire_owned();
-        let permit = permit.map_err(|_| {
-            Refusal::busy(format_args!("a sandbox has at most {MAX_AT_ONCE} requests under way"))
-        })?;
+        let permit = self.proxy.requests.take(1).await?;
         let is_websocket = request.method() == Method::GET
             && request.version() == Version::HTTP_11
             && request
@@ -56,44 +32,68 @@ impl Session {
                 .get(UPGRADE)
                 .is_some_and(|it| it.as_bytes().eq_ignore_ascii_case(b"websocket"));
         let upgrade = is_websocket.then(|| hyper::upgrade::on(&mut request));
-        let (mut head, mut body) = request.into_parts();
+        let (mut head, body) = request.into_parts();
         let policy = self.proxy.policy();
         let (protocol, destination) = self.target(&head)?;
+        let (protocol, destination) = match policy.rules.egress.secured(&destination) {
+            Some(secure) if protocol == Protocol::Http => (Protocol::Https, secure),
+            _ => (protocol, destination),
+        };
         let version = head.version;
         let route = Route { protocol, destination, offer_http2: version == Version::HTTP_2 };
 
-        // A connection to one of the workload's own loopback ports, to which no rule applies.
-        let own = if self.tunnel.is_none() && protocol == Protocol::Http {
-            self.proxy.dial_own_port(&policy, &route.destination, &self.origin).await
-        } else {
-            None
-        };
-        if own.is_none() {
-            refuse_ambiguity(&head, &body)?;
+        // No rule applies to the workload's own ports.
+        let is_own = self.tunnel.is_none() && is_own(&policy, &route.destination);
+        if !is_own {
+            ambiguity::check_framing_and_target(&head)?;
         }
+        let signed =
+            credentials::signers(&policy, &route).next().and_then(|_| Signed::parse(&head));
         drop_hop_headers(&mut head.headers);
         head.headers.remove(HOST);
         if is_websocket {
             mark_upgrade(&mut head.headers);
         }
-        let may_echo = own.is_none() && self.may_echo(&policy, &route);
+        let is_listed = credentials::is_listed(&policy, &route);
+        let may_echo =
+            !is_own && (is_listed || !self.proxy.echoes.at(&route.destination).is_empty());
         if may_echo {
             masking::ask_for_plain_answer(&mut head.headers);
         }
-        if own.is_none() {
-            body = self.authorise(&policy, &route, &mut head, body).await?;
-        }
-        let request = Request::from_parts(head, body);
-        let mut response = match own {
-            Some(stream) => upstream::send_once(stream, &route, request).await?,
-            None => self.pool.send(&self.proxy, &policy, &route, request).await?,
+        let (mut response, inserted) = if is_own {
+            let send = async {
+                let stream = self.proxy.dial_own_port(&route.destination, &self.origin).await?;
+                upstream::send_once(stream, &route, Request::from_parts(head, body)).await
+            };
+            (send.await.map_err(Refusal::unanswered)?, Inserted::default())
+        } else {
+            let (body, inserted) = self.authorise(&policy, &route, &mut head, body, signed).await?;
+            let request = Request::from_parts(head, body);
+            (self.pool.send(&self.proxy, &policy, &route, request).await?, inserted)
         };
 
-        let masker = || may_echo.then(|| Masker::new(&self.proxy.echoes, &route.destination));
         if may_echo {
             masking::require_plain_answer(&response)?;
         }
         drop_hop_headers(response.headers_mut());
+        if is_listed {
+            let jar = &self.proxy.echoes.cookies;
+            jar.take(&policy, &route.destination, &self.origin, response.headers_mut())?;
+        }
+        for (surrogate, value) in &inserted.secrets {
+            urls::restore_in_redirect(
+                surrogate,
+                value.expose().trim_ascii(),
+                response.headers_mut(),
+            );
+        }
+        // AWS quotes a signature that it refuses.
+        let signature = inserted.signature.filter(|_| may_echo || !response.status().is_success());
+        let masker = || {
+            (may_echo || signature.is_some()).then(|| {
+                Masker::new(&self.proxy.echoes, &route.destination).with(signature.clone())
+            })
+        };
         if response.status() == StatusCode::SWITCHING_PROTOCOLS {
             let ours = upgrade.ok_or_else(|| {
                 Refusal::denied(
@@ -115,14 +115,6 @@ impl Session {
             None => response.map(BodyExt::boxed),
         };
         Ok(response.map(|body| holding(body, permit)))
-    }
-
-    /// Whether a response could echo a credential: one is sent to this destination, by this sandbox or by
-    /// another of its workload.
-    fn may_echo(&self, policy: &Policy, route: &Route) -> bool {
-        credentials::brokered_for(policy, route).next().is_some()
-            || policy.rules.egress.of(&route.destination).any(|rule| rule.token_exchange.is_some())
-            || !self.proxy.echoes.at(&route.destination).is_empty()
     }
 
     /// The tunnel, the request's line and its `Host` must all name one destination.
@@ -149,11 +141,18 @@ impl Session {
             .into_iter()
             .chain(hosts)
             .map(|text| Destination::parse(text, protocol).map_err(Refusal::malformed));
-        let destination = match &self.tunnel {
-            Some((_, destination)) => destination.clone(),
-            None => named.next().ok_or_else(|| Refusal::malformed("the URL has no host"))??,
+        let first = named.next().transpose()?;
+        let destination = match (&self.tunnel, &first) {
+            // All the names of the loopback lead to one listener.
+            (Some((_, fixed)), Some(first))
+                if fixed.host.is_local() && first.host.is_local() && fixed.port == first.port =>
+            {
+                first.clone()
+            }
+            (Some((_, destination)), _) | (None, Some(destination)) => destination.clone(),
+            (None, None) => return Err(Refusal::malformed("the URL has no host")),
         };
-        for other in named {
+        for other in first.map(Ok).into_iter().chain(named) {
             let other = other?;
             if other != destination {
                 return Err(Refusal::denied(format_args!(
@@ -162,96 +161,6 @@ impl Session {
             }
         }
         Ok((protocol, destination))
-    }
-
-    /// The one check that lets a request out. It puts the real credentials in, and returns the body.
-    async fn authorise(
-        &self,
-        policy: &Policy,
-        route: &Route,
-        head: &mut Parts,
-        mut body: Body,
-    ) -> Result<Body, Refusal> {
-        let Route { protocol, destination, .. } = route;
-        let method =
-            if head.headers.contains_key(UPGRADE) { WEBSOCKET } else { head.method.as_str() };
-        let method = method.to_owned();
-        let path = upstream::path_of(&head.uri).to_owned();
-        let ruling = policy.rules.egress.decide(
-            *protocol,
-            destination,
-            Some((&method, &path.parse().map_err(Refusal::malformed)?)),
-            &policy.labels,
-        );
-        let ruling = ruling.map_err(Refusal::denied)?;
-        self.origin.check_access(policy, destination)?;
-
-        let secrets = credentials::used_by_request(policy, route, &head.headers, &self.origin)?;
-        let is_brokered = !secrets.is_empty() || ruling.token_exchange.is_some();
-        if is_brokered && head.method == Method::TRACE {
-            return Err(Refusal::denied("TRACE would echo a credential"));
-        }
-        // An earlier sandbox may have sent this destination the secrets that this request does not use, so their
-        // values are needed for masking too.
-        let needed: Vec<_> = credentials::brokered_for(policy, route)
-            .filter(|(name, it)| {
-                secrets.contains(name) || !self.proxy.echoes.has_secret(destination, name, it)
-            })
-            .map(|(name, _)| name.clone())
-            .collect();
-        if ruling.action == Action::Allow && !is_brokered && needed.is_empty() {
-            return Ok(body);
-        }
-        let mut details = None;
-        if ruling.action != Action::Allow {
-            (body, details) = hold(&head.headers, body, &self.proxy.held_kib)
-                .await
-                .map(|(body, details)| (body, Some(details)))?;
-        }
-        let token = ruling
-            .token_exchange
-            .map(|exchange| (exchange, self.proxy.tokens.fresh(exchange, destination)));
-        let subject = Subject::Request {
-            protocol: *protocol,
-            destination: destination.clone(),
-            method,
-            path,
-            details,
-        };
-        let question = Question {
-            subject,
-            secrets: needed.clone(),
-            wants_svid: matches!(token, Some((_, None))),
-        };
-        let Consent { secrets: values, svid } = self.proxy.services.consult(question).await?;
-
-        for name in &needed {
-            let Secret(value) = values.get(name.as_str()).ok_or_else(|| {
-                Refusal::denied(format_args!("the verifier did not release {name}"))
-            })?;
-            let surrogate = &policy.surrogates[name];
-            self.proxy.echoes.remember_secret(
-                destination,
-                name,
-                surrogate,
-                credentials::encodings_of(value.expose()),
-            );
-            if secrets.contains(name) {
-                credentials::swap(surrogate, value, &mut head.headers)?;
-            }
-        }
-        if let Some((exchange, cached)) = token {
-            let token = match cached {
-                Some(token) => token,
-                None => {
-                    self.proxy.exchange(policy, exchange, destination, svid.map(|it| it.0)).await?
-                }
-            };
-            self.proxy
-                .echoes
-                .remember(destination, credentials::set_bearer_token(&token, &mut head.headers)?);
-        }
-        Ok(body)
     }
 }
 
@@ -275,64 +184,4 @@ async fn relay_websocket(
 fn mark_upgrade(headers: &mut HeaderMap) {
     headers.insert(CONNECTION, HeaderValue::from_static("Upgrade"));
     headers.insert(UPGRADE, HeaderValue::from_static("websocket"));
-}
-
-/// hyper has refused lengths that disagree. After a length beside `chunked`, it drops the length and
-/// reads no further request.
-fn refuse_ambiguity(head: &Parts, body: &Body) -> Result<(), Refusal> {
-    let codings: Vec<_> = head.headers.get_all(TRANSFER_ENCODING).iter().collect();
-    if codings.len() > 1
-        || codings.iter().any(|coding| !coding.as_bytes().eq_ignore_ascii_case(b"chunked"))
-    {
-        return Err(Refusal::malformed("expected no Transfer-Encoding but one `chunked`"));
-    }
-    // A server that ignores this body would read it as a request.
-    if matches!(head.method, Method::GET | Method::HEAD | Method::OPTIONS | Method::TRACE)
-        && !body.is_end_stream()
-    {
-        return Err(Refusal::malformed(format_args!("a {} request has no body", head.method)));
-    }
-    let is_override = |name: &str| {
-        OVERRIDES.contains(&name) || name == "transfer-encoding" || name == "content-length"
-    };
-    match head.headers.keys().map(|name| name.as_str()).find(|name| {
-        OVERRIDES.contains(name) || name.contains('_') && is_override(&name.replace('_', "-"))
-    }) {
-        Some(name) => Err(Refusal::malformed(format_args!(
-            "the header {name} could change what the request means"
-        ))),
-        None => Ok(()),
-    }
-}
-
-/// Buffers the body, and describes the request for the person or webhook that decides on it.
-async fn hold(
-    headers: &HeaderMap,
-    body: Body,
-    budget: &Arc<Semaphore>,
-) -> Result<(Body, Details), Refusal> {
-    // The request is copied several times on its way to the verifier.
-    let size =
-        5 * body.size_hint().exact().unwrap_or(u64::MAX).min(MAX_HELD_BYTES as u64) + (64 << 10);
-    let budget =
-        Arc::clone(budget).try_acquire_many_owned((size >> 10).try_into().unwrap_or(u32::MAX));
-    let budget = budget.map_err(|_| Refusal::busy("too many requests wait for a decision"))?;
-    let body = Limited::new(body, MAX_HELD_BYTES);
-    let collected =
-        tokio::time::timeout(BODY_DEADLINE, body.collect()).await.ok().and_then(Result::ok);
-    let bytes = collected.ok_or_else(|| Refusal::denied(format_args!("a request that needs a decision has a body of at most {MAX_HELD_BYTES} bytes, sent within 30 s")))?.to_bytes();
-    let mut headers: Vec<_> = headers
-        .iter()
-        .map(|(name, value)| (name.to_string(), value.as_bytes().escape_ascii().to_string()))
-        .collect();
-    headers.sort_by(|one, other| one.0.cmp(&other.0));
-    let text = str::from_utf8(&bytes).ok();
-    let details = Details {
-        headers,
-        body_bytes: bytes.len() as u64,
-        body_sha256: Sha256Digest::of(&bytes),
-        body: text.unwrap_or_default().to_owned(),
-        body_base64: text.is_none().then(|| BASE64_STANDARD.encode(&bytes)),
-    };
-    Ok((holding(whole(bytes), budget), details))
 }

@@ -1,10 +1,11 @@
 //! Connections to upstreams. The host dials, so only the certificate tells who answered.
 
+use std::error::Error;
 use std::io;
 use std::sync::Mutex;
 use std::time::Duration;
 
-use http::header::{COOKIE, HOST};
+use http::header::{CONNECTION, CONTENT_LENGTH, COOKIE, HOST, TRANSFER_ENCODING};
 use http::{HeaderValue, Request, Response, Uri, Version};
 use hyper::body::Incoming;
 use hyper::client::conn::{http1, http2};
@@ -12,16 +13,21 @@ use hyper_util::rt::{TokioExecutor, TokioIo};
 use rustls::pki_types::ServerName;
 use sealroom_rules::{Destination, Protocol};
 use tokio::io::BufReader;
+use tokio::sync::OwnedSemaphorePermit;
 use tokio_util::sync::CancellationToken;
 
+use crate::ambiguity::has_unusual_body;
 use crate::messages::{
     Body, CONNECTION_WINDOW_BYTES, MAX_BUFFER_BYTES, MAX_HEADER_BYTES, Refusal, STREAM_WINDOW_BYTES,
 };
+use crate::queues::Counted;
+use crate::replay::Replay;
 use crate::{Io, Policy, Proxy, lock};
 
 const CONNECT_DEADLINE: Duration = Duration::from_secs(30);
 const READ_BYTES: usize = 64 << 10;
 const MAX_KEPT: usize = 4;
+const MAX_ATTEMPTS: usize = 3;
 
 #[derive(Clone, PartialEq)]
 pub(crate) struct Route {
@@ -43,7 +49,18 @@ pub(crate) fn path_of(uri: &Uri) -> &str {
     uri.path_and_query().map_or("/", |path| path.as_str())
 }
 
+/// Whether the request was never sent, or HTTP/2 promises that the server did nothing with it (RFC 9113, section
+/// 8.7).
+fn is_unprocessed(error: &hyper::Error) -> bool {
+    let http2 = error.source().and_then(|cause| cause.downcast_ref::<h2::Error>());
+    error.is_canceled()
+        || http2.is_some_and(|it| {
+            it.is_remote() && (it.is_go_away() || it.reason() == Some(h2::Reason::REFUSED_STREAM))
+        })
+}
+
 impl Pool {
+    /// A request that an upstream turns away as it closes a connection goes on a new one.
     pub(crate) async fn send(
         &self,
         proxy: &Proxy,
@@ -51,23 +68,58 @@ impl Pool {
         route: &Route,
         request: Request<Body>,
     ) -> Result<Response<Incoming>, Refusal> {
-        let send = async {
+        let failed = |error: &dyn Error| Refusal::failed(&route.destination, error);
+        let (head, body) = request.into_parts();
+        let is_last = has_unusual_body(&head.method, &body);
+        let replay = Replay::new(body);
+        let mut cause = None;
+        for _ in 0..MAX_ATTEMPTS {
+            let Some(body) = replay.attempt() else { break };
             if policy.connections.is_cancelled() {
-                return Err(io::Error::other(
-                    "the sandbox's rules or labels changed meanwhile; try again",
-                ));
+                let changed = "the sandbox's rules or labels changed meanwhile; try again";
+                return Err(failed(&io::Error::other(changed)));
             }
-            let mut sender = match self.take(route) {
+            let kept = cause.is_none().then(|| self.take(route)).flatten();
+            let may_be_stale = kept.is_some() && head.method.is_safe();
+            let mut sender = match kept {
                 Some(sender) => sender,
                 None => {
-                    tokio::time::timeout(CONNECT_DEADLINE, proxy.connect(policy, route)).await??
+                    let connect = proxy.connect(policy, route, proxy.upstreams.take(1).await?);
+                    let connected = tokio::time::timeout(CONNECT_DEADLINE, connect).await;
+                    connected.unwrap_or_else(|late| Err(late.into())).map_err(|it| failed(&it))?
                 }
             };
-            let response = sender.send(route, request)?;
-            self.keep(route, &policy.connections, sender);
-            response.await.map_err(io::Error::other)
-        };
-        send.await.map_err(|error| Refusal::failed(&route.destination, &error))
+            let request = Request::from_parts(head.clone(), body);
+            let response = sender.send(route, request).map_err(|error| failed(&error))?;
+            if (is_last && matches!(sender, Sender::Http1(_)))
+                || *proxy.upstreams.waiting().borrow() > 0
+            {
+                drop(sender);
+            } else {
+                self.keep(route, &policy.connections, sender);
+            }
+            match response.await {
+                Ok(response) => return Ok(response),
+                Err(error)
+                    if is_unprocessed(&error) || may_be_stale && error.is_incomplete_message() =>
+                {
+                    cause = Some(error);
+                }
+                Err(error) => return Err(failed(&error)),
+            }
+        }
+        Err(failed(&cause.map_or_else(|| io::ErrorKind::BrokenPipe.into(), io::Error::other)))
+    }
+
+    /// Gives up the kept connections whenever a request waits for one. Those in use close once their responses
+    /// end. It never returns.
+    pub(crate) async fn yield_to_others(&self, proxy: &Proxy) {
+        let mut waiting = proxy.upstreams.waiting();
+        while waiting.changed().await.is_ok() {
+            if *waiting.borrow_and_update() > 0 {
+                lock(&self.0).clear();
+            }
+        }
     }
 
     fn take(&self, wanted: &Route) -> Option<Sender> {
@@ -104,10 +156,11 @@ impl Proxy {
         &self,
         policy: &Policy,
         Route { protocol, destination, offer_http2 }: &Route,
+        permit: OwnedSemaphorePermit,
     ) -> io::Result<Sender> {
+        let stream = self.services.dial(destination, policy).await?;
         // TLS alone would read 4 KiB at a time.
-        let stream =
-            BufReader::with_capacity(READ_BYTES, self.services.dial(destination, policy).await?);
+        let stream = BufReader::with_capacity(READ_BYTES, Counted { stream, _permit: permit });
         if *protocol == Protocol::Http {
             return Sender::start(policy.cancellable(stream), false).await;
         }
@@ -180,6 +233,14 @@ impl Sender {
                 head.uri = uri.build().map_err(io::Error::other)?;
                 head.version = Version::HTTP_11;
                 head.headers.insert(HOST, authority.try_into().map_err(io::Error::other)?);
+                if has_unusual_body(&head.method, &body) {
+                    // A server that ignores the body must not read it as the next request.
+                    head.headers.insert(CONNECTION, HeaderValue::from_static("close"));
+                    // Unless it is told, hyper leaves out such a body of unknown length.
+                    if !head.headers.contains_key(CONTENT_LENGTH) {
+                        head.headers.insert(TRANSFER_ENCODING, HeaderValue::from_static("chunked"));
+                    }
+                }
                 // HTTP/2 may split this header, and HTTP/1.1 must not.
                 let cookies: Vec<_> =
                     head.headers.get_all(COOKIE).iter().map(HeaderValue::as_bytes).collect();

@@ -28,7 +28,7 @@ pub use self::messages::{
     AgentReply, Bytes, CallError, Command, Consent, Listener, PeerAdmission, Presentation,
     PresentationForm, Question, Request, Secret, Start,
 };
-pub use self::policy::{Policy, Surrogate};
+pub use self::policy::{Policy, Surrogate, new_surrogate};
 
 /// The abstract name at which the attester takes requests. Only the proxy is in its network namespace.
 pub const REQUEST_SOCKET: &str = "sealroom-attester";

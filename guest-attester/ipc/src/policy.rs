@@ -19,6 +19,8 @@ pub struct Policy {
     pub labels: Labels,
     /// One for each brokered secret.
     pub surrogates: BTreeMap<SecretName, Surrogate>,
+    /// The environment variables that hold a secret or its surrogate.
+    pub variables: BTreeMap<String, SecretName>,
     /// Rises each time that the open connections are cut.
     pub generation: u64,
     /// Cancels the connections that this generation allowed, in the process that holds it.
@@ -33,10 +35,17 @@ pub struct Policy {
 pub struct Surrogate {
     /// Random, and worthless outside this sandbox.
     pub text: String,
-    /// The destinations and the header in which the proxy puts the real value.
+    /// The destinations, and the places in a request, in which the proxy puts the real value.
     pub brokering: Brokering,
     /// Rises whenever that value may have changed.
     pub revision: u64,
+}
+
+/// A random text to stand for a credential.
+pub fn new_surrogate() -> io::Result<String> {
+    let mut random = [0; 24];
+    aws_lc_rs::rand::fill(&mut random).map_err(io::Error::other)?;
+    Ok(format!("sealroom-surrogate-{}", hex::encode(random)))
 }
 
 impl Policy {
@@ -95,11 +104,9 @@ impl Policy {
 
     /// Returns the secret's surrogate, which a new version does not change.
     pub fn broker(&mut self, name: SecretName, brokering: Brokering) -> io::Result<&str> {
-        let mut random = [0; 24];
-        aws_lc_rs::rand::fill(&mut random).map_err(io::Error::other)?;
         let (text, revision) = match self.surrogates.remove(&name) {
             Some(old) => (old.text, old.revision + 1),
-            None => (format!("sealroom-surrogate-{}", hex::encode(random)), 0),
+            None => (new_surrogate()?, 0),
         };
         Ok(&self.surrogates.entry(name).or_insert(Surrogate { text, brokering, revision }).text)
     }

@@ -68,16 +68,20 @@ impl Egress {
         manifest: Option<String>,
         destination: Option<Destination>,
     ) {
-        let Ok(SocketAddr::V4(wanted)) = socket.local_addr() else { return };
+        let wanted = socket.local_addr();
         let socket = ResetOnDrop::from(socket);
         let proxy = Arc::clone(&self.proxy);
+        if let Some(destination) = destination {
+            return proxy.serve_as(destination, socket, Origin { manifest }).await;
+        }
+        let Ok(SocketAddr::V4(wanted)) = wanted else { return };
         if *wanted.ip() == EGRESS_PROXY {
             return proxy.serve(socket, Origin { manifest }).await;
         }
-        let destination = destination.unwrap_or_else(|| Destination {
+        let destination = Destination {
             host: self.with_addresses(&manifest, |addresses| addresses.host(*wanted.ip())),
             port: wanted.port(),
-        });
+        };
         proxy.serve_as(destination, socket, Origin { manifest }).await;
     }
 }

@@ -15,8 +15,12 @@ use crate::egress::Egress;
 use crate::peers::Peers;
 use crate::{identity_socket, spiffe};
 
-/// A connection past its listener's limit is closed at once.
-static EGRESS: Semaphore = Semaphore::const_new(96);
+/// Far more than the requests that run at once, since clients keep idle connections.
+const MAX_EGRESS_SERVED: usize = 512;
+static EGRESS_SERVED: Semaphore = Semaphore::const_new(MAX_EGRESS_SERVED);
+
+/// A connection past its listener's limit is closed at once. That of egress includes connections that wait.
+static EGRESS: Semaphore = Semaphore::const_new(8 * MAX_EGRESS_SERVED);
 static TO_PEERS: Semaphore = Semaphore::const_new(256);
 static FROM_PEERS: Semaphore = Semaphore::const_new(2 * sealroom_channel::MAX_PEER_STREAMS);
 static SPIFFE: Semaphore = Semaphore::const_new(128);
@@ -89,6 +93,7 @@ impl Server {
         let peers = Arc::clone(&self.peers);
         match listener {
             Listener::Egress { manifest, destination } => {
+                let _turn = EGRESS_SERVED.acquire().await;
                 self.egress.serve(tcp(socket)?, manifest, destination).await;
             }
             Listener::ToPeer => peers.serve_workload(tcp(socket)?).await,

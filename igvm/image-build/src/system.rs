@@ -30,6 +30,10 @@ pub(crate) fn prepare_for_guest(tree: &Tree) -> io::Result<()> {
     for (path, target) in LINKS {
         tree.remove(path).and_then(|()| tree.add_link(path, target)).map_err(naming(path))?;
     }
+    // No variable can point cargo at a mirror, but it reads this in every parent of its working folder.
+    if fs::symlink_metadata(tree.locate_unfollowed("/.cargo")?).is_err() {
+        tree.add_link("/.cargo", "/run/mirrors/cargo")?;
+    }
     for (path, content) in name_files(tree)? {
         let write = |()| tree.add_file(path, &content[..], false);
         tree.remove(path).and_then(write).map_err(naming(path))?;

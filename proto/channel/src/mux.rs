@@ -129,7 +129,7 @@ pub fn multiplex(
     };
     let mut connection = yamux::Connection::new(BufReader::new(port).compat(), config, mode);
     let (opener, mut requests) = mpsc::channel::<oneshot::Sender<_>>(MAX_STREAMS);
-    let (arrivals, incoming) = mpsc::channel(MAX_CLIENT_STREAMS);
+    let (arrivals, incoming) = mpsc::channel(MAX_CLIENT_STREAMS + MAX_EGRESS_STREAMS);
 
     tokio::spawn(async move {
         let mut waiting = None;

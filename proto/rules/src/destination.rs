@@ -58,6 +58,9 @@ impl fmt::Display for Protocol {
 pub struct Host(String);
 
 impl Host {
+    /// The name and the usual addresses of a loopback.
+    pub const LOCAL: [&str; 3] = ["localhost", "127.0.0.1", "::1"];
+
     /// An IPv6 address has no brackets here.
     pub fn as_str(&self) -> &str {
         &self.0
@@ -70,7 +73,7 @@ impl Host {
 
     /// Whether it is the name or the usual address of a loopback.
     pub fn is_local(&self) -> bool {
-        matches!(self.as_str(), "localhost" | "127.0.0.1" | "::1")
+        Self::LOCAL.contains(&self.as_str())
     }
 }
 

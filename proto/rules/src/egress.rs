@@ -35,6 +35,9 @@ pub struct EgressRule {
     /// Empty for all.
     #[serde(default, skip_serializing_if = "Vec::is_empty", deserialize_with = "not_empty")]
     pub paths: Vec<PathPattern>,
+    /// In place of `methods`, in a rule that allows.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub only: Option<Only>,
     /// What happens to a match.
     #[serde(default)]
     pub action: Action,
@@ -45,6 +48,16 @@ pub struct EgressRule {
     /// Has the guest's proxy authenticate each request with a token.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub token_exchange: Option<TokenExchange>,
+}
+
+/// Requests that store nothing at their server.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Only {
+    /// GET and HEAD.
+    Download,
+    /// Those of `git clone` and `git fetch`.
+    GitFetch,
 }
 
 pub(crate) const EMPTY_LIST: &str =
@@ -83,6 +96,10 @@ impl EgressRule {
         self.protocol != Protocol::Https && self.action != Action::Deny
     }
 
+    pub(crate) fn limits_methods(&self) -> bool {
+        !self.methods.is_empty() || self.only.is_some()
+    }
+
     /// Whether the rule applies to `port`.
     fn is_for(&self, port: u16) -> bool {
         self.port() == port || (self.action == Action::Deny && self.port.is_none())
@@ -94,21 +111,39 @@ impl EgressRule {
         is_match: impl Fn(&PathPattern, &RequestPath) -> bool,
     ) -> bool {
         request.is_none_or(|(method, path)| {
-            (self.paths.is_empty() || self.paths.iter().any(|pattern| is_match(pattern, path)))
-                && (self.methods.is_empty()
-                    || self.methods.iter().any(|it| it.eq_ignore_ascii_case(method)))
+            self.covers_path(path, is_match)
+                && match self.only {
+                    Some(Only::Download) => matches!(method, "GET" | "HEAD"),
+                    Some(Only::GitFetch) => path.is_git_fetch(method),
+                    None => {
+                        self.methods.is_empty()
+                            || self.methods.iter().any(|it| it.eq_ignore_ascii_case(method))
+                    }
+                }
         })
+    }
+
+    fn covers_path(
+        &self,
+        path: &RequestPath,
+        is_match: impl Fn(&PathPattern, &RequestPath) -> bool,
+    ) -> bool {
+        self.paths.is_empty() || self.paths.iter().any(|pattern| is_match(pattern, path))
     }
 
     pub(crate) fn check(&self) -> Result<(), Error> {
         require(self.port() > 0 || self.is_for(1), format_args!("{self}: it needs a port"))?;
         require(
-            self.protocol != Protocol::Tcp || (self.methods.is_empty() && self.paths.is_empty()),
+            self.protocol != Protocol::Tcp || (!self.limits_methods() && self.paths.is_empty()),
             format_args!("{self}: a TCP rule has no methods or paths"),
         )?;
         require(
             self.protocol == Protocol::Https || self.token_exchange.is_none(),
             format_args!("{self}: a token travels only over https"),
+        )?;
+        require(
+            self.only.is_none() || (self.methods.is_empty() && self.action == Action::Allow),
+            format_args!("{self}: a rule with `only` has no methods and no action"),
         )?;
         self.methods.iter().try_for_each(|method| {
             is_method(&method.to_ascii_uppercase())
@@ -137,6 +172,7 @@ impl FromStr for EgressRule {
             protocol,
             methods: Vec::new(),
             paths,
+            only: None,
             action: Action::Allow,
             cleared_for: Labels::new(),
             token_exchange: None,
@@ -188,12 +224,45 @@ pub struct Ruling<'a> {
     pub action: Action,
     /// From the first rule that has one, starting with the most specific host.
     pub token_exchange: Option<&'a TokenExchange>,
+    /// Whether the rules might decide otherwise on another method, so the request must not override its own.
+    pub depends_on_method: bool,
+    /// Whether only rules with [`Only::GitFetch`] grant it.
+    pub is_git_fetch: bool,
 }
 
 impl Egress {
     /// The rules in their written order.
     pub fn rules(&self) -> &[EgressRule] {
         &self.rules
+    }
+
+    /// Adds those of `rules` that it lacks.
+    pub fn extend(&mut self, rules: impl IntoIterator<Item = EgressRule>) {
+        let mut all = std::mem::take(&mut self.rules);
+        for rule in rules {
+            if !all.contains(&rule) {
+                all.push(rule);
+            }
+        }
+        *self = all.into();
+    }
+
+    pub(crate) fn retain(&mut self, is_kept: impl Fn(&EgressRule) -> bool) {
+        self.rules.retain(is_kept);
+        *self = std::mem::take(&mut self.rules).into();
+    }
+
+    /// Where a plain HTTP request for `destination` goes over HTTPS instead. apt's sources are `http://` URLs,
+    /// and a rule for plain HTTP would let the workload write to the host.
+    pub fn secured(&self, destination: &Destination) -> Option<Destination> {
+        let secure = Destination { host: destination.host.clone(), port: 443 };
+        let downloads = |rule: &EgressRule| {
+            rule.protocol == Protocol::Https && rule.only == Some(Only::Download)
+        };
+        (destination.port == 80
+            && self.of(destination).all(|rule| rule.action == Action::Deny && rule.port.is_none())
+            && self.of(&secure).any(downloads))
+        .then_some(secure)
     }
 
     fn of_host<'a>(&'a self, host: &Host) -> impl Iterator<Item = &'a EgressRule> {
@@ -255,7 +324,13 @@ impl Egress {
             Protocol::Https => f.write_str(&destination.authority(protocol)),
             _ => write!(f, "{protocol}://{}", destination.authority(protocol)),
         });
-        let mut ruling = Ruling { action: Action::Allow, token_exchange: None };
+        let mut ruling = Ruling {
+            action: Action::Allow,
+            token_exchange: None,
+            depends_on_method: false,
+            is_git_fetch: true,
+        };
+        let mut grants_any_method = false;
         let mut is_granted = false;
         let mut is_cleared = false;
         let as_get =
@@ -269,16 +344,29 @@ impl Egress {
             {
                 ruling.action = rule.action;
             }
+            ruling.depends_on_method |= rule.limits_methods()
+                && (rule.action != Action::Allow || rule.token_exchange.is_some())
+                && request.is_some_and(|(_, path)| rule.covers_path(path, PathPattern::restricts));
             if is_spoken && rule.protocol == protocol && rule.covers(request, PathPattern::grants) {
                 is_granted = true;
-                is_cleared |= labels.is_subset(&rule.cleared_for);
+                if labels.is_subset(&rule.cleared_for) {
+                    is_cleared = true;
+                    grants_any_method |= !rule.limits_methods();
+                    ruling.is_git_fetch &= rule.only == Some(Only::GitFetch);
+                }
                 ruling.token_exchange = ruling.token_exchange.or(rule.token_exchange.as_ref());
             }
         }
+        ruling.depends_on_method |= !grants_any_method;
         match ruling.action {
             Action::Deny => Err(Error(format!("a rule of this workload denies that at {wanted}"))),
             _ if is_cleared => Ok(ruling),
             _ if is_granted => Err(uncleared(format_args!("the rule for {wanted}"), labels)),
+            _ if is_spoken && self.of(destination).all(|rule| rule.only.is_some()) => {
+                Err(Error(format!(
+                    "the rules allow only certain downloads from {wanted}; for more, ask the workload's owner for --allow-egress {wanted}/PATH"
+                )))
+            }
             _ if is_spoken => Err(Error(format!(
                 "no rule allows this method and path; ask the workload's owner for --allow-egress {wanted}/PATH"
             ))),

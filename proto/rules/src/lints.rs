@@ -17,6 +17,12 @@ impl Rules {
             rule.paths.iter().try_for_each(|path| check_path(&path.to_string()))?;
         }
         self.commands.rule.iter().try_for_each(check_command)?;
+        for mirror in &self.mirrors {
+            require(
+                self.egress.protocol(&mirror.destination) == Some(mirror.protocol),
+                format_args!("no egress rule allows the mirror {mirror}"),
+            )?;
+        }
         require(!self.peer_ports.contains(&0), "a peer's port is from 1 to 65535").map(|()| self)
     }
 }

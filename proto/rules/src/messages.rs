@@ -15,9 +15,9 @@ use sealroom_proto::v1::{selection, subject};
 
 use crate::egress::EMPTY_LIST;
 use crate::{
-    Action, Brokering, Certificate, CommandRule, Commands, Details, EgressRule, Error, Manifest,
-    McpServer, PeerClearance, Protocol, Rules, SecretTerms, Subject, TiedCa, TokenExchange,
-    require,
+    Action, Brokering, Certificate, CommandRule, Commands, Cookies, Details, EgressRule, Error,
+    Manifest, McpServer, Only, PeerClearance, Protocol, Rules, SecretTerms, Subject, TiedCa,
+    TokenExchange, require,
 };
 
 fn unset(name: &str) -> Error {
@@ -86,6 +86,21 @@ fn read_protocol(number: i32) -> Result<Protocol, Error> {
     }
 }
 
+fn write_only(only: Only) -> i32 {
+    i32::from(match only {
+        Only::Download => v1::Only::Download,
+        Only::GitFetch => v1::Only::GitFetch,
+    })
+}
+
+fn read_only(number: i32) -> Result<Only, Error> {
+    match v1::Only::try_from(number) {
+        Ok(v1::Only::Download) => Ok(Only::Download),
+        Ok(v1::Only::GitFetch) => Ok(Only::GitFetch),
+        Ok(v1::Only::Unspecified) | Err(_) => Err(unset("only")),
+    }
+}
+
 /// In an [`EgressRule`], an empty list matches everything.
 fn write_selection(list: &[impl Display]) -> v1::Selection {
     let kind = if list.is_empty() {
@@ -124,6 +139,8 @@ impl From<&Rules> for v1::Rules {
             peer,
             peer_ports,
             mcp,
+            mirrors,
+            cookies,
         } = rules;
         Self {
             version: *version,
@@ -137,6 +154,9 @@ impl From<&Rules> for v1::Rules {
             peers: peer.iter().map(Into::into).collect(),
             peer_ports: peer_ports.iter().copied().map(u32::from).collect(),
             mcp_servers: mcp.iter().map(|(name, it)| (name.clone(), it.into())).collect(),
+            mirrors: texts(mirrors),
+            cookie_sites: texts(&cookies.sites),
+            readable_cookies: texts(&cookies.readable),
         }
     }
 }
@@ -158,6 +178,11 @@ impl TryFrom<v1::Rules> for Rules {
             peer: convert_all(it.peers)?,
             peer_ports: it.peer_ports.into_iter().map(read_port).collect::<Result<_, _>>()?,
             mcp: it.mcp_servers.into_iter().map(convert_named).collect::<Result<_, _>>()?,
+            mirrors: parse_all(it.mirrors)?,
+            cookies: Cookies {
+                sites: parse_all(it.cookie_sites)?,
+                readable: it.readable_cookies.into_iter().collect(),
+            },
         };
         rules.checked()
     }
@@ -185,6 +210,7 @@ impl From<&EgressRule> for v1::EgressRule {
             protocol: write_protocol(it.protocol),
             methods: Some(write_selection(&it.methods)),
             paths: Some(write_selection(&it.paths)),
+            only: it.only.map(write_only),
             action: write_action(it.action),
             cleared_for: texts(&it.cleared_for),
             token_exchange: it.token_exchange.as_ref().map(Into::into),
@@ -202,6 +228,7 @@ impl TryFrom<v1::EgressRule> for EgressRule {
             protocol: read_protocol(it.protocol)?,
             methods: read_selection(it.methods, "methods")?,
             paths: read_selection(it.paths, "paths")?,
+            only: it.only.map(read_only).transpose()?,
             action: read_action(it.action)?,
             cleared_for: parse_all(it.cleared_for)?,
             token_exchange: it.token_exchange.map(TryInto::try_into).transpose()?,
@@ -342,7 +369,11 @@ impl From<&SecretTerms> for v1::SecretTerms {
             Some(brokering) => Access::Brokered(brokering.into()),
             None => Access::Readable(v1::Empty {}),
         };
-        Self { access: Some(access), data_labels: texts(&it.labels) }
+        Self {
+            access: Some(access),
+            data_labels: texts(&it.labels),
+            variables: texts(&it.variables),
+        }
     }
 }
 
@@ -354,7 +385,11 @@ impl TryFrom<v1::SecretTerms> for SecretTerms {
             Access::Brokered(brokering) => Some(brokering.try_into()?),
             Access::Readable(_) => None,
         };
-        Ok(Self { brokering, labels: parse_all(it.data_labels)? })
+        Ok(Self {
+            brokering,
+            labels: parse_all(it.data_labels)?,
+            variables: it.variables.into_iter().collect(),
+        })
     }
 }
 
@@ -362,8 +397,12 @@ impl From<&Brokering> for v1::Brokering {
     fn from(it: &Brokering) -> Self {
         Self {
             destinations: texts(&it.destinations),
-            header: it.header.clone(),
+            headers: texts(&it.headers),
             basic_user: it.user.clone(),
+            query_parameters: texts(&it.query_parameters),
+            cookies: texts(&it.cookies),
+            path_prefixes: texts(&it.path_prefixes),
+            aws_sigv4: it.aws_sigv4,
         }
     }
 }
@@ -372,10 +411,17 @@ impl TryFrom<v1::Brokering> for Brokering {
     type Error = Error;
 
     fn try_from(it: v1::Brokering) -> Result<Self, Error> {
-        let v1::Brokering { destinations, header, basic_user } = it;
-        require(!destinations.is_empty(), unset("destinations"))?;
-        require(!header.is_empty(), unset("header"))?;
-        Ok(Self { destinations: parse_all(destinations)?, header, user: basic_user })
+        require(!it.destinations.is_empty(), unset("destinations"))?;
+        let brokering = Self {
+            destinations: parse_all(it.destinations)?,
+            headers: it.headers.into_iter().collect(),
+            user: it.basic_user,
+            query_parameters: it.query_parameters.into_iter().collect(),
+            cookies: it.cookies.into_iter().collect(),
+            path_prefixes: it.path_prefixes.into_iter().collect(),
+            aws_sigv4: it.aws_sigv4,
+        };
+        require(brokering.is_sent() || brokering.aws_sigv4, unset("headers")).map(|()| brokering)
     }
 }
 

@@ -17,19 +17,36 @@ pub struct RequestPath {
     exact: String,
     /// Wholly decoded and in lower case, with no empty segment and no parameters.
     loose: Vec<u8>,
+    /// No pattern looks at it.
+    query: Option<String>,
+}
+
+impl RequestPath {
+    /// Whether it is one of the two requests by which git's smart HTTP protocol fetches.
+    pub(crate) fn is_git_fetch(&self, method: &str) -> bool {
+        // A server that cut the path at a parameter or an encoded `?` would see another endpoint.
+        let decoded = percent_decode(self.exact.as_bytes()).collect::<Vec<_>>();
+        !decoded.iter().any(|byte| b";?#%".contains(byte))
+            && match (method, self.query.as_deref()) {
+                ("GET", Some("service=git-upload-pack")) => self.exact.ends_with("/info/refs"),
+                ("POST", None) => self.exact.ends_with("/git-upload-pack"),
+                _ => false,
+            }
+    }
 }
 
 impl FromStr for RequestPath {
     type Err = Error;
 
-    /// It ignores a query.
     fn from_str(text: &str) -> Result<Self, Error> {
-        let path = text.split('?').next().unwrap_or_default();
+        let (path, query) = text
+            .split_once('?')
+            .map_or((text, None), |(path, query)| (path, Some(query.to_owned())));
         require(
             path.starts_with('/') && !text.contains('#'),
             "a path starts with '/', and has no '#'",
         )?;
-        Ok(Self { exact: exact(path)?, loose: loose(path)? })
+        Ok(Self { exact: exact(path)?, loose: loose(path)?, query })
     }
 }
 

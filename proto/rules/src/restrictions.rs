@@ -11,7 +11,7 @@ impl Rules {
         let after = next.egress.rules();
         let is_widened = |rule: &EgressRule| {
             let is_grant = |it: &&EgressRule| it.action != Action::Deny && !before.contains(it);
-            !(rule.methods.is_empty() && rule.paths.is_empty())
+            (rule.limits_methods() || !rule.paths.is_empty())
                 && after.iter().filter(is_grant).any(|it| {
                     it.host == rule.host
                         || rule.host.exact().is_some_and(|host| it.host.matches(host))
@@ -34,6 +34,11 @@ impl Rules {
             (is_untied, "the tie of a CA to its hosts"),
             (self.commands.default > next.commands.default, "its default for commands"),
             (self.commands.redact && !next.commands.redact, "the redaction of output"),
+            (
+                !self.cookies.sites.is_subset(&next.cookies.sites)
+                    || !next.cookies.readable.is_subset(&self.cookies.readable),
+                "the brokering of cookies",
+            ),
             (self.webhook.is_some() && self.webhook != next.webhook, "its webhook"),
         ];
         let others =

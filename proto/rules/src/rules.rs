@@ -8,8 +8,8 @@ use serde::{Deserialize, Serialize};
 
 use crate::label::uncleared;
 use crate::{
-    Action, Certificate, CommandRuling, Commands, Egress, Error, Labels, Manifest, McpServer,
-    TiedCa, Url, expected, require,
+    Action, Certificate, CommandRuling, Commands, Cookies, Egress, Error, Labels, Manifest,
+    McpServer, Mirror, TiedCa, Url, expected, require,
 };
 
 const VERSION: u32 = 1;
@@ -54,6 +54,12 @@ pub struct Rules {
     /// The MCP servers, by the name of their Python module.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub mcp: BTreeMap<String, McpServer>,
+    /// Where its package managers are pointed.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub mirrors: Vec<Mirror>,
+    /// Which cookies it gets only as surrogates.
+    #[serde(default, skip_serializing_if = "Cookies::is_empty")]
+    pub cookies: Cookies,
 }
 
 fn two_minutes() -> u32 {
@@ -87,6 +93,8 @@ impl Default for Rules {
             manifest: BTreeMap::new(),
             peer: Vec::new(),
             mcp: BTreeMap::new(),
+            mirrors: Vec::new(),
+            cookies: Cookies::default(),
         }
     }
 }
@@ -124,6 +132,8 @@ impl Rules {
         egress.rules().iter().try_for_each(crate::EgressRule::check)?;
         manifest.values().try_for_each(Manifest::check)?;
         crate::mcp::check(&self.mcp)?;
+        crate::packages::check(&self.mirrors)?;
+        self.cookies.check(egress)?;
         for rule in &commands.rule {
             require(
                 !rule.starts_with.is_empty(),

@@ -108,6 +108,19 @@ fn a_secret_is_brokered_for_its_few_destinations_alone() {
     {
         assert!(!is_sound(faulty));
     }
+    let faults: [fn(&mut Brokering); 6] = [
+        |it| it.headers.clear(),
+        |it| it.cookies.extend((0..16).map(|number| number.to_string())),
+        |it| it.cookies.extend(["a;b".into()]),
+        |it| it.query_parameters.extend(["key=".into()]),
+        |it| it.path_prefixes.extend(["bot".into()]),
+        |it| it.path_prefixes.extend(["/*/".into()]),
+    ];
+    for (index, fault) in faults.into_iter().enumerate() {
+        let mut faulty = terms(1, None, 0);
+        faulty.brokering.iter_mut().for_each(fault);
+        assert!(!is_sound(faulty), "fault {index}");
+    }
     assert_eq!([1, 2].map(|port| terms(1, None, 0).brokers_for(&destination(port))), [true, false]);
     assert!(!SecretTerms::default().brokers_for(&destination(1)));
 }

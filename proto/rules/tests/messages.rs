@@ -16,6 +16,8 @@ ask_timeout_seconds = 30
 upstream_ca = ['AQID']
 tied_ca = [{ host = '*.a.test', certificate = 'BAUG' }]
 peer_ports = [80, 65535]
+mirrors = ['apt=[trusted=yes] http://[::1]/debian ./']
+cookies = { sites = ['c.a.test:8443'], readable = ['theme'] }
 
 [[egress]]
 host = '*.a.test'
@@ -29,6 +31,7 @@ token_exchange = { endpoint = 'sts.test/token', svid_audience = 'sts', audience 
 [[egress]]
 host = '::1'
 protocol = 'http'
+only = 'download'
 
 [[egress]]
 host = 'b.test'
@@ -106,12 +109,22 @@ fn rules_with_a_missing_unknown_or_invalid_part_are_refused() {
 fn secret_terms_keep_every_field_and_are_never_readable_by_default() {
     let mut brokering = Brokering::new(["a.test:1".parse().unwrap()], Some("x-key"));
     brokering.user = Some(String::new());
+    brokering.headers.insert("x-other".into());
+    brokering.query_parameters.insert("key".into());
+    brokering.cookies.insert("session".into());
+    brokering.path_prefixes.insert("/bot".into());
+    brokering.aws_sigv4 = true;
     let mut brokered = SecretTerms::default();
+    brokered.variables.insert("API_KEY".into());
     brokered.brokering = Some(brokering);
     brokered.labels.insert("phi".parse().unwrap());
     for terms in [brokered, SecretTerms::default()] {
+        assert_eq!(serde_json::from_value(serde_json::json!(terms)).ok(), Some(terms.clone()));
         assert_eq!(SecretTerms::try_from(v1::SecretTerms::from(&terms)), Ok(terms));
     }
+    let released = r#"{"brokering":{"destinations":["a.test:443"],"header":"x-key"},"labels":[]}"#;
+    let terms: SecretTerms = serde_json::from_str(released).unwrap();
+    assert_eq!(serde_json::to_string(&terms).unwrap(), released);
     assert!(SecretTerms::try_from(v1::SecretTerms::default()).is_err());
     assert!(Brokering::try_from(v1::Brokering::default()).is_err());
 }

@@ -34,9 +34,20 @@ pub struct SecretOptions {
     /// Brokers the secret: the workload gets a surrogate, which is replaced by the real value only
     /// in requests to these destinations.
     pub broker_for: Vec<Destination>,
-    /// With `broker_for`, the header in which the surrogate is replaced. The default is
-    /// `Authorization`.
-    pub header: Option<String>,
+    /// With `broker_for`, the headers in which the surrogate is replaced. If no place is named, it is
+    /// `Authorization`, or for the variable `AWS_SECRET_ACCESS_KEY`, `aws_sigv4`.
+    pub headers: Vec<String>,
+    /// With `broker_for`, the query parameters in which it is replaced.
+    pub query_parameters: Vec<String>,
+    /// With `broker_for`, the cookies in which it is replaced.
+    pub cookies: Vec<String>,
+    /// With `broker_for`, the starts of a path after which it is replaced, such as `/v3/`.
+    pub path_prefixes: Vec<String>,
+    /// With `broker_for`, signs a request again that the workload has signed with the surrogate, by AWS
+    /// Signature Version 4.
+    pub aws_sigv4: bool,
+    /// The environment variables that hold the value, or its surrogate, in each command that starts afterwards.
+    pub variables: Vec<String>,
     /// With `broker_for`, the user name for HTTP Basic authentication. The secret is the password.
     pub basic_user: Option<String>,
     /// A sandbox that is given the secret takes these data-classification labels, which limit the destinations
@@ -73,7 +84,12 @@ impl Secrets<'_> {
             name: name.to_string(),
             value: Some(value),
             broker_for: options.broker_for.iter().map(ToString::to_string).collect(),
-            header: options.header.clone().unwrap_or_default(),
+            headers: options.headers.clone(),
+            query_parameters: options.query_parameters.clone(),
+            cookies: options.cookies.clone(),
+            path_prefixes: options.path_prefixes.clone(),
+            aws_sigv4: options.aws_sigv4,
+            variables: options.variables.clone(),
             basic_user: options.basic_user.clone(),
             data_labels: options.data_labels.iter().map(ToString::to_string).collect(),
             replace_terms: options.replace_terms,

@@ -34,6 +34,7 @@ mod locked;
 mod manual;
 mod oci;
 mod outages;
+mod packages;
 mod pauses;
 mod peers;
 mod pools;

@@ -2,6 +2,7 @@
 
 mod code_mode;
 mod loopback;
+mod mirrors;
 mod namespace;
 mod trust;
 
@@ -9,12 +10,14 @@ use std::collections::BTreeMap;
 use std::io;
 use std::sync::{Arc, Mutex};
 
+use sealroom_guest_contract::HOST_NAME;
 use sealroom_ipc::{EGRESS_PROXY, Policy, SandboxCa};
-use sealroom_rules::Rules;
+use sealroom_rules::{Manifest, Rules};
 use tokio::sync::watch;
 
 pub(crate) use self::code_mode::FOLDER as PYTHON_FOLDER;
 pub(crate) use self::loopback::connect_to_workload;
+pub(crate) use self::mirrors::FOLDER as MIRRORS_FOLDER;
 pub(crate) use self::namespace::Namespace;
 pub(crate) use self::trust::FOLDER as TRUST_FOLDER;
 use crate::lock;
@@ -40,7 +43,9 @@ struct State {
 pub(crate) fn variables() -> impl Iterator<Item = (String, String)> {
     let proxies =
         ["HTTP_PROXY", "HTTPS_PROXY"].map(|name| (name, format!("http://{EGRESS_PROXY}:3128")));
-    let proxies = proxies.into_iter().chain([("NO_PROXY", ".sandbox.internal".to_owned())]);
+    // A port of the host's loopback that a rule names has a listener on the sandbox's.
+    let direct = format!("localhost,127.0.0.1,::1,0.0.0.0,{HOST_NAME},.sandbox.internal");
+    let proxies = proxies.into_iter().chain([("NO_PROXY", direct)]);
     let proxies = proxies.flat_map(|(name, value)| {
         [(name.to_ascii_lowercase(), value.clone()), (name.to_owned(), value)]
     });
@@ -70,6 +75,17 @@ impl Network {
         Ok(network)
     }
 
+    /// The environment variables that follow the current rules and secrets, for a command under `manifest`.
+    pub(crate) fn current_variables(
+        &self,
+        manifest: Option<&Manifest>,
+    ) -> io::Result<BTreeMap<String, String>> {
+        // While this is borrowed, no secret's file changes.
+        let policy = self.policy.borrow();
+        let secrets = crate::secrets::variables(&policy, manifest)?;
+        Ok(mirrors::variables(&policy.rules.mirrors).chain(secrets).collect())
+    }
+
     /// The network of the commands under `manifest`, set up for the current rules.
     pub(crate) fn namespace(&self, manifest: Option<&str>) -> io::Result<Arc<Namespace>> {
         let policy = Arc::clone(&self.policy.borrow());
@@ -78,6 +94,7 @@ impl Network {
         if !state.applied_rules.as_ref().is_some_and(|rules| Arc::ptr_eq(rules, &policy.rules)) {
             trust::publish(&self.certificate, &policy.rules)?;
             code_mode::publish(&policy.rules)?;
+            mirrors::publish(&policy.rules.mirrors)?;
             state.namespaces.values().try_for_each(|namespace| namespace.apply(&policy))?;
             state.applied_rules = Some(Arc::clone(&policy.rules));
         }

@@ -3,7 +3,7 @@
 
 use std::collections::BTreeSet;
 use std::io;
-use std::net::{IpAddr, Ipv4Addr};
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 use std::sync::Mutex;
 
 use sealroom_guest_boot::{Network, Steered, add_local_route, steer_every_port};
@@ -20,6 +20,8 @@ use crate::proxy::Proxy;
 
 const DNS_PORT: u16 = 53;
 const MAX_QUERY_BYTES: usize = 512;
+/// With the default of 128, the kernel would drop part of a burst of connections.
+const BACKLOG: i32 = 4096;
 
 pub(crate) struct Namespace {
     pub(crate) network: Network,
@@ -71,7 +73,10 @@ impl Namespace {
                     loopback::reserve(port);
                     lock(&self.host_ports).insert(port);
                     let destination = Destination { host: host.clone(), port };
-                    self.listen(self.egress(Some(destination)), listener, ())?;
+                    let bind = || std::net::TcpListener::bind((Ipv6Addr::LOCALHOST, port));
+                    for listener in [listener].into_iter().chain(self.network.within(bind).ok()) {
+                        self.listen(self.egress(Some(destination.clone())), listener, ())?;
+                    }
                 }
                 _ => {}
             }
@@ -88,6 +93,7 @@ impl Namespace {
         steering: impl Send + 'static,
     ) -> io::Result<()> {
         listener.set_nonblocking(true)?;
+        rustix::net::listen(&listener, BACKLOG)?;
         let accepted = TcpListenerStream::new(TcpListener::from_std(listener)?);
         let served = self.proxy.clone().serve(kind, accepted.map(|it| Ok(it?.into_std()?.into())));
         tokio::spawn(async move {

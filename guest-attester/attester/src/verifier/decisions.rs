@@ -13,11 +13,14 @@ use sealroom_proto::v1::secret::Content;
 use sealroom_proto::v1::take_labels_response::Decision as Labelling;
 use sealroom_rules::{Labels, Subject};
 use tokio::time::Instant;
+use tonic::{Code, Response, Status};
 
-use super::{LinkError, Verifier, undecided};
+use super::{Client, LinkError, Verifier, undecided};
 
 const MAX_SUBJECT_BYTES: usize = Subject::MAX_BYTES;
 const POLL_INTERVAL: Duration = Duration::from_secs(1);
+const BUSY_INTERVAL: Duration = Duration::from_millis(250);
+const BUSY_DEADLINE: Duration = Duration::from_secs(10);
 
 /// The limit applies to the JSON form, which the verifier stores and a webhook receives.
 fn to_message(subject: &Subject) -> Result<v1::Subject, LinkError> {
@@ -27,6 +30,24 @@ fn to_message(subject: &Subject) -> Result<v1::Subject, LinkError> {
             "what needs a decision takes at most {MAX_SUBJECT_BYTES} bytes as JSON"
         ))
     })
+}
+
+/// A burst of requests waits out the verifier's rate limit.
+async fn decide(
+    mut client: Client,
+    request: &v1::DecideRequest,
+) -> Result<Response<v1::DecideResponse>, Status> {
+    let start = Instant::now();
+    loop {
+        match client.decide(request.clone()).await {
+            Err(busy)
+                if busy.code() == Code::ResourceExhausted && start.elapsed() < BUSY_DEADLINE =>
+            {
+                tokio::time::sleep(BUSY_INTERVAL).await;
+            }
+            answer => return answer,
+        }
+    }
 }
 
 impl Verifier {
@@ -44,8 +65,7 @@ impl Verifier {
         let start = Instant::now();
         let mut pending = None;
         loop {
-            let answer =
-                self.queued(|mut client| async move { client.decide(request.clone()).await }).await;
+            let answer = self.queued(|client| decide(client, request)).await;
             let decision = match (answer, pending.take()) {
                 // The question is stored, so a short absence of the verifier need not end the wait.
                 (Err(LinkError::NoAnswer(_)), Some(id)) => Decision::Pending(id),

@@ -241,7 +241,7 @@ impl Verifier {
             self.policy.send_modify(|policy| {
                 let policy = Arc::make_mut(policy);
                 policy.update(rules, labels);
-                installed = secrets::install(update, policy);
+                installed = secrets::install(update, policy, self.is_launched_locked);
             });
             installed
         };

@@ -132,7 +132,9 @@ impl Children {
             self.0.confinement.processes_per_command(),
         )?;
         let plan = Plan::new(&launch, &self.0.confinement, view, cgroup.processes_file());
-        let mut command = launcher::command(&launch, &plan, &self.0.environment);
+        let mut environment = self.0.environment.clone();
+        environment.extend(self.0.network.current_variables(launch.manifest.map(|(_, it)| it))?);
+        let mut command = launcher::command(&launch, &plan, &environment);
         let [stdin, stdout, stderr] = streams;
         command.stdin(stdin).stdout(stdout).stderr(stderr);
         let (reply, process) = oneshot::channel();

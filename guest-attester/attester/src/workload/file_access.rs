@@ -70,6 +70,7 @@ pub(super) fn apply(manifest: &Manifest) -> io::Result<()> {
     }
     grant(crate::network::TRUST_FOLDER.as_ref(), read)?;
     grant(crate::network::PYTHON_FOLDER.as_ref(), read)?;
+    grant(crate::network::MIRRORS_FOLDER.as_ref(), read)?;
     DEVICES.iter().try_for_each(|device| grant(device.as_ref(), all))?;
     manifest
         .secrets

@@ -2,7 +2,7 @@
 
 use std::convert::Infallible;
 use std::path::PathBuf;
-use std::sync::OnceLock;
+use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use anyhow::{Context, anyhow, bail};
@@ -12,7 +12,7 @@ use sealroom_channel::{
 };
 use sealroom_identity::SandboxId;
 use tokio::net::{TcpStream, UnixStream};
-use tokio::sync::watch;
+use tokio::sync::{Semaphore, watch};
 use tokio::task::JoinSet;
 use tokio::time::{Instant, sleep_until, timeout, timeout_at};
 
@@ -52,6 +52,7 @@ pub(super) async fn relay(
 
     let [mut to_verifier, mut to_peers, mut to_network, mut to_storage] =
         [(); 4].map(|()| JoinSet::new());
+    let network_slots = Arc::new(Semaphore::new(MAX_EGRESS_STREAMS));
     let mut is_ready = false;
     let hostd = spec.folder.with_file_name(HOSTD_SOCKET);
     loop {
@@ -76,8 +77,16 @@ pub(super) async fn relay(
             Ok((purpose @ Purpose::ToPeer, stream)) if to_peers.len() < MAX_PEER_STREAMS => {
                 to_peers.spawn(relay_to_hostd(stream, purpose, hostd.clone()));
             }
-            Ok((purpose @ Purpose::Egress, stream)) if to_network.len() < MAX_EGRESS_STREAMS => {
-                to_network.spawn(relay_to_hostd(stream, purpose, hostd.clone()));
+            // A guest counts a connection as closed before the host does, so as many again may wait.
+            Ok((purpose @ Purpose::Egress, stream))
+                if to_network.len() < 2 * MAX_EGRESS_STREAMS =>
+            {
+                let slot = Arc::clone(&network_slots).acquire_owned();
+                let relay = relay_to_hostd(stream, purpose, hostd.clone());
+                to_network.spawn(async {
+                    let _slot = slot.await;
+                    relay.await;
+                });
             }
             Ok((Purpose::Storage, stream)) if to_storage.len() < MAX_STORAGE_STREAMS => {
                 to_storage.spawn(relay_to_storage(stream, spec.folder.clone()).map(drop));

@@ -41,6 +41,10 @@ impl Verifier {
                     "a brokered secret goes in a header, so it must be one line of text".to_owned(),
                 ));
             }
+            if terms.brokering.is_none() && !terms.variables.is_empty() {
+                sealroom_rules::variable_value(value.expose())
+                    .map_err(|error| Error::Invalid(error.to_string()))?;
+            }
             self.vault.seal(workload, &SecretVersion { secret: name.clone(), version }, value)
         };
         self.administer(caller, now, |tx, permit| {

@@ -379,6 +379,7 @@ fn admission(Admitted { update, secrets }: Admitted) -> v1::Admission {
         secrets_revision: update.revision,
         secrets: secrets.into_iter().map(secret).chain(brokered).collect(),
         names: update.names.iter().map(ToString::to_string).collect(),
+        variables: update.variables.into_iter().map(|(it, name)| (it, name.to_string())).collect(),
         rules: update.rules.as_ref().map(Into::into),
         data_labels: update.labels.iter().map(ToString::to_string).collect(),
         setup: Some(views::setup(&update.setup)),

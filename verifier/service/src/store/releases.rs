@@ -3,6 +3,7 @@
 //! A *revision* is the audit record index of the latest change to a workload or its secrets. `held`
 //! is the revision that the guest already has.
 
+use std::collections::BTreeMap;
 use std::time::Duration;
 
 use sealroom_audit::record::{Appraisal, Event, SecretVersion};
@@ -33,6 +34,8 @@ pub(crate) struct GuestUpdate {
     pub(crate) names: Vec<SecretName>,
     /// The changed brokered secrets. The guest learns where each may be sent, but not its value.
     pub(crate) brokered: Vec<(SecretName, Brokering)>,
+    /// All the environment variables that hold a secret.
+    pub(crate) variables: BTreeMap<String, SecretName>,
     /// `None` if the rules are unchanged.
     pub(crate) rules: Option<Rules>,
     pub(crate) labels: Labels,
@@ -108,6 +111,7 @@ impl Releases<'_, '_> {
             renew_after: guest.renew_after(self.tx.now),
             names,
             brokered,
+            variables: self.tx.secrets().variables(workload)?,
             rules,
             labels,
             setup: guest.sandbox().map(|sandbox| sandbox.setup.clone()).unwrap_or_default(),

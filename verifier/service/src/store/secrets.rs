@@ -1,5 +1,7 @@
 //! The versions of each secret, stored sealed (encrypted).
 
+use std::collections::BTreeMap;
+
 use sealroom_audit::record::{Event, SecretChange};
 use sealroom_identity::{SecretName, WorkloadName};
 use sealroom_rules::SecretTerms;
@@ -15,7 +17,7 @@ use crate::vault::Sealed;
 const MAX_SECRETS_PER_WORKLOAD: usize = 60;
 const MAX_VERSIONS_KEPT: usize = 10;
 
-/// A change to a secret's terms: its brokering and data-classification labels. Unset or empty parts keep their
+/// A change to a secret's terms: its brokering, variables and data-classification labels. Unset or empty parts keep their
 /// current value, unless `replaces` is set.
 #[derive(Default)]
 pub(crate) struct TermsChange {
@@ -30,6 +32,9 @@ impl TermsChange {
         terms.brokering = given.brokering.or(terms.brokering);
         if !given.labels.is_empty() {
             terms.labels = given.labels;
+        }
+        if !given.variables.is_empty() {
+            terms.variables = given.variables;
         }
         terms
     }
@@ -66,11 +71,12 @@ impl Secrets<'_, '_> {
     pub(crate) fn put(
         &self,
         permit: &Permit<'_>,
-        Workload { name: workload, definition, .. }: &Workload,
+        owner: &Workload,
         name: &SecretName,
         terms: &TermsChange,
         seal: impl FnOnce(u32, &SecretTerms) -> Result<Sealed, Error>,
     ) -> Result<u32, Error> {
+        let workload = &owner.name;
         let (own, others): (Vec<_>, Vec<_>) =
             self.list(workload)?.into_iter().partition(|it| it.name == *name);
         if others.iter().filter(|it| it.is_current).count() >= MAX_SECRETS_PER_WORKLOAD {
@@ -79,7 +85,7 @@ impl Secrets<'_, '_> {
             )));
         }
         let terms = terms.applied_to(own.iter().find(|it| it.is_current).map(|it| &it.terms));
-        terms.check(&definition.rules.egress).map_err(|error| Error::Invalid(error.to_string()))?;
+        self.check(owner, name, &terms)?;
         let next =
             "SELECT coalesce(max(version) + 1, 1) FROM secrets WHERE workload = $1 AND name = $2";
         let version = self.tx.value(next, params![workload.as_str(), name.as_str()])?;
@@ -113,11 +119,43 @@ impl Secrets<'_, '_> {
             .iter()
             .filter(|it| it.version == version)
         {
-            kept.terms
-                .check(&self.tx.workloads().get(workload)?.definition.rules.egress)
-                .map_err(|error| Error::Invalid(error.to_string()))?;
+            self.check(&self.tx.workloads().get(workload)?, name, &kept.terms)?;
         }
         self.apply(Event::SecretSelected, change(permit, workload, name, Some(version), Vec::new()))
+    }
+
+    /// Fails unless the secret `name` may have `terms` now.
+    fn check(
+        &self,
+        workload: &Workload,
+        name: &SecretName,
+        terms: &SecretTerms,
+    ) -> Result<(), Error> {
+        let invalid = |error: sealroom_rules::Error| Error::Invalid(error.to_string());
+        terms.check(&workload.definition.rules.egress).map_err(invalid)?;
+        let taken = self.variables(&workload.name)?;
+        for variable in &terms.variables {
+            if workload.definition.locked {
+                sealroom_rules::check_locked_variable(variable).map_err(invalid)?;
+            }
+            if let Some(other) = taken.get(variable).filter(|other| *other != name) {
+                return Err(Error::Invalid(format!(
+                    "the variable {variable} already holds the secret {other}"
+                )));
+            }
+        }
+        Ok(())
+    }
+
+    /// The environment variables that hold a secret, each with that secret's name.
+    pub(crate) fn variables(
+        &self,
+        workload: &WorkloadName,
+    ) -> Result<BTreeMap<String, SecretName>, Error> {
+        let current = self.list(workload)?.into_iter().filter(|it| it.is_current);
+        Ok(current
+            .flat_map(|it| it.terms.variables.into_iter().zip(std::iter::repeat(it.name)))
+            .collect())
     }
 
     /// Destroys one version, or all of them. Returns the destroyed version numbers.

@@ -4,6 +4,10 @@
 //! asked to permit.
 #![allow(clippy::unwrap_used, reason = "a failure here is a failed test")]
 
+mod connections;
+mod packages;
+mod places;
+
 use std::io::{BufRead, BufReader, Write};
 use std::net::TcpStream;
 use std::sync::Arc;
@@ -104,10 +108,10 @@ fn the_real_value_goes_only_into_its_header_at_its_destination() {
     assert!(
         curl(&proxy, &["-H", &bearer, "https://api.test/refused"]).contains("the verifier says no")
     );
-    assert!(
-        curl(&proxy, &["-X", "TRACE", "-H", &bearer, "https://api.test/echo"])
-            .contains("TRACE would echo")
-    );
+    for [flag, value] in [["-X", "TRACE"], ["-H", "X-HTTP-Method: trace"]] {
+        let answer = curl(&proxy, &[flag, value, "-H", &bearer, "https://api.test/echo"]);
+        assert!(answer.contains("TRACE would echo"), "{answer}");
+    }
     assert_eq!(credentials(), [""; 0]);
 }
 
@@ -278,9 +282,7 @@ fn look_alikes_other_hosts_and_path_traversal_are_refused() {
         (&["-H", "Host: other.test", "http://plain.test/v1"], "expected a Host of plain.test:80"),
         (&["--path-as-is", "https://api.test/v1/../admin"], "segment"),
         (&["--path-as-is", "https://api.test/v1/%2e%2e/admin"], "segment"),
-        (&["-H", "X-HTTP-Method-Override: DELETE", "https://api.test/v1"], "could change"),
         (&["-H", "X_Original_URL: /admin", "https://api.test/v1"], "could change"),
-        (&["-X", "GET", "-d", "GET /admin HTTP/1.1", "https://api.test/v1"], "has no body"),
         (
             &[
                 "-X",
@@ -467,34 +469,19 @@ fn an_svid_is_exchanged_once_and_the_token_stays_hidden() {
 }
 
 #[test]
-fn pending_requests_are_bounded_in_number_and_size() {
-    let (proxy, ..) = setup();
+fn a_large_request_waits_for_memory_before_it_is_decided_on() {
+    let (proxy, _upstream, _) = setup();
     let body = vec![b'x'; 1 << 20];
-    let mut waiting = Vec::new();
-    for count in 1..=2 {
-        waiting.push(Run::start(
-            proxy.curl().args(["--data-binary", "@-", "https://api.test/v1/waits"]),
-            &body,
-        ));
-        sealroom_tests::eventually("it waits", || {
-            (proxy.questions.lock().unwrap().len() == count).then_some(())
-        });
-    }
-    assert!(
-        Run::start(proxy.curl().args(["--data-binary", "@-", "https://api.test/v1/pay"]), &body)
-            .finish()
-            .ok()
-            .contains("too many requests wait")
-    );
+    let send = |url| Run::start(proxy.curl().args(["--data-binary", "@-", url]), &body);
+    let asked = || proxy.questions.lock().unwrap().len();
+    let waiting = ["https://api.test/v1/waits"; 2].map(send);
+    sealroom_tests::eventually("both wait", || (asked() == 2).then_some(()));
+    let mut impatient = proxy.curl();
+    impatient.args(["--max-time", "1", "--data-binary", "@-", "https://api.test/v1/pay"]);
+    Run::start(&mut impatient, &body).finish().fails("timed out");
+    assert_eq!(asked(), 2);
 
-    // This upstream accepts, and never answers.
-    let silent = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
-    proxy.dials.store(silent.local_addr().unwrap().port(), Ordering::Relaxed);
-    let stall = |_| {
-        let mut socket = TcpStream::connect(("127.0.0.1", proxy.port)).unwrap();
-        socket.write_all(b"GET http://plain.test/v1 HTTP/1.1\r\n\r\n").unwrap();
-        (socket, silent.accept().unwrap())
-    };
-    let _stalled: Vec<_> = (2..96).map(stall).collect();
-    assert!(curl(&proxy, &["http://plain.test/v1"]).contains("at most 96 requests"));
+    let third = send("https://api.test/v1/pay");
+    drop(waiting);
+    assert_eq!(third.finish().ok(), "served");
 }

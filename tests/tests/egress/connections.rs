@@ -1,0 +1,115 @@
+//! What ordinary clients and servers do with their connections.
+
+use std::io::{BufRead, BufReader, Write};
+use std::net::{TcpListener, TcpStream};
+use std::sync::atomic::Ordering;
+
+use sealroom_tests::{NativeProxy, Run, Upstream};
+
+use crate::{RULES, curl};
+
+#[test]
+fn a_body_on_get_and_a_method_override_pass_unless_a_rule_limits_the_method() {
+    let upstream = Upstream::start(Some("api.test"));
+    let rules = "egress = [
+      { host = 'api.test', paths = ['/v1/*', '/v2/*'] },
+      { host = 'api.test', paths = ['/v2/*'], methods = ['DELETE'], action = 'deny' },
+      { host = 'api.test', paths = ['/v3/*'], methods = ['GET', 'POST'] },
+    ]";
+    let proxy = NativeProxy::start(rules, &[&upstream]);
+    for (arguments, cause) in [
+        (&["-X", "GET", "-d", "query"][..], "has no body"),
+        (&["-X", "GET", "-H", "Transfer-Encoding: chunked", "-d", "query"], "has no body"),
+        (&["-H", "X-HTTP-Method-Override: DELETE", "-d", "query"], "could change"),
+    ] {
+        for version in ["--http1.1", "--http2"] {
+            let send = |url| curl(&proxy, &[&[version, url], arguments].concat());
+            for url in ["https://api.test/v2/a", "https://api.test/v3/a"] {
+                assert!(send(url).contains(cause), "{url} {arguments:?}");
+            }
+            assert_eq!(send("https://api.test/v1/says"), "query");
+            let [seen] = upstream.take_seen().try_into().unwrap();
+            let is_get = seen.line.starts_with("GET");
+            assert_eq!(seen.headers.contains_key("x-http-method-override"), !is_get);
+            // Or a server that ignores the body would read it as a request that no rule has seen.
+            let closes = seen.headers.get("connection").is_some_and(|it| it == "close");
+            assert_eq!(closes, is_get && version == "--http1.1");
+        }
+    }
+}
+
+#[test]
+fn a_request_after_a_graceful_goaway_goes_on_a_new_connection() {
+    let upstream = Upstream::start(Some("api.test"));
+    let proxy = NativeProxy::start(RULES, &[&upstream]);
+    // Each is followed at once by the next, whether or not the proxy has seen the GOAWAY.
+    let urls = ["https://api.test/v1/says"; 20];
+    let arguments = [&["--http2", "-H", "X-Close: 1", "-d", "body "], &urls[..]].concat();
+    assert_eq!(curl(&proxy, &arguments), ["body"; 20].join(" "));
+    assert_eq!(upstream.take_seen().len(), 20);
+}
+
+#[test]
+fn only_a_safe_request_is_repeated_when_a_kept_connection_closes_under_it() {
+    let proxy = NativeProxy::start(RULES, &[&Upstream::start(None)]);
+    let server = TcpListener::bind("127.0.0.1:0").unwrap();
+    proxy.dials.store(server.local_addr().unwrap().port(), Ordering::Relaxed);
+    std::thread::spawn(move || {
+        for socket in server.incoming().map_while(Result::ok) {
+            let mut lines = BufReader::new(&socket).lines().map_while(Result::ok);
+            lines.find(String::is_empty);
+            drop((&socket).write_all(b"HTTP/1.1 200 OK\r\nContent-Length: 2\r\n\r\nok"));
+            lines.find(String::is_empty);
+        }
+    });
+    // It is a race whether the proxy uses a connection again, so there are many chances.
+    let send =
+        |method| curl(&proxy, &[&["-X", method], &["http://plain.test/v1"; 20][..]].concat());
+    assert_eq!(send("GET"), "ok".repeat(20));
+    assert!(send("POST").contains("cannot reach"));
+}
+
+#[test]
+fn requests_past_the_limits_wait_and_idle_connections_make_room() {
+    let upstream = Upstream::start(None);
+    let proxy = NativeProxy::start(RULES, &[&upstream]);
+    let server = TcpListener::bind("127.0.0.1:0").unwrap();
+    proxy.dials.store(server.local_addr().unwrap().port(), Ordering::Relaxed);
+    let request = |_| {
+        let mut socket = TcpStream::connect(("127.0.0.1", proxy.port)).unwrap();
+        // Less than the 30 s after which an idle client is dropped anyway.
+        socket.set_read_timeout(Some(std::time::Duration::from_secs(25))).unwrap();
+        socket.write_all(b"GET http://plain.test/v1 HTTP/1.1\r\n\r\n").unwrap();
+        socket
+    };
+    let clients: Vec<_> = (0..200).map(request).collect();
+    let stalled: Vec<_> = (0..96).map(|_| server.accept().unwrap().0).collect();
+    server.set_nonblocking(true).unwrap();
+    assert!(server.accept().is_err());
+
+    proxy.dials.store(upstream.port, Ordering::Relaxed);
+    for mut socket in &stalled {
+        BufReader::new(socket).lines().find(|line| line.as_ref().unwrap().is_empty());
+        socket.write_all(b"HTTP/1.1 200 OK\r\nContent-Length: 0\r\n\r\n").unwrap();
+    }
+    for client in &clients {
+        assert_eq!(BufReader::new(client).lines().next().unwrap().unwrap(), "HTTP/1.1 200 OK");
+    }
+    assert_eq!(upstream.take_seen().len(), 104);
+}
+
+/// The fake sandbox has no server of its own.
+#[test]
+fn a_request_for_the_sandboxs_own_address_fails_as_a_connection() {
+    let upstream = Upstream::start(None);
+    let proxy = NativeProxy::start(RULES, &[&upstream]);
+    for host in
+        ["localhost", "127.0.0.1", "127.0.0.9", "0.0.0.0", "[::1]", "sandbox", "a.localhost"]
+    {
+        for scheme in ["http", "https"] {
+            let url = format!("{scheme}://{host}:8124/");
+            Run::start(proxy.curl().arg(url), b"").finish().fails("curl: (5");
+        }
+    }
+    assert!(upstream.take_seen().is_empty());
+}

@@ -353,23 +353,3 @@ fn the_sample_of_format_2_reads_whole() {
     ];
     assert_eq!(found, expected);
 }
-
-#[test]
-fn aaa_gen() {
-    let [a, b] = [(); 2].map(|()| tempdir().unwrap());
-    sh(a.path(), "printf kept >file; chown 7:8 file");
-    sh(
-        b.path(),
-        "mknod gone c 0 0; mkdir replaced; python3 -c 'import os; os.setxattr(\"replaced\", \"trusted.overlay.opaque\", b\"y\")'",
-    );
-    let mut s = MemoryStorage::default();
-    s.write(&Known::default(), |w| {
-        tree::seal(a.path(), owner_of(a.path()), w).unwrap();
-        tree::layers::seal(Sha256Digest::of(b"image"), b.path(), owner_of(b.path()), w).unwrap()
-    });
-    let d = Path::new("../../tests/fixtures/v2-sealed");
-    fs::create_dir_all(d).unwrap();
-    for (k, v) in &s.objects {
-        fs::write(d.join(k.to_string()), v).unwrap();
-    }
-}

@@ -9,7 +9,8 @@ from typing import Annotated
 import pytest
 import uvicorn
 from conftest import cli, eventually
-from mcp.server.mcpserver import MCPServer
+from mcp.server.mcpserver import Context, MCPServer
+from mcp.server.streamable_http import EventMessage, EventStore
 from pydantic import Field
 
 from sealroom import Sandbox
@@ -19,6 +20,22 @@ CERTIFICATE = (
     "openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes "
     "-subj /CN=localhost -addext subjectAltName=DNS:localhost -keyout key.pem -out cert.pem"
 )
+
+
+class Events(EventStore):
+    def __init__(self):
+        self.all = []
+
+    async def store_event(self, stream_id, message):
+        self.all.append((stream_id, message))
+        return str(len(self.all))
+
+    async def replay_events_after(self, last_event_id, send_callback):
+        wanted, _ = self.all[int(last_event_id) - 1]
+        for number, (stream, message) in enumerate(self.all, 1):
+            if number > int(last_event_id) and stream == wanted and message:
+                await send_callback(EventMessage(message, str(number)))
+        return wanted
 
 
 def registry(**options):
@@ -34,6 +51,14 @@ def registry(**options):
     @server.tool()
     def fail() -> str:
         raise ValueError
+
+    calls = []
+
+    @server.tool()
+    async def count_slowly(context: Context) -> str:
+        calls.append(None)
+        await context.close_sse_stream()
+        return f"call {len(calls)}"
 
     return server.streamable_http_app(**options)
 
@@ -68,9 +93,13 @@ def serve(tmp_path):
 
 
 def test_listed_servers_are_modules(serve, tmp_path):
-    forget, reached = [], []
+    forget, reached, resumes, refusals = [], [], [], []
 
     def with_sessions(headers):
+        if b"last-event-id" in headers:
+            resumes.append(None)
+            if refusals:
+                return refusals.pop()
         return (
             401
             if headers.get(b"authorization") != f"Bearer {KEY}".encode()
@@ -85,7 +114,7 @@ def test_listed_servers_are_modules(serve, tmp_path):
         )
 
     hosts = {
-        "old": serve(registry(), with_sessions),
+        "old": serve(registry(event_store=Events(), retry_interval=10), with_sessions),
         "new": serve(registry(json_response=True), only_stateless),
         "barred": serve(registry(), reached.append),
     }
@@ -139,6 +168,12 @@ def test_listed_servers_are_modules(serve, tmp_path):
         assert value("old.find_patients('a', ward='b')").startswith("TypeError")
         forget.append(404)
         assert value("len(old.find_patients('a')['patients'])") == "2" and not forget
+        assert value("old.count_slowly()['result']") == "'call 1'" and resumes
+        refusals.append(503)
+        assert value("old.count_slowly()['result']") == "'call 2'" and not refusals
+        refusals.append(404)
+        assert "did not resume" in value("old.count_slowly()")
+        assert value("old.count_slowly()['result']") == "'call 4'", "a tool never runs twice"
         assert (
             KEY not in sandbox.commands.run("cat /run/secrets/* /run/python/mcp_servers/*").stdout
         )

@@ -2,11 +2,13 @@
 
 import functools
 import inspect
+import threading
 from collections.abc import Awaitable, Callable, Coroutine
+from contextlib import AbstractAsyncContextManager, suppress
 from typing import Any, Concatenate, Generic, ParamSpec, TypeVar
 
 from ._native import Call
-from ._wakeup import wake_on_event
+from ._wakeup import sleep_until_event, wake_on_event
 from .errors import TimeoutException, _Refusal
 
 Inner = TypeVar("Inner")
@@ -15,11 +17,42 @@ Arguments = ParamSpec("Arguments")
 Event = tuple[str, Any]
 
 
+class ThreadLock:
+    """A callback that holds it may take it again."""
+
+    def __init__(self) -> None:
+        self._lock = threading.RLock()
+
+    async def __aenter__(self) -> None:
+        self._lock.acquire()
+
+    async def __aexit__(self, *_: object) -> None:
+        self._lock.release()
+
+    def await_release(self, timeout: float) -> None:
+        if self._lock.acquire(timeout=timeout):
+            self._lock.release()
+
+
 class Waiter:
     """Blocks without the GIL, and so never suspends its coroutine."""
 
     async def wait(self, call: Call, timeout: float | None) -> Event | None:
         return call.wait(timeout)
+
+    async def pause_for(self, call: Call) -> None:
+        """Returns once `call` has an event, or sooner, and leaves the event there."""
+        sleep_until_event(call)
+
+    def lock(self) -> AbstractAsyncContextManager[None]:
+        return ThreadLock()
+
+    def start(self, work: Callable[[], Coroutine[Any, Any, None]]) -> None:
+        """Runs `work` beside the caller."""
+        # Python 3.12 starts no thread for a handler of `atexit`.
+        with suppress(RuntimeError):
+            name = "sealroom-reader"
+            threading.Thread(target=lambda: run(work()), name=name, daemon=True).start()
 
     async def call_back(self, callback: Callable[[Value], object], value: Value) -> None:
         if inspect.iscoroutine(outcome := callback(value)):
@@ -52,6 +85,10 @@ class Waiter:
 class LoopWaiter(Waiter):
     """Waits on the running asyncio loop, and ties up no thread of its own."""
 
+    def __init__(self) -> None:
+        # A loop does not keep its tasks alive.
+        self._tasks: set[object] = set()
+
     async def wait(self, call: Call, timeout: float | None) -> Event | None:
         import asyncio
 
@@ -60,14 +97,31 @@ class LoopWaiter(Waiter):
         loop = asyncio.get_running_loop()
         deadline = None if timeout is None else loop.time() + timeout
         while (event := call.poll()) is None:
-            woken = asyncio.Event()
             try:
-                with wake_on_event(call, loop, woken.set):
-                    async with asyncio.timeout_at(deadline):
-                        await woken.wait()
+                async with asyncio.timeout_at(deadline):
+                    await self.pause_for(call)
             except TimeoutError:
                 return None
         return event
+
+    async def pause_for(self, call: Call) -> None:
+        import asyncio
+
+        woken = asyncio.Event()
+        with wake_on_event(call, asyncio.get_running_loop(), woken.set):
+            await woken.wait()
+
+    def lock(self) -> AbstractAsyncContextManager[None]:
+        import asyncio
+
+        return asyncio.Lock()
+
+    def start(self, work: Callable[[], Coroutine[Any, Any, None]]) -> None:
+        import asyncio
+
+        task = asyncio.create_task(work())
+        self._tasks.add(task)
+        task.add_done_callback(self._tasks.discard)
 
     async def call_back(self, callback: Callable[[Value], object], value: Value) -> None:
         if inspect.isawaitable(outcome := callback(value)):

@@ -1,4 +1,4 @@
-"""Waking an event loop when a call has an event.
+"""Waking an event loop or a thread when a call has an event.
 
 One daemon thread does it for all loops, since Rust's threads may run no Python code.
 """
@@ -7,6 +7,7 @@ import functools
 import itertools
 import os
 import threading
+import time
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from typing import TYPE_CHECKING
@@ -56,16 +57,34 @@ def _notifier() -> Notifier | None:
 
 
 @contextmanager
+def _notified(notifier: Notifier, call: Call, wake: Callable[[], object]) -> Iterator[None]:
+    with ExitStack() as undo:
+        wait_id = next(_wait_ids)
+        _waiting[wait_id] = wake
+        undo.callback(_waiting.pop, wait_id, None)
+        undo.callback(call.on_event(notifier, wait_id).cancel)
+        yield
+
+
+def sleep_until_event(call: Call) -> None:
+    """Returns once `call` has an event, or sooner. It waits in Python, where gevent can switch."""
+    if notifier := _notifier():
+        woken = threading.Event()
+        with _notified(notifier, call, woken.set):
+            woken.wait()
+    else:
+        time.sleep(POLL_SECONDS)
+
+
+@contextmanager
 def wake_on_event(
     call: Call, loop: "AbstractEventLoop", wake: Callable[[], object]
 ) -> Iterator[None]:
     """Within the block, `loop` runs `wake` once `call` has an event, or sooner."""
     with ExitStack() as undo:
         if notifier := _notifier():
-            wait_id = next(_wait_ids)
-            _waiting[wait_id] = functools.partial(loop.call_soon_threadsafe, wake)
-            undo.callback(_waiting.pop, wait_id, None)
-            undo.callback(call.on_event(notifier, wait_id).cancel)
+            wake_loop = functools.partial(loop.call_soon_threadsafe, wake)
+            undo.enter_context(_notified(notifier, call, wake_loop))
         else:
             undo.callback(loop.call_later(POLL_SECONDS, wake).cancel)
         yield

@@ -1,6 +1,7 @@
 """Commands in a sandbox."""
 
 import builtins
+import weakref
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
@@ -8,7 +9,8 @@ from typing import Any, Literal, TypedDict, Unpack, overload
 
 from . import _native
 from ._launch import with_defaults
-from ._output import OnText, Output
+from ._output import OnText
+from ._reader import Reader
 from ._records import as_bytes
 from ._waiting import Blocking, Waiter, blocking, run
 from .errors import NotFoundException, SandboxException, TimeoutException
@@ -22,6 +24,8 @@ class RunOptions(TypedDict, total=False):
 
     envs: Mapping[str, str] | None
     cwd: str | None
+    user: str | None
+    """A name or an ID, such as "root", with an optional ":GROUP"."""
     timeout: float | None
     """Seconds until the command is killed, or 0 for no limit. Default: 60, in the background 0."""
     stdin: str | bytes | bool | None
@@ -45,6 +49,8 @@ class CommandResult:
     exit_code: int
     timed_out: bool = False
     out_of_memory: bool = False
+    dropped_bytes: int = 0
+    """The oldest output of a background command, beyond the last 256 MiB of each stream."""
 
 
 class CommandExitException(SandboxException):
@@ -81,7 +87,7 @@ class ProcessInfo:
 
 
 class AsyncCommandHandle:
-    """A running command. Unless `wait` reads its output, it blocks once the buffer is full."""
+    """A running command. A task reads its output, and runs its callbacks, until `wait` does."""
 
     pid: int
     missed_bytes: int
@@ -94,37 +100,37 @@ class AsyncCommandHandle:
         on_stdout: OnText,
         on_stderr: OnText,
         check: bool,
+        background: bool,
     ) -> None:
         self._commands = commands
         self._waiter = commands._waiter
         self._call = call
         self._check = check
-        self._outputs = {
-            "stdout": Output(self._waiter, on_stdout),
-            "stderr": Output(self._waiter, on_stderr),
-        }
+        self._reader = Reader(self._waiter, call, on_stdout, on_stderr, background)
         self._result: CommandResult | None = None
 
     async def _start(self) -> None:
         self.pid, self.missed_bytes = (await self._waiter.next(self._call))[1]
 
+    def _read_meanwhile(self) -> None:
+        reader = self._reader
+        if not reader.stdout.callback and not reader.stderr.callback:
+            # Without this handle, nobody could get the output.
+            weakref.finalize(self, reader.stop).atexit = False  # type: ignore[misc]
+        reader.start()
+
     async def wait(self, on_stdout: OnText = None, on_stderr: OnText = None) -> CommandResult:
         """Reads the output until the command ends. An interrupted wait can be resumed."""
-        stdout, stderr = self._outputs.values()
-        stdout.callback = on_stdout or stdout.callback
-        stderr.callback = on_stderr or stderr.callback
-        while self._result is None:
-            name, value = await self._waiter.next(self._call)
-            if name == "end":
-                self._result = CommandResult(
-                    await stdout.end(),
-                    await stderr.end(),
-                    value["code"],
-                    value["timed_out"],
-                    value["out_of_memory"],
-                )
-            else:
-                await self._outputs[name].add(value)
+        exit = await self._reader.wait(on_stdout, on_stderr)
+        stdout, stderr = self._reader.stdout, self._reader.stderr
+        self._result = self._result or CommandResult(
+            await stdout.end(),
+            await stderr.end(),
+            exit["code"],
+            exit["timed_out"],
+            exit["out_of_memory"],
+            stdout.dropped_bytes + stderr.dropped_bytes,
+        )
         if self._check and self._result.exit_code != 0:
             raise (CommandTimeoutException if self._result.timed_out else CommandExitException)(
                 self._result
@@ -133,7 +139,7 @@ class AsyncCommandHandle:
 
     async def disconnect(self) -> None:
         """Leaves the command running. `commands.connect` gets its latest 128 KiB of output."""
-        self._call.cancel()
+        self._reader.stop()
 
     async def kill(self) -> bool:
         """Kills the command and every process that it started. False if it does not exist."""
@@ -171,7 +177,7 @@ class AsyncCommands:
     async def run(
         self, cmd: Line, background: bool = False, **options: Unpack[RunOptions]
     ) -> CommandResult | AsyncCommandHandle:
-        """Runs a script with /bin/sh, or a list of arguments with no shell. Cancelling kills it."""
+        """Runs a script with bash, or a list of arguments with no shell. Cancelling kills it."""
         return await self._run(cmd, background, options)
 
     async def _run(
@@ -194,7 +200,7 @@ class AsyncCommands:
         stdin = as_bytes(b"" if isinstance(settings.stdin, bool) else settings.stdin)
         call = self._guest.run(cmd, settings, None if background else stdin, background)
         handle = AsyncCommandHandle(
-            self, call, settings.on_stdout, settings.on_stderr, settings.check
+            self, call, settings.on_stdout, settings.on_stderr, settings.check, background
         )
         try:
             await handle._start()
@@ -207,14 +213,17 @@ class AsyncCommands:
         except BaseException:
             call.cancel()
             raise
+        handle._read_meanwhile()
         return handle
 
     async def connect(
         self, pid: int, on_stdout: OnText = None, on_stderr: OnText = None, check: bool = True
     ) -> AsyncCommandHandle:
         """Attaches to a background command, replacing any earlier reader."""
-        handle = AsyncCommandHandle(self, self._guest.attach(pid, 0), on_stdout, on_stderr, check)
+        call = self._guest.attach(pid, 0)
+        handle = AsyncCommandHandle(self, call, on_stdout, on_stderr, check, background=True)
         await handle._start()
+        handle._read_meanwhile()
         return handle
 
     async def list(self) -> builtins.list[ProcessInfo]:
@@ -244,7 +253,7 @@ class AsyncCommands:
 
 
 class CommandHandle(Blocking[AsyncCommandHandle]):
-    """A running command. Unless `wait` reads its output, it blocks once the buffer is full."""
+    """A running command. A thread reads its output, and runs its callbacks, until `wait` does."""
 
     def __init__(self, inner: AsyncCommandHandle) -> None:
         super().__init__(inner)
@@ -273,7 +282,7 @@ class Commands(Blocking[AsyncCommands]):
     def run(
         self, cmd: Line, background: bool = False, **options: Unpack[RunOptions]
     ) -> CommandResult | CommandHandle:
-        """Runs a script with /bin/sh, or a list of arguments with no shell. Ctrl-C kills it."""
+        """Runs a script with bash, or a list of arguments with no shell. Ctrl-C kills it."""
         outcome = run(self._inner._run(cmd, background, options))
         return outcome if isinstance(outcome, CommandResult) else CommandHandle(outcome)
 

@@ -79,7 +79,7 @@ impl Command {
                 SandboxCommand::Exec(_)
                 | SandboxCommand::Shell { .. }
                 | SandboxCommand::Attach { .. }
-                | SandboxCommand::Python(_),
+                | SandboxCommand::Code(_),
             ) => NOT_RUN.into(),
             _ => ExitCode::FAILURE,
         }

@@ -25,6 +25,7 @@ use crate::output::evidence;
 use crate::sandbox::create::CreateArgs;
 
 const MAX_MESSAGE_BYTES: usize = 16 << 20;
+/// Further calls wait their turn.
 const MAX_CALLS: usize = 32;
 
 #[derive(Args)]
@@ -52,7 +53,7 @@ pub(crate) async fn run(arguments: McpArgs, client: Client, config: &Path) -> an
     let mut interrupt = Interrupt::catch()?;
     let mut instructions = format!(
         "These tools work in one Linux sandbox, attested on {}. Files and variables last between calls. \
-         The working folder is /workspace, and secrets are files in /run/secrets. Only listed hosts can be reached.",
+         Relative paths start at the working folder, by default /workspace. Secrets are files in /run/secrets. Only listed hosts can be reached.",
         evidence(client.is_simulated())
     );
     let workload = interrupt.guard(origin.workload(&client)).await?;
@@ -103,10 +104,7 @@ impl ServerHandler for Server {
         let call =
             call.ok_or_else(|| ErrorData::invalid_params("there is no tool of that name", None))?;
         let work = async {
-            let _permit = self
-                .permits
-                .try_acquire()
-                .map_err(|_| anyhow::anyhow!("at most {MAX_CALLS} calls run at a time"))?;
+            let _turn = self.permits.acquire().await?;
             call?.run(&self.session).await
         };
         let outcome = tokio::select! {

@@ -7,7 +7,7 @@ use anyhow::{Context, ensure};
 use base64::prelude::{BASE64_STANDARD, Engine};
 use rmcp::model::{CallToolResult, ContentBlock, JsonObject, Tool, ToolAnnotations};
 use rmcp::schemars::{self, JsonSchema};
-use sealroom_sdk::{Code, Command, FileInfo, Sandbox};
+use sealroom_sdk::{Code, CodeResult, Command, FileInfo, Sandbox};
 use serde::Deserialize;
 use serde_json::{Value, json};
 use tokio::io::AsyncReadExt;
@@ -18,6 +18,8 @@ use super::session::Session;
 const MAX_TIMEOUT_SECONDS: u64 = 3600;
 const MAX_READ_BYTES: u64 = 48 << 10;
 const MAX_ENTRIES: usize = 200;
+const MAX_TABLES: usize = 4;
+const MAX_TABLE_BYTES: usize = 8 << 10;
 const MAX_IMAGES: usize = 4;
 const MAX_IMAGE_BYTES: usize = 1 << 20;
 
@@ -35,8 +37,11 @@ pub(super) enum Call {
 #[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub(super) struct RunCommand {
-    /// A script for /bin/sh.
+    /// A script for bash, or for /bin/sh if the sandbox has no bash.
     command: String,
+    /// Who runs it, such as root. The default is the sandbox's own user.
+    #[serde(default)]
+    user: String,
     /// Kill it after this long, at most 3600.
     #[serde(default = "a_minute")]
     timeout_seconds: u64,
@@ -45,8 +50,11 @@ pub(super) struct RunCommand {
 #[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub(super) struct RunCode {
-    /// Python. The value of its last expression is returned.
+    /// A notebook's cell. The value of its last expression is returned.
     code: String,
+    /// python, javascript or bash.
+    #[serde(default = "python")]
+    language: String,
     /// Interrupt it after this long, at most 3600.
     #[serde(default = "a_minute")]
     timeout_seconds: u64,
@@ -55,7 +63,7 @@ pub(super) struct RunCode {
 #[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub(super) struct ReadFile {
-    /// A relative path starts at /workspace.
+    /// A relative path starts at the working folder, and ~ is the home folder.
     path: String,
     /// The byte to start at: the `next_offset` of the call before.
     #[serde(default)]
@@ -65,7 +73,7 @@ pub(super) struct ReadFile {
 #[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub(super) struct WriteFile {
-    /// A relative path starts at /workspace. Missing folders are made.
+    /// A relative path starts at the working folder, and ~ is the home folder. Missing folders are made.
     path: String,
     /// The whole file.
     content: String,
@@ -77,7 +85,7 @@ pub(super) struct WriteFile {
 #[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub(super) struct ListFiles {
-    /// A folder. The default is /workspace.
+    /// A folder. The default is the working folder.
     #[serde(default)]
     path: String,
 }
@@ -85,6 +93,10 @@ pub(super) struct ListFiles {
 #[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub(super) struct Nothing {}
+
+fn python() -> String {
+    "python".to_owned()
+}
 
 fn a_minute() -> u64 {
     60
@@ -109,7 +121,7 @@ pub(super) fn list() -> Vec<Tool> {
         tool::<RunCode>(
             "run_code",
             false,
-            "Run Python in the sandbox. Variables last between calls, and figures come back as images.",
+            "Run Python, JavaScript or bash in the sandbox. Variables last between calls. Figures come back as images, and small DataFrames as tables.",
         ),
         tool::<ReadFile>(
             "read_file",
@@ -188,7 +200,8 @@ fn timeout(seconds: u64) -> anyhow::Result<Duration> {
 
 impl RunCommand {
     async fn run(self, sandbox: &Sandbox) -> anyhow::Result<(Value, bool)> {
-        let command = Command::shell(self.command).timeout(timeout(self.timeout_seconds)?);
+        let command =
+            Command::shell(self.command).user(self.user).timeout(timeout(self.timeout_seconds)?);
         let mut stdout = Excerpt::default();
         let mut stderr = Excerpt::default();
         let exit = sandbox.exec(&command, tokio::io::empty(), &mut stdout, &mut stderr).await?;
@@ -206,7 +219,9 @@ impl RunCode {
         sandbox: &Sandbox,
         images: &mut Vec<ContentBlock>,
     ) -> anyhow::Result<(Value, bool)> {
-        let code = Code::new(self.code).timeout(timeout(self.timeout_seconds)?);
+        let code = Code::new(self.code)
+            .language(self.language.parse()?)
+            .timeout(timeout(self.timeout_seconds)?);
         let [mut stdout, mut stderr, mut results] = [(); 3].map(|()| Excerpt::default());
         let execution = sandbox.run_code(&code, &mut stdout, &mut stderr).await?;
         for (index, result) in execution.results.iter().enumerate() {
@@ -228,8 +243,11 @@ impl RunCode {
         let error = execution.error.as_ref().map(|it| {
             excerpt::of(if it.traceback.is_empty() { &it.value } else { &it.traceback }.as_bytes())
         });
+        let tables = execution.results.iter().filter_map(CodeResult::table).map(Value::Object);
+        let tables = tables.filter(|table| table.to_string().len() <= MAX_TABLE_BYTES);
         let report = json!({
-            "result": results.into_text(), "stdout": stdout.into_text(), "stderr": stderr.into_text(), "error": error,
+            "result": results.into_text(), "tables": tables.take(MAX_TABLES).collect::<Value>(),
+            "stdout": stdout.into_text(), "stderr": stderr.into_text(), "error": error,
             "timed_out": execution.timed_out, "variables_lost": execution.context_lost,
         });
         Ok((report, error.is_some() || execution.timed_out))

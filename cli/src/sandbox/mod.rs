@@ -3,6 +3,7 @@
 //! A workspace is an encrypted ("sealed") copy of `/workspace` that outlives its sandbox. To claim
 //! a booted guest is to take it as this client's sandbox, by a signed request to the verifier.
 
+mod code;
 mod commands;
 mod copy;
 pub(crate) mod create;
@@ -11,7 +12,6 @@ mod files;
 mod forward;
 mod identity;
 mod once;
-mod python;
 mod show;
 mod terminal;
 pub(crate) mod values;
@@ -53,8 +53,9 @@ pub(crate) enum SandboxCommand {
     },
     /// Send a signal to a command
     Signal(commands::SignalArgs),
-    /// Run Python in a context that keeps its state
-    Python(python::PythonArgs),
+    /// Run Python, JavaScript or bash in a context that keeps its state
+    #[command(visible_alias = "python")]
+    Code(code::CodeArgs),
     /// Copy a file or a folder in (FILE ID:PATH) or out (ID:PATH FILE)
     Cp(copy::CopyArgs),
     #[command(flatten)]
@@ -159,8 +160,8 @@ pub(crate) async fn run(
         }
         SandboxCommand::Ps { id } => commands::list(&connect(client, id).await?, output).await?,
         SandboxCommand::Signal(arguments) => commands::signal(arguments, client, output).await?,
-        SandboxCommand::Python(arguments) => {
-            return explained(client, arguments.id, python::run(arguments, client, output).await)
+        SandboxCommand::Code(arguments) => {
+            return explained(client, arguments.id, code::run(arguments, client, output).await)
                 .await;
         }
         SandboxCommand::Cp(arguments) => {

@@ -4,7 +4,7 @@ use std::fmt::Display;
 
 use pyo3::import_exception;
 use pyo3::prelude::*;
-use sealroom_sdk::ErrorKind;
+use sealroom_sdk::{ErrorKind, FileFault};
 use serde_json::json;
 
 use crate::values::Json;
@@ -16,6 +16,13 @@ import_exception!(sealroom.errors, UnavailableException);
 import_exception!(sealroom.errors, NotFoundException);
 import_exception!(sealroom.errors, ConflictException);
 import_exception!(sealroom.errors, AuthenticationException);
+import_exception!(sealroom.errors, FileException);
+import_exception!(sealroom.errors, FileNotFoundException);
+import_exception!(sealroom.errors, FileExistsException);
+import_exception!(sealroom.errors, FilePermissionException);
+import_exception!(sealroom.errors, NotEnoughSpaceException);
+import_exception!(sealroom.errors, IsADirectoryException);
+import_exception!(sealroom.errors, NotADirectoryException);
 import_exception!(sealroom.errors, _Refusal);
 
 pub(crate) struct Failure {
@@ -57,7 +64,18 @@ impl From<sealroom_sdk::Error> for Failure {
 }
 
 impl From<Failure> for PyErr {
-    fn from(Failure { kind, message, checks, .. }: Failure) -> Self {
+    fn from(Failure { kind, message, checks, cause }: Failure) -> Self {
+        if let Some(fault) = cause.and_then(|error| error.file_fault()) {
+            return match fault {
+                FileFault::NotFound => FileNotFoundException::new_err(message),
+                FileFault::Exists => FileExistsException::new_err(message),
+                FileFault::Denied => FilePermissionException::new_err(message),
+                FileFault::NoSpace => NotEnoughSpaceException::new_err(message),
+                FileFault::IsFolder => IsADirectoryException::new_err(message),
+                FileFault::NotFolder => NotADirectoryException::new_err(message),
+                _ => FileException::new_err(message),
+            };
+        }
         match kind {
             "input" => InvalidArgumentException::new_err(message),
             "unavailable" => UnavailableException::new_err(message),

@@ -15,7 +15,7 @@ use tokio::sync::Mutex;
 use crate::call::{Call, Events, ForPython};
 use crate::client::{Client, labels};
 use crate::failure::Failure;
-use crate::values::{Json, duration};
+use crate::values::{Json, duration, parse};
 
 #[pyclass(frozen, module = "sealroom._native")]
 #[derive(Clone)]
@@ -28,6 +28,7 @@ pub(crate) struct Sandbox {
 struct Settings {
     envs: BTreeMap<String, String>,
     cwd: Option<String>,
+    user: Option<String>,
     timeout: Option<f64>,
     /// The command manifest: a named list of the paths, secrets and hosts that the command may use.
     manifest: Option<String>,
@@ -102,6 +103,7 @@ impl Sandbox {
         let command =
             settings.envs.into_iter().fold(command, |it, (name, value)| it.env(name, value));
         let command = settings.cwd.into_iter().fold(command, Command::directory);
+        let command = settings.user.into_iter().fold(command, Command::user);
         let command = settings.manifest.into_iter().fold(command, Command::manifest);
         let command = settings
             .terminal
@@ -149,12 +151,20 @@ impl Sandbox {
         })
     }
 
-    fn run_code(&self, code: String, context: String, timeout: Option<f64>) -> PyResult<Call> {
-        let code = timeout
-            .map(duration)
-            .transpose()?
-            .into_iter()
-            .fold(Code::new(code).context(context), Code::timeout);
+    fn run_code(
+        &self,
+        code: String,
+        language: &str,
+        context: String,
+        timeout: Option<f64>,
+        context_envs: BTreeMap<String, String>,
+        envs: BTreeMap<String, String>,
+    ) -> PyResult<Call> {
+        let code = Code::new(code).language(parse("language", language)?).context(context);
+        let code =
+            context_envs.into_iter().fold(code, |it, (name, value)| it.context_env(name, value));
+        let code = envs.into_iter().fold(code, |it, (name, value)| it.env(name, value));
+        let code = timeout.map(duration).transpose()?.into_iter().fold(code, Code::timeout);
         self.with_connection(|sandbox, events| async move {
             let it = sandbox.run_code(&code, events.writer("stdout"), events.writer("stderr")).await?;
             let results: Vec<_> = it.results.into_iter().map(|result| (result.formats, result.is_value)).collect();

@@ -13,6 +13,7 @@ from mcp import Client, MCPError, StdioServerParameters
 from sealroom import Sandbox
 
 FIGURE = "class Figure:\n  def _repr_png_(self): return b'png' * size\n"
+TABLE = "display({'application/vnd.sealroom.table+json': {'b': [1], 'a': [None]}}, raw=True)"
 
 
 def server(*arguments):
@@ -49,6 +50,12 @@ def test_each_tool(sandbox, mode):
 
             await call("run_code", code="size = 1")
             assert "ZeroDivisionError" in (await call("run_code", True, code="size / 0"))["error"]
+            ran = await call("run_code", code="declare -i n=6*7; echo $n", language="bash")
+            assert ran["stdout"] == "42\n"
+            assert "cobol" in await call("run_code", True, code="", language="cobol")
+            assert (await call("run_command", command="id -u", user="root"))["stdout"] == "0\n"
+            assert (await call("run_code", code=TABLE))["tables"] == [{"b": [1], "a": [None]}]
+            await asyncio.gather(*(call("list_files", path="/etc/sealroom") for _ in range(100)))
             figures = await client.call_tool(
                 "run_code", {"code": FIGURE + "for _ in range(5): display(Figure())"}
             )

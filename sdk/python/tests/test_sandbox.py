@@ -6,6 +6,7 @@ import signal
 import socket
 import subprocess
 import sys
+import threading
 import urllib.request
 from concurrent.futures import ThreadPoolExecutor
 
@@ -69,6 +70,46 @@ def test_background_commands(sandbox):
     assert handle.wait().exit_code == 137 and not sandbox.commands.kill(99999)
 
 
+def test_a_command_runs_as_the_user_that_it_names(sandbox):
+    assert sandbox.commands.run("id -u", user="root").stdout == "0\n"
+
+
+LOGS = "head -c 6000000 /dev/zero; echo -n ready; cat; echo -n gone >&2"
+
+
+def test_a_kept_handle_calls_back_and_keeps_only_the_latest_output(sandbox, monkeypatch):
+    monkeypatch.setattr("sealroom._output.MAX_BYTES", 1 << 20)
+    heard, late = [], []
+    server = sandbox.commands.run(LOGS, background=True, stdin=True, on_stdout=heard.append)
+    eventually(lambda: "".join(heard[-5:]).endswith("ready"))
+    server.close_stdin()
+    eventually(lambda: not running(sandbox, "echo -n ready"))
+    result = server.wait(on_stderr=late.append)
+    assert (sum(map(len, heard)), "".join(late)) == (6_000_005, "gone")
+    assert (len(result.stdout), result.dropped_bytes) == (1 << 20, 6_000_005 - (1 << 20))
+
+    async def main():
+        own, ended = await AsyncSandbox.connect(sandbox.sandbox_id), asyncio.Event()
+        await own.commands.run(LOGS, background=True, on_stderr=lambda _: ended.set())
+        await asyncio.wait_for(ended.wait(), 600)
+
+    asyncio.run(main())
+
+
+def test_a_faulty_callback_stalls_nothing_and_is_raised_by_wait(sandbox, caplog):
+    handle = sandbox.commands.run(LOGS, background=True, on_stdout=lambda _: 1 / 0)
+    eventually(lambda: not running(sandbox, "echo -n ready"))
+    with pytest.raises(ZeroDivisionError):
+        handle.wait()
+    assert handle.wait(on_stdout=len).stderr == "gone" and "callback failed" in caplog.text
+
+
+def test_a_dropped_handle_leaves_no_thread(sandbox):
+    pid = sandbox.commands.run("sleep 604", background=True).pid
+    eventually(lambda: "sealroom-reader" not in [it.name for it in threading.enumerate()])
+    assert running(sandbox, "sleep 604") and sandbox.commands.kill(pid)
+
+
 def test_a_flood_of_output_is_an_error_and_ends_its_command(sandbox, monkeypatch):
     monkeypatch.setattr("sealroom._output.MAX_BYTES", 1 << 20)
     with pytest.raises(sealroom.SandboxException, match="larger than"):
@@ -104,6 +145,91 @@ def test_files(sandbox, tmp_path):
     with pytest.raises(sealroom.NotFoundException):
         files.download("folder/big", tmp_path / "back")
     assert (tmp_path / "back").read_bytes() == data and len(os.listdir(tmp_path)) == 2
+
+
+def test_the_home_folder_has_its_usual_names(sandbox, tmp_path):
+    files = sandbox.files
+    files.make_dir("~/home")
+    with files.watch_dir("~/home") as watch:
+        files.write("~/home/a.csv", "a")
+        assert watch.next().type == "created"
+    files.write("/home/user/home/b.csv", "b")
+    files.rename("/home/user/home/a.csv", "~/home/c.csv")
+    assert sandbox.commands.run("cat ~/home/*").stdout == "ba" and not files.exists("./~")
+    assert [it.path for it in files.list("~/home/")] == [f"/workspace/home/{n}.csv" for n in "bc"]
+    assert files.get_info("/home/user").path == files.get_info("~").path == "/workspace"
+    files.download("~/home", tmp_path)
+    files.upload(tmp_path / "home", "~/home")
+    assert files.read("/home/user/home/home/c.csv") == "a"
+    files.remove("~/home")
+    assert not files.exists("home")
+
+
+def test_a_file_error_has_its_own_type(sandbox):
+    files = sandbox.files
+    files.write("/tmp/plain", "")
+    sandbox.commands.run("ln -s loop /tmp/loop")
+    for kind, call, *arguments in [
+        (sealroom.FileNotFoundException, files.read, "absent"),
+        (sealroom.FileExistsException, files.make_dir, "/tmp/plain"),
+        (sealroom.FilePermissionException, files.write, "/etc/new", ""),
+        (sealroom.FilePermissionException, files.write, "/run/secrets/key", ""),
+        (sealroom.IsADirectoryException, files.read, "/tmp"),
+        (sealroom.IsADirectoryException, files.write, "/tmp", ""),
+        (sealroom.NotADirectoryException, files.write, "/tmp/plain/inner", ""),
+        (sealroom.NotADirectoryException, files.list, "/tmp/plain"),
+        (sealroom.FileException, files.read, "/tmp/loop"),
+    ]:
+        with pytest.raises(sealroom.FileException) as failed:
+            call(*arguments)
+        assert type(pickle.loads(pickle.dumps(failed.value))) is kind, arguments
+    assert not files.exists("/tmp/plain/inner")
+    sandbox.commands.run("cat /dev/zero >/dev/shm/all", check=False)
+    with pytest.raises(sealroom.NotEnoughSpaceException):
+        files.write("/dev/shm/more", bytes(10_000))
+    files.remove("/dev/shm/all")
+
+
+def test_calls_wait_their_turn_and_watches_take_none(sandbox):
+    async def main():
+        own = await AsyncSandbox.connect(sandbox.sandbox_id)
+        await own.files.make_dir("/tmp/still")
+        watches = [await own.files.watch_dir("/tmp/still") for _ in range(64)]
+        with pytest.raises(sealroom.SandboxException, match="at most 64 watches"):
+            await own.files.watch_dir("/tmp/still")
+        await asyncio.gather(*(own.files.write(f"/tmp/turns/{n}", str(n)) for n in range(100)))
+        read = await asyncio.gather(*(own.files.read(f"/tmp/turns/{n}") for n in range(100)))
+        assert read == list(map(str, range(100)))
+        cells = await asyncio.gather(*(own.run_code("echo $((++n))", "bash") for _ in range(100)))
+        assert sorted(int(*it.logs.stdout) for it in cells) == list(range(1, 101))
+        for watch in watches:
+            await watch.stop()
+
+    asyncio.run(main())
+
+
+def test_cells_are_a_notebooks(sandbox):
+    run = sandbox.run_code
+    cell = """
+        %matplotlib inline
+        import asyncio, os
+        !printenv A B
+        await asyncio.sleep(0, 7)
+    """
+    execution = run(cell, envs={"B": "b"})
+    assert (execution.text, execution.logs.stdout, execution.error) == ("7", ["a\n", "b\n"], None)
+    assert run("os.environ['A'] += os.getenv('B', '!'); get_ipython().__class__").error is None
+    assert run("os.environ['A']").text == "'a!'" and not sandbox.files.exists("~/.ipython")
+
+    assert run("cd /tmp; set -e; false; cd /", "bash").error.value == "1"
+    assert run("sleep 600; cd /", "bash", timeout=0.1).timed_out
+    assert run("echo $A; pwd", language="bash").logs.stdout == ["a\n", "/tmp\n"]
+    run("{ head -c 3000000 /dev/zero; touch logged; } &", "bash")
+    eventually(lambda: sandbox.files.exists("/tmp/logged"))
+    with pytest.raises(sealroom.SandboxException, match="has no `node`"):
+        run("1", "js")
+    with pytest.raises(ValueError, match="cobol"):
+        run("1", "cobol")
 
 
 def test_code_and_ports(sandbox):

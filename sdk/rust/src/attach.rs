@@ -3,7 +3,7 @@
 //! To claim a booted guest is to take it as this client's sandbox, by a signed request to the
 //! verifier. The attester is the guest's first process, which holds its keys.
 
-use std::sync::OnceLock;
+use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use futures_util::stream::FuturesUnordered;
@@ -20,7 +20,7 @@ use sealroom_proto::{CHUNK_BYTES, SANDBOX_ID_HEADER};
 use sealroom_rpc::Transport;
 use sealroom_util::{EvidenceKind, Measurement, Timestamp};
 use tokio::io::DuplexStream;
-use tokio::sync::{Mutex, mpsc};
+use tokio::sync::{Mutex, Semaphore, mpsc};
 use tokio::time::{Instant, sleep};
 use tokio_stream::StreamExt;
 use tokio_stream::wrappers::ReceiverStream;
@@ -35,6 +35,7 @@ use crate::{Check, Client, Error, ErrorKind, LaunchOptions, Party, Workload};
 /// How long a client waits while a sandbox has all the connections that it takes.
 const PATIENCE: Duration = Duration::from_secs(600);
 const RETRY_PAUSE: Duration = Duration::from_millis(250);
+const MAX_UPLOADS: usize = 16;
 
 /// A connection into a sandbox that this client has attested. Dropping it leaves the sandbox running.
 #[derive(Debug, Clone)]
@@ -45,6 +46,8 @@ pub struct Sandbox {
     pub(crate) did_key: Multikey,
     pub(crate) transport: Transport,
     pub(crate) notices: Vec<String>,
+    /// An upload waits its turn here, where it takes none of the guest's memory.
+    pub(crate) uploads: Arc<Semaphore>,
 }
 
 impl Sandbox {
@@ -255,7 +258,8 @@ impl Client {
         let transport = Transport::new(connection)
             .await
             .map_err(|error| Error::broken(Party::Sandbox, &error, &error))?;
-        Ok(Sandbox { id, claim_proof: None, did_key, transport, notices: Vec::new() })
+        let uploads = Arc::new(Semaphore::new(MAX_UPLOADS));
+        Ok(Sandbox { id, claim_proof: None, did_key, transport, notices: Vec::new(), uploads })
     }
 
     fn appraise(

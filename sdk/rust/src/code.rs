@@ -1,6 +1,7 @@
-//! Python that keeps its state between calls.
+//! Cells of code that keep their state between calls.
 
 use std::collections::BTreeMap;
+use std::str::FromStr;
 use std::time::Duration;
 
 use sealroom_proto::v1;
@@ -15,18 +16,77 @@ use crate::{Error, ErrorKind, Party, Sandbox};
 /// The workload decides how many results there are, so what is kept of them is bounded.
 const MAX_RESULTS_BYTES: usize = 256 << 20;
 
-/// A piece of Python.
+const TABLE: &str = "application/vnd.sealroom.table+json";
+
+/// The language of a cell. The sandbox needs `python3`, `node` or `bash` for it.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Language {
+    /// With IPython, if the sandbox has it.
+    #[default]
+    Python,
+    /// On Node.js.
+    JavaScript,
+    /// In one shell.
+    Bash,
+}
+
+impl FromStr for Language {
+    type Err = Error;
+
+    fn from_str(name: &str) -> Result<Self, Error> {
+        match name.to_ascii_lowercase().as_str() {
+            "python" | "python3" | "py" => Ok(Self::Python),
+            "javascript" | "js" | "node" => Ok(Self::JavaScript),
+            "bash" | "sh" | "shell" => Ok(Self::Bash),
+            _ => Err(Error::input(format!("expected python, javascript or bash, found {name:?}"))),
+        }
+    }
+}
+
+/// A cell of code.
 #[derive(Clone)]
 pub struct Code(v1::RunCodeRequest);
 
 impl Code {
-    /// Code to run in the default context.
+    /// Python, to run in the default context.
     pub fn new(code: impl Into<String>) -> Self {
         Self(v1::RunCodeRequest {
             code: code.into(),
             context: "default".to_owned(),
-            timeout_millis: 0,
+            ..Default::default()
         })
+    }
+
+    /// Sets the language. A context keeps each language's state apart.
+    #[must_use]
+    pub fn language(mut self, language: Language) -> Self {
+        self.0.set_language(match language {
+            Language::Python => v1::Language::Python,
+            Language::JavaScript => v1::Language::Javascript,
+            Language::Bash => v1::Language::Bash,
+        });
+        self
+    }
+
+    /// Sets an environment variable for this cell alone. It replaces an earlier
+    /// [`Self::context_env`] of that name.
+    #[must_use]
+    pub fn env(mut self, name: impl Into<String>, value: impl Into<String>) -> Self {
+        let name = name.into();
+        self.0.environment.remove(&name);
+        self.0.cell_environment.insert(name, value.into());
+        self
+    }
+
+    /// Sets an environment variable that stays set in the interpreter. One that starts for this
+    /// cell has it from its start, as `PYTHONPATH` needs.
+    #[must_use]
+    pub fn context_env(mut self, name: impl Into<String>, value: impl Into<String>) -> Self {
+        let name = name.into();
+        self.0.cell_environment.remove(&name);
+        self.0.environment.insert(name, value.into());
+        self
     }
 
     /// Runs the code in this context, which is created on first use. A sandbox has at most 8.
@@ -36,7 +96,7 @@ impl Code {
         self
     }
 
-    /// Interrupts it after `timeout`. If it goes on for 5 s more, its context is killed.
+    /// Interrupts it after `timeout`. If it goes on for 5 s more, its interpreter is killed.
     #[must_use]
     pub fn timeout(mut self, timeout: Duration) -> Self {
         self.0.timeout_millis = millis(timeout);
@@ -68,7 +128,14 @@ pub struct CodeResult {
     pub is_value: bool,
 }
 
-/// An exception that nothing caught.
+impl CodeResult {
+    /// If it is a table, such as a DataFrame: a list of values for each column, in their order.
+    pub fn table(&self) -> Option<serde_json::Map<String, serde_json::Value>> {
+        serde_json::from_slice(self.formats.get(TABLE)?).ok()
+    }
+}
+
+/// An exception that nothing caught, or the exit code of a bash cell that failed.
 #[derive(Debug, Clone, serde::Serialize)]
 #[non_exhaustive]
 pub struct CodeError {
@@ -76,7 +143,7 @@ pub struct CodeError {
     pub name: String,
     /// Its message.
     pub value: String,
-    /// The traceback, as Python prints it.
+    /// The traceback, as the language prints it.
     pub traceback: String,
 }
 
@@ -123,7 +190,7 @@ impl Sandbox {
         }
     }
 
-    /// The names of the sandbox's Python contexts.
+    /// The names of the sandbox's contexts.
     pub async fn code_contexts(&self) -> Result<Vec<String>, Error> {
         Ok(call(Party::Sandbox, self.guest().list_code_contexts(v1::ListCodeContextsRequest {}))
             .await?

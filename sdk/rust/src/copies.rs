@@ -55,7 +55,8 @@ impl Sandbox {
     ) -> Result<(), Error> {
         let mut local = PathBuf::from(local);
         if local.is_dir() && !names_contents(path.as_ref()) {
-            local.push(Path::new(path).file_name().unwrap_or("workspace".as_ref()));
+            let name = Path::new(path).file_name().filter(|_| Path::new(path) != Path::new("~"));
+            local.push(name.unwrap_or("workspace".as_ref()));
             // An earlier copy of a folder may have created this link, and then the workload chose
             // its target.
             if local.symlink_metadata().is_ok_and(|it| !it.is_file() && !it.is_dir()) {
@@ -89,8 +90,7 @@ impl Sandbox {
     #[cfg(target_os = "linux")]
     async fn is_folder(&self, path: &str) -> bool {
         let request = sealroom_proto::v1::StatFileRequest { path: path.to_owned() };
-        let answer =
-            crate::link::call(crate::Party::Sandbox, self.guest().is_folder(request)).await;
+        let answer = crate::streams::queued(self.guest().is_folder(request)).await;
         answer.is_ok_and(|it| it.is_folder)
     }
 }

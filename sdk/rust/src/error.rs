@@ -72,6 +72,26 @@ pub enum Resource {
     Workspace,
 }
 
+/// Why a call failed on a file in a sandbox.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum FileFault {
+    /// It does not exist.
+    NotFound,
+    /// It exists already.
+    Exists,
+    /// Its mode, a read-only file system, a locked sandbox or the workload's rules forbid the call.
+    Denied,
+    /// The file system is full.
+    NoSpace,
+    /// It is a folder, and the call needs a file.
+    IsFolder,
+    /// It, or a part of its path, is not a folder.
+    NotFolder,
+    /// The message says.
+    Other,
+}
+
 /// A failed call. Its text is safe to show on a terminal, whoever supplied it.
 #[derive(Debug, thiserror::Error)]
 #[error("{message}")]
@@ -80,6 +100,7 @@ pub struct Error {
     message: String,
     said_by: Option<Party>,
     missing: Option<Resource>,
+    file_fault: Option<FileFault>,
     failed_checks: Vec<Check>,
     console: Vec<String>,
 }
@@ -99,6 +120,11 @@ impl Error {
     /// For [`ErrorKind::NotFound`], what the verifier says that it does not have.
     pub fn missing(&self) -> Option<Resource> {
         self.missing
+    }
+
+    /// What went wrong with the file, if this is about a file in a sandbox.
+    pub fn file_fault(&self) -> Option<FileFault> {
+        self.file_fault
     }
 
     /// The checks that a guest failed, each with its expected and actual value.
@@ -128,6 +154,7 @@ impl Error {
             message: Printable(&message.to_string()).to_string(),
             said_by: None,
             missing: None,
+            file_fault: None,
             failed_checks: Vec::new(),
             console: Vec::new(),
         }
@@ -208,7 +235,17 @@ impl Error {
             Some(v1::Resource::Workspace) => Some(Resource::Workspace),
             Some(v1::Resource::Unspecified) | None => None,
         };
-        Self { missing, ..Self::said(party, kind, status.message()) }
+        let file_fault = v1::FileFault::found_in(status).filter(|_| party == Party::Sandbox);
+        let file_fault = file_fault.map(|fault| match fault {
+            v1::FileFault::NotFound => FileFault::NotFound,
+            v1::FileFault::Exists => FileFault::Exists,
+            v1::FileFault::Denied => FileFault::Denied,
+            v1::FileFault::NoSpace => FileFault::NoSpace,
+            v1::FileFault::IsFolder => FileFault::IsFolder,
+            v1::FileFault::NotFolder => FileFault::NotFolder,
+            v1::FileFault::Other => FileFault::Other,
+        });
+        Self { missing, file_fault, ..Self::said(party, kind, status.message()) }
     }
 }
 
@@ -262,6 +299,15 @@ mod tests {
         assert_eq!(Error::from_status(Party::Host, &typed).missing(), None);
         let untyped = Status::not_found("there is no workspace");
         assert_eq!(Error::from_status(Party::Verifier, &untyped).missing(), None);
+    }
+
+    #[test]
+    fn only_a_sandboxs_typed_detail_makes_a_file_fault() {
+        let fault = |party, status: &Status| Error::from_status(party, status).file_fault();
+        let typed = v1::FileFault::Other.status("loop".to_owned());
+        assert_eq!(fault(Party::Sandbox, &typed), Some(FileFault::Other));
+        assert_eq!(fault(Party::Host, &typed), None);
+        assert_eq!(fault(Party::Sandbox, &Status::not_found("no such command")), None);
     }
 
     #[test]

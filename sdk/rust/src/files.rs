@@ -46,6 +46,7 @@ impl Sandbox {
     ) -> Result<(), Error> {
         use write_file_request::Step;
 
+        let _turn = self.uploads.acquire().await;
         let (sender, requests) = mpsc::channel(2);
         let send = async move {
             // If the guest has stopped listening, its answer says why.

@@ -1,11 +1,12 @@
-//! Listing, moving, removing and watching a sandbox's files. Relative paths start at `/workspace`.
+//! Listing, moving, removing and watching a sandbox's files. Relative paths start at the working
+//! folder, and `~` is the home folder.
 
 use sealroom_proto::v1;
 use serde::Serialize;
 use tonic::Streaming;
 
 use crate::link::call;
-use crate::streams::next;
+use crate::streams::{next, queued};
 use crate::{Error, Party, Sandbox};
 
 /// A file, a folder or a link, which is described and not followed.
@@ -14,6 +15,8 @@ use crate::{Error, Party, Sandbox};
 pub struct Entry {
     /// The name, without its folder.
     pub name: String,
+    /// The absolute path.
+    pub path: String,
     /// What it is.
     pub kind: EntryKind,
     /// The size in bytes.
@@ -87,9 +90,10 @@ impl Entry {
             v1::FileKind::Link => EntryKind::Link,
             v1::FileKind::Other => EntryKind::Other,
         };
-        let v1::FileEntry { name, size, mode, modified_at, link_target, .. } = entry;
+        let v1::FileEntry { name, path, size, mode, modified_at, link_target, .. } = entry;
         Self {
             name,
+            path,
             kind,
             size,
             mode,
@@ -113,7 +117,7 @@ impl Entry {
 impl Sandbox {
     /// Describes `path`.
     pub async fn stat(&self, path: &str) -> Result<Entry, Error> {
-        call(Party::Sandbox, self.guest().stat_file(v1::StatFileRequest { path: path.to_owned() }))
+        queued(self.guest().stat_file(v1::StatFileRequest { path: path.to_owned() }))
             .await
             .map(Entry::parse)
     }
@@ -140,18 +144,14 @@ impl Sandbox {
 
     /// Makes a folder and its parents. One that exists is no error.
     pub async fn make_folder(&self, path: &str) -> Result<(), Error> {
-        call(
-            Party::Sandbox,
-            self.guest().make_folder(v1::MakeFolderRequest { path: path.to_owned() }),
-        )
-        .await
-        .map(drop)
+        queued(self.guest().make_folder(v1::MakeFolderRequest { path: path.to_owned() }))
+            .await
+            .map(drop)
     }
 
     /// Renames within one file system.
     pub async fn move_file(&self, from: &str, to: &str) -> Result<(), Error> {
-        call(
-            Party::Sandbox,
+        queued(
             self.guest()
                 .move_file(v1::MoveFileRequest { from: from.to_owned(), to: to.to_owned() }),
         )
@@ -161,12 +161,9 @@ impl Sandbox {
 
     /// Removes a file, a link or a folder, which must be empty unless `recursive`.
     pub async fn remove(&self, path: &str, recursive: bool) -> Result<(), Error> {
-        call(
-            Party::Sandbox,
-            self.guest().remove_file(v1::RemoveFileRequest { path: path.to_owned(), recursive }),
-        )
-        .await
-        .map(drop)
+        queued(self.guest().remove_file(v1::RemoveFileRequest { path: path.to_owned(), recursive }))
+            .await
+            .map(drop)
     }
 
     /// Watches a folder. Every change after this returns is reported.

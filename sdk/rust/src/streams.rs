@@ -3,12 +3,20 @@
 use std::io;
 
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
-use tonic::{Status, Streaming};
+use tonic::{Response, Status, Streaming};
 
 use crate::{Error, ErrorKind, Party};
 
 pub(crate) fn from_sandbox(status: Status) -> Error {
     Error::from_status(Party::Sandbox, &status)
+}
+
+/// Awaits a call that may wait for its turn or for an approval, and so has no deadline. Pings still
+/// notice a dead connection.
+pub(crate) async fn queued<T>(
+    call: impl Future<Output = Result<Response<T>, Status>>,
+) -> Result<T, Error> {
+    call.await.map(Response::into_inner).map_err(from_sandbox)
 }
 
 /// Every stream from a guest has a final message, so an early end means a lost connection.

@@ -35,6 +35,7 @@ impl Sandbox {
         path: &str,
         mut progress: impl FnMut(usize),
     ) -> Result<(), Error> {
+        let _turn = self.uploads.acquire().await;
         let (sender, mut read) = mpsc::channel(QUEUE_LENGTH);
         let (requests, sent) = mpsc::channel(QUEUE_LENGTH);
         let folder = local.to_owned();

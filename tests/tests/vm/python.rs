@@ -22,10 +22,19 @@ pub(crate) fn a_context_keeps_its_state(stack: &Stack, id: &str) {
     assert_eq!(python(&["x"]).ok(), "20", "an interrupt keeps the variables");
     python(&["--context", "other", "import os; os._exit(3)"]).fails("its variables are lost");
 
+    let bash = |code| stack.sandbox("code", id, &["--language", "bash", "--env", "A=a", code]);
+    bash("kept=$A; exit 3").fails("exit code 3");
+    assert_eq!(bash("echo $kept").ok(), "a");
+    let shown = python(&["--json", "import pandas; pandas.DataFrame({'mg': [x, None]})"]).json();
+    assert_eq!(
+        shown["results"][0]["application/vnd.sealroom.table+json"],
+        serde_json::json!({ "mg": [20.0, null] })
+    );
+
     // Importing matplotlib takes an emulated guest half a minute.
     let plot = in_ci_or_soak(
         r"type('Image', (), {'_repr_png_': lambda _: b'\x89PNG'})()",
-        "import matplotlib.pyplot as plt; _ = plt.plot([1, x])",
+        "import matplotlib.pyplot as plt; plt.plot([1, x]); plt.show(); plt.close()",
     );
     python(&["--images", &stack.path("images"), plot]).ok();
     let [image] = sealroom_tests::files_under(&stack.folder().join("images")).try_into().unwrap();

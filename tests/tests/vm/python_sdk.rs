@@ -1,22 +1,24 @@
-//! The tests in `sdk/python/tests`, against the installed wheel.
+//! The tests in `sdk/python/tests`, against the installed wheel, and those in `tests/cells`.
 
 use std::process::Command;
 
 use sealroom_tests::{Run, Stack, built, repository};
 
+const OPTIONS: [&str; 4] = ["-q", "-p", "no:cacheprovider", "--tb=short"];
+
 fn pytest(files: &[&str]) {
     let stack = Stack::up();
     stack.workload("work", "value");
     let mut pytest = Command::new(built("python/bin/pytest"));
-    pytest
-        .current_dir(repository("sdk/python/tests"))
-        .args(["-q", "-p", "no:cacheprovider", "--tb=short"])
-        .args(files);
+    pytest.current_dir(repository("sdk/python/tests")).args(OPTIONS).args(files);
     pytest
         .env("SEALROOM_CONFIG", stack.state().join("client.toml"))
         .env("PYTHONDONTWRITEBYTECODE", "1");
-    let outcome =
-        Run::start(pytest.arg("--basetemp").arg(stack.path("pytest")), b"").slow().finish();
+    passes(pytest.arg("--basetemp").arg(stack.path("pytest")));
+}
+
+fn passes(pytest: &mut Command) {
+    let outcome = Run::start(pytest, b"").slow().finish();
     assert_eq!(
         outcome.code,
         Some(0),
@@ -24,6 +26,13 @@ fn pytest(files: &[&str]) {
         String::from_utf8_lossy(&outcome.stdout),
         outcome.stderr
     );
+}
+
+#[test]
+fn the_guests_interpreters_run_cells() {
+    let mut pytest = Command::new(built("python/bin/pytest"));
+    pytest.args(OPTIONS).arg(repository("tests/cells"));
+    passes(pytest.env("PYTHONDONTWRITEBYTECODE", "1"));
 }
 
 #[test]

@@ -7,7 +7,7 @@ use std::sync::Arc;
 
 use sealroom_ipc::Question;
 use sealroom_proto::v1::exec_response::Event;
-use sealroom_proto::v1::{CommandOutput, ExecResponse, ExecStart};
+use sealroom_proto::v1::{CommandOutput, ExecResponse, ExecStart, RunCodeRequest};
 use sealroom_rules::{Action, CALLS, Commands, Manifest, Subject};
 use tokio::sync::mpsc;
 use tokio_stream::StreamExt;
@@ -97,19 +97,23 @@ impl Authoriser {
         Ok(Authorised { manifest, redact_as, grant })
     }
 
-    /// Code for a context (a persistent Python interpreter) is authorised as the command that would run it.
-    pub(super) async fn authorise_code(&self, code: &str) -> Result<(), Status> {
+    /// A cell of code is authorised as the command that would run it.
+    pub(super) async fn authorise_code(&self, request: &RunCodeRequest) -> Result<(), Status> {
+        let [program, option] = super::code::program(request.language());
+        let mut environment = request.environment.clone();
+        environment.extend(request.cell_environment.clone());
         match self
             .authorise(&ExecStart {
-                arguments: ["python3", "-c", code].map(Vec::from).into(),
+                arguments: [program, option, &request.code].map(Vec::from).into(),
+                environment,
                 ..ExecStart::default()
             })
             .await?
         {
             Authorised { manifest: None, redact_as: None, .. } => Ok(()),
-            _ => Err(denied(
-                "the rules give python3 a command manifest or redact it, which a context does not support; run it as a command",
-            )),
+            _ => Err(denied(format_args!(
+                "the rules give {program} a command manifest or redact it, which a context does not support; run it as a command",
+            ))),
         }
     }
 

@@ -181,7 +181,7 @@ impl Sandbox for Service {
         &self,
         request: Request<v1::WatchFolderRequest>,
     ) -> Reply<Self::WatchFolderStream> {
-        Ok(Response::new(self.files.watch(request.into_inner())))
+        self.files.watch(request.into_inner()).map(Response::new)
     }
 
     async fn forward(
@@ -192,7 +192,8 @@ impl Sandbox for Service {
     }
 
     async fn run_code(&self, request: Request<v1::RunCodeRequest>) -> Reply<Self::RunCodeStream> {
-        self.authoriser.authorise_code(&request.get_ref().code).await?;
+        code::check(request.get_ref())?;
+        self.authoriser.authorise_code(request.get_ref()).await?;
         let replies = self.contexts.run(request.into_inner())?;
         Ok(Response::new(self.disk.with_integrity_check(replies, code::is_end)))
     }

@@ -44,6 +44,34 @@ class TimeoutException(SandboxException, TimeoutError):
     """The timeout has passed."""
 
 
+class FileException(SandboxException):
+    """A call failed on a file in the sandbox."""
+
+
+class FileNotFoundException(FileException, NotFoundException, FileNotFoundError):
+    """There is no such file or folder."""
+
+
+class FileExistsException(FileException, ConflictException, FileExistsError):
+    """The path is taken."""
+
+
+class FilePermissionException(FileException, PermissionError):
+    """The file's mode, a read-only file system, a locked sandbox or a rule forbids the call."""
+
+
+class NotEnoughSpaceException(FileException):
+    """The file system is full."""
+
+
+class IsADirectoryException(FileException, IsADirectoryError):
+    """The path is a folder, and the call needs a file."""
+
+
+class NotADirectoryException(FileException, NotADirectoryError):
+    """The path, or a part of it, is not a folder."""
+
+
 class AttestationException(SandboxException):
     """Evidence was refused. `failed_checks` has what was expected, and what was found."""
 

@@ -1,7 +1,9 @@
-"""The results of Python code that ran in a sandbox."""
+"""The results of code that ran in a sandbox."""
 
 import base64
+import json
 from dataclasses import dataclass
+from typing import Any
 
 
 @dataclass(frozen=True)
@@ -19,9 +21,30 @@ class Result:
     def _base64(self, kind: str) -> str | None:
         return base64.b64encode(self.formats[kind]).decode() if kind in self.formats else None
 
+    def _json(self, kind: str) -> Any:
+        return json.loads(self.formats[kind]) if kind in self.formats else None
+
     @property
     def text(self) -> str | None:
         return self._text("text/plain")
+
+    @property
+    def data(self) -> dict[str, list[Any]] | None:
+        """A DataFrame or Series of up to 100,000 cells, as a list of values for each column."""
+        table: dict[str, list[Any]] | None = self._json("application/vnd.sealroom.table+json")
+        return table
+
+    @property
+    def json(self) -> Any:
+        return self._json("application/json")
+
+    @property
+    def markdown(self) -> str | None:
+        return self._text("text/markdown")
+
+    @property
+    def latex(self) -> str | None:
+        return self._text("text/latex")
 
     @property
     def html(self) -> str | None:
@@ -45,7 +68,7 @@ class Result:
 
 @dataclass(frozen=True)
 class ExecutionError:
-    """An exception that nothing caught."""
+    """An exception that nothing caught, or the `ExitCode` of a bash cell that failed."""
 
     name: str
     value: str

@@ -1,8 +1,10 @@
-"""Files in a sandbox. Calls have the workload's rights, and relative paths start at /workspace."""
+"""Files in a sandbox. Calls have the workload's rights.
+
+A relative path starts at the working folder, by default /workspace, and `~` is the home folder.
+"""
 
 import builtins
 import os
-import posixpath
 from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
 from typing import IO, Any, Literal, Self, overload
@@ -11,7 +13,7 @@ from . import _native
 from ._output import Output
 from ._records import LocalPath, as_bytes
 from ._waiting import Blocking, Waiter, blocking, run
-from .errors import InvalidArgumentException, NotFoundException
+from .errors import FileNotFoundException, InvalidArgumentException, NotADirectoryException
 
 Format = Literal["text", "bytes"]
 EPOCH = datetime.fromtimestamp(0, UTC)
@@ -31,13 +33,13 @@ class EntryInfo:
     symlink_target: str | None
 
 
-def _entry(path: str, it: dict[str, Any]) -> EntryInfo:
+def _entry(it: dict[str, Any]) -> EntryInfo:
     # The workload can set a time that no datetime holds.
     modified = EPOCH + timedelta(seconds=min(max(it["modified_at"], 0), YEAR_10000 - 1))
     kind = it["kind"].replace("folder", "dir")
     return EntryInfo(
         it["name"],
-        posixpath.join("/workspace", path),
+        it["path"],
         kind,
         it["size"],
         it["mode"],
@@ -124,20 +126,20 @@ class AsyncFilesystem:
         """Copies a file or a folder out, whole or not at all. Only you can read the copy."""
         await self._waiter.finish(self._guest.download(path, os.fspath(local)))
 
-    async def list(self, path: str = "/workspace") -> builtins.list[EntryInfo]:
+    async def list(self, path: str = ".") -> builtins.list[EntryInfo]:
         """Lists a folder's entries, in order of name."""
         entries = await self._waiter.finish(self._guest.list_folder(path))
-        return [_entry(posixpath.join(path, it["name"]), it) for it in entries]
+        return [_entry(it) for it in entries]
 
     async def get_info(self, path: str) -> EntryInfo:
         """Describes one path."""
-        return _entry(path, await self._waiter.finish(self._guest.stat(path)))
+        return _entry(await self._waiter.finish(self._guest.stat(path)))
 
     async def exists(self, path: str) -> bool:
         """Whether `path` exists. A link exists even if its target does not."""
         try:
             await self.get_info(path)
-        except NotFoundException:
+        except (FileNotFoundException, NotADirectoryException):
             return False
         return True
 
@@ -153,9 +155,7 @@ class AsyncFilesystem:
         """Removes a file, a link, or a folder with all its contents."""
         await self._waiter.finish(self._guest.remove(path))
 
-    async def watch_dir(
-        self, path: str = "/workspace", recursive: bool = False
-    ) -> AsyncWatchHandle:
+    async def watch_dir(self, path: str = ".", recursive: bool = False) -> AsyncWatchHandle:
         """Watches a folder. Every change after this returns is reported."""
         call = self._guest.watch(path, recursive)
         await self._waiter.next(call)
@@ -187,7 +187,7 @@ class Filesystem(Blocking[AsyncFilesystem]):
         """Reads a whole file of up to 256 MiB. Text must be UTF-8."""
         return run(self._inner._read(path, format))
 
-    def watch_dir(self, path: str = "/workspace", recursive: bool = False) -> WatchHandle:
+    def watch_dir(self, path: str = ".", recursive: bool = False) -> WatchHandle:
         """Watches a folder. Every change after this returns is reported."""
         return WatchHandle(run(self._inner.watch_dir(path, recursive)))
 

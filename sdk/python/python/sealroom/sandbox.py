@@ -58,9 +58,10 @@ class AsyncSandbox:
         self._guest = guest
         self._has_workspace = info["workspace"] is not None
         self._has_ended = False
+        self._envs = dict(envs or {})
         self.sandbox_id: str = info["id"]
         self.attestation = Attestation._load(info)
-        self.commands = AsyncCommands(waiter, guest, envs or {})
+        self.commands = AsyncCommands(waiter, guest, self._envs)
         self.files = AsyncFilesystem(waiter, guest)
 
     @classmethod
@@ -100,18 +101,25 @@ class AsyncSandbox:
     async def run_code(
         self,
         code: str,
+        language: str | None = None,
         *,
         context: str = "default",
+        envs: Names = None,
         timeout: float | None = 300,
         on_stdout: OnText = None,
         on_stderr: OnText = None,
     ) -> Execution:
-        """Runs Python in a context that keeps its variables. The result has any exception."""
+        """Runs a cell in a context that keeps its variables. The result has any exception.
+
+        `language` is "python", "javascript" or "bash". `envs` are set for this cell alone.
+        """
         outputs = {
             "stdout": Output(self._waiter, on_stdout),
             "stderr": Output(self._waiter, on_stderr),
         }
-        call = self._guest.run_code(code, context, timeout or None)
+        call = self._guest.run_code(
+            code, language or "python", context, timeout or None, self._envs, dict(envs or {})
+        )
         results, end = await self._waiter.finish(call, lambda name, piece: outputs[name].add(piece))
         return load(
             Execution,
@@ -122,11 +130,11 @@ class AsyncSandbox:
         )
 
     async def list_code_contexts(self) -> builtins.list[str]:
-        """The names of the Python contexts. There are at most 8."""
+        """The names of the contexts. There are at most 8."""
         return list(await self._waiter.finish(self._guest.code_contexts()))
 
     async def remove_code_context(self, context: str = "default") -> None:
-        """Ends a Python context. The next call that names it starts afresh."""
+        """Ends a context, in every language. The next call that names it starts afresh."""
         await self._waiter.finish(self._guest.remove_code_context(context))
 
     async def forward(self, port: int, local_port: int = 0) -> PortForward:
@@ -231,7 +239,7 @@ class Sandbox(Blocking[AsyncSandbox]):
     ) -> Self:
         """Launches, attests and claims a VM. A refusal raises `AttestationException`.
 
-        `envs` go to each of this object's commands, and `workspace` names a sealed workspace.
+        `envs` go to this object's commands and cells, and `workspace` names a sealed workspace.
         `LaunchOptions` has the rest.
         """
         return cls(

@@ -222,7 +222,7 @@ impl Jobs<'_> {
                 sent += bytes.len() as u64;
                 progress(sent);
             });
-            let remote = format!("in/{path}");
+            let remote = format!("/workspace/in/{path}");
             let written = tokio::select! {
                 written = sandbox.write_file(&remote, FileInfo::default(), file) => written,
                 ended = &mut end => return Err(ended),

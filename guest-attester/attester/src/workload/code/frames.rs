@@ -1,4 +1,11 @@
-//! The output of `interpreter.py`: frames of one letter, a length of 32 bits, and that many bytes.
+//! The socket between the attester and an interpreter.
+//!
+//! The attester sends fields: a word, a space, a decimal length, a line feed and that many bytes.
+//! `keep` and `once` hold `NAME=VALUE`, for good or for one cell, and `code` runs a cell.
+//!
+//! The interpreter sends frames: one letter, a length of 32 bits, and that many bytes. `b` begins
+//! the cell. `f` is one format of a result, which `d` (displayed) or `v` (the value) completes.
+//! `.` ends the cell, with its error in JSON.
 //!
 //! The workload can write anything here, so each result is bounded before it is read.
 
@@ -11,6 +18,18 @@ use tokio::io::{AsyncRead, AsyncReadExt};
 
 const MAX_RESULT_BYTES: usize = 3 << 20;
 const MAX_FORMATS: usize = 16;
+
+pub(super) fn cell(
+    kept: &BTreeMap<String, String>,
+    once: &BTreeMap<String, String>,
+    code: &str,
+) -> Vec<u8> {
+    let field = |kind: &str, text: &str| format!("{kind} {}\n{text}", text.len());
+    let variables = [("keep", kept), ("once", once)].into_iter().flat_map(|(kind, variables)| {
+        variables.iter().map(move |(name, value)| field(kind, &format!("{name}={value}")))
+    });
+    variables.chain([field("code", code)]).collect::<String>().into_bytes()
+}
 
 /// `None` when the code begins to run.
 pub(super) async fn next(frames: &mut (impl AsyncRead + Unpin)) -> io::Result<Option<Event>> {
@@ -25,8 +44,6 @@ pub(super) async fn next(frames: &mut (impl AsyncRead + Unpin)) -> io::Result<Op
         frames.read_exact(&mut bytes).await?;
         return Ok(Some(match kind {
             b'b' => return Ok(None),
-            b'o' => Event::Stdout(bytes),
-            b'e' => Event::Stderr(bytes),
             b'f' => {
                 let line = bytes.iter().position(|byte| *byte == b'\n').ok_or_else(invalid)?;
                 let media_type = String::from_utf8(bytes.drain(..=line).take(line).collect());
@@ -79,9 +96,10 @@ mod tests {
 
     proptest! {
         #[test]
-        fn any_frames_are_read_or_refused(frames in prop::collection::vec((prop::sample::select(&b"boefdv.x"[..]), "[\n\\[\\]\",nul]{0,9}".prop_map(String::into_bytes)), 0..4)) {
-            if let Ok(Some(Event::Stdout(bytes))) = read(&frames) {
-                prop_assert!(frames.contains(&(b'o', bytes)));
+        fn any_frames_are_read_or_refused(frames in prop::collection::vec((prop::sample::select(&b"bfdv.x"[..]), "[\n\\[\\]\",nul]{0,9}".prop_map(String::into_bytes)), 0..4)) {
+            if let Ok(Some(Event::Result(result))) = read(&frames) {
+                let last = if result.is_value { b'v' } else { b'd' };
+                prop_assert!(frames.iter().any(|(kind, _)| *kind == last));
             }
         }
     }

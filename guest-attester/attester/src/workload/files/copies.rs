@@ -8,7 +8,7 @@ use std::path::Path;
 use rustix::fs::{Mode, OFlags};
 use sealroom_proto::FILE_CHUNK_BYTES;
 use sealroom_proto::v1::{
-    FolderParts, ReadFileFinish, ReadFileResponse, WriteFileRequest, WriteFileStart,
+    FileFault, FolderParts, ReadFileFinish, ReadFileResponse, WriteFileRequest, WriteFileStart,
     read_file_response, write_file_request,
 };
 use sealroom_sealed::tree::{self, Fidelity};
@@ -21,10 +21,13 @@ use super::{Access, Files, Replies};
 fn open_regular(path: &Path) -> io::Result<File> {
     let flags = OFlags::RDONLY | OFlags::NONBLOCK | OFlags::NOCTTY | OFlags::CLOEXEC;
     let file = File::from(rustix::fs::open(path, flags, Mode::empty())?);
-    file.metadata()?
-        .is_file()
-        .then_some(file)
-        .ok_or_else(|| io::Error::new(io::ErrorKind::InvalidInput, "not a regular file"))
+    match file.metadata()?.file_type() {
+        kind if kind.is_file() => Ok(file),
+        kind if kind.is_dir() => {
+            Err(io::Error::new(io::ErrorKind::IsADirectory, "not a regular file"))
+        }
+        _ => Err(io::Error::new(io::ErrorKind::InvalidInput, "not a regular file")),
+    }
 }
 
 impl Files {
@@ -64,13 +67,18 @@ impl Files {
         // The rules apply to the file that is written, and not its folder.
         let path = if path.ends_with('/') || self.is_folder(&path).await {
             let name = Path::new(&name).file_name().and_then(|it| it.to_str());
-            inside(name.ok_or_else(|| Status::invalid_argument(format!("{path}: is a directory")))?)
+            inside(name.ok_or_else(|| {
+                FileFault::IsFolder.status(format!("{path:.4096}: is a directory"))
+            })?)
         } else {
             path
         };
         self.if_authorised(Access::Change, path, move |path| {
             let folder = path.parent().ok_or(io::ErrorKind::IsADirectory)?;
-            std::fs::create_dir_all(folder)?;
+            std::fs::create_dir_all(folder).map_err(|error| match error.kind() {
+                io::ErrorKind::AlreadyExists => rustix::io::Errno::NOTDIR.into(),
+                _ => error,
+            })?;
             if Staged::is_stream(&path) {
                 return Err(io::Error::new(io::ErrorKind::InvalidInput, "not a regular file"));
             }

@@ -1,7 +1,7 @@
 //! Listing, moving and removing.
 
 use std::os::unix::fs::MetadataExt;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::{fs, io};
 
 use sealroom_proto::v1::{
@@ -9,7 +9,7 @@ use sealroom_proto::v1::{
 };
 use tonic::Status;
 
-use super::{Access, Files, Replies, resolve};
+use super::{Access, Files, Replies};
 
 const ENTRIES_PER_MESSAGE: usize = 128;
 /// Removing recurses, and a workload must not be able to overflow the attester's stack.
@@ -25,6 +25,7 @@ fn describe(path: &Path) -> io::Result<FileEntry> {
     };
     Ok(FileEntry {
         name: path.file_name().unwrap_or_default().to_string_lossy().into_owned(),
+        path: path.components().collect::<PathBuf>().to_string_lossy().into_owned(),
         kind: kind.into(),
         size: metadata.len(),
         mode: metadata.mode() & 0o7777,
@@ -58,7 +59,8 @@ impl Files {
 
     /// A link to a folder counts as one.
     pub(in crate::workload) async fn is_folder(&self, path: &str) -> bool {
-        let is_folder = self.as_workload(Access::Read, path.to_owned(), |path| Ok(path.is_dir()));
+        let resolved = self.resolve(path).await;
+        let is_folder = self.as_workload(Access::Read, path, resolved, |path| Ok(path.is_dir()));
         is_folder.await.unwrap_or(false)
     }
 
@@ -89,19 +91,17 @@ impl Files {
         &self,
         MoveFileRequest { from, to }: MoveFileRequest,
     ) -> Result<(), Status> {
-        self.authorise(Access::Change, &from).await?;
-        self.authorise(Access::Change, &to).await?;
-        let source = resolve(&from);
-        let target = resolve(&to);
-        self.as_workload(Access::Change, format!("{from} to {to}"), |_| fs::rename(source, target))
-            .await
+        let source = self.authorise(Access::Change, &from).await?;
+        let target = self.authorise(Access::Change, &to).await?;
+        let both = format!("{from} to {to}");
+        self.as_workload(Access::Change, &both, source, |source| fs::rename(source, target)).await
     }
 
     pub(in crate::workload) async fn remove(
         &self,
         RemoveFileRequest { path, recursive }: RemoveFileRequest,
     ) -> Result<(), Status> {
-        // An empty path would mean all of `/workspace`.
+        // An empty path would mean the whole working folder.
         if path.is_empty() {
             return Err(Status::invalid_argument("the path is empty"));
         }

@@ -3,23 +3,28 @@
 mod copies;
 mod folders;
 mod locked;
+mod paths;
 mod watches;
 
 use std::io;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
-use sealroom_guest_boot::{Confinement, WORKSPACE};
+use sealroom_guest_boot::Confinement;
+use sealroom_proto::v1::FileFault;
 use tokio::sync::{OwnedRwLockWriteGuard, RwLock, Semaphore, mpsc, oneshot};
-use tonic::{Code, Status};
+use tonic::Status;
 
 use self::locked::Access;
 pub(super) use self::locked::{INPUTS, OUTPUTS, create_client_folders};
 use super::{Authoriser, Disk, QUEUE_LENGTH, Replies};
 use crate::verifier::Verifier;
 
+/// Further calls wait their turn.
 const MAX_CALLS: usize = 64;
+/// A watch does not end by itself, so nothing could wait for its turn.
+const MAX_WATCHES: usize = 64;
 const CHANGE_DEADLINE: Duration = Duration::from_secs(10);
 
 /// No client changes a file until this is dropped.
@@ -31,6 +36,7 @@ pub(super) struct Files {
     verifier: Arc<Verifier>,
     disk: Disk,
     permits: Arc<Semaphore>,
+    watch_permits: Arc<Semaphore>,
     /// Each call that may change a file holds a read lock on this, and fails if it cannot get one.
     changes: Arc<RwLock<()>>,
     /// Each such call holds a read lock on this too, but waits for it. A checkpoint of the workspace takes the
@@ -52,8 +58,16 @@ async fn block_writes(lock: &Arc<RwLock<()>>) -> io::Result<WriteBlock> {
     guard.map_err(|_| io::Error::other("a file is still being copied in"))
 }
 
-fn resolve(path: &str) -> PathBuf {
-    Path::new(WORKSPACE).join(path)
+fn fault(error: &io::Error) -> FileFault {
+    match error.kind() {
+        io::ErrorKind::NotFound => FileFault::NotFound,
+        io::ErrorKind::AlreadyExists => FileFault::Exists,
+        io::ErrorKind::PermissionDenied | io::ErrorKind::ReadOnlyFilesystem => FileFault::Denied,
+        io::ErrorKind::StorageFull | io::ErrorKind::QuotaExceeded => FileFault::NoSpace,
+        io::ErrorKind::IsADirectory => FileFault::IsFolder,
+        io::ErrorKind::NotADirectory => FileFault::NotFolder,
+        _ => FileFault::Other,
+    }
 }
 
 impl Files {
@@ -63,6 +77,7 @@ impl Files {
             verifier,
             disk,
             permits: Arc::new(Semaphore::new(MAX_CALLS)),
+            watch_permits: Arc::new(Semaphore::new(MAX_WATCHES)),
             changes: Arc::default(),
             checkpoints: Arc::default(),
         }
@@ -78,14 +93,34 @@ impl Files {
         block_writes(&self.checkpoints).await
     }
 
-    async fn authorise(&self, access: Access, path: &str) -> Result<(), Status> {
+    /// The absolute path that `path` names. The rules decide on that, so no spelling evades them.
+    async fn resolve(&self, path: &str) -> PathBuf {
+        let settings = self.confinement.settings();
+        if let Some(at_home) = paths::rebase(path, paths::USUAL_HOME, &settings.user.home) {
+            let home = PathBuf::from(&settings.user.home);
+            let is_own_folder = self.as_workload(
+                Access::Read,
+                paths::USUAL_HOME,
+                paths::USUAL_HOME.into(),
+                move |usual| Ok(usual.canonicalize()? != home),
+            );
+            if !is_own_folder.await.unwrap_or(false) {
+                return at_home;
+            }
+        }
+        paths::resolve(settings, path)
+    }
+
+    /// Returns the path, resolved.
+    async fn authorise(&self, access: Access, path: &str) -> Result<PathBuf, Status> {
         let verb = if access == Access::Read { "read" } else { "write" };
-        let path = resolve(path);
-        let path: PathBuf = path.components().collect();
-        Authoriser(Arc::clone(&self.verifier))
-            .authorise_call(verb, &path.to_string_lossy())
-            .await
-            .map(drop)
+        let resolved = self.resolve(path).await;
+        let plain: PathBuf = resolved.components().collect();
+        let authoriser = Authoriser(Arc::clone(&self.verifier));
+        match authoriser.authorise_call(verb, &plain.to_string_lossy()).await {
+            Ok(_) => Ok(resolved),
+            Err(status) => Err(FileFault::Denied.status(status.message().to_owned())),
+        }
     }
 
     /// [`Self::as_workload`], if the workload's rules allow the call.
@@ -95,23 +130,19 @@ impl Files {
         path: String,
         work: impl FnOnce(PathBuf) -> io::Result<T> + Send + 'static,
     ) -> Result<T, Status> {
-        self.authorise(access, &path).await?;
-        self.as_workload(access, path, work).await
+        let resolved = self.authorise(access, &path).await?;
+        self.as_workload(access, &path, resolved, work).await
     }
 
-    /// Runs `work` on a new thread that has the workload's user and view of the files.
+    /// Runs `work` on a new thread that has the workload's user and view of the files. An error names `path`.
     async fn as_workload<T: Send + 'static>(
         &self,
         access: Access,
-        path: String,
+        path: &str,
+        resolved: PathBuf,
         work: impl FnOnce(PathBuf) -> io::Result<T> + Send + 'static,
     ) -> Result<T, Status> {
-        let permit = Arc::clone(&self.permits).try_acquire_owned();
-        let permit = permit.map_err(|_| {
-            Status::failed_precondition(format!(
-                "a sandbox takes at most {MAX_CALLS} file calls at a time"
-            ))
-        })?;
+        let permit = Arc::clone(&self.permits).acquire_owned().await.map_err(io::Error::other)?;
         let checkpoint_lock = match access {
             Access::Change => Some(Arc::clone(&self.checkpoints).read_owned().await),
             Access::Read => None,
@@ -127,7 +158,6 @@ impl Files {
         let is_locked = self.verifier.is_locked();
         let view = super::children::view(&self.verifier);
         let confinement = Arc::clone(&self.confinement);
-        let resolved = resolve(&path);
         let (done, outcome) = oneshot::channel();
         std::thread::Builder::new().spawn(move || {
             let outcome = confinement
@@ -139,17 +169,10 @@ impl Files {
             drop((permit, change, checkpoint_lock));
             drop(done.send(outcome));
         })?;
-        outcome.await.map_err(|_| Status::internal("the call was cut short"))?.map_err(|error| {
-            let code = match error.kind() {
-                io::ErrorKind::NotFound => Code::NotFound,
-                io::ErrorKind::AlreadyExists => Code::AlreadyExists,
-                io::ErrorKind::PermissionDenied | io::ErrorKind::ReadOnlyFilesystem => {
-                    Code::PermissionDenied
-                }
-                _ => Code::FailedPrecondition,
-            };
-            Status::new(code, format!("{path:.4096}: {error}"))
-        })
+        outcome
+            .await
+            .map_err(|_| Status::internal("the call was cut short"))?
+            .map_err(|error| fault(&error).status(format!("{path:.4096}: {error}")))
     }
 
     fn stream<T: Send + 'static>(
@@ -161,10 +184,13 @@ impl Files {
         let (sender, replies) = mpsc::channel(QUEUE_LENGTH);
         let sink = Sink(sender.clone());
         tokio::spawn(async move {
-            if let Err(status) =
-                files.if_authorised(Access::Read, path, |path| work(path, sink)).await
-            {
-                drop(sender.send(Err(status)).await);
+            tokio::select! {
+                outcome = files.if_authorised(Access::Read, path, |path| work(path, sink)) => {
+                    if let Err(status) = outcome {
+                        drop(sender.send(Err(status)).await);
+                    }
+                }
+                () = sender.closed() => {}
             }
         });
         replies.into()

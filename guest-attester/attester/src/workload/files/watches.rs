@@ -6,14 +6,17 @@ use std::mem::MaybeUninit;
 use std::os::fd::OwnedFd;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 use std::{fs, io};
 
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::fs::inotify::{self, CreateFlags, ReadFlags, WatchFlags};
 use rustix::io::Errno;
 use sealroom_proto::v1::{FileChange, FileEvent, WatchFolderRequest};
+use tokio::sync::Semaphore;
+use tonic::Status;
 
-use super::{Files, Replies, Sink};
+use super::{Files, MAX_WATCHES, Replies, Sink};
 
 const MAX_FOLDERS: usize = 1024;
 /// How soon a watch notices that its caller has left.
@@ -32,11 +35,19 @@ impl Files {
     pub(in crate::workload) fn watch(
         &self,
         WatchFolderRequest { path, recursive }: WatchFolderRequest,
-    ) -> Replies<FileEvent> {
-        self.stream(path, move |root, sink| {
+    ) -> Result<Replies<FileEvent>, Status> {
+        let permit = Arc::clone(&self.watch_permits).try_acquire_owned().map_err(|_| {
+            Status::failed_precondition(format!(
+                "a sandbox has at most {MAX_WATCHES} watches at a time"
+            ))
+        })?;
+        // It must not hold the turn of another call.
+        let files = Self { permits: Arc::new(Semaphore::new(1)), ..self.clone() };
+        Ok(files.stream(path, move |root, sink| {
+            let _permit = permit;
             let inotify = inotify::init(CreateFlags::CLOEXEC | CreateFlags::NONBLOCK)?;
             Watch { inotify, root, is_recursive: recursive, folders: HashMap::new(), sink }.run()
-        })
+        }))
     }
 }
 

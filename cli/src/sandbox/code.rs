@@ -1,4 +1,4 @@
-//! `sealroom sandbox python`.
+//! `sealroom sandbox code`.
 
 use std::collections::BTreeMap;
 use std::io::Write;
@@ -9,11 +9,11 @@ use std::time::Duration;
 use anyhow::{Context, ensure};
 use base64::prelude::{BASE64_STANDARD, Engine};
 use clap::Args;
-use sealroom_sdk::{Client, Code, CodeResult, SandboxId};
-use serde_json::json;
+use sealroom_sdk::{Client, Code, CodeResult, Language, SandboxId};
+use serde_json::{Value, json};
 use tokio::io::{stderr, stdout};
 
-use super::values::seconds;
+use super::values::{pair, seconds};
 use crate::input;
 use crate::output::{self, Output, note};
 use crate::sinks::OutputBuffer;
@@ -24,11 +24,17 @@ const IMAGES: [(&str, &str); 3] =
     [("image/png", ".png"), ("image/jpeg", ".jpg"), ("image/svg+xml", ".svg")];
 
 #[derive(Args)]
-pub(crate) struct PythonArgs {
+pub(crate) struct CodeArgs {
     /// The sandbox
     pub(super) id: SandboxId,
     /// The code [default: standard input]
     code: Option<String>,
+    /// python, javascript or bash
+    #[arg(long, default_value = "python")]
+    language: Language,
+    /// Set an environment variable for this code
+    #[arg(long, value_name = "NAME=VALUE", value_parser = pair)]
+    env: Vec<(String, String)>,
     /// Calls with the same name share their variables
     #[arg(long, value_name = "NAME", default_value = "default")]
     context: String,
@@ -44,17 +50,19 @@ pub(crate) struct PythonArgs {
 }
 
 pub(super) async fn run(
-    arguments: PythonArgs,
+    arguments: CodeArgs,
     client: &Client,
     output: Output,
 ) -> anyhow::Result<ExitCode> {
-    let PythonArgs { id, code, context, reset, timeout, images } = arguments;
+    let CodeArgs { id, code, language, env, context, reset, timeout, images } = arguments;
     let code = code.map_or_else(standard_input, Ok)?;
     let sandbox = super::connect(client, id).await?;
     if reset && sandbox.code_contexts().await?.contains(&context) {
         sandbox.remove_code_context(&context).await?;
     }
-    let code = timeout.into_iter().fold(Code::new(code).context(context), Code::timeout);
+    let code = Code::new(code).language(language).context(context);
+    let code = env.into_iter().fold(code, |code, (name, value)| code.env(name, value));
+    let code = timeout.into_iter().fold(code, Code::timeout);
     let mut stdout_buffer = OutputBuffer::default();
     let mut stderr_buffer = OutputBuffer::default();
     let execution = match output.json {
@@ -79,7 +87,7 @@ pub(super) async fn run(
         let report = json!({
             "stdout": stdout_buffer.text(),
             "stderr": stderr_buffer.text(),
-            "results": execution.results.iter().map(as_text).collect::<Vec<_>>(),
+            "results": execution.results.iter().map(as_json).collect::<Vec<_>>(),
             "error": execution.error,
             "timed_out": execution.timed_out,
             "context_lost": execution.context_lost,
@@ -87,9 +95,10 @@ pub(super) async fn run(
         });
         output.report(&report, "")?;
     } else if let Some(error) = &execution.error {
-        note(error.traceback.trim_end());
         if execution.context_lost {
             output::error(format!("{}, and its variables are lost", error.value));
+        } else {
+            note(error.traceback.trim_end());
         }
     }
     Ok(if execution.timed_out { TIMED_OUT } else { execution.error.is_some().into() }.into())
@@ -113,21 +122,17 @@ fn save(folder: &Path, bytes: &[u8], ending: &str) -> anyhow::Result<()> {
     Ok(())
 }
 
-/// What is not text becomes base64, as in a notebook.
-fn as_text(result: &CodeResult) -> BTreeMap<&str, String> {
-    let is_text = |kind: &str| kind.starts_with("text/") || kind.ends_with("+xml");
-    result
-        .formats
-        .iter()
-        .map(|(kind, bytes)| {
-            (
-                kind.as_str(),
-                if is_text(kind) {
-                    String::from_utf8_lossy(bytes).into_owned()
-                } else {
-                    BASE64_STANDARD.encode(bytes)
-                },
-            )
-        })
-        .collect()
+/// As in a notebook, JSON stays JSON, and what is not text becomes base64.
+fn as_json(result: &CodeResult) -> BTreeMap<&str, Value> {
+    let convert = |kind: &str, bytes: &[u8]| {
+        let text = || String::from_utf8_lossy(bytes).into();
+        if kind.ends_with("json") {
+            serde_json::from_slice(bytes).unwrap_or_else(|_| text())
+        } else if kind.starts_with("text/") || kind.ends_with("+xml") {
+            text()
+        } else {
+            BASE64_STANDARD.encode(bytes).into()
+        }
+    };
+    result.formats.iter().map(|(kind, bytes)| (kind.as_str(), convert(kind, bytes))).collect()
 }

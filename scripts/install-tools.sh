@@ -57,6 +57,9 @@ if [ -n "${1:-}" ]; then
 fi
 if [ "${1:-}" = --tests ]; then
     for tool in chromium curl git npm openssl umoci; do has $tool || need $tool; done
+    for tool in buildah docker-registry skopeo; do has $tool || need $tool; done
+    [ -x /usr/sbin/runc ] || has runc || has crun || need runc
+    [ -x /sbin/setcap ] || need libcap2-bin
     [ -x /sbin/e2fsck ] || need e2fsprogs
     has systemd-analyze || need systemd
     has softhsm2-util || need softhsm2

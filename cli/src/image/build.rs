@@ -4,24 +4,27 @@ use std::io::{self, BufWriter, Write};
 use std::path::{Path, PathBuf};
 
 use sealroom_image::{Image, Platform};
-use sealroom_image_build::{
-    Archives, BuildError, Builder, Cache, GuestPrograms, Manifest, Pinning, Progress, ServerUrl,
-};
+use sealroom_image_build::{BuildError, Builder, GuestPrograms, Manifest, Pinning, ServerUrl};
 use sealroom_util::Printable;
 use serde_json::json;
 
 use super::measure::Variant;
+use super::source;
 use crate::output::Output;
 
 #[derive(Debug, clap::Args)]
 struct Sources {
-    /// The image manifest, a TOML file. Its pinned inputs are in the .lock file of the same name
-    manifest: PathBuf,
+    /// An image manifest, a Dockerfile or its folder, a container archive, a registry reference like
+    /// node:22-slim, or the name of a shipped image
+    source: PathBuf,
+    /// The file of pinned inputs [default: NAME.lock beside the source, or here for a reference]
+    #[arg(long, value_name = "FILE")]
+    lock_file: Option<PathBuf>,
     /// A server with debian/ and debian-security/, in place of deb.debian.org
-    #[arg(long, value_name = "URL", env = "SEALROOM_MIRROR")]
+    #[arg(long, value_name = "URL", env = source::MIRROR)]
     mirror: Option<ServerUrl>,
     /// A server like https://snapshot.debian.org, for packages that the mirror has dropped
-    #[arg(long, value_name = "URL", env = "SEALROOM_SNAPSHOT")]
+    #[arg(long, value_name = "URL", env = source::SNAPSHOT)]
     snapshot: Option<ServerUrl>,
 }
 
@@ -64,13 +67,12 @@ impl Sources {
         self,
         work: impl FnOnce(&Builder<'_>, &Manifest) -> Result<T, BuildError>,
     ) -> anyhow::Result<T> {
-        let manifest = Manifest::read(&self.manifest)?;
-        let mut archives = Archives::default();
-        archives.mirror = self.mirror;
-        archives.snapshot = self.snapshot;
-        // A closed standard error is no reason to stop building.
-        let progress = |step: Progress<'_>| drop(writeln!(io::stderr(), "{step}"));
-        Ok(work(&Builder::new(&Cache::from_environment()?, archives, &progress), &manifest)?)
+        let manifest = source::manifest(&self.source)?;
+        let manifest = match self.lock_file {
+            Some(path) => manifest.locked_by(path),
+            None => manifest,
+        };
+        source::with_builder(self.mirror, self.snapshot, |builder| work(builder, &manifest))
     }
 }
 

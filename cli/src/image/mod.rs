@@ -6,19 +6,29 @@ mod diff;
 mod inspect;
 mod measure;
 mod sign;
+#[cfg(feature = "sandboxes")]
+mod source;
 
 use std::process::ExitCode;
 
 use clap::Subcommand;
 
+#[cfg(feature = "sandboxes")]
+pub(crate) use self::source::obtain;
 use crate::output::Output;
+
+/// Without the builder, only a built image will do.
+#[cfg(not(feature = "sandboxes"))]
+pub(crate) async fn obtain(folder: &std::path::Path) -> anyhow::Result<sealroom_image::Image> {
+    Ok(sealroom_image::Image::open(folder)?)
+}
 
 #[derive(Debug, Subcommand)]
 pub(crate) enum ImageCommand {
-    /// Build an image from an image manifest, for every platform and vCPU count
+    /// Build an image from a manifest, a Dockerfile or a container image, for every platform and vCPU count
     #[cfg(feature = "sandboxes")]
     Build(build::Arguments),
-    /// Pin an image manifest's inputs by their hashes
+    /// Pin an image's inputs by their hashes
     #[cfg(feature = "sandboxes")]
     Lock(build::LockArguments),
     /// Print an image's launch digest

@@ -4,7 +4,7 @@ use std::fmt::Write;
 use std::path::PathBuf;
 use std::process::ExitCode;
 
-use sealroom_sdk::{Check, Client, Image, WorkloadName, WorkloadUpdate, WorkloadVersion};
+use sealroom_sdk::{Check, Client, WorkloadName, WorkloadUpdate, WorkloadVersion};
 use sealroom_util::Printable;
 use serde_json::json;
 
@@ -42,7 +42,9 @@ pub(super) async fn try_change(
 ) -> anyhow::Result<ExitCode> {
     let mut update = WorkloadUpdate::default();
     update.policy = arguments.file.as_deref().map(input::policy).transpose()?;
-    update.image = arguments.image.as_deref().map(Image::open).transpose()?;
+    if let Some(source) = &arguments.image {
+        update.image = Some(crate::image::obtain(source).await?);
+    }
     update.min_version = arguments.min_version;
     update.cut_off = arguments.cut_off;
     update.revoke_versions.clone_from(&arguments.revoke_version);

@@ -47,8 +47,9 @@ pub(crate) enum WorkloadCommand {
 pub(crate) struct Common {
     /// The workload's name
     name: WorkloadName,
-    /// A folder from `image build`. A new workload defaults to the configuration's image
-    #[arg(long, value_name = "DIR")]
+    /// A folder from `image build`, a shipped image (default, coding, data-science, browser), or anything
+    /// that `image build` takes. A new workload defaults to the configuration's image
+    #[arg(long, value_name = "IMAGE")]
     image: Option<PathBuf>,
     /// Accept the image versions that this public key signs, and no unsigned image
     #[arg(long, value_name = "FILE")]
@@ -109,12 +110,6 @@ pub(crate) async fn run(
 ) -> anyhow::Result<()> {
     match command {
         WorkloadCommand::Create { common, replace, drop_restrictions, locked } => {
-            let image = match common.image.as_deref().or(client.default_image()) {
-                Some(folder) => Image::open(folder)?,
-                None => Image::open(
-                    &crate::programs::installed_file("images/default").context("give --image")?,
-                )?,
-            };
             let mut options = WorkloadOptions::default();
             options.policy = common.policy()?;
             options.signers = common.signers()?;
@@ -125,6 +120,14 @@ pub(crate) async fn run(
             options.drop_restrictions = drop_restrictions;
             options.locked = locked;
             options.rules = common.rules.applied_to(Default::default())?;
+            // After the other flags are checked, since it may take a build.
+            let image = match (&common.image, client.default_image()) {
+                (Some(source), _) => crate::image::obtain(source).await?,
+                (None, Some(folder)) => Image::open(folder)?,
+                (None, None) => Image::open(
+                    &crate::programs::installed_file("images/default").context("give --image")?,
+                )?,
+            };
             let before =
                 if replace { client.workloads().get(&common.name).await.ok() } else { None };
             let resets_image = before.as_ref().is_some_and(|it| it.image_id != image.id());

@@ -4,7 +4,7 @@
 
 use clap::{Args, ValueEnum};
 use sealroom_sdk::rules::{EgressRule, Rules};
-use sealroom_sdk::{Client, ClientName, IdentityList, Image, State, WorkloadUpdate};
+use sealroom_sdk::{Client, ClientName, IdentityList, State, WorkloadUpdate};
 
 use super::{Common, report};
 use crate::output::{Output, note};
@@ -78,7 +78,9 @@ pub(super) async fn update(
 ) -> anyhow::Result<()> {
     let common = &arguments.common;
     let mut update = WorkloadUpdate::default();
-    update.image = common.image.as_deref().map(Image::open).transpose()?;
+    if let Some(source) = &common.image {
+        update.image = Some(crate::image::obtain(source).await?);
+    }
     update.policy = common.policy()?;
     update.signers = common.signers()?;
     update.min_version = common.min_version;

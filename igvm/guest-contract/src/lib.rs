@@ -48,6 +48,8 @@ pub struct Settings {
     pub user: User,
     /// Where commands and relative paths start. It is absolute, and the image has it.
     pub directory: String,
+    /// Where the entry command starts.
+    pub entry_directory: String,
 }
 
 impl Settings {

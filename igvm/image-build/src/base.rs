@@ -1,6 +1,5 @@
 //! The *base* that an image's root file system starts from: Debian packages or a container image.
 
-use std::collections::BTreeMap;
 use std::ffi::OsStr;
 
 use crate::cache::Store;
@@ -10,7 +9,7 @@ use crate::{debian, oci};
 
 pub(crate) struct Base {
     pub(crate) tree: Tree,
-    pub(crate) environment: BTreeMap<String, String>,
+    pub(crate) process: oci::Process,
     /// Only Debian's own programs may run on the build machine.
     pub(crate) is_debian: bool,
 }
@@ -18,7 +17,7 @@ pub(crate) struct Base {
 impl Base {
     pub(crate) fn debian(store: &Store<'_>, pins: &debian::Pins) -> Result<Self, BuildError> {
         let tree = debian::base_tree(store, &pins.root)?;
-        Ok(Self { tree, environment: BTreeMap::new(), is_debian: true })
+        Ok(Self { tree, process: oci::Process::default(), is_debian: true })
     }
 
     pub(crate) fn container(
@@ -26,8 +25,8 @@ impl Base {
         source: &oci::Source<'_>,
         pinned: &oci::Pinned,
     ) -> Result<Self, BuildError> {
-        let oci::Unpacked { tree, environment } = oci::unpack(store, source, pinned)?;
-        Ok(Self { tree, environment, is_debian: false })
+        let oci::Unpacked { tree, process } = oci::unpack(store, source, pinned)?;
+        Ok(Self { tree, process, is_debian: false })
     }
 
     /// The name of its entry in the cache, which is the digest of all its inputs.

@@ -90,6 +90,16 @@ pub enum BuildError {
         /// What is there.
         actual: String,
     },
+    /// The manifest or its base names a user or a working folder that a guest cannot have.
+    #[error("cannot use the {setting} {:.200}: {}", Printable(.value).to_string(), Printable(.complaint))]
+    Setting {
+        /// Which of them it is.
+        setting: &'static str,
+        /// As it was written.
+        value: String,
+        /// What is wrong with it.
+        complaint: String,
+    },
     /// The kernel package cannot boot a guest.
     #[error("package {package} is not a usable guest kernel: it lacks {}", Printable(.missing))]
     Kernel {

@@ -143,9 +143,7 @@ fn read_folder(
 ) -> Result<Added<'static>, BuildError> {
     let real_top = top.canonicalize().with_path(top)?;
     let inside = |path: PathBuf| Some(path.strip_prefix(&real_top).ok()?.to_owned());
-    let home = manifest.beside(Path::new("."));
-    let lock_name = manifest.lock_path().file_name().unwrap_or_default().to_owned();
-    let lock = inside(home.canonicalize().with_path(&home)?.join(lock_name));
+    let lock = inside(manifest.real_lock_path()?);
     let mut outputs = Vec::from_iter(out.and_then(Output::nearest_folder).and_then(inside));
 
     let utf8 = |path: PathBuf| match path.to_str() {

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::io;
 
-use sealroom_guest_contract::Settings;
+use sealroom_guest_contract::{Settings, User};
 use sealroom_util::Sha256Digest;
 use serde::Serialize;
 
@@ -27,6 +27,8 @@ pub(crate) struct Inputs<'a> {
     pub(crate) proxy: Sha256Digest,
     entry: &'a [String],
     environment: &'a BTreeMap<String, String>,
+    user: &'a User,
+    directory: &'a str,
     pub(crate) files: BTreeMap<GuestPath, Sha256Digest>,
     pub(crate) oci: Option<&'a oci::Pinned>,
     pub(crate) wheels: &'a [Wheel],
@@ -51,6 +53,8 @@ impl<'a> Inputs<'a> {
             proxy,
             entry: &settings.entry,
             environment: &settings.environment,
+            user: &settings.user,
+            directory: &settings.directory,
             files: files.digests(),
             oci: lock.oci.as_ref().map(|pin| &pin.image),
             wheels: lock.python.as_ref().map_or(&[], |pins| &pins.wheels),

@@ -11,6 +11,7 @@
 
 mod base;
 mod cache;
+mod container;
 mod debian;
 mod elf;
 mod error;
@@ -27,6 +28,7 @@ mod python;
 mod root;
 mod sbom;
 mod secrets;
+mod settings;
 mod system;
 mod tool;
 mod tree;
@@ -34,6 +36,7 @@ mod trust;
 mod vc_filter;
 mod verity;
 
+use std::env;
 use std::path::{Path, PathBuf};
 
 use sealroom_image::{Image, Parts};
@@ -108,14 +111,34 @@ impl<'a> Builder<'a> {
         programs: &GuestPrograms,
         out: &Path,
     ) -> Result<Image, BuildError> {
+        self.build_to(manifest, pinning, programs, Some(out))
+    }
+
+    /// As [`Self::build`], but the image stays in the cache, where the next call finds it.
+    pub fn build_in_cache(
+        &self,
+        manifest: &Manifest,
+        pinning: Pinning,
+        programs: &GuestPrograms,
+    ) -> Result<Image, BuildError> {
+        self.build_to(manifest, pinning, programs, None)
+    }
+
+    fn build_to(
+        &self,
+        manifest: &Manifest,
+        pinning: Pinning,
+        programs: &GuestPrograms,
+        out: Option<&Path>,
+    ) -> Result<Image, BuildError> {
         // The caller's mistakes come to light before anything slow starts.
         let stub = file::read(&programs.stub, MAX_PROGRAM_BYTES)?;
         let attester = file::read(&programs.attester, MAX_PROGRAM_BYTES)?;
         elf::require_static(&attester).with_path(&programs.attester)?;
         let proxy = &file::read(&programs.proxy, MAX_PROGRAM_BYTES)?;
         elf::require_static(proxy).with_path(&programs.proxy)?;
-        let output = Output::check(out)?;
-        let files = &AddedFiles::read(manifest, Some(&output))?;
+        let output = out.map(Output::check).transpose()?;
+        let files = &AddedFiles::read(manifest, output.as_ref())?;
 
         let store = &self.store;
         let resolved = lock::resolve(self, manifest, files, pinning)?;
@@ -125,7 +148,7 @@ impl<'a> Builder<'a> {
         }
         let lock = &resolved.lock;
         let base = &resolved.base;
-        let settings = &manifest.settings(base.environment.clone());
+        let settings = &settings::of(manifest, base)?;
         let kernel = Kernel::obtain(store, &lock.debian.kernel)?;
         let mut modules = kernel.modules()?;
         let filter = vc_filter::module(sealroom_image::vc_filter(&stub)?, &modules);
@@ -134,12 +157,12 @@ impl<'a> Builder<'a> {
         let programs_used = [&stub, &attester, proxy].map(|bytes| Sha256Digest::of(bytes));
         let inputs = Inputs::new(lock, files, settings, programs_used);
 
-        output.publish(|scratch, folder| {
+        let assemble = |scratch: &Path, folder: &Path| {
             let parts = Parts {
                 stub: programs.stub.clone(),
                 kernel: kernel.image(),
                 initrd: scratch.join("initrd"),
-                root: root.disk,
+                root: root.disk.clone(),
                 command_line: root.verity.to_string(),
                 vcpus: manifest.vcpus(),
                 inputs: inputs.encode().with_path(folder)?,
@@ -147,6 +170,17 @@ impl<'a> Builder<'a> {
             };
             initrd::write(&parts.initrd, &attester, &modules)?;
             Ok(sealroom_image::assemble(&parts, folder)?)
-        })
+        };
+        if let Some(output) = output {
+            return output.publish(assemble);
+        }
+        // The code that assembles an image spans several crates, so this program's date stands for it.
+        let program = env::current_exe().and_then(|path| path.metadata()?.modified()).ok();
+        let key = (&inputs, root.verity.to_string(), manifest.vcpus(), program);
+        let entry = store.entry("images", &key, |entry| {
+            store.report(Progress::Assembling);
+            assemble(entry, &entry.join("image")).map(drop)
+        })?;
+        Ok(Image::open(&entry.join("image"))?)
     }
 }

@@ -12,8 +12,8 @@ use crate::base::Base;
 use crate::cache::Store;
 use crate::error::{BuildError, WithPath, invalid};
 use crate::files::AddedFiles;
-use crate::manifest::{Container, GuestPath, Manifest};
-use crate::{Builder, Progress, debian, oci, python};
+use crate::manifest::{GuestPath, Manifest};
+use crate::{Builder, Progress, container, debian, python};
 
 const VERSION: u32 = 1;
 const MAX_BYTES: u64 = 4 << 20;
@@ -39,16 +39,9 @@ pub(crate) struct Lock {
     version: u32,
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     files: BTreeMap<GuestPath, Sha256Digest>,
-    pub(crate) oci: Option<ContainerPin>,
+    pub(crate) oci: Option<container::Pin>,
     pub(crate) python: Option<python::Pins>,
     pub(crate) debian: debian::Pins,
-}
-
-#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(deny_unknown_fields)]
-pub(crate) struct ContainerPin {
-    wanted: Container,
-    pub(crate) image: oci::Pinned,
 }
 
 /// A lock that matches its manifest, and whose Debian packages and base (the unpacked system) are in the cache.
@@ -94,16 +87,14 @@ pub(crate) fn resolve(
     if kept.is_none_or(|lock| lock.files != files) {
         may_pin("files")?;
     }
-    let container = manifest.container();
     let kept_container = kept.and_then(|it| it.oci.as_ref());
-    let oci = if container.as_ref().map(|it| it.0) == kept_container.map(|pin| &pin.wanted) {
-        kept_container.cloned()
-    } else {
-        may_pin("base")?;
-        let pin = |(wanted, source): &(&Container, _)| {
-            oci::pin(source).map(|image| ContainerPin { wanted: (*wanted).clone(), image })
-        };
-        container.as_ref().map(pin).transpose()?
+    let (oci, container_base) = match manifest.container() {
+        Some(wanted) => {
+            let may_pin = || may_pin("base");
+            Some(container::resolve(store, manifest, wanted, kept_container, may_pin)?).unzip()
+        }
+        None if kept_container.is_some() => may_pin("base").map(|()| (None, None))?,
+        None => (None, None),
     };
 
     let wanted = manifest.debian();
@@ -122,10 +113,7 @@ pub(crate) fn resolve(
     {
         debian.pinned_at = old.pinned_at;
     }
-    let base = match container.zip(oci.as_ref()) {
-        Some(((_, source), pin)) => Base::container(store, &source, &pin.image)?,
-        None => Base::debian(store, &debian)?,
-    };
+    let base = container_base.map_or_else(|| Base::debian(store, &debian), Ok)?;
 
     let wanted = python::Wanted::of(manifest, &base)?;
     let kept_python = kept.and_then(|it| it.python.as_ref());

@@ -3,6 +3,8 @@
 use std::fmt;
 use std::path::Path;
 
+use sealroom_util::Printable;
+
 /// A slow step is starting. A build that finds everything in the cache reports nothing.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 #[non_exhaustive]
@@ -25,6 +27,14 @@ pub enum Progress<'a> {
         /// How many there are.
         packages: usize,
     },
+    /// Asking a registry for the digest of this image.
+    PinningImage(&'a str),
+    /// Fetching this image from its registry.
+    Pulling(&'a str),
+    /// This program builds a Dockerfile.
+    BuildingDockerfile(&'a str),
+    /// A line of that program's output.
+    BuilderSaid(&'a str),
     /// Unpacking a container image.
     UnpackingLayers {
         /// How many layers it has.
@@ -49,6 +59,8 @@ pub enum Progress<'a> {
     Repinning(&'a str),
     /// Making the root disk.
     WritingRoot,
+    /// Measuring an image that stays in the cache.
+    Assembling,
 }
 
 impl fmt::Display for Progress<'_> {
@@ -61,6 +73,13 @@ impl fmt::Display for Progress<'_> {
             }
             Self::UnpackingKernel => write!(f, "Unpacking the kernel"),
             Self::Unpacking { packages } => write!(f, "Unpacking {packages} packages"),
+            Self::PinningImage(image) => write!(f, "Looking up {image}"),
+            Self::Pulling(image) => write!(f, "Pulling {image}"),
+            Self::BuildingDockerfile(builder) => {
+                write!(f, "Building the Dockerfile with {builder}")
+            }
+            Self::BuilderSaid(line) => write!(f, "  {}", Printable(line)),
+            Self::Assembling => write!(f, "Measuring the image"),
             Self::UnpackingLayers { layers } => write!(f, "Unpacking {layers} layers"),
             Self::CompilingPython => write!(f, "Compiling Python's library"),
             Self::ResolvingPython => write!(f, "Choosing Python's wheels"),

@@ -5,7 +5,7 @@ use std::io::{self, BufWriter};
 use std::num::NonZeroU32;
 use std::path::{Path, PathBuf};
 
-use sealroom_guest_contract::{PROXY, PUBLIC_ROOTS, SETTINGS, Settings, VerityRoot};
+use sealroom_guest_contract::{PROXY, PUBLIC_ROOTS, SETTINGS, Settings, VerityRoot, WORKSPACE};
 use sealroom_util::Sha256Digest;
 
 use crate::base::Base;
@@ -84,13 +84,16 @@ fn make(store: &Store<'_>, contents: &Contents<'_>, entry: &Path) -> Result<(), 
     if base.is_debian {
         debian::share_usr_local(&tree).with_path(tree.folder())?;
     }
-    add_settings(&tree, settings)
-        .map_err(|cause| BuildError::AddFile { path: SETTINGS.to_owned(), cause })?;
+    let adding = |path: &str| {
+        let path = path.to_owned();
+        |cause| BuildError::AddFile { path, cause }
+    };
+    tree.add_folder(&settings.directory).map_err(adding(&settings.directory))?;
+    hand_over_workspace(&tree, &base.tree, settings).map_err(adding(WORKSPACE))?;
+    add_settings(&tree, settings).map_err(adding(SETTINGS))?;
     // In the same folder, which was just checked.
-    tree.add_file(PROXY, *proxy, true)
-        .map_err(|cause| BuildError::AddFile { path: PROXY.to_owned(), cause })?;
-    trust::link_bundles(&tree, &tools)
-        .map_err(|cause| BuildError::AddFile { path: PUBLIC_ROOTS.to_owned(), cause })?;
+    tree.add_file(PROXY, *proxy, true).map_err(adding(PROXY))?;
+    trust::link_bundles(&tree, &tools).map_err(adding(PUBLIC_ROOTS))?;
 
     let archive = entry.join("root.tar");
     let written = File::create(&archive).and_then(|file| tree.write_archive(BufWriter::new(file)));
@@ -110,6 +113,23 @@ fn make(store: &Store<'_>, contents: &Contents<'_>, entry: &Path) -> Result<(), 
     let file = File::options().read(true).write(true).open(&disk);
     let root = file.and_then(|mut file| verity::append_hash_tree(&mut file)).with_path(&disk)?;
     cache::write_record(&entry.join(VERITY), &(root.data_blocks, root.hash))
+}
+
+/// The workload's user owns the workspace, and all in it that is not the base's.
+fn hand_over_workspace(
+    tree: &Tree,
+    base: &Tree,
+    Settings { user, .. }: &Settings,
+) -> io::Result<()> {
+    let mut owned = vec![PathBuf::from(WORKSPACE)];
+    for (path, _) in tree.list(WORKSPACE)? {
+        if tree::unless_absent(base.attributes(&path))?.is_none() {
+            owned.push(path);
+        }
+    }
+    owned.iter().try_for_each(|path| {
+        tree.set_owner_and_mode(path, user.uid, user.gid, tree.attributes(path)?.mode)
+    })
 }
 
 fn add_settings(tree: &Tree, settings: &Settings) -> io::Result<()> {
@@ -136,6 +156,7 @@ mod tests {
             entry: Vec::new(),
             user: sealroom_guest_contract::User::default(),
             directory: "/".to_owned(),
+            entry_directory: "/".to_owned(),
         };
         let error = add_settings(&tree, &settings).unwrap_err().to_string();
         assert_eq!(error, "the base has a link on the way to /etc/sealroom");

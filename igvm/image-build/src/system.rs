@@ -24,7 +24,10 @@ const LINKS: [(&str, &str); 3] =
 /// Gives `tree` its mount points, its host name and the workload's user.
 pub(crate) fn prepare_for_guest(tree: &Tree) -> io::Result<()> {
     for folder in MOUNT_POINTS {
-        tree.remove(folder)?;
+        // The guest's workspace starts as a copy of the image's.
+        if folder != WORKSPACE || !tree.is_plain_folder(folder)? {
+            tree.remove(folder)?;
+        }
         tree.add_folder(folder)?;
     }
     for (path, target) in LINKS {
@@ -39,7 +42,8 @@ pub(crate) fn prepare_for_guest(tree: &Tree) -> io::Result<()> {
         tree.remove(path).and_then(write).map_err(naming(path))?;
     }
     for folder in MOUNT_POINTS {
-        if !tree.is_plain_folder(folder)? || fs::read_dir(tree.locate(folder)?)?.next().is_some() {
+        let hides = |mut entries: fs::ReadDir| folder != WORKSPACE && entries.next().is_some();
+        if !tree.is_plain_folder(folder)? || hides(fs::read_dir(tree.locate(folder)?)?) {
             return Err(invalid(format!(
                 "the guest mounts over {folder}, where /etc or /var leads"
             )));
@@ -70,7 +74,7 @@ fn name_files(tree: &Tree) -> io::Result<[(&'static str, Vec<u8>); 6]> {
     ])
 }
 
-/// `ours`, then the base's other accounts. Many have a user with our ID, and a lookup takes the first.
+/// The base's accounts, then `ours` unless it has that name. Many have a user with our ID, which a lookup finds first.
 fn with_account(tree: &Tree, path: &str, ours: &str, default: &str) -> io::Result<Vec<u8>> {
     let mut theirs = Vec::new();
     match unless_absent(File::open(tree.locate(path)?))? {
@@ -81,9 +85,11 @@ fn with_account(tree: &Tree, path: &str, ours: &str, default: &str) -> io::Resul
         return Err(invalid(format!("larger than the limit of {MAX_ACCOUNT_FILE_BYTES} bytes")));
     }
     let namesake = format!("{USER}:");
-    let lines = theirs.split_inclusive(|&byte| byte == b'\n');
-    let others = lines.filter(|line| !line.starts_with(namesake.as_bytes()));
-    Ok(ours.bytes().chain(others.flatten().copied()).collect())
+    if !theirs.split(|&byte| byte == b'\n').any(|line| line.starts_with(namesake.as_bytes())) {
+        theirs.extend(theirs.last().is_some_and(|&last| last != b'\n').then_some(b'\n'));
+        theirs.extend(ours.bytes());
+    }
+    Ok(theirs)
 }
 
 fn naming(path: &str) -> impl FnOnce(io::Error) -> io::Error {
@@ -103,7 +109,7 @@ mod tests {
     }
 
     #[test]
-    fn mount_points_become_empty_folders_and_our_user_comes_first() {
+    fn mount_points_become_empty_folders_and_the_bases_accounts_come_first() {
         let (_outer, tree) = new_tree();
         tree.add_link("/run", "/var/run").unwrap();
         tree.add_link("/tmp", "/kept").unwrap();
@@ -113,22 +119,25 @@ mod tests {
             ("/proc", ""),
             ("/dev/pts/0", ""),
             ("/etc/hosts/odd", ""),
-            ("/etc/passwd", "node:x:1000:1000::/:/bin/sh\nsandbox:x:5:5::/:\nsandboxer:x:6:6::/:"),
+            ("/etc/passwd", "node:x:1000:1000::/:/bin/sh\nsandboxer:x:6:6::/:"),
+            ("/etc/group", "sandbox:x:5:"),
+            ("/workspace/kept", "kept"),
         ] {
             tree.add_file(path, text.as_bytes(), false).unwrap();
         }
         prepare_for_guest(&tree).unwrap();
 
         for folder in MOUNT_POINTS {
-            assert!(tree.is_plain_folder(folder).unwrap() && tree.list(folder).unwrap().is_empty());
+            assert!(tree.is_plain_folder(folder).unwrap());
+            assert_eq!(tree.list(folder).unwrap().len(), usize::from(folder == WORKSPACE));
         }
         let read = |path| fs::read_to_string(tree.locate(path).unwrap()).unwrap();
         assert_eq!(
             read("/etc/passwd"),
-            "sandbox:*:1000:1000:sandbox:/workspace:/bin/sh\n\
-             node:x:1000:1000::/:/bin/sh\nsandboxer:x:6:6::/:"
+            "node:x:1000:1000::/:/bin/sh\nsandboxer:x:6:6::/:\n\
+             sandbox:*:1000:1000:sandbox:/workspace:/bin/sh\n"
         );
-        assert_eq!(read("/etc/group"), "sandbox:*:1000:\nroot:*:0:\nnogroup:*:65534:\n");
+        assert_eq!(read("/etc/group"), "sandbox:x:5:");
         assert!(read("/etc/hosts").starts_with("127.0.0.1 localhost sandbox\n"));
         assert_eq!(read("/kept/file"), "kept");
     }
@@ -140,7 +149,7 @@ mod tests {
         tree.add_link("/etc/passwd", outer.path().join("passwd")).unwrap();
         prepare_for_guest(&tree).unwrap();
         let passwd = fs::read_to_string(tree.locate("/etc/passwd").unwrap()).unwrap();
-        assert!(passwd.contains("\nroot:") && !passwd.contains("private"));
+        assert!(passwd.starts_with("root:") && !passwd.contains("private"));
     }
 
     #[test]

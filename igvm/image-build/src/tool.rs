@@ -1,13 +1,16 @@
 //! Running other programs.
 
+use std::env;
 use std::fmt::Display;
-use std::io::{self, Read, Seek};
+use std::io::{self, BufRead, BufReader, Read, Seek};
 use std::process::{ChildStdout, Command, Stdio};
 
 use crate::error::BuildError;
 
 /// How many of a failed program's last lines go into the error.
 const COMPLAINT_LINES: usize = 8;
+/// A longer line is relayed in pieces.
+const MAX_LINE_BYTES: u64 = 4096;
 
 /// Runs `command` to do `task`, and returns its output.
 pub(crate) fn run(command: &mut Command, task: impl Display) -> Result<Vec<u8>, BuildError> {
@@ -24,6 +27,39 @@ pub(crate) fn stream<T>(
     read: impl FnOnce(&mut ChildStdout) -> io::Result<T>,
 ) -> Result<T, BuildError> {
     supervise(command, read).map_err(|cause| failure(task, cause))
+}
+
+/// Runs `command` to do `task`, and hands `show` each line of its output and its errors as it comes.
+pub(crate) fn relay(
+    command: &mut Command,
+    task: impl Display,
+    mut show: impl FnMut(&str),
+) -> Result<(), BuildError> {
+    let program = command.get_program().display().to_string();
+    let mut run = || {
+        let (reader, writer) = io::pipe()?;
+        let child = command.stdin(Stdio::null()).stdout(writer.try_clone()?).stderr(writer).spawn();
+        // The command holds the pipe's other end until it is given another.
+        command.stdout(Stdio::null()).stderr(Stdio::null());
+        let mut child = child?;
+        let (mut reader, mut line) = (BufReader::new(reader), Vec::new());
+        while reader.by_ref().take(MAX_LINE_BYTES).read_until(b'\n', &mut line).unwrap_or(0) > 0 {
+            show(String::from_utf8_lossy(&line).trim_end());
+            line.clear();
+        }
+        drop(reader);
+        child.wait()
+    };
+    match run() {
+        Ok(status) if status.success() => Ok(()),
+        Ok(status) => Err(failure(task, format_args!("{program} ({status}); its output says why"))),
+        Err(cause) => Err(failure(task, format_args!("{program}: {cause}"))),
+    }
+}
+
+pub(crate) fn is_installed(program: &str) -> bool {
+    let path = env::var_os("PATH").unwrap_or_default();
+    env::split_paths(&path).any(|folder| folder.join(program).is_file())
 }
 
 pub(crate) fn failure(task: impl Display, complaint: impl Display) -> BuildError {

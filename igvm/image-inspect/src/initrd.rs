@@ -38,6 +38,7 @@ pub(crate) fn list(mut archive: &[u8]) -> Result<Listing, Unlisted> {
             gid: header.gid(),
             modified: header.mtime().into(),
             attributes: None,
+            hard_link_to: None,
         };
         listing.add(path(header.name(), &listing)?.as_bytes(), entry)?;
     }

@@ -49,6 +49,9 @@ pub struct Entry {
     /// A hash over the extended attributes, if it has any.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub attributes: Option<Sha256Digest>,
+    /// The first path of the same file, if this is a later hard link.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub hard_link_to: Option<String>,
 }
 
 /// The type of an entry, with what that type holds.
@@ -93,6 +96,7 @@ impl Listing {
         if let Content::Link { target } = &entry.content {
             self.text_bytes += target.len();
         }
+        self.text_bytes += entry.hard_link_to.as_ref().map_or(0, String::len);
         if self.entries.len() == MAX_ENTRIES || self.text_bytes > MAX_TEXT_BYTES {
             return Err(Unlisted(format!(
                 "more than {MAX_ENTRIES} entries, or {MAX_TEXT_BYTES} bytes of paths"
@@ -130,6 +134,9 @@ impl fmt::Display for Entry {
         if let Some(attributes) = self.attributes {
             write!(f, "attributes {attributes} ")?;
         }
+        if let Some(first) = &self.hard_link_to {
+            write!(f, "hard link to {}, ", Printable(first))?;
+        }
         match &self.content {
             Content::Folder => f.write_str("folder"),
             Content::File { size, sha256 } => write!(f, "{size} bytes, SHA-256 {sha256}"),
@@ -166,7 +173,15 @@ mod tests {
     use super::*;
 
     fn entry(content: Content) -> Entry {
-        Entry { content, mode: 0, uid: 0, gid: 0, modified: 0, attributes: None }
+        Entry {
+            content,
+            mode: 0,
+            uid: 0,
+            gid: 0,
+            modified: 0,
+            attributes: None,
+            hard_link_to: None,
+        }
     }
 
     #[test]

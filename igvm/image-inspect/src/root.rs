@@ -30,7 +30,8 @@ fn list_within(data: &[u8], limit: u64) -> Result<Listing, Unlisted> {
     let files = EroFS::new(SliceImage::new(data))?;
     let mut reader = Reader { files: &files, seen: HashMap::new(), spent: 0, limit };
     let mut listing = Listing::default();
-    listing.add(b"/", reader.entry(files.get_inode(files.super_block().root_inode_id())?)?)?;
+    listing
+        .add(b"/", reader.entry(b"/", files.get_inode(files.super_block().root_inode_id())?)?)?;
     let mut previous = Vec::new();
     for found in files.walk_dir("/")? {
         let found = found?;
@@ -39,7 +40,7 @@ fn list_within(data: &[u8], limit: u64) -> Result<Listing, Unlisted> {
         if !previous.split(is_slash).lt(path.split(is_slash)) {
             return Err(Unlisted::new(format_args!("{} is out of order", text(&path))));
         }
-        listing.add(&path, reader.entry(found.inode)?)?;
+        listing.add(&path, reader.entry(&path, found.inode)?)?;
         previous = path;
     }
     Ok(listing)
@@ -51,14 +52,14 @@ fn is_slash(byte: &u8) -> bool {
 
 struct Reader<'a> {
     files: &'a EroFS<SliceImage<'a>>,
-    /// By inode, so that hard links cost nothing more.
+    /// What a later hard link to each inode is listed as, so that it costs nothing more.
     seen: HashMap<u64, Entry>,
     spent: u64,
     limit: u64,
 }
 
 impl Reader<'_> {
-    fn entry(&mut self, inode: Inode) -> Result<Entry, Unlisted> {
+    fn entry(&mut self, path: &[u8], inode: Inode) -> Result<Entry, Unlisted> {
         match self.seen.get(&inode.id()) {
             // A few such folders would unfold into any number of paths.
             Some(_) if inode.is_dir() => return Err(Unlisted::new("a folder has two names")),
@@ -73,8 +74,9 @@ impl Reader<'_> {
             gid: inode.gid(),
             modified: inode.modified_unix().0,
             attributes: self.attributes(inode)?,
+            hard_link_to: None,
         };
-        self.seen.insert(inode.id(), entry.clone());
+        self.seen.insert(inode.id(), Entry { hard_link_to: Some(text(path)), ..entry.clone() });
         Ok(entry)
     }
 

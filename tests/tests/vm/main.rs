@@ -19,6 +19,7 @@ mod crowds;
 mod cuts;
 mod data_science;
 mod demo;
+mod dockerfile;
 mod doctor;
 mod egress;
 mod endings;

@@ -70,7 +70,7 @@ fn an_image_from_umoci_boots_and_runs() {
     assert_eq!(stack.sh(&id, "echo /data/* /data/.wh*").ok(), "/data/kept /data/new /data/.wh*");
     assert_eq!(stack.sh(&id, "twin -c 'read line </data/new; echo $line'").ok(), "upper");
     let user = "while read key id _; do [ $key != Uid: ] || echo $id; done </proc/self/status";
-    assert_eq!(stack.sh(&id, user).ok(), "1000");
+    assert_eq!(stack.sh(&id, user).ok(), "0");
     let entered = eventually("the entry command runs", || {
         Some(stack.sh(&id, "read line </tmp/entered; echo $line").ok()).filter(|it| !it.is_empty())
     });

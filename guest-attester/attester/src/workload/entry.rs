@@ -31,6 +31,8 @@ impl Service {
         let arguments: Vec<_> =
             self.entry.iter().map(|argument| argument.as_bytes().to_vec()).collect();
         let streams = [File::open("/dev/null")?.into(), give_to_workload(log.try_clone()?)?, log];
-        self.children.spawn(Launch { arguments: &arguments, ..Launch::default() }, streams).await
+        let launch =
+            Launch { arguments: &arguments, directory: &self.entry_directory, ..Launch::default() };
+        self.children.spawn(launch, streams).await
     }
 }

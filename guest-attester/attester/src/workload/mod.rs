@@ -73,6 +73,7 @@ pub(crate) struct Service {
     files: Files,
     authoriser: Authoriser,
     entry: Vec<String>,
+    entry_directory: String,
     setup_begun: Once,
     /// The result of the set-up, which fills each of the next three fields if the client that created the
     /// sandbox asked for it.
@@ -93,7 +94,8 @@ impl Service {
         confinement: Arc<Confinement>,
         reaper: Reaper,
     ) -> anyhow::Result<Arc<Self>> {
-        let Settings { mut environment, entry, .. } = confinement.settings().clone();
+        let Settings { mut environment, entry, entry_directory, .. } =
+            confinement.settings().clone();
         environment.insert("SEALROOM_SANDBOX_ID".to_owned(), launch.id.to_string());
         environment
             .entry("PYTHONPATH".to_owned())
@@ -121,6 +123,7 @@ impl Service {
             verifier,
             confinement,
             entry,
+            entry_directory,
             setup_begun: Once::new(),
             ready: SetOnce::new(),
             disk,

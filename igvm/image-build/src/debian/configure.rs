@@ -254,9 +254,9 @@ mod tests {
         assert_eq!(text("/etc/ca-certificates.conf"), "mozilla/a.crt\nmozilla/b.crt\n");
         assert_eq!(
             text("/etc/passwd"),
-            "sandbox:x:1000:1000:sandbox:/workspace:/bin/bash\n_apt:x:42:65534::/:/bin/false\n"
+            "_apt:x:42:65534::/:/bin/false\nsandbox:x:1000:1000:sandbox:/workspace:/bin/bash\n"
         );
-        assert_eq!(text("/etc/shadow"), "sandbox:*:::::::\n_apt:*:::::::\n");
+        assert_eq!(text("/etc/shadow"), "_apt:*:::::::\nsandbox:*:::::::\n");
         assert!(text("/etc/apt/sources.list.d/debian.sources").contains(" trixie-security\n"));
         assert_eq!(tree.resolve("/home/user/a").unwrap(), Path::new("/workspace/a"));
         assert!(MOUNT_POINTS.iter().all(|path| tree.locate(path).unwrap().is_dir()));

@@ -1,5 +1,6 @@
 //! The TOML file that describes an image.
 
+mod implied;
 mod names;
 mod process;
 mod requirements;
@@ -8,7 +9,6 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
 
 use sealroom_boot_layout::machine::MAX_VCPUS;
-use sealroom_guest_contract::{Settings, User, WORKSPACE};
 use sealroom_util::file::{self, FileError};
 use sealroom_util::text::{self, TextError};
 use serde::{Deserialize, Serialize};
@@ -16,8 +16,11 @@ use serde::{Deserialize, Serialize};
 pub(crate) use self::names::{GuestPath, PackageName, require_visible};
 use self::process::{Argument, VariableName};
 pub(crate) use self::requirements::Requirement;
+use crate::container::Container;
 use crate::debian::Wanted;
-use crate::oci;
+use crate::error::{BuildError, WithPath};
+use crate::oci::Process;
+use crate::tree;
 
 const VERSION: u32 = 1;
 
@@ -25,6 +28,9 @@ const VERSION: u32 = 1;
 #[derive(Debug, PartialEq, Eq)]
 pub struct Manifest {
     path: PathBuf,
+    lock: PathBuf,
+    /// Whether it stands for a Dockerfile, an archive or a reference, and has no file of its own.
+    is_implied: bool,
     pub(crate) document: Document,
     /// Those of the manifest itself, and those of the file that it names.
     pub(crate) requirements: BTreeSet<Requirement>,
@@ -36,8 +42,9 @@ pub(crate) struct Document {
     version: Version,
     #[serde(default)]
     vcpus: VcpuCounts,
-    #[serde(default)]
-    entry: Vec<Argument>,
+    entry: Option<Vec<Argument>>,
+    user: Option<Argument>,
+    directory: Option<Argument>,
     #[serde(default)]
     environment: BTreeMap<VariableName, Argument>,
     kernel: Kernel,
@@ -71,14 +78,6 @@ enum Base {
     },
     #[serde(alias = "docker")]
     Oci(Container),
-}
-
-/// An OCI layout or a `docker save` archive.
-#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(deny_unknown_fields)]
-pub(crate) struct Container {
-    path: PathBuf,
-    tag: Option<String>,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
@@ -133,16 +132,34 @@ impl Manifest {
         let bytes = file::read(path, file::MAX_TOML_BYTES)?;
         let document = Document::parse(&bytes).map_err(|cause| FileError::new(path, cause))?;
         let requirements = document.python.requirements.clone();
-        let mut manifest = Self { path: path.to_owned(), document, requirements };
+        let mut manifest = Self {
+            path: path.to_owned(),
+            lock: path.with_extension("lock"),
+            is_implied: false,
+            document,
+            requirements,
+        };
         if let Some(file) = &manifest.document.python.requirements_file {
             manifest.requirements.extend(requirements::read(&manifest.beside(file))?);
         }
         Ok(manifest)
     }
 
-    /// The manifest's path with the extension `lock`.
+    /// Its lock file, which by default has its own path with the extension `lock`.
     pub fn lock_path(&self) -> PathBuf {
-        self.path.with_extension("lock")
+        self.lock.clone()
+    }
+
+    /// As [`Self::lock_path`], absolute and without links. The file need not exist.
+    pub(crate) fn real_lock_path(&self) -> Result<PathBuf, BuildError> {
+        let (folder, name) = tree::split(&self.lock).with_path(&self.lock)?;
+        Ok(folder.join(".").canonicalize().with_path(folder)?.join(name))
+    }
+
+    /// The same manifest with another lock file.
+    #[must_use]
+    pub fn locked_by(self, lock: PathBuf) -> Self {
+        Self { lock, ..self }
     }
 
     /// Resolves `path` against the manifest's folder.
@@ -158,20 +175,31 @@ impl Manifest {
         Wanted { release, kernel: self.document.kernel.package.clone(), packages }
     }
 
-    pub(crate) fn container(&self) -> Option<(&Container, oci::Source<'_>)> {
+    pub(crate) fn container(&self) -> Option<&Container> {
         let Base::Oci(container) = &self.document.base else { return None };
-        let path = self.beside(&container.path);
-        let tag = container.tag.as_deref();
-        Some((container, oci::Source { path, tag }))
+        Some(container)
     }
 
-    /// The manifest's variables replace those of the base.
-    pub(crate) fn settings(&self, mut environment: BTreeMap<String, String>) -> Settings {
-        let own = self.document.environment.iter();
-        environment.extend(own.map(|(name, value)| (name.0.clone(), value.0.clone())));
-        let entry = self.document.entry.iter().map(|argument| argument.0.clone()).collect();
-        let (user, directory) = (User::default(), WORKSPACE.to_owned());
-        Settings { version: Settings::VERSION, environment, entry, user, directory }
+    pub(crate) fn has_entry(&self) -> bool {
+        self.document.entry.is_some()
+    }
+
+    pub(crate) fn is_implied(&self) -> bool {
+        self.is_implied
+    }
+
+    /// What the manifest says replaces what its `base` says.
+    pub(crate) fn over(&self, base: Process) -> Process {
+        let Document { entry, user, directory, environment: own, .. } = &self.document;
+        let text = |argument: &Argument| argument.0.clone();
+        let mut environment = base.environment;
+        environment.extend(own.iter().map(|(name, value)| (name.0.clone(), text(value))));
+        Process {
+            environment,
+            entry: entry.as_ref().map_or(base.entry, |words| words.iter().map(text).collect()),
+            user: user.as_ref().map(text).or(base.user),
+            directory: directory.as_ref().map(text).or(base.directory),
+        }
     }
 
     pub(crate) fn vcpus(&self) -> Vec<u32> {

@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use sealroom_guest_contract::{MOUNT_POINTS, PROXY, SETTINGS};
+use sealroom_guest_contract::{MOUNT_POINTS, PROXY, PUBLIC_ROOTS, SETTINGS, WORKSPACE};
 use serde::{Deserialize, Serialize};
 
 const MAX_PACKAGE_NAME_BYTES: usize = 128;
@@ -79,10 +79,11 @@ pub(crate) fn require_visible(path: &Path) -> Result<(), String> {
     if path == Path::new(SETTINGS) {
         return Err(format!("the build writes {SETTINGS} itself, from `entry` and `environment`"));
     }
-    if path.starts_with(PROXY) {
-        return Err(format!("the build writes {PROXY} itself"));
+    if let Some(own) = [PROXY, PUBLIC_ROOTS].iter().find(|own| path.starts_with(own)) {
+        return Err(format!("the build writes {own} itself"));
     }
-    match MOUNT_POINTS.iter().find(|mount| path.starts_with(mount)) {
+    // The guest's workspace starts as a copy of the image's.
+    match MOUNT_POINTS.iter().find(|&&mount| mount != WORKSPACE && path.starts_with(mount)) {
         Some(mount) => Err(format!("the guest mounts over {mount}, which would hide the file")),
         None => Ok(()),
     }
@@ -112,11 +113,11 @@ mod tests {
     #[test]
     fn paths_are_absolute_plain_short_and_visible() {
         let parse = |path: &str| GuestPath::try_from(path.to_owned());
-        assert!(parse("/tmpl/é x").is_ok());
+        assert!(parse("/tmpl/é x").is_ok() && parse("/workspace/a").is_ok());
         let long_name = format!("/{}", "a".repeat(256));
         let long_path = "/a".repeat(513);
         for path in
-            ["", "/", "a", "/a/", "/a/../b", "/a\0", "/tmp/a", "/workspace", &long_name, &long_path]
+            ["", "/", "a", "/a/", "/a/../b", "/a\0", "/tmp/a", PUBLIC_ROOTS, &long_name, &long_path]
         {
             assert!(parse(path).is_err(), "{path}");
         }

@@ -10,6 +10,7 @@ use sealroom_util::{Sha256Digest, text};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Deserializer};
 
+use super::Process;
 use super::limits::{Budget, MAX_ENVIRONMENT_BYTES, MAX_JSON_BYTES};
 use crate::error::invalid;
 
@@ -84,6 +85,14 @@ pub(super) struct Config {
 struct Execution {
     #[serde(rename = "Env", default, deserialize_with = "or_empty")]
     environment: Vec<String>,
+    #[serde(rename = "Entrypoint", default, deserialize_with = "or_empty")]
+    entrypoint: Vec<String>,
+    #[serde(rename = "Cmd", default, deserialize_with = "or_empty")]
+    command: Vec<String>,
+    #[serde(rename = "User", default, deserialize_with = "or_empty")]
+    user: String,
+    #[serde(rename = "WorkingDir", default, deserialize_with = "or_empty")]
+    directory: String,
 }
 
 #[derive(Deserialize)]
@@ -159,8 +168,30 @@ impl Config {
         diff_ids.iter().map(|text| parse_digest(text)).collect()
     }
 
+    pub(super) fn process(&self) -> io::Result<Process> {
+        let Execution { entrypoint, command, user, directory, .. } = &self.config;
+        // `ENTRYPOINT [""]` clears that of the image below.
+        let entrypoint = if entrypoint == &[""] { &[][..] } else { entrypoint };
+        let entry = [entrypoint, command].concat();
+        let what = "bytes in Entrypoint, Cmd, User and WorkingDir";
+        let mut budget = Budget::new(MAX_ENVIRONMENT_BYTES, what);
+        for text in entry.iter().chain([user, directory]) {
+            budget.spend(text.len() as u64 + 1)?;
+            if text.contains('\0') {
+                return Err(invalid(format!("expected text without NUL, found {text:.80}")));
+            }
+        }
+        Ok(Process {
+            environment: self.environment()?,
+            entry,
+            // An image that names no user was made to run as root.
+            user: Some(if user.is_empty() { "0" } else { user }.to_owned()),
+            directory: Some(directory.clone()).filter(|it| !it.is_empty()),
+        })
+    }
+
     /// Of two variables with one name, the later counts.
-    pub(super) fn environment(&self) -> io::Result<BTreeMap<String, String>> {
+    fn environment(&self) -> io::Result<BTreeMap<String, String>> {
         // Each ends in a NUL.
         let bytes = self.config.environment.iter().map(|text| text.len() as u64 + 1).sum();
         Budget::new(MAX_ENVIRONMENT_BYTES, "bytes in Env").spend(bytes)?;
@@ -202,7 +233,7 @@ pub(super) fn parse<T: DeserializeOwned>(bytes: &[u8]) -> io::Result<T> {
 }
 
 /// The specification allows only lower case, so a blob has one name.
-pub(super) fn parse_digest(text: &str) -> io::Result<Sha256Digest> {
+pub(crate) fn parse_digest(text: &str) -> io::Result<Sha256Digest> {
     let digest = text.strip_prefix("sha256:").and_then(|hex| hex.parse::<Sha256Digest>().ok());
     digest.filter(|digest| text == format!("sha256:{digest}")).ok_or_else(|| {
         invalid(format!("expected sha256: and 64 lower-case hex digits, found {text:.140}"))

@@ -22,6 +22,8 @@ use std::path::{Path, PathBuf};
 use sealroom_util::Sha256Digest;
 use serde::{Deserialize, Serialize};
 
+use self::compression::Compression;
+pub(crate) use self::documents::parse_digest;
 use self::files::Files;
 use self::layer::Stack;
 use self::limits::Limits;
@@ -31,7 +33,7 @@ use crate::error::{BuildError, WithPath};
 use crate::tree::{self, Tree};
 use crate::{Progress, system};
 
-/// The source code that determines the tree and the environment, for their cache key.
+/// The source code that determines the tree and its process, for their cache key.
 pub(crate) const RECIPE: ([&str; 6], system::Recipe) = (
     [
         include_str!("mod.rs"),
@@ -45,7 +47,7 @@ pub(crate) const RECIPE: ([&str; 6], system::Recipe) = (
 );
 
 const TREE: &str = "tree";
-const ENVIRONMENT: &str = "environment.json";
+const PROCESS: &str = "process.json";
 
 /// Where an image is.
 pub(crate) struct Source<'a> {
@@ -67,8 +69,24 @@ pub(crate) struct Pinned {
 
 pub(crate) struct Unpacked {
     pub(crate) tree: Tree,
-    /// The configuration's `Env`.
+    pub(crate) process: Process,
+}
+
+/// How a base wants its programs to be run.
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) struct Process {
     pub(crate) environment: BTreeMap<String, String>,
+    pub(crate) entry: Vec<String>,
+    /// Docker's `USER[:GROUP]`.
+    pub(crate) user: Option<String>,
+    pub(crate) directory: Option<String>,
+}
+
+/// Whether a file that begins with `start` is a tar archive, or is compressed as one might be.
+pub(crate) fn looks_like_archive(start: &[u8]) -> bool {
+    const MAGIC_OFFSET: usize = 257;
+    start.get(MAGIC_OFFSET..).is_some_and(|rest| rest.starts_with(b"ustar"))
+        || !matches!(Compression::of(start), Ok(Compression::None))
 }
 
 /// Pins the image that `source` holds now. Its layers are checked when they are unpacked.
@@ -87,11 +105,11 @@ pub(crate) fn unpack(
         store.report(Progress::UnpackingLayers { layers: pinned.layers.len() });
         fill(entry, source, pinned, &Limits::PRODUCTION)
     })?;
-    let environment = cache::read_record(&entry.join(ENVIRONMENT))?;
-    Ok(Unpacked { tree: Tree::load(entry.join(TREE)).with_path(&entry)?, environment })
+    let process = cache::read_record(&entry.join(PROCESS))?;
+    Ok(Unpacked { tree: Tree::load(entry.join(TREE)).with_path(&entry)?, process })
 }
 
-/// Unpacks the image's tree and environment into the cache folder `entry`.
+/// Unpacks the image's tree and process into the cache folder `entry`.
 fn fill(
     entry: &Path,
     source: &Source<'_>,
@@ -110,7 +128,7 @@ fn fill(
     };
     apply_layers().map_err(|cause| source.refusal(&cause))?;
     tree.save().with_path(entry)?;
-    cache::write_record(&entry.join(ENVIRONMENT), &image.environment)
+    cache::write_record(&entry.join(PROCESS), &image.process)
 }
 
 impl Source<'_> {

@@ -1,6 +1,6 @@
 //! Finds the one image for linux/amd64 that a tag names in an OCI layout or a `docker save` archive.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeSet;
 use std::io;
 
 use sealroom_util::Sha256Digest;
@@ -9,7 +9,7 @@ use serde::de::DeserializeOwned;
 use super::documents::{self, Blob, Config, Descriptor, Index, Layout, Manifest, Role, Saved};
 use super::files::Files;
 use super::limits::{Budget, MAX_DOCUMENTS, MAX_INDEX_DEPTH, MAX_LAYERS};
-use super::{Pinned, about};
+use super::{Pinned, Process, about};
 use crate::error::invalid;
 use crate::tree::unless_absent;
 
@@ -19,7 +19,7 @@ const MAX_LISTED: usize = 20;
 pub(super) struct Image {
     id: Sha256Digest,
     pub(super) layers: Vec<Layer>,
-    pub(super) environment: BTreeMap<String, String>,
+    pub(super) process: Process,
 }
 
 pub(super) struct Layer {
@@ -175,7 +175,7 @@ impl Search<'_> {
             .zip(diff_ids)
             .map(|(stored, diff_id)| stored.map(|(name, blob)| Layer { name, blob, diff_id }))
             .collect::<io::Result<_>>()?;
-        Ok(Some(Image { id, layers, environment: config.environment()? }))
+        Ok(Some(Image { id, layers, process: config.process()? }))
     }
 
     fn require_layout_version(&self) -> io::Result<()> {

@@ -54,7 +54,7 @@ impl Interpreter {
     pub(super) fn of(base: &Base) -> Result<Self, BuildError> {
         let tree = &base.tree;
         let folder = base.tree.folder();
-        let path = base.environment.get("PATH").map_or(DEFAULT_PATH, String::as_str);
+        let path = base.process.environment.get("PATH").map_or(DEFAULT_PATH, String::as_str);
         let (program, python_minor) = find(tree, path)
             .with_path(folder)?
             .ok_or(BuildError::NoPython("python3 on its PATH"))?;
@@ -111,7 +111,7 @@ mod tests {
     fn each_kind_of_base_gets_its_own_folder_and_platforms() {
         let folder = tempfile::tempdir().unwrap();
         let tree = Tree::open(folder.path().to_owned());
-        let mut base = Base { tree, environment: [].into(), is_debian: false };
+        let mut base = Base { tree, process: crate::oci::Process::default(), is_debian: false };
         let found = |base: &Base| match Interpreter::of(base) {
             Ok(it) => format!("{} {}", it.site.display(), it.target.platforms()[..2].join(" ")),
             Err(error) => error.to_string(),
@@ -132,7 +132,7 @@ mod tests {
             "/usr/local/lib/python3.12/dist-packages manylinux_2_17_x86_64 manylinux2014_x86_64"
         );
         base.tree.add_link("/venv/bin/python3", "/usr/bin/python3").unwrap();
-        base.environment.insert("PATH".into(), "/venv/bin:/usr/bin".into());
+        base.process.environment.insert("PATH".into(), "/venv/bin:/usr/bin".into());
         assert!(found(&base).starts_with("/venv/lib/python3.12/site-packages "));
     }
 }

@@ -57,8 +57,17 @@ fn what_mkfs_wrote_is_listed() {
     let size = numbers().len() as u64;
     let sha256 = Sha256Digest::of(numbers().as_bytes());
     let content = Content::File { size, sha256 };
-    let expected = Entry { content, mode: 0o4755, uid: 0, gid: 0, modified: 7, attributes: None };
-    assert_eq!([&entries["/a/numbers"], &entries["/a.twin"]], [&expected; 2]);
+    let expected = Entry {
+        content,
+        mode: 0o4755,
+        uid: 0,
+        gid: 0,
+        modified: 7,
+        attributes: None,
+        hard_link_to: None,
+    };
+    assert_eq!(entries["/a/numbers"], expected);
+    assert_eq!(entries["/a.twin"], Entry { hard_link_to: Some("/a/numbers".into()), ..expected });
     assert_eq!(entries["/link"].content, Content::Link { target: "/etc/passwd".into() });
 }
 

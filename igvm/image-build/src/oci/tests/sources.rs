@@ -11,7 +11,7 @@ use serde_json::{Value, json};
 use super::fixtures::*;
 use crate::Cache;
 use crate::cache::Store;
-use crate::oci::documents::parse_digest;
+use crate::oci::documents::{Config, parse_digest};
 use crate::oci::limits::Limits;
 use crate::oci::{Pinned, Source, pin, unpack};
 
@@ -104,9 +104,27 @@ fn the_cache_stands_in_for_the_source_and_a_changed_source_is_refused() {
     unpack(&store, &source, &pinned).unwrap();
     drop(layout);
     let cached = unpack(&store, &source, &pinned).unwrap();
-    assert_eq!(json!(cached.environment), json!({"A": "b=c", "EMPTY": ""}));
+    assert_eq!(json!(cached.process.environment), json!({"A": "b=c", "EMPTY": ""}));
     assert_eq!(fs::read(cached.tree.locate("/a").unwrap()).unwrap(), b"text");
     assert!(cached.tree.is_plain_folder("/workspace").unwrap());
+}
+
+#[test]
+fn the_configuration_says_what_runs_as_whom_and_where() {
+    let process = |execution: Value| {
+        let mut config = config(&[]);
+        config["config"] = execution;
+        let config: Config = serde_json::from_value(config).unwrap();
+        let found = config.process().map_err(|error| error.to_string())?;
+        Ok::<_, String>(json!([found.entry, found.user, found.directory]))
+    };
+    let full = json!({"Entrypoint": ["a"], "Cmd": ["b", ""], "User": "c:d", "WorkingDir": "/e"});
+    assert_eq!(process(full), Ok(json!([["a", "b", ""], "c:d", "/e"])));
+    let cleared = json!({"Entrypoint": [""], "Cmd": ["b"], "User": "", "WorkingDir": null});
+    assert_eq!(process(cleared), Ok(json!([["b"], "0", null])));
+    assert!(process(json!({"Cmd": ["a\0"]})).unwrap_err().contains("without NUL"));
+    let long = json!({"Cmd": ["a".repeat(128 << 10)]});
+    assert!(process(long).unwrap_err().contains("at most 131072 bytes in Entrypoint"));
 }
 
 #[test]

@@ -9,6 +9,7 @@ mod boots;
 mod bring_up;
 mod chaos;
 mod claims;
+mod coding_agent;
 mod commands;
 mod compatibility;
 mod confinement;

@@ -6,7 +6,7 @@ use std::time::Duration;
 use futures_util::future::{join_all, try_join_all};
 use sealroom_sdk::{Command, Sandbox};
 use sealroom_tests::{Stack, built, in_ci_or_soak, repository};
-use tokio::io::{empty, sink};
+use tokio::io::empty;
 use tokio::runtime::Runtime;
 
 use crate::workspaces::open;
@@ -15,13 +15,14 @@ use crate::workspaces::open;
 const MOST_AT_ONCE: usize = 64;
 
 async fn run(sandbox: &Sandbox, command: &Command) -> (u8, String) {
-    let mut stdout = Vec::new();
-    let exit = sandbox.exec(command, empty(), &mut stdout, sink()).await.unwrap();
+    let [mut stdout, mut stderr] = [Vec::new(), Vec::new()];
+    let exit = sandbox.exec(command, empty(), &mut stdout, &mut stderr).await.unwrap();
+    eprint!("{}", String::from_utf8_lossy(&stderr));
     (exit.code, String::from_utf8(stdout).unwrap())
 }
 
 /// A script as the SDKs send it.
-fn script(stack: &Stack, id: &str, text: &str) -> (u8, String) {
+pub(crate) fn script(stack: &Stack, id: &str, text: &str) -> (u8, String) {
     Runtime::new().unwrap().block_on(async {
         let sandbox = crate::client(stack).connect(id.parse().unwrap()).await.unwrap();
         run(&sandbox, &Command::shell(text)).await

@@ -1,10 +1,9 @@
 //! Pointing the workload's package managers at the owner's mirrors.
 
 use std::fs;
-use std::io::{self, Read};
+use std::io;
 use std::path::Path;
 
-use rustix::fs::{Mode, OFlags, ResolveFlags};
 use sealroom_rules::{Mirror, Protocol, Registry};
 
 pub(crate) const FOLDER: &str = "/run/mirrors";
@@ -12,7 +11,6 @@ pub(crate) const FOLDER: &str = "/run/mirrors";
 const CARGO_FOLDER: &str = "cargo";
 const APT_CONFIGURATION: &str = "apt.conf";
 const APT_SOURCES: &str = "sources.list";
-const MAX_RELEASE_BYTES: u64 = 4096;
 
 pub(super) fn variables(mirrors: &[Mirror]) -> impl Iterator<Item = (String, String)> {
     let of_mirror = |mirror: &Mirror| match mirror.registry {
@@ -67,14 +65,9 @@ fn files(mirrors: &[Mirror], release: &str) -> [(String, String); 3] {
     ]
 }
 
-/// The image's release, such as `bookworm`. The workload may be able to replace the file, so this follows no
-/// link and never waits.
+/// The image's release, such as `bookworm`.
 fn release() -> Option<String> {
-    let flags = OFlags::RDONLY | OFlags::NONBLOCK | OFlags::CLOEXEC;
-    let path = "/usr/lib/os-release";
-    let file =
-        rustix::fs::openat2(rustix::fs::CWD, path, flags, Mode::empty(), ResolveFlags::NO_SYMLINKS);
-    let text = io::read_to_string(fs::File::from(file.ok()?).take(MAX_RELEASE_BYTES)).ok()?;
+    let text = fs::read_to_string("/usr/lib/os-release").ok()?;
     let name = text.lines().find_map(|line| line.strip_prefix("VERSION_CODENAME="))?;
     Some(name.trim_matches('"').to_owned())
 }

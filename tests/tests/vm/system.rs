@@ -6,6 +6,7 @@ use std::time::Duration;
 use futures_util::future::{join_all, try_join_all};
 use sealroom_sdk::{Command, Sandbox};
 use sealroom_tests::{Stack, built, in_ci_or_soak, repository};
+use serde_json::json;
 use tokio::io::empty;
 use tokio::runtime::Runtime;
 
@@ -136,6 +137,7 @@ fn a_workspace_keeps_the_system_for_its_image_and_rules_make_it_read_only() {
         stack.sh(id, "test ! -e /opt/new && grep NoNewPrivs /proc/self/status").ok(),
         "NoNewPrivs:\t1"
     );
-    let killed = stack.sandbox("kill", id, &["--json"]).json();
-    assert!(killed["unsaved"]["paths"].to_string().contains("/usr/bin/id"), "{killed}");
+    // What was only read is not among them.
+    let unsaved = &stack.sandbox("kill", id, &["--json"]).json()["unsaved"]["paths"];
+    assert_eq!(unsaved, &json!([".", ".local", ".local/bin", ".local/bin/id", "/usr/bin/id"]));
 }

@@ -33,12 +33,17 @@ impl Snapshot {
     fn visiting(mut visit: impl FnMut(&Path, Time)) -> Self {
         let mut snapshot = Self { was_mapped: is_mapped_for_writing(), ..Self::default() };
         // An entry that is deleted during the walk still shows as a change of its folder.
-        // The layer's own time changes when it is mounted, which is no change of the workload's.
-        let layer = WalkDir::new(LAYER).min_depth(1);
-        for entry in WalkDir::new(WORKSPACE).into_iter().chain(layer).flatten() {
+        for entry in [WORKSPACE, LAYER].into_iter().flat_map(WalkDir::new).flatten() {
             let Ok(metadata) = entry.metadata() else { continue };
-            let changed = (metadata.ctime(), metadata.ctime_nsec());
             let mut hasher = DefaultHasher::new();
+            // overlayfs marks a restored folder when it is first read, which is no change of the workload's.
+            let changed = if metadata.is_dir() && entry.path().starts_with(LAYER) {
+                let modified = (metadata.mtime(), metadata.mtime_nsec());
+                (modified, metadata.mode(), metadata.uid(), metadata.gid()).hash(&mut hasher);
+                Time::default()
+            } else {
+                (metadata.ctime(), metadata.ctime_nsec())
+            };
             (metadata.ino(), metadata.len(), changed).hash(&mut hasher);
             snapshot.digest = snapshot.digest.wrapping_add(hasher.finish());
             snapshot.latest = snapshot.latest.max(changed);

@@ -147,6 +147,7 @@ impl Shared {
         let query = head.uri.query().unwrap_or_default();
         match head.uri.path() {
             "/echo" => answer.header("x-echo", format!("{:?}", head.headers)).body(whole(format!("{:?}", head.headers))),
+            "/refuses" => answer.status(403).body(whole(format!("{:?}", head.headers))),
             "/drip" => {
                 let bytes = head.headers["authorization"].as_bytes().to_vec();
                 let frames = tokio_stream::iter(bytes).map(|byte| Ok(Frame::data(vec![byte].into())));

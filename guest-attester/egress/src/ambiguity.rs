@@ -2,6 +2,7 @@
 
 use http::header::{CONTENT_TYPE, TRANSFER_ENCODING, UPGRADE};
 use http::request::Parts;
+use http::uri::PathAndQuery;
 use http::{HeaderName, Method};
 use hyper::body::Body as _;
 use percent_encoding::percent_decode_str;
@@ -55,6 +56,18 @@ pub(crate) fn check_framing_and_target(head: &Parts) -> Result<(), Refusal> {
         is_among(name, &TARGET_OVERRIDES) || name.as_str().contains('_') && is_among(name, &FRAMING)
     });
     found.map_or(Ok(()), |name| Err(could_change(format_args!("the header {name}"))))
+}
+
+/// apt asks a flat repository for `/./Packages`. The rules and the server both get the path without such segments.
+pub(crate) fn drop_dot_segments(head: &mut Parts) {
+    if !head.method.is_safe() || !head.uri.path().contains("/./") {
+        return;
+    }
+    let mut target = Vec::from_iter(head.uri.path().split('/').filter(|it| *it != ".")).join("/");
+    target.extend(head.uri.query().into_iter().flat_map(|query| ["?", query]));
+    if let Ok(target) = PathAndQuery::try_from(target) {
+        head.uri = target.into();
+    }
 }
 
 /// Where the rules limit the method, a request does no more than its method says.

@@ -49,6 +49,9 @@ impl Session {
         }
         let signed =
             credentials::signers(&policy, &route).next().and_then(|_| Signed::parse(&head));
+        if !is_own && signed.is_none() {
+            ambiguity::drop_dot_segments(&mut head);
+        }
         drop_hop_headers(&mut head.headers);
         head.headers.remove(HOST);
         if is_websocket {

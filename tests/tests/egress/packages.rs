@@ -108,3 +108,13 @@ fn a_plain_download_from_a_registry_leaves_the_sandbox_encrypted() {
     assert!(curl(&proxy, &["-d", "x", "http://mirror.test/"]).contains("only certain downloads"));
     assert!(curl(&proxy, &["http://mirror.test:81/"]).contains("no rule allows"));
 }
+
+#[test]
+fn the_dot_in_a_flat_repositorys_path_reaches_neither_the_rules_nor_the_server() {
+    let (proxy, mirror) = setup("apt");
+    let get = |path| curl(&proxy, &["--path-as-is", &format!("https://mirror.test{path}")]);
+    assert_eq!(get("/flat/././Packages?a=/./"), "served");
+    assert!(get("/flat/./../Packages").contains("segment"));
+    let [seen] = mirror.upstream.take_seen().try_into().unwrap();
+    assert!(seen.line.starts_with("GET /flat/Packages?a=/./ "), "{seen:?}");
+}

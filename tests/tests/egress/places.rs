@@ -169,6 +169,10 @@ fn a_request_that_is_signed_with_the_surrogate_is_signed_again() {
         send(key, &["--http1.1", url]);
         assert!(is_signed_with(key).0, "{url}");
     }
+    let quoted = send(&surrogate, &["https://api.test/refuses"]);
+    assert!(quoted.contains(&format!("Signature={}", "*".repeat(64))), "{quoted}");
+    assert!(is_signed_with("real-key").0);
+
     let chunks = "x-amz-content-sha256: STREAMING-AWS4-HMAC-SHA256-PAYLOAD";
     assert!(send(&surrogate, &["-H", chunks, "https://api.test/"]).contains("for each chunk"));
     let large = upstream.files().join("large");
@@ -179,4 +183,22 @@ fn a_request_that_is_signed_with_the_surrogate_is_signed_again() {
             .contains("at most 10485760")
     );
     assert!(upstream.take_seen().is_empty());
+}
+
+#[test]
+fn the_id_of_an_aws_key_may_be_brokered_too() {
+    let (proxy, upstream, key) = setup(|it| it.aws_sigv4 = true);
+    let mut user = String::new();
+    proxy.policy.send_modify(|policy| {
+        let brokering = Brokering::new(["api.test".parse().unwrap()], None);
+        let id = Arc::make_mut(policy).broker("id".parse().unwrap(), brokering).unwrap();
+        user = format!("{id}:{key}");
+    });
+    let signed = ["--aws-sigv4", "aws:amz:eu-north-1:s3", "-u", &user, "https://api.test/echo"];
+    assert!(curl(&proxy, &signed).contains("Credential=*******/"));
+    let [seen] = upstream.take_seen().try_into().unwrap();
+    assert!(seen.headers["authorization"].to_str().unwrap().contains("Credential=real-id/"));
+    // Without its range, the client would take the whole object for a part.
+    let ranged = curl(&proxy, &[&["-H", "Range: bytes=1-2"], &signed[..]].concat());
+    assert!(ranged.contains("the signed header range"), "{ranged}");
 }

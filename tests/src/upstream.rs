@@ -47,6 +47,9 @@ struct Shared {
 }
 
 impl Upstream {
+    /// The cookie that a login at `/site/login` earns.
+    pub const SESSION: &str = "real-session-7c41e09b5d2a";
+
     /// With a certificate for `name`, or else without TLS.
     pub fn start(name: Option<&str>) -> Self {
         let listener = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
@@ -167,6 +170,14 @@ impl Shared {
                 answer.body(BodyExt::boxed(StreamBody::new(tokio_stream::iter(std::iter::repeat_n(block, query.parse().unwrap())).map(|it| Ok(Frame::data(it))))))
             }
             "/token" => answer.body(whole(json!({ "access_token": "exchanged-token", "token_type": "Bearer", "expires_in": 600 }).to_string())),
+            "/site/login" => answer.header("content-type", "text/html").body(whole("<form method=post action=session><input name=user><button>Log in</button></form>")),
+            // Not HttpOnly, and repeated in the account's page, so that only the proxy keeps it from scripts.
+            "/site/session" => answer.status(303).header("location", "account").header("set-cookie", format!("session={}; Path=/; Secure", Upstream::SESSION)).body(whole("")),
+            "/site/account" => {
+                let cookie = head.headers.get("cookie").and_then(|it| it.to_str().ok()).unwrap_or_default();
+                let greeting = if cookie.ends_with(Upstream::SESSION) { "Welcome" } else { "Log in first" };
+                answer.header("content-type", "text/html").body(whole(format!("<h1>{greeting}</h1><p>{cookie}</p>")))
+            }
             "/hook" => answer.body(whole(hook(&body.parse().unwrap()))),
             "/socket" => {
                 tokio::spawn(async move {

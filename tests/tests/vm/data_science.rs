@@ -18,7 +18,7 @@ fn pandas_runs_in_a_sandbox() {
 }
 
 fn wheels_and_their_commands_work(stack: &Stack, id: &str) {
-    let sum = "python3 -c 'import pandas; print(pandas.Series([20, 22]).sum())'";
+    let sum = "python3 -c 'import pandas, scipy; print(pandas.Series([20, 22]).sum())'";
     assert_eq!(stack.sh(id, sum).ok(), "42");
     assert!(stack.sh(id, "numpy-config --cflags").ok().starts_with("-I/usr/local/lib/python3"));
 }

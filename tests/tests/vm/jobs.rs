@@ -142,11 +142,11 @@ fn results_wait_on_the_host_for_the_key_of_their_client() {
 /// A stack with the workload `script`, whose jobs run their input of that name.
 fn scripted() -> Stack {
     let stack = Stack::up();
-    let default = sealroom_tests::repository("igvm/images/default.toml");
+    let minimal = sealroom_tests::repository("igvm/images/minimal.toml");
     let manifest =
-        "entry = ['sh', 'in/script']\n".to_owned() + &fs::read_to_string(&default).unwrap();
+        "entry = ['sh', 'in/script']\n".to_owned() + &fs::read_to_string(&minimal).unwrap();
     fs::write(stack.path("image.toml"), manifest).unwrap();
-    fs::copy(default.with_extension("lock"), stack.path("image.lock")).unwrap();
+    fs::copy(minimal.with_extension("lock"), stack.path("image.lock")).unwrap();
     stack.run(&["image", "build", &stack.path("image.toml"), "--out", &stack.path("image")]).ok();
     stack.run(&["workload", "create", "script", "--image", &stack.path("image")]).ok();
     stack

@@ -12,11 +12,11 @@ fn signed_image(stack: &Stack, version: &str) -> String {
         "entry = ['sh', '-c', 'echo $RELEASE $(id -u) $(cat /run/secrets/key); exit 3']\n\
          environment.RELEASE = 'v{version}'\n"
     );
-    let default = fs::read_to_string(repository("igvm/images/default.toml")).unwrap();
+    let minimal = fs::read_to_string(repository("igvm/images/minimal.toml")).unwrap();
     let manifest = stack.path(&format!("{version}.toml"));
     let image = stack.path(version);
-    fs::write(&manifest, settings + &default).unwrap();
-    fs::copy(repository("igvm/images/default.lock"), stack.path(&format!("{version}.lock")))
+    fs::write(&manifest, settings + &minimal).unwrap();
+    fs::copy(repository("igvm/images/minimal.lock"), stack.path(&format!("{version}.lock")))
         .unwrap();
     stack.run(&["image", "build", &manifest, "--out", &image]).ok();
     stack

@@ -143,7 +143,8 @@ fn a_changed_block_of_the_root_is_never_read() {
     let data: Vec<u8> = (0..2048_u32)
         .flat_map(|index| *Sha256Digest::of(&index.to_le_bytes()).as_bytes())
         .collect();
-    let manifest = fs::read_to_string(repository("igvm/images/default.toml")).unwrap();
+    let manifest = fs::read_to_string(repository("igvm/images/minimal.toml")).unwrap();
+    fs::copy(repository("igvm/images/minimal.lock"), stack.path("image.lock")).unwrap();
     fs::write(stack.path("data"), &data).unwrap();
     fs::write(stack.path("image.toml"), manifest + "[files.'/data']\nsource = 'data'").unwrap();
     stack.run(&["image", "build", &stack.path("image.toml"), "--out", &stack.path("image")]).ok();

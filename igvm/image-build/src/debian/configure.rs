@@ -89,9 +89,9 @@ Dir::Cache::srcpkgcache "";
 "#;
 
 /// What `sudo` passes on: the proxy, the CA bundles, and the settings of package managers.
-const KEPT_VARIABLES: &str = "*_PROXY *_proxy *_CA_BUNDLE SSL_CERT_* GRPC_* JAVA_TOOL_OPTIONS \
-    APT_CONFIG CARGO_* DEBIAN_FRONTEND GIT_SSL_* GOPROXY GOSUMDB NODE_* NPM_CONFIG_* npm_config_* \
-    PIP_* PLAYWRIGHT_* UV_* YARN_*";
+const KEPT_VARIABLES: &str = "*_PROXY *_proxy *_CA_BUNDLE *_CA_CERTS *_CERT SSL_CERT_* GRPC_* \
+    APT_CONFIG CARGO_* DEBIAN_FRONTEND GIT_SSL_* GOPROXY GOSUMDB JAVA_TOOL_OPTIONS NODE_* \
+    NPM_CONFIG_* npm_config_* PIP_* PLAYWRIGHT_* UV_* YARN_*";
 
 pub(super) fn configure(tree: &Tree) -> io::Result<()> {
     FOLDERS.iter().try_for_each(|folder| tree.add_folder(folder).map(drop))?;

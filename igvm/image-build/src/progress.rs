@@ -76,7 +76,10 @@ impl fmt::Display for Progress<'_> {
             Self::PinningImage(image) => write!(f, "Looking up {image}"),
             Self::Pulling(image) => write!(f, "Pulling {image}"),
             Self::BuildingDockerfile(builder) => {
-                write!(f, "Building the Dockerfile with {builder}")
+                write!(
+                    f,
+                    "Building the Dockerfile with {builder}. The host can read all that it copies in"
+                )
             }
             Self::BuilderSaid(line) => write!(f, "  {}", Printable(line)),
             Self::Assembling => write!(f, "Measuring the image"),

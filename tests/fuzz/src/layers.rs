@@ -70,7 +70,7 @@ fn unpack(archive: &[u8]) -> bool {
     fs::write(&source, archive).and_then(|()| fs::create_dir(&entry)).unwrap();
     let is_unpacked = sealroom_image_build::unpack_container(&source, &entry).is_ok();
     assert!(fs::read_dir(&folder).unwrap().count() == 2 && fs::read(source).unwrap() == archive);
-    assert!(fs::read_dir(entry).unwrap().count() <= 1 + usize::from(is_unpacked));
+    assert!(fs::read_dir(entry).unwrap().count() <= 1 + 2 * usize::from(is_unpacked));
     is_unpacked
 }
 

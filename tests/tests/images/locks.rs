@@ -10,7 +10,7 @@ use crate::project::Project;
 #[test]
 fn locked_refuses_each_difference_and_writes_nothing() {
     for (from, to, part) in [
-        ("\"bash\",", "\"bash\", \"bc\",", "packages"),
+        ("\"curl\",", "\"curl\", \"bc\",", "packages"),
         ("cloud-amd64", "amd64", "packages"),
         ("[kernel]", "files.'/a'.text = ''\n[kernel]", "files"),
         ("[kernel]", "python.requirements = ['six']\n[kernel]", "Python requirements"),

@@ -218,3 +218,15 @@ fn a_shipped_image_is_built_on_first_use_and_then_reused() {
     assert_ne!(create("third", "default").json()["image_id"], first["image_id"]);
     create("fourth", "minimla").fails("minimla: No such file");
 }
+
+#[test]
+fn the_system_bundle_outlasts_update_ca_certificates() {
+    let stack = Stack::up().slow();
+    stack.run(&["workload", "create", "work"]).ok();
+    let id = &stack.create("work").ok();
+    // One certificate is enough, and each takes a while under emulation.
+    let update = "sudo sed -i '2,$d' /etc/ca-certificates.conf && sudo update-ca-certificates";
+    stack.sh(id, update).ok();
+    let target = stack.sh(id, "readlink /etc/ssl/certs/ca-certificates.crt").ok();
+    assert_eq!(target, "/run/trust/bundle.pem");
+}

@@ -124,6 +124,7 @@ fn the_package_has_sound_units_and_help_for_shells() {
     let check = r#"set -eux
         dpkg -x "$0"/*.deb .
         zgrep -q 'sealroom sandbox exec' usr/share/man/man1/sealroom-sandbox-exec.1.gz
+        SEALROOM_CACHE=$PWD/cache usr/lib/sealroom/sealroom image build coding --locked --lock-file none --out o 2>&1 | grep 'none is missing'
         test -s usr/share/zsh/vendor-completions/_sealroom -a -s usr/share/fish/vendor_completions.d/sealroom.fish
         . usr/share/bash-completion/completions/sealroom
         COMP_WORDS=(sealroom sandbox kil) COMP_CWORD=2

@@ -22,6 +22,8 @@ pub const MAX_WORKLOAD_ID: u32 = 2_000_000_000;
 pub const PROXY: &str = "/etc/sealroom/proxy";
 /// The workload's home and working folder.
 pub const WORKSPACE: &str = "/workspace";
+/// The home folder that models expect. It names the real one, unless the image has its own.
+pub const USUAL_HOME: &str = "/home/user";
 /// The folder of the workload's secrets. Root writes it, and the workload's group reads it.
 pub const SECRETS: &str = "/run/secrets";
 /// A managed policy that has Chromium trust the proxy's CA and the owner's.

@@ -5,7 +5,9 @@ use std::io::{self, BufWriter};
 use std::num::NonZeroU32;
 use std::path::{Path, PathBuf};
 
-use sealroom_guest_contract::{PROXY, PUBLIC_ROOTS, SETTINGS, Settings, VerityRoot, WORKSPACE};
+use sealroom_guest_contract::{
+    PROXY, PUBLIC_ROOTS, SETTINGS, Settings, USUAL_HOME, VerityRoot, WORKSPACE,
+};
 use sealroom_util::Sha256Digest;
 
 use crate::base::Base;
@@ -90,6 +92,7 @@ fn make(store: &Store<'_>, contents: &Contents<'_>, entry: &Path) -> Result<(), 
     };
     tree.add_folder(&settings.directory).map_err(adding(&settings.directory))?;
     hand_over_workspace(&tree, &base.tree, settings).map_err(adding(WORKSPACE))?;
+    link_usual_home(&tree, &settings.user.home).map_err(adding(USUAL_HOME))?;
     add_settings(&tree, settings).map_err(adding(SETTINGS))?;
     // In the same folder, which was just checked.
     tree.add_file(PROXY, *proxy, true).map_err(adding(PROXY))?;
@@ -132,6 +135,15 @@ fn hand_over_workspace(
     })
 }
 
+/// So that code finds a file under the path that a client wrote it to.
+fn link_usual_home(tree: &Tree, home: &str) -> io::Result<()> {
+    let is_free = tree.attributes(USUAL_HOME).is_err_and(|it| it.kind() == io::ErrorKind::NotFound);
+    if is_free && tree.locate(home).is_ok_and(|folder| folder.is_dir()) {
+        tree.add_link(USUAL_HOME, home)?;
+    }
+    Ok(())
+}
+
 fn add_settings(tree: &Tree, settings: &Settings) -> io::Result<()> {
     // Through a base's link, the guest could read them from a folder that is not measured.
     let (folder, _) = tree::split(Path::new(SETTINGS))?;
@@ -144,6 +156,18 @@ fn add_settings(tree: &Tree, settings: &Settings) -> io::Result<()> {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn the_usual_home_leads_to_the_real_one_unless_it_is_taken() {
+        let outer = tempfile::tempdir().unwrap();
+        let tree = Tree::create(outer.path().join("tree")).unwrap();
+        tree.add_folder("/root").unwrap();
+        tree.add_folder("/other").unwrap();
+        for (home, reached) in [("/absent", USUAL_HOME), ("/root", "/root"), ("/other", "/root")] {
+            link_usual_home(&tree, home).unwrap();
+            assert_eq!(tree.resolve(USUAL_HOME).unwrap(), Path::new(reached));
+        }
+    }
 
     #[test]
     fn settings_are_never_written_through_a_link() {

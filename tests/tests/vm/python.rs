@@ -1,7 +1,7 @@
-//! Python contexts: interpreters that keep their variables between calls. `data_science.rs` runs these scenarios in
-//! its sandbox.
+//! Contexts: interpreters that keep their variables between cells. `data_science.rs` runs the first scenario in its
+//! sandbox.
 
-use sealroom_tests::{Stack, in_ci_or_soak};
+use sealroom_tests::{Stack, built, in_ci_or_soak};
 
 pub(crate) fn a_context_keeps_its_state(stack: &Stack, id: &str) {
     let python = |arguments: &[&str]| stack.sandbox("python", id, arguments);
@@ -40,4 +40,19 @@ pub(crate) fn a_context_keeps_its_state(stack: &Stack, id: &str) {
     let [image] = sealroom_tests::files_under(&stack.folder().join("images")).try_into().unwrap();
     assert!(std::fs::read(image).unwrap().starts_with(b"\x89PNG"));
     python(&["--reset", "x"]).fails("NameError");
+}
+
+#[test]
+#[ignore = "the image takes minutes to build, so `make soak` runs it; `tests/cells` runs Node in `make test`"]
+fn javascript_cells_keep_their_state() {
+    let stack = Stack::up().slow();
+    let image = built("images/coding");
+    stack.run(&["workload", "create", "work", "--image", image.to_str().unwrap()]).ok();
+    let id = stack.create("work").ok();
+    let run = |arguments: &[&str]| {
+        stack.sandbox("code", &id, &[&["--language", "javascript"], arguments].concat())
+    };
+    run(&["import { sep } from 'node:path'; const x = await 6"]).ok();
+    assert_eq!(run(&["--timeout", "1", "while (true);"]).code, Some(124));
+    assert_eq!(run(&["console.log(sep); x * 7"]).ok(), "/\n42");
 }

@@ -12,6 +12,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use sealroom_guest_boot::Confinement;
+use sealroom_guest_contract::USUAL_HOME;
 use sealroom_proto::v1::FileFault;
 use tokio::sync::{OwnedRwLockWriteGuard, RwLock, Semaphore, mpsc, oneshot};
 use tonic::Status;
@@ -96,14 +97,12 @@ impl Files {
     /// The absolute path that `path` names. The rules decide on that, so no spelling evades them.
     async fn resolve(&self, path: &str) -> PathBuf {
         let settings = self.confinement.settings();
-        if let Some(at_home) = paths::rebase(path, paths::USUAL_HOME, &settings.user.home) {
+        if let Some(at_home) = paths::rebase(path, USUAL_HOME, &settings.user.home) {
             let home = PathBuf::from(&settings.user.home);
-            let is_own_folder = self.as_workload(
-                Access::Read,
-                paths::USUAL_HOME,
-                paths::USUAL_HOME.into(),
-                move |usual| Ok(usual.canonicalize()? != home),
-            );
+            let is_own_folder =
+                self.as_workload(Access::Read, USUAL_HOME, USUAL_HOME.into(), move |usual| {
+                    Ok(usual.canonicalize()? != home)
+                });
             if !is_own_folder.await.unwrap_or(false) {
                 return at_home;
             }

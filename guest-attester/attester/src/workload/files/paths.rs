@@ -4,11 +4,8 @@ use std::path::{Path, PathBuf};
 
 use sealroom_guest_contract::Settings;
 
-/// The home folder that models expect, whatever the image.
-pub(super) const USUAL_HOME: &str = "/home/user";
-
 /// `~` is the home folder, and any other relative path starts at the working folder.
-pub(in crate::workload) fn resolve(settings: &Settings, path: &str) -> PathBuf {
+pub(super) fn resolve(settings: &Settings, path: &str) -> PathBuf {
     rebase(path, "~", &settings.user.home)
         .unwrap_or_else(|| Path::new(&settings.directory).join(path))
 }

@@ -10,6 +10,7 @@ const vm = require("node:vm");
 
 const MAX_TEXT = 64 * 1024;
 const OWN = "__sealroom";
+const OWN_FRAMES = /\n +at .*(cells\.js|node:(inspector|vm|internal)|\[eval|evalmachine|new Promise \(<).*?(?<brace> \{)?$/gm;
 
 const channel = new net.Socket({ fd: 3 });
 const session = new inspector.Session();
@@ -29,7 +30,8 @@ function show(value, kind) {
 
 function describe(error) {
   const isError = util.types.isNativeError(error) || error instanceof Error;
-  const text = util.inspect(error).replace(/\n +at .*(cells\.js|node:(inspector|vm|internal)|\[eval|evalmachine).*?( \{)?$/gm, "$3");
+  // The brace opens the error's properties.
+  const text = util.inspect(error).replace(OWN_FRAMES, "$<brace>");
   const parts = isError ? [error.name, error.message, text] : ["Error", text, `Uncaught ${text}`];
   // A lone surrogate is not valid in the attester's JSON.
   return parts.map((part) => Buffer.from(String(part).slice(0, MAX_TEXT)).toString());

@@ -42,11 +42,17 @@ fn a_body_on_get_and_a_method_override_pass_unless_a_rule_limits_the_method() {
 fn a_request_after_a_graceful_goaway_goes_on_a_new_connection() {
     let upstream = Upstream::start(Some("api.test"));
     let proxy = NativeProxy::start(RULES, &[&upstream]);
-    // Each is followed at once by the next, whether or not the proxy has seen the GOAWAY.
-    let urls = ["https://api.test/v1/says"; 20];
-    let arguments = [&["--http2", "-H", "X-Close: 1", "-d", "body "], &urls[..]].concat();
-    assert_eq!(curl(&proxy, &arguments), ["body"; 20].join(" "));
-    assert_eq!(upstream.take_seen().len(), 20);
+    // The stream of events keeps its connection open after the GOAWAY, while the others follow one by one.
+    let mut curl = proxy.curl();
+    curl.args(["--http2", "-NZ", "--parallel-max", "2", "-H", "X-Close: 1", "-d", "body"]);
+    curl.args(["-w", "%{stderr}[%{urlnum}]", "https://api.test/v1/messages"]);
+    let run = Run::start(curl.args(["https://api.test/v1/says"; 20]), b"");
+    run.await_text("[20]");
+    upstream.send_next_event();
+    let answers = run.finish();
+    let text = String::from_utf8_lossy(&answers.stdout);
+    assert!(text.matches("body").count() == 20 && text.contains("second"), "{text}");
+    assert_eq!(upstream.take_seen().len(), 21);
 }
 
 #[test]

@@ -13,13 +13,14 @@ use crate::scenarios::each_of;
 const KEY: &str = "sk-real-5d1c0a9e77b3f2";
 /// Reads every file, environment and process that the workload can. The key is never whole in it.
 const SEARCH: &str = r#"
-import glob, os, re
+import contextlib, glob, os, re
 key, found, read = re.compile(b"sk-real-5d1c0[a]9e77b3f2"), 0, 0
 paths = [os.path.join(top, name) for root in ("/run", "/tmp", "/workspace", "/dev/shm") for top, _, names in os.walk(root) for name in names]
 for path in filter(os.path.isfile, paths + glob.glob("/proc/*/environ") + glob.glob("/proc/*/cmdline")):
-    found += bool(key.search(open(path, "rb").read()))
+    with contextlib.suppress(PermissionError, ProcessLookupError, FileNotFoundError):
+        found += bool(key.search(open(path, "rb").read()))
 for process in glob.glob("/proc/[0-9]*"):
-    with open(process + "/mem", "rb", 0) as memory:
+    with contextlib.suppress(PermissionError, ProcessLookupError, FileNotFoundError), open(process + "/mem", "rb", 0) as memory:
         for start, end in re.findall(r"(\w+)-(\w+) rw", open(process + "/maps").read()):
             memory.seek(int(start, 16))
             found += bool(key.search(memory.read(int(end, 16) - int(start, 16))))
@@ -157,7 +158,8 @@ fn the_workload_cannot_find_the_key(setup: &Setup) {
     let python = format!(
         "import urllib.request as r; print(r.urlopen(r.Request('{api_url}/echo', headers={{'Authorization': '{surrogate}'}})).read()[:0]){SEARCH}"
     );
-    assert_eq!(stack.sandbox("exec", id, &["--", "python3", "-c", &python]).ok(), "b''\n0 True");
+    let as_root = stack.sandbox("exec", id, &["--user", "root", "--", "python3", "-c", &python]);
+    assert_eq!(as_root.ok(), "b''\n0 True");
 }
 
 fn other_destinations_are_refused(setup: &Setup) {

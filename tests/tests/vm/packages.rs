@@ -59,7 +59,9 @@ fn package_managers_use_the_mirrors(stack: &Stack, id: &str, secure: &Mirror, pl
         secure.url("cargo")
     );
     assert_eq!(stack.sh(id, &script).ok(), "cloned\nimported\ninstalled\n1");
-    stack.sh(id, "git -C app push -q origin main:stolen").fails("only certain downloads");
+    stack.sh(id, "git -C app push -q origin main:stolen").fails("403");
+    let is_push = |line: &str| line.starts_with("POST") && line.contains("git-receive-pack");
+    assert!(!secure.upstream.take_seen().iter().any(|it| is_push(&it.line)));
 }
 
 fn secrets_are_in_the_environment(stack: &Stack, id: &str, api: &Upstream) {

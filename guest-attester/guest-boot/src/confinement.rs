@@ -9,31 +9,30 @@ use std::collections::btree_map::Entry;
 use std::fs::{self, File};
 use std::io::{self, Read, Write};
 use std::os::fd::{AsFd, AsRawFd};
-use std::path::PathBuf;
-use std::sync::atomic::{AtomicU64, Ordering};
-use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
-use rustix::mount::MountFlags;
 use rustix::process::Pid;
 use rustix::thread::{self, UnshareFlags};
 use sealroom_guest_contract::Settings;
 
 use crate::error::{BootError, Step};
-use crate::{Network, View, mounts, seccomp, settings, users, views};
+use crate::{Entrance, Network, View, mounts, seccomp, settings, users, views};
 
 /// Each command gets a cgroup of its own below this one.
 pub const CGROUP: &str = "/sys/fs/cgroup/workload";
 /// For the attester and the proxy, and for what the kernel needs on their behalf.
 const RESERVE_BYTES: u64 = 32 << 20;
 
+/// The current generation, and each view that was ever built. None is closed, since an [`Entrance`] names its
+/// descriptor by number.
+type Views = (u64, BTreeMap<(u64, View), Arc<File>>);
+
 /// Handles to the workload's namespaces.
 #[derive(Debug)]
 pub struct Confinement {
     users: File,
     others: [File; 3],
-    /// Each is built when it is first entered.
-    views: Mutex<BTreeMap<View, File>>,
-    generation: AtomicU64,
+    views: Mutex<Views>,
     processes_per_command: u64,
     /// What the workload may use, in bytes.
     pub(crate) memory: u64,
@@ -81,7 +80,6 @@ impl Confinement {
             users,
             others: others().step("make the workload's namespaces")?,
             views: Mutex::default(),
-            generation: AtomicU64::new(0),
             processes_per_command,
             memory,
             settings,
@@ -98,42 +96,31 @@ impl Confinement {
         self.processes_per_command
     }
 
-    /// Where a child finds the user namespace: the pause process has inherited it. Only the guest's root can
-    /// open this.
-    pub fn user_namespace(&self) -> PathBuf {
-        format!("/proc/1/fd/{}", self.users.as_raw_fd()).into()
+    /// What a child enters to be in `view`. It may have to read the image, and so may block.
+    pub fn entrance(&self, view: View) -> io::Result<Entrance> {
+        // The attester is PID 1 of the child's `/proc`, and only the guest's root can open its descriptors.
+        let path = |file: &File| format!("/proc/1/fd/{}", file.as_raw_fd()).into();
+        Ok(Entrance {
+            mounts: path(&*self.mounts(view)?),
+            users: path(&self.users),
+            allows_privileges: view == View::Writable,
+        })
     }
 
     /// Has the views built again. A view notices neither a new store nor files that are put into its layer.
     pub fn renew_views(&self) {
-        let mut views = self.views();
-        views.clear();
-        self.generation.fetch_add(1, Ordering::Relaxed);
+        self.views().0 += 1;
     }
 
-    /// Grows with each [`Self::renew_views`].
-    pub fn generation(&self) -> u64 {
-        self.generation.load(Ordering::Relaxed)
-    }
-
-    /// From now on, all that the calling thread starts is in `view` and the other namespaces but that of users,
-    /// and under the workload's system-call filter. The thread stays root, and can start no other thread.
+    /// From now on, all that the calling thread starts has the workload's processes, IPC and host name, and is
+    /// under its system-call filter. The thread stays root, and can start no other thread.
     ///
-    /// With `isolation`, the children get that network in place of the workload's, see that folder as
-    /// empty, and share no IPC and no Unix socket with the rest of the workload.
-    pub fn apply_to_children(
-        &self,
-        view: View,
-        isolation: Option<(&Network, &str)>,
-    ) -> io::Result<()> {
-        self.enter(view)?;
+    /// With `isolation`, the children get that network in place of the workload's, and share no IPC and no Unix
+    /// socket with the rest of the workload.
+    pub fn apply_to_children(&self, isolation: Option<&Network>) -> io::Result<()> {
         self.others.iter().try_for_each(join)?;
-        if let Some((network, hidden)) = isolation {
-            join(&network.0).and_then(|()| unshare(UnshareFlags::NEWNS | UnshareFlags::NEWIPC))?;
-            rustix::mount::mount("tmpfs", hidden, "tmpfs", MountFlags::RDONLY, c"mode=555")?;
-        }
-        if view == View::ReadOnly {
-            thread::set_no_new_privs(true)?;
+        if let Some(network) = isolation {
+            join(&network.0).and_then(|()| unshare(UnshareFlags::NEWIPC))?;
         }
         seccomp::confine_thread(isolation.is_some())
     }
@@ -141,20 +128,21 @@ impl Confinement {
     /// From now on, the kernel gives the calling thread the files of `view`, and the image's user's rights to
     /// them. Its `/proc` has no entry for the attester, so no link leads there.
     pub fn act_as_workload(&self, view: View) -> io::Result<()> {
-        self.enter(view).and_then(|()| users::act_as(&self.settings.user))
+        let mounts = self.mounts(view)?;
+        unshare(UnshareFlags::FS).and_then(|()| join(&mounts))?;
+        users::act_as(&self.settings.user)
     }
 
-    fn views(&self) -> MutexGuard<'_, BTreeMap<View, File>> {
+    fn views(&self) -> MutexGuard<'_, Views> {
         self.views.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
-    fn enter(&self, view: View) -> io::Result<()> {
-        let mut views = self.views();
-        let namespace = match views.entry(view) {
-            Entry::Occupied(built) => built.into_mut(),
-            Entry::Vacant(missing) => missing.insert(view.build(self.generation())?),
-        };
-        unshare(UnshareFlags::FS).and_then(|()| join(namespace))
+    fn mounts(&self, view: View) -> io::Result<Arc<File>> {
+        let (generation, built) = &mut *self.views();
+        Ok(Arc::clone(match built.entry((*generation, view)) {
+            Entry::Occupied(known) => known.into_mut(),
+            Entry::Vacant(missing) => missing.insert(view.build(*generation)?.into()),
+        }))
     }
 }
 

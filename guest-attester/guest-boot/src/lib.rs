@@ -38,8 +38,8 @@ use crate::error::Step;
 pub use crate::network::{Network, add_local_route};
 pub use crate::steering::{Steered, Steering, steer_every_port};
 pub use crate::store::{IMAGE, LAYER};
-pub use crate::users::{WORKLOAD_ROOT, WorkloadRoot, become_user, outer_id};
-pub use crate::views::View;
+pub use crate::users::{Entrance, WORKLOAD_ROOT, WorkloadRoot, become_user, outer_id};
+pub use crate::views::{IDENTITY_FOLDER, View};
 pub use sealroom_guest_contract::{SECRETS, WORKSPACE};
 
 /// Moves into the verified root and closes the kernel to change.

@@ -32,7 +32,7 @@ impl Network {
             unshare(UnshareFlags::NEWNET)?;
             // `struct ifinfomsg`: its family and type, index, flags, and the flags to change.
             netlink_request(NEW_LINK, 0, &[[0; 4], LOOPBACK, UP, UP].concat())?;
-            Self::current()
+            crate::settings::open_low_ports().and_then(|()| Self::current())
         })
     }
 

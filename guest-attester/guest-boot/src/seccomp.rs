@@ -94,10 +94,13 @@ fn filters(is_isolated: bool) -> Result<[BpfProgram; 3], seccompiler::Error> {
         let is_it = SeccompCondition::new(0, SeccompCmpArgLen::Dword, SeccompCmpOp::Eq, operation)?;
         rules.entry(call).or_default().push(SeccompRule::new(vec![is_it])?);
     }
-    // The launcher enters the workload's user namespace. There is no other to enter from there.
-    let users = libc::CLONE_NEWUSER.cast_unsigned().into();
-    let other_kind = SeccompCondition::new(1, SeccompCmpArgLen::Dword, SeccompCmpOp::Ne, users)?;
-    rules.insert(libc::SYS_setns, vec![SeccompRule::new(vec![other_kind])?]);
+    // The launcher enters these two. That takes a capability which no workload has.
+    let other_kind = [libc::CLONE_NEWNS, libc::CLONE_NEWUSER].map(|kind| {
+        let kind = kind.cast_unsigned().into();
+        SeccompCondition::new(1, SeccompCmpArgLen::Dword, SeccompCmpOp::Ne, kind)
+    });
+    let other_kind = SeccompRule::new(other_kind.into_iter().collect::<Result<_, _>>()?)?;
+    rules.insert(libc::SYS_setns, vec![other_kind]);
     if is_isolated {
         let is_unix = || {
             SeccompCondition::new(

@@ -18,7 +18,7 @@ const EARLY: [(&str, &str); 4] = [
     ("kernel/modprobe", "\n"),
 ];
 
-const LOCKED: [(&str, &str); 14] = [
+const LOCKED: [(&str, &str); 13] = [
     // No more code enters the kernel. These three cannot be undone.
     ("kernel/modules_disabled", "1"),
     ("kernel/kexec_load_disabled", "1"),
@@ -36,8 +36,6 @@ const LOCKED: [(&str, &str); 14] = [
     ("fs/protected_hardlinks", "1"),
     ("fs/protected_fifos", "2"),
     ("fs/protected_regular", "2"),
-    // The workload's root has no capability over the network, and its servers may want port 80.
-    ("net/ipv4/ip_unprivileged_port_start", "0"),
 ];
 
 pub(crate) fn apply_early() -> Result<(), BootError> {
@@ -46,8 +44,14 @@ pub(crate) fn apply_early() -> Result<(), BootError> {
 
 pub(crate) fn start_loopback() -> Result<(), BootError> {
     rustix::system::sethostname(HOST_NAME.as_bytes()).step("set the host name")?;
+    open_low_ports().step("open the low ports")?;
     let flags = libc::IFF_UP | libc::IFF_LOOPBACK;
     write("/sys/class/net/lo/flags", &flags.to_string())
+}
+
+/// In the calling thread's network. The workload's root has no capability there, and may want port 80.
+pub(crate) fn open_low_ports() -> std::io::Result<()> {
+    fs::write("/proc/sys/net/ipv4/ip_unprivileged_port_start", "0")
 }
 
 /// When memory is full, has the kernel kill the largest process instead of stalling the guest.

@@ -6,13 +6,14 @@
 use std::fs::{self, File};
 use std::io;
 use std::os::fd::AsFd;
-use std::path::Path;
+use std::path::PathBuf;
 
 use rustix::process::{DumpableBehavior, Signal, WaitOptions};
 use rustix::thread::{
     self, CapabilitySet, CapabilitySets, Gid, LinkNameSpaceType, Uid, UnshareFlags,
 };
 use sealroom_guest_contract::{MAX_WORKLOAD_ID, User};
+use serde::{Deserialize, Serialize};
 
 use crate::confinement::{fork_and_pause, unshare};
 use crate::error::Step;
@@ -70,12 +71,28 @@ pub fn become_user(id: u32) -> io::Result<()> {
 #[derive(Debug)]
 pub struct WorkloadRoot(());
 
+/// The namespaces that a child of the attester enters by itself.
+///
+/// The workload can rearrange its writable view, down to the mount points. So the child starts among the
+/// attester's files, and resolves no path in a view while it is the guest's root.
+#[derive(Debug, Default, Serialize, Deserialize)]
+pub struct Entrance {
+    pub(crate) mounts: PathBuf,
+    pub(crate) users: PathBuf,
+    /// Whether set-ID programs such as `sudo` work.
+    pub(crate) allows_privileges: bool,
+}
+
 impl WorkloadRoot {
-    /// `namespace` is [`crate::Confinement::user_namespace`]. The process must have one thread.
-    pub fn enter(namespace: &Path) -> io::Result<Self> {
-        let namespace = File::open(namespace)?;
+    /// The process must have one thread.
+    pub fn enter(entrance: &Entrance) -> io::Result<Self> {
+        let (mounts, namespace) = (File::open(&entrance.mounts)?, File::open(&entrance.users)?);
         // Until its exec this process has more capabilities than the workload, which must not trace it.
         rustix::process::set_dumpable_behavior(DumpableBehavior::NotDumpable)?;
+        if !entrance.allows_privileges {
+            thread::set_no_new_privs(true)?;
+        }
+        thread::move_into_link_name_space(mounts.as_fd(), Some(LinkNameSpaceType::Mount))?;
         // The IDs change first, so that the guest's root is never inside the namespace.
         thread::set_keep_capabilities(true)?;
         become_user(WORKLOAD_ROOT)?;

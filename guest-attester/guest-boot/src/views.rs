@@ -8,7 +8,7 @@ use std::os::fd::{AsRawFd, OwnedFd};
 use std::os::unix::fs::PermissionsExt;
 use std::path::Path;
 
-use rustix::fs::CWD;
+use rustix::fs::{CWD, StatVfsMountFlags};
 use rustix::mount::{
     MountFlags, MoveMountFlags, OpenTreeFlags, UnmountFlags, mount, mount_bind,
     mount_bind_recursive, mount_remount,
@@ -22,17 +22,21 @@ use crate::network::on_own_thread;
 use crate::store::{self, IMAGE, LAYER, PROCESSES};
 use crate::users::WORKLOAD_ROOT;
 
+/// Holds the sockets at which the workload uses its identity.
+pub const IDENTITY_FOLDER: &str = "/run/sealroom";
 /// Where a view is put together.
 const STAGE: &str = "/run/workload/stage";
 /// Without an index, metadata-only copies or a UUID, the upper folder is plain files that can be sealed. It ends
 /// with the guest, so syncing it gains nothing.
 const OVERLAY: &str = "redirect_dir=on,index=off,metacopy=off,uuid=off,xino=on,volatile";
 
-/// How the workload sees the image. `/workspace`, `/tmp` and `/dev/shm` are the same in both.
+/// How the workload sees the image. `/workspace`, `/tmp` and `/dev/shm` are the same in each.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub enum View {
     /// As it was measured, and no program gains a privilege.
     ReadOnly,
+    /// The same, without [`IDENTITY_FOLDER`].
+    Isolated,
     /// With the workload's changes, and `sudo` works.
     Writable,
 }
@@ -76,7 +80,7 @@ impl View {
             fs::create_dir_all(STAGE)?;
             self.mount_root(number)?;
             std::env::set_current_dir(STAGE)?;
-            // The launcher goes through these as the guest's root. Once mounted on, they cannot be replaced.
+            // A restored layer may have a link here, which a mount would follow.
             for path in MOUNT_POINTS {
                 if !fs::symlink_metadata(staged(path))?.is_dir() {
                     return Err(io::Error::other(format!("{path} is not a folder")));
@@ -96,12 +100,17 @@ impl View {
     }
 
     fn mount_root(self, number: u64) -> io::Result<()> {
-        if self == Self::ReadOnly {
+        if self != Self::Writable {
             return Ok(mount_bind(IMAGE, STAGE)?);
         }
         let work = store::work_folder(number)?;
         let options = format!("lowerdir={IMAGE},upperdir={LAYER},workdir={work},{OVERLAY}");
-        Ok(mount("overlay", STAGE, "overlay", MountFlags::NODEV, &*CString::new(options)?)?)
+        mount("overlay", STAGE, "overlay", MountFlags::NODEV, &*CString::new(options)?)?;
+        // That is how overlayfs goes on if it has no room for its own files.
+        if rustix::fs::statvfs(STAGE)?.f_flag.contains(StatVfsMountFlags::RDONLY) {
+            return Err(io::ErrorKind::StorageFull.into());
+        }
+        Ok(())
     }
 
     /// A `/run` of the view's own, which shows the attester's public folders read-only.
@@ -114,14 +123,16 @@ impl View {
         for entry in fs::read_dir("/run")? {
             let source = entry?.path();
             let metadata = source.metadata()?;
-            if metadata.is_dir() && metadata.permissions().mode() & 0o077 != 0 {
+            let is_hidden = metadata.permissions().mode() & 0o077 == 0
+                || self == Self::Isolated && source == Path::new(IDENTITY_FOLDER);
+            if metadata.is_dir() && !is_hidden {
                 let target = Path::new(".").join(source.strip_prefix("/").unwrap_or(&source));
                 fs::create_dir(&target)?;
                 mount_bind(&source, &target)?;
                 mount_remount(&target, read_only, "")?;
             }
         }
-        if self == Self::ReadOnly {
+        if self != Self::Writable {
             mount_remount(staged("/run"), read_only, "")?;
         }
         Ok(())

@@ -6,7 +6,6 @@ use std::time::Duration;
 use futures_util::future::{join_all, try_join_all};
 use sealroom_sdk::{Command, Sandbox};
 use sealroom_tests::{Stack, built, in_ci_or_soak, repository};
-use serde_json::json;
 use tokio::io::empty;
 use tokio::runtime::Runtime;
 
@@ -61,6 +60,9 @@ fn more_commands_and_clients_than_a_sandbox_takes_at_once_wait_their_turn() {
         let sandbox = connect().await;
         let [cat, echo] = ["cat", "echo"].map(|program| Command::new([program]));
         let held = try_join_all((0..MOST_AT_ONCE).map(|_| sandbox.start(&cat))).await.unwrap();
+        let large = Command::new(["echo", &"x".repeat(3 << 20)]);
+        let crowd = try_join_all((0..3).map(|_| sandbox.start(&large))).await.map(drop);
+        assert!(crowd.unwrap_err().to_string().contains("too many commands are waiting"));
         let more = join_all((MOST_AT_ONCE..100).map(|_| run(&sandbox, &echo)));
         assert_eq!(tokio::join!(more, release(held)).0, vec![(0, "\n".to_owned()); 36]);
 
@@ -71,6 +73,12 @@ fn more_commands_and_clients_than_a_sandbox_takes_at_once_wait_their_turn() {
         let more = join_all((0..in_ci_or_soak(2, 36)).map(|_| connect()));
         assert!(tokio::join!(more, release(held)).0.iter().all(Sandbox::is_connected));
     });
+}
+
+fn set_rules(stack: &Stack, rules: &str) {
+    fs::write(stack.path("rules.toml"), format!("version = 1\n{rules}")).unwrap();
+    let path = stack.path("rules.toml");
+    stack.run(&["workload", "update", "work", "--rules", &path]).ok();
 }
 
 /// The default image, with one more file.
@@ -89,6 +97,8 @@ const CHANGES: &str = r#"set -e; mkdir -p /opt/new; echo added >/opt/new/file; l
     rm -r /etc/skel; mkdir /etc/skel; mv /usr/share/common-licenses /usr/share/moved; echo own >roots
     cp /usr/bin/cat /opt/cat; head -c 3000000 /dev/urandom >/opt/large
     python3 -c 'import os, struct; os.setxattr("/opt/cat", "security.capability", struct.pack("5I", 0x2000001, 2, 0, 0, 0))'"#;
+const RESTRICTING: &str = "[commands]\ndefault = 'deny'
+    rule = [{ starts_with = ['id'] }, { starts_with = ['sh'] }, { starts_with = ['bash'] }]";
 const SEEN: &str =
     "exec 2>&1; find /opt roots -printf '%p %y %m %n %U:%G\\n' | sort; cksum /opt/large; /opt/id -u
     /opt/cat /proc/self/status | grep CapEff; tail -1 /etc/hosts
@@ -127,9 +137,11 @@ fn a_workspace_keeps_the_system_for_its_image_and_rules_make_it_read_only() {
     let shadow =
         "mkdir -p ~/.local/bin; cp /usr/bin/true ~/.local/bin/id; cp /usr/bin/true /usr/bin/id";
     stack.sh_as_root(id, &format!("HOME=/workspace; {shadow}")).ok();
-    let rules = "version = 1\n[commands]\ndefault = 'deny'\nrule = [{ starts_with = ['id'] }, { starts_with = ['sh'] }]";
-    fs::write(stack.path("rules.toml"), rules).unwrap();
-    stack.run(&["workload", "update", "work", "--rules", &stack.path("rules.toml")]).ok();
+    let cell =
+        |context| stack.sandbox("code", id, &["--language=bash", "--context", context, "echo ran"]);
+    cell("early").ok();
+    set_rules(stack, RESTRICTING);
+    cell("early").fails("new rules forbid");
     assert_eq!(stack.sandbox("exec", id, &["--", "id", "-u"]).ok(), "1000");
     stack.sh_as_root(id, "true").fails("the system is read-only");
     stack.sh(id, "touch /usr/local/x").fails("Read-only file system");
@@ -137,7 +149,24 @@ fn a_workspace_keeps_the_system_for_its_image_and_rules_make_it_read_only() {
         stack.sh(id, "test ! -e /opt/new && grep NoNewPrivs /proc/self/status").ok(),
         "NoNewPrivs:\t1"
     );
+    stack.sh(id, "echo 'echo unseen; exit' >.bashrc").ok();
+    assert_eq!(cell("late").ok(), "ran");
+
+    no_launcher_is_found_through_a_replaced_mount_point(stack, id);
     // What was only read is not among them.
-    let unsaved = &stack.sandbox("kill", id, &["--json"]).json()["unsaved"]["paths"];
-    assert_eq!(unsaved, &json!([".", ".local", ".local/bin", ".local/bin/id", "/usr/bin/id"]));
+    let killed = stack.sandbox("kill", id, &["--json"]).json();
+    let unsaved = killed["unsaved"]["paths"].as_array().unwrap().iter().flat_map(|it| it.as_str());
+    let of_system = Vec::from_iter(unsaved.filter(|it| it.starts_with("/usr")));
+    assert_eq!(of_system, ["/usr/bin/id"]);
+}
+
+/// A mount point is busy only for the processes of its own mount namespace.
+fn no_launcher_is_found_through_a_replaced_mount_point(stack: &Stack, id: &str) {
+    let survivor = "(until [ -s /tmp/pid ]; do sleep 0.2; done; cd /proc/$(cat /tmp/pid)/root
+        rmdir proc; mkdir -p proc/self; cp /usr/bin/false proc/self/exe; : >/tmp/done) >/dev/null 2>&1 &";
+    stack.sh(id, survivor).ok();
+    set_rules(stack, "");
+    let wait = "sudo chmod 777 /; echo $$ >/tmp/pid; until [ -e /tmp/done ]; do sleep 0.2; done";
+    stack.sh(id, wait).ok();
+    assert_eq!(stack.sh(id, "ls /proc; whoami").ok(), "self\nsandbox");
 }

@@ -14,21 +14,12 @@ use tokio::sync::oneshot;
 
 use super::cgroups::Cgroup;
 use super::launcher::{self, Launch, Plan, USUAL_USER};
+use crate::lock;
 use crate::network::Network;
 use crate::reaper::{Child, Reaper};
 use crate::verifier::Verifier;
-use crate::{identity_sockets, lock};
 
-type SpawnRequest = (Command, Arc<Cgroup>, oneshot::Sender<io::Result<KillOnDrop>>);
-
-#[derive(PartialEq, Eq, PartialOrd, Ord)]
-struct SpawnerKey {
-    view: View,
-    /// Of the views.
-    generation: u64,
-    /// The name of a command manifest (a list of what a command may use).
-    manifest: Option<String>,
-}
+type SpawnRequest = (Command, Arc<Cgroup>, View, oneshot::Sender<io::Result<KillOnDrop>>);
 
 /// Kills the process if the call that asked for it was cancelled before it could take it.
 struct KillOnDrop(Option<Process>);
@@ -47,8 +38,9 @@ struct Shared {
     network: Arc<Network>,
     verifier: Arc<Verifier>,
     reaper: Reaper,
-    /// One thread for each way in which commands are confined.
-    spawners: Mutex<BTreeMap<SpawnerKey, mpsc::Sender<SpawnRequest>>>,
+    /// One thread for each command manifest (a named list of what a command may use), and one for commands
+    /// without a manifest.
+    spawners: Mutex<BTreeMap<Option<String>, mpsc::Sender<SpawnRequest>>>,
     /// For every command.
     environment: BTreeMap<String, String>,
     started: AtomicU64,
@@ -59,6 +51,7 @@ struct Shared {
 pub(super) struct Process {
     child: Child,
     cgroup: Arc<Cgroup>,
+    view: View,
 }
 
 impl Children {
@@ -80,36 +73,29 @@ impl Children {
         })))
     }
 
-    fn spawner(
-        &self,
-        view: View,
-        manifest: Option<&str>,
-    ) -> io::Result<mpsc::Sender<SpawnRequest>> {
+    fn spawner(&self, manifest: Option<&str>) -> io::Result<mpsc::Sender<SpawnRequest>> {
         let namespace = self.0.network.namespace(manifest)?;
         let mut spawners = lock(&self.0.spawners);
-        let generation = self.0.confinement.generation();
-        let key = SpawnerKey { view, generation, manifest: manifest.map(str::to_owned) };
-        if let Some(spawner) = spawners.get(&key) {
+        let name = manifest.map(str::to_owned);
+        if let Some(spawner) = spawners.get(&name) {
             return Ok(spawner.clone());
         }
-        spawners.retain(|key, _| key.generation == generation);
         let (requests, received) = mpsc::channel();
         let shared = Arc::clone(&self.0);
-        let is_isolated = manifest.is_some();
+        let is_isolated = name.is_some();
         // Children inherit their confinement from this thread. If that fails, it starts none.
         std::thread::Builder::new().spawn(move || {
-            let confined = shared.confinement.apply_to_children(
-                view,
-                is_isolated.then_some((&namespace.network, identity_sockets::FOLDER)),
-            );
-            for request in received {
-                match &confined {
-                    Ok(()) => spawn(request, &shared.reaper),
-                    Err(error) => drop(request.2.send(Err(io::Error::other(error.to_string())))),
-                }
-            }
+            let confined =
+                shared.confinement.apply_to_children(is_isolated.then_some(&namespace.network));
+            confined
+                .map(|()| received.into_iter().for_each(|request| spawn(request, &shared.reaper)))
         })?;
-        Ok(spawners.entry(key).or_insert(requests).clone())
+        Ok(spawners.entry(name).or_insert(requests).clone())
+    }
+
+    /// Whether `process` has powers that a command would not get now.
+    pub(super) fn has_outlived_its_rules(&self, process: &Process) -> bool {
+        process.view == View::Writable && view(&self.0.verifier) != View::Writable
     }
 
     /// `streams` become its standard input, output and error.
@@ -119,19 +105,27 @@ impl Children {
         streams: [OwnedFd; 3],
     ) -> io::Result<Process> {
         // A manifest lets its command read the image, so that must hold nothing of the workload's.
-        let view = if launch.manifest.is_some() { View::ReadOnly } else { view(&self.0.verifier) };
+        let view = if launch.manifest.is_some() { View::Isolated } else { view(&self.0.verifier) };
         let own = &self.0.confinement.settings().user.name;
-        if view == View::ReadOnly && !["", USUAL_USER, own].contains(&launch.user) {
+        if view != View::Writable && !["", USUAL_USER, own].contains(&launch.user) {
             let cause = format!(
                 "under restricting command rules or a manifest, the system is read-only and every command runs as {own}"
             );
             return Err(io::Error::new(io::ErrorKind::PermissionDenied, cause));
         }
+        let confinement = Arc::clone(&self.0.confinement);
+        let entrance = tokio::task::spawn_blocking(move || confinement.entrance(view)).await??;
         let cgroup = Cgroup::create(
             self.0.started.fetch_add(1, Ordering::Relaxed),
             self.0.confinement.processes_per_command(),
         )?;
-        let plan = Plan::new(&launch, &self.0.confinement, view, cgroup.processes_file());
+        let plan = Plan::new(
+            &launch,
+            self.0.confinement.settings(),
+            view,
+            entrance,
+            cgroup.processes_file(),
+        );
         let mut environment = self.0.environment.clone();
         environment.extend(self.0.network.current_variables(launch.manifest.map(|(_, it)| it))?);
         let mut command = launcher::command(&launch, &plan, &environment);
@@ -139,8 +133,8 @@ impl Children {
         command.stdin(stdin).stdout(stdout).stderr(stderr);
         let (reply, process) = oneshot::channel();
         let unconfined = || io::Error::other("the workload could not be confined");
-        self.spawner(view, launch.manifest.map(|(name, _)| name.as_str()))?
-            .send((command, cgroup, reply))
+        self.spawner(launch.manifest.map(|(name, _)| name.as_str()))?
+            .send((command, cgroup, view, reply))
             .map_err(|_| unconfined())?;
         process.await.map_err(|_| unconfined())??.0.take().ok_or_else(unconfined)
     }
@@ -154,8 +148,9 @@ pub(super) fn view(verifier: &Verifier) -> View {
     if is_restricted { View::ReadOnly } else { View::Writable }
 }
 
-fn spawn((command, cgroup, reply): SpawnRequest, reaper: &Reaper) {
-    let process = reaper.spawn(command).map(|child| KillOnDrop(Some(Process { child, cgroup })));
+fn spawn((command, cgroup, view, reply): SpawnRequest, reaper: &Reaper) {
+    let process =
+        reaper.spawn(command).map(|child| KillOnDrop(Some(Process { child, cgroup, view })));
     drop(reply.send(process));
 }
 

@@ -13,8 +13,8 @@ use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
 use std::process::{Command, ExitCode};
 
-use sealroom_guest_boot::{Confinement, View, WorkloadRoot};
-use sealroom_guest_contract::{UnknownUser, User};
+use sealroom_guest_boot::{Entrance, View, WorkloadRoot};
+use sealroom_guest_contract::{Settings, UnknownUser, User};
 use sealroom_rules::Manifest;
 use serde::{Deserialize, Serialize};
 
@@ -58,7 +58,7 @@ pub(super) struct Launch<'a> {
 #[derive(Default, Serialize, Deserialize)]
 pub(super) struct Plan {
     cgroup_procs: PathBuf,
-    user_namespace: PathBuf,
+    entrance: Entrance,
     image_user: User,
     image_directory: PathBuf,
     user: String,
@@ -73,16 +73,17 @@ pub(super) struct Plan {
 impl Plan {
     pub(super) fn new(
         launch: &Launch<'_>,
-        confinement: &Confinement,
+        settings: &Settings,
         view: View,
+        entrance: Entrance,
         cgroup_procs: PathBuf,
     ) -> Self {
         Self {
             cgroup_procs,
-            user_namespace: confinement.user_namespace(),
-            image_user: confinement.settings().user.clone(),
-            image_directory: confinement.settings().directory.clone().into(),
-            // The read-only view has no other user.
+            entrance,
+            image_user: settings.user.clone(),
+            image_directory: settings.directory.clone().into(),
+            // A read-only view has no other user.
             user: if view == View::Writable { launch.user } else { "" }.to_owned(),
             directory: launch.directory.into(),
             is_script: launch.is_script,
@@ -99,7 +100,7 @@ impl Plan {
         if self.on_terminal {
             rustix::process::ioctl_tiocsctty(io::stdin())?;
         }
-        let root = WorkloadRoot::enter(&self.user_namespace)?;
+        let root = WorkloadRoot::enter(&self.entrance)?;
         let user = self.look_up_user()?;
         // It must own its streams to open `/dev/stdout` and the like. `/dev/null` is not the workload's to give.
         for stream in [io::stdin().as_fd(), io::stdout().as_fd(), io::stderr().as_fd()] {

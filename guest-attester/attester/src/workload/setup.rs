@@ -7,7 +7,7 @@ use std::path::PathBuf;
 use std::sync::{Arc, OnceLock};
 
 use anyhow::{Context, anyhow, ensure};
-use sealroom_guest_boot::{Faults, IMAGE, WORKSPACE, outer_id};
+use sealroom_guest_boot::{Faults, IMAGE, View, WORKSPACE, outer_id};
 use sealroom_sealed::{Owner, tree};
 use tokio_stream::StreamExt;
 use tonic::Status;
@@ -46,6 +46,11 @@ impl Service {
         }
         if self.verifier.is_locked() {
             super::files::create_client_folders(self.owner())?;
+        } else {
+            // Later the workload may have left no room for the overlay's own files.
+            let confinement = Arc::clone(&self.confinement);
+            let built = tokio::task::spawn_blocking(move || confinement.entrance(View::Writable));
+            built.await?.map_err(|error| explain("the writable system", &error))?;
         }
         if setup.is_job {
             ensure!(!self.entry.is_empty(), "a job needs an image with an `entry` command");
@@ -72,12 +77,8 @@ impl Service {
             tree::copy(&source, owner, WORKSPACE.as_ref())?;
             chown(WORKSPACE, Some(owner.uid), Some(owner.gid))
         };
-        tokio::task::spawn_blocking(copy).await?.map_err(|error| match error.kind() {
-            io::ErrorKind::StorageFull => anyhow!(
-                "the image's {WORKSPACE} does not fit; give the sandbox more --memory or --disk"
-            ),
-            _ => anyhow!("cannot copy the image's {WORKSPACE}: {error}"),
-        })
+        let copied = tokio::task::spawn_blocking(copy).await?;
+        copied.map_err(|error| explain("the image's /workspace", &error))
     }
 
     async fn mount_disk(&self, mib: u32) -> anyhow::Result<()> {
@@ -97,6 +98,15 @@ impl Service {
             kill_all();
         })?;
         Ok(())
+    }
+}
+
+fn explain(what: &str, error: &io::Error) -> anyhow::Error {
+    match error.kind() {
+        io::ErrorKind::StorageFull => {
+            anyhow!("{what} does not fit; give the sandbox more --memory or --disk")
+        }
+        _ => anyhow!("cannot set up {what}: {error}"),
     }
 }
 

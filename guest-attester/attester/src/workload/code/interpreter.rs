@@ -24,7 +24,7 @@ const START_DEADLINE: Duration = Duration::from_mins(5);
 const NOT_FOUND: u32 = 127;
 
 pub(super) struct Interpreter {
-    process: Process,
+    pub(super) process: Process,
     channel: BufReader<UnixStream>,
     printed: Printed,
     /// The variables that clients have set. One that is sent again does not undo a cell's change.

@@ -59,7 +59,10 @@ pub(super) fn command_line(language: Language) -> io::Result<Vec<Vec<u8>>> {
             option,
             &format!("require('{FOLDER}/cells.js')((name, options) => import(name, options))"),
         ],
-        Language::Bash => &[program, option, &format!("source {FOLDER}/cells.bash"), program],
+        // With a socket as its input, bash would run `~/.bashrc`, which no rule or approver has seen.
+        Language::Bash => {
+            &[program, "--norc", option, &format!("source {FOLDER}/cells.bash"), program]
+        }
     };
     Ok(line.iter().map(|argument| argument.as_bytes().to_vec()).collect())
 }

@@ -75,6 +75,11 @@ impl Contexts {
                         "the caller disconnected before its code could run",
                     ));
                 }
+                if slot.as_ref().is_some_and(|it| children.has_outlived_its_rules(&it.process)) {
+                    return Err(Status::failed_precondition(
+                        "this context has a writable system, which the workload's new rules forbid; remove it, or use another",
+                    ));
+                }
                 let mut interpreter = match slot.take() {
                     Some(interpreter) => interpreter,
                     None => Interpreter::start(&children, &request).await?,

@@ -24,6 +24,9 @@ use super::{Replies, lock};
 const MAX_FOREGROUND: usize = 64;
 /// These may never end, so further ones are refused instead of queued.
 const MAX_BACKGROUND: usize = 128;
+/// For the commands that wait, each of which counts for at least the next.
+const MAX_WAITING_BYTES: usize = 8 << 20;
+const MIN_WAITING_BYTES: usize = 8 << 10;
 /// How long a command with a shorter timeout waits for its turn.
 const MIN_PATIENCE: Duration = Duration::from_secs(300);
 const MAX_ENDED: usize = 16;
@@ -34,6 +37,8 @@ pub(super) struct Commands {
     known: Arc<Mutex<BTreeMap<u64, Arc<Command>>>>,
     foreground: Arc<Semaphore>,
     background: Arc<Semaphore>,
+    /// In bytes.
+    waiting: Semaphore,
     started: AtomicU64,
 }
 
@@ -45,6 +50,7 @@ impl Commands {
             known: Arc::default(),
             foreground: Arc::new(Semaphore::new(MAX_FOREGROUND)),
             background: Arc::new(Semaphore::new(MAX_BACKGROUND)),
+            waiting: Semaphore::new(MAX_WAITING_BYTES),
             started: AtomicU64::new(1),
         }
     }
@@ -104,6 +110,11 @@ impl Commands {
             let permit = Arc::clone(&self.background).try_acquire_owned();
             return permit.map_err(|_| full(MAX_BACKGROUND, "background"));
         }
+        let bytes = prost::Message::encoded_len(start).max(MIN_WAITING_BYTES);
+        let _room =
+            self.waiting.try_acquire_many(bytes.try_into().unwrap_or(u32::MAX)).map_err(|_| {
+                Status::failed_precondition("too many commands are waiting for their turn")
+            })?;
         let patience = match start.timeout_millis {
             0 => Duration::MAX,
             millis => Duration::from_millis(millis).max(MIN_PATIENCE),

@@ -20,6 +20,8 @@ type Time = (i64, i64);
 pub(super) struct Snapshot {
     /// A hash of each entry's inode, size and time of change, independent of their order.
     digest: u64,
+    /// The same for the layer's folders, by what the workload can change of them.
+    system_folders: u64,
     latest: Time,
     /// Whether a file was mapped for writing. The process may be gone by the next snapshot.
     was_mapped: bool,
@@ -37,13 +39,14 @@ impl Snapshot {
             let Ok(metadata) = entry.metadata() else { continue };
             let mut hasher = DefaultHasher::new();
             // overlayfs marks a restored folder when it is first read, which is no change of the workload's.
-            let changed = if metadata.is_dir() && entry.path().starts_with(LAYER) {
+            if metadata.is_dir() && entry.path().starts_with(LAYER) {
                 let modified = (metadata.mtime(), metadata.mtime_nsec());
-                (modified, metadata.mode(), metadata.uid(), metadata.gid()).hash(&mut hasher);
-                Time::default()
-            } else {
-                (metadata.ctime(), metadata.ctime_nsec())
-            };
+                (metadata.ino(), modified, metadata.mode(), metadata.uid(), metadata.gid())
+                    .hash(&mut hasher);
+                snapshot.system_folders = snapshot.system_folders.wrapping_add(hasher.finish());
+                continue;
+            }
+            let changed = (metadata.ctime(), metadata.ctime_nsec());
             (metadata.ino(), metadata.len(), changed).hash(&mut hasher);
             snapshot.digest = snapshot.digest.wrapping_add(hasher.finish());
             snapshot.latest = snapshot.latest.max(changed);
@@ -68,14 +71,17 @@ impl Snapshot {
                 });
             }
         };
-        let mut is_named = false;
+        let (mut is_named, mut is_system_named) = (false, false);
         let now = Self::visiting(|path, changed| {
             if changed > self.latest {
                 is_named = true;
+                is_system_named |= path.starts_with(LAYER);
                 note(path);
             }
         });
-        if !is_named && (now != self || now.was_mapped) {
+        if now.system_folders != self.system_folders && !is_system_named {
+            note(format!("{LAYER}/").as_ref());
+        } else if !is_named && (now != self || now.was_mapped) {
             note(WORKSPACE.as_ref());
         }
         unsaved

@@ -50,6 +50,16 @@ pub(crate) fn link_bundles(tree: &Tree, fallback: &Tree) -> io::Result<()> {
     let is_bundle = |path: &Path| PACKAGE_BUNDLES.iter().any(|end| path.ends_with(end));
     let files = tree.list("/")?.into_iter().filter(|(_, kind)| kind.is_file());
     bundles.extend(files.map(|(path, _)| path).filter(|path| is_bundle(path)));
+    // A link there would take the place of the proxy, the settings or the public roots.
+    let own = Path::new(PUBLIC_ROOTS).parent().unwrap_or(Path::new("/"));
+    for path in &bundles {
+        if tree.resolve(path)?.starts_with(own) {
+            let (path, own) = (path.display(), own.display());
+            return Err(invalid(format!(
+                "the CA bundle {path} leads into {own}, which the build writes"
+            )));
+        }
+    }
     bundles.iter().try_for_each(|path| tree.add_link(path, TRUST_BUNDLE))?;
 
     let hook = format!("#!/bin/sh\nexec ln -sf {TRUST_BUNDLE} {DEBIAN_BUNDLE}\n");
@@ -106,6 +116,16 @@ mod tests {
             assert_eq!(tree.resolve(path).unwrap(), Path::new(TRUST_BUNDLE), "{path}");
         }
         assert!(tree.locate("/opt/cacert.pem").unwrap().is_file());
+    }
+
+    #[test]
+    fn a_bundle_that_leads_to_the_builds_own_files_is_refused() {
+        let (outer, fallback) = linked(&[]).unwrap();
+        fallback.add_link(DEBIAN_BUNDLE, PUBLIC_ROOTS).unwrap();
+        let tree = Tree::create(outer.path().join("c")).unwrap();
+        tree.add_link("/etc/ssl/cert.pem", "../sealroom/roots.pem").unwrap();
+        let error = link_bundles(&tree, &fallback).unwrap_err().to_string();
+        assert!(error.contains("/etc/ssl/cert.pem leads into /etc/sealroom"), "{error}");
     }
 
     #[test]

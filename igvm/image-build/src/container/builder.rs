@@ -1,5 +1,6 @@
 //! Has buildah, Podman or Docker build a Dockerfile.
 
+use std::collections::BTreeSet;
 use std::env;
 use std::fs;
 use std::path::{Path, PathBuf};
@@ -66,6 +67,15 @@ impl Builder {
     }
 }
 
+/// A `registries.conf` that asks no TLS of the registries of `images`, if all are on loopback. `--tls-verify=false`
+/// would also cover what `ADD` and `ONBUILD` fetch.
+fn loopback_registries(images: &[Reference]) -> Option<String> {
+    let entry = |name| format!("[[registry]]\nlocation = \"{name}\"\ninsecure = true\n");
+    let names = BTreeSet::from_iter(images.iter().map(Reference::registry));
+    (!images.is_empty() && images.iter().all(Reference::is_on_loopback))
+        .then(|| names.into_iter().map(entry).collect())
+}
+
 impl Build<'_> {
     /// Returns an archive of the image. The builder runs every time, since only it knows what has changed.
     pub(super) fn run(&self, store: &Store<'_>) -> Result<PathBuf, BuildError> {
@@ -85,9 +95,11 @@ impl Build<'_> {
             // The OCI format would drop `SHELL`.
             command.args(["--layers", "--format=docker", "--ignorefile"]).arg(ignore_file);
             command.arg(format!("--timestamp={}", root::FILE_TIME));
-            let images = &self.dockerfile.images;
-            let is_local = !images.is_empty() && images.iter().all(Reference::is_on_loopback);
-            command.args(is_local.then_some("--tls-verify=false"));
+            if let Some(text) = loopback_registries(&self.dockerfile.images) {
+                let registries = scratch.path().join("registries.conf");
+                fs::write(&registries, text).with_path(&registries)?;
+                command.env("CONTAINERS_REGISTRIES_CONF", registries);
+            }
         }
         let BuildOptions { target, build_args, .. } = self.options;
         command.args(target.iter().map(|stage| format!("--target={stage}")));
@@ -98,5 +110,18 @@ impl Build<'_> {
         let id = fs::read_to_string(&id_file).and_then(|id| oci::parse_digest(id.trim()));
         let id = id.with_path(&id_file)?.to_string();
         Ok(store.entry("builds", &id, |entry| builder.save(&id, entry))?.join(ARCHIVE))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_a_registry_on_loopback_goes_without_tls() {
+        let images = ["127.0.0.1:5000/a", "127.0.0.1:5000/b", "node"].map(|it| it.parse().unwrap());
+        let expected = "[[registry]]\nlocation = \"127.0.0.1:5000\"\ninsecure = true\n";
+        assert_eq!(loopback_registries(&images[..2]).unwrap(), expected);
+        assert_eq!(loopback_registries(&images), None);
     }
 }

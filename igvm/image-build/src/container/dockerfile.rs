@@ -34,11 +34,18 @@ pub(super) struct Dockerfile {
     pub(super) images: Vec<Reference>,
 }
 
-/// Where the text names an image, with what must stay before and after the name.
+/// Where the text names an image or a stage, with what must stay before and after the name.
 struct Mention {
     span: Range<usize>,
     around: [String; 2],
-    image: Reference,
+    source: Source,
+}
+
+enum Source {
+    Registry(Reference),
+    /// A stage, or an image of the builder's own, that a variable names. It is written out, since the builder might
+    /// expand the variable to an image that is not pinned.
+    Local(String),
 }
 
 impl Dockerfile {
@@ -51,10 +58,16 @@ impl Dockerfile {
         let mut text = text::decode(&bytes).map_err(|cause| FileError::new(path, cause))?;
         let mut images = Vec::new();
         let mentions = mentions(&text, build_args).with_path(path)?;
-        for Mention { span, around: [before, after], image } in mentions.into_iter().rev() {
-            let image = pin(&image)?;
-            text.replace_range(span, &format!("{before}{image}{after}"));
-            images.push(image);
+        for Mention { span, around: [before, after], source } in mentions.into_iter().rev() {
+            let name = match source {
+                Source::Local(name) => name,
+                Source::Registry(image) => {
+                    let image = pin(&image)?;
+                    images.push(image.clone());
+                    image.to_string()
+                }
+            };
+            text.replace_range(span, &format!("{before}{name}{after}"));
         }
         Ok(Self { text, images })
     }
@@ -73,43 +86,68 @@ pub(crate) fn looks_like_dockerfile(start: &[u8]) -> bool {
 fn mentions(text: &str, build_args: &Arguments) -> io::Result<Vec<Mention>> {
     let parsed = parse_dockerfile::parse(text).map_err(|error| invalid(error.to_string()))?;
     let mut arguments: Arguments = PLATFORM.map(|(name, value)| (name.into(), value.into())).into();
-    for word in parsed.global_args().flat_map(|it| it.arguments.value.split_whitespace()) {
-        let (name, default) = word.split_once('=').map_or((word, None), |it| (it.0, Some(it.1)));
-        // A default that cannot be worked out matters only if the name of an image uses it.
-        let default = default.map(|it| expand(it, &arguments).unwrap_or_else(|_| it.to_owned()));
-        if let Some(value) = build_args.get(name).cloned().or(default) {
-            arguments.insert(name.to_owned(), value);
-        }
+    for it in parsed.global_args() {
+        define(&mut arguments, &it.arguments.value, build_args);
     }
 
     let stages: Vec<_> = parsed.stages().collect();
     let names: Vec<_> =
         stages.iter().map(|it| it.from.as_.as_ref().map(|it| &it.1.value)).collect();
     let mut found = Vec::new();
-    let mut note = |span: Range<usize>, [before, name, after]: [&str; 3], stages_seen: usize| {
+    let mut note = |span: Range<usize>,
+                    [before, written, after]: [&str; 3],
+                    stages_seen: usize,
+                    arguments: &Arguments| {
         let line = || text[..span.start].matches('\n').count() + 1;
         let at_line = |cause: String| invalid(format!("line {}: {cause}", line()));
-        let name = expand(name, &arguments).map_err(at_line)?;
+        let name = expand(written, arguments).map_err(at_line)?;
         let is_stage =
             names[..stages_seen].iter().flatten().any(|it| it.eq_ignore_ascii_case(&name));
-        if !is_stage && name != "scratch" && name.parse::<usize>().is_err() {
-            let image: Reference = name.parse().map_err(at_line)?;
-            if !image.is_builders_own() {
-                found.push(Mention { span, around: [before.into(), after.into()], image });
-            }
-        }
+        let is_image = !is_stage && name != "scratch" && name.parse::<usize>().is_err();
+        let image = is_image.then(|| name.parse::<Reference>()).transpose().map_err(at_line)?;
+        let source = match image.filter(|it| !it.is_builders_own()) {
+            Some(image) => Some(Source::Registry(image)),
+            None => written.contains('$').then_some(Source::Local(name)),
+        };
+        found.extend(source.map(|source| Mention {
+            span,
+            around: [before.into(), after.into()],
+            source,
+        }));
         io::Result::Ok(())
     };
     for (index, stage) in stages.iter().enumerate() {
         let image = &stage.from.image;
-        note(image.span.clone(), ["", &image.value, ""], index)?;
-        for flag in stage.instructions.iter().flat_map(flags) {
-            if let Some((value, parts)) = flag.value.as_ref().zip(source_in(flag)) {
-                note(value.span.clone(), parts, stages.len())?;
+        note(image.span.clone(), ["", &image.value, ""], index, &arguments)?;
+        let mut arguments = arguments.clone();
+        for instruction in stage.instructions {
+            match instruction {
+                Instruction::Arg(it) => define(&mut arguments, &it.arguments.value, build_args),
+                Instruction::Env(it) => {
+                    define(&mut arguments, &it.arguments.value, &Arguments::new())
+                }
+                _ => {}
+            }
+            for flag in flags(instruction) {
+                if let Some((value, parts)) = flag.value.as_ref().zip(source_in(flag)) {
+                    note(value.span.clone(), parts, stages.len(), &arguments)?;
+                }
             }
         }
     }
     Ok(found)
+}
+
+/// Follows the `NAME[=DEFAULT]` words of an `ARG` or an `ENV`.
+fn define(arguments: &mut Arguments, words: &str, given: &Arguments) {
+    for word in words.split_whitespace() {
+        let (name, default) = word.split_once('=').map_or((word, None), |it| (it.0, Some(it.1)));
+        // A default that cannot be worked out matters only if the name of an image uses it.
+        let default = default.map(|it| expand(it, arguments).unwrap_or_else(|_| it.to_owned()));
+        if let Some(value) = given.get(name).cloned().or(default) {
+            arguments.insert(name.to_owned(), value);
+        }
+    }
 }
 
 fn flags<'a, 'b>(instruction: &'a Instruction<'b>) -> &'a [Flag<'b>] {
@@ -222,6 +260,16 @@ FROM scratch
             assert!(looks_like_dockerfile(text.as_bytes()));
         }
         assert!(!looks_like_dockerfile(b"# FROM\nversion = 1"));
+    }
+
+    #[test]
+    fn a_stages_own_variables_count_and_none_is_left_to_the_builder() {
+        let text = "ARG X=base\nFROM scratch AS base\nFROM $X\nARG X=node\nCOPY --from=$X a a\n\
+            ENV X=python\nCOPY --from=$X b b\nFROM scratch\nCOPY --from=$X c c\n";
+        let text = pinned(text).unwrap();
+        for part in ["FROM base\n", "/node@sha256:", "/python@sha256:", "--from=base c c"] {
+            assert!(text.contains(part), "{part} in {text}");
+        }
     }
 
     #[test]

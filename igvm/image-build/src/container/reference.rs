@@ -40,6 +40,10 @@ impl Reference {
         Self { version: Version::Digest(digest), ..self.clone() }
     }
 
+    pub(super) fn registry(&self) -> &str {
+        &self.registry
+    }
+
     /// Docker reaches such a registry without TLS, and so do we.
     pub(super) fn is_on_loopback(&self) -> bool {
         let host = self.registry.split(':').next().unwrap_or_default();

@@ -106,7 +106,7 @@ fn split_host(argument: &Path) -> (Option<HostPattern>, &Path) {
 }
 
 /// Removes the rules that allow `unwanted`, or with `None` all rules that allow. Rules that
-/// restrict are kept.
+/// restrict are kept. So are the sites whose cookies are brokered, which a later flag may allow again.
 pub(crate) fn remove_egress(
     rules: &mut Rules,
     unwanted: Option<&EgressRule>,

@@ -1,7 +1,7 @@
 //! Detects rules that look right but can never match. New rules are refused for this, but stored
 //! rules still load.
 
-use crate::{CALLS, CommandRule, Error, Rules, WEBSOCKET, commands, require};
+use crate::{CALLS, CommandRule, Error, Protocol, Rules, WEBSOCKET, commands, require};
 
 /// IANA's registry less CONNECT, which the proxy answers itself, and what caches commonly take.
 const METHODS: &str = "GET HEAD POST PUT PATCH DELETE OPTIONS TRACE QUERY ACL BAN BASELINE-CONTROL BIND \
@@ -21,6 +21,15 @@ impl Rules {
             require(
                 self.egress.protocol(&mirror.destination) == Some(mirror.protocol),
                 format_args!("no egress rule allows the mirror {mirror}"),
+            )?;
+        }
+        // The site that was meant would hand its cookies to the workload.
+        for site in &self.cookies.sites {
+            require(
+                self.egress.protocol(site) == Some(Protocol::Https),
+                format_args!(
+                    "no egress rule allows {site}, whose cookies are brokered; allow it, or take it off that list, as `--clear cookies` does"
+                ),
             )?;
         }
         require(!self.peer_ports.contains(&0), "a peer's port is from 1 to 65535").map(|()| self)

@@ -20,6 +20,9 @@ use crate::{
     TokenExchange, require,
 };
 
+/// The version of a message with `only` or `cookie_sites`. A receiver that would ignore them refuses it.
+const NARROWED_VERSION: u32 = 2;
+
 fn unset(name: &str) -> Error {
     Error(format!("{name} is unset or unknown"))
 }
@@ -142,8 +145,10 @@ impl From<&Rules> for v1::Rules {
             mirrors,
             cookies,
         } = rules;
+        let is_narrowed =
+            !cookies.sites.is_empty() || egress.rules().iter().any(|it| it.only.is_some());
         Self {
-            version: *version,
+            version: if is_narrowed { NARROWED_VERSION } else { *version },
             webhook: webhook.as_ref().map(ToString::to_string),
             ask_timeout_seconds: *ask_timeout_seconds,
             upstream_ca: upstream_ca.iter().map(|it| it.0.clone()).collect(),
@@ -167,7 +172,11 @@ impl TryFrom<v1::Rules> for Rules {
     /// Runs the same checks as [`Rules::from_json`].
     fn try_from(it: v1::Rules) -> Result<Self, Error> {
         let rules = Self {
-            version: it.version,
+            version: if it.version == NARROWED_VERSION {
+                crate::rules::VERSION
+            } else {
+                it.version
+            },
             webhook: it.webhook.map(parse).transpose()?,
             ask_timeout_seconds: it.ask_timeout_seconds,
             upstream_ca: it.upstream_ca.into_iter().map(Certificate).collect(),

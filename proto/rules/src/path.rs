@@ -27,6 +27,8 @@ impl RequestPath {
         // A server that cut the path at a parameter or an encoded `?` would see another endpoint.
         let decoded = percent_decode(self.exact.as_bytes()).collect::<Vec<_>>();
         !decoded.iter().any(|byte| b";?#%".contains(byte))
+            // GitLab's and Forgejo's APIs take any last segment as a name.
+            && !self.loose.starts_with(b"/api/")
             && match (method, self.query.as_deref()) {
                 ("GET", Some("service=git-upload-pack")) => self.exact.ends_with("/info/refs"),
                 ("POST", None) => self.exact.ends_with("/git-upload-pack"),

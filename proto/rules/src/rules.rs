@@ -12,7 +12,7 @@ use crate::{
     McpServer, Mirror, TiedCa, Url, expected, require,
 };
 
-const VERSION: u32 = 1;
+pub(crate) const VERSION: u32 = 1;
 /// The size limit of the rules as JSON.
 pub const MAX_BYTES: usize = 512 << 10;
 const MAX_MANIFESTS: usize = 32;

@@ -74,10 +74,22 @@ fn rules_keep_every_field_and_their_stored_form() {
 }
 
 #[test]
+fn a_receiver_of_version_1_gets_no_restriction_that_it_would_ignore() {
+    for (text, version) in [
+        ("egress = [{ host = 'a.test' }]", 1),
+        ("egress = [{ host = 'a.test', only = 'download' }]", 2),
+        ("egress = [{ host = 'a.test' }]\ncookies.sites = ['a.test']", 2),
+    ] {
+        let rules = Rules::from_toml(format!("version = 1\n{text}").as_bytes()).unwrap();
+        assert_eq!(v1::Rules::from(&rules).version, version, "{text}");
+    }
+}
+
+#[test]
 fn rules_with_a_missing_unknown_or_invalid_part_are_refused() {
     let changes: &[fn(&mut v1::Rules)] = &[
         |it| *it = v1::Rules::default(),
-        |it| it.version = 2,
+        |it| it.version = 3,
         |it| it.commands = None,
         |it| it.commands.as_mut().unwrap().default_action = 0,
         |it| it.commands.as_mut().unwrap().redact = None,

@@ -29,6 +29,8 @@ fn the_public_registries_serve_downloads_and_the_host_reads_none() {
         ("GET", "upload.pypi.org/legacy/", false),
         ("GET", "github.com/a/b/info/refs?service=git-receive-pack", false),
         ("POST", "github.com/a/b/git-receive-pack", false),
+        ("POST", "gitlab.com/api/v4/projects/1/repository/files/git-upload-pack", false),
+        ("POST", "codeberg.org//%41pi/v1/repos/a/b/contents/git-upload-pack", false),
         ("GET", "github.com/a/b/issues", false),
     ] {
         assert_eq!(allows(&rules, method, url), is_allowed, "{method} {url}");
@@ -79,6 +81,7 @@ fn a_faulty_mirror_or_rule_is_refused_with_its_cause() {
         ("egress = [{ host = 'a.test', only = 'download', methods = ['PUT'] }]", "no methods"),
         ("egress = [{ host = 'a.test', only = 'download', action = 'deny' }]", "no action"),
         ("egress = [{ host = 'a.test', only = 'download', protocol = 'tcp', port = 1 }]", "TCP"),
+        ("cookies.sites = ['a.test']\negress = [{ host = 'www.a.test' }]", "no egress rule allows"),
         ("cookies.readable = ['a=b']", "the name of a cookie"),
         (
             "cookies.sites = ['a.test:80']\negress = [{ host = 'a.test', protocol = 'http' }]",

@@ -18,7 +18,7 @@ const MAX_SECRETS_PER_WORKLOAD: usize = 60;
 const MAX_VERSIONS_KEPT: usize = 10;
 
 /// A change to a secret's terms: its brokering, variables and data-classification labels. Unset or empty parts keep their
-/// current value, unless `replaces` is set.
+/// current value, unless `replaces` is set. Brokering that names no place gets the default one.
 #[derive(Default)]
 pub(crate) struct TermsChange {
     pub(crate) given: SecretTerms,
@@ -29,12 +29,23 @@ impl TermsChange {
     fn applied_to(&self, current: Option<&SecretTerms>) -> SecretTerms {
         let mut terms = current.filter(|_| !self.replaces).cloned().unwrap_or_default();
         let given = self.given.clone();
+        let only_signed = terms.brokering.as_ref().is_some_and(|it| !it.is_sent());
         terms.brokering = given.brokering.or(terms.brokering);
         if !given.labels.is_empty() {
             terms.labels = given.labels;
         }
         if !given.variables.is_empty() {
             terms.variables = given.variables;
+        }
+        if let Some(brokering) =
+            terms.brokering.as_mut().filter(|it| !it.is_sent() && !it.aws_sigv4)
+        {
+            // A key that has only signed starts to travel only on purpose.
+            if only_signed || terms.variables.contains("AWS_SECRET_ACCESS_KEY") {
+                brokering.aws_sigv4 = true;
+            } else {
+                brokering.headers = sealroom_rules::Brokering::new([], None).headers;
+            }
         }
         terms
     }
@@ -249,5 +260,31 @@ fn change(
         current,
         destroyed,
         terms: SecretTerms::default(),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use sealroom_rules::Brokering;
+
+    use super::*;
+
+    #[test]
+    fn an_aws_key_that_is_put_again_still_only_signs() {
+        let mut brokering = Brokering::new(["s3.test".parse().unwrap()], None);
+        brokering.headers.clear();
+        let mut change = TermsChange::default();
+        change.given.brokering = Some(brokering.clone());
+        let [mut in_variable, mut signing] = [(); 2].map(|()| SecretTerms::default());
+        in_variable.variables.insert("AWS_SECRET_ACCESS_KEY".into());
+        brokering.aws_sigv4 = true;
+        signing.brokering = Some(brokering);
+        for current in [in_variable, signing] {
+            for replaces in [false, true] {
+                change.replaces = replaces;
+                let brokering = change.applied_to(Some(&current)).brokering.unwrap();
+                assert_eq!((brokering.aws_sigv4, brokering.is_sent()), (!replaces, replaces));
+            }
+        }
     }
 }

@@ -85,21 +85,18 @@ fn terms_change(message: &v1::PutSecretRequest) -> Result<TermsChange, Status> {
     let mut given = SecretTerms::default();
     given.variables = message.variables.iter().cloned().collect();
     let mut brokering = Brokering::new(fields("broker_for", &message.broker_for)?, None);
-    let default_headers = std::mem::take(&mut brokering.headers);
+    brokering.headers.clear();
     brokering.headers.extend(message.headers.iter().map(|name| name.to_ascii_lowercase()));
     brokering.user.clone_from(&message.basic_user);
     brokering.query_parameters.extend(message.query_parameters.iter().cloned());
     brokering.cookies.extend(message.cookies.iter().cloned());
     brokering.path_prefixes.extend(message.path_prefixes.iter().cloned());
     brokering.aws_sigv4 = message.aws_sigv4;
-    if brokering.is_sent() || brokering.aws_sigv4 {
-        given.brokering = Some(brokering);
-    } else if !brokering.destinations.is_empty() || brokering.user.is_some() {
-        if given.variables.contains("AWS_SECRET_ACCESS_KEY") {
-            brokering.aws_sigv4 = true;
-        } else {
-            brokering.headers = default_headers;
-        }
+    if brokering.is_sent()
+        || brokering.aws_sigv4
+        || !brokering.destinations.is_empty()
+        || brokering.user.is_some()
+    {
         given.brokering = Some(brokering);
     }
     given.labels = fields("data_labels", &message.data_labels)?.into_iter().collect();

@@ -150,6 +150,8 @@ impl Shared {
         let query = head.uri.query().unwrap_or_default();
         match head.uri.path() {
             "/echo" => answer.header("x-echo", format!("{:?}", head.headers)).body(whole(format!("{:?}", head.headers))),
+            "/refuses" if !query.is_empty() => answer.status(403).header("content-encoding", "gzip").body(whole("packed")),
+            "/packed" => answer.header("content-encoding", "gzip").body(whole("packed")),
             "/refuses" => answer.status(403).body(whole(format!("{:?}", head.headers))),
             "/drip" => {
                 let bytes = head.headers["authorization"].as_bytes().to_vec();
@@ -163,7 +165,21 @@ impl Shared {
             },
             "/v1/lines" => answer.header("content-type", "application/json").body(self.events(false)),
             "/redirect" => answer.status(307).header("location", query).body(whole("")),
-            "/login" => body.lines().fold(answer, |answer, line| answer.header("set-cookie", line)).body(whole(body.clone())),
+            // Each line becomes a cookie. A `!` becomes `real-`, so that the request need not hold the value.
+            "/login" => {
+                let body = body.replace('!', "real-");
+                body.lines().fold(answer, |answer, line| answer.header("set-cookie", line)).body(whole(body.clone()))
+            }
+            "/stalls" => {
+                let cookie = Bytes::copy_from_slice(head.headers["cookie"].as_bytes());
+                let (sender, frames) = mpsc::channel(1);
+                tokio::spawn(async move {
+                    sender.send(Bytes::from("first\n")).await?;
+                    self.next_event.notified().await;
+                    sender.send(cookie).await
+                });
+                answer.body(BodyExt::boxed(StreamBody::new(ReceiverStream::new(frames).map(|it| Ok(Frame::data(it))))))
+            }
             "/moved" => answer.status(308).header("location", format!("/echo?{query}")).body(whole(query.to_owned())),
             "/zeros" => {
                 let block = Bytes::from(vec![0; 1 << 20]);

@@ -70,6 +70,21 @@ pub(crate) fn drop_dot_segments(head: &mut Parts) {
     }
 }
 
+/// The header or the parameter that may override the method.
+fn method_override(head: &Parts) -> Option<String> {
+    if let Some(name) = head.headers.keys().find(|name| is_among(name, &METHOD_OVERRIDES)) {
+        return Some(format!("the header {name}"));
+    }
+    let mut names =
+        urls::parameters(&head.uri).map(|it| percent_decode_str(it.0).decode_utf8_lossy());
+    names.find(|name| METHOD_PARAMETERS.contains(&&**name)).map(|it| format!("the parameter {it}"))
+}
+
+/// Whether no server would take it for more than a read.
+pub(crate) fn is_plain_read(head: &Parts, body: &Body) -> bool {
+    head.method.is_safe() && body.is_end_stream() && method_override(head).is_none()
+}
+
 /// Where the rules limit the method, a request does no more than its method says.
 pub(crate) fn check_method(ruling: &Ruling<'_>, head: &Parts, body: &Body) -> Result<(), Refusal> {
     if has_unusual_body(&head.method, body)
@@ -83,13 +98,8 @@ pub(crate) fn check_method(ruling: &Ruling<'_>, head: &Parts, body: &Body) -> Re
     if !ruling.depends_on_method {
         return Ok(());
     }
-    if let Some(name) = head.headers.keys().find(|name| is_among(name, &METHOD_OVERRIDES)) {
-        return Err(could_change(format_args!("the header {name}")));
-    }
-    let mut names =
-        urls::parameters(&head.uri).map(|it| percent_decode_str(it.0).decode_utf8_lossy());
-    if let Some(name) = names.find(|name| METHOD_PARAMETERS.contains(&&**name)) {
-        return Err(could_change(format_args!("the parameter {name}")));
+    if let Some(name) = method_override(head) {
+        return Err(could_change(name));
     }
     // An API that takes any last segment as a name would store a form or JSON.
     if ruling.is_git_fetch

@@ -12,7 +12,9 @@ use sealroom_rules::{Action, Details, Subject, WEBSOCKET};
 use sealroom_util::Sha256Digest;
 use tokio::sync::OwnedSemaphorePermit;
 
+use crate::cookies::Revisions;
 use crate::inbound::Session;
+use crate::masking::Needle;
 use crate::messages::{BODY_DEADLINE, Body, Refusal, holding, whole};
 use crate::queues::Queue;
 use crate::sigv4::Signed;
@@ -41,6 +43,12 @@ pub(crate) struct Inserted {
     /// Each secret with its surrogate.
     pub(crate) secrets: Vec<(String, SecretValue)>,
     pub(crate) signature: Option<String>,
+    /// The needles of the cookies from the jar.
+    pub(crate) cookies: Vec<Needle>,
+    /// The secrets that those cookies end with.
+    pub(crate) behind_cookies: Revisions,
+    /// A person or the webhook allowed it, perhaps only once.
+    pub(crate) is_approved: bool,
 }
 
 impl Session {
@@ -78,11 +86,11 @@ impl Session {
             body = holding(whole(bytes), permit);
         }
 
-        let secrets = credentials::used_by_request(policy, route, head)?;
         let signer = signed.as_ref().and_then(|signed| {
             credentials::signers(policy, route)
                 .find_map(|(name, it)| Some((name, signed, signed.made_with(&it.text, head)?)))
         });
+        let secrets = credentials::used_by_request(policy, route, head, signer.is_some())?;
         let used = || secrets.iter().chain(signer.map(|(name, ..)| name));
         used().try_for_each(|name| self.origin.check_secret(policy, name))?;
         // An earlier sandbox may have sent this destination the secrets that this request does not use, so their
@@ -96,12 +104,13 @@ impl Session {
             .map(|(name, _)| name.clone())
             .collect();
         let is_brokered = used().next().is_some() || ruling.token_exchange.is_some();
+        let mut inserted = Inserted { is_approved: needs_decision, ..Inserted::default() };
+        let jar = &self.proxy.echoes.cookies;
         let has_cookies = credentials::is_listed(policy, route)
-            && self.proxy.echoes.cookies.swap(destination, &self.origin, &mut head.headers)?;
+            && jar.swap(policy, destination, &self.origin, &mut inserted, &mut head.headers)?;
         if (is_brokered || has_cookies) && ambiguity::is_trace(head) {
             return Err(Refusal::denied("TRACE would echo a credential"));
         }
-        let mut inserted = Inserted::default();
         if !needs_decision && !is_brokered && needed.is_empty() {
             return Ok((body, inserted));
         }

@@ -1,6 +1,6 @@
 //! Cookies that the workload holds only as surrogates: those that a listed site sets, and the owner's secrets.
 
-use std::collections::VecDeque;
+use std::collections::{BTreeSet, VecDeque};
 use std::sync::{Arc, Mutex};
 
 use http::HeaderMap;
@@ -9,10 +9,11 @@ use percent_encoding::percent_decode;
 use sealroom_rules::Destination;
 use zeroize::Zeroizing;
 
+use crate::consent::Inserted;
 use crate::credentials::{encodings_of, sensitive};
 use crate::masking::Needle;
-use crate::messages::Refusal;
-use crate::{Origin, Policy, lock};
+use crate::messages::{MAX_HEADER_BYTES, Refusal};
+use crate::{Origin, Policy, escapes, lock};
 
 /// A shorter value, such as `deleted`, is no credential, and masking it would damage pages.
 const MIN_BYTES: usize = 8;
@@ -36,11 +37,32 @@ struct Cookie {
     value: Zeroizing<Vec<u8>>,
     surrogate: String,
     needles: Vec<Needle>,
+    /// It may be a login that one of these earned, so it ends with any of them.
+    secrets: Revisions,
+    /// Rises in the order of creation.
+    number: u64,
+}
+
+/// Secrets, each by its surrogate and its revision.
+pub(crate) type Revisions = BTreeSet<(String, u64)>;
+
+/// The request that a response answers.
+pub(crate) struct Exchange<'a> {
+    pub(crate) site: &'a Destination,
+    pub(crate) origin: &'a Origin,
+    /// Its target, headers and body, as the workload wrote them.
+    pub(crate) written: &'a [&'a [u8]],
 }
 
 impl Cookie {
     fn is_for(&self, destination: &Destination) -> bool {
         self.site == *destination || self.domain.as_ref().is_some_and(|it| covers(it, destination))
+    }
+
+    fn is_current(&self, policy: &Policy) -> bool {
+        self.secrets.iter().all(|(text, revision)| {
+            policy.surrogates.values().any(|it| it.text == *text && it.revision == *revision)
+        })
     }
 }
 
@@ -71,8 +93,8 @@ pub(crate) fn has(headers: &HeaderMap, name: &[u8], value: &[u8]) -> bool {
     sent(headers).any(|pair| split(pair) == (name, value))
 }
 
-/// Replaces the cookie `name` whose value is `surrogate`. It goes first and only once, so that the workload cannot
-/// pad the header until a server echoes a part of it.
+/// Replaces the cookie `name` whose value is `surrogate`. It goes first and only once, so that the workload's own cookies
+/// cannot pad the header until a server echoes a part of it. Other headers still can, where a server echoes them all.
 pub(crate) fn swap(
     headers: &mut HeaderMap,
     name: &[u8],
@@ -102,24 +124,54 @@ fn is_readable(policy: &Policy, name: &[u8], value: &[u8]) -> bool {
         || policy.rules.cookies.readable.contains(&*name)
 }
 
-/// A page shows the value without the quotes and the escapes that it has in a header.
-fn needles_of(value: &[u8]) -> Vec<Needle> {
+/// A page shows the value without the quotes and the escapes that it has in a header. What the workload has
+/// `written` is no secret from it, and as a needle would let it test guesses at the text of a response.
+fn needles_of(value: &[u8], written: &[&[u8]]) -> Vec<Needle> {
+    let is_written =
+        |form: &[u8]| written.iter().any(|text| escapes::find_all(text, form).next().is_some());
     let bare = value.strip_prefix(b"\"").and_then(|it| it.strip_suffix(b"\"")).unwrap_or(value);
+    let decoded = Zeroizing::new(Vec::from_iter(percent_decode(bare)));
+    if is_written(bare) || is_written(&decoded) {
+        return Vec::new();
+    }
     let mut forms = encodings_of(bare);
-    forms.push(Zeroizing::new(percent_decode(bare).collect()));
-    forms.retain(|form| form.len() >= MIN_BYTES);
+    forms.push(decoded);
+    forms.retain(|form| form.len() >= MIN_BYTES && !is_written(form));
     forms.into_iter().map(Arc::new).collect()
 }
 
+fn is_equal(one: &[u8], other: &[u8]) -> bool {
+    aws_lc_rs::constant_time::verify_slices_are_equal(one, other).is_ok()
+}
+
+/// The surrogate of the secret that a site sets again, as a sliding session does. Its uses stay in the audit log.
+fn secret_set_again(
+    policy: &Policy,
+    inserted: &Inserted,
+    name: &[u8],
+    value: &[u8],
+) -> Option<String> {
+    let is_in_cookie = |text: &str| {
+        (policy.surrogates.values().filter(|it| it.text == text))
+            .any(|it| it.brokering.cookies.iter().any(|cookie| cookie.as_bytes() == name))
+    };
+    let found = (inserted.secrets.iter())
+        .find(|(text, real)| is_in_cookie(text) && is_equal(real.expose().trim_ascii(), value));
+    found.map(|(text, _)| text.clone())
+}
+
 impl Jar {
-    /// Keeps the cookies that a response of `site` sets, and leaves surrogates in their place.
+    /// Keeps the cookies that a response sets, leaves surrogates in their place, and adds their needles to `inserted`.
     pub(crate) fn take(
         &self,
         policy: &Policy,
-        site: &Destination,
-        origin: &Origin,
+        &Exchange { site, origin, written }: &Exchange<'_>,
+        inserted: &mut Inserted,
         headers: &mut HeaderMap,
     ) -> Result<(), Refusal> {
+        let own = policy.surrogates.values().filter(|it| it.brokering.destinations.contains(site));
+        let mut secrets = inserted.behind_cookies.clone();
+        secrets.extend(own.map(|it| (it.text.clone(), it.revision)));
         let lines: Vec<_> = headers.get_all(SET_COOKIE).iter().cloned().collect();
         headers.remove(SET_COOKIE);
         for line in lines.into_iter().filter(|line| line.len() <= MAX_BYTES) {
@@ -139,61 +191,82 @@ impl Jar {
                     String::from_utf8_lossy(it).trim_start_matches('.').to_ascii_lowercase()
                 })
                 .filter(|it| it.contains('.') && covers(it, site));
-            let surrogate = self.keep(Cookie {
-                site: site.clone(),
-                domain,
-                manifest: origin.manifest.clone(),
-                name: name.to_vec(),
-                value: value.to_vec().into(),
-                surrogate: sealroom_ipc::new_surrogate().map_err(Refusal::busy)?,
-                needles: needles_of(value),
-            });
+            let surrogate = match secret_set_again(policy, inserted, name, value) {
+                Some(surrogate) => surrogate,
+                None => {
+                    let (surrogate, needles) = self.keep(Cookie {
+                        site: site.clone(),
+                        domain,
+                        manifest: origin.manifest.clone(),
+                        name: name.to_vec(),
+                        value: value.to_vec().into(),
+                        surrogate: sealroom_ipc::new_surrogate().map_err(Refusal::busy)?,
+                        needles: needles_of(value, written),
+                        secrets: secrets.clone(),
+                        number: 0,
+                    });
+                    inserted.cookies.extend(needles);
+                    surrogate
+                }
+            };
             let start = &pair[..pair.len() - value.len()];
             headers.append(SET_COOKIE, sensitive(&[start, surrogate.as_bytes(), attributes])?);
         }
         Ok(())
     }
 
-    /// Returns its surrogate. A value that is set again keeps the one that it has.
-    fn keep(&self, mut cookie: Cookie) -> String {
+    /// Returns its surrogate and its needles. A value that is set again keeps those that it has.
+    fn keep(&self, mut cookie: Cookie) -> (String, Vec<Needle>) {
         let mut kept = lock(&self.0);
+        cookie.number = kept.iter().map(|it| it.number + 1).max().unwrap_or(0);
         let is_namesake = |it: &Cookie| it.site == cookie.site && it.name == cookie.name;
         let same = kept.iter().position(|it| {
-            is_namesake(it)
-                && it.manifest == cookie.manifest
-                && aws_lc_rs::constant_time::verify_slices_are_equal(&it.value, &cookie.value)
-                    .is_ok()
+            is_namesake(it) && it.manifest == cookie.manifest && is_equal(&it.value, &cookie.value)
         });
         if let Some(same) = same.and_then(|at| kept.remove(at)) {
-            cookie.surrogate = same.surrogate;
+            cookie = Cookie { domain: cookie.domain, secrets: cookie.secrets, ..same };
         } else if kept.iter().filter(|it| is_namesake(it)).count() >= MAX_VALUES_OF_ONE_NAME {
             let oldest = kept.iter().position(is_namesake);
             oldest.and_then(|at| kept.remove(at));
         } else if kept.len() >= MAX_KEPT {
             kept.pop_front();
         }
-        let surrogate = cookie.surrogate.clone();
+        let handed = (cookie.surrogate.clone(), cookie.needles.clone());
         kept.push_back(cookie);
-        surrogate
+        handed
     }
 
-    /// Puts the real values in a request to `site`, and returns whether there were any. A command under a manifest
-    /// gets only those that were set under that manifest.
+    /// Puts the real values in a request to `site`, notes them in `inserted`, and returns whether there were any. A
+    /// command under a manifest gets only those that were set under that manifest.
     pub(crate) fn swap(
         &self,
+        policy: &Policy,
         site: &Destination,
         origin: &Origin,
+        inserted: &mut Inserted,
         headers: &mut HeaderMap,
     ) -> Result<bool, Refusal> {
         let mut kept = lock(&self.0);
-        let (used, unused): (Vec<_>, _) = kept.drain(..).partition(|it| {
+        let (mut used, unused): (Vec<_>, _) = kept.drain(..).partition(|it| {
             it.is_for(site)
                 && (origin.manifest.is_none() || origin.manifest == it.manifest)
                 && has(headers, &it.name, it.surrogate.as_bytes())
+                && it.is_current(policy)
         });
-        let swapped = used
-            .iter()
-            .try_for_each(|it| swap(headers, &it.name, it.surrogate.as_bytes(), &it.value));
+        // Each moves to the front, so the oldest ends up first, and a cookie that is planted later cannot pad it.
+        used.sort_by_key(|it| it.number);
+        let swapped =
+            if used.iter().map(|it| it.value.len()).sum::<usize>() > MAX_HEADER_BYTES as usize {
+                Err(Refusal::denied(format_args!(
+                    "the cookies of a request have at most {MAX_HEADER_BYTES} bytes"
+                )))
+            } else {
+                used.iter().rev().try_for_each(|it| {
+                    inserted.cookies.extend_from_slice(&it.needles);
+                    inserted.behind_cookies.extend(it.secrets.iter().cloned());
+                    swap(headers, &it.name, it.surrogate.as_bytes(), &it.value)
+                })
+            };
         let is_used = !used.is_empty();
         kept.extend(unused.into_iter().chain(used));
         swapped.map(|()| is_used)
@@ -218,13 +291,19 @@ mod tests {
     /// The `name=value` that the workload gets for `line`.
     fn set(jar: &Jar, site: &str, origin: &Origin, line: &str) -> String {
         let mut headers = HeaderMap::from_iter([(SET_COOKIE, line.parse().unwrap())]);
-        jar.take(&Policy::default(), &site.parse().unwrap(), origin, &mut headers).unwrap();
+        let exchange = Exchange { site: &site.parse().unwrap(), origin, written: &[] };
+        jar.take(&Policy::default(), &exchange, &mut Inserted::default(), &mut headers).unwrap();
         headers[SET_COOKIE].to_str().unwrap().split(';').next().unwrap().to_owned()
     }
 
     fn send(jar: &Jar, site: &str, origin: &Origin, line: &str) -> String {
         let mut headers = HeaderMap::from_iter([(COOKIE, line.parse().unwrap())]);
-        jar.swap(&site.parse().unwrap(), origin, &mut headers).unwrap();
+        let (policy, site) = (Policy::default(), site.parse().unwrap());
+        if let Err(refusal) =
+            jar.swap(&policy, &site, origin, &mut Inserted::default(), &mut headers)
+        {
+            return refusal.as_line();
+        }
         headers[COOKIE].to_str().unwrap().to_owned()
     }
 
@@ -266,6 +345,21 @@ mod tests {
             set(&jar, "a.test", &origin, &format!("name{number}=some-value"));
         }
         assert_eq!(lock(&jar.0).len(), MAX_KEPT);
+    }
+
+    #[test]
+    fn the_oldest_cookie_goes_first_and_all_have_a_limit() {
+        let (jar, origin) = (Jar::default(), Origin::default());
+        let [old, new] =
+            ["old=real-value", "new=some-padding"].map(|it| set(&jar, "a.test", &origin, it));
+        for line in [format!("{old}; {new}"), format!("{new}; {old}")] {
+            assert_eq!(send(&jar, "a.test", &origin, &line), "old=real-value; new=some-padding");
+            send(&jar, "a.test", &origin, &old);
+        }
+        let large =
+            (0..9).map(|it| set(&jar, "a.test", &origin, &format!("n{it}={}", "x".repeat(8000))));
+        let answer = send(&jar, "a.test", &origin, &Vec::from_iter(large).join("; "));
+        assert!(answer.contains("at most 65536 bytes"));
     }
 
     proptest! {

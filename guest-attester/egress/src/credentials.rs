@@ -87,9 +87,9 @@ fn basic(value: &[u8]) -> Option<Zeroizing<Vec<u8>>> {
         .map(Zeroizing::new)
 }
 
-/// Whether `surrogate` is the whole credential in a header.
-fn is_whole(header: &[u8], surrogate: &[u8], user: Option<&str>) -> bool {
-    if let Some(key_id) = header.strip_prefix(sigv4::CREDENTIAL.as_bytes()) {
+/// Whether `surrogate` is the whole credential in a header. It may be the ID of an AWS key only if the proxy signs.
+fn is_whole(header: &[u8], surrogate: &[u8], user: Option<&str>, is_signed: bool) -> bool {
+    if is_signed && let Some(key_id) = header.strip_prefix(sigv4::CREDENTIAL.as_bytes()) {
         return key_id.strip_prefix(surrogate).is_some_and(|scope| scope.starts_with(b"/"));
     }
     match basic(header) {
@@ -160,12 +160,16 @@ pub(crate) fn used_by_request(
     policy: &Policy,
     route: &Route,
     head: &Parts,
+    is_signed: bool,
 ) -> Result<Vec<SecretName>, Refusal> {
     let mut names = Vec::new();
     for (name, surrogate @ Surrogate { text, brokering, .. }) in brokered_for(policy, route) {
         let headers = in_headers(surrogate, &head.headers);
         let user = brokering.user.as_deref();
-        if !headers.iter().all(|(_, value)| is_whole(value.as_bytes(), text.as_bytes(), user)) {
+        if !headers
+            .iter()
+            .all(|(_, value)| is_whole(value.as_bytes(), text.as_bytes(), user, is_signed))
+        {
             return Err(Refusal::denied(format_args!(
                 "the secret {name} must be the whole credential: alone, after a scheme such as Bearer, or in Basic with the user that `secret put --basic-user` names. Any other scheme belongs in its value"
             )));

@@ -13,6 +13,7 @@ use sealroom_rules::{Destination, Protocol, TokenExchange};
 use serde::Deserialize;
 
 use crate::messages::{Refusal, whole};
+use crate::replay::Replay;
 use crate::upstream::{Pool, Route};
 use crate::{Policy, Proxy, lock};
 
@@ -83,9 +84,9 @@ impl Proxy {
             offer_http2: false,
         };
         let ask = async {
-            let response = Pool::default()
-                .send(self, policy, &route, request.map_err(|_| failed("its path is not valid"))?)
-                .await?;
+            let (head, body) = request.map_err(|_| failed("its path is not valid"))?.into_parts();
+            let response =
+                Pool::default().send(self, policy, &route, head, &Replay::new(body), false).await?;
             if response.status() != http::StatusCode::OK {
                 return Err(failed(&format!("it answered {}", response.status().as_u16())));
             }

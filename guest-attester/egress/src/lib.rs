@@ -69,6 +69,7 @@ pub struct Proxy {
     echoes: Arc<masking::Echoes>,
     /// These bound the memory that a workload can make the proxy hold.
     requests: Queue,
+    waiting_kib: Queue,
     held_kib: Queue,
     upstreams: Queue,
 }
@@ -88,6 +89,7 @@ impl Proxy {
             tokens: Default::default(),
             echoes: Default::default(),
             requests: Queue::new(requests::MAX_AT_ONCE, "requests under way"),
+            waiting_kib: Queue::new(requests::MAX_WAITING_KIB, "KiB of requests that wait"),
             held_kib: Queue::new(consent::MAX_HELD_KIB_IN_ALL, "KiB of buffered requests"),
             upstreams: Queue::new(sealroom_channel::MAX_EGRESS_STREAMS, "connections to servers"),
         })

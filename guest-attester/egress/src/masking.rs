@@ -2,6 +2,7 @@
 //!
 //! Only a whole credential is masked, and what is held back never depends on how much of one has arrived.
 //! Otherwise a workload that can make a server echo its input could guess the credential, byte by byte.
+//! For the same reason cookies, whose values a workload may influence, are sought only once the secrets are masked.
 
 use std::collections::{HashMap, VecDeque};
 use std::io;
@@ -87,10 +88,13 @@ impl Echoes {
         })
     }
 
-    pub(crate) fn at(&self, destination: &Destination) -> Vec<Needle> {
+    fn at(&self, destination: &Destination) -> Vec<Needle> {
         let needles = lock(&self.needles);
-        let sent = needles.iter().filter(|(to, _)| to == destination).map(|(_, it)| Arc::clone(it));
-        sent.chain(self.cookies.needles(destination)).collect()
+        needles.iter().filter(|(to, _)| to == destination).map(|(_, it)| Arc::clone(it)).collect()
+    }
+
+    pub(crate) fn has_any(&self, destination: &Destination) -> bool {
+        !self.at(destination).is_empty() || !self.cookies.needles(destination).is_empty()
     }
 }
 
@@ -108,7 +112,7 @@ pub(crate) fn ask_for_plain_answer(headers: &mut HeaderMap) {
     }
 }
 
-pub(crate) fn require_plain_answer(response: &Response<Incoming>) -> Result<(), Refusal> {
+pub(crate) fn is_compressed(headers: &HeaderMap) -> bool {
     let codings = [
         CONTENT_ENCODING.as_str(),
         TRANSFER_ENCODING.as_str(),
@@ -120,8 +124,11 @@ pub(crate) fn require_plain_answer(response: &Response<Incoming>) -> Result<(), 
             .iter()
             .any(|it| coding.as_bytes().eq_ignore_ascii_case(it.as_bytes()))
     };
-    let is_whole = response.status() != StatusCode::PARTIAL_CONTENT;
-    if is_whole && codings.iter().flat_map(|name| response.headers().get_all(*name)).all(is_plain) {
+    !codings.iter().flat_map(|name| headers.get_all(*name)).all(is_plain)
+}
+
+pub(crate) fn require_plain_answer(response: &Response<Incoming>) -> Result<(), Refusal> {
+    if response.status() != StatusCode::PARTIAL_CONTENT && !is_compressed(response.headers()) {
         return Ok(());
     }
     Err(Refusal::bad_gateway(
@@ -142,32 +149,73 @@ fn is_wrapping(text: &[u8]) -> bool {
     matches!(line.iter().rev().take(77).take_while(is_digit).count(), 60 | 64 | 76)
 }
 
+/// The last bytes of a stream, in which an echo may have begun.
+#[derive(Default)]
+struct Tail {
+    /// Needles are sought here, so that the mask of one never hides the start of another.
+    raw: Vec<u8>,
+    masked: Vec<u8>,
+}
+
+impl Tail {
+    /// Returns the bytes that no later one can change, or all of them at an end.
+    fn push(&mut self, chunk: &[u8], needles: &[Needle], is_end: bool) -> Vec<u8> {
+        let window = [&self.raw, chunk].concat();
+        let mut masked = [&self.masked, chunk].concat();
+        fill(&mut masked, &window, needles);
+        let longest =
+            needles.iter().map(|it| it.len() * escapes::MAX_ESCAPE_BYTES).max().unwrap_or(0);
+        let is_common = needles.iter().all(|it| !it.iter().copied().any(is_boundary));
+        let ends_it =
+            |byte: &u8| if is_common { is_boundary(*byte) } else { byte.is_ascii_control() };
+        let start = window.len().saturating_sub(if is_end { 0 } else { longest });
+        let tail_start = (start..window.len())
+            .rfind(|at| ends_it(&window[*at]) && !is_wrapping(&window[..=*at]))
+            .map_or(start, |at| at + 1);
+        *self = Self { raw: window[tail_start..].to_vec(), masked: masked.split_off(tail_start) };
+        masked
+    }
+}
+
 pub(crate) struct Masker {
     echoes: Arc<Echoes>,
     destination: Destination,
     /// The signature of this response's request.
     signature: Option<Needle>,
-    /// The last bytes, in which an echo may have begun.
-    tail: Vec<u8>,
+    /// The cookies of this response and its request, which the jar may forget meanwhile.
+    cookies: Vec<Needle>,
+    /// Bytes pass through each in turn, with the needles of [`Self::needles`].
+    tails: [Tail; 2],
     /// A binary message may end in any byte, and its reader waits for that one.
     messages: Option<Boundaries>,
 }
 
 impl Masker {
     pub(crate) fn new(echoes: &Arc<Echoes>, destination: &Destination) -> Self {
-        let echoes = Arc::clone(echoes);
-        let destination = destination.clone();
-        Self { echoes, destination, signature: None, tail: Vec::new(), messages: None }
+        Self {
+            echoes: Arc::clone(echoes),
+            destination: destination.clone(),
+            signature: None,
+            cookies: Vec::new(),
+            tails: Default::default(),
+            messages: None,
+        }
     }
 
-    pub(crate) fn with(self, signature: Option<String>) -> Self {
-        Self { signature: signature.map(|it| Arc::new(it.into_bytes().into())), ..self }
+    pub(crate) fn with(self, signature: Option<&str>, cookies: &[Needle]) -> Self {
+        let signature = signature.map(|it| Arc::new(it.as_bytes().to_vec().into()));
+        Self { signature, cookies: cookies.to_vec(), ..self }
     }
 
-    fn needles(&self) -> Vec<Needle> {
-        let mut needles = self.echoes.at(&self.destination);
-        needles.extend(self.signature.clone());
-        needles
+    /// Those of secrets, tokens and the signature, and then those of cookies.
+    fn needles(&self) -> [Vec<Needle>; 2] {
+        let mut secrets = self.echoes.at(&self.destination);
+        secrets.extend(self.signature.clone());
+        let mut cookies = self.echoes.cookies.needles(&self.destination);
+        cookies.extend_from_slice(&self.cookies);
+        cookies.sort_by_key(Arc::as_ptr);
+        cookies.dedup_by_key(|it| Arc::as_ptr(it));
+        [secrets, cookies]
     }
 
     pub(crate) fn mask(mut self, mut response: Response<Incoming>) -> Response<Body> {
@@ -192,49 +240,43 @@ impl Masker {
             to.write_all(&self.push(&buffer[..count])).await?;
             to.flush().await?;
         }
-        to.write_all(&self.tail).await?;
+        to.write_all(&self.finish().unwrap_or_default()).await?;
         to.shutdown().await
     }
 
-    fn mask_headers(&self, headers: &mut HeaderMap) {
+    pub(crate) fn mask_headers(&self, headers: &mut HeaderMap) {
         let needles = self.needles();
         for value in headers.values_mut() {
-            *value = HeaderValue::from_bytes(&masked(value.as_bytes(), &needles))
-                .unwrap_or(HeaderValue::from_static("*"));
+            let mut bytes = value.as_bytes().to_vec();
+            for needles in &needles {
+                bytes = Tail::default().push(&bytes, needles, true);
+            }
+            *value = HeaderValue::from_bytes(&bytes).unwrap_or(HeaderValue::from_static("*"));
         }
     }
 
     fn push(&mut self, chunk: &[u8]) -> Bytes {
-        // A response may outlast the first use of a credential.
-        let window = [&self.tail, chunk].concat();
-        let needles = self.needles();
-        let mut masked = Bytes::from(masked(&window, &needles));
-        let longest =
-            needles.iter().map(|it| it.len() * escapes::MAX_ESCAPE_BYTES).max().unwrap_or(0);
-        let is_common = needles.iter().all(|it| !it.iter().copied().any(is_boundary));
-        let ends_it =
-            |byte: &u8| if is_common { is_boundary(*byte) } else { byte.is_ascii_control() };
-        let start = window.len().saturating_sub(longest);
-        let tail_start = (start..window.len())
-            .rfind(|at| ends_it(&window[*at]) && !is_wrapping(&window[..=*at]))
-            .map_or(start, |at| at + 1);
-        let is_whole = self.messages.as_mut().is_some_and(|it| it.ends_after(chunk));
-        self.tail = masked.split_off(if is_whole { window.len() } else { tail_start }).to_vec();
-        masked
+        let is_end = self.messages.as_mut().is_some_and(|it| it.ends_after(chunk));
+        self.pass(chunk, is_end)
     }
 
     fn finish(&mut self) -> Option<Bytes> {
-        Some(std::mem::take(&mut self.tail).into()).filter(|tail: &Bytes| !tail.is_empty())
+        Some(self.pass(&[], true)).filter(|tail| !tail.is_empty())
+    }
+
+    fn pass(&mut self, chunk: &[u8], is_end: bool) -> Bytes {
+        // A response may outlast the first use of a credential.
+        let [secrets, cookies] = self.needles();
+        let settled = self.tails[0].push(chunk, &secrets, is_end);
+        self.tails[1].push(&settled, &cookies, is_end).into()
     }
 }
 
-/// The length stays, so `Content-Length` holds.
-fn masked(bytes: &[u8], needles: &[Needle]) -> Vec<u8> {
-    let mut masked = bytes.to_vec();
-    for range in needles.iter().flat_map(|needle| escapes::find_all(bytes, needle)) {
+/// Masks what `raw` has of `needles`. The length stays, so `Content-Length` holds.
+fn fill(masked: &mut [u8], raw: &[u8], needles: &[Needle]) {
+    for range in needles.iter().flat_map(|needle| escapes::find_all(raw, needle)) {
         masked[range].fill(b'*');
     }
-    masked
 }
 
 struct Masked {
@@ -277,7 +319,9 @@ impl hyper::body::Body for Masked {
     }
 
     fn is_end_stream(&self) -> bool {
-        self.body.is_end_stream() && self.masker.tail.is_empty() && self.trailers.is_none()
+        self.body.is_end_stream()
+            && self.masker.tails.iter().all(|it| it.raw.is_empty())
+            && self.trailers.is_none()
     }
 }
 
@@ -322,6 +366,27 @@ mod tests {
         let start = "x".repeat(73);
         let passed = [format!("{start}abc\n"), "d ".into()].map(|it| masker.push(it.as_bytes()));
         assert_eq!(passed.concat(), format!("{start}***** ").as_bytes());
+    }
+
+    #[test]
+    fn a_planted_cookie_tells_nothing_of_a_secret_and_uncovers_none() {
+        let text = br#"{"token":"sk-proj-rest"}"#;
+        for planted in [r#""token":"s"#, r#""token":"x"#, "sk-proj-"] {
+            for size in 1..=text.len() {
+                let planted = Arc::new(planted.as_bytes().to_vec().into());
+                let mut masker = masker("sk-proj-rest").with(None, &[planted]);
+                let mut passed = Vec::from_iter(text.chunks(size).flat_map(|it| masker.push(it)));
+                passed.extend(masker.finish().unwrap_or_default());
+                assert_eq!(passed, br#"{"token":"************"}"#, "{size}");
+            }
+        }
+    }
+
+    #[test]
+    fn a_masked_start_does_not_hide_a_longer_echo() {
+        let mut masker = masker("abcdefgh");
+        masker.echoes.remember(&masker.destination, vec![b"abcd".to_vec().into()]);
+        assert_eq!(["abcde", "fgh "].map(|it| masker.push(it.as_bytes())).concat(), b"******** ");
     }
 
     proptest! {

@@ -36,8 +36,14 @@ impl Queue {
         Self { limit, unit, permits: Arc::new(Semaphore::new(limit)), waiting: Default::default() }
     }
 
+    pub(crate) fn take_now(&self, count: u32) -> Result<OwnedSemaphorePermit, Refusal> {
+        Arc::clone(&self.permits).try_acquire_many_owned(count).map_err(|_| {
+            Refusal::busy(format_args!("a sandbox has at most {} {}", self.limit, self.unit))
+        })
+    }
+
     pub(crate) async fn take(&self, count: u32) -> Result<OwnedSemaphorePermit, Refusal> {
-        if let Ok(permit) = Arc::clone(&self.permits).try_acquire_many_owned(count) {
+        if let Ok(permit) = self.take_now(count) {
             return Ok(permit);
         }
         self.waiting.send_modify(|count| *count += 1);

@@ -35,6 +35,11 @@ impl Replay {
         Self(Arc::new(Mutex::new(Shared { rest: body, kept: Some(Vec::new()), attempts: 0 })))
     }
 
+    /// What has been read, or nothing if that is too much.
+    pub(crate) fn into_read(self) -> Vec<u8> {
+        lock(&self.0).kept.take().unwrap_or_default()
+    }
+
     /// The whole body, or `None` if its start is gone.
     pub(crate) fn attempt(&self) -> Option<Body> {
         let mut shared = lock(&self.0);

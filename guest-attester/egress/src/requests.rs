@@ -1,30 +1,56 @@
 //! One request, from the workload to its upstream and back. It is parsed, authorised and serialised again,
 //! so the upstream frames it as the proxy did. A redirect is only ever passed on.
 
-use http::header::{CONNECTION, HOST, UPGRADE};
+use http::header::{CONNECTION, CONTENT_ENCODING, CONTENT_LENGTH, CONTENT_TYPE, HOST, UPGRADE};
 use http::request::Parts;
 use http::{HeaderMap, HeaderValue, Method, Request, Response, StatusCode, Version};
 use http_body_util::BodyExt;
+use hyper::body::Body as _;
 use hyper_util::rt::TokioIo;
 use sealroom_rules::{Destination, Protocol};
 use tokio::io::AsyncWriteExt;
+use tokio::sync::OwnedSemaphorePermit;
 
 use crate::consent::Inserted;
+use crate::cookies::Exchange;
 use crate::inbound::{Session, is_own};
 use crate::masking::Masker;
-use crate::messages::{Body, Refusal, drop_hop_headers, holding};
+use crate::messages::{Body, Refusal, STREAM_WINDOW_BYTES, drop_hop_headers, holding, whole};
+use crate::replay::Replay;
 use crate::sigv4::Signed;
 use crate::upstream::{self, Route};
 use crate::{Io, ambiguity, credentials, masking, urls};
 
 pub(crate) const MAX_AT_ONCE: usize = 96;
+pub(crate) const MAX_WAITING_KIB: usize = 16 << 10;
+/// So at most 1,024 wait.
+const MIN_WAITING_KIB: u64 = 16;
+/// What a header takes beside its name and value.
+const HEADER_OVERHEAD_BYTES: usize = 64;
+/// Its reader waits for the last byte of each message, which a masker would hold back.
+const AWS_EVENTS: &[u8] = b"application/vnd.amazon.eventstream";
 
 impl Session {
+    /// A request that waits keeps its head in memory, and over HTTP/2 a window of its body.
+    async fn await_turn(&self, request: &Request<Body>) -> Result<OwnedSemaphorePermit, Refusal> {
+        if let Ok(permit) = self.proxy.requests.take_now(1) {
+            return Ok(permit);
+        }
+        let headers = (request.headers().iter())
+            .map(|(name, value)| name.as_str().len() + value.len() + HEADER_OVERHEAD_BYTES);
+        let head = upstream::path_of(request.uri()).len() + headers.sum::<usize>();
+        let window = if request.version() == Version::HTTP_2 { STREAM_WINDOW_BYTES } else { 0 };
+        let body = request.body().size_hint().upper().unwrap_or(u64::MAX).min(window.into());
+        let kib = ((head as u64 + body) >> 10).max(MIN_WAITING_KIB);
+        let _room = self.proxy.waiting_kib.take_now(kib.try_into().unwrap_or(u32::MAX))?;
+        self.proxy.requests.take(1).await
+    }
+
     pub(crate) async fn request(
         &self,
         mut request: Request<Body>,
     ) -> Result<Response<Body>, Refusal> {
-        let permit = self.proxy.requests.take(1).await?;
+        let permit = self.await_turn(&request).await?;
         let is_websocket = request.method() == Method::GET
             && request.version() == Version::HTTP_11
             && request
@@ -58,30 +84,35 @@ impl Session {
             mark_upgrade(&mut head.headers);
         }
         let is_listed = credentials::is_listed(&policy, &route);
-        let may_echo =
-            !is_own && (is_listed || !self.proxy.echoes.at(&route.destination).is_empty());
+        let may_echo = !is_own && (is_listed || self.proxy.echoes.has_any(&route.destination));
         if may_echo {
             masking::ask_for_plain_answer(&mut head.headers);
         }
-        let (mut response, inserted) = if is_own {
+        let written_head = if is_listed { as_text(&head) } else { Vec::new() };
+        let (mut response, mut inserted, written_body) = if is_own {
             let send = async {
                 let stream = self.proxy.dial_own_port(&route.destination, &self.origin).await?;
                 upstream::send_once(stream, &route, Request::from_parts(head, body)).await
             };
-            (send.await.map_err(Refusal::unanswered)?, Inserted::default())
+            (send.await.map_err(Refusal::unanswered)?, Inserted::default(), Vec::new())
         } else {
             let (body, inserted) = self.authorise(&policy, &route, &mut head, body, signed).await?;
-            let request = Request::from_parts(head, body);
-            (self.pool.send(&self.proxy, &policy, &route, request).await?, inserted)
+            let may_repeat = !inserted.is_approved && ambiguity::is_plain_read(&head, &body);
+            let replay = Replay::new(body);
+            let sent = self.pool.send(&self.proxy, &policy, &route, head, &replay, may_repeat);
+            (sent.await?, inserted, replay.into_read())
         };
 
         if may_echo {
             masking::require_plain_answer(&response)?;
         }
+        let is_compressed = masking::is_compressed(response.headers());
         drop_hop_headers(response.headers_mut());
         if is_listed {
             let jar = &self.proxy.echoes.cookies;
-            jar.take(&policy, &route.destination, &self.origin, response.headers_mut())?;
+            let written = &[&written_head[..], &written_body];
+            let exchange = Exchange { site: &route.destination, origin: &self.origin, written };
+            jar.take(&policy, &exchange, &mut inserted, response.headers_mut())?;
         }
         for (surrogate, value) in &inserted.secrets {
             urls::restore_in_redirect(
@@ -90,11 +121,11 @@ impl Session {
                 response.headers_mut(),
             );
         }
-        // AWS quotes a signature that it refuses.
-        let signature = inserted.signature.filter(|_| may_echo || !response.status().is_success());
+        let Inserted { signature, cookies, .. } = inserted;
         let masker = || {
             (may_echo || signature.is_some()).then(|| {
-                Masker::new(&self.proxy.echoes, &route.destination).with(signature.clone())
+                let masker = Masker::new(&self.proxy.echoes, &route.destination);
+                masker.with(signature.as_deref(), &cookies)
             })
         };
         if response.status() == StatusCode::SWITCHING_PROTOCOLS {
@@ -113,7 +144,22 @@ impl Session {
             });
         }
         *response.version_mut() = version;
+        let is_served =
+            response.status().is_success() || response.status() == StatusCode::NOT_MODIFIED;
+        let is_events =
+            response.headers().get(CONTENT_TYPE).is_some_and(|it| it.as_bytes() == AWS_EVENTS);
         let response = match masker() {
+            // Only the signature is at stake here, and AWS quotes one that it refuses.
+            Some(masker) if !may_echo && (is_compressed || is_served && is_events) => {
+                masker.mask_headers(response.headers_mut());
+                if is_served {
+                    response.map(BodyExt::boxed)
+                } else {
+                    response.headers_mut().remove(CONTENT_ENCODING);
+                    response.headers_mut().remove(CONTENT_LENGTH);
+                    response.map(|_| whole(""))
+                }
+            }
             Some(masker) => masker.mask(response),
             None => response.map(BodyExt::boxed),
         };
@@ -165,6 +211,13 @@ impl Session {
         }
         Ok((protocol, destination))
     }
+}
+
+/// The target and the values of the headers, one to a line.
+fn as_text(head: &Parts) -> Vec<u8> {
+    let target = upstream::path_of(&head.uri).as_bytes();
+    let lines = std::iter::once(target).chain(head.headers.values().map(HeaderValue::as_bytes));
+    Vec::from_iter(lines).join(&b'\n')
 }
 
 async fn relay_websocket(

@@ -17,6 +17,8 @@ const ALGORITHM: &str = "AWS4-HMAC-SHA256";
 /// What stands before the ID of the key in `Authorization`.
 pub(crate) const CREDENTIAL: &str = "AWS4-HMAC-SHA256 Credential=";
 const SIGNED_CHUNKS: &str = "STREAMING-AWS4-";
+/// With these in its query, a request's signature would also serve as that of a presigned URL.
+const PRESIGNING: [&str; 3] = ["X-Amz-Algorithm", "X-Amz-Credential", "X-Amz-Expires"];
 
 /// A request's signature, as the workload made it.
 pub(crate) struct Signed {
@@ -134,6 +136,14 @@ impl Signed {
             return Err(Refusal::denied(
                 "a body with a signature for each chunk cannot be signed again; turn off the client's chunked encoding or payload signing",
             ));
+        }
+        for (name, _) in parameters(&head.uri) {
+            let name = percent_decode_str(name).decode_utf8_lossy();
+            if PRESIGNING.iter().any(|it| it.eq_ignore_ascii_case(&name)) {
+                return Err(Refusal::denied(format_args!(
+                    "the parameter {name} belongs to a presigned URL, which the proxy does not sign"
+                )));
+            }
         }
         let mut names = self.names.clone();
         names.retain(|name| !HOP_BY_HOP.contains(&name.as_str()));

@@ -6,6 +6,7 @@ use std::sync::Mutex;
 use std::time::Duration;
 
 use http::header::{CONNECTION, CONTENT_LENGTH, COOKIE, HOST, TRANSFER_ENCODING};
+use http::request::Parts;
 use http::{HeaderValue, Request, Response, Uri, Version};
 use hyper::body::Incoming;
 use hyper::client::conn::{http1, http2};
@@ -60,27 +61,28 @@ fn is_unprocessed(error: &hyper::Error) -> bool {
 }
 
 impl Pool {
-    /// A request that an upstream turns away as it closes a connection goes on a new one.
+    /// A request that an upstream turns away as it closes a connection goes on a new one. So does one that
+    /// `may_repeat`, if a kept connection closes under it, although the server may have acted on it.
     pub(crate) async fn send(
         &self,
         proxy: &Proxy,
         policy: &Policy,
         route: &Route,
-        request: Request<Body>,
+        head: Parts,
+        replay: &Replay,
+        may_repeat: bool,
     ) -> Result<Response<Incoming>, Refusal> {
         let failed = |error: &dyn Error| Refusal::failed(&route.destination, error);
-        let (head, body) = request.into_parts();
-        let is_last = has_unusual_body(&head.method, &body);
-        let replay = Replay::new(body);
         let mut cause = None;
         for _ in 0..MAX_ATTEMPTS {
             let Some(body) = replay.attempt() else { break };
+            let is_last = has_unusual_body(&head.method, &body);
             if policy.connections.is_cancelled() {
                 let changed = "the sandbox's rules or labels changed meanwhile; try again";
                 return Err(failed(&io::Error::other(changed)));
             }
             let kept = cause.is_none().then(|| self.take(route)).flatten();
-            let may_be_stale = kept.is_some() && head.method.is_safe();
+            let may_be_stale = kept.is_some() && may_repeat;
             let mut sender = match kept {
                 Some(sender) => sender,
                 None => {

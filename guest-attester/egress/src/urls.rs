@@ -42,8 +42,8 @@ pub(crate) fn has(surrogate: &Surrogate, uri: &Uri) -> bool {
     in_path(surrogate, uri).is_some() || in_query(surrogate, uri).is_some()
 }
 
-/// The parameter goes first and only once, so that the workload cannot pad the query until a server echoes a part
-/// of the value.
+/// The parameter goes first and only once, so that other parameters cannot pad the query until a server echoes a
+/// part of the value. A long path still can, unless the rules name exact paths.
 pub(crate) fn swap(surrogate: &Surrogate, real: &[u8], uri: &mut Uri) -> Result<(), Refusal> {
     let mut target = Zeroizing::new(match in_path(surrogate, uri) {
         Some((before, after)) => format!("{before}{}{after}", percent_encode(real, IN_SEGMENT)),

@@ -56,8 +56,12 @@ fn a_request_after_a_graceful_goaway_goes_on_a_new_connection() {
 }
 
 #[test]
-fn only_a_safe_request_is_repeated_when_a_kept_connection_closes_under_it() {
-    let proxy = NativeProxy::start(RULES, &[&Upstream::start(None)]);
+fn only_a_plain_read_is_repeated_when_a_kept_connection_closes_under_it() {
+    let rules = "egress = [
+      { host = 'plain.test', protocol = 'http' },
+      { host = 'plain.test', protocol = 'http', paths = ['/asks'], action = 'ask' },
+    ]";
+    let proxy = NativeProxy::start(rules, &[&Upstream::start(None)]);
     let server = TcpListener::bind("127.0.0.1:0").unwrap();
     proxy.dials.store(server.local_addr().unwrap().port(), Ordering::Relaxed);
     std::thread::spawn(move || {
@@ -69,10 +73,19 @@ fn only_a_safe_request_is_repeated_when_a_kept_connection_closes_under_it() {
         }
     });
     // It is a race whether the proxy uses a connection again, so there are many chances.
-    let send =
-        |method| curl(&proxy, &[&["-X", method], &["http://plain.test/v1"; 20][..]].concat());
-    assert_eq!(send("GET"), "ok".repeat(20));
-    assert!(send("POST").contains("cannot reach"));
+    let send = |flag, path| {
+        let url = format!("http://plain.test{path}");
+        curl(&proxy, &[&[flag], &[url.as_str(); 20][..]].concat())
+    };
+    assert_eq!(send("-XGET", "/v1"), "ok".repeat(20));
+    for (flag, path) in [
+        ("-XPOST", "/v1"),
+        ("-HX-HTTP-Method-Override: DELETE", "/v1"),
+        ("-XGET", "/v1?_method=DELETE"),
+        ("-XGET", "/asks"),
+    ] {
+        assert!(send(flag, path).contains("cannot reach"), "{flag} {path}");
+    }
 }
 
 #[test]
@@ -102,6 +115,48 @@ fn requests_past_the_limits_wait_and_idle_connections_make_room() {
         assert_eq!(BufReader::new(client).lines().next().unwrap().unwrap(), "HTTP/1.1 200 OK");
     }
     assert_eq!(upstream.take_seen().len(), 104);
+}
+
+#[test]
+fn two_hundred_brokered_requests_at_once_are_each_logged_and_answered() {
+    let (proxy, upstream, surrogate) = crate::setup();
+    let bearer = format!("Authorization: Bearer {surrogate}");
+    for version in ["--http1.1", "--http2"] {
+        let at_once = ["-Z", "--parallel-immediate", "--parallel-max", "200"];
+        let request =
+            [version, "-H", &bearer, "-d", "real-key", "https://api.test/v1/says#[1-200]"];
+        assert_eq!(curl(&proxy, &[&at_once[..], &request].concat()), "*".repeat(8 * 200));
+        let seen = upstream.take_seen();
+        assert!(
+            seen.len() == 200
+                && seen.iter().all(|it| it.headers["authorization"] == "Bearer real-key")
+        );
+    }
+    assert_eq!(proxy.questions.lock().unwrap().len(), 400);
+}
+
+#[test]
+fn a_request_is_refused_once_those_that_wait_fill_their_memory() {
+    let (proxy, _upstream, _) = crate::setup();
+    let padding = "x".repeat(100 << 10);
+    let request = format!("GET https://api.test/v1/waits HTTP/1.1\r\nX-Padding: {padding}\r\n\r\n");
+    let (sender, answers) = std::sync::mpsc::channel();
+    let send = |_| {
+        let mut socket = TcpStream::connect(("127.0.0.1", proxy.port)).unwrap();
+        socket.write_all(request.as_bytes()).unwrap();
+        let (sender, reader) = (sender.clone(), BufReader::new(socket.try_clone().unwrap()));
+        std::thread::spawn(move || drop(sender.send(reader.lines().next())));
+        socket
+    };
+    // 96 are under way, and 163 fit in 16 MiB.
+    let sockets = Vec::from_iter((0..260).map(send));
+    let answer =
+        answers.recv_timeout(std::time::Duration::from_secs(60)).unwrap().unwrap().unwrap();
+    assert!(
+        answer.contains("503") && answer.contains("16384 KiB of requests that wait"),
+        "{answer}"
+    );
+    sockets.iter().for_each(|it| drop(it.shutdown(std::net::Shutdown::Both)));
 }
 
 /// The fake sandbox has no server of its own.

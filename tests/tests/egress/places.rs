@@ -104,7 +104,10 @@ fn a_login_cookie_reaches_the_workload_only_as_a_surrogate() {
         csrftoken=read-by-scripts\ntimezone=Europe/Oslo";
     // One is the destination of a secret, and the other is listed for its cookies.
     for site in ["https://api.test", "https://api.test:8443"] {
-        let login = curl(&proxy, &["-i", "-c", &jar, "-d", cookies, &format!("{site}/login")]);
+        let login = curl(
+            &proxy,
+            &["-i", "-c", &jar, "-d", &cookies.replace("real-", "!"), &format!("{site}/login")],
+        );
         let kept = std::fs::read_to_string(&jar).unwrap();
         assert!(!login.contains("real-session") && !kept.contains("1234\n"), "{login}");
         assert!(login.contains("; Path=/; Secure; HttpOnly"), "{login}");
@@ -134,6 +137,66 @@ fn a_login_cookie_reaches_the_workload_only_as_a_surrogate() {
     }
     let unlisted = curl(&proxy, &["-i", "-d", "id=other-session", "https://api.test:9443/login"]);
     assert!(unlisted.contains("id=other-session\r\n"), "{unlisted}");
+}
+
+/// Has the site set `cookie`, and returns the `name=value` that the workload gets.
+fn log_in(proxy: &NativeProxy, sent: &str, cookie: &str) -> String {
+    let shown = "\n%header{set-cookie}";
+    let answer = curl(proxy, &["-b", sent, "-d", cookie, "-w", shown, "https://api.test/login"]);
+    answer.lines().last().unwrap().to_owned()
+}
+
+#[test]
+fn a_value_that_the_workload_chose_is_not_masked() {
+    let (proxy, _upstream, _) = setup(|it| it.cookies.extend(["pin".into()]));
+    for (sent, cookie, text) in [
+        ("a=b", "next=%22id%22%3A%22r", r#""id":"r"#),
+        ("a=real%2Dchoice", "next=!choice", "real-choice"),
+        // Nor when the site sets it again.
+        ("a=b", "next=!choice", "real-choice"),
+    ] {
+        assert!(log_in(&proxy, sent, cookie).contains("surrogate"));
+        assert_eq!(curl(&proxy, &["-d", text, "https://api.test/v1/says"]), text);
+    }
+}
+
+#[test]
+fn a_cookie_stays_masked_in_a_response_that_outlasts_it() {
+    let (proxy, upstream, _) = setup(|it| it.cookies.extend(["pin".into()]));
+    let pair = log_in(&proxy, "a=b", "id=!session");
+    let run = Run::start(proxy.curl().args(["-Nb", &pair, "https://api.test/stalls"]), b"");
+    run.await_text("first");
+    log_in(&proxy, "a=b", &String::from_iter((0..16).map(|it| format!("id=!other-{it}\n"))));
+    upstream.send_next_event();
+    let answer = run.finish();
+    assert_eq!(String::from_utf8_lossy(&answer.stdout), "first\nid=************");
+}
+
+#[test]
+fn a_session_that_a_secret_opened_stays_logged_and_ends_with_the_secret() {
+    for is_deleted in [false, true] {
+        let (proxy, upstream, surrogate) = setup(|it| it.cookies.extend(["id".into()]));
+        let own = format!("id={surrogate}");
+        assert_eq!(log_in(&proxy, &own, "id=!key"), own);
+        let rotated = log_in(&proxy, &own, "id=!next");
+        let sent = || {
+            let answer =
+                curl(&proxy, &["-b", &rotated, "-d", "real-next", "https://api.test/v1/says"]);
+            assert_eq!(answer, "*********");
+            upstream.take_seen().pop().unwrap().headers["cookie"].clone()
+        };
+        assert_eq!(sent(), "id=real-next");
+        proxy.policy.send_modify(|policy| {
+            let policy = Arc::make_mut(policy);
+            Arc::make_mut(&mut policy.rules).cookies.sites.insert("api.test".parse().unwrap());
+            if is_deleted {
+                policy.surrogates.clear();
+            } else {
+                policy.surrogates.values_mut().for_each(|it| it.revision += 1);
+            }
+        });
+        assert_eq!(sent(), rotated);
+    }
 }
 
 #[test]
@@ -173,6 +236,16 @@ fn a_request_that_is_signed_with_the_surrogate_is_signed_again() {
     assert!(quoted.contains(&format!("Signature={}", "*".repeat(64))), "{quoted}");
     assert!(is_signed_with("real-key").0);
 
+    let echoed = send(&surrogate, &["-i", "https://api.test/echo"]);
+    assert_eq!(echoed.matches(&format!("Signature={}", "*".repeat(64))).count(), 2, "{echoed}");
+    assert_eq!(send(&surrogate, &["https://api.test/packed"]), "packed");
+    assert_eq!(send(&surrogate, &["-w", "%{http_code}", "https://api.test/refuses?gzip=1"]), "403");
+    upstream.take_seen();
+
+    for name in ["X-Amz-Algorithm", "x-amz-credential", "X-Amz-%45xpires"] {
+        let answer = send(&surrogate, &[&format!("https://api.test/?{name}=1")]);
+        assert!(answer.contains("a presigned URL"), "{name}: {answer}");
+    }
     let chunks = "x-amz-content-sha256: STREAMING-AWS4-HMAC-SHA256-PAYLOAD";
     assert!(send(&surrogate, &["-H", chunks, "https://api.test/"]).contains("for each chunk"));
     let large = upstream.files().join("large");
@@ -201,4 +274,8 @@ fn the_id_of_an_aws_key_may_be_brokered_too() {
     // Without its range, the client would take the whole object for a part.
     let ranged = curl(&proxy, &[&["-H", "Range: bytes=1-2"], &signed[..]].concat());
     assert!(ranged.contains("the signed header range"), "{ranged}");
+
+    let unsigned = user.replace(&key, "guessed");
+    let answer = curl(&proxy, &[signed[0], signed[1], "-u", &unsigned, signed[4]]);
+    assert!(answer.contains("the whole credential"), "{answer}");
 }

@@ -110,7 +110,8 @@ fn make(store: &Store<'_>, contents: &Contents<'_>, entry: &Path) -> Result<(), 
         .arg(format!("-T{FILE_TIME}"))
         .arg(&disk)
         .arg(&archive);
-    tool::run(&mut mkfs, "make the root's file system")?;
+    // It never exits once the disk has filled up.
+    tool::run_unless("<E>", &mut mkfs, "make the root's file system")?;
     fs::remove_file(&archive).with_path(&archive)?;
 
     let file = File::options().read(true).write(true).open(&disk);

@@ -57,6 +57,34 @@ pub(crate) fn relay(
     }
 }
 
+/// Like [`run`], for a program that may hang after a message that starts with `fatal`.
+pub(crate) fn run_unless(
+    fatal: &str,
+    command: &mut Command,
+    task: impl Display,
+) -> Result<(), BuildError> {
+    let program = command.get_program().display().to_string();
+    let mut run = || {
+        let command = command.env("LC_ALL", "C").stdin(Stdio::null()).stdout(Stdio::null());
+        let mut child = command.stderr(Stdio::piped()).spawn()?;
+        let messages = BufReader::new(child.stderr.take().ok_or(io::ErrorKind::BrokenPipe)?);
+        let mut last = String::new();
+        for line in messages.split(b'\n').map_while(Result::ok).filter(|line| !line.is_empty()) {
+            last = String::from_utf8_lossy(&line).into_owned();
+            if last.starts_with(fatal) {
+                child.kill()?;
+                break;
+            }
+        }
+        io::Result::Ok((child.wait()?, last))
+    };
+    match run() {
+        Ok((status, last)) if status.success() && !last.starts_with(fatal) => Ok(()),
+        Ok((status, last)) => Err(failure(task, format_args!("{program} ({status}): {last}"))),
+        Err(cause) => Err(failure(task, format_args!("{program}: {cause}"))),
+    }
+}
+
 pub(crate) fn is_installed(program: &str) -> bool {
     let path = env::var_os("PATH").unwrap_or_default();
     env::split_paths(&path).any(|folder| folder.join(program).is_file())
@@ -118,6 +146,14 @@ mod tests {
         );
         let missing = run(&mut Command::new("/no/such/tool"), "talk").unwrap_err();
         assert!(missing.to_string().contains("/no/such/tool"));
+    }
+
+    #[test]
+    fn a_program_that_hangs_after_a_fatal_message_is_ended() {
+        run_unless("<E>", &mut shell("echo '<W> odd' >&2"), "write").unwrap();
+        let mut hanging = shell("echo '<E> no space' >&2; exec sleep 9999");
+        let failed = run_unless("<E>", &mut hanging, "write").unwrap_err();
+        assert!(failed.to_string().ends_with("<E> no space"), "{failed}");
     }
 
     #[test]

@@ -46,9 +46,6 @@ const REFUSED: [i64; 33] = [
     libc::SYS_unshare,
     libc::SYS_userfaultfd,
 ];
-/// These hold a pipe's lock while they wait, and so could stall the attester at the other end.
-/// Callers take EINVAL for "copy it yourself".
-const UNSUPPORTED: [i64; 2] = [libc::SYS_sendfile, libc::SYS_splice];
 /// Calls that are refused for one value of their first argument.
 /// These have the kernel put a workload's values into the debug registers
 /// and the shadow stack's MSR, which a host can read or intercept.
@@ -123,11 +120,15 @@ fn filters(is_isolated: bool) -> Result<[BpfProgram; 3], seccompiler::Error> {
             .or_default()
             .push(SeccompRule::new(vec![is_unix()?, is_datagram])?);
     }
-    Ok([
-        refusing_x32().into(),
-        refusing(rules, libc::EPERM)?,
-        refusing(UNSUPPORTED.map(|call| (call, Vec::new())).into(), libc::EINVAL)?,
-    ])
+    Ok([refusing_x32().into(), refusing(rules, libc::EPERM)?, refusing(stalling()?, libc::EINVAL)?])
+}
+
+/// These hold a pipe's lock while they wait for a socket or a terminal, and so could stall the attester at the
+/// other end. Callers take EINVAL for "copy it yourself". With an offset, `sendfile` reads only from files.
+fn stalling() -> Result<BTreeMap<i64, Vec<SeccompRule>>, seccompiler::Error> {
+    let has_no_offset = SeccompCondition::new(2, SeccompCmpArgLen::Qword, SeccompCmpOp::Eq, 0)?;
+    let sendfile = (libc::SYS_sendfile, vec![SeccompRule::new(vec![has_no_offset])?]);
+    Ok([sendfile, (libc::SYS_splice, Vec::new())].into())
 }
 
 /// A kernel with x32 offers most calls again under other numbers, as the same architecture.

@@ -45,6 +45,11 @@ def refused(name, call, expected=errno.EPERM):
 own = lambda kind: os.open('/proc/self/ns/' + kind, 0)
 refused('x32', lambda: libc.syscall(0x40000027))
 refused('splice', lambda: os.splice(os.open('/etc/passwd', 0), 1, 1), errno.EINVAL)
+pair = socket.socketpair()
+refused('sendfile', lambda: os.sendfile(1, pair[0].fileno(), None, 1), errno.EINVAL)
+for stream in [pair[0].fileno(), os.pipe()[0], *os.openpty()]:
+    refused('sendfile from a stream', lambda: os.sendfile(1, stream, 0, 1), errno.ESPIPE)
+assert os.sendfile(pair[0].fileno(), os.open('/etc/passwd', 0), 0, 4) == len(pair[1].recv(4))
 refused('unshare', lambda: libc.unshare(0))
 refused('setns', lambda: libc.setns(own('user'), 0))
 refused('other mounts', lambda: libc.setns(own('mnt'), 0x20000))

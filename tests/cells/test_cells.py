@@ -305,6 +305,7 @@ def test_a_bash_cell_ends_and_its_shell_goes_on(bash):
     ]:
         ran = bash.run(code)
         assert (ran.error and ran.error[1], ran.printed) == (status, ""), code
+    bash.ok("yes | head -1")
     assert "syntax error" in bash.run("fi").printed
     for endless in "while :; do :; done", "f() { while :; do sleep 0.1; done; }; f":
         ran = bash.run(f"echo up; {endless}; echo no", interrupt=True)

@@ -1,4 +1,4 @@
-"""Publishes one package in a mirror's folder: KIND NAME URL FOLDER, with the files as JSON on standard input."""
+"""Publishes one package in a mirror: KIND NAME URL FOLDER, with its files as JSON on stdin."""
 
 import hashlib
 import json

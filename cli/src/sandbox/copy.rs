@@ -21,24 +21,29 @@ pub(crate) struct CopyArgs {
     /// lists this label in `cleared_for`
     #[arg(long, value_name = "LABEL")]
     data_label: Vec<sealroom_sdk::rules::Label>,
+    /// `root`, to read or write the sandbox's files with its rights
+    #[arg(long)]
+    user: Option<String>,
 }
 
 pub(super) async fn copy(
-    CopyArgs { from, to, data_label }: CopyArgs,
+    CopyArgs { from, to, data_label, user }: CopyArgs,
     client: &Client,
     output: Output,
 ) -> anyhow::Result<()> {
+    let connect =
+        async |id| client.connect(id).await?.files_as(user.as_deref().unwrap_or_default());
     match (remote(&from), remote(&to)) {
         (None, Some((id, path))) => {
             // Check that the file exists first, since a label can never be removed.
             from.metadata().with_context(|| input::name(&from))?;
-            let sandbox = client.connect(id).await?;
+            let sandbox = connect(id).await?;
             sandbox.add_data_labels(&data_label).await?;
             sandbox.copy_in(&from, path, counter(input::name(&from))).await?;
         }
         (Some((id, path)), None) => {
             ensure!(data_label.is_empty(), "--data-label is for what goes into a sandbox");
-            client.connect(id).await?.copy_out(path, &to, counter(input::name(&to))).await?;
+            connect(id).await?.copy_out(path, &to, counter(input::name(&to))).await?;
         }
         _ => bail!("expected FILE ID:PATH or ID:PATH FILE, where ID is a sandbox's 32 hex digits"),
     }

@@ -25,7 +25,7 @@ pub(crate) struct CreateArgs {
     /// Memory, such as 512M or 2G. The guest's files count against it [default: the workspace's last, or 512M]
     #[arg(long, value_name = "SIZE", value_parser = mebibytes)]
     memory: Option<u32>,
-    /// Put /workspace on an encrypted disk of this size, at most 32 times the memory [default: the workspace's last]
+    /// Put the sandbox's files on an encrypted disk of this size, at most 32 times the memory [default: the workspace's last]
     #[arg(long, value_name = "SIZE", value_parser = mebibytes)]
     disk: Option<u32>,
     /// Start from this sealed workspace, and save changes to it. It is created if it is new

@@ -20,7 +20,10 @@ type BoxError = Box<dyn std::error::Error + Send + Sync>;
 /// One connection for generated clients to call over. It never reconnects: a new connection needs
 /// a new proof of who is at the other end.
 #[derive(Debug, Clone)]
-pub struct Transport(http2::SendRequest<Body>);
+pub struct Transport {
+    sender: http2::SendRequest<Body>,
+    header: Option<(&'static str, http::HeaderValue)>,
+}
 
 impl Transport {
     /// Starts HTTP/2 on `stream`.
@@ -40,12 +43,18 @@ impl Transport {
             .map_err(std::io::Error::other)?;
         // Its failure reaches the callers through their calls.
         tokio::spawn(connection);
-        Ok(Self(sender))
+        Ok(Self { sender, header: None })
+    }
+
+    /// The same connection, with this header on each call.
+    #[must_use]
+    pub fn with_header(&self, name: &'static str, value: http::HeaderValue) -> Self {
+        Self { sender: self.sender.clone(), header: Some((name, value)) }
     }
 
     /// Whether the connection has ended.
     pub fn is_closed(&self) -> bool {
-        self.0.is_closed()
+        self.sender.is_closed()
     }
 }
 
@@ -60,7 +69,10 @@ impl tower_service::Service<http::Request<Body>> for Transport {
     }
 
     fn call(&mut self, mut request: http::Request<Body>) -> Self::Future {
-        let mut sender = self.0.clone();
+        let mut sender = self.sender.clone();
+        if let Some((name, value)) = self.header.clone() {
+            request.headers_mut().insert(name, value);
+        }
         Box::pin(async move {
             let mut uri = request.uri().clone().into_parts();
             uri.scheme = Some(Scheme::HTTPS);

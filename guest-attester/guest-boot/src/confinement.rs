@@ -8,7 +8,7 @@ use std::collections::BTreeMap;
 use std::collections::btree_map::Entry;
 use std::fs::{self, File};
 use std::io::{self, Read, Write};
-use std::os::fd::{AsFd, AsRawFd};
+use std::os::fd::{AsFd, AsRawFd, OwnedFd};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use rustix::process::Pid;
@@ -23,9 +23,13 @@ pub const CGROUP: &str = "/sys/fs/cgroup/workload";
 /// For the attester and the proxy, and for what the kernel needs on their behalf.
 const RESERVE_BYTES: u64 = 32 << 20;
 
-/// The current generation, and each view that was ever built. None is closed, since an [`Entrance`] names its
-/// descriptor by number.
-type Views = (u64, BTreeMap<(u64, View), Arc<File>>);
+#[derive(Debug, Default)]
+struct Views {
+    generation: u64,
+    /// None is ever closed, since an [`Entrance`] names its descriptor by number.
+    built: BTreeMap<(u64, View), Arc<File>>,
+    spare_overlay: Option<OwnedFd>,
+}
 
 /// Handles to the workload's namespaces.
 #[derive(Debug)]
@@ -109,7 +113,7 @@ impl Confinement {
 
     /// Has the views built again. A view notices neither a new store nor files that are put into its layer.
     pub fn renew_views(&self) {
-        self.views().0 += 1;
+        self.views().generation += 1;
     }
 
     /// From now on, all that the calling thread starts has the workload's processes, IPC and host name, and is
@@ -126,11 +130,15 @@ impl Confinement {
     }
 
     /// From now on, the kernel gives the calling thread the files of `view`, and the image's user's rights to
-    /// them. Its `/proc` has no entry for the attester, so no link leads there.
+    /// them, or in [`View::FilesOnly`] root's. Its `/proc` has no entry for the attester, so no link leads there.
     pub fn act_as_workload(&self, view: View) -> io::Result<()> {
         let mounts = self.mounts(view)?;
         unshare(UnshareFlags::FS).and_then(|()| join(&mounts))?;
-        users::act_as(&self.settings.user)
+        if view == View::FilesOnly {
+            users::act_as_root()
+        } else {
+            users::act_as(&self.settings.user)
+        }
     }
 
     fn views(&self) -> MutexGuard<'_, Views> {
@@ -138,10 +146,12 @@ impl Confinement {
     }
 
     fn mounts(&self, view: View) -> io::Result<Arc<File>> {
-        let (generation, built) = &mut *self.views();
+        let Views { generation, built, spare_overlay } = &mut *self.views();
         Ok(Arc::clone(match built.entry((*generation, view)) {
             Entry::Occupied(known) => known.into_mut(),
-            Entry::Vacant(missing) => missing.insert(view.build(*generation)?.into()),
+            Entry::Vacant(missing) => {
+                missing.insert(view.build(*generation, spare_overlay)?.into())
+            }
         }))
     }
 }

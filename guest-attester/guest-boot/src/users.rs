@@ -130,3 +130,10 @@ pub(crate) fn act_as(user: &User) -> io::Result<()> {
     thread::set_thread_res_gid(None, group(&user.gid), None)?;
     Ok(thread::set_thread_res_uid(None, Uid::from_raw(outer_id(user.uid)), None)?)
 }
+
+/// Like [`act_as`]. A thread cannot enter a user namespace, so these capabilities are the guest's, and the thread
+/// must see none but the workload's files.
+pub(crate) fn act_as_root() -> io::Result<()> {
+    act_as(&User { uid: 0, gid: 0, ..User::default() })?;
+    limit_capabilities(CapabilitySet::DAC_OVERRIDE | CapabilitySet::FOWNER)
+}

@@ -30,7 +30,7 @@ const STAGE: &str = "/run/workload/stage";
 /// with the guest, so syncing it gains nothing.
 const OVERLAY: &str = "redirect_dir=on,index=off,metacopy=off,uuid=off,xino=on,volatile";
 
-/// How the workload sees the image. `/workspace`, `/tmp` and `/dev/shm` are the same in each.
+/// How the workload sees the image. `/workspace` and `/tmp` are the same in each.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub enum View {
     /// As it was measured, and no program gains a privilege.
@@ -39,15 +39,25 @@ pub enum View {
     Isolated,
     /// With the workload's changes, and `sudo` works.
     Writable,
+    /// The same files, but nothing of the kernel's or the attester's: `/dev`, `/proc`, `/run` and `/sys` are empty.
+    /// It is for file calls as root, which override the rights to any file that they reach.
+    FilesOnly,
 }
 
 /// Mounts the root again at [`IMAGE`], with its owners read as IDs of the user namespace.
 pub(crate) fn mount_image(users: &File) -> io::Result<()> {
-    let flags = OpenTreeFlags::OPEN_TREE_CLONE | OpenTreeFlags::OPEN_TREE_CLOEXEC;
-    let image = rustix::mount::open_tree(CWD, "/", flags)?;
+    let image = detached_copy("/")?;
     map_ids(&image, users)?;
-    fs::create_dir(IMAGE)?;
-    Ok(rustix::mount::move_mount(&image, "", CWD, IMAGE, MoveMountFlags::MOVE_MOUNT_F_EMPTY_PATH)?)
+    fs::create_dir(IMAGE).and_then(|()| attach(&image, IMAGE))
+}
+
+fn detached_copy(path: &str) -> io::Result<OwnedFd> {
+    let flags = OpenTreeFlags::OPEN_TREE_CLONE | OpenTreeFlags::OPEN_TREE_CLOEXEC;
+    Ok(rustix::mount::open_tree(CWD, path, flags)?)
+}
+
+fn attach(detached: &OwnedFd, path: &str) -> io::Result<()> {
+    Ok(rustix::mount::move_mount(detached, "", CWD, path, MoveMountFlags::MOVE_MOUNT_F_EMPTY_PATH)?)
 }
 
 fn map_ids(detached: &OwnedFd, users: &File) -> io::Result<()> {
@@ -72,13 +82,14 @@ fn map_ids(detached: &OwnedFd, users: &File) -> io::Result<()> {
 }
 
 impl View {
-    /// Returns its mount namespace. No earlier writable view had this `number`.
-    pub(crate) fn build(self, number: u64) -> io::Result<File> {
+    /// Returns its mount namespace. No earlier writable view had this `number`. That view leaves a second mount of
+    /// its overlay in `spare`, for [`Self::FilesOnly`].
+    pub(crate) fn build(self, number: u64, spare: &mut Option<OwnedFd>) -> io::Result<File> {
         on_own_thread(|| {
             unshare(UnshareFlags::FS | UnshareFlags::NEWNS)?;
             let namespace = File::open("/proc/thread-self/ns/mnt")?;
             fs::create_dir_all(STAGE)?;
-            self.mount_root(number)?;
+            self.mount_root(number, spare)?;
             std::env::set_current_dir(STAGE)?;
             // A restored layer may have a link here, which a mount would follow.
             for path in MOUNT_POINTS {
@@ -86,22 +97,33 @@ impl View {
                     return Err(io::Error::other(format!("{path} is not a folder")));
                 }
             }
-            mount_bind_recursive("/dev", staged("/dev"))?;
-            mount_bind(PROCESSES, staged("/proc"))?;
-            // One by one, since the report device is below `/sys` too.
-            for path in ["/sys", "/sys/fs/cgroup", "/tmp", WORKSPACE] {
+            for path in ["/tmp", WORKSPACE] {
                 mount_bind(path, staged(path))?;
             }
-            self.mount_run()?;
+            if self == Self::FilesOnly {
+                for path in ["/dev", "/proc", "/run", "/sys"] {
+                    mount("tmpfs", staged(path), "tmpfs", MountFlags::RDONLY, c"mode=555")?;
+                }
+            } else {
+                mount_bind_recursive("/dev", staged("/dev"))?;
+                mount_bind(PROCESSES, staged("/proc"))?;
+                // One by one, since the report device is below `/sys` too.
+                for path in ["/sys", "/sys/fs/cgroup"] {
+                    mount_bind(path, staged(path))?;
+                }
+                self.mount_run()?;
+            }
             rustix::process::pivot_root(".", ".")?;
             rustix::mount::unmount(".", UnmountFlags::DETACH)?;
             Ok(namespace)
         })
     }
 
-    fn mount_root(self, number: u64) -> io::Result<()> {
-        if self != Self::Writable {
-            return Ok(mount_bind(IMAGE, STAGE)?);
+    fn mount_root(self, number: u64, spare: &mut Option<OwnedFd>) -> io::Result<()> {
+        match self {
+            Self::ReadOnly | Self::Isolated => return Ok(mount_bind(IMAGE, STAGE)?),
+            Self::FilesOnly => return attach(&spare.take().ok_or(io::ErrorKind::NotFound)?, STAGE),
+            Self::Writable => {}
         }
         let work = store::work_folder(number)?;
         let options = format!("lowerdir={IMAGE},upperdir={LAYER},workdir={work},{OVERLAY}");
@@ -110,6 +132,7 @@ impl View {
         if rustix::fs::statvfs(STAGE)?.f_flag.contains(StatVfsMountFlags::RDONLY) {
             return Err(io::ErrorKind::StorageFull.into());
         }
+        *spare = Some(detached_copy(STAGE)?);
         Ok(())
     }
 

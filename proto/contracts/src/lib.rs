@@ -9,6 +9,8 @@ pub use secret::SecretValue;
 
 /// The request header that names the guest of a `Host.Relay` call, or of a call through the gateway.
 pub const SANDBOX_ID_HEADER: &str = "sandbox-id";
+/// Names the user of a file call.
+pub const FILE_USER_HEADER: &str = "file-user";
 
 /// The most bytes that a sender puts in one message of a stream.
 pub const CHUNK_BYTES: usize = 64 << 10;

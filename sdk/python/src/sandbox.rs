@@ -22,6 +22,7 @@ use crate::values::{Json, duration, parse};
 pub(crate) struct Sandbox {
     client: Client,
     connection: Arc<Mutex<sealroom_sdk::Sandbox>>,
+    file_user: Option<String>,
 }
 
 #[derive(FromPyObject)]
@@ -37,7 +38,7 @@ struct Settings {
 
 impl Sandbox {
     pub(crate) fn new(client: Client, connection: sealroom_sdk::Sandbox) -> Self {
-        Self { client, connection: Arc::new(Mutex::new(connection)) }
+        Self { client, connection: Arc::new(Mutex::new(connection)), file_user: None }
     }
 
     /// The connection, which is attested again if it has broken.
@@ -46,7 +47,10 @@ impl Sandbox {
         if !connection.is_connected() {
             *connection = self.client.inner.connect(connection.id()).await?;
         }
-        Ok(connection.clone())
+        Ok(match &self.file_user {
+            Some(user) => connection.files_as(user)?,
+            None => connection.clone(),
+        })
     }
 
     fn with_connection<T: ForPython, F>(
@@ -180,6 +184,10 @@ impl Sandbox {
         self.with_connection(
             |sandbox, _| async move { Ok(sandbox.remove_code_context(&name).await?) },
         )
+    }
+
+    fn files_as(&self, user: Option<String>) -> Self {
+        Self { file_user: user, ..self.clone() }
     }
 
     fn read_file(&self, path: String) -> PyResult<Call> {

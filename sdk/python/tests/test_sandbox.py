@@ -165,6 +165,23 @@ def test_the_home_folder_has_its_usual_names(sandbox, tmp_path):
     assert not files.exists("home")
 
 
+def test_file_calls_act_as_root_when_asked(sandbox):
+    sandbox.files.write("/srv/app/main.py", "x", user="root")
+    sandbox.commands.run("chmod 700 /srv/app", user="root")
+    with pytest.raises(sealroom.FilePermissionException):
+        sandbox.files.read("/srv/app/main.py", user="user")
+    assert sandbox.files.read("/srv/app/main.py", user="root") == "x"
+    sandbox.files.remove("/srv/app", user="root")
+    assert not sandbox.files.exists("/srv/app")
+
+
+def test_a_cells_timeout_spares_what_earlier_cells_started(sandbox):
+    sandbox.run_code("import os, subprocess; server = subprocess.Popen(['sleep', '999'])")
+    slow = sandbox.run_code("os.system('sleep 999')", timeout=5)
+    assert slow.timed_out
+    assert sandbox.run_code("print(server.poll()); server.kill()").logs.stdout == ["None\n"]
+
+
 def test_a_file_error_has_its_own_type(sandbox):
     files = sandbox.files
     files.write("/tmp/plain", "")

@@ -16,7 +16,7 @@ use sealroom_identity::{Claim, SandboxId, WorkloadName};
 use sealroom_image::Platform;
 use sealroom_proto::v1::sandbox_client::SandboxClient;
 use sealroom_proto::v1::{Chunk, ClaimSandboxRequest};
-use sealroom_proto::{CHUNK_BYTES, SANDBOX_ID_HEADER};
+use sealroom_proto::{CHUNK_BYTES, FILE_USER_HEADER, SANDBOX_ID_HEADER};
 use sealroom_rpc::Transport;
 use sealroom_util::{EvidenceKind, Measurement, Timestamp};
 use tokio::io::DuplexStream;
@@ -53,6 +53,12 @@ pub struct Sandbox {
 impl Sandbox {
     pub(crate) fn guest(&self) -> SandboxClient<Transport> {
         SandboxClient::new(self.transport.clone())
+    }
+
+    /// The same connection, on which file calls act as `user`: `root`, or the image's user.
+    pub fn files_as(&self, user: &str) -> Result<Self, Error> {
+        let user = user.parse().map_err(|_| Error::input(format!("{user:?} is no user's name")))?;
+        Ok(Self { transport: self.transport.with_header(FILE_USER_HEADER, user), ..self.clone() })
     }
 
     /// The sandbox's ID.

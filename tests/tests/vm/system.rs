@@ -37,6 +37,24 @@ pub(crate) fn root_changes_the_system(stack: &Stack, id: &str) {
     stack.sandbox("cp", &format!("{id}:/etc/made"), &[&stack.path("made")]).ok();
     assert_eq!(fs::read(stack.path("made")).unwrap(), b"made\n");
 
+    let copy = |user, path: &str| {
+        let paths = [stack.path("made"), format!("{id}:{path}")];
+        stack.run(&["sandbox", "cp", "--user", user, &paths[0], &paths[1]])
+    };
+    copy("sandbox", "/app/file").fails("ermission denied");
+    copy("nobody", "/app/file").fails("as no other user");
+    stack.sh(id, "ln -s /sys/fs/cgroup/workload/memory.max limit; ln -s /run/secrets/key key").ok();
+    for path in ["limit", "key", "/proc/sys/kernel/sysrq", "/sys/x", "/dev/x", "/run/x"] {
+        assert_ne!(copy("root", path).code, Some(0), "{path}");
+    }
+    for path in ["/app/file", "roots"] {
+        copy("root", path).ok();
+    }
+    assert_eq!(
+        stack.sh(id, "stat -c %U /app /app/file roots | uniq; cat roots").ok(),
+        "root\nmade"
+    );
+
     let as_user = |user| stack.sandbox("exec", id, &["--user", user, "--", "id", "-u"]);
     assert_eq!(["user", "4242:7"].map(|user| as_user(user).ok()), ["1000", "4242"]);
     as_user("absent").fails("has no user \"absent\"");
@@ -98,7 +116,8 @@ const CHANGES: &str = r#"set -e; mkdir -p /opt/new; echo added >/opt/new/file; l
     cp /usr/bin/cat /opt/cat; head -c 3000000 /dev/urandom >/opt/large
     python3 -c 'import os, struct; os.setxattr("/opt/cat", "security.capability", struct.pack("5I", 0x2000001, 2, 0, 0, 0))'"#;
 const RESTRICTING: &str = "[commands]\ndefault = 'deny'
-    rule = [{ starts_with = ['id'] }, { starts_with = ['sh'] }, { starts_with = ['bash'] }]";
+    rule = [{ starts_with = ['id'] }, { starts_with = ['sh'] }, { starts_with = ['bash'] },
+        { starts_with = ['sealroom', 'write'] }]";
 const SEEN: &str =
     "exec 2>&1; find /opt roots -printf '%p %y %m %n %U:%G\\n' | sort; cksum /opt/large; /opt/id -u
     /opt/cat /proc/self/status | grep CapEff; tail -1 /etc/hosts
@@ -144,6 +163,10 @@ fn a_workspace_keeps_the_system_for_its_image_and_rules_make_it_read_only() {
     cell("early").fails("new rules forbid");
     assert_eq!(stack.sandbox("exec", id, &["--", "id", "-u"]).ok(), "1000");
     stack.sh_as_root(id, "true").fails("the system is read-only");
+    let rules = stack.path("rules.toml");
+    stack
+        .run(&["sandbox", "cp", "--user=root", &rules, &format!("{id}:x")])
+        .fails("no file call acts as root");
     stack.sh(id, "touch /usr/local/x").fails("Read-only file system");
     assert_eq!(
         stack.sh(id, "test ! -e /opt/new && grep NoNewPrivs /proc/self/status").ok(),

@@ -1,5 +1,6 @@
 //! One cgroup for each command, which holds all that the command starts.
 
+use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
@@ -26,6 +27,11 @@ impl Cgroup {
 
     pub(super) fn processes_file(&self) -> PathBuf {
         self.0.join("cgroup.procs")
+    }
+
+    pub(super) fn processes(&self) -> BTreeSet<i32> {
+        let listed = fs::read_to_string(self.processes_file()).unwrap_or_default();
+        listed.lines().filter_map(|line| line.parse().ok()).collect()
     }
 
     pub(super) fn kill(&self) {

@@ -1,6 +1,6 @@
 //! Starting confined processes.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::io;
 use std::os::fd::OwnedFd;
 use std::process::Command;
@@ -162,6 +162,22 @@ impl Process {
             && rustix::process::kill_process_group(pid, signal).is_err()
         {
             let _ = rustix::process::kill_process(pid, signal);
+        }
+    }
+
+    /// The IDs of all that runs now.
+    pub(super) fn members(&self) -> BTreeSet<i32> {
+        self.cgroup.processes()
+    }
+
+    /// Interrupts the child, and those of its process group that are not among the `earlier` members.
+    pub(super) fn interrupt(&self, earlier: &BTreeSet<i32>) {
+        let Some(own) = self.child.pid() else { return };
+        let members = self.members();
+        let later = members.difference(earlier).copied().filter_map(Pid::from_raw);
+        let in_group = |pid: &Pid| *pid != own && rustix::process::getpgid(Some(*pid)) == Ok(own);
+        for pid in [own].into_iter().chain(later.filter(in_group)) {
+            let _ = rustix::process::kill_process(pid, Signal::INT);
         }
     }
 

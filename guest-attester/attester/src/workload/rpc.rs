@@ -99,6 +99,7 @@ impl Sandbox for Service {
         request: Request<Streaming<v1::WriteFileRequest>>,
     ) -> Reply<v1::WriteFileResponse> {
         self.files
+            .for_call(&request)?
             .write(request.into_inner())
             .await
             .map(|()| Response::new(v1::WriteFileResponse {}))
@@ -108,7 +109,7 @@ impl Sandbox for Service {
         &self,
         request: Request<v1::ReadFileRequest>,
     ) -> Reply<Self::ReadFileStream> {
-        Ok(Response::new(self.files.read(request.into_inner().path)))
+        Ok(Response::new(self.files.for_call(&request)?.read(request.into_inner().path)))
     }
 
     async fn write_folder(
@@ -116,6 +117,7 @@ impl Sandbox for Service {
         request: Request<Streaming<v1::FolderParts>>,
     ) -> Reply<v1::WriteFileResponse> {
         self.files
+            .for_call(&request)?
             .write_folder(request.into_inner())
             .await
             .map(|()| Response::new(v1::WriteFileResponse {}))
@@ -125,18 +127,18 @@ impl Sandbox for Service {
         &self,
         request: Request<v1::ReadFileRequest>,
     ) -> Reply<Self::ReadFolderStream> {
-        Ok(Response::new(self.files.read_folder(request.into_inner().path)))
+        Ok(Response::new(self.files.for_call(&request)?.read_folder(request.into_inner().path)))
     }
 
     async fn stat_file(&self, request: Request<v1::StatFileRequest>) -> Reply<v1::FileEntry> {
-        self.files.stat(request.into_inner().path).await.map(Response::new)
+        self.files.for_call(&request)?.stat(request.into_inner().path).await.map(Response::new)
     }
 
     async fn is_folder(
         &self,
         request: Request<v1::StatFileRequest>,
     ) -> Reply<v1::IsFolderResponse> {
-        let is_folder = self.files.is_folder(&request.get_ref().path).await;
+        let is_folder = self.files.for_call(&request)?.is_folder(&request.get_ref().path).await;
         Ok(Response::new(v1::IsFolderResponse { is_folder }))
     }
 
@@ -144,7 +146,7 @@ impl Sandbox for Service {
         &self,
         request: Request<v1::ListFolderRequest>,
     ) -> Reply<Self::ListFolderStream> {
-        Ok(Response::new(self.files.list(request.into_inner().path)))
+        Ok(Response::new(self.files.for_call(&request)?.list(request.into_inner().path)))
     }
 
     async fn make_folder(
@@ -152,6 +154,7 @@ impl Sandbox for Service {
         request: Request<v1::MakeFolderRequest>,
     ) -> Reply<v1::MakeFolderResponse> {
         self.files
+            .for_call(&request)?
             .make_folder(request.into_inner().path)
             .await
             .map(|()| Response::new(v1::MakeFolderResponse {}))
@@ -162,6 +165,7 @@ impl Sandbox for Service {
         request: Request<v1::MoveFileRequest>,
     ) -> Reply<v1::MoveFileResponse> {
         self.files
+            .for_call(&request)?
             .rename(request.into_inner())
             .await
             .map(|()| Response::new(v1::MoveFileResponse {}))
@@ -172,6 +176,7 @@ impl Sandbox for Service {
         request: Request<v1::RemoveFileRequest>,
     ) -> Reply<v1::RemoveFileResponse> {
         self.files
+            .for_call(&request)?
             .remove(request.into_inner())
             .await
             .map(|()| Response::new(v1::RemoveFileResponse {}))
@@ -181,7 +186,7 @@ impl Sandbox for Service {
         &self,
         request: Request<v1::WatchFolderRequest>,
     ) -> Reply<Self::WatchFolderStream> {
-        self.files.watch(request.into_inner()).map(Response::new)
+        self.files.for_call(&request)?.watch(request.into_inner()).map(Response::new)
     }
 
     async fn forward(

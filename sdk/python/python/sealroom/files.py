@@ -1,4 +1,4 @@
-"""Files in a sandbox. Calls have the workload's rights.
+"""Files in a sandbox. Calls have the rights of the image's user, or with `user="root"` of root.
 
 A relative path starts at the working folder, by default /workspace, and `~` is the home folder.
 """
@@ -16,6 +16,7 @@ from ._waiting import Blocking, Waiter, blocking, run
 from .errors import FileNotFoundException, InvalidArgumentException, NotADirectoryException
 
 Format = Literal["text", "bytes"]
+User = str | None
 EPOCH = datetime.fromtimestamp(0, UTC)
 YEAR_10000 = 253_402_300_800
 
@@ -92,72 +93,85 @@ class AsyncFilesystem:
         self._guest = guest
 
     @overload
-    async def read(self, path: str, format: Literal["text"] = "text") -> str: ...
+    async def read(
+        self, path: str, format: Literal["text"] = "text", *, user: User = None
+    ) -> str: ...
     @overload
-    async def read(self, path: str, format: Literal["bytes"]) -> bytes: ...
-    async def read(self, path: str, format: Format = "text") -> str | bytes:
+    async def read(self, path: str, format: Literal["bytes"], *, user: User = None) -> bytes: ...
+    async def read(self, path: str, format: Format = "text", *, user: User = None) -> str | bytes:
         """Reads a whole file of up to 256 MiB. Text must be UTF-8."""
-        return await self._read(path, format)
+        return await self._read(path, format, user)
 
-    async def _read(self, path: str, format: Format) -> str | bytes:
+    async def _read(self, path: str, format: Format, user: User) -> str | bytes:
         if format not in ("text", "bytes"):
             raise InvalidArgumentException(
                 f"expected the format 'text' or 'bytes', found {format!r}"
             )
         content = Output(self._waiter, None)
-        await self._waiter.finish(self._guest.read_file(path), lambda _, piece: content.add(piece))
+        await self._waiter.finish(
+            self._guest.files_as(user).read_file(path), lambda _, piece: content.add(piece)
+        )
         try:
             return content.kept.decode() if format == "text" else bytes(content.kept)
         except UnicodeDecodeError as error:
             raise InvalidArgumentException(f"{path!r} is not UTF-8; pass format='bytes'") from error
 
     async def write(
-        self, path: str, data: str | bytes | IO[str] | IO[bytes], executable: bool = False
+        self,
+        path: str,
+        data: str | bytes | IO[str] | IO[bytes],
+        executable: bool = False,
+        *,
+        user: User = None,
     ) -> None:
         """Writes a file, creating missing folders. An existing file keeps its inode and mode."""
         content = data.read() if hasattr(data, "read") else data
-        await self._waiter.finish(self._guest.write_file(path, as_bytes(content), executable))
+        await self._waiter.finish(
+            self._guest.files_as(user).write_file(path, as_bytes(content), executable)
+        )
 
-    async def upload(self, local: LocalPath, path: str = ".") -> None:
+    async def upload(self, local: LocalPath, path: str = ".", *, user: User = None) -> None:
         """Copies a file or a folder in, as `cp -a`. A `path` that is a folder is copied into."""
-        await self._waiter.finish(self._guest.upload(os.fspath(local), path))
+        await self._waiter.finish(self._guest.files_as(user).upload(os.fspath(local), path))
 
-    async def download(self, path: str, local: LocalPath) -> None:
+    async def download(self, path: str, local: LocalPath, *, user: User = None) -> None:
         """Copies a file or a folder out, whole or not at all. Only you can read the copy."""
-        await self._waiter.finish(self._guest.download(path, os.fspath(local)))
+        await self._waiter.finish(self._guest.files_as(user).download(path, os.fspath(local)))
 
-    async def list(self, path: str = ".") -> builtins.list[EntryInfo]:
+    async def list(self, path: str = ".", *, user: User = None) -> builtins.list[EntryInfo]:
         """Lists a folder's entries, in order of name."""
-        entries = await self._waiter.finish(self._guest.list_folder(path))
+        entries = await self._waiter.finish(self._guest.files_as(user).list_folder(path))
         return [_entry(it) for it in entries]
 
-    async def get_info(self, path: str) -> EntryInfo:
+    async def get_info(self, path: str, *, user: User = None) -> EntryInfo:
         """Describes one path."""
-        return _entry(await self._waiter.finish(self._guest.stat(path)))
+        return _entry(await self._waiter.finish(self._guest.files_as(user).stat(path)))
 
-    async def exists(self, path: str) -> bool:
+    async def exists(self, path: str, *, user: User = None) -> bool:
         """Whether `path` exists. A link exists even if its target does not."""
         try:
-            await self.get_info(path)
+            await self.get_info(path, user=user)
         except (FileNotFoundException, NotADirectoryException):
             return False
         return True
 
-    async def make_dir(self, path: str) -> None:
+    async def make_dir(self, path: str, *, user: User = None) -> None:
         """Creates a folder and its parents. An existing folder is not an error."""
-        await self._waiter.finish(self._guest.make_folder(path))
+        await self._waiter.finish(self._guest.files_as(user).make_folder(path))
 
-    async def rename(self, old_path: str, new_path: str) -> None:
+    async def rename(self, old_path: str, new_path: str, *, user: User = None) -> None:
         """Renames a file or a folder, within one file system."""
-        await self._waiter.finish(self._guest.move_file(old_path, new_path))
+        await self._waiter.finish(self._guest.files_as(user).move_file(old_path, new_path))
 
-    async def remove(self, path: str) -> None:
+    async def remove(self, path: str, *, user: User = None) -> None:
         """Removes a file, a link, or a folder with all its contents."""
-        await self._waiter.finish(self._guest.remove(path))
+        await self._waiter.finish(self._guest.files_as(user).remove(path))
 
-    async def watch_dir(self, path: str = ".", recursive: bool = False) -> AsyncWatchHandle:
+    async def watch_dir(
+        self, path: str = ".", recursive: bool = False, *, user: User = None
+    ) -> AsyncWatchHandle:
         """Watches a folder. Every change after this returns is reported."""
-        call = self._guest.watch(path, recursive)
+        call = self._guest.files_as(user).watch(path, recursive)
         await self._waiter.next(call)
         return AsyncWatchHandle(self._waiter, call)
 
@@ -180,16 +194,18 @@ class Filesystem(Blocking[AsyncFilesystem]):
     """`sandbox.files`."""
 
     @overload
-    def read(self, path: str, format: Literal["text"] = "text") -> str: ...
+    def read(self, path: str, format: Literal["text"] = "text", *, user: User = None) -> str: ...
     @overload
-    def read(self, path: str, format: Literal["bytes"]) -> bytes: ...
-    def read(self, path: str, format: Format = "text") -> str | bytes:
+    def read(self, path: str, format: Literal["bytes"], *, user: User = None) -> bytes: ...
+    def read(self, path: str, format: Format = "text", *, user: User = None) -> str | bytes:
         """Reads a whole file of up to 256 MiB. Text must be UTF-8."""
-        return run(self._inner._read(path, format))
+        return run(self._inner._read(path, format, user))
 
-    def watch_dir(self, path: str = ".", recursive: bool = False) -> WatchHandle:
+    def watch_dir(
+        self, path: str = ".", recursive: bool = False, *, user: User = None
+    ) -> WatchHandle:
         """Watches a folder. Every change after this returns is reported."""
-        return WatchHandle(run(self._inner.watch_dir(path, recursive)))
+        return WatchHandle(run(self._inner.watch_dir(path, recursive, user=user)))
 
     write = blocking(AsyncFilesystem.write)
     upload = blocking(AsyncFilesystem.upload)

@@ -4,7 +4,6 @@ use std::collections::BTreeMap;
 use std::io;
 use std::time::Duration;
 
-use rustix::process::Signal;
 use sealroom_proto::v1::run_code_response::Event;
 use sealroom_proto::v1::{CodeEnd, CodeError, RunCodeRequest, RunCodeResponse};
 use tokio::io::{AsyncWriteExt, BufReader};
@@ -64,6 +63,8 @@ impl Interpreter {
         let timeout = Duration::from_millis(request.timeout_millis);
         let is_starting = !*has_run;
         let mut timed_out = false;
+        // A server that an earlier cell started is no part of this one.
+        let earlier = process.members();
         let (begun, mut has_begun) = watch::channel(false);
         let interrupt = async {
             // The interpreter's start is not the cell's time.
@@ -77,7 +78,7 @@ impl Interpreter {
             };
             // An interpreter ignores an interrupt between cells.
             drop(tokio::time::timeout(4 * GRACE, has_begun.wait_for(|begun| *begun)).await);
-            process.signal(Signal::INT);
+            process.interrupt(&earlier);
             tokio::time::sleep(GRACE).await;
         };
         let end = tokio::select! {

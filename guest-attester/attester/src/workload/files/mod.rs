@@ -11,14 +11,16 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
-use sealroom_guest_boot::Confinement;
+use sealroom_guest_boot::{Confinement, View};
 use sealroom_guest_contract::USUAL_HOME;
+use sealroom_proto::FILE_USER_HEADER;
 use sealroom_proto::v1::FileFault;
 use tokio::sync::{OwnedRwLockWriteGuard, RwLock, Semaphore, mpsc, oneshot};
-use tonic::Status;
+use tonic::{Request, Status};
 
 use self::locked::Access;
 pub(super) use self::locked::{INPUTS, OUTPUTS, create_client_folders};
+use super::launcher::USUAL_USER;
 use super::{Authoriser, Disk, QUEUE_LENGTH, Replies};
 use crate::verifier::Verifier;
 
@@ -36,6 +38,7 @@ pub(super) struct Files {
     confinement: Arc<Confinement>,
     verifier: Arc<Verifier>,
     disk: Disk,
+    is_root: bool,
     permits: Arc<Semaphore>,
     watch_permits: Arc<Semaphore>,
     /// Each call that may change a file holds a read lock on this, and fails if it cannot get one.
@@ -77,11 +80,27 @@ impl Files {
             confinement,
             verifier,
             disk,
+            is_root: false,
             permits: Arc::new(Semaphore::new(MAX_CALLS)),
             watch_permits: Arc::new(Semaphore::new(MAX_WATCHES)),
             changes: Arc::default(),
             checkpoints: Arc::default(),
         }
+    }
+
+    /// For the user that `request` names.
+    pub(super) fn for_call<T>(&self, request: &Request<T>) -> Result<Self, Status> {
+        let named = request.metadata().get(FILE_USER_HEADER).map_or(Ok(""), |it| it.to_str());
+        let own = &self.confinement.settings().user.name;
+        let is_root = match named {
+            Ok(name) if ["", USUAL_USER, own].contains(&name) => false,
+            Ok("root" | "0") => true,
+            _ => {
+                let cause = format!("a file call acts as {own} or as root, and as no other user");
+                return Err(Status::invalid_argument(cause));
+            }
+        };
+        Ok(Self { is_root, ..self.clone() })
     }
 
     /// Calls that change files fail until the result is dropped.
@@ -155,7 +174,14 @@ impl Files {
             )
         })?;
         let is_locked = self.verifier.is_locked();
-        let view = super::children::view(&self.verifier);
+        let view = match super::children::view(&self.verifier) {
+            View::Writable if self.is_root => View::FilesOnly,
+            _ if self.is_root => {
+                let cause = "the system is read-only, so no file call acts as root";
+                return Err(FileFault::Denied.status(cause.to_owned()));
+            }
+            view => view,
+        };
         let confinement = Arc::clone(&self.confinement);
         let (done, outcome) = oneshot::channel();
         std::thread::Builder::new().spawn(move || {

@@ -76,8 +76,8 @@ _sealroom_failed() {
 }
 
 shopt -s expand_aliases
-# `set -e` and `set -u` last for one cell.
-while { _sealroom_finish "$?"; set +eu; _sealroom_next; } 2>/dev/null; do
+# `set -e`, `-u` and `-o pipefail` last for one cell.
+while { _sealroom_finish "$?"; set +euo pipefail; _sealroom_next; } 2>/dev/null; do
     # shellcheck disable=SC1091
     builtin source /dev/fd/63 63<<<"$_sealroom_code" </dev/null
 done

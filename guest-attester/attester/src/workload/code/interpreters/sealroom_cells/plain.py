@@ -78,7 +78,7 @@ def parse(lines: list[str], name: str) -> ast.Module:
             elif magic == "%matplotlib":
                 statement = "pass"
             elif line.startswith("%"):
-                error.msg = f"{magic} needs IPython, which this sandbox does not have"
+                error.msg = f"{magic} needs IPython, which was missing when this context began"
                 raise
             else:
                 raise

@@ -148,7 +148,8 @@ pub(super) fn unpack_from(
         .map_err(|error| error.to_string())?;
     let tree = Tree::open(entry.path().join(TREE));
     let is_ours = |path: &Path| {
-        let mut ours = ["/etc", "/var"].iter().chain(&sealroom_guest_contract::MOUNT_POINTS);
+        let mut ours =
+            ["/.cargo", "/etc", "/var"].iter().chain(&sealroom_guest_contract::MOUNT_POINTS);
         ours.any(|folder| path.starts_with(folder))
     };
     let members = tree.list("/").unwrap().into_iter().filter(|(path, _)| !is_ours(path));

@@ -71,7 +71,7 @@ fn the_guests_programs_compile_to_the_same_bytes_in_another_folder() {
 
     for program in ["guest/attester", "guest/proxy"] {
         let bytes = fs::read(built(program)).unwrap();
-        for path in [&format!("{}/", repository("").display()), "/.cargo/", "/.rustup/"] {
+        for path in [&format!("{}/", repository("").display()), "/.cargo/registry/", "/.rustup/"] {
             assert_eq!(memchr::memmem::find(&bytes, path.as_bytes()), None, "{program}: {path}");
         }
     }

@@ -91,32 +91,26 @@ impl View {
             fs::create_dir_all(STAGE)?;
             self.mount_root(number, spare)?;
             std::env::set_current_dir(STAGE)?;
-            // A restored layer may have a link here, which a mount would follow.
-            for path in MOUNT_POINTS {
-                if !fs::symlink_metadata(staged(path))?.is_dir() {
-                    return Err(io::Error::other(format!("{path} is not a folder")));
-                }
-            }
-            for path in ["/tmp", WORKSPACE] {
-                mount_bind(path, staged(path))?;
-            }
-            if self == Self::FilesOnly {
-                for path in ["/dev", "/proc", "/run", "/sys"] {
-                    mount("tmpfs", staged(path), "tmpfs", MountFlags::RDONLY, c"mode=555")?;
-                }
-            } else {
-                mount_bind_recursive("/dev", staged("/dev"))?;
-                mount_bind(PROCESSES, staged("/proc"))?;
-                // One by one, since the report device is below `/sys` too.
-                for path in ["/sys", "/sys/fs/cgroup"] {
-                    mount_bind(path, staged(path))?;
-                }
-                self.mount_run()?;
-            }
-            rustix::process::pivot_root(".", ".")?;
-            rustix::mount::unmount(".", UnmountFlags::DETACH)?;
+            if self == Self::FilesOnly { mount_files_only() } else { self.mount_all() }?;
             Ok(namespace)
         })
+    }
+
+    /// No workload can have changed this root yet: it is the image, or an overlay that none has entered.
+    fn mount_all(self) -> io::Result<()> {
+        // A mount would follow a link.
+        for path in MOUNT_POINTS {
+            if !fs::symlink_metadata(staged(path))?.is_dir() {
+                return Err(io::Error::other(format!("{path} is not a folder")));
+            }
+        }
+        mount_bind_recursive("/dev", staged("/dev"))?;
+        mount_bind(PROCESSES, staged("/proc"))?;
+        // One by one, since the report device is below `/sys` too.
+        for path in ["/sys", "/sys/fs/cgroup", "/tmp", WORKSPACE] {
+            mount_bind(path, staged(path))?;
+        }
+        self.mount_run().and_then(|()| leave_the_attesters_root())
     }
 
     fn mount_root(self, number: u64, spare: &mut Option<OwnedFd>) -> io::Result<()> {
@@ -160,6 +154,26 @@ impl View {
         }
         Ok(())
     }
+}
+
+/// The workload may be changing this root, so no path is resolved in it while the attester's is still mounted.
+fn mount_files_only() -> io::Result<()> {
+    let (temporary, workspace) = (detached_copy("/tmp")?, detached_copy(WORKSPACE)?);
+    leave_the_attesters_root()?;
+    attach(&temporary, "/tmp").and_then(|()| attach(&workspace, WORKSPACE))?;
+    // These only keep a call from writing where no command would see it.
+    for path in ["/dev", "/proc", "/run", "/sys"] {
+        if fs::symlink_metadata(path).is_ok_and(|it| it.is_dir()) {
+            mount("tmpfs", path, "tmpfs", MountFlags::RDONLY, c"mode=555")?;
+        }
+    }
+    Ok(())
+}
+
+/// For the working folder.
+fn leave_the_attesters_root() -> io::Result<()> {
+    rustix::process::pivot_root(".", ".")?;
+    Ok(rustix::mount::unmount(".", UnmountFlags::DETACH)?)
 }
 
 fn staged(path: &str) -> &str {

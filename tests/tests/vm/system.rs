@@ -186,10 +186,16 @@ fn a_workspace_keeps_the_system_for_its_image_and_rules_make_it_read_only() {
 /// A mount point is busy only for the processes of its own mount namespace.
 fn no_launcher_is_found_through_a_replaced_mount_point(stack: &Stack, id: &str) {
     let survivor = "(until [ -s /tmp/pid ]; do sleep 0.2; done; cd /proc/$(cat /tmp/pid)/root
-        rmdir proc; mkdir -p proc/self; cp /usr/bin/false proc/self/exe; : >/tmp/done) >/dev/null 2>&1 &";
+        rmdir proc; mkdir -p proc/self; cp /usr/bin/false proc/self/exe; rmdir sys; ln -s / sys
+        : >/tmp/done) >/dev/null 2>&1 &";
     stack.sh(id, survivor).ok();
     set_rules(stack, "");
     let wait = "sudo chmod 777 /; echo $$ >/tmp/pid; until [ -e /tmp/done ]; do sleep 0.2; done";
     stack.sh(id, wait).ok();
     assert_eq!(stack.sh(id, "ls /proc; whoami").ok(), "self\nsandbox");
+    let fetch = |path| {
+        stack.run(&["sandbox", "cp", "--user=root", &format!("{id}:{path}"), &stack.path("got")])
+    };
+    fetch("/sys/opt/twin").ok();
+    fetch("/sys/run/workload/store/layer/opt/twin").fails("No such file");
 }

@@ -187,6 +187,8 @@ impl Files {
         std::thread::Builder::new().spawn(move || {
             let outcome = confinement
                 .act_as_workload(view)
+                // Its kind must not pass for an answer about the file.
+                .map_err(io::Error::other)
                 .and_then(|()| {
                     if is_locked { locked::confine_thread(access, &resolved) } else { Ok(()) }
                 })

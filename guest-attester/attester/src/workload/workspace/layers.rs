@@ -1,7 +1,11 @@
 //! Which images a workspace keeps system changes (installed packages and the like) for, and what its user is
 //! told about them.
 
+use std::path::Path;
+use std::{fs, io};
+
 use sealroom_guest_boot::View;
+use sealroom_guest_contract::MOUNT_POINTS;
 use sealroom_util::Sha256Digest;
 
 /// Besides the running image.
@@ -42,9 +46,29 @@ impl Layers {
     }
 }
 
+/// A workload can delete or replace a mount point, and no view could be built on that. The image's own folder
+/// then shows again.
+pub(super) fn uncover_mount_points(layer: &Path) -> io::Result<()> {
+    let paths = MOUNT_POINTS.iter().map(|path| layer.join(path.trim_start_matches('/')));
+    let mut covers = paths.filter(|path| path.symlink_metadata().is_ok_and(|it| !it.is_dir()));
+    covers.try_for_each(fs::remove_file)
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn only_what_replaces_a_mount_point_is_removed() {
+        let layer = tempfile::tempdir().unwrap();
+        let path = |name| layer.path().join(name);
+        std::os::unix::fs::symlink("/", path("sys")).unwrap();
+        fs::create_dir(path("run")).unwrap();
+        ["proc", "other"].into_iter().for_each(|name| fs::write(path(name), "").unwrap());
+        uncover_mount_points(layer.path()).unwrap();
+        let is_kept = ["sys", "proc", "run", "other"].map(|it| path(it).symlink_metadata().is_ok());
+        assert_eq!(is_kept, [false, false, true, true]);
+    }
 
     #[test]
     fn a_user_hears_of_each_layer_that_is_absent_hidden_or_about_to_go() {

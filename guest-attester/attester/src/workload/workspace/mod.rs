@@ -78,6 +78,7 @@ impl Workspace {
                 };
                 let saved = if is_in_memory { capacity::with_slack(fill) } else { fill() }?;
                 if saved.contains(&image) {
+                    layers::uncover_mount_points(LAYER.as_ref())?;
                     confinement.renew_views();
                 }
                 Ok((reader.into_known(), saved))

@@ -152,8 +152,8 @@ def test_listed_servers_are_modules(serve, tmp_path):
     )
     with Sandbox.create("coder") as sandbox:
 
-        def value(code):
-            execution = sandbox.run_code(code)
+        def value(code, **envs):
+            execution = sandbox.run_code(code, envs=envs)
             return (
                 f"{execution.error.name}: {execution.error.value}"
                 if execution.error
@@ -177,7 +177,10 @@ def test_listed_servers_are_modules(serve, tmp_path):
         assert (
             KEY not in sandbox.commands.run("cat /run/secrets/* /run/python/mcp_servers/*").stdout
         )
-        assert "403" in value("from mcp_servers import barred") and not reached
+        # A port of localhost that no rule names is the sandbox's own, with or without the proxy.
+        assert "Connection refused" in value("from mcp_servers import barred")
+        assert "--allow-egress" in value("from mcp_servers import barred", no_proxy="")
+        assert not reached
 
         narrowed = (
             "from mcp_servers import new; print(new.find_patients('a', 1), flush=True); "

@@ -165,7 +165,7 @@ async fn main() {
         let ours = median(ours);
         let theirs = median(theirs);
         println!("handshake by {name}: {:.2} ms, plain rustls {:.2} ms", ours * 1e3, theirs * 1e3);
-        at_most(&format!("handshake by {name} / plain rustls"), ours / theirs, 3.0);
+        at_most(&format!("handshake by {name} / plain rustls"), ours / theirs, 2.0);
     }
 
     let mut our_times = Vec::new();

@@ -1,9 +1,6 @@
 //! Finds the path from a leaf certificate (the VCEK or VLEK that signs reports) to a trusted root.
 
-use std::collections::HashMap;
-use std::sync::{PoisonError, RwLock};
-
-use sealroom_util::{Sha256Digest, Timestamp};
+use sealroom_util::Timestamp;
 
 use crate::roots::Root;
 use crate::x509::{Certificate, Leaf, Signed};
@@ -90,56 +87,12 @@ impl<'a> Chain<'a> {
     }
 }
 
-/// Caches the results of RSA signature checks, keyed by the digests of the issuer and the signed
-/// item. Failures are cached too, or each forged leaf would cause every forged intermediate to be
-/// checked again.
-///
-/// A signature's validity never changes. Dates and revocation do, so they are checked every time.
+/// The results of RSA signature checks on certificates and CRLs.
 #[derive(Debug, Default)]
-pub(crate) struct SignatureCache(RwLock<HashMap<(Sha256Digest, Sha256Digest), bool>>);
+pub(crate) struct SignatureCache(sealroom_util::SignatureCache);
 
 impl SignatureCache {
-    const CAPACITY: usize = 4096;
-
     pub(crate) fn verify(&self, signed: &Signed, issuer: &Certificate) -> bool {
-        let link = (issuer.signed.digest, signed.digest);
-        if let Some(holds) = self.0.read().unwrap_or_else(PoisonError::into_inner).get(&link) {
-            return *holds;
-        }
-        let holds = signed.is_signed_by(issuer);
-        self.remember(link, holds);
-        holds
-    }
-
-    fn remember(&self, link: (Sha256Digest, Sha256Digest), holds: bool) {
-        let mut signatures = self.0.write().unwrap_or_else(PoisonError::into_inner);
-        if signatures.len() == Self::CAPACITY {
-            signatures.clear();
-        }
-        signatures.insert(link, holds);
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn a_link_that_fails_is_remembered_too() {
-        let signatures = SignatureCache::default();
-        let roots = Roots::amd();
-        let intermediate = &roots.intermediates[0];
-        assert!(!signatures.verify(&intermediate.signed, intermediate));
-        assert_eq!(Vec::from_iter(signatures.0.read().unwrap().values().copied()), [false]);
-    }
-
-    #[test]
-    fn the_cache_is_bounded() {
-        let signatures = SignatureCache::default();
-        for index in 0..=SignatureCache::CAPACITY {
-            let digest = Sha256Digest::of(&index.to_le_bytes());
-            signatures.remember((digest, digest), true);
-            assert_eq!(signatures.0.read().unwrap().len(), index % SignatureCache::CAPACITY + 1);
-        }
+        self.0.check(issuer.signed.digest, signed.digest, || signed.is_signed_by(issuer))
     }
 }

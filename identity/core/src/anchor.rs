@@ -117,7 +117,8 @@ impl Anchor {
         signer: &PublicKey,
     ) -> Result<Contents, ChainError> {
         let certificate = parse(der)?;
-        if !signer.signed(certificate.tbs_certificate.as_ref(), &certificate.signature_value.data) {
+        let body = certificate.tbs_certificate.as_ref();
+        if !signer.signed_cached(body, &certificate.signature_value.data) {
             return Err(ChainError::Signature(role));
         }
         let contents = Contents::of(&certificate).ok_or(ChainError::Malformed)?;

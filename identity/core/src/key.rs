@@ -2,7 +2,7 @@
 
 use std::fmt;
 use std::str::FromStr;
-use std::sync::{Arc, OnceLock};
+use std::sync::{Arc, LazyLock, OnceLock};
 
 use aws_lc_rs::rand::SystemRandom;
 use aws_lc_rs::signature::{
@@ -12,7 +12,7 @@ use aws_lc_rs::signature::{
 use rustls::crypto::aws_lc_rs::sign::any_ecdsa_type;
 use rustls::pki_types::PrivatePkcs8KeyDer;
 use rustls::sign::SigningKey;
-use sealroom_util::{Sha256Digest, hex_bytes, serde_as_text};
+use sealroom_util::{Sha256Digest, SignatureCache, hex_bytes, serde_as_text};
 use zeroize::Zeroizing;
 
 /// The DER before the point in every SubjectPublicKeyInfo of an uncompressed P-384 key (RFC 5480).
@@ -79,6 +79,19 @@ impl PublicKey {
             .is_ok()
     }
 
+    /// Like [`Self::signed_es384`], for a document that is shown again and again, such as a
+    /// credential. This process verifies the same bytes once.
+    pub fn signed_es384_cached(&self, message: &[u8], signature: &[u8]) -> bool {
+        static CACHE: LazyLock<SignatureCache> = LazyLock::new(SignatureCache::default);
+        CACHE.check(self.id(), digest(message, signature), || self.signed_es384(message, signature))
+    }
+
+    /// The same for [`Self::signed`]. Each form of signature has its own cache.
+    pub(crate) fn signed_cached(&self, message: &[u8], signature: &[u8]) -> bool {
+        static CACHE: LazyLock<SignatureCache> = LazyLock::new(SignatureCache::default);
+        CACHE.check(self.id(), digest(message, signature), || self.signed(message, signature))
+    }
+
     pub(crate) fn point(&self) -> &[u8] {
         &self.0[SPKI_PREFIX.len()..]
     }
@@ -88,6 +101,11 @@ impl PublicKey {
             .verify(message, signature)
             .is_ok()
     }
+}
+
+/// The inner digest has a fixed length, so no byte can move between the two.
+fn digest(message: &[u8], signature: &[u8]) -> Sha256Digest {
+    Sha256Digest::of(&[Sha256Digest::of(message).as_bytes(), signature].concat())
 }
 
 impl fmt::Display for PublicKey {
@@ -194,6 +212,21 @@ fn sign_with(pair: &EcdsaKeyPair, message: &[u8]) -> Result<Vec<u8>, KeyError> {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_cached_signature_holds_for_no_other_key_message_signature_or_form() {
+        let [key, other] = [(); 2].map(|()| PrivateKey::generate().unwrap());
+        let signature = key.sign_es384(b"ab").unwrap();
+        let public = key.public();
+        for _ in 0..2 {
+            assert!(public.signed_es384_cached(b"ab", &signature));
+            assert!(!other.public().signed_es384_cached(b"ab", &signature));
+            assert!(!public.signed_es384_cached(b"ac", &signature));
+            assert!(!public.signed_es384_cached(b"ab", &other.sign_es384(b"ab").unwrap()));
+            assert!(!public.signed_es384_cached(b"a", &[b"b", &signature[..]].concat()));
+            assert!(!public.signed_cached(b"ab", &signature));
+        }
+    }
 
     #[test]
     fn only_a_tls_handshake_is_signed_as_one() {

@@ -109,9 +109,9 @@ impl Signed {
         })?;
         match &self.0 {
             Secured::Jwt(token) | Secured::Cose(token) => {
-                let key = jwk::of(chain.key());
-                jwk::verify(&key, token)?;
-                let method = format!("{}#{}", issuer.id, jwk::thumbprint(&key));
+                Cause::Algorithm.unless_equal("ES384", token.header.alg.as_str())?;
+                signed(chain.key().signed_es384_cached(&token.signed_bytes, &token.signature))?;
+                let method = format!("{}#{}", issuer.id, jwk::thumbprint(&jwk::of(chain.key())));
                 Cause::Key.unless_equal(&method, &token.header.kid)?;
             }
             Secured::Integrity(document, proof) => {

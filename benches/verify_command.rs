@@ -46,7 +46,7 @@ fn main() {
     let theirs = bench.time("snpguest verify certs and attestation", || {
         [&mut certs, &mut attestation].map(succeed)
     });
-    at_most("sealroom verify / snpguest", ours / theirs, 0.5);
+    at_most("sealroom verify / snpguest", ours / theirs, 0.4);
 
     let [few, many] = [1_000, 10_000].map(|count| {
         let reports = folder.path().join(count.to_string());

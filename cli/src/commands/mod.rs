@@ -6,6 +6,7 @@ mod generated;
 #[cfg(feature = "sandboxes")]
 mod operating;
 
+use std::ffi::OsStr;
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
@@ -13,7 +14,9 @@ use anyhow::Context;
 use clap::{Args, CommandFactory, FromArgMatches, Parser, Subcommand};
 use sealroom_sdk::Client;
 
+use crate::measure::MeasureArgs;
 use crate::output::Output;
+use crate::verify::VerifyArgs;
 
 /// Confidential sandboxes in measured SEV-SNP microVMs.
 #[derive(Parser)]
@@ -66,10 +69,26 @@ fn grammar() -> clap::Command {
     examples::add_to(Cli::command())
 }
 
+/// The grammar of one command that takes only milliseconds, which building the whole would add to.
+fn grammar_of(name: &OsStr) -> Option<clap::Command> {
+    let command = match name.to_str()? {
+        "measure" => MeasureArgs::augment_args(clap::Command::new("measure")),
+        #[cfg(feature = "sandboxes")]
+        "run" => crate::sandbox::RunArgs::augment_args(clap::Command::new("run")),
+        "verify" => VerifyArgs::augment_args(clap::Command::new("verify")),
+        _ => return None,
+    };
+    Some(Settings::augment_args(clap::Command::new("sealroom")).subcommand(command))
+}
+
 impl Cli {
     /// Exits on bad usage, and after help.
     pub(crate) fn from_arguments() -> Self {
-        Self::from_arg_matches(&grammar().get_matches()).unwrap_or_else(|error| error.exit())
+        // Help and complaints come from the whole grammar.
+        let quick = std::env::args_os().nth(1).and_then(|name| grammar_of(&name));
+        let matches = quick.and_then(|grammar| grammar.try_get_matches().ok());
+        Self::from_arg_matches(&matches.unwrap_or_else(|| grammar().get_matches()))
+            .unwrap_or_else(|error| error.exit())
     }
 
     /// The exit code if [`Self::run`] fails.
@@ -88,6 +107,26 @@ impl Cli {
             Command::Operating(command) => command.run(&self.settings),
             Command::Auditing(command) => command.run(&self.settings),
             Command::Generated(command) => command.run(grammar()).map(|()| ExitCode::SUCCESS),
+        }
+    }
+}
+
+#[cfg(all(test, feature = "sandboxes"))]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_grammar_of_one_command_takes_what_the_whole_takes() {
+        for name in ["measure", "run", "verify"] {
+            let [one, whole] =
+                [grammar_of(name.as_ref()).unwrap(), grammar()].map(|mut grammar| {
+                    grammar.build();
+                    let command = grammar.find_subcommand(name).unwrap();
+                    let arguments = command.get_arguments().filter(|it| it.get_id() != "help");
+                    let arguments = Vec::from_iter(arguments.map(|it| format!("{it:?}")));
+                    (arguments, Vec::from_iter(command.get_groups().cloned()))
+                });
+            assert_eq!(one, whole);
         }
     }
 }

@@ -26,7 +26,7 @@ pub use guest::Guest;
 pub use mirror::Mirror;
 pub use outcome::{Outcome, Run};
 pub use postgres::Postgres;
-pub use processes::{processes_under, signal};
+pub use processes::{processes_under, processor_time, signal};
 pub use proxy::NativeProxy;
 pub use s3::S3;
 pub use stack::{Stack, Wrappers};

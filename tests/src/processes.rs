@@ -36,3 +36,11 @@ pub(crate) fn end(pid: u32, signal: Signal) -> bool {
     assert_eq!(rustix::io::retry_on_intr(wait), Ok(1), "process {pid} does not end");
     true
 }
+
+/// What a process has used so far, or zero if it has ended.
+pub fn processor_time(pid: u32) -> std::time::Duration {
+    let stat = std::fs::read_to_string(format!("/proc/{pid}/stat")).unwrap_or_default();
+    let fields = stat.rsplit(") ").next().unwrap().split(' ');
+    let ticks: u64 = fields.skip(11).take(2).map(|it| it.parse::<u64>().unwrap()).sum();
+    std::time::Duration::from_millis(10 * ticks)
+}

@@ -6,12 +6,13 @@ use std::net::TcpStream;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::sync::Mutex;
+use std::time::Duration;
 
 use rustix::process::Signal;
 use tempfile::TempDir;
 use tokio::net::TcpSocket;
 
-use crate::{Outcome, Run, built, eventually, processes_under};
+use crate::{Outcome, Run, built, eventually, processes_under, processor_time};
 
 /// Shell scripts that a dishonest host runs in place of its programs. `$REAL` is the program, and
 /// `$DIR` the test's folder.
@@ -66,7 +67,12 @@ impl Stack {
 
     /// An honest stack that keeps one warm guest (booted ahead of time), as `dev up` does by default.
     pub fn warm() -> Self {
-        Self::start_with(&Wrappers::default(), &["--warm", "1"])
+        Self::with_pools_of(1)
+    }
+
+    /// The same with `count` warm guests in each pool.
+    pub fn with_pools_of(count: u8) -> Self {
+        Self::start_with(&Wrappers::default(), &["--warm", &count.to_string()])
     }
 
     /// A stack whose host runs `wrappers`.
@@ -283,6 +289,21 @@ impl Stack {
         eventually(&format!("{count} VMs are {state}"), || {
             (self.host_metric("vms", &format!("state=\"{state}\"")) == f64::from(count))
                 .then_some(())
+        });
+    }
+
+    /// Waits until `count` warm guests are ready, and have finished what they do ahead of a claim. Only their use
+    /// of the processor shows that.
+    pub fn await_idle_pool(&self, count: u8) {
+        self.await_vms("warm", count);
+        crate::eventually_within(crate::LONG_TIMEOUT, "the guests are idle", || {
+            let vms = self.processes("qemu-system");
+            let before = Vec::from_iter(vms.iter().copied().map(processor_time));
+            std::thread::sleep(Duration::from_millis(1500));
+            let is_idle = |(vm, before): (u32, Duration)| {
+                processor_time(vm).saturating_sub(before) < Duration::from_millis(150)
+            };
+            vms.into_iter().zip(before).all(is_idle).then_some(())
         });
     }
 

@@ -36,13 +36,13 @@ pub(crate) async fn run_once(arguments: RunArgs, client: &Client) -> anyhow::Res
         explained(client, id, exec::exec(&arguments.command.command(), &sandbox).await).await
     };
     let outcome = interrupt.guard(work).await;
-    drop(sandbox);
     if !has_workspace {
-        if let Err(error) = client.kill(id).await {
+        if let Err(error) = client.dispose(sandbox).await {
             warn(format_args!("sandbox {id} may still be running: {error}"));
         }
         return outcome;
     }
+    drop(sandbox);
     let advice =
         format!("sandbox {id} is left running; `sealroom sandbox pause {id}` saves its workspace");
     match Interrupt::catch()?.guard(waiting("Sealing the workspace", pause(client, id))).await {

@@ -225,7 +225,12 @@ impl Host for Service {
 
     async fn stop(&self, request: Request<v1::StopRequest>) -> Reply<v1::StopResponse> {
         let action = if request.get_ref().of_any_client { Action::StopAny } else { Action::Stop };
-        self.authorised_vm(&request, action, &request.get_ref().sandbox_id)?.stop().await;
+        let vm = self.authorised_vm(&request, action, &request.get_ref().sandbox_id)?;
+        if request.get_ref().in_background {
+            vm.begin_stop()
+        } else {
+            vm.stop().await
+        }
         Ok(Response::new(v1::StopResponse {}))
     }
 }

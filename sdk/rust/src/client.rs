@@ -14,10 +14,12 @@ use sealroom_util::{EvidenceKind, file};
 
 use crate::config::{Config, VERSION};
 use crate::link::{Link, call};
-use crate::{Error, ErrorKind, Party, SandboxInfo};
+use crate::{Error, ErrorKind, Party, Sandbox, SandboxInfo};
 
 /// How often `wait_until_ended` asks the verifier.
 const ENDING_INTERVAL: Duration = Duration::from_secs(30);
+
+const STOPS_ITSELF: &str = "The sandbox is revoked, and stops itself once it reaches the verifier.";
 
 /// One client of one trust domain, with its hosts. It connects when first needed.
 pub struct Client {
@@ -174,6 +176,14 @@ impl Client {
         SandboxInfo::parse(record)
     }
 
+    /// Like [`Self::kill`], but quicker, for a sandbox whose work is done. It does not list unsaved changes, and
+    /// returns while the host is still freeing the VM's memory.
+    pub async fn dispose(&self, sandbox: Sandbox) -> Result<(), Error> {
+        let id = sandbox.id();
+        let (revoked, stopped) = tokio::join!(self.revoke(id), self.stop_vm(id, true));
+        revoked.and(stopped.map_err(|error| error.with_line(STOPS_ITSELF)))
+    }
+
     pub(crate) async fn revoke(&self, id: SandboxId) -> Result<v1::SandboxRecord, Error> {
         let request = v1::RevokeSandboxRequest { sandbox_id: id.to_string() };
         call(Party::Verifier, self.verifier().await?.revoke_sandbox(request)).await
@@ -185,7 +195,7 @@ impl Client {
         match self.revoke(id).await {
             Err(error)
                 if matches!(error.kind(), ErrorKind::Unavailable(_))
-                    && self.stop_vm(id).await.is_ok() =>
+                    && self.stop_vm(id, false).await.is_ok() =>
             {
                 Err(error.with_line(
                     "The sandbox is not revoked, though hostd says that its VM is stopped.",
@@ -196,10 +206,7 @@ impl Client {
     }
 
     pub(crate) async fn stop_revoked(&self, id: SandboxId) -> Result<(), Error> {
-        self.stop_vm(id).await.map_err(|error| {
-            error
-                .with_line("The sandbox is revoked, and stops itself once it reaches the verifier.")
-        })
+        self.stop_vm(id, false).await.map_err(|error| error.with_line(STOPS_ITSELF))
     }
 
     pub(crate) async fn verifier(&self) -> Result<VerifierClient<Transport>, Error> {

@@ -15,7 +15,11 @@ impl Link {
     }
 
     pub(crate) async fn stop_vm(&self, id: SandboxId, of_any_client: bool) -> Result<(), Error> {
-        let request = StopRequest { sandbox_id: id.to_string(), of_any_client };
+        self.stop(StopRequest { sandbox_id: id.to_string(), of_any_client, in_background: false })
+            .await
+    }
+
+    async fn stop(&self, request: StopRequest) -> Result<(), Error> {
         call(Party::Host, self.host().await?.stop(request)).await.map(drop)
     }
 }
@@ -75,8 +79,10 @@ impl Client {
     }
 
     /// A VM that no host knows counts as stopped.
-    pub(crate) async fn stop_vm(&self, id: SandboxId) -> Result<(), Error> {
-        match self.on_each_host(|host| host.stop_vm(id, true)).await {
+    pub(crate) async fn stop_vm(&self, id: SandboxId, in_background: bool) -> Result<(), Error> {
+        let request =
+            StopRequest { sandbox_id: id.to_string(), of_any_client: true, in_background };
+        match self.on_each_host(|host| host.stop(request.clone())).await {
             Err(error) if error.kind() == ErrorKind::NotFound => Ok(()),
             stopped => stopped,
         }

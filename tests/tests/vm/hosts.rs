@@ -44,10 +44,14 @@ async fn intrude(host: &Stack, tenant: &Stack, id: &str) -> [Code; 2] {
     let mut relay = tonic::Request::new(tokio_stream::empty::<Chunk>());
     relay.metadata_mut().insert("sandbox-id", id.parse().unwrap());
     [
-        host.stop(StopRequest { sandbox_id: id.to_owned(), of_any_client: true })
-            .await
-            .unwrap_err()
-            .code(),
+        host.stop(StopRequest {
+            sandbox_id: id.to_owned(),
+            of_any_client: true,
+            in_background: false,
+        })
+        .await
+        .unwrap_err()
+        .code(),
         host.relay(relay).await.unwrap_err().code(),
     ]
 }

@@ -53,6 +53,27 @@ fn a_pool_refills_is_never_out_of_date_and_makes_way() {
     assert!(!run("other").contains("key"), "the only VM slot went to a client");
 }
 
+#[tokio::test]
+async fn a_full_host_waits_for_a_vm_that_stops_in_the_background() {
+    let stack = Stack::up();
+    stack.workload("work", "value");
+    let _hostd = stack.restart_hostd(Signal::TERM, |config| format!("max_vms = 1\n{config}"));
+    let client = crate::client(&stack);
+    let sandbox =
+        client.create_sandbox(&"work".parse().unwrap(), &Default::default()).await.unwrap();
+    let supervisor = stack.only("sealroom-supervisor");
+    signal(supervisor, Signal::STOP);
+    client.dispose(sandbox).await.unwrap();
+    assert_eq!(crate::audit(&stack, "revoked").len(), 1);
+
+    let next = stack.start(&["run", "--workload", "work", "--", "true"]);
+    // Time for the launch to arrive. If it needs more, the test still passes but covers less.
+    sleep(Duration::from_secs(2));
+    signal(supervisor, Signal::CONT);
+    next.finish().ok();
+    stack.await_vms("held", 0);
+}
+
 /// While the file `hold` exists, a VM notes its process in `held` and does not boot.
 const HOLDING: &str = r#"[ -e "$DIR/hold" ] && echo $$ >>"$DIR/held"
 while [ -e "$DIR/hold" ]; do sleep 0.1; done

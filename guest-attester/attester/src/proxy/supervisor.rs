@@ -57,6 +57,14 @@ impl Supervisor {
         let start =
             Start { ca: self.ca.clone(), attester_key: self.attester_key.clone(), restarts };
         send(process, &start, None).await?;
+        // A proxy without a connection needs no update, which would compete with a sandbox's first command.
+        while queued.is_none() {
+            queued = tokio::select! {
+                biased;
+                _ = process.child.exit_code() => return Ok(()),
+                next = self.queue.recv() => next.ok_or(io::ErrorKind::BrokenPipe)?,
+            };
+        }
         self.policy.mark_changed();
         self.identity.mark_changed();
         loop {

@@ -26,17 +26,16 @@ impl Verifier {
         }
     }
 
-    /// Builds a request for an identity without sending it, so that the first real one is fast.
-    pub(crate) async fn warm_up(&self) {
-        drop(self.identity_request(&*self.state.lock().await));
-    }
-
     /// Each SVID gets a new key.
-    fn identity_request(
+    pub(super) fn identity_request(
         &self,
-        state: &State,
+        state: &mut State,
     ) -> Result<(PrivateKey, v1::IssueIdentityRequest), LinkError> {
-        let svid_key = PrivateKey::generate().map_err(no_answer)?;
+        let svid_key = state
+            .unused_svid_key
+            .take()
+            .map_or_else(PrivateKey::generate, Ok)
+            .map_err(no_answer)?;
         let host =
             state.web_host.as_ref().ok_or_else(|| no_answer("this guest has not enrolled"))?;
         let holder = self.identity.holder();
@@ -49,7 +48,7 @@ impl Verifier {
         Ok((svid_key, request))
     }
 
-    pub(super) async fn renew_identity(&self, state: &State) -> Result<(), LinkError> {
+    pub(super) async fn renew_identity(&self, state: &mut State) -> Result<(), LinkError> {
         let (svid_key, request) = &self.identity_request(state)?;
         let answer = self
             .link

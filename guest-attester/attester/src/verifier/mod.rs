@@ -19,7 +19,7 @@ use std::time::Duration;
 
 use sealroom_channel::Opener;
 use sealroom_credentials::did::WebHost;
-use sealroom_identity::{Anchor, Chain, LaunchDocument, SpiffeId};
+use sealroom_identity::{Anchor, Chain, LaunchDocument, PrivateKey, Role, SpiffeId};
 use sealroom_ipc::{IssuedIdentity, Policy};
 use sealroom_proto::v1::admit_response::Decision;
 use sealroom_proto::{GUEST_REVISION, v1};
@@ -74,6 +74,8 @@ pub(crate) struct Verifier {
 struct State {
     web_host: Option<WebHost>,
     secrets_revision: u64,
+    client_ca: Chain,
+    unused_svid_key: Option<PrivateKey>,
     /// Recorded only for a job.
     provisioned: Option<Provisioned>,
 }
@@ -166,6 +168,7 @@ impl Verifier {
         if state.web_host.replace(answer.web_host.parse().map_err(no_answer)?).is_none() {
             log::write("enrolled with the verifier");
         }
+        state.client_ca = answer.client_ca;
         self.identity.set_certificates(answer.certificates);
         self.identity.set_endorsements(answer.endorsements);
         if self.issued.borrow().is_some() {
@@ -173,10 +176,18 @@ impl Verifier {
             if answer.secrets_revision != state.secrets_revision {
                 self.refresh_secrets(&mut state).await?;
             }
-            self.renew_identity(&state).await?;
+            self.renew_identity(&mut state).await?;
         }
         self.due.send_replace(after(answer.renew_after_seconds));
         Ok(())
+    }
+
+    /// Does ahead of time what the first admission needs: the check of the client CA's signature, which is
+    /// cached, and the first SVID's key.
+    pub(crate) async fn warm_up(&self) {
+        let mut state = self.state.lock().await;
+        drop(self.anchor.check(&state.client_ca, Role::ClientCa));
+        state.unused_svid_key = self.identity_request(&mut state).ok().map(|(key, _)| key);
     }
 
     pub(crate) async fn renew_periodically(&self) -> Infallible {
@@ -216,7 +227,7 @@ impl Verifier {
         }
         self.install(&mut state, &admission)?;
         if self.issued.borrow().is_none() {
-            self.renew_identity(&state).await?;
+            self.renew_identity(&mut state).await?;
         }
         Ok(())
     }

@@ -30,11 +30,21 @@ const OPEN_WHEN_LOCKED: [&str; 14] = [
 
 impl Service {
     pub(crate) fn with_access_checks(self: Arc<Self>) -> impl Grpc {
+        self.router(true)
+    }
+
+    /// For the guest's calls to itself, before it is set up. They run the machine code that a client's will.
+    pub(crate) fn for_warm_up(self: Arc<Self>) -> impl Grpc {
+        self.router(false)
+    }
+
+    fn router(self: Arc<Self>, is_for_client: bool) -> impl Grpc {
         Router(move |request: http::Request<Incoming>| {
             let service = Arc::clone(&self);
             async move {
                 let method = request.uri().path().strip_prefix("/sealroom.v1.Sandbox/");
-                match service.check_access(method.unwrap_or_default()).await {
+                let method = method.unwrap_or_default();
+                match if is_for_client { service.check_access(method).await } else { Ok(()) } {
                     Ok(()) => SandboxServer::from_arc(service).call(request).await,
                     Err(status) => Ok(status.into_http()),
                 }

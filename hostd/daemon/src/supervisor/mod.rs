@@ -17,13 +17,14 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, OnceLock};
 use std::time::{Duration, Instant};
 
+use rustix::process::{Pid, Signal};
 use sealroom_channel::{Opener, Purpose};
 use tokio::io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader};
 use tokio::net::{UnixListener, UnixStream};
 use tokio::sync::{Notify, watch};
 
 use self::machine::Machine;
-use self::protocol::{CONTROL, End, KEEP_RUNNING, Report, STOP, VmSpec};
+use self::protocol::{CONTROL, End, KEEP_RUNNING, RESUME, Report, STOP, SUSPEND, VmSpec};
 use crate::sockets;
 
 const METER_INTERVAL: Duration = Duration::from_secs(5);
@@ -36,6 +37,7 @@ struct Supervisor {
     opener: OnceLock<Opener>,
     /// Set once a client has the VM. It then keeps running when hostd disconnects.
     is_kept: AtomicBool,
+    is_suspended: watch::Sender<bool>,
     stop: Notify,
 }
 
@@ -86,6 +88,7 @@ impl Supervisor {
             reason = machine.failure() => reason,
             Err(error) = channel::relay(channel, spec, &self.report, &self.opener) => format!("{error:#}"),
             never = self.meter(start, &processes) => match never {},
+            never = self.suspend_on_request(&processes) => match never {},
         };
         let has_greeted = self.report.borrow().id.is_some();
         let reason = if has_greeted {
@@ -100,6 +103,19 @@ impl Supervisor {
         loop {
             tokio::time::sleep(METER_INTERVAL).await;
             self.report.send_modify(|report| report.reading = meter::read(start, processes));
+        }
+    }
+
+    async fn suspend_on_request(&self, processes: &[u32]) -> Infallible {
+        let mut wanted = self.is_suspended.subscribe();
+        loop {
+            for (state, signal) in [(true, Signal::STOP), (false, Signal::CONT)] {
+                drop(wanted.wait_for(|it| *it == state).await);
+                for pid in processes.iter().filter_map(|id| Pid::from_raw(id.cast_signed())) {
+                    // It fails only for a process that has ended, which ends the VM.
+                    let _ = rustix::process::kill_process(pid, signal);
+                }
+            }
         }
     }
 
@@ -130,6 +146,7 @@ impl Supervisor {
             while let Ok(command) = commands.read_u8().await {
                 match command {
                     KEEP_RUNNING => self.is_kept.store(true, Ordering::Relaxed),
+                    SUSPEND | RESUME => drop(self.is_suspended.send_replace(command == SUSPEND)),
                     STOP => self.stop.notify_one(),
                     _ => {}
                 }
@@ -154,6 +171,34 @@ impl Supervisor {
         }
         if !self.is_kept.load(Ordering::Relaxed) {
             self.stop.notify_one();
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[tokio::test]
+    async fn a_vm_is_stopped_and_continued_on_request() {
+        let vm =
+            tokio::process::Command::new("sleep").arg("600").kill_on_drop(true).spawn().unwrap();
+        let processes = [vm.id().unwrap()];
+        let supervisor = Arc::new(Supervisor::default());
+        let (mut hostd, control) = UnixStream::pair().unwrap();
+        tokio::spawn(Arc::clone(&supervisor).control(BufReader::new(control)));
+        let status = || std::fs::read_to_string(format!("/proc/{}/status", processes[0])).unwrap();
+        let requests = async {
+            for command in [SUSPEND, RESUME, SUSPEND, RESUME] {
+                hostd.write_u8(command).await.unwrap();
+                while status().contains("(stopped)") != (command == SUSPEND) {
+                    tokio::time::sleep(Duration::from_millis(5)).await;
+                }
+            }
+        };
+        tokio::select! {
+            never = supervisor.suspend_on_request(&processes) => match never {},
+            done = tokio::time::timeout(Duration::from_secs(120), requests) => done.unwrap(),
         }
     }
 }

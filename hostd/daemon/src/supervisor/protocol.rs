@@ -4,7 +4,7 @@
 //! A connection to either's socket starts with one byte: [`CONTROL`], or the purpose of a stream of
 //! the guest's channel, whose bytes follow. For storage, the name of the VM comes first.
 //! On a control connection the supervisor sends each new
-//! [`Report`] as a line of JSON, and hostd sends [`KEEP_RUNNING`] or [`STOP`].
+//! [`Report`] as a line of JSON, and hostd sends commands of one byte, such as [`STOP`].
 
 use std::path::PathBuf;
 
@@ -30,6 +30,9 @@ pub(crate) const CONTROL: u8 = 0;
 /// Sent once a client has the VM. Until then, the VM stops when hostd does.
 pub(crate) const KEEP_RUNNING: u8 = b'k';
 pub(crate) const STOP: u8 = b's';
+/// Takes a booting warm guest off the processors, until [`RESUME`].
+pub(crate) const SUSPEND: u8 = b'z';
+pub(crate) const RESUME: u8 = b'r';
 
 /// The first line on a new supervisor's standard input, which is then its first control connection.
 #[derive(Serialize, Deserialize)]

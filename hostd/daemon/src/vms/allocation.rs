@@ -20,7 +20,7 @@ enum Candidate {
     Repeat(Arc<Vm>),
     Warm(Arc<Vm>),
     Cold(Arc<Vm>),
-    /// There is room once this warm guest has gone.
+    /// There is room once this warm guest, or this VM that is stopping, has gone.
     AfterEvicting(Arc<Vm>),
 }
 
@@ -35,7 +35,9 @@ impl Vms {
         let began = Instant::now();
         let mut is_first_try = true;
         loop {
-            let (outcome, vm) = match self.find(&launch, &owner, is_first_try)? {
+            let candidate = self.find(&launch, &owner, is_first_try)?;
+            lock(&self.table).give_way_to_clients();
+            let (outcome, vm) = match candidate {
                 Candidate::AfterEvicting(vm) => {
                     vm.stop().await;
                     continue;
@@ -102,6 +104,12 @@ impl Vms {
         }
         if may_be_warm && let Some(vm) = table.take_warm(launch, owner) {
             return Ok(Candidate::Warm(vm));
+        }
+        if self.admit(table.vms.iter(), launch).is_err()
+            && let Some(vm) = table.vms.iter().find(|vm| vm.stop.is_cancelled()).cloned()
+        {
+            table.pools.pause();
+            return Ok(Candidate::AfterEvicting(vm));
         }
         // Warm guests are evicted to make room, so only clients' VMs can cause a refusal.
         self.admit(table.vms.iter().filter(|vm| vm.owner().is_some()), launch)?;

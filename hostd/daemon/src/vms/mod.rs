@@ -2,6 +2,7 @@
 
 mod adoption;
 mod allocation;
+mod cores;
 mod launch;
 mod pools;
 mod refill;

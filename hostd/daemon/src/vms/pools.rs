@@ -5,6 +5,7 @@ use std::collections::HashMap;
 use std::time::Instant;
 
 use super::launch::{Launch, PoolKey, Revision};
+use super::table::REFILL_DELAY;
 use super::vm::{Assignment, Vm};
 use crate::sync::lock;
 
@@ -19,12 +20,16 @@ pub(super) struct Pool {
 #[derive(Default)]
 pub(super) struct Pools {
     pub(super) pools: HashMap<PoolKey, Pool>,
-    pub(super) paused: Option<Instant>,
+    paused: Option<Instant>,
 }
 
 impl Pools {
     pub(super) fn pause(&mut self) {
         self.paused = Some(Instant::now());
+    }
+
+    pub(super) fn is_paused(&self) -> bool {
+        self.paused.is_some_and(|since| since.elapsed() < REFILL_DELAY)
     }
 
     pub(super) fn note_use(&mut self, launch: Launch) {

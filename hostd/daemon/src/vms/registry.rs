@@ -19,7 +19,7 @@ use super::vm::{Assignment, Vm};
 use crate::backend::Settings;
 use crate::billing::Ledger;
 use crate::capacity::Amounts;
-use crate::supervisor::protocol::{End, KEEP_RUNNING, Report, STOP};
+use crate::supervisor::protocol::{End, KEEP_RUNNING, RESUME, Report, STOP, SUSPEND};
 use crate::sync::lock;
 use crate::tenant::Tenant;
 
@@ -133,6 +133,8 @@ impl Vms {
         let (reports, mut commands) = control.into_split();
         let mut lines = BufReader::new(reports).lines();
         let mut is_stopping = false;
+        let mut is_suspended = vm.is_suspended.subscribe();
+        is_suspended.mark_changed();
         let mut end =
             End { reason: "the VM's supervisor exited unexpectedly".to_owned(), ..End::default() };
         loop {
@@ -142,6 +144,12 @@ impl Vms {
                 () = vm.stop.cancelled(), if !is_stopping => {
                     is_stopping = true;
                     drop(commands.write_u8(STOP).await);
+                    continue;
+                }
+                // Before `keep`, so that no VM outlives hostd while it is suspended.
+                Ok(()) = is_suspended.changed() => {
+                    let command = if *is_suspended.borrow_and_update() { SUSPEND } else { RESUME };
+                    drop(commands.write_u8(command).await);
                     continue;
                 }
                 () = vm.keep.notified() => {

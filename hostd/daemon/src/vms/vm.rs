@@ -63,6 +63,8 @@ pub(crate) struct Vm {
     pub(super) report: watch::Sender<Report>,
     /// Notified to send the supervisor `KEEP_RUNNING`.
     pub(super) keep: Notify,
+    /// Whether the supervisor is to keep the VM off the processors.
+    pub(super) is_suspended: watch::Sender<bool>,
     pub(super) stop: CancellationToken,
     client_slots: Arc<Semaphore>,
     peer_slots: Arc<Semaphore>,
@@ -85,6 +87,7 @@ impl Vm {
             id: OnceLock::new(),
             report: watch::Sender::default(),
             keep: Notify::new(),
+            is_suspended: watch::Sender::default(),
             stop: CancellationToken::new(),
             client_slots: Arc::new(Semaphore::new(MAX_CLIENT_STREAMS)),
             peer_slots: Arc::new(Semaphore::new(MAX_PEER_STREAMS)),
@@ -168,9 +171,13 @@ impl Vm {
         self.stop.cancel();
     }
 
+    pub(crate) fn begin_stop(&self) {
+        self.stop.cancel();
+    }
+
     /// Returns once its processes and files are gone.
     pub(crate) async fn stop(&self) {
-        self.stop.cancel();
+        self.begin_stop();
         drop(self.report.subscribe().wait_for(|report| report.end.is_some()).await);
     }
 }

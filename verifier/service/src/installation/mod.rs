@@ -120,6 +120,7 @@ impl Unlocked {
             web_host,
             credentials: self.role_key(Role::Verifier, now)?.0,
             attester_ca: self.role_key(Role::AttesterCa, now)?.0,
+            client_ca: self.role_key(Role::ClientCa, now)?.0.chain().clone(),
             log_key: LogKey::open(&self.stored_key(LOG_KEY)?, &anchor)?,
             appraiser: Appraiser::new(roots(
                 self.trust.evidence_kind(),

@@ -22,7 +22,7 @@ use std::sync::Arc;
 use sealroom_appraisal::Appraiser;
 use sealroom_audit::LogKey;
 use sealroom_credentials::did::WebHost;
-use sealroom_identity::{Anchor, Credentials, TrustBundle};
+use sealroom_identity::{Anchor, Chain, Credentials, TrustBundle};
 use sealroom_kds::KeyService;
 use sealroom_util::Timestamp;
 
@@ -44,6 +44,7 @@ pub(crate) struct Verifier {
     pub(crate) trust: TrustBundle,
     pub(crate) credentials: Credentials,
     pub(crate) attester_ca: Credentials,
+    pub(crate) client_ca: Chain,
     pub(crate) appraiser: Appraiser,
     pub(crate) key_service: KeyService,
     pub(crate) keyring: Keyring,

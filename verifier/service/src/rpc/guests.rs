@@ -76,6 +76,7 @@ impl Attestation for Guests {
                     .try_into()
                     .map_err(Error::internal)?,
                 endorsements: enrolled.endorsements,
+                client_ca: verifier.client_ca.clone(),
                 secrets_revision: enrolled.secrets_revision,
                 web_host: verifier.web_host.to_string(),
                 evidence_kind: v1::EvidenceKind::from(verifier.trust.evidence_kind()).into(),

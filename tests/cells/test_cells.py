@@ -38,10 +38,12 @@ class Ran:
 
 
 class Interpreter:
-    def __init__(self, kind, folder):
+    def __init__(self, kind, folder, preload=()):
         self.kind, self.home = kind, folder / "home"
         self.home.mkdir()
-        variables = {"HOME": str(self.home), "TMPDIR": str(folder), "MPLCONFIGDIR": str(folder)}
+        (folder / "tmp").mkdir()
+        temporary = str(folder / "tmp")
+        variables = {"HOME": str(self.home), "TMPDIR": temporary, "MPLCONFIGDIR": temporary}
         if kind == "plain":
             (folder / "IPython.py").write_text("raise ModuleNotFoundError(name='IPython')")
             variables["PYTHONPATH"] = str(folder)
@@ -50,7 +52,7 @@ class Interpreter:
         own.settimeout(300)
         with other, open(folder / "printed", "ab") as printed:
             self.process = subprocess.Popen(
-                PROGRAMS[kind],
+                [*PROGRAMS[kind], *preload],
                 stdin=other,
                 stdout=printed,
                 stderr=printed,
@@ -62,12 +64,19 @@ class Interpreter:
         self.channel = own.makefile("rwb")
         self.printed = open(folder / "printed")
 
-    def run(self, code, keep=(), once=(), interrupt=False):
-        """With `interrupt`, the code must print something when it is ready for it."""
-        for kind, texts in ("keep", keep), ("once", once), ("code", [code]):
+    def send(self, **fields):
+        for kind, texts in fields.items():
             for text in texts:
                 self.channel.write(f"{kind} {len(text.encode())}\n{text}".encode())
         self.channel.flush()
+
+    def take(self, keep=(), once=()):
+        self.send(keep=keep, once=once, take=[""])
+        return self.channel.read(9) == b".\0\0\0\4null"
+
+    def run(self, code, keep=(), once=(), interrupt=False):
+        """With `interrupt`, the code must print something when it is ready for it."""
+        self.send(keep=keep, once=once, code=[code])
         ran, formats = Ran(), {}
         if interrupt:
             deadline = time.monotonic() + 300
@@ -161,6 +170,49 @@ def test_python_reports_errors_plainly(python):
         assert (ran.error[0], ran.printed) == (name, "")
     assert python.run("class E(Exception): __str__ = None\nraise E").error
     assert python.ok("y").text == "0"
+
+
+@pytest.fixture
+def preloading(tmp_path, monkeypatch):
+    """Starts an interpreter, and returns it once it has imported the module `heavy`."""
+    (tmp_path / "heavy.py").write_text("import os\nos.getenv('MODE')\nprint('loaded')")
+    monkeypatch.setenv("PYTHONPATH", str(tmp_path))
+    known = []
+
+    def start(kind="plain"):
+        known.append(Interpreter(kind, tmp_path, ["heavy"]))
+        while not known[0].printed.read():
+            assert known[0].process.poll() is None
+            time.sleep(0.01)
+        return known[0]
+
+    yield start
+    known[0].process.kill()
+    known[0].process.wait()
+
+
+@pytest.mark.parametrize("kind", ["ipython", "plain"])
+def test_a_preloaded_interpreter_is_like_a_new_one(preloading, kind):
+    python = preloading(kind)
+    (python.home / "heavy.csv").touch()
+    assert python.take(keep=["KEY=secret", f"HOME={python.home}"], once=["ONCE=1"])
+    assert "<cell 1>" in python.run("heavy").error[2]
+    ran = python.ok("import heavy, os, sys\nos.getenv('KEY'), os.getenv('ONCE'), sys.argv")
+    assert (ran.text, ran.printed) == ("('secret', None, [''])", "")
+    assert python.ok("open('/proc/self/oom_score_adj').read()").text == repr("0\n")
+
+
+@pytest.mark.parametrize("variables", [{"keep": ["MODE=1"]}, {"once": ["OMP_NUM_THREADS=1"]}])
+def test_a_preloaded_interpreter_gives_way_if_a_variable_comes_too_late(preloading, variables):
+    assert not preloading().take(**variables)
+
+
+@pytest.mark.parametrize("path", ["heavy.py", "heavy/__init__.py", "../installed.pth"])
+def test_a_preloaded_interpreter_gives_way_if_other_modules_would_be_found(preloading, path):
+    python = preloading()
+    (python.home / path).parent.mkdir(exist_ok=True)
+    (python.home / path).touch()
+    assert not python.take()
 
 
 def test_magics_need_ipython(started):

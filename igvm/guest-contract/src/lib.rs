@@ -52,6 +52,9 @@ pub struct Settings {
     pub directory: String,
     /// Where the entry command starts.
     pub entry_directory: String,
+    /// The Python modules that a warm guest imports ahead of its first cell of code.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub preload: Vec<String>,
 }
 
 impl Settings {

@@ -29,6 +29,8 @@ pub(crate) struct Inputs<'a> {
     environment: &'a BTreeMap<String, String>,
     user: &'a User,
     directory: &'a str,
+    #[serde(skip_serializing_if = "<[_]>::is_empty")]
+    preload: &'a [String],
     pub(crate) files: BTreeMap<GuestPath, Sha256Digest>,
     pub(crate) oci: Option<&'a oci::Pinned>,
     pub(crate) wheels: &'a [Wheel],
@@ -55,6 +57,7 @@ impl<'a> Inputs<'a> {
             environment: &settings.environment,
             user: &settings.user,
             directory: &settings.directory,
+            preload: &settings.preload,
             files: files.digests(),
             oci: lock.oci.as_ref().map(|pin| &pin.image),
             wheels: lock.python.as_ref().map_or(&[], |pins| &pins.wheels),

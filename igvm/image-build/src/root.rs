@@ -182,6 +182,7 @@ mod tests {
             user: sealroom_guest_contract::User::default(),
             directory: "/".to_owned(),
             entry_directory: "/".to_owned(),
+            preload: Vec::new(),
         };
         let error = add_settings(&tree, &settings).unwrap_err().to_string();
         assert_eq!(error, "the base has a link on the way to /etc/sealroom");

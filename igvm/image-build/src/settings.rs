@@ -31,6 +31,7 @@ pub(crate) fn of(manifest: &Manifest, base: &Base) -> Result<Settings, BuildErro
         user,
         directory,
         entry_directory,
+        preload: manifest.preload(),
     })
 }
 

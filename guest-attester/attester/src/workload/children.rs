@@ -98,6 +98,11 @@ impl Children {
         process.view == View::Writable && view(&self.0.verifier) != View::Writable
     }
 
+    /// The variables that follow the rules and the secrets, for a command without a manifest.
+    pub(super) fn current_variables(&self) -> io::Result<BTreeMap<String, String>> {
+        self.0.network.current_variables(None)
+    }
+
     /// `streams` become its standard input, output and error.
     pub(super) async fn spawn(
         &self,

@@ -15,9 +15,19 @@ use tonic::codegen::BoxStream;
 
 use super::job::Job;
 use super::workspace::Workspace;
-use super::{Replies, Service, kill_all};
+use super::{Replies, Service, children, kill_all};
 
 impl Service {
+    /// Starts the interpreter for the first Python cell, if the image asks for that. The set-up must find
+    /// `/workspace` unused if it has files to put there.
+    pub(crate) async fn preload(&self) -> io::Result<()> {
+        let modules = &self.confinement.settings().preload;
+        if modules.is_empty() || image_files()?.is_some() {
+            return Ok(());
+        }
+        self.contexts.spare.start(modules).await
+    }
+
     /// Only the first call does anything. A client that leaves does not cancel it.
     pub(crate) fn set_up_once(self: &Arc<Self>) {
         self.setup_begun.call_once(|| {
@@ -30,6 +40,13 @@ impl Service {
 
     async fn set_up(self: &Arc<Self>) -> anyhow::Result<()> {
         let setup = self.verifier.setup().context("the sandbox is not claimed")?;
+        // The preloaded interpreter sees the guest's first files, through a writable system.
+        let keeps_view = setup.disk_mib == 0
+            && setup.workspace.is_empty()
+            && children::view(&self.verifier) == View::Writable;
+        if !keeps_view && self.contexts.spare.discard().await? {
+            self.confinement.renew_views();
+        }
         if setup.disk_mib > 0 {
             self.mount_disk(setup.disk_mib).await?;
         }
@@ -70,10 +87,7 @@ impl Service {
     pub(super) async fn copy_image_files(&self) -> anyhow::Result<()> {
         let owner = self.owner();
         let copy = move || {
-            let source = PathBuf::from(format!("{IMAGE}{WORKSPACE}"));
-            if source.read_dir()?.next().is_none() {
-                return Ok(());
-            }
+            let Some(source) = image_files()? else { return Ok(()) };
             tree::copy(&source, owner, WORKSPACE.as_ref())?;
             chown(WORKSPACE, Some(owner.uid), Some(owner.gid))
         };
@@ -99,6 +113,12 @@ impl Service {
         })?;
         Ok(())
     }
+}
+
+/// The image's own `/workspace`, unless it is empty.
+fn image_files() -> io::Result<Option<PathBuf>> {
+    let folder = PathBuf::from(format!("{IMAGE}{WORKSPACE}"));
+    Ok(folder.read_dir()?.next().map(|_| folder))
 }
 
 fn explain(what: &str, error: &io::Error) -> anyhow::Error {

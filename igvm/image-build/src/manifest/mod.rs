@@ -14,7 +14,7 @@ use sealroom_util::text::{self, TextError};
 use serde::{Deserialize, Serialize};
 
 pub(crate) use self::names::{GuestPath, PackageName, require_visible};
-use self::process::{Argument, VariableName};
+use self::process::{Argument, ModuleName, VariableName};
 pub(crate) use self::requirements::Requirement;
 use crate::container::Container;
 use crate::debian::Wanted;
@@ -66,6 +66,7 @@ struct Kernel {
 struct Python {
     requirements: BTreeSet<Requirement>,
     requirements_file: Option<PathBuf>,
+    preload: Vec<ModuleName>,
 }
 
 /// Where the root's content comes from.
@@ -182,6 +183,10 @@ impl Manifest {
 
     pub(crate) fn has_entry(&self) -> bool {
         self.document.entry.is_some()
+    }
+
+    pub(crate) fn preload(&self) -> Vec<String> {
+        self.document.python.preload.iter().map(|name| name.0.clone()).collect()
     }
 
     pub(crate) fn is_implied(&self) -> bool {
@@ -323,6 +328,8 @@ b"""
                 "python.requirements = ['-e .']\n[kernel]",
                 "line 2: expected a requirement",
             ),
+            ("[kernel]", "python.preload = ['a..b']\n[kernel]", "line 2: expected a module"),
+            ("[kernel]", "python.preload = ['a-b']\n[kernel]", "line 2: expected a module"),
             ("[kernel]", "python.index = ''\n[kernel]", "line 2: unknown field `index`"),
             ("/etc/motd", "/etc/sealroom/settings.json", "line 7: the build writes"),
             ("/etc/motd", "/run/motd", "line 7: the guest mounts over /run"),

@@ -29,12 +29,30 @@ impl TryFrom<String> for VariableName {
     type Error = String;
 
     fn try_from(name: String) -> Result<Self, String> {
-        let valid = name.len() <= MAX_BYTES
-            && name.starts_with(|c: char| !c.is_ascii_digit())
-            && name.chars().all(|c| c.is_ascii_alphanumeric() || c == '_');
-        if !valid {
+        if name.len() > MAX_BYTES || !is_identifier(&name) {
             return Err(format!("expected a variable's name like LOG_LEVEL, found {name:.80?}"));
         }
         Ok(Self(name))
     }
+}
+
+/// A Python module's full name.
+#[derive(Debug, PartialEq, Eq, Deserialize)]
+#[serde(try_from = "String")]
+pub(super) struct ModuleName(pub(super) String);
+
+impl TryFrom<String> for ModuleName {
+    type Error = String;
+
+    fn try_from(name: String) -> Result<Self, String> {
+        if name.len() > MAX_BYTES || !name.split('.').all(is_identifier) {
+            return Err(format!("expected a module's name like scipy.stats, found {name:.80?}"));
+        }
+        Ok(Self(name))
+    }
+}
+
+fn is_identifier(name: &str) -> bool {
+    name.starts_with(|c: char| !c.is_ascii_digit())
+        && name.chars().all(|c| c.is_ascii_alphanumeric() || c == '_')
 }

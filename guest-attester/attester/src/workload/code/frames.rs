@@ -2,6 +2,7 @@
 //!
 //! The attester sends fields: a word, a space, a decimal length, a line feed and that many bytes.
 //! `keep` and `once` hold `NAME=VALUE`, for good or for one cell, and `code` runs a cell.
+//! An interpreter that preloads modules first gets `take`, which it answers with `.`, or by exiting.
 //!
 //! The interpreter sends frames: one letter, a length of 32 bits, and that many bytes. `b` begins
 //! the cell. `f` is one format of a result, which `d` (displayed) or `v` (the value) completes.
@@ -23,12 +24,23 @@ pub(super) fn cell(
     kept: &BTreeMap<String, String>,
     once: &BTreeMap<String, String>,
     code: &str,
-) -> Vec<u8> {
-    let field = |kind: &str, text: &str| format!("{kind} {}\n{text}", text.len());
-    let variables = [("keep", kept), ("once", once)].into_iter().flat_map(|(kind, variables)| {
+) -> String {
+    variables(kept, once) + &field("code", code)
+}
+
+pub(super) fn take(kept: &BTreeMap<String, String>, once: &BTreeMap<String, String>) -> String {
+    variables(kept, once) + &field("take", "")
+}
+
+fn variables(kept: &BTreeMap<String, String>, once: &BTreeMap<String, String>) -> String {
+    let fields = [("keep", kept), ("once", once)].into_iter().flat_map(|(kind, variables)| {
         variables.iter().map(move |(name, value)| field(kind, &format!("{name}={value}")))
     });
-    variables.chain([field("code", code)]).collect::<String>().into_bytes()
+    fields.collect()
+}
+
+fn field(kind: &str, text: &str) -> String {
+    format!("{kind} {}\n{text}", text.len())
 }
 
 /// `None` when the code begins to run.

@@ -5,7 +5,7 @@ use std::io;
 use std::time::Duration;
 
 use sealroom_proto::v1::run_code_response::Event;
-use sealroom_proto::v1::{CodeEnd, CodeError, RunCodeRequest, RunCodeResponse};
+use sealroom_proto::v1::{CodeEnd, CodeError, Language, RunCodeRequest, RunCodeResponse};
 use tokio::io::{AsyncWriteExt, BufReader};
 use tokio::net::UnixStream;
 use tokio::sync::watch;
@@ -33,15 +33,53 @@ pub(super) struct Interpreter {
 
 impl Interpreter {
     pub(super) async fn start(children: &Children, request: &RunCodeRequest) -> io::Result<Self> {
+        let arguments = language::command_line(request.language())?;
+        Self::spawn(children, &arguments, request.environment.clone()).await
+    }
+
+    /// Python, which imports `modules` and then waits for [`Self::take`].
+    pub(super) async fn preloading(children: &Children, modules: &[String]) -> io::Result<Self> {
+        let mut arguments = language::command_line(Language::Python)?;
+        arguments.extend(modules.iter().map(|name| name.as_bytes().to_vec()));
+        let mut interpreter = Self::spawn(children, &arguments, BTreeMap::new()).await?;
+        let streams = interpreter.printed.take().await;
+        interpreter.printed.read_while_idle(streams);
+        Ok(interpreter)
+    }
+
+    /// Gives a preloading interpreter the variables that it would get if it started now. `None` if it has
+    /// ended, or finds that a new one would differ.
+    pub(super) async fn take(
+        mut self,
+        children: &Children,
+        request: &RunCodeRequest,
+    ) -> Option<Self> {
+        self.environment = request.environment.clone();
+        let mut variables = children.current_variables().ok()?;
+        variables.extend(self.environment.clone());
+        let answer = async {
+            let take = frames::take(&variables, &request.cell_environment);
+            self.channel.write_all(take.as_bytes()).await?;
+            frames::next(&mut self.channel).await
+        };
+        let is_taken = tokio::select! {
+            answer = tokio::time::timeout(START_DEADLINE, answer) => matches!(answer, Ok(Ok(Some(Event::End(_))))),
+            _ = self.process.exit() => false,
+        };
+        is_taken.then_some(self)
+    }
+
+    async fn spawn(
+        children: &Children,
+        arguments: &[Vec<u8>],
+        environment: BTreeMap<String, String>,
+    ) -> io::Result<Self> {
         let (streams::Streams { output, errors, .. }, [_, stdout, stderr]) =
             streams::Streams::pipes()?;
         let (own, other) = std::os::unix::net::UnixStream::pair()?;
         own.set_nonblocking(true)?;
         let channel = BufReader::new(UnixStream::from_std(own)?);
-        let environment = request.environment.clone();
-        let arguments = language::command_line(request.language())?;
-        let launch =
-            Launch { arguments: &arguments, environment: environment.clone(), ..Launch::default() };
+        let launch = Launch { arguments, environment: environment.clone(), ..Launch::default() };
         let process = children.spawn(launch, [other.into(), stdout, stderr]).await?;
         let printed = Printed::new(output, errors);
         Ok(Self { process, channel, printed, environment, has_run: false })
@@ -82,7 +120,7 @@ impl Interpreter {
             tokio::time::sleep(GRACE).await;
         };
         let end = tokio::select! {
-            end = exchange(&cell, channel, process, &mut streams, is_starting, &begun, events) => end,
+            end = exchange(cell.as_bytes(), channel, process, &mut streams, is_starting, &begun, events) => end,
             () = interrupt => None,
         };
         *has_run |= *begun.borrow();

@@ -15,7 +15,7 @@ macro_rules! sources {
     ($($path:literal),*) => { [$(($path, include_str!(concat!("interpreters/", $path)))),*] };
 }
 
-const SOURCES: [(&str, &str); 10] = sources![
+const SOURCES: [(&str, &str); 11] = sources![
     "cells.bash",
     "cells.js",
     "sealroom_cells/__init__.py",
@@ -23,6 +23,7 @@ const SOURCES: [(&str, &str); 10] = sources![
     "sealroom_cells/figures.py",
     "sealroom_cells/ipython.py",
     "sealroom_cells/plain.py",
+    "sealroom_cells/preload.py",
     "sealroom_cells/results.py",
     "sealroom_cells/running.py",
     "sealroom_cells/tables.py"

@@ -4,6 +4,7 @@ mod frames;
 mod interpreter;
 mod language;
 mod printed;
+mod spare;
 
 use std::collections::BTreeMap;
 use std::sync::{Arc, Mutex};
@@ -15,6 +16,7 @@ use tonic::Status;
 
 use self::interpreter::Interpreter;
 pub(super) use self::language::program;
+use self::spare::Spare;
 use super::children::Children;
 use super::{QUEUE_LENGTH, Replies, lock};
 
@@ -25,6 +27,7 @@ type Events = mpsc::Sender<Result<RunCodeResponse, Status>>;
 
 pub(super) struct Contexts {
     children: Children,
+    pub(super) spare: Spare,
     named: Mutex<BTreeMap<String, Context>>,
 }
 
@@ -38,7 +41,7 @@ struct Context {
 
 impl Contexts {
     pub(super) fn new(children: Children) -> Self {
-        Self { children, named: Mutex::default() }
+        Self { spare: Spare::new(children.clone()), children, named: Mutex::default() }
     }
 
     pub(super) fn names(&self) -> Vec<String> {
@@ -66,6 +69,7 @@ impl Contexts {
         let slot = Arc::clone(context.interpreters.entry(request.language()).or_default());
         let mut removal = context.removal.subscribe();
         let children = self.children.clone();
+        let spare = self.spare.clone();
         let (events, replies) = mpsc::channel(QUEUE_LENGTH);
         tokio::spawn(async move {
             let run = async {
@@ -82,7 +86,10 @@ impl Contexts {
                 }
                 let mut interpreter = match slot.take() {
                     Some(interpreter) => interpreter,
-                    None => Interpreter::start(&children, &request).await?,
+                    None => match spare.take(&request).await {
+                        Some(interpreter) => interpreter,
+                        None => Interpreter::start(&children, &request).await?,
+                    },
                 };
                 let end = interpreter.run(&request, &events).await?;
                 *slot = (!end.context_lost).then_some(interpreter);

@@ -18,6 +18,7 @@ from .results import describe, encode_formats
 
 
 def serve() -> None:
+    """Any arguments are modules to preload."""
     # A file such as random.py in the working folder must not replace what IPython imports.
     sys.path[:] = [folder for folder in sys.path[1:] if folder]
     add_user_packages()
@@ -27,10 +28,10 @@ def serve() -> None:
     def show(formats: dict[str, object], is_value: bool) -> None:
         channel.send(*encode_formats(formats), (b"v" if is_value else b"d", b""))
 
-    run = start_shell(show)
-    figures.install(vars(builtins)["display"])
-    sys.path.insert(0, "")
+    modules = sys.argv[1:]
     sys.argv[:] = [""]
+    run = start_ahead(show, modules, channel) if modules else start_shell(show)
+    sys.path.insert(0, "")
     process = os.getpid()
     for code, variables in channel.cells():
         before = {name: os.environ.get(name) for name in variables}
@@ -62,12 +63,32 @@ def add_user_packages() -> None:
         sys.path.insert(min(later, default=len(sys.path)), folder)
 
 
-def start_shell(show: Callable[[dict[str, object], bool], None]) -> Callable[[str], None]:
+def start_ahead(
+    show: Callable[[dict[str, object], bool], None], modules: list[str], channel: Channel
+) -> Callable[[str], None]:
+    """Returns once the attester takes this interpreter, or exits if a new one would differ."""
+    from .preload import Preload
+
+    preload = Preload()
+    with preload.watching():
+        run = start_shell(show, rehearse=True)
+        preload.load(modules)
+    if not preload.take(*channel.await_taking()):
+        os._exit(0)
+    channel.send((b".", b"null"))
+    return run
+
+
+def start_shell(
+    show: Callable[[dict[str, object], bool], None], rehearse: bool = False
+) -> Callable[[str], None]:
     try:
         from . import ipython
 
-        return ipython.start(show)
+        run = ipython.start(show, rehearse)
     except Exception as error:
         if not (isinstance(error, ModuleNotFoundError) and error.name == "IPython"):
             print(f"sealroom: cells run without IPython, which failed: {error!r}", file=sys.stderr)
-    return plain.Shell(show).run
+        run = plain.Shell(show).run
+    figures.install(vars(builtins)["display"])
+    return run

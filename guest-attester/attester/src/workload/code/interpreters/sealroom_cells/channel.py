@@ -22,12 +22,26 @@ class Channel:
         signal.signal(signal.SIGINT, self.interrupt)
         self.main_thread = _thread.get_ident()
 
+    def fields(self) -> Iterator[tuple[bytes, str]]:
+        while header := self.requests.readline():
+            kind, length = header.split()
+            yield kind, self.requests.read(int(length)).decode()
+
+    def await_taking(self) -> tuple[dict[str, str], dict[str, str]]:
+        """The variables that a new interpreter would get, and those for its first cell alone."""
+        kept: dict[str, str] = {}
+        once: dict[str, str] = {}
+        for kind, text in self.fields():
+            if kind == b"take":
+                return kept, once
+            name, _, value = text.partition("=")
+            (kept if kind == b"keep" else once)[name] = value
+        raise SystemExit
+
     def cells(self) -> Iterator[tuple[str, dict[str, str]]]:
         """Each cell's code, with the variables that are for it alone."""
         variables: dict[str, str] = {}
-        while header := self.requests.readline():
-            kind, length = header.split()
-            text = self.requests.read(int(length)).decode()
+        for kind, text in self.fields():
             if kind == b"code":
                 yield text, variables
                 variables = {}

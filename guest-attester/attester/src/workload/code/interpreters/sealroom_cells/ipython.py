@@ -86,7 +86,7 @@ class Shell(InteractiveShell):
         return contextlib.nullcontext()
 
 
-def start(show: Callable[[dict[str, object], bool], None]) -> Callable[[str], None]:
+def start(show: Callable[[dict[str, object], bool], None], rehearse: bool) -> Callable[[str], None]:
     config = Config()
     config.HistoryManager.enabled = False
     # Text is `repr()`: one line, and no items left out.
@@ -115,4 +115,8 @@ def start(show: Callable[[dict[str, object], bool], None]) -> Callable[[str], No
 
     shell.display_formatter.format = all_formats
     warnings.filterwarnings("ignore", "To exit: use")
+    if rehearse:
+        # IPython sets much up at its first cell. This one gets no number, and leaves no name.
+        shell.run_cell("import sys as _it\ndel _it")
+        all_formats(0)
     return shell.run  # type: ignore[no-any-return]

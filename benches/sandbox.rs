@@ -156,11 +156,7 @@ async fn transfers(stack: &Stack, channel: [f64; 2]) {
             raw / 1e6,
             cipher / 1e6
         );
-        at_least(
-            &format!("files {direction} against the slower of those"),
-            ours / raw.min(cipher),
-            0.6,
-        );
+        at_least(&format!("files {direction} against the guest's cipher"), ours / cipher, 0.6);
     }
 }
 

@@ -4,6 +4,7 @@
 //! contents are protected end to end.
 #![forbid(unsafe_code)]
 
+mod batching;
 mod framed;
 mod greeting;
 mod mux;

@@ -9,6 +9,7 @@ use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt, BufReader};
 use tokio::sync::{mpsc, oneshot};
 use tokio_util::compat::{Compat, FuturesAsyncReadCompatExt, TokioAsyncReadCompatExt};
 
+use crate::batching::Batching;
 use crate::invalid;
 
 /// The most client connections that a host relays into one guest at a time.
@@ -127,7 +128,8 @@ pub fn multiplex(
         Side::Guest => yamux::Mode::Client,
         Side::Host => yamux::Mode::Server,
     };
-    let mut connection = yamux::Connection::new(BufReader::new(port).compat(), config, mode);
+    let port = BufReader::new(Batching::new(port));
+    let mut connection = yamux::Connection::new(port.compat(), config, mode);
     let (opener, mut requests) = mpsc::channel::<oneshot::Sender<_>>(MAX_STREAMS);
     let (arrivals, incoming) = mpsc::channel(MAX_CLIENT_STREAMS + MAX_EGRESS_STREAMS);
 

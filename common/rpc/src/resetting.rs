@@ -65,6 +65,7 @@ mod tests {
         {
             let mut reader = TcpStream::connect(listener.local_addr().unwrap()).await.unwrap();
             let mut writer = ResetOnDrop::from(listener.accept().await.unwrap().0);
+            assert!(writer.stream.nodelay().unwrap(), "a second small write would wait 40 ms");
             if shuts_down {
                 writer.shutdown().await.unwrap();
             }

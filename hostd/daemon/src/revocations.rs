@@ -84,6 +84,7 @@ pub(crate) async fn follow(
 
 async fn fetch(address: &str, tls: &TlsConnector) -> anyhow::Result<HashSet<Sha256Digest>> {
     let mut stream = TcpStream::connect(address).await?;
+    stream.set_nodelay(true)?;
     let mut keys = String::new();
     stream.write_u8(ASK_FOR_REVOCATIONS).await?;
     tls.connect(tls::unnamed_server(), stream)

@@ -2,6 +2,7 @@
 #![allow(dead_code, reason = "each benchmark uses a part")]
 
 pub(crate) mod cipher;
+pub(crate) mod distance;
 
 use std::hint::black_box;
 use std::path::PathBuf;

@@ -10,7 +10,6 @@ use rmcp::schemars::{self, JsonSchema};
 use sealroom_sdk::{Code, CodeResult, Command, FileInfo, Sandbox};
 use serde::Deserialize;
 use serde_json::{Value, json};
-use tokio::io::AsyncReadExt;
 
 use super::excerpt::{self, Excerpt};
 use super::session::Session;
@@ -256,20 +255,12 @@ impl RunCode {
 
 impl ReadFile {
     async fn run(self, sandbox: &Sandbox) -> anyhow::Result<Value> {
-        let (mut reader, writer) = tokio::io::duplex(1 << 16);
-        let take = async {
-            let mut bytes = Vec::new();
-            tokio::io::copy(&mut (&mut reader).take(self.offset), &mut tokio::io::sink()).await?;
-            reader.take(MAX_READ_BYTES + 1).read_to_end(&mut bytes).await.map(|_| bytes)
-        };
-        let (read, bytes) = tokio::join!(sandbox.read_file(&self.path, writer), take);
-        let mut bytes = bytes?;
+        let mut bytes = Vec::new();
+        // One byte more tells whether the file goes on.
+        sandbox.read_range(&self.path, self.offset, Some(MAX_READ_BYTES + 1), &mut bytes).await?;
         let has_more = bytes.len() as u64 > MAX_READ_BYTES;
-        // The copy is cut off on purpose once there is enough.
         if has_more {
             bytes.pop();
-        } else {
-            read?;
         }
         let (content, length, base64) = match str::from_utf8(&bytes) {
             Ok(text) => (text.to_owned(), text.len(), false),

@@ -1,9 +1,11 @@
 //! The gRPC contracts of package `sealroom.v1`. The `.proto` files document them.
 #![forbid(unsafe_code)]
 
+mod folder;
 mod secret;
 mod status;
 
+pub use folder::FolderBatches;
 use sealroom_util::EvidenceKind;
 pub use secret::SecretValue;
 

@@ -68,6 +68,10 @@ def test_each_tool(sandbox, mode):
                 whole, offset = whole + part["content"], part["next_offset"]
                 assert len(part["content"].encode()) <= 48 << 10
             assert whole == text
+            await call("run_command", command="truncate -s 1T /tmp/far; echo end >>/tmp/far")
+            for offset, content in [(1 << 40, "end\n"), (2**64 - 1, "")]:
+                part = await call("read_file", path="/tmp/far", offset=offset)
+                assert (part["content"], part["next_offset"]) == (content, None)
             await call("write_file", path="mcp/bytes", content="/wA=", base64=True)
             part = await call("read_file", path="mcp/bytes")
             assert part["base64"] and base64.b64decode(part["content"]) == b"\xff\0"

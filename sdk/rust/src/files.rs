@@ -1,8 +1,10 @@
 //! Copying files into and out of a sandbox.
 
+use std::io;
+
 use sealroom_proto::v1::{
-    ReadFileRequest, WriteFileFinish, WriteFileRequest, WriteFileStart, read_file_response,
-    write_file_request,
+    FolderParts, ReadFileRequest, WriteFileFinish, WriteFileRequest, WriteFileStart,
+    read_file_response, write_file_request,
 };
 use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::sync::mpsc;
@@ -11,6 +13,10 @@ use tokio_stream::wrappers::ReceiverStream;
 use crate::link::call;
 use crate::streams::{from_sandbox, next, read_chunk, write};
 use crate::{Error, Party, Sandbox};
+
+pub(crate) const QUEUE_LENGTH: usize = 2;
+
+pub(crate) type SendParts<'a> = &'a mut dyn FnMut(FolderParts) -> io::Result<()>;
 
 /// A file's metadata in a copy.
 #[derive(Debug, Clone, Default)]
@@ -47,7 +53,7 @@ impl Sandbox {
         use write_file_request::Step;
 
         let _turn = self.uploads.acquire().await;
-        let (sender, requests) = mpsc::channel(2);
+        let (sender, requests) = mpsc::channel(QUEUE_LENGTH);
         let send = async move {
             // If the guest has stopped listening, its answer says why.
             let send = |step| sender.send(WriteFileRequest { step: Some(step) });
@@ -73,15 +79,61 @@ impl Sandbox {
         tokio::try_join!(send, written).map(drop)
     }
 
+    /// Fills the folder `path` in one call. `read` runs on a thread, and queues the messages.
+    pub(crate) async fn write_parts<T: Send + 'static>(
+        &self,
+        path: &str,
+        read: impl FnOnce(SendParts<'_>) -> Result<T, Error> + Send + 'static,
+        mut on_send: impl FnMut(&FolderParts),
+    ) -> Result<T, Error> {
+        let _turn = self.uploads.acquire().await;
+        let (sender, mut queued) = mpsc::channel(QUEUE_LENGTH);
+        let (requests, sent) = mpsc::channel(QUEUE_LENGTH);
+        let reader = tokio::task::spawn_blocking(move || {
+            read(&mut |parts| {
+                sender.blocking_send(parts).map_err(|_| io::ErrorKind::BrokenPipe.into())
+            })
+        });
+        let send = async move {
+            let mut path = path.to_owned();
+            while let Some(parts) = queued.recv().await {
+                on_send(&parts);
+                let parts = FolderParts { path: std::mem::take(&mut path), ..parts };
+                // If the guest has stopped listening, its answer says why.
+                if requests.send(parts).await.is_err() {
+                    return Ok(None);
+                }
+            }
+            reader.await.map_err(Error::input)?.map(Some)
+        };
+        let written = async {
+            self.guest().write_folder(ReceiverStream::new(sent)).await.map_err(from_sandbox)
+        };
+        let (outcome, _) = tokio::try_join!(send, written)?;
+        outcome.ok_or_else(|| Error::malformed(Party::Sandbox, "it accepted a part of a folder"))
+    }
+
     /// Copies the regular file at `path` to `output`. After an error, `output` may hold a part.
     pub async fn read_file(
         &self,
         path: &str,
+        output: impl AsyncWrite + Unpin,
+    ) -> Result<FileInfo, Error> {
+        self.read_range(path, 0, None, output).await
+    }
+
+    /// Like [`Self::read_file`], from `offset` and for at most `length` bytes. Only those bytes
+    /// leave the sandbox. An offset past the end gives none.
+    pub async fn read_range(
+        &self,
+        path: &str,
+        offset: u64,
+        length: Option<u64>,
         mut output: impl AsyncWrite + Unpin,
     ) -> Result<FileInfo, Error> {
         use read_file_response::Step;
 
-        let request = ReadFileRequest { path: path.to_owned() };
+        let request = ReadFileRequest { path: path.to_owned(), offset, length };
         let mut replies = call(Party::Sandbox, self.guest().read_file(request)).await?;
         loop {
             match next(&mut replies).await?.step {

@@ -1,23 +1,20 @@
 //! Copying a whole folder in one call.
 
 use std::fs::{self, Permissions};
-use std::io;
 use std::os::unix::fs::PermissionsExt;
 use std::path::Path;
 
 use prost::Message;
-use sealroom_proto::v1::{FolderParts, ReadFileRequest};
+use sealroom_proto::v1::ReadFolderRequest;
 use sealroom_sealed::tree::{self, Fidelity};
 use tokio::sync::mpsc;
 use tokio::task::spawn_blocking;
-use tokio_stream::wrappers::ReceiverStream;
 
 use crate::copies::{names_contents, with_path};
+use crate::files::{QUEUE_LENGTH, SendParts};
 use crate::link::call;
 use crate::streams::from_sandbox;
 use crate::{Error, Party, Sandbox};
-
-const QUEUE_LENGTH: usize = 2;
 
 /// Whether a copied folder may take the path `local`. An empty folder may be replaced if only the
 /// contents were asked for. Merging into other files could not be atomic, or stay private.
@@ -35,34 +32,9 @@ impl Sandbox {
         path: &str,
         mut progress: impl FnMut(usize),
     ) -> Result<(), Error> {
-        let _turn = self.uploads.acquire().await;
-        let (sender, mut read) = mpsc::channel(QUEUE_LENGTH);
-        let (requests, sent) = mpsc::channel(QUEUE_LENGTH);
         let folder = local.to_owned();
-        let reader = spawn_blocking(move || {
-            tree::send(&folder, |parts| {
-                sender.blocking_send(parts).map_err(|_| io::ErrorKind::BrokenPipe.into())
-            })
-        });
-        let send = async move {
-            let mut path = path.to_owned();
-            while let Some(parts) = read.recv().await {
-                progress(parts.encoded_len());
-                // If the guest has stopped listening, its answer says why.
-                if requests
-                    .send(FolderParts { path: std::mem::take(&mut path), ..parts })
-                    .await
-                    .is_err()
-                {
-                    return Ok(());
-                }
-            }
-            reader.await.map_err(Error::input)?.map_err(with_path(local))
-        };
-        let written = async {
-            self.guest().write_folder(ReceiverStream::new(sent)).await.map_err(from_sandbox)
-        };
-        tokio::try_join!(send, written).map(drop)
+        let read = move |send: SendParts<'_>| tree::send(&folder, send).map_err(with_path(&folder));
+        self.write_parts(path, read, |parts| progress(parts.encoded_len())).await
     }
 
     /// The folder is new, and appears whole or not at all.
@@ -90,7 +62,7 @@ impl Sandbox {
         fs::create_dir(&staged).map_err(with_path(local))?;
         let mut replies = call(
             Party::Sandbox,
-            self.guest().read_folder(ReadFileRequest { path: path.to_owned() }),
+            self.guest().read_folder(ReadFolderRequest { path: path.to_owned() }),
         )
         .await?;
         let (sender, mut arrived) = mpsc::channel(QUEUE_LENGTH);

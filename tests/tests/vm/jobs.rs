@@ -173,6 +173,7 @@ fn no_job_loses_an_output_or_passes_for_another() {
     let stack = scripted();
     each_of(scenarios![
         a_link_is_kept_and_a_receipt_needs_the_lock_and_status_0(&stack),
+        many_files_go_in_and_come_out(&stack),
         too_many_outputs_are_kept(&stack),
         a_request_id_holds_for_its_own_inputs(&stack),
     ]);
@@ -205,6 +206,18 @@ fn a_link_is_kept_and_a_receipt_needs_the_lock_and_status_0(stack: &Stack) {
         archived(stack, "link").ends_with("latest -> result")
             && outcome.stderr.contains("are in sealroom-outputs.tar")
     );
+}
+
+fn many_files_go_in_and_come_out(stack: &Stack) {
+    let [input, out] = ["tree/in", "tree/out"].map(|it| stack.path(it));
+    for index in 0..100 {
+        let folder = format!("{input}/{}/{}", index % 3, index % 7);
+        fs::create_dir_all(&folder).unwrap();
+        fs::write(format!("{folder}/{index}"), index.to_string().repeat(index * 40)).unwrap();
+    }
+    start_script(stack, "tree", "cp -r in/. out", &[]).finish().ok();
+    let mut diff = Command::new("diff");
+    Run::start(diff.args(["-r", "--exclude=receipt.cose", &input, &out]), b"").finish().ok();
 }
 
 fn too_many_outputs_are_kept(stack: &Stack) {

@@ -109,7 +109,7 @@ impl Sandbox for Service {
         &self,
         request: Request<v1::ReadFileRequest>,
     ) -> Reply<Self::ReadFileStream> {
-        Ok(Response::new(self.files.for_call(&request)?.read(request.into_inner().path)))
+        Ok(Response::new(self.files.for_call(&request)?.read(request.into_inner())))
     }
 
     async fn write_folder(
@@ -125,7 +125,7 @@ impl Sandbox for Service {
 
     async fn read_folder(
         &self,
-        request: Request<v1::ReadFileRequest>,
+        request: Request<v1::ReadFolderRequest>,
     ) -> Reply<Self::ReadFolderStream> {
         Ok(Response::new(self.files.for_call(&request)?.read_folder(request.into_inner().path)))
     }

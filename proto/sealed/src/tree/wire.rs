@@ -3,7 +3,7 @@
 use std::io;
 use std::path::Path;
 
-use prost::Message;
+use sealroom_proto::FolderBatches;
 use sealroom_proto::v1::folder_part::Part;
 use sealroom_proto::v1::{FileContent, FolderEntry, FolderPart, FolderParts};
 
@@ -11,27 +11,7 @@ use super::restore::{Content, Fidelity, Input, fill, not_a_tree};
 use super::seal::{Output, walk};
 use crate::{Entry, PIECE_BYTES, invalid};
 
-struct Batches<F> {
-    parts: Vec<FolderPart>,
-    bytes: usize,
-    send: F,
-}
-
-impl<F: FnMut(FolderParts) -> io::Result<()>> Batches<F> {
-    fn push(&mut self, part: Part) -> io::Result<()> {
-        let part = FolderPart { part: Some(part) };
-        self.bytes += part.encoded_len();
-        self.parts.push(part);
-        if self.bytes >= PIECE_BYTES { self.flush() } else { Ok(()) }
-    }
-
-    fn flush(&mut self) -> io::Result<()> {
-        self.bytes = 0;
-        (self.send)(FolderParts { path: String::new(), parts: std::mem::take(&mut self.parts) })
-    }
-}
-
-impl<F: FnMut(FolderParts) -> io::Result<()>> Output for Batches<F> {
+impl<F: FnMut(FolderParts) -> io::Result<()>> Output for FolderBatches<F> {
     fn entry(&mut self, entry: Entry) -> io::Result<()> {
         let Entry { kind, name, mode, modified_at, modified_nanos, size, target, .. } = entry;
         self.push(Part::Entry(FolderEntry {
@@ -54,7 +34,7 @@ impl<F: FnMut(FolderParts) -> io::Result<()>> Output for Batches<F> {
 
 /// Hands all that is in `folder`, except sockets, to `send`.
 pub fn send(folder: &Path, send: impl FnMut(FolderParts) -> io::Result<()>) -> io::Result<()> {
-    let mut batches = Batches { parts: Vec::new(), bytes: 0, send };
+    let mut batches = FolderBatches::new(send);
     walk(folder, None, Vec::with_capacity(PIECE_BYTES), &mut batches)?;
     batches.flush()
 }

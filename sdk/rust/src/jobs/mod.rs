@@ -4,80 +4,19 @@
 //! and decrypts one job's results.
 
 mod follower;
+mod inputs;
 mod results;
 mod ticket;
 
-use std::io::Write;
-use std::path::{Path, PathBuf};
-use std::pin::pin;
-use std::sync::OnceLock;
-
 use sealroom_identity::SandboxId;
 use sealroom_proto::v1;
-use sealroom_receipt::{FileDigest, FileHasher, Files, Listing, VerifiedReceipt, digest_of};
-use sealroom_util::Sha256Digest;
 use serde::Serialize;
-use tokio_util::io::InspectReader;
 
 pub use self::follower::JobFollower;
+pub use self::inputs::JobInputs;
 use self::ticket::Ticket;
 use crate::link::call;
-use crate::{Client, Error, ErrorKind, FileInfo, Party, Sandbox, State};
-
-/// A folder whose files a job can take.
-#[derive(Debug)]
-pub struct JobInputs {
-    folder: PathBuf,
-    listing: Listing,
-    /// The digest of the files, set once a job has started with them.
-    digest: OnceLock<Sha256Digest>,
-}
-
-impl JobInputs {
-    /// Refuses links and special files, and more than 10,000 entries.
-    pub fn of(folder: &Path) -> Result<Self, Error> {
-        let listing = Listing::of(folder).map_err(Error::input)?;
-        if let Some(other) = listing.others.first() {
-            return Err(Error::input(format!(
-                "{}: an input is a regular file with a name in UTF-8, and no link",
-                folder.join(other).display()
-            )));
-        }
-        Ok(Self { folder: folder.to_owned(), listing, digest: OnceLock::new() })
-    }
-
-    /// The size of all its files.
-    pub fn bytes(&self) -> u64 {
-        self.listing.bytes()
-    }
-
-    /// Fails unless `receipt` names exactly the files that [`Jobs::start`] has read.
-    pub fn require_named_by(&self, receipt: &VerifiedReceipt) -> Result<(), Error> {
-        (self.digest.get() == Some(&digest_of(&receipt.statement().inputs)))
-            .then_some(())
-            .ok_or_else(|| self.conflict())
-    }
-
-    async fn read_digest(&self) -> Result<Sha256Digest, Error> {
-        let folder = self.folder.clone();
-        let paths = Vec::from_iter(self.listing.files.keys().cloned());
-        let read = move || {
-            paths
-                .into_iter()
-                .map(|path| FileDigest::of(&folder.join(&path)).map(|it| (path, it)))
-                .collect()
-        };
-        let files: Result<Files, _> =
-            tokio::task::spawn_blocking(read).await.map_err(Error::input)?;
-        Ok(digest_of(&files.map_err(Error::input)?))
-    }
-
-    fn conflict(&self) -> Error {
-        let cause =
-            format!("this request ID has a job with other inputs than {}", self.folder.display());
-        Error::new(ErrorKind::Conflict, cause)
-    }
-}
+use crate::{Client, Error, ErrorKind, Party, Sandbox, State};
 
 /// What a job that has not ended is doing.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize)]
@@ -182,15 +121,16 @@ impl Jobs<'_> {
         self,
         sandbox: &Sandbox,
         inputs: &JobInputs,
-        mut progress: impl FnMut(u64),
+        progress: impl FnMut(u64),
     ) -> Result<(), Error> {
         // With a request ID (an idempotency key), an earlier call may already have started this
         // job.
-        let earlier = call(
-            Party::Sandbox,
-            sandbox.guest().get_job(v1::GetJobRequest { log_offset: u64::MAX }),
-        )
-        .await?;
+        let mut guest = sandbox.guest();
+        let (earlier, usage) = tokio::join!(
+            call(Party::Sandbox, guest.get_job(v1::GetJobRequest { log_offset: u64::MAX })),
+            sandbox.usage()
+        );
+        let earlier = earlier?;
         if earlier.stage() != v1::JobStage::Uploading {
             let digest = inputs.read_digest().await?;
             inputs.digest.get_or_init(|| digest);
@@ -199,7 +139,7 @@ impl Jobs<'_> {
                 .ok_or_else(|| inputs.conflict());
         }
         let total = inputs.bytes();
-        let capacity = sandbox.usage().await?.workspace_limit_bytes;
+        let capacity = usage?.workspace_limit_bytes;
         if total > capacity {
             return Err(Error::input(format!(
                 "the inputs take {} MiB, and /workspace has {}; give the job a disk (--disk) with room for its outputs too",
@@ -208,31 +148,14 @@ impl Jobs<'_> {
             )));
         }
         let ticket = Ticket::load_or_make(&self.client.jobs_folder, sandbox.id())?;
-        let mut sent = 0;
-        let mut end = pin!(self.client.wait_until_ended(sandbox.id()));
-        let mut files = Files::new();
-        for path in inputs.listing.files.keys() {
-            let local = inputs.folder.join(path);
-            let file = tokio::fs::File::open(&local)
-                .await
-                .map_err(|error| Error::input(format!("{}: {error}", local.display())))?;
-            let mut hasher = FileHasher::default();
-            let file = InspectReader::new(file, |bytes| {
-                drop(hasher.write_all(bytes));
-                sent += bytes.len() as u64;
-                progress(sent);
-            });
-            let remote = format!("/workspace/in/{path}");
-            let written = tokio::select! {
-                written = sandbox.write_file(&remote, FileInfo::default(), file) => written,
-                ended = &mut end => return Err(ended),
-            };
-            if let Err(error) = written {
-                return Err(self.client.explain_loss(sandbox.id(), error).await);
-            }
-            files.insert(path.clone(), hasher.finish());
-        }
-        let digest = digest_of(&files);
+        let uploaded = tokio::select! {
+            uploaded = inputs.upload(sandbox, progress) => uploaded,
+            ended = self.client.wait_until_ended(sandbox.id()) => return Err(ended),
+        };
+        let digest = match uploaded {
+            Ok(digest) => digest,
+            Err(error) => return Err(self.client.explain_loss(sandbox.id(), error).await),
+        };
         inputs.digest.get_or_init(|| digest);
         let request = v1::StartJobRequest {
             storage_token: ticket.storage_token.to_string(),

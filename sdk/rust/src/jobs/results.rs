@@ -15,9 +15,13 @@ use sealroom_util::file;
 use tokio::sync::watch;
 
 use super::{JobState, JobStatus, Jobs, Ticket};
+use crate::copies::with_path;
 use crate::hosts::Failures;
 use crate::storage::Storage;
 use crate::{Error, ErrorKind, Party};
+
+/// Each sync waits for the disk. For more outputs, one sync of the whole file system is quicker.
+const MAX_SYNCED_SINGLY: usize = 32;
 
 /// All of a job's results but the content of its outputs.
 struct Results {
@@ -88,6 +92,11 @@ impl Results {
         written: &watch::Sender<u64>,
     ) -> Result<Files, Error> {
         let mut files = Files::new();
+        // The host's copy may be deleted next, so the outputs must be durable. `syncfs` reports the
+        // errors since its descriptor was opened.
+        let whole = (cfg!(target_os = "linux") && self.outputs.len() > MAX_SYNCED_SINGLY)
+            .then(|| File::open(folder).map_err(with_path(folder)))
+            .transpose()?;
         for (path, pieces) in &self.outputs {
             if !Path::new(path).components().all(|part| matches!(part, Component::Normal(_))) {
                 return Err(Error::malformed(
@@ -109,9 +118,14 @@ impl Results {
                     return Err(Error::new(ErrorKind::Cancelled, "the fetch was cancelled"));
                 }
             }
-            // The host's copy may be deleted next.
-            file.sync_all().map_err(local)?;
+            if whole.is_none() {
+                file.sync_all().map_err(local)?;
+            }
             files.insert(path.clone(), hasher.finish());
+        }
+        #[cfg(target_os = "linux")]
+        if let Some(whole) = whole {
+            rustix::fs::syncfs(whole).map_err(|error| with_path(folder)(error.into()))?;
         }
         Ok(files)
     }

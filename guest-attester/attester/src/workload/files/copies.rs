@@ -1,15 +1,16 @@
 //! Copying a file or a folder in or out.
 
 use std::fs::File;
-use std::io::{self, Read, Write};
+use std::io::{self, Read, Seek, SeekFrom, Write};
 use std::os::unix::fs::PermissionsExt;
 use std::path::Path;
 
+use rustix::buffer::spare_capacity;
 use rustix::fs::{Mode, OFlags};
 use sealroom_proto::FILE_CHUNK_BYTES;
 use sealroom_proto::v1::{
-    FileFault, FolderParts, ReadFileFinish, ReadFileResponse, WriteFileRequest, WriteFileStart,
-    read_file_response, write_file_request,
+    FileFault, FolderParts, ReadFileFinish, ReadFileRequest, ReadFileResponse, WriteFileRequest,
+    WriteFileStart, read_file_response, write_file_request,
 };
 use sealroom_sealed::tree::{self, Fidelity};
 use sealroom_util::file::{Cause, FileError, Staged};
@@ -30,24 +31,40 @@ fn open_regular(path: &Path) -> io::Result<File> {
     }
 }
 
+/// A file in `/proc` has more bytes than its size says, so what lies past the size is skipped by reading.
+fn skip(mut file: &File, offset: u64) -> io::Result<()> {
+    let within = offset.min(file.metadata()?.len());
+    if within > 0 {
+        file.seek(SeekFrom::Start(within))?;
+    }
+    io::copy(&mut file.take(offset - within), &mut io::sink()).map(drop)
+}
+
 impl Files {
-    pub(in crate::workload) fn read(&self, path: String) -> Replies<ReadFileResponse> {
+    pub(in crate::workload) fn read(&self, request: ReadFileRequest) -> Replies<ReadFileResponse> {
         use read_file_response::Step;
 
+        let ReadFileRequest { path, offset, length } = request;
         let disk = self.disk.clone();
         self.stream(path, move |path, sink| {
-            let mut file = open_regular(&path)?;
+            let file = open_regular(&path)?;
             let send = |step| sink.send(ReadFileResponse { step: Some(step) });
-            loop {
-                let mut chunk = Vec::with_capacity(FILE_CHUNK_BYTES);
-                if (&mut file).take(FILE_CHUNK_BYTES as u64).read_to_end(&mut chunk)? == 0 {
-                    disk.check()?;
-                    return send(Step::Finish(ReadFileFinish {
-                        executable: file.metadata()?.permissions().mode() & 0o100 != 0,
-                    }));
+            skip(&file, offset)?;
+            let mut left = length.and_then(|it| it.try_into().ok()).unwrap_or(usize::MAX);
+            while left > 0 {
+                let mut chunk = Vec::with_capacity(left.min(FILE_CHUNK_BYTES));
+                // One call for each chunk, where `read_to_end` would make six.
+                let read = || rustix::io::read(&file, spare_capacity(&mut chunk));
+                if rustix::io::retry_on_intr(read)? == 0 {
+                    break;
                 }
+                chunk.truncate(left);
+                left -= chunk.len();
                 send(Step::Data(chunk.into()))?;
             }
+            disk.check()?;
+            let executable = file.metadata()?.permissions().mode() & 0o100 != 0;
+            send(Step::Finish(ReadFileFinish { executable }))
         })
     }
 
@@ -134,5 +151,23 @@ fn without_path(error: FileError) -> io::Error {
     match error.cause {
         Cause::Io(error) => error,
         cause => io::Error::other(cause),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn an_offset_counts_from_the_start_whatever_size_a_file_reports() {
+        let mut regular = tempfile::NamedTempFile::new().unwrap();
+        regular.write_all(b"Linux\n").unwrap();
+        for path in [regular.path(), "/proc/sys/kernel/ostype".as_ref()] {
+            for (offset, rest) in [(0, "Linux\n"), (2, "nux\n"), (6, ""), (7, ""), (u64::MAX, "")] {
+                let file = open_regular(path).unwrap();
+                skip(&file, offset).unwrap();
+                assert_eq!(io::read_to_string(file).unwrap(), rest, "{path:?} at {offset}");
+            }
+        }
     }
 }

@@ -5,7 +5,7 @@ mod log;
 mod results;
 
 use std::fs::{self, File, Permissions};
-use std::io::{self, BufReader};
+use std::io::{self, Read, Write};
 use std::os::unix::fs::PermissionsExt;
 use std::path::Path;
 use std::sync::atomic::{AtomicBool, Ordering};
@@ -76,14 +76,15 @@ impl Job {
                 removed => removed?,
             }
         }
+        // One buffer for all files, since the allocator wipes each that is freed.
+        let mut buffer = vec![0; FILE_CHUNK_BYTES];
         for path in listing.files.into_keys() {
-            let file = File::open(root.join(&path))?;
+            let mut file = File::open(root.join(&path))?;
             let mut hasher = FileHasher::default();
             file.set_permissions(Permissions::from_mode(0o644))?;
-            let mut file = BufReader::with_capacity(FILE_CHUNK_BYTES, file);
-            while let count @ 1.. = io::copy(&mut io::Read::take(&mut file, 8 << 20), &mut hasher)?
-            {
-                self.advance(count);
+            while let count @ 1.. = file.read(&mut buffer)? {
+                hasher.write_all(&buffer[..count])?;
+                self.advance(count as u64);
             }
             inputs.insert(path, hasher.finish());
         }

@@ -25,21 +25,24 @@ use crate::workload::files::OUTPUTS;
 
 const RETRY_PAUSE: Duration = Duration::from_secs(5);
 
-type Results<'a> = Writer<'a, Storage>;
+struct Results<'a> {
+    writer: Writer<'a, Storage>,
+    /// One buffer for all files, since the allocator wipes each that is freed.
+    piece: Vec<u8>,
+}
 
 /// `observe` sees each piece before it is sealed.
 fn add(
-    results: &mut Results<'_>,
+    Results { writer, piece }: &mut Results<'_>,
     name: &str,
     mut at: u64,
     mut content: impl Read,
     mut observe: impl FnMut(&[u8]),
 ) -> io::Result<()> {
-    results.entry(Entry { name: name.into(), ..Entry::default() })?;
-    let mut piece = Results::buffer();
-    while let count @ 1.. = content.by_ref().take(PIECE_BYTES as u64).read_to_end(&mut piece)? {
-        observe(&piece);
-        results.content(at, &mut piece)?;
+    writer.entry(Entry { name: name.into(), ..Entry::default() })?;
+    while let count @ 1.. = content.by_ref().take(PIECE_BYTES as u64).read_to_end(piece)? {
+        observe(piece);
+        writer.content(at, piece)?;
         at += count as u64;
     }
     Ok(())
@@ -188,7 +191,8 @@ impl Service {
         drop(storage.prune(0, BTreeSet::new()));
         storage.has_failed = false;
         let known = Known::default();
-        let mut results = Writer::new(storage, key, 0, &known);
+        let writer = Writer::new(storage, key, 0, &known);
+        let mut results = Results { writer, piece: Writer::<Storage>::buffer() };
         let (name, content) = match outcome {
             Ok((execution, listing)) => {
                 let outputs = job.add_outputs(&mut results, listing)?;
@@ -208,7 +212,7 @@ impl Service {
         let (start, log) = lock(&job.0.log).since(0);
         add(&mut results, name, 0, &content[..], |_| {})?;
         add(&mut results, LOG, start, &log[..], |_| {})?;
-        let head = results.finish()?.head;
+        let head = results.writer.finish()?.head;
         Ok(storage.put(ObjectId::RESULTS, &head)?)
     }
 

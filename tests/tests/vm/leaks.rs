@@ -14,6 +14,8 @@ fn rounds_leave_no_process_descriptor_or_file() {
                 .flat_map(|task| std::fs::read_to_string(task.path().join("children")))
                 .collect::<String>()
         };
+        // `run` returns while hostd is still stopping the VM.
+        stack.await_vms("held", 0);
         assert_eq!(daemons.map(children), ["", ""]);
         // The verifier's pool of database connections grows to a bound of its own.
         let counts = |entry: &std::fs::DirEntry| {

@@ -13,7 +13,7 @@ use sealroom_proto::v1::secret::Content;
 use sealroom_proto::v1::take_labels_response::Decision as Labelling;
 use sealroom_rules::{Labels, Subject};
 use tokio::time::Instant;
-use tonic::{Code, Response, Status};
+use tonic::{Code, Status};
 
 use super::{Client, LinkError, Verifier, undecided};
 
@@ -33,13 +33,10 @@ fn to_message(subject: &Subject) -> Result<v1::Subject, LinkError> {
 }
 
 /// A burst of requests waits out the verifier's rate limit.
-async fn decide(
-    mut client: Client,
-    request: &v1::DecideRequest,
-) -> Result<Response<v1::DecideResponse>, Status> {
+async fn decide(client: Client, request: &v1::DecideRequest) -> Result<v1::DecideResponse, Status> {
     let start = Instant::now();
     loop {
-        match client.decide(request.clone()).await {
+        match client.clone().ask(request).await {
             Err(busy)
                 if busy.code() == Code::ResourceExhausted && start.elapsed() < BUSY_DEADLINE =>
             {
@@ -105,12 +102,7 @@ impl Verifier {
     ) -> Result<v1::CommandOutput, LinkError> {
         let request =
             &v1::RedactRequest { subject: Some(to_message(subject)?), output: Some(output) };
-        match self
-            .queued(|mut client| async move { client.redact(request.clone()).await })
-            .await?
-            .decision
-            .ok_or_else(undecided)?
-        {
+        match self.queued(|client| client.ask(request)).await?.decision.ok_or_else(undecided)? {
             Redaction::Redacted(output) => Ok(output),
             Redaction::Refused(reason) => Err(LinkError::Refused(reason)),
         }
@@ -122,9 +114,7 @@ impl Verifier {
         let request = &v1::TakeLabelsRequest {
             data_labels: labels.iter().map(ToString::to_string).collect(),
         };
-        let answer = self
-            .priority_call(|mut client| async move { client.take_labels(request.clone()).await })
-            .await?;
+        let answer = self.priority_call(|client| client.ask(request)).await?;
         match answer.decision.ok_or_else(undecided)? {
             Labelling::Taken(_) => {}
             Labelling::Refused(reason) => return Err(LinkError::Refused(reason)),

@@ -18,8 +18,7 @@ use super::{LinkError, State, Verifier, undecided};
 impl Verifier {
     pub(crate) async fn jwt_svid(&self, audiences: Vec<String>) -> Result<SecretValue, LinkError> {
         let request = &v1::IssueJwtSvidRequest { audiences };
-        let answer =
-            self.queued(|mut client| async move { client.issue_jwt_svid(request.clone()).await });
+        let answer = self.queued(|client| client.ask(request));
         match answer.await?.decision.ok_or_else(undecided)? {
             Decision::Token(token) => Ok(token),
             Decision::Refused(reason) => Err(LinkError::Refused(reason)),
@@ -50,9 +49,7 @@ impl Verifier {
 
     pub(super) async fn renew_identity(&self, state: &mut State) -> Result<(), LinkError> {
         let (svid_key, request) = &self.identity_request(state)?;
-        let answer = self
-            .link
-            .call(|mut client| async move { client.issue_identity(request.clone()).await });
+        let answer = self.link.call(|client| client.ask(request));
         let issued = parse(answer.await?, svid_key).map_err(no_answer)?;
         self.identity.set_credential(issued.credential_cose.0.clone());
         self.expiry.send_replace(Some(Deadline::at(issued.expires_at, self.link.date())));

@@ -8,20 +8,16 @@ use std::time::Duration;
 use sealroom_channel::{Opener, Purpose};
 use sealroom_handshake::{HandshakeError, Rejection, UnverifiedProof};
 use sealroom_identity::{Anchor, Role, Undated};
-use sealroom_proto::v1;
-use sealroom_proto::v1::attestation_client::AttestationClient;
 use sealroom_prover::Identity;
 use sealroom_rpc::Transport;
 use sealroom_util::{Printable, Timestamp};
 use tokio::sync::{Mutex, Notify};
-use tonic::{Code, Response, Status};
+use tonic::{Code, Status};
 
+use super::client::{Client, Dated};
 use crate::{lock, log};
 
 const CALL_TIMEOUT: Duration = Duration::from_secs(25);
-
-/// Room for the maximum number of secrets, each of the largest size, and for the largest rules.
-const MAX_ANSWER_BYTES: usize = 5 << 20;
 
 #[derive(Debug, thiserror::Error)]
 pub(crate) enum LinkError {
@@ -39,29 +35,6 @@ pub(crate) enum LinkError {
 pub(super) fn no_answer(cause: impl std::fmt::Display) -> LinkError {
     LinkError::NoAnswer(cause.to_string())
 }
-
-/// Every answer of the verifier includes its current time.
-pub(super) trait Dated {
-    fn date(&self) -> i64;
-}
-
-macro_rules! dated {
-    ($($answer:ident)*) => {$(
-        impl Dated for v1::$answer {
-            fn date(&self) -> i64 {
-                self.date
-            }
-        }
-    )*};
-}
-
-dated! {
-    AdmitPeerResponse AdmitResponse CloseWorkspaceResponse CommitWorkspaceResponse ConfirmPeerResponse
-    DecideResponse EnrolResponse FinishResponse GetDateResponse IssueIdentityResponse IssueJwtSvidResponse
-    OpenWorkspaceResponse RedactResponse RefreshSecretsResponse TakeLabelsResponse WatchResponse
-}
-
-pub(super) type Client = AttestationClient<Transport>;
 
 pub(super) struct Link {
     anchor: Anchor,
@@ -134,7 +107,7 @@ impl Link {
     /// Makes one call within a time limit, and takes the date from its answer.
     pub(super) async fn call<T: Dated, F>(&self, ask: impl Fn(Client) -> F) -> Result<T, LinkError>
     where
-        F: Future<Output = Result<Response<T>, Status>>,
+        F: Future<Output = Result<T, Status>>,
     {
         let outcome = tokio::time::timeout(CALL_TIMEOUT, self.call_or_reconnect(ask)).await;
         let outcome = outcome.unwrap_or_else(|late| Err(no_answer(late)));
@@ -154,14 +127,14 @@ impl Link {
         ask: impl Fn(Client) -> F,
     ) -> Result<T, LinkError>
     where
-        F: Future<Output = Result<Response<T>, Status>>,
+        F: Future<Output = Result<T, Status>>,
     {
         loop {
             let (connection, is_fresh) = self.connection().await?;
             let status = match ask(connection.client.clone()).await {
                 Ok(answer) => {
-                    self.take_date(&connection, answer.get_ref().date())?;
-                    return Ok(answer.into_inner());
+                    self.take_date(&connection, answer.date())?;
+                    return Ok(answer);
                 }
                 Err(status) => status,
             };
@@ -200,8 +173,7 @@ impl Link {
                 }
                 connected => connected.map_err(no_answer)?,
             };
-        let client = AttestationClient::new(Transport::new(stream).await.map_err(no_answer)?)
-            .max_decoding_message_size(MAX_ANSWER_BYTES);
+        let client = Client(Transport::new(stream).await.map_err(no_answer)?);
         let mut state = lock(&self.state);
         state.connections += 1;
         Ok((Connection { client, certificate, number: state.connections }, true))

@@ -3,12 +3,15 @@
 //! A guest first enrols: it attests to the verifier. A client, the claimant, then claims it for its own use. The
 //! verifier admits each client that connects, and sends secrets and rules with that admission.
 
+mod client;
 mod deadlines;
+
 mod decisions;
 mod identity;
 mod link;
 mod peers;
 mod provisioned;
+mod warm_up;
 mod watching;
 mod workspaces;
 
@@ -19,7 +22,7 @@ use std::time::Duration;
 
 use sealroom_channel::Opener;
 use sealroom_credentials::did::WebHost;
-use sealroom_identity::{Anchor, Chain, LaunchDocument, PrivateKey, Role, SpiffeId};
+use sealroom_identity::{Anchor, Chain, LaunchDocument, PrivateKey, SpiffeId};
 use sealroom_ipc::{IssuedIdentity, Policy};
 use sealroom_proto::v1::admit_response::Decision;
 use sealroom_proto::{GUEST_REVISION, v1};
@@ -28,11 +31,12 @@ use sealroom_rules::Rules;
 use sealroom_util::{EvidenceKind, Timestamp};
 use tokio::sync::{Mutex, Semaphore, watch};
 use tokio::time::{Instant, timeout_at};
-use tonic::{Response, Status};
+use tonic::Status;
 
+use self::client::{Client, Dated};
 use self::deadlines::Deadline;
 pub(crate) use self::link::LinkError;
-use self::link::{Client, Dated, Link, no_answer};
+use self::link::{Link, no_answer};
 pub(crate) use self::provisioned::Provisioned;
 use crate::{log, secrets};
 
@@ -158,8 +162,7 @@ impl Verifier {
         let mut state = self.state.lock().await;
         self.link.disconnect();
         let request = v1::EnrolRequest { revision: GUEST_REVISION };
-        let answer =
-            self.link.call(|mut client| async move { client.enrol(request).await }).await?;
+        let answer = self.link.call(|client| client.ask(&request)).await?;
         let kind = answer
             .evidence_kind()
             .known()
@@ -180,14 +183,6 @@ impl Verifier {
         }
         self.due.send_replace(after(answer.renew_after_seconds));
         Ok(())
-    }
-
-    /// Does ahead of time what the first admission needs: the check of the client CA's signature, which is
-    /// cached, and the first SVID's key.
-    pub(crate) async fn warm_up(&self) {
-        let mut state = self.state.lock().await;
-        drop(self.anchor.check(&state.client_ca, Role::ClientCa));
-        state.unused_svid_key = self.identity_request(&mut state).ok().map(|(key, _)| key);
     }
 
     pub(crate) async fn renew_periodically(&self) -> Infallible {
@@ -212,8 +207,7 @@ impl Verifier {
             secrets_revision: state.secrets_revision,
             revision: GUEST_REVISION,
         };
-        let answer =
-            self.link.call(|mut client| async move { client.admit(request.clone()).await }).await?;
+        let answer = self.link.call(|client| client.ask(request)).await?;
         let admission = match answer.decision.ok_or_else(undecided)? {
             Decision::Admitted(admission) => admission,
             Decision::Refused(reason) => {
@@ -234,8 +228,7 @@ impl Verifier {
 
     async fn refresh_secrets(&self, state: &mut State) -> Result<(), LinkError> {
         let request = v1::RefreshSecretsRequest { secrets_revision: state.secrets_revision };
-        let answer =
-            self.link.call(|mut client| async move { client.refresh_secrets(request).await });
+        let answer = self.link.call(|client| client.ask(&request));
         self.install(state, &answer.await?.update.ok_or_else(undecided)?)
     }
 
@@ -277,27 +270,21 @@ impl Verifier {
     /// The verifier's date, from an answer that arrives after this call began. The host controls the
     /// guest's own clock.
     pub(crate) async fn fresh_date(&self) -> Result<Timestamp, LinkError> {
-        self.queued(|mut client| async move { client.get_date(v1::GetDateRequest {}).await })
-            .await?;
+        self.queued(|client| client.ask(&v1::GetDateRequest {})).await?;
         Ok(self.link.date())
     }
 
     /// Tells the verifier that the workload has stopped, if it had begun and the verifier answers.
     pub(crate) async fn report_stop(&self) {
         if self.setup().is_some() {
-            drop(
-                self.priority_call(|mut client| async move {
-                    client.finish(v1::FinishRequest {}).await
-                })
-                .await,
-            );
+            drop(self.priority_call(|client| client.ask(&v1::FinishRequest {})).await);
         }
     }
 
     /// A call that waits for a slot, and holds up neither a renewal nor a client's admission.
     async fn queued<T: Dated, F>(&self, ask: impl Fn(Client) -> F) -> Result<T, LinkError>
     where
-        F: Future<Output = Result<Response<T>, Status>>,
+        F: Future<Output = Result<T, Status>>,
     {
         let _permit = self.queue.acquire().await;
         self.link.call(ask).await
@@ -306,7 +293,7 @@ impl Verifier {
     /// Like [`Self::queued`], for a call that neither the workload nor the proxy can cause.
     async fn priority_call<T: Dated, F>(&self, ask: impl Fn(Client) -> F) -> Result<T, LinkError>
     where
-        F: Future<Output = Result<Response<T>, Status>>,
+        F: Future<Output = Result<T, Status>>,
     {
         let _permit = self.priority_queue.acquire().await;
         self.link.call(ask).await

@@ -27,8 +27,7 @@ impl Verifier {
     /// Succeeds if `id` is that of a running sandbox which this one may call.
     pub(crate) async fn confirm_peer(&self, id: SandboxId) -> Result<(), LinkError> {
         let request = &v1::ConfirmPeerRequest { sandbox_id: id.to_string() };
-        let answer =
-            self.queued(|mut client| async move { client.confirm_peer(request.clone()).await });
+        let answer = self.queued(|client| client.ask(request));
         match answer.await?.decision.ok_or_else(undecided)? {
             Confirmation::Confirmed(_) => Ok(()),
             Confirmation::Refused(reason) => Err(LinkError::Refused(reason)),
@@ -45,8 +44,7 @@ impl Verifier {
         let request =
             &v1::AdmitPeerRequest { key: key.as_der().to_vec(), credential: credential.to_vec() };
         let _one_at_a_time = self.peer_admission.lock().await;
-        let answer =
-            self.link.call(|mut client| async move { client.admit_peer(request.clone()).await });
+        let answer = self.link.call(|client| client.ask(request));
         match answer.await?.decision.ok_or_else(undecided)? {
             Admission::Admitted(v1::PeerTerms { trust, policy, rule }) => {
                 let trust = trust.into_iter().map(Bytes).collect();

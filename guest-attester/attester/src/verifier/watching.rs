@@ -8,6 +8,8 @@ use tokio::time::{Instant, sleep};
 
 use super::{LinkError, Verifier};
 
+/// Leaves the processor to the first command. The verifier looks for changes only at this interval anyway.
+const FIRST_DELAY: Duration = Duration::from_millis(250);
 const FIRST_RETRY: Duration = Duration::from_millis(250);
 const LAST_RETRY: Duration = Duration::from_secs(1);
 /// A verifier at its limit closes its oldest connections, and each new one costs it a check of attestation
@@ -19,6 +21,7 @@ impl Verifier {
     /// Ends once the sandbox is killed.
     pub(crate) async fn watch(&self) {
         drop(self.issued_identity().wait_for(Option::is_some).await);
+        sleep(FIRST_DELAY).await;
         let mut pause = FIRST_RETRY;
         let mut rate_limited_until = Instant::now();
         loop {
@@ -48,8 +51,7 @@ impl Verifier {
         let secrets_revision = self.state.lock().await.secrets_revision;
         let ends_at = self.end.borrow().map_or(0, |it| it.date.unix());
         let request = v1::WatchRequest { secrets_revision, ends_at };
-        let answer =
-            self.link.call(|mut client| async move { client.watch(request).await }).await?;
+        let answer = self.link.call(|client| client.ask(&request)).await?;
         if answer.has_changed && !answer.is_killed {
             self.refresh().await?;
         }

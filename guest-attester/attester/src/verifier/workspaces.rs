@@ -18,11 +18,7 @@ impl Verifier {
     pub(crate) async fn open_workspace(
         &self,
     ) -> Result<(v1::Workspace, SecretValue, u64), LinkError> {
-        let answer = self
-            .priority_call(|mut client| async move {
-                client.open_workspace(v1::OpenWorkspaceRequest {}).await
-            })
-            .await?;
+        let answer = self.priority_call(|client| client.ask(&v1::OpenWorkspaceRequest {})).await?;
         let opened = match answer.decision.ok_or_else(undecided)? {
             Opening::Opened(opened) => opened,
             Opening::Refused(reason) => return Err(LinkError::Refused(reason)),
@@ -41,9 +37,7 @@ impl Verifier {
     /// Announces a final save, so that the next sandbox waits for it. Fails if the workspace can no
     /// longer be saved.
     pub(crate) async fn close_workspace(&self) -> Result<(), LinkError> {
-        let answer = self.priority_call(|mut client| async move {
-            client.close_workspace(v1::CloseWorkspaceRequest {}).await
-        });
+        let answer = self.priority_call(|client| client.ask(&v1::CloseWorkspaceRequest {}));
         match answer.await?.decision.ok_or_else(undecided)? {
             Closing::Closing(_) => Ok(()),
             Closing::Refused(reason) => Err(LinkError::Refused(reason)),
@@ -57,9 +51,7 @@ impl Verifier {
         is_checkpoint: bool,
     ) -> Result<(), LinkError> {
         let request = &v1::CommitWorkspaceRequest { hash: hash.to_string(), is_checkpoint };
-        let answer = self.priority_call(|mut client| async move {
-            client.commit_workspace(request.clone()).await
-        });
+        let answer = self.priority_call(|client| client.ask(request));
         match answer.await?.decision.ok_or_else(undecided)? {
             Commit::Committed(_) => Ok(()),
             Commit::Refused(reason) => Err(LinkError::Refused(reason)),

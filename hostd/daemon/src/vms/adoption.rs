@@ -68,11 +68,13 @@ impl Vms {
                         .await,
                     );
                 }
+                // Its supervisor has exited, perhaps with this connection waiting.
                 (Err(error), _)
                     if matches!(
                         error.kind(),
                         io::ErrorKind::NotFound
                             | io::ErrorKind::ConnectionRefused
+                            | io::ErrorKind::ConnectionReset
                             | io::ErrorKind::BrokenPipe
                     ) => {}
                 (Err(error), _) => return Err(error.into()),

@@ -1,4 +1,4 @@
-# make build   the programs and the default image, under target/release
+# make build   the programs, the guest's kernel and the default image, under target/release
 # make install the same under PREFIX, which is ~/.local or for root /usr/local
 # make deb     the Debian package, and `make wheel` the Python SDK, under target/release/packages
 # make demo    the main job, end to end
@@ -42,6 +42,7 @@ GUEST_BUILD := --profile guest --target $(GUEST) -p sealroom-attester -p sealroo
 unexport MAKEFLAGS MFLAGS
 
 build: compile
+	$(OUT)/sealroom image kernel igvm/kernel --repin-vanished --out $(OUT)/guest/kernel
 	$(OUT)/sealroom image build igvm/images/default.toml --repin-vanished --out $(OUT)/images/default
 
 # Side by side, since each build ends with a link that leaves a core idle.

@@ -31,6 +31,9 @@ pub(crate) enum ImageCommand {
     /// Pin an image's inputs by their hashes
     #[cfg(feature = "sandboxes")]
     Lock(build::LockArguments),
+    /// Compile the guest's kernel from pinned source and tools
+    #[cfg(feature = "sandboxes")]
+    Kernel(build::KernelArguments),
     /// Print an image's launch digest
     Measure(measure::Arguments),
     /// Show each measured page, and the files whose hashes it holds
@@ -52,6 +55,8 @@ pub(crate) fn run(command: ImageCommand, json: bool) -> anyhow::Result<ExitCode>
         ImageCommand::Measure(arguments) => measure::run(&arguments, json),
         #[cfg(feature = "sandboxes")]
         ImageCommand::Lock(arguments) => build::lock(arguments, Output { json }),
+        #[cfg(feature = "sandboxes")]
+        ImageCommand::Kernel(arguments) => build::kernel(arguments, Output { json }),
         ImageCommand::Inspect(arguments) => inspect::run(&arguments, Output { json }),
         ImageCommand::Diff(arguments) => return diff::run(&arguments, Output { json }),
         ImageCommand::Keygen(arguments) => sign::keygen(arguments, Output { json }),

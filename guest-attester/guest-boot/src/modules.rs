@@ -1,4 +1,4 @@
-//! Loading the initrd's kernel modules.
+//! Loading the initrd's kernel modules. It has none unless the image names a packaged kernel.
 
 use std::ffi::CStr;
 use std::fs::{self, File};

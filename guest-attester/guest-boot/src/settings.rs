@@ -7,30 +7,24 @@ use rustix::process::{DumpableBehavior, Resource, Rlimit};
 use crate::error::{BootError, Step};
 use sealroom_guest_contract::HOST_NAME;
 
-/// Set before the guest touches any device.
-const EARLY: [(&str, &str); 4] = [
+/// Set before the guest touches any device. An oops panics the kernel, and a panic ends the VM.
+const EARLY: [(&str, &str); 2] = [("kernel/panic_on_oops", "1"), ("kernel/panic", "-1")];
+
+/// Only a packaged kernel has these features.
+const EARLY_IF_PRESENT: [(&str, &str); 2] = [
     // The host can send SysRq over the serial line.
     ("kernel/sysrq", "0"),
-    // An oops panics the kernel, and a panic ends the VM.
-    ("kernel/panic_on_oops", "1"),
-    ("kernel/panic", "-1"),
     // The kernel must not start a helper, as root, when it misses a module.
     ("kernel/modprobe", "\n"),
 ];
 
-const LOCKED: [(&str, &str); 13] = [
-    // No more code enters the kernel. These three cannot be undone.
-    ("kernel/modules_disabled", "1"),
-    ("kernel/kexec_load_disabled", "1"),
-    ("kernel/unprivileged_bpf_disabled", "1"),
+const LOCKED: [(&str, &str); 8] = [
     // The interfaces that are most often used to attack the kernel.
-    ("kernel/io_uring_disabled", "2"),
+    ("kernel/unprivileged_bpf_disabled", "1"),
     ("kernel/perf_event_paranoid", "3"),
-    ("vm/unprivileged_userfaultfd", "0"),
-    // The workload cannot read the kernel's log or addresses, or a core dump of PID 1.
+    // The workload cannot read the kernel's log or addresses.
     ("kernel/dmesg_restrict", "1"),
     ("kernel/kptr_restrict", "2"),
-    ("fs/suid_dumpable", "0"),
     // A workload cannot lay a trap for root in a shared folder.
     ("fs/protected_symlinks", "1"),
     ("fs/protected_hardlinks", "1"),
@@ -38,8 +32,19 @@ const LOCKED: [(&str, &str); 13] = [
     ("fs/protected_regular", "2"),
 ];
 
+/// Only a packaged kernel has these features.
+const LOCKED_IF_PRESENT: [(&str, &str); 5] = [
+    // No more code enters the kernel. These two cannot be undone.
+    ("kernel/modules_disabled", "1"),
+    ("kernel/kexec_load_disabled", "1"),
+    ("kernel/io_uring_disabled", "2"),
+    ("vm/unprivileged_userfaultfd", "0"),
+    // The workload cannot read a core dump of PID 1.
+    ("fs/suid_dumpable", "0"),
+];
+
 pub(crate) fn apply_early() -> Result<(), BootError> {
-    apply(&EARLY)
+    apply(&EARLY).and_then(|()| apply_if_present(&EARLY_IF_PRESENT))
 }
 
 pub(crate) fn start_loopback() -> Result<(), BootError> {
@@ -65,6 +70,7 @@ pub(crate) fn prefer_killing_to_thrashing() -> Result<(), BootError> {
 
 pub(crate) fn lock_down() -> Result<(), BootError> {
     apply(&LOCKED)?;
+    apply_if_present(&LOCKED_IF_PRESENT)?;
     let nothing = Rlimit { current: Some(0), maximum: Some(0) };
     rustix::process::setrlimit(Resource::Core, nothing).step("forbid core dumps")?;
     // More than a workload can make PID 1 hold.
@@ -76,6 +82,16 @@ pub(crate) fn lock_down() -> Result<(), BootError> {
 
 fn apply(settings: &[(&str, &str)]) -> Result<(), BootError> {
     settings.iter().try_for_each(|(name, value)| write(&format!("/proc/sys/{name}"), value))
+}
+
+fn apply_if_present(settings: &[(&str, &str)]) -> Result<(), BootError> {
+    settings.iter().try_for_each(|(name, value)| {
+        let path = format!("/proc/sys/{name}");
+        if fs::exists(&path).step(format_args!("look for {path}"))? {
+            write(&path, value)?;
+        }
+        Ok(())
+    })
 }
 
 pub(crate) fn write(path: &str, value: &str) -> Result<(), BootError> {

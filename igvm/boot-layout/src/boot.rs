@@ -4,7 +4,7 @@
 //! which is memory that it shares with the guest.
 
 use crate::memory::{LAUNCH, MIB, PAGE_SIZE, REAL_MODE_STACK, Region};
-use crate::{BootPlan, Hints, Payload, RawHints, Refusal, ghcb};
+use crate::{BootPlan, Hints, Payload, RawHints, Refusal, acceptance};
 
 /// The two sizes that PVALIDATE takes.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -47,8 +47,6 @@ pub trait Machine {
     fn read_hints(&mut self, address: u64) -> RawHints;
     /// Runs PVALIDATE.
     fn validate(&mut self, address: u64, size: PageSize) -> Validation;
-    /// Sends a GHCB MSR request and returns the host's answer.
-    fn ask_host(&mut self, request: u64) -> u64;
     /// Fills private memory with zeros.
     fn zero(&mut self, region: Region);
     /// Copies shared memory to the private memory at `destination`.
@@ -57,7 +55,7 @@ pub trait Machine {
     fn sha384(&mut self, region: Region) -> [u8; 48];
 }
 
-/// Makes RAM usable and puts the checked kernel and initrd in their places.
+/// Validates the RAM that Linux needs to start, and puts the checked kernel and initrd in their places.
 pub fn prepare(machine: &mut impl Machine, plan: &BootPlan) -> Result<Hints, Refusal> {
     let staging = plan.staging();
     let hints = Hints::try_from(machine.read_hints(staging.start))?;
@@ -65,35 +63,17 @@ pub fn prepare(machine: &mut impl Machine, plan: &BootPlan) -> Result<Hints, Ref
         return Err(Refusal::MemoryTooSmall);
     }
 
-    let first_mib =
-        [Region::new(0, REAL_MODE_STACK.start), Region::new(REAL_MODE_STACK.end, LAUNCH.start)];
     if plan.is_snp() {
-        let rest = [
-            Region::new(LAUNCH.end, staging.start),
-            Region::new(staging.end, hints.low_ram().end),
-            hints.high_ram(),
-        ];
-        for region in first_mib.into_iter().chain(rest) {
+        for region in acceptance::validated_by_stub(plan, hints) {
             validate(machine, region)?;
         }
     }
     // A page that was just validated holds noise, and Linux looks for a BIOS's tables here.
-    for region in first_mib {
-        machine.zero(region);
-    }
+    machine.zero(Region::new(0, REAL_MODE_STACK.start));
+    machine.zero(Region::new(REAL_MODE_STACK.end, LAUNCH.start));
 
     load(machine, &plan.kernel, Refusal::Kernel)?;
     load(machine, &plan.initrd, Refusal::Initrd)?;
-
-    if plan.is_snp() {
-        // Linux takes all RAM to be private and valid.
-        for page in staging.pages() {
-            if machine.ask_host(ghcb::make_private(page)) != ghcb::PAGE_STATE_CHANGED {
-                return Err(Refusal::PageStateChange);
-            }
-        }
-        validate(machine, staging)?;
-    }
     Ok(hints)
 }
 

@@ -1,4 +1,4 @@
-//! The two requests that the boot stub (the image's firmware) makes of the host, through the MSR protocol of
+//! The one request that the boot stub (the image's firmware) makes of the host, through the MSR protocol of
 //! SEV-SNP's GHCB (guest-hypervisor communication block).
 //!
 //! The encodings are those of Linux's `arch/x86/include/asm/sev-common.h`.
@@ -7,17 +7,8 @@ use crate::Refusal;
 
 /// The register that carries requests and answers.
 pub const MSR: u32 = 0xc001_0130;
-/// The only answer to [`make_private`] that means success.
-pub const PAGE_STATE_CHANGED: u64 = 0x015;
 /// The set that a [`Refusal`] belongs to. The GHCB specification uses 0, and Linux 1.
 pub const REASON_SET: u64 = 0xf;
-
-/// Asks the host to make the page at `address` private.
-pub const fn make_private(address: u64) -> u64 {
-    const REQUEST: u64 = 0x014;
-    const PRIVATE: u64 = 1 << 52;
-    PRIVATE | (address & 0x000f_ffff_ffff_f000) | REQUEST
-}
 
 /// Asks the host to end the VM.
 pub const fn terminate(reason: Refusal) -> u64 {

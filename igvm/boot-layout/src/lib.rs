@@ -3,6 +3,7 @@
 #![no_std]
 #![forbid(unsafe_code)]
 
+pub mod acceptance;
 pub mod boot;
 pub mod ghcb;
 mod hints;

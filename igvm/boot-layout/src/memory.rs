@@ -66,6 +66,8 @@ pub const BOOT_PLAN: u64 = COMMAND_LINE + PAGE_SIZE;
 /// The `setup_data` node that leads to the CC blob. It lies in RAM, since Linux reads it through
 /// `memremap`, which maps a reserved range as shared.
 pub const SETUP_DATA: u64 = BOOT_PLAN + PAGE_SIZE / 2;
+/// The EFI system table, whose one purpose is to lead Linux to [`UNACCEPTED`].
+pub const EFI_TABLES: u64 = BOOT_PLAN + PAGE_SIZE * 3 / 4;
 /// The ACPI tables, RSDP first.
 pub const ACPI: u64 = BOOT_PLAN + PAGE_SIZE;
 /// The confidential computing blob, which tells Linux where the next two pages are.
@@ -76,6 +78,8 @@ pub const SECRETS: u64 = CC_BLOB + PAGE_SIZE;
 pub const CPUID: u64 = SECRETS + PAGE_SIZE;
 /// All the pages of RAM that a launch loads, and so validates.
 pub const LAUNCH: Region = Region::new(STACK.start, CPUID + PAGE_SIZE);
+/// The [table](crate::acceptance) of RAM that is not validated yet. The stub writes it.
+pub const UNACCEPTED: Region = Region::new(LAUNCH.end, LAUNCH.end + 5 * PAGE_SIZE);
 
 /// The one launch page outside RAM. It holds the reset vector.
 pub const RESET_PAGE: u64 = 4 * GIB - PAGE_SIZE;

@@ -19,15 +19,13 @@ pub enum Refusal {
     Validation = 6,
     /// PVALIDATE changed nothing, so the host has mapped one page at two addresses.
     AlreadyValidated = 7,
-    /// The host did not make a staging page private.
-    PageStateChange = 8,
     /// The stub panicked.
     Panic = 9,
 }
 
 impl Refusal {
     /// Every reason.
-    pub const ALL: [Self; 9] = [
+    pub const ALL: [Self; 8] = [
         Self::MemoryHint,
         Self::TscHint,
         Self::MemoryTooSmall,
@@ -35,7 +33,6 @@ impl Refusal {
         Self::Initrd,
         Self::Validation,
         Self::AlreadyValidated,
-        Self::PageStateChange,
         Self::Panic,
     ];
 
@@ -49,7 +46,6 @@ impl Refusal {
             Self::Initrd => "the initrd does not match its measured hash",
             Self::Validation => "a page of RAM cannot be validated",
             Self::AlreadyValidated => "a page of RAM was already validated",
-            Self::PageStateChange => "the host did not make a page private",
             Self::Panic => "internal error",
         }
     }

@@ -1,9 +1,10 @@
 //! The steps of the boot stub (the image's firmware), run against a model of SEV-SNP's page validation.
 
 use proptest::prelude::*;
+use sealroom_boot_layout::acceptance::{self, UNIT};
 use sealroom_boot_layout::boot::{self, Machine, PageSize, Validation};
-use sealroom_boot_layout::memory::{GIB, LAUNCH, MIB, PAGE_SIZE, REAL_MODE_STACK, Region};
-use sealroom_boot_layout::{BootPlan, MEMORY_MIB, Payload, RawHints, Refusal, ghcb};
+use sealroom_boot_layout::memory::{GIB, LAUNCH, MIB, REAL_MODE_STACK, Region, UNACCEPTED};
+use sealroom_boot_layout::{BootPlan, Hints, MEMORY_MIB, Payload, RawHints, Refusal, ghcb};
 
 const KERNEL_HASH: [u8; 48] = [1; 48];
 const INITRD_HASH: [u8; 48] = [2; 48];
@@ -17,7 +18,6 @@ struct Model {
     has_large_pages: bool,
     /// A page for which PVALIDATE gives this answer.
     faulty: Option<(u64, Validation)>,
-    host_answer: u64,
     shared: Region,
     valid: Vec<Region>,
     zeroed: Vec<Region>,
@@ -32,7 +32,8 @@ impl Model {
             size: size.into(),
             sha384,
         };
-        let hints = (0x200_0000 + initrd_size).next_multiple_of(4096);
+        let hints = acceptance::staging_after(0x200_0000 + u64::from(initrd_size));
+        let hints = u32::try_from(hints).unwrap();
         let plan = BootPlan {
             magic: BootPlan::MAGIC.into(),
             snp: u32::from(snp).into(),
@@ -46,7 +47,6 @@ impl Model {
             staged: [KERNEL_HASH, INITRD_HASH],
             has_large_pages: true,
             faulty: None,
-            host_answer: 0x015,
             shared: plan.staging(),
             valid: vec![LAUNCH],
             zeroed: Vec::new(),
@@ -86,21 +86,8 @@ impl Machine for Model {
             Some((at, outcome)) if (page.start..page.end).contains(&at) => return outcome,
             _ => assert!(!self.valid.iter().any(|valid| overlap(page, *valid))),
         }
-        self.valid.push(page);
-        self.valid.sort_by_key(|region| region.start);
-        self.valid.dedup_by(|next, previous| {
-            let touches = previous.end == next.start;
-            previous.end = if touches { next.end } else { previous.end };
-            touches
-        });
+        self.valid = joined([&self.valid[..], &[page]].concat());
         Validation::Done
-    }
-
-    fn ask_host(&mut self, request: u64) -> u64 {
-        assert!(self.plan.is_snp() && self.shared.size() > 0);
-        assert_eq!(request, 0x0010_0000_0000_0014 | self.shared.start);
-        self.shared.start += PAGE_SIZE;
-        self.host_answer
     }
 
     fn zero(&mut self, region: Region) {
@@ -131,9 +118,37 @@ fn within(inner: Region, outer: Region) -> bool {
     outer.start <= inner.start && inner.end <= outer.end
 }
 
-fn assert_all_ram_is_valid(mut model: Model) {
+/// The runs of set bits, read as Linux reads the table.
+fn unaccepted(table: &[u8]) -> Vec<Region> {
+    let word = |at: usize| u64::from_le_bytes(*table[at..].first_chunk().unwrap());
+    assert_eq!([word(0), word(8), word(16)], [1 | UNIT << 32, 0, table.len() as u64 - 24]);
+    let bits = table[24..].iter().flat_map(|byte| (0..8).map(move |bit| byte >> bit & 1 == 1));
+    let units = (0..).zip(bits).filter(|(_, is_set)| *is_set);
+    joined(units.map(|(unit, _)| Region::new(unit * UNIT, (unit + 1) * UNIT)).collect())
+}
+
+/// Regions that overlap stay apart.
+fn joined(mut regions: Vec<Region>) -> Vec<Region> {
+    regions.sort_by_key(|region| region.start);
+    regions.dedup_by(|next, previous| {
+        let touches = previous.end == next.start;
+        previous.end = if touches { next.end } else { previous.end };
+        touches
+    });
+    regions
+}
+
+/// Each page of RAM is either valid or in Linux's table, and never both.
+fn assert_ram_is_divided(mut model: Model) {
+    let hints = Hints::try_from(model.hints).unwrap();
     let size = u64::from(model.hints.memory_mib.get()) * MIB;
     assert_eq!(model.boot(), Ok(()));
+    model.touch_private(UNACCEPTED);
+    let mut table = [0xa5; _];
+    acceptance::write_table(&mut table, &model.plan, hints);
+    let left = unaccepted(&table);
+    assert!(left.iter().any(|region| region.start == model.shared.start));
+    assert!(model.valid.iter().map(|region| region.size()).sum::<u64>() < 34 * MIB);
     let mut expected = vec![
         Region::new(0, REAL_MODE_STACK.start),
         Region::new(REAL_MODE_STACK.end, size.min(3 * GIB)),
@@ -141,7 +156,7 @@ fn assert_all_ram_is_valid(mut model: Model) {
     if size > 3 * GIB {
         expected.push(Region::new(4 * GIB, size + GIB));
     }
-    assert_eq!(model.valid, expected);
+    assert_eq!(joined([model.valid, left].concat()), expected);
 }
 
 proptest! {
@@ -149,20 +164,20 @@ proptest! {
 
     #[test]
     fn each_page_is_validated_once(memory_mib in 256..8192_u32, initrd in 1..9_000_000_u32) {
-        assert_all_ram_is_valid(Model::new(true, memory_mib, initrd));
+        assert_ram_is_divided(Model::new(true, memory_mib, initrd));
     }
 }
 
 #[test]
 fn the_edges_of_ram_are_validated_too() {
     for memory_mib in [256, 3071, 3072, 3073, 4096, *MEMORY_MIB.end()] {
-        assert_all_ram_is_valid(Model::new(true, memory_mib, 1));
+        assert_ram_is_divided(Model::new(true, memory_mib, 1));
     }
 }
 
 #[test]
 fn small_pages_stand_in_for_large_ones() {
-    assert_all_ram_is_valid(Model { has_large_pages: false, ..Model::new(true, 257, 5_000_000) });
+    assert_ram_is_divided(Model { has_large_pages: false, ..Model::new(true, 257, 5_000_000) });
 }
 
 #[test]
@@ -189,26 +204,17 @@ fn a_changed_kernel_or_initrd_is_refused() {
 
 #[test]
 fn a_page_that_does_not_validate_stops_the_boot() {
-    let staging = Model::new(true, 4096, 1000).plan.staging();
-    for address in [0, LAUNCH.end, staging.start, staging.end, GIB, 5 * GIB - 1] {
+    let staging = Model::new(true, 4097, 1000).plan.staging();
+    for address in [0, LAUNCH.end, 16 * MIB, staging.start - 1, 5 * GIB] {
         for (outcome, refusal) in [
             (Validation::Unchanged, Refusal::AlreadyValidated),
             (Validation::Failed, Refusal::Validation),
             (Validation::SizeMismatch, Refusal::Validation),
         ] {
-            let mut model = Model::new(true, 4096, 1000);
+            let mut model = Model::new(true, 4097, 1000);
             model.faulty = Some((address, outcome));
             assert_eq!(model.boot(), Err(refusal), "at {address:#x}");
         }
-    }
-}
-
-#[test]
-fn a_failed_page_state_change_stops_the_boot() {
-    for answer in [0, 0x014, 1 << 32 | 0x015, 1 << 63 | 0x015] {
-        let mut model = Model::new(true, 256, 1000);
-        model.host_answer = answer;
-        assert_eq!(model.boot(), Err(Refusal::PageStateChange));
     }
 }
 

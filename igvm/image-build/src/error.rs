@@ -100,6 +100,16 @@ pub enum BuildError {
         /// What is wrong with it.
         complaint: String,
     },
+    /// The kernel is not the one that the record beside it describes.
+    #[error("{}: expected the SHA-256 {expected} of its record, found {actual}. Run `make build` again", path.display())]
+    KernelDigest {
+        /// The kernel.
+        path: PathBuf,
+        /// What the record says.
+        expected: Sha256Digest,
+        /// What the file has.
+        actual: Sha256Digest,
+    },
     /// The kernel package cannot boot a guest.
     #[error("package {package} is not a usable guest kernel: it lacks {}", Printable(.missing))]
     Kernel {

@@ -9,6 +9,7 @@ use serde::Serialize;
 
 use crate::debian::Package;
 use crate::files::AddedFiles;
+use crate::kernel::{self, Kernel};
 use crate::lock::Lock;
 use crate::manifest::{GuestPath, Suite};
 use crate::oci;
@@ -36,6 +37,8 @@ pub(crate) struct Inputs<'a> {
     pub(crate) wheels: &'a [Wheel],
     pub(crate) release: Suite,
     pub(crate) kernel: &'a Package,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(crate) kernel_build: Option<&'a kernel::Build>,
     pub(crate) packages: &'a [Package],
     pub(crate) tools: &'a [Package],
 }
@@ -43,6 +46,7 @@ pub(crate) struct Inputs<'a> {
 impl<'a> Inputs<'a> {
     pub(crate) fn new(
         lock: &'a Lock,
+        kernel: &'a Kernel,
         files: &AddedFiles<'_>,
         settings: &'a Settings,
         [stub, attester, proxy]: [Sha256Digest; 3],
@@ -62,7 +66,8 @@ impl<'a> Inputs<'a> {
             oci: lock.oci.as_ref().map(|pin| &pin.image),
             wheels: lock.python.as_ref().map_or(&[], |pins| &pins.wheels),
             release: lock.debian.wanted.release,
-            kernel: &lock.debian.kernel,
+            kernel: &kernel.package,
+            kernel_build: kernel.build.as_ref(),
             packages: &lock.debian.root,
             tools: &lock.debian.tools,
         }

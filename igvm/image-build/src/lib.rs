@@ -5,7 +5,7 @@
 //!
 //! ```text
 //! manifest -> lock -+-> base -> wheels -> root (with the manifest's files and the proxy)
-//!                   +-> kernel and modules -> initrd (with the attester)
+//!                   +-> kernel -> initrd (with the attester, and a packaged kernel's modules)
 //! ```
 #![forbid(unsafe_code)]
 
@@ -33,7 +33,6 @@ mod system;
 mod tool;
 mod tree;
 mod trust;
-mod vc_filter;
 mod verity;
 
 use std::env;
@@ -70,6 +69,8 @@ pub struct GuestPrograms {
     pub attester: PathBuf,
     /// The proxy, statically linked.
     pub proxy: PathBuf,
+    /// The kernel of each image that names no package, from [`Builder::compile_kernel`].
+    pub kernel: PathBuf,
 }
 
 impl GuestPrograms {
@@ -79,6 +80,7 @@ impl GuestPrograms {
             stub: folder.join("guest/stub"),
             attester: folder.join("guest/attester"),
             proxy: folder.join("guest/proxy"),
+            kernel: folder.join("guest/kernel"),
         }
     }
 }
@@ -99,6 +101,16 @@ impl<'a> Builder<'a> {
     pub fn lock(&self, manifest: &Manifest, pinning: Pinning) -> Result<bool, BuildError> {
         let files = AddedFiles::read(manifest, None)?;
         lock::resolve(self, manifest, &files, pinning)?.save(&self.store)
+    }
+
+    /// Compiles the kernel that the folder `recipe` describes, unless the cache has it, and writes it to `out`.
+    pub fn compile_kernel(
+        &self,
+        recipe: &Path,
+        pinning: Pinning,
+        out: &Path,
+    ) -> Result<Sha256Digest, BuildError> {
+        kernel::compile(self, recipe, pinning, out)
     }
 
     /// Builds the image that `manifest` describes into the folder `out`.
@@ -149,26 +161,23 @@ impl<'a> Builder<'a> {
         let lock = &resolved.lock;
         let base = &resolved.base;
         let settings = &settings::of(manifest, base)?;
-        let kernel = Kernel::obtain(store, &lock.debian.kernel)?;
-        let mut modules = kernel.modules()?;
-        let filter = vc_filter::module(sealroom_image::vc_filter(&stub)?, &modules);
-        modules.push(filter.with_path(&kernel.image())?);
+        let kernel = Kernel::obtain(store, &lock.debian, programs, &stub)?;
         let root = Root::obtain(store, &Contents { lock, base, files, settings, proxy })?;
         let programs_used = [&stub, &attester, proxy].map(|bytes| Sha256Digest::of(bytes));
-        let inputs = Inputs::new(lock, files, settings, programs_used);
+        let inputs = Inputs::new(lock, &kernel, files, settings, programs_used);
 
         let assemble = |scratch: &Path, folder: &Path| {
             let parts = Parts {
                 stub: programs.stub.clone(),
-                kernel: kernel.image(),
+                kernel: kernel.image.clone(),
                 initrd: scratch.join("initrd"),
                 root: root.disk.clone(),
-                command_line: root.verity.to_string(),
+                command_line: format!("{} {}", kernel.parameters, root.verity),
                 vcpus: manifest.vcpus(),
                 inputs: inputs.encode().with_path(folder)?,
                 sbom: sbom::encode(&inputs, &base.tree).with_path(folder)?,
             };
-            initrd::write(&parts.initrd, &attester, &modules)?;
+            initrd::write(&parts.initrd, &attester, &kernel.modules)?;
             Ok(sealroom_image::assemble(&parts, folder)?)
         };
         if let Some(output) = output {

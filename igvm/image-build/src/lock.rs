@@ -56,11 +56,88 @@ impl Resolved {
     /// Says whether there was anything to write.
     pub(crate) fn save(&self, store: &Store<'_>) -> Result<bool, BuildError> {
         let Some(path) = &self.unsaved else { return Ok(false) };
-        let text = toml::to_string(&self.lock).map_err(io::Error::other).with_path(path)?;
+        self.lock.write(store, path).map(|()| true)
+    }
+}
+
+impl Lock {
+    fn write(&self, store: &Store<'_>, path: &Path) -> Result<(), BuildError> {
+        let text = toml::to_string(self).map_err(io::Error::other).with_path(path)?;
         file::write_public(path, [HEADER, &text].concat().as_bytes())?;
         store.report(Progress::Locked(path));
-        Ok(true)
+        Ok(())
     }
+}
+
+/// A lock file as it was found, and what may happen to it.
+struct Found {
+    path: PathBuf,
+    old: Option<Lock>,
+    pinning: Pinning,
+}
+
+impl Found {
+    fn at(path: PathBuf, pinning: Pinning) -> Result<Self, BuildError> {
+        let old = match read(&path) {
+            // An update must also work on a lock file that a merge has corrupted.
+            Err(_) if pinning == Pinning::Update => None,
+            old => old?,
+        };
+        Ok(Self { path, old, pinning })
+    }
+
+    fn kept(&self) -> Option<&Lock> {
+        self.old.as_ref().filter(|_| self.pinning != Pinning::Update)
+    }
+
+    fn may_pin(&self, part: &str) -> Result<(), BuildError> {
+        let reason = match (self.pinning, self.kept()) {
+            (Pinning::Locked, None) => "is missing".to_owned(),
+            (Pinning::Locked, _) => format!("does not match the manifest's {part}"),
+            _ => return Ok(()),
+        };
+        Err(stale(&self.path, reason))
+    }
+
+    fn debian(
+        &self,
+        builder: &Builder<'_>,
+        wanted: &debian::Wanted,
+    ) -> Result<debian::Pins, BuildError> {
+        let kept = self.kept().map(|lock| &lock.debian);
+        if self.pinning == Pinning::Locked && kept.is_some_and(|pins| !pins.has_tools()) {
+            let reason = "pins the build tools of an earlier Sealroom";
+            return Err(stale(&self.path, reason.to_owned()));
+        }
+        let kept = kept.filter(|pins| pins.wanted == *wanted && pins.has_tools());
+        if kept.is_none() {
+            self.may_pin("packages")?;
+        }
+        let mut pins = pin_debian(builder, wanted, kept, self.pinning)?;
+        // An update that finds nothing newer leaves the file as it is.
+        if let Some(old) = self.old.as_ref().map(|lock| &lock.debian)
+            && *old == (debian::Pins { pinned_at: old.pinned_at, ..pins.clone() })
+        {
+            pins.pinned_at = old.pinned_at;
+        }
+        Ok(pins)
+    }
+}
+
+/// Brings in line, and saves, a lock file that holds only Debian's packages.
+pub(crate) fn resolve_packages(
+    builder: &Builder<'_>,
+    path: PathBuf,
+    wanted: &debian::Wanted,
+    pinning: Pinning,
+) -> Result<debian::Pins, BuildError> {
+    let found = Found::at(path, pinning)?;
+    let debian = found.debian(builder, wanted)?;
+    let lock = Lock { version: VERSION, files: BTreeMap::new(), oci: None, python: None, debian };
+    if found.old.as_ref() != Some(&lock) {
+        lock.write(&builder.store, &found.path)?;
+    }
+    Ok(lock.debian)
 }
 
 pub(crate) fn resolve(
@@ -70,18 +147,9 @@ pub(crate) fn resolve(
     pinning: Pinning,
 ) -> Result<Resolved, BuildError> {
     let store = &builder.store;
-    let path = manifest.lock_path();
-    let old = match read(&path) {
-        // An update must also work on a lock file that a merge has corrupted.
-        Err(_) if pinning == Pinning::Update => None,
-        old => old?,
-    };
-    let kept = old.as_ref().filter(|_| pinning != Pinning::Update);
-    let may_pin = |part: &str| match (pinning, kept) {
-        (Pinning::Locked, None) => Err(stale(&path, "is missing".to_owned())),
-        (Pinning::Locked, _) => Err(stale(&path, format!("does not match the manifest's {part}"))),
-        _ => Ok(()),
-    };
+    let found = Found::at(manifest.lock_path(), pinning)?;
+    let kept = found.kept();
+    let may_pin = |part| found.may_pin(part);
 
     let files = files.digests();
     if kept.is_none_or(|lock| lock.files != files) {
@@ -97,22 +165,7 @@ pub(crate) fn resolve(
         None => (None, None),
     };
 
-    let wanted = manifest.debian();
-    if pinning == Pinning::Locked && kept.is_some_and(|lock| !lock.debian.has_tools()) {
-        return Err(stale(&path, "pins the build tools of an earlier Sealroom".to_owned()));
-    }
-    let kept_debian =
-        kept.map(|lock| &lock.debian).filter(|pins| pins.wanted == wanted && pins.has_tools());
-    if kept_debian.is_none() {
-        may_pin("packages")?;
-    }
-    let mut debian = pin_debian(builder, &wanted, kept_debian, pinning)?;
-    // An update that finds nothing newer leaves the file as it is.
-    if let Some(old) = old.as_ref().map(|lock| &lock.debian)
-        && *old == (debian::Pins { pinned_at: old.pinned_at, ..debian.clone() })
-    {
-        debian.pinned_at = old.pinned_at;
-    }
+    let debian = found.debian(builder, &manifest.debian())?;
     let base = container_base.map_or_else(|| Base::debian(store, &debian), Ok)?;
 
     let wanted = python::Wanted::of(manifest, &base)?;
@@ -125,7 +178,7 @@ pub(crate) fn resolve(
     };
 
     let lock = Lock { version: VERSION, files, oci, python, debian };
-    Ok(Resolved { unsaved: (old.as_ref() != Some(&lock)).then_some(path), lock, base })
+    Ok(Resolved { unsaved: (found.old.as_ref() != Some(&lock)).then_some(found.path), lock, base })
 }
 
 fn pin_debian(

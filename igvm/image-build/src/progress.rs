@@ -22,6 +22,8 @@ pub enum Progress<'a> {
     },
     /// Taking the kernel and its modules from their package.
     UnpackingKernel,
+    /// Compiling Sealroom's own kernel.
+    CompilingKernel,
     /// Unpacking the root's packages.
     Unpacking {
         /// How many there are.
@@ -72,6 +74,7 @@ impl fmt::Display for Progress<'_> {
                 write!(f, "Downloading {package} ({} KiB)", bytes.div_ceil(1024))
             }
             Self::UnpackingKernel => write!(f, "Unpacking the kernel"),
+            Self::CompilingKernel => write!(f, "Compiling the kernel, which takes some minutes"),
             Self::Unpacking { packages } => write!(f, "Unpacking {packages} packages"),
             Self::PinningImage(image) => write!(f, "Looking up {image}"),
             Self::Pulling(image) => write!(f, "Pulling {image}"),

@@ -36,17 +36,21 @@ pub(crate) fn encode(inputs: &Inputs<'_>, base: &Tree) -> io::Result<Vec<u8>> {
         |kind, name: &str, digest| json!({ "type": kind, "name": name, "hashes": hashes(digest) });
 
     let mut components = Vec::new();
-    for (name, digest) in [
+    let programs = [
         ("sealroom-stub", inputs.stub),
         ("sealroom-attester", inputs.attester),
         ("sealroom-proxy", inputs.proxy),
-    ] {
+    ];
+    let kernel = inputs.kernel_build;
+    for (name, digest) in
+        programs.into_iter().chain(kernel.map(|it| ("sealroom-kernel", it.sha256)))
+    {
         let mut program = hashed("application", name, digest);
         program["version"] = inputs.sealroom.into();
         components.push(program);
     }
-    let packages = [inputs.kernel].into_iter().chain(inputs.packages);
-    components.extend(packages.map(|it| debian(it, inputs.release)));
+    components.push(debian(inputs.kernel, kernel.map_or(inputs.release, |it| it.release)));
+    components.extend(inputs.packages.iter().map(|it| debian(it, inputs.release)));
     if let Some(image) = inputs.oci {
         components.push(hashed("container", "base", image.config));
         components.extend(installed(base)?);
@@ -57,7 +61,10 @@ pub(crate) fn encode(inputs: &Inputs<'_>, base: &Tree) -> io::Result<Vec<u8>> {
     components
         .extend(inputs.files.iter().map(|(path, digest)| hashed("file", path.as_str(), *digest)));
 
-    let tools: Vec<_> = inputs.tools.iter().map(|it| debian(it, TOOLS_RELEASE)).collect();
+    let mut tools: Vec<_> = inputs.tools.iter().map(|it| debian(it, TOOLS_RELEASE)).collect();
+    if let Some(kernel) = kernel {
+        tools.extend(kernel.tools.iter().map(|it| debian(it, kernel.release)));
+    }
     Ok(serde_json::to_vec_pretty(&json!({
         "bomFormat": "CycloneDX",
         "specVersion": "1.6",

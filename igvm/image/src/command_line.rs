@@ -19,7 +19,7 @@ const FIXED_PARAMETERS: &[&str] = &[
     "console=ttyS0 8250.nr_uarts=1 quiet",
     "oops=panic panic=-1 reboot=t",
     "tsc=reliable",
-    "nopv pci=off mce=off sysctl.kernel.sysrq=0",
+    "nopv pci=off mce=off efi=noruntime",
     "random.trust_cpu=on random.trust_bootloader=off",
     "cryptomgr.notests",
     "init_on_alloc=1 swiotlb=8192,force",

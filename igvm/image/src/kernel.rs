@@ -4,17 +4,17 @@
 
 use std::ops::Range;
 
-use sealroom_boot_layout::BootPlan;
-use sealroom_boot_layout::Payload;
 use sealroom_boot_layout::memory::{
     ACPI, COMMAND_LINE, KERNEL, PAGE_SIZE, PageBytes, SETUP_DATA, SHARED_WINDOW,
 };
+use sealroom_boot_layout::{BootPlan, Payload, acceptance};
 use sha2::{Digest, Sha384};
 use zerocopy::little_endian::U32;
 
-use crate::{ImageError, Platform};
+use crate::{ImageError, Platform, efi};
 
 const ACPI_RSDP_ADDR: usize = 0x070;
+const EFI_INFO: usize = 0x1c0;
 const SETUP_SECTS: usize = 0x1f1;
 const HEADER_END_JUMP: usize = 0x201;
 const HEADER_MAGIC: usize = 0x202;
@@ -54,7 +54,7 @@ impl Linux {
         // RAM size and the TSC rate).
         let after = |start: u64, size: u64| (start + size).next_multiple_of(PAGE_SIZE);
         let initrd_copy = after(KERNEL, kernel_room);
-        let hints = after(initrd_copy, initrd.len() as u64);
+        let hints = acceptance::staging_after(initrd_copy + initrd.len() as u64);
         let kernel_source = after(hints, PAGE_SIZE);
         let initrd_source = after(kernel_source, kernel.len() as u64);
         let end = after(initrd_source, initrd.len() as u64);
@@ -108,6 +108,12 @@ impl Linux {
             Platform::Simulated => 0,
         };
         set(SETUP_DATA_PTR, 8, setup_data);
+        if platform == Platform::Snp {
+            (EFI_INFO..)
+                .step_by(8)
+                .zip(efi::info())
+                .for_each(|(offset, pair)| set(offset, 8, pair));
+        }
         page
     }
 }

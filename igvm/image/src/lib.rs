@@ -10,6 +10,7 @@ mod command_line;
 #[cfg(unix)]
 mod derive;
 pub mod digest;
+mod efi;
 mod error;
 mod igvm_file;
 mod image;

@@ -2,14 +2,14 @@
 
 use sealroom_boot_layout::BootPlan;
 use sealroom_boot_layout::memory::{
-    ACPI, BOOT_PARAMS, BOOT_PLAN, C_BIT, CC_BLOB, COMMAND_LINE, CPUID, GIB, PAGE_SIZE, PDPT, PML4,
-    PageBytes, SECRETS, SETUP_DATA, SHARED_WINDOW, STUB, VC_FILTER,
+    ACPI, BOOT_PARAMS, BOOT_PLAN, C_BIT, CC_BLOB, COMMAND_LINE, CPUID, EFI_TABLES, GIB, PAGE_SIZE,
+    PDPT, PML4, PageBytes, SECRETS, SETUP_DATA, SHARED_WINDOW, STUB, VC_FILTER,
 };
 use zerocopy::{FromZeros, IntoBytes};
 
 use crate::kernel::Linux;
 use crate::launch::offset_in_ram;
-use crate::{ImageError, LaunchRam, Platform, acpi};
+use crate::{ImageError, LaunchRam, Platform, acpi, efi};
 
 /// The boot stub (the image's firmware), which is linked as a flat file: its part in RAM, then the reset page.
 pub(crate) struct Stub<'a> {
@@ -59,6 +59,7 @@ pub(crate) fn fill(
     put(ACPI, &acpi::tables(vcpus));
     if platform == Platform::Snp {
         put(SETUP_DATA, &setup_data());
+        put(EFI_TABLES, &efi::tables());
         put(CC_BLOB, &cc_blob());
     }
     ram

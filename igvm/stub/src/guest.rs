@@ -32,10 +32,6 @@ impl Machine for Guest {
         outcome
     }
 
-    fn ask_host(&mut self, request: u64) -> u64 {
-        cpu::vmgexit(request)
-    }
-
     fn zero(&mut self, region: Region) {
         // SAFETY: the region is valid private memory that nothing refers to. It may start at
         // address zero, which no Rust pointer may write to.

@@ -17,7 +17,7 @@ use core::arch::{asm, global_asm};
 use core::ptr::with_exposed_provenance_mut;
 
 use sealroom_boot_layout::memory::{self, PageBytes};
-use sealroom_boot_layout::{BootPlan, boot, linux};
+use sealroom_boot_layout::{BootPlan, acceptance, boot, linux};
 
 global_asm!(
     include_str!("entry.s"),
@@ -51,6 +51,11 @@ extern "C" fn main() -> ! {
     };
     linux::write_memory_map(boot_params, hints);
     linux::write_tsc_rate(command_line, hints);
+    if plan().is_snp() {
+        // SAFETY: `prepare` has validated these pages, and nothing else refers to them.
+        let table = unsafe { &mut *at::<acceptance::Table>(memory::UNACCEPTED.start) };
+        acceptance::write_table(table, plan(), hints);
+    }
     // SAFETY: the checked kernel is in place, and the processor is as Linux's 64-bit boot protocol
     // asks: identity paging, flat segments 0x10 and 0x18, interrupts off.
     unsafe {

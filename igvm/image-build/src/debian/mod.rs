@@ -49,7 +49,8 @@ const SECONDS_A_DAY: i64 = 86_400;
 #[serde(deny_unknown_fields)]
 pub(crate) struct Wanted {
     pub(crate) release: Suite,
-    pub(crate) kernel: PackageName,
+    /// `None` for Sealroom's own kernel.
+    pub(crate) kernel: Option<PackageName>,
     /// `None` if the base is not Debian's.
     pub(crate) packages: Option<BTreeSet<PackageName>>,
 }
@@ -61,7 +62,7 @@ pub(crate) struct Pins {
     /// When the archive had them all, which is where a snapshot server finds them.
     pub(crate) pinned_at: Timestamp,
     pub(crate) wanted: Wanted,
-    pub(crate) kernel: Package,
+    pub(crate) kernel: Option<Package>,
     pub(crate) root: Vec<Package>,
     /// Run during the build, so that the result does not depend on the machine's own versions.
     pub(crate) tools: Vec<Package>,
@@ -87,7 +88,7 @@ impl Pins {
             }
             None => Vec::new(),
         };
-        let kernel = lists.kernel(&wanted.kernel)?;
+        let kernel = wanted.kernel.as_ref().map(|name| lists.kernel(name)).transpose()?;
         let lists = match wanted.release {
             TOOLS_RELEASE => lists,
             _ => Apt::new()?.update(archives.mirror(), TOOLS_RELEASE)?,
@@ -129,7 +130,7 @@ impl Pins {
         store: &Store<'_>,
         archives: &Archives,
     ) -> Result<(), BuildError> {
-        let mut all = [&self.kernel].into_iter().chain(&self.root).chain(&self.tools);
+        let mut all = self.kernel.iter().chain(&self.root).chain(&self.tools);
         all.try_for_each(|package| package.download(store, &archives.urls(package, self.pinned_at)))
     }
 }

@@ -7,13 +7,12 @@ use std::path::{Path, PathBuf};
 
 use sealroom_util::file::FileError;
 
-use super::{Base, Document, Kernel, Manifest, Python, VcpuCounts, Version};
+use super::{Base, Document, Manifest, Python, VcpuCounts, Version};
 use crate::container::{BuildOptions, Container, Reference, looks_like_dockerfile};
 use crate::error::invalid;
 use crate::oci;
 use crate::tree::{self, unless_absent};
 
-const KERNEL: &str = "linux-image-6.12-cloud-amd64";
 const DOCKERFILES: [&str; 2] = ["Containerfile", "Dockerfile"];
 /// Enough to get past a licence at the top of a Dockerfile.
 const SNIFFED_BYTES: u64 = 64 << 10;
@@ -64,7 +63,7 @@ impl Manifest {
 
     fn of_file(path: PathBuf, container: impl FnOnce(PathBuf) -> Container) -> io::Result<Self> {
         let (_, name) = tree::split(&path)?;
-        Self::implied(path.with_added_extension("lock"), path, container(name.into()))
+        Ok(Self::implied(path.with_added_extension("lock"), path, container(name.into())))
     }
 
     /// A bare word or path is never looked up: a mistyped folder would fetch a stranger's image.
@@ -80,10 +79,10 @@ impl Manifest {
         let name =
             reference.to_string().replace("docker.io/library/", "").replace(['/', ':', '@'], "_");
         let lock = PathBuf::from(name + ".lock");
-        Self::implied(lock.clone(), lock, Container::Registry(reference))
+        Ok(Self::implied(lock.clone(), lock, Container::Registry(reference)))
     }
 
-    fn implied(lock: PathBuf, path: PathBuf, container: Container) -> io::Result<Self> {
+    fn implied(lock: PathBuf, path: PathBuf, container: Container) -> Self {
         let document = Document {
             version: Version,
             vcpus: VcpuCounts::default(),
@@ -91,12 +90,12 @@ impl Manifest {
             user: None,
             directory: None,
             environment: BTreeMap::new(),
-            kernel: Kernel { package: KERNEL.to_owned().try_into().map_err(invalid)? },
+            kernel: None,
             base: Base::Oci(container),
             python: Python::default(),
             files: BTreeMap::new(),
         };
-        Ok(Self { path, lock, is_implied: true, document, requirements: BTreeSet::new() })
+        Self { path, lock, is_implied: true, document, requirements: BTreeSet::new() }
     }
 }
 

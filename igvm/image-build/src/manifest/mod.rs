@@ -47,7 +47,7 @@ pub(crate) struct Document {
     directory: Option<Argument>,
     #[serde(default)]
     environment: BTreeMap<VariableName, Argument>,
-    kernel: Kernel,
+    kernel: Option<Kernel>,
     base: Base,
     #[serde(default)]
     python: Python,
@@ -173,7 +173,8 @@ impl Manifest {
             Base::Debian { release, packages } => (*release, Some(packages.clone())),
             Base::Oci(_) => (Suite::Bookworm, None),
         };
-        Wanted { release, kernel: self.document.kernel.package.clone(), packages }
+        let kernel = self.document.kernel.as_ref().map(|kernel| kernel.package.clone());
+        Wanted { release, kernel, packages }
     }
 
     pub(crate) fn container(&self) -> Option<&Container> {

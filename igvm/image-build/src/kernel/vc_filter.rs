@@ -1,4 +1,4 @@
-//! Wraps `igvm/stub/src/vc_filter.s` as a module for an image's kernel. Under SEV-SNP, it runs before Linux's
+//! Wraps `igvm/stub/src/vc_filter.s` as a module for a packaged kernel. Under SEV-SNP, it runs before Linux's
 //! handler of the #VC exception, which would hand a workload's registers to the host.
 //!
 //! That code uses nothing of the kernel's, so it needs neither headers nor a compiler. What the
@@ -14,8 +14,8 @@ use object::{
 };
 use sealroom_guest_contract::SNP_MODULES;
 
+use super::Module;
 use crate::error::invalid;
-use crate::kernel::Module;
 
 const NAME: &str = "vc_filter";
 const INIT: &str = "init_module";
@@ -29,7 +29,7 @@ const NAME_OFFSET: usize = 24;
 type Template<'a> = ElfFile64<'a, LittleEndian>;
 
 /// `modules` are the kernel's own. Those for SEV-SNP load before this one.
-pub(crate) fn module(code: &[u8], modules: &[Module]) -> io::Result<Module> {
+pub(super) fn module(code: &[u8], modules: &[Module]) -> io::Result<Module> {
     let mut templates = modules.iter().filter_map(|it| Template::parse(&it.code[..]).ok());
     let (template, init_offset) = templates
         .find_map(|template| init_offset(&template).map(|offset| (template, offset)))

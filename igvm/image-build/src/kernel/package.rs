@@ -7,6 +7,7 @@ use std::path::{Path, PathBuf};
 
 use sealroom_guest_contract::{CIPHER_MODULES, COMMON_MODULES, DISK_MODULES, SNP_MODULES};
 
+use super::Module;
 use crate::cache::{self, Store};
 use crate::debian::{self, Package};
 use crate::error::{BuildError, WithPath};
@@ -14,7 +15,7 @@ use crate::tree::Tree;
 use crate::{Progress, elf};
 
 /// The source code that determines what is extracted, for its cache key.
-const RECIPE: [&str; 2] = [include_str!("kernel.rs"), include_str!("elf.rs")];
+const RECIPE: [&str; 2] = [include_str!("package.rs"), include_str!("../elf.rs")];
 
 /// The modules that a guest asks for, by the initrd's folder. Their dependencies come with them.
 const WANTED: [(&str, &[&str]); 4] = [
@@ -32,25 +33,19 @@ const IMAGE: &str = "vmlinuz";
 const MODULE_LIST: &str = "modules.json";
 
 /// The cache folder that holds an extracted kernel and its modules.
-pub(crate) struct Kernel(PathBuf);
+pub(super) struct Extracted(PathBuf);
 
-pub(crate) struct Module {
-    /// Its path in the initrd.
-    pub(crate) path: String,
-    pub(crate) code: Vec<u8>,
-}
-
-impl Kernel {
-    pub(crate) fn obtain(store: &Store<'_>, package: &Package) -> Result<Self, BuildError> {
+impl Extracted {
+    pub(super) fn obtain(store: &Store<'_>, package: &Package) -> Result<Self, BuildError> {
         let inputs = (RECIPE, WANTED, package.sha256);
         store.entry("kernels", &inputs, |entry| extract(store, package, entry)).map(Self)
     }
 
-    pub(crate) fn image(&self) -> PathBuf {
+    pub(super) fn image(&self) -> PathBuf {
         self.0.join(IMAGE)
     }
 
-    pub(crate) fn modules(&self) -> Result<Vec<Module>, BuildError> {
+    pub(super) fn modules(&self) -> Result<Vec<Module>, BuildError> {
         let paths: Vec<String> = cache::read_record(&self.0.join(MODULE_LIST))?;
         let read = |(index, path)| {
             let file = module_file(&self.0, index);

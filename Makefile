@@ -50,7 +50,7 @@ compile: tools
 	@$(MAKE) --no-print-directory --jobs=3 --old-file=tools PROFILE=$(PROFILE) CRATES='$(CRATES)' WHEEL_LIB=$(WHEEL_LIB) programs stub guest
 
 images: build
-	$(call build_images,$(addprefix igvm/images/,data-science example-job minimal) tests/images/compiler)
+	$(call build_images,$(addprefix igvm/images/,data-science example-job minimal) $(addprefix tests/images/,compiler packaged-kernel))
 
 # Each takes minutes to build, and to run under emulation.
 large-images: build
@@ -96,7 +96,7 @@ clients: test-tools
 	scripts/install-interop.sh
 	cd $(INTEROP) && cargo build --locked $(INTEROP_FLAGS)
 
-bench: build wheel
+bench: images wheel snp-model
 	scripts/install-peers.sh
 	rm -f target/bench.json
 	PATH="$(CURDIR)/target/peers/bin:$$PATH" cargo bench --no-fail-fast --workspace --bench '*'

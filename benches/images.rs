@@ -57,7 +57,7 @@ fn main() {
     let copies: String = (1..10).map(|n| format!("files.'/opt/{n}'.source = 'copy'\n")).collect();
     fs::write(folder.join("large.toml"), copies + &default).unwrap();
     let [small, large] = ["default.toml", "large.toml"].map(|manifest| {
-        for kind in ["bases", "roots", "kernels", "tools"] {
+        for kind in ["bases", "roots", "tools"] {
             fs::remove_dir_all(cache.join(kind)).unwrap();
         }
         let (seconds, kib) = build(folder, manifest);

@@ -134,6 +134,13 @@ impl SnpStack {
         }
         seen
     }
+
+    /// How many pages a guest of the workload validates from its launch until a first command has run.
+    /// No other guest may have run on this stack.
+    pub fn pages_validated(&self, workload: &str, memory: &str) -> usize {
+        self.run(&["run", "--workload", workload, "--memory", memory, "--", "true"]).ok();
+        self.tapped()[&Source::Validations].len() / size_of::<u64>()
+    }
 }
 
 impl Deref for SnpStack {

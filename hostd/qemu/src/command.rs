@@ -19,7 +19,7 @@ const MACHINE: &str = "microvm,acpi=off,x-option-roms=off,ioapic2=off,pic=off,pi
     auto-kernel-cmdline=off,dump-guest-core=off";
 /// The boot stub (the image's firmware) maps 1 GiB pages, the kernel seeds from RDRAND, and AES-GCM
 /// wants the next two. The rest completes x86-64-v2, which NumPy needs.
-const CPU: &str = "qemu64,+pdpe1gb,+rdrand,+aes,+pclmulqdq,+ssse3,+sse4.1,+sse4.2,+popcnt";
+pub const CPU: &str = "qemu64,+pdpe1gb,+rdrand,+aes,+pclmulqdq,+ssse3,+sse4.1,+sse4.2,+popcnt";
 /// The translation cache would otherwise grow to 1 GiB for each VM.
 const ACCELERATOR: &str = "tcg,tb-size=256";
 pub(crate) const SANDBOX: &str =

@@ -12,9 +12,10 @@ mod shape;
 mod staged;
 mod tsc;
 
-pub use command::Ports;
+pub use command::{CPU, Ports};
 pub use error::QemuError;
 pub use ovmf::BringUp;
 pub use parent_death::die_with_parent;
 pub use shape::{SCRATCH_FILE, Shape};
 pub use staged::{Staged, loaded_digest};
+pub use tsc::khz as tsc_khz;

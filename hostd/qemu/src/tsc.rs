@@ -6,7 +6,7 @@ use std::thread;
 use std::time::{Duration, Instant};
 
 /// The rate in kHz, measured on first use.
-pub(crate) fn khz() -> u32 {
+pub fn khz() -> u32 {
     static KHZ: LazyLock<u32> = LazyLock::new(|| {
         let (start, first) = sample(Instant::now, ticks);
         thread::sleep(Duration::from_millis(20));

@@ -4,6 +4,7 @@ use rustix::io::Errno;
 
 use crate::kvm_run::Exit;
 use crate::memory::PageState;
+use crate::tap::Source;
 use crate::vm::Vm;
 use crate::{Memory, PAGE_SIZE, Page, Result, note};
 
@@ -229,6 +230,7 @@ impl Vm {
             self.memory.set_state(address, PageState::Assigned);
         } else {
             self.memory.set_state(address, PageState::Validated);
+            self.memory.tap.record(Source::Validations, &address.to_le_bytes());
             self.memory.write_private(address, &NOISE).ok_or(Errno::FAULT)?;
         }
         Ok(None)

@@ -26,10 +26,18 @@ pub enum Source {
     Console,
     /// The data of other port writes.
     Ports,
+    /// The address of each page that the guest validates, as 8 bytes. The host sees a fault for each.
+    Validations,
 }
 
-const SOURCES: [Source; 5] =
-    [Source::SharedMemory, Source::Ghcb, Source::Mmio, Source::Console, Source::Ports];
+const SOURCES: [Source; 6] = [
+    Source::SharedMemory,
+    Source::Ghcb,
+    Source::Mmio,
+    Source::Console,
+    Source::Ports,
+    Source::Validations,
+];
 
 /// Joins the pieces of each source. A last piece that was cut off is left out.
 pub fn read(mut record: &[u8]) -> BTreeMap<Source, Vec<u8>> {

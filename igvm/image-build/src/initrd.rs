@@ -1,6 +1,6 @@
 //! The initrd: a cpio archive in the "newc" form of the kernel's `buffer-format.rst`.
 //!
-//! It is not compressed, since a guest hashes bytes faster than it inflates them.
+//! It is compressed with LZ4, which a guest expands faster than it would hash the difference.
 
 use std::collections::BTreeSet;
 use std::fs;
@@ -8,6 +8,7 @@ use std::io::{self, Write};
 use std::path::Path;
 
 use sealroom_guest_contract::MODULE_FOLDERS;
+use sealroom_image::lz4;
 
 use crate::error::{BuildError, WithPath, invalid};
 use crate::kernel::Module;
@@ -18,7 +19,9 @@ const PROGRAM: u32 = 0o100_500;
 
 /// `attester` is the guest's first process, and becomes `/init`.
 pub(crate) fn write(path: &Path, attester: &[u8], modules: &[Module]) -> Result<(), BuildError> {
-    archive(attester, modules).and_then(|bytes| fs::write(path, bytes)).with_path(path)
+    archive(attester, modules)
+        .and_then(|bytes| fs::write(path, lz4::compress(&bytes)))
+        .with_path(path)
 }
 
 /// The kernel brings `/dev/console` itself, in the archive that is built into it.

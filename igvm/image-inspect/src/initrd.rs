@@ -1,4 +1,4 @@
-//! Lists an initrd: one plain cpio archive in the "newc" form.
+//! Lists an initrd: one cpio archive in the "newc" form, which may be compressed with LZ4.
 //!
 //! Linux also takes several archives in a row, hard links and repeated names. Each lets a later
 //! entry replace an earlier one, so a list of such an initrd could mislead, and none is made.
@@ -7,6 +7,7 @@ use std::fmt::Display;
 use std::ops::Range;
 
 use cpio::newc;
+use sealroom_image::lz4;
 use sealroom_util::Sha256Digest;
 
 use crate::listing::{MAX_PATH_BYTES, text};
@@ -17,8 +18,17 @@ const FIELDS: Range<usize> = 6..110;
 const NAME_SIZE: Range<usize> = 94..102;
 /// Linux's `PATH_MAX`. Linux skips an entry with a longer name.
 const MAX_NAME_SIZE: usize = 4096;
+const MAX_ARCHIVE_BYTES: usize = 256 << 20;
 
-pub(crate) fn list(mut archive: &[u8]) -> Result<Listing, Unlisted> {
+pub(crate) fn list(initrd: &[u8]) -> Result<Listing, Unlisted> {
+    if !initrd.starts_with(&lz4::MAGIC) {
+        return list_archive(initrd);
+    }
+    let archive = lz4::decompress(initrd, MAX_ARCHIVE_BYTES);
+    list_archive(&archive.ok_or_else(|| Unlisted::new("not one LZ4 frame of at most 256 MiB"))?)
+}
+
+fn list_archive(mut archive: &[u8]) -> Result<Listing, Unlisted> {
     let mut listing = Listing::default();
     loop {
         let (header, body) = header(archive)?;
@@ -147,6 +157,7 @@ mod tests {
             (beside(("far", LINK, 1, &[b'a'; 4097])), "too long a link"),
             (beside(("odd", 0o644, 1, b"")), "unknown type"),
             (archive(&[init])[..118].to_vec(), "ends inside a file"),
+            ([lz4::compress(&archive(&[init])), archive(&[init])].concat(), "not one LZ4 frame"),
             (b"\x1f\x8b compressed".to_vec(), "not a plain cpio archive"),
         ] {
             let error = list(&archive).expect_err(complaint).to_string();
@@ -160,7 +171,7 @@ mod tests {
             let path = format!("bin/{name}");
             let archive = archive(&[("bin", 0o040_755, 2, b""), (&path, FILE, 1, &data)]);
             let expected = Content::File { size: data.len() as u64, sha256: Sha256Digest::of(&data) };
-            let listing = list(&archive).unwrap();
+            let listing = list(&lz4::compress(&archive)).unwrap();
             prop_assert_eq!(&listing.entries()[&format!("/{path}")].content, &expected);
         }
 

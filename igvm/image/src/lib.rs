@@ -17,6 +17,7 @@ mod image;
 mod index;
 mod kernel;
 mod launch;
+pub mod lz4;
 mod pages;
 mod platform;
 pub mod verity;

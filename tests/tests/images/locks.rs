@@ -11,9 +11,9 @@ use crate::project::Project;
 fn locked_refuses_each_difference_and_writes_nothing() {
     for (from, to, part) in [
         ("\"curl\",", "\"curl\", \"bc\",", "packages"),
-        ("cloud-amd64", "amd64", "packages"),
-        ("[kernel]", "files.'/a'.text = ''\n[kernel]", "files"),
-        ("[kernel]", "python.requirements = ['six']\n[kernel]", "Python requirements"),
+        ("[base.", "kernel.package = 'linux-image-amd64'\n[base.", "packages"),
+        ("[base.", "files.'/a'.text = ''\n[base.", "files"),
+        ("[base.", "python.requirements = ['six']\n[base.", "Python requirements"),
     ] {
         let project = Project::new();
         let lock = project.read("app.lock");

@@ -100,7 +100,9 @@ fn the_default_image_measures_at_most_128_kib_and_lists_its_parts() {
     let sbom = fs::read_to_string(image.join("sbom.json")).unwrap();
     for part in [
         "pkg:deb/debian/curl@",
-        "pkg:deb/debian/linux-image-",
+        "pkg:deb/debian/linux-source-",
+        "pkg:deb/debian/gcc-12@",
+        "sealroom-kernel",
         "sealroom-attester",
         "sealroom-proxy",
     ] {

@@ -231,13 +231,14 @@ fn a_sandbox_with_rules_a_peer_and_a_workspace() {
     assert!(memmem::find(ghcb, &0x8000_001e_u64.to_le_bytes()).is_some());
 }
 
+/// A packaged kernel has a #VC filter of its own.
 #[test]
-fn a_locked_job() {
+fn a_locked_job_on_debians_kernel() {
     let Some(stack) = SnpStack::up(Product::Genoa) else { return };
-    let default = fs::read_to_string(repository("igvm/images/default.toml")).unwrap();
+    let default = fs::read_to_string(repository("tests/images/packaged-kernel.toml")).unwrap();
     let entry = "entry = ['sh', '-c', 'python3 in/canary.py \"$(cat in/settings)\" >out/report']\n";
     fs::write(stack.path("image.toml"), entry.to_owned() + &default).unwrap();
-    fs::copy(repository("igvm/images/default.lock"), stack.path("image.lock")).unwrap();
+    fs::copy(repository("tests/images/packaged-kernel.lock"), stack.path("image.lock")).unwrap();
     let [manifest, image, input, out] =
         ["image.toml", "image", "in", "out"].map(|name| stack.path(name));
     stack.run(&["image", "build", &manifest, "--out", &image]).ok();

@@ -88,14 +88,21 @@ fn a_page_that_is_used_before_its_validation() {
 
 #[test]
 fn a_page_that_is_validated_twice() {
-    let quirks = Quirks { validated_early: Some(8 * MIB), ..Quirks::default() };
+    let quirks = Quirks { validated_early: Some(16 * MIB), ..Quirks::default() };
     in_the_host(quirks, &[IN_THE_STUB, "15:7: a page of RAM was already validated"], "");
+}
+
+#[test]
+fn a_page_that_linux_would_validate_twice() {
+    // Linux takes its first pages from the top of RAM.
+    let quirks = Quirks { validated_early: Some(511 * MIB), ..Quirks::default() };
+    in_the_host(quirks, &[IN_LINUX, "1:2: "], "");
 }
 
 #[test]
 fn a_page_state_change_that_the_host_ignores() {
     let quirks = Quirks { no_page_state_changes: true, ..Quirks::default() };
-    in_the_host(quirks, &[IN_THE_STUB, "15:8: the host did not make a page private"], "");
+    in_the_host(quirks, &[IN_LINUX, "1:1: "], "");
 }
 
 #[test]

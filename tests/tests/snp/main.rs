@@ -4,6 +4,7 @@
 mod canary;
 mod faults;
 mod main_job;
+mod memory;
 
 use std::path::PathBuf;
 

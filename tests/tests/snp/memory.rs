@@ -1,0 +1,38 @@
+//! A guest validates its RAM as it uses it.
+
+use std::collections::BTreeSet;
+
+use sealroom_fake_amd::Product;
+use sealroom_snp_model::tap::Source;
+use sealroom_tests::snp::SnpStack;
+
+use crate::default_image;
+
+fn stack() -> Option<SnpStack> {
+    let stack = SnpStack::up(Product::Genoa)?;
+    stack.create_workload("work", &default_image(), &[]);
+    Some(stack)
+}
+
+#[test]
+fn a_guest_of_4_gib_starts_on_a_twentieth_of_its_pages() {
+    let Some(stack) = stack() else { return };
+    let pages = stack.pages_validated("work", "4G");
+    println!("{pages} pages");
+    assert!((1..=(1 << 20) / 20).contains(&pages), "{pages}");
+}
+
+#[test]
+fn a_guest_that_fills_its_odd_sized_ram_validates_each_page_once() {
+    let Some(stack) = stack() else { return };
+    // Reading the root fills the page cache.
+    let fill = "head -c 90M /dev/zero >a; cat /usr/lib/x86_64-linux-gnu/*.so* | wc -c; wc -c <a";
+    let run = ["run", "--workload", "work", "--memory", "257M", "--", "sh", "-c", fill];
+    assert!(stack.run(&run).ok().ends_with(&(90 << 20).to_string()));
+    let addresses = &stack.tapped()[&Source::Validations];
+    let (addresses, _) = addresses.as_chunks::<8>();
+    let distinct = BTreeSet::from_iter(addresses).len();
+    // The decompressor shares one page as its GHCB, and then takes it back.
+    assert_eq!(addresses.len(), distinct + 1);
+    assert!(distinct > 55_000, "{distinct}");
+}

@@ -103,7 +103,7 @@ fn start(arguments: &Arguments) -> anyhow::Result<std::convert::Infallible> {
 
     arguments.jail.enter(scratch_bytes).context("cannot enter the jail")?;
     let (guest, vcpus) = Guest::launch(Vm::create(kvm, sev)?, memory, &launch, secure.as_ref())?;
-    run::run(guest, &launch, vcpus, serial, disks)
+    run::run(guest, vcpus, serial, disks)
 }
 
 fn open(path: &Path, write: bool) -> anyhow::Result<File> {

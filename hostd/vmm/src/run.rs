@@ -14,8 +14,6 @@ use sealroom_boot_layout::machine::{
     CONSOLE_IRQ, CONSOLE_PORT, EXIT_PORT, EXIT_REFUSED, SERIAL_SLOT, VIRTIO_SLOT_SIZE,
     VIRTIO_SLOTS, virtio_address, virtio_irq,
 };
-use sealroom_boot_layout::memory::PAGE_SIZE;
-use sealroom_image::Launch;
 use vmm_sys_util::eventfd::{EFD_NONBLOCK, EventFd};
 
 use crate::console::Console;
@@ -34,9 +32,6 @@ const PIT_CHANNEL_2_PORT: u16 = 0x42;
 struct Machine<'a, F: Fn() -> io::Result<()>> {
     guest: &'a Guest,
     progress: Progress,
-    /// The last page of the shared area that holds the kernel and the initrd at launch. Making it
-    /// private is the last request of the boot stub (the image's firmware).
-    last_staged_page: u64,
     console: Mutex<Console<io::Stdout, F>>,
     serial: Mutex<Transport<Serial>>,
     /// By slot.
@@ -53,7 +48,6 @@ pub(crate) fn end(outcome: anyhow::Result<()>) -> ! {
 
 pub(crate) fn run(
     guest: Guest,
-    launch: &Launch,
     vcpus: Vec<VcpuFd>,
     serial: Serial,
     disks: Vec<(u32, Block)>,
@@ -69,8 +63,7 @@ pub(crate) fn run(
         || [true, false].into_iter().try_for_each(|level| Ok(vm.set_irq_line(CONSOLE_IRQ, level)?));
     let machine = &Machine {
         guest: &guest,
-        progress: Progress::new(launch.platform()),
-        last_staged_page: launch.plan().staging().end - PAGE_SIZE,
+        progress: Progress::default(),
         console: Mutex::new(Console::new(io::stdout(), pulse)),
         serial: Mutex::new(Transport::new(serial)?),
         disks: disks
@@ -131,7 +124,13 @@ impl<F: Fn() -> io::Result<()>> Machine<'_, F> {
             drop(kicks.read());
             self.access(SERIAL_SLOT, &self.serial, |device| device.work(&self.guest.memory.bytes))?;
             for (slot, disk) in &self.disks {
-                self.access(*slot, disk, |device| device.work(&self.guest.memory.bytes))?;
+                self.access(*slot, disk, |device| {
+                    device.work(&self.guest.memory.bytes)?;
+                    if device.is_interrupting() {
+                        self.progress.reach(Stage::Attester);
+                    }
+                    Ok(())
+                })?;
             }
         }
     }
@@ -153,20 +152,6 @@ impl<F: Fn() -> io::Result<()>> Machine<'_, F> {
         Ok(())
     }
 
-    fn stage_shown_by(&self, exit: &VcpuExit<'_>) -> Stage {
-        match exit {
-            // The boot stub itself uses the console and the exit port, when it refuses to boot.
-            VcpuExit::IoOut(EXIT_PORT | CONSOLE_PORT, _)
-            | VcpuExit::IoIn(CONSOLE_STATUS_PORT, _) => Stage::Stub,
-            VcpuExit::IoOut(..) | VcpuExit::IoIn(..) => Stage::Kernel,
-            VcpuExit::Hypercall(call) if call.args[0] == self.last_staged_page => Stage::Kernel,
-            VcpuExit::MmioRead(address, _) if virtio_register(*address).is_some() => {
-                Stage::Attester
-            }
-            _ => Stage::Stub,
-        }
-    }
-
     /// Returns when the guest ends itself. The vCPU stays open: in a debug build, closing a file
     /// makes a system call that the filter forbids.
     fn run_vcpu(&self, vcpu: &mut VcpuFd) -> anyhow::Result<()> {
@@ -179,7 +164,7 @@ impl<F: Fn() -> io::Result<()>> Machine<'_, F> {
                 Err(error) if [libc::EINTR, libc::EAGAIN].contains(&error.errno()) => continue,
                 exit => exit.context("KVM cannot run the guest")?,
             };
-            self.progress.reach(self.stage_shown_by(&exit));
+            self.progress.reach(stage_shown_by(&exit));
             match exit {
                 VcpuExit::IoOut(EXIT_PORT, [EXIT_REFUSED]) => bail!("the boot stub refused"),
                 VcpuExit::IoOut(EXIT_PORT, _) | VcpuExit::Shutdown => return Ok(()),
@@ -223,6 +208,15 @@ impl<F: Fn() -> io::Result<()>> Machine<'_, F> {
                 other => bail!("KVM reports {other:?}"),
             }
         }
+    }
+}
+
+fn stage_shown_by(exit: &VcpuExit<'_>) -> Stage {
+    match exit {
+        // The boot stub itself uses the console and the exit port, when it refuses to boot.
+        VcpuExit::IoOut(EXIT_PORT | CONSOLE_PORT, _) | VcpuExit::IoIn(CONSOLE_STATUS_PORT, _) => Stage::Stub,
+        VcpuExit::IoOut(..) | VcpuExit::IoIn(..) | VcpuExit::Hypercall(_) => Stage::Kernel,
+        _ => Stage::Stub,
     }
 }
 

@@ -3,17 +3,14 @@
 use std::fmt;
 use std::sync::{Mutex, PoisonError};
 
-use sealroom_image::Platform;
-
-#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Debug, Default, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) enum Stage {
-    /// The boot stub (the image's firmware) is running.
+    /// The boot stub (the image's firmware) asks nothing of the host, so its end does not show.
+    #[default]
     Stub,
-    /// In simulation the stub asks nothing of the host, so its end does not show.
-    StubOrKernel,
-    /// The stub has made the pages with the kernel and the initrd private, or Linux has used a device.
+    /// Linux has changed a page's state, or used a port.
     Kernel,
-    /// Only the attester (the guest's first process) loads the virtio drivers.
+    /// Only the attester (the guest's first process) reads a disk.
     Attester,
     /// The guest has sent its first message on its serial channel to the host, so the boot is complete.
     Greeted,
@@ -22,8 +19,7 @@ pub(crate) enum Stage {
 impl fmt::Display for Stage {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(match self {
-            Self::Stub => "in the boot stub",
-            Self::StubOrKernel => "in the boot stub or Linux's decompressor",
+            Self::Stub => "in the boot stub or Linux's decompressor",
             Self::Kernel => "while Linux was starting",
             Self::Attester => "while the attester was setting it up",
             Self::Greeted => "after its boot",
@@ -31,16 +27,10 @@ impl fmt::Display for Stage {
     }
 }
 
+#[derive(Default)]
 pub(crate) struct Progress(Mutex<Stage>);
 
 impl Progress {
-    pub(crate) fn new(platform: Platform) -> Self {
-        Self(Mutex::new(match platform {
-            Platform::Snp => Stage::Stub,
-            Platform::Simulated => Stage::StubOrKernel,
-        }))
-    }
-
     /// Returns the furthest stage so far.
     pub(crate) fn reach(&self, stage: Stage) -> Stage {
         let mut furthest = self.0.lock().unwrap_or_else(PoisonError::into_inner);
@@ -64,9 +54,9 @@ mod tests {
 
     #[test]
     fn an_end_before_the_greeting_is_a_failure_that_names_its_stage() {
-        let progress = Progress::new(Platform::Snp);
+        let progress = Progress::default();
         let verdict = |end| progress.classify_exit(end).map_err(|error| format!("{error:#}"));
-        assert_eq!(verdict(Ok(())).unwrap_err(), "the guest stopped in the boot stub");
+        assert_eq!(verdict(Ok(())).unwrap_err(), "the guest stopped in the boot stub or Linux's decompressor");
         progress.reach(Stage::Attester);
         progress.reach(Stage::Kernel);
         assert_eq!(

@@ -102,14 +102,14 @@ fn a_page_that_linux_would_validate_twice() {
 #[test]
 fn a_page_state_change_that_the_host_ignores() {
     let quirks = Quirks { no_page_state_changes: true, ..Quirks::default() };
-    in_the_host(quirks, &[IN_LINUX, "1:1: "], "");
+    in_the_host(quirks, &[IN_THE_STUB, "1:1: "], "");
 }
 
 #[test]
 fn a_bad_cc_blob() {
     in_the_image(
         |ram| change(ram, CC_BLOB, |magic| magic ^ 1),
-        &[IN_LINUX, "asked to be ended"],
+        &[IN_THE_STUB, "asked to be ended"],
         "",
     );
 }
@@ -117,7 +117,7 @@ fn a_bad_cc_blob() {
 #[test]
 fn an_empty_cpuid_page() {
     let quirks = Quirks { empty_cpuid: true, ..Quirks::default() };
-    in_the_host(quirks, &[IN_LINUX, "1:4: Linux finds the CPUID table"], "");
+    in_the_host(quirks, &[IN_THE_STUB, "1:4: Linux finds the CPUID table"], "");
 }
 
 #[test]
@@ -144,7 +144,7 @@ fn a_page_that_the_host_swaps() {
 fn a_device_without_access_platform() {
     let quirks = Quirks { no_access_platform: true, ..Quirks::default() };
     let complaint = "the host attached no root disk";
-    let Some(stack) = in_the_host(quirks, &[IN_THE_ATTESTER, complaint], "") else { return };
+    let Some(stack) = in_the_host(quirks, &[IN_LINUX, complaint], "") else { return };
     assert!(memmem::find(&stack.tapped()[&Source::Console], complaint.as_bytes()).is_some());
 }
 

@@ -214,7 +214,9 @@ impl<F: Fn() -> io::Result<()>> Machine<'_, F> {
 fn stage_shown_by(exit: &VcpuExit<'_>) -> Stage {
     match exit {
         // The boot stub itself uses the console and the exit port, when it refuses to boot.
-        VcpuExit::IoOut(EXIT_PORT | CONSOLE_PORT, _) | VcpuExit::IoIn(CONSOLE_STATUS_PORT, _) => Stage::Stub,
+        VcpuExit::IoOut(EXIT_PORT | CONSOLE_PORT, _) | VcpuExit::IoIn(CONSOLE_STATUS_PORT, _) => {
+            Stage::Stub
+        }
         VcpuExit::IoOut(..) | VcpuExit::IoIn(..) | VcpuExit::Hypercall(_) => Stage::Kernel,
         _ => Stage::Stub,
     }

@@ -56,7 +56,10 @@ mod tests {
     fn an_end_before_the_greeting_is_a_failure_that_names_its_stage() {
         let progress = Progress::default();
         let verdict = |end| progress.classify_exit(end).map_err(|error| format!("{error:#}"));
-        assert_eq!(verdict(Ok(())).unwrap_err(), "the guest stopped in the boot stub or Linux's decompressor");
+        assert_eq!(
+            verdict(Ok(())).unwrap_err(),
+            "the guest stopped in the boot stub or Linux's decompressor"
+        );
         progress.reach(Stage::Attester);
         progress.reach(Stage::Kernel);
         assert_eq!(

@@ -1,7 +1,6 @@
 //! Just enough of EFI's tables for Linux to find its table of unaccepted memory. There are no EFI services.
 
-use sealroom_boot_layout::MEMORY_MIB;
-use sealroom_boot_layout::memory::{EFI_TABLES, KERNEL, MIB, PAGE_SIZE, UNACCEPTED};
+use sealroom_boot_layout::memory::{BOOT_PLAN, EFI_TABLES, UNACCEPTED};
 
 const SYSTEM_TABLE_SIZE: u64 = 120;
 const CONFIGURATION: u64 = EFI_TABLES + SYSTEM_TABLE_SIZE;
@@ -15,13 +14,13 @@ pub(crate) fn tables() -> Vec<u8> {
     const REVISION: u64 = 2 << 16;
     /// d5d1de3c-105c-44f9-9ea9-bcef98120031
     const UNACCEPTED_GUID: [u64; 2] = [0x44f9_105c_d5d1_de3c, 0x3100_1298_efbc_a99e];
-    const CONVENTIONAL_MEMORY: u64 = 7;
+    const LOADER_DATA: u64 = 2;
 
     let header = [SIGNATURE, REVISION | SYSTEM_TABLE_SIZE << 32, 0, VENDOR];
     let no_consoles_or_services = [0; 9];
-    // Linux takes its RAM from the e820 map. This one only says where KASLR may put the kernel, and any VM has that.
-    let pages = (u64::from(*MEMORY_MIB.start()) * MIB - KERNEL) / PAGE_SIZE;
-    let descriptor = [CONVENTIONAL_MEMORY, KERNEL, 0, pages, 0];
+    // Linux takes its RAM from the e820 map. This one offers no room, so the kernel stays in the pages that the stub
+    // has validated, and KASLR moves only its virtual address.
+    let descriptor = [LOADER_DATA, BOOT_PLAN, 0, 1, 0];
     let words = [
         &header[..],
         &no_consoles_or_services,

@@ -1,12 +1,11 @@
-//! Starting sandboxes and moving files, compared with a bare boot, the raw host-to-guest serial
-//! channel and the speed of AES-GCM in the guest.
+//! Moving files, compared with the speed of AES-GCM in the guest and with the raw host-to-guest serial channel.
 #![allow(clippy::unwrap_used, reason = "a failure here is a failed benchmark")]
 
 mod support;
 
-use std::io::{BufRead, BufReader, Read, Write};
+use std::io::{Read, Write};
 use std::os::unix::net::UnixStream;
-use std::process::{Command, Stdio};
+use std::process::Command;
 use std::time::{Duration, Instant};
 
 use sealroom_qemu::{Ports, Shape, Staged};
@@ -22,21 +21,7 @@ fn main() {
     let stack = Stack::up().slow();
     stack.workload("work", "value");
     let bare_image = bare_image(&stack);
-    let mut bare = Vec::new();
-    let mut cold = Vec::new();
-    let mut channel = Vec::new();
-    for _ in 0..RUNS {
-        let (boot, speeds) = bare_boot(&bare_image);
-        bare.push(boot);
-        channel.push(speeds);
-        cold.push(first_output(&stack));
-    }
-    let bare = median(bare);
-    let cold = median(cold);
-    let warm = warm_run();
-    println!("bare boot {bare:.2} s, cold start {cold:.2} s, warm run {warm:.3} s");
-    at_most("a cold start against a bare boot", cold / bare, 1.5);
-    at_most("a warm run against a bare boot", warm / bare, 1.0 / 15.0);
+    let channel = Vec::from_iter((0..RUNS).map(|_| raw_channel(&bare_image)));
     transfers(
         &stack,
         [0, 1].map(|direction| median(channel.iter().map(|it| it[direction]).collect())),
@@ -44,14 +29,14 @@ fn main() {
     host_memory(&stack);
 }
 
-/// The default image, with an empty init in place of the attester.
+/// The default image, with a minimal init in place of the attester.
 fn bare_image(stack: &Stack) -> Image {
     let init = stack.path("init");
     let image = stack.path("bare");
     succeed(
         Command::new("cc")
             .args(["-static", "-O1", &format!("-DBYTES={BYTES}"), "-o", &init])
-            .arg(repository("benches/empty_init.c")),
+            .arg(repository("benches/raw_channel.c")),
     );
     succeed(
         stack
@@ -61,19 +46,16 @@ fn bare_image(stack: &Stack) -> Image {
     Image::open(image.as_ref()).unwrap()
 }
 
-/// The seconds from QEMU's start to init's, and the channel's bytes per second in and out.
-fn bare_boot(image: &Image) -> (f64, [f64; 2]) {
+/// The channel's bytes per second in and out.
+fn raw_channel(image: &Image) -> [f64; 2] {
     let folder = tempfile::tempdir().unwrap();
     let staged =
         Staged::new(image, Shape { vcpus: 1, memory_mib: 512, disk_mib: 0 }, folder.path())
             .unwrap();
-    let [(mut channel, theirs), (_simulator, unused), (console, screen)] =
+    let [(mut channel, theirs), (_simulator, unused), (_console, screen)] =
         [(); 3].map(|()| UnixStream::pair().unwrap());
     let ports = Ports { channel: theirs.into(), simulator: unused.into(), console: screen.into() };
-    let start = Instant::now();
     let mut qemu = staged.command("qemu-system-x86_64".as_ref(), ports).unwrap().spawn().unwrap();
-    assert!(BufReader::new(&console).lines().any(|line| line.unwrap().contains("init runs")));
-    let boot = start.elapsed().as_secs_f64();
 
     channel.read_exact(&mut [0]).unwrap();
     let mut data = vec![1; BYTES];
@@ -83,41 +65,11 @@ fn bare_boot(image: &Image) -> (f64, [f64; 2]) {
     channel.read_exact(&mut data).unwrap();
     let speeds = [inward, start.elapsed() - inward].map(speed);
     qemu.kill().and_then(|()| qemu.wait()).unwrap();
-    (boot, speeds)
+    speeds
 }
 
 fn speed(time: Duration) -> f64 {
     BYTES as f64 / time.as_secs_f64()
-}
-
-fn first_output(stack: &Stack) -> f64 {
-    let start = Instant::now();
-    let mut run = stack
-        .command(&["run", "--workload", "work", "--", "echo"])
-        .stdout(Stdio::piped())
-        .stderr(Stdio::null())
-        .spawn()
-        .unwrap();
-    run.stdout.take().unwrap().read_exact(&mut [0]).unwrap();
-    let seconds = start.elapsed().as_secs_f64();
-    assert!(run.wait().unwrap().success());
-    seconds
-}
-
-/// The seconds of one `sealroom run` on a warm guest: one that was booted ahead of time.
-fn warm_run() -> f64 {
-    let stack = Stack::warm();
-    stack.workload("work", "value");
-    let run = |_| {
-        let start = Instant::now();
-        succeed(&mut stack.command(&["run", "--workload", "work", "--", "true"]));
-        let seconds = start.elapsed().as_secs_f64();
-        stack.await_vms("warm", 1);
-        // Give the new guest time to warm up.
-        std::thread::sleep(Duration::from_secs(2));
-        seconds
-    };
-    median((0..=2 * RUNS).map(run).collect::<Vec<_>>().split_off(1))
 }
 
 #[tokio::main]

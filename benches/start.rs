@@ -6,7 +6,7 @@ mod support;
 use std::fs::{self, File};
 use std::io::{BufRead, BufReader};
 use std::process::{Command, Stdio};
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
 use sealroom_fake_amd::Product;
 use sealroom_image::{Image, KERNEL_FILE, Platform};
@@ -81,11 +81,8 @@ fn warm_runs() -> Vec<f64> {
     let stack = Stack::warm();
     stack.workload("work", "value");
     let run = |_| {
-        let seconds = run_true(&stack);
-        stack.await_vms("warm", 1);
-        // Give the new guest time to warm up.
-        std::thread::sleep(Duration::from_secs(2));
-        seconds
+        stack.await_idle_pool(1);
+        run_true(&stack)
     };
     (0..=2 * RUNS).map(run).collect::<Vec<_>>().split_off(1)
 }

@@ -21,7 +21,7 @@ const FIXED_PARAMETERS: &[&str] = &[
     "tsc=reliable",
     "nopv pci=off mce=off efi=noruntime",
     "random.trust_cpu=on random.trust_bootloader=off",
-    "cryptomgr.notests",
+    "cryptomgr.notests rcupdate.rcu_expedited=1",
     "init_on_alloc=1 swiotlb=8192,force",
     REVISION,
 ];

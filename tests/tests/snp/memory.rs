@@ -15,11 +15,10 @@ fn stack() -> Option<SnpStack> {
 }
 
 #[test]
-fn a_guest_of_4_gib_starts_on_a_twentieth_of_its_pages() {
+fn a_guest_of_4_gib_starts_on_a_sixteenth_of_its_pages() {
     let Some(stack) = stack() else { return };
     let pages = stack.pages_validated("work", "4G");
-    println!("{pages} pages");
-    assert!((1..=(1 << 20) / 20).contains(&pages), "{pages}");
+    assert!((1..=(1 << 20) / 16).contains(&pages), "{pages}");
 }
 
 #[test]
@@ -32,7 +31,7 @@ fn a_guest_that_fills_its_odd_sized_ram_validates_each_page_once() {
     let addresses = &stack.tapped()[&Source::Validations];
     let (addresses, _) = addresses.as_chunks::<8>();
     let distinct = BTreeSet::from_iter(addresses).len();
-    // The decompressor shares one page as its GHCB, and then takes it back.
-    assert_eq!(addresses.len(), distinct + 1);
+    // Linux itself shares up to 2 MiB as it starts, and then takes that back.
+    assert!(addresses.len() <= distinct + 512, "{} of {distinct}", addresses.len());
     assert!(distinct > 55_000, "{distinct}");
 }

@@ -46,7 +46,7 @@ fn the_image_boots_through_ovmf_as_far_as_the_missing_security_processor() {
     eventually_within(LONG_TIMEOUT, "the guest ends", || vm.try_wait().unwrap());
 
     let console = String::from_utf8_lossy(&fs::read(console).unwrap()).into_owned();
-    for words in ["sealroom.platform=snp-ovmf", "[vda]", "sev_guest.ko: No such device"] {
+    for words in ["sealroom.platform=snp-ovmf", "[vda]", "is this an SEV-SNP guest?"] {
         assert!(console.contains(words), "{words:?} in:\n{console}");
     }
     let object = fs::read_to_string(folder.path().join("guest-object")).unwrap();

@@ -42,8 +42,14 @@ impl Kernel {
         let Some(package) = pins.kernel.clone() else {
             let image = programs.kernel.clone();
             let Provenance { source: package, build } = Provenance::of(&image)?;
-            let build = Some(build);
-            return Ok(Self { image, modules: Vec::new(), parameters: "", package, build });
+            let parameters = "thp_anon=64K:always";
+            return Ok(Self {
+                image,
+                modules: Vec::new(),
+                parameters,
+                package,
+                build: Some(build),
+            });
         };
         let extracted = Extracted::obtain(store, &package)?;
         let image = extracted.image();

@@ -1,21 +1,14 @@
-// The init of a bare boot. It prints that it runs, and only then serves the raw channel: it reads
-// BYTES from its port and writes as many back.
+// An init that only serves the raw channel: it reads BYTES from its port and writes as many back.
 #include <fcntl.h>
 #include <glob.h>
 #include <sys/mount.h>
-#include <sys/syscall.h>
 #include <unistd.h>
 
 static char buffer[64 << 10];
 
 int main(void) {
-    write(1, "init runs\n", 10);
-
     glob_t found;
     mount("devtmpfs", "/dev", "devtmpfs", 0, "");
-    glob("/modules/common/*", 0, NULL, &found);
-    for (size_t i = 0; i < found.gl_pathc; i++)
-        syscall(SYS_finit_module, open(found.gl_pathv[i], O_RDONLY), "", 0);
     while (glob("/dev/vport*p1", 0, NULL, &found))
         usleep(10000);
     int port = open(found.gl_pathv[0], O_RDWR);

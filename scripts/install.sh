@@ -23,7 +23,7 @@ done
 cp -r "$built/guest" "$own"
 cp -r "$built/images/default" "$own/images"
 cp -r examples "$share/sealroom"
-cp -r igvm/images "$share/sealroom/igvm"
+cp -r igvm/images igvm/kernel "$share/sealroom/igvm"
 cp -r README.md CHANGELOG.md SECURITY.md LICENSE docs "$share/doc/sealroom"
 chmod -R u+w,go=rX "$own" "$share/sealroom" "$share/doc/sealroom"
 

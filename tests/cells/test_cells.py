@@ -70,8 +70,8 @@ class Interpreter:
                 self.channel.write(f"{kind} {len(text.encode())}\n{text}".encode())
         self.channel.flush()
 
-    def take(self, keep=(), once=()):
-        self.send(keep=keep, once=once, take=[""])
+    def take(self, keep=(), once=(), code="# Mine\nimport os; import heavy as h\nh"):
+        self.send(keep=keep, once=once, take=[code])
         return self.channel.read(9) == b".\0\0\0\4null"
 
     def run(self, code, keep=(), once=(), interrupt=False):
@@ -213,6 +213,11 @@ def test_a_preloaded_interpreter_gives_way_if_other_modules_would_be_found(prelo
     (python.home / path).parent.mkdir(exist_ok=True)
     (python.home / path).touch()
     assert not python.take()
+
+
+@pytest.mark.parametrize("code", ["1", "!pip install heavy\nimport heavy", "f(); import heavy"])
+def test_a_preloaded_interpreter_gives_way_if_code_comes_before_the_import(preloading, code):
+    assert not preloading().take(code=code)
 
 
 def test_magics_need_ipython(started):

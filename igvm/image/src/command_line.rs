@@ -6,7 +6,7 @@ use crate::{ImageError, Platform};
 
 const PLATFORM_KEY: &str = "sealroom.platform";
 /// Says which guest programs an image holds. Images without it let their workload hand data to the host.
-const REVISION: &str = "sealroom.revision=2";
+const REVISION: &str = "sealroom.revision=3";
 /// Replaces the parameters that silence the kernel. With `sealroom.verbose`, the attester (the guest's first
 /// process) never attests to the verifier.
 const VERBOSE: &str = "earlyprintk=serial ignore_loglevel sealroom.verbose";

@@ -18,7 +18,7 @@ pub const FILE_USER_HEADER: &str = "file-user";
 pub const CHUNK_BYTES: usize = 64 << 10;
 
 /// The revision of this version's guest programs. A verifier accepts no guest with a lower revision.
-pub const GUEST_REVISION: u32 = 2;
+pub const GUEST_REVISION: u32 = 3;
 
 /// Like [`CHUNK_BYTES`], for files. It is larger because each message costs the guest a switch
 /// between threads.

@@ -161,7 +161,7 @@ fn a_host_launches_no_image_of_the_first_version() {
     stack.workload("work", "value");
     let current = Image::open(&built("images/default")).unwrap();
     let old = current.derive(&stack.folder().join("old"), |launch| {
-        let line = launch.command_line().replace(" sealroom.revision=2", "");
+        let line = launch.command_line().replace(" sealroom.revision=3", "");
         launch.with_command_line(&line)
     });
     assert!(old.is_ok());

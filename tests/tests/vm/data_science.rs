@@ -26,7 +26,8 @@ fn wheels_and_their_commands_work(stack: &Stack, id: &str) {
 
 #[test]
 fn the_first_cell_gets_a_preloaded_interpreter_unless_a_new_one_would_differ() {
-    const IS_PRELOADED: &str = "import sys; 'pandas' in sys.modules";
+    // Only an interpreter that waited has modules among its arguments.
+    const IS_PRELOADED: &str = "import pandas, sys; sys.orig_argv[-1] == 'pandas'";
     const INTERPRETERS: &str = "pgrep --count python3 || true";
     let stack = Stack::warm().slow();
     let image = built("images/data-science");
@@ -45,7 +46,7 @@ fn the_first_cell_gets_a_preloaded_interpreter_unless_a_new_one_would_differ() {
 
     with_warm_guest(&[], &|id| {
         let code = Code::new(
-            "import os, sys; print('pandas' in sys.modules, os.getenv('KEY'), os.getenv('A'))",
+            "import os, pandas, sys; print(sys.orig_argv[-1] == 'pandas', os.getenv('KEY'), os.getenv('A'))",
         );
         let mut printed = Vec::new();
         tokio::runtime::Runtime::new().unwrap().block_on(async {

@@ -105,15 +105,14 @@ impl Vms {
         if may_be_warm && let Some(vm) = table.take_warm(launch, owner) {
             return Ok(Candidate::Warm(vm));
         }
-        if self.admit(table.vms.iter(), launch).is_err()
-            && let Some(vm) = table.vms.iter().find(|vm| vm.stop.is_cancelled()).cloned()
-        {
-            table.pools.pause();
-            return Ok(Candidate::AfterEvicting(vm));
-        }
-        // Warm guests are evicted to make room, so only clients' VMs can cause a refusal.
-        self.admit(table.vms.iter().filter(|vm| vm.owner().is_some()), launch)?;
+        // Warm guests are evicted and stopping ones are waited for, so only clients' running VMs can cause a refusal.
+        let is_kept = |vm: &&Arc<Vm>| vm.owner().is_some() && !vm.stop.is_cancelled();
+        self.admit(table.vms.iter().filter(is_kept), launch)?;
         if let Err(full) = self.admit(table.vms.iter(), launch) {
+            if let Some(vm) = table.vms.iter().find(|vm| vm.stop.is_cancelled()).cloned() {
+                table.pools.pause();
+                return Ok(Candidate::AfterEvicting(vm));
+            }
             let spare = table
                 .vms
                 .iter()

@@ -94,9 +94,8 @@ impl Results {
         let mut files = Files::new();
         // The host's copy may be deleted next, so the outputs must be durable. `syncfs` reports the
         // errors since its descriptor was opened.
-        let whole = (cfg!(target_os = "linux") && self.outputs.len() > MAX_SYNCED_SINGLY)
-            .then(|| File::open(folder).map_err(with_path(folder)))
-            .transpose()?;
+        let whole = Some(File::open(folder).map_err(with_path(folder))?)
+            .filter(|whole| self.outputs.len() > MAX_SYNCED_SINGLY && obeys_syncfs(whole));
         for (path, pieces) in &self.outputs {
             if !Path::new(path).components().all(|part| matches!(part, Component::Normal(_))) {
                 return Err(Error::malformed(
@@ -129,6 +128,18 @@ impl Results {
         }
         Ok(files)
     }
+}
+
+/// Whether this is ext4, XFS or Btrfs. FUSE, for one, does not pass `syncfs` on to its server.
+#[cfg(target_os = "linux")]
+fn obeys_syncfs(folder: &File) -> bool {
+    rustix::fs::fstatfs(folder)
+        .is_ok_and(|it| matches!(it.f_type, 0xef53 | 0x5846_5342 | 0x9123_683e))
+}
+
+#[cfg(not(target_os = "linux"))]
+fn obeys_syncfs(_: &File) -> bool {
+    false
 }
 
 async fn on_thread<T: Send + 'static>(

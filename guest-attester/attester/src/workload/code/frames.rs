@@ -2,7 +2,7 @@
 //!
 //! The attester sends fields: a word, a space, a decimal length, a line feed and that many bytes.
 //! `keep` and `once` hold `NAME=VALUE`, for good or for one cell, and `code` runs a cell.
-//! An interpreter that preloads modules first gets `take`, which it answers with `.`, or by exiting.
+//! An interpreter that preloads modules first gets its cell as `take`, which it answers with `.`, or by exiting.
 //!
 //! The interpreter sends frames: one letter, a length of 32 bits, and that many bytes. `b` begins
 //! the cell. `f` is one format of a result, which `d` (displayed) or `v` (the value) completes.
@@ -28,8 +28,12 @@ pub(super) fn cell(
     variables(kept, once) + &field("code", code)
 }
 
-pub(super) fn take(kept: &BTreeMap<String, String>, once: &BTreeMap<String, String>) -> String {
-    variables(kept, once) + &field("take", "")
+pub(super) fn take(
+    kept: &BTreeMap<String, String>,
+    once: &BTreeMap<String, String>,
+    code: &str,
+) -> String {
+    variables(kept, once) + &field("take", code)
 }
 
 fn variables(kept: &BTreeMap<String, String>, once: &BTreeMap<String, String>) -> String {

@@ -58,7 +58,7 @@ impl Interpreter {
         let mut variables = children.current_variables().ok()?;
         variables.extend(self.environment.clone());
         let answer = async {
-            let take = frames::take(&variables, &request.cell_environment);
+            let take = frames::take(&variables, &request.cell_environment, &request.code);
             self.channel.write_all(take.as_bytes()).await?;
             frames::next(&mut self.channel).await
         };

@@ -27,13 +27,13 @@ class Channel:
             kind, length = header.split()
             yield kind, self.requests.read(int(length)).decode()
 
-    def await_taking(self) -> tuple[dict[str, str], dict[str, str]]:
-        """The variables that a new interpreter would get, and those for its first cell alone."""
+    def await_taking(self) -> tuple[dict[str, str], dict[str, str], str]:
+        """The variables for good, those for the first cell alone, and that cell's code."""
         kept: dict[str, str] = {}
         once: dict[str, str] = {}
         for kind, text in self.fields():
             if kind == b"take":
-                return kept, once
+                return kept, once, text
             name, _, value = text.partition("=")
             (kept if kind == b"keep" else once)[name] = value
         raise SystemExit

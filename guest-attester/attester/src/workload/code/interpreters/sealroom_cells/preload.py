@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import os
+import re
 import sys
 from collections.abc import Iterator
 from typing import Any
@@ -21,6 +22,7 @@ class Preload:
 
     def __init__(self) -> None:
         self.read: set[str] = set()
+        self.named: set[str] = set()
         self.packages: set[str] = set()
         # The attester's own folder changes with the rules, and holds nothing that is preloaded.
         self.folders = {it: changed_at(it) for it in sys.path if not it.startswith("/run/")}
@@ -49,15 +51,18 @@ class Preload:
         before = set(sys.modules)
         for name in modules:
             __import__(name)
+        self.named = {name.partition(".")[0] for name in modules}
         self.packages = {name for name in sys.modules.keys() - before if "." not in name}
 
-    def take(self, kept: dict[str, str], once: dict[str, str]) -> bool:
-        """Whether a new interpreter with these variables would have imported the same."""
+    def take(self, kept: dict[str, str], once: dict[str, str], code: str) -> bool:
+        """Whether a new interpreter with these variables and this cell would import the same."""
         changed = [
             name for name, value in {**kept, **once}.items() if os.environ.get(name) != value
         ]
         if (
-            any(name in self.read or name.startswith(READ_NATIVELY) for name in changed)
+            # Any other code could install another version first.
+            not self.named <= leading_imports(code)
+            or any(name in self.read or name.startswith(READ_NATIVELY) for name in changed)
             or any(changed_at(folder) != time for folder, time in self.folders.items())
             or any(self.is_hidden_by(name) for name in os.listdir())
         ):
@@ -71,6 +76,18 @@ class Preload:
         return name.partition(".")[0] in self.packages and (
             name.endswith((".py", ".pyc", ".so")) or os.path.isdir(name)
         )
+
+
+def leading_imports(code: str) -> set[str]:
+    """The words of the import statements that come before all other code."""
+    words: set[str] = set()
+    for line in code.splitlines():
+        for statement in line.partition("#")[0].split(";"):
+            found = re.findall(r"[\w%!]+", statement)
+            if found and found[0] not in ("import", "from", "%matplotlib"):
+                return words
+            words.update(found)
+    return words
 
 
 def changed_at(folder: str) -> int | None:

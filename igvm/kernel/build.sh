@@ -31,4 +31,3 @@ done)
 [ -z "$dropped" ] || { echo "$dropped" >&2 && exit 1; }
 
 build bzImage
-cp arch/x86/boot/bzImage kernel

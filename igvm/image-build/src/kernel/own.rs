@@ -118,5 +118,6 @@ fn run_script<'a>(
     script.arg(recipe.join(SCRIPT)).current_dir(&folder).env_clear();
     script.envs([("RECIPE", recipe), ("TOOLS", tools.folder())]);
     tool::run(&mut script, "compile the kernel")?;
-    fs::copy(folder.join(IMAGE), out).map(drop).with_path(&folder.join(IMAGE))
+    let image = folder.join("arch/x86/boot/bzImage");
+    fs::copy(&image, out).map(drop).with_path(&image)
 }

@@ -89,7 +89,7 @@ fn a_shape_that_cannot_boot_is_named() {
         (0, 512, "expected 1 to 64 vCPUs, found 0"),
         (3, 512, "only with [1, 2]"),
         (1, 255, "expected 256 to 262144 MiB of memory, found 255"),
-        (1, 256, "needs at least 273 MiB"),
+        (1, 256, "needs at least 275 MiB"),
     ] {
         let error = host.stage(vcpus, memory_mib).unwrap_err().to_string();
         assert!(error.contains(reason), "{error}");

@@ -248,6 +248,8 @@ EXPORT void snp_cpu_run(int vcpu, struct core *state, const struct callbacks *bu
     env->eip = core->rip;
     env->eflags = core->rflags;
     env->error_code = core->error_code;
+    if (core->exception == EXCP0E_PAGE)
+        env->cr[2] = core->detail;
     env->exception_is_int = false;
     cpu->exception_index = core->exception;
     cpu->interrupt_request = (core->interrupt == NONE ? 0 : CPU_INTERRUPT_HARD) |

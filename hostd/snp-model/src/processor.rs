@@ -20,6 +20,7 @@ const INTERRUPTS_ON: u64 = 1 << 9;
 const FIVE_LEVELS: u64 = 1 << 12;
 
 const GENERAL_PROTECTION: i32 = 13;
+const PAGE_FAULT: i32 = 14;
 const VC: i32 = 29;
 
 const GHCB_MSR: u32 = 0xc001_0130;
@@ -197,15 +198,20 @@ impl Vm {
 
     fn change_rmp(&mut self, index: usize) -> Result<Option<Exit>> {
         let core = &mut self.vcpus[index].core;
-        let Some(marked) = core.translate(core.rax, &self.memory).filter(|it| it & C_BIT != 0)
-        else {
+        let Some(marked) = core.translate(core.rax, &self.memory) else {
+            // Early in its start, Linux maps memory on demand.
+            core.detail = core.rax;
+            core.raise(PAGE_FAULT, 0);
+            return Ok(None);
+        };
+        if marked & C_BIT == 0 {
             note(format_args!(
                 "{:#x} is not mapped with the C-bit, so it has no RMP entry",
                 core.rax
             ));
             core.raise(GENERAL_PROTECTION, 0);
             return Ok(None);
-        };
+        }
         let address = marked & !C_BIT;
         let Some(state) = self.memory.state(address).filter(|it| *it != PageState::Shared) else {
             return Ok(Some(memory_fault(marked)));

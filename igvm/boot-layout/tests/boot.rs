@@ -1,4 +1,5 @@
 //! The steps of the boot stub (the image's firmware), run against a model of SEV-SNP's page validation.
+#![allow(clippy::unwrap_used, reason = "a failure here is a failed test")]
 
 use proptest::prelude::*;
 use sealroom_boot_layout::acceptance::{self, UNIT};

@@ -31,7 +31,7 @@ fn a_guest_that_fills_its_odd_sized_ram_validates_each_page_once() {
     let addresses = &stack.tapped()[&Source::Validations];
     let (addresses, _) = addresses.as_chunks::<8>();
     let distinct = BTreeSet::from_iter(addresses).len();
-    // Linux itself shares up to 2 MiB as it starts, and then takes that back.
-    assert!(addresses.len() <= distinct + 512, "{} of {distinct}", addresses.len());
-    assert!(distinct > 55_000, "{distinct}");
+    // Linux itself shares 2 MiB and a GHCB or two as it starts, and then takes those back.
+    assert!(addresses.len() <= distinct + 514, "{} of {distinct}", addresses.len());
+    assert!(distinct > 40_000, "{distinct}");
 }

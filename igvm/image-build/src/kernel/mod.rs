@@ -18,7 +18,7 @@ pub(crate) struct Kernel {
     /// The bzImage.
     pub(crate) image: PathBuf,
     pub(crate) modules: Vec<Module>,
-    /// What it needs on the command line, beyond every image's words.
+    /// What it needs on the command line, beyond every image's words. `docs/boot.md` gives the reasons.
     pub(crate) parameters: &'static str,
     /// The package that holds it, or its source.
     pub(crate) package: Package,
@@ -42,7 +42,7 @@ impl Kernel {
         let Some(package) = pins.kernel.clone() else {
             let image = programs.kernel.clone();
             let Provenance { source: package, build } = Provenance::of(&image)?;
-            let parameters = "thp_anon=64K:always";
+            let parameters = "thp_anon=64K:always sysctl.vm.watermark_boost_factor=0";
             return Ok(Self {
                 image,
                 modules: Vec::new(),
@@ -56,7 +56,7 @@ impl Kernel {
         let mut modules = extracted.modules()?;
         let filter = vc_filter::module(sealroom_image::vc_filter(stub)?, &modules);
         modules.push(filter.with_path(&image)?);
-        // The host could send commands through the console before the attester runs.
-        Ok(Self { image, modules, parameters: "sysctl.kernel.sysrq=0", package, build: None })
+        let parameters = "sysctl.kernel.sysrq=0 accept_memory=eager";
+        Ok(Self { image, modules, parameters, package, build: None })
     }
 }

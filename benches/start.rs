@@ -80,9 +80,11 @@ fn run_true(stack: &Stack) -> f64 {
 fn warm_runs() -> Vec<f64> {
     let stack = Stack::warm();
     stack.workload("work", "value");
+    // A pool fills once its workload has been used.
+    run_true(&stack);
     let run = |_| {
         stack.await_idle_pool(1);
         run_true(&stack)
     };
-    (0..=2 * RUNS).map(run).collect::<Vec<_>>().split_off(1)
+    (0..RUNS).map(run).collect()
 }

@@ -189,7 +189,9 @@ impl Stack {
 
     /// Runs `sandbox create`.
     pub fn create(&self, workload: &str) -> Outcome {
-        self.run(&["sandbox", "create", "--workload", workload])
+        // A call that hangs ends with the sandbox.
+        let lifetime = crate::in_ci_or_soak("15m", "1h");
+        self.run(&["sandbox", "create", "--workload", workload, "--lifetime", lifetime])
     }
 
     /// Runs a shell script in a sandbox.

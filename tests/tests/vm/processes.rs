@@ -65,14 +65,15 @@ pub(crate) async fn background_commands_are_found_again(stack: &Stack, id: &str)
 #[tokio::main]
 pub(crate) async fn terminals_have_a_size_and_keys(stack: &Stack, id: &str) {
     let sandbox = connect(stack, id).await;
-    let mut process = sandbox
-        .start(&Command::shell("stty size; read key; stty size; exec sleep 9999").terminal(30, 100))
-        .await
-        .unwrap();
+    let script = Command::shell("stty size; read key; stty size; exec sed s/^/got-/");
+    let mut process = sandbox.start(&script.terminal(30, 100)).await.unwrap();
     read_until(&mut process, "30 100").await;
     sandbox.resize(process.id(), 40, 120).await.unwrap();
     sandbox.send_input(process.id(), b"\r").await.unwrap();
     read_until(&mut process, "40 120").await;
+    // A shell drops an interrupt that its child outlived, so wait until the shell is gone.
+    sandbox.send_input(process.id(), b"it\r").await.unwrap();
+    read_until(&mut process, "got-it").await;
     sandbox.send_input(process.id(), b"\x03").await.unwrap();
     assert_eq!(
         process.relay(tokio::io::empty(), tokio::io::sink(), tokio::io::sink()).await.unwrap().code,

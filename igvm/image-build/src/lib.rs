@@ -27,6 +27,7 @@ mod progress;
 mod python;
 mod root;
 mod sbom;
+mod scratch;
 mod secrets;
 mod settings;
 mod system;

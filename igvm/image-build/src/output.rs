@@ -5,12 +5,10 @@ use std::io;
 use std::path::{self, Path, PathBuf};
 
 use sealroom_image::{INDEX_FILE, Image, REFERENCE_FILE};
-use tempfile::TempDir;
 
 use crate::error::{BuildError, WithPath};
+use crate::scratch::{Scratch, is_scratch};
 use crate::tree;
-
-const SCRATCH_PREFIX: &str = ".sealroom-build-";
 
 /// The output folder of a build.
 pub(crate) struct Output(PathBuf);
@@ -36,7 +34,7 @@ impl Output {
     ) -> Result<Image, BuildError> {
         let (parent, _) = tree::split(&self.0).with_path(&self.0)?;
         fs::create_dir_all(parent).with_path(parent)?;
-        let (scratch, _in_use) = scratch_in(parent).with_path(parent)?;
+        let scratch = Scratch::inside(parent)?;
         let new = assemble(scratch.path(), &scratch.path().join("new"))?;
 
         // From here on, builds into the same folder run one at a time.
@@ -75,31 +73,12 @@ impl Output {
 
 /// Whether `folder` is a build's work: an image, or the scratch that one is made in.
 pub(crate) fn is_built(folder: &Path) -> bool {
-    folder.file_name().is_some_and(|name| name.to_string_lossy().starts_with(SCRATCH_PREFIX))
-        || Image::open(folder).is_ok()
+    is_scratch(folder) || Image::open(folder).is_ok()
 }
 
 fn lock_folder(parent: &Path) -> io::Result<File> {
     let folder = File::open(parent)?;
     folder.lock().map(|()| folder)
-}
-
-/// A new scratch folder with the lock that shows it to be in use. Removes those of killed builds.
-fn scratch_in(parent: &Path) -> io::Result<(TempDir, File)> {
-    let _lock = lock_folder(parent)?;
-    for entry in fs::read_dir(parent)? {
-        let entry = entry?;
-        if entry.file_name().to_string_lossy().starts_with(SCRATCH_PREFIX)
-            && entry.file_type().is_ok_and(|kind| kind.is_dir())
-            && File::open(entry.path()).is_ok_and(|folder| folder.try_lock().is_ok())
-        {
-            // It may be another user's.
-            let _ = fs::remove_dir_all(entry.path());
-        }
-    }
-    let scratch = tempfile::Builder::new().prefix(SCRATCH_PREFIX).tempdir_in(parent)?;
-    let in_use = lock_folder(scratch.path())?;
-    Ok((scratch, in_use))
 }
 
 #[cfg(test)]
@@ -172,22 +151,10 @@ mod tests {
     }
 
     #[test]
-    fn a_killed_builds_scratch_goes_and_a_running_ones_stays() {
-        let parent = tempfile::tempdir().unwrap();
-        let (running, _in_use) = scratch_in(parent.path()).unwrap();
-        let (killed, lock) = scratch_in(parent.path()).unwrap();
-        // Closing is not enough while another test's child, not yet executed, shares the file.
-        lock.unlock().unwrap();
-        let killed = killed.keep();
-        publish(&parent.path().join("out"), "new").unwrap();
-        assert!(running.path().exists() && !killed.exists());
-    }
-
-    #[test]
     fn an_image_and_a_scratch_are_told_from_other_folders() {
         let parent = tempfile::tempdir().unwrap();
         let image = publish(&parent.path().join("out"), "").unwrap();
-        let (scratch, _in_use) = scratch_in(parent.path()).unwrap();
+        let scratch = Scratch::inside(parent.path()).unwrap();
         fs::write(parent.path().join(INDEX_FILE), "{}").unwrap();
         assert_eq!(
             [image.folder(), scratch.path(), parent.path()].map(is_built),

@@ -2,7 +2,7 @@
 
 use std::fs;
 
-use sealroom_tests::{built, repository};
+use sealroom_tests::{Run, built, repository};
 
 use crate::project::Project;
 
@@ -31,6 +31,21 @@ fn a_kernel_that_its_record_does_not_describe_is_refused() {
     kernel.push(0);
     fs::write(project.path("kernel"), kernel).unwrap();
     project.image("build app.toml --kernel kernel --out out").fails("of its record, found");
+}
+
+#[test]
+fn what_would_fail_after_compiling_is_refused_before() {
+    let project = with_recipe();
+    // The cache has nothing for this recipe.
+    project.edit("recipe/build.sh", |_| "exit 1".to_owned());
+    project.image("kernel recipe --locked --out absent/kernel").fails("absent/kernel");
+    project.image("kernel recipe --locked --out recipe").fails("is a directory");
+    fs::create_dir(project.path("a b")).unwrap();
+    let mut compile = project.command(built("sealroom"));
+    compile.args("image kernel recipe --locked --out kernel".split(' '));
+    Run::start(compile.env("TMPDIR", project.path("a b")), b"").finish().fails("set TMPDIR");
+    fs::remove_file(project.path("recipe/config")).unwrap();
+    project.image("kernel recipe --locked --out kernel").fails("recipe/config");
 }
 
 #[test]

@@ -9,6 +9,7 @@ use std::process::Command;
 use super::{BuildOptions, Context, Dockerfile, Reference};
 use crate::cache::Store;
 use crate::error::{BuildError, WithPath};
+use crate::scratch::Scratch;
 use crate::{Progress, oci, root, tool};
 
 const TASK: &str = "build the Dockerfile";
@@ -81,7 +82,7 @@ impl Build<'_> {
     pub(super) fn run(&self, store: &Store<'_>) -> Result<PathBuf, BuildError> {
         let builder = Builder::choose()?;
         store.report(Progress::BuildingDockerfile(builder.program()));
-        let scratch = tempfile::tempdir().with_path(&env::temp_dir())?;
+        let scratch = Scratch::temporary()?;
         // Docker finds the ignore file by its name.
         let [dockerfile, ignore_file, id_file] =
             ["Dockerfile", "Dockerfile.dockerignore", "id"].map(|name| scratch.path().join(name));

@@ -4,12 +4,11 @@ use std::fs;
 use std::path::Path;
 use std::process::Command;
 
-use tempfile::TempDir;
-
 use super::Package;
 use super::package::Fields;
 use crate::error::{BuildError, WithPath};
 use crate::manifest::{PackageName, Suite};
+use crate::scratch::Scratch;
 use crate::tool;
 
 pub(super) const HELPER: &str = "/usr/lib/apt/apt-helper";
@@ -36,7 +35,7 @@ Acquire::Languages "none";
 Acquire::Retries "3";
 "#;
 
-pub(super) struct Apt(TempDir);
+pub(super) struct Apt(Scratch);
 
 /// apt, once it has fetched a Debian suite's package lists and checked their signatures.
 pub(super) struct Lists {
@@ -51,7 +50,7 @@ impl Apt {
             "read apt's network settings",
         )?;
         settings.extend_from_slice(SETTINGS.as_bytes());
-        let state = tempfile::tempdir().with_path(&std::env::temp_dir())?;
+        let state = Scratch::temporary()?;
         let folder = state.path();
         fs::write(folder.join("apt.conf"), settings)
             .and_then(|()| fs::write(folder.join("status"), ""))

@@ -14,12 +14,14 @@ use crate::cache::{self, Store};
 use crate::debian::{self, Package, Wanted};
 use crate::error::{BuildError, WithPath};
 use crate::manifest::Suite;
+use crate::scratch::Scratch;
 use crate::tree::Tree;
 use crate::{Builder, MAX_PROGRAM_BYTES, Pinning, Progress, lock, tool};
 
 const PACKAGES: &str = "packages.toml";
 const LOCK: &str = "packages.lock";
 const SCRIPT: &str = "build.sh";
+const CONFIG: &str = "config";
 const IMAGE: &str = "kernel";
 /// The tools run with the machine's own loader, which works only with its own C library.
 const C_LIBRARY: &str = "libc6";
@@ -70,6 +72,7 @@ pub(crate) fn compile(
     let list = recipe.join(PACKAGES);
     let wanted: Wanted = text::parse_toml(&file::read(&list, MAX_PROGRAM_BYTES)?)
         .map_err(|cause| FileError::new(&list, cause))?;
+    check_paths(recipe, out)?;
     let pins = lock::resolve_packages(builder, recipe.join(LOCK), &wanted, pinning)?;
     let source = pins.kernel.ok_or(io::Error::other("expected a `kernel`")).with_path(&list)?;
     let tools: Vec<_> = pins.root.into_iter().filter(|it| it.name.as_str() != C_LIBRARY).collect();
@@ -85,6 +88,17 @@ pub(crate) fn compile(
     file::write_public(&record_beside(out), &record.with_path(out)?)?;
     file::write_public(out, &image)?;
     Ok(sha256)
+}
+
+/// Finds now what would otherwise fail after minutes.
+fn check_paths(recipe: &Path, out: &Path) -> Result<(), BuildError> {
+    for file in [SCRIPT, CONFIG].map(|name| recipe.join(name)) {
+        file.metadata().with_path(&file)?;
+    }
+    if out.is_dir() {
+        return Err(io::Error::from(io::ErrorKind::IsADirectory)).with_path(out);
+    }
+    Ok(file::Staged::replacing(out, 0o644).map(drop)?)
 }
 
 fn digests(recipe: &Path) -> io::Result<BTreeMap<String, Sha256Digest>> {
@@ -105,9 +119,13 @@ fn run_script<'a>(
     packages: impl Iterator<Item = &'a Package>,
     out: &Path,
 ) -> Result<(), BuildError> {
+    // Not in the cache, whose path is likelier to hold a space.
+    let scratch = Scratch::temporary()?;
+    if scratch.path().to_string_lossy().contains([' ', ':']) {
+        let cause = "Linux's makefiles take no space or colon in a path; set TMPDIR";
+        return Err(io::Error::other(cause)).with_path(scratch.path());
+    }
     store.report(Progress::CompilingKernel);
-    // Not in the cache, whose path may hold a space, which Linux's makefiles refuse.
-    let scratch = tempfile::tempdir().with_path(&std::env::temp_dir())?;
     let tools = Tree::create(scratch.path().join("tools")).with_path(scratch.path())?;
     for package in packages {
         debian::unpack(&package.fetch(store)?, &tools, |path| !path.starts_with("/usr/share/doc"))?;

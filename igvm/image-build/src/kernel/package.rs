@@ -29,6 +29,8 @@ const WANTED: [(&str, &[&str]); 4] = [
     (DISK_MODULES, &["brd", "dm_integrity", "dm_crypt", "ext4"]),
 ];
 
+/// Without this, Linux would use the RAM that the boot stub has not validated, and stop.
+const UNACCEPTED_MEMORY: &str = "CONFIG_UNACCEPTED_MEMORY=y";
 const IMAGE: &str = "vmlinuz";
 const MODULE_LIST: &str = "modules.json";
 
@@ -67,7 +69,7 @@ fn extract(store: &Store<'_>, package: &Package, entry: &Path) -> Result<(), Bui
     let lacks = |missing: String| BuildError::Kernel { package: package.to_string(), missing };
 
     let contents = Contents::of(&tree).with_path(tree.folder())?;
-    let image = contents.image.ok_or_else(|| lacks("/boot/vmlinuz".to_owned()))?;
+    let image = contents.bootable_image().map_err(|missing| lacks(missing.to_owned()))?;
     fs::rename(image, entry.join(IMAGE)).with_path(entry)?;
 
     let mut plan = LoadPlan {
@@ -95,6 +97,7 @@ fn extract(store: &Store<'_>, package: &Package, entry: &Path) -> Result<(), Bui
 #[derive(Default)]
 struct Contents {
     image: Option<PathBuf>,
+    has_unaccepted_memory: bool,
     modules: BTreeMap<String, PathBuf>,
     built_in: BTreeSet<String>,
 }
@@ -107,6 +110,9 @@ impl Contents {
             let file = tree.locate(path)?;
             if name.starts_with("/boot/vmlinuz") {
                 contents.image = Some(file);
+            } else if name.starts_with("/boot/config") {
+                contents.has_unaccepted_memory =
+                    fs::read_to_string(file)?.lines().any(|line| line == UNACCEPTED_MEMORY);
             } else if name.ends_with("/modules.builtin") {
                 contents.built_in.extend(fs::read_to_string(file)?.lines().map(module_name));
             } else if name.ends_with(".ko") || name.ends_with(".ko.xz") {
@@ -114,6 +120,12 @@ impl Contents {
             }
         }
         Ok(contents)
+    }
+
+    /// The error is what the package lacks.
+    fn bootable_image(&self) -> Result<&Path, &'static str> {
+        let image = self.image.as_deref().ok_or("/boot/vmlinuz")?;
+        self.has_unaccepted_memory.then_some(image).ok_or(UNACCEPTED_MEMORY)
     }
 }
 
@@ -174,7 +186,7 @@ mod tests {
         let folder = tempfile::tempdir().unwrap();
         let tree = Tree::open(folder.path().to_owned());
         for (path, text) in [
-            ("/boot/config-6.1", ""),
+            ("/boot/config-6.1", "CONFIG_SMP=y\nCONFIG_UNACCEPTED_MEMORY=y\n"),
             ("/boot/vmlinuz-6.1", ""),
             ("/lib/modules/6.1/kernel/dm-mod.ko.xz", ""),
             ("/lib/modules/6.1/modules.builtin", "kernel/lib/crc-32.ko\n"),
@@ -183,8 +195,12 @@ mod tests {
             tree.add_file(path, text.as_bytes(), false).unwrap();
         }
         let contents = Contents::of(&tree).unwrap();
-        assert_eq!(contents.image, Some(folder.path().join("boot/vmlinuz-6.1")));
+        assert_eq!(contents.bootable_image(), Ok(&*folder.path().join("boot/vmlinuz-6.1")));
         assert_eq!(Vec::from_iter(contents.modules.keys()), ["dm_mod"]);
         assert_eq!(Vec::from_iter(contents.built_in), ["crc_32"]);
+
+        let config = folder.path().join("boot/config-6.1");
+        fs::write(config, "# CONFIG_UNACCEPTED_MEMORY is not set\n").unwrap();
+        assert_eq!(Contents::of(&tree).unwrap().bootable_image(), Err(UNACCEPTED_MEMORY));
     }
 }

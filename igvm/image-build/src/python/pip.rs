@@ -9,6 +9,7 @@ use serde_json::Value;
 use super::{Target, Wanted, Wheel};
 use crate::cache::{self, Store};
 use crate::error::{BuildError, WithPath};
+use crate::scratch::Scratch;
 use crate::{Progress, tool};
 
 /// pip evaluates markers such as `python_version < "3.12"` by the Python that runs it, whatever
@@ -91,7 +92,7 @@ fn run(
     task: &str,
 ) -> Result<Vec<u8>, BuildError> {
     // An empty folder, so that nothing here is taken for a module or a requirement.
-    let folder = tempfile::tempdir().with_path(&std::env::temp_dir())?;
+    let folder = Scratch::temporary()?;
     fs::write(folder.path().join("requirements.txt"), requirements).with_path(folder.path())?;
     let minor = target.python_minor;
     let mut pip = Command::new("python3");

@@ -24,6 +24,12 @@ pub const GUEST_REVISION: u32 = 3;
 /// between threads.
 pub const FILE_CHUNK_BYTES: usize = 256 << 10;
 
+/// How long a new guest has to boot and enrol, which is its first attestation to the verifier. A packaged
+/// kernel validates all RAM first, at an estimated 2 to 4 s for each GiB.
+pub fn enrolment_deadline(memory_mib: u32) -> std::time::Duration {
+    std::time::Duration::from_secs(120 + 4 * u64::from(memory_mib / 1024))
+}
+
 /// The first byte that a host sends to the verifier's guest listener to ask for revocations. No
 /// handshake starts with it. TLS follows, in which the verifier writes the ID of each revoked key
 /// on a line.

@@ -14,8 +14,8 @@ use crate::hosts::Failures;
 use crate::link::{Link, call, call_within};
 use crate::{Check, Client, Error, ErrorKind, LaunchOptions, Party, Workload};
 
-/// Longer than an honest host waits for a guest.
-const LAUNCH_DEADLINE: Duration = Duration::from_secs(150);
+/// How much longer a client waits for a guest than an honest host does.
+const LAUNCH_MARGIN: Duration = Duration::from_secs(30);
 
 /// A guest that, according to its host, is waiting to be claimed.
 pub(crate) struct Launched<'a> {
@@ -88,8 +88,9 @@ impl Client {
         if let Some(image) = image {
             host.upload_image(image).await?;
         }
+        let deadline = sealroom_proto::enrolment_deadline(request.memory_mib) + LAUNCH_MARGIN;
         let response =
-            call_within(LAUNCH_DEADLINE, Party::Host, host.host().await?.launch(request)).await?;
+            call_within(deadline, Party::Host, host.host().await?.launch(request)).await?;
         let id = response.sandbox_id.parse::<SandboxId>();
         match response.stopped {
             None => Ok(Launched {

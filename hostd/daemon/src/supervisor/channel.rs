@@ -20,8 +20,6 @@ use super::machine::GRACE;
 use super::protocol::{HOSTD_SOCKET, Report, VmSpec};
 use crate::sockets;
 
-/// How long a new guest has to boot and enrol, which is its first attestation to the verifier.
-const ENROLMENT_DEADLINE: Duration = Duration::from_secs(120);
 const CONNECT_DEADLINE: Duration = Duration::from_secs(10);
 const MAX_VERIFIER_STREAMS: usize = 8;
 
@@ -33,8 +31,9 @@ pub(super) async fn relay(
     opener: &OnceLock<Opener>,
 ) -> anyhow::Result<Infallible> {
     let start = Instant::now();
-    let deadline = start + ENROLMENT_DEADLINE;
-    let late = || format!("the guest did not enrol within {} s", ENROLMENT_DEADLINE.as_secs());
+    let allowed = sealroom_proto::enrolment_deadline(spec.shape.memory_mib);
+    let deadline = start + allowed;
+    let late = || format!("the guest did not enrol within {} s", allowed.as_secs());
     let greeting =
         timeout_at(deadline, sealroom_channel::greet_guest(&mut channel, &spec.document))
             .await
@@ -130,5 +129,33 @@ async fn relay_to_verifier(mut guest: Stream, address: String) {
             drop(tokio::io::copy_bidirectional(&mut guest, &mut verifier).await);
         }
         Err(error) => tracing::warn!(address, %error, "cannot reach a verifier"),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use sealroom_qemu::Shape;
+
+    use super::*;
+    use crate::backend::Settings;
+
+    #[tokio::test(start_paused = true)]
+    async fn a_larger_guest_has_longer_to_enrol() {
+        for (memory_mib, seconds) in [(512, 120), (256 << 10, 1144)] {
+            let spec = VmSpec {
+                backend: Settings::SnpOvmf { qemu: PathBuf::new(), ovmf: PathBuf::new() },
+                folder: PathBuf::new(),
+                cgroup: Default::default(),
+                image: PathBuf::new(),
+                shape: Shape { vcpus: 1, memory_mib, disk_mib: 0 },
+                document: Vec::new(),
+                verifier: String::new(),
+            };
+            let (channel, _silent_guest) = UnixStream::pair().unwrap();
+            let start = Instant::now();
+            let Err(error) = relay(channel, &spec, &Default::default(), &OnceLock::new()).await;
+            assert_eq!(error.to_string(), format!("the guest did not enrol within {seconds} s"));
+            assert_eq!(start.elapsed().as_secs(), seconds);
+        }
     }
 }

@@ -1,4 +1,5 @@
 //! Moving files, compared with the speed of AES-GCM in the guest and with the raw host-to-guest serial channel.
+//! Also the memory that sandboxes take, and a first cell of code.
 #![allow(clippy::unwrap_used, reason = "a failure here is a failed benchmark")]
 
 mod support;
@@ -27,6 +28,25 @@ fn main() {
         [0, 1].map(|direction| median(channel.iter().map(|it| it[direction]).collect())),
     );
     host_memory(&stack);
+    first_cell(&stack);
+}
+
+/// Each in a new sandbox, which has read none of Python yet.
+fn first_cell(stack: &Stack) {
+    let seconds = |verb, arguments: &[&str]| {
+        let id = stack.create("work").ok();
+        let start = Instant::now();
+        succeed(stack.command(&["sandbox", verb, &id]).args(arguments));
+        let seconds = start.elapsed().as_secs_f64();
+        stack.sandbox("kill", &id, &[]).ok();
+        seconds
+    };
+    let import = ["--", "python3", "-c", "import IPython"];
+    let (cell, import) =
+        (0..3).map(|_| (seconds("code", &["1"]), seconds("exec", &import))).unzip();
+    let [cell, import] = [cell, import].map(median);
+    println!("a first cell {cell:.2} s, importing IPython {import:.2} s");
+    at_most("a first cell against importing IPython", cell / import, 1.0);
 }
 
 /// The default image, with a minimal init in place of the attester.

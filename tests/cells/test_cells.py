@@ -153,6 +153,30 @@ def test_python_takes_what_jupyter_takes(python):
     assert python.ok("").results == []
 
 
+@pytest.mark.parametrize(
+    "kind, repeat, fail",
+    [
+        ("ipython", "'é' * {}", "raise Exception({})"),
+        ("plain", "'é' * {}", "raise Exception({})"),
+        ("javascript", "'é'.repeat({})", "throw new Error({})"),
+    ],
+)
+def test_long_text_is_whole_or_says_what_is_missing(started, kind, repeat, fail):
+    run = started(kind).run
+    assert run(repeat.format(1_000_000)).text == repr("é" * 1_000_000)
+    start, note, end = run(repeat.format(2_000_000)).text.split("\n")
+    assert (start[:2], end[-2:], note[-19:]) == ("'é", "é'", "bytes are left out]")
+    assert "[134464 bytes are left out]" in run(fail.format(repeat.format(100_000))).error[1]
+
+
+def test_ipython_starts_without_its_terminal_and_still_has_it(tmp_path):
+    python = Interpreter("ipython", tmp_path)
+    assert python.ok("import sys\n'prompt_toolkit' in sys.modules").text == "False"
+    assert python.ok("from IPython import embed\nembed.__doc__ is not None").text == "True"
+    python.process.kill()
+    python.process.wait()
+
+
 def test_python_reports_errors_plainly(python):
     python.ok("def divide(x):\n    return 1 / x")
     ran = python.run("y = 0\ndivide(y)")
@@ -179,8 +203,8 @@ def preloading(tmp_path, monkeypatch):
     monkeypatch.setenv("PYTHONPATH", str(tmp_path))
     known = []
 
-    def start(kind="plain"):
-        known.append(Interpreter(kind, tmp_path, ["heavy"]))
+    def start(kind="plain", modules=("heavy",)):
+        known.append(Interpreter(kind, tmp_path, modules))
         while not known[0].printed.read():
             assert known[0].process.poll() is None
             time.sleep(0.01)
@@ -303,6 +327,10 @@ def test_variables_are_kept_or_last_for_one_cell(started, kind, code):
     assert run(code, keep=["A=é=\n1"], once=["B=2", "odd.name=3"]).printed == "é=\n1 2\n"
     assert run(code, once=["A="]).printed == " \n"
     assert run(code).printed == "é=\n1 \n"
+
+
+def test_a_cell_need_not_import_what_every_interpreter_loads(preloading):
+    assert preloading("ipython", ["IPython", "heavy"]).take(code="import heavy")
 
 
 def test_javascript_keeps_its_state_and_awaits(javascript):

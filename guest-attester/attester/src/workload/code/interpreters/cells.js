@@ -8,7 +8,8 @@ const net = require("node:net");
 const util = require("node:util");
 const vm = require("node:vm");
 
-const MAX_TEXT = 64 * 1024;
+const MAX_TEXT_BYTES = 2 * 1024 * 1024;
+const MAX_ERROR_BYTES = 64 * 1024;
 const OWN = "__sealroom";
 const OWN_FRAMES = /\n +at .*(cells\.js|node:(inspector|vm|internal)|\[eval|evalmachine|new Promise \(<).*?(?<brace> \{)?$/gm;
 
@@ -23,8 +24,16 @@ function send(kind, text = "") {
   channel.write(Buffer.concat([header, bytes]));
 }
 
+// Keeps the start and the end, and says what is missing. It also replaces lone surrogates, which JSON cannot hold.
+function shorten(text, most) {
+  const bytes = Buffer.from(text);
+  if (bytes.length <= most) return bytes.toString();
+  const [start, end] = [bytes.subarray(0, most / 2), bytes.subarray(-most / 2)];
+  return `${start}\n[${bytes.length - most} bytes are left out]\n${end}`;
+}
+
 function show(value, kind) {
-  send("f", `text/plain\n${util.inspect(value, { depth: 4 }).slice(0, MAX_TEXT)}`);
+  send("f", `text/plain\n${shorten(util.inspect(value, { depth: 4, maxStringLength: null }), MAX_TEXT_BYTES)}`);
   send(kind);
 }
 
@@ -33,8 +42,7 @@ function describe(error) {
   // The brace opens the error's properties.
   const text = util.inspect(error).replace(OWN_FRAMES, "$<brace>");
   const parts = isError ? [error.name, error.message, text] : ["Error", text, `Uncaught ${text}`];
-  // A lone surrogate is not valid in the attester's JSON.
-  return parts.map((part) => Buffer.from(String(part).slice(0, MAX_TEXT)).toString());
+  return parts.map((part) => shorten(String(part), MAX_ERROR_BYTES));
 }
 
 // A cell is a script, so `import` becomes a call, and `export` is dropped.

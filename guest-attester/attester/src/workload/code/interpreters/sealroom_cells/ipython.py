@@ -6,10 +6,12 @@
 from __future__ import annotations
 
 import contextlib
+import importlib
 import sys
 import tempfile
 import warnings
 from collections.abc import Callable
+from types import SimpleNamespace
 from typing import Any
 
 from .results import added_formats
@@ -17,14 +19,28 @@ from .running import dedent, run_command, run_coroutine
 
 # Cells complete no names, and jedi is much of what IPython would import.
 sys.modules["jedi"] = None  # type: ignore[assignment]
+# So is its terminal, which the package imports for `embed` alone.
+TERMINAL = "IPython.terminal.embed"
+sys.modules[TERMINAL] = SimpleNamespace(embed=None)  # type: ignore[assignment]
 try:
+    import IPython
     from IPython.core.compilerop import CachingCompiler
     from IPython.core.displayhook import DisplayHook
     from IPython.core.displaypub import DisplayPublisher
     from IPython.core.interactiveshell import InteractiveShell
     from traitlets.config import Config
 finally:
-    del sys.modules["jedi"]
+    del sys.modules["jedi"], sys.modules[TERMINAL]
+
+
+def import_embed(name: str) -> object:
+    if name != "embed":
+        raise AttributeError(f"module 'IPython' has no attribute {name!r}")
+    return importlib.import_module(TERMINAL).embed
+
+
+del IPython.embed
+IPython.__getattr__ = import_embed
 
 
 class Compiler(CachingCompiler):

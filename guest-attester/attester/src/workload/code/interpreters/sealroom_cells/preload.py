@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import contextlib
+import gc
+import importlib
 import os
 import re
 import sys
@@ -51,25 +53,30 @@ class Preload:
         before = set(sys.modules)
         for name in modules:
             __import__(name)
-        self.named = {name.partition(".")[0] for name in modules}
+        self.named = {name.partition(".")[0] for name in modules if name not in before}
         self.packages = {name for name in sys.modules.keys() - before if "." not in name}
+        # The first cell would otherwise wait for these.
+        self.is_same({}, "import " + ",".join(modules))
+        importlib.invalidate_caches()
+        gc.collect()
 
     def take(self, kept: dict[str, str], once: dict[str, str], code: str) -> bool:
+        if not self.is_same({**kept, **once}, code):
+            return False
+        os.environ.update(kept)
+        set_oom_score(0)
+        return True
+
+    def is_same(self, variables: dict[str, str], code: str) -> bool:
         """Whether a new interpreter with these variables and this cell would import the same."""
-        changed = [
-            name for name, value in {**kept, **once}.items() if os.environ.get(name) != value
-        ]
-        if (
+        changed = [name for name, value in variables.items() if os.environ.get(name) != value]
+        return not (
             # Any other code could install another version first.
             not self.named <= leading_imports(code)
             or any(name in self.read or name.startswith(READ_NATIVELY) for name in changed)
             or any(changed_at(folder) != time for folder, time in self.folders.items())
             or any(self.is_hidden_by(name) for name in os.listdir())
-        ):
-            return False
-        os.environ.update(kept)
-        set_oom_score(0)
-        return True
+        )
 
     def is_hidden_by(self, name: str) -> bool:
         """Whether a cell would find this entry of the working folder in place of a package."""

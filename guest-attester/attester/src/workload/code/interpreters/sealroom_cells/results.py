@@ -9,7 +9,8 @@ from . import figures, tables
 
 MAX_RESULT_BYTES = 3 * 2**20 - 4096
 MAX_FORMATS = 16
-MAX_TEXT = 64 * 2**10
+MAX_TEXT_BYTES = 2 * 2**20
+MAX_ERROR_BYTES = 64 * 2**10
 # IPython may give these in base64.
 BINARY = ("image/png", "image/jpeg", "image/gif", "image/webp", "application/pdf")
 
@@ -26,6 +27,15 @@ def encode(text: str) -> bytes:
     return text.encode(errors="backslashreplace")
 
 
+def shorten(text: str, most: int) -> bytes:
+    """Keeps the start and the end, and says what is missing."""
+    data = encode(text)
+    if len(data) <= most:
+        return data
+    start, end = (it.decode(errors="ignore").encode() for it in (data[: most // 2], data[-most // 2 :]))
+    return b"%s\n[%d bytes are left out]\n%s" % (start, len(data) - len(start) - len(end), end)
+
+
 def encode_format(media_type: str, content: object) -> bytes:
     if isinstance(content, bytes):
         return content
@@ -37,7 +47,7 @@ def encode_format(media_type: str, content: object) -> bytes:
         import binascii
 
         return binascii.a2b_base64(content)
-    return encode(content[:MAX_TEXT] if media_type == "text/plain" else content)
+    return shorten(content, MAX_TEXT_BYTES) if media_type == "text/plain" else encode(content)
 
 
 def encode_formats(formats: dict[str, object]) -> list[tuple[bytes, bytes]]:
@@ -63,5 +73,5 @@ def describe(error: BaseException) -> bytes:
         message = str(error)
     except Exception:
         message = "<str() failed>"
-    parts = type(error).__name__, message[:MAX_TEXT], "".join(described.format())[-MAX_TEXT:]
-    return json.dumps([encode(part).decode() for part in parts]).encode()
+    parts = type(error).__name__, message, "".join(described.format())
+    return json.dumps([shorten(part, MAX_ERROR_BYTES).decode() for part in parts]).encode()

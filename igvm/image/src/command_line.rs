@@ -43,6 +43,9 @@ pub(crate) fn compose(platform: Platform, builder: &str) -> Result<String, Image
     if platform == Platform::Snp {
         // An oops prints registers, which may hold a secret, and the host reads the console.
         words.push("loglevel=0");
+    } else {
+        // Without this the attester's C library copies with SSSE3's shifts, which are slow to emulate.
+        words.push("GLIBC_TUNABLES=glibc.cpu.hwcaps=Fast_Unaligned_Copy");
     }
     words.push(&platform_word);
     words.extend(builder.split_ascii_whitespace());

@@ -9,7 +9,7 @@ use std::task::{Context, Poll};
 
 use tokio::io::{AsyncRead, AsyncWrite, BufWriter, ReadBuf};
 
-/// More than the largest frame, which would otherwise be written apart from its header.
+/// A larger frame is written without a copy.
 const BUFFER_BYTES: usize = 96 << 10;
 
 /// Flushes before each read, and not when asked. yamux turns to reading once it has nothing more to write.

@@ -23,7 +23,8 @@ pub const MAX_EGRESS_STREAMS: usize = 128;
 pub const MAX_STORAGE_STREAMS: usize = 32;
 /// yamux takes no further stream once past this, so it leaves room for streams that are still closing.
 const MAX_STREAMS: usize = 4 * (MAX_CLIENT_STREAMS + MAX_PEER_STREAMS + MAX_EGRESS_STREAMS);
-const RECEIVE_WINDOW_BYTES: usize = MAX_STREAMS * (256 << 10);
+/// yamux gives each stream 256 KiB, and shares the rest among those that its window holds back.
+const RECEIVE_WINDOW_BYTES: usize = MAX_STREAMS * (256 << 10) + (2 << 20);
 const LABEL_DEADLINE: Duration = Duration::from_secs(30);
 
 /// The host's answer when it has found the peer. Only the handshake tells who that is.
@@ -123,7 +124,7 @@ pub fn multiplex(
     let mut config = yamux::Config::default();
     config.set_max_num_streams(MAX_STREAMS);
     config.set_max_connection_receive_window(Some(RECEIVE_WINDOW_BYTES));
-    config.set_split_send_size(64 << 10);
+    config.set_split_send_size(256 << 10);
     let mode = match side {
         Side::Guest => yamux::Mode::Client,
         Side::Host => yamux::Mode::Server,

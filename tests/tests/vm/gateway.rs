@@ -66,6 +66,19 @@ fn a_client_with_only_the_protos_drives_a_sandbox() {
     assert!(ran.contains(&expected) && ran.contains("\"code\": 3"), "{ran}");
     grpcurl(&address, &[&header], "Sandbox/StatFile", &[json!({ "path": "absent" })])
         .fails("NotFound");
+    let large = BASE64_STANDARD.encode(vec![0; 5_000_000]);
+    for (method, start, field) in [
+        ("Sandbox/Exec", json!({ "script": "wc -c" }), "stdin"),
+        ("Sandbox/WriteFile", json!({ "path": "file" }), "data"),
+    ] {
+        grpcurl(
+            &address,
+            &[&header],
+            method,
+            &[json!({ "start": start }), json!({ field: large })],
+        )
+        .fails("the limit is: 4194304 bytes");
+    }
     grpcurl(&address, &[], "Sandbox/GetUsage", &[]).fails("the header sandbox-id");
     signal(private.pid(), Signal::TERM);
     private.finish().ok();

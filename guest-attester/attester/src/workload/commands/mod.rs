@@ -12,7 +12,8 @@ use std::time::Duration;
 use sealroom_proto::v1::exec_request::Step;
 use sealroom_proto::v1::exec_response::Event;
 use sealroom_proto::v1::{AttachRequest, CommandInfo, ExecRequest, ExecResponse, ExecStart};
-use tokio::sync::{OwnedSemaphorePermit, Semaphore};
+use tokio::sync::{OwnedSemaphorePermit, Semaphore, oneshot};
+use tokio_stream::StreamExt;
 use tonic::{Status, Streaming};
 
 use self::running::Command;
@@ -77,11 +78,12 @@ impl Commands {
         let id = self.started.fetch_add(1, Ordering::Relaxed);
         let (command, supervision) =
             Command::start(&self.children, id, start, is_script, &authorised).await?;
-        let replies = command.follow(0);
+        let (fault, has_fault) = oneshot::channel();
+        let replies = command.follow(0, Some(has_fault));
         let known = Arc::clone(&self.known);
         lock(&known).insert(id, Arc::clone(&command));
         tokio::spawn(async move {
-            let input_task = tokio::spawn(forward_input(requests, Arc::clone(&command)));
+            let input_task = tokio::spawn(forward_input(requests, Arc::clone(&command), fault));
             supervision.await;
             input_task.abort();
             drop(permit);
@@ -130,7 +132,7 @@ impl Commands {
                 "only a background command can be attached to",
             ));
         }
-        Ok(command.follow(request.offset))
+        Ok(command.follow(request.offset, None))
     }
 
     pub(super) fn get(&self, id: u64) -> Result<Arc<Command>, Status> {
@@ -150,8 +152,16 @@ pub(super) fn is_exit(reply: &ExecResponse) -> bool {
 }
 
 /// A broken call does not close standard input, so that truncated input never looks complete.
-async fn forward_input(mut requests: Streaming<ExecRequest>, command: Arc<Command>) {
-    while let Ok(Some(request)) = requests.message().await {
+async fn forward_input(
+    mut requests: Streaming<ExecRequest>,
+    command: Arc<Command>,
+    fault: oneshot::Sender<Status>,
+) {
+    while let Some(request) = requests.next().await {
+        let request = match request {
+            Ok(request) => request,
+            Err(status) => return drop(fault.send(status)),
+        };
         // A command that closed its input is free to ignore the rest.
         drop(match request.step {
             Some(Step::Stdin(bytes)) => command.send_input(&bytes, false).await,

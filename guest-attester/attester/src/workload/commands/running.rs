@@ -13,7 +13,7 @@ use sealroom_proto::v1::{
 };
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::unix::pipe;
-use tokio::sync::{Mutex, mpsc, watch};
+use tokio::sync::{Mutex, mpsc, oneshot, watch};
 use tonic::{Code, Status};
 
 use super::output::{Kind, Output};
@@ -151,8 +151,12 @@ impl Command {
     }
 
     /// Makes the caller the one reader of the command's output, from `offset` or else from the oldest byte that
-    /// is kept.
-    pub(super) fn follow(self: &Arc<Self>, mut offset: u64) -> Replies<ExecResponse> {
+    /// is kept. An `input_fault` ends the call.
+    pub(super) fn follow(
+        self: &Arc<Self>,
+        mut offset: u64,
+        input_fault: Option<oneshot::Receiver<Status>>,
+    ) -> Replies<ExecResponse> {
         let command = Arc::clone(self);
         let (events, replies) = mpsc::channel(QUEUE_LENGTH);
         let mut reader_id = 0;
@@ -164,10 +168,16 @@ impl Command {
             let mut output = command.output.subscribe();
             let replaced =
                 async move { drop(output.wait_for(|output| output.reader_id != reader_id).await) };
+            let fault = async {
+                tokio::select! {
+                    status = command.grant.revoked() => status,
+                    Some(status) = async { input_fault?.await.ok() } => status,
+                }
+            };
             tokio::select! {
                 biased;
                 () = replaced => drop(events.send(Err(Status::aborted("another call follows this command now"))).await),
-                status = command.grant.revoked() => {
+                status = fault => {
                     command.output.send_modify(Output::detach);
                     drop(events.send(Err(status)).await);
                 }

@@ -16,7 +16,7 @@ use sealroom_sealed::tree::{self, Fidelity};
 use sealroom_util::file::{Cause, FileError, Staged};
 use tonic::{Status, Streaming};
 
-use super::{Access, Files, Replies};
+use super::{Files, Replies};
 
 /// Opening a pipe must not wait for its writer.
 fn open_regular(path: &Path) -> io::Result<File> {
@@ -79,7 +79,6 @@ impl Files {
             return Err(Status::invalid_argument("the first request must name the file"));
         };
         let WriteFileStart { path, name, executable } = start;
-        let runtime = tokio::runtime::Handle::current();
         let inside = |name: &str| Path::new(&path).join(name).to_string_lossy().into_owned();
         // The rules apply to the file that is written, and not its folder.
         let path = if path.ends_with('/') || self.is_folder(&path).await {
@@ -90,7 +89,7 @@ impl Files {
         } else {
             path
         };
-        self.if_authorised(Access::Change, path, move |path| {
+        self.take_in(path, requests, move |path, mut requests| {
             let folder = path.parent().ok_or(io::ErrorKind::IsADirectory)?;
             std::fs::create_dir_all(folder).map_err(|error| match error.kind() {
                 io::ErrorKind::AlreadyExists => rustix::io::Errno::NOTDIR.into(),
@@ -101,12 +100,7 @@ impl Files {
             }
             let staged = Staged::replacing(&path, 0o644).map_err(without_path)?;
             loop {
-                match runtime
-                    .block_on(requests.message())
-                    .ok()
-                    .flatten()
-                    .and_then(|request| request.step)
-                {
+                match requests.blocking_recv().and_then(|request| request.step) {
                     Some(Step::Data(bytes)) => staged.file().write_all(&bytes)?,
                     Some(Step::Finish(_)) => return staged.save(executable),
                     Some(Step::Start(_)) | None => return Err(io::ErrorKind::UnexpectedEof.into()),
@@ -135,13 +129,9 @@ impl Files {
         let path = first.as_ref().map(|it| it.path.clone()).unwrap_or_default();
         // A link could lead a locked entry command to a secret, and a job receipt records no modes or times.
         let fidelity = if self.verifier.is_locked() { Fidelity::Plain } else { Fidelity::Copy };
-        let runtime = tokio::runtime::Handle::current();
-        self.if_authorised(Access::Change, path, move |path| {
+        self.take_in(path, requests, move |path, mut requests| {
             std::fs::create_dir_all(&path)?;
-            tree::receive(&path, fidelity, || match first.take() {
-                None => runtime.block_on(requests.message()).map_err(io::Error::other),
-                first => Ok(first),
-            })
+            tree::receive(&path, fidelity, || Ok(first.take().or_else(|| requests.blocking_recv())))
         })
         .await
     }

@@ -8,6 +8,7 @@ mod watches;
 
 use std::io;
 use std::path::PathBuf;
+use std::pin::pin;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -16,7 +17,7 @@ use sealroom_guest_contract::USUAL_HOME;
 use sealroom_proto::FILE_USER_HEADER;
 use sealroom_proto::v1::FileFault;
 use tokio::sync::{OwnedRwLockWriteGuard, RwLock, Semaphore, mpsc, oneshot};
-use tonic::{Request, Status};
+use tonic::{Request, Status, Streaming};
 
 use self::locked::Access;
 pub(super) use self::locked::{INPUTS, OUTPUTS, create_client_folders};
@@ -200,6 +201,28 @@ impl Files {
             .await
             .map_err(|_| Status::internal("the call was cut short"))?
             .map_err(|error| fault(&error).status(format!("{path:.4096}: {error}")))
+    }
+
+    /// Decodes `requests` on this thread, so that the thread of `work` wakes once for each message, not each frame.
+    async fn take_in<T: Send + 'static>(
+        &self,
+        path: String,
+        mut requests: Streaming<T>,
+        work: impl FnOnce(PathBuf, mpsc::Receiver<T>) -> io::Result<()> + Send + 'static,
+    ) -> Result<(), Status> {
+        let (sender, decoded) = mpsc::channel(QUEUE_LENGTH);
+        let mut work = pin!(self.if_authorised(Access::Change, path, |path| work(path, decoded)));
+        let decode = async move {
+            while let Some(request) = requests.message().await?
+                && sender.send(request).await.is_ok()
+            {}
+            Ok(())
+        };
+        tokio::select! {
+            outcome = &mut work => outcome,
+            // The work finds its input cut short, and cleans up.
+            decoded = decode => work.await.or_else(|error| decoded.and(Err(error))),
+        }
     }
 
     fn stream<T: Send + 'static>(

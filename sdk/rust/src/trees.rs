@@ -1,12 +1,15 @@
 //! Copying a whole folder in one call.
 
 use std::fs::{self, Permissions};
+use std::io;
 use std::os::unix::fs::PermissionsExt;
 use std::path::Path;
+use std::sync::{Arc, PoisonError, RwLock};
 
 use prost::Message;
 use sealroom_proto::v1::ReadFolderRequest;
 use sealroom_sealed::tree::{self, Fidelity};
+use tempfile::TempDir;
 use tokio::sync::mpsc;
 use tokio::task::spawn_blocking;
 
@@ -23,6 +26,36 @@ fn is_free(local: &Path, contents_only: bool) -> bool {
     contents_only
         && existing.is_dir()
         && fs::read_dir(local).is_ok_and(|mut entries| entries.next().is_none())
+}
+
+/// A temporary folder that is removed only after its writer has stopped, which would otherwise add to it meanwhile.
+struct Staging {
+    /// The writer holds a read lock.
+    is_wanted: Arc<RwLock<bool>>,
+    folder: TempDir,
+}
+
+impl Staging {
+    fn new(folder: TempDir) -> Self {
+        Self { is_wanted: Arc::new(RwLock::new(true)), folder }
+    }
+
+    fn writer<F: FnOnce() -> io::Result<()>>(
+        &self,
+        write: F,
+    ) -> impl FnOnce() -> io::Result<()> + use<F> {
+        let is_wanted = Arc::clone(&self.is_wanted);
+        move || {
+            let is_wanted = is_wanted.read().unwrap_or_else(PoisonError::into_inner);
+            if *is_wanted { write() } else { Err(io::ErrorKind::Interrupted.into()) }
+        }
+    }
+}
+
+impl Drop for Staging {
+    fn drop(&mut self) {
+        *self.is_wanted.write().unwrap_or_else(PoisonError::into_inner) = false;
+    }
 }
 
 impl Sandbox {
@@ -56,9 +89,11 @@ impl Sandbox {
             .permissions(private.clone())
             .tempdir_in(absolute.parent().unwrap_or(&absolute));
         let outer = outer.map_err(|error| error.kind().into()).map_err(with_path(local))?;
+        // Dropped after `sender`, whose end stops the writer.
+        let outer = Staging::new(outer);
         // The copied folder's mode comes from the sandbox, so the outer folder keeps other users
         // out meanwhile.
-        let staged = outer.path().join("folder");
+        let staged = outer.folder.path().join("folder");
         fs::create_dir(&staged).map_err(with_path(local))?;
         let mut replies = call(
             Party::Sandbox,
@@ -67,9 +102,9 @@ impl Sandbox {
         .await?;
         let (sender, mut arrived) = mpsc::channel(QUEUE_LENGTH);
         let folder = staged.clone();
-        let writer = spawn_blocking(move || {
+        let writer = spawn_blocking(outer.writer(move || {
             tree::receive(&folder, Fidelity::Copy, || Ok(arrived.blocking_recv()))
-        });
+        }));
         let receive = async move {
             while let Some(parts) = replies.message().await.map_err(from_sandbox)? {
                 progress(parts.encoded_len());
@@ -90,6 +125,24 @@ impl Sandbox {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn an_abandoned_copy_leaves_nothing_whenever_its_writer_runs() {
+        let staging = Staging::new(tempfile::tempdir().unwrap());
+        let path = staging.folder.path().to_owned();
+        let (begin, begun) = std::sync::mpsc::channel();
+        let [busy, late] = [(); 2].map(|()| {
+            let (path, begin) = (path.clone(), begin.clone());
+            staging.writer(move || {
+                begin.send(()).unwrap();
+                (0..500).try_for_each(|n| fs::create_dir_all(path.join(n.to_string())))
+            })
+        });
+        let busy = std::thread::spawn(busy);
+        begun.recv().unwrap();
+        drop(staging);
+        assert!(busy.join().unwrap().is_ok() && late().is_err() && !path.exists());
+    }
 
     #[test]
     fn a_folders_contents_replace_only_an_empty_folder() {

@@ -48,9 +48,9 @@ pub(crate) struct UpArgs {
     /// The name of a new stack's trust domain [default: simulated.sealroom.test]
     #[arg(long, value_name = "NAME")]
     trust_domain: Option<TrustDomain>,
-    /// How many pre-booted guests a workload keeps ready once it has been used
-    #[arg(long, env = "SEALROOM_WARM", value_name = "N", default_value_t = 1)]
-    warm: u8,
+    /// How many pre-booted guests a workload keeps ready once it has been used [default: 1]
+    #[arg(long, env = "SEALROOM_WARM", value_name = "N")]
+    warm: Option<u8>,
     #[command(flatten)]
     host: HostArgs,
 }
@@ -94,10 +94,14 @@ pub(crate) async fn run(command: DevCommand, output: Output) -> anyhow::Result<(
 async fn up(arguments: &UpArgs, output: Output) -> anyhow::Result<()> {
     let stack = Stack::lock(&arguments.state)?;
     stack.require_domain(arguments.trust_domain.as_ref(), arguments.host.backend)?;
+    if let Some(warm) = arguments.warm {
+        stack.require_warm(warm)?;
+    }
     if !stack.is_running()? {
+        let warm = arguments.warm.unwrap_or(1);
         let mut interrupt = Interrupt::catch()?;
         if let Err(error) = interrupt
-            .guard(stack.start(arguments.trust_domain.as_ref(), &arguments.host, arguments.warm))
+            .guard(stack.start(arguments.trust_domain.as_ref(), &arguments.host, warm))
             .await
         {
             stack.stop().await?;

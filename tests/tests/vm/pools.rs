@@ -10,6 +10,9 @@ use sealroom_tests::{Run, Stack, Wrappers, eventually, in_ci_or_soak, signal};
 #[test]
 fn a_pool_refills_is_never_out_of_date_and_makes_way() {
     let stack = Stack::warm();
+    let up = |warm| stack.run(&["dev", "up", "--state", &stack.path("state"), "--warm", warm]);
+    up("2").fails("runs with --warm 1, not 2");
+    up("1").ok();
     stack.workload("work", "value");
     let _hostd = stack.restart_hostd(Signal::TERM, |config| format!("max_vms = 1\n{config}"));
     let run = |workload| {

@@ -19,6 +19,22 @@ use crate::programs::{installed_file, programs};
 const ANY_LOOPBACK_PORT: &str = "127.0.0.1:0";
 
 impl Stack {
+    /// A running hostd keeps the size of its pools.
+    pub(crate) fn require_warm(&self, expected: u8) -> anyhow::Result<()> {
+        if self.hostd.running()?.is_some() {
+            let config: toml::Value = std::fs::read_to_string(self.folder.join(HOST_CONFIG))?
+                .parse::<toml::Table>()?
+                .into();
+            let actual = config.get("tenant").and_then(|it| it.get(0)?.get("warm")?.as_integer());
+            let actual = actual.unwrap_or_default();
+            anyhow::ensure!(
+                actual == i64::from(expected),
+                "the stack runs with --warm {actual}, not {expected}; run `sealroom dev down` first"
+            );
+        }
+        Ok(())
+    }
+
     /// Starts each daemon that is not running, at the addresses that sandboxes and clients still
     /// know. `warm` is how many pre-booted guests hostd keeps for each workload in use.
     pub(crate) async fn start(

@@ -169,9 +169,15 @@ def test_long_text_is_whole_or_says_what_is_missing(started, kind, repeat, fail)
     assert "[134464 bytes are left out]" in run(fail.format(repeat.format(100_000))).error[1]
 
 
+def test_long_text_makes_room_for_other_formats(started):
+    code = "display({'text/plain': 'x' * 2**21, 'text/html': 'y' * 2**21}, raw=True)"
+    [result] = started("ipython").ok(code).results
+    assert len(result["text/html"]) == 2**21 and b"bytes are left out" in result["text/plain"]
+
+
 def test_ipython_starts_without_its_terminal_and_still_has_it(tmp_path):
     python = Interpreter("ipython", tmp_path)
-    assert python.ok("import sys\n'prompt_toolkit' in sys.modules").text == "False"
+    assert python.ok("import sys\n{'jedi', 'prompt_toolkit'} & {*sys.modules}").text == "set()"
     assert python.ok("from IPython import embed\nembed.__doc__ is not None").text == "True"
     python.process.kill()
     python.process.wait()

@@ -1,6 +1,7 @@
 //! Temporary folders that a killed build does not leave for good.
 
-use std::fs::{self, File};
+use std::fs::{self, File, TryLockError};
+use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 use std::{env, io};
 
@@ -33,9 +34,12 @@ impl Scratch {
             let folder = tempfile::Builder::new().prefix(PREFIX).tempdir_in(parent)?;
             // Until it is locked, another build may take it for abandoned.
             let Some(in_use) = tree::unless_absent(File::open(&folder))? else { continue };
-            in_use.lock()?;
-            if folder.path().try_exists()? {
-                return Ok(Self { folder, _in_use: in_use });
+            match in_use.try_lock() {
+                Ok(()) if folder.path().try_exists()? => {
+                    return Ok(Self { folder, _in_use: in_use });
+                }
+                Ok(()) | Err(TryLockError::WouldBlock) => {}
+                Err(TryLockError::Error(error)) => return Err(error),
             }
         }
     }
@@ -49,11 +53,12 @@ pub(crate) fn is_scratch(folder: &Path) -> bool {
     folder.file_name().is_some_and(|name| name.to_string_lossy().starts_with(PREFIX))
 }
 
-/// A failure stops no build: the parent may be unlistable, and a folder may be another user's.
+/// A failure stops no build: the parent may be unlistable.
 fn remove_abandoned(parent: &Path) {
+    let user = rustix::process::geteuid().as_raw();
     for entry in fs::read_dir(parent).into_iter().flatten().flatten() {
         if is_scratch(&entry.path())
-            && entry.file_type().is_ok_and(|kind| kind.is_dir())
+            && entry.metadata().is_ok_and(|it| it.is_dir() && it.uid() == user)
             && let Ok(folder) = File::open(entry.path())
             && folder.try_lock().is_ok()
         {

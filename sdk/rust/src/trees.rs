@@ -55,6 +55,17 @@ impl Staging {
 impl Drop for Staging {
     fn drop(&mut self) {
         *self.is_wanted.write().unwrap_or_else(PoisonError::into_inner) = false;
+        allow_removal(self.folder.path());
+    }
+}
+
+/// A copied folder may be read-only.
+fn allow_removal(folder: &Path) {
+    drop(fs::set_permissions(folder, Permissions::from_mode(0o700)));
+    for entry in fs::read_dir(folder).into_iter().flatten().flatten() {
+        if entry.file_type().is_ok_and(|kind| kind.is_dir()) {
+            allow_removal(&entry.path());
+        }
     }
 }
 
@@ -142,6 +153,21 @@ mod tests {
         begun.recv().unwrap();
         drop(staging);
         assert!(busy.join().unwrap().is_ok() && late().is_err() && !path.exists());
+    }
+
+    #[test]
+    fn read_only_folders_are_made_removable_but_not_through_a_link() {
+        let [outer, other] = [(); 2].map(|()| tempfile::tempdir().unwrap());
+        let inner = outer.path().join("a/b");
+        fs::create_dir_all(&inner).unwrap();
+        std::os::unix::fs::symlink(other.path(), outer.path().join("link")).unwrap();
+        let folders = [&inner, other.path()];
+        folders
+            .iter()
+            .for_each(|it| fs::set_permissions(it, Permissions::from_mode(0o555)).unwrap());
+        allow_removal(outer.path());
+        let modes = folders.map(|it| it.metadata().unwrap().permissions().mode() & 0o777);
+        assert_eq!(modes, [0o700, 0o555]);
     }
 
     #[test]

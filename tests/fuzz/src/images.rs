@@ -1,8 +1,9 @@
-//! OVMF's tables, and IGVM files.
+//! OVMF's tables, IGVM files, and an initrd's compression.
 
 use std::io::Cursor;
 use std::sync::LazyLock;
 
+use sealroom_image::lz4;
 use sealroom_ovmf::{Firmware, KernelHashes, Machine, Vmm};
 use sealroom_util::{Measurement, Sha256Digest};
 
@@ -51,4 +52,16 @@ pub(crate) const IGVM: Target = Target {
         })
     },
     seeds: || vec![VALID[..HEADERS].to_vec(), VALID.clone()],
+};
+
+pub(crate) const LZ4: Target = Target {
+    name: "lz4",
+    run: |input| {
+        let read = lz4::decompress(input, 1 << 16);
+        read.inspect(|bytes| {
+            assert_eq!(lz4::decompress(&lz4::compress(bytes), 1 << 16).as_ref(), Some(bytes));
+        })
+        .is_some()
+    },
+    seeds: || vec![lz4::compress(&b"an initrd, ".repeat(9))],
 };

@@ -29,11 +29,12 @@ pub struct Target {
 }
 
 /// Every target.
-pub const TARGETS: [Target; 12] = [
+pub const TARGETS: [Target; 13] = [
     evidence::REPORTS,
     evidence::TABLES,
     images::FIRMWARE,
     images::IGVM,
+    images::LZ4,
     frames::FRAMES,
     handshake::HANDSHAKE,
     credentials::CREDENTIALS,

@@ -211,8 +211,14 @@ impl Files {
         work: impl FnOnce(PathBuf, mpsc::Receiver<T>) -> io::Result<()> + Send + 'static,
     ) -> Result<(), Status> {
         let (sender, decoded) = mpsc::channel(QUEUE_LENGTH);
-        let mut work = pin!(self.if_authorised(Access::Change, path, |path| work(path, decoded)));
+        let (waiting, turn) = oneshot::channel::<()>();
+        let mut work = pin!(self.if_authorised(Access::Change, path, |path| {
+            drop(waiting);
+            work(path, decoded)
+        }));
         let decode = async move {
+            // A call that waits for its turn holds no messages.
+            drop(turn.await);
             while let Some(request) = requests.message().await?
                 && sender.send(request).await.is_ok()
             {}

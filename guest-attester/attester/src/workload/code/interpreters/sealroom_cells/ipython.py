@@ -23,7 +23,7 @@ sys.modules["jedi"] = None  # type: ignore[assignment]
 TERMINAL = "IPython.terminal.embed"
 sys.modules[TERMINAL] = SimpleNamespace(embed=None)  # type: ignore[assignment]
 try:
-    import IPython
+    import IPython.core.completer
     from IPython.core.compilerop import CachingCompiler
     from IPython.core.displayhook import DisplayHook
     from IPython.core.displaypub import DisplayPublisher
@@ -39,8 +39,10 @@ def import_embed(name: str) -> object:
     return importlib.import_module(TERMINAL).embed
 
 
-del IPython.embed
-IPython.__getattr__ = import_embed
+# Later versions do this themselves.
+if "embed" in vars(IPython) and IPython.embed is None:
+    del IPython.embed
+    IPython.__getattr__ = import_embed
 
 
 class Compiler(CachingCompiler):

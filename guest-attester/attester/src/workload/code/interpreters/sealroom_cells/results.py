@@ -11,6 +11,7 @@ MAX_RESULT_BYTES = 3 * 2**20 - 4096
 MAX_FORMATS = 16
 MAX_TEXT_BYTES = 2 * 2**20
 MAX_ERROR_BYTES = 64 * 2**10
+TEXT = "text/plain"
 # IPython may give these in base64.
 BINARY = ("image/png", "image/jpeg", "image/gif", "image/webp", "application/pdf")
 
@@ -27,12 +28,12 @@ def encode(text: str) -> bytes:
     return text.encode(errors="backslashreplace")
 
 
-def shorten(text: str, most: int) -> bytes:
+def shorten(data: bytes, most: int) -> bytes:
     """Keeps the start and the end, and says what is missing."""
-    data = encode(text)
     if len(data) <= most:
         return data
-    start, end = (it.decode(errors="ignore").encode() for it in (data[: most // 2], data[-most // 2 :]))
+    halves = data[: most // 2], data[-most // 2 :]
+    start, end = (it.decode(errors="ignore").encode() for it in halves)
     return b"%s\n[%d bytes are left out]\n%s" % (start, len(data) - len(start) - len(end), end)
 
 
@@ -47,11 +48,17 @@ def encode_format(media_type: str, content: object) -> bytes:
         import binascii
 
         return binascii.a2b_base64(content)
-    return shorten(content, MAX_TEXT_BYTES) if media_type == "text/plain" else encode(content)
+    return encode(content)
 
 
 def encode_formats(formats: dict[str, object]) -> list[tuple[bytes, bytes]]:
     parts = {name: encode(f"{name}\n") + encode_format(name, it) for name, it in formats.items()}
+    if TEXT in parts:
+        # Long text makes room for the other formats.
+        text = parts.pop(TEXT).partition(b"\n")[2]
+        room = MAX_RESULT_BYTES - 1024 - sum(map(len, parts.values()))
+        most = min(room, MAX_TEXT_BYTES) if room > 0 else MAX_TEXT_BYTES
+        parts = {TEXT: encode(f"{TEXT}\n") + shorten(text, max(most, MAX_ERROR_BYTES)), **parts}
     while sum(map(len, parts.values())) > MAX_RESULT_BYTES or len(parts) > MAX_FORMATS:
         largest = max(parts, key=lambda name: len(parts[name]))
         size = len(parts.pop(largest))
@@ -74,4 +81,4 @@ def describe(error: BaseException) -> bytes:
     except Exception:
         message = "<str() failed>"
     parts = type(error).__name__, message, "".join(described.format())
-    return json.dumps([shorten(part, MAX_ERROR_BYTES).decode() for part in parts]).encode()
+    return json.dumps([shorten(encode(part), MAX_ERROR_BYTES).decode() for part in parts]).encode()

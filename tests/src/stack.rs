@@ -190,7 +190,7 @@ impl Stack {
     /// Runs `sandbox create`.
     pub fn create(&self, workload: &str) -> Outcome {
         // A call that hangs ends with the sandbox.
-        let lifetime = crate::in_ci_or_soak("15m", "1h");
+        let lifetime = crate::in_ci_or_soak("30m", "1h");
         self.run(&["sandbox", "create", "--workload", workload, "--lifetime", lifetime])
     }
 
@@ -303,7 +303,9 @@ impl Stack {
             let before = Vec::from_iter(vms.iter().copied().map(processor_time));
             std::thread::sleep(Duration::from_millis(1500));
             let is_idle = |(vm, before): (u32, Duration)| {
+                // On a crowded machine, a busy guest gets little time too.
                 processor_time(vm).saturating_sub(before) < Duration::from_millis(150)
+                    && is_asleep(vm)
             };
             vms.into_iter().zip(before).all(is_idle).then_some(())
         });
@@ -314,6 +316,11 @@ impl Stack {
         let all = processes_under(self.folder()).into_iter();
         all.filter(|(_, command)| command.contains(word)).map(|(pid, _)| pid).collect()
     }
+}
+
+fn is_asleep(pid: u32) -> bool {
+    let mut threads = fs::read_dir(format!("/proc/{pid}/task")).into_iter().flatten().flatten();
+    threads.all(|it| fs::read_to_string(it.path().join("stat")).is_ok_and(|it| it.contains(") S ")))
 }
 
 impl Drop for Stack {

@@ -190,7 +190,7 @@ impl Stack {
     /// Runs `sandbox create`.
     pub fn create(&self, workload: &str) -> Outcome {
         // A call that hangs ends with the sandbox.
-        let lifetime = crate::in_ci_or_soak("30m", "1h");
+        let lifetime = crate::in_ci_or_soak("1800", "3600");
         self.run(&["sandbox", "create", "--workload", workload, "--lifetime", lifetime])
     }
 

@@ -71,13 +71,9 @@ fn a_client_with_only_the_protos_drives_a_sandbox() {
         ("Sandbox/Exec", json!({ "script": "wc -c" }), "stdin"),
         ("Sandbox/WriteFile", json!({ "path": "file" }), "data"),
     ] {
-        grpcurl(
-            &address,
-            &[&header],
-            method,
-            &[json!({ "start": start }), json!({ field: large })],
-        )
-        .fails("the limit is: 4194304 bytes");
+        let requests = [json!({ "start": start }), json!({ field: large })];
+        let refused = grpcurl(&address, &[&header], method, &requests).stderr;
+        assert!(refused.contains("the limit is: 4194304 bytes"), "{refused}");
     }
     grpcurl(&address, &[], "Sandbox/GetUsage", &[]).fails("the header sandbox-id");
     signal(private.pid(), Signal::TERM);

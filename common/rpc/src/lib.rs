@@ -16,7 +16,7 @@ use std::str::FromStr;
 use std::time::Duration;
 
 pub use client::Transport;
-pub use listen::{bind, listen};
+pub use listen::{bind, listen, listen_up_to};
 pub use pump::{pump, splice};
 pub use resetting::ResetOnDrop;
 pub use server::{GRACE, Grpc, Router, peer, serve, serve_until};

@@ -39,8 +39,22 @@ where
     S: Future<Output = ()> + Send + 'static,
     E: Display + Send + 'static,
 {
+    listen_up_to(MAX_AUTHENTICATED, listener, authenticate).await
+}
+
+/// Like [`listen`], with another limit on the connections that are served at a time.
+pub async fn listen_up_to<A, S, E>(
+    max_authenticated: usize,
+    listener: TcpListener,
+    authenticate: impl Fn(TcpStream) -> A,
+) -> Infallible
+where
+    A: Future<Output = Result<S, E>> + Send + 'static,
+    S: Future<Output = ()> + Send + 'static,
+    E: Display + Send + 'static,
+{
     let mut pending = UnauthenticatedConnections::default();
-    let permits = Arc::new(Semaphore::new(MAX_AUTHENTICATED));
+    let permits = Arc::new(Semaphore::new(max_authenticated));
     loop {
         let (stream, address) = match listener.accept().await {
             Ok(accepted) => accepted,
@@ -87,6 +101,22 @@ mod tests {
         for _ in 0..allowed.trim().parse::<u32>().unwrap().min(1000) {
             let connect = TcpStream::connect(listener.local_addr().unwrap());
             tokio::time::timeout(Duration::from_secs(60), connect).await.unwrap().unwrap();
+        }
+    }
+
+    #[tokio::test]
+    async fn a_connection_past_the_limit_is_closed() {
+        let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
+        let address = listener.local_addr().unwrap();
+        tokio::spawn(listen_up_to(2, listener, |mut stream| async move {
+            Ok::<_, std::io::Error>(async move {
+                stream.write_u8(7).await.unwrap();
+                std::future::pending().await
+            })
+        }));
+        for expected in [Some(7), Some(7), None] {
+            let mut client = TcpStream::connect(address).await.unwrap();
+            assert_eq!(client.read_u8().await.ok(), expected);
         }
     }
 

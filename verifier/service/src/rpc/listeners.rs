@@ -44,6 +44,8 @@ const MAX_SMALL_REQUEST_BYTES: usize = 16 << 10;
 const CERTIFICATE_CHECK_INTERVAL: Duration = Duration::from_secs(60);
 /// How long a revoked client's connection stays open, so that the client can receive the reason.
 const CLOSE_DELAY: Duration = Duration::from_secs(2);
+/// An evicted guest's connection stays open while its calls finish.
+const MAX_CLOSING_GUESTS: usize = 4096;
 
 /// Counts a connection that is dropped before it is accepted, for whatever cause.
 struct UnauthenticatedConnection(Option<Counter>);
@@ -244,7 +246,7 @@ pub(crate) async fn guests(
             }))
         }
     };
-    Ok(sealroom_rpc::listen(listener, authenticate).await)
+    Ok(sealroom_rpc::listen_up_to(max_open + MAX_CLOSING_GUESTS, listener, authenticate).await)
 }
 
 /// Sends the revoked client keys, which like a CRL are not secret. They are served on the guests'
